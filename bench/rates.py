@@ -1,0 +1,165 @@
+#!/usr/bin/env python3
+"""Measure sender, relay and verifying consumer as three processes over loopback.
+
+docs/performance.md explains the rows.
+"""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+DEADLINE_S = 300
+
+
+@dataclass(frozen=True)
+class Scenario:
+    ports: int  # 0 takes the packets from the generator.
+    gbit: float  # 0 is unpaced.
+    frames: int
+    memory: str = "device"
+    offload: bool = True
+    drop: float = 0
+    threads: int = 0
+
+
+SCENARIOS = {
+    "udp": Scenario(ports=6, gbit=105, frames=1_600_000),
+    "udp-loss": Scenario(ports=6, gbit=105, frames=1_600_000, drop=0.0001),
+    "udp-one-flow": Scenario(ports=1, gbit=12, frames=200_000, offload=False),
+    "udp-pinned": Scenario(ports=6, gbit=40, frames=400_000, memory="pinned"),
+    "generator": Scenario(ports=0, gbit=0, frames=1_600_000),
+    "generator-pinned": Scenario(ports=0, gbit=0, frames=400_000, memory="pinned"),
+    "udp-cpu": Scenario(ports=2, gbit=4, frames=40_000, memory="host"),
+    "generator-cpu": Scenario(ports=0, gbit=0, frames=100_000, memory="host"),
+}
+
+
+def pipeline(scenario: Scenario) -> dict[str, Any]:
+    source: dict[str, Any] = {"type": "generator", "frames": scenario.frames}
+    if scenario.ports:
+        listen = ["127.0.0.1:0"] * scenario.ports
+        source = {"type": "udp", "listen": listen, "offload": scenario.offload}
+    elif scenario.threads:
+        source["threads"] = scenario.threads
+    return {
+        "source": source,
+        "frame": {"shape": [256, 256], "dtype": "uint16"},
+        "layout": {"preset": "dqri"},
+        "compute": {"device": "cpu" if scenario.memory == "host" else "cuda:0"},
+        "stages": [{"type": "scale_offset", "scale": 1.25, "offset": -32}],
+        "output": {"listen": "127.0.0.1:0", "memory": scenario.memory, "wait_for": 1},
+    }
+
+
+class Trial:
+    """One run of a scenario. Each process leaves its log and its report in `folder`."""
+
+    def __init__(self, program: str, folder: Path, stack: ExitStack) -> None:
+        self.program = program
+        self.folder = folder
+        self.stack = stack
+
+    def start(self, command: str, *arguments: object) -> subprocess.Popen[bytes]:
+        with (self.folder / f"{command}.log").open("w") as log:
+            report = self.folder / f"{command}.json"
+            line = [self.program, command, *map(str, arguments), "--report", str(report)]
+            process = subprocess.Popen(line, stdout=log, stderr=log)
+        self.stack.enter_context(process)
+        self.stack.callback(process.kill)
+        return process
+
+    def relay_says(self, relay: subprocess.Popen[bytes], start: str) -> str:
+        deadline = time.monotonic() + DEADLINE_S
+        while relay.poll() is None and time.monotonic() < deadline:
+            for line in (self.folder / "run.log").read_text().splitlines():
+                if line.startswith(start):
+                    return line
+            time.sleep(0.02)
+        raise RuntimeError(f"the relay never said `{start}`:\n{self.logs()}")
+
+    def logs(self) -> str:
+        return "".join(log.read_text() for log in sorted(self.folder.glob("*.log")))
+
+    def measure(self, scenario: Scenario) -> dict[str, Any]:
+        file = self.folder / "pipeline.yaml"
+        file.write_text(json.dumps(pipeline(scenario)))
+        relay = self.start("run", file)
+        address = self.relay_says(relay, "listening").split()[-1]
+        consumer = self.start("recv", address, "--verify", "--memory", scenario.memory)
+        if scenario.ports:
+            ports = self.relay_says(relay, "ready").split("reading ")[1].split()
+            sender = self.start(
+                "send",
+                file,
+                f"--set=source.listen={json.dumps(ports)}",
+                f"--frames={scenario.frames}",
+                f"--rate={scenario.gbit}Gbit" if scenario.gbit else "--rate=max",
+                f"--drop={scenario.drop}",
+                f"--threads={scenario.threads}",
+            )
+            sender.wait(DEADLINE_S)
+            relay.send_signal(signal.SIGINT)
+        if relay.wait(DEADLINE_S) != 0 or consumer.wait(DEADLINE_S) != 0:
+            raise RuntimeError(self.logs())
+        return {path.stem: json.loads(path.read_text()) for path in self.folder.glob("*.json")}
+
+
+def row(name: str, scenario: Scenario, reports: dict[str, Any]) -> str:
+    relay, consumer = reports["run"], reports["recv"]
+    frames, packets = consumer["frames"], relay["packets"]
+    sent = reports["send"]["gbit_per_s"] if "send" in reports else relay["gbit_per_s"]
+    hit = reports["send"]["frames"]["hit"] if "send" in reports else 0
+    # The slower of the two, since each one's clock misses a little of the other's time.
+    rate = min(relay["gbit_per_s"], consumer["gbit_per_s"])
+    return (
+        f"{name:<34}{sent:>7.1f}{rate:>10.1f}{frames['received']:>10}"
+        f"{scenario.frames - frames['received']:>8}{hit:>6}{frames['invalid']:>8}"
+        f"{packets['lost_before_receive']:>8}{packets['no_buffer']:>10}"
+        f"{relay['groups']['default']['no_credit']:>10}  {consumer['path']['transport']}"
+    )
+
+
+def scenario_of(text: str) -> Scenario:
+    name, *changes = text.split(",")
+    if name not in SCENARIOS:
+        sys.exit(f"there is no scenario '{name}'; choose from {', '.join(SCENARIOS)}")
+    values = (change.split("=") for change in changes)
+    return replace(SCENARIOS[name], **{key: json.loads(value) for key, value in values})
+
+
+def main() -> None:
+    root = Path(__file__).resolve().parents[1]
+    built = root / "build/bin/headrace"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenarios", nargs="+", help="such as udp, or udp,gbit=120,ports=8")
+    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--program", default=built if built.exists() else root / "bin/headrace")
+    parser.add_argument("--logs", action="store_true", help="print what the processes said")
+    arguments = parser.parse_args()
+
+    print(f"{len(os.sched_getaffinity(0))} cores, loopback; Gbit/s of payload")
+    print(
+        f"{'':<34}{'sent':>7}{'verified':>10}{'frames':>10}{'lost':>8}{'hit':>6}{'invalid':>8}"
+        f"{'kernel':>8}{'no_buffer':>10}{'no_credit':>10}  path"
+    )
+    for name in arguments.scenarios:
+        scenario = scenario_of(name)
+        for _ in range(arguments.repeats):
+            with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+                trial = Trial(str(arguments.program), Path(folder), stack)
+                print(row(name, scenario, trial.measure(scenario)), flush=True)
+                if arguments.logs:
+                    print(trial.logs())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+find_package(Threads REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
+
+# For libraries whose own CMake files are absent, or differ from one distribution to the next.
+function(import_library target header package)
+  find_path(${target}_INCLUDE_DIR ${header})
+  add_library(${target} INTERFACE IMPORTED)
+  foreach(name ${ARGN})
+    find_library(${name}_LIBRARY ${name})
+    if(NOT ${target}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
+      message(FATAL_ERROR "lib${name} was not found. Install ${package}, or add its prefix to CMAKE_PREFIX_PATH.")
+    endif()
+    target_link_libraries(${target} INTERFACE ${${name}_LIBRARY})
+  endforeach()
+  target_include_directories(${target} INTERFACE ${${target}_INCLUDE_DIR})
+endfunction()
+
+import_library(ucx ucp/api/ucp.h libucx-dev ucp ucs)
+import_library(highway hwy/highway.h libhwy-dev hwy)
+import_library(isal isa-l/crc.h libisal-dev isal)
+import_library(yaml yaml-cpp/yaml.h libyaml-cpp-dev yaml-cpp)
+
+if(HEADRACE_CUDA)
+  set(CMAKE_CUDA_ARCHITECTURES 90 CACHE STRING "GPUs to build kernels for")
+  set(CMAKE_CUDA_STANDARD 20)
+  # Static, and never libcuda: the program has to start where there is no driver.
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  enable_language(CUDA)
+  find_package(CUDAToolkit 12 REQUIRED)
+endif()

@@ -1,0 +1,31 @@
+# What `./dev` installs into .env/. CUDA's compiler is here even on machines without a GPU,
+# so that one build runs on both.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gxx=14
+  - sysroot_linux-64=2.28
+  - cmake>=3.25
+  - ninja
+  - ccache
+  - patchelf
+  - cuda-version=13.0
+  - cuda-nvcc=13.0
+  - ucx=1.22
+  - yaml-cpp=0.8
+  - cli11=2
+  - fmt=12
+  - nlohmann_json=3.12
+  - libhwy=1.4
+  - isa-l=2
+  - gtest=1.17
+  - gmock=1.17
+  - clang-tools=22
+  - clang=22
+  - shellcheck=0.11
+  - ruff=0.16
+  - mypy
+  - python=3.12
+  - pytest=9
+  - numpy=2

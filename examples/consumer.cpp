@@ -1,0 +1,22 @@
+// Prints each frame's id and the sum of its bytes: example_consumer HOST:PORT
+#include <cstdint>
+#include <headrace/subscriber.hpp>
+#include <iostream>
+#include <numeric>
+
+int main(int argc, char** argv) try {
+  headrace::Subscriber subscriber(argc > 1 ? argv[1] : "127.0.0.1:13341",
+                                  {.memory = headrace::MemoryKind::host});
+  while (const auto batch = subscriber.next()) {
+    for (std::size_t i = 0; i < batch->size(); ++i) {
+      const headrace::FrameInfo& frame = batch->frames()[i];
+      const auto* bytes = reinterpret_cast<const std::uint8_t*>(batch->frame(i));
+      std::cout << frame.id << ' ' << std::accumulate(bytes, bytes + frame.size, std::uint64_t{0})
+                << (frame.complete() ? "\n" : " incomplete\n");
+    }
+  }  // Leaving the scope gives the batch back.
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

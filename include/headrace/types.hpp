@@ -1,0 +1,86 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace headrace {
+
+/// Element types, by NumPy's names. Frames always reach consumers little-endian.
+enum class DType : std::uint8_t {
+  uint8,
+  int8,
+  uint16,
+  int16,
+  uint32,
+  int32,
+  uint64,
+  int64,
+  float16,
+  float32,
+  float64,
+  complex64,
+  complex128,
+};
+
+enum class MemoryKind : std::uint8_t {
+  automatic,  ///< `device` on a discrete GPU, `pinned` on an integrated one, `host` without one.
+  host,
+  pinned,  ///< Host memory that kernels can read at the same address.
+  device,
+};
+
+std::string_view name_of(DType dtype);
+std::string_view name_of(MemoryKind kind);
+std::size_t size_of(DType dtype);
+
+struct ByteRange {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+
+  bool operator==(const ByteRange&) const = default;
+};
+
+/// What is known of one frame besides its bytes.
+struct FrameInfo {
+  /// The sender's frame number, unwrapped to 64 bits. It rises until `restarts` changes.
+  std::uint64_t id = 0;
+  /// How often the sender had restarted before this frame.
+  std::uint32_t restarts = 0;
+  /// When its first packet was received; for a capture, that packet's timestamp.
+  std::chrono::sys_time<std::chrono::nanoseconds> received;
+  std::uint64_t size = 0;
+  /// Where its parts lie. Empty for a frame that is one array.
+  std::vector<ByteRange> parts;
+  /// Bytes that never arrived, in order and widened to whole elements. They read as zero.
+  std::vector<ByteRange> missing;
+
+  [[nodiscard]] bool complete() const { return missing.empty(); }
+  bool operator==(const FrameInfo&) const = default;
+};
+
+/// One step of the relay's processing.
+struct StageInfo {
+  std::string type;
+  std::string parameters;  ///< A JSON object.
+
+  bool operator==(const StageInfo&) const = default;
+};
+
+/// What a relay announces to each consumer that connects.
+struct StreamInfo {
+  DType dtype = DType::uint8;
+  std::vector<std::uint64_t> shape;
+  std::vector<StageInfo> stages;
+  /// How the test pattern of `headrace send` lies in this stream, as a JSON object.
+  /// Empty where the layout cannot be played.
+  std::string test_pattern;
+
+  [[nodiscard]] std::size_t frame_bytes() const;
+  bool operator==(const StreamInfo&) const = default;
+};
+
+}  // namespace headrace

@@ -1,0 +1,283 @@
+// The assembler's path for packets that fit the stream.
+#include "assemble/assembler.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace headrace {
+
+using Fit = FrameTable::Fit;
+
+Assembler::Assembler(const AssemblyRules& rules, FrameSink& sink)
+    : rules_(rules),
+      table_(rules, sink),
+      reach_(std::int64_t{std::max(rules.window, 16U)} + rules.ports),
+      memory_(std::max(8 * std::int64_t{rules.window}, std::int64_t{256})),
+      ports_(rules.ports) {}
+
+bool Assembler::add(const Fragment& fragment, bool may_wait) {
+  if (fragment.port >= ports_.size()) {
+    Port unheard;
+    unheard.clock = clock_;
+    ports_.resize(fragment.port + 1U, unheard);
+  }
+  Port& port = ports_[fragment.port];
+  Fragment own = fragment;
+  own.time = std::max(own.time, port.clock);  // Timestamps in captures can step back.
+  if (rules_.numbering.counts != Numbering::Counts::nothing) return admit(port, own, may_wait);
+  if (arrival_bytes_ == 0) arrival_bytes_ = own.size;
+  if (has_odd_size(port, arrival_bytes_, own)) return true;
+  own.id = arrivals_++;
+  return admit(port, own, false);
+}
+
+bool Assembler::has_odd_size(Port& port, std::uint32_t expected, const Fragment& fragment) {
+  if (expected == 0 || fragment.size == expected) return false;
+  ++port.tally.packets.malformed;
+  if (odd_packet_bytes_ == 0) odd_packet_bytes_ = fragment.size;
+  return true;
+}
+
+bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
+  Run* run = run_of(port, fragment.epoch);
+  if (run == nullptr) {
+    doubt(port, fragment, Claim::Kind::elsewhere, Claim::Weight::witness);
+    return true;
+  }
+  if (has_odd_size(port, run->packet_bytes(), fragment)) return true;
+  const auto fit_at = [&](Spot spot) {
+    return within_reach(port, spot) ? fit(spot, fragment) : Fit::too_late;
+  };
+  Spot spot = locate(port, *run, fragment.id);
+  Fit fits = fit_at(spot);
+  if (Run& newest = runs_.back();
+      fits != Fit::free && run != &newest && newest.epoch() == fragment.epoch) {
+    // Another port has shown a restart already, so one packet is enough to follow it.
+    if (const Spot there = locate(port, newest, fragment.id); fit_at(there) == Fit::free) {
+      spot = there;
+      fits = Fit::free;
+    }
+  }
+
+  if (fits == Fit::free && !fills_old_frame(port, spot)) {
+    if (may_wait && must_wait(port, spot)) return false;
+    if (!port.claims.empty()) contradict_claims(port);
+    place(port, spot, fragment, Lifetime::burst);
+  } else if (fits == Fit::too_late && is_plainly_late(port, spot)) {
+    ++port.tally.packets.late;
+    if (port.run == spot.run->number()) note_progress(port, spot, fragment.id);
+  } else {
+    doubt(port, fragment, spot, fits);
+  }
+  return true;
+}
+
+Run* Assembler::run_of(Port& port, std::uint64_t epoch) {
+  if (runs_.empty()) return nullptr;
+  Run& newest = runs_.back();
+  if (port.run != newest.number()) {
+    const auto& closed = table_.last_closed();
+    const bool over = port.run < runs_.front().number() || (closed && closed->run > port.run);
+    if (over || !port.live || !port.progress) {
+      port.run = newest.number();
+      port.progress.reset();
+    }
+  }
+  Run& own = port.run == newest.number() ? newest : runs_[port.run - runs_.front().number()];
+  return own.epoch() == epoch ? &own : latest_run_with(epoch);
+}
+
+Run* Assembler::latest_run_with(std::uint64_t epoch) {
+  const auto found = std::ranges::find(runs_.rbegin(), runs_.rend(), epoch, &Run::epoch);
+  return found == runs_.rend() ? nullptr : &*found;
+}
+
+Assembler::Spot Assembler::locate(const Port& port, Run& run, std::uint64_t id) const {
+  // A port that lags may be more than half a narrow counter behind the front.
+  const bool own = port.progress && port.live && port.run == run.number();
+  const Mark from = own ? *port.progress : run.front();
+  constexpr std::int64_t kFarthest = std::int64_t{1} << 61U;  // Keeps sums of indices in range.
+  return {&run,
+          from.index + std::clamp(rules_.numbering.distance(from.id, id), -kFarthest, kFarthest)};
+}
+
+bool Assembler::within_reach(const Port& port, Spot spot) const {
+  const Run& run = *spot.run;
+  const std::int64_t reach = run.span_of(reach_);
+  if (spot.index > run.front().index + reach) return false;
+  if (run.packet_bytes() != 0 && spot.index < 0) return false;
+  const bool own = port.progress && port.run == run.number();
+  return spot.index >= std::min(run.start().index, own ? port.progress->index : 0) - reach;
+}
+
+bool Assembler::is_plainly_late(const Port& port, Spot spot) const {
+  const Run& run = *spot.run;
+  if (run.epoch() != runs_.back().epoch()) return std::ranges::any_of(ports_, &Port::live);
+  const bool before_origin = spot.index < 0 && spot.index >= run.start().index;
+  if (before_origin && run.packet_bytes() != 0) return true;
+  // A port that moves forwards, only too far behind another.
+  if (!port.progress || port.run != run.number()) return false;
+  const std::int64_t own = port.progress->index;
+  if (spot.index < own || spot.index > run.front().index) return false;
+  return std::ranges::any_of(ports_, [&](const Port& other) {
+    return other.live && other.progress && other.run == port.run && other.progress->index > own;
+  });
+}
+
+bool Assembler::fills_old_frame(const Port& port, Spot spot) const {
+  // While a restart is in doubt, the new run's packets must not fill the old run's holes.
+  return !port.claims.empty() && port.progress && port.run == spot.run->number() &&
+         spot.index <= port.previous.index && std::ranges::any_of(port.claims, &Claim::going_back);
+}
+
+Fit Assembler::fit(Spot spot, Fragment fragment) {
+  if (spot.run->packet_bytes() != 0) {
+    fragment.position = spot.run->position_of(spot.index, fragment);
+    fragment.size = static_cast<std::uint16_t>(
+        std::min(spot.run->packet_bytes(), rules_.frame_bytes - fragment.position));
+  }
+  return table_.fit(spot.run->frame_at(spot.index), fragment);
+}
+
+bool Assembler::must_wait(const Port& port, Spot spot) {
+  if (ports_.size() == 1 || table_.open_frames() + rules_.least_slots() < rules_.slots ||
+      table_.is_open(spot.run->frame_at(spot.index))) {
+    return false;
+  }
+  const Port* last = slowest();
+  if (last == nullptr || last == &port || !port.progress) return false;
+  if (!last->progress || last->run != spot.run->number()) {
+    return !last->progress || last->run < spot.run->number();
+  }
+  return spot.index - last->progress->index >
+         spot.run->span_of(std::int64_t{rules_.window} + rules_.ports);
+}
+
+void Assembler::place(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime) {
+  if (!port.live) wake(port, fragment.time);
+  port.last_placed = std::max(port.last_placed, fragment.time);
+  ++port.tally.packets.placed;
+
+  FrameKey key = spot.run->frame_at(spot.index);
+  bool news = false;
+  if (spot.run->packet_bytes() == 0) {
+    news = table_.place(key, fragment.id, fragment, lifetime);
+  } else {
+    // A counted packet may straddle the end of a frame.
+    Fragment piece = fragment;
+    piece.position = spot.run->position_of(spot.index, fragment);
+    for (std::uint32_t left = fragment.size; left > 0; left -= piece.size, ++key.number) {
+      piece.size = static_cast<std::uint16_t>(std::min(left, rules_.frame_bytes - piece.position));
+      news |= table_.place(key, static_cast<std::uint64_t>(key.number), piece, lifetime);
+      piece.data += piece.size;
+      piece.position = 0;
+    }
+  }
+  if (spot.run->number() >= port.run) news |= note_progress(port, spot, fragment.id);
+  if (news) close_ready();
+}
+
+void Assembler::wake(Port& port, Time time) {
+  // When the whole stream wakes, the other ports get their time to speak.
+  const bool whole_stream = std::ranges::none_of(ports_, &Port::live);
+  for (Port& sleeper : ports_) {
+    if (sleeper.ended || (&sleeper != &port && !whole_stream)) continue;
+    sleeper.live = true;
+    sleeper.last_placed = time;
+    sleeper.progress.reset();
+  }
+}
+
+bool Assembler::note_progress(Port& port, Spot spot, std::uint64_t id) {
+  const Mark mark{id, spot.index};
+  const auto earlier = [](Mark first, Mark second) {
+    return first.index < second.index ? first : second;
+  };
+  if (!port.progress || port.run != spot.run->number()) {
+    port.run = spot.run->number();
+    port.progress = earlier(mark, spot.run->front());
+    port.previous = mark;
+    return true;
+  }
+  const Mark agreed = earlier(mark, std::exchange(port.previous, mark));
+  if (agreed.index <= port.progress->index) return false;
+  port.progress = agreed;
+  spot.run->reach(agreed);
+  return true;
+}
+
+const Assembler::Port* Assembler::slowest() const {
+  const Port* slowest = nullptr;
+  FrameKey least;
+  for (const Port& port : ports_) {
+    if (!port.live) continue;
+    if (!port.progress) return &port;
+    const FrameKey at{port.run, port.progress->index};
+    if (slowest == nullptr || at < least) {
+      slowest = &port;
+      least = at;
+    }
+  }
+  return slowest;
+}
+
+void Assembler::close_ready() {
+  std::optional<FrameKey> passed;
+  if (const Port* port = slowest(); port != nullptr && port->progress) {
+    const bool kept = port->run >= runs_.front().number();
+    passed = kept ? runs_[port->run - runs_.front().number()].frame_at(port->progress->index)
+                  : FrameKey{port->run, 0};
+  }
+  table_.close_ready(passed, clock_);
+}
+
+void Assembler::set_clock(Port& port, Time time) {
+  port.clock = std::max(port.clock, time);
+  if (!port.claims.empty()) judge_quiet_claims(port, false);
+  if (port.clock >= port.last_placed + rules_.timeout) port.live = false;
+}
+
+void Assembler::advance(std::uint16_t port, Time time) {
+  set_clock(ports_.at(port), time);
+  Time slowest_clock = Time::max();
+  for (const Port& other : ports_) {
+    if (!other.ended) slowest_clock = std::min(slowest_clock, other.clock);
+  }
+  if (slowest_clock != Time::max()) clock_ = slowest_clock;
+  close_ready();
+}
+
+void Assembler::advance(Time time) {
+  clock_ = std::max(clock_, time);
+  for (Port& port : ports_) set_clock(port, clock_);
+  close_ready();
+}
+
+void Assembler::end(std::uint16_t port) {
+  ports_.at(port).ended = true;
+  ports_.at(port).live = false;
+}
+
+void Assembler::finish() {
+  for (Port& port : ports_) judge_quiet_claims(port, true);
+  table_.close_all();
+}
+
+AssemblyTally Assembler::tally() const {
+  AssemblyTally tally{
+      {}, table_.counts(), 0, arrival_bytes_, odd_packet_bytes_, table_.fullest_incomplete()};
+  for (const Port& port : ports_) tally.ports.push_back(port.tally);
+  if (runs_.empty()) return tally;
+  const Run& run = runs_.back();
+  tally.restarts = run.number();
+  tally.packet_bytes = run.packet_bytes();
+  for (std::size_t i = 0; i < ports_.size(); ++i) {
+    const bool heard = ports_[i].run == run.number() && ports_[i].tally.packets.placed > 0;
+    const std::int64_t at = heard ? ports_[i].previous.index : run.start().index;
+    tally.ports[i].behind = static_cast<std::uint64_t>(
+        std::max<std::int64_t>(0, run.front().index - at) / run.span_of(1));
+  }
+  return tally;
+}
+
+}  // namespace headrace

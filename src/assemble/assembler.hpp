@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "assemble/claim.hpp"
+#include "assemble/frame_sink.hpp"
+#include "assemble/frame_table.hpp"
+#include "assemble/run.hpp"
+#include "core/ledger.hpp"
+
+namespace headrace {
+
+struct PortTally {
+  PacketCounts packets;
+  std::uint64_t behind = 0;  ///< Frames between its latest packet and the port in front.
+};
+
+struct AssemblyTally {
+  std::vector<PortTally> ports;
+  FrameCounts frames;
+  std::uint64_t restarts = 0;
+  /// In a stream that counts packets: the payload size, and the first other one seen.
+  std::uint32_t packet_bytes = 0;
+  std::uint32_t odd_packet_bytes = 0;
+  /// The most bytes that an incomplete frame had.
+  std::uint32_t fullest_incomplete = 0;
+};
+
+/// Follows the ids on each port, and decides which frame a fragment belongs to, if any.
+/// It has no I/O, threads or clock. docs/assembly.md gives the rules.
+class Assembler {
+ public:
+  Assembler(const AssemblyRules& rules, FrameSink& sink);
+
+  /// With `may_wait`, returns false and takes nothing when the fragment's port is so far ahead of
+  /// another that the slots would run out. Without, the port that lags is left behind instead.
+  bool add(const Fragment& fragment, bool may_wait = false);
+
+  /// Everything that reached this port, or any port, before `time` has been added.
+  void advance(std::uint16_t port, Time time);
+  void advance(Time time);
+  /// Nothing more will come on this port.
+  void end(std::uint16_t port);
+  void finish();
+
+  [[nodiscard]] AssemblyTally tally() const;
+
+ private:
+  struct Port {
+    std::uint32_t run = 0;
+    /// The furthest id that two packets in a row have reached, so that one alone moves nothing.
+    std::optional<Mark> progress;
+    Mark previous;
+    bool live = false;
+    bool ended = false;
+    Time last_placed;
+    Time clock;
+    std::vector<Claim> claims;
+    PortTally tally;
+  };
+  struct Spot {
+    Run* run;
+    std::int64_t index;
+  };
+
+  bool admit(Port& port, const Fragment& fragment, bool may_wait);
+  Run* run_of(Port& port, std::uint64_t epoch);
+  [[nodiscard]] Spot locate(const Port& port, Run& run, std::uint64_t id) const;
+  [[nodiscard]] bool within_reach(const Port& port, Spot spot) const;
+  [[nodiscard]] bool is_plainly_late(const Port& port, Spot spot) const;
+  [[nodiscard]] bool fills_old_frame(const Port& port, Spot spot) const;
+  FrameTable::Fit fit(Spot spot, Fragment fragment);
+  bool must_wait(const Port& port, Spot spot);
+  bool has_odd_size(Port& port, std::uint32_t expected, const Fragment& fragment);
+  void wake(Port& port, Time time);
+  void place(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime);
+  bool note_progress(Port& port, Spot spot, std::uint64_t id);
+  void close_ready();
+  void set_clock(Port& port, Time time);
+  [[nodiscard]] const Port* slowest() const;
+  Run* latest_run_with(std::uint64_t epoch);
+
+  // Packets that do not fit: doubt.cpp.
+  void doubt(Port& port, const Fragment& fragment, Claim::Kind kind, Claim::Weight weight);
+  void doubt(Port& port, const Fragment& fragment, Spot spot, FrameTable::Fit fits);
+  [[nodiscard]] bool agree(const Fragment& first, const Fragment& second) const;
+  template <typename Predicate>
+  void dismiss_if(Port& port, Predicate predicate);
+  void contradict_claims(Port& port);
+  void judge_quiet_claims(Port& port, bool at_end);
+  void believe(Port& port, std::size_t which);
+  [[nodiscard]] bool is_restart(const Port& port, std::uint64_t epoch, std::uint64_t id);
+  void dismiss(Port& port, const Claim& claim);
+  void settle(Port& port, Spot spot, const Fragment& fragment);
+
+  AssemblyRules rules_;
+  FrameTable table_;
+  std::int64_t reach_;   // Frames ahead of the front that a single packet is trusted.
+  std::int64_t memory_;  // Frames behind it that a packet is late rather than stray.
+  std::deque<Run> runs_;
+  std::vector<Port> ports_;
+  Time clock_;
+  std::uint64_t arrivals_ = 0;
+  std::uint32_t arrival_bytes_ = 0;
+  std::uint32_t odd_packet_bytes_ = 0;
+};
+
+}  // namespace headrace

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/fragment.hpp"
+
+namespace headrace {
+
+/// Packets that do not fit the stream but agree with each other: they claim that it has begun,
+/// jumped or restarted. They are copied and held until the claim is believed or dismissed.
+class Claim {
+ public:
+  enum class Kind : std::uint8_t {
+    elsewhere,  ///< A first packet, a new epoch or ids far ahead: nothing else explains these.
+    rewind,     ///< Ids from the start of the run, or far behind. Or one old frame, sent again.
+    repeat,     ///< Recent ids, which are more often duplicates than a restart.
+  };
+
+  enum class Weight : std::uint8_t {
+    witness,    ///< The stream as it was does not explain this packet.
+    straggler,  ///< Its frame closed without it: it may just be late.
+    placeable,  ///< It would fill a hole in an open frame, unless the sender has restarted.
+  };
+
+  Claim(Kind kind, bool after_silence) : kind_(kind), after_silence_(after_silence) {}
+
+  void add(const Fragment& fragment, Kind kind, Weight weight);
+  /// The stream went on as before.
+  void contradict();
+
+  [[nodiscard]] bool proven(std::uint32_t frame_bytes) const;
+  /// Whether to believe it when no more packets come.
+  [[nodiscard]] bool likely(std::uint32_t frame_bytes) const;
+  [[nodiscard]] bool refuted() const;
+  [[nodiscard]] bool contradicted() const { return contradictions_ > 0; }
+  [[nodiscard]] bool holds_placeable() const { return holds_placeable_; }
+  /// Whether enough packets in a row went back that the next may not belong to the old frames.
+  [[nodiscard]] bool going_back() const { return kind_ != Kind::elsewhere && witnesses_ >= 2; }
+
+  [[nodiscard]] std::size_t size() const { return fragments_.size(); }
+  [[nodiscard]] const Fragment& latest() const { return fragments_.back(); }
+  /// The packets, pointing into this claim's copies.
+  [[nodiscard]] std::vector<Fragment> fragments() const;
+
+ private:
+  Kind kind_;
+  bool after_silence_;
+  bool holds_placeable_ = false;
+  std::vector<Fragment> fragments_;
+  std::vector<std::byte> payloads_;
+  std::uint32_t witnesses_ = 0;  // Since the last contradiction.
+  std::uint64_t witness_bytes_ = 0;
+  std::uint32_t contradictions_ = 0;
+};
+
+}  // namespace headrace

@@ -1,0 +1,176 @@
+// The assembler's path for packets that do not fit the stream: strays, duplicates, stragglers,
+// and the first packets after a start, a jump or a restart.
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "assemble/assembler.hpp"
+
+namespace headrace {
+namespace {
+
+using Fit = FrameTable::Fit;
+
+constexpr std::size_t kMostClaims = 4;
+constexpr std::int64_t kLongestRun = std::int64_t{1} << 60U;
+
+}  // namespace
+
+template <typename Predicate>
+void Assembler::dismiss_if(Port& port, Predicate predicate) {
+  for (auto claim = port.claims.begin(); claim != port.claims.end();) {
+    if (predicate(*claim)) {
+      dismiss(port, *claim);
+      claim = port.claims.erase(claim);
+    } else {
+      ++claim;
+    }
+  }
+}
+
+void Assembler::doubt(Port& port, const Fragment& fragment, Spot spot, Fit fits) {
+  const Run& run = *spot.run;
+  const std::int64_t behind = run.front().index - spot.index;
+  Claim::Kind kind = Claim::Kind::repeat;
+  if (-behind > run.span_of(reach_)) {
+    kind = Claim::Kind::elsewhere;
+  } else if (spot.index <= run.start().index + run.span_of(1) || behind > run.span_of(memory_)) {
+    kind = Claim::Kind::rewind;
+  }
+  Claim::Weight weight = Claim::Weight::witness;
+  if (fits == Fit::free) {
+    weight = Claim::Weight::placeable;
+  } else if (table_.closed_lacking(run.frame_at(spot.index))) {
+    weight = Claim::Weight::straggler;
+  }
+  doubt(port, fragment, kind, weight);
+}
+
+void Assembler::doubt(Port& port, const Fragment& fragment, Claim::Kind kind,
+                      Claim::Weight weight) {
+  auto claim = std::ranges::find_if(
+      port.claims, [&](const Claim& held) { return agree(held.latest(), fragment); });
+  if (claim == port.claims.end()) {
+    if (port.claims.size() == kMostClaims) {
+      const auto weakest = std::ranges::min_element(port.claims, {}, &Claim::size);
+      dismiss(port, *weakest);
+      port.claims.erase(weakest);
+    }
+    const bool after_silence = fragment.time >= port.last_placed + rules_.timeout;
+    claim = port.claims.emplace(port.claims.end(), kind, after_silence);
+  }
+  claim->add(fragment, kind, weight);
+  if (claim->proven(rules_.frame_bytes)) {
+    believe(port, static_cast<std::size_t>(claim - port.claims.begin()));
+  } else {
+    dismiss_if(port, [](const Claim& held) { return held.refuted(); });
+  }
+}
+
+bool Assembler::agree(const Fragment& first, const Fragment& second) const {
+  const Numbering& numbering = rules_.numbering;
+  const std::int64_t near = numbering.step == 0
+                                ? Run::widest_step(numbering)
+                                : reach_ * static_cast<std::int64_t>(numbering.step);
+  const std::int64_t distance = numbering.distance(first.id, second.id);
+  return first.epoch == second.epoch && distance >= -near && distance <= near;
+}
+
+void Assembler::contradict_claims(Port& port) {
+  for (Claim& claim : port.claims) claim.contradict();
+  dismiss_if(port, [](const Claim& claim) { return claim.refuted(); });
+}
+
+void Assembler::judge_quiet_claims(Port& port, bool at_end) {
+  if (port.claims.empty()) return;
+  const auto quiet_for = [&](const Claim& claim, Duration silence) {
+    return at_end || port.clock >= claim.latest().time + silence;
+  };
+  const auto strongest = std::ranges::max_element(port.claims, {}, &Claim::size);
+  if (quiet_for(*strongest, rules_.timeout) &&
+      (runs_.empty() || strongest->likely(rules_.frame_bytes))) {
+    believe(port, static_cast<std::size_t>(strongest - port.claims.begin()));
+  }
+  // Other claims stay: in a slow stream, their next packet may be seconds away.
+  dismiss_if(port, [&](const Claim& claim) {
+    return at_end || (claim.holds_placeable() && quiet_for(claim, rules_.timeout / 2));
+  });
+}
+
+bool Assembler::is_restart(const Port& port, std::uint64_t epoch, std::uint64_t id) {
+  if (runs_.empty() || runs_.back().epoch() != epoch) return true;
+  Run& run = runs_.back();
+  if (port.run != run.number()) return false;  // It is following another port's restart.
+  const std::int64_t index = locate(port, run, id).index;
+  if (index > run.front().index) {
+    // A counter that goes back to its beginning from its upper half looks like a leap forwards.
+    const Numbering& numbering = rules_.numbering;
+    const bool at_beginning = id - numbering.lowest <= static_cast<std::uint64_t>(run.span_of(2));
+    return index > kLongestRun || (at_beginning && id < run.front().id && numbering.step != 0);
+  }
+  // A port's first packets may simply be far behind the others'.
+  return port.progress || std::ranges::none_of(ports_, [&](const Port& other) {
+           return &other != &port && other.live;
+         });
+}
+
+void Assembler::believe(Port& port, std::size_t which) {
+  const Claim claim = std::move(port.claims[which]);
+  port.claims.erase(port.claims.begin() + static_cast<std::ptrdiff_t>(which));
+  dismiss_if(port, [](const Claim&) { return true; });
+  for (Port& other : ports_) {
+    dismiss_if(other, [](const Claim& held) { return held.contradicted(); });
+  }
+
+  const std::vector<Fragment> fragments = claim.fragments();
+  const std::uint64_t epoch = claim.latest().epoch;
+  const std::uint64_t earliest = earliest_id(rules_.numbering, fragments);
+  if (is_restart(port, epoch, earliest)) {
+    const std::uint32_t oldest_open = table_.last_closed().value_or(FrameKey{}).run;
+    while (runs_.size() > 1 && runs_.front().number() + 1 < oldest_open) runs_.pop_front();
+    runs_.emplace_back(rules_, runs_.empty() ? 0 : runs_.back().number() + 1, fragments);
+  }
+  Run& run = runs_.back();
+  const Mark start{earliest, locate(port, run, earliest).index};
+  if (!port.live) wake(port, claim.latest().time);
+  port.run = run.number();
+  port.progress = port.previous = start;
+  run.reach(start);
+  for (const Fragment& fragment : fragments) settle(port, locate(port, run, fragment.id), fragment);
+
+  // What other ports were holding may fit now.
+  for (Port& other : ports_) {
+    dismiss_if(other, [&](const Claim& held) { return agree(held.latest(), claim.latest()); });
+  }
+}
+
+void Assembler::dismiss(Port& port, const Claim& claim) {
+  Run* run = latest_run_with(claim.latest().epoch);
+  for (const Fragment& fragment : claim.fragments()) {
+    const Spot spot = run != nullptr ? locate(port, *run, fragment.id) : Spot{};
+    const bool near = run != nullptr && spot.index >= run->front().index - run->span_of(memory_);
+    if (near && within_reach(port, spot)) {
+      settle(port, spot, fragment);
+    } else {
+      ++port.tally.packets.stray;
+    }
+  }
+}
+
+void Assembler::settle(Port& port, Spot spot, const Fragment& fragment) {
+  if (has_odd_size(port, spot.run->packet_bytes(), fragment)) return;
+  const bool before_origin = spot.run->packet_bytes() != 0 && spot.index < 0;
+  switch (before_origin ? Fit::too_late : fit(spot, fragment)) {
+    case Fit::free:
+      place(port, spot, fragment, Lifetime::call);
+      break;
+    case Fit::taken:
+      ++port.tally.packets.duplicate;
+      break;
+    case Fit::too_late:
+      ++port.tally.packets.late;
+      break;
+  }
+}
+
+}  // namespace headrace

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "assemble/coverage.hpp"
+#include "assemble/frame_sink.hpp"
+#include "core/ledger.hpp"
+
+namespace headrace {
+
+/// A frame's place in the order of leaving. A run is the stream between two restarts.
+struct FrameKey {
+  std::uint32_t run = 0;
+  std::int64_t number = 0;
+
+  auto operator<=>(const FrameKey&) const = default;
+};
+
+/// The open frames: what each holds, and when it closes. Ids are unwrapped and trusted by now.
+class FrameTable {
+ public:
+  enum class Fit : std::uint8_t {
+    free,     ///< The bytes can be placed.
+    taken,    ///< They were placed before.
+    too_late  ///< The frame closed without them, or closed too long ago to tell.
+  };
+
+  FrameTable(const AssemblyRules& rules, FrameSink& sink);
+
+  [[nodiscard]] Fit fit(FrameKey key, const Fragment& fragment);
+  /// The fragment fits. `id` is what the frame is called if it is the first to leave in its run.
+  /// Returns whether it opened or completed a frame.
+  bool place(FrameKey key, std::uint64_t id, const Fragment& fragment, Lifetime lifetime);
+
+  /// Closes the frames that are complete and next in order, that `slowest` (the live port that is
+  /// furthest behind) has passed by a window, or that have timed out by `clock`.
+  void close_ready(std::optional<FrameKey> slowest, Time clock);
+  void close_all();
+
+  [[nodiscard]] bool is_open(FrameKey key) { return find(key) != nullptr; }
+  [[nodiscard]] std::size_t open_frames() const { return order_.size(); }
+  [[nodiscard]] const std::optional<FrameKey>& last_closed() const { return last_closed_; }
+  /// Whether this frame closed lately with bytes missing, so that stragglers are no surprise.
+  [[nodiscard]] bool closed_lacking(FrameKey key) const;
+  [[nodiscard]] const FrameCounts& counts() const { return counts_; }
+  [[nodiscard]] std::uint32_t fullest_incomplete() const { return fullest_incomplete_; }
+
+ private:
+  struct OpenFrame {
+    FrameKey key;
+    std::uint64_t id = 0;
+    Slot slot = 0;
+    std::uint32_t packets = 0;
+    Time first_packet;
+    Time latest_packet;
+    Coverage coverage;
+  };
+  struct Lack {
+    FrameKey first;
+    FrameKey last;
+  };
+
+  OpenFrame* find(FrameKey key);
+  OpenFrame& open(FrameKey key, std::uint64_t id, Time time);
+  [[nodiscard]] bool follows_last(FrameKey key) const;
+  [[nodiscard]] bool oldest_passed_by(FrameKey slowest, std::uint32_t frames) const;
+  [[nodiscard]] bool oldest_ready(std::optional<FrameKey> slowest, Time clock) const;
+  void close_oldest();
+  void remember_lack(FrameKey first, FrameKey last);
+
+  AssemblyRules rules_;
+  FrameSink& sink_;
+  std::int64_t step_;            // 0 for uneven steps.
+  std::int64_t least_step_ = 0;  // The shortest seen, where steps are uneven.
+  std::vector<OpenFrame> frames_;
+  std::vector<OpenFrame*> unused_;
+  std::deque<OpenFrame*> order_;
+  OpenFrame* recent_ = nullptr;
+  std::optional<FrameKey> last_closed_;
+  std::uint64_t last_id_ = 0;
+  std::int64_t first_number_ = 0;  // Of the first frame that closed in this run.
+  std::deque<Lack> lacks_;
+  FrameCounts counts_;
+  std::uint32_t fullest_incomplete_ = 0;
+};
+
+}  // namespace headrace

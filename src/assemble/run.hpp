@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "assemble/frame_sink.hpp"
+#include "assemble/frame_table.hpp"
+
+namespace headrace {
+
+/// An id as the sender wrote it, and its place on the unwrapped line of its run.
+struct Mark {
+  std::uint64_t id = 0;
+  std::int64_t index = 0;
+};
+
+/// The stream between two restarts: how far it has come, and how its ids map to frames.
+class Run {
+ public:
+  /// `first` are the packets that began it.
+  Run(const AssemblyRules& rules, std::uint32_t number, std::span<const Fragment> first);
+
+  [[nodiscard]] std::uint32_t number() const { return number_; }
+  [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
+  [[nodiscard]] Mark start() const { return start_; }
+  /// The furthest that any port has come.
+  [[nodiscard]] Mark front() const { return front_; }
+  /// The one payload size of a stream that counts packets; 0 for others.
+  [[nodiscard]] std::uint32_t packet_bytes() const { return packet_bytes_; }
+
+  /// `frames` frames in units of ids.
+  [[nodiscard]] std::int64_t span_of(std::int64_t frames) const;
+  /// The longest step between two frames that a stream with uneven steps is taken to make.
+  [[nodiscard]] static std::int64_t widest_step(const Numbering& numbering);
+
+  [[nodiscard]] FrameKey frame_at(std::int64_t index) const;
+  /// Where the fragment's first byte belongs in that frame.
+  [[nodiscard]] std::uint32_t position_of(std::int64_t index, const Fragment& fragment) const;
+
+  void reach(Mark mark);
+
+ private:
+  std::uint32_t number_;
+  std::uint64_t epoch_;
+  std::uint32_t frame_bytes_;
+  std::uint32_t packet_bytes_ = 0;
+  bool uneven_;
+  std::int64_t step_;  // Ids a frame; an estimate where steps are uneven, and 0 until there is one.
+  std::int64_t widest_step_;
+  Mark start_;
+  Mark front_;
+};
+
+/// The id that comes first among packets that agree.
+std::uint64_t earliest_id(const Numbering& numbering, std::span<const Fragment> fragments);
+
+}  // namespace headrace

@@ -1,0 +1,68 @@
+// Each command's options, as typed, and the function that carries it out.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace headrace::cli {
+
+enum class Exit : std::uint8_t { done = 0, failed = 1, bad_input = 2 };
+
+struct PipelineArguments {
+  std::string file;
+  std::vector<std::string> changes;
+};
+
+struct SaveArguments {
+  std::string file;
+  bool force = false;
+};
+
+struct RunArguments {
+  PipelineArguments pipeline;
+  SaveArguments save;
+  std::string report;
+  std::string duration;
+  bool check = false;
+};
+
+struct SendArguments {
+  PipelineArguments pipeline;
+  std::string frames;
+  std::string rate;
+  std::string capture;
+  std::vector<std::uint16_t> ports;
+  std::string drop = "0";
+  std::string reorder = "0";
+  std::string duplicate = "0";
+  std::string seed = "1";
+  unsigned threads = 0;
+  std::string report;
+};
+
+struct RecvArguments {
+  std::vector<std::string> addresses;
+  SaveArguments save;
+  std::string report;
+  bool verify = false;
+  std::string group = "default";
+  std::string capacity;
+  std::string memory = "auto";
+  int gpu = 0;
+  std::string delay = "0";
+};
+
+struct DemoArguments {
+  std::string frames;
+  std::string rate;
+  std::string report;
+};
+
+Exit run(const RunArguments& arguments);
+Exit send(const SendArguments& arguments);
+Exit recv(const RecvArguments& arguments);
+Exit demo(const DemoArguments& arguments);
+
+}  // namespace headrace::cli

@@ -1,0 +1,144 @@
+#include <CLI/CLI.hpp>
+#include <exception>
+
+#include "cli/commands.hpp"
+#include "core/log.hpp"
+#include "headrace/error.hpp"
+#include "transport/ucx_log.hpp"
+
+namespace headrace::cli {
+namespace {
+
+void add_pipeline(CLI::App& command, PipelineArguments& pipeline) {
+  command.add_option("PIPELINE", pipeline.file, "The pipeline file")->required()->type_name("");
+  command.add_option("--set", pipeline.changes, "Change or add a key; a value of null removes it")
+      ->type_name("KEY.PATH=VALUE")
+      ->allow_extra_args(false);
+}
+
+void add_save(CLI::App& command, SaveArguments& save) {
+  command.add_option("--save", save.file, "Record the frames as one array")->type_name("FILE.npy");
+  command.add_flag("--force", save.force, "Let --save overwrite a file");
+}
+
+void add_report(CLI::App& command, std::string& report, const std::string& whose) {
+  command.add_option("--report", report, "Write " + whose + " counts as JSON")->type_name("FILE");
+}
+
+CLI::App& add_demo(CLI::App& app, DemoArguments& demo) {
+  CLI::App& command =
+      *app.add_subcommand("demo", "Run a sender, a relay and a verifying consumer on this machine");
+  command.add_option("--frames", demo.frames, "How many; about five seconds' worth by default")
+      ->type_name("N");
+  command.add_option("--rate", demo.rate, "Such as 10Gbit; by default one that loses nothing")
+      ->type_name("RATE");
+  add_report(command, demo.report, "the relay's");
+  return command;
+}
+
+CLI::App& add_run(CLI::App& app, RunArguments& run) {
+  CLI::App& command = *app.add_subcommand(
+      "run", "The relay: receive packets, assemble and process frames, hand them on");
+  add_pipeline(command, run.pipeline);
+  add_save(command, run.save);
+  add_report(command, run.report, "the relay's");
+  command.add_option("--duration", run.duration, "Stop this long after `ready`, such as 10s")
+      ->type_name("TIME");
+  command.add_flag("--check", run.check, "Check the file, print what would run, and exit");
+  command.footer("Example: headrace run examples/detector.yaml --set assemble.window=64");
+  return command;
+}
+
+CLI::App& add_send(CLI::App& app, SendArguments& send) {
+  CLI::App& command = *app.add_subcommand(
+      "send", "Play the instrument: a test pattern or a capture, to a pipeline's source");
+  add_pipeline(command, send.pipeline);
+  auto* frames =
+      command.add_option("--frames", send.frames, "How many; until interrupted by default")
+          ->type_name("N");
+  command
+      .add_option("--rate", send.rate,
+                  "Of payload, such as 10Gbit, or max. By default 1Gbit, or a capture's own timing")
+      ->type_name("RATE");
+  auto* threads =
+      command.add_option("--threads", send.threads, "At most one for each port")->type_name("N");
+  auto* capture = command.add_option("--capture", send.capture, "Replay this pcap or pcapng file")
+                      ->type_name("FILE")
+                      ->excludes(frames)
+                      ->excludes(threads);
+  command.add_option("--port", send.ports, "Replay this destination port; repeat for more")
+      ->type_name("N")
+      ->needs(capture)
+      ->allow_extra_args(false);
+  command.add_option("--drop", send.drop, "Drop each packet with this chance, such as 0.001")
+      ->type_name("P");
+  command.add_option("--reorder", send.reorder, "Delay each packet with this chance")
+      ->type_name("P");
+  command.add_option("--duplicate", send.duplicate, "Repeat each packet with this chance")
+      ->type_name("P");
+  command.add_option("--seed", send.seed, "Chooses which packets those are")->type_name("N");
+  add_report(command, send.report, "the sender's");
+  command.footer("Example: headrace send examples/detector.yaml --frames 10000 --rate 2Gbit");
+  return command;
+}
+
+CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
+  CLI::App& command =
+      *app.add_subcommand("recv", "A consumer: count, verify or save a relay's frames");
+  command.add_option("ADDRESS", recv.addresses, "The relay's output.listen")
+      ->required()
+      ->type_name("");
+  add_save(command, recv.save);
+  add_report(command, recv.report, "the consumer's");
+  command.add_flag("--verify", recv.verify, "Check every byte against the pattern of `send`");
+  command.add_option("--group", recv.group, "Share frames with this group's other consumers")
+      ->type_name("NAME");
+  command.add_option("--capacity", recv.capacity, "How many frames it may hold at once")
+      ->type_name("FRAMES");
+  command.add_option("--memory", recv.memory, "auto, host, pinned or device")->type_name("KIND");
+  command.add_option("--gpu", recv.gpu, "The CUDA device")->type_name("N");
+  command.add_option("--delay", recv.delay, "Spend this long on each frame, such as 1ms")
+      ->type_name("TIME");
+  command.footer("Example: headrace recv 127.0.0.1:13341 --verify");
+  return command;
+}
+
+Exit dispatch(int argc, char** argv) {
+  CLI::App app("Packets in, CUDA in the middle, frames out over UCX.", "headrace");
+  app.set_version_flag("--version", "headrace " HEADRACE_VERSION " (UCX " + ucx::version() + ")");
+  app.require_subcommand(0, 1);
+  DemoArguments demo_arguments;
+  RunArguments run_arguments;
+  SendArguments send_arguments;
+  RecvArguments recv_arguments;
+  const CLI::App& demo_command = add_demo(app, demo_arguments);
+  const CLI::App& run_command = add_run(app, run_arguments);
+  const CLI::App& send_command = add_send(app, send_arguments);
+  const CLI::App& recv_command = add_recv(app, recv_arguments);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? Exit::done : Exit::bad_input;
+  }
+  ucx::log_to_stderr();
+  if (demo_command.parsed()) return demo(demo_arguments);
+  if (run_command.parsed()) return run(run_arguments);
+  if (send_command.parsed()) return send(send_arguments);
+  if (recv_command.parsed()) return recv(recv_arguments);
+  log::line(app.help());
+  return Exit::bad_input;
+}
+
+}  // namespace
+}  // namespace headrace::cli
+
+int main(int argc, char** argv) {
+  using headrace::cli::Exit;
+  try {
+    return static_cast<int>(headrace::cli::dispatch(argc, argv));
+  } catch (const std::exception& error) {
+    headrace::log::line(std::string("error: ") + error.what());
+    const bool bad_input = dynamic_cast<const headrace::InputError*>(&error) != nullptr;
+    return static_cast<int>(bad_input ? Exit::bad_input : Exit::failed);
+  }
+}

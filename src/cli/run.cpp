@@ -1,0 +1,52 @@
+#include "cli/support.hpp"
+#include "core/log.hpp"
+#include "pipeline/relay.hpp"
+
+namespace headrace::cli {
+
+Exit run(const RunArguments& arguments) {
+  const std::atomic<bool>& stop = stop_on_signals();
+  std::optional<Duration> duration;
+  if (!arguments.duration.empty())
+    duration = parse_option("--duration", arguments.duration, parse_duration);
+  Config config = Config::load(arguments.pipeline.file, arguments.pipeline.changes);
+  const auto save = checked(arguments.save);
+  const ReportFile report_file(arguments.report);
+  if (arguments.check) {
+    print(Plan(config).describe(config));
+    return Exit::done;
+  }
+
+  Relay relay(std::move(config), save);
+  const auto conclude = [&] {
+    const Report report = relay.report();
+    for (const std::string& note : report.notes) log::warn("{}", note);
+    log::end_progress();
+    print(report.ledger());
+    report_file.write(report.json());
+    return report.balanced();
+  };
+  Report earlier;
+  Time earlier_time = now();
+  try {
+    relay.run(stop, duration, [&](const Report& report) {
+      const Time time = now();
+      if (report.packets.received != earlier.packets.received ||
+          report.frames.published != earlier.frames.published) {
+        log::progress(report.progress(earlier, std::min<Duration>(time - earlier_time, 1020ms)));
+      }
+      earlier = report;
+      earlier_time = time;
+    });
+  } catch (const InputError&) {
+    throw;
+  } catch (const Error&) {
+    conclude();
+    throw;
+  }
+  if (!conclude())
+    fail("the ledger does not balance, which is a fault in Headrace; please report it");
+  return Exit::done;
+}
+
+}  // namespace headrace::cli

@@ -1,0 +1,76 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/support.hpp"
+#include "core/log.hpp"
+#include "pipeline/config.hpp"
+#include "send/player.hpp"
+
+namespace headrace::cli {
+namespace {
+
+PlayOptions play_options(const SendArguments& arguments, const Config& config) {
+  const auto* udp = std::get_if<UdpSource>(&config.source);
+  if (udp == nullptr) {
+    reject(
+        "{}: `send` needs a udp source to send to; try --set 'source={{type: udp, listen: "
+        "127.0.0.1:4096}}'",
+        arguments.pipeline.file);
+  }
+  PlayOptions options{udp->listen, udp->options.interface, udp->options.offload, {}, {}};
+  if (!arguments.rate.empty()) options.rate = parse_option("--rate", arguments.rate, parse_rate);
+  options.faults = {parse_option("--drop", arguments.drop, parse_probability),
+                    parse_option("--reorder", arguments.reorder, parse_probability),
+                    parse_option("--duplicate", arguments.duplicate, parse_probability),
+                    parse_option("--seed", arguments.seed, parse_count)};
+  return options;
+}
+
+}  // namespace
+
+Exit send(const SendArguments& arguments) {
+  const std::atomic<bool>& stop = stop_on_signals();
+  const Config config = Config::load(arguments.pipeline.file, arguments.pipeline.changes);
+  const PlayOptions options = play_options(arguments, config);
+  PatternOptions pattern{.threads = arguments.threads};
+  if (!arguments.frames.empty())
+    pattern.frames = parse_option("--frames", arguments.frames, parse_count);
+  const bool replay = !arguments.capture.empty();
+  if (!replay && !config.pattern) reject("{}", config.why_no_pattern);
+  const ReportFile report_file(arguments.report);
+
+  const Time start = now();
+  const SendCounts counts = replay ? play_capture(arguments.capture, arguments.ports, options, stop)
+                                   : play_pattern(*config.pattern, pattern, options, stop);
+  const Duration elapsed = now() - start;
+
+  std::string faults;
+  if (counts.dropped + counts.reordered + counts.duplicated > 0) {
+    faults = fmt::format(
+        " On purpose: {} dropped{}, {} reordered, {} duplicated.", format_count(counts.dropped),
+        replay ? "" : fmt::format(" (from {} frames)", format_count(counts.frames_hit)),
+        format_count(counts.reordered), format_count(counts.duplicated));
+  }
+  const double gbit = gbit_per_second(counts.bytes, elapsed);
+  if (options.rate && elapsed > 500ms && !stop &&
+      gbit * 1e9 < 0.97 * options.rate->bits_per_second) {
+    log::warn(
+        "the sender fell short of --rate; give the source more ports and `send` more --threads");
+  }
+  print(fmt::format("Sent {}{} packets in {:.3g} s: {:.2f} Gbit/s.{}\n",
+                    replay ? "" : format_count(counts.frames) + " frames as ",
+                    format_count(counts.sent), in_seconds(elapsed), gbit, faults));
+  report_file.write(
+      nlohmann::ordered_json{{"frames", {{"sent", counts.frames}, {"hit", counts.frames_hit}}},
+                             {"packets",
+                              {{"sent", counts.sent},
+                               {"dropped", counts.dropped},
+                               {"reordered", counts.reordered},
+                               {"duplicated", counts.duplicated}}},
+                             {"seconds", in_seconds(elapsed)},
+                             {"gbit_per_s", gbit}}
+          .dump(2) +
+      "\n");
+  return Exit::done;
+}
+
+}  // namespace headrace::cli

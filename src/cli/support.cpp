@@ -1,0 +1,51 @@
+#include "cli/support.hpp"
+
+#include <csignal>
+#include <cstdio>
+#include <fstream>
+#include <utility>
+
+namespace headrace::cli {
+namespace {
+
+std::atomic<bool> stop_requested{false};
+static_assert(std::atomic<bool>::is_always_lock_free, "a signal handler sets it");
+
+}  // namespace
+
+const std::atomic<bool>& stop_on_signals() {
+  struct sigaction action{};
+  action.sa_handler = [](int) { stop_requested = true; };
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  // A closed pipe or a file size limit should be an error that is reported, not a silent death.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  return stop_requested;
+}
+
+std::optional<SaveOptions> checked(const SaveArguments& save) {
+  if (save.file.empty()) return std::nullopt;
+  SaveOptions options{save.file, save.force};
+  options.check();
+  return options;
+}
+
+ReportFile::ReportFile(std::string path) : path_(std::move(path)) {
+  if (!path_.empty()) check_writable(path_);
+}
+
+void ReportFile::write(std::string_view json) const {
+  if (path_.empty()) return;
+  std::ofstream file(path_);
+  file << json << std::flush;
+  if (!file) fail("cannot write the report {}: {}", path_, errno_text());
+}
+
+void print(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
+}  // namespace headrace::cli

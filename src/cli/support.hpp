@@ -1,0 +1,43 @@
+// What the commands have in common.
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "cli/commands.hpp"
+#include "core/fail.hpp"
+#include "record/npy_file.hpp"
+
+namespace headrace::cli {
+
+/// Set by the first SIGINT or SIGTERM after this call.
+const std::atomic<bool>& stop_on_signals();
+
+/// Parses an option's value, naming the option in an error.
+template <typename Parser>
+auto parse_option(std::string_view option, const std::string& value, Parser parse) {
+  try {
+    return parse(value);
+  } catch (const InputError& error) {
+    reject("{}: {}", option, error.what());
+  }
+}
+
+std::optional<SaveOptions> checked(const SaveArguments& save);
+
+/// `--report`. It is checked at the start, so that a long run does not end in a bad path.
+class ReportFile {
+ public:
+  explicit ReportFile(std::string path);
+  void write(std::string_view json) const;
+
+ private:
+  std::string path_;
+};
+
+/// To stdout, at once.
+void print(std::string_view text);
+
+}  // namespace headrace::cli

@@ -1,0 +1,147 @@
+#include <algorithm>
+#include <vector>
+
+#include "compute/backend.hpp"
+#include "compute/cuda/kernels.hpp"
+#include "memory/buffer.hpp"
+#include "memory/cuda_check.hpp"
+
+namespace headrace {
+namespace {
+
+using cuda::Move;
+using gpu::check;
+
+// Enough in flight to keep the copy engine busy while another process has the GPU's time slice.
+constexpr std::size_t kDepth = 32;
+constexpr std::size_t kWorkBytes = 8 * kMiB;
+constexpr std::size_t kStagingBytes = kWorkBytes + kWorkBytes / 2;
+// For less, calling the copy engine costs more than a kernel's reading across PCIe.
+constexpr std::size_t kLeastStagedBytes = 128 * kKiB;
+constexpr std::size_t kCopyAlignment = 256;
+constexpr std::size_t kMovesBytes =
+    (Work::kMostPlacements + Work::kMostFinishes + Work::kMostHoles) * sizeof(Move);
+constexpr std::size_t kListBytes = kMovesBytes + Work::kMostCopiedBytes;
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const BackendSpec& spec, const Gpu& gpu)
+      : spec_(spec),
+        frames_(MemoryKind::device, spec.slots * spec.slot_bytes()),
+        // An integrated GPU reads host memory as fast as its own.
+        staging_(MemoryKind::device, gpu.integrated ? 0 : kDepth * kStagingBytes),
+        lists_(MemoryKind::pinned, kDepth * kListBytes),
+        flights_(kDepth) {
+    load_kernels(gpu);
+  }
+
+  void submit(const Work& work) override {
+    const std::size_t flight = submitted_ % kDepth;
+    std::byte* const list = lists_.data() + flight * kListBytes;
+    auto* const moves = reinterpret_cast<Move*>(list);
+    std::byte* const copies = list + kMovesBytes;
+    std::ranges::copy(work.copies, copies);
+    stage(work, flight);
+
+    Move* next = moves;
+    for (const Work::Placement& placement : work.placements) {
+      const std::byte* from =
+          placement.span == Work::kCopied
+              ? copies + (placement.from - work.copies.data())
+              : readable_[placement.span] + (placement.from - work.spans[placement.span].begin);
+      *next++ = {from, slot(placement.slot) + placement.position, placement.size};
+    }
+    if (const std::span placed(moves, next); !placed.empty()) {
+      check(cuda::place(placed, work.placed_bytes / placed.size(), kernels_.get()), "placing");
+    }
+    Move* const finishes = next;
+    for (const Work::Finish& finish : work.finishes) {
+      *next++ = {slot(finish.slot), finish.to, spec_.frame_bytes};
+    }
+    if (next != finishes) {
+      check(cuda::finish({finishes, next}, spec_.frame_bytes, spec_.transform, kernels_.get()),
+            "running the stages");
+    }
+    Move* const holes = next;
+    for (const Work::Hole& hole : work.holes) *next++ = {nullptr, hole.at, hole.size};
+    if (next != holes) check(cuda::zero({holes, next}, kernels_.get()), "zeroing missing bytes");
+    flights_[flight].done.record(kernels_.get());
+    ++submitted_;
+  }
+
+  std::uint64_t completed() override {
+    while (completed_ < submitted_ && flights_[completed_ % kDepth].done.done()) ++completed_;
+    return completed_;
+  }
+
+  [[nodiscard]] std::uint64_t depth() const override { return kDepth; }
+  [[nodiscard]] std::size_t work_bytes() const override { return kWorkBytes; }
+
+ private:
+  struct Flight {
+    gpu::Event staged;
+    gpu::Event done;
+  };
+
+  [[nodiscard]] std::byte* slot(std::uint32_t index) const {
+    return frames_.data() + index * spec_.slot_bytes();
+  }
+
+  /// Has the copy engine fetch the dense spans, since it runs even while another process has the
+  /// GPU. Kernels read the others where they are.
+  void stage(const Work& work, std::size_t flight) {
+    readable_.clear();
+    std::size_t used = 0;
+    for (const Work::Span& span : work.spans) {
+      const std::size_t lead = reinterpret_cast<std::uintptr_t>(span.begin) % kCopyAlignment;
+      const std::size_t bytes = lead + static_cast<std::size_t>(span.end - span.begin);
+      const bool worthwhile = bytes >= kLeastStagedBytes && 4 * span.payload_bytes >= 3 * bytes;
+      if (!worthwhile || staging_.size() == 0 || used + bytes > kStagingBytes) {
+        readable_.push_back(span.begin);
+        continue;
+      }
+      std::byte* const to = staging_.data() + flight * kStagingBytes + used;
+      check(cudaMemcpyAsync(to, span.begin - lead, bytes, cudaMemcpyHostToDevice, copies_.get()),
+            "copying packets");
+      readable_.push_back(to + lead);
+      used += round_up(bytes, kCopyAlignment);
+    }
+    if (used == 0) return;
+    flights_[flight].staged.record(copies_.get());
+    check(cudaStreamWaitEvent(kernels_.get(), flights_[flight].staged.get()), "ordering streams");
+  }
+
+  /// CUDA loads a kernel at its first launch, which would stall the first packets.
+  void load_kernels(const Gpu& gpu) {
+    const std::span nothing(reinterpret_cast<const Move*>(lists_.data()), 1);
+    if (cuda::place(nothing, 0, kernels_.get()) == cudaErrorNoKernelImageForDevice) {
+      reject(
+          "this build has no kernels for {}; run ./dev build on this machine, or set "
+          "compute.device: cpu",
+          gpu.name);
+    }
+    check(cuda::finish(nothing, 0, spec_.transform, kernels_.get()), "loading kernels");
+    check(cuda::zero(nothing, kernels_.get()), "loading kernels");
+    check(cudaStreamSynchronize(kernels_.get()), "loading kernels");
+  }
+
+  BackendSpec spec_;
+  Buffer frames_;
+  Buffer staging_;
+  Buffer lists_;
+  std::vector<Flight> flights_;
+  std::vector<const std::byte*> readable_;  // Where the kernel finds each span's first byte.
+  std::uint64_t submitted_ = 0;
+  std::uint64_t completed_ = 0;
+  // Last, so that their work ends before the buffers go.
+  std::shared_ptr<CUstream_st> copies_ = gpu::make_stream();
+  std::shared_ptr<CUstream_st> kernels_ = gpu::make_stream();
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cuda_backend(const BackendSpec& spec, const Gpu& gpu) {
+  return std::make_unique<CudaBackend>(spec, gpu);
+}
+
+}  // namespace headrace

@@ -1,0 +1,64 @@
+#include <algorithm>
+
+#include "compute/cuda/kernels.hpp"
+#include "memory/buffer.hpp"
+#include "memory/cuda_check.hpp"
+#include "memory/gpu.hpp"
+#include "pattern/gpu_checker.hpp"
+
+namespace headrace {
+namespace {
+
+class CudaChecker final : public GpuChecker {
+ public:
+  CudaChecker(const Pattern& pattern, const Transform& transform, std::uint32_t frame_bytes)
+      : pattern_(pattern), transform_(transform) {
+    frames_.count = 1;  // Of no bytes: this loads the kernel before the stream starts.
+    launch();
+    frames_.frame_bytes = frame_bytes;
+  }
+
+  void check(const std::byte* data, std::span<const FrameInfo> frames) override {
+    for (std::size_t first = 0; first < frames.size(); first += frames_.count) {
+      frames_.data = data + first * frames_.frame_bytes;
+      frames_.count = static_cast<std::uint32_t>(
+          std::min<std::size_t>(frames.size() - first, cuda::FramesToCheck::kMost));
+      std::ranges::transform(frames.subspan(first, frames_.count), frames_.ids.begin(),
+                             &FrameInfo::id);
+      launch();
+    }
+  }
+
+  Invalid invalid() override {
+    cuda::Findings findings{};
+    gpu::check(cudaStreamSynchronize(stream()), "verifying frames");
+    gpu::copy_to_host(reinterpret_cast<std::byte*>(&findings), findings_.data(), sizeof findings);
+    return {findings.invalid, findings.first_invalid_id};
+  }
+
+  [[nodiscard]] CUstream_st* stream() const override { return stream_.get(); }
+
+ private:
+  void launch() {
+    frames_.launch = std::max(frames_.launch + 1, 1U);
+    gpu::check(
+        cuda::check_pattern(frames_, pattern_, transform_,
+                            reinterpret_cast<cuda::Findings*>(findings_.data()), stream_.get()),
+        "verifying frames");
+  }
+
+  Pattern pattern_;
+  Transform transform_;
+  cuda::FramesToCheck frames_{};
+  Buffer findings_{MemoryKind::device, sizeof(cuda::Findings)};
+  std::shared_ptr<CUstream_st> stream_ = gpu::make_stream();
+};
+
+}  // namespace
+
+std::unique_ptr<GpuChecker> make_gpu_checker(const Pattern& pattern, const Transform& transform,
+                                             std::uint32_t frame_bytes) {
+  return std::make_unique<CudaChecker>(pattern, transform, frame_bytes);
+}
+
+}  // namespace headrace

@@ -1,0 +1,106 @@
+#include <algorithm>
+
+#include "compute/cuda/kernels.hpp"
+
+namespace headrace::cuda {
+namespace {
+
+constexpr std::uint32_t kVector = sizeof(uint4);
+constexpr std::uint32_t kWarp = 32;
+constexpr std::uint32_t kThreads = 256;
+
+/// The list is across PCIe, so one thread fetches the block's entry.
+__device__ Move own_move(const Move* moves) {
+  __shared__ Move move;
+  if (threadIdx.x == 0) move = moves[blockIdx.x];
+  __syncthreads();
+  return move;
+}
+
+/// The 16 bytes that start `skew` bytes into `low` and run on into `high`.
+__device__ uint4 realign(uint4 low, uint4 high, std::uint32_t skew) {
+  if ((skew & 8U) != 0) {
+    low = {low.z, low.w, high.x, high.y};
+    high = {high.z, high.w, 0, 0};
+  }
+  if ((skew & 4U) != 0) {
+    low = {low.y, low.z, low.w, high.x};
+    high.x = high.y;
+  }
+  const std::uint32_t bits = 8 * (skew & 3U);
+  return {__funnelshift_r(low.x, low.y, bits), __funnelshift_r(low.y, low.z, bits),
+          __funnelshift_r(low.z, low.w, bits), __funnelshift_r(low.w, high.x, bits)};
+}
+
+__global__ void place_kernel(const Move* moves) {
+  const Move move = own_move(moves);
+  const auto to_boundary =
+      static_cast<std::uint32_t>(-reinterpret_cast<std::uintptr_t>(move.to) % kVector);
+  const std::uint32_t head = std::min(move.size, to_boundary);
+  const std::uint32_t vectors = (move.size - head) / kVector;
+  const std::uint32_t tail = head + vectors * kVector;
+  if (threadIdx.x < head) move.to[threadIdx.x] = move.from[threadIdx.x];
+  if (tail + threadIdx.x < move.size) move.to[tail + threadIdx.x] = move.from[tail + threadIdx.x];
+
+  const auto skew =
+      static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(move.from + head) % kVector);
+  const auto* from = reinterpret_cast<const uint4*>(move.from + head - skew);
+  auto* to = reinterpret_cast<uint4*>(move.to + head);
+  for (std::uint32_t i = threadIdx.x; i < vectors; i += blockDim.x) {
+    to[i] = skew == 0 ? __ldg(from + i) : realign(__ldg(from + i), __ldg(from + i + 1), skew);
+  }
+}
+
+template <typename T>
+__global__ void finish_kernel(const Move* moves, const __grid_constant__ Transform transform) {
+  const Move move = own_move(moves);
+  const std::uint32_t first = blockIdx.y * blockDim.x + threadIdx.x;
+  const std::uint32_t stride = gridDim.y * blockDim.x;
+  const bool aligned = reinterpret_cast<std::uintptr_t>(move.to) % kVector == 0;
+  const std::uint32_t vectors = aligned ? move.size / kVector : 0;
+  constexpr std::uint32_t kLanes = kVector / sizeof(T);
+  for (std::uint32_t i = first; i < vectors; i += stride) {
+    uint4 vector = reinterpret_cast<const uint4*>(move.from)[i];
+    std::array<T, kLanes> lanes;
+    memcpy(&lanes, &vector, kVector);
+#pragma unroll
+    for (T& lane : lanes) lane = transform(lane);
+    memcpy(&vector, &lanes, kVector);
+    reinterpret_cast<uint4*>(move.to)[i] = vector;
+  }
+  for (std::uint32_t i = vectors * kLanes + first; i < move.size / sizeof(T); i += stride) {
+    reinterpret_cast<T*>(move.to)[i] = transform(reinterpret_cast<const T*>(move.from)[i]);
+  }
+}
+
+__global__ void zero_kernel(const Move* moves) {
+  const Move move = own_move(moves);
+  for (std::uint32_t i = threadIdx.x; i < move.size; i += blockDim.x) move.to[i] = std::byte{};
+}
+
+}  // namespace
+
+cudaError_t place(std::span<const Move> moves, std::size_t mean_size, cudaStream_t stream) {
+  const auto threads = static_cast<unsigned>(
+      std::clamp<std::size_t>(mean_size / (2 * kVector) / kWarp * kWarp, kWarp, kThreads));
+  place_kernel<<<static_cast<unsigned>(moves.size()), threads, 0, stream>>>(moves.data());
+  return cudaGetLastError();
+}
+
+cudaError_t finish(std::span<const Move> moves, std::uint32_t frame_bytes,
+                   const Transform& transform, cudaStream_t stream) {
+  constexpr std::uint32_t kBytesPerBlock = 4 * kThreads * kVector;
+  const dim3 blocks(static_cast<unsigned>(moves.size()),
+                    std::clamp(frame_bytes / kBytesPerBlock, 1U, 1024U));
+  transform.visit([&](auto type) {
+    finish_kernel<decltype(type)><<<blocks, kThreads, 0, stream>>>(moves.data(), transform);
+  });
+  return cudaGetLastError();
+}
+
+cudaError_t zero(std::span<const Move> moves, cudaStream_t stream) {
+  zero_kernel<<<static_cast<unsigned>(moves.size()), 1024, 0, stream>>>(moves.data());
+  return cudaGetLastError();
+}
+
+}  // namespace headrace::cuda

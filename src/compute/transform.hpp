@@ -1,0 +1,106 @@
+// What happens to each element between the wire and the consumer. The CPU, the kernels and the
+// verifier share this one definition.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <span>
+#include <type_traits>
+
+#include "core/portable.hpp"
+#include "headrace/types.hpp"
+
+namespace headrace {
+
+struct ScaleOffset {
+  float scale = 1;
+  float offset = 0;
+};
+
+inline constexpr std::uint32_t kCanonicalNan = 0x7fc00000;
+
+template <typename T>
+HEADRACE_PORTABLE T scale_offset(T element, ScaleOffset step) {
+  float result = fmaf(step.scale, static_cast<float>(element), step.offset);
+  if constexpr (std::is_floating_point_v<T>) {
+    // CPUs and GPUs disagree about the bits of a NaN.
+    if (result != result) {
+      if constexpr (sizeof(T) == sizeof(double)) return std::numeric_limits<T>::quiet_NaN();
+      const std::uint32_t bits = kCanonicalNan;
+      memcpy(&result, &bits, sizeof result);
+    }
+    return result;
+  } else {
+    using Limits = std::numeric_limits<T>;
+    if (result >= static_cast<float>(Limits::max())) return Limits::max();
+    if (result <= static_cast<float>(Limits::min())) return Limits::min();
+    return static_cast<T>(rintf(result));
+  }
+}
+
+template <typename T>
+HEADRACE_PORTABLE T swap_bytes(T element) {
+  std::uint64_t bits = 0;
+  memcpy(&bits, &element, sizeof element);
+  std::uint64_t swapped = 0;
+  for (unsigned i = 0; i < sizeof element; ++i) swapped = swapped << 8U | (bits >> (8 * i) & 0xffU);
+  memcpy(&element, &swapped, sizeof element);
+  return element;
+}
+
+struct Transform {
+  static constexpr std::size_t kMostSteps = 8;
+
+  DType dtype = DType::uint8;
+  bool swap = false;
+  std::uint32_t step_count = 0;
+  std::array<ScaleOffset, kMostSteps> steps{};
+
+  /// Throws InputError for a stage that is unknown or does not suit the type.
+  static Transform of(DType dtype, bool big_endian, std::span<const StageInfo> stages);
+
+  template <typename T>
+  HEADRACE_PORTABLE T operator()(T element) const {
+    if (swap) element = swap_bytes(element);
+    for (std::uint32_t i = 0; i < step_count; ++i) element = scale_offset(element, steps[i]);
+    return element;
+  }
+
+  /// Calls `function` with a value of the type to work on. Types that `scale_offset` refuses are
+  /// only moved or swapped, for which integers as wide as their components do.
+  template <typename Function>
+  void visit(Function function) const {
+    switch (dtype) {
+      case DType::uint8:
+        return function(std::uint8_t{});
+      case DType::int8:
+        return function(std::int8_t{});
+      case DType::float16:
+      case DType::uint16:
+        return function(std::uint16_t{});
+      case DType::int16:
+        return function(std::int16_t{});
+      case DType::complex64:
+      case DType::uint32:
+        return function(std::uint32_t{});
+      case DType::int32:
+        return function(std::int32_t{});
+      case DType::complex128:
+      case DType::uint64:
+        return function(std::uint64_t{});
+      case DType::int64:
+        return function(std::int64_t{});
+      case DType::float32:
+        return function(float{});
+      case DType::float64:
+        return function(double{});
+    }
+  }
+};
+
+StageInfo describe(ScaleOffset step);
+
+}  // namespace headrace

@@ -1,0 +1,44 @@
+#include "compute/work.hpp"
+
+namespace headrace {
+
+std::uint32_t Work::span_for(const Fragment& fragment) {
+  const auto continues = [&](std::uint32_t span) {
+    return reinterpret_cast<std::uintptr_t>(fragment.data) -
+               reinterpret_cast<std::uintptr_t>(spans[span].end) <=
+           kWidestGap;
+  };
+  const auto count = static_cast<std::uint32_t>(spans.size());
+  if (recent_span_ < count && continues(recent_span_)) return recent_span_;
+  for (std::uint32_t back = 1; back <= count && back <= kMaxPorts; ++back) {
+    if (continues(count - back)) return count - back;
+  }
+  spans.push_back({fragment.data, fragment.data, 0});
+  return count;
+}
+
+void Work::place(std::uint32_t slot, const Fragment& fragment, bool copy) {
+  placed_bytes += fragment.size;
+  if (copy) {
+    placements.push_back(
+        {copies.data() + copies.size(), slot, fragment.position, fragment.size, kCopied});
+    copies.insert(copies.end(), fragment.data, fragment.data + fragment.size);
+    return;
+  }
+  recent_span_ = span_for(fragment);
+  Span& span = spans[recent_span_];
+  span.end = fragment.data + fragment.size;
+  span.payload_bytes += fragment.size;
+  placements.push_back({fragment.data, slot, fragment.position, fragment.size, recent_span_});
+}
+
+void Work::clear() {
+  placements.clear();
+  spans.clear();
+  finishes.clear();
+  holes.clear();
+  copies.clear();
+  placed_bytes = 0;
+}
+
+}  // namespace headrace

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "core/fragment.hpp"
+#include "core/units.hpp"
+
+namespace headrace {
+
+/// What a back end does in one go: first the placements, then the finishes, then the holes.
+struct Work {
+  static constexpr std::size_t kMostPlacements = 16384;
+  static constexpr std::size_t kMostFinishes = 4096;
+  static constexpr std::size_t kMostHoles = 4096;
+  static constexpr std::size_t kMostCopiedBytes = 256 * kKiB;
+  /// Payloads further apart than this are not in one span, and packet buffers keep this far apart.
+  static constexpr std::size_t kWidestGap = 64 * kKiB;
+  static constexpr std::uint32_t kCopied = ~0U;
+
+  /// A payload, into an open frame.
+  struct Placement {
+    const std::byte* from;
+    std::uint32_t slot;
+    std::uint32_t position;
+    std::uint32_t size;
+    std::uint32_t span;  ///< kCopied if `from` points into `copies`.
+  };
+  /// A stretch of a packet buffer that holds payloads, which a copy engine could take at once.
+  struct Span {
+    const std::byte* begin;
+    const std::byte* end;
+    std::size_t payload_bytes;
+  };
+  /// A closed frame, through the stages into its batch.
+  struct Finish {
+    std::uint32_t slot;
+    std::byte* to;
+  };
+  /// Bytes of a finished frame to set to zero.
+  struct Hole {
+    std::byte* at;
+    std::uint32_t size;
+  };
+
+  Work() { copies.reserve(kMostCopiedBytes); }
+
+  /// With `copy`, the payload need not outlive the call.
+  void place(std::uint32_t slot, const Fragment& fragment, bool copy);
+  void clear();
+  [[nodiscard]] bool empty() const {
+    return placements.empty() && finishes.empty() && holes.empty();
+  }
+  /// Whether one more of anything might not fit.
+  [[nodiscard]] bool full() const {
+    return placements.size() == kMostPlacements || finishes.size() == kMostFinishes ||
+           holes.size() == kMostHoles || copies.size() + 0x10000 > kMostCopiedBytes;
+  }
+
+  std::vector<Placement> placements;
+  std::vector<Span> spans;
+  std::vector<Finish> finishes;
+  std::vector<Hole> holes;
+  std::vector<std::byte> copies;
+  std::size_t placed_bytes = 0;
+
+ private:
+  std::uint32_t span_for(const Fragment& fragment);
+
+  std::uint32_t recent_span_ = 0;
+};
+
+}  // namespace headrace

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace headrace {
+
+/// An IPv4 or IPv6 address with a port.
+class Address {
+ public:
+  Address() = default;
+  explicit Address(const sockaddr_storage& storage) : storage_(storage) {}
+
+  /// Reads `host:port` or `[v6]:port`, resolving names. Throws InputError.
+  static Address parse(std::string_view text);
+  static Address parse_host(std::string_view host);
+  /// From the 4 or 16 bytes in an IP header.
+  static Address from_bytes(std::span<const std::byte> host, std::uint16_t port);
+
+  [[nodiscard]] const sockaddr* data() const {
+    return reinterpret_cast<const sockaddr*>(&storage_);
+  }
+  [[nodiscard]] socklen_t size() const {
+    return is_v6() ? sizeof(sockaddr_in6) : sizeof(sockaddr_in);
+  }
+  [[nodiscard]] int family() const { return storage_.ss_family; }
+  [[nodiscard]] bool is_v6() const { return family() == AF_INET6; }
+  [[nodiscard]] bool is_multicast() const;
+  [[nodiscard]] bool is_loopback() const;
+  [[nodiscard]] bool same_host(const Address& other) const;
+  [[nodiscard]] std::uint16_t port() const;
+  /// The same, but loopback in place of "any interface", which cannot be sent to.
+  [[nodiscard]] Address as_destination() const;
+  [[nodiscard]] std::string host() const;
+  [[nodiscard]] std::string text() const;
+
+ private:
+  [[nodiscard]] std::span<const std::byte> host_bytes() const;
+  void set_port(std::uint16_t port);
+
+  sockaddr_storage storage_{};
+};
+
+}  // namespace headrace

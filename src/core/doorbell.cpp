@@ -1,0 +1,55 @@
+#include "core/doorbell.hpp"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <thread>
+#include <vector>
+
+#include "core/fail.hpp"
+
+namespace headrace {
+
+Doorbell::Doorbell() : event_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
+  if (!event_) fail("cannot create an eventfd: {}; raise `ulimit -n`", errno_text());
+}
+
+void Doorbell::ring() {
+  if (state_.exchange(State::rung) == State::sleeping) eventfd_write(event_.get(), 1);
+}
+
+void Doorbell::wait(Duration timeout, std::span<const int> readable) {
+  if (state_.exchange(State::sleeping) != State::rung) {
+    std::vector<pollfd> watched{{event_.get(), POLLIN, 0}};
+    for (const int fd : readable) watched.push_back({fd, POLLIN, 0});
+    timeout = std::max(timeout, Duration::zero());
+    const timespec limit{timeout / 1s, (timeout % 1s).count()};
+    ppoll(watched.data(), watched.size(), &limit, nullptr);
+    eventfd_t rings = 0;
+    if (watched[0].revents != 0) eventfd_read(event_.get(), &rings);
+  }
+  state_.exchange(State::quiet);
+}
+
+bool Spinner::should_sleep(bool worked) {
+  static const Duration patience = usable_cores() >= 8 ? Duration(200us) : Duration::zero();
+  if (worked) {
+    last_work_ = now();
+    return false;
+  }
+  if (now() - last_work_ >= patience) return true;
+  std::this_thread::yield();
+  return false;
+}
+
+unsigned usable_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
+    return std::max(1U, std::thread::hardware_concurrency());
+  }
+  return static_cast<unsigned>(CPU_COUNT(&allowed));
+}
+
+}  // namespace headrace

@@ -1,0 +1,60 @@
+// What a layout makes of a datagram, and the assembler takes.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "core/clock.hpp"
+
+namespace headrace {
+
+inline constexpr std::size_t kMaxPorts = 64;
+inline constexpr std::size_t kMaxDatagramBytes = 65507;
+
+struct Fragment {
+  const std::byte* data = nullptr;
+  std::uint64_t id = 0;     ///< As the sender counts: it wraps.
+  std::uint64_t epoch = 0;  ///< Changes when the sender restarts, in formats that say so.
+  Time time;
+  std::uint32_t position = 0;
+  std::uint16_t size = 0;
+  std::uint16_t port = 0;  ///< The index of the port, below kMaxPorts.
+};
+
+/// What the ids of a stream count, and how they wrap.
+struct Numbering {
+  enum class Counts : std::uint8_t {
+    frames,   ///< Fragments carry their frame's id and their position in it.
+    packets,  ///< They carry a running counter.
+    nothing,  ///< They are counted as they arrive.
+  };
+
+  Counts counts = Counts::frames;
+  std::uint64_t lowest = 0;
+  std::uint64_t period = 0;             ///< How many ids there are; 0 for 2^64.
+  std::uint64_t step = 1;               ///< From one frame's id to the next; 0 for uneven steps.
+  std::optional<std::uint64_t> origin;  ///< The packet counter's value at the start of a frame.
+
+  /// The shorter way round from one id to another.
+  [[nodiscard]] std::int64_t distance(std::uint64_t from, std::uint64_t to) const {
+    if (period == 0) return static_cast<std::int64_t>(to - from);
+    const std::uint64_t ahead = to - lowest >= from - lowest ? to - from : period - (from - to);
+    return static_cast<std::int64_t>(ahead <= period / 2 ? ahead : ahead - period);
+  }
+
+  /// Whether frames can be dealt over ports and put back in order. A running counter cannot, nor
+  /// can ids that wrap within the distance that ports drift apart.
+  [[nodiscard]] bool can_be_dealt() const {
+    return counts == Counts::frames &&
+           (period == 0 || period / std::max<std::uint64_t>(step, 1) > 4096);
+  }
+
+  /// The id that the sender writes for an unwrapped one.
+  [[nodiscard]] std::uint64_t wrap(std::uint64_t unwrapped) const {
+    return period == 0 ? unwrapped : lowest + (unwrapped - lowest) % period;
+  }
+};
+
+}  // namespace headrace

@@ -1,0 +1,71 @@
+// The counters that account for every packet and frame. docs/reports.md defines each.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace headrace {
+
+struct PacketCounts {
+  /// Counted where packets enter, apart from their fates, so that the sum is a real check.
+  std::uint64_t received = 0;
+  std::uint64_t placed = 0;
+  std::uint64_t filtered = 0;
+  std::uint64_t malformed = 0;
+  std::uint64_t duplicate = 0;
+  std::uint64_t late = 0;
+  std::uint64_t stray = 0;
+  std::uint64_t no_buffer = 0;
+  std::uint64_t lost_before_receive = 0;
+
+  PacketCounts& operator+=(const PacketCounts& other) {
+    received += other.received;
+    placed += other.placed;
+    filtered += other.filtered;
+    malformed += other.malformed;
+    duplicate += other.duplicate;
+    late += other.late;
+    stray += other.stray;
+    no_buffer += other.no_buffer;
+    lost_before_receive += other.lost_before_receive;
+    return *this;
+  }
+
+  [[nodiscard]] bool balanced() const {
+    return received == placed + filtered + malformed + duplicate + late + stray + no_buffer;
+  }
+};
+
+struct FrameCounts {
+  std::uint64_t complete = 0;
+  std::uint64_t incomplete = 0;
+  std::uint64_t missing = 0;
+  std::uint64_t discarded = 0;
+  std::uint64_t vetoed = 0;
+  std::uint64_t published = 0;
+
+  [[nodiscard]] std::uint64_t lost() const { return missing + discarded; }
+  [[nodiscard]] bool balanced() const {
+    return complete + incomplete == discarded + vetoed + published;
+  }
+};
+
+struct GroupCounts {
+  std::uint64_t delivered = 0;
+  std::uint64_t no_consumer = 0;
+  std::uint64_t no_credit = 0;
+  std::uint64_t skipped = 0;
+  std::uint64_t declined = 0;
+  std::uint64_t unconfirmed = 0;
+
+  [[nodiscard]] std::uint64_t lost() const { return no_consumer + no_credit + unconfirmed; }
+  [[nodiscard]] std::uint64_t total() const { return delivered + skipped + declined + lost(); }
+};
+
+using GroupLedger = std::map<std::string, GroupCounts>;
+
+inline constexpr const char* kDefaultGroup = "default";
+inline constexpr const char* kFileGroup = "file";
+
+}  // namespace headrace

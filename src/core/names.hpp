@@ -1,0 +1,23 @@
+// Reading names that users type, and suggesting the one they meant.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "headrace/types.hpp"
+
+namespace headrace {
+
+std::string lower_case(std::string_view text);
+
+/// The one of `known` that takes the fewest edits to reach.
+std::string_view nearest(std::string_view text, std::span<const std::string_view> known);
+
+/// The index of `text` in `known`, in any letter case. Throws InputError listing the choices.
+std::size_t choose(std::string_view text, std::span<const std::string_view> known);
+
+DType parse_dtype(std::string_view text);
+MemoryKind parse_memory_kind(std::string_view text);
+
+}  // namespace headrace

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <string>
+#include <thread>
+#include <utility>
+
+namespace headrace {
+
+/// A named thread whose exception reaches its owner. The owner makes the work return before it
+/// destroys the task, and so declares it last.
+class Task {
+ public:
+  Task(std::string name, std::function<void()> work)
+      : thread_([this, name = std::move(name), work = std::move(work)] {
+          pthread_setname_np(pthread_self(), name.c_str());
+          try {
+            work();
+          } catch (...) {
+            error_ = std::current_exception();
+          }
+          done_ = true;
+        }) {}
+
+  [[nodiscard]] bool done() const { return done_; }
+  [[nodiscard]] bool failed() const { return done_ && error_; }
+
+  /// Waits for the work, and throws what it threw.
+  void join() {
+    if (thread_.joinable()) thread_.join();
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  std::exception_ptr error_;
+  std::atomic<bool> done_{false};
+  std::jthread thread_;
+};
+
+}  // namespace headrace

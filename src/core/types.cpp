@@ -1,0 +1,35 @@
+#include "headrace/types.hpp"
+
+#include <array>
+#include <functional>
+#include <numeric>
+
+#include "core/names.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::array<std::string_view, 13> kDTypeNames{
+    "uint8", "int8",    "uint16",  "int16",   "uint32",    "int32",     "uint64",
+    "int64", "float16", "float32", "float64", "complex64", "complex128"};
+constexpr std::array<std::size_t, 13> kDTypeSizes{1, 1, 2, 2, 4, 4, 8, 8, 2, 4, 8, 8, 16};
+constexpr std::array<std::string_view, 4> kMemoryNames{"auto", "host", "pinned", "device"};
+
+}  // namespace
+
+std::string_view name_of(DType dtype) { return kDTypeNames.at(static_cast<std::size_t>(dtype)); }
+std::string_view name_of(MemoryKind kind) {
+  return kMemoryNames.at(static_cast<std::size_t>(kind));
+}
+std::size_t size_of(DType dtype) { return kDTypeSizes.at(static_cast<std::size_t>(dtype)); }
+
+DType parse_dtype(std::string_view text) { return static_cast<DType>(choose(text, kDTypeNames)); }
+MemoryKind parse_memory_kind(std::string_view text) {
+  return static_cast<MemoryKind>(choose(text, kMemoryNames));
+}
+
+std::size_t StreamInfo::frame_bytes() const {
+  return std::accumulate(shape.begin(), shape.end(), size_of(dtype), std::multiplies<>());
+}
+
+}  // namespace headrace

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "core/bytes.hpp"
+#include "layout/field.hpp"
+
+namespace headrace {
+
+inline constexpr std::size_t kMaxFields = 32;
+
+/// One packet's fields, in the order of the layout's list.
+using FieldValues = std::array<std::uint64_t, kMaxFields>;
+using FieldSet = std::bitset<kMaxFields>;
+
+/// Integer arithmetic on fields, kept as a constant plus a sum of terms so that it is quick to
+/// evaluate and can be run backwards. It cannot overflow; `/` and `%` round down.
+class Expression {
+ public:
+  /// The values it can take: from `lowest` to `highest`, `stride` apart (0 for a constant).
+  struct Range {
+    Wide lowest;
+    Wide highest;
+    Wide stride;
+  };
+
+  explicit Expression(Wide constant = 0) : constant_(constant), range_{constant, constant, 0} {}
+
+  /// Throws InputError.
+  static Expression parse(std::string_view text, std::span<const Field> fields);
+
+  [[nodiscard]] Wide evaluate(const FieldValues& values) const {
+    Wide sum = constant_;
+    for (const Term& term : terms_) {
+      sum += term.factor * (term.inner.empty() ? values[term.field] : term.divided(values));
+    }
+    return sum;
+  }
+
+  /// Adds to `values` what makes the expression equal `wanted`, taking the terms as the digits
+  /// of a number. Not every expression can be solved so: callers check the result.
+  void solve(Wide wanted, FieldValues& values) const;
+
+  [[nodiscard]] const Range& range() const { return range_; }
+  [[nodiscard]] bool is_constant() const { return terms_.empty(); }
+  [[nodiscard]] FieldSet fields() const;
+
+ private:
+  class Parser;
+
+  /// `factor` times a field, or times the quotient or remainder of `inner` by `divisor`.
+  struct Term {
+    Wide factor = 1;
+    std::size_t field = 0;
+    std::vector<Expression> inner;
+    Wide divisor = 1;
+    bool remainder = false;
+    Range range{};  // Without the factor.
+
+    [[nodiscard]] Wide divided(const FieldValues& values) const;
+  };
+
+  explicit Expression(Term term);
+  void add(const Expression& other);
+  void multiply(Wide factor);
+  [[nodiscard]] Expression divide(Wide divisor, bool remainder) const;
+  void measure();
+
+  Wide constant_ = 0;
+  std::vector<Term> terms_;  // Largest factor first.
+  Range range_{};
+};
+
+}  // namespace headrace

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/bytes.hpp"
+
+namespace headrace {
+
+/// An unsigned number in a packet's header.
+struct Field {
+  std::string name;
+  std::uint32_t at = 0;
+  std::uint32_t bytes = 1;
+  std::endian order = std::endian::little;
+  std::uint32_t shift = 0;
+  std::uint32_t bits = 8;
+  bool skips_zero = false;
+
+  /// From a type such as `u16be`. Throws InputError.
+  static Field of_type(std::string name, std::uint32_t at, std::string_view type);
+
+  [[nodiscard]] std::uint32_t end() const { return at + bytes; }
+  [[nodiscard]] std::uint64_t lowest() const { return skips_zero ? 1 : 0; }
+  [[nodiscard]] std::uint64_t highest() const { return ~std::uint64_t{0} >> (64 - bits); }
+
+  /// The packet has at least `end()` bytes.
+  [[nodiscard]] std::uint64_t read(Bytes packet) const { return word(packet) >> shift & highest(); }
+  /// Leaves the word's other bits alone.
+  void write(std::span<std::byte> packet, std::uint64_t value) const;
+
+ private:
+  [[nodiscard]] std::uint64_t word(Bytes packet) const {
+    std::uint64_t raw = 0;
+    if (at + sizeof raw <= packet.size()) {
+      std::memcpy(&raw, packet.data() + at, sizeof raw);  // A fixed size is one instruction.
+    } else {
+      std::memcpy(&raw, packet.data() + at, bytes);
+    }
+    const std::uint32_t unused = 64 - 8 * bytes;
+    return (order == std::endian::big ? __builtin_bswap64(raw) : raw << unused) >> unused;
+  }
+};
+
+}  // namespace headrace

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "layout/layout.hpp"
+
+namespace headrace {
+
+/// A layout run backwards: it cuts frames into packets and writes their headers.
+class HeaderWriter {
+ public:
+  /// One packet of every frame.
+  struct Piece {
+    std::uint32_t position;
+    std::uint32_t size;
+    /// The UDP port that it must go to, in layouts that place bytes by port.
+    std::optional<std::uint16_t> port;
+  };
+
+  /// `payload_bytes` of 0 takes the size from the layout. Throws InputError if packets written
+  /// so would not be read back as they were meant.
+  HeaderWriter(Layout layout, std::uint32_t payload_bytes);
+
+  [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] std::span<const Piece> pieces() const { return pieces_; }
+  [[nodiscard]] std::uint32_t header_bytes() const { return header_bytes_; }
+  [[nodiscard]] std::uint32_t payload_bytes() const { return payload_bytes_; }
+  [[nodiscard]] std::uint32_t trailer_bytes() const { return trailer_bytes_; }
+  [[nodiscard]] std::uint32_t packet_bytes(const Piece& piece) const {
+    return header_bytes_ + piece.size + trailer_bytes_;
+  }
+  /// The bytes from a packet's start that `write` touches. Fields may lie inside the payload.
+  [[nodiscard]] std::uint32_t written_bytes() const { return written_bytes_; }
+
+  /// The id that a relay gives the sender's `frame`th frame.
+  [[nodiscard]] std::uint64_t frame_id(std::uint64_t frame) const;
+  /// The bytes outside the fields must be zero, or payload.
+  void write(std::span<std::byte> packet, std::uint64_t frame, std::size_t piece,
+             std::uint64_t epoch) const;
+
+ private:
+  void choose_sizes(std::uint32_t payload_bytes);
+  [[nodiscard]] std::uint64_t packet_id(std::uint64_t frame, std::size_t piece) const;
+  [[nodiscard]] FieldValues solve(std::uint64_t frame, std::size_t piece) const;
+  void check_round_trip() const;
+
+  Layout layout_;
+  std::uint32_t header_bytes_ = 0;
+  std::uint32_t payload_bytes_ = 0;
+  std::uint32_t trailer_bytes_ = 0;
+  std::uint32_t written_bytes_ = 0;
+  std::vector<std::size_t> written_fields_;
+  std::vector<Piece> pieces_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,46 @@
+#include "memory/buffer.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "core/fail.hpp"
+#include "core/units.hpp"
+#include "memory/gpu.hpp"
+
+namespace headrace {
+namespace {
+
+std::shared_ptr<std::byte> map_pages(std::size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) fail("cannot allocate {}: {}", format_size(bytes), errno_text());
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(memory), [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
+}
+
+}  // namespace
+
+Buffer::Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocator)
+    : size_(bytes), kind_(kind) {
+  // Whole pages, which also lets kernels load the aligned 16 bytes around any payload.
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t padded = round_up(bytes + 1, page);
+  if (kind == MemoryKind::device) {
+    memory_ = gpu::allocate(padded);
+    return;
+  }
+  // Touching more than there is would wake the OOM killer rather than fail.
+  if (const std::size_t installed = page * static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES));
+      padded > installed) {
+    reject(
+        "{} of buffers do not fit this machine's {}; lower output.pool, source.ring or "
+        "--capacity",
+        format_size(bytes), format_size(installed));
+  }
+  memory_ = allocator ? allocator(padded) : map_pages(padded);
+  std::memset(memory_.get(), 0, padded);
+  if (kind == MemoryKind::pinned) memory_ = gpu::pin(memory_, padded);
+}
+
+}  // namespace headrace

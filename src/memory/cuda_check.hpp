@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <string_view>
+
+#include "core/fail.hpp"
+
+namespace headrace::gpu {
+
+inline void check(cudaError_t status, std::string_view doing) {
+  if (status != cudaSuccess) fail("CUDA failed while {}: {}", doing, cudaGetErrorString(status));
+}
+
+}  // namespace headrace::gpu

@@ -1,0 +1,55 @@
+// The little of CUDA that rooms other than compute/cuda need, without its headers.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "headrace/types.hpp"
+
+struct CUstream_st;
+struct CUevent_st;
+
+namespace headrace {
+
+struct Gpu {
+  int index = 0;
+  std::string name;
+  bool integrated = false;
+};
+
+namespace gpu {
+
+/// Makes the GPU current on this thread. Throws InputError saying why it cannot be used.
+Gpu open(int index);
+/// The same, but nothing where it cannot be used, with a warning if a GPU is installed.
+std::optional<Gpu> open_if_usable(int index);
+/// What `automatic` stands for.
+MemoryKind best_memory(const std::optional<Gpu>& gpu);
+
+void use(int index);
+std::shared_ptr<std::byte> allocate(std::size_t bytes);
+/// Locks host memory and maps it at the same address, for as long as the result lives.
+std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte> host, std::size_t bytes);
+/// Returns when the bytes have arrived. It waits for no other stream.
+void copy_to_host(std::byte* to, const std::byte* from, std::size_t bytes);
+
+class Event {
+ public:
+  Event();
+
+  void record(CUstream_st* stream);
+  [[nodiscard]] bool done() const;
+  void wait() const noexcept;
+  [[nodiscard]] CUevent_st* get() const { return event_.get(); }
+
+ private:
+  std::shared_ptr<CUevent_st> event_;
+};
+
+/// A stream that does not synchronise with the default one. Destroying it waits for its work.
+std::shared_ptr<CUstream_st> make_stream();
+
+}  // namespace gpu
+}  // namespace headrace

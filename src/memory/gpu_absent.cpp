@@ -1,0 +1,26 @@
+// Stands in for gpu_cuda.cpp in a build without CUDA. As `open` always throws, the rest is
+// never reached.
+#include "core/fail.hpp"
+#include "memory/gpu.hpp"
+
+namespace headrace::gpu {
+namespace {
+
+[[noreturn]] void absent() {
+  reject("no GPU can be used: this build has no CUDA (configure with -DHEADRACE_CUDA=ON)");
+}
+
+}  // namespace
+
+Gpu open(int) { absent(); }
+void use(int) { absent(); }
+std::shared_ptr<std::byte> allocate(std::size_t) { absent(); }
+std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte>, std::size_t) { absent(); }
+void copy_to_host(std::byte*, const std::byte*, std::size_t) { absent(); }
+Event::Event() { absent(); }
+void Event::record(CUstream_st*) { absent(); }
+bool Event::done() const { absent(); }
+void Event::wait() const noexcept {}
+std::shared_ptr<CUstream_st> make_stream() { absent(); }
+
+}  // namespace headrace::gpu

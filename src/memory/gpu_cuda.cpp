@@ -1,0 +1,87 @@
+#include <utility>
+
+#include "core/units.hpp"
+#include "memory/cuda_check.hpp"
+#include "memory/gpu.hpp"
+
+namespace headrace::gpu {
+
+Gpu open(int index) {
+  int count = 0;
+  cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) {
+    reject("no GPU can be used: there is no NVIDIA driver for CUDA {} (see `nvidia-smi`)",
+           CUDART_VERSION / 1000);
+  }
+  if (status == cudaSuccess && index >= count) {
+    reject("there is no cuda:{}; this machine has {} (see `nvidia-smi -L`)", index, count);
+  }
+  cudaDeviceProp properties{};
+  if (status == cudaSuccess) status = cudaSetDevice(index);
+  if (status == cudaSuccess) status = cudaGetDeviceProperties(&properties, index);
+  if (status != cudaSuccess) {
+    cudaGetLastError();
+    reject("cuda:{} cannot be used: {} (see `nvidia-smi` and CUDA_VISIBLE_DEVICES)", index,
+           cudaGetErrorString(status));
+  }
+  if (properties.canUseHostPointerForRegisteredMem == 0) {
+    reject("cuda:{} ({}) cannot read pinned memory at its host address", index, properties.name);
+  }
+  return {index, properties.name, properties.integrated != 0};
+}
+
+void use(int index) { check(cudaSetDevice(index), "choosing the GPU"); }
+
+std::shared_ptr<std::byte> allocate(std::size_t bytes) {
+  void* memory = nullptr;
+  check(cudaMalloc(&memory, bytes),
+        fmt::format("allocating {} on the GPU (lower output.pool or --capacity)",
+                    format_size(bytes)));
+  std::shared_ptr<std::byte> owner(static_cast<std::byte*>(memory), cudaFree);
+  check(cudaMemsetAsync(memory, 0, bytes, cudaStreamPerThread), "clearing GPU memory");
+  check(cudaStreamSynchronize(cudaStreamPerThread), "clearing GPU memory");
+  return owner;
+}
+
+std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte> host, std::size_t bytes) {
+  std::byte* const memory = host.get();
+  check(cudaHostRegister(memory, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable),
+        fmt::format("pinning {} of host memory", format_size(bytes)));
+  return {memory, [host = std::move(host)](std::byte* pinned) { cudaHostUnregister(pinned); }};
+}
+
+void copy_to_host(std::byte* to, const std::byte* from, std::size_t bytes) {
+  thread_local const std::shared_ptr<CUstream_st> stream = make_stream();
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.get()), "copying to the host");
+  check(cudaStreamSynchronize(stream.get()), "copying to the host");
+}
+
+Event::Event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  event_.reset(event, cudaEventDestroy);
+}
+
+void Event::record(CUstream_st* stream) {
+  check(cudaEventRecord(event_.get(), stream), "recording an event");
+}
+
+bool Event::done() const {
+  const cudaError_t status = cudaEventQuery(event_.get());
+  if (status == cudaErrorNotReady) return false;
+  check(status, "running a kernel");
+  return true;
+}
+
+void Event::wait() const noexcept { cudaEventSynchronize(event_.get()); }
+
+std::shared_ptr<CUstream_st> make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return {stream, [](cudaStream_t finished) {
+            cudaStreamSynchronize(finished);
+            cudaStreamDestroy(finished);
+          }};
+}
+
+}  // namespace headrace::gpu

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "layout/header_writer.hpp"
+#include "pattern/cycle.hpp"
+#include "pattern/pattern.hpp"
+
+namespace headrace {
+
+/// The test pattern, cut into a layout's packets. A packet is a short head that is written each
+/// time, a body that points into a table, and zeros. Threads share one.
+class PatternPackets {
+ public:
+  struct Packet {
+    std::uint32_t head_bytes;
+    Bytes body;
+    std::uint32_t zeros;
+
+    [[nodiscard]] std::size_t size() const { return head_bytes + body.size() + zeros; }
+  };
+
+  PatternPackets(HeaderWriter writer, bool big_endian);
+
+  [[nodiscard]] const HeaderWriter& writer() const { return writer_; }
+  [[nodiscard]] const Pattern& pattern() const { return pattern_; }
+  [[nodiscard]] std::uint32_t longest_head() const { return longest_head_; }
+
+  /// Writes the head into `head`, which has `longest_head()` bytes.
+  Packet make(std::byte* head, std::uint64_t frame, std::size_t piece, std::uint64_t epoch) const;
+
+ private:
+  HeaderWriter writer_;
+  Pattern pattern_;
+  Cycle cycle_;
+  std::uint32_t longest_head_;
+};
+
+/// A DQRI source epoch that no earlier sender has used.
+std::uint64_t fresh_epoch();
+
+}  // namespace headrace

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "pattern/cycle.hpp"
+#include "pattern/gpu_checker.hpp"
+
+namespace headrace {
+
+/// Checks frames against the test pattern as the relay's stages should have left it.
+class Verifier {
+ public:
+  /// Frames in `pinned` or `device` memory are checked on the current GPU.
+  /// Throws InputError if the stream is one in which a wrong packet could pass.
+  Verifier(const StreamInfo& stream, MemoryKind memory);
+
+  /// On a GPU, the frames must stay until `stream()` has done its work.
+  void check(const std::byte* data, std::span<const FrameInfo> frames);
+  /// Null on the CPU.
+  [[nodiscard]] CUstream_st* stream() const { return gpu_ ? gpu_->stream() : nullptr; }
+  Invalid invalid();
+
+ private:
+  void refuse_if_blind() const;
+  void check_on_cpu(const std::byte* data, const FrameInfo& frame);
+  [[nodiscard]] bool matches(const std::byte* data, Pattern::Frame frame, std::uint32_t begin,
+                             std::uint32_t end) const;
+
+  Pattern pattern_;
+  Transform transform_;
+  std::uint32_t frame_bytes_;
+  MemoryKind memory_;
+  Cycle expected_;
+  std::unique_ptr<GpuChecker> gpu_;
+  std::vector<std::byte> fetched_;
+  Invalid invalid_;
+};
+
+}  // namespace headrace

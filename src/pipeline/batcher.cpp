@@ -1,0 +1,155 @@
+#include "pipeline/batcher.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <thread>
+#include <utility>
+
+#include "core/fail.hpp"
+
+namespace headrace {
+namespace {
+
+// Work is gathered for this long while the back end is busy anyway. Each submit to a GPU costs
+// some tens of microseconds of calls.
+constexpr Duration kGatherTime = 250us;
+// A GPU rings no bell when it is done.
+constexpr Duration kPollTime = 50us;
+
+}  // namespace
+
+Batcher::Batcher(const Options& options, std::unique_ptr<Backend> backend, FramePool& pool,
+                 std::function<void(const SharedBatch&)> publish)
+    : options_(options),
+      pool_(pool),
+      publish_(std::move(publish)),
+      free_slots_(options.slots),
+      work_bytes_(backend->work_bytes()),
+      backend_(std::move(backend)) {
+  std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
+}
+
+Slot Batcher::open() {
+  if (free_slots_.empty()) submit();
+  const Slot slot = free_slots_.back();
+  free_slots_.pop_back();
+  return slot;
+}
+
+void Batcher::make_room() {
+  if (work_.full()) submit();
+}
+
+void Batcher::place(Slot slot, const Fragment& fragment, Lifetime lifetime) {
+  if (work_.full() || work_.placed_bytes >= work_bytes_) submit();
+  work_.place(slot, fragment, lifetime == Lifetime::call);
+}
+
+void Batcher::discard(Slot slot) { closed_slots_.push_back(slot); }
+
+void Batcher::deliver(Slot slot, FrameInfo frame, std::uint64_t lost_before) {
+  if (!filling_) begin_batch();
+  const std::size_t offset = filling_->frames.size() * options_.frame_bytes;
+  std::byte* const to = filling_->memory.data() + offset;
+  make_room();
+  work_.finishes.push_back({slot, to});
+  closed_slots_.push_back(slot);
+  for (const ByteRange& hole : frame.missing) {
+    make_room();
+    work_.holes.push_back({to + hole.offset, static_cast<std::uint32_t>(hole.size)});
+  }
+  filling_->frames.push_back(std::move(frame));
+  filling_->lost_before.push_back(lost_before);
+  if (offset + options_.frame_bytes == filling_->memory.range().size) seal_batch();
+}
+
+void Batcher::begin_batch() {
+  for (;;) {
+    if (auto lease = pool_.borrow(options_.batch, options_.frame_bytes)) {
+      filling_ = std::make_shared<FrameBatch>(FrameBatch{std::move(*lease), {}, {}});
+      filling_->frames.reserve(options_.batch);
+      filling_->lost_before.reserve(options_.batch);
+      filling_begun_ = now();
+      return;
+    }
+    if (abandoned_) fail("the outputs stopped taking frames");
+    last_stalled_ = now();
+    submit();
+    pool_.wait(in_flight_.empty() ? Duration(100ms) : kPollTime);
+  }
+}
+
+void Batcher::seal_batch() {
+  filling_->memory.shrink(filling_->frames.size() * options_.frame_bytes);
+  after_work_.batches.push_back(std::exchange(filling_, nullptr));
+}
+
+void Batcher::give_back_later(PacketRing& ring, std::uint64_t mark) {
+  auto& marks = after_work_.marks;
+  if (const auto earlier = std::ranges::find(marks, &ring, &RingMark::ring);
+      earlier != marks.end()) {
+    earlier->mark = mark;
+  } else {
+    marks.push_back({&ring, mark});
+  }
+}
+
+void Batcher::submit() {
+  if (!work_.empty()) {
+    while (submitted_ - completed_ == backend_->depth()) {
+      if (!collect()) std::this_thread::yield();
+    }
+    backend_->submit(work_);
+    ++submitted_;
+    work_.clear();
+  }
+  work_begun_.reset();
+  free_slots_.insert(free_slots_.end(), closed_slots_.begin(), closed_slots_.end());
+  closed_slots_.clear();
+  if (!after_work_.marks.empty() || !after_work_.batches.empty()) {
+    after_work_.work = submitted_;
+    in_flight_.push_back(std::exchange(after_work_, {}));
+  }
+  collect();
+}
+
+bool Batcher::collect() {
+  const std::uint64_t before = std::exchange(completed_, backend_->completed());
+  for (; !in_flight_.empty() && in_flight_.front().work <= completed_; in_flight_.pop_front()) {
+    for (const RingMark& done : in_flight_.front().marks) done.ring->give_back(done.mark);
+    for (const SharedBatch& batch : in_flight_.front().batches) {
+      published_ += batch->frames.size();
+      last_published_ = now();
+      publish_(batch);
+    }
+  }
+  return completed_ != before;
+}
+
+bool Batcher::tend(Time time, bool input_idle) {
+  const bool moved = collect();
+  if (filling_ && time - filling_begun_ >= options_.batch_timeout) seal_batch();
+  if (!work_.empty()) {
+    if (!work_begun_) work_begun_ = time;
+    const std::uint64_t busy = submitted_ - completed_;
+    const bool due = (input_idle && busy == 0) || time - *work_begun_ >= kGatherTime;
+    if (!due || busy == backend_->depth()) return moved;
+  }
+  submit();
+  return moved;
+}
+
+Duration Batcher::slack(Time time) const {
+  if (submitted_ != completed_ || !work_.empty()) return kPollTime;
+  return filling_ ? filling_begun_ + options_.batch_timeout - time : Duration(1s);
+}
+
+void Batcher::drain() {
+  if (filling_) seal_batch();
+  submit();
+  while (submitted_ != completed_) {
+    if (!collect()) std::this_thread::sleep_for(kPollTime);
+  }
+}
+
+}  // namespace headrace

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "assemble/frame_sink.hpp"
+#include "compute/backend.hpp"
+#include "memory/frame_pool.hpp"
+#include "source/packet_ring.hpp"
+
+namespace headrace {
+
+/// Turns the assembler's decisions into Work for the back end. When that has completed, it gives
+/// packet buffers back and publishes batches. It waits only when the pool or the GPU is full.
+class Batcher final : public FrameSink {
+ public:
+  struct Options {
+    std::uint32_t frame_bytes;
+    std::uint32_t slots;
+    std::uint32_t batch;
+    Duration batch_timeout;
+  };
+
+  Batcher(const Options& options, std::unique_ptr<Backend> backend, FramePool& pool,
+          std::function<void(const SharedBatch&)> publish);
+
+  Slot open() override;
+  void place(Slot slot, const Fragment& fragment, Lifetime lifetime) override;
+  void deliver(Slot slot, FrameInfo frame, std::uint64_t lost_before) override;
+  void discard(Slot slot) override;
+
+  /// The ring gets everything before `mark` back once what has been placed so far is done.
+  void give_back_later(PacketRing& ring, std::uint64_t mark);
+  /// Keeps things moving without waiting. Returns whether anything did.
+  bool tend(Time time, bool input_idle);
+  /// How long the caller may sleep before `tend` is due again.
+  [[nodiscard]] Duration slack(Time time) const;
+  /// Publishes everything, waiting for the back end.
+  void drain();
+
+  [[nodiscard]] std::uint64_t published() const { return published_; }
+  [[nodiscard]] Time last_published() const { return last_published_; }
+  [[nodiscard]] std::size_t free_slots() const { return free_slots_.size() + closed_slots_.size(); }
+
+  // Any thread may call these two.
+  /// When it last had to wait for the outputs to return memory.
+  [[nodiscard]] Time last_stalled() const { return last_stalled_; }
+  /// Makes a wait for the pool throw.
+  void abandon() { abandoned_ = true; }
+
+ private:
+  struct RingMark {
+    PacketRing* ring;
+    std::uint64_t mark;
+  };
+  /// What becomes free or finished when the back end has completed `work` pieces of work.
+  struct Afterwards {
+    std::uint64_t work;
+    std::vector<RingMark> marks;
+    std::vector<SharedBatch> batches;
+  };
+
+  void make_room();
+  void submit();
+  bool collect();
+  void begin_batch();
+  void seal_batch();
+
+  Options options_;
+  FramePool& pool_;
+  std::function<void(const SharedBatch&)> publish_;
+  std::vector<Slot> free_slots_;
+  // Free again after the next submit: within one Work, placements run before finishes.
+  std::vector<Slot> closed_slots_;
+  Work work_;
+  std::size_t work_bytes_;
+  std::optional<Time> work_begun_;
+  Afterwards after_work_{};
+  std::deque<Afterwards> in_flight_;
+  std::uint64_t submitted_ = 0;
+  std::uint64_t completed_ = 0;
+  std::shared_ptr<FrameBatch> filling_;
+  Time filling_begun_;
+  std::uint64_t published_ = 0;
+  Time last_published_;
+  std::atomic<Time> last_stalled_{};
+  std::atomic<bool> abandoned_{false};
+  std::unique_ptr<Backend> backend_;  // Last, so that its work ends before the leases go.
+};
+
+}  // namespace headrace

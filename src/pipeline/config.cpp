@@ -1,0 +1,171 @@
+#include "pipeline/config.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "core/names.hpp"
+#include "pipeline/layout_config.hpp"
+#include "pipeline/source_config.hpp"
+#include "transport/protocol.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::uint64_t kFileVersion = 1;
+constexpr std::size_t kMostAxes = 16;
+constexpr std::uint64_t kMostFrames = 65536;
+
+Duration positive_duration(const Setting& setting) {
+  const Duration duration = setting.as(parse_duration);
+  if (duration <= Duration::zero()) setting.refuse("it must be above zero");
+  return duration;
+}
+
+/// Returns whether elements arrive big-endian.
+bool read_frame(const Setting& frame, StreamInfo& stream) {
+  frame.allow({"shape", "dtype", "byte_order"});
+  stream.dtype = frame.require("dtype", "uint16").as(parse_dtype);
+  const Setting& shape = frame.require("shape", "[256, 256]");
+  for (const Setting& length : shape.items()) {
+    stream.shape.push_back(length.count(1, protocol::kLargestFrame));
+    if (stream.frame_bytes() > protocol::kLargestFrame) {
+      shape.refuse(
+          fmt::format("a frame may have {} at most", format_size(protocol::kLargestFrame)));
+    }
+  }
+  if (stream.shape.empty() || stream.shape.size() > kMostAxes) {
+    shape.refuse(fmt::format("it needs 1 to {} lengths, as in [256, 256]", kMostAxes));
+  }
+  const Setting* order = frame.find("byte_order");
+  return order != nullptr && order->choice({"little", "big"}) == 1;
+}
+
+float float_or(const Setting* setting, float otherwise) {
+  if (setting == nullptr) return otherwise;
+  const double value = setting->as(parse_number);
+  if (std::abs(value) > std::numeric_limits<float>::max())
+    setting->refuse("it does not fit a float32");
+  return static_cast<float>(value);
+}
+
+void read_stages(const Setting& stages, bool big_endian, Config& config) {
+  for (const Setting& stage : stages.items()) {
+    static_cast<void>(stage.require("type", "scale_offset").choice({"scale_offset"}));
+    stage.allow({"type", "scale", "offset"});
+    config.stream.stages.push_back(
+        describe({float_or(stage.find("scale"), 1), float_or(stage.find("offset"), 0)}));
+    config.transform = stage.blame(
+        [&] { return Transform::of(config.stream.dtype, big_endian, config.stream.stages); });
+  }
+}
+
+void read_assemble(const Setting& assemble, Config& config) {
+  assemble.allow({"incomplete", "window", "timeout"});
+  if (const Setting* incomplete = assemble.find("incomplete")) {
+    config.incomplete = static_cast<Incomplete>(incomplete->choice({"discard", "deliver"}));
+  }
+  if (const Setting* window = assemble.find("window")) {
+    config.window = static_cast<std::uint32_t>(window->count(1, kMostFrames));
+  }
+  if (const Setting* timeout = assemble.find("timeout"))
+    config.timeout = positive_duration(*timeout);
+}
+
+void read_compute(const Setting& compute, Config& config) {
+  compute.allow({"device", "batch", "batch_timeout"});
+  if (const Setting* device = compute.find("device")) {
+    const std::string name = lower_case(device->text());
+    if (name == "cpu" || name == "cuda") {
+      config.device = {name == "cpu" ? Config::kCpu : 0, device->place()};
+    } else if (name.starts_with("cuda:")) {
+      const std::uint64_t index = device->blame([&] { return parse_count(name.substr(5)); });
+      config.device = {static_cast<int>(std::min(index, kMostFrames)), device->place()};
+    } else if (name != "auto") {
+      device->refuse(fmt::format("'{}' is not one of: auto, cpu, cuda:N", device->text()));
+    }
+  }
+  if (const Setting* batch = compute.find("batch")) {
+    config.batch = static_cast<std::uint32_t>(batch->count(1, kMostFrames));
+  }
+  if (const Setting* timeout = compute.find("batch_timeout"))
+    config.batch_timeout = timeout->as(parse_duration);
+}
+
+void read_output(const Setting& output, Config& config) {
+  output.forbid({"token_file", "require", "metrics"},
+                "this version cannot honour that key; remove it");
+  output.allow({"listen", "memory", "when_full", "wait_for", "pool", "close_timeout"});
+  if (const Setting* listen = output.find("listen")) {
+    config.listen = listen->as(Address::parse);
+    config.wait_for = std::holds_alternative<CaptureSource>(config.source) ? 1 : 0;
+  }
+  if (const Setting* memory = output.find("memory")) {
+    config.memory = {memory->as(parse_memory_kind), memory->place()};
+  }
+  if (const Setting* when_full = output.find("when_full")) {
+    config.when_full = static_cast<WhenFull>(when_full->choice({"drop", "wait"}));
+  }
+  if (const Setting* wait_for = output.find("wait_for")) {
+    config.wait_for = wait_for->count(0, 1024);
+    if (config.wait_for > 0 && !config.listen)
+      wait_for->refuse("no consumer can come without output.listen");
+  }
+  if (const Setting* pool = output.find("pool"))
+    config.pool_bytes = {pool->size(1, 1024 * kGiB), pool->place()};
+  if (const Setting* timeout = output.find("close_timeout"))
+    config.close_timeout = positive_duration(*timeout);
+}
+
+void read_pattern(const Setting& root, bool big_endian, Config& config) {
+  const Setting* payload = nullptr;
+  if (const Setting* pattern = root.find("test_pattern")) {
+    pattern->allow({"payload"});
+    payload = pattern->find("payload");
+  }
+  const auto bytes =
+      static_cast<std::uint32_t>(payload != nullptr ? payload->size(1, kMaxDatagramBytes) : 0);
+  if (std::holds_alternative<CaptureSource>(config.source)) return;
+  try {
+    config.pattern = (payload != nullptr ? *payload : *root.find("layout")).blame([&] {
+      return std::make_shared<const PatternPackets>(HeaderWriter(*config.layout, bytes),
+                                                    big_endian);
+    });
+    config.stream.test_pattern = config.pattern->pattern().to_json();
+  } catch (const InputError& error) {
+    // A relay can still receive a layout that cannot be played.
+    if (payload != nullptr || std::holds_alternative<GeneratorOptions>(config.source)) throw;
+    config.why_no_pattern = error.what();
+  }
+}
+
+}  // namespace
+
+Config Config::load(const std::filesystem::path& file, std::span<const std::string> changes) {
+  const Setting root = Setting::load(file, changes);
+  if (const Setting* version = root.find("version");
+      version != nullptr && version->as(parse_count) != kFileVersion) {
+    version->refuse(
+        fmt::format("this Headrace reads version {}; upgrade it for later ones", kFileVersion));
+  }
+  root.allow({"version", "source", "frame", "layout", "assemble", "compute", "stages", "output",
+              "test_pattern"});
+
+  Config config;
+  const Setting& source = root.require("source", "{type: udp, listen: 127.0.0.1:4096}");
+  const bool big_endian =
+      read_frame(root.require("frame", "{shape: [256, 256], dtype: uint16}"), config.stream);
+  config.layout = read_layout(root.require("layout", "{preset: dqri}"),
+                              static_cast<std::uint32_t>(config.stream.frame_bytes()));
+  read_source(source, file.parent_path(), config);
+  config.when_full =
+      std::holds_alternative<UdpSource>(config.source) ? WhenFull::drop : WhenFull::wait;
+  config.transform = Transform::of(config.stream.dtype, big_endian, {});
+  if (const Setting* assemble = root.find("assemble")) read_assemble(*assemble, config);
+  if (const Setting* compute = root.find("compute")) read_compute(*compute, config);
+  if (const Setting* stages = root.find("stages")) read_stages(*stages, big_endian, config);
+  if (const Setting* output = root.find("output")) read_output(*output, config);
+  read_pattern(root, big_endian, config);
+  return config;
+}
+
+}  // namespace headrace

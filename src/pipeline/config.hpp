@@ -1,0 +1,76 @@
+// A pipeline file, read and checked. docs/pipeline.md describes the keys.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "assemble/frame_sink.hpp"
+#include "compute/transform.hpp"
+#include "layout/layout.hpp"
+#include "memory/frame_pool.hpp"
+#include "pattern/pattern_packets.hpp"
+#include "source/capture_datagrams.hpp"
+#include "source/generator_feed.hpp"
+#include "source/udp_socket.hpp"
+
+namespace headrace {
+
+struct UdpSource {
+  std::vector<Address> listen;
+  std::optional<Address> from;
+  UdpOptions options;
+};
+
+struct CaptureSource {
+  std::filesystem::path path;
+  CaptureFilter filter;
+};
+
+using Source = std::variant<UdpSource, CaptureSource, GeneratorOptions>;
+
+/// A value that can only be judged on the machine, with its place in the file for the error.
+template <typename T>
+struct Placed {
+  T value;
+  std::string place;
+};
+
+struct Config {
+  static constexpr int kCpu = -1;
+
+  Source source;
+  std::optional<std::size_t> ring_bytes;
+
+  StreamInfo stream;
+  Transform transform;
+  std::shared_ptr<const Layout> layout;
+  /// Null where the layout cannot be played; `why_no_pattern` says why.
+  std::shared_ptr<const PatternPackets> pattern;
+  std::string why_no_pattern;
+
+  Incomplete incomplete = Incomplete::discard;
+  std::optional<std::uint32_t> window;
+  Duration timeout = 200ms;
+
+  /// A GPU's index or kCpu; unset for `auto`.
+  std::optional<Placed<int>> device;
+  std::optional<std::uint32_t> batch;
+  Duration batch_timeout = 2ms;
+
+  std::optional<Address> listen;
+  Placed<MemoryKind> memory{MemoryKind::automatic, {}};
+  WhenFull when_full = WhenFull::drop;
+  std::size_t wait_for = 0;
+  std::optional<Placed<std::size_t>> pool_bytes;
+  Duration close_timeout = 5s;
+
+  /// `changes` are as `--set` takes them. Throws InputError naming the file, line and cause.
+  static Config load(const std::filesystem::path& file, std::span<const std::string> changes = {});
+};
+
+}  // namespace headrace

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/guarded.hpp"
+#include "core/spsc_queue.hpp"
+#include "core/task.hpp"
+#include "layout/layout.hpp"
+#include "source/feed.hpp"
+
+namespace headrace {
+
+/// A thread that reads one feed and parses its headers while they are in its cache. It hands the
+/// engine small descriptors; the payloads stay in the feed's ring.
+class Lane {
+ public:
+  struct ParsedBurst {
+    std::size_t fragments;
+    std::uint64_t ring_mark;
+    std::optional<Time> drained;
+  };
+
+  struct Tally {
+    PacketCounts packets;
+    std::string first_filtered;
+    std::string first_malformed;
+    std::string feed_why_nothing;
+    /// For a feed that mixes ports: by index, each one's number and its packets that parsed.
+    std::vector<std::pair<std::uint16_t, std::uint64_t>> ports;
+  };
+
+  /// `engine` is rung for each burst.
+  Lane(std::unique_ptr<Feed> feed, const Layout& layout, std::uint16_t index, Doorbell& engine);
+  Lane(Lane&&) = delete;
+  ~Lane();
+
+  /// The feed is open.
+  void start();
+  /// Ends it without waiting for room for what has arrived.
+  void abandon();
+  [[nodiscard]] bool finished() const { return finished_; }
+  [[nodiscard]] bool failed() const { return task_ && task_->failed(); }
+  void join() {
+    if (task_) task_->join();
+  }
+
+  [[nodiscard]] Feed& feed() const { return *feed_; }
+  [[nodiscard]] Tally tally() const { return shared_tally_.get(); }
+
+  // The engine's end.
+  SpscQueue<ParsedBurst>& bursts() { return bursts_; }
+  SpscQueue<Fragment>& fragments() { return fragments_; }
+  /// Whether packets will soon be lost unless the engine takes some.
+  [[nodiscard]] bool under_pressure() const;
+
+ private:
+  void receive();
+  [[nodiscard]] bool has_room();
+  void parse(const Burst& burst);
+  void turn_away(const Datagram& datagram, Verdict verdict);
+  /// Returns the port's index.
+  std::uint16_t count_for_port(std::uint16_t port);
+  void share_tally();
+
+  std::unique_ptr<Feed> feed_;
+  const Layout& layout_;
+  std::uint16_t index_;
+  Doorbell& engine_;
+  SpscQueue<ParsedBurst> bursts_{1U << 15U};
+  SpscQueue<Fragment> fragments_{1U << 17U};
+  std::vector<Fragment> parsed_;
+  std::vector<Verdict> warned_;
+  Tally tally_;
+  Guarded<Tally> shared_tally_;
+  std::atomic<bool> abandoned_{false};
+  std::atomic<bool> finished_{false};
+  std::unique_ptr<Task> task_;
+};
+
+}  // namespace headrace

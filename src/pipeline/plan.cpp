@@ -1,0 +1,130 @@
+#include "pipeline/plan.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "compute/backend.hpp"
+#include "core/fail.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::size_t kUsualWindow = 32;
+constexpr std::size_t kUsualBatchBytes = 2 * kMiB;
+constexpr std::size_t kLeastBatches = 4;
+
+Gpu open_gpu(int index, const std::string& place) {
+  try {
+    return gpu::open(index);
+  } catch (const InputError& error) {
+    reject("{}: {}; write `auto` to use what there is", place, error.what());
+  }
+}
+
+std::uint32_t feeds_of(const Source& source) {
+  if (const auto* udp = std::get_if<UdpSource>(&source))
+    return static_cast<std::uint32_t>(udp->listen.size());
+  const auto* generator = std::get_if<GeneratorOptions>(&source);
+  return generator != nullptr ? generator->threads : 1;
+}
+
+std::string describe_source(const Source& source) {
+  if (const auto* capture = std::get_if<CaptureSource>(&source))
+    return "capture " + capture->path.string();
+  const auto* udp = std::get_if<UdpSource>(&source);
+  if (udp == nullptr) return fmt::format("generator on {} thread(s)", feeds_of(source));
+  std::string text = "udp";
+  for (const Address& address : udp->listen) text += " " + address.text();
+  return text;
+}
+
+}  // namespace
+
+Plan::Plan(const Config& config) {
+  choose_device(config);
+  rules.numbering = config.layout->numbering();
+  rules.frame_bytes = config.layout->frame_bytes();
+  rules.element_bytes = static_cast<std::uint32_t>(size_of(config.stream.dtype));
+  rules.incomplete = config.incomplete;
+  rules.timeout = config.timeout;
+  rules.ports = feeds_of(config.source);
+  const bool live = std::holds_alternative<UdpSource>(config.source);
+  ring_bytes = config.ring_bytes.value_or((live ? 64 : 16) * kMiB * (gpu ? 4 : 1));
+  divide_memory(config);
+}
+
+void Plan::choose_device(const Config& config) {
+  const auto& [wanted, place] = config.memory;
+  const bool needs_cuda = wanted == MemoryKind::pinned || wanted == MemoryKind::device;
+  if (!config.device) {
+    gpu = needs_cuda ? open_gpu(0, place) : gpu::open_if_usable(0);
+  } else if (config.device->value != Config::kCpu) {
+    gpu = open_gpu(config.device->value, config.device->place);
+  } else if (wanted == MemoryKind::device) {
+    reject(
+        "{}: the CPU cannot write device memory; choose pinned or host, or change compute.device",
+        place);
+  } else if (needs_cuda) {
+    cuda_device = open_gpu(0, place).index;
+  }
+  pool_memory = wanted == MemoryKind::automatic ? gpu::best_memory(gpu) : wanted;
+  if (!gpu) return;
+  cuda_device = gpu->index;
+  packet_memory = MemoryKind::pinned;
+  // The GPU can write host memory only once it is pinned.
+  if (pool_memory == MemoryKind::host) pool_memory = MemoryKind::pinned;
+}
+
+void Plan::divide_memory(const Config& config) {
+  const std::size_t frame = rules.frame_bytes;
+  const std::size_t slot = BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes();
+  const std::size_t bound = config.pool_bytes ? config.pool_bytes->value : 4 * kGiB;
+  // Defaults shrink to fit large frames or a small pool; what the file asks for never does.
+  rules.window = config.window.value_or(std::clamp<std::size_t>(bound / 4 / slot, 1, kUsualWindow));
+  batch = config.batch.value_or(
+      std::clamp<std::size_t>(std::min(kUsualBatchBytes, bound / 16) / frame, 1, 1024));
+  const std::size_t least_pool = kLeastBatches * batch * frame;
+  const std::size_t least = rules.least_slots() * slot + least_pool;
+  if (config.pool_bytes && least > bound) {
+    reject(
+        "{}: {} is too small: a window of {} frames and batches of {} need {}. Raise it, or lower "
+        "assemble.window or compute.batch",
+        config.pool_bytes->place, format_size(bound), rules.window, batch, format_size(least));
+  }
+
+  // Spare slots let ports run ahead of one whose thread is held up, without a pause.
+  std::size_t spare = rules.ports > 1 ? (gpu ? 256 : 32) * kMiB : 0;
+  if (config.pool_bytes) spare = std::min(spare, (bound - least) / 4);
+  rules.slots =
+      rules.least_slots() + static_cast<std::uint32_t>(std::min<std::size_t>(spare / slot, 4096));
+
+  constexpr std::size_t kMostFramesByDefault = 1U << 18U;  // Each has metadata too.
+  const std::size_t usual = std::min(gpu ? kGiB : 128 * kMiB, kMostFramesByDefault * frame);
+  pool_bytes = config.pool_bytes ? bound - rules.slots * slot : std::max(usual, 2 * least_pool);
+  pool_bytes -= pool_bytes % frame;
+}
+
+std::string Plan::device() const { return gpu ? fmt::format("cuda:{}", gpu->index) : "cpu"; }
+
+std::string Plan::describe(const Config& config) const {
+  const std::string frame =
+      fmt::format("[{}] {}", fmt::join(config.stream.shape, ", "), name_of(config.stream.dtype));
+  std::string text = fmt::format("source    {}; {} of packet buffers a thread\n",
+                                 describe_source(config.source), format_size(ring_bytes));
+  text += fmt::format("assemble  {} ({}); window {}, timeout {:g} ms; incomplete frames are {}\n",
+                      frame, format_size(rules.frame_bytes), rules.window,
+                      1e3 * in_seconds(rules.timeout),
+                      rules.incomplete == Incomplete::deliver ? "delivered" : "discarded");
+  text += fmt::format("compute   {}{}, in batches of {}\n", device(),
+                      gpu ? " (" + gpu->name + ")" : "", batch);
+  for (const StageInfo& stage : config.stream.stages) {
+    text += fmt::format("stage     {} {} -> {}\n", stage.type, stage.parameters, frame);
+  }
+  return text + fmt::format("output    {}; {} of {} memory; when full, {}\n",
+                            config.listen ? config.listen->text() : "no listener",
+                            format_size(pool_bytes), name_of(pool_memory),
+                            config.when_full == WhenFull::drop ? "drop" : "wait");
+}
+
+}  // namespace headrace

@@ -1,0 +1,216 @@
+#include "pipeline/relay.hpp"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "core/log.hpp"
+#include "pipeline/diagnosis.hpp"
+#include "record/file_outlet.hpp"
+#include "source/capture_feed.hpp"
+#include "source/udp_feed.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr Duration kGlance = 20ms;
+
+std::vector<std::unique_ptr<Feed>> make_feeds(const Config& config, const Plan& plan) {
+  std::vector<std::unique_ptr<Feed>> feeds;
+  if (const auto* udp = std::get_if<UdpSource>(&config.source)) {
+    const Duration tick = std::clamp<Duration>(config.timeout / 8, 1ms, 50ms);
+    for (const Address& address : udp->listen) {
+      feeds.push_back(std::make_unique<UdpFeed>(address, udp->options, udp->from, tick,
+                                                plan.packet_memory, plan.ring_bytes));
+    }
+  } else if (const auto* capture = std::get_if<CaptureSource>(&config.source)) {
+    feeds.push_back(std::make_unique<CaptureFeed>(CaptureDatagrams(capture->path, capture->filter),
+                                                  plan.packet_memory, plan.ring_bytes));
+  } else {
+    const auto& generator = std::get<GeneratorOptions>(config.source);
+    const std::uint64_t epoch = fresh_epoch();
+    for (std::uint32_t index = 0; index < generator.threads; ++index) {
+      feeds.push_back(std::make_unique<GeneratorFeed>(config.pattern, generator, index, epoch,
+                                                      plan.packet_memory, plan.ring_bytes));
+    }
+  }
+  return feeds;
+}
+
+}  // namespace
+
+Relay::Relay(Config config, const std::optional<SaveOptions>& save)
+    : config_(std::move(config)), plan_(config_), save_(save) {
+  if (save_) save_->check();
+  for (auto& feed : make_feeds(config_, plan_)) {
+    lanes_.emplace_back(std::move(feed), *config_.layout, static_cast<std::uint16_t>(lanes_.size()),
+                        doorbell_);
+  }
+  const BackendSpec spec{plan_.rules.frame_bytes, plan_.rules.slots, config_.transform};
+  auto backend = plan_.gpu ? make_cuda_backend(spec, *plan_.gpu) : make_cpu_backend(spec);
+  if (config_.listen) {
+    publisher_ = Publisher::listen({*config_.listen, config_.stream, plan_.batch, config_.when_full,
+                                    config_.close_timeout, plan_.pool_memory, plan_.pool_bytes,
+                                    plan_.cuda_device});
+    outlets_.push_back(publisher_.get());
+    log::info("listening on {}", publisher_->address().text());
+  } else {
+    own_pool_ = std::make_unique<FramePool>(Buffer(plan_.pool_memory, plan_.pool_bytes));
+  }
+  batcher_ = std::make_unique<Batcher>(
+      Batcher::Options{spec.frame_bytes, spec.slots, plan_.batch, config_.batch_timeout},
+      std::move(backend), pool(), [this](const SharedBatch& batch) {
+        for (Outlet* outlet : outlets_) outlet->publish(batch);
+      });
+  engine_ = std::make_unique<Engine>(plan_.rules, lanes_, *batcher_, doorbell_);
+}
+
+Relay::~Relay() {
+  for (Lane& lane : lanes_) lane.abandon();
+  batcher_->abandon();
+}
+
+bool Relay::await_consumers(const std::atomic<bool>& stop) const {
+  if (config_.wait_for > 0) {
+    log::info("waiting for {} consumer(s), such as: headrace recv {}", config_.wait_for,
+              publisher_->address().as_destination().text());
+  }
+  while (config_.wait_for > 0 && publisher_->consumers() < config_.wait_for && !stop) {
+    if (publisher_->done()) publisher_->join();
+    std::this_thread::sleep_for(kGlance);
+  }
+  return !stop;
+}
+
+void Relay::start_recording() {
+  if (!save_) return;
+  file_ = std::make_unique<FileOutlet>(NpyFile(*save_, config_.stream), pool(), config_.when_full,
+                                       plan_.cuda_device);
+  outlets_.push_back(file_.get());
+}
+
+void Relay::open_source() {
+  std::string names;
+  for (Lane& lane : lanes_) {
+    lane.feed().open();
+    names += " " + lane.feed().name();
+  }
+  // Only now, so that a source that cannot open leaves no file behind.
+  start_recording();
+  engine_task_ = std::make_unique<Task>("hr-engine", [this] {
+    if (plan_.cuda_device) gpu::use(*plan_.cuda_device);
+    engine_->run();
+  });
+  for (Lane& lane : lanes_) lane.start();
+  log::info("ready on {} ({} memory), reading{}", plan_.device(), name_of(plan_.pool_memory),
+            names);
+}
+
+void Relay::wind_down() {
+  if (std::exchange(stopping_, true)) return;
+  for (Lane& lane : lanes_) lane.feed().stop();
+  for (Outlet* outlet : outlets_) outlet->hurry(now() + config_.close_timeout);
+}
+
+void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
+                const std::function<void(const Report&)>& progress) {
+  if (await_consumers(stop)) {
+    open_source();
+  } else {
+    start_recording();
+  }
+  const Time opened = now();
+  OverloadWatch watch;
+  Ticker looking(1s);
+  looking.due(opened);
+  bool explained = false;
+  const auto supervise = [&] {
+    std::this_thread::sleep_for(kGlance);
+    const Time time = now();
+    if (stop) wind_down();
+    if (!looking.due(time)) return;
+    const Report current = report();
+    watch.look(current, time - batcher_->last_stalled() < 2s, time);
+    if (current.packets.received > 0 && current.packets.placed == 0 &&
+        !std::exchange(explained, true)) {
+      for (const std::string& why : current.notes) log::warn("{}", why);
+    }
+    progress(current);
+  };
+
+  while (engine_task_ && !engine_task_->done()) {
+    // An outlet that is done this early has failed.
+    const bool failed =
+        std::ranges::any_of(outlets_, &Outlet::done) || std::ranges::any_of(lanes_, &Lane::failed);
+    if (failed || (duration && now() - opened >= *duration)) wind_down();
+    if (publisher_ && publisher_->done()) batcher_->abandon();
+    supervise();
+  }
+  // Consumers must not take a failure for the end of the stream.
+  if (engine_task_ && engine_task_->failed()) {
+    if (publisher_ && publisher_->done()) publisher_->join();
+    engine_task_->join();
+  }
+  for (Outlet* outlet : outlets_) outlet->end(engine_->tally().assembly.frames.lost());
+  while (!std::ranges::all_of(outlets_, &Outlet::done)) supervise();
+  for (Outlet* outlet : outlets_) outlet->join();
+  for (Lane& lane : lanes_) lane.join();
+}
+
+std::vector<std::string> Relay::why_nothing(const Report& report) const {
+  std::vector<std::string> reasons;
+  const auto add = [&](const std::string& reason) {
+    if (!reason.empty() && reasons.size() < 4) reasons.push_back("nothing matched: " + reason);
+  };
+  for (const Lane& lane : lanes_) {
+    const Lane::Tally tally = lane.tally();
+    add(tally.first_malformed);
+    add(tally.first_filtered);
+    add(tally.feed_why_nothing);
+  }
+  if (reasons.empty() && report.packets.received == 0 &&
+      std::holds_alternative<UdpSource>(config_.source) && engine_task_) {
+    add(fmt::format("no packet arrived on {}; check the sender's destination, and any firewall",
+                    report.ports.front().name));
+  }
+  return reasons;
+}
+
+Report Relay::report() const {
+  const Engine::Tally engine = engine_->tally();
+  const AssemblyTally& assembly = engine.assembly;
+  Report report;
+  report.frames = assembly.frames;
+  report.restarts = assembly.restarts;
+  report.device = plan_.device();
+  report.memory = name_of(plan_.pool_memory);
+  report.frame_bytes = plan_.rules.frame_bytes;
+  report.elapsed = engine.elapsed;
+  report.groups[kDefaultGroup].no_consumer = report.frames.published;
+  for (const Outlet* outlet : outlets_) {
+    for (const auto& [name, counts] : outlet->ledger()) report.groups[name] = counts;
+  }
+
+  for (const Lane& lane : lanes_) {
+    const Lane::Tally tally = lane.tally();
+    report.packets += tally.packets;
+    if (lane.feed().pace() != Feed::Pace::recorded)
+      report.ports.push_back({lane.feed().name(), tally.packets});
+    for (const auto& [number, parsed] : tally.ports)
+      report.ports.push_back({fmt::format("port {}", number), {.received = parsed}});
+  }
+  for (std::size_t i = 0; i < assembly.ports.size(); ++i) {
+    report.packets += assembly.ports[i].packets;
+    if (i >= report.ports.size()) continue;
+    report.ports[i].packets += assembly.ports[i].packets;
+    report.ports[i].frames_behind = assembly.ports[i].behind;
+  }
+
+  report.notes =
+      report.packets.placed == 0 ? why_nothing(report) : port_notes(report, plan_.rules.window);
+  for (std::string& note : assembly_notes(assembly, plan_.rules))
+    report.notes.push_back(std::move(note));
+  return report;
+}
+
+}  // namespace headrace

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "pipeline/engine.hpp"
+#include "pipeline/plan.hpp"
+#include "pipeline/report.hpp"
+#include "record/npy_file.hpp"
+#include "transport/publisher.hpp"
+
+namespace headrace {
+
+/// Wires a pipeline's rooms together and owns their threads.
+class Relay {
+ public:
+  /// Touches every buffer and starts listening for consumers. The source stays shut.
+  Relay(Config config, const std::optional<SaveOptions>& save);
+  Relay(Relay&&) = delete;
+  ~Relay();
+
+  /// Runs until the source ends, `duration` has passed since it opened, or `stop` is set.
+  /// `progress` gets a report about once a second. After a throw, `report` still tells the story.
+  void run(const std::atomic<bool>& stop, std::optional<Duration> duration,
+           const std::function<void(const Report&)>& progress);
+  [[nodiscard]] Report report() const;
+
+ private:
+  FramePool& pool() { return publisher_ ? publisher_->pool() : *own_pool_; }
+  [[nodiscard]] bool await_consumers(const std::atomic<bool>& stop) const;
+  void open_source();
+  void start_recording();
+  void wind_down();
+  [[nodiscard]] std::vector<std::string> why_nothing(const Report& report) const;
+
+  Config config_;
+  Plan plan_;
+  std::optional<SaveOptions> save_;
+  std::unique_ptr<Publisher> publisher_;
+  std::unique_ptr<FramePool> own_pool_;  // Only without a publisher.
+  std::unique_ptr<Outlet> file_;
+  std::vector<Outlet*> outlets_;
+  Doorbell doorbell_;
+  std::deque<Lane> lanes_;
+  std::unique_ptr<Batcher> batcher_;
+  std::unique_ptr<Engine> engine_;
+  bool stopping_ = false;
+  std::unique_ptr<Task> engine_task_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,141 @@
+#include "pipeline/report.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "core/units.hpp"
+
+namespace headrace {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename Counts>
+struct Line {
+  const char* key;
+  std::uint64_t Counts::* count;
+  const char* meaning;
+  bool always_shown = false;
+};
+
+constexpr std::array<Line<PacketCounts>, 9> kPacketLines{{
+    {"received", &PacketCounts::received, "reached the relay", true},
+    {"placed", &PacketCounts::placed, "went into a frame", true},
+    {"filtered", &PacketCounts::filtered, "were other traffic"},
+    {"malformed", &PacketCounts::malformed, "did not fit the layout"},
+    {"duplicate", &PacketCounts::duplicate, "had come before"},
+    {"late", &PacketCounts::late, "came after their frame had closed"},
+    {"stray", &PacketCounts::stray, "had a lone, far-off id"},
+    {"no_buffer", &PacketCounts::no_buffer, "found the relay's buffers full"},
+    {"lost_before_receive", &PacketCounts::lost_before_receive, "were dropped by the kernel"},
+}};
+
+constexpr std::array<Line<FrameCounts>, 6> kFrameLines{{
+    {"complete", &FrameCounts::complete, "had all their packets", true},
+    {"incomplete", &FrameCounts::incomplete, "lacked some"},
+    {"missing", &FrameCounts::missing, "were never seen"},
+    {"discarded", &FrameCounts::discarded, "were thrown away for being incomplete"},
+    {"vetoed", &FrameCounts::vetoed, "were turned down by a stage"},
+    {"published", &FrameCounts::published, "were processed and offered to consumers", true},
+}};
+
+constexpr std::array<Line<GroupCounts>, 6> kGroupLines{{
+    {"delivered", &GroupCounts::delivered, "were taken and confirmed", true},
+    {"no_consumer", &GroupCounts::no_consumer, "came while nobody was connected"},
+    {"no_credit", &GroupCounts::no_credit, "were dropped because the group was too slow"},
+    {"skipped", &GroupCounts::skipped, "were passed over for a later one"},
+    {"declined", &GroupCounts::declined, "were declined"},
+    {"unconfirmed", &GroupCounts::unconfirmed, "were sent but never confirmed"},
+}};
+
+template <typename Counts, std::size_t N>
+Json to_json(const Counts& counts, const std::array<Line<Counts>, N>& lines) {
+  Json json;
+  for (const auto& line : lines) json[line.key] = counts.*line.count;
+  return json;
+}
+
+template <typename Counts, std::size_t N>
+std::string to_text(const std::string& title, const Counts& counts,
+                    const std::array<Line<Counts>, N>& lines) {
+  std::string text = title + "\n";
+  for (const auto& line : lines) {
+    if (counts.*line.count == 0 && !line.always_shown) continue;
+    text += fmt::format("  {:<20}{:>14}  {}\n", line.key, format_count(counts.*line.count),
+                        line.meaning);
+  }
+  return text;
+}
+
+/// The default group is reported even if nobody uses it, and then its frames are no loss.
+bool in_use(const GroupLedger::value_type& group) {
+  return group.first != kDefaultGroup || group.second.total() != group.second.no_consumer;
+}
+
+std::uint64_t frames_lost(const Report& report) {
+  std::uint64_t at_output = 0;
+  for (const auto& group : report.groups) {
+    if (in_use(group)) at_output = std::max(at_output, group.second.lost());
+  }
+  return report.frames.lost() + at_output;
+}
+
+}  // namespace
+
+bool Report::balanced() const {
+  return packets.balanced() && frames.balanced() &&
+         std::ranges::all_of(
+             groups, [&](const auto& group) { return group.second.total() == frames.published; });
+}
+
+std::string Report::json() const {
+  Json json{{"packets", to_json(packets, kPacketLines)},
+            {"frames", to_json(frames, kFrameLines)},
+            {"restarts", restarts},
+            {"groups", Json::object()},
+            {"ports", Json::array()},
+            {"device", device},
+            {"memory", memory},
+            {"seconds", in_seconds(elapsed)},
+            {"gbit_per_s", gbit_per_second(frames.published * frame_bytes, elapsed)},
+            {"notes", notes}};
+  for (const auto& [name, counts] : groups) json["groups"][name] = to_json(counts, kGroupLines);
+  for (const PortReport& port : ports) {
+    json["ports"].push_back({{"name", port.name},
+                             {"packets", to_json(port.packets, kPacketLines)},
+                             {"frames_behind", port.frames_behind}});
+  }
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string Report::ledger() const {
+  std::string text =
+      to_text("Packets", packets, kPacketLines) + to_text("Frames", frames, kFrameLines);
+  for (const auto& group : groups) {
+    if (in_use(group))
+      text += to_text("Frames for group " + group.first, group.second, kGroupLines);
+  }
+  if (restarts > 0) text += fmt::format("The sender restarted {} time(s).\n", restarts);
+  if (frames.published == 0) return text + "No frame was published.\n";
+  const std::uint64_t lost = frames_lost(*this);
+  std::string verdict = "No frame was lost.";
+  if (lost > 0) verdict = fmt::format("{} frames were lost.", format_count(lost));
+  if (frames.incomplete > frames.discarded) verdict += " Some lack bytes.";
+  if (std::ranges::none_of(groups, in_use)) verdict += " No consumer or --save took any.";
+  return text + fmt::format("{} in {:.3g} s: {:.2f} Gbit/s on {}. {}\n",
+                            format_size(frames.published * frame_bytes), in_seconds(elapsed),
+                            gbit_per_second(frames.published * frame_bytes, elapsed), device,
+                            verdict);
+}
+
+std::string Report::progress(const Report& earlier, Duration since) const {
+  return fmt::format(
+      "{:>11} frames  {:7.2f} Gbit/s  {} lost", format_count(frames.published),
+      gbit_per_second((frames.published - earlier.frames.published) * frame_bytes, since),
+      format_count(frames_lost(*this)));
+}
+
+}  // namespace headrace

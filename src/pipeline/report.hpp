@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/clock.hpp"
+#include "core/ledger.hpp"
+
+namespace headrace {
+
+struct PortReport {
+  std::string name;
+  PacketCounts packets;
+  std::uint64_t frames_behind = 0;
+};
+
+/// A relay's account of a run. docs/reports.md describes it.
+struct Report {
+  PacketCounts packets;
+  FrameCounts frames;
+  std::uint64_t restarts = 0;
+  GroupLedger groups;
+  std::vector<PortReport> ports;
+  std::string device;
+  std::string memory;
+  std::uint64_t frame_bytes = 0;
+  Duration elapsed{};
+  /// What a person should know of this run, in sentences.
+  std::vector<std::string> notes;
+
+  [[nodiscard]] bool balanced() const;
+  [[nodiscard]] std::string json() const;
+  [[nodiscard]] std::string ledger() const;
+  /// One line, with the rate since `earlier`.
+  [[nodiscard]] std::string progress(const Report& earlier, Duration since) const;
+};
+
+}  // namespace headrace

@@ -1,0 +1,226 @@
+#include "pipeline/setting.hpp"
+
+#include <fmt/ranges.h>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <fstream>
+#include <utility>
+
+#include "core/names.hpp"
+#include "core/units.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::size_t kLargestFile = kMiB;
+// Aliases can make a small file expand without bound.
+constexpr std::size_t kMostValues = 20000;
+constexpr int kDeepest = 16;
+
+std::string joined(const std::string& path, std::string_view key) {
+  return path.empty() ? std::string(key) : fmt::format("{}.{}", path, key);
+}
+
+std::string read_text(const std::filesystem::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  std::string text(kLargestFile + 1, '\0');
+  stream.read(text.data(), static_cast<std::streamsize>(text.size()));
+  if (!stream.is_open() || stream.bad()) {
+    reject("cannot read the pipeline file {}: {}", file.string(), errno_text());
+  }
+  text.resize(static_cast<std::size_t>(stream.gcount()));
+  const bool utf16 = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
+  if (text.size() > kLargestFile || (!utf16 && text.find('\0') != std::string::npos)) {
+    reject(
+        "{} is not a pipeline file (those are YAML, up to {}); a capture goes in a pipeline "
+        "file's source.path",
+        file.string(), format_size(kLargestFile));
+  }
+  return text;
+}
+
+}  // namespace
+
+class Setting::Converter {
+ public:
+  Converter(std::string source, bool has_lines)
+      : source_(std::move(source)), has_lines_(has_lines) {}
+
+  Setting parse(const std::string& text, const std::string& path) {
+    try {
+      std::vector<YAML::Node> documents = YAML::LoadAll(text);
+      std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+      if (documents.size() > 1)
+        reject("{}: a second YAML document; keep one", origin(documents[1].Mark()));
+      const YAML::Node root = documents.empty() ? YAML::Node() : documents.front();
+      return convert(root, root.Mark(), path, 0);
+    } catch (const YAML::Exception& error) {
+      const bool tabs = text.find("\n\t") != std::string::npos;
+      reject("{}: this is not valid YAML: {}{}", origin(error.mark), error.msg,
+             tabs ? "; indent with spaces, not tabs" : "");
+    }
+  }
+
+ private:
+  [[nodiscard]] std::string origin(const YAML::Mark& mark) const {
+    return has_lines_ ? fmt::format("{}:{}", source_, std::max(mark.line, 0) + 1) : source_;
+  }
+
+  Setting convert(const YAML::Node& node, const YAML::Mark& mark, const std::string& path,
+                  int depth) {
+    Setting setting;
+    setting.path_ = path;
+    setting.origin_ = origin(mark);
+    if (++values_ > kMostValues || depth > kDeepest) {
+      reject("{}: more than {} values, or nested more than {} deep", setting.origin_, kMostValues,
+             kDeepest);
+    }
+    if (node.IsScalar()) {
+      setting.kind_ = Kind::value;
+      setting.text_ = node.Scalar();
+    } else if (node.IsSequence()) {
+      setting.kind_ = Kind::list;
+      for (const YAML::Node& item : node) {
+        const std::string index = std::to_string(setting.children_.size());
+        setting.children_.push_back(convert(item, item.Mark(), joined(path, index), depth + 1));
+        setting.children_.back().key_ = index;
+      }
+    } else if (node.IsMap()) {
+      setting.kind_ = Kind::map;
+      for (const auto& entry : node) {
+        const std::string key = entry.first.Scalar();
+        Setting child = convert(entry.second, entry.first.Mark(), joined(path, key), depth + 1);
+        child.key_ = key;
+        if (const Setting* earlier = setting.find(key)) {
+          child.refuse(
+              fmt::format("this key is given twice (first at {}); keep one", earlier->origin_));
+        }
+        setting.children_.push_back(std::move(child));
+      }
+    }
+    return setting;
+  }
+
+  std::string source_;
+  bool has_lines_;
+  std::size_t values_ = 0;
+};
+
+Setting Setting::load(const std::filesystem::path& file, std::span<const std::string> changes) {
+  Setting root = Converter(file.string(), true).parse(read_text(file), "");
+  for (const std::string& assignment : changes) root.change(assignment);
+  return root;
+}
+
+void Setting::change(const std::string& assignment) {
+  const std::string origin = "--set " + assignment;
+  const std::size_t equals = assignment.find('=');
+  if (equals == std::string::npos || equals == 0) {
+    reject("{}: write it as key.path=value, such as assemble.window=64", origin);
+  }
+  const std::string path = assignment.substr(0, equals);
+  std::string text = assignment.substr(equals + 1);
+  if (text.starts_with('[') && text.find("]:") != std::string::npos && !text.ends_with(']')) {
+    text = '"' + text + '"';  // An IPv6 address, which YAML would take for a list.
+  }
+  Setting value = Converter(origin, false).parse(text, path);
+
+  Setting* parent = this;
+  for (std::size_t start = 0;;) {
+    const std::size_t dot = path.find('.', start);
+    const std::string key = path.substr(start, dot - start);
+    if (parent->kind_ == Kind::nothing) parent->kind_ = Kind::map;
+    auto& siblings = parent->children_;
+    auto child = std::ranges::find(siblings, key, &Setting::key_);
+    if (child == siblings.end()) {
+      if (parent->kind_ != Kind::map) reject("{}: {} has no '{}'", origin, parent->path_, key);
+      child = siblings.emplace(siblings.end());
+      child->key_ = key;
+      child->path_ = path.substr(0, dot);
+      child->origin_ = origin;
+    }
+    if (dot == std::string::npos) {
+      value.key_ = key;
+      *child = std::move(value);
+      if (text == "null") siblings.erase(child);
+      return;
+    }
+    parent = &*child;
+    start = dot + 1;
+  }
+}
+
+std::string Setting::place() const { return path_.empty() ? origin_ : origin_ + ": " + path_; }
+
+void Setting::refuse(std::string_view why) const { reject("{}: {}", place(), why); }
+
+std::span<const Setting> Setting::entries() const {
+  if (kind_ == Kind::value || kind_ == Kind::list) {
+    refuse(
+        "expected keys with values here, each written `key: value` with a space after the colon");
+  }
+  return children_;
+}
+
+const Setting* Setting::find(std::string_view key) const {
+  const std::span all = entries();
+  const auto found = std::ranges::find(all, key, &Setting::key_);
+  return found == all.end() ? nullptr : &*found;
+}
+
+const Setting& Setting::require(std::string_view key, std::string_view example) const {
+  const Setting* found = find(key);
+  if (found == nullptr)
+    refuse(fmt::format("`{0}` is missing; add it, as in `{0}: {1}`", key, example));
+  return *found;
+}
+
+void Setting::allow(const std::vector<std::string_view>& keys) const {
+  for (const Setting& entry : entries()) {
+    if (std::ranges::find(keys, entry.key_) != keys.end()) continue;
+    entry.refuse(fmt::format("unknown key '{}'; did you mean '{}'? (Known here: {})", entry.key_,
+                             nearest(entry.key_, keys), fmt::join(keys, ", ")));
+  }
+}
+
+void Setting::forbid(std::initializer_list<std::string_view> keys, std::string_view why) const {
+  for (const std::string_view key : keys) {
+    if (const Setting* found = find(key)) found->refuse(why);
+  }
+}
+
+std::span<const Setting> Setting::items() const {
+  if (kind_ == Kind::list || kind_ == Kind::nothing) return children_;
+  return {this, 1};
+}
+
+const std::string& Setting::text() const {
+  if (kind_ == Kind::nothing) refuse("it has no value; give one, or remove the key");
+  if (kind_ != Kind::value) refuse("expected a single value here");
+  return text_;
+}
+
+std::uint64_t Setting::count(std::uint64_t least, std::uint64_t most) const {
+  const std::uint64_t value = as(parse_count);
+  if (value < least || value > most)
+    refuse(fmt::format("{} is not from {} to {}", value, least, most));
+  return value;
+}
+
+std::uint64_t Setting::size(std::uint64_t least, std::uint64_t most) const {
+  const std::uint64_t value = as(parse_size);
+  if (value < least || value > most) {
+    refuse(fmt::format("{} is not from {} to {}", format_size(value), format_size(least),
+                       format_size(most)));
+  }
+  return value;
+}
+
+bool Setting::flag() const { return choice({"true", "false", "yes", "no", "on", "off"}) % 2 == 0; }
+
+std::size_t Setting::choice(std::initializer_list<std::string_view> names) const {
+  return as([&](std::string_view value) { return choose(value, {names.begin(), names.size()}); });
+}
+
+}  // namespace headrace

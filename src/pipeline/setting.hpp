@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/fail.hpp"
+
+namespace YAML {
+class Node;
+}
+
+namespace headrace {
+
+/// A value in a pipeline file that knows where it was written, so that errors can say so.
+class Setting {
+ public:
+  /// `changes` are `key.path=value`. A value of `null` removes its key.
+  static Setting load(const std::filesystem::path& file, std::span<const std::string> changes);
+
+  /// Null if the key is absent.
+  [[nodiscard]] const Setting* find(std::string_view key) const;
+  /// `example` shows the user what to add.
+  [[nodiscard]] const Setting& require(std::string_view key, std::string_view example) const;
+  /// Refuses any other key.
+  void allow(const std::vector<std::string_view>& keys) const;
+  /// Refuses these keys, giving `why`.
+  void forbid(std::initializer_list<std::string_view> keys, std::string_view why) const;
+
+  [[nodiscard]] const std::string& key() const { return key_; }
+  [[nodiscard]] std::span<const Setting> entries() const;
+  /// A list's items. A single value is a list of one.
+  [[nodiscard]] std::span<const Setting> items() const;
+  [[nodiscard]] const std::string& text() const;
+  [[nodiscard]] std::uint64_t count(std::uint64_t least, std::uint64_t most) const;
+  [[nodiscard]] std::uint64_t size(std::uint64_t least, std::uint64_t most) const;
+  [[nodiscard]] bool flag() const;
+  /// The index of the value among `names`.
+  [[nodiscard]] std::size_t choice(std::initializer_list<std::string_view> names) const;
+
+  /// Runs `function`, and blames this setting for an InputError.
+  template <typename Function>
+  auto blame(Function function) const {
+    try {
+      return function();
+    } catch (const InputError& error) {
+      refuse(error.what());
+    }
+  }
+  template <typename Parser>
+  auto as(Parser parse) const {
+    const std::string& value = text();
+    return blame([&] { return parse(value); });
+  }
+
+  [[noreturn]] void refuse(std::string_view why) const;
+  /// Such as `pipeline.yaml:3: source.listen`.
+  [[nodiscard]] std::string place() const;
+
+ private:
+  enum class Kind : std::uint8_t { nothing, value, list, map };
+  class Converter;
+
+  void change(const std::string& assignment);
+
+  Kind kind_ = Kind::nothing;
+  std::string key_;
+  std::string path_;
+  std::string origin_;
+  std::string text_;
+  std::vector<Setting> children_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <optional>
+
+#include "core/guarded.hpp"
+#include "core/task.hpp"
+#include "memory/outlet.hpp"
+#include "record/npy_file.hpp"
+
+namespace headrace {
+
+/// The relay's own recording, accounted for like a consumer: the group `file`.
+class FileOutlet final : public Outlet {
+ public:
+  FileOutlet(NpyFile file, const FramePool& pool, WhenFull when_full, std::optional<int> gpu);
+  ~FileOutlet() override;
+
+  void publish(SharedBatch batch) override;
+  void end(std::uint64_t lost) override;
+  void hurry(Time deadline) override { deadline_ = deadline; }
+
+  [[nodiscard]] bool done() const override { return task_.done(); }
+  void join() override { task_.join(); }
+  [[nodiscard]] GroupLedger ledger() const override { return {{kFileGroup, counts_.get()}}; }
+
+ private:
+  struct Backlog {
+    std::deque<SharedBatch> batches;
+    std::uint64_t bytes = 0;
+    bool ended = false;
+    bool broken = false;
+  };
+
+  void write_all();
+  void write(const FrameBatch& batch);
+  void count(std::uint64_t GroupCounts::* fate, const FrameBatch& batch);
+
+  NpyFile file_;
+  const FramePool& pool_;
+  WhenFull when_full_;
+  std::optional<int> gpu_;
+  Doorbell doorbell_;
+  Guarded<Backlog> backlog_;
+  Guarded<GroupCounts> counts_;
+  std::atomic<Time> deadline_{Time::max()};
+  Task task_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/units.hpp"
+
+namespace headrace {
+
+/// When the next bytes are due. After a stall it catches up gently, since a burst at full speed
+/// is what overflows a receiver.
+class Pacer {
+ public:
+  /// A sender sleeps only when it is this far ahead, so that its system calls stay full.
+  static constexpr Duration kQuantum = 300us;
+
+  Pacer(Rate rate, Time start) : rate_(rate), start_(start), earliest_(start) {}
+
+  Time due(std::uint64_t bytes, Time time) {
+    if (!rate_.limited()) return time;
+    const Time scheduled = std::max(start_ + rate_.time_for(sent_), earliest_);
+    sent_ += bytes;
+    earliest_ = std::max(earliest_, time - kLongestBurst) + rate_.time_for(bytes) * 4 / 5;
+    return scheduled;
+  }
+
+ private:
+  static constexpr Duration kLongestBurst = 1ms;
+
+  Rate rate_;
+  Time start_;
+  Time earliest_;
+  std::uint64_t sent_ = 0;
+};
+
+}  // namespace headrace

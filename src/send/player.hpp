@@ -1,0 +1,50 @@
+// Playing the instrument.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/units.hpp"
+#include "pattern/pattern_packets.hpp"
+#include "send/faulty_wire.hpp"
+
+namespace headrace {
+
+struct PlayOptions {
+  std::vector<Address> ports;
+  std::string interface;
+  bool offload = true;
+  /// Unset: 1 Gbit/s for the pattern, and a capture's own timing.
+  std::optional<Rate> rate;
+  Faults faults;
+
+  [[nodiscard]] FaultyWire wire_to(std::size_t port) const {
+    return {UdpSender(ports[port], interface, offload), faults};
+  }
+};
+
+struct PatternOptions {
+  std::uint64_t frames = std::numeric_limits<std::uint64_t>::max();
+  /// 0 chooses by the ports and the cores.
+  unsigned threads = 0;
+};
+
+/// Deals frames over the ports, unless the layout places bytes by port.
+SendCounts play_pattern(const PatternPackets& packets, const PatternOptions& pattern,
+                        const PlayOptions& options, const std::atomic<bool>& stop);
+
+/// `recorded_ports` are the capture's ports that stand for `options.ports`, in order. If empty,
+/// they are the ports with the same numbers, or else the busiest.
+SendCounts play_capture(const std::filesystem::path& path,
+                        std::vector<std::uint16_t> recorded_ports, const PlayOptions& options,
+                        const std::atomic<bool>& stop);
+
+/// Flushes the wires and sleeps, if `due` is far enough off. It returns early for `stop`.
+void wait_until(Time due, std::span<FaultyWire> wires, const std::atomic<bool>& stop);
+
+}  // namespace headrace

@@ -1,0 +1,31 @@
+#include "transport/ucx_log.hpp"
+
+#include <ucp/api/ucp.h>
+#include <ucs/debug/log_def.h>
+
+#include <array>
+#include <cstdio>
+
+#include "core/log.hpp"
+
+namespace headrace::ucx {
+namespace {
+
+__attribute__((format(printf, 6, 0))) ucs_log_func_rc_t
+forward(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_log_level_t level,
+        const ucs_log_component_config_t* /*component*/, const char* format, va_list arguments) {
+  // What the user asked for with UCX_LOG_LEVEL stays as UCX prints it.
+  if (level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
+  std::array<char, 1024> text{};
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  log::info("UCX: {}", text.data());
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
+}  // namespace
+
+void log_to_stderr() { ucs_log_push_handler(forward); }
+
+std::string version() { return ucp_get_version_string(); }
+
+}  // namespace headrace::ucx

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+namespace headrace::ucx {
+
+/// UCX prints its warnings on stdout, among a command's results. This is for programs, not
+/// libraries: it sends them to stderr for the whole process.
+void log_to_stderr();
+
+std::string version();
+
+}  // namespace headrace::ucx

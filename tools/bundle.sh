@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# bundle.sh BUILD PREFIX FOLDER: gathers the programs, their libraries and UCX's modules into a
+# folder that can be copied anywhere. glibc, the NVIDIA driver and CUDA's runtime stay the host's.
+set -euo pipefail
+
+build=$1 prefix=$2 folder=$3
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+most_mib=45
+
+rm -rf "$folder"
+mkdir -p "$folder"/{bin,lib/ucx,etc/ucx,tests,bench}
+cp "$build"/bin/{headrace,headrace_tests,example_consumer} "$prefix"/bin/{ucx_perftest,ucx_info} "$folder/bin"
+cp -L "$prefix"/lib/ucx/*.so.0 "$folder/lib/ucx"
+cp "$prefix/etc/ucx/ucx.conf" "$folder/etc/ucx"
+cp -r "$root/tests/system" "$folder/tests"
+cp -r "$root"/{examples,docs,README.md,LICENSE} "$folder"
+cp "$root"/bench/*.py "$folder/bench"
+find "$folder" -name __pycache__ -prune -exec rm -r {} +
+
+# Copies what the files need from the environment, and what that needs in turn.
+gather() {
+  local file library
+  for file in "$@"; do
+    for library in $(patchelf --print-needed "$file"); do
+      if [[ $library == libcuda* || -e $folder/lib/$library || ! -e $prefix/lib/$library ]]; then continue; fi
+      cp -L "$prefix/lib/$library" "$folder/lib"
+      gather "$folder/lib/$library"
+    done
+  done
+}
+gather "$folder"/bin/* "$folder"/lib/ucx/*
+
+relocate() {
+  local path=$1
+  shift
+  chmod u+w "$@"
+  strip --strip-unneeded "$@"
+  # RPATH rather than RUNPATH, so that another UCX in LD_LIBRARY_PATH is not mixed in.
+  patchelf --force-rpath --set-rpath "\$ORIGIN$path" "$@"
+}
+relocate /../lib "$folder"/bin/*
+relocate "" "$folder"/lib/*.so*
+relocate "/..:\$ORIGIN" "$folder"/lib/ucx/*
+
+mib=$(du -sm --apparent-size "$folder" | cut -f 1)
+echo "$folder: $mib MiB"
+if ((mib >= most_mib)); then
+  echo "the bundle must stay under $most_mib MiB" >&2
+  exit 1
+fi

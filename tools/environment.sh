@@ -1,0 +1,100 @@
+# shellcheck shell=bash
+# Sourced by ./dev, which sets `root`: installs the tools and libraries, and configures builds.
+
+prefix="${root:?}/.env"
+original_path=$PATH
+python=python3
+cmake_options=()
+
+say() { echo "dev: $*" >&2; }
+
+conda_client() {
+  local client
+  for client in micromamba mamba conda; do
+    if command -v "$client"; then return; fi
+  done
+  for client in "${MAMBA_EXE:-}" "${CONDA_EXE:-}"; do
+    if [[ -x $client ]]; then echo "$client"; return; fi
+  done
+}
+
+use_conda() {
+  local client=$1 wanted
+  # An environment holds its own path, so a moved checkout needs a new one.
+  wanted=$(cat "$root/environment.yml"; echo "$prefix")
+  if [[ $wanted != "$(cat "$prefix/.installed" 2>/dev/null)" ]]; then
+    say "installing compilers and libraries from conda-forge into .env/ (about 3 GB, once)"
+    rm -rf "$prefix" "$root/build"
+    local spec=$root/environment.yml
+    if [[ $(uname -m) == aarch64 ]]; then
+      spec=$(mktemp --suffix .yml)
+      sed s/linux-64/linux-aarch64/ "$root/environment.yml" >"$spec"
+    fi
+    CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$client" env create --quiet --prefix "$prefix" --file "$spec" >&2
+    echo "$wanted" >"$prefix/.installed"
+  fi
+  export PATH="$prefix/bin:$PATH"
+  python=$prefix/bin/python
+  cmake_options=(
+    "-DCMAKE_PREFIX_PATH=$prefix"
+    "-DCMAKE_BUILD_RPATH=$prefix/lib"
+    "-DCMAKE_CXX_COMPILER=$prefix/bin/g++"
+    "-DCMAKE_CUDA_COMPILER=$prefix/bin/nvcc"
+    "-DCMAKE_CUDA_HOST_COMPILER=$prefix/bin/g++"
+    -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+    -DHEADRACE_WERROR=ON
+  )
+}
+
+use_system_packages() {
+  local packages=(g++ cmake ninja-build libucx-dev libyaml-cpp-dev libcli11-dev libfmt-dev
+    nlohmann-json3-dev libhwy-dev libisal-dev libgtest-dev libgmock-dev python3-pytest python3-numpy)
+  export PATH=$original_path
+  if ! command -v apt-get >/dev/null; then
+    say "this needs micromamba, mamba or conda on the PATH, or Debian's or Ubuntu's apt-get"
+    exit 1
+  fi
+  local installed sudo=()
+  installed=$(dpkg-query --show --showformat '${db:Status-Status}\n' "${packages[@]}" 2>/dev/null | grep -cx installed || true)
+  if ((installed < ${#packages[@]})); then
+    say "installing system packages: ${packages[*]}"
+    if ((EUID != 0)); then sudo=(sudo); fi
+    "${sudo[@]}" apt-get update -qq >&2
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${packages[@]}" >&2
+  fi
+  say "building on the system's packages, whose UCX cannot move device memory; install micromamba for that"
+  # shellcheck disable=SC2034  # ./dev uses it.
+  python=/usr/bin/python3
+  cmake_options=()
+  if ! command -v nvcc >/dev/null; then
+    say "there is no nvcc on the PATH, so this build runs on the CPU only"
+    cmake_options=(-DHEADRACE_CUDA=OFF)
+  fi
+}
+
+use_environment() {
+  local client
+  client=$(conda_client)
+  if [[ -n $client || -f $prefix/.installed ]]; then use_conda "$client"; else use_system_packages; fi
+}
+
+require_conda() {
+  if [[ ! -f $prefix/.installed ]]; then
+    say "$1 needs the pinned environment: install micromamba, mamba or conda"
+    exit 1
+  fi
+}
+
+# configure PRESET FOLDER
+configure() {
+  local options=("${cmake_options[@]}") capability
+  # A checkout builds kernels for the GPU that it finds.
+  capability=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | head -n 1 | tr -d . || true)
+  if [[ $1 == release && $capability =~ ^[0-9]+$ ]]; then options+=("-DCMAKE_CUDA_ARCHITECTURES=$capability"); fi
+  local wanted
+  wanted=$(cat "$root/CMakePresets.json"; echo "$root ${options[*]}")
+  if [[ $wanted != "$(cat "$2/.configured" 2>/dev/null)" ]]; then
+    cmake -S "$root" -B "$2" --preset "$1" --fresh --no-warn-unused-cli --log-level=WARNING "${options[@]}" >/dev/null
+    echo "$wanted" >"$2/.configured"
+  fi
+}
