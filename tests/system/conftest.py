@@ -1,0 +1,37 @@
+import functools
+import os
+
+import pytest
+from harness import DQRI, UDP, Lab
+
+
+@pytest.fixture
+def lab(tmp_path):
+    made = Lab(tmp_path)
+    yield made
+    made.close()
+
+
+@pytest.fixture(scope="session")
+def why_no_gpu(tmp_path_factory):
+    @functools.cache
+    def ask():
+        lab = Lab(tmp_path_factory.mktemp("gpu"))
+        check = lab.relay(DQRI, source=UDP, compute={"device": "cuda:0"}, options=["--check"])
+        return check.err.split("compute.device: ")[-1].split(";")[0] if check.popen.wait(60) else ""
+
+    return ask
+
+
+@pytest.fixture
+def gpu(why_no_gpu):
+    if why := why_no_gpu():
+        assert not os.environ.get("HEADRACE_REQUIRE_GPU"), why
+        pytest.skip(why)
+
+
+@pytest.fixture(params=["cpu", "cuda:0"])
+def compute(request):
+    if request.param != "cpu":
+        request.getfixturevalue("gpu")
+    return {"device": request.param}

@@ -1,0 +1,228 @@
+"""Real headrace processes, with deadlines, and packets made without any of the product's code."""
+
+import json
+import os
+import signal
+import socket
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("HEADRACE_BIN", ROOT / ("bin" if (ROOT / "bin").exists() else "build/bin")))
+CAPTURES = Path(os.environ.get("HEADRACE_CAPTURES", ROOT.parent / "shared/captures"))
+DEADLINE = 60
+
+UDP = {"type": "udp", "listen": "127.0.0.1:0"}
+DQRI = {"frame": {"shape": [256, 256], "dtype": "uint16"}, "layout": {"preset": "dqri"}}
+SCALE = [{"type": "scale_offset", "scale": 1.25, "offset": -32}]
+SERVED = {"listen": "127.0.0.1:0", "wait_for": 1}
+
+# Frames of four packets, each a 32-bit frame id, a 16-bit packet number and 256 bytes.
+SMALL = {
+    "frame": {"shape": [4, 256], "dtype": "uint8"},
+    "layout": {
+        "fields": {"frame": {"at": 0, "type": "u32be"}, "packet": {"at": 4, "type": "u16be"}},
+        "frame_id": "frame",
+        "position": "packet * 256",
+        "payload": {"at": 6},
+    },
+}
+
+
+def small_frame(frame):
+    return np.random.default_rng(frame).integers(1, 256, (4, 256), dtype=np.uint8)
+
+
+def small_packet(frame, packet):
+    return struct.pack(">IH", frame, packet) + small_frame(frame)[packet].tobytes()
+
+
+def small_packets(frames):
+    return [small_packet(frame, packet) for frame in frames for packet in range(4)]
+
+
+def ipv4_udp(payload, port=5000, source="10.0.0.1"):
+    udp = struct.pack(">HHHH", 4000, port, 8 + len(payload), 0) + payload
+    header = struct.pack(">BBHHHBBH", 0x45, 0, 20 + len(udp), 0, 0, 64, 17, 0)
+    return header + socket.inet_aton(source) + socket.inet_aton("10.0.0.2") + udp
+
+
+def ethernet(packet):
+    return bytes(12) + b"\x08\x00" + packet
+
+
+def pcap(frames, link=1, order="<", snap=65535, times=None):
+    data = struct.pack(order + "IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, snap, link)
+    for number, frame in enumerate(frames):
+        micros = times[number] if times else number
+        sizes = min(len(frame), snap), len(frame)
+        data += struct.pack(order + "IIII", 1000 + micros // 10**6, micros % 10**6, *sizes)
+        data += frame[:snap]
+    return data
+
+
+def pcap_of(payloads, **options):
+    return pcap([ethernet(ipv4_udp(payload)) for payload in payloads], **options)
+
+
+def send_to(address, payloads, interface=None):
+    host, port = address.rsplit(":", 1)
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as sender:
+        if interface:
+            sender.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, 0)
+            sender.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, socket.inet_aton(interface))
+        for number, payload in enumerate(payloads):
+            sender.sendto(payload, (host.strip("[]"), int(port)))
+            if number % 64 == 63:
+                time.sleep(0.002)  # Socket buffers are small without root.
+
+
+def free_address(kind=socket.SOCK_STREAM):
+    with socket.socket(socket.AF_INET, kind) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def until(condition, what):
+    deadline = time.monotonic() + DEADLINE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.01)
+    return result
+
+
+def frames_in(path):
+    try:
+        return len(np.load(path, mmap_mode="r"))
+    except (OSError, ValueError, EOFError):
+        return 0
+
+
+def assert_balanced(report):
+    packets, frames = report["packets"], report["frames"]
+    fates = ("placed", "filtered", "malformed", "duplicate", "late", "stray", "no_buffer")
+    assert packets["received"] == sum(packets[fate] for fate in fates)
+    closed = frames["complete"] + frames["incomplete"]
+    assert closed == frames["discarded"] + frames["vetoed"] + frames["published"]
+    assert "default" in report["groups"]
+    for group in report["groups"].values():
+        assert sum(group.values()) == frames["published"]
+
+
+class Process:
+    def __init__(self, stem, command, env=None):
+        self.stem = stem
+        self.report_file = stem.with_suffix(".json")
+        with stem.with_suffix(".out").open("w") as out, stem.with_suffix(".err").open("w") as err:
+            self.popen = subprocess.Popen(
+                [str(word) for word in command],
+                stdout=out,
+                stderr=err,
+                cwd=stem.parent,
+                env={**os.environ, **(env or {})},
+            )
+
+    @property
+    def out(self):
+        return self.stem.with_suffix(".out").read_text()
+
+    @property
+    def err(self):
+        return self.stem.with_suffix(".err").read_text()
+
+    def line(self, start):
+        def find():
+            exited = self.popen.poll() is not None
+            lines = [line for line in self.err.split("\n")[:-1] if line.startswith(start)]
+            assert lines or not exited, f"it exited without `{start}`:\n{self.err}"
+            return lines
+
+        return until(find, f"`{start}`")[0]
+
+    @property
+    def address(self):
+        return self.line("listening").split()[-1]
+
+    @property
+    def ports(self):
+        return self.line("ready").split("reading ")[1].split()
+
+    def kill(self, number):
+        self.popen.send_signal(number)
+
+    def freeze(self):
+        self.kill(signal.SIGSTOP)
+        tasks = Path(f"/proc/{self.popen.pid}/task")
+        until(lambda: all(") T " in (t / "stat").read_text() for t in tasks.iterdir()), "the stop")
+
+    def status(self, key):
+        lines = Path(f"/proc/{self.popen.pid}/status").read_text().splitlines()
+        return int(next(line for line in lines if line.startswith(key)).split()[1])
+
+    def finish(self, status=0):
+        assert self.popen.wait(DEADLINE) == status, self.err
+        if not self.report_file.exists():
+            return None
+        report = json.loads(self.report_file.read_text())
+        if "groups" in report:
+            assert_balanced(report)
+        return report
+
+    def stop(self, number=signal.SIGINT):
+        self.kill(number)
+        return self.finish()
+
+
+class Lab:
+    """Starts processes in one folder, and ends those that a test leaves."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.processes = []
+
+    def start(self, command, *arguments, env=None, program="headrace"):
+        stem = self.folder / f"{len(self.processes)}-{program}"
+        report = ["--report", stem.with_suffix(".json")] if program == "headrace" else []
+        self.processes.append(Process(stem, [BIN / program, command, *arguments, *report], env))
+        return self.processes[-1]
+
+    def pipeline(self, *parts, **sections):
+        content = {"compute": {"device": "cpu"}}
+        for part in (*parts, sections):
+            content.update(part)
+        path = self.folder / f"pipeline-{len(self.processes)}.yaml"
+        path.write_text(json.dumps(content))
+        return path
+
+    def relay(self, *parts, options=(), env=None, **sections):
+        pipeline = self.pipeline(*parts, **sections)
+        relay = self.start("run", pipeline, *options, env=env)
+        relay.pipeline = pipeline
+        return relay
+
+    def recv(self, address, *options, env=None):
+        memory = [] if "--memory" in options else ["--memory", "host"]
+        return self.start("recv", address, *options, *memory, env=env)
+
+    def send(self, relay, *options):
+        listen = f"source.listen={json.dumps(relay.ports)}"
+        return self.start("send", relay.pipeline, "--set", listen, *options)
+
+    def replay(self, capture, *parts, status=0, **sections):
+        """Runs a capture's bytes through a relay; returns it, its report and its frames."""
+        (self.folder / "capture").write_bytes(capture)
+        source = {"type": "capture", "path": "capture", **sections.pop("source", {})}
+        relay = self.relay(*parts, source=source, options=["--save=out.npy", "--force"], **sections)
+        report = relay.finish(status)
+        return relay, report, np.load(self.folder / "out.npy") if status == 0 else None
+
+    def close(self):
+        for process in self.processes:
+            process.popen.kill()
+            process.popen.wait()
+            print(f"--- {process.popen.args}\n{process.err}{process.out}")

@@ -1,0 +1,192 @@
+"""Capture files: the public ones, and ones made here in each container and link type."""
+
+import hashlib
+import json
+import struct
+
+import numpy as np
+import pytest
+from harness import (
+    CAPTURES,
+    SERVED,
+    SMALL,
+    ethernet,
+    ipv4_udp,
+    pcap,
+    pcap_of,
+    small_frame,
+    small_packets,
+)
+
+public = pytest.mark.skipif(not CAPTURES.is_dir(), reason="HEADRACE_CAPTURES names no folder")
+DECLARED = [
+    "difi-8bit",
+    "gvsp-id-wrap",
+    "jungfrau-32-rows",
+    "ouster-legacy",
+    "ouster-os1-128",
+    "ouster-partial-scan",
+    "velodyne",
+]
+THREE = np.stack([small_frame(frame) for frame in range(3)])
+
+
+def digest(path):
+    return hashlib.sha256(np.load(path).tobytes()).hexdigest()
+
+
+@public
+@pytest.mark.parametrize("name", DECLARED)
+@pytest.mark.parametrize(
+    ("incomplete", "key"), [("discard", "sha256_complete"), ("deliver", "sha256_with_incomplete")]
+)
+def test_public_capture_gives_its_expected_frames(lab, compute, name, incomplete, key):
+    expected = json.loads((CAPTURES / name / "expected.json").read_text())
+    report = lab.start(
+        "run",
+        CAPTURES / name / "pipeline.yaml",
+        "--save=out.npy",
+        f"--set=assemble.incomplete={incomplete}",
+        f"--set=compute.device={compute['device']}",
+    ).finish()
+    assert report["device"] == compute["device"]
+    assert report["frames"]["complete"] == expected["complete"]
+    assert report["frames"]["incomplete"] == expected["incomplete"]
+    assert digest(lab.folder / "out.npy") == expected[key]
+
+
+@public
+def test_lidar_capture_goes_the_whole_way(lab, compute):
+    folder = CAPTURES / "ouster-os1-128"
+    relay = lab.start(
+        "run",
+        folder / "pipeline.yaml",
+        "--set=source={type: udp, listen: 127.0.0.1:0}",
+        f"--set=output={json.dumps(SERVED)}",
+        f"--set=compute.device={compute['device']}",
+    )
+    relay.pipeline = folder / "pipeline.yaml"
+    consumer = lab.start("recv", relay.address, "--save=scans.npy")
+    source = f"--set=source={{type: udp, listen: {relay.ports[0]}}}"
+    lab.start("send", relay.pipeline, source, "--capture", folder / "capture.pcap").finish()
+    assert relay.stop()["groups"]["default"]["delivered"] == 3
+    assert consumer.finish()["frames"] == {"received": 3, "gaps": 0, "invalid": 0}
+    expected = json.loads((folder / "expected.json").read_text())
+    assert digest(lab.folder / "scans.npy") == expected["sha256_complete"]
+
+
+@public
+def test_every_conformance_file_is_read_to_its_end(lab):
+    for name in json.loads((CAPTURES / "file-formats/packets.json").read_text()):
+        relay, _, _ = lab.replay((CAPTURES / "file-formats" / name).read_bytes(), SMALL)
+        assert "damaged" not in relay.err and "truncated" not in relay.err, name
+
+
+def ipv6_udp(payload):
+    options = bytes([17, 0]) + bytes(6)
+    udp = struct.pack(">HHHH", 4000, 5000, 8 + len(payload), 0) + payload
+    return struct.pack(">IHBB", 6 << 28, len(options + udp), 60, 64) + bytes(32) + options + udp
+
+
+LINKS = {
+    "ethernet with padding": (1, lambda payload: ethernet(ipv4_udp(payload)) + bytes(4)),
+    "two vlan tags": (
+        1,
+        lambda payload: bytes(12) + bytes.fromhex("88a80001810000020800") + ipv4_udp(payload),
+    ),
+    "ipv6": (1, lambda payload: bytes(12) + b"\x86\xdd" + ipv6_udp(payload)),
+    "cooked": (113, lambda payload: bytes(14) + b"\x08\x00" + ipv4_udp(payload)),
+    "cooked v2": (276, lambda payload: b"\x08\x00" + bytes(18) + ipv4_udp(payload)),
+    "raw": (101, ipv4_udp),
+    "loopback": (0, lambda payload: b"\x02\0\0\0" + ipv4_udp(payload)),
+}
+
+
+def pcapng(order):
+    """Each packet on an interface of another link type."""
+
+    def block(kind, body):
+        body += bytes(-len(body) % 4)
+        length = struct.pack(order + "I", len(body) + 12)
+        return struct.pack(order + "I", kind) + length + body + length
+
+    data = block(0x0A0D0D0A, struct.pack(order + "IHHq", 0x1A2B3C4D, 1, 0, -1))
+    links = list(LINKS.values())
+    for link, _ in links:
+        data += block(1, struct.pack(order + "HHIHHB3x", link, 0, 0, 9, 1, 9))
+    for number, payload in enumerate(small_packets(range(3))):
+        frame = links[number % len(links)][1](payload)
+        # 1 ms apart in nanoseconds; read as microseconds, every frame would time out.
+        header = number % len(links), 0, number * 10**6, len(frame), len(frame)
+        data += block(6, struct.pack(order + "5I", *header) + frame) + block(5, bytes(12))
+    return data
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_pcapng_with_mixed_link_types(lab, order):
+    assert np.array_equal(lab.replay(pcapng(order), SMALL)[2], THREE)
+
+
+def test_big_endian_pcap(lab):
+    assert np.array_equal(lab.replay(pcap_of(small_packets(range(3)), order=">"), SMALL)[2], THREE)
+
+
+def test_capture_cut_in_mid_packet_gives_its_whole_frames(lab):
+    relay, report, frames = lab.replay(pcap_of(small_packets(range(4)))[:-100], SMALL)
+    assert np.array_equal(frames, THREE)
+    assert report["frames"]["incomplete"] == 1
+    assert "capture is truncated" in relay.err
+
+
+def test_short_snap_length_is_named_with_its_cure(lab):
+    relay, report, frames = lab.replay(pcap_of(small_packets(range(3)), snap=100), SMALL)
+    assert report["packets"]["malformed"] == 12
+    assert frames.shape == (0, 4, 256)
+    assert relay.err.count("tcpdump -s 0") == 1
+
+
+def test_timeouts_follow_the_captures_own_clock(lab):
+    packets = small_packets(range(3))
+    times = [0] * 7 + [10**6] * 5
+    _, report, frames = lab.replay(pcap_of(packets, times=times), SMALL)
+    assert np.array_equal(frames, THREE[[0, 2]])
+    assert report["packets"]["late"] == 1
+
+
+def test_port_and_sender_filters(lab):
+    frames = []
+    for wanted, other in zip(small_packets(range(3)), small_packets(range(7, 10)), strict=True):
+        frames += [ipv4_udp(other, port=5001), ipv4_udp(other, source="10.0.0.9"), ipv4_udp(wanted)]
+    source = {"port": 5000, "from": "10.0.0.1"}
+    _, report, saved = lab.replay(pcap(frames, link=101), SMALL, source=source)
+    assert np.array_equal(saved, THREE)
+    assert report["packets"]["filtered"] == 24
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"source": {"port": 7}}, "no datagram goes to port 7; the capture's ports are 5000"),
+        ({"source": {"from": "10.9.9.9"}}, "came from 10.0.0.1"),
+        ({"layout": {**SMALL["layout"], "accept": {"length": 9}}}, "`length` = 262"),
+        ({"layout": {**SMALL["layout"], "payload": {"at": 300}}}, "262 bytes is too short"),
+        ({"frame": {"shape": [100], "dtype": "uint8"}}, "outside a frame of 100 bytes"),
+        ({"frame": {"shape": [8192], "dtype": "uint8"}}, "had 1024 of its 8192 bytes"),
+        ({"frame": {"shape": [8192], "dtype": "uint8"}, "layout": {"preset": "dqri"}}, "DQRI"),
+    ],
+)
+def test_a_run_in_which_nothing_matched_says_why(lab, change, reason):
+    relay, report, frames = lab.replay(pcap_of(small_packets(range(3))), SMALL, **change)
+    assert len(frames) == 0
+    assert reason in relay.err
+    assert any(reason in note for note in report["notes"])
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [(b"", "is empty"), (b"hello, world", "not a pcap"), (b"\x1f\x8b\x08\x00", "gunzip")],
+)
+def test_a_file_that_is_no_capture_is_refused(lab, content, reason):
+    relay, _, _ = lab.replay(content, SMALL, status=2)
+    assert reason in relay.err
+    assert not (lab.folder / "out.npy").exists()

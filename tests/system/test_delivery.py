@@ -1,0 +1,201 @@
+"""Relay to consumer, over real UCX."""
+
+import itertools
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import (
+    DQRI,
+    SCALE,
+    SERVED,
+    SMALL,
+    UDP,
+    frames_in,
+    free_address,
+    pcap_of,
+    send_to,
+    small_frame,
+    small_packets,
+    until,
+)
+
+KINDS = ["host", "pinned", "device"]
+
+
+def generator(frames, **more):
+    return {"type": "generator", "frames": frames, **more}
+
+
+def clean(count):
+    return {"received": count, "gaps": 0, "invalid": 0}
+
+
+def test_demo_loses_nothing(lab):
+    demo = lab.start("demo", "--frames=300")
+    assert demo.finish()["groups"]["default"]["delivered"] == 300
+    assert "No frame was lost" in demo.out and " 0 invalid" in demo.out
+
+
+@pytest.mark.parametrize(("env", "transport"), [({}, "shm"), ({"UCX_TLS": "tcp"}, "tcp")])
+def test_the_path_is_reported_as_it_is(lab, env, transport):
+    relay = lab.relay(DQRI, source=generator(200, threads=3), stages=SCALE, output=SERVED, env=env)
+    consumer = lab.recv(relay.address, "--verify", env=env)
+    report = consumer.finish()
+    assert report["frames"] == clean(200)
+    assert report["path"] == {"transport": transport, "zero_copy": False}
+    assert ("slower than shared memory" in consumer.err) == (transport == "tcp")
+    assert relay.finish()["groups"]["default"]["delivered"] == 200
+
+
+@pytest.mark.parametrize(("ours", "theirs"), list(itertools.product(KINDS, KINDS)))
+def test_any_pairing_of_memory_kinds(lab, gpu, ours, theirs):
+    output = {**SERVED, "memory": ours}
+    relay = lab.relay(DQRI, source=generator(1000), stages=SCALE, output=output, compute={"device": "cuda:0"})
+    report = lab.recv(relay.address, "--verify", "--memory", theirs, "--capacity=100").finish()
+    assert report["frames"] == clean(1000)
+    assert report["path"]["transport"] in ("shm", "cuda_ipc")
+    if ours == theirs == "device":
+        assert report["path"] == {"transport": "cuda_ipc", "zero_copy": True}
+    assert relay.finish()["groups"]["default"]["delivered"] == 1000
+
+
+@pytest.mark.parametrize("theirs", ["pinned", "device"])
+def test_a_cpu_relay_feeds_a_gpu_consumer(lab, gpu, theirs):
+    relay = lab.relay(DQRI, source=generator(200), stages=SCALE, output=SERVED)
+    assert lab.recv(relay.address, "--verify", "--memory", theirs).finish()["frames"] == clean(200)
+
+
+def test_ucx_without_cuda_is_refused_for_device_memory(lab, gpu):
+    consumer = lab.recv(free_address(), "--memory", "device", env={"UCX_TLS": "tcp,sm"})
+    consumer.finish(2)
+    assert "cannot move device memory" in consumer.err
+
+
+@pytest.mark.parametrize("capacity", [1, 7])
+def test_batches_are_cut_to_the_credit(lab, capacity):
+    (lab.folder / "in.pcap").write_bytes(pcap_of(small_packets(range(100))))
+    source = {"type": "capture", "path": "in.pcap"}
+    relay = lab.relay(SMALL, source=source, output={"listen": "127.0.0.1:0"})
+    consumer = lab.recv(relay.address, f"--capacity={capacity}", "--delay=1ms", "--save=out.npy")
+    assert consumer.finish()["frames"] == clean(100)
+    assert np.array_equal(np.load(lab.folder / "out.npy"), [small_frame(n) for n in range(100)])
+    assert relay.finish()["groups"]["default"]["delivered"] == 100
+
+
+def test_a_slow_consumers_holes_are_the_relays_drops_and_memory_stays_flat(lab):
+    total = 60000
+    output = {**SERVED, "when_full": "drop", "pool": "4MiB"}
+    relay = lab.relay(SMALL, source=generator(total, rate="160Mbit", threads=1), output=output)
+    consumer = lab.recv(relay.address, "--capacity=8", "--delay=1ms", "--save=out.npy")
+    relay.line("warning: ")
+    before = [process.status("RssShmem") + process.status("RssAnon") for process in (relay, consumer)]
+    time.sleep(1.2)
+    after = [process.status("RssShmem") + process.status("RssAnon") for process in (relay, consumer)]
+    group, seen = relay.finish()["groups"]["default"], consumer.finish()["frames"]
+
+    # The whole stream, from a run that drops nothing, tells which frames these were.
+    lab.relay(SMALL, source=generator(total, threads=1), options=["--save=all.npy"]).finish()
+    ids = {frame.tobytes(): n for n, frame in enumerate(np.load(lab.folder / "all.npy"))}
+    got = [ids[frame.tobytes()] for frame in np.load(lab.folder / "out.npy")]
+    assert got == sorted(set(got))
+    assert group["no_credit"] == total - len(got) > total / 2
+    assert seen["gaps"] == total - got[0] - len(got)
+    assert group["delivered"] == seen["received"] == len(got)
+    assert relay.err.count("warning: ") == 1
+    if "asan" not in Path(relay.popen.args[0]).parts:  # It holds freed memory back on purpose.
+        assert all(later - earlier < 8192 for earlier, later in zip(before, after, strict=True))
+
+
+def test_wait_holds_the_stream_and_the_overflow_is_no_buffer(lab):
+    output = {**SERVED, "when_full": "wait", "pool": "16MiB", "close_timeout": "200ms"}
+    relay = lab.relay(DQRI, source={**UDP, "ring": "16MiB"}, output=output)
+    consumer = lab.recv(relay.address, "--capacity=2", "--delay=1h")
+    lab.send(relay, "--frames=500", "--rate=400Mbit").finish()
+    assert "the output is full" in relay.line("warning: ")
+    report = relay.stop()
+    assert report["packets"]["no_buffer"] > 0
+    assert report["packets"]["received"] + report["packets"]["lost_before_receive"] == 8000
+    assert report["groups"]["default"]["unconfirmed"] == 2
+    consumer.stop()
+
+
+def test_groups_each_get_every_frame_and_members_share(lab):
+    relay = lab.relay(SMALL, source=generator(3000), output={**SERVED, "wait_for": 3}, options=["--save=out.npy"])
+    consumers = [lab.recv(relay.address, "--verify", "--capacity=16", f"--group={g}") for g in "aab"]
+    counts = [consumer.finish()["frames"]["received"] for consumer in consumers]
+    assert counts[0] + counts[1] == counts[2] == 3000 and min(counts) > 0
+    groups = relay.finish()["groups"]
+    assert [groups[name]["delivered"] for name in ("a", "b", "file")] == [3000] * 3
+    assert groups["default"]["no_consumer"] == 3000
+
+
+def test_a_consumer_waits_for_the_relay_and_outlives_it(lab):
+    output = {**SERVED, "listen": free_address()}
+    consumer = lab.recv(output["listen"], "--save=out.npy")
+    consumer.line("waiting for a relay")
+    first = lab.relay(SMALL, source=UDP, output=output)
+    send_to(first.ports[0], small_packets(range(5)))
+    until(lambda: frames_in(lab.folder / "out.npy") == 5, "the first relay's frames")
+    first.kill(signal.SIGKILL)
+    first.popen.wait()
+    second = lab.relay(SMALL, source=UDP, output=output)
+    send_to(second.ports[0], small_packets(range(5, 9)))
+    second.stop()
+    assert consumer.finish()["reconnects"] == 1
+    assert np.array_equal(np.load(lab.folder / "out.npy"), [small_frame(n) for n in range(9)])
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_lost_consumers_frames_are_unconfirmed_and_others_go_on(lab, fate):
+    relay = lab.relay(SMALL, source=UDP, output={**SERVED, "wait_for": 2})
+    doomed = lab.recv(relay.address, "--group=doomed", "--capacity=4", "--delay=1h")
+    steady = lab.recv(relay.address, "--save=out.npy")
+    send_to(relay.ports[0], small_packets(range(20)))
+    until(lambda: frames_in(lab.folder / "out.npy") == 20, "frames")
+    doomed.kill(fate)
+    send_to(relay.ports[0], small_packets(range(20, 40)))
+    relay.line("warning: lost consumer")
+    groups = relay.stop()["groups"]
+    assert (groups["doomed"]["unconfirmed"], groups["default"]["delivered"]) == (4, 40)
+    assert steady.finish()["frames"] == clean(40)
+
+
+def test_gaps_count_losses_anywhere_up_to_the_end(lab):
+    packets = small_packets([0, 1, 2, 5, 6, 7])
+    (lab.folder / "in.pcap").write_bytes(pcap_of(packets[1:-1]))
+    relay = lab.relay(SMALL, source={"type": "capture", "path": "in.pcap"}, output=SERVED)
+    # Frame 0 is lost before the first one; 3 and 4 are missing and 7 is incomplete.
+    assert lab.recv(relay.address).finish()["frames"] == {"received": 4, "gaps": 3, "invalid": 0}
+
+
+def test_an_empty_stream_ends_and_saves_an_empty_array(lab):
+    relay = lab.relay(DQRI, source=generator(0), output=SERVED)
+    assert lab.recv(relay.address, "--save=out.npy", "--verify").finish()["frames"] == clean(0)
+    assert np.load(lab.folder / "out.npy").shape == (0, 256, 256)
+    relay.finish()
+
+
+def test_an_idle_relay_and_consumer_sleep(lab):
+    relay = lab.relay(SMALL, source=UDP, output=SERVED)
+    consumer = lab.recv(relay.address)
+    send_to(relay.ports[0], small_packets(range(5)))
+    time.sleep(0.5)
+
+    def ticks():
+        stats = [Path(f"/proc/{p.popen.pid}/stat").read_text().split() for p in (relay, consumer)]
+        return sum(int(stat[13]) + int(stat[14]) for stat in stats)
+
+    before = ticks()
+    time.sleep(1)
+    assert ticks() - before < 20  # One spinning thread would make 100.
+
+
+def test_the_example_consumer(lab):
+    (lab.folder / "in.pcap").write_bytes(pcap_of(small_packets([7, 8])))
+    relay = lab.relay(SMALL, source={"type": "capture", "path": "in.pcap"}, output=SERVED)
+    example = lab.start(relay.address, program="example_consumer")
+    example.finish()
+    assert example.out == "".join(f"{n} {small_frame(n).sum()}\n" for n in (7, 8))

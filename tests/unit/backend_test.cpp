@@ -1,0 +1,109 @@
+// One suite for the CPU and for CUDA into each kind of memory, against element-by-element code.
+#include "compute/backend.hpp"
+
+#include <algorithm>
+
+#include "core/clock.hpp"
+#include "memory/buffer.hpp"
+#include "support.hpp"
+
+namespace headrace {
+namespace {
+
+class BackendTest : public testing::TestWithParam<MemoryKind> {
+ protected:
+  void SetUp() override {
+    if (on_cpu()) return;
+    if (const std::string why = test::why_no_gpu(); !why.empty()) GTEST_SKIP() << why;
+  }
+
+  static bool on_cpu() { return GetParam() == MemoryKind::host; }
+
+  /// Cuts random frames into payloads, spreads them over `works` pieces of work, and compares.
+  static void run(test::Random& random, const Transform& transform, std::uint32_t elements,
+                  std::uint32_t longest_payload, std::uint32_t widest_gap, std::uint64_t works) {
+    constexpr std::uint32_t kFrames = 5;
+    const auto element = static_cast<std::uint32_t>(size_of(transform.dtype));
+    const BackendSpec spec{elements * element, kFrames, transform};
+    std::vector<std::byte> frames(std::size_t{kFrames} * spec.frame_bytes);
+    random.fill(frames);
+    const Buffer packets(on_cpu() ? MemoryKind::host : MemoryKind::pinned, 16 * kMiB);
+    const Buffer output(GetParam(), frames.size());
+    const auto backend = on_cpu() ? make_cpu_backend(spec) : make_cuda_backend(spec, gpu::open(0));
+
+    std::vector<Work> pieces(works);
+    std::byte* next = packets.data();
+    for (std::uint32_t slot = 0; slot < kFrames; ++slot) {
+      const std::uint32_t grain = slot % 2 == 0 ? element : 1;
+      for (std::uint32_t at = 0, size = 0; at < spec.frame_bytes; at += size, next += size) {
+        size = std::min(round_up(random.between(1, longest_payload), grain), spec.frame_bytes - at);
+        next += random.between(0, widest_gap);
+        std::copy_n(&frames[slot * spec.frame_bytes + at], size, next);
+        pieces[random.between<std::size_t>(0, works - 1)].place(
+            slot, {.data = next, .position = at, .size = static_cast<std::uint16_t>(size)}, random.chance(0.02));
+      }
+      pieces.back().finishes.push_back({slot, output.data() + std::size_t{slot} * spec.frame_bytes});
+    }
+    const std::uint32_t hole = random.between(0, elements - 1) * element;
+    pieces.back().holes.push_back({output.data() + hole, spec.frame_bytes - hole});
+    for (const Work& work : pieces) backend->submit(work);
+    for (const Time deadline = now() + 60s; backend->completed() < works;) ASSERT_LT(now(), deadline);
+
+    transform.visit([&](auto value) {
+      for (std::size_t at = 0; at < frames.size(); at += sizeof value) {
+        std::memcpy(&value, &frames[at], sizeof value);
+        value = transform(value);
+        std::memcpy(&frames[at], &value, sizeof value);
+      }
+    });
+    std::fill(frames.begin() + hole, frames.begin() + spec.frame_bytes, std::byte{});
+    std::vector<std::byte> result(frames.size());
+    if (on_cpu()) {
+      std::copy_n(output.data(), result.size(), result.begin());
+    } else {
+      gpu::copy_to_host(result.data(), output.data(), result.size());
+    }
+    ASSERT_EQ(std::ranges::mismatch(result, frames).in1 - result.begin(), result.size());
+  }
+};
+
+TEST_P(BackendTest, EveryTypeAtAnyAlignment) {
+  test::Random random(1);
+  for (int type = 0; type <= static_cast<int>(DType::complex128); ++type) {
+    const auto dtype = static_cast<DType>(type);
+    const bool scalable = dtype != DType::float16 && dtype < DType::complex64;
+    for (std::uint32_t round = 0; round < 4; ++round) {
+      SCOPED_TRACE(testing::Message() << name_of(dtype) << " round " << round);
+      // The last scale overflows every type, and makes NaNs of floats' infinities.
+      Transform transform{dtype, round % 2 == 1 && size_of(dtype) > 1, scalable ? round : 0,
+                          {{{1.25F, -32}, {-0.3F, 100.5F}, {3e38F, 0}}}};
+      run(random, transform, random.between(1, 3000), 700, 50, 1 + round % 2);
+    }
+  }
+}
+
+TEST_P(BackendTest, DenseAndSparsePacketBuffers) {
+  test::Random random(2);
+  const Transform transform{DType::uint16, false, 1, {{{1.25F, -32}}}};
+  run(random, transform, 256 * 256, 9000, 38, 1);
+  run(random, transform, 256 * 256, 9000, 38, 3);
+  run(random, transform, 256 * 256, 9000, 70000, 2);
+}
+
+INSTANTIATE_TEST_SUITE_P(Into, BackendTest,
+                         testing::Values(MemoryKind::host, MemoryKind::pinned, MemoryKind::device),
+                         [](const auto& memory) { return std::string(name_of(memory.param)); });
+
+TEST(ScaleOffset, ClampsAndRoundsToEven) {
+  const ScaleOffset step{1.25F, -32};
+  EXPECT_EQ(scale_offset<std::uint16_t>(0, step), 0);
+  EXPECT_EQ(scale_offset<std::uint16_t>(26, step), 0);  // 0.5
+  EXPECT_EQ(scale_offset<std::uint16_t>(30, step), 6);  // 5.5
+  EXPECT_EQ(scale_offset<std::uint16_t>(34, step), 10);  // 10.5
+  EXPECT_EQ(scale_offset<std::uint16_t>(60000, step), 65535);
+  EXPECT_EQ(scale_offset<std::int8_t>(-100, step), -128);
+  EXPECT_EQ(scale_offset<std::uint32_t>(4'000'000'000, step), 4'294'967'295);
+}
+
+}  // namespace
+}  // namespace headrace

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <random>
+#include <span>
+#include <string>
+
+#include "headrace/error.hpp"
+#include "memory/gpu.hpp"
+
+namespace headrace::test {
+
+/// Empty if there is a GPU, which is then current.
+inline std::string why_no_gpu() {
+  try {
+    gpu::open(0);
+    return {};
+  } catch (const InputError& error) {
+    EXPECT_EQ(secure_getenv("HEADRACE_REQUIRE_GPU"), nullptr) << error.what();
+    return error.what();
+  }
+}
+
+class Random {
+ public:
+  explicit Random(std::uint64_t seed) : engine_(seed) {}
+
+  /// From `least` to `most`, both included.
+  template <typename T = std::uint32_t>
+  T between(std::type_identity_t<T> least, std::type_identity_t<T> most) {
+    return std::uniform_int_distribution<T>(least, most)(engine_);
+  }
+  bool chance(double probability) { return std::bernoulli_distribution(probability)(engine_); }
+  void fill(std::span<std::byte> bytes) {
+    for (std::byte& byte : bytes) byte = static_cast<std::byte>(engine_());
+  }
+  std::mt19937_64& engine() { return engine_; }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+}  // namespace headrace::test
