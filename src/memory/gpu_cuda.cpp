@@ -45,8 +45,13 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
 
 std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte> host, std::size_t bytes) {
   std::byte* const memory = host.get();
-  check(cudaHostRegister(memory, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable),
-        fmt::format("pinning {} of host memory", format_size(bytes)));
+  const cudaError_t status =
+      cudaHostRegister(memory, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable);
+  if (status == cudaErrorHostMemoryAlreadyRegistered) {  // UCX pins the memory that it allocates.
+    cudaGetLastError();
+    return host;
+  }
+  check(status, fmt::format("pinning {} of host memory", format_size(bytes)));
   return {memory, [host = std::move(host)](std::byte* pinned) { cudaHostUnregister(pinned); }};
 }
 
