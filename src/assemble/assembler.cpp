@@ -40,33 +40,31 @@ bool Assembler::has_odd_size(Port& port, std::uint32_t expected, const Fragment&
 
 bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
   Run* run = run_of(port, fragment.epoch);
+  // Were this a restart, a port that has yet to speak could not tell which run it is in.
+  const auto too_soon_to_doubt = [&] {
+    return may_wait && port.progress && port.live && !slowest()->progress;
+  };
   if (run == nullptr) {
+    if (too_soon_to_doubt()) return false;
     doubt(port, fragment, Claim::Kind::elsewhere, Claim::Weight::witness);
     return true;
   }
   if (has_odd_size(port, run->packet_bytes(), fragment)) return true;
-  const auto fit_at = [&](Spot spot) {
-    return within_reach(port, spot) ? fit(spot, fragment) : Fit::too_late;
-  };
-  Spot spot = locate(port, *run, fragment.id);
-  Fit fits = fit_at(spot);
-  if (Run& newest = runs_.back();
-      fits != Fit::free && run != &newest && newest.epoch() == fragment.epoch) {
-    // Another port has shown a restart already, so one packet is enough to follow it.
-    if (const Spot there = locate(port, newest, fragment.id); fit_at(there) == Fit::free) {
-      spot = there;
-      fits = Fit::free;
-    }
-  }
-
+  const Spot spot = locate(port, *run, fragment.id);
+  const Fit fits = within_reach(port, spot) ? fit(spot, fragment) : Fit::too_late;
   if (fits == Fit::free && !fills_old_frame(port, spot)) {
     if (may_wait && must_wait(port, spot)) return false;
-    if (!port.claims.empty()) contradict_claims(port);
-    place(port, spot, fragment, Lifetime::burst);
+    if (port.claims.empty()) {
+      place(port, spot, fragment, Lifetime::burst);
+    } else {
+      contradict_claims(port);  // This may place held packets, so the fit is judged again.
+      settle(port, spot, fragment, Lifetime::burst);
+    }
   } else if (fits == Fit::too_late && is_plainly_late(port, spot)) {
     ++port.tally.packets.late;
     if (port.run == spot.run->number()) note_progress(port, spot, fragment.id);
   } else {
+    if (too_soon_to_doubt()) return false;
     doubt(port, fragment, spot, fits);
   }
   return true;
@@ -84,10 +82,7 @@ Run* Assembler::run_of(Port& port, std::uint64_t epoch) {
     }
   }
   Run& own = port.run == newest.number() ? newest : runs_[port.run - runs_.front().number()];
-  return own.epoch() == epoch ? &own : latest_run_with(epoch);
-}
-
-Run* Assembler::latest_run_with(std::uint64_t epoch) {
+  if (own.epoch() == epoch) return &own;
   const auto found = std::ranges::find(runs_.rbegin(), runs_.rend(), epoch, &Run::epoch);
   return found == runs_.rend() ? nullptr : &*found;
 }
@@ -112,7 +107,9 @@ bool Assembler::within_reach(const Port& port, Spot spot) const {
 
 bool Assembler::is_plainly_late(const Port& port, Spot spot) const {
   const Run& run = *spot.run;
-  if (run.epoch() != runs_.back().epoch()) return std::ranges::any_of(ports_, &Port::live);
+  if (run.epoch() != runs_.back().epoch() && port.run > run.number()) {
+    return std::ranges::any_of(ports_, &Port::live);
+  }
   const bool before_origin = spot.index < 0 && spot.index >= run.start().index;
   if (before_origin && run.packet_bytes() != 0) return true;
   // A port that moves forwards, only too far behind another.
@@ -174,7 +171,8 @@ void Assembler::place(Port& port, Spot spot, const Fragment& fragment, Lifetime 
     }
   }
   if (spot.run->number() >= port.run) news |= note_progress(port, spot, fragment.id);
-  if (news) close_ready();
+  // Held packets are old: their frames must not time out while the rest is still being replayed.
+  if (news && lifetime == Lifetime::burst) close_ready();
 }
 
 void Assembler::wake(Port& port, Time time) {

@@ -81,7 +81,8 @@ class Assembler {
   void close_ready();
   void set_clock(Port& port, Time time);
   [[nodiscard]] const Port* slowest() const;
-  Run* latest_run_with(std::uint64_t epoch);
+  /// How far behind a spot is, by the port's own progress where it has any.
+  [[nodiscard]] static std::int64_t age_of(const Port& port, Spot spot);
 
   // Packets that do not fit: doubt.cpp.
   void doubt(Port& port, const Fragment& fragment, Claim::Kind kind, Claim::Weight weight);
@@ -92,9 +93,10 @@ class Assembler {
   void contradict_claims(Port& port);
   void judge_quiet_claims(Port& port, bool at_end);
   void believe(Port& port, std::size_t which);
-  [[nodiscard]] bool is_restart(const Port& port, std::uint64_t epoch, std::uint64_t id);
+  /// The run that a believed claim goes on in; null if it starts a new one.
+  Run* run_continued(Port& port, std::uint64_t epoch, std::uint64_t id);
   void dismiss(Port& port, const Claim& claim);
-  void settle(Port& port, Spot spot, const Fragment& fragment);
+  void settle(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime);
 
   AssemblyRules rules_;
   FrameTable table_;

@@ -52,6 +52,7 @@ class Claim {
   std::uint32_t witnesses_ = 0;  // Since the last contradiction.
   std::uint64_t witness_bytes_ = 0;
   std::uint32_t contradictions_ = 0;
+  std::uint32_t echoes_ = 0;
 };
 
 }  // namespace headrace

@@ -28,13 +28,18 @@ void Assembler::dismiss_if(Port& port, Predicate predicate) {
   }
 }
 
+std::int64_t Assembler::age_of(const Port& port, Spot spot) {
+  const bool own = port.progress && port.run == spot.run->number();
+  return (own ? *port.progress : spot.run->front()).index - spot.index;
+}
+
 void Assembler::doubt(Port& port, const Fragment& fragment, Spot spot, Fit fits) {
   const Run& run = *spot.run;
-  const std::int64_t behind = run.front().index - spot.index;
   Claim::Kind kind = Claim::Kind::repeat;
-  if (-behind > run.span_of(reach_)) {
+  if (spot.index - run.front().index > run.span_of(reach_)) {
     kind = Claim::Kind::elsewhere;
-  } else if (spot.index <= run.start().index + run.span_of(1) || behind > run.span_of(memory_)) {
+  } else if (spot.index <= run.start().index + run.span_of(rules_.ports) ||
+             age_of(port, spot) > run.span_of(memory_)) {
     kind = Claim::Kind::rewind;
   }
   Claim::Weight weight = Claim::Weight::witness;
@@ -97,21 +102,28 @@ void Assembler::judge_quiet_claims(Port& port, bool at_end) {
   });
 }
 
-bool Assembler::is_restart(const Port& port, std::uint64_t epoch, std::uint64_t id) {
-  if (runs_.empty() || runs_.back().epoch() != epoch) return true;
-  Run& run = runs_.back();
-  if (port.run != run.number()) return false;  // It is following another port's restart.
-  const std::int64_t index = locate(port, run, id).index;
-  if (index > run.front().index) {
-    // A counter that goes back to its beginning from its upper half looks like a leap forwards.
-    const Numbering& numbering = rules_.numbering;
-    const bool at_beginning = id - numbering.lowest <= static_cast<std::uint64_t>(run.span_of(2));
-    return index > kLongestRun || (at_beginning && id < run.front().id && numbering.step != 0);
+Run* Assembler::run_continued(Port& port, std::uint64_t epoch, std::uint64_t id) {
+  Run* run = run_of(port, epoch);
+  if (run == nullptr) return nullptr;
+  const std::int64_t index = locate(port, *run, id).index;
+  // A counter that goes back to its beginning from its upper half looks like a leap forwards.
+  const Numbering& numbering = rules_.numbering;
+  const bool at_beginning =
+      numbering.step != 0 && id < run->front().id &&
+      id - numbering.lowest <= static_cast<std::uint64_t>(run->span_of(rules_.ports + 1));
+  if (port.run == run->number() && index > run->front().index && index < kLongestRun &&
+      !at_beginning) {
+    return run;
   }
+  // Another port may have shown this restart already.
+  const auto next = std::ranges::find_if(
+      runs_, [&](const Run& later) { return later.number() > port.run && later.epoch() == epoch; });
+  if (next != runs_.end()) return &*next;
+  if (run != &runs_.back()) return nullptr;
   // A port's first packets may simply be far behind the others'.
-  return port.progress || std::ranges::none_of(ports_, [&](const Port& other) {
-           return &other != &port && other.live;
-         });
+  const bool others_go_on =
+      std::ranges::any_of(ports_, [&](const Port& other) { return &other != &port && other.live; });
+  return !port.progress && others_go_on && index < run->front().index ? run : nullptr;
 }
 
 void Assembler::believe(Port& port, std::size_t which) {
@@ -125,44 +137,50 @@ void Assembler::believe(Port& port, std::size_t which) {
   const std::vector<Fragment> fragments = claim.fragments();
   const std::uint64_t epoch = claim.latest().epoch;
   const std::uint64_t earliest = earliest_id(rules_.numbering, fragments);
-  if (is_restart(port, epoch, earliest)) {
+  Run* continued = run_continued(port, epoch, earliest);
+  if (continued == nullptr) {
     const std::uint32_t oldest_open = table_.last_closed().value_or(FrameKey{}).run;
     while (runs_.size() > 1 && runs_.front().number() + 1 < oldest_open) runs_.pop_front();
     runs_.emplace_back(rules_, runs_.empty() ? 0 : runs_.back().number() + 1, fragments);
   }
-  Run& run = runs_.back();
+  Run& run = continued != nullptr ? *continued : runs_.back();
   const Mark start{earliest, locate(port, run, earliest).index};
   if (!port.live) wake(port, claim.latest().time);
   port.run = run.number();
   port.progress = port.previous = start;
   run.reach(start);
-  for (const Fragment& fragment : fragments) settle(port, locate(port, run, fragment.id), fragment);
+  for (const Fragment& fragment : fragments) {
+    settle(port, locate(port, run, fragment.id), fragment, Lifetime::call);
+  }
 
   // What other ports were holding may fit now.
   for (Port& other : ports_) {
+    if (other.claims.empty() || run_of(other, epoch) != &run) continue;
     dismiss_if(other, [&](const Claim& held) { return agree(held.latest(), claim.latest()); });
   }
+  close_ready();
 }
 
 void Assembler::dismiss(Port& port, const Claim& claim) {
-  Run* run = latest_run_with(claim.latest().epoch);
+  Run* run = run_of(port, claim.latest().epoch);
   for (const Fragment& fragment : claim.fragments()) {
     const Spot spot = run != nullptr ? locate(port, *run, fragment.id) : Spot{};
-    const bool near = run != nullptr && spot.index >= run->front().index - run->span_of(memory_);
+    const bool near = run != nullptr && age_of(port, spot) <= run->span_of(memory_);
     if (near && within_reach(port, spot)) {
-      settle(port, spot, fragment);
+      settle(port, spot, fragment, Lifetime::call);
     } else {
       ++port.tally.packets.stray;
     }
   }
+  close_ready();
 }
 
-void Assembler::settle(Port& port, Spot spot, const Fragment& fragment) {
+void Assembler::settle(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime) {
   if (has_odd_size(port, spot.run->packet_bytes(), fragment)) return;
   const bool before_origin = spot.run->packet_bytes() != 0 && spot.index < 0;
   switch (before_origin ? Fit::too_late : fit(spot, fragment)) {
     case Fit::free:
-      place(port, spot, fragment, Lifetime::call);
+      place(port, spot, fragment, lifetime);
       break;
     case Fit::taken:
       ++port.tally.packets.duplicate;

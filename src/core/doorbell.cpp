@@ -33,17 +33,6 @@ void Doorbell::wait(Duration timeout, std::span<const int> readable) {
   state_.exchange(State::quiet);
 }
 
-bool Spinner::should_sleep(bool worked) {
-  static const Duration patience = usable_cores() >= 8 ? Duration(200us) : Duration::zero();
-  if (worked) {
-    last_work_ = now();
-    return false;
-  }
-  if (now() - last_work_ >= patience) return true;
-  std::this_thread::yield();
-  return false;
-}
-
 unsigned usable_cores() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) {

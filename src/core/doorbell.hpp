@@ -1,4 +1,3 @@
-// How threads wait: spin while work is likely, then sleep until someone rings.
 #pragma once
 
 #include <atomic>
@@ -23,17 +22,6 @@ class Doorbell {
 
   FileDescriptor event_;
   std::atomic<State> state_{State::quiet};
-};
-
-/// Tells a polling loop when it has been idle for long enough to sleep.
-class Spinner {
- public:
-  /// Call once a round. On a machine with few cores it never spins: the thread that this one
-  /// waits for needs the core.
-  bool should_sleep(bool worked);
-
- private:
-  Time last_work_;
 };
 
 /// The cores that this process may run on.

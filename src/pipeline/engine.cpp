@@ -71,14 +71,13 @@ bool Engine::take_round() {
 }
 
 void Engine::run() {
-  Spinner spinner;
   Ticker sharing(20ms);
   while (std::ranges::any_of(states_, [](State state) { return state != State::ended; })) {
     const bool took = take_round();
     const Time time = now();
     const bool moved = batcher_.tend(time, !took);
     if (sharing.due(time)) share_tally();
-    if (spinner.should_sleep(took || moved)) {
+    if (!took && !moved) {
       const bool held_back = std::ranges::find(states_, State::held_back) != states_.end();
       doorbell_.wait(std::min<Duration>(batcher_.slack(time), held_back ? 1ms : 100ms));
     }

@@ -29,7 +29,7 @@ class PatternPlayer {
     ports_ = spread ? options.ports.size() : 1;
     std::size_t threads = std::min<std::size_t>(pattern.threads, ports_);
     if (threads == 0) {
-      threads = std::clamp<std::size_t>(usable_cores() / 4, 1, ports_);
+      threads = std::clamp<std::size_t>(usable_cores() / 2, 1, ports_);
       while (ports_ % threads != 0) --threads;
     }
     hands_ = std::vector<Hand>(threads);

@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -122,9 +123,13 @@ bool UdpFeed::wait_if_idle(std::size_t messages, Burst& burst) {
     burst.turned_away.lost_before_receive += socket_->new_drops();
     return false;
   }
-  if (spinner_.should_sleep(messages > 0)) {
+  if (messages == 0) {
     pollfd watched{socket_->fd(), POLLIN, 0};
     poll(&watched, 1, static_cast<int>(tick_ / 1ms));
+  } else if (messages < kMessages / 4) {
+    // While the stream flows, let it gather: being woken for each message costs whoever delivers
+    // it, and polling fights it for the socket's lock.
+    std::this_thread::sleep_for(50us);
   }
   return true;
 }

@@ -59,7 +59,6 @@ class UdpFeed final : public Feed {
   std::size_t stride_ = kLongestMessage;
   std::size_t longest_lately_ = 0;
   std::size_t messages_lately_ = 0;
-  Spinner spinner_;
   Ticker drop_check_{10ms};
   std::optional<Time> drain_until_;
 };

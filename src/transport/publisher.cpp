@@ -78,7 +78,6 @@ class UcxPublisher final : public Publisher {
 
   void serve() {
     if (options_.gpu) gpu::use(*options_.gpu);
-    Spinner spinner;
     Ticker listening(1ms);
     Ticker sharing(20ms);
     for (Time time = now(); !abandoned_ && !finished(time); time = now()) {
@@ -87,7 +86,7 @@ class UcxPublisher final : public Publisher {
       worked |= take_inbox(time);
       worked |= serve_groups(time);
       if (sharing.due(time)) share_ledger();
-      if (spinner.should_sleep(worked)) {
+      if (!worked) {
         share_ledger();
         sleep();
         accept();

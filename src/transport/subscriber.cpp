@@ -201,7 +201,7 @@ class Subscriber::Client {
   }
 
   void step(RelayLink& link) {
-    if (!spinner_.should_sleep(link.progress(now()))) return;
+    if (link.progress(now())) return;
     const bool polling = link.awaits_gpu() || link.channel().bytes_in_flight() > 0;
     ucx::sleep_on(*doorbell_, {&link.channel().worker()},
                   polling ? Duration(100us) : Duration(100ms));
@@ -239,7 +239,6 @@ class Subscriber::Client {
 
   // The thread's own.
   GapCounter gaps_;
-  Spinner spinner_;
   std::unique_ptr<Task> task_;
 };
 

@@ -12,7 +12,9 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
-BIN = Path(os.environ.get("HEADRACE_BIN", ROOT / ("bin" if (ROOT / "bin").exists() else "build/bin")))
+BIN = Path(
+    os.environ.get("HEADRACE_BIN", ROOT / ("bin" if (ROOT / "bin").exists() else "build/bin"))
+)
 CAPTURES = Path(os.environ.get("HEADRACE_CAPTURES", ROOT.parent / "shared/captures"))
 DEADLINE = 60
 
@@ -75,7 +77,9 @@ def send_to(address, payloads, interface=None):
     with socket.socket(family, socket.SOCK_DGRAM) as sender:
         if interface:
             sender.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, 0)
-            sender.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, socket.inet_aton(interface))
+            sender.setsockopt(
+                socket.IPPROTO_IP, socket.IP_MULTICAST_IF, socket.inet_aton(interface)
+            )
         for number, payload in enumerate(payloads):
             sender.sendto(payload, (host.strip("[]"), int(port)))
             if number % 64 == 63:

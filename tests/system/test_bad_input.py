@@ -93,7 +93,9 @@ def test_set_changes_adds_and_removes_keys(lab):
     assert "--set assemble.windw=5" in wrong.err and "did you mean 'window'" in wrong.err
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "example", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda p: p.name
+)
 def test_the_examples_are_valid(lab, example):
     run = lab.start("run", example, "--check")
     run.finish()
@@ -154,7 +156,9 @@ def test_a_port_in_use_is_named_and_no_file_is_left(lab, kind):
 
 
 def test_a_full_disk_fails_the_run_and_keeps_the_whole_frames(lab):
-    relay = lab.relay(SMALL, source=UDP, compute={"device": "cpu", "batch": 1}, options=["--save=out.npy"])
+    relay = lab.relay(
+        SMALL, source=UDP, compute={"device": "cpu", "batch": 1}, options=["--save=out.npy"]
+    )
     address = relay.ports[0]
     resource.prlimit(relay.popen.pid, resource.RLIMIT_FSIZE, (10500, 10500))
     send_to(address, small_packets(range(50)))

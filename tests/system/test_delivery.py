@@ -53,7 +53,9 @@ def test_the_path_is_reported_as_it_is(lab, env, transport):
 @pytest.mark.parametrize(("ours", "theirs"), list(itertools.product(KINDS, KINDS)))
 def test_any_pairing_of_memory_kinds(lab, gpu, ours, theirs):
     output = {**SERVED, "memory": ours}
-    relay = lab.relay(DQRI, source=generator(1000), stages=SCALE, output=output, compute={"device": "cuda:0"})
+    relay = lab.relay(
+        DQRI, source=generator(1000), stages=SCALE, output=output, compute={"device": "cuda:0"}
+    )
     report = lab.recv(relay.address, "--verify", "--memory", theirs, "--capacity=100").finish()
     assert report["frames"] == clean(1000)
     assert report["path"]["transport"] in ("shm", "cuda_ipc")
@@ -91,9 +93,13 @@ def test_a_slow_consumers_holes_are_the_relays_drops_and_memory_stays_flat(lab):
     relay = lab.relay(SMALL, source=generator(total, rate="160Mbit", threads=1), output=output)
     consumer = lab.recv(relay.address, "--capacity=8", "--delay=1ms", "--save=out.npy")
     relay.line("warning: ")
-    before = [process.status("RssShmem") + process.status("RssAnon") for process in (relay, consumer)]
+    before = [
+        process.status("RssShmem") + process.status("RssAnon") for process in (relay, consumer)
+    ]
     time.sleep(1.2)
-    after = [process.status("RssShmem") + process.status("RssAnon") for process in (relay, consumer)]
+    after = [
+        process.status("RssShmem") + process.status("RssAnon") for process in (relay, consumer)
+    ]
     group, seen = relay.finish()["groups"]["default"], consumer.finish()["frames"]
 
     # The whole stream, from a run that drops nothing, tells which frames these were.
@@ -123,8 +129,12 @@ def test_wait_holds_the_stream_and_the_overflow_is_no_buffer(lab):
 
 
 def test_groups_each_get_every_frame_and_members_share(lab):
-    relay = lab.relay(SMALL, source=generator(3000), output={**SERVED, "wait_for": 3}, options=["--save=out.npy"])
-    consumers = [lab.recv(relay.address, "--verify", "--capacity=16", f"--group={g}") for g in "aab"]
+    relay = lab.relay(
+        SMALL, source=generator(3000), output={**SERVED, "wait_for": 3}, options=["--save=out.npy"]
+    )
+    consumers = [
+        lab.recv(relay.address, "--verify", "--capacity=16", f"--group={g}") for g in "aab"
+    ]
     counts = [consumer.finish()["frames"]["received"] for consumer in consumers]
     assert counts[0] + counts[1] == counts[2] == 3000 and min(counts) > 0
     groups = relay.finish()["groups"]

@@ -22,7 +22,9 @@ def run(lab, compute, frames, order, stages):
         "payload": {"at": 3},
     }
     frame = {"shape": [ELEMENTS], "dtype": frames.dtype.name, "byte_order": order}
-    return lab.replay(pcap_of(packets), frame=frame, layout=layout, stages=stages, compute=compute)[2]
+    return lab.replay(pcap_of(packets), frame=frame, layout=layout, stages=stages, compute=compute)[
+        2
+    ]
 
 
 def scale_offset(values, scale, offset):
@@ -55,7 +57,9 @@ def test_scale_offset_matches_numpy(lab, compute, dtype):
 def test_big_endian_elements_are_swapped_by_component(lab, compute, dtype):
     component = np.zeros(1, dtype).real.dtype
     count = 2 * ELEMENTS * np.dtype(dtype).itemsize // component.itemsize
-    frames = np.random.default_rng(2).normal(size=count).astype(component).view(dtype).reshape(2, -1)
+    frames = (
+        np.random.default_rng(2).normal(size=count).astype(component).view(dtype).reshape(2, -1)
+    )
     result = run(lab, compute, frames, "big", [])
     assert result.dtype == dtype
     assert np.array_equal(result, frames)

@@ -82,7 +82,9 @@ def test_seeded_faults_cost_only_the_frames_hit(lab, compute, incomplete):
     source = {"type": "udp", "listen": ["127.0.0.1:0"] * 3}
     assemble = {"incomplete": incomplete, "timeout": "2s"}
     output = {**SERVED, "when_full": "wait"}
-    relay = lab.relay(DQRI, source=source, stages=SCALE, assemble=assemble, output=output, compute=compute)
+    relay = lab.relay(
+        DQRI, source=source, stages=SCALE, assemble=assemble, output=output, compute=compute
+    )
     consumer = lab.start("recv", relay.address, "--verify")
     faults = ["--drop=0.01", "--reorder=0.05", "--duplicate=0.02", "--seed=5", "--threads=3"]
     sent = lab.send(relay, "--frames=300", "--rate=300Mbit", *faults).finish()
@@ -122,7 +124,9 @@ def test_a_restarted_sender_is_followed(lab, layout):
 
 def test_a_half_full_batch_and_an_incomplete_frame_leave_on_timers(lab, compute):
     assemble = {"incomplete": "deliver", "timeout": "100ms"}
-    relay = lab.relay(SMALL, source=UDP, assemble=assemble, compute={**compute, "batch": 64}, options=SAVE)
+    relay = lab.relay(
+        SMALL, source=UDP, assemble=assemble, compute={**compute, "batch": 64}, options=SAVE
+    )
     send_to(relay.ports[0], small_packets(range(3))[:-1])
     until(lambda: frames_in(lab.folder / "out.npy") == 3, "three frames")
     expected = stack(range(3))
@@ -135,7 +139,15 @@ def test_reused_buffers_never_show_old_bytes(lab, compute):
     stages = [{"type": "scale_offset", "offset": 5}]
     assemble = {"incomplete": "deliver", "window": 2, "timeout": "5s"}
     output = {"pool": "32KiB", "when_full": "wait"}
-    relay = lab.relay(SMALL, source=UDP, stages=stages, assemble=assemble, output=output, compute=compute, options=SAVE)
+    relay = lab.relay(
+        SMALL,
+        source=UDP,
+        stages=stages,
+        assemble=assemble,
+        output=output,
+        compute=compute,
+        options=SAVE,
+    )
     arrives = np.random.default_rng(4).random((200, 4)) > 0.2
     arrives[:, 0] = True
     send_to(relay.ports[0], [small_packet(*where) for where in np.argwhere(arrives).tolist()])
@@ -161,7 +173,9 @@ def test_send_plays_a_layout_that_places_by_port(lab):
     ports = sorted(int(free_address(socket.SOCK_DGRAM).split(":")[1]) for _ in range(2))
     position = f"(port - {ports[0]}) / {ports[1] - ports[0]} * 512 + packet * 256"
     source = {"type": "udp", "listen": [f"127.0.0.1:{port}" for port in ports]}
-    relay = lab.relay(SMALL, layout={**SMALL["layout"], "position": position}, source=source, output=SERVED)
+    relay = lab.relay(
+        SMALL, layout={**SMALL["layout"], "position": position}, source=source, output=SERVED
+    )
     consumer = lab.recv(relay.address, "--verify")
     lab.send(relay, "--frames=100", "--rate=20Mbit", "--threads=2").finish()
     assert [port["packets"]["placed"] for port in relay.stop()["ports"]] == [200, 200]
@@ -170,7 +184,9 @@ def test_send_plays_a_layout_that_places_by_port(lab):
 
 def test_a_relay_that_starts_under_traffic_loses_nothing_once_open(lab):
     source = {"type": "udp", "listen": free_address(socket.SOCK_DGRAM)}
-    sender = lab.start("send", lab.pipeline(DQRI, source=source), "--rate=200Mbit", "--frames=20000")
+    sender = lab.start(
+        "send", lab.pipeline(DQRI, source=source), "--rate=200Mbit", "--frames=20000"
+    )
     sender.line("warning: nothing is listening")
     report = lab.relay(DQRI, source=source, options=["--duration=500ms"]).finish()
     sender.stop()
@@ -206,7 +222,9 @@ def test_a_pause_of_the_relay_times_out_no_frame(lab):
 
 def test_datagrams_that_grow_are_never_cut(lab):
     layout = {**SMALL["layout"], "position": "packet"}
-    relay = lab.relay(frame={"shape": [30000], "dtype": "uint8"}, layout=layout, source=UDP, options=SAVE)
+    relay = lab.relay(
+        frame={"shape": [30000], "dtype": "uint8"}, layout=layout, source=UDP, options=SAVE
+    )
     frames = np.random.default_rng(5).integers(0, 256, (3, 30000), dtype=np.uint8)
 
     def packet(frame, at, size):
@@ -224,7 +242,11 @@ def test_only_the_joined_multicast_group_is_taken(lab):
     port = free_address(socket.SOCK_DGRAM).split(":")[1]
     groups = {f"239.255.7.1:{port}": range(5), f"239.255.7.2:{port}": range(10, 15)}
     relays = [
-        lab.relay(SMALL, source={"type": "udp", "listen": group, "interface": "lo"}, options=[f"--save={n}.npy"])
+        lab.relay(
+            SMALL,
+            source={"type": "udp", "listen": group, "interface": "lo"},
+            options=[f"--save={n}.npy"],
+        )
         for n, group in enumerate(groups)
     ]
     assert [relay.ports[0] for relay in relays] == list(groups)

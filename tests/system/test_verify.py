@@ -47,7 +47,12 @@ LAYOUTS = {
         payload={"at": 2, "size": 200},
     ),
     "no header at all": declared(
-        [3, 100], "int64", {}, accept={"length": 806}, sequence="arrival", payload={"at": 0, "size": 800}
+        [3, 100],
+        "int64",
+        {},
+        accept={"length": 806},
+        sequence="arrival",
+        payload={"at": 0, "size": 800},
     ),
 }
 
@@ -81,7 +86,9 @@ def test_stale_and_misplaced_packets_are_invalid(lab, compute):
 
 
 def test_a_chain_that_hides_the_pattern_is_refused(lab):
-    relay = lab.relay(DQRI, source=UDP, stages=[{"type": "scale_offset", "scale": 0}], output=SERVED)
+    relay = lab.relay(
+        DQRI, source=UDP, stages=[{"type": "scale_offset", "scale": 0}], output=SERVED
+    )
     consumer = lab.recv(relay.address, "--verify")
     consumer.finish(1)
     assert "--verify cannot check this stream" in consumer.err and "clamp less" in consumer.err

@@ -40,14 +40,17 @@ class BackendTest : public testing::TestWithParam<MemoryKind> {
         next += random.between(0, widest_gap);
         std::copy_n(&frames[slot * spec.frame_bytes + at], size, next);
         pieces[random.between<std::size_t>(0, works - 1)].place(
-            slot, {.data = next, .position = at, .size = static_cast<std::uint16_t>(size)}, random.chance(0.02));
+            slot, {.data = next, .position = at, .size = static_cast<std::uint16_t>(size)},
+            random.chance(0.02));
       }
-      pieces.back().finishes.push_back({slot, output.data() + std::size_t{slot} * spec.frame_bytes});
+      pieces.back().finishes.push_back(
+          {slot, output.data() + std::size_t{slot} * spec.frame_bytes});
     }
     const std::uint32_t hole = random.between(0, elements - 1) * element;
     pieces.back().holes.push_back({output.data() + hole, spec.frame_bytes - hole});
     for (const Work& work : pieces) backend->submit(work);
-    for (const Time deadline = now() + 60s; backend->completed() < works;) ASSERT_LT(now(), deadline);
+    for (const Time deadline = now() + 60s; backend->completed() < works;)
+      ASSERT_LT(now(), deadline);
 
     transform.visit([&](auto value) {
       for (std::size_t at = 0; at < frames.size(); at += sizeof value) {
@@ -75,7 +78,9 @@ TEST_P(BackendTest, EveryTypeAtAnyAlignment) {
     for (std::uint32_t round = 0; round < 4; ++round) {
       SCOPED_TRACE(testing::Message() << name_of(dtype) << " round " << round);
       // The last scale overflows every type, and makes NaNs of floats' infinities.
-      Transform transform{dtype, round % 2 == 1 && size_of(dtype) > 1, scalable ? round : 0,
+      Transform transform{dtype,
+                          round % 2 == 1 && size_of(dtype) > 1,
+                          scalable ? round : 0,
                           {{{1.25F, -32}, {-0.3F, 100.5F}, {3e38F, 0}}}};
       run(random, transform, random.between(1, 3000), 700, 50, 1 + round % 2);
     }
@@ -97,8 +102,8 @@ INSTANTIATE_TEST_SUITE_P(Into, BackendTest,
 TEST(ScaleOffset, ClampsAndRoundsToEven) {
   const ScaleOffset step{1.25F, -32};
   EXPECT_EQ(scale_offset<std::uint16_t>(0, step), 0);
-  EXPECT_EQ(scale_offset<std::uint16_t>(26, step), 0);  // 0.5
-  EXPECT_EQ(scale_offset<std::uint16_t>(30, step), 6);  // 5.5
+  EXPECT_EQ(scale_offset<std::uint16_t>(26, step), 0);   // 0.5
+  EXPECT_EQ(scale_offset<std::uint16_t>(30, step), 6);   // 5.5
   EXPECT_EQ(scale_offset<std::uint16_t>(34, step), 10);  // 10.5
   EXPECT_EQ(scale_offset<std::uint16_t>(60000, step), 65535);
   EXPECT_EQ(scale_offset<std::int8_t>(-100, step), -128);

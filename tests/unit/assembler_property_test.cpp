@@ -1,0 +1,185 @@
+// Seeded random streams, against a model that knows each packet's true frame and simply collects.
+#include <deque>
+
+#include "assembly_rig.hpp"
+
+namespace headrace::test {
+namespace {
+
+struct Scenario {
+  AssemblyRules rules;
+  std::uint32_t packets_per_frame = 0;
+  std::vector<std::deque<Rig::Packet>> ports;
+
+  // The model: by restart count and unwrapped id, each frame's bytes.
+  std::map<std::pair<std::uint32_t, std::uint64_t>, std::vector<std::uint8_t>> frames;
+  std::uint64_t placed = 0;
+  std::uint64_t strays = 0;
+  std::uint32_t restarts = 0;
+};
+
+class ScenarioMaker {
+ public:
+  explicit ScenarioMaker(Random& random)
+      : random_(random),
+        loss_(random.chance(0.5) ? 0.05 : 0),
+        duplication_(random.chance(0.5) ? 0.1 : 0),
+        disorder_(random.chance(0.5) ? 0.1 : 0),
+        dealt_(random.chance(0.5)) {
+    const std::uint32_t ports = random.chance(0.5) ? 1 : random.between(2, 4);
+    made_.packets_per_frame = random.between(1, 6) * (dealt_ ? 1 : ports);
+    made_.rules = Rig::rules(made_.packets_per_frame, random.between(3 * ports + 1, 32), ports);
+    made_.rules.incomplete = Incomplete::deliver;
+    made_.rules.slots += random.between(0, 100);
+    made_.rules.numbering.lowest = random.between(0, 1);
+    made_.rules.numbering.period =
+        (std::uint64_t{1} << random.between(16, 40)) - made_.rules.numbering.lowest;
+    made_.ports.resize(ports);
+  }
+
+  Scenario make() {
+    const Numbering& numbering = made_.rules.numbering;
+    const bool has_epoch = random_.chance(0.5);
+    made_.restarts = random_.between(0, 2);
+    for (std::uint32_t run = 0; run <= made_.restarts; ++run) {
+      // The first run may cross the wrap, but then only an epoch could tell a restart from it.
+      const bool wraps = run == 0 && (has_epoch || made_.restarts == 0) && random_.chance(0.5);
+      add_run(run, has_epoch ? run + 1 : 0,
+              wraps ? numbering.period - random_.between(1, 100) : numbering.lowest);
+    }
+    return std::move(made_);
+  }
+
+ private:
+  void add_run(std::uint32_t run, std::uint64_t epoch, std::uint64_t first) {
+    const std::size_t ports = made_.ports.size();
+    std::vector<std::vector<Rig::Packet>> wires(ports);
+    const std::uint64_t end = first + random_.between(100, 300);
+    for (std::uint64_t id = first; id < end; ++id) {
+      for (std::uint32_t index = 0; index < made_.packets_per_frame; ++index) {
+        // Where a run begins is known only from what arrives, so its first frame does.
+        if (id != first && random_.chance(loss_)) continue;
+        const auto port = static_cast<std::uint16_t>((dealt_ ? id : index) % ports);
+        const auto mark = static_cast<std::uint8_t>(random_.between(1, 255));
+        wires[port].insert(wires[port].end(), random_.chance(duplication_) ? 2 : 1,
+                           {made_.rules.numbering.wrap(id), index, port, epoch, mark});
+        auto& bytes = made_.frames[{run, id}];
+        bytes.resize(made_.rules.frame_bytes);
+        std::fill_n(&bytes[std::size_t{index} * Rig::kPayload], Rig::kPayload, mark);
+        ++made_.placed;
+      }
+    }
+    for (std::size_t port = 0; port < ports; ++port) disturb(wires[port], made_.ports[port]);
+  }
+
+  void disturb(std::vector<Rig::Packet>& wire, std::deque<Rig::Packet>& port) {
+    for (std::size_t i = 0; i + 1 < wire.size(); i += 2) {
+      if (random_.chance(disorder_)) std::swap(wire[i], wire[i + 1]);
+    }
+    for (std::size_t i = 0; i < wire.size(); ++i) {
+      port.push_back(wire[i]);
+      if (i % 40 != 20 || !random_.chance(0.3)) continue;
+      Rig::Packet wild = wire[i];
+      const Numbering& numbering = made_.rules.numbering;
+      wild.id =
+          numbering.wrap(wild.id + random_.between<std::uint64_t>(2000, numbering.period - 2000));
+      port.push_back(wild);
+      ++made_.strays;
+    }
+  }
+
+  Random& random_;
+  double loss_;
+  double duplication_;
+  double disorder_;
+  bool dealt_;
+  Scenario made_;
+};
+
+/// Ports take turns of random length, as threads would.
+void play(Scenario& scenario, Rig& rig, Random& random) {
+  auto& ports = scenario.ports;
+  for (int stuck = 0; std::ranges::any_of(ports, [](const auto& port) { return !port.empty(); });
+       ++stuck) {
+    ASSERT_LT(stuck, 1000) << "every port waits for another";
+    const auto index = random.between<std::size_t>(0, ports.size() - 1);
+    auto& port = ports[index];
+    for (std::uint32_t turn = random.between(1, 200); turn > 0 && !port.empty(); --turn) {
+      if (!rig.add(port.front(), true)) break;
+      port.pop_front();
+      stuck = 0;
+    }
+    if (port.empty()) rig.end(static_cast<std::uint16_t>(index));
+  }
+  rig.finish();
+}
+
+TEST(AssemblyProperty, EveryPacketThatArrivesWithinTheWindowLandsInItsFrame) {
+  for (std::uint64_t seed = 0; seed < 3000; ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Random random(seed);
+    Scenario scenario = ScenarioMaker(random).make();
+    Rig rig(scenario.rules);
+    ASSERT_NO_FATAL_FAILURE(play(scenario, rig, random));
+
+    ASSERT_EQ(rig.tally().restarts, scenario.restarts);
+    ASSERT_EQ(rig.packets().placed, scenario.placed);
+    ASSERT_EQ(rig.packets().stray, scenario.strays);
+    ASSERT_EQ(rig.delivered().size(), scenario.frames.size());
+    std::uint64_t missing = 0;
+    const FrameInfo* previous = nullptr;
+    auto actual = rig.delivered().begin();
+    for (const auto& [key, bytes] : scenario.frames) {
+      const auto& [info, got] = *actual++;
+      ASSERT_EQ(std::pair(info.restarts, info.id), key);
+      ASSERT_EQ(got, bytes);
+      std::vector<std::uint8_t> by_holes(bytes.size(), 1);
+      for (const ByteRange& hole : info.missing) std::fill_n(&by_holes[hole.offset], hole.size, 0);
+      ASSERT_TRUE(std::ranges::equal(by_holes, bytes, {}, {},
+                                     [](std::uint8_t byte) { return byte != 0 ? 1 : 0; }));
+      if (previous != nullptr && previous->restarts == info.restarts)
+        missing += info.id - previous->id - 1;
+      previous = &info;
+    }
+    ASSERT_EQ(rig.tally().frames.missing, missing);
+  }
+}
+
+TEST(AssemblyProperty, AnyPacketsAtAllKeepTheLedgerAndTheOrderAndAStreamAfterThemIsFollowed) {
+  for (std::uint64_t seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Random random(seed);
+    AssemblyRules rules = Rig::rules(3, random.between(1, 8), random.between(1, 3));
+    rules.incomplete = Incomplete::deliver;
+    rules.numbering.period = random.chance(0.5) ? 0 : std::uint64_t{1} << random.between(3, 40);
+    rules.numbering.step = random.between(0, 1);
+    if (random.chance(0.3))
+      rules.numbering = {Numbering::Counts::packets, 0, rules.numbering.period, 1, {}};
+    Rig rig(rules);
+    Rig::Packet packet;
+    for (int i = 0; i < 2000; ++i) {
+      packet.id += random.chance(0.05) ? random.engine()() >> random.between(0, 63)
+                                       : random.between<std::uint64_t>(0, 4) - 2;
+      packet.epoch = random.chance(0.01) ? random.between(0, 3) : packet.epoch;
+      rig.add({rules.numbering.wrap(packet.id), random.between(0, 2),
+               static_cast<std::uint16_t>(random.between(0, rules.ports - 1)), packet.epoch});
+      if (random.chance(0.01)) rig.wait(random.between(0, 300) * 1ms);
+    }
+    rig.wait(1s);
+    for (std::uint64_t i = 0; i < 3000; ++i) {
+      const bool counts_frames = rules.numbering.counts == Numbering::Counts::frames;
+      rig.add({rules.numbering.wrap(counts_frames ? i / 3 : i), static_cast<std::uint32_t>(i % 3),
+               0, packet.epoch, 9});
+      rig.wait(1ms);
+    }
+    rig.finish();
+    const auto& frames = rig.delivered();
+    ASSERT_GT(std::ranges::count(frames, std::vector<std::uint8_t>(24, 9), &Rig::Frame::bytes),
+              800);
+    ASSERT_TRUE(std::ranges::is_sorted(
+        frames, {}, [](const Rig::Frame& frame) { return frame.info.restarts; }));
+  }
+}
+
+}  // namespace
+}  // namespace headrace::test

@@ -1,0 +1,321 @@
+#include "assembly_rig.hpp"
+
+namespace headrace::test {
+namespace {
+
+using Ids = std::vector<std::uint64_t>;
+
+/// Each behaviour holds for frames of one packet and of several.
+class Assembly : public testing::TestWithParam<std::uint32_t> {
+ protected:
+  static AssemblyRules rules(Numbering numbering = {}) {
+    AssemblyRules made = Rig::rules(GetParam());
+    made.numbering = numbering;
+    return made;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Packets, Assembly, testing::Values(1, 2, 16, 300),
+                         testing::PrintToStringParamName());
+
+TEST_P(Assembly, FramesThatSwapAtTheWrapOrAtHalfRangeAreUnwrapped) {
+  for (const std::uint64_t lowest : {0, 1}) {
+    for (const std::uint64_t edge : {128, 256, 256 + 255}) {
+      Rig rig(rules({.lowest = lowest, .period = 256 - lowest}));
+      rig.frames(120, edge - 1);
+      rig.frames(edge, edge + 1);
+      rig.frames(edge - 1, edge);
+      rig.frames(edge + 1, edge + 20);
+      rig.finish();
+      EXPECT_EQ(rig.ids(), runs({{120, edge + 20}}));
+      EXPECT_EQ(rig.tally().restarts, 0);
+    }
+  }
+}
+
+TEST_P(Assembly, TheFirstFramesMaySwapEvenAcrossTheWrap) {
+  Rig rig(rules({.period = 65536}));
+  rig.frames(65536, 65538);
+  rig.frames(65535, 65536);
+  rig.frames(65538, 65550);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{65535, 65550}}));
+}
+
+TEST_P(Assembly, AnyStartAndAConfirmedJumpAreFollowed) {
+  const std::uint64_t start = 0xfedcba9876543210;
+  Rig rig(rules());
+  rig.frames(start, start + 10);
+  rig.frames(start + 1'000'000, start + 1'000'010);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{start, start + 10}, {start + 1'000'000, start + 1'000'010}}));
+  EXPECT_EQ(rig.tally().frames.missing, 999'990);
+  EXPECT_EQ(rig.tally().restarts, 0);
+}
+
+TEST_P(Assembly, ARestartIsFollowedWithoutLoss) {
+  for (const std::uint64_t length : {10, 50, 400}) {
+    for (const Duration pause : {0s, 1s}) {
+      Rig rig(rules());
+      rig.frames(0, length);
+      rig.wait(pause);
+      rig.frames(0, 20, 0, 2);
+      rig.finish();
+      ASSERT_EQ(rig.ids(), runs({{0, length}, {0, 20}})) << length;
+      EXPECT_EQ(rig.tally().restarts, 1);
+      EXPECT_EQ(rig.delivered()[length - 1].info.restarts, 0);
+      EXPECT_EQ(rig.delivered()[length].info.restarts, 1);
+    }
+  }
+}
+
+TEST_P(Assembly, ARestartFromTheCountersUpperHalfIsNoLeap) {
+  Rig rig(rules({.lowest = 1, .period = 65535}));
+  rig.frames(40000, 40010);
+  rig.frames(1, 11);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{40000, 40010}, {1, 11}}));
+  EXPECT_EQ(rig.tally().restarts, 1);
+  EXPECT_EQ(rig.tally().frames.missing, 0);
+}
+
+TEST_P(Assembly, ANewEpochIsARestartAndTheOldOnesStragglersAreNot) {
+  Rig rig(rules());
+  rig.frames(0, 10, 7);
+  rig.frames(10, 20, 8);
+  rig.frames(10, 15, 7);
+  rig.frames(20, 25, 8);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{0, 25}}));
+  EXPECT_EQ(rig.tally().restarts, 1);
+  EXPECT_EQ(rig.packets().late, 5 * GetParam());
+}
+
+TEST_P(Assembly, LoneFarOffIdsAreStraysWhereverTheyCome) {
+  Rig rig(rules());
+  rig.add({77'000'000});
+  rig.frames(5000, 5010);
+  rig.add({~std::uint64_t{0} / 2});
+  rig.add({3});
+  rig.add({5010, 0, 0, 99});
+  rig.frames(5010, 5020);
+  rig.add({9000});
+  rig.wait(1s);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{5000, 5020}}));
+  EXPECT_EQ(rig.packets().stray, 5);
+  EXPECT_EQ(rig.tally().frames.missing + rig.tally().restarts, 0);
+}
+
+TEST_P(Assembly, OneWildPacketRepeatedProvesNothing) {
+  Rig rig(rules());
+  rig.frames(0, 10);
+  for (int i = 0; i < 1000; ++i) rig.add({123456});
+  rig.frames(10, 30);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{0, 30}}));
+  EXPECT_EQ(rig.packets().stray, 1000);
+}
+
+TEST_P(Assembly, FramesSentTwiceAreDuplicates) {
+  Rig rig(rules());
+  for (std::uint64_t id = 0; id < 30; ++id) {
+    rig.frames(id, id + 1);
+    rig.frames(id, id + 1);
+  }
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{0, 30}}));
+  EXPECT_EQ(rig.packets().duplicate + rig.packets().late, 30 * GetParam());
+  EXPECT_EQ(rig.tally().restarts, 0);
+}
+
+TEST_P(Assembly, WholeFramesThatComeLateAreNoRestart) {
+  Rig rig(rules());
+  rig.frames(0, 3);
+  rig.frames(8, 40);
+  rig.frames(3, 8);
+  rig.frames(40, 60);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{0, 3}, {8, 60}}));
+  EXPECT_EQ(rig.packets().late, 5 * GetParam());
+  EXPECT_EQ(rig.tally().frames.missing, 5);
+}
+
+TEST_P(Assembly, ASlowStreamIsFollowedThroughAJumpAndARestart) {
+  Rig rig(rules());
+  const Ids ids = runs({{0, 5}, {900, 905}, {0, 5}});
+  for (const std::uint64_t id : ids) {
+    rig.frames(id, id + 1);
+    rig.wait(1s);
+  }
+  EXPECT_EQ(rig.ids(), ids);
+  rig.finish();
+}
+
+TEST_P(Assembly, UnevenStepsCountNothingMissing) {
+  Rig rig(rules({.period = std::uint64_t{1} << 32U, .step = 0}));
+  Random random(1);
+  Ids ids{4'294'900'000};
+  while (ids.size() < 50) ids.push_back(ids.back() + random.between(1500, 9000));
+  ids.back() += 50'000'000;
+  for (std::size_t i = 0; i < 5; ++i) ids.push_back(ids.back() + 3000);
+  for (const std::uint64_t id : ids) rig.frames(id, id + 1);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), ids);
+  EXPECT_EQ(rig.tally().frames.missing + rig.tally().restarts, 0);
+}
+
+TEST_P(Assembly, AFixedStepCountsWhatIsMissing) {
+  Rig rig(rules({.step = 4096}));
+  for (const std::uint64_t frame : {1, 2, 3, 6, 7}) rig.frames(frame * 4096, frame * 4096 + 1);
+  rig.finish();
+  EXPECT_EQ(rig.ids().size(), 5);
+  EXPECT_EQ(rig.tally().frames.missing, 2);
+}
+
+TEST(FourPackets, ADuplicateNeverCompletesAFrame) {
+  Rig rig(Rig::rules(4));
+  for (const std::uint32_t index : {0, 1, 2, 2, 1}) rig.add({0, index});
+  rig.finish();
+  EXPECT_EQ(rig.tally().frames.incomplete, 1);
+  EXPECT_EQ(rig.packets().duplicate, 2);
+}
+
+TEST(FourPackets, OneLostPacketHoldsTheStreamForAWindowAndNoLonger) {
+  Rig rig(Rig::rules(4));
+  rig.frames(0, 10);
+  for (const std::uint32_t index : {0, 1, 3}) rig.add({10, index});
+  rig.frames(11, 14);
+  EXPECT_EQ(rig.ids(), runs({{0, 10}}));
+  rig.frames(14, 15);
+  EXPECT_EQ(rig.ids(), runs({{0, 10}, {11, 15}}));
+}
+
+TEST(FourPackets, TheTimeoutRunsFromAFramesLatestPacket) {
+  AssemblyRules rules = Rig::rules(4);
+  rules.incomplete = Incomplete::deliver;
+  Rig rig(rules);
+  rig.frames(0, 10);
+  for (const std::uint32_t index : {0, 3}) {
+    rig.add({10, index});
+    rig.wait(199ms);
+  }
+  EXPECT_EQ(rig.ids().size(), 10);
+  rig.wait(1ms);
+  ASSERT_EQ(rig.ids().size(), 11);
+  EXPECT_EQ(rig.delivered().back().info.missing, (std::vector<ByteRange>{{8, 16}}));
+  rig.add({10, 1});
+  rig.finish();
+  EXPECT_EQ(rig.packets().late, 1);
+}
+
+TEST(FourPackets, AWildPacketJustAheadClosesNothing) {
+  Rig rig(Rig::rules(4));
+  rig.frames(0, 10);
+  rig.add({10, 0});
+  rig.add({22, 0});
+  for (const std::uint32_t index : {1, 2, 3}) rig.add({10, index});
+  for (std::uint64_t id = 11; id < 15; ++id) {
+    rig.wait(1s);
+    rig.frames(id, id + 1);
+  }
+  EXPECT_EQ(rig.ids(), runs({{0, 15}}));
+}
+
+TEST(FourPackets, ARestartNeverFillsTheOldRunsHoles) {
+  AssemblyRules rules = Rig::rules(4, 32);
+  rules.incomplete = Incomplete::deliver;
+  Rig rig(rules);
+  rig.add({0, 0});
+  rig.add({0, 1});
+  rig.frames(1, 10);
+  rig.frames(0, 10, 0, 2);
+  rig.finish();
+  ASSERT_EQ(rig.ids(), runs({{0, 10}, {0, 10}}));
+  EXPECT_FALSE(rig.delivered()[0].info.complete());
+  EXPECT_EQ(rig.delivered()[10].bytes, std::vector<std::uint8_t>(32, 2));
+}
+
+TEST(Ports, OneThatRunsAheadIsHeldBackUntilTheOtherCatchesUp) {
+  Rig rig(Rig::rules(2, 4, 2));
+  std::array<std::uint64_t, 2> next{};
+  int held_back = 0;
+  while (next[1] < 500) {
+    while (next[0] < 500 && rig.add({next[0], 0, 0}, true)) ++next[0];
+    held_back += next[0] < 500 ? 1 : 0;
+    ASSERT_TRUE(rig.add({next[1]++, 1, 1}, true));
+  }
+  rig.finish();
+  EXPECT_GT(held_back, 400);
+  EXPECT_EQ(rig.ids(), runs({{0, 500}}));
+}
+
+TEST(Ports, OneThatLagsTooFarIsLateAndNoRestart) {
+  Rig rig(Rig::rules(2, 4, 2));
+  for (std::uint64_t id = 1000; id < 2000; ++id) {
+    rig.add({id, 0, 0});
+    rig.add({id - 1000, 1, 1});
+  }
+  rig.finish();
+  EXPECT_EQ(rig.tally().restarts, 0);
+  EXPECT_EQ(rig.tally().ports[0].packets.placed, 1000);
+  EXPECT_NEAR(static_cast<double>(rig.tally().ports[1].behind), 1000, 2);
+}
+
+TEST(Ports, OneThatFallsSilentStopsCounting) {
+  Rig rig(Rig::rules(2, 4, 2));
+  for (std::uint64_t id = 0; id < 20; ++id) {
+    rig.add({id, 0, 0});
+    rig.add({id, 1, 1});
+  }
+  for (std::uint64_t id = 20; id < 30; ++id) {
+    rig.add({id, 0, 0});
+    rig.wait(30ms);
+  }
+  for (std::uint64_t id = 30; id < 100; ++id) ASSERT_TRUE(rig.add({id, 0, 0}, true));
+  EXPECT_GE(rig.tally().frames.incomplete, 75);
+}
+
+AssemblyRules counted(std::uint32_t frame_bytes, std::optional<std::uint64_t> origin = {}) {
+  AssemblyRules rules = Rig::rules(1);
+  rules.frame_bytes = frame_bytes;
+  rules.incomplete = Incomplete::deliver;
+  rules.numbering = {.counts = Numbering::Counts::packets, .period = 16, .origin = origin};
+  return rules;
+}
+
+TEST(CountedPackets, AreCutIntoFramesEvenWhereTheyStraddleThem) {
+  Rig rig(counted(20));
+  std::vector<std::uint8_t> expected;
+  for (std::uint8_t packet = 1; packet <= 50; ++packet) {
+    if (packet != 30) rig.add({.id = (packet + 6U) % 16, .mark = packet});
+    expected.insert(expected.end(), Rig::kPayload, packet != 30 ? packet : 0);
+  }
+  rig.finish();
+  std::vector<std::uint8_t> stream;
+  for (const Rig::Frame& frame : rig.delivered())
+    stream.insert(stream.end(), frame.bytes.begin(), frame.bytes.end());
+  EXPECT_EQ(stream, expected);
+  EXPECT_EQ(rig.ids(), runs({{0, 20}}));
+  EXPECT_EQ(rig.tally().frames.incomplete, 1);
+}
+
+TEST(CountedPackets, StartAtTheOrigin) {
+  Rig rig(counted(32, 5));
+  for (std::uint8_t packet = 1; packet < 13; ++packet) rig.add({.id = packet, .mark = packet});
+  rig.finish();
+  ASSERT_EQ(rig.ids(), (Ids{0, 1}));
+  EXPECT_EQ(rig.delivered()[0].bytes.front(), 5);
+  EXPECT_EQ(rig.packets().late, 4);
+}
+
+TEST(Coverage, AnElementThatArrivedInPartIsMissing) {
+  Coverage coverage;
+  coverage.add(9, 10);
+  coverage.add(0, 5);
+  coverage.add(13, 20);
+  EXPECT_EQ(coverage.holes(24, 4), (std::vector<ByteRange>{{4, 12}, {20, 4}}));
+}
+
+}  // namespace
+}  // namespace headrace::test

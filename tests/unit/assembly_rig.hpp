@@ -1,0 +1,121 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "assemble/assembler.hpp"
+#include "support.hpp"
+
+namespace headrace::test {
+
+/// An assembler whose frames are put together in vectors. A packet's bytes all equal its `mark`.
+class Rig final : public FrameSink {
+ public:
+  static constexpr std::uint16_t kPayload = 8;
+
+  struct Packet {
+    std::uint64_t id = 0;
+    std::uint32_t index = 0;
+    std::uint16_t port = 0;
+    std::uint64_t epoch = 0;
+    std::uint8_t mark = 1;
+  };
+  struct Frame {
+    FrameInfo info;
+    std::vector<std::uint8_t> bytes;
+  };
+
+  static AssemblyRules rules(std::uint32_t packets, std::uint32_t window = 4,
+                             std::uint32_t ports = 1) {
+    AssemblyRules made{.frame_bytes = packets * kPayload, .window = window, .ports = ports};
+    made.slots = made.least_slots();
+    return made;
+  }
+
+  explicit Rig(const AssemblyRules& rules) : rules_(rules), assembler_(rules, *this) {}
+
+  bool add(const Packet& packet, bool may_wait = false) {
+    const std::vector<std::byte> payload(kPayload, std::byte{packet.mark});
+    const bool taken = assembler_.add({payload.data(), packet.id, packet.epoch, clock_,
+                                       packet.index * kPayload, kPayload, packet.port},
+                                      may_wait);
+    offered_ += taken ? 1 : 0;
+    return taken;
+  }
+
+  /// Whole frames, from `first` up to but without `end`.
+  void frames(std::uint64_t first, std::uint64_t end, std::uint64_t epoch = 0,
+              std::uint8_t mark = 1) {
+    for (std::uint64_t id = first; id < end; ++id) {
+      for (std::uint32_t index = 0; index < rules_.frame_bytes / kPayload; ++index) {
+        add({rules_.numbering.wrap(id), index, 0, epoch, mark});
+      }
+    }
+  }
+
+  void end(std::uint16_t port) { assembler_.end(port); }
+  void wait(Duration duration) { assembler_.advance(clock_ += duration); }
+
+  /// Also checks that every packet has one fate and every slot is back.
+  void finish() {
+    assembler_.finish();
+    PacketCounts counts = packets();
+    counts.received = offered_;
+    EXPECT_TRUE(counts.balanced());
+    EXPECT_TRUE(open_.empty());
+  }
+
+  [[nodiscard]] AssemblyTally tally() const { return assembler_.tally(); }
+  [[nodiscard]] PacketCounts packets() const {
+    PacketCounts sum;
+    for (const PortTally& port : tally().ports) sum += port.packets;
+    return sum;
+  }
+  [[nodiscard]] const std::vector<Frame>& delivered() const { return delivered_; }
+  [[nodiscard]] std::vector<std::uint64_t> ids() const {
+    std::vector<std::uint64_t> ids(delivered_.size());
+    std::ranges::transform(delivered_, ids.begin(),
+                           [](const Frame& frame) { return frame.info.id; });
+    return ids;
+  }
+
+ private:
+  Slot open() override {
+    EXPECT_LT(open_.size(), rules_.slots);
+    open_[next_slot_].resize(rules_.frame_bytes);
+    return next_slot_++;
+  }
+  void place(Slot slot, const Fragment& fragment, Lifetime /*lifetime*/) override {
+    for (std::uint32_t i = 0; i < fragment.size; ++i) {
+      std::uint8_t& byte = open_.at(slot).at(fragment.position + i);
+      ASSERT_EQ(byte, 0) << "a byte was placed twice";
+      byte = static_cast<std::uint8_t>(fragment.data[i]);
+    }
+  }
+  void deliver(Slot slot, FrameInfo frame, std::uint64_t /*lost_before*/) override {
+    delivered_.push_back({std::move(frame), open_.at(slot)});
+    open_.erase(slot);
+  }
+  void discard(Slot slot) override { EXPECT_EQ(open_.erase(slot), 1); }
+
+  AssemblyRules rules_;
+  Assembler assembler_;
+  Time clock_{1h};
+  std::map<Slot, std::vector<std::uint8_t>> open_;
+  Slot next_slot_ = 0;
+  std::vector<Frame> delivered_;
+  std::uint64_t offered_ = 0;
+};
+
+/// The numbers from `first` up to but without `end`, for each pair in turn.
+inline std::vector<std::uint64_t> runs(
+    std::initializer_list<std::pair<std::uint64_t, std::uint64_t>> pairs) {
+  std::vector<std::uint64_t> numbers;
+  for (const auto& [first, end] : pairs) {
+    for (std::uint64_t number = first; number < end; ++number) numbers.push_back(number);
+  }
+  return numbers;
+}
+
+}  // namespace headrace::test

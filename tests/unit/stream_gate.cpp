@@ -1,0 +1,18 @@
+#include "stream_gate.hpp"
+
+#include "memory/gpu.hpp"
+
+#ifdef HEADRACE_WITH_CUDA
+#include "memory/cuda_check.hpp"
+#endif
+
+namespace headrace::test {
+
+StreamGate::StreamGate() : stream_(gpu::make_stream()) {
+#ifdef HEADRACE_WITH_CUDA
+  const auto wait = [](void* open) { static_cast<std::atomic<bool>*>(open)->wait(false); };
+  gpu::check(cudaLaunchHostFunc(stream(), wait, &open_), "blocking a stream");
+#endif
+}
+
+}  // namespace headrace::test

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Run by `./dev lint [--fix]`, after a build in which compiler warnings are errors.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+files() { find include src tests examples -name "$1" | sort; }
+mapfile -t sources < <(files '*.cpp')
+mapfile -t kernels < <(files '*.cu')
+mapfile -t headers < <(files '*.hpp')
+
+if [[ ${1:-} == --fix ]]; then
+  clang-format -i "${sources[@]}" "${kernels[@]}" "${headers[@]}"
+  ruff format --quiet
+  ruff check --quiet --fix
+fi
+clang-format --dry-run --Werror "${sources[@]}" "${kernels[@]}" "${headers[@]}"
+ruff format --quiet --check
+ruff check --quiet
+mypy
+shellcheck --external-sources dev .ci/run tools/*.sh
+
+# clang has to read the environment's standard library, not the system's.
+target=$(g++ -dumpmachine)
+toolchain=(--target="$target" --sysroot="$(g++ -print-sysroot)" --gcc-toolchain="$PWD/.env")
+printf '%s\n' "${sources[@]}" |
+  xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p build "${toolchain[@]/#/--extra-arg=}"
+# nvcc's command lines mean nothing to clang, so kernels get their own.
+cuda=$(echo "$PWD"/.env/targets/*-linux)
+# clang's CUDA prelude includes one header of cuRAND, which the kernels do not use.
+mkdir -p build/lint && touch build/lint/curand_mtgp32_kernel.h
+clang-tidy --quiet "${kernels[@]}" -- "${toolchain[@]}" -std=c++20 -Iinclude -Isrc -Ibuild/lint \
+  -x cuda --cuda-host-only --cuda-path="$cuda" -nocudalib -Wno-unknown-cuda-version
+echo "lint: clean"
