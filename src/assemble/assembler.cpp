@@ -122,9 +122,12 @@ bool Assembler::is_plainly_late(const Port& port, Spot spot) const {
 }
 
 bool Assembler::fills_old_frame(const Port& port, Spot spot) const {
-  // While a restart is in doubt, the new run's packets must not fill the old run's holes.
-  return !port.claims.empty() && port.progress && port.run == spot.run->number() &&
-         spot.index <= port.previous.index && std::ranges::any_of(port.claims, &Claim::going_back);
+  // A restarted sender's packets must not fill the old run's holes. So a port that goes back
+  // further than reordering explains is doubted, and so is each step back while it is in doubt.
+  if (!port.progress || port.run != spot.run->number() || spot.index > port.previous.index)
+    return false;
+  return age_of(port, spot) > spot.run->span_of(reach_) ||
+         std::ranges::any_of(port.claims, &Claim::going_back);
 }
 
 Fit Assembler::fit(Spot spot, Fragment fragment) {
