@@ -27,7 +27,8 @@ void Claim::add(const Fragment& fragment, Kind kind, Weight weight) {
   payloads_.insert(payloads_.end(), fragment.data, fragment.data + fragment.size);
   if (std::is_eq(order)) {
     // One packet sent over and over must neither prove anything nor pile up.
-    if (++echoes_ >= kMany && echoes_ > size() * 3 / 4) contradictions_ = kMany;
+    ++echoes_;
+    if (echoes_ >= kMany && echoes_ > size() * 3 / 4) contradictions_ = kMany;
   } else if (std::is_lt(order) && kind_ != Kind::elsewhere) {
     // A sender that starts over counts upwards; duplicates come in any order.
     witnesses_ -= std::min(witnesses_, kSeveral);

@@ -5,6 +5,8 @@
 #include <fstream>
 #include <utility>
 
+#include "core/log.hpp"
+
 namespace headrace::cli {
 namespace {
 
@@ -19,6 +21,8 @@ const std::atomic<bool>& stop_on_signals() {
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
+  // UCX has taken SIGHUP over on loading, which hides whether nohup had ignored it.
+  if (log::on_terminal()) sigaction(SIGHUP, &action, nullptr);
   // A closed pipe or a file size limit should be an error that is reported, not a silent death.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

@@ -12,7 +12,7 @@
 
 namespace headrace::cli {
 
-/// Set by the first SIGINT or SIGTERM after this call.
+/// Set by the first SIGINT or SIGTERM after this call, or when the terminal closes.
 const std::atomic<bool>& stop_on_signals();
 
 /// Parses an option's value, naming the option in an error.

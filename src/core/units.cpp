@@ -24,7 +24,7 @@ std::optional<double> quantity(std::string_view text, std::initializer_list<Unit
   if (text.starts_with('+')) text.remove_prefix(1);
   double number = 0;
   const char* const end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), end, number);
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || !std::isfinite(number)) return std::nullopt;
   std::string unit = lower_case({rest, end});
   std::erase(unit, ' ');

@@ -31,7 +31,7 @@ MemoryKind best_memory(const std::optional<Gpu>& gpu);
 void use(int index);
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
 /// Locks host memory and maps it at the same address, for as long as the result lives.
-std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte> host, std::size_t bytes);
+std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size_t bytes);
 /// Returns when the bytes have arrived. It waits for no other stream.
 void copy_to_host(std::byte* to, const std::byte* from, std::size_t bytes);
 

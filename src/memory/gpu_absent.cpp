@@ -15,7 +15,7 @@ namespace {
 Gpu open(int) { absent(); }
 void use(int) { absent(); }
 std::shared_ptr<std::byte> allocate(std::size_t) { absent(); }
-std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte>, std::size_t) { absent(); }
+std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>&, std::size_t) { absent(); }
 void copy_to_host(std::byte*, const std::byte*, std::size_t) { absent(); }
 Event::Event() { absent(); }
 void Event::record(CUstream_st*) { absent(); }

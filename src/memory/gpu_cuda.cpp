@@ -1,5 +1,3 @@
-#include <utility>
-
 #include "core/units.hpp"
 #include "memory/cuda_check.hpp"
 #include "memory/gpu.hpp"
@@ -43,7 +41,7 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   return owner;
 }
 
-std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte> host, std::size_t bytes) {
+std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size_t bytes) {
   std::byte* const memory = host.get();
   const cudaError_t status =
       cudaHostRegister(memory, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable);
@@ -52,7 +50,7 @@ std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte> host, std::size_t byte
     return host;
   }
   check(status, fmt::format("pinning {} of host memory", format_size(bytes)));
-  return {memory, [host = std::move(host)](std::byte* pinned) { cudaHostUnregister(pinned); }};
+  return {memory, [host](std::byte* pinned) { cudaHostUnregister(pinned); }};
 }
 
 void copy_to_host(std::byte* to, const std::byte* from, std::size_t bytes) {

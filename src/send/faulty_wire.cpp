@@ -41,7 +41,8 @@ void FaultyWire::send(const Outgoing& datagram, std::uint64_t number, SendCounts
     ++counts.sent;
     sender_.send(datagram);
   }
-  if (overtakers_ > 0 && --overtakers_ == 0) sender_.send({delayed_, {}, 0});
+  if (overtakers_ == 0) return;
+  if (--overtakers_ == 0) sender_.send({delayed_, {}, 0});
 }
 
 void FaultyWire::finish() {

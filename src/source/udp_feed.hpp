@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -19,7 +20,7 @@ class UdpFeed final : public Feed {
           MemoryKind memory, std::size_t ring_bytes);
 
   void open() override {
-    socket_.emplace(address_, options_);
+    socket_ = std::make_unique<UdpSocket>(address_, options_);
     address_ = socket_->address();
   }
   bool has_room() override { return ring().reserve(kMostBytesPerRead) != nullptr; }
@@ -52,7 +53,7 @@ class UdpFeed final : public Feed {
   std::optional<Address> from_;
   std::optional<Address> stranger_;
   Duration tick_;
-  std::optional<UdpSocket> socket_;
+  std::unique_ptr<UdpSocket> socket_;
   std::array<mmsghdr, kMessages> headers_{};
   std::array<Envelope, kMessages> envelopes_{};
   std::vector<std::byte> spill_;

@@ -164,12 +164,12 @@ bool Channel::reap() {
          });
 }
 
-bool Channel::progress(Time time) {
+bool Channel::progress(Time time, Duration longest_silence) {
   bool worked = worker_.progress();
   worked |= reap();
   if (std::exchange(heard_, false)) last_heard_ = time;
-  if (time - last_heard_ > protocol::kSilence) {
-    fail(fmt::format("nothing heard for {} s", protocol::kSilence / 1s));
+  if (time - last_heard_ > longest_silence) {
+    fail(fmt::format("nothing heard for {} s", longest_silence / 1s));
   }
   if (ever_heard_ && heartbeat_.due(time)) send(protocol::Heartbeat{});
   return worked;

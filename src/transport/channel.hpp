@@ -26,7 +26,7 @@ class Channel {
   void accept(ucp_conn_request_h request);
 
   /// Moves data and heartbeats along. Returns whether anything happened.
-  bool progress(Time time);
+  bool progress(Time time, Duration longest_silence = protocol::kSilence);
   ucx::Worker& worker() { return worker_; }
 
   void send(const protocol::Message& message);

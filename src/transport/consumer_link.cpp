@@ -25,7 +25,8 @@ ConsumerLink::ConsumerLink(const ucx::Context& context, ucp_conn_request_h reque
 }
 
 bool ConsumerLink::progress(Time time) {
-  const bool worked = channel_.progress(time);
+  const bool worked =
+      channel_.progress(time, joined() ? protocol::kSilence : protocol::kSilenceWhileJoining);
   for (const protocol::Message& message : channel_.take_messages()) {
     std::visit([&](const auto& content) { handle(content); }, message);
   }

@@ -18,6 +18,8 @@ inline constexpr std::uint32_t kNewestVersion = 1;
 inline constexpr Duration kHeartbeat = 500ms;
 /// A peer that has said nothing for this long is given up.
 inline constexpr Duration kSilence = 4s;
+/// Before it has joined, a consumer may be busy allocating a large buffer.
+inline constexpr Duration kSilenceWhileJoining = 30s;
 /// The transfer that finds out which path data takes. Batches count from 1.
 inline constexpr std::uint64_t kProbe = 0;
 inline constexpr std::uint64_t kLargestFrame = std::uint64_t{1} << 30U;

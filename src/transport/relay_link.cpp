@@ -39,21 +39,19 @@ void RelayLink::connect(const Address& address) {
 }
 
 bool RelayLink::progress(Time time) {
-  // After a long stop the relay has given this consumer up and reused its buffers, so a transfer
-  // that completes now may hold the wrong bytes.
-  const bool was_stopped =
-      last_progress_ && time - *last_progress_ > protocol::kSilence - 2 * protocol::kHeartbeat;
   bool worked = channel_.progress(time);
   for (protocol::Message& message : channel_.take_messages()) {
     std::visit([&](auto& content) { handle(content); }, message);
   }
   if (!landing_) return worked;
-  last_progress_ = now();
-  if (was_stopped && !(end_ && incoming_.empty())) {
+  start_transfers();
+  // After a long stop the relay has given this consumer up and reused its buffers, so a transfer
+  // that has just completed may hold the wrong bytes.
+  const Time previous = std::exchange(last_progress_, now());
+  if (last_progress_ - previous > protocol::kSilence - 2 * protocol::kHeartbeat && !end()) {
     channel_.fail("this process was stopped for too long");
     incoming_.clear();
   }
-  start_transfers();
   hand_on_complete();
   worked |= return_credit();
   return worked;
@@ -75,6 +73,7 @@ void RelayLink::handle(protocol::Welcome& welcome) {
   registration_ = std::make_unique<ucx::Registration>(context_, landing_->buffer());
   space_ = Extents(frames * frame_bytes);
   welcome_ = std::move(welcome);
+  last_progress_ = now();
   channel_.send(protocol::Grant{frames, frames * frame_bytes});
 }
 

@@ -71,7 +71,7 @@ class RelayLink {
   std::map<std::uint64_t, Incoming> incoming_;
   std::uint64_t handed_on_ = protocol::kProbe;
   std::vector<Arrival> arrivals_;
-  std::optional<Time> last_progress_;
+  Time last_progress_;
   bool said_goodbye_ = false;
   Channel channel_;  // Last, so that its transfers end before their memory goes.
 };

@@ -112,6 +112,7 @@ class Subscriber::Client {
       while (!closing_) {
         RelayLink link(context_, options_, doorbell_);
         if (!reach(link) || receive(link)) break;
+        if (!link.path()) doorbell_->wait(kLongestRetry);
         // Each connection has a buffer of its own, so let the last one's empty first.
         while (!closing_ && has_ready()) doorbell_->wait(kFirstRetry);
       }

@@ -12,8 +12,6 @@ HWY_BEFORE_NAMESPACE();
 namespace headrace::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
 template <typename T, typename Function>
 void each_element(const std::byte* from, std::byte* to, std::size_t bytes, Function function) {
   for (std::size_t at = 0; at < bytes; at += sizeof(T)) {
@@ -31,6 +29,7 @@ std::size_t scale_vectors([[maybe_unused]] ScaleOffset step, [[maybe_unused]] co
                           [[maybe_unused]] std::byte* to, [[maybe_unused]] std::size_t bytes) {
   std::size_t at = 0;
 #if HWY_NATIVE_FMA || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  namespace hn = hwy::HWY_NAMESPACE;
   if constexpr (sizeof(T) <= 2 || std::is_same_v<T, float>) {
     const hn::ScalableTag<float> floats;
     const hn::Rebind<T, decltype(floats)> elements;
