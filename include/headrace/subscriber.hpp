@@ -21,7 +21,8 @@ struct SubscriberOptions {
   /// Consumers in one group share its frames. Every group gets every frame.
   std::string group = "default";
   /// How many frames may be on their way or held at once. 0 picks 512 MiB's worth of device
-  /// memory or 128 MiB's worth of host memory.
+  /// memory or 128 MiB's worth of host memory, and 4,096 frames at most. A slow consumer lags by
+  /// this much.
   std::size_t capacity = 0;
   MemoryKind memory = MemoryKind::automatic;
   /// The CUDA device for `pinned` and `device` memory.
@@ -47,9 +48,8 @@ struct SubscriberReport {
 /// released on any thread. Every accessor but `size` throws on a batch that is released.
 class Batch {
  public:
-  struct State;
+  struct State;  // Opaque.
 
-  explicit Batch(std::unique_ptr<State> state);
   Batch(Batch&& other) noexcept;
   Batch& operator=(Batch&& other) noexcept;
   Batch(const Batch&) = delete;
@@ -65,13 +65,18 @@ class Batch {
   [[nodiscard]] std::span<const FrameInfo> frames() const;
   [[nodiscard]] const StreamInfo& stream() const;
   [[nodiscard]] MemoryKind memory() const;
+  /// Differs each time a relay starts, when ids and restart counts start over too.
+  [[nodiscard]] std::uint64_t relay_id() const;
 
   /// Gives the batch back now.
   void release() noexcept;
   /// Gives it back once the work queued on `stream` so far has finished, without waiting here.
+  /// The stream belongs to the subscriber's GPU, which is current on the calling thread.
   void release_after(CUstream_st* stream);
 
  private:
+  friend class Subscriber;
+  explicit Batch(std::unique_ptr<State> state);
   [[nodiscard]] const State& held() const;
 
   std::unique_ptr<State> state_;

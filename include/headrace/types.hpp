@@ -46,7 +46,8 @@ struct ByteRange {
 
 /// What is known of one frame besides its bytes.
 struct FrameInfo {
-  /// The sender's frame number, unwrapped to 64 bits. It rises until `restarts` changes.
+  /// The sender's frame number, unwrapped to 64 bits. It rises until `restarts` or the relay
+  /// changes.
   std::uint64_t id = 0;
   /// How often the sender had restarted before this frame.
   std::uint32_t restarts = 0;

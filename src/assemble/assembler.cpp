@@ -46,7 +46,7 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
   };
   if (run == nullptr) {
     if (too_soon_to_doubt()) return false;
-    doubt(port, fragment, Claim::Kind::elsewhere, Claim::Weight::witness);
+    doubt(port, fragment, Claim::Kind::beginning, Claim::Weight::witness);
     return true;
   }
   if (has_odd_size(port, run->packet_bytes(), fragment)) return true;
@@ -60,7 +60,7 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
       contradict_claims(port);  // This may place held packets, so the fit is judged again.
       settle(port, spot, fragment, Lifetime::burst);
     }
-  } else if (fits == Fit::too_late && is_plainly_late(port, spot)) {
+  } else if ((fits == Fit::lacked || fits == Fit::too_late) && is_plainly_late(port, spot)) {
     ++port.tally.packets.late;
     if (port.run == spot.run->number()) note_progress(port, spot, fragment.id);
   } else {
@@ -75,7 +75,9 @@ Run* Assembler::run_of(Port& port, std::uint64_t epoch) {
   Run& newest = runs_.back();
   if (port.run != newest.number()) {
     const auto& closed = table_.last_closed();
-    const bool over = port.run < runs_.front().number() || (closed && closed->run > port.run);
+    // A port may never show the restart itself, so it gets only so long to do so.
+    const bool over = port.run < runs_.front().number() || (closed && closed->run > port.run) ||
+                      port.last_placed > newest.began() + rules_.timeout;
     if (over || !port.live || !port.progress) {
       port.run = newest.number();
       port.progress.reset();
@@ -121,12 +123,17 @@ bool Assembler::is_plainly_late(const Port& port, Spot spot) const {
   });
 }
 
+bool Assembler::at_start_of_run(Spot spot) const {
+  return spot.index <= spot.run->start().index + spot.run->span_of(std::ssize(ports_));
+}
+
 bool Assembler::fills_old_frame(const Port& port, Spot spot) const {
-  // A restarted sender's packets must not fill the old run's holes. So a port that goes back
-  // further than reordering explains is doubted, and so is each step back while it is in doubt.
   if (!port.progress || port.run != spot.run->number() || spot.index > port.previous.index)
     return false;
-  return age_of(port, spot) > spot.run->span_of(reach_) ||
+  // A restarted sender's packets must not fill the old run's holes. So a step back is doubted if
+  // it goes to the run's start, goes further than reordering explains, or follows others in doubt.
+  const std::int64_t age = age_of(port, spot);
+  return (age > spot.run->span_of(1) && at_start_of_run(spot)) || age > spot.run->span_of(reach_) ||
          std::ranges::any_of(port.claims, &Claim::going_back);
 }
 

@@ -72,6 +72,8 @@ class Assembler {
   [[nodiscard]] bool within_reach(const Port& port, Spot spot) const;
   [[nodiscard]] bool is_plainly_late(const Port& port, Spot spot) const;
   [[nodiscard]] bool fills_old_frame(const Port& port, Spot spot) const;
+  [[nodiscard]] bool at_start_of_run(Spot spot) const;
+  [[nodiscard]] std::uint64_t share_of_frame() const { return rules_.frame_bytes / ports_.size(); }
   FrameTable::Fit fit(Spot spot, Fragment fragment);
   bool must_wait(const Port& port, Spot spot);
   bool has_odd_size(Port& port, std::uint32_t expected, const Fragment& fragment);
@@ -94,7 +96,7 @@ class Assembler {
   void judge_quiet_claims(Port& port, bool at_end);
   void believe(Port& port, std::size_t which);
   /// The run that a believed claim goes on in; null if it starts a new one.
-  Run* run_continued(Port& port, std::uint64_t epoch, std::uint64_t id);
+  Run* run_continued(Port& port, const Claim& claim, std::uint64_t id);
   void dismiss(Port& port, const Claim& claim);
   void settle(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime);
 

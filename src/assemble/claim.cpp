@@ -21,54 +21,59 @@ void Claim::add(const Fragment& fragment, Kind kind, Weight weight) {
   const auto order = fragments_.empty() ? std::strong_ordering::greater
                                         : std::tie(fragment.id, fragment.position) <=>
                                               std::tie(latest().id, latest().position);
+  several_ids_ |= witnesses_ > 0 && fragment.id != latest().id;
   kind_ = std::min(kind_, kind);
   holds_placeable_ |= weight == Weight::placeable;
   fragments_.push_back(fragment);
   payloads_.insert(payloads_.end(), fragment.data, fragment.data + fragment.size);
   if (std::is_eq(order)) {
-    // One packet sent over and over must neither prove anything nor pile up.
     ++echoes_;
-    if (echoes_ >= kMany && echoes_ > size() * 3 / 4) contradictions_ = kMany;
-  } else if (std::is_lt(order) && kind_ != Kind::elsewhere) {
+  } else if (std::is_lt(order) && goes_back()) {
     // A sender that starts over counts upwards; duplicates come in any order.
     witnesses_ -= std::min(witnesses_, kSeveral);
-    if (witnesses_ == 0) witness_bytes_ = 0;
-  } else if (weight == Weight::witness) {
-    ++witnesses_;
-    witness_bytes_ += fragment.size;
+    if (witnesses_ == 0) rising_bytes_ = 0;
+  } else {
+    witnesses_ += weight == Weight::witness ? 1 : 0;
+    rising_bytes_ += fragment.size;
   }
 }
 
 void Claim::contradict() {
   ++contradictions_;
-  if (kind_ == Kind::elsewhere) return;  // Packets from both sides of a jump may interleave.
   witnesses_ = 0;
-  witness_bytes_ = 0;
+  rising_bytes_ = 0;
+  several_ids_ = false;
 }
 
-bool Claim::proven(std::uint32_t frame_bytes) const {
+bool Claim::proven(std::uint32_t frame_bytes, std::uint64_t share) const {
   if (refuted()) return false;
   if (size() > kMostPackets && payloads_.size() > kMostFrames * frame_bytes) return true;
   switch (kind_) {
-    case Kind::elsewhere:
+    case Kind::beginning:
       return witnesses_ >= kSeveral;
+    case Kind::jump:
+      return witnesses_ >= kSeveral && several_ids_;
     case Kind::rewind:
-      return after_silence_ ? witnesses_ >= kSeveral && witness_bytes_ >= frame_bytes
-                            : witnesses_ >= 2 * kSeveral && witness_bytes_ > frame_bytes;
+      return after_silence_ ? witnesses_ >= kSeveral && rising_bytes_ >= share
+                            : witnesses_ >= 2 * kSeveral && rising_bytes_ > 2 * share;
     case Kind::repeat:
-      return witnesses_ >= kMany && witness_bytes_ >= kRepeatedFrames * frame_bytes;
+      return witnesses_ >= kMany && rising_bytes_ >= kRepeatedFrames * frame_bytes;
   }
   return false;
 }
 
-bool Claim::likely(std::uint32_t frame_bytes) const {
-  if (contradicted() || kind_ == Kind::repeat) return false;
-  return kind_ == Kind::elsewhere ? witnesses_ >= 2 && witness_bytes_ >= frame_bytes
-                                  : witnesses_ >= kSeveral && witness_bytes_ > frame_bytes;
+bool Claim::likely(std::uint64_t share) const {
+  if (kind_ == Kind::repeat) return false;
+  if (kind_ == Kind::rewind && !after_silence_)
+    return witnesses_ >= kSeveral && rising_bytes_ > share;
+  return witnesses_ >= kSeveral || (witnesses_ == 2 && rising_bytes_ >= share);
 }
 
 bool Claim::refuted() const {
-  if (holds_placeable_) return contradicted();  // Before its frame can close.
+  // One packet sent over and over must not pile up, nor must reordered ones that prove nothing.
+  if (echoes_ >= kMany && echoes_ > size() * 3 / 4) return true;
+  // Placeable packets go in before their frames can close.
+  if (holds_placeable_) return contradicted() || (witnesses_ == 0 && size() >= kMostPackets);
   return contradictions_ >= (kind_ == Kind::repeat ? kSeveral : kMany);
 }
 

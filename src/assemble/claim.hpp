@@ -12,7 +12,8 @@ namespace headrace {
 class Claim {
  public:
   enum class Kind : std::uint8_t {
-    elsewhere,  ///< A first packet, a new epoch or ids far ahead: nothing else explains these.
+    beginning,  ///< The stream's first packets, or a new epoch.
+    jump,       ///< Ids far ahead.
     rewind,     ///< Ids from the start of the run, or far behind. Or one old frame, sent again.
     repeat,     ///< Recent ids, which are more often duplicates than a restart.
   };
@@ -29,14 +30,16 @@ class Claim {
   /// The stream went on as before.
   void contradict();
 
-  [[nodiscard]] bool proven(std::uint32_t frame_bytes) const;
+  /// `share` is the part of a frame that one port may carry.
+  [[nodiscard]] bool proven(std::uint32_t frame_bytes, std::uint64_t share) const;
   /// Whether to believe it when no more packets come.
-  [[nodiscard]] bool likely(std::uint32_t frame_bytes) const;
+  [[nodiscard]] bool likely(std::uint64_t share) const;
   [[nodiscard]] bool refuted() const;
   [[nodiscard]] bool contradicted() const { return contradictions_ > 0; }
   [[nodiscard]] bool holds_placeable() const { return holds_placeable_; }
   /// Whether enough packets in a row went back that the next may not belong to the old frames.
-  [[nodiscard]] bool going_back() const { return kind_ != Kind::elsewhere && witnesses_ >= 2; }
+  [[nodiscard]] bool going_back() const { return goes_back() && witnesses_ >= 2; }
+  [[nodiscard]] bool after_silence() const { return after_silence_; }
 
   [[nodiscard]] std::size_t size() const { return fragments_.size(); }
   [[nodiscard]] const Fragment& latest() const { return fragments_.back(); }
@@ -44,13 +47,16 @@ class Claim {
   [[nodiscard]] std::vector<Fragment> fragments() const;
 
  private:
+  [[nodiscard]] bool goes_back() const { return kind_ >= Kind::rewind; }
+
   Kind kind_;
   bool after_silence_;
   bool holds_placeable_ = false;
+  bool several_ids_ = false;
   std::vector<Fragment> fragments_;
   std::vector<std::byte> payloads_;
   std::uint32_t witnesses_ = 0;  // Since the last contradiction.
-  std::uint64_t witness_bytes_ = 0;
+  std::uint64_t rising_bytes_ = 0;
   std::uint32_t contradictions_ = 0;
   std::uint32_t echoes_ = 0;
 };

@@ -37,15 +37,14 @@ void Assembler::doubt(Port& port, const Fragment& fragment, Spot spot, Fit fits)
   const Run& run = *spot.run;
   Claim::Kind kind = Claim::Kind::repeat;
   if (spot.index - run.front().index > run.span_of(reach_)) {
-    kind = Claim::Kind::elsewhere;
-  } else if (spot.index <= run.start().index + run.span_of(rules_.ports) ||
-             age_of(port, spot) > run.span_of(memory_)) {
+    kind = Claim::Kind::jump;
+  } else if (at_start_of_run(spot) || age_of(port, spot) > run.span_of(memory_)) {
     kind = Claim::Kind::rewind;
   }
   Claim::Weight weight = Claim::Weight::witness;
   if (fits == Fit::free) {
     weight = Claim::Weight::placeable;
-  } else if (table_.closed_lacking(run.frame_at(spot.index))) {
+  } else if (fits == Fit::lacked && age_of(port, spot) <= run.span_of(memory_)) {
     weight = Claim::Weight::straggler;
   }
   doubt(port, fragment, kind, weight);
@@ -65,7 +64,7 @@ void Assembler::doubt(Port& port, const Fragment& fragment, Claim::Kind kind,
     claim = port.claims.emplace(port.claims.end(), kind, after_silence);
   }
   claim->add(fragment, kind, weight);
-  if (claim->proven(rules_.frame_bytes)) {
+  if (claim->proven(rules_.frame_bytes, share_of_frame())) {
     believe(port, static_cast<std::size_t>(claim - port.claims.begin()));
   } else {
     dismiss_if(port, [](const Claim& held) { return held.refuted(); });
@@ -93,7 +92,7 @@ void Assembler::judge_quiet_claims(Port& port, bool at_end) {
   };
   const auto strongest = std::ranges::max_element(port.claims, {}, &Claim::size);
   if (quiet_for(*strongest, rules_.timeout) &&
-      (runs_.empty() || strongest->likely(rules_.frame_bytes))) {
+      (runs_.empty() || strongest->likely(share_of_frame()))) {
     believe(port, static_cast<std::size_t>(strongest - port.claims.begin()));
   }
   // Other claims stay: in a slow stream, their next packet may be seconds away.
@@ -102,7 +101,8 @@ void Assembler::judge_quiet_claims(Port& port, bool at_end) {
   });
 }
 
-Run* Assembler::run_continued(Port& port, std::uint64_t epoch, std::uint64_t id) {
+Run* Assembler::run_continued(Port& port, const Claim& claim, std::uint64_t id) {
+  const std::uint64_t epoch = claim.latest().epoch;
   Run* run = run_of(port, epoch);
   if (run == nullptr) return nullptr;
   const std::int64_t index = locate(port, *run, id).index;
@@ -110,7 +110,8 @@ Run* Assembler::run_continued(Port& port, std::uint64_t epoch, std::uint64_t id)
   const Numbering& numbering = rules_.numbering;
   const bool at_beginning =
       numbering.step != 0 && id < run->front().id &&
-      id - numbering.lowest <= static_cast<std::uint64_t>(run->span_of(rules_.ports + 1));
+      (claim.after_silence() ||
+       id - numbering.lowest <= static_cast<std::uint64_t>(run->span_of(rules_.ports + 1)));
   if (port.run == run->number() && index > run->front().index && index < kLongestRun &&
       !at_beginning) {
     return run;
@@ -137,7 +138,7 @@ void Assembler::believe(Port& port, std::size_t which) {
   const std::vector<Fragment> fragments = claim.fragments();
   const std::uint64_t epoch = claim.latest().epoch;
   const std::uint64_t earliest = earliest_id(rules_.numbering, fragments);
-  Run* continued = run_continued(port, epoch, earliest);
+  Run* continued = run_continued(port, claim, earliest);
   if (continued == nullptr) {
     const std::uint32_t oldest_open = table_.last_closed().value_or(FrameKey{}).run;
     while (runs_.size() > 1 && runs_.front().number() + 1 < oldest_open) runs_.pop_front();
@@ -185,6 +186,7 @@ void Assembler::settle(Port& port, Spot spot, const Fragment& fragment, Lifetime
     case Fit::taken:
       ++port.tally.packets.duplicate;
       break;
+    case Fit::lacked:
     case Fit::too_late:
       ++port.tally.packets.late;
       break;

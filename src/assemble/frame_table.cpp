@@ -6,6 +6,7 @@ namespace headrace {
 namespace {
 
 constexpr std::size_t kLacksRemembered = 256;
+constexpr std::size_t kMostWildPackets = 3;
 
 }  // namespace
 
@@ -25,18 +26,21 @@ FrameTable::OpenFrame* FrameTable::find(FrameKey key) {
 }
 
 FrameTable::Fit FrameTable::fit(FrameKey key, const Fragment& fragment) {
-  if (last_closed_ && key <= *last_closed_) {
-    const std::int64_t age = last_closed_->number - key.number;
-    const bool known_whole = key.run == last_closed_->run && key.number >= first_number_ &&
-                             age <= rules_.window * (step_ != 0 ? step_ : least_step_) &&
-                             !closed_lacking(key);
-    return known_whole ? Fit::taken : Fit::too_late;
+  const std::uint32_t end = fragment.position + fragment.size;
+  if (!last_closed_ || key > *last_closed_) {
+    const OpenFrame* frame = find(key);
+    return frame != nullptr && frame->coverage.overlaps(fragment.position, end) ? Fit::taken
+                                                                                : Fit::free;
   }
-  const OpenFrame* frame = find(key);
-  return frame != nullptr &&
-                 frame->coverage.overlaps(fragment.position, fragment.position + fragment.size)
-             ? Fit::taken
-             : Fit::free;
+  const auto lack = std::ranges::lower_bound(lacks_, key, {}, &Lack::last);
+  if (lack != lacks_.end() && lack->first <= key &&
+      !lack->arrived.overlaps(fragment.position, end)) {
+    return Fit::lacked;
+  }
+  const bool recent =
+      key.run == last_closed_->run && key.number >= first_number_ &&
+      last_closed_->number - key.number <= rules_.window * (step_ != 0 ? step_ : least_step_);
+  return recent ? Fit::taken : Fit::too_late;
 }
 
 FrameTable::OpenFrame& FrameTable::open(FrameKey key, std::uint64_t id, Time time) {
@@ -85,10 +89,25 @@ bool FrameTable::oldest_ready(std::optional<FrameKey> slowest, Time clock) const
   if (complete && next_in_order) return true;
   // A complete frame waits only for the unseen one before it.
   if (slowest && oldest_passed_by(*slowest, rules_.window - (complete ? 1 : 0))) return true;
-  // Timing out one packet beyond a gap would make a slow stream's next frames late.
-  const bool lone_packet = !complete && !next_in_order && frame.packets == 1 &&
-                           order_.size() == 1 && last_closed_ && last_closed_->run == frame.key.run;
-  return !lone_packet && clock >= frame.latest_packet + rules_.timeout;
+  return clock >= frame.latest_packet + rules_.timeout && !oldest_may_be_wild();
+}
+
+// Timing out a wild packet beyond a gap would make the stream's next frames late. So it stays
+// open until the stream passes it, or until other packets bear it out.
+bool FrameTable::oldest_may_be_wild() const {
+  const OpenFrame& oldest = *order_.front();
+  if (!last_closed_ || last_closed_->run != oldest.key.run || follows_last(oldest.key))
+    return false;
+  // One-packet frames come alone by nature, and a gap of one or two just before them is a loss.
+  const bool complete = oldest.coverage.bytes() == rules_.frame_bytes;
+  const bool small_gap = step_ == 0 || (oldest.key.number - last_closed_->number) / step_ <= 3;
+  if (complete && small_gap && oldest.latest_packet >= last_closed_packet_) return false;
+  const auto neighbours = [&](const OpenFrame* first, const OpenFrame* second) {
+    return second->key.number - first->key.number <= std::max(step_, least_step_);
+  };
+  return order_.size() <= kMostWildPackets &&
+         std::ranges::all_of(order_, [](const OpenFrame* frame) { return frame->packets == 1; }) &&
+         std::ranges::adjacent_find(order_, neighbours) == order_.end();
 }
 
 void FrameTable::close_ready(std::optional<FrameKey> slowest, Time clock) {
@@ -112,14 +131,15 @@ void FrameTable::close_oldest() {
       least_step_ = least_step_ == 0 ? gap : std::min(least_step_, gap);
     } else if (gap / step_ > 1) {
       counts_.missing += static_cast<std::uint64_t>(gap / step_ - 1);
-      remember_lack({frame.key.run, last_closed_->number + 1},
-                    {frame.key.run, frame.key.number - 1});
+      remember(
+          {{frame.key.run, last_closed_->number + 1}, {frame.key.run, frame.key.number - 1}, {}});
     }
   } else {
     last_id_ = frame.id;
     first_number_ = frame.key.number;
   }
   last_closed_ = frame.key;
+  last_closed_packet_ = frame.latest_packet;
 
   FrameInfo info{last_id_, frame.key.run, frame.first_packet, rules_.frame_bytes, {}, {}};
   if (frame.coverage.bytes() == rules_.frame_bytes) {
@@ -127,7 +147,7 @@ void FrameTable::close_oldest() {
   } else {
     ++counts_.incomplete;
     fullest_incomplete_ = std::max(fullest_incomplete_, frame.coverage.bytes());
-    remember_lack(frame.key, frame.key);
+    remember({frame.key, frame.key, frame.coverage});
     if (rules_.incomplete == Incomplete::discard) {
       ++counts_.discarded;
       sink_.discard(frame.slot);
@@ -138,14 +158,9 @@ void FrameTable::close_oldest() {
   sink_.deliver(frame.slot, std::move(info), counts_.lost());
 }
 
-void FrameTable::remember_lack(FrameKey first, FrameKey last) {
+void FrameTable::remember(Lack lack) {
   if (lacks_.size() == kLacksRemembered) lacks_.pop_front();
-  lacks_.push_back({first, last});
-}
-
-bool FrameTable::closed_lacking(FrameKey key) const {
-  const auto lack = std::ranges::lower_bound(lacks_, key, {}, &Lack::last);
-  return lack != lacks_.end() && lack->first <= key;
+  lacks_.push_back(std::move(lack));
 }
 
 }  // namespace headrace

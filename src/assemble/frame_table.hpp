@@ -24,9 +24,10 @@ struct FrameKey {
 class FrameTable {
  public:
   enum class Fit : std::uint8_t {
-    free,     ///< The bytes can be placed.
-    taken,    ///< They were placed before.
-    too_late  ///< The frame closed without them, or closed too long ago to tell.
+    free,      ///< The bytes can be placed.
+    taken,     ///< They were placed before.
+    lacked,    ///< The frame closed without them.
+    too_late,  ///< It closed too long ago to tell.
   };
 
   FrameTable(const AssemblyRules& rules, FrameSink& sink);
@@ -44,8 +45,6 @@ class FrameTable {
   [[nodiscard]] bool is_open(FrameKey key) { return find(key) != nullptr; }
   [[nodiscard]] std::size_t open_frames() const { return order_.size(); }
   [[nodiscard]] const std::optional<FrameKey>& last_closed() const { return last_closed_; }
-  /// Whether this frame closed lately with bytes missing, so that stragglers are no surprise.
-  [[nodiscard]] bool closed_lacking(FrameKey key) const;
   [[nodiscard]] const FrameCounts& counts() const { return counts_; }
   [[nodiscard]] std::uint32_t fullest_incomplete() const { return fullest_incomplete_; }
 
@@ -59,9 +58,11 @@ class FrameTable {
     Time latest_packet;
     Coverage coverage;
   };
+  /// Frames that closed lately with bytes missing.
   struct Lack {
     FrameKey first;
     FrameKey last;
+    Coverage arrived;
   };
 
   OpenFrame* find(FrameKey key);
@@ -69,8 +70,9 @@ class FrameTable {
   [[nodiscard]] bool follows_last(FrameKey key) const;
   [[nodiscard]] bool oldest_passed_by(FrameKey slowest, std::uint32_t frames) const;
   [[nodiscard]] bool oldest_ready(std::optional<FrameKey> slowest, Time clock) const;
+  [[nodiscard]] bool oldest_may_be_wild() const;
   void close_oldest();
-  void remember_lack(FrameKey first, FrameKey last);
+  void remember(Lack lack);
 
   AssemblyRules rules_;
   FrameSink& sink_;
@@ -81,6 +83,7 @@ class FrameTable {
   std::deque<OpenFrame*> order_;
   OpenFrame* recent_ = nullptr;
   std::optional<FrameKey> last_closed_;
+  Time last_closed_packet_;
   std::uint64_t last_id_ = 0;
   std::int64_t first_number_ = 0;  // Of the first frame that closed in this run.
   std::deque<Lack> lacks_;

@@ -34,6 +34,7 @@ std::uint64_t earliest_id(const Numbering& numbering, std::span<const Fragment> 
 Run::Run(const AssemblyRules& rules, std::uint32_t number, std::span<const Fragment> first)
     : number_(number),
       epoch_(first.front().epoch),
+      began_(first.back().time),
       frame_bytes_(rules.frame_bytes),
       uneven_(rules.numbering.step == 0),
       step_(static_cast<std::int64_t>(rules.numbering.step)),

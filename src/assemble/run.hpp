@@ -22,6 +22,7 @@ class Run {
 
   [[nodiscard]] std::uint32_t number() const { return number_; }
   [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
+  [[nodiscard]] Time began() const { return began_; }
   [[nodiscard]] Mark start() const { return start_; }
   /// The furthest that any port has come.
   [[nodiscard]] Mark front() const { return front_; }
@@ -42,6 +43,7 @@ class Run {
  private:
   std::uint32_t number_;
   std::uint64_t epoch_;
+  Time began_;
   std::uint32_t frame_bytes_;
   std::uint32_t packet_bytes_ = 0;
   bool uneven_;

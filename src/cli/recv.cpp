@@ -56,7 +56,9 @@ class Consumer {
     }
   }
 
-  void consume(Batch batch) {
+  void consume(Batch arrived) {
+    // If this throws, the batch stays here until the subscriber has gone, and is never confirmed.
+    Batch& batch = in_hand_.emplace(std::move(arrived));
     expect(batch.stream());
     if (!first_batch_) first_batch_ = now();
     if (file_) file_->append(batch.data(), batch.size(), memory_);
@@ -65,6 +67,7 @@ class Consumer {
     while (now() < due && !stop_)
       std::this_thread::sleep_for(std::min<Duration>(due - now(), 50ms));
     if (verifier_ && verifier_->stream() != nullptr) batch.release_after(verifier_->stream());
+    batch.release();
     last_batch_ = now();
   }
 
@@ -86,6 +89,7 @@ class Consumer {
   std::optional<StreamInfo> stream_;
   std::unique_ptr<Verifier> verifier_;
   std::unique_ptr<NpyFile> file_;
+  std::optional<Batch> in_hand_;
   Invalid invalid_;  // Under earlier verifiers.
   std::optional<Time> first_batch_;
   Time last_batch_;
@@ -118,7 +122,7 @@ Exit recv(const RecvArguments& arguments) {
   if (arguments.addresses.size() > 1)
     reject("this version reads one relay; start one `recv` for each");
   const SubscriberOptions options = subscriber_options(arguments);
-  const ReportFile report_file(arguments.report);
+  const ReportFile report_file(arguments.report, {arguments.save.file});
   Consumer consumer(arguments, options.memory, stop);
   Subscriber subscriber(arguments.addresses.front(), options);
 
@@ -155,6 +159,9 @@ Exit recv(const RecvArguments& arguments) {
   } catch (const Error&) {
     conclude();
     throw;
+  }
+  if (!consumer.has_stream() && !arguments.save.file.empty()) {
+    log::warn("{} was not written, since no relay was reached", arguments.save.file);
   }
   if (const Invalid invalid = conclude(); invalid.frames > 0) {
     fail(

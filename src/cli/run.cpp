@@ -9,9 +9,15 @@ Exit run(const RunArguments& arguments) {
   std::optional<Duration> duration;
   if (!arguments.duration.empty())
     duration = parse_option("--duration", arguments.duration, parse_duration);
+  if (duration == Duration::zero()) reject("--duration: it must be above zero");
   Config config = Config::load(arguments.pipeline.file, arguments.pipeline.changes);
   const auto save = checked(arguments.save);
-  const ReportFile report_file(arguments.report);
+  std::vector<std::filesystem::path> files{arguments.pipeline.file};
+  if (const auto* capture = std::get_if<CaptureSource>(&config.source))
+    files.push_back(capture->path);
+  check_distinct("--save", arguments.save.file, files);
+  files.emplace_back(arguments.save.file);
+  const ReportFile report_file(arguments.report, files);
   if (arguments.check) {
     print(Plan(config).describe(config));
     return Exit::done;

@@ -36,7 +36,7 @@ Exit send(const SendArguments& arguments) {
     pattern.frames = parse_option("--frames", arguments.frames, parse_count);
   const bool replay = !arguments.capture.empty();
   if (!replay && !config.pattern) reject("{}", config.why_no_pattern);
-  const ReportFile report_file(arguments.report);
+  const ReportFile report_file(arguments.report, {arguments.pipeline.file, arguments.capture});
 
   const Time start = now();
   const SendCounts counts = replay ? play_capture(arguments.capture, arguments.ports, options, stop)

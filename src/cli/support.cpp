@@ -36,7 +36,25 @@ std::optional<SaveOptions> checked(const SaveArguments& save) {
   return options;
 }
 
-ReportFile::ReportFile(std::string path) : path_(std::move(path)) {
+void check_distinct(std::string_view option, const std::filesystem::path& path,
+                    const std::vector<std::filesystem::path>& others) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  const auto resolved = [&](const fs::path& file) {
+    return fs::weakly_canonical(fs::absolute(file, ignored), ignored);
+  };
+  for (const fs::path& other : others) {
+    if (path.empty() || other.empty()) continue;
+    if (fs::equivalent(path, other, ignored) || resolved(path) == resolved(other)) {
+      reject("{} would overwrite {}, which this command also uses; choose another name", option,
+             other.string());
+    }
+  }
+}
+
+ReportFile::ReportFile(std::string path, const std::vector<std::filesystem::path>& others)
+    : path_(std::move(path)) {
+  check_distinct("--report", path_, others);
   if (!path_.empty()) check_writable(path_);
 }
 

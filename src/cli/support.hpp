@@ -25,12 +25,17 @@ auto parse_option(std::string_view option, const std::string& value, Parser pars
   }
 }
 
+/// Throws InputError if writing `path` would destroy one of `others`.
+void check_distinct(std::string_view option, const std::filesystem::path& path,
+                    const std::vector<std::filesystem::path>& others);
+
 std::optional<SaveOptions> checked(const SaveArguments& save);
 
 /// `--report`. It is checked at the start, so that a long run does not end in a bad path.
 class ReportFile {
  public:
-  explicit ReportFile(std::string path);
+  /// It must be none of `others`, the files that the command reads or saves.
+  explicit ReportFile(std::string path, const std::vector<std::filesystem::path>& others = {});
   void write(std::string_view json) const;
 
  private:

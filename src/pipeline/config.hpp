@@ -67,7 +67,7 @@ struct Config {
   WhenFull when_full = WhenFull::drop;
   std::size_t wait_for = 0;
   std::optional<Placed<std::size_t>> pool_bytes;
-  Duration close_timeout = 5s;
+  std::optional<Duration> close_timeout;
 
   /// `changes` are as `--set` takes them. Throws InputError naming the file, line and cause.
   static Config load(const std::filesystem::path& file, std::span<const std::string> changes = {});

@@ -93,7 +93,7 @@ void OverloadWatch::look(const Report& report, bool outputs_stalled, Time time) 
         "{} frames dropped so far for group {} (no_credit): {}, or set output.when_full: wait",
         format_count(counts.no_credit), name,
         name == kFileGroup ? "the disk is too slow. Save to a faster one"
-                           : "it is too slow. Add consumers or raise their --capacity");
+                           : "it is too slow. Add consumers to it");
   }
 }
 

@@ -83,7 +83,7 @@ void Plan::divide_memory(const Config& config) {
   // Defaults shrink to fit large frames or a small pool; what the file asks for never does.
   rules.window = config.window.value_or(std::clamp<std::size_t>(bound / 4 / slot, 1, kUsualWindow));
   batch = config.batch.value_or(
-      std::clamp<std::size_t>(std::min(kUsualBatchBytes, bound / 16) / frame, 1, 1024));
+      std::clamp<std::size_t>(std::min(kUsualBatchBytes, bound / 16) / frame, 1, 256));
   const std::size_t least_pool = kLeastBatches * batch * frame;
   const std::size_t least = rules.least_slots() * slot + least_pool;
   if (config.pool_bytes && least > bound) {

@@ -50,8 +50,8 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   auto backend = plan_.gpu ? make_cuda_backend(spec, *plan_.gpu) : make_cpu_backend(spec);
   if (config_.listen) {
     publisher_ = Publisher::listen({*config_.listen, config_.stream, plan_.batch, config_.when_full,
-                                    config_.close_timeout, plan_.pool_memory, plan_.pool_bytes,
-                                    plan_.cuda_device});
+                                    config_.close_timeout.value_or(30s), plan_.pool_memory,
+                                    plan_.pool_bytes, plan_.cuda_device});
     outlets_.push_back(publisher_.get());
     log::info("listening on {}", publisher_->address().text());
   } else {
@@ -109,7 +109,7 @@ void Relay::open_source() {
 void Relay::wind_down() {
   if (std::exchange(stopping_, true)) return;
   for (Lane& lane : lanes_) lane.feed().stop();
-  for (Outlet* outlet : outlets_) outlet->hurry(now() + config_.close_timeout);
+  for (Outlet* outlet : outlets_) outlet->hurry(now() + config_.close_timeout.value_or(5s));
 }
 
 void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
@@ -124,13 +124,16 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
   Ticker looking(1s);
   looking.due(opened);
   bool explained = false;
+  bool ending = false;
   const auto supervise = [&] {
     std::this_thread::sleep_for(kGlance);
     const Time time = now();
     if (stop) wind_down();
     if (!looking.due(time)) return;
     const Report current = report();
-    watch.look(current, time - batcher_->last_stalled() < 2s, time);
+    if (std::exchange(ending, false))
+      log::info("waiting for consumers to finish (see output.close_timeout)");
+    if (!stopping_) watch.look(current, time - batcher_->last_stalled() < 2s, time);
     if (current.packets.received > 0 && current.packets.placed == 0 &&
         !std::exchange(explained, true)) {
       for (const std::string& why : current.notes) log::warn("{}", why);
@@ -152,6 +155,9 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     engine_task_->join();
   }
   for (Outlet* outlet : outlets_) outlet->end(engine_->tally().assembly.frames.lost());
+  ending = true;
+  looking = Ticker(1s);
+  looking.due();
   while (!std::ranges::all_of(outlets_, &Outlet::done)) supervise();
   for (Outlet* outlet : outlets_) outlet->join();
   for (Lane& lane : lanes_) lane.join();

@@ -28,6 +28,7 @@ std::size_t Batch::size_bytes() const { return size() * held().landing->frame_by
 const std::byte* Batch::data() const { return held().data; }
 std::span<const FrameInfo> Batch::frames() const { return held().frames; }
 const StreamInfo& Batch::stream() const { return held().landing->stream(); }
+std::uint64_t Batch::relay_id() const { return held().relay_id; }
 MemoryKind Batch::memory() const { return held().landing->buffer().kind(); }
 
 const std::byte* Batch::frame(std::size_t index) const {

@@ -59,6 +59,7 @@ struct Batch::State {
   std::uint64_t sequence = 0;
   const std::byte* data = nullptr;
   std::vector<FrameInfo> frames;
+  std::uint64_t relay_id = 0;
 };
 
 }  // namespace headrace

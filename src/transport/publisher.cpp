@@ -129,7 +129,7 @@ class UcxPublisher final : public Publisher {
       --consumers_;
       if (!link->said_goodbye()) {
         log::warn("lost consumer {} ({}); the {} frames it held count as unconfirmed", link->name(),
-                  link->channel().failure().value_or("it missed the closing deadline"),
+                  link->channel().failure().value_or("it outlasted output.close_timeout"),
                   link->held_frames());
       } else if (!end_) {
         log::info("consumer {} left", link->name());

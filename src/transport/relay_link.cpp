@@ -9,7 +9,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kMostFramesByDefault = 65536;
+constexpr std::size_t kMostFramesByDefault = 4096;
 
 bool plausible(const StreamInfo& stream) {
   Wide bytes = size_of(stream.dtype);
@@ -112,6 +112,7 @@ void RelayLink::hand_on_complete() {
     if (const auto found = incoming_.find(sequence); found != incoming_.end())
       found->second.complete = true;
   }
+  const std::uint64_t relay_id = welcome_ ? welcome_->relay : 0;
   // Transfers complete in any order.
   for (auto next = incoming_.begin();
        next != incoming_.end() && next->first == handed_on_ + 1 && next->second.complete;
@@ -119,7 +120,7 @@ void RelayLink::hand_on_complete() {
     protocol::Notice& notice = next->second.notice;
     arrivals_.push_back({std::make_unique<Batch::State>(Batch::State{
                              landing_, ++handed_on_, landing_->buffer().data() + notice.offset,
-                             std::move(notice.frames)}),
+                             std::move(notice.frames), relay_id}),
                          notice.lost_before_first, notice.lost_before_last});
   }
 }

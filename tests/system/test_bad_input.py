@@ -2,10 +2,11 @@
 
 import resource
 import socket
+import subprocess
 
 import numpy as np
 import pytest
-from harness import DQRI, ROOT, SMALL, UDP, send_to, small_packets
+from harness import BIN, DQRI, ROOT, SERVED, SMALL, UDP, pcap_of, send_to, small_packets
 
 GOOD = """\
 source:
@@ -153,6 +154,26 @@ def test_a_port_in_use_is_named_and_no_file_is_left(lab, kind):
         relay.finish(2)
     assert address in relay.err and "in use" in relay.err
     assert not (lab.folder / "out.npy").exists()
+
+
+@pytest.mark.parametrize("report", ["./out.npy", "in.pcap", "p.yaml"])
+def test_a_report_never_overwrites_the_commands_other_files(lab, report):
+    (lab.folder / "in.pcap").write_bytes(pcap_of(small_packets(range(2))))
+    (lab.folder / "p.yaml").write_text(GOOD)
+    source = "--set=source={type: capture, path: in.pcap}"
+    command = [BIN / "headrace", "run", "p.yaml", source, "--save=out.npy", "--report", report]
+    run = subprocess.run(command, cwd=lab.folder, capture_output=True, text=True, timeout=60)
+    assert run.returncode == 2 and "would overwrite" in run.stderr
+
+
+def test_frames_that_recv_could_not_save_are_not_confirmed(lab):
+    relay = lab.relay(SMALL, source=UDP, output=SERVED)
+    consumer = lab.recv(relay.address, "--save=out.npy")
+    address = relay.ports[0]
+    resource.prlimit(consumer.popen.pid, resource.RLIMIT_FSIZE, (1000, 1000))
+    send_to(address, small_packets(range(3)))
+    consumer.finish(1)
+    assert relay.stop()["groups"]["default"]["delivered"] == 0
 
 
 def test_a_full_disk_fails_the_run_and_keeps_the_whole_frames(lab):

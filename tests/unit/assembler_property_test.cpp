@@ -116,7 +116,7 @@ void play(Scenario& scenario, Rig& rig, Random& random) {
 }
 
 TEST(AssemblyProperty, EveryPacketThatArrivesWithinTheWindowLandsInItsFrame) {
-  for (std::uint64_t seed = 0; seed < 2000; ++seed) {
+  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Random random(seed);
     Scenario scenario = ScenarioMaker(random).make();

@@ -236,6 +236,100 @@ TEST(FourPackets, ARestartNeverFillsTheOldRunsHoles) {
   EXPECT_EQ(rig.delivered()[10].bytes, std::vector<std::uint8_t>(32, 2));
 }
 
+TEST(FourPackets, ARestartsFirstPacketDoesNotCompleteTheOldFirstFrame) {
+  Rig rig(Rig::rules(4, 32));
+  for (const std::uint32_t index : {1, 2, 3}) rig.add({0, index});
+  rig.frames(1, 10);
+  rig.frames(0, 10, 0, 2);
+  rig.finish();
+  ASSERT_EQ(rig.ids(), runs({{1, 10}, {0, 10}}));
+  EXPECT_EQ(rig.delivered()[9].bytes, std::vector<std::uint8_t>(32, 2));
+}
+
+TEST(FourPackets, SingleShotsWithOneIdAreFollowedAfterALoss) {
+  Rig rig(Rig::rules(4));
+  for (const std::uint32_t index : {0, 1, 3}) rig.add({0, index});
+  for (int shot = 0; shot < 5; ++shot) {
+    rig.wait(5s);
+    rig.frames(0, 1);
+  }
+  rig.finish();
+  EXPECT_EQ(rig.ids(), Ids(5, 0));
+}
+
+TEST(FourPackets, ScatteredStraysAndOneStaleFrameAreNoJump) {
+  Rig rig(Rig::rules(4));
+  rig.frames(0, 10);
+  for (std::uint32_t index = 0; index < 4; ++index) {
+    rig.add({10, index});
+    rig.add({(1U << 24U) + 10 + index, index});
+  }
+  rig.frames(1'000'000'000, 1'000'000'001);
+  rig.frames(11, 20);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{0, 20}}));
+  EXPECT_EQ(rig.packets().stray, 8);
+}
+
+TEST(FourPackets, TheFirstTwoFramesSentAgainAreNoRestart) {
+  Rig rig(Rig::rules(4));
+  rig.frames(0, 100);
+  rig.frames(0, 2);
+  rig.frames(100, 110);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{0, 110}}));
+}
+
+TEST(FourPackets, AfterASilenceALeapAcrossTheWrapIsARestart) {
+  AssemblyRules rules = Rig::rules(4);
+  rules.numbering.period = 65536;
+  Rig rig(rules);
+  rig.frames(40000, 40010);
+  rig.wait(5s);
+  rig.frames(30, 40);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{40000, 40010}, {30, 40}}));
+}
+
+TEST(OnePacket, AWildFrameBeforeAPauseMakesNoOtherLate) {
+  Rig rig(Rig::rules(1, 32));
+  rig.frames(0, 100);
+  rig.add({130});
+  rig.wait(1s);
+  rig.frames(100, 200);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{0, 200}}));
+}
+
+TEST(Ports, ShortAcquisitionsFromSeveralModulesAreEachFollowed) {
+  for (const std::uint64_t length : {1, 3}) {
+    Rig rig(Rig::rules(32, 4, 4));
+    for (int acquisition = 0; acquisition < 5; ++acquisition) {
+      for (std::uint32_t packet = 0; packet < 32 * length; ++packet) {
+        rig.add({packet / 32, packet % 4 * 8 + packet % 32 / 4,
+                 static_cast<std::uint16_t>(packet % 4)});
+      }
+      rig.wait(1s);
+    }
+    rig.finish();
+    EXPECT_EQ(rig.tally().frames.complete, 5 * length);
+  }
+}
+
+TEST(Ports, OneThatMissedARestartJoinsTheNewRunAfterTheTimeout) {
+  Rig rig(Rig::rules(2, 32, 2));
+  for (std::uint64_t id = 0; id < 20; ++id) rig.add({id, 0, 0});
+  for (std::uint64_t id = 0; id < 1000; ++id) {
+    rig.add({id, 1, 1, 0, 2});
+    rig.add({id, 0, 0, 0, 2});
+    rig.wait(10ms);
+  }
+  rig.finish();
+  EXPECT_GT(
+      std::ranges::count(rig.delivered(), std::vector<std::uint8_t>(16, 2), &Rig::Frame::bytes),
+      950);
+}
+
 TEST(Ports, OneThatRunsAheadIsHeldBackUntilTheOtherCatchesUp) {
   Rig rig(Rig::rules(2, 4, 2));
   std::array<std::uint64_t, 2> next{};

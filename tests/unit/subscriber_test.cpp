@@ -89,6 +89,7 @@ TEST_F(Subscribing, ABatchCarriesItsFramesAndWhatIsKnownOfThem) {
   EXPECT_EQ(batch.frames()[2], (FrameInfo{2, 2, Time(5s), kFrameBytes, {}, {{10, 20}}}));
   EXPECT_EQ(batch.frame(2)[kFrameBytes - 1], std::byte{2});
   EXPECT_THROW(static_cast<void>(batch.frame(3)), Error);
+  EXPECT_NE(batch.relay_id(), 0);
   batch.release();
   EXPECT_EQ(batch.size(), 0);
   EXPECT_THROW(static_cast<void>(batch.data()), Error);
