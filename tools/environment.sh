@@ -62,7 +62,7 @@ use_system_packages() {
     "${sudo[@]}" apt-get update -qq >&2
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${packages[@]}" >&2
   fi
-  say "building on the system's packages, whose UCX cannot move device memory; install micromamba for that"
+  say "building on the system's packages, whose UCX may lack device and shared memory; micromamba brings both"
   # shellcheck disable=SC2034  # ./dev uses it.
   python=/usr/bin/python3
   cmake_options=()
@@ -94,7 +94,11 @@ configure() {
   local wanted
   wanted=$(cat "$root/CMakePresets.json"; echo "$root ${options[*]}")
   if [[ $wanted != "$(cat "$2/.configured" 2>/dev/null)" ]]; then
-    cmake -S "$root" -B "$2" --preset "$1" --fresh --no-warn-unused-cli --log-level=WARNING "${options[@]}" >/dev/null
+    local output
+    if ! output=$(cmake -S "$root" -B "$2" --preset "$1" --fresh "${options[@]}" 2>&1); then
+      echo "$output" >&2
+      exit 1
+    fi
     echo "$wanted" >"$2/.configured"
   fi
 }

@@ -187,7 +187,8 @@ class Subscriber::Client {
     if (path->transport == "tcp" && address_.is_loopback()) {
       options_.log(
           "warning: TCP within one machine is several times slower than shared memory; "
-          "check UCX_TLS at both ends, and that containers share IPC and PID namespaces");
+          "use a recent UCX, check UCX_TLS at both ends, and let containers share IPC and PID "
+          "namespaces");
     }
   }
 

@@ -9,7 +9,7 @@
 namespace headrace::ucx {
 namespace {
 
-/// The user's own UCX_ variable wins. A UCX too old to know the setting does without it.
+/// The user's own UCX_ variable wins.
 void prefer(ucp_config_t* config, const std::string& name, const char* value) {
   if (secure_getenv(("UCX_" + name).c_str()) == nullptr)
     ucp_config_modify(config, name.c_str(), value);
@@ -33,12 +33,14 @@ Context::Context(const Address& like) {
   ucp_config_t* config = nullptr;
   check(ucp_config_read(nullptr, nullptr, &config), "reading the UCX_ variables");
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, ucp_config_release);
-  // Without these two, handling peer failures silently rules out shared memory and staging.
+  // Without this, handling peer failures silently rules out shared memory.
   prefer(config, "MM_ERROR_HANDLING", "y");
-  prefer(config, "RNDV_PIPELINE_ERROR_HANDLING", "y");
   prefer(config, "CM_REUSEADDR", "y");
-  // The most that a peer with default settings can receive; more would crash it.
-  prefer(config, "TCP_TX_SEG_SIZE", "64k");
+  if constexpr (UCP_API_VERSION >= UCP_VERSION(1, 18)) {  // Older ones warn that they are unknown.
+    prefer(config, "RNDV_PIPELINE_ERROR_HANDLING", "y");
+    // The most that a peer with default settings can receive; more would crash it.
+    prefer(config, "TCP_TX_SEG_SIZE", "64k");
+  }
   if (like.is_v6()) prefer(config, "TCP_AF_PRIO", "inet6");
 
   ucp_params_t parameters{};

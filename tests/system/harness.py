@@ -191,7 +191,7 @@ class Lab:
 
     def start(self, command, *arguments, env=None, program="headrace"):
         stem = self.folder / f"{len(self.processes)}-{program}"
-        report = ["--report", stem.with_suffix(".json")] if program == "headrace" else []
+        report = ["--report", stem.with_suffix(".json")] if arguments else []
         self.processes.append(Process(stem, [BIN / program, command, *arguments, *report], env))
         return self.processes[-1]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import (
+    BIN,
     DQRI,
     SCALE,
     SERVED,
@@ -41,6 +42,10 @@ def test_demo_loses_nothing(lab):
 
 @pytest.mark.parametrize(("env", "transport"), [({}, "shm"), ({"UCX_TLS": "tcp"}, "tcp")])
 def test_the_path_is_reported_as_it_is(lab, env, transport):
+    version = lab.start("--version")
+    version.finish()
+    if "UCX 1.13." in version.out:
+        transport = "tcp"  # It moves bulk data over nothing else when it handles failures.
     relay = lab.relay(DQRI, source=generator(200, threads=3), stages=SCALE, output=SERVED, env=env)
     consumer = lab.recv(relay.address, "--verify", env=env)
     report = consumer.finish()
@@ -111,7 +116,7 @@ def test_a_slow_consumers_holes_are_the_relays_drops_and_memory_stays_flat(lab):
     assert seen["gaps"] == total - got[0] - len(got)
     assert group["delivered"] == seen["received"] == len(got)
     assert relay.err.count("warning: ") == 1
-    if "asan" not in Path(relay.popen.args[0]).parts:  # It holds freed memory back on purpose.
+    if not {"asan", "tsan"} & set(BIN.parts):  # Sanitizers keep memory of their own.
         assert all(later - earlier < 8192 for earlier, later in zip(before, after, strict=True))
 
 
