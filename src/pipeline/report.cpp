@@ -123,6 +123,13 @@ std::string Report::ledger() const {
   const std::uint64_t lost = frames_lost(*this);
   std::string verdict = "No frame was lost.";
   if (lost > 0) verdict = fmt::format("{} frames were lost.", format_count(lost));
+  // Frames before the first and after the last one placed leave no gap in the ids.
+  const std::uint64_t unplaced = packets.malformed + packets.late + packets.stray +
+                                 packets.no_buffer + packets.lost_before_receive;
+  if (lost == 0 && unplaced > 0) {
+    verdict = fmt::format("The ids have no gap, but {} packets went into no frame.",
+                          format_count(unplaced));
+  }
   if (frames.incomplete > frames.discarded) verdict += " Some lack bytes.";
   if (std::ranges::none_of(groups, in_use)) verdict += " No consumer or --save took any.";
   return text + fmt::format("{} in {:.3g} s: {:.2f} Gbit/s on {}. {}\n",

@@ -128,7 +128,7 @@ bool UdpFeed::wait_if_idle(std::size_t messages, Burst& burst) {
     poll(&watched, 1, static_cast<int>(tick_ / 1ms));
   } else if (messages < kMessages / 4) {
     // While the stream flows, let it gather: being woken for each message costs whoever delivers
-    // it, and polling fights it for the socket's lock.
+    // it, and both that and spinning measured slower.
     std::this_thread::sleep_for(50us);
   }
   return true;

@@ -207,6 +207,19 @@ def test_kernel_drops_are_counted(lab):
     assert packets["lost_before_receive"] > 0
     assert packets["received"] + packets["lost_before_receive"] == 400
     assert "net.core.rmem_max" in relay.err
+    assert "No frame was lost" not in relay.out
+
+
+def test_frames_lost_after_the_last_one_are_not_passed_over(lab):
+    layout = {**SMALL["layout"], "position": "0"}
+    frame = {"shape": [256], "dtype": "uint8"}
+    relay = lab.relay(frame=frame, layout=layout, source={**UDP, "socket_buffer": "16KiB"})
+    address = relay.ports[0]
+    relay.freeze()
+    send_to(address, [small_packet(frame, 0) for frame in range(200)])
+    relay.kill(signal.SIGCONT)
+    lost = relay.stop()["packets"]["lost_before_receive"]
+    assert lost > 0 and f"but {lost} packets went into no frame" in relay.out
 
 
 def test_a_pause_of_the_relay_times_out_no_frame(lab):

@@ -82,7 +82,7 @@ __global__ void zero_kernel(const Move* moves) {
 
 cudaError_t place(std::span<const Move> moves, std::size_t mean_size, cudaStream_t stream) {
   const auto threads = static_cast<unsigned>(
-      std::clamp<std::size_t>(mean_size / (2 * kVector) / kWarp * kWarp, kWarp, kThreads));
+      std::clamp<std::size_t>(mean_size / kVector / 2 / kWarp * kWarp, kWarp, kThreads));
   place_kernel<<<static_cast<unsigned>(moves.size()), threads, 0, stream>>>(moves.data());
   return cudaGetLastError();
 }
