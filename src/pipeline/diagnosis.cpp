@@ -35,7 +35,8 @@ std::vector<std::string> port_notes(const Report& report, std::uint64_t window) 
   return notes;
 }
 
-std::vector<std::string> assembly_notes(const AssemblyTally& tally, const AssemblyRules& rules) {
+std::vector<std::string> assembly_notes(const AssemblyTally& tally, const AssemblyRules& rules,
+                                        bool overloaded) {
   std::vector<std::string> notes;
   PacketCounts packets;
   for (const PortTally& port : tally.ports) packets += port.packets;
@@ -45,6 +46,7 @@ std::vector<std::string> assembly_notes(const AssemblyTally& tally, const Assemb
                     "pick the stream's packets with layout.accept: {{length: N}}",
                     tally.odd_packet_bytes, tally.packet_bytes));
   }
+  if (overloaded) return notes;
   if (tally.frames.complete == 0 && tally.frames.incomplete > 0) {
     notes.push_back(
         fmt::format("no frame was complete: the fullest had {} of its {} bytes. Unless "

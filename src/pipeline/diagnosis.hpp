@@ -13,8 +13,10 @@ namespace headrace {
 /// Which ports lost packets or lag.
 std::vector<std::string> port_notes(const Report& report, std::uint64_t window);
 
-/// Signs that the layout or the frame's shape is wrong.
-std::vector<std::string> assembly_notes(const AssemblyTally& tally, const AssemblyRules& rules);
+/// Signs that the layout or the frame's shape is wrong. Where the relay was `overloaded`, that
+/// explains the gaps.
+std::vector<std::string> assembly_notes(const AssemblyTally& tally, const AssemblyRules& rules,
+                                        bool overloaded);
 
 /// Warns of overload while the relay runs. Each warning names the one stage that is full, and
 /// comes less often the longer the trouble lasts.

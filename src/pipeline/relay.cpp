@@ -214,8 +214,10 @@ Report Relay::report() const {
 
   report.notes =
       report.packets.placed == 0 ? why_nothing(report) : port_notes(report, plan_.rules.window);
-  for (std::string& note : assembly_notes(assembly, plan_.rules))
+  const bool overloaded = report.packets.no_buffer + report.packets.lost_before_receive > 0;
+  for (std::string& note : assembly_notes(assembly, plan_.rules, overloaded)) {
     report.notes.push_back(std::move(note));
+  }
   return report;
 }
 

@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import socket
 import time
 from pathlib import Path
 
@@ -206,6 +207,19 @@ def test_an_idle_relay_and_consumer_sleep(lab):
     before = ticks()
     time.sleep(1)
     assert ticks() - before < 20  # One spinning thread would make 100.
+
+
+def test_ipv6_at_both_ends(lab):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("there is no IPv6 loopback")
+    anywhere = {"listen": "[::1]:0"}
+    relay = lab.relay(SMALL, source={**UDP, **anywhere}, output={**SERVED, **anywhere})
+    consumer = lab.recv(relay.address, "--verify")
+    lab.send(relay, "--frames=50", "--rate=20Mbit").finish()
+    relay.stop()
+    assert consumer.finish()["frames"] == clean(50)
 
 
 def test_the_example_consumer(lab):

@@ -210,6 +210,18 @@ def test_kernel_drops_are_counted(lab):
     assert "No frame was lost" not in relay.out
 
 
+def test_overload_is_not_blamed_on_the_layout(lab):
+    relay = lab.relay(SMALL, source={**UDP, "socket_buffer": "16KiB"})
+    address = relay.ports[0]
+    relay.freeze()
+    send_to(address, small_packets(range(500)))
+    relay.kill(signal.SIGCONT)
+    relay.line("warning: the kernel has dropped")
+    send_to(address, small_packets(range(500, 503)))
+    assert relay.stop()["frames"]["missing"] > 400
+    assert "layout" not in relay.err
+
+
 def test_frames_lost_after_the_last_one_are_not_passed_over(lab):
     layout = {**SMALL["layout"], "position": "0"}
     frame = {"shape": [256], "dtype": "uint8"}
