@@ -36,10 +36,15 @@ Context::Context(const Address& like) {
   // Without this, handling peer failures silently rules out shared memory.
   prefer(config, "MM_ERROR_HANDLING", "y");
   prefer(config, "CM_REUSEADDR", "y");
-  if constexpr (UCP_API_VERSION >= UCP_VERSION(1, 18)) {  // Older ones warn that they are unknown.
+  constexpr bool kRecent = UCP_API_VERSION >= UCP_VERSION(1, 18);
+  if constexpr (kRecent) {  // Older ones warn that they are unknown.
     prefer(config, "RNDV_PIPELINE_ERROR_HANDLING", "y");
     // The most that a peer with default settings can receive; more would crash it.
     prefer(config, "TCP_TX_SEG_SIZE", "64k");
+  }
+  if (like.is_v6() && !kRecent) {
+    reject("{} is IPv6, which needs UCX 1.18 or later (this is {}); use an IPv4 address",
+           like.text(), ucp_get_version_string());
   }
   if (like.is_v6()) prefer(config, "TCP_AF_PRIO", "inet6");
 

@@ -35,6 +35,12 @@ def clean(count):
     return {"received": count, "gaps": 0, "invalid": 0}
 
 
+def has_oldest_ucx(lab):
+    version = lab.start("--version")
+    version.finish()
+    return "UCX 1.13." in version.out
+
+
 def test_demo_loses_nothing(lab):
     demo = lab.start("demo", "--frames=300")
     assert demo.finish()["groups"]["default"]["delivered"] == 300
@@ -43,9 +49,7 @@ def test_demo_loses_nothing(lab):
 
 @pytest.mark.parametrize(("env", "transport"), [({}, "shm"), ({"UCX_TLS": "tcp"}, "tcp")])
 def test_the_path_is_reported_as_it_is(lab, env, transport):
-    version = lab.start("--version")
-    version.finish()
-    if "UCX 1.13." in version.out:
+    if has_oldest_ucx(lab):
         transport = "tcp"  # It moves bulk data over nothing else when it handles failures.
     relay = lab.relay(DQRI, source=generator(200, threads=3), stages=SCALE, output=SERVED, env=env)
     consumer = lab.recv(relay.address, "--verify", env=env)
@@ -216,6 +220,10 @@ def test_ipv6_at_both_ends(lab):
         pytest.skip("there is no IPv6 loopback")
     anywhere = {"listen": "[::1]:0"}
     relay = lab.relay(SMALL, source={**UDP, **anywhere}, output={**SERVED, **anywhere})
+    if has_oldest_ucx(lab):
+        relay.finish(2)
+        assert "use an IPv4 address" in relay.err
+        return
     consumer = lab.recv(relay.address, "--verify")
     lab.send(relay, "--frames=50", "--rate=20Mbit").finish()
     relay.stop()
