@@ -33,6 +33,13 @@ def stack(frames):
     return np.stack([small_frame(frame) for frame in frames])
 
 
+def send_while_frozen(relay, packets):
+    address = relay.ports[0]
+    relay.freeze()
+    send_to(address, packets)
+    relay.kill(signal.SIGCONT)
+
+
 def crc32c(data):
     crc = 0xFFFFFFFF
     for byte in data:
@@ -198,10 +205,7 @@ def test_a_relay_that_starts_under_traffic_loses_nothing_once_open(lab):
 
 def test_kernel_drops_are_counted(lab):
     relay = lab.relay(SMALL, source={**UDP, "socket_buffer": "16KiB"})
-    address = relay.ports[0]
-    relay.freeze()
-    send_to(address, small_packets(range(100)))
-    relay.kill(signal.SIGCONT)
+    send_while_frozen(relay, small_packets(range(100)))
     relay.line("warning: the kernel has dropped")
     packets = relay.stop()["packets"]
     assert packets["lost_before_receive"] > 0
@@ -212,12 +216,9 @@ def test_kernel_drops_are_counted(lab):
 
 def test_overload_is_not_blamed_on_the_layout(lab):
     relay = lab.relay(SMALL, source={**UDP, "socket_buffer": "16KiB"})
-    address = relay.ports[0]
-    relay.freeze()
-    send_to(address, small_packets(range(500)))
-    relay.kill(signal.SIGCONT)
+    send_while_frozen(relay, small_packets(range(500)))
     relay.line("warning: the kernel has dropped")
-    send_to(address, small_packets(range(500, 503)))
+    send_to(relay.ports[0], small_packets(range(500, 503)))
     assert relay.stop()["frames"]["missing"] > 400
     assert "layout" not in relay.err
 
@@ -226,10 +227,7 @@ def test_frames_lost_after_the_last_one_are_not_passed_over(lab):
     layout = {**SMALL["layout"], "position": "0"}
     frame = {"shape": [256], "dtype": "uint8"}
     relay = lab.relay(frame=frame, layout=layout, source={**UDP, "socket_buffer": "16KiB"})
-    address = relay.ports[0]
-    relay.freeze()
-    send_to(address, [small_packet(frame, 0) for frame in range(200)])
-    relay.kill(signal.SIGCONT)
+    send_while_frozen(relay, [small_packet(frame, 0) for frame in range(200)])
     lost = relay.stop()["packets"]["lost_before_receive"]
     assert lost > 0 and f"but {lost} packets went into no frame" in relay.out
 
