@@ -19,6 +19,7 @@ dependencies:
   - nlohmann_json=3.12
   - libhwy=1.4
   - isa-l=2
+  - openssl=3
   - gtest=1.17
   - gmock=1.17
   - clang-tools=22

@@ -21,6 +21,7 @@ import_library(ucx ucp/api/ucp.h libucx-dev ucp ucs)
 import_library(highway hwy/highway.h libhwy-dev hwy)
 import_library(isal isa-l/crc.h libisal-dev isal)
 import_library(yaml yaml-cpp/yaml.h libyaml-cpp-dev yaml-cpp)
+import_library(openssl openssl/hmac.h libssl-dev crypto)
 
 if(HEADRACE_CUDA)
   set(CMAKE_CUDA_ARCHITECTURES 90 CACHE STRING "GPUs to build kernels for")

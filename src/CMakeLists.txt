@@ -8,7 +8,7 @@ add_library(headrace::headrace ALIAS headrace)
 target_compile_features(headrace PUBLIC cxx_std_20)
 target_include_directories(headrace PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
 target_link_libraries(headrace PRIVATE
-  Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ucx highway isal yaml)
+  Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ucx highway isal yaml openssl)
 
 if(HEADRACE_CUDA)
   target_sources(headrace PRIVATE
