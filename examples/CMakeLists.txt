@@ -1,2 +1,4 @@
-add_executable(example_consumer consumer.cpp)
-target_link_libraries(example_consumer PRIVATE headrace::headrace)
+foreach(name consumer producer)
+  add_executable(example_${name} ${name}.cpp)
+  target_link_libraries(example_${name} PRIVATE headrace::headrace)
+endforeach()

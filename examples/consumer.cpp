@@ -1,4 +1,4 @@
-// Prints each frame's id and the sum of its bytes: example_consumer HOST:PORT
+// Prints each frame's id and the sum of each part's bytes: example_consumer HOST:PORT
 #include <cstdint>
 #include <headrace/subscriber.hpp>
 #include <iostream>
@@ -10,9 +10,13 @@ int main(int argc, char** argv) try {
   while (const auto batch = subscriber.next()) {
     for (std::size_t i = 0; i < batch->size(); ++i) {
       const headrace::FrameInfo& frame = batch->frames()[i];
-      const auto* bytes = reinterpret_cast<const std::uint8_t*>(batch->frame(i));
-      std::cout << frame.id << ' ' << std::accumulate(bytes, bytes + frame.size, std::uint64_t{0})
-                << (frame.complete() ? "\n" : " incomplete\n");
+      std::cout << frame.id;
+      for (const headrace::Array& part : batch->arrays(i)) {
+        const auto* bytes = static_cast<const std::uint8_t*>(part.data);
+        std::cout << ' '
+                  << std::accumulate(bytes, bytes + part.type.size_bytes(), std::uint64_t{0});
+      }
+      std::cout << (frame.complete() ? "\n" : " incomplete\n");
     }
   }  // Leaving the scope gives the batch back.
   return 0;

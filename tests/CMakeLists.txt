@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 
 file(GLOB test_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(headrace_tests ${test_sources})
-target_link_libraries(headrace_tests PRIVATE headrace_internal ucx GTest::gtest_main GTest::gmock)
+target_link_libraries(headrace_tests PRIVATE headrace_internal ucx GTest::gtest GTest::gmock)
 if(HEADRACE_CUDA)
   target_compile_definitions(headrace_tests PRIVATE HEADRACE_WITH_CUDA)
   target_link_libraries(headrace_tests PRIVATE CUDA::cudart_static)

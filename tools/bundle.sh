@@ -9,7 +9,7 @@ most_mib=45
 
 rm -rf "$folder"
 mkdir -p "$folder"/{bin,lib/ucx,etc/ucx,tests,bench}
-cp "$build"/bin/{headrace,headrace_tests,example_consumer} "$prefix"/bin/{ucx_perftest,ucx_info} "$folder/bin"
+cp "$build"/bin/{headrace,headrace_tests,example_consumer,example_producer} "$prefix"/bin/{ucx_perftest,ucx_info} "$folder/bin"
 cp -L "$prefix"/lib/ucx/*.so.0 "$folder/lib/ucx"
 cp "$prefix/etc/ucx/ucx.conf" "$folder/etc/ucx"
 cp -r "$root/tests/system" "$folder/tests"

@@ -44,6 +44,29 @@ struct ByteRange {
   bool operator==(const ByteRange&) const = default;
 };
 
+struct ArrayType {
+  DType dtype = DType::uint8;
+  std::vector<std::uint64_t> shape;  ///< In row-major order; none for a scalar.
+
+  [[nodiscard]] std::size_t size_bytes() const;
+  bool operator==(const ArrayType&) const = default;
+};
+
+/// A view of a dense array.
+struct Array {
+  const void* data = nullptr;
+  ArrayType type;
+  MemoryKind memory = MemoryKind::host;
+};
+
+/// One array of a message.
+struct Part {
+  std::uint64_t offset = 0;  ///< From the start of its frame.
+  ArrayType type;
+
+  bool operator==(const Part&) const = default;
+};
+
 /// What is known of one frame besides its bytes.
 struct FrameInfo {
   /// The sender's frame number, unwrapped to 64 bits. It rises until `restarts` or the relay
@@ -54,8 +77,8 @@ struct FrameInfo {
   /// When its first packet was received; for a capture, that packet's timestamp.
   std::chrono::sys_time<std::chrono::nanoseconds> received;
   std::uint64_t size = 0;
-  /// Where its parts lie. Empty for a frame that is one array.
-  std::vector<ByteRange> parts;
+  /// Empty unless the stream varies.
+  std::vector<Part> parts;
   /// Bytes that never arrived, in order and widened to whole elements. They read as zero.
   std::vector<ByteRange> missing;
 
@@ -79,7 +102,10 @@ struct StreamInfo {
   /// How the test pattern of `headrace send` lies in this stream, as a JSON object.
   /// Empty where the layout cannot be played.
   std::string test_pattern;
+  /// Each frame is a message with parts of its own; `dtype` and `shape` mean nothing.
+  bool varies = false;
 
+  /// 0 if it varies.
   [[nodiscard]] std::size_t frame_bytes() const;
   bool operator==(const StreamInfo&) const = default;
 };

@@ -9,7 +9,7 @@
 namespace headrace {
 
 /// Where one open frame is put together.
-using Slot = std::uint32_t;
+using SlotIndex = std::uint32_t;
 
 enum class Incomplete : std::uint8_t { discard, deliver };
 
@@ -40,11 +40,11 @@ class FrameSink {
  public:
   virtual ~FrameSink() = default;
 
-  virtual Slot open() = 0;
-  virtual void place(Slot slot, const Fragment& fragment, Lifetime lifetime) = 0;
+  virtual SlotIndex open() = 0;
+  virtual void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) = 0;
   /// `lost_before` counts all frames missing or discarded so far.
-  virtual void deliver(Slot slot, FrameInfo frame, std::uint64_t lost_before) = 0;
-  virtual void discard(Slot slot) = 0;
+  virtual void deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) = 0;
+  virtual void discard(SlotIndex slot) = 0;
 };
 
 }  // namespace headrace

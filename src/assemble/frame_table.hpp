@@ -52,7 +52,7 @@ class FrameTable {
   struct OpenFrame {
     FrameKey key;
     std::uint64_t id = 0;
-    Slot slot = 0;
+    SlotIndex slot = 0;
     std::uint32_t packets = 0;
     Time first_packet;
     Time latest_packet;

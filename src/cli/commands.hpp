@@ -47,7 +47,13 @@ struct RecvArguments {
   SaveArguments save;
   std::string report;
   bool verify = false;
-  std::string group = "default";
+  std::optional<std::string> group;
+  bool latest = false;
+  std::string by_id;
+  std::string run = "1";
+  bool copy = false;
+  std::string require;
+  std::optional<std::string> token_file;
   std::string capacity;
   std::string memory = "auto";
   int gpu = 0;

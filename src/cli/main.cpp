@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <CLI/CLI.hpp>
 #include <exception>
 
@@ -85,7 +87,7 @@ CLI::App& add_send(CLI::App& app, SendArguments& send) {
 CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
   CLI::App& command =
       *app.add_subcommand("recv", "A consumer: count, verify or save a relay's frames");
-  command.add_option("ADDRESS", recv.addresses, "The relay's output.listen")
+  command.add_option("ADDRESS", recv.addresses, "Each relay's output.listen, or an invitation")
       ->required()
       ->type_name("");
   add_save(command, recv.save);
@@ -93,14 +95,35 @@ CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
   command.add_flag("--verify", recv.verify, "Check every byte against the pattern of `send`");
   command.add_option("--group", recv.group, "Share frames with this group's other consumers")
       ->type_name("NAME");
-  command.add_option("--capacity", recv.capacity, "How many frames it may hold at once")
+  auto* by_id = command.add_option("--by-id", recv.by_id, "Take the frames whose id % N is K")
+                    ->type_name("K/N");
+  command.add_option("--run", recv.run, "With --by-id: keep this many consecutive ids together")
+      ->type_name("N")
+      ->needs(by_id);
+  command
+      .add_flag("--latest", recv.latest, "A preview: take only the newest frame, and slow nobody")
+      ->excludes(by_id);
+  command.add_option("--capacity", recv.capacity, "How many frames of each relay it may hold")
       ->type_name("FRAMES");
   command.add_option("--memory", recv.memory, "auto, host, pinned or device")->type_name("KIND");
   command.add_option("--gpu", recv.gpu, "The CUDA device")->type_name("N");
+  command.add_flag("--copy", recv.copy, "Receive copies even where it could read in place");
+  command.add_option("--require", recv.require, "Refuse any path but this: rdma or zero-copy")
+      ->type_name("PATH");
+  command.add_option("--token-file", recv.token_file, "A copy of the relay's output.token_file")
+      ->type_name("FILE");
   command.add_option("--delay", recv.delay, "Spend this long on each frame, such as 1ms")
       ->type_name("TIME");
   command.footer("Example: headrace recv 127.0.0.1:13341 --verify");
   return command;
+}
+
+/// Each connection takes about ten, and the usual soft limit is 1,024.
+void allow_many_descriptors() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 65536));
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 Exit dispatch(int argc, char** argv) {
@@ -121,6 +144,7 @@ Exit dispatch(int argc, char** argv) {
     return app.exit(error) == 0 ? Exit::done : Exit::bad_input;
   }
   ucx::log_to_stderr();
+  allow_many_descriptors();
   if (demo_command.parsed()) return demo(demo_arguments);
   if (run_command.parsed()) return run(run_arguments);
   if (send_command.parsed()) return send(send_arguments);

@@ -8,13 +8,43 @@
 #include "headrace/subscriber.hpp"
 #include "memory/gpu.hpp"
 #include "pattern/verifier.hpp"
+#include "transport/path.hpp"
 
 namespace headrace::cli {
 namespace {
 
+// After a signal, how long it goes on taking the frames that are on their way.
+constexpr Duration kLeavingDeadline = 2s;
+
+std::uint32_t parse_small_count(std::string_view text) {
+  const std::uint64_t count = parse_count(text);
+  if (count > UINT32_MAX) reject("{} is too large", text);
+  return static_cast<std::uint32_t>(count);
+}
+
+Place parse_place(std::string_view text) {
+  const std::size_t slash = text.find('/');
+  if (slash == std::string_view::npos) reject("write K/N, such as 0/4 for the first of four");
+  return {parse_small_count(text.substr(0, slash)), parse_small_count(text.substr(slash + 1))};
+}
+
 SubscriberOptions subscriber_options(const RecvArguments& arguments) {
   SubscriberOptions options;
-  options.group = arguments.group;
+  if (arguments.group == "") reject("--group: it needs a name");
+  options.group = arguments.group.value_or("");
+  if (arguments.latest) options.sharing = Sharing::latest_only;
+  if (!arguments.by_id.empty()) {
+    options.sharing = Sharing::by_id;
+    options.place = parse_option("--by-id", arguments.by_id, parse_place);
+    options.place.run = parse_option("--run", arguments.run, parse_small_count);
+  }
+  options.in_place = !arguments.copy;
+  if (!arguments.require.empty()) {
+    options.require = parse_option("--require", arguments.require, parse_require);
+  }
+  if (arguments.token_file) {
+    options.token = parse_option("--token-file", *arguments.token_file, read_token);
+  }
   options.gpu = arguments.gpu;
   if (!arguments.capacity.empty()) {
     options.capacity = parse_option("--capacity", arguments.capacity, parse_count);
@@ -35,59 +65,90 @@ class Consumer {
         delay_(parse_option("--delay", arguments.delay, parse_duration)),
         verify_(arguments.verify),
         memory_(memory),
-        stop_(stop) {}
+        stop_(stop),
+        relays_(arguments.addresses.size()) {}
 
   /// A relay that restarts may announce another stream.
-  void expect(const StreamInfo& stream) {
-    if (stream_ == stream) return;
-    stream_ = stream;
+  void expect(std::size_t relay, const StreamInfo& stream) {
+    auto& [known, verifier] = relays_[relay];
+    if (known == stream) return;
+    known = stream;
+    if (stream.varies && (verify_ || save_)) {
+      fail("this stream's messages vary in shape, so --save and --verify cannot take them");
+    }
     if (verify_) {
-      invalid_ = invalid();
-      verifier_.reset();
+      if (verifier) add(invalid_, verifier->invalid());
+      verifier.reset();
       try {
-        verifier_ = std::make_unique<Verifier>(stream, memory_);
+        verifier = std::make_unique<Verifier>(stream, memory_);
       } catch (const InputError& error) {
         fail("--verify cannot check this stream: {}", error.what());
       }
     }
     if (save_ && !file_) file_ = std::make_unique<NpyFile>(*save_, stream);
     if (file_ && (file_->stream().shape != stream.shape || file_->stream().dtype != stream.dtype)) {
-      fail("the relay came back with another frame shape or type, which one .npy file cannot hold");
+      fail("frames of another shape or type have come, which one .npy file cannot hold");
     }
   }
 
   void consume(Batch arrived) {
     // If this throws, the batch stays here until the subscriber has gone, and is never confirmed.
     Batch& batch = in_hand_.emplace(std::move(arrived));
-    expect(batch.stream());
+    expect(batch.relay(), batch.stream());
+    Verifier* const verifier = relays_[batch.relay()].verifier.get();
     if (!first_batch_) first_batch_ = now();
     if (file_) file_->append(batch.data(), batch.size(), memory_);
-    if (verifier_) verifier_->check(batch.data(), batch.frames());
+    if (verifier != nullptr) verifier->check(batch.data(), batch.frames());
     const Time due = now() + delay_ * batch.size();
     while (now() < due && !stop_)
       std::this_thread::sleep_for(std::min<Duration>(due - now(), 50ms));
-    if (verifier_ && verifier_->stream() != nullptr) batch.release_after(verifier_->stream());
+    if (verifier != nullptr && verifier->stream() != nullptr)
+      batch.release_after(verifier->stream());
     batch.release();
     last_batch_ = now();
   }
 
   Invalid invalid() {
-    const Invalid latest = verifier_ ? verifier_->invalid() : Invalid{};
-    return {invalid_.frames + latest.frames, (latest.frames > 0 ? latest : invalid_).example_id};
+    Invalid all = invalid_;
+    for (const Relay& relay : relays_) {
+      if (relay.verifier) add(all, relay.verifier->invalid());
+    }
+    return all;
   }
-  [[nodiscard]] bool has_stream() const { return stream_.has_value(); }
+
+  /// The file and the verifiers are made on connecting, so that they exist for no frames too.
+  /// Returns whether every relay has been heard.
+  bool meet_relays(const Subscriber& subscriber) {
+    bool all = true;
+    for (std::size_t relay = 0; relay < relays_.size(); ++relay) {
+      if (relays_[relay].stream) continue;
+      const auto stream = subscriber.stream(relay);
+      if (stream) expect(relay, *stream);
+      all &= stream.has_value();
+    }
+    return all;
+  }
+  [[nodiscard]] bool lacks_its_file() const { return save_ && !file_; }
   [[nodiscard]] Duration elapsed() const {
     return last_batch_ - first_batch_.value_or(last_batch_);
   }
 
  private:
+  struct Relay {
+    std::optional<StreamInfo> stream;
+    std::unique_ptr<Verifier> verifier;
+  };
+
+  static void add(Invalid& sum, const Invalid& more) {
+    if (more.frames > 0) sum = {sum.frames + more.frames, more.example_id};
+  }
+
   std::optional<SaveOptions> save_;
   Duration delay_;
   bool verify_;
   MemoryKind memory_;
   const std::atomic<bool>& stop_;
-  std::optional<StreamInfo> stream_;
-  std::unique_ptr<Verifier> verifier_;
+  std::vector<Relay> relays_;
   std::unique_ptr<NpyFile> file_;
   std::optional<Batch> in_hand_;
   Invalid invalid_;  // Under earlier verifiers.
@@ -95,16 +156,29 @@ class Consumer {
   Time last_batch_;
 };
 
+using Json = nlohmann::ordered_json;
+
+Json to_json(const RelayReport& report) {
+  return {{"frames", {{"received", report.frames}, {"gaps", report.gaps}}},
+          {"reconnects", report.reconnects},
+          {"restarts", report.restarts},
+          {"path", {{"transport", report.transport}, {"zero_copy", report.zero_copy}}},
+          {"in_place", report.in_place},
+          {"capacity", report.capacity}};
+}
+
 void consume_all(Subscriber& subscriber, Consumer& consumer, const std::atomic<bool>& stop) {
   Ticker showing(1s);
   showing.due();
+  Time deadline = Time::max();
   for (bool over = false; !over;) {
-    over = stop || subscriber.ended();
-    // The file and the verifier are made on connecting, so that they exist for no frames too.
-    if (!consumer.has_stream()) {
-      if (const auto stream = subscriber.stream()) consumer.expect(*stream);
+    if (stop && deadline == Time::max()) {
+      subscriber.leave();
+      deadline = now() + kLeavingDeadline;
     }
-    auto batch = over ? std::nullopt : subscriber.next(consumer.has_stream() ? 100ms : 5ms);
+    over = subscriber.ended() || now() >= deadline;
+    const bool all_met = consumer.meet_relays(subscriber);
+    auto batch = over ? std::nullopt : subscriber.next(all_met ? 100ms : 20ms);
     if (!batch) continue;
     consumer.consume(std::move(*batch));
     if (showing.due() && log::on_terminal()) {
@@ -119,28 +193,23 @@ void consume_all(Subscriber& subscriber, Consumer& consumer, const std::atomic<b
 
 Exit recv(const RecvArguments& arguments) {
   const std::atomic<bool>& stop = stop_on_signals();
-  if (arguments.addresses.size() > 1)
-    reject("this version reads one relay; start one `recv` for each");
   const SubscriberOptions options = subscriber_options(arguments);
-  const ReportFile report_file(arguments.report, {arguments.save.file});
+  const ReportFile report_file(arguments.report,
+                               {arguments.save.file, arguments.token_file.value_or("")});
   Consumer consumer(arguments, options.memory, stop);
-  Subscriber subscriber(arguments.addresses.front(), options);
+  Subscriber subscriber(arguments.addresses, options);
 
   const auto conclude = [&] {
     const Invalid invalid = consumer.invalid();
     const SubscriberReport report = subscriber.report();
     const double gbit = gbit_per_second(report.bytes, consumer.elapsed());
-    report_file.write(
-        nlohmann::ordered_json{
-            {"frames",
-             {{"received", report.frames}, {"gaps", report.gaps}, {"invalid", invalid.frames}}},
-            {"reconnects", report.reconnects},
-            {"path", {{"transport", report.transport}, {"zero_copy", report.zero_copy}}},
-            {"memory", name_of(options.memory)},
-            {"seconds", in_seconds(consumer.elapsed())},
-            {"gbit_per_s", gbit}}
-            .dump(2) +
-        "\n");
+    Json json = to_json(report);
+    json["frames"]["invalid"] = invalid.frames;
+    json["memory"] = name_of(options.memory);
+    json["seconds"] = in_seconds(consumer.elapsed());
+    json["gbit_per_s"] = gbit;
+    for (const RelayReport& relay : report.relays) json["relays"].push_back(to_json(relay));
+    report_file.write(json.dump(2) + "\n");
     std::string verdict;
     if (arguments.verify && report.frames > 0) {
       verdict = fmt::format(" Verified on the {}: {} invalid.",
@@ -160,7 +229,7 @@ Exit recv(const RecvArguments& arguments) {
     conclude();
     throw;
   }
-  if (!consumer.has_stream() && !arguments.save.file.empty()) {
+  if (consumer.lacks_its_file()) {
     log::warn("{} was not written, since no relay was reached", arguments.save.file);
   }
   if (const Invalid invalid = conclude(); invalid.frames > 0) {

@@ -95,13 +95,17 @@ void Address::set_port(std::uint16_t port) {
               sizeof port);
 }
 
+Address Address::with_port(std::uint16_t port) const {
+  Address changed = *this;
+  changed.set_port(port);
+  return changed;
+}
+
 Address Address::as_destination() const {
   if (std::ranges::any_of(host_bytes(), [](std::byte part) { return part != std::byte{}; })) {
     return *this;
   }
-  Address loopback = parse_host(is_v6() ? "::1" : "127.0.0.1");
-  loopback.set_port(port());
-  return loopback;
+  return parse_host(is_v6() ? "::1" : "127.0.0.1").with_port(port());
 }
 
 std::string Address::host() const {

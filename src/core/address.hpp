@@ -34,6 +34,7 @@ class Address {
   [[nodiscard]] bool is_loopback() const;
   [[nodiscard]] bool same_host(const Address& other) const;
   [[nodiscard]] std::uint16_t port() const;
+  [[nodiscard]] Address with_port(std::uint16_t port) const;
   /// The same, but loopback in place of "any interface", which cannot be sent to.
   [[nodiscard]] Address as_destination() const;
   [[nodiscard]] std::string host() const;

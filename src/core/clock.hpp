@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 
 namespace headrace {
@@ -14,6 +15,12 @@ inline Time now() {
   static const Duration offset = std::chrono::system_clock::now().time_since_epoch() -
                                  std::chrono::steady_clock::now().time_since_epoch();
   return Time(std::chrono::steady_clock::now().time_since_epoch() + offset);
+}
+
+/// When `timeout` will have passed, also for one that would overflow the clock.
+inline Time deadline_after(Duration timeout) {
+  constexpr Duration kCentury = 100 * 365 * 24h;
+  return now() + std::clamp(timeout, Duration::zero(), kCentury);
 }
 
 inline double in_seconds(Duration duration) {

@@ -5,6 +5,8 @@
 #include <map>
 #include <string>
 
+#include "headrace/delivery.hpp"
+
 namespace headrace {
 
 struct PacketCounts {
@@ -51,21 +53,16 @@ struct FrameCounts {
   }
 };
 
-struct GroupCounts {
-  std::uint64_t delivered = 0;
-  std::uint64_t no_consumer = 0;
-  std::uint64_t no_credit = 0;
-  std::uint64_t skipped = 0;
-  std::uint64_t declined = 0;
-  std::uint64_t unconfirmed = 0;
-
-  [[nodiscard]] std::uint64_t lost() const { return no_consumer + no_credit + unconfirmed; }
-  [[nodiscard]] std::uint64_t total() const { return delivered + skipped + declined + lost(); }
+struct PoolCounts {
+  std::uint64_t bytes = 0;
+  std::uint64_t in_use = 0;
+  std::uint64_t quarantined = 0;
 };
 
 using GroupLedger = std::map<std::string, GroupCounts>;
 
 inline constexpr const char* kDefaultGroup = "default";
+inline constexpr const char* kPreviewGroup = "preview";
 inline constexpr const char* kFileGroup = "file";
 
 }  // namespace headrace

@@ -4,6 +4,8 @@
 
 #include <atomic>
 #include <cstdio>
+#include <memory>
+#include <mutex>
 #include <string>
 
 namespace headrace::log {
@@ -27,6 +29,25 @@ bool on_terminal() { return isatty(STDERR_FILENO) != 0; }
 
 void end_progress() {
   if (progress_showing.exchange(false)) std::fputs("\r\033[K", stderr);
+}
+
+Log or_stderr(Log log) {
+  if (!log) return line;
+  return [log = std::move(log), mutex = std::make_shared<std::mutex>()](std::string_view text) {
+    const std::scoped_lock lock(*mutex);
+    log(text);
+  };
+}
+
+void Throttle::pass(std::string text, Time time) {
+  if (paid_off_ + period_ > time + allowance_) {
+    ++held_back_;
+    return;
+  }
+  paid_off_ = std::max(paid_off_, time) + period_;
+  if (held_back_ > 0) text += fmt::format(" ({} such lines were left out)", held_back_);
+  held_back_ = 0;
+  log_(text);
 }
 
 }  // namespace headrace::log

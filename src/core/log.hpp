@@ -6,6 +6,9 @@
 #include <string_view>
 #include <utility>
 
+#include "core/clock.hpp"
+#include "headrace/delivery.hpp"
+
 namespace headrace::log {
 
 void line(std::string_view text);
@@ -25,5 +28,28 @@ template <typename... Args>
 void warn(fmt::format_string<Args...> format, Args&&... args) {
   line("warning: " + fmt::format(format, std::forward<Args>(args)...));
 }
+
+/// The user's log, called by one thread at a time; or `line` if it is unset.
+Log or_stderr(Log log);
+
+/// For lines that others can cause without end: it passes a burst, and then one each period.
+class Throttle {
+ public:
+  Throttle(Log log, int burst, Duration period)
+      : log_(std::move(log)), allowance_(burst * period), period_(period) {}
+
+  template <typename... Args>
+  void operator()(fmt::format_string<Args...> format, Args&&... args) {
+    pass(fmt::format(format, std::forward<Args>(args)...), now());
+  }
+  void pass(std::string text, Time time);
+
+ private:
+  Log log_;
+  Duration allowance_;
+  Duration period_;
+  Time paid_off_;
+  std::uint64_t held_back_ = 0;
+};
 
 }  // namespace headrace::log

@@ -29,9 +29,12 @@ class Task {
   [[nodiscard]] bool done() const { return done_; }
   [[nodiscard]] bool failed() const { return done_ && error_; }
 
+  void wait() {
+    if (thread_.joinable()) thread_.join();
+  }
   /// Waits for the work, and throws what it threw.
   void join() {
-    if (thread_.joinable()) thread_.join();
+    wait();
     if (error_) std::rethrow_exception(error_);
   }
 

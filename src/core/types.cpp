@@ -15,6 +15,10 @@ constexpr std::array<std::string_view, 13> kDTypeNames{
 constexpr std::array<std::size_t, 13> kDTypeSizes{1, 1, 2, 2, 4, 4, 8, 8, 2, 4, 8, 8, 16};
 constexpr std::array<std::string_view, 4> kMemoryNames{"auto", "host", "pinned", "device"};
 
+std::size_t bytes_of(DType dtype, const std::vector<std::uint64_t>& shape) {
+  return std::accumulate(shape.begin(), shape.end(), size_of(dtype), std::multiplies<>());
+}
+
 }  // namespace
 
 std::string_view name_of(DType dtype) { return kDTypeNames.at(static_cast<std::size_t>(dtype)); }
@@ -28,8 +32,7 @@ MemoryKind parse_memory_kind(std::string_view text) {
   return static_cast<MemoryKind>(choose(text, kMemoryNames));
 }
 
-std::size_t StreamInfo::frame_bytes() const {
-  return std::accumulate(shape.begin(), shape.end(), size_of(dtype), std::multiplies<>());
-}
+std::size_t ArrayType::size_bytes() const { return bytes_of(dtype, shape); }
+std::size_t StreamInfo::frame_bytes() const { return varies ? 0 : bytes_of(dtype, shape); }
 
 }  // namespace headrace

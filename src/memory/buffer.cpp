@@ -21,7 +21,7 @@ std::shared_ptr<std::byte> map_pages(std::size_t bytes) {
 
 }  // namespace
 
-Buffer::Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocator)
+Buffer::Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocator, bool touch)
     : size_(bytes), kind_(kind) {
   // Whole pages, which also lets kernels load the aligned 16 bytes around any payload.
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
@@ -39,7 +39,7 @@ Buffer::Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocato
         format_size(bytes), format_size(installed));
   }
   memory_ = allocator ? allocator(padded) : map_pages(padded);
-  std::memset(memory_.get(), 0, padded);
+  if (touch) std::memset(memory_.get(), 0, padded);
   if (kind == MemoryKind::pinned) memory_ = gpu::pin(memory_, padded);
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "core/bytes.hpp"
 #include "headrace/types.hpp"
 
 namespace headrace {
@@ -16,15 +17,21 @@ class Buffer {
  public:
   Buffer() = default;
   /// `pinned` and `device` need a current GPU.
-  Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocator = {});
+  Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocator = {})
+      : Buffer(kind, bytes, allocator, true) {}
+  /// For bytes that are written once, at once: it skips the zeros.
+  static Buffer untouched(MemoryKind kind, std::size_t bytes) { return {kind, bytes, {}, false}; }
   Buffer(Buffer&&) = default;
   Buffer& operator=(Buffer&&) = default;
 
   [[nodiscard]] std::byte* data() const { return memory_.get(); }
   [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] Bytes bytes() const { return {data(), size_}; }
   [[nodiscard]] MemoryKind kind() const { return kind_; }
 
  private:
+  Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocator, bool touch);
+
   std::shared_ptr<std::byte> memory_;
   std::size_t size_ = 0;
   MemoryKind kind_ = MemoryKind::host;

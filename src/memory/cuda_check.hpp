@@ -9,7 +9,9 @@
 namespace headrace::gpu {
 
 inline void check(cudaError_t status, std::string_view doing) {
-  if (status != cudaSuccess) fail("CUDA failed while {}: {}", doing, cudaGetErrorString(status));
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the next launch on this thread would take the blame.
+  fail("CUDA failed while {}: {}", doing, cudaGetErrorString(status));
 }
 
 }  // namespace headrace::gpu

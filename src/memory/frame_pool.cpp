@@ -9,21 +9,54 @@ FramePool::Lease::Lease(Lease&& other) noexcept
 
 void FramePool::Lease::shrink(std::uint64_t bytes) {
   if (bytes >= range_.size) return;
-  {
-    const std::scoped_lock lock(pool_->mutex_);
-    pool_->free_.give_back({range_.offset + bytes, range_.size - bytes});
-  }
+  const std::scoped_lock lock(pool_->mutex_);
+  pool_->add_leases({range_.offset + bytes, range_.size - bytes}, -1);
   range_.size = bytes;
-  pool_->returned_.ring();
+  pool_->returned_.notify_all();
 }
 
-std::optional<FramePool::Lease> FramePool::borrow(std::uint64_t frames, std::uint64_t frame_bytes) {
-  const std::scoped_lock lock(mutex_);
-  ByteRange range = free_.find(frames * frame_bytes);
-  range.size -= range.size % frame_bytes;
-  if (range.size == 0) return std::nullopt;
+FramePool::Lease FramePool::Lease::share(ByteRange part) const {
+  part.offset += range_.offset;
+  const std::scoped_lock lock(pool_->mutex_);
+  pool_->add_leases(part, 1);
+  return {*pool_, part};
+}
+
+std::optional<FramePool::Lease> FramePool::borrow(std::uint64_t frames, std::uint64_t frame_bytes,
+                                                  Duration timeout) {
+  if (frame_bytes == 0) return Lease(*this, {});
+  std::unique_lock lock(mutex_);
+  ByteRange range;
+  const auto found = [&] {
+    range = free_.find(frames * frame_bytes);
+    range.size -= range.size % frame_bytes;
+    return range.size > 0;
+  };
+  if (!(timeout > Duration::zero() ? returned_.wait_for(lock, timeout, found) : found())) {
+    return std::nullopt;
+  }
   free_.take(range);
+  add_leases(range, 1);
   return Lease(*this, range);
+}
+
+void FramePool::add_leases(ByteRange range, int change) {
+  if (range.size == 0) return;
+  const auto boundary = [&](std::uint64_t offset) {
+    const auto next = leases_.upper_bound(offset);
+    return leases_.try_emplace(next, offset, std::prev(next)->second);
+  };
+  const auto first = boundary(range.offset);
+  const auto last = boundary(range.offset + range.size);
+  for (auto stretch = first; stretch != last; ++stretch) {
+    stretch->second += change;
+    if (stretch->second == 0) {
+      free_.give_back({stretch->first, std::next(stretch)->first - stretch->first});
+    }
+  }
+  for (const auto& edge : {last, first}) {
+    if (edge != leases_.begin() && std::prev(edge)->second == edge->second) leases_.erase(edge);
+  }
 }
 
 std::uint64_t FramePool::free_bytes() const {

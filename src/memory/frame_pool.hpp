@@ -1,20 +1,23 @@
 #pragma once
 
+#include <condition_variable>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
-#include "core/doorbell.hpp"
+#include "core/clock.hpp"
 #include "core/extents.hpp"
 #include "memory/buffer.hpp"
 
 namespace headrace {
 
-/// The memory of finished frames, lent out in stretches. Any thread may return one.
+/// The memory of finished frames, lent out in stretches. Any thread may borrow or return one.
 class FramePool {
  public:
+  /// A byte is free again when the last lease that covers it has gone.
   class Lease {
    public:
     Lease(Lease&& other) noexcept;
@@ -25,6 +28,8 @@ class FramePool {
     [[nodiscard]] ByteRange range() const { return range_; }
     /// Returns all but the first `bytes`.
     void shrink(std::uint64_t bytes);
+    /// A second lease on a part of this one, so that a reader of one frame holds no more than that.
+    [[nodiscard]] Lease share(ByteRange part) const;
 
    private:
     friend class FramePool;
@@ -36,22 +41,33 @@ class FramePool {
 
   explicit FramePool(Buffer buffer) : buffer_(std::move(buffer)), free_(buffer_.size()) {}
 
-  /// Room for up to `frames` frames, or nothing if there is none for one. The pool must outlive it.
-  std::optional<Lease> borrow(std::uint64_t frames, std::uint64_t frame_bytes);
-  /// Sleeps until a lease returns. One thread at a time.
-  void wait(Duration timeout) { returned_.wait(timeout); }
+  /// Room for up to `frames` frames, or nothing if there is none for one within `timeout`.
+  /// The pool must outlive the lease.
+  std::optional<Lease> borrow(std::uint64_t frames, std::uint64_t frame_bytes,
+                              Duration timeout = {});
 
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
   [[nodiscard]] std::uint64_t free_bytes() const;
 
+  // The most that each kind of holder may keep. They add up to less than the whole, so that slow
+  // consumers cannot stop a stream that drops.
+  [[nodiscard]] std::uint64_t in_place_limit() const { return buffer_.size() / 2; }
+  /// Once for all groups together, and once for the relay's file.
+  [[nodiscard]] std::uint64_t backlog_limit() const { return buffer_.size() / 6; }
+  [[nodiscard]] std::uint64_t copying_limit() const { return buffer_.size() / 12; }
+
  private:
+  void add_leases(ByteRange range, int change);
+
   Buffer buffer_;
   mutable std::mutex mutex_;
+  std::condition_variable returned_;
   Extents free_;
-  Doorbell returned_;
+  /// How many leases cover the bytes from each offset up to the next.
+  std::map<std::uint64_t, int> leases_{{0, 0}};
 };
 
-/// Finished frames, back to back. Outputs share one; the last to let go returns its memory.
+/// Finished frames of one size, back to back. Outputs share one.
 struct FrameBatch {
   FramePool::Lease memory;
   std::vector<FrameInfo> frames;
@@ -60,11 +76,5 @@ struct FrameBatch {
 };
 
 using SharedBatch = std::shared_ptr<const FrameBatch>;
-
-/// What an output does with frames that it cannot pass on yet.
-enum class WhenFull : std::uint8_t { drop, wait };
-
-/// An output that drops may keep this much of the pool waiting, which leaves room for the others.
-inline std::uint64_t backlog_limit(const FramePool& pool) { return pool.buffer().size() / 3; }
 
 }  // namespace headrace

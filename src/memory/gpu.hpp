@@ -32,8 +32,15 @@ void use(int index);
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
 /// Locks host memory and maps it at the same address, for as long as the result lives.
 std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size_t bytes);
-/// Returns when the bytes have arrived. It waits for no other stream.
-void copy_to_host(std::byte* to, const std::byte* from, std::size_t bytes);
+/// Between any kinds of memory. Returns when the bytes have arrived. It waits for no other stream.
+void copy(std::byte* to, const std::byte* from, std::size_t bytes);
+
+/// The same for one GPU in every process, whichever devices each can see. Of the current GPU.
+std::string identity();
+/// What another process needs to map a whole allocation; empty where CUDA does not allow that.
+std::string export_handle(std::byte* allocation);
+/// Maps it into this process for as long as the result lives. Throws Error.
+std::shared_ptr<std::byte> import_handle(const std::string& handle);
 
 class Event {
  public:

@@ -16,7 +16,10 @@ Gpu open(int) { absent(); }
 void use(int) { absent(); }
 std::shared_ptr<std::byte> allocate(std::size_t) { absent(); }
 std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>&, std::size_t) { absent(); }
-void copy_to_host(std::byte*, const std::byte*, std::size_t) { absent(); }
+void copy(std::byte*, const std::byte*, std::size_t) { absent(); }
+std::string identity() { absent(); }
+std::string export_handle(std::byte*) { absent(); }
+std::shared_ptr<std::byte> import_handle(const std::string&) { absent(); }
 Event::Event() { absent(); }
 void Event::record(CUstream_st*) { absent(); }
 bool Event::done() const { absent(); }

@@ -3,6 +3,15 @@
 #include "memory/gpu.hpp"
 
 namespace headrace::gpu {
+namespace {
+
+int current() {
+  int index = 0;
+  check(cudaGetDevice(&index), "asking which GPU is current");
+  return index;
+}
+
+}  // namespace
 
 Gpu open(int index) {
   int count = 0;
@@ -53,10 +62,41 @@ std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size
   return {memory, [host](std::byte* pinned) { cudaHostUnregister(pinned); }};
 }
 
-void copy_to_host(std::byte* to, const std::byte* from, std::size_t bytes) {
+void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   thread_local const std::shared_ptr<CUstream_st> stream = make_stream();
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.get()), "copying to the host");
-  check(cudaStreamSynchronize(stream.get()), "copying to the host");
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.get()), "copying");
+  check(cudaStreamSynchronize(stream.get()), "copying");
+}
+
+std::string identity() {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, current()), "asking for the GPU's id");
+  return {properties.uuid.bytes, sizeof properties.uuid.bytes};
+}
+
+std::string export_handle(std::byte* allocation) {
+  cudaIpcMemHandle_t handle{};
+  if (cudaIpcGetMemHandle(&handle, allocation) == cudaSuccess) {
+    return {handle.reserved, sizeof handle.reserved};
+  }
+  cudaGetLastError();
+  return {};
+}
+
+std::shared_ptr<std::byte> import_handle(const std::string& handle) {
+  cudaIpcMemHandle_t theirs{};
+  handle.copy(theirs.reserved, sizeof theirs.reserved);
+  void* memory = nullptr;
+  check(cudaIpcOpenMemHandle(&memory, theirs, cudaIpcMemLazyEnablePeerAccess),
+        "mapping the memory of another process");
+  // Any thread may let go of it.
+  return {static_cast<std::byte*>(memory), [owner = current()](std::byte* mapped) {
+            int before = owner;
+            cudaGetDevice(&before);
+            cudaSetDevice(owner);
+            cudaIpcCloseMemHandle(mapped);
+            if (before != owner) cudaSetDevice(before);
+          }};
 }
 
 Event::Event() {

@@ -72,7 +72,7 @@ void Verifier::check(const std::byte* data, std::span<const FrameInfo> frames) {
 void Verifier::check_on_cpu(const std::byte* data, const FrameInfo& frame) {
   if (memory_ == MemoryKind::device) {
     fetched_.resize(frame_bytes_);
-    gpu::copy_to_host(fetched_.data(), data, frame_bytes_);
+    gpu::copy(fetched_.data(), data, frame_bytes_);
     data = fetched_.data();
   }
   const Pattern::Frame content = pattern_.frame(frame.id);

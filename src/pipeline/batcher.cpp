@@ -29,9 +29,9 @@ Batcher::Batcher(const Options& options, std::unique_ptr<Backend> backend, Frame
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
-Slot Batcher::open() {
+SlotIndex Batcher::open() {
   if (free_slots_.empty()) submit();
-  const Slot slot = free_slots_.back();
+  const SlotIndex slot = free_slots_.back();
   free_slots_.pop_back();
   return slot;
 }
@@ -40,14 +40,14 @@ void Batcher::make_room() {
   if (work_.full()) submit();
 }
 
-void Batcher::place(Slot slot, const Fragment& fragment, Lifetime lifetime) {
+void Batcher::place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) {
   if (work_.full() || work_.placed_bytes >= work_bytes_) submit();
   work_.place(slot, fragment, lifetime == Lifetime::call);
 }
 
-void Batcher::discard(Slot slot) { closed_slots_.push_back(slot); }
+void Batcher::discard(SlotIndex slot) { closed_slots_.push_back(slot); }
 
-void Batcher::deliver(Slot slot, FrameInfo frame, std::uint64_t lost_before) {
+void Batcher::deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) {
   if (!filling_) begin_batch();
   const std::size_t offset = filling_->frames.size() * options_.frame_bytes;
   std::byte* const to = filling_->memory.data() + offset;
@@ -64,8 +64,8 @@ void Batcher::deliver(Slot slot, FrameInfo frame, std::uint64_t lost_before) {
 }
 
 void Batcher::begin_batch() {
-  for (;;) {
-    if (auto lease = pool_.borrow(options_.batch, options_.frame_bytes)) {
+  for (Duration patience{};; patience = in_flight_.empty() ? Duration(100ms) : kPollTime) {
+    if (auto lease = pool_.borrow(options_.batch, options_.frame_bytes, patience)) {
       filling_ = std::make_shared<FrameBatch>(FrameBatch{std::move(*lease), {}, {}});
       filling_->frames.reserve(options_.batch);
       filling_->lost_before.reserve(options_.batch);
@@ -75,7 +75,6 @@ void Batcher::begin_batch() {
     if (abandoned_) fail("the outputs stopped taking frames");
     last_stalled_ = now();
     submit();
-    pool_.wait(in_flight_.empty() ? Duration(100ms) : kPollTime);
   }
 }
 

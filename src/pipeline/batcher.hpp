@@ -28,10 +28,10 @@ class Batcher final : public FrameSink {
   Batcher(const Options& options, std::unique_ptr<Backend> backend, FramePool& pool,
           std::function<void(const SharedBatch&)> publish);
 
-  Slot open() override;
-  void place(Slot slot, const Fragment& fragment, Lifetime lifetime) override;
-  void deliver(Slot slot, FrameInfo frame, std::uint64_t lost_before) override;
-  void discard(Slot slot) override;
+  SlotIndex open() override;
+  void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) override;
+  void deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) override;
+  void discard(SlotIndex slot) override;
 
   /// The ring gets everything before `mark` back once what has been placed so far is done.
   void give_back_later(PacketRing& ring, std::uint64_t mark);
@@ -73,9 +73,9 @@ class Batcher final : public FrameSink {
   Options options_;
   FramePool& pool_;
   std::function<void(const SharedBatch&)> publish_;
-  std::vector<Slot> free_slots_;
+  std::vector<SlotIndex> free_slots_;
   // Free again after the next submit: within one Work, placements run before finishes.
-  std::vector<Slot> closed_slots_;
+  std::vector<SlotIndex> closed_slots_;
   Work work_;
   std::size_t work_bytes_;
   std::optional<Time> work_begun_;

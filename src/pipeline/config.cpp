@@ -6,13 +6,12 @@
 #include "core/names.hpp"
 #include "pipeline/layout_config.hpp"
 #include "pipeline/source_config.hpp"
-#include "transport/protocol.hpp"
+#include "transport/path.hpp"
 
 namespace headrace {
 namespace {
 
 constexpr std::uint64_t kFileVersion = 1;
-constexpr std::size_t kMostAxes = 16;
 constexpr std::uint64_t kMostFrames = 65536;
 
 Duration positive_duration(const Setting& setting) {
@@ -33,8 +32,8 @@ bool read_frame(const Setting& frame, StreamInfo& stream) {
           fmt::format("a frame may have {} at most", format_size(protocol::kLargestFrame)));
     }
   }
-  if (stream.shape.empty() || stream.shape.size() > kMostAxes) {
-    shape.refuse(fmt::format("it needs 1 to {} lengths, as in [256, 256]", kMostAxes));
+  if (stream.shape.empty() || stream.shape.size() > protocol::kMostAxes) {
+    shape.refuse(fmt::format("it needs 1 to {} lengths, as in [256, 256]", protocol::kMostAxes));
   }
   const Setting* order = frame.find("byte_order");
   return order != nullptr && order->choice({"little", "big"}) == 1;
@@ -91,14 +90,31 @@ void read_compute(const Setting& compute, Config& config) {
     config.batch_timeout = timeout->as(parse_duration);
 }
 
-void read_output(const Setting& output, Config& config) {
-  output.forbid({"token_file", "require", "metrics"},
-                "this version cannot honour that key; remove it");
-  output.allow({"listen", "memory", "when_full", "wait_for", "pool", "close_timeout"});
+/// Who may connect, and how.
+void read_admission(const Setting& output, const std::filesystem::path& folder, Config& config) {
+  const auto find = [&](std::string_view key) {
+    const Setting* setting = output.find(key);
+    if (setting != nullptr && !config.listen) setting->refuse("it needs output.listen");
+    return setting;
+  };
+  if (const Setting* file = find("token_file")) {
+    config.token = file->blame([&] { return read_token(folder / file->text()); });
+  }
+  if (const Setting* require = find("require")) config.require = require->as(parse_require);
+  if (const Setting* most = find("max_consumers")) {
+    config.max_consumers = most->count(1, protocol::kMostConsumers);
+  }
+}
+
+void read_output(const Setting& output, const std::filesystem::path& folder, Config& config) {
+  output.forbid({"metrics"}, "this version cannot honour that key; remove it");
+  output.allow({"listen", "memory", "when_full", "wait_for", "pool", "close_timeout", "token_file",
+                "require", "max_consumers"});
   if (const Setting* listen = output.find("listen")) {
     config.listen = listen->as(Address::parse);
     config.wait_for = std::holds_alternative<CaptureSource>(config.source) ? 1 : 0;
   }
+  read_admission(output, folder, config);
   if (const Setting* memory = output.find("memory")) {
     config.memory = {memory->as(parse_memory_kind), memory->place()};
   }
@@ -106,7 +122,9 @@ void read_output(const Setting& output, Config& config) {
     config.when_full = static_cast<WhenFull>(when_full->choice({"drop", "wait"}));
   }
   if (const Setting* wait_for = output.find("wait_for")) {
-    config.wait_for = wait_for->count(0, 1024);
+    config.wait_for = wait_for->count(0, protocol::kMostConsumers);
+    if (config.wait_for > config.max_consumers)
+      wait_for->refuse("so many cannot come; raise output.max_consumers");
     if (config.wait_for > 0 && !config.listen)
       wait_for->refuse("no consumer can come without output.listen");
   }
@@ -163,7 +181,7 @@ Config Config::load(const std::filesystem::path& file, std::span<const std::stri
   if (const Setting* assemble = root.find("assemble")) read_assemble(*assemble, config);
   if (const Setting* compute = root.find("compute")) read_compute(*compute, config);
   if (const Setting* stages = root.find("stages")) read_stages(*stages, big_endian, config);
-  if (const Setting* output = root.find("output")) read_output(*output, config);
+  if (const Setting* output = root.find("output")) read_output(*output, file.parent_path(), config);
   read_pattern(root, big_endian, config);
   return config;
 }

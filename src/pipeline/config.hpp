@@ -68,6 +68,9 @@ struct Config {
   std::size_t wait_for = 0;
   std::optional<Placed<std::size_t>> pool_bytes;
   std::optional<Duration> close_timeout;
+  std::string token;
+  Require require = Require::nothing;
+  std::size_t max_consumers = 256;
 
   /// `changes` are as `--set` takes them. Throws InputError naming the file, line and cause.
   static Config load(const std::filesystem::path& file, std::span<const std::string> changes = {});

@@ -100,7 +100,8 @@ void Plan::divide_memory(const Config& config) {
       rules.least_slots() + static_cast<std::uint32_t>(std::min<std::size_t>(spare / slot, 4096));
 
   constexpr std::size_t kMostFramesByDefault = 1U << 18U;  // Each has metadata too.
-  const std::size_t usual = std::min(gpu ? kGiB : 128 * kMiB, kMostFramesByDefault * frame);
+  const std::size_t roomy = pool_memory == MemoryKind::device ? 2 * kGiB : kGiB;
+  const std::size_t usual = std::min(gpu ? roomy : 256 * kMiB, kMostFramesByDefault * frame);
   pool_bytes = config.pool_bytes ? bound - rules.slots * slot : std::max(usual, 2 * least_pool);
   pool_bytes -= pool_bytes % frame;
 }

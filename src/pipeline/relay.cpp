@@ -49,11 +49,19 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   const BackendSpec spec{plan_.rules.frame_bytes, plan_.rules.slots, config_.transform};
   auto backend = plan_.gpu ? make_cuda_backend(spec, *plan_.gpu) : make_cpu_backend(spec);
   if (config_.listen) {
-    publisher_ = Publisher::listen({*config_.listen, config_.stream, plan_.batch, config_.when_full,
-                                    config_.close_timeout.value_or(30s), plan_.pool_memory,
-                                    plan_.pool_bytes, plan_.cuda_device});
-    outlets_.push_back(publisher_.get());
-    log::info("listening on {}", publisher_->address().text());
+    hub_ = Hub::open({.listen = config_.listen,
+                      .stream = config_.stream,
+                      .batch_bytes = std::uint64_t{plan_.batch} * spec.frame_bytes,
+                      .when_full = config_.when_full,
+                      .close_timeout = config_.close_timeout.value_or(30s),
+                      .memory = plan_.pool_memory,
+                      .pool_bytes = plan_.pool_bytes,
+                      .gpu = plan_.cuda_device,
+                      .token = config_.token,
+                      .require = config_.require,
+                      .max_consumers = config_.max_consumers});
+    outlets_.push_back(hub_.get());
+    log::info("listening on {}", hub_->address().text());
   } else {
     own_pool_ = std::make_unique<FramePool>(Buffer(plan_.pool_memory, plan_.pool_bytes));
   }
@@ -73,10 +81,10 @@ Relay::~Relay() {
 bool Relay::await_consumers(const std::atomic<bool>& stop) const {
   if (config_.wait_for > 0) {
     log::info("waiting for {} consumer(s), such as: headrace recv {}", config_.wait_for,
-              publisher_->address().as_destination().text());
+              hub_->address().as_destination().text());
   }
-  while (config_.wait_for > 0 && publisher_->consumers() < config_.wait_for && !stop) {
-    if (publisher_->done()) publisher_->join();
+  while (config_.wait_for > 0 && hub_->consumers() < config_.wait_for && !stop) {
+    if (hub_->done()) hub_->join();
     std::this_thread::sleep_for(kGlance);
   }
   return !stop;
@@ -124,15 +132,12 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
   Ticker looking(1s);
   looking.due(opened);
   bool explained = false;
-  bool ending = false;
   const auto supervise = [&] {
     std::this_thread::sleep_for(kGlance);
     const Time time = now();
     if (stop) wind_down();
     if (!looking.due(time)) return;
     const Report current = report();
-    if (std::exchange(ending, false))
-      log::info("waiting for consumers to finish (see output.close_timeout)");
     if (!stopping_) watch.look(current, time - batcher_->last_stalled() < 2s, time);
     if (current.packets.received > 0 && current.packets.placed == 0 &&
         !std::exchange(explained, true)) {
@@ -146,19 +151,20 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     const bool failed =
         std::ranges::any_of(outlets_, &Outlet::done) || std::ranges::any_of(lanes_, &Lane::failed);
     if (failed || (duration && now() - opened >= *duration)) wind_down();
-    if (publisher_ && publisher_->done()) batcher_->abandon();
+    if (hub_ && hub_->done()) batcher_->abandon();
     supervise();
   }
   // Consumers must not take a failure for the end of the stream.
   if (engine_task_ && engine_task_->failed()) {
-    if (publisher_ && publisher_->done()) publisher_->join();
+    if (hub_ && hub_->done()) hub_->join();
     engine_task_->join();
   }
   for (Outlet* outlet : outlets_) outlet->end(engine_->tally().assembly.frames.lost());
-  ending = true;
-  looking = Ticker(1s);
-  looking.due();
-  while (!std::ranges::all_of(outlets_, &Outlet::done)) supervise();
+  for (Time telling = now() + 1s; !std::ranges::all_of(outlets_, &Outlet::done); supervise()) {
+    if (now() < telling) continue;
+    log::info("waiting for consumers to finish (see output.close_timeout)");
+    telling = Time::max();
+  }
   for (Outlet* outlet : outlets_) outlet->join();
   for (Lane& lane : lanes_) lane.join();
 }
@@ -192,6 +198,8 @@ Report Relay::report() const {
   report.memory = name_of(plan_.pool_memory);
   report.frame_bytes = plan_.rules.frame_bytes;
   report.elapsed = engine.elapsed;
+  report.pool = {plan_.pool_bytes, plan_.pool_bytes - pool().free_bytes(),
+                 hub_ ? hub_->status().quarantined : 0};
   report.groups[kDefaultGroup].no_consumer = report.frames.published;
   for (const Outlet* outlet : outlets_) {
     for (const auto& [name, counts] : outlet->ledger()) report.groups[name] = counts;

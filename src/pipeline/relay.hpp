@@ -11,7 +11,7 @@
 #include "pipeline/plan.hpp"
 #include "pipeline/report.hpp"
 #include "record/npy_file.hpp"
-#include "transport/publisher.hpp"
+#include "transport/hub.hpp"
 
 namespace headrace {
 
@@ -30,7 +30,7 @@ class Relay {
   [[nodiscard]] Report report() const;
 
  private:
-  FramePool& pool() { return publisher_ ? publisher_->pool() : *own_pool_; }
+  [[nodiscard]] FramePool& pool() const { return hub_ ? hub_->pool() : *own_pool_; }
   [[nodiscard]] bool await_consumers(const std::atomic<bool>& stop) const;
   void open_source();
   void start_recording();
@@ -40,8 +40,8 @@ class Relay {
   Config config_;
   Plan plan_;
   std::optional<SaveOptions> save_;
-  std::unique_ptr<Publisher> publisher_;
-  std::unique_ptr<FramePool> own_pool_;  // Only without a publisher.
+  std::unique_ptr<Hub> hub_;
+  std::unique_ptr<FramePool> own_pool_;  // Only without a hub.
   std::unique_ptr<Outlet> file_;
   std::vector<Outlet*> outlets_;
   Doorbell doorbell_;

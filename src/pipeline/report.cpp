@@ -78,7 +78,8 @@ bool in_use(const GroupLedger::value_type& group) {
 std::uint64_t frames_lost(const Report& report) {
   std::uint64_t at_output = 0;
   for (const auto& group : report.groups) {
-    if (in_use(group)) at_output = std::max(at_output, group.second.lost());
+    if (in_use(group) && !group.second.latest_only)
+      at_output = std::max(at_output, group.second.lost());
   }
   return report.frames.lost() + at_output;
 }
@@ -92,16 +93,18 @@ bool Report::balanced() const {
 }
 
 std::string Report::json() const {
-  Json json{{"packets", to_json(packets, kPacketLines)},
-            {"frames", to_json(frames, kFrameLines)},
-            {"restarts", restarts},
-            {"groups", Json::object()},
-            {"ports", Json::array()},
-            {"device", device},
-            {"memory", memory},
-            {"seconds", in_seconds(elapsed)},
-            {"gbit_per_s", gbit_per_second(frames.published * frame_bytes, elapsed)},
-            {"notes", notes}};
+  Json json{
+      {"packets", to_json(packets, kPacketLines)},
+      {"frames", to_json(frames, kFrameLines)},
+      {"restarts", restarts},
+      {"groups", Json::object()},
+      {"pool", {{"bytes", pool.bytes}, {"in_use", pool.in_use}, {"quarantined", pool.quarantined}}},
+      {"ports", Json::array()},
+      {"device", device},
+      {"memory", memory},
+      {"seconds", in_seconds(elapsed)},
+      {"gbit_per_s", gbit_per_second(frames.published * frame_bytes, elapsed)},
+      {"notes", notes}};
   for (const auto& [name, counts] : groups) json["groups"][name] = to_json(counts, kGroupLines);
   for (const PortReport& port : ports) {
     json["ports"].push_back({{"name", port.name},

@@ -21,6 +21,7 @@ struct Report {
   FrameCounts frames;
   std::uint64_t restarts = 0;
   GroupLedger groups;
+  PoolCounts pool;
   std::vector<PortReport> ports;
   std::string device;
   std::string memory;

@@ -25,7 +25,7 @@ void FileOutlet::publish(SharedBatch batch) {
   backlog_.with([&](Backlog& backlog) {
     if (backlog.broken) {
       count(&GroupCounts::no_consumer, *batch);
-    } else if (when_full_ == WhenFull::drop && backlog.bytes >= backlog_limit(pool_)) {
+    } else if (when_full_ == WhenFull::drop && backlog.bytes >= pool_.backlog_limit()) {
       count(&GroupCounts::no_credit, *batch);
     } else {
       backlog.bytes += batch->memory.range().size;

@@ -4,6 +4,7 @@
 #include <deque>
 #include <optional>
 
+#include "core/doorbell.hpp"
 #include "core/guarded.hpp"
 #include "core/task.hpp"
 #include "memory/outlet.hpp"

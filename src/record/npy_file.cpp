@@ -74,7 +74,7 @@ void NpyFile::append(const std::byte* data, std::size_t frames, MemoryKind memor
   const std::size_t bytes = frames * stream_.frame_bytes();
   if (memory == MemoryKind::device) {
     fetched_.resize(std::max(fetched_.size(), bytes));
-    gpu::copy_to_host(fetched_.data(), data, bytes);
+    gpu::copy(fetched_.data(), data, bytes);
     data = fetched_.data();
   }
   write_at(size_, {data, bytes});

@@ -2,7 +2,7 @@
 
 #include "core/fail.hpp"
 #include "headrace/subscriber.hpp"
-#include "transport/landing.hpp"
+#include "transport/way_back.hpp"
 
 namespace headrace {
 
@@ -24,25 +24,38 @@ const Batch::State& Batch::held() const {
 }
 
 std::size_t Batch::size() const { return state_ ? state_->frames.size() : 0; }
-std::size_t Batch::size_bytes() const { return size() * held().landing->frame_bytes(); }
-const std::byte* Batch::data() const { return held().data; }
+std::size_t Batch::size_bytes() const { return size() * frames().front().size; }
+const std::byte* Batch::data() const { return held().data.get(); }
 std::span<const FrameInfo> Batch::frames() const { return held().frames; }
-const StreamInfo& Batch::stream() const { return held().landing->stream(); }
-std::uint64_t Batch::relay_id() const { return held().relay_id; }
-MemoryKind Batch::memory() const { return held().landing->buffer().kind(); }
+const StreamInfo& Batch::stream() const { return held().origin->stream; }
+MemoryKind Batch::memory() const { return held().origin->memory; }
+std::size_t Batch::relay() const { return held().origin->relay; }
+std::uint64_t Batch::relay_id() const { return held().origin->relay_id; }
 
 const std::byte* Batch::frame(std::size_t index) const {
   if (index >= frames().size()) fail("there is no frame {} in a batch of {}", index, size());
-  return data() + index * held().landing->frame_bytes();
+  return data() + index * frames().front().size;
+}
+
+std::vector<Array> Batch::arrays(std::size_t index) const {
+  const std::byte* const start = frame(index);
+  if (!stream().varies) return {{start, {stream().dtype, stream().shape}, memory()}};
+  std::vector<Array> arrays;
+  for (const Part& part : frames()[index].parts) {
+    arrays.push_back({start + part.offset, part.type, memory()});
+  }
+  return arrays;
 }
 
 void Batch::release() noexcept {
-  if (state_) state_->landing->give_back(state_->sequence);
+  if (!state_) return;
+  state_->data.reset();  // The user's allocator has it back before the next batch is offered.
+  state_->origin->way_back.give_back(state_->sequence);
   state_.reset();
 }
 
 void Batch::release_after(CUstream_st* stream) {
-  held().landing->give_back_after(held().sequence, stream);
+  held().origin->way_back.give_back_after(held().sequence, stream, held().data);
   state_.reset();
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "core/beacon.hpp"
 #include "core/fail.hpp"
 
 namespace headrace {
@@ -40,12 +41,13 @@ std::string protocol_of(void* request) {
 
 }  // namespace
 
-Channel::Channel(const ucx::Context& context) : worker_(context) {
+Channel::Channel(const ucx::Context& context, Side side) : side_(side), worker_(context) {
   set_handler(worker_.get(), kMessageId, this,
-              [](void* self, const void*, std::size_t, void* data, std::size_t size,
+              [](void* self, const void*, std::size_t header_size, void* data, std::size_t size,
                  const ucp_am_recv_param_t* received) {
                 return static_cast<Channel*>(self)->on_message(
-                    {static_cast<const std::byte*>(data), size}, is_rendezvous(received));
+                    header_size, {static_cast<const std::byte*>(data), size},
+                    is_rendezvous(received));
               });
   set_handler(worker_.get(), kBulkId, this,
               [](void* self, const void* header, std::size_t header_size, void* data,
@@ -66,16 +68,18 @@ void Channel::connect(const Address& address) {
   open(parameters);
 }
 
-void Channel::accept(ucp_conn_request_h request) {
+void Channel::connect_to_worker(const std::string& address) {
   ucp_ep_params_t parameters{};
-  parameters.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
-  parameters.conn_request = request;
+  parameters.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+  parameters.address = reinterpret_cast<const ucp_address_t*>(address.data());
   open(parameters);
 }
 
+std::uint16_t Channel::await(const Address& local, const Address& peer) {
+  return listener_.emplace(worker_, local, peer).port();
+}
+
 void Channel::open(ucp_ep_params_t parameters) {
-  close();
-  failure_.reset();
   parameters.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
   parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
   parameters.err_handler = {[](void* self, ucp_ep_h, ucs_status_t status) {
@@ -98,7 +102,7 @@ void Channel::close() {
   parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
   track(ucp_ep_close_nbx(std::exchange(endpoint_, nullptr), &parameters), {});
-  for (const auto& [sequence, offer] : std::exchange(offers_, {})) {
+  for (const auto& [number, offer] : std::exchange(offers_, {})) {
     ucp_am_data_release(worker_.get(), offer.descriptor);
   }
   for (const Time deadline = now() + kCloseDeadline; !requests_.empty() && now() < deadline;) {
@@ -106,32 +110,37 @@ void Channel::close() {
     reap();
   }
   for (const Request& request : std::exchange(requests_, {})) ucp_request_free(request.handle);
-  bytes_in_flight_ = 0;
 }
 
 void Channel::fail(std::string reason) {
   if (!failure_) failure_ = std::move(reason);
 }
 
-ucs_status_t Channel::on_message(Bytes bytes, bool rendezvous) {
+ucs_status_t Channel::on_message(std::size_t header_bytes, Bytes bytes, bool rendezvous) {
   heard_ = ever_heard_ = true;
   try {
     if (rendezvous) headrace::fail("a message came as a bulk transfer");
-    messages_.push_back(protocol::decode(bytes));
+    if (header_bytes > 0) headrace::fail("a message came with a header of {} bytes", header_bytes);
+    if (side_ == Side::relay && bytes.size() > protocol::kLargestConsumerMessage) {
+      headrace::fail("a message has {} bytes, and {} is the most", bytes.size(),
+                     protocol::kLargestConsumerMessage);
+    }
+    if (!breach_) messages_.push_back(protocol::decode(bytes));
   } catch (const std::exception& error) {  // It must not unwind through UCX.
-    fail(fmt::format("protocol error: {}", error.what()));
+    breach_ = error.what();
   }
   return UCS_OK;
 }
 
 ucs_status_t Channel::on_offer(Bytes header, void* descriptor, std::size_t bytes, bool rendezvous) {
   heard_ = true;
-  if (endpoint_ != nullptr && rendezvous && header.size() == sizeof(std::uint64_t) &&
+  if (side_ == Side::consumer && endpoint_ != nullptr && rendezvous &&
+      header.size() == sizeof(std::uint64_t) &&
       offers_.emplace(load<std::uint64_t>(header.data()), Offer{descriptor, bytes}).second) {
     return UCS_INPROGRESS;
   }
-  fail("protocol error: a bulk transfer is malformed");
-  return rendezvous ? UCS_ERR_REJECTED : UCS_OK;
+  breach_ = "a bulk transfer is malformed or out of place";
+  return UCS_OK;
 }
 
 void Channel::track(ucs_status_ptr_t outcome, Request request) {
@@ -139,10 +148,10 @@ void Channel::track(ucs_status_ptr_t outcome, Request request) {
     fail(ucs_status_string(UCS_PTR_STATUS(outcome)));
   } else if (outcome != nullptr) {
     request.handle = outcome;
-    bytes_in_flight_ += request.bytes;
+    bytes_in_flight_ += request.bulk_bytes;
     requests_.push_back(std::move(request));
-  } else if (request.sequence) {
-    completed_.push_back(*request.sequence);
+  } else if (request.receives) {
+    completed_.push_back(*request.receives);
   }
 }
 
@@ -152,31 +161,44 @@ bool Channel::reap() {
            if (status == UCS_INPROGRESS) return false;
            if (status != UCS_OK) {
              fail(ucs_status_string(status));
-           } else if (request.sequence) {
-             heard_ = true;
-             completed_.push_back(*request.sequence);
-             if (request.sequence == protocol::kProbe)
-               probe_protocol_ = protocol_of(request.handle);
+           } else if (request.bulk_bytes > 0) {
+             heard_ = true;  // Heartbeats may be queued behind much data.
+             if (request.receives) completed_.push_back(*request.receives);
+             if (request.probes) probe_ = protocol_of(request.handle);
            }
-           bytes_in_flight_ -= request.bytes;
+           bytes_in_flight_ -= request.bulk_bytes;
            ucp_request_free(request.handle);
            return true;
          });
 }
 
 bool Channel::progress(Time time, Duration longest_silence) {
+  // Looked at first, so that the peer's last words are still read.
+  const bool peer_gone = !peer_beacon_.empty() && watching_.due(time) && !Beacon::lit(peer_beacon_);
   bool worked = worker_.progress();
   worked |= reap();
-  if (std::exchange(heard_, false)) last_heard_ = time;
+  if (peer_gone) fail("the other end has gone");
+  if (listener_) {
+    ucp_ep_params_t parameters{};
+    parameters.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
+    parameters.conn_request = listener_->take_request();
+    if (parameters.conn_request != nullptr) open(parameters);
+    if (ever_heard_) listener_.reset();
+  }
+  if (endpoint_ != nullptr) keep_alive(time, longest_silence);
+  return worked;
+}
+
+void Channel::keep_alive(Time time, Duration longest_silence) {
+  if (std::exchange(heard_, false)) last_heard_ = now();
   if (time - last_heard_ > longest_silence) {
     fail(fmt::format("nothing heard for {} s", longest_silence / 1s));
   }
   if (ever_heard_ && heartbeat_.due(time)) send(protocol::Heartbeat{});
-  return worked;
 }
 
 void Channel::send(const protocol::Message& message) {
-  if (failure_) return;
+  if (failure_ || endpoint_ == nullptr) return;
   const auto bytes = std::make_shared<const std::vector<std::byte>>(protocol::encode(message));
   ucp_request_param_t parameters{};
   parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
@@ -184,39 +206,44 @@ void Channel::send(const protocol::Message& message) {
   parameters.memory_type = UCS_MEMORY_TYPE_HOST;
   track(
       ucp_am_send_nbx(endpoint_, kMessageId, nullptr, 0, bytes->data(), bytes->size(), &parameters),
-      {nullptr, std::nullopt, 0, bytes});
+      {.owner = bytes});
 }
 
 std::vector<protocol::Message> Channel::take_messages() { return std::exchange(messages_, {}); }
 
-void Channel::send_bulk(std::uint64_t sequence, Bytes bytes, const ucx::Registration& memory,
+void Channel::send_bulk(std::uint64_t number, Bytes bytes, const ucx::Registration& memory,
                         std::shared_ptr<const void> owner) {
   if (failure_) return;
   // UCX may read the header until the request completes.
   const auto held = std::make_shared<const std::pair<std::uint64_t, std::shared_ptr<const void>>>(
-      sequence, std::move(owner));
+      number, std::move(owner));
   ucp_request_param_t parameters{};
   parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   parameters.flags = UCP_AM_SEND_FLAG_RNDV;
   memory.describe(parameters);
-  track(ucp_am_send_nbx(endpoint_, kBulkId, &held->first, sizeof sequence, bytes.data(),
-                        bytes.size(), &parameters),
-        {nullptr, sequence, bytes.size(), held});
+  track(ucp_am_send_nbx(endpoint_, kBulkId, &held->first, sizeof number, bytes.data(), bytes.size(),
+                        &parameters),
+        {.bulk_bytes = bytes.size(), .probes = !std::exchange(probed_, true), .owner = held});
 }
 
-std::optional<std::size_t> Channel::offered(std::uint64_t sequence) const {
-  const auto offer = offers_.find(sequence);
+std::optional<std::size_t> Channel::offered(std::uint64_t number) const {
+  const auto offer = offers_.find(number);
   if (failure_ || offer == offers_.end()) return std::nullopt;
   return offer->second.bytes;
 }
 
-void Channel::receive_bulk(std::uint64_t sequence, std::byte* into,
-                           const ucx::Registration& memory) {
-  const Offer offer = offers_.extract(sequence).mapped();
+void Channel::receive_bulk(std::uint64_t number, std::byte* into, const ucx::Registration& memory,
+                           std::shared_ptr<const void> owner) {
+  const Offer offer = offers_.extract(number).mapped();
   ucp_request_param_t parameters{};
   memory.describe(parameters);
   track(ucp_am_recv_data_nbx(worker_.get(), offer.descriptor, into, offer.bytes, &parameters),
-        {nullptr, sequence, offer.bytes, nullptr});
+        {.receives = number, .bulk_bytes = offer.bytes, .owner = std::move(owner)});
+}
+
+void Channel::skip_bulk(std::uint64_t number) {
+  ucp_am_data_release(worker_.get(), offers_.extract(number).mapped().descriptor);
+  completed_.push_back(number);
 }
 
 std::vector<std::uint64_t> Channel::take_completed() { return std::exchange(completed_, {}); }

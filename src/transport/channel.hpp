@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "transport/protocol.hpp"
@@ -13,46 +14,61 @@
 namespace headrace {
 
 /// One connection, with a worker to itself: a peer that dies in mid-write can wedge a whole
-/// worker's shared-memory queue. It carries messages, and bulk transfers known by a sequence
-/// number. Peers' faults do not throw; they show in `failure`.
+/// worker's shared-memory queue. It carries messages, and bulk transfers known by a number.
+/// Peers' faults do not throw; they show in `failure` and `breach`.
 class Channel {
  public:
-  explicit Channel(const ucx::Context& context);
+  /// A relay takes no bulk transfers, and only short messages.
+  enum class Side : std::uint8_t { relay, consumer };
+
+  Channel(const ucx::Context& context, Side side);
   Channel(Channel&&) = delete;
   ~Channel();
 
-  /// May be called again after a failure in which nothing was heard.
+  /// Returns the port on `local` to which `peer` can connect, until it has been heard.
+  std::uint16_t await(const Address& local, const Address& peer);
   void connect(const Address& address);
-  void accept(ucp_conn_request_h request);
+  void connect_to_worker(const std::string& address);
+  /// Fails when this beacon goes out. UCX is slow to notice a death where no listener was used.
+  void watch(std::string beacon) { peer_beacon_ = std::move(beacon); }
 
   /// Moves data and heartbeats along. Returns whether anything happened.
   bool progress(Time time, Duration longest_silence = protocol::kSilence);
   ucx::Worker& worker() { return worker_; }
+  [[nodiscard]] ucp_ep_h endpoint() const { return endpoint_; }
 
   void send(const protocol::Message& message);
   std::vector<protocol::Message> take_messages();
 
-  /// `owner` keeps the bytes until they have left.
-  void send_bulk(std::uint64_t sequence, Bytes bytes, const ucx::Registration& memory,
+  /// `owner` keeps the bytes and their registration until they have left.
+  void send_bulk(std::uint64_t number, Bytes bytes, const ucx::Registration& memory,
                  std::shared_ptr<const void> owner);
+  /// What UCX says of the protocol of the first transfer sent, once, when that has completed.
+  std::optional<std::string> take_probe() { return std::exchange(probe_, std::nullopt); }
+
   /// The size of a transfer that the peer is waiting to make.
-  [[nodiscard]] std::optional<std::size_t> offered(std::uint64_t sequence) const;
-  void receive_bulk(std::uint64_t sequence, std::byte* into, const ucx::Registration& memory);
-  /// The transfers, in either direction, that have completed since the last call.
+  [[nodiscard]] std::optional<std::size_t> offered(std::uint64_t number) const;
+  void receive_bulk(std::uint64_t number, std::byte* into, const ucx::Registration& memory,
+                    std::shared_ptr<const void> owner);
+  /// Completes it without moving a byte.
+  void skip_bulk(std::uint64_t number);
+  /// The transfers received or skipped since the last call.
   std::vector<std::uint64_t> take_completed();
   [[nodiscard]] std::uint64_t bytes_in_flight() const { return bytes_in_flight_; }
-  /// What UCX says of the protocol that the probe was sent with.
-  [[nodiscard]] const std::string& probe_protocol() const { return probe_protocol_; }
 
-  void fail(std::string reason);
-  [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
   [[nodiscard]] bool ever_heard() const { return ever_heard_; }
+  void fail(std::string reason);
+  /// Why the connection is dead.
+  [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
+  /// What the peer sent that it must not. It can still be told so.
+  [[nodiscard]] const std::optional<std::string>& breach() const { return breach_; }
 
  private:
   struct Request {
-    void* handle;
-    std::optional<std::uint64_t> sequence;  // None for a message.
-    std::size_t bytes;
+    void* handle = nullptr;
+    std::optional<std::uint64_t> receives;
+    std::size_t bulk_bytes = 0;
+    bool probes = false;
     std::shared_ptr<const void> owner;
   };
   struct Offer {
@@ -62,24 +78,31 @@ class Channel {
 
   void open(ucp_ep_params_t parameters);
   void close();
+  void keep_alive(Time time, Duration longest_silence);
   void track(ucs_status_ptr_t outcome, Request request);
   bool reap();
-  ucs_status_t on_message(Bytes bytes, bool rendezvous);
+  ucs_status_t on_message(std::size_t header_bytes, Bytes bytes, bool rendezvous);
   ucs_status_t on_offer(Bytes header, void* descriptor, std::size_t bytes, bool rendezvous);
 
+  Side side_;
   ucx::Worker worker_;
+  std::optional<ucx::Listener> listener_;
   ucp_ep_h endpoint_ = nullptr;
   std::vector<Request> requests_;
   std::vector<protocol::Message> messages_;
   std::map<std::uint64_t, Offer> offers_;
   std::vector<std::uint64_t> completed_;
   std::uint64_t bytes_in_flight_ = 0;
-  std::string probe_protocol_;
+  bool probed_ = false;
+  std::optional<std::string> probe_;
   std::optional<std::string> failure_;
+  std::optional<std::string> breach_;
+  std::string peer_beacon_;
   bool heard_ = false;
   bool ever_heard_ = false;
   Time last_heard_;
   Ticker heartbeat_{protocol::kHeartbeat};
+  Ticker watching_{100ms};
 };
 
 }  // namespace headrace

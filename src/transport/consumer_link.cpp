@@ -1,118 +1,220 @@
 #include "transport/consumer_link.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/fail.hpp"
-#include "core/log.hpp"
+#include "core/units.hpp"
 #include "transport/path.hpp"
 
 namespace headrace {
 namespace {
 
-std::string peer_of(ucp_conn_request_h request) {
-  ucp_conn_request_attr_t attributes{};
-  attributes.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR;
-  if (ucp_conn_request_query(request, &attributes) != UCS_OK) return "an unknown address";
-  return Address(attributes.client_address).text();
-}
+// Each one that completes shows that the peer lives, however slow the network.
+constexpr std::uint64_t kLargestTransfer = 8 * kMiB;
 
 }  // namespace
 
-ConsumerLink::ConsumerLink(const ucx::Context& context, ucp_conn_request_h request,
-                           const Offering& offering)
-    : offering_(offering), name_(peer_of(request)), channel_(context) {
-  channel_.accept(request);
+ConsumerLink::ConsumerLink(Admitted admitted, const Offering& offering, Door& door)
+    : offering_(offering),
+      door_(door),
+      channel_(std::move(admitted.channel)),
+      join_(std::move(admitted.join)),
+      name_(std::move(admitted.name)) {}
+
+ConsumerLink::~ConsumerLink() {
+  offering_.pool.retire(reserved_, credit_.take_pinned(), join_.beacon);
+  door_.dismiss(std::move(channel_), refusal_.has_value());
+}
+
+void ConsumerLink::welcome() {
+  protocol::Welcome welcome{offering_.relay, offering_.restarts, offering_.stream};
+  if (Beacon::lit(join_.beacon)) {
+    welcome.beacon = beacon_.emplace().name();
+    welcome.pool = offering_.pool.key();
+    if (!join_.worker.empty()) channel_->watch(join_.beacon);
+  }
+  channel_->send(welcome);
+}
+
+void ConsumerLink::start() {
+  state_ = State::streaming;
+  channel_->send(path_);
+}
+
+void ConsumerLink::refuse(const protocol::Refusal& refusal) {
+  if (gone()) return;
+  channel_->send(refusal);
+  refusal_ = refusal.reason;
+}
+
+void ConsumerLink::blame(std::string_view breach) {
+  refuse({fmt::format("it broke the protocol: {}", breach)});
 }
 
 bool ConsumerLink::progress(Time time) {
   const bool worked =
-      channel_.progress(time, joined() ? protocol::kSilence : protocol::kSilenceWhileJoining);
-  for (const protocol::Message& message : channel_.take_messages()) {
-    std::visit([&](const auto& content) { handle(content); }, message);
+      channel_->progress(time, joined() ? protocol::kSilence : protocol::kJoiningDeadline);
+  for (const protocol::Message& message : channel_->take_messages()) {
+    if (!refusal_) std::visit([&](const auto& content) { handle(content); }, message);
   }
-  for (const std::uint64_t sequence : channel_.take_completed()) {
-    if (sequence != protocol::kProbe) continue;
-    path_ = path_from_probe(channel_.probe_protocol());
-    channel_.send(*path_);
+  if (const auto& breach = channel_->breach()) blame(*breach);
+  if (const auto probe = channel_->take_probe()) {
+    protocol::Path path = path_from_probe(*probe);
+    path.why_copy = why_copy_;
+    learn_path(std::move(path));
+  }
+  if (!joined() && time - arrived_ > protocol::kJoiningDeadline) {
+    refuse({fmt::format("it was not ready within {} s", protocol::kJoiningDeadline / 1s), true});
   }
   return worked;
 }
 
-void ConsumerLink::handle(const protocol::Hello& hello) {
-  if (!group_.empty()) return channel_.fail("protocol error: a second hello");
-  protocol::Welcome welcome = offering_.welcome;
-  welcome.version = std::min(hello.newest_version, protocol::kNewestVersion);
-  try {
-    if (welcome.version < std::max(hello.oldest_version, protocol::kOldestVersion)) {
-      reject(
-          "the relay speaks protocol versions {} to {} and the consumer {} to {}; upgrade the "
-          "older one",
-          protocol::kOldestVersion, protocol::kNewestVersion, hello.oldest_version,
-          hello.newest_version);
-    }
-    protocol::check_group_name(hello.group);
-  } catch (const InputError& error) {
-    log::warn("refused the consumer at {}: {}", name_, error.what());
-    return channel_.send(protocol::Refusal{error.what()});
+void ConsumerLink::learn_path(protocol::Path path) {
+  path_ = std::move(path);
+  for (const Require require : {require_, offering_.require}) {
+    if (const auto why = shortfall(path_, require)) return refuse({*why});
   }
-  group_ = hello.group;
-  channel_.send(welcome);
+  if (joined()) {
+    channel_->send(path_);  // The first copy for a consumer that has read in place so far.
+  } else {
+    state_ = State::ready;
+  }
+}
+
+protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {
+  const std::uint64_t frame_bytes = offering_.stream.frame_bytes();
+  protocol::Terms terms{grant.frames, grant.bytes, grant.why_copy.substr(0, 256)};
+  std::ranges::replace_if(terms.why_copy, [](char letter) { return letter < ' '; }, '?');
+  const auto limit_to = [&](std::uint64_t bytes) {
+    if (frame_bytes > 0) terms.frames = std::min(terms.frames, bytes / frame_bytes);
+    terms.bytes = frame_bytes > 0 ? terms.frames * frame_bytes : bytes;
+  };
+  limit_to(grant.bytes);
+  if (!terms.why_copy.empty()) return terms;
+
+  // A default takes a third of what is left, so that later consumers find room too.
+  const std::uint64_t free = offering_.pool.unreserved();
+  const std::uint64_t wanted =
+      grant.flexible ? std::min(terms.bytes, std::max(free / 3, 2 * offering_.batch_bytes))
+                     : terms.bytes;
+  if (wanted <= free) {
+    limit_to(wanted);
+  } else {
+    terms.why_copy = fmt::format(
+        "it would hold {} of the relay's pool, which has {} to spare (raise output.pool, or lower "
+        "--capacity)",
+        format_size(wanted), format_size(free));
+  }
+  return terms;
 }
 
 void ConsumerLink::handle(const protocol::Grant& grant) {
-  const std::uint64_t frames = std::min(grant.frames, grant.bytes / offering_.frame_bytes);
-  if (group_.empty() || grant_.frames > 0 || frames == 0) {
-    return channel_.fail("protocol error: a grant out of turn, or too small for one frame");
+  if (state_ != State::welcomed) return blame("a second grant");
+  if (grant.frames == 0 || grant.frames > protocol::kMostCapacity ||
+      grant.bytes < std::max<std::uint64_t>(offering_.stream.frame_bytes(), 1) ||
+      grant.bytes > protocol::kMostCapacityBytes) {
+    return blame(fmt::format("a grant of {} frames in {} bytes", grant.frames, grant.bytes));
   }
-  grant_ = {frames, frames * offering_.frame_bytes};
-  space_ = Extents(grant_.bytes);
+  if (grant.why_copy.empty() && !beacon_) return blame("it claims to have mapped the pool");
+  const protocol::Terms terms = terms_for(grant);
+  credit_ = Credit(grant, terms, offering_.stream.varies);
+  require_ = grant.require;
+  why_copy_ = terms.why_copy;
+  state_ = State::probing;
+  channel_->send(terms);
+  const Buffer& pool = offering_.pool.frames().buffer();
+  if (terms.why_copy.empty()) {
+    offering_.pool.reserve(reserved_ = terms.bytes);
+    return learn_path(path_in_place(pool.kind()));
+  }
   // As large as a batch, since UCX chooses by size. It also maps the memory before frames need it.
-  const std::uint64_t bytes = std::min(frames, offering_.batch_frames) * offering_.frame_bytes;
-  channel_.send_bulk(protocol::kProbe, {offering_.pool.buffer().data(), bytes},
-                     offering_.registration, nullptr);
+  const std::uint64_t bytes = std::min({terms.bytes, offering_.batch_bytes, kLargestTransfer});
+  channel_->send_bulk(protocol::kProbe, pool.bytes().first(bytes), offering_.pool.registration(),
+                      nullptr);
 }
 
 void ConsumerLink::handle(const protocol::Release& release) {
   for (const std::uint64_t sequence : release.sequences) {
-    const auto held = held_.extract(sequence);
-    if (!held) return channel_.fail("protocol error: it gave back a batch that it does not hold");
-    space_.give_back(held.mapped());
-    const std::uint64_t frames = held.mapped().size / offering_.frame_bytes;
-    held_frames_ -= frames;
-    delivered_ += frames;
+    const auto frames = credit_.release(sequence);
+    if (!frames) return blame("it gave back a batch that it does not hold");
+    (release.declined ? declined_ : delivered_) += *frames;
   }
 }
 
-std::uint64_t ConsumerLink::room_for(std::uint64_t wanted, Time time) const {
-  // A frozen consumer must not tie up the pool with transfers that never complete.
-  if (!streaming() || channel_.bytes_in_flight() > backlog_limit(offering_.pool) / 2) return 0;
-  const std::uint64_t frames =
-      space_.find(wanted * offering_.frame_bytes).size / offering_.frame_bytes;
-  // Filling every sliver as it frees up would grind a busy stream down to one frame a message.
-  const bool sliver = 2 * frames < std::min(wanted, grant_.frames);
-  return sliver && time - last_sent_ < 1ms ? 0 : frames;
+void ConsumerLink::handle(const protocol::Goodbye& goodbye) {
+  said_goodbye_ = true;
+  channel_->send(goodbye);
 }
 
-void ConsumerLink::send(const SharedBatch& batch, std::size_t first, std::size_t count,
+void ConsumerLink::settle(GroupCounts& counts) {
+  counts.delivered += std::exchange(delivered_, 0);
+  counts.declined += std::exchange(declined_, 0);
+}
+
+Credit::Room ConsumerLink::room_for(const Parcel& parcel, std::uint64_t wanted, Time time) const {
+  if (!streaming()) return {};
+  const Credit::Room room =
+      credit_.room_for(wanted, parcel.frame_bytes(), reserved_ > 0 && !parcel.lent, starved());
+  // A frozen consumer must not tie up the pool with transfers that never complete.
+  const bool clogged =
+      room.where != protocol::Where::pool && channel_->bytes_in_flight() > offering_.most_in_flight;
+  // Filling every sliver as it frees up would grind a busy stream down to one frame a message.
+  const bool sliver = 2 * room.frames < std::min(wanted, credit_.frames());
+  return clogged || (sliver && time - last_sent_ < 1ms) ? Credit::Room{} : room;
+}
+
+void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::Room& room,
                         std::uint64_t lost_to_group, Time time) {
-  const ByteRange place = space_.find(count * offering_.frame_bytes);
-  space_.take(place);
-  held_.emplace(++sequence_, place);
-  held_frames_ += count;
+  const FrameBatch& batch = *parcel.batch;
+  const std::uint64_t frame_bytes = parcel.frame_bytes();
+  const std::span frames = std::span(batch.frames).subspan(first, room.frames);
+  const ByteRange part{first * frame_bytes, room.frames * frame_bytes};
+  // With a message's padding, or the next one would begin there.
+  const ByteRange kept = parcel.frames() == 1 ? ByteRange{0, batch.memory.range().size} : part;
+  const bool in_place = room.where == protocol::Where::pool;
+  protocol::Notice notice{
+      ++sequence_,
+      room.where,
+      in_place ? batch.memory.range().offset + part.offset : room.landing.offset,
+      batch.lost_before[first] + lost_to_group,
+      batch.lost_before[first + room.frames - 1] + lost_to_group,
+      {frames.begin(), frames.end()},
+      transfers_ + 1};
   last_sent_ = time;
-  const std::span frames = std::span(batch->frames).subspan(first, count);
-  channel_.send(protocol::Notice{sequence_,
-                                 place.offset,
-                                 batch->lost_before[first] + lost_to_group,
-                                 batch->lost_before[first + count - 1] + lost_to_group,
-                                 {frames.begin(), frames.end()}});
-  channel_.send_bulk(sequence_, {batch->memory.data() + first * offering_.frame_bytes, place.size},
-                     offering_.registration, batch);
+  credit_.spend(sequence_, room, frame_bytes,
+                in_place ? std::optional(batch.memory.share(kept)) : std::nullopt);
+  if (in_place || part.size == 0) return channel_->send(notice);
+
+  const auto transfer = [&](std::uint64_t offset, Bytes bytes, const ucx::Registration& memory,
+                            const std::shared_ptr<const void>& owner) {
+    for (std::uint64_t done = 0; done < bytes.size(); done += kLargestTransfer) {
+      const std::uint64_t size = std::min(kLargestTransfer, bytes.size() - done);
+      notice.transfers.push_back({offset + done, size});
+      channel_->send_bulk(++transfers_, bytes.subspan(done, size), memory, owner);
+    }
+  };
+  if (parcel.lent) {
+    for (const LentParts::Piece& piece : parcel.lent->pieces) {
+      transfer(piece.offset, piece.bytes, piece.registration, parcel.lent);
+    }
+  } else {
+    const auto lease = std::make_shared<const FramePool::Lease>(batch.memory.share(kept));
+    transfer(0, {lease->data(), part.size}, offering_.pool.registration(), lease);
+  }
+  channel_->send(notice);
+  if (why_copy_.empty()) {
+    why_copy_ = parcel.lent ? "the publisher sends from buffers outside its pool"
+                            : fmt::format(
+                                  "a message of {} does not fit its share of the pool "
+                                  "(raise the publisher's pool_bytes)",
+                                  format_size(frame_bytes));
+  }
 }
 
 void ConsumerLink::end(std::uint64_t lost) {
-  ended_ = true;
-  channel_.send(protocol::End{sequence_, lost});
+  state_ = State::ended;
+  channel_->send(protocol::End{sequence_, lost});
 }
 
 }  // namespace headrace

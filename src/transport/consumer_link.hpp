@@ -1,76 +1,106 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "core/extents.hpp"
-#include "core/ledger.hpp"
-#include "memory/frame_pool.hpp"
-#include "transport/channel.hpp"
+#include "core/beacon.hpp"
+#include "transport/credit.hpp"
+#include "transport/door.hpp"
+#include "transport/parcel.hpp"
+#include "transport/shared_pool.hpp"
 
 namespace headrace {
 
 /// What every connection of one relay shares.
 struct Offering {
-  protocol::Welcome welcome;
-  std::uint64_t frame_bytes;
-  std::uint64_t batch_frames;
-  const FramePool& pool;
-  const ucx::Registration& registration;
+  std::uint64_t relay;
+  StreamInfo stream;
+  std::uint64_t batch_bytes;
+  Require require;
+  SharedPool& pool;
+  std::uint32_t restarts = 0;
+  /// One consumer's part of the pool's copying limit.
+  std::uint64_t most_in_flight = 0;
 };
 
-/// The relay's end of one consumer's connection: the handshake, its credit, and what it holds.
+/// The relay's end of one consumer's connection: the handshake, and the batches that it is sent.
 class ConsumerLink {
  public:
-  ConsumerLink(const ucx::Context& context, ucp_conn_request_h request, const Offering& offering);
+  ConsumerLink(Admitted admitted, const Offering& offering, Door& door);
+  ConsumerLink(ConsumerLink&&) = delete;
+  /// The door gets its channel, and the quarantine what it held in place.
+  ~ConsumerLink();
+
+  // The handshake, in this order. `refuse` may come at any time.
+  void welcome();
+  [[nodiscard]] bool ready() const { return state_ == State::ready && !gone(); }
+  void start();
+  void refuse(const protocol::Refusal& refusal);
 
   /// Returns whether anything happened.
   bool progress(Time time);
-  Channel& channel() { return channel_; }
+  Channel& channel() { return *channel_; }
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] const std::string& group() const { return group_; }
-  /// Whether it has ever been ready for frames.
-  [[nodiscard]] bool joined() const { return path_.has_value(); }
-  [[nodiscard]] bool streaming() const { return joined() && !gone() && !ended_; }
-  [[nodiscard]] bool gone() const { return said_goodbye_ || channel_.failure(); }
+  [[nodiscard]] const protocol::Join& wishes() const { return join_; }
+  [[nodiscard]] const protocol::Path& path() const { return path_; }
+  /// Whether it has ever been started.
+  [[nodiscard]] bool joined() const { return state_ >= State::streaming; }
+  [[nodiscard]] bool streaming() const { return state_ == State::streaming && !gone(); }
+  [[nodiscard]] bool wants_to_leave() const { return wants_to_leave_; }
   [[nodiscard]] bool said_goodbye() const { return said_goodbye_; }
-  [[nodiscard]] const std::optional<protocol::Path>& path() const { return path_; }
+  [[nodiscard]] const std::optional<std::string>& refusal() const { return refusal_; }
+  [[nodiscard]] bool gone() const { return said_goodbye_ || refusal_ || channel_->failure(); }
 
-  [[nodiscard]] std::uint64_t free_frames() const { return grant_.frames - held_frames_; }
-  [[nodiscard]] std::uint64_t held_frames() const { return held_frames_; }
-  /// How many of `wanted` frames it can take in one transfer now.
-  [[nodiscard]] std::uint64_t room_for(std::uint64_t wanted, Time time) const;
+  [[nodiscard]] const Credit& credit() const { return credit_; }
+  /// Whether it waits for a batch, with none on its way.
+  [[nodiscard]] bool starved() const { return asked_after_ == sequence_; }
+  /// For up to `wanted` of the parcel's frames, now.
+  [[nodiscard]] Credit::Room room_for(const Parcel& parcel, std::uint64_t wanted, Time time) const;
   /// `lost_to_group` counts the frames that the group has lost at this relay's output.
-  void send(const SharedBatch& batch, std::size_t first, std::size_t count,
+  void send(const Parcel& parcel, std::size_t first, const Credit::Room& room,
             std::uint64_t lost_to_group, Time time);
   void end(std::uint64_t lost);
-  /// Frames given back since the last call.
-  std::uint64_t take_delivered() { return std::exchange(delivered_, 0); }
+  /// Adds the frames given back since the last call.
+  void settle(GroupCounts& counts);
 
  private:
-  void handle(const protocol::Hello& hello);
+  enum class State : std::uint8_t { welcomed, probing, ready, streaming, ended };
+
   void handle(const protocol::Grant& grant);
   void handle(const protocol::Release& release);
-  void handle(const protocol::Goodbye&) { said_goodbye_ = true; }
+  void handle(const protocol::Ask& ask) { asked_after_ = ask.sequence; }
+  void handle(const protocol::Leave&) { wants_to_leave_ = true; }
+  void handle(const protocol::Goodbye&);
   void handle(const auto&) {}
+  [[nodiscard]] protocol::Terms terms_for(const protocol::Grant& grant) const;
+  void learn_path(protocol::Path path);
+  void blame(std::string_view breach);
 
   const Offering& offering_;
+  Door& door_;
+  std::unique_ptr<Channel> channel_;
+  protocol::Join join_;
   std::string name_;
-  Channel channel_;
-  std::string group_;
-  protocol::Grant grant_;
-  std::optional<protocol::Path> path_;
-  Extents space_;
-  std::map<std::uint64_t, ByteRange> held_;
-  std::uint64_t held_frames_ = 0;
+  Time arrived_ = now();
+  std::optional<Beacon> beacon_;  // Only for a consumer on this machine.
+  State state_ = State::welcomed;
+  Require require_ = Require::nothing;
+  protocol::Path path_;
+  std::string why_copy_;
+  std::uint64_t reserved_ = 0;  // Above 0 if it reads in place.
+  Credit credit_;
   std::uint64_t delivered_ = 0;
-  std::uint64_t sequence_ = protocol::kProbe;
+  std::uint64_t declined_ = 0;
+  std::uint64_t sequence_ = 0;
+  std::uint64_t transfers_ = protocol::kProbe;
+  std::optional<std::uint64_t> asked_after_;
   Time last_sent_;
-  bool ended_ = false;
+  bool wants_to_leave_ = false;
   bool said_goodbye_ = false;
+  std::optional<std::string> refusal_;
 };
 
 }  // namespace headrace

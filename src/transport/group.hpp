@@ -2,10 +2,9 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <vector>
 
-#include "core/ledger.hpp"
-#include "memory/frame_pool.hpp"
 #include "transport/consumer_link.hpp"
 
 namespace headrace {
@@ -16,35 +15,57 @@ class Group {
   /// `missed` frames were published before it had a member.
   explicit Group(std::uint64_t missed) { counts_.no_consumer = missed; }
 
-  void join(ConsumerLink& member) { members_.push_back(&member); }
+  /// Why such a consumer cannot be a member now.
+  [[nodiscard]] std::optional<protocol::Refusal> objection(const protocol::Join& join) const;
+  void join(ConsumerLink& member);
   /// What it still holds counts as unconfirmed.
   void leave(ConsumerLink& member);
 
-  void offer(SharedBatch batch, Time time);
+  /// `position` says how far into the stream the parcel ends.
+  void offer(const Parcel& parcel, std::uint64_t position, Time time);
   /// Sends what the members have credit for. Returns whether anything moved.
-  bool dispatch(Time time);
-  /// Drops the oldest frames: those offered before `cutoff`, and those beyond `most_bytes`.
-  void shed(Time cutoff, std::uint64_t most_bytes);
+  /// A preview is sent the stream's `last` frame even if it has not asked.
+  bool dispatch(Time time, bool last);
+  /// Drops the frames that were offered before `cutoff` or that end before `position`.
+  void shed(Time cutoff, std::uint64_t position);
+  /// Counts frames that never became ready to be offered.
+  void forgo(std::uint64_t frames) { counts_.no_credit += frames; }
   /// Tells the members once nothing waits. `lost_upstream` counts the whole stream's losses.
   void end_if_drained(std::uint64_t lost_upstream);
 
-  [[nodiscard]] bool has_backlog() const { return !backlog_.empty(); }
+  [[nodiscard]] bool is_preview() const { return counts_.latest_only; }
+  [[nodiscard]] bool has_members() const { return members_ > 0; }
+  [[nodiscard]] bool has_backlog() const { return waiting_ > 0; }
   [[nodiscard]] const GroupCounts& counts() const { return counts_; }
+  /// The size of a frame, if one was declined since the last call for being too large for all.
+  std::optional<std::uint64_t> take_oversized() { return std::exchange(oversized_, std::nullopt); }
 
  private:
   struct Waiting {
-    SharedBatch batch;
-    std::size_t sent;
+    Parcel parcel;
+    std::size_t first;
+    std::size_t end;
+    std::uint64_t position;
     Time offered;
   };
+  /// Members that take from one queue: one member for each place by id, and otherwise all.
+  struct Share {
+    std::vector<ConsumerLink*> members;
+    std::deque<Waiting> backlog;
+    std::size_t turn = 0;
+  };
 
+  void enqueue(Share& share, Waiting waiting);
   /// Returns how many of its frames had not been sent.
-  std::uint64_t pop_oldest();
+  std::uint64_t pop_oldest(Share& share);
+  bool send_oldest(Share& share, Time time, bool last);
 
-  std::vector<ConsumerLink*> members_;
-  std::deque<Waiting> backlog_;
-  std::uint64_t backlog_bytes_ = 0;
-  std::size_t turn_ = 0;
+  Sharing sharing_ = Sharing::by_credit;
+  std::uint64_t run_ = 1;
+  std::vector<Share> shares_ = std::vector<Share>(1);
+  std::size_t members_ = 0;
+  std::size_t waiting_ = 0;
+  std::optional<std::uint64_t> oversized_;
   GroupCounts counts_;
 };
 

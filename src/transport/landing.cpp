@@ -5,56 +5,52 @@
 
 namespace headrace {
 
-Landing::Landing(StreamInfo stream, MemoryKind memory, std::size_t frames,
-                 std::shared_ptr<Doorbell> doorbell)
-    : stream_(std::move(stream)),
-      frame_bytes_(stream_.frame_bytes()),
-      buffer_(memory, frames * frame_bytes_),
-      doorbell_(std::move(doorbell)) {}
-
-Landing::~Landing() {
-  for (const Fenced& fenced : returns_.take().fenced) fenced.event.wait();
+Landing::Landing(ucx::Context context, const SubscriberOptions& options, std::uint64_t bytes)
+    : context_(std::move(context)), options_(options), bytes_(bytes), free_(bytes) {
+  for (const std::span<std::byte> region : options.regions) {
+    if (!region.empty()) regions_.emplace_back(context_, region, options.memory);
+  }
 }
 
-void Landing::give_back(std::uint64_t sequence) {
-  returns_.with([&](Returns& returns) { returns.free.push_back(sequence); });
-  doorbell_->ring();
+Landing::Spot Landing::adopt(std::shared_ptr<void> owner, Bytes bytes) const {
+  struct Registered {
+    std::shared_ptr<void> owner;
+    ucx::Registration registration;
+  };
+  const auto region =
+      std::ranges::find_if(regions_, [&](const auto& known) { return known.covers(bytes); });
+  const auto kept = std::make_shared<const Registered>(Registered{
+      std::move(owner),
+      region != regions_.end() ? *region : ucx::Registration(context_, bytes, options_.memory)});
+  return {{kept, const_cast<std::byte*>(bytes.data())}, kept->registration};
 }
 
-void Landing::give_back_after(std::uint64_t sequence, CUstream_st* stream) {
-  std::optional<gpu::Event> event;
-  returns_.with([&](Returns& returns) {
-    if (returns.spare_events.empty()) return;
-    event = std::move(returns.spare_events.back());
-    returns.spare_events.pop_back();
-  });
-  if (!event) event.emplace();
-  event->record(stream);
-  returns_.with(
-      [&](Returns& returns) { returns.fenced.push_back({sequence, stream, std::move(*event)}); });
-  doorbell_->ring();
+Landing::Spot Landing::adopt(Buffer buffer) const {
+  const Bytes bytes = buffer.bytes();
+  return adopt(std::make_shared<Buffer>(std::move(buffer)), bytes);
 }
 
-std::vector<std::uint64_t> Landing::take_returned() {
-  return returns_.with([](Returns& returns) {
-    std::vector<CUstream_st*> busy;  // A stream's later events cannot be done either.
-    for (auto fenced = returns.fenced.begin(); fenced != returns.fenced.end();) {
-      if (std::ranges::find(busy, fenced->stream) != busy.end()) {
-        ++fenced;
-      } else if (fenced->event.done()) {
-        returns.free.push_back(fenced->sequence);
-        returns.spare_events.push_back(std::move(fenced->event));
-        fenced = returns.fenced.erase(fenced);
-      } else {
-        busy.push_back(fenced++->stream);
-      }
-    }
-    return std::exchange(returns.free, {});
-  });
+const Landing::Spot& Landing::buffer() {
+  if (!buffer_) buffer_ = adopt(Buffer(options_.memory, bytes_));
+  return *buffer_;
 }
 
-bool Landing::awaits_gpu() {
-  return returns_.with([](Returns& returns) { return !returns.fenced.empty(); });
+std::optional<Landing::Spot> Landing::take(ByteRange range) {
+  if (!free_.take(range)) return std::nullopt;
+  const Spot& whole = buffer();
+  return Spot{{whole.data, whole.data.get() + range.offset}, whole.registration};
+}
+
+std::optional<Landing::Spot> Landing::find(const Offer& offer) const {
+  if (!options_.allocate) return adopt(Buffer::untouched(options_.memory, offer.size_bytes));
+  std::shared_ptr<void> memory = options_.allocate(offer);
+  if (!memory) return std::nullopt;
+  const Bytes bytes{static_cast<const std::byte*>(memory.get()), offer.size_bytes};
+  return adopt(std::move(memory), bytes);
+}
+
+Landing::Spot Landing::scratch(std::uint64_t bytes) {
+  return options_.allocate ? adopt(Buffer::untouched(options_.memory, bytes)) : buffer();
 }
 
 }  // namespace headrace

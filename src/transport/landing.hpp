@@ -1,65 +1,45 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
 
-#include "core/doorbell.hpp"
-#include "core/guarded.hpp"
+#include "core/extents.hpp"
 #include "headrace/subscriber.hpp"
-#include "memory/buffer.hpp"
-#include "memory/gpu.hpp"
+#include "transport/ucx.hpp"
 
 namespace headrace {
 
-/// Where one connection's batches land, and the way they go back. Batches share it, so it
-/// outlives both the connection and the subscriber.
+/// The memory into which one connection's copies are received.
 class Landing {
  public:
-  Landing(StreamInfo stream, MemoryKind memory, std::size_t frames,
-          std::shared_ptr<Doorbell> doorbell);
-  Landing(Landing&&) = delete;
-  ~Landing();
+  /// Registered memory; `data` keeps it so.
+  struct Spot {
+    std::shared_ptr<std::byte> data;
+    ucx::Registration registration;
+  };
 
-  [[nodiscard]] const StreamInfo& stream() const { return stream_; }
-  [[nodiscard]] std::size_t frame_bytes() const { return frame_bytes_; }
-  [[nodiscard]] const Buffer& buffer() const { return buffer_; }
+  Landing(ucx::Context context, const SubscriberOptions& options, std::uint64_t bytes);
 
-  /// Any thread may call these two.
-  void give_back(std::uint64_t sequence);
-  void give_back_after(std::uint64_t sequence, CUstream_st* stream);
-
-  /// The batches that are free again.
-  std::vector<std::uint64_t> take_returned();
-  /// Whether some wait for the GPU, which rings no bell.
-  bool awaits_gpu();
+  /// A stretch of the buffer, which is made on first use. Nothing unless all of it is free.
+  std::optional<Spot> take(ByteRange range);
+  void give_back(ByteRange range) { free_.give_back(range); }
+  /// Memory for one batch alone: the user's, who may decline, or else a new buffer.
+  [[nodiscard]] std::optional<Spot> find(const Offer& offer) const;
+  /// Where the probe may go, before any batch.
+  Spot scratch(std::uint64_t bytes);
 
  private:
-  struct Fenced {
-    std::uint64_t sequence;
-    CUstream_st* stream;
-    gpu::Event event;
-  };
-  struct Returns {
-    std::vector<std::uint64_t> free;
-    std::vector<Fenced> fenced;
-    std::vector<gpu::Event> spare_events;
-  };
+  [[nodiscard]] Spot adopt(Buffer buffer) const;
+  [[nodiscard]] Spot adopt(std::shared_ptr<void> owner, Bytes bytes) const;
+  const Spot& buffer();
 
-  StreamInfo stream_;
-  std::size_t frame_bytes_;
-  Buffer buffer_;
-  std::shared_ptr<Doorbell> doorbell_;
-  Guarded<Returns> returns_;
-};
-
-struct Batch::State {
-  std::shared_ptr<Landing> landing;
-  std::uint64_t sequence = 0;
-  const std::byte* data = nullptr;
-  std::vector<FrameInfo> frames;
-  std::uint64_t relay_id = 0;
+  ucx::Context context_;
+  const SubscriberOptions& options_;
+  std::uint64_t bytes_;
+  std::vector<ucx::Registration> regions_;
+  std::optional<Spot> buffer_;
+  Extents free_;
 };
 
 }  // namespace headrace

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "transport/protocol.hpp"
@@ -8,5 +10,12 @@ namespace headrace {
 
 /// Reads the path out of UCX's description of a request that was really sent.
 protocol::Path path_from_probe(std::string_view description);
+protocol::Path path_in_place(MemoryKind pool);
+
+/// Such as "over shm, in place", for the line that tells of a connection.
+std::string describe(const protocol::Path& path);
+/// Why the path falls short of what is required, if it does.
+std::optional<std::string> shortfall(const protocol::Path& path, Require require);
+Require parse_require(std::string_view text);
 
 }  // namespace headrace

@@ -19,32 +19,64 @@ void fields(Archive& wire, T& value) {
   using Type = std::remove_const_t<T>;
   if constexpr (std::is_same_v<Type, ByteRange>) {
     wire(value.offset, value.size);
+  } else if constexpr (std::is_same_v<Type, ArrayType>) {
+    wire(value.dtype, value.shape);
+  } else if constexpr (std::is_same_v<Type, Part>) {
+    wire(value.offset, value.type);
   } else if constexpr (std::is_same_v<Type, FrameInfo>) {
     wire(value.id, value.restarts, value.received, value.size, value.parts, value.missing);
   } else if constexpr (std::is_same_v<Type, StageInfo>) {
     wire(value.type, value.parameters);
+  } else if constexpr (std::is_same_v<Type, StreamInfo>) {
+    wire(value.dtype, value.shape, value.stages, value.test_pattern, value.varies);
+  } else if constexpr (std::is_same_v<Type, Place>) {
+    wire(value.index, value.count, value.run);
+  } else if constexpr (std::is_same_v<Type, Versions>) {
+    wire(value.oldest, value.newest);
+  } else if constexpr (std::is_same_v<Type, PoolKey>) {
+    wire(value.memory, value.address, value.size, value.remote_key, value.gpu, value.gpu_handle);
+  } else if constexpr (std::is_same_v<Type, Challenge>) {
+    wire(value.versions, value.nonce, value.ucx_version);
   } else if constexpr (std::is_same_v<Type, Hello>) {
-    wire(value.oldest_version, value.newest_version, value.group);
-  } else if constexpr (std::is_same_v<Type, Welcome>) {
-    wire(value.version, value.relay, value.stream.dtype, value.stream.shape, value.stream.stages,
-         value.stream.test_pattern);
+    wire(value.versions, value.proof);
+  } else if constexpr (std::is_same_v<Type, Pass>) {
+    wire(value.version, value.port, value.secret);
   } else if constexpr (std::is_same_v<Type, Refusal>) {
-    wire(value.reason);
+    wire(value.reason, value.retry);
+  } else if constexpr (std::is_same_v<Type, Invitation>) {
+    wire(value.versions, value.secret, value.worker, value.v6, value.loopback);
+  } else if constexpr (std::is_same_v<Type, Join>) {
+    wire(value.version, value.secret, value.worker, value.beacon, value.group, value.sharing,
+         value.place);
+  } else if constexpr (std::is_same_v<Type, Welcome>) {
+    wire(value.relay, value.restarts, value.stream, value.beacon, value.pool);
   } else if constexpr (std::is_same_v<Type, Grant>) {
-    wire(value.frames, value.bytes);
+    wire(value.frames, value.bytes, value.flexible, value.own_buffers, value.require,
+         value.why_copy);
+  } else if constexpr (std::is_same_v<Type, Terms>) {
+    wire(value.frames, value.bytes, value.why_copy);
   } else if constexpr (std::is_same_v<Type, Path>) {
-    wire(value.transport, value.zero_copy, value.detail);
+    wire(value.transport, value.zero_copy, value.why_copy, value.detail);
   } else if constexpr (std::is_same_v<Type, Notice>) {
-    wire(value.sequence, value.offset, value.lost_before_first, value.lost_before_last,
-         value.frames);
+    wire(value.sequence, value.where, value.offset, value.lost_before_first, value.lost_before_last,
+         value.frames, value.first_transfer, value.transfers);
   } else if constexpr (std::is_same_v<Type, Release>) {
-    wire(value.sequences);
+    wire(value.sequences, value.declined);
+  } else if constexpr (std::is_same_v<Type, Ask>) {
+    wire(value.sequence);
+  } else if constexpr (std::is_same_v<Type, Restart>) {
+    wire(value.restarts);
   } else if constexpr (std::is_same_v<Type, End>) {
     wire(value.batches, value.lost);
   } else {
     static_assert(std::is_empty_v<Type>);
   }
 }
+
+constexpr MemoryKind last_of(MemoryKind) { return MemoryKind::device; }
+constexpr Sharing last_of(Sharing) { return Sharing::latest_only; }
+constexpr Require last_of(Require) { return Require::zero_copy; }
+constexpr Where last_of(Where) { return Where::anywhere; }
 
 class Writer {
  public:
@@ -64,6 +96,8 @@ class Writer {
       put(value.time_since_epoch().count());
     } else if constexpr (std::is_same_v<T, DType>) {
       put(name_of(value));
+    } else if constexpr (std::is_enum_v<T>) {
+      put(static_cast<std::uint8_t>(value));
     } else if constexpr (std::ranges::range<T>) {
       put(static_cast<std::uint32_t>(value.size()));
       for (const auto& item : value) put(item);
@@ -104,6 +138,9 @@ class Reader {
       value = Time(Duration(next<std::int64_t>()));
     } else if constexpr (std::is_same_v<T, DType>) {
       value = parse_dtype(next<std::string>());
+    } else if constexpr (std::is_enum_v<T>) {
+      value = static_cast<T>(next<std::uint8_t>());
+      if (value > last_of(value)) fail("a message makes a choice that does not exist");
     } else if constexpr (std::ranges::range<T>) {
       // Item by item, so that a false count allocates nothing.
       for (auto count = next<std::uint32_t>(); count > 0; --count) {
@@ -142,14 +179,44 @@ Message decode(Bytes bytes) {
   return read_message(type, reader);
 }
 
-void check_group_name(const std::string& name) {
+std::uint32_t agree(Versions relay, Versions consumer) {
+  const std::uint32_t version = std::min(relay.newest, consumer.newest);
+  if (version < std::max(relay.oldest, consumer.oldest)) {
+    fail(
+        "the relay speaks protocol versions {} to {} and the consumer {} to {}; upgrade the older "
+        "one",
+        relay.oldest, relay.newest, consumer.oldest, consumer.newest);
+  }
+  return version;
+}
+
+void check_membership(const std::string& group, Sharing sharing, const Place& place) {
   const auto allowed = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
   };
-  if (name.empty() || name.size() > 64 || !std::ranges::all_of(name, allowed)) {
+  if (group.empty() || group.size() > 64 || !std::ranges::all_of(group, allowed)) {
     reject("a group's name has 1 to 64 letters, digits, '-', '_' or '.'");
   }
-  if (name == kFileGroup) reject("the group '{}' is the relay's own --save; choose another", name);
+  if (group == kFileGroup)
+    reject("the group '{}' is the relay's own --save; choose another", group);
+  if (sharing != Sharing::by_id) {
+    if (place.count != 1 || place.index != 0) reject("a place needs Sharing::by_id; set that too");
+  } else if (place.index >= place.count || place.count > kMostConsumers || place.run == 0) {
+    reject(
+        "there is no place {} of {} with runs of {}: places count from 0, there are {} at most, "
+        "and "
+        "a run has at least one id",
+        place.index, place.count, place.run, kMostConsumers);
+  }
+}
+
+std::optional<std::uint64_t> checked_bytes(DType dtype, const std::vector<std::uint64_t>& shape) {
+  // An empty array may have other axes of any length.
+  Wide bytes = std::ranges::count(shape, 0U) > 0 ? 0 : size_of(dtype);
+  for (const std::uint64_t length : shape)
+    bytes = std::min<Wide>(bytes * length, kLargestFrame + 1);
+  if (bytes > kLargestFrame || shape.size() > kMostAxes) return std::nullopt;
+  return static_cast<std::uint64_t>(bytes);
 }
 
 }  // namespace headrace::protocol

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "core/bytes.hpp"
 #include "core/clock.hpp"
+#include "headrace/delivery.hpp"
 #include "headrace/types.hpp"
 
 namespace headrace::protocol {
@@ -18,55 +20,154 @@ inline constexpr std::uint32_t kNewestVersion = 1;
 inline constexpr Duration kHeartbeat = 500ms;
 /// A peer that has said nothing for this long is given up.
 inline constexpr Duration kSilence = 4s;
-/// Before it has joined, a consumer may be busy allocating a large buffer.
-inline constexpr Duration kSilenceWhileJoining = 30s;
-/// The transfer that finds out which path data takes. Batches count from 1.
+/// For each step from calling to being welcomed.
+inline constexpr Duration kStepDeadline = 5s;
+/// From then on until it has joined, a consumer may be busy with a large buffer.
+inline constexpr Duration kJoiningDeadline = 30s;
+
+/// The transfer that finds out which path data takes. Batches and other transfers count from 1.
 inline constexpr std::uint64_t kProbe = 0;
 inline constexpr std::uint64_t kLargestFrame = std::uint64_t{1} << 30U;
+inline constexpr std::size_t kMostParts = 64;
+inline constexpr std::size_t kMostAxes = 16;
+/// Of each part of a stream that varies.
+inline constexpr std::uint64_t kAlignment = 256;
+inline constexpr std::uint64_t kMostCapacity = std::uint64_t{1} << 24U;
+inline constexpr std::uint64_t kMostCapacityBytes = std::uint64_t{1} << 40U;
+inline constexpr std::size_t kMostConsumers = 1024;
+inline constexpr std::size_t kLargestConsumerMessage = 65536;
+inline constexpr std::size_t kMostReleasesInAMessage = 4096;
 
-struct Heartbeat {};
-
-struct Hello {
-  std::uint32_t oldest_version = kOldestVersion;
-  std::uint32_t newest_version = kNewestVersion;
-  std::string group;
+struct Versions {
+  std::uint32_t oldest = kOldestVersion;
+  std::uint32_t newest = kNewestVersion;
 };
 
-struct Welcome {
+// Over the listener's TCP connection.
+
+struct Challenge {
+  Versions versions;
+  std::string nonce;  ///< Empty if the relay has no token.
+  std::string ucx_version;
+};
+
+struct Hello {
+  Versions versions;
+  std::string proof;
+};
+
+/// Where UCX awaits this one consumer.
+struct Pass {
   std::uint32_t version = 0;
-  std::uint64_t relay = 0;  ///< Differs each time a relay starts.
-  StreamInfo stream;
+  std::uint16_t port = 0;
+  std::string secret;
 };
 
 struct Refusal {
   std::string reason;
+  bool retry = false;
 };
 
-/// The consumer's buffer. The relay decides where in it each batch goes.
+/// Stands in for all of the above where there is no listener.
+struct Invitation {
+  Versions versions;
+  std::string secret;
+  std::string worker;  ///< UCX's address.
+  bool v6 = false;
+  bool loopback = false;
+};
+
+// Over UCX.
+
+struct Heartbeat {};
+
+struct Join {
+  std::uint32_t version = 0;
+  std::string secret;
+  std::string worker;  ///< Only with an invitation.
+  std::string beacon;
+  std::string group;
+  Sharing sharing = Sharing::by_credit;
+  Place place;
+};
+
+/// What it takes to map the relay's pool.
+struct PoolKey {
+  MemoryKind memory = MemoryKind::host;
+  std::uint64_t address = 0;
+  std::uint64_t size = 0;
+  std::string remote_key;  ///< Empty for a consumer on another machine.
+  std::string gpu;
+  std::string gpu_handle;
+};
+
+struct Welcome {
+  std::uint64_t relay = 0;  ///< Differs each time a relay starts.
+  std::uint32_t restarts = 0;
+  StreamInfo stream;
+  std::string beacon;
+  PoolKey pool;
+};
+
+/// The capacity that the consumer asks for.
 struct Grant {
   std::uint64_t frames = 0;
   std::uint64_t bytes = 0;
+  /// The bytes are a default: less will do in place, and more for two large messages.
+  bool flexible = false;
+  bool own_buffers = false;
+  Require require = Require::nothing;
+  std::string why_copy;  ///< Empty if it has mapped the pool.
+};
+
+/// The capacity that it gets.
+struct Terms {
+  std::uint64_t frames = 0;
+  std::uint64_t bytes = 0;
+  std::string why_copy;
 };
 
 struct Path {
   std::string transport;
   bool zero_copy = false;
-  std::string detail;  ///< In UCX's words.
+  std::string why_copy;  ///< Empty in place.
+  std::string detail;    ///< In UCX's words.
 };
 
-/// Describes the transfer with the same sequence number.
+enum class Where : std::uint8_t {
+  pool,      ///< In place.
+  landing,   ///< In the consumer's buffer, of which the relay keeps the map.
+  anywhere,  ///< In memory that the consumer finds for this batch.
+};
+
 struct Notice {
   std::uint64_t sequence = 0;
+  Where where = Where::pool;
   std::uint64_t offset = 0;
   /// The frames lost to the group before the first and before the last of these.
   std::uint64_t lost_before_first = 0;
   std::uint64_t lost_before_last = 0;
   std::vector<FrameInfo> frames;
+  /// Where in the batch each transfer belongs. Their numbers follow one another.
+  std::uint64_t first_transfer = 0;
+  std::vector<ByteRange> transfers;
 };
 
 struct Release {
   std::vector<std::uint64_t> sequences;
+  bool declined = false;
 };
+
+/// The consumer has used up the batches to this one, and waits for another.
+struct Ask {
+  std::uint64_t sequence = 0;
+};
+
+struct Restart {
+  std::uint32_t restarts = 0;
+};
+
+struct Leave {};
 
 struct End {
   std::uint64_t batches = 0;
@@ -79,14 +180,19 @@ struct Goodbye {};
 struct Unknown {};
 
 /// The index is the type's number on the wire: add new types only before Unknown.
-using Message = std::variant<Heartbeat, Hello, Welcome, Refusal, Grant, Path, Notice, Release, End,
-                             Goodbye, Unknown>;
+using Message =
+    std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome, Grant,
+                 Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye, Unknown>;
 
 std::vector<std::byte> encode(const Message& message);
 /// Throws Error for bytes that are no message.
 Message decode(Bytes bytes);
 
-/// Throws InputError unless consumers may use this name.
-void check_group_name(const std::string& name);
+/// The highest version that both speak. Throws Error if there is none.
+std::uint32_t agree(Versions relay, Versions consumer);
+/// Throws InputError unless a consumer may join so.
+void check_membership(const std::string& group, Sharing sharing, const Place& place);
+/// Nothing for an array that no frame may be.
+std::optional<std::uint64_t> checked_bytes(DType dtype, const std::vector<std::uint64_t>& shape);
 
 }  // namespace headrace::protocol

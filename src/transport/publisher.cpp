@@ -1,228 +1,325 @@
-#include "transport/publisher.hpp"
+#include "headrace/publisher.hpp"
+
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <atomic>
-#include <list>
-#include <map>
-#include <random>
+#include <mutex>
+#include <thread>
+#include <utility>
 
+#include "core/fail.hpp"
 #include "core/guarded.hpp"
 #include "core/log.hpp"
-#include "core/task.hpp"
-#include "headrace/error.hpp"
-#include "memory/gpu.hpp"
-#include "transport/group.hpp"
+#include "core/units.hpp"
+#include "transport/parcel.hpp"
+#include "transport/protocol.hpp"
+#include "transport/slot.hpp"
 
 namespace headrace {
+
+struct Region::State {
+  ucx::Registration registration;
+};
+
 namespace {
 
-// With `drop`, frames wait this long for credit: enough for a hiccup, too short to become lag.
-constexpr Duration kPatience = 100ms;
-// After the deadline, consumers still get this long to hear of the end.
-constexpr Duration kLastWords = 1s;
+// Small messages take little of the pool, and lent ones none, so their number has a bound too.
+constexpr long kMostQueued = 65536;
+constexpr std::size_t kUsualBatchBytes = 2 * kMiB;
+constexpr Duration kGlance = 20ms;
 
-Buffer make_pool_buffer(const ucx::Context& context, const PublisherOptions& options) {
-  context.require_support_for(options.memory);
-  return {options.memory, options.pool_bytes,
-          [&](std::size_t bytes) { return context.allocate_shared(bytes); }};
+HubOptions hub_options(const std::optional<Address>& listen, const PublisherOptions& options) {
+  HubOptions hub{.listen = listen,
+                 .stream = {.varies = true},
+                 .when_full = options.when_full,
+                 .close_timeout = options.close_timeout,
+                 .memory = options.memory,
+                 .pool_bytes = options.pool_bytes,
+                 .token = options.token,
+                 .require = options.require,
+                 .max_consumers = options.max_consumers,
+                 .log = options.log};
+  std::uint64_t unit = protocol::kAlignment;
+  if (const auto& frame = options.frame) {
+    unit = MessageLayout({*frame}).bytes;
+    if (unit == 0) reject("`frame` has no elements; leave it unset for messages that may be empty");
+    hub.stream = {frame->dtype, frame->shape};
+  }
+  if (options.pool_bytes < unit) reject("pool_bytes must be at least {}", format_size(unit));
+  if (options.max_consumers == 0 || options.max_consumers > protocol::kMostConsumers) {
+    reject("max_consumers must be from 1 to {}", protocol::kMostConsumers);
+  }
+  hub.batch_bytes = std::max(unit, std::min(kUsualBatchBytes, options.pool_bytes / 16));
+  if (options.memory == MemoryKind::automatic) {
+    hub.memory = gpu::best_memory(gpu::open_if_usable(options.gpu));
+  }
+  if (hub.memory != MemoryKind::host) hub.gpu = gpu::open(options.gpu).index;
+  return hub;
 }
 
-class UcxPublisher final : public Publisher {
- public:
-  explicit UcxPublisher(const PublisherOptions& options)
-      : options_(options),
-        context_(options.listen),
-        listener_(context_, options.listen),
-        pool_(make_pool_buffer(context_, options)),
-        registration_(context_, pool_.buffer()),
-        offering_{{0, std::uint64_t{std::random_device()()} << 32U | std::random_device()(),
-                   options.stream},
-                  options.stream.frame_bytes(),
-                  options.batch_frames,
-                  pool_,
-                  registration_},
-        groups_{{kDefaultGroup, Group(0)}},
-        task_("hr-publish", [this] { serve(); }) {}
-
-  ~UcxPublisher() override {
-    abandoned_ = true;
-    doorbell_.ring();
-  }
-
-  void publish(SharedBatch batch) override {
-    if (task_.done()) return;
-    inbox_.with([&](Inbox& inbox) { inbox.batches.push_back(std::move(batch)); });
-    doorbell_.ring();
-  }
-  void end(std::uint64_t lost) override {
-    inbox_.with([&](Inbox& inbox) { inbox.end = lost; });
-    doorbell_.ring();
-  }
-  void hurry(Time deadline) override {
-    deadline_ = deadline;
-    doorbell_.ring();
-  }
-
-  [[nodiscard]] bool done() const override { return task_.done(); }
-  void join() override { task_.join(); }
-  [[nodiscard]] GroupLedger ledger() const override { return ledger_.get(); }
-  FramePool& pool() override { return pool_; }
-  [[nodiscard]] Address address() const override { return listener_.address(); }
-  [[nodiscard]] std::size_t consumers() const override { return consumers_; }
-
- private:
-  struct Inbox {
-    std::vector<SharedBatch> batches;
-    std::optional<std::uint64_t> end;
-  };
-
-  void serve() {
-    if (options_.gpu) gpu::use(*options_.gpu);
-    Ticker listening(1ms);
-    Ticker sharing(20ms);
-    for (Time time = now(); !abandoned_ && !finished(time); time = now()) {
-      if (listening.due(time)) accept();
-      bool worked = tend_links(time);
-      worked |= take_inbox(time);
-      worked |= serve_groups(time);
-      if (sharing.due(time)) share_ledger();
-      if (!worked) {
-        share_ledger();
-        sleep();
-        accept();
-      }
-    }
-    while (!links_.empty()) remove(links_.begin());
-    share_ledger();
-  }
-
-  void accept() {
-    for (ucp_conn_request_h request : listener_.take_requests()) {
-      try {
-        links_.emplace_back(context_, request, offering_);
-      } catch (const Error& error) {  // Out of descriptors, say. The other consumers go on.
-        listener_.reject_request(request);
-        log::warn("turned a consumer away: {}", error.what());
-      }
-    }
-  }
-
-  bool tend_links(Time time) {
-    bool worked = false;
-    for (auto link = links_.begin(); link != links_.end();) {
-      const bool was_in = link->joined();
-      worked |= link->progress(time);
-      if (!was_in && link->joined()) {
-        groups_.try_emplace(link->group(), published_).first->second.join(*link);
-        ++consumers_;
-        log::info("consumer {} joined group {} over {}", link->name(), link->group(),
-                  link->path().value_or(protocol::Path{}).transport);
-      }
-      link = link->gone() ? remove(link) : std::next(link);
-    }
-    return worked;
-  }
-
-  std::list<ConsumerLink>::iterator remove(std::list<ConsumerLink>::iterator link) {
-    if (link->joined()) {
-      groups_.at(link->group()).leave(*link);
-      --consumers_;
-      if (!link->said_goodbye()) {
-        log::warn("lost consumer {} ({}); the {} frames it held count as unconfirmed", link->name(),
-                  link->channel().failure().value_or("it outlasted output.close_timeout"),
-                  link->held_frames());
-      } else if (!end_) {
-        log::info("consumer {} left", link->name());
-      }
-    }
-    return links_.erase(link);
-  }
-
-  bool take_inbox(Time time) {
-    const Inbox inbox = inbox_.take();
-    for (const SharedBatch& batch : inbox.batches) {
-      published_ += batch->frames.size();
-      for (auto& [name, group] : groups_) group.offer(batch, time);
-    }
-    if (inbox.end) end_ = inbox.end;
-    return !inbox.batches.empty();
-  }
-
-  bool serve_groups(Time time) {
-    bool moved = false;
-    for (auto& [name, group] : groups_) {
-      const std::uint64_t delivered = group.counts().delivered;
-      moved |= group.dispatch(time);
-      if (time >= deadline_.load()) {
-        group.shed(Time::max(), 0);
-      } else if (options_.when_full == WhenFull::drop) {
-        group.shed(time - kPatience, backlog_limit(pool_));
-      }
-      if (end_) group.end_if_drained(*end_);
-      if (!end_ || group.has_backlog() || group.counts().delivered != delivered)
-        last_progress_ = time;
-    }
-    return moved;
-  }
-
-  [[nodiscard]] bool has_backlog() const {
-    return std::ranges::any_of(groups_,
-                               [](const auto& group) { return group.second.has_backlog(); });
-  }
-
-  bool finished(Time time) {
-    if (!end_ || has_backlog()) return false;
-    if (!ended_at_) ended_at_ = time;
-    return links_.empty() || time - last_progress_ > options_.close_timeout ||
-           time - kLastWords > std::max(deadline_.load(), *ended_at_);
-  }
-
-  void sleep() {
-    std::vector<ucx::Worker*> workers{&listener_.worker()};
-    bool transferring = false;
-    for (ConsumerLink& link : links_) {
-      workers.push_back(&link.channel().worker());
-      transferring |= link.channel().bytes_in_flight() > 0;
-    }
-    // A backlog has timers to keep.
-    ucx::sleep_on(doorbell_, workers,
-                  transferring || has_backlog() ? Duration(1ms) : Duration(100ms));
-  }
-
-  void share_ledger() {
-    ledger_.with([&](GroupLedger& ledger) {
-      for (const auto& [name, group] : groups_) ledger[name] = group.counts();
-    });
-  }
-
-  PublisherOptions options_;
-  ucx::Context context_;
-  ucx::Listener listener_;
-  FramePool pool_;
-  ucx::Registration registration_;
-  Offering offering_;
-
-  Doorbell doorbell_;
-  Guarded<Inbox> inbox_;
-  Guarded<GroupLedger> ledger_;
-  std::atomic<Time> deadline_{Time::max()};
-  std::atomic<std::size_t> consumers_{0};
-  std::atomic<bool> abandoned_{false};
-
-  // The thread's own.
-  std::list<ConsumerLink> links_;
-  std::map<std::string, Group> groups_;
-  std::uint64_t published_ = 0;
-  std::optional<std::uint64_t> end_;
-  std::optional<Time> ended_at_;
-  Time last_progress_ = now();
-  Task task_;
-};
+gpu::Event event_on(CUstream_st* stream) {
+  gpu::Event event;
+  event.record(stream);
+  return event;
+}
 
 }  // namespace
 
-std::unique_ptr<Publisher> Publisher::listen(const PublisherOptions& options) {
-  return std::make_unique<UcxPublisher>(options);
+class Publisher::Producer {
+ public:
+  Producer(const std::optional<Address>& listen, PublisherOptions options)
+      : options_(std::move(options)), hub_(Hub::open(hub_options(listen, options_))) {}
+
+  ~Producer() {
+    if (closed_) return;
+    try {
+      if (std::uncaught_exceptions() > exceptions_at_start_) {
+        hub_->abandon();
+        join();
+      } else {
+        close(std::nullopt);
+      }
+    } catch (const std::exception& error) {
+      log::or_stderr(options_.log)(fmt::format("warning: the publisher failed: {}", error.what()));
+    }
+  }
+
+  [[nodiscard]] Hub& hub() const { return *hub_; }
+
+  void check_open() {
+    if (closed_) fail("this publisher is closed");
+    if (hub_->done()) join();
+  }
+
+  std::optional<Slot> borrow_frames(std::size_t count, Time deadline) {
+    if (!options_.frame) reject("borrow_frames needs PublisherOptions::frame; or use `borrow`");
+    if (count == 0) reject("a slot has at least one frame");
+    return borrow(count, options_.frame->size_bytes(), {}, deadline);
+  }
+
+  std::optional<Slot> borrow(const std::vector<ArrayType>& types, Time deadline) {
+    MessageLayout layout = lay_out(types);
+    return borrow(1, layout.bytes, std::move(layout.parts), deadline);
+  }
+
+  std::uint64_t publish(Slot slot, std::optional<gpu::Event> filled,
+                        std::shared_ptr<const LentParts> lent = nullptr) {
+    Slot::State& state = slot.held();
+    if (state.hub != hub_) reject("this slot was borrowed from another publisher");
+    struct Queued {
+      FrameBatch batch;
+      std::shared_ptr<const void> counted;
+    };
+    const auto queued = std::make_shared<Queued>(
+        Queued{{std::move(state.memory), {}, std::vector<std::uint64_t>(state.frames)}, queue_});
+    queued->batch.frames.reserve(state.frames);
+
+    const std::scoped_lock lock(order_);
+    check_open();
+    const std::uint64_t first = next_id_;
+    if (last_id_ && first <= *last_id_) ++restarts_;
+    const Time time = now();
+    for (std::size_t i = 0; i < state.frames; ++i) {
+      queued->batch.frames.push_back({first + i, restarts_, time, state.frame_bytes, state.parts});
+    }
+    next_id_ += state.frames;
+    last_id_ = next_id_ - 1;
+    hub_->post({{queued, &queued->batch}, std::move(lent)}, std::move(filled));
+    return first;
+  }
+
+  std::future<void> send(const std::vector<Array>& arrays, std::optional<gpu::Event> filled) {
+    std::vector<ArrayType> types(arrays.size());
+    std::ranges::transform(arrays, types.begin(), &Array::type);
+    MessageLayout layout = lay_out(types);
+    auto lent = std::make_shared<LentParts>();
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
+      const Bytes bytes{static_cast<const std::byte*>(arrays[i].data), types[i].size_bytes()};
+      if (bytes.empty()) continue;
+      lent->pieces.push_back({layout.parts.empty() ? 0 : layout.parts[i].offset, bytes,
+                              registration_of(bytes, arrays[i].memory)});
+    }
+    std::future<void> returned = lent->returned.get_future();
+    Slot slot = certain(borrow(1, 0, std::move(layout.parts), Time::max()));
+    slot.held().frame_bytes = layout.bytes;
+    publish(std::move(slot), std::move(filled), std::move(lent));
+    return returned;
+  }
+
+  std::shared_ptr<const Region::State> register_memory(Bytes bytes, MemoryKind memory) {
+    auto region = std::make_shared<const Region::State>(Region::State{registered(bytes, memory)});
+    regions_.with([&](Regions& regions) {
+      std::erase_if(regions, [](const auto& known) { return known.expired(); });
+      regions.emplace_back(region);
+    });
+    return region;
+  }
+
+  void set_next_id(std::uint64_t id) {
+    const std::scoped_lock lock(order_);
+    next_id_ = id;
+  }
+
+  void close(std::optional<Duration> timeout) {
+    if (timeout) hub_->hurry(deadline_after(*timeout));
+    {
+      const std::scoped_lock lock(order_);
+      closed_ = true;
+      hub_->end(0);
+    }
+    join();
+  }
+
+  /// For a wait without a deadline.
+  static Slot certain(std::optional<Slot> slot) {
+    if (!slot) fail("no slot came free");
+    return std::move(*slot);
+  }
+
+ private:
+  using Regions = std::vector<std::weak_ptr<const Region::State>>;
+
+  [[nodiscard]] MessageLayout lay_out(const std::vector<ArrayType>& types) const {
+    MessageLayout layout(types);
+    if (!options_.frame) return layout;
+    if (types != std::vector{*options_.frame}) {
+      reject("each frame of this stream is one [{}] {}; leave `frame` unset for messages that vary",
+             fmt::join(options_.frame->shape, ", "), name_of(options_.frame->dtype));
+    }
+    layout.parts.clear();
+    return layout;
+  }
+
+  std::optional<Slot> borrow(std::size_t frames, std::uint64_t frame_bytes, std::vector<Part> parts,
+                             Time deadline) {
+    const std::uint64_t stride =
+        options_.frame ? frame_bytes : round_up(frame_bytes, protocol::kAlignment);
+    if (Wide{frames} * stride > options_.pool_bytes) {
+      reject("{} x {} does not fit the pool of {}; raise pool_bytes, or `send` from a buffer",
+             frames, format_size(frame_bytes), format_size(options_.pool_bytes));
+    }
+    for (Duration patience{};; patience = std::min(kGlance, deadline - now())) {
+      check_open();
+      if (queue_.use_count() > kMostQueued) {
+        std::this_thread::sleep_for(std::min<Duration>(patience, 1ms));
+      } else if (auto lease = hub_->pool().borrow(1, frames * stride, patience)) {
+        return Slot(std::make_unique<Slot::State>(
+            Slot::State{hub_, std::move(*lease), frames, frame_bytes, std::move(parts)}));
+      }
+      hub_->make_room();
+      if (now() >= deadline) return std::nullopt;
+    }
+  }
+
+  [[nodiscard]] ucx::Registration registered(Bytes bytes, MemoryKind memory) const {
+    if (bytes.data() == nullptr || bytes.empty()) reject("a buffer is null or empty");
+    hub_->context().require_support_for(memory);
+    return {hub_->context(), bytes, memory};
+  }
+
+  ucx::Registration registration_of(Bytes bytes, MemoryKind memory) {
+    const auto region = regions_.with([&](Regions& regions) {
+      for (const auto& known : regions) {
+        if (auto live = known.lock(); live && live->registration.covers(bytes)) return live;
+      }
+      return std::shared_ptr<const Region::State>();
+    });
+    return region ? region->registration : registered(bytes, memory);
+  }
+
+  void join() {
+    const std::scoped_lock lock(joining_);
+    hub_->join();
+  }
+
+  PublisherOptions options_;
+  std::shared_ptr<Hub> hub_;
+  int exceptions_at_start_ = std::uncaught_exceptions();
+  /// Each parcel in the hub holds a copy, so its use count is their number.
+  std::shared_ptr<const void> queue_ = std::make_shared<char>();
+  Guarded<Regions> regions_;
+  std::atomic<bool> closed_{false};
+  std::mutex joining_;
+
+  std::mutex order_;
+  std::uint64_t next_id_ = 0;
+  std::optional<std::uint64_t> last_id_;
+  std::uint32_t restarts_ = 0;
+};
+
+Publisher::Publisher(std::string_view listen, PublisherOptions options)
+    : producer_(std::make_unique<Producer>(Address::parse(listen), std::move(options))) {}
+Publisher::Publisher(PublisherOptions options)
+    : producer_(std::make_unique<Producer>(std::nullopt, std::move(options))) {}
+Publisher::Publisher(Publisher&& other) noexcept = default;
+Publisher& Publisher::operator=(Publisher&& other) noexcept = default;
+Publisher::~Publisher() = default;
+
+Publisher::Producer& Publisher::producer() const {
+  if (!producer_) fail("this publisher has been moved from");
+  return *producer_;
+}
+
+std::string Publisher::address() const { return producer().hub().address().text(); }
+
+std::string Publisher::invite() {
+  producer().check_open();
+  return producer().hub().invite();
+}
+
+void Publisher::wait_for_consumers(std::size_t count) {
+  static_cast<void>(wait_for_consumers(count, Duration::max()));
+}
+
+bool Publisher::wait_for_consumers(std::size_t count, std::chrono::nanoseconds timeout) {
+  for (const Time deadline = deadline_after(timeout); producer().hub().consumers() < count;) {
+    producer().check_open();
+    if (now() >= deadline) return false;
+    std::this_thread::sleep_for(std::min<Duration>(5ms, deadline - now()));
+  }
+  return true;
+}
+
+Slot Publisher::borrow_frames(std::size_t count) {
+  return Producer::certain(producer().borrow_frames(count, Time::max()));
+}
+Slot Publisher::borrow(const std::vector<ArrayType>& parts) {
+  return Producer::certain(producer().borrow(parts, Time::max()));
+}
+std::optional<Slot> Publisher::try_borrow_frames(std::size_t count,
+                                                 std::chrono::nanoseconds timeout) {
+  return producer().borrow_frames(count, deadline_after(timeout));
+}
+std::optional<Slot> Publisher::try_borrow(const std::vector<ArrayType>& parts,
+                                          std::chrono::nanoseconds timeout) {
+  return producer().borrow(parts, deadline_after(timeout));
+}
+
+std::uint64_t Publisher::publish(Slot slot) {
+  return producer().publish(std::move(slot), std::nullopt);
+}
+std::uint64_t Publisher::publish_after(Slot slot, CUstream_st* stream) {
+  return producer().publish(std::move(slot), event_on(stream));
+}
+std::future<void> Publisher::send(const std::vector<Array>& parts) {
+  return producer().send(parts, std::nullopt);
+}
+std::future<void> Publisher::send_after(const std::vector<Array>& parts, CUstream_st* stream) {
+  return producer().send(parts, event_on(stream));
+}
+Region Publisher::register_memory(const void* data, std::size_t bytes, MemoryKind memory) {
+  return Region(producer().register_memory({static_cast<const std::byte*>(data), bytes}, memory));
+}
+
+void Publisher::set_next_id(std::uint64_t id) { producer().set_next_id(id); }
+void Publisher::close() { producer().close(std::nullopt); }
+void Publisher::close(std::chrono::nanoseconds timeout) { producer().close(timeout); }
+
+PublisherReport Publisher::report() const {
+  Hub& hub = producer().hub();
+  Hub::Status status = hub.status();
+  return {status.published, hub.consumers(), std::move(status.groups),
+          hub.pool().buffer().size() - hub.pool().free_bytes(), status.quarantined};
 }
 
 }  // namespace headrace

@@ -5,143 +5,162 @@
 
 #include "core/fail.hpp"
 #include "core/units.hpp"
+#include "transport/mapping.hpp"
 
 namespace headrace {
 namespace {
 
-constexpr std::size_t kMostFramesByDefault = 4096;
-
-bool plausible(const StreamInfo& stream) {
-  Wide bytes = size_of(stream.dtype);
-  return std::ranges::all_of(stream.shape, [&](std::uint64_t length) {
-    return length > 0 && (bytes *= length) <= protocol::kLargestFrame;
-  });
-}
-
-bool fits(const FrameInfo& frame, std::uint64_t frame_bytes) {
-  std::uint64_t end = 0;
-  return frame.size == frame_bytes && std::ranges::all_of(frame.missing, [&](ByteRange hole) {
-           const bool inside = hole.offset >= end && Wide{hole.offset} + hole.size <= frame_bytes;
-           end = hole.offset + hole.size;
-           return inside;
-         });
-}
+constexpr std::uint64_t kMostFramesByDefault = 4096;
+constexpr std::uint64_t kPreviewFrames = 4;
 
 }  // namespace
 
 RelayLink::RelayLink(const ucx::Context& context, const SubscriberOptions& options,
-                     std::shared_ptr<Doorbell> doorbell)
-    : context_(context), options_(options), doorbell_(std::move(doorbell)), channel_(context) {}
+                     std::size_t relay, std::shared_ptr<Doorbell> doorbell)
+    : context_(context),
+      options_(options),
+      relay_(relay),
+      doorbell_(std::move(doorbell)),
+      channel_(context, Channel::Side::consumer) {}
 
-void RelayLink::connect(const Address& address) {
-  channel_.connect(address);
-  channel_.send(protocol::Hello{.group = options_.group});
+void RelayLink::join(const Address& relay, const protocol::Pass& pass) {
+  channel_.connect(relay.with_port(pass.port));
+  send_join(pass.version, pass.secret, {});
+}
+
+void RelayLink::join(const protocol::Invitation& invitation) {
+  const std::uint32_t version = protocol::agree(invitation.versions, {});
+  invited_ = true;
+  channel_.connect_to_worker(invitation.worker);
+  send_join(version, invitation.secret, channel_.worker().address());
+}
+
+void RelayLink::send_join(std::uint32_t version, const std::string& secret, std::string worker) {
+  channel_.send(protocol::Join{version, secret, std::move(worker), beacon_->name(), options_.group,
+                               options_.sharing, options_.place});
 }
 
 bool RelayLink::progress(Time time) {
-  bool worked = channel_.progress(time);
+  const bool worked = channel_.progress(time);
   for (protocol::Message& message : channel_.take_messages()) {
     std::visit([&](auto& content) { handle(content); }, message);
   }
-  if (!landing_) return worked;
-  start_transfers();
+  if (const auto& breach = channel_.breach()) fail("the relay broke the protocol: {}", *breach);
+  if (!inflow_) return worked;
+  inflow_->start_transfers();
   // After a long stop the relay has given this consumer up and reused its buffers, so a transfer
-  // that has just completed may hold the wrong bytes.
+  // that has just completed may hold the wrong bytes. What is read in place is in quarantine.
   const Time previous = std::exchange(last_progress_, now());
-  if (last_progress_ - previous > protocol::kSilence - 2 * protocol::kHeartbeat && !end()) {
-    channel_.fail("this process was stopped for too long");
-    incoming_.clear();
+  if (joined_ && last_progress_ - previous > protocol::kSilence - 2 * protocol::kHeartbeat) {
+    channel_.fail("this process was stopped, or its `accept` or `allocate` took too long");
   }
-  hand_on_complete();
-  worked |= return_credit();
-  return worked;
+  joined_ |= path_.has_value();
+  if (!channel_.failure()) inflow_->trust_completed();
+  return inflow_->return_credit() || worked;
 }
 
 void RelayLink::handle(protocol::Refusal& refusal) {
-  fail("the relay refused this consumer: {}", refusal.reason);
+  if (!refusal.retry) fail("the relay refused this consumer: {}", refusal.reason);
+  channel_.fail(refusal.reason);
+}
+
+protocol::Grant RelayLink::capacity() const {
+  const std::uint64_t frame_bytes = welcome_.stream.frame_bytes();
+  const bool preview = options_.sharing == Sharing::latest_only;
+  protocol::Grant grant{options_.capacity, options_.capacity_bytes};
+  if (grant.bytes > 0 && grant.bytes < frame_bytes) {
+    reject("capacity_bytes is {}, but one frame has {}; raise it", format_size(grant.bytes),
+           format_size(frame_bytes));
+  }
+  grant.flexible = grant.bytes == 0 && (grant.frames == 0 || welcome_.stream.varies);
+  if (grant.flexible) {
+    grant.bytes =
+        std::max((options_.memory == MemoryKind::device ? 512 : 128) * kMiB, 2 * frame_bytes);
+  } else if (grant.bytes == 0) {
+    grant.bytes = grant.frames * frame_bytes;
+  }
+  if (grant.bytes > protocol::kMostCapacityBytes) {
+    reject("a capacity of {} is beyond any memory; lower it", format_size(grant.bytes));
+  }
+  if (grant.frames == 0) grant.frames = preview ? kPreviewFrames : kMostFramesByDefault;
+  return grant;
+}
+
+std::string RelayLink::map_pool_if_possible() {
+  if (options_.allocate) return "the consumer supplies its own buffers";
+  if (!options_.in_place) return "the consumer asked for that";
+  if (channel_.failure()) return "the connection has failed";
+  try {
+    pool_ = map_pool(channel_, welcome_.pool, options_.memory, beacon_);
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
 }
 
 void RelayLink::handle(protocol::Welcome& welcome) {
-  if (welcome_ || !plausible(welcome.stream)) fail("the relay broke the protocol in its welcome");
-  const std::size_t frame_bytes = welcome.stream.frame_bytes();
-  const std::size_t usual_bytes = options_.memory == MemoryKind::device ? 512 * kMiB : 128 * kMiB;
-  const std::size_t frames =
-      options_.capacity != 0
-          ? options_.capacity
-          : std::clamp<std::size_t>(usual_bytes / frame_bytes, 2, kMostFramesByDefault);
-  landing_ = std::make_shared<Landing>(welcome.stream, options_.memory, frames, doorbell_);
-  registration_ = std::make_unique<ucx::Registration>(context_, landing_->buffer());
-  space_ = Extents(frames * frame_bytes);
+  const StreamInfo& stream = welcome.stream;
+  if (std::exchange(welcomed_, true) ||
+      (!stream.varies && protocol::checked_bytes(stream.dtype, stream.shape).value_or(0) == 0)) {
+    fail("the relay broke the protocol in its welcome");
+  }
   welcome_ = std::move(welcome);
-  last_progress_ = now();
-  channel_.send(protocol::Grant{frames, frames * frame_bytes});
+  restarts_ = std::max(restarts_, welcome_.restarts);
+  if (invited_) channel_.watch(welcome_.beacon);
+  grant_ = capacity();
+  grant_.own_buffers = static_cast<bool>(options_.allocate);
+  grant_.require = options_.require;
+  grant_.why_copy = map_pool_if_possible();
+  channel_.send(grant_);
+}
+
+void RelayLink::handle(protocol::Terms& terms) {
+  if (inflow_ || terms.bytes == 0 || terms.bytes > grant_.bytes) {
+    fail("the relay broke the protocol in its terms");
+  }
+  terms_ = std::move(terms);
+  if (!terms_.why_copy.empty()) pool_.reset();
+  // NOLINTNEXTLINE(modernize-make-shared): an aggregate that cannot move.
+  std::shared_ptr<Origin> origin(
+      new Origin{welcome_.stream, options_.memory, relay_, welcome_.relay, WayBack(doorbell_)});
+  inflow_.emplace(channel_, context_, options_, std::move(origin), terms_, pool_,
+                  welcome_.pool.size);
 }
 
 void RelayLink::handle(protocol::Notice& notice) {
-  const std::uint64_t frame_bytes = landing_ ? landing_->frame_bytes() : 0;
-  const ByteRange place{notice.offset, notice.frames.size() * frame_bytes};
-  const std::uint64_t sequence = notice.sequence;
-  const bool sound = place.size > 0 && sequence > handed_on_ && !held_.contains(sequence) &&
-                     std::ranges::all_of(notice.frames, [&](const FrameInfo& frame) {
-                       return fits(frame, frame_bytes);
-                     });
-  if (!sound || !space_.take(place)) fail("the relay broke the protocol in a batch's notice");
-  held_.emplace(sequence, place);
-  incoming_.emplace(sequence, Incoming{std::move(notice)});
+  if (!inflow_) fail("the relay broke the protocol: a batch came before its terms");
+  inflow_->expect(std::move(notice));
 }
 
-void RelayLink::start_transfers() {
-  std::byte* const base = landing_->buffer().data();
-  if (const auto bytes = channel_.offered(protocol::kProbe)) {
-    if (*bytes > space_.free_bytes() || !held_.empty())
-      fail("the relay broke the protocol in its probe");
-    channel_.receive_bulk(protocol::kProbe, base, *registration_);
-  }
-  for (auto& [sequence, incoming] : incoming_) {
-    if (incoming.started) continue;
-    const auto bytes = channel_.offered(sequence);
-    if (!bytes) break;
-    if (*bytes != held_.at(sequence).size) fail("the relay broke the protocol in a batch's size");
-    channel_.receive_bulk(sequence, base + incoming.notice.offset, *registration_);
-    incoming.started = true;
-  }
+std::vector<Inflow::Arrival> RelayLink::take_arrivals() {
+  return inflow_ ? inflow_->take_arrivals() : std::vector<Inflow::Arrival>();
 }
 
-void RelayLink::hand_on_complete() {
-  for (const std::uint64_t sequence : channel_.take_completed()) {
-    if (const auto found = incoming_.find(sequence); found != incoming_.end())
-      found->second.complete = true;
-  }
-  const std::uint64_t relay_id = welcome_ ? welcome_->relay : 0;
-  // Transfers complete in any order.
-  for (auto next = incoming_.begin();
-       next != incoming_.end() && next->first == handed_on_ + 1 && next->second.complete;
-       next = incoming_.erase(next)) {
-    protocol::Notice& notice = next->second.notice;
-    arrivals_.push_back({std::make_unique<Batch::State>(Batch::State{
-                             landing_, ++handed_on_, landing_->buffer().data() + notice.offset,
-                             std::move(notice.frames), relay_id}),
-                         notice.lost_before_first, notice.lost_before_last});
-  }
+bool RelayLink::asking_matters() const {
+  return options_.sharing == Sharing::latest_only || welcome_.stream.varies;
 }
 
-bool RelayLink::return_credit() {
-  const protocol::Release release{landing_->take_returned()};
-  if (release.sequences.empty()) return false;
-  for (const std::uint64_t sequence : release.sequences)
-    space_.give_back(held_.extract(sequence).mapped());
-  channel_.send(release);
-  return true;
+void RelayLink::ask() {
+  if (!inflow_ || !asking_matters() || asked_after_ == inflow_->arrived()) return;
+  asked_after_ = inflow_->arrived();
+  channel_.send(protocol::Ask{*asked_after_});
+}
+
+void RelayLink::leave() {
+  if (!std::exchange(leaving_, true)) channel_.send(protocol::Leave{});
 }
 
 void RelayLink::say_goodbye() {
   if (std::exchange(said_goodbye_, true)) return;
-  if (landing_) return_credit();
+  if (inflow_) inflow_->return_credit();
   channel_.send(protocol::Goodbye{});
 }
 
-std::optional<protocol::End> RelayLink::end() const {
-  return end_ && end_->batches == handed_on_ ? end_ : std::nullopt;
+std::optional<std::uint64_t> RelayLink::lost_at_end() const {
+  if (!end_ || !inflow_ || (end_->batches != inflow_->arrived() && !channel_.failure())) {
+    return std::nullopt;
+  }
+  return end_->lost + inflow_->frames_on_their_way();
 }
 
 }  // namespace headrace

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "core/at_exit.hpp"
 #include "core/fail.hpp"
 #include "core/units.hpp"
 
@@ -15,12 +16,17 @@ void prefer(ucp_config_t* config, const std::string& name, const char* value) {
     ucp_config_modify(config, name.c_str(), value);
 }
 
-std::shared_ptr<ucp_mem> map(ucp_context_h context, const ucp_mem_map_params_t& parameters) {
-  ucp_mem_h handle = nullptr;
-  check(
-      ucp_mem_map(context, &parameters, &handle),
-      fmt::format("registering {} (is `ulimit -l` high enough?)", format_size(parameters.length)));
-  return {handle, [context](ucp_mem_h mapped) { ucp_mem_unmap(context, mapped); }};
+ucp_mem_map_params_t parameters_for(Bytes memory, MemoryKind kind) {
+  ucp_mem_map_params_t parameters{};
+  parameters.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+  parameters.address = const_cast<std::byte*>(memory.data());
+  parameters.length = memory.size();
+  // UCX finds out what the rest is, which catches a device pointer that was called the host's.
+  if (kind == MemoryKind::device) {
+    parameters.field_mask |= UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+    parameters.memory_type = UCS_MEMORY_TYPE_CUDA;
+  }
+  return parameters;
 }
 
 }  // namespace
@@ -29,28 +35,30 @@ void check(ucs_status_t status, std::string_view doing) {
   if (status != UCS_OK) fail("UCX failed while {}: {}", doing, ucs_status_string(status));
 }
 
-Context::Context(const Address& like) {
+Context::Context(Network network) : network_(network) {
   ucp_config_t* config = nullptr;
   check(ucp_config_read(nullptr, nullptr, &config), "reading the UCX_ variables");
-  const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, ucp_config_release);
+  const AtExit release([&] { ucp_config_release(config); });
   // Without this, handling peer failures silently rules out shared memory.
   prefer(config, "MM_ERROR_HANDLING", "y");
-  prefer(config, "CM_REUSEADDR", "y");
   constexpr bool kRecent = UCP_API_VERSION >= UCP_VERSION(1, 18);
   if constexpr (kRecent) {  // Older ones warn that they are unknown.
     prefer(config, "RNDV_PIPELINE_ERROR_HANDLING", "y");
     // The most that a peer with default settings can receive; more would crash it.
     prefer(config, "TCP_TX_SEG_SIZE", "64k");
   }
-  if (like.is_v6() && !kRecent) {
-    reject("{} is IPv6, which needs UCX 1.18 or later (this is {}); use an IPv4 address",
-           like.text(), ucp_get_version_string());
+  if (network.v6 && !kRecent) {
+    reject("IPv6 needs UCX 1.18 or later (this is {}); use an IPv4 address",
+           ucp_get_version_string());
   }
-  if (like.is_v6()) prefer(config, "TCP_AF_PRIO", "inet6");
+  if (network.v6) prefer(config, "TCP_AF_PRIO", "inet6");
+  // Otherwise each worker opens a port on every interface.
+  if (network.loopback) prefer(config, "NET_DEVICES", "lo");
 
   ucp_params_t parameters{};
-  parameters.field_mask = UCP_PARAM_FIELD_FEATURES;
+  parameters.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
   parameters.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
+  parameters.mt_workers_shared = 1;
   ucp_context_h context = nullptr;
   check(ucp_init(&parameters, config, &context), "starting (check UCX_TLS and UCX_NET_DEVICES)");
   context_.reset(context, ucp_cleanup);
@@ -69,27 +77,36 @@ void Context::require_support_for(MemoryKind kind) const {
   }
 }
 
-std::shared_ptr<std::byte> Context::allocate_shared(std::size_t bytes) const {
+Registration::Registration(const Context& context, Bytes memory, MemoryKind kind)
+    : Registration(context, parameters_for(memory, kind)) {}
+
+Registration Registration::allocate(const Context& context, std::size_t bytes) {
   ucp_mem_map_params_t parameters{};
   parameters.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS;
   parameters.length = bytes;
   parameters.flags = UCP_MEM_MAP_ALLOCATE;
-  auto handle = map(get(), parameters);
-  ucp_mem_attr_t attributes{};
-  attributes.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
-  check(ucp_mem_query(handle.get(), &attributes), "allocating shared memory");
-  return {handle, static_cast<std::byte*>(attributes.address)};
+  return {context, parameters};
 }
 
-Registration::Registration(const Context& context, const Buffer& buffer)
-    : type_(buffer.kind() == MemoryKind::device ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST) {
-  ucp_mem_map_params_t parameters{};
-  parameters.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                          UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
-  parameters.address = buffer.data();
-  parameters.length = buffer.size();
-  parameters.memory_type = type_;
-  handle_ = map(context.get(), parameters);
+Registration::Registration(const Context& context, const ucp_mem_map_params_t& parameters)
+    : data_(static_cast<std::byte*>(parameters.address)), size_(parameters.length) {
+  ucp_mem_h handle = nullptr;
+  if (const ucs_status_t status = ucp_mem_map(context.get(), &parameters, &handle);
+      status != UCS_OK) {
+    check(status, fmt::format("registering {} (is `ulimit -l` high enough?)", format_size(size_)));
+  }
+  handle_.reset(handle, [context](ucp_mem_h mapped) { ucp_mem_unmap(context.get(), mapped); });
+  ucp_mem_attr_t attributes{};
+  attributes.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_MEM_TYPE;
+  check(ucp_mem_query(handle, &attributes), "asking about registered memory");
+  type_ = attributes.mem_type;
+  if (data_ == nullptr) data_ = static_cast<std::byte*>(attributes.address);
+}
+
+bool Registration::covers(Bytes bytes) const {
+  const std::uintptr_t offset =
+      reinterpret_cast<std::uintptr_t>(bytes.data()) - reinterpret_cast<std::uintptr_t>(data_);
+  return offset <= size_ && bytes.size() <= size_ - offset;
 }
 
 void Registration::describe(ucp_request_param_t& request) const {
@@ -98,14 +115,31 @@ void Registration::describe(ucp_request_param_t& request) const {
   request.memh = handle_.get();
 }
 
+std::string Registration::remote_key(const Context& context) const {
+  void* packed = nullptr;
+  std::size_t size = 0;
+  check(ucp_rkey_pack(context.get(), handle_.get(), &packed, &size), "packing a memory key");
+  const AtExit release([&] { ucp_rkey_buffer_release(packed); });
+  return {static_cast<const char*>(packed), size};
+}
+
 Worker::Worker(const Context& context) {
   ucp_worker_params_t parameters{};
   parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   parameters.thread_mode = UCS_THREAD_MODE_SERIALIZED;
   ucp_worker_h worker = nullptr;
-  check(ucp_worker_create(context.get(), &parameters, &worker), "creating a worker");
-  worker_.reset(worker);
+  check(ucp_worker_create(context.get(), &parameters, &worker),
+        "creating a worker (is `ulimit -n` high enough?)");
+  worker_.reset(worker, [context](ucp_worker_h unused) { ucp_worker_destroy(unused); });
   check(ucp_worker_get_efd(worker, &fd_), "preparing a worker to sleep");
+}
+
+std::string Worker::address() const {
+  ucp_worker_attr_t attributes{};
+  attributes.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS;
+  check(ucp_worker_query(get(), &attributes), "asking for a worker's address");
+  const AtExit release([&] { ucp_worker_release_address(get(), attributes.address); });
+  return {reinterpret_cast<const char*>(attributes.address), attributes.address_length};
 }
 
 bool Worker::progress() {
@@ -115,11 +149,11 @@ bool Worker::progress() {
   return rounds > 0;
 }
 
-void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration timeout) {
-  std::vector<int> armed;
+void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration timeout,
+              std::vector<int> readable) {
   for (Worker* worker : workers) {
     if (worker->arm()) {
-      armed.push_back(worker->fd());
+      readable.push_back(worker->fd());
     } else if (worker->progress()) {
       return;
     } else {
@@ -127,40 +161,46 @@ void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration 
       timeout = std::min<Duration>(timeout, 50us);
     }
   }
-  doorbell.wait(timeout, armed);
+  doorbell.wait(timeout, readable);
 }
 
-Listener::Listener(const Context& context, const Address& address) : worker_(context) {
+Listener::Listener(const Worker& worker, const Address& local, const Address& peer) : peer_(peer) {
+  const Address any_port = local.with_port(0);
   ucp_listener_params_t parameters{};
   parameters.field_mask =
       UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
-  parameters.sockaddr = {address.data(), address.size()};
+  parameters.sockaddr = {any_port.data(), any_port.size()};
   parameters.conn_handler = {[](ucp_conn_request_h request, void* self) {
                                static_cast<Listener*>(self)->requests_.push_back(request);
                              },
                              this};
-  if (const ucs_status_t status = ucp_listener_create(worker_.get(), &parameters, &listener_);
-      status != UCS_OK) {
-    reject("cannot listen on {}: {}", address.text(),
-           status == UCS_ERR_BUSY
-               ? "the port is in use; stop what has it (`ss -tlpn`), or change output.listen"
-               : fmt::format("{}; output.listen needs an address of this machine (`ip address`)",
-                             ucs_status_string(status)));
-  }
+  check(ucp_listener_create(worker.get(), &parameters, &listener_), "listening on " + local.host());
   ucp_listener_attr_t attributes{};
   attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
-  address_ =
-      ucp_listener_query(listener_, &attributes) == UCS_OK ? Address(attributes.sockaddr) : address;
+  if (ucp_listener_query(listener_, &attributes) == UCS_OK) {
+    port_ = Address(attributes.sockaddr).port();
+  }
 }
 
 Listener::~Listener() {
-  for (ucp_conn_request_h request : requests_) reject_request(request);
+  for (ucp_conn_request_h request : requests_) ucp_listener_reject(listener_, request);
   ucp_listener_destroy(listener_);
 }
 
-std::vector<ucp_conn_request_h> Listener::take_requests() {
-  worker_.progress();
-  return std::exchange(requests_, {});
+ucp_conn_request_h Listener::take_request() {
+  ucp_conn_request_h chosen = nullptr;
+  for (ucp_conn_request_h request : std::exchange(requests_, {})) {
+    ucp_conn_request_attr_t attributes{};
+    attributes.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR;
+    if (!taken_ && ucp_conn_request_query(request, &attributes) == UCS_OK &&
+        Address(attributes.client_address).same_host(peer_)) {
+      chosen = request;
+      taken_ = true;
+    } else {
+      ucp_listener_reject(listener_, request);
+    }
+  }
+  return chosen;
 }
 
 }  // namespace headrace::ucx

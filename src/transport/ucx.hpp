@@ -1,14 +1,16 @@
-// One owner for each kind of UCX object.
+// One owner for each kind of UCX object. Each keeps its context alive.
 #pragma once
 
 #include <ucp/api/ucp.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "core/address.hpp"
+#include "core/bytes.hpp"
 #include "core/doorbell.hpp"
 #include "memory/buffer.hpp"
 
@@ -16,39 +18,59 @@ namespace headrace::ucx {
 
 void check(ucs_status_t status, std::string_view doing);
 
+/// What UCX needs to know beforehand of the network that it will connect over.
+struct Network {
+  bool v6 = false;
+  bool loopback = false;
+
+  static Network of(const Address& address) { return {address.is_v6(), address.is_loopback()}; }
+};
+
+/// Any thread may use it, and copies share it.
 class Context {
  public:
-  /// UCX needs to know beforehand which address family it will connect over.
-  explicit Context(const Address& like);
+  explicit Context(Network network);
 
   [[nodiscard]] ucp_context_h get() const { return context_.get(); }
+  [[nodiscard]] Network network() const { return network_; }
   /// Throws InputError if UCX would take such memory for the host's.
   void require_support_for(MemoryKind kind) const;
-  /// Host memory that peers on this machine can map, which spares one of two copies.
-  [[nodiscard]] std::shared_ptr<std::byte> allocate_shared(std::size_t bytes) const;
 
  private:
+  Network network_;
   std::shared_ptr<ucp_context> context_;
 };
 
-/// A buffer, registered once. It must not outlive the buffer or the context.
+/// Memory, registered once. Copies share the registration, which must not outlive the memory.
 class Registration {
  public:
-  Registration(const Context& context, const Buffer& buffer);
+  Registration(const Context& context, Bytes memory, MemoryKind kind);
+  /// Host memory that peers on this machine can map. It lives as long as the registration.
+  static Registration allocate(const Context& context, std::size_t bytes);
 
+  [[nodiscard]] std::byte* data() const { return data_; }
+  [[nodiscard]] bool covers(Bytes bytes) const;
   /// Without the handle, a request can stay pending for ever after its peer fails.
   void describe(ucp_request_param_t& request) const;
+  /// What a peer needs to reach this memory.
+  [[nodiscard]] std::string remote_key(const Context& context) const;
 
  private:
+  Registration(const Context& context, const ucp_mem_map_params_t& parameters);
+
   std::shared_ptr<ucp_mem> handle_;
-  ucs_memory_type_t type_;
+  std::byte* data_ = nullptr;
+  std::size_t size_ = 0;
+  ucs_memory_type_t type_ = UCS_MEMORY_TYPE_HOST;
 };
 
+/// For one thread at a time. Copies share it.
 class Worker {
  public:
   explicit Worker(const Context& context);
 
   [[nodiscard]] ucp_worker_h get() const { return worker_.get(); }
+  [[nodiscard]] std::string address() const;
   /// Whether anything happened.
   bool progress();
   /// Whether it is safe to sleep until `fd()` is readable.
@@ -56,32 +78,31 @@ class Worker {
   [[nodiscard]] int fd() const { return fd_; }
 
  private:
-  std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucp_worker_destroy};
+  std::shared_ptr<ucp_worker> worker_;
   int fd_ = -1;
 };
 
-/// Sleeps until rung, until one of the workers has work, or for `timeout`.
-void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration timeout);
+/// Sleeps until rung, until one of the workers has work or `readable` is, or for `timeout`.
+void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration timeout,
+              std::vector<int> readable = {});
 
+/// Awaits one connection from one host, on a port of its own choice.
 class Listener {
  public:
-  /// Throws InputError if the address cannot be bound.
-  Listener(const Context& context, const Address& address);
+  Listener(const Worker& worker, const Address& local, const Address& peer);
   Listener(Listener&&) = delete;
   ~Listener();
 
-  /// With the port that was chosen, if 0 was asked for.
-  [[nodiscard]] const Address& address() const { return address_; }
-  Worker& worker() { return worker_; }
-  /// The caller makes an endpoint of each, or rejects it.
-  std::vector<ucp_conn_request_h> take_requests();
-  void reject_request(ucp_conn_request_h request) { ucp_listener_reject(listener_, request); }
+  [[nodiscard]] std::uint16_t port() const { return port_; }
+  /// Null but once. The caller makes an endpoint of it.
+  ucp_conn_request_h take_request();
 
  private:
-  Worker worker_;
+  Address peer_;
   ucp_listener_h listener_ = nullptr;
-  Address address_;
+  std::uint16_t port_ = 0;
   std::vector<ucp_conn_request_h> requests_;
+  bool taken_ = false;
 };
 
 }  // namespace headrace::ucx

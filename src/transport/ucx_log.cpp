@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdio>
+#include <mutex>
 
 #include "core/log.hpp"
 
@@ -18,7 +19,10 @@ forward(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_l
   if (level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
   std::array<char, 1024> text{};
   std::vsnprintf(text.data(), text.size(), format, arguments);
-  log::info("UCX: {}", text.data());
+  static std::mutex mutex;
+  static log::Throttle throttle(log::line, 20, 10s);
+  const std::scoped_lock lock(mutex);
+  throttle("UCX: {}", text.data());
   return UCS_LOG_FUNC_RC_STOP;
 }
 

@@ -1,8 +1,9 @@
 import functools
 import os
+import subprocess
 
 import pytest
-from harness import DQRI, UDP, Lab
+from harness import BIN, DQRI, UDP, Lab
 
 
 @pytest.fixture
@@ -35,3 +36,15 @@ def compute(request):
     if request.param != "cpu":
         request.getfixturevalue("gpu")
     return {"device": request.param}
+
+
+@pytest.fixture(scope="session")
+def oldest_ucx():
+    """It uses nothing but TCP when it handles failures."""
+    return b"UCX 1.13." in subprocess.check_output([BIN / "headrace", "--version"], timeout=60)
+
+
+@pytest.fixture
+def shared_memory(oldest_ucx):
+    if oldest_ucx:
+        pytest.skip("this UCX shares no memory")

@@ -1,5 +1,6 @@
 """Real headrace processes, with deadlines, and packets made without any of the product's code."""
 
+import contextlib
 import json
 import os
 import signal
@@ -33,6 +34,14 @@ SMALL = {
         "payload": {"at": 6},
     },
 }
+
+
+def generator(frames, **more):
+    return {"type": "generator", "frames": frames, **more}
+
+
+def clean(count):
+    return {"received": count, "gaps": 0, "invalid": 0}
 
 
 def small_frame(frame):
@@ -168,6 +177,19 @@ class Process:
         lines = Path(f"/proc/{self.popen.pid}/status").read_text().splitlines()
         return int(next(line for line in lines if line.startswith(key)).split()[1])
 
+    def descriptors(self):
+        return len(list(Path(f"/proc/{self.popen.pid}/fd").iterdir()))
+
+    def listening_hosts(self):
+        """As /proc/net/tcp writes them."""
+        own = set()
+        for descriptor in Path(f"/proc/{self.popen.pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                own.add(os.readlink(descriptor))
+        tables = Path(f"/proc/{self.popen.pid}/net").glob("tcp*")
+        rows = [row.split() for table in tables for row in table.read_text().splitlines()[1:]]
+        return {r[1].split(":")[0] for r in rows if r[3] == "0A" and f"socket:[{r[9]}]" in own}
+
     def finish(self, status=0):
         assert self.popen.wait(DEADLINE) == status, self.err
         if not self.report_file.exists():
@@ -188,11 +210,14 @@ class Lab:
     def __init__(self, folder):
         self.folder = folder
         self.processes = []
+        self.namespace = None
 
     def start(self, command, *arguments, env=None, program="headrace"):
         stem = self.folder / f"{len(self.processes)}-{program}"
         report = ["--report", stem.with_suffix(".json")] if arguments else []
-        self.processes.append(Process(stem, [BIN / program, command, *arguments, *report], env))
+        inside = ["ip", "netns", "exec", self.namespace] if self.namespace else []
+        line = [*inside, BIN / program, command, *arguments, *report]
+        self.processes.append(Process(stem, line, env))
         return self.processes[-1]
 
     def pipeline(self, *parts, **sections):

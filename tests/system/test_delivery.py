@@ -15,8 +15,10 @@ from harness import (
     SERVED,
     SMALL,
     UDP,
+    clean,
     frames_in,
     free_address,
+    generator,
     pcap_of,
     send_to,
     small_frame,
@@ -27,50 +29,44 @@ from harness import (
 KINDS = ["host", "pinned", "device"]
 
 
-def generator(frames, **more):
-    return {"type": "generator", "frames": frames, **more}
-
-
-def clean(count):
-    return {"received": count, "gaps": 0, "invalid": 0}
-
-
-def has_oldest_ucx(lab):
-    version = lab.start("--version")
-    version.finish()
-    return "UCX 1.13." in version.out
-
-
 def test_demo_loses_nothing(lab):
     demo = lab.start("demo", "--frames=300")
     assert demo.finish()["groups"]["default"]["delivered"] == 300
     assert "No frame was lost" in demo.out and " 0 invalid" in demo.out
 
 
-@pytest.mark.parametrize(("env", "transport"), [({}, "shm"), ({"UCX_TLS": "tcp"}, "tcp")])
-def test_the_path_is_reported_as_it_is(lab, env, transport):
-    if has_oldest_ucx(lab):
-        transport = "tcp"  # It moves bulk data over nothing else when it handles failures.
+@pytest.mark.parametrize(
+    ("env", "options", "transport", "zero_copy"),
+    [({}, [], "shm", True), ({}, ["--copy"], "shm", False), ({"UCX_TLS": "tcp"}, [], "tcp", False)],
+)
+def test_the_path_is_reported_as_it_is(lab, oldest_ucx, env, options, transport, zero_copy):
+    if oldest_ucx:
+        transport, zero_copy = "tcp", False
     relay = lab.relay(DQRI, source=generator(200, threads=3), stages=SCALE, output=SERVED, env=env)
-    consumer = lab.recv(relay.address, "--verify", env=env)
+    consumer = lab.recv(relay.address, "--verify", *options, env=env)
     report = consumer.finish()
     assert report["frames"] == clean(200)
-    assert report["path"] == {"transport": transport, "zero_copy": False}
+    assert report["path"] == {"transport": transport, "zero_copy": zero_copy}
     assert ("slower than shared memory" in consumer.err) == (transport == "tcp")
     assert relay.finish()["groups"]["default"]["delivered"] == 200
 
 
 @pytest.mark.parametrize(("ours", "theirs"), list(itertools.product(KINDS, KINDS)))
 def test_any_pairing_of_memory_kinds(lab, gpu, ours, theirs):
-    output = {**SERVED, "memory": ours}
+    output = {**SERVED, "memory": ours, "wait_for": 2}
     relay = lab.relay(
         DQRI, source=generator(1000), stages=SCALE, output=output, compute={"device": "cuda:0"}
     )
-    report = lab.recv(relay.address, "--verify", "--memory", theirs, "--capacity=100").finish()
-    assert report["frames"] == clean(1000)
-    assert report["path"]["transport"] in ("shm", "cuda_ipc")
-    if ours == theirs == "device":
-        assert report["path"] == {"transport": "cuda_ipc", "zero_copy": True}
+    options = ["--verify", "--memory", theirs, "--capacity=100"]
+    usual = lab.recv(relay.address, *options)
+    copying = lab.recv(relay.address, *options, "--copy", "--group=copying")
+    for report in usual.finish(), copying.finish():
+        assert report["frames"] == clean(1000)
+        assert report["path"]["transport"] in ("shm", "cuda_ipc")
+        if ours == theirs == "device":
+            assert report["path"] == {"transport": "cuda_ipc", "zero_copy": True}
+    assert usual.finish()["in_place"] == ((ours == "device") == (theirs == "device"))
+    assert not copying.finish()["in_place"]
     assert relay.finish()["groups"]["default"]["delivered"] == 1000
 
 
@@ -152,6 +148,38 @@ def test_groups_each_get_every_frame_and_members_share(lab):
     assert groups["default"]["no_consumer"] == 3000
 
 
+def test_workers_by_id_read_two_relays(lab):
+    relays = [lab.relay(SMALL, source=UDP, output={**SERVED, "wait_for": 2}) for _ in range(2)]
+    addresses = [relay.address for relay in relays]
+    workers = [lab.recv(*addresses, f"--by-id={k}/2", f"--save={k}.npy") for k in range(2)]
+    for relay in relays:
+        send_to(relay.ports[0], small_packets(range(10)))
+        relay.stop()
+    for k, worker in enumerate(workers):
+        assert [part["frames"]["received"] for part in worker.finish()["relays"]] == [5, 5]
+        expected = [small_frame(n) for n in range(k, 10, 2)] * 2
+        assert np.array_equal(np.load(lab.folder / f"{k}.npy"), expected)
+
+
+def test_a_previews_drops_are_no_loss_and_it_holds_nothing_up(lab):
+    output = {**SERVED, "wait_for": 2, "when_full": "wait", "close_timeout": "1h"}
+    relay = lab.relay(DQRI, source=generator(5000), output=output)
+    preview = lab.recv(relay.address, "--latest", "--delay=1h", "--verify")
+    assert lab.recv(relay.address).finish()["frames"] == clean(5000)
+    assert relay.finish()["groups"]["preview"]["skipped"] >= 4998
+    assert "No frame was lost" in relay.out
+    assert preview.stop()["frames"]["gaps"] == 0
+
+
+def test_every_consumer_hears_that_the_sender_restarted(lab):
+    relay = lab.relay(SMALL, source=UDP, output={**SERVED, "wait_for": 3})
+    consumers = [lab.recv(relay.address, *more) for more in ([], [], ["--latest"])]
+    send_to(relay.ports[0], small_packets([*range(5000, 5010), *range(10)]))
+    assert relay.stop()["restarts"] == 1
+    for consumer in consumers:
+        assert consumer.finish()["restarts"] == 1 and "has restarted" in consumer.err
+
+
 def test_a_consumer_waits_for_the_relay_and_outlives_it(lab):
     output = {**SERVED, "listen": free_address()}
     consumer = lab.recv(output["listen"], "--save=out.npy")
@@ -166,21 +194,6 @@ def test_a_consumer_waits_for_the_relay_and_outlives_it(lab):
     second.stop()
     assert consumer.finish()["reconnects"] == 1
     assert np.array_equal(np.load(lab.folder / "out.npy"), [small_frame(n) for n in range(9)])
-
-
-@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-def test_a_lost_consumers_frames_are_unconfirmed_and_others_go_on(lab, fate):
-    relay = lab.relay(SMALL, source=UDP, output={**SERVED, "wait_for": 2})
-    doomed = lab.recv(relay.address, "--group=doomed", "--capacity=4", "--delay=1h")
-    steady = lab.recv(relay.address, "--save=out.npy")
-    send_to(relay.ports[0], small_packets(range(20)))
-    until(lambda: frames_in(lab.folder / "out.npy") == 20, "frames")
-    doomed.kill(fate)
-    send_to(relay.ports[0], small_packets(range(20, 40)))
-    relay.line("warning: lost consumer")
-    groups = relay.stop()["groups"]
-    assert (groups["doomed"]["unconfirmed"], groups["default"]["delivered"]) == (4, 40)
-    assert steady.finish()["frames"] == clean(40)
 
 
 def test_gaps_count_losses_anywhere_up_to_the_end(lab):
@@ -198,10 +211,16 @@ def test_an_empty_stream_ends_and_saves_an_empty_array(lab):
     relay.finish()
 
 
-def test_an_idle_relay_and_consumer_sleep(lab):
-    relay = lab.relay(SMALL, source=UDP, output=SERVED)
-    consumer = lab.recv(relay.address)
+def test_an_idle_relay_and_consumer_sleep_also_after_a_disconnect(lab):
+    relay = lab.relay(SMALL, source=UDP, output={**SERVED, "wait_for": 3})
+    other = lab.relay(SMALL, source=UDP, output=SERVED)
+    consumer = lab.recv(relay.address, other.address)
+    doomed = lab.recv(relay.address, "--group=doomed")
+    lab.recv(relay.address, "--latest", "--delay=1h")
     send_to(relay.ports[0], small_packets(range(5)))
+    other.line("ready")
+    doomed.kill(signal.SIGKILL)
+    other.kill(signal.SIGKILL)
     time.sleep(0.5)
 
     def ticks():
@@ -213,14 +232,14 @@ def test_an_idle_relay_and_consumer_sleep(lab):
     assert ticks() - before < 20  # One spinning thread would make 100.
 
 
-def test_ipv6_at_both_ends(lab):
+def test_ipv6_at_both_ends(lab, oldest_ucx):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
         pytest.skip("there is no IPv6 loopback")
     anywhere = {"listen": "[::1]:0"}
     relay = lab.relay(SMALL, source={**UDP, **anywhere}, output={**SERVED, **anywhere})
-    if has_oldest_ucx(lab):
+    if oldest_ucx:
         relay.finish(2)
         assert "use an IPv4 address" in relay.err
         return
@@ -236,3 +255,12 @@ def test_the_example_consumer(lab):
     example = lab.start(relay.address, program="example_consumer")
     example.finish()
     assert example.out == "".join(f"{n} {small_frame(n).sum()}\n" for n in (7, 8))
+
+
+def test_the_example_producer_feeds_the_example_consumer(lab):
+    producer = lab.start("127.0.0.1:0", program="example_producer")
+    consumer = lab.start(producer.address, program="example_consumer")
+    consumer.finish()
+    producer.finish()
+    assert consumer.out == "".join(f"{n} {10 * sum(range(n))} {n}\n" for n in range(10))
+    assert producer.out == "10 delivered\n"

@@ -81,29 +81,29 @@ class Rig final : public FrameSink {
   }
 
  private:
-  Slot open() override {
+  SlotIndex open() override {
     EXPECT_LT(open_.size(), rules_.slots);
     open_[next_slot_].resize(rules_.frame_bytes);
     return next_slot_++;
   }
-  void place(Slot slot, const Fragment& fragment, Lifetime /*lifetime*/) override {
+  void place(SlotIndex slot, const Fragment& fragment, Lifetime /*lifetime*/) override {
     for (std::uint32_t i = 0; i < fragment.size; ++i) {
       std::uint8_t& byte = open_.at(slot).at(fragment.position + i);
       ASSERT_EQ(byte, 0) << "a byte was placed twice";
       byte = static_cast<std::uint8_t>(fragment.data[i]);
     }
   }
-  void deliver(Slot slot, FrameInfo frame, std::uint64_t /*lost_before*/) override {
+  void deliver(SlotIndex slot, FrameInfo frame, std::uint64_t /*lost_before*/) override {
     delivered_.push_back({std::move(frame), open_.at(slot)});
     open_.erase(slot);
   }
-  void discard(Slot slot) override { EXPECT_EQ(open_.erase(slot), 1); }
+  void discard(SlotIndex slot) override { EXPECT_EQ(open_.erase(slot), 1); }
 
   AssemblyRules rules_;
   Assembler assembler_;
   Time clock_{1h};
-  std::map<Slot, std::vector<std::uint8_t>> open_;
-  Slot next_slot_ = 0;
+  std::map<SlotIndex, std::vector<std::uint8_t>> open_;
+  SlotIndex next_slot_ = 0;
   std::vector<Frame> delivered_;
   std::uint64_t offered_ = 0;
 };

@@ -64,7 +64,7 @@ class BackendTest : public testing::TestWithParam<MemoryKind> {
     if (on_cpu()) {
       std::copy_n(output.data(), result.size(), result.begin());
     } else {
-      gpu::copy_to_host(result.data(), output.data(), result.size());
+      gpu::copy(result.data(), output.data(), result.size());
     }
     ASSERT_EQ(std::ranges::mismatch(result, frames).in1 - result.begin(), result.size());
   }

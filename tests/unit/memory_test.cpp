@@ -37,6 +37,36 @@ TEST(Extents, AgreeWithAByteMap) {
   EXPECT_EQ(extents.find(kSize), (ByteRange{0, kSize}));
 }
 
+TEST(FramePool, AByteIsFreeOnlyWhenNoLeaseCoversIt) {
+  constexpr std::uint64_t kSize = 200;
+  test::Random random(3);
+  FramePool pool(Buffer(MemoryKind::host, kSize));
+  std::list<FramePool::Lease> leases;
+  const auto uncovered = [&] {
+    std::vector<bool> covered(kSize, false);
+    for (const FramePool::Lease& lease : leases) {
+      std::fill_n(covered.begin() + static_cast<std::ptrdiff_t>(lease.range().offset),
+                  lease.range().size, true);
+    }
+    return std::ranges::count(covered, false);
+  };
+  for (int i = 0; i < 5000; ++i) {
+    const auto any = std::next(leases.begin(), random.between<long>(0, std::ssize(leases)));
+    if (any == leases.end()) {
+      if (auto lease = pool.borrow(random.between(1, 8), 5)) leases.push_back(std::move(*lease));
+    } else if (random.chance(0.45)) {
+      const auto offset = random.between<std::uint64_t>(0, any->range().size);
+      leases.push_back(
+          any->share({offset, random.between<std::uint64_t>(0, any->range().size - offset)}));
+    } else {
+      leases.erase(any);
+    }
+    ASSERT_EQ(pool.free_bytes(), uncovered());
+  }
+  leases.clear();
+  EXPECT_TRUE(pool.borrow(1, kSize));
+}
+
 TEST(PacketRing, NeverHandsOutWhatIsStillHeld) {
   PacketRing ring(MemoryKind::host, 1000);
   ASSERT_EQ(ring.reserve(600), ring.data());
@@ -73,7 +103,7 @@ TEST(Batcher, EveryBufferComesHomeUnderLoss) {
     ASSERT_NE(payload, nullptr);
     std::fill_n(payload, kFrameBytes, static_cast<std::byte>(id));
     ring.commit(kFrameBytes);
-    const Slot slot = batcher.open();
+    const SlotIndex slot = batcher.open();
     batcher.place(slot, {.data = payload, .size = kFrameBytes}, Lifetime::burst);
     batcher.give_back_later(ring, ring.head());
     if (random.chance(0.3)) {

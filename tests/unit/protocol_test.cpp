@@ -15,36 +15,51 @@ std::string hex(const Message& message) {
   return text;
 }
 
-Notice a_notice() { return {1, 2, 3, 4, {{5, 6, Time(Duration(7)), 8, {}, {{9, 10}}}}}; }
+Notice a_notice() {
+  const FrameInfo frame{5, 6, Time(Duration(7)), 8, {{9, {DType::int8, {10}}}}, {{11, 12}}};
+  return {1, Where::landing, 2, 3, 4, {frame}, 13, {{14, 15}}};
+}
+
+std::string u32(unsigned low) { return fmt::format("{:02x}000000", low); }
+std::string u64(unsigned low) { return u32(low) + u32(0); }
+std::string text(char letter) { return u32(1) + fmt::format("{:02x}", unsigned(letter)); }
 
 // Released consumers send and expect exactly these bytes.
 TEST(Protocol, VersionOneKeepsItsBytes) {
+  const std::string int8 = u32(4) + "696e7438";
+  const std::string a = text('a');
+  const std::string b = text('b');
+  const std::string c = text('c');
   EXPECT_EQ(hex(Heartbeat{}), "00");
-  EXPECT_EQ(hex(Hello{1, 2, "g"}),
-            "01"
-            "01000000"
-            "02000000"
-            "0100000067");
-  EXPECT_EQ(hex(Welcome{1, 2, {DType::int8, {3}, {{"s", "p"}}, "t"}}),
-            "02"
-            "01000000"
-            "0200000000000000"
-            "04000000696e7438"
-            "010000000300000000000000"
-            "01000000"
-            "0100000073"
-            "0100000070"
-            "0100000074");
-  EXPECT_EQ(hex(Refusal{"r"}), "030100000072");
-  EXPECT_EQ(hex(Grant{1, 2}), "0401000000000000000200000000000000");
-  EXPECT_EQ(hex(Path{"t", true, ""}), "0501000000740100000000");
-  EXPECT_EQ(hex(a_notice()),
-            "060100000000000000020000000000000003000000000000000400000000000000"
-            "010000000500000000000000060000000700000000000000080000000000000000000000"
-            "0100000009000000000000000a00000000000000");
-  EXPECT_EQ(hex(Release{{7}}), "07010000000700000000000000");
-  EXPECT_EQ(hex(End{1, 2}), "0801000000000000000200000000000000");
-  EXPECT_EQ(hex(Goodbye{}), "09");
+  EXPECT_EQ(hex(Challenge{{1, 2}, "a", "b"}), "01" + u32(1) + u32(2) + a + b);
+  EXPECT_EQ(hex(Hello{{1, 2}, "a"}), "02" + u32(1) + u32(2) + a);
+  EXPECT_EQ(hex(Pass{1, 2, "a"}), "03" + u32(1) + "0200" + a);
+  EXPECT_EQ(hex(Refusal{"a", true}), "04" + a + "01");
+  EXPECT_EQ(hex(Invitation{{1, 2}, "a", "b", true, false}),
+            "05" + u32(1) + u32(2) + a + b + "0100");
+  EXPECT_EQ(hex(Join{1, "a", "b", "c", "d", Sharing::latest_only, {2, 3, 4}}),
+            "06" + u32(1) + a + b + c + text('d') + "02" + u32(2) + u32(3) + u32(4));
+  EXPECT_EQ(hex(Welcome{1,
+                        2,
+                        {DType::int8, {3}, {{"a", "b"}}, "c", true},
+                        "d",
+                        {MemoryKind::device, 4, 5, "a", "b", "c"}}),
+            "07" + u64(1) + u32(2) + int8 + u32(1) + u64(3) + u32(1) + a + b + c + "01" +
+                text('d') + "03" + u64(4) + u64(5) + a + b + c);
+  EXPECT_EQ(hex(Grant{1, 2, true, false, Require::zero_copy, "a"}),
+            "08" + u64(1) + u64(2) + "010002" + a);
+  EXPECT_EQ(hex(Terms{1, 2, "a"}), "09" + u64(1) + u64(2) + a);
+  EXPECT_EQ(hex(Path{"a", true, "b", "c"}), "0a" + a + "01" + b + c);
+  EXPECT_EQ(hex(a_notice()), "0b" + u64(1) + "01" + u64(2) + u64(3) + u64(4) + u32(1) + u64(5) +
+                                 u32(6) + u64(7) + u64(8) + u32(1) + u64(9) + int8 + u32(1) +
+                                 u64(10) + u32(1) + u64(11) + u64(12) + u64(13) + u32(1) + u64(14) +
+                                 u64(15));
+  EXPECT_EQ(hex(Release{{7}, true}), "0c" + u32(1) + u64(7) + "01");
+  EXPECT_EQ(hex(Ask{1}), "0d" + u64(1));
+  EXPECT_EQ(hex(Restart{1}), "0e" + u32(1));
+  EXPECT_EQ(hex(Leave{}), "0f");
+  EXPECT_EQ(hex(End{1, 2}), "10" + u64(1) + u64(2));
+  EXPECT_EQ(hex(Goodbye{}), "11");
 }
 
 TEST(Protocol, LaterVersionsMayAddTypesAndFields) {

@@ -32,7 +32,7 @@ class CudaChecker final : public GpuChecker {
   Invalid invalid() override {
     cuda::Findings findings{};
     gpu::check(cudaStreamSynchronize(stream()), "verifying frames");
-    gpu::copy_to_host(reinterpret_cast<std::byte*>(&findings), findings_.data(), sizeof findings);
+    gpu::copy(reinterpret_cast<std::byte*>(&findings), findings_.data(), sizeof findings);
     return {findings.invalid, findings.first_invalid_id};
   }
 

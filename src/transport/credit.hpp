@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "core/extents.hpp"
+#include "memory/frame_pool.hpp"
+#include "transport/protocol.hpp"
+
+namespace headrace {
+
+/// The relay's account of one consumer: what it may hold, and what it holds.
+class Credit {
+ public:
+  struct Room {
+    std::uint64_t frames = 0;
+    protocol::Where where = protocol::Where::pool;
+    ByteRange landing;
+  };
+
+  Credit() = default;
+  Credit(const protocol::Grant& grant, const protocol::Terms& terms, bool sizes_vary);
+
+  /// For up to `wanted` frames in one batch. A `starved` consumer waits with nothing on its way.
+  [[nodiscard]] Room room_for(std::uint64_t wanted, std::uint64_t frame_bytes, bool in_place,
+                              bool starved) const;
+  [[nodiscard]] bool could_ever_take(std::uint64_t frame_bytes) const {
+    return flexible_ || frame_bytes <= bytes_;
+  }
+  /// `pinned` keeps what is read in place.
+  void spend(std::uint64_t sequence, const Room& room, std::uint64_t frame_bytes,
+             std::optional<FramePool::Lease> pinned);
+  /// The number of frames in that batch, or nothing if it is not held.
+  std::optional<std::uint64_t> release(std::uint64_t sequence);
+  /// What it holds in place, which the caller keeps from now on.
+  std::vector<FramePool::Lease> take_pinned();
+
+  [[nodiscard]] std::uint64_t frames() const { return frames_; }
+  [[nodiscard]] std::uint64_t held_frames() const { return held_frames_; }
+  /// 0 with nothing held, 1 when full.
+  [[nodiscard]] double load() const;
+
+ private:
+  struct Held {
+    std::uint64_t frames;
+    std::uint64_t bytes;
+    ByteRange landing;
+    std::optional<FramePool::Lease> pinned;
+  };
+
+  [[nodiscard]] std::uint64_t padded(std::uint64_t frame_bytes) const;
+
+  std::uint64_t frames_ = 0;
+  std::uint64_t bytes_ = 0;
+  bool flexible_ = false;
+  bool own_buffers_ = false;
+  bool sizes_vary_ = false;
+  Extents landing_;
+  std::map<std::uint64_t, Held> held_;
+  std::uint64_t held_frames_ = 0;
+  std::uint64_t held_bytes_ = 0;
+};
+
+}  // namespace headrace

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/address.hpp"
+#include "memory/gpu.hpp"
+#include "memory/outlet.hpp"
+
+namespace headrace {
+
+struct Parcel;
+namespace ucx {
+class Context;
+}
+
+struct HubOptions {
+  std::optional<Address> listen;
+  StreamInfo stream;
+  /// Of a usual batch; a quarter of the pool at most.
+  std::uint64_t batch_bytes = 1;
+  WhenFull when_full = WhenFull::drop;
+  /// At the end, how long to wait for consumers that give nothing back.
+  Duration close_timeout = 5s;
+  MemoryKind memory = MemoryKind::host;
+  std::size_t pool_bytes = 0;
+  std::optional<int> gpu;
+  std::string token;
+  Require require = Require::nothing;
+  std::size_t max_consumers = 256;
+  Log log;
+};
+
+/// Hands batches to groups of consumers, on a thread of its own. It stands behind both the relay
+/// and the public Publisher. Any thread may call it.
+class Hub : public Outlet {
+ public:
+  struct Status {
+    std::uint64_t published = 0;
+    GroupLedger groups;
+    std::uint64_t quarantined = 0;
+  };
+
+  static std::unique_ptr<Hub> open(HubOptions options);
+
+  /// The pool that published batches must come from.
+  virtual FramePool& pool() = 0;
+  [[nodiscard]] virtual const ucx::Context& context() const = 0;
+  /// Publishes it once `filled` is done, and after all that was posted before.
+  virtual void post(Parcel parcel, std::optional<gpu::Event> filled) = 0;
+  /// Lets go of the frames that are kept for previews.
+  virtual void make_room() = 0;
+  /// Stops without telling consumers of an end.
+  virtual void abandon() = 0;
+
+  /// Throws Error without a listener.
+  [[nodiscard]] virtual Address address() const = 0;
+  virtual std::string invite() = 0;
+  [[nodiscard]] virtual std::size_t consumers() const = 0;
+  [[nodiscard]] virtual Status status() const = 0;
+  [[nodiscard]] GroupLedger ledger() const final { return status().groups; }
+};
+
+}  // namespace headrace

@@ -1,0 +1,79 @@
+#include "transport/intake.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include "core/fail.hpp"
+
+namespace headrace {
+namespace {
+
+/// Lower for a slower path.
+auto rank(const RelayReport& report) {
+  return std::tuple(report.transport.empty(), report.transport != "tcp", report.zero_copy,
+                    report.in_place);
+}
+
+}  // namespace
+
+bool Intake::all_over() const {
+  return std::ranges::all_of(relays_, [](const Relay& relay) { return relay.status.over; });
+}
+
+std::unique_ptr<Batch::State> Intake::next(Time deadline) {
+  std::unique_lock lock(mutex_);
+  for (;; changed_.wait_for(lock, deadline - now())) {
+    for (Relay& relay : relays_) {
+      if (relay.status.error && relay.ready == 0) std::rethrow_exception(relay.status.error);
+      if (ready_.empty() && !relay.wanted.exchange(true) && relay.status.wake_when_wanted) {
+        relay.doorbell->ring();
+      }
+    }
+    if (!ready_.empty()) break;
+    if (all_over() || now() >= deadline) return nullptr;
+  }
+  std::unique_ptr<Batch::State> batch = std::move(ready_.front());
+  ready_.pop_front();
+  Relay& from = relays_[batch->origin->relay];
+  --from.ready;
+  from.status.report.frames += batch->frames.size();
+  from.status.report.bytes += batch->frames.size() * batch->frames.front().size;
+  return batch;
+}
+
+bool Intake::ended() const {
+  const std::scoped_lock lock(mutex_);
+  return ready_.empty() && all_over();
+}
+
+bool Intake::has_ready(std::size_t relay) const {
+  const std::scoped_lock lock(mutex_);
+  return relays_[relay].ready > 0;
+}
+
+std::optional<StreamInfo> Intake::stream(std::size_t relay) const {
+  if (relay >= relays_.size()) fail("there is no relay {} among {}", relay, relays_.size());
+  const std::scoped_lock lock(mutex_);
+  return relays_[relay].status.stream;
+}
+
+SubscriberReport Intake::report() const {
+  const std::scoped_lock lock(mutex_);
+  SubscriberReport all;
+  for (const Relay& relay : relays_) {
+    const RelayReport& one = all.relays.emplace_back(relay.status.report);
+    for (const auto count :
+         {&RelayReport::frames, &RelayReport::bytes, &RelayReport::gaps, &RelayReport::declined,
+          &RelayReport::reconnects, &RelayReport::restarts, &RelayReport::capacity,
+          &RelayReport::capacity_bytes}) {
+      all.*count += one.*count;
+    }
+  }
+  const RelayReport& slowest = *std::ranges::min_element(all.relays, {}, rank);
+  all.transport = slowest.transport;
+  all.zero_copy = slowest.zero_copy;
+  all.in_place = slowest.in_place;
+  return all;
+}
+
+}  // namespace headrace

@@ -1,0 +1,227 @@
+#include "transport/relay_reader.hpp"
+
+#include <array>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "transport/path.hpp"
+#include "transport/token.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr Duration kFirstRetry = 20ms;
+constexpr Duration kLongestRetry = 250ms;
+constexpr Duration kGoodbyeDeadline = 2s;
+
+ucx::Network network_of(const Destination& destination) {
+  if (const auto* address = std::get_if<Address>(&destination)) return ucx::Network::of(*address);
+  const auto& invitation = std::get<protocol::Invitation>(destination);
+  return {invitation.v6, invitation.loopback};
+}
+
+std::string name_of(const Destination& destination) {
+  const auto* address = std::get_if<Address>(&destination);
+  return address != nullptr ? address->text() : "the inviting publisher";
+}
+
+}  // namespace
+
+RelayReader::RelayReader(Destination destination, std::size_t index,
+                         const SubscriberOptions& options, Intake& intake)
+    : destination_(std::move(destination)),
+      name_(name_of(destination_)),
+      index_(index),
+      options_(options),
+      intake_(intake),
+      doorbell_(*intake.doorbell(index)),
+      context_(network_of(destination_)),
+      tell_(options.log, 50, 10s) {
+  context_.require_support_for(options.memory);
+  task_.emplace("hr-subscribe", [this] { run(); });
+}
+
+void RelayReader::leave() {
+  leaving_ = true;
+  doorbell_.ring();
+}
+
+void RelayReader::close() {
+  closing_ = true;
+  doorbell_.ring();
+}
+
+void RelayReader::run() try {
+  if (options_.memory != MemoryKind::host) gpu::use(options_.gpu);
+  while (std::unique_ptr<RelayLink> link = reach()) {
+    if (receive(*link)) break;
+    const std::string why = link->channel().failure().value_or("");
+    if (std::holds_alternative<protocol::Invitation>(destination_)) {
+      fail("lost {} ({}); connecting again takes a new invitation", name_, why);
+    }
+    tell_("lost the relay at {} ({}); reconnecting", name_, why);
+    link.reset();
+    // Each connection has memory of its own, so let the last one's empty first.
+    while (!stopping() && intake_.has_ready(index_)) doorbell_.wait(kFirstRetry);
+  }
+  intake_.update(index_, [](Intake::Status& status) { status.over = true; });
+} catch (...) {
+  intake_.update(index_, [](Intake::Status& status) {
+    status.over = false;
+    status.error = std::current_exception();
+  });
+}
+
+std::unique_ptr<RelayLink> RelayReader::reach() {
+  const Time began = now();
+  std::string told;
+  for (Duration retry = kFirstRetry; !stopping(); retry = std::min(2 * retry, kLongestRetry)) {
+    std::string why_not;
+    if (auto link = try_to_join(why_not); link || stopping()) return link;
+    if (std::holds_alternative<protocol::Invitation>(destination_)) {
+      fail("cannot join {} ({}). An invitation works once, and only while its publisher is open",
+           name_, why_not);
+    }
+    if (now() - began > 1s && std::exchange(told, why_not) != why_not) {
+      tell_("waiting for a relay at {} ({})", name_, why_not);
+    }
+    doorbell_.wait(retry);
+  }
+  return nullptr;
+}
+
+template <typename Reply>
+std::optional<Reply> RelayReader::await(Call& call, std::string& why_not) {
+  for (const Time deadline = now() + protocol::kStepDeadline; !stopping();) {
+    if (const auto message = call.receive()) {
+      if (const auto* reply = std::get_if<Reply>(&*message)) return *reply;
+      const auto* refusal = std::get_if<protocol::Refusal>(&*message);
+      if (refusal == nullptr) fail("the relay at {} broke the protocol in its greeting", name_);
+      if (!refusal->retry)
+        fail("the relay at {} refused this consumer: {}", name_, refusal->reason);
+      why_not = refusal->reason;
+      break;
+    }
+    if (call.failure() || now() >= deadline) {
+      why_not = call.failure().value_or("no answer") + "; if one is up, check its output.listen";
+      break;
+    }
+    doorbell_.wait(deadline - now(), std::array{call.fd()});
+  }
+  return std::nullopt;
+}
+
+std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
+  const auto new_link = [&] {
+    return std::make_unique<RelayLink>(context_, options_, index_, intake_.doorbell(index_));
+  };
+  std::unique_ptr<RelayLink> link;
+  std::string hint;
+  if (const auto* address = std::get_if<Address>(&destination_)) {
+    Call call = Call::to(*address);
+    const auto challenge = await<protocol::Challenge>(call, why_not);
+    if (!challenge) return nullptr;
+    const bool proving = !options_.token.empty() && !challenge->nonce.empty();
+    call.send(protocol::Hello{{}, proving ? proof_of(options_.token, challenge->nonce) : ""});
+    const auto pass = await<protocol::Pass>(call, why_not);
+    if (!pass) return nullptr;
+    if (!options_.token.empty() && !proving && !std::exchange(warned_of_token_, true)) {
+      tell_("warning: the relay at {} asks for no token; set its output.token_file", name_);
+    }
+    hint = fmt::format(
+        "; it answers, but UCX does not connect. It has UCX {} and this end {}: use the same, "
+        "check UCX_TLS at both ends, and let a firewall pass UCX's own ports",
+        challenge->ucx_version, ucp_get_version_string());
+    link = new_link();
+    link->join(*address, *pass);
+  } else {
+    link = new_link();
+    link->join(std::get<protocol::Invitation>(destination_));
+  }
+  // Once the relay has let it in, frames may be on their way, so only `close` cuts this short.
+  while (!closing_ && !link->joined() && !link->channel().failure()) step(*link);
+  if (link->joined()) return link;
+  why_not = link->channel().failure().value_or("") + (link->channel().ever_heard() ? "" : hint);
+  return nullptr;
+}
+
+bool RelayReader::receive(RelayLink& link) {
+  bool ended = false;
+  std::uint32_t restarts = link.welcome().restarts;
+  for (bool first = true; !closing_; step(link)) {
+    if (const auto path = link.take_path()) announce(link, *path, std::exchange(first, false));
+    hand_over(link, restarts);
+    if (const auto lost = link.lost_at_end(); lost && !std::exchange(ended, true)) {
+      gaps_.ended(*lost);
+      intake_.update(index_, [&](Intake::Status& status) {
+        status.report.gaps = gaps_.gaps();
+        status.over = true;
+      });
+    }
+    if (link.channel().failure()) return ended || stopping();
+    if (ended && link.all_given_back()) break;
+    if (leaving_) link.leave();
+    if (intake_.wanted(index_)) link.ask();
+  }
+  // The relay answers when it has read the goodbye.
+  for (const Time deadline = now() + kGoodbyeDeadline;
+       !link.channel().failure() && now() < deadline; step(link)) {
+    if (!link.awaits_gpu()) link.say_goodbye();
+  }
+  return true;
+}
+
+void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bool first) {
+  gaps_.connected_to(link.welcome().relay);
+  connections_ += first ? 1 : 0;
+  intake_.update(index_, [&](Intake::Status& status) {
+    status.stream = link.welcome().stream;
+    status.wake_when_wanted = link.asking_matters();
+    status.report.reconnects = connections_ - 1;
+    status.report.capacity = link.terms().frames;
+    status.report.capacity_bytes = link.terms().bytes;
+    status.report.transport = path.transport;
+    status.report.zero_copy = path.zero_copy;
+    status.report.in_place = path.why_copy.empty();
+  });
+  if (!first) return tell_("some frames from {} come {}", name_, describe(path));
+  tell_("connected{} to {} for {} memory, {}", connections_ > 1 ? " again" : "", name_,
+        headrace::name_of(options_.memory), describe(path));
+  const bool same_machine = context_.network().loopback || !link.welcome().beacon.empty();
+  if (path.transport == "tcp" && same_machine) {
+    tell_(
+        "warning: TCP within one machine is several times slower than shared memory; use a recent "
+        "UCX, check UCX_TLS at both ends, and let containers share IPC and PID namespaces");
+  }
+}
+
+void RelayReader::hand_over(RelayLink& link, std::uint32_t& restarts) {
+  std::vector<Inflow::Arrival> arrivals = link.take_arrivals();
+  const std::uint32_t new_restarts = link.restarts() - std::exchange(restarts, link.restarts());
+  if (arrivals.empty() && new_restarts == 0) return;
+  if (new_restarts > 0) tell_("the sender behind {} has restarted", name_);
+  std::vector<std::unique_ptr<Batch::State>> batches;
+  std::uint64_t declined = 0;
+  for (Inflow::Arrival& arrival : arrivals) {
+    gaps_.saw(arrival.lost_before_first, arrival.lost_before_last);
+    if (arrival.batch) {
+      batches.push_back(std::move(arrival.batch));
+    } else {
+      declined += arrival.frames;
+    }
+  }
+  const auto count = [&](Intake::Status& status) {
+    status.report.gaps = gaps_.gaps();
+    status.report.declined += declined;
+    status.report.restarts += new_restarts;
+  };
+  intake_.update(index_, count, std::move(batches));
+}
+
+void RelayReader::step(RelayLink& link) {
+  if (link.progress(now()) || link.channel().failure()) return;
+  const bool polling = link.awaits_gpu() || link.channel().bytes_in_flight() > 0;
+  ucx::sleep_on(doorbell_, {&link.channel().worker()}, polling ? Duration(100us) : Duration(100ms));
+}
+
+}  // namespace headrace

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "core/doorbell.hpp"
+#include "core/guarded.hpp"
+#include "headrace/subscriber.hpp"
+#include "memory/gpu.hpp"
+
+namespace headrace {
+
+/// How one connection's batches are given back. They share it, so it outlives both the
+/// connection and the subscriber.
+class WayBack {
+ public:
+  explicit WayBack(std::shared_ptr<Doorbell> doorbell) : doorbell_(std::move(doorbell)) {}
+  WayBack(WayBack&&) = delete;
+  ~WayBack();
+
+  /// Any thread may call these two. `memory` is kept until the stream's work has finished.
+  void give_back(std::uint64_t sequence);
+  void give_back_after(std::uint64_t sequence, CUstream_st* stream,
+                       std::shared_ptr<const std::byte> memory);
+
+  /// The batches that are free again.
+  std::vector<std::uint64_t> take_returned();
+  /// Whether some wait for the GPU, which rings no bell.
+  bool awaits_gpu();
+
+ private:
+  struct Fenced {
+    std::uint64_t sequence;
+    CUstream_st* stream;
+    gpu::Event event;
+    std::shared_ptr<const std::byte> memory;
+  };
+  struct Returns {
+    std::vector<std::uint64_t> free;
+    std::vector<Fenced> fenced;
+    std::vector<gpu::Event> spare_events;
+  };
+
+  std::shared_ptr<Doorbell> doorbell_;
+  Guarded<Returns> returns_;
+};
+
+/// What the batches of one connection have in common.
+struct Origin {
+  StreamInfo stream;
+  MemoryKind memory;
+  std::size_t relay;
+  std::uint64_t relay_id;
+  WayBack way_back;
+};
+
+struct Batch::State {
+  std::shared_ptr<Origin> origin;
+  std::uint64_t sequence = 0;
+  /// Keeps a mapping, a landing buffer or the user's allocation.
+  std::shared_ptr<const std::byte> data;
+  std::vector<FrameInfo> frames;
+};
+
+}  // namespace headrace

@@ -1,0 +1,160 @@
+// Invitations, and peers that get as far as UCX and then break the rules.
+#include "core/beacon.hpp"
+#include "delivery_rig.hpp"
+#include "transport/call.hpp"
+#include "transport/channel.hpp"
+
+namespace headrace::test {
+namespace {
+
+using namespace protocol;
+
+/// A peer that has a pass, and then says what it likes.
+class Rogue {
+ public:
+  explicit Rogue(const std::string& relay) {
+    const Address address = Address::parse(relay);
+    Call call = Call::to(address);
+    std::optional<Message> reply;
+    const auto hear = [&] { return (reply = call.receive()).has_value(); };
+    eventually(hear);
+    call.send(Hello{{1, 99}});
+    eventually(hear);
+    pass_ = std::get<Pass>(reply.value_or(Unknown{}));
+    channel_.connect(address.with_port(pass_.port));
+  }
+
+  [[nodiscard]] Join join(const std::string& beacon = "none") const {
+    return {pass_.version, pass_.secret, "", beacon, "rogue"};
+  }
+  Channel& channel() { return channel_; }
+
+  template <typename Reply>
+  std::optional<Reply> ask(const Message& message) {
+    channel_.send(message);
+    std::optional<Reply> reply;
+    eventually([&] {
+      channel_.progress(now(), kDeadline);
+      for (const Message& heard : channel_.take_messages()) {
+        if (const auto* wanted = std::get_if<Reply>(&heard)) reply = *wanted;
+      }
+      return reply || channel_.failure();
+    });
+    return reply;
+  }
+
+  std::string refusal_of(const Message& message) {
+    return ask<Refusal>(message).value_or(Refusal{}).reason;
+  }
+
+ private:
+  ucx::Context context_{{.loopback = true}};
+  Channel channel_{context_, Channel::Side::consumer};
+  Pass pass_;
+};
+
+class Admission : public Delivery {};
+INSTANTIATE_TEST_SUITE_P(Routes, Admission,
+                         testing::Values(Route{"in_place", MemoryKind::host, true},
+                                         Route{"tcp", MemoryKind::host, false, "tcp"}),
+                         testing::PrintToStringParamName());
+
+TEST_P(Admission, FalseCreditsAndOversizedMessagesAreRefusedAndDisturbNobody) {
+  open();
+  Subscriber steady = subscribe();
+  auto ids = drain(steady);
+  const std::vector<std::pair<Message, std::string>> offences{
+      {Release{{1}}, "a batch that it does not hold"},
+      {Grant{0, kFrameBytes, false, false, {}, "copy"}, "a grant of 0 frames"},
+      {Grant{1, kFrameBytes - 1, false, false, {}, "copy"}, "in 999 bytes"},
+      {Grant{UINT64_MAX, UINT64_MAX, false, false, {}, "copy"}, "a grant of"},
+      {Grant{1, kFrameBytes}, "claims to have mapped"},
+      {Release{std::vector<std::uint64_t>(100'000)}, "65536 is the most"}};
+  for (const auto& [offence, cause] : offences) {
+    Rogue rogue(publisher().address());
+    ASSERT_TRUE(rogue.ask<Welcome>(rogue.join()));
+    publish(1);
+    EXPECT_THAT(rogue.refusal_of(offence), testing::HasSubstr(cause));
+    EXPECT_TRUE(is_logged(cause));
+  }
+  finish();
+  EXPECT_EQ(ids.get().size(), offences.size());
+}
+
+TEST_P(Admission, AnOversizedHeaderIsRefused) {
+  open();
+  Rogue rogue(publisher().address());
+  ASSERT_TRUE(rogue.ask<Welcome>(rogue.join()));
+  static const std::array<std::byte, 4000> header{};
+  const ucp_request_param_t parameters{};
+  void* request = ucp_am_send_nbx(rogue.channel().endpoint(), 1, header.data(), header.size(),
+                                  nullptr, 0, &parameters);
+  if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
+  EXPECT_THAT(rogue.refusal_of(Heartbeat{}), testing::HasSubstr("a header of 4000 bytes"));
+}
+
+TEST_P(Admission, AFrameGivenBackTwiceCountsOnce) {
+  open();
+  const Beacon beacon;
+  Rogue rogue(publisher().address());
+  ASSERT_TRUE(rogue.ask<Welcome>(rogue.join(beacon.name())));
+  ASSERT_TRUE(rogue.ask<Path>(Grant{1, kFrameBytes}));
+  publish(1);
+  ASSERT_TRUE(rogue.ask<Notice>(Heartbeat{}));
+  EXPECT_THAT(rogue.refusal_of(Release{{1, 1}}), testing::HasSubstr("does not hold"));
+  finish();
+  EXPECT_EQ(counts("rogue").delivered, 1);
+}
+
+TEST_P(Admission, NoKeyLeavesWithoutThePassOrForAnotherMachine) {
+  open();
+  Rogue guesser(publisher().address());
+  Join guess = guesser.join();
+  guess.secret[0] ^= 1;
+  Rogue far(publisher().address());
+  EXPECT_EQ(far.join().version, kNewestVersion);
+  EXPECT_EQ(
+      far.ask<Welcome>(far.join()).value_or(Welcome{.pool = {.remote_key = "?"}}).pool.remote_key,
+      "");
+  EXPECT_FALSE(guesser.ask<Welcome>(guess));
+}
+
+TEST_P(Admission, AnInvitationAdmitsOneSubscriberWithoutAListener) {
+  const Variable loopback("UCX_NET_DEVICES", "lo");
+  Publisher host({.frame = frame_type(), .pool_bytes = 8 * kMiB, .log = log()});
+  expect_error([&] { return host.address(); }, "no listener");
+  const std::string invitation = host.invite();
+  for (const std::string& damaged : {invitation.substr(0, invitation.size() - 2), invitation + "00",
+                                     std::string("invitation-")}) {
+    expect_error<InputError>([&] { return Subscriber(damaged); }, "damaged");
+  }
+  Subscriber guest(invitation + "\n", on_route({}));
+  ASSERT_TRUE(host.wait_for_consumers(1, kDeadline));
+  expect_error([&] { return Subscriber(invitation, on_route({})).next(kDeadline); }, "works once");
+  Slot slot = host.borrow_frames();
+  mark(slot.data(), kFrameBytes, 0, memory());
+  host.publish(std::move(slot));
+  auto ids = drain(guest);
+  host.close();
+  EXPECT_THAT(ids.get(), testing::ElementsAre(0));
+  EXPECT_EQ(guest.report().in_place, GetParam().in_place);
+  EXPECT_EQ(host.report().groups.at(kDefaultGroup).delivered, 1);
+}
+
+TEST_P(Admission, AProducerThatThrowsDoesNotAnnounceAnEnd) {
+  std::optional<Subscriber> guest;
+  expect_error(
+      [&] {
+        Publisher host("127.0.0.1:0", {.pool_bytes = 8 * kMiB, .log = log()});
+        guest.emplace(host.invite(), on_route({}));
+        host.wait_for_consumers(1);
+        eventually([&] { return guest->stream().has_value(); });
+        throw Error("the instrument broke");
+      },
+      "instrument");
+  if (!guest) FAIL();
+  expect_error([&] { return guest->next(kDeadline); }, "takes a new invitation");
+}
+
+}  // namespace
+}  // namespace headrace::test

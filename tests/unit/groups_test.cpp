@@ -1,0 +1,174 @@
+// Many consumers, and many relays.
+#include <numeric>
+
+#include "delivery_rig.hpp"
+
+namespace headrace::test {
+namespace {
+
+using testing::ElementsAre;
+
+class Groups : public Delivery {
+ protected:
+  void expect_refusal(const SubscriberOptions& options, const std::string& cause) {
+    Subscriber subscriber(publisher().address(), on_route(options));
+    expect_error([&] { return subscriber.next(kDeadline); }, cause);
+    EXPECT_TRUE(is_logged(cause));
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Routes, Groups, every_route(), testing::PrintToStringParamName());
+
+std::vector<std::uint64_t> up_to(std::size_t count) {
+  std::vector<std::uint64_t> ids(count);
+  std::iota(ids.begin(), ids.end(), 0);
+  return ids;
+}
+
+std::vector<std::uint64_t> merged(std::vector<std::uint64_t> ids,
+                                  const std::vector<std::uint64_t>& more) {
+  ids.insert(ids.end(), more.begin(), more.end());
+  std::ranges::sort(ids);
+  return ids;
+}
+
+TEST_P(Groups, EachGetsEveryFrameAndABusyMemberIsPassedOver) {
+  open();
+  Subscriber busy = subscribe({.group = "farm", .capacity = 3});
+  Subscriber quick = subscribe({.group = "farm", .capacity = 3});
+  Subscriber other = subscribe({.group = "archive"});
+  auto quick_ids = drain(quick);
+  auto other_ids = drain(other);
+  for (int i = 0; i < 100; ++i) publish(3);
+  EXPECT_TRUE(eventually([&] { return counts("farm").delivered == 297; }));
+  auto busy_ids = drain(busy);
+  finish();
+  EXPECT_EQ(merged(busy_ids.get(), quick_ids.get()), up_to(300));
+  EXPECT_EQ(other_ids.get(), up_to(300));
+}
+
+TEST_P(Groups, MembersComeAndLeaveInMidStreamAndNoFrameIsLost) {
+  open({.frame = frame_type(), .pool_bytes = 200 * kFrameBytes});
+  Subscriber steady = subscribe({.capacity = 8});
+  auto steady_ids = drain(steady);
+  std::vector<std::uint64_t> ids;
+  {
+    const std::jthread producer([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(100us)) publish(3);
+    });
+    for (int i = 0; i < 3; ++i) {
+      Subscriber guest = subscribe({.capacity = 8});
+      auto guest_ids = drain(guest);
+      EXPECT_TRUE(eventually([&] { return guest.report().frames > 10; }));
+      guest.leave();
+      ids = merged(ids, guest_ids.get());
+    }
+  }
+  finish();
+  EXPECT_EQ(merged(ids, steady_ids.get()), up_to(publisher().report().published));
+  EXPECT_EQ(counts().lost(), 0);
+}
+
+TEST_P(Groups, ByIdTheSameIdOfTwoRelaysMeetsAtOneWorker) {
+  Publisher first = std::move(open());
+  Publisher& second = open();
+  std::vector<Subscriber> workers;
+  workers.reserve(2);
+  for (const std::uint32_t index : {0U, 1U}) {  // The third place stays vacant.
+    workers.emplace_back(std::vector{first.address(), second.address()},
+                         on_route({.sharing = Sharing::by_id, .place = {index, 3, 2}}));
+  }
+  for (Publisher* relay : {&first, &second}) {
+    ASSERT_TRUE(relay->wait_for_consumers(2, kDeadline));
+    Slot slot = relay->borrow_frames(9);
+    for (std::size_t i = 0; i < 9; ++i) mark(slot.frame(i), kFrameBytes, i, memory());
+    relay->publish(std::move(slot));
+  }
+  const std::array<std::vector<std::uint64_t>, 2> expected{{{0, 1, 6, 7}, {2, 3, 8}}};
+  for (std::size_t index = 0; index < 2; ++index) {
+    std::array<std::vector<std::uint64_t>, 2> ids;
+    for (int i = 0; i < 4; ++i) {
+      const Batch batch = next(workers[index]);
+      for (const FrameInfo& frame : batch.frames()) ids.at(batch.relay()).push_back(frame.id);
+    }
+    EXPECT_THAT(ids, testing::Each(expected.at(index)));
+  }
+  first.close();
+  EXPECT_FALSE(workers[0].next(50ms) || workers[0].ended());
+  finish();
+  EXPECT_FALSE(workers[0].next());
+  EXPECT_EQ(counts().no_consumer, 2);
+  EXPECT_EQ(workers[0].report().relays.at(1).frames, 4);
+}
+
+TEST_P(Groups, APlaceWaitsForItsHolderAndAnotherWayOfSharingIsRefused) {
+  open();
+  const SubscriberOptions options{.sharing = Sharing::by_id, .place = {1, 2}};
+  std::optional<Subscriber> holder = subscribe(options);
+  expect_refusal({}, "by id among 2 in runs of 1, not by credit");
+  expect_refusal({.sharing = Sharing::by_id, .place = {0, 3}}, "not by id among 3");
+  Subscriber heir(publisher().address(), on_route(options));
+  EXPECT_TRUE(is_logged("place 1 of group default is taken"));
+  holder.reset();
+  EXPECT_TRUE(eventually([&] { return heir.stream().has_value(); }));
+  publish(2);
+  EXPECT_EQ(next(heir).frames().front().id, 1);
+}
+
+TEST_P(Groups, APreviewGetsTheNewestFrameAndSlowsNobody) {
+  open({.frame = frame_type(), .pool_bytes = 40 * kFrameBytes, .close_timeout = 1h});
+  Subscriber preview = subscribe({.sharing = Sharing::latest_only, .capacity = 3});
+  Subscriber steady = subscribe({.capacity = 10});
+  auto ids = drain(steady);
+  std::vector<Batch> held;
+  for (std::uint64_t published = 500; published <= 1000; published += 500) {
+    for (int i = 0; i < 100; ++i) publish(5);
+    EXPECT_TRUE(eventually([&] { return counts().delivered == published; }));
+    held.push_back(next(preview));
+    EXPECT_EQ(held.back().size(), 1);
+    EXPECT_EQ(held.back().frames().front().id, published - 1);
+  }
+  publish(5);
+  finish();  // Though the preview gives nothing back.
+  EXPECT_EQ(ids.get(), up_to(1005));
+  EXPECT_THAT(drain(preview).get(), ElementsAre(1004));
+  EXPECT_EQ(counts(kPreviewGroup).skipped, 1002);
+  EXPECT_EQ(preview.report().gaps, 0);
+}
+
+TEST_P(Groups, TheFrameKeptForAPreviewYieldsToTheProducer) {
+  open({.frame = frame_type(), .pool_bytes = 10 * kFrameBytes});
+  const Subscriber preview = subscribe({.sharing = Sharing::latest_only, .capacity = 1});
+  publish(10);
+  EXPECT_TRUE(publisher().try_borrow_frames(10, kDeadline));
+}
+
+TEST_P(Groups, EveryMemberHearsOfARestartAndOfTheEnd) {
+  open();
+  Subscriber even = subscribe({.sharing = Sharing::by_id, .place = {0, 2}});
+  Subscriber odd = subscribe({.sharing = Sharing::by_id, .place = {1, 2}});
+  publish(1);
+  set_next_id(0);
+  publish(1);
+  EXPECT_EQ(next(even).frames().front().restarts, 0);
+  EXPECT_EQ(next(even).frames().front().restarts, 1);
+  finish();
+  for (Subscriber* member : {&even, &odd}) {
+    EXPECT_FALSE(member->next());
+    EXPECT_EQ(member->report().restarts, 1);
+  }
+}
+
+TEST_P(Groups, ACapacityBeyondThePoolsShareIsServedByCopyAndToldSo) {
+  if (!GetParam().in_place) GTEST_SKIP() << "it is for the routes in place";
+  open({.frame = frame_type(), .pool_bytes = 100 * kFrameBytes});
+  std::optional<Subscriber> first = subscribe({.capacity = 40});
+  EXPECT_TRUE(first->report().in_place);
+  EXPECT_FALSE(subscribe({.capacity = 11}).report().in_place);
+  EXPECT_TRUE(is_logged("raise output.pool"));
+  expect_refusal({.capacity = 11, .require = Require::zero_copy}, "zero-copy is required");
+  first.reset();
+  EXPECT_TRUE(subscribe({.capacity = 50, .require = Require::zero_copy}).report().in_place);
+}
+
+}  // namespace
+}  // namespace headrace::test

@@ -1,0 +1,235 @@
+// Messages that differ in size and shape, and the buffers of either end's own.
+#include <deque>
+
+#include "delivery_rig.hpp"
+#include "memory/buffer.hpp"
+#include "stream_gate.hpp"
+
+namespace headrace::test {
+namespace {
+
+class Messages : public Delivery {
+ protected:
+  static Buffer marked(std::size_t bytes, std::uint64_t id) {
+    Buffer buffer = Buffer::untouched(memory(), bytes);
+    mark(buffer.data(), bytes, id, memory());
+    return buffer;
+  }
+  static Array view(const Buffer& buffer) {
+    return {buffer.data(), {DType::uint8, {buffer.size()}}, memory()};
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Routes, Messages, every_route(), testing::PrintToStringParamName());
+
+std::vector<ArrayType> random_parts(Random& random) {
+  std::vector<ArrayType> parts(random.between(0, 3));
+  for (ArrayType& part : parts) {
+    part.dtype = static_cast<DType>(random.between(0, 12));
+    part.shape.resize(random.between(0, 3));
+    for (std::uint64_t& length : part.shape) length = random.between(0, 40);
+  }
+  return parts;
+}
+
+TEST_P(Messages, AnyPartsOfAnyTypeAndShapeArriveAsTheyLeft) {
+  open({.pool_bytes = 16 * kMiB});
+  Subscriber subscriber = subscribe({.capacity = 16});
+  EXPECT_TRUE(subscriber.stream().value_or(StreamInfo{}).varies);
+  std::jthread producer([&] {
+    Random random(3);
+    for (int i = 0; i < 300; ++i) publish_message(random_parts(random));
+  });
+  Random random(3);
+  std::deque<Batch> held;
+  for (int i = 0; i < 300; ++i) {
+    held.push_back(next(subscriber));
+    std::vector<ArrayType> types;
+    for (const Array& array : held.back().arrays()) {
+      types.push_back(array.type);
+      EXPECT_EQ(reinterpret_cast<std::uintptr_t>(array.data) % 256, 0);
+    }
+    ASSERT_EQ(types, random_parts(random));
+    ASSERT_TRUE(is_intact(held.front()));
+    if (held.size() == 2) held.pop_front();
+  }
+  held.clear();
+  producer.join();
+  finish();
+  EXPECT_EQ(counts().delivered, 300);
+  EXPECT_EQ(subscriber.report().in_place, GetParam().in_place);
+}
+
+TEST_P(Messages, AHeldMessageDoesNotMisalignTheNext) {
+  open({});
+  Subscriber subscriber = subscribe();
+  publish_bytes(1);
+  const Batch held = next(subscriber);
+  EXPECT_TRUE(eventually([&] { return publisher().report().published == 1; }));
+  const Slot slot = publisher().borrow({{DType::float64, {100}}});
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(slot.data()) % 256, 0);
+}
+
+TEST_P(Messages, AGibibyteArrivesWithDefaultOptions) {
+  open({});
+  Subscriber subscriber = subscribe({.capacity = 2});
+  const Buffer buffer = marked(kGiB, 0);
+  std::future<void> sent = publisher().send({view(buffer)});
+  EXPECT_EQ(next(subscriber).size_bytes(), kGiB);
+  sent.get();
+  expect_error<InputError>([&] { return publisher().borrow({{DType::uint8, {kGiB + 1}}}); },
+                           "1 GiB");
+}
+
+TEST_P(Messages, OneAboveItsShareOfThePoolComesByCopyAndTheReportSaysSo) {
+  open({});
+  Subscriber subscriber = subscribe({.capacity = 2});
+  publish_bytes(10);
+  const Batch small = next(subscriber);
+  publish_bytes(20 * kMiB);
+  EXPECT_EQ(next(subscriber).size_bytes(), 20 * kMiB);
+  if (GetParam().in_place) {
+    EXPECT_TRUE(is_logged("raise the publisher's pool_bytes"));
+  }
+  EXPECT_FALSE(subscriber.report().in_place);
+}
+
+TEST_P(Messages, PartsLeaveFromTheProducersOwnBuffers) {
+  open({});
+  Subscriber first = subscribe({.group = "first"});
+  Subscriber second = subscribe({.group = "second", .capacity = 1});
+  const Buffer indices = marked(1001, 0);
+  const Buffer values = marked(300'000, 1);
+  const Region region = publisher().register_memory(values.data(), values.size(), memory());
+  std::future<void> sent =
+      publisher().send({view(indices), view(values), {nullptr, {DType::int8, {0}}}});
+  std::future<void> waiting = publisher().send({view(values)});
+  sent.get();
+  mark(indices.data(), indices.size(), 99, memory());
+  EXPECT_EQ(waiting.wait_for(50ms), std::future_status::timeout);  // `second` has no room.
+  for (Subscriber* subscriber : {&first, &second}) {
+    EXPECT_EQ(next(*subscriber).arrays().size(), 3);
+    EXPECT_EQ(next(*subscriber).size_bytes(), values.size());
+  }
+  waiting.get();
+  finish();
+}
+
+TEST_P(Messages, LentBuffersComeBackWhenThePublisherGivesUp) {
+  open({.close_timeout = 1ms});
+  const Subscriber stuck = subscribe({.capacity = 1});
+  const Buffer buffer = marked(100, 0);
+  static_cast<void>(publisher().send({view(buffer)}));
+  std::future<void> sent = publisher().send({view(buffer)});
+  finish();
+  EXPECT_EQ(sent.wait_for(0s), std::future_status::ready);
+  EXPECT_EQ(counts().no_credit, 1);
+}
+
+TEST_P(Messages, LentBuffersLeaveOnlyAfterTheirStreamsWork) {
+  if (memory() == MemoryKind::host) GTEST_SKIP() << "it is for the GPU's routes";
+  open({});
+  Subscriber subscriber = subscribe();
+  const Buffer buffer = marked(5000, 99);
+  StreamGate gate;
+  std::future<void> sent = publisher().send_after({view(buffer)}, gate.stream());
+  EXPECT_FALSE(subscriber.next(100ms));
+  mark(buffer.data(), buffer.size(), 0, memory());
+  gate.open();
+  EXPECT_EQ(next(subscriber).size_bytes(), 5000);
+  sent.get();
+}
+
+TEST_P(Messages, TheReceiverSuppliesTheBufferOrDeclines) {
+  open({});
+  const Buffer arena(memory(), 64 * kKiB);
+  std::vector<std::size_t> offered;
+  std::atomic<int> lent{0};
+  const auto allocate = [&](const Offer& offer) -> std::shared_ptr<void> {
+    offered.push_back(offer.size_bytes);
+    if (offer.size_bytes > arena.size()) return nullptr;
+    ++lent;
+    return {arena.data(), [&](void*) { --lent; }};
+  };
+  Subscriber subscriber =
+      subscribe({.capacity = 1, .allocate = allocate, .regions = {{arena.data(), arena.size()}}});
+  for (const std::uint64_t bytes : {100, 9'000'000, 5000}) publish_bytes(bytes);
+  for (const std::uint64_t id : {0, 2}) {
+    const Batch batch = next(subscriber);
+    EXPECT_EQ(batch.frames().front().id, id);
+    EXPECT_EQ(batch.data(), arena.data());
+    EXPECT_EQ(lent, 1);
+  }
+  finish();
+  EXPECT_FALSE(subscriber.next());
+  EXPECT_THAT(offered, testing::ElementsAre(100, 9'000'000, 5000));
+  EXPECT_EQ(lent, 0);
+  EXPECT_EQ(counts().declined, 1);
+  EXPECT_EQ(subscriber.report().declined, 1);
+  EXPECT_EQ(subscriber.report().gaps, 0);
+}
+
+TEST_P(Messages, TheReceiverChoosesByWhatItIsOffered) {
+  open({});
+  const auto odd_length = [](const Offer& offer) {
+    return offer.frames.front().parts.at(0).type.shape.at(0) % 2 == 1;
+  };
+  Subscriber subscriber = subscribe({.capacity = 1, .accept = odd_length});
+  auto ids = drain(subscriber);
+  for (std::uint64_t bytes = 0; bytes < 5; ++bytes) publish_bytes(bytes);
+  finish();
+  EXPECT_THAT(ids.get(), testing::ElementsAre(1, 3));
+  EXPECT_EQ(counts().declined, 3);
+}
+
+TEST_P(Messages, CapacityIsBoundedInBytes) {
+  open({});
+  Subscriber subscriber = subscribe({.capacity_bytes = 10'000});
+  for (const std::uint64_t bytes : {4000, 4000, 4000, 10'001, 10'000}) publish_bytes(bytes);
+  Batch first = next(subscriber);
+  Batch second = next(subscriber);
+  EXPECT_FALSE(subscriber.next(100ms));
+  first.release();
+  next(subscriber);
+  second.release();
+  EXPECT_EQ(next(subscriber).frames().front().id, 4);
+  finish();
+  EXPECT_EQ(counts().declined, 1);
+  EXPECT_TRUE(is_logged("raise its capacity_bytes"));
+}
+
+TEST_P(Messages, FreeBytesInPiecesStillTakeAMessage) {
+  open({});
+  Subscriber subscriber = subscribe({.capacity_bytes = 3072});
+  for (const std::uint64_t bytes : {1024, 1024, 1024, 2048}) publish_bytes(bytes);
+  Batch first = next(subscriber);
+  const Batch middle = next(subscriber);
+  next(subscriber);
+  first.release();
+  EXPECT_EQ(next(subscriber).size_bytes(), 2048);
+}
+
+TEST(Publishing, WhatCannotWorkIsRefusedWithItsCure) {
+  const ArrayType byte{DType::uint8, {1}};
+  const auto open = [](const PublisherOptions& options) {
+    return Publisher("127.0.0.1:0", options);
+  };
+  expect_error<InputError>([&] { return open({.pool_bytes = 0}); }, "pool_bytes");
+  expect_error<InputError>([&] { return open({.frame = {{DType::int8, {0}}}}); }, "leave it unset");
+  Publisher varying = open({.pool_bytes = kMiB});
+  Publisher fixed = open({.frame = byte, .pool_bytes = kMiB});
+  expect_error<InputError>([&] { return varying.borrow_frames(); }, "use `borrow`");
+  expect_error<InputError>([&] { return varying.borrow({65, byte}); }, "64 parts");
+  expect_error<InputError>([&] { return varying.borrow({{DType::int64, {1UL << 62U, 8}}}); },
+                           "1 GiB");
+  expect_error<InputError>([&] { return varying.borrow({{DType::int64, {kMiB}}}); }, "pool_bytes");
+  expect_error<InputError>([&] { return varying.send({{nullptr, byte}}); }, "null");
+  expect_error<InputError>([&] { return fixed.borrow({byte, byte}); }, "one [1] uint8");
+  expect_error<InputError>([&] { return fixed.borrow_frames(SIZE_MAX); }, "pool_bytes");
+  expect_error<InputError>([&] { return varying.publish(fixed.borrow_frames()); }, "another");
+  expect_error<InputError>([&] { return Publisher(fixed.address()); }, "in use");
+  expect_error<InputError>([&] { return Subscriber({fixed.address(), fixed.address()}); }, "twice");
+  EXPECT_EQ(fixed.report().pool_in_use, 0);
+}
+
+}  // namespace
+}  // namespace headrace::test
