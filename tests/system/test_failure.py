@@ -190,7 +190,8 @@ def test_200_kills_and_stops_leave_the_ledger_balanced_and_every_buffer_home(lab
     running, frozen = [], []
     for _ in range(200):
         options = [*chance.choice(shares), f"--capacity={chance.randint(1, 4)}", "--verify"]
-        env = chance.choice([{}, {}, {"UCX_TLS": "tcp"}])
+        # UCX's memory hooks take 0.4 s to install, and only registration caches need them.
+        env = {"UCX_MEM_EVENTS": "no", **chance.choice([{}, {}, {"UCX_TLS": "tcp"}])}
         running.append(lab.recv(relay.address, *options, "--delay=20ms", env=env))
         if chance.random() < 0.8:
             running[-1].line("connected")
@@ -266,10 +267,10 @@ def test_a_consumer_that_is_cut_off_is_noticed_and_comes_back(lab, two_hosts):
     lab.namespace = here
     relay = lab.relay(DQRI, source=source, output=output, env=env)
     lab.namespace = there
-    consumer = lab.recv(relay.address, "--verify", env=env)
+    consumer = lab.recv(relay.address, "--verify", "--save=out.npy", env=env)
     assert "another machine" in consumer.line("connected")
     assert "anyone who can reach" in relay.line("warning: ")
-    time.sleep(0.3)
+    until(lambda: frames_in(lab.folder / "out.npy") > 0, "frames")
     set_cable("down")
     assert seconds_until(relay, "warning: lost consumer") < 5
     consumer.line("lost the relay")
