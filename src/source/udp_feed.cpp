@@ -117,9 +117,11 @@ void UdpFeed::fit_stride(std::size_t longest, std::size_t messages) {
 
 bool UdpFeed::wait_if_idle(std::size_t messages, Burst& burst) {
   if (stopping()) {
-    // Under traffic that never pauses, the socket may never be empty.
+    // A read that began before the stop says nothing of what has come since. Under traffic that
+    // never pauses, the socket may never be empty.
+    const bool read_too_early = !drain_until_;
     if (!drain_until_) drain_until_ = now() + 500ms;
-    if (messages == kMessages && now() < *drain_until_) return true;
+    if (read_too_early || (messages == kMessages && now() < *drain_until_)) return true;
     burst.turned_away.lost_before_receive += socket_->new_drops();
     return false;
   }
