@@ -15,8 +15,12 @@ std::string describe(Sharing sharing, std::uint64_t places, std::uint64_t run) {
 
 }  // namespace
 
+bool Group::has_takers() const {
+  return std::ranges::any_of(shares_, [](const Share& share) { return !share.takers.empty(); });
+}
+
 std::optional<protocol::Refusal> Group::objection(const protocol::Join& join) const {
-  if (!has_members()) return std::nullopt;
+  if (!has_takers()) return std::nullopt;
   const std::string ours = describe(sharing_, shares_.size(), run_);
   const std::string theirs = describe(join.sharing, join.place.count, join.place.run);
   if (ours != theirs) {
@@ -24,11 +28,11 @@ std::optional<protocol::Refusal> Group::objection(const protocol::Join& join) co
         fmt::format("group {} takes its frames {}, not {}; ask for the same, or name another group",
                     join.group, ours, theirs)};
   }
-  if (sharing_ == Sharing::by_id && !shares_[join.place.index].members.empty()) {
+  if (sharing_ == Sharing::by_id && !shares_[join.place.index].takers.empty()) {
     // Its holder may be dead and not yet noticed.
     return protocol::Refusal{
         fmt::format("place {} of group {} is taken by {}", join.place.index, join.group,
-                    shares_[join.place.index].members.front()->name()),
+                    shares_[join.place.index].takers.front()->name()),
         true};
   }
   return std::nullopt;
@@ -36,30 +40,35 @@ std::optional<protocol::Refusal> Group::objection(const protocol::Join& join) co
 
 void Group::join(ConsumerLink& member) {
   const protocol::Join& wishes = member.wishes();
-  if (!has_members()) {
+  if (!has_takers()) {
     sharing_ = wishes.sharing;
     run_ = wishes.place.run;
     shares_.assign(wishes.place.count, {});
     counts_.latest_only = sharing_ == Sharing::latest_only;
   }
-  shares_[wishes.place.index].members.push_back(&member);
-  ++members_;
+  shares_[wishes.place.index].takers.push_back(&member);
+  members_.push_back(&member);
+}
+
+void Group::retire(ConsumerLink& member) {
+  for (Share& share : shares_) {
+    std::erase(share.takers, &member);
+    while (share.takers.empty() && !share.backlog.empty()) {
+      (is_preview() ? counts_.skipped : counts_.no_consumer) += pop_oldest(share);
+    }
+  }
 }
 
 void Group::leave(ConsumerLink& member) {
+  retire(member);
   member.settle(counts_);
   counts_.unconfirmed += member.credit().held_frames();
-  Share& share = shares_[member.wishes().place.index];
-  std::erase(share.members, &member);
-  --members_;
-  while (share.members.empty() && !share.backlog.empty()) {
-    (is_preview() ? counts_.skipped : counts_.no_consumer) += pop_oldest(share);
-  }
+  std::erase(members_, &member);
 }
 
 void Group::offer(const Parcel& parcel, std::uint64_t position, Time time) {
   const std::vector<FrameInfo>& frames = parcel.batch->frames;
-  if (is_preview() && has_members()) {
+  if (is_preview() && has_takers()) {
     shed(Time::max(), 0);
     counts_.skipped += frames.size() - 1;
     return enqueue(shares_.front(), {parcel, frames.size() - 1, frames.size(), position, time});
@@ -73,7 +82,7 @@ void Group::offer(const Parcel& parcel, std::uint64_t position, Time time) {
 }
 
 void Group::enqueue(Share& share, Waiting waiting) {
-  if (share.members.empty()) {
+  if (share.takers.empty()) {
     counts_.no_consumer += waiting.end - waiting.first;
     return;
   }
@@ -90,8 +99,8 @@ std::uint64_t Group::pop_oldest(Share& share) {
 
 bool Group::dispatch(Time time, bool last) {
   bool moved = false;
+  for (ConsumerLink* member : members_) member->settle(counts_);
   for (Share& share : shares_) {
-    for (ConsumerLink* member : share.members) member->settle(counts_);
     while (!share.backlog.empty() && send_oldest(share, time, last)) moved = true;
   }
   // The producer waits for buffers that it has lent, so a preview cannot keep those for later.
@@ -107,8 +116,8 @@ bool Group::send_oldest(Share& share, Time time, bool last) {
   Credit::Room room;
   bool fits_anyone = false;
   // The least loaded member; equals take turns.
-  for (std::size_t i = 0; i < share.members.size(); ++i) {
-    ConsumerLink* member = share.members[(share.turn + i) % share.members.size()];
+  for (std::size_t i = 0; i < share.takers.size(); ++i) {
+    ConsumerLink* member = share.takers[(share.turn + i) % share.takers.size()];
     fits_anyone |= member->credit().could_ever_take(next.parcel.frame_bytes());
     if (is_preview() && !member->starved() && !last) continue;
     if (chosen != nullptr && member->credit().load() >= chosen->credit().load()) continue;
@@ -143,10 +152,8 @@ void Group::shed(Time cutoff, std::uint64_t position) {
 
 void Group::end_if_drained(std::uint64_t lost_upstream) {
   if (has_backlog()) return;
-  for (const Share& share : shares_) {
-    for (ConsumerLink* member : share.members) {
-      if (member->streaming()) member->end(lost_upstream + counts_.lost());
-    }
+  for (ConsumerLink* member : members_) {
+    if (member->streaming()) member->end(lost_upstream + counts_.lost());
   }
 }
 

@@ -18,6 +18,8 @@ class Group {
   /// Why such a consumer cannot be a member now.
   [[nodiscard]] std::optional<protocol::Refusal> objection(const protocol::Join& join) const;
   void join(ConsumerLink& member);
+  /// It gets no more frames, so none wait for it, and its place is free.
+  void retire(ConsumerLink& member);
   /// What it still holds counts as unconfirmed.
   void leave(ConsumerLink& member);
 
@@ -34,7 +36,8 @@ class Group {
   void end_if_drained(std::uint64_t lost_upstream);
 
   [[nodiscard]] bool is_preview() const { return counts_.latest_only; }
-  [[nodiscard]] bool has_members() const { return members_ > 0; }
+  /// Also retired ones, which may still hold frames.
+  [[nodiscard]] bool has_members() const { return !members_.empty(); }
   [[nodiscard]] bool has_backlog() const { return waiting_ > 0; }
   [[nodiscard]] const GroupCounts& counts() const { return counts_; }
   /// The size of a frame, if one was declined since the last call for being too large for all.
@@ -50,11 +53,12 @@ class Group {
   };
   /// Members that take from one queue: one member for each place by id, and otherwise all.
   struct Share {
-    std::vector<ConsumerLink*> members;
+    std::vector<ConsumerLink*> takers;
     std::deque<Waiting> backlog;
     std::size_t turn = 0;
   };
 
+  [[nodiscard]] bool has_takers() const;
   void enqueue(Share& share, Waiting waiting);
   /// Returns how many of its frames had not been sent.
   std::uint64_t pop_oldest(Share& share);
@@ -63,7 +67,7 @@ class Group {
   Sharing sharing_ = Sharing::by_credit;
   std::uint64_t run_ = 1;
   std::vector<Share> shares_ = std::vector<Share>(1);
-  std::size_t members_ = 0;
+  std::vector<ConsumerLink*> members_;
   std::size_t waiting_ = 0;
   std::optional<std::uint64_t> oversized_;
   GroupCounts counts_;

@@ -203,7 +203,6 @@ class UcxHub final : public Hub {
 
   void share_status() {
     status_.with([&](Status& status) {
-      status.published = published_;
       status.quarantined = pool_.quarantined();
       for (const auto& [name, group] : roster_.groups()) status.groups[name] = group.counts();
     });

@@ -38,7 +38,6 @@ struct HubOptions {
 class Hub : public Outlet {
  public:
   struct Status {
-    std::uint64_t published = 0;
     GroupLedger groups;
     std::uint64_t quarantined = 0;
   };

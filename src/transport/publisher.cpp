@@ -86,6 +86,8 @@ class Publisher::Producer {
 
   [[nodiscard]] Hub& hub() const { return *hub_; }
 
+  [[nodiscard]] std::uint64_t published() const { return published_; }
+
   void check_open() {
     if (closed_) fail("this publisher is closed");
     if (hub_->done()) join();
@@ -123,6 +125,7 @@ class Publisher::Producer {
       queued->batch.frames.push_back({first + i, restarts_, time, state.frame_bytes, state.parts});
     }
     next_id_ += state.frames;
+    published_ += state.frames;
     last_id_ = next_id_ - 1;
     hub_->post({{queued, &queued->batch}, std::move(lent)}, std::move(filled));
     return first;
@@ -238,6 +241,7 @@ class Publisher::Producer {
   /// Each parcel in the hub holds a copy, so its use count is their number.
   std::shared_ptr<const void> queue_ = std::make_shared<char>();
   Guarded<Regions> regions_;
+  std::atomic<std::uint64_t> published_{0};
   std::atomic<bool> closed_{false};
   std::mutex joining_;
 
@@ -318,7 +322,7 @@ void Publisher::close(std::chrono::nanoseconds timeout) { producer().close(timeo
 PublisherReport Publisher::report() const {
   Hub& hub = producer().hub();
   Hub::Status status = hub.status();
-  return {status.published, hub.consumers(), std::move(status.groups),
+  return {producer().published(), hub.consumers(), std::move(status.groups),
           hub.pool().buffer().size() - hub.pool().free_bytes(), status.quarantined};
 }
 

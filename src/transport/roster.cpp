@@ -31,7 +31,10 @@ bool Roster::tend(Time time, std::uint64_t published, bool ending) {
       ++members_;
       tell_("consumer {} joined group {} {}", link->name(), group, describe(link->path()));
     }
-    if (link->streaming() && link->wants_to_leave()) link->end(0);
+    if (link->streaming() && link->wants_to_leave()) {
+      link->end(0);
+      groups_.at(group).retire(*link);
+    }
     link = link->gone() ? remove(link, ending) : std::next(link);
   }
   offering_.most_in_flight =

@@ -117,6 +117,20 @@ def test_an_invited_holder_hears_that_its_publisher_is_dead(route):
     holder.finish(1)
 
 
+@pytest.mark.parametrize("buffers", ["registered", "unregistered"])
+def test_lent_buffers_come_back_from_a_killed_holder_and_serve_the_next(route, buffers):
+    lender = route.start("lend", "127.0.0.1:0", buffers)
+    route.hold(lender.address).kill(signal.SIGKILL)
+    lender.line("warning: lost consumer")
+    heir = route.hold(lender.address)
+    heir.kill(signal.SIGUSR1)
+    heir.line("intact")
+    time.sleep(0.3)
+    report = lender.stop()
+    assert report["unconfirmed"] > 0 and report["delivered"] == heir.finish()["frames"]
+    assert not heir.finish()["in_place"]
+
+
 def test_a_frozen_relay_is_given_up_and_found_again(lab):
     relay = lab.relay(SMALL, source=UDP, output=SERVED)
     consumer = lab.recv(relay.address)

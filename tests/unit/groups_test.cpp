@@ -68,6 +68,20 @@ TEST_P(Groups, MembersComeAndLeaveInMidStreamAndNoFrameIsLost) {
   EXPECT_EQ(counts().lost(), 0);
 }
 
+TEST_P(Groups, NothingWaitsForAMemberThatHasLeftButStillHoldsABatch) {
+  open({.frame = frame_type(), .pool_bytes = 10 * kFrameBytes});
+  Subscriber leaver = subscribe({.capacity = 1});
+  publish(1);
+  Batch last = next(leaver);
+  leaver.leave();
+  EXPECT_FALSE(leaver.next());
+  for (int i = 0; i < 30; ++i) publish(1);
+  last.release();
+  finish();
+  EXPECT_EQ(counts().delivered, 1);
+  EXPECT_EQ(counts().no_consumer, 30);
+}
+
 TEST_P(Groups, ByIdTheSameIdOfTwoRelaysMeetsAtOneWorker) {
   Publisher first = std::move(open());
   Publisher& second = open();

@@ -64,7 +64,6 @@ TEST_P(Messages, AHeldMessageDoesNotMisalignTheNext) {
   Subscriber subscriber = subscribe();
   publish_bytes(1);
   const Batch held = next(subscriber);
-  EXPECT_TRUE(eventually([&] { return publisher().report().published == 1; }));
   const Slot slot = publisher().borrow({{DType::float64, {100}}});
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(slot.data()) % 256, 0);
 }

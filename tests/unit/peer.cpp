@@ -12,6 +12,7 @@
 #include "core/units.hpp"
 #include "headrace/publisher.hpp"
 #include "marks.hpp"
+#include "memory/buffer.hpp"
 
 namespace headrace::test {
 namespace {
@@ -20,6 +21,16 @@ constexpr std::uint64_t kFrameBytes = 64 * kKiB;
 
 std::atomic<bool> interrupted{false};
 std::atomic<bool> nudged{false};
+
+nlohmann::json close(Publisher& publisher) {
+  publisher.close();
+  const PublisherReport report = publisher.report();
+  const GroupCounts counts = report.groups.at("default");
+  if (counts.total() != report.published) fail("the ledger does not balance");
+  return {{"delivered", counts.delivered},
+          {"unconfirmed", counts.unconfirmed},
+          {"in_use", report.pool_in_use}};
+}
 
 nlohmann::json publish(const std::string& where, MemoryKind memory, WhenFull when_full) {
   const PublisherOptions options{.frame = ArrayType{DType::uint8, {256, kFrameBytes / 256}},
@@ -38,13 +49,27 @@ nlohmann::json publish(const std::string& where, MemoryKind memory, WhenFull whe
     const std::uint64_t before = std::exchange(quarantined, publisher.report().pool_quarantined);
     if (quarantined != before) log::info("quarantined {}", quarantined / kFrameBytes);
   }
-  publisher.close();
-  const PublisherReport report = publisher.report();
-  const GroupCounts counts = report.groups.at("default");
-  if (counts.total() != report.published) fail("the ledger does not balance");
-  return {{"delivered", counts.delivered},
-          {"unconfirmed", counts.unconfirmed},
-          {"in_use", report.pool_in_use}};
+  return close(publisher);
+}
+
+nlohmann::json lend(const std::string& address, MemoryKind memory, bool registered) {
+  Publisher publisher(address, {.pool_bytes = 8 * kMiB});
+  log::info("listening on {}", publisher.address());
+  if (memory != MemoryKind::host) gpu::open(0);
+  const Buffer indices(MemoryKind::host, kMiB);
+  const Buffer values(memory, 16 * kMiB);
+  std::optional<Region> region;
+  if (registered) region = publisher.register_memory(values.data(), values.size(), memory);
+  for (std::uint64_t id = 0; !interrupted; ++id, std::this_thread::sleep_for(2ms)) {
+    const std::uint64_t length = id * 7919 % kMiB;
+    mark(indices.data(), length, id, MemoryKind::host);
+    mark(values.data(), 16 * length, id + 1, memory);
+    publisher
+        .send({{indices.data(), {DType::uint8, {length}}},
+               {values.data(), {DType::complex128, {length}}, memory}})
+        .get();
+  }
+  return close(publisher);
 }
 
 nlohmann::json hold(const std::string& address, MemoryKind memory, bool in_place) {
@@ -78,10 +103,15 @@ int run_peer(std::span<const std::string> arguments) try {
   std::signal(SIGINT, [](int) { interrupted = true; });
   std::signal(SIGUSR1, [](int) { nudged = true; });
   const MemoryKind memory = parse_memory_kind(arguments[2]);
-  const nlohmann::json report =
-      arguments[0] == "hold"
-          ? hold(arguments[1], memory, arguments[3] == "in-place")
-          : publish(arguments[1], memory, arguments[3] == "drop" ? WhenFull::drop : WhenFull::wait);
+  const std::string& way = arguments[3];
+  nlohmann::json report;
+  if (arguments[0] == "hold") {
+    report = hold(arguments[1], memory, way == "in-place");
+  } else if (arguments[0] == "lend") {
+    report = lend(arguments[1], memory, way == "registered");
+  } else {
+    report = publish(arguments[1], memory, way == "drop" ? WhenFull::drop : WhenFull::wait);
+  }
   std::ofstream(arguments[5]) << report;
   return 0;
 } catch (const Error& error) {
