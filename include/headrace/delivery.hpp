@@ -50,7 +50,8 @@ struct GroupCounts {
   [[nodiscard]] std::uint64_t total() const { return delivered + skipped + declined + lost(); }
 };
 
-/// Takes each line about connections, one at a time, on a thread of the library's.
+/// Takes each line about connections, one at a time, on a thread of the library's, which it must
+/// not hold up.
 using Log = std::function<void(std::string_view)>;
 
 /// A token file's content, less trailing white space. Throws InputError if that is nothing.

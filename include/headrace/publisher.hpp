@@ -34,6 +34,7 @@ struct PublisherOptions {
   /// If not empty, consumers that come through the listener must prove that they know it.
   std::string token;
   Require require = Require::nothing;
+  /// Beyond this the listener admits none, and the oldest unused invitations are withdrawn.
   std::size_t max_consumers = 256;
   /// Unset, the lines go to stderr.
   Log log;
@@ -88,6 +89,28 @@ class Region {
   std::shared_ptr<const State> state_;
 };
 
+/// A message that is leaving from the caller's own buffers, which must stay unchanged meanwhile.
+/// Destroying this waits for it, so `send` as a statement of its own blocks.
+class Sending {
+ public:
+  Sending(Sending&& other) noexcept = default;
+  Sending& operator=(Sending&& other) noexcept;
+  ~Sending() { wait(); }
+
+  [[nodiscard]] std::uint64_t id() const { return id_; }
+  /// Until every group has its copy or has dropped it. The ledger tells which.
+  void wait() const;
+  /// False if `timeout` passes first.
+  [[nodiscard]] bool wait(std::chrono::nanoseconds timeout) const;
+
+ private:
+  friend class Publisher;
+  Sending(std::uint64_t id, std::future<void> returned) : id_(id), returned_(std::move(returned)) {}
+
+  std::uint64_t id_;
+  std::future<void> returned_;
+};
+
 /// Hands frames to subscribers. Threads of its own serve them however long the caller computes.
 /// Any number of threads may call it.
 class Publisher {
@@ -106,7 +129,8 @@ class Publisher {
   [[nodiscard]] std::string address() const;
   /// A line of text that one subscriber can take for an address, once. It admits whoever has it.
   [[nodiscard]] std::string invite();
-  /// Frames published before a group has a member count as `no_consumer`.
+  /// Previews and standbys count too. Frames published before a group has a member count as
+  /// `no_consumer`.
   void wait_for_consumers(std::size_t count);
   [[nodiscard]] bool wait_for_consumers(std::size_t count, std::chrono::nanoseconds timeout);
 
@@ -126,10 +150,9 @@ class Publisher {
   /// The stream belongs to the publisher's GPU, which is current on the calling thread.
   std::uint64_t publish_after(Slot slot, CUstream_st* stream);
 
-  /// Publishes one message straight from the caller's own buffers, which must stay unchanged
-  /// until the future is ready. Each consumer gets a copy.
-  [[nodiscard]] std::future<void> send(const std::vector<Array>& parts);
-  [[nodiscard]] std::future<void> send_after(const std::vector<Array>& parts, CUstream_st* stream);
+  /// Publishes one message straight from the caller's own buffers. Each consumer gets a copy.
+  Sending send(const std::vector<Array>& parts);
+  Sending send_after(const std::vector<Array>& parts, CUstream_st* stream);
   /// Spares `send` the registration of each buffer that lies within this memory.
   [[nodiscard]] Region register_memory(const void* data, std::size_t bytes, MemoryKind memory);
 

@@ -37,7 +37,7 @@ struct SubscriberOptions {
   /// How many frames and bytes of each relay may be on their way or held at once. A slow consumer
   /// lags by this much. With neither, it is at most 4,096 frames, and 512 MiB of device memory or
   /// 128 MiB of host memory; in place, a share of the relay's pool. Messages above
-  /// `capacity_bytes` are declined; without it, two of any size can be held.
+  /// `capacity_bytes` are declined; without it, `capacity` or else two of any size can be held.
   std::size_t capacity = 0;
   std::size_t capacity_bytes = 0;
   MemoryKind memory = MemoryKind::automatic;
@@ -48,6 +48,8 @@ struct SubscriberOptions {
 
   Require require = Require::nothing;
   std::string token;
+  /// Gives up on a relay that cannot be reached for this long, at first or after losing it.
+  std::optional<std::chrono::nanoseconds> connect_timeout;
 
   /// These two are asked before a batch moves, on a thread for each relay. They must return
   /// within two seconds. False declines the batch.
@@ -79,7 +81,7 @@ struct RelayReport {
   std::string transport;
   /// Whether frames arrive without a CPU copying them.
   bool zero_copy = false;
-  /// Whether they are read in the relay's own pool.
+  /// Whether all of this connection's frames so far were read in the relay's own pool.
   bool in_place = false;
 };
 
@@ -150,7 +152,8 @@ class Subscriber {
   ~Subscriber();
 
   /// The next batch, or nothing once every stream has ended. Throws Error if a relay refuses this
-  /// consumer or breaks the protocol, or if a connection made by invitation is lost.
+  /// consumer or breaks the protocol, if `connect_timeout` passes, or if a connection made by
+  /// invitation is lost. It then leaves the other relays, and hands out their last batches first.
   std::optional<Batch> next();
   /// As above, but also nothing when `timeout` passes; `ended` tells the two apart.
   std::optional<Batch> next(std::chrono::nanoseconds timeout);

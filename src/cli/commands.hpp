@@ -53,6 +53,7 @@ struct RecvArguments {
   std::string run = "1";
   bool copy = false;
   std::string require;
+  std::string connect_timeout;
   std::optional<std::string> token_file;
   std::string capacity;
   std::string memory = "auto";

@@ -110,6 +110,10 @@ CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
   command.add_flag("--copy", recv.copy, "Receive copies even where it could read in place");
   command.add_option("--require", recv.require, "Refuse any path but this: rdma or zero-copy")
       ->type_name("PATH");
+  command
+      .add_option("--connect-timeout", recv.connect_timeout,
+                  "Give up on a relay that is out of reach for this long")
+      ->type_name("TIME");
   command.add_option("--token-file", recv.token_file, "A copy of the relay's output.token_file")
       ->type_name("FILE");
   command.add_option("--delay", recv.delay, "Spend this long on each frame, such as 1ms")

@@ -42,6 +42,10 @@ SubscriberOptions subscriber_options(const RecvArguments& arguments) {
   if (!arguments.require.empty()) {
     options.require = parse_option("--require", arguments.require, parse_require);
   }
+  if (!arguments.connect_timeout.empty()) {
+    options.connect_timeout =
+        parse_option("--connect-timeout", arguments.connect_timeout, parse_duration);
+  }
   if (arguments.token_file) {
     options.token = parse_option("--token-file", *arguments.token_file, read_token);
   }

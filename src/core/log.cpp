@@ -35,7 +35,11 @@ Log or_stderr(Log log) {
   if (!log) return line;
   return [log = std::move(log), mutex = std::make_shared<std::mutex>()](std::string_view text) {
     const std::scoped_lock lock(*mutex);
-    log(text);
+    try {
+      log(text);
+    } catch (const std::exception&) {  // The stream matters more than the line.
+      line(text);
+    }
   };
 }
 

@@ -1,6 +1,7 @@
 #include "transport/consumer_link.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -23,7 +24,7 @@ ConsumerLink::ConsumerLink(Admitted admitted, const Offering& offering, Door& do
       name_(std::move(admitted.name)) {}
 
 ConsumerLink::~ConsumerLink() {
-  offering_.pool.retire(reserved_, credit_.take_pinned(), join_.beacon);
+  offering_.pool.retire(reserved_, credit_.pinned(), join_.beacon);
   door_.dismiss(std::move(channel_), refusal_.has_value());
 }
 
@@ -119,13 +120,18 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
   if (grant.why_copy.empty() && !beacon_) return blame("it claims to have mapped the pool");
   const protocol::Terms terms = terms_for(grant);
   credit_ = Credit(grant, terms, offering_.stream.varies);
+  flexible_ = grant.flexible;
   require_ = grant.require;
   why_copy_ = terms.why_copy;
   state_ = State::probing;
   channel_->send(terms);
   const Buffer& pool = offering_.pool.frames().buffer();
   if (terms.why_copy.empty()) {
-    offering_.pool.reserve(reserved_ = terms.bytes);
+    // Each frame that it holds may keep a slot of its own.
+    const std::uint64_t scattered =
+        offering_.whole_slots ? terms.frames * offering_.batch_bytes : 0;
+    reserved_ = std::max(terms.bytes, std::min(scattered, offering_.pool.unreserved() / 3));
+    offering_.pool.reserve(reserved_);
     return learn_path(path_in_place(pool.kind()));
   }
   // As large as a batch, since UCX chooses by size. It also maps the memory before frames need it.
@@ -138,7 +144,9 @@ void ConsumerLink::handle(const protocol::Release& release) {
   for (const std::uint64_t sequence : release.sequences) {
     const auto frames = credit_.release(sequence);
     if (!frames) return blame("it gave back a batch that it does not hold");
-    (release.declined ? declined_ : delivered_) += *frames;
+    constexpr std::array kFates{&GroupCounts::delivered, &GroupCounts::declined,
+                                &GroupCounts::skipped};
+    given_back_.*kFates.at(static_cast<std::size_t>(release.fate)) += *frames;
   }
 }
 
@@ -148,17 +156,25 @@ void ConsumerLink::handle(const protocol::Goodbye& goodbye) {
 }
 
 void ConsumerLink::settle(GroupCounts& counts) {
-  counts.delivered += std::exchange(delivered_, 0);
-  counts.declined += std::exchange(declined_, 0);
+  counts.delivered += given_back_.delivered;
+  counts.declined += given_back_.declined;
+  counts.skipped += given_back_.skipped;
+  given_back_ = {};
 }
 
 Credit::Room ConsumerLink::room_for(const Parcel& parcel, std::uint64_t wanted, Time time) const {
   if (!streaming()) return {};
-  const Credit::Room room =
-      credit_.room_for(wanted, parcel.frame_bytes(), reserved_ > 0 && !parcel.lent, starved());
+  bool in_place = reserved_ > 0 && !parcel.lent;
+  // A run of frames may begin in mid-slot, so one slot more is allowed.
+  if (in_place && in_place_.exceeds(parcel, reserved_ + parcel.batch->memory.range().size - 1)) {
+    if (!starved() || (flexible_ && !offering_.stream.varies)) return {};
+    in_place = false;  // It was promised its capacity, and waits for the rest.
+  }
+  const Credit::Room room = credit_.room_for(wanted, parcel.frame_bytes(), in_place, starved());
   // A frozen consumer must not tie up the pool with transfers that never complete.
-  const bool clogged =
-      room.where != protocol::Where::pool && channel_->bytes_in_flight() > offering_.most_in_flight;
+  const bool clogged = room.where != protocol::Where::pool &&
+                       (channel_->bytes_in_flight() > offering_.most_in_flight ||
+                        in_flight_.exceeds(parcel, offering_.most_in_flight));
   // Filling every sliver as it frees up would grind a busy stream down to one frame a message.
   const bool sliver = 2 * room.frames < std::min(wanted, credit_.frames());
   return clogged || (sliver && time - last_sent_ < 1ms) ? Credit::Room{} : room;
@@ -170,8 +186,6 @@ void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::R
   const std::uint64_t frame_bytes = parcel.frame_bytes();
   const std::span frames = std::span(batch.frames).subspan(first, room.frames);
   const ByteRange part{first * frame_bytes, room.frames * frame_bytes};
-  // With a message's padding, or the next one would begin there.
-  const ByteRange kept = parcel.frames() == 1 ? ByteRange{0, batch.memory.range().size} : part;
   const bool in_place = room.where == protocol::Where::pool;
   protocol::Notice notice{
       ++sequence_,
@@ -182,8 +196,7 @@ void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::R
       {frames.begin(), frames.end()},
       transfers_ + 1};
   last_sent_ = time;
-  credit_.spend(sequence_, room, frame_bytes,
-                in_place ? std::optional(batch.memory.share(kept)) : std::nullopt);
+  credit_.spend(sequence_, room, frame_bytes, in_place ? in_place_.keep(parcel, part) : nullptr);
   if (in_place || part.size == 0) return channel_->send(notice);
 
   const auto transfer = [&](std::uint64_t offset, Bytes bytes, const ucx::Registration& memory,
@@ -199,16 +212,14 @@ void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::R
       transfer(piece.offset, piece.bytes, piece.registration, parcel.lent);
     }
   } else {
-    const auto lease = std::make_shared<const FramePool::Lease>(batch.memory.share(kept));
-    transfer(0, {lease->data(), part.size}, offering_.pool.registration(), lease);
+    transfer(0, {batch.memory.data() + part.offset, part.size}, offering_.pool.registration(),
+             in_flight_.keep(parcel, part));
   }
   channel_->send(notice);
   if (why_copy_.empty()) {
-    why_copy_ = parcel.lent ? "the publisher sends from buffers outside its pool"
-                            : fmt::format(
-                                  "a message of {} does not fit its share of the pool "
-                                  "(raise the publisher's pool_bytes)",
-                                  format_size(frame_bytes));
+    why_copy_ = parcel.lent
+                    ? "the publisher sends from buffers outside its pool"
+                    : "they do not fit its share of the pool (raise the publisher's pool_bytes)";
   }
 }
 

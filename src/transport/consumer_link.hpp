@@ -18,6 +18,7 @@ struct Offering {
   std::uint64_t relay;
   StreamInfo stream;
   std::uint64_t batch_bytes;
+  bool whole_slots;
   Require require;
   SharedPool& pool;
   std::uint32_t restarts = 0;
@@ -91,9 +92,11 @@ class ConsumerLink {
   protocol::Path path_;
   std::string why_copy_;
   std::uint64_t reserved_ = 0;  // Above 0 if it reads in place.
+  bool flexible_ = false;
   Credit credit_;
-  std::uint64_t delivered_ = 0;
-  std::uint64_t declined_ = 0;
+  Footprint in_place_{offering_.whole_slots};
+  Footprint in_flight_{offering_.whole_slots};
+  GroupCounts given_back_;
   std::uint64_t sequence_ = 0;
   std::uint64_t transfers_ = protocol::kProbe;
   std::optional<std::uint64_t> asked_after_;

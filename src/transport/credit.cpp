@@ -12,7 +12,7 @@ using protocol::Where;
 Credit::Credit(const protocol::Grant& grant, const protocol::Terms& terms, bool sizes_vary)
     : frames_(terms.frames),
       bytes_(terms.bytes),
-      flexible_(grant.flexible),
+      of_any_size_(grant.of_any_size),
       own_buffers_(grant.own_buffers),
       sizes_vary_(sizes_vary),
       landing_(terms.bytes) {}
@@ -35,13 +35,13 @@ Credit::Room Credit::room_for(std::uint64_t wanted, std::uint64_t frame_bytes, b
     if (frames > 0) return {frames, Where::landing, {stretch.offset, frames * stride}};
   }
   // A buffer for one message is slow to make, so it is for when waiting would not bring room.
-  const bool allowed = fitting > 0 || (flexible_ && held_frames_ < 2);
-  const bool stuck = starved || held_frames_ == 0 || frame_bytes > bytes_;
+  const bool allowed = fitting > 0 || held_frames_ < of_any_size_;
+  const bool stuck = starved || held_frames_ == 0 || (held_frames_ == 1 && frame_bytes > bytes_);
   return {sizes_vary_ && allowed && stuck ? 1U : 0U, Where::anywhere};
 }
 
 void Credit::spend(std::uint64_t sequence, const Room& room, std::uint64_t frame_bytes,
-                   std::optional<FramePool::Lease> pinned) {
+                   SharedLease pinned) {
   if (room.landing.size > 0) landing_.take(room.landing);
   const std::uint64_t bytes = room.frames * padded(frame_bytes);
   held_frames_ += room.frames;
@@ -59,10 +59,11 @@ std::optional<std::uint64_t> Credit::release(std::uint64_t sequence) {
   return held.frames;
 }
 
-std::vector<FramePool::Lease> Credit::take_pinned() {
-  std::vector<FramePool::Lease> leases;
-  for (auto& [sequence, held] : held_) {
-    if (auto& pinned = held.pinned) leases.push_back(std::move(*pinned));
+std::vector<SharedLease> Credit::pinned() const {
+  std::vector<SharedLease> leases;
+  for (const auto& [sequence, held] : held_) {
+    if (held.pinned && (leases.empty() || leases.back() != held.pinned))
+      leases.push_back(held.pinned);
   }
   return leases;
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/extents.hpp"
-#include "memory/frame_pool.hpp"
+#include "transport/footprint.hpp"
 #include "transport/protocol.hpp"
 
 namespace headrace {
@@ -27,15 +27,15 @@ class Credit {
   [[nodiscard]] Room room_for(std::uint64_t wanted, std::uint64_t frame_bytes, bool in_place,
                               bool starved) const;
   [[nodiscard]] bool could_ever_take(std::uint64_t frame_bytes) const {
-    return flexible_ || frame_bytes <= bytes_;
+    return of_any_size_ > 0 || frame_bytes <= bytes_;
   }
   /// `pinned` keeps what is read in place.
   void spend(std::uint64_t sequence, const Room& room, std::uint64_t frame_bytes,
-             std::optional<FramePool::Lease> pinned);
+             SharedLease pinned);
   /// The number of frames in that batch, or nothing if it is not held.
   std::optional<std::uint64_t> release(std::uint64_t sequence);
-  /// What it holds in place, which the caller keeps from now on.
-  std::vector<FramePool::Lease> take_pinned();
+  /// What it holds in place, each lease once.
+  [[nodiscard]] std::vector<SharedLease> pinned() const;
 
   [[nodiscard]] std::uint64_t frames() const { return frames_; }
   [[nodiscard]] std::uint64_t held_frames() const { return held_frames_; }
@@ -47,14 +47,14 @@ class Credit {
     std::uint64_t frames;
     std::uint64_t bytes;
     ByteRange landing;
-    std::optional<FramePool::Lease> pinned;
+    SharedLease pinned;
   };
 
   [[nodiscard]] std::uint64_t padded(std::uint64_t frame_bytes) const;
 
   std::uint64_t frames_ = 0;
   std::uint64_t bytes_ = 0;
-  bool flexible_ = false;
+  std::uint64_t of_any_size_ = 0;
   bool own_buffers_ = false;
   bool sizes_vary_ = false;
   Extents landing_;

@@ -54,15 +54,10 @@ void Door::shut() {
 }
 
 std::string Door::invite() {
-  if (open_invitations_ >= options_.max_consumers) {
-    reject("{} invitations are still unused, which is all that max_consumers allows",
-           options_.max_consumers);
-  }
   Expected guest{std::make_unique<Channel>(context_, Channel::Side::relay), fresh_secret()};
   const ucx::Network network = context_.network();
   const std::string text =
       to_text({{}, guest.secret, guest.channel->worker().address(), network.v6, network.loopback});
-  ++open_invitations_;
   mail_.with([&](Mail& mail) { mail.invited.push_back(std::move(guest)); });
   doorbell_.ring();
   return text;
@@ -93,6 +88,7 @@ void Door::serve() {
     Mail mail = mail_.take();
     for (Expected& guest : mail.invited) guest.name = fmt::format("invitation {}", ++guests_);
     expected_.splice(expected_.end(), mail.invited);
+    withdraw_oldest_invitations();
     dismissed_.splice(dismissed_.end(), mail.dismissed);
 
     if (listener_) take_calls(*listener_, now());
@@ -105,6 +101,16 @@ void Door::serve() {
       return leaving.channel->failure().has_value();
     });
     sleep(now());
+  }
+}
+
+void Door::withdraw_oldest_invitations() {
+  const auto invited = [](const Expected& expected) { return !expected.deadline; };
+  while (std::cmp_greater(std::ranges::count_if(expected_, invited), options_.max_consumers)) {
+    const auto oldest = std::ranges::find_if(expected_, invited);
+    tell_of_refusal_("warning: {} is withdrawn, as max_consumers newer ones are unused",
+                     oldest->name);
+    expected_.erase(oldest);
   }
 }
 
@@ -155,11 +161,11 @@ protocol::Message Door::answer(const Caller& caller, const protocol::Hello& hell
   try {
     const std::uint32_t version = protocol::agree({}, hello.versions);
     if (!options_.token.empty() && hello.proof.empty()) {
-      fail("it has no token; give it a copy of the relay's output.token_file with --token-file");
+      fail("it has no token; give it the relay's (--token-file, or SubscriberOptions::token)");
     }
     if (!options_.token.empty() &&
         !same_secret(hello.proof, proof_of(options_.token, caller.nonce))) {
-      fail("its token is wrong; --token-file must hold the same as the relay's output.token_file");
+      fail("its token is wrong; give it the relay's (--token-file, or SubscriberOptions::token)");
     }
     may_pass_later = true;
     const auto passes = std::ranges::count_if(
@@ -186,10 +192,7 @@ bool Door::tend(Expected& expected, Time time) {
   for (protocol::Message& message : channel.take_messages()) {
     auto* join = std::get_if<protocol::Join>(&message);
     if (join == nullptr || !same_secret(join->secret, expected.secret)) continue;
-    if (!expected.deadline) {
-      --open_invitations_;
-      channel.connect_to_worker(join->worker);
-    }
+    if (!expected.deadline) channel.connect_to_worker(join->worker);
     ++inside_;
     admitted_.with([&](std::vector<Admitted>& admitted) {
       admitted.push_back({std::move(expected.channel), std::move(*join), expected.name});

@@ -72,6 +72,7 @@ class Door {
   };
 
   void serve();
+  void withdraw_oldest_invitations();
   void take_calls(CallListener& listener, Time time);
   // These two return whether they are done with it.
   bool tend(Caller& caller, Time time);
@@ -90,7 +91,6 @@ class Door {
   Guarded<Mail> mail_;
   Guarded<std::vector<Admitted>> admitted_;
   std::atomic<std::size_t> inside_{0};
-  std::atomic<std::size_t> open_invitations_{0};
   std::atomic<bool> shut_{false};
 
   // The thread's own. A flood of strangers must not hide a consumer's refusal.

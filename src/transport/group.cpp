@@ -28,17 +28,10 @@ std::optional<protocol::Refusal> Group::objection(const protocol::Join& join) co
         fmt::format("group {} takes its frames {}, not {}; ask for the same, or name another group",
                     join.group, ours, theirs)};
   }
-  if (sharing_ == Sharing::by_id && !shares_[join.place.index].takers.empty()) {
-    // Its holder may be dead and not yet noticed.
-    return protocol::Refusal{
-        fmt::format("place {} of group {} is taken by {}", join.place.index, join.group,
-                    shares_[join.place.index].takers.front()->name()),
-        true};
-  }
   return std::nullopt;
 }
 
-void Group::join(ConsumerLink& member) {
+const ConsumerLink* Group::join(ConsumerLink& member) {
   const protocol::Join& wishes = member.wishes();
   if (!has_takers()) {
     sharing_ = wishes.sharing;
@@ -46,12 +39,19 @@ void Group::join(ConsumerLink& member) {
     shares_.assign(wishes.place.count, {});
     counts_.latest_only = sharing_ == Sharing::latest_only;
   }
-  shares_[wishes.place.index].takers.push_back(&member);
   members_.push_back(&member);
+  std::vector<ConsumerLink*>& takers = shares_[wishes.place.index].takers;
+  takers.push_back(&member);
+  if (sharing_ != Sharing::by_id || takers.size() == 1) return nullptr;
+  member.channel().send(protocol::Standby{takers.front()->name()});
+  return takers.front();
 }
 
 void Group::retire(ConsumerLink& member) {
   for (Share& share : shares_) {
+    if (sharing_ == Sharing::by_id && share.takers.size() > 1 && share.takers.front() == &member) {
+      share.takers[1]->channel().send(protocol::Standby{});
+    }
     std::erase(share.takers, &member);
     while (share.takers.empty() && !share.backlog.empty()) {
       (is_preview() ? counts_.skipped : counts_.no_consumer) += pop_oldest(share);
@@ -66,18 +66,29 @@ void Group::leave(ConsumerLink& member) {
   std::erase(members_, &member);
 }
 
-void Group::offer(const Parcel& parcel, std::uint64_t position, Time time) {
-  const std::vector<FrameInfo>& frames = parcel.batch->frames;
-  if (is_preview() && has_takers()) {
-    shed(Time::max(), 0);
-    counts_.skipped += frames.size() - 1;
-    return enqueue(shares_.front(), {parcel, frames.size() - 1, frames.size(), position, time});
+void Group::offer_latest(const Parcel& parcel, FramePool& pool, Time time) {
+  shed(Time::max(), 0);
+  Share& share = shares_.front();
+  std::optional<Parcel> kept = parcel;
+  // The producer waits for buffers that it has lent, so a preview gets a copy, and only if it asks.
+  if (parcel.lent) {
+    const bool small = parcel.frame_bytes() <= pool.backlog_limit();
+    if (!small) oversized_ = parcel.frame_bytes();
+    const bool asked = std::ranges::any_of(share.takers, &ConsumerLink::starved);
+    kept = small && asked ? parcel.copied_into(pool) : std::nullopt;
   }
+  counts_.skipped += parcel.frames() - (kept ? 1 : 0);
+  if (kept) enqueue(share, {std::move(*kept), parcel.frames() - 1, parcel.frames(), time});
+}
+
+void Group::offer(const Parcel& parcel, FramePool& pool, Time time) {
+  if (is_preview() && has_takers()) return offer_latest(parcel, pool, time);
+  const std::vector<FrameInfo>& frames = parcel.batch->frames;
   const auto place_of = [&](std::size_t i) { return frames[i].id / run_ % shares_.size(); };
   for (std::size_t first = 0, end = 0; first < frames.size(); first = end) {
     end = shares_.size() == 1 ? frames.size() : first + 1;
     while (end < frames.size() && place_of(end) == place_of(first)) ++end;
-    enqueue(shares_[place_of(first)], {parcel, first, end, position, time});
+    enqueue(shares_[place_of(first)], {parcel, first, end, time});
   }
 }
 
@@ -103,10 +114,7 @@ bool Group::dispatch(Time time, bool last) {
   for (Share& share : shares_) {
     while (!share.backlog.empty() && send_oldest(share, time, last)) moved = true;
   }
-  // The producer waits for buffers that it has lent, so a preview cannot keep those for later.
-  if (is_preview() && has_backlog() && (last || shares_.front().backlog.front().parcel.lent)) {
-    shed(Time::max(), 0);
-  }
+  if (is_preview() && last) shed(Time::max(), 0);
   return moved;
 }
 
@@ -116,8 +124,9 @@ bool Group::send_oldest(Share& share, Time time, bool last) {
   Credit::Room room;
   bool fits_anyone = false;
   // The least loaded member; equals take turns.
-  for (std::size_t i = 0; i < share.takers.size(); ++i) {
-    ConsumerLink* member = share.takers[(share.turn + i) % share.takers.size()];
+  const std::size_t candidates = sharing_ == Sharing::by_id ? 1 : share.takers.size();
+  for (std::size_t i = 0; i < candidates; ++i) {
+    ConsumerLink* member = share.takers[(share.turn + i) % candidates];
     fits_anyone |= member->credit().could_ever_take(next.parcel.frame_bytes());
     if (is_preview() && !member->starved() && !last) continue;
     if (chosen != nullptr && member->credit().load() >= chosen->credit().load()) continue;
@@ -143,8 +152,8 @@ bool Group::send_oldest(Share& share, Time time, bool last) {
 void Group::shed(Time cutoff, std::uint64_t position) {
   if (!has_backlog()) return;
   for (Share& share : shares_) {
-    while (!share.backlog.empty() &&
-           (share.backlog.front().offered < cutoff || share.backlog.front().position < position)) {
+    while (!share.backlog.empty() && (share.backlog.front().offered < cutoff ||
+                                      share.backlog.front().parcel.position < position)) {
       (is_preview() ? counts_.skipped : counts_.no_credit) += pop_oldest(share);
     }
   }

@@ -17,14 +17,14 @@ class Group {
 
   /// Why such a consumer cannot be a member now.
   [[nodiscard]] std::optional<protocol::Refusal> objection(const protocol::Join& join) const;
-  void join(ConsumerLink& member);
+  /// Returns the member for whose place it stands by, if any.
+  const ConsumerLink* join(ConsumerLink& member);
   /// It gets no more frames, so none wait for it, and its place is free.
   void retire(ConsumerLink& member);
   /// What it still holds counts as unconfirmed.
   void leave(ConsumerLink& member);
 
-  /// `position` says how far into the stream the parcel ends.
-  void offer(const Parcel& parcel, std::uint64_t position, Time time);
+  void offer(const Parcel& parcel, FramePool& pool, Time time);
   /// Sends what the members have credit for. Returns whether anything moved.
   /// A preview is sent the stream's `last` frame even if it has not asked.
   bool dispatch(Time time, bool last);
@@ -40,7 +40,7 @@ class Group {
   [[nodiscard]] bool has_members() const { return !members_.empty(); }
   [[nodiscard]] bool has_backlog() const { return waiting_ > 0; }
   [[nodiscard]] const GroupCounts& counts() const { return counts_; }
-  /// The size of a frame, if one was declined since the last call for being too large for all.
+  /// The size of a frame, if one was too large for the group since the last call.
   std::optional<std::uint64_t> take_oversized() { return std::exchange(oversized_, std::nullopt); }
 
  private:
@@ -48,10 +48,10 @@ class Group {
     Parcel parcel;
     std::size_t first;
     std::size_t end;
-    std::uint64_t position;
     Time offered;
   };
-  /// Members that take from one queue: one member for each place by id, and otherwise all.
+  /// Members that take from one queue: all of them; or, by id, the first to claim that place,
+  /// with the others standing by.
   struct Share {
     std::vector<ConsumerLink*> takers;
     std::deque<Waiting> backlog;
@@ -59,6 +59,7 @@ class Group {
   };
 
   [[nodiscard]] bool has_takers() const;
+  void offer_latest(const Parcel& parcel, FramePool& pool, Time time);
   void enqueue(Share& share, Waiting waiting);
   /// Returns how many of its frames had not been sent.
   std::uint64_t pop_oldest(Share& share);

@@ -29,7 +29,8 @@ class UcxHub final : public Hub {
       : options_(std::move(options)),
         context_(options_.listen ? ucx::Network::of(*options_.listen) : ucx::Network{}),
         pool_(context_, options_.memory, options_.pool_bytes),
-        offering_{random_id(), options_.stream, options_.batch_bytes, options_.require, pool_},
+        offering_{random_id(),          options_.stream,  options_.batch_bytes,
+                  options_.whole_slots, options_.require, pool_},
         door_(context_,
               {options_.listen, options_.token, options_.max_consumers, options_.gpu, options_.log},
               doorbell_),
@@ -42,6 +43,7 @@ class UcxHub final : public Hub {
   void post(Parcel parcel, std::optional<gpu::Event> filled) override {
     inbox_.with([&](Inbox& inbox) {
       if (!inbox.shut) inbox.posted.push_back({std::move(parcel), std::move(filled)});
+      inbox.room_wanted = false;  // This parcel takes the place of what previews keep.
     });
     doorbell_.ring();
   }
@@ -50,7 +52,10 @@ class UcxHub final : public Hub {
     doorbell_.ring();
   }
   void hurry(Time deadline) override { signal(deadline_, deadline); }
-  void make_room() override { signal(room_wanted_, true); }
+  void make_room() override {
+    inbox_.with([](Inbox& inbox) { inbox.room_wanted = true; });
+    doorbell_.ring();
+  }
   void abandon() override { signal(abandoned_, true); }
 
   [[nodiscard]] bool done() const override { return task_.done(); }
@@ -74,6 +79,7 @@ class UcxHub final : public Hub {
   struct Inbox {
     std::vector<Posted> posted;
     std::optional<std::uint64_t> end;
+    bool room_wanted = false;
     bool shut = false;
   };
 
@@ -95,7 +101,7 @@ class UcxHub final : public Hub {
       worked |= serve_groups(time);
       if (sweeping.due(time)) pool_.sweep();
       if (!worked || sharing.due(time)) share_status();
-      if (!worked) sleep();
+      if (!worked) sleep(time);
     }
   }
 
@@ -126,17 +132,18 @@ class UcxHub final : public Hub {
       inbox.posted.clear();
       if (inbox.end && !end_) last_progress_ = ended_at_ = time;
       end_ = inbox.end;
+      room_wanted_ = std::exchange(inbox.room_wanted, false);
     });
     const std::uint64_t before = published_;
     for (; !unfilled_.empty(); unfilled_.pop_front()) {
-      const auto& [parcel, filled] = unfilled_.front();
+      auto& [parcel, filled] = unfilled_.front();
       if (filled && !filled->done()) break;
       offer(parcel, time);
     }
     return published_ != before;
   }
 
-  void offer(const Parcel& parcel, Time time) {
+  void offer(Parcel& parcel, Time time) {
     if (const std::uint32_t restarts = parcel.batch->frames.back().restarts;
         restarts != offering_.restarts) {
       roster_.announce_restart(restarts);
@@ -144,7 +151,8 @@ class UcxHub final : public Hub {
     published_ += parcel.frames();
     position_ += std::max(parcel.batch->memory.range().size,
                           pool().backlog_limit() / kMostParcelsWaiting + 1);
-    for (auto& [name, group] : roster_.groups()) group.offer(parcel, position_, time);
+    parcel.position = position_;
+    for (auto& [name, group] : roster_.groups()) group.offer(parcel, pool(), time);
     last_progress_ = time;
   }
 
@@ -160,13 +168,12 @@ class UcxHub final : public Hub {
       forgo_unfilled();
     }
     const bool last = end_ && unfilled_.empty();
-    const bool room_wanted = room_wanted_.exchange(false);
     bool moved = false;
     std::uint64_t answered = 0;
     for (auto& [name, group] : roster_.groups()) {
       moved |= group.dispatch(time, last);
       roster_.tell_of_oversized(name, group);
-      if (group.is_preview() ? room_wanted : overdue) {
+      if (group.is_preview() ? room_wanted_ : overdue) {
         group.shed(Time::max(), 0);
       } else if (!group.is_preview() && options_.when_full == WhenFull::drop) {
         // By position, so that all groups together keep no more than one of them could.
@@ -188,11 +195,15 @@ class UcxHub final : public Hub {
            (!joining && time - kLastWords > std::max(last_needed_, ended_at_));
   }
 
-  void sleep() {
+  void sleep(Time time) {
     std::vector<ucx::Worker*> workers;
-    bool timers = std::ranges::any_of(roster_.groups(), [](const auto& entry) {
-      return entry.second.has_backlog() && !entry.second.is_preview();
-    });
+    // The timers of a backlog all run out within the patience.
+    bool timers = time - last_progress_ < 2 * kPatience &&
+                  std::ranges::any_of(
+                      roster_.groups(),
+                      [](const auto& entry) {
+                        return entry.second.has_backlog() && !entry.second.is_preview();
+                      });
     for (ConsumerLink& link : roster_.links()) {
       workers.push_back(&link.channel().worker());
       timers |= link.channel().bytes_in_flight() > 0;
@@ -218,13 +229,13 @@ class UcxHub final : public Hub {
   Guarded<Status> status_;
   std::atomic<Time> deadline_{Time::max()};
   std::atomic<std::size_t> consumers_{0};
-  std::atomic<bool> room_wanted_{false};
   std::atomic<bool> abandoned_{false};
   Door door_;
 
   // The thread's own.
   Roster roster_;
   std::deque<Posted> unfilled_;
+  bool room_wanted_ = false;
   std::uint64_t published_ = 0;
   std::uint64_t position_ = 0;
   std::uint64_t answered_ = 0;

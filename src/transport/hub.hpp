@@ -21,6 +21,8 @@ struct HubOptions {
   StreamInfo stream;
   /// Of a usual batch; a quarter of the pool at most.
   std::uint64_t batch_bytes = 1;
+  /// The producer needs each batch in one piece, rather than taking what room there is.
+  bool whole_slots = false;
   WhenFull when_full = WhenFull::drop;
   /// At the end, how long to wait for consumers that give nothing back.
   Duration close_timeout = 5s;

@@ -64,17 +64,20 @@ void Inflow::expect(protocol::Notice notice) {
   }
 }
 
-void Inflow::start_transfers() {
+bool Inflow::start_transfers() {
   if (const auto bytes = channel_.offered(protocol::kProbe)) {
     if (*bytes > capacity_bytes_ || begun_ > 0) blame_relay("its probe");
     const Landing::Spot spot = landing_.scratch(*bytes);
     channel_.receive_bulk(protocol::kProbe, spot.data.get(), spot.registration, spot.data);
   }
+  const Time enough = now() + 50ms;  // The user's functions may be slow.
   // UCX promises no order, among messages or between them and transfers.
   for (auto next = incoming_.find(begun_ + 1);
        next != incoming_.end() && next->first == begun_ + 1 && start(next->second); ++next) {
     ++begun_;
+    if (now() > enough) return true;
   }
+  return false;
 }
 
 void Inflow::place(Incoming& incoming) {
@@ -143,18 +146,18 @@ std::vector<Inflow::Arrival> Inflow::take_arrivals() {
           Batch::State{origin_, arrived_, std::move(incoming.data), std::move(notice.frames)});
     }
   }
-  release(declined, true);
+  release(declined, protocol::Fate::declined);
   return arrivals;
 }
 
 bool Inflow::return_credit() {
   const std::vector<std::uint64_t> returned = origin_->way_back.take_returned();
-  release(returned, false);
+  release(returned, protocol::Fate::delivered);
   return !returned.empty();
 }
 
-void Inflow::release(const std::vector<std::uint64_t>& sequences, bool declined) {
-  protocol::Release release{{}, declined};
+void Inflow::release(const std::vector<std::uint64_t>& sequences, protocol::Fate fate) {
+  protocol::Release release{{}, fate};
   for (const std::uint64_t sequence : sequences) {
     landing_.give_back(held_.extract(sequence).mapped());
     release.sequences.push_back(sequence);

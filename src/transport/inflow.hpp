@@ -29,10 +29,13 @@ class Inflow {
          std::shared_ptr<std::byte> pool, std::uint64_t pool_bytes);
 
   void expect(protocol::Notice notice);
-  void start_transfers();
+  /// Returns whether it left some for later, so that heartbeats get their turn.
+  bool start_transfers();
   /// Call it only while the relay is known to have kept the bytes that were transferred.
   void trust_completed();
   std::vector<Arrival> take_arrivals();
+  /// Gives back an arrival that a newer one has made stale.
+  void skip(std::uint64_t sequence) { release({sequence}, protocol::Fate::skipped); }
   /// Returns whether any went back.
   bool return_credit();
 
@@ -56,7 +59,7 @@ class Inflow {
   void place(Incoming& incoming);
   /// Returns whether all its transfers have begun.
   bool start(Incoming& incoming);
-  void release(const std::vector<std::uint64_t>& sequences, bool declined);
+  void release(const std::vector<std::uint64_t>& sequences, protocol::Fate fate);
 
   Channel& channel_;
   const SubscriberOptions& options_;

@@ -21,15 +21,16 @@ bool Intake::all_over() const {
 }
 
 std::unique_ptr<Batch::State> Intake::next(Time deadline) {
+  polled_ = deadline - now() < 10ms;
   std::unique_lock lock(mutex_);
   for (;; changed_.wait_for(lock, deadline - now())) {
     for (Relay& relay : relays_) {
-      if (relay.status.error && relay.ready == 0) std::rethrow_exception(relay.status.error);
       if (ready_.empty() && !relay.wanted.exchange(true) && relay.status.wake_when_wanted) {
         relay.doorbell->ring();
       }
     }
     if (!ready_.empty()) break;
+    if (error_ && all_over()) std::rethrow_exception(error_);
     if (all_over() || now() >= deadline) return nullptr;
   }
   std::unique_ptr<Batch::State> batch = std::move(ready_.front());
@@ -43,12 +44,32 @@ std::unique_ptr<Batch::State> Intake::next(Time deadline) {
 
 bool Intake::ended() const {
   const std::scoped_lock lock(mutex_);
-  return ready_.empty() && all_over();
+  return ready_.empty() && all_over() && !error_;
 }
 
-bool Intake::has_ready(std::size_t relay) const {
+void Intake::end_with(std::size_t relay, const std::exception_ptr& error) {
+  update(relay, [&](Status& status) {
+    status.over = true;
+    if (!error_) error_ = error;
+  });
+  failed_ = true;
+  for (const Relay& other : relays_) other.doorbell->ring();
+}
+
+std::size_t Intake::ready(std::size_t relay) const {
   const std::scoped_lock lock(mutex_);
-  return relays_[relay].ready > 0;
+  return relays_[relay].ready;
+}
+
+std::vector<std::unique_ptr<Batch::State>> Intake::take_back(std::size_t relay) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::unique_ptr<Batch::State>> taken;
+  for (auto& batch : ready_) {
+    if (batch->origin->relay == relay) taken.push_back(std::move(batch));
+  }
+  std::erase(ready_, nullptr);
+  relays_[relay].ready = 0;
+  return taken;
 }
 
 std::optional<StreamInfo> Intake::stream(std::size_t relay) const {

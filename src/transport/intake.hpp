@@ -21,7 +21,6 @@ class Intake {
     RelayReport report;
     std::optional<StreamInfo> stream;
     bool over = false;
-    std::exception_ptr error;
     /// Whether its thread wants to be woken when a caller begins to wait.
     bool wake_when_wanted = false;
   };
@@ -29,7 +28,7 @@ class Intake {
   explicit Intake(std::size_t relays) : relays_(relays) {}
 
   // For the callers.
-  /// Null at the end or the deadline. Throws a relay's error once its batches are out.
+  /// Null at the end or the deadline. Throws a relay's error in place of the end.
   std::unique_ptr<Batch::State> next(Time deadline);
   [[nodiscard]] bool ended() const;
   [[nodiscard]] std::optional<StreamInfo> stream(std::size_t relay) const;
@@ -53,7 +52,15 @@ class Intake {
     }
     changed_.notify_all();
   }
-  [[nodiscard]] bool has_ready(std::size_t relay) const;
+  /// Ends the relay's part with an error, which makes the others leave.
+  void end_with(std::size_t relay, const std::exception_ptr& error);
+  [[nodiscard]] bool failed() const { return failed_; }
+  /// How many of its batches wait to be handed out.
+  [[nodiscard]] std::size_t ready(std::size_t relay) const;
+  /// Takes those back.
+  std::vector<std::unique_ptr<Batch::State>> take_back(std::size_t relay);
+  /// Whether the last caller looked without waiting, and so will look again.
+  [[nodiscard]] bool polled() const { return polled_; }
   /// Whether a caller has found nothing since this relay's last batch.
   [[nodiscard]] bool wanted(std::size_t relay) const { return relays_[relay].wanted; }
 
@@ -70,6 +77,9 @@ class Intake {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Relay> relays_;
+  std::exception_ptr error_;
+  std::atomic<bool> failed_{false};
+  std::atomic<bool> polled_{false};
   // Not yet Batches: one that is never handed out must not be confirmed to the relay.
   std::deque<std::unique_ptr<Batch::State>> ready_;
 };

@@ -2,6 +2,7 @@
 
 #include <future>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "memory/frame_pool.hpp"
@@ -33,9 +34,13 @@ struct Parcel {
   SharedBatch batch;
   /// If set, the batch has no bytes of the pool.
   std::shared_ptr<const LentParts> lent;
+  /// How far into the stream it ends. It rises with each parcel.
+  std::uint64_t position = 0;
 
   [[nodiscard]] std::size_t frames() const { return batch->frames.size(); }
   [[nodiscard]] std::uint64_t frame_bytes() const { return batch->frames.front().size; }
+  /// Of one that is lent. Nothing if the pool has no room now.
+  [[nodiscard]] std::optional<Parcel> copied_into(FramePool& pool) const;
 };
 
 }  // namespace headrace

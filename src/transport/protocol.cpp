@@ -51,8 +51,8 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Welcome>) {
     wire(value.relay, value.restarts, value.stream, value.beacon, value.pool);
   } else if constexpr (std::is_same_v<Type, Grant>) {
-    wire(value.frames, value.bytes, value.flexible, value.own_buffers, value.require,
-         value.why_copy);
+    wire(value.frames, value.bytes, value.flexible, value.of_any_size, value.own_buffers,
+         value.require, value.why_copy);
   } else if constexpr (std::is_same_v<Type, Terms>) {
     wire(value.frames, value.bytes, value.why_copy);
   } else if constexpr (std::is_same_v<Type, Path>) {
@@ -61,13 +61,15 @@ void fields(Archive& wire, T& value) {
     wire(value.sequence, value.where, value.offset, value.lost_before_first, value.lost_before_last,
          value.frames, value.first_transfer, value.transfers);
   } else if constexpr (std::is_same_v<Type, Release>) {
-    wire(value.sequences, value.declined);
+    wire(value.sequences, value.fate);
   } else if constexpr (std::is_same_v<Type, Ask>) {
     wire(value.sequence);
   } else if constexpr (std::is_same_v<Type, Restart>) {
     wire(value.restarts);
   } else if constexpr (std::is_same_v<Type, End>) {
     wire(value.batches, value.lost);
+  } else if constexpr (std::is_same_v<Type, Standby>) {
+    wire(value.holder);
   } else {
     static_assert(std::is_empty_v<Type>);
   }
@@ -76,6 +78,7 @@ void fields(Archive& wire, T& value) {
 constexpr MemoryKind last_of(MemoryKind) { return MemoryKind::device; }
 constexpr Sharing last_of(Sharing) { return Sharing::latest_only; }
 constexpr Require last_of(Require) { return Require::zero_copy; }
+constexpr Fate last_of(Fate) { return Fate::skipped; }
 constexpr Where last_of(Where) { return Where::anywhere; }
 
 class Writer {

@@ -113,8 +113,10 @@ struct Welcome {
 struct Grant {
   std::uint64_t frames = 0;
   std::uint64_t bytes = 0;
-  /// The bytes are a default: less will do in place, and more for two large messages.
+  /// The bytes are a default, so less will do in place.
   bool flexible = false;
+  /// It may hold so many messages whatever their size.
+  std::uint64_t of_any_size = 0;
   bool own_buffers = false;
   Require require = Require::nothing;
   std::string why_copy;  ///< Empty if it has mapped the pool.
@@ -153,9 +155,11 @@ struct Notice {
   std::vector<ByteRange> transfers;
 };
 
+enum class Fate : std::uint8_t { delivered, declined, skipped };
+
 struct Release {
   std::vector<std::uint64_t> sequences;
-  bool declined = false;
+  Fate fate = Fate::delivered;
 };
 
 /// The consumer has used up the batches to this one, and waits for another.
@@ -176,13 +180,18 @@ struct End {
 
 struct Goodbye {};
 
+/// Another member has the consumer's place; or, with nobody named, it has that place now.
+struct Standby {
+  std::string holder;
+};
+
 /// A type from a later version, which is ignored.
 struct Unknown {};
 
 /// The index is the type's number on the wire: add new types only before Unknown.
 using Message =
     std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome, Grant,
-                 Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye, Unknown>;
+                 Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye, Standby, Unknown>;
 
 std::vector<std::byte> encode(const Message& message);
 /// Throws Error for bytes that are no message.

@@ -31,6 +31,7 @@ constexpr Duration kGlance = 20ms;
 HubOptions hub_options(const std::optional<Address>& listen, const PublisherOptions& options) {
   HubOptions hub{.listen = listen,
                  .stream = {.varies = true},
+                 .whole_slots = true,
                  .when_full = options.when_full,
                  .close_timeout = options.close_timeout,
                  .memory = options.memory,
@@ -57,6 +58,11 @@ HubOptions hub_options(const std::optional<Address>& listen, const PublisherOpti
   return hub;
 }
 
+PublisherOptions with_log(PublisherOptions options) {
+  options.log = log::or_stderr(std::move(options.log));
+  return options;
+}
+
 gpu::Event event_on(CUstream_st* stream) {
   gpu::Event event;
   event.record(stream);
@@ -68,7 +74,7 @@ gpu::Event event_on(CUstream_st* stream) {
 class Publisher::Producer {
  public:
   Producer(const std::optional<Address>& listen, PublisherOptions options)
-      : options_(std::move(options)), hub_(Hub::open(hub_options(listen, options_))) {}
+      : options_(with_log(std::move(options))), hub_(Hub::open(hub_options(listen, options_))) {}
 
   ~Producer() {
     if (closed_) return;
@@ -80,7 +86,7 @@ class Publisher::Producer {
         close(std::nullopt);
       }
     } catch (const std::exception& error) {
-      log::or_stderr(options_.log)(fmt::format("warning: the publisher failed: {}", error.what()));
+      options_.log(fmt::format("warning: the publisher failed: {}", error.what()));
     }
   }
 
@@ -131,7 +137,7 @@ class Publisher::Producer {
     return first;
   }
 
-  std::future<void> send(const std::vector<Array>& arrays, std::optional<gpu::Event> filled) {
+  Sending send(const std::vector<Array>& arrays, std::optional<gpu::Event> filled) {
     std::vector<ArrayType> types(arrays.size());
     std::ranges::transform(arrays, types.begin(), &Array::type);
     MessageLayout layout = lay_out(types);
@@ -145,8 +151,7 @@ class Publisher::Producer {
     std::future<void> returned = lent->returned.get_future();
     Slot slot = certain(borrow(1, 0, std::move(layout.parts), Time::max()));
     slot.held().frame_bytes = layout.bytes;
-    publish(std::move(slot), std::move(filled), std::move(lent));
-    return returned;
+    return {publish(std::move(slot), std::move(filled), std::move(lent)), std::move(returned)};
   }
 
   std::shared_ptr<const Region::State> register_memory(Bytes bytes, MemoryKind memory) {
@@ -201,6 +206,7 @@ class Publisher::Producer {
       reject("{} x {} does not fit the pool of {}; raise pool_bytes, or `send` from a buffer",
              frames, format_size(frame_bytes), format_size(options_.pool_bytes));
     }
+    const Time began = now();
     for (Duration patience{};; patience = std::min(kGlance, deadline - now())) {
       check_open();
       if (queue_.use_count() > kMostQueued) {
@@ -210,8 +216,19 @@ class Publisher::Producer {
             Slot::State{hub_, std::move(*lease), frames, frame_bytes, std::move(parts)}));
       }
       hub_->make_room();
+      if (now() - began > 2s) tell_if_in_pieces(frames * stride);
       if (now() >= deadline) return std::nullopt;
     }
+  }
+
+  void tell_if_in_pieces(std::uint64_t wanted) {
+    if (wanted == 0 || hub_->pool().free_bytes() < wanted) return;
+    const std::scoped_lock lock(order_);
+    if (!warning_.due()) return;
+    options_.log(
+        fmt::format("warning: a slot of {} waits for frames that consumers hold between the free "
+                    "stretches of the pool; raise pool_bytes",
+                    format_size(wanted)));
   }
 
   [[nodiscard]] ucx::Registration registered(Bytes bytes, MemoryKind memory) const {
@@ -246,6 +263,7 @@ class Publisher::Producer {
   std::mutex joining_;
 
   std::mutex order_;
+  Ticker warning_{1min};
   std::uint64_t next_id_ = 0;
   std::optional<std::uint64_t> last_id_;
   std::uint32_t restarts_ = 0;
@@ -305,10 +323,10 @@ std::uint64_t Publisher::publish(Slot slot) {
 std::uint64_t Publisher::publish_after(Slot slot, CUstream_st* stream) {
   return producer().publish(std::move(slot), event_on(stream));
 }
-std::future<void> Publisher::send(const std::vector<Array>& parts) {
+Sending Publisher::send(const std::vector<Array>& parts) {
   return producer().send(parts, std::nullopt);
 }
-std::future<void> Publisher::send_after(const std::vector<Array>& parts, CUstream_st* stream) {
+Sending Publisher::send_after(const std::vector<Array>& parts, CUstream_st* stream) {
   return producer().send(parts, event_on(stream));
 }
 Region Publisher::register_memory(const void* data, std::size_t bytes, MemoryKind memory) {

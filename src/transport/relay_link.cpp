@@ -41,13 +41,13 @@ void RelayLink::send_join(std::uint32_t version, const std::string& secret, std:
 }
 
 bool RelayLink::progress(Time time) {
-  const bool worked = channel_.progress(time);
+  bool worked = channel_.progress(time);
   for (protocol::Message& message : channel_.take_messages()) {
     std::visit([&](auto& content) { handle(content); }, message);
   }
   if (const auto& breach = channel_.breach()) fail("the relay broke the protocol: {}", *breach);
   if (!inflow_) return worked;
-  inflow_->start_transfers();
+  worked |= inflow_->start_transfers();
   // After a long stop the relay has given this consumer up and reused its buffers, so a transfer
   // that has just completed may hold the wrong bytes. What is read in place is in quarantine.
   const Time previous = std::exchange(last_progress_, now());
@@ -74,6 +74,7 @@ protocol::Grant RelayLink::capacity() const {
   }
   grant.flexible = grant.bytes == 0 && (grant.frames == 0 || welcome_.stream.varies);
   if (grant.flexible) {
+    grant.of_any_size = grant.frames > 0 ? grant.frames : 2;
     grant.bytes =
         std::max((options_.memory == MemoryKind::device ? 512 : 128) * kMiB, 2 * frame_bytes);
   } else if (grant.bytes == 0) {
@@ -137,13 +138,19 @@ std::vector<Inflow::Arrival> RelayLink::take_arrivals() {
 }
 
 bool RelayLink::asking_matters() const {
-  return options_.sharing == Sharing::latest_only || welcome_.stream.varies;
+  return options_.sharing == Sharing::latest_only || welcome_.stream.varies || !grant_.flexible;
 }
 
 void RelayLink::ask() {
   if (!inflow_ || !asking_matters() || asked_after_ == inflow_->arrived()) return;
+  // But for a preview, one that holds nothing gets what comes without asking.
+  if (options_.sharing != Sharing::latest_only && inflow_->all_given_back()) return;
   asked_after_ = inflow_->arrived();
   channel_.send(protocol::Ask{*asked_after_});
+}
+
+void RelayLink::skip(std::uint64_t sequence) {
+  if (inflow_) inflow_->skip(sequence);
 }
 
 void RelayLink::leave() {

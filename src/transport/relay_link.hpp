@@ -23,6 +23,7 @@ class RelayLink {
   bool progress(Time time);
 
   std::vector<Inflow::Arrival> take_arrivals();
+  void skip(std::uint64_t sequence);
   /// Says that the caller has used up what arrived, to a relay that goes by that.
   void ask();
   [[nodiscard]] bool asking_matters() const;
@@ -38,6 +39,8 @@ class RelayLink {
   [[nodiscard]] const protocol::Terms& terms() const { return terms_; }
   /// The path, once after each change.
   std::optional<protocol::Path> take_path() { return std::exchange(path_, std::nullopt); }
+  /// Likewise.
+  std::optional<protocol::Standby> take_standby() { return std::exchange(standby_, std::nullopt); }
   [[nodiscard]] std::uint32_t restarts() const { return restarts_; }
   /// The frames lost to the group in all. Set once the end is announced and no batch can follow.
   [[nodiscard]] std::optional<std::uint64_t> lost_at_end() const;
@@ -52,6 +55,7 @@ class RelayLink {
   void handle(protocol::Notice& notice);
   void handle(protocol::Refusal& refusal);
   void handle(protocol::Restart& restart) { restarts_ = std::max(restarts_, restart.restarts); }
+  void handle(protocol::Standby& standby) { standby_ = std::move(standby); }
   void handle(protocol::End& end) { end_ = end; }
   void handle(protocol::Goodbye&) { channel_.fail("it said goodbye"); }
   void handle(auto&) {}
@@ -71,6 +75,7 @@ class RelayLink {
   protocol::Grant grant_;
   protocol::Terms terms_;
   std::optional<protocol::Path> path_;
+  std::optional<protocol::Standby> standby_;
   std::uint32_t restarts_ = 0;
   std::optional<protocol::End> end_;
   std::shared_ptr<std::byte> pool_;

@@ -12,6 +12,7 @@ namespace {
 
 constexpr Duration kFirstRetry = 20ms;
 constexpr Duration kLongestRetry = 250ms;
+constexpr Duration kPreviewRefresh = 30ms;
 constexpr Duration kGoodbyeDeadline = 2s;
 
 ucx::Network network_of(const Destination& destination) {
@@ -61,19 +62,18 @@ void RelayReader::run() try {
     }
     tell_("lost the relay at {} ({}); reconnecting", name_, why);
     link.reset();
-    // Each connection has memory of its own, so let the last one's empty first.
-    while (!stopping() && intake_.has_ready(index_)) doorbell_.wait(kFirstRetry);
+    // Each connection has memory of its own, so only the last one's batches may still be waiting.
+    while (!stopping() && intake_.ready(index_) > batches_queued_) doorbell_.wait(kFirstRetry);
+    batches_queued_ = 0;
   }
   intake_.update(index_, [](Intake::Status& status) { status.over = true; });
 } catch (...) {
-  intake_.update(index_, [](Intake::Status& status) {
-    status.over = false;
-    status.error = std::current_exception();
-  });
+  intake_.end_with(index_, std::current_exception());
 }
 
 std::unique_ptr<RelayLink> RelayReader::reach() {
   const Time began = now();
+  give_up_ = deadline_after(options_.connect_timeout.value_or(Duration::max()));
   std::string told;
   for (Duration retry = kFirstRetry; !stopping(); retry = std::min(2 * retry, kLongestRetry)) {
     std::string why_not;
@@ -81,6 +81,10 @@ std::unique_ptr<RelayLink> RelayReader::reach() {
     if (std::holds_alternative<protocol::Invitation>(destination_)) {
       fail("cannot join {} ({}). An invitation works once, and only while its publisher is open",
            name_, why_not);
+    }
+    if (now() >= give_up_) {
+      fail("gave up on the relay at {} after {:.3g} s ({})", name_, in_seconds(now() - began),
+           why_not);
     }
     if (now() - began > 1s && std::exchange(told, why_not) != why_not) {
       tell_("waiting for a relay at {} ({})", name_, why_not);
@@ -92,7 +96,9 @@ std::unique_ptr<RelayLink> RelayReader::reach() {
 
 template <typename Reply>
 std::optional<Reply> RelayReader::await(Call& call, std::string& why_not) {
-  for (const Time deadline = now() + protocol::kStepDeadline; !stopping();) {
+  const Time deadline =
+      std::clamp(give_up_, now() + kLongestRetry, now() + protocol::kStepDeadline);
+  while (!stopping()) {
     if (const auto message = call.receive()) {
       if (const auto* reply = std::get_if<Reply>(&*message)) return *reply;
       const auto* refusal = std::get_if<protocol::Refusal>(&*message);
@@ -150,6 +156,12 @@ bool RelayReader::receive(RelayLink& link) {
   std::uint32_t restarts = link.welcome().restarts;
   for (bool first = true; !closing_; step(link)) {
     if (const auto path = link.take_path()) announce(link, *path, std::exchange(first, false));
+    if (const auto standby = link.take_standby()) {
+      tell_("{}", standby->holder.empty()
+                      ? fmt::format("took over its place at {}", name_)
+                      : fmt::format("warning: standing by at {}, as {} has the same place", name_,
+                                    standby->holder));
+    }
     hand_over(link, restarts);
     if (const auto lost = link.lost_at_end(); lost && !std::exchange(ended, true)) {
       gaps_.ended(*lost);
@@ -160,8 +172,9 @@ bool RelayReader::receive(RelayLink& link) {
     }
     if (link.channel().failure()) return ended || stopping();
     if (ended && link.all_given_back()) break;
-    if (leaving_) link.leave();
-    if (intake_.wanted(index_)) link.ask();
+    if (stopping()) link.leave();
+    if (intake_.wanted(index_) || (keeps_fresh() && now() - last_arrival_ >= kPreviewRefresh))
+      link.ask();
   }
   // The relay answers when it has read the goodbye.
   for (const Time deadline = now() + kGoodbyeDeadline;
@@ -210,6 +223,14 @@ void RelayReader::hand_over(RelayLink& link, std::uint32_t& restarts) {
       declined += arrival.frames;
     }
   }
+  if (is_preview() && !batches.empty()) {
+    // Those of an earlier connection have nobody to go back to.
+    for (const auto& stale : intake_.take_back(index_)) {
+      if (stale->origin == batches.front()->origin) link.skip(stale->sequence);
+    }
+    last_arrival_ = now();
+  }
+  batches_queued_ += batches.size();
   const auto count = [&](Intake::Status& status) {
     status.report.gaps = gaps_.gaps();
     status.report.declined += declined;
@@ -218,10 +239,15 @@ void RelayReader::hand_over(RelayLink& link, std::uint32_t& restarts) {
   intake_.update(index_, count, std::move(batches));
 }
 
+bool RelayReader::keeps_fresh() const {
+  return is_preview() && (intake_.polled() || intake_.ready(index_) > 0);
+}
+
 void RelayReader::step(RelayLink& link) {
   if (link.progress(now()) || link.channel().failure()) return;
   const bool polling = link.awaits_gpu() || link.channel().bytes_in_flight() > 0;
-  ucx::sleep_on(doorbell_, {&link.channel().worker()}, polling ? Duration(100us) : Duration(100ms));
+  const Duration longest = now() - last_arrival_ < kPreviewRefresh ? kPreviewRefresh : 100ms;
+  ucx::sleep_on(doorbell_, {&link.channel().worker()}, polling ? 100us : longest);
 }
 
 }  // namespace headrace

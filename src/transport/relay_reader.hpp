@@ -43,7 +43,10 @@ class RelayReader {
   void announce(const RelayLink& link, const protocol::Path& path, bool first);
   void hand_over(RelayLink& link, std::uint32_t& restarts);
   void step(RelayLink& link);
-  [[nodiscard]] bool stopping() const { return leaving_ || closing_; }
+  [[nodiscard]] bool stopping() const { return leaving_ || closing_ || intake_.failed(); }
+  [[nodiscard]] bool is_preview() const { return options_.sharing == Sharing::latest_only; }
+  /// Whether a preview should fetch frames that nobody waits for, so that a fresh one is ready.
+  [[nodiscard]] bool keeps_fresh() const;
 
   Destination destination_;
   std::string name_;
@@ -59,6 +62,9 @@ class RelayReader {
   log::Throttle tell_;
   GapCounter gaps_;
   std::uint64_t connections_ = 0;
+  std::size_t batches_queued_ = 0;  // Over the present connection.
+  Time last_arrival_;
+  Time give_up_ = Time::max();
   bool warned_of_token_ = false;
   std::optional<Task> task_;
 };

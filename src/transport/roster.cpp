@@ -27,9 +27,12 @@ bool Roster::tend(Time time, std::uint64_t published, bool ending) {
     const std::string& group = link->wishes().group;
     if (link->ready() && may_join(*link)) {
       link->start();
-      groups_.try_emplace(group, published).first->second.join(*link);
+      const ConsumerLink* holder = groups_.try_emplace(group, published).first->second.join(*link);
       ++members_;
       tell_("consumer {} joined group {} {}", link->name(), group, describe(link->path()));
+      if (holder != nullptr) {
+        warn_("warning: consumer {} stands by, as {} has its place", link->name(), holder->name());
+      }
     }
     if (link->streaming() && link->wants_to_leave()) {
       link->end(0);
@@ -91,8 +94,8 @@ void Roster::announce_restart(std::uint32_t restarts) {
 
 void Roster::tell_of_oversized(const std::string& name, Group& group) {
   if (const auto bytes = group.take_oversized(); bytes && oversized_warning_.due()) {
-    warn_("warning: a message of {} counts as declined by group {}; raise its capacity_bytes",
-          format_size(*bytes), name);
+    warn_("warning: a message of {} is too large for group {}; raise its capacity_bytes{}",
+          format_size(*bytes), name, group.is_preview() ? ", or the publisher's pool_bytes" : "");
   }
 }
 

@@ -29,10 +29,9 @@ SharedPool::SharedPool(const ucx::Context& context, MemoryKind memory, std::size
   key_.gpu_handle = gpu::export_handle(frames_.buffer().data());
 }
 
-void SharedPool::retire(std::uint64_t reserved, std::vector<FramePool::Lease> held,
-                        std::string beacon) {
+void SharedPool::retire(std::uint64_t reserved, std::vector<SharedLease> held, std::string beacon) {
   std::uint64_t bytes = 0;
-  for (const FramePool::Lease& lease : held) bytes += lease.range().size;
+  for (const SharedLease& lease : held) bytes += lease->range().size;
   reserved_ = reserved_ - reserved + bytes;
   if (bytes > 0) quarantines_.push_back({std::move(held), bytes, std::move(beacon)});
 }

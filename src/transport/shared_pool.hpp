@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "memory/frame_pool.hpp"
+#include "transport/footprint.hpp"
 #include "transport/protocol.hpp"
 #include "transport/ucx.hpp"
 
@@ -27,14 +27,14 @@ class SharedPool {
   void reserve(std::uint64_t bytes) { reserved_ += bytes; }
   /// Ends a reader's reservation. It may yet wake up and read what it held, so that stays as it is
   /// until the beacon goes out, which its mapping keeps lit.
-  void retire(std::uint64_t reserved, std::vector<FramePool::Lease> held, std::string beacon);
+  void retire(std::uint64_t reserved, std::vector<SharedLease> held, std::string beacon);
   /// Frees what nobody can read any more.
   void sweep();
   [[nodiscard]] std::uint64_t quarantined() const;
 
  private:
   struct Quarantine {
-    std::vector<FramePool::Lease> leases;
+    std::vector<SharedLease> leases;
     std::uint64_t bytes;
     std::string beacon;
   };

@@ -25,6 +25,22 @@ MessageLayout::MessageLayout(const std::vector<ArrayType>& types) {
   }
 }
 
+Sending& Sending::operator=(Sending&& other) noexcept {
+  wait();
+  id_ = other.id_;
+  returned_ = std::move(other.returned_);
+  return *this;
+}
+
+void Sending::wait() const {
+  if (returned_.valid()) returned_.wait();
+}
+
+bool Sending::wait(std::chrono::nanoseconds timeout) const {
+  return !returned_.valid() ||
+         returned_.wait_for(deadline_after(timeout) - now()) == std::future_status::ready;
+}
+
 Slot::Slot(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Slot::Slot(Slot&& other) noexcept = default;
 Slot& Slot::operator=(Slot&& other) noexcept = default;

@@ -49,6 +49,7 @@ class Registration {
   static Registration allocate(const Context& context, std::size_t bytes);
 
   [[nodiscard]] std::byte* data() const { return data_; }
+  [[nodiscard]] bool is_host() const { return type_ == UCS_MEMORY_TYPE_HOST; }
   [[nodiscard]] bool covers(Bytes bytes) const;
   /// Without the handle, a request can stay pending for ever after its peer fails.
   void describe(ucp_request_param_t& request) const;

@@ -131,6 +131,28 @@ def test_lent_buffers_come_back_from_a_killed_holder_and_serve_the_next(route, b
     assert not heir.finish()["in_place"]
 
 
+def test_an_evicted_consumer_reconnects_before_it_has_worked_off_its_frames(lab):
+    relay = lab.relay(SMALL, source=UDP, output=SERVED)
+    consumer = lab.recv(relay.address, "--delay=1h")
+    for frame in range(3):
+        send_to(relay.ports[0], small_packets([frame]))
+        time.sleep(0.1)
+    consumer.freeze()
+    relay.line("warning: lost consumer")
+    consumer.kill(signal.SIGCONT)
+    consumer.line("connected again")
+    assert consumer.stop()["frames"]["received"] == 3
+
+
+def test_a_consumer_can_give_up_on_a_relay(lab):
+    relay = lab.relay(SMALL, source=UDP, output=SERVED)
+    consumer = lab.recv(relay.address, "--connect-timeout=1s")
+    consumer.line("connected")
+    relay.kill(signal.SIGKILL)
+    consumer.finish(1)
+    assert "gave up on the relay" in consumer.line("error")
+
+
 def test_a_frozen_relay_is_given_up_and_found_again(lab):
     relay = lab.relay(SMALL, source=UDP, output=SERVED)
     consumer = lab.recv(relay.address)

@@ -65,9 +65,9 @@ TEST_P(Admission, FalseCreditsAndOversizedMessagesAreRefusedAndDisturbNobody) {
   auto ids = drain(steady);
   const std::vector<std::pair<Message, std::string>> offences{
       {Release{{1}}, "a batch that it does not hold"},
-      {Grant{0, kFrameBytes, false, false, {}, "copy"}, "a grant of 0 frames"},
-      {Grant{1, kFrameBytes - 1, false, false, {}, "copy"}, "in 999 bytes"},
-      {Grant{UINT64_MAX, UINT64_MAX, false, false, {}, "copy"}, "a grant of"},
+      {Grant{0, kFrameBytes, false, 0, false, {}, "copy"}, "a grant of 0 frames"},
+      {Grant{1, kFrameBytes - 1, false, 0, false, {}, "copy"}, "in 999 bytes"},
+      {Grant{UINT64_MAX, UINT64_MAX, false, 0, false, {}, "copy"}, "a grant of"},
       {Grant{1, kFrameBytes}, "claims to have mapped"},
       {Release{std::vector<std::uint64_t>(100'000)}, "65536 is the most"}};
   for (const auto& [offence, cause] : offences) {

@@ -1,4 +1,5 @@
 // Many consumers, and many relays.
+#include <list>
 #include <numeric>
 
 #include "delivery_rig.hpp"
@@ -114,18 +115,73 @@ TEST_P(Groups, ByIdTheSameIdOfTwoRelaysMeetsAtOneWorker) {
   EXPECT_EQ(workers[0].report().relays.at(1).frames, 4);
 }
 
-TEST_P(Groups, APlaceWaitsForItsHolderAndAnotherWayOfSharingIsRefused) {
+TEST_P(Groups, AStandbyTakesOverAPlaceWithWhatWaitsThere) {
   open();
-  const SubscriberOptions options{.sharing = Sharing::by_id, .place = {1, 2}};
-  std::optional<Subscriber> holder = subscribe(options);
+  const SubscriberOptions options{.sharing = Sharing::by_id, .place = {1, 2}, .capacity = 1};
+  Subscriber holder = subscribe(options);
   expect_refusal({}, "by id among 2 in runs of 1, not by credit");
   expect_refusal({.sharing = Sharing::by_id, .place = {0, 3}}, "not by id among 3");
-  Subscriber heir(publisher().address(), on_route(options));
-  EXPECT_TRUE(is_logged("place 1 of group default is taken"));
-  holder.reset();
-  EXPECT_TRUE(eventually([&] { return heir.stream().has_value(); }));
-  publish(2);
-  EXPECT_EQ(next(heir).frames().front().id, 1);
+  Subscriber heir = subscribe(options);
+  Subscriber spare = subscribe(options);
+  EXPECT_TRUE(is_logged("warning: standing by"));
+  publish(6);
+  Batch first = next(holder);
+  EXPECT_FALSE(heir.next(50ms));
+  holder.leave();
+  EXPECT_FALSE(holder.next());
+  first.release();
+  auto ids = drain(heir);
+  finish();
+  EXPECT_THAT(ids.get(), ElementsAre(3, 5));
+  EXPECT_FALSE(spare.next());
+  EXPECT_TRUE(is_logged("took over"));
+}
+
+TEST_P(Groups, AMemberThatHoldsOneFrameOfEachSlotCannotStopAStreamThatDrops) {
+  open({.frame = frame_type(), .pool_bytes = 512 * kFrameBytes, .when_full = WhenFull::drop});
+  Subscriber stuck = subscribe({.sharing = Sharing::by_id, .place = {7, 8}, .capacity = 80});
+  for (int i = 0; i < 200; ++i) {
+    auto slot = publisher().try_borrow_frames(16, 20s);
+    if (!slot) FAIL() << "slot " << i;
+    for (std::size_t k = 0; k < 16; ++k) mark(slot->frame(k), kFrameBytes, 16UL * i + k, memory());
+    publisher().publish(std::move(*slot));
+  }
+  // It still gets its whole capacity when it waits for that.
+  set_next_id(3200);
+  const std::jthread producer([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(1ms)) publish(16);
+  });
+  std::list<Batch> gathered;
+  while (gathered.size() < 80) gathered.push_back(next(stuck));
+}
+
+TEST_P(Groups, OneRelaysRefusalEndsTheOthersWithoutLoss) {
+  Publisher guarded = std::move(open({.token = "sesame"}));
+  open();
+  Subscriber subscriber({publisher().address(), guarded.address()}, on_route({}));
+  const auto read_all = [&] {
+    for (;; publish(1)) subscriber.next(1ms);
+  };
+  expect_error(read_all, "has no token");
+  EXPECT_FALSE(subscriber.ended());
+  finish();
+  EXPECT_EQ(counts().delivered, subscriber.report().frames);
+  EXPECT_EQ(counts().unconfirmed, 0);
+}
+
+TEST_P(Groups, APreviewThatPollsFindsAFreshFrameEachTime) {
+  open();
+  Subscriber preview = subscribe({.sharing = Sharing::latest_only});
+  EXPECT_FALSE(preview.next(0s));
+  for (std::uint64_t round = 1; round <= 2; ++round) {
+    for (int i = 0; i < 3; ++i, std::this_thread::sleep_for(50ms)) publish(1);
+    EXPECT_TRUE(eventually([&] { return counts(kPreviewGroup).skipped == 2 * round; }));
+    std::optional<Batch> batch;
+    EXPECT_TRUE(eventually([&] { return (batch = preview.next(0s)).has_value(); }));
+    if (batch) {
+      EXPECT_EQ(batch->frames().front().id, 3 * round - 1);
+    }
+  }
 }
 
 TEST_P(Groups, APreviewGetsTheNewestFrameAndSlowsNobody) {

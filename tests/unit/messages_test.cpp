@@ -72,9 +72,9 @@ TEST_P(Messages, AGibibyteArrivesWithDefaultOptions) {
   open({});
   Subscriber subscriber = subscribe({.capacity = 2});
   const Buffer buffer = marked(kGiB, 0);
-  std::future<void> sent = publisher().send({view(buffer)});
+  const Sending sent = publisher().send({view(buffer)});
   EXPECT_EQ(next(subscriber).size_bytes(), kGiB);
-  sent.get();
+  sent.wait();
   expect_error<InputError>([&] { return publisher().borrow({{DType::uint8, {kGiB + 1}}}); },
                            "1 GiB");
 }
@@ -99,17 +99,18 @@ TEST_P(Messages, PartsLeaveFromTheProducersOwnBuffers) {
   const Buffer indices = marked(1001, 0);
   const Buffer values = marked(300'000, 1);
   const Region region = publisher().register_memory(values.data(), values.size(), memory());
-  std::future<void> sent =
+  const Sending sent =
       publisher().send({view(indices), view(values), {nullptr, {DType::int8, {0}}}});
-  std::future<void> waiting = publisher().send({view(values)});
-  sent.get();
+  const Sending waiting = publisher().send({view(values)});
+  sent.wait();
   mark(indices.data(), indices.size(), 99, memory());
-  EXPECT_EQ(waiting.wait_for(50ms), std::future_status::timeout);  // `second` has no room.
+  EXPECT_EQ(waiting.id(), 1);
+  EXPECT_FALSE(waiting.wait(50ms));  // `second` has no room.
   for (Subscriber* subscriber : {&first, &second}) {
     EXPECT_EQ(next(*subscriber).arrays().size(), 3);
     EXPECT_EQ(next(*subscriber).size_bytes(), values.size());
   }
-  waiting.get();
+  waiting.wait();
   finish();
 }
 
@@ -117,10 +118,10 @@ TEST_P(Messages, LentBuffersComeBackWhenThePublisherGivesUp) {
   open({.close_timeout = 1ms});
   const Subscriber stuck = subscribe({.capacity = 1});
   const Buffer buffer = marked(100, 0);
-  static_cast<void>(publisher().send({view(buffer)}));
-  std::future<void> sent = publisher().send({view(buffer)});
+  publisher().send({view(buffer)});
+  const Sending sent = publisher().send({view(buffer)});
   finish();
-  EXPECT_EQ(sent.wait_for(0s), std::future_status::ready);
+  EXPECT_TRUE(sent.wait(0s));
   EXPECT_EQ(counts().no_credit, 1);
 }
 
@@ -130,12 +131,12 @@ TEST_P(Messages, LentBuffersLeaveOnlyAfterTheirStreamsWork) {
   Subscriber subscriber = subscribe();
   const Buffer buffer = marked(5000, 99);
   StreamGate gate;
-  std::future<void> sent = publisher().send_after({view(buffer)}, gate.stream());
+  const Sending sent = publisher().send_after({view(buffer)}, gate.stream());
   EXPECT_FALSE(subscriber.next(100ms));
   mark(buffer.data(), buffer.size(), 0, memory());
   gate.open();
   EXPECT_EQ(next(subscriber).size_bytes(), 5000);
-  sent.get();
+  sent.wait();
 }
 
 TEST_P(Messages, TheReceiverSuppliesTheBufferOrDeclines) {
@@ -178,6 +179,54 @@ TEST_P(Messages, TheReceiverChoosesByWhatItIsOffered) {
   finish();
   EXPECT_THAT(ids.get(), testing::ElementsAre(1, 3));
   EXPECT_EQ(counts().declined, 3);
+}
+
+TEST_P(Messages, ASlowChooserIsNotTakenForFrozen) {
+  if (std::string(GetParam().name) != "rendezvous") GTEST_SKIP() << "one route will do";
+  open({});
+  const auto slowly = [](const Offer&) {
+    std::this_thread::sleep_for(50ms);
+    return true;
+  };
+  Subscriber subscriber = subscribe({.accept = slowly});
+  auto ids = drain(subscriber);
+  for (int i = 0; i < 80; ++i) publish_bytes(8);
+  finish();
+  EXPECT_EQ(ids.get().size(), 80);
+  EXPECT_EQ(counts().delivered, 80);
+}
+
+TEST_P(Messages, ACapacityInFramesHoldsWhateverTheirSize) {
+  open({.pool_bytes = 16 * kMiB});
+  Subscriber subscriber = subscribe({.capacity = 8});
+  std::vector<Batch> gathered;
+  for (int i = 0; i < 8; ++i) {
+    publish_bytes(kMiB);
+    gathered.push_back(next(subscriber));
+  }
+  EXPECT_TRUE(std::ranges::all_of(gathered, is_intact));
+}
+
+TEST_P(Messages, APreviewGetsACopyOfLentBuffersSoThatTheyNeverWaitForIt) {
+  open({});
+  std::promise<void> thaw;
+  std::atomic<bool> frozen{false};
+  const auto freeze = [&](const Offer&) {
+    frozen = true;
+    thaw.get_future().wait();
+    return true;
+  };
+  Subscriber preview = subscribe({.sharing = Sharing::latest_only, .accept = freeze});
+  auto shown = std::async(std::launch::async, [&] { return next(preview).size_bytes(); });
+  const Buffer buffer = marked(5000, 0);
+  for (std::uint64_t id = 0; id < 5000 && !frozen; ++id, std::this_thread::sleep_for(1ms)) {
+    mark(buffer.data(), buffer.size(), id, memory());
+    publisher().send({view(buffer)});
+  }
+  mark(buffer.data(), buffer.size(), 9999, memory());
+  thaw.set_value();
+  EXPECT_EQ(shown.get(), 5000);
+  EXPECT_EQ(preview.report().reconnects, 0);
 }
 
 TEST_P(Messages, CapacityIsBoundedInBytes) {

@@ -64,10 +64,8 @@ nlohmann::json lend(const std::string& address, MemoryKind memory, bool register
     const std::uint64_t length = id * 7919 % kMiB;
     mark(indices.data(), length, id, MemoryKind::host);
     mark(values.data(), 16 * length, id + 1, memory);
-    publisher
-        .send({{indices.data(), {DType::uint8, {length}}},
-               {values.data(), {DType::complex128, {length}}, memory}})
-        .get();
+    publisher.send({{indices.data(), {DType::uint8, {length}}},
+                    {values.data(), {DType::complex128, {length}}, memory}});
   }
   return close(publisher);
 }

@@ -46,20 +46,21 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
                         {MemoryKind::device, 4, 5, "a", "b", "c"}}),
             "07" + u64(1) + u32(2) + int8 + u32(1) + u64(3) + u32(1) + a + b + c + "01" +
                 text('d') + "03" + u64(4) + u64(5) + a + b + c);
-  EXPECT_EQ(hex(Grant{1, 2, true, false, Require::zero_copy, "a"}),
-            "08" + u64(1) + u64(2) + "010002" + a);
+  EXPECT_EQ(hex(Grant{1, 2, true, 3, false, Require::zero_copy, "a"}),
+            "08" + u64(1) + u64(2) + "01" + u64(3) + "0002" + a);
   EXPECT_EQ(hex(Terms{1, 2, "a"}), "09" + u64(1) + u64(2) + a);
   EXPECT_EQ(hex(Path{"a", true, "b", "c"}), "0a" + a + "01" + b + c);
   EXPECT_EQ(hex(a_notice()), "0b" + u64(1) + "01" + u64(2) + u64(3) + u64(4) + u32(1) + u64(5) +
                                  u32(6) + u64(7) + u64(8) + u32(1) + u64(9) + int8 + u32(1) +
                                  u64(10) + u32(1) + u64(11) + u64(12) + u64(13) + u32(1) + u64(14) +
                                  u64(15));
-  EXPECT_EQ(hex(Release{{7}, true}), "0c" + u32(1) + u64(7) + "01");
+  EXPECT_EQ(hex(Release{{7}, Fate::declined}), "0c" + u32(1) + u64(7) + "01");
   EXPECT_EQ(hex(Ask{1}), "0d" + u64(1));
   EXPECT_EQ(hex(Restart{1}), "0e" + u32(1));
   EXPECT_EQ(hex(Leave{}), "0f");
   EXPECT_EQ(hex(End{1, 2}), "10" + u64(1) + u64(2));
   EXPECT_EQ(hex(Goodbye{}), "11");
+  EXPECT_EQ(hex(Standby{"a"}), "12" + a);
 }
 
 TEST(Protocol, LaterVersionsMayAddTypesAndFields) {
