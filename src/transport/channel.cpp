@@ -164,7 +164,7 @@ bool Channel::reap() {
            } else if (request.bulk_bytes > 0) {
              heard_ = true;  // Heartbeats may be queued behind much data.
              if (request.receives) completed_.push_back(*request.receives);
-             if (request.probes) probe_ = protocol_of(request.handle);
+             if (request.probes) probes_.push_back(protocol_of(request.handle));
            }
            bytes_in_flight_ -= request.bulk_bytes;
            ucp_request_free(request.handle);
@@ -212,7 +212,7 @@ void Channel::send(const protocol::Message& message) {
 std::vector<protocol::Message> Channel::take_messages() { return std::exchange(messages_, {}); }
 
 void Channel::send_bulk(std::uint64_t number, Bytes bytes, const ucx::Registration& memory,
-                        std::shared_ptr<const void> owner) {
+                        std::shared_ptr<const void> owner, bool probe) {
   if (failure_) return;
   // UCX may read the header until the request completes.
   const auto held = std::make_shared<const std::pair<std::uint64_t, std::shared_ptr<const void>>>(
@@ -223,7 +223,7 @@ void Channel::send_bulk(std::uint64_t number, Bytes bytes, const ucx::Registrati
   memory.describe(parameters);
   track(ucp_am_send_nbx(endpoint_, kBulkId, &held->first, sizeof number, bytes.data(), bytes.size(),
                         &parameters),
-        {.bulk_bytes = bytes.size(), .probes = !std::exchange(probed_, true), .owner = held});
+        {.bulk_bytes = bytes.size(), .probes = probe, .owner = held});
 }
 
 std::optional<std::size_t> Channel::offered(std::uint64_t number) const {

@@ -42,9 +42,9 @@ class Channel {
 
   /// `owner` keeps the bytes and their registration until they have left.
   void send_bulk(std::uint64_t number, Bytes bytes, const ucx::Registration& memory,
-                 std::shared_ptr<const void> owner);
-  /// What UCX says of the protocol of the first transfer sent, once, when that has completed.
-  std::optional<std::string> take_probe() { return std::exchange(probe_, std::nullopt); }
+                 std::shared_ptr<const void> owner, bool probe);
+  /// What UCX says of the protocol of each transfer that was sent as a `probe` and has completed.
+  std::vector<std::string> take_probes() { return std::exchange(probes_, {}); }
 
   /// The size of a transfer that the peer is waiting to make.
   [[nodiscard]] std::optional<std::size_t> offered(std::uint64_t number) const;
@@ -93,8 +93,7 @@ class Channel {
   std::map<std::uint64_t, Offer> offers_;
   std::vector<std::uint64_t> completed_;
   std::uint64_t bytes_in_flight_ = 0;
-  bool probed_ = false;
-  std::optional<std::string> probe_;
+  std::vector<std::string> probes_;
   std::optional<std::string> failure_;
   std::optional<std::string> breach_;
   std::string peer_beacon_;

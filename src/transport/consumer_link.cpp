@@ -13,6 +13,8 @@ namespace {
 
 // Each one that completes shows that the peer lives, however slow the network.
 constexpr std::uint64_t kLargestTransfer = 8 * kMiB;
+// UCX copies smaller ones by choice, which says nothing of the path.
+constexpr std::uint64_t kTellingTransfer = kMiB;
 
 }  // namespace
 
@@ -60,15 +62,22 @@ bool ConsumerLink::progress(Time time) {
     if (!refusal_) std::visit([&](const auto& content) { handle(content); }, message);
   }
   if (const auto& breach = channel_->breach()) blame(*breach);
-  if (const auto probe = channel_->take_probe()) {
-    protocol::Path path = path_from_probe(*probe);
+  for (const std::string& probe : channel_->take_probes()) {
+    protocol::Path path = path_from_probe(probe);
     path.why_copy = why_copy_;
-    learn_path(std::move(path));
+    // The report keeps the slowest path.
+    if (path_.why_copy.empty() || (path_.zero_copy && !path.zero_copy)) learn_path(std::move(path));
   }
   if (!joined() && time - arrived_ > protocol::kJoiningDeadline) {
     refuse({fmt::format("it was not ready within {} s", protocol::kJoiningDeadline / 1s), true});
   }
   return worked;
+}
+
+bool ConsumerLink::should_probe(const ucx::Registration& memory, bool lent, std::uint64_t bytes) {
+  bool& probed_such = memory.is_host() ? probed_lent_host_ : probed_lent_device_;
+  const bool news = lent && bytes >= kTellingTransfer && !std::exchange(probed_such, true);
+  return !std::exchange(probed_, true) || news;
 }
 
 void ConsumerLink::learn_path(protocol::Path path) {
@@ -77,7 +86,7 @@ void ConsumerLink::learn_path(protocol::Path path) {
     if (const auto why = shortfall(path_, require)) return refuse({*why});
   }
   if (joined()) {
-    channel_->send(path_);  // The first copy for a consumer that has read in place so far.
+    channel_->send(path_);
   } else {
     state_ = State::ready;
   }
@@ -137,7 +146,8 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
   // As large as a batch, since UCX chooses by size. It also maps the memory before frames need it.
   const std::uint64_t bytes = std::min({terms.bytes, offering_.batch_bytes, kLargestTransfer});
   channel_->send_bulk(protocol::kProbe, pool.bytes().first(bytes), offering_.pool.registration(),
-                      nullptr);
+                      nullptr, true);
+  probed_ = true;
 }
 
 void ConsumerLink::handle(const protocol::Release& release) {
@@ -204,7 +214,8 @@ void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::R
     for (std::uint64_t done = 0; done < bytes.size(); done += kLargestTransfer) {
       const std::uint64_t size = std::min(kLargestTransfer, bytes.size() - done);
       notice.transfers.push_back({offset + done, size});
-      channel_->send_bulk(++transfers_, bytes.subspan(done, size), memory, owner);
+      channel_->send_bulk(++transfers_, bytes.subspan(done, size), memory, owner,
+                          should_probe(memory, parcel.lent != nullptr, size));
     }
   };
   if (parcel.lent) {

@@ -77,6 +77,9 @@ class ConsumerLink {
   void handle(const protocol::Goodbye&);
   void handle(const auto&) {}
   [[nodiscard]] protocol::Terms terms_for(const protocol::Grant& grant) const;
+  /// Whether to ask UCX about this transfer: lent buffers need not take the path that the pool
+  /// does.
+  bool should_probe(const ucx::Registration& memory, bool lent, std::uint64_t bytes);
   void learn_path(protocol::Path path);
   void blame(std::string_view breach);
 
@@ -91,6 +94,9 @@ class ConsumerLink {
   Require require_ = Require::nothing;
   protocol::Path path_;
   std::string why_copy_;
+  bool probed_ = false;
+  bool probed_lent_host_ = false;
+  bool probed_lent_device_ = false;
   std::uint64_t reserved_ = 0;  // Above 0 if it reads in place.
   bool flexible_ = false;
   Credit credit_;

@@ -119,6 +119,8 @@ def test_an_invited_holder_hears_that_its_publisher_is_dead(route):
 
 @pytest.mark.parametrize("buffers", ["registered", "unregistered"])
 def test_lent_buffers_come_back_from_a_killed_holder_and_serve_the_next(route, buffers):
+    if route.way == "in-place" and route.memory == "device":
+        pytest.skip("the lender's pool is host memory, so this is the route by copy")
     lender = route.start("lend", "127.0.0.1:0", buffers)
     route.hold(lender.address).kill(signal.SIGKILL)
     lender.line("warning: lost consumer")
