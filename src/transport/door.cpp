@@ -140,7 +140,7 @@ void Door::turn_away(Caller& caller, const std::string& why) {
 bool Door::tend(Caller& caller, Time time) {
   const std::optional<protocol::Message> message = caller.call.receive();
   if (const auto* hello = message ? std::get_if<protocol::Hello>(&*message) : nullptr) {
-    const protocol::Message reply = answer(caller, *hello, time);
+    const protocol::Message reply = answer(caller, *hello);
     if (const auto* refusal = std::get_if<protocol::Refusal>(&reply)) {
       tell_of_refusal_("warning: refused the consumer at {}: {}", caller.call.peer().text(),
                        refusal->reason);
@@ -156,7 +156,7 @@ bool Door::tend(Caller& caller, Time time) {
   return true;
 }
 
-protocol::Message Door::answer(const Caller& caller, const protocol::Hello& hello, Time time) {
+protocol::Message Door::answer(const Caller& caller, const protocol::Hello& hello) {
   bool may_pass_later = false;
   try {
     const std::uint32_t version = protocol::agree({}, hello.versions);
@@ -179,7 +179,7 @@ protocol::Message Door::answer(const Caller& caller, const protocol::Hello& hell
     protocol::Pass pass{version, channel->await(caller.call.local(), caller.call.peer()),
                         fresh_secret()};
     expected_.push_back({std::move(channel), pass.secret, caller.call.peer().text(),
-                         time + protocol::kStepDeadline});
+                         now() + protocol::kConnectDeadline});
     return pass;
   } catch (const Error& error) {
     return protocol::Refusal{error.what(), may_pass_later};
@@ -188,7 +188,7 @@ protocol::Message Door::answer(const Caller& caller, const protocol::Hello& hell
 
 bool Door::tend(Expected& expected, Time time) {
   Channel& channel = *expected.channel;
-  channel.progress(time, protocol::kStepDeadline);
+  channel.progress(time, protocol::kConnectDeadline);
   for (protocol::Message& message : channel.take_messages()) {
     auto* join = std::get_if<protocol::Join>(&message);
     if (join == nullptr || !same_secret(join->secret, expected.secret)) continue;

@@ -77,7 +77,7 @@ class Door {
   // These two return whether they are done with it.
   bool tend(Caller& caller, Time time);
   bool tend(Expected& expected, Time time);
-  protocol::Message answer(const Caller& caller, const protocol::Hello& hello, Time time);
+  protocol::Message answer(const Caller& caller, const protocol::Hello& hello);
   void turn_away(Caller& caller, const std::string& why);
   void sleep(Time time);
 

@@ -20,8 +20,10 @@ inline constexpr std::uint32_t kNewestVersion = 1;
 inline constexpr Duration kHeartbeat = 500ms;
 /// A peer that has said nothing for this long is given up.
 inline constexpr Duration kSilence = 4s;
-/// For each step from calling to being welcomed.
+/// For each message of a call.
 inline constexpr Duration kStepDeadline = 5s;
+/// From a pass to the first message over UCX, which has queue pairs to set up.
+inline constexpr Duration kConnectDeadline = 10s;
 /// From then on until it has joined, a consumer may be busy with a large buffer.
 inline constexpr Duration kJoiningDeadline = 30s;
 

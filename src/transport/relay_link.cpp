@@ -41,7 +41,8 @@ void RelayLink::send_join(std::uint32_t version, const std::string& secret, std:
 }
 
 bool RelayLink::progress(Time time) {
-  bool worked = channel_.progress(time);
+  bool worked =
+      channel_.progress(time, welcomed_ ? protocol::kSilence : protocol::kConnectDeadline);
   for (protocol::Message& message : channel_.take_messages()) {
     std::visit([&](auto& content) { handle(content); }, message);
   }

@@ -118,9 +118,11 @@ std::optional<Reply> RelayReader::await(Call& call, std::string& why_not) {
 }
 
 std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
-  const auto new_link = [&] {
-    return std::make_unique<RelayLink>(context_, options_, index_, intake_.doorbell(index_));
-  };
+  // Before calling, since a worker can take seconds to make and the relay does not wait for that.
+  if (!unused_link_) {
+    unused_link_ =
+        std::make_unique<RelayLink>(context_, options_, index_, intake_.doorbell(index_));
+  }
   std::unique_ptr<RelayLink> link;
   std::string hint;
   if (const auto* address = std::get_if<Address>(&destination_)) {
@@ -138,10 +140,10 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
         "; it answers, but UCX does not connect. It has UCX {} and this end {}: use the same, "
         "check UCX_TLS at both ends, and let a firewall pass UCX's own ports",
         challenge->ucx_version, ucp_get_version_string());
-    link = new_link();
+    link = std::move(unused_link_);
     link->join(*address, *pass);
   } else {
-    link = new_link();
+    link = std::move(unused_link_);
     link->join(std::get<protocol::Invitation>(destination_));
   }
   // Once the relay has let it in, frames may be on their way, so only `close` cuts this short.

@@ -60,6 +60,7 @@ class RelayReader {
 
   // The thread's own.
   log::Throttle tell_;
+  std::unique_ptr<RelayLink> unused_link_;
   GapCounter gaps_;
   std::uint64_t connections_ = 0;
   std::size_t batches_queued_ = 0;  // Over the present connection.
