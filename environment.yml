@@ -20,6 +20,8 @@ dependencies:
   - libhwy=1.4
   - isa-l=2
   - openssl=3
+  - libhwloc=2
+  - libxml2-16=*=hbdfff7e_*  # hwloc needs it. This build leaves 35 MB of ICU out of the bundle.
   - gtest=1.17
   - gmock=1.17
   - clang-tools=22

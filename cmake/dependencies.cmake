@@ -17,11 +17,12 @@ function(import_library target header package)
   target_include_directories(${target} INTERFACE ${${target}_INCLUDE_DIR})
 endfunction()
 
-import_library(ucx ucp/api/ucp.h libucx-dev ucp ucs)
+import_library(ucx ucp/api/ucp.h libucx-dev ucp uct ucs)
 import_library(highway hwy/highway.h libhwy-dev hwy)
 import_library(isal isa-l/crc.h libisal-dev isal)
 import_library(yaml yaml-cpp/yaml.h libyaml-cpp-dev yaml-cpp)
 import_library(openssl openssl/hmac.h libssl-dev crypto)
+import_library(topology hwloc.h libhwloc-dev hwloc)
 
 if(HEADRACE_CUDA)
   set(CMAKE_CUDA_ARCHITECTURES 90 CACHE STRING "GPUs to build kernels for")

@@ -1,4 +1,4 @@
-set(rooms core memory source layout assemble compute compute/cpu pattern send transport record pipeline)
+set(rooms core machine memory source layout assemble compute compute/cpu pattern send transport record pipeline doctor)
 list(TRANSFORM rooms APPEND /*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS ${rooms})
 list(FILTER sources EXCLUDE REGEX "memory/gpu_[a-z]+.cpp$")
@@ -8,7 +8,7 @@ add_library(headrace::headrace ALIAS headrace)
 target_compile_features(headrace PUBLIC cxx_std_20)
 target_include_directories(headrace PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
 target_link_libraries(headrace PRIVATE
-  Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ucx highway isal yaml openssl)
+  Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ucx highway isal yaml openssl topology ${CMAKE_DL_LIBS})
 
 if(HEADRACE_CUDA)
   target_sources(headrace PRIVATE
@@ -17,7 +17,7 @@ if(HEADRACE_CUDA)
     compute/cuda/cuda_checker.cpp
     compute/cuda/frame_kernels.cu
     compute/cuda/pattern_kernel.cu)
-  target_compile_options(headrace PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")
+  target_compile_options(headrace PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo;-Xfatbin=-compress-all>")
   target_link_libraries(headrace PRIVATE CUDA::cudart_static)
 else()
   target_sources(headrace PRIVATE memory/gpu_absent.cpp compute/cuda/absent.cpp)

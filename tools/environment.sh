@@ -28,7 +28,7 @@ use_conda() {
     local spec=$root/environment.yml
     if [[ $(uname -m) == aarch64 ]]; then
       spec=$(mktemp --suffix .yml)
-      sed s/linux-64/linux-aarch64/ "$root/environment.yml" >"$spec"
+      sed 's/linux-64/linux-aarch64/; /libxml2/d' "$root/environment.yml" >"$spec"
     fi
     CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$client" env create --quiet --prefix "$prefix" --file "$spec" >&2
     echo "$wanted" >"$prefix/.installed"
@@ -48,7 +48,7 @@ use_conda() {
 
 use_system_packages() {
   local packages=(g++ cmake ninja-build libucx-dev libyaml-cpp-dev libcli11-dev libfmt-dev
-    nlohmann-json3-dev libhwy-dev libisal-dev libssl-dev libgtest-dev libgmock-dev
+    nlohmann-json3-dev libhwy-dev libisal-dev libssl-dev libhwloc-dev libgtest-dev libgmock-dev
     python3-pytest python3-numpy)
   export PATH=$original_path
   if ! command -v apt-get >/dev/null; then

@@ -6,6 +6,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace headrace {
 
@@ -30,6 +31,34 @@ enum class Require : std::uint8_t {
   nothing,
   rdma,
   zero_copy,  ///< Read in place, or moved by a NIC or GPU without passing through a CPU.
+};
+
+/// What carries the bytes.
+enum class Movement : std::uint8_t {
+  copied,     ///< A CPU, in UCX or in the kernel.
+  zero_copy,  ///< Nothing, as they are read in place; or a NIC or GPU, straight from end to end.
+  staged,     ///< Device memory goes through buffers of the host's.
+  emulated,   ///< Both CPUs imitate an RDMA operation.
+};
+
+std::string_view name_of(Movement movement);
+
+struct Rail {
+  std::string transport;  ///< In UCX's words, such as rc_mlx5.
+  std::string device;
+  std::uint32_t percent = 100;  ///< Of each batch.
+};
+
+/// The way that frames really take, from a probe.
+struct PathInfo {
+  std::string transport;  ///< "shm", "cuda_ipc", "rdma" or "tcp". Empty before connecting.
+  Movement movement = Movement::copied;
+  std::string protocol;     ///< "in place", or in UCX's words.
+  std::vector<Rail> rails;  ///< None in place.
+  /// The cause and the cure, if the two ends could have a faster one.
+  std::string why_slow;
+
+  [[nodiscard]] bool zero_copy() const { return movement == Movement::zero_copy; }
 };
 
 /// What an output does with frames for which a group has no room.

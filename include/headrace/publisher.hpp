@@ -33,6 +33,10 @@ struct PublisherOptions {
   std::chrono::nanoseconds close_timeout = std::chrono::seconds(30);
   /// If not empty, consumers that come through the listener must prove that they know it.
   std::string token;
+  /// UCX's network devices, such as "mlx5_0:1", and how many carry each batch. UCX chooses
+  /// otherwise.
+  std::vector<std::string> devices;
+  std::uint32_t rails = 0;
   Require require = Require::nothing;
   /// Beyond this the listener admits none, and the oldest unused invitations are withdrawn.
   std::size_t max_consumers = 256;

@@ -77,10 +77,7 @@ struct RelayReport {
   /// As the relay agreed to it.
   std::uint64_t capacity = 0;
   std::uint64_t capacity_bytes = 0;
-  /// "shm", "cuda_ipc", "rdma" or "tcp": what frames really take. Empty before connecting.
-  std::string transport;
-  /// Whether frames arrive without a CPU copying them.
-  bool zero_copy = false;
+  PathInfo path;
   /// Whether all of this connection's frames so far were read in the relay's own pool.
   bool in_place = false;
 };

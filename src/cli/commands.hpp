@@ -61,6 +61,15 @@ struct RecvArguments {
   std::string delay = "0";
 };
 
+struct DoctorArguments {
+  std::string address;
+  PipelineArguments pipeline;
+  std::string memory = "auto";
+  int gpu = 0;
+  std::optional<std::string> token_file;
+  bool json = false;
+};
+
 struct DemoArguments {
   std::string frames;
   std::string rate;
@@ -70,6 +79,7 @@ struct DemoArguments {
 Exit run(const RunArguments& arguments);
 Exit send(const SendArguments& arguments);
 Exit recv(const RecvArguments& arguments);
+Exit examine(const DoctorArguments& arguments);
 Exit demo(const DemoArguments& arguments);
 
 }  // namespace headrace::cli

@@ -122,6 +122,32 @@ CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
   return command;
 }
 
+CLI::App& add_doctor(CLI::App& app, DoctorArguments& doctor) {
+  CLI::App& command =
+      *app.add_subcommand("doctor", "Check this machine, and say which path data will take");
+  command
+      .add_option("ADDRESS", doctor.address, "Also try the paths from this relay, taking no frames")
+      ->type_name("");
+  auto* pipeline = command
+                       .add_option("--pipeline", doctor.pipeline.file,
+                                   "Also check this file against the machine")
+                       ->type_name("FILE");
+  command.add_option("--set", doctor.pipeline.changes, "Change or add a key of that file")
+      ->type_name("KEY.PATH=VALUE")
+      ->allow_extra_args(false)
+      ->needs(pipeline);
+  command
+      .add_option("--memory", doctor.memory,
+                  "The kind that a consumer here would use; all by default")
+      ->type_name("KIND");
+  command.add_option("--gpu", doctor.gpu, "The CUDA device")->type_name("N");
+  command.add_option("--token-file", doctor.token_file, "A copy of the relay's output.token_file")
+      ->type_name("FILE");
+  command.add_flag("--json", doctor.json, "Print JSON");
+  command.footer("Example: headrace doctor 192.0.2.1:13341 --memory device");
+  return command;
+}
+
 /// Each connection takes about ten, and the usual soft limit is 1,024.
 void allow_many_descriptors() {
   rlimit limit{};
@@ -138,10 +164,12 @@ Exit dispatch(int argc, char** argv) {
   RunArguments run_arguments;
   SendArguments send_arguments;
   RecvArguments recv_arguments;
+  DoctorArguments doctor_arguments;
   const CLI::App& demo_command = add_demo(app, demo_arguments);
   const CLI::App& run_command = add_run(app, run_arguments);
   const CLI::App& send_command = add_send(app, send_arguments);
   const CLI::App& recv_command = add_recv(app, recv_arguments);
+  const CLI::App& doctor_command = add_doctor(app, doctor_arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -153,6 +181,7 @@ Exit dispatch(int argc, char** argv) {
   if (run_command.parsed()) return run(run_arguments);
   if (send_command.parsed()) return send(send_arguments);
   if (recv_command.parsed()) return recv(recv_arguments);
+  if (doctor_command.parsed()) return examine(doctor_arguments);
   log::line(app.help());
   return Exit::bad_input;
 }

@@ -8,6 +8,7 @@
 #include "headrace/subscriber.hpp"
 #include "memory/gpu.hpp"
 #include "pattern/verifier.hpp"
+#include "pipeline/path_json.hpp"
 #include "transport/path.hpp"
 
 namespace headrace::cli {
@@ -163,12 +164,13 @@ class Consumer {
 using Json = nlohmann::ordered_json;
 
 Json to_json(const RelayReport& report) {
-  return {{"frames", {{"received", report.frames}, {"gaps", report.gaps}}},
-          {"reconnects", report.reconnects},
-          {"restarts", report.restarts},
-          {"path", {{"transport", report.transport}, {"zero_copy", report.zero_copy}}},
-          {"in_place", report.in_place},
-          {"capacity", report.capacity}};
+  Json json{{"frames", {{"received", report.frames}, {"gaps", report.gaps}}},
+            {"reconnects", report.reconnects},
+            {"restarts", report.restarts},
+            {"in_place", report.in_place},
+            {"capacity", report.capacity}};
+  json.update(path_keys(report.path));
+  return json;
 }
 
 void consume_all(Subscriber& subscriber, Consumer& consumer, const std::atomic<bool>& stop) {
@@ -223,7 +225,7 @@ Exit recv(const RecvArguments& arguments) {
     log::end_progress();
     print(fmt::format("Received {} frames{} with {} gaps, at {:.2f} Gbit/s.{}\n",
                       format_count(report.frames),
-                      report.transport.empty() ? "" : " over " + report.transport,
+                      report.path.transport.empty() ? "" : " over " + report.path.transport,
                       format_count(report.gaps), gbit, verdict));
     return invalid;
   };

@@ -53,6 +53,12 @@ struct FrameCounts {
   }
 };
 
+struct Connection {
+  std::string consumer;
+  std::string group;
+  PathInfo path;
+};
+
 struct PoolCounts {
   std::uint64_t bytes = 0;
   std::uint64_t in_use = 0;

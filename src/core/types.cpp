@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/names.hpp"
+#include "headrace/delivery.hpp"
 
 namespace headrace {
 namespace {
@@ -24,6 +25,10 @@ std::size_t bytes_of(DType dtype, const std::vector<std::uint64_t>& shape) {
 std::string_view name_of(DType dtype) { return kDTypeNames.at(static_cast<std::size_t>(dtype)); }
 std::string_view name_of(MemoryKind kind) {
   return kMemoryNames.at(static_cast<std::size_t>(kind));
+}
+std::string_view name_of(Movement movement) {
+  constexpr std::array<std::string_view, 4> kNames{"copied", "zero-copy", "staged", "emulated"};
+  return kNames.at(static_cast<std::size_t>(movement));
 }
 std::size_t size_of(DType dtype) { return kDTypeSizes.at(static_cast<std::size_t>(dtype)); }
 

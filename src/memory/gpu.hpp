@@ -17,6 +17,10 @@ struct Gpu {
   int index = 0;
   std::string name;
   bool integrated = false;
+  std::string bus_address;
+  std::size_t memory_bytes = 0;
+  /// As 13000 for CUDA 13.0.
+  int driver_version = 0;
 };
 
 namespace gpu {
@@ -35,6 +39,8 @@ std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size
 /// Between any kinds of memory. Returns when the bytes have arrived. It waits for no other stream.
 void copy(std::byte* to, const std::byte* from, std::size_t bytes);
 
+/// Whether the current GPU can hand its memory to a NIC as a dma-buf.
+bool exports_dma_buf();
 /// The same for one GPU in every process, whichever devices each can see. Of the current GPU.
 std::string identity();
 /// What another process needs to map a whole allocation; empty where CUDA does not allow that.

@@ -34,7 +34,12 @@ Gpu open(int index) {
   if (properties.canUseHostPointerForRegisteredMem == 0) {
     reject("cuda:{} ({}) cannot read pinned memory at its host address", index, properties.name);
   }
-  return {index, properties.name, properties.integrated != 0};
+  Gpu gpu{index, properties.name, properties.integrated != 0,
+          fmt::format("{:04x}:{:02x}:{:02x}.0", properties.pciDomainID, properties.pciBusID,
+                      properties.pciDeviceID),
+          properties.totalGlobalMem};
+  cudaDriverGetVersion(&gpu.driver_version);
+  return gpu;
 }
 
 void use(int index) { check(cudaSetDevice(index), "choosing the GPU"); }
@@ -66,6 +71,18 @@ void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   thread_local const std::shared_ptr<CUstream_st> stream = make_stream();
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.get()), "copying");
   check(cudaStreamSynchronize(stream.get()), "copying");
+}
+
+bool exports_dma_buf() {
+  // The runtime passes it on to the driver, whose header alone names it.
+  constexpr auto kDmaBufSupported = static_cast<cudaDeviceAttr>(124);
+  int index = 0;
+  int supported = 0;
+  if (cudaGetDevice(&index) != cudaSuccess ||
+      cudaDeviceGetAttribute(&supported, kDmaBufSupported, index) != cudaSuccess) {
+    cudaGetLastError();
+  }
+  return supported != 0;
 }
 
 std::string identity() {

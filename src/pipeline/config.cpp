@@ -101,6 +101,11 @@ void read_admission(const Setting& output, const std::filesystem::path& folder, 
     config.token = file->blame([&] { return read_token(folder / file->text()); });
   }
   if (const Setting* require = find("require")) config.require = require->as(parse_require);
+  if (const Setting* devices = find("devices")) {
+    for (const Setting& device : devices->items()) config.devices.push_back(device.text());
+  }
+  if (const Setting* rails = find("rails"))
+    config.rails = static_cast<std::uint32_t>(rails->count(1, 16));
   if (const Setting* most = find("max_consumers")) {
     config.max_consumers = most->count(1, protocol::kMostConsumers);
   }
@@ -109,7 +114,7 @@ void read_admission(const Setting& output, const std::filesystem::path& folder, 
 void read_output(const Setting& output, const std::filesystem::path& folder, Config& config) {
   output.forbid({"metrics"}, "this version cannot honour that key; remove it");
   output.allow({"listen", "memory", "when_full", "wait_for", "pool", "close_timeout", "token_file",
-                "require", "max_consumers"});
+                "require", "max_consumers", "devices", "rails"});
   if (const Setting* listen = output.find("listen")) {
     config.listen = listen->as(Address::parse);
     config.wait_for = std::holds_alternative<CaptureSource>(config.source) ? 1 : 0;
@@ -132,6 +137,18 @@ void read_output(const Setting& output, const std::filesystem::path& folder, Con
     config.pool_bytes = {pool->size(1, 1024 * kGiB), pool->place()};
   if (const Setting* timeout = output.find("close_timeout"))
     config.close_timeout = positive_duration(*timeout);
+}
+
+void read_placement(const Setting& placement, Config& config) {
+  placement.allow({"cores"});
+  const Setting* cores = placement.find("cores");
+  if (cores == nullptr) return;
+  std::string list;
+  for (const Setting& item : cores->items())
+    list += (list.empty() ? "" : ",") + lower_case(item.text());
+  if (list == "auto") return;
+  config.cores = {list == "any" ? Cores() : cores->blame([&] { return parse_cores(list); }),
+                  cores->place()};
 }
 
 void read_pattern(const Setting& root, bool big_endian, Config& config) {
@@ -166,7 +183,7 @@ Config Config::load(const std::filesystem::path& file, std::span<const std::stri
         fmt::format("this Headrace reads version {}; upgrade it for later ones", kFileVersion));
   }
   root.allow({"version", "source", "frame", "layout", "assemble", "compute", "stages", "output",
-              "test_pattern"});
+              "placement", "test_pattern"});
 
   Config config;
   const Setting& source = root.require("source", "{type: udp, listen: 127.0.0.1:4096}");
@@ -182,6 +199,7 @@ Config Config::load(const std::filesystem::path& file, std::span<const std::stri
   if (const Setting* compute = root.find("compute")) read_compute(*compute, config);
   if (const Setting* stages = root.find("stages")) read_stages(*stages, big_endian, config);
   if (const Setting* output = root.find("output")) read_output(*output, file.parent_path(), config);
+  if (const Setting* placement = root.find("placement")) read_placement(*placement, config);
   read_pattern(root, big_endian, config);
   return config;
 }

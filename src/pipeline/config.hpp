@@ -12,6 +12,7 @@
 #include "assemble/frame_sink.hpp"
 #include "compute/transform.hpp"
 #include "layout/layout.hpp"
+#include "machine/cores.hpp"
 #include "memory/frame_pool.hpp"
 #include "pattern/pattern_packets.hpp"
 #include "source/capture_datagrams.hpp"
@@ -71,6 +72,11 @@ struct Config {
   std::string token;
   Require require = Require::nothing;
   std::size_t max_consumers = 256;
+  std::vector<std::string> devices;
+  std::uint32_t rails = 0;
+
+  /// Empty for `any`; unset for `auto`.
+  std::optional<Placed<Cores>> cores;
 
   /// `changes` are as `--set` takes them. Throws InputError naming the file, line and cause.
   static Config load(const std::filesystem::path& file, std::span<const std::string> changes = {});

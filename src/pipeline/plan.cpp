@@ -52,6 +52,7 @@ Plan::Plan(const Config& config) {
   const bool live = std::holds_alternative<UdpSource>(config.source);
   ring_bytes = config.ring_bytes.value_or((live ? 64 : 16) * kMiB * (gpu ? 4 : 1));
   divide_memory(config);
+  placement = Placement(config, gpu, rules.ports + 2);  // With the engine and the hub.
 }
 
 void Plan::choose_device(const Config& config) {
@@ -122,6 +123,7 @@ std::string Plan::describe(const Config& config) const {
   for (const StageInfo& stage : config.stream.stages) {
     text += fmt::format("stage     {} {} -> {}\n", stage.type, stage.parameters, frame);
   }
+  text += fmt::format("cores     {} ({})\n", format_cores(placement.cores), placement.reason);
   return text + fmt::format("output    {}; {} of {} memory; when full, {}\n",
                             config.listen ? config.listen->text() : "no listener",
                             format_size(pool_bytes), name_of(pool_memory),

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "memory/gpu.hpp"
-#include "pipeline/config.hpp"
+#include "pipeline/placement.hpp"
 
 namespace headrace {
 
@@ -28,6 +28,7 @@ struct Plan {
   std::uint32_t batch = 1;
   /// For finished frames; the open ones have `rules.slots` of their own.
   std::size_t pool_bytes = 0;
+  Placement placement;
 
  private:
   void choose_device(const Config& config);

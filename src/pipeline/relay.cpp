@@ -42,6 +42,7 @@ std::vector<std::unique_ptr<Feed>> make_feeds(const Config& config, const Plan& 
 Relay::Relay(Config config, const std::optional<SaveOptions>& save)
     : config_(std::move(config)), plan_(config_), save_(save) {
   if (save_) save_->check();
+  if (!plan_.placement.warning.empty()) log::warn("{}", plan_.placement.warning);
   for (auto& feed : make_feeds(config_, plan_)) {
     lanes_.emplace_back(std::move(feed), *config_.layout, static_cast<std::uint16_t>(lanes_.size()),
                         doorbell_);
@@ -57,6 +58,8 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                       .memory = plan_.pool_memory,
                       .pool_bytes = plan_.pool_bytes,
                       .gpu = plan_.cuda_device,
+                      .devices = config_.devices,
+                      .rails = config_.rails,
                       .token = config_.token,
                       .require = config_.require,
                       .max_consumers = config_.max_consumers});
@@ -200,6 +203,8 @@ Report Relay::report() const {
   report.elapsed = engine.elapsed;
   report.pool = {plan_.pool_bytes, plan_.pool_bytes - pool().free_bytes(),
                  hub_ ? hub_->status().quarantined : 0};
+  report.cores = format_cores(plan_.placement.cores);
+  if (hub_) report.connections = hub_->status().connections;
   report.groups[kDefaultGroup].no_consumer = report.frames.published;
   for (const Outlet* outlet : outlets_) {
     for (const auto& [name, counts] : outlet->ledger()) report.groups[name] = counts;

@@ -39,6 +39,7 @@ class Relay {
 
   Config config_;
   Plan plan_;
+  Confinement confinement_{plan_.placement.cores};  // Before any buffer or thread is made.
   std::optional<SaveOptions> save_;
   std::unique_ptr<Hub> hub_;
   std::unique_ptr<FramePool> own_pool_;  // Only without a hub.

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/units.hpp"
+#include "pipeline/path_json.hpp"
 
 namespace headrace {
 namespace {
@@ -102,10 +103,17 @@ std::string Report::json() const {
       {"ports", Json::array()},
       {"device", device},
       {"memory", memory},
+      {"cores", cores},
+      {"connections", Json::array()},
       {"seconds", in_seconds(elapsed)},
       {"gbit_per_s", gbit_per_second(frames.published * frame_bytes, elapsed)},
       {"notes", notes}};
   for (const auto& [name, counts] : groups) json["groups"][name] = to_json(counts, kGroupLines);
+  for (const Connection& connection : connections) {
+    Json entry{{"consumer", connection.consumer}, {"group", connection.group}};
+    entry.update(path_keys(connection.path));
+    json["connections"].push_back(entry);
+  }
   for (const PortReport& port : ports) {
     json["ports"].push_back({{"name", port.name},
                              {"packets", to_json(port.packets, kPacketLines)},

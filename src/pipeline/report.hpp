@@ -25,6 +25,8 @@ struct Report {
   std::vector<PortReport> ports;
   std::string device;
   std::string memory;
+  std::string cores;
+  std::vector<Connection> connections;
   std::uint64_t frame_bytes = 0;
   Duration elapsed{};
   /// What a person should know of this run, in sentences.

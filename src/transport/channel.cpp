@@ -226,6 +226,28 @@ void Channel::send_bulk(std::uint64_t number, Bytes bytes, const ucx::Registrati
         {.bulk_bytes = bytes.size(), .probes = probe, .owner = held});
 }
 
+std::shared_ptr<ucp_rkey> Channel::unpack(const std::string& remote_key) const {
+  ucp_rkey_h key = nullptr;
+  if (failure_ || ucp_ep_rkey_unpack(endpoint_, remote_key.data(), &key) != UCS_OK) return nullptr;
+  // The key's own memory belongs to the worker.
+  return {key, [worker = worker_](ucp_rkey_h unused) { ucp_rkey_destroy(unused); }};
+}
+
+void Channel::put(Bytes bytes, const ucx::Registration& memory, std::uint64_t address,
+                  const std::shared_ptr<ucp_rkey>& key, bool probe) {
+  if (failure_) return;
+  ucp_request_param_t parameters{};
+  if (probe) parameters.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL;  // Or there is nothing to ask.
+  memory.describe(parameters);
+  track(ucp_put_nbx(endpoint_, bytes.data(), bytes.size(), address, key.get(), &parameters),
+        {.bulk_bytes = bytes.size(), .probes = probe, .owner = key});
+}
+
+void Channel::flush() {
+  const ucp_request_param_t parameters{};
+  if (!failure_) track(ucp_ep_flush_nbx(endpoint_, &parameters), {.bulk_bytes = 1});
+}
+
 std::optional<std::size_t> Channel::offered(std::uint64_t number) const {
   const auto offer = offers_.find(number);
   if (failure_ || offer == offers_.end()) return std::nullopt;

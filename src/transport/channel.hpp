@@ -43,6 +43,13 @@ class Channel {
   /// `owner` keeps the bytes and their registration until they have left.
   void send_bulk(std::uint64_t number, Bytes bytes, const ucx::Registration& memory,
                  std::shared_ptr<const void> owner, bool probe);
+  /// Null if UCX cannot use it.
+  [[nodiscard]] std::shared_ptr<ucp_rkey> unpack(const std::string& remote_key) const;
+  /// For a context with `put`. The bytes count as in flight only until they have left.
+  void put(Bytes bytes, const ucx::Registration& memory, std::uint64_t address,
+           const std::shared_ptr<ucp_rkey>& key, bool probe);
+  /// Counts as a byte in flight until every put has arrived.
+  void flush();
   /// What UCX says of the protocol of each transfer that was sent as a `probe` and has completed.
   std::vector<std::string> take_probes() { return std::exchange(probes_, {}); }
 

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/units.hpp"
 #include "transport/path.hpp"
+#include "transport/slowness.hpp"
 
 namespace headrace {
 namespace {
@@ -65,8 +66,11 @@ bool ConsumerLink::progress(Time time) {
   for (const std::string& probe : channel_->take_probes()) {
     protocol::Path path = path_from_probe(probe);
     path.why_copy = why_copy_;
+    judge(path, {offering_.traits, join_.traits, beacon_.has_value(), offering_.pool.key().memory,
+                 join_.memory});
     // The report keeps the slowest path.
-    if (path_.why_copy.empty() || (path_.zero_copy && !path.zero_copy)) learn_path(std::move(path));
+    if (path_.why_copy.empty() || (info_of(path_).zero_copy() && !info_of(path).zero_copy()))
+      learn_path(std::move(path));
   }
   if (!joined() && time - arrived_ > protocol::kJoiningDeadline) {
     refuse({fmt::format("it was not ready within {} s", protocol::kJoiningDeadline / 1s), true});
@@ -82,6 +86,7 @@ bool ConsumerLink::should_probe(const ucx::Registration& memory, bool lent, std:
 
 void ConsumerLink::learn_path(protocol::Path path) {
   path_ = std::move(path);
+  path_news_ = true;
   for (const Require require : {require_, offering_.require}) {
     if (const auto why = shortfall(path_, require)) return refuse({*why});
   }

@@ -21,6 +21,7 @@ struct Offering {
   bool whole_slots;
   Require require;
   SharedPool& pool;
+  protocol::Traits traits;
   std::uint32_t restarts = 0;
   /// One consumer's part of the pool's copying limit.
   std::uint64_t most_in_flight = 0;
@@ -47,6 +48,7 @@ class ConsumerLink {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const protocol::Join& wishes() const { return join_; }
   [[nodiscard]] const protocol::Path& path() const { return path_; }
+  bool take_path_news() { return std::exchange(path_news_, false); }
   /// Whether it has ever been started.
   [[nodiscard]] bool joined() const { return state_ >= State::streaming; }
   [[nodiscard]] bool streaming() const { return state_ == State::streaming && !gone(); }
@@ -94,6 +96,7 @@ class ConsumerLink {
   Require require_ = Require::nothing;
   protocol::Path path_;
   std::string why_copy_;
+  bool path_news_ = false;
   bool probed_ = false;
   bool probed_lent_host_ = false;
   bool probed_lent_device_ = false;

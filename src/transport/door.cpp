@@ -82,6 +82,7 @@ void Door::serve() {
     callers_.clear();
     expected_.clear();
     dismissed_.clear();
+    examination_.reset();
   });
   if (options_.gpu) gpu::use(*options_.gpu);
   while (!shut_) {
@@ -91,6 +92,7 @@ void Door::serve() {
     withdraw_oldest_invitations();
     dismissed_.splice(dismissed_.end(), mail.dismissed);
 
+    if (examination_ && examination_->done()) examination_.reset();
     if (listener_) take_calls(*listener_, now());
     callers_.remove_if([&](Caller& caller) { return tend(caller, now()); });
     expected_.remove_if([&](Expected& expected) { return tend(expected, now()); });
@@ -156,6 +158,19 @@ bool Door::tend(Caller& caller, Time time) {
   return true;
 }
 
+std::optional<ucx::Context> Door::context_for_doctor(const protocol::Hello& hello) const {
+  if (!hello.examine) return std::nullopt;
+  const auto is_doctor = [](const Expected& expected) {
+    return expected.doctors_context.has_value();
+  };
+  if (examination_ || std::ranges::any_of(expected_, is_doctor))
+    fail("another doctor is with it; try again");
+  // Put changes which lanes UCX sets up, so consumers do not share this context.
+  ucx::Network network = context_.network();
+  network.put = true;
+  return ucx::Context(network);
+}
+
 protocol::Message Door::answer(const Caller& caller, const protocol::Hello& hello) {
   bool may_pass_later = false;
   try {
@@ -170,16 +185,17 @@ protocol::Message Door::answer(const Caller& caller, const protocol::Hello& hell
     may_pass_later = true;
     const auto passes = std::ranges::count_if(
         expected_, [](const Expected& expected) { return expected.deadline.has_value(); });
-    if (inside_ + passes >= options_.max_consumers) {
+    if (!hello.examine && inside_ + passes >= options_.max_consumers) {
       fail("the relay has its {} consumers; raise output.max_consumers", options_.max_consumers);
     }
     if (passes >= kMostPasses) fail("{} others are just connecting", passes);
 
-    auto channel = std::make_unique<Channel>(context_, Channel::Side::relay);
+    const std::optional<ucx::Context> doctors = context_for_doctor(hello);
+    auto channel = std::make_unique<Channel>(doctors.value_or(context_), Channel::Side::relay);
     protocol::Pass pass{version, channel->await(caller.call.local(), caller.call.peer()),
-                        fresh_secret()};
+                        fresh_secret(), context_.network().rails};
     expected_.push_back({std::move(channel), pass.secret, caller.call.peer().text(),
-                         now() + protocol::kConnectDeadline});
+                         now() + protocol::kConnectDeadline, doctors});
     return pass;
   } catch (const Error& error) {
     return protocol::Refusal{error.what(), may_pass_later};
@@ -192,6 +208,12 @@ bool Door::tend(Expected& expected, Time time) {
   for (protocol::Message& message : channel.take_messages()) {
     auto* join = std::get_if<protocol::Join>(&message);
     if (join == nullptr || !same_secret(join->secret, expected.secret)) continue;
+    if (const auto& context = expected.doctors_context) {
+      tell_of_refusal_("a doctor at {} is trying the paths", expected.name);
+      examination_.emplace(*context, std::move(expected.channel), std::move(*join),
+                           options_.patient);
+      return true;
+    }
     if (!expected.deadline) channel.connect_to_worker(join->worker);
     ++inside_;
     admitted_.with([&](std::vector<Admitted>& admitted) {
@@ -215,7 +237,7 @@ void Door::sleep(Time time) {
   for (const Caller& caller : callers_) sockets.push_back(caller.call.fd());
   for (Expected& expected : expected_) workers.push_back(&expected.channel->worker());
   for (Dismissed& leaving : dismissed_) workers.push_back(&leaving.channel->worker());
-  const bool timers = time < deaf_until_ || !callers_.empty() || !workers.empty();
+  const bool timers = time < deaf_until_ || !callers_.empty() || !workers.empty() || examination_;
   ucx::sleep_on(doorbell_, workers, timers ? Duration(100ms) : Duration(1h), std::move(sockets));
 }
 

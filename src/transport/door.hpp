@@ -11,7 +11,7 @@
 #include "core/log.hpp"
 #include "core/task.hpp"
 #include "transport/call.hpp"
-#include "transport/channel.hpp"
+#include "transport/examination.hpp"
 
 namespace headrace {
 
@@ -32,6 +32,7 @@ class Door {
     std::size_t max_consumers = 0;
     std::optional<int> gpu;
     Log log;
+    Examination::Patient patient;
   };
 
   /// Rings `arrivals` for each consumer that it admits.
@@ -61,6 +62,7 @@ class Door {
     std::string secret;
     std::string name;
     std::optional<Time> deadline;  // An invitation has none.
+    std::optional<ucx::Context> doctors_context;
   };
   struct Dismissed {
     std::unique_ptr<Channel> channel;
@@ -78,6 +80,8 @@ class Door {
   bool tend(Caller& caller, Time time);
   bool tend(Expected& expected, Time time);
   protocol::Message answer(const Caller& caller, const protocol::Hello& hello);
+  /// Nothing for a consumer. Throws Error if it cannot come in now.
+  [[nodiscard]] std::optional<ucx::Context> context_for_doctor(const protocol::Hello& hello) const;
   void turn_away(Caller& caller, const std::string& why);
   void sleep(Time time);
 
@@ -99,6 +103,7 @@ class Door {
   std::list<Caller> callers_;
   std::list<Expected> expected_;
   std::list<Dismissed> dismissed_;
+  std::optional<Examination> examination_;
   Time deaf_until_;
   std::uint64_t guests_ = 0;
   Task task_;

@@ -8,6 +8,7 @@
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
 #include "transport/roster.hpp"
+#include "transport/traits.hpp"
 
 namespace headrace {
 namespace {
@@ -23,16 +24,28 @@ std::uint64_t random_id() {
   return std::uint64_t{random()} << 32U | random();
 }
 
+ucx::Network network_of(const HubOptions& options) {
+  ucx::Network network = options.listen ? ucx::Network::of(*options.listen) : ucx::Network{};
+  network.devices = options.devices;
+  network.rails = options.rails;
+  return network;
+}
+
 class UcxHub final : public Hub {
  public:
   explicit UcxHub(HubOptions options)
       : options_(std::move(options)),
-        context_(options_.listen ? ucx::Network::of(*options_.listen) : ucx::Network{}),
+        context_(network_of(options_)),
         pool_(context_, options_.memory, options_.pool_bytes),
-        offering_{random_id(),          options_.stream,  options_.batch_bytes,
-                  options_.whole_slots, options_.require, pool_},
+        offering_{random_id(),      options_.stream, options_.batch_bytes, options_.whole_slots,
+                  options_.require, pool_,           traits_of(context_)},
         door_(context_,
-              {options_.listen, options_.token, options_.max_consumers, options_.gpu, options_.log},
+              {options_.listen,
+               options_.token,
+               options_.max_consumers,
+               options_.gpu,
+               options_.log,
+               {options_.stream, options_.memory, options_.gpu, options_.require}},
               doorbell_),
         roster_(offering_, door_, options_.log),
         task_("hr-publish", [this] { serve(); }) {}
@@ -214,6 +227,8 @@ class UcxHub final : public Hub {
 
   void share_status() {
     status_.with([&](Status& status) {
+      if (auto connections = roster_.take_connections())
+        status.connections = std::move(*connections);
       status.quarantined = pool_.quarantined();
       for (const auto& [name, group] : roster_.groups()) status.groups[name] = group.counts();
     });

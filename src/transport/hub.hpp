@@ -29,6 +29,8 @@ struct HubOptions {
   MemoryKind memory = MemoryKind::host;
   std::size_t pool_bytes = 0;
   std::optional<int> gpu;
+  std::vector<std::string> devices;
+  std::uint32_t rails = 0;
   std::string token;
   Require require = Require::nothing;
   std::size_t max_consumers = 256;
@@ -41,6 +43,7 @@ class Hub : public Outlet {
  public:
   struct Status {
     GroupLedger groups;
+    std::vector<Connection> connections;
     std::uint64_t quarantined = 0;
   };
 

@@ -10,8 +10,8 @@ namespace {
 
 /// Lower for a slower path.
 auto rank(const RelayReport& report) {
-  return std::tuple(report.transport.empty(), report.transport != "tcp", report.zero_copy,
-                    report.in_place);
+  return std::tuple(report.path.transport.empty(), report.path.transport != "tcp",
+                    report.path.zero_copy(), report.in_place);
 }
 
 }  // namespace
@@ -91,8 +91,7 @@ SubscriberReport Intake::report() const {
     }
   }
   const RelayReport& slowest = *std::ranges::min_element(all.relays, {}, rank);
-  all.transport = slowest.transport;
-  all.zero_copy = slowest.zero_copy;
+  all.path = slowest.path;
   all.in_place = slowest.in_place;
   return all;
 }

@@ -13,18 +13,13 @@ namespace headrace {
 namespace {
 
 std::shared_ptr<std::byte> map_with_ucx(Channel& channel, const protocol::PoolKey& key) {
-  ucp_rkey_h remote_key = nullptr;
-  void* memory = nullptr;
-  if (ucp_ep_rkey_unpack(channel.endpoint(), key.remote_key.data(), &remote_key) == UCS_OK) {
-    // The key's own memory belongs to the worker.
-    const std::shared_ptr<ucp_rkey> owner(
-        remote_key, [worker = channel.worker()](ucp_rkey_h unused) { ucp_rkey_destroy(unused); });
-    if (ucp_rkey_ptr(remote_key, key.address, &memory) == UCS_OK) {
-      return {owner, static_cast<std::byte*>(memory)};
-    }
+  const std::shared_ptr<ucp_rkey> remote_key = channel.unpack(key.remote_key);
+  if (void* memory = nullptr;
+      remote_key && ucp_rkey_ptr(remote_key.get(), key.address, &memory) == UCS_OK) {
+    return {remote_key, static_cast<std::byte*>(memory)};
   }
   fail("UCX {} cannot map the relay's pool (see UCX_TLS; it takes {})", ucp_get_version_string(),
-       key.memory == MemoryKind::device ? "cuda_ipc and UCX 1.21" : "shared memory and UCX 1.18");
+       key.memory == MemoryKind::device ? "cuda_ipc and UCX 1.21" : "shared memory");
 }
 
 std::shared_ptr<std::byte> map_device_memory(Channel& channel, const protocol::PoolKey& key) {

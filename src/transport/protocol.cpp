@@ -38,25 +38,27 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Challenge>) {
     wire(value.versions, value.nonce, value.ucx_version);
   } else if constexpr (std::is_same_v<Type, Hello>) {
-    wire(value.versions, value.proof);
+    wire(value.versions, value.proof, value.examine);
   } else if constexpr (std::is_same_v<Type, Pass>) {
-    wire(value.version, value.port, value.secret);
+    wire(value.version, value.port, value.secret, value.rails);
   } else if constexpr (std::is_same_v<Type, Refusal>) {
     wire(value.reason, value.retry);
   } else if constexpr (std::is_same_v<Type, Invitation>) {
     wire(value.versions, value.secret, value.worker, value.v6, value.loopback);
   } else if constexpr (std::is_same_v<Type, Join>) {
     wire(value.version, value.secret, value.worker, value.beacon, value.group, value.sharing,
-         value.place);
+         value.place, value.traits, value.memory);
   } else if constexpr (std::is_same_v<Type, Welcome>) {
-    wire(value.relay, value.restarts, value.stream, value.beacon, value.pool);
+    wire(value.relay, value.restarts, value.stream, value.beacon, value.pool, value.traits,
+         value.require);
   } else if constexpr (std::is_same_v<Type, Grant>) {
     wire(value.frames, value.bytes, value.flexible, value.of_any_size, value.own_buffers,
          value.require, value.why_copy);
   } else if constexpr (std::is_same_v<Type, Terms>) {
     wire(value.frames, value.bytes, value.why_copy);
   } else if constexpr (std::is_same_v<Type, Path>) {
-    wire(value.transport, value.zero_copy, value.why_copy, value.detail);
+    wire(value.transport, value.movement, value.why_copy, value.detail, value.protocol, value.rails,
+         value.slowness);
   } else if constexpr (std::is_same_v<Type, Notice>) {
     wire(value.sequence, value.where, value.offset, value.lost_before_first, value.lost_before_last,
          value.frames, value.first_transfer, value.transfers);
@@ -70,6 +72,17 @@ void fields(Archive& wire, T& value) {
     wire(value.batches, value.lost);
   } else if constexpr (std::is_same_v<Type, Standby>) {
     wire(value.holder);
+  } else if constexpr (std::is_same_v<Type, Traits>) {
+    wire(value.ucx_version, value.variables, value.resources, value.rdma_ports, value.cuda,
+         value.gpu_direct, value.rails);
+  } else if constexpr (std::is_same_v<Type, Rail>) {
+    wire(value.transport, value.device, value.percent);
+  } else if constexpr (std::is_same_v<Type, Slowness>) {
+    wire(value.id, value.cause, value.fix);
+  } else if constexpr (std::is_same_v<Type, Trial>) {
+    wire(value.bytes, value.address, value.remote_key);
+  } else if constexpr (std::is_same_v<Type, Outcome>) {
+    wire(value.path, value.bytes, value.nanoseconds);
   } else {
     static_assert(std::is_empty_v<Type>);
   }
@@ -79,6 +92,7 @@ constexpr MemoryKind last_of(MemoryKind) { return MemoryKind::device; }
 constexpr Sharing last_of(Sharing) { return Sharing::latest_only; }
 constexpr Require last_of(Require) { return Require::zero_copy; }
 constexpr Fate last_of(Fate) { return Fate::skipped; }
+constexpr Movement last_of(Movement) { return Movement::emulated; }
 constexpr Where last_of(Where) { return Where::anywhere; }
 
 class Writer {

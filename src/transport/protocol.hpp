@@ -40,6 +40,8 @@ inline constexpr std::size_t kMostConsumers = 1024;
 inline constexpr std::size_t kLargestConsumerMessage = 65536;
 inline constexpr std::size_t kMostReleasesInAMessage = 4096;
 
+inline constexpr std::uint64_t kLargestTrial = std::uint64_t{8} << 20U;
+
 struct Versions {
   std::uint32_t oldest = kOldestVersion;
   std::uint32_t newest = kNewestVersion;
@@ -56,6 +58,7 @@ struct Challenge {
 struct Hello {
   Versions versions;
   std::string proof;
+  bool examine = false;  ///< It is a doctor, and takes no frames.
 };
 
 /// Where UCX awaits this one consumer.
@@ -63,6 +66,8 @@ struct Pass {
   std::uint32_t version = 0;
   std::uint16_t port = 0;
   std::string secret;
+  /// The receiver chooses how many it reads over. 0 leaves that to UCX.
+  std::uint32_t rails = 0;
 };
 
 struct Refusal {
@@ -83,6 +88,17 @@ struct Invitation {
 
 struct Heartbeat {};
 
+/// What one end's UCX can do.
+struct Traits {
+  std::string ucx_version;
+  std::vector<std::string> variables;   ///< Such as UCX_TLS=tcp.
+  std::vector<std::string> resources;   ///< Such as rc_mlx5/mlx5_0:1.
+  std::vector<std::string> rdma_ports;  ///< The active ones, whether or not UCX has them.
+  bool cuda = false;
+  bool gpu_direct = false;  ///< A NIC can register device memory.
+  std::uint32_t rails = 0;
+};
+
 struct Join {
   std::uint32_t version = 0;
   std::string secret;
@@ -91,6 +107,8 @@ struct Join {
   std::string group;
   Sharing sharing = Sharing::by_credit;
   Place place;
+  Traits traits;
+  MemoryKind memory = MemoryKind::host;
 };
 
 /// What it takes to map the relay's pool.
@@ -109,6 +127,9 @@ struct Welcome {
   StreamInfo stream;
   std::string beacon;
   PoolKey pool;
+  /// These two are for a doctor.
+  Traits traits;
+  Require require = Require::nothing;
 };
 
 /// The capacity that the consumer asks for.
@@ -131,11 +152,24 @@ struct Terms {
   std::string why_copy;
 };
 
+/// Why a path is slower than it might be. All empty if it is not.
+struct Slowness {
+  std::string id;
+  std::string cause;
+  std::string fix;  ///< A shell command.
+
+  /// False where the hardware has nothing better.
+  [[nodiscard]] bool is_fault() const { return !id.empty() && id != "no-rdma"; }
+};
+
 struct Path {
   std::string transport;
-  bool zero_copy = false;
+  Movement movement = Movement::copied;
   std::string why_copy;  ///< Empty in place.
   std::string detail;    ///< In UCX's words.
+  std::string protocol;
+  std::vector<Rail> rails;
+  Slowness slowness;
 };
 
 enum class Where : std::uint8_t {
@@ -187,13 +221,26 @@ struct Standby {
   std::string holder;
 };
 
+/// A doctor asks for transfers of this size for a moment: by put, if it gives a key.
+struct Trial {
+  std::uint64_t bytes = 0;
+  std::uint64_t address = 0;
+  std::string remote_key;
+};
+
+struct Outcome {
+  Path path;
+  std::uint64_t bytes = 0;
+  std::uint64_t nanoseconds = 0;
+};
+
 /// A type from a later version, which is ignored.
 struct Unknown {};
 
 /// The index is the type's number on the wire: add new types only before Unknown.
-using Message =
-    std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome, Grant,
-                 Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye, Standby, Unknown>;
+using Message = std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome,
+                             Grant, Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye,
+                             Standby, Trial, Outcome, Unknown>;
 
 std::vector<std::byte> encode(const Message& message);
 /// Throws Error for bytes that are no message.

@@ -36,6 +36,8 @@ HubOptions hub_options(const std::optional<Address>& listen, const PublisherOpti
                  .close_timeout = options.close_timeout,
                  .memory = options.memory,
                  .pool_bytes = options.pool_bytes,
+                 .devices = options.devices,
+                 .rails = options.rails,
                  .token = options.token,
                  .require = options.require,
                  .max_consumers = options.max_consumers,

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/units.hpp"
 #include "transport/mapping.hpp"
+#include "transport/traits.hpp"
 
 namespace headrace {
 namespace {
@@ -37,7 +38,8 @@ void RelayLink::join(const protocol::Invitation& invitation) {
 
 void RelayLink::send_join(std::uint32_t version, const std::string& secret, std::string worker) {
   channel_.send(protocol::Join{version, secret, std::move(worker), beacon_->name(), options_.group,
-                               options_.sharing, options_.place});
+                               options_.sharing, options_.place, traits_of(context_),
+                               options_.memory});
 }
 
 bool RelayLink::progress(Time time) {

@@ -1,11 +1,10 @@
 #include "transport/relay_reader.hpp"
 
-#include <array>
 #include <utility>
 
 #include "core/fail.hpp"
+#include "transport/dial.hpp"
 #include "transport/path.hpp"
-#include "transport/token.hpp"
 
 namespace headrace {
 namespace {
@@ -94,54 +93,39 @@ std::unique_ptr<RelayLink> RelayReader::reach() {
   return nullptr;
 }
 
-template <typename Reply>
-std::optional<Reply> RelayReader::await(Call& call, std::string& why_not) {
-  const Time deadline =
-      std::clamp(give_up_, now() + kLongestRetry, now() + protocol::kStepDeadline);
-  while (!stopping()) {
-    if (const auto message = call.receive()) {
-      if (const auto* reply = std::get_if<Reply>(&*message)) return *reply;
-      const auto* refusal = std::get_if<protocol::Refusal>(&*message);
-      if (refusal == nullptr) fail("the relay at {} broke the protocol in its greeting", name_);
-      if (!refusal->retry)
-        fail("the relay at {} refused this consumer: {}", name_, refusal->reason);
-      why_not = refusal->reason;
-      break;
-    }
-    if (call.failure() || now() >= deadline) {
-      why_not = call.failure().value_or("no answer") + "; if one is up, check its output.listen";
-      break;
-    }
-    doorbell_.wait(deadline - now(), std::array{call.fd()});
-  }
-  return std::nullopt;
+void RelayReader::prepare_link(const ucx::Network& network, bool anew) {
+  unused_link_.reset();
+  if (anew) context_ = ucx::Context(network);
+  unused_link_ = std::make_unique<RelayLink>(context_, options_, index_, intake_.doorbell(index_));
 }
 
 std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
-  // Before calling, since a worker can take seconds to make and the relay does not wait for that.
-  if (!unused_link_) {
-    unused_link_ =
-        std::make_unique<RelayLink>(context_, options_, index_, intake_.doorbell(index_));
+  try {
+    // Before calling, since a worker can take seconds to make and the relay does not wait for that.
+    // A context knows only the interfaces that were up when it was made, and needs them all.
+    if (!unused_link_) prepare_link(context_.network(), std::exchange(context_used_, true));
+  } catch (const Error& error) {
+    why_not = error.what();
+    return nullptr;
   }
   std::unique_ptr<RelayLink> link;
   std::string hint;
   if (const auto* address = std::get_if<Address>(&destination_)) {
-    Call call = Call::to(*address);
-    const auto challenge = await<protocol::Challenge>(call, why_not);
-    if (!challenge) return nullptr;
-    const bool proving = !options_.token.empty() && !challenge->nonce.empty();
-    call.send(protocol::Hello{{}, proving ? proof_of(options_.token, challenge->nonce) : ""});
-    const auto pass = await<protocol::Pass>(call, why_not);
-    if (!pass) return nullptr;
-    if (!options_.token.empty() && !proving && !std::exchange(warned_of_token_, true)) {
+    const Dial dial(*address, {options_.token, false, give_up_}, doorbell_,
+                    [&] { return stopping(); });
+    why_not = dial.why_not;
+    if (!dial.pass) return nullptr;
+    if (!options_.token.empty() && dial.challenge.nonce.empty() &&
+        !std::exchange(warned_of_token_, true)) {
       tell_("warning: the relay at {} asks for no token; set its output.token_file", name_);
     }
-    hint = fmt::format(
-        "; it answers, but UCX does not connect. It has UCX {} and this end {}: use the same, "
-        "check UCX_TLS at both ends, and let a firewall pass UCX's own ports",
-        challenge->ucx_version, ucp_get_version_string());
+    if (ucx::Network network = context_.network(); network.rails != dial.pass->rails) {
+      network.rails = dial.pass->rails;
+      prepare_link(network, true);
+    }
+    hint = "; " + dial.hint();
     link = std::move(unused_link_);
-    link->join(*address, *pass);
+    link->join(*address, *dial.pass);
   } else {
     link = std::move(unused_link_);
     link->join(std::get<protocol::Invitation>(destination_));
@@ -195,19 +179,13 @@ void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bo
     status.report.reconnects = connections_ - 1;
     status.report.capacity = link.terms().frames;
     status.report.capacity_bytes = link.terms().bytes;
-    status.report.transport = path.transport;
-    status.report.zero_copy = path.zero_copy;
+    status.report.path = info_of(path);
     status.report.in_place = path.why_copy.empty();
   });
   if (!first) return tell_("some frames from {} come {}", name_, describe(path));
   tell_("connected{} to {} for {} memory, {}", connections_ > 1 ? " again" : "", name_,
         headrace::name_of(options_.memory), describe(path));
-  const bool same_machine = context_.network().loopback || !link.welcome().beacon.empty();
-  if (path.transport == "tcp" && same_machine) {
-    tell_(
-        "warning: TCP within one machine is several times slower than shared memory; use a recent "
-        "UCX, check UCX_TLS at both ends, and let containers share IPC and PID namespaces");
-  }
+  if (path.slowness.is_fault()) tell_("warning: {}", info_of(path).why_slow);
 }
 
 void RelayReader::hand_over(RelayLink& link, std::uint32_t& restarts) {

@@ -8,7 +8,6 @@
 
 #include "core/log.hpp"
 #include "core/task.hpp"
-#include "transport/call.hpp"
 #include "transport/gap_counter.hpp"
 #include "transport/intake.hpp"
 #include "transport/relay_link.hpp"
@@ -36,8 +35,8 @@ class RelayReader {
   std::unique_ptr<RelayLink> reach();
   /// One try; `why_not` tells of a failure.
   std::unique_ptr<RelayLink> try_to_join(std::string& why_not);
-  template <typename Reply>
-  std::optional<Reply> await(Call& call, std::string& why_not);
+  /// With `anew`, on a context of its own.
+  void prepare_link(const ucx::Network& network, bool anew);
   /// Returns whether the stream is over, rather than cut off.
   bool receive(RelayLink& link);
   void announce(const RelayLink& link, const protocol::Path& path, bool first);
@@ -61,6 +60,7 @@ class RelayReader {
   // The thread's own.
   log::Throttle tell_;
   std::unique_ptr<RelayLink> unused_link_;
+  bool context_used_ = false;
   GapCounter gaps_;
   std::uint64_t connections_ = 0;
   std::size_t batches_queued_ = 0;  // Over the present connection.

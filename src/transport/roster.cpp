@@ -11,6 +11,7 @@ namespace {
 
 // A group's counts are kept for the whole run.
 constexpr std::size_t kMostGroups = 1024;
+constexpr std::size_t kConnectionsRemembered = 1024;
 
 }  // namespace
 
@@ -34,6 +35,7 @@ bool Roster::tend(Time time, std::uint64_t published, bool ending) {
         warn_("warning: consumer {} stands by, as {} has its place", link->name(), holder->name());
       }
     }
+    if (link->joined() && link->take_path_news()) record_path(*link);
     if (link->streaming() && link->wants_to_leave()) {
       link->end(0);
       groups_.at(group).retire(*link);
@@ -43,6 +45,21 @@ bool Roster::tend(Time time, std::uint64_t published, bool ending) {
   offering_.most_in_flight =
       offering_.pool.frames().copying_limit() / std::max<std::size_t>(members_, 1);
   return worked;
+}
+
+void Roster::record_path(const ConsumerLink& link) {
+  const PathInfo path = info_of(link.path());
+  if (link.path().slowness.is_fault())
+    warn_("warning: for consumer {}: {}", link.name(), path.why_slow);
+  std::erase_if(connections_, [&](const Connection& old) { return old.consumer == link.name(); });
+  if (connections_.size() == kConnectionsRemembered) connections_.erase(connections_.begin());
+  connections_.push_back({link.name(), link.wishes().group, path});
+  connections_changed_ = true;
+}
+
+std::optional<std::vector<Connection>> Roster::take_connections() {
+  if (!std::exchange(connections_changed_, false)) return std::nullopt;
+  return connections_;
 }
 
 void Roster::receive(ConsumerLink& link) try {

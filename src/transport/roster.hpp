@@ -24,11 +24,15 @@ class Roster {
   /// Warns of what a group has had to decline.
   void tell_of_oversized(const std::string& name, Group& group);
 
+  /// The latest connections, if there is news of them.
+  std::optional<std::vector<Connection>> take_connections();
+
   std::map<std::string, Group>& groups() { return groups_; }
   std::list<ConsumerLink>& links() { return links_; }
   [[nodiscard]] std::size_t members() const { return members_; }
 
  private:
+  void record_path(const ConsumerLink& link);
   void receive(ConsumerLink& link);
   /// Refuses it otherwise.
   bool may_join(ConsumerLink& link);
@@ -42,6 +46,8 @@ class Roster {
   std::list<ConsumerLink> links_;
   std::map<std::string, Group> groups_{{kDefaultGroup, Group(0)}};
   std::size_t members_ = 0;
+  std::vector<Connection> connections_;
+  bool connections_changed_ = false;
 };
 
 }  // namespace headrace

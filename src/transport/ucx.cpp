@@ -1,6 +1,11 @@
 #include "transport/ucx.hpp"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstdio>
 #include <cstdlib>
+#include <sstream>
 #include <utility>
 
 #include "core/at_exit.hpp"
@@ -35,14 +40,14 @@ void check(ucs_status_t status, std::string_view doing) {
   if (status != UCS_OK) fail("UCX failed while {}: {}", doing, ucs_status_string(status));
 }
 
-Context::Context(Network network) : network_(network) {
+Context::Context(const Network& network) : network_(network) {
   ucp_config_t* config = nullptr;
   check(ucp_config_read(nullptr, nullptr, &config), "reading the UCX_ variables");
   const AtExit release([&] { ucp_config_release(config); });
-  // Without this, handling peer failures silently rules out shared memory.
-  prefer(config, "MM_ERROR_HANDLING", "y");
   constexpr bool kRecent = UCP_API_VERSION >= UCP_VERSION(1, 18);
   if constexpr (kRecent) {  // Older ones warn that they are unknown.
+    // Without this, handling peer failures silently rules out shared memory.
+    prefer(config, "MM_ERROR_HANDLING", "y");
     prefer(config, "RNDV_PIPELINE_ERROR_HANDLING", "y");
     // The most that a peer with default settings can receive; more would crash it.
     prefer(config, "TCP_TX_SEG_SIZE", "64k");
@@ -54,22 +59,59 @@ Context::Context(Network network) : network_(network) {
   if (network.v6) prefer(config, "TCP_AF_PRIO", "inet6");
   // Otherwise each worker opens a port on every interface.
   if (network.loopback) prefer(config, "NET_DEVICES", "lo");
+  if (!network.devices.empty()) {
+    const std::vector<std::string> known = Context({network.v6}).resources();
+    std::string devices = network.loopback ? "lo" : "";
+    for (const std::string& device : network.devices) {
+      if (std::ranges::none_of(known,
+                               [&](const auto& one) { return one.ends_with("/" + device); })) {
+        reject("output.devices: UCX has no device '{}'; name what follows the slash in one of: {}",
+               device, fmt::join(known, ", "));
+      }
+      devices += (devices.empty() ? "" : ",") + device;
+    }
+    ucp_config_modify(config, "NET_DEVICES", devices.c_str());
+  }
+  if (network.rails > 0)
+    ucp_config_modify(config, "MAX_RNDV_RAILS", std::to_string(network.rails).c_str());
 
   ucp_params_t parameters{};
   parameters.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
   parameters.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
+  if (network.put) parameters.features |= UCP_FEATURE_RMA;
   parameters.mt_workers_shared = 1;
   ucp_context_h context = nullptr;
   check(ucp_init(&parameters, config, &context), "starting (check UCX_TLS and UCX_NET_DEVICES)");
   context_.reset(context, ucp_cleanup);
 }
 
-void Context::require_support_for(MemoryKind kind) const {
-  if (kind != MemoryKind::device) return;
+std::vector<std::string> Context::resources() const {
+  char* text = nullptr;
+  std::size_t size = 0;
+  FILE* stream = open_memstream(&text, &size);
+  if (stream == nullptr) fail("cannot list UCX's devices: {}", errno_text());
+  ucp_context_print_info(get(), stream);  // No call returns them.
+  std::fclose(stream);
+  const AtExit release([&] { std::free(text); });
+  std::vector<std::string> resources;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find(" resource ") != std::string::npos)
+      resources.push_back(line.substr(line.rfind(' ') + 1));
+  }
+  return resources;
+}
+
+bool Context::supports(MemoryKind kind) const {
+  if (kind != MemoryKind::device) return true;
   ucp_context_attr_t attributes{};
   attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
   check(ucp_context_query(get(), &attributes), "asking for its memory types");
-  if ((attributes.memory_types >> UCS_MEMORY_TYPE_CUDA & 1U) == 0) {
+  return (attributes.memory_types >> UCS_MEMORY_TYPE_CUDA & 1U) != 0;
+}
+
+void Context::require_support_for(MemoryKind kind) const {
+  if (!supports(kind)) {
     reject(
         "UCX {} cannot move device memory: it was built without CUDA, or UCX_TLS leaves out "
         "cuda_copy. Use a UCX with CUDA, or pinned memory",
@@ -129,7 +171,7 @@ Worker::Worker(const Context& context) {
   parameters.thread_mode = UCS_THREAD_MODE_SERIALIZED;
   ucp_worker_h worker = nullptr;
   check(ucp_worker_create(context.get(), &parameters, &worker),
-        "creating a worker (is `ulimit -n` high enough?)");
+        "creating a worker (is `ulimit -n` too low, or has an interface gone down?)");
   worker_.reset(worker, [context](ucp_worker_h unused) { ucp_worker_destroy(unused); });
   check(ucp_worker_get_efd(worker, &fd_), "preparing a worker to sleep");
 }

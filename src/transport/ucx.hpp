@@ -22,6 +22,10 @@ void check(ucs_status_t status, std::string_view doing);
 struct Network {
   bool v6 = false;
   bool loopback = false;
+  /// Empty and 0 leave the choice to UCX.
+  std::vector<std::string> devices;
+  std::uint32_t rails = 0;
+  bool put = false;
 
   static Network of(const Address& address) { return {address.is_v6(), address.is_loopback()}; }
 };
@@ -29,10 +33,14 @@ struct Network {
 /// Any thread may use it, and copies share it.
 class Context {
  public:
-  explicit Context(Network network);
+  /// Throws InputError for a device that UCX does not have.
+  explicit Context(const Network& network);
 
   [[nodiscard]] ucp_context_h get() const { return context_.get(); }
-  [[nodiscard]] Network network() const { return network_; }
+  [[nodiscard]] const Network& network() const { return network_; }
+  /// Such as tcp/eth0.
+  [[nodiscard]] std::vector<std::string> resources() const;
+  [[nodiscard]] bool supports(MemoryKind kind) const;
   /// Throws InputError if UCX would take such memory for the host's.
   void require_support_for(MemoryKind kind) const;
 

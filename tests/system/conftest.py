@@ -40,11 +40,11 @@ def compute(request):
 
 @pytest.fixture(scope="session")
 def oldest_ucx():
-    """It uses nothing but TCP when it handles failures."""
+    """It copies over nothing but TCP when it handles failures."""
     return b"UCX 1.13." in subprocess.check_output([BIN / "headrace", "--version"], timeout=60)
 
 
 @pytest.fixture
 def shared_memory(oldest_ucx):
     if oldest_ucx:
-        pytest.skip("this UCX shares no memory")
+        pytest.skip("this UCX copies over TCP")

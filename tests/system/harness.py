@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(
@@ -34,6 +35,12 @@ SMALL = {
         "payload": {"at": 6},
     },
 }
+
+
+def needs_rig(present, why):
+    if not present:
+        assert not os.environ.get("HEADRACE_REQUIRE_RIGS"), why
+        pytest.skip(why)
 
 
 def generator(frames, **more):
@@ -212,9 +219,9 @@ class Lab:
         self.processes = []
         self.namespace = None
 
-    def start(self, command, *arguments, env=None, program="headrace"):
+    def start(self, command, *arguments, env=None, program="headrace", report=True):
         stem = self.folder / f"{len(self.processes)}-{program}"
-        report = ["--report", stem.with_suffix(".json")] if arguments else []
+        report = ["--report", stem.with_suffix(".json")] if arguments and report else []
         inside = ["ip", "netns", "exec", self.namespace] if self.namespace else []
         line = [*inside, BIN / program, command, *arguments, *report]
         self.processes.append(Process(stem, line, env))

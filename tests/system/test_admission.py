@@ -151,7 +151,7 @@ def test_a_slower_path_than_required_is_refused_at_both_ends(lab, end, require):
     assert relay.stop()["frames"]["published"] == 0
 
 
-def test_reading_in_place_is_zero_copy(lab, shared_memory):
+def test_reading_in_place_is_zero_copy(lab):
     relay = lab.relay(SMALL, source=generator(5), output={**SERVED, "require": "zero-copy"})
     assert lab.recv(relay.address, "--require=zero-copy").finish()["frames"] == clean(5)
 

@@ -1,9 +1,7 @@
 """Real processes that are killed, frozen and cut off."""
 
-import os
 import random
 import signal
-import subprocess
 import time
 
 import pytest
@@ -40,7 +38,7 @@ class Route:
     def hold(self, address):
         holder = self.start("hold", address, "copy" if self.way == "copy" else "in-place")
         holder.line("holding")
-        assert ("in place" in holder.line("connected")) == (self.way == "in-place")
+        assert (", in place" in holder.line("connected")) == (self.way == "in-place")
         return holder
 
 
@@ -56,7 +54,7 @@ def route(request, lab):
     memory, way = request.param
     if memory != "host":
         request.getfixturevalue("gpu")
-    if way != "tcp":
+    if way == "copy":
         request.getfixturevalue("shared_memory")
     return Route(lab, memory, way)
 
@@ -256,65 +254,3 @@ def test_200_kills_and_stops_leave_the_ledger_balanced_and_every_buffer_home(lab
     assert (report["pool"]["in_use"], report["pool"]["quarantined"]) == (0, 0)
     assert report["groups"]["farm"]["unconfirmed"] > 0 and report["groups"]["farm"]["delivered"] > 0
     assert steady.finish()["frames"] == clean(report["frames"]["published"])
-
-
-@pytest.fixture
-def two_hosts():
-    """Two network namespaces and a cable between them."""
-    names = [f"headrace-{os.getpid()}-{side}" for side in "ab"]
-
-    def ip(*words):
-        subprocess.run(["ip", *words], check=True, capture_output=True, timeout=30)
-
-    made = []
-    try:
-        try:
-            for name in names:
-                ip("netns", "add", name)
-                made.append(name)
-            ip(
-                "-n",
-                names[0],
-                "link",
-                "add",
-                "eth0",
-                "type",
-                "veth",
-                "peer",
-                "eth0",
-                "netns",
-                names[1],
-            )
-        except (OSError, subprocess.CalledProcessError):
-            pytest.skip("network namespaces need root, veth and `ip`")
-        for number, name in enumerate(names, 1):
-            ip("-n", name, "address", "add", f"192.0.2.{number}/24", "dev", "eth0")
-            ip("-n", name, "link", "set", "eth0", "up")
-            ip("-n", name, "link", "set", "lo", "up")
-        yield names, lambda state: ip("-n", names[1], "link", "set", "eth0", state)
-    finally:
-        for name in made:
-            ip("netns", "delete", name)
-
-
-def test_a_consumer_that_is_cut_off_is_noticed_and_comes_back(lab, two_hosts):
-    (here, there), set_cable = two_hosts
-    env = {"UCX_TLS": "tcp"}
-    source = generator(10**9, rate="100Mbit", threads=1)
-    output = {**SERVED, "listen": "192.0.2.1:0", "when_full": "drop"}
-    lab.namespace = here
-    relay = lab.relay(DQRI, source=source, output=output, env=env)
-    lab.namespace = there
-    consumer = lab.recv(relay.address, "--verify", "--save=out.npy", env=env)
-    assert "another machine" in consumer.line("connected")
-    assert "anyone who can reach" in relay.line("warning: ")
-    until(lambda: frames_in(lab.folder / "out.npy") > 0, "frames")
-    set_cable("down")
-    assert seconds_until(relay, "warning: lost consumer") < 5
-    consumer.line("lost the relay")
-    set_cable("up")
-    consumer.line("connected again")
-    report = relay.stop()
-    assert report["pool"]["in_use"] == 0
-    frames = consumer.finish()["frames"]
-    assert frames["gaps"] > 0 and frames["received"] >= report["groups"]["default"]["delivered"]

@@ -46,8 +46,8 @@ TEST_P(Frames, TheReportTellsWhetherTheyAreReadInPlace) {
   EXPECT_EQ(is_marked(batch.arrays().at(0), 99), GetParam().in_place);
   EXPECT_EQ(subscriber.report().in_place, GetParam().in_place);
   if (memory() == MemoryKind::device) return;
-  EXPECT_EQ(subscriber.report().zero_copy, GetParam().in_place);
-  EXPECT_EQ(subscriber.report().transport,
+  EXPECT_EQ(subscriber.report().path.zero_copy(), GetParam().in_place);
+  EXPECT_EQ(subscriber.report().path.transport,
             GetParam().transports == nullptr && kUcxSharesMemory ? "shm" : "tcp");
 }
 

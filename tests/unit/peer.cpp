@@ -90,7 +90,7 @@ nlohmann::json hold(const std::string& address, MemoryKind memory, bool in_place
   const SubscriberReport report = subscriber.report();
   return {{"frames", report.frames},
           {"reconnects", report.reconnects},
-          {"transport", report.transport},
+          {"transport", report.path.transport},
           {"in_place", report.in_place}};
 }
 

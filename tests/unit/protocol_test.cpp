@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include "support.hpp"
-#include "transport/path.hpp"
 
 namespace headrace::protocol {
 namespace {
@@ -30,26 +29,34 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
   const std::string a = text('a');
   const std::string b = text('b');
   const std::string c = text('c');
+  const Traits traits{"a", {"b"}, {"c"}, {"a"}, true, false, 2};
+  const std::string traits_bytes = a + u32(1) + b + u32(1) + c + u32(1) + a + "0100" + u32(2);
   EXPECT_EQ(hex(Heartbeat{}), "00");
   EXPECT_EQ(hex(Challenge{{1, 2}, "a", "b"}), "01" + u32(1) + u32(2) + a + b);
-  EXPECT_EQ(hex(Hello{{1, 2}, "a"}), "02" + u32(1) + u32(2) + a);
-  EXPECT_EQ(hex(Pass{1, 2, "a"}), "03" + u32(1) + "0200" + a);
+  EXPECT_EQ(hex(Hello{{1, 2}, "a", true}), "02" + u32(1) + u32(2) + a + "01");
+  EXPECT_EQ(hex(Pass{1, 2, "a", 3}), "03" + u32(1) + "0200" + a + u32(3));
   EXPECT_EQ(hex(Refusal{"a", true}), "04" + a + "01");
   EXPECT_EQ(hex(Invitation{{1, 2}, "a", "b", true, false}),
             "05" + u32(1) + u32(2) + a + b + "0100");
-  EXPECT_EQ(hex(Join{1, "a", "b", "c", "d", Sharing::latest_only, {2, 3, 4}}),
-            "06" + u32(1) + a + b + c + text('d') + "02" + u32(2) + u32(3) + u32(4));
+  EXPECT_EQ(
+      hex(Join{1, "a", "b", "c", "d", Sharing::latest_only, {2, 3, 4}, traits, MemoryKind::pinned}),
+      "06" + u32(1) + a + b + c + text('d') + "02" + u32(2) + u32(3) + u32(4) + traits_bytes +
+          "02");
   EXPECT_EQ(hex(Welcome{1,
                         2,
                         {DType::int8, {3}, {{"a", "b"}}, "c", true},
                         "d",
-                        {MemoryKind::device, 4, 5, "a", "b", "c"}}),
+                        {MemoryKind::device, 4, 5, "a", "b", "c"},
+                        traits,
+                        Require::rdma}),
             "07" + u64(1) + u32(2) + int8 + u32(1) + u64(3) + u32(1) + a + b + c + "01" +
-                text('d') + "03" + u64(4) + u64(5) + a + b + c);
+                text('d') + "03" + u64(4) + u64(5) + a + b + c + traits_bytes + "01");
   EXPECT_EQ(hex(Grant{1, 2, true, 3, false, Require::zero_copy, "a"}),
             "08" + u64(1) + u64(2) + "01" + u64(3) + "0002" + a);
   EXPECT_EQ(hex(Terms{1, 2, "a"}), "09" + u64(1) + u64(2) + a);
-  EXPECT_EQ(hex(Path{"a", true, "b", "c"}), "0a" + a + "01" + b + c);
+  const Path path{"a", Movement::staged, "b", "c", "a", {{"b", "c", 1}}, {"a", "b", "c"}};
+  const std::string path_bytes = a + "02" + b + c + a + u32(1) + b + c + u32(1) + a + b + c;
+  EXPECT_EQ(hex(path), "0a" + path_bytes);
   EXPECT_EQ(hex(a_notice()), "0b" + u64(1) + "01" + u64(2) + u64(3) + u64(4) + u32(1) + u64(5) +
                                  u32(6) + u64(7) + u64(8) + u32(1) + u64(9) + int8 + u32(1) +
                                  u64(10) + u32(1) + u64(11) + u64(12) + u64(13) + u32(1) + u64(14) +
@@ -61,6 +68,8 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
   EXPECT_EQ(hex(End{1, 2}), "10" + u64(1) + u64(2));
   EXPECT_EQ(hex(Goodbye{}), "11");
   EXPECT_EQ(hex(Standby{"a"}), "12" + a);
+  EXPECT_EQ(hex(Trial{1, 2, "a"}), "13" + u64(1) + u64(2) + a);
+  EXPECT_EQ(hex(Outcome{path, 1, 2}), "14" + path_bytes + u64(1) + u64(2));
 }
 
 TEST(Protocol, LaterVersionsMayAddTypesAndFields) {
@@ -76,21 +85,6 @@ TEST(Protocol, AMessageCutAnywhereIsAnError) {
   for (std::size_t size = 0; size < bytes.size(); ++size) {
     EXPECT_THROW(decode({bytes.data(), size}), Error) << size;
   }
-}
-
-TEST(Path, OnlyCudaIpcAndRdmaCanBeZeroCopy) {
-  const auto read = [](std::string_view description) {
-    const Path path = path_from_probe(description);
-    return path.transport + (path.zero_copy ? " zero-copy" : "");
-  };
-  EXPECT_EQ(read("rendezvous zero-copy fenced write to remote cuda_ipc/cuda"),
-            "cuda_ipc zero-copy");
-  EXPECT_EQ(read("rendezvous zero-copy read from remote 50% on rc_mlx5/mlx5_0:1"),
-            "rdma zero-copy");
-  EXPECT_EQ(read("rendezvous cuda_copy, zero-copy read from remote, frag host rc_verbs/rxe0:1"),
-            "rdma");
-  EXPECT_EQ(read("rendezvous zero-copy fenced write to remote tcp/lo"), "tcp");
-  EXPECT_EQ(read("rendezvous fragmented copy-in copy-out sysv/memory"), "shm");
 }
 
 }  // namespace

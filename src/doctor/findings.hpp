@@ -1,0 +1,48 @@
+// What `headrace doctor` looks at. Nothing here changes the machine.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "memory/gpu.hpp"
+#include "pipeline/config.hpp"
+#include "transport/visit.hpp"
+
+namespace headrace::doctor {
+
+enum class Level : std::uint8_t { ok, warning, error };
+
+struct Finding {
+  std::string id;
+  Level level;
+  std::string message;
+  /// A shell command. Only a finding that is `ok` may lack one.
+  std::string fix;
+};
+
+using Findings = std::vector<Finding>;
+
+/// What several checks need to know.
+struct Machine {
+  /// `memory` is what the user means to use.
+  Machine(MemoryKind memory, int gpu_index);
+
+  MemoryKind wanted;
+  std::optional<Gpu> gpu;
+  std::string why_no_gpu;
+  std::optional<protocol::Traits> ucx;
+  std::string why_no_ucx;
+};
+
+void check_ucx(const Machine& machine, Findings& findings);
+void check_libraries(Findings& findings);
+void check_hardware(const Machine& machine, Findings& findings);
+void check_socket_buffer(std::size_t wanted, Findings& findings);
+void check_pipeline(const Machine& machine, const Config& config, Findings& findings);
+/// Nothing if the relay cannot be examined.
+std::optional<Visit> check_relay(const Machine& machine, const Address& relay,
+                                 const std::string& token, Findings& findings);
+
+}  // namespace headrace::doctor

@@ -1,0 +1,117 @@
+#include <unistd.h>
+
+#include "core/fail.hpp"
+#include "core/units.hpp"
+#include "doctor/findings.hpp"
+#include "machine/network.hpp"
+#include "pipeline/plan.hpp"
+#include "transport/traits.hpp"
+
+namespace headrace::doctor {
+namespace {
+
+/// Binds it for a moment, without listening.
+void check_address(const char* key, const Address& address, int type, Findings& findings) {
+  const FileDescriptor probe(socket(address.family(), type | SOCK_CLOEXEC, 0));
+  if (type == SOCK_STREAM || address.is_multicast()) set_option(probe, SOL_SOCKET, SO_REUSEADDR, 1);
+  const int error = bind(probe.get(), address.data(), address.size()) == 0 ? 0 : errno;
+  const std::string name = fmt::format("{} {}", key, address.text());
+  if (error == 0) {
+    findings.push_back({"pipeline-address", Level::ok, name + " is free"});
+  } else if (error == EADDRINUSE) {
+    findings.push_back({"pipeline-address", Level::warning,
+                        name + " is in use, perhaps by this very relay",
+                        fmt::format("ss -tulpn 'sport = {}'", address.port())});
+  } else {
+    findings.push_back({"pipeline-address", Level::error,
+                        fmt::format("{} cannot be bound here: {}", name, errno_text(error)),
+                        "ip -brief address  # choose one of these"});
+  }
+}
+
+void check_source(const Config& config, const UdpSource& udp, Findings& findings) {
+  for (const Address& address : udp.listen) {
+    check_address("source.listen", address, SOCK_DGRAM, findings);
+    const std::string interface =
+        address.is_multicast() ? udp.options.interface : interface_with(address);
+    const unsigned mtu = interface.empty() ? 0 : mtu_of(interface);
+    if (mtu == 0 || !config.pattern) continue;
+    const HeaderWriter& writer = config.pattern->writer();
+    const std::size_t packet =
+        writer.packet_bytes(writer.pieces().front()) + (address.is_v6() ? 48 : 28);
+    if (packet <= mtu) continue;
+    findings.push_back({"pipeline-mtu", Level::warning,
+                        fmt::format("Packets of {} bytes, as `headrace send` makes for this "
+                                    "layout, exceed the MTU of {} on {}",
+                                    packet, mtu, interface),
+                        fmt::format("sudo ip link set {} mtu {}", interface,
+                                    std::max<std::size_t>(packet, 9000))});
+  }
+}
+
+void check_output(const Machine& machine, const Config& config, const Address& listen,
+                  const Plan& plan, Findings& findings) {
+  check_address("output.listen", listen, SOCK_STREAM, findings);
+  if (!listen.is_loopback() && config.token.empty()) {
+    findings.push_back({"pipeline-token", Level::warning,
+                        fmt::format("Anyone who can reach {} can read the stream", listen.text()),
+                        "openssl rand -hex 32 > token  # and set output.token_file: token"});
+  }
+  if (!machine.ucx) return;
+  const protocol::Traits ucx = config.devices.empty() ? *machine.ucx : own_traits(config.devices);
+  if (plan.pool_memory == MemoryKind::device && !ucx.cuda) {
+    findings.push_back({"pipeline-memory", Level::error,
+                        "The pool is device memory, which this UCX cannot move",
+                        "headrace run --set output.memory=pinned ..."});
+  }
+  const std::size_t ports = listen.is_loopback() ? 0 : devices_of(ucx, "rdma").size();
+  if (config.require == Require::rdma && ports == 0) {
+    findings.push_back(
+        {"pipeline-require", Level::error,
+         fmt::format("output.require is rdma, but UCX has no RDMA port for {}, so every consumer "
+                     "would be refused",
+                     listen.text()),
+         "headrace run --set output.require=null ...  # or see rdma-port and ucx-verbs"});
+  }
+  if (config.rails > std::max<std::size_t>(ports, 1)) {
+    findings.push_back(
+        {"pipeline-rails", Level::warning,
+         fmt::format("output.rails is {}, but UCX has {} RDMA ports", config.rails, ports),
+         "rdma link show"});
+  }
+}
+
+}  // namespace
+
+void check_pipeline(const Machine& machine, const Config& config, Findings& findings) try {
+  if (const auto* udp = std::get_if<UdpSource>(&config.source))
+    check_source(config, *udp, findings);
+  const Plan plan(config);
+  const bool on_gpu = plan.pool_memory == MemoryKind::device;
+  const std::size_t host_bytes =
+      plan.rules.ports * plan.ring_bytes + (on_gpu ? 0 : plan.pool_bytes);
+  const auto installed = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  const bool fits =
+      host_bytes < installed && (!on_gpu || !plan.gpu || plan.pool_bytes < plan.gpu->memory_bytes);
+  findings.push_back(
+      {"pipeline-memory", fits ? Level::ok : Level::error,
+       fmt::format("A pool of {} of {} memory and {} of rings {}", format_size(plan.pool_bytes),
+                   name_of(plan.pool_memory), format_size(plan.rules.ports * plan.ring_bytes),
+                   fits ? "fit" : "do not fit this machine"),
+       fits ? "" : "headrace run --set output.pool=1GiB --set source.ring=64MiB ..."});
+  const Placement& placement = plan.placement;
+  if (placement.warning.empty()) {
+    findings.push_back({"pipeline-placement", Level::ok,
+                        fmt::format("It would run on cores {} ({})", format_cores(placement.cores),
+                                    placement.reason)});
+  } else {
+    findings.push_back({"pipeline-placement", Level::warning, placement.warning,
+                        "lstopo  # shows which devices share a socket"});
+  }
+  if (config.listen) check_output(machine, config, *config.listen, plan, findings);
+} catch (const Error& error) {
+  findings.push_back({"pipeline", Level::error, error.what(),
+                      "headrace run --check PIPELINE  # after that change"});
+}
+
+}  // namespace headrace::doctor

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/address.hpp"
+#include "transport/protocol.hpp"
+
+namespace headrace {
+
+/// What a doctor learns from a relay.
+struct Visit {
+  struct Row {
+    MemoryKind memory;
+    bool put;
+    std::uint64_t bytes;
+    protocol::Path path;  ///< Without a transport if UCX cannot do it at all.
+    double gbit_per_s;
+  };
+
+  /// Tries each kind of this end's memory, which is not `automatic`. Throws Error.
+  Visit(const Address& relay, const std::string& token, const std::vector<MemoryKind>& kinds);
+
+  protocol::Traits own;
+  protocol::Welcome welcome;
+  std::vector<Row> rows;
+  /// What a consumer with the first kind of memory would get.
+  protocol::Path path;
+};
+
+/// Of a context like a consumer's. Throws Error if UCX does not start.
+protocol::Traits own_traits(const std::vector<std::string>& devices = {});
+
+}  // namespace headrace

@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# roce_guest.sh relay|consumer HEADRACE: one guest's part in test_roce.py. It leaves logs and
+# reports in $SHARED, and the test judges them.
+set -u
+role=$1 headrace=$2
+cd "$SHARED" || exit 1
+# The memory hooks take many seconds under emulation. Each rail has a subnet of its own.
+export UCX_MEM_EVENTS=no UCX_IB_ROCE_LOCAL_SUBNET=y
+
+await() {
+  until grep -qs "$1" "$2"; do
+    if grep -qs ^error "$2" || [[ -e a.status || -e b.status ]]; then exit 1; fi
+    sleep 0.2
+  done
+}
+
+# relay NAME PORT SOURCE OUTPUT
+relay() {
+  cat >"$1.yaml" <<END
+source: {type: generator, threads: 1, $3}
+frame: {shape: [256, 256], dtype: uint16}
+layout: {preset: dqri}
+output: {listen: "$SELF:$2", pool: 48MiB, $4}
+END
+  "$headrace" run "$1.yaml" --report "$1.json" >"$1.log" 2>&1 &
+}
+
+# consumer NAME PORT [OPTIONS]
+consumer() {
+  "$headrace" recv "$PEER:$2" --verify --capacity 32 --report "$1.json" "${@:3}" >"$1.log" 2>&1 &
+}
+
+if [[ $role == relay ]]; then
+  relay both-rails 5001 "frames: 200" "wait_for: 1, require: rdma"
+  wait
+  relay survivor 5002 "rate: 2Mbit" "when_full: drop"
+  await . survivor.done
+  kill -INT $!
+  wait
+  relay one-rail 5003 "frames: 20" "wait_for: 1, rails: 1, devices: ['rxe0:1', eth0]"
+  wait
+else
+  await listening both-rails.log
+  consumer verified 5001 --require rdma
+  wait
+
+  await listening survivor.log
+  consumer doomed 5002 --delay 1h --save doomed.npy
+  await "'shape': ( *[1-9]" doomed.npy
+  kill -KILL $!
+  wait
+  await "lost consumer" survivor.log
+  "$headrace" doctor "$PEER:5002" --json >doctor.json
+  UCX_NET_DEVICES=rxe0:1,eth0 "$headrace" doctor "$PEER:5002" --json >doctor-one-rail.json
+  UCX_TLS=tcp consumer refused 5002 --require rdma
+  wait
+  consumer heir 5002 --save heir.npy
+  await "'shape': ( *[1-9]" heir.npy
+  echo over >survivor.done
+  wait
+
+  await listening one-rail.log
+  consumer narrow 5003
+  wait
+fi
