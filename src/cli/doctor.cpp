@@ -47,11 +47,11 @@ std::string as_text(const Findings& findings, const std::optional<Visit>& visit)
     text += fmt::format("{:<8} {:<19} {}\n", name_of(finding.level), finding.id, finding.message);
     if (finding.level != Level::ok) text += fmt::format("{:>28} {}\n", "fix:", finding.fix);
   }
-  if (!visit) return text;
+  if (!visit || !visit->welcome) return text;
   text += fmt::format(
       "\nCopies from the relay's {} memory, 0.1 s each:\n{:<7} {:<15} {:>8} {:>8}  {:<9} {:<10} "
       "{}\n",
-      headrace::name_of(visit->welcome.pool.memory), "into", "by", "size", "Gbit/s", "over", "how",
+      headrace::name_of(visit->welcome->pool.memory), "into", "by", "size", "Gbit/s", "over", "how",
       "lanes; protocol");
   for (const Visit::Row& row : visit->rows) {
     text += fmt::format("{:<7} {:<15} {:>8} {:>8.2f}  {:<9} {:<10} {}; {}\n",

@@ -1,6 +1,7 @@
 #include "cli/support.hpp"
 #include "core/log.hpp"
 #include "pipeline/relay.hpp"
+#include "transport/hub.hpp"
 
 namespace headrace::cli {
 
@@ -19,6 +20,7 @@ Exit run(const RunArguments& arguments) {
   files.emplace_back(arguments.save.file);
   const ReportFile report_file(arguments.report, files);
   if (arguments.check) {
+    if (config.listen) Hub::check({.listen = config.listen, .devices = config.devices});
     print(Plan(config).describe(config));
     return Exit::done;
   }

@@ -34,14 +34,18 @@ struct Machine {
   std::string why_no_gpu;
   std::optional<protocol::Traits> ucx;
   std::string why_no_ucx;
+  std::string unused_variables;  ///< In UCX's words.
 };
 
 void check_ucx(const Machine& machine, Findings& findings);
+/// Of this end or of a relay.
+Findings harmful_variables(const protocol::Traits& ucx, bool has_gpu);
+void check_variables(const Machine& machine, const protocol::Traits& ucx, Findings& findings);
 void check_libraries(Findings& findings);
 void check_hardware(const Machine& machine, Findings& findings);
 void check_socket_buffer(std::size_t wanted, Findings& findings);
 void check_pipeline(const Machine& machine, const Config& config, Findings& findings);
-/// Nothing if the relay cannot be examined.
+/// Nothing unless the relay could be examined.
 std::optional<Visit> check_relay(const Machine& machine, const Address& relay,
                                  const std::string& token, Findings& findings);
 

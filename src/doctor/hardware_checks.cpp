@@ -62,11 +62,10 @@ Finding rdma_port(const RdmaPort& port) {
     return {"rdma-port", Level::ok,
             fmt::format("{} is active, InfiniBand, {}", port.name, port.rate)};
   if (port.gids.empty()) {
-    return {
-        "rdma-port", Level::warning,
-        port.name + " has no routable RoCEv2 GID, since its interface has no address",
-        fmt::format("sudo ip address add 192.0.2.1/24 dev {}  # with an address of your network",
-                    port.interface)};
+    return {"rdma-port", Level::warning,
+            port.name + " has no routable RoCEv2 GID, since its interface has no address",
+            fmt::format("read -rp 'address/prefix: ' a && sudo ip address add \"$a\" dev {}",
+                        port.interface)};
   }
   const unsigned mtu = mtu_of(port.interface);
   const std::string facts = fmt::format("{} is active on {}, {}, MTU {}, RoCEv2 GIDs {}", port.name,

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 #include <link.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 #include <set>
@@ -73,6 +74,17 @@ void add_python_folders(std::vector<fs::path>& folders) {
   }
 }
 
+bool is_renamed(const fs::path& library) {
+  return library.filename().string().starts_with("libucp-");
+}
+
+bool comes_first(const fs::path& library) {
+  const char* variable = secure_getenv("LD_LIBRARY_PATH");
+  const std::string folders = variable == nullptr ? "" : variable;
+  std::error_code ignored;
+  return fs::equivalent(folders.substr(0, folders.find(':')), library.parent_path(), ignored);
+}
+
 std::string listed(const Paths& paths) {
   std::string text;
   for (const fs::path& path : paths) text += (text.empty() ? "" : ", ") + path.string();
@@ -99,12 +111,25 @@ void check_libraries(Findings& findings) {
          "unset LD_PRELOAD"});
   } else if (others.empty() || ours.empty()) {
     findings.push_back({"libucp", Level::ok, "The only libucp is " + listed(ours)});
+  } else if (const auto renamed = std::ranges::find_if(others, is_renamed);
+             renamed != others.end()) {
+    findings.push_back(
+        {"libucp", Level::warning,
+         fmt::format("Headrace uses {}, but a Python module brings {} and loads it by that name",
+                     listed(ours), renamed->string()),
+         fmt::format("pip uninstall {}  # or keep it out of Headrace's processes",
+                     renamed->parent_path().stem().string())});
+  } else if (comes_first(*ours.begin())) {
+    findings.push_back(
+        {"libucp", Level::ok,
+         fmt::format("LD_LIBRARY_PATH puts {} before {}", listed(ours), listed(others))});
   } else {
     findings.push_back(
         {"libucp", Level::warning,
          fmt::format("Headrace uses {}, but another program or Python module may load {}",
                      listed(ours), listed(others)),
-         fmt::format("export LD_LIBRARY_PATH={}  # or uninstall the others",
+         fmt::format("export LD_LIBRARY_PATH={}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}  # or "
+                     "uninstall the others",
                      ours.begin()->parent_path().string())});
   }
 }

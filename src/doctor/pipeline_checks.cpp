@@ -34,6 +34,13 @@ void check_source(const Config& config, const UdpSource& udp, Findings& findings
     check_address("source.listen", address, SOCK_DGRAM, findings);
     const std::string interface =
         address.is_multicast() ? udp.options.interface : interface_with(address);
+    if (interface.empty() && address.as_destination().is_loopback()) {
+      findings.push_back({"pipeline-mtu", Level::warning,
+                          fmt::format("source.listen {} names no interface, so its MTU is not "
+                                      "checked, and threads are not placed near it",
+                                      address.text()),
+                          "ip -brief address  # listen on the one that faces the instrument"});
+    }
     const unsigned mtu = interface.empty() ? 0 : mtu_of(interface);
     if (mtu == 0 || !config.pattern) continue;
     const HeaderWriter& writer = config.pattern->writer();
@@ -53,9 +60,10 @@ void check_output(const Machine& machine, const Config& config, const Address& l
                   const Plan& plan, Findings& findings) {
   check_address("output.listen", listen, SOCK_STREAM, findings);
   if (!listen.is_loopback() && config.token.empty()) {
-    findings.push_back({"pipeline-token", Level::warning,
-                        fmt::format("Anyone who can reach {} can read the stream", listen.text()),
-                        "openssl rand -hex 32 > token  # and set output.token_file: token"});
+    findings.push_back(
+        {"pipeline-token", Level::warning,
+         fmt::format("Anyone who can reach {} can read the stream", listen.text()),
+         "[ -s token ] || openssl rand -hex 32 > token  # and set output.token_file: token"});
   }
   if (!machine.ucx) return;
   const protocol::Traits ucx = config.devices.empty() ? *machine.ucx : own_traits(config.devices);
@@ -110,8 +118,9 @@ void check_pipeline(const Machine& machine, const Config& config, Findings& find
   }
   if (config.listen) check_output(machine, config, *config.listen, plan, findings);
 } catch (const Error& error) {
-  findings.push_back({"pipeline", Level::error, error.what(),
-                      "headrace run --check PIPELINE  # after that change"});
+  findings.push_back(
+      {"pipeline", Level::error, error.what(),
+       fmt::format("headrace run --check '{}'  # after that change", config.file.string())});
 }
 
 }  // namespace headrace::doctor

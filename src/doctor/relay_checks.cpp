@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "doctor/findings.hpp"
-#include "headrace/error.hpp"
 #include "transport/path.hpp"
 #include "transport/traits.hpp"
+#include "transport/variables.hpp"
 
 namespace headrace::doctor {
 namespace {
@@ -23,19 +23,23 @@ std::string summary(const protocol::Traits& traits) {
   const std::vector<std::string> ports = devices_of(traits, "rdma");
   return fmt::format("UCX {} {} CUDA, {}, {}", traits.ucx_version, traits.cuda ? "with" : "without",
                      ports.empty() ? "no RDMA" : fmt::format("RDMA on {}", fmt::join(ports, " ")),
-                     traits.variables.empty()
-                         ? "no variables"
-                         : fmt::format("{}", fmt::join(traits.variables, " ")));
+                     describe(traits.variables));
 }
 
-Finding compare_ends(const Visit& visit) {
-  const std::string facts = fmt::format("The relay has {} memory and {}. This end has {}",
-                                        name_of(visit.welcome.pool.memory),
-                                        summary(visit.welcome.traits), summary(visit.own));
-  const std::string& theirs = visit.welcome.traits.ucx_version;
-  if (theirs == visit.own.ucx_version) return {"both-ends", Level::ok, facts};
+Finding compare_ends(const protocol::Welcome& relay, const protocol::Traits& own) {
+  const std::string facts =
+      fmt::format("The relay has {} memory and {}. This end has {}", name_of(relay.pool.memory),
+                  summary(relay.traits), summary(own));
+  const std::string& theirs = relay.traits.ucx_version;
+  if (theirs == own.ucx_version) return {"both-ends", Level::ok, facts};
   return {"both-ends", Level::warning, facts + ". Different versions of UCX can fail in mid-stream",
           fmt::format("micromamba install -c conda-forge ucx={}", theirs)};
+}
+
+bool can_receive(const Machine& machine) {
+  if (!machine.ucx || why_unreachable(*machine.ucx)) return false;
+  if (machine.wanted == MemoryKind::device) return machine.gpu && machine.ucx->cuda;
+  return machine.wanted != MemoryKind::pinned || machine.gpu;
 }
 
 void add_once(const protocol::Slowness& slowness, Level level, Findings& findings) {
@@ -47,11 +51,26 @@ void add_once(const protocol::Slowness& slowness, Level level, Findings& finding
 }  // namespace
 
 std::optional<Visit> check_relay(const Machine& machine, const Address& relay,
-                                 const std::string& token, Findings& findings) try {
+                                 const std::string& token, Findings& findings) {
+  if (!can_receive(machine)) {
+    findings.push_back({"relay", Level::error, "The relay was not tried, for the errors above",
+                        fmt::format("headrace doctor {}  # after their fixes", relay.text())});
+    return std::nullopt;
+  }
   const std::vector<MemoryKind> kinds = kinds_to_try(machine);
   Visit visit(relay, token, kinds);
-  findings.push_back(compare_ends(visit));
-  if (const auto why = shortfall(visit.path, visit.welcome.require)) {
+  if (visit.welcome) {
+    findings.push_back(compare_ends(*visit.welcome, visit.own));
+    const bool uses_gpu = visit.welcome->pool.memory == MemoryKind::device;
+    for (const Finding& found : harmful_variables(visit.welcome->traits, uses_gpu)) {
+      findings.push_back({"relay-variables", found.level, "At the relay, " + found.message,
+                          found.fix + "  # for the relay"});
+    }
+  }
+  if (visit.obstacle)
+    findings.push_back({"relay", Level::error, visit.obstacle->cause, visit.obstacle->fix});
+  if (visit.obstacle || !visit.welcome) return std::nullopt;
+  if (const auto why = shortfall(visit.path, visit.welcome->require)) {
     findings.push_back({"path", Level::error, "The relay would refuse this consumer: " + *why,
                         visit.path.slowness.fix.empty()
                             ? "headrace run --set output.require=null ..."
@@ -65,15 +84,13 @@ std::optional<Visit> check_relay(const Machine& machine, const Address& relay,
   for (const Visit::Row& row : visit.rows) {
     // Also beside a path in place, since consumers that find no room there get copies.
     const bool matters = !row.put || row.path.movement == Movement::emulated;
-    if (row.memory == kinds.front() && matters)
-      add_once(row.path.slowness, Level::warning, findings);
+    if (row.memory != kinds.front() || !matters) continue;
+    protocol::Slowness slowness = row.path.slowness;
+    if (visit.path.why_copy.empty() && !row.put)
+      slowness.cause += ". That concerns only consumers that get copies";
+    add_once(slowness, Level::warning, findings);
   }
   return visit;
-} catch (const Error& error) {
-  findings.push_back(
-      {"relay", Level::error, error.what(),
-       fmt::format("ss -tlpn 'sport = {}'  # on the relay's machine", relay.port())});
-  return std::nullopt;
 }
 
 }  // namespace headrace::doctor

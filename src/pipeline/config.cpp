@@ -186,6 +186,7 @@ Config Config::load(const std::filesystem::path& file, std::span<const std::stri
               "placement", "test_pattern"});
 
   Config config;
+  config.file = file;
   const Setting& source = root.require("source", "{type: udp, listen: 127.0.0.1:4096}");
   const bool big_endian =
       read_frame(root.require("frame", "{shape: [256, 256], dtype: uint16}"), config.stream);

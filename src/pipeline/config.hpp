@@ -44,6 +44,7 @@ struct Placed {
 struct Config {
   static constexpr int kCpu = -1;
 
+  std::filesystem::path file;
   Source source;
   std::optional<std::size_t> ring_bytes;
 

@@ -7,6 +7,7 @@
 #include "transport/call.hpp"
 #include "transport/token.hpp"
 #include "transport/ucx_log.hpp"
+#include "transport/variables.hpp"
 
 namespace headrace {
 
@@ -47,9 +48,10 @@ std::string Dial::hint() const {
     return fmt::format("it answers, but has UCX {} and this end {}; use the same at both",
                        challenge.ucx_version, ucx::version());
   }
-  return "it answers, but UCX does not connect; check UCX_TLS and UCX_NET_DEVICES at both ends, "
-         "and "
-         "let a firewall pass UCX's own ports";
+  return fmt::format(
+      "it answers, but UCX does not connect; this end has {}, so compare the relay's, and let a "
+      "firewall pass UCX's own ports",
+      describe(own_variables()));
 }
 
 }  // namespace headrace

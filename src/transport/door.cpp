@@ -15,6 +15,7 @@ namespace {
 constexpr std::size_t kMostCallers = 128;
 constexpr std::ptrdiff_t kMostPasses = 32;
 constexpr Duration kLinger = 1s;
+constexpr const char* kOneDoctor = "another doctor is with it; try again";
 
 std::optional<CallListener> listen_on(const std::optional<Address>& address) {
   if (!address) return std::nullopt;
@@ -160,11 +161,10 @@ bool Door::tend(Caller& caller, Time time) {
 
 std::optional<ucx::Context> Door::context_for_doctor(const protocol::Hello& hello) const {
   if (!hello.examine) return std::nullopt;
-  const auto is_doctor = [](const Expected& expected) {
-    return expected.doctors_context.has_value();
-  };
-  if (examination_ || std::ranges::any_of(expected_, is_doctor))
-    fail("another doctor is with it; try again");
+  if (examination_ && !examination_->done()) fail("{}", kOneDoctor);
+  for (const Expected& expected : expected_) {
+    if (expected.doctors_context) return expected.doctors_context;
+  }
   // Put changes which lanes UCX sets up, so consumers do not share this context.
   ucx::Network network = context_.network();
   network.put = true;
@@ -209,9 +209,14 @@ bool Door::tend(Expected& expected, Time time) {
     auto* join = std::get_if<protocol::Join>(&message);
     if (join == nullptr || !same_secret(join->secret, expected.secret)) continue;
     if (const auto& context = expected.doctors_context) {
+      if (examination_) {
+        channel.send(protocol::Refusal{kOneDoctor, true});
+        dismissed_.push_back({std::move(expected.channel), time + kLinger});
+        return true;
+      }
       tell_of_refusal_("a doctor at {} is trying the paths", expected.name);
       examination_.emplace(*context, std::move(expected.channel), std::move(*join),
-                           options_.patient);
+                           options_.patient, options_.log);
       return true;
     }
     if (!expected.deadline) channel.connect_to_worker(join->worker);

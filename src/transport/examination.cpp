@@ -19,11 +19,12 @@ constexpr std::uint64_t kMostInFlight = 16;
 }  // namespace
 
 Examination::Examination(ucx::Context context, std::unique_ptr<Channel> channel,
-                         protocol::Join join, Patient patient)
+                         protocol::Join join, Patient patient, Log log)
     : context_(std::move(context)),
       channel_(std::move(channel)),
       join_(std::move(join)),
       patient_(std::move(patient)),
+      log_(std::move(log)),
       task_("hr-examine", [this] { serve(); }) {}
 
 Examination::~Examination() {
@@ -36,26 +37,37 @@ bool Examination::goes_on(const Channel& channel) const {
 }
 
 void Examination::serve() {
-  if (patient_.gpu) gpu::use(*patient_.gpu);
   std::optional<SharedPool> pool;
   const std::unique_ptr<Channel> channel = std::move(channel_);  // It closes before the pool goes.
+  try {
+    answer(*channel, pool);
+  } catch (const Error& error) {
+    log_(fmt::format("warning: a doctor's visit failed: {}", error.what()));
+    channel->send(protocol::Refusal{error.what(), true});
+    for (deadline_ = now() + 1s; goes_on(*channel); doorbell_.wait(1ms)) channel->progress(now());
+  }
+}
+
+void Examination::answer(Channel& channel, std::optional<SharedPool>& pool) {
+  if (patient_.gpu) gpu::use(*patient_.gpu);
   pool.emplace(context_, patient_.memory, protocol::kLargestTrial);
   protocol::Welcome welcome{.stream = patient_.stream,
                             .pool = {patient_.memory},
                             .traits = traits_of(context_),
                             .require = patient_.require};
   if (Beacon::lit(join_.beacon)) welcome.pool = pool->key();
-  channel->send(welcome);
-  while (goes_on(*channel)) {
-    const bool worked = channel->progress(now(), protocol::kJoiningDeadline);
-    for (const protocol::Message& message : channel->take_messages()) {
+  channel.send(welcome);
+  while (goes_on(channel)) {
+    const bool worked = channel.progress(now(), protocol::kJoiningDeadline);
+    for (const protocol::Message& message : channel.take_messages()) {
       if (std::holds_alternative<protocol::Goodbye>(message)) return;
       if (const auto* trial = std::get_if<protocol::Trial>(&message)) {
-        channel->send(run(*trial, *pool, *channel));
+        channel.send(run(*trial, *pool, channel));
       }
     }
-    if (!worked) ucx::sleep_on(doorbell_, {&channel->worker()}, 100ms);
+    if (!worked) ucx::sleep_on(doorbell_, {&channel.worker()}, 100ms);
   }
+  if (const auto& failure = channel.failure()) fail("{}", *failure);
 }
 
 protocol::Outcome Examination::run(const protocol::Trial& trial, SharedPool& pool,

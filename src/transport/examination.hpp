@@ -22,7 +22,7 @@ class Examination {
   };
 
   Examination(ucx::Context context, std::unique_ptr<Channel> channel, protocol::Join join,
-              Patient patient);
+              Patient patient, Log log);
   Examination(Examination&&) = delete;
   ~Examination();
 
@@ -30,6 +30,7 @@ class Examination {
 
  private:
   void serve();
+  void answer(Channel& channel, std::optional<SharedPool>& pool);
   protocol::Outcome run(const protocol::Trial& trial, SharedPool& pool, Channel& channel);
   [[nodiscard]] bool goes_on(const Channel& channel) const;
 
@@ -37,6 +38,7 @@ class Examination {
   std::unique_ptr<Channel> channel_;
   protocol::Join join_;
   Patient patient_;
+  Log log_;
   Time deadline_ = now() + 2min;
   std::uint64_t transfers_ = 0;
   Doorbell doorbell_;

@@ -24,18 +24,20 @@ std::uint64_t random_id() {
   return std::uint64_t{random()} << 32U | random();
 }
 
-ucx::Network network_of(const HubOptions& options) {
+ucx::Context context_for(const HubOptions& options) {
   ucx::Network network = options.listen ? ucx::Network::of(*options.listen) : ucx::Network{};
   network.devices = options.devices;
   network.rails = options.rails;
-  return network;
+  ucx::Context context(network);
+  if (options.listen) require_reachable(context);
+  return context;
 }
 
 class UcxHub final : public Hub {
  public:
   explicit UcxHub(HubOptions options)
       : options_(std::move(options)),
-        context_(network_of(options_)),
+        context_(context_for(options_)),
         pool_(context_, options_.memory, options_.pool_bytes),
         offering_{random_id(),      options_.stream, options_.batch_bytes, options_.whole_slots,
                   options_.require, pool_,           traits_of(context_)},
@@ -263,6 +265,8 @@ class UcxHub final : public Hub {
 };
 
 }  // namespace
+
+void Hub::check(const HubOptions& options) { context_for(options); }
 
 std::unique_ptr<Hub> Hub::open(HubOptions options) {
   options.log = log::or_stderr(std::move(options.log));

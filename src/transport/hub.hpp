@@ -48,6 +48,8 @@ class Hub : public Outlet {
   };
 
   static std::unique_ptr<Hub> open(HubOptions options);
+  /// Throws InputError if UCX cannot serve that address with those devices.
+  static void check(const HubOptions& options);
 
   /// The pool that published batches must come from.
   virtual FramePool& pool() = 0;

@@ -46,15 +46,25 @@ Movement movement_of(const protocol::Path& path) {
   return has(path.detail, "cuda/") ? Movement::staged : Movement::copied;
 }
 
+/// UCX's old protocols name only the lane that announced the data, as `lane[0]:  1:tcp/lo.0`.
+std::string in_new_words(std::string_view description) {
+  const std::size_t lane = description.find("lane[");
+  if (lane == std::string_view::npos) return std::string(description);
+  const std::size_t start = description.find(':', description.find("]:", lane) + 2) + 1;
+  const std::string_view name = description.substr(start, description.find(" md[") - start);
+  return fmt::format(" length 0 {} {}", kOldProtocol, name.substr(0, name.rfind('.')));
+}
+
 }  // namespace
 
-protocol::Path path_from_probe(std::string_view description) {
-  protocol::Path path{.detail = std::string(description)};
+protocol::Path path_from_probe(std::string_view probe) {
+  protocol::Path path{.detail = std::string(probe)};
+  const std::string description = in_new_words(probe);
   // What was sent, `length N`, the protocol, its lanes, and then a model's estimates.
   const std::size_t length = description.find(" length ");
   const std::size_t start =
       length == std::string_view::npos ? 0 : description.find(' ', length + 8);
-  std::istringstream words(std::string(description.substr(std::min(start, description.size()))));
+  std::istringstream words(description.substr(std::min(start, description.size())));
   std::uint32_t percent = 100;
   bool in_protocol = true;
   for (std::string word; words >> word;) {

@@ -8,8 +8,10 @@
 
 namespace headrace {
 
+inline constexpr std::string_view kOldProtocol = "old protocols";
+
 /// Reads the path out of UCX's description of a request that was really sent.
-protocol::Path path_from_probe(std::string_view description);
+protocol::Path path_from_probe(std::string_view probe);
 protocol::Path path_in_place(MemoryKind pool);
 
 PathInfo info_of(const protocol::Path& path);

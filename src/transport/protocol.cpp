@@ -74,7 +74,9 @@ void fields(Archive& wire, T& value) {
     wire(value.holder);
   } else if constexpr (std::is_same_v<Type, Traits>) {
     wire(value.ucx_version, value.variables, value.resources, value.rdma_ports, value.cuda,
-         value.gpu_direct, value.rails);
+         value.gpu_direct, value.rails, value.devices);
+  } else if constexpr (std::is_same_v<Type, Variable>) {
+    wire(value.name, value.value, value.file);
   } else if constexpr (std::is_same_v<Type, Rail>) {
     wire(value.transport, value.device, value.percent);
   } else if constexpr (std::is_same_v<Type, Slowness>) {

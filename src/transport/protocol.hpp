@@ -88,15 +88,23 @@ struct Invitation {
 
 struct Heartbeat {};
 
+struct Variable {
+  std::string name;  ///< Such as UCX_TLS.
+  std::string value;
+  std::string file;  ///< Empty for the environment.
+};
+
 /// What one end's UCX can do.
 struct Traits {
   std::string ucx_version;
-  std::vector<std::string> variables;   ///< Such as UCX_TLS=tcp.
+  std::vector<Variable> variables;
   std::vector<std::string> resources;   ///< Such as rc_mlx5/mlx5_0:1.
   std::vector<std::string> rdma_ports;  ///< The active ones, whether or not UCX has them.
   bool cuda = false;
   bool gpu_direct = false;  ///< A NIC can register device memory.
+  /// These two are what the pipeline file asks for.
   std::uint32_t rails = 0;
+  std::vector<std::string> devices;
 };
 
 struct Join {

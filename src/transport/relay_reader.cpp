@@ -5,6 +5,8 @@
 #include "core/fail.hpp"
 #include "transport/dial.hpp"
 #include "transport/path.hpp"
+#include "transport/traits.hpp"
+#include "transport/variables.hpp"
 
 namespace headrace {
 namespace {
@@ -38,6 +40,8 @@ RelayReader::RelayReader(Destination destination, std::size_t index,
       context_(network_of(destination_)),
       tell_(options.log, 50, 10s) {
   context_.require_support_for(options.memory);
+  if (std::holds_alternative<Address>(destination_) && !own_variables().empty())
+    require_reachable(context_);  // Without variables, an interface may yet come up.
   task_.emplace("hr-subscribe", [this] { run(); });
 }
 

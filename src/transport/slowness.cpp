@@ -8,6 +8,7 @@
 
 #include "transport/path.hpp"
 #include "transport/traits.hpp"
+#include "transport/variables.hpp"
 
 namespace headrace {
 namespace {
@@ -27,11 +28,18 @@ std::array<End, 2> both(const Ends& ends) {
 /// Blames the first of these variables that this end has set.
 std::optional<Slowness> blame(const Slowness& symptom, const End& end,
                               std::initializer_list<std::string_view> names) {
-  const std::string variable = variable_of(end.traits, names);
-  if (variable.empty()) return std::nullopt;
-  return Slowness{
-      symptom.id, fmt::format("{}: {} has {}", symptom.cause, end.name, variable),
-      fmt::format("unset {}  # for {}", variable.substr(0, variable.find('=')), end.name)};
+  const auto variable = find_variable(end.traits.variables, names);
+  if (!variable) return std::nullopt;
+  return Slowness{symptom.id,
+                  fmt::format("{}: {} has {}", symptom.cause, end.name, describe(*variable)),
+                  fmt::format("{}  # for {}", removal_of({*variable}), end.name)};
+}
+
+/// The same, if that variable turns something off.
+std::optional<Slowness> blame_if_off(const Slowness& symptom, const End& end,
+                                     std::string_view name) {
+  const auto variable = find_variable(end.traits.variables, {name});
+  return variable && is_off(*variable) ? blame(symptom, end, {name}) : std::nullopt;
 }
 
 Slowness because(const Slowness& symptom, const std::string& cause, std::string fix) {
@@ -44,10 +52,10 @@ Slowness tcp_within_a_machine(const Ends& ends) {
   for (const End& end : both(ends)) {
     if (devices_of(end.traits, "shm").empty()) {
       if (auto found = blame(symptom, end, {"UCX_TLS", "UCX_SHM_DEVICES"})) return *found;
+      return because(symptom, fmt::format("{}'s UCX has no shared memory", end.name),
+                     fmt::format("ucx_info -d | grep Transport  # for {}", end.name));
     }
-    if (variable_of(end.traits, {"UCX_MM_ERROR_HANDLING"}).ends_with("=n")) {
-      if (auto found = blame(symptom, end, {"UCX_MM_ERROR_HANDLING"})) return *found;
-    }
+    if (auto found = blame_if_off(symptom, end, "UCX_MM_ERROR_HANDLING")) return *found;
     if (!is_at_least(end.traits, 18)) {
       return because(symptom,
                      fmt::format("{} has UCX {}, which shares no memory when it handles failures",
@@ -70,6 +78,11 @@ Slowness tcp_between_machines(const Ends& ends) {
                      fmt::format("rdma link show  # on {}'s machine", end.name));
     }
     if (!devices_of(end.traits, "rdma").empty()) continue;
+    if (!end.traits.devices.empty() && !find_variable(end.traits.variables, {"UCX_TLS"})) {
+      return because(symptom, "output.devices names no RDMA port",
+                     fmt::format("headrace run --set 'output.devices=[\"{}\"]' ...",
+                                 end.traits.rdma_ports.front()));
+    }
     if (auto found = blame(symptom, end, {"UCX_TLS", "UCX_NET_DEVICES"})) return *found;
     return because(
         symptom,
@@ -84,7 +97,8 @@ Slowness tcp_between_machines(const Ends& ends) {
 Slowness emulation(const Ends& ends) {
   const Slowness symptom{"emulation", "UCX emulates put in software, through both CPUs"};
   for (const End& end : both(ends)) {
-    if (auto found = blame(symptom, end, {"UCX_TCP_PUT_ENABLE", "UCX_ZCOPY_THRESH"})) return *found;
+    if (auto found = blame_if_off(symptom, end, "UCX_TCP_PUT_ENABLE")) return *found;
+    if (auto found = blame(symptom, end, {"UCX_ZCOPY_THRESH"})) return *found;
   }
   return because(
       symptom,
@@ -96,8 +110,13 @@ Slowness emulation(const Ends& ends) {
 Slowness staging(const protocol::Path& path, const Ends& ends) {
   const Slowness symptom{"staged", "Device memory is staged through the host"};
   if (path.transport == "rdma") {
-    return because(symptom, "the NIC cannot reach it (no GPUDirect RDMA)",
-                   "sudo modprobe nvidia-peermem  # or use pinned memory, as on an integrated GPU");
+    const bool at_relay = ends.relay_memory == MemoryKind::device && !ends.relay.gpu_direct;
+    const End end = both(ends).at(at_relay || ends.consumer_memory != MemoryKind::device ? 0 : 1);
+    if (auto found = blame_if_off(symptom, end, "UCX_IB_GPU_DIRECT_RDMA")) return *found;
+    return because(symptom, fmt::format("{}'s NIC cannot reach it (no GPUDirect RDMA)", end.name),
+                   fmt::format("sudo modprobe nvidia-peermem  # on {}'s machine; or use pinned "
+                               "memory, as on an integrated GPU",
+                               end.name));
   }
   for (const End& end : both(ends)) {
     if (!devices_of(end.traits, "cuda_ipc").empty()) continue;
@@ -110,8 +129,11 @@ Slowness staging(const protocol::Path& path, const Ends& ends) {
 }
 
 Slowness idle_rails(const protocol::Path& path, const Ends& ends) {
-  const std::size_t ports = std::min(ends.relay.rdma_ports.size(), ends.consumer.rdma_ports.size());
-  // The pipeline file may ask for fewer.
+  // The pipeline file may ask for fewer, by name or by number.
+  const std::size_t ports =
+      std::min(ends.relay.devices.empty() ? ends.relay.rdma_ports.size()
+                                          : devices_of(ends.relay, "rdma").size(),
+               ends.consumer.rdma_ports.size());
   const std::size_t wanted =
       ends.relay.rails > 0 ? std::min<std::size_t>(ports, ends.relay.rails) : ports;
   if (path.rails.size() >= wanted) return {};
@@ -143,13 +165,16 @@ void judge(protocol::Path& path, const Ends& ends) {
       path.protocol.find("read from remote") != std::string::npos) {
     path.movement = Movement::staged;
   }
-  if (path.movement == Movement::emulated) {
+  const Slowness hidden{"old-protocols", "UCX's old protocols hide how frames travel"};
+  if (auto found = blame_if_off(hidden, both(ends).front(), "UCX_PROTO_ENABLE")) {
+    path.slowness = *found;
+  } else if (path.movement == Movement::emulated) {
     path.slowness = emulation(ends);
   } else if (path.transport == "tcp") {
     path.slowness = ends.one_machine ? tcp_within_a_machine(ends) : tcp_between_machines(ends);
   } else if (path.movement == Movement::staged) {
     path.slowness = staging(path, ends);
-  } else if (path.transport == "rdma" && !ends.one_machine) {
+  } else if (path.transport == "rdma" && !ends.one_machine && path.protocol != kOldProtocol) {
     path.slowness = idle_rails(path, ends);
   }
 }

@@ -1,16 +1,17 @@
 #include "transport/traits.hpp"
 
 #include <uct/api/uct.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <span>
 
 #include "core/at_exit.hpp"
+#include "core/fail.hpp"
 #include "machine/network.hpp"
 #include "memory/gpu.hpp"
 #include "transport/ucx.hpp"
+#include "transport/variables.hpp"
 
 namespace headrace {
 namespace {
@@ -57,16 +58,14 @@ bool has_gpu_direct() {
 }  // namespace
 
 protocol::Traits traits_of(const ucx::Context& context) {
-  protocol::Traits traits{ucp_get_version_string(), {}, context.resources()};
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (std::string_view(*entry).starts_with("UCX_")) traits.variables.emplace_back(*entry);
-  }
+  protocol::Traits traits{ucp_get_version_string(), own_variables(), context.resources()};
   for (const RdmaPort& port : rdma_ports()) {
     if (port.active) traits.rdma_ports.push_back(port.name);
   }
   traits.cuda = context.supports(MemoryKind::device);
   traits.gpu_direct = traits.cuda && !devices_of(traits, "rdma").empty() && has_gpu_direct();
   traits.rails = context.network().rails;
+  traits.devices = context.network().devices;
   return traits;
 }
 
@@ -93,14 +92,23 @@ std::vector<std::string> devices_of(const protocol::Traits& traits, std::string_
   return devices;
 }
 
-std::string variable_of(const protocol::Traits& traits,
-                        std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) {
-    for (const std::string& variable : traits.variables) {
-      if (variable.substr(0, variable.find('=')) == name) return variable;
-    }
+std::optional<Obstacle> why_unreachable(const protocol::Traits& traits) {
+  if (!devices_of(traits, "tcp").empty() || !devices_of(traits, "rdma").empty())
+    return std::nullopt;
+  const std::string symptom = "UCX has neither TCP nor RDMA here, so nothing can connect";
+  std::vector<protocol::Variable> suspects = traits.variables;
+  std::erase_if(suspects, [](const protocol::Variable& variable) {
+    return variable.name != "UCX_TLS" && variable.name != "UCX_NET_DEVICES";
+  });
+  if (suspects.empty()) return Obstacle{symptom, "ip -brief link  # is an interface up?"};
+  return Obstacle{fmt::format("{}: it has {}", symptom, describe(suspects)), removal_of(suspects)};
+}
+
+void require_reachable(const ucx::Context& context) {
+  if (const auto obstacle =
+          why_unreachable({.variables = own_variables(), .resources = context.resources()})) {
+    reject("{}. Try: {}", obstacle->cause, obstacle->fix);
   }
-  return {};
 }
 
 bool is_at_least(const protocol::Traits& traits, unsigned minor_version) {

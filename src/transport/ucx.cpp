@@ -2,23 +2,34 @@
 
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <set>
 #include <sstream>
 #include <utility>
 
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
 #include "core/units.hpp"
+#include "transport/traits.hpp"
+#include "transport/variables.hpp"
 
 namespace headrace::ucx {
 namespace {
 
-/// The user's own UCX_ variable wins.
-void prefer(ucp_config_t* config, const std::string& name, const char* value) {
-  if (secure_getenv(("UCX_" + name).c_str()) == nullptr)
-    ucp_config_modify(config, name.c_str(), value);
+/// Throws InputError for one that UCX does not have.
+std::string device_list(const Network& network) {
+  std::set<std::string> known;
+  for (const std::string& resource : Context({network.v6}).resources()) {
+    const std::size_t slash = resource.find('/');
+    const std::string_view family = family_of(resource.substr(0, slash));
+    if (family == "tcp" || family == "rdma") known.insert(resource.substr(slash + 1));
+  }
+  for (const std::string& device : network.devices) {
+    if (!known.contains(device))
+      reject("output.devices: UCX has no device '{}'; it has {}", device, fmt::join(known, ", "));
+  }
+  return fmt::format("{}{}", network.loopback ? "lo," : "", fmt::join(network.devices, ","));
 }
 
 ucp_mem_map_params_t parameters_for(Bytes memory, MemoryKind kind) {
@@ -44,34 +55,26 @@ Context::Context(const Network& network) : network_(network) {
   ucp_config_t* config = nullptr;
   check(ucp_config_read(nullptr, nullptr, &config), "reading the UCX_ variables");
   const AtExit release([&] { ucp_config_release(config); });
+  const auto prefer = [&, users = own_variables()](const std::string& name, const char* value) {
+    if (!find_variable(users, {"UCX_" + name})) ucp_config_modify(config, name.c_str(), value);
+  };
   constexpr bool kRecent = UCP_API_VERSION >= UCP_VERSION(1, 18);
   if constexpr (kRecent) {  // Older ones warn that they are unknown.
     // Without this, handling peer failures silently rules out shared memory.
-    prefer(config, "MM_ERROR_HANDLING", "y");
-    prefer(config, "RNDV_PIPELINE_ERROR_HANDLING", "y");
+    prefer("MM_ERROR_HANDLING", "y");
+    prefer("RNDV_PIPELINE_ERROR_HANDLING", "y");
     // The most that a peer with default settings can receive; more would crash it.
-    prefer(config, "TCP_TX_SEG_SIZE", "64k");
+    prefer("TCP_TX_SEG_SIZE", "64k");
   }
   if (network.v6 && !kRecent) {
     reject("IPv6 needs UCX 1.18 or later (this is {}); use an IPv4 address",
            ucp_get_version_string());
   }
-  if (network.v6) prefer(config, "TCP_AF_PRIO", "inet6");
+  if (network.v6) prefer("TCP_AF_PRIO", "inet6");
   // Otherwise each worker opens a port on every interface.
-  if (network.loopback) prefer(config, "NET_DEVICES", "lo");
-  if (!network.devices.empty()) {
-    const std::vector<std::string> known = Context({network.v6}).resources();
-    std::string devices = network.loopback ? "lo" : "";
-    for (const std::string& device : network.devices) {
-      if (std::ranges::none_of(known,
-                               [&](const auto& one) { return one.ends_with("/" + device); })) {
-        reject("output.devices: UCX has no device '{}'; name what follows the slash in one of: {}",
-               device, fmt::join(known, ", "));
-      }
-      devices += (devices.empty() ? "" : ",") + device;
-    }
-    ucp_config_modify(config, "NET_DEVICES", devices.c_str());
-  }
+  if (network.loopback) prefer("NET_DEVICES", "lo");
+  if (!network.devices.empty())
+    ucp_config_modify(config, "NET_DEVICES", device_list(network).c_str());
   if (network.rails > 0)
     ucp_config_modify(config, "MAX_RNDV_RAILS", std::to_string(network.rails).c_str());
 

@@ -7,10 +7,16 @@
 #include <cstdio>
 #include <mutex>
 
+#include "core/guarded.hpp"
 #include "core/log.hpp"
 
 namespace headrace::ucx {
 namespace {
+
+Guarded<std::string>& unused() {
+  static Guarded<std::string> warning;
+  return warning;
+}
 
 __attribute__((format(printf, 6, 0))) ucs_log_func_rc_t
 forward(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_log_level_t level,
@@ -19,6 +25,8 @@ forward(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_l
   if (level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
   std::array<char, 1024> text{};
   std::vsnprintf(text.data(), text.size(), format, arguments);
+  if (std::string_view(text.data()).starts_with("unused env"))
+    unused().with([&](std::string& warning) { warning = text.data(); });
   static std::mutex mutex;
   static log::Throttle throttle(log::line, 20, 10s);
   const std::scoped_lock lock(mutex);
@@ -29,6 +37,8 @@ forward(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_l
 }  // namespace
 
 void log_to_stderr() { ucs_log_push_handler(forward); }
+
+std::string unused_variables() { return unused().get(); }
 
 std::string version() { return ucp_get_version_string(); }
 

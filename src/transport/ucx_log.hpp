@@ -8,6 +8,9 @@ namespace headrace::ucx {
 /// libraries: it sends them to stderr for the whole process.
 void log_to_stderr();
 
+/// UCX's warning of variables that it does not use, once a worker has been made after that call.
+std::string unused_variables();
+
 std::string version();
 
 }  // namespace headrace::ucx

@@ -6,10 +6,11 @@
 
 #include "core/address.hpp"
 #include "transport/protocol.hpp"
+#include "transport/traits.hpp"
 
 namespace headrace {
 
-/// What a doctor learns from a relay.
+/// What a doctor learns from a relay, as far as it gets.
 struct Visit {
   struct Row {
     MemoryKind memory;
@@ -19,14 +20,16 @@ struct Visit {
     double gbit_per_s;
   };
 
-  /// Tries each kind of this end's memory, which is not `automatic`. Throws Error.
+  /// Tries each kind of this end's memory, which is not `automatic`.
   Visit(const Address& relay, const std::string& token, const std::vector<MemoryKind>& kinds);
 
   protocol::Traits own;
-  protocol::Welcome welcome;
+  std::optional<protocol::Welcome> welcome;
   std::vector<Row> rows;
   /// What a consumer with the first kind of memory would get.
   protocol::Path path;
+  /// What ended the visit early.
+  std::optional<Obstacle> obstacle;
 };
 
 /// Of a context like a consumer's. Throws Error if UCX does not start.

@@ -3,10 +3,11 @@
 import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-from harness import DEADLINE, DQRI, SERVED, SMALL, UDP, clean, free_address, generator
+from harness import DEADLINE, DQRI, ROOT, SERVED, SMALL, UDP, clean, free_address, generator
 
 
 class Visit:
@@ -34,7 +35,10 @@ def test_it_looks_at_the_whole_machine(lab):
 def test_it_takes_no_frames_and_predicts_the_consumers_path(lab):
     (lab.folder / "token").write_text("sesame")
     relay = lab.relay(SMALL, source=generator(50), output={**SERVED, "token_file": "token"})
-    assert "has no token" in Visit(lab, relay.address, status=1).finding("relay", "error")
+    refused = Visit(lab, relay.address, status=1).finding("relay", "error")
+    assert (
+        "has no token" in refused and f"| headrace doctor {relay.address} --token-file" in refused
+    )
     visit = Visit(lab, relay.address, "--token-file=token", "--memory=host")
     assert len(visit.json["trials"]) == 6
     assert all(trial["gbit_per_s"] > 0 for trial in visit.json["trials"])
@@ -55,21 +59,72 @@ def test_it_tries_each_kind_of_memory(lab, gpu, ours):
 
 
 @pytest.mark.parametrize("end", ["relay", "consumer"])
-@pytest.mark.parametrize("variable", ["UCX_TLS=tcp", "UCX_MM_ERROR_HANDLING=n"])
+@pytest.mark.parametrize("variable", ["UCX_TLS=tcp", "UCX_MM_ERROR_HANDLING=no"])
 def test_a_fall_back_to_tcp_names_the_variable_and_its_end(lab, shared_memory, end, variable):
     envs = {"relay": {}, "consumer": {}, end: dict([variable.split("=")])}
     relay = lab.relay(SMALL, source=generator(5), output=SERVED, env=envs["relay"])
     visit = Visit(lab, relay.address, "--memory=host", env=envs["consumer"])
     cause = f"the {end} has {variable}"
     assert {trial["path"]["transport"] for trial in visit.json["trials"]} == {"tcp"}
-    assert f"{cause} | unset {variable.split('=')[0]}" in visit.finding("tcp-fallback", "warning")
+    finding = visit.finding("tcp-fallback", "warning")
+    assert cause in finding and f"| unset {variable.split('=')[0]}" in finding
     refused = lab.recv(relay.address, "--require=zero-copy", "--copy", env=envs["consumer"])
     refused.finish(1)
     consumer = lab.recv(relay.address, "--copy", env=envs["consumer"])
     assert cause in consumer.finish()["path_detail"]["why_slow"]
     assert all(cause in process.err for process in (relay, refused, consumer))
-    if end == "consumer":
-        assert variable in visit.finding("ucx-variables", "warning")
+    assert variable in visit.finding(f"{'relay' if end == 'relay' else 'ucx'}-variables", "warning")
+
+
+def test_a_ucx_conf_is_blamed_and_the_fix_cures_it(lab, shared_memory):
+    (lab.folder / "ucx.conf").write_text("UCX_TLS = tcp\n[Other]\nCPU model=None\nUCX_TLS=sm\n")
+    cause, fix = Visit(lab).finding("ucx-variables", "warning").split(" | ")
+    assert f"UCX_TLS=tcp in {lab.folder}/ucx.conf rules out shared memory" in cause
+    subprocess.run(fix, shell=True, check=True, timeout=DEADLINE)
+    assert Visit(lab).finding("ucx-variables", "ok")
+
+
+@pytest.mark.parametrize("variable", ["UCX_TLS=sm", "UCX_NET_DEVICES=nic9"])
+def test_variables_under_which_nothing_connects_are_errors(lab, variable):
+    env = dict([variable.split("=")])
+    cause = f"nothing can connect: it has {variable}"
+    assert cause in Visit(lab, env=env, status=1).finding("ucx-variables", "error")
+    relay = lab.relay(SMALL, source=UDP, output=SERVED, env=env)
+    for process in (relay, lab.recv(free_address(), env=env)):
+        process.finish(2)
+        assert cause in process.err
+
+
+def test_a_misspelt_variable_is_found(lab, shared_memory):
+    assert "UCX_TLS?" in Visit(lab, env={"UCX_TSL": "tcp"}).finding("ucx-variables", "warning")
+
+
+def test_old_protocols_at_the_relay_are_named(lab, shared_memory):
+    relay = lab.relay(SMALL, source=generator(5), output=SERVED, env={"UCX_PROTO_ENABLE": "n"})
+    visit = Visit(lab, relay.address, "--memory=host", status=None)
+    assert "unset UCX_PROTO_ENABLE" in visit.finding("relay-variables", "warning")
+    report = lab.recv(relay.address, "--copy").finish()
+    assert report["path"] == {"transport": "shm", "zero_copy": False}
+    assert "the relay has UCX_PROTO_ENABLE=n" in report["path_detail"]["why_slow"]
+
+
+def test_a_doctor_that_fails_does_not_keep_out_the_next(lab, shared_memory):
+    relay = lab.relay(SMALL, source=UDP, output=SERVED)
+    visit = Visit(lab, relay.address, "--memory=host", env={"UCX_RNDV_THRESH": "inf"}, status=1)
+    assert "unset UCX_RNDV_THRESH" in visit.finding("ucx-variables", "warning")
+    assert Visit(lab, relay.address, "--memory=host").finding("path", "ok")
+
+
+@pytest.mark.parametrize("name", ["two_hosts_spark.yaml", "two_hosts_connectx.yaml"])
+def test_the_examples_for_two_hosts_lack_only_their_hardware(lab, name):
+    if not (ROOT / "examples").exists():
+        pytest.skip("it takes a checkout")
+    shutil.copy(ROOT / "examples" / name, lab.folder)
+    (lab.folder / "token").write_text("sesame")
+    hardware = ["compute.device=cpu", "output.memory=host", "output.devices=null"]
+    check = lab.start("run", name, "--check", *(f"--set={change}" for change in hardware))
+    check.finish()
+    assert "192.0.2.1:13341" in check.out
 
 
 def test_an_emulated_put_is_found(lab, shared_memory):

@@ -62,6 +62,29 @@ TEST(Path, TwoOfFourRailsGetTheKeyThatUsesAll) {
   EXPECT_THAT(path.slowness.fix, HasSubstr("output.rails=4"));
 }
 
+TEST(Path, RailsThatThePipelineLeavesOutAreNoFault) {
+  const protocol::Traits consumer{"1.22.0", {}, {"rc_mlx5/a", "rc_mlx5/b"}, {"a", "b"}};
+  protocol::Traits relay{"1.22.0", {}, {"rc_mlx5/a"}, {"a", "b"}};
+  relay.devices = {"a"};
+  protocol::Path path = probed("host memory", "zero-copy rc_mlx5/a");
+  judge(path, {relay, consumer, false, MemoryKind::host, MemoryKind::host});
+  EXPECT_EQ(path.slowness.id, "");
+
+  relay.resources = {"tcp/eth0"};
+  relay.devices = {"eth0"};
+  path = probed("host memory", "zero-copy tcp/eth0");
+  judge(path, {relay, consumer, false, MemoryKind::host, MemoryKind::host});
+  EXPECT_THAT(path.slowness.cause, HasSubstr("output.devices names no RDMA port"));
+}
+
+TEST(Path, OldProtocolsShowALaneAndClaimNothing) {
+  const protocol::Path path = path_from_probe(
+      "{ send_am } send length 9 f() lane[0]:  1:rc_mlx5/a:1.0 md[1]  -> md[1]/ib/sysdev[255] am");
+  EXPECT_EQ(describe(path.rails), "rc_mlx5/a:1");
+  EXPECT_EQ(path.transport, "rdma");
+  EXPECT_EQ(path.movement, Movement::copied);
+}
+
 TEST(Cores, AreWrittenAsTasksetTakesThem) {
   EXPECT_EQ(format_cores(parse_cores("9, 0-2,3,5-6")), "0-3,5-6,9");
   for (const char* text : {"", "3-1", "1,", "a", "0-99999", "-1"})
