@@ -35,9 +35,9 @@ SCENARIOS = {
     "udp": Scenario(ports=6, gbit=110, frames=1_600_000),
     "udp-loss": Scenario(ports=6, gbit=110, frames=1_600_000, drop=0.0001),
     "udp-one-flow": Scenario(ports=1, gbit=0, frames=60_000, offload=False),
-    "udp-pinned": Scenario(ports=6, gbit=35, frames=150_000, memory="pinned"),
+    "udp-pinned": Scenario(ports=6, gbit=80, frames=800_000, memory="pinned"),
     "generator": Scenario(ports=0, gbit=0, frames=1_600_000),
-    "generator-pinned": Scenario(ports=0, gbit=0, frames=150_000, memory="pinned"),
+    "generator-pinned": Scenario(ports=0, gbit=0, frames=400_000, memory="pinned"),
     "udp-cpu": Scenario(ports=2, gbit=10, frames=100_000, memory="host"),
     "generator-cpu": Scenario(ports=0, gbit=0, frames=100_000, memory="host"),
 }

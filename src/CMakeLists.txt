@@ -23,6 +23,8 @@ else()
   target_sources(headrace PRIVATE memory/gpu_absent.cpp compute/cuda/absent.cpp)
 endif()
 
+compile_by_folder(headrace)
+
 # The private headers, for the command and the tests.
 add_library(headrace_internal INTERFACE)
 target_include_directories(headrace_internal INTERFACE .)
@@ -33,3 +35,4 @@ add_executable(headrace_cli ${cli_sources})
 set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace)
 target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_cli PRIVATE headrace_internal CLI11::CLI11)
+compile_by_folder(headrace_cli)

@@ -22,8 +22,13 @@ shellcheck --external-sources dev .ci/run tools/*.sh tests/system/*.sh
 # clang has to read the environment's standard library, not the system's.
 target=$(g++ -dumpmachine)
 toolchain=(--target="$target" --sysroot="$(g++ -print-sysroot)" --gcc-toolchain="$PWD/.env")
-printf '%s\n' "${sources[@]}" |
-  xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p build "${toolchain[@]/#/--extra-arg=}"
+# A folder at a time, as the build does, and then the files that are in no such unit.
+mapfile -t units < <(grep -o "\"file\": .*/unity_[^\"]*" build/compile_commands.json | cut -d '"' -f 4 | sort -r)
+for source in "${sources[@]}"; do
+  if ! grep -qF "$PWD/$source" "${units[@]}"; then units+=("$source"); fi
+done
+printf '%s\n' "${units[@]}" |
+  xargs -P "$(nproc)" -n 1 clang-tidy --quiet --config-file .clang-tidy -p build "${toolchain[@]/#/--extra-arg=}"
 # nvcc's command lines mean nothing to clang, so kernels get their own.
 cuda=$(echo "$PWD"/.env/targets/*-linux)
 # clang's CUDA prelude includes one header of cuRAND, which the kernels do not use.

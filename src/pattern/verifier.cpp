@@ -11,8 +11,6 @@
 namespace headrace {
 namespace {
 
-constexpr std::uint32_t kWord = Pattern::kWordBytes;
-
 Pattern announced_pattern(const StreamInfo& stream) {
   if (stream.test_pattern.empty()) {
     reject(
@@ -36,14 +34,15 @@ Verifier::Verifier(const StreamInfo& stream, MemoryKind memory)
 }
 
 void Verifier::refuse_if_blind() const {
-  if (pattern_.header_bytes > 0 && pattern_.header_bytes + 3 * kWord > pattern_.payload_bytes) {
+  if (pattern_.header_bytes > 0 &&
+      pattern_.header_bytes + 3 * Pattern::kWordBytes > pattern_.payload_bytes) {
     reject("header fields fill the payloads, which leaves no room for a test pattern");
   }
   // The stages may clamp so much that two stamps come out alike.
   constexpr std::uint32_t kSamples = 4096;
   std::map<std::uint64_t, double> share;
   for (std::uint32_t i = 0; i < kSamples; ++i) {
-    share[load<std::uint64_t>(expected_.at({}, i * kWord))] += 1.0 / kSamples;
+    share[load<std::uint64_t>(expected_.at({}, i * Pattern::kWordBytes))] += 1.0 / kSamples;
   }
   double alike = 0;
   for (const auto& [word, part] : share) alike += part * part;
@@ -92,19 +91,21 @@ void Verifier::check_on_cpu(const std::byte* data, const FrameInfo& frame) {
 bool Verifier::matches(const std::byte* data, Pattern::Frame frame, std::uint32_t begin,
                        std::uint32_t end) const {
   while (begin < end) {
-    const std::uint32_t word = begin / kWord;
-    std::uint32_t until = std::min((word + 1) * kWord, end);
+    const std::uint32_t word = begin / Pattern::kWordBytes;
+    std::uint32_t until = std::min((word + 1) * Pattern::kWordBytes, end);
     if (word >= pattern_.stamp_of(word) + Pattern::kStampWords) {
       // The rest of the packet comes straight from the cycle.
       const std::uint32_t payload = pattern_.payload_bytes;
-      const std::uint32_t packet_end = (((word + 1) * kWord - 1) / payload + 1) * payload;
-      until = std::min(packet_end / kWord * kWord, end);
+      const std::uint32_t packet_end =
+          (((word + 1) * Pattern::kWordBytes - 1) / payload + 1) * payload;
+      until = std::min(packet_end / Pattern::kWordBytes * Pattern::kWordBytes, end);
       if (std::memcmp(data + begin, expected_.at(frame, begin), until - begin) != 0) return false;
     } else if (!pattern_.holds_header(word)) {
       std::uint64_t wanted = pattern_.word(frame, word);
       auto* const bytes = reinterpret_cast<std::byte*>(&wanted);
-      apply(transform_, bytes, bytes, kWord);
-      if (std::memcmp(data + begin, bytes + begin % kWord, until - begin) != 0) return false;
+      apply(transform_, bytes, bytes, Pattern::kWordBytes);
+      if (std::memcmp(data + begin, bytes + begin % Pattern::kWordBytes, until - begin) != 0)
+        return false;
     }
     begin = until;
   }

@@ -8,7 +8,7 @@
 namespace headrace {
 namespace {
 
-std::string describe(Sharing sharing, std::uint64_t places, std::uint64_t run) {
+std::string sharing_text(Sharing sharing, std::uint64_t places, std::uint64_t run) {
   if (sharing == Sharing::by_id) return fmt::format("by id among {} in runs of {}", places, run);
   return sharing == Sharing::by_credit ? "by credit" : "latest-only";
 }
@@ -21,8 +21,8 @@ bool Group::has_takers() const {
 
 std::optional<protocol::Refusal> Group::objection(const protocol::Join& join) const {
   if (!has_takers()) return std::nullopt;
-  const std::string ours = describe(sharing_, shares_.size(), run_);
-  const std::string theirs = describe(join.sharing, join.place.count, join.place.run);
+  const std::string ours = sharing_text(sharing_, shares_.size(), run_);
+  const std::string theirs = sharing_text(join.sharing, join.place.count, join.place.run);
   if (ours != theirs) {
     return protocol::Refusal{
         fmt::format("group {} takes its frames {}, not {}; ask for the same, or name another group",
