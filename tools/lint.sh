@@ -21,7 +21,8 @@ shellcheck --external-sources dev .ci/run tools/*.sh tests/system/*.sh
 
 # clang has to read the environment's standard library, not the system's.
 target=$(g++ -dumpmachine)
-toolchain=(--target="$target" --sysroot="$(g++ -print-sysroot)" --gcc-toolchain="$PWD/.env")
+toolchain=(--target="$target" --sysroot="$(g++ -print-sysroot)" --gcc-toolchain="$PWD/.env"
+  -Wno-unknown-warning-option)
 # A folder at a time, as the build does, and then the files that are in no such unit.
 mapfile -t units < <(grep -o "\"file\": .*/unity_[^\"]*" build/compile_commands.json | cut -d '"' -f 4 | sort -r)
 for source in "${sources[@]}"; do

@@ -10,6 +10,7 @@ class AtExit {
  public:
   explicit AtExit(Function function) : function_(std::move(function)) {}
   AtExit(AtExit&&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): a cleanup that fails has to end the program.
   ~AtExit() { function_(); }
 
  private:
