@@ -21,7 +21,7 @@ def framed(message):
 
 
 def hello(oldest=1, newest=1, proof=b""):
-    return framed(struct.pack("<BII", HELLO, oldest, newest) + text(proof))
+    return framed(struct.pack("<BII", HELLO, oldest, newest) + text(proof) + b"\0")
 
 
 class Caller:

@@ -30,8 +30,8 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
   const std::string b = text('b');
   const std::string c = text('c');
   const Traits traits{"a", {{"b", "=", "f"}}, {"c"}, {"a"}, true, false, 2};
-  const std::string traits_bytes = a + u32(1) + b + text('=') + text('f') + u32(1) + c + u32(1) +
-                                   a + "0100" + u32(2) + u32(0);
+  const std::string traits_bytes =
+      a + u32(1) + b + text('=') + text('f') + u32(1) + c + u32(1) + a + "0100" + u32(2) + u32(0);
   EXPECT_EQ(hex(Heartbeat{}), "00");
   EXPECT_EQ(hex(Challenge{{1, 2}, "a", "b"}), "01" + u32(1) + u32(2) + a + b);
   EXPECT_EQ(hex(Hello{{1, 2}, "a", true}), "02" + u32(1) + u32(2) + a + "01");
