@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(headrace VERSION 0.1.0 LANGUAGES CXX)
 
 option(HEADRACE_CUDA "Build the CUDA back end" ON)
+option(HEADRACE_DAQIRI "Build the daqiri source, if DAQIRI is found" ON)
 option(HEADRACE_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(HEADRACE_WERROR "Treat warnings as errors" OFF)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")

@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,7 @@ class Scenario:
     offload: bool = True
     drop: float = 0
     threads: int = 0
+    source: str = "udp"
 
 
 SCENARIOS = {
@@ -36,6 +38,8 @@ SCENARIOS = {
     "udp-loss": Scenario(ports=6, gbit=110, frames=1_600_000, drop=0.0001),
     "udp-one-flow": Scenario(ports=1, gbit=0, frames=60_000, offload=False),
     "udp-pinned": Scenario(ports=6, gbit=80, frames=800_000, memory="pinned"),
+    "ethernet": Scenario(ports=6, gbit=50, frames=400_000, source="ethernet"),
+    "daqiri": Scenario(ports=1, gbit=8, frames=60_000, source="daqiri"),
     "generator": Scenario(ports=0, gbit=0, frames=1_600_000),
     "generator-pinned": Scenario(ports=0, gbit=0, frames=400_000, memory="pinned"),
     "udp-cpu": Scenario(ports=2, gbit=10, frames=100_000, memory="host"),
@@ -43,9 +47,37 @@ SCENARIOS = {
 }
 
 
-def pipeline(scenario: Scenario) -> dict[str, Any]:
+def daqiri_file(ports: int) -> dict[str, Any]:
+    region = {"name": "rx", "kind": "host", "affinity": 0, "num_bufs": 4096, "buf_size": 8256}
+    queue = {"name": "q", "id": 0, "cpu_core": 0, "batch_size": 1, "memory_regions": ["rx"]}
+    interfaces = []
+    for index in range(ports):
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"udp://127.0.0.1:{probe.getsockname()[1]}"
+        server = {"mode": "server", "local_addr": address, "max_payload_size": 8256}
+        interfaces.append(
+            {
+                "name": f"in{index}",
+                "address": "127.0.0.1",
+                "socket_config": server,
+                "rx": {"queues": [queue]},
+            }
+        )
+    common = {"version": 1, "stream_type": "socket", "master_core": 0}
+    return {"daqiri": {"cfg": {**common, "memory_regions": [region], "interfaces": interfaces}}}
+
+
+def pipeline(scenario: Scenario, folder: Path) -> dict[str, Any]:
     source: dict[str, Any] = {"type": "generator", "frames": scenario.frames}
-    if scenario.ports:
+    if scenario.source == "ethernet":
+        ports = [4096 + index for index in range(scenario.ports)]
+        source = {"type": "ethernet", "interface": "lo", "port": ports, "from": "192.0.2.1"}
+    elif scenario.source == "daqiri":
+        (folder / "daqiri.yaml").write_text(json.dumps(daqiri_file(scenario.ports)))
+        names = [f"in{index}" for index in range(scenario.ports)]
+        source = {"type": "daqiri", "config": "daqiri.yaml", "interface": names}
+    elif scenario.ports:
         listen = ["127.0.0.1:0"] * scenario.ports
         source = {"type": "udp", "listen": listen, "offload": scenario.offload}
     elif scenario.threads:
@@ -91,7 +123,7 @@ class Trial:
 
     def measure(self, scenario: Scenario) -> dict[str, Any]:
         file = self.folder / "pipeline.yaml"
-        file.write_text(json.dumps(pipeline(scenario)))
+        file.write_text(json.dumps(pipeline(scenario, self.folder)))
         relay = self.start("run", file)
         address = self.relay_says(relay, "listening").split()[-1]
         consumer = self.start("recv", address, "--verify", "--memory", scenario.memory)
@@ -100,7 +132,7 @@ class Trial:
             sender = self.start(
                 "send",
                 file,
-                f"--set=source.listen={json.dumps(ports)}",
+                *([f"--set=source.listen={json.dumps(ports)}"] * (scenario.source == "udp")),
                 f"--frames={scenario.frames}",
                 f"--rate={scenario.gbit}Gbit" if scenario.gbit else "--rate=max",
                 f"--drop={scenario.drop}",

@@ -28,6 +28,8 @@ gather() {
     done
   done
 }
+# DAQIRI itself stays the host's.
+if [[ -e $build/lib/libheadrace_daqiri.so ]]; then cp "$build/lib/libheadrace_daqiri.so" "$folder/lib"; fi
 gather "$folder"/bin/* "$folder"/lib/ucx/*
 
 relocate() {

@@ -93,7 +93,7 @@ configure() {
   capability=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | head -n 1 | tr -d . || true)
   if [[ $1 == release && $capability =~ ^[0-9]+$ ]]; then options+=("-DCMAKE_CUDA_ARCHITECTURES=$capability"); fi
   local wanted
-  wanted=$(cat "$root/CMakePresets.json"; echo "$root ${options[*]}")
+  wanted=$(cat "$root/CMakePresets.json"; echo "$root ${options[*]} ${daqiri_ROOT:-}")
   if [[ $wanted != "$(cat "$2/.configured" 2>/dev/null)" ]]; then
     local output
     if ! output=$(cmake -S "$root" -B "$2" --preset "$1" --fresh "${options[@]}" 2>&1); then

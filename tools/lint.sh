@@ -26,6 +26,7 @@ toolchain=(--target="$target" --sysroot="$(g++ -print-sysroot)" --gcc-toolchain=
 # A folder at a time, as the build does, and then the files that are in no such unit.
 mapfile -t units < <(grep -o "\"file\": .*/unity_[^\"]*" build/compile_commands.json | cut -d '"' -f 4 | sort -r)
 for source in "${sources[@]}"; do
+  if [[ $source == src/daqiri/* ]] && ! grep -qF "$source" build/compile_commands.json; then continue; fi
   if ! grep -qF "$PWD/$source" "${units[@]}"; then units+=("$source"); fi
 done
 printf '%s\n' "${units[@]}" |

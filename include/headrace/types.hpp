@@ -81,6 +81,8 @@ struct FrameInfo {
   std::vector<Part> parts;
   /// Bytes that never arrived, in order and widened to whole elements. They read as zero.
   std::vector<ByteRange> missing;
+  /// The values of StreamInfo::fields, from the first of its packets that arrived, by position.
+  std::vector<std::uint64_t> fields;
 
   [[nodiscard]] bool complete() const { return missing.empty(); }
   bool operator==(const FrameInfo&) const = default;
@@ -104,6 +106,8 @@ struct StreamInfo {
   std::string test_pattern;
   /// Each frame is a message with parts of its own; `dtype` and `shape` mean nothing.
   bool varies = false;
+  /// The names of the header fields that each frame carries.
+  std::vector<std::string> fields;
 
   /// 0 if it varies.
   [[nodiscard]] std::size_t frame_bytes() const;

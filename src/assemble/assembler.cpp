@@ -10,12 +10,17 @@ using Fit = FrameTable::Fit;
 
 Assembler::Assembler(const AssemblyRules& rules, FrameSink& sink)
     : rules_(rules),
+      sink_(sink),
       table_(rules, sink),
       reach_(std::int64_t{std::max(rules.window, 16U)} + rules.ports),
       memory_(std::max(8 * std::int64_t{rules.window}, std::int64_t{256})),
       ports_(rules.ports) {}
 
 bool Assembler::add(const Fragment& fragment, bool may_wait) {
+  if (fragment.size == 0) {
+    table_.excuse(fragment.id);
+    return true;
+  }
   if (fragment.port >= ports_.size()) {
     Port unheard;
     unheard.clock = clock_;
@@ -33,7 +38,7 @@ bool Assembler::add(const Fragment& fragment, bool may_wait) {
 
 bool Assembler::has_odd_size(Port& port, std::uint32_t expected, const Fragment& fragment) {
   if (expected == 0 || fragment.size == expected) return false;
-  ++port.tally.packets.malformed;
+  port.tally.packets.malformed += fragment.packets;
   if (odd_packet_bytes_ == 0) odd_packet_bytes_ = fragment.size;
   return true;
 }
@@ -61,7 +66,7 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
       settle(port, spot, fragment, Lifetime::burst);
     }
   } else if ((fits == Fit::lacked || fits == Fit::too_late) && is_plainly_late(port, spot)) {
-    ++port.tally.packets.late;
+    port.tally.packets.late += fragment.packets;
     if (port.run == spot.run->number()) note_progress(port, spot, fragment.id);
   } else {
     if (too_soon_to_doubt()) return false;
@@ -163,7 +168,7 @@ bool Assembler::must_wait(const Port& port, Spot spot) {
 void Assembler::place(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime) {
   if (!port.live) wake(port, fragment.time);
   port.last_placed = std::max(port.last_placed, fragment.time);
-  ++port.tally.packets.placed;
+  port.tally.packets.placed += fragment.packets;
 
   FrameKey key = spot.run->frame_at(spot.index);
   bool news = false;

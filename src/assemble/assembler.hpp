@@ -101,6 +101,7 @@ class Assembler {
   void settle(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime);
 
   AssemblyRules rules_;
+  FrameSink& sink_;
   FrameTable table_;
   std::int64_t reach_;   // Frames ahead of the front that a single packet is trusted.
   std::int64_t memory_;  // Frames behind it that a packet is late rather than stray.

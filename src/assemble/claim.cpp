@@ -17,7 +17,7 @@ constexpr std::uint64_t kMostFrames = 8;
 
 }  // namespace
 
-void Claim::add(const Fragment& fragment, Kind kind, Weight weight) {
+void Claim::add(const Fragment& fragment, Kind kind, Weight weight, FrameSink& sink) {
   const auto order = fragments_.empty() ? std::strong_ordering::greater
                                         : std::tie(fragment.id, fragment.position) <=>
                                               std::tie(latest().id, latest().position);
@@ -25,7 +25,9 @@ void Claim::add(const Fragment& fragment, Kind kind, Weight weight) {
   kind_ = std::min(kind_, kind);
   holds_placeable_ |= weight == Weight::placeable;
   fragments_.push_back(fragment);
-  payloads_.insert(payloads_.end(), fragment.data, fragment.data + fragment.size);
+  payloads_.resize(payloads_.size() + fragment.size);
+  sink.fetch(fragment, &payloads_[payloads_.size() - fragment.size]);
+  kept_.insert(kept_.end(), fragment.kept, fragment.kept + kept_fields_);
   if (std::is_eq(order)) {
     ++echoes_;
   } else if (std::is_lt(order) && goes_back()) {
@@ -80,7 +82,11 @@ bool Claim::refuted() const {
 std::vector<Fragment> Claim::fragments() const {
   std::vector<Fragment> fragments = fragments_;
   const std::byte* payload = payloads_.data();
+  const std::uint64_t* kept = kept_.data();
   for (Fragment& fragment : fragments) {
+    fragment.residence = Residence::ring;
+    fragment.kept = kept;
+    kept += kept_fields_;
     fragment.data = payload;
     payload += fragment.size;
   }

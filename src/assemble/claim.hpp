@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/fragment.hpp"
+#include "assemble/frame_sink.hpp"
 
 namespace headrace {
 
@@ -24,9 +24,10 @@ class Claim {
     placeable,  ///< It would fill a hole in an open frame, unless the sender has restarted.
   };
 
-  Claim(Kind kind, bool after_silence) : kind_(kind), after_silence_(after_silence) {}
+  Claim(Kind kind, bool after_silence, std::uint32_t kept_fields)
+      : kind_(kind), after_silence_(after_silence), kept_fields_(kept_fields) {}
 
-  void add(const Fragment& fragment, Kind kind, Weight weight);
+  void add(const Fragment& fragment, Kind kind, Weight weight, FrameSink& sink);
   /// The stream went on as before.
   void contradict();
 
@@ -51,10 +52,12 @@ class Claim {
 
   Kind kind_;
   bool after_silence_;
+  std::uint32_t kept_fields_;
   bool holds_placeable_ = false;
   bool several_ids_ = false;
   std::vector<Fragment> fragments_;
   std::vector<std::byte> payloads_;
+  std::vector<std::uint64_t> kept_;
   std::uint32_t witnesses_ = 0;  // Since the last contradiction.
   std::uint64_t rising_bytes_ = 0;
   std::uint32_t contradictions_ = 0;

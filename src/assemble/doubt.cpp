@@ -61,9 +61,9 @@ void Assembler::doubt(Port& port, const Fragment& fragment, Claim::Kind kind,
       port.claims.erase(weakest);
     }
     const bool after_silence = fragment.time >= port.last_placed + rules_.timeout;
-    claim = port.claims.emplace(port.claims.end(), kind, after_silence);
+    claim = port.claims.emplace(port.claims.end(), kind, after_silence, rules_.kept_fields);
   }
-  claim->add(fragment, kind, weight);
+  claim->add(fragment, kind, weight, sink_);
   if (claim->proven(rules_.frame_bytes, share_of_frame())) {
     believe(port, static_cast<std::size_t>(claim - port.claims.begin()));
   } else {
@@ -170,7 +170,7 @@ void Assembler::dismiss(Port& port, const Claim& claim) {
     if (near && within_reach(port, spot)) {
       settle(port, spot, fragment, Lifetime::call);
     } else {
-      ++port.tally.packets.stray;
+      port.tally.packets.stray += fragment.packets;
     }
   }
   close_ready();
@@ -184,11 +184,11 @@ void Assembler::settle(Port& port, Spot spot, const Fragment& fragment, Lifetime
       place(port, spot, fragment, lifetime);
       break;
     case Fit::taken:
-      ++port.tally.packets.duplicate;
+      port.tally.packets.duplicate += fragment.packets;
       break;
     case Fit::lacked:
     case Fit::too_late:
-      ++port.tally.packets.late;
+      port.tally.packets.late += fragment.packets;
       break;
   }
 }

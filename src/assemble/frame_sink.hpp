@@ -1,6 +1,7 @@
 // What the assembler is told, and whom it tells.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "core/fragment.hpp"
@@ -24,6 +25,8 @@ struct AssemblyRules {
   std::uint32_t ports = 1;
   /// The most frames open at once; at least `least_slots`.
   std::uint32_t slots = 0;
+  /// How many values each fragment's `kept` has.
+  std::uint32_t kept_fields = 0;
 
   /// Frames are open from a window behind the slowest port to a window ahead of it.
   [[nodiscard]] std::uint32_t least_slots() const { return 2 * window + ports + 2; }
@@ -45,6 +48,10 @@ class FrameSink {
   /// `lost_before` counts all frames missing or discarded so far.
   virtual void deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) = 0;
   virtual void discard(SlotIndex slot) = 0;
+  /// Copies a fragment's bytes from wherever they lie.
+  virtual void fetch(const Fragment& fragment, std::byte* to) {
+    std::copy_n(fragment.data, fragment.size, to);
+  }
 };
 
 }  // namespace headrace

@@ -61,6 +61,10 @@ bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment,
                        Lifetime lifetime) {
   OpenFrame* found = find(key);
   OpenFrame& frame = found != nullptr ? *found : open(key, id, fragment.time);
+  if (rules_.kept_fields > 0 && (found == nullptr || fragment.position < frame.kept_from)) {
+    frame.kept.assign(fragment.kept, fragment.kept + rules_.kept_fields);
+    frame.kept_from = fragment.position;
+  }
   ++frame.packets;
   frame.latest_packet = std::max(frame.latest_packet, fragment.time);
   frame.coverage.add(fragment.position, fragment.position + fragment.size);
@@ -130,7 +134,7 @@ void FrameTable::close_oldest() {
     if (step_ == 0) {
       least_step_ = least_step_ == 0 ? gap : std::min(least_step_, gap);
     } else if (gap / step_ > 1) {
-      counts_.missing += static_cast<std::uint64_t>(gap / step_ - 1);
+      counts_.missing += missing_before(last_id_, gap);
       remember(
           {{frame.key.run, last_closed_->number + 1}, {frame.key.run, frame.key.number - 1}, {}});
     }
@@ -141,7 +145,8 @@ void FrameTable::close_oldest() {
   last_closed_ = frame.key;
   last_closed_packet_ = frame.latest_packet;
 
-  FrameInfo info{last_id_, frame.key.run, frame.first_packet, rules_.frame_bytes, {}, {}};
+  FrameInfo info{last_id_, frame.key.run,        frame.first_packet, rules_.frame_bytes, {},
+                 {},       std::move(frame.kept)};
   if (frame.coverage.bytes() == rules_.frame_bytes) {
     ++counts_.complete;
   } else {
@@ -156,6 +161,21 @@ void FrameTable::close_oldest() {
     info.missing = frame.coverage.holes(rules_.frame_bytes, rules_.element_bytes);
   }
   sink_.deliver(frame.slot, std::move(info), counts_.lost());
+}
+
+void FrameTable::excuse(std::uint64_t id) {
+  if (std::ranges::count(excused_, id) > 0) return;
+  if (excused_.size() == kLacksRemembered) excused_.pop_front();
+  excused_.push_back(id);
+}
+
+std::uint64_t FrameTable::missing_before(std::uint64_t id, std::int64_t gap) {
+  const std::uint64_t excused = std::erase_if(excused_, [&](std::uint64_t other) {
+    const std::int64_t before = rules_.numbering.distance(other, rules_.numbering.wrap(id));
+    return before > 0 && before < gap && before % step_ == 0;
+  });
+  const auto ids = static_cast<std::uint64_t>(gap / step_ - 1);
+  return ids - std::min(ids, excused);
 }
 
 void FrameTable::remember(Lack lack) {

@@ -41,6 +41,8 @@ class FrameTable {
   /// furthest behind) has passed by a window, or that have timed out by `clock`.
   void close_ready(std::optional<FrameKey> slowest, Time clock);
   void close_all();
+  /// The sender has used this id for something other than a frame, so it is not missing.
+  void excuse(std::uint64_t id);
 
   [[nodiscard]] bool is_open(FrameKey key) { return find(key) != nullptr; }
   [[nodiscard]] std::size_t open_frames() const { return order_.size(); }
@@ -57,6 +59,8 @@ class FrameTable {
     Time first_packet;
     Time latest_packet;
     Coverage coverage;
+    std::vector<std::uint64_t> kept;  // Of the packet that comes first in the frame.
+    std::uint32_t kept_from = 0;
   };
   /// Frames that closed lately with bytes missing.
   struct Lack {
@@ -72,6 +76,7 @@ class FrameTable {
   [[nodiscard]] bool oldest_ready(std::optional<FrameKey> slowest, Time clock) const;
   [[nodiscard]] bool oldest_may_be_wild() const;
   void close_oldest();
+  std::uint64_t missing_before(std::uint64_t id, std::int64_t gap);
   void remember(Lack lack);
 
   AssemblyRules rules_;
@@ -87,6 +92,7 @@ class FrameTable {
   std::uint64_t last_id_ = 0;
   std::int64_t first_number_ = 0;  // Of the first frame that closed in this run.
   std::deque<Lack> lacks_;
+  std::deque<std::uint64_t> excused_;
   FrameCounts counts_;
   std::uint32_t fullest_incomplete_ = 0;
 };

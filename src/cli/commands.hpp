@@ -34,6 +34,7 @@ struct SendArguments {
   std::string rate;
   std::string capture;
   std::vector<std::uint16_t> ports;
+  std::string mac;
   std::string drop = "0";
   std::string reorder = "0";
   std::string duplicate = "0";
@@ -46,6 +47,7 @@ struct RecvArguments {
   std::vector<std::string> addresses;
   SaveArguments save;
   std::string report;
+  std::string metadata;
   bool verify = false;
   std::optional<std::string> group;
   bool latest = false;
@@ -70,6 +72,13 @@ struct DoctorArguments {
   bool json = false;
 };
 
+struct InspectArguments {
+  std::string capture;
+  std::vector<std::uint16_t> ports;
+  bool json = false;
+  bool suggest = false;
+};
+
 struct DemoArguments {
   std::string frames;
   std::string rate;
@@ -80,6 +89,7 @@ Exit run(const RunArguments& arguments);
 Exit send(const SendArguments& arguments);
 Exit recv(const RecvArguments& arguments);
 Exit examine(const DoctorArguments& arguments);
+Exit survey(const InspectArguments& arguments);
 Exit demo(const DemoArguments& arguments);
 
 }  // namespace headrace::cli

@@ -72,6 +72,8 @@ CLI::App& add_send(CLI::App& app, SendArguments& send) {
       ->type_name("N")
       ->needs(capture)
       ->allow_extra_args(false);
+  command.add_option("--mac", send.mac, "Where raw frames go; needed to pass a switch")
+      ->type_name("ADDRESS");
   command.add_option("--drop", send.drop, "Drop each packet with this chance, such as 0.001")
       ->type_name("P");
   command.add_option("--reorder", send.reorder, "Delay each packet with this chance")
@@ -92,6 +94,10 @@ CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
       ->type_name("");
   add_save(command, recv.save);
   add_report(command, recv.report, "the consumer's");
+  command
+      .add_option("--metadata", recv.metadata,
+                  "Write each frame's id and kept fields as JSON lines")
+      ->type_name("FILE");
   command.add_flag("--verify", recv.verify, "Check every byte against the pattern of `send`");
   command.add_option("--group", recv.group, "Share frames with this group's other consumers")
       ->type_name("NAME");
@@ -119,6 +125,23 @@ CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
   command.add_option("--delay", recv.delay, "Spend this long on each frame, such as 1ms")
       ->type_name("TIME");
   command.footer("Example: headrace recv 127.0.0.1:13341 --verify");
+  return command;
+}
+
+CLI::App& add_inspect(CLI::App& app, InspectArguments& inspect) {
+  CLI::App& command =
+      *app.add_subcommand("inspect", "Say what is in a capture, and work out its layout");
+  command.add_option("CAPTURE", inspect.capture, "A pcap or pcapng file, or - for standard input")
+      ->required()
+      ->type_name("");
+  auto* json = command.add_flag("--json", inspect.json, "Print JSON");
+  command.add_flag("--suggest", inspect.suggest, "Print a pipeline file for the busiest stream")
+      ->excludes(json);
+  command
+      .add_option("--port", inspect.ports, "Look only at this destination port; repeat for more")
+      ->type_name("N")
+      ->allow_extra_args(false);
+  command.footer("Example: headrace inspect scan.pcapng --suggest > pipeline.yaml");
   return command;
 }
 
@@ -164,11 +187,13 @@ Exit dispatch(int argc, char** argv) {
   RunArguments run_arguments;
   SendArguments send_arguments;
   RecvArguments recv_arguments;
+  InspectArguments inspect_arguments;
   DoctorArguments doctor_arguments;
   const CLI::App& demo_command = add_demo(app, demo_arguments);
   const CLI::App& run_command = add_run(app, run_arguments);
   const CLI::App& send_command = add_send(app, send_arguments);
   const CLI::App& recv_command = add_recv(app, recv_arguments);
+  const CLI::App& inspect_command = add_inspect(app, inspect_arguments);
   const CLI::App& doctor_command = add_doctor(app, doctor_arguments);
   try {
     app.parse(argc, argv);
@@ -181,6 +206,7 @@ Exit dispatch(int argc, char** argv) {
   if (run_command.parsed()) return run(run_arguments);
   if (send_command.parsed()) return send(send_arguments);
   if (recv_command.parsed()) return recv(recv_arguments);
+  if (inspect_command.parsed()) return survey(inspect_arguments);
   if (doctor_command.parsed()) return examine(doctor_arguments);
   log::line(app.help());
   return Exit::bad_input;

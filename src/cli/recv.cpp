@@ -9,6 +9,7 @@
 #include "memory/gpu.hpp"
 #include "pattern/verifier.hpp"
 #include "pipeline/path_json.hpp"
+#include "record/metadata_file.hpp"
 #include "transport/path.hpp"
 
 namespace headrace::cli {
@@ -71,7 +72,9 @@ class Consumer {
         verify_(arguments.verify),
         memory_(memory),
         stop_(stop),
-        relays_(arguments.addresses.size()) {}
+        relays_(arguments.addresses.size()) {
+    if (!arguments.metadata.empty()) metadata_.emplace(arguments.metadata, arguments.save.force);
+  }
 
   /// A relay that restarts may announce another stream.
   void expect(std::size_t relay, const StreamInfo& stream) {
@@ -103,6 +106,7 @@ class Consumer {
     Verifier* const verifier = relays_[batch.relay()].verifier.get();
     if (!first_batch_) first_batch_ = now();
     if (file_) file_->append(batch.data(), batch.size(), memory_);
+    if (metadata_) metadata_->append(batch.frames(), batch.stream(), batch.relay());
     if (verifier != nullptr) verifier->check(batch.data(), batch.frames());
     const Time due = now() + delay_ * batch.size();
     while (now() < due && !stop_)
@@ -155,6 +159,7 @@ class Consumer {
   const std::atomic<bool>& stop_;
   std::vector<Relay> relays_;
   std::unique_ptr<NpyFile> file_;
+  std::optional<MetadataFile> metadata_;
   std::optional<Batch> in_hand_;
   Invalid invalid_;  // Under earlier verifiers.
   std::optional<Time> first_batch_;
@@ -200,8 +205,10 @@ void consume_all(Subscriber& subscriber, Consumer& consumer, const std::atomic<b
 Exit recv(const RecvArguments& arguments) {
   const std::atomic<bool>& stop = stop_on_signals();
   const SubscriberOptions options = subscriber_options(arguments);
-  const ReportFile report_file(arguments.report,
-                               {arguments.save.file, arguments.token_file.value_or("")});
+  const ReportFile report_file(arguments.report, {arguments.save.file, arguments.metadata,
+                                                  arguments.token_file.value_or("")});
+  check_distinct("--metadata", arguments.metadata,
+                 {arguments.save.file, arguments.token_file.value_or("")});
   Consumer consumer(arguments, options.memory, stop);
   Subscriber subscriber(arguments.addresses, options);
 

@@ -8,15 +8,35 @@
 namespace headrace::cli {
 namespace {
 
-PlayOptions play_options(const SendArguments& arguments, const Config& config) {
-  const auto* udp = std::get_if<UdpSource>(&config.source);
-  if (udp == nullptr) {
-    reject(
-        "{}: `send` needs a udp source to send to; try --set 'source={{type: udp, listen: "
-        "127.0.0.1:4096}}'",
-        arguments.pipeline.file);
+PlayOptions aim(const SendArguments& arguments, const Source& source) {
+  PlayOptions options;
+  if (const auto* ethernet = std::get_if<EthernetSource>(&source)) {
+    constexpr std::uint16_t kAnyPort = 4096;
+    EthernetSender::Route& route = options.raw.emplace(ethernet->interface, ethernet->filter);
+    if (!arguments.mac.empty()) route.mac = parse_option("--mac", arguments.mac, parse_mac);
+    for (const std::uint16_t port : route.filter.ports)
+      options.ports.push_back(route.destination().with_port(port));
+    if (options.ports.empty()) options.ports.push_back(route.destination().with_port(kAnyPort));
+    return options;
   }
-  PlayOptions options{udp->listen, udp->options.interface, udp->options.offload, {}, {}};
+  if (!arguments.mac.empty()) reject("--mac: it is for an ethernet source");
+  if (const auto* udp = std::get_if<UdpSource>(&source))
+    return {udp->listen, udp->options.interface, udp->options.offload};
+  if (const auto* daqiri = std::get_if<DaqiriSource>(&source);
+      daqiri != nullptr && daqiri->sockets) {
+    for (const auto& interface : daqiri->interfaces)
+      options.ports.push_back(DaqiriSource::address_of(interface));
+    return options;
+  }
+  reject(
+      "{}: `send` needs a udp or ethernet source to send to; try --set 'source={{type: udp, "
+      "listen: "
+      "127.0.0.1:4096}}'",
+      arguments.pipeline.file);
+}
+
+PlayOptions play_options(const SendArguments& arguments, const Config& config) {
+  PlayOptions options = aim(arguments, config.source);
   if (!arguments.rate.empty()) options.rate = parse_option("--rate", arguments.rate, parse_rate);
   options.faults = {parse_option("--drop", arguments.drop, parse_probability),
                     parse_option("--reorder", arguments.reorder, parse_probability),

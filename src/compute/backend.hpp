@@ -6,6 +6,7 @@
 
 #include "compute/transform.hpp"
 #include "compute/work.hpp"
+#include "memory/gather.hpp"
 #include "memory/gpu.hpp"
 
 namespace headrace {
@@ -36,7 +37,9 @@ class Backend {
 };
 
 std::unique_ptr<Backend> make_cpu_backend(const BackendSpec& spec);
-/// The GPU is current. Packets must be in pinned memory, and batches in pinned or device memory.
+/// The GPU is current. Packets and batches must be in pinned or device memory.
 std::unique_ptr<Backend> make_cuda_backend(const BackendSpec& spec, const Gpu& gpu);
+/// That GPU is current. One thread, of any GPU, may call the result.
+Gather make_cuda_gather(int gpu_index);
 
 }  // namespace headrace

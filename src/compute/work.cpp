@@ -4,6 +4,11 @@ namespace headrace {
 
 std::uint32_t Work::span_for(const Fragment& fragment) {
   const auto continues = [&](std::uint32_t span) {
+    // Lent buffers of two ports may touch, and one copy must not run across both.
+    if (spans[span].residence != fragment.residence ||
+        (fragment.residence != Residence::ring && spans[span].port != fragment.port)) {
+      return false;
+    }
     return reinterpret_cast<std::uintptr_t>(fragment.data) -
                reinterpret_cast<std::uintptr_t>(spans[span].end) <=
            kWidestGap;
@@ -13,7 +18,7 @@ std::uint32_t Work::span_for(const Fragment& fragment) {
   for (std::uint32_t back = 1; back <= count && back <= kMaxPorts; ++back) {
     if (continues(count - back)) return count - back;
   }
-  spans.push_back({fragment.data, fragment.data, 0});
+  spans.push_back({fragment.data, fragment.data, 0, fragment.residence, fragment.port});
   return count;
 }
 

@@ -32,6 +32,8 @@ struct Work {
     const std::byte* begin;
     const std::byte* end;
     std::size_t payload_bytes;
+    Residence residence = Residence::ring;
+    std::uint16_t port = 0;
   };
   /// A closed frame, through the stages into its batch.
   struct Finish {

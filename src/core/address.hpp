@@ -39,9 +39,10 @@ class Address {
   [[nodiscard]] Address as_destination() const;
   [[nodiscard]] std::string host() const;
   [[nodiscard]] std::string text() const;
+  /// As in an IP header.
+  [[nodiscard]] std::span<const std::byte> host_bytes() const;
 
  private:
-  [[nodiscard]] std::span<const std::byte> host_bytes() const;
   void set_port(std::uint16_t port);
 
   sockaddr_storage storage_{};

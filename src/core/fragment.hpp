@@ -13,6 +13,16 @@ namespace headrace {
 inline constexpr std::size_t kMaxPorts = 64;
 inline constexpr std::size_t kMaxDatagramBytes = 65507;
 
+inline constexpr std::size_t kMostKeptFields = 16;
+
+/// Where a packet's bytes lie.
+enum class Residence : std::uint8_t {
+  ring,    ///< In a feed's own ring.
+  lent,    ///< In host memory of the kernel's or a driver's.
+  device,  ///< In the GPU's memory, which the CPU cannot read.
+};
+
+/// An empty one says that its id belongs to no frame.
 struct Fragment {
   const std::byte* data = nullptr;
   std::uint64_t id = 0;     ///< As the sender counts: it wraps.
@@ -21,6 +31,9 @@ struct Fragment {
   std::uint32_t position = 0;
   std::uint16_t size = 0;
   std::uint16_t port = 0;  ///< The index of the port, below kMaxPorts.
+  Residence residence = Residence::ring;
+  std::uint8_t packets = 1;  ///< For the ledger: 0 for all but a packet's first fragment.
+  const std::uint64_t* kept = nullptr;  ///< Valid during the call that it is passed to.
 };
 
 /// What the ids of a stream count, and how they wrap.
@@ -39,7 +52,9 @@ struct Numbering {
 
   /// The shorter way round from one id to another.
   [[nodiscard]] std::int64_t distance(std::uint64_t from, std::uint64_t to) const {
-    if (period == 0) return static_cast<std::int64_t>(to - from);
+    // Some formats have a longer header too, whose ids go past the period.
+    if (period == 0 || from - lowest >= period || to - lowest >= period)
+      return static_cast<std::int64_t>(to - from);
     const std::uint64_t ahead = to - lowest >= from - lowest ? to - from : period - (from - to);
     return static_cast<std::int64_t>(ahead <= period / 2 ? ahead : ahead - period);
   }

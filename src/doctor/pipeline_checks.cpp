@@ -5,6 +5,7 @@
 #include "doctor/findings.hpp"
 #include "machine/network.hpp"
 #include "pipeline/plan.hpp"
+#include "source/packet_socket.hpp"
 #include "transport/traits.hpp"
 
 namespace headrace::doctor {
@@ -29,6 +30,33 @@ void check_address(const char* key, const Address& address, int type, Findings& 
   }
 }
 
+/// `headers` are the bytes between Ethernet's header and a datagram.
+void check_mtu(const Config& config, const std::string& interface, unsigned mtu,
+               std::size_t headers, Findings& findings) {
+  if (mtu == 0 || !config.pattern) return;
+  const HeaderWriter& writer = config.pattern->writer();
+  const std::size_t packet = writer.packet_bytes(writer.pieces().front()) + headers;
+  if (packet <= mtu) return;
+  findings.push_back(
+      {"pipeline-mtu", Level::warning,
+       fmt::format("Packets of {} bytes, as `headrace send` makes for this "
+                   "layout, exceed the MTU of {} on {}",
+                   packet, mtu, interface),
+       fmt::format("sudo ip link set {} mtu {}", interface, std::max<std::size_t>(packet, 9000))});
+}
+
+void check_source(const Config& config, const EthernetSource& ethernet, Findings& findings) {
+  const Link link(ethernet.interface);
+  check_mtu(config, link.name, link.mtu, ethernet.filter.ether_type ? 0 : 28, findings);
+  try {
+    make_packet_socket();
+    findings.push_back({"pipeline-raw", Level::ok, "It may read raw frames from " + link.name});
+  } catch (const InputError&) {
+    findings.push_back({"pipeline-raw", Level::error, "An ethernet source needs CAP_NET_RAW",
+                        how_to_grant_raw_access()});
+  }
+}
+
 void check_source(const Config& config, const UdpSource& udp, Findings& findings) {
   for (const Address& address : udp.listen) {
     check_address("source.listen", address, SOCK_DGRAM, findings);
@@ -41,18 +69,8 @@ void check_source(const Config& config, const UdpSource& udp, Findings& findings
                                       address.text()),
                           "ip -brief address  # listen on the one that faces the instrument"});
     }
-    const unsigned mtu = interface.empty() ? 0 : mtu_of(interface);
-    if (mtu == 0 || !config.pattern) continue;
-    const HeaderWriter& writer = config.pattern->writer();
-    const std::size_t packet =
-        writer.packet_bytes(writer.pieces().front()) + (address.is_v6() ? 48 : 28);
-    if (packet <= mtu) continue;
-    findings.push_back({"pipeline-mtu", Level::warning,
-                        fmt::format("Packets of {} bytes, as `headrace send` makes for this "
-                                    "layout, exceed the MTU of {} on {}",
-                                    packet, mtu, interface),
-                        fmt::format("sudo ip link set {} mtu {}", interface,
-                                    std::max<std::size_t>(packet, 9000))});
+    check_mtu(config, interface, interface.empty() ? 0 : mtu_of(interface),
+              address.is_v6() ? 48 : 28, findings);
   }
 }
 
@@ -94,6 +112,8 @@ void check_output(const Machine& machine, const Config& config, const Address& l
 void check_pipeline(const Machine& machine, const Config& config, Findings& findings) try {
   if (const auto* udp = std::get_if<UdpSource>(&config.source))
     check_source(config, *udp, findings);
+  if (const auto* ethernet = std::get_if<EthernetSource>(&config.source))
+    check_source(config, *ethernet, findings);
   const Plan plan(config);
   const bool on_gpu = plan.pool_memory == MemoryKind::device;
   const std::size_t host_bytes =

@@ -200,6 +200,15 @@ void Expression::solve(Wide wanted, FieldValues& values) const {
   }
 }
 
+std::uint64_t Expression::room_of(std::size_t field, std::uint64_t most) const {
+  Wide room = most;
+  for (const Term& term : terms_) {
+    const bool other = !term.inner.empty() || term.field != field;
+    if (other && magnitude(term.factor) > 1) room = std::min(room, magnitude(term.factor));
+  }
+  return static_cast<std::uint64_t>(room);
+}
+
 FieldSet Expression::fields() const {
   FieldSet used;
   for (const Term& term : terms_) {

@@ -12,7 +12,7 @@
 
 namespace headrace {
 
-inline constexpr std::size_t kMaxFields = 32;
+inline constexpr std::size_t kMaxFields = 48;
 
 /// One packet's fields, in the order of the layout's list.
 using FieldValues = std::array<std::uint64_t, kMaxFields>;
@@ -49,6 +49,9 @@ class Expression {
   [[nodiscard]] const Range& range() const { return range_; }
   [[nodiscard]] bool is_constant() const { return terms_.empty(); }
   [[nodiscard]] FieldSet fields() const;
+  /// How far a byte offset can rise before it runs into the place of another term's next value:
+  /// 4096 for `offset` in `antenna * 4096 + offset`, and never more than `most`.
+  [[nodiscard]] std::uint64_t room_of(std::size_t field, std::uint64_t most) const;
 
  private:
   class Parser;

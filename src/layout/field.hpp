@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "core/bytes.hpp"
 
@@ -18,10 +19,17 @@ struct Field {
   std::uint32_t shift = 0;
   std::uint32_t bits = 8;
   bool skips_zero = false;
+  std::uint64_t spead_item = 0;
 
   /// From a type such as `u16be`. Throws InputError.
   static Field of_type(std::string name, std::uint32_t at, std::string_view type);
 
+  /// One that has no fixed place: a preset's code gives it its value.
+  static Field coded(std::string name, std::uint32_t bits) {
+    return {std::move(name), 0, 0, std::endian::little, 0, bits};
+  }
+
+  [[nodiscard]] bool is_coded() const { return bytes == 0; }
   [[nodiscard]] std::uint32_t end() const { return at + bytes; }
   [[nodiscard]] std::uint64_t lowest() const { return skips_zero ? 1 : 0; }
   [[nodiscard]] std::uint64_t highest() const { return ~std::uint64_t{0} >> (64 - bits); }

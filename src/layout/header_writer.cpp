@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "layout/parser.hpp"
 
 namespace headrace {
 namespace {
 
-constexpr std::uint32_t kUsualPayload = 8192;
 // A position in smaller steps than this is an offset, not a packet number.
 constexpr std::uint32_t kSmallestNumberedPayload = 32;
 constexpr std::uint32_t kMostPieces = 1U << 22U;
@@ -34,15 +34,15 @@ Wide natural_payload(const Layout& layout) {
 }  // namespace
 
 HeaderWriter::HeaderWriter(Layout layout, std::uint32_t payload_bytes)
-    : layout_(std::move(layout)) {
+    : layout_(std::move(layout)), format_(layout_.make_format()) {
   const LayoutSpec& spec = layout_.spec();
   FieldSet written = spec.id.fields() | spec.position.fields() | spec.payload_at.fields();
   if (spec.payload_size) written |= spec.payload_size->fields();
   if (spec.epoch_field) written.set(*spec.epoch_field);
   for (const LayoutSpec::Accept& rule : spec.accept) written.set(rule.field);
-  written_bytes_ = spec.code.header_bytes;
+  for (const std::size_t field : spec.keep) written.set(field);
   for (std::size_t field = LayoutSpec::kBuiltIn; field < spec.fields.size(); ++field) {
-    if (!written[field]) continue;
+    if (!written[field] || spec.fields[field].is_coded()) continue;
     written_fields_.push_back(field);
     written_bytes_ = std::max(written_bytes_, spec.fields[field].end());
   }
@@ -68,7 +68,11 @@ void HeaderWriter::choose_sizes(std::uint32_t payload_bytes) {
   }
   const auto length = accepted(spec, LayoutSpec::kLength);
   Wide payload = payload_bytes;
-  if (payload == 0 && spec.payload_size && spec.payload_size->is_constant()) {
+  if (format_) {
+    payload = std::min(format_->choose_payload(payload_bytes), layout_.frame_bytes());
+    header = format_->header_bytes(static_cast<std::uint32_t>(payload));
+    written_bytes_ = std::max(written_bytes_, static_cast<std::uint32_t>(header));
+  } else if (payload == 0 && spec.payload_size && spec.payload_size->is_constant()) {
     payload = spec.payload_size->range().lowest;
   } else if (payload == 0) {
     payload = length ? *length - header - spec.trailer : natural_payload(layout_);
@@ -94,10 +98,9 @@ void HeaderWriter::choose_sizes(std::uint32_t payload_bytes) {
 std::uint64_t HeaderWriter::frame_id(std::uint64_t frame) const {
   const Numbering& numbering = layout_.numbering();
   if (numbering.counts != Numbering::Counts::frames) return frame;
-  constexpr std::uint64_t kTicksPerFrame = 10;  // Any step will do where steps may be uneven.
   const auto first =
       static_cast<std::uint64_t>(std::max<Wide>(layout_.spec().id.range().lowest, 0));
-  return first + frame * (numbering.step != 0 ? numbering.step : kTicksPerFrame);
+  return first + frame * (numbering.step != 0 ? numbering.step : layout_.spec().step_to_send);
 }
 
 std::uint64_t HeaderWriter::packet_id(std::uint64_t frame, std::size_t piece) const {
@@ -129,8 +132,17 @@ void HeaderWriter::write(std::span<std::byte> packet, std::uint64_t frame, std::
       values[rule.field] = rule.values.front();
     }
   }
-  for (const std::size_t field : written_fields_) spec.fields[field].write(packet, values[field]);
-  if (spec.code.seal != nullptr) spec.code.seal(packet, pieces_[piece].size);
+  for (const std::size_t field : written_fields_) {
+    spec.fields[field].write(packet, std::max(values[field], spec.fields[field].lowest()));
+  }
+  if (!format_) return;
+  format_->write({packet.first(header_bytes_), values, frame, pieces_[piece].position,
+                  pieces_[piece].size, payload_bytes_});
+  // The pipeline file may accept only some value of a field that the format has just written.
+  for (const LayoutSpec::Accept& rule : spec.accept) {
+    if (!spec.fields[rule.field].is_coded())
+      spec.fields[rule.field].write(packet, values[rule.field]);
+  }
 }
 
 void HeaderWriter::check_round_trip() const {
@@ -139,13 +151,17 @@ void HeaderWriter::check_round_trip() const {
   const bool numbered = layout_.numbering().counts != Numbering::Counts::nothing;
   const bool positioned = layout_.numbering().counts == Numbering::Counts::frames;
   std::vector<std::byte> buffer(std::max(packet_bytes(pieces_.front()), written_bytes_));
+  Parser parser(layout_);
+  std::vector<Fragment> fragments;
   for (const std::uint64_t frame : {0U, 1U, 1000U}) {
     for (std::size_t index = 0; index < pieces_.size(); ++index) {
       const Piece& piece = pieces_[index];
+      std::fill_n(buffer.begin(), written_bytes_, std::byte{});
       write(buffer, frame, index, 1);
       const Bytes packet(buffer.data(), packet_bytes(piece));
-      Fragment read;
-      const Verdict verdict = layout_.parse(packet, piece.port.value_or(port), read);
+      fragments.clear();
+      const Verdict verdict = parser.parse({packet, {}, piece.port.value_or(port)}, fragments);
+      const Fragment read = fragments.empty() ? Fragment() : fragments.front();
       if (verdict == Verdict::fragment && read.size == piece.size &&
           (!positioned || read.position == piece.position) &&
           (!numbered || read.id == packet_id(frame, index))) {
@@ -155,9 +171,7 @@ void HeaderWriter::check_round_trip() const {
           "cannot make packets for this layout: no header puts {} bytes at position {} of frame "
           "{}{}; set test_pattern.payload to the instrument's payload size, or replay a capture",
           piece.size, piece.position, frame_id(frame),
-          verdict == Verdict::fragment
-              ? ""
-              : " (" + layout_.explain(packet, piece.port.value_or(port)) + ")");
+          verdict == Verdict::fragment ? "" : " (" + parser.explain(verdict) + ")");
     }
   }
 }

@@ -48,6 +48,7 @@ class HeaderWriter {
   void check_round_trip() const;
 
   Layout layout_;
+  std::shared_ptr<const Format> format_;
   std::uint32_t header_bytes_ = 0;
   std::uint32_t payload_bytes_ = 0;
   std::uint32_t trailer_bytes_ = 0;

@@ -1,25 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "core/bytes.hpp"
 #include "core/fragment.hpp"
 #include "layout/expression.hpp"
 #include "layout/field.hpp"
+#include "layout/format.hpp"
 
 namespace headrace {
-
-/// The part of a wire format that cannot be declared, such as a checksum.
-struct FormatCode {
-  std::uint32_t header_bytes = 0;
-  /// Why the packet is not valid; null if it is.
-  const char* (*check)(Bytes packet) = nullptr;
-  /// Completes a header whose declared fields are written.
-  void (*seal)(std::span<std::byte> header, std::size_t payload_bytes) = nullptr;
-};
 
 /// Where a datagram's bytes belong, as a pipeline file or a preset declares it.
 struct LayoutSpec {
@@ -33,56 +26,66 @@ struct LayoutSpec {
     std::vector<std::uint64_t> values;
   };
 
-  std::vector<Field> fields{Field::of_type("length", 0, "u16le"),
-                            Field::of_type("port", 0, "u16le")};
+  /// What a preset adds where declaring is not enough. Its format finds the payload.
+  struct Code {
+    /// It gets the layout as the pipeline file has left it.
+    std::function<std::unique_ptr<Format>(const LayoutSpec&)> make;
+    std::uint32_t shortest_header = 0;
+    std::uint32_t longest_header = 0;
+    bool scatters = false;     ///< A payload may have several segments.
+    bool needs_order = false;  ///< One thread has to see all packets of a flow.
+  };
+
+  /// Returns its index.
+  std::size_t add(Field field) {
+    fields.push_back(std::move(field));
+    return fields.size() - 1;
+  }
+
+  std::vector<Field> fields{Field::coded("length", 16), Field::coded("port", 16)};
   std::vector<Accept> accept;
+  std::vector<std::size_t> keep;
   Numbering::Counts counts = Numbering::Counts::frames;
   Expression id;  ///< Of the frame, or of the packet where packets are counted.
   std::uint64_t step = 1;
+  std::uint64_t step_to_send = 10;  ///< Where steps may be uneven.
   std::optional<std::uint64_t> origin;
   std::optional<std::size_t> epoch_field;
   Expression position;
   Expression payload_at;
   std::optional<Expression> payload_size;
   std::uint32_t trailer = 0;
-  FormatCode code;
+  Code code;
 };
 
-enum class Verdict : std::uint8_t {
-  fragment,
-  filtered,
-  too_short,
-  failed_check,
-  outside_frame,
-};
-
-/// Turns datagrams into fragments. It keeps no state, so threads share one.
+/// A spec that has been checked against a frame's size. A Parser applies it.
 class Layout {
  public:
   /// Throws InputError if the ids cannot be followed.
   Layout(LayoutSpec spec, std::uint32_t frame_bytes);
 
-  /// Sets the fragment's bytes, id, epoch and position.
-  Verdict parse(Bytes datagram, std::uint16_t port, Fragment& fragment) const;
-  /// Why `parse` made no fragment of it, with the numbers and the key to change.
-  [[nodiscard]] std::string explain(Bytes datagram, std::uint16_t port) const;
-
   [[nodiscard]] const LayoutSpec& spec() const { return spec_; }
   [[nodiscard]] const Numbering& numbering() const { return numbering_; }
   [[nodiscard]] std::uint32_t frame_bytes() const { return frame_bytes_; }
-  /// The bytes that the fields in use reach over.
+  /// The declared fields that say where a payload goes, or are kept; and the bytes they reach over.
+  [[nodiscard]] const std::vector<std::size_t>& fields_in_use() const { return fields_in_use_; }
   [[nodiscard]] std::uint32_t header_bytes() const { return header_bytes_; }
+  /// A parser reads no further into a datagram, and no payload starts earlier.
+  [[nodiscard]] std::uint32_t most_bytes_read() const;
+  [[nodiscard]] std::uint32_t earliest_payload() const;
+  [[nodiscard]] std::size_t most_fragments() const {
+    return spec_.code.scatters ? Reading::kMostSegments : 1;
+  }
+  [[nodiscard]] std::unique_ptr<Format> make_format() const {
+    return spec_.code.make ? spec_.code.make(spec_) : nullptr;
+  }
 
  private:
-  struct Reading;
-
-  Verdict read(Bytes datagram, std::uint16_t port, Reading& reading) const;
-
   LayoutSpec spec_;
   std::uint32_t frame_bytes_;
   Numbering numbering_;
   std::vector<std::size_t> fields_in_use_;
-  std::uint32_t header_bytes_;
+  std::uint32_t header_bytes_ = 0;
 };
 
 }  // namespace headrace

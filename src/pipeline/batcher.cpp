@@ -45,6 +45,11 @@ void Batcher::place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime)
   work_.place(slot, fragment, lifetime == Lifetime::call);
 }
 
+void Batcher::fetch(const Fragment& fragment, std::byte* to) {
+  if (fragment.residence == Residence::device) return gpu::copy(to, fragment.data, fragment.size);
+  FrameSink::fetch(fragment, to);
+}
+
 void Batcher::discard(SlotIndex slot) { closed_slots_.push_back(slot); }
 
 void Batcher::deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) {

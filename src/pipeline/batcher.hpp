@@ -32,6 +32,7 @@ class Batcher final : public FrameSink {
   void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) override;
   void deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) override;
   void discard(SlotIndex slot) override;
+  void fetch(const Fragment& fragment, std::byte* to) override;
 
   /// The ring gets everything before `mark` back once what has been placed so far is done.
   void give_back_later(PacketRing& ring, std::uint64_t mark);

@@ -190,11 +190,11 @@ Config Config::load(const std::filesystem::path& file, std::span<const std::stri
   const Setting& source = root.require("source", "{type: udp, listen: 127.0.0.1:4096}");
   const bool big_endian =
       read_frame(root.require("frame", "{shape: [256, 256], dtype: uint16}"), config.stream);
-  config.layout = read_layout(root.require("layout", "{preset: dqri}"),
-                              static_cast<std::uint32_t>(config.stream.frame_bytes()));
+  config.layout = read_layout(root.require("layout", "{preset: dqri}"), config.stream);
+  for (const std::size_t field : config.layout->spec().keep)
+    config.stream.fields.push_back(config.layout->spec().fields[field].name);
   read_source(source, file.parent_path(), config);
-  config.when_full =
-      std::holds_alternative<UdpSource>(config.source) ? WhenFull::drop : WhenFull::wait;
+  config.when_full = is_live(config.source) ? WhenFull::drop : WhenFull::wait;
   config.transform = Transform::of(config.stream.dtype, big_endian, {});
   if (const Setting* assemble = root.find("assemble")) read_assemble(*assemble, config);
   if (const Setting* compute = root.find("compute")) read_compute(*compute, config);

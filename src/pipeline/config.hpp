@@ -15,7 +15,8 @@
 #include "machine/cores.hpp"
 #include "memory/frame_pool.hpp"
 #include "pattern/pattern_packets.hpp"
-#include "source/capture_datagrams.hpp"
+#include "source/daqiri_queue.hpp"
+#include "source/ethernet_queue.hpp"
 #include "source/generator_feed.hpp"
 #include "source/udp_socket.hpp"
 
@@ -29,10 +30,17 @@ struct UdpSource {
 
 struct CaptureSource {
   std::filesystem::path path;
-  CaptureFilter filter;
+  PacketFilter filter;
 };
 
-using Source = std::variant<UdpSource, CaptureSource, GeneratorOptions>;
+using Source =
+    std::variant<UdpSource, CaptureSource, EthernetSource, DaqiriSource, GeneratorOptions>;
+
+/// Whether its packets come even when there is no room for them.
+inline bool is_live(const Source& source) {
+  return !std::holds_alternative<CaptureSource>(source) &&
+         !std::holds_alternative<GeneratorOptions>(source);
+}
 
 /// A value that can only be judged on the machine, with its place in the file for the error.
 template <typename T>

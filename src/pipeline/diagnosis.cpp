@@ -17,8 +17,8 @@ std::vector<std::string> port_notes(const Report& report, std::uint64_t window) 
   for (const auto& [name, packets, behind] : report.ports) {
     if (packets.lost_before_receive > 0) {
       notes.push_back(
-          fmt::format("the kernel dropped {} messages for {}; with source.offload, one may "
-                      "have held several datagrams",
+          fmt::format("the kernel dropped {} messages for {}; where it merges datagrams, one may "
+                      "have held several",
                       format_count(packets.lost_before_receive), name));
     }
     if (report.ports.size() == 1 || !lossy) continue;
@@ -84,9 +84,10 @@ void OverloadWatch::look(const Report& report, bool outputs_stalled, Time time) 
   }
   if (due("socket", report.packets.lost_before_receive, time) && !outputs_stalled) {
     log::warn(
-        "the kernel has dropped {} messages so far (lost_before_receive): a socket is full. "
+        "the kernel or the NIC has dropped {} messages so far (lost_before_receive): a buffer is "
+        "full. "
         "Spread the stream over more ports, or raise source.socket_buffer and the sysctl "
-        "net.core.rmem_max",
+        "net.core.rmem_max (for ethernet: source.ring, and `ethtool -G`)",
         format_count(report.packets.lost_before_receive));
   }
   for (const auto& [name, counts] : report.groups) {

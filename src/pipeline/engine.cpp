@@ -15,7 +15,8 @@ Engine::Engine(const AssemblyRules& rules, std::deque<Lane>& lanes, Batcher& bat
       states_(lanes.size(), State::flowing),
       batcher_(batcher),
       doorbell_(doorbell),
-      assembler_(rules, batcher) {}
+      assembler_(rules, batcher),
+      kept_(rules.kept_fields) {}
 
 bool Engine::take_from(std::size_t index, bool may_wait) {
   Lane& lane = lanes_[index];
@@ -30,11 +31,15 @@ bool Engine::take_from(std::size_t index, bool may_wait) {
     if (!first_packet_ && burst.fragments > 0) first_packet_ = now();
     std::size_t added = 0;
     for (; added < burst.fragments; ++added) {
-      const Fragment& fragment = lane.fragments()[added];
+      Fragment& fragment = lane.fragments()[added];
+      for (std::size_t field = 0; field < kept_.size(); ++field)
+        kept_[field] = lane.kept()[added * kept_.size() + field];
+      if (!kept_.empty()) fragment.kept = kept_.data();
       if (recorded) assembler_.advance(fragment.time);
       // A capture's ports share one queue, so none can wait for another.
       if (!assembler_.add(fragment, may_wait && !recorded)) break;
     }
+    lane.kept().pop(added * kept_.size());
     lane.fragments().pop(added);
     taken += added;
     burst.fragments -= added;

@@ -12,11 +12,19 @@ namespace {
 // How long a live feed leaves packets in the kernel's buffer, hoping for room, before it takes
 // them to count them.
 constexpr Duration kShedAfter = 5ms;
+constexpr std::size_t kFragmentsQueued = 1U << 17U;
 
 }  // namespace
 
-Lane::Lane(std::unique_ptr<Feed> feed, const Layout& layout, std::uint16_t index, Doorbell& engine)
-    : feed_(std::move(feed)), layout_(layout), index_(index), engine_(engine) {}
+Lane::Lane(std::unique_ptr<Feed> feed, Parser parser, std::uint16_t index, Doorbell& engine)
+    : feed_(std::move(feed)),
+      parser_(std::move(parser)),
+      keep_(parser_.layout().spec().keep),
+      index_(index),
+      engine_(engine),
+      most_per_burst_(Burst::kMostDatagrams * parser_.layout().most_fragments()),
+      fragments_(std::max(kFragmentsQueued, 2 * most_per_burst_)),
+      kept_(fragments_.capacity() * keep_.size()) {}
 
 Lane::~Lane() { abandon(); }
 
@@ -37,7 +45,7 @@ void Lane::start() {
 }
 
 bool Lane::has_room() {
-  return bursts_.room() > 0 && fragments_.room() >= Burst::kMostDatagrams && feed_->has_room();
+  return bursts_.room() > 0 && fragments_.room() >= most_per_burst_ && feed_->has_room();
 }
 
 bool Lane::under_pressure() const {
@@ -45,8 +53,7 @@ bool Lane::under_pressure() const {
     return used > capacity / 2;
   };
   return feed_->pace() == Feed::Pace::live &&
-         (nearly_full(feed_->ring().used(), feed_->ring().capacity()) ||
-          nearly_full(fragments_.size(), fragments_.capacity()) ||
+         (feed_->nearly_full() || nearly_full(fragments_.size(), fragments_.capacity()) ||
           nearly_full(bursts_.size(), bursts_.capacity()));
 }
 
@@ -65,6 +72,7 @@ void Lane::receive() {
       parse(burst);
       if (feed_->ring().head() != before || (burst.drained && quiet_news.due(had_room))) {
         const ParsedBurst parsed{parsed_.size(), feed_->ring().head(), burst.drained};
+        kept_.push(parsed_kept_);
         fragments_.push(parsed_);
         bursts_.push({&parsed, 1});
         engine_.ring();
@@ -82,26 +90,27 @@ void Lane::receive() {
 void Lane::parse(const Burst& burst) {
   const bool mixed = feed_->pace() == Feed::Pace::recorded;
   parsed_.clear();
+  parsed_kept_.clear();
   tally_.packets.received += burst.datagrams.size();
   for (const Datagram& datagram : burst.datagrams) {
-    Fragment fragment;
-    const Verdict verdict = layout_.parse(datagram.bytes, datagram.port, fragment);
-    if (verdict != Verdict::fragment) {
-      turn_away(datagram, verdict);
-      continue;
+    const std::size_t first = parsed_.size();
+    const Verdict verdict = parser_.parse(datagram, parsed_);
+    if (verdict != Verdict::fragment) turn_away(verdict);
+    const bool counts = mixed && verdict == Verdict::fragment;
+    const std::uint16_t port = counts ? count_for_port(datagram.port) : index_;
+    for (Fragment& fragment : std::span(parsed_).subspan(first)) {
+      fragment.port = port;
+      for (const std::size_t field : keep_) parsed_kept_.push_back(parser_.values()[field]);
     }
-    fragment.time = datagram.time;
-    fragment.port = mixed ? count_for_port(datagram.port) : index_;
-    parsed_.push_back(fragment);
   }
 }
 
-void Lane::turn_away(const Datagram& datagram, Verdict verdict) {
-  const bool filtered = verdict == Verdict::filtered;
+void Lane::turn_away(Verdict verdict) {
+  const bool filtered = verdict == Verdict::filtered || verdict == Verdict::no_frame;
   ++(filtered ? tally_.packets.filtered : tally_.packets.malformed);
   if (std::ranges::find(warned_, verdict) != warned_.end()) return;
   warned_.push_back(verdict);
-  const std::string why = layout_.explain(datagram.bytes, datagram.port);
+  const std::string why = parser_.explain(verdict);
   (filtered ? tally_.first_filtered : tally_.first_malformed) = why;
   if (!filtered) log::warn("on {}, {}. Such packets count as malformed", feed_->name(), why);
 }

@@ -9,7 +9,7 @@
 #include "core/guarded.hpp"
 #include "core/spsc_queue.hpp"
 #include "core/task.hpp"
-#include "layout/layout.hpp"
+#include "layout/parser.hpp"
 #include "source/feed.hpp"
 
 namespace headrace {
@@ -34,7 +34,7 @@ class Lane {
   };
 
   /// `engine` is rung for each burst.
-  Lane(std::unique_ptr<Feed> feed, const Layout& layout, std::uint16_t index, Doorbell& engine);
+  Lane(std::unique_ptr<Feed> feed, Parser parser, std::uint16_t index, Doorbell& engine);
   Lane(Lane&&) = delete;
   ~Lane();
 
@@ -54,6 +54,8 @@ class Lane {
   // The engine's end.
   SpscQueue<ParsedBurst>& bursts() { return bursts_; }
   SpscQueue<Fragment>& fragments() { return fragments_; }
+  /// The kept fields of those fragments, one after the other.
+  SpscQueue<std::uint64_t>& kept() { return kept_; }
   /// Whether packets will soon be lost unless the engine takes some.
   [[nodiscard]] bool under_pressure() const;
 
@@ -61,18 +63,22 @@ class Lane {
   void receive();
   [[nodiscard]] bool has_room();
   void parse(const Burst& burst);
-  void turn_away(const Datagram& datagram, Verdict verdict);
+  void turn_away(Verdict verdict);
   /// Returns the port's index.
   std::uint16_t count_for_port(std::uint16_t port);
   void share_tally();
 
   std::unique_ptr<Feed> feed_;
-  const Layout& layout_;
+  Parser parser_;
+  const std::vector<std::size_t>& keep_;
   std::uint16_t index_;
   Doorbell& engine_;
   SpscQueue<ParsedBurst> bursts_{1U << 15U};
-  SpscQueue<Fragment> fragments_{1U << 17U};
+  std::size_t most_per_burst_;
+  SpscQueue<Fragment> fragments_;
+  SpscQueue<std::uint64_t> kept_;
   std::vector<Fragment> parsed_;
+  std::vector<std::uint64_t> parsed_kept_;
   std::vector<Verdict> warned_;
   Tally tally_;
   Guarded<Tally> shared_tally_;

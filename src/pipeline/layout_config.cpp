@@ -4,7 +4,7 @@
 #include <cctype>
 
 #include "core/names.hpp"
-#include "layout/dqri.hpp"
+#include "pipeline/preset_config.hpp"
 
 namespace headrace {
 namespace {
@@ -17,17 +17,28 @@ bool is_name(const std::string& text) {
                              [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
 }
 
-void read_field(const Setting& setting, LayoutSpec& spec) {
+void read_field(const Setting& setting, bool has_items, LayoutSpec& spec) {
   const std::string& name = setting.key();
   if (!is_name(name))
     setting.refuse("a field's name has letters, digits and '_', and no digit first");
-  if (std::ranges::find(spec.fields, name, &Field::name) != spec.fields.end()) {
-    setting.refuse("this field is built in or comes with the preset; choose another name");
+  if (const auto same = std::ranges::find(spec.fields, name, &Field::name);
+      same < spec.fields.begin() + LayoutSpec::kBuiltIn) {
+    setting.refuse("this field is built in; choose another name");
+  } else if (same != spec.fields.end()) {
+    same->name = "preset_" + name;  // So that a preset can gain fields and break no file.
   }
   if (spec.fields.size() == kMaxFields) {
-    setting.refuse(fmt::format("a layout may have {} fields", kMaxFields - LayoutSpec::kBuiltIn));
+    setting.refuse(fmt::format("a layout may have {} fields, its preset's included",
+                               kMaxFields - LayoutSpec::kBuiltIn));
   }
-  setting.allow({"at", "type", "shift", "bits", "skips_zero"});
+  setting.allow({"at", "type", "shift", "bits", "skips_zero", "spead_item"});
+  if (const Setting* item = setting.find("spead_item")) {
+    if (!has_items) item->refuse("it needs `preset: spead`");
+    setting.forbid({"at", "type", "shift", "bits", "skips_zero"},
+                   "an item is found by its id; take its bits apart with `/` and `%`");
+    spec.fields[spec.add(Field::coded(name, 48))].spead_item = item->count(1, 0x7fffff);
+    return;
+  }
   const auto at =
       static_cast<std::uint32_t>(setting.require("at", "0").count(0, kMaxDatagramBytes - 8));
   Field field = setting.require("type", "u16be").as([&](std::string_view type) {
@@ -48,10 +59,29 @@ Expression read_expression(const Setting& setting, const LayoutSpec& spec) {
   return setting.as([&](std::string_view text) { return Expression::parse(text, spec.fields); });
 }
 
-void read_accept(const Setting& accept, LayoutSpec& spec) {
+std::vector<std::string_view> field_names(const LayoutSpec& spec) {
   std::vector<std::string_view> names;
   names.reserve(spec.fields.size());
   for (const Field& field : spec.fields) names.emplace_back(field.name);
+  return names;
+}
+
+void read_keep(const Setting& keep, LayoutSpec& spec) {
+  const std::vector<std::string_view> names = field_names(spec);
+  for (const Setting& item : keep.items()) {
+    const auto exact = std::ranges::find(names, item.text());
+    const std::size_t field =
+        exact != names.end() ? static_cast<std::size_t>(exact - names.begin())
+                             : item.as([&](std::string_view name) { return choose(name, names); });
+    if (std::ranges::count(spec.keep, field) > 0) item.refuse("it is listed twice");
+    spec.keep.push_back(field);
+  }
+  if (spec.keep.size() > kMostKeptFields)
+    keep.refuse(fmt::format("it may list {} fields", kMostKeptFields));
+}
+
+void read_accept(const Setting& accept, LayoutSpec& spec) {
+  const std::vector<std::string_view> names = field_names(spec);
   accept.allow(names);
   for (const Setting& rule : accept.entries()) {
     const auto field =
@@ -102,6 +132,13 @@ void read_sequence(const Setting& layout, const Setting& sequence, LayoutSpec& s
 }
 
 void read_framing(const Setting& layout, bool preset, LayoutSpec& spec) {
+  if (spec.counts == Numbering::Counts::packets) {  // The preset has no frames of its own.
+    layout.forbid({"sequence_origin"}, "this preset counts from the first packet that it sees");
+    if (layout.find("frame_id") == nullptr && layout.find("position") == nullptr)
+      return layout.forbid({"frame_step"}, "it needs `frame_id` and `position`");
+    spec.counts = Numbering::Counts::frames;
+    preset = false;
+  }
   layout.forbid({"sequence_origin"}, "it needs a counter: `sequence: FIELD`");
   if (!preset || layout.find("frame_id") != nullptr) {
     spec.id = read_expression(layout.require("frame_id", "FIELD` or `sequence: arrival"), spec);
@@ -116,25 +153,22 @@ void read_framing(const Setting& layout, bool preset, LayoutSpec& spec) {
 
 }  // namespace
 
-std::shared_ptr<const Layout> read_layout(const Setting& layout, std::uint32_t frame_bytes) {
-  LayoutSpec spec;
-  const Setting* preset = layout.find("preset");
-  if (preset != nullptr) {
-    static_cast<void>(preset->choice({"dqri"}));
-    spec = preset->blame([&] { return dqri_layout(frame_bytes); });
-    layout.forbid({"payload"}, "the preset says where the payload is; remove this key");
-  }
-  if (const Setting* keep = layout.find("keep"); keep != nullptr && !keep->items().empty()) {
-    keep->refuse("this version cannot carry header fields to consumers; remove the key");
-  }
+std::shared_ptr<const Layout> read_layout(const Setting& layout, const StreamInfo& frame) {
+  const auto frame_bytes = static_cast<std::uint32_t>(frame.frame_bytes());
   layout.allow({"preset", "fields", "accept", "frame_id", "frame_step", "position", "payload",
-                "sequence", "sequence_origin", "keep"});
+                "sequence", "sequence_origin", "keep", "parts", "first_packet", "extended", "item",
+                "streams", "pgroup"});
+  const Setting* preset = layout.find("preset");
+  LayoutSpec spec = read_preset(layout, frame);
+  const bool has_items = preset != nullptr && lower_case(preset->text()) == "spead";
   if (const Setting* fields = layout.find("fields")) {
-    for (const Setting& field : fields->entries()) read_field(field, spec);
+    for (const Setting& field : fields->entries()) read_field(field, has_items, spec);
   }
+  if (const Setting* keep = layout.find("keep")) read_keep(*keep, spec);
   if (const Setting* accept = layout.find("accept")) read_accept(*accept, spec);
   const Setting* sequence = layout.find("sequence");
   if (sequence != nullptr) {
+    if (spec.code.scatters) sequence->refuse("this preset places each payload itself");
     read_sequence(layout, *sequence, spec);
   } else {
     read_framing(layout, preset != nullptr, spec);

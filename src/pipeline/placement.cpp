@@ -29,6 +29,12 @@ std::vector<Device> devices_of(const Config& config, const std::optional<Gpu>& g
     add_nic(udp->options.interface);
     for (const Address& address : udp->listen) add_nic(interface_with(address));
   }
+  if (const auto* ethernet = std::get_if<EthernetSource>(&config.source))
+    add_nic(ethernet->interface);
+  if (const auto* daqiri = std::get_if<DaqiriSource>(&config.source);
+      daqiri != nullptr && !daqiri->sockets) {
+    for (const auto& interface : daqiri->interfaces) add(interface.name, interface.address);
+  }
   if (gpu) add(fmt::format("cuda:{}", gpu->index), gpu->bus_address);
   for (const std::string& device : config.devices) add_nic(device);
   if (config.listen && config.devices.empty()) add_nic(interface_with(*config.listen));

@@ -25,6 +25,8 @@ Gpu open_gpu(int index, const std::string& place) {
 std::uint32_t feeds_of(const Source& source) {
   if (const auto* udp = std::get_if<UdpSource>(&source))
     return static_cast<std::uint32_t>(udp->listen.size());
+  if (const auto* ethernet = std::get_if<EthernetSource>(&source)) return ethernet->threads;
+  if (const auto* daqiri = std::get_if<DaqiriSource>(&source)) return daqiri->queue_count();
   const auto* generator = std::get_if<GeneratorOptions>(&source);
   return generator != nullptr ? generator->threads : 1;
 }
@@ -32,6 +34,10 @@ std::uint32_t feeds_of(const Source& source) {
 std::string describe_source(const Source& source) {
   if (const auto* capture = std::get_if<CaptureSource>(&source))
     return "capture " + capture->path.string();
+  if (const auto* ethernet = std::get_if<EthernetSource>(&source))
+    return fmt::format("ethernet {} on {} thread(s)", ethernet->interface, ethernet->threads);
+  if (const auto* daqiri = std::get_if<DaqiriSource>(&source))
+    return fmt::format("daqiri {} on {} queue(s)", daqiri->file.string(), daqiri->queue_count());
   const auto* udp = std::get_if<UdpSource>(&source);
   if (udp == nullptr) return fmt::format("generator on {} thread(s)", feeds_of(source));
   std::string text = "udp";
@@ -49,8 +55,11 @@ Plan::Plan(const Config& config) {
   rules.incomplete = config.incomplete;
   rules.timeout = config.timeout;
   rules.ports = feeds_of(config.source);
-  const bool live = std::holds_alternative<UdpSource>(config.source);
-  ring_bytes = config.ring_bytes.value_or((live ? 64 : 16) * kMiB * (gpu ? 4 : 1));
+  rules.kept_fields = static_cast<std::uint32_t>(config.stream.fields.size());
+  if (const auto* daqiri = std::get_if<DaqiriSource>(&config.source))
+    daqiri->check_memory(gpu ? std::optional(gpu->index) : std::nullopt);
+  ring_bytes =
+      config.ring_bytes.value_or((is_live(config.source) ? 64 : 16) * kMiB * (gpu ? 4 : 1));
   divide_memory(config);
   placement = Placement(config, gpu, rules.ports + 2);  // With the engine and the hub.
 }

@@ -6,36 +6,13 @@
 
 #include "core/log.hpp"
 #include "pipeline/diagnosis.hpp"
+#include "pipeline/feeds.hpp"
 #include "record/file_outlet.hpp"
-#include "source/capture_feed.hpp"
-#include "source/udp_feed.hpp"
 
 namespace headrace {
 namespace {
 
 constexpr Duration kGlance = 20ms;
-
-std::vector<std::unique_ptr<Feed>> make_feeds(const Config& config, const Plan& plan) {
-  std::vector<std::unique_ptr<Feed>> feeds;
-  if (const auto* udp = std::get_if<UdpSource>(&config.source)) {
-    const Duration tick = std::clamp<Duration>(config.timeout / 8, 1ms, 50ms);
-    for (const Address& address : udp->listen) {
-      feeds.push_back(std::make_unique<UdpFeed>(address, udp->options, udp->from, tick,
-                                                plan.packet_memory, plan.ring_bytes));
-    }
-  } else if (const auto* capture = std::get_if<CaptureSource>(&config.source)) {
-    feeds.push_back(std::make_unique<CaptureFeed>(CaptureDatagrams(capture->path, capture->filter),
-                                                  plan.packet_memory, plan.ring_bytes));
-  } else {
-    const auto& generator = std::get<GeneratorOptions>(config.source);
-    const std::uint64_t epoch = fresh_epoch();
-    for (std::uint32_t index = 0; index < generator.threads; ++index) {
-      feeds.push_back(std::make_unique<GeneratorFeed>(config.pattern, generator, index, epoch,
-                                                      plan.packet_memory, plan.ring_bytes));
-    }
-  }
-  return feeds;
-}
 
 }  // namespace
 
@@ -43,9 +20,10 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
     : config_(std::move(config)), plan_(config_), save_(save) {
   if (save_) save_->check();
   if (!plan_.placement.warning.empty()) log::warn("{}", plan_.placement.warning);
+  const Parser parser(*config_.layout);
   for (auto& feed : make_feeds(config_, plan_)) {
-    lanes_.emplace_back(std::move(feed), *config_.layout, static_cast<std::uint16_t>(lanes_.size()),
-                        doorbell_);
+    lanes_.emplace_back(std::move(feed), parser.sibling(),
+                        static_cast<std::uint16_t>(lanes_.size()), doorbell_);
   }
   const BackendSpec spec{plan_.rules.frame_bytes, plan_.rules.slots, config_.transform};
   auto backend = plan_.gpu ? make_cuda_backend(spec, *plan_.gpu) : make_cpu_backend(spec);

@@ -108,9 +108,13 @@ class Setting::Converter {
 };
 
 Setting Setting::load(const std::filesystem::path& file, std::span<const std::string> changes) {
-  Setting root = Converter(file.string(), true).parse(read_text(file), "");
+  Setting root = parse(read_text(file), file.string());
   for (const std::string& assignment : changes) root.change(assignment);
   return root;
+}
+
+Setting Setting::parse(const std::string& text, const std::string& origin) {
+  return Converter(origin, true).parse(text, "");
 }
 
 void Setting::change(const std::string& assignment) {

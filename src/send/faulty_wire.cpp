@@ -35,18 +35,18 @@ void FaultyWire::send(const Outgoing& datagram, std::uint64_t number, SendCounts
     overtakers_ = 1 + static_cast<unsigned>(Pattern::mix(number) % 3);
     return;
   }
-  sender_.send(datagram);
+  sender_->send(datagram);
   if (faults_.doubles(number)) {
     ++counts.duplicated;
     ++counts.sent;
-    sender_.send(datagram);
+    sender_->send(datagram);
   }
   if (overtakers_ == 0) return;
-  if (--overtakers_ == 0) sender_.send({delayed_, {}, 0});
+  if (--overtakers_ == 0) sender_->send({delayed_, {}, 0});
 }
 
 void FaultyWire::finish() {
-  if (std::exchange(overtakers_, 0) > 0) sender_.send({delayed_, {}, 0});
+  if (std::exchange(overtakers_, 0) > 0) sender_->send({delayed_, {}, 0});
   flush();
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <utility>
 #include <vector>
 
-#include "send/udp_sender.hpp"
+#include "send/sender.hpp"
 
 namespace headrace {
 
@@ -40,16 +41,16 @@ struct SendCounts {
 /// A sender that drops, repeats and delays packets. A delayed one is overtaken by one to three.
 class FaultyWire {
  public:
-  FaultyWire(UdpSender sender, const Faults& faults)
+  FaultyWire(std::unique_ptr<Sender> sender, const Faults& faults)
       : sender_(std::move(sender)), faults_(faults) {}
 
   void send(const Outgoing& datagram, std::uint64_t number, SendCounts& counts);
-  void flush() { sender_.flush(); }
+  void flush() { sender_->flush(); }
   /// Sends a packet that is still delayed, too.
   void finish();
 
  private:
-  UdpSender sender_;
+  std::unique_ptr<Sender> sender_;
   Faults faults_;
   std::vector<std::byte> delayed_;
   unsigned overtakers_ = 0;

@@ -65,7 +65,7 @@ class PatternPlayer {
   [[nodiscard]] std::size_t index_of(std::uint16_t port) const {
     const auto found = std::ranges::find(options_.ports, port, &Address::port);
     if (found == options_.ports.end()) {
-      reject("layout.position takes part of a frame from port {}, which source.listen lacks", port);
+      reject("layout.position takes part of a frame from port {}, which the source lacks", port);
     }
     return static_cast<std::size_t>(found - options_.ports.begin());
   }

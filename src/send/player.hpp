@@ -11,7 +11,9 @@
 
 #include "core/units.hpp"
 #include "pattern/pattern_packets.hpp"
+#include "send/ethernet_sender.hpp"
 #include "send/faulty_wire.hpp"
+#include "send/udp_sender.hpp"
 
 namespace headrace {
 
@@ -22,9 +24,12 @@ struct PlayOptions {
   /// Unset: 1 Gbit/s for the pattern, and a capture's own timing.
   std::optional<Rate> rate;
   Faults faults;
+  /// With it, they go as raw frames.
+  std::optional<EthernetSender::Route> raw;
 
   [[nodiscard]] FaultyWire wire_to(std::size_t port) const {
-    return {UdpSender(ports[port], interface, offload), faults};
+    if (raw) return {std::make_unique<EthernetSender>(*raw, ports[port].port()), faults};
+    return {std::make_unique<UdpSender>(ports[port], interface, offload), faults};
   }
 };
 

@@ -10,27 +10,17 @@
 #include "core/address.hpp"
 #include "core/bytes.hpp"
 #include "core/file_descriptor.hpp"
+#include "send/sender.hpp"
 
 namespace headrace {
 
-/// A datagram in three parts: a head that is copied, a body that is not, and zeros.
-struct Outgoing {
-  Bytes head;
-  Bytes body;
-  std::size_t zeros = 0;
-
-  [[nodiscard]] std::size_t size() const { return head.size() + body.size() + zeros; }
-};
-
-/// Sends to one address, many datagrams to a system call. With `offload`, runs of equal size go
-/// as one message that UDP_SEGMENT splits.
-class UdpSender {
+/// With `offload`, runs of equal size go as one message that UDP_SEGMENT splits.
+class UdpSender final : public Sender {
  public:
   UdpSender(const Address& to, const std::string& interface, bool offload);
 
-  /// The body must stay until the next `flush`.
-  void send(const Outgoing& datagram);
-  void flush();
+  void send(const Outgoing& datagram) override;
+  void flush() override;
 
  private:
   struct Message {

@@ -1,48 +1,39 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "core/address.hpp"
+#include "core/datagram.hpp"
 #include "source/capture_file.hpp"
-#include "source/dissect.hpp"
-#include "source/feed.hpp"
+#include "source/sieve.hpp"
 
 namespace headrace {
 
-struct CaptureFilter {
-  std::vector<std::uint16_t> ports;  ///< Empty for all.
-  std::optional<Address> from;
-};
-
-/// The whole UDP datagrams of a capture that pass a filter.
+/// The whole datagrams of a capture that pass a filter.
 class CaptureDatagrams {
  public:
-  CaptureDatagrams(const std::filesystem::path& path, CaptureFilter filter)
-      : file_(path), filter_(std::move(filter)) {}
+  CaptureDatagrams(const std::filesystem::path& path, PacketFilter filter,
+                   const std::atomic<bool>* stop);
 
-  /// Valid until the next call. The datagrams passed over are added to `turned_away`.
-  std::optional<Datagram> next(PacketCounts& turned_away);
+  /// Reads one record, and returns whether there was one. What it leaves in `record`, `payload`
+  /// and `datagram` is valid until the next call.
+  bool step();
+  [[nodiscard]] const CaptureRecord& record() const { return record_; }
+  [[nodiscard]] const Dissected& found() const { return found_; }
+  [[nodiscard]] const std::optional<Datagram>& datagram() const { return datagram_; }
 
-  /// How many datagrams have gone to each port, filtered ones included.
-  [[nodiscard]] const std::map<std::uint16_t, std::uint64_t>& ports() const { return ports_; }
+  [[nodiscard]] Sieve& sieve() { return sieve_; }
+  [[nodiscard]] const CaptureFile& file() const { return file_; }
   [[nodiscard]] std::string why_nothing() const;
-  [[nodiscard]] const std::filesystem::path& path() const { return file_.path(); }
 
  private:
-  bool passes(const Dissected& found);
-  void warn_once(const CaptureRecord& record, Dissected::Kind kind);
-
   CaptureFile file_;
-  CaptureFilter filter_;
-  std::map<std::uint16_t, std::uint64_t> ports_;
-  std::optional<Address> stranger_;
-  std::vector<Dissected::Kind> warned_;
-  std::uint64_t records_ = 0;
-  std::uint64_t passed_ = 0;
+  Sieve sieve_;
+  CaptureRecord record_;
+  Dissected found_;
+  std::optional<Datagram> datagram_;
+  bool warned_of_link_ = false;
 };
 
 }  // namespace headrace

@@ -13,7 +13,6 @@ namespace {
 constexpr std::uint32_t kMicrosecondMagic = 0xa1b2c3d4;
 constexpr std::uint32_t kNanosecondMagic = 0xa1b23c4d;
 constexpr std::uint32_t kByteOrderMagic = 0x1a2b3c4d;
-constexpr std::uint16_t kGzipMagic = 0x8b1f;
 
 constexpr std::uint32_t kSectionBlock = 0x0a0d0d0a;
 constexpr std::uint32_t kInterfaceBlock = 1;
@@ -21,13 +20,15 @@ constexpr std::uint32_t kObsoletePacketBlock = 2;
 constexpr std::uint32_t kSimplePacketBlock = 3;
 constexpr std::uint32_t kEnhancedPacketBlock = 6;
 constexpr std::uint16_t kResolutionOption = 9;
+constexpr std::uint16_t kOffsetOption = 14;
 
 constexpr std::size_t kLongestBlock = 16 * kMiB;
 
-Time time_of(Wide ticks, Wide ticks_per_second) {
+Time time_of(Wide ticks, Wide ticks_per_second, Wide offset_seconds = 0) {
+  constexpr Wide kBillion = 1'000'000'000;
   constexpr Wide kLatest = Wide{1} << 62U;  // Leaves room to add timeouts.
-  return Time(Duration(
-      static_cast<std::int64_t>(std::min(ticks * 1'000'000'000 / ticks_per_second, kLatest))));
+  return Time(Duration(static_cast<std::int64_t>(std::clamp<Wide>(
+      ticks * kBillion / ticks_per_second + offset_seconds * kBillion, 0, kLatest))));
 }
 
 }  // namespace
@@ -46,25 +47,23 @@ Bytes CaptureFile::slice(std::size_t at, std::size_t bytes) const {
 bool CaptureFile::fill(std::size_t keep, std::size_t bytes) {
   if (bytes > kLongestBlock || bytes < keep) throw Damage{"is damaged (a length is impossible)"};
   block_.resize(bytes);
-  const std::size_t got = std::fread(block_.data() + keep, 1, bytes - keep, file_.get());
-  if (std::ferror(file_.get()) != 0) reject("cannot read {}: {}", path_.string(), errno_text());
+  const std::size_t got = stream_.read(std::span(block_).subspan(keep));
   if (keep + got == 0) return false;
   if (keep + got < bytes) throw Damage{"is truncated: it was cut in mid-packet"};
   return true;
 }
 
-CaptureFile::CaptureFile(std::filesystem::path path)
-    : path_(std::move(path)), file_(std::fopen(path_.c_str(), "rbe"), std::fclose) {
-  if (!file_) reject("cannot open the capture {}: {}", path_.string(), errno_text());
+void CaptureFile::read_header() {
+  begun_ = true;
   try {
-    if (!fill(0, 4)) reject("{} is empty, not a pcap or pcapng file", path_.string());
+    if (!fill(0, 4)) {
+      if (stream_.stopped()) return;
+      reject("{} is empty, not a pcap or pcapng file", name());
+    }
     if (get<std::uint32_t>(0) == kSectionBlock) {
       classic_ = false;
       read_block(4);
       return;
-    }
-    if (get<std::uint16_t>(0) == kGzipMagic) {
-      reject("{} is compressed; unpack it with gunzip first", path_.string());
     }
     for (const std::endian order : {std::endian::little, std::endian::big}) {
       order_ = order;
@@ -77,21 +76,22 @@ CaptureFile::CaptureFile(std::filesystem::path path)
       return;
     }
   } catch (const Damage&) {
-    reject("{} has no whole pcap or pcapng header", path_.string());
+    reject("{} has no whole pcap or pcapng header", name());
   }
-  reject("{} is not a pcap or pcapng file; record one with `tcpdump -w`", path_.string());
+  reject("{} is not a pcap or pcapng file; record one with `tcpdump -w`", name());
 }
 
 std::optional<CaptureRecord> CaptureFile::next() {
-  if (!file_) return std::nullopt;
+  if (!begun_) read_header();
+  if (damaged_) return std::nullopt;
   try {
     auto record = classic_ ? next_classic() : next_block();
     if (record) ++records_;
     return record;
   } catch (const Damage& damage) {
-    log::warn("{} {}; its first {} packets were read", path_.string(), damage.what,
-              format_count(records_));
-    file_.reset();
+    if (stream_.stopped()) return std::nullopt;
+    log::warn("{} {}; its first {} packets were read", name(), damage.what, format_count(records_));
+    damaged_ = true;
     return std::nullopt;
   }
 }
@@ -127,6 +127,7 @@ void CaptureFile::add_interface() {
   Interface added{get<std::uint16_t>(8), get<std::uint32_t>(12)};
   for (std::size_t at = 16; at + 4 <= block_.size();
        at += 4 + round_up<std::size_t>(get<std::uint16_t>(at + 2), 4)) {
+    if (get<std::uint16_t>(at) == kOffsetOption) added.offset_seconds = get<std::int64_t>(at + 4);
     if (get<std::uint16_t>(at) != kResolutionOption) continue;
     const unsigned resolution = get<std::uint8_t>(at + 4);
     added.ticks_per_second = 1;
@@ -157,7 +158,7 @@ std::optional<CaptureRecord> CaptureFile::next_block() {
       const Interface& on =
           interface(type == kEnhancedPacketBlock ? get<std::uint32_t>(8) : get<std::uint16_t>(8));
       latest_ = time_of(Wide{get<std::uint32_t>(12)} << 32U | get<std::uint32_t>(16),
-                        on.ticks_per_second);
+                        on.ticks_per_second, on.offset_seconds);
       return CaptureRecord{slice(28, get<std::uint32_t>(20)), get<std::uint32_t>(24), on.link_type,
                            latest_};
     }

@@ -2,14 +2,13 @@
 
 #include <bit>
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <vector>
 
 #include "core/bytes.hpp"
 #include "core/clock.hpp"
+#include "source/byte_stream.hpp"
 
 namespace headrace {
 
@@ -24,23 +23,29 @@ struct CaptureRecord {
 /// refuses pcapng files whose interfaces differ in link type or snap length.
 class CaptureFile {
  public:
-  /// Throws InputError if the file cannot be read or is no capture.
-  explicit CaptureFile(std::filesystem::path path);
+  /// Throws InputError if the file cannot be opened.
+  CaptureFile(const std::filesystem::path& path, const std::atomic<bool>* stop)
+      : stream_(path, stop) {}
+
+  /// Throws InputError if it is no capture. `next` calls it if need be.
+  void read_header();
 
   /// Nothing at the end. A file that is cut or damaged ends there, with a warning.
   std::optional<CaptureRecord> next();
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const std::string& name() const { return stream_.name(); }
+  [[nodiscard]] bool is_dry() const { return stream_.is_dry(); }
+  [[nodiscard]] std::uint64_t records() const { return records_; }
+  [[nodiscard]] bool damaged() const { return damaged_; }
 
  private:
   struct Interface {
     std::uint16_t link_type = 0;
     std::uint32_t snap_length = 0;
     Wide ticks_per_second = 1'000'000;
+    std::int64_t offset_seconds = 0;
   };
-  struct Damage {
-    const char* what;
-  };
+  using Damage = ByteStream::Damage;
 
   bool fill(std::size_t keep, std::size_t bytes);
   template <typename T>
@@ -52,8 +57,9 @@ class CaptureFile {
   void add_interface();
   [[nodiscard]] const Interface& interface(std::size_t index) const;
 
-  std::filesystem::path path_;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  ByteStream stream_;
+  bool begun_ = false;
+  bool damaged_ = false;
   std::vector<std::byte> block_;
   std::endian order_ = std::endian::little;
   bool classic_ = true;

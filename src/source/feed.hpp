@@ -5,18 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "core/bytes.hpp"
 #include "core/clock.hpp"
+#include "core/datagram.hpp"
 #include "core/ledger.hpp"
 #include "source/packet_ring.hpp"
 
 namespace headrace {
-
-struct Datagram {
-  Bytes bytes;
-  Time time;
-  std::uint16_t port;
-};
 
 struct Burst {
   static constexpr std::size_t kMostDatagrams = 4096;
@@ -28,7 +22,8 @@ struct Burst {
   PacketCounts turned_away;
 };
 
-/// One thread's share of a source. Datagrams lie in its ring until that is given back.
+/// One thread's share of a source. Datagrams stay where they are until their mark in its ring is
+/// given back.
 class Feed {
  public:
   enum class Pace : std::uint8_t {
@@ -51,6 +46,8 @@ class Feed {
   /// Ends the feed once what has already arrived is read. Any thread may call it.
   void stop() { stopping_ = true; }
 
+  /// Any thread may ask.
+  [[nodiscard]] virtual bool nearly_full() const { return ring_.used() > ring_.capacity() / 2; }
   [[nodiscard]] virtual Pace pace() const = 0;
   [[nodiscard]] virtual std::string name() const = 0;
   /// What it has seen that would explain a run without frames.
@@ -59,7 +56,7 @@ class Feed {
   PacketRing& ring() { return ring_; }
 
  protected:
-  [[nodiscard]] bool stopping() const { return stopping_; }
+  [[nodiscard]] const std::atomic<bool>& stopping() const { return stopping_; }
 
  private:
   PacketRing ring_;

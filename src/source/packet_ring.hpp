@@ -19,8 +19,7 @@ class PacketRing {
   std::byte* reserve(std::size_t bytes) {
     const std::size_t to_end = capacity_ - head() % capacity_;
     const std::size_t skipped = to_end < bytes ? to_end : 0;
-    if (head() + skipped + bytes > tail_.load(std::memory_order_acquire) + capacity_)
-      return nullptr;
+    if (head() + skipped + bytes > tail() + capacity_) return nullptr;
     commit(skipped);
     return buffer_.data() + head() % capacity_;
   }
@@ -35,9 +34,11 @@ class PacketRing {
     returned_.ring();
   }
 
+  /// The latest mark that was given back.
+  [[nodiscard]] std::uint64_t tail() const { return tail_.load(std::memory_order_acquire); }
   [[nodiscard]] std::size_t used() const {
-    const std::uint64_t tail = tail_.load(std::memory_order_acquire);
-    return head() - tail;
+    const std::uint64_t freed = tail();
+    return head() - freed;
   }
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
   [[nodiscard]] std::byte* data() const { return buffer_.data(); }

@@ -31,6 +31,16 @@ std::size_t request_receive_buffer(const FileDescriptor& socket, std::size_t byt
   return static_cast<std::size_t>(granted) / 2;  // socket(7): doubled for the kernel's own use.
 }
 
+void enlarge_receive_buffer(const FileDescriptor& socket, std::size_t bytes) {
+  static std::atomic<bool> warned{false};
+  const std::size_t granted = request_receive_buffer(socket, bytes);
+  if (granted >= bytes || warned.exchange(true)) return;
+  log::warn(
+      "the kernel granted a socket buffer of {}, not {}, so bursts may be lost; "
+      "run: sudo sysctl -w net.core.rmem_max={}",
+      format_size(granted), format_size(bytes), bytes);
+}
+
 unsigned interface_index(const std::string& name) {
   if (name.empty()) return 0;
   const unsigned index = if_nametoindex(name.c_str());
@@ -40,14 +50,7 @@ unsigned interface_index(const std::string& name) {
 
 UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
     : socket_(make_udp_socket(address.family())), address_(address) {
-  static std::atomic<bool> warned{false};
-  if (const std::size_t granted = request_receive_buffer(socket_, options.socket_buffer);
-      granted < options.socket_buffer && !warned.exchange(true)) {
-    log::warn(
-        "the kernel granted a socket buffer of {}, not {}, so bursts may be lost; "
-        "run: sudo sysctl -w net.core.rmem_max={}",
-        format_size(granted), format_size(options.socket_buffer), options.socket_buffer);
-  }
+  enlarge_receive_buffer(socket_, options.socket_buffer);
   if (options.offload && !set_option(socket_, IPPROTO_UDP, UDP_GRO, 1)) {
     log::warn(
         "this kernel has no UDP_GRO ({}), so receiving takes about twice the CPU; it came "
@@ -66,29 +69,34 @@ UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
   socklen_t size = sizeof bound;
   getsockname(fd(), reinterpret_cast<sockaddr*>(&bound), &size);
   address_ = Address(bound);
-  if (address.is_multicast()) join(options.interface);
+  if (address.is_multicast()) join_group(socket_, address_, options.interface);
 }
 
-void UdpSocket::join(const std::string& interface) {
+void join_group(const FileDescriptor& socket, const Address& group, const std::string& interface) {
   constexpr int kIpv6MulticastAll = 29;  // Newer than some distributions' headers.
-  const int level = address_.is_v6() ? IPPROTO_IPV6 : IPPROTO_IP;
+  const int level = group.is_v6() ? IPPROTO_IPV6 : IPPROTO_IP;
   // Otherwise the group also arrives from interfaces on which any other program has joined it.
-  set_option(socket_, level, address_.is_v6() ? kIpv6MulticastAll : IP_MULTICAST_ALL, 0);
+  set_option(socket, level, group.is_v6() ? kIpv6MulticastAll : IP_MULTICAST_ALL, 0);
   group_req request{};
   request.gr_interface = interface_index(interface);
-  std::memcpy(&request.gr_group, address_.data(), address_.size());
-  if (!set_option(socket_, level, MCAST_JOIN_GROUP, request)) {
-    reject("cannot join {}: {}; name the interface with source.interface", address_.host(),
+  std::memcpy(&request.gr_group, group.data(), group.size());
+  if (!set_option(socket, level, MCAST_JOIN_GROUP, request)) {
+    reject("cannot join {}: {}; name the interface with source.interface", group.host(),
            errno_text());
   }
 }
 
-std::uint32_t UdpSocket::new_drops() {
+std::uint32_t drops_of(const FileDescriptor& socket) {
   // SO_RXQ_OVFL would tell of drops only with the next datagram, and miss those at the end.
   std::array<std::uint32_t, SK_MEMINFO_VARS> memory{};
   socklen_t size = sizeof memory;
-  if (getsockopt(fd(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size) != 0) return 0;
-  return memory[SK_MEMINFO_DROPS] - std::exchange(drops_, memory[SK_MEMINFO_DROPS]);
+  getsockopt(socket.get(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size);
+  return memory[SK_MEMINFO_DROPS];
+}
+
+std::uint32_t UdpSocket::new_drops() {
+  const std::uint32_t before = std::exchange(drops_, drops_of(socket_));
+  return drops_ - before;
 }
 
 }  // namespace headrace

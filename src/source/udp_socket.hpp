@@ -24,6 +24,11 @@ bool set_option(const FileDescriptor& socket, int level, int name, const T& valu
 FileDescriptor make_udp_socket(int family);
 /// Asks for a receive buffer, and returns the size that the kernel granted.
 std::size_t request_receive_buffer(const FileDescriptor& socket, std::size_t bytes);
+/// The same, with a warning if it grants less.
+void enlarge_receive_buffer(const FileDescriptor& socket, std::size_t bytes);
+/// What the kernel has ever dropped for want of room in it. The count wraps.
+std::uint32_t drops_of(const FileDescriptor& socket);
+void join_group(const FileDescriptor& socket, const Address& group, const std::string& interface);
 /// 0 for an empty name. Throws InputError if there is no such interface.
 unsigned interface_index(const std::string& name);
 
@@ -39,8 +44,6 @@ class UdpSocket {
   std::uint32_t new_drops();
 
  private:
-  void join(const std::string& interface);
-
   FileDescriptor socket_;
   Address address_;
   std::uint32_t drops_ = 0;

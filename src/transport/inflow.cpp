@@ -28,7 +28,8 @@ bool in_order_within(const std::vector<ByteRange>& ranges, std::uint64_t bytes) 
 }
 
 bool fits(const FrameInfo& frame, const StreamInfo& stream) {
-  if (!in_order_within(frame.missing, frame.size)) return false;
+  if (!in_order_within(frame.missing, frame.size) || frame.fields.size() != stream.fields.size())
+    return false;
   if (!stream.varies) return frame.size == stream.frame_bytes() && frame.parts.empty();
   return frame.size <= protocol::kLargestFrame + protocol::kMostParts * protocol::kAlignment &&
          std::ranges::all_of(frame.parts, [&](const Part& part) {

@@ -24,11 +24,12 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Part>) {
     wire(value.offset, value.type);
   } else if constexpr (std::is_same_v<Type, FrameInfo>) {
-    wire(value.id, value.restarts, value.received, value.size, value.parts, value.missing);
+    wire(value.id, value.restarts, value.received, value.size, value.parts, value.missing,
+         value.fields);
   } else if constexpr (std::is_same_v<Type, StageInfo>) {
     wire(value.type, value.parameters);
   } else if constexpr (std::is_same_v<Type, StreamInfo>) {
-    wire(value.dtype, value.shape, value.stages, value.test_pattern, value.varies);
+    wire(value.dtype, value.shape, value.stages, value.test_pattern, value.varies, value.fields);
   } else if constexpr (std::is_same_v<Type, Place>) {
     wire(value.index, value.count, value.run);
   } else if constexpr (std::is_same_v<Type, Versions>) {

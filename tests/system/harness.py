@@ -19,6 +19,7 @@ BIN = Path(
 )
 CAPTURES = Path(os.environ.get("HEADRACE_CAPTURES", ROOT.parent / "shared/captures"))
 DEADLINE = 60
+public = pytest.mark.skipif(not CAPTURES.is_dir(), reason="HEADRACE_CAPTURES names no folder")
 
 UDP = {"type": "udp", "listen": "127.0.0.1:0"}
 DQRI = {"frame": {"shape": [256, 256], "dtype": "uint16"}, "layout": {"preset": "dqri"}}

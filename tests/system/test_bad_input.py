@@ -40,9 +40,9 @@ def check(lab, text, *options):
     [
         ("  listen", "  lisen", 3, "did you mean 'listen'"),
         ("layout:", "Layout:", 5, "did you mean 'layout'"),
-        ("udp", "tcp", 2, "not one of: udp, capture, generator"),
+        ("udp", "tcp", 2, "not one of: udp, capture, ethernet, daqiri, generator"),
         (":0\n", ":70000\n", 3, "port up to 65535"),
-        (":0\n", ":0\n  path: x\n", 4, "a udp source has no such key"),
+        (":0\n", ":0\n  path: x\n", 4, "of type udp has no such key"),
         ("  listen: 127.0.0.1:0\n", "", 1, "`listen` is missing"),
         ("uint8", "uint12", 4, "not one of"),
         ("[4, 256]", "[4, 0]", 4, "0 is not from 1"),

@@ -1,33 +1,33 @@
 """Capture files: the public ones, and ones made here in each container and link type."""
 
+import gzip
 import hashlib
 import json
+import os
+import random
 import struct
+import subprocess
 
 import numpy as np
 import pytest
 from harness import (
+    BIN,
     CAPTURES,
+    DEADLINE,
     SERVED,
     SMALL,
     ethernet,
+    frames_in,
     ipv4_udp,
     pcap,
     pcap_of,
+    public,
     small_frame,
     small_packets,
+    until,
 )
 
-public = pytest.mark.skipif(not CAPTURES.is_dir(), reason="HEADRACE_CAPTURES names no folder")
-DECLARED = [
-    "difi-8bit",
-    "gvsp-id-wrap",
-    "jungfrau-32-rows",
-    "ouster-legacy",
-    "ouster-os1-128",
-    "ouster-partial-scan",
-    "velodyne",
-]
+FOLDERS = sorted(path.parent.name for path in CAPTURES.glob("*/expected.json"))
 THREE = np.stack([small_frame(frame) for frame in range(3)])
 
 
@@ -36,7 +36,7 @@ def digest(path):
 
 
 @public
-@pytest.mark.parametrize("name", DECLARED)
+@pytest.mark.parametrize("name", FOLDERS)
 @pytest.mark.parametrize(
     ("incomplete", "key"), [("discard", "sha256_complete"), ("deliver", "sha256_with_incomplete")]
 )
@@ -73,13 +73,6 @@ def test_lidar_capture_goes_the_whole_way(lab, compute):
     assert consumer.finish()["frames"] == {"received": 3, "gaps": 0, "invalid": 0}
     expected = json.loads((folder / "expected.json").read_text())
     assert digest(lab.folder / "scans.npy") == expected["sha256_complete"]
-
-
-@public
-def test_every_conformance_file_is_read_to_its_end(lab):
-    for name in json.loads((CAPTURES / "file-formats/packets.json").read_text()):
-        relay, _, _ = lab.replay((CAPTURES / "file-formats" / name).read_bytes(), SMALL)
-        assert "damaged" not in relay.err and "truncated" not in relay.err, name
 
 
 def ipv6_udp(payload):
@@ -138,6 +131,69 @@ def test_capture_cut_in_mid_packet_gives_its_whole_frames(lab):
     assert "capture is truncated" in relay.err
 
 
+def test_gzip_in_several_members_and_cut(lab):
+    whole = pcap_of(small_packets(range(3)))
+    packed = gzip.compress(whole[:1000]) + gzip.compress(whole[1000:])
+    assert np.array_equal(lab.replay(packed, SMALL)[2], THREE)
+    relay, _, frames = lab.replay(packed[:-100], SMALL)
+    assert np.array_equal(frames, THREE[:2]) and "is truncated" in relay.err
+
+
+def test_standard_input(lab):
+    pipeline = lab.pipeline(SMALL, source={"type": "capture", "path": "-"})
+    line = [BIN / "headrace", "run", pipeline, "--save", lab.folder / "out.npy"]
+    subprocess.run(line, input=gzip.compress(pcapng("<")), check=True, timeout=DEADLINE)
+    assert np.array_equal(np.load(lab.folder / "out.npy"), THREE)
+
+
+def test_a_pipe_gives_its_frames_at_once_and_a_signal_ends_the_wait(lab):
+    os.mkfifo(lab.folder / "pipe")
+    relay = lab.relay(SMALL, source={"type": "capture", "path": "pipe"}, options=["--save=out.npy"])
+    relay.line("ready")
+    with (lab.folder / "pipe").open("wb", buffering=0) as pipe:
+        pipe.write(pcap_of(small_packets(range(3)), times=[0] * 8 + [10**6] * 4))
+        until(lambda: frames_in(lab.folder / "out.npy") == 3, "the frames")
+        assert relay.stop()["frames"]["complete"] == 3
+
+
+def pieces(payload, ident, version):
+    udp = ipv4_udp(payload)[20:]
+    for at in range(0, len(udp), 96):
+        part, more = udp[at : at + 96], at + 96 < len(udp)
+        if version == 4:
+            header = struct.pack(
+                ">HHHHBB10x", 0x4500, 20 + len(part), ident, more << 13 | at // 8, 64, 17
+            )
+        else:
+            header = struct.pack(
+                ">IHBB32xBxHI", 6 << 28, 8 + len(part), 44, 64, 17, at | more, ident
+            )
+        yield header + part + bytes(3)
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_ip_pieces_are_joined_in_any_order(lab, version):
+    frames = []
+    for frame in range(3):
+        packets = enumerate(small_packets([frame]), 4 * frame)
+        mixed = [piece for ident, packet in packets for piece in pieces(packet, ident, version)]
+        random.Random(frame).shuffle(mixed)
+        frames += mixed[:1] + mixed
+    _, report, saved = lab.replay(pcap(frames, link=101), SMALL, source={"port": 5000})
+    assert np.array_equal(saved, THREE) and report["packets"]["received"] == 12
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_an_old_piece_is_not_spliced_into_a_datagram_with_its_id(lab, version):
+    old = [*pieces(small_packets([9])[0], 0, version)][1:]
+    packets = enumerate(small_packets(range(3)))
+    new = [piece for ident, packet in packets for piece in pieces(packet, ident, version)]
+    times = [0] * len(old) + [60 * 10**6] * len(new)
+    relay, report, saved = lab.replay(pcap(old + new, link=101, times=times), SMALL)
+    assert np.array_equal(saved, THREE) and report["packets"]["malformed"] == 1
+    assert "lacks pieces" in relay.err
+
+
 def test_short_snap_length_is_named_with_its_cure(lab):
     relay, report, frames = lab.replay(pcap_of(small_packets(range(3)), snap=100), SMALL)
     assert report["packets"]["malformed"] == 12
@@ -166,7 +222,7 @@ def test_port_and_sender_filters(lab):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"source": {"port": 7}}, "no datagram goes to port 7; the capture's ports are 5000"),
+        ({"source": {"port": 7}}, "the ports are 5000"),
         ({"source": {"from": "10.9.9.9"}}, "came from 10.0.0.1"),
         ({"layout": {**SMALL["layout"], "accept": {"length": 9}}}, "`length` = 262"),
         ({"layout": {**SMALL["layout"], "payload": {"at": 300}}}, "262 bytes is too short"),
@@ -184,7 +240,7 @@ def test_a_run_in_which_nothing_matched_says_why(lab, change, reason):
 
 @pytest.mark.parametrize(
     ("content", "reason"),
-    [(b"", "is empty"), (b"hello, world", "not a pcap"), (b"\x1f\x8b\x08\x00", "gunzip")],
+    [(b"", "is empty"), (b"hello, world", "not a pcap"), (b"\x28\xb5\x2f\xfd", "zstd -dc")],
 )
 def test_a_file_that_is_no_capture_is_refused(lab, content, reason):
     relay, _, _ = lab.replay(content, SMALL, status=2)

@@ -1,47 +1,19 @@
 """Source, relay and consumer as three hosts in network namespaces."""
 
-import os
-import subprocess
 import time
 
 import pytest
-from harness import DQRI, SERVED, frames_in, needs_rig, until
-
-
-def ip(line):
-    return subprocess.check_output(["ip", *line.split()], timeout=30)
+from harness import DQRI, SERVED, frames_in, until
+from namespaces import Network, ip
 
 
 @pytest.fixture
 def hosts():
-    """source -- 198.51.100.0/24 -- relay -- 192.0.2.0/24 -- consumer"""
-    names = [f"headrace-{os.getpid()}-{role}" for role in ("source", "relay", "consumer")]
-    source, relay, consumer = names
-    made = []
-    try:
-        try:
-            for name in names:
-                ip(f"netns add {name}")
-                made.append(name)
-                ip(f"-n {name} link set lo up")
-            ip(f"-n {relay} link add in0 type veth peer eth0 netns {source}")
-            ip(f"-n {relay} link add out0 type veth peer eth0 netns {consumer}")
-        except (OSError, subprocess.CalledProcessError):
-            needs_rig(False, "network namespaces need root, veth and `ip`")
-        for name, link, address in (
-            (source, "eth0", "198.51.100.2"),
-            (relay, "in0", "198.51.100.1"),
-            (relay, "out0", "192.0.2.1"),
-            (consumer, "eth0", "192.0.2.2"),
-        ):
-            ip(f"-n {name} address add {address}/24 dev {link}")
-            ip(f"-n {name} link set {link} mtu 9000 up")
-        for name in names:  # UCX passes over an interface that has no carrier yet.
-            until(lambda name=name: b"DOWN" not in ip(f"-n {name} link show up"), "the links")
-        yield names
-    finally:
-        for name in made:
-            ip(f"netns delete {name}")
+    with Network() as network:
+        source, relay, consumer = map(network.add, ("source", "relay", "consumer"))
+        network.join((source, "eth0", "198.51.100.2"), (relay, "in0", "198.51.100.1"))
+        network.join((relay, "out0", "192.0.2.1"), (consumer, "eth0", "192.0.2.2"))
+        yield network.hosts
 
 
 def test_a_partition_is_noticed_and_heals(lab, hosts):

@@ -206,7 +206,7 @@ def test_a_relay_that_starts_under_traffic_loses_nothing_once_open(lab):
 def test_kernel_drops_are_counted(lab):
     relay = lab.relay(SMALL, source={**UDP, "socket_buffer": "16KiB"})
     send_while_frozen(relay, small_packets(range(100)))
-    relay.line("warning: the kernel has dropped")
+    relay.line("warning: the kernel or the NIC has dropped")
     packets = relay.stop()["packets"]
     assert packets["lost_before_receive"] > 0
     assert packets["received"] + packets["lost_before_receive"] == 400
@@ -217,7 +217,7 @@ def test_kernel_drops_are_counted(lab):
 def test_overload_is_not_blamed_on_the_layout(lab):
     relay = lab.relay(SMALL, source={**UDP, "socket_buffer": "16KiB"})
     send_while_frozen(relay, small_packets(range(500)))
-    relay.line("warning: the kernel has dropped")
+    relay.line("warning: the kernel or the NIC has dropped")
     send_to(relay.ports[0], small_packets(range(500, 503)))
     assert relay.stop()["frames"]["missing"] > 400
     assert "layout" not in relay.err

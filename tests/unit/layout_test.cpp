@@ -2,8 +2,9 @@
 
 #include <gmock/gmock.h>
 
-#include "layout/dqri.hpp"
 #include "layout/header_writer.hpp"
+#include "layout/parser.hpp"
+#include "presets/presets.hpp"
 #include "support.hpp"
 
 namespace headrace {
@@ -77,8 +78,8 @@ TEST(Layout, AHugeFieldDoesNotOverflowIntoTheFrame) {
   const Layout layout = layout_of("a", "wide * 8192", 16384);
   std::array<std::byte, 20> packet{};
   layout.spec().fields.back().write(packet, std::uint64_t{1} << 51U);
-  Fragment fragment;
-  EXPECT_EQ(layout.parse(packet, 0, fragment), Verdict::outside_frame);
+  std::vector<Fragment> fragments;
+  EXPECT_EQ(Parser(layout).parse({packet, {}, 0}, fragments), Verdict::outside_frame);
 }
 
 TEST(Layout, AnyBytesGiveAFragmentInsideBothBuffersOrAReason) {
@@ -90,14 +91,17 @@ TEST(Layout, AnyBytesGiveAFragmentInsideBothBuffersOrAReason) {
   test::Random random(1);
   int fragments = 0;
   for (const Layout& layout : {Layout(spec, 200), Layout(dqri_layout(8192), 8192)}) {
+    Parser parser(layout);
     for (int i = 0; i < 20000; ++i) {
       std::vector<std::byte> packet(random.between(0, 80));
       random.fill(packet);
-      Fragment fragment;
-      if (layout.parse(packet, 0, fragment) != Verdict::fragment) {
-        ASSERT_NE(layout.explain(packet, 0), "");
+      std::vector<Fragment> parsed;
+      if (const Verdict verdict = parser.parse({packet, {}, 0}, parsed);
+          verdict != Verdict::fragment) {
+        ASSERT_NE(parser.explain(verdict), "");
         continue;
       }
+      const Fragment& fragment = parsed.front();
       ++fragments;
       ASSERT_GE(fragment.data, packet.data());
       ASSERT_LE(fragment.data + fragment.size, packet.data() + packet.size());
@@ -116,10 +120,10 @@ TEST(HeaderWriter, RunsLayoutsBackwards) {
     const HeaderWriter writer(layout_of(id, position, 800), 100);
     std::array<std::byte, 111> packet{};
     writer.write(packet, 300, 5, 0);
-    Fragment fragment;
-    ASSERT_EQ(writer.layout().parse(packet, 0, fragment), Verdict::fragment) << id;
-    EXPECT_EQ(fragment.id, 300);
-    EXPECT_EQ(fragment.position, 500);
+    std::vector<Fragment> parsed;
+    ASSERT_EQ(Parser(writer.layout()).parse({packet, {}, 0}, parsed), Verdict::fragment) << id;
+    EXPECT_EQ(parsed.front().id, 300);
+    EXPECT_EQ(parsed.front().position, 500);
   }
 }
 

@@ -15,7 +15,7 @@ std::string hex(const Message& message) {
 }
 
 Notice a_notice() {
-  const FrameInfo frame{5, 6, Time(Duration(7)), 8, {{9, {DType::int8, {10}}}}, {{11, 12}}};
+  const FrameInfo frame{5, 6, Time(Duration(7)), 8, {{9, {DType::int8, {10}}}}, {{11, 12}}, {16}};
   return {1, Where::landing, 2, 3, 4, {frame}, 13, {{14, 15}}};
 }
 
@@ -45,13 +45,13 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
           "02");
   EXPECT_EQ(hex(Welcome{1,
                         2,
-                        {DType::int8, {3}, {{"a", "b"}}, "c", true},
+                        {DType::int8, {3}, {{"a", "b"}}, "c", true, {"a"}},
                         "d",
                         {MemoryKind::device, 4, 5, "a", "b", "c"},
                         traits,
                         Require::rdma}),
-            "07" + u64(1) + u32(2) + int8 + u32(1) + u64(3) + u32(1) + a + b + c + "01" +
-                text('d') + "03" + u64(4) + u64(5) + a + b + c + traits_bytes + "01");
+            "07" + u64(1) + u32(2) + int8 + u32(1) + u64(3) + u32(1) + a + b + c + "01" + u32(1) +
+                a + text('d') + "03" + u64(4) + u64(5) + a + b + c + traits_bytes + "01");
   EXPECT_EQ(hex(Grant{1, 2, true, 3, false, Require::zero_copy, "a"}),
             "08" + u64(1) + u64(2) + "01" + u64(3) + "0002" + a);
   EXPECT_EQ(hex(Terms{1, 2, "a"}), "09" + u64(1) + u64(2) + a);
@@ -60,8 +60,8 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
   EXPECT_EQ(hex(path), "0a" + path_bytes);
   EXPECT_EQ(hex(a_notice()), "0b" + u64(1) + "01" + u64(2) + u64(3) + u64(4) + u32(1) + u64(5) +
                                  u32(6) + u64(7) + u64(8) + u32(1) + u64(9) + int8 + u32(1) +
-                                 u64(10) + u32(1) + u64(11) + u64(12) + u64(13) + u32(1) + u64(14) +
-                                 u64(15));
+                                 u64(10) + u32(1) + u64(11) + u64(12) + u32(1) + u64(16) + u64(13) +
+                                 u32(1) + u64(14) + u64(15));
   EXPECT_EQ(hex(Release{{7}, Fate::declined}), "0c" + u32(1) + u64(7) + "01");
   EXPECT_EQ(hex(Ask{1}), "0d" + u64(1));
   EXPECT_EQ(hex(Restart{1}), "0e" + u32(1));

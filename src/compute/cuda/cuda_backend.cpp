@@ -95,7 +95,8 @@ class CudaBackend final : public Backend {
     for (const Work::Span& span : work.spans) {
       const std::size_t lead = reinterpret_cast<std::uintptr_t>(span.begin) % kCopyAlignment;
       const std::size_t bytes = lead + static_cast<std::size_t>(span.end - span.begin);
-      const bool worthwhile = bytes >= kLeastStagedBytes && 4 * span.payload_bytes >= 3 * bytes;
+      const bool worthwhile = span.residence != Residence::device && bytes >= kLeastStagedBytes &&
+                              4 * span.payload_bytes >= 3 * bytes;
       if (!worthwhile || staging_.size() == 0 || used + bytes > kStagingBytes) {
         readable_.push_back(span.begin);
         continue;

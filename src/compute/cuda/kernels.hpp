@@ -9,16 +9,13 @@
 #include <span>
 
 #include "compute/transform.hpp"
+#include "memory/gather.hpp"
 #include "pattern/pattern.hpp"
 
 namespace headrace::cuda {
 
 /// Lists of these lie in pinned memory, where the kernels read them.
-struct Move {
-  const std::byte* from;
-  std::byte* to;
-  std::uint32_t size;
-};
+using Move = Copy;
 
 /// Any alignment. It may read the aligned 16 bytes around each end of a source.
 cudaError_t place(std::span<const Move> moves, std::size_t mean_size, cudaStream_t stream);

@@ -1,12 +1,12 @@
-#include "layout/dqri.hpp"
-
 #include <isa-l/crc.h>
 
 #include <array>
 
 #include "core/fail.hpp"
+#include "presets/presets.hpp"
 
 namespace headrace {
+namespace dqri {
 namespace {
 
 constexpr std::uint32_t kHeaderBytes = 38;
@@ -35,13 +35,13 @@ std::uint32_t checksum_of(const std::byte* header) {
   return ~crc32_iscsi(copy.data(), kHeaderBytes, ~0U);
 }
 
-const char* check(Bytes packet) {
+const char* fault_of(Bytes packet, std::size_t size) {
   const auto u16 = [&](std::uint32_t offset) { return load_big<std::uint16_t>(&packet[offset]); };
   const auto u32 = [&](std::uint32_t offset) { return load_big<std::uint32_t>(&packet[offset]); };
   if (u32(0) != kMagic) return "it does not start with DQRI; is layout.preset right?";
   if (u16(at::version) != kVersionAndFlags) return "it is not DQRI version 1 with no flags";
   if (u32(at::checksum) != checksum_of(packet.data())) return "its header's CRC-32C is wrong";
-  if (packet.size() != kHeaderBytes + kPayloadBytes || u16(at::payload_length) != kPayloadBytes) {
+  if (size != kHeaderBytes + kPayloadBytes || u16(at::payload_length) != kPayloadBytes) {
     return "a DQRI packet has 8230 bytes, 8192 of them payload";
   }
   if (load_big<std::uint64_t>(&packet[at::epoch]) == 0) return "its source epoch is 0";
@@ -64,9 +64,38 @@ void seal(std::span<std::byte> header, std::size_t payload_bytes) {
   store_big(&header[at::checksum], checksum_of(header.data()));
 }
 
+class Reader final : public Format {
+ public:
+  [[nodiscard]] std::unique_ptr<Format> sibling() const override {
+    return std::make_unique<Reader>();
+  }
+
+  Verdict read(const Datagram& datagram, Reading& reading) override {
+    if (datagram.head.size() < kHeaderBytes) return Verdict::too_short;
+    if (const char* fault = fault_of(datagram.head, datagram.size))
+      return reading.because(Verdict::failed_check, fault);
+    reading.payload_at = kHeaderBytes;
+    reading.payload_size = kPayloadBytes;
+    return Verdict::fragment;
+  }
+
+  [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
+    if (wanted != 0 && wanted != kPayloadBytes)
+      reject("a DQRI payload has {} bytes", kPayloadBytes);
+    return kPayloadBytes;
+  }
+  [[nodiscard]] std::uint32_t header_bytes(std::uint32_t /*payload*/) const override {
+    return kHeaderBytes;
+  }
+  void write(const Outgoing& packet) const override { seal(packet.header, packet.size); }
+};
+
 }  // namespace
+}  // namespace dqri
 
 LayoutSpec dqri_layout(std::uint32_t frame_bytes) {
+  using dqri::kPayloadBytes;
+  namespace at = dqri::at;
   if (frame_bytes % kPayloadBytes != 0) {
     reject(
         "dqri carries {} bytes a packet, but a frame has {}; the usual frame is "
@@ -74,18 +103,16 @@ LayoutSpec dqri_layout(std::uint32_t frame_bytes) {
         kPayloadBytes, frame_bytes);
   }
   LayoutSpec spec;
-  spec.epoch_field = spec.fields.size();
-  spec.fields.push_back(Field::of_type("epoch", at::epoch, "u64be"));
-  spec.fields.push_back(Field::of_type("slot", at::slot, "u16be"));
-  spec.fields.push_back(Field::of_type("batch", at::batch, "u32be"));
-  spec.fields.push_back(Field::of_type("sequence", at::sequence, "u32be"));
+  spec.epoch_field = spec.add(Field::of_type("epoch", at::epoch, "u64be"));
+  spec.add(Field::of_type("slot", at::slot, "u16be"));
+  spec.add(Field::of_type("batch", at::batch, "u32be"));
+  spec.add(Field::of_type("sequence", at::sequence, "u32be"));
   const std::uint32_t packets = frame_bytes / kPayloadBytes;
   spec.id = Expression::parse(fmt::format("sequence / {}", packets), spec.fields);
   spec.position =
       Expression::parse(fmt::format("sequence % {} * {}", packets, kPayloadBytes), spec.fields);
-  spec.payload_at = Expression(kHeaderBytes);
-  spec.payload_size = Expression(kPayloadBytes);
-  spec.code = {kHeaderBytes, check, seal};
+  spec.code = {[](const LayoutSpec&) { return std::make_unique<dqri::Reader>(); },
+               dqri::kHeaderBytes, dqri::kHeaderBytes};
   return spec;
 }
 

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "assemble/assembler.hpp"
+#include "inspect/guess.hpp"
+#include "layout/parser.hpp"
+
+namespace headrace::inspect {
+
+/// Runs packets through a guess as the relay would, but moves no bytes.
+class Trial final : private FrameSink {
+ public:
+  struct Outcome {
+    PacketCounts packets;
+    FrameCounts frames;
+    std::uint64_t restarts = 0;
+    /// Those that the incomplete and the missing frames lack.
+    std::uint64_t lost_packets = 0;
+    /// The bytes placed, less where they leave frames with holes.
+    double score = 0;
+  };
+
+  /// Throws InputError if the guess is no valid layout.
+  explicit Trial(Guess guess);
+  Trial(Trial&&) = delete;
+
+  void add(const Sample& sample);
+  Outcome finish();
+  [[nodiscard]] const Guess& guess() const { return guess_; }
+
+ private:
+  SlotIndex open() override { return 0; }
+  void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) override;
+  void deliver(SlotIndex /*slot*/, FrameInfo /*frame*/, std::uint64_t /*lost_before*/) override {}
+  void discard(SlotIndex /*slot*/) override {}
+
+  Guess guess_;
+  std::shared_ptr<const Layout> layout_;
+  Parser parser_;
+  Assembler assembler_;
+  std::vector<Fragment> fragments_;
+  std::vector<std::uint16_t> ports_;
+  PacketCounts packets_;
+  std::uint64_t placed_bytes_ = 0;
+};
+
+}  // namespace headrace::inspect

@@ -1,0 +1,90 @@
+// The part of a wire format that cannot be declared, such as a checksum or a header that varies.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/datagram.hpp"
+#include "layout/expression.hpp"
+
+namespace headrace {
+
+enum class Verdict : std::uint8_t {
+  fragment,
+  filtered,
+  no_frame,  ///< Filtered too, and the sender has used up an id for it.
+  too_short,
+  failed_check,
+  outside_frame,
+};
+
+/// What is known of a datagram so far.
+struct Reading {
+  /// A stretch of the payload with a place of its own.
+  struct Segment {
+    std::uint32_t size;
+    std::uint32_t position;
+  };
+  static constexpr std::size_t kMostSegments = 64;
+
+  /// `text` has a `{}` for each number. It is put together only if somebody asks.
+  Verdict because(Verdict verdict, const char* text, std::uint64_t first = 0,
+                  std::uint64_t second = 0, std::uint64_t third = 0) {
+    why = text;
+    numbers = {first, second, third};
+    return verdict;
+  }
+
+  FieldValues values{};
+  Wide payload_at = 0;
+  Wide payload_size = 0;
+  /// Empty for a payload in one piece. Otherwise its parts in order, relative to `position`.
+  std::vector<Segment> segments;
+  const char* why = nullptr;
+  std::array<std::uint64_t, 3> numbers{};
+};
+
+/// One thread uses it, and it may learn from the packets that it sees.
+class Format {
+ public:
+  /// A packet that `send` is making.
+  struct Outgoing {
+    std::span<std::byte> header;
+    const FieldValues& values;
+    std::uint64_t frame;  ///< From 0.
+    std::uint32_t position;
+    std::uint32_t size;
+    std::uint32_t usual_size;  ///< Of all but a frame's last.
+  };
+
+  virtual ~Format() = default;
+  /// For another thread that reads the same stream.
+  [[nodiscard]] virtual std::unique_ptr<Format> sibling() const = 0;
+
+  /// Sets the payload, and the coded fields that the datagram has by itself.
+  virtual Verdict read(const Datagram& datagram, Reading& reading) = 0;
+  /// For a datagram that is accepted: sets the fields that depend on those before it.
+  virtual Verdict follow(Reading& /*reading*/) { return Verdict::fragment; }
+
+  /// For `send`. Throws InputError if the format cannot carry payloads of that size; 0 leaves the
+  /// size to the format.
+  [[nodiscard]] virtual std::uint32_t choose_payload(std::uint32_t wanted) const = 0;
+  [[nodiscard]] virtual std::uint32_t header_bytes(std::uint32_t payload) const = 0;
+  /// Completes a header of zeros whose declared fields are written.
+  virtual void write(const Outgoing& packet) const = 0;
+};
+
+/// The largest multiple of `unit` up to `most` that divides `bytes`; `unit` if there is none.
+inline std::uint32_t even_share(std::uint64_t bytes, std::uint32_t most, std::uint32_t unit = 1) {
+  for (std::uint32_t size = most / unit * unit; size > unit; size -= unit) {
+    if (bytes % size == 0) return size;
+  }
+  return unit;
+}
+
+inline constexpr std::uint32_t kUsualPayload = 8192;
+
+}  // namespace headrace

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "layout/layout.hpp"
+
+namespace headrace {
+
+/// Turns datagrams into fragments, for one thread. The layout outlives it.
+class Parser {
+ public:
+  explicit Parser(const Layout& layout) : Parser(layout, layout.make_format()) {}
+  /// For another thread that reads the same stream.
+  [[nodiscard]] Parser sibling() const { return {layout_, format_ ? format_->sibling() : nullptr}; }
+
+  /// Appends the datagram's fragments, all but their ports set. For `no_frame` there is an empty
+  /// one.
+  Verdict parse(const Datagram& datagram, std::vector<Fragment>& fragments);
+
+  /// These two are about the datagram parsed last.
+  [[nodiscard]] const FieldValues& values() const { return reading_.values; }
+  /// Why it made no fragment, with the numbers and the key to change.
+  [[nodiscard]] std::string explain(Verdict verdict) const;
+
+  [[nodiscard]] const Layout& layout() const { return layout_; }
+
+ private:
+  Parser(const Layout& layout, std::unique_ptr<Format> format)
+      : layout_(layout), spec_(layout.spec()), format_(std::move(format)) {}
+
+  Verdict read(const Datagram& datagram);
+  Verdict filter(const Datagram& datagram, bool coded);
+  Verdict find_payload(const Datagram& datagram);
+
+  const Layout& layout_;
+  const LayoutSpec& spec_;
+  std::unique_ptr<Format> format_;
+  Reading reading_;
+  const LayoutSpec::Accept* refused_by_ = nullptr;
+  Wide position_ = 0;
+};
+
+}  // namespace headrace

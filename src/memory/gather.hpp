@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+
+namespace headrace {
+
+struct Copy {
+  const std::byte* from;
+  std::byte* to;
+  std::uint32_t size;
+};
+
+/// Makes many small copies from device memory into pinned memory, and waits for them.
+using Gather = std::function<void(std::span<const Copy>)>;
+
+}  // namespace headrace

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+
+#include "pipeline/setting.hpp"
+#include "source/daqiri_queue.hpp"
+
+namespace headrace {
+
+/// Reads `config`, `interface` and `queues`, and has DAQIRI read its own file.
+DaqiriSource read_daqiri(const Setting& source, const std::filesystem::path& folder);
+
+}  // namespace headrace

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "headrace/types.hpp"
+#include "layout/layout.hpp"
+#include "pipeline/setting.hpp"
+
+namespace headrace {
+
+/// Reads `layout.preset` and the keys that go with it. Without one, the spec is empty.
+LayoutSpec read_preset(const Setting& layout, const StreamInfo& frame);
+
+}  // namespace headrace

@@ -1,0 +1,70 @@
+// Uncompressed video over RTP: RFC 4175, which SMPTE ST 2110-20 builds on.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "core/bytes.hpp"
+
+namespace headrace::rtp {
+
+inline constexpr std::uint32_t kFixedBytes = 14;  // RTP's own 12, and the sequence's upper half.
+inline constexpr std::uint32_t kSegmentBytes = 6;
+
+struct Segment {
+  std::uint32_t size;
+  bool second_field;
+  std::uint32_t line;
+  std::uint32_t pixel;
+};
+
+struct Header {
+  bool marker;
+  std::uint8_t payload_type;
+  std::uint32_t sequence;
+  std::uint32_t timestamp;
+  std::uint32_t ssrc;
+  Bytes segments;
+  std::uint32_t bytes;
+
+  /// As against RTCP, which may share the port, or another protocol.
+  static bool is_media(Bytes head) {
+    if (head.size() < kFixedBytes || load<std::uint8_t>(head.data()) >> 6U != 2) return false;
+    const auto second = load<std::uint8_t>(&head[1]);
+    return second < 192 || second > 223;
+  }
+
+  /// Nothing unless `head` has the whole of it.
+  static std::optional<Header> of(Bytes head) {
+    if (!is_media(head)) return std::nullopt;
+    const auto u16 = [&](std::size_t at) { return load_big<std::uint16_t>(&head[at]); };
+    const unsigned flags = u16(0);
+    std::size_t at = 12 + std::size_t{4} * (flags >> 8U & 0xfU);
+    if ((flags & 0x1000U) != 0) {
+      if (at + 4 > head.size()) return std::nullopt;
+      at += 4 + std::size_t{4} * u16(at + 2);
+    }
+    std::size_t end = at + 2;
+    do {
+      end += kSegmentBytes;
+      if (end > head.size()) return std::nullopt;
+    } while ((u16(end - 2) & 0x8000U) != 0);
+    return Header{(flags & 0x80U) != 0,
+                  static_cast<std::uint8_t>(flags & 0x7fU),
+                  std::uint32_t{u16(at)} << 16U | u16(2),
+                  load_big<std::uint32_t>(&head[4]),
+                  load_big<std::uint32_t>(&head[8]),
+                  head.subspan(at + 2, end - at - 2),
+                  static_cast<std::uint32_t>(end)};
+  }
+
+  [[nodiscard]] std::size_t count() const { return segments.size() / kSegmentBytes; }
+  Segment operator[](std::size_t index) const {
+    const std::byte* at = &segments[index * kSegmentBytes];
+    const unsigned line = load_big<std::uint16_t>(at + 2);
+    return {load_big<std::uint16_t>(at), line >> 15U != 0, line & 0x7fffU,
+            load_big<std::uint16_t>(at + 4) & 0x7fffU};
+  }
+};
+
+}  // namespace headrace::rtp

@@ -1,0 +1,110 @@
+// The detectors of PSI's SLS detector group: Jungfrau, Eiger, Moench.
+#include "core/fail.hpp"
+#include "presets/presets.hpp"
+
+namespace headrace {
+namespace sls {
+namespace {
+
+constexpr std::uint32_t kHeaderBytes = 48;
+constexpr std::uint32_t kPacketAt = 12;
+constexpr std::uint32_t kRowAt = 34;
+constexpr std::uint32_t kColumnAt = 36;
+constexpr std::uint32_t kTypeAt = 46;
+constexpr std::size_t kOffset = LayoutSpec::kBuiltIn;
+
+/// Detectors differ in their payload's size, which no field gives.
+class Reader final : public Format {
+ public:
+  Reader(std::uint32_t part_bytes, const SlsOptions& options)
+      : part_bytes_(part_bytes), options_(options) {}
+
+  [[nodiscard]] std::unique_ptr<Format> sibling() const override {
+    return std::make_unique<Reader>(*this);
+  }
+
+  Verdict read(const Datagram& datagram, Reading& reading) override {
+    if (datagram.size <= kHeaderBytes) return Verdict::too_short;
+    reading.payload_at = kHeaderBytes;
+    reading.payload_size = datagram.size - kHeaderBytes;
+    packet_ = load<std::uint32_t>(&datagram.head[kPacketAt]);
+    column_ = load<std::uint16_t>(&datagram.head[kColumnAt]);
+    reading.values[kOffset] =
+        std::uint64_t{packet_ - options_.first_packet} * (datagram.size - kHeaderBytes);
+    return Verdict::fragment;
+  }
+
+  /// Such bytes could lie inside the frame, in another part's place.
+  Verdict follow(Reading& reading) override {
+    if (options_.rows > 0 && column_ >= options_.columns) {
+      return reading.because(Verdict::failed_check,
+                             "it is from column {}, but layout.parts has {} columns", column_,
+                             options_.columns);
+    }
+    if (part_bytes_ == 0 || reading.values[kOffset] + reading.payload_size <= part_bytes_)
+      return Verdict::fragment;
+    return reading.because(Verdict::outside_frame,
+                           "packet {} lies outside a part of {} bytes that starts with packet {}; "
+                           "check frame.shape, layout.parts and layout.first_packet",
+                           packet_, part_bytes_, options_.first_packet);
+  }
+
+  [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
+    if (wanted != 0 && part_bytes_ % wanted != 0)
+      reject("an sls part ({} bytes) must be a whole number of payloads", part_bytes_);
+    return wanted != 0 ? wanted : even_share(part_bytes_, kUsualPayload);
+  }
+  [[nodiscard]] std::uint32_t header_bytes(std::uint32_t /*payload*/) const override {
+    return kHeaderBytes;
+  }
+  void write(const Outgoing& packet) const override {
+    constexpr std::array kJungfrauVersion2{std::byte{3}, std::byte{2}};
+    const auto number = static_cast<std::uint32_t>(packet.values[kOffset] / packet.size);
+    if (const std::uint32_t full = number + options_.first_packet; full != 0)
+      std::memcpy(&packet.header[kPacketAt], &full, sizeof full);
+    std::ranges::copy(kJungfrauVersion2, &packet.header[kTypeAt]);
+  }
+
+ private:
+  std::uint32_t part_bytes_;  // 0 where the pipeline file places packets by their own numbers.
+  SlsOptions options_;
+  std::uint32_t packet_ = 0;
+  std::uint16_t column_ = 0;
+};
+
+}  // namespace
+}  // namespace sls
+
+LayoutSpec sls_layout(std::uint32_t frame_bytes, const SlsOptions& options) {
+  const std::uint32_t parts = std::max(options.rows * options.columns, 1U);
+  if (frame_bytes % parts != 0)
+    reject("a frame of {} bytes has no {} equal parts; check layout.parts", frame_bytes, parts);
+  const std::uint32_t part_bytes = frame_bytes / parts;
+  LayoutSpec spec;
+  spec.add(Field::coded("offset", 48));
+  spec.add(Field::of_type("frame", 0, "u64le"));
+  spec.add(Field::of_type("exposure", 8, "u32le"));
+  spec.add(Field::of_type("packet", sls::kPacketAt, "u32le"));
+  spec.add(Field::of_type("bunch_id", 16, "u64le"));
+  spec.add(Field::of_type("timestamp", 24, "u64le"));
+  spec.add(Field::of_type("module", 32, "u16le"));
+  spec.add(Field::of_type("row", sls::kRowAt, "u16le"));
+  spec.add(Field::of_type("column", sls::kColumnAt, "u16le"));
+  spec.add(Field::of_type("daq_info", 40, "u32le"));
+  spec.add(Field::of_type("detector_type", sls::kTypeAt, "u8"));
+  spec.add(Field::of_type("version", sls::kTypeAt + 1, "u8"));
+  spec.id = Expression::parse("frame", spec.fields);
+  std::string position = "offset";
+  if (options.rows > 0) position += fmt::format(" + row * {}", options.columns * part_bytes);
+  if (options.columns > 1) position += fmt::format(" + column * {}", part_bytes);
+  spec.position = Expression::parse(position, spec.fields);
+  spec.code = {[=](const LayoutSpec& last) {
+                 const bool own = last.position.fields()[sls::kOffset];
+                 const std::uint64_t room = last.position.room_of(sls::kOffset, part_bytes);
+                 return std::make_unique<sls::Reader>(own ? room : 0, options);
+               },
+               sls::kHeaderBytes, sls::kHeaderBytes};
+  return spec;
+}
+
+}  // namespace headrace

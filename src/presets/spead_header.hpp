@@ -1,0 +1,83 @@
+// SPEAD version 4, in both flavours.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+#include "core/bytes.hpp"
+
+namespace headrace::spead {
+
+inline constexpr std::uint16_t kMagic = 0x5304;
+inline constexpr std::uint32_t kItemBytes = 8;
+
+enum Id : std::uint8_t {
+  kCounter = 1,
+  kHeapLength,
+  kHeapOffset,
+  kPayloadLength,
+  kDescriptor,
+  kControl
+};
+
+struct Item {
+  bool immediate;
+  std::uint64_t id;
+  std::uint64_t value;  ///< Or where in the heap it starts.
+};
+
+/// Where a heap's data item lies.
+struct Extent {
+  std::uint64_t start = 0;
+  std::uint64_t size = 0;
+};
+
+class Header {
+ public:
+  /// Nothing unless `head` has the whole of a SPEAD header.
+  static std::optional<Header> of(Bytes head) {
+    if (head.size() < kItemBytes || load_big<std::uint16_t>(head.data()) != kMagic) return {};
+    const unsigned id_bytes = load<std::uint8_t>(&head[2]);
+    const unsigned address_bytes = load<std::uint8_t>(&head[3]);
+    const std::size_t bytes = std::size_t{kItemBytes} * load_big<std::uint16_t>(&head[6]);
+    if (id_bytes == 0 || address_bytes == 0 || id_bytes + address_bytes != kItemBytes ||
+        kItemBytes + bytes > head.size()) {
+      return {};
+    }
+    return Header(head.subspan(kItemBytes, bytes), 8 * address_bytes);
+  }
+
+  [[nodiscard]] std::size_t bytes() const { return kItemBytes + items_.size(); }
+  [[nodiscard]] std::size_t count() const { return items_.size() / kItemBytes; }
+  Item operator[](std::size_t index) const {
+    const auto word = load_big<std::uint64_t>(&items_[index * kItemBytes]);
+    return {word >> 63U != 0, word << 1U >> (value_bits_ + 1),
+            word & ((std::uint64_t{1} << value_bits_) - 1)};
+  }
+
+  /// That of the item `wanted`, or else of the largest. An item ends where the next one starts.
+  [[nodiscard]] Extent data(std::optional<std::uint64_t> wanted, std::uint64_t heap_length) const {
+    Extent largest;
+    for (std::size_t i = 0; i < count(); ++i) {
+      const Item item = (*this)[i];
+      if (item.immediate || item.id <= kControl || item.id != wanted.value_or(item.id)) continue;
+      std::uint64_t end = std::max(heap_length, item.value);
+      for (std::size_t j = 0; j < count(); ++j) {
+        const Item other = (*this)[j];
+        const bool follows = other.value > item.value || (other.value == item.value && j > i);
+        if (!other.immediate && other.id != 0 && follows) end = std::min(end, other.value);
+      }
+      if (end - item.value > largest.size) largest = {item.value, end - item.value};
+    }
+    return largest;
+  }
+
+ private:
+  Header(Bytes items, unsigned value_bits) : items_(items), value_bits_(value_bits) {}
+
+  Bytes items_;
+  unsigned value_bits_;
+};
+
+}  // namespace headrace::spead

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "core/file_descriptor.hpp"
+
+namespace headrace {
+
+using Mac = std::array<std::uint8_t, 6>;
+
+/// Throws InputError.
+Mac parse_mac(std::string_view text);
+
+/// An Ethernet interface that is up.
+struct Link {
+  /// Throws InputError, with the cure, for any other.
+  explicit Link(std::string interface);
+
+  std::string name;
+  unsigned index = 0;
+  unsigned mtu = 0;
+  Mac mac{};
+};
+
+/// An AF_PACKET socket that receives nothing yet. Throws InputError with the command that grants
+/// the right to one.
+FileDescriptor make_packet_socket();
+/// The protocol is an EtherType, ETH_P_ALL, or 0 to receive nothing.
+void bind_to_link(const FileDescriptor& socket, const Link& link, std::uint16_t protocol);
+/// A command that gives this program CAP_NET_RAW.
+std::string how_to_grant_raw_access();
+
+}  // namespace headrace

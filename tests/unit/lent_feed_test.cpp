@@ -1,0 +1,219 @@
+// Split and device-memory packets, as DAQIRI's raw engines lend them, through the relay's own
+// parts.
+#include "source/lent_feed.hpp"
+
+#include <thread>
+
+#include "pipeline/engine.hpp"
+#include "support.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::size_t kLentHeader = 6;
+constexpr std::size_t kLentPayload = 3000;
+constexpr std::size_t kLentPackets = 8;
+constexpr std::uint32_t kLentFrameBytes = kLentPackets * kLentPayload;
+constexpr std::size_t kFramesLent = 120;
+
+struct Nic {
+  bool on_gpu;
+  MemoryKind first;
+  MemoryKind second;
+  std::size_t split;  ///< 0 for none.
+  Residence expected;
+
+  friend std::ostream& operator<<(std::ostream& out, const Nic& nic) {
+    return out << (nic.on_gpu ? "gpu " : "cpu ") << name_of(nic.first) << " " << nic.split << " "
+               << name_of(nic.second);
+  }
+};
+
+void put(MemoryKind kind, std::byte* to, Bytes bytes) {
+  if (kind == MemoryKind::device) return gpu::copy(to, bytes.data(), bytes.size());
+  std::ranges::copy(bytes, to);
+}
+
+/// It has few buffers, and spoils each the moment that it comes back.
+class TestQueue final : public PacketQueue {
+ public:
+  static constexpr std::size_t kBuffers = 64;
+  static constexpr std::size_t kBurst = 16;
+  static constexpr std::size_t kStride = 4096;
+
+  TestQueue(const Nic& nic, std::vector<std::vector<std::byte>> frames)
+      : nic_(nic),
+        frames_(std::move(frames)),
+        traits_{.name = "test", .memory = {nic.first, nic.second}, .buffers = kBuffers},
+        regions_{Buffer(nic.first, kBuffers * kStride), Buffer(nic.second, kBuffers * kStride)} {}
+
+  [[nodiscard]] const Traits& traits() const override { return traits_; }
+  void open() override {}
+  void wait(Duration /*timeout*/) override { std::this_thread::sleep_for(100us); }
+  Drops new_drops() override { return {}; }
+  [[nodiscard]] bool all_back() const { return returned_ == frames_.size(); }
+
+  Loan take(std::vector<LentPacket>& packets) override {
+    const std::size_t count = std::min(kBurst, frames_.size() - next_);
+    // Short of the feed's limit, at which it would shed packets.
+    if (count == 0 || next_ + count - returned_ >= kBuffers) return {};
+    const std::size_t start = next_ % kBuffers * kStride;
+    for (std::size_t at = start; packets.size() < count; at += kStride) {
+      const Bytes frame = frames_[next_++];
+      const std::size_t cut = nic_.split == 0 ? frame.size() : std::min(nic_.split, frame.size());
+      put(nic_.first, regions_[0].data() + at, frame.first(cut));
+      put(nic_.second, regions_[1].data() + at, frame.subspan(cut));
+      packets.push_back({{Bytes(regions_[0].data() + at, cut),
+                          Bytes(regions_[1].data() + at, frame.size() - cut)}});
+    }
+    return {{this,
+             [this, start, count](void*) {
+               const std::vector<std::byte> rubbish(count * kStride, std::byte{0xee});
+               for (const Buffer& region : regions_)
+                 put(region.kind(), region.data() + start, rubbish);
+               returned_ += count;
+             }},
+            count};
+  }
+
+ private:
+  Nic nic_;
+  std::vector<std::vector<std::byte>> frames_;
+  Traits traits_;
+  std::array<Buffer, 2> regions_;
+  std::size_t next_ = 0;
+  std::atomic<std::size_t> returned_{0};
+};
+
+/// Ethernet and IPv4 around a datagram's bytes from `offset` on.
+std::vector<std::byte> ip_frame(Bytes part, std::size_t offset = 0, bool more = false) {
+  std::vector<std::byte> frame(34 + part.size());
+  store_big(&frame[12], kIpv4Type);
+  store_big<std::uint16_t>(&frame[14], 0x4500);
+  store_big(&frame[16], static_cast<std::uint16_t>(20 + part.size()));
+  store_big(&frame[20], static_cast<std::uint16_t>(offset / 8 | (more ? 0x2000U : 0)));
+  store_big(&frame[23], kUdpProtocol);
+  std::ranges::copy(part, &frame[34]);
+  return frame;
+}
+
+/// With ids that jump, which makes the assembler keep copies; a split datagram; and other traffic.
+std::vector<std::vector<std::byte>> frames_on_wire(Bytes content) {
+  std::vector<std::vector<std::byte>> frames;
+  for (std::size_t number = 0; number < kFramesLent * kLentPackets; ++number) {
+    std::vector<std::byte> udp(kUdpHeaderBytes + kLentHeader + kLentPayload);
+    const std::size_t frame = number / kLentPackets;
+    store_big<std::uint16_t>(&udp[2], 5000);
+    store_big(&udp[4], static_cast<std::uint16_t>(udp.size()));
+    store_big(&udp[8], static_cast<std::uint32_t>(frame < 60 ? frame : frame + 1000));
+    store_big(&udp[12], static_cast<std::uint16_t>(number % kLentPackets));
+    std::ranges::copy(content.subspan(number * kLentPayload, kLentPayload), &udp[14]);
+    if (number == 100) {
+      frames.push_back(ip_frame(Bytes(udp).subspan(1480), 1480));
+      frames.push_back(ip_frame(Bytes(udp).first(1480), 0, true));
+      frames.emplace_back(20);
+    } else {
+      frames.push_back(ip_frame(udp));
+    }
+  }
+  return frames;
+}
+
+Layout lent_layout() {
+  LayoutSpec spec;
+  spec.add(Field::of_type("frame", 0, "u32be"));
+  spec.add(Field::of_type("packet", 4, "u16be"));
+  spec.id = Expression::parse("frame", spec.fields);
+  spec.position = Expression::parse("packet * 3000", spec.fields);
+  spec.payload_at = Expression(kLentHeader);
+  return {spec, kLentFrameBytes};
+}
+
+class LentPackets : public testing::TestWithParam<Nic> {
+ protected:
+  void SetUp() override {
+    if (const std::string why = GetParam().on_gpu ? test::why_no_gpu() : ""; !why.empty())
+      GTEST_SKIP() << why;
+    test::Random(1).fill(content_);
+  }
+
+  [[nodiscard]] static MemoryKind ring_memory() {
+    return GetParam().on_gpu ? MemoryKind::pinned : MemoryKind::host;
+  }
+
+  std::unique_ptr<LentFeed> make_feed() {
+    auto queue = std::make_unique<TestQueue>(GetParam(), frames_on_wire(content_));
+    queue_ = queue.get();
+    return std::make_unique<LentFeed>(
+        std::move(queue),
+        LentFeed::Options{.most_bytes_read = kLentHeader,
+                          .earliest_payload = kLentHeader,
+                          .memory = ring_memory(),
+                          .gather = GetParam().on_gpu ? make_cuda_gather(0) : Gather()});
+  }
+
+  std::vector<std::byte> content_ = std::vector<std::byte>(kFramesLent * kLentFrameBytes);
+  TestQueue* queue_ = nullptr;
+};
+
+TEST_P(LentPackets, AreCopiedOnlyWhereTheBackEndCannotReadThem) {
+  const auto feed = make_feed();
+  Burst burst;
+  ASSERT_TRUE(feed->has_room() && feed->read(burst));
+  ASSERT_EQ(burst.datagrams.size(), TestQueue::kBurst);
+  EXPECT_EQ(burst.datagrams.back().residence, GetParam().expected);
+}
+
+TEST_P(LentPackets, ArePlacedBeforeTheirBuffersGoBack) {
+  const Layout layout = lent_layout();
+  AssemblyRules rules{
+      .numbering = layout.numbering(), .frame_bytes = kLentFrameBytes, .timeout = 60s};
+  rules.slots = rules.least_slots();
+  const BackendSpec spec{kLentFrameBytes, rules.slots, Transform::of(DType::uint8, false, {})};
+  FramePool pool(Buffer(ring_memory(), 4 * kMiB));
+  Doorbell doorbell;
+  std::deque<Lane> lanes;
+  Lane& lane = lanes.emplace_back(make_feed(), Parser(layout), 0, doorbell);
+  std::vector<std::byte> assembled;
+  Batcher batcher(
+      {kLentFrameBytes, rules.slots, 4, 1ms},
+      GetParam().on_gpu ? make_cuda_backend(spec, gpu::open(0)) : make_cpu_backend(spec), pool,
+      [&](const SharedBatch& batch) {
+        assembled.insert(assembled.end(), batch->memory.data(),
+                         batch->memory.data() + batch->frames.size() * kLentFrameBytes);
+      });
+  Engine engine(rules, lanes, batcher, doorbell);
+  lane.start();
+  bool all_back = false;
+  Task stopper("stopper", [&] {
+    for (const Time deadline = now() + 60s; !all_back && now() < deadline;
+         all_back = queue_->all_back())
+      std::this_thread::sleep_for(1ms);
+    lane.feed().stop();
+  });
+  engine.run();
+  stopper.join();
+  lane.join();
+  EXPECT_TRUE(all_back);
+  EXPECT_EQ(lane.tally().packets.received, kFramesLent * kLentPackets);
+  EXPECT_TRUE(assembled == content_);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Lent, LentPackets,
+    testing::Values(Nic{false, MemoryKind::host, MemoryKind::host, 0, Residence::lent},
+                    Nic{false, MemoryKind::host, MemoryKind::host, 20, Residence::lent},
+                    Nic{false, MemoryKind::host, MemoryKind::host, 42, Residence::lent},
+                    Nic{false, MemoryKind::host, MemoryKind::host, 48, Residence::lent},
+                    Nic{false, MemoryKind::host, MemoryKind::host, 64, Residence::ring},
+                    Nic{true, MemoryKind::host, MemoryKind::host, 0, Residence::ring},
+                    Nic{true, MemoryKind::pinned, MemoryKind::host, 0, Residence::lent},
+                    Nic{true, MemoryKind::device, MemoryKind::host, 0, Residence::device},
+                    Nic{true, MemoryKind::host, MemoryKind::pinned, 48, Residence::lent},
+                    Nic{true, MemoryKind::host, MemoryKind::device, 42, Residence::device},
+                    Nic{true, MemoryKind::host, MemoryKind::device, 48, Residence::device},
+                    Nic{true, MemoryKind::host, MemoryKind::device, 64, Residence::ring},
+                    Nic{true, MemoryKind::device, MemoryKind::device, 45, Residence::device}));
+
+}  // namespace
+}  // namespace headrace
