@@ -43,6 +43,12 @@ Dial::Dial(const Address& relay, const Options& options, Doorbell& doorbell,
   }
 }
 
+ucx::Network Dial::adapt(ucx::Network network) const {
+  network.rails = pass.value_or(protocol::Pass{}).rails;
+  network.other_user = challenge.user != geteuid();
+  return network;
+}
+
 std::string Dial::hint() const {
   if (challenge.ucx_version != ucx::version()) {
     return fmt::format("it answers, but has UCX {} and this end {}; use the same at both",

@@ -7,6 +7,7 @@
 #include "core/address.hpp"
 #include "core/doorbell.hpp"
 #include "transport/protocol.hpp"
+#include "transport/ucx.hpp"
 
 namespace headrace {
 
@@ -22,6 +23,8 @@ struct Dial {
   Dial(const Address& relay, const Options& options, Doorbell& doorbell,
        const std::function<bool()>& stopping);
 
+  /// What a context for this relay has to be made with.
+  [[nodiscard]] ucx::Network adapt(ucx::Network network) const;
   /// For when the relay gave a pass, and UCX then failed to connect.
   [[nodiscard]] std::string hint() const;
 

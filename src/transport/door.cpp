@@ -57,8 +57,12 @@ void Door::shut() {
 std::string Door::invite() {
   Expected guest{std::make_unique<Channel>(context_, Channel::Side::relay), fresh_secret()};
   const ucx::Network network = context_.network();
-  const std::string text =
-      to_text({{}, guest.secret, guest.channel->worker().address(), network.v6, network.loopback});
+  const std::string text = to_text({{},
+                                    guest.secret,
+                                    guest.channel->worker().address(),
+                                    network.v6,
+                                    network.loopback,
+                                    geteuid()});
   mail_.with([&](Mail& mail) { mail.invited.push_back(std::move(guest)); });
   doorbell_.ring();
   return text;
@@ -127,7 +131,7 @@ void Door::take_calls(CallListener& listener, Time time) try {
       callers_.pop_front();
     }
     const std::string nonce = options_.token.empty() ? "" : fresh_secret();
-    call->send(protocol::Challenge{{}, nonce, ucp_get_version_string()});
+    call->send(protocol::Challenge{{}, nonce, ucp_get_version_string(), geteuid()});
     callers_.push_back({std::move(*call), nonce, time + protocol::kStepDeadline});
   }
 } catch (const Error& error) {

@@ -37,7 +37,7 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, PoolKey>) {
     wire(value.memory, value.address, value.size, value.remote_key, value.gpu, value.gpu_handle);
   } else if constexpr (std::is_same_v<Type, Challenge>) {
-    wire(value.versions, value.nonce, value.ucx_version);
+    wire(value.versions, value.nonce, value.ucx_version, value.user);
   } else if constexpr (std::is_same_v<Type, Hello>) {
     wire(value.versions, value.proof, value.examine);
   } else if constexpr (std::is_same_v<Type, Pass>) {
@@ -45,7 +45,7 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Refusal>) {
     wire(value.reason, value.retry);
   } else if constexpr (std::is_same_v<Type, Invitation>) {
-    wire(value.versions, value.secret, value.worker, value.v6, value.loopback);
+    wire(value.versions, value.secret, value.worker, value.v6, value.loopback, value.user);
   } else if constexpr (std::is_same_v<Type, Join>) {
     wire(value.version, value.secret, value.worker, value.beacon, value.group, value.sharing,
          value.place, value.traits, value.memory);
@@ -75,7 +75,7 @@ void fields(Archive& wire, T& value) {
     wire(value.holder);
   } else if constexpr (std::is_same_v<Type, Traits>) {
     wire(value.ucx_version, value.variables, value.resources, value.rdma_ports, value.cuda,
-         value.gpu_direct, value.rails, value.devices);
+         value.gpu_direct, value.rails, value.devices, value.user);
   } else if constexpr (std::is_same_v<Type, Variable>) {
     wire(value.name, value.value, value.file);
   } else if constexpr (std::is_same_v<Type, Rail>) {

@@ -53,6 +53,7 @@ struct Challenge {
   Versions versions;
   std::string nonce;  ///< Empty if the relay has no token.
   std::string ucx_version;
+  std::uint32_t user = 0;
 };
 
 struct Hello {
@@ -82,6 +83,7 @@ struct Invitation {
   std::string worker;  ///< UCX's address.
   bool v6 = false;
   bool loopback = false;
+  std::uint32_t user = 0;
 };
 
 // Over UCX.
@@ -105,6 +107,7 @@ struct Traits {
   /// These two are what the pipeline file asks for.
   std::uint32_t rails = 0;
   std::vector<std::string> devices;
+  std::uint32_t user = 0;
 };
 
 struct Join {

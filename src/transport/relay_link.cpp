@@ -93,6 +93,9 @@ protocol::Grant RelayLink::capacity() const {
 std::string RelayLink::map_pool_if_possible() {
   if (options_.allocate) return "the consumer supplies its own buffers";
   if (!options_.in_place) return "the consumer asked for that";
+  if (context_.network().other_user && !welcome_.pool.remote_key.empty() &&
+      options_.memory != MemoryKind::device)
+    return "the relay runs as another user";
   if (channel_.failure()) return "the connection has failed";
   try {
     pool_ = map_pool(channel_, welcome_.pool, options_.memory, beacon_);

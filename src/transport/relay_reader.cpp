@@ -19,7 +19,9 @@ constexpr Duration kGoodbyeDeadline = 2s;
 ucx::Network network_of(const Destination& destination) {
   if (const auto* address = std::get_if<Address>(&destination)) return ucx::Network::of(*address);
   const auto& invitation = std::get<protocol::Invitation>(destination);
-  return {invitation.v6, invitation.loopback};
+  return {.v6 = invitation.v6,
+          .loopback = invitation.loopback,
+          .other_user = invitation.user != geteuid()};
 }
 
 std::string name_of(const Destination& destination) {
@@ -123,10 +125,8 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
         !std::exchange(warned_of_token_, true)) {
       tell_("warning: the relay at {} asks for no token; set its output.token_file", name_);
     }
-    if (ucx::Network network = context_.network(); network.rails != dial.pass->rails) {
-      network.rails = dial.pass->rails;
+    if (const ucx::Network network = dial.adapt(context_.network()); network != context_.network())
       prepare_link(network, true);
-    }
     hint = "; " + dial.hint();
     link = std::move(unused_link_);
     link->join(*address, *dial.pass);

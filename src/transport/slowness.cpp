@@ -49,6 +49,13 @@ Slowness because(const Slowness& symptom, const std::string& cause, std::string 
 Slowness tcp_within_a_machine(const Ends& ends) {
   const Slowness symptom{"tcp-fallback",
                          "TCP within one machine is several times slower than shared memory"};
+  if (ends.relay.user != ends.consumer.user) {
+    return because(
+        symptom,
+        fmt::format("the relay runs as user {} and the consumer as {}, who share no memory",
+                    ends.relay.user, ends.consumer.user),
+        fmt::format("sudo -u '#{}' headrace recv ...", ends.relay.user));
+  }
   for (const End& end : both(ends)) {
     if (devices_of(end.traits, "shm").empty()) {
       if (auto found = blame(symptom, end, {"UCX_TLS", "UCX_SHM_DEVICES"})) return *found;

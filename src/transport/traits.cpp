@@ -66,6 +66,7 @@ protocol::Traits traits_of(const ucx::Context& context) {
   traits.gpu_direct = traits.cuda && !devices_of(traits, "rdma").empty() && has_gpu_direct();
   traits.rails = context.network().rails;
   traits.devices = context.network().devices;
+  traits.user = geteuid();
   return traits;
 }
 

@@ -75,6 +75,7 @@ Context::Context(const Network& network) : network_(network) {
   if (network.loopback) prefer("NET_DEVICES", "lo");
   if (!network.devices.empty())
     ucp_config_modify(config, "NET_DEVICES", device_list(network).c_str());
+  if (network.other_user) ucp_config_modify(config, "SHM_DEVICES", "");
   if (network.rails > 0)
     ucp_config_modify(config, "MAX_RNDV_RAILS", std::to_string(network.rails).c_str());
 

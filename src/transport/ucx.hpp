@@ -26,7 +26,10 @@ struct Network {
   std::vector<std::string> devices;
   std::uint32_t rails = 0;
   bool put = false;
+  /// UCX 1.22 chooses shared memory that it then may not attach, and crashes.
+  bool other_user = false;
 
+  bool operator==(const Network&) const = default;
   static Network of(const Address& address) { return {address.is_v6(), address.is_loopback()}; }
 };
 

@@ -69,8 +69,7 @@ class Visitor {
 
   void call(const std::string& token, const std::vector<MemoryKind>& kinds) {
     const Dial dial = get_pass(token);
-    ucx::Network network = ucx::Network::of(relay_);
-    network.rails = dial.pass.value_or(protocol::Pass{}).rails;
+    ucx::Network network = dial.adapt(ucx::Network::of(relay_));
     network.put = true;
     cure_ = "headrace doctor  # without an address";
     const ucx::Context context(network);

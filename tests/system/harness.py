@@ -219,12 +219,13 @@ class Lab:
         self.folder = folder
         self.processes = []
         self.namespace = None
+        self.launcher = []
 
     def start(self, command, *arguments, env=None, program="headrace", report=True):
         stem = self.folder / f"{len(self.processes)}-{program}"
         report = ["--report", stem.with_suffix(".json")] if arguments and report else []
         inside = ["ip", "netns", "exec", self.namespace] if self.namespace else []
-        line = [*inside, BIN / program, command, *arguments, *report]
+        line = [*inside, *self.launcher, BIN / program, command, *arguments, *report]
         self.processes.append(Process(stem, line, env))
         return self.processes[-1]
 
@@ -263,3 +264,4 @@ class Lab:
             process.popen.kill()
             process.popen.wait()
             print(f"--- {process.popen.args}\n{process.err}{process.out}")
+        self.processes = []

@@ -1,13 +1,17 @@
 """Who gets in. The callers here are written from docs/protocol.md alone."""
 
 import hmac
+import os
 import random
 import socket
 import struct
+import subprocess
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
-from harness import DQRI, SERVED, SMALL, UDP, clean, generator, send_to, small_packets
+from harness import BIN, DQRI, SERVED, SMALL, UDP, clean, generator, send_to, small_packets
 
 CHALLENGE, HELLO, PASS, REFUSAL = 1, 2, 3, 4
 
@@ -160,3 +164,23 @@ def test_a_relay_on_loopback_opens_no_other_port(lab):
     relay = lab.relay(SMALL, source=UDP, output=SERVED)
     lab.recv(relay.address).line("connected")
     assert relay.listening_hosts() == {"0100007F"}
+
+
+@pytest.mark.parametrize("other", ["relay", "consumer"])
+def test_another_user_gets_frames_and_is_told_of_the_slower_path(lab, compute, other):
+    nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    probe = [*nobody, BIN / "headrace", "--version"]
+    if os.geteuid() != 0 or subprocess.run(probe, check=False, timeout=60).returncode != 0:
+        pytest.skip("it needs root, and a build that other users can read")
+    with tempfile.TemporaryDirectory() as folder:
+        lab.folder = Path(folder)
+        lab.folder.chmod(0o777)
+        lab.launcher = nobody if other == "relay" else []
+        relay = lab.relay(DQRI, source=generator(100), compute=compute, output=SERVED)
+        lab.launcher = nobody if other == "consumer" else []
+        memory = "host" if compute["device"] == "cpu" else "device"
+        consumer = lab.recv(relay.address, "--verify", "--memory", memory)
+        assert consumer.finish()["frames"] == clean(100)
+        relay.finish()
+        assert memory == "device" or "runs as user" in consumer.err
+        lab.close()

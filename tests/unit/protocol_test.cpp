@@ -29,16 +29,16 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
   const std::string a = text('a');
   const std::string b = text('b');
   const std::string c = text('c');
-  const Traits traits{"a", {{"b", "=", "f"}}, {"c"}, {"a"}, true, false, 2};
-  const std::string traits_bytes =
-      a + u32(1) + b + text('=') + text('f') + u32(1) + c + u32(1) + a + "0100" + u32(2) + u32(0);
+  const Traits traits{"a", {{"b", "=", "f"}}, {"c"}, {"a"}, true, false, 2, {}, 5};
+  const std::string traits_bytes = a + u32(1) + b + text('=') + text('f') + u32(1) + c + u32(1) +
+                                   a + "0100" + u32(2) + u32(0) + u32(5);
   EXPECT_EQ(hex(Heartbeat{}), "00");
-  EXPECT_EQ(hex(Challenge{{1, 2}, "a", "b"}), "01" + u32(1) + u32(2) + a + b);
+  EXPECT_EQ(hex(Challenge{{1, 2}, "a", "b", 3}), "01" + u32(1) + u32(2) + a + b + u32(3));
   EXPECT_EQ(hex(Hello{{1, 2}, "a", true}), "02" + u32(1) + u32(2) + a + "01");
   EXPECT_EQ(hex(Pass{1, 2, "a", 3}), "03" + u32(1) + "0200" + a + u32(3));
   EXPECT_EQ(hex(Refusal{"a", true}), "04" + a + "01");
-  EXPECT_EQ(hex(Invitation{{1, 2}, "a", "b", true, false}),
-            "05" + u32(1) + u32(2) + a + b + "0100");
+  EXPECT_EQ(hex(Invitation{{1, 2}, "a", "b", true, false, 3}),
+            "05" + u32(1) + u32(2) + a + b + "0100" + u32(3));
   EXPECT_EQ(
       hex(Join{1, "a", "b", "c", "d", Sharing::latest_only, {2, 3, 4}, traits, MemoryKind::pinned}),
       "06" + u32(1) + a + b + c + text('d') + "02" + u32(2) + u32(3) + u32(4) + traits_bytes +
