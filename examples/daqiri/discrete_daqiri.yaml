@@ -5,6 +5,7 @@ daqiri:
     stream_type: raw
     master_core: 2
     log_level: warn
+    rx_meta_buffers: 4096          # Bursts in hand at once. The relay holds half at most.
     memory_regions:
       # The split falls where the payload starts: 42 bytes of network headers, and 38 of DQRI.
       - {name: headers0, kind: huge, affinity: 0, num_bufs: 65536, buf_size: 80}

@@ -5,6 +5,7 @@ daqiri:
     stream_type: raw
     master_core: 2
     log_level: warn
+    rx_meta_buffers: 4096          # Bursts in hand at once. The relay holds half at most.
     memory_regions:
       # Whole frames: 42 bytes of network headers, 38 of DQRI and 8,192 of payload.
       - {name: packets, kind: host_pinned, affinity: 0, num_bufs: 65536, buf_size: 8320}

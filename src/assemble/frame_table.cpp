@@ -129,14 +129,14 @@ void FrameTable::close_oldest() {
   if (recent_ == &frame) recent_ = nullptr;
 
   if (last_closed_ && last_closed_->run == frame.key.run) {
-    const std::int64_t gap = frame.key.number - last_closed_->number;
+    const std::int64_t before = last_closed_->number;
+    const std::int64_t gap = frame.key.number - before;
     last_id_ += static_cast<std::uint64_t>(gap);
     if (step_ == 0) {
       least_step_ = least_step_ == 0 ? gap : std::min(least_step_, gap);
     } else if (gap / step_ > 1) {
       counts_.missing += missing_before(last_id_, gap);
-      remember(
-          {{frame.key.run, last_closed_->number + 1}, {frame.key.run, frame.key.number - 1}, {}});
+      remember({{frame.key.run, before + 1}, {frame.key.run, frame.key.number - 1}, {}});
     }
   } else {
     last_id_ = frame.id;

@@ -42,6 +42,7 @@ PlayOptions play_options(const SendArguments& arguments, const Config& config) {
                     parse_option("--reorder", arguments.reorder, parse_probability),
                     parse_option("--duplicate", arguments.duplicate, parse_probability),
                     parse_option("--seed", arguments.seed, parse_count)};
+  options.faults.spare_first = config.layout->counts_from_first();
   return options;
 }
 

@@ -14,7 +14,7 @@ class Driver final : public DaqiriDriver {
     daqiri::NetworkConfig config{};
     daqiri::set_log_level(daqiri::LogSeverity::WARN);
     if (daqiri::parse_network_config_from_yaml_file(file, config) != Status::SUCCESS) return {};
-    Setup setup{Stream::other, {}};
+    Setup setup{Stream::other, {}, config.rx_meta_buffers_};
     if (config.common_.stream_type == daqiri::StreamType::RAW) {
       setup.stream = Stream::frames;
     } else if (config.common_.protocol == daqiri::SocketProtocol::UDP) {

@@ -109,6 +109,11 @@ std::optional<Candidate> as_frame_counter(const Field& field, const Samples& sam
   const auto glance = std::span(samples).first(std::min(samples.size(), kGlance));
   if (share(distinct(values_of(field, glance)).size(), glance.size()) > 0.7) return std::nullopt;
   const Values values = values_of(field, samples);
+  if (Field whole = field; field.bits % 8 != 0) {  // Bits that change above it are part of it.
+    whole.shift = field.bits;
+    whole.bits = 8 * field.bytes - field.bits;
+    if (distinct(values_of(whole, samples)).size() > 1) return std::nullopt;
+  }
   const Values ids = unwrapped(field, values);
   std::size_t records = 1;
   std::uint64_t front = ids.front();
@@ -151,7 +156,7 @@ std::optional<Candidate> as_position(const Field& field, const Samples& samples)
   if (all.front() == 0 || all.front() == step) candidate.plausibility += 2;
   const std::uint32_t size = (*std::ranges::max_element(samples, {}, &Sample::size))->size;
   // An offset in bytes. One byte of it may count as well, where payloads are round.
-  if (step >= 16 && step <= size - field.end() && size - step <= 2 * kFarthestField)
+  if (step >= 16 && step <= size - field.end() && size - step <= 2UL * kFarthestField)
     candidate.plausibility += 3;
   for (const std::uint64_t value : values)
     candidate.places.push_back(static_cast<std::uint32_t>((value - all.front()) / step));

@@ -74,6 +74,25 @@ std::vector<Line> source_lines(const Stream& stream, const std::filesystem::path
   return lines;
 }
 
+/// They may be the other parts of its frames.
+std::string other_streams(const Survey& survey) {
+  std::string text;
+  const Stream& chosen = survey.streams.front();
+  for (const Stream& other : std::span(survey.streams).subspan(1)) {
+    if (other.bytes < chosen.bytes / 10) continue;
+    text += fmt::format("# Left out: {} to {} ({}).\n", format_size(other.bytes),
+                        other.filter.ether_type
+                            ? fmt::format("EtherType {:#06x}", *other.filter.ether_type)
+                            : other.destination.text(),
+                        describe_format(other.guess));
+  }
+  return text.empty()
+             ? text
+             : text +
+                   "# If those are parts of the same frames, list their ports, enlarge the shape, "
+                   "and add\n# (port - FIRST_PORT) * PART_BYTES to the position.\n";
+}
+
 std::string live_source(const Stream& stream) {
   if (stream.filter.ether_type)
     return fmt::format("{{type: ethernet, interface: eth1, ethertype: {:#06x}}}",
@@ -165,12 +184,12 @@ std::string as_pipeline(const Survey& survey, const std::filesystem::path& captu
   }
   const Stream& stream = survey.streams.front();
   return fmt::format(
-      "# Seen: {}.\n# It gives {}.\n# Check what is marked as a guess against the instrument's "
+      "# Seen: {}.\n# It gives {}.\n{}# Check what is marked as a guess against the instrument's "
       "manual.\n"
       "# Try: headrace run THIS_FILE --save frames.npy\nversion: 1\n# Live, it would be: source: "
       "{}\n{}{}",
-      describe_format(stream.guess), describe_outcome(stream.outcome), live_source(stream),
-      section("source", source_lines(stream, capture)), stream.guess.yaml());
+      describe_format(stream.guess), describe_outcome(stream.outcome), other_streams(survey),
+      live_source(stream), section("source", source_lines(stream, capture)), stream.guess.yaml());
 }
 
 }  // namespace headrace::inspect

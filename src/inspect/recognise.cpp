@@ -69,8 +69,9 @@ std::optional<Guess> as_sls(const Samples& samples) {
     rows.insert(u16(*packet, 34));
     columns.insert(u16(*packet, 36));
   }
-  const bool one_part = rows.size() == 1 && columns.size() == 1;
-  const std::size_t parts = one_part ? 1 : (*rows.rbegin() + 1) * (*columns.rbegin() + 1);
+  const std::size_t down = *rows.rbegin() - *rows.begin() + 1;
+  const std::size_t across = *columns.rbegin() - *columns.begin() + 1;
+  const std::size_t parts = down * across;
   const std::size_t bytes = parts * (*numbers.rbegin() - *numbers.begin() + 1) * sizes.mode();
   const bool jungfrau =
       (u16(*packets.front(), 46) & 0xffU) == kJungfrau && bytes % kJungfrauRow == 0;
@@ -80,9 +81,13 @@ std::optional<Guess> as_sls(const Samples& samples) {
   guess.shape_comment =
       jungfrau ? "From the packet numbers seen." : "Guess: a row for each packet.";
   if (jungfrau) guess.dtype_comment.clear();
-  if (!one_part)
-    guess.layout.push_back(
-        {fmt::format("parts: [{}, {}]", *rows.rbegin() + 1, *columns.rbegin() + 1), ""});
+  if (parts > 1 && *rows.begin() + *columns.begin() == 0) {
+    guess.layout.push_back({fmt::format("parts: [{}, {}]", down, across), ""});
+  } else if (parts > 1) {
+    guess.layout.push_back({fmt::format("position: ((row - {}) * {} + column - {}) * {} + offset",
+                                        *rows.begin(), across, *columns.begin(), bytes / parts),
+                            "The parts seen."});
+  }
   if (*numbers.begin() != 0)
     guess.layout.push_back({fmt::format("first_packet: {}", *numbers.begin()), "The lowest seen."});
   return guess;
@@ -121,6 +126,11 @@ std::optional<Guess> as_gvsp(const Samples& samples) {
 
 std::optional<Guess> as_spead(const Samples& samples) {
   Histogram<std::uint64_t> sizes;
+  struct Unmeasured {
+    std::uint64_t end = 0;
+    std::optional<spead::Header> items;
+  };
+  std::map<std::uint64_t, Unmeasured> unmeasured;  // Heaps that do not give their length.
   std::set<std::uint64_t> counters;
   std::set<std::uint64_t> own_items;
   const Samples packets = if_most(samples, [&](const Sample& sample) {
@@ -131,13 +141,24 @@ std::optional<Guess> as_spead(const Samples& samples) {
       if (const spead::Item item = (*header)[i]; item.immediate) immediates[item.id] = item.value;
     }
     counters.insert(immediates[spead::kCounter]);
-    const std::uint64_t size = header->data({}, immediates[spead::kHeapLength]).size;
-    if (size > 0) sizes.add(size, size);
+    if (const std::uint64_t length = immediates[spead::kHeapLength]; length != 0) {
+      const std::uint64_t size = header->data({}, length).size;
+      sizes.add(size, size);
+    } else {
+      Unmeasured& heap = unmeasured[immediates[spead::kCounter]];
+      heap.end =
+          std::max(heap.end, immediates[spead::kHeapOffset] + immediates[spead::kPayloadLength]);
+      if (header->data({}, spead::kAbsent).size > 0) heap.items = header;
+    }
     for (const auto& [id, value] : immediates) {
       if (id > spead::kControl && own_items.size() < 8) own_items.insert(id);
     }
     return true;
   });
+  for (const auto& [counter, heap] : unmeasured) {
+    const std::uint64_t size = heap.items ? heap.items->data({}, heap.end).size : 0;
+    sizes.add(size, size);
+  }
   if (packets.empty() || sizes.mode() == 0) return std::nullopt;
   Guess guess = of_preset("spead", "SPEAD", {sizes.mode()});
   guess.shape_comment = "Guess: a frame for each heap's largest item.";
@@ -164,7 +185,7 @@ std::optional<Guess> as_vita49(const Samples& samples) {
   const Samples packets = if_most(samples, [&](const Sample& sample) {
     const auto header = vita::Header::of(sample.head);
     if (!header || header->type > 7 || header->packet_bytes != sample.size) return false;
-    if (!header->is_data() || header->bytes + header->trailer_bytes >= sample.size) return true;
+    if (header->type > 1 || header->bytes + header->trailer_bytes >= sample.size) return true;
     sizes.add(sample.size - header->bytes - header->trailer_bytes);
     streams.insert(header->stream_id);
     return true;

@@ -68,7 +68,7 @@ void add_payload(const Selection& selection, const PayloadBounds& bounds, Guess&
 }
 
 std::string position_of(std::string_view name, const Counter& position, std::uint32_t payload) {
-  const std::string value =
+  std::string value =
       position.lowest == 0 ? std::string(name) : fmt::format("({} - {})", name, position.lowest);
   if (position.step == payload) return value;
   return payload % position.step == 0 ? fmt::format("{} * {}", value, payload / position.step)
@@ -175,6 +175,11 @@ Guess of_packets(const Selection& selection) {
                     {counter->step == 1 ? "sequence: count"
                                         : fmt::format("sequence: count / {}", counter->step),
                      ""}};
+    if (counter->step == 1 && counter->carries) {
+      guess.layout.push_back(
+          {"# sequence_origin: 0",
+           "With 256 for the 1 in `shape`, if the low byte numbers a frame's packets."});
+    }
   }
   add_payload(selection, bounds, guess);
   return guess;

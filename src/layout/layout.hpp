@@ -32,8 +32,9 @@ struct LayoutSpec {
     std::function<std::unique_ptr<Format>(const LayoutSpec&)> make;
     std::uint32_t shortest_header = 0;
     std::uint32_t longest_header = 0;
-    bool scatters = false;     ///< A payload may have several segments.
-    bool needs_order = false;  ///< One thread has to see all packets of a flow.
+    bool scatters = false;           ///< A payload may have several segments.
+    bool needs_order = false;        ///< One thread has to see all packets of a flow.
+    bool counts_from_first = false;  ///< Frames start at the first packet seen.
   };
 
   /// Returns its index.
@@ -73,6 +74,10 @@ class Layout {
   /// A parser reads no further into a datagram, and no payload starts earlier.
   [[nodiscard]] std::uint32_t most_bytes_read() const;
   [[nodiscard]] std::uint32_t earliest_payload() const;
+  [[nodiscard]] bool counts_from_first() const {
+    return spec_.code.counts_from_first ||
+           (spec_.counts != Numbering::Counts::frames && !spec_.origin);
+  }
   [[nodiscard]] std::size_t most_fragments() const {
     return spec_.code.scatters ? Reading::kMostSegments : 1;
   }

@@ -8,7 +8,7 @@
 
 namespace headrace {
 
-std::vector<std::string> port_notes(const Report& report, std::uint64_t window) {
+std::vector<std::string> port_notes(const Report& report, std::uint64_t window, bool at_random) {
   std::vector<std::string> notes;
   std::uint64_t most_placed = 0;
   for (const PortReport& port : report.ports)
@@ -21,7 +21,7 @@ std::vector<std::string> port_notes(const Report& report, std::uint64_t window) 
                       "have held several",
                       format_count(packets.lost_before_receive), name));
     }
-    if (report.ports.size() == 1 || !lossy) continue;
+    if (report.ports.size() == 1 || !lossy || at_random) continue;
     if (packets.placed == 0 && most_placed > 0) {
       notes.push_back(fmt::format("nothing from {} was placed", name));
     } else if (behind > window + report.ports.size()) {

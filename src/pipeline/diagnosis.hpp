@@ -10,8 +10,8 @@
 
 namespace headrace {
 
-/// Which ports lost packets or lag.
-std::vector<std::string> port_notes(const Report& report, std::uint64_t window);
+/// Which ports lost packets or lag. Those that are dealt packets `at_random` are not compared.
+std::vector<std::string> port_notes(const Report& report, std::uint64_t window, bool at_random);
 
 /// Signs that the layout or the frame's shape is wrong. Where the relay was `overloaded`, that
 /// explains the gaps.

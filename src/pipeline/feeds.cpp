@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "compute/backend.hpp"
-#include "core/log.hpp"
 #include "source/capture_feed.hpp"
 #include "source/lent_feed.hpp"
 #include "source/udp_feed.hpp"
@@ -44,27 +43,13 @@ struct FeedMaker {
     for (auto& queue : make_ethernet_queues(ethernet, plan.ring_bytes, plan.gpu.has_value())) {
       const bool in_place = !plan.gpu || queue->traits().memory[0] == MemoryKind::pinned;
       lend(std::move(queue), ethernet.filter,
-           in_place ? LentFeed::kLeastRingBytes : plan.ring_bytes);
+           in_place ? std::max(LentFeed::kLeastRingBytes, plan.ring_bytes / 2) : plan.ring_bytes);
     }
   }
 
   void operator()(const DaqiriSource& daqiri) {
-    for (const auto& interface : daqiri.interfaces) warn_of_short_buffers(daqiri, interface);
     for (auto& queue : make_daqiri_queues(daqiri))
       lend(std::move(queue), daqiri.filter, plan.ring_bytes);
-  }
-
-  void warn_of_short_buffers(const DaqiriSource& daqiri,
-                             const DaqiriDriver::Interface& interface) const {
-    if (!daqiri.sockets || !config.pattern) return;
-    const HeaderWriter& writer = config.pattern->writer();
-    const std::size_t packet = writer.packet_bytes(writer.pieces().front());
-    if (const std::size_t longest = DaqiriSource::longest_datagram(interface); packet > longest) {
-      log::warn(
-          "DAQIRI cuts the datagrams of {} at {} bytes, and this layout's may have {}; raise "
-          "max_payload_size in {}",
-          interface.name, longest, packet, daqiri.file.string());
-    }
   }
 
   void lend(std::unique_ptr<PacketQueue> queue, const PacketFilter& filter,

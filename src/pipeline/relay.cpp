@@ -203,8 +203,10 @@ Report Relay::report() const {
     report.ports[i].frames_behind = assembly.ports[i].behind;
   }
 
-  report.notes =
-      report.packets.placed == 0 ? why_nothing(report) : port_notes(report, plan_.rules.window);
+  const auto* ethernet = std::get_if<EthernetSource>(&config_.source);
+  const bool at_random = ethernet != nullptr && !ethernet->deals_by_port();
+  report.notes = report.packets.placed == 0 ? why_nothing(report)
+                                            : port_notes(report, plan_.rules.window, at_random);
   const bool overloaded = report.packets.no_buffer + report.packets.lost_before_receive > 0;
   for (std::string& note : assembly_notes(assembly, plan_.rules, overloaded)) {
     report.notes.push_back(std::move(note));

@@ -104,10 +104,11 @@ class Reader final : public Format {
     const std::uint32_t known = shared_->full.load(std::memory_order_relaxed);
     if (size == known) return known;
     if (packets_before > 0 && known == 0) {
+      constexpr std::uint64_t kLargestJumbo = 16384;
       const std::uint64_t rest = image_bytes_ - std::min(size, image_bytes_);
       const std::uint64_t others = rest / packets_before;
       const bool may_be_last =
-          rest % packets_before == 0 && others > size && others <= kMaxDatagramBytes;
+          rest % packets_before == 0 && others > size && others <= kLargestJumbo;
       if (may_be_last) return 0;
     } else if (packets_before > 0 && size < known) {
       return known;

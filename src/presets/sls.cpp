@@ -1,4 +1,6 @@
 // The detectors of PSI's SLS detector group: Jungfrau, Eiger, Moench.
+#include <atomic>
+
 #include "core/fail.hpp"
 #include "presets/presets.hpp"
 
@@ -16,8 +18,8 @@ constexpr std::size_t kOffset = LayoutSpec::kBuiltIn;
 /// Detectors differ in their payload's size, which no field gives.
 class Reader final : public Format {
  public:
-  Reader(std::uint32_t part_bytes, const SlsOptions& options)
-      : part_bytes_(part_bytes), options_(options) {}
+  Reader(std::uint32_t part_bytes, const SlsOptions& options, bool one_part)
+      : part_bytes_(part_bytes), options_(options), one_part_(one_part) {}
 
   [[nodiscard]] std::unique_ptr<Format> sibling() const override {
     return std::make_unique<Reader>(*this);
@@ -28,6 +30,7 @@ class Reader final : public Format {
     reading.payload_at = kHeaderBytes;
     reading.payload_size = datagram.size - kHeaderBytes;
     packet_ = load<std::uint32_t>(&datagram.head[kPacketAt]);
+    row_ = load<std::uint16_t>(&datagram.head[kRowAt]);
     column_ = load<std::uint16_t>(&datagram.head[kColumnAt]);
     reading.values[kOffset] =
         std::uint64_t{packet_ - options_.first_packet} * (datagram.size - kHeaderBytes);
@@ -36,6 +39,12 @@ class Reader final : public Format {
 
   /// Such bytes could lie inside the frame, in another part's place.
   Verdict follow(Reading& reading) override {
+    if (one_part_ && !is_first_part()) {
+      return reading.because(Verdict::failed_check,
+                             "it is from a second part, in row {} and column {}; join the parts "
+                             "with layout.parts, or choose one with layout.accept",
+                             row_, column_);
+    }
     if (options_.rows > 0 && column_ >= options_.columns) {
       return reading.because(Verdict::failed_check,
                              "it is from column {}, but layout.parts has {} columns", column_,
@@ -66,9 +75,22 @@ class Reader final : public Format {
   }
 
  private:
+  static constexpr std::uint64_t kNoPart = ~std::uint64_t{0};
+
+  bool is_first_part() {
+    const std::uint64_t own = std::uint64_t{row_} << 16U | column_;
+    std::uint64_t first = first_part_->load(std::memory_order_relaxed);
+    return first == own ||
+           (first == kNoPart && (first_part_->compare_exchange_strong(first, own) || first == own));
+  }
+
   std::uint32_t part_bytes_;  // 0 where the pipeline file places packets by their own numbers.
   SlsOptions options_;
+  bool one_part_;
+  std::shared_ptr<std::atomic<std::uint64_t>> first_part_ =
+      std::make_shared<std::atomic<std::uint64_t>>(kNoPart);
   std::uint32_t packet_ = 0;
+  std::uint16_t row_ = 0;
   std::uint16_t column_ = 0;
 };
 
@@ -101,7 +123,8 @@ LayoutSpec sls_layout(std::uint32_t frame_bytes, const SlsOptions& options) {
   spec.code = {[=](const LayoutSpec& last) {
                  const bool own = last.position.fields()[sls::kOffset];
                  const std::uint64_t room = last.position.room_of(sls::kOffset, part_bytes);
-                 return std::make_unique<sls::Reader>(own ? room : 0, options);
+                 return std::make_unique<sls::Reader>(own ? room : 0, options,
+                                                      own && last.position.fields().count() == 1);
                },
                sls::kHeaderBytes, sls::kHeaderBytes};
   return spec;

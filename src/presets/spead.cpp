@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "core/fail.hpp"
 #include "presets/presets.hpp"
@@ -10,9 +11,9 @@ namespace {
 
 enum FieldIndex : std::uint8_t { kHeap = LayoutSpec::kBuiltIn, kLength, kOffset };
 
-constexpr std::uint64_t kAbsent = ~std::uint64_t{0};
 constexpr std::uint64_t kUsualDataItem = 0x4300;
 constexpr std::size_t kHeapsRemembered = 4093;  // A prime, since counters go in steps.
+constexpr std::size_t kLengthsRemembered = 256;
 constexpr std::size_t kMostItems = 256;
 
 /// Often only a heap's first packet lists its items, so they are remembered for the others.
@@ -25,7 +26,7 @@ class Reader final : public Format {
         counts_heaps_(spec.id.fields()[kHeap]),
         whole_frames_(spec.position.fields().count() == 1),
         needed_(spec.id.fields() | spec.position.fields()),
-        last_{0, heap_bytes_} {
+        without_length_{0, heap_bytes_} {
     for (const LayoutSpec::Accept& rule : spec.accept) needed_.set(rule.field);
     for (std::size_t field = 0; field < spec.fields.size(); ++field) {
       if (const std::uint64_t id = spec.fields[field].spead_item; id != 0)
@@ -72,15 +73,28 @@ class Reader final : public Format {
     if (header->bytes() + size > datagram.size) return Verdict::too_short;
 
     const bool all_known = lists_items || (offset == 0 && standard[kControl] != kAbsent);
-    const Extent data = recall(*header, all_known, values);
+    const Heap& heap = recall(*header, all_known, values);
+    Extent data = heap.data;
+    const bool endless = data.size > kAbsent / 2;
+    if (endless) data.size = heap_bytes_;
     if (data.size == 0) {
       return reading.because(
           counts_heaps_ && wanted_.empty() ? Verdict::no_frame : Verdict::filtered,
           "its heap has no data item");
     }
+    if (endless && offset + size > data.start + heap_bytes_) {
+      return reading.because(Verdict::failed_check,
+                             "its heap has more data than the {} bytes that the frame has room "
+                             "for; check frame.shape and layout.item",
+                             heap_bytes_);
+    }
     const std::uint64_t begin = std::max(offset, data.start);
     const std::uint64_t end = std::min(offset + size, data.start + data.size);
     if (begin >= end) return reading.because(Verdict::filtered, "it has none of its heap's data");
+    // The first byte waits for the list, so that no frame is complete on a guess alone.
+    if (heap.basis >= Basis::unknown || (heap.basis == Basis::guessed && begin == data.start))
+      return reading.because(Verdict::failed_check,
+                             "the packet that lists its heap's items was lost, or came too late");
     values[kOffset] = begin - data.start;
     reading.payload_at += begin - offset;
     reading.payload_size = end - begin;
@@ -131,28 +145,57 @@ class Reader final : public Format {
     std::size_t field;
     std::uint64_t id;
   };
+  /// Why a heap's data is taken to lie where it does.
+  enum class Basis : std::uint8_t { listed, alike, guessed, unknown, spoilt };
   struct Heap {
     std::uint64_t counter = kAbsent;
     std::uint64_t length = 0;
     Extent data;
+    Basis basis = Basis::listed;
   };
 
-  /// Fills in the items that the packet lacks, and returns where its heap's data lies.
-  Extent recall(const Header& header, bool lists_items, FieldValues& values) {
+  /// Takes a packet's list of items as the truth about its heap.
+  void learn(const Header& header, std::uint64_t length, bool guessed, Heap& heap) {
+    const Extent before = heap.data;
+    heap.data = header.data(item_, length != 0 ? length : kAbsent, heap_bytes_);
+    heap.basis = guessed && heap.data.size > 0 && before.start != heap.data.start ? Basis::spoilt
+                                                                                  : Basis::listed;
+    if (length == 0 && heap.data.size > 0) without_length_ = heap.data;
+    if (length == 0) return;
+    if (heap.data.size > 0) data_is_last_ = heap.data.start + heap.data.size == length;
+    if (by_length_.size() == kLengthsRemembered) by_length_.clear();
+    const auto [known, fresh] = by_length_.try_emplace(length, heap.data);
+    if (known->second != heap.data) known->second.reset();
+  }
+
+  /// For a packet that overtook the one that lists its heap's items.
+  void guess(std::uint64_t length, Heap& heap) const {
+    const auto alike = by_length_.find(length);
+    heap.basis = Basis::guessed;
+    if (length == 0) {
+      heap.data = without_length_;
+    } else if (alike != by_length_.end()) {
+      heap.data = alike->second.value_or(Extent{0, heap_bytes_});
+      heap.basis = alike->second ? Basis::alike : Basis::unknown;
+    } else {
+      // From the end, since descriptors come first, and only in some heaps.
+      const std::uint64_t size = std::min(length, heap_bytes_);
+      heap.data = {length - size, size};
+      if (!data_is_last_) heap.basis = Basis::unknown;
+    }
+  }
+
+  /// Fills in the items that the packet lacks, and returns its heap.
+  const Heap& recall(const Header& header, bool lists_items, FieldValues& values) {
     const std::uint64_t length = values[kLength];
     const std::size_t place = values[kHeap] % kHeapsRemembered;
     Heap& heap = heaps_[place];
     const bool known = heap.counter == values[kHeap] && heap.length == length;
     if (lists_items) {
-      heap.data = header.data(item_, length != 0 ? length : kAbsent);
-      if (length == 0) heap.data.size = std::min(heap.data.size, heap_bytes_);
-      // Counted from the end, since descriptors come first, and only in some heaps.
-      if (heap.data.size > 0 && length != 0)
-        last_ = {length - heap.data.start - heap.data.size, heap.data.size};
+      learn(header, length, known && (heap.basis == Basis::guessed || heap.basis == Basis::alike),
+            heap);
     } else if (!known) {
-      const std::uint64_t needed = last_.start + last_.size;
-      heap.data = length >= needed ? Extent{length - needed, last_.size}
-                                   : Extent{0, length != 0 ? length : heap_bytes_};
+      guess(length, heap);
     }
     heap.counter = values[kHeap];
     heap.length = length;
@@ -162,7 +205,7 @@ class Reader final : public Format {
       if (value == kAbsent && known) value = remembered;
       remembered = value;
     }
-    return heap.data;
+    return heap;
   }
 
   Verdict require_items(Reading& reading) const {
@@ -187,7 +230,9 @@ class Reader final : public Format {
   std::vector<Wanted> wanted_;
   std::vector<Heap> heaps_{kHeapsRemembered};
   std::vector<std::uint64_t> remembered_values_;
-  Extent last_;  // Of the latest data item: the bytes that follow it, and its size.
+  Extent without_length_;
+  std::map<std::uint64_t, std::optional<Extent>> by_length_;  // Unset where such heaps differ.
+  bool data_is_last_ = true;
   std::uint64_t data_bytes_ = 0;
 };
 

@@ -11,6 +11,7 @@ namespace headrace::spead {
 
 inline constexpr std::uint16_t kMagic = 0x5304;
 inline constexpr std::uint32_t kItemBytes = 8;
+inline constexpr std::uint64_t kAbsent = ~std::uint64_t{0};
 
 enum Id : std::uint8_t {
   kCounter = 1,
@@ -31,6 +32,8 @@ struct Item {
 struct Extent {
   std::uint64_t start = 0;
   std::uint64_t size = 0;
+
+  bool operator==(const Extent&) const = default;
 };
 
 class Header {
@@ -56,8 +59,10 @@ class Header {
             word & ((std::uint64_t{1} << value_bits_) - 1)};
   }
 
-  /// That of the item `wanted`, or else of the largest. An item ends where the next one starts.
-  [[nodiscard]] Extent data(std::optional<std::uint64_t> wanted, std::uint64_t heap_length) const {
+  /// That of the item `wanted`, or else of the largest. An item ends where the next one starts, so
+  /// in a heap of unknown length the last is endless, and one of `usual_size` goes before it.
+  [[nodiscard]] Extent data(std::optional<std::uint64_t> wanted, std::uint64_t heap_length,
+                            std::uint64_t usual_size = 0) const {
     Extent largest;
     for (std::size_t i = 0; i < count(); ++i) {
       const Item item = (*this)[i];
@@ -68,6 +73,7 @@ class Header {
         const bool follows = other.value > item.value || (other.value == item.value && j > i);
         if (!other.immediate && other.id != 0 && follows) end = std::min(end, other.value);
       }
+      if (heap_length == kAbsent && end - item.value == usual_size) return {item.value, usual_size};
       if (end - item.value > largest.size) largest = {item.value, end - item.value};
     }
     return largest;

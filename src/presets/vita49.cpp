@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "core/fail.hpp"
+#include "core/log.hpp"
 #include "presets/presets.hpp"
 #include "presets/vita_counter.hpp"
 
@@ -29,7 +30,8 @@ class Reader final : public Format {
   Reader(const LayoutSpec& spec, std::uint32_t frame_bytes, std::vector<std::uint32_t> streams)
       : streams_(std::move(streams)),
         part_bytes_(frame_bytes / std::max<std::size_t>(streams_.size(), 1)),
-        tells_streams_apart_(spec.counts == Numbering::Counts::frames) {}
+        tells_streams_apart_(spec.counts == Numbering::Counts::frames),
+        chooses_type_(std::ranges::count(spec.accept, kType, &LayoutSpec::Accept::field) > 0) {}
 
   [[nodiscard]] std::unique_ptr<Format> sibling() const override {
     return std::make_unique<Reader>(*this);
@@ -38,7 +40,11 @@ class Reader final : public Format {
   Verdict read(const Datagram& datagram, Reading& reading) override {
     const auto header = Header::of(datagram.head);
     if (!header) return Verdict::too_short;
-    if (!header->is_data()) return reading.because(Verdict::filtered, "it is no VITA data packet");
+    // Extension data has a count of its own.
+    if (!header->is_data() || (header->type >= 2 && !chooses_type_))
+      return reading.because(
+          Verdict::filtered,
+          "it is no VITA signal data; extension data takes layout.accept: {{type: 3}}");
     // An Ethernet frame may be padded.
     if (header->packet_bytes > datagram.size || header->packet_bytes + 64 < datagram.size) {
       return reading.because(Verdict::failed_check,
@@ -129,6 +135,12 @@ class Reader final : public Format {
                                "layout.streams: [{0}, {1}]",
                                shared_->first_stream, header_.stream_id);
       }
+      if (!streams_.empty() && header_.fraction_kind == Fraction::none) {
+        log::warn(
+            "VITA stream {} has no fine timestamps, so it is aligned with the others only by when "
+            "its first packet came",
+            header_.stream_id);
+      }
       const auto first = counters.at(shared_->first_stream).number_beside(header_);
       if (!first) return reading.because(Verdict::filtered, "the streams' rate is not known yet");
       counter = counters.emplace(header_.stream_id, Counter(*first)).first;
@@ -140,6 +152,7 @@ class Reader final : public Format {
   std::vector<std::uint32_t> streams_;
   std::uint64_t part_bytes_;
   bool tells_streams_apart_;  // The pipeline file has its own frame_id and position.
+  bool chooses_type_;
   Header header_;
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
 };
@@ -172,6 +185,7 @@ LayoutSpec vita49_layout(std::uint32_t frame_bytes, const std::vector<std::uint3
                },
                4, vita::kLongestHeader};
   spec.code.needs_order = true;
+  spec.code.counts_from_first = true;
   return spec;
 }
 

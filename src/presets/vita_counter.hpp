@@ -28,15 +28,22 @@ class Counter {
   [[nodiscard]] std::optional<double> ticks_between(const Header& from, const Header& to) const;
   [[nodiscard]] std::optional<std::int64_t> by_time(const Point& from, const Header& to) const;
   [[nodiscard]] std::int64_t by_count(const Header& to) const;
-  void learn(const Header& to, std::int64_t packets);
+  /// Returns whether the step confirms the rate.
+  bool learn(const Header& to, std::int64_t packets);
 
   std::int64_t first_;
   bool begun_ = false;
+  bool rate_confirmed_ = false;
+  Point origin_;
   Point previous_;
   Point trusted_;  // So that one packet with a wild time shifts nothing.
   int doubts_ = 0;
   double ticks_per_packet_ = 0;
   double latest_ticks_ = 0;
+  // For clocks that jitter, whose steps are seldom equal.
+  int roughness_ = 0;
+  double mean_ticks_ = 0;
+  double steps_seen_ = 0;
   double samples_per_second_ = 0;
 };
 

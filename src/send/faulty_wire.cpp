@@ -5,7 +5,7 @@
 namespace headrace {
 
 bool Faults::hits(double chance, std::uint64_t fault, std::uint64_t packet) const {
-  if (chance <= 0) return false;
+  if (chance <= 0 || (spare_first && packet == 0)) return false;
   const std::uint64_t bits = Pattern::mix(Pattern::mix(3 * seed + fault) + packet);
   return static_cast<double>(bits >> 11U) * 0x1p-53 < chance;
 }

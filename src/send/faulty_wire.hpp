@@ -15,6 +15,8 @@ struct Faults {
   double reorder = 0;
   double duplicate = 0;
   std::uint64_t seed = 1;
+  /// For streams whose frames start at the first packet seen, and would all be shifted.
+  bool spare_first = false;
 
   /// Which packets a fault hits depends on the seed and the packet's number alone, not on threads
   /// or timing.

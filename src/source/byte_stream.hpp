@@ -9,7 +9,7 @@
 #include "core/bytes.hpp"
 #include "core/file_descriptor.hpp"
 
-struct inflate_state;
+struct inflate_state;  // NOLINT(readability-identifier-naming): ISA-L's.
 
 namespace headrace {
 

@@ -44,6 +44,8 @@ class DaqiriDriver {
   struct Setup {
     Stream stream;
     std::vector<Interface> interfaces;
+    /// Of all queues together. The DPDK engine ends the process when it needs one more.
+    std::size_t most_bursts;
   };
 
   virtual ~DaqiriDriver() = default;

@@ -68,9 +68,10 @@ class DaqiriQueue final : public PacketQueue {
       : session_(std::move(session)), interface_(interface.name), id_(queue.id) {
     if (source.sockets) {
       address_ = DaqiriSource::address_of(interface);
+      cut_at_ = DaqiriSource::longest_datagram(interface);
       traits_ = {.name = address_->text(),
                  .payloads_of = interface.port,
-                 .buffers = kSocketBytesHeld / DaqiriSource::longest_datagram(interface),
+                 .buffers = kSocketBytesHeld / cut_at_,
                  .linger = kSocketBatch * kSocketTimeout + 20ms,
                  .cure_for_silence = "check the sender's destination, and any firewall"};
       return;
@@ -88,6 +89,9 @@ class DaqiriQueue final : public PacketQueue {
       traits_.buffers =
           std::min(traits_.buffers, std::max<std::size_t>(queue.segments[i].buffers / 2, 1));
     }
+    const std::size_t most_bursts =
+        std::max<std::size_t>(source.most_bursts / 2 / source.queue_count(), 1);
+    least_per_burst_ = divide_up(traits_.buffers, most_bursts);
     if (queue.linger) return;
     log::warn(
         "DAQIRI holds the packets of {} until it has {}, so a stream's last frames may never "
@@ -107,16 +111,25 @@ class DaqiriQueue final : public PacketQueue {
     constexpr std::size_t kEnough = 256;
     std::shared_ptr<Bursts> taken;
     int status = 0;
-    while (packets.size() < kEnough) {
+    std::size_t buffers = 0;
+    while (buffers < kEnough) {
+      const std::size_t before = packets.size();
       void* const burst = session_->driver().take(port_, id_, segments_, packets, status);
       if (burst == nullptr) break;
       if (!taken) taken = std::make_shared<Bursts>(session_);
       taken->bursts.push_back(burst);
+      buffers += std::max(packets.size() - before, least_per_burst_);
     }
     if (status != 0) fail("DAQIRI cannot read {}: its status is {}", traits_.name, status);
     if (!taken) return {};
     last_taken_ = now();
-    return {taken, std::max<std::size_t>(packets.size(), 1)};
+    if (cut_at_ != 0 && std::ranges::count(packets, cut_at_, &LentPacket::size) > 0) {
+      log::warn(
+          "a datagram fills all {} bytes of DAQIRI's buffer for {}, so it may have been cut; set "
+          "max_payload_size above the longest",
+          std::exchange(cut_at_, 0), traits_.name);
+    }
+    return {taken, buffers};
   }
 
   /// DAQIRI has nothing to wait on.
@@ -162,6 +175,8 @@ class DaqiriQueue final : public PacketQueue {
   int id_;
   int port_ = 0;
   std::size_t segments_ = 1;
+  std::size_t least_per_burst_ = 1;  // So that the bound on buffers is one on bursts too.
+  std::size_t cut_at_ = 0;
   Traits traits_;
   std::optional<Address> address_;
   FileDescriptor socket_;

@@ -41,12 +41,22 @@ std::optional<Bytes> Defragmenter::add(const Dissected& piece, Bytes bytes, Time
   Key key{.vlans = piece.vlans, .id = piece.piece_id};
   std::ranges::copy(piece.destination, std::ranges::copy(piece.source, key.hosts.begin()).out);
   const auto known = by_key_.find(key);
+  // A sender that gives every datagram one id leaves only the order to tell them apart.
+  if (known == by_key_.end() && piece.piece_offset != 0 &&
+      std::ranges::count(lately_joined_, key) > 0) {
+    const std::size_t end = piece.piece_offset + bytes.size();
+    const bool repeat =
+        end == whole_.size() && std::ranges::equal(bytes, Bytes(whole_).last(bytes.size()));
+    if (!piece.more_pieces && !repeat) given_up_(0);
+    return std::nullopt;
+  }
   auto place = known != by_key_.end() ? known->second : begin(key, time);
   const Fit fits = fit(*place, piece, bytes);
   if (fits == Fit::repeat) return std::nullopt;
   // The id has been used again. So it has if the capture's clock was set back.
   if (fits == Fit::conflict || std::chrono::abs(time - place->begun) > kTimeout) {
     give_up(place);
+    if (piece.piece_offset != 0 && std::ranges::count(lately_joined_, key) > 0) return std::nullopt;
     place = begin(key, time);
   }
 
@@ -60,6 +70,8 @@ std::optional<Bytes> Defragmenter::add(const Dissected& piece, Bytes bytes, Time
   if (!piece.more_pieces) partial.size = end;
   if (partial.size != partial.have) return std::nullopt;
   whole_ = std::move(partial.bytes);
+  lately_joined_.push_back(key);
+  if (lately_joined_.size() > kJoinedRemembered) lately_joined_.pop_front();
   by_key_.erase(key);
   by_age_.erase(place);
   return whole_;

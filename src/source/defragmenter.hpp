@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <list>
 #include <map>
@@ -30,6 +31,8 @@ class Defragmenter {
   void give_up_before(Time time);
 
  private:
+  static constexpr std::size_t kJoinedRemembered = 16;
+
   struct Key {
     std::array<std::byte, 32> hosts{};
     std::array<std::uint16_t, 3> vlans{};
@@ -57,6 +60,7 @@ class Defragmenter {
   std::function<void(std::uint16_t)> given_up_;
   std::list<Partial> by_age_;
   std::map<Key, Place> by_key_;
+  std::deque<Key> lately_joined_;
   std::uint64_t begun_ = 0;
   std::vector<std::byte> whole_;
 };

@@ -62,7 +62,7 @@ bool GeneratorFeed::read(Burst& burst) {
          (!options_.rate.limited() || due() <= time)) {
     __builtin_prefetch(ring().data() + (next_ + 4) % bodies_.size() * stride_, 1);
     const std::uint16_t port = writer.pieces()[next_ % pieces].port.value_or(0);
-    burst.datagrams.push_back({lay(next_++), time, port});
+    burst.datagrams.emplace_back(lay(next_++), time, port);
   }
   ring().commit(burst.datagrams.size() * stride_);
   if (ended()) return false;

@@ -35,7 +35,7 @@ KernelProgram when(unsigned test, std::uint32_t value, const KernelProgram& then
 KernelProgram past_tags() {
   const KernelProgram type = fetch(BPF_H, kLink + 12);
   const KernelProgram skip =
-      op(BPF_MISC | BPF_TXA) + op(BPF_ALU | BPF_ADD | BPF_K, 4) + op(BPF_MISC | BPF_TAX) + type;
+      op(BPF_MISC | BPF_TXA) + op(BPF_ALU | BPF_ADD, 4) + op(BPF_MISC | BPF_TAX) + type;
   KernelProgram one;
   for (const std::uint16_t tag : kTagTypes) one = one + when(BPF_JEQ, tag, skip);
   return op(BPF_LDX | BPF_IMM, 0) + type + one + one;

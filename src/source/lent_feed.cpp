@@ -41,16 +41,26 @@ bool LentFeed::take(Burst& burst, bool shedding) {
     packets_.clear();
     next_ = 0;
     loan_ = queue_->take(packets_);
+    std::size_t bytes = 0;
+    for (const LentPacket& packet : packets_) bytes += packet.size();
+    copies_loan_ = bytes < traits_.least_worth_holding;
   }
   if (loan_.buffers == 0 && !shedding) burst.drained = before - traits_.linger;
+  held_most_ |= shedding || nearly_full();
   if (drop_check_.due(before)) {
-    const auto [full, earlier] = queue_->new_drops();
-    burst.turned_away.lost_before_receive += earlier + (shedding ? 0 : full);
-    burst.turned_away.received += shedding ? full : 0;
-    burst.turned_away.no_buffer += shedding ? full : 0;
+    count_drops(burst.turned_away);
     sieve_.give_up_before(before - Defragmenter::kTimeout);
   }
   return loan_.buffers > 0;
+}
+
+void LentFeed::count_drops(PacketCounts& counts) {
+  const auto [full, earlier] = queue_->new_drops();
+  // A queue that is full because the stages after it hold its buffers is not the kernel's fault.
+  const std::uint64_t own = std::exchange(held_most_, false) ? full : 0;
+  counts.lost_before_receive += earlier + full - own;
+  counts.received += own;
+  counts.no_buffer += own;
 }
 
 bool LentFeed::read(Burst& burst) {
@@ -61,7 +71,9 @@ bool LentFeed::read(Burst& burst) {
     unpack(burst);
     // Even with nothing staged, the mark that comes back has to tell this burst from the last.
     ring().commit(std::max<std::size_t>(staged_bytes_, 64));
-    if (next_ == packets_.size()) {
+    if (next_ == packets_.size() && copies_loan_) {
+      loan_ = {};
+    } else if (next_ == packets_.size()) {
       held_buffers_ += loan_.buffers;
       held_.push_back({ring().head(), std::exchange(loan_, {})});
     }
@@ -162,7 +174,7 @@ void LentFeed::add_datagrams(const LentPacket& packet, Bytes head, Time time, Bu
   const bool reachable = memory == MemoryKind::pinned ||
                          (memory == MemoryKind::host) == (options_.memory == MemoryKind::host);
   Datagram datagram;
-  if (reachable && body_at <= options_.earliest_payload) {
+  if (!copies_loan_ && reachable && body_at <= options_.earliest_payload) {
     datagram = {head.subspan(std::min(at, head.size())), time, port,
                 memory == MemoryKind::device ? Residence::device : Residence::lent};
     datagram.head = datagram.head.first(std::min(datagram.head.size(), size));
@@ -170,7 +182,7 @@ void LentFeed::add_datagrams(const LentPacket& packet, Bytes head, Time time, Bu
     datagram.body_at = static_cast<std::uint16_t>(body_at);
     datagram.size = static_cast<std::uint32_t>(size);
   } else {
-    warn_of_copies(reachable);
+    if (!copies_loan_) warn_of_copies(reachable);
     datagram = {stage(packet, at, at + size), time, port};
   }
   const std::size_t each = packet.merged_size;
@@ -231,8 +243,7 @@ bool LentFeed::wait_if_idle(bool took, Burst& burst) {
     // Under traffic that never pauses, the queue may never be empty.
     const bool over = now() - *stopped_ > (took ? 500ms : 0ms) + traits_.linger;
     if (over && next_ == packets_.size()) {
-      const auto [full, earlier] = queue_->new_drops();
-      burst.turned_away.lost_before_receive += full + earlier;
+      count_drops(burst.turned_away);
       sieve_.give_up_before(Time::max());
       burst.turned_away += sieve_.take_counts();
       return false;

@@ -12,8 +12,8 @@
 namespace headrace {
 
 /// Reads a queue's packets where they lie, and keeps its buffers until their payloads are placed.
-/// The ring takes only what cannot be used so: headers from the GPU, joined pieces, and payloads
-/// that the back end cannot reach.
+/// The ring takes only what cannot be used so: headers from the GPU, joined pieces, payloads
+/// that the back end cannot reach, and the few packets of a nearly empty buffer.
 class LentFeed final : public Feed {
  public:
   static constexpr std::size_t kLeastRingBytes = 16 * kMiB;
@@ -51,6 +51,7 @@ class LentFeed final : public Feed {
   };
 
   bool take(Burst& burst, bool shedding);
+  void count_drops(PacketCounts& counts);
   void unpack(Burst& burst);
   [[nodiscard]] Dissected headers_of(const LentPacket& packet, Bytes head) const;
   /// The start of a packet, as far as the CPU has to read it.
@@ -71,6 +72,7 @@ class LentFeed final : public Feed {
   std::vector<LentPacket> packets_;
   std::size_t next_ = 0;
   PacketQueue::Loan loan_;  // Of `packets_`.
+  bool copies_loan_ = false;
   std::deque<Held> held_;
   std::atomic<std::size_t> held_buffers_{0};
   std::vector<Bytes> heads_;
@@ -78,6 +80,7 @@ class LentFeed final : public Feed {
   std::byte* staged_ = nullptr;
   std::size_t staged_bytes_ = 0;
   bool warned_of_copies_ = false;
+  bool held_most_ = false;  // Since drops were last counted.
   Ticker drop_check_{10ms};
   std::optional<Time> stopped_;
 };

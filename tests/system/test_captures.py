@@ -194,6 +194,13 @@ def test_an_old_piece_is_not_spliced_into_a_datagram_with_its_id(lab, version):
     assert "lacks pieces" in relay.err
 
 
+def test_a_lost_piece_costs_one_datagram_where_all_have_one_id(lab):
+    frames = [piece for packet in small_packets(range(3)) for piece in pieces(packet, 0, 4)]
+    del frames[15]
+    twice = [frame for frame in frames for _ in range(2)]
+    assert np.array_equal(lab.replay(pcap(twice, link=101), SMALL)[2], THREE[[0, 2]])
+
+
 def test_short_snap_length_is_named_with_its_cure(lab):
     relay, report, frames = lab.replay(pcap_of(small_packets(range(3)), snap=100), SMALL)
     assert report["packets"]["malformed"] == 12

@@ -110,10 +110,11 @@ def test_a_mistake_is_named(lab, daqiri, change, cause):
     assert cause in relay.err
 
 
-def test_buffers_that_would_cut_datagrams_are_named(lab, daqiri):
-    relay = lab.relay(DQRI, source=daqiri("a", size=2048), options=["--duration=1ms"])
-    relay.finish()
-    assert "cuts the datagrams of a at 2048 bytes" in relay.err
+def test_buffers_that_cut_datagrams_are_named(lab, daqiri):
+    relay = lab.relay(DQRI, source=daqiri("a", size=2048))
+    send_to(relay.ports[0], [bytes(3000)])
+    relay.stop()
+    assert "fills all 2048 bytes" in relay.err
 
 
 @pytest.mark.usefixtures("daqiri")

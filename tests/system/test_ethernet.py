@@ -159,6 +159,18 @@ def test_a_stalled_output_costs_counted_packets_and_spoils_no_frame(lab, cable):
     assert consumer.finish()["frames"]["invalid"] == 0
 
 
+def test_a_slow_stream_outlasts_a_stall_longer_than_the_rings_blocks(lab, cable):
+    output = {**SERVED, "when_full": "wait", "pool": "1MiB"}
+    relay = cable.relay(MEDIUM, source={"ring": "16MiB"}, output=output)
+    consumer = lab.recv(relay.address, "--verify", "--capacity=4")
+    relay.line("ready")
+    consumer.freeze()
+    cable.send(relay, "--frames=400", "--rate=30Mbit").finish()
+    consumer.kill(signal.SIGCONT)
+    assert relay.stop()["packets"]["placed"] == 3200
+    assert consumer.finish()["frames"] == clean(400)
+
+
 def test_it_goes_on_after_the_link_was_down(cable):
     relay = cable.relay(MEDIUM, source={"port": [1, 2]})
     relay.line("ready")

@@ -73,10 +73,10 @@ def test_keep_names_the_nearest_field(lab):
     assert "packet" in relay.err.split("pakcet")[1]
 
 
-def vita(stream_id, number, payload):
+def vita(stream_id, number, payload, jitter=0, kind=1):
     """With a trailer, and a clock that passes a whole second."""
-    seconds, picoseconds = divmod(10**12 - 5 * 10**9 + number * 10**9, 10**12)
-    word = 0x14600000 | number % 16 << 16 | (24 + len(payload)) // 4
+    seconds, picoseconds = divmod(10**12 - 5 * 10**9 + number * 10**9 + jitter, 10**12)
+    word = kind << 28 | 0x04600000 | number % 16 << 16 | (24 + len(payload)) // 4
     return struct.pack(">IIIQ", word, stream_id, seconds, picoseconds) + payload + bytes(4)
 
 
@@ -110,14 +110,69 @@ def test_one_of_two_vita_streams_is_chosen_and_they_are_never_mixed(lab):
     assert report["packets"]["malformed"] == 40 and "layout.streams" in relay.err
 
 
-def spead_heap(counter, data, items, size, address_bytes=6):
+def only_true_frames(saved, truth):
+    """How many there are."""
+    assert {frame.tobytes() for frame in saved} <= {frame.tobytes() for frame in truth}
+    return len(saved)
+
+
+@pytest.mark.parametrize(
+    ("lost", "jitter", "timed", "whole"),
+    [(range(41, 57), 10**8, True, 25), (range(1, 17), 0, True, 25), (range(41, 48), 0, False, 28)],
+    ids=["a clock that jitters", "after the first packet", "seven without timestamps"],
+)
+def test_a_vita_loss_is_never_spliced_over(lab, lost, jitter, timed, whole):
+    samples, chance = noise(120, 64), random.Random(1)
+    packets = [
+        vita(1, n, samples[n].tobytes(), chance.randint(0, jitter))
+        if timed
+        else struct.pack(">I", n % 16 << 16 | 17) + samples[n].tobytes()
+        for n in range(120)
+        if n not in lost
+    ]
+    packets.insert(70, vita(1, 87, bytes(64), kind=3))  # Extension data has its own count.
+    _, _, frames = lab.replay(pcap_of(packets), stream([4, 64], preset="vita49"))
+    assert only_true_frames(frames, samples.reshape(30, 4, 64)) == whole
+
+
+def test_vita_picoseconds_without_seconds_wrap(lab):
+    samples = noise(40, 64)
+    packets = [
+        struct.pack(">IQ", 2 << 20 | n % 16 << 16 | 19, (10**12 + (n - 9) * 10**9) % 10**12)
+        + row.tobytes()
+        for n, row in enumerate(samples)
+    ]
+    assert (
+        lab.replay(pcap_of(packets), stream([4, 64], preset="vita49"))[2].tobytes()
+        == samples.tobytes()
+    )
+
+
+def test_vita_streams_verify_when_reordered(lab):
+    relay = lab.relay(SPOKEN["vita49-streams"], source=UDP, output=SERVED)
+    consumer = lab.recv(relay.address, "--verify")
+    lab.send(relay, "--frames=50", "--rate=200Mbit", "--reorder=0.1", "--seed=3").finish()
+    relay.stop()
+    assert consumer.finish()["frames"] == clean(50)
+
+
+def test_a_second_sls_module_is_not_mixed_in(lab):
+    packets = [struct.pack("<Q4xI18xH10xBB", 1, 0, row, 3, 2) + bytes([row] * 8) for row in (4, 5)]
+    relay, _, frames = lab.replay(pcap_of(packets), stream([8], preset="sls"))
+    assert frames.tolist() == [[4] * 8] and "layout.parts" in relay.err
+
+
+def spead_heap(counter, data, items, size, address_bytes=6, starts=None, with_length=True):
     """Only its first packet lists the items."""
     packets = []
     for at in range(0, len(data), size):
         part = data[at : at + size]
         immediate = {1: counter, 2: len(data), 3: at, 4: len(part), **(items if at == 0 else {})}
+        if not with_length:
+            del immediate[2]
         words = [1 << 63 | key << 8 * address_bytes | value for key, value in immediate.items()]
-        words += [0x4300 << 8 * address_bytes] * (at == 0)
+        listed = (starts or {0x4300: 0}).items() if at == 0 else []
+        words += [key << 8 * address_bytes | start for key, start in listed]
         random.Random(counter).shuffle(words)
         header = struct.pack(">BBBBHH", 0x53, 4, 8 - address_bytes, address_bytes, 0, len(words))
         packets.append(header + struct.pack(f">{len(words)}Q", *words) + part)
@@ -150,6 +205,32 @@ def test_many_spead_heaps_make_a_time_antenna_channel_frame(lab, address_bytes):
     _, report, frames = lab.replay(pcap_of(packets), layout)
     assert np.array_equal(frames, cube)
     assert report["packets"]["placed"] == len(packets)
+
+
+@pytest.mark.parametrize("with_length", [True, False])
+@pytest.mark.parametrize("other_bytes", [16, 400, 800])
+def test_a_spead_heap_without_its_list_of_items_gives_no_wrong_frame(lab, other_bytes, with_length):
+    data, starts = noise(6, 800), {0x4300: 0, 0x4400: 800}
+    packets = []
+    for number, frame in enumerate(data):
+        heap = frame.tobytes() + bytes(other_bytes)
+        packets += spead_heap(number, heap, {}, 200, 6, starts, with_length)[number in (0, 3) :]
+    item = {"item": 0x4300} if other_bytes == 800 else {}
+    _, _, frames = lab.replay(pcap_of(packets), stream([800], preset="spead", **item))
+    assert np.array_equal(frames, data[[1, 2, 4, 5]])
+
+
+def test_spead_packets_may_overtake_the_descriptors(lab):
+    data = noise(2, 800)
+    first = spead_heap(1, bytes(90) + data[0].tobytes(), {}, 200, starts={5: 0, 0x4300: 90})
+    packets = first[::-1] + spead_heap(2, data[1].tobytes(), {}, 200)[::-1]
+    assert np.array_equal(lab.replay(pcap_of(packets), stream([800], preset="spead"))[2], data)
+
+
+def test_spead_heaps_without_a_length_that_are_too_large_are_named(lab):
+    packets = spead_heap(1, bytes(800), {}, 200, with_length=False)
+    relay, report, _ = lab.replay(pcap_of(packets), stream([400], preset="spead"))
+    assert report["packets"]["malformed"] == 2 and "more data than the 400 bytes" in relay.err
 
 
 def gvsp_block(block, image, size, extended):
