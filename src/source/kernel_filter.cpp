@@ -52,8 +52,12 @@ KernelProgram by_udp(const KernelProgram& by_port, const KernelProgram& unknown_
   const KernelProgram ipv4 = fetch(BPF_B, kNetwork + 9) + when(BPF_JEQ, kUdpProtocol, udp4) + other;
   KernelProgram ipv6 = fetch(BPF_B, kNetwork + 6) +
                        when(BPF_JEQ, kUdpProtocol, fetch(BPF_H, kNetwork + 42) + by_port);
-  for (const std::uint32_t extension : {0U, 43U, 44U, 60U})
-    ipv6 = ipv6 + when(BPF_JEQ, extension, unknown_port);
+  // One extension is looked through, which keeps out the multicast reports that any link has.
+  constexpr std::array kExtensions{0U, 43U, 44U, 60U};
+  KernelProgram extended = fetch(BPF_B, kNetwork + 40) + when(BPF_JEQ, kUdpProtocol, unknown_port);
+  for (const std::uint32_t next : kExtensions)
+    extended = extended + when(BPF_JEQ, next, unknown_port);
+  for (const std::uint32_t next : kExtensions) ipv6 = ipv6 + when(BPF_JEQ, next, extended + other);
   return past_tags() + when(BPF_JEQ, kIpv4Type, ipv4) + when(BPF_JEQ, kIpv6Type, ipv6 + other) +
          other;
 }

@@ -75,13 +75,13 @@ def ethernet(packet):
 
 
 def pcap(frames, link=1, order="<", snap=65535, times=None):
-    data = struct.pack(order + "IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, snap, link)
+    data = bytearray(struct.pack(order + "IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, snap, link))
     for number, frame in enumerate(frames):
         micros = times[number] if times else number
         sizes = min(len(frame), snap), len(frame)
         data += struct.pack(order + "IIII", 1000 + micros // 10**6, micros % 10**6, *sizes)
         data += frame[:snap]
-    return data
+    return bytes(data)
 
 
 def pcap_of(payloads, **options):

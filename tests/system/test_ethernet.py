@@ -89,14 +89,16 @@ def test_the_whole_chain(lab, cable, compute, source):
     assert "copies each payload" not in relay.err
 
 
+@pytest.mark.parametrize("to", ["198.51.100.1", "[2001:db8::1]"])
 @pytest.mark.parametrize("mtu", [9000, 1500], ids=["merged", "split"])
-def test_the_kernels_own_datagrams(lab, cable, compute, mtu):
-    for end in cable.instrument, cable.host:
+def test_the_kernels_own_datagrams(lab, cable, compute, mtu, to):
+    for number, end in enumerate((cable.host, cable.instrument), 1):
+        ip(f"-n {end} address add 2001:db8::{number}/64 nodad dev eth0")
         ip(f"-n {end} link set eth0 mtu {mtu}")
     source = {"port": 4096, "threads": 2}
     relay = cable.relay(DQRI, source=source, compute=compute, output=SERVED)
     consumer = lab.recv(relay.address, "--verify")
-    udp = "--set=source={type: udp, listen: 198.51.100.1:4096}"
+    udp = f"--set=source={{type: udp, listen: '{to}:4096'}}"
     cable.send(relay, udp, "--frames=100", "--rate=200Mbit").finish()
     assert relay.stop()["packets"]["received"] == 1600
     assert consumer.finish()["frames"] == clean(100)
