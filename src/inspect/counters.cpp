@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "inspect/payload_bounds.hpp"
+
 namespace headrace::inspect {
 namespace {
 
@@ -156,8 +158,7 @@ std::optional<Candidate> as_position(const Field& field, const Samples& samples)
   if (all.front() == 0 || all.front() == step) candidate.plausibility += 2;
   const std::uint32_t size = (*std::ranges::max_element(samples, {}, &Sample::size))->size;
   // An offset in bytes. One byte of it may count as well, where payloads are round.
-  if (step >= 16 && step <= size - field.end() && size - step <= 2UL * kFarthestField)
-    candidate.plausibility += 3;
+  if (may_be_offset(step, size, field.end())) candidate.plausibility += 3;
   for (const std::uint64_t value : values)
     candidate.places.push_back(static_cast<std::uint32_t>((value - all.front()) / step));
   return candidate;

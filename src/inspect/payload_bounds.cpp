@@ -49,6 +49,10 @@ int roundness(std::uint32_t size) {
 
 }  // namespace
 
+bool may_be_offset(std::uint64_t step, std::uint32_t size, std::uint32_t least_header) {
+  return step >= 16 && step <= size - least_header && size - step <= kLongestHeader;
+}
+
 PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t least_header,
                                   std::uint64_t step) {
   const std::uint32_t size = samples.front()->size;
@@ -66,7 +70,7 @@ PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t least_he
          least_header + bounds.trailer + 1 < size) {
     ++bounds.trailer;
   }
-  if (step >= 16 && step <= size - least_header && size - step <= kLongestHeader) {
+  if (may_be_offset(step, size, least_header)) {
     const auto rest = static_cast<std::uint32_t>(size - step);
     bounds.trailer = std::min(bounds.trailer, rest - least_header);
     return {rest - bounds.trailer, bounds.trailer, true};

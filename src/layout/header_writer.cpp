@@ -20,11 +20,8 @@ std::optional<std::uint64_t> accepted(const LayoutSpec& spec, std::size_t field)
 
 Wide natural_payload(const Layout& layout) {
   const std::uint32_t frame = layout.frame_bytes();
-  std::uint32_t size = std::min(frame, kUsualPayload);
-  if (layout.numbering().counts != Numbering::Counts::frames) {
-    while (frame % size != 0) --size;
-    return size;
-  }
+  const std::uint32_t size = std::min(frame, kUsualPayload);
+  if (layout.numbering().counts != Numbering::Counts::frames) return even_share(frame, size);
   const Wide stride = layout.spec().position.range().stride;
   if (stride == 0) return frame;
   if (stride >= kSmallestNumberedPayload) return std::min<Wide>(stride, frame);

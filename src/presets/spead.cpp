@@ -2,6 +2,7 @@
 #include <map>
 
 #include "core/fail.hpp"
+#include "core/units.hpp"
 #include "presets/presets.hpp"
 #include "presets/spead_header.hpp"
 
@@ -128,7 +129,7 @@ class Reader final : public Format {
       store_big(next, id << 48U | (value << 16U >> 16U));
       next += kItemBytes;
     };
-    const std::uint64_t heaps = (frame_bytes_ + heap_bytes_ - 1) / heap_bytes_;
+    const std::uint64_t heaps = divide_up<std::uint64_t>(frame_bytes_, heap_bytes_);
     put(kMagic, kFlavour << 32U | (5 + wanted_.size()));
     put(kImmediate | kCounter, counts_heaps_
                                    ? packet.values[kHeap]

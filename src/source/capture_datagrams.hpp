@@ -16,7 +16,7 @@ class CaptureDatagrams {
   CaptureDatagrams(const std::filesystem::path& path, PacketFilter filter,
                    const std::atomic<bool>* stop);
 
-  /// Reads one record, and returns whether there was one. What it leaves in `record`, `payload`
+  /// Reads one record, and returns whether there was one. What it leaves in `record`, `found`
   /// and `datagram` is valid until the next call.
   bool step();
   [[nodiscard]] const CaptureRecord& record() const { return record_; }

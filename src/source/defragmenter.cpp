@@ -41,10 +41,12 @@ std::optional<Bytes> Defragmenter::add(const Dissected& piece, Bytes bytes, Time
   Key key{.vlans = piece.vlans, .id = piece.piece_id};
   std::ranges::copy(piece.destination, std::ranges::copy(piece.source, key.hosts.begin()).out);
   const auto known = by_key_.find(key);
+  const std::size_t end = piece.piece_offset + bytes.size();
   // A sender that gives every datagram one id leaves only the order to tell them apart.
-  if (known == by_key_.end() && piece.piece_offset != 0 &&
-      std::ranges::count(lately_joined_, key) > 0) {
-    const std::size_t end = piece.piece_offset + bytes.size();
+  const auto cannot_begin = [&] {
+    return piece.piece_offset != 0 && std::ranges::count(lately_joined_, key) > 0;
+  };
+  if (known == by_key_.end() && cannot_begin()) {
     const bool repeat =
         end == whole_.size() && std::ranges::equal(bytes, Bytes(whole_).last(bytes.size()));
     if (!piece.more_pieces && !repeat) given_up_(0);
@@ -56,12 +58,11 @@ std::optional<Bytes> Defragmenter::add(const Dissected& piece, Bytes bytes, Time
   // The id has been used again. So it has if the capture's clock was set back.
   if (fits == Fit::conflict || std::chrono::abs(time - place->begun) > kTimeout) {
     give_up(place);
-    if (piece.piece_offset != 0 && std::ranges::count(lately_joined_, key) > 0) return std::nullopt;
+    if (cannot_begin()) return std::nullopt;
     place = begin(key, time);
   }
 
   Partial& partial = *place;
-  const std::size_t end = piece.piece_offset + bytes.size();
   partial.bytes.resize(std::max(partial.bytes.size(), end));
   std::ranges::copy(bytes, partial.bytes.data() + piece.piece_offset);
   partial.stretches[piece.piece_offset] = end;

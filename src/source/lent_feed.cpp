@@ -63,6 +63,13 @@ void LentFeed::count_drops(PacketCounts& counts) {
   counts.no_buffer += own;
 }
 
+void LentFeed::end_loan(bool in_use) {
+  PacketQueue::Loan loan = std::exchange(loan_, {});
+  if (!in_use) return;
+  held_buffers_ += loan.buffers;
+  held_.push_back({ring().head(), std::move(loan)});
+}
+
 bool LentFeed::read(Burst& burst) {
   const bool took = take(burst, false);
   if (took) {
@@ -71,12 +78,7 @@ bool LentFeed::read(Burst& burst) {
     unpack(burst);
     // Even with nothing staged, the mark that comes back has to tell this burst from the last.
     ring().commit(std::max<std::size_t>(staged_bytes_, 64));
-    if (next_ == packets_.size() && copies_loan_) {
-      loan_ = {};
-    } else if (next_ == packets_.size()) {
-      held_buffers_ += loan_.buffers;
-      held_.push_back({ring().head(), std::exchange(loan_, {})});
-    }
+    if (next_ == packets_.size()) end_loan(!copies_loan_);
   }
   return wait_if_idle(took, burst);
 }
@@ -94,11 +96,7 @@ bool LentFeed::shed(Burst& burst) {
     burst.turned_away.received += datagrams;
     burst.turned_away.no_buffer += datagrams;
   }
-  if (in_use) {
-    held_buffers_ += loan_.buffers;
-    held_.push_back({ring().head(), loan_});
-  }
-  loan_ = {};
+  end_loan(in_use);
   return wait_if_idle(took, burst);
 }
 

@@ -52,6 +52,8 @@ class LentFeed final : public Feed {
 
   bool take(Burst& burst, bool shedding);
   void count_drops(PacketCounts& counts);
+  /// Its buffers go back at once, or with the ring's mark if datagrams point into them.
+  void end_loan(bool in_use);
   void unpack(Burst& burst);
   [[nodiscard]] Dissected headers_of(const LentPacket& packet, Bytes head) const;
   /// The start of a packet, as far as the CPU has to read it.

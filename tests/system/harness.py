@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import struct
@@ -242,6 +243,13 @@ class Lab:
         relay = self.start("run", pipeline, *options, env=env)
         relay.pipeline = pipeline
         return relay
+
+    def check_example(self, name):
+        """`run --check` on a file of examples/, without the hardware that it names."""
+        shutil.copytree(ROOT / "examples", self.folder, dirs_exist_ok=True)
+        (self.folder / "token").write_text("sesame")
+        hardware = ["compute.device=cpu", "output.memory=host", "output.devices=null"]
+        return self.start("run", name, "--check", *(f"--set={change}" for change in hardware))
 
     def recv(self, address, *options, env=None):
         memory = [] if "--memory" in options else ["--memory", "host"]

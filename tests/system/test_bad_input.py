@@ -1,7 +1,6 @@
 """What is wrong is named with its place and cure, and exits with 2."""
 
 import resource
-import shutil
 import socket
 import subprocess
 
@@ -9,11 +8,6 @@ import numpy as np
 import pytest
 from harness import BIN, DQRI, ROOT, SERVED, SMALL, UDP, pcap_of, send_to, small_packets
 
-ON_ANY_MACHINE = [
-    "--set=compute.device=cpu",
-    "--set=output.memory=host",
-    "--set=output.devices=null",
-]
 GOOD = """\
 source:
   type: udp
@@ -106,9 +100,7 @@ def test_set_changes_adds_and_removes_keys(lab):
     "example", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda p: p.name
 )
 def test_the_examples_are_valid(lab, example):
-    shutil.copytree(example.parent, lab.folder, dirs_exist_ok=True)
-    (lab.folder / "token").write_text("sesame")
-    run = lab.start("run", example.name, "--check", *ON_ANY_MACHINE)
+    run = lab.check_example(example.name)
     run.finish()
     assert run.out.startswith("source ")
 

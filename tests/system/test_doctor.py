@@ -119,10 +119,7 @@ def test_a_doctor_that_fails_does_not_keep_out_the_next(lab, shared_memory):
 def test_the_examples_for_two_hosts_lack_only_their_hardware(lab, name):
     if not (ROOT / "examples").exists():
         pytest.skip("it takes a checkout")
-    shutil.copy(ROOT / "examples" / name, lab.folder)
-    (lab.folder / "token").write_text("sesame")
-    hardware = ["compute.device=cpu", "output.memory=host", "output.devices=null"]
-    check = lab.start("run", name, "--check", *(f"--set={change}" for change in hardware))
+    check = lab.check_example(name)
     check.finish()
     assert "192.0.2.1:13341" in check.out
 
