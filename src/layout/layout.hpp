@@ -78,6 +78,10 @@ class Layout {
     return spec_.code.counts_from_first ||
            (spec_.counts != Numbering::Counts::frames && !spec_.origin);
   }
+  /// Whether whole frames can be dealt over ports or threads, which may begin in any order.
+  [[nodiscard]] bool can_be_dealt() const {
+    return numbering_.can_be_dealt() && !counts_from_first();
+  }
   [[nodiscard]] std::size_t most_fragments() const {
     return spec_.code.scatters ? Reading::kMostSegments : 1;
   }

@@ -8,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from harness import SERVED, SMALL, UDP, clean, needs_rig, pcap_of, send_to, small_packets
+from harness import SERVED, SMALL, UDP, clean, generator, needs_rig, pcap_of, send_to, small_packets
 
 
 def stream(shape, **layout):
@@ -154,6 +154,15 @@ def test_vita_streams_verify_when_reordered(lab):
     lab.send(relay, "--frames=50", "--rate=200Mbit", "--reorder=0.1", "--seed=3").finish()
     relay.stop()
     assert consumer.finish()["frames"] == clean(50)
+
+
+def test_the_generator_keeps_vita_streams_on_one_thread(lab):
+    layout = SPOKEN["vita49-streams"]
+    refused = lab.relay(layout, source=generator(50, threads=2))
+    refused.finish(2)
+    assert "source.threads" in refused.err
+    relay = lab.relay(layout, source=generator(50), output=SERVED)
+    assert lab.recv(relay.address, "--verify").finish()["frames"] == clean(50)
 
 
 def test_a_second_sls_module_is_not_mixed_in(lab):
