@@ -3,6 +3,7 @@ project(headrace VERSION 0.1.0 LANGUAGES CXX)
 
 option(HEADRACE_CUDA "Build the CUDA back end" ON)
 option(HEADRACE_DAQIRI "Build the daqiri source, if DAQIRI is found" ON)
+option(HEADRACE_HDF5 "Read arrays from HDF5 files" ON)
 option(HEADRACE_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(HEADRACE_WERROR "Treat warnings as errors" OFF)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
@@ -31,8 +32,8 @@ function(compile_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
   get_target_property(files ${target} SOURCES)
-  # Highway includes apply.cpp again for each instruction set, and main.cpp is slow enough alone.
-  list(FILTER files EXCLUDE REGEX "(apply.cpp|cli/main.cpp|\\.cu)$")
+  # Highway includes its files again for each instruction set, and main.cpp is slow enough alone.
+  list(FILTER files EXCLUDE REGEX "(apply.cpp|loops.cpp|fft.cpp|cli/main.cpp|\\.cu)$")
   foreach(file ${files})
     cmake_path(GET file PARENT_PATH folder)
     cmake_path(GET folder FILENAME folder)

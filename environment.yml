@@ -12,6 +12,7 @@ dependencies:
   - patchelf
   - cuda-version=13.0
   - cuda-nvcc=13.0
+  - libcufft-dev
   - ucx=1.22
   - yaml-cpp=0.8
   - cli11=2
@@ -22,6 +23,8 @@ dependencies:
   - openssl=3
   - libhwloc=2
   - libxml2-16=*=hbdfff7e_*  # hwloc needs it. This build leaves 35 MB of ICU out of the bundle.
+  - hdf5=1.14.*=nompi*
+  - libcurl<8.22  # HDF5 needs it. Later ones bring ICU too.
   - gtest=1.17
   - gmock=1.17
   - clang-tools=22
@@ -32,3 +35,4 @@ dependencies:
   - python=3.12
   - pytest=9
   - numpy=2
+  - h5py

@@ -13,12 +13,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 DEADLINE_S = 300
+HIT_PIXELS = 20_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Scenario:
     drop: float = 0
     threads: int = 0
     source: str = "udp"
+    hit_every: int = 0  # Above 0, four Jungfrau modules with a hit in so many frames.
 
 
 SCENARIOS = {
@@ -42,6 +44,8 @@ SCENARIOS = {
     "daqiri": Scenario(ports=1, gbit=8, frames=60_000, source="daqiri"),
     "generator": Scenario(ports=0, gbit=0, frames=1_600_000),
     "generator-pinned": Scenario(ports=0, gbit=0, frames=400_000, memory="pinned"),
+    "jungfrau-udp": Scenario(ports=8, gbit=67.2, frames=40_000, threads=4, hit_every=10),
+    "jungfrau-generator": Scenario(ports=0, gbit=0, frames=100_000, hit_every=10),
     "udp-cpu": Scenario(ports=2, gbit=10, frames=100_000, memory="host"),
     "generator-cpu": Scenario(ports=0, gbit=0, frames=100_000, memory="host"),
 }
@@ -68,6 +72,43 @@ def daqiri_file(ports: int) -> dict[str, Any]:
     return {"daqiri": {"cfg": {**common, "memory_regions": [region], "interfaces": interfaces}}}
 
 
+def free_ports(count: int) -> list[str]:
+    """Neighbouring ones, below those that the kernel hands out."""
+    for first in range(20000, 30000, count):
+        with ExitStack() as stack, suppress(OSError):
+            for port in range(first, first + count):
+                stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+            return [f"127.0.0.1:{first + index}" for index in range(count)]
+    raise RuntimeError("no ports are free")
+
+
+def jungfrau(scenario: Scenario, source: dict[str, Any]) -> dict[str, Any]:
+    layout: dict[str, Any] = {"preset": "sls", "parts": [4, 1]}
+    if scenario.ports:
+        # As on the detector, each port carries its own part of every frame.
+        source = {**source, "listen": free_ports(scenario.ports)}
+        first = source["listen"][0].split(":")[1]
+        position = f"offset + (port - {first}) * {4 * 2**20 // scenario.ports}"
+        layout = {"preset": "sls", "position": position}
+    spots = {"background": 3000, "noise": 40, "height": 508, "pixels": HIT_PIXELS}
+    return {
+        "source": source,
+        "frame": {"shape": [2048, 1024], "dtype": "uint16"},
+        "layout": layout,
+        "stages": [
+            {"type": "jungfrau", "pedestal": [3000, 15000, 15000], "gain": [41, -1.439, -0.1145]},
+            {"type": "veto", "threshold": 6, "min_pixels": 10},
+            {"type": "sparsify", "threshold": 6},
+        ],
+        "test_pattern": {"signal": {"type": "spots", "every": scenario.hit_every, **spots}},
+    }
+
+
+def wrong_hits(metadata: Path, every: int) -> int:
+    frames = map(json.loads, metadata.read_text().splitlines())
+    return sum(frame["id"] % every != 0 or frame["values"] != HIT_PIXELS for frame in frames)
+
+
 def pipeline(scenario: Scenario, folder: Path) -> dict[str, Any]:
     source: dict[str, Any] = {"type": "generator", "frames": scenario.frames}
     if scenario.source == "ethernet":
@@ -89,6 +130,7 @@ def pipeline(scenario: Scenario, folder: Path) -> dict[str, Any]:
         "compute": {"device": "cpu" if scenario.memory == "host" else "cuda:0"},
         "stages": [{"type": "scale_offset", "scale": 1.25, "offset": -32}],
         "output": {"listen": "127.0.0.1:0", "memory": scenario.memory, "wait_for": 1},
+        **(jungfrau(scenario, source) if scenario.hit_every else {}),
     }
 
 
@@ -126,7 +168,9 @@ class Trial:
         file.write_text(json.dumps(pipeline(scenario, self.folder)))
         relay = self.start("run", file)
         address = self.relay_says(relay, "listening").split()[-1]
-        consumer = self.start("recv", address, "--verify", "--memory", scenario.memory)
+        metadata = self.folder / "frames.jsonl"
+        checking = f"--metadata={metadata}" if scenario.hit_every else "--verify"
+        consumer = self.start("recv", address, checking, "--memory", scenario.memory)
         if scenario.ports:
             ports = self.relay_says(relay, "ready").split("reading ")[1].split()
             sender = self.start(
@@ -142,7 +186,10 @@ class Trial:
             relay.send_signal(signal.SIGINT)
         if relay.wait(DEADLINE_S) != 0 or consumer.wait(DEADLINE_S) != 0:
             raise RuntimeError(self.logs())
-        return {path.stem: json.loads(path.read_text()) for path in self.folder.glob("*.json")}
+        reports = {path.stem: json.loads(path.read_text()) for path in self.folder.glob("*.json")}
+        if scenario.hit_every:
+            reports["recv"]["frames"]["invalid"] = wrong_hits(metadata, scenario.hit_every)
+        return reports
 
 
 def row(name: str, scenario: Scenario, reports: dict[str, Any]) -> str:
@@ -151,10 +198,13 @@ def row(name: str, scenario: Scenario, reports: dict[str, Any]) -> str:
     sent = reports["send"]["gbit_per_s"] if "send" in reports else relay["gbit_per_s"]
     hit = reports["send"]["frames"]["hit"] if "send" in reports else 0
     # The slower of the two, since each one's clock misses a little of the other's time.
-    rate = min(relay["gbit_per_s"], consumer["gbit_per_s"])
+    seconds = max(relay["seconds"], consumer["seconds"])
+    done = frames["received"] + relay["frames"]["vetoed"]
+    rate = relay["gbit_per_s"] * relay["seconds"] / seconds
+    rate *= done / (relay["frames"]["published"] + relay["frames"]["vetoed"])
     return (
-        f"{name:<34}{sent:>7.1f}{rate:>10.1f}{frames['received']:>10}"
-        f"{scenario.frames - frames['received']:>8}{hit:>6}{frames['invalid']:>8}"
+        f"{name:<34}{sent:>7.1f}{rate:>10.1f}{done / seconds:>10.0f}{frames['received']:>10}"
+        f"{scenario.frames - done:>8}{hit:>6}{frames['invalid']:>8}"
         f"{packets['lost_before_receive']:>8}{packets['no_buffer']:>10}"
         f"{relay['groups']['default']['no_credit']:>10}  {consumer['path']['transport']}"
     )
@@ -180,7 +230,7 @@ def main() -> None:
 
     print(f"{len(os.sched_getaffinity(0))} cores, loopback; Gbit/s of payload")
     print(
-        f"{'':<34}{'sent':>7}{'verified':>10}{'frames':>10}{'lost':>8}{'hit':>6}{'invalid':>8}"
+        f"{'':<34}{'sent':>7}{'verified':>10}{'frames/s':>10}{'received':>10}{'lost':>8}{'hit':>6}{'invalid':>8}"
         f"{'kernel':>8}{'no_buffer':>10}{'no_credit':>10}  path"
     )
     for name in arguments.scenarios:

@@ -1,7 +1,8 @@
-set(rooms core machine memory source layout presets assemble compute compute/cpu pattern send transport record pipeline inspect doctor)
+set(rooms core machine memory setting source layout presets assemble compute compute/cpu arrays stages
+  pattern send transport record pipeline inspect doctor bench)
 list(TRANSFORM rooms APPEND /*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS ${rooms})
-list(FILTER sources EXCLUDE REGEX "memory/gpu_[a-z]+.cpp$")
+list(FILTER sources EXCLUDE REGEX "(memory/gpu|arrays/hdf5)_[a-z]+.cpp$")
 
 add_library(headrace STATIC ${sources})
 add_library(headrace::headrace ALIAS headrace)
@@ -11,18 +12,30 @@ target_link_libraries(headrace PRIVATE
   Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ucx highway isal yaml openssl topology ${CMAKE_DL_LIBS})
 
 if(HEADRACE_CUDA)
-  target_sources(headrace PRIVATE
-    memory/gpu_cuda.cpp
-    compute/cuda/cuda_backend.cpp
-    compute/cuda/cuda_checker.cpp
-    compute/cuda/cuda_gather.cpp
-    compute/cuda/frame_kernels.cu
-    compute/cuda/pattern_kernel.cu)
-  target_compile_options(headrace PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo;-Xfatbin=-compress-all>")
+  file(GLOB cuda_sources CONFIGURE_DEPENDS compute/cuda/*.cpp compute/cuda/*.cu)
+  list(FILTER cuda_sources EXCLUDE REGEX "absent.cpp$")
+  target_sources(headrace PRIVATE memory/gpu_cuda.cpp ${cuda_sources})
+  target_compile_options(headrace PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all;-fmad=false>")
   target_link_libraries(headrace PRIVATE CUDA::cudart_static)
 else()
   target_sources(headrace PRIVATE memory/gpu_absent.cpp compute/cuda/absent.cpp)
 endif()
+
+if(HEADRACE_HDF5)
+  target_sources(headrace PRIVATE arrays/hdf5_reader.cpp)
+  target_link_libraries(headrace PRIVATE hdf5)
+else()
+  target_sources(headrace PRIVATE arrays/hdf5_absent.cpp)
+endif()
+
+# The compiler vectorises these. Like the kernels, they fuse no multiply-add unasked, so that both
+# give the same bits.
+if(NOT HEADRACE_SANITIZE)
+  set(vectorise -O3 -fno-math-errno -fno-trapping-math)
+endif()
+set_source_files_properties(compute/cpu/loops.cpp compute/cpu/fft.cpp PROPERTIES
+  COMPILE_OPTIONS "${vectorise};-fopenmp-simd;-ffp-contract=off")
 
 compile_by_folder(headrace)
 

@@ -13,7 +13,7 @@ cp "$build"/bin/{headrace,headrace_tests,example_consumer,example_producer} "$pr
 cp -L "$prefix"/lib/ucx/*.so.0 "$folder/lib/ucx"
 cp "$prefix/etc/ucx/ucx.conf" "$folder/etc/ucx"
 cp -r "$root/tests/system" "$folder/tests"
-cp -r "$root"/{examples,docs,README.md,LICENSE} "$folder"
+cp -r "$root"/{examples,include,docs,README.md,LICENSE} "$folder"
 cp "$root"/bench/*.py "$folder/bench"
 find "$folder" -name __pycache__ -prune -exec rm -r {} +
 
@@ -28,6 +28,7 @@ gather() {
     done
   done
 }
+cp "$build/lib/libcommon_mode.so" "$folder/lib"
 # DAQIRI itself stays the host's.
 if [[ -e $build/lib/libheadrace_daqiri.so ]]; then cp "$build/lib/libheadrace_daqiri.so" "$folder/lib"; fi
 gather "$folder"/bin/* "$folder"/lib/ucx/*

@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 files() { find include src tests examples -name "$1" | sort; }
 mapfile -t sources < <(files '*.cpp')
 mapfile -t kernels < <(files '*.cu')
-mapfile -t headers < <(files '*.hpp')
+mapfile -t headers < <(files '*.hpp'; files '*.cuh'; files '*.h')
 
 if [[ ${1:-} == --fix ]]; then
   clang-format -i "${sources[@]}" "${kernels[@]}" "${headers[@]}"

@@ -87,10 +87,11 @@ struct SubscriberReport : RelayReport {
   std::vector<RelayReport> relays;
 };
 
-/// Frames of one shape that lie back to back, in id order; or one message of a stream that
-/// varies. The bytes are read-only, as other groups may be reading the same ones. They stay intact
-/// until the batch is released or destroyed, whatever becomes of the relay or the subscriber.
-/// It may be released on any thread. Every accessor but `size` throws on a batch that is released.
+/// Frames that lie back to back, in id order: of one shape, or sparse. Or one message of any other
+/// stream that varies. The bytes are read-only, as other groups may be reading the same ones. They
+/// stay intact until the batch is released or destroyed, whatever becomes of the relay or the
+/// subscriber. It may be released on any thread. Every accessor but `size` throws on a batch that
+/// is released.
 class Batch {
  public:
   struct State;  // Opaque.

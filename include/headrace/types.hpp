@@ -24,6 +24,7 @@ enum class DType : std::uint8_t {
   float64,
   complex64,
   complex128,
+  bfloat16,  ///< The high half of a float32.
 };
 
 enum class MemoryKind : std::uint8_t {
@@ -79,7 +80,9 @@ struct FrameInfo {
   std::uint64_t size = 0;
   /// Empty unless the stream varies.
   std::vector<Part> parts;
-  /// Bytes that never arrived, in order and widened to whole elements. They read as zero.
+  /// The bytes that lost packets have touched, in order and widened to whole elements. They read as
+  /// zero, or as invalid values where stages make those (docs/stages.md). For a sparse frame they
+  /// count in the dense one. An empty range stands for losses that were cropped away.
   std::vector<ByteRange> missing;
   /// The values of StreamInfo::fields, from the first of its packets that arrived, by position.
   std::vector<std::uint64_t> fields;
@@ -104,11 +107,15 @@ struct StreamInfo {
   /// How the test pattern of `headrace send` lies in this stream, as a JSON object.
   /// Empty where the layout cannot be played.
   std::string test_pattern;
-  /// Each frame is a message with parts of its own; `dtype` and `shape` mean nothing.
+  /// Each frame is a message with parts of its own; `dtype` and `shape` mean nothing, unless the
+  /// stream is `sparse`.
   bool varies = false;
   /// The names of the header fields that each frame carries.
   std::vector<std::string> fields;
 
+  /// Each frame is a row of a CSR matrix, in two parts: rising uint32 indices into a flattened
+  /// frame of `shape`, and the values there, of `dtype`.
+  [[nodiscard]] bool sparse() const;
   /// 0 if it varies.
   [[nodiscard]] std::size_t frame_bytes() const;
   bool operator==(const StreamInfo&) const = default;

@@ -85,11 +85,19 @@ struct DemoArguments {
   std::string report;
 };
 
+struct BenchArguments {
+  std::string name;
+  bool json = false;
+  bool quick = false;
+  bool cpu = false;
+};
+
 Exit run(const RunArguments& arguments);
 Exit send(const SendArguments& arguments);
 Exit recv(const RecvArguments& arguments);
 Exit examine(const DoctorArguments& arguments);
 Exit survey(const InspectArguments& arguments);
+Exit benchmark(const BenchArguments& arguments);
 Exit demo(const DemoArguments& arguments);
 
 }  // namespace headrace::cli

@@ -171,6 +171,16 @@ CLI::App& add_doctor(CLI::App& app, DoctorArguments& doctor) {
   return command;
 }
 
+CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
+  CLI::App& command = *app.add_subcommand("bench", "Measure this machine, beside baselines");
+  command.add_option("NAME", bench.name, "stages; all by default")->type_name("");
+  command.add_flag("--json", bench.json, "Print JSON");
+  command.add_flag("--quick", bench.quick, "Fewer and smaller repeats");
+  command.add_flag("--cpu", bench.cpu, "Leave the GPU out");
+  command.footer("Example: headrace bench stages --quick");
+  return command;
+}
+
 /// Each connection takes about ten, and the usual soft limit is 1,024.
 void allow_many_descriptors() {
   rlimit limit{};
@@ -189,12 +199,14 @@ Exit dispatch(int argc, char** argv) {
   RecvArguments recv_arguments;
   InspectArguments inspect_arguments;
   DoctorArguments doctor_arguments;
+  BenchArguments bench_arguments;
   const CLI::App& demo_command = add_demo(app, demo_arguments);
   const CLI::App& run_command = add_run(app, run_arguments);
   const CLI::App& send_command = add_send(app, send_arguments);
   const CLI::App& recv_command = add_recv(app, recv_arguments);
   const CLI::App& inspect_command = add_inspect(app, inspect_arguments);
   const CLI::App& doctor_command = add_doctor(app, doctor_arguments);
+  const CLI::App& bench_command = add_bench(app, bench_arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -208,6 +220,7 @@ Exit dispatch(int argc, char** argv) {
   if (recv_command.parsed()) return recv(recv_arguments);
   if (inspect_command.parsed()) return survey(inspect_arguments);
   if (doctor_command.parsed()) return examine(doctor_arguments);
+  if (bench_command.parsed()) return benchmark(bench_arguments);
   log::line(app.help());
   return Exit::bad_input;
 }

@@ -81,7 +81,7 @@ class Consumer {
     auto& [known, verifier] = relays_[relay];
     if (known == stream) return;
     known = stream;
-    if (stream.varies && (verify_ || save_)) {
+    if (stream.varies && !stream.sparse() && (verify_ || save_)) {
       fail("this stream's messages vary in shape, so --save and --verify cannot take them");
     }
     if (verify_) {
@@ -105,7 +105,7 @@ class Consumer {
     expect(batch.relay(), batch.stream());
     Verifier* const verifier = relays_[batch.relay()].verifier.get();
     if (!first_batch_) first_batch_ = now();
-    if (file_) file_->append(batch.data(), batch.size(), memory_);
+    if (file_) file_->append(batch.data(), batch.frames(), memory_);
     if (metadata_) metadata_->append(batch.frames(), batch.stream(), batch.relay());
     if (verifier != nullptr) verifier->check(batch.data(), batch.frames());
     const Time due = now() + delay_ * batch.size();

@@ -50,7 +50,8 @@ PlayOptions play_options(const SendArguments& arguments, const Config& config) {
 
 Exit send(const SendArguments& arguments) {
   const std::atomic<bool>& stop = stop_on_signals();
-  const Config config = Config::load(arguments.pipeline.file, arguments.pipeline.changes);
+  const Config config =
+      Config::load_for_sender(arguments.pipeline.file, arguments.pipeline.changes);
   const PlayOptions options = play_options(arguments, config);
   PatternOptions pattern{.threads = arguments.threads};
   if (!arguments.frames.empty())

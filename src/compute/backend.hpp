@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "compute/processor.hpp"
 #include "compute/transform.hpp"
 #include "compute/work.hpp"
 #include "memory/gather.hpp"
@@ -30,6 +31,9 @@ class Backend {
   virtual void submit(const Work& work) = 0;
   /// How many have completed. It never waits.
   virtual std::uint64_t completed() = 0;
+
+  /// Its operations run after the work that was submitted before them, and before later work.
+  virtual Processor& processor() = 0;
 
   [[nodiscard]] virtual std::uint64_t depth() const = 0;
   /// The payload bytes at which gathering more into one Work stops paying.

@@ -1,5 +1,5 @@
-// What happens to each element between the wire and the consumer. The CPU, the kernels and the
-// verifier share this one definition.
+// What happens to each element as its frame enters a batch: the byte swap, and stages that are all
+// `scale_offset`. The CPU, the kernels and the verifier share this one definition.
 #pragma once
 
 #include <array>
@@ -10,8 +10,7 @@
 #include <span>
 #include <type_traits>
 
-#include "core/portable.hpp"
-#include "headrace/types.hpp"
+#include "compute/element.hpp"
 
 namespace headrace {
 
@@ -19,8 +18,6 @@ struct ScaleOffset {
   float scale = 1;
   float offset = 0;
 };
-
-inline constexpr std::uint32_t kCanonicalNan = 0x7fc00000;
 
 template <typename T>
 HEADRACE_PORTABLE T scale_offset(T element, ScaleOffset step) {
@@ -59,7 +56,8 @@ struct Transform {
   std::uint32_t step_count = 0;
   std::array<ScaleOffset, kMostSteps> steps{};
 
-  /// Throws InputError for a stage that is unknown or does not suit the type.
+  /// Whether it can stand for these stages.
+  static bool can_do(DType dtype, std::span<const StageInfo> stages);
   static Transform of(DType dtype, bool big_endian, std::span<const StageInfo> stages);
 
   template <typename T>
@@ -79,6 +77,7 @@ struct Transform {
       case DType::int8:
         return function(std::int8_t{});
       case DType::float16:
+      case DType::bfloat16:
       case DType::uint16:
         return function(std::uint16_t{});
       case DType::int16:
@@ -100,7 +99,5 @@ struct Transform {
     }
   }
 };
-
-StageInfo describe(ScaleOffset step);
 
 }  // namespace headrace

@@ -10,10 +10,10 @@
 namespace headrace {
 namespace {
 
-constexpr std::array<std::string_view, 13> kDTypeNames{
-    "uint8", "int8",    "uint16",  "int16",   "uint32",    "int32",     "uint64",
-    "int64", "float16", "float32", "float64", "complex64", "complex128"};
-constexpr std::array<std::size_t, 13> kDTypeSizes{1, 1, 2, 2, 4, 4, 8, 8, 2, 4, 8, 8, 16};
+constexpr std::array<std::string_view, 14> kDTypeNames{
+    "uint8", "int8",    "uint16",  "int16",   "uint32",    "int32",      "uint64",
+    "int64", "float16", "float32", "float64", "complex64", "complex128", "bfloat16"};
+constexpr std::array<std::size_t, 14> kDTypeSizes{1, 1, 2, 2, 4, 4, 8, 8, 2, 4, 8, 8, 16, 2};
 constexpr std::array<std::string_view, 4> kMemoryNames{"auto", "host", "pinned", "device"};
 
 std::size_t bytes_of(DType dtype, const std::vector<std::uint64_t>& shape) {
@@ -38,6 +38,9 @@ MemoryKind parse_memory_kind(std::string_view text) {
 }
 
 std::size_t ArrayType::size_bytes() const { return bytes_of(dtype, shape); }
+bool StreamInfo::sparse() const {
+  return varies && !stages.empty() && stages.back().type == "sparsify";
+}
 std::size_t StreamInfo::frame_bytes() const { return varies ? 0 : bytes_of(dtype, shape); }
 
 }  // namespace headrace

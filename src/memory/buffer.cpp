@@ -23,9 +23,9 @@ std::shared_ptr<std::byte> map_pages(std::size_t bytes) {
 
 Buffer::Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocator, bool touch)
     : size_(bytes), kind_(kind) {
-  // Whole pages, which also lets kernels load the aligned 16 bytes around any payload.
+  // Whole pages, with room for loads that run up to 16 bytes past the end.
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  const std::size_t padded = round_up(bytes + 1, page);
+  const std::size_t padded = round_up(bytes + 16, page);
   if (kind == MemoryKind::device) {
     memory_ = gpu::allocate(padded);
     return;

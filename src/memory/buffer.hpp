@@ -25,6 +25,10 @@ class Buffer {
   Buffer& operator=(Buffer&&) = default;
 
   [[nodiscard]] std::byte* data() const { return memory_.get(); }
+  template <typename T>
+  [[nodiscard]] T* as() const {
+    return reinterpret_cast<T*>(data());
+  }
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] Bytes bytes() const { return {data(), size_}; }
   [[nodiscard]] MemoryKind kind() const { return kind_; }

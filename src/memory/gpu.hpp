@@ -38,6 +38,8 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes);
 std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size_t bytes);
 /// Between any kinds of memory. Returns when the bytes have arrived. It waits for no other stream.
 void copy(std::byte* to, const std::byte* from, std::size_t bytes);
+/// The same, queued on a stream.
+void copy_on(CUstream_st* stream, std::byte* to, const std::byte* from, std::size_t bytes);
 
 /// Whether the current GPU can hand its memory to a NIC as a dma-buf.
 bool exports_dma_buf();

@@ -67,9 +67,13 @@ std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size
   return {memory, [host](std::byte* pinned) { cudaHostUnregister(pinned); }};
 }
 
+void copy_on(CUstream_st* stream, std::byte* to, const std::byte* from, std::size_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying");
+}
+
 void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   thread_local const std::shared_ptr<CUstream_st> stream = make_stream();
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.get()), "copying");
+  copy_on(stream.get(), to, from, bytes);
   check(cudaStreamSynchronize(stream.get()), "copying");
 }
 

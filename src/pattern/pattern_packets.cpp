@@ -12,7 +12,8 @@ constexpr std::uint32_t kWord = Pattern::kWordBytes;
 
 }  // namespace
 
-PatternPackets::PatternPackets(HeaderWriter writer, bool big_endian) : writer_(std::move(writer)) {
+PatternPackets::PatternPackets(HeaderWriter writer, bool big_endian, Signal signal)
+    : writer_(std::move(writer)), signal_(std::move(signal)) {
   const Numbering& numbering = writer_.layout().numbering();
   const std::uint32_t fields_end = std::max(writer_.written_bytes(), writer_.header_bytes());
   pattern_ = {writer_.payload_bytes(), fields_end - writer_.header_bytes(),
@@ -30,7 +31,14 @@ PatternPackets::Packet PatternPackets::make(std::byte* head, std::uint64_t frame
   const std::uint32_t computed = std::min(head_bytes - writer_.header_bytes(), part.size);
 
   std::memset(head, 0, head_bytes);
-  for (std::uint32_t done = 0; done < computed;) {
+  const std::byte* body = cycle_.at(content, part.position + computed);
+  if (!signal_.empty()) {
+    const std::byte* const payload =
+        &signal_[frame % period() * writer_.layout().frame_bytes() + part.position];
+    std::memcpy(head + writer_.header_bytes(), payload, computed);
+    body = payload + computed;
+  }
+  for (std::uint32_t done = 0; signal_.empty() && done < computed;) {
     const std::uint32_t at = part.position + done;
     const std::uint64_t word = pattern_.word(content, at / kWord) >> (8 * (at % kWord));
     const std::uint32_t bytes = std::min(kWord - at % kWord, computed - done);
@@ -39,9 +47,7 @@ PatternPackets::Packet PatternPackets::make(std::byte* head, std::uint64_t frame
   }
   writer_.write({head, head_bytes}, frame, piece, epoch);
   const std::uint32_t body_bytes = part.size - computed;
-  return {head_bytes,
-          {cycle_.at(content, part.position + computed), body_bytes},
-          writer_.packet_bytes(part) - head_bytes - body_bytes};
+  return {head_bytes, {body, body_bytes}, writer_.packet_bytes(part) - head_bytes - body_bytes};
 }
 
 std::uint64_t fresh_epoch() { return static_cast<std::uint64_t>(now().time_since_epoch().count()); }

@@ -6,6 +6,7 @@
 #include "layout/header_writer.hpp"
 #include "pattern/cycle.hpp"
 #include "pattern/pattern.hpp"
+#include "pattern/signal.hpp"
 
 namespace headrace {
 
@@ -21,11 +22,16 @@ class PatternPackets {
     [[nodiscard]] std::size_t size() const { return head_bytes + body.size() + zeros; }
   };
 
-  PatternPackets(HeaderWriter writer, bool big_endian);
+  /// A `signal`, in the wire's byte order, takes the pattern's place.
+  PatternPackets(HeaderWriter writer, bool big_endian, Signal signal = {});
 
   [[nodiscard]] const HeaderWriter& writer() const { return writer_; }
   [[nodiscard]] const Pattern& pattern() const { return pattern_; }
   [[nodiscard]] std::uint32_t longest_head() const { return longest_head_; }
+  /// After so many frames, the bodies repeat.
+  [[nodiscard]] std::size_t period() const {
+    return signal_.empty() ? Pattern::kPhases : signal_.size() / writer_.layout().frame_bytes();
+  }
 
   /// Writes the head into `head`, which has `longest_head()` bytes.
   Packet make(std::byte* head, std::uint64_t frame, std::size_t piece, std::uint64_t epoch) const;
@@ -34,6 +40,7 @@ class PatternPackets {
   HeaderWriter writer_;
   Pattern pattern_;
   Cycle cycle_;
+  Signal signal_;
   std::uint32_t longest_head_;
 };
 

@@ -14,7 +14,8 @@ namespace {
 Pattern announced_pattern(const StreamInfo& stream) {
   if (stream.test_pattern.empty()) {
     reject(
-        "the relay's frames are not a test pattern (its source is a capture, or `headrace "
+        "the relay's frames are not a test pattern (its source is a capture, it has a "
+        "test_pattern.signal, or `headrace "
         "send` cannot play its layout)");
   }
   return Pattern::from_json(stream.test_pattern);

@@ -13,19 +13,22 @@ namespace {
 // Work is gathered for this long while the back end is busy anyway. Each submit to a GPU costs
 // some tens of microseconds of calls.
 constexpr Duration kGatherTime = 250us;
+// Nor does the pool.
+constexpr Duration kPoolPollTime = 2ms;
 // A GPU rings no bell when it is done.
 constexpr Duration kPollTime = 50us;
 
 }  // namespace
 
-Batcher::Batcher(const Options& options, std::unique_ptr<Backend> backend, FramePool& pool,
-                 std::function<void(const SharedBatch&)> publish)
+Batcher::Batcher(const Options& options, std::unique_ptr<Backend> backend)
     : options_(options),
-      pool_(pool),
-      publish_(std::move(publish)),
+      frame_bytes_(options.packing.chain.input.bytes()),
+      backend_(std::move(backend)),
+      packer_(options.packing.chain.sifts()
+                  ? make_sifting_packer(options.packing, backend_->processor())
+                  : make_direct_packer(options.packing, backend_->processor())),
       free_slots_(options.slots),
-      work_bytes_(backend->work_bytes()),
-      backend_(std::move(backend)) {
+      work_bytes_(backend_->work_bytes()) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
@@ -53,9 +56,9 @@ void Batcher::fetch(const Fragment& fragment, std::byte* to) {
 void Batcher::discard(SlotIndex slot) { closed_slots_.push_back(slot); }
 
 void Batcher::deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) {
-  if (!filling_) begin_batch();
-  const std::size_t offset = filling_->frames.size() * options_.frame_bytes;
-  std::byte* const to = filling_->memory.data() + offset;
+  if (filling_.frames.empty()) begin_batch();
+  std::byte* const to = room_.data();
+  room_ = room_.subspan(frame_bytes_);
   make_room();
   work_.finishes.push_back({slot, to});
   closed_slots_.push_back(slot);
@@ -63,29 +66,31 @@ void Batcher::deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before
     make_room();
     work_.holes.push_back({to + hole.offset, static_cast<std::uint32_t>(hole.size)});
   }
-  filling_->frames.push_back(std::move(frame));
-  filling_->lost_before.push_back(lost_before);
-  if (offset + options_.frame_bytes == filling_->memory.range().size) seal_batch();
+  filling_.frames.push_back(std::move(frame));
+  filling_.lost_before.push_back(lost_before);
+  if (room_.empty()) seal_batch();
+}
+
+void Batcher::note_stall() {
+  if (!packer_->starved()) return;
+  if (abandoned_) fail("the outputs stopped taking frames");
+  last_stalled_ = now();
 }
 
 void Batcher::begin_batch() {
-  for (Duration patience{};; patience = in_flight_.empty() ? Duration(100ms) : kPollTime) {
-    if (auto lease = pool_.borrow(options_.batch, options_.frame_bytes, patience)) {
-      filling_ = std::make_shared<FrameBatch>(FrameBatch{std::move(*lease), {}, {}});
-      filling_->frames.reserve(options_.batch);
-      filling_->lost_before.reserve(options_.batch);
-      filling_begun_ = now();
-      return;
-    }
-    if (abandoned_) fail("the outputs stopped taking frames");
-    last_stalled_ = now();
+  for (Duration patience{}; (room_ = packer_->begin(patience)).empty();) {
+    note_stall();
     submit();
+    patience = in_flight_.empty() && !packer_->computing() ? Duration(100ms) : kPollTime;
   }
+  filling_.frames.reserve(options_.packing.batch);
+  filling_.lost_before.reserve(options_.packing.batch);
+  filling_begun_ = now();
 }
 
 void Batcher::seal_batch() {
-  filling_->memory.shrink(filling_->frames.size() * options_.frame_bytes);
-  after_work_.batches.push_back(std::exchange(filling_, nullptr));
+  if (packer_->runs_stages()) submit();
+  packer_->seal(std::exchange(filling_, {}), submitted_ + (work_.empty() ? 0 : 1));
 }
 
 void Batcher::give_back_later(PacketRing& ring, std::uint64_t mark) {
@@ -110,7 +115,7 @@ void Batcher::submit() {
   work_begun_.reset();
   free_slots_.insert(free_slots_.end(), closed_slots_.begin(), closed_slots_.end());
   closed_slots_.clear();
-  if (!after_work_.marks.empty() || !after_work_.batches.empty()) {
+  if (!after_work_.marks.empty()) {
     after_work_.work = submitted_;
     in_flight_.push_back(std::exchange(after_work_, {}));
   }
@@ -121,18 +126,13 @@ bool Batcher::collect() {
   const std::uint64_t before = std::exchange(completed_, backend_->completed());
   for (; !in_flight_.empty() && in_flight_.front().work <= completed_; in_flight_.pop_front()) {
     for (const RingMark& done : in_flight_.front().marks) done.ring->give_back(done.mark);
-    for (const SharedBatch& batch : in_flight_.front().batches) {
-      published_ += batch->frames.size();
-      last_published_ = now();
-      publish_(batch);
-    }
   }
-  return completed_ != before;
+  return packer_->collect(completed_) || completed_ != before;
 }
 
 bool Batcher::tend(Time time, bool input_idle) {
   const bool moved = collect();
-  if (filling_ && time - filling_begun_ >= options_.batch_timeout) seal_batch();
+  if (!filling_.frames.empty() && time - filling_begun_ >= options_.batch_timeout) seal_batch();
   if (!work_.empty()) {
     if (!work_begun_) work_begun_ = time;
     const std::uint64_t busy = submitted_ - completed_;
@@ -144,15 +144,17 @@ bool Batcher::tend(Time time, bool input_idle) {
 }
 
 Duration Batcher::slack(Time time) const {
-  if (submitted_ != completed_ || !work_.empty()) return kPollTime;
-  return filling_ ? filling_begun_ + options_.batch_timeout - time : Duration(1s);
+  if (submitted_ != completed_ || !work_.empty() || packer_->computing()) return kPollTime;
+  if (!filling_.frames.empty()) return filling_begun_ + options_.batch_timeout - time;
+  return packer_->starved() ? kPoolPollTime : Duration(1s);
 }
 
 void Batcher::drain() {
-  if (filling_) seal_batch();
+  if (!filling_.frames.empty()) seal_batch();
   submit();
-  while (submitted_ != completed_) {
-    if (!collect()) std::this_thread::sleep_for(kPollTime);
+  while (submitted_ != completed_ || packer_->computing() || packer_->starved()) {
+    note_stall();
+    if (!collect()) std::this_thread::sleep_for(std::min(slack(now()), kPoolPollTime));
   }
 }
 

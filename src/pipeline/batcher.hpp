@@ -2,31 +2,32 @@
 
 #include <atomic>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "assemble/frame_sink.hpp"
 #include "compute/backend.hpp"
-#include "memory/frame_pool.hpp"
+#include "pipeline/packer.hpp"
 #include "source/packet_ring.hpp"
 
 namespace headrace {
 
 /// Turns the assembler's decisions into Work for the back end. When that has completed, it gives
-/// packet buffers back and publishes batches. It waits only when the pool or the GPU is full.
+/// packet buffers back, and has the packer publish batches. It waits only when the pool or the GPU
+/// is full.
 class Batcher final : public FrameSink {
  public:
   struct Options {
-    std::uint32_t frame_bytes;
     std::uint32_t slots;
-    std::uint32_t batch;
     Duration batch_timeout;
+    Packer::Options packing;
   };
 
-  Batcher(const Options& options, std::unique_ptr<Backend> backend, FramePool& pool,
-          std::function<void(const SharedBatch&)> publish);
+  Batcher(const Options& options, std::unique_ptr<Backend> backend);
+  Batcher(Batcher&&) = delete;
+  /// The back end's work has to end before the packer's memory goes.
+  ~Batcher() override { backend_->processor().wait(); }
 
   SlotIndex open() override;
   void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) override;
@@ -43,8 +44,7 @@ class Batcher final : public FrameSink {
   /// Publishes everything, waiting for the back end.
   void drain();
 
-  [[nodiscard]] std::uint64_t published() const { return published_; }
-  [[nodiscard]] Time last_published() const { return last_published_; }
+  [[nodiscard]] const Packer::Tally& tally() const { return packer_->tally(); }
   [[nodiscard]] std::size_t free_slots() const { return free_slots_.size() + closed_slots_.size(); }
 
   // Any thread may call these two.
@@ -58,22 +58,23 @@ class Batcher final : public FrameSink {
     PacketRing* ring;
     std::uint64_t mark;
   };
-  /// What becomes free or finished when the back end has completed `work` pieces of work.
+  /// What becomes free when the back end has completed `work` pieces of work.
   struct Afterwards {
     std::uint64_t work;
     std::vector<RingMark> marks;
-    std::vector<SharedBatch> batches;
   };
 
   void make_room();
   void submit();
   bool collect();
+  void note_stall();
   void begin_batch();
   void seal_batch();
 
   Options options_;
-  FramePool& pool_;
-  std::function<void(const SharedBatch&)> publish_;
+  std::size_t frame_bytes_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Packer> packer_;
   std::vector<SlotIndex> free_slots_;
   // Free again after the next submit: within one Work, placements run before finishes.
   std::vector<SlotIndex> closed_slots_;
@@ -84,13 +85,11 @@ class Batcher final : public FrameSink {
   std::deque<Afterwards> in_flight_;
   std::uint64_t submitted_ = 0;
   std::uint64_t completed_ = 0;
-  std::shared_ptr<FrameBatch> filling_;
+  std::span<std::byte> room_;  // What is left of the batch that is being filled.
+  Packer::Closed filling_;
   Time filling_begun_;
-  std::uint64_t published_ = 0;
-  Time last_published_;
   std::atomic<Time> last_stalled_{};
   std::atomic<bool> abandoned_{false};
-  std::unique_ptr<Backend> backend_;  // Last, so that its work ends before the leases go.
 };
 
 }  // namespace headrace

@@ -1,10 +1,9 @@
 #include "pipeline/config.hpp"
 
-#include <cmath>
-#include <limits>
-
+#include "compute/cpu/apply.hpp"
 #include "core/names.hpp"
 #include "pipeline/layout_config.hpp"
+#include "pipeline/signal_config.hpp"
 #include "pipeline/source_config.hpp"
 #include "transport/path.hpp"
 
@@ -39,23 +38,18 @@ bool read_frame(const Setting& frame, StreamInfo& stream) {
   return order != nullptr && order->choice({"little", "big"}) == 1;
 }
 
-float float_or(const Setting* setting, float otherwise) {
-  if (setting == nullptr) return otherwise;
-  const double value = setting->as(parse_number);
-  if (std::abs(value) > std::numeric_limits<float>::max())
-    setting->refuse("it does not fit a float32");
-  return static_cast<float>(value);
-}
-
-void read_stages(const Setting& stages, bool big_endian, Config& config) {
-  for (const Setting& stage : stages.items()) {
-    static_cast<void>(stage.require("type", "scale_offset").choice({"scale_offset"}));
-    stage.allow({"type", "scale", "offset"});
-    config.stream.stages.push_back(
-        describe({float_or(stage.find("scale"), 1), float_or(stage.find("offset"), 0)}));
-    config.transform = stage.blame(
-        [&] { return Transform::of(config.stream.dtype, big_endian, config.stream.stages); });
-  }
+void read_stages(const Setting& stages, const OwnStages& own_stages, Config& config) {
+  StreamInfo& stream = config.stream;
+  config.chain = Chain::read(stages, config.chain.input,
+                             {config.file.parent_path(), stream.fields,
+                              config.incomplete == Incomplete::deliver, own_stages});
+  stream.stages = config.chain.infos();
+  config.runs_chain = !Transform::can_do(stream.dtype, stream.stages);
+  if (!config.runs_chain)
+    config.transform = Transform::of(stream.dtype, config.transform.swap, stream.stages);
+  stream.dtype = config.chain.output().dtype;
+  stream.shape = config.chain.output().shape;
+  stream.varies = config.chain.sparse();
 }
 
 void read_assemble(const Setting& assemble, Config& config) {
@@ -151,21 +145,28 @@ void read_placement(const Setting& placement, Config& config) {
                   cores->place()};
 }
 
-void read_pattern(const Setting& root, bool big_endian, Config& config) {
+void read_pattern(const Setting& root, bool big_endian, bool plays, Config& config) {
   const Setting* payload = nullptr;
+  std::function<Signal()> make_signal;
   if (const Setting* pattern = root.find("test_pattern")) {
-    pattern->allow({"payload"});
+    pattern->allow({"payload", "signal"});
     payload = pattern->find("payload");
+    if (const Setting* signal = pattern->find("signal")) {
+      make_signal = read_signal(*signal, {config.stream.dtype, config.stream.shape},
+                                config.file.parent_path());
+    }
   }
   const auto bytes =
       static_cast<std::uint32_t>(payload != nullptr ? payload->size(1, kMaxDatagramBytes) : 0);
-  if (std::holds_alternative<CaptureSource>(config.source)) return;
+  if (std::holds_alternative<CaptureSource>(config.source) || (make_signal && !plays)) return;
+  Signal signal = make_signal ? make_signal() : Signal();
+  if (make_signal) apply(config.transform, signal.data(), signal.data(), signal.size());
   try {
     config.pattern = (payload != nullptr ? *payload : *root.find("layout")).blame([&] {
-      return std::make_shared<const PatternPackets>(HeaderWriter(*config.layout, bytes),
-                                                    big_endian);
+      return std::make_shared<const PatternPackets>(HeaderWriter(*config.layout, bytes), big_endian,
+                                                    std::move(signal));
     });
-    config.stream.test_pattern = config.pattern->pattern().to_json();
+    if (!make_signal) config.stream.test_pattern = config.pattern->pattern().to_json();
   } catch (const InputError& error) {
     // A relay can still receive a layout that cannot be played.
     if (payload != nullptr || std::holds_alternative<GeneratorOptions>(config.source)) throw;
@@ -173,10 +174,7 @@ void read_pattern(const Setting& root, bool big_endian, Config& config) {
   }
 }
 
-}  // namespace
-
-Config Config::load(const std::filesystem::path& file, std::span<const std::string> changes) {
-  const Setting root = Setting::load(file, changes);
+Config read_all_but_stages(const Setting& root, const std::filesystem::path& file, bool sends) {
   if (const Setting* version = root.find("version");
       version != nullptr && version->as(parse_count) != kFileVersion) {
     version->refuse(
@@ -195,14 +193,30 @@ Config Config::load(const std::filesystem::path& file, std::span<const std::stri
     config.stream.fields.push_back(config.layout->spec().fields[field].name);
   read_source(source, file.parent_path(), config);
   config.when_full = is_live(config.source) ? WhenFull::drop : WhenFull::wait;
+  config.chain.input = {config.stream.dtype, config.stream.shape};
   config.transform = Transform::of(config.stream.dtype, big_endian, {});
   if (const Setting* assemble = root.find("assemble")) read_assemble(*assemble, config);
   if (const Setting* compute = root.find("compute")) read_compute(*compute, config);
-  if (const Setting* stages = root.find("stages")) read_stages(*stages, big_endian, config);
   if (const Setting* output = root.find("output")) read_output(*output, file.parent_path(), config);
   if (const Setting* placement = root.find("placement")) read_placement(*placement, config);
-  read_pattern(root, big_endian, config);
+  read_pattern(root, big_endian, sends || std::holds_alternative<GeneratorOptions>(config.source),
+               config);
   return config;
+}
+
+}  // namespace
+
+Config Config::load(const std::filesystem::path& file, std::span<const std::string> changes,
+                    const OwnStages& own_stages) {
+  const Setting root = Setting::load(file, changes);
+  Config config = read_all_but_stages(root, file, false);
+  if (const Setting* stages = root.find("stages")) read_stages(*stages, own_stages, config);
+  return config;
+}
+
+Config Config::load_for_sender(const std::filesystem::path& file,
+                               std::span<const std::string> changes) {
+  return read_all_but_stages(Setting::load(file, changes), file, true);
 }
 
 }  // namespace headrace

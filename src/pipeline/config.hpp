@@ -19,6 +19,7 @@
 #include "source/ethernet_queue.hpp"
 #include "source/generator_feed.hpp"
 #include "source/udp_socket.hpp"
+#include "stages/chain.hpp"
 
 namespace headrace {
 
@@ -56,10 +57,15 @@ struct Config {
   Source source;
   std::optional<std::size_t> ring_bytes;
 
-  StreamInfo stream;
+  Chain chain;
+  /// False if `transform` stands for all of it.
+  bool runs_chain = false;
   Transform transform;
+  /// What comes out of the chain.
+  StreamInfo stream;
   std::shared_ptr<const Layout> layout;
-  /// Null where the layout cannot be played; `why_no_pattern` says why.
+  /// Null where the layout cannot be played; `why_no_pattern` says why. With a signal, null unless
+  /// this process is to play it.
   std::shared_ptr<const PatternPackets> pattern;
   std::string why_no_pattern;
 
@@ -88,7 +94,11 @@ struct Config {
   std::optional<Placed<Cores>> cores;
 
   /// `changes` are as `--set` takes them. Throws InputError naming the file, line and cause.
-  static Config load(const std::filesystem::path& file, std::span<const std::string> changes = {});
+  static Config load(const std::filesystem::path& file, std::span<const std::string> changes = {},
+                     const OwnStages& own_stages = {});
+  /// Without the stages, whose files and libraries need not be on the sender's host.
+  static Config load_for_sender(const std::filesystem::path& file,
+                                std::span<const std::string> changes);
 };
 
 }  // namespace headrace

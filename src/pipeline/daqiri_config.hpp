@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "pipeline/setting.hpp"
+#include "setting/setting.hpp"
 #include "source/daqiri_queue.hpp"
 
 namespace headrace {

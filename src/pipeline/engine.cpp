@@ -94,9 +94,11 @@ void Engine::run() {
 
 void Engine::share_tally() {
   Tally tally{assembler_.tally()};
-  tally.assembly.frames.published = batcher_.published();
-  if (first_packet_)
-    tally.elapsed = std::max(batcher_.last_published() - *first_packet_, Duration::zero());
+  const Packer::Tally& packed = batcher_.tally();
+  tally.assembly.frames.published = packed.published;
+  tally.assembly.frames.vetoed = packed.vetoed;
+  tally.published_bytes = packed.published_bytes;
+  if (first_packet_) tally.elapsed = std::max(packed.latest - *first_packet_, Duration::zero());
   tally_.set(tally);
 }
 

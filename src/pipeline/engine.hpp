@@ -18,6 +18,7 @@ class Engine {
     AssemblyTally assembly;
     /// From the first packet to the latest frame.
     Duration elapsed{};
+    std::uint64_t published_bytes = 0;
   };
 
   /// Lanes ring `doorbell`.

@@ -4,7 +4,7 @@
 
 #include "headrace/types.hpp"
 #include "layout/layout.hpp"
-#include "pipeline/setting.hpp"
+#include "setting/setting.hpp"
 
 namespace headrace {
 

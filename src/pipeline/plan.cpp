@@ -1,7 +1,5 @@
 #include "pipeline/plan.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "compute/backend.hpp"
@@ -12,6 +10,9 @@ namespace {
 
 constexpr std::size_t kUsualWindow = 32;
 constexpr std::size_t kUsualBatchBytes = 2 * kMiB;
+// Each stage costs a launch or more for each batch.
+constexpr std::size_t kStagedBatchBytes = 8 * kMiB;
+constexpr std::size_t kMostStageBytes = 4 * kGiB;
 constexpr std::size_t kLeastBatches = 4;
 
 Gpu open_gpu(int index, const std::string& place) {
@@ -49,9 +50,10 @@ std::string describe_source(const Source& source) {
 
 Plan::Plan(const Config& config) {
   choose_device(config);
+  config.chain.check_device(gpu.has_value());
   rules.numbering = config.layout->numbering();
   rules.frame_bytes = config.layout->frame_bytes();
-  rules.element_bytes = static_cast<std::uint32_t>(size_of(config.stream.dtype));
+  rules.element_bytes = static_cast<std::uint32_t>(size_of(config.chain.input.dtype));
   rules.incomplete = config.incomplete;
   rules.timeout = config.timeout;
   rules.ports = feeds_of(config.source);
@@ -87,13 +89,19 @@ void Plan::choose_device(const Config& config) {
 }
 
 void Plan::divide_memory(const Config& config) {
-  const std::size_t frame = rules.frame_bytes;
+  const std::size_t frame = config.chain.output_bytes();
   const std::size_t slot = BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes();
   const std::size_t bound = config.pool_bytes ? config.pool_bytes->value : 4 * kGiB;
   // Defaults shrink to fit large frames or a small pool; what the file asks for never does.
   rules.window = config.window.value_or(std::clamp<std::size_t>(bound / 4 / slot, 1, kUsualWindow));
-  batch = config.batch.value_or(
-      std::clamp<std::size_t>(std::min(kUsualBatchBytes, bound / 16) / frame, 1, 256));
+  const std::size_t widest = config.chain.widest_bytes();
+  const std::size_t usual_batch = gpu && config.runs_chain ? kStagedBatchBytes : kUsualBatchBytes;
+  batch = config.batch.value_or(std::clamp<std::size_t>(
+      std::min(usual_batch / rules.frame_bytes, bound / 16 / widest), 1, 256));
+  if (config.runs_chain && batch * widest > kMostStageBytes) {
+    reject("a batch of {} would take {} in the stages, and may take {}; lower compute.batch", batch,
+           format_size(batch * widest), format_size(kMostStageBytes));
+  }
   const std::size_t least_pool = kLeastBatches * batch * frame;
   const std::size_t least = rules.least_slots() * slot + least_pool;
   if (config.pool_bytes && least > bound) {
@@ -119,18 +127,17 @@ void Plan::divide_memory(const Config& config) {
 std::string Plan::device() const { return gpu ? fmt::format("cuda:{}", gpu->index) : "cpu"; }
 
 std::string Plan::describe(const Config& config) const {
-  const std::string frame =
-      fmt::format("[{}] {}", fmt::join(config.stream.shape, ", "), name_of(config.stream.dtype));
   std::string text = fmt::format("source    {}; {} of packet buffers a thread\n",
                                  describe_source(config.source), format_size(ring_bytes));
   text += fmt::format("assemble  {} ({}); window {}, timeout {:g} ms; incomplete frames are {}\n",
-                      frame, format_size(rules.frame_bytes), rules.window,
+                      config.chain.input.text(), format_size(rules.frame_bytes), rules.window,
                       1e3 * in_seconds(rules.timeout),
                       rules.incomplete == Incomplete::deliver ? "delivered" : "discarded");
   text += fmt::format("compute   {}{}, in batches of {}\n", device(),
                       gpu ? " (" + gpu->name + ")" : "", batch);
-  for (const StageInfo& stage : config.stream.stages) {
-    text += fmt::format("stage     {} {} -> {}\n", stage.type, stage.parameters, frame);
+  for (const Stage& stage : config.chain.stages) {
+    text += fmt::format("stage     {} {} -> {}{}\n", stage.info.type, stage.info.parameters,
+                        stage.kind == Stage::Kind::sparse ? "sparse " : "", stage.output.text());
   }
   text += fmt::format("cores     {} ({})\n", format_cores(placement.cores), placement.reason);
   return text + fmt::format("output    {}; {} of {} memory; when full, {}\n",

@@ -30,7 +30,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   if (config_.listen) {
     hub_ = Hub::open({.listen = config_.listen,
                       .stream = config_.stream,
-                      .batch_bytes = std::uint64_t{plan_.batch} * spec.frame_bytes,
+                      .batch_bytes = std::uint64_t{plan_.batch} * config_.chain.output_bytes(),
                       .when_full = config_.when_full,
                       .close_timeout = config_.close_timeout.value_or(30s),
                       .memory = plan_.pool_memory,
@@ -42,21 +42,31 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                       .require = config_.require,
                       .max_consumers = config_.max_consumers});
     outlets_.push_back(hub_.get());
-    log::info("listening on {}", hub_->address().text());
   } else {
     own_pool_ = std::make_unique<FramePool>(Buffer(plan_.pool_memory, plan_.pool_bytes));
   }
-  batcher_ = std::make_unique<Batcher>(
-      Batcher::Options{spec.frame_bytes, spec.slots, plan_.batch, config_.batch_timeout},
-      std::move(backend), pool(), [this](const SharedBatch& batch) {
-        for (Outlet* outlet : outlets_) outlet->publish(batch);
-      });
+  const Packer::Options packing{config_.chain,
+                                config_.runs_chain,
+                                plan_.batch,
+                                plan_.gpu ? std::optional(plan_.gpu->index) : std::nullopt,
+                                pool(),
+                                [this](const SharedBatch& batch) {
+                                  for (Outlet* outlet : outlets_) outlet->publish(batch);
+                                }};
+  batcher_ = std::make_unique<Batcher>(Batcher::Options{spec.slots, config_.batch_timeout, packing},
+                                       std::move(backend));
   engine_ = std::make_unique<Engine>(plan_.rules, lanes_, *batcher_, doorbell_);
+  if (hub_) log::info("listening on {}", hub_->address().text());
 }
 
 Relay::~Relay() {
   for (Lane& lane : lanes_) lane.abandon();
   batcher_->abandon();
+}
+
+Address Relay::address() const {
+  if (!hub_) fail("this pipeline has no listener; give it output.listen");
+  return hub_->address();
 }
 
 bool Relay::await_consumers(const std::atomic<bool>& stop) const {
@@ -178,6 +188,7 @@ Report Relay::report() const {
   report.device = plan_.device();
   report.memory = name_of(plan_.pool_memory);
   report.frame_bytes = plan_.rules.frame_bytes;
+  report.published_bytes = engine.published_bytes;
   report.elapsed = engine.elapsed;
   report.pool = {plan_.pool_bytes, plan_.pool_bytes - pool().free_bytes(),
                  hub_ ? hub_->status().quarantined : 0};

@@ -28,6 +28,8 @@ class Relay {
   void run(const std::atomic<bool>& stop, std::optional<Duration> duration,
            const std::function<void(const Report&)>& progress);
   [[nodiscard]] Report report() const;
+  /// Throws Error without a listener.
+  [[nodiscard]] Address address() const;
 
  private:
   [[nodiscard]] FramePool& pool() const { return hub_ ? hub_->pool() : *own_pool_; }

@@ -76,6 +76,10 @@ bool in_use(const GroupLedger::value_type& group) {
   return group.first != kDefaultGroup || group.second.total() != group.second.no_consumer;
 }
 
+std::uint64_t frames_processed(const Report& report) {
+  return report.frames.published + report.frames.vetoed;
+}
+
 std::uint64_t frames_lost(const Report& report) {
   std::uint64_t at_output = 0;
   for (const auto& group : report.groups) {
@@ -93,6 +97,8 @@ bool Report::balanced() const {
              groups, [&](const auto& group) { return group.second.total() == frames.published; });
 }
 
+std::uint64_t Report::processed_bytes() const { return frames_processed(*this) * frame_bytes; }
+
 std::string Report::json() const {
   Json json{
       {"packets", to_json(packets, kPacketLines)},
@@ -106,7 +112,8 @@ std::string Report::json() const {
       {"cores", cores},
       {"connections", Json::array()},
       {"seconds", in_seconds(elapsed)},
-      {"gbit_per_s", gbit_per_second(frames.published * frame_bytes, elapsed)},
+      {"gbit_per_s", gbit_per_second(processed_bytes(), elapsed)},
+      {"bytes", {{"processed", processed_bytes()}, {"published", published_bytes}}},
       {"notes", notes}};
   for (const auto& [name, counts] : groups) json["groups"][name] = to_json(counts, kGroupLines);
   for (const Connection& connection : connections) {
@@ -130,7 +137,7 @@ std::string Report::ledger() const {
       text += to_text("Frames for group " + group.first, group.second, kGroupLines);
   }
   if (restarts > 0) text += fmt::format("The sender restarted {} time(s).\n", restarts);
-  if (frames.published == 0) return text + "No frame was published.\n";
+  if (frames_processed(*this) == 0) return text + "No frame was published.\n";
   const std::uint64_t lost = frames_lost(*this);
   std::string verdict = "No frame was lost.";
   if (lost > 0) verdict = fmt::format("{} frames were lost.", format_count(lost));
@@ -142,18 +149,24 @@ std::string Report::ledger() const {
                           format_count(unplaced));
   }
   if (frames.incomplete > frames.discarded) verdict += " Some lack bytes.";
-  if (std::ranges::none_of(groups, in_use)) verdict += " No consumer or --save took any.";
+  if (frames.published == 0) {
+    verdict += " All that were processed were vetoed.";
+  } else if (std::ranges::none_of(groups, in_use)) {
+    verdict += " No consumer or --save took any.";
+  }
+  if (published_bytes != processed_bytes())
+    verdict += fmt::format(" The stages made {} of it.", format_size(published_bytes));
   return text + fmt::format("{} in {:.3g} s: {:.2f} Gbit/s on {}. {}\n",
-                            format_size(frames.published * frame_bytes), in_seconds(elapsed),
-                            gbit_per_second(frames.published * frame_bytes, elapsed), device,
-                            verdict);
+                            format_size(processed_bytes()), in_seconds(elapsed),
+                            gbit_per_second(processed_bytes(), elapsed), device, verdict);
 }
 
 std::string Report::progress(const Report& earlier, Duration since) const {
-  return fmt::format(
-      "{:>11} frames  {:7.2f} Gbit/s  {} lost", format_count(frames.published),
-      gbit_per_second((frames.published - earlier.frames.published) * frame_bytes, since),
-      format_count(frames_lost(*this)));
+  return fmt::format("{:>11} frames  {:7.2f} Gbit/s  {} lost{}",
+                     format_count(frames_processed(*this)),
+                     gbit_per_second(processed_bytes() - earlier.processed_bytes(), since),
+                     format_count(frames_lost(*this)),
+                     frames.vetoed > 0 ? "  " + format_count(frames.published) + " kept" : "");
 }
 
 }  // namespace headrace

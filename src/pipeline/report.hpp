@@ -28,10 +28,13 @@ struct Report {
   std::string cores;
   std::vector<Connection> connections;
   std::uint64_t frame_bytes = 0;
+  std::uint64_t published_bytes = 0;
   Duration elapsed{};
   /// What a person should know of this run, in sentences.
   std::vector<std::string> notes;
 
+  /// What went into the stages, and so what rates are of.
+  [[nodiscard]] std::uint64_t processed_bytes() const;
   [[nodiscard]] bool balanced() const;
   [[nodiscard]] std::string json() const;
   [[nodiscard]] std::string ledger() const;

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "pipeline/config.hpp"
-#include "pipeline/setting.hpp"
+#include "setting/setting.hpp"
 
 namespace headrace {
 

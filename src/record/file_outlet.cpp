@@ -43,7 +43,7 @@ void FileOutlet::end(std::uint64_t /*lost*/) {
 void FileOutlet::write(const FrameBatch& batch) {
   if (now() >= deadline_.load()) return count(&GroupCounts::no_credit, batch);
   try {
-    file_.append(batch.memory.data(), batch.frames.size(), pool_.buffer().kind());
+    file_.append(batch.memory.data(), batch.frames, pool_.buffer().kind());
   } catch (const Error&) {
     count(&GroupCounts::unconfirmed, batch);
     backlog_.with([&](Backlog& backlog) {

@@ -22,13 +22,15 @@ void MetadataFile::append(std::span<const FrameInfo> frames, const StreamInfo& s
     Json fields = Json::object();
     for (std::size_t i = 0; i < frame.fields.size(); ++i)
       fields[stream.fields[i]] = frame.fields[i];
-    file_ << Json{{"id", frame.id},
-                  {"relay", relay},
-                  {"restarts", frame.restarts},
-                  {"complete", frame.complete()},
-                  {"fields", fields}}
-                 .dump(-1, ' ', false, Json::error_handler_t::replace)
-          << '\n';
+    Json line{{"id", frame.id},
+              {"relay", relay},
+              {"restarts", frame.restarts},
+              {"complete", frame.complete()},
+              {"fields", fields}};
+    for (const ByteRange& range : frame.missing)
+      line["missing"].push_back({range.offset, range.size});
+    if (stream.sparse()) line["values"] = frame.parts.front().type.shape.front();
+    file_ << line.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
   }
   if (!file_.flush()) fail("cannot write {}: {}", path_.string(), errno_text());
 }

@@ -4,12 +4,37 @@
 
 #include <utility>
 
+#include "compute/element.hpp"
 #include "core/fail.hpp"
+#include "core/frame_run.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
 #include "memory/gpu.hpp"
 
 namespace headrace {
+namespace {
+
+/// What is left out is zero; what is missing of floats, NaN.
+void densify(const std::byte* data, const FrameInfo& frame, const StreamInfo& stream,
+             std::vector<std::byte>& dense) {
+  dense.assign(ArrayType{stream.dtype, stream.shape}.size_bytes(), {});
+  with_type(stream.dtype, [&]<typename T>(T blank) {
+    encode(kNan, false, blank);
+    for (const ByteRange& range : frame.missing) {
+      for (std::size_t at = 0; at + sizeof blank <= range.size; at += sizeof blank)
+        std::memcpy(&dense[range.offset + at], &blank, sizeof blank);
+    }
+  });
+  const std::size_t width = size_of(stream.dtype);
+  const Part& indices = frame.parts.front();
+  for (std::size_t i = 0; i < indices.type.shape.front(); ++i) {
+    const std::size_t at = width * load<std::uint32_t>(data + indices.offset + 4 * i);
+    if (at >= dense.size()) fail("sparse frame {} has an index outside its shape", frame.id);
+    std::memcpy(&dense[at], data + frame.parts.back().offset + i * width, width);
+  }
+}
+
+}  // namespace
 
 void check_writable(const std::filesystem::path& path) {
   std::error_code ignored;
@@ -45,8 +70,9 @@ NpyFile::NpyFile(const SaveOptions& options, StreamInfo stream)
 std::string NpyFile::header(std::uint64_t frames) const {
   // The count has a fixed width, so that the data never has to move. NumPy's type codes are the
   // first letters of its type names.
+  const DType dtype = stream_.dtype == DType::bfloat16 ? DType::float32 : stream_.dtype;
   std::string text = fmt::format("{{'descr': '<{}{}', 'fortran_order': False, 'shape': ({:20},",
-                                 name_of(stream_.dtype).front(), size_of(stream_.dtype), frames);
+                                 name_of(dtype).front(), size_of(dtype), frames);
   for (const std::uint64_t length : stream_.shape) text += fmt::format(" {},", length);
   text += "), }";
   constexpr std::size_t kPreamble = 10;
@@ -70,17 +96,32 @@ void NpyFile::write_at(std::uint64_t offset, Bytes bytes) {
   }
 }
 
-void NpyFile::append(const std::byte* data, std::size_t frames, MemoryKind memory) {
-  const std::size_t bytes = frames * stream_.frame_bytes();
-  if (memory == MemoryKind::device) {
+void NpyFile::append(const std::byte* data, std::span<const FrameInfo> frames, MemoryKind memory) {
+  const std::size_t bytes = FrameRun(frames).bytes();
+  if (memory == MemoryKind::device && bytes > 0) {
     fetched_.resize(std::max(fetched_.size(), bytes));
     gpu::copy(fetched_.data(), data, bytes);
     data = fetched_.data();
   }
-  write_at(size_, {data, bytes});
+  if (frames.front().parts.empty()) return append_dense({data, bytes}, frames.size());
+  for (const FrameInfo& frame : frames) {
+    densify(data, frame, stream_, dense_);
+    append_dense(dense_, 1);
+    data += frame.size;
+  }
+}
+
+void NpyFile::append_dense(Bytes bytes, std::size_t frames) {
+  if (stream_.dtype == DType::bfloat16) {
+    widened_.resize(bytes.size() / sizeof(BFloat));
+    for (std::size_t i = 0; i < widened_.size(); ++i)
+      widened_[i] = static_cast<float>(BFloat{load<std::uint16_t>(&bytes[i * sizeof(BFloat)])});
+    bytes = std::as_bytes(std::span(widened_));
+  }
+  write_at(size_, bytes);
   const std::string grown = header(frames_ + frames);
   write_at(0, std::as_bytes(std::span(grown)));
-  size_ += bytes;
+  size_ += bytes.size();
   frames_ += frames;
 }
 

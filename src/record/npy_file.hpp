@@ -29,13 +29,15 @@ class NpyFile {
  public:
   NpyFile(const SaveOptions& options, StreamInfo stream);
 
-  /// Whole frames, in any kind of memory.
-  void append(const std::byte* data, std::size_t frames, MemoryKind memory);
+  /// From any kind of memory. Sparse frames are saved as dense ones, and bfloat16, which NumPy
+  /// lacks, as float32.
+  void append(const std::byte* data, std::span<const FrameInfo> frames, MemoryKind memory);
 
   [[nodiscard]] const StreamInfo& stream() const { return stream_; }
 
  private:
   [[nodiscard]] std::string header(std::uint64_t frames) const;
+  void append_dense(Bytes bytes, std::size_t frames);
   void write_at(std::uint64_t offset, Bytes bytes);
 
   std::filesystem::path path_;
@@ -44,6 +46,8 @@ class NpyFile {
   std::uint64_t frames_ = 0;
   std::uint64_t size_ = 0;
   std::vector<std::byte> fetched_;
+  std::vector<std::byte> dense_;
+  std::vector<float> widened_;
 };
 
 }  // namespace headrace

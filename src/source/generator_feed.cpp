@@ -11,9 +11,12 @@ std::size_t stride_of(const HeaderWriter& writer) {
   return round_up<std::size_t>(writer.packet_bytes(writer.pieces().front()), 64);
 }
 
-/// Bodies repeat after kPhases frames, so a ring of whole cycles never has to rewrite one.
-std::size_t whole_cycles(const HeaderWriter& writer, std::size_t ring_bytes) {
-  return round_up(ring_bytes, Pattern::kPhases * writer.pieces().size() * stride_of(writer));
+/// A ring of whole periods never has to rewrite a body. For a long signal that is not worth it.
+std::size_t whole_periods(const PatternPackets& packets, std::size_t ring_bytes) {
+  const std::size_t frame = packets.writer().pieces().size() * stride_of(packets.writer());
+  const bool short_one =
+      packets.period() <= Pattern::kPhases || packets.period() * frame <= 8 * ring_bytes;
+  return round_up(ring_bytes, (short_one ? packets.period() : 1) * frame);
 }
 
 }  // namespace
@@ -21,7 +24,7 @@ std::size_t whole_cycles(const HeaderWriter& writer, std::size_t ring_bytes) {
 GeneratorFeed::GeneratorFeed(std::shared_ptr<const PatternPackets> packets,
                              const GeneratorOptions& options, std::uint32_t index,
                              std::uint64_t epoch, MemoryKind memory, std::size_t ring_bytes)
-    : Feed(memory, whole_cycles(packets->writer(), ring_bytes)),
+    : Feed(memory, whole_periods(*packets, ring_bytes)),
       packets_(std::move(packets)),
       options_(options),
       index_(index),

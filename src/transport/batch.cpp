@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/frame_run.hpp"
 #include "headrace/subscriber.hpp"
 #include "transport/way_back.hpp"
 
@@ -24,7 +25,7 @@ const Batch::State& Batch::held() const {
 }
 
 std::size_t Batch::size() const { return state_ ? state_->frames.size() : 0; }
-std::size_t Batch::size_bytes() const { return size() * frames().front().size; }
+std::size_t Batch::size_bytes() const { return FrameRun(frames()).bytes(); }
 const std::byte* Batch::data() const { return held().data.get(); }
 std::span<const FrameInfo> Batch::frames() const { return held().frames; }
 const StreamInfo& Batch::stream() const { return held().origin->stream; }
@@ -34,7 +35,7 @@ std::uint64_t Batch::relay_id() const { return held().origin->relay_id; }
 
 const std::byte* Batch::frame(std::size_t index) const {
   if (index >= frames().size()) fail("there is no frame {} in a batch of {}", index, size());
-  return data() + index * frames().front().size;
+  return data() + FrameRun(frames()).first(index).bytes();
 }
 
 std::vector<Array> Batch::arrays(std::size_t index) const {

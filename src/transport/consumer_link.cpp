@@ -177,7 +177,7 @@ void ConsumerLink::settle(GroupCounts& counts) {
   given_back_ = {};
 }
 
-Credit::Room ConsumerLink::room_for(const Parcel& parcel, std::uint64_t wanted, Time time) const {
+Credit::Room ConsumerLink::room_for(const Parcel& parcel, FrameRun wanted, Time time) const {
   if (!streaming()) return {};
   bool in_place = reserved_ > 0 && !parcel.lent;
   // A run of frames may begin in mid-slot, so one slot more is allowed.
@@ -185,22 +185,21 @@ Credit::Room ConsumerLink::room_for(const Parcel& parcel, std::uint64_t wanted, 
     if (!starved() || (flexible_ && !offering_.stream.varies)) return {};
     in_place = false;  // It was promised its capacity, and waits for the rest.
   }
-  const Credit::Room room = credit_.room_for(wanted, parcel.frame_bytes(), in_place, starved());
+  const Credit::Room room = credit_.room_for(wanted, in_place, starved());
   // A frozen consumer must not tie up the pool with transfers that never complete.
   const bool clogged = room.where != protocol::Where::pool &&
                        (channel_->bytes_in_flight() > offering_.most_in_flight ||
                         in_flight_.exceeds(parcel, offering_.most_in_flight));
   // Filling every sliver as it frees up would grind a busy stream down to one frame a message.
-  const bool sliver = 2 * room.frames < std::min(wanted, credit_.frames());
+  const bool sliver = 2 * room.frames < std::min(wanted.size(), credit_.frames());
   return clogged || (sliver && time - last_sent_ < 1ms) ? Credit::Room{} : room;
 }
 
 void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::Room& room,
                         std::uint64_t lost_to_group, Time time) {
   const FrameBatch& batch = *parcel.batch;
-  const std::uint64_t frame_bytes = parcel.frame_bytes();
   const std::span frames = std::span(batch.frames).subspan(first, room.frames);
-  const ByteRange part{first * frame_bytes, room.frames * frame_bytes};
+  const ByteRange part{FrameRun(batch.frames).first(first).bytes(), FrameRun(frames).bytes()};
   const bool in_place = room.where == protocol::Where::pool;
   protocol::Notice notice{
       ++sequence_,
@@ -211,7 +210,7 @@ void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::R
       {frames.begin(), frames.end()},
       transfers_ + 1};
   last_sent_ = time;
-  credit_.spend(sequence_, room, frame_bytes, in_place ? in_place_.keep(parcel, part) : nullptr);
+  credit_.spend(sequence_, room, part.size, in_place ? in_place_.keep(parcel, part) : nullptr);
   if (in_place || part.size == 0) return channel_->send(notice);
 
   const auto transfer = [&](std::uint64_t offset, Bytes bytes, const ucx::Registration& memory,

@@ -61,7 +61,7 @@ class ConsumerLink {
   /// Whether it waits for a batch, with none on its way.
   [[nodiscard]] bool starved() const { return asked_after_ == sequence_; }
   /// For up to `wanted` of the parcel's frames, now.
-  [[nodiscard]] Credit::Room room_for(const Parcel& parcel, std::uint64_t wanted, Time time) const;
+  [[nodiscard]] Credit::Room room_for(const Parcel& parcel, FrameRun wanted, Time time) const;
   /// `lost_to_group` counts the frames that the group has lost at this relay's output.
   void send(const Parcel& parcel, std::size_t first, const Credit::Room& room,
             std::uint64_t lost_to_group, Time time);

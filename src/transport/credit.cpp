@@ -17,33 +17,33 @@ Credit::Credit(const protocol::Grant& grant, const protocol::Terms& terms, bool 
       sizes_vary_(sizes_vary),
       landing_(terms.bytes) {}
 
-std::uint64_t Credit::padded(std::uint64_t frame_bytes) const {
-  return sizes_vary_ ? round_up(frame_bytes, protocol::kAlignment) : frame_bytes;
+std::uint64_t Credit::padded(std::uint64_t bytes) const {
+  return sizes_vary_ ? round_up(bytes, protocol::kAlignment) : bytes;
 }
 
-Credit::Room Credit::room_for(std::uint64_t wanted, std::uint64_t frame_bytes, bool in_place,
-                              bool starved) const {
-  wanted = std::min(wanted, frames_ - held_frames_);
-  if (wanted == 0 || frame_bytes == 0) return {wanted, Where::anywhere};
-  const std::uint64_t fitting =
-      std::min(wanted, (bytes_ - std::min(held_bytes_, bytes_)) / frame_bytes);
-  if (fitting > 0) {
-    if (in_place || own_buffers_) return {fitting, in_place ? Where::pool : Where::anywhere};
-    const std::uint64_t stride = padded(frame_bytes);
-    const ByteRange stretch = landing_.find(fitting * stride);
-    const std::uint64_t frames = stretch.size / stride;
-    if (frames > 0) return {frames, Where::landing, {stretch.offset, frames * stride}};
+Credit::Room Credit::room_for(FrameRun wanted, bool in_place, bool starved) const {
+  wanted = wanted.first(frames_ - held_frames_);
+  if (wanted.size() == 0) return {};
+  const FrameRun fitting = wanted.within(bytes_ - std::min(held_bytes_, bytes_));
+  if (fitting.size() > 0) {
+    if (fitting.bytes() == 0) return {fitting.size(), Where::anywhere};
+    if (in_place || own_buffers_) return {fitting.size(), in_place ? Where::pool : Where::anywhere};
+    const ByteRange stretch = landing_.find(padded(fitting.bytes()));
+    const FrameRun landed = fitting.within(stretch.size - stretch.size % padded(1));
+    if (landed.size() > 0)
+      return {landed.size(), Where::landing, {stretch.offset, padded(landed.bytes())}};
   }
   // A buffer for one message is slow to make, so it is for when waiting would not bring room.
-  const bool allowed = fitting > 0 || held_frames_ < of_any_size_;
+  const std::uint64_t frame_bytes = wanted.first(1).bytes();
+  const bool allowed = fitting.size() > 0 || held_frames_ < of_any_size_;
   const bool stuck = starved || held_frames_ == 0 || (held_frames_ == 1 && frame_bytes > bytes_);
   return {sizes_vary_ && allowed && stuck ? 1U : 0U, Where::anywhere};
 }
 
-void Credit::spend(std::uint64_t sequence, const Room& room, std::uint64_t frame_bytes,
+void Credit::spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes,
                    SharedLease pinned) {
   if (room.landing.size > 0) landing_.take(room.landing);
-  const std::uint64_t bytes = room.frames * padded(frame_bytes);
+  bytes = padded(bytes);
   held_frames_ += room.frames;
   held_bytes_ += bytes;
   held_.emplace(sequence, Held{room.frames, bytes, room.landing, std::move(pinned)});

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/extents.hpp"
+#include "core/frame_run.hpp"
 #include "transport/footprint.hpp"
 #include "transport/protocol.hpp"
 
@@ -23,15 +24,13 @@ class Credit {
   Credit() = default;
   Credit(const protocol::Grant& grant, const protocol::Terms& terms, bool sizes_vary);
 
-  /// For up to `wanted` frames in one batch. A `starved` consumer waits with nothing on its way.
-  [[nodiscard]] Room room_for(std::uint64_t wanted, std::uint64_t frame_bytes, bool in_place,
-                              bool starved) const;
+  /// For the first of `wanted`, in one batch. A `starved` consumer waits with nothing on its way.
+  [[nodiscard]] Room room_for(FrameRun wanted, bool in_place, bool starved) const;
   [[nodiscard]] bool could_ever_take(std::uint64_t frame_bytes) const {
     return of_any_size_ > 0 || frame_bytes <= bytes_;
   }
   /// `pinned` keeps what is read in place.
-  void spend(std::uint64_t sequence, const Room& room, std::uint64_t frame_bytes,
-             SharedLease pinned);
+  void spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes, SharedLease pinned);
   /// The number of frames in that batch, or nothing if it is not held.
   std::optional<std::uint64_t> release(std::uint64_t sequence);
   /// What it holds in place, each lease once.
@@ -50,7 +49,7 @@ class Credit {
     SharedLease pinned;
   };
 
-  [[nodiscard]] std::uint64_t padded(std::uint64_t frame_bytes) const;
+  [[nodiscard]] std::uint64_t padded(std::uint64_t bytes) const;
 
   std::uint64_t frames_ = 0;
   std::uint64_t bytes_ = 0;

@@ -120,6 +120,9 @@ bool Group::dispatch(Time time, bool last) {
 
 bool Group::send_oldest(Share& share, Time time, bool last) {
   Waiting& next = share.backlog.front();
+  const FrameRun unsent(
+      std::span(next.parcel.batch->frames).subspan(next.first, next.end - next.first));
+  const std::uint64_t first_bytes = unsent.first(1).bytes();
   ConsumerLink* chosen = nullptr;
   Credit::Room room;
   bool fits_anyone = false;
@@ -127,24 +130,25 @@ bool Group::send_oldest(Share& share, Time time, bool last) {
   const std::size_t candidates = sharing_ == Sharing::by_id ? 1 : share.takers.size();
   for (std::size_t i = 0; i < candidates; ++i) {
     ConsumerLink* member = share.takers[(share.turn + i) % candidates];
-    fits_anyone |= member->credit().could_ever_take(next.parcel.frame_bytes());
+    fits_anyone |= member->credit().could_ever_take(first_bytes);
     if (is_preview() && !member->starved() && !last) continue;
     if (chosen != nullptr && member->credit().load() >= chosen->credit().load()) continue;
-    if (const Credit::Room found = member->room_for(next.parcel, next.end - next.first, time);
-        found.frames > 0) {
+    if (const Credit::Room found = member->room_for(next.parcel, unsent, time); found.frames > 0) {
       chosen = member;
       room = found;
     }
   }
   if (!fits_anyone) {
-    oversized_ = next.parcel.frame_bytes();
-    counts_.declined += pop_oldest(share);
-    return true;
+    oversized_ = first_bytes;
+    ++counts_.declined;
+    ++next.first;
+  } else if (chosen != nullptr) {
+    chosen->send(next.parcel, next.first, room, counts_.lost(), time);
+    ++share.turn;
+    next.first += room.frames;
+  } else {
+    return false;
   }
-  if (chosen == nullptr) return false;
-  chosen->send(next.parcel, next.first, room, counts_.lost(), time);
-  ++share.turn;
-  next.first += room.frames;
   if (next.first == next.end) pop_oldest(share);
   return true;
 }

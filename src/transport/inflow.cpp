@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/frame_run.hpp"
 
 namespace headrace {
 namespace {
@@ -14,9 +15,7 @@ using protocol::Where;
   fail("the relay broke the protocol in {}", where);
 }
 
-std::uint64_t bytes_of(const protocol::Notice& notice) {
-  return notice.frames.size() * notice.frames.front().size;
-}
+std::uint64_t bytes_of(const protocol::Notice& notice) { return FrameRun(notice.frames).bytes(); }
 
 bool in_order_within(const std::vector<ByteRange>& ranges, std::uint64_t bytes) {
   std::uint64_t end = 0;
@@ -27,8 +26,20 @@ bool in_order_within(const std::vector<ByteRange>& ranges, std::uint64_t bytes) 
   });
 }
 
+bool is_sparse_row(const FrameInfo& frame, const StreamInfo& stream) {
+  if (frame.parts.size() != 2) return false;
+  const ArrayType& indices = frame.parts[0].type;
+  const ArrayType& values = frame.parts[1].type;
+  return indices.dtype == DType::uint32 && values.dtype == stream.dtype &&
+         indices.shape.size() == 1 && indices.shape == values.shape;
+}
+
 bool fits(const FrameInfo& frame, const StreamInfo& stream) {
-  if (!in_order_within(frame.missing, frame.size) || frame.fields.size() != stream.fields.size())
+  const bool sparse = stream.sparse();
+  if (sparse && !is_sparse_row(frame, stream)) return false;
+  if (!in_order_within(frame.missing,
+                       sparse ? ArrayType{stream.dtype, stream.shape}.size_bytes() : frame.size) ||
+      frame.fields.size() != stream.fields.size())
     return false;
   if (!stream.varies) return frame.size == stream.frame_bytes() && frame.parts.empty();
   return frame.size <= protocol::kLargestFrame + protocol::kMostParts * protocol::kAlignment &&
@@ -55,7 +66,7 @@ void Inflow::expect(protocol::Notice notice) {
   const StreamInfo& stream = origin_->stream;
   const std::uint64_t sequence = notice.sequence;
   const bool sound =
-      !notice.frames.empty() && (!stream.varies || notice.frames.size() == 1) &&
+      !notice.frames.empty() && (!stream.varies || stream.sparse() || notice.frames.size() == 1) &&
       std::ranges::all_of(notice.frames, [&](const auto& frame) { return fits(frame, stream); }) &&
       in_order_within(notice.transfers, notice.where == Where::pool ? 0 : bytes_of(notice)) &&
       (notice.where != Where::pool || Wide{notice.offset} + bytes_of(notice) <= pool_bytes_);

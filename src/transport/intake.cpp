@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "core/fail.hpp"
+#include "core/frame_run.hpp"
 
 namespace headrace {
 namespace {
@@ -38,7 +39,7 @@ std::unique_ptr<Batch::State> Intake::next(Time deadline) {
   Relay& from = relays_[batch->origin->relay];
   --from.ready;
   from.status.report.frames += batch->frames.size();
-  from.status.report.bytes += batch->frames.size() * batch->frames.front().size;
+  from.status.report.bytes += FrameRun(batch->frames).bytes();
   return batch;
 }
 

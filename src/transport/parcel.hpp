@@ -38,6 +38,7 @@ struct Parcel {
   std::uint64_t position = 0;
 
   [[nodiscard]] std::size_t frames() const { return batch->frames.size(); }
+  /// Of the first, which in one that is lent is the only one.
   [[nodiscard]] std::uint64_t frame_bytes() const { return batch->frames.front().size; }
   /// Of one that is lent. Nothing if the pool has no room now.
   [[nodiscard]] std::optional<Parcel> copied_into(FramePool& pool) const;

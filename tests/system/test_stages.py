@@ -1,65 +1,298 @@
-"""Stages and byte order, against NumPy."""
+"""Each stage on random data, against NumPy. Results are equal unless a tolerance is given."""
 
 import numpy as np
 import pytest
-from harness import pcap_of
+import reference
+from reference import INTEGERS, assert_same, delivered, sample, save, through
 
-INTEGERS = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]
-ELEMENTS = 1021
-
-
-def run(lab, compute, frames, order, stages):
-    # Payloads of 333 bytes after a 3-byte header: nothing is aligned, and elements are split.
-    packets = []
-    for number, frame in enumerate(frames):
-        data = frame.astype(frame.dtype.newbyteorder(">" if order == "big" else "<")).tobytes()
-        for at in range(0, len(data), 333):
-            packets.append(bytes([number, at // 333, 0]) + data[at : at + 333])
-    layout = {
-        "fields": {"frame": {"at": 0, "type": "u8"}, "packet": {"at": 1, "type": "u8"}},
-        "frame_id": "frame",
-        "position": "packet * 333",
-        "payload": {"at": 3},
-    }
-    frame = {"shape": [ELEMENTS], "dtype": frames.dtype.name, "byte_order": order}
-    return lab.replay(pcap_of(packets), frame=frame, layout=layout, stages=stages, compute=compute)[
-        2
-    ]
+REALS = [*INTEGERS, "float16", "float32", "float64"]
+TARGETS = [*INTEGERS, "float16", "bfloat16", "float32"]
+# Kernels load vectors where frames are made of them, and single elements elsewhere.
+SHAPES = [(3, 40, 112), (3, 37, 115)]
 
 
-def scale_offset(values, scale, offset):
-    # Long double holds these products and sums exactly, so this rounds once, as an fma does.
-    exact = values.astype(np.float32).astype(np.longdouble) * np.float32(scale) + np.float32(offset)
-    result = exact.astype(np.float32)
-    if values.dtype.kind == "f":
-        return result.astype(values.dtype)
-    limits = np.iinfo(values.dtype)
-    clamped = [min(max(int(value), limits.min), limits.max) for value in np.rint(result).flat]
-    return np.array(clamped, values.dtype).reshape(values.shape)
+@pytest.fixture
+def random():
+    return np.random.default_rng(1)
 
 
-@pytest.mark.parametrize("dtype", [*INTEGERS, "float32", "float64"])
-def test_scale_offset_matches_numpy(lab, compute, dtype):
-    random = np.random.default_rng(1)
-    if dtype in INTEGERS:
-        limits = np.iinfo(dtype)
-        frames = random.integers(limits.min, limits.max, (3, ELEMENTS), dtype, endpoint=True)
-        frames[0, :100] = np.arange(100)  # Small values, whose results fall on halves.
-    else:
-        frames = random.normal(0, 1000, (3, ELEMENTS)).astype(dtype)
+@pytest.mark.parametrize("dtype", REALS)
+def test_scale_offset(lab, compute, random, dtype):
+    frames = sample(random, dtype, (3, 1021))
+    if dtype not in INTEGERS:
+        frames = random.normal(0, 1000, frames.shape).astype(dtype)
+    frames[0, 20:120] = np.arange(100)  # Small values, whose results fall on halves.
     steps = [(1.25, -32), (0.7, 0.5)]
     stages = [{"type": "scale_offset", "scale": scale, "offset": offset} for scale, offset in steps]
-    expected = scale_offset(scale_offset(frames, *steps[0]), *steps[1])
-    assert np.array_equal(run(lab, compute, frames, "big", stages), expected)
+    expected = reference.scale_offset(reference.scale_offset(frames, *steps[0]), *steps[1])
+    assert_same(through(lab, compute, frames, *stages, order="big"), expected)
+    # Beside other stages it takes another way through the code.
+    crop = {"type": "crop", "shape": [1020]}
+    assert_same(through(lab, compute, frames, crop, *stages, order="big"), expected[:, :1020])
 
 
 @pytest.mark.parametrize("dtype", ["float16", "complex64", "complex128"])
-def test_big_endian_elements_are_swapped_by_component(lab, compute, dtype):
+def test_big_endian_elements_are_swapped_by_component(lab, compute, random, dtype):
     component = np.zeros(1, dtype).real.dtype
-    count = 2 * ELEMENTS * np.dtype(dtype).itemsize // component.itemsize
-    frames = (
-        np.random.default_rng(2).normal(size=count).astype(component).view(dtype).reshape(2, -1)
-    )
-    result = run(lab, compute, frames, "big", [])
-    assert result.dtype == dtype
-    assert np.array_equal(result, frames)
+    count = 2 * 1021 * np.dtype(dtype).itemsize // component.itemsize
+    frames = random.normal(size=count).astype(component).view(dtype).reshape(2, -1)
+    assert_same(through(lab, compute, frames, order="big"), frames)
+
+
+# Every type is read and written, by way of a float32 and as a whole number.
+PAIRS = {
+    *zip(REALS, TARGETS[3:] + TARGETS[:3], strict=True),
+    *zip(REALS, TARGETS[7:] + TARGETS[:7], strict=True),
+    *(("float32", target) for target in TARGETS),
+    *(("int64", target) for target in INTEGERS),
+    ("uint64", "int64"),
+    ("uint32", "int32"),
+}
+
+
+@pytest.mark.parametrize(("source", "target"), sorted(PAIRS))
+def test_convert(lab, compute, random, source, target):
+    frames = sample(random, source, SHAPES[len(source + target) % 2])
+    result = through(lab, compute, frames, {"type": "convert", "dtype": target})
+    assert_same(result, reference.convert(frames, target))
+
+
+def test_every_float16_goes_there_and_back_and_ties_go_to_even(lab, compute):
+    halves = np.arange(65536, dtype=np.uint16).view(np.float16).reshape(1, -1)
+    wide = through(lab, compute, halves, {"type": "convert", "dtype": "float32"})
+    assert_same(wide, halves.astype(np.float32))
+    between = np.concatenate([wide[:, :0x7C00], (wide[:, :0x7C00] + wide[:, 1:0x7C01]) / 2])
+    result = through(lab, compute, between, {"type": "convert", "dtype": "float16"})
+    assert_same(result, reference.convert(between, "float16"))
+
+
+@pytest.mark.parametrize("target", ["uint8", "int16", "uint32", "int64"])
+def test_convert_can_mark_invalid_values_and_later_stages_know_them(lab, compute, random, target):
+    frames = sample(random, "float32", SHAPES[0])
+    mark = {"type": "convert", "dtype": target, "invalid": "mark"}
+    marked = reference.convert(frames, target, mark=True)
+    assert_same(through(lab, compute, frames, mark), marked)
+    back = np.where(np.isnan(frames), np.float32("nan"), marked.astype(np.float32))
+    assert_same(through(lab, compute, frames, mark, {"type": "convert", "dtype": "float32"}), back)
+    narrow = through(lab, compute, frames, mark, {"type": "convert", "dtype": "int8"})
+    assert_same(narrow, reference.convert(back, "int8", mark=True))
+
+
+def pack(samples, bits, packing):
+    if packing == "gige":
+        first, second = samples[..., 0::2], samples[..., 1::2]
+        triples = [first >> 4, (first & 15) | (second & 15) << 4, second >> 4]
+        return np.stack(triples, -1).astype(np.uint8).reshape(*samples.shape[:-1], -1)
+    places = np.arange(bits) if packing == "little" else np.arange(bits)[::-1]
+    stream = (samples[..., None] >> places & 1).reshape(*samples.shape[:-1], -1)
+    return np.packbits(stream.astype(np.uint8), axis=-1, bitorder=packing)
+
+
+@pytest.mark.parametrize("signed", [False, True])
+@pytest.mark.parametrize(
+    ("bits", "packing"),
+    [*((bits, order) for bits in (4, 10, 12) for order in ("big", "little")), (12, "gige")],
+)
+def test_convert_unpacks(lab, compute, random, bits, packing, signed):
+    least = -(2 ** (bits - 1)) if signed else 0
+    width = 1002 if bits != 10 and signed else 1004
+    samples = random.integers(least, least + 2**bits, (3, 5, width), np.int16)
+    source = f"{'' if signed else 'u'}int{bits}"
+    stage = {"type": "convert", "from": source, "packing": packing, "dtype": "int16"}
+    assert_same(through(lab, compute, pack(samples, bits, packing), stage), samples)
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [("uint16", SHAPES[0]), ("int32", SHAPES[1])])
+def test_flat_field(lab, compute, random, dtype, shape):
+    frames = sample(random, dtype, shape)
+    dark, flat = random.normal(100, 5, shape[1:]), random.uniform(0.5, 2, shape[1:])
+    mask = random.choice([0, 0, 0, 0, 1, -3], shape[1:])
+    flat[5, 5], dark[6, 6], mask[5:7] = 0, np.inf, 0
+    stage = {"type": "flat_field", **save(lab, dark=dark, flat=flat, mask=mask)}
+    with np.errstate(all="ignore"):
+        expected = (frames.astype("f4") - dark.astype("f4")) / flat.astype("f4")
+    expected[np.isinf(expected) | (mask != 0)] = np.nan
+    assert_same(through(lab, compute, frames, stage), expected)
+    assert "2 constant(s)" in lab.processes[-1].err
+
+
+def jungfrau_data(random, shape):
+    raw = random.integers(0, 65536, shape, np.uint16)
+    raw[1] &= 0x3FFF
+    raw[0, 0, :4] = 0xFFFF, 0x4000, 0xC000, 0x3FFF
+    planes = (4, *shape[1:])
+    gain = random.uniform(0.9, 1.1, planes) * np.array([41, -1.439, -0.1145, 100])[:, None, None]
+    mask = random.random(shape[1:]) < 0.02
+    return raw, {"pedestal": random.uniform(2000, 15000, planes), "gain": gain, "mask": mask}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_jungfrau_gives_kev(lab, compute, random, shape):
+    raw, files = jungfrau_data(random, shape)
+    result = through(lab, compute, raw, {"type": "jungfrau", **save(lab, **files)})
+    assert_same(result, reference.jungfrau(raw, **files))
+
+
+@pytest.mark.parametrize(("energy", "dtype"), [("12.4keV", None), ("12400 eV", "uint8")])
+def test_jungfrau_counts_photons(lab, compute, random, energy, dtype):
+    raw, files = jungfrau_data(random, SHAPES[0])
+    stage = {"type": "jungfrau", "energy": energy, **save(lab, **files)}
+    result = through(lab, compute, raw, stage | ({"dtype": dtype} if dtype else {}))
+    photons = reference.jungfrau(raw, **(files | {"gain": files["gain"] * 12.4}))
+    assert_same(result, reference.convert(np.maximum(photons, 0), dtype or "int32", mark=True))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "start", "size"),
+    [
+        ("uint16", (40, 700), [3, 5], [30, 691]),
+        ("uint8", (20, 30, 3), [19, 1], [1, 7]),
+        ("uint8", (20, 30, 4), [0, 0, 1], [20, 30, 3]),
+        ("float32", (4, 20, 32), [1, 4, 0], [2, 8, 32]),
+        ("complex128", (3000,), [1], [2500]),
+        ("int64", (3, 4, 5, 6, 7), [1, 0, 2, 3, 0], [2, 4, 1, 2, 6]),
+    ],
+)
+def test_crop(lab, compute, random, dtype, shape, start, size):
+    frames = random.integers(0, 250, (3, *shape)).astype(dtype)
+    box = [slice(first, first + length) for first, length in zip(start, size, strict=True)]
+    result = through(lab, compute, frames, {"type": "crop", "start": start, "shape": size})
+    assert_same(result, frames[(slice(None), *box)])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "size", "sums"),
+    [
+        ("uint16", (24, 64), [2, 2], "uint32"),
+        ("uint16", (24, 64), [3, 8], "uint32"),
+        ("int8", (24, 64), [4, 4], "int32"),
+        ("uint8", (24, 16, 3), [2, 2], "uint32"),
+        ("int16", (3, 10, 15), [1, 5, 3], "int32"),
+        ("uint32", (24, 64), [8, 1], "uint64"),
+        ("int32", (1001,), [7], "int64"),
+        ("float16", (24, 64), [1, 4], "float32"),
+        ("float32", (24, 63), [3, 3], "float32"),
+        ("float64", (24, 64), [2, 2], "float64"),
+    ],
+)
+def test_bin(lab, compute, random, dtype, shape, size, sums):
+    frames = sample(random, dtype, (5, *shape))
+    if dtype not in INTEGERS:
+        frames = random.uniform(0, 1000, frames.shape).astype(dtype)
+    result = through(lab, compute, frames, {"type": "bin", "size": size})
+    expected = reference.binned(frames, size).astype(sums)
+    if dtype in INTEGERS:
+        assert_same(result, expected)
+    np.testing.assert_allclose(result, expected, rtol=1e-6, strict=True)
+
+
+def test_a_bin_with_an_invalid_pixel_is_invalid(lab, compute, random):
+    frames = random.integers(0, 1000, SHAPES[0], np.uint16)
+    mask = random.random(frames.shape[1:]) < 0.05
+    stages = [{"type": "flat_field", **save(lab, mask=mask)}, {"type": "convert", "dtype": "int16"}]
+    result = through(lab, compute, frames, *stages, {"type": "bin", "size": [2, 2]})
+    expected = reference.binned(np.where(mask, np.nan, frames), [2, 2])
+    assert_same(result, reference.convert(expected, "int32", mark=True))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "more", "tolerance"),
+    [
+        ("uint8", (32, 48, 3), {}, 1e-6),
+        ("uint8", (31, 47, 3), {"dtype": "float16"}, 2**-11),
+        ("uint16", (32, 48, 4), {"scale": 1 / 4095, "dtype": "bfloat16"}, 2**-8),
+        ("float32", (32, 48, 6), {}, 1e-6),
+        ("uint8", (32, 48), {}, 1e-6),
+    ],
+)
+def test_normalize(lab, compute, random, dtype, shape, more, tolerance):
+    frames = random.integers(0, 256, (3, *shape)).astype(dtype)
+    images = frames.reshape(3, *shape[:2], -1)
+    mean, std = random.uniform(0.2, 0.5, (2, images.shape[-1]))
+    stage = {"type": "normalize", "mean": list(mean), "std": list(std), **more}
+    scale = more.get("scale", 1 / 255 if dtype == "uint8" else 1)
+    expected = ((images.astype(float) * scale - mean) / std).transpose(0, 3, 1, 2)
+    result = through(lab, compute, frames, stage)
+    assert result.shape == expected.shape
+    np.testing.assert_allclose(result, expected, rtol=tolerance, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "threshold"),
+    [
+        ("uint8", (9000,), 200.5),
+        ("int16", (9001,), -3),
+        ("uint16", (70, 128), -1),
+        ("int32", (70, 128), 2**24 + 1),
+        ("uint64", (9001,), 2**40),
+        ("float16", (70, 128), 0.5),
+        ("float32", (9001,), 0.1),
+        ("float64", (70, 128), 0.1),
+    ],
+)
+def test_veto_and_sparsify(lab, compute, random, dtype, shape, threshold):
+    frames = sample(random, dtype, (7, *shape))
+    frames[:, -1] = max(threshold, 0)  # Not above itself.
+    above = frames.astype(object if dtype in INTEGERS else dtype) > threshold
+    counts = above.reshape(7, -1).sum(axis=1)
+    least = int(np.median(counts))
+    veto = {"type": "veto", "threshold": threshold, "min_pixels": least}
+    capture, sections = reference.capture_of(frames)
+    _, report, kept = lab.replay(capture, sections, stages=[veto], compute=compute)
+    assert_same(kept, frames[counts >= least])
+    assert report["frames"]["vetoed"] == (counts < least).sum()
+
+    sparse = through(lab, compute, frames, veto, {"type": "sparsify", "threshold": threshold})
+    assert_same(sparse, np.where(above, frames, 0)[counts >= least])
+
+
+def test_invalid_values_are_above_no_threshold(lab, compute):
+    raw = np.full((3, 8, 16), 3000, np.uint16)
+    raw[0, :4], raw[1, 0, :5], raw[2, 0, :4] = 0xFFFF, 3410, 3410
+    calibrate = {"type": "jungfrau", "pedestal": [3000, 0, 0], "gain": [41, -1, -1]}
+    for more in ({}, {"energy": 1, "dtype": "uint16"}):
+        veto = {"type": "veto", "threshold": 5, "min_pixels": 5}
+        _, frames, report = delivered(lab, compute, raw, calibrate | more, veto)
+        assert [frame["id"] for frame in frames] == [1]
+        assert report["frames"]["vetoed"] == 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "keys"),
+    [
+        ("int16", (8192, 2), {"size": 256}),
+        ("complex64", (2, 3000), {"size": 375, "window": "hamming", "average": 2}),
+        ("complex128", (1021,), {"window": "rectangular"}),
+        ("int8", (3, 4096), {"size": 512, "overlap": 256, "window": "blackman"}),
+        ("float32", (12600,), {"size": 63, "average": 1}),
+        ("uint16", (16384,), {"size": 16}),
+    ],
+)
+def test_spectrum(lab, compute, random, dtype, shape, keys):
+    frames = random.uniform(0 if dtype[0] == "u" else -100, 100, (3, *shape)).astype(dtype)
+    if dtype.startswith("complex"):
+        frames += 1j * random.uniform(-100, 100, frames.shape)
+    samples = frames[..., 0] + 1j * frames[..., 1] if shape[-1] == 2 else frames
+    expected = reference.spectrum(samples, **({"size": samples.shape[-1]} | keys))
+    result = through(lab, compute, frames, {"type": "spectrum", **keys})
+    assert (result.dtype, result.shape) == (np.float32, expected.shape)
+    np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-6 * expected.max())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_fused_stages_round_as_they_would_one_by_one(lab, compute, seed):
+    random = np.random.default_rng(seed)
+    expected = frames = random.integers(0, 4096, SHAPES[seed % 2], np.uint16)
+    stages = []
+    for _ in range(5):
+        dtype = str(random.choice(["uint8", "int16", "int32", "uint64", "float16", "float32"]))
+        scale, offset = random.uniform(0.3, 1.5), random.uniform(-30, 30)
+        stages.append({"type": "convert", "dtype": dtype, "invalid": "zero"})
+        if dtype not in INTEGERS:
+            del stages[-1]["invalid"]
+        stages.append({"type": "scale_offset", "scale": scale, "offset": offset})
+        expected = reference.scale_offset(reference.convert(expected, dtype), scale, offset)
+        if random.random() < 0.4:
+            stages.append({"type": "flat_field", "dark": 7.5, "flat": 3})
+            expected = (expected.astype("f4") - np.float32(7.5)) / np.float32(3)
+    assert_same(through(lab, compute, frames, *stages), expected)

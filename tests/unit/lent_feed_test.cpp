@@ -175,13 +175,14 @@ TEST_P(LentPackets, ArePlacedBeforeTheirBuffersGoBack) {
   std::deque<Lane> lanes;
   Lane& lane = lanes.emplace_back(make_feed(), Parser(layout), 0, doorbell);
   std::vector<std::byte> assembled;
+  const Chain chain{{DType::uint8, {kLentFrameBytes}}};
+  const auto keep = [&](const SharedBatch& batch) {
+    assembled.insert(assembled.end(), batch->memory.data(),
+                     batch->memory.data() + batch->frames.size() * kLentFrameBytes);
+  };
   Batcher batcher(
-      {kLentFrameBytes, rules.slots, 4, 1ms},
-      GetParam().on_gpu ? make_cuda_backend(spec, gpu::open(0)) : make_cpu_backend(spec), pool,
-      [&](const SharedBatch& batch) {
-        assembled.insert(assembled.end(), batch->memory.data(),
-                         batch->memory.data() + batch->frames.size() * kLentFrameBytes);
-      });
+      {rules.slots, 1ms, {chain, false, 4, {}, pool, keep}},
+      GetParam().on_gpu ? make_cuda_backend(spec, gpu::open(0)) : make_cpu_backend(spec));
   Engine engine(rules, lanes, batcher, doorbell);
   lane.start();
   bool all_back = false;

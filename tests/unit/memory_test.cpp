@@ -88,16 +88,16 @@ TEST(Batcher, EveryBufferComesHomeUnderLoss) {
   PacketRing ring(MemoryKind::host, 4096);
   std::list<SharedBatch> held;
   std::uint64_t delivered = 0;
-  Batcher batcher({kFrameBytes, kSlots, 4, 1h}, make_cpu_backend({kFrameBytes, kSlots, {}}), pool,
-                  [&](const SharedBatch& batch) {
-                    for (std::size_t i = 0; i < batch->frames.size(); ++i) {
-                      ASSERT_EQ(batch->memory.data()[i * kFrameBytes],
-                                static_cast<std::byte>(batch->frames[i].id));
-                    }
-                    held.push_back(batch);
-                    while (held.size() > 6)
-                      held.erase(std::next(held.begin(), random.between(0, 6)));
-                  });
+  const auto hold = [&](const SharedBatch& batch) {
+    for (std::size_t i = 0; i < batch->frames.size(); ++i) {
+      ASSERT_EQ(batch->memory.data()[i * kFrameBytes], static_cast<std::byte>(batch->frames[i].id));
+    }
+    held.push_back(batch);
+    while (held.size() > 6) held.erase(std::next(held.begin(), random.between(0, 6)));
+  };
+  const Chain chain{{DType::uint8, {kFrameBytes}}};
+  Batcher batcher({kSlots, 1h, {chain, false, 4, {}, pool, hold}},
+                  make_cpu_backend({kFrameBytes, kSlots, {}}));
   for (std::uint64_t id = 0; id < 2000; ++id) {
     std::byte* payload = ring.reserve(kFrameBytes);
     ASSERT_NE(payload, nullptr);
@@ -119,7 +119,7 @@ TEST(Batcher, EveryBufferComesHomeUnderLoss) {
   for (const SharedBatch& batch : held) held_bytes += batch->frames.size() * kFrameBytes;
   EXPECT_EQ(pool.free_bytes() + held_bytes, pool.buffer().size());
   EXPECT_EQ(batcher.free_slots(), kSlots);
-  EXPECT_EQ(batcher.published(), delivered);
+  EXPECT_EQ(batcher.tally().published, delivered);
   EXPECT_EQ(ring.used(), 0);
 }
 

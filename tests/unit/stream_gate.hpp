@@ -11,6 +11,7 @@ namespace headrace::test {
 class StreamGate {
  public:
   StreamGate();
+  explicit StreamGate(std::shared_ptr<CUstream_st> stream);
   StreamGate(StreamGate&&) = delete;
   ~StreamGate() { open(); }
 

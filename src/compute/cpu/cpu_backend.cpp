@@ -41,6 +41,7 @@ class CpuBackend final : public Backend {
   }
 
   std::uint64_t completed() override { return completed_; }
+  Processor& processor() override { return *processor_; }
   [[nodiscard]] std::uint64_t depth() const override { return 1; }
   [[nodiscard]] std::size_t work_bytes() const override { return 2 * kMiB; }
 
@@ -59,6 +60,7 @@ class CpuBackend final : public Backend {
   Buffer frames_;
   std::vector<Route> routes_;
   std::uint64_t completed_ = 0;
+  std::unique_ptr<Processor> processor_ = make_cpu_processor();
 };
 
 }  // namespace

@@ -9,6 +9,12 @@ std::unique_ptr<Backend> make_cuda_backend(const BackendSpec&, const Gpu&) {
   fail("this build has no CUDA");
 }
 
+std::unique_ptr<Processor> make_cuda_processor(std::shared_ptr<CUstream_st>) {
+  fail("this build has no CUDA");
+}
+
+void require_cufft() { fail("this build has no CUDA"); }
+
 Gather make_cuda_gather(int) { fail("this build has no CUDA"); }
 
 std::unique_ptr<GpuChecker> make_gpu_checker(const Pattern&, const Transform&, std::uint32_t) {

@@ -74,6 +74,7 @@ class CudaBackend final : public Backend {
     return completed_;
   }
 
+  Processor& processor() override { return *processor_; }
   [[nodiscard]] std::uint64_t depth() const override { return kDepth; }
   [[nodiscard]] std::size_t work_bytes() const override { return kWorkBytes; }
 
@@ -137,6 +138,7 @@ class CudaBackend final : public Backend {
   // Last, so that their work ends before the buffers go.
   std::shared_ptr<CUstream_st> copies_ = gpu::make_stream();
   std::shared_ptr<CUstream_st> kernels_ = gpu::make_stream();
+  std::unique_ptr<Processor> processor_ = make_cuda_processor(kernels_);
 };
 
 }  // namespace

@@ -1,13 +1,10 @@
 #include <algorithm>
 
+#include "compute/cuda/copy.cuh"
 #include "compute/cuda/kernels.hpp"
 
 namespace headrace::cuda {
 namespace {
-
-constexpr std::uint32_t kVector = sizeof(uint4);
-constexpr std::uint32_t kWarp = 32;
-constexpr std::uint32_t kThreads = 256;
 
 /// The list is across PCIe, so one thread fetches the block's entry.
 __device__ Move own_move(const Move* moves) {
@@ -17,38 +14,9 @@ __device__ Move own_move(const Move* moves) {
   return move;
 }
 
-/// The 16 bytes that start `skew` bytes into `low` and run on into `high`.
-__device__ uint4 realign(uint4 low, uint4 high, std::uint32_t skew) {
-  if ((skew & 8U) != 0) {
-    low = {low.z, low.w, high.x, high.y};
-    high = {high.z, high.w, 0, 0};
-  }
-  if ((skew & 4U) != 0) {
-    low = {low.y, low.z, low.w, high.x};
-    high.x = high.y;
-  }
-  const std::uint32_t bits = 8 * (skew & 3U);
-  return {__funnelshift_r(low.x, low.y, bits), __funnelshift_r(low.y, low.z, bits),
-          __funnelshift_r(low.z, low.w, bits), __funnelshift_r(low.w, high.x, bits)};
-}
-
 __global__ void place_kernel(const Move* moves) {
   const Move move = own_move(moves);
-  const auto to_boundary =
-      static_cast<std::uint32_t>(-reinterpret_cast<std::uintptr_t>(move.to) % kVector);
-  const std::uint32_t head = std::min(move.size, to_boundary);
-  const std::uint32_t vectors = (move.size - head) / kVector;
-  const std::uint32_t tail = head + vectors * kVector;
-  if (threadIdx.x < head) move.to[threadIdx.x] = move.from[threadIdx.x];
-  if (tail + threadIdx.x < move.size) move.to[tail + threadIdx.x] = move.from[tail + threadIdx.x];
-
-  const auto skew =
-      static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(move.from + head) % kVector);
-  const auto* from = reinterpret_cast<const uint4*>(move.from + head - skew);
-  auto* to = reinterpret_cast<uint4*>(move.to + head);
-  for (std::uint32_t i = threadIdx.x; i < vectors; i += blockDim.x) {
-    to[i] = skew == 0 ? __ldg(from + i) : realign(__ldg(from + i), __ldg(from + i + 1), skew);
-  }
+  copy_together(move.from, move.to, move.size, threadIdx.x, blockDim.x);
 }
 
 template <typename T>

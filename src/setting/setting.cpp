@@ -1,4 +1,4 @@
-#include "pipeline/setting.hpp"
+#include "setting/setting.hpp"
 
 #include <fmt/ranges.h>
 #include <yaml-cpp/yaml.h>

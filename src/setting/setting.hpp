@@ -34,6 +34,7 @@ class Setting {
   void forbid(std::initializer_list<std::string_view> keys, std::string_view why) const;
 
   [[nodiscard]] const std::string& key() const { return key_; }
+  [[nodiscard]] bool has_keys() const { return kind_ == Kind::map; }
   [[nodiscard]] std::span<const Setting> entries() const;
   /// A list's items. A single value is a list of one.
   [[nodiscard]] std::span<const Setting> items() const;

@@ -1,0 +1,150 @@
+#include <fmt/ranges.h>
+#include <hdf5.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <mutex>
+
+#include "arrays/readers.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::size_t kMostDatasetsNamed = 12;
+
+/// Most builds of HDF5 are for one thread, and all print their errors unless told not to.
+class Hdf5Turn {
+ public:
+  Hdf5Turn() : lock_(mutex()) {
+    H5Eget_auto2(H5E_DEFAULT, &printer_, &printer_data_);
+    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  }
+  Hdf5Turn(Hdf5Turn&&) = delete;
+  ~Hdf5Turn() { H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_); }
+
+ private:
+  static std::mutex& mutex() {
+    static std::mutex one;
+    return one;
+  }
+
+  std::scoped_lock<std::mutex> lock_;
+  H5E_auto2_t printer_ = nullptr;
+  void* printer_data_ = nullptr;
+};
+
+std::string hdf5_cause() {
+  std::string cause;
+  const auto take_first = [](unsigned, const H5E_error2_t* error, void* text) -> herr_t {
+    if (auto& found = *static_cast<std::string*>(text); found.empty() && error->desc != nullptr)
+      found = error->desc;
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, take_first, &cause);
+  return cause;
+}
+
+class Hdf5Handle {
+ public:
+  explicit Hdf5Handle(hid_t id) : id_(id) {}
+  Hdf5Handle(Hdf5Handle&&) = delete;
+  ~Hdf5Handle() {
+    if (valid()) H5Idec_ref(id_);
+  }
+
+  [[nodiscard]] bool valid() const { return id_ >= 0; }
+  operator hid_t() const { return id_; }
+
+ private:
+  hid_t id_;
+};
+
+Hdf5Handle open_file(const std::filesystem::path& path) {
+  const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT);
+  if (file < 0) reject("cannot read {} as HDF5: {}", path.string(), hdf5_cause());
+  return Hdf5Handle(file);
+}
+
+bool has_dataset(hid_t group, const char* name) {
+  return Hdf5Handle(H5Dopen2(group, name, H5P_DEFAULT)).valid();
+}
+
+std::vector<std::string> some_datasets(hid_t file) {
+  std::vector<std::string> names;
+  const auto visit = [](hid_t group, const char* name, const H5L_info_t*, void* list) -> herr_t {
+    auto& found = *static_cast<std::vector<std::string>*>(list);
+    if (has_dataset(group, name)) found.push_back(std::string("/") + name);
+    return found.size() < kMostDatasetsNamed ? 0 : 1;
+  };
+  H5Lvisit(file, H5_INDEX_NAME, H5_ITER_INC, visit, &names);
+  return names;
+}
+
+std::string choose_dataset(hid_t file, const std::string& file_name,
+                           const std::optional<std::string>& asked, const std::string& usual) {
+  std::string wanted = asked.value_or(usual);
+  if (!wanted.empty() && has_dataset(file, wanted.c_str())) return wanted;
+  const std::vector<std::string> names = some_datasets(file);
+  if (names.empty()) reject("{} has no datasets", file_name);
+  if (!asked && names.size() == 1) return names.front();
+  reject("{} has {}; name one of them, as in {}:{}", file_name, fmt::join(names, ", "), file_name,
+         names.front());
+}
+
+struct Hdf5Type {
+  DType dtype;
+  hid_t in_memory;
+};
+
+Hdf5Type readable_type(hid_t stored, const std::string& name) {
+  const H5T_class_t kind = H5Tget_class(stored);
+  const std::size_t size = H5Tget_size(stored);
+  // h5py's bool is one.
+  if (kind == H5T_ENUM) return readable_type(Hdf5Handle(H5Tget_super(stored)), name);
+  if (kind == H5T_FLOAT) {
+    return size <= 4 ? Hdf5Type{DType::float32, H5T_NATIVE_FLOAT}
+                     : Hdf5Type{DType::float64, H5T_NATIVE_DOUBLE};
+  }
+  if (kind != H5T_INTEGER || size == 0 || size > 8) reject("{} does not hold real numbers", name);
+  const std::array integers{H5T_NATIVE_UINT8,  H5T_NATIVE_INT8,   H5T_NATIVE_UINT16,
+                            H5T_NATIVE_INT16,  H5T_NATIVE_UINT32, H5T_NATIVE_INT32,
+                            H5T_NATIVE_UINT64, H5T_NATIVE_INT64};  // In DType's order.
+  const std::size_t index = 2 * static_cast<std::size_t>(std::bit_width(size - 1)) +
+                            (H5Tget_sign(stored) == H5T_SGN_2 ? 1 : 0);
+  return {static_cast<DType>(index), integers.at(index)};
+}
+
+}  // namespace
+
+StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std::string>& dataset,
+                      const std::string& usual) {
+  const Hdf5Turn turn;
+  const Hdf5Handle file = open_file(path);
+  const std::string chosen = choose_dataset(file, path.string(), dataset, usual);
+  const std::string name = path.string() + ":" + chosen;
+  const Hdf5Handle data(H5Dopen2(file, chosen.c_str(), H5P_DEFAULT));
+  const Hdf5Type element = readable_type(Hdf5Handle(H5Dget_type(data)), name);
+  const Hdf5Handle space(H5Dget_space(data));
+  std::array<hsize_t, H5S_MAX_RANK> lengths{};
+  const int axes = H5Sget_simple_extent_dims(space, lengths.data(), nullptr);
+  if (axes < 0 || H5Sget_simple_extent_type(space) == H5S_NULL) reject("{} is empty", name);
+  const ArrayType type{element.dtype, {lengths.begin(), lengths.begin() + axes}};
+
+  const auto read = [=] {
+    const Hdf5Turn reading;
+    const Hdf5Handle again = open_file(path);
+    const Hdf5Handle values(H5Dopen2(again, chosen.c_str(), H5P_DEFAULT));
+    // With its size stated, a file that has grown meanwhile cannot overrun the buffer.
+    const Hdf5Handle room(H5Screate_simple(axes, lengths.data(), nullptr));
+    std::vector<std::byte> bytes(type.size_bytes());
+    if (H5Dread(values, element.in_memory, room, H5S_ALL, H5P_DEFAULT, bytes.data()) < 0) {
+      reject("cannot read {}: {}. If it needs a filter, set HDF5_PLUGIN_PATH, or save it with gzip",
+             name, hdf5_cause());
+    }
+    return bytes;
+  };
+  return {name, type, false, read};
+}
+
+}  // namespace headrace

@@ -1,0 +1,21 @@
+// A reader for each format. All throw InputError.
+#pragma once
+
+#include "arrays/stored_array.hpp"
+
+namespace headrace {
+
+/// Elements as they lie in a file.
+struct RawLayout {
+  DType dtype;
+  bool big_endian = false;
+  std::uint64_t offset = 0;
+};
+
+StoredArray open_raw(const std::filesystem::path& path, RawLayout layout);
+StoredArray open_npy(const std::filesystem::path& path);
+/// Without `dataset` it takes the `usual` one, or else the only one.
+StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std::string>& dataset,
+                      const std::string& usual);
+
+}  // namespace headrace

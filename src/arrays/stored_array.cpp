@@ -1,0 +1,92 @@
+#include "arrays/stored_array.hpp"
+
+#include <fmt/ranges.h>
+
+#include <fstream>
+
+#include "arrays/readers.hpp"
+#include "compute/element.hpp"
+#include "core/bytes.hpp"
+#include "core/names.hpp"
+
+namespace headrace {
+namespace {
+
+enum class ArrayFormat : std::uint8_t { npy, hdf5, raw };
+
+/// By content, or else by name, so that a damaged file is not taken for a raw one.
+ArrayFormat format_of(const std::filesystem::path& path) {
+  if (std::error_code error; !std::filesystem::is_regular_file(path, error))
+    reject("cannot read {}: {}", path.string(), error ? error.message() : "it is not a file");
+  std::ifstream file(path, std::ios::binary);
+  if (!file) reject("cannot read {}: {}", path.string(), errno_text());
+  std::string start(8, '\0');
+  file.read(start.data(), 8);
+  if (start.starts_with("\x93NUMPY")) return ArrayFormat::npy;
+  if (start == "\x89HDF\r\n\x1a\n") return ArrayFormat::hdf5;
+  const std::string extension = lower_case(path.extension().string());
+  if (extension == ".npy") return ArrayFormat::npy;
+  for (const char* known : {".h5", ".hdf5", ".hdf", ".nxs"}) {
+    if (extension == known) return ArrayFormat::hdf5;
+  }
+  for (const char* other : {".npz", ".tif", ".tiff", ".png", ".jpg", ".edf", ".cbf", ".fits",
+                            ".mat", ".csv", ".txt", ".gz", ".zip"}) {
+    if (extension == other)
+      reject("{} is no .npy, HDF5 or raw file; convert it, as with numpy.save", path.string());
+  }
+  return ArrayFormat::raw;
+}
+
+}  // namespace
+
+std::string shape_text(const std::vector<std::uint64_t>& shape) {
+  return fmt::format("[{}]", fmt::join(shape, ", "));
+}
+
+std::vector<double> StoredArray::numbers() const {
+  if (is_complex(type.dtype)) reject("{} is complex; save real numbers", name);
+  const std::vector<std::byte> bytes = read();
+  std::vector<double> all(bytes.size() / size_of(type.dtype));
+  with_type(type.dtype, [&]<typename T>(T element) {
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      std::memcpy(&element, &bytes[i * sizeof element], sizeof element);
+      all[i] = static_cast<std::conditional_t<std::is_class_v<T>, float, double>>(element);
+    }
+  });
+  return all;
+}
+
+StoredArray open_array(const Setting& setting, const std::filesystem::path& folder,
+                       const ArrayDefaults& defaults) {
+  const bool has_keys = setting.has_keys();
+  if (has_keys) setting.allow({"path", "dataset", "dtype", "byte_order", "offset"});
+  const auto find = [&](std::string_view key) { return has_keys ? setting.find(key) : nullptr; };
+  std::string name = (has_keys ? setting.require("path", "dark.npy") : setting).text();
+  std::optional<std::string> dataset;
+  if (const std::size_t colon = name.find(":/"); !has_keys && colon != std::string::npos) {
+    dataset = name.substr(colon + 1);
+    name.resize(colon);
+    if (name.ends_with(':')) name.pop_back();  // As silx writes it.
+  }
+  if (const Setting* named = find("dataset")) dataset = named->text();
+  const std::filesystem::path path = folder / name;
+  const ArrayFormat format = setting.blame([&] { return format_of(path); });
+  if (dataset && format != ArrayFormat::hdf5)
+    setting.refuse(fmt::format("{} is no HDF5 file, so it has no datasets", path.string()));
+  if (format != ArrayFormat::raw) {
+    if (has_keys)
+      setting.forbid({"dtype", "byte_order", "offset"}, "only a raw file needs it; remove it");
+    return setting.blame([&] {
+      return format == ArrayFormat::npy ? open_npy(path)
+                                        : open_hdf5(path, dataset, defaults.dataset);
+    });
+  }
+  RawLayout layout{defaults.raw_dtype};
+  if (const Setting* dtype = find("dtype")) layout.dtype = dtype->as(parse_dtype);
+  if (const Setting* order = find("byte_order"))
+    layout.big_endian = order->choice({"little", "big"}) == 1;
+  if (const Setting* offset = find("offset")) layout.offset = offset->size(0, UINT64_MAX);
+  return setting.blame([&] { return open_raw(path, layout); });
+}
+
+}  // namespace headrace

@@ -1,0 +1,40 @@
+// Arrays in the files that users bring: .npy, HDF5 and raw.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "headrace/types.hpp"
+#include "setting/setting.hpp"
+
+namespace headrace {
+
+/// A file whose header has been read, so that its shape can be refused before its data is.
+struct StoredArray {
+  std::string name;  ///< For errors.
+  ArrayType type;
+  /// It has no shape of its own, and one axis in `type`.
+  bool raw = false;
+  /// In row-major order, little-endian. Throws InputError.
+  std::function<std::vector<std::byte>()> read;
+
+  /// Throws InputError for a complex type.
+  [[nodiscard]] std::vector<double> numbers() const;
+};
+
+struct ArrayDefaults {
+  std::string dataset;  ///< Looked for in an HDF5 file.
+  DType raw_dtype = DType::float64;
+};
+
+/// `setting` is a path, `file.h5:/dataset`, or has the keys of docs/stages.md. Throws InputError.
+StoredArray open_array(const Setting& setting, const std::filesystem::path& folder,
+                       const ArrayDefaults& defaults);
+
+/// Such as `[3, 512, 1024]`.
+std::string shape_text(const std::vector<std::uint64_t>& shape);
+
+}  // namespace headrace

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compute/cpu/fft.hpp"
+#include "compute/operations.hpp"
+
+namespace headrace::cpu {
+
+class Spectrometer {
+ public:
+  Spectrometer(const Segments& segments, std::span<const float> window);
+
+  void operator()(const Frames& frames);
+
+ private:
+  void load(const std::byte* from, std::uint32_t segment, std::size_t lane);
+  /// Writes the spectrum out if `segment` is its last.
+  void add(std::size_t lane, std::uint32_t segment, float* spectra);
+
+  Segments segments_;
+  std::vector<float> window_;
+  std::size_t lanes_;
+  Fft fft_;
+  std::vector<double> power_;
+};
+
+}  // namespace headrace::cpu

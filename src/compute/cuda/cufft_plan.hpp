@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+
+struct CUstream_st;
+
+namespace headrace::cuda {
+
+/// Forward transforms of segments that lie back to back. It loads cuFFT, which is several hundred
+/// megabytes, and so is never linked.
+class CufftPlan {
+ public:
+  /// Throws InputError if cuFFT cannot be loaded, or cannot make the plan.
+  CufftPlan(std::uint32_t size, bool complex, std::uint32_t segments, CUstream_st* stream);
+  CufftPlan(CufftPlan&&) = delete;
+  ~CufftPlan();
+
+  void run(float* from, float* to) const;
+
+ private:
+  int handle_ = 0;
+  bool complex_;
+};
+
+}  // namespace headrace::cuda

@@ -1,0 +1,102 @@
+#pragma once
+
+#include "compute/cuda/copy.cuh"
+#include "compute/pixel_map.hpp"
+
+namespace headrace::cuda {
+
+/// A thread's numbers: `Groups` of `Width` neighbouring elements. Types are chosen at run time,
+/// once for all of them, so that one kernel serves every pair and has all its loads in flight.
+template <typename Number, std::uint32_t Groups, std::uint32_t Width>
+struct Hand {
+  /// The groups are `step` elements apart. Those from `end` on are left out.
+  struct Places {
+    std::uint32_t first;
+    std::uint32_t step;
+    std::uint32_t end;
+
+    __device__ std::uint32_t operator[](std::uint32_t group) const { return first + group * step; }
+    /// Loading any element in the place of one that is left out saves a branch.
+    [[nodiscard]] __device__ std::uint32_t readable(std::uint32_t group) const {
+      return (*this)[group] < end ? (*this)[group] : 0;
+    }
+  };
+
+  Number numbers[Groups][Width];  // NOLINT(modernize-avoid-c-arrays)
+
+  template <typename Function>
+  __device__ static void each_place(Function function) {
+#pragma unroll
+    for (std::uint32_t group = 0; group < Groups; ++group) {
+#pragma unroll
+      for (std::uint32_t lane = 0; lane < Width; ++lane) function(group, lane);
+    }
+  }
+
+  template <typename T>
+  __device__ void load(const T* frame, bool marks, Places places) {
+    Pack<T, Width> packs[Groups];  // NOLINT(modernize-avoid-c-arrays)
+#pragma unroll
+    for (std::uint32_t group = 0; group < Groups; ++group)
+      packs[group] = *reinterpret_cast<const Pack<T, Width>*>(frame + places.readable(group));
+    each_place([&](std::uint32_t group, std::uint32_t lane) {
+      decode(packs[group].lanes[lane], marks, numbers[group][lane]);
+    });
+  }
+
+  /// `start` is the element of `batch` from which the places count.
+  __device__ void load(Element from, const std::byte* batch, std::size_t start, Places places) {
+    with_type_for<Number>(from.dtype, [&]<typename T>(T) {
+      const T* const frame = reinterpret_cast<const T*>(batch) + start;
+      if (std::is_integral_v<T> && from.marks) return load(frame, true, places);
+      load(frame, false, places);
+    });
+  }
+
+  /// It reads up to 12 bytes past a frame.
+  __device__ void unpack(Packing packing, const std::byte* frame, Places places) {
+    std::uint64_t windows[Groups];  // NOLINT(modernize-avoid-c-arrays)
+#pragma unroll
+    for (std::uint32_t group = 0; group < Groups; ++group) {
+      const std::byte* const at = frame + packing.first_byte(places.readable(group));
+      const auto skew = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(at) % 4);
+      const auto* const words = reinterpret_cast<const std::uint32_t*>(at - skew);
+      const std::uint32_t middle = words[1];
+      // Whole groups of 12 bits start at even bytes.
+      const std::uint32_t last = Width == 1 ? words[2] : 0;
+      windows[group] = std::uint64_t{__funnelshift_r(middle, last, 8 * skew)} << 32U |
+                       __funnelshift_r(words[0], middle, 8 * skew);
+    }
+    const auto unpack_as = [&](std::uint32_t bits, Packing::Order order) {
+      const Packing known{bits, packing.is_signed, order};
+      each_place([&](std::uint32_t group, std::uint32_t lane) {
+        numbers[group][lane] = known.sample(windows[group], Width == 1 ? places[group] : lane);
+      });
+    };
+    // Each call is compiled with its shifts as constants.
+    using enum Packing::Order;
+    if (Width == 1) return unpack_as(packing.bits, packing.order);
+    if (packing.order == gige) return unpack_as(12, gige);
+    const bool high_first = packing.order == big;
+    if (packing.bits == 4) return high_first ? unpack_as(4, big) : unpack_as(4, little);
+    if (packing.bits == 10) return high_first ? unpack_as(10, big) : unpack_as(10, little);
+    return high_first ? unpack_as(12, big) : unpack_as(12, little);
+  }
+
+  __device__ void store(Element to, std::byte* batch, std::size_t start, Places places) const {
+    with_type_for<Number>(to.dtype, [&]<typename T>(T) {
+      T* const frame = reinterpret_cast<T*>(batch) + start;
+#pragma unroll
+      for (std::uint32_t group = 0; group < Groups; ++group) {
+        Pack<T, Width> pack;
+#pragma unroll
+        for (std::uint32_t lane = 0; lane < Width; ++lane)
+          encode(numbers[group][lane], to.marks, pack.lanes[lane]);
+        if (places[group] < places.end)
+          *reinterpret_cast<Pack<T, Width>*>(frame + places[group]) = pack;
+      }
+    });
+  }
+};
+
+}  // namespace headrace::cuda

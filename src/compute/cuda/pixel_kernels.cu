@@ -1,0 +1,155 @@
+#include "compute/cuda/hand.cuh"
+#include "compute/cuda/stage_kernels.hpp"
+
+namespace headrace::cuda {
+namespace {
+
+using Kind = Calibration::Kind;
+
+constexpr std::uint32_t kGroups = 4;
+// Enough to fill a large GPU several times over.
+constexpr std::uint32_t kPlentyOfBlocks = 4096;
+
+template <typename Hand>
+__device__ void operate(const PixelMap& map, std::uint32_t first, std::uint32_t end, Hand& hand) {
+#pragma unroll 1
+  for (std::uint32_t i = first; i < end; ++i) {
+    map.operations[i].apply([&](auto function) {
+      Hand::each_place([&](std::uint32_t group, std::uint32_t lane) {
+        hand.numbers[group][lane] = function(hand.numbers[group][lane]);
+      });
+    });
+  }
+}
+
+__device__ __noinline__ float switched(const Calibration calibration, float number,
+                                       std::uint32_t pixel, std::uint32_t pixels) {
+  return calibration.switched(number, pixel, pixels);
+}
+
+/// A thread keeps its pixels' constants in registers, and takes them through many frames.
+template <typename Number, bool Calibrates, std::uint32_t Width>
+__global__ void __launch_bounds__(kThreads)
+    map_kernel(const __grid_constant__ PixelMap map, const Frames frames) {
+  using Numbers = Hand<Number, kGroups, Width>;
+  const typename Numbers::Places places{(blockIdx.x * kGroups * kThreads + threadIdx.x) * Width,
+                                        kThreads * Width, map.elements};
+  Numbers subtract;
+  Numbers divide;
+  if constexpr (Calibrates) {
+    subtract.load(map.calibration.subtract, false, places);
+    divide.load(map.calibration.divide, false, places);
+  }
+  for (std::uint32_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
+    const std::size_t start = std::size_t{frame} * map.elements;
+    Numbers hand;
+    if constexpr (std::is_same_v<Number, Whole>) {
+      hand.load(map.from, frames.from, start, places);
+    } else {
+      if (map.packing.bits != 0) {
+        hand.unpack(map.packing, frames.from + start * map.packing.bits / 8, places);
+      } else {
+        hand.load(map.from, frames.from, start, places);
+      }
+      if constexpr (Calibrates) {
+        operate(map, 0, map.leading, hand);
+        const bool has_gains = map.calibration.kind == Kind::jungfrau;
+        Numbers::each_place([&](std::uint32_t group, std::uint32_t lane) {
+          float& number = hand.numbers[group][lane];
+          if (has_gains && !(number < Calibration::kFirstGainEnd)) {
+            number = switched(map.calibration, number, places.readable(group) + lane, map.elements);
+          } else {
+            number = (number - subtract.numbers[group][lane]) / divide.numbers[group][lane];
+          }
+        });
+      }
+      operate(map, map.leading, map.count, hand);
+    }
+    hand.store(map.to, frames.to, start, places);
+  }
+}
+
+template <std::uint32_t Width>
+void launch_map(const PixelMap& map, const Frames& frames, cudaStream_t stream) {
+  const unsigned tiles = blocks_for(map.elements, std::size_t{kGroups} * kThreads * Width);
+  if (map.calibration.kind != Kind::none) {
+    const dim3 blocks(tiles, std::min(frames.count, blocks_for(kPlentyOfBlocks, tiles)));
+    map_kernel<float, true, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
+    return;
+  }
+  const dim3 blocks(tiles, std::min(frames.count, 0xffffU));
+  if (map.whole) {
+    map_kernel<Whole, false, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
+  } else {
+    map_kernel<float, false, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
+  }
+}
+
+/// A thread takes four pixels.
+template <std::uint32_t Channels>
+__global__ void few_planes_kernel(const __grid_constant__ Planes planes, const Frames frames) {
+  const std::uint32_t pixel = (blockIdx.x * kThreads + threadIdx.x) * 4;
+  if (pixel >= planes.pixels) return;
+  const std::uint32_t elements = planes.pixels * Channels;
+  using Numbers = Hand<float, Channels, 4>;
+  for (std::uint32_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
+    Numbers mixed;
+    Numbers apart;
+    mixed.load(planes.from, frames.from, std::size_t{frame} * elements,
+               {pixel * Channels, 4, elements});
+    Numbers::each_place([&](std::uint32_t channel, std::uint32_t lane) {
+      const std::uint32_t at = lane * Channels + channel;
+      apart.numbers[channel][lane] =
+          fmaf(planes.scale[channel], mixed.numbers[at / 4][at % 4], planes.offset[channel]);
+    });
+    apart.store(planes.to, frames.to, std::size_t{frame} * elements,
+                {pixel, planes.pixels, elements});
+  }
+}
+
+__global__ void any_planes_kernel(const __grid_constant__ Planes planes, const Frames frames) {
+  const std::uint32_t pixel = blockIdx.x * kThreads + threadIdx.x;
+  if (pixel >= planes.pixels) return;
+  const std::uint32_t elements = planes.pixels * planes.channels;
+  using Numbers = Hand<float, kGroups, 1>;
+  for (std::uint32_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
+    for (std::uint32_t first = 0; first < planes.channels; first += kGroups) {
+      Numbers hand;
+      hand.load(planes.from, frames.from, std::size_t{frame} * elements,
+                {pixel * planes.channels + first, 1, elements});
+      Numbers::each_place([&](std::uint32_t group, std::uint32_t) {
+        float& number = hand.numbers[group][0];
+        number = fmaf(planes.scale[first + group], number, planes.offset[first + group]);
+      });
+      hand.store(planes.to, frames.to, std::size_t{frame} * elements,
+                 {first * planes.pixels + pixel, planes.pixels, elements});
+    }
+  }
+}
+
+}  // namespace
+
+cudaError_t map(const PixelMap& map, const Frames& frames, cudaStream_t stream) {
+  if (map.elements % 4 == 0) {
+    launch_map<4>(map, frames, stream);
+  } else {
+    launch_map<1>(map, frames, stream);
+  }
+  return cudaGetLastError();
+}
+
+cudaError_t separate(const Planes& planes, const Frames& frames, cudaStream_t stream) {
+  const unsigned rows = std::min(frames.count, 0xffffU);
+  const dim3 blocks(blocks_for(planes.pixels, std::size_t{4} * kThreads), rows);
+  if (planes.pixels % 4 == 0 && planes.channels == 3) {
+    few_planes_kernel<3><<<blocks, kThreads, 0, stream>>>(planes, frames);
+  } else if (planes.pixels % 4 == 0 && planes.channels == 4) {
+    few_planes_kernel<4><<<blocks, kThreads, 0, stream>>>(planes, frames);
+  } else {
+    any_planes_kernel<<<dim3(blocks_for(planes.pixels, kThreads), rows), kThreads, 0, stream>>>(
+        planes, frames);
+  }
+  return cudaGetLastError();
+}
+
+}  // namespace headrace::cuda

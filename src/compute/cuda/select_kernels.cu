@@ -1,0 +1,128 @@
+#include "compute/cuda/copy.cuh"
+#include "compute/cuda/stage_kernels.hpp"
+
+namespace headrace::cuda {
+namespace {
+
+constexpr std::uint32_t kEach = Selection::kTile / kThreads;
+constexpr std::uint32_t kWholeWarp = ~0U;
+
+struct Scan {
+  std::uint32_t before;
+  std::uint32_t total;
+};
+
+/// Over the block, all of whose threads call it.
+__device__ Scan scan(std::uint32_t own) {
+  __shared__ std::array<std::uint32_t, kThreads / kWarp> of_warps;
+  const std::uint32_t lane = threadIdx.x % kWarp;
+  std::uint32_t through = own;
+  for (std::uint32_t reach = 1; reach < kWarp; reach *= 2) {
+    const std::uint32_t earlier = __shfl_up_sync(kWholeWarp, through, reach);
+    if (lane >= reach) through += earlier;
+  }
+  if (lane == kWarp - 1) of_warps[threadIdx.x / kWarp] = through;
+  __syncthreads();
+  Scan result{through - own, 0};
+  for (std::uint32_t warp = 0; warp < of_warps.size(); ++warp) {
+    if (warp < threadIdx.x / kWarp) result.before += of_warps[warp];
+    result.total += of_warps[warp];
+  }
+  __syncthreads();
+  return result;
+}
+
+/// A bit for each of the thread's elements, which start at `first`.
+template <typename T>
+__device__ std::uint32_t passing(const Selection& selection, const T* frame, std::uint32_t first) {
+  const auto passes = selection.test<T>();
+  std::uint32_t bits = 0;
+  if (reinterpret_cast<std::uintptr_t>(frame) % kVector == 0 &&
+      first + kEach <= selection.elements) {
+    const auto pack = *reinterpret_cast<const Pack<T, kEach>*>(frame + first);
+#pragma unroll
+    for (std::uint32_t i = 0; i < kEach; ++i) bits |= passes(pack.lanes[i]) ? 1U << i : 0;
+    return bits;
+  }
+#pragma unroll 4
+  for (std::uint32_t i = 0; i < kEach; ++i)
+    bits |= first + i < selection.elements && passes(frame[first + i]) ? 1U << i : 0;
+  return bits;
+}
+
+/// Leaves each tile's own count in `before_tile`.
+template <typename T>
+__global__ void count_kernel(const Selection selection, const Frames frames, const Counts counts) {
+  for (std::size_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
+    if (frames.keep[frame] == 0) continue;
+    const T* const all = reinterpret_cast<const T*>(frames.from) + frame * selection.elements;
+    const std::uint32_t bits =
+        passing(selection, all, blockIdx.x * Selection::kTile + threadIdx.x * kEach);
+    const std::uint32_t total = __syncthreads_or(bits != 0) != 0 ? scan(__popc(bits)).total : 0;
+    if (threadIdx.x == 0) counts.before_tile[frame * gridDim.x + blockIdx.x] = total;
+  }
+}
+
+__global__ void judge_kernel(std::uint32_t tiles, std::uint32_t least, std::uint32_t* keep,
+                             const Counts counts) {
+  if (keep[blockIdx.x] == 0) return;
+  std::uint32_t* const before = counts.before_tile + std::size_t{blockIdx.x} * tiles;
+  std::uint32_t total = 0;
+  for (std::uint32_t first = 0; first < tiles; first += kThreads) {
+    const std::uint32_t tile = first + threadIdx.x;
+    const Scan found = scan(tile < tiles ? before[tile] : 0);
+    if (tile < tiles) before[tile] = total + found.before;
+    total += found.total;
+  }
+  if (threadIdx.x != 0) return;
+  counts.totals[blockIdx.x] = total;
+  if (total < least) keep[blockIdx.x] = 0;
+}
+
+template <typename T>
+__global__ void gather_kernel(const Selection selection, const SparseRoom room, const Frames frames,
+                              const Counts counts) {
+  for (std::size_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
+    const std::uint32_t* const before = counts.before_tile + frame * gridDim.x + blockIdx.x;
+    const std::uint32_t end = blockIdx.x + 1 < gridDim.x ? before[1] : counts.totals[frame];
+    if (frames.keep[frame] == 0 || end == *before) continue;
+    const T* const all = reinterpret_cast<const T*>(frames.from) + frame * selection.elements;
+    auto* const indices = reinterpret_cast<std::uint32_t*>(frames.to + frame * room.bytes);
+    auto* const values = reinterpret_cast<T*>(frames.to + frame * room.bytes + room.values_at);
+    const std::uint32_t first = blockIdx.x * Selection::kTile + threadIdx.x * kEach;
+    std::uint32_t bits = passing(selection, all, first);
+    for (std::uint32_t next = *before + scan(__popc(bits)).before; bits != 0; bits &= bits - 1) {
+      const std::uint32_t index = first + __ffs(static_cast<int>(bits)) - 1;
+      indices[next] = index;
+      values[next++] = all[index];
+    }
+  }
+}
+
+dim3 tiles_of(const Selection& selection, const Frames& frames) {
+  return {selection.tiles(), std::min(frames.count, 0xffffU)};
+}
+
+}  // namespace
+
+cudaError_t count(const Selection& selection, std::uint32_t least, const Frames& frames,
+                  const Counts& counts, cudaStream_t stream) {
+  with_type(selection.dtype, [&]<typename T>(T) {
+    count_kernel<T>
+        <<<tiles_of(selection, frames), kThreads, 0, stream>>>(selection, frames, counts);
+  });
+  judge_kernel<<<frames.count, kThreads, 0, stream>>>(selection.tiles(), least, frames.keep,
+                                                      counts);
+  return cudaGetLastError();
+}
+
+cudaError_t gather(const Selection& selection, const SparseRoom& room, const Frames& frames,
+                   const Counts& counts, cudaStream_t stream) {
+  with_type(selection.dtype, [&]<typename T>(T) {
+    gather_kernel<T>
+        <<<tiles_of(selection, frames), kThreads, 0, stream>>>(selection, room, frames, counts);
+  });
+  return cudaGetLastError();
+}
+
+}  // namespace headrace::cuda

@@ -1,0 +1,78 @@
+#include "compute/cuda/hand.cuh"
+#include "compute/cuda/stage_kernels.hpp"
+
+namespace headrace::cuda {
+namespace {
+
+constexpr std::uint32_t kAtOnce = 4;
+
+/// Blocks take `pieces` of each segment.
+__global__ void cut_kernel(const Segments segments, const float* window, const std::byte* from,
+                           float* cut, std::uint32_t pieces) {
+  using Numbers = Hand<float, kAtOnce, 1>;
+  const std::uint32_t shift = segments.complex ? 1 : 0;
+  const std::uint32_t segment = blockIdx.x / pieces;
+  const Numbers::Places places{blockIdx.x % pieces * kAtOnce * blockDim.x + threadIdx.x, blockDim.x,
+                               segments.size << shift};
+  Numbers hand;
+  hand.load(segments.from, from, segments.start_of(segment) << shift, places);
+  Numbers::each_place([&](std::uint32_t group, std::uint32_t) {
+    if (places[group] >= places.end) return;
+    cut[std::size_t{segment} * places.end + places[group]] =
+        hand.numbers[group][0] * window[places[group] >> shift];
+  });
+}
+
+/// A block takes a warp's width of one spectrum's bins, and its rows share the segments.
+__global__ void power_kernel(const Segments segments, const float2* transformed, float* spectra,
+                             std::uint32_t pieces) {
+  __shared__ std::array<std::array<float, kWarp>, kWarp> parts;
+  const std::size_t spectrum = blockIdx.x / pieces;
+  const std::uint32_t bins = segments.bins();
+  const std::uint32_t bin = blockIdx.x % pieces * kWarp + threadIdx.x;
+  float sum = 0;
+  float lost = 0;  // Kahan's correction, for long averages.
+  if (bin < bins) {
+    const float2* const first = transformed + spectrum * segments.averaged * bins + bin;
+#pragma unroll 4
+    for (std::size_t i = threadIdx.y; i < segments.averaged; i += blockDim.y) {
+      const float2 value = first[i * bins];
+      const float term = value.x * value.x + value.y * value.y - lost;
+      const float next = sum + term;
+      lost = isinf(next) ? 0 : next - sum - term;
+      sum = next;
+    }
+  }
+  parts[threadIdx.y][threadIdx.x] = sum;
+  __syncthreads();
+  if (threadIdx.y != 0 || bin >= bins) return;
+  for (std::uint32_t row = 1; row < blockDim.y; ++row) sum += parts[row][threadIdx.x];
+  encode(sum / static_cast<float>(segments.averaged), false,
+         spectra[spectrum * bins + segments.place_of(bin)]);
+}
+
+}  // namespace
+
+cudaError_t cut_segments(const Segments& segments, const float* window, const Frames& frames,
+                         float* cut, cudaStream_t stream) {
+  const std::size_t numbers = std::size_t{segments.size} * (segments.complex ? 2 : 1);
+  const unsigned threads =
+      std::min(blocks_for(numbers, std::size_t{kAtOnce} * kWarp) * kWarp, +kThreads);
+  const unsigned pieces = blocks_for(numbers, std::size_t{kAtOnce} * threads);
+  cut_kernel<<<frames.count * segments.rows * segments.per_row * pieces, threads, 0, stream>>>(
+      segments, window, frames.from, cut, pieces);
+  return cudaGetLastError();
+}
+
+cudaError_t average_power(const Segments& segments, const float* transformed, const Frames& frames,
+                          cudaStream_t stream) {
+  const unsigned pieces = blocks_for(segments.bins(), kWarp);
+  const unsigned spectra = frames.count * segments.rows * (segments.per_row / segments.averaged);
+  const dim3 threads(kWarp, std::min(blocks_for(segments.averaged, kAtOnce), +kWarp));
+  power_kernel<<<spectra * pieces, threads, 0, stream>>>(
+      segments, reinterpret_cast<const float2*>(transformed), reinterpret_cast<float*>(frames.to),
+      pieces);
+  return cudaGetLastError();
+}
+
+}  // namespace headrace::cuda

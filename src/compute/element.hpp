@@ -1,0 +1,193 @@
+// How numbers are read from elements and rounded into them. The CPU and the kernels share this.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "core/portable.hpp"
+#include "headrace/types.hpp"
+
+#ifdef __CUDACC__
+#include <cuda_fp16.h>
+#endif
+
+namespace headrace {
+
+inline constexpr std::uint32_t kCanonicalNan = 0x7fc00000;
+inline constexpr float kNan = std::bit_cast<float>(kCanonicalNan);
+
+struct Half {
+  std::uint16_t bits;
+
+  HEADRACE_PORTABLE static Half from(float value) {
+    if (value != value) return {0x7e00};
+#ifdef __CUDA_ARCH__
+    return {__half_as_ushort(__float2half_rn(value))};
+#else
+    const auto all = std::bit_cast<std::uint32_t>(value);
+    const std::uint32_t size = all & 0x7fffffffU;
+    // Beside 0.5, a float32's last bit is worth as much as a subnormal float16's.
+    const std::uint32_t small =
+        std::bit_cast<std::uint32_t>(std::bit_cast<float>(size) + 0.5F) - 0x3f000000U;
+    const std::uint32_t usual = (size - 0x38000000U + 0xfffU + (size >> 13U & 1U)) >> 13U;
+    const std::uint32_t result = size < 0x38800000U ? small : usual < 0x7c00U ? usual : 0x7c00U;
+    return {static_cast<std::uint16_t>((all >> 16U & 0x8000U) | result)};
+#endif
+  }
+
+  HEADRACE_PORTABLE explicit operator float() const {
+#ifdef __CUDA_ARCH__
+    return __half2float(__ushort_as_half(bits));
+#else
+    const std::uint32_t size = bits & 0x7fffU;
+    const std::uint32_t small = std::bit_cast<std::uint32_t>(static_cast<float>(size) * 0x1p-24F);
+    const std::uint32_t usual = (size << 13U) + (size < 0x7c00U ? 0x38000000U : 0x70000000U);
+    return std::bit_cast<float>((bits & 0x8000U) << 16U | (size < 0x400U ? small : usual));
+#endif
+  }
+};
+
+struct BFloat {
+  std::uint16_t bits;
+
+  HEADRACE_PORTABLE static BFloat from(float value) {
+    const std::uint32_t all = value != value ? +kCanonicalNan : std::bit_cast<std::uint32_t>(value);
+    return {static_cast<std::uint16_t>((all + 0x7fffU + (all >> 16U & 1U)) >> 16U)};
+  }
+  HEADRACE_PORTABLE explicit operator float() const {
+    return std::bit_cast<float>(std::uint32_t{bits} << 16U);
+  }
+};
+
+HEADRACE_PORTABLE constexpr bool is_integer(DType dtype) { return dtype <= DType::int64; }
+constexpr bool is_complex(DType dtype) {
+  return dtype == DType::complex64 || dtype == DType::complex128;
+}
+
+/// Of the real and the imaginary part; any other type is its own.
+constexpr DType component_of(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == DType::complex64 ? DType::float32 : DType::float64;
+}
+
+/// Calls `function` with a value of the type. Complex types are not for this.
+template <typename Function>
+HEADRACE_PORTABLE void with_integer_type(DType dtype, Function function) {
+  switch (dtype) {
+    case DType::uint8:
+      return function(std::uint8_t{});
+    case DType::int8:
+      return function(std::int8_t{});
+    case DType::uint16:
+      return function(std::uint16_t{});
+    case DType::int16:
+      return function(std::int16_t{});
+    case DType::uint32:
+      return function(std::uint32_t{});
+    case DType::int32:
+      return function(std::int32_t{});
+    case DType::uint64:
+      return function(std::uint64_t{});
+    default:
+      return function(std::int64_t{});
+  }
+}
+
+template <typename Function>
+HEADRACE_PORTABLE void with_type(DType dtype, Function function) {
+  switch (dtype) {
+    case DType::float16:
+      return function(Half{});
+    case DType::bfloat16:
+      return function(BFloat{});
+    case DType::float32:
+      return function(float{});
+    case DType::float64:
+      return function(double{});
+    default:
+      return with_integer_type(dtype, function);
+  }
+}
+
+struct Element {
+  DType dtype = DType::uint8;
+  /// Some values may be invalid. They are NaN, or in an integer type `kInvalid`.
+  bool marks = false;
+};
+
+template <typename T>
+inline constexpr T kInvalid =
+    std::is_signed_v<T> ? std::numeric_limits<T>::min() : std::numeric_limits<T>::max();
+template <typename T>
+inline constexpr T kLeast = std::numeric_limits<T>::min();
+template <typename T>
+inline constexpr T kMost = std::numeric_limits<T>::max();
+
+/// An integer on its way between two integer types. Float32 would lose bits of the wide ones.
+struct Whole {
+  std::int64_t value;
+  bool invalid;
+};
+
+template <typename T>
+HEADRACE_PORTABLE void decode(T element, bool marks, float& number) {
+  number = static_cast<float>(element);
+  if constexpr (std::is_integral_v<T>) number = marks && element == kInvalid<T> ? kNan : number;
+}
+
+template <typename T>
+HEADRACE_PORTABLE void decode(T element, bool marks, Whole& number) {
+  number = {static_cast<std::int64_t>(element), marks && element == kInvalid<T>};
+  if (std::is_unsigned_v<T> && number.value < 0) number.value = kMost<std::int64_t>;
+}
+
+/// A valid value must not look like the mark.
+template <typename T>
+HEADRACE_PORTABLE T settle(T element, bool invalid, bool marks) {
+  constexpr T kBeside = std::is_signed_v<T> ? kInvalid<T> + 1 : kInvalid<T> - 1;
+  const T valid = marks && element == kInvalid<T> ? kBeside : element;
+  return invalid ? (marks ? kInvalid<T> : T{}) : valid;
+}
+
+/// Integers are clamped, and rounded to even. CPUs and GPUs disagree about the bits of a NaN.
+template <typename T>
+HEADRACE_PORTABLE void encode(float number, bool marks, T& element) {
+  if constexpr (std::is_class_v<T>) {
+    element = T::from(number);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    element = number != number ? static_cast<T>(kNan) : number;
+  } else if constexpr (sizeof(T) <= 2) {
+    const float least = marks && std::is_signed_v<T> ? kLeast<T> + 1 : kLeast<T>;
+    const float most = marks && std::is_unsigned_v<T> ? kMost<T> - 1 : kMost<T>;
+    const float known = number != number ? (marks ? kInvalid<T> : 0) : clamp(number, least, most);
+    // Beside 1.5 x 2^23, a float32's last bit is worth 1. This is faster than a conversion.
+    element = static_cast<T>(std::bit_cast<std::uint32_t>(known + 0x1.8p23F));
+  } else {
+    const bool high = number >= static_cast<float>(kMost<T>);
+    const bool inside = !high && number > static_cast<float>(kLeast<T>);
+    const auto rounded = static_cast<T>(rintf(inside ? number : 0));
+    element = settle(inside ? rounded : high ? kMost<T> : kLeast<T>, number != number, marks);
+  }
+}
+
+template <typename T>
+HEADRACE_PORTABLE void encode(Whole number, bool marks, T& element) {
+  constexpr std::int64_t kHighest = sizeof(T) == 8 ? kMost<std::int64_t> : kMost<T>;
+  element = settle(static_cast<T>(clamp<std::int64_t>(number.value, kLeast<T>, kHighest)),
+                   number.invalid, marks);
+}
+
+/// The types that a `Number` can come from and go to.
+template <typename Number, typename Function>
+HEADRACE_PORTABLE void with_type_for(DType dtype, Function function) {
+  if constexpr (std::is_same_v<Number, Whole>) {
+    with_integer_type(dtype, function);
+  } else {
+    with_type(dtype, function);
+  }
+}
+
+}  // namespace headrace

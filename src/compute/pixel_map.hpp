@@ -1,0 +1,127 @@
+// Arithmetic on each element alone. Neighbouring stages of that kind become one PixelMap.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "compute/element.hpp"
+
+namespace headrace {
+
+/// Samples that do not fill whole bytes.
+struct Packing {
+  enum class Order : std::uint8_t {
+    big,     ///< A stream of bits, the highest first.
+    little,  ///< The lowest first.
+    gige,    ///< Pairs of 12 bits: the high bytes, with both low nibbles between them.
+  };
+
+  std::uint32_t bits = 0;  ///< 0 for elements that are not packed.
+  bool is_signed = false;
+  Order order = Order::big;
+
+  /// The byte from which `sample` needs a window for `index`.
+  [[nodiscard]] HEADRACE_PORTABLE std::uint32_t first_byte(std::uint32_t index) const {
+    return index / 4 * (bits / 2);
+  }
+  /// `window` holds, little-endian, the bytes of the four samples that `index` is among.
+  [[nodiscard]] HEADRACE_PORTABLE float sample(std::uint64_t window, std::uint32_t index) const {
+    const std::uint32_t at = index % 4 * bits;
+    const auto pair = static_cast<std::uint32_t>(window >> (at / 8 * 8)) & 0xffffU;
+    std::uint32_t top = 0;  // The sample is its highest bits.
+    if (order == Order::little || (order == Order::gige && index % 2 == 1)) {
+      top = pair << (32 - bits - at % 8);
+    } else if (order == Order::big) {
+      top = (pair << 24U | (pair & 0xff00U) << 8U) << (at % 8);
+    } else {
+      top = pair << 24U | (pair & 0xf00U) << 12U;
+    }
+    return static_cast<float>(is_signed ? static_cast<std::int32_t>(top) >> (32 - bits)
+                                        : static_cast<std::int32_t>(top >> (32 - bits)));
+  }
+};
+
+struct Operation {
+  enum class Kind : std::uint8_t {
+    affine,      ///< `first` x + `second`, rounded once.
+    at_least,    ///< `first`. NaN stays.
+    to_integer,  ///< From `first` to `second`; NaN becomes `invalid`.
+    to_half,
+    to_bfloat,
+  };
+
+  Kind kind = Kind::affine;
+  float first = 1;
+  float second = 0;
+  float invalid = 0;
+
+  /// `each` applies a function to all numbers in hand, so that the choice is made once for them.
+  template <typename Each>
+  HEADRACE_PORTABLE void apply(Each each) const {
+    const float a = first;
+    const float b = second;
+    const float otherwise = invalid;
+    switch (kind) {
+      case Kind::affine:
+        return each([=](float x) { return fmaf(a, x, b); });
+      case Kind::at_least:
+        return each([=](float x) { return x < a ? a : x; });
+      case Kind::to_integer:
+        // Adding 0 turns -0 into 0.
+        return each([=](float x) { return x != x ? otherwise : rintf(clamp(x, a, b)) + 0.0F; });
+      case Kind::to_half:
+        return each([](float x) { return static_cast<float>(Half::from(x)); });
+      case Kind::to_bfloat:
+        return each([](float x) { return static_cast<float>(BFloat::from(x)); });
+    }
+  }
+};
+
+/// (x - subtract) / divide, with constants for each pixel. Those of an invalid pixel are NaN.
+struct Calibration {
+  enum class Kind : std::uint8_t {
+    none,
+    flat_field,
+    jungfrau,  ///< A plane of each constant for each gain.
+  };
+  /// Jungfrau words below this are of the first gain, as nearly all are.
+  static constexpr float kFirstGainEnd = 0x4000;
+
+  Kind kind = Kind::none;
+  const float* subtract = nullptr;
+  const float* divide = nullptr;
+
+  /// For a Jungfrau word that is not of the first gain.
+  [[nodiscard]] HEADRACE_PORTABLE float switched(float number, std::size_t pixel,
+                                                 std::size_t pixels) const {
+    if (number != number) return kNan;
+    const auto word = static_cast<std::uint32_t>(number);
+    const std::uint32_t bits = word >> 14U;
+    if (bits == 2 || word == 0xffff || word == 0x4000) return kNan;
+    const std::size_t at = (bits == 1 ? 1 : 2) * pixels + pixel;
+    return (static_cast<float>(word & 0x3fffU) - subtract[at]) / divide[at];
+  }
+};
+
+struct PixelMap {
+  static constexpr std::uint32_t kMostOperations = 12;
+
+  Element from;
+  Packing packing;
+  Element to;
+  /// Of a frame, once unpacked.
+  std::uint32_t elements = 0;
+  /// Between integer types, with nothing in between.
+  bool whole = false;
+  Calibration calibration;
+  /// So many operations come before the calibration.
+  std::uint32_t leading = 0;
+  std::uint32_t count = 0;
+  std::array<Operation, kMostOperations> operations{};
+
+  void add(const Operation& operation) { operations.at(count++) = operation; }
+  /// Takes on the work of the map that follows, if one pass can give the same results.
+  bool absorb(const PixelMap& next);
+};
+
+}  // namespace headrace

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "headrace/types.hpp"
+
+namespace headrace {
+
+/// Frames that lie back to back. Only those with parts may differ in size.
+class FrameRun {
+ public:
+  explicit FrameRun(std::span<const FrameInfo> frames) : frames_(frames) {}
+
+  [[nodiscard]] std::size_t size() const { return frames_.size(); }
+  [[nodiscard]] FrameRun first(std::size_t most) const {
+    return FrameRun(frames_.first(std::min(most, size())));
+  }
+
+  [[nodiscard]] std::uint64_t bytes() const {
+    if (alike()) return size() * frames_.front().size;
+    std::uint64_t sum = 0;
+    for (const FrameInfo& frame : frames_) sum += frame.size;
+    return sum;
+  }
+
+  /// The first ones, as many as fit.
+  [[nodiscard]] FrameRun within(std::uint64_t room) const {
+    if (alike()) return first(room / frames_.front().size);
+    std::size_t count = 0;
+    for (; count < size() && frames_[count].size <= room; ++count) room -= frames_[count].size;
+    return first(count);
+  }
+
+ private:
+  [[nodiscard]] bool alike() const {
+    return !frames_.empty() && frames_.front().parts.empty() && frames_.front().size > 0;
+  }
+
+  std::span<const FrameInfo> frames_;
+};
+
+}  // namespace headrace

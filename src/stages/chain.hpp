@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "headrace/stage.h"
+#include "setting/setting.hpp"
+#include "stages/stage.hpp"
+
+namespace headrace {
+
+using OwnStages = std::map<std::string, headrace_stage>;
+
+/// What stages need to know of the rest of the pipeline.
+struct ChainContext {
+  std::filesystem::path folder;
+  std::vector<std::string> fields;
+  bool delivers_incomplete = false;
+  OwnStages own_stages;
+};
+
+/// A pipeline's stages, each checked against the one before.
+struct Chain {
+  static constexpr std::size_t kMostStages = 32;
+
+  /// Reads the files that they name too. Throws InputError.
+  static Chain read(const Setting& list, const FrameType& input, const ChainContext& context);
+
+  [[nodiscard]] const FrameType& output() const {
+    return stages.empty() ? input : stages.back().output;
+  }
+  /// The most that a frame may come to.
+  [[nodiscard]] std::size_t output_bytes() const {
+    return stages.empty() ? input.bytes() : stages.back().output_bytes();
+  }
+  [[nodiscard]] bool sparse() const {
+    return !stages.empty() && stages.back().kind == Stage::Kind::sparse;
+  }
+  /// Whether the frames' values decide how many bytes come out.
+  [[nodiscard]] bool sifts() const;
+  /// The most memory that a frame takes in any stage.
+  [[nodiscard]] std::size_t widest_bytes() const;
+  [[nodiscard]] std::vector<StageInfo> infos() const;
+  /// Throws InputError if a stage cannot run there.
+  void check_device(bool on_gpu) const;
+
+  FrameType input;
+  std::vector<Stage> stages;
+};
+
+}  // namespace headrace

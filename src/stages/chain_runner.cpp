@@ -1,0 +1,131 @@
+#include "stages/chain_runner.hpp"
+
+#include <algorithm>
+
+namespace headrace {
+namespace {
+
+/// Takes what is missing of a frame through one stage.
+void follow_losses(const Stage& stage, std::vector<ByteRange>& missing) {
+  const std::size_t from_width = size_of(stage.input.dtype);
+  Gaps gaps;
+  for (const ByteRange& range : missing) {
+    if (range.size > 0) gaps.push_back({range.offset / from_width, range.size / from_width});
+  }
+  if (stage.spread && !gaps.empty()) gaps = stage.spread(gaps);
+  std::ranges::sort(gaps, {}, &ByteRange::offset);
+
+  const std::size_t width = size_of(stage.output.dtype);
+  missing.clear();
+  for (const ByteRange& gap : gaps) {
+    if (gap.size == 0) continue;
+    const ByteRange range{gap.offset * width, gap.size * width};
+    if (missing.empty() || missing.back().offset + missing.back().size < range.offset) {
+      missing.push_back(range);
+    } else {
+      ByteRange& last = missing.back();
+      last.size = std::max(last.size, range.offset + range.size - last.offset);
+    }
+  }
+  if (missing.empty()) missing.emplace_back();  // The frame stays marked.
+}
+
+}  // namespace
+
+ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options& options)
+    : chain_(chain),
+      processor_(processor),
+      verdicts_(processor.memory(), 2 * sizeof(std::uint32_t) * options.most_frames) {
+  plan_passes(options);
+  std::array<std::size_t, 2> bytes{};
+  std::size_t side = 0;
+  for (const Pass& pass : passes_) {
+    if (pass.stages.front().kind == Stage::Kind::veto) continue;
+    last_writer_ = &pass;
+    bytes.at(side) = std::max(bytes.at(side), pass.stages.front().input.bytes());
+    side = 1 - side;
+  }
+  for (side = 0; side < buffers_.size(); ++side)
+    buffers_.at(side) = Buffer(processor.memory(), bytes.at(side) * options.most_frames);
+  if (options.gpu) warm_up();
+}
+
+void ChainRunner::plan_passes(const Options& options) {
+  const Workshop shop{processor_, options.gpu, options.most_frames,
+                      verdicts_.as<std::uint32_t>() + options.most_frames};
+  for (std::span rest(chain_.stages); !rest.empty();) {
+    std::size_t taken = 1;
+    std::optional<PixelWork> pixels = rest.front().pixels;
+    for (; options.fuse && pixels && taken < rest.size(); ++taken) {
+      const std::optional<PixelWork>& next = rest[taken].pixels;
+      if (!next || !pixels->absorb(*next)) break;
+    }
+    passes_.push_back({rest.first(taken), pixels ? pixels->open(shop) : rest.front().open(shop)});
+    rest = rest.subspan(taken);
+  }
+}
+
+/// CUDA loads a kernel at its first launch, which would stall the first packets.
+void ChainRunner::warm_up() {
+  const Buffer from(processor_.memory(), chain_.widest_bytes());
+  const Buffer to(processor_.memory(), chain_.widest_bytes());
+  const Copy nothing{from.data(), to.data(), 0};
+  processor_.copy({&nothing, 1});
+  for (const Pass& pass : passes_) {
+    if (pass.stages.front().kind == Stage::Kind::plugin) continue;
+    keep_all(1);
+    pass.step({from.data(), to.data(), 1, verdicts_.as<std::uint32_t>()}, {});
+  }
+  processor_.wait();
+}
+
+void ChainRunner::keep_all(std::size_t frames) {
+  const Stretch all{verdicts_.data(), frames * sizeof(std::uint32_t)};
+  processor_.fill({&all, 1}, 1, sizeof(std::uint32_t));
+}
+
+void ChainRunner::blank(std::span<const FrameInfo> frames, const FrameType& type, std::byte* data,
+                        bool below_all) {
+  stretches_.clear();
+  for (std::size_t i = 0; i < frames.size(); ++i) {
+    for (const ByteRange& range : frames[i].missing)
+      stretches_.push_back({data + i * type.bytes() + range.offset, range.size});
+  }
+  if (stretches_.empty()) return;
+  with_type(component_of(type.dtype), [&]<typename T>(T element) {
+    encode(kNan, type.marks || (below_all && std::is_signed_v<T>), element);
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, &element, sizeof element);
+    processor_.fill(stretches_, bits, sizeof element);
+  });
+}
+
+void ChainRunner::run(std::span<FrameInfo> frames, std::byte* to) {
+  keep_all(frames.size());
+  std::byte* data = input_for(to);
+  std::size_t side = 0;
+  for (const Pass& pass : passes_) {
+    const Stage& first = pass.stages.front();
+    // Other stages may work on stale bytes, since all that those touch is blanked in the end.
+    if (first.kind != Stage::Kind::dense)
+      blank(frames, first.input, data, first.kind != Stage::Kind::plugin);
+    std::byte* next = data;
+    if (first.kind != Stage::Kind::veto) {
+      side = 1 - side;
+      next = &pass == last_writer_ ? to : buffers_.at(side).data();
+    }
+    pass.step(
+        {data, next, static_cast<std::uint32_t>(frames.size()), verdicts_.as<std::uint32_t>()},
+        frames);
+    data = next;
+    for (FrameInfo& frame : frames) {
+      if (frame.complete()) continue;
+      for (const Stage& stage : pass.stages) follow_losses(stage, frame.missing);
+    }
+  }
+  if (!chain_.sparse()) blank(frames, chain_.output(), to, false);
+  const std::size_t bytes = chain_.output().bytes();
+  for (FrameInfo& frame : frames) frame.size = bytes;
+}
+
+}  // namespace headrace

@@ -1,0 +1,241 @@
+// `crop`, `bin` and `normalize`.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "arrays/stored_array.hpp"
+#include "core/names.hpp"
+#include "core/units.hpp"
+#include "stages/readers.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::uint64_t kMostTerms = 65535;
+
+/// A number for each of the frame's first axes.
+std::vector<std::uint64_t> read_per_axis(const Setting& setting, const FrameType& input,
+                                         std::uint64_t least) {
+  std::vector<std::uint64_t> numbers;
+  for (const Setting& item : setting.items()) numbers.push_back(item.count(least, kGiB));
+  if (numbers.empty() || numbers.size() > input.shape.size()) {
+    setting.refuse(
+        fmt::format("give a number for each of the first axes of {}", shape_text(input.shape)));
+  }
+  return numbers;
+}
+
+std::uint32_t product(std::span<const std::uint64_t> lengths) {
+  return static_cast<std::uint32_t>(
+      std::accumulate(lengths.begin(), lengths.end(), std::uint64_t{1}, std::multiplies<>()));
+}
+
+Box box_of(const FrameType& input, const std::vector<std::uint64_t>& start,
+           const std::vector<std::uint64_t>& shape) {
+  const auto width = static_cast<std::uint32_t>(size_of(input.dtype));
+  Box box{static_cast<std::uint32_t>(input.bytes()), 0, width};
+  std::uint32_t stride = width;
+  for (std::size_t axis = shape.size(); axis-- > 0; stride *= input.shape[axis]) {
+    const auto length = static_cast<std::uint32_t>(shape[axis]);
+    box.first_byte += start[axis] * stride;
+    if (box.axes == 0 && box.row_bytes == stride) {
+      box.row_bytes *= length;
+    } else if (length > 1) {
+      box.lengths.at(box.axes) = length;
+      box.strides.at(box.axes++) = stride;
+      box.rows *= length;
+    }
+  }
+  return box;
+}
+
+/// How many of the box's bytes lie before `offset` in the frame.
+std::uint64_t bytes_before(const Box& box, std::uint64_t offset) {
+  std::uint32_t begun = 0;
+  for (std::uint32_t end = box.rows; begun < end;) {
+    const std::uint32_t middle = begun + (end - begun) / 2;
+    if (box.start_of(middle) < offset) {
+      begun = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  if (begun == 0) return 0;
+  return std::uint64_t{begun - 1} * box.row_bytes +
+         std::min<std::uint64_t>(offset - box.start_of(begun - 1), box.row_bytes);
+}
+
+Gaps spread_over_bins(const Binning& binning, const Gaps& gaps) {
+  const std::uint64_t cell = std::uint64_t{binning.wide} * binning.depth;
+  const std::uint64_t line = binning.columns * cell;
+  Gaps touched;
+  for (const ByteRange& gap : gaps) {
+    for (std::uint64_t at = gap.offset, end = gap.offset + gap.size; at < end;) {
+      const std::uint64_t until = std::min(end, (at / line + 1) * line);
+      const std::uint64_t first = at % line / cell;
+      const std::uint64_t row = at / line / binning.high;
+      const ByteRange sums{(row * binning.columns + first) * binning.depth,
+                           ((until - 1) % line / cell + 1 - first) * binning.depth};
+      if (touched.empty() || touched.back() != sums) touched.push_back(sums);
+      at = until;
+    }
+  }
+  return touched;
+}
+
+std::vector<double> read_per_channel(const Setting& setting, std::size_t channels) {
+  std::vector<double> numbers;
+  for (const Setting& item : setting.items()) {
+    read_float(item);
+    numbers.push_back(item.as(parse_number));
+  }
+  if (numbers.size() == 1) numbers.assign(channels, +numbers.front());
+  if (numbers.size() != channels) {
+    setting.refuse(fmt::format("it has {} numbers, but the frames have {} channel(s)",
+                               numbers.size(), channels));
+  }
+  return numbers;
+}
+
+}  // namespace
+
+Stage read_crop(const StageRequest& request) {
+  const Setting& setting = request.setting;
+  const FrameType& input = request.input;
+  setting.allow({"type", "start", "shape"});
+  const Setting& lengths = setting.require("shape", "[224, 224]");
+  std::vector<std::uint64_t> shape = read_per_axis(lengths, input, 1);
+  std::vector<std::uint64_t> start(shape.size());
+  if (const Setting* corner = setting.find("start")) {
+    start = read_per_axis(*corner, input, 0);
+    if (start.size() != shape.size()) corner->refuse("it needs as many numbers as `shape`");
+  }
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (start[axis] + shape[axis] > input.shape[axis]) {
+      lengths.refuse(fmt::format("{} from {} does not fit in frames of {}", shape_text(shape),
+                                 shape_text(start), shape_text(input.shape)));
+    }
+  }
+  Stage stage = request.begin({{"start", start}, {"shape", shape}});
+  std::ranges::copy(shape, stage.output.shape.begin());
+  start.resize(input.shape.size());
+  const Box box = box_of(input, start, stage.output.shape);
+  stage.spread = [box, width = size_of(input.dtype)](Gaps gaps) {
+    for (ByteRange& gap : gaps) {
+      const std::uint64_t first = bytes_before(box, gap.offset * width) / width;
+      gap = {first, bytes_before(box, (gap.offset + gap.size) * width) / width - first};
+    }
+    return gaps;
+  };
+  stage.open = [box](const Workshop& shop) -> Step {
+    return [box, &processor = shop.processor](const Frames& frames, auto) {
+      processor.crop(box, frames);
+    };
+  };
+  return stage;
+}
+
+Stage read_bin(const StageRequest& request) {
+  const Setting& setting = request.setting;
+  const FrameType& input = request.input;
+  setting.allow({"type", "size"});
+  request.need_real();
+  if (is_integer(input.dtype) && size_of(input.dtype) == 8)
+    request.refuse_input("integers of up to 32 bits, whose sums cannot overflow; convert first");
+  const Setting& sizes = setting.require("size", "[2, 2]");
+  std::vector<std::uint64_t> size = read_per_axis(sizes, input, 1);
+  if (size.size() == 1 && input.shape.size() > 1)
+    sizes.refuse(fmt::format("write [{0}, {0}] for squares, or [{0}, 1] for rows", size.front()));
+  Stage stage = request.begin({{"size", size}});
+  for (std::size_t axis = 0; axis < size.size(); ++axis) {
+    if (input.shape[axis] % size[axis] != 0) {
+      sizes.refuse(fmt::format("frames of {} have no whole number of bins of {}; crop them first",
+                               shape_text(input.shape), shape_text(size)));
+    }
+    stage.output.shape[axis] /= size[axis];
+  }
+  while (size.size() > 1 && size.back() == 1) size.pop_back();
+  const std::size_t last = size.size() - 1;
+  const std::span shape(stage.output.shape);
+  const Binning binning{input.element(),
+                        product(shape.first(last)),
+                        static_cast<std::uint32_t>(last > 0 ? size[last - 1] : 1),
+                        static_cast<std::uint32_t>(shape[last]),
+                        static_cast<std::uint32_t>(size[last]),
+                        product(shape.subspan(last + 1))};
+  if (product(size) != binning.high * binning.wide || product(size) > kMostTerms) {
+    sizes.refuse(fmt::format("a bin may span two neighbouring axes and {} pixels; use two stages",
+                             kMostTerms));
+  }
+  stage.output.dtype = binning.sum_type();
+  stage.spread = [binning](const Gaps& gaps) { return spread_over_bins(binning, gaps); };
+  stage.open = [binning](const Workshop& shop) -> Step {
+    return [binning, &processor = shop.processor](const Frames& frames, auto) {
+      processor.bin(binning, frames);
+    };
+  };
+  return stage;
+}
+
+Stage read_normalize(const StageRequest& request) {
+  const Setting& setting = request.setting;
+  const FrameType& input = request.input;
+  setting.allow({"type", "mean", "std", "scale", "dtype"});
+  request.need_real();
+  const std::size_t axes = input.shape.size();
+  const std::uint64_t channels = axes == 3 ? input.shape[2] : 1;
+  if (axes < 2 || axes > 3 || channels > Planes::kMostChannels) {
+    request.refuse_input(fmt::format("[height, width], or [height, width, up to {} channels]",
+                                     Planes::kMostChannels));
+  }
+  const auto mean = read_per_channel(setting.require("mean", "[0.485, 0.456, 0.406]"), channels);
+  const Setting& deviations = setting.require("std", "[0.229, 0.224, 0.225]");
+  const auto deviation = read_per_channel(deviations, channels);
+  double scale = input.dtype == DType::uint8 ? 1.0 / 255 : 1;
+  if (const Setting* given = setting.find("scale")) {
+    scale = read_per_channel(*given, 1).front();
+  } else if (input.dtype == DType::uint8 && std::ranges::max(mean) > 1) {
+    setting.refuse(
+        "uint8 is scaled to 0..1 first, so a mean above 1 is unlikely; add `scale: 1` for numbers "
+        "from 0 to 255");
+  }
+  Stage stage = request.begin({{"mean", mean}, {"std", deviation}, {"scale", scale}});
+  stage.output = {DType::float32, {channels, input.shape[0], input.shape[1]}, input.marks};
+  if (const Setting* dtype = setting.find("dtype")) {
+    constexpr std::array kTypes{DType::float32, DType::float16, DType::bfloat16};
+    stage.output.dtype = kTypes.at(dtype->choice({"float32", "float16", "bfloat16"}));
+  }
+
+  Planes planes{input.element(), stage.output.element(), product(std::span(input.shape).first(2)),
+                static_cast<std::uint32_t>(channels)};
+  for (std::size_t channel = 0; channel < channels; ++channel) {
+    if (deviation[channel] < 1e-30) deviations.refuse("each must be above zero");
+    planes.scale.at(channel) = static_cast<float>(scale / deviation[channel]);
+    planes.offset.at(channel) = static_cast<float>(-mean[channel] / deviation[channel]);
+  }
+  if (channels == 1) {
+    start_pixel_work(stage).map.add({Operation::Kind::affine, planes.scale[0], planes.offset[0]});
+    return stage;
+  }
+  stage.spread = [channels, pixels = planes.pixels](const Gaps& gaps) {
+    Gaps touched;
+    for (std::uint64_t channel = 0; channel < channels; ++channel) {
+      const auto before = [&](std::uint64_t at) {
+        return (at + channels - 1 - channel) / channels;
+      };
+      for (const ByteRange& gap : gaps) {
+        touched.push_back({channel * pixels + before(gap.offset),
+                           before(gap.offset + gap.size) - before(gap.offset)});
+      }
+    }
+    return touched;
+  };
+  stage.open = [planes](const Workshop& shop) -> Step {
+    return [planes, &processor = shop.processor](const Frames& frames, auto) {
+      processor.separate(planes, frames);
+    };
+  };
+  return stage;
+}
+
+}  // namespace headrace

@@ -1,0 +1,119 @@
+#include <nlohmann/json.hpp>
+#include <numbers>
+
+#include "compute/cpu/fft.hpp"
+#include "core/names.hpp"
+#include "core/units.hpp"
+#include "stages/readers.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::uint64_t kLongestSegment = 1U << 26U;
+constexpr std::size_t kLargestFactor = 4096;
+constexpr std::array<std::string_view, 4> kWindows{"hann", "hamming", "blackman", "rectangular"};
+
+/// Periodic, so that a tone in the middle of a bin reaches only its nearest neighbours.
+std::vector<float> make_window(std::size_t kind, std::uint32_t size) {
+  constexpr std::array<std::array<double, 3>, kWindows.size()> kTerms{
+      {{0.5, 0.5, 0}, {0.54, 0.46, 0}, {0.42, 0.5, 0.08}, {1, 0, 0}}};
+  const auto [level, first, second] = kTerms.at(kind);
+  std::vector<float> window(size);
+  for (std::uint32_t i = 0; i < size; ++i) {
+    const double angle = 2 * std::numbers::pi * i / size;
+    window[i] = static_cast<float>(level - first * std::cos(angle) + second * std::cos(2 * angle));
+  }
+  return window;
+}
+
+void read_segments(const Setting& setting, Segments& segments) {
+  const auto count = [&](const char* key, std::uint64_t least, std::uint64_t most,
+                         std::uint32_t otherwise) {
+    const Setting* found = setting.find(key);
+    return found != nullptr ? static_cast<std::uint32_t>(found->count(least, most)) : otherwise;
+  };
+  segments.size = count("size", 2, segments.samples, segments.samples);
+  if (segments.size > kLongestSegment ||
+      cpu::Fft::factors_of(segments.size).back() > kLargestFactor) {
+    setting.refuse(fmt::format(
+        "transforms of {} samples would be slow; give a `size` up to {} with no prime factor above "
+        "{}",
+        segments.size, kLongestSegment, kLargestFactor));
+  }
+  segments.hop = segments.size - count("overlap", 0, segments.size - 1, 0);
+  segments.per_row = (segments.samples - segments.size) / segments.hop + 1;
+  if (const std::uint32_t left = (segments.samples - segments.size) % segments.hop; left != 0) {
+    setting.refuse(fmt::format(
+        "segments of {} leave {} of the {} samples unused; choose another `size`, or crop to {}",
+        segments.size, left, segments.samples, segments.samples - left));
+  }
+  segments.averaged = count("average", 1, segments.per_row, segments.per_row);
+  if (segments.per_row % segments.averaged != 0) {
+    setting.refuse(fmt::format("`average` must divide the {} segments", segments.per_row));
+  }
+}
+
+/// A lost sample spoils every spectrum that it is in.
+Gaps spread_over_spectra(const Segments& segments, std::uint64_t per_sample, const Gaps& gaps) {
+  const auto spectrum_of = [&](std::uint64_t element, bool latest) {
+    const std::uint64_t sample = element / per_sample % segments.samples;
+    const std::uint64_t segment =
+        latest ? std::min<std::uint64_t>(sample / segments.hop, segments.per_row - 1)
+        : sample < segments.size ? 0
+                                 : (sample - segments.size) / segments.hop + 1;
+    return (element / per_sample / segments.samples * segments.per_row + segment) /
+           segments.averaged;
+  };
+  Gaps touched;
+  for (const ByteRange& gap : gaps) {
+    const std::uint64_t first = spectrum_of(gap.offset, false);
+    const std::uint64_t end = spectrum_of(gap.offset + gap.size - 1, true) + 1;
+    touched.push_back({first * segments.bins(), (end - first) * segments.bins()});
+  }
+  return touched;
+}
+
+}  // namespace
+
+Stage read_spectrum(const StageRequest& request) {
+  const Setting& setting = request.setting;
+  const FrameType& input = request.input;
+  setting.allow({"type", "size", "window", "overlap", "average"});
+  std::vector<std::uint64_t> shape = input.shape;
+  const bool pairs = !is_complex(input.dtype) && shape.size() > 1 && shape.back() == 2;
+  if (pairs) shape.pop_back();
+  if (shape.back() < 2) request.refuse_input("at least 2 samples along its last axis");
+  Segments segments{{component_of(input.dtype), input.marks}, pairs || is_complex(input.dtype)};
+  const std::uint32_t per_sample = pairs ? 2 : 1;
+  segments.samples = static_cast<std::uint32_t>(shape.back());
+  segments.rows = input.elements() / per_sample / segments.samples;
+  read_segments(setting, segments);
+  const Setting* named = setting.find("window");
+  const std::size_t window =
+      named != nullptr ? named->as([](std::string_view name) { return choose(name, kWindows); })
+                       : 0;
+
+  Stage stage = request.begin({{"samples", segments.complex ? "complex" : "real"},
+                               {"size", segments.size},
+                               {"overlap", segments.size - segments.hop},
+                               {"average", segments.averaged},
+                               {"window", kWindows.at(window)}});
+  shape.pop_back();
+  if (setting.find("average") != nullptr) shape.push_back(segments.per_row / segments.averaged);
+  shape.push_back(segments.bins());
+  stage.output = {DType::float32, shape, input.marks};
+  stage.work_bytes = 2 * sizeof(float) * segments.rows * segments.per_row * segments.bins();
+  stage.spread = [=](const Gaps& gaps) { return spread_over_spectra(segments, per_sample, gaps); };
+  stage.check_device = [](bool on_gpu) {
+    if (on_gpu) require_cufft();
+  };
+  stage.open = [segments, window](const Workshop& shop) -> Step {
+    return [job = shop.processor.spectra(segments, make_window(window, segments.size),
+                                         shop.most_frames)](const Frames& frames, auto) {
+      job(frames);
+    };
+  };
+  return stage;
+}
+
+}  // namespace headrace

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "compute/processor.hpp"
+
+namespace headrace {
+
+struct FrameType {
+  DType dtype = DType::uint8;
+  std::vector<std::uint64_t> shape;
+  /// As in Element.
+  bool marks = false;
+
+  [[nodiscard]] Element element() const { return {dtype, marks}; }
+  [[nodiscard]] std::size_t bytes() const { return ArrayType{dtype, shape}.size_bytes(); }
+  [[nodiscard]] std::uint32_t elements() const {
+    return static_cast<std::uint32_t>(bytes() / size_of(dtype));
+  }
+  /// Such as `[512, 1024] int32, invalid is -2147483648`.
+  [[nodiscard]] std::string text() const;
+};
+
+/// Ranges of a frame's elements that lost packets have touched.
+using Gaps = std::vector<ByteRange>;
+
+/// What a stage may use once it runs.
+struct Workshop {
+  Processor& processor;
+  std::optional<int> gpu;
+  std::uint32_t most_frames;
+  /// For each frame, how many values the latest selection has found.
+  std::uint32_t* totals;
+};
+
+/// The frames' `missing` is that of the step's input.
+using Step = std::function<void(const Frames&, std::span<const FrameInfo>)>;
+
+/// A stage's arithmetic on each element alone.
+struct PixelWork {
+  PixelMap map;
+  std::shared_ptr<const std::vector<float>> subtract;
+  std::shared_ptr<const std::vector<float>> divide;
+
+  /// See PixelMap::absorb.
+  bool absorb(const PixelWork& next);
+  [[nodiscard]] Step open(const Workshop& workshop) const;
+};
+
+/// One entry of `stages`, checked against its input. It holds nothing of any device.
+struct Stage {
+  enum class Kind : std::uint8_t {
+    dense,
+    plugin,  ///< Dense; it sees lost elements blanked, and is run on nothing but real frames.
+    veto,    ///< Its output is its input, which stays where it is.
+    sparse,  ///< Its output is a SparseRoom.
+  };
+
+  StageInfo info;
+  FrameType input;
+  FrameType output;
+  Kind kind = Kind::dense;
+  bool vetoes = false;
+  /// Memory that it needs for each frame, beside input and output.
+  std::size_t work_bytes = 0;
+  /// The elements of the output that these touch, in any order. Unset if they are the same.
+  std::function<Gaps(const Gaps&)> spread;
+  /// Throws InputError if it cannot run there. Unset if it can run anywhere.
+  std::function<void(bool on_gpu)> check_device;
+
+  /// One of these two is set.
+  std::optional<PixelWork> pixels;
+  std::function<Step(const Workshop&)> open;
+
+  [[nodiscard]] std::size_t output_bytes() const {
+    return kind == Kind::sparse ? SparseRoom::of(output.elements(), output.dtype).bytes
+                                : output.bytes();
+  }
+};
+
+}  // namespace headrace
