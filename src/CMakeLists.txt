@@ -4,7 +4,10 @@ list(TRANSFORM rooms APPEND /*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS ${rooms})
 list(FILTER sources EXCLUDE REGEX "(memory/gpu|arrays/hdf5)_[a-z]+.cpp$")
 
-add_library(headrace STATIC ${sources})
+add_library(headrace ${sources})
+set_target_properties(headrace PROPERTIES DEFINE_SYMBOL "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# As a shared library, it calls its own functions directly.
+target_link_options(headrace PRIVATE -Wl,-Bsymbolic-functions)
 add_library(headrace::headrace ALIAS headrace)
 target_compile_features(headrace PUBLIC cxx_std_20)
 target_include_directories(headrace PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # bundle.sh BUILD PREFIX FOLDER: gathers the programs, their libraries and UCX's modules into a
-# folder that can be copied anywhere. glibc, the NVIDIA driver and CUDA's runtime stay the host's.
+# folder that can be copied anywhere. glibc, the NVIDIA driver, CUDA's runtime and cuFFT stay the host's.
 set -euo pipefail
 
 build=$1 prefix=$2 folder=$3
@@ -28,10 +28,10 @@ gather() {
     done
   done
 }
-cp "$build/lib/libcommon_mode.so" "$folder/lib"
+cp "$build"/lib/{libheadrace,libcommon_mode}.so "$folder/lib"
 # DAQIRI itself stays the host's.
 if [[ -e $build/lib/libheadrace_daqiri.so ]]; then cp "$build/lib/libheadrace_daqiri.so" "$folder/lib"; fi
-gather "$folder"/bin/* "$folder"/lib/ucx/*
+gather "$folder"/bin/* "$folder/lib/libheadrace.so" "$folder"/lib/ucx/*
 
 relocate() {
   local path=$1

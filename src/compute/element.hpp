@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <type_traits>
 
@@ -18,6 +19,36 @@ namespace headrace {
 
 inline constexpr std::uint32_t kCanonicalNan = 0x7fc00000;
 inline constexpr float kNan = std::bit_cast<float>(kCanonicalNan);
+
+/// std::clamp takes references, which kernels cannot have to the host's constants.
+template <typename T>
+HEADRACE_PORTABLE T clamp(T value, T least, T most) {
+  const T raised = value > least ? value : least;
+  return raised < most ? raised : most;
+}
+
+/// NaN gives `least`. Each device has its own fast way.
+HEADRACE_PORTABLE inline float clamp(float value, float least, float most) {
+#ifdef __CUDA_ARCH__
+  return fminf(fmaxf(value, least), most);
+#else
+  return clamp<float>(value, least, most);
+#endif
+}
+
+template <typename T>
+HEADRACE_PORTABLE T swap_bytes(T element) {
+  std::uint64_t bits = 0;
+  memcpy(&bits, &element, sizeof element);
+#ifdef __CUDA_ARCH__
+  bits = std::uint64_t{__byte_perm(bits, 0, 0x0123)} << 32U | __byte_perm(bits >> 32U, 0, 0x0123);
+#else
+  bits = __builtin_bswap64(bits);
+#endif
+  bits >>= 64 - 8 * sizeof element;
+  memcpy(&element, &bits, sizeof element);
+  return element;
+}
 
 struct Half {
   std::uint16_t bits;
@@ -147,9 +178,27 @@ HEADRACE_PORTABLE void decode(T element, bool marks, Whole& number) {
 /// A valid value must not look like the mark.
 template <typename T>
 HEADRACE_PORTABLE T settle(T element, bool invalid, bool marks) {
-  constexpr T kBeside = std::is_signed_v<T> ? kInvalid<T> + 1 : kInvalid<T> - 1;
-  const T valid = marks && element == kInvalid<T> ? kBeside : element;
+  const T reserved = marks ? 1 : 0;
+  const T valid = std::is_signed_v<T> ? clamp<T>(element, kLeast<T> + reserved, kMost<T>)
+                                      : clamp<T>(element, kLeast<T>, kMost<T> - reserved);
   return invalid ? (marks ? kInvalid<T> : T{}) : valid;
+}
+
+/// Rounds to even and clamps, for the wide types.
+template <typename T>
+HEADRACE_PORTABLE T saturate(float number) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == 4) {
+    return std::is_signed_v<T> ? __float2int_rn(number) : __float2uint_rn(number);
+  } else {
+    return std::is_signed_v<T> ? __float2ll_rn(number) : __float2ull_rn(number);
+  }
+#else
+  const bool high = number >= static_cast<float>(kMost<T>);
+  const bool inside = !high && number > static_cast<float>(kLeast<T>);
+  const auto rounded = static_cast<T>(rintf(inside ? number : 0));
+  return inside ? rounded : high ? kMost<T> : kLeast<T>;
+#endif
 }
 
 /// Integers are clamped, and rounded to even. CPUs and GPUs disagree about the bits of a NaN.
@@ -166,10 +215,7 @@ HEADRACE_PORTABLE void encode(float number, bool marks, T& element) {
     // Beside 1.5 x 2^23, a float32's last bit is worth 1. This is faster than a conversion.
     element = static_cast<T>(std::bit_cast<std::uint32_t>(known + 0x1.8p23F));
   } else {
-    const bool high = number >= static_cast<float>(kMost<T>);
-    const bool inside = !high && number > static_cast<float>(kLeast<T>);
-    const auto rounded = static_cast<T>(rintf(inside ? number : 0));
-    element = settle(inside ? rounded : high ? kMost<T> : kLeast<T>, number != number, marks);
+    element = settle(saturate<T>(number), number != number, marks);
   }
 }
 

@@ -135,6 +135,9 @@ struct Selection {
 struct Counts {
   std::uint32_t* before_tile;  ///< For each tile of each frame.
   std::uint32_t* totals;       ///< For each frame.
+  /// A bit for each element of each tile, which spares a GPU a second reading. Null if no `gather`
+  /// follows.
+  std::uint16_t* passed;
 };
 
 /// Where the values of a sparse frame wait, with room for all of them: indices, then values.

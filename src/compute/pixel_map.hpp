@@ -27,17 +27,13 @@ struct Packing {
   /// `window` holds, little-endian, the bytes of the four samples that `index` is among.
   [[nodiscard]] HEADRACE_PORTABLE float sample(std::uint64_t window, std::uint32_t index) const {
     const std::uint32_t at = index % 4 * bits;
-    const auto pair = static_cast<std::uint32_t>(window >> (at / 8 * 8)) & 0xffffU;
-    std::uint32_t top = 0;  // The sample is its highest bits.
-    if (order == Order::little || (order == Order::gige && index % 2 == 1)) {
-      top = pair << (32 - bits - at % 8);
-    } else if (order == Order::big) {
-      top = (pair << 24U | (pair & 0xff00U) << 8U) << (at % 8);
-    } else {
-      top = pair << 24U | (pair & 0xf00U) << 12U;
-    }
-    return static_cast<float>(is_signed ? static_cast<std::int32_t>(top) >> (32 - bits)
-                                        : static_cast<std::int32_t>(top >> (32 - bits)));
+    std::uint64_t low = window >> at;  // The sample is its lowest bits.
+    if (order == Order::big) low = swap_bytes(window) >> (64 - at - bits);
+    if (order == Order::gige && index % 2 == 0) low = low << 4U | (low >> 8U & 0xfU);
+    // Beside 2^23, a float32's last bit is worth 1. This is faster than a conversion.
+    const std::uint32_t zero = 0x4b000000U | (is_signed ? 1U << (bits - 1) : 0);
+    const std::uint32_t biased = (static_cast<std::uint32_t>(low) & ((1U << bits) - 1)) ^ zero;
+    return std::bit_cast<float>(biased) - std::bit_cast<float>(zero);
   }
 };
 
@@ -94,7 +90,6 @@ struct Calibration {
   /// For a Jungfrau word that is not of the first gain.
   [[nodiscard]] HEADRACE_PORTABLE float switched(float number, std::size_t pixel,
                                                  std::size_t pixels) const {
-    if (number != number) return kNan;
     const auto word = static_cast<std::uint32_t>(number);
     const std::uint32_t bits = word >> 14U;
     if (bits == 2 || word == 0xffff || word == 0x4000) return kNan;

@@ -3,12 +3,8 @@
 #pragma once
 
 #include <array>
-#include <cmath>
 #include <cstdint>
-#include <cstring>
-#include <limits>
 #include <span>
-#include <type_traits>
 
 #include "compute/element.hpp"
 
@@ -21,30 +17,7 @@ struct ScaleOffset {
 
 template <typename T>
 HEADRACE_PORTABLE T scale_offset(T element, ScaleOffset step) {
-  float result = fmaf(step.scale, static_cast<float>(element), step.offset);
-  if constexpr (std::is_floating_point_v<T>) {
-    // CPUs and GPUs disagree about the bits of a NaN.
-    if (result != result) {
-      if constexpr (sizeof(T) == sizeof(double)) return std::numeric_limits<T>::quiet_NaN();
-      const std::uint32_t bits = kCanonicalNan;
-      memcpy(&result, &bits, sizeof result);
-    }
-    return result;
-  } else {
-    using Limits = std::numeric_limits<T>;
-    if (result >= static_cast<float>(Limits::max())) return Limits::max();
-    if (result <= static_cast<float>(Limits::min())) return Limits::min();
-    return static_cast<T>(rintf(result));
-  }
-}
-
-template <typename T>
-HEADRACE_PORTABLE T swap_bytes(T element) {
-  std::uint64_t bits = 0;
-  memcpy(&bits, &element, sizeof element);
-  std::uint64_t swapped = 0;
-  for (unsigned i = 0; i < sizeof element; ++i) swapped = swapped << 8U | (bits >> (8 * i) & 0xffU);
-  memcpy(&element, &swapped, sizeof element);
+  encode(fmaf(step.scale, static_cast<float>(element), step.offset), false, element);
   return element;
 }
 
@@ -60,11 +33,21 @@ struct Transform {
   static bool can_do(DType dtype, std::span<const StageInfo> stages);
   static Transform of(DType dtype, bool big_endian, std::span<const StageInfo> stages);
 
+  template <typename T, std::size_t N>
+  HEADRACE_PORTABLE void apply_to(std::array<T, N>& elements) const {
+    if (swap) {
+      for (T& element : elements) element = swap_bytes(element);
+    }
+    for (std::uint32_t i = 0; i < step_count; ++i) {
+      for (T& element : elements) element = scale_offset(element, steps[i]);
+    }
+  }
+
   template <typename T>
   HEADRACE_PORTABLE T operator()(T element) const {
-    if (swap) element = swap_bytes(element);
-    for (std::uint32_t i = 0; i < step_count; ++i) element = scale_offset(element, steps[i]);
-    return element;
+    std::array<T, 1> one{element};
+    apply_to(one);
+    return one[0];
   }
 
   /// Calls `function` with a value of the type to work on. Types that `scale_offset` refuses are

@@ -6,14 +6,3 @@
 #else
 #define HEADRACE_PORTABLE
 #endif
-
-namespace headrace {
-
-/// std::clamp takes references, which kernels cannot have to the host's constants.
-template <typename T>
-HEADRACE_PORTABLE T clamp(T value, T least, T most) {
-  const T raised = value > least ? value : least;
-  return raised < most ? raised : most;
-}
-
-}  // namespace headrace

@@ -11,6 +11,8 @@ namespace headrace {
 namespace {
 
 constexpr std::size_t kGains = 3;
+// Well within float32, so that reciprocals are too.
+constexpr double kHighest = 1e30;
 
 nlohmann::json files_of(const Setting& setting, std::initializer_list<const char*> keys) {
   nlohmann::json files = nlohmann::json::object();
@@ -33,10 +35,8 @@ void calibrate(const StageRequest& request, Stage& stage, Calibration::Kind kind
   std::size_t unusable = 0;
   for (std::size_t i = 0; i < first.size(); ++i) {
     if (mask[i % pixels] != 0) continue;
-    constexpr double kHighest = std::numeric_limits<float>::max();
     const double size = std::abs(divide[i]);
-    if (std::abs(subtract[i]) <= kHighest && size <= kHighest &&
-        size >= std::numeric_limits<float>::min()) {
+    if (std::abs(subtract[i]) <= kHighest && size <= kHighest && size >= 1 / kHighest) {
       first[i] = static_cast<float>(subtract[i]);
       second[i] = static_cast<float>(divide[i]);
       ++usable;

@@ -33,11 +33,16 @@ Selection read_selection(const StageRequest& request) {
 /// Counts, and for a sparse stage gathers too.
 auto selecting(const Selection& selection, std::uint32_t least, bool gathers) {
   return [=](const Workshop& shop) -> Step {
-    const auto tiles = std::make_shared<Buffer>(
-        shop.processor.memory(), sizeof(std::uint32_t) * shop.most_frames * selection.tiles());
+    const std::size_t tiles = std::size_t{shop.most_frames} * selection.tiles();
+    const auto notes = std::make_shared<Buffer>(
+        shop.processor.memory(),
+        tiles * (sizeof(std::uint32_t) + (gathers ? Selection::kTile / 8 : 0)));
     const SparseRoom room = SparseRoom::of(selection.elements, selection.dtype);
     return [=](const Frames& frames, auto) {
-      const Counts counts{tiles->as<std::uint32_t>(), shop.totals};
+      auto* const before_tile = notes->as<std::uint32_t>();
+      const Counts counts{
+          before_tile, shop.totals,
+          gathers ? reinterpret_cast<std::uint16_t*>(before_tile + tiles) : nullptr};
       shop.processor.count(selection, least, frames, counts);
       if (gathers) shop.processor.gather(selection, room, frames, counts);
     };

@@ -64,19 +64,23 @@ void calibrate(const PixelMap& map, std::uint32_t first, std::span<float> number
   const Calibration& calibration = map.calibration;
   const float* const subtract = calibration.subtract + first;
   const float* const divide = calibration.divide + first;
-  std::uint32_t switched = 0;
-  if (calibration.kind == Calibration::Kind::jungfrau) {
-    for (const float number : numbers) switched += number < Calibration::kFirstGainEnd ? 0 : 1;
-  }
-  if (switched == 0) {
-    for (std::size_t i = 0; i < numbers.size(); ++i)
-      numbers[i] = (numbers[i] - subtract[i]) / divide[i];
-    return;
-  }
-  for (std::size_t i = 0; i < numbers.size(); ++i) {
-    numbers[i] = numbers[i] < Calibration::kFirstGainEnd
-                     ? (numbers[i] - subtract[i]) / divide[i]
-                     : calibration.switched(numbers[i], first + i, map.elements);
+  constexpr std::size_t kStretch = 64;  // A pixel that has switched its gain slows only so many.
+  for (std::size_t begin = 0; begin < numbers.size(); begin += kStretch) {
+    const std::size_t end = std::min(begin + kStretch, numbers.size());
+    std::uint32_t switched = 0;
+    if (calibration.kind == Calibration::Kind::jungfrau) {
+      for (std::size_t i = begin; i < end; ++i)
+        switched += numbers[i] >= Calibration::kFirstGainEnd ? 1 : 0;
+    }
+    if (switched == 0) {
+      for (std::size_t i = begin; i < end; ++i) numbers[i] = (numbers[i] - subtract[i]) / divide[i];
+      continue;
+    }
+    for (std::size_t i = begin; i < end; ++i) {
+      numbers[i] = numbers[i] >= Calibration::kFirstGainEnd
+                       ? calibration.switched(numbers[i], first + i, map.elements)
+                       : (numbers[i] - subtract[i]) / divide[i];
+    }
   }
 }
 
@@ -131,17 +135,22 @@ HWY_FLATTEN void bin_here(const Binning& binning, const std::byte* from, std::by
   with_type(binning.from.dtype, [&]<typename T>(T) HWY_ATTR {
     const auto [element, rows, high, columns, wide, depth] = binning;
     const std::size_t line = std::size_t{columns} * wide * depth;
-    auto* next = reinterpret_cast<SumOf<T>*>(to);
+    auto* const results = reinterpret_cast<SumOf<T>*>(to);
+    const std::size_t cell = std::size_t{wide} * depth;
+    std::array<Sum<T>, kBlock> block;
     for (std::size_t row = 0; row < rows; ++row) {
-      const T* const top = reinterpret_cast<const T*>(from) + row * high * line;
-      for (std::size_t column = 0; column < columns; ++column) {
+      for (std::size_t first = 0; first < columns; first += kBlock) {
+        const std::span sums(block.data(), std::min<std::size_t>(kBlock, columns - first));
         for (std::size_t layer = 0; layer < depth; ++layer) {
-          const T* const corner = top + column * wide * depth + layer;
-          Sum<T> sum;
-          for (std::size_t y = 0; y < high; ++y) {
-            for (std::size_t x = 0; x < wide; ++x) sum.add(corner[y * line + x * depth]);
+          const T* const corner =
+              reinterpret_cast<const T*>(from) + row * high * line + first * cell + layer;
+          std::ranges::fill(sums, Sum<T>{});
+          for (std::size_t term = 0; term < std::size_t{high} * wide; ++term) {
+            const T* const terms = corner + term / wide * line + term % wide * depth;
+            for (std::size_t i = 0; i < sums.size(); ++i) sums[i].add(terms[i * cell]);
           }
-          *next++ = sum.result(element.marks);
+          for (std::size_t i = 0; i < sums.size(); ++i)
+            results[(row * columns + first + i) * depth + layer] = sums[i].result(element.marks);
         }
       }
     }

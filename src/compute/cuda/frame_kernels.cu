@@ -31,8 +31,7 @@ __global__ void finish_kernel(const Move* moves, const __grid_constant__ Transfo
     uint4 vector = reinterpret_cast<const uint4*>(move.from)[i];
     std::array<T, kLanes> lanes;
     memcpy(&lanes, &vector, kVector);
-#pragma unroll
-    for (T& lane : lanes) lane = transform(lane);
+    transform.apply_to(lanes);
     memcpy(&vector, &lanes, kVector);
     reinterpret_cast<uint4*>(move.to)[i] = vector;
   }

@@ -20,8 +20,7 @@ __global__ void check_kernel(const __grid_constant__ FramesToCheck frames, const
     std::uint64_t wanted = pattern.word(expected, word);
     std::array<T, kWord / sizeof(T)> lanes;
     memcpy(&lanes, &wanted, kWord);
-#pragma unroll
-    for (T& lane : lanes) lane = transform(lane);
+    transform.apply_to(lanes);
     memcpy(&wanted, &lanes, kWord);
 
     const std::uint32_t left = frames.frame_bytes - word * kWord;

@@ -7,6 +7,9 @@ namespace {
 using Kind = Calibration::Kind;
 
 constexpr std::uint32_t kGroups = 4;
+// Blocks on each multiprocessor. They bound the registers, so that enough loads are in flight.
+constexpr int kBlocksEach = 6;
+constexpr int kCalibratingBlocksEach = 4;
 // Enough to fill a large GPU several times over.
 constexpr std::uint32_t kPlentyOfBlocks = 4096;
 
@@ -22,66 +25,110 @@ __device__ void operate(const PixelMap& map, std::uint32_t first, std::uint32_t 
   }
 }
 
+template <typename Hand>
+__device__ void fetch(const PixelMap& map, const std::byte* batch, std::size_t start,
+                      typename Hand::Places places, Hand& hand) {
+  if (map.packing.bits != 0)
+    return hand.unpack(map.packing, batch + start * map.packing.bits / 8, places);
+  hand.load(map.from, batch, start, places);
+}
+
+template <typename Number, std::uint32_t Width>
+__global__ void __launch_bounds__(kThreads, sizeof(Number) == 4 ? kBlocksEach : 3)
+    map_kernel(const __grid_constant__ PixelMap map, const Frames frames) {
+  using Numbers = Hand<Number, kGroups, Width>;
+  const typename Numbers::Places places{(blockIdx.x * kGroups * kThreads + threadIdx.x) * Width,
+                                        kThreads * Width, map.elements};
+  const std::size_t frame = std::size_t{blockIdx.z} * gridDim.y + blockIdx.y;
+  if (frame >= frames.count) return;
+  Numbers hand;
+  if constexpr (std::is_same_v<Number, Whole>) {
+    hand.load(map.from, frames.from, frame * map.elements, places);
+  } else {
+    fetch(map, frames.from, frame * map.elements, places, hand);
+    operate(map, 0, map.count, hand);
+  }
+  hand.store(map.to, frames.to, frame * map.elements, places);
+}
+
+/// With the rounded reciprocal, one correction gives the rounded quotient, unless the dividend is
+/// near the ends of float32's range. It takes a third of a division's time.
+__device__ float quotient(float dividend, float divisor, float reciprocal) {
+  const float guess = dividend * reciprocal;
+  return isinf(guess) ? guess : fmaf(fmaf(-guess, divisor, dividend), reciprocal, guess);
+}
+
 __device__ __noinline__ float switched(const Calibration calibration, float number,
                                        std::uint32_t pixel, std::uint32_t pixels) {
   return calibration.switched(number, pixel, pixels);
 }
 
-/// A thread keeps its pixels' constants in registers, and takes them through many frames.
-template <typename Number, bool Calibrates, std::uint32_t Width>
-__global__ void __launch_bounds__(kThreads)
-    map_kernel(const __grid_constant__ PixelMap map, const Frames frames) {
-  using Numbers = Hand<Number, kGroups, Width>;
-  const typename Numbers::Places places{(blockIdx.x * kGroups * kThreads + threadIdx.x) * Width,
-                                        kThreads * Width, map.elements};
-  Numbers subtract;
-  Numbers divide;
-  if constexpr (Calibrates) {
-    subtract.load(map.calibration.subtract, false, places);
-    divide.load(map.calibration.divide, false, places);
-  }
-  for (std::uint32_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
+/// A thread keeps its pixels' constants in registers, and takes them through many frames. Each
+/// group of its hand is from another frame.
+template <std::uint32_t Width>
+__global__ void __launch_bounds__(kThreads, kCalibratingBlocksEach)
+    calibrate_kernel(const __grid_constant__ PixelMap map, const Frames frames) {
+  using Numbers = Hand<float, kGroups, Width>;
+  using Constants = Pack<float, Width>;
+  const std::uint32_t pixel = (blockIdx.x * kThreads + threadIdx.x) * Width;
+  if (pixel >= map.elements) return;
+  const Constants subtract = *reinterpret_cast<const Constants*>(map.calibration.subtract + pixel);
+  const Constants divide = *reinterpret_cast<const Constants*>(map.calibration.divide + pixel);
+  Constants reciprocal;
+#pragma unroll
+  for (std::uint32_t lane = 0; lane < Width; ++lane)
+    reciprocal.lanes[lane] = __frcp_rn(divide.lanes[lane]);
+  const auto usual = [&](float number, std::uint32_t lane) {
+    return quotient(number - subtract.lanes[lane], divide.lanes[lane], reciprocal.lanes[lane]);
+  };
+
+  for (std::uint32_t frame = blockIdx.y * kGroups; frame < frames.count;
+       frame += gridDim.y * kGroups) {
+    const typename Numbers::Places places{pixel, map.elements,
+                                          std::min(frames.count - frame, +kGroups) * map.elements};
     const std::size_t start = std::size_t{frame} * map.elements;
     Numbers hand;
-    if constexpr (std::is_same_v<Number, Whole>) {
-      hand.load(map.from, frames.from, start, places);
-    } else {
-      if (map.packing.bits != 0) {
-        hand.unpack(map.packing, frames.from + start * map.packing.bits / 8, places);
+    fetch(map, frames.from, start, places, hand);
+    operate(map, 0, map.leading, hand);
+#pragma unroll
+    for (auto& numbers : hand.numbers) {
+      float highest = numbers[0];
+#pragma unroll
+      for (const float number : numbers) highest = fmaxf(highest, number);
+      if (map.calibration.kind == Kind::jungfrau && highest >= Calibration::kFirstGainEnd) {
+#pragma unroll
+        for (std::uint32_t lane = 0; lane < Width; ++lane) {
+          numbers[lane] = numbers[lane] >= Calibration::kFirstGainEnd
+                              ? switched(map.calibration, numbers[lane], pixel + lane, map.elements)
+                              : usual(numbers[lane], lane);
+        }
       } else {
-        hand.load(map.from, frames.from, start, places);
+#pragma unroll
+        for (std::uint32_t lane = 0; lane < Width; ++lane)
+          numbers[lane] = usual(numbers[lane], lane);
       }
-      if constexpr (Calibrates) {
-        operate(map, 0, map.leading, hand);
-        const bool has_gains = map.calibration.kind == Kind::jungfrau;
-        Numbers::each_place([&](std::uint32_t group, std::uint32_t lane) {
-          float& number = hand.numbers[group][lane];
-          if (has_gains && !(number < Calibration::kFirstGainEnd)) {
-            number = switched(map.calibration, number, places.readable(group) + lane, map.elements);
-          } else {
-            number = (number - subtract.numbers[group][lane]) / divide.numbers[group][lane];
-          }
-        });
-      }
-      operate(map, map.leading, map.count, hand);
     }
+    operate(map, map.leading, map.count, hand);
     hand.store(map.to, frames.to, start, places);
   }
 }
 
 template <std::uint32_t Width>
 void launch_map(const PixelMap& map, const Frames& frames, cudaStream_t stream) {
-  const unsigned tiles = blocks_for(map.elements, std::size_t{kGroups} * kThreads * Width);
   if (map.calibration.kind != Kind::none) {
-    const dim3 blocks(tiles, std::min(frames.count, blocks_for(kPlentyOfBlocks, tiles)));
-    map_kernel<float, true, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
+    const unsigned tiles = blocks_for(map.elements, std::size_t{kThreads} * Width);
+    const dim3 blocks(
+        tiles, std::min(blocks_for(frames.count, kGroups), blocks_for(kPlentyOfBlocks, tiles)));
+    calibrate_kernel<Width><<<blocks, kThreads, 0, stream>>>(map, frames);
     return;
   }
-  const dim3 blocks(tiles, std::min(frames.count, 0xffffU));
+  const unsigned rows = std::min(frames.count, 0xffffU);
+  const dim3 blocks(blocks_for(map.elements, std::size_t{kGroups} * kThreads * Width), rows,
+                    blocks_for(frames.count, rows));
   if (map.whole) {
-    map_kernel<Whole, false, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
+    map_kernel<Whole, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
   } else {
-    map_kernel<float, false, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
+    map_kernel<float, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
   }
 }
 

@@ -5,6 +5,7 @@ namespace headrace::cuda {
 namespace {
 
 constexpr std::uint32_t kEach = Selection::kTile / kThreads;
+static_assert(kEach == 8 * sizeof *Counts::passed);
 constexpr std::uint32_t kWholeWarp = ~0U;
 
 struct Scan {
@@ -59,7 +60,9 @@ __global__ void count_kernel(const Selection selection, const Frames frames, con
     const std::uint32_t bits =
         passing(selection, all, blockIdx.x * Selection::kTile + threadIdx.x * kEach);
     const std::uint32_t total = __syncthreads_or(bits != 0) != 0 ? scan(__popc(bits)).total : 0;
-    if (threadIdx.x == 0) counts.before_tile[frame * gridDim.x + blockIdx.x] = total;
+    const std::size_t tile = frame * gridDim.x + blockIdx.x;
+    if (threadIdx.x == 0) counts.before_tile[tile] = total;
+    if (total > 0 && counts.passed != nullptr) counts.passed[tile * kThreads + threadIdx.x] = bits;
   }
 }
 
@@ -90,7 +93,7 @@ __global__ void gather_kernel(const Selection selection, const SparseRoom room, 
     auto* const indices = reinterpret_cast<std::uint32_t*>(frames.to + frame * room.bytes);
     auto* const values = reinterpret_cast<T*>(frames.to + frame * room.bytes + room.values_at);
     const std::uint32_t first = blockIdx.x * Selection::kTile + threadIdx.x * kEach;
-    std::uint32_t bits = passing(selection, all, first);
+    std::uint32_t bits = counts.passed[(frame * gridDim.x + blockIdx.x) * kThreads + threadIdx.x];
     for (std::uint32_t next = *before + scan(__popc(bits)).before; bits != 0; bits &= bits - 1) {
       const std::uint32_t index = first + __ffs(static_cast<int>(bits)) - 1;
       indices[next] = index;
