@@ -2,7 +2,7 @@ set(rooms core machine memory setting source layout presets assemble compute com
   pattern send transport record pipeline inspect doctor bench)
 list(TRANSFORM rooms APPEND /*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS ${rooms})
-list(FILTER sources EXCLUDE REGEX "(memory/gpu|arrays/hdf5)_[a-z]+.cpp$")
+list(FILTER sources EXCLUDE REGEX "(memory/gpu|arrays/hdf5|compute/cuda)_[a-z]+.cpp$")
 
 add_library(headrace ${sources})
 set_target_properties(headrace PROPERTIES DEFINE_SYMBOL "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -10,19 +10,23 @@ set_target_properties(headrace PROPERTIES DEFINE_SYMBOL "" LIBRARY_OUTPUT_DIRECT
 target_link_options(headrace PRIVATE -Wl,-Bsymbolic-functions)
 add_library(headrace::headrace ALIAS headrace)
 target_compile_features(headrace PUBLIC cxx_std_20)
-target_include_directories(headrace PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+target_include_directories(headrace PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
+set(script ${PROJECT_SOURCE_DIR}/bench/spead2_receiver.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
+file(READ ${script} script)
+file(CONFIGURE OUTPUT bench/spead2_receiver.hpp @ONLY
+  CONTENT "inline constexpr const char* kSpead2Receiver = R\"python(@script@)python\";\n")
 target_link_libraries(headrace PRIVATE
   Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ucx highway isal yaml openssl topology ${CMAKE_DL_LIBS})
 
 if(HEADRACE_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS compute/cuda/*.cpp compute/cuda/*.cu)
-  list(FILTER cuda_sources EXCLUDE REGEX "absent.cpp$")
   target_sources(headrace PRIVATE memory/gpu_cuda.cpp ${cuda_sources})
   target_compile_options(headrace PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all;-fmad=false>")
   target_link_libraries(headrace PRIVATE CUDA::cudart_static)
 else()
-  target_sources(headrace PRIVATE memory/gpu_absent.cpp compute/cuda/absent.cpp)
+  target_sources(headrace PRIVATE memory/gpu_absent.cpp compute/cuda_absent.cpp)
 endif()
 
 if(HEADRACE_HDF5)

@@ -1,8 +1,9 @@
-#include "bench/stage_bench.hpp"
-
+// Each stage alone on large batches, beside a copy that reads and writes as many bytes; and chains,
+// beside the same stages unfused.
 #include <algorithm>
 #include <cstring>
 
+#include "bench/options.hpp"
 #include "compute/backend.hpp"
 #include "core/fail.hpp"
 #include "pattern/signal.hpp"
@@ -64,14 +65,18 @@ std::vector<Case> stage_cases() {
   };
 }
 
+std::string name_of(const Case& one) { return std::string("stage, ") + one.name; }
+
 /// The chain, with a pixel in a thousand masked.
 Chain chain_of(const Case& one) {
   Chain chain = Chain::read(Setting::parse("[" + one.stages + "]", one.name), one.input, {});
   for (Stage& stage : chain.stages) {
-    if (!stage.pixels || !stage.pixels->subtract) continue;
-    auto masked = std::make_shared<std::vector<float>>(*stage.pixels->subtract);
+    if (!stage.pixels) continue;
+    auto& subtract = stage.pixels->subtract;
+    if (!subtract) continue;
+    auto masked = std::make_shared<std::vector<float>>(*subtract);
     for (std::size_t i = 0; i < masked->size(); i += 997) (*masked)[i] = kNan;
-    stage.pixels->subtract = masked;
+    subtract = masked;
   }
   return chain;
 }
@@ -203,7 +208,7 @@ Result measure(const Case& one, const Options& options) {
     on.wait();
     return gbit_per_second(rounds * traffic, now() - start);
   };
-  Result result{{one.name}, {unfused ? "unfused" : "copy"}, chain.input.bytes()};
+  Result result{{name_of(one)}, {unfused ? "unfused" : "copy"}, chain.input.bytes(), traffic_of(chain)};
   for (int repeat = options.quick ? 3 : 7; repeat >= 0; --repeat) {
     result.measured.runs.push_back(rate(processor, [&] { trial.run(); }));
     result.baseline.runs.push_back(
@@ -211,10 +216,8 @@ Result measure(const Case& one, const Options& options) {
           transfer(processor, copied.data() + half, copied.data(), half);
         }));
   }
-  for (Rates* rates : {&result.measured, &result.baseline})
+  for (Measurement* rates : {&result.measured, &result.baseline})
     rates->runs.erase(rates->runs.begin());  // The warm-up.
-  result.frames_per_second =
-      result.measured.median() * 1e9 / 8 / static_cast<double>(traffic_of(chain));
 
   Trial reference(chain, signal, std::nullopt, static_cast<std::uint32_t>(one.signal.every), false);
   reference.run();
@@ -225,8 +228,10 @@ Result measure(const Case& one, const Options& options) {
 
 }  // namespace
 
-void measure_stages(const Options& options, const Sink& sink) {
-  for (const Case& one : stage_cases()) sink(measure(one, options));
+void measure_stages(const Options& options) {
+  for (const Case& one : stage_cases()) {
+    if (options.wants(name_of(one), true)) options.report(measure(one, options));
+  }
 }
 
 }  // namespace headrace::bench

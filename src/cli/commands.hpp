@@ -90,6 +90,13 @@ struct BenchArguments {
   bool json = false;
   bool quick = false;
   bool cpu = false;
+  std::string only;
+  std::vector<std::string> changes;
+  unsigned ports = 0;
+  std::string listen;
+  std::string connect;
+  std::string memory = "auto";
+  std::string consume;
 };
 
 Exit run(const RunArguments& arguments);

@@ -5,7 +5,7 @@
 #include <map>
 #include <thread>
 
-#include "cli/child.hpp"
+#include "machine/child.hpp"
 #include "cli/support.hpp"
 #include "core/at_exit.hpp"
 #include "core/doorbell.hpp"
@@ -58,7 +58,7 @@ class Cast {
   explicit Cast(const std::atomic<bool>& stop) : stop_(stop) {}
 
   Child& start(const std::string& role, const std::vector<std::string>& arguments) {
-    return children_.try_emplace(role, arguments).first->second;
+    return children_.try_emplace(role, own_program(), arguments).first->second;
   }
 
   /// What follows `marker` in the relay's line that starts with `word`.

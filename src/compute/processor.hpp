@@ -60,7 +60,7 @@ class Processor {
 
 std::unique_ptr<Processor> make_cpu_processor();
 /// The GPU is current.
-std::unique_ptr<Processor> make_cuda_processor(std::shared_ptr<CUstream_st> stream);
+std::unique_ptr<Processor> make_cuda_processor(const std::shared_ptr<CUstream_st>& stream);
 /// Throws InputError, with the cure, if cuFFT cannot be loaded.
 void require_cufft();
 

@@ -12,8 +12,10 @@ namespace headrace::log {
 namespace {
 
 std::atomic<bool> progress_showing{false};
+std::atomic<int> silences{0};
 
 void emit(std::string_view text, bool overwritable) {
+  if (silences > 0) return;
   const bool erase = progress_showing.exchange(overwritable);
   const std::string whole =
       fmt::format("{}{}{}", erase ? "\r\033[K" : "", text, overwritable ? "" : "\n");
@@ -30,6 +32,9 @@ bool on_terminal() { return isatty(STDERR_FILENO) != 0; }
 void end_progress() {
   if (progress_showing.exchange(false)) std::fputs("\r\033[K", stderr);
 }
+
+Silence::Silence() { ++silences; }
+Silence::~Silence() { --silences; }
 
 Log or_stderr(Log log) {
   if (!log) return line;

@@ -29,6 +29,14 @@ void warn(fmt::format_string<Args...> format, Args&&... args) {
   line("warning: " + fmt::format(format, std::forward<Args>(args)...));
 }
 
+/// No line is written while one lives.
+class Silence {
+ public:
+  Silence();
+  Silence(Silence&&) = delete;
+  ~Silence();
+};
+
 /// The user's log, called by one thread at a time; or `line` if it is unset.
 Log or_stderr(Log log);
 

@@ -101,6 +101,7 @@ void Relay::open_source() {
     engine_->run();
   });
   for (Lane& lane : lanes_) lane.start();
+  ready_ = true;
   log::info("ready on {} ({} memory), reading{}", plan_.device(), name_of(plan_.pool_memory),
             names);
 }

@@ -28,6 +28,11 @@ class Relay {
   void run(const std::atomic<bool>& stop, std::optional<Duration> duration,
            const std::function<void(const Report&)>& progress);
   [[nodiscard]] Report report() const;
+  /// Before `run`. It must outlive the run, and let go of its batches before the relay goes.
+  void add_outlet(Outlet& outlet) { outlets_.push_back(&outlet); }
+  [[nodiscard]] const Plan& plan() const { return plan_; }
+  /// Whether its source is open. From then on, any thread may ask for a report.
+  [[nodiscard]] bool ready() const { return ready_; }
   /// Throws Error without a listener.
   [[nodiscard]] Address address() const;
 
@@ -51,6 +56,7 @@ class Relay {
   std::deque<Lane> lanes_;
   std::unique_ptr<Batcher> batcher_;
   std::unique_ptr<Engine> engine_;
+  std::atomic<bool> ready_{false};
   bool stopping_ = false;
   std::unique_ptr<Task> engine_task_;
 };

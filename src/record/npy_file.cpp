@@ -18,14 +18,14 @@ namespace {
 void densify(const std::byte* data, const FrameInfo& frame, const StreamInfo& stream,
              std::vector<std::byte>& dense) {
   dense.assign(ArrayType{stream.dtype, stream.shape}.size_bytes(), {});
+  const std::size_t width = size_of(stream.dtype);
   with_type(stream.dtype, [&]<typename T>(T blank) {
     encode(kNan, false, blank);
     for (const ByteRange& range : frame.missing) {
-      for (std::size_t at = 0; at + sizeof blank <= range.size; at += sizeof blank)
+      for (std::size_t at = 0; at + width <= range.size; at += width)
         std::memcpy(&dense[range.offset + at], &blank, sizeof blank);
     }
   });
-  const std::size_t width = size_of(stream.dtype);
   const Part& indices = frame.parts.front();
   for (std::size_t i = 0; i < indices.type.shape.front(); ++i) {
     const std::size_t at = width * load<std::uint32_t>(data + indices.offset + 4 * i);

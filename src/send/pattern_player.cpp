@@ -20,7 +20,7 @@ class PatternPlayer {
  public:
   PatternPlayer(const PatternPackets& packets, const PatternOptions& pattern,
                 const PlayOptions& options, const std::atomic<bool>& stop)
-      : packets_(packets), options_(options), stop_(stop), last_frame_(pattern.frames) {
+      : packets_(packets), options_(options), stop_(stop), last_frame_(pattern.frames), first_frame_(pattern.first_frame), epoch_(pattern.epoch) {
     const HeaderWriter& writer = packets.writer();
     for (const HeaderWriter::Piece& piece : writer.pieces()) {
       if (piece.port) fixed_ports_.push_back(index_of(*piece.port));
@@ -117,7 +117,7 @@ class PatternPlayer {
         const std::size_t port = port_of(frame, piece);
         if (port % hands_.size() != thread) continue;
         wait_until(pacer.due(pieces[piece].size, now()), hand.wires, stop_);
-        const auto packet = packets_.make(head.data(), frame, piece, epoch_);
+        const auto packet = packets_.make(head.data(), first_frame_ + frame, piece, epoch_);
         hand.wires[port / hands_.size()].send(
             {{head.data(), packet.head_bytes}, packet.body, packet.zeros}, number, hand.counts);
         hand.counts.bytes += pieces[piece].size;
@@ -133,7 +133,8 @@ class PatternPlayer {
   const std::atomic<bool>& stop_;
   std::atomic<bool> stopping_{false};
   std::atomic<std::uint64_t> last_frame_;
-  std::uint64_t epoch_ = fresh_epoch();
+  std::uint64_t first_frame_;
+  std::uint64_t epoch_;
   std::size_t ports_;
   std::uint64_t lead_;  // How many frames one thread may be ahead of another.
   std::vector<std::size_t> fixed_ports_;

@@ -37,6 +37,9 @@ struct PatternOptions {
   std::uint64_t frames = std::numeric_limits<std::uint64_t>::max();
   /// 0 chooses by the ports and the cores.
   unsigned threads = 0;
+  /// These two let it go on where an earlier call stopped.
+  std::uint64_t first_frame = 0;
+  std::uint64_t epoch = fresh_epoch();
 };
 
 /// Deals frames over the ports, unless the layout places bytes by port.

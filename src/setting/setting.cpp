@@ -108,13 +108,14 @@ class Setting::Converter {
 };
 
 Setting Setting::load(const std::filesystem::path& file, std::span<const std::string> changes) {
-  Setting root = parse(read_text(file), file.string());
-  for (const std::string& assignment : changes) root.change(assignment);
-  return root;
+  return parse(read_text(file), file.string(), changes);
 }
 
-Setting Setting::parse(const std::string& text, const std::string& origin) {
-  return Converter(origin, true).parse(text, "");
+Setting Setting::parse(const std::string& text, const std::string& origin,
+                       std::span<const std::string> changes) {
+  Setting root = Converter(origin, true).parse(text, "");
+  for (const std::string& assignment : changes) root.change(assignment);
+  return root;
 }
 
 void Setting::change(const std::string& assignment) {

@@ -22,7 +22,7 @@ class Setting {
   /// `changes` are `key.path=value`. A value of `null` removes its key.
   static Setting load(const std::filesystem::path& file, std::span<const std::string> changes);
   /// `origin` is what errors call the text.
-  static Setting parse(const std::string& text, const std::string& origin);
+  static Setting parse(const std::string& text, const std::string& origin, std::span<const std::string> changes = {});
 
   /// Null if the key is absent.
   [[nodiscard]] const Setting* find(std::string_view key) const;
@@ -47,7 +47,7 @@ class Setting {
 
   /// Runs `function`, and blames this setting for an InputError.
   template <typename Function>
-  auto blame(Function function) const {
+  auto blame(const Function& function) const {
     try {
       return function();
     } catch (const InputError& error) {

@@ -1,5 +1,6 @@
 #include "transport/ucx_log.hpp"
 
+#include <dlfcn.h>
 #include <ucp/api/ucp.h>
 #include <ucs/debug/log_def.h>
 
@@ -39,6 +40,12 @@ forward(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_l
 void log_to_stderr() { ucs_log_push_handler(forward); }
 
 std::string unused_variables() { return unused().get(); }
+
+std::filesystem::path library() {
+  Dl_info found{};
+  // Its own text, since a function's address may be that of a stub in this program.
+  return dladdr(ucp_get_version_string(), &found) != 0 ? found.dli_fname : "";
+}
 
 std::string version() { return ucp_get_version_string(); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 
 namespace headrace::ucx {
@@ -12,5 +13,7 @@ void log_to_stderr();
 std::string unused_variables();
 
 std::string version();
+/// Where libucp was loaded from.
+std::filesystem::path library();
 
 }  // namespace headrace::ucx

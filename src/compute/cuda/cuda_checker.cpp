@@ -56,6 +56,14 @@ class CudaChecker final : public GpuChecker {
 
 }  // namespace
 
+void write_stamps_on_gpu(const StampedFrames& frames, std::byte* data, CUstream_st* stream) {
+  gpu::check(cuda::write_stamps(frames, data, stream), "writing frames");
+}
+
+void check_stamps_on_gpu(const StampedFrames& frames, const std::byte* data, std::uint32_t* faults, CUstream_st* stream) {
+  gpu::check(cuda::check_stamps(frames, data, faults, stream), "verifying frames");
+}
+
 std::unique_ptr<GpuChecker> make_gpu_checker(const Pattern& pattern, const Transform& transform,
                                              std::uint32_t frame_bytes) {
   return std::make_unique<CudaChecker>(pattern, transform, frame_bytes);

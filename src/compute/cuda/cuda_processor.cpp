@@ -111,8 +111,8 @@ class CudaProcessor final : public Processor {
 
 }  // namespace
 
-std::unique_ptr<Processor> make_cuda_processor(std::shared_ptr<CUstream_st> stream) {
-  return std::make_unique<CudaProcessor>(std::move(stream));
+std::unique_ptr<Processor> make_cuda_processor(const std::shared_ptr<CUstream_st>& stream) {
+  return std::make_unique<CudaProcessor>(stream);
 }
 
 }  // namespace headrace

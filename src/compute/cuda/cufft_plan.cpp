@@ -52,14 +52,15 @@ CufftPlan::CufftPlan(std::uint32_t size, bool complex, std::uint32_t segments, C
     : complex_(complex) {
   cufftResult status = cufft().plan(&handle_, static_cast<int>(size),
                                     complex ? CUFFT_C2C : CUFFT_R2C, static_cast<int>(segments));
-  if (status == CUFFT_SUCCESS) status = cufft().set_stream(handle_, stream);
+  if (status == CUFFT_SUCCESS) {
+    owner_.reset(&handle_, [destroy = cufft().destroy](const int* handle) { destroy(*handle); });
+    status = cufft().set_stream(handle_, stream);
+  }
   if (status != CUFFT_SUCCESS) {
     reject("cuFFT cannot plan {} transforms of {} (its status {}); lower compute.batch", segments,
            size, static_cast<int>(status));
   }
 }
-
-CufftPlan::~CufftPlan() { cufft().destroy(handle_); }
 
 void CufftPlan::run(float* from, float* to) const {
   auto* const bins = reinterpret_cast<cufftComplex*>(to);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 struct CUstream_st;
 
@@ -13,12 +14,12 @@ class CufftPlan {
   /// Throws InputError if cuFFT cannot be loaded, or cannot make the plan.
   CufftPlan(std::uint32_t size, bool complex, std::uint32_t segments, CUstream_st* stream);
   CufftPlan(CufftPlan&&) = delete;
-  ~CufftPlan();
 
   void run(float* from, float* to) const;
 
  private:
   int handle_ = 0;
+  std::shared_ptr<int> owner_;
   bool complex_;
 };
 

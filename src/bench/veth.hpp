@@ -1,0 +1,15 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+namespace headrace::bench {
+
+inline constexpr const char* kNearEnd = "hr-near";
+inline constexpr const char* kFarEnd = "hr-far";
+
+/// Runs `work` in a network namespace of its own, which has loopback and a veth pair with jumbo
+/// frames. Threads and processes that it starts are there too. Returns why not, if it cannot.
+std::string with_private_cable(const std::function<void()>& work);
+
+}  // namespace headrace::bench
