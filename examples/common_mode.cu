@@ -58,13 +58,13 @@ float read_below(const headrace_setup* setup) {
 }
 
 const char* plan(const headrace_setup* setup, headrace_type* /*output*/) {
-  if (setup->input.dtype != std::string_view("float32") || setup->input.axes != 2)
+  if (setup->input->dtype != std::string_view("float32") || setup->input->axes != 2)
     return "common_mode takes [rows, columns] float32; convert or calibrate first";
   return std::isnan(read_below(setup)) ? "give it `options: {below: NUMBER}`" : nullptr;
 }
 
 const char* open_stage(const headrace_setup* setup, void** state) {
-  *state = new State{setup->input.shape[0], setup->input.shape[1], read_below(setup)};
+  *state = new State{setup->input->shape[0], setup->input->shape[1], read_below(setup)};
   return nullptr;
 }
 

@@ -26,7 +26,8 @@ typedef struct headrace_type {
 
 /* It and all that it points to stay until the stage is closed. */
 typedef struct headrace_setup {
-  headrace_type input;
+  void* context; /* The stage's own. */
+  const headrace_type* input;
   /* The value of each of the stage's `options` as it was written, or NULL. Lists have commas. */
   const char* const* values;
   const char* folder; /* Of the pipeline file, which paths should be relative to. */
@@ -51,15 +52,15 @@ typedef struct headrace_frame {
   const uint64_t* fields;
 } headrace_frame;
 
-/* Frames lie back to back. On a GPU, `input`, `output`, `kept` and `veto` are device memory. */
+/* Frames lie back to back. On a GPU, `input`, `output`, `kept` and `reject` are device memory. */
 typedef struct headrace_batch {
   uint32_t count;
   const void* input;
   void* output;
   /* For each frame, 0 if an earlier stage has vetoed it. Its input then means nothing. */
   const uint32_t* kept;
-  /* The same memory, for a stage with HEADRACE_STAGE_VETOES to write 0 into; else NULL. */
-  uint32_t* veto;
+  /* With HEADRACE_STAGE_VETOES, else NULL: 0 for each frame. Anything else vetoes that frame. */
+  uint32_t* reject;
   const headrace_frame* const* frames; /* Host memory, valid only during the call. */
   struct CUstream_st* stream; /* Queue all work here, and wait for none. NULL on the CPU. */
 } headrace_batch;
@@ -71,7 +72,9 @@ enum {
   /* Each element of the output depends on lost input only at its own place, so a loss spoils no
    * more. Without this, the whole output of an incomplete frame is blanked and counts as missing.
    */
-  HEADRACE_STAGE_KEEPS_PLACES = 8
+  HEADRACE_STAGE_KEEPS_PLACES = 8,
+  /* It only looks, so frames go on unchanged and uncopied, and `output` is NULL. */
+  HEADRACE_STAGE_READS_ONLY = 16
 };
 
 /* Functions return NULL, or a message that ends the run. They must not throw. They are called by
@@ -82,7 +85,7 @@ typedef struct headrace_stage {
   const char* const* options; /* The keys that the pipeline file may give it, then NULL. */
   /* Checks the input and the options. `output` starts as a copy of the input's type. */
   const char* (*plan)(const headrace_setup* setup, headrace_type* output);
-  /* Allocates, before the first packet. `state` starts as the `context` below. */
+  /* Allocates, before the first packet. `state` starts as `context`. */
   const char* (*open)(const headrace_setup* setup, void** state);
   /* Batches come in order. It writes every byte of each frame that it keeps. */
   const char* (*process)(void* state, const headrace_batch* batch);

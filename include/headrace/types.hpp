@@ -112,10 +112,12 @@ struct StreamInfo {
   bool varies = false;
   /// The names of the header fields that each frame carries.
   std::vector<std::string> fields;
+  /// It `varies`, and each frame is a row of a CSR matrix, in two parts: rising uint32 indices into
+  /// a flattened frame of `shape`, and the values there, of `dtype`.
+  bool sparse = false;
+  /// Values may be invalid: NaN, a signed type's least or an unsigned type's highest.
+  bool marks_invalid = false;
 
-  /// Each frame is a row of a CSR matrix, in two parts: rising uint32 indices into a flattened
-  /// frame of `shape`, and the values there, of `dtype`.
-  [[nodiscard]] bool sparse() const;
   /// 0 if it varies.
   [[nodiscard]] std::size_t frame_bytes() const;
   bool operator==(const StreamInfo&) const = default;

@@ -87,7 +87,9 @@ std::string choose_dataset(hid_t file, const std::string& file_name,
   if (!wanted.empty() && has_dataset(file, wanted.c_str())) return wanted;
   const std::vector<std::string> names = some_datasets(file);
   if (names.empty()) reject("{} has no datasets", file_name);
-  if (!asked && names.size() == 1) return names.front();
+  constexpr std::array<std::string_view, 4> kRoles{"/dark", "/flat", "/gains", "/pixel_mask"};
+  const bool for_another_role = !usual.empty() && std::ranges::count(kRoles, names.front()) > 0;
+  if (!asked && names.size() == 1 && !for_another_role) return names.front();
   reject("{} has {}; name one of them, as in {}:{}", file_name, fmt::join(names, ", "), file_name,
          names.front());
 }

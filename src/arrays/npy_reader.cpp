@@ -100,17 +100,10 @@ std::vector<std::byte> to_row_major(const std::vector<std::byte>& stored, const 
 
 StoredArray open_npy(const std::filesystem::path& path) {
   const NpyHeader header(path);
-  const StoredArray data = open_raw(path, header.layout());
-  const ArrayType type{data.type.dtype, header.shape()};
-  Wide elements = 1;
-  for (const std::uint64_t length : type.shape)
-    elements = std::min<Wide>(elements * length, INT64_MAX);
-  if (elements != data.type.shape.front()) {
-    reject("{} says that it is {}, but holds {} values; it is damaged", data.name,
-           shape_text(type.shape), data.type.shape.front());
-  }
-  if (!header.fortran_order()) return {data.name, type, false, data.read};
-  return {data.name, type, false, [data, type] { return to_row_major(data.read(), type); }};
+  StoredArray array = with_shape(open_raw(path, header.layout()), header.shape());
+  if (header.fortran_order())
+    array.read = [read = array.read, type = array.type] { return to_row_major(read(), type); };
+  return array;
 }
 
 }  // namespace headrace

@@ -43,6 +43,16 @@ std::string shape_text(const std::vector<std::uint64_t>& shape) {
   return fmt::format("[{}]", fmt::join(shape, ", "));
 }
 
+StoredArray with_shape(const StoredArray& raw, const std::vector<std::uint64_t>& shape) {
+  Wide elements = 1;
+  for (const std::uint64_t length : shape) elements = std::min<Wide>(elements * length, INT64_MAX);
+  if (elements != raw.type.shape.front()) {
+    reject("{} should be {} {}, but holds {} values", raw.name, shape_text(shape),
+           name_of(raw.type.dtype), raw.type.shape.front());
+  }
+  return {raw.name, {raw.type.dtype, shape}, false, raw.read};
+}
+
 std::vector<double> StoredArray::numbers() const {
   if (is_complex(type.dtype)) reject("{} is complex; save real numbers", name);
   const std::vector<std::byte> bytes = read();
@@ -59,11 +69,13 @@ std::vector<double> StoredArray::numbers() const {
 StoredArray open_array(const Setting& setting, const std::filesystem::path& folder,
                        const ArrayDefaults& defaults) {
   const bool has_keys = setting.has_keys();
-  if (has_keys) setting.allow({"path", "dataset", "dtype", "byte_order", "offset"});
+  if (has_keys) setting.allow({"path", "dataset", "dtype", "byte_order", "offset", "shape"});
   const auto find = [&](std::string_view key) { return has_keys ? setting.find(key) : nullptr; };
   std::string name = (has_keys ? setting.require("path", "dark.npy") : setting).text();
   std::optional<std::string> dataset;
-  if (const std::size_t colon = name.find(":/"); !has_keys && colon != std::string::npos) {
+  std::error_code ignored;
+  if (const std::size_t colon = name.rfind(':');
+      !has_keys && colon != std::string::npos && !std::filesystem::exists(folder / name, ignored)) {
     dataset = name.substr(colon + 1);
     name.resize(colon);
     if (name.ends_with(':')) name.pop_back();  // As silx writes it.
@@ -75,7 +87,7 @@ StoredArray open_array(const Setting& setting, const std::filesystem::path& fold
     setting.refuse(fmt::format("{} is no HDF5 file, so it has no datasets", path.string()));
   if (format != ArrayFormat::raw) {
     if (has_keys)
-      setting.forbid({"dtype", "byte_order", "offset"}, "only a raw file needs it; remove it");
+      setting.forbid({"dtype", "byte_order", "offset", "shape"}, "only a raw file needs it; remove it");
     return setting.blame([&] {
       return format == ArrayFormat::npy ? open_npy(path)
                                         : open_hdf5(path, dataset, defaults.dataset);
@@ -86,7 +98,12 @@ StoredArray open_array(const Setting& setting, const std::filesystem::path& fold
   if (const Setting* order = find("byte_order"))
     layout.big_endian = order->choice({"little", "big"}) == 1;
   if (const Setting* offset = find("offset")) layout.offset = offset->size(0, UINT64_MAX);
-  return setting.blame([&] { return open_raw(path, layout); });
+  StoredArray array = setting.blame([&] { return open_raw(path, layout); });
+  const Setting* shape = find("shape");
+  if (shape == nullptr) return array;
+  std::vector<std::uint64_t> lengths;
+  for (const Setting& length : shape->items()) lengths.push_back(length.count(1, UINT32_MAX));
+  return shape->blame([&] { return with_shape(array, lengths); });
 }
 
 }  // namespace headrace

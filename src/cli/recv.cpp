@@ -81,7 +81,7 @@ class Consumer {
     auto& [known, verifier] = relays_[relay];
     if (known == stream) return;
     known = stream;
-    if (stream.varies && !stream.sparse() && (verify_ || save_)) {
+    if (stream.varies && !stream.sparse && (verify_ || save_)) {
       fail("this stream's messages vary in shape, so --save and --verify cannot take them");
     }
     if (verify_) {

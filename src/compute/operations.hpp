@@ -19,7 +19,7 @@ struct Frames {
   std::uint32_t* keep;
 };
 
-/// Interleaved channels to a plane for each, through an affine map for each.
+/// Interleaved channels to a plane for each, each with its own mean and deviation.
 struct Planes {
   static constexpr std::uint32_t kMostChannels = 64;
 
@@ -27,8 +27,13 @@ struct Planes {
   Element to;
   std::uint32_t pixels = 0;
   std::uint32_t channels = 0;
-  std::array<float, kMostChannels> scale{};
-  std::array<float, kMostChannels> offset{};
+  float scale = 1;
+  std::array<float, kMostChannels> mean{};
+  std::array<float, kMostChannels> per_deviation{};
+
+  [[nodiscard]] HEADRACE_PORTABLE float normal(float number, std::size_t channel) const {
+    return fmaf(scale, number, -mean[channel]) * per_deviation[channel];
+  }
 };
 
 /// A box within a frame, as rows of bytes that are in one piece.

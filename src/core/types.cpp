@@ -38,9 +38,6 @@ MemoryKind parse_memory_kind(std::string_view text) {
 }
 
 std::size_t ArrayType::size_bytes() const { return bytes_of(dtype, shape); }
-bool StreamInfo::sparse() const {
-  return varies && !stages.empty() && stages.back().type == "sparsify";
-}
 std::size_t StreamInfo::frame_bytes() const { return varies ? 0 : bytes_of(dtype, shape); }
 
 }  // namespace headrace

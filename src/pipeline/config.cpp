@@ -49,7 +49,8 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, Config& con
     config.transform = Transform::of(stream.dtype, config.transform.swap, stream.stages);
   stream.dtype = config.chain.output().dtype;
   stream.shape = config.chain.output().shape;
-  stream.varies = config.chain.sparse();
+  stream.varies = stream.sparse = config.chain.sparse();
+  stream.marks_invalid = config.chain.output().marks;
 }
 
 void read_assemble(const Setting& assemble, Config& config) {

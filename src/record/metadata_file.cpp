@@ -29,7 +29,7 @@ void MetadataFile::append(std::span<const FrameInfo> frames, const StreamInfo& s
               {"fields", fields}};
     for (const ByteRange& range : frame.missing)
       line["missing"].push_back({range.offset, range.size});
-    if (stream.sparse()) line["values"] = frame.parts.front().type.shape.front();
+    if (stream.sparse) line["values"] = frame.parts.front().type.shape.front();
     file_ << line.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
   }
   if (!file_.flush()) fail("cannot write {}: {}", path_.string(), errno_text());

@@ -14,13 +14,13 @@
 namespace headrace {
 namespace {
 
-/// What is left out is zero; what is missing of floats, NaN.
+/// What is left out is zero; what is missing is invalid, if the type can say so.
 void densify(const std::byte* data, const FrameInfo& frame, const StreamInfo& stream,
              std::vector<std::byte>& dense) {
   dense.assign(ArrayType{stream.dtype, stream.shape}.size_bytes(), {});
   const std::size_t width = size_of(stream.dtype);
   with_type(stream.dtype, [&]<typename T>(T blank) {
-    encode(kNan, false, blank);
+    encode(kNan, stream.marks_invalid, blank);
     for (const ByteRange& range : frame.missing) {
       for (std::size_t at = 0; at + width <= range.size; at += width)
         std::memcpy(&dense[range.offset + at], &blank, sizeof blank);

@@ -66,6 +66,8 @@ double parse_kev(std::string_view written) {
   const bool in_kev = text.ends_with("kev");
   const bool in_ev = !in_kev && text.ends_with("ev");
   text.resize(text.size() - (in_kev ? 3 : in_ev ? 2 : 0));
+  if (!text.empty() && std::isalpha(static_cast<unsigned char>(text.back())) != 0)
+    reject("give it in keV or eV, as 12.4keV");
   const double kev = parse_number(text) / (in_ev ? 1000 : 1);
   if (kev < 0.1 || kev > 1000) reject("{:g} keV is not from 0.1 to 1000; write it as 12.4keV", kev);
   return kev;

@@ -16,11 +16,12 @@ struct StageType {
   Stage (*read)(const StageRequest&);
 };
 
-constexpr std::array<StageType, 11> kStageTypes{{
+constexpr std::array<StageType, 12> kStageTypes{{
     {"scale_offset", read_scale_offset},
     {"convert", read_convert},
     {"flat_field", read_flat_field},
     {"jungfrau", read_jungfrau},
+    {"reshape", read_reshape},
     {"crop", read_crop},
     {"bin", read_bin},
     {"normalize", read_normalize},
@@ -70,7 +71,7 @@ Chain Chain::read(const Setting& list, const FrameType& input, const ChainContex
   for (const Setting& setting : list.items()) {
     const StageType& type = stage_type(setting);
     if (chain.sparse()) setting.refuse("no stage takes sparse frames; put sparsify last");
-    Stage stage = type.read({setting, chain.output(), context});
+    Stage stage = type.read({setting, chain.output(), context, input.dtype});
     stage.info.type = type.name;
     if (const std::size_t bytes = std::max(stage.output_bytes(), stage.work_bytes); bytes > kGiB) {
       setting.refuse(fmt::format(

@@ -36,7 +36,7 @@ struct Chain {
     return stages.empty() ? input.bytes() : stages.back().output_bytes();
   }
   [[nodiscard]] bool sparse() const {
-    return !stages.empty() && stages.back().kind == Stage::Kind::sparse;
+    return !stages.empty() && stages.back().writes == Stage::Writes::sparse;
   }
   /// Whether the frames' values decide how many bytes come out.
   [[nodiscard]] bool sifts() const;

@@ -40,7 +40,7 @@ ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options
   std::array<std::size_t, 2> bytes{};
   std::size_t side = 0;
   for (const Pass& pass : passes_) {
-    if (pass.stages.front().kind == Stage::Kind::veto) continue;
+    if (pass.stages.front().writes == Stage::Writes::nothing) continue;
     last_writer_ = &pass;
     bytes.at(side) = std::max(bytes.at(side), pass.stages.front().input.bytes());
     side = 1 - side;
@@ -72,7 +72,7 @@ void ChainRunner::warm_up() {
   const Copy nothing{from.data(), to.data(), 0};
   processor_.copy({&nothing, 1});
   for (const Pass& pass : passes_) {
-    if (pass.stages.front().kind == Stage::Kind::plugin) continue;
+    if (pass.stages.front().is_plugin) continue;
     keep_all(1);
     pass.step({from.data(), to.data(), 1, verdicts_.as<std::uint32_t>()}, {});
   }
@@ -106,11 +106,10 @@ void ChainRunner::run(std::span<FrameInfo> frames, std::byte* to) {
   std::size_t side = 0;
   for (const Pass& pass : passes_) {
     const Stage& first = pass.stages.front();
-    // Other stages may work on stale bytes, since all that those touch is blanked in the end.
-    if (first.kind != Stage::Kind::dense)
-      blank(frames, first.input, data, first.kind != Stage::Kind::plugin);
+    if (first.gets != Stage::Gets::anything)
+      blank(frames, first.input, data, first.gets == Stage::Gets::the_least);
     std::byte* next = data;
-    if (first.kind != Stage::Kind::veto) {
+    if (first.writes != Stage::Writes::nothing) {
       side = 1 - side;
       next = &pass == last_writer_ ? to : buffers_.at(side).data();
     }

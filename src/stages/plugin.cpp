@@ -46,6 +46,8 @@ headrace_stage find_plugin(const StageRequest& request) {
         "the stage's `abi` is {}, and this Headrace takes 1 to {}; build it with this one's header",
         stage.abi, HEADRACE_STAGE_ABI));
   }
+  if (stage.flags >= 2 * HEADRACE_STAGE_READS_ONLY)
+    request.setting.refuse("the stage has `flags` that this Headrace does not know; upgrade it");
   if (stage.process == nullptr || (stage.flags & (HEADRACE_STAGE_CPU | HEADRACE_STAGE_CUDA)) == 0)
     request.setting.refuse("the stage needs `process`, and HEADRACE_STAGE_CPU or _CUDA in `flags`");
   return stage;
@@ -66,7 +68,11 @@ struct Plugin {
       given->allow(keys);
       for (const Setting& option : given->entries()) {
         std::string& value = options[option.key()];
-        for (const Setting& item : option.items()) value += item.text() + ",";
+        for (const Setting& item : option.items()) {
+          if (option.items().size() > 1 && item.text().find(',') != std::string::npos)
+            item.refuse("the stage gets a list with commas between its items, so they may have none");
+          value += item.text() + ",";
+        }
         if (!value.empty()) value.pop_back();
       }
     }
@@ -76,24 +82,18 @@ struct Plugin {
     }
     for (const std::string& field : fields) field_names.push_back(field.c_str());
     const FrameType& input = request.input;
-    setup = {{name_of(input.dtype).data(),  // NOLINT(bugprone-suspicious-stringview-data-usage)
-              static_cast<std::uint32_t>(input.shape.size()),
-              {},
-              input.marks ? 1U : 0U},
-             values.data(),
-             folder.c_str(),
-             static_cast<std::uint32_t>(fields.size()),
-             field_names.data(),
-             -1,
-             0};
-    std::ranges::copy(input.shape, setup.input.shape);
+    input_type = {name_of(input.dtype).data(),  // NOLINT(bugprone-suspicious-stringview-data-usage)
+            static_cast<std::uint32_t>(input.shape.size()), {}, input.marks ? 1U : 0U};
+    std::ranges::copy(input.shape, input_type.shape);
+    setup = {stage.context, &input_type, values.data(), folder.c_str(),
+             static_cast<std::uint32_t>(fields.size()), field_names.data(), -1, 0};
   }
   Plugin(Plugin&&) = delete;
 
   [[nodiscard]] bool has(std::uint32_t flag) const { return (stage.flags & flag) != 0; }
 
   [[nodiscard]] FrameType plan() const {
-    headrace_type type = setup.input;
+    headrace_type type = input_type;
     if (const char* why = stage.plan != nullptr ? stage.plan(&setup, &type) : nullptr)
       reject("{}", why);
     const std::span shape(type.shape, std::min<std::uint32_t>(type.axes, HEADRACE_MOST_AXES));
@@ -114,6 +114,7 @@ struct Plugin {
   std::map<std::string, std::string> options;
   std::vector<const char*> values;
   std::vector<const char*> field_names;
+  headrace_type input_type{};
   headrace_setup setup{};
 };
 
@@ -123,7 +124,8 @@ class OpenPlugin {
       : plugin_(std::move(plugin)),
         setup_(plugin_->setup),
         state_(plugin_->stage.context),
-        stream_(shop.processor.stream()),
+        shop_(shop),
+        rejects_(shop.processor.memory(), 2 * sizeof(std::uint32_t) * shop.most_frames),
         frames_(shop.most_frames) {
     for (const headrace_frame& frame : frames_) pointers_.push_back(&frame);
     setup_.gpu = shop.gpu.value_or(-1);
@@ -146,22 +148,28 @@ class OpenPlugin {
                             reinterpret_cast<const headrace_range*>(info.missing.data()),
                             info.fields.data()};
     });
-    const headrace_batch batch{frames.count,
-                               frames.from,
-                               frames.to,
-                               frames.keep,
-                               plugin_->has(HEADRACE_STAGE_VETOES) ? frames.keep : nullptr,
-                               pointers_.data(),
-                               stream_};
+    Processor& processor = shop_.processor;
+    const bool vetoes = plugin_->has(HEADRACE_STAGE_VETOES);
+    const Stretch all{rejects_.data(), frames.count * sizeof(std::uint32_t)};
+    if (vetoes) processor.fill({&all, 1}, 0, 1);
+    const headrace_batch batch{frames.count, frames.from,
+                               plugin_->has(HEADRACE_STAGE_READS_ONLY) ? nullptr : frames.to, frames.keep,
+                               vetoes ? rejects_.as<std::uint32_t>() : nullptr, pointers_.data(), processor.stream()};
     if (const char* why = plugin_->stage.process(state_, &batch))
       fail("{}: the stage failed: {}", plugin_->place, why);
+    if (!vetoes) return;
+    // A veto on frames of one number, which passes if it is 0.
+    processor.count({.dtype = DType::uint32, .elements = 1, .least = 0, .most = 0}, 1,
+                    {rejects_.data(), nullptr, frames.count, frames.keep},
+                    {rejects_.as<std::uint32_t>() + shop_.most_frames, shop_.totals, nullptr});
   }
 
  private:
   std::shared_ptr<const Plugin> plugin_;
   headrace_setup setup_;
   void* state_;
-  CUstream_st* stream_;
+  Workshop shop_;
+  Buffer rejects_;  // And as much again for counting them.
   std::vector<headrace_frame> frames_;
   std::vector<const headrace_frame*> pointers_;
 };
@@ -176,9 +184,14 @@ Stage read_plugin(const StageRequest& request) {
   Stage stage =
       request.begin({{key, setting.require(key, "").text()}, {"options", plugin->options}});
   stage.output = setting.blame([&] { return plugin->plan(); });
-  stage.kind = Stage::Kind::plugin;
+  stage.gets = Stage::Gets::blanks;
+  stage.is_plugin = true;
   stage.vetoes = plugin->has(HEADRACE_STAGE_VETOES);
-  if (!plugin->has(HEADRACE_STAGE_KEEPS_PLACES)) {
+  if (plugin->has(HEADRACE_STAGE_READS_ONLY)) {
+    stage.writes = Stage::Writes::nothing;
+    if (stage.output != request.input)
+      setting.refuse("a stage with HEADRACE_STAGE_READS_ONLY must keep the type");
+  } else if (!plugin->has(HEADRACE_STAGE_KEEPS_PLACES)) {
     stage.spread = [all = stage.output.elements()](const Gaps&) { return Gaps{{0, all}}; };
   } else if (stage.output.elements() != request.input.elements()) {
     setting.refuse("a stage with HEADRACE_STAGE_KEEPS_PLACES must keep the number of elements");

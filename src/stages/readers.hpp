@@ -12,6 +12,7 @@ struct StageRequest {
   const Setting& setting;
   const FrameType& input;
   const ChainContext& context;
+  DType source;  ///< Of the frames before any stage.
 
   /// A stage that changes nothing so far.
   [[nodiscard]] Stage begin(const nlohmann::json& parameters) const;
@@ -26,6 +27,7 @@ Stage read_scale_offset(const StageRequest& request);
 Stage read_convert(const StageRequest& request);
 Stage read_flat_field(const StageRequest& request);
 Stage read_jungfrau(const StageRequest& request);
+Stage read_reshape(const StageRequest& request);
 Stage read_crop(const StageRequest& request);
 Stage read_bin(const StageRequest& request);
 Stage read_normalize(const StageRequest& request);

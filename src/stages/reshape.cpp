@@ -1,4 +1,4 @@
-// `crop`, `bin` and `normalize`.
+// `reshape`, `crop`, `bin` and `normalize`.
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -66,16 +66,19 @@ std::uint64_t bytes_before(const Box& box, std::uint64_t offset) {
 }
 
 Gaps spread_over_bins(const Binning& binning, const Gaps& gaps) {
-  const std::uint64_t cell = std::uint64_t{binning.wide} * binning.depth;
-  const std::uint64_t line = binning.columns * cell;
+  const std::uint64_t depth = binning.depth;
+  const std::uint64_t line = std::uint64_t{binning.columns} * binning.wide * depth;
+  const auto sum_of = [&](std::uint64_t at) {
+    return (at / line / binning.high * binning.columns + at % line / depth / binning.wide) * depth + at % depth;
+  };
   Gaps touched;
   for (const ByteRange& gap : gaps) {
     for (std::uint64_t at = gap.offset, end = gap.offset + gap.size; at < end;) {
-      const std::uint64_t until = std::min(end, (at / line + 1) * line);
-      const std::uint64_t first = at % line / cell;
-      const std::uint64_t row = at / line / binning.high;
-      const ByteRange sums{(row * binning.columns + first) * binning.depth,
-                           ((until - 1) % line / cell + 1 - first) * binning.depth};
+      // Whole pixels up to the end of the line, or else some layers of one pixel.
+      const bool whole = at % depth == 0 && end - at >= depth;
+      const std::uint64_t until = whole ? std::min(end - end % depth, (at / line + 1) * line)
+                                        : std::min(end, (at / depth + 1) * depth);
+      const ByteRange sums{sum_of(at), sum_of(until - 1) + 1 - sum_of(at)};
       if (touched.empty() || touched.back() != sums) touched.push_back(sums);
       at = until;
     }
@@ -98,6 +101,26 @@ std::vector<double> read_per_channel(const Setting& setting, std::size_t channel
 }
 
 }  // namespace
+
+Stage read_reshape(const StageRequest& request) {
+  request.setting.allow({"type", "shape"});
+  const Setting& lengths = request.setting.require("shape", "[2048, 2]");
+  std::vector<std::uint64_t> shape;
+  std::uint64_t elements = 1;
+  for (const Setting& length : lengths.items()) {
+    shape.push_back(length.count(1, kGiB));
+    elements = std::min<std::uint64_t>(elements * shape.back(), 2 * kGiB);
+  }
+  if (shape.empty() || shape.size() > Box::kMostAxes || elements != request.input.elements()) {
+    lengths.refuse(fmt::format("it needs up to {} lengths whose product is {}, as that of {} is",
+                               Box::kMostAxes, request.input.elements(), shape_text(request.input.shape)));
+  }
+  Stage stage = request.begin({{"shape", shape}});
+  stage.output.shape = shape;
+  stage.writes = Stage::Writes::nothing;
+  stage.open = [](const Workshop&) -> Step { return [](const Frames&, auto) {}; };
+  return stage;
+}
 
 Stage read_crop(const StageRequest& request) {
   const Setting& setting = request.setting;
@@ -198,6 +221,11 @@ Stage read_normalize(const StageRequest& request) {
     setting.refuse(
         "uint8 is scaled to 0..1 first, so a mean above 1 is unlikely; add `scale: 1` for numbers "
         "from 0 to 255");
+  } else if (input.dtype != DType::uint8 && is_integer(request.source) &&
+             std::ranges::max(mean) <= 1 && std::ranges::max(deviation) < 1) {
+    setting.refuse(fmt::format(
+        "`mean` and `std` look meant for 0..1, but only uint8 is scaled to that unasked, and this "
+        "is {}; give `scale`, such as 0.00392157 for 0..255, or 1", name_of(input.dtype)));
   }
   Stage stage = request.begin({{"mean", mean}, {"std", deviation}, {"scale", scale}});
   stage.output = {DType::float32, {channels, input.shape[0], input.shape[1]}, input.marks};
@@ -207,14 +235,16 @@ Stage read_normalize(const StageRequest& request) {
   }
 
   Planes planes{input.element(), stage.output.element(), product(std::span(input.shape).first(2)),
-                static_cast<std::uint32_t>(channels)};
+                static_cast<std::uint32_t>(channels), static_cast<float>(scale)};
   for (std::size_t channel = 0; channel < channels; ++channel) {
     if (deviation[channel] < 1e-30) deviations.refuse("each must be above zero");
-    planes.scale.at(channel) = static_cast<float>(scale / deviation[channel]);
-    planes.offset.at(channel) = static_cast<float>(-mean[channel] / deviation[channel]);
+    planes.mean.at(channel) = static_cast<float>(mean[channel]);
+    planes.per_deviation.at(channel) = static_cast<float>(1 / deviation[channel]);
   }
   if (channels == 1) {
-    start_pixel_work(stage).map.add({Operation::Kind::affine, planes.scale[0], planes.offset[0]});
+    PixelMap& map = start_pixel_work(stage).map;
+    map.add({Operation::Kind::affine, planes.scale, -planes.mean[0]});
+    map.add({Operation::Kind::affine, planes.per_deviation[0], 0});
     return stage;
   }
   stage.spread = [channels, pixels = planes.pixels](const Gaps& gaps) {

@@ -58,7 +58,8 @@ Stage read_veto(const StageRequest& request) {
   const auto least =
       static_cast<std::uint32_t>(pixels != nullptr ? pixels->count(0, selection.elements) : 1);
   Stage stage = request.begin({{"threshold", selection.threshold}, {"min_pixels", least}});
-  stage.kind = Stage::Kind::veto;
+  stage.writes = Stage::Writes::nothing;
+  stage.gets = Stage::Gets::the_least;
   stage.vetoes = true;
   stage.open = selecting(selection, least, false);
   return stage;
@@ -68,7 +69,8 @@ Stage read_sparsify(const StageRequest& request) {
   request.setting.allow({"type", "threshold"});
   const Selection selection = read_selection(request);
   Stage stage = request.begin({{"threshold", selection.threshold}});
-  stage.kind = Stage::Kind::sparse;
+  stage.writes = Stage::Writes::sparse;
+  stage.gets = Stage::Gets::the_least;
   stage.open = selecting(selection, 0, true);
   return stage;
 }

@@ -24,6 +24,7 @@ struct FrameType {
   }
   /// Such as `[512, 1024] int32, invalid is -2147483648`.
   [[nodiscard]] std::string text() const;
+  bool operator==(const FrameType&) const = default;
 };
 
 /// Ranges of a frame's elements that lost packets have touched.
@@ -54,17 +55,25 @@ struct PixelWork {
 
 /// One entry of `stages`, checked against its input. It holds nothing of any device.
 struct Stage {
-  enum class Kind : std::uint8_t {
+  enum class Writes : std::uint8_t {
     dense,
-    plugin,  ///< Dense; it sees lost elements blanked, and is run on nothing but real frames.
-    veto,    ///< Its output is its input, which stays where it is.
-    sparse,  ///< Its output is a SparseRoom.
+    nothing,  ///< Its output is its input, which stays where it is.
+    sparse,   ///< Into a SparseRoom.
+  };
+  /// What it must find in the place of lost elements.
+  enum class Gets : std::uint8_t {
+    anything,  ///< All that they touch is blanked later.
+    blanks,
+    the_least,  ///< So that they are above no threshold.
   };
 
   StageInfo info;
   FrameType input;
   FrameType output;
-  Kind kind = Kind::dense;
+  Writes writes = Writes::dense;
+  Gets gets = Gets::anything;
+  /// It may have a memory, and so is run on nothing but real frames.
+  bool is_plugin = false;
   bool vetoes = false;
   /// Memory that it needs for each frame, beside input and output.
   std::size_t work_bytes = 0;
@@ -78,7 +87,7 @@ struct Stage {
   std::function<Step(const Workshop&)> open;
 
   [[nodiscard]] std::size_t output_bytes() const {
-    return kind == Kind::sparse ? SparseRoom::of(output.elements(), output.dtype).bytes
+    return writes == Writes::sparse ? SparseRoom::of(output.elements(), output.dtype).bytes
                                 : output.bytes();
   }
 };

@@ -35,7 +35,7 @@ bool is_sparse_row(const FrameInfo& frame, const StreamInfo& stream) {
 }
 
 bool fits(const FrameInfo& frame, const StreamInfo& stream) {
-  const bool sparse = stream.sparse();
+  const bool sparse = stream.sparse;
   if (sparse && !is_sparse_row(frame, stream)) return false;
   if (!in_order_within(frame.missing,
                        sparse ? ArrayType{stream.dtype, stream.shape}.size_bytes() : frame.size) ||
@@ -66,7 +66,7 @@ void Inflow::expect(protocol::Notice notice) {
   const StreamInfo& stream = origin_->stream;
   const std::uint64_t sequence = notice.sequence;
   const bool sound =
-      !notice.frames.empty() && (!stream.varies || stream.sparse() || notice.frames.size() == 1) &&
+      !notice.frames.empty() && (!stream.varies || stream.sparse || notice.frames.size() == 1) &&
       std::ranges::all_of(notice.frames, [&](const auto& frame) { return fits(frame, stream); }) &&
       in_order_within(notice.transfers, notice.where == Where::pool ? 0 : bytes_of(notice)) &&
       (notice.where != Where::pool || Wide{notice.offset} + bytes_of(notice) <= pool_bytes_);

@@ -52,6 +52,7 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Welcome>) {
     wire(value.relay, value.restarts, value.stream, value.beacon, value.pool, value.traits,
          value.require);
+    wire.appended(value.stream.sparse, value.stream.marks_invalid);
   } else if constexpr (std::is_same_v<Type, Grant>) {
     wire(value.frames, value.bytes, value.flexible, value.of_any_size, value.own_buffers,
          value.require, value.why_copy);
@@ -104,6 +105,10 @@ class Writer {
   void operator()(const T&... values) {
     (put(values), ...);
   }
+  template <typename... T>
+  void appended(const T&... values) {
+    (put(values), ...);
+  }
   std::vector<std::byte> take() { return std::move(bytes_); }
 
  private:
@@ -136,6 +141,12 @@ class Reader {
   template <typename... T>
   void operator()(T&... values) {
     (get(values), ...);
+  }
+
+  /// Fields that an older peer does not send keep their defaults.
+  template <typename... T>
+  void appended(T&... values) {
+    if (!rest_.empty()) (get(values), ...);
   }
 
   template <typename T>

@@ -49,7 +49,7 @@ def test_other_ways_to_name_an_array(lab):
     assert_dark_is_read(lab, raw)
     with h5py.File(lab.folder / "two.nxs", "w", userblock_size=512) as file:
         file["a"], file["b/c"] = DARK + 1, DARK
-    for name in ("two.nxs:/b/c", "two.nxs::/b/c", {"path": "two.nxs", "dataset": "b/c"}):
+    for name in ("two.nxs:/b/c", "two.nxs::/b/c", "two.nxs:b/c", {"path": "two.nxs", "dataset": "b/c"}):
         assert_dark_is_read(lab, name)
     assert "has /a, /b/c; name one" in check(lab, {"type": "flat_field", "dark": "two.nxs"})
 
@@ -76,6 +76,17 @@ def test_a_file_of_the_wrong_shape_is_refused_naming_both(lab):
     DARK.astype("f4").tofile(lab.folder / "dark.bin")
     error = check(lab, {"type": "flat_field", "dark": "dark.bin"})
     assert "[30] values if read as raw float64, but the frames here need [6, 10]" in error
+
+
+def test_a_file_for_another_use_or_another_detector_is_refused(lab):
+    with h5py.File(lab.folder / "dark.h5", "w") as file:
+        file["dark"] = DARK
+    assert "has /dark; name one" in check(lab, {"type": "flat_field", "flat": "dark.h5"})
+    np.ones((3, 512, 1024)).tofile(lab.folder / "module.bin")
+    stage = {"type": "jungfrau", "pedestal": [0, 0, 0], "gain": "module.bin"}
+    assert "may be 6 planes of [256, 1024]" in check(lab, stage, shape=(256, 1024))
+    stage["gain"] = {"path": "module.bin", "shape": [6, 256, 1024]}
+    check(lab, stage, shape=(256, 1024), status=0)
 
 
 def test_damaged_files_are_refused_in_one_line(lab):
@@ -115,7 +126,9 @@ def test_damaged_files_are_refused_in_one_line(lab):
         ([{"type": "bin", "size": [4, 2]}], "crop them first"),
         ([{"type": "bin", "size": 2}], "write [2, 2]"),
         ([{"type": "normalize", "mean": [1, 2], "std": 1}], "the frames have 1 channel"),
-        ([{"type": "normalize", "mean": 1, "std": 0}], "above zero"),
+        ([{"type": "normalize", "mean": 2, "std": 0}], "above zero"),
+        ([FLOAT, {"type": "normalize", "mean": 0.5, "std": 0.2}], "give `scale`"),
+        ([{"type": "reshape", "shape": [7, 9]}], "whose product is 60"),
         ([{"type": "veto", "threshold": 1, "min_pixels": 61}], "not from 0 to 60"),
         ([{"type": "veto", "threshold": 65535}], "no uint16 is above it"),
         ([{"type": "veto", "threshold": -1}], "so would lost pixels be"),

@@ -49,6 +49,10 @@ CASES = {
         0,
     ),
     "bin": ((40, 64), [{"type": "bin", "size": [4, 2]}], lambda x: reference.binned(x, [4, 2]), 0),
+    "bin of layers": ((4, 10, 64), [{"type": "bin", "size": [4, 1, 1]}], lambda x: reference.binned(x, [4]), 0),
+    "bin of colours": ((20, 24, 5), [{"type": "bin", "size": [2, 3]}], lambda x: reference.binned(x, [2, 3]), 0),
+    "reshape": ((2560,), [{"type": "reshape", "shape": [1280, 2]}, {"type": "spectrum", "size": 128, "average": 1}],
+        lambda x: reference.spectrum(x[:, ::2] + 1j * x[:, 1::2], 128, average=1), np.nan),
     "normalize": (
         (20, 40, 3),
         [{"type": "normalize", "mean": 0, "std": 1}],
@@ -120,3 +124,10 @@ def test_lost_pixels_are_above_no_threshold(lab, compute, dtype):
     assert [line["values"] for line in metadata] == list(np.isfinite(kept).sum(axis=(1, 2)))
     assert_same(marked_in(metadata, result.shape, result.itemsize), np.isnan(kept))
     assert_same(result, (kept if dtype == "float32" else np.nan_to_num(kept)).astype(dtype))
+
+
+def test_saved_sparse_counts_mark_what_is_missing(lab, compute):
+    frames, with_losses = frames_and_losses((40, 64))
+    stages = [JUNGFRAU | {"energy": 1}, {"type": "sparsify", "threshold": 0}]
+    result, _, _ = delivered(lab, compute, frames, *stages, lose=LOST)
+    assert_same(result, reference.convert(with_losses, "int32", mark=True))

@@ -217,6 +217,12 @@ def test_normalize(lab, compute, random, dtype, shape, more, tolerance):
     np.testing.assert_allclose(result, expected, rtol=tolerance, atol=1e-6)
 
 
+def test_normalize_keeps_its_precision_beside_a_large_mean(lab, compute, random):
+    frames = random.integers(29980, 30020, (2, 16, 16, 3), np.uint16)
+    result = through(lab, compute, frames, {"type": "normalize", "mean": 30000, "std": 7})
+    np.testing.assert_allclose(result, (frames.transpose(0, 3, 1, 2) - 30000.0) / 7, rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("dtype", "shape", "threshold"),
     [

@@ -75,7 +75,7 @@ headrace_stage summary_stage(std::vector<std::string>& calls) {
             for (std::uint32_t i = 0; i < batch->count; ++i, pixel += 0x10000) {
               *out++ = std::accumulate(pixel, pixel + 0x10000, 0U);
               *out++ = batch->frames[i]->fields[0] * factor;
-              if (batch->frames[i]->id % 2 == 1) batch->veto[i] = 0;
+              batch->reject[i] = batch->frames[i]->id % 2;
             }
             return nullptr;
           },
@@ -100,6 +100,24 @@ TEST_F(OwnStage, ChangesTheTypeReadsMetadataAndVetoes) {
   EXPECT_THAT(calls, ElementsAre("open sequence", "close"));
 }
 
+TEST_F(OwnStage, CannotBringBackAVetoedFrame) {
+  const headrace_stage looks{.abi = HEADRACE_STAGE_ABI,
+      .flags = HEADRACE_STAGE_CPU | HEADRACE_STAGE_VETOES | HEADRACE_STAGE_READS_ONLY,
+      .process = [](void*, const headrace_batch* batch) -> const char* {
+        for (std::uint32_t i = 0; i < batch->count; ++i) batch->reject[i] = batch->frames[i]->id == 6 ? 7 : 0;
+        return batch->output == nullptr ? nullptr : "it has an output";
+      }};
+  Pipeline pipeline = make(looks, {"test_pattern.signal.every=3",
+      "stages=[{type: veto, threshold: 1}, {type: scale_offset, scale: 2}, {type: plugin, name: mine}]"});
+  std::vector<std::uint64_t> ids;
+  run(pipeline, [&](const Batch& batch) {
+    for (const FrameInfo& frame : batch.frames()) ids.push_back(frame.id);
+    const auto* pixel = reinterpret_cast<const std::uint16_t*>(batch.data());
+    EXPECT_EQ(std::accumulate(pixel, pixel + batch.size_bytes() / 2, 0U), 54 * batch.size());
+  });
+  EXPECT_THAT(ids, ElementsAre(0, 3, 9));
+}
+
 TEST_F(OwnStage, ItsFailureEndsTheRun) {
   Pipeline pipeline = make({.abi = HEADRACE_STAGE_ABI,
                             .flags = HEADRACE_STAGE_CPU,
@@ -117,6 +135,7 @@ TEST_F(OwnStage, OneThatCannotRunIsRefused) {
     EXPECT_THAT([&] { static_cast<void>(make(stage)); },
                 ThrowsMessage<InputError>(HasSubstr(cause)));
   };
+  refuses([](auto& stage) { stage.flags |= 1024U; }, "does not know");
   refuses([](auto& stage) { ++stage.abi; }, "`abi` is 2");
   refuses([](auto& stage) { stage.flags = HEADRACE_STAGE_CUDA; }, "runs only on a GPU");
   refuses([](auto& stage) { stage.flags |= HEADRACE_STAGE_KEEPS_PLACES; }, "number of elements");
@@ -130,7 +149,7 @@ TEST_F(OwnStage, SparseFramesComeManyToABatchAsRowsOfCsr) {
   std::vector<std::size_t> sizes;
   run(pipeline, [&](const Batch& batch) {
     sizes.push_back(batch.size());
-    EXPECT_TRUE(batch.stream().sparse());
+    EXPECT_TRUE(batch.stream().sparse);
     EXPECT_EQ(batch.size_bytes(), batch.size() * 20);
     for (std::size_t i = 0; i < batch.size(); ++i) {
       const std::vector<Array> row = batch.arrays(i);

@@ -124,7 +124,7 @@ void separate_here(const Planes& planes, const std::byte* from, std::byte* to) {
     for (std::size_t channel = 0; channel < channels; ++channel) {
       for (std::size_t i = 0; i < pixels; ++i) {
         plane[i] =
-            fmaf(planes.scale[channel], mixed[i * channels + channel], planes.offset[channel]);
+            planes.normal(mixed[i * channels + channel], channel);
       }
       store_numbers(std::span(plane).first(pixels), planes.to, to, channel * planes.pixels + first);
     }

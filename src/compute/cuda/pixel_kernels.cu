@@ -147,7 +147,7 @@ __global__ void few_planes_kernel(const __grid_constant__ Planes planes, const F
     Numbers::each_place([&](std::uint32_t channel, std::uint32_t lane) {
       const std::uint32_t at = lane * Channels + channel;
       apart.numbers[channel][lane] =
-          fmaf(planes.scale[channel], mixed.numbers[at / 4][at % 4], planes.offset[channel]);
+          planes.normal(mixed.numbers[at / 4][at % 4], channel);
     });
     apart.store(planes.to, frames.to, std::size_t{frame} * elements,
                 {pixel, planes.pixels, elements});
@@ -166,7 +166,7 @@ __global__ void any_planes_kernel(const __grid_constant__ Planes planes, const F
                 {pixel * planes.channels + first, 1, elements});
       Numbers::each_place([&](std::uint32_t group, std::uint32_t) {
         float& number = hand.numbers[group][0];
-        number = fmaf(planes.scale[first + group], number, planes.offset[first + group]);
+        number = planes.normal(number, first + group);
       });
       hand.store(planes.to, frames.to, std::size_t{frame} * elements,
                  {first * planes.pixels + pixel, planes.pixels, elements});
