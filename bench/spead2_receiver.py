@@ -20,7 +20,9 @@ def main() -> None:
     # As its tuning guide advises: heaps from a pool, and room for them to queue.
     pool = spead2.MemoryPool(1024, 2 * heap_bytes, 2048 + 32, 2048 + 32)
     config = spead2.recv.StreamConfig(max_heaps=8, memory_allocator=pool)
-    stream = spead2.recv.Stream(spead2.ThreadPool(1), config, spead2.recv.RingStreamConfig(heaps=2048))
+    stream = spead2.recv.Stream(
+        spead2.ThreadPool(1), config, spead2.recv.RingStreamConfig(heaps=2048)
+    )
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as port:
         try:
             port.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, SOCKET_BUFFER)

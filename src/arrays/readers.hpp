@@ -15,7 +15,8 @@ struct RawLayout {
 StoredArray open_raw(const std::filesystem::path& path, RawLayout layout);
 StoredArray with_shape(const StoredArray& raw, const std::vector<std::uint64_t>& shape);
 StoredArray open_npy(const std::filesystem::path& path);
-/// Without `dataset` it takes the `usual` one, or else the only one, unless that is named for another use.
+/// Without `dataset` it takes the `usual` one, or else the only one, unless that is named for
+/// another use.
 StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std::string>& dataset,
                       const std::string& usual);
 

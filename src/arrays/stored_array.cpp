@@ -87,7 +87,8 @@ StoredArray open_array(const Setting& setting, const std::filesystem::path& fold
     setting.refuse(fmt::format("{} is no HDF5 file, so it has no datasets", path.string()));
   if (format != ArrayFormat::raw) {
     if (has_keys)
-      setting.forbid({"dtype", "byte_order", "offset", "shape"}, "only a raw file needs it; remove it");
+      setting.forbid({"dtype", "byte_order", "offset", "shape"},
+                     "only a raw file needs it; remove it");
     return setting.blame([&] {
       return format == ArrayFormat::npy ? open_npy(path)
                                         : open_hdf5(path, dataset, defaults.dataset);

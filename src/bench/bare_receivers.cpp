@@ -80,11 +80,14 @@ class BareSockets final : public CountingThreads {
  public:
   explicit BareSockets(const Config& config) {
     const HeaderWriter& writer = config.pattern->writer();
-    for (const HeaderWriter::Piece& piece : writer.pieces()) per_frame_ += writer.packet_bytes(piece);
+    for (const HeaderWriter::Piece& piece : writer.pieces())
+      per_frame_ += writer.packet_bytes(piece);
     const auto& udp = std::get<UdpSource>(config.source);
-    const std::size_t longest = udp.options.offload ? 64 * kKiB : writer.packet_bytes(writer.pieces().front());
+    const std::size_t longest =
+        udp.options.offload ? 64 * kKiB : writer.packet_bytes(writer.pieces().front());
     for (const Address& address : udp.listen) {
-      BareSocket& socket = sockets_.emplace_back(address, udp.options, round_up<std::size_t>(longest, 64));
+      BareSocket& socket =
+          sockets_.emplace_back(address, udp.options, round_up<std::size_t>(longest, 64));
       start([&socket] { return socket.take(); });
     }
   }
@@ -145,7 +148,8 @@ class Spead2Receiver final : public Receiver {
   }
   std::uint64_t progress() override {
     child_.read([&](const std::string& line) {
-      if (line.starts_with("port ")) port_ = static_cast<std::uint16_t>(parse_count(line.substr(5)));
+      if (line.starts_with("port "))
+        port_ = static_cast<std::uint16_t>(parse_count(line.substr(5)));
       if (line.starts_with("heaps ")) heaps_ = parse_count(line.substr(6));
     });
     if (child_.status()) fail("it needs `python3 -m pip install spead2`");

@@ -22,7 +22,8 @@ Tester::Tester(const Config& config, Receiver& receiver, std::string interface)
 
 std::uint64_t Tester::frames_for(double gbit, Duration span) const {
   return std::max<std::uint64_t>(
-      static_cast<std::uint64_t>(gbit * 1e9 / 8 * in_seconds(span)) / config_.layout->frame_bytes(), 64);
+      static_cast<std::uint64_t>(gbit * 1e9 / 8 * in_seconds(span)) / config_.layout->frame_bytes(),
+      64);
 }
 
 Tester::Outcome Tester::trial(double gbit, std::uint64_t frames) {
@@ -52,7 +53,8 @@ Tester::Outcome Tester::trial(double gbit, std::uint64_t frames) {
   }
   outcome.lossless = reached == wanted;
   outcome.received_gbit = gbit_per_second(
-      (reached - before) / receiver_.progress_per_frame() * config_.layout->frame_bytes(), moved - start);
+      (reached - before) / receiver_.progress_per_frame() * config_.layout->frame_bytes(),
+      moved - start);
   return outcome;
 }
 
@@ -64,7 +66,8 @@ Measurement Tester::search(const Options& options, std::uint64_t proof_frames) {
   double bad = flat_out.sent_gbit;
   // What got through is a good first guess, unless the losses spoilt most frames.
   double next = std::clamp(flat_out.received_gbit, bad / 2, kStepDown * bad);
-  for (int step = 0; !flat_out.lossless && step < (options.quick ? 2 : 5) && good < 0.97 * bad; ++step) {
+  for (int step = 0; !flat_out.lossless && step < (options.quick ? 2 : 5) && good < 0.97 * bad;
+       ++step) {
     const Outcome outcome = at(next);
     if (outcome.lossless) good = std::max(good, outcome.received_gbit);
     if (!outcome.lossless || outcome.received_gbit < kStepDown * next) bad = next;

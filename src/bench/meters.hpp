@@ -14,7 +14,9 @@ class CpuMeter {
  public:
   explicit CpuMeter(const Child* child = nullptr) : child_(child) {}
 
-  [[nodiscard]] double cores() const { return in_seconds(used() - before_) / in_seconds(now() - start_); }
+  [[nodiscard]] double cores() const {
+    return in_seconds(used() - before_) / in_seconds(now() - start_);
+  }
 
  private:
   [[nodiscard]] Duration used() const {

@@ -11,23 +11,28 @@
 namespace headrace::bench {
 namespace {
 
-using nlohmann::json;
+using Document = nlohmann::json;
 
 constexpr std::uint64_t kProofFrames = 1'600'000;
 
 /// How much of the relay a row has.
 enum class Reach : std::uint8_t { assemble, process, pipeline };
 
-json usual_frames(const char* preset) {
-  return {{"frame", {{"shape", {256, 256}}, {"dtype", "uint16"}}}, {"layout", {{"preset", preset}}}};
+Document usual_frames(const char* preset) {
+  return {{"frame", {{"shape", {256, 256}}, {"dtype", "uint16"}}},
+          {"layout", {{"preset", preset}}}};
 }
 
 /// About as large, with a packet for each row.
-json frames_of_rows(std::uint32_t payload) {
-  const json fields{{"frame", {{"at", 0}, {"type", "u32be"}}}, {"row", {{"at", 4}, {"type", "u32be"}}}};
+Document frames_of_rows(std::uint32_t payload) {
+  const Document fields{{"frame", {{"at", 0}, {"type", "u32be"}}},
+                        {"row", {{"at", 4}, {"type", "u32be"}}}};
   return {{"frame", {{"shape", {128 * kKiB / payload, payload / 2}}, {"dtype", "uint16"}}},
-          {"layout", {{"fields", fields}, {"frame_id", "frame"},
-                      {"position", fmt::format("row * {}", payload)}, {"payload", {{"at", 8}}}}}};
+          {"layout",
+           {{"fields", fields},
+            {"frame_id", "frame"},
+            {"position", fmt::format("row * {}", payload)},
+            {"payload", {{"at", 8}}}}}};
 }
 
 /// Their senders take as many cores again, and the rest of the pipeline the remaining ones.
@@ -35,11 +40,13 @@ unsigned many_ports(const Options& options) {
   return options.ports > 0 ? options.ports : std::clamp(usable_cores() * 3 / 8, 1U, 12U);
 }
 
-json udp_source(unsigned ports, bool offload) {
-  return {{"type", "udp"}, {"listen", std::vector(ports, "127.0.0.1:0")}, {"offload", offload}};
+Document udp_source(unsigned ports, bool offload) {
+  return {{"type", "udp"},
+          {"listen", std::vector<std::string>(ports, "127.0.0.1:0")},
+          {"offload", offload}};
 }
 
-Config config_of(json pipeline, const json& source, Reach reach, const Options& options,
+Config config_of(Document pipeline, const Document& source, Reach reach, const Options& options,
                  const std::string& listen = "127.0.0.1:0") {
   pipeline["source"] = source;
   pipeline["compute"] = {{"device", options.gpu ? "cuda:0" : "cpu"}};
@@ -100,7 +107,8 @@ Measurement copy_baseline(const Options& options) {
   return result;
 }
 
-void from_memory(const std::string& name, const Config& config, const Options& options, bool has_baseline) {
+void from_memory(const std::string& name, const Config& config, const Options& options,
+                 bool has_baseline) {
   const Measurement baseline = has_baseline ? copy_baseline(options) : Measurement();
   RunningRelay relay(config, options);
   const CpuMeter cpu(relay.child());
@@ -115,13 +123,17 @@ void from_memory(const std::string& name, const Config& config, const Options& o
 
 const char* offloads(bool on) { return on ? "" : ", no offloads"; }
 
-void measure_latency(const std::string& name, const Config& config, double gbit, const Options& options) {
+void measure_latency(const std::string& name, const Config& config, double gbit,
+                     const Options& options) {
   RunningRelay relay(config, options);
   Tester tester(config, relay);
   const Tester::Outcome outcome = tester.trial(gbit, tester.frames_for(gbit, 4 * options.span()));
   const Consumption consumed = relay.finish();
   options.report(result_of(name, config,
-                           {{}, {outcome.received_gbit}, outcome.cores, consumed.measured.latency,
+                           {{},
+                            {outcome.received_gbit},
+                            outcome.cores,
+                            consumed.measured.latency,
                             outcome.lossless ? "" : "it lost frames"},
                            consumed));
 }
@@ -130,7 +142,7 @@ void measure_over_veth(const Options& options) {
   const unsigned threads = many_ports(options);
   const std::string name = fmt::format("pipeline, raw Ethernet over veth, {} port(s)", threads);
   if (!options.wants(name)) return;
-  json source{{"type", "ethernet"}, {"interface", kNearEnd}};
+  Document source{{"type", "ethernet"}, {"interface", kNearEnd}};
   for (unsigned port = 0; port < threads; ++port) source["port"].push_back(4096 + port);
   const std::string why_not = with_private_cable([&] {
     const Config config = config_of(usual_frames("dqri"), source, Reach::pipeline, options);
@@ -145,8 +157,8 @@ void measure_assemble(const Options& options) {
   const unsigned ports = many_ports(options);
   for (const bool large : {true, false}) {
     for (const bool offload : {true, false}) {
-      const std::string name = fmt::format("assemble, UDP, {}, {} port(s){}", large ? "8 KiB" : "1,400 B",
-                                           ports, offloads(offload));
+      const std::string name = fmt::format("assemble, UDP, {}, {} port(s){}",
+                                           large ? "8 KiB" : "1,400 B", ports, offloads(offload));
       if (!options.wants(name)) continue;
       const Config config = config_of(large ? usual_frames("dqri") : frames_of_rows(1400),
                                       udp_source(ports, offload), Reach::assemble, options);
@@ -156,47 +168,54 @@ void measure_assemble(const Options& options) {
   for (const bool offload : {true, false}) {
     const std::string name = fmt::format("assemble, SPEAD, one thread{}", offloads(offload));
     if (!options.wants(name)) continue;
-    const Config config = config_of(usual_frames("spead"), udp_source(1, offload), Reach::assemble, options);
+    const Config config =
+        config_of(usual_frames("spead"), udp_source(1, offload), Reach::assemble, options);
     options.report(find_lossless(name, config, options, "spead2", make_spead2_receiver));
   }
-  for (unsigned threads = 1; threads == 1 || threads <= std::min(usable_cores() / 4, 4U); threads *= 4) {
+  for (unsigned threads = 1; threads == 1 || threads <= std::min(usable_cores() / 4, 4U);
+       threads *= 4) {
     const std::string name = fmt::format("assemble, 256 B from memory, {} thread(s)", threads);
     if (!options.wants(name, threads == 1)) continue;
-    const json source{{"type", "generator"}, {"threads", threads}};
-    from_memory(name, config_of(frames_of_rows(256), source, Reach::assemble, options), options, false);
+    const Document source{{"type", "generator"}, {"threads", threads}};
+    from_memory(name, config_of(frames_of_rows(256), source, Reach::assemble, options), options,
+                false);
   }
 }
 
 void measure_process(const Options& options) {
   const std::string name = "process, from memory";
   if (!options.wants(name, true)) return;
-  from_memory(name, config_of(usual_frames("dqri"), {{"type", "generator"}}, Reach::process, options),
+  from_memory(name,
+              config_of(usual_frames("dqri"), {{"type", "generator"}}, Reach::process, options),
               options, true);
 }
 
 void measure_pipeline(const Options& options) {
-  const json frames = usual_frames("dqri");
+  const Document frames = usual_frames("dqri");
   if (const std::string name = "pipeline, from memory"; options.wants(name, true))
-    from_memory(name, config_of(frames, {{"type", "generator"}}, Reach::pipeline, options), options, true);
+    from_memory(name, config_of(frames, {{"type", "generator"}}, Reach::pipeline, options), options,
+                true);
   const unsigned ports = many_ports(options);
   for (const bool offload : {true, false}) {
-    const std::string name = fmt::format("pipeline, UDP, 8 KiB, {} port(s){}", ports, offloads(offload));
+    const std::string name =
+        fmt::format("pipeline, UDP, 8 KiB, {} port(s){}", ports, offloads(offload));
     if (!options.wants(name, offload)) continue;
     const Config config = config_of(frames, udp_source(ports, offload), Reach::pipeline, options);
     const bool proves = offload && options.gpu && !options.quick;
-    const Result result =
-        find_lossless(name, config, options, "bare sockets", make_bare_sockets, proves ? kProofFrames : 0);
+    const Result result = find_lossless(name, config, options, "bare sockets", make_bare_sockets,
+                                        proves ? kProofFrames : 0);
     options.report(result);
     if (offload && !result.measured.runs.empty())
-      measure_latency("pipeline, UDP, at half that rate", config, result.measured.median() / 2, options);
+      measure_latency("pipeline, UDP, at half that rate", config, result.measured.median() / 2,
+                      options);
   }
   measure_over_veth(options);
 }
 
 void measure_remote_pipeline(const Options& options, const Remote& remote) {
   if (remote.listens) {
-    Config config = config_of(usual_frames("dqri"), {{"type", "generator"}}, Reach::pipeline, options,
-                              remote.address.text());
+    Config config = config_of(usual_frames("dqri"), {{"type", "generator"}}, Reach::pipeline,
+                              options, remote.address.text());
     config.memory.value = remote.memory;
     const std::atomic<bool> never{false};
     Relay(config, std::nullopt)

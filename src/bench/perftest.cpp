@@ -57,7 +57,8 @@ std::vector<double> final_figures(const std::string& output) {
 std::unique_ptr<Child> Perftest::serve(const Address& address) const {
   const auto program = perftest_program();
   if (!program) return nullptr;
-  return std::make_unique<Child>(*program, std::vector<std::string>{"-p", std::to_string(address.port())},
+  return std::make_unique<Child>(*program,
+                                 std::vector<std::string>{"-p", std::to_string(address.port())},
                                  variables_for(*this, address));
 }
 
@@ -69,10 +70,22 @@ Measurement Perftest::against(const Address& server) const {
     result.note = "ucx_perftest is not installed";
     return result;
   }
-  const std::vector<std::string> arguments{
-      server.host(), "-p", std::to_string(server.port()), "-t", test, "-e", "-f", "-v",
-      "-s", std::to_string(bytes), "-n", std::to_string(messages), "-w", std::to_string(messages / 10 + 1),
-      "-m", memory == MemoryKind::device ? "cuda" : "host"};
+  const std::vector<std::string> arguments{server.host(),
+                                           "-p",
+                                           std::to_string(server.port()),
+                                           "-t",
+                                           test,
+                                           "-e",
+                                           "-f",
+                                           "-v",
+                                           "-s",
+                                           std::to_string(bytes),
+                                           "-n",
+                                           std::to_string(messages),
+                                           "-w",
+                                           std::to_string(messages / 10 + 1),
+                                           "-m",
+                                           memory == MemoryKind::device ? "cuda" : "host"};
   // It does not wait for its server.
   for (const Time give_up = now() + 10s; now() < give_up; std::this_thread::sleep_for(50ms)) {
     Child client(*program, arguments, variables_for(*this, server));

@@ -31,15 +31,20 @@ Json machine_json(const std::string& gpu) {
           {"gpu", gpu},
           {"kernel", system.release},
           {"ucx", ucx::version()},
-          {"socket_buffer", request_receive_buffer(make_udp_socket(AF_INET), UdpOptions().socket_buffer)}};
+          {"socket_buffer",
+           request_receive_buffer(make_udp_socket(AF_INET), UdpOptions().socket_buffer)}};
 }
 
 Json measurement_json(const Measurement& one) {
-  Json json{{"name", one.name}, {"gbit_per_s", one.median()}, {"runs", one.runs}, {"spread", one.spread()}};
+  Json json{{"name", one.name},
+            {"gbit_per_s", one.median()},
+            {"runs", one.runs},
+            {"spread", one.spread()}};
   if (one.cores) json["cores"] = *one.cores;
   if (const auto& latency = one.latency) {
     json["latency_us"] = {{"p50", latency->p50}};
-    if (latency->p99 > 0) json["latency_us"].update({{"p99", latency->p99}, {"p99.9", latency->p999}});
+    if (latency->p99 > 0)
+      json["latency_us"].update({{"p99", latency->p99}, {"p99.9", latency->p999}});
   }
   if (!one.note.empty()) json["note"] = one.note;
   return json;
@@ -67,10 +72,12 @@ std::optional<Latency> Histogram::latency() const {
   if (total_ == 0) return std::nullopt;
   const auto at = [&](double share) {
     std::size_t bucket = 0;
-    for (std::uint64_t seen = counts_[0]; static_cast<double>(seen) < share * static_cast<double>(total_);)
+    for (std::uint64_t seen = counts_[0];
+         static_cast<double>(seen) < share * static_cast<double>(total_);)
       seen += counts_[++bucket];
     const std::size_t shift = std::max<std::size_t>(bucket >> kStepBits, 1) - 1;
-    return (static_cast<double>(bucket - (shift << kStepBits)) + 0.5) * static_cast<double>(1ULL << shift) / 1000;
+    return (static_cast<double>(bucket - (shift << kStepBits)) + 0.5) *
+           static_cast<double>(1ULL << shift) / 1000;
   };
   return Latency{at(0.5), at(0.99), at(0.999)};
 }
@@ -88,11 +95,12 @@ double Measurement::spread() const {
 
 std::string heading(const std::string& gpu) {
   const Json machine = machine_json(gpu);
-  return fmt::format("{} cores of {}; {}; socket buffers of {}. Nothing crosses a wire unless its row says so.\n"
-                     "{:<52}{:>9}{:>7}{:>6}{:>9}{:>9}{:>9}{:>9}{:>7}\n",
-                     allowed_cores().size(), machine["cpu"].get<std::string>(), gpu.empty() ? "no GPU" : gpu,
-                     format_size(machine["socket_buffer"]), "", "Gbit/s", "spread", "cores", "p50 us",
-                     "p99", "p99.9", "baseline", "ratio");
+  return fmt::format(
+      "{} cores of {}; {}; socket buffers of {}. Nothing crosses a wire unless its row says so.\n"
+      "{:<52}{:>9}{:>7}{:>6}{:>9}{:>9}{:>9}{:>9}{:>7}\n",
+      allowed_cores().size(), machine["cpu"].get<std::string>(), gpu.empty() ? "no GPU" : gpu,
+      format_size(machine["socket_buffer"]), "", "Gbit/s", "spread", "cores", "p50 us", "p99",
+      "p99.9", "baseline", "ratio");
 }
 
 std::string row(const Result& result) {
@@ -103,17 +111,19 @@ std::string row(const Result& result) {
   if (baseline.latency && baseline.runs.empty())
     remarks.front() += fmt::format(": {:.2f} us", baseline.latency->p50);
   if (result.packets_per_frame > 0 && !measured.runs.empty()) {
-    remarks.push_back(fmt::format("{:.2f} M packets/s", frames_per_second(result) *
-                                  static_cast<double>(result.packets_per_frame) / 1e6));
+    remarks.push_back(fmt::format(
+        "{:.2f} M packets/s",
+        frames_per_second(result) * static_cast<double>(result.packets_per_frame) / 1e6));
   }
-  std::string text = fmt::format(
-      "{:<52}{}{:>7}{}{}{}{}{}{}", measured.name, cell(measured.median(), 9),
-      measured.runs.size() > 1 ? fmt::format("{:.0f}%", 100 * measured.spread()) : "",
-      cell(measured.cores.value_or(0), 6), cell(latency.p50, 9), cell(latency.p99, 9),
-      cell(latency.p999, 9), cell(baseline.median(), 9),
-      cell(baseline.runs.empty() ? 0 : measured.median() / baseline.median(), 7, 2));
+  std::string text =
+      fmt::format("{:<52}{}{:>7}{}{}{}{}{}{}", measured.name, cell(measured.median(), 9),
+                  measured.runs.size() > 1 ? fmt::format("{:.0f}%", 100 * measured.spread()) : "",
+                  cell(measured.cores.value_or(0), 6), cell(latency.p50, 9), cell(latency.p99, 9),
+                  cell(latency.p999, 9), cell(baseline.median(), 9),
+                  cell(baseline.runs.empty() ? 0 : measured.median() / baseline.median(), 7, 2));
   std::erase(remarks, "");
-  for (const std::string& remark : remarks) text += (&remark == &remarks.front() ? "  " : "; ") + remark;
+  for (const std::string& remark : remarks)
+    text += (&remark == &remarks.front() ? "  " : "; ") + remark;
   return text + "\n";
 }
 

@@ -88,7 +88,8 @@ RunningRelay::RunningRelay(const Config& config, const Options& options)
     outlet_ = std::make_unique<CheckingOutlet>(config.stream, relay_->plan(), options.repeats());
     relay_->add_outlet(*outlet_);
   }
-  task_ = std::make_unique<Task>("hr-relay", [this] { relay_->run(stop_, {}, [](const Report&) {}); });
+  task_ =
+      std::make_unique<Task>("hr-relay", [this] { relay_->run(stop_, {}, [](const Report&) {}); });
   try {
     for (; !relay_->ready(); std::this_thread::sleep_for(5ms)) {
       if (task_->done()) task_->join();
@@ -113,7 +114,8 @@ std::uint64_t RunningRelay::progress() {
 Consumption RunningRelay::finish() {
   stop_ = true;
   task_->join();
-  if (!relay_->report().balanced()) fail("the ledger does not balance, which is a fault in Headrace");
+  if (!relay_->report().balanced())
+    fail("the ledger does not balance, which is a fault in Headrace");
   return consumer_ ? consumer_->finish() : Consumption{outlet_->conclude()};
 }
 

@@ -208,7 +208,8 @@ Result measure(const Case& one, const Options& options) {
     on.wait();
     return gbit_per_second(rounds * traffic, now() - start);
   };
-  Result result{{name_of(one)}, {unfused ? "unfused" : "copy"}, chain.input.bytes(), traffic_of(chain)};
+  Result result{
+      {name_of(one)}, {unfused ? "unfused" : "copy"}, chain.input.bytes(), traffic_of(chain)};
   for (int repeat = options.quick ? 3 : 7; repeat >= 0; --repeat) {
     result.measured.runs.push_back(rate(processor, [&] { trial.run(); }));
     result.baseline.runs.push_back(

@@ -31,13 +31,15 @@ struct Stream {
 };
 
 Stream usual_stream(MemoryKind memory) {
-  return memory == MemoryKind::device ? Stream{memory, 2 * kGiB, 128} : Stream{memory, 64 * kMiB, 16};
+  return memory == MemoryKind::device ? Stream{memory, 2 * kGiB, 128}
+                                      : Stream{memory, 64 * kMiB, 16};
 }
 
 /// Writes every byte of each frame.
 void produce(Publisher& publisher, const Stream& stream, const Options& options) {
   const auto on_gpu = stream.memory == MemoryKind::host ? nullptr : gpu::make_stream();
-  StampedFrames frames{0, stream.frames_per_slot, static_cast<std::uint32_t>(stream.frame_bytes / 8)};
+  StampedFrames frames{0, stream.frames_per_slot,
+                       static_cast<std::uint32_t>(stream.frame_bytes / 8)};
   const Time end = now() + RateMeter::length(options.repeats(), options.span());
   for (Time time = now(); time < end; time = now(), frames.first_id += frames.count) {
     Slot slot = publisher.borrow_frames(frames.count);
@@ -55,8 +57,9 @@ void produce(Publisher& publisher, const Stream& stream, const Options& options)
 
 Result stream_locally(const std::string& name, const Stream& stream, const Options& options) {
   Publisher publisher("127.0.0.1:0", stream.publishing());
-  ConsumerProcess consumer(publisher.address(), stream.memory, options,
-                           stream.tcp ? std::vector<std::string>{"UCX_TLS=tcp"} : std::vector<std::string>());
+  ConsumerProcess consumer(
+      publisher.address(), stream.memory, options,
+      stream.tcp ? std::vector<std::string>{"UCX_TLS=tcp"} : std::vector<std::string>());
   while (!publisher.wait_for_consumers(1, 20ms)) consumer.check();
   const CpuMeter cpu(&consumer.child());
   produce(publisher, stream, options);
@@ -68,7 +71,9 @@ Result stream_locally(const std::string& name, const Stream& stream, const Optio
   consumed.measured.name = name;
   consumed.measured.cores = cores;
   if (stream.interval > Duration::zero()) consumed.measured.runs.clear();
-  return {.measured = consumed.measured, .frame_bytes = stream.frame_bytes, .transport = consumed.transport};
+  return {.measured = consumed.measured,
+          .frame_bytes = stream.frame_bytes,
+          .transport = consumed.transport};
 }
 
 /// About as long as one of our repeats.
@@ -104,7 +109,8 @@ void measure_transport(const Options& options) {
   for (const Duration interval : {Duration(20us), Duration(1ms)}) {
     const std::string name = fmt::format("transport, 64 bytes every {} us", interval / 1us);
     if (!options.wants(name)) continue;
-    Result result = stream_locally(name, {MemoryKind::host, 8 * kMiB, 1, kSmall, false, interval}, options);
+    Result result =
+        stream_locally(name, {MemoryKind::host, 8 * kMiB, 1, kSmall, false, interval}, options);
     result.baseline = Perftest{true, kSmall, 100'000}.run(1);
     options.report(result);
   }

@@ -24,13 +24,15 @@ std::string bytes_of(const T& value) {
 }
 
 std::string attribute(std::uint16_t type, const std::string& content) {
-  std::string all = bytes_of(rtattr{static_cast<std::uint16_t>(RTA_LENGTH(content.size())), type}) + content;
+  std::string all =
+      bytes_of(rtattr{static_cast<std::uint16_t>(RTA_LENGTH(content.size())), type}) + content;
   all.resize(RTA_ALIGN(all.size()));
   return all;
 }
 
 std::string link_named(const std::string& name, unsigned flags) {
-  return bytes_of(ifinfomsg{.ifi_flags = flags, .ifi_change = flags}) + attribute(IFLA_IFNAME, name + '\0');
+  return bytes_of(ifinfomsg{.ifi_flags = flags, .ifi_change = flags}) +
+         attribute(IFLA_IFNAME, name + '\0');
 }
 
 /// Returns an errno, or 0.
@@ -38,7 +40,8 @@ int change_link(const std::string& link, std::uint16_t flags) {
   const FileDescriptor kernel(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE));
   const std::string request =
       bytes_of(nlmsghdr{static_cast<std::uint32_t>(NLMSG_LENGTH(link.size())), RTM_NEWLINK,
-                        static_cast<std::uint16_t>(NLM_F_REQUEST | NLM_F_ACK | flags)}) + link;
+                        static_cast<std::uint16_t>(NLM_F_REQUEST | NLM_F_ACK | flags)}) +
+      link;
   std::array<char, 4096> answer{};
   if (send(kernel.get(), request.data(), request.size(), 0) < 0 ||
       recv(kernel.get(), answer.data(), answer.size(), 0) < 0) {

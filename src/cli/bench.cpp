@@ -6,18 +6,24 @@
 namespace headrace::cli {
 namespace {
 
-constexpr std::array<std::string_view, 5> kBenchNames{"transport", "assemble", "process", "pipeline", "stages"};
-constexpr std::array kBenches{bench::measure_transport, bench::measure_assemble, bench::measure_process,
-                              bench::measure_pipeline, bench::measure_stages};
+constexpr std::array<std::string_view, 5> kBenchNames{"transport", "assemble", "process",
+                                                      "pipeline", "stages"};
+constexpr std::array kBenches{bench::measure_transport, bench::measure_assemble,
+                              bench::measure_process, bench::measure_pipeline,
+                              bench::measure_stages};
 
-void measure_one_end(const BenchArguments& arguments, const bench::Options& options, MemoryKind memory) {
+void measure_one_end(const BenchArguments& arguments, const bench::Options& options,
+                     MemoryKind memory) {
   const bool listens = !arguments.listen.empty();
-  const bench::Remote remote{parse_option(listens ? "--listen" : "--connect",
-                                          listens ? arguments.listen : arguments.connect, Address::parse),
-                             listens, memory == MemoryKind::automatic ? options.memory() : memory};
+  const bench::Remote remote{
+      parse_option(listens ? "--listen" : "--connect",
+                   listens ? arguments.listen : arguments.connect, Address::parse),
+      listens, memory == MemoryKind::automatic ? options.memory() : memory};
   if (remote.address.port() == 0) reject("give both ends the same port, other than 0");
-  if (lower_case(arguments.name) == "transport") return bench::measure_remote_transport(options, remote);
-  if (lower_case(arguments.name) == "pipeline") return bench::measure_remote_pipeline(options, remote);
+  if (lower_case(arguments.name) == "transport")
+    return bench::measure_remote_transport(options, remote);
+  if (lower_case(arguments.name) == "pipeline")
+    return bench::measure_remote_pipeline(options, remote);
   reject("between two hosts, name `transport` or `pipeline`");
 }
 
@@ -33,7 +39,9 @@ Exit benchmark(const BenchArguments& arguments) {
   std::span benches{kBenches.begin(), kBenches.size()};
   if (!arguments.name.empty()) {
     benches = benches.subspan(
-        parse_option("NAME", arguments.name, [](std::string_view name) { return choose(name, kBenchNames); }), 1);
+        parse_option("NAME", arguments.name,
+                     [](std::string_view name) { return choose(name, kBenchNames); }),
+        1);
   }
   if (!arguments.cpu) options.gpu = gpu::open_if_usable(0);
   const std::string gpu = options.gpu ? options.gpu->name : "";
@@ -49,7 +57,8 @@ Exit benchmark(const BenchArguments& arguments) {
     measure_one_end(arguments, options, memory);
   } else {
     if (memory != MemoryKind::automatic)
-      reject("--memory: it is for --listen and --connect; or try --set output.memory={}", name_of(memory));
+      reject("--memory: it is for --listen and --connect; or try --set output.memory={}",
+             name_of(memory));
     // A search overloads relays on purpose, and they would say so.
     const log::Silence silence;
     for (const auto measure : benches) measure(options);

@@ -5,11 +5,11 @@
 #include <map>
 #include <thread>
 
-#include "machine/child.hpp"
 #include "cli/support.hpp"
 #include "core/at_exit.hpp"
 #include "core/doorbell.hpp"
 #include "core/log.hpp"
+#include "machine/child.hpp"
 #include "source/udp_socket.hpp"
 
 namespace headrace::cli {

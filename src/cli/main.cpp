@@ -173,19 +173,27 @@ CLI::App& add_doctor(CLI::App& app, DoctorArguments& doctor) {
 
 CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
   CLI::App& command = *app.add_subcommand("bench", "Measure this machine, beside baselines");
-  command.add_option("NAME", bench.name, "transport, assemble, process, pipeline or stages; all by default")->type_name("");
+  command
+      .add_option("NAME", bench.name,
+                  "transport, assemble, process, pipeline or stages; all by default")
+      ->type_name("");
   command.add_flag("--json", bench.json, "Print JSON");
   command.add_flag("--quick", bench.quick, "The main rows only, briefly");
   command.add_flag("--cpu", bench.cpu, "Leave the GPU out");
   command.add_option("--only", bench.only, "The rows with this in their names")->type_name("TEXT");
   command.add_option("--ports", bench.ports, "How many, in the rows with several")
-      ->check(CLI::Range(1, 64))->type_name("N");
+      ->check(CLI::Range(1, 64))
+      ->type_name("N");
   command.add_option("--set", bench.changes, "Change or add a key of the rows' pipelines")
-      ->type_name("KEY.PATH=VALUE")->allow_extra_args(false);
-  auto* listen = command.add_option("--listen", bench.listen, "Be the sending end of two hosts")->type_name("HOST:PORT");
+      ->type_name("KEY.PATH=VALUE")
+      ->allow_extra_args(false);
+  auto* listen = command.add_option("--listen", bench.listen, "Be the sending end of two hosts")
+                     ->type_name("HOST:PORT");
   command.add_option("--connect", bench.connect, "Be the receiving end, which prints the row")
-      ->type_name("HOST:PORT")->excludes(listen);
-  command.add_option("--memory", bench.memory, "Of that end: auto, host, pinned or device")->type_name("KIND");
+      ->type_name("HOST:PORT")
+      ->excludes(listen);
+  command.add_option("--memory", bench.memory, "Of that end: auto, host, pinned or device")
+      ->type_name("KIND");
   command.add_option("--consume", bench.consume)->group("");  // How it starts its own consumer.
   command.footer("Example: headrace bench --quick");
   return command;

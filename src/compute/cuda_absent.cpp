@@ -15,8 +15,12 @@ std::unique_ptr<Backend> make_cuda_backend(const BackendSpec&, const Gpu&) { no_
 std::unique_ptr<Processor> make_cuda_processor(const std::shared_ptr<CUstream_st>&) { no_cuda(); }
 void require_cufft() { no_cuda(); }
 Gather make_cuda_gather(int) { no_cuda(); }
-std::unique_ptr<GpuChecker> make_gpu_checker(const Pattern&, const Transform&, std::uint32_t) { no_cuda(); }
+std::unique_ptr<GpuChecker> make_gpu_checker(const Pattern&, const Transform&, std::uint32_t) {
+  no_cuda();
+}
 void write_stamps_on_gpu(const StampedFrames&, std::byte*, CUstream_st*) { no_cuda(); }
-void check_stamps_on_gpu(const StampedFrames&, const std::byte*, std::uint32_t*, CUstream_st*) { no_cuda(); }
+void check_stamps_on_gpu(const StampedFrames&, const std::byte*, std::uint32_t*, CUstream_st*) {
+  no_cuda();
+}
 
 }  // namespace headrace

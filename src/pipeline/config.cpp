@@ -212,7 +212,8 @@ Config Config::load(const std::filesystem::path& file, std::span<const std::stri
   return of(Setting::load(file, changes), file, own_stages);
 }
 
-Config Config::of(const Setting& root, const std::filesystem::path& file, const OwnStages& own_stages) {
+Config Config::of(const Setting& root, const std::filesystem::path& file,
+                  const OwnStages& own_stages) {
   Config config = read_all_but_stages(root, file, false);
   if (const Setting* stages = root.find("stages")) read_stages(*stages, own_stages, config);
   return config;

@@ -97,7 +97,8 @@ struct Config {
   static Config load(const std::filesystem::path& file, std::span<const std::string> changes = {},
                      const OwnStages& own_stages = {});
   /// The same from text that has been parsed. Paths in it are relative to `file`.
-  static Config of(const Setting& root, const std::filesystem::path& file, const OwnStages& own_stages = {});
+  static Config of(const Setting& root, const std::filesystem::path& file,
+                   const OwnStages& own_stages = {});
   /// Without the stages, whose files and libraries need not be on the sender's host.
   static Config load_for_sender(const std::filesystem::path& file,
                                 std::span<const std::string> changes);

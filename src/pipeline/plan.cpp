@@ -136,8 +136,9 @@ std::string Plan::describe(const Config& config) const {
   text += fmt::format("compute   {}{}, in batches of {}\n", device(),
                       gpu ? " (" + gpu->name + ")" : "", batch);
   for (const Stage& stage : config.chain.stages) {
-    text += fmt::format("stage     {} {} -> {}{}\n", stage.info.type, stage.info.parameters,
-                        stage.writes == Stage::Writes::sparse ? "sparse " : "", stage.output.text());
+    text +=
+        fmt::format("stage     {} {} -> {}{}\n", stage.info.type, stage.info.parameters,
+                    stage.writes == Stage::Writes::sparse ? "sparse " : "", stage.output.text());
   }
   text += fmt::format("cores     {} ({})\n", format_cores(placement.cores), placement.reason);
   return text + fmt::format("output    {}; {} of {} memory; when full, {}\n",

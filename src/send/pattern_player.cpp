@@ -20,7 +20,12 @@ class PatternPlayer {
  public:
   PatternPlayer(const PatternPackets& packets, const PatternOptions& pattern,
                 const PlayOptions& options, const std::atomic<bool>& stop)
-      : packets_(packets), options_(options), stop_(stop), last_frame_(pattern.frames), first_frame_(pattern.first_frame), epoch_(pattern.epoch) {
+      : packets_(packets),
+        options_(options),
+        stop_(stop),
+        last_frame_(pattern.frames),
+        first_frame_(pattern.first_frame),
+        epoch_(pattern.epoch) {
     const HeaderWriter& writer = packets.writer();
     for (const HeaderWriter::Piece& piece : writer.pieces()) {
       if (piece.port) fixed_ports_.push_back(index_of(*piece.port));

@@ -22,7 +22,8 @@ class Setting {
   /// `changes` are `key.path=value`. A value of `null` removes its key.
   static Setting load(const std::filesystem::path& file, std::span<const std::string> changes);
   /// `origin` is what errors call the text.
-  static Setting parse(const std::string& text, const std::string& origin, std::span<const std::string> changes = {});
+  static Setting parse(const std::string& text, const std::string& origin,
+                       std::span<const std::string> changes = {});
 
   /// Null if the key is absent.
   [[nodiscard]] const Setting* find(std::string_view key) const;

@@ -43,11 +43,12 @@ void check_shape(const StoredArray& array, const FrameType& part, std::size_t pl
     // The planes of a larger detector would be taken for more planes of this one.
     constexpr std::uint64_t kModule = std::uint64_t{512} * 1024;
     const bool for_modules = found.front() % kModule == 0 && found.front() >= planes * kModule;
-    const std::string doubt =
-        fmt::format("{} has {} values, which may be {} planes of {}, or fewer of larger frames; say "
-                    "which with {{path: FILE, shape: [PLANES, ...]}}",
-                    array.name, found.front(), has_planes, shape_text(part.shape));
-    if (has_planes > 2 * planes || (for_modules && part.elements() % kModule != 0)) reject("{}", doubt);
+    const std::string doubt = fmt::format(
+        "{} has {} values, which may be {} planes of {}, or fewer of larger frames; say "
+        "which with {{path: FILE, shape: [PLANES, ...]}}",
+        array.name, found.front(), has_planes, shape_text(part.shape));
+    if (has_planes > 2 * planes || (for_modules && part.elements() % kModule != 0))
+      reject("{}", doubt);
     log::warn("{}", doubt);
   }
   if (fits && has_planes >= planes && has_planes <= (planes > 1 ? kMostPlanes : 1)) return;

@@ -70,7 +70,8 @@ struct Plugin {
         std::string& value = options[option.key()];
         for (const Setting& item : option.items()) {
           if (option.items().size() > 1 && item.text().find(',') != std::string::npos)
-            item.refuse("the stage gets a list with commas between its items, so they may have none");
+            item.refuse(
+                "the stage gets a list with commas between its items, so they may have none");
           value += item.text() + ",";
         }
         if (!value.empty()) value.pop_back();
@@ -83,10 +84,18 @@ struct Plugin {
     for (const std::string& field : fields) field_names.push_back(field.c_str());
     const FrameType& input = request.input;
     input_type = {name_of(input.dtype).data(),  // NOLINT(bugprone-suspicious-stringview-data-usage)
-            static_cast<std::uint32_t>(input.shape.size()), {}, input.marks ? 1U : 0U};
+                  static_cast<std::uint32_t>(input.shape.size()),
+                  {},
+                  input.marks ? 1U : 0U};
     std::ranges::copy(input.shape, input_type.shape);
-    setup = {stage.context, &input_type, values.data(), folder.c_str(),
-             static_cast<std::uint32_t>(fields.size()), field_names.data(), -1, 0};
+    setup = {stage.context,
+             &input_type,
+             values.data(),
+             folder.c_str(),
+             static_cast<std::uint32_t>(fields.size()),
+             field_names.data(),
+             -1,
+             0};
   }
   Plugin(Plugin&&) = delete;
 
@@ -152,9 +161,13 @@ class OpenPlugin {
     const bool vetoes = plugin_->has(HEADRACE_STAGE_VETOES);
     const Stretch all{rejects_.data(), frames.count * sizeof(std::uint32_t)};
     if (vetoes) processor.fill({&all, 1}, 0, 1);
-    const headrace_batch batch{frames.count, frames.from,
-                               plugin_->has(HEADRACE_STAGE_READS_ONLY) ? nullptr : frames.to, frames.keep,
-                               vetoes ? rejects_.as<std::uint32_t>() : nullptr, pointers_.data(), processor.stream()};
+    const headrace_batch batch{frames.count,
+                               frames.from,
+                               plugin_->has(HEADRACE_STAGE_READS_ONLY) ? nullptr : frames.to,
+                               frames.keep,
+                               vetoes ? rejects_.as<std::uint32_t>() : nullptr,
+                               pointers_.data(),
+                               processor.stream()};
     if (const char* why = plugin_->stage.process(state_, &batch))
       fail("{}: the stage failed: {}", plugin_->place, why);
     if (!vetoes) return;

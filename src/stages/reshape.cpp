@@ -69,7 +69,8 @@ Gaps spread_over_bins(const Binning& binning, const Gaps& gaps) {
   const std::uint64_t depth = binning.depth;
   const std::uint64_t line = std::uint64_t{binning.columns} * binning.wide * depth;
   const auto sum_of = [&](std::uint64_t at) {
-    return (at / line / binning.high * binning.columns + at % line / depth / binning.wide) * depth + at % depth;
+    return (at / line / binning.high * binning.columns + at % line / depth / binning.wide) * depth +
+           at % depth;
   };
   Gaps touched;
   for (const ByteRange& gap : gaps) {
@@ -113,7 +114,8 @@ Stage read_reshape(const StageRequest& request) {
   }
   if (shape.empty() || shape.size() > Box::kMostAxes || elements != request.input.elements()) {
     lengths.refuse(fmt::format("it needs up to {} lengths whose product is {}, as that of {} is",
-                               Box::kMostAxes, request.input.elements(), shape_text(request.input.shape)));
+                               Box::kMostAxes, request.input.elements(),
+                               shape_text(request.input.shape)));
   }
   Stage stage = request.begin({{"shape", shape}});
   stage.output.shape = shape;
@@ -225,7 +227,8 @@ Stage read_normalize(const StageRequest& request) {
              std::ranges::max(mean) <= 1 && std::ranges::max(deviation) < 1) {
     setting.refuse(fmt::format(
         "`mean` and `std` look meant for 0..1, but only uint8 is scaled to that unasked, and this "
-        "is {}; give `scale`, such as 0.00392157 for 0..255, or 1", name_of(input.dtype)));
+        "is {}; give `scale`, such as 0.00392157 for 0..255, or 1",
+        name_of(input.dtype)));
   }
   Stage stage = request.begin({{"mean", mean}, {"std", deviation}, {"scale", scale}});
   stage.output = {DType::float32, {channels, input.shape[0], input.shape[1]}, input.marks};

@@ -88,7 +88,7 @@ struct Stage {
 
   [[nodiscard]] std::size_t output_bytes() const {
     return writes == Writes::sparse ? SparseRoom::of(output.elements(), output.dtype).bytes
-                                : output.bytes();
+                                    : output.bytes();
   }
 };
 

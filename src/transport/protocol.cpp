@@ -107,7 +107,7 @@ class Writer {
   }
   template <typename... T>
   void appended(const T&... values) {
-    (put(values), ...);
+    if (((values != T{}) || ...)) (put(values), ...);
   }
   std::vector<std::byte> take() { return std::move(bytes_); }
 
@@ -143,7 +143,7 @@ class Reader {
     (get(values), ...);
   }
 
-  /// Fields that an older peer does not send keep their defaults.
+  /// Fields at the end that are left out where all are zero, and that older peers never send.
   template <typename... T>
   void appended(T&... values) {
     if (!rest_.empty()) (get(values), ...);

@@ -107,8 +107,8 @@ std::string RelayLink::map_pool_if_possible() {
 
 void RelayLink::handle(protocol::Welcome& welcome) {
   const StreamInfo& stream = welcome.stream;
-  if (std::exchange(welcomed_, true) ||
-      (stream.sparse && !stream.varies) || ((!stream.varies || stream.sparse) &&
+  if (std::exchange(welcomed_, true) || (stream.sparse && !stream.varies) ||
+      ((!stream.varies || stream.sparse) &&
        protocol::checked_bytes(stream.dtype, stream.shape).value_or(0) == 0)) {
     fail("the relay broke the protocol in its welcome");
   }

@@ -57,5 +57,7 @@ def test_the_benchmark_checks_its_rows_and_gives_each_a_baseline(lab, compute):
     bench = lab.start("bench", "stages", "--quick", "--json", *cpu, report=False)
     bench.finish()
     results = json.loads(bench.out)["results"]
-    assert {"stage, jungfrau keV", "stage, flat_field, convert"} <= {result["name"] for result in results}
+    assert {"stage, jungfrau keV", "stage, flat_field, convert"} <= {
+        result["name"] for result in results
+    }
     assert {result["baseline"]["name"] for result in results} == {"copy", "unfused"}

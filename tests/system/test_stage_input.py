@@ -49,7 +49,12 @@ def test_other_ways_to_name_an_array(lab):
     assert_dark_is_read(lab, raw)
     with h5py.File(lab.folder / "two.nxs", "w", userblock_size=512) as file:
         file["a"], file["b/c"] = DARK + 1, DARK
-    for name in ("two.nxs:/b/c", "two.nxs::/b/c", "two.nxs:b/c", {"path": "two.nxs", "dataset": "b/c"}):
+    for name in (
+        "two.nxs:/b/c",
+        "two.nxs::/b/c",
+        "two.nxs:b/c",
+        {"path": "two.nxs", "dataset": "b/c"},
+    ):
         assert_dark_is_read(lab, name)
     assert "has /a, /b/c; name one" in check(lab, {"type": "flat_field", "dark": "two.nxs"})
 

@@ -49,10 +49,24 @@ CASES = {
         0,
     ),
     "bin": ((40, 64), [{"type": "bin", "size": [4, 2]}], lambda x: reference.binned(x, [4, 2]), 0),
-    "bin of layers": ((4, 10, 64), [{"type": "bin", "size": [4, 1, 1]}], lambda x: reference.binned(x, [4]), 0),
-    "bin of colours": ((20, 24, 5), [{"type": "bin", "size": [2, 3]}], lambda x: reference.binned(x, [2, 3]), 0),
-    "reshape": ((2560,), [{"type": "reshape", "shape": [1280, 2]}, {"type": "spectrum", "size": 128, "average": 1}],
-        lambda x: reference.spectrum(x[:, ::2] + 1j * x[:, 1::2], 128, average=1), np.nan),
+    "bin of layers": (
+        (4, 10, 64),
+        [{"type": "bin", "size": [4, 1, 1]}],
+        lambda x: reference.binned(x, [4]),
+        0,
+    ),
+    "bin of colours": (
+        (20, 24, 5),
+        [{"type": "bin", "size": [2, 3]}],
+        lambda x: reference.binned(x, [2, 3]),
+        0,
+    ),
+    "reshape": (
+        (2560,),
+        [{"type": "reshape", "shape": [1280, 2]}, {"type": "spectrum", "size": 128, "average": 1}],
+        lambda x: reference.spectrum(x[:, ::2] + 1j * x[:, 1::2], 128, average=1),
+        np.nan,
+    ),
     "normalize": (
         (20, 40, 3),
         [{"type": "normalize", "mean": 0, "std": 1}],

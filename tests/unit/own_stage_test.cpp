@@ -101,14 +101,17 @@ TEST_F(OwnStage, ChangesTheTypeReadsMetadataAndVetoes) {
 }
 
 TEST_F(OwnStage, CannotBringBackAVetoedFrame) {
-  const headrace_stage looks{.abi = HEADRACE_STAGE_ABI,
+  const headrace_stage looks{
+      .abi = HEADRACE_STAGE_ABI,
       .flags = HEADRACE_STAGE_CPU | HEADRACE_STAGE_VETOES | HEADRACE_STAGE_READS_ONLY,
       .process = [](void*, const headrace_batch* batch) -> const char* {
-        for (std::uint32_t i = 0; i < batch->count; ++i) batch->reject[i] = batch->frames[i]->id == 6 ? 7 : 0;
+        for (std::uint32_t i = 0; i < batch->count; ++i)
+          batch->reject[i] = batch->frames[i]->id == 6 ? 7 : 0;
         return batch->output == nullptr ? nullptr : "it has an output";
       }};
   Pipeline pipeline = make(looks, {"test_pattern.signal.every=3",
-      "stages=[{type: veto, threshold: 1}, {type: scale_offset, scale: 2}, {type: plugin, name: mine}]"});
+                                   "stages=[{type: veto, threshold: 1}, {type: scale_offset, "
+                                   "scale: 2}, {type: plugin, name: mine}]"});
   std::vector<std::uint64_t> ids;
   run(pipeline, [&](const Batch& batch) {
     for (const FrameInfo& frame : batch.frames()) ids.push_back(frame.id);

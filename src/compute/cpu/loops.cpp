@@ -123,8 +123,7 @@ void separate_here(const Planes& planes, const std::byte* from, std::byte* to) {
     load_numbers(planes.from, from, first * channels, std::span(mixed).first(pixels * channels));
     for (std::size_t channel = 0; channel < channels; ++channel) {
       for (std::size_t i = 0; i < pixels; ++i) {
-        plane[i] =
-            planes.normal(mixed[i * channels + channel], channel);
+        plane[i] = planes.normal(mixed[i * channels + channel], channel);
       }
       store_numbers(std::span(plane).first(pixels), planes.to, to, channel * planes.pixels + first);
     }

@@ -60,7 +60,8 @@ void write_stamps_on_gpu(const StampedFrames& frames, std::byte* data, CUstream_
   gpu::check(cuda::write_stamps(frames, data, stream), "writing frames");
 }
 
-void check_stamps_on_gpu(const StampedFrames& frames, const std::byte* data, std::uint32_t* faults, CUstream_st* stream) {
+void check_stamps_on_gpu(const StampedFrames& frames, const std::byte* data, std::uint32_t* faults,
+                         CUstream_st* stream) {
   gpu::check(cuda::check_stamps(frames, data, faults, stream), "verifying frames");
 }
 

@@ -46,6 +46,7 @@ cudaError_t check_pattern(const FramesToCheck& frames, const Pattern& pattern,
                           const Transform& transform, Findings* findings, cudaStream_t stream);
 
 cudaError_t write_stamps(const StampedFrames& frames, std::byte* data, cudaStream_t stream);
-cudaError_t check_stamps(const StampedFrames& frames, const std::byte* data, std::uint32_t* faults, cudaStream_t stream);
+cudaError_t check_stamps(const StampedFrames& frames, const std::byte* data, std::uint32_t* faults,
+                         cudaStream_t stream);
 
 }  // namespace headrace::cuda

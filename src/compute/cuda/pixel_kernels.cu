@@ -146,8 +146,7 @@ __global__ void few_planes_kernel(const __grid_constant__ Planes planes, const F
                {pixel * Channels, 4, elements});
     Numbers::each_place([&](std::uint32_t channel, std::uint32_t lane) {
       const std::uint32_t at = lane * Channels + channel;
-      apart.numbers[channel][lane] =
-          planes.normal(mixed.numbers[at / 4][at % 4], channel);
+      apart.numbers[channel][lane] = planes.normal(mixed.numbers[at / 4][at % 4], channel);
     });
     apart.store(planes.to, frames.to, std::size_t{frame} * elements,
                 {pixel, planes.pixels, elements});
