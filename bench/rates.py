@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Measure sender, relay and verifying consumer as three processes over loopback.
+"""Measure sender, relay and verifying consumer as three processes over loopback, at a set rate.
 
-docs/performance.md explains the rows.
+These are the cases that `headrace bench` has no row for. docs/performance.md explains them.
 """
 
 import argparse
@@ -28,7 +28,6 @@ class Scenario:
     gbit: float  # 0 is unpaced.
     frames: int
     memory: str = "device"
-    offload: bool = True
     drop: float = 0
     threads: int = 0
     source: str = "udp"
@@ -36,18 +35,10 @@ class Scenario:
 
 
 SCENARIOS = {
-    "udp": Scenario(ports=6, gbit=110, frames=1_600_000),
     "udp-loss": Scenario(ports=6, gbit=110, frames=1_600_000, drop=0.0001),
-    "udp-one-flow": Scenario(ports=1, gbit=0, frames=60_000, offload=False),
-    "udp-pinned": Scenario(ports=6, gbit=80, frames=800_000, memory="pinned"),
-    "ethernet": Scenario(ports=6, gbit=50, frames=400_000, source="ethernet"),
     "daqiri": Scenario(ports=1, gbit=8, frames=60_000, source="daqiri"),
-    "generator": Scenario(ports=0, gbit=0, frames=1_600_000),
-    "generator-pinned": Scenario(ports=0, gbit=0, frames=400_000, memory="pinned"),
     "jungfrau-udp": Scenario(ports=8, gbit=67.2, frames=40_000, threads=4, hit_every=10),
     "jungfrau-generator": Scenario(ports=0, gbit=0, frames=100_000, hit_every=10),
-    "udp-cpu": Scenario(ports=2, gbit=10, frames=100_000, memory="host"),
-    "generator-cpu": Scenario(ports=0, gbit=0, frames=100_000, memory="host"),
 }
 
 
@@ -111,16 +102,13 @@ def wrong_hits(metadata: Path, every: int) -> int:
 
 def pipeline(scenario: Scenario, folder: Path) -> dict[str, Any]:
     source: dict[str, Any] = {"type": "generator", "frames": scenario.frames}
-    if scenario.source == "ethernet":
-        ports = [4096 + index for index in range(scenario.ports)]
-        source = {"type": "ethernet", "interface": "lo", "port": ports, "from": "192.0.2.1"}
-    elif scenario.source == "daqiri":
+    if scenario.source == "daqiri":
         (folder / "daqiri.yaml").write_text(json.dumps(daqiri_file(scenario.ports)))
         names = [f"in{index}" for index in range(scenario.ports)]
         source = {"type": "daqiri", "config": "daqiri.yaml", "interface": names}
     elif scenario.ports:
         listen = ["127.0.0.1:0"] * scenario.ports
-        source = {"type": "udp", "listen": listen, "offload": scenario.offload}
+        source = {"type": "udp", "listen": listen}
     elif scenario.threads:
         source["threads"] = scenario.threads
     return {
@@ -222,7 +210,9 @@ def main() -> None:
     root = Path(__file__).resolve().parents[1]
     built = root / "build/bin/headrace"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="+", help="such as udp, or udp,gbit=120,ports=8")
+    parser.add_argument(
+        "scenarios", nargs="+", help="such as udp-loss, or udp-loss,gbit=120,ports=8"
+    )
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--program", default=built if built.exists() else root / "bin/headrace")
     parser.add_argument("--logs", action="store_true", help="print what the processes said")

@@ -3,6 +3,7 @@
 It takes the size of a heap, and writes its port and its count of complete heaps to stderr.
 """
 
+import logging
 import socket
 import sys
 import threading
@@ -16,10 +17,11 @@ SOCKET_BUFFER = 64 * 2**20
 
 
 def main() -> None:
+    logging.disable(logging.WARNING)  # Of lost packets, which a search causes.
     heap_bytes = int(sys.argv[1])
     # As its tuning guide advises: heaps from a pool, and room for them to queue.
     pool = spead2.MemoryPool(1024, 2 * heap_bytes, 2048 + 32, 2048 + 32)
-    config = spead2.recv.StreamConfig(max_heaps=8, memory_allocator=pool)
+    config = spead2.recv.StreamConfig(max_heaps=16, memory_allocator=pool)
     stream = spead2.recv.Stream(
         spead2.ThreadPool(1), config, spead2.recv.RingStreamConfig(heaps=2048)
     )

@@ -44,6 +44,10 @@ endif()
 set_source_files_properties(compute/cpu/loops.cpp compute/cpu/fft.cpp PROPERTIES
   COMPILE_OPTIONS "${vectorise};-fopenmp-simd;-ffp-contract=off")
 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set_source_files_properties(pattern/stamp_loops.cpp PROPERTIES COMPILE_OPTIONS -mprfchw)
+endif()
+
 compile_by_folder(headrace)
 
 # The private headers, for the command and the tests.

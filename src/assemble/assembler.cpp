@@ -36,6 +36,35 @@ bool Assembler::add(const Fragment& fragment, bool may_wait) {
   return admit(port, own, false);
 }
 
+bool Assembler::add_train(Fragment& train, bool may_wait) {
+  if (train.train == 1) return add(train, may_wait);
+  for (; train.train > 0 && !place_whole(train); train.uncouple(1)) {
+    Fragment first = train;
+    first.train = 1;
+    if (!add(first, may_wait)) return false;
+  }
+  return true;
+}
+
+bool Assembler::place_whole(const Fragment& train) {
+  if (train.port >= ports_.size() || runs_.empty()) return false;
+  Port& port = ports_[train.port];
+  Run& run = runs_.back();
+  // Two packets in a row have taken the port to this frame, so more of them move nothing.
+  if (!port.live || !port.claims.empty() || port.run != run.number() ||
+      run.epoch() != train.epoch || !port.progress || port.progress->id != train.id ||
+      port.previous.index != port.progress->index) {
+    return false;
+  }
+  const Spot spot{&run, port.progress->index};
+  const FrameKey key = run.frame_at(spot.index);
+  if (!table_.is_open(key) || table_.fit(key, train) != Fit::free) return false;
+  Fragment own = train;
+  own.time = std::max(own.time, port.clock);
+  place(port, spot, own, Lifetime::burst);
+  return true;
+}
+
 bool Assembler::has_odd_size(Port& port, std::uint32_t expected, const Fragment& fragment) {
   if (expected == 0 || fragment.size == expected) return false;
   port.tally.packets.malformed += fragment.packets;
@@ -168,7 +197,7 @@ bool Assembler::must_wait(const Port& port, Spot spot) {
 void Assembler::place(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime) {
   if (!port.live) wake(port, fragment.time);
   port.last_placed = std::max(port.last_placed, fragment.time);
-  port.tally.packets.placed += fragment.packets;
+  port.tally.packets.placed += std::uint64_t{fragment.packets} * fragment.train;
 
   FrameKey key = spot.run->frame_at(spot.index);
   bool news = false;

@@ -39,6 +39,8 @@ class Assembler {
   /// another that the slots would run out. Without, the port that lags is left behind instead.
   bool add(const Fragment& fragment, bool may_wait = false);
 
+  /// The same for each fragment of a train. If it returns false, `train` is what is left.
+  bool add_train(Fragment& train, bool may_wait = false);
   /// Everything that reached this port, or any port, before `time` has been added.
   void advance(std::uint16_t port, Time time);
   void advance(Time time);
@@ -66,6 +68,8 @@ class Assembler {
     std::int64_t index;
   };
 
+  /// Places it in one go, if that is sure to be the same as one by one.
+  bool place_whole(const Fragment& train);
   bool admit(Port& port, const Fragment& fragment, bool may_wait);
   Run* run_of(Port& port, std::uint64_t epoch);
   [[nodiscard]] Spot locate(const Port& port, Run& run, std::uint64_t id) const;

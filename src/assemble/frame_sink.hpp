@@ -44,6 +44,7 @@ class FrameSink {
   virtual ~FrameSink() = default;
 
   virtual SlotIndex open() = 0;
+  /// It may be a train, if those are added.
   virtual void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) = 0;
   /// `lost_before` counts all frames missing or discarded so far.
   virtual void deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) = 0;

@@ -26,7 +26,7 @@ FrameTable::OpenFrame* FrameTable::find(FrameKey key) {
 }
 
 FrameTable::Fit FrameTable::fit(FrameKey key, const Fragment& fragment) {
-  const std::uint32_t end = fragment.position + fragment.size;
+  const std::uint32_t end = fragment.position + fragment.train_bytes();
   if (!last_closed_ || key > *last_closed_) {
     const OpenFrame* frame = find(key);
     return frame != nullptr && frame->coverage.overlaps(fragment.position, end) ? Fit::taken
@@ -65,9 +65,9 @@ bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment,
     frame.kept.assign(fragment.kept, fragment.kept + rules_.kept_fields);
     frame.kept_from = fragment.position;
   }
-  ++frame.packets;
+  frame.packets += fragment.train;
   frame.latest_packet = std::max(frame.latest_packet, fragment.time);
-  frame.coverage.add(fragment.position, fragment.position + fragment.size);
+  frame.coverage.add(fragment.position, fragment.position + fragment.train_bytes());
   sink_.place(frame.slot, fragment, lifetime);
   const bool news = found == nullptr || frame.coverage.bytes() == rules_.frame_bytes;
   if (unused_.empty()) close_oldest();

@@ -1,9 +1,12 @@
 #include "bench/consumer.hpp"
 
+#include <deque>
 #include <nlohmann/json.hpp>
 
 #include "bench/meters.hpp"
 #include "core/fail.hpp"
+#include "core/guarded.hpp"
+#include "core/task.hpp"
 #include "headrace/subscriber.hpp"
 #include "memory/buffer.hpp"
 #include "pattern/stamps.hpp"
@@ -55,33 +58,40 @@ class BatchChecker {
 
 }  // namespace
 
-Consumption consume(const std::string& address, MemoryKind memory, int repeats) {
+Consumption consume(const std::string& address, MemoryKind memory, int repeats, unsigned threads) {
   Subscriber subscriber(address, {.memory = memory, .connect_timeout = 60s});
-  std::optional<BatchChecker> checker;
-  RateMeter rate;
-  Histogram delays;
-  Consumption consumption;
-  Time warm;
-  while (!subscriber.ended()) {
-    auto batch = subscriber.next(checker ? 1s : 1ms);
-    if (const auto stream = checker ? std::nullopt : subscriber.stream()) {
-      checker.emplace(*stream, memory);
-      consumption.frame_bytes = stream->frame_bytes();
+  struct Meters {
+    RateMeter rate;
+    Histogram delays;
+    Time warm;
+  };
+  Guarded<Meters> guarded;
+  const auto work = [&] {
+    std::optional<BatchChecker> checker;
+    while (!subscriber.ended()) {
+      auto batch = subscriber.next(checker ? 1s : 1ms);
+      if (const auto stream = checker ? std::nullopt : subscriber.stream())
+        checker.emplace(*stream, memory);
+      if (!batch || !checker) continue;
+      guarded.with([&, time = now()](Meters& meters) {
+        if (meters.warm == Time()) meters.warm = time + 100ms;
+        meters.rate.add(batch->size_bytes(), time);
+        if (time < meters.warm) return;
+        for (const FrameInfo& frame : batch->frames()) meters.delays.add(time - frame.received);
+      });
+      checker->take(*batch);
     }
-    if (!batch || !checker) continue;
-    const Time time = now();
-    if (warm == Time()) warm = time + 100ms;
-    if (time >= warm) {
-      for (const FrameInfo& frame : batch->frames()) delays.add(time - frame.received);
-    }
-    rate.add(batch->size_bytes(), time);
-    checker->take(*batch);
-  }
-  if (checker && checker->found_a_fault())
-    fail("frames arrived with wrong bytes, which is a fault in Headrace or this machine");
-  consumption.measured = {{}, rate.runs(repeats), {}, delays.latency()};
-  consumption.transport = subscriber.report().path.transport;
-  return consumption;
+    if (checker && checker->found_a_fault())
+      fail("frames arrived with wrong bytes, which is a fault in Headrace or this machine");
+  };
+  std::deque<Task> helpers;
+  for (unsigned thread = 1; thread < threads; ++thread) helpers.emplace_back("hr-consume", work);
+  work();
+  for (Task& helper : helpers) helper.join();
+  const Meters meters = guarded.get();
+  return {{{}, meters.rate.runs(repeats), {}, meters.delays.latency()},
+          subscriber.report().path.transport,
+          subscriber.stream().value_or(StreamInfo()).frame_bytes()};
 }
 
 std::string to_json(const Consumption& consumption) {
@@ -92,10 +102,11 @@ std::string to_json(const Consumption& consumption) {
 }
 
 ConsumerProcess::ConsumerProcess(const std::string& address, MemoryKind memory,
-                                 const Options& options, const std::vector<std::string>& variables)
+                                 const Options& options, unsigned threads,
+                                 const std::vector<std::string>& variables)
     : child_(own_program(),
-             {"bench", "--consume", address, "--memory", std::string(name_of(memory)),
-              options.quick ? "--quick" : "--json"},
+             {"bench", "--consume", address, "--memory", std::string(name_of(memory)), "--threads",
+              std::to_string(threads), options.quick ? "--quick" : "--json"},
              variables) {}
 
 void ConsumerProcess::check() {

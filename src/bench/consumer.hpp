@@ -15,7 +15,8 @@ struct Consumption {
 };
 
 /// To the stream's end. Throws Error if a frame is wrong.
-Consumption consume(const std::string& address, MemoryKind memory, int repeats);
+Consumption consume(const std::string& address, MemoryKind memory, int repeats,
+                    unsigned threads = 1);
 /// What `headrace bench --consume` prints.
 std::string to_json(const Consumption& consumption);
 
@@ -23,7 +24,7 @@ std::string to_json(const Consumption& consumption);
 class ConsumerProcess {
  public:
   ConsumerProcess(const std::string& address, MemoryKind memory, const Options& options,
-                  const std::vector<std::string>& variables = {});
+                  unsigned threads = 1, const std::vector<std::string>& variables = {});
 
   [[nodiscard]] const Child& child() const { return child_; }
   /// Throws Error if it has failed.

@@ -35,8 +35,8 @@ class Tester {
   /// Raw frames leave by `interface`.
   Tester(const Config& config, Receiver& receiver, std::string interface = {});
 
-  /// A `gbit` of 0 is as fast as the sender can.
-  Outcome trial(double gbit, std::uint64_t frames);
+  /// A `gbit` of 0 is as fast as the sender can. `punctual` is as in PlayOptions.
+  Outcome trial(double gbit, std::uint64_t frames, bool punctual = false);
   /// With `proof_frames`, the rate must also hold for so many.
   Measurement search(const Options& options, std::uint64_t proof_frames = 0);
   [[nodiscard]] std::uint64_t frames_for(double gbit, Duration span) const;

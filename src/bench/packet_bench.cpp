@@ -50,6 +50,9 @@ Config config_of(Document pipeline, const Document& source, Reach reach, const O
                  const std::string& listen = "127.0.0.1:0") {
   pipeline["source"] = source;
   pipeline["compute"] = {{"device", options.gpu ? "cuda:0" : "cpu"}};
+  // Several senders to one port drift apart.
+  if (source.value("listen", Document()).size() == 1 && usable_cores() >= 8)
+    pipeline["assemble"] = {{"window", 512}};
   if (reach != Reach::assemble)
     pipeline["stages"] = {{{"type", "scale_offset"}, {"scale", 1.25}, {"offset", -32}}};
   if (reach == Reach::pipeline) pipeline["output"] = {{"listen", listen}, {"wait_for", 1}};
@@ -127,7 +130,8 @@ void measure_latency(const std::string& name, const Config& config, double gbit,
                      const Options& options) {
   RunningRelay relay(config, options);
   Tester tester(config, relay);
-  const Tester::Outcome outcome = tester.trial(gbit, tester.frames_for(gbit, 4 * options.span()));
+  const Tester::Outcome outcome =
+      tester.trial(gbit, tester.frames_for(gbit, 4 * options.span()), true);
   const Consumption consumed = relay.finish();
   options.report(result_of(name, config,
                            {{},
@@ -201,6 +205,7 @@ void measure_pipeline(const Options& options) {
         fmt::format("pipeline, UDP, 8 KiB, {} port(s){}", ports, offloads(offload));
     if (!options.wants(name, offload)) continue;
     const Config config = config_of(frames, udp_source(ports, offload), Reach::pipeline, options);
+
     const bool proves = offload && options.gpu && !options.quick;
     const Result result = find_lossless(name, config, options, "bare sockets", make_bare_sockets,
                                         proves ? kProofFrames : 0);

@@ -1,10 +1,13 @@
+#include <deque>
 #include <thread>
 
 #include "bench/consumer.hpp"
 #include "bench/meters.hpp"
 #include "bench/perftest.hpp"
+#include "core/at_exit.hpp"
 #include "core/fail.hpp"
 #include "core/log.hpp"
+#include "core/task.hpp"
 #include "headrace/publisher.hpp"
 #include "pattern/stamps.hpp"
 
@@ -21,6 +24,8 @@ struct Stream {
   bool tcp = false;
   /// Between slots. 0 is as fast as they go.
   Duration interval{};
+  /// At each end.
+  unsigned threads = 1;
 
   [[nodiscard]] PublisherOptions publishing() const {
     return {.frame = ArrayType{DType::uint64, {frame_bytes / 8}},
@@ -35,30 +40,42 @@ Stream usual_stream(MemoryKind memory) {
                                       : Stream{memory, 64 * kMiB, 16};
 }
 
-/// Writes every byte of each frame.
+/// Writes every byte of each frame. Stamps depend on ids, so threads publish in turn.
 void produce(Publisher& publisher, const Stream& stream, const Options& options) {
-  const auto on_gpu = stream.memory == MemoryKind::host ? nullptr : gpu::make_stream();
-  StampedFrames frames{0, stream.frames_per_slot,
-                       static_cast<std::uint32_t>(stream.frame_bytes / 8)};
   const Time end = now() + RateMeter::length(options.repeats(), options.span());
-  for (Time time = now(); time < end; time = now(), frames.first_id += frames.count) {
-    Slot slot = publisher.borrow_frames(frames.count);
-    if (on_gpu) {
-      write_stamps_on_gpu(frames, slot.data(), on_gpu.get());
-      publisher.publish_after(std::move(slot), on_gpu.get());
-    } else {
-      write_stamps(frames, slot.data());
-      publisher.publish(std::move(slot));
+  std::mutex borrowing;
+  std::uint64_t next_id = 0;
+  std::atomic<std::uint64_t> published{0};
+  const auto work = [&] {
+    const auto on_gpu = stream.memory == MemoryKind::host ? nullptr : gpu::make_stream();
+    for (Time time = now(); time < end; time = now()) {
+      std::unique_lock lock(borrowing);
+      Slot slot = publisher.borrow_frames(stream.frames_per_slot);
+      const StampedFrames frames{std::exchange(next_id, next_id + stream.frames_per_slot),
+                                 stream.frames_per_slot,
+                                 static_cast<std::uint32_t>(stream.frame_bytes / 8)};
+      lock.unlock();
+      if (on_gpu) write_stamps_on_gpu(frames, slot.data(), on_gpu.get());
+      if (!on_gpu) write_stamps(frames, slot.data());
+      while (published != frames.first_id) std::this_thread::yield();
+      const AtExit pass_on([&] { published += frames.count; });
+      if (on_gpu) publisher.publish_after(std::move(slot), on_gpu.get());
+      if (!on_gpu) publisher.publish(std::move(slot));
+      if (stream.interval > 100us) std::this_thread::sleep_until(time + stream.interval);
+      while (now() < time + stream.interval) std::this_thread::yield();
     }
-    if (stream.interval > 100us) std::this_thread::sleep_until(time + stream.interval);
-    while (now() < time + stream.interval) std::this_thread::yield();
-  }
+  };
+  std::deque<Task> helpers;
+  for (unsigned thread = 1; thread < stream.threads; ++thread)
+    helpers.emplace_back("hr-produce", work);
+  work();
+  for (Task& helper : helpers) helper.join();
 }
 
 Result stream_locally(const std::string& name, const Stream& stream, const Options& options) {
   Publisher publisher("127.0.0.1:0", stream.publishing());
   ConsumerProcess consumer(
-      publisher.address(), stream.memory, options,
+      publisher.address(), stream.memory, options, stream.threads,
       stream.tcp ? std::vector<std::string>{"UCX_TLS=tcp"} : std::vector<std::string>());
   while (!publisher.wait_for_consumers(1, 20ms)) consumer.check();
   const CpuMeter cpu(&consumer.child());
@@ -100,8 +117,12 @@ void measure_transport(const Options& options) {
     rate("transport, device memory", device, true);
     rate("transport, device memory, against 2 MiB", device, false, 2 * kMiB);
   }
-  rate("transport, host memory, pool of 8 MiB", {MemoryKind::host, 8 * kMiB, 4}, true);
+  rate("transport, host memory, pool of 16 MiB", {MemoryKind::host, 16 * kMiB, 8}, true);
   rate("transport, host memory, pool of 1 GiB", {MemoryKind::host, kGiB, 16}, false);
+  if (usable_cores() >= 8) {
+    rate("transport, host memory, pool of 64 MiB, 3 threads",
+         {MemoryKind::host, 64 * kMiB, 8, kUsualFrame, false, {}, 3}, false);
+  }
   rate("transport, TCP, pool of 16 MiB", {MemoryKind::host, 16 * kMiB, 8, kUsualFrame, true}, true);
   rate("transport, TCP, pool of 1 GiB", {MemoryKind::host, kGiB, 16, kUsualFrame, true}, false);
 

@@ -33,7 +33,8 @@ Exit benchmark(const BenchArguments& arguments) {
   const MemoryKind memory = parse_option("--memory", arguments.memory, parse_memory_kind);
   bench::Options options{arguments.quick, {}, arguments.only, arguments.changes, arguments.ports};
   if (!arguments.consume.empty()) {
-    print(bench::to_json(bench::consume(arguments.consume, memory, options.repeats())));
+    print(bench::to_json(
+        bench::consume(arguments.consume, memory, options.repeats(), arguments.threads)));
     return Exit::done;
   }
   std::span benches{kBenches.begin(), kBenches.size()};

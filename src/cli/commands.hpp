@@ -97,6 +97,7 @@ struct BenchArguments {
   std::string connect;
   std::string memory = "auto";
   std::string consume;
+  unsigned threads = 1;
 };
 
 Exit run(const RunArguments& arguments);

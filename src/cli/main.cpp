@@ -195,6 +195,7 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
   command.add_option("--memory", bench.memory, "Of that end: auto, host, pinned or device")
       ->type_name("KIND");
   command.add_option("--consume", bench.consume)->group("");  // How it starts its own consumer.
+  command.add_option("--threads", bench.threads)->group("");
   command.footer("Example: headrace bench --quick");
   return command;
 }

@@ -1,5 +1,7 @@
 #include "compute/work.hpp"
 
+#include <algorithm>
+
 namespace headrace {
 
 std::uint32_t Work::span_for(const Fragment& fragment) {
@@ -23,7 +25,7 @@ std::uint32_t Work::span_for(const Fragment& fragment) {
 }
 
 void Work::place(std::uint32_t slot, const Fragment& fragment, bool copy) {
-  placed_bytes += fragment.size;
+  placed_bytes += fragment.train_bytes();
   if (copy) {
     placements.push_back(
         {copies.data() + copies.size(), slot, fragment.position, fragment.size, kCopied});
@@ -32,9 +34,15 @@ void Work::place(std::uint32_t slot, const Fragment& fragment, bool copy) {
   }
   recent_span_ = span_for(fragment);
   Span& span = spans[recent_span_];
-  span.end = fragment.data + fragment.size;
-  span.payload_bytes += fragment.size;
-  placements.push_back({fragment.data, slot, fragment.position, fragment.size, recent_span_});
+  span.end = fragment.data + std::size_t{fragment.train - 1U} * fragment.stride + fragment.size;
+  span.payload_bytes += fragment.train_bytes();
+  const std::uint32_t most =
+      fragment.train > 1 ? std::max(kTrainPieceBytes / fragment.size, 1U) : 1;
+  for (Fragment rest = fragment; rest.train > 0; rest.uncouple(placements.back().train)) {
+    placements.push_back({rest.data, slot, rest.position, rest.size, recent_span_,
+                          static_cast<std::uint16_t>(std::min<std::uint32_t>(rest.train, most)),
+                          rest.stride});
+  }
 }
 
 void Work::clear() {

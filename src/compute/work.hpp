@@ -19,13 +19,20 @@ struct Work {
   static constexpr std::size_t kWidestGap = 64 * kKiB;
   static constexpr std::uint32_t kCopied = ~0U;
 
-  /// A payload, into an open frame.
+  /// A train is cut into placements of up to this size, which suits one block of a kernel.
+  static constexpr std::uint32_t kTrainPieceBytes = 8 * kKiB;
+  static constexpr std::size_t kMostPiecesOfATrain =
+      2 * Fragment::kMostTrainBytes / kTrainPieceBytes;
+
+  /// A payload or a train of them, into an open frame.
   struct Placement {
     const std::byte* from;
     std::uint32_t slot;
     std::uint32_t position;
     std::uint32_t size;
     std::uint32_t span;  ///< kCopied if `from` points into `copies`.
+    std::uint16_t train = 1;
+    std::uint16_t stride = 0;
   };
   /// A stretch of a packet buffer that holds payloads, which a copy engine could take at once.
   struct Span {
@@ -48,7 +55,7 @@ struct Work {
 
   Work() { copies.reserve(kMostCopiedBytes); }
 
-  /// With `copy`, the payload need not outlive the call.
+  /// With `copy`, the payload need not outlive the call. Without, it may be a train.
   void place(std::uint32_t slot, const Fragment& fragment, bool copy);
   void clear();
   [[nodiscard]] bool empty() const {
@@ -56,8 +63,9 @@ struct Work {
   }
   /// Whether one more of anything might not fit.
   [[nodiscard]] bool full() const {
-    return placements.size() == kMostPlacements || finishes.size() == kMostFinishes ||
-           holes.size() == kMostHoles || copies.size() + 0x10000 > kMostCopiedBytes;
+    return placements.size() + kMostPiecesOfATrain > kMostPlacements ||
+           finishes.size() == kMostFinishes || holes.size() == kMostHoles ||
+           copies.size() + 0x10000 > kMostCopiedBytes;
   }
 
   std::vector<Placement> placements;

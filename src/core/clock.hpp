@@ -10,10 +10,20 @@ using namespace std::chrono_literals;
 using Duration = std::chrono::nanoseconds;
 using Time = std::chrono::sys_time<Duration>;
 
+/// The first readings are slow, which would set this process's clock apart from its peers'.
+inline Duration time_of_day_less_steady_time() {
+  Duration closest = Duration::min();
+  for (int reading = 0; reading < 8; ++reading) {
+    const Duration day = std::chrono::system_clock::now().time_since_epoch();
+    closest =
+        std::max<Duration>(closest, day - std::chrono::steady_clock::now().time_since_epoch());
+  }
+  return closest;
+}
+
 /// The time of day, read once and then carried on by the steady clock, so that it never steps.
 inline Time now() {
-  static const Duration offset = std::chrono::system_clock::now().time_since_epoch() -
-                                 std::chrono::steady_clock::now().time_since_epoch();
+  static const Duration offset = time_of_day_less_steady_time();
   return Time(std::chrono::steady_clock::now().time_since_epoch() + offset);
 }
 

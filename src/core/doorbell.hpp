@@ -14,6 +14,8 @@ class Doorbell {
   Doorbell();
 
   void ring();
+  /// Whether `wait` would return at once.
+  [[nodiscard]] bool rung() const { return state_.load(std::memory_order_relaxed) == State::rung; }
   /// Returns when rung since the last wait, when one of `readable` is, or after `timeout`.
   void wait(Duration timeout, std::span<const int> readable = {});
 

@@ -34,6 +34,21 @@ struct Fragment {
   Residence residence = Residence::ring;
   std::uint8_t packets = 1;  ///< For the ledger: 0 for all but a packet's first fragment.
   const std::uint64_t* kept = nullptr;  ///< Valid during the call that it is passed to.
+  /// It stands for so many fragments of its size, `stride` apart in memory and back to back in the
+  /// frame. Only functions that say so take more than 1.
+  std::uint16_t train = 1;
+  std::uint16_t stride = 0;
+
+  static constexpr std::uint32_t kMostTrainBytes = 128 * 1024;
+
+  [[nodiscard]] std::uint32_t train_bytes() const { return std::uint32_t{train} * size; }
+  /// Takes the first ones off the train.
+  void uncouple(std::uint16_t count) {
+    train -= count;
+    if (train == 0) return;
+    data += std::size_t{count} * stride;
+    position += std::uint32_t{count} * size;
+  }
 };
 
 /// What the ids of a stream count, and how they wrap.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bitset>
 #include <cstdint>
@@ -48,6 +49,10 @@ class Expression {
 
   [[nodiscard]] const Range& range() const { return range_; }
   [[nodiscard]] bool is_constant() const { return terms_.empty(); }
+  /// Whether it has no `/` or `%` of a field.
+  [[nodiscard]] bool is_linear() const {
+    return std::ranges::all_of(terms_, [](const Term& term) { return term.inner.empty(); });
+  }
   [[nodiscard]] FieldSet fields() const;
   /// How far a byte offset can rise before it runs into the place of another term's next value:
   /// 4096 for `offset` in `antenna * 4096 + offset`, and never more than `most`.

@@ -11,6 +11,9 @@ struct Copy {
   const std::byte* from;
   std::byte* to;
   std::uint32_t size;
+  /// Only for placing packets: so many of that size, `stride` apart at the source.
+  std::uint16_t train = 1;
+  std::uint16_t stride = 0;
 };
 
 /// Makes many small copies from device memory into pinned memory, and waits for them.

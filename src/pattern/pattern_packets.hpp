@@ -33,6 +33,12 @@ class PatternPackets {
     return signal_.empty() ? Pattern::kPhases : signal_.size() / writer_.layout().frame_bytes();
   }
 
+  /// Frames of one phase have the same bodies.
+  [[nodiscard]] std::size_t phase(std::uint64_t frame) const {
+    return (plays_signal() ? frame : pattern_.frame(writer_.frame_id(frame)).id) % period();
+  }
+  [[nodiscard]] bool plays_signal() const { return !signal_.empty(); }
+
   /// Writes the head into `head`, which has `longest_head()` bytes.
   Packet make(std::byte* head, std::uint64_t frame, std::size_t piece, std::uint64_t epoch) const;
 

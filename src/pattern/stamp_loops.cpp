@@ -22,6 +22,7 @@ void write_stamps_here(const StampedFrames& frames, std::byte* data) {
   for (std::uint32_t frame = 0; frame < frames.count; ++frame) {
     auto words = hn::Iota(tag, frames.first_word(frame));
     for (auto* const end = at + frames.words; at != end; at += hn::Lanes(tag)) {
+      __builtin_prefetch(at + kWordsAhead, 1, 2);
       hn::StoreU(words, tag, at);
       words = hn::Add(words, step);
     }

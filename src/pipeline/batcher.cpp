@@ -12,7 +12,7 @@ namespace {
 
 // Work is gathered for this long while the back end is busy anyway. Each submit to a GPU costs
 // some tens of microseconds of calls.
-constexpr Duration kGatherTime = 250us;
+constexpr Duration kGatherTime = 60us;
 // Nor does the pool.
 constexpr Duration kPoolPollTime = 2ms;
 // A GPU rings no bell when it is done.

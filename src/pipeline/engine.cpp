@@ -5,7 +5,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kFragmentsPerTurn = 256;
+constexpr std::size_t kFragmentsPerTurn = 64;
 
 }  // namespace
 
@@ -37,7 +37,7 @@ bool Engine::take_from(std::size_t index, bool may_wait) {
       if (!kept_.empty()) fragment.kept = kept_.data();
       if (recorded) assembler_.advance(fragment.time);
       // A capture's ports share one queue, so none can wait for another.
-      if (!assembler_.add(fragment, may_wait && !recorded)) break;
+      if (!assembler_.add_train(fragment, may_wait && !recorded)) break;
     }
     lane.kept().pop(added * kept_.size());
     lane.fragments().pop(added);

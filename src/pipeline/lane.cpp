@@ -92,12 +92,23 @@ void Lane::parse(const Burst& burst) {
   parsed_.clear();
   parsed_kept_.clear();
   tally_.packets.received += burst.datagrams.size();
-  for (const Datagram& datagram : burst.datagrams) {
+  // A capture's packets each move its clock.
+  const bool couples = !mixed && parser_.layout().numbering().counts == Numbering::Counts::frames;
+  const std::span datagrams(burst.datagrams);
+  bool last_was_whole = false;
+  for (std::size_t i = 0; i < datagrams.size(); ++i) {
     const std::size_t first = parsed_.size();
-    const Verdict verdict = parser_.parse(datagram, parsed_);
+    const Verdict verdict = parser_.parse(datagrams[i], parsed_);
     if (verdict != Verdict::fragment) turn_away(verdict);
+    const bool whole = couples && verdict == Verdict::fragment && parsed_.size() == first + 1;
+    if (std::exchange(last_was_whole, whole) && whole &&
+        couple(parsed_[first - 1], parsed_[first])) {
+      parsed_.pop_back();
+      i += follower_.follow(datagrams.subspan(i - 1), parsed_.back());
+      continue;
+    }
     const bool counts = mixed && verdict == Verdict::fragment;
-    const std::uint16_t port = counts ? count_for_port(datagram.port) : index_;
+    const std::uint16_t port = counts ? count_for_port(datagrams[i].port) : index_;
     for (Fragment& fragment : std::span(parsed_).subspan(first)) {
       fragment.port = port;
       for (const std::size_t field : keep_) parsed_kept_.push_back(parser_.values()[field]);

@@ -10,6 +10,7 @@
 #include "core/spsc_queue.hpp"
 #include "core/task.hpp"
 #include "layout/parser.hpp"
+#include "layout/train.hpp"
 #include "source/feed.hpp"
 
 namespace headrace {
@@ -70,6 +71,7 @@ class Lane {
 
   std::unique_ptr<Feed> feed_;
   Parser parser_;
+  TrainFollower follower_{parser_.layout()};
   const std::vector<std::size_t>& keep_;
   std::uint16_t index_;
   Doorbell& engine_;

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/clock.hpp"
 #include "send/sender.hpp"
 
 namespace headrace {
@@ -36,6 +37,9 @@ struct SendCounts {
   std::uint64_t dropped = 0;
   std::uint64_t reordered = 0;
   std::uint64_t duplicated = 0;
+  /// Of the pattern, without the opening and closing of sockets, which can be slow.
+  Time began;
+  Time ended;
 
   SendCounts& operator+=(const SendCounts& other);
 };

@@ -57,6 +57,8 @@ class PatternPlayer {
       tasks[thread].join();
       counts += hands_[thread].counts;
     }
+    counts.began = start;
+    counts.ended = now();
     return counts;
   }
 
@@ -107,6 +109,13 @@ class PatternPlayer {
     return frame < last_frame_;
   }
 
+  void await_turn(Hand& hand, std::uint64_t frame, Time start) const {
+    for (FaultyWire& wire : hand.wires) wire.flush();
+    const Time due = start + options_.rate.value_or(kUsualRate)
+                                 .time_for(frame * packets_.writer().layout().frame_bytes());
+    while (now() < due && !stop_) std::this_thread::yield();
+  }
+
   void feed_ports(std::size_t thread, Time start) {
     Hand& hand = hands_[thread];
     const auto pieces = packets_.writer().pieces();
@@ -115,13 +124,14 @@ class PatternPlayer {
     for (std::uint64_t frame = 0; keep_in_step(hand, frame); ++frame) {
       const bool counts_it = port_of(frame, 0) % hands_.size() == thread;
       if (!counts_it && fixed_ports_.empty()) continue;
+      if (options_.punctual) await_turn(hand, frame, start);
       bool hit = false;
       for (std::size_t piece = 0; piece < pieces.size(); ++piece) {
         const std::uint64_t number = frame * pieces.size() + piece;
         hit |= options_.faults.drops(number);
         const std::size_t port = port_of(frame, piece);
         if (port % hands_.size() != thread) continue;
-        wait_until(pacer.due(pieces[piece].size, now()), hand.wires, stop_);
+        if (!options_.punctual) wait_until(pacer.due(pieces[piece].size, now()), hand.wires, stop_);
         const auto packet = packets_.make(head.data(), first_frame_ + frame, piece, epoch_);
         hand.wires[port / hands_.size()].send(
             {{head.data(), packet.head_bytes}, packet.body, packet.zeros}, number, hand.counts);

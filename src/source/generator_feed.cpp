@@ -7,6 +7,8 @@
 namespace headrace {
 namespace {
 
+constexpr std::size_t kPacketsAhead = 16;
+
 std::size_t stride_of(const HeaderWriter& writer) {
   return round_up<std::size_t>(writer.packet_bytes(writer.pieces().front()), 64);
 }
@@ -26,46 +28,56 @@ GeneratorFeed::GeneratorFeed(std::shared_ptr<const PatternPackets> packets,
                              std::uint64_t epoch, MemoryKind memory, std::size_t ring_bytes)
     : Feed(memory, whole_periods(*packets, ring_bytes)),
       packets_(std::move(packets)),
+      heads_(*packets_, epoch),
       options_(options),
       index_(index),
       epoch_(epoch),
       stride_(stride_of(packets_->writer())),
       burst_packets_(std::clamp<std::size_t>(kMiB / stride_, 1, 512)),
-      bodies_(ring().capacity() / stride_) {
-  for (std::size_t number = 0; number < bodies_.size(); ++number) lay(number);
+      places_(ring().capacity() / stride_),
+      phases_(places_ / packets_->writer().pieces().size(), kNoPhase),
+      frame_(index) {
+  do {
+    lay();
+  } while (place_ != 0);
+  frame_ = index;
 }
 
-std::uint64_t GeneratorFeed::frame_of(std::uint64_t number) const {
-  return number / packets_->writer().pieces().size() * options_.threads + index_;
-}
-
-Bytes GeneratorFeed::lay(std::uint64_t number) {
-  const std::size_t place = number % bodies_.size();
-  std::byte* const start = ring().data() + place * stride_;
-  const auto packet =
-      packets_->make(start, frame_of(number), number % packets_->writer().pieces().size(), epoch_);
-  if (std::exchange(bodies_[place], packet.body.data()) != packet.body.data()) {
-    std::ranges::copy(packet.body, start + packet.head_bytes);
+Bytes GeneratorFeed::lay() {
+  const HeaderWriter& writer = packets_->writer();
+  if (piece_ == 0) {
+    const std::size_t phase = packets_->phase(frame_);
+    has_bodies_ = std::exchange(phases_[place_ / writer.pieces().size()], phase) == phase;
+    rewrites_ = has_bodies_ && heads_.begin(frame_);
   }
-  return {start, packet.size()};
+  std::byte* const start = ring().data() + place_ * stride_;
+  __builtin_prefetch(start + kPacketsAhead * stride_, 1);
+  if (rewrites_) {
+    heads_.write(start, piece_);
+  } else {
+    const auto packet = packets_->make(start, frame_, piece_, epoch_);
+    if (!has_bodies_) std::ranges::copy(packet.body, start + packet.head_bytes);
+  }
+  const Bytes laid{start, writer.packet_bytes(writer.pieces()[piece_])};
+  if (++place_ == places_) place_ = 0;
+  if (++piece_ == writer.pieces().size()) {
+    piece_ = 0;
+    frame_ += options_.threads;
+  }
+  return laid;
 }
 
 bool GeneratorFeed::read(Burst& burst) {
   const HeaderWriter& writer = packets_->writer();
-  const std::size_t pieces = writer.pieces().size();
   const Time time = now();
   const auto due = [&] {
-    return opened_ + options_.rate.time_for(frame_of(next_) * writer.layout().frame_bytes());
+    return opened_ + options_.rate.time_for(frame_ * writer.layout().frame_bytes());
   };
-  const auto ended = [&] {
-    return frame_of(next_) >= options_.frames || (stopping() && next_ % pieces == 0);
-  };
-  const std::size_t count = burst_size();
-  while (burst.datagrams.size() < count && !ended() &&
-         (!options_.rate.limited() || due() <= time)) {
-    __builtin_prefetch(ring().data() + (next_ + 4) % bodies_.size() * stride_, 1);
-    const std::uint16_t port = writer.pieces()[next_ % pieces].port.value_or(0);
-    burst.datagrams.emplace_back(lay(next_++), time, port);
+  const auto ended = [&] { return piece_ == 0 && (frame_ >= options_.frames || stopping()); };
+  const auto waits = [&] { return piece_ == 0 && options_.rate.limited() && due() > time; };
+  for (std::size_t left = burst_size(); left > 0 && !ended() && !waits(); --left) {
+    const std::uint16_t port = writer.pieces()[piece_].port.value_or(0);
+    burst.datagrams.emplace_back(lay(), time, port);
   }
   ring().commit(burst.datagrams.size() * stride_);
   if (ended()) return false;
@@ -73,8 +85,6 @@ bool GeneratorFeed::read(Burst& burst) {
   return true;
 }
 
-std::size_t GeneratorFeed::burst_size() const {
-  return std::min(burst_packets_, bodies_.size() - next_ % bodies_.size());
-}
+std::size_t GeneratorFeed::burst_size() const { return std::min(burst_packets_, places_ - place_); }
 
 }  // namespace headrace

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "pattern/pattern_packets.hpp"
+#include "pattern/head_writer.hpp"
 #include "source/feed.hpp"
 
 namespace headrace {
@@ -32,20 +32,27 @@ class GeneratorFeed final : public Feed {
   [[nodiscard]] std::string name() const override { return "generator " + std::to_string(index_); }
 
  private:
-  /// Leaves this feed's `number`th packet in its place in the ring.
-  Bytes lay(std::uint64_t number);
+  static constexpr std::size_t kNoPhase = ~std::size_t{0};
+
+  /// Leaves the next packet in its place in the ring.
+  Bytes lay();
   /// A burst ends where the ring does.
   [[nodiscard]] std::size_t burst_size() const;
-  [[nodiscard]] std::uint64_t frame_of(std::uint64_t number) const;
 
   std::shared_ptr<const PatternPackets> packets_;
+  HeadWriter heads_;
   GeneratorOptions options_;
   std::uint32_t index_;
   std::uint64_t epoch_;
   std::size_t stride_;
   std::size_t burst_packets_;
-  std::vector<const std::byte*> bodies_;  // What each place in the ring holds a copy of.
-  std::uint64_t next_ = 0;
+  std::size_t places_;
+  std::vector<std::size_t> phases_;  // Of the frames in the ring.
+  std::uint64_t frame_;
+  std::size_t piece_ = 0;
+  std::size_t place_ = 0;
+  bool has_bodies_ = false;
+  bool rewrites_ = false;
   Time opened_;
 };
 

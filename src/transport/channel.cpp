@@ -220,7 +220,7 @@ void Channel::send_bulk(std::uint64_t number, Bytes bytes, const ucx::Registrati
   ucp_request_param_t parameters{};
   parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   parameters.flags = UCP_AM_SEND_FLAG_RNDV;
-  memory.describe(parameters);
+  memory.describe(parameters, worker_.context());
   track(ucp_am_send_nbx(endpoint_, kBulkId, &held->first, sizeof number, bytes.data(), bytes.size(),
                         &parameters),
         {.bulk_bytes = bytes.size(), .probes = probe, .owner = held});
@@ -238,7 +238,7 @@ void Channel::put(Bytes bytes, const ucx::Registration& memory, std::uint64_t ad
   if (failure_) return;
   ucp_request_param_t parameters{};
   if (probe) parameters.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL;  // Or there is nothing to ask.
-  memory.describe(parameters);
+  memory.describe(parameters, worker_.context());
   track(ucp_put_nbx(endpoint_, bytes.data(), bytes.size(), address, key.get(), &parameters),
         {.bulk_bytes = bytes.size(), .probes = probe, .owner = key});
 }
@@ -258,7 +258,7 @@ void Channel::receive_bulk(std::uint64_t number, std::byte* into, const ucx::Reg
                            std::shared_ptr<const void> owner) {
   const Offer offer = offers_.extract(number).mapped();
   ucp_request_param_t parameters{};
-  memory.describe(parameters);
+  memory.describe(parameters, worker_.context());
   track(ucp_am_recv_data_nbx(worker_.get(), offer.descriptor, into, offer.bytes, &parameters),
         {.receives = number, .bulk_bytes = offer.bytes, .owner = std::move(owner)});
 }

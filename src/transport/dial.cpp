@@ -28,8 +28,10 @@ Dial::Dial(const Address& relay, const Options& options, Doorbell& doorbell,
     } else if (const auto* asked = std::get_if<protocol::Challenge>(&*message)) {
       challenge = *asked;
       const bool proving = !options.token.empty() && !challenge.nonce.empty();
-      call.send(protocol::Hello{
-          {}, proving ? proof_of(options.token, challenge.nonce) : "", options.examine});
+      call.send(protocol::Hello{{},
+                                proving ? proof_of(options.token, challenge.nonce) : "",
+                                options.examine,
+                                challenge.segment_bytes});
       deadline = step_deadline();
     } else if (const auto* granted = std::get_if<protocol::Pass>(&*message)) {
       pass = *granted;
@@ -46,6 +48,7 @@ Dial::Dial(const Address& relay, const Options& options, Doorbell& doorbell,
 ucx::Network Dial::adapt(ucx::Network network) const {
   network.rails = pass.value_or(protocol::Pass{}).rails;
   network.other_user = challenge.user != geteuid();
+  network.segment_bytes = challenge.segment_bytes;
   return network;
 }
 

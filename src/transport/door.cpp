@@ -55,7 +55,7 @@ void Door::shut() {
 }
 
 std::string Door::invite() {
-  Expected guest{std::make_unique<Channel>(context_, Channel::Side::relay), fresh_secret()};
+  Expected guest{std::make_unique<Channel>(context_for(0), Channel::Side::relay), fresh_secret()};
   const ucx::Network network = context_.network();
   const std::string text = to_text({{},
                                     guest.secret,
@@ -131,7 +131,8 @@ void Door::take_calls(CallListener& listener, Time time) try {
       callers_.pop_front();
     }
     const std::string nonce = options_.token.empty() ? "" : fresh_secret();
-    call->send(protocol::Challenge{{}, nonce, ucp_get_version_string(), geteuid()});
+    call->send(protocol::Challenge{
+        {}, nonce, ucp_get_version_string(), geteuid(), context_.network().segment_bytes});
     callers_.push_back({std::move(*call), nonce, time + protocol::kStepDeadline});
   }
 } catch (const Error& error) {
@@ -163,6 +164,14 @@ bool Door::tend(Caller& caller, Time time) {
   return true;
 }
 
+ucx::Context Door::context_for(std::uint32_t segment_bytes) {
+  ucx::Network network = context_.network();
+  if (network.segment_bytes == 0 || network.segment_bytes == segment_bytes) return context_;
+  network.segment_bytes = 0;
+  return short_segments_.with(
+      [&](std::optional<ucx::Context>& made) { return made ? *made : made.emplace(network); });
+}
+
 std::optional<ucx::Context> Door::context_for_doctor(const protocol::Hello& hello) const {
   if (!hello.examine) return std::nullopt;
   if (examination_ && !examination_->done()) fail("{}", kOneDoctor);
@@ -172,6 +181,7 @@ std::optional<ucx::Context> Door::context_for_doctor(const protocol::Hello& hell
   // Put changes which lanes UCX sets up, so consumers do not share this context.
   ucx::Network network = context_.network();
   network.put = true;
+  if (hello.segment_bytes != network.segment_bytes) network.segment_bytes = 0;
   return ucx::Context(network);
 }
 
@@ -195,7 +205,8 @@ protocol::Message Door::answer(const Caller& caller, const protocol::Hello& hell
     if (passes >= kMostPasses) fail("{} others are just connecting", passes);
 
     const std::optional<ucx::Context> doctors = context_for_doctor(hello);
-    auto channel = std::make_unique<Channel>(doctors.value_or(context_), Channel::Side::relay);
+    auto channel = std::make_unique<Channel>(doctors ? *doctors : context_for(hello.segment_bytes),
+                                             Channel::Side::relay);
     protocol::Pass pass{version, channel->await(caller.call.local(), caller.call.peer()),
                         fresh_secret(), context_.network().rails};
     expected_.push_back({std::move(channel), pass.secret, caller.call.peer().text(),

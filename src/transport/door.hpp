@@ -82,10 +82,13 @@ class Door {
   protocol::Message answer(const Caller& caller, const protocol::Hello& hello);
   /// Nothing for a consumer. Throws Error if it cannot come in now.
   [[nodiscard]] std::optional<ucx::Context> context_for_doctor(const protocol::Hello& hello) const;
+  /// For a peer that has agreed to those segments, or with 0 to none.
+  ucx::Context context_for(std::uint32_t segment_bytes);
   void turn_away(Caller& caller, const std::string& why);
   void sleep(Time time);
 
   ucx::Context context_;
+  Guarded<std::optional<ucx::Context>> short_segments_;
   Options options_;
   Doorbell& arrivals_;
   std::optional<CallListener> listener_;

@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/frame_run.hpp"
+#include "core/spinner.hpp"
 
 namespace headrace {
 namespace {
@@ -21,10 +22,19 @@ bool Intake::all_over() const {
   return std::ranges::all_of(relays_, [](const Relay& relay) { return relay.status.over; });
 }
 
+void Intake::await_change(std::unique_lock<std::mutex>& lock, Time deadline) {
+  thread_local Spinner spinner;
+  const auto changed = [this, before = changes_.load()] { return changes_ != before; };
+  lock.unlock();
+  spinner.until(changed);
+  lock.lock();
+  changed_.wait_for(lock, deadline - now(), changed);
+}
+
 std::unique_ptr<Batch::State> Intake::next(Time deadline) {
   polled_ = deadline - now() < 10ms;
   std::unique_lock lock(mutex_);
-  for (;; changed_.wait_for(lock, deadline - now())) {
+  for (;; await_change(lock, deadline)) {
     for (Relay& relay : relays_) {
       if (ready_.empty() && !relay.wanted.exchange(true) && relay.status.wake_when_wanted) {
         relay.doorbell->ring();

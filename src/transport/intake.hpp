@@ -50,6 +50,7 @@ class Intake {
       from.ready += batches.size();
       std::ranges::move(batches, std::back_inserter(ready_));
     }
+    changes_.fetch_add(1, std::memory_order_relaxed);
     changed_.notify_all();
   }
   /// Ends the relay's part with an error, which makes the others leave.
@@ -73,9 +74,11 @@ class Intake {
   };
 
   [[nodiscard]] bool all_over() const;
+  void await_change(std::unique_lock<std::mutex>& lock, Time deadline);
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
+  std::atomic<std::uint64_t> changes_{0};  // For callers that spin.
   std::vector<Relay> relays_;
   std::exception_ptr error_;
   std::atomic<bool> failed_{false};

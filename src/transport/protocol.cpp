@@ -38,8 +38,10 @@ void fields(Archive& wire, T& value) {
     wire(value.memory, value.address, value.size, value.remote_key, value.gpu, value.gpu_handle);
   } else if constexpr (std::is_same_v<Type, Challenge>) {
     wire(value.versions, value.nonce, value.ucx_version, value.user);
+    wire.appended(value.segment_bytes);
   } else if constexpr (std::is_same_v<Type, Hello>) {
     wire(value.versions, value.proof, value.examine);
+    wire.appended(value.segment_bytes);
   } else if constexpr (std::is_same_v<Type, Pass>) {
     wire(value.version, value.port, value.secret, value.rails);
   } else if constexpr (std::is_same_v<Type, Refusal>) {
@@ -101,6 +103,8 @@ constexpr Where last_of(Where) { return Where::anywhere; }
 
 class Writer {
  public:
+  Writer() { bytes_.reserve(256); }
+
   template <typename... T>
   void operator()(const T&... values) {
     (put(values), ...);

@@ -54,12 +54,15 @@ struct Challenge {
   std::string nonce;  ///< Empty if the relay has no token.
   std::string ucx_version;
   std::uint32_t user = 0;
+  /// The TCP segments that it would like; 0 for no longer ones than UCX receives by default.
+  std::uint32_t segment_bytes = 0;
 };
 
 struct Hello {
   Versions versions;
   std::string proof;
-  bool examine = false;  ///< It is a doctor, and takes no frames.
+  bool examine = false;             ///< It is a doctor, and takes no frames.
+  std::uint32_t segment_bytes = 0;  ///< The same, to agree.
 };
 
 /// Where UCX awaits this one consumer.

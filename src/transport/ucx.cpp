@@ -1,6 +1,7 @@
 #include "transport/ucx.hpp"
 
 #include <fmt/ranges.h>
+#include <ucs/sys/string.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -10,12 +11,27 @@
 
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
+#include "core/spinner.hpp"
 #include "core/units.hpp"
 #include "transport/traits.hpp"
 #include "transport/variables.hpp"
 
 namespace headrace::ucx {
 namespace {
+
+constexpr bool kRecent = UCP_API_VERSION >= UCP_VERSION(1, 18);
+// What a peer with UCX's defaults can receive, and beyond what longer ones gain nothing.
+constexpr std::size_t kSafeSegment = 64 * kKiB;
+constexpr std::size_t kFastSegment = 256 * kKiB;
+constexpr std::size_t kLongestSegment = 16 * kMiB;
+
+std::optional<std::size_t> users_segment_bytes() {
+  const auto variable = find_variable(own_variables(), {"UCX_TCP_TX_SEG_SIZE"});
+  std::size_t bytes = 0;
+  if (!variable || ucs_str_to_memunits(variable->value.c_str(), &bytes) != UCS_OK)
+    return std::nullopt;
+  return bytes;
+}
 
 /// Throws InputError for one that UCX does not have.
 std::string device_list(const Network& network) {
@@ -51,6 +67,14 @@ void check(ucs_status_t status, std::string_view doing) {
   if (status != UCS_OK) fail("UCX failed while {}: {}", doing, ucs_status_string(status));
 }
 
+Network Network::of(const Address& address) {
+  const std::size_t wanted = users_segment_bytes().value_or(kRecent ? kFastSegment : 0);
+  return {.v6 = address.is_v6(),
+          .loopback = address.is_loopback(),
+          .segment_bytes = static_cast<std::uint32_t>(
+              wanted > kSafeSegment ? std::min(wanted, kLongestSegment) : 0)};
+}
+
 Context::Context(const Network& network) : network_(network) {
   ucp_config_t* config = nullptr;
   check(ucp_config_read(nullptr, nullptr, &config), "reading the UCX_ variables");
@@ -58,13 +82,18 @@ Context::Context(const Network& network) : network_(network) {
   const auto prefer = [&, users = own_variables()](const std::string& name, const char* value) {
     if (!find_variable(users, {"UCX_" + name})) ucp_config_modify(config, name.c_str(), value);
   };
-  constexpr bool kRecent = UCP_API_VERSION >= UCP_VERSION(1, 18);
   if constexpr (kRecent) {  // Older ones warn that they are unknown.
     // Without this, handling peer failures silently rules out shared memory.
     prefer("MM_ERROR_HANDLING", "y");
     prefer("RNDV_PIPELINE_ERROR_HANDLING", "y");
-    // The most that a peer with default settings can receive; more would crash it.
-    prefer("TCP_TX_SEG_SIZE", "64k");
+  }
+  if (network.segment_bytes > 0) {
+    const std::string bytes =
+        std::to_string(std::min<std::size_t>(network.segment_bytes, kLongestSegment));
+    ucp_config_modify(config, "TCP_TX_SEG_SIZE", bytes.c_str());
+    ucp_config_modify(config, "TCP_RX_SEG_SIZE", bytes.c_str());
+  } else if (users_segment_bytes().value_or(kRecent ? kFastSegment : 0) > kSafeSegment) {
+    ucp_config_modify(config, "TCP_TX_SEG_SIZE", std::to_string(kSafeSegment).c_str());
   }
   if (network.v6 && !kRecent) {
     reject("IPv6 needs UCX 1.18 or later (this is {}); use an IPv4 address",
@@ -135,7 +164,9 @@ Registration Registration::allocate(const Context& context, std::size_t bytes) {
 }
 
 Registration::Registration(const Context& context, const ucp_mem_map_params_t& parameters)
-    : data_(static_cast<std::byte*>(parameters.address)), size_(parameters.length) {
+    : context_(context.get()),
+      data_(static_cast<std::byte*>(parameters.address)),
+      size_(parameters.length) {
   ucp_mem_h handle = nullptr;
   if (const ucs_status_t status = ucp_mem_map(context.get(), &parameters, &handle);
       status != UCS_OK) {
@@ -155,9 +186,11 @@ bool Registration::covers(Bytes bytes) const {
   return offset <= size_ && bytes.size() <= size_ - offset;
 }
 
-void Registration::describe(ucp_request_param_t& request) const {
-  request.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FIELD_MEMH;
+void Registration::describe(ucp_request_param_t& request, ucp_context_h context) const {
+  request.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
   request.memory_type = type_;
+  if (context != context_) return;
+  request.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
   request.memh = handle_.get();
 }
 
@@ -169,7 +202,7 @@ std::string Registration::remote_key(const Context& context) const {
   return {static_cast<const char*>(packed), size};
 }
 
-Worker::Worker(const Context& context) {
+Worker::Worker(const Context& context) : context_(context.get()) {
   ucp_worker_params_t parameters{};
   parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   parameters.thread_mode = UCS_THREAD_MODE_SERIALIZED;
@@ -197,6 +230,12 @@ bool Worker::progress() {
 
 void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration timeout,
               std::vector<int> readable) {
+  thread_local Spinner spinner;
+  if (spinner.until(
+          [&] { return doorbell.rung() || std::ranges::any_of(workers, &Worker::progress); })) {
+    if (doorbell.rung()) doorbell.wait({});
+    return;
+  }
   for (Worker* worker : workers) {
     if (worker->arm()) {
       readable.push_back(worker->fd());

@@ -28,9 +28,12 @@ struct Network {
   bool put = false;
   /// UCX 1.22 chooses shared memory that it then may not attach, and crashes.
   bool other_user = false;
+  /// Over TCP, both ways, as in protocol::Challenge. A longer one than it expects crashes UCX.
+  std::uint32_t segment_bytes = 0;
 
   bool operator==(const Network&) const = default;
-  static Network of(const Address& address) { return {address.is_v6(), address.is_loopback()}; }
+  /// With the segments that this process would like.
+  static Network of(const Address& address);
 };
 
 /// Any thread may use it, and copies share it.
@@ -63,13 +66,15 @@ class Registration {
   [[nodiscard]] bool is_host() const { return type_ == UCS_MEMORY_TYPE_HOST; }
   [[nodiscard]] bool covers(Bytes bytes) const;
   /// Without the handle, a request can stay pending for ever after its peer fails.
-  void describe(ucp_request_param_t& request) const;
+  /// A worker of another context registers the memory for itself.
+  void describe(ucp_request_param_t& request, ucp_context_h context) const;
   /// What a peer needs to reach this memory.
   [[nodiscard]] std::string remote_key(const Context& context) const;
 
  private:
   Registration(const Context& context, const ucp_mem_map_params_t& parameters);
 
+  ucp_context_h context_;
   std::shared_ptr<ucp_mem> handle_;
   std::byte* data_ = nullptr;
   std::size_t size_ = 0;
@@ -82,6 +87,7 @@ class Worker {
   explicit Worker(const Context& context);
 
   [[nodiscard]] ucp_worker_h get() const { return worker_.get(); }
+  [[nodiscard]] ucp_context_h context() const { return context_; }
   [[nodiscard]] std::string address() const;
   /// Whether anything happened.
   bool progress();
@@ -90,6 +96,7 @@ class Worker {
   [[nodiscard]] int fd() const { return fd_; }
 
  private:
+  ucp_context_h context_;
   std::shared_ptr<ucp_worker> worker_;
   int fd_ = -1;
 };

@@ -264,3 +264,14 @@ def test_the_example_producer_feeds_the_example_consumer(lab):
     producer.finish()
     assert consumer.out == "".join(f"{n} {10 * sum(range(n))} {n}\n" for n in range(10))
     assert producer.out == "10 delivered\n"
+
+
+@pytest.mark.parametrize(("at_relay", "at_consumer"), [("8k", "1m"), ("1m", "8k"), ("1m", None)])
+def test_tcp_segments_are_agreed_whatever_each_end_would_like(lab, at_relay, at_consumer):
+    def env(size):
+        return {"UCX_TLS": "tcp", **({"UCX_TCP_TX_SEG_SIZE": size} if size else {})}
+
+    relay = lab.relay(DQRI, source=generator(200), output=SERVED, env=env(at_relay))
+    seen = lab.recv(relay.address, "--verify", env=env(at_consumer)).finish()
+    assert (seen["frames"], seen["path"]["transport"]) == (clean(200), "tcp")
+    assert relay.finish()["groups"]["default"]["delivered"] == 200

@@ -142,6 +142,20 @@ TEST_P(Admission, AnInvitationAdmitsOneSubscriberWithoutAListener) {
   EXPECT_EQ(host.report().groups.at(kDefaultGroup).delivered, 1);
 }
 
+// An invitation agrees on no TCP segments, and a longer one than UCX expects would crash it.
+TEST_P(Admission, LongMessagesReachInvitedAndDialledSubscribersAlike) {
+  open({});
+  Subscriber dialled = subscribe({.group = "dialled", .capacity = 2});
+  Subscriber invited(publisher().invite(), on_route({.capacity = 2}));
+  ASSERT_TRUE(publisher().wait_for_consumers(2, kDeadline));
+  auto one = drain(dialled);
+  auto other = drain(invited);
+  for (int i = 0; i < 3; ++i) publish_bytes(3 * kMiB);
+  finish();
+  EXPECT_THAT(one.get(), testing::ElementsAre(0, 1, 2));
+  EXPECT_THAT(other.get(), testing::ElementsAre(0, 1, 2));
+}
+
 TEST_P(Admission, AProducerThatThrowsDoesNotAnnounceAnEnd) {
   std::optional<Subscriber> guest;
   expect_error(

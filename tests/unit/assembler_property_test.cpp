@@ -182,5 +182,43 @@ TEST(AssemblyProperty, AnyPacketsAtAllKeepTheLedgerAndTheOrderAndAStreamAfterThe
   }
 }
 
+/// Mostly a steady stream, with every kind of mishap. Returns all that could tell two runs apart.
+auto play_rows(std::uint64_t seed, bool as_trains) {
+  constexpr std::uint32_t kPackets = 12;
+  Random random(seed);
+  AssemblyRules rules = Rig::rules(kPackets, random.between(1, 8), random.between(1, 3));
+  rules.incomplete = Incomplete::deliver;
+  rules.numbering.period = random.chance(0.5) ? 0 : std::uint64_t{1} << random.between(6, 20);
+  Rig rig(rules);
+  Rig::Packet next;
+  for (int row = 0; row < 600; ++row) {
+    if (random.chance(0.03)) next.id += random.between<std::uint64_t>(0, 6) - 3;
+    if (random.chance(0.01)) next.id = random.between(0, 5000);
+    if (random.chance(0.005)) next.epoch = random.between(0, 2);
+    if (random.chance(0.1)) next.index = random.between(0, kPackets - 1);
+    if (random.chance(0.2))
+      next.port = static_cast<std::uint16_t>(random.between(0, rules.ports - 1));
+    if (random.chance(0.02)) rig.wait(random.between(0, 300) * 1ms);
+    const auto count = static_cast<std::uint16_t>(random.between(1, kPackets - next.index));
+    rig.add_row({rules.numbering.wrap(next.id), next.index, next.port, next.epoch,
+                 static_cast<std::uint8_t>(random.between(1, 200))},
+                count, as_trains);
+    next.index = (next.index + count) % kPackets;
+    next.id += next.index == 0 ? 1 : 0;
+  }
+  rig.finish();
+  EXPECT_EQ(rig.longest_train() > 1, as_trains);
+  std::vector<std::vector<std::uint8_t>> bytes;
+  for (const Rig::Frame& frame : rig.delivered()) bytes.push_back(frame.bytes);
+  const PacketCounts packets = rig.packets();
+  return std::tuple(packets.placed, packets.duplicate, packets.late, packets.stray,
+                    rig.tally().restarts, rig.tally().frames.missing, rig.ids(), bytes);
+}
+
+TEST(AssemblyProperty, ATrainHasTheFateOfItsPacketsOneByOne) {
+  for (std::uint64_t seed = 0; seed < 300; ++seed)
+    ASSERT_EQ(play_rows(seed, true), play_rows(seed, false)) << "seed " << seed;
+}
+
 }  // namespace
 }  // namespace headrace::test

@@ -44,6 +44,24 @@ class Rig final : public FrameSink {
     return taken;
   }
 
+  /// The packet and those that follow it in its frame, as a train or one by one.
+  void add_row(const Packet& first, std::uint16_t count, bool as_train) {
+    constexpr std::uint16_t kStride = kPayload + 3;
+    std::vector<std::byte> memory(std::size_t{count} * kStride);
+    for (std::uint8_t i = 0; i < count; ++i) {
+      const auto mark = static_cast<std::uint8_t>(first.mark + i);
+      std::fill_n(&memory[std::size_t{i} * kStride], kPayload, std::byte{mark});
+      if (!as_train) add({first.id, first.index + i, first.port, first.epoch, mark});
+    }
+    if (!as_train) return;
+    Fragment train{memory.data(),          first.id, first.epoch, clock_,
+                   first.index * kPayload, kPayload, first.port};
+    train.train = count;
+    train.stride = kStride;
+    assembler_.add_train(train);
+    offered_ += count;
+  }
+
   /// Whole frames, from `first` up to but without `end`.
   void frames(std::uint64_t first, std::uint64_t end, std::uint64_t epoch = 0,
               std::uint8_t mark = 1) {
@@ -72,6 +90,7 @@ class Rig final : public FrameSink {
     for (const PortTally& port : tally().ports) sum += port.packets;
     return sum;
   }
+  [[nodiscard]] std::uint16_t longest_train() const { return longest_train_; }
   [[nodiscard]] const std::vector<Frame>& delivered() const { return delivered_; }
   [[nodiscard]] std::vector<std::uint64_t> ids() const {
     std::vector<std::uint64_t> ids(delivered_.size());
@@ -87,10 +106,12 @@ class Rig final : public FrameSink {
     return next_slot_++;
   }
   void place(SlotIndex slot, const Fragment& fragment, Lifetime /*lifetime*/) override {
-    for (std::uint32_t i = 0; i < fragment.size; ++i) {
+    longest_train_ = std::max(longest_train_, fragment.train);
+    for (std::uint32_t i = 0; i < fragment.train_bytes(); ++i) {
       std::uint8_t& byte = open_.at(slot).at(fragment.position + i);
       ASSERT_EQ(byte, 0) << "a byte was placed twice";
-      byte = static_cast<std::uint8_t>(fragment.data[i]);
+      byte = static_cast<std::uint8_t>(
+          fragment.data[i / fragment.size * fragment.stride + i % fragment.size]);
     }
   }
   void deliver(SlotIndex slot, FrameInfo frame, std::uint64_t /*lost_before*/) override {
@@ -106,6 +127,7 @@ class Rig final : public FrameSink {
   SlotIndex next_slot_ = 0;
   std::vector<Frame> delivered_;
   std::uint64_t offered_ = 0;
+  std::uint16_t longest_train_ = 0;
 };
 
 /// The numbers from `first` up to but without `end`, for each pair in turn.

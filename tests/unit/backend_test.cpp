@@ -37,11 +37,21 @@ class BackendTest : public testing::TestWithParam<MemoryKind> {
       const std::uint32_t grain = slot % 2 == 0 ? element : 1;
       for (std::uint32_t at = 0, size = 0; at < spec.frame_bytes; at += size, next += size) {
         size = std::min(round_up(random.between(1, longest_payload), grain), spec.frame_bytes - at);
-        next += random.between(0, widest_gap);
-        std::copy_n(&frames[slot * spec.frame_bytes + at], size, next);
+        const std::uint32_t gap = random.between(0, widest_gap);
+        next += gap;
+        Fragment train{.data = next, .position = at, .size = static_cast<std::uint16_t>(size)};
+        if (size + gap <= UINT16_MAX && random.chance(0.3)) {
+          train.train = static_cast<std::uint16_t>(random.between(
+              1, std::min(spec.frame_bytes - at, Fragment::kMostTrainBytes / 4) / size));
+          train.stride = static_cast<std::uint16_t>(size + gap);
+        }
+        for (std::size_t i = 0; i < train.train; ++i)
+          std::copy_n(&frames[slot * spec.frame_bytes + at + i * size], size,
+                      next + i * train.stride);
         pieces[random.between<std::size_t>(0, works - 1)].place(
-            slot, {.data = next, .position = at, .size = static_cast<std::uint16_t>(size)},
-            random.chance(0.02));
+            slot, train, train.train == 1 && random.chance(0.02));
+        at += train.train_bytes() - size;
+        next += std::size_t{train.train - 1U} * train.stride;
       }
       pieces.back().finishes.push_back(
           {slot, output.data() + std::size_t{slot} * spec.frame_bytes});
@@ -92,6 +102,7 @@ TEST_P(BackendTest, DenseAndSparsePacketBuffers) {
   const Transform transform{DType::uint16, false, 1, {{{1.25F, -32}}}};
   run(random, transform, 256 * 256, 9000, 38, 1);
   run(random, transform, 256 * 256, 9000, 38, 3);
+  run(random, transform, 256 * 256, 300, 20, 2);
   run(random, transform, 256 * 256, 9000, 70000, 2);
 }
 

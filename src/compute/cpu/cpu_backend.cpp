@@ -22,13 +22,18 @@ class CpuBackend final : public Backend {
       const bool whole_elements =
           ((placement.position | placement.size) & (element_bytes_ - 1)) == 0;
       Route& route = routes_[placement.slot];
-      if (route.to != nullptr && whole_elements) route.bytes += placement.size;
+      if (route.to != nullptr && whole_elements) route.bytes += placement.size * placement.train;
     }
     for (const Work::Placement& placement : work.placements) {
-      if (const Route& route = routes_[placement.slot]; route.bytes == spec_.frame_bytes) {
-        apply(spec_.transform, placement.from, route.to + placement.position, placement.size);
-      } else {
-        std::memcpy(slot(placement.slot) + placement.position, placement.from, placement.size);
+      const Route& route = routes_[placement.slot];
+      for (std::size_t i = 0; i < placement.train; ++i) {
+        const std::byte* const from = placement.from + i * placement.stride;
+        const std::size_t position = placement.position + i * placement.size;
+        if (route.bytes == spec_.frame_bytes) {
+          apply(spec_.transform, from, route.to + position, placement.size);
+        } else {
+          std::memcpy(slot(placement.slot) + position, from, placement.size);
+        }
       }
     }
     for (const Work::Finish& finish : work.finishes) {

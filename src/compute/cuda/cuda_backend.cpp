@@ -49,7 +49,8 @@ class CudaBackend final : public Backend {
           placement.span == Work::kCopied
               ? copies + (placement.from - work.copies.data())
               : readable_[placement.span] + (placement.from - work.spans[placement.span].begin);
-      *next++ = {from, slot(placement.slot) + placement.position, placement.size};
+      *next++ = {from, slot(placement.slot) + placement.position, placement.size, placement.train,
+                 placement.stride};
     }
     if (const std::span placed(moves, next); !placed.empty()) {
       check(cuda::place(placed, work.placed_bytes / placed.size(), kernels_.get()), "placing");

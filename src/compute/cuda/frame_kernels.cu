@@ -6,17 +6,24 @@
 namespace headrace::cuda {
 namespace {
 
-/// The list is across PCIe, so one thread fetches the block's entry.
+/// The list is across PCIe, so the block fetches its entry once.
 __device__ Move own_move(const Move* moves) {
-  __shared__ Move move;
-  if (threadIdx.x == 0) move = moves[blockIdx.x];
+  __shared__ std::array<std::uint64_t, sizeof(Move) / 8> words;
+  if (threadIdx.x < words.size())
+    words[threadIdx.x] = reinterpret_cast<const std::uint64_t*>(moves + blockIdx.x)[threadIdx.x];
   __syncthreads();
+  Move move;
+  memcpy(&move, &words, sizeof move);
   return move;
 }
 
 __global__ void place_kernel(const Move* moves) {
   const Move move = own_move(moves);
-  copy_together(move.from, move.to, move.size, threadIdx.x, blockDim.x);
+  const std::uint32_t lanes = move.train == 1 ? blockDim.x : move.size > 256 ? kWarp : kWarp / 2;
+  for (std::size_t i = threadIdx.x / lanes; i < move.train; i += blockDim.x / lanes) {
+    copy_together(move.from + i * move.stride, move.to + i * move.size, move.size,
+                  threadIdx.x % lanes, lanes);
+  }
 }
 
 template <typename T>

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <algorithm>
+
+#include "core/clock.hpp"
+#include "core/doorbell.hpp"
+
+namespace headrace {
+
+/// Waking a thread takes tens of microseconds. So a thread spins before it sleeps, for as long as
+/// that mostly pays, and only where there are cores to spare.
+class Spinner {
+ public:
+  /// Returns whether `ready` came true.
+  template <typename Ready>
+  bool until(Ready ready) {
+    if (!may_spin_ || (score_ == 0 && ++waits_ % kProbeEvery != 0)) return false;
+    for (const Time limit = now() + kLongest; now() < limit;) {
+      if (!ready()) continue;
+      score_ = std::min(score_ + 1, kHighestScore);
+      return true;
+    }
+    score_ -= std::min(score_, kFailure);
+    return false;
+  }
+
+ private:
+  static constexpr Duration kLongest = 50us;
+  static constexpr unsigned kLeastCores = 8;
+  static constexpr unsigned kProbeEvery = 32;
+  static constexpr unsigned kHighestScore = 64;
+  static constexpr unsigned kFailure = 8;
+
+  bool may_spin_ = usable_cores() >= kLeastCores;
+  unsigned score_ = 0;
+  unsigned waits_ = 0;
+};
+
+}  // namespace headrace

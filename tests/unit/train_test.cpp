@@ -1,0 +1,106 @@
+// The short cuts for packets in a row, each against the long way round.
+#include "layout/train.hpp"
+
+#include "layout/parser.hpp"
+#include "pattern/head_writer.hpp"
+#include "pipeline/config.hpp"
+#include "support.hpp"
+
+namespace headrace::test {
+namespace {
+
+Config generating(const std::string& layout) {
+  const std::string text =
+      "{source: {type: generator}, frame: {shape: [256, 256], dtype: uint16}, layout: " + layout +
+      "}";
+  return Config::of(Setting::parse(text, "test", {}), {});
+}
+
+std::string by_rows(const std::string& position) {
+  return "{fields: {kind: {at: 0, type: u8}, frame: {at: 1, type: u16be}, row: {at: 3, type: u8},"
+         " half: {at: 4, type: u8}}, accept: {kind: 3}, frame_id: frame, payload: {at: 5},"
+         " position: '" +
+         position + "'}";
+}
+
+/// One frame's packets, evenly spaced.
+struct Wagons {
+  static constexpr std::size_t kStride = 9000;
+
+  Wagons(const PatternPackets& packets, std::uint64_t frame)
+      : memory(kStride * packets.writer().pieces().size()) {
+    for (std::size_t piece = 0; piece < packets.writer().pieces().size(); ++piece) {
+      std::byte* const start = &memory[piece * kStride];
+      const auto packet = packets.make(start, frame, piece, 7);
+      std::ranges::copy(packet.body, start + packet.head_bytes);
+      datagrams.emplace_back(Bytes{start, packet.size()}, Time(), 0);
+    }
+  }
+
+  std::vector<std::byte> memory;
+  std::vector<Datagram> datagrams;
+};
+
+TEST(Train, AFollowerTakesOnlyWhatParsingWouldHaveCoupled) {
+  for (const std::string& layout :
+       {std::string("{preset: dqri}"), by_rows("row * 512"), by_rows("row * 1024 + half * 512")}) {
+    const Config config = generating(layout);
+    std::size_t followed = 0;
+    for (std::uint64_t seed = 0; seed < 200; ++seed) {
+      SCOPED_TRACE(layout + ", seed " + std::to_string(seed));
+      Random random(seed);
+      Wagons wagons(*config.pattern, seed);
+      auto& datagrams = wagons.datagrams;
+      const auto victim = random.between<std::size_t>(2, datagrams.size() - 1);
+      if (random.chance(0.8)) {
+        const auto at = random.between<std::size_t>(0, config.layout->header_bytes() - 1);
+        wagons.memory[victim * Wagons::kStride + at] ^= std::byte{1} << random.between(0, 7);
+      } else {
+        datagrams[victim] = {datagrams[victim].head.first(datagrams[victim].size - 1), Time(), 0};
+      }
+
+      Parser parser(*config.layout);
+      std::vector<Fragment> parsed;
+      parser.parse(datagrams[0], parsed);
+      parser.parse(datagrams[1], parsed);
+      Fragment slow = parsed.at(0);
+      ASSERT_TRUE(couple(slow, parsed.at(1)));
+      Fragment fast = slow;
+      const std::size_t taken = TrainFollower(*config.layout).follow(datagrams, fast);
+      for (const Datagram& datagram : std::span(datagrams).subspan(2, taken)) {
+        ASSERT_EQ(parser.parse(datagram, parsed), Verdict::fragment);
+        ASSERT_TRUE(couple(slow, parsed.back()));
+      }
+      ASSERT_EQ(fast.train, slow.train);
+      followed += taken;
+    }
+    // DQRI has a checksum to look at, and the last layout's steps are uneven.
+    EXPECT_EQ(followed > 0, layout == by_rows("row * 512")) << layout;
+  }
+}
+
+TEST(HeadWriter, RewritesPacketsToWhatMakingThemGives) {
+  for (const std::string& layout :
+       {std::string("{preset: dqri}"), by_rows("row * 512"), std::string("{preset: spead}"),
+        std::string("{preset: vita49}")}) {
+    const Config config = generating(layout);
+    const PatternPackets& packets = *config.pattern;
+    HeadWriter heads(packets, 7);
+    int rewritten = 0;
+    for (const std::uint64_t frame : {1ULL, 255ULL, 65'535ULL, 70'000ULL, 1ULL << 33U}) {
+      const std::uint64_t later = frame + 5 * packets.period();
+      if (packets.phase(frame) != packets.phase(later) || !heads.begin(later)) continue;
+      Wagons old(packets, frame);
+      for (std::size_t piece = 0; piece < old.datagrams.size(); ++piece)
+        heads.write(&old.memory[piece * Wagons::kStride], piece);
+      ASSERT_TRUE(old.memory == Wagons(packets, later).memory) << layout << ", frame " << later;
+      ++rewritten;
+    }
+    if (layout == by_rows("row * 512")) {
+      EXPECT_GT(rewritten, 0);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace headrace::test
