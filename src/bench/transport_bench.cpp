@@ -59,8 +59,8 @@ void produce(Publisher& publisher, const Stream& stream, const Options& options)
       if (!on_gpu) write_stamps(frames, slot.data());
       while (published != frames.first_id) std::this_thread::yield();
       const AtExit pass_on([&] { published += frames.count; });
-      if (on_gpu) publisher.publish_after(std::move(slot), on_gpu.get());
-      if (!on_gpu) publisher.publish(std::move(slot));
+      on_gpu ? publisher.publish_after(std::move(slot), on_gpu.get())
+             : publisher.publish(std::move(slot));
       if (stream.interval > 100us) std::this_thread::sleep_until(time + stream.interval);
       while (now() < time + stream.interval) std::this_thread::yield();
     }

@@ -225,21 +225,21 @@ bool Worker::progress() {
   constexpr int kMostRounds = 256;  // So that one busy peer does not starve the others.
   int rounds = 0;
   while (rounds < kMostRounds && ucp_worker_progress(get()) != 0) ++rounds;
-  return rounds > 0;
+  return std::exchange(untold_, false) || rounds > 0;
 }
 
 void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration timeout,
               std::vector<int> readable) {
   thread_local Spinner spinner;
   if (spinner.until(
-          [&] { return doorbell.rung() || std::ranges::any_of(workers, &Worker::progress); })) {
+          [&] { return doorbell.rung() || std::ranges::any_of(workers, &Worker::glance); })) {
     if (doorbell.rung()) doorbell.wait({});
     return;
   }
   for (Worker* worker : workers) {
     if (worker->arm()) {
       readable.push_back(worker->fd());
-    } else if (worker->progress()) {
+    } else if (worker->glance()) {
       return;
     } else {
       // Arming fails for as long as a peer's queue is full, so poll gently rather than spin.

@@ -91,6 +91,9 @@ class Worker {
   [[nodiscard]] std::string address() const;
   /// Whether anything happened.
   bool progress();
+  /// The same for whoever waits, and does not act on what happened: the next `progress` tells it
+  /// too.
+  bool glance() { return untold_ = progress(); }
   /// Whether it is safe to sleep until `fd()` is readable.
   bool arm() { return ucp_worker_arm(get()) == UCS_OK; }
   [[nodiscard]] int fd() const { return fd_; }
@@ -99,6 +102,7 @@ class Worker {
   ucp_context_h context_;
   std::shared_ptr<ucp_worker> worker_;
   int fd_ = -1;
+  bool untold_ = false;
 };
 
 /// Sleeps until rung, until one of the workers has work or `readable` is, or for `timeout`.

@@ -93,6 +93,22 @@ TEST_P(Admission, AnOversizedHeaderIsRefused) {
   EXPECT_THAT(rogue.refusal_of(Heartbeat{}), testing::HasSubstr("a header of 4000 bytes"));
 }
 
+// Or the caller would go back to sleep on a message that it has not acted on.
+TEST_P(Admission, WhatArrivesWhileAChannelWaitsCountsAsProgress) {
+  open();
+  Rogue rogue(publisher().address());
+  ASSERT_TRUE(rogue.ask<Welcome>(rogue.join()));
+  rogue.channel().send(Goodbye{});
+  bool heard = false;
+  for (const Time deadline = now() + kDeadline; !heard && now() < deadline;) {
+    while (rogue.channel().worker().glance() && !heard) {
+      ASSERT_TRUE(rogue.channel().progress(now()));
+      heard = !rogue.channel().take_messages().empty();
+    }
+  }
+  EXPECT_TRUE(heard);
+}
+
 TEST_P(Admission, AFrameGivenBackTwiceCountsOnce) {
   open();
   const Beacon beacon;

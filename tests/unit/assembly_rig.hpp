@@ -48,7 +48,7 @@ class Rig final : public FrameSink {
   void add_row(const Packet& first, std::uint16_t count, bool as_train) {
     constexpr std::uint16_t kStride = kPayload + 3;
     std::vector<std::byte> memory(std::size_t{count} * kStride);
-    for (std::uint8_t i = 0; i < count; ++i) {
+    for (std::uint32_t i = 0; i < count; ++i) {
       const auto mark = static_cast<std::uint8_t>(first.mark + i);
       std::fill_n(&memory[std::size_t{i} * kStride], kPayload, std::byte{mark});
       if (!as_train) add({first.id, first.index + i, first.port, first.epoch, mark});
