@@ -36,3 +36,6 @@ dependencies:
   - pytest=9
   - numpy=2
   - h5py
+  - scipy
+  - nanobind=2.12
+  - pip

@@ -21,7 +21,7 @@ def main() -> None:
     heap_bytes = int(sys.argv[1])
     # As its tuning guide advises: heaps from a pool, and room for them to queue.
     pool = spead2.MemoryPool(1024, 2 * heap_bytes, 2048 + 32, 2048 + 32)
-    config = spead2.recv.StreamConfig(max_heaps=16, memory_allocator=pool)
+    config = spead2.recv.StreamConfig(max_heaps=512, memory_allocator=pool)
     stream = spead2.recv.Stream(
         spead2.ThreadPool(1), config, spead2.recv.RingStreamConfig(heaps=2048)
     )

@@ -10,7 +10,7 @@ set_target_properties(headrace PROPERTIES DEFINE_SYMBOL "" LIBRARY_OUTPUT_DIRECT
 target_link_options(headrace PRIVATE -Wl,-Bsymbolic-functions)
 add_library(headrace::headrace ALIAS headrace)
 target_compile_features(headrace PUBLIC cxx_std_20)
-target_include_directories(headrace PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 set(script ${PROJECT_SOURCE_DIR}/bench/spead2_receiver.py)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
 file(READ ${script} script)

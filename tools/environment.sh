@@ -41,6 +41,8 @@ use_conda() {
     "-DCMAKE_CXX_COMPILER=$prefix/bin/g++"
     "-DCMAKE_CUDA_COMPILER=$prefix/bin/nvcc"
     "-DCMAKE_CUDA_HOST_COMPILER=$prefix/bin/g++"
+    "-DPython_EXECUTABLE=$python"
+    -DCMAKE_INSTALL_LIBDIR=lib
     -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
     -DHEADRACE_WERROR=ON
   )

@@ -167,6 +167,8 @@ class Publisher {
   void close();
   /// The same, but what is not delivered within `timeout` is dropped and counted.
   void close(std::chrono::nanoseconds timeout);
+  /// Cuts the stream off, so that consumers do not take a failure for the end.
+  void abandon();
 
   [[nodiscard]] PublisherReport report() const;
 

@@ -62,6 +62,11 @@ struct SubscriberOptions {
 
   /// Unset, the lines go to stderr.
   Log log;
+
+  /// For a caller that may still hold a batch when it asks for the next, as a Python loop does. No
+  /// batch then takes more than half of the capacity, `held_up` is reported, and batches that are
+  /// still held at the end count as delivered.
+  bool keeps_batches = false;
 };
 
 /// What came from a relay.
@@ -80,6 +85,8 @@ struct RelayReport {
   PathInfo path;
   /// Whether all of this connection's frames so far were read in the relay's own pool.
   bool in_place = false;
+  /// With `keeps_batches`: frames wait at the relay until this consumer gives some back.
+  bool held_up = false;
 };
 
 /// The sums over all relays, with the slowest of their paths.
@@ -87,11 +94,11 @@ struct SubscriberReport : RelayReport {
   std::vector<RelayReport> relays;
 };
 
-/// Frames that lie back to back, in id order: of one shape, or sparse. Or one message of any other
-/// stream that varies. The bytes are read-only, as other groups may be reading the same ones. They
-/// stay intact until the batch is released or destroyed, whatever becomes of the relay or the
-/// subscriber. It may be released on any thread. Every accessor but `size` throws on a batch that
-/// is released.
+/// Frames that lie back to back, in id order and of one restart count: of one shape, or sparse. Or
+/// one message of any other stream that varies. The bytes are read-only, as other groups may be
+/// reading the same ones. They stay intact until the batch is released or destroyed, whatever
+/// becomes of the relay or the subscriber. It may be released on any thread. Every accessor but
+/// `size` throws on a batch that is released.
 class Batch {
  public:
   struct State;  // Opaque.
@@ -123,6 +130,8 @@ class Batch {
   /// Gives it back once the work queued on `stream` so far has finished, without waiting here.
   /// The stream belongs to the subscriber's GPU, which is current on the calling thread.
   void release_after(CUstream_st* stream);
+  /// The same for the work on all this process's streams. It makes no CUDA call on this thread.
+  void release_after_all();
 
  private:
   friend class Subscriber;

@@ -50,7 +50,7 @@ Config config_of(Document pipeline, const Document& source, Reach reach, const O
                  const std::string& listen = "127.0.0.1:0") {
   pipeline["source"] = source;
   pipeline["compute"] = {{"device", options.gpu ? "cuda:0" : "cpu"}};
-  // Several senders to one port drift apart.
+  // Several senders to one port drift apart. spead2 is given as many open heaps.
   if (source.value("listen", Document()).size() == 1 && usable_cores() >= 8)
     pipeline["assemble"] = {{"window", 512}};
   if (reach != Reach::assemble)
@@ -84,7 +84,6 @@ Result find_lossless(const std::string& name, const Config& config, const Option
   RunningRelay relay(config, options);
   const Measurement measured = Tester(config, relay, kFarEnd).search(options, proof_frames);
   Result result = result_of(name, config, measured, relay.finish());
-  if (result.measured.note == baseline.note) baseline.note.clear();
   result.baseline = baseline;
   return result;
 }
@@ -119,6 +118,7 @@ void from_memory(const std::string& name, const Config& config, const Options& o
   const double cores = cpu.cores();
   const Consumption consumed = relay.finish();
   Result result = result_of(name, config, consumed.measured, consumed);
+  if (result.measured.median() == 0) result.measured.note = "the stream ended too soon to be timed";
   result.measured.cores = cores;
   result.baseline = baseline;
   options.report(result);
@@ -203,7 +203,8 @@ void measure_pipeline(const Options& options) {
   for (const bool offload : {true, false}) {
     const std::string name =
         fmt::format("pipeline, UDP, 8 KiB, {} port(s){}", ports, offloads(offload));
-    if (!options.wants(name, offload)) continue;
+    const std::string half = "pipeline, UDP, at half that rate";
+    if (!options.wants(name, offload) && !(offload && options.wants(half))) continue;
     const Config config = config_of(frames, udp_source(ports, offload), Reach::pipeline, options);
 
     const bool proves = offload && options.gpu && !options.quick;
@@ -211,8 +212,7 @@ void measure_pipeline(const Options& options) {
                                         proves ? kProofFrames : 0);
     options.report(result);
     if (offload && !result.measured.runs.empty())
-      measure_latency("pipeline, UDP, at half that rate", config, result.measured.median() / 2,
-                      options);
+      measure_latency(half, config, result.measured.median() / 2, options);
   }
   measure_over_veth(options);
 }

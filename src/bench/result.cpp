@@ -107,7 +107,8 @@ std::string row(const Result& result) {
   const Measurement& measured = result.measured;
   const Measurement& baseline = result.baseline;
   const Latency latency = measured.latency.value_or(Latency{});
-  std::vector<std::string> remarks{baseline.name, baseline.note, measured.note};
+  std::vector<std::string> remarks{baseline.name, measured.note};
+  if (!baseline.note.empty()) remarks.front() += fmt::format(" ({})", baseline.note);
   if (baseline.latency && baseline.runs.empty())
     remarks.front() += fmt::format(": {:.2f} us", baseline.latency->p50);
   if (result.packets_per_frame > 0 && !measured.runs.empty()) {

@@ -108,7 +108,11 @@ RunningRelay::~RunningRelay() { stop_ = true; }
 std::uint64_t RunningRelay::progress() {
   if (task_->done()) task_->join();
   if (consumer_) consumer_->check();
-  return relay_->report().groups.at(kDefaultGroup).delivered;
+  const Report report = relay_->report();
+  const std::uint64_t delivered = report.groups.at(kDefaultGroup).delivered;
+  const std::uint64_t with_holes =
+      report.frames.incomplete - std::min(report.frames.incomplete, report.frames.discarded);
+  return delivered - std::min(delivered, with_holes);
 }
 
 Consumption RunningRelay::finish() {

@@ -109,7 +109,10 @@ void measure_transport(const Options& options) {
                         std::uint64_t baseline_bytes = kUsualFrame) {
     if (!options.wants(name, essential)) return;
     Result result = stream_locally(name, stream, options);
-    result.baseline = perftest_for(stream, baseline_bytes, options).run(options.gpu ? 1 : repeats);
+    result.baseline =
+        perftest_for(stream, baseline_bytes, options)
+            .run(stream.memory == MemoryKind::device ? 1
+                                                     : repeats);  // Starting CUDA takes it seconds.
     options.report(result);
   };
   if (options.gpu) {

@@ -6,11 +6,11 @@
 namespace headrace::cli {
 namespace {
 
-constexpr std::array<std::string_view, 5> kBenchNames{"transport", "assemble", "process",
-                                                      "pipeline", "stages"};
+constexpr std::array<std::string_view, 6> kBenchNames{"transport", "assemble", "process",
+                                                      "pipeline",  "stages",   "python"};
 constexpr std::array kBenches{bench::measure_transport, bench::measure_assemble,
-                              bench::measure_process, bench::measure_pipeline,
-                              bench::measure_stages};
+                              bench::measure_process,   bench::measure_pipeline,
+                              bench::measure_stages,    bench::measure_python};
 
 void measure_one_end(const BenchArguments& arguments, const bench::Options& options,
                      MemoryKind memory) {
@@ -38,12 +38,17 @@ Exit benchmark(const BenchArguments& arguments) {
     return Exit::done;
   }
   std::span benches{kBenches.begin(), kBenches.size()};
-  if (!arguments.name.empty()) {
+  if (arguments.name.empty()) {
+    benches = benches.first(benches.size() - 1);  // The last needs an interpreter.
+  } else {
     benches = benches.subspan(
         parse_option("NAME", arguments.name,
                      [](std::string_view name) { return choose(name, kBenchNames); }),
         1);
   }
+  const std::string name = lower_case(arguments.name);
+  if (!arguments.changes.empty() && (name == "transport" || name == "stages" || name == "python"))
+    reject("--set: `{}` has no pipeline to change", name);
   if (!arguments.cpu) options.gpu = gpu::open_if_usable(0);
   const std::string gpu = options.gpu ? options.gpu->name : "";
   std::vector<bench::Result> results;

@@ -174,8 +174,9 @@ CLI::App& add_doctor(CLI::App& app, DoctorArguments& doctor) {
 CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
   CLI::App& command = *app.add_subcommand("bench", "Measure this machine, beside baselines");
   command
-      .add_option("NAME", bench.name,
-                  "transport, assemble, process, pipeline or stages; all by default")
+      .add_option(
+          "NAME", bench.name,
+          "transport, assemble, process, pipeline, stages or python; by default all but the last")
       ->type_name("");
   command.add_flag("--json", bench.json, "Print JSON");
   command.add_flag("--quick", bench.quick, "The main rows only, briefly");

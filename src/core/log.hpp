@@ -12,6 +12,9 @@
 namespace headrace::log {
 
 void line(std::string_view text);
+inline void only_warnings(std::string_view text) {
+  if (text.starts_with("warning")) line(text);
+}
 
 /// A line that the next one overwrites on a terminal, and a plain line elsewhere.
 void progress(std::string_view text);

@@ -32,6 +32,9 @@ TrainFollower::TrainFollower(const Layout& layout)
   if (spec.payload_size) fixed |= spec.payload_size->fields();
   if (spec.epoch_field) fixed.set(*spec.epoch_field);
   for (const LayoutSpec::Accept& rule : spec.accept) fixed.set(rule.field);
+  for (const std::size_t field : spec.keep) {
+    if (spec.fields[field].skips_zero) fixed.set(field);
+  }
   const FieldSet read = fixed | spec.position.fields();
   for (std::size_t field = LayoutSpec::kBuiltIn; field < spec.fields.size(); ++field) {
     if (read[field]) watched_.push_back({&spec.fields[field], !fixed[field]});

@@ -33,6 +33,10 @@ std::optional<Gpu> open_if_usable(int index);
 MemoryKind best_memory(const std::optional<Gpu>& gpu);
 
 void use(int index);
+/// On this thread; 0 where there is no GPU.
+int current() noexcept;
+/// Of this process, on any stream. The thread's current GPU stays as it is.
+void wait_for_all_work(int index) noexcept;
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
 /// Locks host memory and maps it at the same address, for as long as the result lives.
 std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size_t bytes);
@@ -55,6 +59,9 @@ class Event {
   Event();
 
   void record(CUstream_st* stream);
+  /// Of this process on the current GPU, on any stream. A driver before CUDA 12.5 waits for it
+  /// here.
+  void record_all_work();
   [[nodiscard]] bool done() const;
   void wait() const noexcept;
   [[nodiscard]] CUevent_st* get() const { return event_.get(); }

@@ -14,6 +14,8 @@ namespace {
 
 Gpu open(int) { absent(); }
 void use(int) { absent(); }
+int current() noexcept { return 0; }
+void wait_for_all_work(int) noexcept {}
 std::shared_ptr<std::byte> allocate(std::size_t) { absent(); }
 std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>&, std::size_t) { absent(); }
 void copy(std::byte*, const std::byte*, std::size_t) { absent(); }
@@ -24,6 +26,7 @@ std::string export_handle(std::byte*) { absent(); }
 std::shared_ptr<std::byte> import_handle(const std::string&) { absent(); }
 Event::Event() { absent(); }
 void Event::record(CUstream_st*) { absent(); }
+void Event::record_all_work() { absent(); }
 bool Event::done() const { absent(); }
 void Event::wait() const noexcept {}
 std::shared_ptr<CUstream_st> make_stream() { absent(); }

@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "core/units.hpp"
 #include "memory/cuda_check.hpp"
 #include "memory/gpu.hpp"
@@ -5,13 +7,30 @@
 namespace headrace::gpu {
 namespace {
 
-int current() {
-  int index = 0;
-  check(cudaGetDevice(&index), "asking which GPU is current");
-  return index;
+/// The runtime has no call for these, and libcuda is not linked. Null if the driver lacks it.
+template <typename Function>
+Function* driver_function([[maybe_unused]] const char* name) {
+  void* found = nullptr;
+#if CUDART_VERSION >= 12050
+  if (cudaGetDriverEntryPointByVersion(name, &found, 12050, cudaEnableDefault) != cudaSuccess)
+    cudaGetLastError();
+#endif
+  return reinterpret_cast<Function*>(found);
 }
 
 }  // namespace
+
+int current() noexcept {
+  int index = 0;
+  if (cudaGetDevice(&index) != cudaSuccess) cudaGetLastError();
+  return index;
+}
+
+void wait_for_all_work(int index) noexcept {
+  std::thread([index] {
+    if (cudaSetDevice(index) == cudaSuccess) cudaDeviceSynchronize();
+  }).join();
+}
 
 Gpu open(int index) {
   int count = 0;
@@ -128,6 +147,16 @@ Event::Event() {
 
 void Event::record(CUstream_st* stream) {
   check(cudaEventRecord(event_.get(), stream), "recording an event");
+}
+
+void Event::record_all_work() {
+  static const auto current_context = driver_function<int(void**)>("cuCtxGetCurrent");
+  static const auto record_context = driver_function<int(void*, cudaEvent_t)>("cuCtxRecordEvent");
+  void* context = nullptr;
+  if (current_context == nullptr || record_context == nullptr || current_context(&context) != 0 ||
+      record_context(context, event_.get()) != 0) {
+    check(cudaDeviceSynchronize(), "waiting for the GPU's work");
+  }
 }
 
 bool Event::done() const {

@@ -90,6 +90,9 @@ struct Config {
   std::vector<std::string> devices;
   std::uint32_t rails = 0;
 
+  /// No key sets it: for a relay that only serves its own process, and says nothing but warnings.
+  bool quiet = false;
+
   /// Empty for `any`; unset for `auto`.
   std::optional<Placed<Cores>> cores;
 

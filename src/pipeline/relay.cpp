@@ -40,7 +40,8 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                       .rails = config_.rails,
                       .token = config_.token,
                       .require = config_.require,
-                      .max_consumers = config_.max_consumers});
+                      .max_consumers = config_.max_consumers,
+                      .log = config_.quiet ? log::only_warnings : Log()});
     outlets_.push_back(hub_.get());
   } else {
     own_pool_ = std::make_unique<FramePool>(Buffer(plan_.pool_memory, plan_.pool_bytes));
@@ -56,7 +57,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   batcher_ = std::make_unique<Batcher>(Batcher::Options{spec.slots, config_.batch_timeout, packing},
                                        std::move(backend));
   engine_ = std::make_unique<Engine>(plan_.rules, lanes_, *batcher_, doorbell_);
-  if (hub_) log::info("listening on {}", hub_->address().text());
+  if (hub_ && !config_.quiet) log::info("listening on {}", hub_->address().text());
 }
 
 Relay::~Relay() {
@@ -70,7 +71,7 @@ Address Relay::address() const {
 }
 
 bool Relay::await_consumers(const std::atomic<bool>& stop) const {
-  if (config_.wait_for > 0) {
+  if (config_.wait_for > 0 && !config_.quiet) {
     log::info("waiting for {} consumer(s), such as: headrace recv {}", config_.wait_for,
               hub_->address().as_destination().text());
   }
@@ -102,6 +103,7 @@ void Relay::open_source() {
   });
   for (Lane& lane : lanes_) lane.start();
   ready_ = true;
+  if (config_.quiet) return;
   log::info("ready on {} ({} memory), reading{}", plan_.device(), name_of(plan_.pool_memory),
             names);
 }
@@ -153,7 +155,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
   }
   for (Outlet* outlet : outlets_) outlet->end(engine_->tally().assembly.frames.lost());
   for (Time telling = now() + 1s; !std::ranges::all_of(outlets_, &Outlet::done); supervise()) {
-    if (now() < telling) continue;
+    if (now() < telling || config_.quiet) continue;
     log::info("waiting for consumers to finish (see output.close_timeout)");
     telling = Time::max();
   }

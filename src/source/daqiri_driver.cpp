@@ -11,9 +11,13 @@ namespace {
 
 DaqiriDriver& load_daqiri_module() {
   std::error_code ignored;
-  const auto module = (std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() /
-                       "../lib/libheadrace_daqiri.so")
-                          .lexically_normal();
+  // From this code's own file, which is the library or a program that holds it.
+  Dl_info own{};
+  dladdr(reinterpret_cast<void*>(&load_daqiri_module), &own);
+  auto folder = std::filesystem::path(own.dli_fname).parent_path();
+  if (!std::string_view(own.dli_fname).ends_with(".so"))
+    folder = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "../lib";
+  const auto module = (folder / "libheadrace_daqiri.so").lexically_normal();
   if (!std::filesystem::exists(module, ignored)) {
     reject(
         "this build has no DAQIRI. Install DAQIRI as a shared library, and build again with "

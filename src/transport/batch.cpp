@@ -60,4 +60,10 @@ void Batch::release_after(CUstream_st* stream) {
   state_.reset();
 }
 
+void Batch::release_after_all() {
+  if (memory() == MemoryKind::host) return release();
+  state_->origin->way_back.give_back_after_all(state_->sequence, std::move(state_->data));
+  state_.reset();
+}
+
 }  // namespace headrace

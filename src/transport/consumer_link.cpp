@@ -135,6 +135,7 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
   const protocol::Terms terms = terms_for(grant);
   credit_ = Credit(grant, terms, offering_.stream.varies);
   flexible_ = grant.flexible;
+  keeps_batches_ = grant.keeps_batches;
   require_ = grant.require;
   why_copy_ = terms.why_copy;
   state_ = State::probing;
@@ -167,7 +168,8 @@ void ConsumerLink::handle(const protocol::Release& release) {
 
 void ConsumerLink::handle(const protocol::Goodbye& goodbye) {
   said_goodbye_ = true;
-  channel_->send(goodbye);
+  given_back_.delivered += credit_.confirm(goodbye.handed_out);
+  channel_->send(protocol::Goodbye{});
 }
 
 void ConsumerLink::settle(GroupCounts& counts) {
@@ -179,10 +181,12 @@ void ConsumerLink::settle(GroupCounts& counts) {
 
 Credit::Room ConsumerLink::room_for(const Parcel& parcel, FrameRun wanted, Time time) const {
   if (!streaming()) return {};
+  if (keeps_batches_) wanted = wanted.first(std::max<std::uint64_t>(credit_.frames() / 2, 1));
   bool in_place = reserved_ > 0 && !parcel.lent;
   // A run of frames may begin in mid-slot, so one slot more is allowed.
   if (in_place && in_place_.exceeds(parcel, reserved_ + parcel.batch->memory.range().size - 1)) {
-    if (!starved() || (flexible_ && !offering_.stream.varies)) return {};
+    const bool may_copy = keeps_batches_ && credit_.held_batches() == 1;
+    if (!starved() || (flexible_ && !offering_.stream.varies && !may_copy)) return {.full = true};
     in_place = false;  // It was promised its capacity, and waits for the rest.
   }
   const Credit::Room room = credit_.room_for(wanted, in_place, starved());
@@ -192,7 +196,14 @@ Credit::Room ConsumerLink::room_for(const Parcel& parcel, FrameRun wanted, Time 
                         in_flight_.exceeds(parcel, offering_.most_in_flight));
   // Filling every sliver as it frees up would grind a busy stream down to one frame a message.
   const bool sliver = 2 * room.frames < std::min(wanted.size(), credit_.frames());
-  return clogged || (sliver && time - last_sent_ < 1ms) ? Credit::Room{} : room;
+  return !room.full && (clogged || (sliver && time - last_sent_ < 1ms)) ? Credit::Room{} : room;
+}
+
+void ConsumerLink::tell_it_is_full() {
+  const protocol::Full full{sequence_, credit_.held_batches()};
+  if (keeps_batches_ && starved() && full.held_batches > 0 &&
+      std::exchange(told_full_, full) != full)
+    channel_->send(full);
 }
 
 void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::Room& room,

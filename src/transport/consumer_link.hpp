@@ -62,6 +62,8 @@ class ConsumerLink {
   [[nodiscard]] bool starved() const { return asked_after_ == sequence_; }
   /// For up to `wanted` of the parcel's frames, now.
   [[nodiscard]] Credit::Room room_for(const Parcel& parcel, FrameRun wanted, Time time) const;
+  /// After a room that was `full`.
+  void tell_it_is_full();
   /// `lost_to_group` counts the frames that the group has lost at this relay's output.
   void send(const Parcel& parcel, std::size_t first, const Credit::Room& room,
             std::uint64_t lost_to_group, Time time);
@@ -102,6 +104,8 @@ class ConsumerLink {
   bool probed_lent_device_ = false;
   std::uint64_t reserved_ = 0;  // Above 0 if it reads in place.
   bool flexible_ = false;
+  bool keeps_batches_ = false;
+  protocol::Full told_full_;
   Credit credit_;
   Footprint in_place_{offering_.whole_slots};
   Footprint in_flight_{offering_.whole_slots};

@@ -23,7 +23,7 @@ std::uint64_t Credit::padded(std::uint64_t bytes) const {
 
 Credit::Room Credit::room_for(FrameRun wanted, bool in_place, bool starved) const {
   wanted = wanted.first(frames_ - held_frames_);
-  if (wanted.size() == 0) return {};
+  if (wanted.size() == 0) return {.full = true};
   const FrameRun fitting = wanted.within(bytes_ - std::min(held_bytes_, bytes_));
   if (fitting.size() > 0) {
     if (fitting.bytes() == 0) return {fitting.size(), Where::anywhere};
@@ -37,7 +37,8 @@ Credit::Room Credit::room_for(FrameRun wanted, bool in_place, bool starved) cons
   const std::uint64_t frame_bytes = wanted.first(1).bytes();
   const bool allowed = fitting.size() > 0 || held_frames_ < of_any_size_;
   const bool stuck = starved || held_frames_ == 0 || (held_frames_ == 1 && frame_bytes > bytes_);
-  return {sizes_vary_ && allowed && stuck ? 1U : 0U, Where::anywhere};
+  if (sizes_vary_ && allowed && stuck) return {1, Where::anywhere};
+  return {.full = could_ever_take(frame_bytes)};
 }
 
 void Credit::spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes,
@@ -57,6 +58,14 @@ std::optional<std::uint64_t> Credit::release(std::uint64_t sequence) {
   held_frames_ -= held.frames;
   held_bytes_ -= held.bytes;
   return held.frames;
+}
+
+std::uint64_t Credit::confirm(std::uint64_t sequence) {
+  std::uint64_t frames = 0;
+  for (auto& [number, held] : held_)
+    frames += number <= sequence ? std::exchange(held.frames, 0) : 0;
+  held_frames_ -= frames;
+  return frames;
 }
 
 std::vector<SharedLease> Credit::pinned() const {

@@ -19,6 +19,7 @@ class Credit {
     std::uint64_t frames = 0;
     protocol::Where where = protocol::Where::pool;
     ByteRange landing;
+    bool full = false;  ///< There is none until the consumer gives something back.
   };
 
   Credit() = default;
@@ -33,11 +34,15 @@ class Credit {
   void spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes, SharedLease pinned);
   /// The number of frames in that batch, or nothing if it is not held.
   std::optional<std::uint64_t> release(std::uint64_t sequence);
+  /// Stops counting the frames of the batches up to this one, and returns their number. What is
+  /// read in place stays pinned.
+  std::uint64_t confirm(std::uint64_t sequence);
   /// What it holds in place, each lease once.
   [[nodiscard]] std::vector<SharedLease> pinned() const;
 
   [[nodiscard]] std::uint64_t frames() const { return frames_; }
   [[nodiscard]] std::uint64_t held_frames() const { return held_frames_; }
+  [[nodiscard]] std::uint64_t held_batches() const { return held_.size(); }
   /// 0 with nothing held, 1 when full.
   [[nodiscard]] double load() const;
 

@@ -120,8 +120,11 @@ bool Group::dispatch(Time time, bool last) {
 
 bool Group::send_oldest(Share& share, Time time, bool last) {
   Waiting& next = share.backlog.front();
-  const FrameRun unsent(
-      std::span(next.parcel.batch->frames).subspan(next.first, next.end - next.first));
+  const auto frames =
+      std::span(next.parcel.batch->frames).subspan(next.first, next.end - next.first);
+  const auto restarted =
+      std::ranges::upper_bound(frames, frames.front().restarts, {}, &FrameInfo::restarts);
+  const FrameRun unsent({frames.begin(), restarted});
   const std::uint64_t first_bytes = unsent.first(1).bytes();
   ConsumerLink* chosen = nullptr;
   Credit::Room room;
@@ -136,6 +139,8 @@ bool Group::send_oldest(Share& share, Time time, bool last) {
     if (const Credit::Room found = member->room_for(next.parcel, unsent, time); found.frames > 0) {
       chosen = member;
       room = found;
+    } else if (found.full) {
+      member->tell_it_is_full();
     }
   }
   if (!fits_anyone) {

@@ -43,6 +43,8 @@ class Inflow {
   [[nodiscard]] std::uint64_t arrived() const { return arrived_; }
   [[nodiscard]] std::uint64_t frames_on_their_way() const;
   [[nodiscard]] bool all_given_back() const { return held_.empty(); }
+  [[nodiscard]] std::uint64_t held_batches() const { return held_.size(); }
+  [[nodiscard]] std::uint64_t handed_out() const { return origin_->handed_out; }
   [[nodiscard]] bool awaits_gpu() const { return origin_->way_back.awaits_gpu(); }
 
  private:

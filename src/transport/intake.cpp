@@ -48,6 +48,7 @@ std::unique_ptr<Batch::State> Intake::next(Time deadline) {
   ready_.pop_front();
   Relay& from = relays_[batch->origin->relay];
   --from.ready;
+  batch->origin->handed_out = batch->sequence;
   from.status.report.frames += batch->frames.size();
   from.status.report.bytes += FrameRun(batch->frames).bytes();
   return batch;
@@ -100,6 +101,7 @@ SubscriberReport Intake::report() const {
           &RelayReport::capacity_bytes}) {
       all.*count += one.*count;
     }
+    all.held_up |= one.held_up && !relay.status.over;
   }
   const RelayReport& slowest = *std::ranges::min_element(all.relays, {}, rank);
   all.path = slowest.path;

@@ -49,8 +49,8 @@ class Intake {
       if (!batches.empty()) from.wanted = false;
       from.ready += batches.size();
       std::ranges::move(batches, std::back_inserter(ready_));
+      changes_.fetch_add(1, std::memory_order_relaxed);
     }
-    changes_.fetch_add(1, std::memory_order_relaxed);
     changed_.notify_all();
   }
   /// Ends the relay's part with an error, which makes the others leave.

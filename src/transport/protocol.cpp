@@ -58,6 +58,11 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Grant>) {
     wire(value.frames, value.bytes, value.flexible, value.of_any_size, value.own_buffers,
          value.require, value.why_copy);
+    wire.appended(value.keeps_batches);
+  } else if constexpr (std::is_same_v<Type, Goodbye>) {
+    wire.appended(value.handed_out);
+  } else if constexpr (std::is_same_v<Type, Full>) {
+    wire(value.sequence, value.held_batches);
   } else if constexpr (std::is_same_v<Type, Terms>) {
     wire(value.frames, value.bytes, value.why_copy);
   } else if constexpr (std::is_same_v<Type, Path>) {

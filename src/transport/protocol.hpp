@@ -156,7 +156,8 @@ struct Grant {
   std::uint64_t of_any_size = 0;
   bool own_buffers = false;
   Require require = Require::nothing;
-  std::string why_copy;  ///< Empty if it has mapped the pool.
+  std::string why_copy;        ///< Empty if it has mapped the pool.
+  bool keeps_batches = false;  ///< As in SubscriberOptions.
 };
 
 /// The capacity that it gets.
@@ -228,7 +229,10 @@ struct End {
   std::uint64_t lost = 0;
 };
 
-struct Goodbye {};
+struct Goodbye {
+  /// The batches up to this one have been delivered, though they may still be read.
+  std::uint64_t handed_out = 0;
+};
 
 /// Another member has the consumer's place; or, with nobody named, it has that place now.
 struct Standby {
@@ -248,13 +252,21 @@ struct Outcome {
   std::uint64_t nanoseconds = 0;
 };
 
+/// Frames wait for a consumer that keeps batches, has had those to `sequence`, and holds so many.
+struct Full {
+  std::uint64_t sequence = 0;
+  std::uint64_t held_batches = 0;
+
+  bool operator==(const Full&) const = default;
+};
+
 /// A type from a later version, which is ignored.
 struct Unknown {};
 
 /// The index is the type's number on the wire: add new types only before Unknown.
 using Message = std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome,
                              Grant, Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye,
-                             Standby, Trial, Outcome, Unknown>;
+                             Standby, Trial, Outcome, Full, Unknown>;
 
 std::vector<std::byte> encode(const Message& message);
 /// Throws Error for bytes that are no message.

@@ -82,8 +82,7 @@ class Publisher::Producer {
     if (closed_) return;
     try {
       if (std::uncaught_exceptions() > exceptions_at_start_) {
-        hub_->abandon();
-        join();
+        abandon();
       } else {
         close(std::nullopt);
       }
@@ -177,6 +176,12 @@ class Publisher::Producer {
       closed_ = true;
       hub_->end(0);
     }
+    join();
+  }
+
+  void abandon() {
+    closed_ = true;
+    hub_->abandon();
     join();
   }
 
@@ -338,6 +343,7 @@ Region Publisher::register_memory(const void* data, std::size_t bytes, MemoryKin
 void Publisher::set_next_id(std::uint64_t id) { producer().set_next_id(id); }
 void Publisher::close() { producer().close(std::nullopt); }
 void Publisher::close(std::chrono::nanoseconds timeout) { producer().close(timeout); }
+void Publisher::abandon() { producer().abandon(); }
 
 PublisherReport Publisher::report() const {
   Hub& hub = producer().hub();

@@ -118,6 +118,7 @@ void RelayLink::handle(protocol::Welcome& welcome) {
   grant_ = capacity();
   grant_.own_buffers = static_cast<bool>(options_.allocate);
   grant_.require = options_.require;
+  grant_.keeps_batches = options_.keeps_batches;
   grant_.why_copy = map_pool_if_possible();
   channel_.send(grant_);
 }
@@ -129,8 +130,8 @@ void RelayLink::handle(protocol::Terms& terms) {
   terms_ = std::move(terms);
   if (!terms_.why_copy.empty()) pool_.reset();
   // NOLINTNEXTLINE(modernize-make-shared): an aggregate that cannot move.
-  std::shared_ptr<Origin> origin(
-      new Origin{welcome_.stream, options_.memory, relay_, welcome_.relay, WayBack(doorbell_)});
+  std::shared_ptr<Origin> origin(new Origin{welcome_.stream, options_.memory, relay_,
+                                            welcome_.relay, WayBack(doorbell_, options_.gpu)});
   inflow_.emplace(channel_, context_, options_, std::move(origin), terms_, pool_,
                   welcome_.pool.size);
 }
@@ -145,7 +146,8 @@ std::vector<Inflow::Arrival> RelayLink::take_arrivals() {
 }
 
 bool RelayLink::asking_matters() const {
-  return options_.sharing == Sharing::latest_only || welcome_.stream.varies || !grant_.flexible;
+  return options_.sharing == Sharing::latest_only || welcome_.stream.varies || !grant_.flexible ||
+         options_.keeps_batches;
 }
 
 void RelayLink::ask() {
@@ -167,7 +169,7 @@ void RelayLink::leave() {
 void RelayLink::say_goodbye() {
   if (std::exchange(said_goodbye_, true)) return;
   if (inflow_) inflow_->return_credit();
-  channel_.send(protocol::Goodbye{});
+  channel_.send(protocol::Goodbye{inflow_ && options_.keeps_batches ? inflow_->handed_out() : 0});
 }
 
 std::optional<std::uint64_t> RelayLink::lost_at_end() const {

@@ -45,6 +45,9 @@ class RelayLink {
   /// The frames lost to the group in all. Set once the end is announced and no batch can follow.
   [[nodiscard]] std::optional<std::uint64_t> lost_at_end() const;
   [[nodiscard]] bool all_given_back() const { return !inflow_ || inflow_->all_given_back(); }
+  [[nodiscard]] bool held_up() const {
+    return inflow_ && full_ == protocol::Full{inflow_->arrived(), inflow_->held_batches()};
+  }
   [[nodiscard]] bool awaits_gpu() const { return inflow_ && inflow_->awaits_gpu(); }
 
  private:
@@ -57,6 +60,7 @@ class RelayLink {
   void handle(protocol::Restart& restart) { restarts_ = std::max(restarts_, restart.restarts); }
   void handle(protocol::Standby& standby) { standby_ = std::move(standby); }
   void handle(protocol::End& end) { end_ = end; }
+  void handle(protocol::Full& full) { full_ = full; }
   void handle(protocol::Goodbye&) { channel_.fail("it said goodbye"); }
   void handle(auto&) {}
   [[nodiscard]] protocol::Grant capacity() const;
@@ -78,6 +82,7 @@ class RelayLink {
   std::optional<protocol::Standby> standby_;
   std::uint32_t restarts_ = 0;
   std::optional<protocol::End> end_;
+  std::optional<protocol::Full> full_;
   std::shared_ptr<std::byte> pool_;
   std::optional<Inflow> inflow_;
   std::optional<std::uint64_t> asked_after_;

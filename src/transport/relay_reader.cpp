@@ -67,6 +67,7 @@ void RelayReader::run() try {
     }
     tell_("lost the relay at {} ({}); reconnecting", name_, why);
     link.reset();
+    intake_.update(index_, [](Intake::Status& status) { status.report.held_up = false; });
     // Each connection has memory of its own, so only the last one's batches may still be waiting.
     while (!stopping() && intake_.ready(index_) > batches_queued_) doorbell_.wait(kFirstRetry);
     batches_queued_ = 0;
@@ -143,6 +144,7 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
 
 bool RelayReader::receive(RelayLink& link) {
   bool ended = false;
+  bool held_up = false;
   std::uint32_t restarts = link.welcome().restarts;
   for (bool first = true; !closing_; step(link)) {
     if (const auto path = link.take_path()) announce(link, *path, std::exchange(first, false));
@@ -161,7 +163,10 @@ bool RelayReader::receive(RelayLink& link) {
       });
     }
     if (link.channel().failure()) return ended || stopping();
-    if (ended && link.all_given_back()) break;
+    const bool read_to_end = options_.keeps_batches && intake_.wanted(index_);
+    if (ended && (link.all_given_back() || read_to_end)) break;
+    if (const bool is = link.held_up(); std::exchange(held_up, is) != is)
+      intake_.update(index_, [is](Intake::Status& status) { status.report.held_up = is; });
     if (stopping()) link.leave();
     if (intake_.wanted(index_) || (keeps_fresh() && now() - last_arrival_ >= kPreviewRefresh))
       link.ask();

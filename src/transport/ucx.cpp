@@ -114,7 +114,14 @@ Context::Context(const Network& network) : network_(network) {
   if (network.put) parameters.features |= UCP_FEATURE_RMA;
   parameters.mt_workers_shared = 1;
   ucp_context_h context = nullptr;
-  check(ucp_init(&parameters, config, &context), "starting (check UCX_TLS and UCX_NET_DEVICES)");
+  // A wheel may meet an older UCX than it was built with, and asks for nothing that 1.18 lacks.
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned patch = 0;
+  ucp_get_version(&major, &minor, &patch);
+  check(ucp_init_version(UCP_API_MAJOR, std::min<unsigned>(minor, UCP_API_MINOR), &parameters,
+                         config, &context),
+        "starting (check UCX_TLS and UCX_NET_DEVICES)");
   context_.reset(context, ucp_cleanup);
 }
 

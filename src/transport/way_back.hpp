@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -15,16 +16,18 @@ namespace headrace {
 /// connection and the subscriber.
 class WayBack {
  public:
-  explicit WayBack(std::shared_ptr<Doorbell> doorbell) : doorbell_(std::move(doorbell)) {}
+  WayBack(std::shared_ptr<Doorbell> doorbell, int gpu)
+      : doorbell_(std::move(doorbell)), gpu_(gpu) {}
   WayBack(WayBack&&) = delete;
   ~WayBack();
 
-  /// Any thread may call these two. `memory` is kept until the stream's work has finished.
+  /// Any thread may call these three. `memory` is kept until the stream's work has finished.
   void give_back(std::uint64_t sequence);
   void give_back_after(std::uint64_t sequence, CUstream_st* stream,
                        std::shared_ptr<const std::byte> memory);
+  void give_back_after_all(std::uint64_t sequence, std::shared_ptr<const std::byte> memory);
 
-  /// The batches that are free again.
+  /// The batches that are free again. The GPU must be current.
   std::vector<std::uint64_t> take_returned();
   /// Whether some wait for the GPU, which rings no bell.
   bool awaits_gpu();
@@ -32,17 +35,22 @@ class WayBack {
  private:
   struct Fenced {
     std::uint64_t sequence;
-    CUstream_st* stream;
+    const void* stream;  ///< The way back itself stands for all streams.
     gpu::Event event;
     std::shared_ptr<const std::byte> memory;
   };
   struct Returns {
     std::vector<std::uint64_t> free;
     std::vector<Fenced> fenced;
+    std::vector<std::pair<std::uint64_t, std::shared_ptr<const std::byte>>> unfenced;
     std::vector<gpu::Event> spare_events;
   };
 
+  gpu::Event spare_event();
+  void fence_all_streams();
+
   std::shared_ptr<Doorbell> doorbell_;
+  int gpu_;
   Guarded<Returns> returns_;
 };
 
@@ -53,6 +61,7 @@ struct Origin {
   std::size_t relay;
   std::uint64_t relay_id;
   WayBack way_back;
+  std::atomic<std::uint64_t> handed_out{0};  ///< The sequence of the last batch.
 };
 
 struct Batch::State {

@@ -8,6 +8,7 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -228,6 +229,11 @@ class Lab:
         inside = ["ip", "netns", "exec", self.namespace] if self.namespace else []
         line = [*inside, *self.launcher, BIN / program, command, *arguments, *report]
         self.processes.append(Process(stem, line, env))
+        return self.processes[-1]
+
+    def python(self, *arguments, env=None):
+        stem = self.folder / f"{len(self.processes)}-python"
+        self.processes.append(Process(stem, [sys.executable, *arguments], env))
         return self.processes[-1]
 
     def pipeline(self, *parts, **sections):

@@ -77,6 +77,7 @@ def test_the_ends_can_be_started_apart(lab, name):
         (["transprot"], "transport"),
         (["process", "--only=nothing"], "no row has 'nothing'"),
         (["stages", "--connect=127.0.0.1:1"], "name `transport` or `pipeline`"),
+        (["transport", "--set=a.b=1"], "no pipeline"),
         (["process", "--set=compute.bacth=4"], "batch"),
     ],
 )

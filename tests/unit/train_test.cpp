@@ -79,6 +79,21 @@ TEST(Train, AFollowerTakesOnlyWhatParsingWouldHaveCoupled) {
   }
 }
 
+TEST(Train, AFollowerLeavesAForbiddenZeroInAKeptFieldToTheParser) {
+  const Config config = generating(
+      "{fields: {frame: {at: 0, type: u16be}, row: {at: 2, type: u8}, tag: {at: 3, type: u8,"
+      " skips_zero: true}}, keep: [tag], frame_id: frame, position: row * 512, payload: {at: 4}}");
+  Wagons wagons(*config.pattern, 0);
+  for (std::size_t i = 0; i < wagons.datagrams.size(); ++i)
+    wagons.memory[i * Wagons::kStride + 3] = i == 7 ? std::byte{0} : std::byte{1};
+  Parser parser(*config.layout);
+  std::vector<Fragment> parsed;
+  parser.parse(wagons.datagrams[0], parsed);
+  parser.parse(wagons.datagrams[1], parsed);
+  ASSERT_TRUE(couple(parsed.at(0), parsed.at(1)));
+  EXPECT_EQ(TrainFollower(*config.layout).follow(wagons.datagrams, parsed[0]), 5);
+}
+
 TEST(HeadWriter, RewritesPacketsToWhatMakingThemGives) {
   for (const std::string& layout :
        {std::string("{preset: dqri}"), by_rows("row * 512"), std::string("{preset: spead}"),

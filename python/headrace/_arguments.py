@@ -1,0 +1,47 @@
+"""What several calls take."""
+
+import math
+import operator
+import os
+import time
+from collections.abc import Iterator
+from typing import Literal
+
+from . import _native
+from ._errors import InputError
+
+Memory = Literal["auto", "host", "pinned", "device"]
+Require = Literal["rdma", "zero-copy"]
+Path = str | os.PathLike[str]
+
+GLANCE = 0.05
+
+
+def glances(timeout: float | None, what: str) -> Iterator[float]:
+    """Short waits, between which Python handles signals. Raises TimeoutError after the last."""
+    if timeout is not None and not timeout >= 0:
+        raise InputError(f"timeout is in seconds, or None; it cannot be {timeout}")
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    while True:
+        yield max(min(GLANCE, deadline - time.monotonic()), 0)
+        if time.monotonic() >= deadline:
+            raise TimeoutError(f"waited {timeout:g} s for {what}")
+
+
+def count(name: str, value: int, least: int = 0) -> int:
+    if not least <= operator.index(value) < 2**31:
+        raise InputError(f"{name} must be from {least} to {2**31 - 1}, not {value}")
+    return operator.index(value)
+
+
+def token_of(token: str, token_file: Path | None) -> str:
+    if token and token_file is not None:
+        raise InputError("give token or token_file, not both")
+    return token if token_file is None else _native.read_token(os.fspath(token_file))
+
+
+def gpu_of(gpu: int | None, memory: Memory) -> int:
+    if gpu is not None:
+        return count("gpu", gpu)
+    # Asking starts CUDA, which a forked child could then not use.
+    return 0 if memory == "host" else _native.current_gpu()

@@ -1,0 +1,224 @@
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _native
+from ._errors import Error
+
+CPU, CUDA = 1, 2  # DLPack's numbers.
+
+
+class Array:
+    """Received memory, for any `from_dlpack`. Each array made from it keeps its batch alive."""
+
+    def __init__(
+        self,
+        held: _native.Held,
+        place: tuple[int, str, tuple[int, ...]],
+        device: tuple[int, int],
+        writable: bool,
+    ) -> None:
+        self._held = held
+        self._offset, self.dtype, self.shape = place
+        self._device = device
+        self._writable = writable
+
+    def _view(self) -> Any:
+        return self._held.view(self._offset, self.dtype, self.shape, self._writable)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        # The bytes are there already, so no stream has to wait.
+        wanted = self._device if dl_device is None else tuple(dl_device)
+        if wanted == self._device and not copy:
+            return self._view().__dlpack__(max_version=max_version)
+        if wanted[0] != CPU or copy is False:
+            raise BufferError("a batch can be viewed where it is, or copied to the CPU")
+        return self.__array__(copy=True).__dlpack__(max_version=max_version)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if self.dtype == "bfloat16":
+            raise Error("NumPy has no bfloat16; use PyTorch or JAX, or convert in the pipeline")
+        if self._device[0] == CPU:
+            view = np.from_dlpack(self._view())
+            return np.array(view, dtype) if copy else np.asarray(view, dtype)
+        if copy is False:
+            raise ValueError("these frames are on the GPU; subscribe with memory='host'")
+        fetched = np.empty(self.shape, self.dtype)
+        self._held.fetch(self._offset, fetched)
+        return np.asarray(fetched, dtype)
+
+    def numpy(self) -> NDArray[Any]:
+        """A view, or a copy of device memory."""
+        return self.__array__()
+
+    def __repr__(self) -> str:
+        return f"<headrace.Array {self.dtype}{list(self.shape)}>"
+
+
+class Batch:
+    """Frames `[n, *shape]`, for any `from_dlpack`.
+
+    Its memory goes back when it and every array on it are gone, and the GPU work queued until
+    then has finished. The arrays of ids and such are copies.
+    """
+
+    epoch: int
+    """How often the sender had restarted."""
+    relay: int
+    """The index of the address that it came from."""
+    nbytes: int
+    memory: str
+
+    def __init__(self, held: _native.Held, writable: bool) -> None:
+        facts = held.facts()
+        self._count, self.nbytes, self.epoch, self.relay, self.memory = facts[:5]
+        gpu, self._kind, self._dtype, shape = facts[5:]
+        self._frame_shape = tuple(shape)
+        self._device = (CUDA, gpu) if self.memory == "device" else (CPU, 0)
+        self._writable = writable
+        self._kept: _native.Held | None = held
+
+    @property
+    def _held(self) -> _native.Held:
+        if self._kept is None:
+            raise Error("this batch has been released")
+        return self._kept
+
+    def release(self) -> None:
+        """Lets go now, as `del` would. Arrays on it stay valid, and keep the memory."""
+        self._kept = None
+
+    def __len__(self) -> int:
+        return self._count
+
+    @cached_property
+    def ids(self) -> NDArray[np.uint64]:
+        return np.frombuffer(bytearray(self._held.ids()), np.uint64)
+
+    @cached_property
+    def complete(self) -> NDArray[np.bool_]:
+        return np.frombuffer(bytearray(self._held.complete()), np.bool_)
+
+    @cached_property
+    def times(self) -> NDArray[np.datetime64]:
+        """When each frame's first packet was received."""
+        return np.frombuffer(bytearray(self._held.times()), "datetime64[ns]")
+
+    @cached_property
+    def fields(self) -> dict[str, NDArray[np.uint64]]:
+        """The header fields of `layout.keep`."""
+        fields = self._held.fields().items()
+        return {name: np.frombuffer(bytearray(values), np.uint64) for name, values in fields}
+
+    @cached_property
+    def missing(self) -> list[list[tuple[int, int]]]:
+        """For each frame, the offset and size in bytes of what was lost."""
+        return self._held.missing()
+
+    @property
+    def sparse(self) -> bool:
+        return self._kind == "sparse"
+
+    def _array(self, offset: int, dtype: str, shape: tuple[int, ...]) -> Array:
+        return Array(self._held, (offset, dtype, shape), self._device, self._writable)
+
+    @property
+    def parts(self) -> list[Array]:
+        """A message's arrays, as they were sent; or each sparse frame's indices and values."""
+        return [self._array(at, dtype, tuple(shape)) for at, dtype, shape in self._held.parts()]
+
+    def _dense(self) -> Array:
+        if self._kind == "frames":
+            return self._array(0, self._dtype, (self._count, *self._frame_shape))
+        if self.sparse:
+            raise Error("this batch is sparse; use scipy_csr() or torch_csr()")
+        parts = self._held.parts()
+        if len(parts) != 1:
+            raise Error(f"this message has {len(parts)} arrays; use batch.parts")
+        offset, dtype, shape = parts[0]
+        return self._array(offset, dtype, (1, *shape))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self._count, *self._frame_shape) if self.sparse else self._dense().shape
+
+    @property
+    def dtype(self) -> str:
+        """NumPy's name for it."""
+        return self._dtype if self.sparse else self._dense().dtype
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._dense().__dlpack__(**options)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return self._dense().__array__(dtype, copy)
+
+    def numpy(self) -> NDArray[Any]:
+        """A view, or a copy of device memory."""
+        return self._dense().numpy()
+
+    def _rows(self) -> tuple[list[slice], list[slice], NDArray[np.int64], tuple[int, int]]:
+        """The bytes of each row's indices and of its values, the rows' starts, and the shape."""
+        if not self.sparse:
+            raise Error("this batch is dense; add a `sparsify` stage, or use from_dlpack")
+        parts = self._held.parts()
+        size = 2 if self._dtype == "bfloat16" else np.dtype(self._dtype).itemsize
+        return (
+            [slice(at, at + 4 * count) for at, _, (count,) in parts[::2]],
+            [slice(at, at + size * count) for at, _, (count,) in parts[1::2]],
+            np.cumsum([0, *(count for _, _, (count,) in parts[::2])], dtype=np.int64),
+            (self._count, math.prod(self._frame_shape)),
+        )
+
+    def scipy_csr(self) -> Any:
+        """A sparse batch as a `csr_array` with a flattened frame in each row. It is a copy."""
+        from scipy.sparse import csr_array
+
+        indices, values, starts, shape = self._rows()
+        if self._dtype in ("float16", "bfloat16"):
+            raise Error(f"SciPy has no sparse {self._dtype}; use torch_csr()")
+        raw = self._array(0, "uint8", (self.nbytes,)).numpy()
+        columns = np.concatenate([raw[row] for row in indices]).view(np.int32)
+        data = np.concatenate([raw[row] for row in values]).view(self._dtype)
+        return csr_array((data, columns, starts), shape)
+
+    def torch_csr(self) -> Any:
+        """The same as a sparse CSR tensor, on the batch's device."""
+        import torch
+
+        indices, values, starts, shape = self._rows()
+        raw = torch.from_dlpack(self._array(0, "uint8", (self.nbytes,)))
+
+        def joined(rows: list[slice], dtype: Any) -> Any:
+            all_rows = torch.cat([raw[row] for row in rows])
+            return all_rows.view(dtype) if len(all_rows) else all_rows.to(dtype)
+
+        return torch.sparse_csr_tensor(
+            torch.from_numpy(starts).to(raw.device),
+            joined(indices, torch.int32).long(),
+            joined(values, getattr(torch, self._dtype)),
+            shape,
+            device=raw.device,
+            check_invariants=False,
+        )
+
+    def __repr__(self) -> str:
+        return f"<headrace.Batch of {self._count} frame(s), {self.nbytes} bytes in {self.memory}>"

@@ -1,0 +1,74 @@
+// The native half of the Python module. python/headrace holds the half that users see.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+#include <unistd.h>
+
+#include <memory>
+
+#include "core/clock.hpp"
+#include "core/fail.hpp"
+#include "headrace/delivery.hpp"
+#include "headrace/types.hpp"
+
+namespace headrace::python {
+
+namespace nb = nanobind;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+void bind_batch(nb::module_& module);
+void bind_subscriber(nb::module_& module);
+void bind_publisher(nb::module_& module);
+void bind_relay(nb::module_& module);
+
+nb::dlpack::dtype to_dlpack(DType dtype);
+/// Throws InputError for a type that frames cannot have.
+DType from_dlpack(nb::dlpack::dtype dtype);
+Duration from_seconds(double seconds);
+Require parse_require(std::string_view text);
+
+/// Something with threads of its own, which a forked child does not have. Calls in progress keep it
+/// alive when another thread closes it. Its functions are called with the GIL.
+template <typename T>
+class Threaded {
+ public:
+  template <typename... Arguments>
+  explicit Threaded(const char* name, Arguments&&... arguments) : name_(name) {
+    const nb::gil_scoped_release unlocked;
+    held_ = {new T(std::forward<Arguments>(arguments)...), [owner = owner_](T* made) {
+               if (getpid() == owner) delete made;
+             }};
+  }
+  Threaded(Threaded&&) = delete;
+  ~Threaded() { close(); }
+
+  /// Runs `work` on it without the GIL.
+  template <typename Work>
+  auto with(Work work) const {
+    if (getpid() != owner_) fail("this {} was made before a fork; make one in each process", name_);
+    if (!held_) fail("this {} is closed", name_);
+    std::shared_ptr<T> copy = held_;
+    const nb::gil_scoped_release unlocked;
+    const std::shared_ptr<T> kept = std::move(copy);
+    return work(*kept);
+  }
+
+  void close() {
+    std::shared_ptr<T> last = std::move(held_);
+    const nb::gil_scoped_release unlocked;
+    last.reset();
+  }
+
+ private:
+  const char* name_;
+  pid_t owner_ = getpid();
+  std::shared_ptr<T> held_;
+};
+
+}  // namespace headrace::python

@@ -1,0 +1,68 @@
+#include <algorithm>
+#include <array>
+
+#include "core/names.hpp"
+#include "core/units.hpp"
+#include "memory/gpu.hpp"
+#include "python/bindings.hpp"
+#include "transport/ucx_log.hpp"
+
+namespace headrace::python {
+
+nb::dlpack::dtype to_dlpack(DType dtype) {
+  using enum nb::dlpack::dtype_code;
+  const std::string_view name = name_of(dtype);
+  const auto code = name.starts_with("uint")     ? UInt
+                    : name.starts_with("int")    ? Int
+                    : name.starts_with("float")  ? Float
+                    : name.starts_with("bfloat") ? Bfloat
+                                                 : Complex;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
+
+DType from_dlpack(nb::dlpack::dtype dtype) {
+  for (int type = 0; type <= static_cast<int>(DType::bfloat16); ++type) {
+    if (to_dlpack(static_cast<DType>(type)) == dtype) return static_cast<DType>(type);
+  }
+  reject("arrays must hold integers, floats or complex numbers; view booleans and others as uint8");
+}
+
+Duration from_seconds(double seconds) {
+  constexpr double kYear = 365.0 * 24 * 3600;
+  if (!(seconds >= 0)) reject("a time is in seconds, and cannot be {}", seconds);
+  return std::chrono::duration_cast<Duration>(
+      std::chrono::duration<double>(std::min(seconds, kYear)));
+}
+
+Require parse_require(std::string_view text) {
+  constexpr std::array<std::string_view, 3> kNames{"nothing", "rdma", "zero-copy"};
+  return static_cast<Require>(choose(text, kNames));
+}
+
+}  // namespace headrace::python
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+NB_MODULE(_native, module) {
+  using namespace headrace;
+  using namespace headrace::python;
+  nb::set_leak_warnings(false);  // Another library's arrays may outlive the interpreter.
+  ucx::log_to_stderr();
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      const bool input = dynamic_cast<const InputError*>(&error) != nullptr;
+      const nb::object type =
+          nb::module_::import_("headrace._errors").attr(input ? "InputError" : "Error");
+      PyErr_Format(type.ptr(), "%s", error.what());
+    }
+  });
+  module.attr("version") = HEADRACE_VERSION;
+  module.def("ucx_library", [] { return ucx::library().string(); });
+  module.def("current_gpu", gpu::current);
+  module.def("parse_size", [](std::string_view text) { return parse_size(text); });
+  bind_batch(module);
+  bind_subscriber(module);
+  bind_publisher(module);
+  bind_relay(module);
+}

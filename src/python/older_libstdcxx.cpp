@@ -1,0 +1,19 @@
+// A wheel uses the libstdc++ that its host has, and that PyTorch may have loaded already. These are
+// all that newer compilers need beyond GCC 12's.
+#include <cxxabi.h>
+
+#include <exception>
+#include <string>
+
+#if _GLIBCXX_RELEASE >= 13
+template void std::string::_M_replace_cold(char*, std::size_t, const char*, std::size_t,
+                                           std::size_t);
+#endif
+
+#if _GLIBCXX_RELEASE >= 14
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" void __cxa_call_terminate(void* exception) noexcept {
+  if (exception != nullptr) abi::__cxa_begin_catch(exception);
+  std::terminate();
+}
+#endif

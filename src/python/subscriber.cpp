@@ -1,0 +1,91 @@
+#include "core/log.hpp"
+#include "core/names.hpp"
+#include "python/bindings.hpp"
+#include "python/held.hpp"
+
+namespace headrace::python {
+namespace {
+
+struct Receiving : Threaded<Subscriber> {
+  Receiving(const std::vector<std::string>& addresses, const SubscriberOptions& options)
+      : Threaded("stream", addresses, options), gpu(options.gpu) {}
+
+  int gpu;
+};
+
+/// With the keys of `headrace recv --report`.
+nb::dict to_dict(const RelayReport& report) {
+  using namespace nb::literals;
+  const nb::object dict = nb::module_::import_("builtins").attr("dict");
+  const PathInfo& path = report.path;
+  return nb::cast<nb::dict>(dict(
+      "frames"_a = dict("received"_a = report.frames, "gaps"_a = report.gaps),
+      "bytes"_a = report.bytes, "reconnects"_a = report.reconnects, "restarts"_a = report.restarts,
+      "capacity"_a = report.capacity, "in_place"_a = report.in_place,
+      "path"_a = dict("transport"_a = path.transport, "zero_copy"_a = path.zero_copy(),
+                      "why_slow"_a = path.why_slow)));
+}
+
+void construct_subscriber(Receiving* self, const std::vector<std::string>& addresses,
+                          std::string group, bool latest, const std::vector<std::uint32_t>& place,
+                          std::size_t capacity, std::string_view memory, int gpu, bool in_place,
+                          std::string_view require, std::string token,
+                          std::optional<double> connect_timeout, bool quiet) {
+  SubscriberOptions options{.group = std::move(group),
+                            .sharing = latest ? Sharing::latest_only : Sharing::by_credit,
+                            .capacity = capacity,
+                            .memory = parse_memory_kind(memory),
+                            .gpu = gpu,
+                            .in_place = in_place,
+                            .require = parse_require(require),
+                            .token = std::move(token),
+                            .log = quiet ? log::only_warnings : Log(),
+                            .keeps_batches = true};
+  if (!place.empty()) {
+    options.sharing = Sharing::by_id;
+    options.place = {place.at(0), place.at(1), place.at(2)};
+  }
+  if (connect_timeout) options.connect_timeout = from_seconds(*connect_timeout);
+  new (self) Receiving(addresses, options);
+}
+
+}  // namespace
+
+void bind_subscriber(nb::module_& module) {
+  using namespace nb::literals;
+  module.def("read_token", [](const std::string& file) { return read_token(file); });
+  nb::class_<Receiving>(module, "Subscriber")
+      .def("__init__", construct_subscriber, "addresses"_a, "group"_a, "latest"_a, "place"_a,
+           "capacity"_a, "memory"_a, "gpu"_a, "in_place"_a, "require"_a, "token"_a,
+           "connect_timeout"_a.none(), "quiet"_a)
+      .def("next",
+           [](const Receiving& self, double seconds) -> std::optional<Held> {
+             auto batch = self.with([&](Subscriber& it) { return it.next(from_seconds(seconds)); });
+             if (!batch) return std::nullopt;
+             return Held(std::move(*batch), self.gpu);
+           })
+      .def("ended",
+           [](const Receiving& self) { return self.with(std::mem_fn(&Subscriber::ended)); })
+      .def("leave", [](const Receiving& self) { self.with(std::mem_fn(&Subscriber::leave)); })
+      .def(
+          "held_up",
+          [](const Receiving& self) { return self.with(std::mem_fn(&Subscriber::report)).held_up; })
+      .def("frame",
+           [](const Receiving& self, std::size_t relay) -> nb::object {
+             const auto stream = self.with([&](Subscriber& it) { return it.stream(relay); });
+             if (!stream || (stream->varies && !stream->sparse)) return nb::none();
+             return nb::make_tuple(name_of(stream->dtype), stream->shape);
+           })
+      .def("report",
+           [](const Receiving& self) {
+             const SubscriberReport report = self.with(std::mem_fn(&Subscriber::report));
+             nb::list relays;
+             for (const RelayReport& relay : report.relays) relays.append(to_dict(relay));
+             nb::dict all = to_dict(report);
+             all["relays"] = relays;
+             return all;
+           })
+      .def("close", [](Receiving& self) { self.close(); });
+}
+
+}  // namespace headrace::python
