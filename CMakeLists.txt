@@ -5,7 +5,9 @@ option(HEADRACE_CUDA "Build the CUDA back end" ON)
 option(HEADRACE_DAQIRI "Build the daqiri source, if DAQIRI is found" ON)
 option(HEADRACE_HDF5 "Read arrays from HDF5 files" ON)
 option(HEADRACE_PYTHON "Build the Python module, if nanobind is found" ${PROJECT_IS_TOP_LEVEL})
-option(BUILD_SHARED_LIBS "Only a shared library can be installed" ${PROJECT_IS_TOP_LEVEL})
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_SHARED_LIBS "Only a shared library can be installed" ON)
+endif()
 option(HEADRACE_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(HEADRACE_WERROR "Treat warnings as errors" OFF)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
@@ -23,6 +25,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 include(GNUInstallDirs)
 file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 list(PREPEND CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/${to_libraries})
+if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # For a UCX outside the system's folders.
+endif()
 
 # Aggregates are often given only their first members, on purpose.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-fno-semantic-interposition>")
@@ -32,21 +37,7 @@ if(HEADRACE_SANITIZE)
   add_link_options(-fsanitize=${HEADRACE_SANITIZE})
 endif()
 
-# With CMAKE_UNITY_BUILD, a folder's files are compiled as one. Most of a file's time goes on
-# templates that its neighbours use too.
-function(compile_by_folder target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
-  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
-  get_target_property(files ${target} SOURCES)
-  # Highway includes its files again for each instruction set, and main.cpp is slow enough alone.
-  list(FILTER files EXCLUDE REGEX "(apply.cpp|loops.cpp|fft.cpp|cli/main.cpp|\\.cu)$")
-  foreach(file ${files})
-    cmake_path(GET file PARENT_PATH folder)
-    cmake_path(GET folder FILENAME folder)
-    set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${folder})
-  endforeach()
-endfunction()
-
+include(cmake/compile_by_folder.cmake)
 include(cmake/dependencies.cmake)
 add_subdirectory(src)
 if(nanobind_FOUND)

@@ -8,11 +8,13 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 most_mib=45
 
 rm -rf "$folder"
-mkdir -p "$folder"/{bin,lib/ucx,etc/ucx,tests,bench}
+mkdir -p "$folder"/{bin,lib/ucx,etc/ucx,tests,bench,python/headrace/bin}
 cp "$build"/bin/{headrace,headrace_tests,example_consumer,example_producer} "$prefix"/bin/{ucx_perftest,ucx_info} "$folder/bin"
 cp -L "$prefix"/lib/ucx/*.so.0 "$folder/lib/ucx"
 cp "$prefix/etc/ucx/ucx.conf" "$folder/etc/ucx"
-cp -r "$root/tests/system" "$folder/tests"
+cp -r "$root"/tests/{system,python,pytest.ini} "$folder/tests"
+cp "$root"/python/headrace/*.* "$build"/python/headrace/_native*.so "$folder/python/headrace"
+ln -s ../../../bin/headrace "$folder/python/headrace/bin"
 cp -r "$root"/{examples,include,docs,README.md,LICENSE} "$folder"
 cp "$root"/bench/*.py "$folder/bench"
 find "$folder" -name __pycache__ -prune -exec rm -r {} +
@@ -42,8 +44,14 @@ relocate() {
   patchelf --force-rpath --set-rpath "\$ORIGIN$path" "$@"
 }
 relocate /../lib "$folder"/bin/*
+relocate /../../lib "$folder"/python/headrace/_native*.so
 relocate "" "$folder"/lib/*.so*
 relocate "/..:\$ORIGIN" "$folder"/lib/ucx/*
+# The names by which RDMAV_DRIVERS=mlx5:efa finds these providers.
+for provider in "$prefix"/lib/libibverbs/lib{mlx5,efa}-rdmav*.so; do
+  name=${provider##*/}
+  ln -s "${name%-*}.so.1" "$folder/lib/$name"
+done
 
 mib=$(du -sm --apparent-size "$folder" | cut -f 1)
 echo "$folder: $mib MiB"

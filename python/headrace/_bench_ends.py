@@ -53,7 +53,7 @@ def through_headrace(end: End, produces: bool, in_place: bool = False) -> None:
                 out.send(end.filled(number))
         return
     address = end.hear("address").decode()
-    options: dict[str, Any] = {"memory": "host", "in_place": in_place, "capacity": IN_FLIGHT}
+    options: dict[str, Any] = {"memory": "host", "in_place": in_place}
     with headrace.subscribe(address, quiet=True, **options) as stream:
         for batch in stream:
             end.check(np.from_dlpack(batch))

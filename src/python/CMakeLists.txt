@@ -20,7 +20,6 @@ endforeach()
 file(CREATE_LINK ../../../bin/headrace ${package}/bin/headrace SYMBOLIC)
 
 if(SKBUILD)
-  # UCX is chosen when the package is imported, so nothing points to it here.
   target_sources(headrace PRIVATE older_libstdcxx.cpp)
   set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/lib)
   install(TARGETS _native DESTINATION headrace)

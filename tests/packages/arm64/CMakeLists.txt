@@ -1,0 +1,23 @@
+# The rooms that need neither UCX nor CUDA, with their tests. LIBRARIES holds arm64's packages.
+cmake_minimum_required(VERSION 3.25)
+project(rooms CXX)
+set(CMAKE_CXX_STANDARD 20)
+set(root ${PROJECT_SOURCE_DIR}/../../..)
+
+set(rooms core setting source layout presets assemble compute/cpu arrays stages pattern send record)
+list(TRANSFORM rooms REPLACE "(.+)" "${root}/src/\\1/*.cpp")
+file(GLOB sources ${rooms} ${root}/src/compute/*.cpp ${root}/src/memory/*.cpp)
+list(FILTER sources EXCLUDE REGEX "gpu_cuda|hdf5_reader")
+foreach(test assembler assembler_property backend layout lent_feed presets units)
+  list(APPEND sources ${root}/tests/unit/${test}_test.cpp)
+endforeach()
+add_executable(rooms ${sources} ${root}/src/machine/cores.cpp ${root}/src/machine/network.cpp)
+
+include(${root}/cmake/compile_by_folder.cmake)
+set_target_properties(rooms PROPERTIES UNITY_BUILD ON)
+compile_by_folder(rooms)
+target_compile_definitions(rooms PRIVATE FMT_HEADER_ONLY)
+target_compile_options(rooms PRIVATE -O1 -ffp-contract=off)
+target_include_directories(rooms PRIVATE ${root}/include ${root}/src ${LIBRARIES}/include)
+target_link_directories(rooms PRIVATE ${LIBRARIES}/lib/aarch64-linux-gnu)
+target_link_libraries(rooms PRIVATE hwy isal yaml-cpp gmock gtest_main gtest)

@@ -1,0 +1,73 @@
+"""pip's way in: scikit-build-core, and conda-forge's libraries where this machine lacks its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from scikit_build_core import build
+
+build_sdist = build.build_sdist
+get_requires_for_build_sdist = build.get_requires_for_build_sdist
+get_requires_for_build_wheel = build.get_requires_for_build_wheel
+prepare_metadata_for_build_wheel = build.prepare_metadata_for_build_wheel
+
+ENVIRONMENT = Path(".env").absolute()
+# The module chooses these as it is imported.
+NOT_CARRIED = ("libuc[mpst].so*", "libcuda*", "libdaqiri*")
+
+
+def _why_not_the_systems(options: list[str]) -> str:
+    if not shutil.which("cmake"):
+        return "There is no cmake."
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["cmake", "-B", folder, "-DHEADRACE_TESTS=OFF", "-DHEADRACE_PYTHON=OFF", *options]
+        tried = subprocess.run(command, capture_output=True, text=True, check=False)
+    return tried.stderr if tried.returncode else ""
+
+
+def _install_environment(why: str) -> list[str]:
+    """Returns CMake's options for it."""
+    script = """root=$PWD; source tools/environment.sh; client=$(conda_client)
+        [[ -n $client || -f $prefix/.installed ]] && use_conda "$client" &&
+        printf '%s\\n' "${cmake_options[@]}" """
+    made = subprocess.run(["bash", "-ec", script], stdout=subprocess.PIPE, text=True, check=False)
+    if made.returncode:
+        sys.exit(
+            f"{why}\nPut micromamba, mamba or conda on the PATH, and this build fetches what it"
+            " needs; or install the libraries that docs/install.md lists."
+        )
+    os.environ["PATH"] = f"{ENVIRONMENT}/bin:{os.environ['PATH']}"
+    options = [option for option in made.stdout.splitlines() if "-DPython_" not in option]
+    # Debian's Python has one header outside its own folder.
+    return [*options, "-DCMAKE_CXX_FLAGS=-idirafter/usr/include", "-DHEADRACE_WERROR=OFF"]
+
+
+def _build(folder: str, settings: Any, metadata: str | None, options: list[str]) -> str:
+    os.environ["SKBUILD_CMAKE_ARGS"] = ";".join(options)
+    return str(build.build_wheel(folder, settings, metadata))
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: Any = None, metadata_directory: str | None = None
+) -> str:
+    users = os.environ.get("CMAKE_ARGS", "").split()
+    own = users if shutil.which("nvcc") else ["-DHEADRACE_CUDA=OFF", *users]
+    why = "It has an environment." if ENVIRONMENT.exists() else _why_not_the_systems(own)
+    if not why:
+        return _build(wheel_directory, config_settings, metadata_directory, own)
+
+    options = _install_environment(why)
+    os.environ.setdefault("CUDAARCHS", "80-real;90;100-real;120-real;121-real")
+    with tempfile.TemporaryDirectory() as folder:
+        bare = Path(folder, _build(folder, config_settings, metadata_directory, options + users))
+        command = [sys.executable, "-m", "auditwheel", "repair", "-w", f"{folder}/whole", str(bare)]
+        command += [f"--exclude={pattern}" for pattern in NOT_CARRIED]
+        variables = {**os.environ, "AUDITWHEEL_LD_LIBRARY_PATH": f"{ENVIRONMENT}/lib"}
+        subprocess.run(command, env=variables, check=True)
+        (whole,) = Path(folder, "whole").iterdir()
+        shutil.copy(whole, wheel_directory)
+    return whole.name
