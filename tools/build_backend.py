@@ -18,6 +18,7 @@ prepare_metadata_for_build_wheel = build.prepare_metadata_for_build_wheel
 ENVIRONMENT = Path(".env").absolute()
 # The module chooses these as it is imported.
 NOT_CARRIED = ("libuc[mpst].so*", "libcuda*", "libdaqiri*")
+NOT_FOR_WHEELS = ("-DPython_EXECUTABLE", "-DCMAKE_INSTALL_RPATH")
 
 
 def _why_not_the_systems(options: list[str]) -> str:
@@ -41,7 +42,7 @@ def _install_environment(why: str) -> list[str]:
             " needs; or install the libraries that docs/install.md lists."
         )
     os.environ["PATH"] = f"{ENVIRONMENT}/bin:{os.environ['PATH']}"
-    options = [option for option in made.stdout.splitlines() if "-DPython_" not in option]
+    options = [line for line in made.stdout.splitlines() if not line.startswith(NOT_FOR_WHEELS)]
     # Debian's Python has one header outside its own folder.
     return [*options, "-DCMAKE_CXX_FLAGS=-idirafter/usr/include", "-DHEADRACE_WERROR=OFF"]
 

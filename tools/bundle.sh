@@ -47,6 +47,19 @@ relocate /../lib "$folder"/bin/*
 relocate /../../lib "$folder"/python/headrace/_native*.so
 relocate "" "$folder"/lib/*.so*
 relocate "/..:\$ORIGIN" "$folder"/lib/ucx/*
+# Python may have loaded the host's own of these already, in versions that ours cannot work with.
+renamings=()
+for file in "$folder"/lib/lib{crypto,ssl,curl,ssh2,nghttp2,krb5,krb5support,gssapi_krb5,k5crypto,hdf5,xml2}.so.*; do
+  if [[ ! -e $file ]]; then continue; fi
+  name=${file##*/}
+  patchelf --set-soname "headrace-$name" "$file"
+  mv "$file" "$folder/lib/headrace-$name"
+  renamings+=(--replace-needed "$name" "headrace-$name")
+done
+for file in "$folder"/{bin/*,lib/*.so*,python/headrace/_native*.so}; do
+  patchelf "${renamings[@]}" "$file"
+done
+
 # The names by which RDMAV_DRIVERS=mlx5:efa finds these providers.
 for provider in "$prefix"/lib/libibverbs/lib{mlx5,efa}-rdmav*.so; do
   name=${provider##*/}

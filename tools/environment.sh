@@ -38,6 +38,7 @@ use_conda() {
   cmake_options=(
     "-DCMAKE_PREFIX_PATH=$prefix"
     "-DCMAKE_BUILD_RPATH=$prefix/lib"
+    "-DCMAKE_INSTALL_RPATH=$prefix/lib"
     "-DCMAKE_CXX_COMPILER=$prefix/bin/g++"
     "-DCMAKE_CUDA_COMPILER=$prefix/bin/nvcc"
     "-DCMAKE_CUDA_HOST_COMPILER=$prefix/bin/g++"

@@ -131,7 +131,7 @@ class Bench:
         pipeline = {
             "frame": {"shape": [224, 224, 3], "dtype": "uint8"},
             "layout": {"preset": "gvsp"},
-            "stages": [{"type": "normalize", "mean": 128, "std": 64, "dtype": "float16"}],
+            "stages": [{"type": "normalize", "mean": 0.45, "std": 0.225, "dtype": "float16"}],
         }
 
         def classify(images: Any) -> int:

@@ -212,6 +212,9 @@ void allow_many_descriptors() {
 Exit dispatch(int argc, char** argv) {
   CLI::App app("Packets in, CUDA in the middle, frames out over UCX.", "headrace");
   app.set_version_flag("--version", "headrace " HEADRACE_VERSION " (UCX " + ucx::version() + ")");
+  app.footer(
+      "Examples:\n  headrace demo\n  headrace inspect scan.pcap --suggest > pipeline.yaml\n  "
+      "headrace run pipeline.yaml --save frames.npy");
   app.require_subcommand(0, 1);
   DemoArguments demo_arguments;
   RunArguments run_arguments;

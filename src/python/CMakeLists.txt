@@ -19,8 +19,10 @@ foreach(file ${files})
 endforeach()
 file(CREATE_LINK ../../../bin/headrace ${package}/bin/headrace SYMBOLIC)
 
+target_sources(headrace PRIVATE older_libstdcxx.cpp)
+set_source_files_properties(older_libstdcxx.cpp TARGET_DIRECTORY headrace PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 if(SKBUILD)
-  target_sources(headrace PRIVATE older_libstdcxx.cpp)
   set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/lib)
   install(TARGETS _native DESTINATION headrace)
   install(TARGETS headrace DESTINATION headrace/lib)

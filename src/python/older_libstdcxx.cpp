@@ -1,5 +1,5 @@
-// A wheel uses the libstdc++ that its host has, and that PyTorch may have loaded already. These are
-// all that newer compilers need beyond GCC 12's.
+// The module uses the libstdc++ that its host has, and that PyTorch may have loaded already. These
+// are all that newer compilers need beyond GCC 12's.
 #include <cxxabi.h>
 
 #include <exception>
