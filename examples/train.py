@@ -28,7 +28,8 @@ def main() -> None:
 
     # It predicts a frame's brightest value from its mean.
     weights = torch.zeros(2, device=device, requires_grad=True)
-    mine, seen_by_all = [], 0
+    mine: list[tuple[int, int]] = []
+    seen_by_all = 0
     for frames in FrameDataset(arguments.addresses, batch_size=32, in_step=True):
         pixels = torch.log1p(frames.data.flatten(1).float().abs()) / 10
         errors = weights[0] * pixels.mean(1) + weights[1] - pixels.amax(1)

@@ -154,5 +154,5 @@ LIBRARIES = {
 if __name__ == "__main__":
     library, role, *rest = sys.argv[1:]
     own_end = End(*rest)
-    LIBRARIES[library](own_end, role == "producer")  # type: ignore[operator]
+    LIBRARIES[library](own_end, role == "producer")
     print(json.dumps(own_end.times))
