@@ -20,7 +20,7 @@ RUN ./dev bundle \
 FROM ${BASE}
 COPY --from=build /src/build/bundle /opt/headrace
 ENV PATH=/opt/headrace/bin:$PATH \
-    PYTHONPATH=/opt/headrace/python \
+    PYTHONPATH=/opt/headrace/python${PYTHONPATH:+:$PYTHONPATH} \
     RDMAV_DRIVERS=mlx5:efa \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENTRYPOINT ["headrace"]

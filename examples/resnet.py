@@ -47,7 +47,9 @@ def classify(address: str) -> None:
     model = load_model()
     with headrace.subscribe(address) as stream, torch.inference_mode():
         for batch in stream:
-            for number, scores in zip(batch.ids, model(torch.from_dlpack(batch)), strict=True):
+            for number, scores in zip(
+                batch.ids, model(torch.from_dlpack(batch).to(DEVICE)), strict=True
+            ):
                 show(PHOTOGRAPHS[number], scores)
 
 

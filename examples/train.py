@@ -31,7 +31,7 @@ def main() -> None:
     mine: list[tuple[int, int]] = []
     seen_by_all = 0
     for frames in FrameDataset(arguments.addresses, batch_size=32, in_step=True):
-        pixels = torch.log1p(frames.data.flatten(1).float().abs()) / 10
+        pixels = torch.log1p(frames.data.to(device).flatten(1).float().abs()) / 10
         errors = weights[0] * pixels.mean(1) + weights[1] - pixels.amax(1)
         # A sum, since a batch may be empty; the mean is taken over all ranks.
         (gradient,) = torch.autograd.grad(errors.square().sum(), weights)

@@ -24,6 +24,9 @@ NOT_FOR_WHEELS = ("-DPython_EXECUTABLE", "-DCMAKE_INSTALL_RPATH")
 def _why_not_the_systems(options: list[str]) -> str:
     if not shutil.which("cmake"):
         return "There is no cmake."
+    has_conda = any(map(shutil.which, ("micromamba", "mamba", "conda")))
+    if has_conda and shutil.which("nvidia-smi") and not shutil.which("nvcc"):
+        return "There is a GPU, but no nvcc."
     with tempfile.TemporaryDirectory() as folder:
         command = ["cmake", "-B", folder, "-DHEADRACE_TESTS=OFF", "-DHEADRACE_PYTHON=OFF", *options]
         tried = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -24,7 +24,7 @@ use_conda() {
   wanted=$(cat "$root/environment.yml"; echo "$prefix")
   if [[ $wanted != "$(cat "$prefix/.installed" 2>/dev/null)" ]]; then
     say "installing compilers and libraries from conda-forge into .env/ (about 3 GB, once)"
-    rm -rf "$prefix" "$root/build"
+    if [[ -e $prefix ]]; then rm -rf "$prefix" "$root/build"; fi
     local spec=$root/environment.yml
     if [[ $(uname -m) == aarch64 ]]; then
       spec=$(mktemp --suffix .yml)

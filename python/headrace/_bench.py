@@ -102,7 +102,10 @@ class Bench:
             "test_pattern": {"signal": {"type": "spots", "background": 1000, "height": 0}},
         }
         total = torch.zeros((), dtype=torch.int64, device="cuda")
-        with _relay(pipeline) as address, subscribe(address, in_place=in_place) as stream:
+        with (
+            _relay(pipeline) as address,
+            subscribe(address, in_place=in_place, timeout=20) as stream,
+        ):
 
             def step() -> int:
                 batch = next(stream)
@@ -119,7 +122,11 @@ class Bench:
 
     def classifying(self) -> None:
         name = "python, ResNet-50 on streamed images"
-        if self.only not in name or importlib.util.find_spec("torchvision") is None:
+        if self.only not in name:
+            return
+        if importlib.util.find_spec("torchvision") is None:
+            nothing = {"name": "", "runs": [], "note": ""}
+            self.report({**nothing, "name": name, "note": "it needs torchvision"}, nothing, 1, "")
             return
         import torch
         import torchvision
@@ -139,7 +146,7 @@ class Bench:
                 return len(model(images).argmax(1).cpu()) * size
 
         with _relay(pipeline) as address:
-            dataset = FrameDataset(address, 256)
+            dataset = FrameDataset(address, 256, timeout=20)
             batches = iter(dataset)
             resident = next(batches).data
             classify(resident)
@@ -166,6 +173,9 @@ def _relay(pipeline: dict[str, Any]) -> Iterator[str]:
                 else:
                     sys.exit(f"the relay did not start: {line.strip()}")
                 yield line.split()[-1]
+            except TimeoutError:
+                relay.kill()
+                sys.exit(f"the relay stalled: {relay.communicate()[1].splitlines()[-3:]}")
             finally:
                 relay.kill()
 

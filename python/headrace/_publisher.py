@@ -1,7 +1,10 @@
 from __future__ import annotations
 
+import atexit
+import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal, Self
@@ -87,6 +90,7 @@ class Publisher:
             quiet,
         )
         self.address = self._publisher.address()
+        _open.add(self)
         self._pool_on_gpu = self._publisher.memory() == "device"
 
     def __enter__(self) -> Self:
@@ -122,6 +126,10 @@ class Publisher:
         self._await_first_consumers(timeout)
         if self._varies and sum(sizes) > self._pool // 4:
             return self._lend(parts, timeout)
+        if sum(sizes) > self._pool:
+            raise InputError(
+                f"{sum(sizes)} bytes do not fit the pool; send fewer frames, or raise `pool`"
+            )
         if any(on_gpu) and not self._pool_on_gpu:
             warnings.warn(
                 "arrays on the GPU are copied through the host; publish with memory='device'",
@@ -190,3 +198,12 @@ class Publisher:
 
 
 publish = Publisher
+_open: weakref.WeakSet[Publisher] = weakref.WeakSet()
+
+
+@atexit.register
+def _cut_off_after_a_crash() -> None:
+    if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
+        for publisher in _open:
+            with suppress(Error):
+                publisher.abandon()

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
 
+import numpy as np
+
 from . import _native
 from ._arguments import Memory, Path, glances
 from ._errors import Error, InputError
@@ -21,7 +23,10 @@ def _plain(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, Mapping):
         return dict(value)
-    if hasattr(value, "tolist") and not isinstance(value, type):
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        if np.dtype(value).isnative:
+            return np.dtype(value).name
+    elif hasattr(value, "tolist"):
         return value.tolist()
     raise InputError(f"a pipeline holds numbers, text, lists and dicts, not {value!r}")
 
@@ -107,14 +112,20 @@ class _OwnStream(Stream):
             "close_timeout": "86400s",
             "memory": "host" if options["memory"] == "host" else "auto",
         }
-        self._own = Relay(
-            pipeline, changes={"output": output, **(changes or {})}, _private_token=token
-        )
+        changes = {key: value for key, value in (changes or {}).items() if key != "output"}
+        self._own = Relay(pipeline, changes={"output": output, **changes}, _private_token=token)
         self._ledger: dict[str, Any] = {}
+        self._left = False
         super().__init__(self._own.address, token=token, quiet=True, **options)
+
+    def leave(self) -> None:
+        self._left = True
+        super().leave()
 
     def _has_ended(self) -> bool:
         ended = super()._has_ended()
+        if ended and self._left:
+            self._own.stop()
         with suppress(TimeoutError):  # Raises what made the pipeline fail.
             self._ledger = {"ledger": self._own.wait(None if ended else 0)}
         return ended

@@ -83,49 +83,60 @@ class FrameDataset(IterableDataset[Frames]):  # type: ignore[misc,unused-ignore]
             stream = stack.enter_context(Stream(self.address, **self.options))
             stack.callback(lambda: self.report.update(stream.report()))
             batches = self._resized(stream)
-            yield from self._stepped(batches, stream, group) if self.in_step else batches
+            yield from _in_step(batches, group) if self.in_step else batches
 
     def _resized(self, stream: Stream) -> Iterator[Frames]:
-        out, filled = None, 0
-        for batch in stream:
-            frames, taken = _frames_of(batch), 0
-            while taken < len(batch):
-                out = out or _empty(self.batch_size, frames)
-                if (out.data.shape[1:], out.data.dtype) != (
-                    frames.data.shape[1:],
-                    frames.data.dtype,
-                ):
-                    raise Error(
-                        f"frames of {out.data.dtype} {list(out.data.shape[1:])} and of"
-                        f" {frames.data.dtype} {list(frames.data.shape[1:])} cannot share a batch;"
-                        " use headrace.subscribe"
-                    )
-                more = min(self.batch_size - filled, len(batch) - taken)
-                for to, source in zip(out, frames, strict=True):
-                    to[filled : filled + more] = source[taken : taken + more]
-                filled, taken = filled + more, taken + more
-                if filled == self.batch_size:
-                    yield out
-                    out, filled = None, 0
+        out, filled, failure = None, 0, None
+        try:
+            for batch in stream:
+                frames, taken = _frames_of(batch), 0
+                while taken < len(batch):
+                    out = out or _empty(self.batch_size, frames)
+                    _check_alike(out.data, frames.data)
+                    more = min(self.batch_size - filled, len(batch) - taken)
+                    for to, source in zip(out, frames, strict=True):
+                        to[filled : filled + more] = source[taken : taken + more]
+                    filled, taken = filled + more, taken + more
+                    if filled == self.batch_size:
+                        yield out
+                        out, filled = None, 0
+        except (Error, TimeoutError) as error:
+            failure = error  # What has been received comes first.
         if out and not self.drop_last:
             yield Frames(*(part[:filled] for part in out))
+        if failure:
+            raise failure
 
-    def _stepped(self, batches: Iterator[Frames], stream: Stream, group: Any) -> Iterator[Frames]:
-        nothing = None
-        while True:
-            frames = next(batches, None)
-            anyone = torch.tensor(int(frames is not None))
-            torch.distributed.all_reduce(anyone, group=group)
-            if not anyone:
-                return
-            nothing = nothing or (_empty(0, frames) if frames else self._nothing_from(stream))
-            yield frames or nothing
 
-    def _nothing_from(self, stream: Stream) -> Frames:
-        dtype, shape = stream.frame() or ("uint8", ())
-        memory = self.options.get("memory", "auto")
-        on_gpu = memory == "device" or (memory == "auto" and torch.cuda.is_available())
-        device = torch.device("cuda", self.options.get("gpu")) if on_gpu else "cpu"
-        none = torch.empty(0, dtype=torch.int64)
-        data = torch.empty((0, *shape), dtype=getattr(torch, dtype), device=device)
-        return Frames(data, none, none.bool(), none, none)
+def _check_alike(one: torch.Tensor, other: torch.Tensor) -> None:
+    if (one.shape[1:], one.dtype) != (other.shape[1:], other.dtype):
+        raise Error(
+            f"frames of {one.dtype} {list(one.shape[1:])} and of {other.dtype}"
+            f" {list(other.shape[1:])} cannot share a batch; use headrace.subscribe"
+        )
+
+
+def _no_frames(first: Frames | None, group: Any) -> Frames:
+    """Like this rank's first batch, or else like another's."""
+    kinds: list[Any] = [None] * torch.distributed.get_world_size(group)
+    kind = (first.data.shape[1:], first.data.dtype, first.data.device.type) if first else None
+    torch.distributed.all_gather_object(kinds, kind, group)
+    if first:
+        return _empty(0, first)
+    shape, dtype, device = next(filter(None, kinds))
+    none = torch.empty(0, dtype=torch.int64)
+    return Frames(
+        torch.empty((0, *shape), dtype=dtype, device=device), none, none.bool(), none, none
+    )
+
+
+def _in_step(batches: Iterator[Frames], group: Any) -> Iterator[Frames]:
+    nothing = None
+    while True:
+        frames = next(batches, None)
+        anyone = torch.tensor(int(frames is not None))
+        torch.distributed.all_reduce(anyone, group=group)
+        if not anyone:
+            return
+        nothing = nothing or _no_frames(frames, group)
+        yield frames or nothing

@@ -106,7 +106,7 @@ void bind_batch(nb::module_& module) {
            })
       .def("fetch", [](const Held& self, std::uint64_t offset,
                        const nb::ndarray<nb::c_contig, nb::device::cpu>& into) {
-        const nb::gil_scoped_release unlocked;
+        const Unlocked unlocked;
         if (into.nbytes() == 0) return;
         gpu::copy(static_cast<std::byte*>(into.data()), bytes_at(self, offset, into.nbytes()),
                   into.nbytes());

@@ -16,11 +16,42 @@
 #include "core/fail.hpp"
 #include "headrace/delivery.hpp"
 #include "headrace/types.hpp"
+#include "memory/gpu.hpp"
 
 namespace headrace::python {
 
 namespace nb = nanobind;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+/// Releases the GIL. An interpreter that is exiting ends a daemon thread that wants it back, by an
+/// unwinding that C++ cannot let through, so the thread sleeps instead.
+class Unlocked {
+ public:
+  Unlocked() = default;
+  Unlocked(Unlocked&&) = delete;
+  ~Unlocked() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+/// Opening another GPU makes it current, for the caller's framework too. This puts that back.
+class SameGpuAfter {
+ public:
+  explicit SameGpuAfter(MemoryKind memory)
+      : before_(memory == MemoryKind::host ? -1 : gpu::current()) {}
+  void restore() const {
+    if (before_ >= 0 && gpu::current() != before_) gpu::use(before_);
+  }
+
+ private:
+  int before_;
+};
 
 void bind_batch(nb::module_& module);
 void bind_subscriber(nb::module_& module);
@@ -40,7 +71,7 @@ class Threaded {
  public:
   template <typename... Arguments>
   explicit Threaded(const char* name, Arguments&&... arguments) : name_(name) {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     held_ = {new T(std::forward<Arguments>(arguments)...), [owner = owner_](T* made) {
                if (getpid() == owner) delete made;
              }};
@@ -54,14 +85,14 @@ class Threaded {
     if (getpid() != owner_) fail("this {} was made before a fork; make one in each process", name_);
     if (!held_) fail("this {} is closed", name_);
     std::shared_ptr<T> copy = held_;
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     const std::shared_ptr<T> kept = std::move(copy);
     return work(*kept);
   }
 
   void close() {
     std::shared_ptr<T> last = std::move(held_);
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     last.reset();
   }
 

@@ -3,9 +3,15 @@
 #include <cxxabi.h>
 
 #include <exception>
+#include <ios>
 #include <string>
 
 #if _GLIBCXX_RELEASE >= 13
+// <iostream> names this, to show that the library starts its streams itself. Older ones do not.
+void streams_are_started() __asm__("_ZSt21ios_base_library_initv");
+void streams_are_started() {}
+static const std::ios_base::Init kStreams;  // NOLINT(bugprone-throwing-static-initialization)
+
 template void std::string::_M_replace_cold(char*, std::size_t, const char*, std::size_t,
                                            std::size_t);
 #endif

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/at_exit.hpp"
 #include "core/log.hpp"
 #include "core/names.hpp"
 #include "memory/gpu.hpp"
@@ -45,14 +44,12 @@ std::vector<Array> describe(const Arrays& arrays) {
 void await_writers(const Arrays& arrays) {
   for (const auto& array : arrays) {
     if (array.device_type() != nb::device::cuda::value) continue;
-    const int before = gpu::current();
-    const AtExit go_back([&] {
-      if (before != array.device_id()) gpu::use(before);
-    });
+    const SameGpuAfter callers(MemoryKind::device);
     gpu::use(array.device_id());
     gpu::Event written;
     written.record(nullptr);
     written.wait();
+    callers.restore();
   }
 }
 
@@ -104,9 +101,11 @@ void construct_publisher(Publishing* self, const std::string& address,
                            .require = parse_require(require),
                            .log = quiet ? log::only_warnings : Log()};
   if (frame) options.frame = {parse_dtype(frame->first), frame->second};
+  const SameGpuAfter callers(options.memory);
   if (options.memory == MemoryKind::automatic)
     options.memory = gpu::best_memory(gpu::open_if_usable(gpu));
   new (self) Publishing(address, options);
+  callers.restore();
 }
 
 nb::dict report_of(const Publishing& self) {
@@ -138,7 +137,7 @@ void bind_publisher(nb::module_& module) {
       .def(
           "wait",
           [](const Loan& self, double seconds) { return self.sending.wait(from_seconds(seconds)); },
-          Unlocked());
+          nb::call_guard<Unlocked>());
   nb::class_<Publishing>(module, "Publisher")
       .def("__init__", construct_publisher, "address"_a, "frame"_a.none(), "memory"_a, "pool"_a,
            "gpu"_a, "when_full"_a, "close_timeout"_a, "token"_a, "require"_a, "quiet"_a)

@@ -46,7 +46,9 @@ void construct_subscriber(Receiving* self, const std::vector<std::string>& addre
     options.place = {place.at(0), place.at(1), place.at(2)};
   }
   if (connect_timeout) options.connect_timeout = from_seconds(*connect_timeout);
+  const SameGpuAfter callers(options.memory);
   new (self) Receiving(addresses, options);
+  callers.restore();
 }
 
 }  // namespace

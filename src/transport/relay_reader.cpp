@@ -174,7 +174,7 @@ bool RelayReader::receive(RelayLink& link) {
   // The relay answers when it has read the goodbye.
   for (const Time deadline = now() + kGoodbyeDeadline;
        !link.channel().failure() && now() < deadline; step(link)) {
-    if (!link.awaits_gpu()) link.say_goodbye();
+    if (options_.keeps_batches || !link.awaits_gpu()) link.say_goodbye();
   }
   return true;
 }

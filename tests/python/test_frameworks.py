@@ -1,6 +1,7 @@
 """PyTorch, CuPy and JAX. `./dev test --all` installs those that need no GPU."""
 
 import json
+import threading
 from pathlib import Path
 
 import headrace
@@ -114,6 +115,15 @@ def test_the_dataset_has_one_batch_size(lab, memory, drop_last, sizes):
         torch.cat([batch.data for batch in batches]).cpu(), expected[: sum(sizes)]
     )
     assert dataset.report["frames"] == {"received": 23, "gaps": 0}
+
+
+def test_the_dataset_hands_over_what_it_has_before_a_timeout():
+    with headrace.publish("127.0.0.1:0", wait_for=1, shape=[2], dtype="int64") as out:
+        threading.Thread(target=out.send, args=[np.zeros((10, 2), "int64")]).start()
+        batches = iter(FrameDataset(out.address, 8, memory="host", timeout=5))
+        assert [len(next(batches).data) for _ in range(2)] == [8, 2]
+        with pytest.raises(TimeoutError):
+            next(batches)
 
 
 def test_the_dataset_refuses_workers():

@@ -71,6 +71,12 @@ def test_reading_can_stop_early_and_names_a_bad_capture(tmp_path):
     for batch in headrace.read({**SMALL, "source": {"type": "generator"}}):
         assert batch.ids[0] == 0
         break
+    pipeline = {**SMALL, "source": {"type": "generator"}}
+    with headrace.read(pipeline, changes={"frame.dtype": np.int8}) as stream:
+        assert next(stream).dtype == "int8"
+        stream.leave()
+        rest = sum(map(len, stream))
+    assert stream.report()["ledger"]["groups"]["default"]["delivered"] > rest
     (tmp_path / "text.pcap").write_text("no capture, but long enough to have a header")
     with pytest.raises(headrace.InputError, match=r"text\.pcap"):
         list(headrace.read({**SMALL, "source": UDP}, tmp_path / "text.pcap", timeout=60))

@@ -5,6 +5,7 @@ import signal
 import sys
 
 import pytest
+from ends import subscribe
 from harness import SMALL, UDP, free_address
 
 HANDLERS = """
@@ -70,6 +71,33 @@ assert next(stream).numpy().tolist() == [[2]]
 
 def test_a_forked_child_is_refused_and_disturbs_nothing(lab):
     lab.python("-c", FORK).finish()
+
+
+def test_a_daemon_thread_may_be_reading_at_exit(lab):
+    script = """import headrace, threading, time
+out = headrace.publish("127.0.0.1:0")
+stream = headrace.subscribe(out.address, memory="host")
+threading.Thread(target=list, args=[stream], daemon=True).start()
+class Slow:
+    def __del__(self, sleep=time.sleep): sleep(0.3)
+slow = Slow()
+out.wait_for(1)
+"""
+    lab.python("-c", script).finish()
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_publisher_that_is_left_open_ends_its_stream_unless_the_program_crashed(lab, crashes):
+    address = free_address()
+    script = f"import headrace\nout = headrace.publish('{address}', wait_for=1)\nout.send([1])\n"
+    with subscribe(address) as stream:
+        lab.python("-c", script + "1 / 0" * crashes).finish(int(crashes))
+        if crashes:
+            with pytest.raises(TimeoutError):
+                while stream.next(timeout=0.5):
+                    pass
+        else:
+            assert len(list(stream)) == 1
 
 
 def test_the_module_runs_the_command(lab):

@@ -70,7 +70,7 @@ def test_a_writer_cannot_alter_another_groups_frames(lab, memory):
         for batch in stream:
             framework.from_dlpack(batch)[:] = 0
     assert checker.finish()["frames"] == {"received": 400, "gaps": 0, "invalid": 0}
-    assert "in place" in checker.err
+    assert ", in place" in checker.err
     assert relay.finish()["groups"]["default"]["delivered"] == 400
 
 

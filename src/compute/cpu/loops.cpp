@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 // Highway compiles this file once for each instruction set, and the compiler vectorises it. Two
 // sets are enough for loops that wait on memory.
