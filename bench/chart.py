@@ -44,7 +44,7 @@ def chart(document: dict[str, Any]) -> str:
         and not row["name"].startswith("stage")
     ]
     machine, bottom = document["machine"], TOP + ROW * len(rows)
-    title = f"Gbit/s on one machine: {machine['cores']} cores, {machine['gpu'] or 'no GPU'}"
+    title = f"Gbit/s within one machine: {machine['cores']} cores, {machine['gpu'] or 'no GPU'}"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 10}"'
         ' font-family="sans-serif" font-size="12">',
@@ -62,5 +62,6 @@ def chart(document: dict[str, Any]) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("json", type=Path)
-    print(chart(json.loads(parser.parse_args().json.read_text())))
+    parser.add_argument("json", type=Path, nargs="+", help="from machines of one kind")
+    runs = [json.loads(path.read_text()) for path in parser.parse_args().json]
+    print(chart({**runs[0], "results": [row for run in runs for row in run["results"]]}))
