@@ -3,7 +3,7 @@ project(headrace VERSION 0.1.0 LANGUAGES CXX)
 
 option(HEADRACE_CUDA "Build the CUDA back end" ON)
 option(HEADRACE_DAQIRI "Build the daqiri source, if DAQIRI is found" ON)
-option(HEADRACE_HDF5 "Read arrays from HDF5 files" ON)
+option(HEADRACE_HDF5 "Read and write HDF5 files" ON)
 option(HEADRACE_PYTHON "Build the Python module, if nanobind is found" ${PROJECT_IS_TOP_LEVEL})
 if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_SHARED_LIBS "Only a shared library can be installed" ON)

@@ -1,8 +1,8 @@
 set(rooms core machine memory setting source layout presets assemble compute compute/cpu arrays stages
-  pattern send transport record pipeline inspect doctor bench)
+  pattern send transport record monitor pipeline inspect doctor bench)
 list(TRANSFORM rooms APPEND /*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS ${rooms})
-list(FILTER sources EXCLUDE REGEX "(memory/gpu|arrays/hdf5|compute/cuda)_[a-z]+.cpp$")
+list(FILTER sources EXCLUDE REGEX "(memory/gpu|arrays/hdf5|record/hdf5|compute/cuda)_[a-z]+.cpp$")
 
 add_library(headrace ${sources})
 set_target_properties(headrace PROPERTIES DEFINE_SYMBOL "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -11,13 +11,19 @@ target_link_options(headrace PRIVATE -Wl,-Bsymbolic-functions)
 add_library(headrace::headrace ALIAS headrace)
 target_compile_features(headrace PUBLIC cxx_std_20)
 target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
-set(script ${PROJECT_SOURCE_DIR}/bench/spead2_receiver.py)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
-file(READ ${script} script)
-file(CONFIGURE OUTPUT bench/spead2_receiver.hpp @ONLY
-  CONTENT "inline constexpr const char* kSpead2Receiver = R\"python(@script@)python\";\n")
+
+# Makes `header`, in which `constant` is the text of `file`.
+function(embed file header constant)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  file(CONFIGURE OUTPUT ${header} @ONLY CONTENT "inline constexpr const char* ${constant} = R\"embedded(@text@)embedded\";\n")
+endfunction()
+embed(${PROJECT_SOURCE_DIR}/bench/spead2_receiver.py bench/spead2_receiver.hpp kSpead2Receiver)
+embed(${CMAKE_CURRENT_SOURCE_DIR}/monitor/page.html monitor/page_html.hpp kPageHtml)
+embed(${CMAKE_CURRENT_SOURCE_DIR}/monitor/page.js monitor/page_js.hpp kPageScript)
+
 target_link_libraries(headrace PRIVATE
-  Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ucx highway isal yaml openssl topology ${CMAKE_DL_LIBS})
+  Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ucx highway isal yaml openssl topology http ${CMAKE_DL_LIBS})
 
 if(HEADRACE_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS compute/cuda/*.cpp compute/cuda/*.cu)
@@ -30,10 +36,10 @@ else()
 endif()
 
 if(HEADRACE_HDF5)
-  target_sources(headrace PRIVATE arrays/hdf5_reader.cpp)
+  target_sources(headrace PRIVATE arrays/hdf5_reader.cpp record/hdf5_disk.cpp record/hdf5_file.cpp)
   target_link_libraries(headrace PRIVATE hdf5)
 else()
-  target_sources(headrace PRIVATE arrays/hdf5_absent.cpp)
+  target_sources(headrace PRIVATE arrays/hdf5_absent.cpp record/hdf5_absent.cpp)
 endif()
 
 # The compiler vectorises these. Like the kernels, they fuse no multiply-add unasked, so that both
@@ -43,6 +49,9 @@ if(NOT HEADRACE_SANITIZE)
 endif()
 set_source_files_properties(compute/cpu/loops.cpp compute/cpu/fft.cpp PROPERTIES
   COMPILE_OPTIONS "${vectorise};-fopenmp-simd;-ffp-contract=off")
+
+# It answers a few requests a second, and optimising cpp-httplib would double its time to compile.
+set_source_files_properties(monitor/http_server.cpp PROPERTIES COMPILE_OPTIONS -Og)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set_source_files_properties(pattern/stamp_loops.cpp PROPERTIES COMPILE_OPTIONS -mprfchw)

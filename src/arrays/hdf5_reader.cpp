@@ -1,64 +1,16 @@
 #include <fmt/ranges.h>
-#include <hdf5.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <mutex>
 
+#include "arrays/hdf5.hpp"
 #include "arrays/readers.hpp"
 
 namespace headrace {
 namespace {
 
 constexpr std::size_t kMostDatasetsNamed = 12;
-
-/// Most builds of HDF5 are for one thread, and all print their errors unless told not to.
-class Hdf5Turn {
- public:
-  Hdf5Turn() : lock_(mutex()) {
-    H5Eget_auto2(H5E_DEFAULT, &printer_, &printer_data_);
-    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
-  }
-  Hdf5Turn(Hdf5Turn&&) = delete;
-  ~Hdf5Turn() { H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_); }
-
- private:
-  static std::mutex& mutex() {
-    static std::mutex one;
-    return one;
-  }
-
-  std::scoped_lock<std::mutex> lock_;
-  H5E_auto2_t printer_ = nullptr;
-  void* printer_data_ = nullptr;
-};
-
-std::string hdf5_cause() {
-  std::string cause;
-  const auto take_first = [](unsigned, const H5E_error2_t* error, void* text) -> herr_t {
-    if (auto& found = *static_cast<std::string*>(text); found.empty() && error->desc != nullptr)
-      found = error->desc;
-    return 0;
-  };
-  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, take_first, &cause);
-  return cause;
-}
-
-class Hdf5Handle {
- public:
-  explicit Hdf5Handle(hid_t id) : id_(id) {}
-  Hdf5Handle(Hdf5Handle&&) = delete;
-  ~Hdf5Handle() {
-    if (valid()) H5Idec_ref(id_);
-  }
-
-  [[nodiscard]] bool valid() const { return id_ >= 0; }
-  operator hid_t() const { return id_; }
-
- private:
-  hid_t id_;
-};
 
 Hdf5Handle open_file(const std::filesystem::path& path) {
   const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT);

@@ -80,6 +80,7 @@ struct InspectArguments {
 };
 
 struct DemoArguments {
+  std::string live;
   std::string frames;
   std::string rate;
   std::string report;

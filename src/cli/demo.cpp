@@ -107,7 +107,10 @@ Exit demo(const DemoArguments& arguments) {
   const ReportFile checked_early(arguments.report);
   Pace pace = safe_pace();
   if (!arguments.rate.empty()) pace.rate = parse_option("--rate", arguments.rate, parse_rate);
-  const double usual_bits = 5 * (pace.rate.limited() ? pace.rate.bits_per_second : 10e9);
+  if (!arguments.live.empty()) parse_option("--live", arguments.live, Address::parse);
+  const double usual_seconds = arguments.live.empty() ? 5 : 300;
+  const double usual_bits =
+      usual_seconds * (pace.rate.limited() ? pace.rate.bits_per_second : 10e9);
   const std::uint64_t frames =
       arguments.frames.empty()
           ? round_up<std::uint64_t>(static_cast<std::uint64_t>(usual_bits / 8 / kFrameBytes), 100)
@@ -130,6 +133,8 @@ Exit demo(const DemoArguments& arguments) {
   Cast cast(stop);
   std::vector<std::string> run{"run", pipeline};
   if (!arguments.report.empty()) run.insert(run.end(), {"--report", arguments.report});
+  if (!arguments.live.empty())
+    run.insert(run.end(), {"--set", "output.metrics='" + arguments.live + "'"});
   const Child& relay = cast.start("relay", run);
   const Child& consumer =
       cast.start("consumer", {"recv", "--verify", cast.await_relay("listening", " on ")});

@@ -19,7 +19,10 @@ void add_pipeline(CLI::App& command, PipelineArguments& pipeline) {
 }
 
 void add_save(CLI::App& command, SaveArguments& save) {
-  command.add_option("--save", save.file, "Record the frames as one array")->type_name("FILE.npy");
+  command
+      .add_option("--save", save.file,
+                  "Record the frames: as one array (.npy), or with ids, times and fields (.h5)")
+      ->type_name("FILE");
   command.add_flag("--force", save.force, "Let --save overwrite a file");
 }
 
@@ -34,6 +37,10 @@ CLI::App& add_demo(CLI::App& app, DemoArguments& demo) {
       ->type_name("N");
   command.add_option("--rate", demo.rate, "Such as 10Gbit; by default one that loses nothing")
       ->type_name("RATE");
+  command
+      .add_option("--live", demo.live,
+                  "Serve the live page there, such as 127.0.0.1:9464, and play for five minutes")
+      ->type_name("ADDRESS");
   add_report(command, demo.report, "the relay's");
   return command;
 }

@@ -93,9 +93,11 @@ class Consumer {
         fail("--verify cannot check this stream: {}", error.what());
       }
     }
-    if (save_ && !file_) file_ = std::make_unique<NpyFile>(*save_, stream);
-    if (file_ && (file_->stream().shape != stream.shape || file_->stream().dtype != stream.dtype)) {
-      fail("frames of another shape or type have come, which one .npy file cannot hold");
+    if (save_ && !file_) file_ = Recording::create(*save_, stream);
+    if (file_ && !file_->can_hold(stream)) {
+      fail(
+          "frames of another shape or type, or with other fields, have come, which one file cannot "
+          "hold");
     }
   }
 
@@ -105,7 +107,7 @@ class Consumer {
     expect(batch.relay(), batch.stream());
     Verifier* const verifier = relays_[batch.relay()].verifier.get();
     if (!first_batch_) first_batch_ = now();
-    if (file_) file_->append(batch.data(), batch.frames(), memory_);
+    if (file_) file_->append(batch.data(), batch.frames(), memory_, batch.relay());
     if (metadata_) metadata_->append(batch.frames(), batch.stream(), batch.relay());
     if (verifier != nullptr) verifier->check(batch.data(), batch.frames());
     const Time due = now() + delay_ * batch.size();
@@ -158,7 +160,7 @@ class Consumer {
   MemoryKind memory_;
   const std::atomic<bool>& stop_;
   std::vector<Relay> relays_;
-  std::unique_ptr<NpyFile> file_;
+  std::unique_ptr<Recording> file_;
   std::optional<MetadataFile> metadata_;
   std::optional<Batch> in_hand_;
   Invalid invalid_;  // Under earlier verifiers.

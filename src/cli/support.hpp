@@ -8,7 +8,7 @@
 
 #include "cli/commands.hpp"
 #include "core/fail.hpp"
-#include "record/npy_file.hpp"
+#include "record/recording.hpp"
 
 namespace headrace::cli {
 

@@ -57,6 +57,7 @@ struct Connection {
   std::string consumer;
   std::string group;
   PathInfo path;
+  bool present = true;
 };
 
 struct PoolCounts {

@@ -107,13 +107,13 @@ void read_admission(const Setting& output, const std::filesystem::path& folder, 
 }
 
 void read_output(const Setting& output, const std::filesystem::path& folder, Config& config) {
-  output.forbid({"metrics"}, "this version cannot honour that key; remove it");
   output.allow({"listen", "memory", "when_full", "wait_for", "pool", "close_timeout", "token_file",
-                "require", "max_consumers", "devices", "rails"});
+                "require", "max_consumers", "devices", "rails", "metrics"});
   if (const Setting* listen = output.find("listen")) {
     config.listen = listen->as(Address::parse);
     config.wait_for = std::holds_alternative<CaptureSource>(config.source) ? 1 : 0;
   }
+  if (const Setting* metrics = output.find("metrics")) config.metrics = metrics->as(Address::parse);
   read_admission(output, folder, config);
   if (const Setting* memory = output.find("memory")) {
     config.memory = {memory->as(parse_memory_kind), memory->place()};

@@ -79,6 +79,7 @@ struct Config {
   Duration batch_timeout = 2ms;
 
   std::optional<Address> listen;
+  std::optional<Address> metrics;
   Placed<MemoryKind> memory{MemoryKind::automatic, {}};
   WhenFull when_full = WhenFull::drop;
   std::size_t wait_for = 0;

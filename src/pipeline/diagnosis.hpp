@@ -18,6 +18,17 @@ std::vector<std::string> port_notes(const Report& report, std::uint64_t window, 
 std::vector<std::string> assembly_notes(const AssemblyTally& tally, const AssemblyRules& rules,
                                         bool overloaded);
 
+/// How a stream is doing. docs/monitoring.md lists the states and the steps.
+struct Health {
+  std::string state;
+  /// The step that is to blame, if any.
+  std::string bottleneck;
+  std::string text;
+};
+
+/// On what has happened since `earlier`.
+Health health_of(const Report& report, const Report& earlier, bool outputs_stalled);
+
 /// Warns of overload while the relay runs. Each warning names the one stage that is full, and
 /// comes less often the longer the trouble lasts.
 class OverloadWatch {

@@ -53,10 +53,17 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                                 pool(),
                                 [this](const SharedBatch& batch) {
                                   for (Outlet* outlet : outlets_) outlet->publish(batch);
+                                  if (dashboard_) dashboard_->observe(*batch);
                                 }};
   batcher_ = std::make_unique<Batcher>(Batcher::Options{spec.slots, config_.batch_timeout, packing},
                                        std::move(backend));
   engine_ = std::make_unique<Engine>(plan_.rules, lanes_, *batcher_, doorbell_);
+  if (config_.metrics && !config_.quiet) {
+    dashboard_ = std::make_unique<Dashboard>(config_, *config_.metrics, plan_.pool_memory,
+                                             plan_.cuda_device);
+    dashboard_->show_waiting(report());
+    log::info("live page and /metrics on http://{}", dashboard_->address().as_destination().text());
+  }
   if (hub_ && !config_.quiet) log::info("listening on {}", hub_->address().text());
 }
 
@@ -75,8 +82,10 @@ bool Relay::await_consumers(const std::atomic<bool>& stop) const {
     log::info("waiting for {} consumer(s), such as: headrace recv {}", config_.wait_for,
               hub_->address().as_destination().text());
   }
+  Ticker showing(1s);
   while (config_.wait_for > 0 && hub_->consumers() < config_.wait_for && !stop) {
     if (hub_->done()) hub_->join();
+    if (dashboard_ && showing.due()) dashboard_->show_waiting(report());
     std::this_thread::sleep_for(kGlance);
   }
   return !stop;
@@ -84,8 +93,8 @@ bool Relay::await_consumers(const std::atomic<bool>& stop) const {
 
 void Relay::start_recording() {
   if (!save_) return;
-  file_ = std::make_unique<FileOutlet>(NpyFile(*save_, config_.stream), pool(), config_.when_full,
-                                       plan_.cuda_device);
+  file_ = std::make_unique<FileOutlet>(Recording::create(*save_, config_.stream), pool(),
+                                       config_.when_full, plan_.cuda_device);
   outlets_.push_back(file_.get());
 }
 
@@ -126,13 +135,16 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
   Ticker looking(1s);
   looking.due(opened);
   bool explained = false;
+  if (dashboard_) dashboard_->show(report(), false);
   const auto supervise = [&] {
     std::this_thread::sleep_for(kGlance);
     const Time time = now();
     if (stop) wind_down();
     if (!looking.due(time)) return;
     const Report current = report();
-    if (!stopping_) watch.look(current, time - batcher_->last_stalled() < 2s, time);
+    const bool outputs_stalled = time - batcher_->last_stalled() < 2s;
+    if (!stopping_) watch.look(current, outputs_stalled, time);
+    if (dashboard_) dashboard_->show(current, outputs_stalled);
     if (current.packets.received > 0 && current.packets.placed == 0 &&
         !std::exchange(explained, true)) {
       for (const std::string& why : current.notes) log::warn("{}", why);
@@ -193,10 +205,11 @@ Report Relay::report() const {
   report.frame_bytes = plan_.rules.frame_bytes;
   report.published_bytes = engine.published_bytes;
   report.elapsed = engine.elapsed;
-  report.pool = {plan_.pool_bytes, plan_.pool_bytes - pool().free_bytes(),
-                 hub_ ? hub_->status().quarantined : 0};
+  Hub::Status status = hub_ ? hub_->status() : Hub::Status();
+  report.pool = {plan_.pool_bytes, plan_.pool_bytes - pool().free_bytes(), status.quarantined};
   report.cores = format_cores(plan_.placement.cores);
-  if (hub_) report.connections = hub_->status().connections;
+  report.connections = std::move(status.connections);
+  report.turnaround = status.turnaround;
   report.groups[kDefaultGroup].no_consumer = report.frames.published;
   for (const Outlet* outlet : outlets_) {
     for (const auto& [name, counts] : outlet->ledger()) report.groups[name] = counts;

@@ -7,10 +7,11 @@
 #include <optional>
 #include <vector>
 
+#include "pipeline/dashboard.hpp"
 #include "pipeline/engine.hpp"
 #include "pipeline/plan.hpp"
 #include "pipeline/report.hpp"
-#include "record/npy_file.hpp"
+#include "record/recording.hpp"
 #include "transport/hub.hpp"
 
 namespace headrace {
@@ -51,6 +52,7 @@ class Relay {
   std::unique_ptr<Hub> hub_;
   std::unique_ptr<FramePool> own_pool_;  // Only without a hub.
   std::unique_ptr<Outlet> file_;
+  std::unique_ptr<Dashboard> dashboard_;
   std::vector<Outlet*> outlets_;
   Doorbell doorbell_;
   std::deque<Lane> lanes_;

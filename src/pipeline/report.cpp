@@ -3,54 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "core/units.hpp"
+#include "pipeline/ledger_lines.hpp"
 #include "pipeline/path_json.hpp"
 
 namespace headrace {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-template <typename Counts>
-struct Line {
-  const char* key;
-  std::uint64_t Counts::* count;
-  const char* meaning;
-  bool always_shown = false;
-};
-
-constexpr std::array<Line<PacketCounts>, 9> kPacketLines{{
-    {"received", &PacketCounts::received, "reached the relay", true},
-    {"placed", &PacketCounts::placed, "went into a frame", true},
-    {"filtered", &PacketCounts::filtered, "were other traffic"},
-    {"malformed", &PacketCounts::malformed, "did not fit the layout"},
-    {"duplicate", &PacketCounts::duplicate, "had come before"},
-    {"late", &PacketCounts::late, "came after their frame had closed"},
-    {"stray", &PacketCounts::stray, "had a lone, far-off id"},
-    {"no_buffer", &PacketCounts::no_buffer, "found the relay's buffers full"},
-    {"lost_before_receive", &PacketCounts::lost_before_receive, "were dropped by the kernel"},
-}};
-
-constexpr std::array<Line<FrameCounts>, 6> kFrameLines{{
-    {"complete", &FrameCounts::complete, "had all their packets", true},
-    {"incomplete", &FrameCounts::incomplete, "lacked some"},
-    {"missing", &FrameCounts::missing, "were never seen"},
-    {"discarded", &FrameCounts::discarded, "were thrown away for being incomplete"},
-    {"vetoed", &FrameCounts::vetoed, "were turned down by a stage"},
-    {"published", &FrameCounts::published, "were processed and offered to consumers", true},
-}};
-
-constexpr std::array<Line<GroupCounts>, 6> kGroupLines{{
-    {"delivered", &GroupCounts::delivered, "were taken and confirmed", true},
-    {"no_consumer", &GroupCounts::no_consumer, "came while nobody was connected"},
-    {"no_credit", &GroupCounts::no_credit, "were dropped because the group was too slow"},
-    {"skipped", &GroupCounts::skipped, "were passed over for a later one"},
-    {"declined", &GroupCounts::declined, "were declined"},
-    {"unconfirmed", &GroupCounts::unconfirmed, "were sent but never confirmed"},
-}};
 
 template <typename Counts, std::size_t N>
 Json to_json(const Counts& counts, const std::array<Line<Counts>, N>& lines) {
@@ -76,20 +38,15 @@ bool in_use(const GroupLedger::value_type& group) {
   return group.first != kDefaultGroup || group.second.total() != group.second.no_consumer;
 }
 
-std::uint64_t frames_processed(const Report& report) {
-  return report.frames.published + report.frames.vetoed;
-}
-
-std::uint64_t frames_lost(const Report& report) {
-  std::uint64_t at_output = 0;
-  for (const auto& group : report.groups) {
-    if (in_use(group) && !group.second.latest_only)
-      at_output = std::max(at_output, group.second.lost());
-  }
-  return report.frames.lost() + at_output;
-}
-
 }  // namespace
+
+std::uint64_t Report::lost_at_output() const {
+  std::uint64_t most = 0;
+  for (const auto& group : groups) {
+    if (in_use(group) && !group.second.latest_only) most = std::max(most, group.second.lost());
+  }
+  return most;
+}
 
 bool Report::balanced() const {
   return packets.balanced() && frames.balanced() &&
@@ -97,7 +54,7 @@ bool Report::balanced() const {
              groups, [&](const auto& group) { return group.second.total() == frames.published; });
 }
 
-std::uint64_t Report::processed_bytes() const { return frames_processed(*this) * frame_bytes; }
+std::uint64_t Report::processed_bytes() const { return frames_processed() * frame_bytes; }
 
 std::string Report::json() const {
   Json json{
@@ -137,8 +94,8 @@ std::string Report::ledger() const {
       text += to_text("Frames for group " + group.first, group.second, kGroupLines);
   }
   if (restarts > 0) text += fmt::format("The sender restarted {} time(s).\n", restarts);
-  if (frames_processed(*this) == 0) return text + "No frame was published.\n";
-  const std::uint64_t lost = frames_lost(*this);
+  if (frames_processed() == 0) return text + "No frame was published.\n";
+  const std::uint64_t lost = frames_lost();
   std::string verdict = "No frame was lost.";
   if (lost > 0) verdict = fmt::format("{} frames were lost.", format_count(lost));
   // Frames before the first and after the last one placed leave no gap in the ids.
@@ -162,10 +119,9 @@ std::string Report::ledger() const {
 }
 
 std::string Report::progress(const Report& earlier, Duration since) const {
-  return fmt::format("{:>11} frames  {:7.2f} Gbit/s  {} lost{}",
-                     format_count(frames_processed(*this)),
+  return fmt::format("{:>11} frames  {:7.2f} Gbit/s  {} lost{}", format_count(frames_processed()),
                      gbit_per_second(processed_bytes() - earlier.processed_bytes(), since),
-                     format_count(frames_lost(*this)),
+                     format_count(frames_lost()),
                      frames.vetoed > 0 ? "  " + format_count(frames.published) + " kept" : "");
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/clock.hpp"
+#include "core/histogram.hpp"
 #include "core/ledger.hpp"
 
 namespace headrace {
@@ -27,12 +28,17 @@ struct Report {
   std::string memory;
   std::string cores;
   std::vector<Connection> connections;
+  Histogram turnaround;
   std::uint64_t frame_bytes = 0;
   std::uint64_t published_bytes = 0;
   Duration elapsed{};
   /// What a person should know of this run, in sentences.
   std::vector<std::string> notes;
 
+  [[nodiscard]] std::uint64_t frames_processed() const { return frames.published + frames.vetoed; }
+  /// By the group that lost most.
+  [[nodiscard]] std::uint64_t lost_at_output() const;
+  [[nodiscard]] std::uint64_t frames_lost() const { return frames.lost() + lost_at_output(); }
   /// What went into the stages, and so what rates are of.
   [[nodiscard]] std::uint64_t processed_bytes() const;
   [[nodiscard]] bool balanced() const;

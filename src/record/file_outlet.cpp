@@ -7,7 +7,7 @@
 
 namespace headrace {
 
-FileOutlet::FileOutlet(NpyFile file, const FramePool& pool, WhenFull when_full,
+FileOutlet::FileOutlet(std::unique_ptr<Recording> file, const FramePool& pool, WhenFull when_full,
                        std::optional<int> gpu)
     : file_(std::move(file)),
       pool_(pool),
@@ -43,7 +43,7 @@ void FileOutlet::end(std::uint64_t /*lost*/) {
 void FileOutlet::write(const FrameBatch& batch) {
   if (now() >= deadline_.load()) return count(&GroupCounts::no_credit, batch);
   try {
-    file_.append(batch.memory.data(), batch.frames, pool_.buffer().kind());
+    file_->append(batch.memory.data(), batch.frames, pool_.buffer().kind());
   } catch (const Error&) {
     count(&GroupCounts::unconfirmed, batch);
     backlog_.with([&](Backlog& backlog) {

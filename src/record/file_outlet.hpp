@@ -8,14 +8,15 @@
 #include "core/guarded.hpp"
 #include "core/task.hpp"
 #include "memory/outlet.hpp"
-#include "record/npy_file.hpp"
+#include "record/recording.hpp"
 
 namespace headrace {
 
 /// The relay's own recording, accounted for like a consumer: the group `file`.
 class FileOutlet final : public Outlet {
  public:
-  FileOutlet(NpyFile file, const FramePool& pool, WhenFull when_full, std::optional<int> gpu);
+  FileOutlet(std::unique_ptr<Recording> file, const FramePool& pool, WhenFull when_full,
+             std::optional<int> gpu);
   ~FileOutlet() override;
 
   void publish(SharedBatch batch) override;
@@ -38,7 +39,7 @@ class FileOutlet final : public Outlet {
   void write(const FrameBatch& batch);
   void count(std::uint64_t GroupCounts::* fate, const FrameBatch& batch);
 
-  NpyFile file_;
+  std::unique_ptr<Recording> file_;
   const FramePool& pool_;
   WhenFull when_full_;
   std::optional<int> gpu_;

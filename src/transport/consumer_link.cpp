@@ -19,7 +19,7 @@ constexpr std::uint64_t kTellingTransfer = kMiB;
 
 }  // namespace
 
-ConsumerLink::ConsumerLink(Admitted admitted, const Offering& offering, Door& door)
+ConsumerLink::ConsumerLink(Admitted admitted, Offering& offering, Door& door)
     : offering_(offering),
       door_(door),
       channel_(std::move(admitted.channel)),
@@ -157,9 +157,12 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
 }
 
 void ConsumerLink::handle(const protocol::Release& release) {
+  const Time time = now();
   for (const std::uint64_t sequence : release.sequences) {
+    const Time sent = credit_.spent_at(sequence);
     const auto frames = credit_.release(sequence);
     if (!frames) return blame("it gave back a batch that it does not hold");
+    offering_.turnaround.add(time - sent, *frames);
     constexpr std::array kFates{&GroupCounts::delivered, &GroupCounts::declined,
                                 &GroupCounts::skipped};
     given_back_.*kFates.at(static_cast<std::size_t>(release.fate)) += *frames;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/beacon.hpp"
+#include "core/histogram.hpp"
 #include "transport/credit.hpp"
 #include "transport/door.hpp"
 #include "transport/parcel.hpp"
@@ -25,12 +26,14 @@ struct Offering {
   std::uint32_t restarts = 0;
   /// One consumer's part of the pool's copying limit.
   std::uint64_t most_in_flight = 0;
+  /// For each frame, from sending it until its consumer gave it back.
+  Histogram turnaround{};
 };
 
 /// The relay's end of one consumer's connection: the handshake, and the batches that it is sent.
 class ConsumerLink {
  public:
-  ConsumerLink(Admitted admitted, const Offering& offering, Door& door);
+  ConsumerLink(Admitted admitted, Offering& offering, Door& door);
   ConsumerLink(ConsumerLink&&) = delete;
   /// The door gets its channel, and the quarantine what it held in place.
   ~ConsumerLink();
@@ -87,7 +90,7 @@ class ConsumerLink {
   void learn_path(protocol::Path path);
   void blame(std::string_view breach);
 
-  const Offering& offering_;
+  Offering& offering_;
   Door& door_;
   std::unique_ptr<Channel> channel_;
   protocol::Join join_;

@@ -47,7 +47,12 @@ void Credit::spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes
   bytes = padded(bytes);
   held_frames_ += room.frames;
   held_bytes_ += bytes;
-  held_.emplace(sequence, Held{room.frames, bytes, room.landing, std::move(pinned)});
+  held_.emplace(sequence, Held{room.frames, bytes, room.landing, std::move(pinned), now()});
+}
+
+Time Credit::spent_at(std::uint64_t sequence) const {
+  const auto held = held_.find(sequence);
+  return held == held_.end() ? Time() : held->second.spent;
 }
 
 std::optional<std::uint64_t> Credit::release(std::uint64_t sequence) {

@@ -32,6 +32,8 @@ class Credit {
   }
   /// `pinned` keeps what is read in place.
   void spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes, SharedLease pinned);
+  /// Means nothing unless that batch is held.
+  [[nodiscard]] Time spent_at(std::uint64_t sequence) const;
   /// The number of frames in that batch, or nothing if it is not held.
   std::optional<std::uint64_t> release(std::uint64_t sequence);
   /// Stops counting the frames of the batches up to this one, and returns their number. What is
@@ -52,6 +54,7 @@ class Credit {
     std::uint64_t bytes;
     ByteRange landing;
     SharedLease pinned;
+    Time spent;
   };
 
   [[nodiscard]] std::uint64_t padded(std::uint64_t bytes) const;

@@ -232,6 +232,7 @@ class UcxHub final : public Hub {
       if (auto connections = roster_.take_connections())
         status.connections = std::move(*connections);
       status.quarantined = pool_.quarantined();
+      status.turnaround = offering_.turnaround;
       for (const auto& [name, group] : roster_.groups()) status.groups[name] = group.counts();
     });
   }

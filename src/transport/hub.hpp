@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/address.hpp"
+#include "core/histogram.hpp"
 #include "memory/gpu.hpp"
 #include "memory/outlet.hpp"
 
@@ -45,6 +46,7 @@ class Hub : public Outlet {
     GroupLedger groups;
     std::vector<Connection> connections;
     std::uint64_t quarantined = 0;
+    Histogram turnaround;
   };
 
   static std::unique_ptr<Hub> open(HubOptions options);

@@ -52,7 +52,10 @@ void Roster::record_path(const ConsumerLink& link) {
   if (link.path().slowness.is_fault())
     warn_("warning: for consumer {}: {}", link.name(), path.why_slow);
   std::erase_if(connections_, [&](const Connection& old) { return old.consumer == link.name(); });
-  if (connections_.size() == kConnectionsRemembered) connections_.erase(connections_.begin());
+  if (connections_.size() >= kConnectionsRemembered) {
+    const auto gone = std::ranges::find(connections_, false, &Connection::present);
+    if (gone != connections_.end()) connections_.erase(gone);
+  }
   connections_.push_back({link.name(), link.wishes().group, path});
   connections_changed_ = true;
 }
@@ -96,6 +99,9 @@ std::list<ConsumerLink>::iterator Roster::remove(std::list<ConsumerLink>::iterat
   if (link->joined()) {
     groups_.at(link->wishes().group).leave(*link);
     --members_;
+    for (Connection& connection : connections_)
+      connection.present &= connection.consumer != link->name();
+    connections_changed_ = true;
   }
   return links_.erase(link);
 }

@@ -1,0 +1,81 @@
+#include "monitor/latest_frame.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/frame_run.hpp"
+#include "core/units.hpp"
+#include "memory/gpu.hpp"
+#include "monitor/picture.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::uint64_t kLargestFrameShown = 128 * kMiB;
+// Drawing takes a fiftieth of a core at most.
+constexpr int kRestForWork = 50;
+
+}  // namespace
+
+LatestFrame::LatestFrame(StreamInfo stream, MemoryKind memory, std::optional<int> gpu)
+    : stream_(std::move(stream)),
+      memory_(memory),
+      gpu_(gpu),
+      task_("hr-picture", [this] { draw_all(); }) {}
+
+LatestFrame::~LatestFrame() {
+  closing_ = true;
+  doorbell_.ring();
+}
+
+void LatestFrame::offer(const FrameBatch& batch, Time time) {
+  const Duration period = time - last_asked_.load() < 5s ? 500ms : 10s;
+  if (batch.frames.empty() || time < last_taken_ + period || time < resting_until_.load()) return;
+  const FrameInfo& frame = batch.frames.back();
+  if (frame.size > kLargestFrameShown) return;
+  last_taken_ = time;
+  resting_until_ = Time::max();
+  const ByteRange place{FrameRun(batch.frames).bytes() - frame.size, frame.size};
+  auto taken = std::make_unique<Taken>(Taken{batch.memory.share(place), frame});
+  taken_.with([&](std::unique_ptr<Taken>& slot) { slot = std::move(taken); });
+  doorbell_.ring();
+}
+
+std::string LatestFrame::json() {
+  last_asked_ = now();
+  std::string text = json_.get();
+  return text.empty() ? "null" : text;
+}
+
+void LatestFrame::draw(std::unique_ptr<Taken> taken) {
+  const FrameInfo frame = taken->frame;
+  copy_.resize(frame.size);
+  if (memory_ == MemoryKind::device && frame.size > 0) {
+    gpu::copy(copy_.data(), taken->memory.data(), frame.size);
+  } else {
+    std::copy_n(taken->memory.data(), frame.size, copy_.begin());
+  }
+  taken.reset();
+  const Picture picture = picture_of(copy_, frame, stream_);
+  json_.set(nlohmann::json{{"id", std::to_string(frame.id)},  // JavaScript's numbers have 53 bits.
+                           {"complete", frame.complete()},
+                           {"width", picture.width},
+                           {"height", picture.height},
+                           {"points", picture.points}}
+                .dump());
+}
+
+void LatestFrame::draw_all() {
+  if (gpu_) gpu::use(*gpu_);
+  while (!closing_) {
+    if (auto taken = taken_.take()) {
+      const Time start = now();
+      draw(std::move(taken));
+      resting_until_ = start + (now() - start) * kRestForWork;
+    } else {
+      doorbell_.wait(1s);
+    }
+  }
+}
+
+}  // namespace headrace

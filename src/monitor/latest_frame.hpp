@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string>
+
+#include "core/doorbell.hpp"
+#include "core/guarded.hpp"
+#include "core/task.hpp"
+#include "memory/frame_pool.hpp"
+
+namespace headrace {
+
+/// Now and then makes a picture of a published frame. It holds the frame only while it copies it.
+class LatestFrame {
+ public:
+  LatestFrame(StreamInfo stream, MemoryKind memory, std::optional<int> gpu);
+  ~LatestFrame();
+
+  /// From one thread. It never waits for the work.
+  void offer(const FrameBatch& batch, Time time);
+  /// `null` until there is one. Asking makes pictures more frequent for a while.
+  std::string json();
+
+ private:
+  struct Taken {
+    FramePool::Lease memory;
+    FrameInfo frame;
+  };
+
+  void draw_all();
+  void draw(std::unique_ptr<Taken> taken);
+
+  StreamInfo stream_;
+  MemoryKind memory_;
+  std::optional<int> gpu_;
+  std::vector<std::byte> copy_;
+  Time last_taken_;
+  std::atomic<Time> last_asked_{};
+  std::atomic<Time> resting_until_{};
+  std::atomic<bool> closing_{false};
+  Doorbell doorbell_;
+  Guarded<std::unique_ptr<Taken>> taken_;
+  Guarded<std::string> json_;
+  Task task_;
+};
+
+}  // namespace headrace

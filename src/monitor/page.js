@@ -1,0 +1,148 @@
+// Names come from peers, so everything reaches the page through textContent.
+"use strict";
+
+const byId = (id) => document.getElementById(id);
+const count = (number) => Math.round(number).toLocaleString("en");
+const brief = (number) => String(Number(number.toPrecision(3)));
+const colour = (name) => getComputedStyle(document.body).getPropertyValue(name);
+
+function fillTable(id, headings, rows) {
+  const line = (tag, cells) => {
+    const row = document.createElement("tr");
+    for (const cell of cells) {
+      const text = typeof cell === "number" ? count(cell) : cell;
+      row.appendChild(document.createElement(tag)).textContent = text;
+    }
+    return row;
+  };
+  byId(id).replaceChildren(line("th", headings), ...rows.map((cells) => line("td", cells)));
+}
+
+// Each point is [x from 0 to 1, value].
+function drawCurve(canvas, points, { low, high, stroke, left, right }) {
+  const pen = canvas.getContext("2d");
+  const [top, bottom] = [30, canvas.height - 30];
+  pen.clearRect(0, 0, canvas.width, canvas.height);
+  pen.font = "22px sans-serif";
+  pen.fillStyle = colour("--dim");
+  pen.textAlign = "left";
+  pen.fillText(brief(high), 0, 20);
+  pen.fillText(left, 0, canvas.height - 4);
+  pen.textAlign = "right";
+  pen.fillText(right, canvas.width, canvas.height - 4);
+  pen.fillStyle = "#2a3442";
+  for (const y of [top, bottom]) pen.fillRect(0, y, canvas.width, 2);
+  pen.strokeStyle = colour(stroke);
+  pen.lineWidth = 3;
+  pen.lineJoin = "round";
+  pen.beginPath();
+  for (const [x, value] of points) {
+    pen.lineTo(x * canvas.width, bottom - ((value - low) / (high - low || 1)) * (bottom - top));
+  }
+  pen.stroke();
+}
+
+function showCharts(history) {
+  const end = history.at(-1).time;
+  const span = Math.max(end - history[0].time, 30);
+  const chart = (id, stroke, least, value) => {
+    const points = history.slice(1).map((now, i) => [1 - (end - now.time) / span, value(now, history[i])]);
+    const high = Math.max(least, ...points.map(([, y]) => y));
+    drawCurve(byId(id), points, { low: 0, high, stroke, left: `${count(span)} s ago`, right: "now" });
+  };
+  // Two moments can lie close together at the start.
+  const seconds = (now, before) => Math.max(now.time - before.time, 0.5);
+  chart("speed", "--line", 0.001, (now, before) => (8e-9 * (now.bytes - before.bytes)) / seconds(now, before));
+  chart("losses", "--bad", 1, (now, before) => now.newly_lost / seconds(now, before));
+  chart("pool", "--warn", 100, (now) => 100 * now.pool);
+}
+
+function showFlow({ history, health, stream, report }) {
+  const now = history.at(-1);
+  const before = history.at(-3) ?? history[0];
+  const steps = {
+    receive: ["packets", "dropped by the kernel", `${report.ports.length} port(s)`],
+    assemble: ["frames", "frames lost", `${count(report.frames.incomplete)} incomplete, ${report.restarts} restart(s)`],
+    process: ["frames", "packets found no buffer", `${stream.stages.join(", ") || "no stages"} on ${report.device}`],
+    deliver: ["frames", "frames lost", `${stream.dtype} ${stream.shape.join(" x ")}`],
+  };
+  for (const [name, [unit, loss, detail]] of Object.entries(steps)) {
+    const part = (kind) => byId(name).querySelector(kind);
+    const [passed, lost] = now[name];
+    part(".rate").textContent = `${count((passed - before[name][0]) / (now.time - before.time || 1))} ${unit}/s`;
+    part(".loss").textContent = `${count(lost)} ${loss}`;
+    part(".loss").classList.toggle("lossy", lost > 0);
+    part(".detail").textContent = detail;
+    byId(name).classList.toggle("bottleneck", health.bottleneck === name);
+  }
+}
+
+function showTables({ connections, groups, ports }) {
+  const path = (c) => `${c.path.transport}, ${c.path_detail.movement}. ${c.path_detail.why_slow}`;
+  fillTable("consumers", ["Consumer", "Group", "Path"], connections.map((c) => [c.consumer, c.group, path(c)]));
+  fillTable("groups", ["Group", "Delivered", "Too slow", "No consumer", "Unconfirmed"],
+    Object.entries(groups).map(([name, g]) => [name, g.delivered, g.no_credit, g.no_consumer, g.unconfirmed]));
+  fillTable("ports", ["Port", "Received", "Placed", "Kernel drops", "Frames behind"],
+    ports.map(({ name, packets: p, frames_behind }) => [name, p.received, p.placed, p.lost_before_receive, frames_behind]));
+}
+
+function showVerdict(state, text) {
+  byId("verdict").className = document.body.className = state;
+  byId("verdict").textContent = text;
+  document.title = `${state.replace("_", " ")} - Headrace`;
+}
+
+function showFrame({ id, complete, width, height, points }, isSpectrum) {
+  const canvas = byId("picture");
+  const decibels = isSpectrum && height === 1 && points.every((value) => value === null || value > 0);
+  const values = points.map((value) => (decibels && value !== null ? 10 * Math.log10(value) : value));
+  const valid = values.filter((value) => value !== null);
+  const low = valid.reduce((a, b) => Math.min(a, b), valid[0] ?? 0);
+  const high = valid.reduce((a, b) => Math.max(a, b), low);
+  byId("caption").textContent =
+    `Frame ${id}${complete ? "" : " (incomplete)"}: ${brief(low)} to ${brief(high)}${decibels ? " dB" : ""}`;
+  if (height === 1) {
+    [canvas.width, canvas.height] = [1100, 560];
+    const curve = values.map((value, x) => [x / (width - 1 || 1), value]).filter(([, value]) => value !== null);
+    drawCurve(canvas, curve, { low, high, stroke: "--line", left: "first", right: "last" });
+    return;
+  }
+  const image = new ImageData(width, height);
+  values.forEach((value, i) => {
+    const level = (value - low) / (high - low || 1);
+    const shade = value === null ? [110, 110, 110] : [400 * level, 255 * level ** 2, 50 + 130 * level ** 3];
+    image.data.set([...shade, 255], 4 * i);
+  });
+  [canvas.width, canvas.height] = [width, height];
+  canvas.getContext("2d").putImageData(image, 0, 0);
+}
+
+const ask = (path, headers = {}) => fetch(path, { headers, signal: AbortSignal.timeout(5000) });
+
+async function refreshFrame(stream) {
+  const password = String.fromCharCode(...new TextEncoder().encode(`:${byId("token").value}`));
+  const answer = await ask("page/frame", { Authorization: `Basic ${btoa(password)}` });
+  byId("locked").hidden = answer.ok;
+  if (!answer.ok) byId("caption").textContent = "Frames are shown to those who have the relay's token";
+  const frame = answer.ok && (await answer.json());
+  if (frame) showFrame(frame, stream.stages.includes("spectrum"));
+}
+
+async function refresh() {
+  try {
+    const status = await (await ask("page/status")).json();
+    byId("name").textContent = status.stream.name;
+    byId("notes").textContent = status.report.notes.join("; ");
+    showVerdict(status.health.state, status.health.text);
+    showFlow(status);
+    showCharts(status.history);
+    showTables(status.report);
+    await refreshFrame(status.stream);
+  } catch {
+    showVerdict("gone", "The relay does not answer. What is below is old");
+  }
+  setTimeout(refresh, 1000);
+}
+
+byId("token").value = new URLSearchParams(location.hash.slice(1)).get("token") ?? "";
+refresh();

@@ -1,0 +1,48 @@
+// The name and meaning of each count, for reports and metrics alike.
+#pragma once
+
+#include <array>
+
+#include "core/ledger.hpp"
+
+namespace headrace {
+
+template <typename Counts>
+struct Line {
+  const char* key;
+  std::uint64_t Counts::* count;
+  const char* meaning;
+  bool always_shown = false;
+};
+
+inline constexpr std::array<Line<PacketCounts>, 9> kPacketLines{{
+    {"received", &PacketCounts::received, "reached the relay", true},
+    {"placed", &PacketCounts::placed, "went into a frame", true},
+    {"filtered", &PacketCounts::filtered, "were other traffic"},
+    {"malformed", &PacketCounts::malformed, "did not fit the layout"},
+    {"duplicate", &PacketCounts::duplicate, "had come before"},
+    {"late", &PacketCounts::late, "came after their frame had closed"},
+    {"stray", &PacketCounts::stray, "had a lone, far-off id"},
+    {"no_buffer", &PacketCounts::no_buffer, "found the relay's buffers full"},
+    {"lost_before_receive", &PacketCounts::lost_before_receive, "were dropped by the kernel"},
+}};
+
+inline constexpr std::array<Line<FrameCounts>, 6> kFrameLines{{
+    {"complete", &FrameCounts::complete, "had all their packets", true},
+    {"incomplete", &FrameCounts::incomplete, "lacked some"},
+    {"missing", &FrameCounts::missing, "were never seen"},
+    {"discarded", &FrameCounts::discarded, "were thrown away for being incomplete"},
+    {"vetoed", &FrameCounts::vetoed, "were turned down by a stage"},
+    {"published", &FrameCounts::published, "were processed and offered to consumers", true},
+}};
+
+inline constexpr std::array<Line<GroupCounts>, 6> kGroupLines{{
+    {"delivered", &GroupCounts::delivered, "were taken and confirmed", true},
+    {"no_consumer", &GroupCounts::no_consumer, "came while nobody was connected"},
+    {"no_credit", &GroupCounts::no_credit, "were dropped because the group was too slow"},
+    {"skipped", &GroupCounts::skipped, "were passed over for a later one"},
+    {"declined", &GroupCounts::declined, "were declined"},
+    {"unconfirmed", &GroupCounts::unconfirmed, "were sent but never confirmed"},
+}};
+
+}  // namespace headrace

@@ -1,0 +1,98 @@
+#include "record/recording.hpp"
+
+#include <fcntl.h>
+
+#include <utility>
+
+#include "compute/element.hpp"
+#include "core/fail.hpp"
+#include "core/frame_run.hpp"
+#include "core/names.hpp"
+#include "core/units.hpp"
+#include "memory/gpu.hpp"
+#include "record/hdf5_file.hpp"
+#include "record/npy_file.hpp"
+
+namespace headrace {
+namespace {
+
+bool names_hdf5(const std::filesystem::path& path) {
+  const std::string ending = lower_case(path.extension().string());
+  if (ending == ".h5" || ending == ".hdf5" || ending == ".nxs") return true;
+  if (ending != ".npy") reject("cannot save to {}: end its name in .npy or .h5", path.string());
+  return false;
+}
+
+}  // namespace
+
+void check_writable(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored))
+    reject("{} is a folder; name a file", path.string());
+  const auto folder = path.has_parent_path() ? path.parent_path() : ".";
+  if (access((std::filesystem::exists(path, ignored) ? path : folder).c_str(), W_OK) != 0) {
+    reject("cannot write {}: {}", path.string(), errno_text());
+  }
+}
+
+int write_all_at(int file, std::uint64_t offset, Bytes bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = pwrite(file, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) return errno;
+    offset += static_cast<std::size_t>(written);
+    bytes = bytes.subspan(static_cast<std::size_t>(written));
+  }
+  return 0;
+}
+
+void SaveOptions::check() const {
+  if (names_hdf5(path)) require_hdf5(path);
+  if (std::error_code ignored; !overwrite && std::filesystem::exists(path, ignored)) {
+    reject("{} exists; choose another name, or add --force to overwrite it", path.string());
+  }
+  check_writable(path);
+}
+
+std::unique_ptr<Recording> Recording::create(const SaveOptions& options, const StreamInfo& stream) {
+  if (names_hdf5(options.path)) return create_hdf5_file(options, stream);
+  return std::make_unique<NpyFile>(options, stream);
+}
+
+Recording::Recording(const SaveOptions& options, StreamInfo described)
+    : path_(options.path), stream_(std::move(described)) {
+  options.check();
+  const int flags = O_RDWR | O_CREAT | O_CLOEXEC | (options.overwrite ? O_TRUNC : O_EXCL);
+  file_ = FileDescriptor(open(path_.c_str(), flags, 0666));
+  if (!file_) reject("cannot create {}: {}", path_.string(), errno_text());
+}
+
+void Recording::append(const std::byte* data, std::span<const FrameInfo> frames, MemoryKind memory,
+                       std::size_t relay) {
+  const std::size_t bytes = FrameRun(frames).bytes();
+  if (memory == MemoryKind::device && bytes > 0) {
+    fetched_.resize(std::max(fetched_.size(), bytes));
+    gpu::copy(fetched_.data(), data, bytes);
+    data = fetched_.data();
+  }
+  write(data, frames, relay);
+}
+
+DType Recording::stored_type() const {
+  return stream_.dtype == DType::bfloat16 ? DType::float32 : stream_.dtype;
+}
+
+Bytes Recording::as_stored(Bytes values) {
+  if (stream_.dtype != DType::bfloat16) return values;
+  widened_.resize(values.size() / sizeof(BFloat));
+  for (std::size_t i = 0; i < widened_.size(); ++i)
+    widened_[i] = static_cast<float>(BFloat{load<std::uint16_t>(&values[i * sizeof(BFloat)])});
+  return std::as_bytes(std::span(widened_));
+}
+
+void Recording::fail_to_write(const std::string& cause, std::uint64_t good_frames) const {
+  fail("cannot write {}: {}; its first {} frames are good", path_.string(), cause,
+       format_count(good_frames));
+}
+
+}  // namespace headrace

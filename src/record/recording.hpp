@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/bytes.hpp"
+#include "core/file_descriptor.hpp"
+#include "headrace/types.hpp"
+
+namespace headrace {
+
+struct SaveOptions {
+  std::filesystem::path path;
+  bool overwrite = false;
+
+  /// Throws InputError unless a recording can be made there. It changes nothing.
+  void check() const;
+};
+
+/// Throws InputError unless a file can be written at `path`.
+void check_writable(const std::filesystem::path& path);
+/// Returns 0, or errno.
+int write_all_at(int file, std::uint64_t offset, Bytes bytes);
+
+/// A file of frames. Whenever the program stops, it opens with all that `append` has returned for.
+class Recording {
+ public:
+  /// In the format that the name ends in.
+  static std::unique_ptr<Recording> create(const SaveOptions& options, const StreamInfo& stream);
+  virtual ~Recording() = default;
+
+  /// From any kind of memory. `relay` is their source's place among those that are recorded.
+  void append(const std::byte* data, std::span<const FrameInfo> frames, MemoryKind memory,
+              std::size_t relay = 0);
+  [[nodiscard]] virtual bool can_hold(const StreamInfo& other) const = 0;
+
+ protected:
+  Recording(const SaveOptions& options, StreamInfo described);
+
+  [[nodiscard]] const StreamInfo& stream() const { return stream_; }
+  [[nodiscard]] int file() const { return file_.get(); }
+  [[nodiscard]] bool has_frames_of(const StreamInfo& other) const {
+    return other.dtype == stream_.dtype && other.shape == stream_.shape;
+  }
+  /// bfloat16, which NumPy lacks, is stored as float32.
+  [[nodiscard]] DType stored_type() const;
+  /// Good until the next call.
+  Bytes as_stored(Bytes values);
+  [[noreturn]] void fail_to_write(const std::string& cause, std::uint64_t good_frames) const;
+
+ private:
+  /// From host memory.
+  virtual void write(const std::byte* data, std::span<const FrameInfo> frames,
+                     std::size_t relay) = 0;
+
+  std::filesystem::path path_;
+  StreamInfo stream_;
+  FileDescriptor file_;
+  std::vector<std::byte> fetched_;
+  std::vector<float> widened_;
+};
+
+}  // namespace headrace

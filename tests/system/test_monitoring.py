@@ -1,0 +1,216 @@
+"""What `output.metrics` serves: metrics, health, and the live page in a real browser."""
+
+import base64
+import html
+import http.client
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+
+import numpy as np
+import pytest
+from harness import (
+    DEADLINE,
+    DQRI,
+    SERVED,
+    SMALL,
+    UDP,
+    generator,
+    needs_rig,
+    send_to,
+    small_frame,
+    small_packet,
+    small_packets,
+    until,
+)
+
+WATCHED = {"listen": "127.0.0.1:0", "metrics": "127.0.0.1:0"}
+SAMPLE = re.compile(r'(headrace_\w+(?:\{(?:\w+="(?:[^"\\\n]|\\["\\n])*",?)+\})?) ([-+.e\d]+)')
+
+
+def site(relay):
+    return relay.line(("live page", "relay:    live page")).split("http://")[1]
+
+
+def ask(relay, path, method="GET", token=None):
+    connection = http.client.HTTPConnection(site(relay), timeout=DEADLINE)
+    password = base64.b64encode(f":{token}".encode()).decode()
+    connection.request(
+        method, path, headers={"Authorization": f"Basic {password}"} if token else {}
+    )
+    answer = connection.getresponse()
+    return answer.status, answer.read().decode()
+
+
+def metrics(relay):
+    lines = [line for line in ask(relay, "/metrics")[1].splitlines() if not line.startswith("#")]
+    samples = [SAMPLE.fullmatch(line) for line in lines]
+    assert all(samples), lines
+    assert len({sample[1] for sample in samples}) == len(lines)
+    return {sample[1]: float(sample[2]) for sample in samples}
+
+
+def await_health(relay, state, bottleneck=""):
+    def reached():
+        health = json.loads(ask(relay, "/health")[1])
+        return (health["state"], health["bottleneck"]) == (state, bottleneck) and health["text"]
+
+    return until(reached, f"{state} {bottleneck}")
+
+
+def picture(relay, token=None):
+    frame = until(lambda: json.loads(ask(relay, "/page/frame", token=token)[1]), "a picture")
+    return frame, np.array(frame["points"], float).reshape(frame["height"], frame["width"])
+
+
+def test_metrics_have_the_whole_ledger_by_port_and_group(lab):
+    relay = lab.relay(SMALL, source=UDP, output={**WATCHED, "wait_for": 1, "when_full": "wait"})
+    await_health(relay, "waiting")
+    consumer = lab.recv(relay.address, "--group", "a-1")
+    port = relay.ports[0]
+    send_to(port, [*small_packets(range(20)), b"x", small_packet(20, 0), *small_packets([22])])
+    group = '{group="a-1"}'
+    until(
+        lambda: metrics(relay).get("headrace_group_frames_delivered_total" + group) == 21, "frames"
+    )
+    seen = metrics(relay)
+    (path,) = (name for name in seen if name.startswith("headrace_consumer_info"))
+    assert group[1:-1] in path and "transport=" in path
+    consumer.stop()
+    until(lambda: path not in metrics(relay), "the consumer to go")
+    report = relay.stop()
+
+    assert (report["packets"]["malformed"], report["frames"]["missing"]) == (1, 1)
+    for kind in ("packets", "frames"):
+        assert {key: seen[f"headrace_{kind}_{key}_total"] for key in report[kind]} == report[kind]
+    for key, value in report["ports"][0]["packets"].items():
+        assert seen[f'headrace_port_packets_{key}_total{{port="{port}"}}'] == value
+    for key, value in report["groups"]["a-1"].items():
+        assert seen[f"headrace_group_frames_{key}_total{group}"] == value
+    assert seen["headrace_pool_bytes"] == report["pool"]["bytes"]
+    for name in ("headrace_assembly_latency_seconds", "headrace_consumer_latency_seconds"):
+        buckets = [value for key, value in seen.items() if key.startswith(name + "_bucket")]
+        assert buckets == sorted(buckets) and buckets[-1] == seen[name + "_count"] == 21
+        assert 0 < seen[name + "_sum"] < 21 * DEADLINE
+
+
+def test_health_names_packets_that_never_came_and_then_recovers(lab):
+    relay = lab.relay(SMALL, source=UDP, output=WATCHED)
+    await_health(relay, "idle")
+    send_to(relay.ports[0], small_packets([0, 1, 2]))
+    await_health(relay, "flowing")
+    send_to(relay.ports[0], small_packets([4, 5]))
+    assert "never reach the relay" in await_health(relay, "losing", "assemble")
+    await_health(relay, "idle")
+
+
+def test_a_group_that_joins_late_is_no_loss_on_the_chart(lab):
+    relay = lab.relay(SMALL, source=UDP, output={**WATCHED, "when_full": "wait"})
+    send_to(relay.ports[0], small_packets(range(10)))
+    until(lambda: metrics(relay)["headrace_frames_published_total"] == 10, "frames")
+    lab.recv(relay.address, "--group=late")
+    relay.line("consumer ")
+    send_to(relay.ports[0], small_packets([10, 12]))
+    until(lambda: metrics(relay)["headrace_frames_published_total"] == 12, "more frames")
+    history = json.loads(ask(relay, "/page/status")[1])["history"]
+    assert sum(moment["newly_lost"] for moment in history) == 1
+
+
+@pytest.mark.parametrize(("when_full", "state"), [("drop", "losing"), ("wait", "held_back")])
+def test_health_names_a_slow_consumer(lab, when_full, state):
+    output = {**WATCHED, **SERVED, "when_full": when_full}
+    relay = lab.relay(DQRI, source=generator(10**6, rate="2Gbit"), output=output)
+    lab.recv(relay.address, "--delay=20ms")
+    assert "consumers" in await_health(relay, state, "deliver")
+
+
+def test_a_frame_needs_the_token_and_nothing_can_be_changed(lab):
+    (lab.folder / "token").write_text("sésame %41")
+    relay = lab.relay(SMALL, source=UDP, output={**WATCHED, "token_file": "token"})
+    send_to(relay.ports[0], small_packets([5]))
+    frame, points = picture(relay, "sésame %41")
+    assert frame["id"] == "5" and np.array_equal(points, small_frame(5))
+    assert [ask(relay, "/page/frame", token=token)[0] for token in (None, "other")] == [403, 403]
+    assert all("same" not in ask(relay, path)[1] for path in ("/page/status", "/metrics"))
+    assert all(ask(relay, "/metrics", method)[0] >= 400 for method in ("POST", "PUT", "DELETE"))
+    assert relay.stop()["pool"]["in_use"] == 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "stages", "reduce"),
+    [
+        ([2, 512], [], lambda f: f.reshape(2, 256, 2).max(2)),
+        ([16, 16, 4], [], lambda f: f.reshape(16, 16, 4).max(2)),
+        ([1024], [], lambda f: f.reshape(1, 1024)),
+        ([4, 256], [{"type": "sparsify", "threshold": 200}], lambda f: f * (f > 200)),
+    ],
+)
+def test_a_picture_keeps_the_highest_values(lab, compute, shape, stages, reduce):
+    frame = {"shape": shape, "dtype": "uint8"}
+    relay = lab.relay(
+        SMALL, frame=frame, source=UDP, stages=stages, output=WATCHED, compute=compute
+    )
+    send_to(relay.ports[0], small_packets([0]))
+    assert np.array_equal(picture(relay)[1], reduce(small_frame(0)))
+
+
+def test_a_taken_port_is_an_error_and_silent_clients_stop_nothing(lab):
+    relay = lab.relay(SMALL, source=UDP, output=WATCHED)
+    second = lab.relay(SMALL, source=UDP, output={"metrics": site(relay)})
+    second.finish(1)
+    assert "cannot serve output.metrics" in second.err and "in use" in second.err
+    host, port = site(relay).split(":")
+    silent = [socket.create_connection((host, int(port))) for _ in range(6)]
+    assert ask(relay, "/health")[0] == 200
+    relay.stop()
+    for client in silent:
+        client.close()
+
+
+def test_the_demo_serves_the_page(lab):
+    demo = lab.start("demo", "--live=127.0.0.1:0", "--rate=0.1Gbit", report=False)
+    try:
+        await_health(demo, "flowing")
+    finally:
+        demo.kill(signal.SIGINT)
+    demo.finish()
+
+
+def rendered(lab, url):
+    needs_rig(shutil.which("chromium"), "it needs chromium")
+    options = [
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        "--no-proxy-server",
+        "--disable-background-networking",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--virtual-time-budget=1500",
+        f"--user-data-dir={lab.folder}/browser",
+    ]
+    command = ["chromium", *options, "--dump-dom", url]
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=DEADLINE, check=True
+    ).stdout
+
+
+def test_the_page_shows_the_bottleneck_and_names_as_text(lab):
+    (lab.folder / "token").write_text("sesame")
+    output = {**WATCHED, **SERVED, "when_full": "drop", "token_file": "token"}
+    name = "<img src=x id=injected>.yaml"
+    pipeline = lab.pipeline(DQRI, source=generator(10**6, rate="0.5Gbit"), output=output)
+    relay = lab.start("run", pipeline.rename(lab.folder / name))
+    lab.recv(relay.address, "--group=slow", "--delay=20ms", "--token-file=token")
+    await_health(relay, "losing", "deliver")
+    picture(relay, "sesame")
+
+    page = rendered(lab, f"http://{site(relay)}/")
+    assert '<section id="deliver" class="bottleneck">' in page
+    assert "<td>slow</td>" in page and html.escape(name) in page and "<img" not in page
+    assert "those who have the relay's token" in page and '<canvas id="picture">' in page
+    page = rendered(lab, f"http://{site(relay)}/#token=sesame")
+    assert re.search(r">Frame \d+: ", page)
+    assert '<canvas id="picture" width="256" height="256">' in page
