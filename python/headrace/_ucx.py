@@ -31,10 +31,11 @@ def _system_folders() -> Iterator[Path]:
 def _minor_version(folder: Path) -> int:
     """From the library's text, since one that was loaded to ask could not be unloaded."""
     try:
-        found = re.search(rb"\x001\.(\d+)\.\d+\x00", (folder / LIBRARY).read_bytes())
+        text = (folder / LIBRARY).read_bytes()
     except OSError:
         return 0
-    return int(found[1]) if found else 0
+    # Any byte may come before it. The other versions there, of compilers and ABIs, are lower.
+    return max(map(int, re.findall(rb"1\.(\d+)\.\d+\x00", text)), default=0)
 
 
 def _warn_if_rdma_is_unused(folder: Path) -> None:
