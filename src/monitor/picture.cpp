@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compute/element.hpp"
+#include "core/units.hpp"
 
 namespace headrace {
 namespace {
@@ -27,10 +28,10 @@ class Canvas {
     columns_ = shape.empty() ? 1 : shape.back();
     const bool curve =
         rows == 1 || std::ranges::count(stream.stages, "spectrum", &StageInfo::type) > 0;
-    across_ =
-        curve ? parts(columns_, kLongestCurve) : parts(std::max(rows, columns_), kLongestSide);
-    down_ = curve ? rows : std::min(across_, parts(rows, 2));
-    picture_ = {parts(columns_, across_), parts(rows, down_), {}};
+    across_ = curve ? divide_up(columns_, kLongestCurve)
+                    : divide_up(std::max(rows, columns_), kLongestSide);
+    down_ = curve ? rows : std::min(across_, divide_up<std::uint64_t>(rows, 2));
+    picture_ = {divide_up(columns_, across_), divide_up(rows, down_), {}};
     picture_.points.assign(picture_.width * picture_.height, stream.sparse ? 0 : kNan);
     values_ = rows * columns_ * channels_;
   }
@@ -45,10 +46,6 @@ class Canvas {
   Picture take() { return std::move(picture_); }
 
  private:
-  static std::uint64_t parts(std::uint64_t whole, std::uint64_t part) {
-    return (whole + part - 1) / part;
-  }
-
   std::uint64_t channels_ = 1, columns_ = 1, values_ = 0, across_ = 1, down_ = 1;
   Picture picture_;
 };
