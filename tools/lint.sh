@@ -26,11 +26,13 @@ toolchain=(--target="$target" --sysroot="$(g++ -print-sysroot)" --gcc-toolchain=
 # A folder at a time, as the build does, and then the files that are in no such unit.
 mapfile -t units < <(grep -o "\"file\": .*/unity_[^\"]*" build/compile_commands.json | cut -d '"' -f 4 | sort -r)
 for source in "${sources[@]}"; do
+  if [[ $source == tests/fuzz/* ]]; then continue; fi
   if [[ $source == src/daqiri/* ]] && ! grep -qF "$source" build/compile_commands.json; then continue; fi
   if ! grep -qF "$PWD/$source" "${units[@]}"; then units+=("$source"); fi
 done
 printf '%s\n' "${units[@]}" |
   xargs -P "$(nproc)" -n 1 clang-tidy --quiet --config-file .clang-tidy -p build "${toolchain[@]/#/--extra-arg=}"
+clang-tidy --quiet tests/fuzz/*.cpp -- "${toolchain[@]}" -std=c++20 -Iinclude -Isrc -isystem .env/include
 # nvcc's command lines mean nothing to clang, so kernels get their own.
 cuda=$(echo "$PWD"/.env/targets/*-linux)
 # clang's CUDA prelude includes one header of cuRAND, which the kernels do not use.

@@ -1,0 +1,107 @@
+"""Runs each libFuzzer target: a seeded number of times, or for HEADRACE_FUZZ_SECONDS."""
+
+import gzip
+import io
+import json
+import os
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "system"))
+from harness import ROOT, SMALL, ethernet, ipv4_udp, pcap
+
+TARGETS = ROOT / "build/fuzz"
+SECONDS = int(os.environ.get("HEADRACE_FUZZ_SECONDS", 0))
+
+
+def block(kind, body):
+    body += bytes(-len(body) % 4)
+    return struct.pack("<II", kind, len(body) + 12) + body + struct.pack("<I", len(body) + 12)
+
+
+def captures():
+    packet = ipv4_udp(bytes(24))
+    udp = packet[20:]
+    frame = ethernet(packet)
+    halves = [(0x2000, udp[:16]), (2, udp[16:])]
+    pieces = [struct.pack(">HHHH", 0x4500, 36, 1, at) + packet[8:20] + half for at, half in halves]
+    v6 = struct.pack(">IHBB32x", 6 << 28, 24, 44, 1)
+    pieces += [v6 + struct.pack(">BxHI", 17, at, 1) + udp[at & ~1 :][:16] for at in (1, 16)]
+    yield pcap([frame, bytes(12) + b"\x81\x00\x00\x05" + frame[12:]])
+    yield pcap(pieces, link=101, order=">")
+    yield gzip.compress(pcap([frame]), mtime=0)
+    yield (
+        block(0x0A0D0D0A, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1))
+        + block(1, struct.pack("<HHIHHIHHq", 1, 0, 0, 9, 1, 9, 14, 8, 5))
+        + block(6, struct.pack("<5I", 0, 0, 0, len(frame), len(frame)) + frame)
+        + block(3, struct.pack("<I", len(frame)) + frame)
+    )
+
+
+def layouts():
+    fields = {**SMALL["layout"]["fields"], "n": {"at": 6, "type": "i64le", "shift": 2, "bits": 60}}
+    counted = {"sequence": "frame * 4 + (packet - 1) % 4", "sequence_origin": 4, "keep": ["n"]}
+    for layout in (
+        SMALL["layout"],
+        {"fields": fields, "payload": {"at": 14, "size": "packet / 2 + 512"}, "sequence": "n"},
+        {"fields": fields, "payload": {"at": 14, "trailer": 2}, "accept": {"n": [1]}, **counted},
+        {"preset": "dqri", "frame_step": "any"},
+        {"preset": "sls", "parts": [1, 2], "first_packet": 1},
+        {"preset": "gvsp", "extended": True},
+        {"preset": "spead", "item": 99, "fields": {"t": {"spead_item": 50}}, "frame_id": "t / 8"},
+        {"preset": "vita49", "streams": [1, 2]},
+        {"preset": "rfc4175", "pgroup": [3, 1]},
+    ):
+        yield json.dumps({"layout": layout}).replace('"', "").encode()
+    yield b"a: &a [1, *a]\n---\nb: |\n  text\n"
+
+
+def arrays():
+    for array in np.zeros((2, 3), ">f8", "F"), np.zeros(4, "<u2"), np.zeros((), bool):
+        np.save(file := io.BytesIO(), array)
+        yield file.getvalue()
+
+
+def messages():
+    yield from (bytes([kind]) + bytes(160) for kind in range(24))
+    yield b"\x07" + bytes(12) + b"\x05\0\0\0uint8" + bytes(160)
+
+
+@pytest.mark.parametrize(
+    ("target", "seeds", "runs"),
+    [
+        ("capture", captures, 10000),
+        ("packets", lambda: (bytes(range(3, 250)) + bytes([n]) for n in range(9)), 5000),
+        ("layout", layouts, 5000),
+        ("protocol", messages, 30000),
+        ("npy", arrays, 20000),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_no_input_breaks_the_parser(tmp_path, target, seeds, runs):
+    for number, seed in enumerate(seeds()):
+        (tmp_path / f"seed-{number}").write_bytes(seed)
+    extent = [f"-max_total_time={SECONDS}"] if SECONDS else ["-seed=1", f"-runs={runs}"]
+    limits = [
+        "-max_len=4096",
+        "-timeout=20",
+        "-malloc_limit_mb=64",
+        "-close_fd_mask=2",
+        "-print_funcs=0",
+    ]
+    command = [
+        TARGETS / target,
+        *extent,
+        *limits,
+        f"-artifact_prefix={TARGETS}/{target}-",
+        tmp_path,
+    ]
+    run = subprocess.run(command, stderr=subprocess.PIPE, timeout=SECONDS + 300)
+    said = run.stderr.decode(errors="replace")
+    assert run.returncode == 0, said[-6000:]
+    print(target, *said.splitlines()[-2:])
