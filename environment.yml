@@ -13,6 +13,7 @@ dependencies:
   - cuda-version=13.0
   - cuda-nvcc=13.0
   - libcufft-dev
+  - cuda-nvtx-dev
   - ucx=1.22
   - yaml-cpp=0.8
   - cli11=2

@@ -30,6 +30,7 @@ if(HEADRACE_CUDA)
   target_sources(headrace PRIVATE memory/gpu_cuda.cpp ${cuda_sources})
   target_compile_options(headrace PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all;-fmad=false>")
+  target_compile_definitions(headrace PRIVATE HEADRACE_WITH_NVTX)
   target_link_libraries(headrace PRIVATE CUDA::cudart_static)
 else()
   target_sources(headrace PRIVATE memory/gpu_absent.cpp compute/cuda_absent.cpp)

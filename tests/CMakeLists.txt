@@ -6,6 +6,9 @@ target_link_libraries(headrace_tests PRIVATE headrace_internal ucx GTest::gtest 
 if(HEADRACE_CUDA)
   target_compile_definitions(headrace_tests PRIVATE HEADRACE_WITH_CUDA)
   target_link_libraries(headrace_tests PRIVATE CUDA::cudart_static)
+  add_library(nvtx_log MODULE system/nvtx_log.cpp)
+  set_target_properties(nvtx_log PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib UNITY_BUILD OFF)
+  target_link_libraries(nvtx_log PRIVATE CUDA::toolkit)
 endif()
 compile_by_folder(headrace_tests)
 # In two, for two cores.

@@ -30,7 +30,7 @@ gather() {
     done
   done
 }
-cp "$build"/lib/{libheadrace,libcommon_mode}.so "$folder/lib"
+cp "$build"/lib/{libheadrace,libcommon_mode,libnvtx_log}.so "$folder/lib"
 # DAQIRI itself stays the host's.
 if [[ -e $build/lib/libheadrace_daqiri.so ]]; then cp "$build/lib/libheadrace_daqiri.so" "$folder/lib"; fi
 gather "$folder"/bin/* "$folder/lib/libheadrace.so" "$folder"/lib/ucx/*

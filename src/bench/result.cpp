@@ -8,6 +8,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "core/json_text.hpp"
 #include "machine/cores.hpp"
 #include "source/udp_socket.hpp"
 #include "transport/ucx_log.hpp"
@@ -140,7 +141,7 @@ std::string to_json(const std::string& gpu, const std::vector<Result>& results) 
                   {"baseline", measurement_json(result.baseline)}});
     json["results"].push_back(entry);
   }
-  return json.dump(2) + "\n";
+  return json_text(json, 2) + "\n";
 }
 
 }  // namespace headrace::bench

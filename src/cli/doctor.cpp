@@ -1,6 +1,7 @@
 #include <array>
 
 #include "cli/support.hpp"
+#include "core/json_text.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
 #include "doctor/findings.hpp"
@@ -38,7 +39,7 @@ std::string as_json(const Findings& findings, const std::optional<Visit>& visit,
     trial.update(path_keys(info_of(row.path)));
     json["trials"].push_back(trial);
   }
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json_text(json, 2) + "\n";
 }
 
 std::string as_text(const Findings& findings, const std::optional<Visit>& visit) {

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "cli/support.hpp"
+#include "core/json_text.hpp"
 #include "core/log.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
@@ -224,7 +225,7 @@ Exit recv(const RecvArguments& arguments) {
     json["seconds"] = in_seconds(consumer.elapsed());
     json["gbit_per_s"] = gbit;
     for (const RelayReport& relay : report.relays) json["relays"].push_back(to_json(relay));
-    report_file.write(json.dump(2) + "\n");
+    report_file.write(json_text(json, 2) + "\n");
     std::string verdict;
     if (arguments.verify && report.frames > 0) {
       verdict = fmt::format(" Verified on the {}: {} invalid.",

@@ -66,6 +66,11 @@ struct PoolCounts {
   std::uint64_t quarantined = 0;
 };
 
+/// Whether any frame has been meant for a consumer of the group.
+inline bool has_had_consumers(const GroupCounts& counts) {
+  return counts.total() != counts.no_consumer;
+}
+
 using GroupLedger = std::map<std::string, GroupCounts>;
 
 inline constexpr const char* kDefaultGroup = "default";

@@ -1,6 +1,7 @@
 #include "core/units.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <initializer_list>
@@ -21,12 +22,20 @@ constexpr double kLargestExactInteger = 9007199254740992.0;
 
 /// A finite number followed by one of `units`, in any letter case.
 std::optional<double> quantity(std::string_view text, std::initializer_list<Unit> units) {
-  if (text.starts_with('+')) text.remove_prefix(1);
+  std::string digits = lower_case(text.substr(text.starts_with('+') ? 1 : 0));
+  std::erase(digits, '_');
+  auto format = std::chars_format::general;
+  if (const std::size_t sign = digits.starts_with('-') ? 1 : 0;
+      digits.compare(sign, 2, "0x") == 0 &&
+      std::isxdigit(static_cast<unsigned char>(digits[sign + 2])) != 0) {
+    digits.erase(sign, 2);
+    format = std::chars_format::hex;
+  }
   double number = 0;
-  const char* const end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const char* const end = digits.data() + digits.size();
+  const auto [rest, error] = std::from_chars(digits.data(), end, number, format);
   if (error != std::errc() || !std::isfinite(number)) return std::nullopt;
-  std::string unit = lower_case({rest, end});
+  std::string unit(rest, end);
   std::erase(unit, ' ');
   const auto* found = std::ranges::find(units, unit, &Unit::name);
   if (found == units.end()) return std::nullopt;
@@ -74,10 +83,12 @@ std::uint64_t parse_size(std::string_view text) {
                                      {"kib", kKiB},
                                      {"mib", kMiB},
                                      {"gib", kGiB}});
-  if (!bytes || *bytes < 0 || *bytes > kLargestExactInteger) {
+  const auto bare = quantity(text, {{"", 1}, {"b", 1}});
+  if (!bytes || *bytes < 0 || (bare && *bare != std::floor(*bare)) ||
+      *bytes > kLargestExactInteger) {
     reject("'{}' is not a size; write it as 256MiB (units: B, KiB, MiB, GiB, kB, MB, GB)", text);
   }
-  return static_cast<std::uint64_t>(*bytes);
+  return static_cast<std::uint64_t>(std::llround(*bytes));
 }
 
 Duration parse_duration(std::string_view text) {

@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include "core/fail.hpp"
 #include "core/units.hpp"
 #include "doctor/findings.hpp"
@@ -115,18 +113,10 @@ void check_pipeline(const Machine& machine, const Config& config, Findings& find
   if (const auto* ethernet = std::get_if<EthernetSource>(&config.source))
     check_source(config, *ethernet, findings);
   const Plan plan(config);
-  const bool on_gpu = plan.pool_memory == MemoryKind::device;
-  const std::size_t host_bytes =
-      plan.rules.ports * plan.ring_bytes + (on_gpu ? 0 : plan.pool_bytes);
-  const auto installed = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  const bool fits =
-      host_bytes < installed && (!on_gpu || !plan.gpu || plan.pool_bytes < plan.gpu->memory_bytes);
   findings.push_back(
-      {"pipeline-memory", fits ? Level::ok : Level::error,
-       fmt::format("A pool of {} of {} memory and {} of rings {}", format_size(plan.pool_bytes),
-                   name_of(plan.pool_memory), format_size(plan.rules.ports * plan.ring_bytes),
-                   fits ? "fit" : "do not fit this machine"),
-       fits ? "" : "headrace run --set output.pool=1GiB --set source.ring=64MiB ..."});
+      {"pipeline-memory", Level::ok,
+       fmt::format("A pool of {} of {} memory and {} of rings fit", format_size(plan.pool_bytes),
+                   name_of(plan.pool_memory), format_size(plan.rules.ports * plan.ring_bytes))});
   const Placement& placement = plan.placement;
   if (placement.warning.empty()) {
     findings.push_back({"pipeline-placement", Level::ok,

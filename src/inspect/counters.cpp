@@ -83,7 +83,7 @@ Candidate candidate_of(const Field& field, const Values& values, std::uint64_t s
   const auto [lowest, highest] = std::ranges::minmax(values);
   std::uint64_t changing = 0;
   for (const std::uint64_t value : values) changing |= value ^ lowest;
-  const bool carries = (std::bit_width(changing) - 1) / 8 != std::countr_zero(changing) / 8;
+  const bool carries = (63 - std::countl_zero(changing)) / 8 != std::countr_zero(changing) / 8;
   Candidate candidate{{field, lowest, step, 0, carries}};
   candidate.lowest_changing_byte = std::countr_zero(changing) / 8;
   constexpr std::array kByWidth{0.0, 0.0, 0.8, -1.0, 1.0, 0.0, -1.0, 0.0, 0.6};

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
+#include "core/json_text.hpp"
 #include "core/units.hpp"
 #include "source/byte_stream.hpp"
 
@@ -58,9 +59,7 @@ std::vector<Line> source_lines(const Stream& stream, const std::filesystem::path
   const PacketFilter& filter = stream.filter;
   const std::string path =
       capture == kStandardInput ? capture : std::filesystem::absolute(capture).lexically_normal();
-  std::vector<Line> lines{
-      {"type: capture", ""},
-      {"path: " + Json(path).dump(-1, ' ', false, Json::error_handler_t::replace), ""}};
+  std::vector<Line> lines{{"type: capture", ""}, {"path: " + json_text(Json(path)), ""}};
   if (filter.ether_type)
     lines.push_back({fmt::format("ethertype: {:#06x}", *filter.ether_type), ""});
   if (filter.ports.size() == 1)
@@ -173,7 +172,7 @@ std::string as_json(const Survey& survey) {
                                  {"duplicate", outcome.packets.duplicate}}},
                                {"restarts", outcome.restarts}});
   }
-  return json.dump(2) + "\n";
+  return json_text(json, 2) + "\n";
 }
 
 std::string as_pipeline(const Survey& survey, const std::filesystem::path& capture) {

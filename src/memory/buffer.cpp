@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/units.hpp"
+#include "core/usable_memory.hpp"
 #include "memory/gpu.hpp"
 
 namespace headrace {
@@ -30,13 +31,11 @@ Buffer::Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocato
     memory_ = gpu::allocate(padded);
     return;
   }
-  // Touching more than there is would wake the OOM killer rather than fail.
-  if (const std::size_t installed = page * static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES));
-      padded > installed) {
+  static const std::size_t usable = usable_memory();
+  if (padded > usable) {
     reject(
-        "{} of buffers do not fit this machine's {}; lower output.pool, source.ring or "
-        "--capacity",
-        format_size(bytes), format_size(installed));
+        "{} of buffers do not fit the {} that this process may use; lower the pool or the capacity",
+        format_size(bytes), format_size(usable));
   }
   memory_ = allocator ? allocator(padded) : map_pages(padded);
   if (touch) std::memset(memory_.get(), 0, padded);

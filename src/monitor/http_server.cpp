@@ -1,12 +1,15 @@
 #include "monitor/http_server.hpp"
 
+#include <fcntl.h>
 #include <httplib.h>
 
 #include <csignal>
+#include <filesystem>
 #include <optional>
 
 #include "core/clock.hpp"
 #include "core/fail.hpp"
+#include "core/file_descriptor.hpp"
 #include "core/task.hpp"
 
 namespace headrace {
@@ -22,6 +25,30 @@ httplib::TaskQueue* make_http_threads() {
     return new Pool(kHttpThreads, kHttpThreads, kMostRequestsWaiting);
   } else {
     return new Pool(kHttpThreads);
+  }
+}
+
+/// The library waits for its clients, gives no handle on them, and has no deadline for a whole
+/// request. One that sent a byte now and then would keep the relay from ending.
+void hang_up_on_clients(const Address& served) {
+  const bool any_host = !served.same_host(served.as_destination());
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    if (!entry.is_socket(ignored)) continue;  // Closing a copy of a file would drop its locks.
+    // A copy, which stays this socket even if the number is used again.
+    const FileDescriptor socket(fcntl(std::stoi(entry.path().filename()), F_DUPFD_CLOEXEC, 0));
+    int protocol = 0;
+    sockaddr_storage local{};
+    socklen_t size = sizeof protocol;
+    getsockopt(socket.get(), SOL_SOCKET, SO_PROTOCOL, &protocol, &size);
+    size = sizeof local;
+    if (protocol != IPPROTO_TCP ||
+        getsockname(socket.get(), reinterpret_cast<sockaddr*>(&local), &size) != 0)
+      continue;
+    const Address address(local);
+    if (address.port() == served.port() && address.family() == served.family() &&
+        (any_host || address.same_host(served)))
+      shutdown(socket.get(), SHUT_RDWR);
   }
 }
 
@@ -86,7 +113,10 @@ HttpServer::HttpServer(const Address& address, const std::map<std::string, Route
   while (!server.is_running() && !task.done()) std::this_thread::sleep_for(1ms);
 }
 
-HttpServer::~HttpServer() { state_->server.stop(); }
+HttpServer::~HttpServer() {
+  state_->server.stop();
+  hang_up_on_clients(address_);
+}
 
 std::string HttpServer::authorization_for(const std::string& password) {
   return httplib::make_basic_authentication_header("", password).second;

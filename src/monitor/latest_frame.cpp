@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/frame_run.hpp"
+#include "core/log.hpp"
 #include "core/units.hpp"
 #include "memory/gpu.hpp"
 #include "monitor/picture.hpp"
@@ -65,10 +66,10 @@ void LatestFrame::draw(std::unique_ptr<Taken> taken) {
                 .dump());
 }
 
-void LatestFrame::draw_all() {
-  if (gpu_) gpu::use(*gpu_);
+void LatestFrame::draw_all() try {
   while (!closing_) {
     if (auto taken = taken_.take()) {
+      if (gpu_) gpu::use(*gpu_);
       const Time start = now();
       draw(std::move(taken));
       resting_until_ = start + (now() - start) * kRestForWork;
@@ -76,6 +77,9 @@ void LatestFrame::draw_all() {
       doorbell_.wait(1s);
     }
   }
+} catch (const std::exception& error) {
+  json_.set("");
+  log::warn("the live page shows no more frames: {}", error.what());
 }
 
 }  // namespace headrace

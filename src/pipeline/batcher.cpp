@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "memory/trace.hpp"
 
 namespace headrace {
 namespace {
@@ -108,6 +109,7 @@ void Batcher::submit() {
     while (submitted_ - completed_ == backend_->depth()) {
       if (!collect()) std::this_thread::yield();
     }
+    const TraceRange range("place");
     backend_->submit(work_);
     ++submitted_;
     work_.clear();

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/json_text.hpp"
 #include "monitor/page_html.hpp"
 #include "monitor/page_js.hpp"
 #include "pipeline/metrics.hpp"
@@ -17,16 +18,12 @@ constexpr std::size_t kSecondsCharted = 300;
 constexpr Duration kStaleAfter = 10s;
 constexpr const char* kJsonType = "application/json";
 
-std::string text_of(const nlohmann::json& json) {
-  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
 /// What a group missed before its first consumer came was not lost just now.
 std::uint64_t lost_since(const Report& report, const Report& earlier) {
   std::uint64_t at_output = 0;
   for (const auto& [name, before] : earlier.groups) {
     const GroupCounts& counts = report.groups.at(name);
-    if (counts.latest_only || before.total() == before.no_consumer) continue;
+    if (counts.latest_only || !has_had_consumers(before)) continue;
     at_output = std::max(at_output, counts.lost() - std::min(before.lost(), counts.lost()));
   }
   return at_output + report.frames.lost() - std::min(earlier.frames.lost(), report.frames.lost());
@@ -38,15 +35,15 @@ std::string moment_of(const Report& report, const Report& earlier) {
   for (const auto& [name, counts] : report.groups)
     delivered = std::max(delivered, counts.delivered);
   const PacketCounts& packets = report.packets;
-  return text_of(
-      {{"time", in_seconds(now().time_since_epoch())},
-       {"bytes", report.processed_bytes()},
-       {"pool", static_cast<double>(report.pool.in_use) / static_cast<double>(report.pool.bytes)},
-       {"newly_lost", lost_since(report, earlier)},
-       {"receive", {packets.received, packets.lost_before_receive}},
-       {"assemble", {report.frames.complete + report.frames.incomplete, report.frames.lost()}},
-       {"process", {report.frames.published, packets.no_buffer}},
-       {"deliver", {delivered, report.lost_at_output()}}});
+  return json_text(nlohmann::json{
+      {"time", in_seconds(now().time_since_epoch())},
+      {"bytes", report.processed_bytes()},
+      {"pool", static_cast<double>(report.pool.in_use) / static_cast<double>(report.pool.bytes)},
+      {"newly_lost", lost_since(report, earlier)},
+      {"receive", {packets.received, packets.lost_before_receive}},
+      {"assemble", {report.frames.complete + report.frames.incomplete, report.frames.lost()}},
+      {"process", {report.frames.published, packets.no_buffer}},
+      {"deliver", {delivered, report.lost_at_output()}}});
 }
 
 }  // namespace
@@ -120,10 +117,10 @@ void Dashboard::make_pages(const Report& report, const Health& health) {
   Report current = report;
   std::erase_if(current.connections,
                 [](const Connection& connection) { return !connection.present; });
-  pages_.set(std::make_shared<const Pages>(
-      Pages{now(), metrics_of(report, assembly_.get()), text_of(said) + "\n",
-            fmt::format(R"({{"health":{},"stream":{},"report":{},"history":[{}]}})", text_of(said),
-                        text_of(stream), current.json(), fmt::join(history_, ","))}));
+  pages_.set(std::make_shared<const Pages>(Pages{
+      now(), metrics_of(report, assembly_.get()), json_text(said) + "\n",
+      fmt::format(R"({{"health":{},"stream":{},"report":{},"history":[{}]}})", json_text(said),
+                  json_text(stream), current.json(), fmt::join(history_, ","))}));
 }
 
 }  // namespace headrace

@@ -12,8 +12,7 @@ namespace {
 
 constexpr const char* kFullSocketCure =
     "a buffer is full. Spread the stream over more ports, or raise source.socket_buffer and the "
-    "sysctl "
-    "net.core.rmem_max (for ethernet: source.ring, and `ethtool -G`)";
+    "sysctl net.core.rmem_max (for ethernet: source.ring, and `ethtool -G`)";
 
 std::string no_buffer_cure(const Report& report, bool outputs_stalled) {
   if (outputs_stalled)
@@ -39,8 +38,7 @@ std::optional<Health> loss_at_output(const Report& report, const Report& earlier
     if (counts.no_credit > known->second.no_credit) return losing(no_credit_cure(name));
     if (counts.unconfirmed > known->second.unconfirmed)
       return losing("a consumer went away with some");
-    const bool had_consumers = known->second.total() != known->second.no_consumer;
-    if (had_consumers && counts.no_consumer > known->second.no_consumer)
+    if (has_had_consumers(known->second) && counts.no_consumer > known->second.no_consumer)
       return losing("it has no consumer. Start one");
   }
   return std::nullopt;
@@ -77,9 +75,8 @@ Health health_of(const Report& report, const Report& earlier, bool outputs_stall
   if (!rose(&PacketCounts::received)) return {"idle", "", "No packets are arriving"};
   if (!rose(&PacketCounts::placed))
     return {"losing", "assemble", "Packets arrive, but none goes into a frame. Check the layout"};
-  const bool taken = std::ranges::any_of(report.groups, [](const auto& group) {
-    return group.second.total() != group.second.no_consumer;
-  });
+  const bool taken = std::ranges::any_of(
+      report.groups, [](const auto& group) { return has_had_consumers(group.second); });
   return {"flowing", "",
           taken ? "Nothing is being lost" : "Frames are made, but no consumer has taken any"};
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "memory/trace.hpp"
+
 namespace headrace {
 namespace {
 
@@ -27,6 +29,7 @@ bool Engine::take_from(std::size_t index, bool may_wait) {
   std::size_t taken = 0;
   for (std::size_t bursts = lane.bursts().size(); bursts > 0 && taken < kFragmentsPerTurn;
        --bursts) {
+    const TraceRange range("assemble");
     Lane::ParsedBurst& burst = lane.bursts()[0];
     if (!first_packet_ && burst.fragments > 0) first_packet_ = now();
     std::size_t added = 0;

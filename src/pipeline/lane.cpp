@@ -5,6 +5,7 @@
 
 #include "core/at_exit.hpp"
 #include "core/log.hpp"
+#include "memory/trace.hpp"
 
 namespace headrace {
 namespace {
@@ -88,6 +89,7 @@ void Lane::receive() {
 }
 
 void Lane::parse(const Burst& burst) {
+  const TraceRange range("parse");
   const bool mixed = feed_->pace() == Feed::Pace::recorded;
   parsed_.clear();
   parsed_kept_.clear();

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "core/frame_run.hpp"
+#include "memory/trace.hpp"
 
 namespace headrace {
 namespace {
@@ -68,6 +69,7 @@ class DirectPacker final : public Packer {
 }  // namespace
 
 void Packer::publish(const SharedBatch& batch) {
+  const TraceRange range("publish");
   tally_.published += batch->frames.size();
   tally_.published_bytes += FrameRun(batch->frames).bytes();
   tally_.latest = now();

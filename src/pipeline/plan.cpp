@@ -1,9 +1,13 @@
 #include "pipeline/plan.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <array>
 
 #include "compute/backend.hpp"
 #include "core/fail.hpp"
+#include "core/usable_memory.hpp"
 
 namespace headrace {
 namespace {
@@ -63,6 +67,7 @@ Plan::Plan(const Config& config) {
   ring_bytes =
       config.ring_bytes.value_or((is_live(config.source) ? 64 : 16) * kMiB * (gpu ? 4 : 1));
   divide_memory(config);
+  check_that_it_fits();
   placement = Placement(config, gpu, rules.ports + 2);  // With the engine and the hub.
 }
 
@@ -122,6 +127,33 @@ void Plan::divide_memory(const Config& config) {
   const std::size_t usual = std::min(gpu ? roomy : 256 * kMiB, kMostFramesByDefault * frame);
   pool_bytes = config.pool_bytes ? bound - rules.slots * slot : std::max(usual, 2 * least_pool);
   pool_bytes -= pool_bytes % frame;
+}
+
+void Plan::check_that_it_fits() const {
+  struct Need {
+    std::size_t bytes;
+    bool on_device;
+    const char* key;
+  };
+  const std::array<Need, 3> needs{
+      {{rules.ports * ring_bytes, false, "packets (source.ring)"},
+       {rules.slots * BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes(), gpu.has_value(),
+        "open frames (assemble.window)"},
+       {pool_bytes, pool_memory == MemoryKind::device, "the pool (output.pool, compute.batch)"}}};
+  const auto check = [&](bool on_device, std::size_t room, const char* whose) {
+    std::size_t total = 0;
+    std::vector<std::string> parts;
+    for (const Need& need : needs) {
+      if (need.on_device != on_device) continue;
+      total += need.bytes;
+      parts.push_back(fmt::format("{} for {}", format_size(need.bytes), need.key));
+    }
+    if (total <= room) return;
+    reject("the buffers do not fit the {} that {}: {}; lower the largest", format_size(room), whose,
+           fmt::join(parts, ", "));
+  };
+  check(false, usable_memory(), "this process may use");
+  if (gpu) check(true, gpu->memory_bytes, "the GPU has");
 }
 
 std::string Plan::device() const { return gpu ? fmt::format("cuda:{}", gpu->index) : "cpu"; }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/json_text.hpp"
 #include "core/units.hpp"
 #include "pipeline/ledger_lines.hpp"
 #include "pipeline/path_json.hpp"
@@ -35,7 +36,7 @@ std::string to_text(const std::string& title, const Counts& counts,
 
 /// The default group is reported even if nobody uses it, and then its frames are no loss.
 bool in_use(const GroupLedger::value_type& group) {
-  return group.first != kDefaultGroup || group.second.total() != group.second.no_consumer;
+  return group.first != kDefaultGroup || has_had_consumers(group.second);
 }
 
 }  // namespace
@@ -83,7 +84,7 @@ std::string Report::json() const {
                              {"packets", to_json(port.packets, kPacketLines)},
                              {"frames_behind", port.frames_behind}});
   }
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json_text(json, 2) + "\n";
 }
 
 std::string Report::ledger() const {

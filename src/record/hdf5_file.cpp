@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
-#include <optional>
+#include <numeric>
 
 #include "core/fail.hpp"
 #include "core/frame_run.hpp"
+#include "core/json_text.hpp"
 #include "core/units.hpp"
 #include "record/hdf5_disk.hpp"
 
@@ -79,22 +80,11 @@ class Column {
  public:
   Column(hid_t group, const std::string& name, Hdf5Handle type,
          std::size_t chunk_bytes = kChunkOfFacts, const std::vector<std::uint64_t>& row = {})
-      : type_(std::move(type)), row_bytes_(H5Tget_size(type_)), lengths_{0} {
-    for (const std::uint64_t length : row) {
-      lengths_.push_back(length);
-      row_bytes_ *= length;
-    }
-    std::vector<hsize_t> most = lengths_;
-    std::vector<hsize_t> chunk = lengths_;
-    most.front() = H5S_UNLIMITED;
-    chunk.front() = std::max<std::size_t>(chunk_bytes / std::max<std::size_t>(row_bytes_, 1), 1);
-    const Hdf5Handle storage(H5Pcreate(H5P_DATASET_CREATE));
-    succeeded(H5Pset_chunk(storage, axes(), chunk.data()));
-    H5Pset_fill_time(storage, H5D_FILL_TIME_NEVER);
-    const Hdf5Handle space(H5Screate_simple(axes(), lengths_.data(), most.data()));
-    dataset_.emplace(succeeded(
-        H5Dcreate2(group, name.c_str(), type_, space, H5P_DEFAULT, storage, H5P_DEFAULT)));
-  }
+      : type_(std::move(type)),
+        row_bytes_(
+            std::accumulate(row.begin(), row.end(), H5Tget_size(type_), std::multiplies<>())),
+        lengths_(without_rows(row)),
+        dataset_(create(group, name, chunk_bytes)) {}
 
   template <typename T>
   void append(const std::vector<T>& values) {
@@ -115,15 +105,34 @@ class Column {
   }
 
   [[nodiscard]] std::uint64_t rows() const { return lengths_.front(); }
-  [[nodiscard]] hid_t id() const { return dataset_ ? hid_t{*dataset_} : H5I_INVALID_HID; }
+  [[nodiscard]] hid_t id() const { return dataset_; }
 
  private:
+  static std::vector<hsize_t> without_rows(const std::vector<std::uint64_t>& row) {
+    std::vector<hsize_t> lengths(1 + row.size());
+    std::ranges::copy(row, lengths.begin() + 1);
+    return lengths;
+  }
+
+  [[nodiscard]] hid_t create(hid_t group, const std::string& name, std::size_t chunk_bytes) const {
+    std::vector<hsize_t> most = lengths_;
+    std::vector<hsize_t> chunk = lengths_;
+    most.front() = H5S_UNLIMITED;
+    chunk.front() = std::max<std::size_t>(chunk_bytes / std::max<std::size_t>(row_bytes_, 1), 1);
+    const Hdf5Handle storage(H5Pcreate(H5P_DATASET_CREATE));
+    succeeded(H5Pset_chunk(storage, axes(), chunk.data()));
+    H5Pset_fill_time(storage, H5D_FILL_TIME_NEVER);
+    const Hdf5Handle space(H5Screate_simple(axes(), lengths_.data(), most.data()));
+    return succeeded(
+        H5Dcreate2(group, name.c_str(), type_, space, H5P_DEFAULT, storage, H5P_DEFAULT));
+  }
+
   [[nodiscard]] int axes() const { return static_cast<int>(lengths_.size()); }
 
   Hdf5Handle type_;
   std::size_t row_bytes_;
   std::vector<hsize_t> lengths_;
-  std::optional<Hdf5Handle> dataset_;
+  Hdf5Handle dataset_;
 };
 
 /// The groups and datasets of a file. The dataset whose length gives the number of frames is made
@@ -159,7 +168,7 @@ struct NexusTree {
           {{"type", stage.type}, {"parameters", Json::parse(stage.parameters, nullptr, false)}});
     label(file, "creator", "Headrace");
     label(file, "default", "entry");
-    label(entry, "stages", stages.dump().c_str());
+    label(entry, "stages", json_text(stages).c_str());
     label(time.id(), "units", "ns");
     label(time.id(), "start", "1970-01-01T00:00:00Z");
     const hsize_t axes = stream.shape.size();
@@ -217,7 +226,7 @@ class Hdf5File final : public Recording {
     if (cause.empty()) return;
     disk_.abandon();
     tree_.reset();
-    fail_to_write(cause, frames_);
+    fail_to_write(cause);
   }
 
   void write(const std::byte* data, std::span<const FrameInfo> frames, std::size_t relay) override {
@@ -229,7 +238,7 @@ class Hdf5File final : public Recording {
       }
       write_facts(frames, static_cast<std::uint32_t>(relay));
     });
-    frames_ += frames.size();
+    count_stored(frames.size());
   }
 
   void write_sparse(const std::byte* data, std::span<const FrameInfo> frames) {
@@ -271,14 +280,14 @@ class Hdf5File final : public Recording {
     std::vector<std::uint64_t> missing;
     for (std::size_t i = 0; i < frames.size(); ++i) {
       for (const ByteRange& range : frames[i].missing)
-        missing.insert(missing.end(), {frames_ + i, range.offset / width, range.size / width});
+        missing.insert(missing.end(),
+                       {stored_frames() + i, range.offset / width, range.size / width});
     }
     tree_->missing.append(missing);
   }
 
   Hdf5Disk disk_{file()};
   std::unique_ptr<NexusTree> tree_;
-  std::uint64_t frames_ = 0;
 };
 
 }  // namespace

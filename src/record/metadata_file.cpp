@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
+#include "core/json_text.hpp"
 
 namespace headrace {
 
@@ -30,7 +31,7 @@ void MetadataFile::append(std::span<const FrameInfo> frames, const StreamInfo& s
     for (const ByteRange& range : frame.missing)
       line["missing"].push_back({range.offset, range.size});
     if (stream.sparse) line["values"] = frame.parts.front().type.shape.front();
-    file_ << line.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
+    file_ << json_text(line) << '\n';
   }
   if (!file_.flush()) fail("cannot write {}: {}", path_.string(), errno_text());
 }

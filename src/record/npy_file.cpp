@@ -55,8 +55,7 @@ std::string NpyFile::header(std::uint64_t frames) const {
 }
 
 void NpyFile::write_at(std::uint64_t offset, Bytes bytes) {
-  if (const int error = write_all_at(file(), offset, bytes))
-    fail_to_write(errno_text(error), frames_);
+  if (const int error = write_all_at(file(), offset, bytes)) fail_to_write(errno_text(error));
 }
 
 void NpyFile::write(const std::byte* data, std::span<const FrameInfo> frames,
@@ -73,10 +72,10 @@ void NpyFile::write(const std::byte* data, std::span<const FrameInfo> frames,
 void NpyFile::write_dense(Bytes values, std::size_t frames) {
   const Bytes bytes = as_stored(values);
   write_at(size_, bytes);
-  const std::string grown = header(frames_ + frames);
+  const std::string grown = header(stored_frames() + frames);
   write_at(0, std::as_bytes(std::span(grown)));
   size_ += bytes.size();
-  frames_ += frames;
+  count_stored(frames);
 }
 
 }  // namespace headrace

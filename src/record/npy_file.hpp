@@ -19,7 +19,6 @@ class NpyFile final : public Recording {
   void write_dense(Bytes values, std::size_t frames);
   void write_at(std::uint64_t offset, Bytes bytes);
 
-  std::uint64_t frames_ = 0;
   std::uint64_t size_ = 0;
   std::vector<std::byte> dense_;
 };

@@ -10,6 +10,7 @@
 #include "core/names.hpp"
 #include "core/units.hpp"
 #include "memory/gpu.hpp"
+#include "memory/trace.hpp"
 #include "record/hdf5_file.hpp"
 #include "record/npy_file.hpp"
 
@@ -69,6 +70,7 @@ Recording::Recording(const SaveOptions& options, StreamInfo described)
 
 void Recording::append(const std::byte* data, std::span<const FrameInfo> frames, MemoryKind memory,
                        std::size_t relay) {
+  const TraceRange range("save");
   const std::size_t bytes = FrameRun(frames).bytes();
   if (memory == MemoryKind::device && bytes > 0) {
     fetched_.resize(std::max(fetched_.size(), bytes));
@@ -90,9 +92,9 @@ Bytes Recording::as_stored(Bytes values) {
   return std::as_bytes(std::span(widened_));
 }
 
-void Recording::fail_to_write(const std::string& cause, std::uint64_t good_frames) const {
+void Recording::fail_to_write(const std::string& cause) const {
   fail("cannot write {}: {}; its first {} frames are good", path_.string(), cause,
-       format_count(good_frames));
+       format_count(stored_frames_));
 }
 
 }  // namespace headrace

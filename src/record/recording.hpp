@@ -50,7 +50,10 @@ class Recording {
   [[nodiscard]] DType stored_type() const;
   /// Good until the next call.
   Bytes as_stored(Bytes values);
-  [[noreturn]] void fail_to_write(const std::string& cause, std::uint64_t good_frames) const;
+  /// Those that the file would open with.
+  [[nodiscard]] std::uint64_t stored_frames() const { return stored_frames_; }
+  void count_stored(std::uint64_t frames) { stored_frames_ += frames; }
+  [[noreturn]] void fail_to_write(const std::string& cause) const;
 
  private:
   /// From host memory.
@@ -60,6 +63,7 @@ class Recording {
   std::filesystem::path path_;
   StreamInfo stream_;
   FileDescriptor file_;
+  std::uint64_t stored_frames_ = 0;
   std::vector<std::byte> fetched_;
   std::vector<float> widened_;
 };

@@ -1,119 +1,17 @@
 #include "setting/setting.hpp"
 
 #include <fmt/ranges.h>
-#include <yaml-cpp/yaml.h>
 
 #include <algorithm>
-#include <fstream>
 #include <utility>
 
 #include "core/names.hpp"
 #include "core/units.hpp"
 
 namespace headrace {
-namespace {
-
-constexpr std::size_t kLargestFile = kMiB;
-// Aliases can make a small file expand without bound.
-constexpr std::size_t kMostValues = 20000;
-constexpr int kDeepest = 16;
-
-std::string joined(const std::string& path, std::string_view key) {
-  return path.empty() ? std::string(key) : fmt::format("{}.{}", path, key);
-}
-
-std::string read_text(const std::filesystem::path& file) {
-  std::ifstream stream(file, std::ios::binary);
-  std::string text(kLargestFile + 1, '\0');
-  stream.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (!stream.is_open() || stream.bad()) {
-    reject("cannot read the pipeline file {}: {}", file.string(), errno_text());
-  }
-  text.resize(static_cast<std::size_t>(stream.gcount()));
-  const bool utf16 = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
-  if (text.size() > kLargestFile || (!utf16 && text.find('\0') != std::string::npos)) {
-    reject(
-        "{} is not a pipeline file (those are YAML, up to {}); a capture goes in a pipeline "
-        "file's source.path",
-        file.string(), format_size(kLargestFile));
-  }
-  return text;
-}
-
-}  // namespace
-
-class Setting::Converter {
- public:
-  Converter(std::string source, bool has_lines)
-      : source_(std::move(source)), has_lines_(has_lines) {}
-
-  Setting parse(const std::string& text, const std::string& path) {
-    try {
-      std::vector<YAML::Node> documents = YAML::LoadAll(text);
-      std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
-      if (documents.size() > 1)
-        reject("{}: a second YAML document; keep one", origin(documents[1].Mark()));
-      const YAML::Node root = documents.empty() ? YAML::Node() : documents.front();
-      return convert(root, root.Mark(), path, 0);
-    } catch (const YAML::Exception& error) {
-      const bool tabs = text.find("\n\t") != std::string::npos;
-      reject("{}: this is not valid YAML: {}{}", origin(error.mark), error.msg,
-             tabs ? "; indent with spaces, not tabs" : "");
-    }
-  }
-
- private:
-  [[nodiscard]] std::string origin(const YAML::Mark& mark) const {
-    return has_lines_ ? fmt::format("{}:{}", source_, std::max(mark.line, 0) + 1) : source_;
-  }
-
-  Setting convert(const YAML::Node& node, const YAML::Mark& mark, const std::string& path,
-                  int depth) {
-    Setting setting;
-    setting.path_ = path;
-    setting.origin_ = origin(mark);
-    if (++values_ > kMostValues || depth > kDeepest) {
-      reject("{}: more than {} values, or nested more than {} deep", setting.origin_, kMostValues,
-             kDeepest);
-    }
-    if (node.IsScalar()) {
-      setting.kind_ = Kind::value;
-      setting.text_ = node.Scalar();
-    } else if (node.IsSequence()) {
-      setting.kind_ = Kind::list;
-      for (const YAML::Node& item : node) {
-        const std::string index = std::to_string(setting.children_.size());
-        setting.children_.push_back(convert(item, item.Mark(), joined(path, index), depth + 1));
-        setting.children_.back().key_ = index;
-      }
-    } else if (node.IsMap()) {
-      setting.kind_ = Kind::map;
-      for (const auto& entry : node) {
-        const std::string key = entry.first.Scalar();
-        Setting child = convert(entry.second, entry.first.Mark(), joined(path, key), depth + 1);
-        child.key_ = key;
-        if (const Setting* earlier = setting.find(key)) {
-          child.refuse(
-              fmt::format("this key is given twice (first at {}); keep one", earlier->origin_));
-        }
-        setting.children_.push_back(std::move(child));
-      }
-    }
-    return setting;
-  }
-
-  std::string source_;
-  bool has_lines_;
-  std::size_t values_ = 0;
-};
-
-Setting Setting::load(const std::filesystem::path& file, std::span<const std::string> changes) {
-  return parse(read_text(file), file.string(), changes);
-}
-
 Setting Setting::parse(const std::string& text, const std::string& origin,
                        std::span<const std::string> changes) {
-  Setting root = Converter(origin, true).parse(text, "");
+  Setting root = from_yaml(text, {origin, true}, "");
   for (const std::string& assignment : changes) root.change(assignment);
   return root;
 }
@@ -129,7 +27,7 @@ void Setting::change(const std::string& assignment) {
   if (text.starts_with('[') && text.find("]:") != std::string::npos && !text.ends_with(']')) {
     text = '"' + text + '"';  // An IPv6 address, which YAML would take for a list.
   }
-  Setting value = Converter(origin, false).parse(text, path);
+  Setting value = from_yaml(text, {origin, false}, path);
 
   Setting* parent = this;
   for (std::size_t start = 0;;) {

@@ -10,10 +10,6 @@
 
 #include "core/fail.hpp"
 
-namespace YAML {
-class Node;
-}
-
 namespace headrace {
 
 /// A value in a pipeline file that knows where it was written, so that errors can say so.
@@ -56,9 +52,9 @@ class Setting {
     }
   }
   template <typename Parser>
-  auto as(Parser parse) const {
+  auto as(Parser parser) const {
     const std::string& value = text();
-    return blame([&] { return parse(value); });
+    return blame([&] { return parser(value); });
   }
 
   [[noreturn]] void refuse(std::string_view why) const;
@@ -67,8 +63,13 @@ class Setting {
 
  private:
   enum class Kind : std::uint8_t { nothing, value, list, map };
+  struct Origin {
+    std::string name;
+    bool has_lines;
+  };
   class Converter;
 
+  static Setting from_yaml(const std::string& text, const Origin& origin, const std::string& path);
   void change(const std::string& assignment);
 
   Kind kind_ = Kind::nothing;

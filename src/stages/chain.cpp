@@ -4,6 +4,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "core/json_text.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
 #include "stages/readers.hpp"
@@ -42,9 +43,7 @@ const StageType& stage_type(const Setting& setting) {
 }  // namespace
 
 Stage StageRequest::begin(const nlohmann::json& parameters) const {
-  return {{{}, parameters.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)},
-          input,
-          input};
+  return {{{}, json_text(parameters)}, input, input};
 }
 
 void StageRequest::refuse_input(std::string_view needs) const {

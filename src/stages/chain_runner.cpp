@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "memory/trace.hpp"
+
 namespace headrace {
 namespace {
 
@@ -106,6 +108,7 @@ void ChainRunner::run(std::span<FrameInfo> frames, std::byte* to) {
   std::size_t side = 0;
   for (const Pass& pass : passes_) {
     const Stage& first = pass.stages.front();
+    const TraceRange range(first.info.type.c_str());
     if (first.gets != Stage::Gets::anything)
       blank(frames, first.input, data, first.gets == Stage::Gets::the_least);
     std::byte* next = data;

@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/units.hpp"
+#include "memory/trace.hpp"
 #include "transport/path.hpp"
 #include "transport/slowness.hpp"
 
@@ -159,13 +160,12 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
 void ConsumerLink::handle(const protocol::Release& release) {
   const Time time = now();
   for (const std::uint64_t sequence : release.sequences) {
-    const Time sent = credit_.spent_at(sequence);
-    const auto frames = credit_.release(sequence);
-    if (!frames) return blame("it gave back a batch that it does not hold");
-    offering_.turnaround.add(time - sent, *frames);
+    const auto released = credit_.release(sequence);
+    if (!released) return blame("it gave back a batch that it does not hold");
+    offering_.turnaround.add(time - released->spent, released->frames);
     constexpr std::array kFates{&GroupCounts::delivered, &GroupCounts::declined,
                                 &GroupCounts::skipped};
-    given_back_.*kFates.at(static_cast<std::size_t>(release.fate)) += *frames;
+    given_back_.*kFates.at(static_cast<std::size_t>(release.fate)) += released->frames;
   }
 }
 
@@ -211,6 +211,7 @@ void ConsumerLink::tell_it_is_full() {
 
 void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::Room& room,
                         std::uint64_t lost_to_group, Time time) {
+  const TraceRange range("send");
   const FrameBatch& batch = *parcel.batch;
   const std::span frames = std::span(batch.frames).subspan(first, room.frames);
   const ByteRange part{FrameRun(batch.frames).first(first).bytes(), FrameRun(frames).bytes()};
@@ -224,7 +225,8 @@ void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::R
       {frames.begin(), frames.end()},
       transfers_ + 1};
   last_sent_ = time;
-  credit_.spend(sequence_, room, part.size, in_place ? in_place_.keep(parcel, part) : nullptr);
+  credit_.spend(sequence_, room, part.size, in_place ? in_place_.keep(parcel, part) : nullptr,
+                time);
   if (in_place || part.size == 0) return channel_->send(notice);
 
   const auto transfer = [&](std::uint64_t offset, Bytes bytes, const ucx::Registration& memory,

@@ -42,27 +42,22 @@ Credit::Room Credit::room_for(FrameRun wanted, bool in_place, bool starved) cons
 }
 
 void Credit::spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes,
-                   SharedLease pinned) {
+                   SharedLease pinned, Time time) {
   if (room.landing.size > 0) landing_.take(room.landing);
   bytes = padded(bytes);
   held_frames_ += room.frames;
   held_bytes_ += bytes;
-  held_.emplace(sequence, Held{room.frames, bytes, room.landing, std::move(pinned), now()});
+  held_.emplace(sequence, Held{room.frames, bytes, room.landing, std::move(pinned), time});
 }
 
-Time Credit::spent_at(std::uint64_t sequence) const {
-  const auto held = held_.find(sequence);
-  return held == held_.end() ? Time() : held->second.spent;
-}
-
-std::optional<std::uint64_t> Credit::release(std::uint64_t sequence) {
+std::optional<Credit::Released> Credit::release(std::uint64_t sequence) {
   const auto node = held_.extract(sequence);
   if (!node) return std::nullopt;
   const Held& held = node.mapped();
   landing_.give_back(held.landing);
   held_frames_ -= held.frames;
   held_bytes_ -= held.bytes;
-  return held.frames;
+  return Released{held.frames, held.spent};
 }
 
 std::uint64_t Credit::confirm(std::uint64_t sequence) {

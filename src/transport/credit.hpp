@@ -21,6 +21,10 @@ class Credit {
     ByteRange landing;
     bool full = false;  ///< There is none until the consumer gives something back.
   };
+  struct Released {
+    std::uint64_t frames;
+    Time spent;
+  };
 
   Credit() = default;
   Credit(const protocol::Grant& grant, const protocol::Terms& terms, bool sizes_vary);
@@ -31,11 +35,10 @@ class Credit {
     return of_any_size_ > 0 || frame_bytes <= bytes_;
   }
   /// `pinned` keeps what is read in place.
-  void spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes, SharedLease pinned);
-  /// Means nothing unless that batch is held.
-  [[nodiscard]] Time spent_at(std::uint64_t sequence) const;
-  /// The number of frames in that batch, or nothing if it is not held.
-  std::optional<std::uint64_t> release(std::uint64_t sequence);
+  void spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes, SharedLease pinned,
+             Time time);
+  /// Nothing if that batch is not held.
+  std::optional<Released> release(std::uint64_t sequence);
   /// Stops counting the frames of the batches up to this one, and returns their number. What is
   /// read in place stays pinned.
   std::uint64_t confirm(std::uint64_t sequence);

@@ -244,8 +244,7 @@ void check_membership(const std::string& group, Sharing sharing, const Place& pl
   } else if (place.index >= place.count || place.count > kMostConsumers || place.run == 0) {
     reject(
         "there is no place {} of {} with runs of {}: places count from 0, there are {} at most, "
-        "and "
-        "a run has at least one id",
+        "and a run has at least one id",
         place.index, place.count, place.run, kMostConsumers);
   }
 }

@@ -121,6 +121,22 @@ def test_a_slow_consumers_holes_are_the_relays_drops_and_memory_stays_flat(lab):
         assert all(later - earlier < 8192 for earlier, later in zip(before, after, strict=True))
 
 
+def test_a_consumer_that_fell_behind_goes_on_with_fresh_frames(lab):
+    relay = lab.relay(SMALL, source=UDP, output=SERVED)
+    consumer = lab.recv(relay.address, "--capacity=4", "--save=out.npy")
+    address = relay.ports[0]
+    consumer.freeze()
+    send_to(address, small_packets(range(100)))
+    relay.line("warning: 96 frames dropped")
+    consumer.kill(signal.SIGCONT)
+    until(lambda: frames_in(lab.folder / "out.npy") == 4, "what it held")
+    send_to(address, small_packets([100]))
+    relay.stop()
+    consumer.finish()
+    expected = [small_frame(frame) for frame in (0, 1, 2, 3, 100)]
+    assert np.array_equal(np.load(lab.folder / "out.npy"), expected)
+
+
 def test_wait_holds_the_stream_and_the_overflow_is_no_buffer(lab):
     output = {**SERVED, "when_full": "wait", "pool": "16MiB", "close_timeout": "200ms"}
     relay = lab.relay(DQRI, source={**UDP, "ring": "16MiB"}, output=output)

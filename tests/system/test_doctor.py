@@ -165,7 +165,7 @@ def test_a_relay_that_is_absent_is_an_error(lab):
     [
         ("source.listen=192.0.2.77:4096", "pipeline-address", "cannot be bound"),
         ("output.require=rdma", "pipeline-require", "every consumer would be refused"),
-        ("output.pool=1000GiB", "pipeline-memory", "do not fit"),
+        ("output.pool=1000GiB", "pipeline", "do not fit"),
         ("output.devices=[nic9]", "pipeline", "no device 'nic9'"),
         ("compute.device=cuda:99", "pipeline", "write `auto`"),
         ("placement.cores=1000", "pipeline", "may use only cores"),

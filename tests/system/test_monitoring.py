@@ -1,6 +1,7 @@
 """What `output.metrics` serves: metrics, health, and the live page in a real browser."""
 
 import base64
+import contextlib
 import html
 import http.client
 import json
@@ -13,6 +14,7 @@ import subprocess
 import numpy as np
 import pytest
 from harness import (
+    BIN,
     DEADLINE,
     DQRI,
     SERVED,
@@ -168,6 +170,43 @@ def test_a_taken_port_is_an_error_and_silent_clients_stop_nothing(lab):
     relay.stop()
     for client in silent:
         client.close()
+
+
+def test_a_client_that_never_finishes_its_request_does_not_delay_the_end(lab):
+    relay = lab.relay(SMALL, source=UDP, output=WATCHED)
+    host, port = site(relay).split(":")
+    with socket.create_connection((host, int(port))) as client:
+        client.send(b"GET /health HTTP/1.1\r\nName: ")
+        assert ask(relay, "/health")[0] == 200
+        relay.kill(signal.SIGINT)
+
+        def ended():
+            with contextlib.suppress(OSError):
+                client.send(b"x")
+            return relay.popen.poll() is not None
+
+        until(ended, "the relay to end")
+    relay.finish()
+
+
+def test_a_profiler_sees_each_step_as_an_nvtx_range(lab, compute):
+    profiler = BIN.parent / "lib/libnvtx_log.so"
+    if not profiler.exists():
+        pytest.skip("NVTX comes with CUDA, which this build lacks")
+    relay = lab.relay(
+        DQRI,
+        source=generator(20),
+        compute=compute,
+        stages=[{"type": "bin", "size": [2, 2]}],
+        output=SERVED,
+        options=["--save=out.npy"],
+        env={"NVTX_INJECTION64_PATH": str(profiler)},
+    )
+    lab.recv(relay.address).finish()
+    relay.finish()
+    ranges = re.findall(r"push headrace (\w+)", relay.err)
+    assert set(ranges) == {"parse", "assemble", "place", "bin", "publish", "send", "save"}
+    assert relay.err.count("pop headrace") == len(ranges)
 
 
 def test_the_demo_serves_the_page(lab):

@@ -1,9 +1,12 @@
 """The udp source and `send`, on real sockets."""
 
+import json
+import os
 import signal
 import socket
 import struct
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -201,6 +204,34 @@ def test_a_relay_that_starts_under_traffic_loses_nothing_once_open(lab):
     assert report["frames"]["incomplete"] <= 2  # The first and the last.
     assert report["frames"]["missing"] == 0
     assert report["packets"]["lost_before_receive"] == report["packets"]["no_buffer"] == 0
+
+
+def test_a_socket_buffer_that_is_not_granted_is_told_with_its_sysctl(lab):
+    if os.geteuid() == 0:
+        lab.launcher = ["setpriv", "--bounding-set=-net_admin"]
+    wanted = 2 * int(Path("/proc/sys/net/core/rmem_max").read_text())
+    if wanted >= 2**30:
+        pytest.skip("this kernel grants whatever can be asked for")
+    relay = lab.relay(SMALL, source={**UDP, "socket_buffer": wanted})
+    assert relay.line("warning: the kernel granted").endswith(f"net.core.rmem_max={wanted}")
+    relay.stop()
+
+
+def test_a_reused_buffer_never_shows_old_metadata(lab):
+    layout = {**SMALL["layout"], "keep": ["frame", "packet"]}
+    assemble = {"incomplete": "deliver", "window": 2, "timeout": "5s"}
+    output = {**SERVED, "pool": "64KiB", "when_full": "wait"}
+    relay = lab.relay(SMALL, layout=layout, source=UDP, assemble=assemble, output=output)
+    consumer = lab.recv(relay.address, "--metadata=frames.jsonl")
+    arrives = np.random.default_rng(5).random((200, 4)) > 0.3
+    arrives[:, 2:] = True
+    send_to(relay.ports[0], [small_packet(*where) for where in np.argwhere(arrives).tolist()])
+    relay.stop()
+    consumer.finish()
+    lines = map(json.loads, (lab.folder / "frames.jsonl").read_text().splitlines())
+    for number, (line, came) in enumerate(zip(lines, arrives, strict=True)):
+        assert line["fields"] == {"frame": number, "packet": came.argmax()}
+        assert sum(size for _, size in line.get("missing", [])) == 256 * (~came).sum()
 
 
 def test_kernel_drops_are_counted(lab):

@@ -15,6 +15,10 @@ TEST(Units, ReadsNumbersAsPeopleWriteThem) {
   EXPECT_EQ(parse_count("18446744073709551615"), ~std::uint64_t{0});
   EXPECT_EQ(parse_size("256MiB"), 256 * kMiB);
   EXPECT_EQ(parse_size("1.5 kB"), 1500);
+  EXPECT_EQ(parse_size("8.2MB"), 8200000);
+  EXPECT_EQ(parse_size("0x2000"), 8192);
+  EXPECT_EQ(parse_size("1_048_576"), kMiB);
+  EXPECT_EQ(parse_number("-0X1E"), -30);
   EXPECT_EQ(parse_duration("200ms"), 200ms);
   EXPECT_EQ(parse_duration("1.5s"), 1500ms);
   EXPECT_EQ(parse_rate("95Gbit/s").bits_per_second, 95e9);
@@ -30,6 +34,8 @@ TEST(Units, RefusesWhatIsAmbiguous) {
   EXPECT_THROW(parse_duration("5m"), InputError);
   EXPECT_THROW(parse_rate("10"), InputError);
   EXPECT_THROW(parse_rate("10GB"), InputError);
+  EXPECT_THROW(parse_size("1.5"), InputError);
+  EXPECT_THROW(parse_number("0x-5"), InputError);
   EXPECT_THROW(parse_size("1G"), InputError);
   EXPECT_THROW(parse_probability("2"), InputError);
   EXPECT_THROW(parse_number("1,25"), InputError);

@@ -1,0 +1,192 @@
+// From a file's text to settings, within the limits of docs/limits.md.
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+#include <unordered_map>
+#include <utility>
+
+#include "core/units.hpp"
+#include "setting/setting.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::size_t kLargestFile = kMiB;
+// These three count what aliases stand for, which can make a small file expand without bound.
+constexpr std::size_t kMostValues = 20000;
+constexpr std::size_t kMostText = 4 * kMiB;
+constexpr int kDeepest = 16;
+
+std::string joined(const std::string& path, std::string_view key) {
+  return path.empty() ? std::string(key) : fmt::format("{}.{}", path, key);
+}
+
+std::string read_text(const std::filesystem::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  std::string text(kLargestFile + 1, '\0');
+  stream.read(text.data(), static_cast<std::streamsize>(text.size()));
+  if (!stream.is_open() || stream.bad()) {
+    reject("cannot read the pipeline file {}: {}", file.string(), errno_text());
+  }
+  text.resize(static_cast<std::size_t>(stream.gcount()));
+  const bool utf16 = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
+  if (text.size() > kLargestFile || (!utf16 && text.find('\0') != std::string::npos)) {
+    reject(
+        "{} is not a pipeline file (those are YAML, up to {}); a capture goes in a pipeline "
+        "file's source.path",
+        file.string(), format_size(kLargestFile));
+  }
+  return text;
+}
+
+struct Excess {
+  YAML::Mark mark;
+  std::string what;
+};
+
+void check_extent(const YAML::Mark& mark, std::size_t values, int depth) {
+  if (values > kMostValues) {
+    throw Excess{mark, fmt::format("more than {} keys and values; put long lists in a .npy file",
+                                   format_count(kMostValues))};
+  }
+  if (depth > kDeepest) {
+    throw Excess{mark,
+                 fmt::format("nested more than {} deep; check the brackets and aliases", kDeepest)};
+  }
+}
+
+/// Reads ahead and builds nothing, since yaml-cpp has no limits of its own: its nodes take some
+/// hundred times their text, and at a stray comma it makes empty documents without end.
+class Census final : public YAML::EventHandler {
+ public:
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (std::exchange(document_at_, mark.pos) == mark.pos)
+      throw YAML::ParserException(mark, "something here belongs to no key or list");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t) override { count(mark); }
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t) override { count(mark); }
+  void OnScalar(const YAML::Mark& mark, const std::string&, YAML::anchor_t,
+                const std::string&) override {
+    count(mark);
+  }
+  void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t,
+                       YAML::EmitterStyle::value) override {
+    descend(mark);
+  }
+  void OnSequenceEnd() override { --depth_; }
+  void OnMapStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t,
+                  YAML::EmitterStyle::value) override {
+    descend(mark);
+  }
+  void OnMapEnd() override { --depth_; }
+
+ private:
+  void count(const YAML::Mark& mark) { check_extent(mark, ++values_, depth_); }
+  void descend(const YAML::Mark& mark) {
+    count(mark);
+    ++depth_;
+  }
+
+  int document_at_ = -1;
+  int depth_ = 0;
+  std::size_t values_ = 0;
+};
+
+YAML::Node only_document(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  Census census;
+  while (parser.HandleNextDocument(census)) {
+  }
+  std::vector<YAML::Node> documents = YAML::LoadAll(text);
+  std::vector<YAML::Node> filled;
+  std::ranges::copy_if(documents, std::back_inserter(filled),
+                       [](const YAML::Node& document) { return !document.IsNull(); });
+  if (filled.size() > 1) throw Excess{filled[1].Mark(), "a second YAML document; keep one"};
+  return filled.empty() ? YAML::Node() : filled.front();
+}
+
+}  // namespace
+
+class Setting::Converter {
+ public:
+  explicit Converter(const Origin& origin) : origin_(origin) {}
+
+  [[nodiscard]] std::string place(const YAML::Mark& mark) const {
+    return origin_.has_lines ? fmt::format("{}:{}", origin_.name, std::max(mark.line, 0) + 1)
+                             : origin_.name;
+  }
+
+  Setting convert(const YAML::Node& node, const YAML::Mark& mark, const std::string& path,
+                  int depth) {
+    Setting setting;
+    setting.path_ = path;
+    setting.origin_ = place(mark);
+    check_extent(mark, ++values_, depth);
+    if (node.IsScalar()) {
+      setting.kind_ = Kind::value;
+      setting.text_ = node.Scalar();
+    }
+    text_bytes_ += path.size() + setting.text_.size();
+    if (text_bytes_ > kMostText) {
+      throw Excess{mark, fmt::format("keys and values come to more than {}; check the aliases",
+                                     format_size(kMostText))};
+    }
+    if (node.IsSequence()) add_items(node, depth, setting);
+    if (node.IsMap()) add_entries(node, depth, setting);
+    return setting;
+  }
+
+ private:
+  void add_items(const YAML::Node& node, int depth, Setting& list) {
+    list.kind_ = Kind::list;
+    for (const YAML::Node& item : node) {
+      const std::string index = std::to_string(list.children_.size());
+      list.children_.push_back(convert(item, item.Mark(), joined(list.path_, index), depth + 1));
+      list.children_.back().key_ = index;
+    }
+  }
+
+  void add_entries(const YAML::Node& node, int depth, Setting& map) {
+    map.kind_ = Kind::map;
+    std::unordered_map<std::string, std::size_t> known;
+    for (const auto& entry : node) {
+      const std::string key = entry.first.Scalar();
+      Setting child = convert(entry.second, entry.first.Mark(), joined(map.path_, key), depth + 1);
+      child.key_ = key;
+      if (const auto [earlier, fresh] = known.emplace(key, map.children_.size()); !fresh) {
+        child.refuse(fmt::format("this key is given twice (first at {}); keep one",
+                                 map.children_[earlier->second].origin_));
+      }
+      map.children_.push_back(std::move(child));
+    }
+  }
+
+  const Origin& origin_;
+  std::size_t values_ = 0;
+  std::size_t text_bytes_ = 0;
+};
+
+Setting Setting::from_yaml(const std::string& text, const Origin& origin, const std::string& path) {
+  Converter converter(origin);
+  try {
+    const YAML::Node root = only_document(text);
+    return converter.convert(root, root.Mark(), path, 0);
+  } catch (const Excess& excess) {
+    reject("{}: {}", converter.place(excess.mark), excess.what);
+  } catch (const YAML::Exception& error) {
+    const bool tabs = text.find("\n\t") != std::string::npos;
+    reject("{}: this is not valid YAML: {}{}", converter.place(error.mark), error.msg,
+           tabs ? "; indent with spaces, not tabs" : "");
+  }
+}
+
+Setting Setting::load(const std::filesystem::path& file, std::span<const std::string> changes) {
+  return parse(read_text(file), file.string(), changes);
+}
+
+}  // namespace headrace
