@@ -7,6 +7,7 @@
 
 #include "core/names.hpp"
 #include "core/units.hpp"
+#include "setting/stray_characters.hpp"
 
 namespace headrace {
 Setting Setting::parse(const std::string& text, const std::string& origin,
@@ -56,7 +57,9 @@ void Setting::change(const std::string& assignment) {
 
 std::string Setting::place() const { return path_.empty() ? origin_ : origin_ + ": " + path_; }
 
-void Setting::refuse(std::string_view why) const { reject("{}: {}", place(), why); }
+void Setting::refuse(std::string_view why) const {
+  reject("{}: {}{}", place(), why, hint_at_stray_characters(key_ + text_));
+}
 
 std::span<const Setting> Setting::entries() const {
   if (kind_ == Kind::value || kind_ == Kind::list) {

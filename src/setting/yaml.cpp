@@ -10,6 +10,7 @@
 
 #include "core/units.hpp"
 #include "setting/setting.hpp"
+#include "setting/stray_characters.hpp"
 
 namespace headrace {
 namespace {
@@ -40,6 +41,13 @@ std::string read_text(const std::filesystem::path& file) {
         file.string(), format_size(kLargestFile));
   }
   return text;
+}
+
+std::string_view hint_at_syntax(std::string_view text) {
+  const auto has = [&](const char* part) { return text.find(part) != std::string_view::npos; };
+  if (has("\n\t") || has("\n  \t")) return "; indent with spaces, not tabs";
+  if (has("\r") && !has("\n")) return "; end its lines with LF or CRLF, not CR";
+  return hint_at_stray_characters(text);
 }
 
 struct Excess {
@@ -179,9 +187,8 @@ Setting Setting::from_yaml(const std::string& text, const Origin& origin, const 
   } catch (const Excess& excess) {
     reject("{}: {}", converter.place(excess.mark), excess.what);
   } catch (const YAML::Exception& error) {
-    const bool tabs = text.find("\n\t") != std::string::npos;
     reject("{}: this is not valid YAML: {}{}", converter.place(error.mark), error.msg,
-           tabs ? "; indent with spaces, not tabs" : "");
+           hint_at_syntax(text));
   }
 }
 
