@@ -3,10 +3,11 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cstdio>
 #include <memory>
 #include <mutex>
 #include <string>
+
+#include "core/stderr_queue.hpp"
 
 namespace headrace::log {
 namespace {
@@ -17,10 +18,8 @@ std::atomic<int> silences{0};
 void emit(std::string_view text, bool overwritable) {
   if (silences > 0) return;
   const bool erase = progress_showing.exchange(overwritable);
-  const std::string whole =
-      fmt::format("{}{}{}", erase ? "\r\033[K" : "", text, overwritable ? "" : "\n");
-  std::fwrite(whole.data(), 1, whole.size(), stderr);
-  std::fflush(stderr);
+  queue_for_stderr(fmt::format("{}{}{}", erase ? "\r\033[K" : "", text, overwritable ? "" : "\n"),
+                   overwritable);
 }
 
 }  // namespace
@@ -30,7 +29,8 @@ void progress(std::string_view text) { emit(text, on_terminal()); }
 bool on_terminal() { return isatty(STDERR_FILENO) != 0; }
 
 void end_progress() {
-  if (progress_showing.exchange(false)) std::fputs("\r\033[K", stderr);
+  if (progress_showing.exchange(false)) queue_for_stderr("\r\033[K", false);
+  flush();
 }
 
 Silence::Silence() { ++silences; }

@@ -18,7 +18,7 @@ inline void only_warnings(std::string_view text) {
 
 /// A line that the next one overwrites on a terminal, and a plain line elsewhere.
 void progress(std::string_view text);
-/// Clears that line, before something is printed on stdout.
+/// Clears that line and waits for the others, before something is printed on stdout.
 void end_progress();
 bool on_terminal();
 
