@@ -12,7 +12,6 @@ Assembler::Assembler(const AssemblyRules& rules, FrameSink& sink)
     : rules_(rules),
       sink_(sink),
       table_(rules, sink),
-      reach_(std::int64_t{std::max(rules.window, 16U)} + rules.ports),
       memory_(std::max(8 * std::int64_t{rules.window}, std::int64_t{256})),
       ports_(rules.ports) {}
 
@@ -134,11 +133,11 @@ Assembler::Spot Assembler::locate(const Port& port, Run& run, std::uint64_t id) 
 
 bool Assembler::within_reach(const Port& port, Spot spot) const {
   const Run& run = *spot.run;
-  const std::int64_t reach = run.span_of(reach_);
-  if (spot.index > run.front().index + reach) return false;
+  const std::int64_t span = run.span_of(reach());
+  if (spot.index > run.front().index + span) return false;
   if (run.packet_bytes() != 0 && spot.index < 0) return false;
   const bool own = port.progress && port.run == run.number();
-  return spot.index >= std::min(run.start().index, own ? port.progress->index : 0) - reach;
+  return spot.index >= std::min(run.start().index, own ? port.progress->index : 0) - span;
 }
 
 bool Assembler::is_plainly_late(const Port& port, Spot spot) const {
@@ -167,8 +166,8 @@ bool Assembler::fills_old_frame(const Port& port, Spot spot) const {
   // A restarted sender's packets must not fill the old run's holes. So a step back is doubted if
   // it goes to the run's start, goes further than reordering explains, or follows others in doubt.
   const std::int64_t age = age_of(port, spot);
-  return (age > spot.run->span_of(1) && at_start_of_run(spot)) || age > spot.run->span_of(reach_) ||
-         std::ranges::any_of(port.claims, &Claim::going_back);
+  return (age > spot.run->span_of(1) && at_start_of_run(spot)) ||
+         age > spot.run->span_of(reach()) || std::ranges::any_of(port.claims, &Claim::going_back);
 }
 
 Fit Assembler::fit(Spot spot, Fragment fragment) {

@@ -73,6 +73,11 @@ class Assembler {
   bool admit(Port& port, const Fragment& fragment, bool may_wait);
   Run* run_of(Port& port, std::uint64_t epoch);
   [[nodiscard]] Spot locate(const Port& port, Run& run, std::uint64_t id) const;
+  /// Frames ahead of the front that a single packet is trusted. A capture's ports turn up one by
+  /// one.
+  [[nodiscard]] std::int64_t reach() const {
+    return std::max(rules_.window, 16U) + std::ssize(ports_);
+  }
   [[nodiscard]] bool within_reach(const Port& port, Spot spot) const;
   [[nodiscard]] bool is_plainly_late(const Port& port, Spot spot) const;
   [[nodiscard]] bool fills_old_frame(const Port& port, Spot spot) const;
@@ -107,8 +112,7 @@ class Assembler {
   AssemblyRules rules_;
   FrameSink& sink_;
   FrameTable table_;
-  std::int64_t reach_;   // Frames ahead of the front that a single packet is trusted.
-  std::int64_t memory_;  // Frames behind it that a packet is late rather than stray.
+  std::int64_t memory_;  // Frames behind the front that a packet is late rather than stray.
   std::deque<Run> runs_;
   std::vector<Port> ports_;
   Time clock_;

@@ -36,7 +36,7 @@ std::int64_t Assembler::age_of(const Port& port, Spot spot) {
 void Assembler::doubt(Port& port, const Fragment& fragment, Spot spot, Fit fits) {
   const Run& run = *spot.run;
   Claim::Kind kind = Claim::Kind::repeat;
-  if (spot.index - run.front().index > run.span_of(reach_)) {
+  if (spot.index - run.front().index > run.span_of(reach())) {
     kind = Claim::Kind::jump;
   } else if (at_start_of_run(spot) || age_of(port, spot) > run.span_of(memory_)) {
     kind = Claim::Kind::rewind;
@@ -75,7 +75,7 @@ bool Assembler::agree(const Fragment& first, const Fragment& second) const {
   const Numbering& numbering = rules_.numbering;
   const std::int64_t near = numbering.step == 0
                                 ? Run::widest_step(numbering)
-                                : reach_ * static_cast<std::int64_t>(numbering.step);
+                                : reach() * static_cast<std::int64_t>(numbering.step);
   const std::int64_t distance = numbering.distance(first.id, second.id);
   return first.epoch == second.epoch && distance >= -near && distance <= near;
 }
@@ -111,7 +111,7 @@ Run* Assembler::run_continued(Port& port, const Claim& claim, std::uint64_t id) 
   const bool at_beginning =
       numbering.step != 0 && id < run->front().id &&
       (claim.after_silence() ||
-       id - numbering.lowest <= static_cast<std::uint64_t>(run->span_of(rules_.ports + 1)));
+       id - numbering.lowest <= static_cast<std::uint64_t>(run->span_of(std::ssize(ports_) + 1)));
   if (port.run == run->number() && index > run->front().index && index < kLongestRun &&
       !at_beginning) {
     return run;
