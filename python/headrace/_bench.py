@@ -120,8 +120,9 @@ class Bench:
             sys.exit("frames arrived with wrong bytes")
         self.report(ours, baseline, 128 << 10, report["path"]["transport"])
 
-    def classifying(self) -> None:
-        name = "python, ResNet-50 on streamed images"
+    def classifying(self, at_once: bool) -> None:
+        """Unless `at_once`, a result is read after the next batch has been fetched."""
+        name = "python, ResNet-50 on streamed images" + ", waiting for each result" * at_once
         if self.only not in name:
             return
         if importlib.util.find_spec("torchvision") is None:
@@ -141,9 +142,15 @@ class Bench:
             "stages": [{"type": "normalize", "mean": 0.45, "std": 0.225, "dtype": "float16"}],
         }
 
+        unread: list[Any] = []
+
         def classify(images: Any) -> int:
+            while unread:
+                unread.pop().cpu()
             with torch.inference_mode():
-                return len(model(images).argmax(1).cpu()) * size
+                classes = model(images).argmax(1)
+            unread.append(classes.cpu() if at_once else classes)
+            return len(classes) * size
 
         with _relay(pipeline) as address:
             dataset = FrameDataset(address, 256, timeout=20)
@@ -191,7 +198,8 @@ def main() -> None:
     if arguments.gpu and importlib.util.find_spec("torch"):
         bench.reducing(in_place=False)
         bench.reducing(in_place=True)
-        bench.classifying()
+        bench.classifying(at_once=False)
+        bench.classifying(at_once=True)
     bench.beside_peers()
 
 

@@ -86,7 +86,7 @@ class Publisher:
             when_full,
             close_timeout,
             token_of(token, token_file),
-            require or "nothing",
+            require or "",
             quiet,
         )
         self.address = self._publisher.address()

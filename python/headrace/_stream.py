@@ -53,7 +53,7 @@ class Stream:
             memory,
             gpu_of(gpu, memory),
             in_place,
-            require or "nothing",
+            require or "",
             token_of(token, token_file),
             connect_timeout,
             quiet,

@@ -1,7 +1,10 @@
 #include "cli/support.hpp"
 
+#include <unistd.h>
+
 #include <csignal>
 #include <cstdio>
+#include <ctime>
 #include <fstream>
 #include <utility>
 
@@ -13,11 +16,22 @@ namespace {
 std::atomic<bool> stop_requested{false};
 static_assert(std::atomic<bool>::is_always_lock_free, "a signal handler sets it");
 
+void request_stop(int number) {
+  // Long after any echo of the first, as from a parent, and after consumers have had their time.
+  constexpr std::time_t kPatienceSeconds = 10;
+  static std::atomic<std::time_t> first{0};
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  if (first == 0) first = time.tv_sec;
+  stop_requested = true;
+  if (time.tv_sec - first >= kPatienceSeconds) _exit(128 + number);
+}
+
 }  // namespace
 
 const std::atomic<bool>& stop_on_signals() {
   struct sigaction action{};
-  action.sa_handler = [](int) { stop_requested = true; };
+  action.sa_handler = request_stop;
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
@@ -55,6 +69,7 @@ void check_distinct(std::string_view option, const std::filesystem::path& path,
 ReportFile::ReportFile(std::string path, const std::vector<std::filesystem::path>& others)
     : path_(std::move(path)) {
   check_distinct("--report", path_, others);
+  if (names_recording(path_)) reject("--report: {} is a name for --save; end it in .json", path_);
   if (!path_.empty()) check_writable(path_);
 }
 

@@ -12,7 +12,8 @@
 
 namespace headrace::cli {
 
-/// Set by the first SIGINT or SIGTERM after this call, or when the terminal closes.
+/// Set by the first SIGINT or SIGTERM after this call, or when the terminal closes. One that comes
+/// ten seconds later ends the process at once.
 const std::atomic<bool>& stop_on_signals();
 
 /// Parses an option's value, naming the option in an error.

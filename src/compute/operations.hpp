@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "compute/element.hpp"
+#include "core/frame_limits.hpp"
 
 namespace headrace {
 
@@ -38,8 +39,6 @@ struct Planes {
 
 /// A box within a frame, as rows of bytes that are in one piece.
 struct Box {
-  static constexpr std::uint32_t kMostAxes = 16;
-
   std::uint32_t frame_bytes = 0;
   std::uint32_t first_byte = 0;
   std::uint32_t row_bytes = 0;

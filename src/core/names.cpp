@@ -36,10 +36,13 @@ std::string lower_case(std::string_view text) {
   return lower;
 }
 
-std::string_view nearest(std::string_view text, std::span<const std::string_view> known) {
-  const std::string lower = lower_case(text);
-  return *std::ranges::min_element(
-      known, {}, [&](std::string_view name) { return edit_distance(lower, name); });
+std::string did_you_mean(std::string_view text, std::span<const std::string_view> known) {
+  const auto distance = [lower = lower_case(text)](std::string_view name) {
+    return edit_distance(lower, name);
+  };
+  const std::string_view nearest = *std::ranges::min_element(known, {}, distance);
+  const bool alike = 2 * distance(nearest) <= std::max(text.size(), nearest.size());
+  return alike ? fmt::format("; did you mean '{}'?", nearest) : ".";
 }
 
 std::size_t choose(std::string_view text, std::span<const std::string_view> known) {

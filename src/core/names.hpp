@@ -11,8 +11,8 @@ namespace headrace {
 
 std::string lower_case(std::string_view text);
 
-/// The one of `known` that takes the fewest edits to reach.
-std::string_view nearest(std::string_view text, std::span<const std::string_view> known);
+/// Ends a sentence about an unknown name, with the nearest known one if that is near.
+std::string did_you_mean(std::string_view text, std::span<const std::string_view> known);
 
 /// The index of `text` in `known`, in any letter case. Throws InputError listing the choices.
 std::size_t choose(std::string_view text, std::span<const std::string_view> known);

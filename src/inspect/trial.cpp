@@ -12,7 +12,7 @@ const std::array<std::byte, 0x10000> kNoPayload{};
 
 std::shared_ptr<const Layout> layout_of(const Guess& guess) {
   const auto bytes = protocol::checked_bytes(guess.dtype, guess.shape);
-  if (!bytes || *bytes == 0 || *bytes > protocol::kLargestFrame) reject("no frame has that size");
+  if (!bytes || *bytes == 0 || *bytes > kLargestFrame) reject("no frame has that size");
   const Setting file = Setting::parse(guess.yaml(), "the guess");
   return read_layout(file.require("layout", ""), {guess.dtype, guess.shape});
 }

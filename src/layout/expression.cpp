@@ -117,8 +117,8 @@ class Expression::Parser {
     if (found == fields_.end()) {
       std::vector<std::string_view> names;
       for (const Field& known : fields_) names.emplace_back(known.name);
-      reject("there is no field '{}'; did you mean '{}'? The fields are: {}", name,
-             nearest(name, names), fmt::join(names, ", "));
+      reject("there is no field '{}'{} The fields are: {}", name, did_you_mean(name, names),
+             fmt::join(names, ", "));
     }
     Term term;
     term.field = static_cast<std::size_t>(found - fields_.begin());

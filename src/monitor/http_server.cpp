@@ -15,16 +15,17 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kHttpThreads = 4;
+// Each client takes a thread, however slowly it speaks.
+constexpr std::size_t kMostHttpThreads = 32;
 constexpr std::size_t kMostRequestsWaiting = 64;
 
-/// Older versions of the library cannot bound their queue.
+/// Older versions of the library cannot bound their queue, or start threads as needed.
 template <typename Pool = httplib::ThreadPool>
 httplib::TaskQueue* make_http_threads() {
   if constexpr (std::is_constructible_v<Pool, std::size_t, std::size_t, std::size_t>) {
-    return new Pool(kHttpThreads, kHttpThreads, kMostRequestsWaiting);
+    return new Pool(2, kMostHttpThreads, kMostRequestsWaiting);
   } else {
-    return new Pool(kHttpThreads);
+    return new Pool(kMostHttpThreads);
   }
 }
 

@@ -80,8 +80,8 @@ function showFlow({ history, health, stream, report }) {
 function showTables({ connections, groups, ports }) {
   const path = (c) => `${c.path.transport}, ${c.path_detail.movement}. ${c.path_detail.why_slow}`;
   fillTable("consumers", ["Consumer", "Group", "Path"], connections.map((c) => [c.consumer, c.group, path(c)]));
-  fillTable("groups", ["Group", "Delivered", "Too slow", "No consumer", "Unconfirmed"],
-    Object.entries(groups).map(([name, g]) => [name, g.delivered, g.no_credit, g.no_consumer, g.unconfirmed]));
+  fillTable("groups", ["Group", "Delivered", "Too slow", "No consumer", "Unconfirmed", "Declined"],
+    Object.entries(groups).map(([name, g]) => [name, g.delivered, g.no_credit, g.no_consumer, g.unconfirmed, g.declined]));
   fillTable("ports", ["Port", "Received", "Placed", "Kernel drops", "Frames behind"],
     ports.map(({ name, packets: p, frames_behind }) => [name, p.received, p.placed, p.lost_before_receive, frames_behind]));
 }
@@ -144,5 +144,6 @@ async function refresh() {
   setTimeout(refresh, 1000);
 }
 
-byId("token").value = new URLSearchParams(location.hash.slice(1)).get("token") ?? "";
+// In a base64 token, + is no space.
+byId("token").value = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token") ?? "";
 refresh();

@@ -1,5 +1,7 @@
 #include "pipeline/config.hpp"
 
+#include <climits>
+
 #include "compute/cpu/apply.hpp"
 #include "core/names.hpp"
 #include "pipeline/layout_config.hpp"
@@ -25,14 +27,13 @@ bool read_frame(const Setting& frame, StreamInfo& stream) {
   stream.dtype = frame.require("dtype", "uint16").as(parse_dtype);
   const Setting& shape = frame.require("shape", "[256, 256]");
   for (const Setting& length : shape.items()) {
-    stream.shape.push_back(length.count(1, protocol::kLargestFrame));
-    if (stream.frame_bytes() > protocol::kLargestFrame) {
-      shape.refuse(
-          fmt::format("a frame may have {} at most", format_size(protocol::kLargestFrame)));
+    stream.shape.push_back(length.count(1, kLargestFrame));
+    if (stream.frame_bytes() > kLargestFrame) {
+      shape.refuse(fmt::format("a frame may have {} at most", format_size(kLargestFrame)));
     }
   }
-  if (stream.shape.empty() || stream.shape.size() > protocol::kMostAxes) {
-    shape.refuse(fmt::format("it needs 1 to {} lengths, as in [256, 256]", protocol::kMostAxes));
+  if (stream.shape.empty() || stream.shape.size() > kMostAxes) {
+    shape.refuse(fmt::format("it needs 1 to {} lengths, as in [256, 256]", kMostAxes));
   }
   const Setting* order = frame.find("byte_order");
   return order != nullptr && order->choice({"little", "big"}) == 1;
@@ -73,7 +74,7 @@ void read_compute(const Setting& compute, Config& config) {
       config.device = {name == "cpu" ? Config::kCpu : 0, device->place()};
     } else if (name.starts_with("cuda:")) {
       const std::uint64_t index = device->blame([&] { return parse_count(name.substr(5)); });
-      config.device = {static_cast<int>(std::min(index, kMostFrames)), device->place()};
+      config.device = {static_cast<int>(std::min<std::uint64_t>(index, INT_MAX)), device->place()};
     } else if (name != "auto") {
       device->refuse(fmt::format("'{}' is not one of: auto, cpu, cuda:N", device->text()));
     }

@@ -13,7 +13,6 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kSecondsJudged = 5;
 constexpr std::size_t kSecondsCharted = 300;
 constexpr Duration kStaleAfter = 10s;
 constexpr const char* kJsonType = "application/json";
@@ -29,11 +28,18 @@ std::uint64_t lost_since(const Report& report, const Report& earlier) {
   return at_output + report.frames.lost() - std::min(earlier.frames.lost(), report.frames.lost());
 }
 
+std::uint64_t delivered_since(const Report& report, const Report& earlier) {
+  std::uint64_t most = 0;
+  for (const auto& [name, counts] : report.groups) {
+    const auto before = earlier.groups.find(name);
+    most = std::max(
+        most, counts.delivered - (before != earlier.groups.end() ? before->second.delivered : 0));
+  }
+  return most;
+}
+
 /// The counts of each step so far. The page makes rates of them.
-std::string moment_of(const Report& report, const Report& earlier) {
-  std::uint64_t delivered = 0;
-  for (const auto& [name, counts] : report.groups)
-    delivered = std::max(delivered, counts.delivered);
+std::string moment_of(const Report& report, const Report& earlier, std::uint64_t delivered) {
   const PacketCounts& packets = report.packets;
   return json_text(nlohmann::json{
       {"time", in_seconds(now().time_since_epoch())},
@@ -92,23 +98,16 @@ void Dashboard::observe(const FrameBatch& batch) {
   });
 }
 
-void Dashboard::show_waiting(const Report& report) {
-  recent_ = {report};
-  make_pages(report, {"waiting", "", "The source opens once output.wait_for consumers are there"});
-}
-
-void Dashboard::show(const Report& report, bool outputs_stalled) {
-  recent_.push_back(report);
-  if (recent_.size() > kSecondsJudged + 1) recent_.pop_front();
-  make_pages(report, health_of(report, recent_.front(), outputs_stalled));
-}
-
-void Dashboard::make_pages(const Report& report, const Health& health) {
-  history_.push_back(moment_of(report, recent_[std::max<std::size_t>(recent_.size(), 2) - 2]));
+void Dashboard::show(const Report& report) {
+  delivered_ += delivered_since(report, shown_);
+  history_.push_back(moment_of(report, shown_, delivered_));
+  shown_ = report;
+  const Health& health = report.health;
   if (history_.size() > kSecondsCharted + 1) history_.pop_front();
 
-  const nlohmann::json said{
-      {"state", health.state}, {"bottleneck", health.bottleneck}, {"text", health.text}};
+  const nlohmann::json said{{"state", health.state_name()},
+                            {"bottleneck", health.bottleneck_name()},
+                            {"text", health.text}};
   nlohmann::json stream{{"name", name_},
                         {"dtype", name_of(stream_.dtype)},
                         {"shape", stream_.shape},

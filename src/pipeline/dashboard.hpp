@@ -7,7 +7,7 @@
 #include "monitor/http_server.hpp"
 #include "monitor/latest_frame.hpp"
 #include "pipeline/config.hpp"
-#include "pipeline/diagnosis.hpp"
+#include "pipeline/report.hpp"
 
 namespace headrace {
 
@@ -21,9 +21,7 @@ class Dashboard {
 
   /// From the engine's thread.
   void observe(const FrameBatch& batch);
-  /// Before the source opens.
-  void show_waiting(const Report& report);
-  void show(const Report& report, bool outputs_stalled);
+  void show(const Report& report);
   [[nodiscard]] const Address& address() const { return server_.address(); }
 
  private:
@@ -34,7 +32,6 @@ class Dashboard {
     std::string status;
   };
 
-  void make_pages(const Report& report, const Health& health);
   [[nodiscard]] std::map<std::string, HttpServer::Route> routes();
 
   StreamInfo stream_;
@@ -43,7 +40,9 @@ class Dashboard {
   std::string authorization_;
   /// A capture's frames bear the times at which it was made.
   bool times_are_ours_;
-  std::deque<Report> recent_;
+  Report shown_;
+  /// Each second's frames of the group that took most in it.
+  std::uint64_t delivered_ = 0;
   /// A JSON object for each second.
   std::deque<std::string> history_;
   Guarded<Histogram> assembly_;

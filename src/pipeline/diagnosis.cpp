@@ -1,84 +1,39 @@
 #include "pipeline/diagnosis.hpp"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "core/log.hpp"
 #include "core/units.hpp"
 
 namespace headrace {
-namespace {
 
-constexpr const char* kFullSocketCure =
-    "a buffer is full. Spread the stream over more ports, or raise source.socket_buffer and the "
-    "sysctl net.core.rmem_max (for ethernet: source.ring, and `ethtool -G`)";
+std::string stalled_output_cure(const Report& report) {
+  // The group with the most frames still open is the one that holds the pool.
+  const auto slowest = std::ranges::min_element(report.groups, {}, [](const auto& group) {
+    return std::pair(group.second.latest_only, group.second.total());
+  });
+  if (slowest == report.groups.end()) return "the output is full";
+  return slowest->first == kFileGroup
+             ? "the output is full, as the disk is too slow. Save to a faster one"
+             : fmt::format("the output is full, as group {} is too slow. Add consumers to it",
+                           slowest->first);
+}
 
-std::string no_buffer_cure(const Report& report, bool outputs_stalled) {
-  if (outputs_stalled)
-    return "the output is full. Speed up the consumers, or set output.when_full: drop";
+std::string no_buffer_cure(const Report& report) {
+  if (report.outputs_stalled)
+    return stalled_output_cure(report) + ", or set output.when_full: drop, so that it loses alone";
   return fmt::format(
       "compute on {} is too slow for the stream. Lower the rate, or for bursts raise source.ring",
       report.device);
 }
 
-std::string no_credit_cure(const std::string& group) {
-  return fmt::format("{}, or set output.when_full: wait",
+std::string no_credit_cure(const Report& report, const std::string& group) {
+  // A live source cannot wait, so that would only spread the loss over all groups.
+  return fmt::format("{}{}",
                      group == kFileGroup ? "the disk is too slow. Save to a faster one"
-                                         : "it is too slow. Add consumers to it");
-}
-
-std::optional<Health> loss_at_output(const Report& report, const Report& earlier) {
-  for (const auto& [name, counts] : report.groups) {
-    const auto known = earlier.groups.find(name);
-    if (known == earlier.groups.end() || counts.latest_only) continue;
-    const auto losing = [&group = name](const std::string& why) {
-      return Health{"losing", "deliver", fmt::format("Group {} loses frames: {}", group, why)};
-    };
-    if (counts.no_credit > known->second.no_credit) return losing(no_credit_cure(name));
-    if (counts.unconfirmed > known->second.unconfirmed)
-      return losing("a consumer went away with some");
-    if (has_had_consumers(known->second) && counts.no_consumer > known->second.no_consumer)
-      return losing("it has no consumer. Start one");
-  }
-  return std::nullopt;
-}
-
-}  // namespace
-
-Health health_of(const Report& report, const Report& earlier, bool outputs_stalled) {
-  const auto rose = [&](std::uint64_t PacketCounts::* count) {
-    return report.packets.*count > earlier.packets.*count;
-  };
-  // Causes come before their effects: a full output fills the rings, and those leave gaps.
-  if (rose(&PacketCounts::no_buffer) ||
-      (outputs_stalled && rose(&PacketCounts::lost_before_receive))) {
-    return {"losing", outputs_stalled ? "deliver" : "process",
-            "Packets are dropped: " + no_buffer_cure(report, outputs_stalled)};
-  }
-  if (rose(&PacketCounts::lost_before_receive))
-    return {"losing", "receive",
-            fmt::format("The kernel or the NIC drops packets: {}", kFullSocketCure)};
-  if (rose(&PacketCounts::malformed))
-    return {"losing", "assemble",
-            "Packets do not fit the layout. Check it with `headrace inspect`"};
-  if (rose(&PacketCounts::late))
-    return {"losing", "assemble",
-            "Packets come after their frame has closed. Raise assemble.window or assemble.timeout"};
-  if (report.frames.missing + report.frames.incomplete >
-      earlier.frames.missing + earlier.frames.incomplete)
-    return {"losing", "assemble",
-            "Packets never reach the relay. Check the sender, the switch and the NIC's counters"};
-  if (auto health = loss_at_output(report, earlier)) return *health;
-  if (outputs_stalled)
-    return {"held_back", "deliver", "The stream waits for its consumers or its disk"};
-  if (!rose(&PacketCounts::received)) return {"idle", "", "No packets are arriving"};
-  if (!rose(&PacketCounts::placed))
-    return {"losing", "assemble", "Packets arrive, but none goes into a frame. Check the layout"};
-  const bool taken = std::ranges::any_of(
-      report.groups, [](const auto& group) { return has_had_consumers(group.second); });
-  return {"flowing", "",
-          taken ? "Nothing is being lost" : "Frames are made, but no consumer has taken any"};
+                                         : "it is too slow. Add consumers to it",
+                     report.live ? "" : ", or set output.when_full: wait");
 }
 
 std::vector<std::string> port_notes(const Report& report, std::uint64_t window, bool at_random) {
@@ -146,19 +101,19 @@ bool OverloadWatch::due(const std::string& trouble, std::uint64_t count, Time ti
   return true;
 }
 
-void OverloadWatch::look(const Report& report, bool outputs_stalled, Time time) {
+void OverloadWatch::look(const Report& report, Time time) {
   if (due("no_buffer", report.packets.no_buffer, time)) {
     log::warn("{} packets dropped so far (no_buffer): {}", format_count(report.packets.no_buffer),
-              no_buffer_cure(report, outputs_stalled));
+              no_buffer_cure(report));
   }
-  if (due("socket", report.packets.lost_before_receive, time) && !outputs_stalled) {
+  if (due("socket", report.packets.lost_before_receive, time) && !report.outputs_stalled) {
     log::warn("the kernel or the NIC has dropped {} messages so far (lost_before_receive): {}",
               format_count(report.packets.lost_before_receive), kFullSocketCure);
   }
   for (const auto& [name, counts] : report.groups) {
     if (!due("group " + name, counts.no_credit, time)) continue;
     log::warn("{} frames dropped so far for group {} (no_credit): {}",
-              format_count(counts.no_credit), name, no_credit_cure(name));
+              format_count(counts.no_credit), name, no_credit_cure(report, name));
   }
 }
 

@@ -18,23 +18,19 @@ std::vector<std::string> port_notes(const Report& report, std::uint64_t window, 
 std::vector<std::string> assembly_notes(const AssemblyTally& tally, const AssemblyRules& rules,
                                         bool overloaded);
 
-/// How a stream is doing. docs/monitoring.md lists the states and the steps.
-struct Health {
-  std::string state;
-  /// The step that is to blame, if any.
-  std::string bottleneck;
-  std::string text;
-};
-
-/// On what has happened since `earlier`.
-Health health_of(const Report& report, const Report& earlier, bool outputs_stalled);
+/// What is full, and what to do about it.
+inline constexpr const char* kFullSocketCure =
+    "a buffer is full. Spread the stream over more ports, or raise source.socket_buffer and the "
+    "sysctl net.core.rmem_max (for ethernet: source.ring, and `ethtool -G`)";
+std::string stalled_output_cure(const Report& report);
+std::string no_buffer_cure(const Report& report);
+std::string no_credit_cure(const Report& report, const std::string& group);
 
 /// Warns of overload while the relay runs. Each warning names the one stage that is full, and
 /// comes less often the longer the trouble lasts.
 class OverloadWatch {
  public:
-  /// `outputs_stalled` says whether the engine has waited for the pool since the last look.
-  void look(const Report& report, bool outputs_stalled, Time time);
+  void look(const Report& report, Time time);
 
  private:
   struct Trouble {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <span>
+
 #include "pipeline/ledger_lines.hpp"
 
 namespace headrace {
@@ -76,6 +78,12 @@ std::string metrics_of(const Report& report, const Histogram& assembly) {
     for (const auto& [name, counts] : report.groups)
       page.sample(counts.*line.count, metric_label("group", name));
   }
+  page.family("health", "gauge", "1 for the state that the stream is in.");
+  for (const std::string state : Health::kStates)
+    page.sample(state == report.health.state_name() ? 1 : 0, metric_label("state", state));
+  page.family("bottleneck", "gauge", "1 for the step that is to blame, if any.");
+  for (const std::string step : std::span(Health::kSteps).subspan(1))
+    page.sample(step == report.health.bottleneck_name() ? 1 : 0, metric_label("step", step));
   page.family("port_frames_behind", "gauge", "How far each port lags the foremost.");
   for (const PortReport& port : report.ports)
     page.sample(port.frames_behind, metric_label("port", port.name));

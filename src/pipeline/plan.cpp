@@ -67,7 +67,7 @@ Plan::Plan(const Config& config) {
   ring_bytes =
       config.ring_bytes.value_or((is_live(config.source) ? 64 : 16) * kMiB * (gpu ? 4 : 1));
   divide_memory(config);
-  check_that_it_fits();
+  check_that_it_fits(config);
   placement = Placement(config, gpu, rules.ports + 2);  // With the engine and the hub.
 }
 
@@ -129,17 +129,19 @@ void Plan::divide_memory(const Config& config) {
   pool_bytes -= pool_bytes % frame;
 }
 
-void Plan::check_that_it_fits() const {
+void Plan::check_that_it_fits(const Config& config) const {
   struct Need {
     std::size_t bytes;
     bool on_device;
     const char* key;
   };
-  const std::array<Need, 3> needs{
+  constexpr std::size_t kMetadataBytes = 128;
+  const std::array<Need, 4> needs{
       {{rules.ports * ring_bytes, false, "packets (source.ring)"},
        {rules.slots * BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes(), gpu.has_value(),
         "open frames (assemble.window)"},
-       {pool_bytes, pool_memory == MemoryKind::device, "the pool (output.pool, compute.batch)"}}};
+       {pool_bytes, pool_memory == MemoryKind::device, "the pool (output.pool, compute.batch)"},
+       {pool_bytes / config.chain.output_bytes() * kMetadataBytes, false, "its frames' metadata"}}};
   const auto check = [&](bool on_device, std::size_t room, const char* whose) {
     std::size_t total = 0;
     std::vector<std::string> parts;

@@ -33,7 +33,7 @@ struct Plan {
  private:
   void choose_device(const Config& config);
   void divide_memory(const Config& config);
-  void check_that_it_fits() const;
+  void check_that_it_fits(const Config& config) const;
 };
 
 }  // namespace headrace

@@ -13,6 +13,7 @@ namespace headrace {
 namespace {
 
 constexpr Duration kGlance = 20ms;
+constexpr std::size_t kSecondsJudged = 5;
 
 }  // namespace
 
@@ -61,7 +62,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   if (config_.metrics && !config_.quiet) {
     dashboard_ = std::make_unique<Dashboard>(config_, *config_.metrics, plan_.pool_memory,
                                              plan_.cuda_device);
-    dashboard_->show_waiting(report());
+    dashboard_->show(report());
     log::info("live page and /metrics on http://{}", dashboard_->address().as_destination().text());
   }
   if (hub_ && !config_.quiet) log::info("listening on {}", hub_->address().text());
@@ -85,7 +86,7 @@ bool Relay::await_consumers(const std::atomic<bool>& stop) const {
   Ticker showing(1s);
   while (config_.wait_for > 0 && hub_->consumers() < config_.wait_for && !stop) {
     if (hub_->done()) hub_->join();
-    if (dashboard_ && showing.due()) dashboard_->show_waiting(report());
+    if (dashboard_ && showing.due()) dashboard_->show(report());
     std::this_thread::sleep_for(kGlance);
   }
   return !stop;
@@ -127,6 +128,8 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
                 const std::function<void(const Report&)>& progress) {
   if (await_consumers(stop)) {
     open_source();
+  } else if (std::error_code ignored; save_ && std::filesystem::exists(save_->path, ignored)) {
+    log::warn("the source never opened, so {} is still the old file", save_->path.string());
   } else {
     start_recording();
   }
@@ -135,16 +138,22 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
   Ticker looking(1s);
   looking.due(opened);
   bool explained = false;
-  if (dashboard_) dashboard_->show(report(), false);
+  std::deque<Report> recent;
+  const auto judged_report = [&]() -> const Report& {
+    if (recent.size() > kSecondsJudged) recent.pop_front();
+    Report& latest = recent.emplace_back(report());
+    latest.health = health_of(latest, recent.front());
+    if (dashboard_) dashboard_->show(latest);
+    return latest;
+  };
+  judged_report();
   const auto supervise = [&] {
     std::this_thread::sleep_for(kGlance);
     const Time time = now();
     if (stop) wind_down();
     if (!looking.due(time)) return;
-    const Report current = report();
-    const bool outputs_stalled = time - batcher_->last_stalled() < 2s;
-    if (!stopping_) watch.look(current, outputs_stalled, time);
-    if (dashboard_) dashboard_->show(current, outputs_stalled);
+    const Report& current = judged_report();
+    if (!stopping_) watch.look(current, time);
     if (current.packets.received > 0 && current.packets.placed == 0 &&
         !std::exchange(explained, true)) {
       for (const std::string& why : current.notes) log::warn("{}", why);
@@ -205,6 +214,8 @@ Report Relay::report() const {
   report.frame_bytes = plan_.rules.frame_bytes;
   report.published_bytes = engine.published_bytes;
   report.elapsed = engine.elapsed;
+  report.live = is_live(config_.source);
+  report.outputs_stalled = now() - batcher_->last_stalled() < 2s;
   Hub::Status status = hub_ ? hub_->status() : Hub::Status();
   report.pool = {plan_.pool_bytes, plan_.pool_bytes - pool().free_bytes(), status.quarantined};
   report.cores = format_cores(plan_.placement.cores);
@@ -234,8 +245,11 @@ Report Relay::report() const {
   const bool at_random = ethernet != nullptr && !ethernet->deals_by_port();
   report.notes = report.packets.placed == 0 ? why_nothing(report)
                                             : port_notes(report, plan_.rules.window, at_random);
+  if (report.packets.placed == 0 && !report.notes.empty())
+    report.layout_trouble = report.notes.front();
   const bool overloaded = report.packets.no_buffer + report.packets.lost_before_receive > 0;
   for (std::string& note : assembly_notes(assembly, plan_.rules, overloaded)) {
+    if (report.layout_trouble.empty()) report.layout_trouble = note;
     report.notes.push_back(std::move(note));
   }
   return report;

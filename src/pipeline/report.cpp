@@ -98,7 +98,9 @@ std::string Report::ledger() const {
   if (frames_processed() == 0) return text + "No frame was published.\n";
   const std::uint64_t lost = frames_lost();
   std::string verdict = "No frame was lost.";
-  if (lost > 0) verdict = fmt::format("{} frames were lost.", format_count(lost));
+  if (lost > 0)
+    verdict =
+        fmt::format("{} {} lost.", format_count(lost), lost == 1 ? "frame was" : "frames were");
   // Frames before the first and after the last one placed leave no gap in the ids.
   const std::uint64_t unplaced = packets.malformed + packets.late + packets.stray +
                                  packets.no_buffer + packets.lost_before_receive;
@@ -120,10 +122,12 @@ std::string Report::ledger() const {
 }
 
 std::string Report::progress(const Report& earlier, Duration since) const {
-  return fmt::format("{:>11} frames  {:7.2f} Gbit/s  {} lost{}", format_count(frames_processed()),
-                     gbit_per_second(processed_bytes() - earlier.processed_bytes(), since),
-                     format_count(frames_lost()),
-                     frames.vetoed > 0 ? "  " + format_count(frames.published) + " kept" : "");
+  return fmt::format(
+      "{:>11} frames  {:7.2f} Gbit/s  {} lost{}  {}{}{}", format_count(frames_processed()),
+      gbit_per_second(processed_bytes() - earlier.processed_bytes(), since),
+      format_count(frames_lost()),
+      frames.vetoed > 0 ? "  " + format_count(frames.published) + " kept" : "", health.state_name(),
+      health.bottleneck == Health::Step::none ? "" : " at ", health.bottleneck_name());
 }
 
 }  // namespace headrace

@@ -7,6 +7,7 @@
 #include "core/clock.hpp"
 #include "core/histogram.hpp"
 #include "core/ledger.hpp"
+#include "pipeline/health.hpp"
 
 namespace headrace {
 
@@ -34,6 +35,13 @@ struct Report {
   Duration elapsed{};
   /// What a person should know of this run, in sentences.
   std::vector<std::string> notes;
+  /// The note, if any, that says the pipeline file does not match the packets.
+  std::string layout_trouble;
+  bool live = false;
+  /// The engine has lately had to wait for the pool.
+  bool outputs_stalled = false;
+  /// Only in the reports that a run gives each second.
+  Health health;
 
   [[nodiscard]] std::uint64_t frames_processed() const { return frames.published + frames.vetoed; }
   /// By the group that lost most.

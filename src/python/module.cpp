@@ -5,6 +5,7 @@
 #include "core/units.hpp"
 #include "memory/gpu.hpp"
 #include "python/bindings.hpp"
+#include "transport/path.hpp"
 #include "transport/ucx_log.hpp"
 
 namespace headrace::python {
@@ -35,8 +36,7 @@ Duration from_seconds(double seconds) {
 }
 
 Require parse_require(std::string_view text) {
-  constexpr std::array<std::string_view, 3> kNames{"nothing", "rdma", "zero-copy"};
-  return static_cast<Require>(choose(text, kNames));
+  return text.empty() ? Require::nothing : headrace::parse_require(text);
 }
 
 }  // namespace headrace::python

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
+#include "core/doorbell.hpp"
 #include "core/log.hpp"
 #include "core/names.hpp"
+#include "core/units.hpp"
 #include "memory/gpu.hpp"
 #include "python/bindings.hpp"
 
@@ -65,6 +68,17 @@ std::size_t count_frames(const std::vector<Array>& arrays, const ArrayType& fram
   return given.shape[0];
 }
 
+/// One core copies a few GB/s into memory that consumers have just read.
+void copy_with_spare_cores(std::byte* to, const std::byte* from, std::size_t bytes) {
+  static const std::size_t most_threads = std::clamp<std::size_t>(usable_cores() / 4, 1, 4);
+  const std::size_t threads = std::clamp<std::size_t>(bytes / kMiB, 1, most_threads);
+  const std::size_t share = bytes / threads;
+  std::vector<std::jthread> helpers;
+  for (; helpers.size() + 1 < threads; to += share, from += share, bytes -= share)
+    helpers.emplace_back([=] { std::memcpy(to, from, share); });
+  std::memcpy(to, from, bytes);
+}
+
 std::optional<std::uint64_t> copy_and_publish(Publisher& publisher, const PublisherOptions& options,
                                               const std::vector<Array>& arrays, Duration timeout) {
   std::vector<ArrayType> types(arrays.size());
@@ -80,7 +94,7 @@ std::optional<std::uint64_t> copy_and_publish(Publisher& publisher, const Publis
     if (options.memory == MemoryKind::device || arrays[i].memory == MemoryKind::device) {
       gpu::copy(to, static_cast<const std::byte*>(arrays[i].data), bytes);
     } else {
-      std::memcpy(to, arrays[i].data, bytes);
+      copy_with_spare_cores(to, static_cast<const std::byte*>(arrays[i].data), bytes);
     }
   }
   return publisher.publish(std::move(*slot));

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "headrace/error.hpp"
 #include "memory/gpu.hpp"
 
 namespace headrace {
@@ -44,7 +43,7 @@ void FileOutlet::write(const FrameBatch& batch) {
   if (now() >= deadline_.load()) return count(&GroupCounts::no_credit, batch);
   try {
     file_->append(batch.memory.data(), batch.frames, pool_.buffer().kind());
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     count(&GroupCounts::unconfirmed, batch);
     backlog_.with([&](Backlog& backlog) {
       backlog.broken = true;

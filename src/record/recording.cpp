@@ -1,6 +1,7 @@
 #include "record/recording.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <utility>
 
@@ -19,12 +20,27 @@ namespace {
 
 bool names_hdf5(const std::filesystem::path& path) {
   const std::string ending = lower_case(path.extension().string());
-  if (ending == ".h5" || ending == ".hdf5" || ending == ".nxs") return true;
-  if (ending != ".npy") reject("cannot save to {}: end its name in .npy or .h5", path.string());
-  return false;
+  return ending == ".h5" || ending == ".hdf5" || ending == ".nxs";
+}
+
+/// Not `flock`, which HDF5's readers take. File systems without locks go unguarded.
+void lock_against_writers(const FileDescriptor& file, const std::filesystem::path& path) {
+  const struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  if (fcntl(file.get(), F_OFD_SETLK, &whole) != 0 && (errno == EAGAIN || errno == EACCES))
+    reject("another process is still recording to {}; wait for it, or choose another name",
+           path.string());
+}
+
+bool has_a_name(const FileDescriptor& file) {
+  struct stat facts{};
+  return fstat(file.get(), &facts) != 0 || facts.st_nlink > 0;
 }
 
 }  // namespace
+
+bool names_recording(const std::filesystem::path& path) {
+  return names_hdf5(path) || lower_case(path.extension().string()) == ".npy";
+}
 
 void check_writable(const std::filesystem::path& path) {
   std::error_code ignored;
@@ -48,11 +64,15 @@ int write_all_at(int file, std::uint64_t offset, Bytes bytes) {
 }
 
 void SaveOptions::check() const {
+  if (!names_recording(path))
+    reject("cannot save to {}: end its name in .npy or .h5", path.string());
   if (names_hdf5(path)) require_hdf5(path);
   if (std::error_code ignored; !overwrite && std::filesystem::exists(path, ignored)) {
     reject("{} exists; choose another name, or add --force to overwrite it", path.string());
   }
   check_writable(path);
+  if (const FileDescriptor old(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK)); old)
+    lock_against_writers(old, path);
 }
 
 std::unique_ptr<Recording> Recording::create(const SaveOptions& options, const StreamInfo& stream) {
@@ -63,14 +83,20 @@ std::unique_ptr<Recording> Recording::create(const SaveOptions& options, const S
 Recording::Recording(const SaveOptions& options, StreamInfo described)
     : path_(options.path), stream_(std::move(described)) {
   options.check();
-  const int flags = O_RDWR | O_CREAT | O_CLOEXEC | (options.overwrite ? O_TRUNC : O_EXCL);
+  const int flags = O_RDWR | O_CREAT | O_CLOEXEC | (options.overwrite ? 0 : O_EXCL);
   file_ = FileDescriptor(open(path_.c_str(), flags, 0666));
   if (!file_) reject("cannot create {}: {}", path_.string(), errno_text());
+  lock_against_writers(file_, path_);
+  if (ftruncate(file(), 0) != 0 && errno != EINVAL)
+    reject("cannot empty {}: {}", path_.string(), errno_text());
+  counts_names_ = has_a_name(file_);
 }
 
 void Recording::append(const std::byte* data, std::span<const FrameInfo> frames, MemoryKind memory,
                        std::size_t relay) {
   const TraceRange range("save");
+  if (counts_names_ && !has_a_name(file_))
+    fail("{} was deleted or replaced during the run, so its frames are gone", path_.string());
   const std::size_t bytes = FrameRun(frames).bytes();
   if (memory == MemoryKind::device && bytes > 0) {
     fetched_.resize(std::max(fetched_.size(), bytes));

@@ -21,6 +21,7 @@ struct SaveOptions {
   void check() const;
 };
 
+bool names_recording(const std::filesystem::path& path);
 /// Throws InputError unless a file can be written at `path`.
 void check_writable(const std::filesystem::path& path);
 /// Returns 0, or errno.
@@ -63,6 +64,7 @@ class Recording {
   std::filesystem::path path_;
   StreamInfo stream_;
   FileDescriptor file_;
+  bool counts_names_ = false;  // Not every file system does.
   std::uint64_t stored_frames_ = 0;
   std::vector<std::byte> fetched_;
   std::vector<float> widened_;

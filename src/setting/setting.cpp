@@ -10,6 +10,16 @@
 #include "setting/stray_characters.hpp"
 
 namespace headrace {
+namespace {
+
+/// Errors quote what they refuse, which may be a whole file.
+std::string abridged(std::string_view text) {
+  constexpr std::size_t kEachEnd = 300;
+  if (text.size() <= 3 * kEachEnd) return std::string(text);
+  return fmt::format("{} ... {}", text.substr(0, kEachEnd), text.substr(text.size() - kEachEnd));
+}
+
+}  // namespace
 Setting Setting::parse(const std::string& text, const std::string& origin,
                        std::span<const std::string> changes) {
   Setting root = from_yaml(text, {origin, true}, "");
@@ -18,12 +28,14 @@ Setting Setting::parse(const std::string& text, const std::string& origin,
 }
 
 void Setting::change(const std::string& assignment) {
-  const std::string origin = "--set " + assignment;
+  const std::string origin = "--set " + abridged(assignment);
   const std::size_t equals = assignment.find('=');
   if (equals == std::string::npos || equals == 0) {
     reject("{}: write it as key.path=value, such as assemble.window=64", origin);
   }
   const std::string path = assignment.substr(0, equals);
+  if (std::ranges::count(path, '.') >= kDeepest)
+    reject("{}: nested more than {} deep", origin, kDeepest);
   std::string text = assignment.substr(equals + 1);
   if (text.starts_with('[') && text.find("]:") != std::string::npos && !text.ends_with(']')) {
     text = '"' + text + '"';  // An IPv6 address, which YAML would take for a list.
@@ -55,10 +67,12 @@ void Setting::change(const std::string& assignment) {
   }
 }
 
-std::string Setting::place() const { return path_.empty() ? origin_ : origin_ + ": " + path_; }
+std::string Setting::place() const {
+  return path_.empty() ? origin_ : origin_ + ": " + abridged(path_);
+}
 
 void Setting::refuse(std::string_view why) const {
-  reject("{}: {}{}", place(), why, hint_at_stray_characters(key_ + text_));
+  reject("{}: {}{}", place(), abridged(why), hint_at_stray_characters(key_ + text_));
 }
 
 std::span<const Setting> Setting::entries() const {
@@ -85,8 +99,8 @@ const Setting& Setting::require(std::string_view key, std::string_view example) 
 void Setting::allow(const std::vector<std::string_view>& keys) const {
   for (const Setting& entry : entries()) {
     if (std::ranges::find(keys, entry.key_) != keys.end()) continue;
-    entry.refuse(fmt::format("unknown key '{}'; did you mean '{}'? (Known here: {})", entry.key_,
-                             nearest(entry.key_, keys), fmt::join(keys, ", ")));
+    entry.refuse(fmt::format("unknown key '{}'{} (Known here: {})", entry.key_,
+                             did_you_mean(entry.key_, keys), fmt::join(keys, ", ")));
   }
 }
 
@@ -105,6 +119,14 @@ const std::string& Setting::text() const {
   if (kind_ == Kind::nothing) refuse("it has no value; give one, or remove the key");
   if (kind_ != Kind::value) refuse("expected a single value here");
   return text_;
+}
+
+std::vector<std::string> Setting::all_values() const {
+  if (kind_ == Kind::value) return {text_};
+  std::vector<std::string> values;
+  for (const Setting& child : children_)
+    std::ranges::move(child.all_values(), std::back_inserter(values));
+  return values;
 }
 
 std::uint64_t Setting::count(std::uint64_t least, std::uint64_t most) const {

@@ -15,6 +15,8 @@ namespace headrace {
 /// A value in a pipeline file that knows where it was written, so that errors can say so.
 class Setting {
  public:
+  static constexpr int kDeepest = 16;
+
   /// `changes` are `key.path=value`. A value of `null` removes its key.
   static Setting load(const std::filesystem::path& file, std::span<const std::string> changes);
   /// `origin` is what errors call the text.
@@ -36,6 +38,8 @@ class Setting {
   /// A list's items. A single value is a list of one.
   [[nodiscard]] std::span<const Setting> items() const;
   [[nodiscard]] const std::string& text() const;
+  /// Its own, or those at any depth below it.
+  [[nodiscard]] std::vector<std::string> all_values() const;
   [[nodiscard]] std::uint64_t count(std::uint64_t least, std::uint64_t most) const;
   [[nodiscard]] std::uint64_t size(std::uint64_t least, std::uint64_t most) const;
   [[nodiscard]] bool flag() const;

@@ -16,10 +16,9 @@ namespace headrace {
 namespace {
 
 constexpr std::size_t kLargestFile = kMiB;
-// These three count what aliases stand for, which can make a small file expand without bound.
+// These count what aliases stand for, which can make a small file expand without bound.
 constexpr std::size_t kMostValues = 20000;
 constexpr std::size_t kMostText = 4 * kMiB;
-constexpr int kDeepest = 16;
 
 std::string joined(const std::string& path, std::string_view key) {
   return path.empty() ? std::string(key) : fmt::format("{}.{}", path, key);
@@ -60,9 +59,9 @@ void check_extent(const YAML::Mark& mark, std::size_t values, int depth) {
     throw Excess{mark, fmt::format("more than {} keys and values; put long lists in a .npy file",
                                    format_count(kMostValues))};
   }
-  if (depth > kDeepest) {
-    throw Excess{mark,
-                 fmt::format("nested more than {} deep; check the brackets and aliases", kDeepest)};
+  if (depth > Setting::kDeepest) {
+    throw Excess{mark, fmt::format("nested more than {} deep; check the brackets and aliases",
+                                   Setting::kDeepest)};
   }
 }
 
@@ -77,22 +76,29 @@ class Census final : public YAML::EventHandler {
   void OnDocumentEnd() override {}
   void OnNull(const YAML::Mark& mark, YAML::anchor_t) override { count(mark); }
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t) override { count(mark); }
-  void OnScalar(const YAML::Mark& mark, const std::string&, YAML::anchor_t,
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t,
                 const std::string&) override {
+    refuse_long(mark, tag);
     count(mark);
   }
-  void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t,
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t,
                        YAML::EmitterStyle::value) override {
+    refuse_long(mark, tag);
     descend(mark);
   }
   void OnSequenceEnd() override { --depth_; }
-  void OnMapStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t,
+  void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t,
                   YAML::EmitterStyle::value) override {
+    refuse_long(mark, tag);
     descend(mark);
   }
   void OnMapEnd() override { --depth_; }
 
  private:
+  /// %TAG makes each use as long as it likes.
+  static void refuse_long(const YAML::Mark& mark, const std::string& tag) {
+    if (tag.size() > 256) throw Excess{mark, "a tag of more than 256 characters; remove it"};
+  }
   void count(const YAML::Mark& mark) { check_extent(mark, ++values_, depth_); }
   void descend(const YAML::Mark& mark) {
     count(mark);
@@ -166,6 +172,7 @@ class Setting::Converter {
       const std::string key = entry.first.Scalar();
       Setting child = convert(entry.second, entry.first.Mark(), joined(map.path_, key), depth + 1);
       child.key_ = key;
+      if (key == "<<") child.refuse("YAML's merge keys are not read; write the keys out");
       if (const auto [earlier, fresh] = known.emplace(key, map.children_.size()); !fresh) {
         child.refuse(fmt::format("this key is given twice (first at {}); keep one",
                                  map.children_[earlier->second].origin_));

@@ -42,7 +42,7 @@ bool fits(const FrameInfo& frame, const StreamInfo& stream) {
       frame.fields.size() != stream.fields.size())
     return false;
   if (!stream.varies) return frame.size == stream.frame_bytes() && frame.parts.empty();
-  return frame.size <= protocol::kLargestFrame + protocol::kMostParts * protocol::kAlignment &&
+  return frame.size <= kLargestFrame + protocol::kMostParts * protocol::kAlignment &&
          std::ranges::all_of(frame.parts, [&](const Part& part) {
            const auto bytes = protocol::checked_bytes(part.type.dtype, part.type.shape);
            return bytes && Wide{part.offset} + *bytes <= frame.size;

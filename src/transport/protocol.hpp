@@ -9,6 +9,7 @@
 
 #include "core/bytes.hpp"
 #include "core/clock.hpp"
+#include "core/frame_limits.hpp"
 #include "headrace/delivery.hpp"
 #include "headrace/types.hpp"
 
@@ -29,9 +30,7 @@ inline constexpr Duration kJoiningDeadline = 30s;
 
 /// The transfer that finds out which path data takes. Batches and other transfers count from 1.
 inline constexpr std::uint64_t kProbe = 0;
-inline constexpr std::uint64_t kLargestFrame = std::uint64_t{1} << 30U;
 inline constexpr std::size_t kMostParts = 64;
-inline constexpr std::size_t kMostAxes = 16;
 /// Of each part of a stream that varies.
 inline constexpr std::uint64_t kAlignment = 256;
 inline constexpr std::uint64_t kMostCapacity = std::uint64_t{1} << 24U;

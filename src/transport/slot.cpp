@@ -16,9 +16,9 @@ MessageLayout::MessageLayout(const std::vector<ArrayType>& types) {
   for (const ArrayType& type : types) {
     const auto size = protocol::checked_bytes(type.dtype, type.shape);
     content += size.value_or(0);
-    if (!size || content > protocol::kLargestFrame) {
+    if (!size || content > kLargestFrame) {
       reject("a message may have {} in all, and each part {} axes; send it in pieces",
-             format_size(protocol::kLargestFrame), protocol::kMostAxes);
+             format_size(kLargestFrame), kMostAxes);
     }
     parts.push_back({round_up(bytes, protocol::kAlignment), type});
     bytes = parts.back().offset + *size;

@@ -34,5 +34,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::byte* data, std::size_t size) t
   headrace::fuzz::feed({data, size});
   return 0;
 } catch (const headrace::Error&) {
+  // A seed that is refused would leave what it was meant to reach unfuzzed.
+  if (std::getenv("HEADRACE_FUZZ_SEEDS") != nullptr) throw;  // NOLINT(concurrency-mt-unsafe)
   return 0;
 }

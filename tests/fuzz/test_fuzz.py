@@ -44,7 +44,7 @@ def captures():
 
 
 def layouts():
-    fields = {**SMALL["layout"]["fields"], "n": {"at": 6, "type": "i64le", "shift": 2, "bits": 60}}
+    fields = {**SMALL["layout"]["fields"], "n": {"at": 6, "type": "u64le", "shift": 2, "bits": 60}}
     counted = {"sequence": "frame * 4 + (packet - 1) % 4", "sequence_origin": 4, "keep": ["n"]}
     for layout in (
         SMALL["layout"],
@@ -57,8 +57,8 @@ def layouts():
         {"preset": "vita49", "streams": [1, 2]},
         {"preset": "rfc4175", "pgroup": [3, 1]},
     ):
-        yield json.dumps({"layout": layout}).replace('"', "").encode()
-    yield b"a: &a [1, *a]\n---\nb: |\n  text\n"
+        yield json.dumps({"layout": layout}).replace('"', "").encode() + bytes(range(256))
+    yield b"a: &a [1]\nb: |\n  text\nc: *a\nlayout:\n  preset: 'dqri'\n---\n"
 
 
 def arrays():
@@ -68,7 +68,8 @@ def arrays():
 
 
 def messages():
-    yield from (bytes([kind]) + bytes(160) for kind in range(24))
+    yield from (bytes([kind]) + bytes(160) for kind in range(24) if kind not in (6, 7))
+    yield b"\x06" + bytes(16) + b"\1\0\0\0g" + struct.pack("<xIII", 0, 1, 1) + bytes(160)
     yield b"\x07" + bytes(12) + b"\x05\0\0\0uint8" + bytes(160)
 
 
@@ -86,6 +87,8 @@ def messages():
 def test_no_input_breaks_the_parser(tmp_path, target, seeds, runs):
     for number, seed in enumerate(seeds()):
         (tmp_path / f"seed-{number}").write_bytes(seed)
+    accepting = {**os.environ, "HEADRACE_FUZZ_SEEDS": "1"}
+    subprocess.run([TARGETS / target, *tmp_path.iterdir()], env=accepting, check=True, timeout=60)
     extent = [f"-max_total_time={SECONDS}"] if SECONDS else ["-seed=1", f"-runs={runs}"]
     limits = [
         "-max_len=4096",
@@ -104,4 +107,4 @@ def test_no_input_breaks_the_parser(tmp_path, target, seeds, runs):
     run = subprocess.run(command, stderr=subprocess.PIPE, timeout=SECONDS + 300)
     said = run.stderr.decode(errors="replace")
     assert run.returncode == 0, said[-6000:]
-    print(target, *said.splitlines()[-2:])
+    print(target, said.splitlines()[-1])

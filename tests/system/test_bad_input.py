@@ -34,6 +34,8 @@ def check(lab, text, *options):
     [
         ("  listen", "  lisen", 3, "did you mean 'listen'"),
         ("layout:", "Layout:", 5, "did you mean 'layout'"),
+        ("  listen", "  zzz", 3, "'zzz'. (Known here"),
+        ("  type: udp", "  <<: {type: udp}", 2, "merge keys"),
         ("udp", "tcp", 2, "not one of: udp, capture, ethernet, daqiri, generator"),
         (":0\n", ":70000\n", 3, "port up to 65535"),
         (":0\n", ":0\n  path: x\n", 4, "of type udp has no such key"),

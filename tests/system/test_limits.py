@@ -5,7 +5,7 @@ import os
 import struct
 
 import pytest
-from harness import BIN, SMALL, UDP, ethernet, ipv4_udp, pcap, small_packets, until
+from harness import BIN, SMALL, UDP, ethernet, ipv4_udp, pcap, small_packet, small_packets, until
 
 GOOD = "".join(
     f"{key}: {json.dumps(value)}\n"
@@ -40,6 +40,10 @@ CASES = {
     "aliases": (BOMB, [], "more than 20,000 keys and values"),
     "long aliases": (f"a: &a {'x' * 900000}\nb: [{'*a, ' * 9000}]", [], "more than 4 MiB"),
     "long keys": (f"? {'x' * 900000}\n: [{'1, ' * 9000}]", [], "more than 4 MiB"),
+    "tags": (f"...\n%TAG ! {'x' * 100000}\n---\n[{'!a 1, ' * 5000}]", [], "256 characters"),
+    "long value": (f"assemble: {{window: {'x' * 900000}}}", [], "not a whole number"),
+    "deep --set": ("", [f"--set={'a.' * 60000}a=1"], "nested more than 16 deep"),
+    "metadata": ("output: {pool: 4GiB}", ["--set=frame.shape=[1]"], "metadata"),
     "stray comma": ("---\n,", [], "belongs to no key or list"),
     "brackets": ("", [f"--set=layout.position={'(' * 17}packet{')' * 17}"], "nest 16 deep"),
     "signs": ("", [f"--set=layout.position={'-' * 900}packet"], "nest 16 deep"),
@@ -76,3 +80,13 @@ def test_ip_pieces_that_never_join_are_counted_and_bounded(lab):
     report = assert_small(lab.relay(SMALL, source=source, output={"pool": "8MiB"}), 0, 400)
     assert report["packets"]["malformed"] == 30000
     assert report["frames"]["published"] == 3
+
+
+@pytest.mark.parametrize("ports", [34, 64, 100])
+def test_a_capture_that_is_dealt_over_many_ports_loses_nothing(lab, ports):
+    ids = [*range(1000), *range(1000)]
+    times = [n + 10**6 * (n >= 1000) for n in range(2000)]  # The sender pauses, and restarts.
+    packets = [ipv4_udp(small_packet(n, 0), port=5000 + n % ports) for n in ids]
+    frame = {"shape": [256], "dtype": "uint8"}
+    _, report, _ = lab.replay(pcap(map(ethernet, packets), times=times), SMALL, frame=frame)
+    assert (report["frames"]["published"], report["restarts"]) == (2000, 1)

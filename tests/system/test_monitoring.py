@@ -5,11 +5,13 @@ import contextlib
 import html
 import http.client
 import json
+import os
 import re
 import shutil
 import signal
 import socket
 import subprocess
+import termios
 
 import numpy as np
 import pytest
@@ -20,6 +22,8 @@ from harness import (
     SERVED,
     SMALL,
     UDP,
+    frames_in,
+    free_address,
     generator,
     needs_rig,
     send_to,
@@ -103,10 +107,58 @@ def test_health_names_packets_that_never_came_and_then_recovers(lab):
     relay = lab.relay(SMALL, source=UDP, output=WATCHED)
     await_health(relay, "idle")
     send_to(relay.ports[0], small_packets([0, 1, 2]))
+    assert "--save" in await_health(relay, "unclaimed", "deliver")
+    lab.recv(relay.address)
+    relay.line("consumer ")
+    send_to(relay.ports[0], small_packets([3]))
     await_health(relay, "flowing")
-    send_to(relay.ports[0], small_packets([4, 5]))
+    send_to(relay.ports[0], small_packets([5, 6]))
     assert "never reach the relay" in await_health(relay, "losing", "assemble")
+    seen = metrics(relay)
+    assert (
+        seen['headrace_health{state="losing"}'] == seen['headrace_bottleneck{step="assemble"}'] == 1
+    )
+    assert seen['headrace_health{state="flowing"}'] == 0
     await_health(relay, "idle")
+    until(
+        lambda: re.search(r"lost  losing at assemble\n(.*\n)*.*  idle\n", relay.err), "status lines"
+    )
+
+
+def test_health_blames_a_wrong_shape_on_the_file(lab):
+    frame = {"shape": [8, 256], "dtype": "uint8"}
+    relay = lab.relay(SMALL, frame=frame, source=UDP, output=WATCHED)
+    send_to(relay.ports[0], small_packets(range(10)))
+    assert "frame.shape" in await_health(relay, "losing", "assemble")
+
+
+def test_a_stopped_terminal_stops_no_stream(lab):
+    keyboard, terminal = os.openpty()
+    address, port = free_address(), free_address(socket.SOCK_DGRAM)
+    source, output = {**UDP, "listen": port}, {**SERVED, "listen": address}
+    command = [BIN / "headrace", "run", lab.pipeline(SMALL, source=source, output=output)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal) as relay:
+        try:
+            os.set_blocking(keyboard, False)
+            shown = bytearray()
+
+            def shows(words):
+                with contextlib.suppress(BlockingIOError):
+                    shown.extend(os.read(keyboard, 65536))
+                return words in shown
+
+            lab.recv(address, "--save=out.npy")
+            until(lambda: shows(b"idle"), "the status line")
+            termios.tcflow(terminal, termios.TCOOFF)
+            lab.recv(address, "--group=second").line("connected")
+            send_to(port, [b"junk", *small_packets(range(20))])
+            until(lambda: frames_in(lab.folder / "out.npy") == 20, "the frames")
+            termios.tcflow(terminal, termios.TCOON)
+            until(lambda: shows(b"count as malformed") and shows(b"\r\x1b[K"), "what had waited")
+        finally:
+            relay.kill()
+            os.close(keyboard)
+            os.close(terminal)
 
 
 def test_a_group_that_joins_late_is_no_loss_on_the_chart(lab):
@@ -237,19 +289,19 @@ def rendered(lab, url):
 
 
 def test_the_page_shows_the_bottleneck_and_names_as_text(lab):
-    (lab.folder / "token").write_text("sesame")
+    (lab.folder / "token").write_text("ses+ame")
     output = {**WATCHED, **SERVED, "when_full": "drop", "token_file": "token"}
     name = "<img src=x id=injected>.yaml"
     pipeline = lab.pipeline(DQRI, source=generator(10**6, rate="0.5Gbit"), output=output)
     relay = lab.start("run", pipeline.rename(lab.folder / name))
     lab.recv(relay.address, "--group=slow", "--delay=20ms", "--token-file=token")
     await_health(relay, "losing", "deliver")
-    picture(relay, "sesame")
+    picture(relay, "ses+ame")
 
     page = rendered(lab, f"http://{site(relay)}/")
     assert '<section id="deliver" class="bottleneck">' in page
     assert "<td>slow</td>" in page and html.escape(name) in page and "<img" not in page
     assert "those who have the relay's token" in page and '<canvas id="picture">' in page
-    page = rendered(lab, f"http://{site(relay)}/#token=sesame")
+    page = rendered(lab, f"http://{site(relay)}/#token=ses+ame")
     assert re.search(r">Frame \d+: ", page)
     assert '<canvas id="picture" width="256" height="256">' in page

@@ -160,3 +160,33 @@ def test_a_full_disk_fails_the_run_and_keeps_every_delivered_frame(lab, limit):
     assert all(
         np.array_equal(frame, small_frame(number)) for number, frame in zip(ids, data, strict=True)
     )
+
+
+@pytest.mark.parametrize("name", ["out.npy", "out.h5"])
+def test_a_running_recording_is_guarded_and_its_deletion_is_an_error(lab, name):
+    relay = lab.relay(SMALL, source=UDP, options=[f"--save={name}"])
+    port = relay.ports[0]
+    second = lab.relay(SMALL, source=UDP, options=[f"--save={name}", "--force"])
+    second.finish(2)
+    assert "still recording" in second.err and (lab.folder / name).stat().st_size > 0
+    (lab.folder / name).unlink()
+    send_to(port, small_packets(range(3)))
+    assert relay.finish(1)["groups"]["file"]["delivered"] == 0
+    assert "was deleted" in relay.err
+
+
+def test_no_input_and_no_old_recording_is_lost_to_a_slip(lab):
+    np.save(lab.folder / "dark.npy", dark := np.ones((4, 256)))
+    stages = [{"type": "flat_field", "dark": "dark.npy"}]
+    saving = ["--save=dark.npy", "--force"]
+    relay = lab.relay(SMALL, source=UDP, stages=stages, options=saving)
+    relay.finish(2)
+    assert "would overwrite" in relay.err
+    report = lab.start("recv", "127.0.0.1:0", "--report=dark.npy", report=False)
+    report.finish(2)
+    assert "a name for --save" in report.err
+    relay = lab.relay(SMALL, source=UDP, output=SERVED, options=saving)
+    relay.line("waiting")
+    relay.stop()
+    assert "still the old file" in relay.err
+    assert np.array_equal(np.load(lab.folder / "dark.npy"), dark)

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace headrace {
+
+inline constexpr std::uint64_t kLargestFrame = std::uint64_t{1} << 30U;
+inline constexpr std::size_t kMostAxes = 16;
+
+}  // namespace headrace
