@@ -18,7 +18,7 @@ from headrace.torch import FrameDataset
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("addresses", nargs="+")
-    parser.add_argument("--log", help="each rank writes what it saw to LOG<rank>.json")
+    parser.add_argument("--seen", help="each rank writes what it saw to SEEN<rank>.json")
     arguments = parser.parse_args()
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -43,9 +43,9 @@ def main() -> None:
         mine += zip(frames.relay.tolist(), frames.ids.tolist(), strict=True)
 
     print(f"rank {dist.get_rank()} had {len(mine)} of {seen_by_all} frames")
-    if arguments.log:
+    if arguments.seen:
         log = {"frames": mine, "seen_by_all": seen_by_all, "weights": weights.tolist()}
-        Path(f"{arguments.log}{dist.get_rank()}.json").write_text(json.dumps(log))
+        Path(f"{arguments.seen}{dist.get_rank()}.json").write_text(json.dumps(log))
     dist.destroy_process_group()
 
 

@@ -148,7 +148,7 @@ def test_torchrun_shares_two_relays_among_three_workers(lab, counts):
     addresses = [relay.address for relay in relays]
     env = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     lab.python(
-        "-m", "torch.distributed.run", *options, script, *addresses, "--log=rank", env=env
+        "-m", "torch.distributed.run", *options, script, *addresses, "--seen=rank", env=env
     ).finish()
     ranks = [json.loads((lab.folder / f"rank{rank}.json").read_text()) for rank in range(3)]
     frames = sorted(tuple(frame) for rank in ranks for frame in rank["frames"])

@@ -18,6 +18,7 @@ def test_messages_keep_their_values_whatever_their_type_shape_and_order(memory):
     sent = [grid.astype(dtype) for dtype in TYPES.split()]
     sent += [grid.T, grid[::2, ::-3], grid.astype(">u2"), np.float32(3), np.empty((0, 4)), [1, 2]]
     sent += [np.broadcast_to(grid, (2, 6, 10)), np.arange(5_000_000)]  # Beyond the pool.
+    sent += [np.resize(np.arange(251, dtype="u1"), 3 * 2**20 + 2)]  # Several cores copy it.
     with pair(memory=memory) as (out, stream):
         for number, array in enumerate(map(np.asarray, sent)):
             assert out.send(sent[number]) == number
