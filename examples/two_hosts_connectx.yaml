@@ -7,7 +7,7 @@
 #              headrace recv 192.0.2.1:13341 --token-file token --memory device
 source:
   type: udp
-  # The NIC that faces the instrument. Each port gets a thread; plan on 9 Gbit/s for each.
+  # The NIC that faces the instrument. Each port gets a thread; plan on 10 Gbit/s for each.
   listen: [198.51.100.1:4096, 198.51.100.1:4097, 198.51.100.1:4098, 198.51.100.1:4099]
 frame: {shape: [256, 256], dtype: uint16}
 layout: {preset: dqri}
