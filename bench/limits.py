@@ -63,6 +63,7 @@ def open_frames(window: int) -> Sections:
         **layout(position="packet * 64"),
         "frame": {"shape": [128], "dtype": "uint8"},
         "assemble": {"window": window},
+        "output": {"pool": "256MiB"},  # A child's peak starts from this script's own.
     }
 
 

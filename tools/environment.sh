@@ -2,7 +2,7 @@
 # Sourced by ./dev, which sets `root`: installs the tools and libraries, and configures builds.
 
 prefix="${root:?}/.env"
-original_path=$PATH
+original_path=${PATH//"$prefix/bin:"/}
 python=python3
 cmake_options=()
 

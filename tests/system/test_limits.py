@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import struct
 
 import pytest
@@ -28,7 +29,8 @@ def assert_small(process, status, most_mib):
     peak = until(usage, "its end").ru_maxrss
     report = process.finish(status)
     if not {"asan", "tsan"} & set(BIN.parts):
-        assert peak < most_mib * 1024
+        # A child's peak starts from its parent's.
+        assert peak <= max(most_mib * 1024, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     return report
 
 
