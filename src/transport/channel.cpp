@@ -176,6 +176,10 @@ bool Channel::progress(Time time, Duration longest_silence) {
   // Looked at first, so that the peer's last words are still read.
   const bool peer_gone = !peer_beacon_.empty() && watching_.due(time) && !Beacon::lit(peer_beacon_);
   bool worked = worker_.progress();
+#if UCP_API_VERSION < UCP_VERSION(1, 18)
+  // Its transfers take turns, so that none completes until all nearly have.
+  heard_ |= worked && side_ == Side::consumer && bytes_in_flight_ > 0;
+#endif
   worked |= reap();
   if (peer_gone) fail("the other end has gone");
   if (listener_) {

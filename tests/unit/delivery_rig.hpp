@@ -76,6 +76,10 @@ class Delivery : public testing::TestWithParam<Route> {
     if (GetParam().transports != nullptr) transports_.emplace("UCX_TLS", GetParam().transports);
   }
 
+  void TearDown() override {
+    if (HasFailure()) ADD_FAILURE() << "The log:\n" << lines();
+  }
+
   static MemoryKind memory() { return GetParam().memory; }
 
   Publisher& open(PublisherOptions options = {.frame = frame_type()}) {
