@@ -283,7 +283,12 @@ def test_the_example_producer_feeds_the_example_consumer(lab):
 
 
 @pytest.mark.parametrize(("at_relay", "at_consumer"), [("8k", "1m"), ("1m", "8k"), ("1m", None)])
-def test_tcp_segments_are_agreed_whatever_each_end_would_like(lab, at_relay, at_consumer):
+def test_tcp_segments_are_agreed_whatever_each_end_would_like(
+    lab, at_relay, at_consumer, oldest_ucx
+):
+    if oldest_ucx:
+        pytest.skip("this UCX takes its segment sizes from the environment alone")
+
     def env(size):
         return {"UCX_TLS": "tcp", **({"UCX_TCP_TX_SEG_SIZE": size} if size else {})}
 

@@ -183,7 +183,8 @@ def test_bin(lab, compute, random, dtype, shape, size, sums):
     expected = reference.binned(frames, size).astype(sums)
     if dtype in INTEGERS:
         assert_same(result, expected)
-    np.testing.assert_allclose(result, expected, rtol=1e-6, strict=True)
+    assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_allclose(result, expected, rtol=1e-6)
 
 
 def test_a_bin_with_an_invalid_pixel_is_invalid(lab, compute, random):
