@@ -98,6 +98,15 @@ def test_sparse_frames_are_rows_of_a_csr_matrix(lab):
         assert np.array_equal(data[part], frame[frame > 200])
 
 
+def test_the_relay_records_from_its_own_pool(lab, compute):
+    relay = lab.relay(SMALL, source=UDP, compute=compute, options=["--save=out.h5"])
+    send_to(relay.ports[0], small_packets(range(20)))
+    assert relay.stop()["memory"] == ("host" if compute["device"] == "cpu" else "device")
+    with h5py.File(lab.folder / "out.h5") as file:
+        assert np.array_equal(file["entry/data/data"], [small_frame(n) for n in range(20)])
+        assert file["entry/frames/id"][:].tolist() == [*range(20)]
+
+
 def test_a_consumer_records_which_relay_each_frame_came_from(lab, compute):
     relays = [
         lab.relay(SMALL, source=generator(frames), output=SERVED, compute=compute)
