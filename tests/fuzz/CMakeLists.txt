@@ -3,7 +3,6 @@ cmake_minimum_required(VERSION 3.25)
 project(fuzz CXX)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(root ${PROJECT_SOURCE_DIR}/../..)
 find_package(fmt REQUIRED)
 
