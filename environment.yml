@@ -36,6 +36,7 @@ dependencies:
   - mypy
   - python=3.12
   - pytest=9
+  - pytest-xdist
   - numpy=2
   - h5py
   - scipy
