@@ -1,4 +1,5 @@
-# A detector's 256 x 256 frames, rescaled and handed on. In three terminals:
+# The relay receives a detector's 256 x 256 frames over UDP, rescales them and offers them to
+# consumers. Run the relay, a consumer and a stand-in for the detector in three terminals:
 #   headrace run examples/detector.yaml
 #   headrace recv 127.0.0.1:13341 --verify
 #   headrace send examples/detector.yaml --frames 10000

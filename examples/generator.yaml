@@ -1,4 +1,5 @@
-# Everything but the network: ready-made packets in memory, as fast as the consumer takes them.
+# This pipeline runs everything but the network. The relay makes its own packets in memory, as fast
+# as the consumer takes the frames. Run the relay and the consumer in two terminals:
 #   headrace run examples/generator.yaml
 #   headrace recv 127.0.0.1:13341 --verify
 source: {type: generator, frames: 100000}

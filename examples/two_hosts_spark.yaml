@@ -1,7 +1,9 @@
-# Two DGX Sparks, cabled port to port. Their GPU shares the host's memory and has no GPUDirect RDMA,
-# so frames stay in mapped pinned memory, which both the NIC and kernels reach without a copy.
-# It has not run on such hardware: see docs/hardware.md. Put in your own addresses.
-#   relay:     openssl rand -hex 32 > token      # beside this file; copy it to the consumer
+# A relay on one DGX Spark sends frames to a second Spark over a direct cable. A Spark's GPU shares
+# the host's memory and has no GPUDirect RDMA. Frames therefore stay in mapped pinned memory, which
+# both the NIC and CUDA kernels can reach without a copy.
+# This file has not been run on such hardware: see docs/hardware.md. Put in your own addresses, and
+# then run these commands on the two machines:
+#   relay:     openssl rand -hex 32 > token      # Keep it beside this file; copy it to the consumer.
 #              headrace doctor --pipeline two_hosts_spark.yaml
 #              headrace run two_hosts_spark.yaml
 #   consumer:  headrace doctor 192.0.2.1:13341 --token-file token
@@ -16,10 +18,10 @@ compute:
 stages:
   - {type: scale_offset, scale: 1.25, offset: -32}
 output:
-  listen: 192.0.2.1:13341    # An address of the ConnectX interface that faces the consumer.
+  listen: 192.0.2.1:13341    # Use an address of the ConnectX interface that faces the consumer.
   token_file: token
-  memory: pinned             # What `auto` picks on an integrated GPU.
-  require: rdma              # Rather than TCP over the same cable.
-  # If `rdma link` shows two devices for that cable, give each an address and use both. Where they
-  # are in different subnets, also set UCX_IB_ROCE_LOCAL_SUBNET=y at both ends.
+  memory: pinned             # This is also what `auto` picks on an integrated GPU.
+  require: rdma              # Refuse to fall back to TCP over the same cable.
+  # If `rdma link` shows two devices for that cable, give each an address and enable the next line to
+  # use both. If they are in different subnets, also set UCX_IB_ROCE_LOCAL_SUBNET=y at both ends.
   # rails: 2

@@ -1,8 +1,9 @@
-# A GigE Vision camera that looks at colour bars, simulated. Its frames leave ready for ResNet-50:
+# This pipeline simulates a GigE Vision camera that looks at colour bars. The relay crops, bins and
+# normalizes each image for ResNet-50:
 #   headrace run examples/vision.yaml --save images.npy
-# The 50 images are [3, 224, 224]. Their left edge is red: (1 - 0.485) / 0.229 = 2.249 in the first
-# channel, and -2.036 and -1.804 in the others.
-source: {type: generator, frames: 50}    # for the camera: {type: udp, listen: 0.0.0.0:50010}
+# Expect 50 images of shape [3, 224, 224]. Their left edge is red, so the first channel there is
+# (1 - 0.485) / 0.229 = 2.249, and the other two are -2.036 and -1.804.
+source: {type: generator, frames: 50}    # For a real camera: {type: udp, listen: 0.0.0.0:50010}
 frame: {shape: [480, 640, 3], dtype: uint8}
 layout: {preset: gvsp}
 stages:
