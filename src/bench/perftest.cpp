@@ -8,7 +8,7 @@
 
 #include "core/file_descriptor.hpp"
 #include "core/units.hpp"
-#include "transport/ucx_log.hpp"
+#include "transport/ucx/log.hpp"
 
 namespace headrace::bench {
 namespace {

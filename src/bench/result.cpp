@@ -11,7 +11,7 @@
 #include "core/json_text.hpp"
 #include "machine/cores.hpp"
 #include "source/udp_socket.hpp"
-#include "transport/ucx_log.hpp"
+#include "transport/ucx/log.hpp"
 
 namespace headrace::bench {
 namespace {

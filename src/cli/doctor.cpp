@@ -6,7 +6,7 @@
 #include "core/units.hpp"
 #include "doctor/findings.hpp"
 #include "pipeline/path_json.hpp"
-#include "transport/path.hpp"
+#include "transport/path/path.hpp"
 
 namespace headrace::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "cli/commands.hpp"
 #include "core/log.hpp"
 #include "headrace/error.hpp"
-#include "transport/ucx_log.hpp"
+#include "transport/ucx/log.hpp"
 
 namespace headrace::cli {
 namespace {

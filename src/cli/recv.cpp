@@ -11,7 +11,7 @@
 #include "pattern/verifier.hpp"
 #include "pipeline/path_json.hpp"
 #include "record/metadata_file.hpp"
-#include "transport/path.hpp"
+#include "transport/path/path.hpp"
 
 namespace headrace::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/support.hpp"
 #include "core/log.hpp"
 #include "pipeline/relay.hpp"
-#include "transport/hub.hpp"
+#include "transport/publish/hub.hpp"
 
 namespace headrace::cli {
 namespace {

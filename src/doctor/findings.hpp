@@ -8,7 +8,7 @@
 
 #include "memory/gpu.hpp"
 #include "pipeline/config.hpp"
-#include "transport/visit.hpp"
+#include "transport/probe/probe_client.hpp"
 
 namespace headrace::doctor {
 

@@ -4,7 +4,7 @@
 #include "machine/network.hpp"
 #include "pipeline/plan.hpp"
 #include "source/packet_socket.hpp"
-#include "transport/traits.hpp"
+#include "transport/ucx/capabilities.hpp"
 
 namespace headrace::doctor {
 namespace {

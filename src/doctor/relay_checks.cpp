@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "doctor/findings.hpp"
-#include "transport/path.hpp"
-#include "transport/traits.hpp"
-#include "transport/variables.hpp"
+#include "transport/path/path.hpp"
+#include "transport/ucx/capabilities.hpp"
+#include "transport/ucx/environment.hpp"
 
 namespace headrace::doctor {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "doctor/findings.hpp"
 #include "headrace/error.hpp"
-#include "transport/traits.hpp"
-#include "transport/ucx_log.hpp"
-#include "transport/variables.hpp"
+#include "transport/ucx/capabilities.hpp"
+#include "transport/ucx/log.hpp"
+#include "transport/ucx/environment.hpp"
 
 namespace headrace::doctor {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "core/names.hpp"
 #include "doctor/findings.hpp"
-#include "transport/traits.hpp"
-#include "transport/variables.hpp"
+#include "transport/ucx/capabilities.hpp"
+#include "transport/ucx/environment.hpp"
 
 namespace headrace::doctor {
 namespace {

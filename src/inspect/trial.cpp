@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "pipeline/layout_config.hpp"
-#include "transport/protocol.hpp"
+#include "transport/wire/protocol.hpp"
 
 namespace headrace::inspect {
 namespace {

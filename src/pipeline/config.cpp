@@ -7,7 +7,7 @@
 #include "pipeline/layout_config.hpp"
 #include "pipeline/signal_config.hpp"
 #include "pipeline/source_config.hpp"
-#include "transport/path.hpp"
+#include "transport/path/path.hpp"
 
 namespace headrace {
 namespace {

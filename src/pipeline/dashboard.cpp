@@ -8,7 +8,7 @@
 #include "monitor/page_html.hpp"
 #include "monitor/page_js.hpp"
 #include "pipeline/metrics.hpp"
-#include "transport/token.hpp"
+#include "transport/wire/token.hpp"
 
 namespace headrace {
 namespace {

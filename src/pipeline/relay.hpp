@@ -12,7 +12,7 @@
 #include "pipeline/plan.hpp"
 #include "pipeline/report.hpp"
 #include "record/recording.hpp"
-#include "transport/hub.hpp"
+#include "transport/publish/hub.hpp"
 
 namespace headrace {
 

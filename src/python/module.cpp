@@ -5,8 +5,8 @@
 #include "core/units.hpp"
 #include "memory/gpu.hpp"
 #include "python/bindings.hpp"
-#include "transport/path.hpp"
-#include "transport/ucx_log.hpp"
+#include "transport/path/path.hpp"
+#include "transport/ucx/log.hpp"
 
 namespace headrace::python {
 

@@ -1,4 +1,4 @@
-#include "transport/protocol.hpp"
+#include "transport/wire/protocol.hpp"
 
 #include "target.hpp"
 

@@ -1,11 +1,11 @@
 // Paths that take hardware to provoke, in the words of UCX's source.
-#include "transport/path.hpp"
+#include "transport/path/path.hpp"
 
 #include <gmock/gmock.h>
 
 #include "headrace/error.hpp"
 #include "machine/cores.hpp"
-#include "transport/slowness.hpp"
+#include "transport/path/path_diagnosis.hpp"
 
 namespace headrace {
 namespace {

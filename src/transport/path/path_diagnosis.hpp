@@ -1,0 +1,19 @@
+#pragma once
+
+#include "transport/wire/protocol.hpp"
+
+namespace headrace {
+
+struct Ends {
+  const protocol::Traits& relay;
+  const protocol::Traits& consumer;
+  bool one_machine;
+  MemoryKind relay_memory;
+  MemoryKind consumer_memory;
+};
+
+/// Adds why the path is slower than these ends could have it, if it is, and the cure. It also takes
+/// back a claim of zero-copy for which the probe is no proof.
+void judge(protocol::Path& path, const Ends& ends);
+
+}  // namespace headrace

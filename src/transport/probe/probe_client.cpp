@@ -1,0 +1,188 @@
+#include "transport/probe/probe_client.hpp"
+
+#include <array>
+
+#include "core/beacon.hpp"
+#include "core/fail.hpp"
+#include "core/units.hpp"
+#include "transport/ucx/channel.hpp"
+#include "transport/subscribe/connector.hpp"
+#include "transport/ucx/pool_mapping.hpp"
+#include "transport/path/path.hpp"
+#include "transport/ucx/shared_pool.hpp"
+#include "transport/path/path_diagnosis.hpp"
+#include "transport/ucx/environment.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::uint64_t kBatchBytes = 2 * kMiB;
+constexpr std::array<std::uint64_t, 3> kSizes{128 * kKiB, kBatchBytes, protocol::kLargestTrial};
+
+/// Takes in whatever the relay sends, until its answer comes.
+class Line {
+ public:
+  explicit Line(const ucx::Context& context) : channel_(context, Channel::Side::consumer) {}
+
+  Channel& channel() { return channel_; }
+
+  template <typename Reply>
+  std::optional<Reply> ask(const protocol::Message& question,
+                           const std::shared_ptr<SharedPool>& sink) {
+    channel_.send(question);
+    while (!channel_.failure() && !channel_.breach()) {
+      const bool worked = channel_.progress(now(), protocol::kConnectDeadline);
+      for (; sink && channel_.offered(transfers_ + 1).value_or(SIZE_MAX) <= protocol::kLargestTrial;
+           ++transfers_) {
+        channel_.receive_bulk(transfers_ + 1, sink->frames().buffer().data(), sink->registration(),
+                              sink);
+      }
+      channel_.take_completed();
+      for (const protocol::Message& message : channel_.take_messages()) {
+        if (const auto* reply = std::get_if<Reply>(&message)) return *reply;
+        if (const auto* refusal = std::get_if<protocol::Refusal>(&message)) {
+          refusal_ = *refusal;
+          return std::nullopt;
+        }
+      }
+      if (!worked) ucx::sleep_on(doorbell_, {&channel_.worker()}, 100us);
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] const std::optional<protocol::Refusal>& refusal() const { return refusal_; }
+  [[nodiscard]] std::string why_no_reply() const {
+    return refusal_ ? refusal_->reason : channel_.failure().value_or("bad message");
+  }
+
+ private:
+  Doorbell doorbell_;
+  Channel channel_;
+  std::optional<protocol::Refusal> refusal_;
+  std::uint64_t transfers_ = 0;
+};
+
+/// Each step that can fail first says what would cure it.
+class Visitor {
+ public:
+  Visitor(Visit& visit, const Address& relay) : visit_(visit), relay_(relay) {}
+
+  void call(const std::string& token, const std::vector<MemoryKind>& kinds) {
+    const Dial dial = get_pass(token);
+    ucx::Network network = dial.adapt(ucx::Network::of(relay_));
+    network.put = true;
+    cure_ = "headrace doctor  # without an address";
+    const ucx::Context context(network);
+    visit_.own = traits_of(context);
+    std::vector<std::shared_ptr<SharedPool>> sinks;  // They outlive the line, which writes to them.
+    sinks.reserve(kinds.size());
+    for (const MemoryKind kind : kinds)
+      sinks.push_back(std::make_shared<SharedPool>(context, kind, protocol::kLargestTrial));
+    Line line(context);
+    const protocol::Welcome& welcome = visit_.welcome.emplace(join(line, dial));
+
+    cure_ = "headrace doctor  # on the relay's machine, with its variables; and read its log";
+    const bool one_machine = network.loopback || !welcome.pool.remote_key.empty();
+    for (std::size_t i = 0; i < kinds.size(); ++i) {
+      try_sizes(line, {welcome.traits, visit_.own, one_machine, welcome.pool.memory, kinds[i]},
+                sinks[i]);
+    }
+    for (const Visit::Row& row : visit_.rows) {
+      if (row.memory == kinds.front() && !row.put && row.bytes == kBatchBytes)
+        visit_.path = row.path;
+    }
+    try {
+      map_pool(line.channel(), welcome.pool, kinds.front(), beacon_);
+      visit_.path = path_in_place(welcome.pool.memory);
+    } catch (const Error& error) {
+      visit_.path.why_copy = error.what();
+    }
+    line.ask<protocol::Goodbye>(protocol::Goodbye{}, nullptr);
+  }
+
+  [[nodiscard]] const std::string& cure() const { return cure_; }
+
+ private:
+  [[nodiscard]] std::string try_again() const {
+    return "sleep 10 && headrace doctor " + relay_.text();
+  }
+
+  Dial get_pass(const std::string& token) {
+    Doorbell doorbell;
+    try {
+      Dial dial(relay_, {token, true}, doorbell, [] { return false; });
+      if (dial.pass) return dial;
+      const bool answered = !dial.challenge.ucx_version.empty();
+      cure_ = answered
+                  ? try_again()
+                  : fmt::format("ss -tlpn 'sport = {}'  # on the relay's machine", relay_.port());
+      fail("no relay at {} lets a doctor in ({})", relay_.text(), dial.why_not);
+    } catch (const Error& error) {
+      if (!cure_.empty()) throw;
+      const bool for_token =
+          std::string_view(error.what()).find("--token-file") != std::string::npos;
+      cure_ = for_token ? fmt::format(
+                              "headrace doctor {} --token-file token  # a copy of the "
+                              "relay's output.token_file",
+                              relay_.text())
+                        : "headrace --version  # at both ends";
+      throw;
+    }
+  }
+
+  protocol::Welcome join(Line& line, const Dial& dial) {
+    const protocol::Pass pass = dial.pass.value_or(protocol::Pass{});
+    line.channel().connect(relay_.with_port(pass.port));
+    const auto welcome = line.ask<protocol::Welcome>(
+        protocol::Join{.version = pass.version, .secret = pass.secret, .beacon = beacon_->name()},
+        nullptr);
+    if (welcome) return *welcome;
+    if (line.refusal()) {
+      cure_ = try_again();
+      fail("the relay at {}: {}", relay_.text(), line.why_no_reply());
+    }
+    cure_ = visit_.own.variables.empty()
+                ? "headrace doctor  # on the relay's machine, with its variables"
+                : removal_of(visit_.own.variables) + "  # or set them at both ends";
+    fail("the relay at {}: {}", relay_.text(), dial.hint());
+  }
+
+  void try_sizes(Line& line, const Ends& ends, const std::shared_ptr<SharedPool>& sink) {
+    for (const bool put : {false, true}) {
+      for (const std::uint64_t bytes : kSizes) {
+        auto outcome = line.ask<protocol::Outcome>(
+            protocol::Trial{bytes, sink->key().address, put ? sink->key().remote_key : ""}, sink);
+        if (!outcome) fail("lost the relay in a trial ({})", line.why_no_reply());
+        judge(outcome->path, ends);
+        // The other cures are for frames, which never go by put.
+        if (put && outcome->path.movement != Movement::emulated) outcome->path.slowness = {};
+        visit_.rows.push_back({ends.consumer_memory, put, bytes, outcome->path,
+                               gbit_per_second(outcome->bytes, Duration(outcome->nanoseconds))});
+      }
+    }
+  }
+
+  Visit& visit_;
+  Address relay_;
+  std::shared_ptr<const Beacon> beacon_ = std::make_shared<const Beacon>();
+  std::string cure_;
+};
+
+}  // namespace
+
+protocol::Traits own_traits(const std::vector<std::string>& devices) {
+  const ucx::Context context({.devices = devices});
+  const ucx::Worker worker(context);  // Its transports read their variables only now.
+  return traits_of(context);
+}
+
+Visit::Visit(const Address& relay, const std::string& token, const std::vector<MemoryKind>& kinds) {
+  Visitor visitor(*this, relay);
+  try {
+    visitor.call(token, kinds);
+  } catch (const Error& error) {
+    obstacle = {error.what(), visitor.cure()};
+  }
+}
+
+}  // namespace headrace

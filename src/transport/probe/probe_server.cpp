@@ -1,0 +1,111 @@
+#include "transport/probe/probe_server.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/at_exit.hpp"
+#include "core/beacon.hpp"
+#include "core/fail.hpp"
+#include "memory/gpu.hpp"
+#include "transport/path/path.hpp"
+#include "transport/ucx/capabilities.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr Duration kTrialTime = 100ms;
+constexpr std::uint64_t kMostInFlight = 16;
+
+}  // namespace
+
+Examination::Examination(ucx::Context context, std::unique_ptr<Channel> channel,
+                         protocol::Join join, Patient patient, Log log)
+    : context_(std::move(context)),
+      channel_(std::move(channel)),
+      join_(std::move(join)),
+      patient_(std::move(patient)),
+      log_(std::move(log)),
+      task_("hr-examine", [this] { serve(); }) {}
+
+Examination::~Examination() {
+  stop_ = true;
+  doorbell_.ring();
+}
+
+bool Examination::goes_on(const Channel& channel) const {
+  return !stop_ && !channel.failure() && !channel.breach() && now() < deadline_;
+}
+
+void Examination::serve() {
+  std::optional<SharedPool> pool;
+  const std::unique_ptr<Channel> channel = std::move(channel_);  // It closes before the pool goes.
+  try {
+    answer(*channel, pool);
+  } catch (const Error& error) {
+    log_(fmt::format("warning: a doctor's visit failed: {}", error.what()));
+    channel->send(protocol::Refusal{error.what(), true});
+    for (deadline_ = now() + 1s; goes_on(*channel); doorbell_.wait(1ms)) channel->progress(now());
+  }
+}
+
+void Examination::answer(Channel& channel, std::optional<SharedPool>& pool) {
+  if (patient_.gpu) gpu::use(*patient_.gpu);
+  pool.emplace(context_, patient_.memory, protocol::kLargestTrial);
+  protocol::Welcome welcome{.stream = patient_.stream,
+                            .pool = {patient_.memory},
+                            .traits = traits_of(context_),
+                            .require = patient_.require};
+  if (Beacon::lit(join_.beacon)) welcome.pool = pool->key();
+  channel.send(welcome);
+  while (goes_on(channel)) {
+    const bool worked = channel.progress(now(), protocol::kJoiningDeadline);
+    for (const protocol::Message& message : channel.take_messages()) {
+      if (std::holds_alternative<protocol::Goodbye>(message)) return;
+      if (const auto* trial = std::get_if<protocol::Trial>(&message)) {
+        channel.send(run(*trial, *pool, channel));
+      }
+    }
+    if (!worked) ucx::sleep_on(doorbell_, {&channel.worker()}, 100ms);
+  }
+  if (const auto& failure = channel.failure()) fail("{}", *failure);
+}
+
+protocol::Outcome Examination::run(const protocol::Trial& trial, SharedPool& pool,
+                                   Channel& channel) {
+  if (trial.bytes == 0 || trial.bytes > protocol::kLargestTrial) fail("a trial has no such size");
+  const Bytes bytes = pool.frames().buffer().bytes().first(trial.bytes);
+  const bool put = !trial.remote_key.empty();
+  const auto key = put ? channel.unpack(trial.remote_key) : nullptr;
+  if (put && !key) return {};
+  const auto send = [&](bool probe) {
+    if (put) return channel.put(bytes, pool.registration(), trial.address, key, probe);
+    channel.send_bulk(++transfers_, bytes, pool.registration(), nullptr, probe);
+  };
+  const auto wait_for = [&](std::uint64_t in_flight) {
+    while (goes_on(channel) && channel.bytes_in_flight() > in_flight) {
+      if (!channel.progress(now())) ucx::sleep_on(doorbell_, {&channel.worker()}, 100us);
+    }
+  };
+  const auto settle = [&] {
+    if (put) channel.flush();  // A put is complete here before it has arrived.
+    wait_for(0);
+  };
+
+  send(true);  // It also maps the memory, which is not to be timed.
+  settle();
+  protocol::Outcome outcome;
+  for (const std::string& probe : channel.take_probes()) outcome.path = path_from_probe(probe);
+  const std::uint64_t window = std::min(kMostInFlight * trial.bytes, protocol::kLargestTrial);
+  const Time began = now();
+  do {
+    send(false);
+    outcome.bytes += trial.bytes;
+    if (outcome.bytes % window < trial.bytes && put) settle();
+    wait_for(window - 1);
+  } while (goes_on(channel) && now() - began < kTrialTime);
+  settle();
+  outcome.nanoseconds = static_cast<std::uint64_t>((now() - began).count());
+  return outcome;
+}
+
+}  // namespace headrace

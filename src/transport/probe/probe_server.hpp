@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "core/task.hpp"
+#include "transport/ucx/channel.hpp"
+#include "transport/ucx/shared_pool.hpp"
+
+namespace headrace {
+
+/// The relay's end of a doctor's visit. It has a thread and memory of its own, so it takes no frame
+/// and no credit from anyone.
+class Examination {
+ public:
+  struct Patient {
+    StreamInfo stream;
+    MemoryKind memory = MemoryKind::host;
+    std::optional<int> gpu;
+    Require require = Require::nothing;
+  };
+
+  Examination(ucx::Context context, std::unique_ptr<Channel> channel, protocol::Join join,
+              Patient patient, Log log);
+  Examination(Examination&&) = delete;
+  ~Examination();
+
+  [[nodiscard]] bool done() const { return task_.done(); }
+
+ private:
+  void serve();
+  void answer(Channel& channel, std::optional<SharedPool>& pool);
+  protocol::Outcome run(const protocol::Trial& trial, SharedPool& pool, Channel& channel);
+  [[nodiscard]] bool goes_on(const Channel& channel) const;
+
+  ucx::Context context_;
+  std::unique_ptr<Channel> channel_;
+  protocol::Join join_;
+  Patient patient_;
+  Log log_;
+  Time deadline_ = now() + 2min;
+  std::uint64_t transfers_ = 0;
+  Doorbell doorbell_;
+  std::atomic<bool> stop_{false};
+  Task task_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,262 @@
+#include "transport/publish/consumer_link.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/units.hpp"
+#include "memory/trace.hpp"
+#include "transport/path/path.hpp"
+#include "transport/path/path_diagnosis.hpp"
+
+namespace headrace {
+namespace {
+
+// Each one that completes shows that the peer lives, however slow the network.
+constexpr std::uint64_t kLargestTransfer = 8 * kMiB;
+// UCX copies smaller ones by choice, which says nothing of the path.
+constexpr std::uint64_t kTellingTransfer = kMiB;
+
+}  // namespace
+
+ConsumerLink::ConsumerLink(Admitted admitted, Offering& offering, Door& door)
+    : offering_(offering),
+      door_(door),
+      channel_(std::move(admitted.channel)),
+      join_(std::move(admitted.join)),
+      name_(std::move(admitted.name)) {}
+
+ConsumerLink::~ConsumerLink() {
+  offering_.pool.retire(reserved_, credit_.pinned(), join_.beacon);
+  door_.dismiss(std::move(channel_), refusal_.has_value());
+}
+
+void ConsumerLink::welcome() {
+  protocol::Welcome welcome{offering_.relay, offering_.restarts, offering_.stream};
+  if (Beacon::lit(join_.beacon)) {
+    welcome.beacon = beacon_.emplace().name();
+    welcome.pool = offering_.pool.key();
+    if (!join_.worker.empty()) channel_->watch(join_.beacon);
+  }
+  channel_->send(welcome);
+}
+
+void ConsumerLink::start() {
+  state_ = State::streaming;
+  channel_->send(path_);
+}
+
+void ConsumerLink::refuse(const protocol::Refusal& refusal) {
+  if (gone()) return;
+  channel_->send(refusal);
+  refusal_ = refusal.reason;
+}
+
+void ConsumerLink::blame(std::string_view breach) {
+  refuse({fmt::format("it broke the protocol: {}", breach)});
+}
+
+bool ConsumerLink::progress(Time time) {
+  const bool worked =
+      channel_->progress(time, joined() ? protocol::kSilence : protocol::kJoiningDeadline);
+  for (const protocol::Message& message : channel_->take_messages()) {
+    if (!refusal_) std::visit([&](const auto& content) { handle(content); }, message);
+  }
+  if (const auto& breach = channel_->breach()) blame(*breach);
+  for (const std::string& probe : channel_->take_probes()) {
+    protocol::Path path = path_from_probe(probe);
+    path.why_copy = why_copy_;
+    judge(path, {offering_.traits, join_.traits, beacon_.has_value(), offering_.pool.key().memory,
+                 join_.memory});
+    // The report keeps the slowest path.
+    if (path_.why_copy.empty() || (info_of(path_).zero_copy() && !info_of(path).zero_copy()))
+      learn_path(std::move(path));
+  }
+  if (!joined() && time - arrived_ > protocol::kJoiningDeadline) {
+    refuse({fmt::format("it was not ready within {} s", protocol::kJoiningDeadline / 1s), true});
+  }
+  return worked;
+}
+
+bool ConsumerLink::should_probe(const ucx::Registration& memory, bool lent, std::uint64_t bytes) {
+  bool& probed_such = memory.is_host() ? probed_lent_host_ : probed_lent_device_;
+  const bool news = lent && bytes >= kTellingTransfer && !std::exchange(probed_such, true);
+  return !std::exchange(probed_, true) || news;
+}
+
+void ConsumerLink::learn_path(protocol::Path path) {
+  path_ = std::move(path);
+  path_news_ = true;
+  for (const Require require : {require_, offering_.require}) {
+    if (const auto why = shortfall(path_, require)) return refuse({*why});
+  }
+  if (joined()) {
+    channel_->send(path_);
+  } else {
+    state_ = State::ready;
+  }
+}
+
+protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {
+  const std::uint64_t frame_bytes = offering_.stream.frame_bytes();
+  protocol::Terms terms{grant.frames, grant.bytes, grant.why_copy.substr(0, 256)};
+  std::ranges::replace_if(terms.why_copy, [](char letter) { return letter < ' '; }, '?');
+  const auto limit_to = [&](std::uint64_t bytes) {
+    if (frame_bytes > 0) terms.frames = std::min(terms.frames, bytes / frame_bytes);
+    terms.bytes = frame_bytes > 0 ? terms.frames * frame_bytes : bytes;
+  };
+  limit_to(grant.bytes);
+  if (!terms.why_copy.empty()) return terms;
+
+  // A default takes a third of what is left, so that later consumers find room too.
+  const std::uint64_t free = offering_.pool.unreserved();
+  const std::uint64_t wanted =
+      grant.flexible ? std::min(terms.bytes, std::max(free / 3, 2 * offering_.batch_bytes))
+                     : terms.bytes;
+  if (wanted <= free) {
+    limit_to(wanted);
+  } else {
+    terms.why_copy = fmt::format(
+        "it would hold {} of the relay's pool, which has {} to spare (raise output.pool, or lower "
+        "--capacity)",
+        format_size(wanted), format_size(free));
+  }
+  return terms;
+}
+
+void ConsumerLink::handle(const protocol::Grant& grant) {
+  if (state_ != State::welcomed) return blame("a second grant");
+  if (grant.frames == 0 || grant.frames > protocol::kMostCapacity ||
+      grant.bytes < std::max<std::uint64_t>(offering_.stream.frame_bytes(), 1) ||
+      grant.bytes > protocol::kMostCapacityBytes) {
+    return blame(fmt::format("a grant of {} frames in {} bytes", grant.frames, grant.bytes));
+  }
+  if (grant.why_copy.empty() && !beacon_) return blame("it claims to have mapped the pool");
+  const protocol::Terms terms = terms_for(grant);
+  credit_ = Credit(grant, terms, offering_.stream.varies);
+  flexible_ = grant.flexible;
+  keeps_batches_ = grant.keeps_batches;
+  require_ = grant.require;
+  why_copy_ = terms.why_copy;
+  state_ = State::probing;
+  channel_->send(terms);
+  const Buffer& pool = offering_.pool.frames().buffer();
+  if (terms.why_copy.empty()) {
+    // Each frame that it holds may keep a slot of its own.
+    const std::uint64_t scattered =
+        offering_.whole_slots ? terms.frames * offering_.batch_bytes : 0;
+    reserved_ = std::max(terms.bytes, std::min(scattered, offering_.pool.unreserved() / 3));
+    offering_.pool.reserve(reserved_);
+    return learn_path(path_in_place(pool.kind()));
+  }
+  // As large as a batch, since UCX chooses by size. It also maps the memory before frames need it.
+  const std::uint64_t bytes = std::min({terms.bytes, offering_.batch_bytes, kLargestTransfer});
+  channel_->send_bulk(protocol::kProbe, pool.bytes().first(bytes), offering_.pool.registration(),
+                      nullptr, true);
+  probed_ = true;
+}
+
+void ConsumerLink::handle(const protocol::Release& release) {
+  const Time time = now();
+  for (const std::uint64_t sequence : release.sequences) {
+    const auto released = credit_.release(sequence);
+    if (!released) return blame("it gave back a batch that it does not hold");
+    offering_.turnaround.add(time - released->spent, released->frames);
+    constexpr std::array kFates{&GroupCounts::delivered, &GroupCounts::declined,
+                                &GroupCounts::skipped};
+    given_back_.*kFates.at(static_cast<std::size_t>(release.fate)) += released->frames;
+  }
+}
+
+void ConsumerLink::handle(const protocol::Goodbye& goodbye) {
+  said_goodbye_ = true;
+  given_back_.delivered += credit_.confirm(goodbye.handed_out);
+  channel_->send(protocol::Goodbye{});
+}
+
+void ConsumerLink::settle(GroupCounts& counts) {
+  counts.delivered += given_back_.delivered;
+  counts.declined += given_back_.declined;
+  counts.skipped += given_back_.skipped;
+  given_back_ = {};
+}
+
+Credit::Room ConsumerLink::room_for(const Parcel& parcel, FrameRun wanted, Time time) const {
+  if (!streaming()) return {};
+  if (keeps_batches_) wanted = wanted.first(std::max<std::uint64_t>(credit_.frames() / 2, 1));
+  bool in_place = reserved_ > 0 && !parcel.lent;
+  // A run of frames may begin in mid-slot, so one slot more is allowed.
+  if (in_place && in_place_.exceeds(parcel, reserved_ + parcel.batch->memory.range().size - 1)) {
+    const bool may_copy = keeps_batches_ && credit_.held_batches() == 1;
+    if (!starved() || (flexible_ && !offering_.stream.varies && !may_copy)) return {.full = true};
+    in_place = false;  // It was promised its capacity, and waits for the rest.
+  }
+  const Credit::Room room = credit_.room_for(wanted, in_place, starved());
+  // A frozen consumer must not tie up the pool with transfers that never complete.
+  const bool clogged = room.where != protocol::Where::pool &&
+                       (channel_->bytes_in_flight() > offering_.most_in_flight ||
+                        in_flight_.exceeds(parcel, offering_.most_in_flight));
+  // Filling every sliver as it frees up would grind a busy stream down to one frame a message.
+  const bool sliver = 2 * room.frames < std::min(wanted.size(), credit_.frames());
+  return !room.full && (clogged || (sliver && time - last_sent_ < 1ms)) ? Credit::Room{} : room;
+}
+
+void ConsumerLink::tell_it_is_full() {
+  const protocol::Full full{sequence_, credit_.held_batches()};
+  if (keeps_batches_ && starved() && full.held_batches > 0 &&
+      std::exchange(told_full_, full) != full)
+    channel_->send(full);
+}
+
+void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::Room& room,
+                        std::uint64_t lost_to_group, Time time) {
+  const TraceRange range("send");
+  const FrameBatch& batch = *parcel.batch;
+  const std::span frames = std::span(batch.frames).subspan(first, room.frames);
+  const ByteRange part{FrameRun(batch.frames).first(first).bytes(), FrameRun(frames).bytes()};
+  const bool in_place = room.where == protocol::Where::pool;
+  protocol::Notice notice{
+      ++sequence_,
+      room.where,
+      in_place ? batch.memory.range().offset + part.offset : room.landing.offset,
+      batch.lost_before[first] + lost_to_group,
+      batch.lost_before[first + room.frames - 1] + lost_to_group,
+      {frames.begin(), frames.end()},
+      transfers_ + 1};
+  last_sent_ = time;
+  credit_.spend(sequence_, room, part.size, in_place ? in_place_.keep(parcel, part) : nullptr,
+                time);
+  if (in_place || part.size == 0) return channel_->send(notice);
+
+  const auto transfer = [&](std::uint64_t offset, Bytes bytes, const ucx::Registration& memory,
+                            const std::shared_ptr<const void>& owner) {
+    for (std::uint64_t done = 0; done < bytes.size(); done += kLargestTransfer) {
+      const std::uint64_t size = std::min(kLargestTransfer, bytes.size() - done);
+      notice.transfers.push_back({offset + done, size});
+      channel_->send_bulk(++transfers_, bytes.subspan(done, size), memory, owner,
+                          should_probe(memory, parcel.lent != nullptr, size));
+    }
+  };
+  if (parcel.lent) {
+    for (const LentParts::Piece& piece : parcel.lent->pieces) {
+      transfer(piece.offset, piece.bytes, piece.registration, parcel.lent);
+    }
+  } else {
+    transfer(0, {batch.memory.data() + part.offset, part.size}, offering_.pool.registration(),
+             in_flight_.keep(parcel, part));
+  }
+  channel_->send(notice);
+  if (why_copy_.empty()) {
+    why_copy_ = parcel.lent
+                    ? "the publisher sends from buffers outside its pool"
+                    : "they do not fit its share of the pool (raise the publisher's pool_bytes)";
+  }
+}
+
+void ConsumerLink::end(std::uint64_t lost) {
+  state_ = State::ended;
+  channel_->send(protocol::End{sequence_, lost});
+}
+
+}  // namespace headrace

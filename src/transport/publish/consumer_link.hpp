@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/beacon.hpp"
+#include "core/histogram.hpp"
+#include "transport/publish/credit.hpp"
+#include "transport/publish/acceptor.hpp"
+#include "transport/publish/outgoing_batch.hpp"
+#include "transport/ucx/shared_pool.hpp"
+
+namespace headrace {
+
+/// What every connection of one relay shares.
+struct Offering {
+  std::uint64_t relay;
+  StreamInfo stream;
+  std::uint64_t batch_bytes;
+  bool whole_slots;
+  Require require;
+  SharedPool& pool;
+  protocol::Traits traits;
+  std::uint32_t restarts = 0;
+  /// One consumer's part of the pool's copying limit.
+  std::uint64_t most_in_flight = 0;
+  /// For each frame, from sending it until its consumer gave it back.
+  Histogram turnaround{};
+};
+
+/// The relay's end of one consumer's connection: the handshake, and the batches that it is sent.
+class ConsumerLink {
+ public:
+  ConsumerLink(Admitted admitted, Offering& offering, Door& door);
+  ConsumerLink(ConsumerLink&&) = delete;
+  /// The door gets its channel, and the quarantine what it held in place.
+  ~ConsumerLink();
+
+  // The handshake, in this order. `refuse` may come at any time.
+  void welcome();
+  [[nodiscard]] bool ready() const { return state_ == State::ready && !gone(); }
+  void start();
+  void refuse(const protocol::Refusal& refusal);
+
+  /// Returns whether anything happened.
+  bool progress(Time time);
+  Channel& channel() { return *channel_; }
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const protocol::Join& wishes() const { return join_; }
+  [[nodiscard]] const protocol::Path& path() const { return path_; }
+  bool take_path_news() { return std::exchange(path_news_, false); }
+  /// Whether it has ever been started.
+  [[nodiscard]] bool joined() const { return state_ >= State::streaming; }
+  [[nodiscard]] bool streaming() const { return state_ == State::streaming && !gone(); }
+  [[nodiscard]] bool wants_to_leave() const { return wants_to_leave_; }
+  [[nodiscard]] bool said_goodbye() const { return said_goodbye_; }
+  [[nodiscard]] const std::optional<std::string>& refusal() const { return refusal_; }
+  [[nodiscard]] bool gone() const { return said_goodbye_ || refusal_ || channel_->failure(); }
+
+  [[nodiscard]] const Credit& credit() const { return credit_; }
+  /// Whether it waits for a batch, with none on its way.
+  [[nodiscard]] bool starved() const { return asked_after_ == sequence_; }
+  /// For up to `wanted` of the parcel's frames, now.
+  [[nodiscard]] Credit::Room room_for(const Parcel& parcel, FrameRun wanted, Time time) const;
+  /// After a room that was `full`.
+  void tell_it_is_full();
+  /// `lost_to_group` counts the frames that the group has lost at this relay's output.
+  void send(const Parcel& parcel, std::size_t first, const Credit::Room& room,
+            std::uint64_t lost_to_group, Time time);
+  void end(std::uint64_t lost);
+  /// Adds the frames given back since the last call.
+  void settle(GroupCounts& counts);
+
+ private:
+  enum class State : std::uint8_t { welcomed, probing, ready, streaming, ended };
+
+  void handle(const protocol::Grant& grant);
+  void handle(const protocol::Release& release);
+  void handle(const protocol::Ask& ask) { asked_after_ = ask.sequence; }
+  void handle(const protocol::Leave&) { wants_to_leave_ = true; }
+  void handle(const protocol::Goodbye&);
+  void handle(const auto&) {}
+  [[nodiscard]] protocol::Terms terms_for(const protocol::Grant& grant) const;
+  /// Whether to ask UCX about this transfer: lent buffers need not take the path that the pool
+  /// does.
+  bool should_probe(const ucx::Registration& memory, bool lent, std::uint64_t bytes);
+  void learn_path(protocol::Path path);
+  void blame(std::string_view breach);
+
+  Offering& offering_;
+  Door& door_;
+  std::unique_ptr<Channel> channel_;
+  protocol::Join join_;
+  std::string name_;
+  Time arrived_ = now();
+  std::optional<Beacon> beacon_;  // Only for a consumer on this machine.
+  State state_ = State::welcomed;
+  Require require_ = Require::nothing;
+  protocol::Path path_;
+  std::string why_copy_;
+  bool path_news_ = false;
+  bool probed_ = false;
+  bool probed_lent_host_ = false;
+  bool probed_lent_device_ = false;
+  std::uint64_t reserved_ = 0;  // Above 0 if it reads in place.
+  bool flexible_ = false;
+  bool keeps_batches_ = false;
+  protocol::Full told_full_;
+  Credit credit_;
+  Footprint in_place_{offering_.whole_slots};
+  Footprint in_flight_{offering_.whole_slots};
+  GroupCounts given_back_;
+  std::uint64_t sequence_ = 0;
+  std::uint64_t transfers_ = protocol::kProbe;
+  std::optional<std::uint64_t> asked_after_;
+  Time last_sent_;
+  bool wants_to_leave_ = false;
+  bool said_goodbye_ = false;
+  std::optional<std::string> refusal_;
+};
+
+}  // namespace headrace

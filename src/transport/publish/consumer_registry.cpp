@@ -1,0 +1,125 @@
+#include "transport/publish/consumer_registry.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "core/units.hpp"
+#include "transport/path/path.hpp"
+
+namespace headrace {
+namespace {
+
+// A group's counts are kept for the whole run.
+constexpr std::size_t kMostGroups = 1024;
+constexpr std::size_t kConnectionsRemembered = 1024;
+
+}  // namespace
+
+Roster::Roster(Offering& offering, Door& door, const Log& log)
+    : offering_(offering), door_(door), tell_(log, 512, 1s), warn_(log, 256, 10s) {}
+
+bool Roster::tend(Time time, std::uint64_t published, bool ending) {
+  for (Admitted& admitted : door_.take_admitted()) {
+    receive(links_.emplace_back(std::move(admitted), offering_, door_));
+  }
+  bool worked = false;
+  for (auto link = links_.begin(); link != links_.end();) {
+    worked |= link->progress(time);
+    const std::string& group = link->wishes().group;
+    if (link->ready() && may_join(*link)) {
+      link->start();
+      const ConsumerLink* holder = groups_.try_emplace(group, published).first->second.join(*link);
+      ++members_;
+      tell_("consumer {} joined group {} {}", link->name(), group, describe(link->path()));
+      if (holder != nullptr) {
+        warn_("warning: consumer {} stands by, as {} has its place", link->name(), holder->name());
+      }
+    }
+    if (link->joined() && link->take_path_news()) record_path(*link);
+    if (link->streaming() && link->wants_to_leave()) {
+      link->end(0);
+      groups_.at(group).retire(*link);
+    }
+    link = link->gone() ? remove(link, ending) : std::next(link);
+  }
+  offering_.most_in_flight =
+      offering_.pool.frames().copying_limit() / std::max<std::size_t>(members_, 1);
+  return worked;
+}
+
+void Roster::record_path(const ConsumerLink& link) {
+  const PathInfo path = info_of(link.path());
+  if (link.path().slowness.is_fault())
+    warn_("warning: for consumer {}: {}", link.name(), path.why_slow);
+  std::erase_if(connections_, [&](const Connection& old) { return old.consumer == link.name(); });
+  if (connections_.size() >= kConnectionsRemembered) {
+    const auto gone = std::ranges::find(connections_, false, &Connection::present);
+    if (gone != connections_.end()) connections_.erase(gone);
+  }
+  connections_.push_back({link.name(), link.wishes().group, path});
+  connections_changed_ = true;
+}
+
+std::optional<std::vector<Connection>> Roster::take_connections() {
+  if (!std::exchange(connections_changed_, false)) return std::nullopt;
+  return connections_;
+}
+
+void Roster::receive(ConsumerLink& link) try {
+  const protocol::Join& join = link.wishes();
+  protocol::agree({}, {join.version, join.version});
+  protocol::check_membership(join.group, join.sharing, join.place);
+  if (may_join(link)) link.welcome();
+} catch (const Error& error) {
+  link.refuse({error.what()});
+}
+
+bool Roster::may_join(ConsumerLink& link) {
+  if (const auto group = groups_.find(link.wishes().group); group != groups_.end()) {
+    if (const auto objection = group->second.objection(link.wishes())) link.refuse(*objection);
+  } else if (groups_.size() >= kMostGroups) {
+    link.refuse({fmt::format("the relay has seen {} groups; use one of their names", kMostGroups)});
+  }
+  return !link.gone();
+}
+
+std::list<ConsumerLink>::iterator Roster::remove(std::list<ConsumerLink>::iterator link,
+                                                 bool ending) {
+  const std::uint64_t held = link->credit().held_frames();
+  const std::string unconfirmed =
+      held > 0 ? fmt::format("; the {} frames it held count as unconfirmed", held) : "";
+  if (const auto& refusal = link->refusal()) {
+    warn_("warning: refused the consumer at {}: {}{}", link->name(), *refusal, unconfirmed);
+  } else if (link->joined() && !link->said_goodbye()) {
+    warn_("warning: lost consumer {} ({}){}", link->name(),
+          link->channel().failure().value_or("it outlasted the closing deadline"), unconfirmed);
+  } else if (link->joined() && (!ending || held > 0)) {
+    tell_("consumer {} left{}", link->name(), unconfirmed);
+  }
+  if (link->joined()) {
+    groups_.at(link->wishes().group).leave(*link);
+    --members_;
+    for (Connection& connection : connections_)
+      connection.present &= connection.consumer != link->name();
+    connections_changed_ = true;
+  }
+  return links_.erase(link);
+}
+
+void Roster::clear() {
+  while (!links_.empty()) remove(links_.begin(), true);
+}
+
+void Roster::announce_restart(std::uint32_t restarts) {
+  offering_.restarts = restarts;
+  for (ConsumerLink& link : links_) link.channel().send(protocol::Restart{restarts});
+}
+
+void Roster::tell_of_oversized(const std::string& name, Group& group) {
+  if (const auto bytes = group.take_oversized(); bytes && oversized_warning_.due()) {
+    warn_("warning: a message of {} is too large for group {}; raise its capacity_bytes{}",
+          format_size(*bytes), name, group.is_preview() ? ", or the publisher's pool_bytes" : "");
+  }
+}
+
+}  // namespace headrace

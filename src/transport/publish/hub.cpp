@@ -1,0 +1,278 @@
+#include "transport/publish/hub.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <deque>
+#include <random>
+
+#include "core/at_exit.hpp"
+#include "core/fail.hpp"
+#include "transport/publish/consumer_registry.hpp"
+#include "transport/ucx/capabilities.hpp"
+
+namespace headrace {
+namespace {
+
+// With `drop`, frames wait this long for credit: enough for a hiccup, too short to become lag.
+constexpr Duration kPatience = 100ms;
+constexpr std::uint64_t kMostParcelsWaiting = 8192;
+// After the deadline, consumers still get this long to hear of the end. Previews get no more.
+constexpr Duration kLastWords = 1s;
+
+std::uint64_t random_id() {
+  std::random_device random;
+  return std::uint64_t{random()} << 32U | random();
+}
+
+ucx::Context context_for(const HubOptions& options) {
+  ucx::Network network = options.listen ? ucx::Network::of(*options.listen) : ucx::Network{};
+  network.devices = options.devices;
+  network.rails = options.rails;
+  ucx::Context context(network);
+  if (options.listen) require_reachable(context);
+  return context;
+}
+
+class UcxHub final : public Hub {
+ public:
+  explicit UcxHub(HubOptions options)
+      : options_(std::move(options)),
+        context_(context_for(options_)),
+        pool_(context_, options_.memory, options_.pool_bytes),
+        offering_{random_id(),      options_.stream, options_.batch_bytes, options_.whole_slots,
+                  options_.require, pool_,           traits_of(context_)},
+        door_(context_,
+              {options_.listen,
+               options_.token,
+               options_.max_consumers,
+               options_.gpu,
+               options_.log,
+               {options_.stream, options_.memory, options_.gpu, options_.require}},
+              doorbell_),
+        roster_(offering_, door_, options_.log),
+        task_("hr-publish", [this] { serve(); }) {}
+
+  ~UcxHub() override { UcxHub::abandon(); }
+
+  void publish(SharedBatch batch) override { post({std::move(batch)}, std::nullopt); }
+  void post(Parcel parcel, std::optional<gpu::Event> filled) override {
+    inbox_.with([&](Inbox& inbox) {
+      if (!inbox.shut) inbox.posted.push_back({std::move(parcel), std::move(filled)});
+      inbox.room_wanted = false;  // This parcel takes the place of what previews keep.
+    });
+    doorbell_.ring();
+  }
+  void end(std::uint64_t lost) override {
+    inbox_.with([&](Inbox& inbox) { inbox.end = lost; });
+    doorbell_.ring();
+  }
+  void hurry(Time deadline) override { signal(deadline_, deadline); }
+  void make_room() override {
+    inbox_.with([](Inbox& inbox) { inbox.room_wanted = true; });
+    doorbell_.ring();
+  }
+  void abandon() override { signal(abandoned_, true); }
+
+  [[nodiscard]] bool done() const override { return task_.done(); }
+  void join() override { task_.join(); }
+  FramePool& pool() override { return pool_.frames(); }
+  [[nodiscard]] const ucx::Context& context() const override { return context_; }
+  [[nodiscard]] Address address() const override {
+    const std::optional<Address>& address = door_.address();
+    if (!address) fail("this publisher has no listener; give it an address, or use `invite`");
+    return *address;
+  }
+  std::string invite() override { return door_.invite(); }
+  [[nodiscard]] std::size_t consumers() const override { return consumers_; }
+  [[nodiscard]] Status status() const override { return status_.get(); }
+
+ private:
+  struct Posted {
+    Parcel parcel;
+    std::optional<gpu::Event> filled;
+  };
+  struct Inbox {
+    std::vector<Posted> posted;
+    std::optional<std::uint64_t> end;
+    bool room_wanted = false;
+    bool shut = false;
+  };
+
+  template <typename T>
+  void signal(std::atomic<T>& flag, T value) {
+    flag = value;
+    doorbell_.ring();
+  }
+
+  void serve() {
+    const AtExit conclude([&] { shut_down(); });
+    if (options_.gpu) gpu::use(*options_.gpu);
+    Ticker sharing(20ms);
+    Ticker sweeping(100ms);
+    for (Time time = now(); !abandoned_ && !finished(time); time = now()) {
+      bool worked = roster_.tend(time, published_, end_.has_value());
+      consumers_ = roster_.members();
+      worked |= take_inbox(time);
+      worked |= serve_groups(time);
+      if (sweeping.due(time)) pool_.sweep();
+      if (!worked || sharing.due(time)) share_status();
+      if (!worked) sleep(time);
+    }
+  }
+
+  /// Whatever has ended the work, every frame gets a fate and every lent buffer goes back.
+  void shut_down() {
+    inbox_.with([&](Inbox& inbox) {
+      inbox.shut = true;
+      std::ranges::move(std::exchange(inbox.posted, {}), std::back_inserter(unfilled_));
+    });
+    forgo_unfilled();
+    roster_.clear();
+    consumers_ = 0;
+    door_.shut();
+    pool_.sweep();
+    share_status();
+  }
+
+  void forgo_unfilled() {
+    for (const Posted& posted : std::exchange(unfilled_, {})) {
+      published_ += posted.parcel.frames();
+      for (auto& [name, group] : roster_.groups()) group.forgo(posted.parcel.frames());
+    }
+  }
+
+  bool take_inbox(Time time) {
+    inbox_.with([&](Inbox& inbox) {
+      std::ranges::move(inbox.posted, std::back_inserter(unfilled_));
+      inbox.posted.clear();
+      if (inbox.end && !end_) last_progress_ = ended_at_ = time;
+      end_ = inbox.end;
+      room_wanted_ = std::exchange(inbox.room_wanted, false);
+    });
+    const std::uint64_t before = published_;
+    for (; !unfilled_.empty(); unfilled_.pop_front()) {
+      auto& [parcel, filled] = unfilled_.front();
+      if (filled && !filled->done()) break;
+      offer(parcel, time);
+    }
+    return published_ != before;
+  }
+
+  void offer(Parcel& parcel, Time time) {
+    if (const std::uint32_t restarts = parcel.batch->frames.back().restarts;
+        restarts != offering_.restarts) {
+      roster_.announce_restart(restarts);
+    }
+    published_ += parcel.frames();
+    position_ += std::max(parcel.batch->memory.range().size,
+                          pool().backlog_limit() / kMostParcelsWaiting + 1);
+    parcel.position = position_;
+    for (auto& [name, group] : roster_.groups()) group.offer(parcel, pool(), time);
+    last_progress_ = time;
+  }
+
+  [[nodiscard]] Time deadline() const {
+    const Time hurried = deadline_;
+    return end_ ? std::min(hurried, last_progress_ + options_.close_timeout) : hurried;
+  }
+
+  bool serve_groups(Time time) {
+    const bool overdue = overdue_at_ || time >= deadline();
+    if (overdue && end_) {
+      overdue_at_ = overdue_at_.value_or(time);
+      forgo_unfilled();
+    }
+    const bool last = end_ && unfilled_.empty();
+    bool moved = false;
+    std::uint64_t answered = 0;
+    for (auto& [name, group] : roster_.groups()) {
+      moved |= group.dispatch(time, last);
+      roster_.tell_of_oversized(name, group);
+      if (group.is_preview() ? room_wanted_ : overdue) {
+        group.shed(Time::max(), 0);
+      } else if (!group.is_preview() && options_.when_full == WhenFull::drop) {
+        // By position, so that all groups together keep no more than one of them could.
+        group.shed(time - kPatience, position_ - std::min(position_, pool().backlog_limit()));
+      }
+      if (last) group.end_if_drained(end_.value_or(0));
+      if (group.is_preview()) continue;
+      answered += group.counts().delivered + group.counts().declined;
+      if (group.has_members() || !last) last_needed_ = time;
+    }
+    if (std::exchange(answered_, answered) != answered) last_progress_ = time;
+    return moved;
+  }
+
+  bool finished(Time time) {
+    if (!end_ || !unfilled_.empty()) return false;
+    const bool joining = roster_.links().size() > roster_.members();
+    return roster_.links().empty() || time - kLastWords > overdue_at_.value_or(time) ||
+           (!joining && time - kLastWords > std::max(last_needed_, ended_at_));
+  }
+
+  void sleep(Time time) {
+    std::vector<ucx::Worker*> workers;
+    // The timers of a backlog all run out within the patience.
+    bool timers = time - last_progress_ < 2 * kPatience &&
+                  std::ranges::any_of(
+                      roster_.groups(),
+                      [](const auto& entry) {
+                        return entry.second.has_backlog() && !entry.second.is_preview();
+                      });
+    for (ConsumerLink& link : roster_.links()) {
+      workers.push_back(&link.channel().worker());
+      timers |= link.channel().bytes_in_flight() > 0;
+    }
+    const Duration longest = timers ? 1ms : 100ms;
+    ucx::sleep_on(doorbell_, workers, unfilled_.empty() ? longest : 50us);  // A GPU rings no bell.
+  }
+
+  void share_status() {
+    status_.with([&](Status& status) {
+      if (auto connections = roster_.take_connections())
+        status.connections = std::move(*connections);
+      status.quarantined = pool_.quarantined();
+      status.turnaround = offering_.turnaround;
+      for (const auto& [name, group] : roster_.groups()) status.groups[name] = group.counts();
+    });
+  }
+
+  HubOptions options_;
+  ucx::Context context_;
+  SharedPool pool_;
+  Offering offering_;
+
+  Doorbell doorbell_;
+  Guarded<Inbox> inbox_;
+  Guarded<Status> status_;
+  std::atomic<Time> deadline_{Time::max()};
+  std::atomic<std::size_t> consumers_{0};
+  std::atomic<bool> abandoned_{false};
+  Door door_;
+
+  // The thread's own.
+  Roster roster_;
+  std::deque<Posted> unfilled_;
+  bool room_wanted_ = false;
+  std::uint64_t published_ = 0;
+  std::uint64_t position_ = 0;
+  std::uint64_t answered_ = 0;
+  std::optional<std::uint64_t> end_;
+  Time ended_at_;
+  Time last_progress_;
+  Time last_needed_;  // By anyone but a preview.
+  std::optional<Time> overdue_at_;
+  Task task_;
+};
+
+}  // namespace
+
+void Hub::check(const HubOptions& options) { context_for(options); }
+
+std::unique_ptr<Hub> Hub::open(HubOptions options) {
+  options.log = log::or_stderr(std::move(options.log));
+  options.close_timeout = deadline_after(options.close_timeout) - now();
+  return std::make_unique<UcxHub>(std::move(options));
+}
+
+}  // namespace headrace

@@ -1,0 +1,29 @@
+#include "transport/publish/outgoing_batch.hpp"
+
+#include <cstring>
+#include <utility>
+
+#include "core/units.hpp"
+#include "memory/gpu.hpp"
+#include "transport/wire/protocol.hpp"
+
+namespace headrace {
+
+std::optional<Parcel> Parcel::copied_into(FramePool& pool) const {
+  const bool is_message = !batch->frames.front().parts.empty();
+  auto lease = pool.borrow(1, round_up(frame_bytes(), is_message ? protocol::kAlignment : 1));
+  if (!lease) return std::nullopt;
+  for (const LentParts::Piece& piece : lent->pieces) {
+    std::byte* const to = lease->data() + piece.offset;
+    if (pool.buffer().kind() == MemoryKind::device || !piece.registration.is_host()) {
+      gpu::copy(to, piece.bytes.data(), piece.bytes.size());
+    } else {
+      std::memcpy(to, piece.bytes.data(), piece.bytes.size());
+    }
+  }
+  return Parcel{std::make_shared<const FrameBatch>(
+                    FrameBatch{std::move(*lease), batch->frames, batch->lost_before}),
+                nullptr, position};
+}
+
+}  // namespace headrace

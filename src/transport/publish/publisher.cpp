@@ -1,0 +1,355 @@
+#include "headrace/publisher.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/guarded.hpp"
+#include "core/log.hpp"
+#include "core/units.hpp"
+#include "transport/publish/outgoing_batch.hpp"
+#include "transport/wire/protocol.hpp"
+#include "transport/publish/slot.hpp"
+
+namespace headrace {
+
+struct Region::State {
+  ucx::Registration registration;
+};
+
+namespace {
+
+// Small messages take little of the pool, and lent ones none, so their number has a bound too.
+constexpr long kMostQueued = 65536;
+constexpr std::size_t kUsualBatchBytes = 2 * kMiB;
+constexpr Duration kGlance = 20ms;
+
+HubOptions hub_options(const std::optional<Address>& listen, const PublisherOptions& options) {
+  HubOptions hub{.listen = listen,
+                 .stream = {.varies = true},
+                 .whole_slots = true,
+                 .when_full = options.when_full,
+                 .close_timeout = options.close_timeout,
+                 .memory = options.memory,
+                 .pool_bytes = options.pool_bytes,
+                 .devices = options.devices,
+                 .rails = options.rails,
+                 .token = options.token,
+                 .require = options.require,
+                 .max_consumers = options.max_consumers,
+                 .log = options.log};
+  std::uint64_t unit = protocol::kAlignment;
+  if (const auto& frame = options.frame) {
+    unit = MessageLayout({*frame}).bytes;
+    if (unit == 0) reject("`frame` has no elements; leave it unset for messages that may be empty");
+    hub.stream = {frame->dtype, frame->shape};
+  }
+  if (options.pool_bytes < unit) reject("pool_bytes must be at least {}", format_size(unit));
+  if (options.max_consumers == 0 || options.max_consumers > protocol::kMostConsumers) {
+    reject("max_consumers must be from 1 to {}", protocol::kMostConsumers);
+  }
+  hub.batch_bytes = std::max(unit, std::min(kUsualBatchBytes, options.pool_bytes / 16));
+  if (options.memory == MemoryKind::automatic) {
+    hub.memory = gpu::best_memory(gpu::open_if_usable(options.gpu));
+  }
+  if (hub.memory != MemoryKind::host) hub.gpu = gpu::open(options.gpu).index;
+  return hub;
+}
+
+PublisherOptions with_log(PublisherOptions options) {
+  options.log = log::or_stderr(std::move(options.log));
+  return options;
+}
+
+gpu::Event event_on(CUstream_st* stream) {
+  gpu::Event event;
+  event.record(stream);
+  return event;
+}
+
+}  // namespace
+
+class Publisher::Producer {
+ public:
+  Producer(const std::optional<Address>& listen, PublisherOptions options)
+      : options_(with_log(std::move(options))), hub_(Hub::open(hub_options(listen, options_))) {}
+
+  ~Producer() {
+    if (closed_) return;
+    try {
+      if (std::uncaught_exceptions() > exceptions_at_start_) {
+        abandon();
+      } else {
+        close(std::nullopt);
+      }
+    } catch (const std::exception& error) {
+      options_.log(fmt::format("warning: the publisher failed: {}", error.what()));
+    }
+  }
+
+  [[nodiscard]] Hub& hub() const { return *hub_; }
+
+  [[nodiscard]] std::uint64_t published() const { return published_; }
+
+  void check_open() {
+    if (closed_) fail("this publisher is closed");
+    if (hub_->done()) join();
+  }
+
+  std::optional<Slot> borrow_frames(std::size_t count, Time deadline) {
+    if (!options_.frame) reject("borrow_frames needs PublisherOptions::frame; or use `borrow`");
+    if (count == 0) reject("a slot has at least one frame");
+    return borrow(count, options_.frame->size_bytes(), {}, deadline);
+  }
+
+  std::optional<Slot> borrow(const std::vector<ArrayType>& types, Time deadline) {
+    MessageLayout layout = lay_out(types);
+    return borrow(1, layout.bytes, std::move(layout.parts), deadline);
+  }
+
+  std::uint64_t publish(Slot slot, std::optional<gpu::Event> filled,
+                        std::shared_ptr<const LentParts> lent = nullptr) {
+    Slot::State& state = slot.held();
+    if (state.hub != hub_) reject("this slot was borrowed from another publisher");
+    struct Queued {
+      FrameBatch batch;
+      std::shared_ptr<const void> counted;
+    };
+    const auto queued = std::make_shared<Queued>(
+        Queued{{std::move(state.memory), {}, std::vector<std::uint64_t>(state.frames)}, queue_});
+    queued->batch.frames.reserve(state.frames);
+
+    const std::scoped_lock lock(order_);
+    check_open();
+    const std::uint64_t first = next_id_;
+    if (last_id_ && first <= *last_id_) ++restarts_;
+    const Time time = now();
+    for (std::size_t i = 0; i < state.frames; ++i) {
+      queued->batch.frames.push_back({first + i, restarts_, time, state.frame_bytes, state.parts});
+    }
+    next_id_ += state.frames;
+    published_ += state.frames;
+    last_id_ = next_id_ - 1;
+    hub_->post({{queued, &queued->batch}, std::move(lent)}, std::move(filled));
+    return first;
+  }
+
+  Sending send(const std::vector<Array>& arrays, std::optional<gpu::Event> filled) {
+    std::vector<ArrayType> types(arrays.size());
+    std::ranges::transform(arrays, types.begin(), &Array::type);
+    MessageLayout layout = lay_out(types);
+    auto lent = std::make_shared<LentParts>();
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
+      const Bytes bytes{static_cast<const std::byte*>(arrays[i].data), types[i].size_bytes()};
+      if (bytes.empty()) continue;
+      lent->pieces.push_back({layout.parts.empty() ? 0 : layout.parts[i].offset, bytes,
+                              registration_of(bytes, arrays[i].memory)});
+    }
+    std::future<void> returned = lent->returned.get_future();
+    Slot slot = certain(borrow(1, 0, std::move(layout.parts), Time::max()));
+    slot.held().frame_bytes = layout.bytes;
+    return {publish(std::move(slot), std::move(filled), std::move(lent)), std::move(returned)};
+  }
+
+  std::shared_ptr<const Region::State> register_memory(Bytes bytes, MemoryKind memory) {
+    auto region = std::make_shared<const Region::State>(Region::State{registered(bytes, memory)});
+    regions_.with([&](Regions& regions) {
+      std::erase_if(regions, [](const auto& known) { return known.expired(); });
+      regions.emplace_back(region);
+    });
+    return region;
+  }
+
+  void set_next_id(std::uint64_t id) {
+    const std::scoped_lock lock(order_);
+    next_id_ = id;
+  }
+
+  void close(std::optional<Duration> timeout) {
+    if (timeout) hub_->hurry(deadline_after(*timeout));
+    {
+      const std::scoped_lock lock(order_);
+      closed_ = true;
+      hub_->end(0);
+    }
+    join();
+  }
+
+  void abandon() {
+    closed_ = true;
+    hub_->abandon();
+    join();
+  }
+
+  /// For a wait without a deadline.
+  static Slot certain(std::optional<Slot> slot) {
+    if (!slot) fail("no slot came free");
+    return std::move(*slot);
+  }
+
+ private:
+  using Regions = std::vector<std::weak_ptr<const Region::State>>;
+
+  [[nodiscard]] MessageLayout lay_out(const std::vector<ArrayType>& types) const {
+    MessageLayout layout(types);
+    if (!options_.frame) return layout;
+    if (types != std::vector{*options_.frame}) {
+      reject("each frame of this stream is one [{}] {}; leave `frame` unset for messages that vary",
+             fmt::join(options_.frame->shape, ", "), name_of(options_.frame->dtype));
+    }
+    layout.parts.clear();
+    return layout;
+  }
+
+  std::optional<Slot> borrow(std::size_t frames, std::uint64_t frame_bytes, std::vector<Part> parts,
+                             Time deadline) {
+    const std::uint64_t stride =
+        options_.frame ? frame_bytes : round_up(frame_bytes, protocol::kAlignment);
+    if (Wide{frames} * stride > options_.pool_bytes) {
+      reject("{} x {} does not fit the pool of {}; raise pool_bytes, or `send` from a buffer",
+             frames, format_size(frame_bytes), format_size(options_.pool_bytes));
+    }
+    const Time began = now();
+    for (Duration patience{};; patience = std::min(kGlance, deadline - now())) {
+      check_open();
+      if (queue_.use_count() > kMostQueued) {
+        std::this_thread::sleep_for(std::min<Duration>(patience, 1ms));
+      } else if (auto lease = hub_->pool().borrow(1, frames * stride, patience)) {
+        return Slot(std::make_unique<Slot::State>(
+            Slot::State{hub_, std::move(*lease), frames, frame_bytes, std::move(parts)}));
+      }
+      hub_->make_room();
+      if (now() - began > 2s) tell_if_in_pieces(frames * stride);
+      if (now() >= deadline) return std::nullopt;
+    }
+  }
+
+  void tell_if_in_pieces(std::uint64_t wanted) {
+    if (wanted == 0 || hub_->pool().free_bytes() < wanted) return;
+    const std::scoped_lock lock(order_);
+    if (!warning_.due()) return;
+    options_.log(
+        fmt::format("warning: a slot of {} waits for frames that consumers hold between the free "
+                    "stretches of the pool; raise pool_bytes",
+                    format_size(wanted)));
+  }
+
+  [[nodiscard]] ucx::Registration registered(Bytes bytes, MemoryKind memory) const {
+    if (bytes.data() == nullptr || bytes.empty()) reject("a buffer is null or empty");
+    hub_->context().require_support_for(memory);
+    return {hub_->context(), bytes, memory};
+  }
+
+  ucx::Registration registration_of(Bytes bytes, MemoryKind memory) {
+    const auto region = regions_.with([&](Regions& regions) {
+      for (const auto& known : regions) {
+        if (auto live = known.lock(); live && live->registration.covers(bytes)) return live;
+      }
+      return std::shared_ptr<const Region::State>();
+    });
+    return region ? region->registration : registered(bytes, memory);
+  }
+
+  void join() {
+    const std::scoped_lock lock(joining_);
+    hub_->join();
+  }
+
+  PublisherOptions options_;
+  std::shared_ptr<Hub> hub_;
+  int exceptions_at_start_ = std::uncaught_exceptions();
+  /// Each parcel in the hub holds a copy, so its use count is their number.
+  std::shared_ptr<const void> queue_ = std::make_shared<char>();
+  Guarded<Regions> regions_;
+  std::atomic<std::uint64_t> published_{0};
+  std::atomic<bool> closed_{false};
+  std::mutex joining_;
+
+  std::mutex order_;
+  Ticker warning_{1min};
+  std::uint64_t next_id_ = 0;
+  std::optional<std::uint64_t> last_id_;
+  std::uint32_t restarts_ = 0;
+};
+
+Publisher::Publisher(std::string_view listen, PublisherOptions options)
+    : producer_(std::make_unique<Producer>(Address::parse(listen), std::move(options))) {}
+Publisher::Publisher(PublisherOptions options)
+    : producer_(std::make_unique<Producer>(std::nullopt, std::move(options))) {}
+Publisher::Publisher(Publisher&& other) noexcept = default;
+Publisher& Publisher::operator=(Publisher&& other) noexcept = default;
+Publisher::~Publisher() = default;
+
+Publisher::Producer& Publisher::producer() const {
+  if (!producer_) fail("this publisher has been moved from");
+  return *producer_;
+}
+
+std::string Publisher::address() const { return producer().hub().address().text(); }
+
+std::string Publisher::invite() {
+  producer().check_open();
+  return producer().hub().invite();
+}
+
+void Publisher::wait_for_consumers(std::size_t count) {
+  static_cast<void>(wait_for_consumers(count, Duration::max()));
+}
+
+bool Publisher::wait_for_consumers(std::size_t count, std::chrono::nanoseconds timeout) {
+  for (const Time deadline = deadline_after(timeout); producer().hub().consumers() < count;) {
+    producer().check_open();
+    if (now() >= deadline) return false;
+    std::this_thread::sleep_for(std::min<Duration>(5ms, deadline - now()));
+  }
+  return true;
+}
+
+Slot Publisher::borrow_frames(std::size_t count) {
+  return Producer::certain(producer().borrow_frames(count, Time::max()));
+}
+Slot Publisher::borrow(const std::vector<ArrayType>& parts) {
+  return Producer::certain(producer().borrow(parts, Time::max()));
+}
+std::optional<Slot> Publisher::try_borrow_frames(std::size_t count,
+                                                 std::chrono::nanoseconds timeout) {
+  return producer().borrow_frames(count, deadline_after(timeout));
+}
+std::optional<Slot> Publisher::try_borrow(const std::vector<ArrayType>& parts,
+                                          std::chrono::nanoseconds timeout) {
+  return producer().borrow(parts, deadline_after(timeout));
+}
+
+std::uint64_t Publisher::publish(Slot slot) {
+  return producer().publish(std::move(slot), std::nullopt);
+}
+std::uint64_t Publisher::publish_after(Slot slot, CUstream_st* stream) {
+  return producer().publish(std::move(slot), event_on(stream));
+}
+Sending Publisher::send(const std::vector<Array>& parts) {
+  return producer().send(parts, std::nullopt);
+}
+Sending Publisher::send_after(const std::vector<Array>& parts, CUstream_st* stream) {
+  return producer().send(parts, event_on(stream));
+}
+Region Publisher::register_memory(const void* data, std::size_t bytes, MemoryKind memory) {
+  return Region(producer().register_memory({static_cast<const std::byte*>(data), bytes}, memory));
+}
+
+void Publisher::set_next_id(std::uint64_t id) { producer().set_next_id(id); }
+void Publisher::close() { producer().close(std::nullopt); }
+void Publisher::close(std::chrono::nanoseconds timeout) { producer().close(timeout); }
+void Publisher::abandon() { producer().abandon(); }
+
+PublisherReport Publisher::report() const {
+  Hub& hub = producer().hub();
+  Hub::Status status = hub.status();
+  return {producer().published(), hub.consumers(), std::move(status.groups),
+          hub.pool().buffer().size() - hub.pool().free_bytes(), status.quarantined};
+}
+
+}  // namespace headrace

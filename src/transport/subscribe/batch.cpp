@@ -1,0 +1,69 @@
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/frame_run.hpp"
+#include "headrace/subscriber.hpp"
+#include "transport/subscribe/release_queue.hpp"
+
+namespace headrace {
+
+Batch::Batch(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Batch::Batch(Batch&& other) noexcept = default;
+Batch::~Batch() { release(); }
+
+Batch& Batch::operator=(Batch&& other) noexcept {
+  if (this != &other) {
+    release();
+    state_ = std::move(other.state_);
+  }
+  return *this;
+}
+
+const Batch::State& Batch::held() const {
+  if (!state_) fail("this batch has been released or moved from");
+  return *state_;
+}
+
+std::size_t Batch::size() const { return state_ ? state_->frames.size() : 0; }
+std::size_t Batch::size_bytes() const { return FrameRun(frames()).bytes(); }
+const std::byte* Batch::data() const { return held().data.get(); }
+std::span<const FrameInfo> Batch::frames() const { return held().frames; }
+const StreamInfo& Batch::stream() const { return held().origin->stream; }
+MemoryKind Batch::memory() const { return held().origin->memory; }
+std::size_t Batch::relay() const { return held().origin->relay; }
+std::uint64_t Batch::relay_id() const { return held().origin->relay_id; }
+
+const std::byte* Batch::frame(std::size_t index) const {
+  if (index >= frames().size()) fail("there is no frame {} in a batch of {}", index, size());
+  return data() + FrameRun(frames()).first(index).bytes();
+}
+
+std::vector<Array> Batch::arrays(std::size_t index) const {
+  const std::byte* const start = frame(index);
+  if (!stream().varies) return {{start, {stream().dtype, stream().shape}, memory()}};
+  std::vector<Array> arrays;
+  for (const Part& part : frames()[index].parts) {
+    arrays.push_back({start + part.offset, part.type, memory()});
+  }
+  return arrays;
+}
+
+void Batch::release() noexcept {
+  if (!state_) return;
+  state_->data.reset();  // The user's allocator has it back before the next batch is offered.
+  state_->origin->way_back.give_back(state_->sequence);
+  state_.reset();
+}
+
+void Batch::release_after(CUstream_st* stream) {
+  held().origin->way_back.give_back_after(held().sequence, stream, held().data);
+  state_.reset();
+}
+
+void Batch::release_after_all() {
+  if (memory() == MemoryKind::host) return release();
+  state_->origin->way_back.give_back_after_all(state_->sequence, std::move(state_->data));
+  state_.reset();
+}
+
+}  // namespace headrace

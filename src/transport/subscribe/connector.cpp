@@ -1,0 +1,66 @@
+#include "transport/subscribe/connector.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/fail.hpp"
+#include "transport/wire/control_socket.hpp"
+#include "transport/wire/token.hpp"
+#include "transport/ucx/log.hpp"
+#include "transport/ucx/environment.hpp"
+
+namespace headrace {
+
+Dial::Dial(const Address& relay, const Options& options, Doorbell& doorbell,
+           const std::function<bool()>& stopping) {
+  Call call = Call::to(relay);
+  const auto step_deadline = [&] {
+    return std::clamp(options.give_up, now() + 250ms, now() + protocol::kConnectDeadline);
+  };
+  for (Time deadline = step_deadline(); !stopping() && !pass && why_not.empty();) {
+    const std::optional<protocol::Message> message = call.receive();
+    if (!message) {
+      if (call.failure() || now() >= deadline) {
+        why_not = call.failure().value_or("no answer") + "; if one is up, check its output.listen";
+      } else {
+        doorbell.wait(deadline - now(), std::array{call.fd()});
+      }
+    } else if (const auto* asked = std::get_if<protocol::Challenge>(&*message)) {
+      challenge = *asked;
+      const bool proving = !options.token.empty() && !challenge.nonce.empty();
+      call.send(protocol::Hello{{},
+                                proving ? proof_of(options.token, challenge.nonce) : "",
+                                options.examine,
+                                challenge.segment_bytes});
+      deadline = step_deadline();
+    } else if (const auto* granted = std::get_if<protocol::Pass>(&*message)) {
+      pass = *granted;
+    } else if (const auto* refusal = std::get_if<protocol::Refusal>(&*message)) {
+      if (!refusal->retry)
+        fail("the relay at {} refused this consumer: {}", relay.text(), refusal->reason);
+      why_not = refusal->reason;
+    } else {
+      fail("the relay at {} broke the protocol in its greeting", relay.text());
+    }
+  }
+}
+
+ucx::Network Dial::adapt(ucx::Network network) const {
+  network.rails = pass.value_or(protocol::Pass{}).rails;
+  network.other_user = challenge.user != geteuid();
+  network.segment_bytes = challenge.segment_bytes;
+  return network;
+}
+
+std::string Dial::hint() const {
+  if (challenge.ucx_version != ucx::version()) {
+    return fmt::format("it answers, but has UCX {} and this end {}; use the same at both",
+                       challenge.ucx_version, ucx::version());
+  }
+  return fmt::format(
+      "it answers, but UCX does not connect; this end has {}, so compare the relay's, and let a "
+      "firewall pass UCX's own ports",
+      describe(own_variables()));
+}
+
+}  // namespace headrace

@@ -1,0 +1,112 @@
+#include "transport/subscribe/ready_queue.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include "core/fail.hpp"
+#include "core/frame_run.hpp"
+#include "core/spinner.hpp"
+
+namespace headrace {
+namespace {
+
+/// Lower for a slower path.
+auto rank(const RelayReport& report) {
+  return std::tuple(report.path.transport.empty(), report.path.transport != "tcp",
+                    report.path.zero_copy(), report.in_place);
+}
+
+}  // namespace
+
+bool Intake::all_over() const {
+  return std::ranges::all_of(relays_, [](const Relay& relay) { return relay.status.over; });
+}
+
+void Intake::await_change(std::unique_lock<std::mutex>& lock, Time deadline) {
+  thread_local Spinner spinner;
+  const auto changed = [this, before = changes_.load()] { return changes_ != before; };
+  lock.unlock();
+  spinner.until(changed);
+  lock.lock();
+  changed_.wait_for(lock, deadline - now(), changed);
+}
+
+std::unique_ptr<Batch::State> Intake::next(Time deadline) {
+  polled_ = deadline - now() < 10ms;
+  std::unique_lock lock(mutex_);
+  for (;; await_change(lock, deadline)) {
+    for (Relay& relay : relays_) {
+      if (ready_.empty() && !relay.wanted.exchange(true) && relay.status.wake_when_wanted) {
+        relay.doorbell->ring();
+      }
+    }
+    if (!ready_.empty()) break;
+    if (error_ && all_over()) std::rethrow_exception(error_);
+    if (all_over() || now() >= deadline) return nullptr;
+  }
+  std::unique_ptr<Batch::State> batch = std::move(ready_.front());
+  ready_.pop_front();
+  Relay& from = relays_[batch->origin->relay];
+  --from.ready;
+  batch->origin->handed_out = batch->sequence;
+  from.status.report.frames += batch->frames.size();
+  from.status.report.bytes += FrameRun(batch->frames).bytes();
+  return batch;
+}
+
+bool Intake::ended() const {
+  const std::scoped_lock lock(mutex_);
+  return ready_.empty() && all_over() && !error_;
+}
+
+void Intake::end_with(std::size_t relay, const std::exception_ptr& error) {
+  update(relay, [&](Status& status) {
+    status.over = true;
+    if (!error_) error_ = error;
+  });
+  failed_ = true;
+  for (const Relay& other : relays_) other.doorbell->ring();
+}
+
+std::size_t Intake::ready(std::size_t relay) const {
+  const std::scoped_lock lock(mutex_);
+  return relays_[relay].ready;
+}
+
+std::vector<std::unique_ptr<Batch::State>> Intake::take_back(std::size_t relay) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::unique_ptr<Batch::State>> taken;
+  for (auto& batch : ready_) {
+    if (batch->origin->relay == relay) taken.push_back(std::move(batch));
+  }
+  std::erase(ready_, nullptr);
+  relays_[relay].ready = 0;
+  return taken;
+}
+
+std::optional<StreamInfo> Intake::stream(std::size_t relay) const {
+  if (relay >= relays_.size()) fail("there is no relay {} among {}", relay, relays_.size());
+  const std::scoped_lock lock(mutex_);
+  return relays_[relay].status.stream;
+}
+
+SubscriberReport Intake::report() const {
+  const std::scoped_lock lock(mutex_);
+  SubscriberReport all;
+  for (const Relay& relay : relays_) {
+    const RelayReport& one = all.relays.emplace_back(relay.status.report);
+    for (const auto count :
+         {&RelayReport::frames, &RelayReport::bytes, &RelayReport::gaps, &RelayReport::declined,
+          &RelayReport::reconnects, &RelayReport::restarts, &RelayReport::capacity,
+          &RelayReport::capacity_bytes}) {
+      all.*count += one.*count;
+    }
+    all.held_up |= one.held_up && !relay.status.over;
+  }
+  const RelayReport& slowest = *std::ranges::min_element(all.relays, {}, rank);
+  all.path = slowest.path;
+  all.in_place = slowest.in_place;
+  return all;
+}
+
+}  // namespace headrace

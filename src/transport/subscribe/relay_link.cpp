@@ -1,0 +1,182 @@
+#include "transport/subscribe/relay_link.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/units.hpp"
+#include "transport/ucx/pool_mapping.hpp"
+#include "transport/ucx/capabilities.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::uint64_t kMostFramesByDefault = 4096;
+constexpr std::uint64_t kPreviewFrames = 4;
+
+}  // namespace
+
+RelayLink::RelayLink(const ucx::Context& context, const SubscriberOptions& options,
+                     std::size_t relay, std::shared_ptr<Doorbell> doorbell)
+    : context_(context),
+      options_(options),
+      relay_(relay),
+      doorbell_(std::move(doorbell)),
+      channel_(context, Channel::Side::consumer) {}
+
+void RelayLink::join(const Address& relay, const protocol::Pass& pass) {
+  channel_.connect(relay.with_port(pass.port));
+  send_join(pass.version, pass.secret, {});
+}
+
+void RelayLink::join(const protocol::Invitation& invitation) {
+  const std::uint32_t version = protocol::agree(invitation.versions, {});
+  invited_ = true;
+  channel_.connect_to_worker(invitation.worker);
+  send_join(version, invitation.secret, channel_.worker().address());
+}
+
+void RelayLink::send_join(std::uint32_t version, const std::string& secret, std::string worker) {
+  channel_.send(protocol::Join{version, secret, std::move(worker), beacon_->name(), options_.group,
+                               options_.sharing, options_.place, traits_of(context_),
+                               options_.memory});
+}
+
+bool RelayLink::progress(Time time) {
+  bool worked =
+      channel_.progress(time, welcomed_ ? protocol::kSilence : protocol::kConnectDeadline);
+  for (protocol::Message& message : channel_.take_messages()) {
+    std::visit([&](auto& content) { handle(content); }, message);
+  }
+  if (const auto& breach = channel_.breach()) fail("the relay broke the protocol: {}", *breach);
+  if (!inflow_) return worked;
+  worked |= inflow_->start_transfers();
+  // After a long stop the relay has given this consumer up and reused its buffers, so a transfer
+  // that has just completed may hold the wrong bytes. What is read in place is in quarantine.
+  const Time previous = std::exchange(last_progress_, now());
+  if (joined_ && last_progress_ - previous > protocol::kSilence - 2 * protocol::kHeartbeat) {
+    channel_.fail("this process was stopped, or its `accept` or `allocate` took too long");
+  }
+  joined_ |= path_.has_value();
+  if (!channel_.failure()) inflow_->trust_completed();
+  return inflow_->return_credit() || worked;
+}
+
+void RelayLink::handle(protocol::Refusal& refusal) {
+  if (!refusal.retry) fail("the relay refused this consumer: {}", refusal.reason);
+  channel_.fail(refusal.reason);
+}
+
+protocol::Grant RelayLink::capacity() const {
+  const std::uint64_t frame_bytes = welcome_.stream.frame_bytes();
+  const bool preview = options_.sharing == Sharing::latest_only;
+  protocol::Grant grant{options_.capacity, options_.capacity_bytes};
+  if (grant.bytes > 0 && grant.bytes < frame_bytes) {
+    reject("capacity_bytes is {}, but one frame has {}; raise it", format_size(grant.bytes),
+           format_size(frame_bytes));
+  }
+  grant.flexible = grant.bytes == 0 && (grant.frames == 0 || welcome_.stream.varies);
+  if (grant.flexible) {
+    grant.of_any_size = grant.frames > 0 ? grant.frames : 2;
+    grant.bytes =
+        std::max((options_.memory == MemoryKind::device ? 512 : 128) * kMiB, 2 * frame_bytes);
+  } else if (grant.bytes == 0) {
+    grant.bytes = grant.frames * frame_bytes;
+  }
+  if (grant.bytes > protocol::kMostCapacityBytes) {
+    reject("a capacity of {} is beyond any memory; lower it", format_size(grant.bytes));
+  }
+  if (grant.frames == 0) grant.frames = preview ? kPreviewFrames : kMostFramesByDefault;
+  return grant;
+}
+
+std::string RelayLink::map_pool_if_possible() {
+  if (options_.allocate) return "the consumer supplies its own buffers";
+  if (!options_.in_place) return "the consumer asked for that";
+  if (context_.network().other_user && !welcome_.pool.remote_key.empty() &&
+      options_.memory != MemoryKind::device)
+    return "the relay runs as another user";
+  if (channel_.failure()) return "the connection has failed";
+  try {
+    pool_ = map_pool(channel_, welcome_.pool, options_.memory, beacon_);
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+void RelayLink::handle(protocol::Welcome& welcome) {
+  const StreamInfo& stream = welcome.stream;
+  if (std::exchange(welcomed_, true) || (stream.sparse && !stream.varies) ||
+      ((!stream.varies || stream.sparse) &&
+       protocol::checked_bytes(stream.dtype, stream.shape).value_or(0) == 0)) {
+    fail("the relay broke the protocol in its welcome");
+  }
+  welcome_ = std::move(welcome);
+  restarts_ = std::max(restarts_, welcome_.restarts);
+  if (invited_) channel_.watch(welcome_.beacon);
+  grant_ = capacity();
+  grant_.own_buffers = static_cast<bool>(options_.allocate);
+  grant_.require = options_.require;
+  grant_.keeps_batches = options_.keeps_batches;
+  grant_.why_copy = map_pool_if_possible();
+  channel_.send(grant_);
+}
+
+void RelayLink::handle(protocol::Terms& terms) {
+  if (inflow_ || terms.bytes == 0 || terms.bytes > grant_.bytes) {
+    fail("the relay broke the protocol in its terms");
+  }
+  terms_ = std::move(terms);
+  if (!terms_.why_copy.empty()) pool_.reset();
+  // NOLINTNEXTLINE(modernize-make-shared): an aggregate that cannot move.
+  std::shared_ptr<Origin> origin(new Origin{welcome_.stream, options_.memory, relay_,
+                                            welcome_.relay, WayBack(doorbell_, options_.gpu)});
+  inflow_.emplace(channel_, context_, options_, std::move(origin), terms_, pool_,
+                  welcome_.pool.size);
+}
+
+void RelayLink::handle(protocol::Notice& notice) {
+  if (!inflow_) fail("the relay broke the protocol: a batch came before its terms");
+  inflow_->expect(std::move(notice));
+}
+
+std::vector<Inflow::Arrival> RelayLink::take_arrivals() {
+  return inflow_ ? inflow_->take_arrivals() : std::vector<Inflow::Arrival>();
+}
+
+bool RelayLink::asking_matters() const {
+  return options_.sharing == Sharing::latest_only || welcome_.stream.varies || !grant_.flexible ||
+         options_.keeps_batches;
+}
+
+void RelayLink::ask() {
+  if (!inflow_ || !asking_matters() || asked_after_ == inflow_->arrived()) return;
+  // But for a preview, one that holds nothing gets what comes without asking.
+  if (options_.sharing != Sharing::latest_only && inflow_->all_given_back()) return;
+  asked_after_ = inflow_->arrived();
+  channel_.send(protocol::Ask{*asked_after_});
+}
+
+void RelayLink::skip(std::uint64_t sequence) {
+  if (inflow_) inflow_->skip(sequence);
+}
+
+void RelayLink::leave() {
+  if (!std::exchange(leaving_, true)) channel_.send(protocol::Leave{});
+}
+
+void RelayLink::say_goodbye() {
+  if (std::exchange(said_goodbye_, true)) return;
+  if (inflow_) inflow_->return_credit();
+  channel_.send(protocol::Goodbye{inflow_ && options_.keeps_batches ? inflow_->handed_out() : 0});
+}
+
+std::optional<std::uint64_t> RelayLink::lost_at_end() const {
+  if (!end_ || !inflow_ || (end_->batches != inflow_->arrived() && !channel_.failure())) {
+    return std::nullopt;
+  }
+  return end_->lost + inflow_->frames_on_their_way();
+}
+
+}  // namespace headrace

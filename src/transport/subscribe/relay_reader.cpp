@@ -1,0 +1,242 @@
+#include "transport/subscribe/relay_reader.hpp"
+
+#include <utility>
+
+#include "core/fail.hpp"
+#include "transport/subscribe/connector.hpp"
+#include "transport/path/path.hpp"
+#include "transport/ucx/capabilities.hpp"
+#include "transport/ucx/environment.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr Duration kFirstRetry = 20ms;
+constexpr Duration kLongestRetry = 250ms;
+constexpr Duration kPreviewRefresh = 30ms;
+constexpr Duration kGoodbyeDeadline = 2s;
+
+ucx::Network network_of(const Destination& destination) {
+  if (const auto* address = std::get_if<Address>(&destination)) return ucx::Network::of(*address);
+  const auto& invitation = std::get<protocol::Invitation>(destination);
+  return {.v6 = invitation.v6,
+          .loopback = invitation.loopback,
+          .other_user = invitation.user != geteuid()};
+}
+
+std::string name_of(const Destination& destination) {
+  const auto* address = std::get_if<Address>(&destination);
+  return address != nullptr ? address->text() : "the inviting publisher";
+}
+
+}  // namespace
+
+RelayReader::RelayReader(Destination destination, std::size_t index,
+                         const SubscriberOptions& options, Intake& intake)
+    : destination_(std::move(destination)),
+      name_(name_of(destination_)),
+      index_(index),
+      options_(options),
+      intake_(intake),
+      doorbell_(*intake.doorbell(index)),
+      context_(network_of(destination_)),
+      tell_(options.log, 50, 10s) {
+  context_.require_support_for(options.memory);
+  if (std::holds_alternative<Address>(destination_) && !own_variables().empty())
+    require_reachable(context_);  // Without variables, an interface may yet come up.
+  task_.emplace("hr-subscribe", [this] { run(); });
+}
+
+void RelayReader::leave() {
+  leaving_ = true;
+  doorbell_.ring();
+}
+
+void RelayReader::close() {
+  closing_ = true;
+  doorbell_.ring();
+}
+
+void RelayReader::run() try {
+  if (options_.memory != MemoryKind::host) gpu::use(options_.gpu);
+  while (std::unique_ptr<RelayLink> link = reach()) {
+    if (receive(*link)) break;
+    const std::string why = link->channel().failure().value_or("");
+    if (std::holds_alternative<protocol::Invitation>(destination_)) {
+      fail("lost {} ({}); connecting again takes a new invitation", name_, why);
+    }
+    tell_("lost the relay at {} ({}); reconnecting", name_, why);
+    link.reset();
+    intake_.update(index_, [](Intake::Status& status) { status.report.held_up = false; });
+    // Each connection has memory of its own, so only the last one's batches may still be waiting.
+    while (!stopping() && intake_.ready(index_) > batches_queued_) doorbell_.wait(kFirstRetry);
+    batches_queued_ = 0;
+  }
+  intake_.update(index_, [](Intake::Status& status) { status.over = true; });
+} catch (...) {
+  intake_.end_with(index_, std::current_exception());
+}
+
+std::unique_ptr<RelayLink> RelayReader::reach() {
+  const Time began = now();
+  give_up_ = deadline_after(options_.connect_timeout.value_or(Duration::max()));
+  std::string told;
+  for (Duration retry = kFirstRetry; !stopping(); retry = std::min(2 * retry, kLongestRetry)) {
+    std::string why_not;
+    if (auto link = try_to_join(why_not); link || stopping()) return link;
+    if (std::holds_alternative<protocol::Invitation>(destination_)) {
+      fail("cannot join {} ({}). An invitation works once, and only while its publisher is open",
+           name_, why_not);
+    }
+    if (now() >= give_up_) {
+      fail("gave up on the relay at {} after {:.3g} s ({})", name_, in_seconds(now() - began),
+           why_not);
+    }
+    if (now() - began > 1s && std::exchange(told, why_not) != why_not) {
+      tell_("waiting for a relay at {} ({})", name_, why_not);
+    }
+    doorbell_.wait(retry);
+  }
+  return nullptr;
+}
+
+void RelayReader::prepare_link(const ucx::Network& network, bool anew) {
+  unused_link_.reset();
+  if (anew) context_ = ucx::Context(network);
+  unused_link_ = std::make_unique<RelayLink>(context_, options_, index_, intake_.doorbell(index_));
+}
+
+std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
+  try {
+    // Before calling, since a worker can take seconds to make and the relay does not wait for that.
+    // A context knows only the interfaces that were up when it was made, and needs them all.
+    if (!unused_link_) prepare_link(context_.network(), std::exchange(context_used_, true));
+  } catch (const Error& error) {
+    why_not = error.what();
+    return nullptr;
+  }
+  std::unique_ptr<RelayLink> link;
+  std::string hint;
+  if (const auto* address = std::get_if<Address>(&destination_)) {
+    const Dial dial(*address, {options_.token, false, give_up_}, doorbell_,
+                    [&] { return stopping(); });
+    why_not = dial.why_not;
+    if (!dial.pass) return nullptr;
+    if (!options_.token.empty() && dial.challenge.nonce.empty() &&
+        !std::exchange(warned_of_token_, true)) {
+      tell_("warning: the relay at {} asks for no token; set its output.token_file", name_);
+    }
+    if (const ucx::Network network = dial.adapt(context_.network()); network != context_.network())
+      prepare_link(network, true);
+    hint = "; " + dial.hint();
+    link = std::move(unused_link_);
+    link->join(*address, *dial.pass);
+  } else {
+    link = std::move(unused_link_);
+    link->join(std::get<protocol::Invitation>(destination_));
+  }
+  // Once the relay has let it in, frames may be on their way, so only `close` cuts this short.
+  while (!closing_ && !link->joined() && !link->channel().failure()) step(*link);
+  if (link->joined()) return link;
+  why_not = link->channel().failure().value_or("") + (link->channel().ever_heard() ? "" : hint);
+  return nullptr;
+}
+
+bool RelayReader::receive(RelayLink& link) {
+  bool ended = false;
+  bool held_up = false;
+  std::uint32_t restarts = link.welcome().restarts;
+  for (bool first = true; !closing_; step(link)) {
+    if (const auto path = link.take_path()) announce(link, *path, std::exchange(first, false));
+    if (const auto standby = link.take_standby()) {
+      tell_("{}", standby->holder.empty()
+                      ? fmt::format("took over its place at {}", name_)
+                      : fmt::format("warning: standing by at {}, as {} has the same place", name_,
+                                    standby->holder));
+    }
+    hand_over(link, restarts);
+    if (const auto lost = link.lost_at_end(); lost && !std::exchange(ended, true)) {
+      gaps_.ended(*lost);
+      intake_.update(index_, [&](Intake::Status& status) {
+        status.report.gaps = gaps_.gaps();
+        status.over = true;
+      });
+    }
+    if (link.channel().failure()) return ended || stopping();
+    const bool read_to_end = options_.keeps_batches && intake_.wanted(index_);
+    if (ended && (link.all_given_back() || read_to_end)) break;
+    if (const bool is = link.held_up(); std::exchange(held_up, is) != is)
+      intake_.update(index_, [is](Intake::Status& status) { status.report.held_up = is; });
+    if (stopping()) link.leave();
+    if (intake_.wanted(index_) || (keeps_fresh() && now() - last_arrival_ >= kPreviewRefresh))
+      link.ask();
+  }
+  // The relay answers when it has read the goodbye.
+  for (const Time deadline = now() + kGoodbyeDeadline;
+       !link.channel().failure() && now() < deadline; step(link)) {
+    if (options_.keeps_batches || !link.awaits_gpu()) link.say_goodbye();
+  }
+  return true;
+}
+
+void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bool first) {
+  gaps_.connected_to(link.welcome().relay);
+  connections_ += first ? 1 : 0;
+  intake_.update(index_, [&](Intake::Status& status) {
+    status.stream = link.welcome().stream;
+    status.wake_when_wanted = link.asking_matters();
+    status.report.reconnects = connections_ - 1;
+    status.report.capacity = link.terms().frames;
+    status.report.capacity_bytes = link.terms().bytes;
+    status.report.path = info_of(path);
+    status.report.in_place = path.why_copy.empty();
+  });
+  if (!first) return tell_("some frames from {} come {}", name_, describe(path));
+  tell_("connected{} to {} for {} memory, {}", connections_ > 1 ? " again" : "", name_,
+        headrace::name_of(options_.memory), describe(path));
+  if (path.slowness.is_fault()) tell_("warning: {}", info_of(path).why_slow);
+}
+
+void RelayReader::hand_over(RelayLink& link, std::uint32_t& restarts) {
+  std::vector<Inflow::Arrival> arrivals = link.take_arrivals();
+  const std::uint32_t new_restarts = link.restarts() - std::exchange(restarts, link.restarts());
+  if (arrivals.empty() && new_restarts == 0) return;
+  if (new_restarts > 0) tell_("the sender behind {} has restarted", name_);
+  std::vector<std::unique_ptr<Batch::State>> batches;
+  std::uint64_t declined = 0;
+  for (Inflow::Arrival& arrival : arrivals) {
+    gaps_.saw(arrival.lost_before_first, arrival.lost_before_last);
+    if (arrival.batch) {
+      batches.push_back(std::move(arrival.batch));
+    } else {
+      declined += arrival.frames;
+    }
+  }
+  if (is_preview() && !batches.empty()) {
+    // Those of an earlier connection have nobody to go back to.
+    for (const auto& stale : intake_.take_back(index_)) {
+      if (stale->origin == batches.front()->origin) link.skip(stale->sequence);
+    }
+    last_arrival_ = now();
+  }
+  batches_queued_ += batches.size();
+  const auto count = [&](Intake::Status& status) {
+    status.report.gaps = gaps_.gaps();
+    status.report.declined += declined;
+    status.report.restarts += new_restarts;
+  };
+  intake_.update(index_, count, std::move(batches));
+}
+
+bool RelayReader::keeps_fresh() const {
+  return is_preview() && (intake_.polled() || intake_.ready(index_) > 0);
+}
+
+void RelayReader::step(RelayLink& link) {
+  if (link.progress(now()) || link.channel().failure()) return;
+  const bool polling = link.awaits_gpu() || link.channel().bytes_in_flight() > 0;
+  const Duration longest = now() - last_arrival_ < kPreviewRefresh ? kPreviewRefresh : 100ms;
+  ucx::sleep_on(doorbell_, {&link.channel().worker()}, polling ? 100us : longest);
+}
+
+}  // namespace headrace

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "core/log.hpp"
+#include "core/task.hpp"
+#include "transport/subscribe/gap_counter.hpp"
+#include "transport/subscribe/ready_queue.hpp"
+#include "transport/subscribe/relay_link.hpp"
+
+namespace headrace {
+
+using Destination = std::variant<Address, protocol::Invitation>;
+
+/// A thread that feeds the intake from one relay, over as many connections as that takes.
+class RelayReader {
+ public:
+  RelayReader(Destination destination, std::size_t index, const SubscriberOptions& options,
+              Intake& intake);
+  RelayReader(RelayReader&&) = delete;
+  ~RelayReader() { close(); }
+
+  /// Asks the relay to end this consumer's stream.
+  void leave();
+  /// Says goodbye at once.
+  void close();
+
+ private:
+  void run();
+  /// Tries until it has joined. Null if it is stopped first.
+  std::unique_ptr<RelayLink> reach();
+  /// One try; `why_not` tells of a failure.
+  std::unique_ptr<RelayLink> try_to_join(std::string& why_not);
+  /// With `anew`, on a context of its own.
+  void prepare_link(const ucx::Network& network, bool anew);
+  /// Returns whether the stream is over, rather than cut off.
+  bool receive(RelayLink& link);
+  void announce(const RelayLink& link, const protocol::Path& path, bool first);
+  void hand_over(RelayLink& link, std::uint32_t& restarts);
+  void step(RelayLink& link);
+  [[nodiscard]] bool stopping() const { return leaving_ || closing_ || intake_.failed(); }
+  [[nodiscard]] bool is_preview() const { return options_.sharing == Sharing::latest_only; }
+  /// Whether a preview should fetch frames that nobody waits for, so that a fresh one is ready.
+  [[nodiscard]] bool keeps_fresh() const;
+
+  Destination destination_;
+  std::string name_;
+  std::size_t index_;
+  const SubscriberOptions& options_;
+  Intake& intake_;
+  Doorbell& doorbell_;
+  ucx::Context context_;
+  std::atomic<bool> leaving_{false};
+  std::atomic<bool> closing_{false};
+
+  // The thread's own.
+  log::Throttle tell_;
+  std::unique_ptr<RelayLink> unused_link_;
+  bool context_used_ = false;
+  GapCounter gaps_;
+  std::uint64_t connections_ = 0;
+  std::size_t batches_queued_ = 0;  // Over the present connection.
+  Time last_arrival_;
+  Time give_up_ = Time::max();
+  bool warned_of_token_ = false;
+  std::optional<Task> task_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,83 @@
+#include "transport/subscribe/release_queue.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace headrace {
+
+WayBack::~WayBack() {
+  const Returns left = returns_.take();
+  for (const Fenced& fenced : left.fenced) fenced.event.wait();
+  if (!left.unfenced.empty()) gpu::wait_for_all_work(gpu_);
+}
+
+gpu::Event WayBack::spare_event() {
+  std::optional<gpu::Event> event;
+  returns_.with([&](Returns& returns) {
+    if (returns.spare_events.empty()) return;
+    event = std::move(returns.spare_events.back());
+    returns.spare_events.pop_back();
+  });
+  return event ? std::move(*event) : gpu::Event();
+}
+
+void WayBack::give_back(std::uint64_t sequence) {
+  returns_.with([&](Returns& returns) { returns.free.push_back(sequence); });
+  doorbell_->ring();
+}
+
+void WayBack::give_back_after(std::uint64_t sequence, CUstream_st* stream,
+                              std::shared_ptr<const std::byte> memory) {
+  gpu::Event event = spare_event();
+  event.record(stream);
+  returns_.with([&](Returns& returns) {
+    returns.fenced.push_back({sequence, stream, std::move(event), std::move(memory)});
+  });
+  doorbell_->ring();
+}
+
+void WayBack::give_back_after_all(std::uint64_t sequence, std::shared_ptr<const std::byte> memory) {
+  returns_.with(
+      [&](Returns& returns) { returns.unfenced.emplace_back(sequence, std::move(memory)); });
+  doorbell_->ring();
+}
+
+void WayBack::fence_all_streams() {
+  const auto batches =
+      returns_.with([](Returns& returns) { return std::exchange(returns.unfenced, {}); });
+  if (batches.empty()) return;
+  gpu::Event event;
+  event.record_all_work();
+  returns_.with([&](Returns& returns) {
+    for (const auto& [sequence, memory] : batches)
+      returns.fenced.push_back({sequence, this, event, memory});
+  });
+}
+
+std::vector<std::uint64_t> WayBack::take_returned() {
+  fence_all_streams();
+  std::vector<std::shared_ptr<const std::byte>> unused;  // The user's deleters run unlocked.
+  return returns_.with([&](Returns& returns) {
+    std::vector<const void*> busy;  // A stream's later events cannot be done either.
+    for (auto fenced = returns.fenced.begin(); fenced != returns.fenced.end();) {
+      if (std::ranges::find(busy, fenced->stream) != busy.end()) {
+        ++fenced;
+      } else if (fenced->event.done()) {
+        returns.free.push_back(fenced->sequence);
+        if (fenced->stream != this) returns.spare_events.push_back(std::move(fenced->event));
+        unused.push_back(std::move(fenced->memory));
+        fenced = returns.fenced.erase(fenced);
+      } else {
+        busy.push_back(fenced++->stream);
+      }
+    }
+    return std::exchange(returns.free, {});
+  });
+}
+
+bool WayBack::awaits_gpu() {
+  return returns_.with(
+      [](Returns& returns) { return !returns.fenced.empty() || !returns.unfenced.empty(); });
+}
+
+}  // namespace headrace

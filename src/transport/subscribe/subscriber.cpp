@@ -1,0 +1,114 @@
+#include "headrace/subscriber.hpp"
+
+#include <list>
+#include <set>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/ledger.hpp"
+#include "core/units.hpp"
+#include "transport/wire/invitation.hpp"
+#include "transport/subscribe/relay_reader.hpp"
+
+namespace headrace {
+namespace {
+
+SubscriberOptions resolved(SubscriberOptions options) {
+  if (options.group.empty()) {
+    options.group = options.sharing == Sharing::latest_only ? kPreviewGroup : kDefaultGroup;
+  }
+  protocol::check_membership(options.group, options.sharing, options.place);
+  if (options.capacity > protocol::kMostCapacity ||
+      options.capacity_bytes > protocol::kMostCapacityBytes) {
+    reject("a capacity may be {} frames and {} at most", format_count(protocol::kMostCapacity),
+           format_size(protocol::kMostCapacityBytes));
+  }
+  if (options.memory == MemoryKind::automatic && options.allocate) {
+    reject("`allocate` needs `memory` to say which kind it supplies");
+  }
+  if (options.memory == MemoryKind::automatic) {
+    options.memory = gpu::best_memory(gpu::open_if_usable(options.gpu));
+  } else if (options.memory != MemoryKind::host) {
+    gpu::open(options.gpu);
+  }
+  options.log = log::or_stderr(std::move(options.log));
+  return options;
+}
+
+std::vector<Destination> destinations_of(const std::vector<std::string>& addresses) {
+  if (addresses.empty()) reject("a subscriber needs the address of at least one relay");
+  std::vector<Destination> destinations;
+  std::set<std::string> seen;
+  for (const std::string& text : addresses) {
+    std::string name = text;
+    if (auto invitation = parse_invitation(text)) {
+      destinations.emplace_back(std::move(*invitation));
+    } else {
+      const Address address = Address::parse(text).as_destination();
+      if (address.port() == 0)
+        reject("'{}' needs the port that the relay printed after `listening`", text);
+      destinations.emplace_back(address);
+      name = address.text();
+    }
+    if (!seen.insert(name).second) reject("'{:.40}' is given twice; name each relay once", text);
+  }
+  return destinations;
+}
+
+}  // namespace
+
+class Subscriber::Client {
+ public:
+  Client(const std::vector<std::string>& addresses, SubscriberOptions options)
+      : options_(resolved(std::move(options))), intake_(addresses.size()) {
+    for (Destination& destination : destinations_of(addresses)) {
+      readers_.emplace_back(std::move(destination), readers_.size(), options_, intake_);
+    }
+  }
+  /// All say goodbye at once.
+  ~Client() {
+    for (RelayReader& reader : readers_) reader.close();
+  }
+
+  Intake& intake() { return intake_; }
+  void leave() {
+    for (RelayReader& reader : readers_) reader.leave();
+  }
+
+ private:
+  SubscriberOptions options_;
+  Intake intake_;
+  std::list<RelayReader> readers_;
+};
+
+Subscriber::Subscriber(std::string_view address, SubscriberOptions options)
+    : Subscriber(std::vector{std::string(address)}, std::move(options)) {}
+Subscriber::Subscriber(std::initializer_list<std::string> addresses, SubscriberOptions options)
+    : Subscriber(std::vector(addresses), std::move(options)) {}
+Subscriber::Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options)
+    : client_(std::make_unique<Client>(addresses, std::move(options))) {}
+Subscriber::Subscriber(Subscriber&& other) noexcept = default;
+Subscriber& Subscriber::operator=(Subscriber&& other) noexcept = default;
+Subscriber::~Subscriber() = default;
+
+Subscriber::Client& Subscriber::client() const {
+  if (!client_) fail("this subscriber has been moved from");
+  return *client_;
+}
+
+std::optional<Batch> Subscriber::next() { return next(Duration::max()); }
+
+std::optional<Batch> Subscriber::next(std::chrono::nanoseconds timeout) {
+  std::unique_ptr<Batch::State> state = client().intake().next(deadline_after(timeout));
+  if (!state) return std::nullopt;
+  return Batch(std::move(state));
+}
+
+bool Subscriber::ended() const { return client().intake().ended(); }
+void Subscriber::leave() { client().leave(); }
+std::optional<StreamInfo> Subscriber::stream(std::size_t relay) const {
+  return client().intake().stream(relay);
+}
+SubscriberReport Subscriber::report() const { return client().intake().report(); }
+
+}  // namespace headrace

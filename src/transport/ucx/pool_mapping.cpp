@@ -1,0 +1,68 @@
+#include "transport/ucx/pool_mapping.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/units.hpp"
+#include "memory/gpu.hpp"
+
+namespace headrace {
+namespace {
+
+std::shared_ptr<std::byte> map_with_ucx(Channel& channel, const protocol::PoolKey& key) {
+  const std::shared_ptr<ucp_rkey> remote_key = channel.unpack(key.remote_key);
+  if (void* memory = nullptr;
+      remote_key && ucp_rkey_ptr(remote_key.get(), key.address, &memory) == UCS_OK) {
+    return {remote_key, static_cast<std::byte*>(memory)};
+  }
+  fail("UCX {} cannot map the relay's pool (see UCX_TLS; it takes {})", ucp_get_version_string(),
+       key.memory == MemoryKind::device ? "cuda_ipc and UCX 1.21" : "shared memory");
+}
+
+std::shared_ptr<std::byte> map_device_memory(Channel& channel, const protocol::PoolKey& key) {
+  if (key.gpu != gpu::identity()) fail("the relay's pool is on another GPU");
+  // UCX unmaps a process's memory when any endpoint to it goes, as when the relay is killed, while
+  // kernels may still be reading. CUDA counts references to a mapping, so this one keeps it.
+  auto kept = gpu::import_handle(key.gpu_handle);
+  map_with_ucx(channel, key);
+  return kept;
+}
+
+std::shared_ptr<std::byte> map_host_memory(Channel& channel, const protocol::PoolKey& key,
+                                           bool pinned) {
+  auto memory = map_with_ucx(channel, key);
+  const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  const std::uint64_t bytes = round_up(key.size + 1, page);  // As a Buffer has.
+  if (pinned) return gpu::pin(memory, bytes);
+  // A stray write would reach other groups' frames; and faults are better taken now.
+  mprotect(memory.get(), bytes, PROT_READ);
+  const volatile std::byte* const pages = memory.get();
+  for (std::uint64_t offset = 0; offset < bytes; offset += page) {
+    [[maybe_unused]] const std::byte touched = pages[offset];
+  }
+  return memory;
+}
+
+}  // namespace
+
+std::shared_ptr<std::byte> map_pool(Channel& channel, const protocol::PoolKey& key,
+                                    MemoryKind wanted, std::shared_ptr<const Beacon> beacon) {
+  if (key.remote_key.empty()) fail("the relay is on another machine or network namespace");
+  if ((key.memory == MemoryKind::device) != (wanted == MemoryKind::device)) {
+    fail("the relay's pool is {} memory", name_of(key.memory));
+  }
+  struct Mapping {
+    std::shared_ptr<const Beacon> beacon;
+    std::shared_ptr<std::byte> memory;
+  };
+  const auto mapping = std::make_shared<const Mapping>(Mapping{
+      std::move(beacon), wanted == MemoryKind::device
+                             ? map_device_memory(channel, key)
+                             : map_host_memory(channel, key, wanted == MemoryKind::pinned)});
+  return {mapping, mapping->memory.get()};
+}
+
+}  // namespace headrace

@@ -1,0 +1,261 @@
+#include "transport/wire/protocol.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <type_traits>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/ledger.hpp"
+#include "core/names.hpp"
+
+namespace headrace::protocol {
+namespace {
+
+// Each type's fields in wire order, for writing and reading alike. Later versions may append to
+// a message, so bytes left over are no error.
+template <typename Archive, typename T>
+void fields(Archive& wire, T& value) {
+  using Type = std::remove_const_t<T>;
+  if constexpr (std::is_same_v<Type, ByteRange>) {
+    wire(value.offset, value.size);
+  } else if constexpr (std::is_same_v<Type, ArrayType>) {
+    wire(value.dtype, value.shape);
+  } else if constexpr (std::is_same_v<Type, Part>) {
+    wire(value.offset, value.type);
+  } else if constexpr (std::is_same_v<Type, FrameInfo>) {
+    wire(value.id, value.restarts, value.received, value.size, value.parts, value.missing,
+         value.fields);
+  } else if constexpr (std::is_same_v<Type, StageInfo>) {
+    wire(value.type, value.parameters);
+  } else if constexpr (std::is_same_v<Type, StreamInfo>) {
+    wire(value.dtype, value.shape, value.stages, value.test_pattern, value.varies, value.fields);
+  } else if constexpr (std::is_same_v<Type, Place>) {
+    wire(value.index, value.count, value.run);
+  } else if constexpr (std::is_same_v<Type, Versions>) {
+    wire(value.oldest, value.newest);
+  } else if constexpr (std::is_same_v<Type, PoolKey>) {
+    wire(value.memory, value.address, value.size, value.remote_key, value.gpu, value.gpu_handle);
+  } else if constexpr (std::is_same_v<Type, Challenge>) {
+    wire(value.versions, value.nonce, value.ucx_version, value.user);
+    wire.appended(value.segment_bytes);
+  } else if constexpr (std::is_same_v<Type, Hello>) {
+    wire(value.versions, value.proof, value.examine);
+    wire.appended(value.segment_bytes);
+  } else if constexpr (std::is_same_v<Type, Pass>) {
+    wire(value.version, value.port, value.secret, value.rails);
+  } else if constexpr (std::is_same_v<Type, Refusal>) {
+    wire(value.reason, value.retry);
+  } else if constexpr (std::is_same_v<Type, Invitation>) {
+    wire(value.versions, value.secret, value.worker, value.v6, value.loopback, value.user);
+  } else if constexpr (std::is_same_v<Type, Join>) {
+    wire(value.version, value.secret, value.worker, value.beacon, value.group, value.sharing,
+         value.place, value.traits, value.memory);
+  } else if constexpr (std::is_same_v<Type, Welcome>) {
+    wire(value.relay, value.restarts, value.stream, value.beacon, value.pool, value.traits,
+         value.require);
+    wire.appended(value.stream.sparse, value.stream.marks_invalid);
+  } else if constexpr (std::is_same_v<Type, Grant>) {
+    wire(value.frames, value.bytes, value.flexible, value.of_any_size, value.own_buffers,
+         value.require, value.why_copy);
+    wire.appended(value.keeps_batches);
+  } else if constexpr (std::is_same_v<Type, Goodbye>) {
+    wire.appended(value.handed_out);
+  } else if constexpr (std::is_same_v<Type, Full>) {
+    wire(value.sequence, value.held_batches);
+  } else if constexpr (std::is_same_v<Type, Terms>) {
+    wire(value.frames, value.bytes, value.why_copy);
+  } else if constexpr (std::is_same_v<Type, Path>) {
+    wire(value.transport, value.movement, value.why_copy, value.detail, value.protocol, value.rails,
+         value.slowness);
+  } else if constexpr (std::is_same_v<Type, Notice>) {
+    wire(value.sequence, value.where, value.offset, value.lost_before_first, value.lost_before_last,
+         value.frames, value.first_transfer, value.transfers);
+  } else if constexpr (std::is_same_v<Type, Release>) {
+    wire(value.sequences, value.fate);
+  } else if constexpr (std::is_same_v<Type, Ask>) {
+    wire(value.sequence);
+  } else if constexpr (std::is_same_v<Type, Restart>) {
+    wire(value.restarts);
+  } else if constexpr (std::is_same_v<Type, End>) {
+    wire(value.batches, value.lost);
+  } else if constexpr (std::is_same_v<Type, Standby>) {
+    wire(value.holder);
+  } else if constexpr (std::is_same_v<Type, Traits>) {
+    wire(value.ucx_version, value.variables, value.resources, value.rdma_ports, value.cuda,
+         value.gpu_direct, value.rails, value.devices, value.user);
+  } else if constexpr (std::is_same_v<Type, Variable>) {
+    wire(value.name, value.value, value.file);
+  } else if constexpr (std::is_same_v<Type, Rail>) {
+    wire(value.transport, value.device, value.percent);
+  } else if constexpr (std::is_same_v<Type, Slowness>) {
+    wire(value.id, value.cause, value.fix);
+  } else if constexpr (std::is_same_v<Type, Trial>) {
+    wire(value.bytes, value.address, value.remote_key);
+  } else if constexpr (std::is_same_v<Type, Outcome>) {
+    wire(value.path, value.bytes, value.nanoseconds);
+  } else {
+    static_assert(std::is_empty_v<Type>);
+  }
+}
+
+constexpr MemoryKind last_of(MemoryKind) { return MemoryKind::device; }
+constexpr Sharing last_of(Sharing) { return Sharing::latest_only; }
+constexpr Require last_of(Require) { return Require::zero_copy; }
+constexpr Fate last_of(Fate) { return Fate::skipped; }
+constexpr Movement last_of(Movement) { return Movement::emulated; }
+constexpr Where last_of(Where) { return Where::anywhere; }
+
+class Writer {
+ public:
+  Writer() { bytes_.reserve(256); }
+
+  template <typename... T>
+  void operator()(const T&... values) {
+    (put(values), ...);
+  }
+  template <typename... T>
+  void appended(const T&... values) {
+    if (((values != T{}) || ...)) (put(values), ...);
+  }
+  std::vector<std::byte> take() { return std::move(bytes_); }
+
+ private:
+  template <typename T>
+  void put(const T& value) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      bytes_.resize(bytes_.size() + sizeof value);
+      std::memcpy(&bytes_[bytes_.size() - sizeof value], &value, sizeof value);
+    } else if constexpr (std::is_same_v<T, Time>) {
+      put(value.time_since_epoch().count());
+    } else if constexpr (std::is_same_v<T, DType>) {
+      put(name_of(value));
+    } else if constexpr (std::is_enum_v<T>) {
+      put(static_cast<std::uint8_t>(value));
+    } else if constexpr (std::ranges::range<T>) {
+      put(static_cast<std::uint32_t>(value.size()));
+      for (const auto& item : value) put(item);
+    } else {
+      fields(*this, value);
+    }
+  }
+
+  std::vector<std::byte> bytes_;
+};
+
+class Reader {
+ public:
+  explicit Reader(Bytes bytes) : rest_(bytes) {}
+
+  template <typename... T>
+  void operator()(T&... values) {
+    (get(values), ...);
+  }
+
+  /// Fields at the end that are left out where all are zero, and that older peers never send.
+  template <typename... T>
+  void appended(T&... values) {
+    if (!rest_.empty()) (get(values), ...);
+  }
+
+  template <typename T>
+  T next() {
+    T value{};
+    get(value);
+    return value;
+  }
+
+ private:
+  template <typename T>
+  void get(T& value) {
+    if constexpr (std::is_same_v<T, bool>) {
+      value = next<std::uint8_t>() != 0;
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      if (rest_.size() < sizeof value) fail("a message ends too soon");
+      std::memcpy(&value, rest_.data(), sizeof value);
+      rest_ = rest_.subspan(sizeof value);
+    } else if constexpr (std::is_same_v<T, Time>) {
+      value = Time(Duration(next<std::int64_t>()));
+    } else if constexpr (std::is_same_v<T, DType>) {
+      value = parse_dtype(next<std::string>());
+    } else if constexpr (std::is_enum_v<T>) {
+      value = static_cast<T>(next<std::uint8_t>());
+      if (value > last_of(value)) fail("a message makes a choice that does not exist");
+    } else if constexpr (std::ranges::range<T>) {
+      // Item by item, so that a false count allocates nothing.
+      for (auto count = next<std::uint32_t>(); count > 0; --count) {
+        value.push_back(next<typename T::value_type>());
+      }
+    } else {
+      fields(*this, value);
+    }
+  }
+
+  Bytes rest_;
+};
+
+template <std::size_t Type = 0>
+Message read_message(std::size_t type, Reader& reader) {
+  if constexpr (Type + 1 < std::variant_size_v<Message>) {
+    if (type != Type) return read_message<Type + 1>(type, reader);
+  }
+  Message message(std::in_place_index<Type>);
+  reader(std::get<Type>(message));
+  return message;
+}
+
+}  // namespace
+
+std::vector<std::byte> encode(const Message& message) {
+  Writer writer;
+  writer(static_cast<std::uint8_t>(message.index()));
+  std::visit([&](const auto& content) { writer(content); }, message);
+  return writer.take();
+}
+
+Message decode(Bytes bytes) {
+  Reader reader(bytes);
+  const auto type = reader.next<std::uint8_t>();
+  return read_message(type, reader);
+}
+
+std::uint32_t agree(Versions relay, Versions consumer) {
+  const std::uint32_t version = std::min(relay.newest, consumer.newest);
+  if (version < std::max(relay.oldest, consumer.oldest)) {
+    fail(
+        "the relay speaks protocol versions {} to {} and the consumer {} to {}; upgrade the older "
+        "one",
+        relay.oldest, relay.newest, consumer.oldest, consumer.newest);
+  }
+  return version;
+}
+
+void check_membership(const std::string& group, Sharing sharing, const Place& place) {
+  const auto allowed = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
+  };
+  if (group.empty() || group.size() > 64 || !std::ranges::all_of(group, allowed)) {
+    reject("a group's name has 1 to 64 letters, digits, '-', '_' or '.'");
+  }
+  if (group == kFileGroup)
+    reject("the group '{}' is the relay's own --save; choose another", group);
+  if (sharing != Sharing::by_id) {
+    if (place.count != 1 || place.index != 0) reject("a place needs Sharing::by_id; set that too");
+  } else if (place.index >= place.count || place.count > kMostConsumers || place.run == 0) {
+    reject(
+        "there is no place {} of {} with runs of {}: places count from 0, there are {} at most, "
+        "and a run has at least one id",
+        place.index, place.count, place.run, kMostConsumers);
+  }
+}
+
+std::optional<std::uint64_t> checked_bytes(DType dtype, const std::vector<std::uint64_t>& shape) {
+  // An empty array may have other axes of any length.
+  Wide bytes = std::ranges::count(shape, 0U) > 0 ? 0 : size_of(dtype);
+  for (const std::uint64_t length : shape)
+    bytes = std::min<Wide>(bytes * length, kLargestFrame + 1);
+  if (bytes > kLargestFrame || shape.size() > kMostAxes) return std::nullopt;
+  return static_cast<std::uint64_t>(bytes);
+}
+
+}  // namespace headrace::protocol
