@@ -5,7 +5,7 @@
 
 #include "bench/options.hpp"
 #include "machine/child.hpp"
-#include "pipeline/config.hpp"
+#include "config/config.hpp"
 
 namespace headrace::bench {
 

@@ -5,7 +5,7 @@
 
 #include "bench/consumer.hpp"
 #include "bench/lossless.hpp"
-#include "pipeline/relay.hpp"
+#include "relay/relay.hpp"
 
 namespace headrace::bench {
 

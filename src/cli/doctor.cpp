@@ -5,7 +5,7 @@
 #include "core/names.hpp"
 #include "core/units.hpp"
 #include "doctor/findings.hpp"
-#include "pipeline/path_json.hpp"
+#include "report/path_json.hpp"
 #include "transport/path/path.hpp"
 
 namespace headrace::cli {

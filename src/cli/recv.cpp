@@ -9,7 +9,7 @@
 #include "headrace/subscriber.hpp"
 #include "memory/gpu.hpp"
 #include "pattern/verifier.hpp"
-#include "pipeline/path_json.hpp"
+#include "report/path_json.hpp"
 #include "record/metadata_file.hpp"
 #include "transport/path/path.hpp"
 

@@ -1,6 +1,6 @@
 #include "cli/support.hpp"
 #include "core/log.hpp"
-#include "pipeline/relay.hpp"
+#include "relay/relay.hpp"
 #include "transport/publish/hub.hpp"
 
 namespace headrace::cli {

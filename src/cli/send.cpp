@@ -2,7 +2,7 @@
 
 #include "cli/support.hpp"
 #include "core/log.hpp"
-#include "pipeline/config.hpp"
+#include "config/config.hpp"
 #include "send/player.hpp"
 
 namespace headrace::cli {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "memory/gpu.hpp"
-#include "pipeline/config.hpp"
+#include "config/config.hpp"
 #include "transport/probe/probe_client.hpp"
 
 namespace headrace::doctor {

@@ -2,7 +2,7 @@
 #include "core/units.hpp"
 #include "doctor/findings.hpp"
 #include "machine/network.hpp"
-#include "pipeline/plan.hpp"
+#include "relay/plan.hpp"
 #include "source/packet_socket.hpp"
 #include "transport/ucx/capabilities.hpp"
 

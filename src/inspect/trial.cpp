@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "pipeline/layout_config.hpp"
+#include "config/layout_config.hpp"
 #include "transport/wire/protocol.hpp"
 
 namespace headrace::inspect {

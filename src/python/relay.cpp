@@ -1,4 +1,4 @@
-#include "pipeline/relay.hpp"
+#include "relay/relay.hpp"
 
 #include <future>
 

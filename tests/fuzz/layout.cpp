@@ -1,5 +1,5 @@
 // A pipeline file's YAML and its layout, and after a zero byte, packets of that layout.
-#include "pipeline/layout_config.hpp"
+#include "config/layout_config.hpp"
 #include "traffic.hpp"
 
 void headrace::fuzz::feed(Bytes input) {

@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "pipeline/engine.hpp"
+#include "engine/engine.hpp"
 #include "support.hpp"
 
 namespace headrace {

@@ -2,7 +2,7 @@
 #include <list>
 
 #include "core/extents.hpp"
-#include "pipeline/batcher.hpp"
+#include "engine/work_scheduler.hpp"
 #include "support.hpp"
 
 namespace headrace {

@@ -1,4 +1,4 @@
-#include "pipeline/packer.hpp"
+#include "engine/batch_builder.hpp"
 
 #include <future>
 

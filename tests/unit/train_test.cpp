@@ -3,7 +3,7 @@
 
 #include "layout/parser.hpp"
 #include "pattern/head_writer.hpp"
-#include "pipeline/config.hpp"
+#include "config/config.hpp"
 #include "support.hpp"
 
 namespace headrace::test {

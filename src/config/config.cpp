@@ -1,0 +1,228 @@
+#include "config/config.hpp"
+
+#include <climits>
+
+#include "compute/cpu/apply.hpp"
+#include "core/names.hpp"
+#include "config/layout_config.hpp"
+#include "config/signal_config.hpp"
+#include "source/source_table.hpp"
+#include "transport/path/path.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::uint64_t kFileVersion = 1;
+constexpr std::uint64_t kMostFrames = 65536;
+
+Duration positive_duration(const Setting& setting) {
+  const Duration duration = setting.as(parse_duration);
+  if (duration <= Duration::zero()) setting.refuse("it must be above zero");
+  return duration;
+}
+
+/// Returns whether elements arrive big-endian.
+bool read_frame(const Setting& frame, StreamInfo& stream) {
+  frame.allow({"shape", "dtype", "byte_order"});
+  stream.dtype = frame.require("dtype", "uint16").as(parse_dtype);
+  const Setting& shape = frame.require("shape", "[256, 256]");
+  for (const Setting& length : shape.items()) {
+    stream.shape.push_back(length.count(1, kLargestFrame));
+    if (stream.frame_bytes() > kLargestFrame) {
+      shape.refuse(fmt::format("a frame may have {} at most", format_size(kLargestFrame)));
+    }
+  }
+  if (stream.shape.empty() || stream.shape.size() > kMostAxes) {
+    shape.refuse(fmt::format("it needs 1 to {} lengths, as in [256, 256]", kMostAxes));
+  }
+  const Setting* order = frame.find("byte_order");
+  return order != nullptr && order->choice({"little", "big"}) == 1;
+}
+
+void read_stages(const Setting& stages, const OwnStages& own_stages, Config& config) {
+  StreamInfo& stream = config.stream;
+  config.chain = Chain::read(stages, config.chain.input,
+                             {config.file.parent_path(), stream.fields,
+                              config.incomplete == Incomplete::deliver, own_stages});
+  stream.stages = config.chain.infos();
+  config.runs_chain = !Transform::can_do(stream.dtype, stream.stages);
+  if (!config.runs_chain)
+    config.transform = Transform::of(stream.dtype, config.transform.swap, stream.stages);
+  stream.dtype = config.chain.output().dtype;
+  stream.shape = config.chain.output().shape;
+  stream.varies = stream.sparse = config.chain.sparse();
+  stream.marks_invalid = config.chain.output().marks;
+}
+
+void read_assemble(const Setting& assemble, Config& config) {
+  assemble.allow({"incomplete", "window", "timeout"});
+  if (const Setting* incomplete = assemble.find("incomplete")) {
+    config.incomplete = static_cast<Incomplete>(incomplete->choice({"discard", "deliver"}));
+  }
+  if (const Setting* window = assemble.find("window")) {
+    config.window = static_cast<std::uint32_t>(window->count(1, kMostFrames));
+  }
+  if (const Setting* timeout = assemble.find("timeout"))
+    config.timeout = positive_duration(*timeout);
+}
+
+void read_compute(const Setting& compute, Config& config) {
+  compute.allow({"device", "batch", "batch_timeout"});
+  if (const Setting* device = compute.find("device")) {
+    const std::string name = lower_case(device->text());
+    if (name == "cpu" || name == "cuda") {
+      config.device = {name == "cpu" ? Config::kCpu : 0, device->place()};
+    } else if (name.starts_with("cuda:")) {
+      const std::uint64_t index = device->blame([&] { return parse_count(name.substr(5)); });
+      config.device = {static_cast<int>(std::min<std::uint64_t>(index, INT_MAX)), device->place()};
+    } else if (name != "auto") {
+      device->refuse(fmt::format("'{}' is not one of: auto, cpu, cuda:N", device->text()));
+    }
+  }
+  if (const Setting* batch = compute.find("batch")) {
+    config.batch = static_cast<std::uint32_t>(batch->count(1, kMostFrames));
+  }
+  if (const Setting* timeout = compute.find("batch_timeout"))
+    config.batch_timeout = timeout->as(parse_duration);
+}
+
+/// Who may connect, and how.
+void read_admission(const Setting& output, const std::filesystem::path& folder, Config& config) {
+  const auto find = [&](std::string_view key) {
+    const Setting* setting = output.find(key);
+    if (setting != nullptr && !config.listen) setting->refuse("it needs output.listen");
+    return setting;
+  };
+  if (const Setting* file = find("token_file")) {
+    config.token = file->blame([&] { return read_token(folder / file->text()); });
+  }
+  if (const Setting* require = find("require")) config.require = require->as(parse_require);
+  if (const Setting* devices = find("devices")) {
+    for (const Setting& device : devices->items()) config.devices.push_back(device.text());
+  }
+  if (const Setting* rails = find("rails"))
+    config.rails = static_cast<std::uint32_t>(rails->count(1, 16));
+  if (const Setting* most = find("max_consumers")) {
+    config.max_consumers = most->count(1, protocol::kMostConsumers);
+  }
+}
+
+void read_output(const Setting& output, const std::filesystem::path& folder, Config& config) {
+  output.allow({"listen", "memory", "when_full", "wait_for", "pool", "close_timeout", "token_file",
+                "require", "max_consumers", "devices", "rails", "metrics"});
+  if (const Setting* listen = output.find("listen")) {
+    config.listen = listen->as(Address::parse);
+    config.wait_for = std::holds_alternative<CaptureSource>(config.source) ? 1 : 0;
+  }
+  if (const Setting* metrics = output.find("metrics")) config.metrics = metrics->as(Address::parse);
+  read_admission(output, folder, config);
+  if (const Setting* memory = output.find("memory")) {
+    config.memory = {memory->as(parse_memory_kind), memory->place()};
+  }
+  if (const Setting* when_full = output.find("when_full")) {
+    config.when_full = static_cast<WhenFull>(when_full->choice({"drop", "wait"}));
+  }
+  if (const Setting* wait_for = output.find("wait_for")) {
+    config.wait_for = wait_for->count(0, protocol::kMostConsumers);
+    if (config.wait_for > config.max_consumers)
+      wait_for->refuse("so many cannot come; raise output.max_consumers");
+    if (config.wait_for > 0 && !config.listen)
+      wait_for->refuse("no consumer can come without output.listen");
+  }
+  if (const Setting* pool = output.find("pool"))
+    config.pool_bytes = {pool->size(1, 1024 * kGiB), pool->place()};
+  if (const Setting* timeout = output.find("close_timeout"))
+    config.close_timeout = positive_duration(*timeout);
+}
+
+void read_placement(const Setting& placement, Config& config) {
+  placement.allow({"cores"});
+  const Setting* cores = placement.find("cores");
+  if (cores == nullptr) return;
+  std::string list;
+  for (const Setting& item : cores->items())
+    list += (list.empty() ? "" : ",") + lower_case(item.text());
+  if (list == "auto") return;
+  config.cores = {list == "any" ? Cores() : cores->blame([&] { return parse_cores(list); }),
+                  cores->place()};
+}
+
+void read_pattern(const Setting& root, bool big_endian, bool plays, Config& config) {
+  const Setting* payload = nullptr;
+  std::function<Signal()> make_signal;
+  if (const Setting* pattern = root.find("test_pattern")) {
+    pattern->allow({"payload", "signal"});
+    payload = pattern->find("payload");
+    if (const Setting* signal = pattern->find("signal")) {
+      make_signal = read_signal(*signal, {config.stream.dtype, config.stream.shape},
+                                config.file.parent_path());
+    }
+  }
+  const auto bytes =
+      static_cast<std::uint32_t>(payload != nullptr ? payload->size(1, kMaxDatagramBytes) : 0);
+  if (std::holds_alternative<CaptureSource>(config.source) || (make_signal && !plays)) return;
+  Signal signal = make_signal ? make_signal() : Signal();
+  if (make_signal) apply(config.transform, signal.data(), signal.data(), signal.size());
+  try {
+    config.pattern = (payload != nullptr ? *payload : *root.find("layout")).blame([&] {
+      return std::make_shared<const PatternPackets>(HeaderWriter(*config.layout, bytes), big_endian,
+                                                    std::move(signal));
+    });
+    if (!make_signal) config.stream.test_pattern = config.pattern->pattern().to_json();
+  } catch (const InputError& error) {
+    // A relay can still receive a layout that cannot be played.
+    if (payload != nullptr || std::holds_alternative<GeneratorOptions>(config.source)) throw;
+    config.why_no_pattern = error.what();
+  }
+}
+
+Config read_all_but_stages(const Setting& root, const std::filesystem::path& file, bool sends) {
+  if (const Setting* version = root.find("version");
+      version != nullptr && version->as(parse_count) != kFileVersion) {
+    version->refuse(
+        fmt::format("this Headrace reads version {}; upgrade it for later ones", kFileVersion));
+  }
+  root.allow({"version", "source", "frame", "layout", "assemble", "compute", "stages", "output",
+              "placement", "test_pattern"});
+
+  Config config;
+  config.file = file;
+  const Setting& source = root.require("source", "{type: udp, listen: 127.0.0.1:4096}");
+  const bool big_endian =
+      read_frame(root.require("frame", "{shape: [256, 256], dtype: uint16}"), config.stream);
+  config.layout = read_layout(root.require("layout", "{preset: dqri}"), config.stream);
+  for (const std::size_t field : config.layout->spec().keep)
+    config.stream.fields.push_back(config.layout->spec().fields[field].name);
+  read_source(source, file.parent_path(), config);
+  config.when_full = is_live(config.source) ? WhenFull::drop : WhenFull::wait;
+  config.chain.input = {config.stream.dtype, config.stream.shape};
+  config.transform = Transform::of(config.stream.dtype, big_endian, {});
+  if (const Setting* assemble = root.find("assemble")) read_assemble(*assemble, config);
+  if (const Setting* compute = root.find("compute")) read_compute(*compute, config);
+  if (const Setting* output = root.find("output")) read_output(*output, file.parent_path(), config);
+  if (const Setting* placement = root.find("placement")) read_placement(*placement, config);
+  read_pattern(root, big_endian, sends || std::holds_alternative<GeneratorOptions>(config.source),
+               config);
+  return config;
+}
+
+}  // namespace
+
+Config Config::load(const std::filesystem::path& file, std::span<const std::string> changes,
+                    const OwnStages& own_stages) {
+  return of(Setting::load(file, changes), file, own_stages);
+}
+
+Config Config::of(const Setting& root, const std::filesystem::path& file,
+                  const OwnStages& own_stages) {
+  Config config = read_all_but_stages(root, file, false);
+  if (const Setting* stages = root.find("stages")) read_stages(*stages, own_stages, config);
+  return config;
+}
+
+Config Config::load_for_sender(const std::filesystem::path& file,
+                               std::span<const std::string> changes) {
+  return read_all_but_stages(Setting::load(file, changes), file, true);
+}
+
+}  // namespace headrace

@@ -1,0 +1,88 @@
+#include "engine/batch_builder.hpp"
+
+#include <deque>
+
+#include "core/frame_run.hpp"
+#include "memory/trace.hpp"
+
+namespace headrace {
+namespace {
+
+class DirectPacker final : public Packer {
+ public:
+  DirectPacker(const Options& options, Processor& processor)
+      : Packer(options),
+        processor_(processor),
+        from_bytes_(options.chain.input.bytes()),
+        to_bytes_(options.chain.output_bytes()) {
+    if (runs_stages())
+      runner_.emplace(options.chain, processor, ChainRunner::Options{options.batch, options.gpu});
+  }
+
+  std::span<std::byte> begin(Duration patience) override {
+    auto lease = options().pool.borrow(options().batch, to_bytes_, patience);
+    starved_ = !lease;
+    if (!lease) return {};
+    filling_ = std::make_shared<FrameBatch>(FrameBatch{std::move(*lease), {}, {}});
+    std::byte* const to = filling_->memory.data();
+    return {runner_ ? runner_->input_for(to) : to,
+            filling_->memory.range().size / to_bytes_ * from_bytes_};
+  }
+
+  void seal(Closed closed, std::uint64_t work) override {
+    filling_->memory.shrink(closed.frames.size() * to_bytes_);
+    filling_->frames = std::move(closed.frames);
+    filling_->lost_before = std::move(closed.lost_before);
+    if (runner_) runner_->run(filling_->frames, filling_->memory.data());
+    sealed_.push_back({std::move(filling_), work, runner_ ? processor_.mark() : 0});
+  }
+
+  bool collect(std::uint64_t completed_work) override {
+    const std::size_t before = sealed_.size();
+    const std::uint64_t reached = processor_.reached();
+    for (; !sealed_.empty(); sealed_.pop_front()) {
+      if (sealed_.front().work > completed_work || sealed_.front().mark > reached) break;
+      publish(sealed_.front().batch);
+    }
+    return sealed_.size() != before;
+  }
+
+  [[nodiscard]] bool computing() const override { return !sealed_.empty(); }
+  [[nodiscard]] bool starved() const override { return starved_; }
+
+ private:
+  struct Sealed {
+    SharedBatch batch;
+    std::uint64_t work;
+    std::uint64_t mark;
+  };
+
+  Processor& processor_;
+  std::size_t from_bytes_;
+  std::size_t to_bytes_;
+  std::shared_ptr<FrameBatch> filling_;
+  std::deque<Sealed> sealed_;
+  bool starved_ = false;
+  std::optional<ChainRunner> runner_;
+};
+
+}  // namespace
+
+void Packer::publish(const SharedBatch& batch) {
+  const TraceRange range("publish");
+  tally_.published += batch->frames.size();
+  tally_.published_bytes += FrameRun(batch->frames).bytes();
+  tally_.latest = now();
+  options_.publish(batch);
+}
+
+void Packer::count_vetoed(std::uint64_t frames) {
+  tally_.vetoed += frames;
+  tally_.latest = now();
+}
+
+std::unique_ptr<Packer> make_direct_packer(const Packer::Options& options, Processor& processor) {
+  return std::make_unique<DirectPacker>(options, processor);
+}
+
+}  // namespace headrace

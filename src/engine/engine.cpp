@@ -1,0 +1,108 @@
+#include "engine/engine.hpp"
+
+#include <algorithm>
+
+#include "memory/trace.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::size_t kFragmentsPerTurn = 64;
+
+}  // namespace
+
+Engine::Engine(const AssemblyRules& rules, std::deque<Lane>& lanes, Batcher& batcher,
+               Doorbell& doorbell)
+    : lanes_(lanes),
+      states_(lanes.size(), State::flowing),
+      batcher_(batcher),
+      doorbell_(doorbell),
+      assembler_(rules, batcher),
+      kept_(rules.kept_fields) {}
+
+bool Engine::take_from(std::size_t index, bool may_wait) {
+  Lane& lane = lanes_[index];
+  const auto port = static_cast<std::uint16_t>(index);
+  const bool recorded = lane.feed().pace() == Feed::Pace::recorded;
+  const bool finished = lane.finished();  // Read first, so that its last burst is seen.
+  states_[index] = State::flowing;
+  std::size_t taken = 0;
+  for (std::size_t bursts = lane.bursts().size(); bursts > 0 && taken < kFragmentsPerTurn;
+       --bursts) {
+    const TraceRange range("assemble");
+    Lane::ParsedBurst& burst = lane.bursts()[0];
+    if (!first_packet_ && burst.fragments > 0) first_packet_ = now();
+    std::size_t added = 0;
+    for (; added < burst.fragments; ++added) {
+      Fragment& fragment = lane.fragments()[added];
+      for (std::size_t field = 0; field < kept_.size(); ++field)
+        kept_[field] = lane.kept()[added * kept_.size() + field];
+      if (!kept_.empty()) fragment.kept = kept_.data();
+      if (recorded) assembler_.advance(fragment.time);
+      // A capture's ports share one queue, so none can wait for another.
+      if (!assembler_.add_train(fragment, may_wait && !recorded)) break;
+    }
+    lane.kept().pop(added * kept_.size());
+    lane.fragments().pop(added);
+    taken += added;
+    burst.fragments -= added;
+    if (burst.fragments > 0) {
+      states_[index] = State::held_back;
+      break;
+    }
+    batcher_.give_back_later(lane.feed().ring(), burst.ring_mark);
+    if (burst.drained) assembler_.advance(port, *burst.drained);
+    lane.bursts().pop(1);
+  }
+  if (finished && lane.bursts().size() == 0) {
+    states_[index] = State::ended;
+    if (!recorded) assembler_.end(port);
+    return true;
+  }
+  return taken > 0;
+}
+
+bool Engine::take_round() {
+  bool took = false;
+  for (std::size_t index = 0; index < lanes_.size(); ++index) {
+    if (states_[index] != State::ended) took |= take_from(index, true);
+  }
+  // Waiting for a port that lags must not cost the others their packets.
+  for (std::size_t index = 0; index < lanes_.size() && !took; ++index) {
+    const std::size_t lane = (index + forced_) % lanes_.size();
+    if (states_[lane] == State::held_back && lanes_[lane].under_pressure()) {
+      took = take_from(lane, false);
+      forced_ = lane + 1;
+    }
+  }
+  return took;
+}
+
+void Engine::run() {
+  Ticker sharing(20ms);
+  while (std::ranges::any_of(states_, [](State state) { return state != State::ended; })) {
+    const bool took = take_round();
+    const Time time = now();
+    const bool moved = batcher_.tend(time, !took);
+    if (sharing.due(time)) share_tally();
+    if (!took && !moved) {
+      const bool held_back = std::ranges::find(states_, State::held_back) != states_.end();
+      doorbell_.wait(std::min<Duration>(batcher_.slack(time), held_back ? 1ms : 100ms));
+    }
+  }
+  assembler_.finish();
+  batcher_.drain();
+  share_tally();
+}
+
+void Engine::share_tally() {
+  Tally tally{assembler_.tally()};
+  const Packer::Tally& packed = batcher_.tally();
+  tally.assembly.frames.published = packed.published;
+  tally.assembly.frames.vetoed = packed.vetoed;
+  tally.published_bytes = packed.published_bytes;
+  if (first_packet_) tally.elapsed = std::max(packed.latest - *first_packet_, Duration::zero());
+  tally_.set(tally);
+}
+
+}  // namespace headrace

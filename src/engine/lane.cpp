@@ -1,0 +1,148 @@
+#include "engine/lane.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/at_exit.hpp"
+#include "core/log.hpp"
+#include "memory/trace.hpp"
+
+namespace headrace {
+namespace {
+
+// How long a live feed leaves packets in the kernel's buffer, hoping for room, before it takes
+// them to count them.
+constexpr Duration kShedAfter = 5ms;
+constexpr std::size_t kFragmentsQueued = 1U << 17U;
+
+}  // namespace
+
+Lane::Lane(std::unique_ptr<Feed> feed, Parser parser, std::uint16_t index, Doorbell& engine)
+    : feed_(std::move(feed)),
+      parser_(std::move(parser)),
+      keep_(parser_.layout().spec().keep),
+      index_(index),
+      engine_(engine),
+      most_per_burst_(Burst::kMostDatagrams * parser_.layout().most_fragments()),
+      fragments_(std::max(kFragmentsQueued, 2 * most_per_burst_)),
+      kept_(fragments_.capacity() * keep_.size()) {}
+
+Lane::~Lane() { abandon(); }
+
+void Lane::abandon() {
+  abandoned_ = true;
+  feed_->stop();
+}
+
+void Lane::start() {
+  task_ = std::make_unique<Task>("hr-receive-" + std::to_string(index_), [this] {
+    const AtExit finish([this] {
+      share_tally();
+      finished_ = true;
+      engine_.ring();
+    });
+    receive();
+  });
+}
+
+bool Lane::has_room() {
+  return bursts_.room() > 0 && fragments_.room() >= most_per_burst_ && feed_->has_room();
+}
+
+bool Lane::under_pressure() const {
+  const auto nearly_full = [](std::size_t used, std::size_t capacity) {
+    return used > capacity / 2;
+  };
+  return feed_->pace() == Feed::Pace::live &&
+         (feed_->nearly_full() || nearly_full(fragments_.size(), fragments_.capacity()) ||
+          nearly_full(bursts_.size(), bursts_.capacity()));
+}
+
+void Lane::receive() {
+  Burst burst;
+  Ticker sharing(20ms);
+  Ticker quiet_news(1ms);
+  Time had_room = now();
+  for (bool more = true; more && !abandoned_;) {
+    burst.datagrams.clear();
+    burst.drained.reset();
+    if (has_room()) {
+      const std::uint64_t before = feed_->ring().head();
+      more = feed_->read(burst);
+      had_room = now();
+      parse(burst);
+      if (feed_->ring().head() != before || (burst.drained && quiet_news.due(had_room))) {
+        const ParsedBurst parsed{parsed_.size(), feed_->ring().head(), burst.drained};
+        kept_.push(parsed_kept_);
+        fragments_.push(parsed_);
+        bursts_.push({&parsed, 1});
+        engine_.ring();
+      }
+    } else if (feed_->pace() == Feed::Pace::live && now() - had_room > kShedAfter) {
+      more = feed_->shed(burst);
+    } else {
+      feed_->ring().wait(kShedAfter);
+    }
+    tally_.packets += std::exchange(burst.turned_away, {});
+    if (sharing.due()) share_tally();
+  }
+}
+
+void Lane::parse(const Burst& burst) {
+  const TraceRange range("parse");
+  const bool mixed = feed_->pace() == Feed::Pace::recorded;
+  parsed_.clear();
+  parsed_kept_.clear();
+  tally_.packets.received += burst.datagrams.size();
+  // A capture's packets each move its clock.
+  const bool couples = !mixed && parser_.layout().numbering().counts == Numbering::Counts::frames;
+  const std::span datagrams(burst.datagrams);
+  bool last_was_whole = false;
+  for (std::size_t i = 0; i < datagrams.size(); ++i) {
+    const std::size_t first = parsed_.size();
+    const Verdict verdict = parser_.parse(datagrams[i], parsed_);
+    if (verdict != Verdict::fragment) turn_away(verdict);
+    const bool whole = couples && verdict == Verdict::fragment && parsed_.size() == first + 1;
+    if (std::exchange(last_was_whole, whole) && whole &&
+        couple(parsed_[first - 1], parsed_[first])) {
+      parsed_.pop_back();
+      i += follower_.follow(datagrams.subspan(i - 1), parsed_.back());
+      continue;
+    }
+    const bool counts = mixed && verdict == Verdict::fragment;
+    const std::uint16_t port = counts ? count_for_port(datagrams[i].port) : index_;
+    for (Fragment& fragment : std::span(parsed_).subspan(first)) {
+      fragment.port = port;
+      for (const std::size_t field : keep_) parsed_kept_.push_back(parser_.values()[field]);
+    }
+  }
+}
+
+void Lane::turn_away(Verdict verdict) {
+  const bool filtered = verdict == Verdict::filtered || verdict == Verdict::no_frame;
+  ++(filtered ? tally_.packets.filtered : tally_.packets.malformed);
+  if (std::ranges::find(warned_, verdict) != warned_.end()) return;
+  warned_.push_back(verdict);
+  const std::string why = parser_.explain(verdict);
+  (filtered ? tally_.first_filtered : tally_.first_malformed) = why;
+  if (!filtered) log::warn("on {}, {}. Such packets count as malformed", feed_->name(), why);
+}
+
+std::uint16_t Lane::count_for_port(std::uint16_t port) {
+  auto& ports = tally_.ports;
+  auto known = std::ranges::find(ports, port, [](const auto& entry) { return entry.first; });
+  if (known == ports.end()) {
+    // Any ports beyond the limit share its last index.
+    if (ports.size() < kMaxPorts) ports.emplace_back(port, 0);
+    known = ports.end() - 1;
+  }
+  ++known->second;
+  return static_cast<std::uint16_t>(known - ports.begin());
+}
+
+void Lane::share_tally() {
+  tally_.feed_why_nothing = feed_->why_nothing();
+  shared_tally_.set(tally_);
+}
+
+}  // namespace headrace

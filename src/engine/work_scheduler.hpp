@@ -1,0 +1,95 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "assemble/frame_sink.hpp"
+#include "compute/backend.hpp"
+#include "engine/batch_builder.hpp"
+#include "source/packet_ring.hpp"
+
+namespace headrace {
+
+/// Turns the assembler's decisions into Work for the back end. When that has completed, it gives
+/// packet buffers back, and has the packer publish batches. It waits only when the pool or the GPU
+/// is full.
+class Batcher final : public FrameSink {
+ public:
+  struct Options {
+    std::uint32_t slots;
+    Duration batch_timeout;
+    Packer::Options packing;
+  };
+
+  Batcher(const Options& options, std::unique_ptr<Backend> backend);
+  Batcher(Batcher&&) = delete;
+  /// The back end's work has to end before the packer's memory goes.
+  ~Batcher() override { backend_->processor().wait(); }
+
+  SlotIndex open() override;
+  void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) override;
+  void deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) override;
+  void discard(SlotIndex slot) override;
+  void fetch(const Fragment& fragment, std::byte* to) override;
+
+  /// The ring gets everything before `mark` back once what has been placed so far is done.
+  void give_back_later(PacketRing& ring, std::uint64_t mark);
+  /// Keeps things moving without waiting. Returns whether anything did.
+  bool tend(Time time, bool input_idle);
+  /// How long the caller may sleep before `tend` is due again.
+  [[nodiscard]] Duration slack(Time time) const;
+  /// Publishes everything, waiting for the back end.
+  void drain();
+
+  [[nodiscard]] const Packer::Tally& tally() const { return packer_->tally(); }
+  [[nodiscard]] std::size_t free_slots() const { return free_slots_.size() + closed_slots_.size(); }
+
+  // Any thread may call these two.
+  /// When it last had to wait for the outputs to return memory.
+  [[nodiscard]] Time last_stalled() const { return last_stalled_; }
+  /// Makes a wait for the pool throw.
+  void abandon() { abandoned_ = true; }
+
+ private:
+  struct RingMark {
+    PacketRing* ring;
+    std::uint64_t mark;
+  };
+  /// What becomes free when the back end has completed `work` pieces of work.
+  struct Afterwards {
+    std::uint64_t work;
+    std::vector<RingMark> marks;
+  };
+
+  void make_room();
+  void submit();
+  bool collect();
+  void note_stall();
+  void begin_batch();
+  void seal_batch();
+
+  Options options_;
+  std::size_t frame_bytes_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Packer> packer_;
+  std::vector<SlotIndex> free_slots_;
+  // Free again after the next submit: within one Work, placements run before finishes.
+  std::vector<SlotIndex> closed_slots_;
+  Work work_;
+  std::size_t work_bytes_;
+  std::optional<Time> work_begun_;
+  Afterwards after_work_{};
+  std::deque<Afterwards> in_flight_;
+  std::uint64_t submitted_ = 0;
+  std::uint64_t completed_ = 0;
+  std::span<std::byte> room_;  // What is left of the batch that is being filled.
+  Packer::Closed filling_;
+  Time filling_begun_;
+  std::atomic<Time> last_stalled_{};
+  std::atomic<bool> abandoned_{false};
+};
+
+}  // namespace headrace

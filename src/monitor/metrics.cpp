@@ -1,0 +1,117 @@
+#include "monitor/metrics.hpp"
+
+#include <fmt/format.h>
+
+#include <span>
+
+#include "report/counter_names.hpp"
+
+namespace headrace {
+namespace {
+
+std::string metric_label(std::string_view key, const std::string& value) {
+  std::string text = fmt::format("{}=\"", key);
+  for (const char letter : value) {
+    if (letter == '"' || letter == '\\' || letter == '\n') text += '\\';
+    text += letter == '\n' ? 'n' : letter;
+  }
+  return text + '"';
+}
+
+class Exposition {
+ public:
+  /// Begins a metric, whose samples follow.
+  Exposition& family(const std::string& name, std::string_view type, std::string_view help) {
+    name_ = "headrace_" + name;
+    text_ += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name_, help, type);
+    return *this;
+  }
+
+  template <typename Number>
+  void sample(Number value, const std::string& labels = "", std::string_view ending = "") {
+    text_ +=
+        fmt::format("{}{}{} {}\n", name_, ending, labels.empty() ? "" : "{" + labels + "}", value);
+  }
+
+  void histogram(const std::string& name, std::string_view help, const Histogram& histogram) {
+    family(name, "histogram", help);
+    std::uint64_t count = 0;
+    for (std::size_t i = 0; i < histogram.counts.size(); ++i) {
+      count += histogram.counts[i];
+      const bool last = i == Histogram::kBounds.size();
+      sample(count,
+             metric_label("le",
+                          last ? "+Inf" : fmt::format("{:g}", in_seconds(Histogram::kBounds[i]))),
+             "_bucket");
+    }
+    sample(histogram.seconds, "", "_sum");
+    sample(count, "", "_count");
+  }
+
+  template <typename Counts>
+  Exposition& counter(std::string_view prefix, std::string_view what, const Line<Counts>& line) {
+    return family(fmt::format("{}_{}_total", prefix, line.key), "counter",
+                  fmt::format("{} that {}.", what, line.meaning));
+  }
+
+  [[nodiscard]] const std::string& text() const { return text_; }
+
+ private:
+  std::string name_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string metrics_of(const Report& report, const Histogram& assembly) {
+  Exposition page;
+  for (const auto& line : kPacketLines) {
+    page.counter("packets", "Packets", line).sample(report.packets.*line.count);
+    page.counter("port_packets", "Each port's packets", line);
+    for (const PortReport& port : report.ports)
+      page.sample(port.packets.*line.count, metric_label("port", port.name));
+  }
+  for (const auto& line : kFrameLines)
+    page.counter("frames", "Frames", line).sample(report.frames.*line.count);
+  for (const auto& line : kGroupLines) {
+    page.counter("group_frames", "Each group's frames", line);
+    for (const auto& [name, counts] : report.groups)
+      page.sample(counts.*line.count, metric_label("group", name));
+  }
+  page.family("health", "gauge", "1 for the state that the stream is in.");
+  for (const std::string state : Health::kStates)
+    page.sample(state == report.health.state_name() ? 1 : 0, metric_label("state", state));
+  page.family("bottleneck", "gauge", "1 for the step that is to blame, if any.");
+  for (const std::string step : std::span(Health::kSteps).subspan(1))
+    page.sample(step == report.health.bottleneck_name() ? 1 : 0, metric_label("step", step));
+  page.family("port_frames_behind", "gauge", "How far each port lags the foremost.");
+  for (const PortReport& port : report.ports)
+    page.sample(port.frames_behind, metric_label("port", port.name));
+  page.family("sender_restarts_total", "counter", "Restarts of the sender.")
+      .sample(report.restarts);
+  page.family("processed_bytes_total", "counter", "Bytes that went into the stages.")
+      .sample(report.processed_bytes());
+  page.family("published_bytes_total", "counter", "Bytes that came out of them.")
+      .sample(report.published_bytes);
+  page.family("pool_bytes", "gauge", "The size of the pool of finished frames.")
+      .sample(report.pool.bytes);
+  page.family("pool_in_use_bytes", "gauge", "What of it is in use.").sample(report.pool.in_use);
+  page.family("pool_quarantined_bytes", "gauge", "What a lost consumer may still be reading.")
+      .sample(report.pool.quarantined);
+  page.histogram("assembly_latency_seconds", "From a frame's first packet to its publishing.",
+                 assembly);
+  page.histogram("consumer_latency_seconds", "From sending a frame until it is given back.",
+                 report.turnaround);
+  page.family("consumer_info", "gauge", "Each connected consumer and its path.");
+  for (const Connection& connection : report.connections) {
+    if (!connection.present) continue;
+    page.sample(
+        1, fmt::format("{},{},{},zero_copy=\"{}\"", metric_label("consumer", connection.consumer),
+                       metric_label("group", connection.group),
+                       metric_label("transport", connection.path.transport),
+                       connection.path.zero_copy()));
+  }
+  return page.text();
+}
+
+}  // namespace headrace

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "machine/cores.hpp"
+#include "memory/gpu.hpp"
+#include "config/config.hpp"
+
+namespace headrace {
+
+/// The cores that a relay's threads run on, and that its host memory is near.
+struct Placement {
+  Placement() = default;
+  /// Throws InputError for cores that this process may not use.
+  Placement(const Config& config, const std::optional<Gpu>& gpu, std::size_t threads);
+
+  Cores cores;
+  /// Such as "near eth2, cuda:0".
+  std::string reason;
+  /// If a device is far from the others.
+  std::string warning;
+};
+
+}  // namespace headrace

@@ -1,0 +1,184 @@
+#include "relay/plan.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "compute/backend.hpp"
+#include "core/fail.hpp"
+#include "core/usable_memory.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::size_t kUsualWindow = 32;
+constexpr std::size_t kUsualBatchBytes = 2 * kMiB;
+// Each stage costs a launch or more for each batch.
+constexpr std::size_t kStagedBatchBytes = 8 * kMiB;
+constexpr std::size_t kMostStageBytes = 4 * kGiB;
+constexpr std::size_t kLeastBatches = 4;
+
+Gpu open_gpu(int index, const std::string& place) {
+  try {
+    return gpu::open(index);
+  } catch (const InputError& error) {
+    reject("{}: {}; write `auto` to use what there is", place, error.what());
+  }
+}
+
+std::uint32_t feeds_of(const Source& source) {
+  if (const auto* udp = std::get_if<UdpSource>(&source))
+    return static_cast<std::uint32_t>(udp->listen.size());
+  if (const auto* ethernet = std::get_if<EthernetSource>(&source)) return ethernet->threads;
+  if (const auto* daqiri = std::get_if<DaqiriSource>(&source)) return daqiri->queue_count();
+  const auto* generator = std::get_if<GeneratorOptions>(&source);
+  return generator != nullptr ? generator->threads : 1;
+}
+
+std::string describe_source(const Source& source) {
+  if (const auto* capture = std::get_if<CaptureSource>(&source))
+    return "capture " + capture->path.string();
+  if (const auto* ethernet = std::get_if<EthernetSource>(&source))
+    return fmt::format("ethernet {} on {} thread(s)", ethernet->interface, ethernet->threads);
+  if (const auto* daqiri = std::get_if<DaqiriSource>(&source))
+    return fmt::format("daqiri {} on {} queue(s)", daqiri->file.string(), daqiri->queue_count());
+  const auto* udp = std::get_if<UdpSource>(&source);
+  if (udp == nullptr) return fmt::format("generator on {} thread(s)", feeds_of(source));
+  std::string text = "udp";
+  for (const Address& address : udp->listen) text += " " + address.text();
+  return text;
+}
+
+}  // namespace
+
+Plan::Plan(const Config& config) {
+  choose_device(config);
+  config.chain.check_device(gpu.has_value());
+  rules.numbering = config.layout->numbering();
+  rules.frame_bytes = config.layout->frame_bytes();
+  rules.element_bytes = static_cast<std::uint32_t>(size_of(config.chain.input.dtype));
+  rules.incomplete = config.incomplete;
+  rules.timeout = config.timeout;
+  rules.ports = feeds_of(config.source);
+  rules.kept_fields = static_cast<std::uint32_t>(config.stream.fields.size());
+  if (const auto* daqiri = std::get_if<DaqiriSource>(&config.source))
+    daqiri->check_memory(gpu ? std::optional(gpu->index) : std::nullopt);
+  ring_bytes =
+      config.ring_bytes.value_or((is_live(config.source) ? 64 : 16) * kMiB * (gpu ? 4 : 1));
+  divide_memory(config);
+  check_that_it_fits(config);
+  placement = Placement(config, gpu, rules.ports + 2);  // With the engine and the hub.
+}
+
+void Plan::choose_device(const Config& config) {
+  const auto& [wanted, place] = config.memory;
+  const bool needs_cuda = wanted == MemoryKind::pinned || wanted == MemoryKind::device;
+  if (!config.device) {
+    gpu = needs_cuda ? open_gpu(0, place) : gpu::open_if_usable(0);
+  } else if (config.device->value != Config::kCpu) {
+    gpu = open_gpu(config.device->value, config.device->place);
+  } else if (wanted == MemoryKind::device) {
+    reject(
+        "{}: the CPU cannot write device memory; choose pinned or host, or change compute.device",
+        place);
+  } else if (needs_cuda) {
+    cuda_device = open_gpu(0, place).index;
+  }
+  pool_memory = wanted == MemoryKind::automatic ? gpu::best_memory(gpu) : wanted;
+  if (!gpu) return;
+  cuda_device = gpu->index;
+  packet_memory = MemoryKind::pinned;
+  // The GPU can write host memory only once it is pinned.
+  if (pool_memory == MemoryKind::host) pool_memory = MemoryKind::pinned;
+}
+
+void Plan::divide_memory(const Config& config) {
+  const std::size_t frame = config.chain.output_bytes();
+  const std::size_t slot = BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes();
+  const std::size_t bound = config.pool_bytes ? config.pool_bytes->value : 4 * kGiB;
+  // Defaults shrink to fit large frames or a small pool; what the file asks for never does.
+  rules.window = config.window.value_or(std::clamp<std::size_t>(bound / 4 / slot, 1, kUsualWindow));
+  const std::size_t widest = config.chain.widest_bytes();
+  const std::size_t usual_batch = gpu && config.runs_chain ? kStagedBatchBytes : kUsualBatchBytes;
+  batch = config.batch.value_or(std::clamp<std::size_t>(
+      std::min(usual_batch / rules.frame_bytes, bound / 16 / widest), 1, 256));
+  if (config.runs_chain && batch * widest > kMostStageBytes) {
+    reject("a batch of {} would take {} in the stages, and may take {}; lower compute.batch", batch,
+           format_size(batch * widest), format_size(kMostStageBytes));
+  }
+  const std::size_t least_pool = kLeastBatches * batch * frame;
+  const std::size_t least = rules.least_slots() * slot + least_pool;
+  if (config.pool_bytes && least > bound) {
+    reject(
+        "{}: {} is too small: a window of {} frames and batches of {} need {}. Raise it, or lower "
+        "assemble.window or compute.batch",
+        config.pool_bytes->place, format_size(bound), rules.window, batch, format_size(least));
+  }
+
+  // Spare slots let ports run ahead of one whose thread is held up, without a pause.
+  std::size_t spare = rules.ports > 1 ? (gpu ? 256 : 32) * kMiB : 0;
+  if (config.pool_bytes) spare = std::min(spare, (bound - least) / 4);
+  rules.slots =
+      rules.least_slots() + static_cast<std::uint32_t>(std::min<std::size_t>(spare / slot, 4096));
+
+  constexpr std::size_t kMostFramesByDefault = 1U << 18U;  // Each has metadata too.
+  const std::size_t roomy = pool_memory == MemoryKind::device ? 2 * kGiB : kGiB;
+  const std::size_t usual = std::min(gpu ? roomy : 256 * kMiB, kMostFramesByDefault * frame);
+  pool_bytes = config.pool_bytes ? bound - rules.slots * slot : std::max(usual, 2 * least_pool);
+  pool_bytes -= pool_bytes % frame;
+}
+
+void Plan::check_that_it_fits(const Config& config) const {
+  struct Need {
+    std::size_t bytes;
+    bool on_device;
+    const char* key;
+  };
+  constexpr std::size_t kMetadataBytes = 128;
+  const std::array<Need, 4> needs{
+      {{rules.ports * ring_bytes, false, "packets (source.ring)"},
+       {rules.slots * BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes(), gpu.has_value(),
+        "open frames (assemble.window)"},
+       {pool_bytes, pool_memory == MemoryKind::device, "the pool (output.pool, compute.batch)"},
+       {pool_bytes / config.chain.output_bytes() * kMetadataBytes, false, "its frames' metadata"}}};
+  const auto check = [&](bool on_device, std::size_t room, const char* whose) {
+    std::size_t total = 0;
+    std::vector<std::string> parts;
+    for (const Need& need : needs) {
+      if (need.on_device != on_device) continue;
+      total += need.bytes;
+      parts.push_back(fmt::format("{} for {}", format_size(need.bytes), need.key));
+    }
+    if (total <= room) return;
+    reject("the buffers do not fit the {} that {}: {}; lower the largest", format_size(room), whose,
+           fmt::join(parts, ", "));
+  };
+  check(false, usable_memory(), "this process may use");
+  if (gpu) check(true, gpu->memory_bytes, "the GPU has");
+}
+
+std::string Plan::device() const { return gpu ? fmt::format("cuda:{}", gpu->index) : "cpu"; }
+
+std::string Plan::describe(const Config& config) const {
+  std::string text = fmt::format("source    {}; {} of packet buffers a thread\n",
+                                 describe_source(config.source), format_size(ring_bytes));
+  text += fmt::format("assemble  {} ({}); window {}, timeout {:g} ms; incomplete frames are {}\n",
+                      config.chain.input.text(), format_size(rules.frame_bytes), rules.window,
+                      1e3 * in_seconds(rules.timeout),
+                      rules.incomplete == Incomplete::deliver ? "delivered" : "discarded");
+  text += fmt::format("compute   {}{}, in batches of {}\n", device(),
+                      gpu ? " (" + gpu->name + ")" : "", batch);
+  for (const Stage& stage : config.chain.stages) {
+    text +=
+        fmt::format("stage     {} {} -> {}{}\n", stage.info.type, stage.info.parameters,
+                    stage.writes == Stage::Writes::sparse ? "sparse " : "", stage.output.text());
+  }
+  text += fmt::format("cores     {} ({})\n", format_cores(placement.cores), placement.reason);
+  return text + fmt::format("output    {}; {} of {} memory; when full, {}\n",
+                            config.listen ? config.listen->text() : "no listener",
+                            format_size(pool_bytes), name_of(pool_memory),
+                            config.when_full == WhenFull::drop ? "drop" : "wait");
+}
+
+}  // namespace headrace

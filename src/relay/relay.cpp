@@ -1,0 +1,258 @@
+#include "relay/relay.hpp"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "core/log.hpp"
+#include "report/diagnosis.hpp"
+#include "relay/feeds.hpp"
+#include "record/file_outlet.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr Duration kGlance = 20ms;
+constexpr std::size_t kSecondsJudged = 5;
+
+}  // namespace
+
+Relay::Relay(Config config, const std::optional<SaveOptions>& save)
+    : config_(std::move(config)), plan_(config_), save_(save) {
+  if (save_) save_->check();
+  if (!plan_.placement.warning.empty()) log::warn("{}", plan_.placement.warning);
+  const Parser parser(*config_.layout);
+  for (auto& feed : make_feeds(config_, plan_)) {
+    lanes_.emplace_back(std::move(feed), parser.sibling(),
+                        static_cast<std::uint16_t>(lanes_.size()), doorbell_);
+  }
+  const BackendSpec spec{plan_.rules.frame_bytes, plan_.rules.slots, config_.transform};
+  auto backend = plan_.gpu ? make_cuda_backend(spec, *plan_.gpu) : make_cpu_backend(spec);
+  if (config_.listen) {
+    hub_ = Hub::open({.listen = config_.listen,
+                      .stream = config_.stream,
+                      .batch_bytes = std::uint64_t{plan_.batch} * config_.chain.output_bytes(),
+                      .when_full = config_.when_full,
+                      .close_timeout = config_.close_timeout.value_or(30s),
+                      .memory = plan_.pool_memory,
+                      .pool_bytes = plan_.pool_bytes,
+                      .gpu = plan_.cuda_device,
+                      .devices = config_.devices,
+                      .rails = config_.rails,
+                      .token = config_.token,
+                      .require = config_.require,
+                      .max_consumers = config_.max_consumers,
+                      .log = config_.quiet ? log::only_warnings : Log()});
+    outlets_.push_back(hub_.get());
+  } else {
+    own_pool_ = std::make_unique<FramePool>(Buffer(plan_.pool_memory, plan_.pool_bytes));
+  }
+  const Packer::Options packing{config_.chain,
+                                config_.runs_chain,
+                                plan_.batch,
+                                plan_.gpu ? std::optional(plan_.gpu->index) : std::nullopt,
+                                pool(),
+                                [this](const SharedBatch& batch) {
+                                  for (Outlet* outlet : outlets_) outlet->publish(batch);
+                                  if (dashboard_) dashboard_->observe(*batch);
+                                }};
+  batcher_ = std::make_unique<Batcher>(Batcher::Options{spec.slots, config_.batch_timeout, packing},
+                                       std::move(backend));
+  engine_ = std::make_unique<Engine>(plan_.rules, lanes_, *batcher_, doorbell_);
+  if (config_.metrics && !config_.quiet) {
+    dashboard_ = std::make_unique<Dashboard>(config_, *config_.metrics, plan_.pool_memory,
+                                             plan_.cuda_device);
+    dashboard_->show(report());
+    log::info("live page and /metrics on http://{}", dashboard_->address().as_destination().text());
+  }
+  if (hub_ && !config_.quiet) log::info("listening on {}", hub_->address().text());
+}
+
+Relay::~Relay() {
+  for (Lane& lane : lanes_) lane.abandon();
+  batcher_->abandon();
+}
+
+Address Relay::address() const {
+  if (!hub_) fail("this pipeline has no listener; give it output.listen");
+  return hub_->address();
+}
+
+bool Relay::await_consumers(const std::atomic<bool>& stop) const {
+  if (config_.wait_for > 0 && !config_.quiet) {
+    log::info("waiting for {} consumer(s), such as: headrace recv {}", config_.wait_for,
+              hub_->address().as_destination().text());
+  }
+  Ticker showing(1s);
+  while (config_.wait_for > 0 && hub_->consumers() < config_.wait_for && !stop) {
+    if (hub_->done()) hub_->join();
+    if (dashboard_ && showing.due()) dashboard_->show(report());
+    std::this_thread::sleep_for(kGlance);
+  }
+  return !stop;
+}
+
+void Relay::start_recording() {
+  if (!save_) return;
+  file_ = std::make_unique<FileOutlet>(Recording::create(*save_, config_.stream), pool(),
+                                       config_.when_full, plan_.cuda_device);
+  outlets_.push_back(file_.get());
+}
+
+void Relay::open_source() {
+  std::string names;
+  for (Lane& lane : lanes_) {
+    lane.feed().open();
+    names += " " + lane.feed().name();
+  }
+  // Only now, so that a source that cannot open leaves no file behind.
+  start_recording();
+  engine_task_ = std::make_unique<Task>("hr-engine", [this] {
+    if (plan_.cuda_device) gpu::use(*plan_.cuda_device);
+    engine_->run();
+  });
+  for (Lane& lane : lanes_) lane.start();
+  ready_ = true;
+  if (config_.quiet) return;
+  log::info("ready on {} ({} memory), reading{}", plan_.device(), name_of(plan_.pool_memory),
+            names);
+}
+
+void Relay::wind_down() {
+  if (std::exchange(stopping_, true)) return;
+  for (Lane& lane : lanes_) lane.feed().stop();
+  for (Outlet* outlet : outlets_) outlet->hurry(now() + config_.close_timeout.value_or(5s));
+}
+
+void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
+                const std::function<void(const Report&)>& progress) {
+  if (await_consumers(stop)) {
+    open_source();
+  } else if (std::error_code ignored; save_ && std::filesystem::exists(save_->path, ignored)) {
+    log::warn("the source never opened, so {} is still the old file", save_->path.string());
+  } else {
+    start_recording();
+  }
+  const Time opened = now();
+  OverloadWatch watch;
+  Ticker looking(1s);
+  looking.due(opened);
+  bool explained = false;
+  std::deque<Report> recent;
+  const auto judged_report = [&]() -> const Report& {
+    if (recent.size() > kSecondsJudged) recent.pop_front();
+    Report& latest = recent.emplace_back(report());
+    latest.health = health_of(latest, recent.front());
+    if (dashboard_) dashboard_->show(latest);
+    return latest;
+  };
+  judged_report();
+  const auto supervise = [&] {
+    std::this_thread::sleep_for(kGlance);
+    const Time time = now();
+    if (stop) wind_down();
+    if (!looking.due(time)) return;
+    const Report& current = judged_report();
+    if (!stopping_) watch.look(current, time);
+    if (current.packets.received > 0 && current.packets.placed == 0 &&
+        !std::exchange(explained, true)) {
+      for (const std::string& why : current.notes) log::warn("{}", why);
+    }
+    progress(current);
+  };
+
+  while (engine_task_ && !engine_task_->done()) {
+    // An outlet that is done this early has failed.
+    const bool failed =
+        std::ranges::any_of(outlets_, &Outlet::done) || std::ranges::any_of(lanes_, &Lane::failed);
+    if (failed || (duration && now() - opened >= *duration)) wind_down();
+    if (hub_ && hub_->done()) batcher_->abandon();
+    supervise();
+  }
+  // Consumers must not take a failure for the end of the stream.
+  if (engine_task_ && engine_task_->failed()) {
+    if (hub_ && hub_->done()) hub_->join();
+    engine_task_->join();
+  }
+  for (Outlet* outlet : outlets_) outlet->end(engine_->tally().assembly.frames.lost());
+  for (Time telling = now() + 1s; !std::ranges::all_of(outlets_, &Outlet::done); supervise()) {
+    if (now() < telling || config_.quiet) continue;
+    log::info("waiting for consumers to finish (see output.close_timeout)");
+    telling = Time::max();
+  }
+  for (Outlet* outlet : outlets_) outlet->join();
+  for (Lane& lane : lanes_) lane.join();
+}
+
+std::vector<std::string> Relay::why_nothing(const Report& report) const {
+  std::vector<std::string> reasons;
+  const auto add = [&](const std::string& reason) {
+    if (!reason.empty() && reasons.size() < 4) reasons.push_back("nothing matched: " + reason);
+  };
+  for (const Lane& lane : lanes_) {
+    const Lane::Tally tally = lane.tally();
+    add(tally.first_malformed);
+    add(tally.first_filtered);
+    add(tally.feed_why_nothing);
+  }
+  if (reasons.empty() && report.packets.received == 0 &&
+      std::holds_alternative<UdpSource>(config_.source) && engine_task_) {
+    add(fmt::format("no packet arrived on {}; check the sender's destination, and any firewall",
+                    report.ports.front().name));
+  }
+  return reasons;
+}
+
+Report Relay::report() const {
+  const Engine::Tally engine = engine_->tally();
+  const AssemblyTally& assembly = engine.assembly;
+  Report report;
+  report.frames = assembly.frames;
+  report.restarts = assembly.restarts;
+  report.device = plan_.device();
+  report.memory = name_of(plan_.pool_memory);
+  report.frame_bytes = plan_.rules.frame_bytes;
+  report.published_bytes = engine.published_bytes;
+  report.elapsed = engine.elapsed;
+  report.live = is_live(config_.source);
+  report.outputs_stalled = now() - batcher_->last_stalled() < 2s;
+  Hub::Status status = hub_ ? hub_->status() : Hub::Status();
+  report.pool = {plan_.pool_bytes, plan_.pool_bytes - pool().free_bytes(), status.quarantined};
+  report.cores = format_cores(plan_.placement.cores);
+  report.connections = std::move(status.connections);
+  report.turnaround = status.turnaround;
+  report.groups[kDefaultGroup].no_consumer = report.frames.published;
+  for (const Outlet* outlet : outlets_) {
+    for (const auto& [name, counts] : outlet->ledger()) report.groups[name] = counts;
+  }
+
+  for (const Lane& lane : lanes_) {
+    const Lane::Tally tally = lane.tally();
+    report.packets += tally.packets;
+    if (lane.feed().pace() != Feed::Pace::recorded)
+      report.ports.push_back({lane.feed().name(), tally.packets});
+    for (const auto& [number, parsed] : tally.ports)
+      report.ports.push_back({fmt::format("port {}", number), {.received = parsed}});
+  }
+  for (std::size_t i = 0; i < assembly.ports.size(); ++i) {
+    report.packets += assembly.ports[i].packets;
+    if (i >= report.ports.size()) continue;
+    report.ports[i].packets += assembly.ports[i].packets;
+    report.ports[i].frames_behind = assembly.ports[i].behind;
+  }
+
+  const auto* ethernet = std::get_if<EthernetSource>(&config_.source);
+  const bool at_random = ethernet != nullptr && !ethernet->deals_by_port();
+  report.notes = report.packets.placed == 0 ? why_nothing(report)
+                                            : port_notes(report, plan_.rules.window, at_random);
+  if (report.packets.placed == 0 && !report.notes.empty())
+    report.layout_trouble = report.notes.front();
+  const bool overloaded = report.packets.no_buffer + report.packets.lost_before_receive > 0;
+  for (std::string& note : assembly_notes(assembly, plan_.rules, overloaded)) {
+    if (report.layout_trouble.empty()) report.layout_trouble = note;
+    report.notes.push_back(std::move(note));
+  }
+  return report;
+}
+
+}  // namespace headrace

@@ -1,0 +1,163 @@
+#include "report/health.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+
+#include "report/diagnosis.hpp"
+
+namespace headrace {
+namespace {
+
+class Checkup {
+ public:
+  Checkup(const Report& report, const Report& earlier) : report_(report), earlier_(earlier) {}
+
+  Health verdict() {
+    look_at_input();
+    for (const auto& [name, counts] : report_.groups) {
+      const auto known = earlier_.groups.find(name);
+      if (known != earlier_.groups.end() && !counts.latest_only)
+        look_at_group(name, counts, known->second);
+    }
+    return losses_.empty() ? without_loss() : worst_loss();
+  }
+
+ private:
+  using State = Health::State;
+  using Step = Health::Step;
+  struct Loss {
+    std::uint64_t frames;
+    Step step;
+    std::string text;
+  };
+  static constexpr std::size_t kMostLossesTold = 3;
+
+  static std::uint64_t rise(std::uint64_t count, std::uint64_t before) {
+    return count - std::min(before, count);
+  }
+  [[nodiscard]] std::uint64_t rise(std::uint64_t PacketCounts::* count) const {
+    return rise(report_.packets.*count, earlier_.packets.*count);
+  }
+  [[nodiscard]] std::uint64_t rise(std::uint64_t FrameCounts::* count) const {
+    return rise(report_.frames.*count, earlier_.frames.*count);
+  }
+
+  void look_at_input() {
+    const std::uint64_t spoilt = rise(&FrameCounts::missing) + rise(&FrameCounts::incomplete);
+    const std::uint64_t shed = rise(&PacketCounts::no_buffer);
+    const std::uint64_t dropped = rise(&PacketCounts::lost_before_receive);
+    // Dropped packets show as lost frames only once later ones get through.
+    const std::uint64_t per_frame =
+        report_.packets.placed /
+        std::max<std::uint64_t>(report_.frames.complete + report_.frames.incomplete, 1);
+    const std::uint64_t frames =
+        std::max(spoilt, (shed + dropped) / std::max<std::uint64_t>(per_frame, 1));
+    // Causes come before their effects: a full output fills the rings, and those leave gaps.
+    if (shed > 0 || (report_.outputs_stalled && dropped > 0)) {
+      losses_.push_back({frames, report_.outputs_stalled ? Step::deliver : Step::process,
+                         "Packets are dropped: " + no_buffer_cure(report_)});
+    } else if (dropped > 0) {
+      losses_.push_back({frames, Step::receive,
+                         fmt::format("The kernel or the NIC drops packets: {}", kFullSocketCure)});
+    } else if (spoilt > 0) {
+      losses_.push_back({spoilt, Step::assemble, why_spoilt(spoilt)});
+    } else if (rise(&PacketCounts::received) > 0 && rise(&PacketCounts::placed) == 0 &&
+               !report_.outputs_stalled) {
+      losses_.push_back(
+          {0, Step::assemble,
+           "Packets arrive, but none goes into a frame: " +
+               (report_.layout_trouble.empty() ? "check the layout with `headrace inspect`"
+                                               : report_.layout_trouble)});
+    }
+  }
+
+  [[nodiscard]] std::string why_spoilt(std::uint64_t frames) const {
+    if (!report_.layout_trouble.empty()) return "Frames are lost, and " + report_.layout_trouble;
+    // Each such frame lacks a packet at least, so far fewer packets explain nothing.
+    const auto explains = [&](std::uint64_t PacketCounts::* count) {
+      return 2 * rise(count) >= frames;
+    };
+    if (explains(&PacketCounts::late))
+      return "Packets come after their frame has closed. Raise assemble.window or assemble.timeout";
+    if (explains(&PacketCounts::malformed) || explains(&PacketCounts::stray))
+      return "Packets do not fit the layout. Check it with `headrace inspect`";
+    return fmt::format(
+        "Packets never reach the relay{}. Check the sender, the switch and the NIC's counters",
+        report_.notes.empty() ? "" : " (" + report_.notes.back() + ")");
+  }
+
+  void look_at_group(const std::string& name, const GroupCounts& counts,
+                     const GroupCounts& before) {
+    const auto lose = [&](std::uint64_t GroupCounts::* count, const std::string& why) {
+      if (const std::uint64_t frames = rise(counts.*count, before.*count))
+        losses_.push_back(
+            {frames, Step::deliver, fmt::format("Group {} loses frames: {}", name, why)});
+    };
+    lose(&GroupCounts::no_credit, no_credit_cure(report_, name));
+    lose(&GroupCounts::unconfirmed, "a consumer went away with some");
+    if (!has_had_consumers(before)) return;
+    if (has_consumers(name)) {
+      lose(&GroupCounts::no_consumer,
+           "some found no consumer. If it shares by id, check that each place is taken");
+    } else if (!has_consumers()) {
+      lose(&GroupCounts::no_consumer, "it has no consumer. Start one");
+    } else if (counts.no_consumer > before.no_consumer) {
+      deserted_ = name;  // It may have been a look that is over.
+    }
+  }
+
+  /// In that group, or in any but a preview.
+  [[nodiscard]] bool has_consumers(const std::optional<std::string>& group = {}) const {
+    if (group.value_or(kFileGroup) == kFileGroup && report_.groups.contains(kFileGroup))
+      return true;
+    return std::ranges::any_of(report_.connections, [&](const Connection& connection) {
+      const auto counts = report_.groups.find(connection.group);
+      const bool preview = counts != report_.groups.end() && counts->second.latest_only;
+      return connection.present && (group ? connection.group == *group : !preview);
+    });
+  }
+
+  Health worst_loss() {
+    std::ranges::stable_sort(losses_, std::greater<>(), &Loss::frames);
+    Health health{State::losing, losses_.front().step, losses_.front().text};
+    for (std::size_t i = 1; i < std::min(losses_.size(), kMostLossesTold); ++i)
+      health.text += ". Also: " + losses_[i].text;
+    return health;
+  }
+
+  [[nodiscard]] Health without_loss() const {
+    if (report_.outputs_stalled)
+      return {State::held_back, Step::deliver, "The stream waits: " + stalled_output_cure(report_)};
+    if (rise(&PacketCounts::received) == 0)
+      return {State::idle, Step::none, "No packets are arriving"};
+    if (deserted_)
+      return {State::unclaimed, Step::deliver,
+              fmt::format("Group {} misses every frame, as its consumers are gone", *deserted_)};
+    if (!has_consumers())
+      return {State::unclaimed, Step::deliver,
+              "Frames are made, but nobody keeps them. Start a consumer, or add --save"};
+    if (rise(&FrameCounts::vetoed) > 0 && rise(&FrameCounts::published) == 0)
+      return {State::flowing, Step::none, "Nothing is being lost, but the stages veto every frame"};
+    const bool misfits =
+        rise(&PacketCounts::malformed) + rise(&PacketCounts::late) + rise(&PacketCounts::stray) > 0;
+    return {
+        State::flowing, Step::none,
+        misfits ? "No frame is being lost, but some packets fit none" : "Nothing is being lost"};
+  }
+
+  const Report& report_;
+  const Report& earlier_;
+  std::vector<Loss> losses_;
+  std::optional<std::string> deserted_;
+};
+
+}  // namespace
+
+Health health_of(const Report& report, const Report& earlier) {
+  return Checkup(report, earlier).verdict();
+}
+
+}  // namespace headrace

@@ -1,0 +1,133 @@
+#include "report/report.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/json_text.hpp"
+#include "core/units.hpp"
+#include "report/counter_names.hpp"
+#include "report/path_json.hpp"
+
+namespace headrace {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename Counts, std::size_t N>
+Json to_json(const Counts& counts, const std::array<Line<Counts>, N>& lines) {
+  Json json;
+  for (const auto& line : lines) json[line.key] = counts.*line.count;
+  return json;
+}
+
+template <typename Counts, std::size_t N>
+std::string to_text(const std::string& title, const Counts& counts,
+                    const std::array<Line<Counts>, N>& lines) {
+  std::string text = title + "\n";
+  for (const auto& line : lines) {
+    if (counts.*line.count == 0 && !line.always_shown) continue;
+    text += fmt::format("  {:<20}{:>14}  {}\n", line.key, format_count(counts.*line.count),
+                        line.meaning);
+  }
+  return text;
+}
+
+/// The default group is reported even if nobody uses it, and then its frames are no loss.
+bool in_use(const GroupLedger::value_type& group) {
+  return group.first != kDefaultGroup || has_had_consumers(group.second);
+}
+
+}  // namespace
+
+std::uint64_t Report::lost_at_output() const {
+  std::uint64_t most = 0;
+  for (const auto& group : groups) {
+    if (in_use(group) && !group.second.latest_only) most = std::max(most, group.second.lost());
+  }
+  return most;
+}
+
+bool Report::balanced() const {
+  return packets.balanced() && frames.balanced() &&
+         std::ranges::all_of(
+             groups, [&](const auto& group) { return group.second.total() == frames.published; });
+}
+
+std::uint64_t Report::processed_bytes() const { return frames_processed() * frame_bytes; }
+
+std::string Report::json() const {
+  Json json{
+      {"packets", to_json(packets, kPacketLines)},
+      {"frames", to_json(frames, kFrameLines)},
+      {"restarts", restarts},
+      {"groups", Json::object()},
+      {"pool", {{"bytes", pool.bytes}, {"in_use", pool.in_use}, {"quarantined", pool.quarantined}}},
+      {"ports", Json::array()},
+      {"device", device},
+      {"memory", memory},
+      {"cores", cores},
+      {"connections", Json::array()},
+      {"seconds", in_seconds(elapsed)},
+      {"gbit_per_s", gbit_per_second(processed_bytes(), elapsed)},
+      {"bytes", {{"processed", processed_bytes()}, {"published", published_bytes}}},
+      {"notes", notes}};
+  for (const auto& [name, counts] : groups) json["groups"][name] = to_json(counts, kGroupLines);
+  for (const Connection& connection : connections) {
+    Json entry{{"consumer", connection.consumer}, {"group", connection.group}};
+    entry.update(path_keys(connection.path));
+    json["connections"].push_back(entry);
+  }
+  for (const PortReport& port : ports) {
+    json["ports"].push_back({{"name", port.name},
+                             {"packets", to_json(port.packets, kPacketLines)},
+                             {"frames_behind", port.frames_behind}});
+  }
+  return json_text(json, 2) + "\n";
+}
+
+std::string Report::ledger() const {
+  std::string text =
+      to_text("Packets", packets, kPacketLines) + to_text("Frames", frames, kFrameLines);
+  for (const auto& group : groups) {
+    if (in_use(group))
+      text += to_text("Frames for group " + group.first, group.second, kGroupLines);
+  }
+  if (restarts > 0) text += fmt::format("The sender restarted {} time(s).\n", restarts);
+  if (frames_processed() == 0) return text + "No frame was published.\n";
+  const std::uint64_t lost = frames_lost();
+  std::string verdict = "No frame was lost.";
+  if (lost > 0)
+    verdict =
+        fmt::format("{} {} lost.", format_count(lost), lost == 1 ? "frame was" : "frames were");
+  // Frames before the first and after the last one placed leave no gap in the ids.
+  const std::uint64_t unplaced = packets.malformed + packets.late + packets.stray +
+                                 packets.no_buffer + packets.lost_before_receive;
+  if (lost == 0 && unplaced > 0) {
+    verdict = fmt::format("The ids have no gap, but {} packets went into no frame.",
+                          format_count(unplaced));
+  }
+  if (frames.incomplete > frames.discarded) verdict += " Some lack bytes.";
+  if (frames.published == 0) {
+    verdict += " All that were processed were vetoed.";
+  } else if (std::ranges::none_of(groups, in_use)) {
+    verdict += " No consumer or --save took any.";
+  }
+  if (published_bytes != processed_bytes())
+    verdict += fmt::format(" The stages made {} of it.", format_size(published_bytes));
+  return text + fmt::format("{} in {:.3g} s: {:.2f} Gbit/s on {}. {}\n",
+                            format_size(processed_bytes()), in_seconds(elapsed),
+                            gbit_per_second(processed_bytes(), elapsed), device, verdict);
+}
+
+std::string Report::progress(const Report& earlier, Duration since) const {
+  return fmt::format(
+      "{:>11} frames  {:7.2f} Gbit/s  {} lost{}  {}{}{}", format_count(frames_processed()),
+      gbit_per_second(processed_bytes() - earlier.processed_bytes(), since),
+      format_count(frames_lost()),
+      frames.vetoed > 0 ? "  " + format_count(frames.published) + " kept" : "", health.state_name(),
+      health.bottleneck == Health::Step::none ? "" : " at ", health.bottleneck_name());
+}
+
+}  // namespace headrace

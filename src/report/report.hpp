@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/clock.hpp"
+#include "core/histogram.hpp"
+#include "core/ledger.hpp"
+#include "report/health.hpp"
+
+namespace headrace {
+
+struct PortReport {
+  std::string name;
+  PacketCounts packets;
+  std::uint64_t frames_behind = 0;
+};
+
+/// A relay's account of a run. docs/reports.md describes it.
+struct Report {
+  PacketCounts packets;
+  FrameCounts frames;
+  std::uint64_t restarts = 0;
+  GroupLedger groups;
+  PoolCounts pool;
+  std::vector<PortReport> ports;
+  std::string device;
+  std::string memory;
+  std::string cores;
+  std::vector<Connection> connections;
+  Histogram turnaround;
+  std::uint64_t frame_bytes = 0;
+  std::uint64_t published_bytes = 0;
+  Duration elapsed{};
+  /// What a person should know of this run, in sentences.
+  std::vector<std::string> notes;
+  /// The note, if any, that says the pipeline file does not match the packets.
+  std::string layout_trouble;
+  bool live = false;
+  /// The engine has lately had to wait for the pool.
+  bool outputs_stalled = false;
+  /// Only in the reports that a run gives each second.
+  Health health;
+
+  [[nodiscard]] std::uint64_t frames_processed() const { return frames.published + frames.vetoed; }
+  /// By the group that lost most.
+  [[nodiscard]] std::uint64_t lost_at_output() const;
+  [[nodiscard]] std::uint64_t frames_lost() const { return frames.lost() + lost_at_output(); }
+  /// What went into the stages, and so what rates are of.
+  [[nodiscard]] std::uint64_t processed_bytes() const;
+  [[nodiscard]] bool balanced() const;
+  [[nodiscard]] std::string json() const;
+  [[nodiscard]] std::string ledger() const;
+  /// One line, with the rate since `earlier`.
+  [[nodiscard]] std::string progress(const Report& earlier, Duration since) const;
+};
+
+}  // namespace headrace

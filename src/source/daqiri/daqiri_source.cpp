@@ -1,0 +1,88 @@
+#include "source/daqiri/daqiri_source.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/fragment.hpp"
+
+namespace headrace {
+namespace {
+
+using Interface = DaqiriDriver::Interface;
+
+std::vector<Interface> choose_interfaces(const Setting& source, std::vector<Interface> all) {
+  std::erase_if(all, [](const Interface& interface) { return interface.queues.empty(); });
+  if (all.empty()) source.find("config")->refuse("no interface in it has `rx.queues`");
+  std::vector<std::string> names;
+  names.reserve(all.size());
+  for (const Interface& interface : all) names.push_back(interface.name);
+  if (all.size() == 1 && source.find("interface") == nullptr) return all;
+
+  std::vector<Interface> chosen;
+  const Setting& listed = source.require("interface", names.front());
+  for (const Setting& item : listed.items()) {
+    auto found = std::ranges::find(all, item.text(), &Interface::name);
+    if (found == all.end()) found = std::ranges::find(all, item.text(), &Interface::address);
+    if (found == all.end())
+      item.refuse(fmt::format("DAQIRI's file receives only on: {}", fmt::join(names, ", ")));
+    if (std::ranges::count(chosen, found->name, &Interface::name) > 0)
+      item.refuse("it is listed twice");
+    chosen.push_back(*found);
+  }
+  if (chosen.empty()) listed.refuse("it has no value; give one");
+  return chosen;
+}
+
+void choose_queues(const Setting& listed, Interface& interface) {
+  std::vector<DaqiriDriver::Queue> chosen;
+  std::vector<int> ids;
+  ids.reserve(interface.queues.size());
+  for (const auto& queue : interface.queues) ids.push_back(queue.id);
+  for (const Setting& item : listed.items()) {
+    const auto id = static_cast<int>(item.count(0, 65535));
+    const auto found = std::ranges::find(interface.queues, id, &DaqiriDriver::Queue::id);
+    if (found == interface.queues.end())
+      item.refuse(fmt::format("the queues of {} are: {}", interface.name, fmt::join(ids, ", ")));
+    if (std::ranges::count(chosen, id, &DaqiriDriver::Queue::id) > 0)
+      item.refuse("it is listed twice");
+    chosen.push_back(*found);
+  }
+  if (chosen.empty()) listed.refuse("it has no value; give one, or remove the key");
+  interface.queues = chosen;
+}
+
+}  // namespace
+
+DaqiriSource read_daqiri(const Setting& source, const std::filesystem::path& folder) {
+  DaqiriDriver* const driver = source.find("type")->blame([] { return &daqiri_driver(); });
+  const Setting& file = source.require("config", "daqiri.yaml");
+  DaqiriSource daqiri{folder / file.text()};
+  if (std::error_code ignored; !std::filesystem::is_regular_file(daqiri.file, ignored))
+    file.refuse(fmt::format("there is no file {}", daqiri.file.string()));
+  const auto setup = driver->read(daqiri.file);
+  if (!setup) file.refuse("DAQIRI cannot read it; its own words are above");
+  if (setup->stream == DaqiriDriver::Stream::other)
+    file.refuse("it must receive packets: `stream_type: raw`, or `socket` with udp:// addresses");
+  daqiri.sockets = setup->stream == DaqiriDriver::Stream::udp;
+  daqiri.most_bursts = setup->most_bursts;
+  daqiri.interfaces = choose_interfaces(source, setup->interfaces);
+
+  for (Interface& interface : daqiri.interfaces) {
+    if (daqiri.sockets) interface.queues.resize(1);  // That engine fills only the first.
+    if (const Setting* queues = source.find("queues")) choose_queues(*queues, interface);
+    if (interface.reorders)
+      file.refuse(fmt::format("remove the reorder_configs of {}: Headrace assembles the frames",
+                              interface.name));
+    for (const auto& queue : interface.queues) {
+      if (daqiri.sockets || (!queue.segments.empty() && queue.segments.size() <= 2)) continue;
+      file.refuse(fmt::format("queue {} of {} needs one memory region, or two for headers and data",
+                              queue.id, interface.name));
+    }
+  }
+  if (daqiri.queue_count() > kMaxPorts)
+    file.refuse(fmt::format("choose up to {} queues with source.queues", kMaxPorts));
+  return daqiri;
+}
+
+}  // namespace headrace
