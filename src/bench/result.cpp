@@ -10,7 +10,7 @@
 
 #include "core/json_text.hpp"
 #include "machine/cores.hpp"
-#include "source/udp_socket.hpp"
+#include "source/udp/udp_socket.hpp"
 #include "transport/ucx/log.hpp"
 
 namespace headrace::bench {

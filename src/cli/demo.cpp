@@ -10,7 +10,7 @@
 #include "core/doorbell.hpp"
 #include "core/log.hpp"
 #include "machine/child.hpp"
-#include "source/udp_socket.hpp"
+#include "source/udp/udp_socket.hpp"
 
 namespace headrace::cli {
 namespace {

@@ -15,10 +15,10 @@
 #include "machine/cores.hpp"
 #include "memory/frame_pool.hpp"
 #include "pattern/pattern_packets.hpp"
-#include "source/daqiri_queue.hpp"
-#include "source/ethernet_queue.hpp"
-#include "source/generator_feed.hpp"
-#include "source/udp_socket.hpp"
+#include "source/daqiri/daqiri_queue.hpp"
+#include "source/ethernet/ethernet_queue.hpp"
+#include "source/generator/generator_feed.hpp"
+#include "source/udp/udp_socket.hpp"
 #include "stages/chain.hpp"
 
 namespace headrace {

@@ -9,7 +9,7 @@
 #include "headrace/error.hpp"
 #include "machine/network.hpp"
 #include "machine/topology.hpp"
-#include "source/udp_socket.hpp"
+#include "source/udp/udp_socket.hpp"
 
 namespace headrace::doctor {
 namespace {

@@ -3,7 +3,7 @@
 #include "doctor/findings.hpp"
 #include "machine/network.hpp"
 #include "relay/plan.hpp"
-#include "source/packet_socket.hpp"
+#include "source/ethernet/packet_socket.hpp"
 #include "transport/ucx/capabilities.hpp"
 
 namespace headrace::doctor {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "inspect/sample.hpp"
+#include "presets/sample.hpp"
 #include "layout/field.hpp"
 
 namespace headrace::inspect {

@@ -7,7 +7,7 @@
 #include "core/fail.hpp"
 #include "core/json_text.hpp"
 #include "core/units.hpp"
-#include "source/byte_stream.hpp"
+#include "source/capture/byte_stream.hpp"
 
 namespace headrace::inspect {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "inspect/sample.hpp"
+#include "presets/sample.hpp"
 
 namespace headrace::inspect {
 

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "inspect/stream_finder.hpp"
-#include "source/capture_datagrams.hpp"
+#include "source/capture/capture_datagrams.hpp"
 
 namespace headrace::inspect {
 namespace {

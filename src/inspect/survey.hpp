@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "inspect/trial.hpp"
-#include "source/sieve.hpp"
+#include "source/packet/packet_selector.hpp"
 
 namespace headrace::inspect {
 

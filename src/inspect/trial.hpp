@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "assemble/assembler.hpp"
-#include "inspect/guess.hpp"
+#include "presets/guess.hpp"
 #include "layout/parser.hpp"
 
 namespace headrace::inspect {

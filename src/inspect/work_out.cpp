@@ -4,7 +4,7 @@
 #include <set>
 
 #include "inspect/counters.hpp"
-#include "inspect/guess.hpp"
+#include "presets/guess.hpp"
 #include "inspect/records.hpp"
 
 namespace headrace::inspect {

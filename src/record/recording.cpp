@@ -12,8 +12,8 @@
 #include "core/units.hpp"
 #include "memory/gpu.hpp"
 #include "memory/trace.hpp"
-#include "record/hdf5_file.hpp"
-#include "record/npy_file.hpp"
+#include "record/hdf5/hdf5_file.hpp"
+#include "record/npy/npy_file.hpp"
 
 namespace headrace {
 namespace {

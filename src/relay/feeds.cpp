@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "compute/backend.hpp"
-#include "source/capture_feed.hpp"
-#include "source/lent_feed.hpp"
-#include "source/udp_feed.hpp"
+#include "source/capture/capture_feed.hpp"
+#include "source/packet/queue_feed.hpp"
+#include "source/udp/udp_feed.hpp"
 
 namespace headrace {
 namespace {

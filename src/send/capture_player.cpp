@@ -6,7 +6,7 @@
 #include "core/log.hpp"
 #include "send/pacer.hpp"
 #include "send/player.hpp"
-#include "source/capture_datagrams.hpp"
+#include "source/capture/capture_datagrams.hpp"
 
 namespace headrace {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "send/sender.hpp"
-#include "source/packet_socket.hpp"
-#include "source/sieve.hpp"
+#include "source/ethernet/packet_socket.hpp"
+#include "source/packet/packet_selector.hpp"
 
 namespace headrace {
 

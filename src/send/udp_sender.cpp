@@ -8,7 +8,7 @@
 #include "core/fail.hpp"
 #include "core/fragment.hpp"
 #include "core/log.hpp"
-#include "source/udp_socket.hpp"
+#include "source/udp/udp_socket.hpp"
 
 namespace headrace {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "core/names.hpp"
 #include "source/daqiri/daqiri_source.hpp"
-#include "source/capture_file.hpp"
-#include "source/udp_feed.hpp"
+#include "source/capture/capture_file.hpp"
+#include "source/udp/udp_feed.hpp"
 
 namespace headrace {
 namespace {

@@ -1,5 +1,5 @@
 // pcap, pcapng and gzip, link layers, IP and its fragments.
-#include "source/capture_datagrams.hpp"
+#include "source/capture/capture_datagrams.hpp"
 #include "target.hpp"
 
 void headrace::fuzz::feed(Bytes input) {

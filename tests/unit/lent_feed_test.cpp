@@ -1,6 +1,6 @@
 // Split and device-memory packets, as DAQIRI's raw engines lend them, through the relay's own
 // parts.
-#include "source/lent_feed.hpp"
+#include "source/packet/queue_feed.hpp"
 
 #include <thread>
 

@@ -2,7 +2,7 @@
 
 #include "layout/header_writer.hpp"
 #include "layout/parser.hpp"
-#include "source/sieve.hpp"
+#include "source/packet/packet_selector.hpp"
 #include "support.hpp"
 
 namespace headrace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "setting/setting.hpp"
-#include "source/daqiri_queue.hpp"
+#include "source/daqiri/daqiri_queue.hpp"
 
 namespace headrace {
 

@@ -1,0 +1,151 @@
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "presets/presets.hpp"
+#include "presets/rfc4175/rtp_header.hpp"
+
+namespace headrace {
+namespace rtp {
+namespace {
+
+enum FieldIndex : std::uint8_t {
+  kTimestamp = LayoutSpec::kBuiltIn,
+  kSsrc,
+  kPayloadType,
+  kSequence,
+  kMarker,
+  kField,
+};
+
+class Reader final : public Format {
+ public:
+  Reader(std::uint32_t line_bytes, std::uint32_t lines, PixelGroup group)
+      : line_bytes_(line_bytes), lines_(lines), group_(group) {}
+
+  [[nodiscard]] std::unique_ptr<Format> sibling() const override {
+    return std::make_unique<Reader>(*this);
+  }
+
+  Verdict read(const Datagram& datagram, Reading& reading) override {
+    if (!Header::is_media(datagram.head))
+      return reading.because(Verdict::filtered, "it is no RTP media packet");
+    const auto header = Header::of(datagram.head);
+    if (!header) return Verdict::too_short;
+    header_ = *header;
+    reading.values[kTimestamp] = header_.timestamp;
+    reading.values[kSsrc] = header_.ssrc;
+    reading.values[kPayloadType] = header_.payload_type;
+    reading.values[kSequence] = header_.sequence;
+    reading.values[kMarker] = header_.marker ? 1 : 0;
+    reading.values[kField] = header_[0].second_field ? 1 : 0;
+    reading.payload_at = header_.bytes;
+    return Verdict::fragment;
+  }
+
+  Verdict follow(Reading& reading) override {
+    auto& places = reading.segments;
+    places.clear();
+    reading.payload_size = 0;
+    for (std::size_t i = 0; i < header_.count(); ++i) {
+      const Segment segment = header_[i];
+      const std::uint32_t start = segment.pixel / group_.pixels * group_.bytes;
+      if (segment.line >= lines_ || start + segment.size > line_bytes_ ||
+          segment.pixel % group_.pixels != 0) {
+        return reading.because(Verdict::outside_frame,
+                               "it has {} bytes for line {} from pixel {}, which a frame lacks; "
+                               "check frame.shape and layout.pgroup",
+                               segment.size, segment.line, segment.pixel);
+      }
+      const std::uint32_t position = segment.line * line_bytes_ + start;
+      reading.payload_size += segment.size;
+      if (!places.empty() && places.back().position + places.back().size == position) {
+        places.back().size += segment.size;
+      } else if (segment.size > 0) {
+        places.push_back({segment.size, position});
+      }
+    }
+    if (places.size() <= Reading::kMostSegments) return Verdict::fragment;
+    return reading.because(Verdict::failed_check, "it fills {} separate places, and {} is the most",
+                           places.size(), Reading::kMostSegments);
+  }
+
+  /// An even share of a line, or whole lines.
+  [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
+    constexpr std::uint32_t kMostAddressed = 0x8000;
+    if (lines_ > kMostAddressed || line_bytes_ / group_.bytes * group_.pixels > kMostAddressed)
+      reject("RFC 4175 has at most {0} lines of {0} pixels", kMostAddressed);
+    if (wanted == 0) return even_share(line_bytes_, kUsualPayload, group_.bytes);
+    const bool even = wanted <= line_bytes_
+                          ? line_bytes_ % wanted == 0 && wanted % group_.bytes == 0
+                          : wanted % line_bytes_ == 0 && lines_ % (wanted / line_bytes_) == 0;
+    if (!even) {
+      reject("a payload must be an even share of a line ({} bytes), or of the frame in whole lines",
+             line_bytes_);
+    }
+    return wanted;
+  }
+  [[nodiscard]] std::uint32_t header_bytes(std::uint32_t payload) const override {
+    return kFixedBytes + kSegmentBytes * std::max(payload / line_bytes_, 1U);
+  }
+  void write(const Outgoing& packet) const override {
+    constexpr std::uint64_t kUsualType = 96;
+    const std::uint32_t frame_bytes = line_bytes_ * lines_;
+    const std::uint64_t sequence = (packet.frame * frame_bytes + packet.position) / packet.size;
+    const std::uint64_t type = packet.values[kPayloadType];
+    const std::uint64_t marker = packet.position + packet.size == frame_bytes ? 0x80 : 0;
+    std::byte* next = packet.header.data();
+    const auto put = [&](std::uint64_t word) {
+      store_big(next, static_cast<std::uint16_t>(word));
+      next += 2;
+    };
+    put(0x8000U | marker | (type != 0 ? type : kUsualType));
+    put(sequence);
+    for (const FieldIndex field : {kTimestamp, kSsrc}) {
+      put(packet.values[field] >> 16U);
+      put(packet.values[field]);
+    }
+    put(sequence >> 16U);
+    const std::uint32_t size = std::min(packet.size, line_bytes_);
+    for (std::uint32_t done = 0; done < packet.size; done += size) {
+      const std::uint32_t at = packet.position + done;
+      put(size);
+      put(at / line_bytes_);
+      put((done + size < packet.size ? 0x8000U : 0) |
+          at % line_bytes_ / group_.bytes * group_.pixels);
+    }
+  }
+
+ private:
+  std::uint32_t line_bytes_;
+  std::uint32_t lines_;
+  PixelGroup group_;
+  Header header_{};
+};
+
+}  // namespace
+}  // namespace rtp
+
+LayoutSpec rfc4175_layout(std::uint32_t frame_bytes, std::uint32_t lines, PixelGroup group) {
+  const std::uint32_t line_bytes = frame_bytes / lines;
+  if (line_bytes % group.bytes != 0) {
+    reject(
+        "a line of {} bytes is no whole number of {}-byte pixel groups; shape[0] counts the lines",
+        line_bytes, group.bytes);
+  }
+  LayoutSpec spec;
+  spec.add(Field::coded("timestamp", 32));
+  spec.epoch_field = spec.add(Field::coded("ssrc", 32));
+  spec.add(Field::coded("payload_type", 7));
+  spec.add(Field::coded("sequence", 32));
+  spec.add(Field::coded("marker", 1));
+  spec.add(Field::coded("field", 1));
+  spec.id = Expression::parse("timestamp", spec.fields);
+  spec.step = 0;
+  spec.step_to_send = 3000;  // 30 frames a second, by video's 90 kHz clock.
+  spec.code = {
+      [=](const LayoutSpec&) { return std::make_unique<rtp::Reader>(line_bytes, lines, group); },
+      rtp::kFixedBytes + rtp::kSegmentBytes, 256, true};
+  return spec;
+}
+
+}  // namespace headrace

@@ -1,0 +1,258 @@
+#include <algorithm>
+#include <map>
+
+#include "core/fail.hpp"
+#include "core/units.hpp"
+#include "presets/presets.hpp"
+#include "presets/spead/spead_header.hpp"
+
+namespace headrace {
+namespace spead {
+namespace {
+
+enum FieldIndex : std::uint8_t { kHeap = LayoutSpec::kBuiltIn, kLength, kOffset };
+
+constexpr std::uint64_t kUsualDataItem = 0x4300;
+constexpr std::size_t kHeapsRemembered = 4093;  // A prime, since counters go in steps.
+constexpr std::size_t kLengthsRemembered = 256;
+constexpr std::size_t kMostItems = 256;
+
+/// Often only a heap's first packet lists its items, so they are remembered for the others.
+class Reader final : public Format {
+ public:
+  Reader(const LayoutSpec& spec, std::uint32_t frame_bytes, std::optional<std::uint64_t> item)
+      : item_(item),
+        heap_bytes_(spec.position.room_of(kOffset, frame_bytes)),
+        frame_bytes_(frame_bytes),
+        counts_heaps_(spec.id.fields()[kHeap]),
+        whole_frames_(spec.position.fields().count() == 1),
+        needed_(spec.id.fields() | spec.position.fields()),
+        without_length_{0, heap_bytes_} {
+    for (const LayoutSpec::Accept& rule : spec.accept) needed_.set(rule.field);
+    for (std::size_t field = 0; field < spec.fields.size(); ++field) {
+      if (const std::uint64_t id = spec.fields[field].spead_item; id != 0)
+        wanted_.push_back({field, id});
+    }
+    remembered_values_.resize(kHeapsRemembered * wanted_.size());
+  }
+
+  [[nodiscard]] std::unique_ptr<Format> sibling() const override {
+    return std::make_unique<Reader>(*this);
+  }
+
+  Verdict read(const Datagram& datagram, Reading& reading) override {
+    const auto header = Header::of(datagram.head);
+    if (!header || header->count() > kMostItems) {
+      return reading.because(Verdict::failed_check,
+                             "it has no SPEAD header of up to {} items; is layout.preset right?",
+                             kMostItems);
+    }
+    FieldValues& values = reading.values;
+    std::array<std::uint64_t, kControl + 1> standard{};
+    standard.fill(kAbsent);
+    for (const Wanted& wanted : wanted_) values[wanted.field] = kAbsent;
+    bool lists_items = false;
+    for (std::size_t i = 0; i < header->count(); ++i) {
+      const Item item = (*header)[i];
+      lists_items |= !item.immediate && item.id != 0;
+      if (!item.immediate) continue;
+      if (item.id <= kControl) standard[item.id] = item.value;
+      for (const Wanted& wanted : wanted_) {
+        if (wanted.id == item.id) values[wanted.field] = item.value;
+      }
+    }
+    const std::uint64_t offset = standard[kHeapOffset];
+    const std::uint64_t size = standard[kPayloadLength];
+    if (standard[kCounter] == kAbsent || offset == kAbsent || size == kAbsent) {
+      return reading.because(Verdict::failed_check,
+                             "it lacks its heap's counter, its offset or its length");
+    }
+    values[kHeap] = standard[kCounter];
+    values[kLength] = standard[kHeapLength] == kAbsent ? 0 : standard[kHeapLength];
+    reading.payload_at = header->bytes();
+    reading.payload_size = size;
+    if (header->bytes() + size > datagram.size) return Verdict::too_short;
+
+    const bool all_known = lists_items || (offset == 0 && standard[kControl] != kAbsent);
+    const Heap& heap = recall(*header, all_known, values);
+    Extent data = heap.data;
+    const bool endless = data.size > kAbsent / 2;
+    if (endless) data.size = heap_bytes_;
+    if (data.size == 0) {
+      return reading.because(
+          counts_heaps_ && wanted_.empty() ? Verdict::no_frame : Verdict::filtered,
+          "its heap has no data item");
+    }
+    if (endless && offset + size > data.start + heap_bytes_) {
+      return reading.because(Verdict::failed_check,
+                             "its heap has more data than the {} bytes that the frame has room "
+                             "for; check frame.shape and layout.item",
+                             heap_bytes_);
+    }
+    const std::uint64_t begin = std::max(offset, data.start);
+    const std::uint64_t end = std::min(offset + size, data.start + data.size);
+    if (begin >= end) return reading.because(Verdict::filtered, "it has none of its heap's data");
+    // The first byte waits for the list, so that no frame is complete on a guess alone.
+    if (heap.basis >= Basis::unknown || (heap.basis == Basis::guessed && begin == data.start))
+      return reading.because(Verdict::failed_check,
+                             "the packet that lists its heap's items was lost, or came too late");
+    values[kOffset] = begin - data.start;
+    reading.payload_at += begin - offset;
+    reading.payload_size = end - begin;
+    data_bytes_ = data.size;
+    return require_items(reading);
+  }
+
+  Verdict follow(Reading& reading) override {
+    if (data_bytes_ == heap_bytes_ || (!whole_frames_ && data_bytes_ < heap_bytes_))
+      return Verdict::fragment;
+    return reading.because(Verdict::failed_check,
+                           "its heap has {} bytes of data, but the frame has room for {}; check "
+                           "frame.shape, frame.dtype, layout.position and layout.item",
+                           data_bytes_, heap_bytes_);
+  }
+
+  [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
+    if (heap_bytes_ == frame_bytes_) return wanted != 0 ? wanted : kUsualPayload;
+    if (wanted != 0 && heap_bytes_ % wanted != 0)
+      reject("a heap ({} bytes) must be a whole number of payloads", heap_bytes_);
+    return wanted != 0 ? wanted : even_share(heap_bytes_, kUsualPayload);
+  }
+  [[nodiscard]] std::uint32_t header_bytes(std::uint32_t /*payload*/) const override {
+    return static_cast<std::uint32_t>(kItemBytes * (6 + wanted_.size()));
+  }
+  void write(const Outgoing& packet) const override {
+    constexpr std::uint64_t kImmediate = 0x8000;
+    constexpr std::uint64_t kFlavour = 0x0206;
+    std::byte* next = packet.header.data();
+    const auto put = [&](std::uint64_t id, std::uint64_t value) {
+      store_big(next, id << 48U | (value << 16U >> 16U));
+      next += kItemBytes;
+    };
+    const std::uint64_t heaps = divide_up<std::uint64_t>(frame_bytes_, heap_bytes_);
+    put(kMagic, kFlavour << 32U | (5 + wanted_.size()));
+    put(kImmediate | kCounter, counts_heaps_
+                                   ? packet.values[kHeap]
+                                   : packet.frame * heaps + packet.position / heap_bytes_);
+    put(kImmediate | kHeapLength, heap_bytes_);
+    put(kImmediate | kHeapOffset, packet.values[kOffset]);
+    put(kImmediate | kPayloadLength, packet.size);
+    for (const Wanted& wanted : wanted_) put(kImmediate | wanted.id, packet.values[wanted.field]);
+    put(item_.value_or(kUsualDataItem), 0);
+  }
+
+ private:
+  struct Wanted {
+    std::size_t field;
+    std::uint64_t id;
+  };
+  /// Why a heap's data is taken to lie where it does.
+  enum class Basis : std::uint8_t { listed, alike, guessed, unknown, spoilt };
+  struct Heap {
+    std::uint64_t counter = kAbsent;
+    std::uint64_t length = 0;
+    Extent data;
+    Basis basis = Basis::listed;
+  };
+
+  /// Takes a packet's list of items as the truth about its heap.
+  void learn(const Header& header, std::uint64_t length, bool guessed, Heap& heap) {
+    const Extent before = heap.data;
+    heap.data = header.data(item_, length != 0 ? length : kAbsent, heap_bytes_);
+    heap.basis = guessed && heap.data.size > 0 && before.start != heap.data.start ? Basis::spoilt
+                                                                                  : Basis::listed;
+    if (length == 0 && heap.data.size > 0) without_length_ = heap.data;
+    if (length == 0) return;
+    if (heap.data.size > 0) data_is_last_ = heap.data.start + heap.data.size == length;
+    if (by_length_.size() == kLengthsRemembered) by_length_.clear();
+    const auto [known, fresh] = by_length_.try_emplace(length, heap.data);
+    if (known->second != heap.data) known->second.reset();
+  }
+
+  /// For a packet that overtook the one that lists its heap's items.
+  void guess(std::uint64_t length, Heap& heap) const {
+    const auto alike = by_length_.find(length);
+    heap.basis = Basis::guessed;
+    if (length == 0) {
+      heap.data = without_length_;
+    } else if (alike != by_length_.end()) {
+      heap.data = alike->second.value_or(Extent{0, heap_bytes_});
+      heap.basis = alike->second ? Basis::alike : Basis::unknown;
+    } else {
+      // From the end, since descriptors come first, and only in some heaps.
+      const std::uint64_t size = std::min(length, heap_bytes_);
+      heap.data = {length - size, size};
+      if (!data_is_last_) heap.basis = Basis::unknown;
+    }
+  }
+
+  /// Fills in the items that the packet lacks, and returns its heap.
+  const Heap& recall(const Header& header, bool lists_items, FieldValues& values) {
+    const std::uint64_t length = values[kLength];
+    const std::size_t place = values[kHeap] % kHeapsRemembered;
+    Heap& heap = heaps_[place];
+    const bool known = heap.counter == values[kHeap] && heap.length == length;
+    if (lists_items) {
+      learn(header, length, known && (heap.basis == Basis::guessed || heap.basis == Basis::alike),
+            heap);
+    } else if (!known) {
+      guess(length, heap);
+    }
+    heap.counter = values[kHeap];
+    heap.length = length;
+    for (std::size_t i = 0; i < wanted_.size(); ++i) {
+      std::uint64_t& remembered = remembered_values_[place * wanted_.size() + i];
+      std::uint64_t& value = values[wanted_[i].field];
+      if (value == kAbsent && known) value = remembered;
+      remembered = value;
+    }
+    return heap;
+  }
+
+  Verdict require_items(Reading& reading) const {
+    for (const Wanted& wanted : wanted_) {
+      if (reading.values[wanted.field] != kAbsent) continue;
+      if (needed_[wanted.field]) {
+        return reading.because(Verdict::failed_check,
+                               "neither it nor an earlier packet of its heap has the item {:#x}",
+                               wanted.id);
+      }
+      reading.values[wanted.field] = 0;
+    }
+    return Verdict::fragment;
+  }
+
+  std::optional<std::uint64_t> item_;
+  std::uint64_t heap_bytes_;  // The room that a heap has in the frame.
+  std::uint32_t frame_bytes_;
+  bool counts_heaps_;
+  bool whole_frames_;
+  FieldSet needed_;
+  std::vector<Wanted> wanted_;
+  std::vector<Heap> heaps_{kHeapsRemembered};
+  std::vector<std::uint64_t> remembered_values_;
+  Extent without_length_;
+  std::map<std::uint64_t, std::optional<Extent>> by_length_;  // Unset where such heaps differ.
+  bool data_is_last_ = true;
+  std::uint64_t data_bytes_ = 0;
+};
+
+}  // namespace
+}  // namespace spead
+
+LayoutSpec spead_layout(std::uint32_t frame_bytes, std::optional<std::uint64_t> item) {
+  LayoutSpec spec;
+  spec.add(Field::coded("heap", 48));
+  spec.add(Field::coded("heap_length", 48));
+  spec.add(Field::coded("offset", 48));
+  spec.id = Expression::parse("heap", spec.fields);
+  spec.position = Expression::parse("offset", spec.fields);
+  spec.code = {[=](const LayoutSpec& last) {
+                 return std::make_unique<spead::Reader>(last, frame_bytes, item);
+               },
+               4 * spead::kItemBytes, 32 * spead::kItemBytes};
+  spec.code.needs_order = true;
+  return spec;
+}
+
+}  // namespace headrace

@@ -1,0 +1,192 @@
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "core/fail.hpp"
+#include "core/log.hpp"
+#include "presets/presets.hpp"
+#include "presets/vita49/vita_counter.hpp"
+
+namespace headrace {
+namespace vita {
+namespace {
+
+enum FieldIndex : std::uint8_t {
+  kSequence = LayoutSpec::kBuiltIn,
+  kStreamId,
+  kType,
+  kCount,
+  kClassId,
+  kSeconds,
+  kFraction,
+  kFrame,
+  kOffset,
+};
+
+constexpr std::size_t kMostStreams = 4096;
+
+class Reader final : public Format {
+ public:
+  Reader(const LayoutSpec& spec, std::uint32_t frame_bytes, std::vector<std::uint32_t> streams)
+      : streams_(std::move(streams)),
+        part_bytes_(frame_bytes / std::max<std::size_t>(streams_.size(), 1)),
+        tells_streams_apart_(spec.counts == Numbering::Counts::frames),
+        chooses_type_(std::ranges::count(spec.accept, kType, &LayoutSpec::Accept::field) > 0) {}
+
+  [[nodiscard]] std::unique_ptr<Format> sibling() const override {
+    return std::make_unique<Reader>(*this);
+  }
+
+  Verdict read(const Datagram& datagram, Reading& reading) override {
+    const auto header = Header::of(datagram.head);
+    if (!header) return Verdict::too_short;
+    // Extension data has a count of its own.
+    if (!header->is_data() || (header->type >= 2 && !chooses_type_))
+      return reading.because(
+          Verdict::filtered,
+          "it is no VITA signal data; extension data takes layout.accept: {{type: 3}}");
+    // An Ethernet frame may be padded.
+    if (header->packet_bytes > datagram.size || header->packet_bytes + 64 < datagram.size) {
+      return reading.because(Verdict::failed_check,
+                             "its VITA header says {} bytes; is layout.preset right?",
+                             header->packet_bytes);
+    }
+    header_ = *header;
+    FieldValues& values = reading.values;
+    values[kStreamId] = header_.stream_id;
+    values[kType] = header_.type;
+    values[kCount] = header_.count;
+    values[kClassId] = header_.class_id;
+    values[kSeconds] = header_.seconds.value_or(0);
+    values[kFraction] = header_.fraction;
+    reading.payload_at = header_.bytes;
+    reading.payload_size = Wide{header_.packet_bytes} - header_.bytes - header_.trailer_bytes;
+    return reading.payload_size > 0 ? Verdict::fragment : Verdict::too_short;
+  }
+
+  Verdict follow(Reading& reading) override {
+    const auto listed = std::ranges::find(streams_, header_.stream_id);
+    if (!streams_.empty() && listed == streams_.end()) {
+      return reading.because(Verdict::filtered, "layout.streams lacks its stream id, {}",
+                             header_.stream_id);
+    }
+    if (const Verdict verdict = count(reading); verdict != Verdict::fragment || streams_.empty())
+      return verdict;
+    const auto size = static_cast<std::uint64_t>(reading.payload_size);
+    if (part_bytes_ % size != 0) {
+      return reading.because(Verdict::failed_check,
+                             "a stream's part of the frame ({} bytes) must be a whole number of "
+                             "its payloads ({}); change frame.shape",
+                             part_bytes_, size);
+    }
+    const Wide byte = Wide{static_cast<std::int64_t>(reading.values[kSequence])} * size;
+    const Wide frame = floor_divide(byte, part_bytes_);
+    reading.values[kFrame] = static_cast<std::uint64_t>(frame);
+    reading.values[kOffset] =
+        static_cast<std::uint64_t>(byte + (listed - streams_.begin() - frame) * part_bytes_);
+    return Verdict::fragment;
+  }
+
+  [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
+    const std::uint32_t size = wanted != 0 ? wanted : even_share(part_bytes_, kUsualPayload, 4);
+    if (size % 4 != 0 || part_bytes_ % size != 0)
+      reject("VITA payloads are whole 4-byte words, and must divide {} bytes", part_bytes_);
+    return size;
+  }
+  [[nodiscard]] std::uint32_t header_bytes(std::uint32_t /*payload*/) const override {
+    return kLongestHeader;
+  }
+  /// As DIFI has it, with a byte for each nanosecond.
+  void write(const Outgoing& packet) const override {
+    constexpr std::uint32_t kDataWithClassAndTimes = 0x18e00000;
+    constexpr std::uint64_t kDifiClass = 0x006a621e00000000;
+    constexpr std::uint64_t kNanoseconds = 1'000'000'000;
+    const std::uint64_t byte = packet.frame * part_bytes_ + packet.position % part_bytes_;
+    const auto count = static_cast<std::uint32_t>(byte / packet.size % 16);
+    std::byte* const header = packet.header.data();
+    store_big(header, kDataWithClassAndTimes | count << 16U | (kLongestHeader + packet.size) / 4);
+    store_big(header + 4, streams_.empty() ? static_cast<std::uint32_t>(packet.values[kStreamId])
+                                           : streams_[packet.position / part_bytes_]);
+    store_big(header + 8, kDifiClass);
+    store_big(header + 16, static_cast<std::uint32_t>(byte / kNanoseconds));
+    store_big(header + 20, byte % kNanoseconds * 1000);
+  }
+
+ private:
+  /// Streams that come to different threads still need one origin.
+  struct Shared {
+    std::mutex mutex;
+    std::map<std::uint32_t, Counter> counters;
+    std::uint32_t first_stream = 0;
+  };
+
+  Verdict count(Reading& reading) {
+    const std::scoped_lock lock(shared_->mutex);
+    auto& counters = shared_->counters;
+    auto counter = counters.find(header_.stream_id);
+    if (counters.empty()) {
+      shared_->first_stream = header_.stream_id;
+      counter = counters.emplace(header_.stream_id, Counter()).first;
+    } else if (counter == counters.end()) {
+      if ((streams_.empty() && !tells_streams_apart_) || counters.size() == kMostStreams) {
+        return reading.because(Verdict::failed_check,
+                               "its stream id is {1}, and the first was {0}. Choose one with "
+                               "layout.accept: {{stream_id: {1}}}, or join them with "
+                               "layout.streams: [{0}, {1}]",
+                               shared_->first_stream, header_.stream_id);
+      }
+      if (!streams_.empty() && header_.fraction_kind == Fraction::none) {
+        log::warn(
+            "VITA stream {} has no fine timestamps, so it is aligned with the others only by when "
+            "its first packet came",
+            header_.stream_id);
+      }
+      const auto first = counters.at(shared_->first_stream).number_beside(header_);
+      if (!first) return reading.because(Verdict::filtered, "the streams' rate is not known yet");
+      counter = counters.emplace(header_.stream_id, Counter(*first)).first;
+    }
+    reading.values[kSequence] = static_cast<std::uint64_t>(counter->second.number(header_));
+    return Verdict::fragment;
+  }
+
+  std::vector<std::uint32_t> streams_;
+  std::uint64_t part_bytes_;
+  bool tells_streams_apart_;  // The pipeline file has its own frame_id and position.
+  bool chooses_type_;
+  Header header_;
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+};
+
+}  // namespace
+}  // namespace vita
+
+LayoutSpec vita49_layout(std::uint32_t frame_bytes, const std::vector<std::uint32_t>& streams) {
+  if (!streams.empty() && frame_bytes % streams.size() != 0)
+    reject("a frame of {} bytes has no {} equal parts", frame_bytes, streams.size());
+  LayoutSpec spec;
+  spec.add(Field::coded("sequence", 64));
+  spec.add(Field::coded("stream_id", 32));
+  spec.add(Field::coded("type", 4));
+  spec.add(Field::coded("count", 4));
+  spec.add(Field::coded("class_id", 64));
+  spec.add(Field::coded("seconds", 32));
+  spec.add(Field::coded("fraction", 64));
+  if (streams.empty()) {
+    spec.counts = Numbering::Counts::packets;
+    spec.id = Expression::parse("sequence", spec.fields);
+  } else {
+    spec.add(Field::coded("frame", 64));
+    spec.add(Field::coded("offset", 32));
+    spec.id = Expression::parse("frame", spec.fields);
+    spec.position = Expression::parse("offset", spec.fields);
+  }
+  spec.code = {[=](const LayoutSpec& last) {
+                 return std::make_unique<vita::Reader>(last, frame_bytes, streams);
+               },
+               4, vita::kLongestHeader};
+  spec.code.needs_order = true;
+  spec.code.counts_from_first = true;
+  return spec;
+}
+
+}  // namespace headrace

@@ -1,0 +1,120 @@
+#include "record/hdf5/hdf5_driver.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "record/recording.hpp"
+
+#if H5_VERSION_GE(1, 13, 0)
+#include <H5FDdevelop.h>
+#endif
+
+namespace headrace {
+
+/// The library's view of an Hdf5Disk.
+struct Hdf5Disk::Driver {
+  H5FD_t base;
+  Hdf5Disk* disk;
+
+  static Hdf5Disk& of(const H5FD_t* file) { return *reinterpret_cast<const Driver*>(file)->disk; }
+
+  static H5FD_class_t describe() {
+    H5FD_class_t driver{};
+#if H5_VERSION_GE(1, 13, 2)
+    driver.version = H5FD_CLASS_VERSION;
+    driver.value = 511;  // Of those that need no registration. Files do not record it.
+#endif
+    driver.name = "headrace";
+    driver.maxaddr = std::numeric_limits<std::int64_t>::max();
+    driver.fc_degree = H5F_CLOSE_WEAK;
+    driver.fapl_size = sizeof(Driver);
+    driver.open = [](const char*, unsigned, hid_t access, haddr_t) {
+      return &(new Driver(*static_cast<const Driver*>(H5Pget_driver_info(access))))->base;
+    };
+    driver.close = [](H5FD_t* file) {
+      delete reinterpret_cast<Driver*>(file);
+      return 0;
+    };
+    driver.get_eoa = [](const H5FD_t* file, H5FD_mem_t) -> haddr_t { return of(file).end_; };
+    driver.get_eof = [](const H5FD_t* file, H5FD_mem_t) -> haddr_t {
+      return of(file).committed_end_;
+    };
+    driver.set_eoa = [](H5FD_t* file, H5FD_mem_t, haddr_t end) {
+      of(file).end_ = end;
+      return 0;
+    };
+    driver.read = [](H5FD_t* file, H5FD_mem_t, hid_t, haddr_t offset, std::size_t size, void* to) {
+      return of(file).read(offset, {static_cast<std::byte*>(to), size}) ? 0 : -1;
+    };
+    driver.write = [](H5FD_t* file, H5FD_mem_t kind, hid_t, haddr_t offset, std::size_t size,
+                      const void* from) {
+      of(file).write(kind, offset, {static_cast<const std::byte*>(from), size});
+      return 0;
+    };
+    driver.flush = [](H5FD_t* file, hid_t, hbool_t) {
+      of(file).commit();
+      return 0;
+    };
+    return driver;
+  }
+};
+
+Hdf5Handle Hdf5Disk::create_file() {
+  static const H5FD_class_t described = Driver::describe();
+  // Never given up: the library looks at a driver after it has let go of it.
+  static const hid_t driver = H5FDregister(&described);
+  const Driver own{{}, this};
+  const Hdf5Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  H5Pset_driver(access, driver, &own);
+  H5Pset_libver_bounds(access, H5F_LIBVER_EARLIEST, H5F_LIBVER_LATEST);
+  // A kill can part a write only between pages.
+  H5Pset_alignment(access, 1, 4096);
+  // With no cache of chunks, frames go straight to the file.
+  H5Pset_cache(access, 0, 0, 0, 1);
+  return Hdf5Handle(H5Fcreate("recording", H5F_ACC_TRUNC, H5P_DEFAULT, access));
+}
+
+bool Hdf5Disk::read(std::uint64_t offset, std::span<std::byte> bytes) const {
+  std::ranges::fill(bytes, std::byte{});
+  if (pread(file_, bytes.data(), bytes.size(), static_cast<off_t>(offset)) < 0) return false;
+  for (const auto& [start, change] : changes_) {
+    const std::uint64_t from = std::max(start, offset);
+    const std::uint64_t to = std::min(start + change.bytes.size(), offset + bytes.size());
+    if (from < to) std::memcpy(&bytes[from - offset], &change.bytes[from - start], to - from);
+  }
+  return true;
+}
+
+void Hdf5Disk::put(std::uint64_t offset, Bytes bytes) {
+  if (error_ == 0) error_ = write_all_at(file_, offset, bytes);
+}
+
+void Hdf5Disk::write(H5FD_mem_t kind, std::uint64_t offset, Bytes bytes) {
+  // Values are only appended, so no reader looks at them before their dataset has grown.
+  if (kind == H5FD_MEM_DRAW) return put(offset, bytes);
+  if (offset >= committed_end_) put(offset, bytes);
+  if (offset < committed_end_ || error_ != 0)
+    changes_[offset] = {kind, {bytes.begin(), bytes.end()}};
+}
+
+void Hdf5Disk::commit() {
+  if (error_ == 0 && end_ > committed_end_ && ftruncate(file_, static_cast<off_t>(end_)) != 0)
+    error_ = errno;
+  if (error_ != 0) return;
+  committed_end_ = std::max(committed_end_, end_);
+  // The file's size; then each index from its root down, so that a node which splits loses its
+  // entries only when its sibling can be reached; then the datasets' lengths, the oldest last.
+  constexpr std::size_t kLevelOfNode = 5;
+  std::vector<std::pair<int, std::uint64_t>> order;
+  for (const auto& [offset, change] : changes_) {
+    int urgency = change.kind == H5FD_MEM_SUPER ? 256 : -1;
+    if (change.kind == H5FD_MEM_BTREE) urgency = std::to_integer<int>(change.bytes[kLevelOfNode]);
+    order.emplace_back(urgency, offset);
+  }
+  std::ranges::sort(order, std::greater());
+  for (const auto& [urgency, offset] : order) put(offset, changes_.at(offset).bytes);
+  if (error_ == 0) changes_.clear();
+}
+
+}  // namespace headrace

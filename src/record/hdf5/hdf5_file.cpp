@@ -1,0 +1,301 @@
+#include "record/hdf5/hdf5_file.hpp"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "core/fail.hpp"
+#include "core/frame_run.hpp"
+#include "core/json_text.hpp"
+#include "core/units.hpp"
+#include "record/hdf5/hdf5_driver.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::size_t kChunkOfValues = 1 * kMiB;
+constexpr std::size_t kChunkOfFacts = 32 * kKiB;
+
+struct Hdf5Failure : Error {
+  using Error::Error;
+};
+
+template <typename Result>
+Result succeeded(Result result) {
+  if (result < 0) throw Hdf5Failure(hdf5_cause());
+  return result;
+}
+
+/// As h5py stores NumPy's types.
+Hdf5Handle hdf5_type(DType dtype) {
+  if (dtype == DType::complex64 || dtype == DType::complex128) {
+    const hid_t half = dtype == DType::complex64 ? H5T_IEEE_F32LE : H5T_IEEE_F64LE;
+    Hdf5Handle pair(H5Tcreate(H5T_COMPOUND, size_of(dtype)));
+    H5Tinsert(pair, "r", 0, half);
+    H5Tinsert(pair, "i", size_of(dtype) / 2, half);
+    return pair;
+  }
+  const std::array types{H5T_STD_U8LE,   H5T_STD_I8LE,   H5T_STD_U16LE, H5T_STD_I16LE,
+                         H5T_STD_U32LE,  H5T_STD_I32LE,  H5T_STD_U64LE, H5T_STD_I64LE,
+                         H5T_IEEE_F32LE, H5T_IEEE_F32LE, H5T_IEEE_F64LE};  // In DType's order.
+  Hdf5Handle type(H5Tcopy(types.at(static_cast<std::size_t>(dtype))));
+  if (dtype == DType::float16) {
+    H5Tset_fields(type, 15, 10, 5, 0, 10);
+    H5Tset_size(type, 2);
+    H5Tset_ebias(type, 15);
+  }
+  return type;
+}
+
+Hdf5Handle bool_type() {
+  Hdf5Handle type(H5Tenum_create(H5T_STD_I8LE));
+  const std::array<std::int8_t, 2> values{0, 1};
+  H5Tenum_insert(type, "FALSE", &values.front());
+  H5Tenum_insert(type, "TRUE", &values.back());
+  return type;
+}
+
+void label(hid_t object, const char* name, hid_t type, hid_t space, const void* value) {
+  const Hdf5Handle attribute(
+      succeeded(H5Acreate2(object, name, type, space, H5P_DEFAULT, H5P_DEFAULT)));
+  succeeded(H5Awrite(attribute, type, value));
+}
+
+void label(hid_t object, const char* name, const char* text) {
+  const Hdf5Handle type(H5Tcopy(H5T_C_S1));
+  H5Tset_size(type, H5T_VARIABLE);
+  H5Tset_cset(type, H5T_CSET_UTF8);
+  label(object, name, type, Hdf5Handle(H5Screate(H5S_SCALAR)), static_cast<const void*>(&text));
+}
+
+Hdf5Handle nexus_group(hid_t parent, const char* name, const char* nexus_class) {
+  Hdf5Handle group(succeeded(H5Gcreate2(parent, name, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT)));
+  label(group, "NX_class", nexus_class);
+  return group;
+}
+
+/// A dataset that grows along its first axis.
+class Column {
+ public:
+  Column(hid_t group, const std::string& name, Hdf5Handle type,
+         std::size_t chunk_bytes = kChunkOfFacts, const std::vector<std::uint64_t>& row = {})
+      : type_(std::move(type)),
+        row_bytes_(
+            std::accumulate(row.begin(), row.end(), H5Tget_size(type_), std::multiplies<>())),
+        lengths_(without_rows(row)),
+        dataset_(create(group, name, chunk_bytes)) {}
+
+  template <typename T>
+  void append(const std::vector<T>& values) {
+    append(std::as_bytes(std::span(values)));
+  }
+  void append(Bytes bytes) {
+    if (bytes.empty()) return;
+    std::vector<hsize_t> start(lengths_.size());
+    std::vector<hsize_t> added = lengths_;
+    start.front() = rows();
+    added.front() = bytes.size() / row_bytes_;
+    lengths_.front() += added.front();
+    succeeded(H5Dset_extent(id(), lengths_.data()));
+    const Hdf5Handle target(H5Dget_space(id()));
+    H5Sselect_hyperslab(target, H5S_SELECT_SET, start.data(), nullptr, added.data(), nullptr);
+    const Hdf5Handle source(H5Screate_simple(axes(), added.data(), nullptr));
+    succeeded(H5Dwrite(id(), type_, source, target, H5P_DEFAULT, bytes.data()));
+  }
+
+  [[nodiscard]] std::uint64_t rows() const { return lengths_.front(); }
+  [[nodiscard]] hid_t id() const { return dataset_; }
+
+ private:
+  static std::vector<hsize_t> without_rows(const std::vector<std::uint64_t>& row) {
+    std::vector<hsize_t> lengths(1 + row.size());
+    std::ranges::copy(row, lengths.begin() + 1);
+    return lengths;
+  }
+
+  [[nodiscard]] hid_t create(hid_t group, const std::string& name, std::size_t chunk_bytes) const {
+    std::vector<hsize_t> most = lengths_;
+    std::vector<hsize_t> chunk = lengths_;
+    most.front() = H5S_UNLIMITED;
+    chunk.front() = std::max<std::size_t>(chunk_bytes / std::max<std::size_t>(row_bytes_, 1), 1);
+    const Hdf5Handle storage(H5Pcreate(H5P_DATASET_CREATE));
+    succeeded(H5Pset_chunk(storage, axes(), chunk.data()));
+    H5Pset_fill_time(storage, H5D_FILL_TIME_NEVER);
+    const Hdf5Handle space(H5Screate_simple(axes(), lengths_.data(), most.data()));
+    return succeeded(
+        H5Dcreate2(group, name.c_str(), type_, space, H5P_DEFAULT, storage, H5P_DEFAULT));
+  }
+
+  [[nodiscard]] int axes() const { return static_cast<int>(lengths_.size()); }
+
+  Hdf5Handle type_;
+  std::size_t row_bytes_;
+  std::vector<hsize_t> lengths_;
+  Hdf5Handle dataset_;
+};
+
+/// The groups and datasets of a file. The dataset whose length gives the number of frames is made
+/// first, since Hdf5Disk then lets it grow last.
+struct NexusTree {
+  NexusTree(Hdf5Disk& disk, const StreamInfo& stream, DType stored)
+      : file(disk.create_file()),
+        entry(nexus_group(file, "entry", "NXentry")),
+        signal(nexus_group(entry, "data", stream.sparse ? "NXcollection" : "NXdata")),
+        facts(nexus_group(entry, "frames", "NXcollection")),
+        kept(nexus_group(entry, "fields", "NXcollection")),
+        indptr(sparse_column(stream, "indptr", DType::int64, kChunkOfFacts)),
+        indices(sparse_column(stream, "indices", DType::uint32, kChunkOfValues)),
+        data(signal, "data", hdf5_type(stored), kChunkOfValues,
+             stream.sparse ? std::vector<std::uint64_t>() : stream.shape) {
+    for (const std::string& name : stream.fields)
+      fields.emplace_back(kept, name, hdf5_type(DType::uint64));
+    describe(stream);
+    if (indptr) indptr->append(std::vector<std::int64_t>{0});
+  }
+
+  [[nodiscard]] std::unique_ptr<Column> sparse_column(const StreamInfo& stream, const char* name,
+                                                      DType dtype, std::size_t chunk_bytes) const {
+    return stream.sparse ? std::make_unique<Column>(signal, name, hdf5_type(dtype), chunk_bytes)
+                         : nullptr;
+  }
+
+  void describe(const StreamInfo& stream) const {
+    using Json = nlohmann::ordered_json;
+    Json stages = Json::array();
+    for (const StageInfo& stage : stream.stages)
+      stages.push_back(
+          {{"type", stage.type}, {"parameters", Json::parse(stage.parameters, nullptr, false)}});
+    label(file, "creator", "Headrace");
+    label(file, "default", "entry");
+    label(entry, "stages", json_text(stages).c_str());
+    label(time.id(), "units", "ns");
+    label(time.id(), "start", "1970-01-01T00:00:00Z");
+    const hsize_t axes = stream.shape.size();
+    if (stream.sparse) {
+      label(signal, "frame_shape", H5T_STD_U64LE, Hdf5Handle(H5Screate_simple(1, &axes, nullptr)),
+            stream.shape.data());
+      return;
+    }
+    label(entry, "default", "data");
+    label(signal, "signal", "data");
+    if (axes == 1 || axes == 2)
+      label(data.id(), "interpretation", axes == 1 ? "spectrum" : "image");
+  }
+
+  Hdf5Handle file, entry, signal, facts, kept;
+  std::unique_ptr<Column> indptr, indices;
+  Column data;
+  Column id{facts, "id", hdf5_type(DType::uint64)};
+  Column time{facts, "time", hdf5_type(DType::int64)};
+  Column restarts{facts, "restarts", hdf5_type(DType::uint32)};
+  Column relay{facts, "relay", hdf5_type(DType::uint32)};
+  Column complete{facts, "complete", bool_type()};
+  Column missing{facts, "missing", hdf5_type(DType::uint64), kChunkOfFacts, {3}};
+  std::vector<Column> fields;
+};
+
+class Hdf5File final : public Recording {
+ public:
+  Hdf5File(const SaveOptions& options, const StreamInfo& described)
+      : Recording(options, described) {
+    commit([&] { tree_ = std::make_unique<NexusTree>(disk_, stream(), stored_type()); });
+  }
+  ~Hdf5File() override {
+    const Hdf5Turn turn;
+    tree_.reset();
+  }
+
+  [[nodiscard]] bool can_hold(const StreamInfo& other) const override {
+    return has_frames_of(other) && other.sparse == stream().sparse &&
+           other.fields == stream().fields;
+  }
+
+ private:
+  template <typename Change>
+  void commit(const Change& change) {
+    const Hdf5Turn turn;
+    std::string cause;
+    try {
+      change();
+      succeeded(H5Fflush(tree_->file, H5F_SCOPE_LOCAL));
+    } catch (const Hdf5Failure& failure) {
+      cause = std::string("HDF5 says: ") + failure.what();
+    }
+    if (disk_.error() != 0) cause = errno_text(disk_.error());
+    if (cause.empty()) return;
+    disk_.abandon();
+    tree_.reset();
+    fail_to_write(cause);
+  }
+
+  void write(const std::byte* data, std::span<const FrameInfo> frames, std::size_t relay) override {
+    commit([&] {
+      if (stream().sparse) {
+        write_sparse(data, frames);
+      } else {
+        tree_->data.append(as_stored({data, FrameRun(frames).bytes()}));
+      }
+      write_facts(frames, static_cast<std::uint32_t>(relay));
+    });
+    count_stored(frames.size());
+  }
+
+  void write_sparse(const std::byte* data, std::span<const FrameInfo> frames) {
+    std::vector<std::byte> indices;
+    std::vector<std::byte> values;
+    std::vector<std::uint64_t> ends;
+    const auto gather = [&](std::vector<std::byte>& all, const Part& part) {
+      all.insert(all.end(), data + part.offset, data + part.offset + part.type.size_bytes());
+    };
+    for (const FrameInfo& frame : frames) {
+      gather(indices, frame.parts.front());
+      gather(values, frame.parts.back());
+      ends.push_back(tree_->indices->rows() + indices.size() / sizeof(std::uint32_t));
+      data += frame.size;
+    }
+    tree_->indices->append(indices);
+    tree_->data.append(as_stored(values));
+    tree_->indptr->append(ends);
+  }
+
+  void write_facts(std::span<const FrameInfo> frames, std::uint32_t relay) {
+    const auto each = [&](Column& column, const auto& fact) {
+      std::vector<decltype(fact(frames.front()))> values;
+      values.reserve(frames.size());
+      for (const FrameInfo& frame : frames) values.push_back(fact(frame));
+      column.append(values);
+    };
+    each(tree_->id, [](const FrameInfo& frame) { return frame.id; });
+    each(tree_->time,
+         [](const FrameInfo& frame) { return frame.received.time_since_epoch().count(); });
+    each(tree_->restarts, [](const FrameInfo& frame) { return frame.restarts; });
+    each(tree_->relay, [&](const FrameInfo&) { return relay; });
+    each(tree_->complete,
+         [](const FrameInfo& frame) { return static_cast<std::int8_t>(frame.complete()); });
+    for (std::size_t i = 0; i < tree_->fields.size(); ++i)
+      each(tree_->fields[i], [&](const FrameInfo& frame) { return frame.fields.at(i); });
+    // Counted in values, which stay true where the stored type is wider.
+    const std::size_t width = size_of(stream().dtype);
+    std::vector<std::uint64_t> missing;
+    for (std::size_t i = 0; i < frames.size(); ++i) {
+      for (const ByteRange& range : frames[i].missing)
+        missing.insert(missing.end(),
+                       {stored_frames() + i, range.offset / width, range.size / width});
+    }
+    tree_->missing.append(missing);
+  }
+
+  Hdf5Disk disk_{file()};
+  std::unique_ptr<NexusTree> tree_;
+};
+
+}  // namespace
+
+void require_hdf5(const std::filesystem::path&) {}
+
+std::unique_ptr<Recording> create_hdf5_file(const SaveOptions& options, const StreamInfo& stream) {
+  return std::make_unique<Hdf5File>(options, stream);
+}
+
+}  // namespace headrace

@@ -1,0 +1,81 @@
+#include "record/npy/npy_file.hpp"
+
+#include <utility>
+
+#include "compute/element.hpp"
+#include "core/fail.hpp"
+#include "core/frame_run.hpp"
+#include "core/units.hpp"
+
+namespace headrace {
+namespace {
+
+/// What is left out is zero; what is missing is invalid, if the type can say so.
+void densify(const std::byte* data, const FrameInfo& frame, const StreamInfo& stream,
+             std::vector<std::byte>& dense) {
+  dense.assign(ArrayType{stream.dtype, stream.shape}.size_bytes(), {});
+  const std::size_t width = size_of(stream.dtype);
+  with_type(stream.dtype, [&]<typename T>(T blank) {
+    encode(kNan, stream.marks_invalid, blank);
+    for (const ByteRange& range : frame.missing) {
+      for (std::size_t at = 0; at + width <= range.size; at += width)
+        std::memcpy(&dense[range.offset + at], &blank, sizeof blank);
+    }
+  });
+  const Part& indices = frame.parts.front();
+  for (std::size_t i = 0; i < indices.type.shape.front(); ++i) {
+    const std::size_t at = width * load<std::uint32_t>(data + indices.offset + 4 * i);
+    if (at >= dense.size()) fail("sparse frame {} has an index outside its shape", frame.id);
+    std::memcpy(&dense[at], data + frame.parts.back().offset + i * width, width);
+  }
+}
+
+}  // namespace
+
+NpyFile::NpyFile(const SaveOptions& options, StreamInfo described)
+    : Recording(options, std::move(described)) {
+  const std::string empty = header(0);
+  write_at(0, std::as_bytes(std::span(empty)));
+  size_ = empty.size();
+}
+
+std::string NpyFile::header(std::uint64_t frames) const {
+  // The count has a fixed width, so that the data never has to move. NumPy's type codes are the
+  // first letters of its type names.
+  const DType dtype = stored_type();
+  std::string text = fmt::format("{{'descr': '<{}{}', 'fortran_order': False, 'shape': ({:20},",
+                                 name_of(dtype).front(), size_of(dtype), frames);
+  for (const std::uint64_t length : stream().shape) text += fmt::format(" {},", length);
+  text += "), }";
+  constexpr std::size_t kPreamble = 10;
+  text.resize(round_up<std::size_t>(kPreamble + text.size() + 1, 64) - kPreamble, ' ');
+  text.back() = '\n';
+  return std::string("\x93NUMPY\x01\x00", 8) + static_cast<char>(text.size() & 0xffU) +
+         static_cast<char>(text.size() >> 8U) + text;
+}
+
+void NpyFile::write_at(std::uint64_t offset, Bytes bytes) {
+  if (const int error = write_all_at(file(), offset, bytes)) fail_to_write(errno_text(error));
+}
+
+void NpyFile::write(const std::byte* data, std::span<const FrameInfo> frames,
+                    std::size_t /*relay*/) {
+  if (frames.front().parts.empty())
+    return write_dense({data, FrameRun(frames).bytes()}, frames.size());
+  for (const FrameInfo& frame : frames) {
+    densify(data, frame, stream(), dense_);
+    write_dense(dense_, 1);
+    data += frame.size;
+  }
+}
+
+void NpyFile::write_dense(Bytes values, std::size_t frames) {
+  const Bytes bytes = as_stored(values);
+  write_at(size_, bytes);
+  const std::string grown = header(stored_frames() + frames);
+  write_at(0, std::as_bytes(std::span(grown)));
+  size_ += bytes.size();
+  count_stored(frames);
+}
+
+}  // namespace headrace

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "core/datagram.hpp"
+#include "source/capture/capture_file.hpp"
+#include "source/packet/packet_selector.hpp"
+
+namespace headrace {
+
+/// The whole datagrams of a capture that pass a filter.
+class CaptureDatagrams {
+ public:
+  CaptureDatagrams(const std::filesystem::path& path, PacketFilter filter,
+                   const std::atomic<bool>* stop);
+
+  /// Reads one record, and returns whether there was one. What it leaves in `record`, `found`
+  /// and `datagram` is valid until the next call.
+  bool step();
+  [[nodiscard]] const CaptureRecord& record() const { return record_; }
+  [[nodiscard]] const Dissected& found() const { return found_; }
+  [[nodiscard]] const std::optional<Datagram>& datagram() const { return datagram_; }
+
+  [[nodiscard]] Sieve& sieve() { return sieve_; }
+  [[nodiscard]] const CaptureFile& file() const { return file_; }
+  [[nodiscard]] std::string why_nothing() const;
+
+ private:
+  CaptureFile file_;
+  Sieve sieve_;
+  CaptureRecord record_;
+  Dissected found_;
+  std::optional<Datagram> datagram_;
+  bool warned_of_link_ = false;
+};
+
+}  // namespace headrace

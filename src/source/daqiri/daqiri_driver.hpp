@@ -1,0 +1,71 @@
+// All that Headrace asks of DAQIRI. A module of its own implements it, so that the program starts
+// without DAQIRI or an NVIDIA driver, and DAQIRI's yaml-cpp and spdlog stay apart from ours.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "source/packet/packet_queue.hpp"
+
+namespace headrace {
+
+class DaqiriDriver {
+ public:
+  /// The module's one symbol: a function that returns the driver. Its number changes with this
+  /// file.
+  static constexpr const char* kEntry = "headrace_daqiri_driver_1";
+
+  struct Region {
+    MemoryKind memory;
+    int affinity;
+    std::size_t buffers;
+    std::size_t buffer_bytes;
+  };
+  struct Queue {
+    int id;
+    std::vector<Region> segments;
+    std::size_t batch;
+    /// How long packets wait for their batch to fill; unset for ever.
+    std::optional<Duration> linger;
+  };
+  struct Interface {
+    std::string name;
+    std::string address;
+    std::vector<Queue> queues;
+    bool reorders;
+    /// Of a socket.
+    std::string host;
+    std::uint16_t port;
+    std::size_t most_payload_bytes;
+  };
+  enum class Stream : std::uint8_t { frames, udp, other };
+  struct Setup {
+    Stream stream;
+    std::vector<Interface> interfaces;
+    /// Of all queues together. The DPDK engine ends the process when it needs one more.
+    std::size_t most_bursts;
+  };
+
+  virtual ~DaqiriDriver() = default;
+
+  /// These two fail with DAQIRI's own words on stderr.
+  virtual std::optional<Setup> read(const std::string& file) = 0;
+  virtual bool start(const std::string& file) = 0;
+  /// Every burst has been freed.
+  virtual void stop() = 0;
+  virtual void log_only_errors() = 0;
+  virtual int port_of(const std::string& interface) = 0;
+
+  /// Appends the packets of a burst and returns it; null if there is none. `status` is 0 unless
+  /// DAQIRI has failed.
+  virtual void* take(int port, int queue, std::size_t segments, std::vector<LentPacket>& packets,
+                     int& status) = 0;
+  virtual void free(void* burst) = 0;
+};
+
+/// Throws InputError if this build has no DAQIRI, or it cannot be loaded.
+DaqiriDriver& daqiri_driver();
+
+}  // namespace headrace

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "source/packet/packet_queue.hpp"
+#include "source/packet/packet_selector.hpp"
+
+namespace headrace {
+
+struct EthernetSource {
+  std::string interface;
+  PacketFilter filter;
+  std::uint32_t threads = 1;
+  bool promiscuous = true;
+
+  /// Otherwise packets are dealt over the threads at random.
+  [[nodiscard]] bool deals_by_port() const { return filter.ports.size() >= threads; }
+};
+
+/// An AF_PACKET ring for each thread. With `pin`, the current GPU can read them. Throws
+/// InputError if the interface cannot be used.
+std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetSource& source,
+                                                               std::size_t ring_bytes, bool pin);
+
+}  // namespace headrace

@@ -1,0 +1,75 @@
+#include "source/ethernet/packet_socket.hpp"
+
+#include <linux/if_packet.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <sys/ioctl.h>
+
+#include <charconv>
+#include <cstring>
+#include <filesystem>
+
+#include "core/fail.hpp"
+#include "source/udp/udp_socket.hpp"
+
+namespace headrace {
+
+Mac parse_mac(std::string_view text) {
+  Mac mac{};
+  bool good = text.size() == 3 * mac.size() - 1;
+  for (std::size_t i = 0; good && i < mac.size(); ++i) {
+    const char* const digits = text.data() + 3 * i;
+    good = std::from_chars(digits, digits + 2, mac[i], 16).ptr == digits + 2 &&
+           (i == 0 || digits[-1] == ':' || digits[-1] == '-');
+  }
+  if (!good) reject("'{}' is not a MAC address; write it as 02:00:00:00:00:01", text);
+  return mac;
+}
+
+Link::Link(std::string interface) : name(std::move(interface)), index(interface_index(name)) {
+  const FileDescriptor probe = make_udp_socket(AF_INET);
+  const auto ask = [&](unsigned long what) {
+    ifreq request{};
+    name.copy(request.ifr_name, sizeof request.ifr_name - 1);
+    if (ioctl(probe.get(), what, &request) != 0)
+      reject("cannot ask about the interface '{}': {}", name, errno_text());
+    return request;
+  };
+  const sockaddr address = ask(SIOCGIFHWADDR).ifr_hwaddr;
+  if (address.sa_family != ARPHRD_ETHER && address.sa_family != ARPHRD_LOOPBACK)
+    reject("{} carries no Ethernet frames; use a udp source", name);
+  if ((ask(SIOCGIFFLAGS).ifr_flags & IFF_UP) == 0)
+    reject("{0} is down; run: sudo ip link set {0} up", name);
+  std::memcpy(mac.data(), address.sa_data, mac.size());
+  mtu = static_cast<unsigned>(ask(SIOCGIFMTU).ifr_mtu);
+}
+
+std::string how_to_grant_raw_access() {
+  std::error_code ignored;
+  const auto program = std::filesystem::read_symlink("/proc/self/exe", ignored);
+  // The loader ignores $ORIGIN in a program that has capabilities of its own.
+  if (std::filesystem::exists(program.parent_path() / "../lib/ucx", ignored)) {
+    return "sudo setpriv --reuid $UID --regid $(id -g) --init-groups --inh-caps +net_raw "
+           "--ambient-caps +net_raw " +
+           program.string() + " ...";
+  }
+  return "sudo setcap cap_net_raw+ep " + program.string();
+}
+
+FileDescriptor make_packet_socket() {
+  FileDescriptor made(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0));
+  if (!made && (errno == EPERM || errno == EACCES)) {
+    reject("raw Ethernet needs CAP_NET_RAW (in Docker: --cap-add NET_RAW); run: {}",
+           how_to_grant_raw_access());
+  }
+  if (!made) fail("cannot open a packet socket: {}; use a udp source", errno_text());
+  return made;
+}
+
+void bind_to_link(const FileDescriptor& socket, const Link& link, std::uint16_t protocol) {
+  const sockaddr_ll address{AF_PACKET, htons(protocol), static_cast<int>(link.index)};
+  if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
+    fail("cannot bind to {}: {}", link.name, errno_text());
+}
+
+}  // namespace headrace

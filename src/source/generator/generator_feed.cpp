@@ -1,0 +1,90 @@
+#include "source/generator/generator_feed.hpp"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+namespace headrace {
+namespace {
+
+constexpr std::size_t kPacketsAhead = 16;
+
+std::size_t stride_of(const HeaderWriter& writer) {
+  return round_up<std::size_t>(writer.packet_bytes(writer.pieces().front()), 64);
+}
+
+/// A ring of whole periods never has to rewrite a body. For a long signal that is not worth it.
+std::size_t whole_periods(const PatternPackets& packets, std::size_t ring_bytes) {
+  const std::size_t frame = packets.writer().pieces().size() * stride_of(packets.writer());
+  const bool short_one =
+      packets.period() <= Pattern::kPhases || packets.period() * frame <= 8 * ring_bytes;
+  return round_up(ring_bytes, (short_one ? packets.period() : 1) * frame);
+}
+
+}  // namespace
+
+GeneratorFeed::GeneratorFeed(std::shared_ptr<const PatternPackets> packets,
+                             const GeneratorOptions& options, std::uint32_t index,
+                             std::uint64_t epoch, MemoryKind memory, std::size_t ring_bytes)
+    : Feed(memory, whole_periods(*packets, ring_bytes)),
+      packets_(std::move(packets)),
+      heads_(*packets_, epoch),
+      options_(options),
+      index_(index),
+      epoch_(epoch),
+      stride_(stride_of(packets_->writer())),
+      burst_packets_(std::clamp<std::size_t>(kMiB / stride_, 1, 512)),
+      places_(ring().capacity() / stride_),
+      phases_(places_ / packets_->writer().pieces().size(), kNoPhase),
+      frame_(index) {
+  do {
+    lay();
+  } while (place_ != 0);
+  frame_ = index;
+}
+
+Bytes GeneratorFeed::lay() {
+  const HeaderWriter& writer = packets_->writer();
+  if (piece_ == 0) {
+    const std::size_t phase = packets_->phase(frame_);
+    has_bodies_ = std::exchange(phases_[place_ / writer.pieces().size()], phase) == phase;
+    rewrites_ = has_bodies_ && heads_.begin(frame_);
+  }
+  std::byte* const start = ring().data() + place_ * stride_;
+  __builtin_prefetch(start + kPacketsAhead * stride_, 1);
+  if (rewrites_) {
+    heads_.write(start, piece_);
+  } else {
+    const auto packet = packets_->make(start, frame_, piece_, epoch_);
+    if (!has_bodies_) std::ranges::copy(packet.body, start + packet.head_bytes);
+  }
+  const Bytes laid{start, writer.packet_bytes(writer.pieces()[piece_])};
+  if (++place_ == places_) place_ = 0;
+  if (++piece_ == writer.pieces().size()) {
+    piece_ = 0;
+    frame_ += options_.threads;
+  }
+  return laid;
+}
+
+bool GeneratorFeed::read(Burst& burst) {
+  const HeaderWriter& writer = packets_->writer();
+  const Time time = now();
+  const auto due = [&] {
+    return opened_ + options_.rate.time_for(frame_ * writer.layout().frame_bytes());
+  };
+  const auto ended = [&] { return piece_ == 0 && (frame_ >= options_.frames || stopping()); };
+  const auto waits = [&] { return piece_ == 0 && options_.rate.limited() && due() > time; };
+  for (std::size_t left = burst_size(); left > 0 && !ended() && !waits(); --left) {
+    const std::uint16_t port = writer.pieces()[piece_].port.value_or(0);
+    burst.datagrams.emplace_back(lay(), time, port);
+  }
+  ring().commit(burst.datagrams.size() * stride_);
+  if (ended()) return false;
+  if (burst.datagrams.empty()) std::this_thread::sleep_for(std::min<Duration>(due() - time, 10ms));
+  return true;
+}
+
+std::size_t GeneratorFeed::burst_size() const { return std::min(burst_packets_, places_ - place_); }
+
+}  // namespace headrace

@@ -1,0 +1,135 @@
+#include "source/packet/packet_selector.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/log.hpp"
+
+namespace headrace {
+
+Sieve::Sieve(PacketFilter filter, std::string origin, std::string cure_for_cuts)
+    : filter_(std::move(filter)),
+      origin_(std::move(origin)),
+      cure_for_cuts_(std::move(cure_for_cuts)),
+      defragmenter_([this](std::uint16_t port) { count_unjoined(port); }) {}
+
+std::optional<Sieve::Payload> Sieve::sift(const Frame& frame, Dissected found) {
+  using Kind = Dissected::Kind;
+  ++frames_;
+  if (found.kind == Kind::not_ip) other_type_ = found.ether_type;
+  if (filter_.ether_type) {
+    if (found.ether_type != filter_.ether_type) return std::nullopt;
+    found.at = found.network_at;
+    found.size = std::max(frame.size, frame.wire_bytes) - found.at;
+    found.port = 0;
+    return pass(frame, {found, {}});
+  }
+  if (found.kind == Kind::datagram) return pass(frame, {found, {}});
+  if (found.kind == Kind::piece) return join(frame, found);
+  if (found.kind == Kind::unreadable && frame.size < frame.wire_bytes) warn_of_cut(frame);
+  return std::nullopt;
+}
+
+std::optional<Sieve::Payload> Sieve::join(const Frame& frame, const Dissected& piece) {
+  const bool cut = piece.at + piece.size > frame.size;
+  // Such a datagram is counted by its first piece.
+  if (cut || !wants_hosts(piece))
+    return piece.piece_offset == 0 ? pass(frame, {piece, {}}) : std::nullopt;
+  const auto whole = defragmenter_.add(piece, frame.head.subspan(piece.at, piece.size), frame.time);
+  if (!whole) return std::nullopt;
+  const Dissected found = dissect_joined(piece, *whole);
+  if (found.kind == Dissected::Kind::unreadable) count_unjoined(0);
+  return found.kind == Dissected::Kind::datagram ? pass(frame, {found, *whole}) : std::nullopt;
+}
+
+std::optional<Sieve::Payload> Sieve::pass(const Frame& frame, const Payload& payload) {
+  const Dissected& found = payload.found;
+  ++ports_[found.port];
+  const bool wanted = wants_port(found.port) && wants_hosts(found);
+  any_passed_ |= wanted;
+  const bool whole = !payload.joined.empty() || found.at + found.size <= frame.size;
+  if (wanted && whole && found.size <= 0xffff) return payload;
+  ++turned_away_.received;
+  ++(wanted ? turned_away_.malformed : turned_away_.filtered);
+  if (wanted && !whole) warn_of_cut(frame);
+  return std::nullopt;
+}
+
+bool Sieve::wants_port(std::uint16_t port) const {
+  return filter_.ports.empty() || std::ranges::count(filter_.ports, port) > 0;
+}
+
+bool Sieve::wants_hosts(const Dissected& found) {
+  const auto refuse = [&](const auto& why) {
+    if (mismatch_.empty()) mismatch_ = why();
+    return false;
+  };
+  const std::span tags(found.vlans.data(), found.tags);
+  if (!filter_.vlans.empty() && std::ranges::search(tags, filter_.vlans).empty()) {
+    return refuse([&] {
+      return fmt::format("the packets' VLAN tags are [{}], but source.vlan is [{}]",
+                         fmt::join(tags, ", "), fmt::join(filter_.vlans, ", "));
+    });
+  }
+  if (filter_.from && !Address::from_bytes(found.source, 0).same_host(*filter_.from)) {
+    return refuse([&, wanted = *filter_.from] {
+      return fmt::format("the datagrams came from {}, but source.from is {}",
+                         Address::from_bytes(found.source, 0).host(), wanted.host());
+    });
+  }
+  if (filter_.group && !Address::from_bytes(found.destination, 0).same_host(*filter_.group)) {
+    return refuse([&, wanted = *filter_.group] {
+      return fmt::format("the datagrams went to {}, but source.group is {}",
+                         Address::from_bytes(found.destination, 0).host(), wanted.host());
+    });
+  }
+  return true;
+}
+
+void Sieve::count_unjoined(std::uint16_t port) {
+  const bool wanted = port == 0 || wants_port(port);
+  ++turned_away_.received;
+  ++(wanted ? turned_away_.malformed : turned_away_.filtered);
+  if (!wanted || std::exchange(warned_of_pieces_, true)) return;
+  log::warn(
+      "{} lacks pieces of a datagram that IP split; such datagrams count as malformed. Raise the "
+      "link's MTU, and filter by host: a filter by port drops all pieces but the first",
+      origin_);
+}
+
+void Sieve::warn_of_cut(const Frame& frame) {
+  if (std::exchange(warned_of_cut_, true)) return;
+  if (frame.size < frame.wire_bytes) {
+    log::warn("{} kept only {} of a packet's {} bytes{}", origin_, frame.size, frame.wire_bytes,
+              cure_for_cuts_);
+  } else {
+    log::warn("{} has a datagram shorter than its UDP header says; it counts as malformed",
+              origin_);
+  }
+}
+
+std::string Sieve::why_nothing() const {
+  if (any_passed_ || frames_ == 0) return {};
+  if (!mismatch_.empty()) return mismatch_;
+  if (ports_.empty()) {
+    return fmt::format(
+        "{} has {} packets, and {} among them{}", origin_, frames_,
+        filter_.ether_type ? fmt::format("none of EtherType {:#06x}", *filter_.ether_type)
+                           : "no UDP datagram",
+        other_type_ != 0
+            ? fmt::format("; for the others, set source.ethertype: {:#06x}", other_type_)
+            : "");
+  }
+  std::vector<std::pair<std::uint16_t, std::uint64_t>> busiest(ports_.begin(), ports_.end());
+  std::ranges::stable_sort(busiest, std::greater<>(), [](const auto& port) { return port.second; });
+  busiest.resize(std::min<std::size_t>(busiest.size(), 5));
+  std::vector<std::string> listed;
+  listed.reserve(busiest.size());
+  for (const auto& [port, count] : busiest)
+    listed.push_back(fmt::format("{} ({} datagrams)", port, count));
+  return fmt::format("no datagram goes to port {}; in {} the ports are {}",
+                     fmt::join(filter_.ports, " or "), origin_, fmt::join(listed, ", "));
+}
+
+}  // namespace headrace

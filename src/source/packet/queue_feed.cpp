@@ -1,0 +1,265 @@
+#include "source/packet/queue_feed.hpp"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "core/log.hpp"
+
+namespace headrace {
+namespace {
+
+constexpr std::size_t kMostStagedBytes = 4 * kMiB;
+constexpr std::size_t kLongestPacket = 65 * kKiB;
+// Ethernet with two tags, IPv4 with all its options, and UDP; or IPv6 with a few.
+constexpr std::size_t kLongestHeaders = 128;
+constexpr std::size_t kMostMerged = 1024;
+
+}  // namespace
+
+LentFeed::LentFeed(std::unique_ptr<PacketQueue> queue, Options options)
+    : Feed(options.memory, options.ring_bytes),
+      queue_(std::move(queue)),
+      traits_(queue_->traits()),
+      options_(std::move(options)),
+      sieve_(options_.filter, traits_.name, ", so it counts as malformed"),
+      head_bytes_(kLongestHeaders + options_.most_bytes_read) {}
+
+bool LentFeed::has_room() {
+  for (; !held_.empty() && held_.front().ring_mark <= ring().tail(); held_.pop_front())
+    held_buffers_ -= held_.front().loan.buffers;
+  return held_buffers_ < traits_.buffers && ring().reserve(kMostStagedBytes) != nullptr;
+}
+
+bool LentFeed::nearly_full() const {
+  return Feed::nearly_full() || held_buffers_ > traits_.buffers / 2;
+}
+
+bool LentFeed::take(Burst& burst, bool shedding) {
+  const Time before = now();
+  if (next_ == packets_.size()) {
+    packets_.clear();
+    next_ = 0;
+    loan_ = queue_->take(packets_);
+    std::size_t bytes = 0;
+    for (const LentPacket& packet : packets_) bytes += packet.size();
+    copies_loan_ = bytes < traits_.least_worth_holding;
+  }
+  if (loan_.buffers == 0 && !shedding) burst.drained = before - traits_.linger;
+  held_most_ |= shedding || nearly_full();
+  if (drop_check_.due(before)) {
+    count_drops(burst.turned_away);
+    sieve_.give_up_before(before - Defragmenter::kTimeout);
+  }
+  return loan_.buffers > 0;
+}
+
+void LentFeed::count_drops(PacketCounts& counts) {
+  const auto [full, earlier] = queue_->new_drops();
+  // A queue that is full because the stages after it hold its buffers is not the kernel's fault.
+  const std::uint64_t own = std::exchange(held_most_, false) ? full : 0;
+  counts.lost_before_receive += earlier + full - own;
+  counts.received += own;
+  counts.no_buffer += own;
+}
+
+void LentFeed::end_loan(bool in_use) {
+  PacketQueue::Loan loan = std::exchange(loan_, {});
+  if (!in_use) return;
+  held_buffers_ += loan.buffers;
+  held_.push_back({ring().head(), std::move(loan)});
+}
+
+bool LentFeed::read(Burst& burst) {
+  const bool took = take(burst, false);
+  if (took) {
+    staged_ = ring().reserve(kMostStagedBytes);
+    staged_bytes_ = 0;
+    unpack(burst);
+    // Even with nothing staged, the mark that comes back has to tell this burst from the last.
+    ring().commit(std::max<std::size_t>(staged_bytes_, 64));
+    if (next_ == packets_.size()) end_loan(!copies_loan_);
+  }
+  return wait_if_idle(took, burst);
+}
+
+bool LentFeed::shed(Burst& burst) {
+  const bool in_use = next_ < packets_.size();
+  const bool took = take(burst, true);
+  for (; next_ < packets_.size(); ++next_) {
+    const LentPacket& packet = packets_[next_];
+    const std::size_t datagrams =
+        packet.merged_size == 0
+            ? 1
+            : divide_up<std::size_t>(headers_of(packet, packet.segments[0]).size,
+                                     packet.merged_size);
+    burst.turned_away.received += datagrams;
+    burst.turned_away.no_buffer += datagrams;
+  }
+  end_loan(in_use);
+  return wait_if_idle(took, burst);
+}
+
+void LentFeed::unpack(Burst& burst) {
+  heads_.clear();
+  for (std::size_t i = next_; i < packets_.size() && heads_.size() < Burst::kMostDatagrams / 2 &&
+                              staged_bytes_ < kMostStagedBytes / 4;
+       ++i) {
+    heads_.push_back(head_of(packets_[i]));
+  }
+  gather();
+  const Time time = now();
+  for (const Bytes head : heads_) {
+    if (staged_bytes_ + 2 * kLongestPacket > kMostStagedBytes ||
+        burst.datagrams.size() + kMostMerged > Burst::kMostDatagrams) {
+      break;
+    }
+    add_datagrams(packets_[next_++], head, time, burst);
+  }
+  gather();
+}
+
+Dissected LentFeed::headers_of(const LentPacket& packet, Bytes head) const {
+  if (traits_.payloads_of) {
+    return {.kind = Dissected::Kind::datagram,
+            .port = *traits_.payloads_of,
+            .size = static_cast<std::uint32_t>(packet.size())};
+  }
+  Dissected found = dissect(link_type::ethernet, head);
+  if (packet.stripped_vlan) {
+    found.vlans = {*packet.stripped_vlan, found.vlans[0], found.vlans[1]};
+    found.tags =
+        static_cast<std::uint8_t>(std::min<std::size_t>(found.tags + 1U, found.vlans.size()));
+  }
+  return found;
+}
+
+Bytes LentFeed::head_of(const LentPacket& packet) {
+  const Bytes first = packet.segments[0];
+  if (traits_.memory[0] != MemoryKind::device) {
+    if (packet.segments[1].empty()) return first;
+    const Dissected found = headers_of(packet, first);
+    const std::size_t at = options_.filter.ether_type ? found.network_at : found.at;
+    if (at > 0 && at + options_.most_bytes_read <= first.size()) return first;
+  }
+  return stage(packet, 0, std::min(packet.size(), head_bytes_));
+}
+
+void LentFeed::add_datagrams(const LentPacket& packet, Bytes head, Time time, Burst& burst) {
+  Dissected found = headers_of(packet, head);
+  if (found.kind == Dissected::Kind::piece && head.size() < found.at + found.size) {
+    head = stage(packet, 0, std::min<std::size_t>(packet.size(), found.at + found.size));
+    gather();
+    found = headers_of(packet, head);
+  }
+  const auto payload = sieve_.sift(
+      {head, static_cast<std::uint32_t>(packet.size()), packet.wire_bytes, time}, found);
+  if (!payload) return;
+  const std::size_t at = payload->found.at;
+  const std::size_t size = payload->found.size;
+  const std::uint16_t port = payload->found.port;
+  if (!payload->joined.empty()) {
+    std::byte* const copy = room_for(size);
+    std::ranges::copy(payload->joined.subspan(at, size), copy);
+    burst.datagrams.emplace_back(Bytes(copy, size), time, port);
+    return;
+  }
+
+  const std::size_t split = packet.segments[0].size();
+  const std::size_t last = at + size > split ? 1 : 0;
+  const std::size_t body_at = last == 1 && split > at ? split - at : 0;
+  const MemoryKind memory = traits_.memory[last];
+  const bool reachable = memory == MemoryKind::pinned ||
+                         (memory == MemoryKind::host) == (options_.memory == MemoryKind::host);
+  Datagram datagram;
+  if (!copies_loan_ && reachable && body_at <= options_.earliest_payload) {
+    datagram = {head.subspan(std::min(at, head.size())), time, port,
+                memory == MemoryKind::device ? Residence::device : Residence::lent};
+    datagram.head = datagram.head.first(std::min(datagram.head.size(), size));
+    datagram.body = packet.segments[last].data() + (at + body_at - last * split);
+    datagram.body_at = static_cast<std::uint16_t>(body_at);
+    datagram.size = static_cast<std::uint32_t>(size);
+  } else {
+    if (!copies_loan_) warn_of_copies(reachable);
+    datagram = {stage(packet, at, at + size), time, port};
+  }
+  const std::size_t each = packet.merged_size;
+  if (each == 0 || size <= each || size > each * kMostMerged) {
+    burst.datagrams.push_back(datagram);
+    return;
+  }
+  for (std::size_t done = 0; done < size; done += each) {
+    burst.datagrams.emplace_back(datagram.head.subspan(done, std::min(each, size - done)), time,
+                                 port, datagram.residence);
+  }
+}
+
+std::byte* LentFeed::room_for(std::size_t bytes) {
+  return staged_ + std::exchange(staged_bytes_, staged_bytes_ + round_up<std::size_t>(bytes, 64));
+}
+
+Bytes LentFeed::stage(const LentPacket& packet, std::size_t from, std::size_t to) {
+  std::byte* const copy = room_for(to - from);
+  for (std::size_t i = 0, start = 0; i < packet.segments.size();
+       start += packet.segments[i++].size()) {
+    const std::size_t begin = std::max(from, start);
+    const std::size_t end = std::min(to, start + packet.segments[i].size());
+    if (begin >= end) continue;
+    const Copy part{packet.segments[i].data() + (begin - start), copy + (begin - from),
+                    static_cast<std::uint32_t>(end - begin)};
+    if (traits_.memory[i] == MemoryKind::device) {
+      from_device_.push_back(part);
+    } else {
+      std::memcpy(part.to, part.from, part.size);
+    }
+  }
+  return {copy, to - from};
+}
+
+void LentFeed::gather() {
+  if (!from_device_.empty()) options_.gather(from_device_);
+  from_device_.clear();
+}
+
+void LentFeed::warn_of_copies(bool straddles) {
+  if (std::exchange(warned_of_copies_, true)) return;
+  if (straddles) {
+    log::warn(
+        "on {}, headers and data are split inside the payload, so each is copied once more; make "
+        "the first buffer end at most {} bytes into the datagram (42 bytes into a plain frame is "
+        "0)",
+        name(), options_.earliest_payload);
+  } else if (!traits_.cure_for_copies.empty()) {
+    log::warn("the GPU cannot read the buffers of {}, so the CPU copies each payload; {}", name(),
+              traits_.cure_for_copies);
+  }
+}
+
+bool LentFeed::wait_if_idle(bool took, Burst& burst) {
+  if (stopping()) {
+    if (!stopped_) stopped_ = now();
+    // Under traffic that never pauses, the queue may never be empty.
+    const bool over = now() - *stopped_ > (took ? 500ms : 0ms) + traits_.linger;
+    if (over && next_ == packets_.size()) {
+      count_drops(burst.turned_away);
+      sieve_.give_up_before(Time::max());
+      burst.turned_away += sieve_.take_counts();
+      return false;
+    }
+  }
+  burst.turned_away += sieve_.take_counts();
+  if (took) return true;
+  if (held_.empty() && !stopping()) {
+    queue_->wait(options_.tick);
+  } else {
+    std::this_thread::sleep_for(100us);  // Buffers may come back, which no queue waits for.
+  }
+  return true;
+}
+
+std::string LentFeed::why_nothing() const {
+  if (!sieve_.ports().empty()) return sieve_.why_nothing();
+  return fmt::format("no packet of the stream arrived on {}; {}", name(), traits_.cure_for_silence);
+}
+
+}  // namespace headrace

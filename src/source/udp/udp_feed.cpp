@@ -1,0 +1,145 @@
+#include "source/udp/udp_feed.hpp"
+
+#include <linux/udp.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "core/fail.hpp"
+
+namespace headrace {
+
+UdpFeed::UdpFeed(const Address& address, UdpOptions options, std::optional<Address> from,
+                 Duration tick, MemoryKind memory, std::size_t ring_bytes)
+    : Feed(memory, ring_bytes),
+      address_(address),
+      options_(std::move(options)),
+      from_(from),
+      tick_(tick),
+      spill_(kMessages * kLongestMessage) {}
+
+std::size_t UdpFeed::receive(std::byte* slots, std::size_t stride, Burst& burst) {
+  // Slots are as long as recent messages, which keeps the ring dense. A longer message runs on
+  // into the spill area, so none is ever cut.
+  for (std::size_t i = 0; i < kMessages; ++i) {
+    Envelope& envelope = envelopes_[i];
+    envelope.parts = {
+        {{slots + i * stride, stride}, {&spill_[i * kLongestMessage], kLongestMessage - stride}}};
+    msghdr& header = headers_[i].msg_hdr;
+    header.msg_iov = envelope.parts.data();
+    header.msg_iovlen = envelope.parts.size();
+    header.msg_name = from_ ? &envelope.sender : nullptr;
+    header.msg_namelen = sizeof envelope.sender;
+    header.msg_control = envelope.control.data();
+    header.msg_controllen = envelope.control.size();
+  }
+  const Time before = now();
+  const int count = recvmmsg(socket_->fd(), headers_.data(), kMessages, MSG_DONTWAIT, nullptr);
+  if (count < 0 && errno != EAGAIN && errno != EINTR) {
+    fail("cannot receive on {}: {}", name(), errno_text());
+  }
+  const auto messages = static_cast<std::size_t>(std::max(count, 0));
+  if (messages < kMessages) burst.drained = before;
+  if (drop_check_.due(before)) burst.turned_away.lost_before_receive += socket_->new_drops();
+  return messages;
+}
+
+std::size_t UdpFeed::segment_bytes(std::size_t message) {
+  const cmsghdr* control = CMSG_FIRSTHDR(&headers_[message].msg_hdr);
+  if (control != nullptr && control->cmsg_level == IPPROTO_UDP && control->cmsg_type == UDP_GRO) {
+    return load<std::uint32_t>(reinterpret_cast<const std::byte*>(CMSG_DATA(control)));
+  }
+  return std::max(headers_[message].msg_len, 1U);
+}
+
+bool UdpFeed::from_stranger(std::size_t message) {
+  if (!from_) return false;
+  const Address sender(envelopes_[message].sender);
+  if (sender.same_host(*from_)) return false;
+  stranger_ = sender;
+  return true;
+}
+
+bool UdpFeed::read(Burst& burst) {
+  std::byte* const slots = ring().reserve(kMostBytesPerRead);
+  const std::size_t messages = receive(slots, stride_, burst);
+  const Time time = now();
+  const std::uint16_t port = address_.port();
+  std::byte* end = slots + messages * stride_;
+  std::size_t longest = 0;
+  for (std::size_t i = 0; i < messages; ++i) {
+    const std::size_t size = headers_[i].msg_len;
+    const std::size_t segment = segment_bytes(i);
+    if (from_stranger(i)) {
+      const std::size_t datagrams = std::max<std::size_t>(divide_up(size, segment), 1);
+      burst.turned_away.received += datagrams;
+      burst.turned_away.filtered += datagrams;
+      continue;
+    }
+    longest = std::max(longest, size);
+    const std::byte* data = slots + i * stride_;
+    if (size > stride_) {
+      std::memcpy(end, data, stride_);
+      std::memcpy(end + stride_, &spill_[i * kLongestMessage], size - stride_);
+      data = std::exchange(end, end + round_up<std::size_t>(size, 64));
+    }
+    for (std::size_t at = 0; at < size || at == 0; at += segment) {
+      burst.datagrams.push_back({{data + at, std::min(segment, size - at)}, time, port});
+    }
+  }
+  ring().commit(static_cast<std::size_t>(end - slots));
+  fit_stride(longest, messages);
+  return wait_if_idle(messages, burst);
+}
+
+bool UdpFeed::shed(Burst& burst) {
+  const std::size_t messages = receive(spill_.data(), 0, burst);
+  for (std::size_t i = 0; i < messages; ++i) {
+    const std::size_t datagrams =
+        std::max<std::size_t>(divide_up<std::size_t>(headers_[i].msg_len, segment_bytes(i)), 1);
+    burst.turned_away.received += datagrams;
+    (from_stranger(i) ? burst.turned_away.filtered : burst.turned_away.no_buffer) += datagrams;
+  }
+  return wait_if_idle(messages, burst);
+}
+
+void UdpFeed::fit_stride(std::size_t longest, std::size_t messages) {
+  constexpr std::size_t kMessagesRemembered = 256;
+  longest_lately_ = std::max(longest_lately_, round_up<std::size_t>(longest, 64));
+  stride_ = std::max(stride_, longest_lately_);
+  messages_lately_ += messages;
+  if (messages_lately_ < kMessagesRemembered) return;
+  stride_ = std::exchange(longest_lately_, 0);
+  messages_lately_ = 0;
+}
+
+bool UdpFeed::wait_if_idle(std::size_t messages, Burst& burst) {
+  if (stopping()) {
+    // A read that began before the stop says nothing of what has come since. Under traffic that
+    // never pauses, the socket may never be empty.
+    const bool read_too_early = !drain_until_;
+    if (!drain_until_) drain_until_ = now() + 500ms;
+    if (read_too_early || (messages == kMessages && now() < *drain_until_)) return true;
+    burst.turned_away.lost_before_receive += socket_->new_drops();
+    return false;
+  }
+  if (messages == 0) {
+    pollfd watched{socket_->fd(), POLLIN, 0};
+    poll(&watched, 1, static_cast<int>(tick_ / 1ms));
+  } else if (messages < kMessages / 4) {
+    // While the stream flows, let it gather: being woken for each message costs whoever delivers
+    // it, and both that and spinning measured slower.
+    std::this_thread::sleep_for(50us);
+  }
+  return true;
+}
+
+std::string UdpFeed::why_nothing() const {
+  if (!stranger_ || !from_) return {};
+  return fmt::format("datagrams came to {} from {}, but source.from is {}", name(),
+                     stranger_->host(), from_->host());
+}
+
+}  // namespace headrace

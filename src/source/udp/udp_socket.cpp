@@ -1,0 +1,102 @@
+#include "source/udp/udp_socket.hpp"
+
+#include <linux/sock_diag.h>
+#include <linux/udp.h>
+#include <net/if.h>
+
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/log.hpp"
+
+namespace headrace {
+
+FileDescriptor make_udp_socket(int family) {
+  FileDescriptor made(socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!made) fail("cannot open a UDP socket: {}", errno_text());
+  return made;
+}
+
+std::size_t request_receive_buffer(const FileDescriptor& socket, std::size_t bytes) {
+  const auto wanted = static_cast<int>(bytes);
+  if (!set_option(socket, SOL_SOCKET, SO_RCVBUFFORCE, wanted)) {
+    set_option(socket, SOL_SOCKET, SO_RCVBUF, wanted);
+  }
+  int granted = 0;
+  socklen_t size = sizeof granted;
+  getsockopt(socket.get(), SOL_SOCKET, SO_RCVBUF, &granted, &size);
+  return static_cast<std::size_t>(granted) / 2;  // socket(7): doubled for the kernel's own use.
+}
+
+void enlarge_receive_buffer(const FileDescriptor& socket, std::size_t bytes) {
+  static std::atomic<bool> warned{false};
+  const std::size_t granted = request_receive_buffer(socket, bytes);
+  if (granted >= bytes || warned.exchange(true)) return;
+  log::warn(
+      "the kernel granted a socket buffer of {}, not {}, so bursts may be lost; "
+      "run: sudo sysctl -w net.core.rmem_max={}",
+      format_size(granted), format_size(bytes), bytes);
+}
+
+unsigned interface_index(const std::string& name) {
+  if (name.empty()) return 0;
+  const unsigned index = if_nametoindex(name.c_str());
+  if (index == 0) reject("there is no network interface '{}'; `ip link` lists them", name);
+  return index;
+}
+
+UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
+    : socket_(make_udp_socket(address.family())), address_(address) {
+  enlarge_receive_buffer(socket_, options.socket_buffer);
+  if (options.offload && !set_option(socket_, IPPROTO_UDP, UDP_GRO, 1)) {
+    log::warn(
+        "this kernel has no UDP_GRO ({}), so receiving takes about twice the CPU; it came "
+        "with Linux 5.0",
+        errno_text());
+  }
+  // Several programs may listen to one group. Binding its address keeps other groups out.
+  if (address.is_multicast()) set_option(socket_, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (bind(fd(), address.data(), address.size()) != 0) {
+    const int cause = errno;
+    reject("cannot receive on {}: {}; {}", address.text(), errno_text(cause),
+           cause == EADDRINUSE ? "stop what has that port (`ss -ulpn`), or change source.listen"
+                               : "source.listen needs an address of this machine (`ip address`)");
+  }
+  sockaddr_storage bound{};
+  socklen_t size = sizeof bound;
+  getsockname(fd(), reinterpret_cast<sockaddr*>(&bound), &size);
+  address_ = Address(bound);
+  if (address.is_multicast()) join_group(socket_, address_, options.interface);
+}
+
+void join_group(const FileDescriptor& socket, const Address& group, const std::string& interface) {
+  constexpr int kIpv6MulticastAll = 29;  // Newer than some distributions' headers.
+  const int level = group.is_v6() ? IPPROTO_IPV6 : IPPROTO_IP;
+  // Otherwise the group also arrives from interfaces on which any other program has joined it.
+  set_option(socket, level, group.is_v6() ? kIpv6MulticastAll : IP_MULTICAST_ALL, 0);
+  group_req request{};
+  request.gr_interface = interface_index(interface);
+  std::memcpy(&request.gr_group, group.data(), group.size());
+  if (!set_option(socket, level, MCAST_JOIN_GROUP, request)) {
+    reject("cannot join {}: {}; name the interface with source.interface", group.host(),
+           errno_text());
+  }
+}
+
+std::uint32_t drops_of(const FileDescriptor& socket) {
+  // SO_RXQ_OVFL would tell of drops only with the next datagram, and miss those at the end.
+  std::array<std::uint32_t, SK_MEMINFO_VARS> memory{};
+  socklen_t size = sizeof memory;
+  getsockopt(socket.get(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size);
+  return memory[SK_MEMINFO_DROPS];
+}
+
+std::uint32_t UdpSocket::new_drops() {
+  const std::uint32_t before = std::exchange(drops_, drops_of(socket_));
+  return drops_ - before;
+}
+
+}  // namespace headrace
