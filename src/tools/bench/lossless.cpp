@@ -1,0 +1,114 @@
+#include "tools/bench/lossless.hpp"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "tools/bench/meters.hpp"
+#include "core/at_exit.hpp"
+#include "core/task.hpp"
+#include "tools/send/player.hpp"
+
+namespace headrace::bench {
+namespace {
+
+// Longer than assembly's timeout.
+constexpr Duration kSettled = 300ms;
+constexpr std::size_t kSendersToOnePort = 4;
+constexpr double kStepDown = 0.95;
+constexpr int kMostStepsDown = 12;
+
+}  // namespace
+
+Tester::Tester(const Config& config, Receiver& receiver, std::string interface)
+    : config_(config), receiver_(receiver), interface_(std::move(interface)) {}
+
+std::uint64_t Tester::frames_for(double gbit, Duration span) const {
+  return std::max<std::uint64_t>(
+      static_cast<std::uint64_t>(gbit * 1e9 / 8 * in_seconds(span)) / config_.layout->frame_bytes(),
+      64);
+}
+
+Tester::Outcome Tester::trial(double gbit, std::uint64_t frames, bool punctual) {
+  PlayOptions play{.rate = Rate{gbit * 1e9}, .punctual = punctual};
+  if (const auto* ethernet = std::get_if<EthernetSource>(&config_.source)) {
+    const EthernetSender::Route& route = play.raw.emplace(interface_, ethernet->filter);
+    for (const std::uint16_t port : route.filter.ports)
+      play.ports.push_back(route.destination().with_port(port));
+  } else {
+    play.ports = receiver_.ports();
+    // One sender is slower than one receiver.
+    if (play.ports.size() == 1 && usable_cores() >= 8)
+      play.ports.resize(kSendersToOnePort, play.ports.front());
+    play.offload = std::get<UdpSource>(config_.source).options.offload;
+  }
+  const std::uint64_t before = receiver_.progress();
+  const std::uint64_t wanted = before + frames * receiver_.progress_per_frame();
+  const std::uint64_t first = std::exchange(next_frame_, next_frame_ + frames);
+  SendCounts sent;
+  std::atomic<bool> stop{false};
+  Task sender("hr-test", [&] {
+    sent =
+        play_pattern(*config_.pattern,
+                     {frames, static_cast<unsigned>(play.ports.size()), first, epoch_}, play, stop);
+  });
+  const AtExit give_up([&] { stop = true; });
+
+  Outcome outcome{};
+  std::optional<CpuMeter> cpu;
+  std::uint64_t reached = before;
+  Time moved = now();
+  while (reached < wanted && (!sender.done() || now() - moved < kSettled)) {
+    std::this_thread::sleep_for(1ms);
+    const std::uint64_t latest = receiver_.progress();
+    if (std::exchange(reached, latest) == latest) continue;
+    moved = now();
+    if (cpu) outcome.cores = cpu->cores();
+    if (!cpu) cpu.emplace(receiver_.child());
+  }
+  sender.join();
+  outcome.lossless = reached == wanted;
+  outcome.sent_gbit = gbit_per_second(sent.bytes, sent.ended - sent.began);
+  outcome.received_gbit = gbit_per_second(
+      (reached - before) / receiver_.progress_per_frame() * config_.layout->frame_bytes(),
+      moved - sent.began);
+  return outcome;
+}
+
+Measurement Tester::search(const Options& options, std::uint64_t proof_frames) {
+  const Duration span = options.span();
+  const auto at = [&](double gbit) { return trial(gbit, frames_for(gbit, span)); };
+  const Outcome flat_out = trial(0, frames_for(trial(0, 1024).sent_gbit, span));
+  double good = flat_out.lossless ? flat_out.received_gbit : 0;
+  // A paced sender can be faster than one that floods, whose packets go cold in the queues.
+  double bad = 1.6 * flat_out.sent_gbit;
+  bool ever_lost = !flat_out.lossless;
+  for (int step = 0; step < (options.quick ? 3 : 5) && good < 0.97 * bad; ++step) {
+    const double next = (good + bad) / 2;
+    const Outcome outcome = at(next);
+    ever_lost |= !outcome.lossless;
+    if (outcome.lossless) good = std::max(good, outcome.received_gbit);
+    if (!outcome.lossless || outcome.received_gbit < 0.97 * next) bad = next;
+  }
+
+  Measurement result;
+  double rate = good > 0 ? good : bad / 2;
+  for (int misses = 0; std::ssize(result.runs) < options.repeats();) {
+    const bool proving = proof_frames > 0 && std::ssize(result.runs) == options.repeats() - 1;
+    const Outcome outcome = proving ? trial(rate, proof_frames) : at(rate);
+    if (outcome.lossless) {
+      result.runs.push_back(outcome.received_gbit);
+      result.cores = outcome.cores;
+    } else if (++misses > kMostStepsDown) {
+      return {.note = fmt::format("it still lost packets at {:.1f} Gbit/s", rate)};
+    } else {
+      result.runs.clear();
+      ever_lost = true;
+      rate *= misses > kMostStepsDown / 2 ? kStepDown * kStepDown * kStepDown : kStepDown;
+    }
+  }
+  if (!ever_lost) result.note = "the sender is the limit";
+  return result;
+}
+
+}  // namespace headrace::bench

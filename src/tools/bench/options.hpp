@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tools/bench/result.hpp"
+#include "core/address.hpp"
+#include "memory/gpu.hpp"
+
+namespace headrace::bench {
+
+struct Options {
+  bool quick = false;
+  std::optional<Gpu> gpu;
+  /// Only rows whose names have this in them.
+  std::string only;
+  /// For the pipelines, as `--set` takes them.
+  std::vector<std::string> changes;
+  /// Of the rows with several; 0 chooses by the cores.
+  unsigned ports = 0;
+  /// Takes each row as it is done.
+  std::function<void(const Result&)> report;
+
+  /// `--quick` leaves out the rows that are not `essential`, unless they are asked for.
+  [[nodiscard]] bool wants(std::string_view name, bool essential = false) const {
+    return name.find(only) != std::string_view::npos && (essential || !quick || !only.empty());
+  }
+  [[nodiscard]] int repeats() const { return quick ? 2 : 3; }
+  /// Of one repeat.
+  [[nodiscard]] Duration span() const { return quick ? 200ms : 700ms; }
+  [[nodiscard]] MemoryKind memory() const { return gpu::best_memory(gpu); }
+};
+
+/// One end of a row whose other end is on another host.
+struct Remote {
+  Address address;
+  bool listens;
+  MemoryKind memory;
+};
+
+// Each throws Error if any byte is wrong. docs/performance.md describes their rows.
+void measure_transport(const Options& options);
+void measure_assemble(const Options& options);
+void measure_process(const Options& options);
+void measure_pipeline(const Options& options);
+void measure_stages(const Options& options);
+void measure_python(const Options& options);
+void measure_remote_transport(const Options& options, const Remote& remote);
+void measure_remote_pipeline(const Options& options, const Remote& remote);
+
+}  // namespace headrace::bench

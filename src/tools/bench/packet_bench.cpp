@@ -1,0 +1,236 @@
+// The rows that start from packets: assemble, process and pipeline.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "tools/bench/meters.hpp"
+#include "tools/bench/running_relay.hpp"
+#include "tools/bench/veth.hpp"
+#include "core/log.hpp"
+
+namespace headrace::bench {
+namespace {
+
+using Document = nlohmann::json;
+
+constexpr std::uint64_t kProofFrames = 1'600'000;
+
+/// How much of the relay a row has.
+enum class Reach : std::uint8_t { assemble, process, pipeline };
+
+Document usual_frames(const char* preset) {
+  return {{"frame", {{"shape", {256, 256}}, {"dtype", "uint16"}}},
+          {"layout", {{"preset", preset}}}};
+}
+
+/// About as large, with a packet for each row.
+Document frames_of_rows(std::uint32_t payload) {
+  const Document fields{{"frame", {{"at", 0}, {"type", "u32be"}}},
+                        {"row", {{"at", 4}, {"type", "u32be"}}}};
+  return {{"frame", {{"shape", {128 * kKiB / payload, payload / 2}}, {"dtype", "uint16"}}},
+          {"layout",
+           {{"fields", fields},
+            {"frame_id", "frame"},
+            {"position", fmt::format("row * {}", payload)},
+            {"payload", {{"at", 8}}}}}};
+}
+
+/// Their senders take as many cores again, and the rest of the pipeline the remaining ones.
+unsigned many_ports(const Options& options) {
+  return options.ports > 0 ? options.ports : std::clamp(usable_cores() * 3 / 8, 1U, 12U);
+}
+
+Document udp_source(unsigned ports, bool offload) {
+  return {{"type", "udp"},
+          {"listen", std::vector<std::string>(ports, "127.0.0.1:0")},
+          {"offload", offload}};
+}
+
+Config config_of(Document pipeline, const Document& source, Reach reach, const Options& options,
+                 const std::string& listen = "127.0.0.1:0") {
+  pipeline["source"] = source;
+  pipeline["compute"] = {{"device", options.gpu ? "cuda:0" : "cpu"}};
+  // Several senders to one port drift apart. spead2 is given as many open heaps.
+  if (source.value("listen", Document()).size() == 1 && usable_cores() >= 8)
+    pipeline["assemble"] = {{"window", 512}};
+  if (reach != Reach::assemble)
+    pipeline["stages"] = {{{"type", "scale_offset"}, {"scale", 1.25}, {"offset", -32}}};
+  if (reach == Reach::pipeline) pipeline["output"] = {{"listen", listen}, {"wait_for", 1}};
+  return Config::of(Setting::parse(pipeline.dump(), "the benchmark", options.changes), {});
+}
+
+Result result_of(const std::string& name, const Config& config, Measurement measured,
+                 const Consumption& consumed) {
+  measured.name = name;
+  return {.measured = std::move(measured),
+          .frame_bytes = config.layout->frame_bytes(),
+          .packets_per_frame = config.pattern->writer().pieces().size(),
+          .transport = consumed.transport};
+}
+
+using MakeBaseline = std::unique_ptr<Receiver> (*)(const Config&);
+
+Result find_lossless(const std::string& name, const Config& config, const Options& options,
+                     const char* baseline_name, MakeBaseline make_baseline,
+                     std::uint64_t proof_frames = 0) {
+  Measurement baseline;
+  try {
+    const std::unique_ptr<Receiver> bare = make_baseline(config);
+    baseline = Tester(config, *bare, kFarEnd).search(options);
+  } catch (const Error& error) {
+    baseline.note = error.what();
+  }
+  baseline.name = baseline_name;
+  RunningRelay relay(config, options);
+  const Measurement measured = Tester(config, relay, kFarEnd).search(options, proof_frames);
+  Result result = result_of(name, config, measured, relay.finish());
+  result.baseline = baseline;
+  return result;
+}
+
+/// Of memory that no cache holds, in pieces as large as the relay's.
+Measurement copy_baseline(const Options& options) {
+  constexpr std::size_t kPiece = 8 * kMiB;
+  const Buffer from(options.gpu ? MemoryKind::pinned : MemoryKind::host, 32 * kPiece);
+  const Buffer to(options.gpu ? MemoryKind::device : MemoryKind::host, from.size());
+  Measurement result{options.gpu ? "pinned-to-device copy" : "memcpy"};
+  for (int repeat = 0; repeat < options.repeats(); ++repeat) {
+    auto stream = options.gpu ? gpu::make_stream() : nullptr;
+    const std::size_t bytes = (options.gpu ? 16 : 2) * from.size();
+    const Time start = now();
+    for (std::size_t done = 0; done < bytes; done += kPiece) {
+      const std::size_t at = done % from.size();
+      if (stream) gpu::copy_on(stream.get(), to.data() + at, from.data() + at, kPiece);
+      if (!stream) std::memcpy(to.data() + at, from.data() + at, kPiece);
+    }
+    stream.reset();  // It waits.
+    result.runs.push_back(gbit_per_second(bytes, now() - start));
+  }
+  return result;
+}
+
+void from_memory(const std::string& name, const Config& config, const Options& options,
+                 bool has_baseline) {
+  const Measurement baseline = has_baseline ? copy_baseline(options) : Measurement();
+  RunningRelay relay(config, options);
+  const CpuMeter cpu(relay.child());
+  std::this_thread::sleep_for(RateMeter::length(options.repeats(), options.span()));
+  const double cores = cpu.cores();
+  const Consumption consumed = relay.finish();
+  Result result = result_of(name, config, consumed.measured, consumed);
+  if (result.measured.median() == 0) result.measured.note = "the stream ended too soon to be timed";
+  result.measured.cores = cores;
+  result.baseline = baseline;
+  options.report(result);
+}
+
+const char* offloads(bool on) { return on ? "" : ", no offloads"; }
+
+void measure_latency(const std::string& name, const Config& config, double gbit,
+                     const Options& options) {
+  RunningRelay relay(config, options);
+  Tester tester(config, relay);
+  const Tester::Outcome outcome =
+      tester.trial(gbit, tester.frames_for(gbit, 4 * options.span()), true);
+  const Consumption consumed = relay.finish();
+  options.report(result_of(name, config,
+                           {{},
+                            {outcome.received_gbit},
+                            outcome.cores,
+                            consumed.measured.latency,
+                            outcome.lossless ? "" : "it lost frames"},
+                           consumed));
+}
+
+void measure_over_veth(const Options& options) {
+  const unsigned threads = many_ports(options);
+  const std::string name = fmt::format("pipeline, raw Ethernet over veth, {} port(s)", threads);
+  if (!options.wants(name)) return;
+  Document source{{"type", "ethernet"}, {"interface", kNearEnd}};
+  for (unsigned port = 0; port < threads; ++port) source["port"].push_back(4096 + port);
+  const std::string why_not = with_private_cable([&] {
+    const Config config = config_of(usual_frames("dqri"), source, Reach::pipeline, options);
+    options.report(find_lossless(name, config, options, "bare AF_PACKET rings", make_bare_rings));
+  });
+  if (!why_not.empty()) options.report({{.name = name, .note = why_not}, {}, 128 * kKiB});
+}
+
+}  // namespace
+
+void measure_assemble(const Options& options) {
+  const unsigned ports = many_ports(options);
+  for (const bool large : {true, false}) {
+    for (const bool offload : {true, false}) {
+      const std::string name = fmt::format("assemble, UDP, {}, {} port(s){}",
+                                           large ? "8 KiB" : "1,400 B", ports, offloads(offload));
+      if (!options.wants(name)) continue;
+      const Config config = config_of(large ? usual_frames("dqri") : frames_of_rows(1400),
+                                      udp_source(ports, offload), Reach::assemble, options);
+      options.report(find_lossless(name, config, options, "bare sockets", make_bare_sockets));
+    }
+  }
+  for (const bool offload : {true, false}) {
+    const std::string name = fmt::format("assemble, SPEAD, one thread{}", offloads(offload));
+    if (!options.wants(name)) continue;
+    const Config config =
+        config_of(usual_frames("spead"), udp_source(1, offload), Reach::assemble, options);
+    options.report(find_lossless(name, config, options, "spead2", make_spead2_receiver));
+  }
+  for (unsigned threads = 1; threads == 1 || threads <= std::min(usable_cores() / 4, 4U);
+       threads *= 4) {
+    const std::string name = fmt::format("assemble, 256 B from memory, {} thread(s)", threads);
+    if (!options.wants(name, threads == 1)) continue;
+    const Document source{{"type", "generator"}, {"threads", threads}};
+    from_memory(name, config_of(frames_of_rows(256), source, Reach::assemble, options), options,
+                false);
+  }
+}
+
+void measure_process(const Options& options) {
+  const std::string name = "process, from memory";
+  if (!options.wants(name, true)) return;
+  from_memory(name,
+              config_of(usual_frames("dqri"), {{"type", "generator"}}, Reach::process, options),
+              options, true);
+}
+
+void measure_pipeline(const Options& options) {
+  const Document frames = usual_frames("dqri");
+  if (const std::string name = "pipeline, from memory"; options.wants(name, true))
+    from_memory(name, config_of(frames, {{"type", "generator"}}, Reach::pipeline, options), options,
+                true);
+  const unsigned ports = many_ports(options);
+  for (const bool offload : {true, false}) {
+    const std::string name =
+        fmt::format("pipeline, UDP, 8 KiB, {} port(s){}", ports, offloads(offload));
+    const std::string half = "pipeline, UDP, at half that rate";
+    if (!options.wants(name, offload) && !(offload && options.wants(half))) continue;
+    const Config config = config_of(frames, udp_source(ports, offload), Reach::pipeline, options);
+
+    const bool proves = offload && options.gpu && !options.quick;
+    const Result result = find_lossless(name, config, options, "bare sockets", make_bare_sockets,
+                                        proves ? kProofFrames : 0);
+    options.report(result);
+    if (offload && !result.measured.runs.empty())
+      measure_latency(half, config, result.measured.median() / 2, options);
+  }
+  measure_over_veth(options);
+}
+
+void measure_remote_pipeline(const Options& options, const Remote& remote) {
+  if (remote.listens) {
+    Config config = config_of(usual_frames("dqri"), {{"type", "generator"}}, Reach::pipeline,
+                              options, remote.address.text());
+    config.memory.value = remote.memory;
+    const std::atomic<bool> never{false};
+    Relay(config, std::nullopt)
+        .run(never, RateMeter::length(options.repeats(), options.span()), [](const Report&) {});
+    return;
+  }
+  const Consumption consumed = consume(remote.address.text(), remote.memory, options.repeats());
+  options.report({.measured = {"pipeline, from " + remote.address.host(), consumed.measured.runs},
+                  .frame_bytes = consumed.frame_bytes,
+                  .transport = consumed.transport});
+}
+
+}  // namespace headrace::bench

@@ -1,0 +1,119 @@
+#include "tools/bench/perftest.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <sstream>
+#include <thread>
+
+#include "core/file_descriptor.hpp"
+#include "core/units.hpp"
+#include "transport/ucx/log.hpp"
+
+namespace headrace::bench {
+namespace {
+
+/// The one that belongs to this program's UCX, if it can be found.
+std::optional<std::filesystem::path> perftest_program() {
+  const std::filesystem::path own = ucx::library().parent_path() / "../bin/ucx_perftest";
+  std::error_code ignored;
+  return std::filesystem::exists(own, ignored) ? own : find_program("ucx_perftest");
+}
+
+std::vector<std::string> variables_for(const Perftest& test, const Address& address) {
+  std::vector<std::string> variables{test.tcp ? "UCX_TLS=tcp" : "UCX_MM_ERROR_HANDLING=y"};
+  if (address.is_loopback()) variables.emplace_back("UCX_NET_DEVICES=lo");
+  return variables;
+}
+
+Address free_tcp_address() {
+  const Address any = Address::parse("127.0.0.1:0");
+  const FileDescriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_storage bound{};
+  socklen_t size = sizeof bound;
+  if (bind(probe.get(), any.data(), any.size()) != 0 ||
+      getsockname(probe.get(), reinterpret_cast<sockaddr*>(&bound), &size) != 0) {
+    return any;
+  }
+  return Address(bound);
+}
+
+/// Of its last line of numbers: iterations, and microseconds at the median, lately and overall.
+std::vector<double> final_figures(const std::string& output) {
+  std::vector<double> last;
+  std::istringstream lines(output);
+  for (std::string line; std::getline(lines, line);) {
+    std::ranges::replace(line, ',', ' ');
+    std::istringstream words(line);
+    std::vector<double> figures;
+    for (double figure = 0; words >> figure;) figures.push_back(figure);
+    if (figures.size() >= 4) last = figures;
+  }
+  return last;
+}
+
+}  // namespace
+
+std::unique_ptr<Child> Perftest::serve(const Address& address) const {
+  const auto program = perftest_program();
+  if (!program) return nullptr;
+  return std::make_unique<Child>(*program,
+                                 std::vector<std::string>{"-p", std::to_string(address.port())},
+                                 variables_for(*this, address));
+}
+
+Measurement Perftest::against(const Address& server) const {
+  const char* const test = latency ? "ucp_am_lat" : "ucp_am_bw";
+  Measurement result{fmt::format("{} -e, {}", test, format_size(bytes))};
+  const auto program = perftest_program();
+  if (!program) {
+    result.note = "ucx_perftest is not installed";
+    return result;
+  }
+  const std::vector<std::string> arguments{server.host(),
+                                           "-p",
+                                           std::to_string(server.port()),
+                                           "-t",
+                                           test,
+                                           "-e",
+                                           "-f",
+                                           "-v",
+                                           "-s",
+                                           std::to_string(bytes),
+                                           "-n",
+                                           std::to_string(messages),
+                                           "-w",
+                                           std::to_string(messages / 10 + 1),
+                                           "-m",
+                                           memory == MemoryKind::device ? "cuda" : "host"};
+  // It does not wait for its server.
+  for (const Time give_up = now() + 10s; now() < give_up; std::this_thread::sleep_for(50ms)) {
+    Child client(*program, arguments, variables_for(*this, server));
+    std::string said;
+    client.wait(60s, [&](const std::string& line) { said += line; });
+    said += client.output();
+    if (const std::vector<double> figures = final_figures(client.output()); !figures.empty()) {
+      if (latency) result.latency = {figures[1]};
+      if (!latency) result.runs = {8e-3 * static_cast<double>(bytes) / figures[3]};
+      result.note.clear();
+      break;
+    }
+    result.note = "it failed: " + said.substr(0, said.find('\n'));
+    if (said.find("refused") == std::string::npos) break;
+  }
+  return result;
+}
+
+Measurement Perftest::run(int repeats) const {
+  Measurement all;
+  for (int repeat = 0; repeat < repeats && all.note.empty(); ++repeat) {
+    const Address address = free_tcp_address();
+    const auto server = serve(address);
+    std::vector<double> runs = std::move(all.runs);
+    all = against(address);
+    all.runs.insert(all.runs.begin(), runs.begin(), runs.end());
+  }
+  return all;
+}
+
+}  // namespace headrace::bench

@@ -1,0 +1,164 @@
+#include <deque>
+#include <thread>
+
+#include "tools/bench/consumer.hpp"
+#include "tools/bench/meters.hpp"
+#include "tools/bench/perftest.hpp"
+#include "core/at_exit.hpp"
+#include "core/fail.hpp"
+#include "core/log.hpp"
+#include "core/task.hpp"
+#include "headrace/publisher.hpp"
+#include "pattern/stamps.hpp"
+
+namespace headrace::bench {
+namespace {
+
+constexpr std::uint64_t kUsualFrame = 128 * kKiB;
+
+struct Stream {
+  MemoryKind memory = MemoryKind::host;
+  std::size_t pool_bytes = 0;
+  std::uint32_t frames_per_slot = 0;
+  std::uint64_t frame_bytes = kUsualFrame;
+  bool tcp = false;
+  /// Between slots. 0 is as fast as they go.
+  Duration interval{};
+  /// At each end.
+  unsigned threads = 1;
+
+  [[nodiscard]] PublisherOptions publishing() const {
+    return {.frame = ArrayType{DType::uint64, {frame_bytes / 8}},
+            .memory = memory,
+            .pool_bytes = pool_bytes,
+            .log = [](std::string_view) {}};
+  }
+};
+
+Stream usual_stream(MemoryKind memory) {
+  return memory == MemoryKind::device ? Stream{memory, 2 * kGiB, 128}
+                                      : Stream{memory, 64 * kMiB, 16};
+}
+
+/// Writes every byte of each frame. Stamps depend on ids, so threads publish in turn.
+void produce(Publisher& publisher, const Stream& stream, const Options& options) {
+  const Time end = now() + RateMeter::length(options.repeats(), options.span());
+  std::mutex borrowing;
+  std::uint64_t next_id = 0;
+  std::atomic<std::uint64_t> published{0};
+  const auto work = [&] {
+    const auto on_gpu = stream.memory == MemoryKind::host ? nullptr : gpu::make_stream();
+    for (Time time = now(); time < end; time = now()) {
+      std::unique_lock lock(borrowing);
+      Slot slot = publisher.borrow_frames(stream.frames_per_slot);
+      const StampedFrames frames{std::exchange(next_id, next_id + stream.frames_per_slot),
+                                 stream.frames_per_slot,
+                                 static_cast<std::uint32_t>(stream.frame_bytes / 8)};
+      lock.unlock();
+      if (on_gpu) write_stamps_on_gpu(frames, slot.data(), on_gpu.get());
+      if (!on_gpu) write_stamps(frames, slot.data());
+      while (published != frames.first_id) std::this_thread::yield();
+      const AtExit pass_on([&] { published += frames.count; });
+      on_gpu ? publisher.publish_after(std::move(slot), on_gpu.get())
+             : publisher.publish(std::move(slot));
+      if (stream.interval > 100us) std::this_thread::sleep_until(time + stream.interval);
+      while (now() < time + stream.interval) std::this_thread::yield();
+    }
+  };
+  std::deque<Task> helpers;
+  for (unsigned thread = 1; thread < stream.threads; ++thread)
+    helpers.emplace_back("hr-produce", work);
+  work();
+  for (Task& helper : helpers) helper.join();
+}
+
+Result stream_locally(const std::string& name, const Stream& stream, const Options& options) {
+  Publisher publisher("127.0.0.1:0", stream.publishing());
+  ConsumerProcess consumer(
+      publisher.address(), stream.memory, options, stream.threads,
+      stream.tcp ? std::vector<std::string>{"UCX_TLS=tcp"} : std::vector<std::string>());
+  while (!publisher.wait_for_consumers(1, 20ms)) consumer.check();
+  const CpuMeter cpu(&consumer.child());
+  produce(publisher, stream, options);
+  const double cores = cpu.cores();
+  publisher.close();
+  Consumption consumed = consumer.finish();
+  const PublisherReport report = publisher.report();
+  if (report.groups.at("default").delivered != report.published) fail("{} lost frames", name);
+  consumed.measured.name = name;
+  consumed.measured.cores = cores;
+  if (stream.interval > Duration::zero()) consumed.measured.runs.clear();
+  return {.measured = consumed.measured,
+          .frame_bytes = stream.frame_bytes,
+          .transport = consumed.transport};
+}
+
+/// About as long as one of our repeats.
+Perftest perftest_for(const Stream& stream, std::uint64_t bytes, const Options& options) {
+  const double gbit = stream.tcp ? 8 : bytes > kUsualFrame ? 1000 : 50;
+  const auto messages = static_cast<std::uint64_t>(gbit * 1e9 / 8 * in_seconds(options.span()) /
+                                                   static_cast<double>(bytes));
+  return {false, bytes, messages, stream.memory, stream.tcp};
+}
+
+}  // namespace
+
+void measure_transport(const Options& options) {
+  const int repeats = options.quick ? 1 : options.repeats();
+  const auto rate = [&](const std::string& name, const Stream& stream, bool essential,
+                        std::uint64_t baseline_bytes = kUsualFrame) {
+    if (!options.wants(name, essential)) return;
+    Result result = stream_locally(name, stream, options);
+    result.baseline =
+        perftest_for(stream, baseline_bytes, options)
+            .run(stream.memory == MemoryKind::device ? 1
+                                                     : repeats);  // Starting CUDA takes it seconds.
+    options.report(result);
+  };
+  if (options.gpu) {
+    const Stream device = usual_stream(MemoryKind::device);
+    rate("transport, device memory", device, true);
+    rate("transport, device memory, against 2 MiB", device, false, 2 * kMiB);
+  }
+  rate("transport, host memory, pool of 16 MiB", {MemoryKind::host, 16 * kMiB, 8}, true);
+  rate("transport, host memory, pool of 1 GiB", {MemoryKind::host, kGiB, 16}, false);
+  if (usable_cores() >= 8) {
+    rate("transport, host memory, pool of 64 MiB, 3 threads",
+         {MemoryKind::host, 64 * kMiB, 8, kUsualFrame, false, {}, 3}, false);
+  }
+  rate("transport, TCP, pool of 16 MiB", {MemoryKind::host, 16 * kMiB, 8, kUsualFrame, true}, true);
+  rate("transport, TCP, pool of 1 GiB", {MemoryKind::host, kGiB, 16, kUsualFrame, true}, false);
+
+  constexpr std::uint64_t kSmall = 64;
+  for (const Duration interval : {Duration(20us), Duration(1ms)}) {
+    const std::string name = fmt::format("transport, 64 bytes every {} us", interval / 1us);
+    if (!options.wants(name)) continue;
+    Result result =
+        stream_locally(name, {MemoryKind::host, 8 * kMiB, 1, kSmall, false, interval}, options);
+    result.baseline = Perftest{true, kSmall, 100'000}.run(1);
+    options.report(result);
+  }
+}
+
+void measure_remote_transport(const Options& options, const Remote& remote) {
+  const Stream stream = usual_stream(remote.memory);
+  const Perftest baseline = perftest_for(stream, kUsualFrame, options);
+  const Address beside = remote.address.with_port(remote.address.port() + 1);
+  if (remote.listens) {
+    Publisher publisher(remote.address.text(), stream.publishing());
+    const auto server = baseline.serve(beside);
+    log::info("listening on {}", publisher.address());
+    publisher.wait_for_consumers(1);
+    produce(publisher, stream, options);
+    publisher.close();
+    if (server) server->wait(60s, [](const std::string&) {});
+    return;
+  }
+  Consumption consumed = consume(remote.address.text(), remote.memory, options.repeats());
+  options.report({.measured = {"transport, from " + remote.address.host(), consumed.measured.runs},
+                  .baseline = baseline.against(beside),
+                  .frame_bytes = consumed.frame_bytes,
+                  .transport = consumed.transport});
+}
+
+}  // namespace headrace::bench

@@ -1,0 +1,77 @@
+#include "tools/bench/consumer.hpp"
+#include "tools/cli/support.hpp"
+#include "core/log.hpp"
+#include "core/names.hpp"
+
+namespace headrace::cli {
+namespace {
+
+constexpr std::array<std::string_view, 6> kBenchNames{"transport", "assemble", "process",
+                                                      "pipeline",  "stages",   "python"};
+constexpr std::array kBenches{bench::measure_transport, bench::measure_assemble,
+                              bench::measure_process,   bench::measure_pipeline,
+                              bench::measure_stages,    bench::measure_python};
+
+void measure_one_end(const BenchArguments& arguments, const bench::Options& options,
+                     MemoryKind memory) {
+  const bool listens = !arguments.listen.empty();
+  const bench::Remote remote{
+      parse_option(listens ? "--listen" : "--connect",
+                   listens ? arguments.listen : arguments.connect, Address::parse),
+      listens, memory == MemoryKind::automatic ? options.memory() : memory};
+  if (remote.address.port() == 0) reject("give both ends the same port, other than 0");
+  if (lower_case(arguments.name) == "transport")
+    return bench::measure_remote_transport(options, remote);
+  if (lower_case(arguments.name) == "pipeline")
+    return bench::measure_remote_pipeline(options, remote);
+  reject("between two hosts, name `transport` or `pipeline`");
+}
+
+}  // namespace
+
+Exit benchmark(const BenchArguments& arguments) {
+  const MemoryKind memory = parse_option("--memory", arguments.memory, parse_memory_kind);
+  bench::Options options{arguments.quick, {}, arguments.only, arguments.changes, arguments.ports};
+  if (!arguments.consume.empty()) {
+    print(bench::to_json(
+        bench::consume(arguments.consume, memory, options.repeats(), arguments.threads)));
+    return Exit::done;
+  }
+  std::span benches{kBenches.begin(), kBenches.size()};
+  if (arguments.name.empty()) {
+    benches = benches.first(benches.size() - 1);  // The last needs an interpreter.
+  } else {
+    benches = benches.subspan(
+        parse_option("NAME", arguments.name,
+                     [](std::string_view name) { return choose(name, kBenchNames); }),
+        1);
+  }
+  const std::string name = lower_case(arguments.name);
+  if (!arguments.changes.empty() && (name == "transport" || name == "stages" || name == "python"))
+    reject("--set: `{}` has no pipeline to change", name);
+  if (!arguments.cpu) options.gpu = gpu::open_if_usable(0);
+  const std::string gpu = options.gpu ? options.gpu->name : "";
+  std::vector<bench::Result> results;
+  options.report = [&](const bench::Result& result) {
+    const std::string text = (results.empty() ? bench::heading(gpu) : "") + bench::row(result);
+    results.push_back(result);
+    std::fputs(text.c_str(), arguments.json ? stderr : stdout);
+    std::fflush(nullptr);
+  };
+
+  if (!arguments.listen.empty() || !arguments.connect.empty()) {
+    measure_one_end(arguments, options, memory);
+  } else {
+    if (memory != MemoryKind::automatic)
+      reject("--memory: it is for --listen and --connect; or try --set output.memory={}",
+             name_of(memory));
+    // A search overloads relays on purpose, and they would say so.
+    const log::Silence silence;
+    for (const auto measure : benches) measure(options);
+    if (results.empty()) reject("--only: no row has '{}' in its name", arguments.only);
+  }
+  if (arguments.json) print(bench::to_json(gpu, results));
+  return Exit::done;
+}
+
+}  // namespace headrace::cli

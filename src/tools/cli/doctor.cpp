@@ -1,0 +1,95 @@
+#include <array>
+
+#include "tools/cli/support.hpp"
+#include "core/json_text.hpp"
+#include "core/names.hpp"
+#include "core/units.hpp"
+#include "tools/doctor/findings.hpp"
+#include "report/path_json.hpp"
+#include "transport/path/path.hpp"
+
+namespace headrace::cli {
+namespace {
+
+using doctor::Finding;
+using doctor::Findings;
+using doctor::Level;
+using Json = nlohmann::ordered_json;
+
+const char* name_of(Level level) {
+  return std::array{"ok", "warning", "error"}.at(static_cast<std::size_t>(level));
+}
+
+const char* operation_of(const Visit::Row& row) { return row.put ? "put" : "active message"; }
+
+std::string as_json(const Findings& findings, const std::optional<Visit>& visit, bool has_address) {
+  Json json{{"findings", Json::array()}};
+  for (const Finding& finding : findings) {
+    json["findings"].push_back({{"id", finding.id},
+                                {"level", name_of(finding.level)},
+                                {"message", finding.message},
+                                {"fix", finding.fix}});
+  }
+  if (has_address) json.update(path_keys(visit ? info_of(visit->path) : PathInfo{}));
+  for (const Visit::Row& row : visit ? visit->rows : std::vector<Visit::Row>()) {
+    Json trial{{"memory", headrace::name_of(row.memory)},
+               {"operation", operation_of(row)},
+               {"bytes", row.bytes},
+               {"gbit_per_s", row.gbit_per_s}};
+    trial.update(path_keys(info_of(row.path)));
+    json["trials"].push_back(trial);
+  }
+  return json_text(json, 2) + "\n";
+}
+
+std::string as_text(const Findings& findings, const std::optional<Visit>& visit) {
+  std::string text;
+  for (const Finding& finding : findings) {
+    text += fmt::format("{:<8} {:<19} {}\n", name_of(finding.level), finding.id, finding.message);
+    if (finding.level != Level::ok) text += fmt::format("{:>28} {}\n", "fix:", finding.fix);
+  }
+  if (!visit || !visit->welcome) return text;
+  text += fmt::format(
+      "\nCopies from the relay's {} memory, 0.1 s each:\n{:<7} {:<15} {:>8} {:>8}  {:<9} {:<10} "
+      "{}\n",
+      headrace::name_of(visit->welcome->pool.memory), "into", "by", "size", "Gbit/s", "over", "how",
+      "lanes; protocol");
+  for (const Visit::Row& row : visit->rows) {
+    text += fmt::format("{:<7} {:<15} {:>8} {:>8.2f}  {:<9} {:<10} {}; {}\n",
+                        headrace::name_of(row.memory), operation_of(row), format_size(row.bytes),
+                        row.gbit_per_s, row.path.transport, headrace::name_of(row.path.movement),
+                        describe(row.path.rails), row.path.protocol);
+  }
+  return text;
+}
+
+}  // namespace
+
+Exit examine(const DoctorArguments& arguments) {
+  const MemoryKind memory = parse_option("--memory", arguments.memory, parse_memory_kind);
+  const std::string token =
+      arguments.token_file ? parse_option("--token-file", *arguments.token_file, read_token) : "";
+  std::optional<Config> config;
+  if (!arguments.pipeline.file.empty())
+    config = Config::load(arguments.pipeline.file, arguments.pipeline.changes);
+  std::optional<Address> relay;
+  if (!arguments.address.empty()) relay = Address::parse(arguments.address).as_destination();
+
+  const doctor::Machine machine(memory, arguments.gpu);
+  Findings findings;
+  check_ucx(machine, findings);
+  check_libraries(findings);
+  check_hardware(machine, findings);
+  const auto* udp = config ? std::get_if<UdpSource>(&config->source) : nullptr;
+  check_socket_buffer((udp != nullptr ? udp->options : UdpOptions()).socket_buffer, findings);
+  if (config) check_pipeline(machine, *config, findings);
+  std::optional<Visit> visit;
+  if (relay)
+    visit = check_relay(machine, *relay, token.empty() && config ? config->token : token, findings);
+
+  print(arguments.json ? as_json(findings, visit, relay.has_value()) : as_text(findings, visit));
+  return std::ranges::count(findings, Level::error, &Finding::level) > 0 ? Exit::failed
+                                                                         : Exit::done;
+}
+
+}  // namespace headrace::cli

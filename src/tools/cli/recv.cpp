@@ -1,0 +1,260 @@
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "tools/cli/support.hpp"
+#include "core/json_text.hpp"
+#include "core/log.hpp"
+#include "core/names.hpp"
+#include "core/units.hpp"
+#include "headrace/subscriber.hpp"
+#include "memory/gpu.hpp"
+#include "pattern/verifier.hpp"
+#include "report/path_json.hpp"
+#include "record/metadata_file.hpp"
+#include "transport/path/path.hpp"
+
+namespace headrace::cli {
+namespace {
+
+// After a signal, how long it goes on taking the frames that are on their way.
+constexpr Duration kLeavingDeadline = 2s;
+
+std::uint32_t parse_small_count(std::string_view text) {
+  const std::uint64_t count = parse_count(text);
+  if (count > UINT32_MAX) reject("{} is too large", text);
+  return static_cast<std::uint32_t>(count);
+}
+
+Place parse_place(std::string_view text) {
+  const std::size_t slash = text.find('/');
+  if (slash == std::string_view::npos) reject("write K/N, such as 0/4 for the first of four");
+  return {parse_small_count(text.substr(0, slash)), parse_small_count(text.substr(slash + 1))};
+}
+
+SubscriberOptions subscriber_options(const RecvArguments& arguments) {
+  SubscriberOptions options;
+  if (arguments.group == "") reject("--group: it needs a name");
+  options.group = arguments.group.value_or("");
+  if (arguments.latest) options.sharing = Sharing::latest_only;
+  if (!arguments.by_id.empty()) {
+    options.sharing = Sharing::by_id;
+    options.place = parse_option("--by-id", arguments.by_id, parse_place);
+    options.place.run = parse_option("--run", arguments.run, parse_small_count);
+  }
+  options.in_place = !arguments.copy;
+  if (!arguments.require.empty()) {
+    options.require = parse_option("--require", arguments.require, parse_require);
+  }
+  if (!arguments.connect_timeout.empty()) {
+    options.connect_timeout =
+        parse_option("--connect-timeout", arguments.connect_timeout, parse_duration);
+  }
+  if (arguments.token_file) {
+    options.token = parse_option("--token-file", *arguments.token_file, read_token);
+  }
+  options.gpu = arguments.gpu;
+  if (!arguments.capacity.empty()) {
+    options.capacity = parse_option("--capacity", arguments.capacity, parse_count);
+    if (options.capacity == 0) reject("--capacity: it must be at least 1 frame");
+  }
+  options.memory = parse_option("--memory", arguments.memory, parse_memory_kind);
+  if (options.memory == MemoryKind::automatic) {
+    options.memory = gpu::best_memory(gpu::open_if_usable(options.gpu));
+  }
+  return options;
+}
+
+/// Does with each batch what the options ask.
+class Consumer {
+ public:
+  Consumer(const RecvArguments& arguments, MemoryKind memory, const std::atomic<bool>& stop)
+      : save_(checked(arguments.save)),
+        delay_(parse_option("--delay", arguments.delay, parse_duration)),
+        verify_(arguments.verify),
+        memory_(memory),
+        stop_(stop),
+        relays_(arguments.addresses.size()) {
+    if (!arguments.metadata.empty()) metadata_.emplace(arguments.metadata, arguments.save.force);
+  }
+
+  /// A relay that restarts may announce another stream.
+  void expect(std::size_t relay, const StreamInfo& stream) {
+    auto& [known, verifier] = relays_[relay];
+    if (known == stream) return;
+    known = stream;
+    if (stream.varies && !stream.sparse && (verify_ || save_)) {
+      fail("this stream's messages vary in shape, so --save and --verify cannot take them");
+    }
+    if (verify_) {
+      if (verifier) add(invalid_, verifier->invalid());
+      verifier.reset();
+      try {
+        verifier = std::make_unique<Verifier>(stream, memory_);
+      } catch (const InputError& error) {
+        fail("--verify cannot check this stream: {}", error.what());
+      }
+    }
+    if (save_ && !file_) file_ = Recording::create(*save_, stream);
+    if (file_ && !file_->can_hold(stream)) {
+      fail(
+          "frames of another shape or type, or with other fields, have come, which one file cannot "
+          "hold");
+    }
+  }
+
+  void consume(Batch arrived) {
+    // If this throws, the batch stays here until the subscriber has gone, and is never confirmed.
+    Batch& batch = in_hand_.emplace(std::move(arrived));
+    expect(batch.relay(), batch.stream());
+    Verifier* const verifier = relays_[batch.relay()].verifier.get();
+    if (!first_batch_) first_batch_ = now();
+    if (file_) file_->append(batch.data(), batch.frames(), memory_, batch.relay());
+    if (metadata_) metadata_->append(batch.frames(), batch.stream(), batch.relay());
+    if (verifier != nullptr) verifier->check(batch.data(), batch.frames());
+    const Time due = now() + delay_ * batch.size();
+    while (now() < due && !stop_)
+      std::this_thread::sleep_for(std::min<Duration>(due - now(), 50ms));
+    if (verifier != nullptr && verifier->stream() != nullptr)
+      batch.release_after(verifier->stream());
+    batch.release();
+    last_batch_ = now();
+  }
+
+  Invalid invalid() {
+    Invalid all = invalid_;
+    for (const Relay& relay : relays_) {
+      if (relay.verifier) add(all, relay.verifier->invalid());
+    }
+    return all;
+  }
+
+  /// The file and the verifiers are made on connecting, so that they exist for no frames too.
+  /// Returns whether every relay has been heard.
+  bool meet_relays(const Subscriber& subscriber) {
+    bool all = true;
+    for (std::size_t relay = 0; relay < relays_.size(); ++relay) {
+      if (relays_[relay].stream) continue;
+      const auto stream = subscriber.stream(relay);
+      if (stream) expect(relay, *stream);
+      all &= stream.has_value();
+    }
+    return all;
+  }
+  [[nodiscard]] bool lacks_its_file() const { return save_ && !file_; }
+  [[nodiscard]] Duration elapsed() const {
+    return last_batch_ - first_batch_.value_or(last_batch_);
+  }
+
+ private:
+  struct Relay {
+    std::optional<StreamInfo> stream;
+    std::unique_ptr<Verifier> verifier;
+  };
+
+  static void add(Invalid& sum, const Invalid& more) {
+    if (more.frames > 0) sum = {sum.frames + more.frames, more.example_id};
+  }
+
+  std::optional<SaveOptions> save_;
+  Duration delay_;
+  bool verify_;
+  MemoryKind memory_;
+  const std::atomic<bool>& stop_;
+  std::vector<Relay> relays_;
+  std::unique_ptr<Recording> file_;
+  std::optional<MetadataFile> metadata_;
+  std::optional<Batch> in_hand_;
+  Invalid invalid_;  // Under earlier verifiers.
+  std::optional<Time> first_batch_;
+  Time last_batch_;
+};
+
+using Json = nlohmann::ordered_json;
+
+Json to_json(const RelayReport& report) {
+  Json json{{"frames", {{"received", report.frames}, {"gaps", report.gaps}}},
+            {"reconnects", report.reconnects},
+            {"restarts", report.restarts},
+            {"in_place", report.in_place},
+            {"capacity", report.capacity}};
+  json.update(path_keys(report.path));
+  return json;
+}
+
+void consume_all(Subscriber& subscriber, Consumer& consumer, const std::atomic<bool>& stop) {
+  Ticker showing(1s);
+  showing.due();
+  Time deadline = Time::max();
+  for (bool over = false; !over;) {
+    if (stop && deadline == Time::max()) {
+      subscriber.leave();
+      deadline = now() + kLeavingDeadline;
+    }
+    over = subscriber.ended() || now() >= deadline;
+    const bool all_met = consumer.meet_relays(subscriber);
+    auto batch = over ? std::nullopt : subscriber.next(all_met ? 100ms : 20ms);
+    if (!batch) continue;
+    consumer.consume(std::move(*batch));
+    if (showing.due() && log::on_terminal()) {
+      const SubscriberReport report = subscriber.report();
+      log::progress(fmt::format("{:>11} frames  {} gaps", format_count(report.frames),
+                                format_count(report.gaps)));
+    }
+  }
+}
+
+}  // namespace
+
+Exit recv(const RecvArguments& arguments) {
+  const std::atomic<bool>& stop = stop_on_signals();
+  const SubscriberOptions options = subscriber_options(arguments);
+  const ReportFile report_file(arguments.report, {arguments.save.file, arguments.metadata,
+                                                  arguments.token_file.value_or("")});
+  check_distinct("--metadata", arguments.metadata,
+                 {arguments.save.file, arguments.token_file.value_or("")});
+  Consumer consumer(arguments, options.memory, stop);
+  Subscriber subscriber(arguments.addresses, options);
+
+  const auto conclude = [&] {
+    const Invalid invalid = consumer.invalid();
+    const SubscriberReport report = subscriber.report();
+    const double gbit = gbit_per_second(report.bytes, consumer.elapsed());
+    Json json = to_json(report);
+    json["frames"]["invalid"] = invalid.frames;
+    json["memory"] = name_of(options.memory);
+    json["seconds"] = in_seconds(consumer.elapsed());
+    json["gbit_per_s"] = gbit;
+    for (const RelayReport& relay : report.relays) json["relays"].push_back(to_json(relay));
+    report_file.write(json_text(json, 2) + "\n");
+    std::string verdict;
+    if (arguments.verify && report.frames > 0) {
+      verdict = fmt::format(" Verified on the {}: {} invalid.",
+                            options.memory == MemoryKind::host ? "CPU" : "GPU",
+                            format_count(invalid.frames));
+    }
+    log::end_progress();
+    print(fmt::format("Received {} frames{} with {} gaps, at {:.2f} Gbit/s.{}\n",
+                      format_count(report.frames),
+                      report.path.transport.empty() ? "" : " over " + report.path.transport,
+                      format_count(report.gaps), gbit, verdict));
+    return invalid;
+  };
+  try {
+    consume_all(subscriber, consumer, stop);
+  } catch (const Error&) {
+    conclude();
+    throw;
+  }
+  if (consumer.lacks_its_file()) {
+    log::warn("{} was not written, since no relay was reached", arguments.save.file);
+  }
+  if (const Invalid invalid = conclude(); invalid.frames > 0) {
+    fail(
+        "{} frames differ from the test pattern, such as frame {}. Is the sender `headrace send`, "
+        "with the relay's pipeline file?",
+        format_count(invalid.frames), invalid.example_id);
+  }
+  return Exit::done;
+}
+
+}  // namespace headrace::cli

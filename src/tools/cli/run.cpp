@@ -1,0 +1,77 @@
+#include "tools/cli/support.hpp"
+#include "core/log.hpp"
+#include "relay/relay.hpp"
+#include "transport/publish/hub.hpp"
+
+namespace headrace::cli {
+namespace {
+
+/// Any value that names a file, so that no key which reads one can be overlooked.
+void add_files_named(const Setting& setting, const std::filesystem::path& folder,
+                     std::vector<std::filesystem::path>& files) {
+  for (const std::string& text : setting.all_values()) {
+    // `file.h5:/dataset` and `file.h5::/dataset` name the file too.
+    for (const std::string& name : {text, text.substr(0, text.find(':'))}) {
+      if (std::error_code ignored; std::filesystem::is_regular_file(folder / name, ignored))
+        files.push_back(folder / name);
+    }
+  }
+}
+
+}  // namespace
+
+Exit run(const RunArguments& arguments) {
+  const std::atomic<bool>& stop = stop_on_signals();
+  std::optional<Duration> duration;
+  if (!arguments.duration.empty())
+    duration = parse_option("--duration", arguments.duration, parse_duration);
+  if (duration == Duration::zero()) reject("--duration: it must be above zero");
+  const Setting root = Setting::load(arguments.pipeline.file, arguments.pipeline.changes);
+  Config config = Config::of(root, arguments.pipeline.file);
+  const auto save = checked(arguments.save);
+  std::vector<std::filesystem::path> files{config.file};
+  add_files_named(root, config.file.parent_path(), files);
+  check_distinct("--save", arguments.save.file, files);
+  files.emplace_back(arguments.save.file);
+  const ReportFile report_file(arguments.report, files);
+  if (arguments.check) {
+    if (config.listen) Hub::check({.listen = config.listen, .devices = config.devices});
+    print(Plan(config).describe(config));
+    return Exit::done;
+  }
+
+  Relay relay(std::move(config), save);
+  const auto conclude = [&] {
+    const Report report = relay.report();
+    for (const std::string& note : report.notes) log::warn("{}", note);
+    log::end_progress();
+    print(report.ledger());
+    report_file.write(report.json());
+    return report.balanced();
+  };
+  Report earlier;
+  earlier.health.state = Health::State::idle;
+  Time earlier_time = now();
+  try {
+    relay.run(stop, duration, [&](const Report& report) {
+      const Time time = now();
+      if (report.packets.received != earlier.packets.received ||
+          report.frames.published != earlier.frames.published || log::on_terminal() ||
+          report.health.state != earlier.health.state) {
+        log::progress(report.progress(earlier, std::min<Duration>(time - earlier_time, 1020ms)));
+      }
+      earlier = report;
+      earlier_time = time;
+    });
+  } catch (const InputError&) {
+    throw;
+  } catch (const Error&) {
+    conclude();
+    throw;
+  }
+  if (!conclude())
+    fail("the ledger does not balance, which is a fault in Headrace; please report it");
+  return Exit::done;
+}
+
+}  // namespace headrace::cli

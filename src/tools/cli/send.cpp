@@ -1,0 +1,98 @@
+#include <nlohmann/json.hpp>
+
+#include "tools/cli/support.hpp"
+#include "core/log.hpp"
+#include "config/config.hpp"
+#include "tools/send/player.hpp"
+
+namespace headrace::cli {
+namespace {
+
+PlayOptions aim(const SendArguments& arguments, const Source& source) {
+  PlayOptions options;
+  if (const auto* ethernet = std::get_if<EthernetSource>(&source)) {
+    constexpr std::uint16_t kAnyPort = 4096;
+    EthernetSender::Route& route = options.raw.emplace(ethernet->interface, ethernet->filter);
+    if (!arguments.mac.empty()) route.mac = parse_option("--mac", arguments.mac, parse_mac);
+    for (const std::uint16_t port : route.filter.ports)
+      options.ports.push_back(route.destination().with_port(port));
+    if (options.ports.empty()) options.ports.push_back(route.destination().with_port(kAnyPort));
+    return options;
+  }
+  if (!arguments.mac.empty()) reject("--mac: it is for an ethernet source");
+  if (const auto* udp = std::get_if<UdpSource>(&source))
+    return {udp->listen, udp->options.interface, udp->options.offload};
+  if (const auto* daqiri = std::get_if<DaqiriSource>(&source);
+      daqiri != nullptr && daqiri->sockets) {
+    for (const auto& interface : daqiri->interfaces)
+      options.ports.push_back(DaqiriSource::address_of(interface));
+    return options;
+  }
+  reject(
+      "{}: `send` needs a udp or ethernet source to send to; try --set 'source={{type: udp, "
+      "listen: "
+      "127.0.0.1:4096}}'",
+      arguments.pipeline.file);
+}
+
+PlayOptions play_options(const SendArguments& arguments, const Config& config) {
+  PlayOptions options = aim(arguments, config.source);
+  if (!arguments.rate.empty()) options.rate = parse_option("--rate", arguments.rate, parse_rate);
+  options.faults = {parse_option("--drop", arguments.drop, parse_probability),
+                    parse_option("--reorder", arguments.reorder, parse_probability),
+                    parse_option("--duplicate", arguments.duplicate, parse_probability),
+                    parse_option("--seed", arguments.seed, parse_count)};
+  options.faults.spare_first = config.layout->counts_from_first();
+  return options;
+}
+
+}  // namespace
+
+Exit send(const SendArguments& arguments) {
+  const std::atomic<bool>& stop = stop_on_signals();
+  const Config config =
+      Config::load_for_sender(arguments.pipeline.file, arguments.pipeline.changes);
+  const PlayOptions options = play_options(arguments, config);
+  PatternOptions pattern{.threads = arguments.threads};
+  if (!arguments.frames.empty())
+    pattern.frames = parse_option("--frames", arguments.frames, parse_count);
+  const bool replay = !arguments.capture.empty();
+  if (!replay && !config.pattern) reject("{}", config.why_no_pattern);
+  const ReportFile report_file(arguments.report, {arguments.pipeline.file, arguments.capture});
+
+  const Time start = now();
+  const SendCounts counts = replay ? play_capture(arguments.capture, arguments.ports, options, stop)
+                                   : play_pattern(*config.pattern, pattern, options, stop);
+  const Duration elapsed = now() - start;
+
+  std::string faults;
+  if (counts.dropped + counts.reordered + counts.duplicated > 0) {
+    faults = fmt::format(
+        " On purpose: {} dropped{}, {} reordered, {} duplicated.", format_count(counts.dropped),
+        replay ? "" : fmt::format(" (from {} frames)", format_count(counts.frames_hit)),
+        format_count(counts.reordered), format_count(counts.duplicated));
+  }
+  const double gbit = gbit_per_second(counts.bytes, elapsed);
+  if (options.rate && elapsed > 500ms && !stop &&
+      gbit * 1e9 < 0.97 * options.rate->bits_per_second) {
+    log::warn(
+        "the sender fell short of --rate; give the source more ports and `send` more --threads");
+  }
+  print(fmt::format("Sent {}{} packets in {:.3g} s: {:.2f} Gbit/s.{}\n",
+                    replay ? "" : format_count(counts.frames) + " frames as ",
+                    format_count(counts.sent), in_seconds(elapsed), gbit, faults));
+  report_file.write(
+      nlohmann::ordered_json{{"frames", {{"sent", counts.frames}, {"hit", counts.frames_hit}}},
+                             {"packets",
+                              {{"sent", counts.sent},
+                               {"dropped", counts.dropped},
+                               {"reordered", counts.reordered},
+                               {"duplicated", counts.duplicated}}},
+                             {"seconds", in_seconds(elapsed)},
+                             {"gbit_per_s", gbit}}
+          .dump(2) +
+      "\n");
+  return Exit::done;
+}
+
+}  // namespace headrace::cli

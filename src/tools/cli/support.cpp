@@ -1,0 +1,88 @@
+#include "tools/cli/support.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <ctime>
+#include <fstream>
+#include <utility>
+
+#include "core/log.hpp"
+
+namespace headrace::cli {
+namespace {
+
+std::atomic<bool> stop_requested{false};
+static_assert(std::atomic<bool>::is_always_lock_free, "a signal handler sets it");
+
+void request_stop(int number) {
+  // Long after any echo of the first, as from a parent, and after consumers have had their time.
+  constexpr std::time_t kPatienceSeconds = 10;
+  static std::atomic<std::time_t> first{0};
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  if (first == 0) first = time.tv_sec;
+  stop_requested = true;
+  if (time.tv_sec - first >= kPatienceSeconds) _exit(128 + number);
+}
+
+}  // namespace
+
+const std::atomic<bool>& stop_on_signals() {
+  struct sigaction action{};
+  action.sa_handler = request_stop;
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  // UCX has taken SIGHUP over on loading, which hides whether nohup had ignored it.
+  if (log::on_terminal()) sigaction(SIGHUP, &action, nullptr);
+  // A closed pipe or a file size limit should be an error that is reported, not a silent death.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  return stop_requested;
+}
+
+std::optional<SaveOptions> checked(const SaveArguments& save) {
+  if (save.file.empty()) return std::nullopt;
+  SaveOptions options{save.file, save.force};
+  options.check();
+  return options;
+}
+
+void check_distinct(std::string_view option, const std::filesystem::path& path,
+                    const std::vector<std::filesystem::path>& others) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  const auto resolved = [&](const fs::path& file) {
+    return fs::weakly_canonical(fs::absolute(file, ignored), ignored);
+  };
+  for (const fs::path& other : others) {
+    if (path.empty() || other.empty()) continue;
+    if (fs::equivalent(path, other, ignored) || resolved(path) == resolved(other)) {
+      reject("{} would overwrite {}, which this command also uses; choose another name", option,
+             other.string());
+    }
+  }
+}
+
+ReportFile::ReportFile(std::string path, const std::vector<std::filesystem::path>& others)
+    : path_(std::move(path)) {
+  check_distinct("--report", path_, others);
+  if (names_recording(path_)) reject("--report: {} is a name for --save; end it in .json", path_);
+  if (!path_.empty()) check_writable(path_);
+}
+
+void ReportFile::write(std::string_view json) const {
+  if (path_.empty()) return;
+  std::ofstream file(path_);
+  file << json << std::flush;
+  if (!file) fail("cannot write the report {}: {}", path_, errno_text());
+}
+
+void print(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
+}  // namespace headrace::cli

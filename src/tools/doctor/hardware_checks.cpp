@@ -1,0 +1,138 @@
+#include <fmt/ranges.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "core/units.hpp"
+#include "tools/doctor/findings.hpp"
+#include "headrace/error.hpp"
+#include "machine/network.hpp"
+#include "machine/topology.hpp"
+#include "source/udp/udp_socket.hpp"
+
+namespace headrace::doctor {
+namespace {
+
+Finding gpu_and_driver(const Machine& machine) {
+  if (const auto& gpu = machine.gpu) {
+    return {"gpu", Level::ok,
+            fmt::format("cuda:{} is {}, {}, with a driver for CUDA {}.{}; `auto` memory is {}",
+                        gpu->index, gpu->name, gpu->integrated ? "integrated" : "discrete",
+                        gpu->driver_version / 1000, gpu->driver_version % 1000 / 10,
+                        name_of(gpu::best_memory(gpu)))};
+  }
+  std::error_code ignored;
+  const bool needed = machine.wanted == MemoryKind::device || machine.wanted == MemoryKind::pinned;
+  if (!needed && !std::filesystem::exists("/dev/nvidiactl", ignored)) {
+    return {"gpu", Level::ok, "There is no GPU, so the CPU does the work"};
+  }
+  return {"gpu", needed ? Level::error : Level::warning, machine.why_no_gpu, "nvidia-smi"};
+}
+
+Finding gpu_direct(const Gpu& gpu, bool has_rdma, bool ucx_agrees) {
+  if (gpu.integrated)
+    return {"gpudirect", Level::ok,
+            "An integrated GPU needs no GPUDirect: NICs write pinned memory, which it reads"};
+  std::error_code ignored;
+  const bool peermem = std::filesystem::exists("/sys/module/nvidia_peermem", ignored);
+  const std::string facts =
+      fmt::format("The driver {} dma-buf, and nvidia-peermem is {}loaded",
+                  gpu::exports_dma_buf() ? "offers" : "lacks", peermem ? "" : "not ");
+  if (!has_rdma) return {"gpudirect", Level::ok, facts + "; no RDMA port needs either"};
+  if (ucx_agrees)
+    return {"gpudirect", Level::ok,
+            facts +
+                ". A NIC takes device memory; `headrace doctor ADDRESS` shows whether frames go "
+                "that way"};
+  return {"gpudirect", Level::warning,
+          facts + ". No NIC takes device memory, so RDMA stages it through the host",
+          "sudo modprobe nvidia-peermem"};
+}
+
+Finding rdma_port(const RdmaPort& port) {
+  constexpr unsigned kMtuForFullPackets = 4200;  // RoCE's 4,096 bytes, and its headers.
+  if (!port.active) {
+    return {"rdma-port", Level::warning, port.name + " is down",
+            port.interface.empty()
+                ? "rdma link show  # check the cable and the subnet manager"
+                : fmt::format("sudo ip link set {} up  # and check the cable", port.interface)};
+  }
+  if (!port.ethernet)
+    return {"rdma-port", Level::ok,
+            fmt::format("{} is active, InfiniBand, {}", port.name, port.rate)};
+  if (port.gids.empty()) {
+    return {"rdma-port", Level::warning,
+            port.name + " has no routable RoCEv2 GID, since its interface has no address",
+            fmt::format("read -rp 'address/prefix: ' a && sudo ip address add \"$a\" dev {}",
+                        port.interface)};
+  }
+  const unsigned mtu = mtu_of(port.interface);
+  const std::string facts = fmt::format("{} is active on {}, {}, MTU {}, RoCEv2 GIDs {}", port.name,
+                                        port.interface, port.rate, mtu, fmt::join(port.gids, " "));
+  if (mtu >= kMtuForFullPackets) return {"rdma-port", Level::ok, facts};
+  return {"rdma-port", Level::warning, facts + "; that MTU keeps RoCE's packets small",
+          fmt::format("sudo ip link set {} mtu 9000  # at both ends and on the switch",
+                      port.interface)};
+}
+
+Finding locked_memory(bool has_rdma) {
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  if (limit.rlim_cur == RLIM_INFINITY)
+    return {"locked-memory", Level::ok, "Locked memory is unlimited"};
+  const std::string facts = "Locked memory is limited to " + format_size(limit.rlim_cur);
+  if (!has_rdma) return {"locked-memory", Level::ok, facts + ", which matters only to RDMA"};
+  return {"locked-memory", Level::warning, facts + ", and RDMA locks the whole pool",
+          "sudo prlimit --pid $$ --memlock=unlimited  # or docker run --ulimit memlock=-1"};
+}
+
+Finding neighbours(const Machine& machine) try {
+  const Topology topology;
+  const std::string usable = "This process may use cores " + format_cores(allowed_cores());
+  if (!machine.gpu) return {"topology", Level::ok, usable};
+  const std::vector<Cores> rings = topology.around(machine.gpu->bus_address);
+  if (rings.empty())
+    return {"topology", Level::ok,
+            usable + "; the GPU's place is hidden, as in some virtual machines"};
+  const std::vector<std::string> nics = topology.nics_nearest(machine.gpu->bus_address);
+  const std::string cores = format_cores(rings.front());
+  const std::string facts =
+      fmt::format("{}. The GPU is near cores {}{}{}", usable, cores,
+                  nics.empty() ? "" : ", and nearest to ", fmt::join(nics, ", "));
+  if (!common(rings.front(), allowed_cores()).empty()) return {"topology", Level::ok, facts};
+  return {"topology", Level::warning, facts, fmt::format("taskset -cp {} $$", cores)};
+} catch (const Error& error) {
+  return {"topology", Level::warning, error.what(), "lstopo"};
+}
+
+}  // namespace
+
+void check_socket_buffer(std::size_t wanted, Findings& findings) {
+  const std::size_t granted = request_receive_buffer(make_udp_socket(AF_INET), wanted);
+  if (granted >= wanted) {
+    findings.push_back(
+        {"socket-buffer", Level::ok, "A socket can have a buffer of " + format_size(wanted)});
+  } else {
+    findings.push_back({"socket-buffer", Level::warning,
+                        fmt::format("A socket gets a buffer of {}, not {}, so bursts may be lost",
+                                    format_size(granted), format_size(wanted)),
+                        fmt::format("sudo sysctl -w net.core.rmem_max={}", wanted)});
+  }
+}
+
+void check_hardware(const Machine& machine, Findings& findings) {
+  const std::vector<RdmaPort> ports = rdma_ports();
+  const bool has_rdma = std::ranges::any_of(ports, &RdmaPort::active);
+  findings.push_back(gpu_and_driver(machine));
+  if (machine.gpu)
+    findings.push_back(gpu_direct(*machine.gpu, has_rdma, machine.ucx && machine.ucx->gpu_direct));
+  for (const RdmaPort& port : ports) findings.push_back(rdma_port(port));
+  if (ports.empty())
+    findings.push_back({"rdma-port", Level::ok,
+                        "There is no RDMA device, so other machines are reached over TCP"});
+  findings.push_back(locked_memory(has_rdma));
+  findings.push_back(neighbours(machine));
+}
+
+}  // namespace headrace::doctor

@@ -1,0 +1,96 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "tools/doctor/findings.hpp"
+#include "transport/path/path.hpp"
+#include "transport/ucx/capabilities.hpp"
+#include "transport/ucx/environment.hpp"
+
+namespace headrace::doctor {
+namespace {
+
+/// The one that a consumer would use comes first.
+std::vector<MemoryKind> kinds_to_try(const Machine& machine) {
+  if (machine.wanted != MemoryKind::automatic) return {machine.wanted};
+  if (!machine.gpu) return {MemoryKind::host};
+  if (!machine.ucx || !machine.ucx->cuda) return {MemoryKind::pinned, MemoryKind::host};
+  if (machine.gpu->integrated) return {MemoryKind::pinned, MemoryKind::host, MemoryKind::device};
+  return {MemoryKind::device, MemoryKind::pinned, MemoryKind::host};
+}
+
+std::string summary(const protocol::Traits& traits) {
+  const std::vector<std::string> ports = devices_of(traits, "rdma");
+  return fmt::format("UCX {} {} CUDA, {}, {}", traits.ucx_version, traits.cuda ? "with" : "without",
+                     ports.empty() ? "no RDMA" : fmt::format("RDMA on {}", fmt::join(ports, " ")),
+                     describe(traits.variables));
+}
+
+Finding compare_ends(const protocol::Welcome& relay, const protocol::Traits& own) {
+  const std::string facts =
+      fmt::format("The relay has {} memory and {}. This end has {}", name_of(relay.pool.memory),
+                  summary(relay.traits), summary(own));
+  const std::string& theirs = relay.traits.ucx_version;
+  if (theirs == own.ucx_version) return {"both-ends", Level::ok, facts};
+  return {"both-ends", Level::warning, facts + ". Different versions of UCX can fail in mid-stream",
+          fmt::format("micromamba install -c conda-forge ucx={}", theirs)};
+}
+
+bool can_receive(const Machine& machine) {
+  if (!machine.ucx || why_unreachable(*machine.ucx)) return false;
+  if (machine.wanted == MemoryKind::device) return machine.gpu && machine.ucx->cuda;
+  return machine.wanted != MemoryKind::pinned || machine.gpu;
+}
+
+void add_once(const protocol::Slowness& slowness, Level level, Findings& findings) {
+  if (slowness.id.empty() || std::ranges::count(findings, slowness.id, &Finding::id) > 0) return;
+  findings.push_back(
+      {slowness.id, slowness.is_fault() ? level : Level::ok, slowness.cause, slowness.fix});
+}
+
+}  // namespace
+
+std::optional<Visit> check_relay(const Machine& machine, const Address& relay,
+                                 const std::string& token, Findings& findings) {
+  if (!can_receive(machine)) {
+    findings.push_back({"relay", Level::error, "The relay was not tried, for the errors above",
+                        fmt::format("headrace doctor {}  # after their fixes", relay.text())});
+    return std::nullopt;
+  }
+  const std::vector<MemoryKind> kinds = kinds_to_try(machine);
+  Visit visit(relay, token, kinds);
+  if (visit.welcome) {
+    findings.push_back(compare_ends(*visit.welcome, visit.own));
+    const bool uses_gpu = visit.welcome->pool.memory == MemoryKind::device;
+    for (const Finding& found : harmful_variables(visit.welcome->traits, uses_gpu)) {
+      findings.push_back({"relay-variables", found.level, "At the relay, " + found.message,
+                          found.fix + "  # for the relay"});
+    }
+  }
+  if (visit.obstacle)
+    findings.push_back({"relay", Level::error, visit.obstacle->cause, visit.obstacle->fix});
+  if (visit.obstacle || !visit.welcome) return std::nullopt;
+  if (const auto why = shortfall(visit.path, visit.welcome->require)) {
+    findings.push_back({"path", Level::error, "The relay would refuse this consumer: " + *why,
+                        visit.path.slowness.fix.empty()
+                            ? "headrace run --set output.require=null ..."
+                            : visit.path.slowness.fix});
+  } else {
+    findings.push_back({"path", Level::ok,
+                        fmt::format("Frames would reach {} memory {}", name_of(kinds.front()),
+                                    describe(visit.path))});
+  }
+  add_once(visit.path.slowness, Level::warning, findings);
+  for (const Visit::Row& row : visit.rows) {
+    // Also beside a path in place, since consumers that find no room there get copies.
+    const bool matters = !row.put || row.path.movement == Movement::emulated;
+    if (row.memory != kinds.front() || !matters) continue;
+    protocol::Slowness slowness = row.path.slowness;
+    if (visit.path.why_copy.empty() && !row.put)
+      slowness.cause += ". That concerns only consumers that get copies";
+    add_once(slowness, Level::warning, findings);
+  }
+  return visit;
+}
+
+}  // namespace headrace::doctor

@@ -1,0 +1,194 @@
+#include "tools/inspect/describe.hpp"
+
+#include <fmt/ranges.h>
+
+#include <nlohmann/json.hpp>
+
+#include "core/fail.hpp"
+#include "core/json_text.hpp"
+#include "core/units.hpp"
+#include "source/capture/byte_stream.hpp"
+
+namespace headrace::inspect {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// Between its first datagram and its last, which has no time of its own.
+double gbit_of(const Flow& flow) {
+  return gbit_per_second(flow.bytes - flow.bytes / flow.datagrams, flow.last - flow.first);
+}
+
+std::string describe_flow(const Flow& flow) {
+  const auto& sizes = flow.sizes.all();
+  std::string text = fmt::format("{} -> {}", flow.source, flow.destination);
+  if (flow.ether_type) text += fmt::format(", EtherType {:#06x}", *flow.ether_type);
+  if (!flow.vlans.empty()) text += fmt::format(", VLAN {}", fmt::join(flow.vlans, " and "));
+  text += fmt::format(": {} of {} bytes", format_count(flow.datagrams), flow.sizes.mode());
+  if (sizes.size() > 1)
+    text += fmt::format(" mostly ({} to {})", sizes.begin()->first, sizes.rbegin()->first);
+  if (const double gbit = gbit_of(flow); gbit > 0)
+    text += gbit >= 0.9995 ? fmt::format(", {:.3g} Gbit/s", gbit)
+                           : fmt::format(", {:.3g} Mbit/s", 1e3 * gbit);
+  return text + (flow.stream ? fmt::format("; stream {}", *flow.stream + 1) : "");
+}
+
+std::string describe_outcome(const Trial::Outcome& outcome) {
+  std::string text = fmt::format(
+      "{} complete frames, {} incomplete, {} missing", format_count(outcome.frames.complete),
+      format_count(outcome.frames.incomplete), format_count(outcome.frames.missing));
+  if (outcome.lost_packets > 0)
+    text += fmt::format(" (they lack about {} packets)", format_count(outcome.lost_packets));
+  const PacketCounts& packets = outcome.packets;
+  for (const auto& [count, what] : {std::pair{packets.duplicate, "duplicate packets"},
+                                    {packets.late, "late packets"},
+                                    {packets.stray + packets.malformed, "packets that do not fit"},
+                                    {packets.filtered, "packets passed over"},
+                                    {outcome.restarts, "restarts"}}) {
+    if (count > 0) text += fmt::format(", {} {}", format_count(count), what);
+  }
+  return text;
+}
+
+std::string describe_format(const Guess& guess) {
+  return guess.preset.empty() ? "unknown format; " + guess.summary
+                              : fmt::format("{}; preset {}", guess.summary, guess.preset);
+}
+
+std::vector<Line> source_lines(const Stream& stream, const std::filesystem::path& capture) {
+  const PacketFilter& filter = stream.filter;
+  const std::string path =
+      capture == kStandardInput ? capture : std::filesystem::absolute(capture).lexically_normal();
+  std::vector<Line> lines{{"type: capture", ""}, {"path: " + json_text(Json(path)), ""}};
+  if (filter.ether_type)
+    lines.push_back({fmt::format("ethertype: {:#06x}", *filter.ether_type), ""});
+  if (filter.ports.size() == 1)
+    lines.push_back({fmt::format("port: {}", filter.ports.front()), ""});
+  if (filter.ports.size() > 1) lines.push_back({fmt::format("port: {}", filter.ports), ""});
+  if (filter.from)
+    lines.push_back(
+        {fmt::format("from: \"{}\"", filter.from->host()), "Others send to that port too."});
+  if (filter.group) lines.push_back({fmt::format("group: \"{}\"", filter.group->host()), ""});
+  if (!filter.vlans.empty()) lines.push_back({fmt::format("vlan: {}", filter.vlans), ""});
+  return lines;
+}
+
+/// They may be the other parts of its frames.
+std::string other_streams(const Survey& survey) {
+  std::string text;
+  const Stream& chosen = survey.streams.front();
+  for (const Stream& other : std::span(survey.streams).subspan(1)) {
+    if (other.bytes < chosen.bytes / 10) continue;
+    text += fmt::format("# Left out: {} to {} ({}).\n", format_size(other.bytes),
+                        other.filter.ether_type
+                            ? fmt::format("EtherType {:#06x}", *other.filter.ether_type)
+                            : other.destination.text(),
+                        describe_format(other.guess));
+  }
+  return text.empty()
+             ? text
+             : text +
+                   "# If those are parts of the same frames, list their ports, enlarge the shape, "
+                   "and add\n# (port - FIRST_PORT) * PART_BYTES to the position.\n";
+}
+
+std::string live_source(const Stream& stream) {
+  if (stream.filter.ether_type)
+    return fmt::format("{{type: ethernet, interface: eth1, ethertype: {:#06x}}}",
+                       *stream.filter.ether_type);
+  std::vector<std::string> addresses;
+  addresses.reserve(stream.filter.ports.size());
+  for (const std::uint16_t port : stream.filter.ports)
+    addresses.push_back(stream.destination.with_port(port).text());
+  return fmt::format("{{type: udp, listen: {}}}", addresses);
+}
+
+}  // namespace
+
+std::string as_text(const Survey& survey) {
+  constexpr std::size_t kMostShown = 20;
+  std::string text = fmt::format("{}: {} packets over {:.3g} s\n", survey.name,
+                                 format_count(survey.packets), in_seconds(survey.duration));
+  if (survey.truncated > 0)
+    text += fmt::format("{} were cut by the snap length; record with `tcpdump -s 0`\n",
+                        format_count(survey.truncated));
+  if (survey.unjoined > 0)
+    text += fmt::format("{} datagrams that IP split lack a piece\n", format_count(survey.unjoined));
+  if (survey.flows.empty()) return text + "No whole UDP header, and no other EtherType than IP's\n";
+  text += "\nFlows\n";
+  for (const Flow& flow : std::span(survey.flows).first(std::min(survey.flows.size(), kMostShown)))
+    text += "  " + describe_flow(flow) + "\n";
+  if (survey.flows.size() > kMostShown)
+    text += fmt::format("  and {} smaller ones (see --json)\n",
+                        format_count(survey.flows.size() - kMostShown));
+  if (survey.unlisted > 0)
+    text += fmt::format("  and {} datagrams of yet others\n", format_count(survey.unlisted));
+  for (std::size_t index = 0; index < survey.streams.size(); ++index) {
+    const Stream& stream = survey.streams[index];
+    text += fmt::format("\nStream {}: {}\n  As {} {}: {}\n", index + 1,
+                        describe_format(stream.guess), stream.guess.shape,
+                        name_of(stream.guess.dtype), describe_outcome(stream.outcome));
+  }
+  return survey.streams.empty()
+             ? text
+             : text + "\n--suggest prints a pipeline file for stream 1; --port chooses another.\n";
+}
+
+std::string as_json(const Survey& survey) {
+  Json json{{"packets", survey.packets},   {"truncated", survey.truncated},
+            {"unjoined", survey.unjoined}, {"unlisted", survey.unlisted},
+            {"damaged", survey.damaged},   {"seconds", in_seconds(survey.duration)},
+            {"flows", Json::array()},      {"other_flows", Json::array()},
+            {"streams", Json::array()}};
+  for (const Flow& flow : survey.flows) {
+    Json entry{{"source", flow.source},
+               {"destination", flow.destination},
+               {"datagrams", flow.datagrams},
+               {"bytes", flow.bytes},
+               {"sizes",
+                {{"least", flow.sizes.all().begin()->first},
+                 {"usual", flow.sizes.mode()},
+                 {"most", flow.sizes.all().rbegin()->first}}},
+               {"gbit_per_s", gbit_of(flow)},
+               {"vlan", flow.vlans},
+               {"stream", flow.stream ? Json(*flow.stream) : Json()}};
+    if (flow.ether_type) entry["ethertype"] = *flow.ether_type;
+    json[flow.ether_type ? "other_flows" : "flows"].push_back(std::move(entry));
+  }
+  for (const auto& [filter, destination, guess, outcome, bytes] : survey.streams) {
+    json["streams"].push_back({{"preset", guess.preset.empty() ? Json() : Json(guess.preset)},
+                               {"summary", guess.summary},
+                               {"ports", filter.ports},
+                               {"bytes", bytes},
+                               {"shape", guess.shape},
+                               {"dtype", name_of(guess.dtype)},
+                               {"frames",
+                                {{"complete", outcome.frames.complete},
+                                 {"incomplete", outcome.frames.incomplete},
+                                 {"missing", outcome.frames.missing}}},
+                               {"packets",
+                                {{"placed", outcome.packets.placed},
+                                 {"lost", outcome.lost_packets},
+                                 {"duplicate", outcome.packets.duplicate}}},
+                               {"restarts", outcome.restarts}});
+  }
+  return json_text(json, 2) + "\n";
+}
+
+std::string as_pipeline(const Survey& survey, const std::filesystem::path& capture) {
+  if (survey.streams.empty()) {
+    reject("{} has no whole datagram to work a layout out from; {}", survey.name,
+           survey.truncated > 0 ? "record with `tcpdump -s 0`"
+                                : "see what it has without --suggest and --port");
+  }
+  const Stream& stream = survey.streams.front();
+  return fmt::format(
+      "# Seen: {}.\n# It gives {}.\n{}# Check what is marked as a guess against the instrument's "
+      "manual.\n"
+      "# Try: headrace run THIS_FILE --save frames.npy\nversion: 1\n# Live, it would be: source: "
+      "{}\n{}{}",
+      describe_format(stream.guess), describe_outcome(stream.outcome), other_streams(survey),
+      live_source(stream), section("source", source_lines(stream, capture)), stream.guess.yaml());
+}
+
+}  // namespace headrace::inspect

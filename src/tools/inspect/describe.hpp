@@ -1,0 +1,16 @@
+// A survey, in the three forms that `inspect` prints.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "tools/inspect/survey.hpp"
+
+namespace headrace::inspect {
+
+std::string as_text(const Survey& survey);
+std::string as_json(const Survey& survey);
+/// A pipeline file for the busiest stream. Throws InputError if there is none.
+std::string as_pipeline(const Survey& survey, const std::filesystem::path& capture);
+
+}  // namespace headrace::inspect

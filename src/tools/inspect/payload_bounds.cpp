@@ -1,0 +1,104 @@
+#include "tools/inspect/payload_bounds.hpp"
+
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+namespace headrace::inspect {
+namespace {
+
+constexpr std::size_t kMostCompared = 2048;
+constexpr std::uint32_t kLongestHeader = 256;
+
+/// For each byte, how often it changes by its commonest amount from one packet to the next: 1 for
+/// constants and counters, and nearly 0 for noise.
+template <typename Part>
+std::vector<double> steadiness(const Samples& samples, Part part) {
+  const std::size_t count = std::min(samples.size(), kMostCompared);
+  std::vector<double> profile;
+  for (std::size_t at = 0; at < std::min((samples.front()->*part).size(), Sample::kHeadBytes);
+       ++at) {
+    std::array<std::size_t, 256> changes{};
+    for (std::size_t i = 1; i < count; ++i) {
+      ++changes[static_cast<std::uint8_t>(std::to_integer<unsigned>((samples[i]->*part)[at]) -
+                                          std::to_integer<unsigned>((samples[i - 1]->*part)[at]))];
+    }
+    profile.push_back(share(std::ranges::max(changes), count - 1));
+  }
+  return profile;
+}
+
+/// What the payload is like, byte by byte through the few that its elements repeat after.
+std::vector<double> texture_of(std::span<const double> profile, std::size_t from) {
+  const std::size_t period = profile.size() - from >= 96 ? 24 : 4;
+  std::vector<double> texture(period);
+  for (std::size_t phase = 0; phase < period; ++phase) {
+    std::vector<double> alike;
+    for (std::size_t at = phase; at < profile.size(); at += period) {
+      if (at >= from) alike.push_back(profile[at]);
+    }
+    std::ranges::sort(alike);
+    texture[phase] = alike.empty() ? 0 : alike[(alike.size() - 1) / 2];
+  }
+  return texture;
+}
+
+int roundness(std::uint32_t size) {
+  return std::max(std::min(std::countr_zero(size), 10), size % 100 == 0 ? 6 : 0);
+}
+
+}  // namespace
+
+bool may_be_offset(std::uint64_t step, std::uint32_t size, std::uint32_t least_header) {
+  return step >= 16 && step <= size - least_header && size - step <= kLongestHeader;
+}
+
+PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t least_header,
+                                  std::uint64_t step) {
+  const std::uint32_t size = samples.front()->size;
+  if (least_header >= size) return {};
+  const std::vector<double> profile = steadiness(samples, &Sample::head);
+  const std::vector<double> texture =
+      texture_of(profile, std::max<std::size_t>(least_header, profile.size() * 2 / 3));
+  const double tolerance = std::min(0.1 + 1 / std::sqrt(static_cast<double>(samples.size())), 0.4);
+  const auto [noisiest, quietest] = std::ranges::minmax(texture);
+  const bool all_noise = quietest < 0.5;
+
+  PayloadBounds bounds{least_header};
+  const std::vector<double> tail = steadiness(samples, &Sample::tail);
+  while (all_noise && bounds.trailer < tail.size() && tail[bounds.trailer] > 0.9 &&
+         least_header + bounds.trailer + 1 < size) {
+    ++bounds.trailer;
+  }
+  if (may_be_offset(step, size, least_header)) {
+    const auto rest = static_cast<std::uint32_t>(size - step);
+    bounds.trailer = std::min(bounds.trailer, rest - least_header);
+    return {rest - bounds.trailer, bounds.trailer, true};
+  }
+
+  // A header may have noise in it, such as a checksum, but not so much.
+  constexpr std::size_t kRun = 24;
+  const std::size_t end = std::min<std::size_t>(profile.size(), size - bounds.trailer);
+  std::size_t start = least_header;
+  for (std::size_t at = start; at < std::min(end, start + kRun) && start <= kLongestHeader; ++at) {
+    if (std::abs(profile[at] - texture[at % texture.size()]) > tolerance) start = at + 1;
+  }
+  if (start < end && start <= kLongestHeader) bounds.header = static_cast<std::uint32_t>(start);
+
+  // The header's last bytes may look like payload. Then a round size is the only sign.
+  const std::uint32_t reach = noisiest > 0.9 ? 128 : 8;
+  const std::uint32_t payload = size - bounds.trailer - bounds.header;
+  const bool in_a_number = bounds.header > least_header && profile[bounds.header - 1] < 0.7;
+  int roundest = all_noise && !in_a_number ? std::max(roundness(payload) + 4, 7)
+                                           : std::max(roundness(payload), 3);
+  std::uint32_t more = 0;
+  for (std::uint32_t extra = 1; extra <= reach && extra < payload; ++extra) {
+    if (roundness(payload - extra) <= roundest) continue;
+    roundest = roundness(payload - extra);
+    more = extra;
+  }
+  bounds.header += more;
+  return bounds;
+}
+
+}  // namespace headrace::inspect

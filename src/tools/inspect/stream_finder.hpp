@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tools/inspect/survey.hpp"
+
+namespace headrace::inspect {
+
+/// The flows that no source's filter can tell apart.
+struct Channel {
+  Address from;
+  Address to;
+  std::vector<std::uint16_t> vlans;
+  std::optional<std::uint16_t> ether_type;
+};
+
+/// Keeps the first packets, guesses their streams and layouts from them, and then counts frames in
+/// the rest as they come. So it reads a capture once, in bounded memory.
+class StreamFinder {
+ public:
+  std::size_t index_of(const Channel& channel);
+  void add(std::size_t channel, const Datagram& datagram);
+  /// The busiest first.
+  std::vector<Stream> finish();
+  /// After `finish`.
+  [[nodiscard]] std::optional<std::size_t> stream_of(std::size_t channel) const {
+    return channels_[channel].stream;
+  }
+
+ private:
+  struct Known {
+    Channel channel;
+    Histogram<std::uint32_t> bytes_by_size;
+    std::uint64_t bytes = 0;
+    std::optional<std::size_t> stream;
+  };
+  using Members = std::vector<std::size_t>;
+  struct Choice {
+    Guess guess;
+    double score = 0;
+  };
+
+  void decide();
+  [[nodiscard]] std::optional<Choice> best_guess(const Members& members) const;
+  [[nodiscard]] PacketFilter filter_for(const Members& members) const;
+
+  std::vector<Known> channels_;
+  std::map<std::string, std::size_t> by_name_;
+  std::vector<std::pair<std::size_t, Sample>> kept_;
+  std::size_t whole_ = 0;
+  bool decided_ = false;
+  std::vector<std::pair<Members, std::unique_ptr<Trial>>> trials_;
+};
+
+}  // namespace headrace::inspect

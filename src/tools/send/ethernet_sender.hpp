@@ -1,0 +1,47 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <optional>
+#include <vector>
+
+#include "tools/send/sender.hpp"
+#include "source/ethernet/packet_socket.hpp"
+#include "source/packet/packet_selector.hpp"
+
+namespace headrace {
+
+/// Sends raw frames that a filter would pass.
+class EthernetSender final : public Sender {
+ public:
+  struct Route {
+    std::string interface;
+    PacketFilter filter;
+    /// By default the group's, or else the interface's own, which no switch passes on.
+    std::optional<Mac> mac;
+
+    /// With port 0.
+    [[nodiscard]] Address destination() const;
+  };
+
+  EthernetSender(const Route& route, std::uint16_t port);
+
+  void send(const Outgoing& datagram) override;
+  void flush() override;
+
+ private:
+  void add_ip_and_udp(const Route& route, std::uint16_t port);
+  void complete(std::span<std::byte> frame) const;
+
+  Link link_;
+  FileDescriptor socket_;
+  std::vector<std::byte> headers_;
+  std::size_t network_at_ = 0;
+  bool is_udp_;
+  bool is_v6_ = false;
+  std::vector<std::byte> frames_;
+  std::vector<iovec> parts_;
+  std::vector<mmsghdr> messages_;
+};
+
+}  // namespace headrace
