@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "headrace/types.hpp"
-#include "setting/setting.hpp"
+#include "yaml/setting.hpp"
 
 namespace headrace {
 

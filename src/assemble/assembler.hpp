@@ -5,10 +5,10 @@
 #include <optional>
 #include <vector>
 
-#include "assemble/claim.hpp"
+#include "assemble/resync_candidate.hpp"
 #include "assemble/frame_sink.hpp"
 #include "assemble/frame_table.hpp"
-#include "assemble/run.hpp"
+#include "assemble/sender_run.hpp"
 #include "core/ledger.hpp"
 
 namespace headrace {

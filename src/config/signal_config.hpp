@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "pattern/signal.hpp"
-#include "setting/setting.hpp"
+#include "yaml/setting.hpp"
 
 namespace headrace {
 

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "core/frame_run.hpp"
+#include "core/frame_span.hpp"
 #include "memory/trace.hpp"
 
 namespace headrace {

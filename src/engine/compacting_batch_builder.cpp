@@ -5,7 +5,7 @@
 #include <deque>
 #include <thread>
 
-#include "core/frame_run.hpp"
+#include "core/frame_span.hpp"
 #include "core/units.hpp"
 #include "engine/batch_builder.hpp"
 

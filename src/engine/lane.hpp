@@ -8,9 +8,9 @@
 
 #include "core/guarded.hpp"
 #include "core/spsc_queue.hpp"
-#include "core/task.hpp"
+#include "core/thread.hpp"
 #include "layout/parser.hpp"
-#include "layout/train.hpp"
+#include "layout/coalesce.hpp"
 #include "source/feed.hpp"
 
 namespace headrace {

@@ -10,7 +10,7 @@
 #include "core/clock.hpp"
 #include "core/fail.hpp"
 #include "core/file_descriptor.hpp"
-#include "core/task.hpp"
+#include "core/thread.hpp"
 
 namespace headrace {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "core/frame_run.hpp"
+#include "core/frame_span.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
 #include "memory/gpu.hpp"

@@ -2,7 +2,7 @@
 
 #include "headrace/types.hpp"
 #include "layout/layout.hpp"
-#include "setting/setting.hpp"
+#include "yaml/setting.hpp"
 
 namespace headrace {
 

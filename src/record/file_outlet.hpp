@@ -6,7 +6,7 @@
 
 #include "core/doorbell.hpp"
 #include "core/guarded.hpp"
-#include "core/task.hpp"
+#include "core/thread.hpp"
 #include "memory/outlet.hpp"
 #include "record/recording.hpp"
 

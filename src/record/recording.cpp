@@ -7,7 +7,7 @@
 
 #include "compute/element.hpp"
 #include "core/fail.hpp"
-#include "core/frame_run.hpp"
+#include "core/frame_span.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
 #include "memory/gpu.hpp"

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "config/config.hpp"
-#include "setting/setting.hpp"
+#include "yaml/setting.hpp"
 
 namespace headrace {
 

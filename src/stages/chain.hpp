@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "headrace/stage.h"
-#include "setting/setting.hpp"
+#include "yaml/setting.hpp"
 #include "stages/stage.hpp"
 
 namespace headrace {

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "setting/setting.hpp"
+#include "yaml/setting.hpp"
 #include "stages/chain.hpp"
 
 namespace headrace {

@@ -1,5 +1,5 @@
 // Invitations, and peers that get as far as UCX and then break the rules.
-#include "core/beacon.hpp"
+#include "core/liveness_socket.hpp"
 #include "delivery_rig.hpp"
 #include "transport/wire/control_socket.hpp"
 #include "transport/ucx/channel.hpp"

@@ -1,4 +1,4 @@
-#include "compute/cuda/hand.cuh"
+#include "compute/cuda/thread_tile.cuh"
 #include "compute/cuda/stage_kernels.hpp"
 
 namespace headrace::cuda {

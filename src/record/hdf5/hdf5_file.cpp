@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "core/fail.hpp"
-#include "core/frame_run.hpp"
+#include "core/frame_span.hpp"
 #include "core/json_text.hpp"
 #include "core/units.hpp"
 #include "record/hdf5/hdf5_driver.hpp"

@@ -4,7 +4,7 @@
 
 #include "compute/element.hpp"
 #include "core/fail.hpp"
-#include "core/frame_run.hpp"
+#include "core/frame_span.hpp"
 #include "core/units.hpp"
 
 namespace headrace {

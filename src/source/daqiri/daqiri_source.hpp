@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "setting/setting.hpp"
+#include "yaml/setting.hpp"
 #include "source/daqiri/daqiri_queue.hpp"
 
 namespace headrace {

@@ -5,7 +5,7 @@
 
 #include "tools/bench/lossless.hpp"
 #include "bench/spead2_receiver.hpp"
-#include "core/task.hpp"
+#include "core/thread.hpp"
 
 namespace headrace::bench {
 namespace {

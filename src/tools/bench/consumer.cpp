@@ -6,7 +6,7 @@
 #include "tools/bench/meters.hpp"
 #include "core/fail.hpp"
 #include "core/guarded.hpp"
-#include "core/task.hpp"
+#include "core/thread.hpp"
 #include "headrace/subscriber.hpp"
 #include "memory/buffer.hpp"
 #include "pattern/stamps.hpp"

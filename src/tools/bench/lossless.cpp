@@ -6,7 +6,7 @@
 
 #include "tools/bench/meters.hpp"
 #include "core/at_exit.hpp"
-#include "core/task.hpp"
+#include "core/thread.hpp"
 #include "tools/send/player.hpp"
 
 namespace headrace::bench {

@@ -7,7 +7,7 @@
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
 #include "core/log.hpp"
-#include "core/task.hpp"
+#include "core/thread.hpp"
 #include "headrace/publisher.hpp"
 #include "pattern/stamps.hpp"
 

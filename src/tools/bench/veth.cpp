@@ -11,7 +11,7 @@
 
 #include "core/fail.hpp"
 #include "core/file_descriptor.hpp"
-#include "core/task.hpp"
+#include "core/thread.hpp"
 
 namespace headrace::bench {
 namespace {

@@ -5,7 +5,7 @@
 #include "core/at_exit.hpp"
 #include "core/doorbell.hpp"
 #include "core/fail.hpp"
-#include "core/task.hpp"
+#include "core/thread.hpp"
 #include "tools/send/pacer.hpp"
 #include "tools/send/player.hpp"
 

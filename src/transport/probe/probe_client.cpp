@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "core/beacon.hpp"
+#include "core/liveness_socket.hpp"
 #include "core/fail.hpp"
 #include "core/units.hpp"
 #include "transport/ucx/channel.hpp"

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/at_exit.hpp"
-#include "core/beacon.hpp"
+#include "core/liveness_socket.hpp"
 #include "core/fail.hpp"
 #include "memory/gpu.hpp"
 #include "transport/path/path.hpp"

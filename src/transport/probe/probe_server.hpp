@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "core/task.hpp"
+#include "core/thread.hpp"
 #include "transport/ucx/channel.hpp"
 #include "transport/ucx/shared_pool.hpp"
 

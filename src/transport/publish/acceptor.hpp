@@ -9,7 +9,7 @@
 
 #include "core/guarded.hpp"
 #include "core/log.hpp"
-#include "core/task.hpp"
+#include "core/thread.hpp"
 #include "transport/wire/control_socket.hpp"
 #include "transport/probe/probe_server.hpp"
 

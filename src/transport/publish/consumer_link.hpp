@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/beacon.hpp"
+#include "core/liveness_socket.hpp"
 #include "core/histogram.hpp"
 #include "transport/publish/credit.hpp"
 #include "transport/publish/acceptor.hpp"

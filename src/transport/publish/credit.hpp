@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/extents.hpp"
-#include "core/frame_run.hpp"
+#include "core/frame_span.hpp"
 #include "transport/publish/pool_usage.hpp"
 #include "transport/wire/protocol.hpp"
 

@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "core/frame_run.hpp"
+#include "core/frame_span.hpp"
 #include "headrace/subscriber.hpp"
 #include "transport/subscribe/release_queue.hpp"
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "core/frame_run.hpp"
+#include "core/frame_span.hpp"
 
 namespace headrace {
 namespace {

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "core/fail.hpp"
-#include "core/frame_run.hpp"
+#include "core/frame_span.hpp"
 #include "core/spinner.hpp"
 
 namespace headrace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/beacon.hpp"
+#include "core/liveness_socket.hpp"
 #include "transport/subscribe/batch_receiver.hpp"
 
 namespace headrace {

@@ -7,7 +7,7 @@
 #include <variant>
 
 #include "core/log.hpp"
-#include "core/task.hpp"
+#include "core/thread.hpp"
 #include "transport/subscribe/gap_counter.hpp"
 #include "transport/subscribe/ready_queue.hpp"
 #include "transport/subscribe/relay_link.hpp"

@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-#include "core/beacon.hpp"
+#include "core/liveness_socket.hpp"
 #include "core/fail.hpp"
 
 namespace headrace {

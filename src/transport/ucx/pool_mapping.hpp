@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "core/beacon.hpp"
+#include "core/liveness_socket.hpp"
 #include "transport/ucx/channel.hpp"
 
 namespace headrace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/beacon.hpp"
+#include "core/liveness_socket.hpp"
 #include "memory/gpu.hpp"
 
 namespace headrace {

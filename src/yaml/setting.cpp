@@ -1,4 +1,4 @@
-#include "setting/setting.hpp"
+#include "yaml/setting.hpp"
 
 #include <fmt/ranges.h>
 
@@ -7,7 +7,7 @@
 
 #include "core/names.hpp"
 #include "core/units.hpp"
-#include "setting/stray_characters.hpp"
+#include "yaml/stray_characters.hpp"
 
 namespace headrace {
 namespace {

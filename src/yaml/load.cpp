@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "core/units.hpp"
-#include "setting/setting.hpp"
-#include "setting/stray_characters.hpp"
+#include "yaml/setting.hpp"
+#include "yaml/stray_characters.hpp"
 
 namespace headrace {
 namespace {

@@ -1,4 +1,4 @@
-#include "core/beacon.hpp"
+#include "core/liveness_socket.hpp"
 
 #include <sys/socket.h>
 #include <sys/un.h>

@@ -1,4 +1,4 @@
-#include "assemble/run.hpp"
+#include "assemble/sender_run.hpp"
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // The short cuts for packets in a row, each against the long way round.
-#include "layout/train.hpp"
+#include "layout/coalesce.hpp"
 
 #include "layout/parser.hpp"
 #include "pattern/head_writer.hpp"

@@ -1,4 +1,4 @@
-#include "assemble/claim.hpp"
+#include "assemble/resync_candidate.hpp"
 
 #include <algorithm>
 #include <compare>

@@ -1,4 +1,4 @@
-#include "layout/train.hpp"
+#include "layout/coalesce.hpp"
 
 namespace headrace {
 namespace {
