@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
-#include "assemble/resync_candidate.hpp"
 #include "assemble/frame_sink.hpp"
 #include "assemble/frame_table.hpp"
+#include "assemble/resync_candidate.hpp"
 #include "assemble/sender_run.hpp"
 #include "core/ledger.hpp"
 

@@ -3,9 +3,9 @@
 #include <climits>
 
 #include "compute/cpu/apply.hpp"
-#include "core/names.hpp"
 #include "config/layout_config.hpp"
 #include "config/signal_config.hpp"
+#include "core/names.hpp"
 #include "source/source_table.hpp"
 #include "transport/path/path.hpp"
 

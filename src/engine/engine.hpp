@@ -6,8 +6,8 @@
 
 #include "assemble/assembler.hpp"
 #include "core/guarded.hpp"
-#include "engine/work_scheduler.hpp"
 #include "engine/lane.hpp"
+#include "engine/work_scheduler.hpp"
 
 namespace headrace {
 

@@ -9,8 +9,8 @@
 #include "core/guarded.hpp"
 #include "core/spsc_queue.hpp"
 #include "core/thread.hpp"
-#include "layout/parser.hpp"
 #include "layout/coalesce.hpp"
+#include "layout/parser.hpp"
 #include "source/feed.hpp"
 
 namespace headrace {

@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/json_text.hpp"
+#include "monitor/metrics.hpp"
 #include "monitor/page_html.hpp"
 #include "monitor/page_js.hpp"
-#include "monitor/metrics.hpp"
 #include "transport/wire/token.hpp"
 
 namespace headrace {

@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
+#include "config/config.hpp"
 #include "monitor/http_server.hpp"
 #include "monitor/latest_frame.hpp"
-#include "config/config.hpp"
 #include "report/report.hpp"
 
 namespace headrace {

@@ -3,9 +3,9 @@
 #include <optional>
 #include <string>
 
+#include "config/config.hpp"
 #include "machine/cores.hpp"
 #include "memory/gpu.hpp"
-#include "config/config.hpp"
 
 namespace headrace {
 

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "core/log.hpp"
-#include "report/diagnosis.hpp"
-#include "relay/feeds.hpp"
 #include "record/file_outlet.hpp"
+#include "relay/feeds.hpp"
+#include "report/diagnosis.hpp"
 
 namespace headrace {
 namespace {

@@ -7,11 +7,11 @@
 #include <optional>
 #include <vector>
 
-#include "monitor/dashboard.hpp"
 #include "engine/engine.hpp"
+#include "monitor/dashboard.hpp"
+#include "record/recording.hpp"
 #include "relay/plan.hpp"
 #include "report/report.hpp"
-#include "record/recording.hpp"
 #include "transport/publish/hub.hpp"
 
 namespace headrace {

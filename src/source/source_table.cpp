@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "core/names.hpp"
-#include "source/daqiri/daqiri_source.hpp"
 #include "source/capture/capture_file.hpp"
+#include "source/daqiri/daqiri_source.hpp"
 #include "source/udp/udp_feed.hpp"
 
 namespace headrace {

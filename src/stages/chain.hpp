@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "headrace/stage.h"
-#include "yaml/setting.hpp"
 #include "stages/stage.hpp"
+#include "yaml/setting.hpp"
 
 namespace headrace {
 

@@ -3,8 +3,8 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "yaml/setting.hpp"
 #include "stages/chain.hpp"
+#include "yaml/setting.hpp"
 
 namespace headrace {
 

@@ -1,8 +1,8 @@
 // Invitations, and peers that get as far as UCX and then break the rules.
 #include "core/liveness_socket.hpp"
 #include "delivery_rig.hpp"
-#include "transport/wire/control_socket.hpp"
 #include "transport/ucx/channel.hpp"
+#include "transport/wire/control_socket.hpp"
 
 namespace headrace::test {
 namespace {

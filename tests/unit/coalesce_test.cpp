@@ -1,9 +1,9 @@
 // The short cuts for packets in a row, each against the long way round.
 #include "layout/coalesce.hpp"
 
+#include "config/config.hpp"
 #include "layout/parser.hpp"
 #include "pattern/head_writer.hpp"
-#include "config/config.hpp"
 #include "support.hpp"
 
 namespace headrace::test {

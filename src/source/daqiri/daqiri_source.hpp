@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "yaml/setting.hpp"
 #include "source/daqiri/daqiri_queue.hpp"
+#include "yaml/setting.hpp"
 
 namespace headrace {
 

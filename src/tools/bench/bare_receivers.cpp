@@ -3,9 +3,9 @@
 #include <deque>
 #include <thread>
 
-#include "tools/bench/lossless.hpp"
 #include "bench/spead2_receiver.hpp"
 #include "core/thread.hpp"
+#include "tools/bench/lossless.hpp"
 
 namespace headrace::bench {
 namespace {

@@ -3,7 +3,6 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
-#include "tools/bench/meters.hpp"
 #include "core/fail.hpp"
 #include "core/guarded.hpp"
 #include "core/thread.hpp"
@@ -11,6 +10,7 @@
 #include "memory/buffer.hpp"
 #include "pattern/stamps.hpp"
 #include "pattern/verifier.hpp"
+#include "tools/bench/meters.hpp"
 
 namespace headrace::bench {
 namespace {

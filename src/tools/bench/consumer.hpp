@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "tools/bench/options.hpp"
 #include "machine/child.hpp"
+#include "tools/bench/options.hpp"
 
 namespace headrace::bench {
 

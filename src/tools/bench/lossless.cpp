@@ -4,9 +4,9 @@
 #include <thread>
 #include <utility>
 
-#include "tools/bench/meters.hpp"
 #include "core/at_exit.hpp"
 #include "core/thread.hpp"
+#include "tools/bench/meters.hpp"
 #include "tools/send/player.hpp"
 
 namespace headrace::bench {

@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "tools/bench/options.hpp"
-#include "machine/child.hpp"
 #include "config/config.hpp"
+#include "machine/child.hpp"
+#include "tools/bench/options.hpp"
 
 namespace headrace::bench {
 

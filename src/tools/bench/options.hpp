@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "tools/bench/result.hpp"
 #include "core/address.hpp"
 #include "memory/gpu.hpp"
+#include "tools/bench/result.hpp"
 
 namespace headrace::bench {
 

@@ -3,10 +3,10 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "core/log.hpp"
 #include "tools/bench/meters.hpp"
 #include "tools/bench/running_relay.hpp"
 #include "tools/bench/veth.hpp"
-#include "core/log.hpp"
 
 namespace headrace::bench {
 namespace {

@@ -1,10 +1,10 @@
 // UCX's own benchmark, as a baseline.
 #pragma once
 
-#include "tools/bench/result.hpp"
 #include "core/address.hpp"
 #include "headrace/types.hpp"
 #include "machine/child.hpp"
+#include "tools/bench/result.hpp"
 
 namespace headrace::bench {
 

@@ -2,9 +2,9 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "tools/bench/options.hpp"
 #include "core/fail.hpp"
 #include "machine/child.hpp"
+#include "tools/bench/options.hpp"
 
 namespace headrace::bench {
 namespace {

@@ -4,8 +4,8 @@
 #include <thread>
 #include <utility>
 
-#include "tools/bench/meters.hpp"
 #include "pattern/verifier.hpp"
+#include "tools/bench/meters.hpp"
 
 namespace headrace::bench {
 

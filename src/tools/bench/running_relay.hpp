@@ -3,9 +3,9 @@
 #include <atomic>
 #include <memory>
 
+#include "relay/relay.hpp"
 #include "tools/bench/consumer.hpp"
 #include "tools/bench/lossless.hpp"
-#include "relay/relay.hpp"
 
 namespace headrace::bench {
 

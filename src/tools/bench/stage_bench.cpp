@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tools/bench/options.hpp"
 #include "compute/backend.hpp"
 #include "core/fail.hpp"
 #include "pattern/signal.hpp"
 #include "stages/chain_runner.hpp"
+#include "tools/bench/options.hpp"
 
 namespace headrace::bench {
 namespace {

@@ -1,15 +1,15 @@
 #include <deque>
 #include <thread>
 
-#include "tools/bench/consumer.hpp"
-#include "tools/bench/meters.hpp"
-#include "tools/bench/perftest.hpp"
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
 #include "core/log.hpp"
 #include "core/thread.hpp"
 #include "headrace/publisher.hpp"
 #include "pattern/stamps.hpp"
+#include "tools/bench/consumer.hpp"
+#include "tools/bench/meters.hpp"
+#include "tools/bench/perftest.hpp"
 
 namespace headrace::bench {
 namespace {

@@ -1,7 +1,7 @@
-#include "tools/bench/consumer.hpp"
-#include "tools/cli/support.hpp"
 #include "core/log.hpp"
 #include "core/names.hpp"
+#include "tools/bench/consumer.hpp"
+#include "tools/cli/support.hpp"
 
 namespace headrace::cli {
 namespace {

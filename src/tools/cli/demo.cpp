@@ -5,12 +5,12 @@
 #include <map>
 #include <thread>
 
-#include "tools/cli/support.hpp"
 #include "core/at_exit.hpp"
 #include "core/doorbell.hpp"
 #include "core/log.hpp"
 #include "machine/child.hpp"
 #include "source/udp/udp_socket.hpp"
+#include "tools/cli/support.hpp"
 
 namespace headrace::cli {
 namespace {

@@ -1,11 +1,11 @@
 #include <array>
 
-#include "tools/cli/support.hpp"
 #include "core/json_text.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
-#include "tools/doctor/findings.hpp"
 #include "report/path_json.hpp"
+#include "tools/cli/support.hpp"
+#include "tools/doctor/findings.hpp"
 #include "transport/path/path.hpp"
 
 namespace headrace::cli {

@@ -3,9 +3,9 @@
 #include <CLI/CLI.hpp>
 #include <exception>
 
-#include "tools/cli/commands.hpp"
 #include "core/log.hpp"
 #include "headrace/error.hpp"
+#include "tools/cli/commands.hpp"
 #include "transport/ucx/log.hpp"
 
 namespace headrace::cli {

@@ -1,7 +1,6 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "tools/cli/support.hpp"
 #include "core/json_text.hpp"
 #include "core/log.hpp"
 #include "core/names.hpp"
@@ -9,8 +8,9 @@
 #include "headrace/subscriber.hpp"
 #include "memory/gpu.hpp"
 #include "pattern/verifier.hpp"
-#include "report/path_json.hpp"
 #include "record/metadata_file.hpp"
+#include "report/path_json.hpp"
+#include "tools/cli/support.hpp"
 #include "transport/path/path.hpp"
 
 namespace headrace::cli {

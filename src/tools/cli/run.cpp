@@ -1,6 +1,6 @@
-#include "tools/cli/support.hpp"
 #include "core/log.hpp"
 #include "relay/relay.hpp"
+#include "tools/cli/support.hpp"
 #include "transport/publish/hub.hpp"
 
 namespace headrace::cli {

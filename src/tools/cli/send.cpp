@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
-#include "tools/cli/support.hpp"
-#include "core/log.hpp"
 #include "config/config.hpp"
+#include "core/log.hpp"
+#include "tools/cli/support.hpp"
 #include "tools/send/player.hpp"
 
 namespace headrace::cli {

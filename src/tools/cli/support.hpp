@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "tools/cli/commands.hpp"
 #include "core/fail.hpp"
 #include "record/recording.hpp"
+#include "tools/cli/commands.hpp"
 
 namespace headrace::cli {
 

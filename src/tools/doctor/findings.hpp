@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "memory/gpu.hpp"
 #include "config/config.hpp"
+#include "memory/gpu.hpp"
 #include "transport/probe/probe_client.hpp"
 
 namespace headrace::doctor {

@@ -5,11 +5,11 @@
 #include <algorithm>
 
 #include "core/units.hpp"
-#include "tools/doctor/findings.hpp"
 #include "headrace/error.hpp"
 #include "machine/network.hpp"
 #include "machine/topology.hpp"
 #include "source/udp/udp_socket.hpp"
+#include "tools/doctor/findings.hpp"
 
 namespace headrace::doctor {
 namespace {

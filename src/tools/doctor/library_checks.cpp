@@ -9,8 +9,8 @@
 #include <set>
 
 #include "core/at_exit.hpp"
-#include "tools/doctor/findings.hpp"
 #include "machine/network.hpp"
+#include "tools/doctor/findings.hpp"
 
 namespace headrace::doctor {
 namespace {

@@ -1,9 +1,9 @@
 #include "core/fail.hpp"
 #include "core/units.hpp"
-#include "tools/doctor/findings.hpp"
 #include "machine/network.hpp"
 #include "relay/plan.hpp"
 #include "source/ethernet/packet_socket.hpp"
+#include "tools/doctor/findings.hpp"
 #include "transport/ucx/capabilities.hpp"
 
 namespace headrace::doctor {

@@ -1,10 +1,10 @@
 #include <fmt/ranges.h>
 
-#include "tools/doctor/findings.hpp"
 #include "headrace/error.hpp"
+#include "tools/doctor/findings.hpp"
 #include "transport/ucx/capabilities.hpp"
-#include "transport/ucx/log.hpp"
 #include "transport/ucx/environment.hpp"
+#include "transport/ucx/log.hpp"
 
 namespace headrace::doctor {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "presets/sample.hpp"
 #include "layout/field.hpp"
+#include "presets/sample.hpp"
 
 namespace headrace::inspect {
 

@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "tools/inspect/counters.hpp"
 #include "presets/guess.hpp"
+#include "tools/inspect/counters.hpp"
 #include "tools/inspect/records.hpp"
 
 namespace headrace::inspect {

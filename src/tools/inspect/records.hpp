@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "tools/inspect/payload_bounds.hpp"
 #include "layout/field.hpp"
+#include "tools/inspect/payload_bounds.hpp"
 
 namespace headrace::inspect {
 

@@ -2,8 +2,8 @@
 
 #include <fmt/ranges.h>
 
-#include "tools/inspect/stream_finder.hpp"
 #include "source/capture/capture_datagrams.hpp"
+#include "tools/inspect/stream_finder.hpp"
 
 namespace headrace::inspect {
 namespace {

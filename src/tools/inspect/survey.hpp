@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "tools/inspect/trial.hpp"
 #include "source/packet/packet_selector.hpp"
+#include "tools/inspect/trial.hpp"
 
 namespace headrace::inspect {
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "assemble/assembler.hpp"
-#include "presets/guess.hpp"
 #include "layout/parser.hpp"
+#include "presets/guess.hpp"
 
 namespace headrace::inspect {
 

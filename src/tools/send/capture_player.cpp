@@ -4,9 +4,9 @@
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
+#include "source/capture/capture_datagrams.hpp"
 #include "tools/send/pacer.hpp"
 #include "tools/send/player.hpp"
-#include "source/capture/capture_datagrams.hpp"
 
 namespace headrace {
 namespace {

@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
-#include "tools/send/sender.hpp"
 #include "source/ethernet/packet_socket.hpp"
 #include "source/packet/packet_selector.hpp"
+#include "tools/send/sender.hpp"
 
 namespace headrace {
 

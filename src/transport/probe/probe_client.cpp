@@ -2,16 +2,16 @@
 
 #include <array>
 
-#include "core/liveness_socket.hpp"
 #include "core/fail.hpp"
+#include "core/liveness_socket.hpp"
 #include "core/units.hpp"
-#include "transport/ucx/channel.hpp"
-#include "transport/subscribe/connector.hpp"
-#include "transport/ucx/pool_mapping.hpp"
 #include "transport/path/path.hpp"
-#include "transport/ucx/shared_pool.hpp"
 #include "transport/path/path_diagnosis.hpp"
+#include "transport/subscribe/connector.hpp"
+#include "transport/ucx/channel.hpp"
 #include "transport/ucx/environment.hpp"
+#include "transport/ucx/pool_mapping.hpp"
+#include "transport/ucx/shared_pool.hpp"
 
 namespace headrace {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/address.hpp"
-#include "transport/wire/protocol.hpp"
 #include "transport/ucx/capabilities.hpp"
+#include "transport/wire/protocol.hpp"
 
 namespace headrace {
 

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "core/at_exit.hpp"
-#include "core/liveness_socket.hpp"
 #include "core/fail.hpp"
+#include "core/liveness_socket.hpp"
 #include "memory/gpu.hpp"
 #include "transport/path/path.hpp"
 #include "transport/ucx/capabilities.hpp"

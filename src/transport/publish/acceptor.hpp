@@ -10,8 +10,8 @@
 #include "core/guarded.hpp"
 #include "core/log.hpp"
 #include "core/thread.hpp"
-#include "transport/wire/control_socket.hpp"
 #include "transport/probe/probe_server.hpp"
+#include "transport/wire/control_socket.hpp"
 
 namespace headrace {
 

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "core/liveness_socket.hpp"
 #include "core/histogram.hpp"
-#include "transport/publish/credit.hpp"
+#include "core/liveness_socket.hpp"
 #include "transport/publish/acceptor.hpp"
+#include "transport/publish/credit.hpp"
 #include "transport/publish/outgoing_batch.hpp"
 #include "transport/ucx/shared_pool.hpp"
 

@@ -12,8 +12,8 @@
 #include "core/log.hpp"
 #include "core/units.hpp"
 #include "transport/publish/outgoing_batch.hpp"
-#include "transport/wire/protocol.hpp"
 #include "transport/publish/slot.hpp"
+#include "transport/wire/protocol.hpp"
 
 namespace headrace {
 

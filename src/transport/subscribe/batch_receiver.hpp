@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "transport/ucx/channel.hpp"
 #include "transport/subscribe/receive_buffer.hpp"
 #include "transport/subscribe/release_queue.hpp"
+#include "transport/ucx/channel.hpp"
 
 namespace headrace {
 

@@ -4,10 +4,10 @@
 #include <array>
 
 #include "core/fail.hpp"
+#include "transport/ucx/environment.hpp"
+#include "transport/ucx/log.hpp"
 #include "transport/wire/control_socket.hpp"
 #include "transport/wire/token.hpp"
-#include "transport/ucx/log.hpp"
-#include "transport/ucx/environment.hpp"
 
 namespace headrace {
 

@@ -6,8 +6,8 @@
 
 #include "core/address.hpp"
 #include "core/doorbell.hpp"
-#include "transport/wire/protocol.hpp"
 #include "transport/ucx/ucx.hpp"
+#include "transport/wire/protocol.hpp"
 
 namespace headrace {
 

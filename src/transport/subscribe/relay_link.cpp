@@ -5,8 +5,8 @@
 
 #include "core/fail.hpp"
 #include "core/units.hpp"
-#include "transport/ucx/pool_mapping.hpp"
 #include "transport/ucx/capabilities.hpp"
+#include "transport/ucx/pool_mapping.hpp"
 
 namespace headrace {
 namespace {

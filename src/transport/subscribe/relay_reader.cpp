@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "transport/subscribe/connector.hpp"
 #include "transport/path/path.hpp"
+#include "transport/subscribe/connector.hpp"
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/environment.hpp"
 

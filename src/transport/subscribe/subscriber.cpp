@@ -7,8 +7,8 @@
 #include "core/fail.hpp"
 #include "core/ledger.hpp"
 #include "core/units.hpp"
-#include "transport/wire/invitation.hpp"
 #include "transport/subscribe/relay_reader.hpp"
+#include "transport/wire/invitation.hpp"
 
 namespace headrace {
 namespace {

@@ -10,8 +10,8 @@
 #include "core/fail.hpp"
 #include "machine/network.hpp"
 #include "memory/gpu.hpp"
-#include "transport/ucx/ucx.hpp"
 #include "transport/ucx/environment.hpp"
+#include "transport/ucx/ucx.hpp"
 
 namespace headrace {
 namespace {

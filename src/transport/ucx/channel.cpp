@@ -3,8 +3,8 @@
 #include <array>
 #include <utility>
 
-#include "core/liveness_socket.hpp"
 #include "core/fail.hpp"
+#include "core/liveness_socket.hpp"
 
 namespace headrace {
 namespace {

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "transport/wire/protocol.hpp"
 #include "transport/ucx/ucx.hpp"
+#include "transport/wire/protocol.hpp"
 
 namespace headrace {
 

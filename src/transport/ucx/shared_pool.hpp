@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "transport/publish/pool_usage.hpp"
-#include "transport/wire/protocol.hpp"
 #include "transport/ucx/ucx.hpp"
+#include "transport/wire/protocol.hpp"
 
 namespace headrace {
 
