@@ -10,7 +10,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kMostDatasetsNamed = 12;
+constexpr std::size_t kMaxDatasetsNamed = 12;
 
 Hdf5Handle open_file(const std::filesystem::path& path) {
   const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT);
@@ -27,7 +27,7 @@ std::vector<std::string> some_datasets(hid_t file) {
   const auto visit = [](hid_t group, const char* name, const H5L_info_t*, void* list) -> herr_t {
     auto& found = *static_cast<std::vector<std::string>*>(list);
     if (has_dataset(group, name)) found.push_back(std::string("/") + name);
-    return found.size() < kMostDatasetsNamed ? 0 : 1;
+    return found.size() < kMaxDatasetsNamed ? 0 : 1;
   };
   H5Lvisit(file, H5_INDEX_NAME, H5_ITER_INC, visit, &names);
   return names;

@@ -9,7 +9,7 @@ namespace headrace {
 namespace {
 
 constexpr std::uint32_t kLongestHeader = 65536;
-constexpr std::size_t kMostNpyAxes = 32;
+constexpr std::size_t kMaxNpyAxes = 32;
 
 /// The Python dictionary at the start of the file.
 class NpyHeader {
@@ -55,7 +55,7 @@ class NpyHeader {
     for (rest.remove_prefix(1); !rest.starts_with(')');) {
       const auto [next, error] =
           std::from_chars(rest.data(), rest.data() + rest.size(), lengths.emplace_back());
-      if (error != std::errc{} || lengths.size() > kMostNpyAxes) refuse();
+      if (error != std::errc{} || lengths.size() > kMaxNpyAxes) refuse();
       rest.remove_prefix(static_cast<std::size_t>(next - rest.data()));
       if (rest.starts_with('L')) rest.remove_prefix(1);  // From Python 2.
       if (rest.starts_with(',')) rest.remove_prefix(1);

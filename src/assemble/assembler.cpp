@@ -180,7 +180,7 @@ Fit Assembler::fit(Spot spot, Fragment fragment) {
 }
 
 bool Assembler::must_wait(const Port& port, Spot spot) {
-  if (ports_.size() == 1 || table_.open_frames() + rules_.least_slots() < rules_.slots ||
+  if (ports_.size() == 1 || table_.open_frames() + rules_.min_slots() < rules_.slots ||
       table_.is_open(spot.run->frame_at(spot.index))) {
     return false;
   }

@@ -23,13 +23,13 @@ struct AssemblyRules {
   Duration timeout = 200ms;
   /// Ports that are waited for from the start. Others count from their first packet.
   std::uint32_t ports = 1;
-  /// The most frames open at once; at least `least_slots`.
+  /// The most frames open at once; at least `min_slots`.
   std::uint32_t slots = 0;
   /// How many values each fragment's `kept` has.
   std::uint32_t kept_fields = 0;
 
   /// Frames are open from a window behind the slowest port to a window ahead of it.
-  [[nodiscard]] std::uint32_t least_slots() const { return 2 * window + ports + 2; }
+  [[nodiscard]] std::uint32_t min_slots() const { return 2 * window + ports + 2; }
 };
 
 /// How long a fragment's bytes stay where they are.

@@ -6,7 +6,7 @@ namespace headrace {
 namespace {
 
 constexpr std::size_t kLacksRemembered = 256;
-constexpr std::size_t kMostWildPackets = 3;
+constexpr std::size_t kMaxWildPackets = 3;
 
 }  // namespace
 
@@ -39,7 +39,7 @@ FrameTable::Fit FrameTable::fit(FrameKey key, const Fragment& fragment) {
   }
   const bool recent =
       key.run == last_closed_->run && key.number >= first_number_ &&
-      last_closed_->number - key.number <= rules_.window * (step_ != 0 ? step_ : least_step_);
+      last_closed_->number - key.number <= rules_.window * (step_ != 0 ? step_ : min_step_);
   return recent ? Fit::taken : Fit::too_late;
 }
 
@@ -76,7 +76,7 @@ bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment,
 
 bool FrameTable::follows_last(FrameKey key) const {
   if (!last_closed_ || last_closed_->run != key.run) return false;
-  return (key.number - last_closed_->number) / 2 < (step_ != 0 ? step_ : least_step_);
+  return (key.number - last_closed_->number) / 2 < (step_ != 0 ? step_ : min_step_);
 }
 
 bool FrameTable::oldest_passed_by(FrameKey slowest, std::uint32_t frames) const {
@@ -107,9 +107,9 @@ bool FrameTable::oldest_may_be_wild() const {
   const bool small_gap = step_ == 0 || (oldest.key.number - last_closed_->number) / step_ <= 3;
   if (complete && small_gap && oldest.latest_packet >= last_closed_packet_) return false;
   const auto neighbours = [&](const OpenFrame* first, const OpenFrame* second) {
-    return second->key.number - first->key.number <= std::max(step_, least_step_);
+    return second->key.number - first->key.number <= std::max(step_, min_step_);
   };
-  return order_.size() <= kMostWildPackets &&
+  return order_.size() <= kMaxWildPackets &&
          std::ranges::all_of(order_, [](const OpenFrame* frame) { return frame->packets == 1; }) &&
          std::ranges::adjacent_find(order_, neighbours) == order_.end();
 }
@@ -133,7 +133,7 @@ void FrameTable::close_oldest() {
     const std::int64_t gap = frame.key.number - before;
     last_id_ += static_cast<std::uint64_t>(gap);
     if (step_ == 0) {
-      least_step_ = least_step_ == 0 ? gap : std::min(least_step_, gap);
+      min_step_ = min_step_ == 0 ? gap : std::min(min_step_, gap);
     } else if (gap / step_ > 1) {
       counts_.missing += missing_before(last_id_, gap);
       remember({{frame.key.run, before + 1}, {frame.key.run, frame.key.number - 1}, {}});

@@ -81,8 +81,8 @@ class FrameTable {
 
   AssemblyRules rules_;
   FrameSink& sink_;
-  std::int64_t step_;            // 0 for uneven steps.
-  std::int64_t least_step_ = 0;  // The shortest seen, where steps are uneven.
+  std::int64_t step_;          // 0 for uneven steps.
+  std::int64_t min_step_ = 0;  // The shortest seen, where steps are uneven.
   std::vector<OpenFrame> frames_;
   std::vector<OpenFrame*> unused_;
   std::deque<OpenFrame*> order_;

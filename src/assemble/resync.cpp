@@ -11,7 +11,7 @@ namespace {
 
 using Fit = FrameTable::Fit;
 
-constexpr std::size_t kMostClaims = 4;
+constexpr std::size_t kMaxCandidates = 4;
 constexpr std::int64_t kLongestRun = std::int64_t{1} << 60U;
 
 }  // namespace
@@ -55,7 +55,7 @@ void Assembler::doubt(Port& port, const Fragment& fragment, Claim::Kind kind,
   auto claim = std::ranges::find_if(
       port.claims, [&](const Claim& held) { return agree(held.latest(), fragment); });
   if (claim == port.claims.end()) {
-    if (port.claims.size() == kMostClaims) {
+    if (port.claims.size() == kMaxCandidates) {
       const auto weakest = std::ranges::min_element(port.claims, {}, &Claim::size);
       dismiss(port, *weakest);
       port.claims.erase(weakest);

@@ -12,8 +12,8 @@ constexpr std::uint32_t kMany = 16;
 constexpr std::uint64_t kRepeatedFrames = 4;
 // Beyond both of these the stream is plainly elsewhere, however expected each packet was.
 // They also bound the copies.
-constexpr std::size_t kMostPackets = 256;
-constexpr std::uint64_t kMostFrames = 8;
+constexpr std::size_t kMaxPackets = 256;
+constexpr std::uint64_t kMaxFrames = 8;
 
 }  // namespace
 
@@ -49,7 +49,7 @@ void Claim::contradict() {
 
 bool Claim::proven(std::uint32_t frame_bytes, std::uint64_t share) const {
   if (refuted()) return false;
-  if (size() > kMostPackets && payloads_.size() > kMostFrames * frame_bytes) return true;
+  if (size() > kMaxPackets && payloads_.size() > kMaxFrames * frame_bytes) return true;
   switch (kind_) {
     case Kind::beginning:
       return witnesses_ >= kSeveral;
@@ -75,7 +75,7 @@ bool Claim::refuted() const {
   // One packet sent over and over must not pile up, nor must reordered ones that prove nothing.
   if (echoes_ >= kMany && echoes_ > size() * 3 / 4) return true;
   // Placeable packets go in before their frames can close.
-  if (holds_placeable_) return contradicted() || (witnesses_ == 0 && size() >= kMostPackets);
+  if (holds_placeable_) return contradicted() || (witnesses_ == 0 && size() >= kMaxPackets);
   return contradictions_ >= (kind_ == Kind::repeat ? kSeveral : kMany);
 }
 

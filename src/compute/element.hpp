@@ -153,9 +153,9 @@ template <typename T>
 inline constexpr T kInvalid =
     std::is_signed_v<T> ? std::numeric_limits<T>::min() : std::numeric_limits<T>::max();
 template <typename T>
-inline constexpr T kLeast = std::numeric_limits<T>::min();
+inline constexpr T kMin = std::numeric_limits<T>::min();
 template <typename T>
-inline constexpr T kMost = std::numeric_limits<T>::max();
+inline constexpr T kMax = std::numeric_limits<T>::max();
 
 /// An integer on its way between two integer types. Float32 would lose bits of the wide ones.
 struct Whole {
@@ -172,15 +172,15 @@ HEADRACE_PORTABLE void decode(T element, bool marks, float& number) {
 template <typename T>
 HEADRACE_PORTABLE void decode(T element, bool marks, Whole& number) {
   number = {static_cast<std::int64_t>(element), marks && element == kInvalid<T>};
-  if (std::is_unsigned_v<T> && number.value < 0) number.value = kMost<std::int64_t>;
+  if (std::is_unsigned_v<T> && number.value < 0) number.value = kMax<std::int64_t>;
 }
 
 /// A valid value must not look like the mark.
 template <typename T>
 HEADRACE_PORTABLE T settle(T element, bool invalid, bool marks) {
   const T reserved = marks ? 1 : 0;
-  const T valid = std::is_signed_v<T> ? clamp<T>(element, kLeast<T> + reserved, kMost<T>)
-                                      : clamp<T>(element, kLeast<T>, kMost<T> - reserved);
+  const T valid = std::is_signed_v<T> ? clamp<T>(element, kMin<T> + reserved, kMax<T>)
+                                      : clamp<T>(element, kMin<T>, kMax<T> - reserved);
   return invalid ? (marks ? kInvalid<T> : T{}) : valid;
 }
 
@@ -194,10 +194,10 @@ HEADRACE_PORTABLE T saturate(float number) {
     return std::is_signed_v<T> ? __float2ll_rn(number) : __float2ull_rn(number);
   }
 #else
-  const bool high = number >= static_cast<float>(kMost<T>);
-  const bool inside = !high && number > static_cast<float>(kLeast<T>);
+  const bool high = number >= static_cast<float>(kMax<T>);
+  const bool inside = !high && number > static_cast<float>(kMin<T>);
   const auto rounded = static_cast<T>(rintf(inside ? number : 0));
-  return inside ? rounded : high ? kMost<T> : kLeast<T>;
+  return inside ? rounded : high ? kMax<T> : kMin<T>;
 #endif
 }
 
@@ -209,8 +209,8 @@ HEADRACE_PORTABLE void encode(float number, bool marks, T& element) {
   } else if constexpr (std::is_floating_point_v<T>) {
     element = number != number ? static_cast<T>(kNan) : number;
   } else if constexpr (sizeof(T) <= 2) {
-    const float least = marks && std::is_signed_v<T> ? kLeast<T> + 1 : kLeast<T>;
-    const float most = marks && std::is_unsigned_v<T> ? kMost<T> - 1 : kMost<T>;
+    const float least = marks && std::is_signed_v<T> ? kMin<T> + 1 : kMin<T>;
+    const float most = marks && std::is_unsigned_v<T> ? kMax<T> - 1 : kMax<T>;
     const float known = number != number ? (marks ? kInvalid<T> : 0) : clamp(number, least, most);
     // Beside 1.5 x 2^23, a float32's last bit is worth 1. This is faster than a conversion.
     element = static_cast<T>(std::bit_cast<std::uint32_t>(known + 0x1.8p23F));
@@ -221,8 +221,8 @@ HEADRACE_PORTABLE void encode(float number, bool marks, T& element) {
 
 template <typename T>
 HEADRACE_PORTABLE void encode(Whole number, bool marks, T& element) {
-  constexpr std::int64_t kHighest = sizeof(T) == 8 ? kMost<std::int64_t> : kMost<T>;
-  element = settle(static_cast<T>(clamp<std::int64_t>(number.value, kLeast<T>, kHighest)),
+  constexpr std::int64_t kHighest = sizeof(T) == 8 ? kMax<std::int64_t> : kMax<T>;
+  element = settle(static_cast<T>(clamp<std::int64_t>(number.value, kMin<T>, kHighest)),
                    number.invalid, marks);
 }
 

@@ -10,8 +10,8 @@ Selection Selection::above(double threshold, Element element, std::uint32_t elem
   if (!is_integer(element.dtype)) return selection;
   with_integer_type(element.dtype, [&]<typename T>(T) {
     const Wide next = static_cast<Wide>(std::floor(clamp(threshold, -1e20, 1e20))) + 1;
-    const Wide least = std::max<Wide>(next, settle(kLeast<T>, false, element.marks));
-    const Wide most = +settle(kMost<T>, false, element.marks);
+    const Wide least = std::max<Wide>(next, settle(kMin<T>, false, element.marks));
+    const Wide most = +settle(kMax<T>, false, element.marks);
     selection.least = least <= most ? static_cast<std::uint64_t>(least) : 1;
     selection.most = least <= most ? static_cast<std::uint64_t>(most) : 0;
   });

@@ -22,15 +22,15 @@ struct Frames {
 
 /// Interleaved channels to a plane for each, each with its own mean and deviation.
 struct Planes {
-  static constexpr std::uint32_t kMostChannels = 64;
+  static constexpr std::uint32_t kMaxChannels = 64;
 
   Element from;
   Element to;
   std::uint32_t pixels = 0;
   std::uint32_t channels = 0;
   float scale = 1;
-  std::array<float, kMostChannels> mean{};
-  std::array<float, kMostChannels> per_deviation{};
+  std::array<float, kMaxChannels> mean{};
+  std::array<float, kMaxChannels> per_deviation{};
 
   [[nodiscard]] HEADRACE_PORTABLE float normal(float number, std::size_t channel) const {
     return fmaf(scale, number, -mean[channel]) * per_deviation[channel];
@@ -45,8 +45,8 @@ struct Box {
   std::uint32_t rows = 1;
   /// Of the rows, the fastest first.
   std::uint32_t axes = 0;
-  std::array<std::uint32_t, kMostAxes> lengths{};
-  std::array<std::uint32_t, kMostAxes> strides{};
+  std::array<std::uint32_t, kMaxAxes> lengths{};
+  std::array<std::uint32_t, kMaxAxes> strides{};
 
   [[nodiscard]] HEADRACE_PORTABLE std::uint32_t start_of(std::uint32_t row) const {
     std::uint32_t start = first_byte;

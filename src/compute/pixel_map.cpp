@@ -12,8 +12,8 @@ std::optional<Operation> rounding_to(Element element) {
   if (!is_integer(element.dtype)) return std::nullopt;
   Operation rounding{Operation::Kind::to_integer, 0, 0, element.marks ? kNan : 0};
   with_integer_type(element.dtype, [&]<typename T>(T) {
-    rounding.first = static_cast<float>(settle(kLeast<T>, false, element.marks));
-    rounding.second = static_cast<float>(settle(kMost<T>, false, element.marks));
+    rounding.first = static_cast<float>(settle(kMin<T>, false, element.marks));
+    rounding.second = static_cast<float>(settle(kMax<T>, false, element.marks));
   });
   return rounding;
 }
@@ -22,7 +22,7 @@ std::optional<Operation> rounding_to(Element element) {
 
 bool PixelMap::absorb(const PixelMap& next) {
   const bool calibrates = next.calibration.kind != Calibration::Kind::none;
-  if (whole || next.whole || next.packing.bits != 0 || count + next.count >= kMostOperations ||
+  if (whole || next.whole || next.packing.bits != 0 || count + next.count >= kMaxOperations ||
       (calibrates && calibration.kind != Calibration::Kind::none)) {
     return false;
   }

@@ -99,7 +99,7 @@ struct Calibration {
 };
 
 struct PixelMap {
-  static constexpr std::uint32_t kMostOperations = 12;
+  static constexpr std::uint32_t kMaxOperations = 12;
 
   Element from;
   Packing packing;
@@ -112,7 +112,7 @@ struct PixelMap {
   /// So many operations come before the calibration.
   std::uint32_t leading = 0;
   std::uint32_t count = 0;
-  std::array<Operation, kMostOperations> operations{};
+  std::array<Operation, kMaxOperations> operations{};
 
   void add(const Operation& operation) { operations.at(count++) = operation; }
   /// Takes on the work of the map that follows, if one pass can give the same results.

@@ -9,7 +9,7 @@ namespace headrace {
 
 bool Transform::can_do(DType dtype, std::span<const StageInfo> stages) {
   const bool takes_type = is_integer(dtype) || dtype == DType::float32 || dtype == DType::float64;
-  return stages.size() <= kMostSteps && std::ranges::all_of(stages, [&](const StageInfo& stage) {
+  return stages.size() <= kMaxSteps && std::ranges::all_of(stages, [&](const StageInfo& stage) {
            return takes_type && stage.type == "scale_offset";
          });
 }
@@ -17,7 +17,7 @@ bool Transform::can_do(DType dtype, std::span<const StageInfo> stages) {
 Transform Transform::of(DType dtype, bool big_endian, std::span<const StageInfo> stages) {
   if (!can_do(dtype, stages)) {
     reject("it follows the test pattern through up to {} `scale_offset` stages, and no others",
-           kMostSteps);
+           kMaxSteps);
   }
   Transform transform{dtype, big_endian && size_of(dtype) > 1};
   for (const StageInfo& stage : stages) {

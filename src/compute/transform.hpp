@@ -22,12 +22,12 @@ HEADRACE_PORTABLE T scale_offset(T element, ScaleOffset step) {
 }
 
 struct Transform {
-  static constexpr std::size_t kMostSteps = 8;
+  static constexpr std::size_t kMaxSteps = 8;
 
   DType dtype = DType::uint8;
   bool swap = false;
   std::uint32_t step_count = 0;
-  std::array<ScaleOffset, kMostSteps> steps{};
+  std::array<ScaleOffset, kMaxSteps> steps{};
 
   /// Whether it can stand for these stages.
   static bool can_do(DType dtype, std::span<const StageInfo> stages);

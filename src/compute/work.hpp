@@ -11,18 +11,18 @@ namespace headrace {
 
 /// What a back end does in one go: first the placements, then the finishes, then the holes.
 struct Work {
-  static constexpr std::size_t kMostPlacements = 16384;
-  static constexpr std::size_t kMostFinishes = 4096;
-  static constexpr std::size_t kMostHoles = 4096;
-  static constexpr std::size_t kMostCopiedBytes = 256 * kKiB;
+  static constexpr std::size_t kMaxPayloadCopies = 16384;
+  static constexpr std::size_t kMaxFinishes = 4096;
+  static constexpr std::size_t kMaxHoles = 4096;
+  static constexpr std::size_t kMaxCopiedBytes = 256 * kKiB;
   /// Payloads further apart than this are not in one span, and packet buffers keep this far apart.
   static constexpr std::size_t kWidestGap = 64 * kKiB;
   static constexpr std::uint32_t kCopied = ~0U;
 
   /// A train is cut into placements of up to this size, which suits one block of a kernel.
   static constexpr std::uint32_t kTrainPieceBytes = 8 * kKiB;
-  static constexpr std::size_t kMostPiecesOfATrain =
-      2 * Fragment::kMostTrainBytes / kTrainPieceBytes;
+  static constexpr std::size_t kMaxCopiesPerFragment =
+      2 * Fragment::kMaxCoalescedBytes / kTrainPieceBytes;
 
   /// A payload or a train of them, into an open frame.
   struct Placement {
@@ -53,7 +53,7 @@ struct Work {
     std::uint32_t size;
   };
 
-  Work() { copies.reserve(kMostCopiedBytes); }
+  Work() { copies.reserve(kMaxCopiedBytes); }
 
   /// With `copy`, the payload need not outlive the call. Without, it may be a train.
   void place(std::uint32_t slot, const Fragment& fragment, bool copy);
@@ -63,9 +63,9 @@ struct Work {
   }
   /// Whether one more of anything might not fit.
   [[nodiscard]] bool full() const {
-    return placements.size() + kMostPiecesOfATrain > kMostPlacements ||
-           finishes.size() == kMostFinishes || holes.size() == kMostHoles ||
-           copies.size() + 0x10000 > kMostCopiedBytes;
+    return placements.size() + kMaxCopiesPerFragment > kMaxPayloadCopies ||
+           finishes.size() == kMaxFinishes || holes.size() == kMaxHoles ||
+           copies.size() + 0x10000 > kMaxCopiedBytes;
   }
 
   std::vector<Placement> placements;

@@ -13,7 +13,7 @@ namespace headrace {
 namespace {
 
 constexpr std::uint64_t kFileVersion = 1;
-constexpr std::uint64_t kMostFrames = 65536;
+constexpr std::uint64_t kMaxFrames = 65536;
 
 Duration positive_duration(const Setting& setting) {
   const Duration duration = setting.as(parse_duration);
@@ -32,8 +32,8 @@ bool read_frame(const Setting& frame, StreamInfo& stream) {
       shape.refuse(fmt::format("a frame may have {} at most", format_size(kLargestFrame)));
     }
   }
-  if (stream.shape.empty() || stream.shape.size() > kMostAxes) {
-    shape.refuse(fmt::format("it needs 1 to {} lengths, as in [256, 256]", kMostAxes));
+  if (stream.shape.empty() || stream.shape.size() > kMaxAxes) {
+    shape.refuse(fmt::format("it needs 1 to {} lengths, as in [256, 256]", kMaxAxes));
   }
   const Setting* order = frame.find("byte_order");
   return order != nullptr && order->choice({"little", "big"}) == 1;
@@ -60,7 +60,7 @@ void read_assemble(const Setting& assemble, Config& config) {
     config.incomplete = static_cast<Incomplete>(incomplete->choice({"discard", "deliver"}));
   }
   if (const Setting* window = assemble.find("window")) {
-    config.window = static_cast<std::uint32_t>(window->count(1, kMostFrames));
+    config.window = static_cast<std::uint32_t>(window->count(1, kMaxFrames));
   }
   if (const Setting* timeout = assemble.find("timeout"))
     config.timeout = positive_duration(*timeout);
@@ -80,7 +80,7 @@ void read_compute(const Setting& compute, Config& config) {
     }
   }
   if (const Setting* batch = compute.find("batch")) {
-    config.batch = static_cast<std::uint32_t>(batch->count(1, kMostFrames));
+    config.batch = static_cast<std::uint32_t>(batch->count(1, kMaxFrames));
   }
   if (const Setting* timeout = compute.find("batch_timeout"))
     config.batch_timeout = timeout->as(parse_duration);
@@ -103,7 +103,7 @@ void read_admission(const Setting& output, const std::filesystem::path& folder, 
   if (const Setting* rails = find("rails"))
     config.rails = static_cast<std::uint32_t>(rails->count(1, 16));
   if (const Setting* most = find("max_consumers")) {
-    config.max_consumers = most->count(1, protocol::kMostConsumers);
+    config.max_consumers = most->count(1, protocol::kMaxConsumers);
   }
 }
 
@@ -123,7 +123,7 @@ void read_output(const Setting& output, const std::filesystem::path& folder, Con
     config.when_full = static_cast<WhenFull>(when_full->choice({"drop", "wait"}));
   }
   if (const Setting* wait_for = output.find("wait_for")) {
-    config.wait_for = wait_for->count(0, protocol::kMostConsumers);
+    config.wait_for = wait_for->count(0, protocol::kMaxConsumers);
     if (config.wait_for > config.max_consumers)
       wait_for->refuse("so many cannot come; raise output.max_consumers");
     if (config.wait_for > 0 && !config.listen)

@@ -76,8 +76,8 @@ void read_keep(const Setting& keep, LayoutSpec& spec) {
     if (std::ranges::count(spec.keep, field) > 0) item.refuse("it is listed twice");
     spec.keep.push_back(field);
   }
-  if (spec.keep.size() > kMostKeptFields)
-    keep.refuse(fmt::format("it may list {} fields", kMostKeptFields));
+  if (spec.keep.size() > kMaxKeptFields)
+    keep.refuse(fmt::format("it may list {} fields", kMaxKeptFields));
 }
 
 void read_accept(const Setting& accept, LayoutSpec& spec) {

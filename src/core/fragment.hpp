@@ -13,7 +13,7 @@ namespace headrace {
 inline constexpr std::size_t kMaxPorts = 64;
 inline constexpr std::size_t kMaxDatagramBytes = 65507;
 
-inline constexpr std::size_t kMostKeptFields = 16;
+inline constexpr std::size_t kMaxKeptFields = 16;
 
 /// Where a packet's bytes lie.
 enum class Residence : std::uint8_t {
@@ -39,7 +39,7 @@ struct Fragment {
   std::uint16_t train = 1;
   std::uint16_t stride = 0;
 
-  static constexpr std::uint32_t kMostTrainBytes = 128 * 1024;
+  static constexpr std::uint32_t kMaxCoalescedBytes = 128 * 1024;
 
   [[nodiscard]] std::uint32_t train_bytes() const { return std::uint32_t{train} * size; }
   /// Takes the first ones off the train.

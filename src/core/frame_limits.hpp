@@ -6,6 +6,6 @@
 namespace headrace {
 
 inline constexpr std::uint64_t kLargestFrame = std::uint64_t{1} << 30U;
-inline constexpr std::size_t kMostAxes = 16;
+inline constexpr std::size_t kMaxAxes = 16;
 
 }  // namespace headrace

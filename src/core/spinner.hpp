@@ -26,12 +26,12 @@ class Spinner {
 
  private:
   static constexpr Duration kLongest = 50us;
-  static constexpr unsigned kLeastCores = 8;
+  static constexpr unsigned kMinCores = 8;
   static constexpr unsigned kProbeEvery = 32;
   static constexpr unsigned kHighestScore = 64;
   static constexpr unsigned kFailure = 8;
 
-  bool may_spin_ = usable_cores() >= kLeastCores;
+  bool may_spin_ = usable_cores() >= kMinCores;
   unsigned score_ = 0;
   unsigned waits_ = 0;
 };

@@ -29,7 +29,7 @@ class StderrQueue {
   void add(std::string text, bool droppable) {
     std::unique_lock lock(mutex_);
     if (writing_ && droppable) return;
-    if (texts_.size() == kMostWaiting) {
+    if (texts_.size() == kMaxWaiting) {
       ++dropped_;
       return;
     }
@@ -50,7 +50,7 @@ class StderrQueue {
   }
 
  private:
-  static constexpr std::size_t kMostWaiting = 1024;
+  static constexpr std::size_t kMaxWaiting = 1024;
 
   static void write_whole(std::string_view text) {
     while (!text.empty()) {

@@ -13,9 +13,9 @@ namespace headrace {
 namespace {
 
 // Enough to go on while another process has the GPU's time slice.
-constexpr std::size_t kMostTrays = 64;
+constexpr std::size_t kMaxScratchBuffers = 64;
 // Each frame takes this share of the pool at least, so that tiny ones cannot queue without end.
-constexpr std::size_t kMostFramesInPool = 1U << 18U;
+constexpr std::size_t kMaxFramesInPool = 1U << 18U;
 constexpr std::size_t kIndexBytes = sizeof(std::uint32_t);
 
 /// Gives a frame its two parts, and a size that leaves the next one aligned.
@@ -34,9 +34,10 @@ class SiftingPacker final : public Packer {
         from_bytes_(options.chain.input.bytes()),
         to_bytes_(options.chain.output_bytes()),
         tray_bytes_(round_up<std::size_t>(options.batch * to_bytes_, 256)),
-        tray_count_(options.gpu ? std::clamp<std::size_t>(
-                                      options.pool.buffer().size() / 2 / tray_bytes_, 2, kMostTrays)
-                                : 1),
+        tray_count_(options.gpu
+                        ? std::clamp<std::size_t>(options.pool.buffer().size() / 2 / tray_bytes_, 2,
+                                                  kMaxScratchBuffers)
+                        : 1),
         trays_(processor_.memory(), tray_count_ * tray_bytes_),
         verdicts_(options.gpu ? MemoryKind::pinned : MemoryKind::host,
                   tray_count_ * 2 * options.batch * sizeof(std::uint32_t)),
@@ -125,7 +126,7 @@ class SiftingPacker final : public Packer {
     for (count = frames.size();; count /= 2) {
       std::uint64_t bytes = frames.first(count).bytes();
       if (sparse) {
-        const std::uint64_t least = count * (pool.buffer().size() / kMostFramesInPool + 1);
+        const std::uint64_t least = count * (pool.buffer().size() / kMaxFramesInPool + 1);
         bytes = round_up<std::uint64_t>(std::max(bytes, least), 16);
       }
       auto lease = pool.borrow(1, bytes, count == 1 ? patience : Duration{});

@@ -23,8 +23,8 @@ Lane::Lane(std::unique_ptr<Feed> feed, Parser parser, std::uint16_t index, Doorb
       keep_(parser_.layout().spec().keep),
       index_(index),
       engine_(engine),
-      most_per_burst_(Burst::kMostDatagrams * parser_.layout().most_fragments()),
-      fragments_(std::max(kFragmentsQueued, 2 * most_per_burst_)),
+      max_per_burst_(Burst::kMaxDatagrams * parser_.layout().max_fragments()),
+      fragments_(std::max(kFragmentsQueued, 2 * max_per_burst_)),
       kept_(fragments_.capacity() * keep_.size()) {}
 
 Lane::~Lane() { abandon(); }
@@ -46,7 +46,7 @@ void Lane::start() {
 }
 
 bool Lane::has_room() {
-  return bursts_.room() > 0 && fragments_.room() >= most_per_burst_ && feed_->has_room();
+  return bursts_.room() > 0 && fragments_.room() >= max_per_burst_ && feed_->has_room();
 }
 
 bool Lane::under_pressure() const {

@@ -76,7 +76,7 @@ class Lane {
   std::uint16_t index_;
   Doorbell& engine_;
   SpscQueue<ParsedBurst> bursts_{1U << 15U};
-  std::size_t most_per_burst_;
+  std::size_t max_per_burst_;
   SpscQueue<Fragment> fragments_;
   SpscQueue<std::uint64_t> kept_;
   std::vector<Fragment> parsed_;

@@ -4,7 +4,8 @@ namespace headrace {
 namespace {
 
 bool has_room_for_one_more(const Fragment& train) {
-  return train.train_bytes() + train.size <= Fragment::kMostTrainBytes && train.train < UINT16_MAX;
+  return train.train_bytes() + train.size <= Fragment::kMaxCoalescedBytes &&
+         train.train < UINT16_MAX;
 }
 
 }  // namespace
@@ -25,7 +26,7 @@ bool couple(Fragment& train, const Fragment& next) {
 }
 
 TrainFollower::TrainFollower(const Layout& layout)
-    : frame_bytes_(layout.frame_bytes()), header_bytes_(layout.most_bytes_read()) {
+    : frame_bytes_(layout.frame_bytes()), header_bytes_(layout.max_bytes_read()) {
   const LayoutSpec& spec = layout.spec();
   if (spec.code.make || !spec.position.is_linear()) return;
   FieldSet fixed = spec.id.fields() | spec.payload_at.fields();

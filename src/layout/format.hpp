@@ -28,7 +28,7 @@ struct Reading {
     std::uint32_t size;
     std::uint32_t position;
   };
-  static constexpr std::size_t kMostSegments = 64;
+  static constexpr std::size_t kMaxSegments = 64;
 
   /// `text` has a `{}` for each number. It is put together only if somebody asks.
   Verdict because(Verdict verdict, const char* text, std::uint64_t first = 0,
@@ -85,6 +85,6 @@ inline std::uint32_t even_share(std::uint64_t bytes, std::uint32_t most, std::ui
   return unit;
 }
 
-inline constexpr std::uint32_t kUsualPayload = 8192;
+inline constexpr std::uint32_t kDefaultPayload = 8192;
 
 }  // namespace headrace

@@ -11,7 +11,7 @@ namespace {
 
 // A position in smaller steps than this is an offset, not a packet number.
 constexpr std::uint32_t kSmallestNumberedPayload = 32;
-constexpr std::uint32_t kMostPieces = 1U << 22U;
+constexpr std::uint32_t kMaxPieces = 1U << 22U;
 
 std::optional<std::uint64_t> accepted(const LayoutSpec& spec, std::size_t field) {
   const auto rule = std::ranges::find(spec.accept, field, &LayoutSpec::Accept::field);
@@ -20,7 +20,7 @@ std::optional<std::uint64_t> accepted(const LayoutSpec& spec, std::size_t field)
 
 Wide natural_payload(const Layout& layout) {
   const std::uint32_t frame = layout.frame_bytes();
-  const std::uint32_t size = std::min(frame, kUsualPayload);
+  const std::uint32_t size = std::min(frame, kDefaultPayload);
   if (layout.numbering().counts != Numbering::Counts::frames) return even_share(frame, size);
   const Wide stride = layout.spec().position.range().stride;
   if (stride == 0) return frame;
@@ -76,7 +76,7 @@ void HeaderWriter::choose_sizes(std::uint32_t payload_bytes) {
   }
   const Wide trailer = length ? *length - header - payload : spec.trailer;
   if (header < 0 || payload <= 0 || trailer < 0 || header + payload + trailer > kMaxDatagramBytes ||
-      layout_.frame_bytes() / payload > kMostPieces) {
+      layout_.frame_bytes() / payload > kMaxPieces) {
     reject(
         "a header of {} bytes, a payload of {} and a trailer of {} make no usable datagram; "
         "check layout.payload and test_pattern.payload",

@@ -36,7 +36,7 @@ Layout::Layout(LayoutSpec spec, std::uint32_t frame_bytes)
   }
 }
 
-std::uint32_t Layout::most_bytes_read() const {
+std::uint32_t Layout::max_bytes_read() const {
   std::uint32_t most = std::max(header_bytes_, spec_.code.longest_header);
   for (const LayoutSpec::Accept& rule : spec_.accept)
     most = std::max(most, spec_.fields[rule.field].end());

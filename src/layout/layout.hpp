@@ -72,7 +72,7 @@ class Layout {
   [[nodiscard]] const std::vector<std::size_t>& fields_in_use() const { return fields_in_use_; }
   [[nodiscard]] std::uint32_t header_bytes() const { return header_bytes_; }
   /// A parser reads no further into a datagram, and no payload starts earlier.
-  [[nodiscard]] std::uint32_t most_bytes_read() const;
+  [[nodiscard]] std::uint32_t max_bytes_read() const;
   [[nodiscard]] std::uint32_t earliest_payload() const;
   [[nodiscard]] bool counts_from_first() const {
     return spec_.code.counts_from_first ||
@@ -82,8 +82,8 @@ class Layout {
   [[nodiscard]] bool can_be_dealt() const {
     return numbering_.can_be_dealt() && !counts_from_first();
   }
-  [[nodiscard]] std::size_t most_fragments() const {
-    return spec_.code.scatters ? Reading::kMostSegments : 1;
+  [[nodiscard]] std::size_t max_fragments() const {
+    return spec_.code.scatters ? Reading::kMaxSegments : 1;
   }
   [[nodiscard]] std::unique_ptr<Format> make_format() const {
     return spec_.code.make ? spec_.code.make(spec_) : nullptr;

@@ -16,16 +16,16 @@ namespace headrace {
 namespace {
 
 // Each client takes a thread, however slowly it speaks.
-constexpr std::size_t kMostHttpThreads = 32;
-constexpr std::size_t kMostRequestsWaiting = 64;
+constexpr std::size_t kMaxHttpThreads = 32;
+constexpr std::size_t kMaxRequestsWaiting = 64;
 
 /// Older versions of the library cannot bound their queue, or start threads as needed.
 template <typename Pool = httplib::ThreadPool>
 httplib::TaskQueue* make_http_threads() {
   if constexpr (std::is_constructible_v<Pool, std::size_t, std::size_t, std::size_t>) {
-    return new Pool(2, kMostHttpThreads, kMostRequestsWaiting);
+    return new Pool(2, kMaxHttpThreads, kMaxRequestsWaiting);
   } else {
-    return new Pool(kMostHttpThreads);
+    return new Pool(kMaxHttpThreads);
   }
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::uint64_t kLongestSide = 256;
 constexpr std::uint64_t kLongestCurve = 1024;
-constexpr std::uint64_t kMostChannels = 4;
+constexpr std::uint64_t kMaxChannels = 4;
 
 /// Where each value of a frame goes in its picture.
 class Canvas {
@@ -19,7 +19,7 @@ class Canvas {
   explicit Canvas(const StreamInfo& stream) {
     std::vector<std::uint64_t> shape = stream.shape;
     std::erase(shape, 1);
-    if (shape.size() > 2 && shape.back() <= kMostChannels) {
+    if (shape.size() > 2 && shape.back() <= kMaxChannels) {
       channels_ = shape.back();
       shape.pop_back();
     }

@@ -15,7 +15,7 @@ HeadWriter::HeadWriter(const PatternPackets& packets, std::uint64_t epoch)
     return piece.position % Pattern::kWordBytes == 0 &&
            piece.size >= Pattern::kStampWords * Pattern::kWordBytes;
   };
-  if (packets.plays_signal() || packets.pattern().header_bytes != 0 || words_ > kMostWords ||
+  if (packets.plays_signal() || packets.pattern().header_bytes != 0 || words_ > kMaxWords ||
       !std::ranges::all_of(writer.pieces(), has_whole_stamp)) {
     return;
   }

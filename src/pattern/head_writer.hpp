@@ -20,8 +20,8 @@ class HeadWriter {
   void write(std::byte* packet, std::size_t piece) const;
 
  private:
-  static constexpr std::size_t kMostWords = 8;
-  using Header = std::array<std::uint64_t, kMostWords>;
+  static constexpr std::size_t kMaxWords = 8;
+  using Header = std::array<std::uint64_t, kMaxWords>;
 
   [[nodiscard]] Header header_of(std::uint64_t frame, std::size_t piece) const;
   [[nodiscard]] Header predicted(std::size_t piece) const;

@@ -10,10 +10,10 @@ namespace headrace {
 namespace {
 
 std::array<std::uint32_t, 2> read_pair(const Setting& pair, std::string_view meaning) {
-  constexpr std::uint64_t kMost = 4096;
+  constexpr std::uint64_t kMax = 4096;
   if (pair.items().size() != 2) pair.refuse(fmt::format("it needs two numbers: {}", meaning));
-  return {static_cast<std::uint32_t>(pair.items()[0].count(1, kMost)),
-          static_cast<std::uint32_t>(pair.items()[1].count(1, kMost))};
+  return {static_cast<std::uint32_t>(pair.items()[0].count(1, kMax)),
+          static_cast<std::uint32_t>(pair.items()[1].count(1, kMax))};
 }
 
 SlsOptions read_sls(const Setting& layout) {

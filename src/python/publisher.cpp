@@ -70,8 +70,8 @@ std::size_t count_frames(const std::vector<Array>& arrays, const ArrayType& fram
 
 /// One core copies a few GB/s into memory that consumers have just read.
 void copy_with_spare_cores(std::byte* to, const std::byte* from, std::size_t bytes) {
-  static const std::size_t most_threads = std::clamp<std::size_t>(usable_cores() / 4, 1, 4);
-  const std::size_t threads = std::clamp<std::size_t>(bytes / kMiB, 1, most_threads);
+  static const std::size_t max_threads = std::clamp<std::size_t>(usable_cores() / 4, 1, 4);
+  const std::size_t threads = std::clamp<std::size_t>(bytes / kMiB, 1, max_threads);
   const std::size_t share = bytes / threads;
   std::vector<std::jthread> helpers;
   for (; helpers.size() + 1 < threads; to += share, from += share, bytes -= share)

@@ -43,7 +43,7 @@ struct FeedMaker {
     for (auto& queue : make_ethernet_queues(ethernet, plan.ring_bytes, plan.gpu.has_value())) {
       const bool in_place = !plan.gpu || queue->traits().memory[0] == MemoryKind::pinned;
       lend(std::move(queue), ethernet.filter,
-           in_place ? std::max(LentFeed::kLeastRingBytes, plan.ring_bytes / 2) : plan.ring_bytes);
+           in_place ? std::max(LentFeed::kMinRingBytes, plan.ring_bytes / 2) : plan.ring_bytes);
     }
   }
 
@@ -55,7 +55,7 @@ struct FeedMaker {
   void lend(std::unique_ptr<PacketQueue> queue, const PacketFilter& filter,
             std::size_t ring_bytes) {
     LentFeed::Options options{filter,
-                              config.layout->most_bytes_read(),
+                              config.layout->max_bytes_read(),
                               config.layout->earliest_payload(),
                               tick(),
                               plan.packet_memory,

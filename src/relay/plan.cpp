@@ -12,12 +12,12 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kUsualWindow = 32;
-constexpr std::size_t kUsualBatchBytes = 2 * kMiB;
+constexpr std::size_t kDefaultWindow = 32;
+constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
 // Each stage costs a launch or more for each batch.
 constexpr std::size_t kStagedBatchBytes = 8 * kMiB;
-constexpr std::size_t kMostStageBytes = 4 * kGiB;
-constexpr std::size_t kLeastBatches = 4;
+constexpr std::size_t kMaxStageBytes = 4 * kGiB;
+constexpr std::size_t kMinBatches = 4;
 
 Gpu open_gpu(int index, const std::string& place) {
   try {
@@ -98,17 +98,19 @@ void Plan::divide_memory(const Config& config) {
   const std::size_t slot = BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes();
   const std::size_t bound = config.pool_bytes ? config.pool_bytes->value : 4 * kGiB;
   // Defaults shrink to fit large frames or a small pool; what the file asks for never does.
-  rules.window = config.window.value_or(std::clamp<std::size_t>(bound / 4 / slot, 1, kUsualWindow));
+  rules.window =
+      config.window.value_or(std::clamp<std::size_t>(bound / 4 / slot, 1, kDefaultWindow));
   const std::size_t widest = config.chain.widest_bytes();
-  const std::size_t usual_batch = gpu && config.runs_chain ? kStagedBatchBytes : kUsualBatchBytes;
+  const std::size_t default_batch =
+      gpu && config.runs_chain ? kStagedBatchBytes : kDefaultBatchBytes;
   batch = config.batch.value_or(std::clamp<std::size_t>(
-      std::min(usual_batch / rules.frame_bytes, bound / 16 / widest), 1, 256));
-  if (config.runs_chain && batch * widest > kMostStageBytes) {
+      std::min(default_batch / rules.frame_bytes, bound / 16 / widest), 1, 256));
+  if (config.runs_chain && batch * widest > kMaxStageBytes) {
     reject("a batch of {} would take {} in the stages, and may take {}; lower compute.batch", batch,
-           format_size(batch * widest), format_size(kMostStageBytes));
+           format_size(batch * widest), format_size(kMaxStageBytes));
   }
-  const std::size_t least_pool = kLeastBatches * batch * frame;
-  const std::size_t least = rules.least_slots() * slot + least_pool;
+  const std::size_t min_pool = kMinBatches * batch * frame;
+  const std::size_t least = rules.min_slots() * slot + min_pool;
   if (config.pool_bytes && least > bound) {
     reject(
         "{}: {} is too small: a window of {} frames and batches of {} need {}. Raise it, or lower "
@@ -120,12 +122,12 @@ void Plan::divide_memory(const Config& config) {
   std::size_t spare = rules.ports > 1 ? (gpu ? 256 : 32) * kMiB : 0;
   if (config.pool_bytes) spare = std::min(spare, (bound - least) / 4);
   rules.slots =
-      rules.least_slots() + static_cast<std::uint32_t>(std::min<std::size_t>(spare / slot, 4096));
+      rules.min_slots() + static_cast<std::uint32_t>(std::min<std::size_t>(spare / slot, 4096));
 
-  constexpr std::size_t kMostFramesByDefault = 1U << 18U;  // Each has metadata too.
+  constexpr std::size_t kMaxFramesByDefault = 1U << 18U;  // Each has metadata too.
   const std::size_t roomy = pool_memory == MemoryKind::device ? 2 * kGiB : kGiB;
-  const std::size_t usual = std::min(gpu ? roomy : 256 * kMiB, kMostFramesByDefault * frame);
-  pool_bytes = config.pool_bytes ? bound - rules.slots * slot : std::max(usual, 2 * least_pool);
+  const std::size_t usual = std::min(gpu ? roomy : 256 * kMiB, kMaxFramesByDefault * frame);
+  pool_bytes = config.pool_bytes ? bound - rules.slots * slot : std::max(usual, 2 * min_pool);
   pool_bytes -= pool_bytes % frame;
 }
 

@@ -33,7 +33,7 @@ class Checkup {
     Step step;
     std::string text;
   };
-  static constexpr std::size_t kMostLossesTold = 3;
+  static constexpr std::size_t kMaxLossesTold = 3;
 
   static std::uint64_t rise(std::uint64_t count, std::uint64_t before) {
     return count - std::min(before, count);
@@ -123,7 +123,7 @@ class Checkup {
   Health worst_loss() {
     std::ranges::stable_sort(losses_, std::greater<>(), &Loss::frames);
     Health health{State::losing, losses_.front().step, losses_.front().text};
-    for (std::size_t i = 1; i < std::min(losses_.size(), kMostLossesTold); ++i)
+    for (std::size_t i = 1; i < std::min(losses_.size(), kMaxLossesTold); ++i)
       health.text += ". Also: " + losses_[i].text;
     return health;
   }

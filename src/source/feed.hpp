@@ -13,7 +13,7 @@
 namespace headrace {
 
 struct Burst {
-  static constexpr std::size_t kMostDatagrams = 4096;
+  static constexpr std::size_t kMaxDatagrams = 4096;
 
   std::vector<Datagram> datagrams;
   /// Everything that arrived before this time is in this burst or an earlier one.

@@ -183,7 +183,7 @@ void read_source(const Setting& source, const std::filesystem::path& folder, Con
   if (const Setting* ring = source.find("ring")) {
     // The kernel counts a packet ring's bytes in 32 bits.
     const bool in_kernel = std::holds_alternative<EthernetSource>(config.source);
-    config.ring_bytes = ring->size(UdpFeed::kLeastRingBytes, (in_kernel ? 2 : 64) * kGiB);
+    config.ring_bytes = ring->size(UdpFeed::kMinRingBytes, (in_kernel ? 2 : 64) * kGiB);
   }
 }
 

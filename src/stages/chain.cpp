@@ -64,8 +64,8 @@ float read_float(const Setting& setting) {
 }
 
 Chain Chain::read(const Setting& list, const FrameType& input, const ChainContext& context) {
-  if (list.items().size() > kMostStages)
-    list.refuse(fmt::format("a pipeline may have {} stages", kMostStages));
+  if (list.items().size() > kMaxStages)
+    list.refuse(fmt::format("a pipeline may have {} stages", kMaxStages));
   Chain chain{input};
   for (const Setting& setting : list.items()) {
     const StageType& type = stage_type(setting);

@@ -23,7 +23,7 @@ struct ChainContext {
 
 /// A pipeline's stages, each checked against the one before.
 struct Chain {
-  static constexpr std::size_t kMostStages = 32;
+  static constexpr std::size_t kMaxStages = 32;
 
   /// Reads the files that they name too. Throws InputError.
   static Chain read(const Setting& list, const FrameType& input, const ChainContext& context);

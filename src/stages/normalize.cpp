@@ -30,9 +30,9 @@ Stage read_normalize(const StageRequest& request) {
   request.need_real();
   const std::size_t axes = input.shape.size();
   const std::uint64_t channels = axes == 3 ? input.shape[2] : 1;
-  if (axes < 2 || axes > 3 || channels > Planes::kMostChannels) {
+  if (axes < 2 || axes > 3 || channels > Planes::kMaxChannels) {
     request.refuse_input(fmt::format("[height, width], or [height, width, up to {} channels]",
-                                     Planes::kMostChannels));
+                                     Planes::kMaxChannels));
   }
   const auto mean = read_per_channel(setting.require("mean", "[0.485, 0.456, 0.406]"), channels);
   const Setting& deviations = setting.require("std", "[0.229, 0.224, 0.225]");

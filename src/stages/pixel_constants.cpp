@@ -8,7 +8,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kMostPlanes = 16;
+constexpr std::size_t kMaxPlanes = 16;
 
 bool is_number(const Setting& setting) {
   try {
@@ -51,9 +51,9 @@ void check_shape(const StoredArray& array, const FrameType& part, std::size_t pl
       reject("{}", doubt);
     log::warn("{}", doubt);
   }
-  if (fits && has_planes >= planes && has_planes <= (planes > 1 ? kMostPlanes : 1)) return;
+  if (fits && has_planes >= planes && has_planes <= (planes > 1 ? kMaxPlanes : 1)) return;
   std::string needed = shape_text(part.shape);
-  if (planes > 1) needed.insert(1, fmt::format("{} to {}, ", planes, kMostPlanes));
+  if (planes > 1) needed.insert(1, fmt::format("{} to {}, ", planes, kMaxPlanes));
   if (array.raw) {
     reject(
         "{} has {} values if read as raw {}, but {} {}. For another type, write {{path: FILE, "

@@ -11,7 +11,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::uint64_t kMostTerms = 65535;
+constexpr std::uint64_t kMaxTerms = 65535;
 
 /// A number for each of the frame's first axes.
 std::vector<std::uint64_t> read_per_axis(const Setting& setting, const FrameType& input,
@@ -98,9 +98,9 @@ Stage read_reshape(const StageRequest& request) {
     shape.push_back(length.count(1, kGiB));
     elements = std::min<std::uint64_t>(elements * shape.back(), 2 * kGiB);
   }
-  if (shape.empty() || shape.size() > kMostAxes || elements != request.input.elements()) {
+  if (shape.empty() || shape.size() > kMaxAxes || elements != request.input.elements()) {
     lengths.refuse(fmt::format("it needs up to {} lengths whose product is {}, as that of {} is",
-                               kMostAxes, request.input.elements(),
+                               kMaxAxes, request.input.elements(),
                                shape_text(request.input.shape)));
   }
   Stage stage = request.begin({{"shape", shape}});
@@ -174,9 +174,9 @@ Stage read_bin(const StageRequest& request) {
                         static_cast<std::uint32_t>(shape[last]),
                         static_cast<std::uint32_t>(size[last]),
                         product(shape.subspan(last + 1))};
-  if (product(size) != binning.high * binning.wide || product(size) > kMostTerms) {
+  if (product(size) != binning.high * binning.wide || product(size) > kMaxTerms) {
     sizes.refuse(fmt::format("a bin may span two neighbouring axes and {} pixels; use two stages",
-                             kMostTerms));
+                             kMaxTerms));
   }
   stage.output.dtype = binning.sum_type();
   stage.spread = [binning](const Gaps& gaps) { return spread_over_bins(binning, gaps); };

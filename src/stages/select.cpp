@@ -17,10 +17,10 @@ Selection read_selection(const StageRequest& request) {
   if (!is_integer(input.dtype)) return selection;
   with_integer_type(input.dtype, [&]<typename T>(T) {
     const auto passes = selection.test<T>();
-    if (!passes(settle(kMost<T>, false, input.marks)))
+    if (!passes(settle(kMax<T>, false, input.marks)))
       setting.refuse(fmt::format("no {} is above it; lower it", name_of(input.dtype)));
     // Lost elements are given that value, so that they do not pass.
-    if (passes(kLeast<T>) && !input.marks && request.context.delivers_incomplete) {
+    if (passes(kMin<T>) && !input.marks && request.context.delivers_incomplete) {
       setting.refuse(
           fmt::format("every {} is above it, and so would lost pixels be; raise it, or convert to "
                       "float32 first",

@@ -17,8 +17,8 @@ namespace {
 
 constexpr std::size_t kLargestFile = kMiB;
 // These count what aliases stand for, which can make a small file expand without bound.
-constexpr std::size_t kMostValues = 20000;
-constexpr std::size_t kMostText = 4 * kMiB;
+constexpr std::size_t kMaxValues = 20000;
+constexpr std::size_t kMaxText = 4 * kMiB;
 
 std::string joined(const std::string& path, std::string_view key) {
   return path.empty() ? std::string(key) : fmt::format("{}.{}", path, key);
@@ -55,9 +55,9 @@ struct Excess {
 };
 
 void check_extent(const YAML::Mark& mark, std::size_t values, int depth) {
-  if (values > kMostValues) {
+  if (values > kMaxValues) {
     throw Excess{mark, fmt::format("more than {} keys and values; put long lists in a .npy file",
-                                   format_count(kMostValues))};
+                                   format_count(kMaxValues))};
   }
   if (depth > Setting::kDeepest) {
     throw Excess{mark, fmt::format("nested more than {} deep; check the brackets and aliases",
@@ -146,9 +146,9 @@ class Setting::Converter {
       setting.text_ = node.Scalar();
     }
     text_bytes_ += path.size() + setting.text_.size();
-    if (text_bytes_ > kMostText) {
+    if (text_bytes_ > kMaxText) {
       throw Excess{mark, fmt::format("keys and values come to more than {}; check the aliases",
-                                     format_size(kMostText))};
+                                     format_size(kMaxText))};
     }
     if (node.IsSequence()) add_items(node, depth, setting);
     if (node.IsMap()) add_entries(node, depth, setting);

@@ -67,7 +67,7 @@ inline void play(const HeaderWriter& writer, FuzzedDataProvider& choose) {
       .incomplete = choose.ConsumeBool() ? Incomplete::deliver : Incomplete::discard,
       .window = choose.ConsumeIntegralInRange(1U, 4U),
       .ports = choose.ConsumeIntegralInRange(1U, 2U)};
-  rules.slots = rules.least_slots();
+  rules.slots = rules.min_slots();
   Slots slots(rules);
   Assembler assembler(rules, slots);
   Parser parser(writer.layout());

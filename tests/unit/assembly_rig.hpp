@@ -29,7 +29,7 @@ class Rig final : public FrameSink {
   static AssemblyRules rules(std::uint32_t packets, std::uint32_t window = 4,
                              std::uint32_t ports = 1) {
     AssemblyRules made{.frame_bytes = packets * kPayload, .window = window, .ports = ports};
-    made.slots = made.least_slots();
+    made.slots = made.min_slots();
     return made;
   }
 

@@ -42,7 +42,7 @@ class BackendTest : public testing::TestWithParam<MemoryKind> {
         Fragment train{.data = next, .position = at, .size = static_cast<std::uint16_t>(size)};
         if (size + gap <= UINT16_MAX && random.chance(0.3)) {
           train.train = static_cast<std::uint16_t>(random.between(
-              1, std::min(spec.frame_bytes - at, Fragment::kMostTrainBytes / 4) / size));
+              1, std::min(spec.frame_bytes - at, Fragment::kMaxCoalescedBytes / 4) / size));
           train.stride = static_cast<std::uint16_t>(size + gap);
         }
         for (std::size_t i = 0; i < train.train; ++i)

@@ -146,7 +146,7 @@ class LentPackets : public testing::TestWithParam<Nic> {
     queue_ = queue.get();
     return std::make_unique<LentFeed>(
         std::move(queue),
-        LentFeed::Options{.most_bytes_read = kLentHeader,
+        LentFeed::Options{.max_bytes_read = kLentHeader,
                           .earliest_payload = kLentHeader,
                           .memory = ring_memory(),
                           .gather = GetParam().on_gpu ? make_cuda_gather(0) : Gather()});
@@ -168,7 +168,7 @@ TEST_P(LentPackets, ArePlacedBeforeTheirBuffersGoBack) {
   const Layout layout = lent_layout();
   AssemblyRules rules{
       .numbering = layout.numbering(), .frame_bytes = kLentFrameBytes, .timeout = 60s};
-  rules.slots = rules.least_slots();
+  rules.slots = rules.min_slots();
   const BackendSpec spec{kLentFrameBytes, rules.slots, Transform::of(DType::uint8, false, {})};
   FramePool pool(Buffer(ring_memory(), 4 * kMiB));
   Doorbell doorbell;

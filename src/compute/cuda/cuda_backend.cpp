@@ -17,11 +17,11 @@ constexpr std::size_t kDepth = 32;
 constexpr std::size_t kWorkBytes = 8 * kMiB;
 constexpr std::size_t kStagingBytes = kWorkBytes + kWorkBytes / 2;
 // For less, calling the copy engine costs more than a kernel's reading across PCIe.
-constexpr std::size_t kLeastStagedBytes = 128 * kKiB;
+constexpr std::size_t kMinStagedBytes = 128 * kKiB;
 constexpr std::size_t kCopyAlignment = 256;
 constexpr std::size_t kMovesBytes =
-    (Work::kMostPlacements + Work::kMostFinishes + Work::kMostHoles) * sizeof(Move);
-constexpr std::size_t kListBytes = kMovesBytes + Work::kMostCopiedBytes;
+    (Work::kMaxPayloadCopies + Work::kMaxFinishes + Work::kMaxHoles) * sizeof(Move);
+constexpr std::size_t kListBytes = kMovesBytes + Work::kMaxCopiedBytes;
 
 class CudaBackend final : public Backend {
  public:
@@ -97,7 +97,7 @@ class CudaBackend final : public Backend {
     for (const Work::Span& span : work.spans) {
       const std::size_t lead = reinterpret_cast<std::uintptr_t>(span.begin) % kCopyAlignment;
       const std::size_t bytes = lead + static_cast<std::size_t>(span.end - span.begin);
-      const bool worthwhile = span.residence != Residence::device && bytes >= kLeastStagedBytes &&
+      const bool worthwhile = span.residence != Residence::device && bytes >= kMinStagedBytes &&
                               4 * span.payload_bytes >= 3 * bytes;
       if (!worthwhile || staging_.size() == 0 || used + bytes > kStagingBytes) {
         readable_.push_back(span.begin);

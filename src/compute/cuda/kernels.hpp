@@ -26,20 +26,20 @@ cudaError_t zero(std::span<const Move> moves, cudaStream_t stream);
 
 /// Frames that lie back to back, few enough to travel as a kernel's argument.
 struct FramesToCheck {
-  static constexpr std::uint32_t kMost = 128;
+  static constexpr std::uint32_t kMax = 128;
 
   const std::byte* data;
   std::uint32_t frame_bytes;
   std::uint32_t count;
   std::uint32_t launch;  ///< Differs from the launch before, and from 0.
-  std::array<std::uint64_t, kMost> ids;
+  std::array<std::uint64_t, kMax> ids;
 };
 
 /// In device memory, starting as zeros.
 struct Findings {
   unsigned long long invalid;  // The type that atomicAdd takes.
   std::uint64_t first_invalid_id;
-  std::array<std::uint32_t, FramesToCheck::kMost> last_failed_launch;
+  std::array<std::uint32_t, FramesToCheck::kMax> last_failed_launch;
 };
 
 cudaError_t check_pattern(const FramesToCheck& frames, const Pattern& pattern,

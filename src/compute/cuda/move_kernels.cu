@@ -7,7 +7,7 @@ namespace headrace::cuda {
 namespace {
 
 constexpr std::size_t kBytesPerBlock = std::size_t{4} * kThreads * kVector;
-constexpr unsigned kMostBlocksEach = 1024;
+constexpr unsigned kMaxBlocksEach = 1024;
 
 template <typename T>
 using List = std::array<T, kLongestList>;
@@ -38,7 +38,7 @@ template <typename T>
 dim3 blocks_of(std::span<const T> entries) {
   std::size_t longest = 0;
   for (const T& entry : entries) longest = std::max<std::size_t>(longest, entry.size);
-  return {std::min(blocks_for(longest, kBytesPerBlock), kMostBlocksEach),
+  return {std::min(blocks_for(longest, kBytesPerBlock), kMaxBlocksEach),
           static_cast<unsigned>(entries.size())};
 }
 

@@ -22,7 +22,7 @@ class CudaChecker final : public GpuChecker {
     for (std::size_t first = 0; first < frames.size(); first += frames_.count) {
       frames_.data = data + first * frames_.frame_bytes;
       frames_.count = static_cast<std::uint32_t>(
-          std::min<std::size_t>(frames.size() - first, cuda::FramesToCheck::kMost));
+          std::min<std::size_t>(frames.size() - first, cuda::FramesToCheck::kMax));
       std::ranges::transform(frames.subspan(first, frames_.count), frames_.ids.begin(),
                              &FrameInfo::id);
       launch();

@@ -74,7 +74,7 @@ class Reader final : public Format {
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
-    return wanted != 0 ? wanted : kUsualPayload;
+    return wanted != 0 ? wanted : kDefaultPayload;
   }
   [[nodiscard]] std::uint32_t header_bytes(std::uint32_t /*payload*/) const override {
     return extended_ ? kExtendedBytes : kStandardBytes;

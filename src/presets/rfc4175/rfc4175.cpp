@@ -64,17 +64,17 @@ class Reader final : public Format {
         places.push_back({segment.size, position});
       }
     }
-    if (places.size() <= Reading::kMostSegments) return Verdict::fragment;
+    if (places.size() <= Reading::kMaxSegments) return Verdict::fragment;
     return reading.because(Verdict::failed_check, "it fills {} separate places, and {} is the most",
-                           places.size(), Reading::kMostSegments);
+                           places.size(), Reading::kMaxSegments);
   }
 
   /// An even share of a line, or whole lines.
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
-    constexpr std::uint32_t kMostAddressed = 0x8000;
-    if (lines_ > kMostAddressed || line_bytes_ / group_.bytes * group_.pixels > kMostAddressed)
-      reject("RFC 4175 has at most {0} lines of {0} pixels", kMostAddressed);
-    if (wanted == 0) return even_share(line_bytes_, kUsualPayload, group_.bytes);
+    constexpr std::uint32_t kMaxAddressed = 0x8000;
+    if (lines_ > kMaxAddressed || line_bytes_ / group_.bytes * group_.pixels > kMaxAddressed)
+      reject("RFC 4175 has at most {0} lines of {0} pixels", kMaxAddressed);
+    if (wanted == 0) return even_share(line_bytes_, kDefaultPayload, group_.bytes);
     const bool even = wanted <= line_bytes_
                           ? line_bytes_ % wanted == 0 && wanted % group_.bytes == 0
                           : wanted % line_bytes_ == 0 && lines_ % (wanted / line_bytes_) == 0;
@@ -88,7 +88,7 @@ class Reader final : public Format {
     return kFixedBytes + kSegmentBytes * std::max(payload / line_bytes_, 1U);
   }
   void write(const Outgoing& packet) const override {
-    constexpr std::uint64_t kUsualType = 96;
+    constexpr std::uint64_t kDefaultType = 96;
     const std::uint32_t frame_bytes = line_bytes_ * lines_;
     const std::uint64_t sequence = (packet.frame * frame_bytes + packet.position) / packet.size;
     const std::uint64_t type = packet.values[kPayloadType];
@@ -98,7 +98,7 @@ class Reader final : public Format {
       store_big(next, static_cast<std::uint16_t>(word));
       next += 2;
     };
-    put(0x8000U | marker | (type != 0 ? type : kUsualType));
+    put(0x8000U | marker | (type != 0 ? type : kDefaultType));
     put(sequence);
     for (const FieldIndex field : {kTimestamp, kSsrc}) {
       put(packet.values[field] >> 16U);

@@ -61,7 +61,7 @@ class Reader final : public Format {
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
     if (wanted != 0 && part_bytes_ % wanted != 0)
       reject("an sls part ({} bytes) must be a whole number of payloads", part_bytes_);
-    return wanted != 0 ? wanted : even_share(part_bytes_, kUsualPayload);
+    return wanted != 0 ? wanted : even_share(part_bytes_, kDefaultPayload);
   }
   [[nodiscard]] std::uint32_t header_bytes(std::uint32_t /*payload*/) const override {
     return kHeaderBytes;

@@ -12,10 +12,10 @@ namespace {
 
 enum FieldIndex : std::uint8_t { kHeap = LayoutSpec::kBuiltIn, kLength, kOffset };
 
-constexpr std::uint64_t kUsualDataItem = 0x4300;
+constexpr std::uint64_t kDefaultDataItem = 0x4300;
 constexpr std::size_t kHeapsRemembered = 4093;  // A prime, since counters go in steps.
 constexpr std::size_t kLengthsRemembered = 256;
-constexpr std::size_t kMostItems = 256;
+constexpr std::size_t kMaxItems = 256;
 
 /// Often only a heap's first packet lists its items, so they are remembered for the others.
 class Reader final : public Format {
@@ -42,10 +42,10 @@ class Reader final : public Format {
 
   Verdict read(const Datagram& datagram, Reading& reading) override {
     const auto header = Header::of(datagram.head);
-    if (!header || header->count() > kMostItems) {
+    if (!header || header->count() > kMaxItems) {
       return reading.because(Verdict::failed_check,
                              "it has no SPEAD header of up to {} items; is layout.preset right?",
-                             kMostItems);
+                             kMaxItems);
     }
     FieldValues& values = reading.values;
     std::array<std::uint64_t, kControl + 1> standard{};
@@ -113,10 +113,10 @@ class Reader final : public Format {
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
-    if (heap_bytes_ == frame_bytes_) return wanted != 0 ? wanted : kUsualPayload;
+    if (heap_bytes_ == frame_bytes_) return wanted != 0 ? wanted : kDefaultPayload;
     if (wanted != 0 && heap_bytes_ % wanted != 0)
       reject("a heap ({} bytes) must be a whole number of payloads", heap_bytes_);
-    return wanted != 0 ? wanted : even_share(heap_bytes_, kUsualPayload);
+    return wanted != 0 ? wanted : even_share(heap_bytes_, kDefaultPayload);
   }
   [[nodiscard]] std::uint32_t header_bytes(std::uint32_t /*payload*/) const override {
     return static_cast<std::uint32_t>(kItemBytes * (6 + wanted_.size()));
@@ -138,7 +138,7 @@ class Reader final : public Format {
     put(kImmediate | kHeapOffset, packet.values[kOffset]);
     put(kImmediate | kPayloadLength, packet.size);
     for (const Wanted& wanted : wanted_) put(kImmediate | wanted.id, packet.values[wanted.field]);
-    put(item_.value_or(kUsualDataItem), 0);
+    put(item_.value_or(kDefaultDataItem), 0);
   }
 
  private:

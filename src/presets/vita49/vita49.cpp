@@ -23,7 +23,7 @@ enum FieldIndex : std::uint8_t {
   kOffset,
 };
 
-constexpr std::size_t kMostStreams = 4096;
+constexpr std::size_t kMaxStreams = 4096;
 
 class Reader final : public Format {
  public:
@@ -88,7 +88,7 @@ class Reader final : public Format {
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
-    const std::uint32_t size = wanted != 0 ? wanted : even_share(part_bytes_, kUsualPayload, 4);
+    const std::uint32_t size = wanted != 0 ? wanted : even_share(part_bytes_, kDefaultPayload, 4);
     if (size % 4 != 0 || part_bytes_ % size != 0)
       reject("VITA payloads are whole 4-byte words, and must divide {} bytes", part_bytes_);
     return size;
@@ -128,7 +128,7 @@ class Reader final : public Format {
       shared_->first_stream = header_.stream_id;
       counter = counters.emplace(header_.stream_id, Counter()).first;
     } else if (counter == counters.end()) {
-      if ((streams_.empty() && !tells_streams_apart_) || counters.size() == kMostStreams) {
+      if ((streams_.empty() && !tells_streams_apart_) || counters.size() == kMaxStreams) {
         return reading.because(Verdict::failed_check,
                                "its stream id is {1}, and the first was {0}. Choose one with "
                                "layout.accept: {{stream_id: {1}}}, or join them with "

@@ -21,7 +21,7 @@ class CaptureFeed final : public Feed {
     std::size_t used = 0;
     bool more = true;
     // What a pipe has given so far goes on at once.
-    while (used + 64 * kKiB <= kBurstBytes && burst.datagrams.size() < Burst::kMostDatagrams &&
+    while (used + 64 * kKiB <= kBurstBytes && burst.datagrams.size() < Burst::kMaxDatagrams &&
            (burst.datagrams.empty() || !capture_.file().is_dry())) {
       more = !stopping() && capture_.step();
       if (!more) break;

@@ -38,14 +38,14 @@ class DaqiriDriver {
     /// Of a socket.
     std::string host;
     std::uint16_t port;
-    std::size_t most_payload_bytes;
+    std::size_t max_payload_bytes;
   };
   enum class Stream : std::uint8_t { frames, udp, other };
   struct Setup {
     Stream stream;
     std::vector<Interface> interfaces;
     /// Of all queues together. The DPDK engine ends the process when it needs one more.
-    std::size_t most_bursts;
+    std::size_t max_bursts;
   };
 
   virtual ~DaqiriDriver() = default;

@@ -89,9 +89,9 @@ class DaqiriQueue final : public PacketQueue {
       traits_.buffers =
           std::min(traits_.buffers, std::max<std::size_t>(queue.segments[i].buffers / 2, 1));
     }
-    const std::size_t most_bursts =
-        std::max<std::size_t>(source.most_bursts / 2 / source.queue_count(), 1);
-    least_per_burst_ = divide_up(traits_.buffers, most_bursts);
+    const std::size_t max_bursts =
+        std::max<std::size_t>(source.max_bursts / 2 / source.queue_count(), 1);
+    min_per_burst_ = divide_up(traits_.buffers, max_bursts);
     if (queue.linger) return;
     log::warn(
         "DAQIRI holds the packets of {} until it has {}, so a stream's last frames may never "
@@ -118,7 +118,7 @@ class DaqiriQueue final : public PacketQueue {
       if (burst == nullptr) break;
       if (!taken) taken = std::make_shared<Bursts>(session_);
       taken->bursts.push_back(burst);
-      buffers += std::max(packets.size() - before, least_per_burst_);
+      buffers += std::max(packets.size() - before, min_per_burst_);
     }
     if (status != 0) fail("DAQIRI cannot read {}: its status is {}", traits_.name, status);
     if (!taken) return {};
@@ -175,7 +175,7 @@ class DaqiriQueue final : public PacketQueue {
   int id_;
   int port_ = 0;
   std::size_t segments_ = 1;
-  std::size_t least_per_burst_ = 1;  // So that the bound on buffers is one on bursts too.
+  std::size_t min_per_burst_ = 1;  // So that the bound on buffers is one on bursts too.
   std::size_t cut_at_ = 0;
   Traits traits_;
   std::optional<Address> address_;
@@ -198,7 +198,7 @@ Address DaqiriSource::address_of(const DaqiriDriver::Interface& interface) {
 }
 
 std::size_t DaqiriSource::longest_datagram(const DaqiriDriver::Interface& interface) {
-  std::size_t longest = interface.most_payload_bytes;
+  std::size_t longest = interface.max_payload_bytes;
   for (const auto& queue : interface.queues) {
     for (const auto& region : queue.segments) longest = std::max(longest, region.buffer_bytes);
   }

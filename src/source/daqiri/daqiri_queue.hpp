@@ -17,7 +17,7 @@ struct DaqiriSource {
   /// The socket engine, which gives UDP payloads and not Ethernet frames.
   bool sockets = false;
   PacketFilter filter;
-  std::size_t most_bursts = 0;
+  std::size_t max_bursts = 0;
 
   [[nodiscard]] std::uint32_t queue_count() const;
   /// Throws InputError if packets would land where that GPU, or else the CPU, cannot read them.

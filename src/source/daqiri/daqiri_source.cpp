@@ -65,7 +65,7 @@ DaqiriSource read_daqiri(const Setting& source, const std::filesystem::path& fol
   if (setup->stream == DaqiriDriver::Stream::other)
     file.refuse("it must receive packets: `stream_type: raw`, or `socket` with udp:// addresses");
   daqiri.sockets = setup->stream == DaqiriDriver::Stream::udp;
-  daqiri.most_bursts = setup->most_bursts;
+  daqiri.max_bursts = setup->max_bursts;
   daqiri.interfaces = choose_interfaces(source, setup->interfaces);
 
   for (Interface& interface : daqiri.interfaces) {

@@ -217,7 +217,7 @@ std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetSou
         .name =
             source.threads == 1 ? source.interface : fmt::format("{}#{}", source.interface, index),
         .buffers = ring_bytes / kBlockBytes,
-        .least_worth_holding = kBlockBytes / 4,
+        .min_worth_holding = kBlockBytes / 4,
         .linger = 25ms,  // The kernel's timer may tick only 100 times a second.
         .cure_for_silence = fmt::format("check source.port, source.ethertype and the MTU against: "
                                         "sudo tcpdump -i {} -c 1000 -w - | "

@@ -16,7 +16,7 @@ void Defragmenter::give_up_before(Time time) {
 
 Defragmenter::Place Defragmenter::begin(const Key& key, Time time) {
   ++begun_;
-  while (by_age_.size() >= kMostOpen ||
+  while (by_age_.size() >= kMaxOpen ||
          (!by_age_.empty() && begun_ - by_age_.front().number > kLongestWait)) {
     give_up(by_age_.begin());
   }

@@ -18,7 +18,7 @@ namespace headrace {
 /// datagrams, so pieces are given up well before that, by count as well as by time.
 class Defragmenter {
  public:
-  static constexpr std::size_t kMostOpen = 1024;
+  static constexpr std::size_t kMaxOpen = 1024;
   static constexpr std::uint64_t kLongestWait = 4096;  ///< In later datagrams.
   static constexpr Duration kTimeout = 5s;
 

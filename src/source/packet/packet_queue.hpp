@@ -36,7 +36,7 @@ class PacketQueue {
     /// How many buffers it can lend.
     std::size_t buffers = 1;
     /// A loan with fewer bytes is copied and given back at once, since it wastes its buffer.
-    std::size_t least_worth_holding = 0;
+    std::size_t min_worth_holding = 0;
     /// The longest that a packet waits before it can be taken.
     Duration linger{};
     /// What to do if payloads cannot be read where they lie. Empty if nothing can be done.

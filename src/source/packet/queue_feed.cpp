@@ -9,11 +9,11 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kMostStagedBytes = 4 * kMiB;
+constexpr std::size_t kMaxStagedBytes = 4 * kMiB;
 constexpr std::size_t kLongestPacket = 65 * kKiB;
 // Ethernet with two tags, IPv4 with all its options, and UDP; or IPv6 with a few.
 constexpr std::size_t kLongestHeaders = 128;
-constexpr std::size_t kMostMerged = 1024;
+constexpr std::size_t kMaxMerged = 1024;
 
 }  // namespace
 
@@ -23,12 +23,12 @@ LentFeed::LentFeed(std::unique_ptr<PacketQueue> queue, Options options)
       traits_(queue_->traits()),
       options_(std::move(options)),
       sieve_(options_.filter, traits_.name, ", so it counts as malformed"),
-      head_bytes_(kLongestHeaders + options_.most_bytes_read) {}
+      head_bytes_(kLongestHeaders + options_.max_bytes_read) {}
 
 bool LentFeed::has_room() {
   for (; !held_.empty() && held_.front().ring_mark <= ring().tail(); held_.pop_front())
     held_buffers_ -= held_.front().loan.buffers;
-  return held_buffers_ < traits_.buffers && ring().reserve(kMostStagedBytes) != nullptr;
+  return held_buffers_ < traits_.buffers && ring().reserve(kMaxStagedBytes) != nullptr;
 }
 
 bool LentFeed::nearly_full() const {
@@ -43,7 +43,7 @@ bool LentFeed::take(Burst& burst, bool shedding) {
     loan_ = queue_->take(packets_);
     std::size_t bytes = 0;
     for (const LentPacket& packet : packets_) bytes += packet.size();
-    copies_loan_ = bytes < traits_.least_worth_holding;
+    copies_loan_ = bytes < traits_.min_worth_holding;
   }
   if (loan_.buffers == 0 && !shedding) burst.drained = before - traits_.linger;
   held_most_ |= shedding || nearly_full();
@@ -73,7 +73,7 @@ void LentFeed::end_loan(bool in_use) {
 bool LentFeed::read(Burst& burst) {
   const bool took = take(burst, false);
   if (took) {
-    staged_ = ring().reserve(kMostStagedBytes);
+    staged_ = ring().reserve(kMaxStagedBytes);
     staged_bytes_ = 0;
     unpack(burst);
     // Even with nothing staged, the mark that comes back has to tell this burst from the last.
@@ -102,16 +102,16 @@ bool LentFeed::shed(Burst& burst) {
 
 void LentFeed::unpack(Burst& burst) {
   heads_.clear();
-  for (std::size_t i = next_; i < packets_.size() && heads_.size() < Burst::kMostDatagrams / 2 &&
-                              staged_bytes_ < kMostStagedBytes / 4;
+  for (std::size_t i = next_; i < packets_.size() && heads_.size() < Burst::kMaxDatagrams / 2 &&
+                              staged_bytes_ < kMaxStagedBytes / 4;
        ++i) {
     heads_.push_back(head_of(packets_[i]));
   }
   gather();
   const Time time = now();
   for (const Bytes head : heads_) {
-    if (staged_bytes_ + 2 * kLongestPacket > kMostStagedBytes ||
-        burst.datagrams.size() + kMostMerged > Burst::kMostDatagrams) {
+    if (staged_bytes_ + 2 * kLongestPacket > kMaxStagedBytes ||
+        burst.datagrams.size() + kMaxMerged > Burst::kMaxDatagrams) {
       break;
     }
     add_datagrams(packets_[next_++], head, time, burst);
@@ -140,7 +140,7 @@ Bytes LentFeed::head_of(const LentPacket& packet) {
     if (packet.segments[1].empty()) return first;
     const Dissected found = headers_of(packet, first);
     const std::size_t at = options_.filter.ether_type ? found.network_at : found.at;
-    if (at > 0 && at + options_.most_bytes_read <= first.size()) return first;
+    if (at > 0 && at + options_.max_bytes_read <= first.size()) return first;
   }
   return stage(packet, 0, std::min(packet.size(), head_bytes_));
 }
@@ -184,7 +184,7 @@ void LentFeed::add_datagrams(const LentPacket& packet, Bytes head, Time time, Bu
     datagram = {stage(packet, at, at + size), time, port};
   }
   const std::size_t each = packet.merged_size;
-  if (each == 0 || size <= each || size > each * kMostMerged) {
+  if (each == 0 || size <= each || size > each * kMaxMerged) {
     burst.datagrams.push_back(datagram);
     return;
   }

@@ -16,18 +16,18 @@ namespace headrace {
 /// that the back end cannot reach, and the few packets of a nearly empty buffer.
 class LentFeed final : public Feed {
  public:
-  static constexpr std::size_t kLeastRingBytes = 16 * kMiB;
+  static constexpr std::size_t kMinRingBytes = 16 * kMiB;
 
   struct Options {
     PacketFilter filter;
     /// The layout reads no further into a datagram, and no payload starts earlier.
-    std::uint32_t most_bytes_read = 0;
+    std::uint32_t max_bytes_read = 0;
     std::uint32_t earliest_payload = 0;
     /// How often a quiet queue reports that time has passed.
     Duration tick = 10ms;
     /// `pinned` where a GPU places the payloads.
     MemoryKind memory = MemoryKind::host;
-    std::size_t ring_bytes = kLeastRingBytes;
+    std::size_t ring_bytes = kMinRingBytes;
     /// Needed for packets in device memory.
     Gather gather;
   };

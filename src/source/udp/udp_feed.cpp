@@ -63,7 +63,7 @@ bool UdpFeed::from_stranger(std::size_t message) {
 }
 
 bool UdpFeed::read(Burst& burst) {
-  std::byte* const slots = ring().reserve(kMostBytesPerRead);
+  std::byte* const slots = ring().reserve(kMaxBytesPerRead);
   const std::size_t messages = receive(slots, stride_, burst);
   const Time time = now();
   const std::uint16_t port = address_.port();

@@ -13,7 +13,7 @@ namespace headrace {
 /// One UDP port, read many messages at a time. With UDP_GRO a message holds several datagrams.
 class UdpFeed final : public Feed {
  public:
-  static constexpr std::size_t kLeastRingBytes = 16 * kMiB;
+  static constexpr std::size_t kMinRingBytes = 16 * kMiB;
 
   /// `tick` is how often a quiet port reports that time has passed.
   UdpFeed(const Address& address, UdpOptions options, std::optional<Address> from, Duration tick,
@@ -23,7 +23,7 @@ class UdpFeed final : public Feed {
     socket_ = std::make_unique<UdpSocket>(address_, options_);
     address_ = socket_->address();
   }
-  bool has_room() override { return ring().reserve(kMostBytesPerRead) != nullptr; }
+  bool has_room() override { return ring().reserve(kMaxBytesPerRead) != nullptr; }
   bool read(Burst& burst) override;
   bool shed(Burst& burst) override;
 
@@ -34,7 +34,7 @@ class UdpFeed final : public Feed {
  private:
   static constexpr std::size_t kMessages = 32;
   static constexpr std::size_t kLongestMessage = 64 * kKiB;
-  static constexpr std::size_t kMostBytesPerRead = 2 * kMessages * kLongestMessage;
+  static constexpr std::size_t kMaxBytesPerRead = 2 * kMessages * kLongestMessage;
 
   struct Envelope {
     std::array<iovec, 2> parts;

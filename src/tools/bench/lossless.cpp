@@ -16,7 +16,7 @@ namespace {
 constexpr Duration kSettled = 300ms;
 constexpr std::size_t kSendersToOnePort = 4;
 constexpr double kStepDown = 0.95;
-constexpr int kMostStepsDown = 12;
+constexpr int kMaxStepsDown = 12;
 
 }  // namespace
 
@@ -99,12 +99,12 @@ Measurement Tester::search(const Options& options, std::uint64_t proof_frames) {
     if (outcome.lossless) {
       result.runs.push_back(outcome.received_gbit);
       result.cores = outcome.cores;
-    } else if (++misses > kMostStepsDown) {
+    } else if (++misses > kMaxStepsDown) {
       return {.note = fmt::format("it still lost packets at {:.1f} Gbit/s", rate)};
     } else {
       result.runs.clear();
       ever_lost = true;
-      rate *= misses > kMostStepsDown / 2 ? kStepDown * kStepDown * kStepDown : kStepDown;
+      rate *= misses > kMaxStepsDown / 2 ? kStepDown * kStepDown * kStepDown : kStepDown;
     }
   }
   if (!ever_lost) result.note = "the sender is the limit";

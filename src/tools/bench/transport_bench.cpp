@@ -14,13 +14,13 @@
 namespace headrace::bench {
 namespace {
 
-constexpr std::uint64_t kUsualFrame = 128 * kKiB;
+constexpr std::uint64_t kDefaultFrame = 128 * kKiB;
 
 struct Stream {
   MemoryKind memory = MemoryKind::host;
   std::size_t pool_bytes = 0;
   std::uint32_t frames_per_slot = 0;
-  std::uint64_t frame_bytes = kUsualFrame;
+  std::uint64_t frame_bytes = kDefaultFrame;
   bool tcp = false;
   /// Between slots. 0 is as fast as they go.
   Duration interval{};
@@ -95,7 +95,7 @@ Result stream_locally(const std::string& name, const Stream& stream, const Optio
 
 /// About as long as one of our repeats.
 Perftest perftest_for(const Stream& stream, std::uint64_t bytes, const Options& options) {
-  const double gbit = stream.tcp ? 8 : bytes > kUsualFrame ? 1000 : 50;
+  const double gbit = stream.tcp ? 8 : bytes > kDefaultFrame ? 1000 : 50;
   const auto messages = static_cast<std::uint64_t>(gbit * 1e9 / 8 * in_seconds(options.span()) /
                                                    static_cast<double>(bytes));
   return {false, bytes, messages, stream.memory, stream.tcp};
@@ -106,7 +106,7 @@ Perftest perftest_for(const Stream& stream, std::uint64_t bytes, const Options& 
 void measure_transport(const Options& options) {
   const int repeats = options.quick ? 1 : options.repeats();
   const auto rate = [&](const std::string& name, const Stream& stream, bool essential,
-                        std::uint64_t baseline_bytes = kUsualFrame) {
+                        std::uint64_t baseline_bytes = kDefaultFrame) {
     if (!options.wants(name, essential)) return;
     Result result = stream_locally(name, stream, options);
     result.baseline =
@@ -124,10 +124,11 @@ void measure_transport(const Options& options) {
   rate("transport, host memory, pool of 1 GiB", {MemoryKind::host, kGiB, 16}, false);
   if (usable_cores() >= 8) {
     rate("transport, host memory, pool of 64 MiB, 3 threads",
-         {MemoryKind::host, 64 * kMiB, 8, kUsualFrame, false, {}, 3}, false);
+         {MemoryKind::host, 64 * kMiB, 8, kDefaultFrame, false, {}, 3}, false);
   }
-  rate("transport, TCP, pool of 16 MiB", {MemoryKind::host, 16 * kMiB, 8, kUsualFrame, true}, true);
-  rate("transport, TCP, pool of 1 GiB", {MemoryKind::host, kGiB, 16, kUsualFrame, true}, false);
+  rate("transport, TCP, pool of 16 MiB", {MemoryKind::host, 16 * kMiB, 8, kDefaultFrame, true},
+       true);
+  rate("transport, TCP, pool of 1 GiB", {MemoryKind::host, kGiB, 16, kDefaultFrame, true}, false);
 
   constexpr std::uint64_t kSmall = 64;
   for (const Duration interval : {Duration(20us), Duration(1ms)}) {
@@ -142,7 +143,7 @@ void measure_transport(const Options& options) {
 
 void measure_remote_transport(const Options& options, const Remote& remote) {
   const Stream stream = usual_stream(remote.memory);
-  const Perftest baseline = perftest_for(stream, kUsualFrame, options);
+  const Perftest baseline = perftest_for(stream, kDefaultFrame, options);
   const Address beside = remote.address.with_port(remote.address.port() + 1);
   if (remote.listens) {
     Publisher publisher(remote.address.text(), stream.publishing());

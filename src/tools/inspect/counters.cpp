@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::uint32_t kFarthestField = 128;
 constexpr std::size_t kGlance = 256;  // Packets that are enough to rule most fields out.
-constexpr std::size_t kMostPlaces = 1U << 16U;
+constexpr std::size_t kMaxShards = 1U << 16U;
 
 using Values = std::vector<std::uint64_t>;
 
@@ -152,7 +152,7 @@ std::optional<Candidate> as_position(const Field& field, const Samples& samples)
   const Values all = distinct(values);
   const std::uint64_t step = usual_step(all).first;
   const std::uint64_t last = (all.back() - all.front()) / step;
-  if (last >= std::min(kMostPlaces, 2 * all.size()) || !on_steps(all, step)) return std::nullopt;
+  if (last >= std::min(kMaxShards, 2 * all.size()) || !on_steps(all, step)) return std::nullopt;
   Candidate candidate = candidate_of(field, values, step);
   candidate.counter.count = last + 1;
   if (all.front() == 0 || all.front() == step) candidate.plausibility += 2;

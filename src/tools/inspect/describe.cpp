@@ -106,7 +106,7 @@ std::string live_source(const Stream& stream) {
 }  // namespace
 
 std::string as_text(const Survey& survey) {
-  constexpr std::size_t kMostShown = 20;
+  constexpr std::size_t kMaxShown = 20;
   std::string text = fmt::format("{}: {} packets over {:.3g} s\n", survey.name,
                                  format_count(survey.packets), in_seconds(survey.duration));
   if (survey.truncated > 0)
@@ -116,11 +116,11 @@ std::string as_text(const Survey& survey) {
     text += fmt::format("{} datagrams that IP split lack a piece\n", format_count(survey.unjoined));
   if (survey.flows.empty()) return text + "No whole UDP header, and no other EtherType than IP's\n";
   text += "\nFlows\n";
-  for (const Flow& flow : std::span(survey.flows).first(std::min(survey.flows.size(), kMostShown)))
+  for (const Flow& flow : std::span(survey.flows).first(std::min(survey.flows.size(), kMaxShown)))
     text += "  " + describe_flow(flow) + "\n";
-  if (survey.flows.size() > kMostShown)
+  if (survey.flows.size() > kMaxShown)
     text += fmt::format("  and {} smaller ones (see --json)\n",
-                        format_count(survey.flows.size() - kMostShown));
+                        format_count(survey.flows.size() - kMaxShown));
   if (survey.unlisted > 0)
     text += fmt::format("  and {} datagrams of yet others\n", format_count(survey.unlisted));
   for (std::size_t index = 0; index < survey.streams.size(); ++index) {

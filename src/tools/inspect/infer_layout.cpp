@@ -10,7 +10,7 @@
 namespace headrace::inspect {
 namespace {
 
-constexpr std::size_t kMostStudied = 20000;
+constexpr std::size_t kMaxStudied = 20000;
 
 /// Packets of the full size, and perhaps those of a frame's shorter last one.
 struct Selection {
@@ -19,7 +19,7 @@ struct Selection {
     for (const Sample* sample : all) {
       const bool chosen = sample->size == full || (last != 0 && sample->size == last);
       has_others |= !chosen;
-      if (!chosen || packets.size() == kMostStudied) continue;
+      if (!chosen || packets.size() == kMaxStudied) continue;
       packets.push_back(sample);
       if (sample->size == full) full_packets.push_back(sample);
     }
@@ -137,12 +137,12 @@ std::optional<Counter> nearest_constant(const Samples& samples, const Field& pos
 /// A position that never starts again: records numbered from 0, or an offset.
 std::optional<Counter> position_in_one_frame(const Selection& selection,
                                              const std::optional<Counter>& running) {
-  constexpr std::uint64_t kMostRecords = 8192;
+  constexpr std::uint64_t kMaxRecords = 8192;
   if (const auto& records = selection.records) {
     std::set<std::uint64_t> seen;
     for (const Sample* packet : selection.packets) {
       const std::uint64_t number = records->number.read(packet->head);
-      if (number % records->count == 0 && number < kMostRecords)
+      if (number % records->count == 0 && number < kMaxRecords)
         seen.insert(number / records->count);
     }
     if (seen.size() == selection.packets.size())

@@ -7,14 +7,14 @@
 namespace headrace::inspect {
 namespace {
 
-constexpr std::size_t kMostCompared = 2048;
+constexpr std::size_t kMaxCompared = 2048;
 constexpr std::uint32_t kLongestHeader = 256;
 
 /// For each byte, how often it changes by its commonest amount from one packet to the next: 1 for
 /// constants and counters, and nearly 0 for noise.
 template <typename Part>
 std::vector<double> steadiness(const Samples& samples, Part part) {
-  const std::size_t count = std::min(samples.size(), kMostCompared);
+  const std::size_t count = std::min(samples.size(), kMaxCompared);
   std::vector<double> profile;
   for (std::size_t at = 0; at < std::min((samples.front()->*part).size(), Sample::kHeadBytes);
        ++at) {
@@ -49,37 +49,37 @@ int roundness(std::uint32_t size) {
 
 }  // namespace
 
-bool may_be_offset(std::uint64_t step, std::uint32_t size, std::uint32_t least_header) {
-  return step >= 16 && step <= size - least_header && size - step <= kLongestHeader;
+bool may_be_offset(std::uint64_t step, std::uint32_t size, std::uint32_t min_header) {
+  return step >= 16 && step <= size - min_header && size - step <= kLongestHeader;
 }
 
-PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t least_header,
+PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t min_header,
                                   std::uint64_t step) {
   const std::uint32_t size = samples.front()->size;
-  if (least_header >= size) return {};
+  if (min_header >= size) return {};
   const std::vector<double> profile = steadiness(samples, &Sample::head);
   const std::vector<double> texture =
-      texture_of(profile, std::max<std::size_t>(least_header, profile.size() * 2 / 3));
+      texture_of(profile, std::max<std::size_t>(min_header, profile.size() * 2 / 3));
   const double tolerance = std::min(0.1 + 1 / std::sqrt(static_cast<double>(samples.size())), 0.4);
   const auto [noisiest, quietest] = std::ranges::minmax(texture);
   const bool all_noise = quietest < 0.5;
 
-  PayloadBounds bounds{least_header};
+  PayloadBounds bounds{min_header};
   const std::vector<double> tail = steadiness(samples, &Sample::tail);
   while (all_noise && bounds.trailer < tail.size() && tail[bounds.trailer] > 0.9 &&
-         least_header + bounds.trailer + 1 < size) {
+         min_header + bounds.trailer + 1 < size) {
     ++bounds.trailer;
   }
-  if (may_be_offset(step, size, least_header)) {
+  if (may_be_offset(step, size, min_header)) {
     const auto rest = static_cast<std::uint32_t>(size - step);
-    bounds.trailer = std::min(bounds.trailer, rest - least_header);
+    bounds.trailer = std::min(bounds.trailer, rest - min_header);
     return {rest - bounds.trailer, bounds.trailer, true};
   }
 
   // A header may have noise in it, such as a checksum, but not so much.
   constexpr std::size_t kRun = 24;
   const std::size_t end = std::min<std::size_t>(profile.size(), size - bounds.trailer);
-  std::size_t start = least_header;
+  std::size_t start = min_header;
   for (std::size_t at = start; at < std::min(end, start + kRun) && start <= kLongestHeader; ++at) {
     if (std::abs(profile[at] - texture[at % texture.size()]) > tolerance) start = at + 1;
   }
@@ -88,7 +88,7 @@ PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t least_he
   // The header's last bytes may look like payload. Then a round size is the only sign.
   const std::uint32_t reach = noisiest > 0.9 ? 128 : 8;
   const std::uint32_t payload = size - bounds.trailer - bounds.header;
-  const bool in_a_number = bounds.header > least_header && profile[bounds.header - 1] < 0.7;
+  const bool in_a_number = bounds.header > min_header && profile[bounds.header - 1] < 0.7;
   int roundest = all_noise && !in_a_number ? std::max(roundness(payload) + 4, 7)
                                            : std::max(roundness(payload), 3);
   std::uint32_t more = 0;

@@ -14,11 +14,11 @@ struct PayloadBounds {
 };
 
 /// Whether a field that rises by `step` could be the byte offset of payloads in packets of `size`.
-bool may_be_offset(std::uint64_t step, std::uint32_t size, std::uint32_t least_header);
+bool may_be_offset(std::uint64_t step, std::uint32_t size, std::uint32_t min_header);
 
 /// Where the bytes stop behaving as a header's do, in packets of one size. The header has at least
-/// `least_header` bytes. `step` is that of the position's field, which may be a byte offset.
-PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t least_header,
+/// `min_header` bytes. `step` is that of the position's field, which may be a byte offset.
+PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t min_header,
                                   std::uint64_t step);
 
 }  // namespace headrace::inspect

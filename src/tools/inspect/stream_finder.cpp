@@ -9,10 +9,10 @@
 namespace headrace::inspect {
 namespace {
 
-constexpr std::size_t kMostKept = 100'000;
-constexpr std::size_t kMostKeptWhole = 1000;
-constexpr std::size_t kMostStreams = 8;
-constexpr std::size_t kLeastForUnknown = 4;
+constexpr std::size_t kMaxKept = 100'000;
+constexpr std::size_t kMaxKeptWhole = 1000;
+constexpr std::size_t kMaxStreams = 8;
+constexpr std::size_t kMinForUnknown = 4;
 
 std::optional<double> score_of(const Guess& guess, const Samples& samples) try {
   Trial trial(guess);
@@ -43,8 +43,8 @@ void StreamFinder::add(std::size_t channel, const Datagram& datagram) {
   }
   const bool first_of_its_size = known.bytes_by_size.weight(datagram.size) == 0;
   known.bytes_by_size.add(datagram.size, datagram.size);
-  kept_.emplace_back(channel, Sample(datagram, first_of_its_size && whole_++ < kMostKeptWhole));
-  if (kept_.size() == kMostKept) decide();
+  kept_.emplace_back(channel, Sample(datagram, first_of_its_size && whole_++ < kMaxKeptWhole));
+  if (kept_.size() == kMaxKept) decide();
 }
 
 std::optional<StreamFinder::Choice> StreamFinder::best_guess(const Members& members) const {
@@ -56,7 +56,7 @@ std::optional<StreamFinder::Choice> StreamFinder::best_guess(const Members& memb
     if (const double score = score_of(*preset, samples).value_or(0); score > 0)
       return Choice{*preset, score};
   }
-  if (samples.size() < kLeastForUnknown && !trials_.empty()) return std::nullopt;
+  if (samples.size() < kMinForUnknown && !trials_.empty()) return std::nullopt;
   std::optional<Choice> best;
   for (const Guess& guess : work_out_layouts(samples)) {
     // Without a counter, any packets at all would seem to belong together.
@@ -73,7 +73,7 @@ void StreamFinder::decide() {
   std::iota(waiting.begin(), waiting.end(), 0);
   std::ranges::stable_sort(waiting, std::greater<>(),
                            [&](std::size_t index) { return channels_[index].bytes; });
-  for (std::size_t tries = 0; !waiting.empty() && tries < kMostStreams; ++tries) {
+  for (std::size_t tries = 0; !waiting.empty() && tries < kMaxStreams; ++tries) {
     Members members{waiting.front()};
     auto choice = best_guess(members);
     const Known& busiest = channels_[waiting.front()];

@@ -8,7 +8,7 @@
 namespace headrace::inspect {
 namespace {
 
-constexpr std::size_t kMostFlows = 10000;
+constexpr std::size_t kMaxFlows = 10000;
 constexpr std::uint16_t kFirstEtherType = 0x600;  // Below it, the field is a length.
 
 std::string mac_text(Bytes mac) {
@@ -34,7 +34,7 @@ class FlowTable {
             {found.source_port, found.port, bare ? found.ether_type : std::uint16_t{0}}};
     std::ranges::copy(found.destination, std::ranges::copy(found.source, key.hosts.begin()).out);
     if (const auto known = entries_.find(key); known != entries_.end()) return &known->second;
-    if (entries_.size() == kMostFlows) return nullptr;
+    if (entries_.size() == kMaxFlows) return nullptr;
     Flow flow{.vlans = {found.vlans.begin(), found.vlans.begin() + found.tags}};
     Channel channel{.vlans = flow.vlans};
     if (bare) {

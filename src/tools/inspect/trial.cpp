@@ -19,7 +19,7 @@ std::shared_ptr<const Layout> layout_of(const Guess& guess) {
 
 AssemblyRules rules_of(const Layout& layout) {
   AssemblyRules rules{layout.numbering(), layout.frame_bytes()};
-  rules.slots = rules.least_slots();
+  rules.slots = rules.min_slots();
   return rules;
 }
 

@@ -12,7 +12,7 @@
 namespace headrace {
 namespace {
 
-constexpr Rate kUsualRate{1e9};
+constexpr Rate kDefaultRate{1e9};
 constexpr std::uint64_t kFinished = std::numeric_limits<std::uint64_t>::max();
 
 /// Threads that each feed some of the ports, and stay in step as an instrument's outputs do.
@@ -89,8 +89,8 @@ class PatternPlayer {
         if (port_of(frame, piece) % hands_.size() == thread) own += pieces[piece].size;
       }
     }
-    return {options_.rate.value_or(kUsualRate).bits_per_second * own / static_cast<double>(ports_) /
-            packets_.writer().layout().frame_bytes()};
+    return {options_.rate.value_or(kDefaultRate).bits_per_second * own /
+            static_cast<double>(ports_) / packets_.writer().layout().frame_bytes()};
   }
 
   /// Returns whether to go on. All threads stop after the same frame, so that none is left out.
@@ -111,7 +111,7 @@ class PatternPlayer {
 
   void await_turn(Hand& hand, std::uint64_t frame, Time start) const {
     for (FaultyWire& wire : hand.wires) wire.flush();
-    const Time due = start + options_.rate.value_or(kUsualRate)
+    const Time due = start + options_.rate.value_or(kDefaultRate)
                                  .time_for(frame * packets_.writer().layout().frame_bytes());
     while (now() < due && !stop_) std::this_thread::yield();
   }

@@ -13,7 +13,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kMostSegments = 64;  // UDP_MAX_SEGMENTS, in the oldest kernels that have it.
+constexpr std::size_t kMaxSegments = 64;  // UDP_MAX_SEGMENTS, in the oldest kernels that have it.
 constexpr std::size_t kMessagesPerCall = 8;
 constexpr std::size_t kDatagramsPerCall = 32;
 constexpr std::size_t kHeadsBytes = 512 * kKiB;
@@ -48,7 +48,7 @@ bool UdpSender::extends_last_message(std::size_t size) const {
   // Only a message's last datagram may be shorter than the others.
   const Message& last = messages_.back();
   return size <= last.segment && last.bytes == last.datagrams * last.segment &&
-         last.datagrams < kMostSegments && last.bytes + size <= kMaxDatagramBytes;
+         last.datagrams < kMaxSegments && last.bytes + size <= kMaxDatagramBytes;
 }
 
 void UdpSender::add_part(Bytes bytes) {

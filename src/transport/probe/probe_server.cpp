@@ -14,7 +14,7 @@ namespace headrace {
 namespace {
 
 constexpr Duration kTrialTime = 100ms;
-constexpr std::uint64_t kMostInFlight = 16;
+constexpr std::uint64_t kMaxInFlight = 16;
 
 }  // namespace
 
@@ -95,7 +95,7 @@ protocol::Outcome Examination::run(const protocol::Trial& trial, SharedPool& poo
   settle();
   protocol::Outcome outcome;
   for (const std::string& probe : channel.take_probes()) outcome.path = path_from_probe(probe);
-  const std::uint64_t window = std::min(kMostInFlight * trial.bytes, protocol::kLargestTrial);
+  const std::uint64_t window = std::min(kMaxInFlight * trial.bytes, protocol::kLargestTrial);
   const Time began = now();
   do {
     send(false);

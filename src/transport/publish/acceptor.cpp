@@ -12,8 +12,8 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kMostCallers = 128;
-constexpr std::ptrdiff_t kMostPasses = 32;
+constexpr std::size_t kMaxPendingHandshakes = 128;
+constexpr std::ptrdiff_t kMaxPasses = 32;
 constexpr Duration kLinger = 1s;
 constexpr const char* kOneDoctor = "another doctor is with it; try again";
 
@@ -123,10 +123,10 @@ void Door::withdraw_oldest_invitations() {
 
 void Door::take_calls(CallListener& listener, Time time) try {
   // A few at a time, so that each is heard before a flood can push it out.
-  for (std::size_t taken = 0; taken < kMostCallers / 8 && time >= deaf_until_; ++taken) {
+  for (std::size_t taken = 0; taken < kMaxPendingHandshakes / 8 && time >= deaf_until_; ++taken) {
     std::optional<Call> call = listener.accept();
     if (!call) return;
-    if (callers_.size() == kMostCallers) {
+    if (callers_.size() == kMaxPendingHandshakes) {
       turn_away(callers_.front(), "it said nothing, and others are waiting");
       callers_.pop_front();
     }
@@ -202,7 +202,7 @@ protocol::Message Door::answer(const Caller& caller, const protocol::Hello& hell
     if (!hello.examine && inside_ + passes >= options_.max_consumers) {
       fail("the relay has its {} consumers; raise output.max_consumers", options_.max_consumers);
     }
-    if (passes >= kMostPasses) fail("{} others are just connecting", passes);
+    if (passes >= kMaxPasses) fail("{} others are just connecting", passes);
 
     const std::optional<ucx::Context> doctors = context_for_doctor(hello);
     auto channel = std::make_unique<Channel>(doctors ? *doctors : context_for(hello.segment_bytes),

@@ -127,9 +127,9 @@ protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {
 
 void ConsumerLink::handle(const protocol::Grant& grant) {
   if (state_ != State::welcomed) return blame("a second grant");
-  if (grant.frames == 0 || grant.frames > protocol::kMostCapacity ||
+  if (grant.frames == 0 || grant.frames > protocol::kMaxCapacity ||
       grant.bytes < std::max<std::uint64_t>(offering_.stream.frame_bytes(), 1) ||
-      grant.bytes > protocol::kMostCapacityBytes) {
+      grant.bytes > protocol::kMaxCapacityBytes) {
     return blame(fmt::format("a grant of {} frames in {} bytes", grant.frames, grant.bytes));
   }
   if (grant.why_copy.empty() && !beacon_) return blame("it claims to have mapped the pool");
@@ -195,8 +195,8 @@ Credit::Room ConsumerLink::room_for(const Parcel& parcel, FrameRun wanted, Time 
   const Credit::Room room = credit_.room_for(wanted, in_place, starved());
   // A frozen consumer must not tie up the pool with transfers that never complete.
   const bool clogged = room.where != protocol::Where::pool &&
-                       (channel_->bytes_in_flight() > offering_.most_in_flight ||
-                        in_flight_.exceeds(parcel, offering_.most_in_flight));
+                       (channel_->bytes_in_flight() > offering_.max_in_flight ||
+                        in_flight_.exceeds(parcel, offering_.max_in_flight));
   // Filling every sliver as it frees up would grind a busy stream down to one frame a message.
   const bool sliver = 2 * room.frames < std::min(wanted.size(), credit_.frames());
   return !room.full && (clogged || (sliver && time - last_sent_ < 1ms)) ? Credit::Room{} : room;

@@ -25,7 +25,7 @@ struct Offering {
   protocol::Traits traits;
   std::uint32_t restarts = 0;
   /// One consumer's part of the pool's copying limit.
-  std::uint64_t most_in_flight = 0;
+  std::uint64_t max_in_flight = 0;
   /// For each frame, from sending it until its consumer gave it back.
   Histogram turnaround{};
 };

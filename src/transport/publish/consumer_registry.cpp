@@ -10,7 +10,7 @@ namespace headrace {
 namespace {
 
 // A group's counts are kept for the whole run.
-constexpr std::size_t kMostGroups = 1024;
+constexpr std::size_t kMaxGroups = 1024;
 constexpr std::size_t kConnectionsRemembered = 1024;
 
 }  // namespace
@@ -42,7 +42,7 @@ bool Roster::tend(Time time, std::uint64_t published, bool ending) {
     }
     link = link->gone() ? remove(link, ending) : std::next(link);
   }
-  offering_.most_in_flight =
+  offering_.max_in_flight =
       offering_.pool.frames().copying_limit() / std::max<std::size_t>(members_, 1);
   return worked;
 }
@@ -77,8 +77,8 @@ void Roster::receive(ConsumerLink& link) try {
 bool Roster::may_join(ConsumerLink& link) {
   if (const auto group = groups_.find(link.wishes().group); group != groups_.end()) {
     if (const auto objection = group->second.objection(link.wishes())) link.refuse(*objection);
-  } else if (groups_.size() >= kMostGroups) {
-    link.refuse({fmt::format("the relay has seen {} groups; use one of their names", kMostGroups)});
+  } else if (groups_.size() >= kMaxGroups) {
+    link.refuse({fmt::format("the relay has seen {} groups; use one of their names", kMaxGroups)});
   }
   return !link.gone();
 }

@@ -15,7 +15,7 @@ namespace {
 
 // With `drop`, frames wait this long for credit: enough for a hiccup, too short to become lag.
 constexpr Duration kPatience = 100ms;
-constexpr std::uint64_t kMostParcelsWaiting = 8192;
+constexpr std::uint64_t kMaxBatchesWaiting = 8192;
 // After the deadline, consumers still get this long to hear of the end. Previews get no more.
 constexpr Duration kLastWords = 1s;
 
@@ -165,7 +165,7 @@ class UcxHub final : public Hub {
     }
     published_ += parcel.frames();
     position_ += std::max(parcel.batch->memory.range().size,
-                          pool().backlog_limit() / kMostParcelsWaiting + 1);
+                          pool().backlog_limit() / kMaxBatchesWaiting + 1);
     parcel.position = position_;
     for (auto& [name, group] : roster_.groups()) group.offer(parcel, pool(), time);
     last_progress_ = time;

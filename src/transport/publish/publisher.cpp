@@ -24,8 +24,8 @@ struct Region::State {
 namespace {
 
 // Small messages take little of the pool, and lent ones none, so their number has a bound too.
-constexpr long kMostQueued = 65536;
-constexpr std::size_t kUsualBatchBytes = 2 * kMiB;
+constexpr long kMaxQueued = 65536;
+constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
 constexpr Duration kGlance = 20ms;
 
 HubOptions hub_options(const std::optional<Address>& listen, const PublisherOptions& options) {
@@ -49,10 +49,10 @@ HubOptions hub_options(const std::optional<Address>& listen, const PublisherOpti
     hub.stream = {frame->dtype, frame->shape};
   }
   if (options.pool_bytes < unit) reject("pool_bytes must be at least {}", format_size(unit));
-  if (options.max_consumers == 0 || options.max_consumers > protocol::kMostConsumers) {
-    reject("max_consumers must be from 1 to {}", protocol::kMostConsumers);
+  if (options.max_consumers == 0 || options.max_consumers > protocol::kMaxConsumers) {
+    reject("max_consumers must be from 1 to {}", protocol::kMaxConsumers);
   }
-  hub.batch_bytes = std::max(unit, std::min(kUsualBatchBytes, options.pool_bytes / 16));
+  hub.batch_bytes = std::max(unit, std::min(kDefaultBatchBytes, options.pool_bytes / 16));
   if (options.memory == MemoryKind::automatic) {
     hub.memory = gpu::best_memory(gpu::open_if_usable(options.gpu));
   }
@@ -216,7 +216,7 @@ class Publisher::Producer {
     const Time began = now();
     for (Duration patience{};; patience = std::min(kGlance, deadline - now())) {
       check_open();
-      if (queue_.use_count() > kMostQueued) {
+      if (queue_.use_count() > kMaxQueued) {
         std::this_thread::sleep_for(std::min<Duration>(patience, 1ms));
       } else if (auto lease = hub_->pool().borrow(1, frames * stride, patience)) {
         return Slot(std::make_unique<Slot::State>(

@@ -9,8 +9,8 @@
 namespace headrace {
 
 MessageLayout::MessageLayout(const std::vector<ArrayType>& types) {
-  if (types.size() > protocol::kMostParts) {
-    reject("a message may have {} parts, not {}; send several", protocol::kMostParts, types.size());
+  if (types.size() > protocol::kMaxParts) {
+    reject("a message may have {} parts, not {}; send several", protocol::kMaxParts, types.size());
   }
   std::uint64_t content = 0;
   for (const ArrayType& type : types) {
@@ -18,7 +18,7 @@ MessageLayout::MessageLayout(const std::vector<ArrayType>& types) {
     content += size.value_or(0);
     if (!size || content > kLargestFrame) {
       reject("a message may have {} in all, and each part {} axes; send it in pieces",
-             format_size(kLargestFrame), kMostAxes);
+             format_size(kLargestFrame), kMaxAxes);
     }
     parts.push_back({round_up(bytes, protocol::kAlignment), type});
     bytes = parts.back().offset + *size;

@@ -42,7 +42,7 @@ bool fits(const FrameInfo& frame, const StreamInfo& stream) {
       frame.fields.size() != stream.fields.size())
     return false;
   if (!stream.varies) return frame.size == stream.frame_bytes() && frame.parts.empty();
-  return frame.size <= kLargestFrame + protocol::kMostParts * protocol::kAlignment &&
+  return frame.size <= kLargestFrame + protocol::kMaxParts * protocol::kAlignment &&
          std::ranges::all_of(frame.parts, [&](const Part& part) {
            const auto bytes = protocol::checked_bytes(part.type.dtype, part.type.shape);
            return bytes && Wide{part.offset} + *bytes <= frame.size;
@@ -173,7 +173,7 @@ void Inflow::release(const std::vector<std::uint64_t>& sequences, protocol::Fate
   for (const std::uint64_t sequence : sequences) {
     landing_.give_back(held_.extract(sequence).mapped());
     release.sequences.push_back(sequence);
-    if (release.sequences.size() == protocol::kMostReleasesInAMessage ||
+    if (release.sequences.size() == protocol::kMaxReleasesInAMessage ||
         sequence == sequences.back()) {
       channel_.send(release);
       release.sequences.clear();

@@ -11,7 +11,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::uint64_t kMostFramesByDefault = 4096;
+constexpr std::uint64_t kMaxFramesByDefault = 4096;
 constexpr std::uint64_t kPreviewFrames = 4;
 
 }  // namespace
@@ -83,10 +83,10 @@ protocol::Grant RelayLink::capacity() const {
   } else if (grant.bytes == 0) {
     grant.bytes = grant.frames * frame_bytes;
   }
-  if (grant.bytes > protocol::kMostCapacityBytes) {
+  if (grant.bytes > protocol::kMaxCapacityBytes) {
     reject("a capacity of {} is beyond any memory; lower it", format_size(grant.bytes));
   }
-  if (grant.frames == 0) grant.frames = preview ? kPreviewFrames : kMostFramesByDefault;
+  if (grant.frames == 0) grant.frames = preview ? kPreviewFrames : kMaxFramesByDefault;
   return grant;
 }
 

@@ -18,10 +18,10 @@ SubscriberOptions resolved(SubscriberOptions options) {
     options.group = options.sharing == Sharing::latest_only ? kPreviewGroup : kDefaultGroup;
   }
   protocol::check_membership(options.group, options.sharing, options.place);
-  if (options.capacity > protocol::kMostCapacity ||
-      options.capacity_bytes > protocol::kMostCapacityBytes) {
-    reject("a capacity may be {} frames and {} at most", format_count(protocol::kMostCapacity),
-           format_size(protocol::kMostCapacityBytes));
+  if (options.capacity > protocol::kMaxCapacity ||
+      options.capacity_bytes > protocol::kMaxCapacityBytes) {
+    reject("a capacity may be {} frames and {} at most", format_count(protocol::kMaxCapacity),
+           format_size(protocol::kMaxCapacityBytes));
   }
   if (options.memory == MemoryKind::automatic && options.allocate) {
     reject("`allocate` needs `memory` to say which kind it supplies");

@@ -229,9 +229,9 @@ std::string Worker::address() const {
 }
 
 bool Worker::progress() {
-  constexpr int kMostRounds = 256;  // So that one busy peer does not starve the others.
+  constexpr int kMaxRounds = 256;  // So that one busy peer does not starve the others.
   int rounds = 0;
-  while (rounds < kMostRounds && ucp_worker_progress(get()) != 0) ++rounds;
+  while (rounds < kMaxRounds && ucp_worker_progress(get()) != 0) ++rounds;
   return std::exchange(untold_, false) || rounds > 0;
 }
 

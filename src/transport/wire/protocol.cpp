@@ -241,11 +241,11 @@ void check_membership(const std::string& group, Sharing sharing, const Place& pl
     reject("the group '{}' is the relay's own --save; choose another", group);
   if (sharing != Sharing::by_id) {
     if (place.count != 1 || place.index != 0) reject("a place needs Sharing::by_id; set that too");
-  } else if (place.index >= place.count || place.count > kMostConsumers || place.run == 0) {
+  } else if (place.index >= place.count || place.count > kMaxConsumers || place.run == 0) {
     reject(
         "there is no place {} of {} with runs of {}: places count from 0, there are {} at most, "
         "and a run has at least one id",
-        place.index, place.count, place.run, kMostConsumers);
+        place.index, place.count, place.run, kMaxConsumers);
   }
 }
 
@@ -254,7 +254,7 @@ std::optional<std::uint64_t> checked_bytes(DType dtype, const std::vector<std::u
   Wide bytes = std::ranges::count(shape, 0U) > 0 ? 0 : size_of(dtype);
   for (const std::uint64_t length : shape)
     bytes = std::min<Wide>(bytes * length, kLargestFrame + 1);
-  if (bytes > kLargestFrame || shape.size() > kMostAxes) return std::nullopt;
+  if (bytes > kLargestFrame || shape.size() > kMaxAxes) return std::nullopt;
   return static_cast<std::uint64_t>(bytes);
 }
 

@@ -30,14 +30,14 @@ inline constexpr Duration kJoiningDeadline = 30s;
 
 /// The transfer that finds out which path data takes. Batches and other transfers count from 1.
 inline constexpr std::uint64_t kProbe = 0;
-inline constexpr std::size_t kMostParts = 64;
+inline constexpr std::size_t kMaxParts = 64;
 /// Of each part of a stream that varies.
 inline constexpr std::uint64_t kAlignment = 256;
-inline constexpr std::uint64_t kMostCapacity = std::uint64_t{1} << 24U;
-inline constexpr std::uint64_t kMostCapacityBytes = std::uint64_t{1} << 40U;
-inline constexpr std::size_t kMostConsumers = 1024;
+inline constexpr std::uint64_t kMaxCapacity = std::uint64_t{1} << 24U;
+inline constexpr std::uint64_t kMaxCapacityBytes = std::uint64_t{1} << 40U;
+inline constexpr std::size_t kMaxConsumers = 1024;
 inline constexpr std::size_t kLargestConsumerMessage = 65536;
-inline constexpr std::size_t kMostReleasesInAMessage = 4096;
+inline constexpr std::size_t kMaxReleasesInAMessage = 4096;
 
 inline constexpr std::uint64_t kLargestTrial = std::uint64_t{8} << 20U;
 
