@@ -16,12 +16,12 @@ Doorbell::Doorbell() : event_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
   if (!event_) fail("cannot create an eventfd: {}; raise `ulimit -n`", errno_text());
 }
 
-void Doorbell::ring() {
-  if (state_.exchange(State::rung) == State::sleeping) eventfd_write(event_.get(), 1);
+void Doorbell::notify() {
+  if (state_.exchange(State::notified) == State::sleeping) eventfd_write(event_.get(), 1);
 }
 
 void Doorbell::wait(Duration timeout, std::span<const int> readable) {
-  if (state_.exchange(State::sleeping) != State::rung) {
+  if (state_.exchange(State::sleeping) != State::notified) {
     std::vector<pollfd> watched{{event_.get(), POLLIN, 0}};
     for (const int fd : readable) watched.push_back({fd, POLLIN, 0});
     timeout = std::max(timeout, Duration::zero());

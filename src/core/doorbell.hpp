@@ -13,14 +13,16 @@ class Doorbell {
  public:
   Doorbell();
 
-  void ring();
+  void notify();
   /// Whether `wait` would return at once.
-  [[nodiscard]] bool rung() const { return state_.load(std::memory_order_relaxed) == State::rung; }
+  [[nodiscard]] bool notified() const {
+    return state_.load(std::memory_order_relaxed) == State::notified;
+  }
   /// Returns when rung since the last wait, when one of `readable` is, or after `timeout`.
   void wait(Duration timeout, std::span<const int> readable = {});
 
  private:
-  enum class State : std::uint8_t { quiet, rung, sleeping };
+  enum class State : std::uint8_t { quiet, notified, sleeping };
 
   FileDescriptor event_;
   std::atomic<State> state_{State::quiet};

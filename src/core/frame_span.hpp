@@ -8,13 +8,13 @@
 namespace headrace {
 
 /// Frames that lie back to back. Only those with parts may differ in size.
-class FrameRun {
+class FrameSpan {
  public:
-  explicit FrameRun(std::span<const FrameInfo> frames) : frames_(frames) {}
+  explicit FrameSpan(std::span<const FrameInfo> frames) : frames_(frames) {}
 
   [[nodiscard]] std::size_t size() const { return frames_.size(); }
-  [[nodiscard]] FrameRun first(std::size_t most) const {
-    return FrameRun(frames_.first(std::min(most, size())));
+  [[nodiscard]] FrameSpan first(std::size_t most) const {
+    return FrameSpan(frames_.first(std::min(most, size())));
   }
 
   [[nodiscard]] std::uint64_t bytes() const {
@@ -25,7 +25,7 @@ class FrameRun {
   }
 
   /// The first ones, as many as fit.
-  [[nodiscard]] FrameRun within(std::uint64_t room) const {
+  [[nodiscard]] FrameSpan within(std::uint64_t room) const {
     if (alike()) return first(room / frames_.front().size);
     std::size_t count = 0;
     for (; count < size() && frames_[count].size <= room; ++count) room -= frames_[count].size;

@@ -25,7 +25,7 @@ FileDescriptor local_socket() {
 
 }  // namespace
 
-Beacon::Beacon() : socket_(local_socket()) {
+LivenessSocket::LivenessSocket() : socket_(local_socket()) {
   std::random_device random;
   name_ = fmt::format("{:08x}{:08x}{:08x}", random(), random(), random());
   if (!socket_ || with_name(bind, socket_.get(), name_) != 0) {
@@ -33,7 +33,7 @@ Beacon::Beacon() : socket_(local_socket()) {
   }
 }
 
-bool Beacon::lit(const std::string& name) {
+bool LivenessSocket::is_alive(const std::string& name) {
   const FileDescriptor probe = local_socket();
   return !probe || with_name(connect, probe.get(), name) == 0 || errno != ECONNREFUSED;
 }

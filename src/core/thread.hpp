@@ -13,9 +13,9 @@ namespace headrace {
 
 /// A named thread whose exception reaches its owner. The owner makes the work return before it
 /// destroys the task, and so declares it last.
-class Task {
+class NamedThread {
  public:
-  Task(std::string name, std::function<void()> work)
+  NamedThread(std::string name, std::function<void()> work)
       : thread_([this, name = std::move(name), work = std::move(work)] {
           pthread_setname_np(pthread_self(), name.c_str());
           try {

@@ -71,7 +71,7 @@ class DirectPacker final : public Packer {
 void Packer::publish(const SharedBatch& batch) {
   const TraceRange range("publish");
   tally_.published += batch->frames.size();
-  tally_.published_bytes += FrameRun(batch->frames).bytes();
+  tally_.published_bytes += FrameSpan(batch->frames).bytes();
   tally_.latest = now();
   options_.publish(batch);
 }

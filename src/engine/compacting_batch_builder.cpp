@@ -120,7 +120,7 @@ class SiftingPacker final : public Packer {
   }
 
   /// Room for as many of them as there is room for. `count` says how many that is.
-  std::optional<FramePool::Lease> borrow(FrameRun frames, Duration patience, std::size_t& count) {
+  std::optional<FramePool::Lease> borrow(FrameSpan frames, Duration patience, std::size_t& count) {
     FramePool& pool = options().pool;
     const bool sparse = options().chain.sparse();
     for (count = frames.size();; count /= 2) {
@@ -158,7 +158,7 @@ class SiftingPacker final : public Packer {
     while (batch.sent < places.size()) {
       std::size_t count = 0;
       auto lease =
-          borrow(FrameRun(std::span(batch.closed.frames).subspan(batch.sent)), patience, count);
+          borrow(FrameSpan(std::span(batch.closed.frames).subspan(batch.sent)), patience, count);
       starved_ = !lease;
       if (!lease) return false;
       FrameBatch out{std::move(*lease), {}, {}};

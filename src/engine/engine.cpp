@@ -83,7 +83,7 @@ void Engine::run() {
   while (std::ranges::any_of(states_, [](State state) { return state != State::ended; })) {
     const bool took = take_round();
     const Time time = now();
-    const bool moved = batcher_.tend(time, !took);
+    const bool moved = batcher_.poll(time, !took);
     if (sharing.due(time)) share_tally();
     if (!took && !moved) {
       const bool held_back = std::ranges::find(states_, State::held_back) != states_.end();

@@ -35,11 +35,11 @@ void Lane::abandon() {
 }
 
 void Lane::start() {
-  task_ = std::make_unique<Task>("hr-receive-" + std::to_string(index_), [this] {
+  thread_ = std::make_unique<NamedThread>("hr-receive-" + std::to_string(index_), [this] {
     const AtExit finish([this] {
       share_tally();
       finished_ = true;
-      engine_.ring();
+      engine_.notify();
     });
     receive();
   });
@@ -76,7 +76,7 @@ void Lane::receive() {
         kept_.push(parsed_kept_);
         fragments_.push(parsed_);
         bursts_.push({&parsed, 1});
-        engine_.ring();
+        engine_.notify();
       }
     } else if (feed_->pace() == Feed::Pace::live && now() - had_room > kShedAfter) {
       more = feed_->shed(burst);

@@ -44,9 +44,9 @@ class Lane {
   /// Ends it without waiting for room for what has arrived.
   void abandon();
   [[nodiscard]] bool finished() const { return finished_; }
-  [[nodiscard]] bool failed() const { return task_ && task_->failed(); }
+  [[nodiscard]] bool failed() const { return thread_ && thread_->failed(); }
   void join() {
-    if (task_) task_->join();
+    if (thread_) thread_->join();
   }
 
   [[nodiscard]] Feed& feed() const { return *feed_; }
@@ -86,7 +86,7 @@ class Lane {
   Guarded<Tally> shared_tally_;
   std::atomic<bool> abandoned_{false};
   std::atomic<bool> finished_{false};
-  std::unique_ptr<Task> task_;
+  std::unique_ptr<NamedThread> thread_;
 };
 
 }  // namespace headrace

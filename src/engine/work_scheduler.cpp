@@ -132,7 +132,7 @@ bool Batcher::collect() {
   return packer_->collect(completed_) || completed_ != before;
 }
 
-bool Batcher::tend(Time time, bool input_idle) {
+bool Batcher::poll(Time time, bool input_idle) {
   const bool moved = collect();
   if (!filling_.frames.empty() && time - filling_begun_ >= options_.batch_timeout) seal_batch();
   if (!work_.empty()) {

@@ -38,8 +38,8 @@ class Batcher final : public FrameSink {
   /// The ring gets everything before `mark` back once what has been placed so far is done.
   void give_back_later(PacketRing& ring, std::uint64_t mark);
   /// Keeps things moving without waiting. Returns whether anything did.
-  bool tend(Time time, bool input_idle);
-  /// How long the caller may sleep before `tend` is due again.
+  bool poll(Time time, bool input_idle);
+  /// How long the caller may sleep before `poll` is due again.
   [[nodiscard]] Duration slack(Time time) const;
   /// Publishes everything, waiting for the back end.
   void drain();

@@ -57,7 +57,7 @@ void hang_up_on_clients(const Address& served) {
 
 struct HttpServer::State {
   httplib::Server server;
-  std::optional<Task> task;
+  std::optional<NamedThread> task;
 };
 
 HttpServer::HttpServer(const Address& address, const std::map<std::string, Route>& routes) {
@@ -103,7 +103,7 @@ HttpServer::HttpServer(const Address& address, const std::map<std::string, Route
          address.text(), cause);
   }
   address_ = address.with_port(static_cast<std::uint16_t>(port));
-  const Task& task = state_->task.emplace("hr-http", [&server] {
+  const NamedThread& task = state_->task.emplace("hr-http", [&server] {
     sigset_t broken_pipe;
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);

@@ -22,11 +22,11 @@ LatestFrame::LatestFrame(StreamInfo stream, MemoryKind memory, std::optional<int
     : stream_(std::move(stream)),
       memory_(memory),
       gpu_(gpu),
-      task_("hr-picture", [this] { draw_all(); }) {}
+      thread_("hr-picture", [this] { draw_all(); }) {}
 
 LatestFrame::~LatestFrame() {
   closing_ = true;
-  doorbell_.ring();
+  doorbell_.notify();
 }
 
 void LatestFrame::offer(const FrameBatch& batch, Time time) {
@@ -36,10 +36,10 @@ void LatestFrame::offer(const FrameBatch& batch, Time time) {
   if (frame.size > kLargestFrameShown) return;
   last_taken_ = time;
   resting_until_ = Time::max();
-  const ByteRange place{FrameRun(batch.frames).bytes() - frame.size, frame.size};
+  const ByteRange place{FrameSpan(batch.frames).bytes() - frame.size, frame.size};
   auto taken = std::make_unique<Taken>(Taken{batch.memory.share(place), frame});
   taken_.with([&](std::unique_ptr<Taken>& slot) { slot = std::move(taken); });
-  doorbell_.ring();
+  doorbell_.notify();
 }
 
 std::string LatestFrame::json() {

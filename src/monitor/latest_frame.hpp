@@ -42,7 +42,7 @@ class LatestFrame {
   Doorbell doorbell_;
   Guarded<std::unique_ptr<Taken>> taken_;
   Guarded<std::string> json_;
-  Task task_;
+  NamedThread thread_;
 };
 
 }  // namespace headrace

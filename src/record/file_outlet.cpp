@@ -12,7 +12,7 @@ FileOutlet::FileOutlet(std::unique_ptr<Recording> file, const FramePool& pool, W
       pool_(pool),
       when_full_(when_full),
       gpu_(gpu),
-      task_("hr-save", [this] { write_all(); }) {}
+      thread_("hr-save", [this] { write_all(); }) {}
 
 FileOutlet::~FileOutlet() { FileOutlet::end(0); }
 
@@ -31,12 +31,12 @@ void FileOutlet::publish(SharedBatch batch) {
       backlog.batches.push_back(std::move(batch));
     }
   });
-  doorbell_.ring();
+  doorbell_.notify();
 }
 
 void FileOutlet::end(std::uint64_t /*lost*/) {
   backlog_.with([](Backlog& backlog) { backlog.ended = true; });
-  doorbell_.ring();
+  doorbell_.notify();
 }
 
 void FileOutlet::write(const FrameBatch& batch) {

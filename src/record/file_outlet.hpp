@@ -23,8 +23,8 @@ class FileOutlet final : public Outlet {
   void end(std::uint64_t lost) override;
   void hurry(Time deadline) override { deadline_ = deadline; }
 
-  [[nodiscard]] bool done() const override { return task_.done(); }
-  void join() override { task_.join(); }
+  [[nodiscard]] bool done() const override { return thread_.done(); }
+  void join() override { thread_.join(); }
   [[nodiscard]] GroupLedger ledger() const override { return {{kFileGroup, counts_.get()}}; }
 
  private:
@@ -47,7 +47,7 @@ class FileOutlet final : public Outlet {
   Guarded<Backlog> backlog_;
   Guarded<GroupCounts> counts_;
   std::atomic<Time> deadline_{Time::max()};
-  Task task_;
+  NamedThread thread_;
 };
 
 }  // namespace headrace

@@ -97,7 +97,7 @@ void Recording::append(const std::byte* data, std::span<const FrameInfo> frames,
   const TraceRange range("save");
   if (counts_names_ && !has_a_name(file_))
     fail("{} was deleted or replaced during the run, so its frames are gone", path_.string());
-  const std::size_t bytes = FrameRun(frames).bytes();
+  const std::size_t bytes = FrameSpan(frames).bytes();
   if (memory == MemoryKind::device && bytes > 0) {
     fetched_.resize(std::max(fetched_.size(), bytes));
     gpu::copy(fetched_.data(), data, bytes);

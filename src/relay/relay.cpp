@@ -107,7 +107,7 @@ void Relay::open_source() {
   }
   // Only now, so that a source that cannot open leaves no file behind.
   start_recording();
-  engine_task_ = std::make_unique<Task>("hr-engine", [this] {
+  engine_thread_ = std::make_unique<NamedThread>("hr-engine", [this] {
     if (plan_.cuda_device) gpu::use(*plan_.cuda_device);
     engine_->run();
   });
@@ -161,7 +161,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     progress(current);
   };
 
-  while (engine_task_ && !engine_task_->done()) {
+  while (engine_thread_ && !engine_thread_->done()) {
     // An outlet that is done this early has failed.
     const bool failed =
         std::ranges::any_of(outlets_, &Outlet::done) || std::ranges::any_of(lanes_, &Lane::failed);
@@ -170,9 +170,9 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     supervise();
   }
   // Consumers must not take a failure for the end of the stream.
-  if (engine_task_ && engine_task_->failed()) {
+  if (engine_thread_ && engine_thread_->failed()) {
     if (hub_ && hub_->done()) hub_->join();
-    engine_task_->join();
+    engine_thread_->join();
   }
   for (Outlet* outlet : outlets_) outlet->end(engine_->tally().assembly.frames.lost());
   for (Time telling = now() + 1s; !std::ranges::all_of(outlets_, &Outlet::done); supervise()) {
@@ -196,7 +196,7 @@ std::vector<std::string> Relay::why_nothing(const Report& report) const {
     add(tally.feed_why_nothing);
   }
   if (reasons.empty() && report.packets.received == 0 &&
-      std::holds_alternative<UdpSource>(config_.source) && engine_task_) {
+      std::holds_alternative<UdpSource>(config_.source) && engine_thread_) {
     add(fmt::format("no packet arrived on {}; check the sender's destination, and any firewall",
                     report.ports.front().name));
   }

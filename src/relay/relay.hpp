@@ -60,7 +60,7 @@ class Relay {
   std::unique_ptr<Engine> engine_;
   std::atomic<bool> ready_{false};
   bool stopping_ = false;
-  std::unique_ptr<Task> engine_task_;
+  std::unique_ptr<NamedThread> engine_thread_;
 };
 
 }  // namespace headrace

@@ -31,7 +31,7 @@ class PacketRing {
   /// Frees everything before a value that `head` had.
   void give_back(std::uint64_t mark) {
     tail_.store(mark, std::memory_order_release);
-    returned_.ring();
+    returned_.notify();
   }
 
   /// The latest mark that was given back.

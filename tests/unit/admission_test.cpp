@@ -14,7 +14,7 @@ class Rogue {
  public:
   explicit Rogue(const std::string& relay) {
     const Address address = Address::parse(relay);
-    Call call = Call::to(address);
+    ControlSocket call = ControlSocket::to(address);
     std::optional<Message> reply;
     const auto hear = [&] { return (reply = call.receive()).has_value(); };
     eventually(hear);
@@ -24,8 +24,8 @@ class Rogue {
     channel_.connect(address.with_port(pass_.port));
   }
 
-  [[nodiscard]] Join join(const std::string& beacon = "none") const {
-    return {pass_.version, pass_.secret, "", beacon, "rogue"};
+  [[nodiscard]] Join join(const std::string& liveness = "none") const {
+    return {pass_.version, pass_.secret, "", liveness, "rogue"};
   }
   Channel& channel() { return channel_; }
 
@@ -111,9 +111,9 @@ TEST_P(Admission, WhatArrivesWhileAChannelWaitsCountsAsProgress) {
 
 TEST_P(Admission, AFrameGivenBackTwiceCountsOnce) {
   open();
-  const Beacon beacon;
+  const LivenessSocket liveness;
   Rogue rogue(publisher().address());
-  ASSERT_TRUE(rogue.ask<Welcome>(rogue.join(beacon.name())));
+  ASSERT_TRUE(rogue.ask<Welcome>(rogue.join(liveness.name())));
   ASSERT_TRUE(rogue.ask<Path>(Grant{1, kFrameBytes}));
   publish(1);
   ASSERT_TRUE(rogue.ask<Notice>(Heartbeat{}));

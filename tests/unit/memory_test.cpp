@@ -112,7 +112,7 @@ TEST(Batcher, EveryBufferComesHomeUnderLoss) {
       batcher.deliver(slot, {.id = id}, 0);
       ++delivered;
     }
-    if (random.chance(0.1)) batcher.tend(now() + (random.chance(0.5) ? 2h : 0h), true);
+    if (random.chance(0.1)) batcher.poll(now() + (random.chance(0.5) ? 2h : 0h), true);
   }
   batcher.drain();
   std::uint64_t held_bytes = 0;

@@ -43,38 +43,38 @@ TEST(Path, ARailIsADeviceWhateverItsPaths) {
 }
 
 TEST(Path, ASendersAccountIsNoProofOfGpuDirectAtTheReceiver) {
-  protocol::Traits end{"1.22.0", {}, {"rc_mlx5/a:1"}, {"a:1"}, true};
+  protocol::Capabilities end{"1.22.0", {}, {"rc_mlx5/a:1"}, {"a:1"}, true};
   for (const bool gpu_direct : {false, true}) {
     end.gpu_direct = gpu_direct;
     protocol::Path path =
         probed("host memory", "rendezvous zero-copy read from remote rc_mlx5/a:1");
-    judge(path, {end, end, false, MemoryKind::pinned, MemoryKind::device});
+    diagnose_path(path, {end, end, false, MemoryKind::pinned, MemoryKind::device});
     EXPECT_EQ(info_of(path).zero_copy(), gpu_direct);
-    EXPECT_EQ(path.slowness.fix.starts_with("sudo modprobe nvidia-peermem"), !gpu_direct);
+    EXPECT_EQ(path.diagnosis.fix.starts_with("sudo modprobe nvidia-peermem"), !gpu_direct);
   }
 }
 
 TEST(Path, TwoOfFourRailsGetTheKeyThatUsesAll) {
-  const protocol::Traits end{
+  const protocol::Capabilities end{
       "1.22.0", {}, {"rc_mlx5/a", "rc_mlx5/b", "rc_mlx5/c", "rc_mlx5/d"}, {"a", "b", "c", "d"}};
   protocol::Path path = probed("host memory", "zero-copy 50% on rc_mlx5/a and 50% on rc_mlx5/b");
-  judge(path, {end, end, false, MemoryKind::host, MemoryKind::host});
-  EXPECT_THAT(path.slowness.fix, HasSubstr("output.rails=4"));
+  diagnose_path(path, {end, end, false, MemoryKind::host, MemoryKind::host});
+  EXPECT_THAT(path.diagnosis.fix, HasSubstr("output.rails=4"));
 }
 
 TEST(Path, RailsThatThePipelineLeavesOutAreNoFault) {
-  const protocol::Traits consumer{"1.22.0", {}, {"rc_mlx5/a", "rc_mlx5/b"}, {"a", "b"}};
-  protocol::Traits relay{"1.22.0", {}, {"rc_mlx5/a"}, {"a", "b"}};
+  const protocol::Capabilities consumer{"1.22.0", {}, {"rc_mlx5/a", "rc_mlx5/b"}, {"a", "b"}};
+  protocol::Capabilities relay{"1.22.0", {}, {"rc_mlx5/a"}, {"a", "b"}};
   relay.devices = {"a"};
   protocol::Path path = probed("host memory", "zero-copy rc_mlx5/a");
-  judge(path, {relay, consumer, false, MemoryKind::host, MemoryKind::host});
-  EXPECT_EQ(path.slowness.id, "");
+  diagnose_path(path, {relay, consumer, false, MemoryKind::host, MemoryKind::host});
+  EXPECT_EQ(path.diagnosis.id, "");
 
   relay.resources = {"tcp/eth0"};
   relay.devices = {"eth0"};
   path = probed("host memory", "zero-copy tcp/eth0");
-  judge(path, {relay, consumer, false, MemoryKind::host, MemoryKind::host});
-  EXPECT_THAT(path.slowness.cause, HasSubstr("output.devices names no RDMA port"));
+  diagnose_path(path, {relay, consumer, false, MemoryKind::host, MemoryKind::host});
+  EXPECT_THAT(path.diagnosis.cause, HasSubstr("output.devices names no RDMA port"));
 }
 
 TEST(Path, OldProtocolsShowALaneAndClaimNothing) {

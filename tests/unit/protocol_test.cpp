@@ -16,7 +16,7 @@ std::string hex(const Message& message) {
 
 Notice a_notice() {
   const FrameInfo frame{5, 6, Time(Duration(7)), 8, {{9, {DType::int8, {10}}}}, {{11, 12}}, {16}};
-  return {1, Where::landing, 2, 3, 4, {frame}, 13, {{14, 15}}};
+  return {1, Where::receive_buffer, 2, 3, 4, {frame}, 13, {{14, 15}}};
 }
 
 std::string u32(unsigned low) { return fmt::format("{:02x}000000", low); }
@@ -29,7 +29,7 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
   const std::string a = text('a');
   const std::string b = text('b');
   const std::string c = text('c');
-  const Traits traits{"a", {{"b", "=", "f"}}, {"c"}, {"a"}, true, false, 2, {}, 5};
+  const Capabilities capabilities{"a", {{"b", "=", "f"}}, {"c"}, {"a"}, true, false, 2, {}, 5};
   const std::string traits_bytes = a + u32(1) + b + text('=') + text('f') + u32(1) + c + u32(1) +
                                    a + "0100" + u32(2) + u32(0) + u32(5);
   EXPECT_EQ(hex(Heartbeat{}), "00");
@@ -39,16 +39,23 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
   EXPECT_EQ(hex(Refusal{"a", true}), "04" + a + "01");
   EXPECT_EQ(hex(Invitation{{1, 2}, "a", "b", true, false, 3}),
             "05" + u32(1) + u32(2) + a + b + "0100" + u32(3));
-  EXPECT_EQ(
-      hex(Join{1, "a", "b", "c", "d", Sharing::latest_only, {2, 3, 4}, traits, MemoryKind::pinned}),
-      "06" + u32(1) + a + b + c + text('d') + "02" + u32(2) + u32(3) + u32(4) + traits_bytes +
-          "02");
+  EXPECT_EQ(hex(Join{1,
+                     "a",
+                     "b",
+                     "c",
+                     "d",
+                     Sharing::latest_only,
+                     {2, 3, 4},
+                     capabilities,
+                     MemoryKind::pinned}),
+            "06" + u32(1) + a + b + c + text('d') + "02" + u32(2) + u32(3) + u32(4) + traits_bytes +
+                "02");
   EXPECT_EQ(hex(Welcome{1,
                         2,
                         {DType::int8, {3}, {{"a", "b"}}, "c", true, {"a"}},
                         "d",
                         {MemoryKind::device, 4, 5, "a", "b", "c"},
-                        traits,
+                        capabilities,
                         Require::rdma}),
             "07" + u64(1) + u32(2) + int8 + u32(1) + u64(3) + u32(1) + a + b + c + "01" + u32(1) +
                 a + text('d') + "03" + u64(4) + u64(5) + a + b + c + traits_bytes + "01");

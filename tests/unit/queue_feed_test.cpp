@@ -186,7 +186,7 @@ TEST_P(LentPackets, ArePlacedBeforeTheirBuffersGoBack) {
   Engine engine(rules, lanes, batcher, doorbell);
   lane.start();
   bool all_back = false;
-  Task stopper("stopper", [&] {
+  NamedThread stopper("stopper", [&] {
     for (const Time deadline = now() + 60s; !all_back && now() < deadline;
          all_back = queue_->all_back())
       std::this_thread::sleep_for(1ms);

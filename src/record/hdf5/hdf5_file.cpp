@@ -234,7 +234,7 @@ class Hdf5File final : public Recording {
       if (stream().sparse) {
         write_sparse(data, frames);
       } else {
-        tree_->data.append(as_stored({data, FrameRun(frames).bytes()}));
+        tree_->data.append(as_stored({data, FrameSpan(frames).bytes()}));
       }
       write_facts(frames, static_cast<std::uint32_t>(relay));
     });

@@ -61,7 +61,7 @@ void NpyFile::write_at(std::uint64_t offset, Bytes bytes) {
 void NpyFile::write(const std::byte* data, std::span<const FrameInfo> frames,
                     std::size_t /*relay*/) {
   if (frames.front().parts.empty())
-    return write_dense({data, FrameRun(frames).bytes()}, frames.size());
+    return write_dense({data, FrameSpan(frames).bytes()}, frames.size());
   for (const FrameInfo& frame : frames) {
     densify(data, frame, stream(), dense_);
     write_dense(dense_, 1);

@@ -37,7 +37,7 @@ class CountingThreads : public Receiver {
 
   std::atomic<bool> stopping_{false};
   std::deque<Count> counts_;
-  std::deque<Task> tasks_;
+  std::deque<NamedThread> tasks_;
 };
 
 /// It receives into one small buffer over and over, which stays in the cache.

@@ -84,10 +84,10 @@ Consumption consume(const std::string& address, MemoryKind memory, int repeats, 
     if (checker && checker->found_a_fault())
       fail("frames arrived with wrong bytes, which is a fault in Headrace or this machine");
   };
-  std::deque<Task> helpers;
+  std::deque<NamedThread> helpers;
   for (unsigned thread = 1; thread < threads; ++thread) helpers.emplace_back("hr-consume", work);
   work();
-  for (Task& helper : helpers) helper.join();
+  for (NamedThread& helper : helpers) helper.join();
   const Meters meters = guarded.get();
   return {{{}, meters.rate.runs(repeats), {}, meters.delays.latency()},
           subscriber.report().path.transport,

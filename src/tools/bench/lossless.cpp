@@ -47,7 +47,7 @@ Tester::Outcome Tester::trial(double gbit, std::uint64_t frames, bool punctual) 
   const std::uint64_t first = std::exchange(next_frame_, next_frame_ + frames);
   SendCounts sent;
   std::atomic<bool> stop{false};
-  Task sender("hr-test", [&] {
+  NamedThread sender("hr-test", [&] {
     sent =
         play_pattern(*config_.pattern,
                      {frames, static_cast<unsigned>(play.ports.size()), first, epoch_}, play, stop);

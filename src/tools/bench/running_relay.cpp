@@ -15,20 +15,20 @@ class RunningRelay::CheckingOutlet final : public Outlet {
       : verifier_(stream, plan.pool_memory),
         gpu_(plan.cuda_device),
         repeats_(repeats),
-        task_("hr-check", [this] { check_all(); }) {}
+        thread_("hr-check", [this] { check_all(); }) {}
   ~CheckingOutlet() override { CheckingOutlet::end(0); }
 
   void publish(SharedBatch batch) override {
     inbox_.with([&](auto& batches) { batches.push_back(std::move(batch)); });
-    doorbell_.ring();
+    doorbell_.notify();
   }
   void end(std::uint64_t /*lost*/) override {
     ended_ = true;
-    doorbell_.ring();
+    doorbell_.notify();
   }
   void hurry(Time /*deadline*/) override {}
-  [[nodiscard]] bool done() const override { return task_.done(); }
-  void join() override { task_.join(); }
+  [[nodiscard]] bool done() const override { return thread_.done(); }
+  void join() override { thread_.join(); }
   [[nodiscard]] GroupLedger ledger() const override { return {{kDefaultGroup, {checked_}}}; }
 
   /// Once it is done.
@@ -77,7 +77,7 @@ class RunningRelay::CheckingOutlet final : public Outlet {
   std::atomic<std::uint64_t> checked_{0};
   RateMeter rate_;
   Histogram delays_;
-  Task task_;
+  NamedThread thread_;
 };
 
 RunningRelay::RunningRelay(const Config& config, const Options& options)
@@ -88,11 +88,11 @@ RunningRelay::RunningRelay(const Config& config, const Options& options)
     outlet_ = std::make_unique<CheckingOutlet>(config.stream, relay_->plan(), options.repeats());
     relay_->add_outlet(*outlet_);
   }
-  task_ =
-      std::make_unique<Task>("hr-relay", [this] { relay_->run(stop_, {}, [](const Report&) {}); });
+  thread_ = std::make_unique<NamedThread>("hr-relay",
+                                          [this] { relay_->run(stop_, {}, [](const Report&) {}); });
   try {
     for (; !relay_->ready(); std::this_thread::sleep_for(5ms)) {
-      if (task_->done()) task_->join();
+      if (thread_->done()) thread_->join();
       if (consumer_) consumer_->check();
     }
   } catch (const Error&) {
@@ -106,7 +106,7 @@ RunningRelay::RunningRelay(const Config& config, const Options& options)
 RunningRelay::~RunningRelay() { stop_ = true; }
 
 std::uint64_t RunningRelay::progress() {
-  if (task_->done()) task_->join();
+  if (thread_->done()) thread_->join();
   if (consumer_) consumer_->check();
   const Report report = relay_->report();
   const std::uint64_t delivered = report.groups.at(kDefaultGroup).delivered;
@@ -117,7 +117,7 @@ std::uint64_t RunningRelay::progress() {
 
 Consumption RunningRelay::finish() {
   stop_ = true;
-  task_->join();
+  thread_->join();
   if (!relay_->report().balanced())
     fail("the ledger does not balance, which is a fault in Headrace");
   return consumer_ ? consumer_->finish() : Consumption{outlet_->conclude()};

@@ -35,7 +35,7 @@ class RunningRelay final : public Receiver {
   std::optional<ConsumerProcess> consumer_;
   std::vector<Address> ports_;
   std::atomic<bool> stop_{false};
-  std::unique_ptr<Task> task_;
+  std::unique_ptr<NamedThread> thread_;
 };
 
 }  // namespace headrace::bench

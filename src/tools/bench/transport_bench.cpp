@@ -65,11 +65,11 @@ void produce(Publisher& publisher, const Stream& stream, const Options& options)
       while (now() < time + stream.interval) std::this_thread::yield();
     }
   };
-  std::deque<Task> helpers;
+  std::deque<NamedThread> helpers;
   for (unsigned thread = 1; thread < stream.threads; ++thread)
     helpers.emplace_back("hr-produce", work);
   work();
-  for (Task& helper : helpers) helper.join();
+  for (NamedThread& helper : helpers) helper.join();
 }
 
 Result stream_locally(const std::string& name, const Stream& stream, const Options& options) {

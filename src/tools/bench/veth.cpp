@@ -71,7 +71,7 @@ int lay_cable() {
 std::string with_private_cable(const std::function<void()>& work) {
   int error = 0;
   // A namespace belongs to a thread, so the rest of the program stays outside.
-  Task("hr-cable", [&] {
+  NamedThread("hr-cable", [&] {
     error = lay_cable();
     if (error == 0) work();
   }).join();

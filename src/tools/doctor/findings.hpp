@@ -32,15 +32,15 @@ struct Machine {
   MemoryKind wanted;
   std::optional<Gpu> gpu;
   std::string why_no_gpu;
-  std::optional<protocol::Traits> ucx;
+  std::optional<protocol::Capabilities> ucx;
   std::string why_no_ucx;
   std::string unused_variables;  ///< In UCX's words.
 };
 
 void check_ucx(const Machine& machine, Findings& findings);
 /// Of this end or of a relay.
-Findings harmful_variables(const protocol::Traits& ucx, bool has_gpu);
-void check_variables(const Machine& machine, const protocol::Traits& ucx, Findings& findings);
+Findings harmful_variables(const protocol::Capabilities& ucx, bool has_gpu);
+void check_variables(const Machine& machine, const protocol::Capabilities& ucx, Findings& findings);
 void check_libraries(Findings& findings);
 void check_hardware(const Machine& machine, Findings& findings);
 void check_socket_buffer(std::size_t wanted, Findings& findings);

@@ -82,7 +82,8 @@ void check_output(const Machine& machine, const Config& config, const Address& l
          "[ -s token ] || openssl rand -hex 32 > token  # and set output.token_file: token"});
   }
   if (!machine.ucx) return;
-  const protocol::Traits ucx = config.devices.empty() ? *machine.ucx : own_traits(config.devices);
+  const protocol::Capabilities ucx =
+      config.devices.empty() ? *machine.ucx : own_capabilities(config.devices);
   if (plan.pool_memory == MemoryKind::device && !ucx.cuda) {
     findings.push_back({"pipeline-memory", Level::error,
                         "The pool is device memory, which this UCX cannot move",

@@ -19,18 +19,19 @@ std::vector<MemoryKind> kinds_to_try(const Machine& machine) {
   return {MemoryKind::device, MemoryKind::pinned, MemoryKind::host};
 }
 
-std::string summary(const protocol::Traits& traits) {
-  const std::vector<std::string> ports = devices_of(traits, "rdma");
-  return fmt::format("UCX {} {} CUDA, {}, {}", traits.ucx_version, traits.cuda ? "with" : "without",
+std::string summary(const protocol::Capabilities& capabilities) {
+  const std::vector<std::string> ports = devices_of(capabilities, "rdma");
+  return fmt::format("UCX {} {} CUDA, {}, {}", capabilities.ucx_version,
+                     capabilities.cuda ? "with" : "without",
                      ports.empty() ? "no RDMA" : fmt::format("RDMA on {}", fmt::join(ports, " ")),
-                     describe(traits.variables));
+                     describe(capabilities.variables));
 }
 
-Finding compare_ends(const protocol::Welcome& relay, const protocol::Traits& own) {
+Finding compare_ends(const protocol::Welcome& relay, const protocol::Capabilities& own) {
   const std::string facts =
       fmt::format("The relay has {} memory and {}. This end has {}", name_of(relay.pool.memory),
-                  summary(relay.traits), summary(own));
-  const std::string& theirs = relay.traits.ucx_version;
+                  summary(relay.capabilities), summary(own));
+  const std::string& theirs = relay.capabilities.ucx_version;
   if (theirs == own.ucx_version) return {"both-ends", Level::ok, facts};
   return {"both-ends", Level::warning, facts + ". Different versions of UCX can fail in mid-stream",
           fmt::format("micromamba install -c conda-forge ucx={}", theirs)};
@@ -42,10 +43,10 @@ bool can_receive(const Machine& machine) {
   return machine.wanted != MemoryKind::pinned || machine.gpu;
 }
 
-void add_once(const protocol::Slowness& slowness, Level level, Findings& findings) {
-  if (slowness.id.empty() || std::ranges::count(findings, slowness.id, &Finding::id) > 0) return;
+void add_once(const protocol::PathDiagnosis& diagnosis, Level level, Findings& findings) {
+  if (diagnosis.id.empty() || std::ranges::count(findings, diagnosis.id, &Finding::id) > 0) return;
   findings.push_back(
-      {slowness.id, slowness.is_fault() ? level : Level::ok, slowness.cause, slowness.fix});
+      {diagnosis.id, diagnosis.is_fault() ? level : Level::ok, diagnosis.cause, diagnosis.fix});
 }
 
 }  // namespace
@@ -62,7 +63,7 @@ std::optional<Visit> check_relay(const Machine& machine, const Address& relay,
   if (visit.welcome) {
     findings.push_back(compare_ends(*visit.welcome, visit.own));
     const bool uses_gpu = visit.welcome->pool.memory == MemoryKind::device;
-    for (const Finding& found : harmful_variables(visit.welcome->traits, uses_gpu)) {
+    for (const Finding& found : harmful_variables(visit.welcome->capabilities, uses_gpu)) {
       findings.push_back({"relay-variables", found.level, "At the relay, " + found.message,
                           found.fix + "  # for the relay"});
     }
@@ -72,23 +73,23 @@ std::optional<Visit> check_relay(const Machine& machine, const Address& relay,
   if (visit.obstacle || !visit.welcome) return std::nullopt;
   if (const auto why = shortfall(visit.path, visit.welcome->require)) {
     findings.push_back({"path", Level::error, "The relay would refuse this consumer: " + *why,
-                        visit.path.slowness.fix.empty()
+                        visit.path.diagnosis.fix.empty()
                             ? "headrace run --set output.require=null ..."
-                            : visit.path.slowness.fix});
+                            : visit.path.diagnosis.fix});
   } else {
     findings.push_back({"path", Level::ok,
                         fmt::format("Frames would reach {} memory {}", name_of(kinds.front()),
                                     describe(visit.path))});
   }
-  add_once(visit.path.slowness, Level::warning, findings);
+  add_once(visit.path.diagnosis, Level::warning, findings);
   for (const Visit::Row& row : visit.rows) {
     // Also beside a path in place, since consumers that find no room there get copies.
     const bool matters = !row.put || row.path.movement == Movement::emulated;
     if (row.memory != kinds.front() || !matters) continue;
-    protocol::Slowness slowness = row.path.slowness;
+    protocol::PathDiagnosis diagnosis = row.path.diagnosis;
     if (visit.path.why_copy.empty() && !row.put)
-      slowness.cause += ". That concerns only consumers that get copies";
-    add_once(slowness, Level::warning, findings);
+      diagnosis.cause += ". That concerns only consumers that get copies";
+    add_once(diagnosis, Level::warning, findings);
   }
   return visit;
 }

@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kInstallUcx =
     "micromamba install -c conda-forge 'ucx>=1.21'  # and build against it";
 
-Finding version(const protocol::Traits& ucx) {
+Finding version(const protocol::Capabilities& ucx) {
   const std::string name = "UCX " + ucx.ucx_version;
   if (is_at_least(ucx, 21)) return {"ucx-version", Level::ok, name};
   return {
@@ -22,7 +22,7 @@ Finding version(const protocol::Traits& ucx) {
       kInstallUcx};
 }
 
-Finding cuda(const Machine& machine, const protocol::Traits& ucx) {
+Finding cuda(const Machine& machine, const protocol::Capabilities& ucx) {
   if (ucx.cuda) return {"ucx-cuda", Level::ok, "UCX can move device memory"};
   const bool needed = machine.wanted == MemoryKind::device;
   if (!machine.gpu && !needed)
@@ -39,7 +39,7 @@ Finding cuda(const Machine& machine, const protocol::Traits& ucx) {
           symptom + "it was built without CUDA, or for another major version of it", kInstallUcx};
 }
 
-Finding verbs(const protocol::Traits& ucx) {
+Finding verbs(const protocol::Capabilities& ucx) {
   const std::vector<std::string> used = devices_of(ucx, "rdma");
   if (ucx.rdma_ports.empty()) return {"ucx-verbs", Level::ok, "UCX has no RDMA port to use"};
   if (used.size() >= ucx.rdma_ports.size()) {
@@ -66,7 +66,7 @@ Machine::Machine(MemoryKind memory, int gpu_index) : wanted(memory) {
     why_no_gpu = error.what();
   }
   try {
-    ucx = own_traits();
+    ucx = own_capabilities();
     unused_variables = ucx::unused_variables();
   } catch (const Error& error) {
     why_no_ucx = error.what();

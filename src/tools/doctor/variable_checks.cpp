@@ -12,7 +12,7 @@
 namespace headrace::doctor {
 namespace {
 
-std::string transports_lost(const protocol::Traits& ucx, bool has_gpu) {
+std::string transports_lost(const protocol::Capabilities& ucx, bool has_gpu) {
   std::vector<std::string> lost;
   const auto lacks = [&](const char* family) { return devices_of(ucx, family).empty(); };
   if (lacks("shm")) lost.emplace_back("shared memory");
@@ -22,7 +22,8 @@ std::string transports_lost(const protocol::Traits& ucx, bool has_gpu) {
 }
 
 /// What a variable costs, if anything.
-std::string harm_of(const protocol::Variable& variable, const protocol::Traits& ucx, bool has_gpu) {
+std::string harm_of(const protocol::Variable& variable, const protocol::Capabilities& ucx,
+                    bool has_gpu) {
   const std::string name = variable.name.substr(std::min<std::size_t>(4, variable.name.size()));
   const std::string value = lower_case(variable.value);
   const bool off = is_off(variable);
@@ -52,7 +53,7 @@ std::string harm_of(const protocol::Variable& variable, const protocol::Traits& 
 
 }  // namespace
 
-Findings harmful_variables(const protocol::Traits& ucx, bool has_gpu) {
+Findings harmful_variables(const protocol::Capabilities& ucx, bool has_gpu) {
   if (const auto dead_end = why_unreachable(ucx)) {
     return {{"ucx-variables", Level::error, dead_end->cause, dead_end->fix}};
   }
@@ -66,7 +67,8 @@ Findings harmful_variables(const protocol::Traits& ucx, bool has_gpu) {
   return findings;
 }
 
-void check_variables(const Machine& machine, const protocol::Traits& ucx, Findings& findings) {
+void check_variables(const Machine& machine, const protocol::Capabilities& ucx,
+                     Findings& findings) {
   Findings found = harmful_variables(ucx, machine.gpu.has_value());
   for (const protocol::Variable& variable : ucx.variables) {
     // UCX also leaves unused what is for hardware that is not here, but has no "maybe" for those.

@@ -45,7 +45,7 @@ class PatternPlayer {
 
   SendCounts play() {
     const Time start = now();
-    std::deque<Task> tasks;
+    std::deque<NamedThread> tasks;
     for (std::size_t thread = 0; thread < hands_.size(); ++thread) {
       tasks.emplace_back("hr-send", [this, thread, start] {
         const AtExit leave([&] { hands_[thread].frame = kFinished; });

@@ -94,7 +94,7 @@ protocol::Path path_in_place(MemoryKind pool) {
 }
 
 PathInfo info_of(const protocol::Path& path) {
-  const auto& [id, cause, fix] = path.slowness;
+  const auto& [id, cause, fix] = path.diagnosis;
   return {path.transport, path.movement, path.protocol, path.rails,
           id.empty() ? "" : fmt::format("{}. Try: {}", cause, fix)};
 }
@@ -115,7 +115,7 @@ std::string describe(const protocol::Path& path) {
 }
 
 std::optional<std::string> shortfall(const protocol::Path& path, Require require) {
-  const std::string why = path.slowness.id.empty() ? "" : ". " + info_of(path).why_slow;
+  const std::string why = path.diagnosis.id.empty() ? "" : ". " + info_of(path).why_slow;
   if (require == Require::rdma && path.transport != "rdma") {
     const bool local = path.transport != "tcp";
     return fmt::format(

@@ -4,9 +4,9 @@
 
 namespace headrace {
 
-struct Ends {
-  const protocol::Traits& relay;
-  const protocol::Traits& consumer;
+struct PathEnds {
+  const protocol::Capabilities& relay;
+  const protocol::Capabilities& consumer;
   bool one_machine;
   MemoryKind relay_memory;
   MemoryKind consumer_memory;
@@ -14,6 +14,6 @@ struct Ends {
 
 /// Adds why the path is slower than these ends could have it, if it is, and the cure. It also takes
 /// back a claim of zero-copy for which the probe is no proof.
-void judge(protocol::Path& path, const Ends& ends);
+void diagnose_path(protocol::Path& path, const PathEnds& ends);
 
 }  // namespace headrace

@@ -73,7 +73,7 @@ class Visitor {
     network.put = true;
     cure_ = "headrace doctor  # without an address";
     const ucx::Context context(network);
-    visit_.own = traits_of(context);
+    visit_.own = capabilities_of(context);
     std::vector<std::shared_ptr<SharedPool>> sinks;  // They outlive the line, which writes to them.
     sinks.reserve(kinds.size());
     for (const MemoryKind kind : kinds)
@@ -84,7 +84,8 @@ class Visitor {
     cure_ = "headrace doctor  # on the relay's machine, with its variables; and read its log";
     const bool one_machine = network.loopback || !welcome.pool.remote_key.empty();
     for (std::size_t i = 0; i < kinds.size(); ++i) {
-      try_sizes(line, {welcome.traits, visit_.own, one_machine, welcome.pool.memory, kinds[i]},
+      try_sizes(line,
+                {welcome.capabilities, visit_.own, one_machine, welcome.pool.memory, kinds[i]},
                 sinks[i]);
     }
     for (const Visit::Row& row : visit_.rows) {
@@ -92,7 +93,7 @@ class Visitor {
         visit_.path = row.path;
     }
     try {
-      map_pool(line.channel(), welcome.pool, kinds.front(), beacon_);
+      map_pool(line.channel(), welcome.pool, kinds.front(), liveness_);
       visit_.path = path_in_place(welcome.pool.memory);
     } catch (const Error& error) {
       visit_.path.why_copy = error.what();
@@ -134,7 +135,8 @@ class Visitor {
     const protocol::Pass pass = dial.pass.value_or(protocol::Pass{});
     line.channel().connect(relay_.with_port(pass.port));
     const auto welcome = line.ask<protocol::Welcome>(
-        protocol::Join{.version = pass.version, .secret = pass.secret, .beacon = beacon_->name()},
+        protocol::Join{
+            .version = pass.version, .secret = pass.secret, .liveness = liveness_->name()},
         nullptr);
     if (welcome) return *welcome;
     if (line.refusal()) {
@@ -147,15 +149,15 @@ class Visitor {
     fail("the relay at {}: {}", relay_.text(), dial.hint());
   }
 
-  void try_sizes(Line& line, const Ends& ends, const std::shared_ptr<SharedPool>& sink) {
+  void try_sizes(Line& line, const PathEnds& ends, const std::shared_ptr<SharedPool>& sink) {
     for (const bool put : {false, true}) {
       for (const std::uint64_t bytes : kSizes) {
         auto outcome = line.ask<protocol::Outcome>(
             protocol::Trial{bytes, sink->key().address, put ? sink->key().remote_key : ""}, sink);
         if (!outcome) fail("lost the relay in a trial ({})", line.why_no_reply());
-        judge(outcome->path, ends);
+        diagnose_path(outcome->path, ends);
         // The other cures are for frames, which never go by put.
-        if (put && outcome->path.movement != Movement::emulated) outcome->path.slowness = {};
+        if (put && outcome->path.movement != Movement::emulated) outcome->path.diagnosis = {};
         visit_.rows.push_back({ends.consumer_memory, put, bytes, outcome->path,
                                gbit_per_second(outcome->bytes, Duration(outcome->nanoseconds))});
       }
@@ -164,16 +166,16 @@ class Visitor {
 
   Visit& visit_;
   Address relay_;
-  std::shared_ptr<const Beacon> beacon_ = std::make_shared<const Beacon>();
+  std::shared_ptr<const LivenessSocket> liveness_ = std::make_shared<const LivenessSocket>();
   std::string cure_;
 };
 
 }  // namespace
 
-protocol::Traits own_traits(const std::vector<std::string>& devices) {
+protocol::Capabilities own_capabilities(const std::vector<std::string>& devices) {
   const ucx::Context context({.devices = devices});
   const ucx::Worker worker(context);  // Its transports read their variables only now.
-  return traits_of(context);
+  return capabilities_of(context);
 }
 
 Visit::Visit(const Address& relay, const std::string& token, const std::vector<MemoryKind>& kinds) {

@@ -23,7 +23,7 @@ struct Visit {
   /// Tries each kind of this end's memory, which is not `automatic`.
   Visit(const Address& relay, const std::string& token, const std::vector<MemoryKind>& kinds);
 
-  protocol::Traits own;
+  protocol::Capabilities own;
   std::optional<protocol::Welcome> welcome;
   std::vector<Row> rows;
   /// What a consumer with the first kind of memory would get.
@@ -33,6 +33,6 @@ struct Visit {
 };
 
 /// Of a context like a consumer's. Throws Error if UCX does not start.
-protocol::Traits own_traits(const std::vector<std::string>& devices = {});
+protocol::Capabilities own_capabilities(const std::vector<std::string>& devices = {});
 
 }  // namespace headrace

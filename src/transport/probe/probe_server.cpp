@@ -18,25 +18,25 @@ constexpr std::uint64_t kMaxInFlight = 16;
 
 }  // namespace
 
-Examination::Examination(ucx::Context context, std::unique_ptr<Channel> channel,
-                         protocol::Join join, Patient patient, Log log)
+ProbeServer::ProbeServer(ucx::Context context, std::unique_ptr<Channel> channel,
+                         protocol::Join join, Options options, Log log)
     : context_(std::move(context)),
       channel_(std::move(channel)),
       join_(std::move(join)),
-      patient_(std::move(patient)),
+      options_(std::move(options)),
       log_(std::move(log)),
-      task_("hr-examine", [this] { serve(); }) {}
+      thread_("hr-examine", [this] { serve(); }) {}
 
-Examination::~Examination() {
+ProbeServer::~ProbeServer() {
   stop_ = true;
-  doorbell_.ring();
+  doorbell_.notify();
 }
 
-bool Examination::goes_on(const Channel& channel) const {
+bool ProbeServer::goes_on(const Channel& channel) const {
   return !stop_ && !channel.failure() && !channel.breach() && now() < deadline_;
 }
 
-void Examination::serve() {
+void ProbeServer::serve() {
   std::optional<SharedPool> pool;
   const std::unique_ptr<Channel> channel = std::move(channel_);  // It closes before the pool goes.
   try {
@@ -48,14 +48,14 @@ void Examination::serve() {
   }
 }
 
-void Examination::answer(Channel& channel, std::optional<SharedPool>& pool) {
-  if (patient_.gpu) gpu::use(*patient_.gpu);
-  pool.emplace(context_, patient_.memory, protocol::kLargestTrial);
-  protocol::Welcome welcome{.stream = patient_.stream,
-                            .pool = {patient_.memory},
-                            .traits = traits_of(context_),
-                            .require = patient_.require};
-  if (Beacon::lit(join_.beacon)) welcome.pool = pool->key();
+void ProbeServer::answer(Channel& channel, std::optional<SharedPool>& pool) {
+  if (options_.gpu) gpu::use(*options_.gpu);
+  pool.emplace(context_, options_.memory, protocol::kLargestTrial);
+  protocol::Welcome welcome{.stream = options_.stream,
+                            .pool = {options_.memory},
+                            .capabilities = capabilities_of(context_),
+                            .require = options_.require};
+  if (LivenessSocket::is_alive(join_.liveness)) welcome.pool = pool->key();
   channel.send(welcome);
   while (goes_on(channel)) {
     const bool worked = channel.progress(now(), protocol::kJoiningDeadline);
@@ -70,7 +70,7 @@ void Examination::answer(Channel& channel, std::optional<SharedPool>& pool) {
   if (const auto& failure = channel.failure()) fail("{}", *failure);
 }
 
-protocol::Outcome Examination::run(const protocol::Trial& trial, SharedPool& pool,
+protocol::Outcome ProbeServer::run(const protocol::Trial& trial, SharedPool& pool,
                                    Channel& channel) {
   if (trial.bytes == 0 || trial.bytes > protocol::kLargestTrial) fail("a trial has no such size");
   const Bytes bytes = pool.frames().buffer().bytes().first(trial.bytes);

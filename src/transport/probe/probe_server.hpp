@@ -12,21 +12,21 @@ namespace headrace {
 
 /// The relay's end of a doctor's visit. It has a thread and memory of its own, so it takes no frame
 /// and no credit from anyone.
-class Examination {
+class ProbeServer {
  public:
-  struct Patient {
+  struct Options {
     StreamInfo stream;
     MemoryKind memory = MemoryKind::host;
     std::optional<int> gpu;
     Require require = Require::nothing;
   };
 
-  Examination(ucx::Context context, std::unique_ptr<Channel> channel, protocol::Join join,
-              Patient patient, Log log);
-  Examination(Examination&&) = delete;
-  ~Examination();
+  ProbeServer(ucx::Context context, std::unique_ptr<Channel> channel, protocol::Join join,
+              Options options, Log log);
+  ProbeServer(ProbeServer&&) = delete;
+  ~ProbeServer();
 
-  [[nodiscard]] bool done() const { return task_.done(); }
+  [[nodiscard]] bool done() const { return thread_.done(); }
 
  private:
   void serve();
@@ -37,13 +37,13 @@ class Examination {
   ucx::Context context_;
   std::unique_ptr<Channel> channel_;
   protocol::Join join_;
-  Patient patient_;
+  Options options_;
   Log log_;
   Time deadline_ = now() + 2min;
   std::uint64_t transfers_ = 0;
   Doorbell doorbell_;
   std::atomic<bool> stop_{false};
-  Task task_;
+  NamedThread thread_;
 };
 
 }  // namespace headrace

@@ -17,14 +17,14 @@ constexpr std::ptrdiff_t kMaxPasses = 32;
 constexpr Duration kLinger = 1s;
 constexpr const char* kOneDoctor = "another doctor is with it; try again";
 
-std::optional<CallListener> listen_on(const std::optional<Address>& address) {
+std::optional<ControlListener> listen_on(const std::optional<Address>& address) {
   if (!address) return std::nullopt;
-  return CallListener(*address);
+  return ControlListener(*address);
 }
 
 }  // namespace
 
-Door::Door(ucx::Context context, Options options, Doorbell& arrivals)
+Acceptor::Acceptor(ucx::Context context, Options options, Doorbell& arrivals)
     : context_(std::move(context)),
       options_(std::move(options)),
       arrivals_(arrivals),
@@ -32,7 +32,7 @@ Door::Door(ucx::Context context, Options options, Doorbell& arrivals)
       address_(listener_ ? std::optional(listener_->address()) : std::nullopt),
       tell_of_stranger_(options_.log, 10, 60s),
       tell_of_refusal_(options_.log, 20, 10s),
-      task_("hr-door", [this] { serve(); }) {
+      thread_("hr-door", [this] { serve(); }) {
   if (address_ && !address_->is_loopback() && options_.token.empty()) {
     options_.log(
         fmt::format("warning: anyone who can reach {} can read the stream and hold it up; set "
@@ -41,21 +41,22 @@ Door::Door(ucx::Context context, Options options, Doorbell& arrivals)
   }
 }
 
-Door::~Door() {
+Acceptor::~Acceptor() {
   shut_ = true;
-  doorbell_.ring();
+  doorbell_.notify();
 }
 
-void Door::shut() {
+void Acceptor::shut() {
   shut_ = true;
-  doorbell_.ring();
-  task_.wait();
-  mail_.take();
+  doorbell_.notify();
+  thread_.wait();
+  inbox_.take();
   admitted_.take();
 }
 
-std::string Door::invite() {
-  Expected guest{std::make_unique<Channel>(context_for(0), Channel::Side::relay), fresh_secret()};
+std::string Acceptor::invite() {
+  PendingJoin guest{std::make_unique<Channel>(context_for(0), Channel::Side::relay),
+                    fresh_secret()};
   const ucx::Network network = context_.network();
   const std::string text = to_text({{},
                                     guest.secret,
@@ -63,45 +64,45 @@ std::string Door::invite() {
                                     network.v6,
                                     network.loopback,
                                     geteuid()});
-  mail_.with([&](Mail& mail) { mail.invited.push_back(std::move(guest)); });
-  doorbell_.ring();
+  inbox_.with([&](Inbox& mail) { mail.invited.push_back(std::move(guest)); });
+  doorbell_.notify();
   return text;
 }
 
-std::vector<Admitted> Door::take_admitted() {
-  if (task_.failed()) task_.join();
+std::vector<Admitted> Acceptor::take_admitted() {
+  if (thread_.failed()) thread_.join();
   return admitted_.take();
 }
 
-void Door::dismiss(std::unique_ptr<Channel> channel, bool linger) {
+void Acceptor::close_channel(std::unique_ptr<Channel> channel, bool linger) {
   --inside_;
-  mail_.with([&](Mail& mail) {
-    mail.dismissed.push_back({std::move(channel), linger ? now() + kLinger : Time()});
+  inbox_.with([&](Inbox& mail) {
+    mail.closing.push_back({std::move(channel), linger ? now() + kLinger : Time()});
   });
-  doorbell_.ring();
+  doorbell_.notify();
 }
 
-void Door::serve() {
+void Acceptor::serve() {
   const AtExit close_all([&] {
     listener_.reset();
-    callers_.clear();
-    expected_.clear();
-    dismissed_.clear();
-    examination_.reset();
+    handshakes_.clear();
+    pending_joins_.clear();
+    closing_.clear();
+    probe_server_.reset();
   });
   if (options_.gpu) gpu::use(*options_.gpu);
   while (!shut_) {
-    Mail mail = mail_.take();
-    for (Expected& guest : mail.invited) guest.name = fmt::format("invitation {}", ++guests_);
-    expected_.splice(expected_.end(), mail.invited);
+    Inbox mail = inbox_.take();
+    for (PendingJoin& guest : mail.invited) guest.name = fmt::format("invitation {}", ++guests_);
+    pending_joins_.splice(pending_joins_.end(), mail.invited);
     withdraw_oldest_invitations();
-    dismissed_.splice(dismissed_.end(), mail.dismissed);
+    closing_.splice(closing_.end(), mail.closing);
 
-    if (examination_ && examination_->done()) examination_.reset();
+    if (probe_server_ && probe_server_->done()) probe_server_.reset();
     if (listener_) take_calls(*listener_, now());
-    callers_.remove_if([&](Caller& caller) { return tend(caller, now()); });
-    expected_.remove_if([&](Expected& expected) { return tend(expected, now()); });
-    dismissed_.remove_if([](Dismissed& leaving) {
+    handshakes_.remove_if([&](PendingHandshake& handshake) { return poll(handshake, now()); });
+    pending_joins_.remove_if([&](PendingJoin& expected) { return poll(expected, now()); });
+    closing_.remove_if([](ClosingChannel& leaving) {
       if (now() >= leaving.deadline) return true;
       leaving.channel->progress(now());
       leaving.channel->take_messages();
@@ -111,60 +112,60 @@ void Door::serve() {
   }
 }
 
-void Door::withdraw_oldest_invitations() {
-  const auto invited = [](const Expected& expected) { return !expected.deadline; };
-  while (std::cmp_greater(std::ranges::count_if(expected_, invited), options_.max_consumers)) {
-    const auto oldest = std::ranges::find_if(expected_, invited);
+void Acceptor::withdraw_oldest_invitations() {
+  const auto invited = [](const PendingJoin& expected) { return !expected.deadline; };
+  while (std::cmp_greater(std::ranges::count_if(pending_joins_, invited), options_.max_consumers)) {
+    const auto oldest = std::ranges::find_if(pending_joins_, invited);
     tell_of_refusal_("warning: {} is withdrawn, as max_consumers newer ones are unused",
                      oldest->name);
-    expected_.erase(oldest);
+    pending_joins_.erase(oldest);
   }
 }
 
-void Door::take_calls(CallListener& listener, Time time) try {
+void Acceptor::take_calls(ControlListener& listener, Time time) try {
   // A few at a time, so that each is heard before a flood can push it out.
   for (std::size_t taken = 0; taken < kMaxPendingHandshakes / 8 && time >= deaf_until_; ++taken) {
-    std::optional<Call> call = listener.accept();
+    std::optional<ControlSocket> call = listener.accept();
     if (!call) return;
-    if (callers_.size() == kMaxPendingHandshakes) {
-      turn_away(callers_.front(), "it said nothing, and others are waiting");
-      callers_.pop_front();
+    if (handshakes_.size() == kMaxPendingHandshakes) {
+      turn_away(handshakes_.front(), "it said nothing, and others are waiting");
+      handshakes_.pop_front();
     }
     const std::string nonce = options_.token.empty() ? "" : fresh_secret();
     call->send(protocol::Challenge{
         {}, nonce, ucp_get_version_string(), geteuid(), context_.network().segment_bytes});
-    callers_.push_back({std::move(*call), nonce, time + protocol::kStepDeadline});
+    handshakes_.push_back({std::move(*call), nonce, time + protocol::kStepDeadline});
   }
 } catch (const Error& error) {
   tell_of_refusal_("warning: cannot take a connection: {}", error.what());
   deaf_until_ = time + 100ms;
 }
 
-void Door::turn_away(Caller& caller, const std::string& why) {
-  tell_of_stranger_("warning: closed a connection from {}: {}", caller.call.peer().text(), why);
-  caller.call.send(protocol::Refusal{why, true});
+void Acceptor::turn_away(PendingHandshake& handshake, const std::string& why) {
+  tell_of_stranger_("warning: closed a connection from {}: {}", handshake.call.peer().text(), why);
+  handshake.call.send(protocol::Refusal{why, true});
 }
 
-bool Door::tend(Caller& caller, Time time) {
-  const std::optional<protocol::Message> message = caller.call.receive();
+bool Acceptor::poll(PendingHandshake& handshake, Time time) {
+  const std::optional<protocol::Message> message = handshake.call.receive();
   if (const auto* hello = message ? std::get_if<protocol::Hello>(&*message) : nullptr) {
-    const protocol::Message reply = answer(caller, *hello);
+    const protocol::Message reply = answer(handshake, *hello);
     if (const auto* refusal = std::get_if<protocol::Refusal>(&reply)) {
-      tell_of_refusal_("warning: refused the consumer at {}: {}", caller.call.peer().text(),
+      tell_of_refusal_("warning: refused the consumer at {}: {}", handshake.call.peer().text(),
                        refusal->reason);
     }
-    caller.call.send(reply);
-  } else if (message || caller.call.failure()) {
-    turn_away(caller, caller.call.failure().value_or("it did not begin with a hello"));
-  } else if (time >= caller.deadline) {
-    turn_away(caller, fmt::format("it said nothing for {} s", protocol::kStepDeadline / 1s));
+    handshake.call.send(reply);
+  } else if (message || handshake.call.failure()) {
+    turn_away(handshake, handshake.call.failure().value_or("it did not begin with a hello"));
+  } else if (time >= handshake.deadline) {
+    turn_away(handshake, fmt::format("it said nothing for {} s", protocol::kStepDeadline / 1s));
   } else {
     return false;
   }
   return true;
 }
 
-ucx::Context Door::context_for(std::uint32_t segment_bytes) {
+ucx::Context Acceptor::context_for(std::uint32_t segment_bytes) {
   ucx::Network network = context_.network();
   if (network.segment_bytes == 0 || network.segment_bytes == segment_bytes) return context_;
   network.segment_bytes = 0;
@@ -172,10 +173,10 @@ ucx::Context Door::context_for(std::uint32_t segment_bytes) {
       [&](std::optional<ucx::Context>& made) { return made ? *made : made.emplace(network); });
 }
 
-std::optional<ucx::Context> Door::context_for_doctor(const protocol::Hello& hello) const {
+std::optional<ucx::Context> Acceptor::context_for_doctor(const protocol::Hello& hello) const {
   if (!hello.examine) return std::nullopt;
-  if (examination_ && !examination_->done()) fail("{}", kOneDoctor);
-  for (const Expected& expected : expected_) {
+  if (probe_server_ && !probe_server_->done()) fail("{}", kOneDoctor);
+  for (const PendingJoin& expected : pending_joins_) {
     if (expected.doctors_context) return expected.doctors_context;
   }
   // Put changes which lanes UCX sets up, so consumers do not share this context.
@@ -185,7 +186,8 @@ std::optional<ucx::Context> Door::context_for_doctor(const protocol::Hello& hell
   return ucx::Context(network);
 }
 
-protocol::Message Door::answer(const Caller& caller, const protocol::Hello& hello) {
+protocol::Message Acceptor::answer(const PendingHandshake& handshake,
+                                   const protocol::Hello& hello) {
   bool may_pass_later = false;
   try {
     const std::uint32_t version = protocol::agree({}, hello.versions);
@@ -193,12 +195,12 @@ protocol::Message Door::answer(const Caller& caller, const protocol::Hello& hell
       fail("it has no token; give it the relay's (--token-file, or SubscriberOptions::token)");
     }
     if (!options_.token.empty() &&
-        !same_secret(hello.proof, proof_of(options_.token, caller.nonce))) {
+        !same_secret(hello.proof, proof_of(options_.token, handshake.nonce))) {
       fail("its token is wrong; give it the relay's (--token-file, or SubscriberOptions::token)");
     }
     may_pass_later = true;
     const auto passes = std::ranges::count_if(
-        expected_, [](const Expected& expected) { return expected.deadline.has_value(); });
+        pending_joins_, [](const PendingJoin& expected) { return expected.deadline.has_value(); });
     if (!hello.examine && inside_ + passes >= options_.max_consumers) {
       fail("the relay has its {} consumers; raise output.max_consumers", options_.max_consumers);
     }
@@ -207,31 +209,31 @@ protocol::Message Door::answer(const Caller& caller, const protocol::Hello& hell
     const std::optional<ucx::Context> doctors = context_for_doctor(hello);
     auto channel = std::make_unique<Channel>(doctors ? *doctors : context_for(hello.segment_bytes),
                                              Channel::Side::relay);
-    protocol::Pass pass{version, channel->await(caller.call.local(), caller.call.peer()),
+    protocol::Pass pass{version, channel->await(handshake.call.local(), handshake.call.peer()),
                         fresh_secret(), context_.network().rails};
-    expected_.push_back({std::move(channel), pass.secret, caller.call.peer().text(),
-                         now() + protocol::kConnectDeadline, doctors});
+    pending_joins_.push_back({std::move(channel), pass.secret, handshake.call.peer().text(),
+                              now() + protocol::kConnectDeadline, doctors});
     return pass;
   } catch (const Error& error) {
     return protocol::Refusal{error.what(), may_pass_later};
   }
 }
 
-bool Door::tend(Expected& expected, Time time) {
+bool Acceptor::poll(PendingJoin& expected, Time time) {
   Channel& channel = *expected.channel;
   channel.progress(time, protocol::kConnectDeadline);
   for (protocol::Message& message : channel.take_messages()) {
     auto* join = std::get_if<protocol::Join>(&message);
     if (join == nullptr || !same_secret(join->secret, expected.secret)) continue;
     if (const auto& context = expected.doctors_context) {
-      if (examination_) {
+      if (probe_server_) {
         channel.send(protocol::Refusal{kOneDoctor, true});
-        dismissed_.push_back({std::move(expected.channel), time + kLinger});
+        closing_.push_back({std::move(expected.channel), time + kLinger});
         return true;
       }
       tell_of_refusal_("a doctor at {} is trying the paths", expected.name);
-      examination_.emplace(*context, std::move(expected.channel), std::move(*join),
-                           options_.patient, options_.log);
+      probe_server_.emplace(*context, std::move(expected.channel), std::move(*join), options_.probe,
+                            options_.log);
       return true;
     }
     if (!expected.deadline) channel.connect_to_worker(join->worker);
@@ -239,7 +241,7 @@ bool Door::tend(Expected& expected, Time time) {
     admitted_.with([&](std::vector<Admitted>& admitted) {
       admitted.push_back({std::move(expected.channel), std::move(*join), expected.name});
     });
-    arrivals_.ring();
+    arrivals_.notify();
     return true;
   }
   if (!expected.deadline || (time < *expected.deadline && !channel.failure())) return false;
@@ -250,14 +252,15 @@ bool Door::tend(Expected& expected, Time time) {
   return true;
 }
 
-void Door::sleep(Time time) {
+void Acceptor::sleep(Time time) {
   std::vector<int> sockets;
   std::vector<ucx::Worker*> workers;
   if (listener_ && time >= deaf_until_) sockets.push_back(listener_->fd());
-  for (const Caller& caller : callers_) sockets.push_back(caller.call.fd());
-  for (Expected& expected : expected_) workers.push_back(&expected.channel->worker());
-  for (Dismissed& leaving : dismissed_) workers.push_back(&leaving.channel->worker());
-  const bool timers = time < deaf_until_ || !callers_.empty() || !workers.empty() || examination_;
+  for (const PendingHandshake& handshake : handshakes_) sockets.push_back(handshake.call.fd());
+  for (PendingJoin& expected : pending_joins_) workers.push_back(&expected.channel->worker());
+  for (ClosingChannel& leaving : closing_) workers.push_back(&leaving.channel->worker());
+  const bool timers =
+      time < deaf_until_ || !handshakes_.empty() || !workers.empty() || probe_server_;
   ucx::sleep_on(doorbell_, workers, timers ? Duration(100ms) : Duration(1h), std::move(sockets));
 }
 

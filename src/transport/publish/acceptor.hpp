@@ -24,7 +24,7 @@ struct Admitted {
 
 /// Decides who gets in, on a thread of its own. It also makes and destroys every channel, which
 /// takes milliseconds that the stream does not have.
-class Door {
+class Acceptor {
  public:
   struct Options {
     std::optional<Address> listen;
@@ -32,13 +32,13 @@ class Door {
     std::size_t max_consumers = 0;
     std::optional<int> gpu;
     Log log;
-    Examination::Patient patient;
+    ProbeServer::Patient probe;
   };
 
   /// Rings `arrivals` for each consumer that it admits.
-  Door(ucx::Context context, Options options, Doorbell& arrivals);
-  Door(Door&&) = delete;
-  ~Door();
+  Acceptor(ucx::Context context, Options options, Doorbell& arrivals);
+  Acceptor(Acceptor&&) = delete;
+  ~Acceptor();
 
   [[nodiscard]] const std::optional<Address>& address() const { return address_; }
   std::string invite();
@@ -46,56 +46,56 @@ class Door {
   /// Throws what made the door fail.
   std::vector<Admitted> take_admitted();
   /// Every admitted channel comes back here. With `linger`, its last words get time to arrive.
-  void dismiss(std::unique_ptr<Channel> channel, bool linger);
+  void close_channel(std::unique_ptr<Channel> channel, bool linger);
   /// Closes the port, and every channel that is here.
   void shut();
 
  private:
-  struct Caller {
-    Call call;
+  struct PendingHandshake {
+    ControlSocket call;
     std::string nonce;
     Time deadline;
   };
   /// It has a pass or an invitation, and has yet to show it.
-  struct Expected {
+  struct PendingJoin {
     std::unique_ptr<Channel> channel;
     std::string secret;
     std::string name;
     std::optional<Time> deadline;  // An invitation has none.
     std::optional<ucx::Context> doctors_context;
   };
-  struct Dismissed {
+  struct ClosingChannel {
     std::unique_ptr<Channel> channel;
     Time deadline;
   };
-  struct Mail {
-    std::list<Expected> invited;
-    std::list<Dismissed> dismissed;
+  struct Inbox {
+    std::list<PendingJoin> invited;
+    std::list<ClosingChannel> closing;
   };
 
   void serve();
   void withdraw_oldest_invitations();
-  void take_calls(CallListener& listener, Time time);
+  void take_calls(ControlListener& listener, Time time);
   // These two return whether they are done with it.
-  bool tend(Caller& caller, Time time);
-  bool tend(Expected& expected, Time time);
-  protocol::Message answer(const Caller& caller, const protocol::Hello& hello);
+  bool poll(PendingHandshake& handshake, Time time);
+  bool poll(PendingJoin& expected, Time time);
+  protocol::Message answer(const PendingHandshake& handshake, const protocol::Hello& hello);
   /// Nothing for a consumer. Throws Error if it cannot come in now.
   [[nodiscard]] std::optional<ucx::Context> context_for_doctor(const protocol::Hello& hello) const;
   /// For a peer that has agreed to those segments, or with 0 to none.
   ucx::Context context_for(std::uint32_t segment_bytes);
-  void turn_away(Caller& caller, const std::string& why);
+  void turn_away(PendingHandshake& handshake, const std::string& why);
   void sleep(Time time);
 
   ucx::Context context_;
   Guarded<std::optional<ucx::Context>> short_segments_;
   Options options_;
   Doorbell& arrivals_;
-  std::optional<CallListener> listener_;
+  std::optional<ControlListener> listener_;
   std::optional<Address> address_;
 
   Doorbell doorbell_;
-  Guarded<Mail> mail_;
+  Guarded<Inbox> inbox_;
   Guarded<std::vector<Admitted>> admitted_;
   std::atomic<std::size_t> inside_{0};
   std::atomic<bool> shut_{false};
@@ -103,13 +103,13 @@ class Door {
   // The thread's own. A flood of strangers must not hide a consumer's refusal.
   log::Throttle tell_of_stranger_;
   log::Throttle tell_of_refusal_;
-  std::list<Caller> callers_;
-  std::list<Expected> expected_;
-  std::list<Dismissed> dismissed_;
-  std::optional<Examination> examination_;
+  std::list<PendingHandshake> handshakes_;
+  std::list<PendingJoin> pending_joins_;
+  std::list<ClosingChannel> closing_;
+  std::optional<ProbeServer> probe_server_;
   Time deaf_until_;
   std::uint64_t guests_ = 0;
-  Task task_;
+  NamedThread thread_;
 };
 
 }  // namespace headrace

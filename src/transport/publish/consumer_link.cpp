@@ -20,24 +20,24 @@ constexpr std::uint64_t kTellingTransfer = kMiB;
 
 }  // namespace
 
-ConsumerLink::ConsumerLink(Admitted admitted, Offering& offering, Door& door)
-    : offering_(offering),
-      door_(door),
+ConsumerLink::ConsumerLink(Admitted admitted, HubState& hub, Acceptor& acceptor)
+    : hub_(hub),
+      acceptor_(acceptor),
       channel_(std::move(admitted.channel)),
       join_(std::move(admitted.join)),
       name_(std::move(admitted.name)) {}
 
 ConsumerLink::~ConsumerLink() {
-  offering_.pool.retire(reserved_, credit_.pinned(), join_.beacon);
-  door_.dismiss(std::move(channel_), refusal_.has_value());
+  hub_.pool.retire(reserved_, credit_.pinned(), join_.liveness);
+  acceptor_.close_channel(std::move(channel_), refusal_.has_value());
 }
 
 void ConsumerLink::welcome() {
-  protocol::Welcome welcome{offering_.relay, offering_.restarts, offering_.stream};
-  if (Beacon::lit(join_.beacon)) {
-    welcome.beacon = beacon_.emplace().name();
-    welcome.pool = offering_.pool.key();
-    if (!join_.worker.empty()) channel_->watch(join_.beacon);
+  protocol::Welcome welcome{hub_.relay, hub_.restarts, hub_.stream};
+  if (LivenessSocket::is_alive(join_.liveness)) {
+    welcome.liveness = liveness_.emplace().name();
+    welcome.pool = hub_.pool.key();
+    if (!join_.worker.empty()) channel_->watch(join_.liveness);
   }
   channel_->send(welcome);
 }
@@ -53,7 +53,7 @@ void ConsumerLink::refuse(const protocol::Refusal& refusal) {
   refusal_ = refusal.reason;
 }
 
-void ConsumerLink::blame(std::string_view breach) {
+void ConsumerLink::refuse_violation(std::string_view breach) {
   refuse({fmt::format("it broke the protocol: {}", breach)});
 }
 
@@ -63,12 +63,12 @@ bool ConsumerLink::progress(Time time) {
   for (const protocol::Message& message : channel_->take_messages()) {
     if (!refusal_) std::visit([&](const auto& content) { handle(content); }, message);
   }
-  if (const auto& breach = channel_->breach()) blame(*breach);
+  if (const auto& breach = channel_->breach()) refuse_violation(*breach);
   for (const std::string& probe : channel_->take_probes()) {
     protocol::Path path = path_from_probe(probe);
     path.why_copy = why_copy_;
-    judge(path, {offering_.traits, join_.traits, beacon_.has_value(), offering_.pool.key().memory,
-                 join_.memory});
+    diagnose_path(path, {hub_.capabilities, join_.capabilities, liveness_.has_value(),
+                         hub_.pool.key().memory, join_.memory});
     // The report keeps the slowest path.
     if (path_.why_copy.empty() || (info_of(path_).zero_copy() && !info_of(path).zero_copy()))
       learn_path(std::move(path));
@@ -88,7 +88,7 @@ bool ConsumerLink::should_probe(const ucx::Registration& memory, bool lent, std:
 void ConsumerLink::learn_path(protocol::Path path) {
   path_ = std::move(path);
   path_news_ = true;
-  for (const Require require : {require_, offering_.require}) {
+  for (const Require require : {require_, hub_.require}) {
     if (const auto why = shortfall(path_, require)) return refuse({*why});
   }
   if (joined()) {
@@ -99,7 +99,7 @@ void ConsumerLink::learn_path(protocol::Path path) {
 }
 
 protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {
-  const std::uint64_t frame_bytes = offering_.stream.frame_bytes();
+  const std::uint64_t frame_bytes = hub_.stream.frame_bytes();
   protocol::Terms terms{grant.frames, grant.bytes, grant.why_copy.substr(0, 256)};
   std::ranges::replace_if(terms.why_copy, [](char letter) { return letter < ' '; }, '?');
   const auto limit_to = [&](std::uint64_t bytes) {
@@ -110,10 +110,10 @@ protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {
   if (!terms.why_copy.empty()) return terms;
 
   // A default takes a third of what is left, so that later consumers find room too.
-  const std::uint64_t free = offering_.pool.unreserved();
-  const std::uint64_t wanted =
-      grant.flexible ? std::min(terms.bytes, std::max(free / 3, 2 * offering_.batch_bytes))
-                     : terms.bytes;
+  const std::uint64_t free = hub_.pool.unreserved();
+  const std::uint64_t wanted = grant.flexible
+                                   ? std::min(terms.bytes, std::max(free / 3, 2 * hub_.batch_bytes))
+                                   : terms.bytes;
   if (wanted <= free) {
     limit_to(wanted);
   } else {
@@ -126,33 +126,34 @@ protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {
 }
 
 void ConsumerLink::handle(const protocol::Grant& grant) {
-  if (state_ != State::welcomed) return blame("a second grant");
+  if (state_ != State::welcomed) return refuse_violation("a second grant");
   if (grant.frames == 0 || grant.frames > protocol::kMaxCapacity ||
-      grant.bytes < std::max<std::uint64_t>(offering_.stream.frame_bytes(), 1) ||
+      grant.bytes < std::max<std::uint64_t>(hub_.stream.frame_bytes(), 1) ||
       grant.bytes > protocol::kMaxCapacityBytes) {
-    return blame(fmt::format("a grant of {} frames in {} bytes", grant.frames, grant.bytes));
+    return refuse_violation(
+        fmt::format("a grant of {} frames in {} bytes", grant.frames, grant.bytes));
   }
-  if (grant.why_copy.empty() && !beacon_) return blame("it claims to have mapped the pool");
+  if (grant.why_copy.empty() && !liveness_)
+    return refuse_violation("it claims to have mapped the pool");
   const protocol::Terms terms = terms_for(grant);
-  credit_ = Credit(grant, terms, offering_.stream.varies);
+  credit_ = Credit(grant, terms, hub_.stream.varies);
   flexible_ = grant.flexible;
   keeps_batches_ = grant.keeps_batches;
   require_ = grant.require;
   why_copy_ = terms.why_copy;
   state_ = State::probing;
   channel_->send(terms);
-  const Buffer& pool = offering_.pool.frames().buffer();
+  const Buffer& pool = hub_.pool.frames().buffer();
   if (terms.why_copy.empty()) {
     // Each frame that it holds may keep a slot of its own.
-    const std::uint64_t scattered =
-        offering_.whole_slots ? terms.frames * offering_.batch_bytes : 0;
-    reserved_ = std::max(terms.bytes, std::min(scattered, offering_.pool.unreserved() / 3));
-    offering_.pool.reserve(reserved_);
+    const std::uint64_t scattered = hub_.whole_slots ? terms.frames * hub_.batch_bytes : 0;
+    reserved_ = std::max(terms.bytes, std::min(scattered, hub_.pool.unreserved() / 3));
+    hub_.pool.reserve(reserved_);
     return learn_path(path_in_place(pool.kind()));
   }
   // As large as a batch, since UCX chooses by size. It also maps the memory before frames need it.
-  const std::uint64_t bytes = std::min({terms.bytes, offering_.batch_bytes, kLargestTransfer});
-  channel_->send_bulk(protocol::kProbe, pool.bytes().first(bytes), offering_.pool.registration(),
+  const std::uint64_t bytes = std::min({terms.bytes, hub_.batch_bytes, kLargestTransfer});
+  channel_->send_bulk(protocol::kProbe, pool.bytes().first(bytes), hub_.pool.registration(),
                       nullptr, true);
   probed_ = true;
 }
@@ -161,8 +162,8 @@ void ConsumerLink::handle(const protocol::Release& release) {
   const Time time = now();
   for (const std::uint64_t sequence : release.sequences) {
     const auto released = credit_.release(sequence);
-    if (!released) return blame("it gave back a batch that it does not hold");
-    offering_.turnaround.add(time - released->spent, released->frames);
+    if (!released) return refuse_violation("it gave back a batch that it does not hold");
+    hub_.turnaround.add(time - released->spent, released->frames);
     constexpr std::array kFates{&GroupCounts::delivered, &GroupCounts::declined,
                                 &GroupCounts::skipped};
     given_back_.*kFates.at(static_cast<std::size_t>(release.fate)) += released->frames;
@@ -175,28 +176,30 @@ void ConsumerLink::handle(const protocol::Goodbye& goodbye) {
   channel_->send(protocol::Goodbye{});
 }
 
-void ConsumerLink::settle(GroupCounts& counts) {
+void ConsumerLink::collect_released(GroupCounts& counts) {
   counts.delivered += given_back_.delivered;
   counts.declined += given_back_.declined;
   counts.skipped += given_back_.skipped;
   given_back_ = {};
 }
 
-Credit::Room ConsumerLink::room_for(const Parcel& parcel, FrameRun wanted, Time time) const {
+Credit::Room ConsumerLink::room_for(const OutgoingBatch& outgoing, FrameSpan wanted,
+                                    Time time) const {
   if (!streaming()) return {};
   if (keeps_batches_) wanted = wanted.first(std::max<std::uint64_t>(credit_.frames() / 2, 1));
-  bool in_place = reserved_ > 0 && !parcel.lent;
+  bool in_place = reserved_ > 0 && !outgoing.lent;
   // A run of frames may begin in mid-slot, so one slot more is allowed.
-  if (in_place && in_place_.exceeds(parcel, reserved_ + parcel.batch->memory.range().size - 1)) {
+  if (in_place &&
+      in_place_.exceeds(outgoing, reserved_ + outgoing.batch->memory.range().size - 1)) {
     const bool may_copy = keeps_batches_ && credit_.held_batches() == 1;
-    if (!starved() || (flexible_ && !offering_.stream.varies && !may_copy)) return {.full = true};
+    if (!starved() || (flexible_ && !hub_.stream.varies && !may_copy)) return {.full = true};
     in_place = false;  // It was promised its capacity, and waits for the rest.
   }
   const Credit::Room room = credit_.room_for(wanted, in_place, starved());
   // A frozen consumer must not tie up the pool with transfers that never complete.
-  const bool clogged = room.where != protocol::Where::pool &&
-                       (channel_->bytes_in_flight() > offering_.max_in_flight ||
-                        in_flight_.exceeds(parcel, offering_.max_in_flight));
+  const bool clogged =
+      room.where != protocol::Where::pool && (channel_->bytes_in_flight() > hub_.max_in_flight ||
+                                              in_flight_.exceeds(outgoing, hub_.max_in_flight));
   // Filling every sliver as it frees up would grind a busy stream down to one frame a message.
   const bool sliver = 2 * room.frames < std::min(wanted.size(), credit_.frames());
   return !room.full && (clogged || (sliver && time - last_sent_ < 1ms)) ? Credit::Room{} : room;
@@ -209,23 +212,23 @@ void ConsumerLink::tell_it_is_full() {
     channel_->send(full);
 }
 
-void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::Room& room,
+void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const Credit::Room& room,
                         std::uint64_t lost_to_group, Time time) {
   const TraceRange range("send");
-  const FrameBatch& batch = *parcel.batch;
+  const FrameBatch& batch = *outgoing.batch;
   const std::span frames = std::span(batch.frames).subspan(first, room.frames);
-  const ByteRange part{FrameRun(batch.frames).first(first).bytes(), FrameRun(frames).bytes()};
+  const ByteRange part{FrameSpan(batch.frames).first(first).bytes(), FrameSpan(frames).bytes()};
   const bool in_place = room.where == protocol::Where::pool;
   protocol::Notice notice{
       ++sequence_,
       room.where,
-      in_place ? batch.memory.range().offset + part.offset : room.landing.offset,
+      in_place ? batch.memory.range().offset + part.offset : room.receive_buffer.offset,
       batch.lost_before[first] + lost_to_group,
       batch.lost_before[first + room.frames - 1] + lost_to_group,
       {frames.begin(), frames.end()},
       transfers_ + 1};
   last_sent_ = time;
-  credit_.spend(sequence_, room, part.size, in_place ? in_place_.keep(parcel, part) : nullptr,
+  credit_.spend(sequence_, room, part.size, in_place ? in_place_.keep(outgoing, part) : nullptr,
                 time);
   if (in_place || part.size == 0) return channel_->send(notice);
 
@@ -235,20 +238,20 @@ void ConsumerLink::send(const Parcel& parcel, std::size_t first, const Credit::R
       const std::uint64_t size = std::min(kLargestTransfer, bytes.size() - done);
       notice.transfers.push_back({offset + done, size});
       channel_->send_bulk(++transfers_, bytes.subspan(done, size), memory, owner,
-                          should_probe(memory, parcel.lent != nullptr, size));
+                          should_probe(memory, outgoing.lent != nullptr, size));
     }
   };
-  if (parcel.lent) {
-    for (const LentParts::Piece& piece : parcel.lent->pieces) {
-      transfer(piece.offset, piece.bytes, piece.registration, parcel.lent);
+  if (outgoing.lent) {
+    for (const UserBuffers::Piece& piece : outgoing.lent->pieces) {
+      transfer(piece.offset, piece.bytes, piece.registration, outgoing.lent);
     }
   } else {
-    transfer(0, {batch.memory.data() + part.offset, part.size}, offering_.pool.registration(),
-             in_flight_.keep(parcel, part));
+    transfer(0, {batch.memory.data() + part.offset, part.size}, hub_.pool.registration(),
+             in_flight_.keep(outgoing, part));
   }
   channel_->send(notice);
   if (why_copy_.empty()) {
-    why_copy_ = parcel.lent
+    why_copy_ = outgoing.lent
                     ? "the publisher sends from buffers outside its pool"
                     : "they do not fit its share of the pool (raise the publisher's pool_bytes)";
   }

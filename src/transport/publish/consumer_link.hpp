@@ -15,14 +15,14 @@
 namespace headrace {
 
 /// What every connection of one relay shares.
-struct Offering {
+struct HubState {
   std::uint64_t relay;
   StreamInfo stream;
   std::uint64_t batch_bytes;
   bool whole_slots;
   Require require;
   SharedPool& pool;
-  protocol::Traits traits;
+  protocol::Capabilities capabilities;
   std::uint32_t restarts = 0;
   /// One consumer's part of the pool's copying limit.
   std::uint64_t max_in_flight = 0;
@@ -33,7 +33,7 @@ struct Offering {
 /// The relay's end of one consumer's connection: the handshake, and the batches that it is sent.
 class ConsumerLink {
  public:
-  ConsumerLink(Admitted admitted, Offering& offering, Door& door);
+  ConsumerLink(Admitted admitted, HubState& hub, Acceptor& acceptor);
   ConsumerLink(ConsumerLink&&) = delete;
   /// The door gets its channel, and the quarantine what it held in place.
   ~ConsumerLink();
@@ -49,7 +49,7 @@ class ConsumerLink {
   Channel& channel() { return *channel_; }
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] const protocol::Join& wishes() const { return join_; }
+  [[nodiscard]] const protocol::Join& join_request() const { return join_; }
   [[nodiscard]] const protocol::Path& path() const { return path_; }
   bool take_path_news() { return std::exchange(path_news_, false); }
   /// Whether it has ever been started.
@@ -64,15 +64,16 @@ class ConsumerLink {
   /// Whether it waits for a batch, with none on its way.
   [[nodiscard]] bool starved() const { return asked_after_ == sequence_; }
   /// For up to `wanted` of the parcel's frames, now.
-  [[nodiscard]] Credit::Room room_for(const Parcel& parcel, FrameRun wanted, Time time) const;
+  [[nodiscard]] Credit::Room room_for(const OutgoingBatch& outgoing, FrameSpan wanted,
+                                      Time time) const;
   /// After a room that was `full`.
   void tell_it_is_full();
   /// `lost_to_group` counts the frames that the group has lost at this relay's output.
-  void send(const Parcel& parcel, std::size_t first, const Credit::Room& room,
+  void send(const OutgoingBatch& outgoing, std::size_t first, const Credit::Room& room,
             std::uint64_t lost_to_group, Time time);
   void end(std::uint64_t lost);
   /// Adds the frames given back since the last call.
-  void settle(GroupCounts& counts);
+  void collect_released(GroupCounts& counts);
 
  private:
   enum class State : std::uint8_t { welcomed, probing, ready, streaming, ended };
@@ -88,15 +89,15 @@ class ConsumerLink {
   /// does.
   bool should_probe(const ucx::Registration& memory, bool lent, std::uint64_t bytes);
   void learn_path(protocol::Path path);
-  void blame(std::string_view breach);
+  void refuse_violation(std::string_view breach);
 
-  Offering& offering_;
-  Door& door_;
+  HubState& hub_;
+  Acceptor& acceptor_;
   std::unique_ptr<Channel> channel_;
   protocol::Join join_;
   std::string name_;
   Time arrived_ = now();
-  std::optional<Beacon> beacon_;  // Only for a consumer on this machine.
+  std::optional<LivenessSocket> liveness_;  // Only for a consumer on this machine.
   State state_ = State::welcomed;
   Require require_ = Require::nothing;
   protocol::Path path_;
@@ -110,8 +111,8 @@ class ConsumerLink {
   bool keeps_batches_ = false;
   protocol::Full told_full_;
   Credit credit_;
-  Footprint in_place_{offering_.whole_slots};
-  Footprint in_flight_{offering_.whole_slots};
+  PoolUsage in_place_{hub_.whole_slots};
+  PoolUsage in_flight_{hub_.whole_slots};
   GroupCounts given_back_;
   std::uint64_t sequence_ = 0;
   std::uint64_t transfers_ = protocol::kProbe;

@@ -15,17 +15,17 @@ constexpr std::size_t kConnectionsRemembered = 1024;
 
 }  // namespace
 
-Roster::Roster(Offering& offering, Door& door, const Log& log)
-    : offering_(offering), door_(door), tell_(log, 512, 1s), warn_(log, 256, 10s) {}
+ConsumerRegistry::ConsumerRegistry(HubState& hub, Acceptor& acceptor, const Log& log)
+    : hub_(hub), acceptor_(acceptor), tell_(log, 512, 1s), warn_(log, 256, 10s) {}
 
-bool Roster::tend(Time time, std::uint64_t published, bool ending) {
-  for (Admitted& admitted : door_.take_admitted()) {
-    receive(links_.emplace_back(std::move(admitted), offering_, door_));
+bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
+  for (Admitted& admitted : acceptor_.take_admitted()) {
+    receive(links_.emplace_back(std::move(admitted), hub_, acceptor_));
   }
   bool worked = false;
   for (auto link = links_.begin(); link != links_.end();) {
     worked |= link->progress(time);
-    const std::string& group = link->wishes().group;
+    const std::string& group = link->join_request().group;
     if (link->ready() && may_join(*link)) {
       link->start();
       const ConsumerLink* holder = groups_.try_emplace(group, published).first->second.join(*link);
@@ -42,31 +42,30 @@ bool Roster::tend(Time time, std::uint64_t published, bool ending) {
     }
     link = link->gone() ? remove(link, ending) : std::next(link);
   }
-  offering_.max_in_flight =
-      offering_.pool.frames().copying_limit() / std::max<std::size_t>(members_, 1);
+  hub_.max_in_flight = hub_.pool.frames().copying_limit() / std::max<std::size_t>(members_, 1);
   return worked;
 }
 
-void Roster::record_path(const ConsumerLink& link) {
+void ConsumerRegistry::record_path(const ConsumerLink& link) {
   const PathInfo path = info_of(link.path());
-  if (link.path().slowness.is_fault())
+  if (link.path().diagnosis.is_fault())
     warn_("warning: for consumer {}: {}", link.name(), path.why_slow);
   std::erase_if(connections_, [&](const Connection& old) { return old.consumer == link.name(); });
   if (connections_.size() >= kConnectionsRemembered) {
     const auto gone = std::ranges::find(connections_, false, &Connection::present);
     if (gone != connections_.end()) connections_.erase(gone);
   }
-  connections_.push_back({link.name(), link.wishes().group, path});
+  connections_.push_back({link.name(), link.join_request().group, path});
   connections_changed_ = true;
 }
 
-std::optional<std::vector<Connection>> Roster::take_connections() {
+std::optional<std::vector<Connection>> ConsumerRegistry::take_connections() {
   if (!std::exchange(connections_changed_, false)) return std::nullopt;
   return connections_;
 }
 
-void Roster::receive(ConsumerLink& link) try {
-  const protocol::Join& join = link.wishes();
+void ConsumerRegistry::receive(ConsumerLink& link) try {
+  const protocol::Join& join = link.join_request();
   protocol::agree({}, {join.version, join.version});
   protocol::check_membership(join.group, join.sharing, join.place);
   if (may_join(link)) link.welcome();
@@ -74,17 +73,18 @@ void Roster::receive(ConsumerLink& link) try {
   link.refuse({error.what()});
 }
 
-bool Roster::may_join(ConsumerLink& link) {
-  if (const auto group = groups_.find(link.wishes().group); group != groups_.end()) {
-    if (const auto objection = group->second.objection(link.wishes())) link.refuse(*objection);
+bool ConsumerRegistry::may_join(ConsumerLink& link) {
+  if (const auto group = groups_.find(link.join_request().group); group != groups_.end()) {
+    if (const auto objection = group->second.objection(link.join_request()))
+      link.refuse(*objection);
   } else if (groups_.size() >= kMaxGroups) {
     link.refuse({fmt::format("the relay has seen {} groups; use one of their names", kMaxGroups)});
   }
   return !link.gone();
 }
 
-std::list<ConsumerLink>::iterator Roster::remove(std::list<ConsumerLink>::iterator link,
-                                                 bool ending) {
+std::list<ConsumerLink>::iterator ConsumerRegistry::remove(std::list<ConsumerLink>::iterator link,
+                                                           bool ending) {
   const std::uint64_t held = link->credit().held_frames();
   const std::string unconfirmed =
       held > 0 ? fmt::format("; the {} frames it held count as unconfirmed", held) : "";
@@ -97,7 +97,7 @@ std::list<ConsumerLink>::iterator Roster::remove(std::list<ConsumerLink>::iterat
     tell_("consumer {} left{}", link->name(), unconfirmed);
   }
   if (link->joined()) {
-    groups_.at(link->wishes().group).leave(*link);
+    groups_.at(link->join_request().group).leave(*link);
     --members_;
     for (Connection& connection : connections_)
       connection.present &= connection.consumer != link->name();
@@ -106,16 +106,16 @@ std::list<ConsumerLink>::iterator Roster::remove(std::list<ConsumerLink>::iterat
   return links_.erase(link);
 }
 
-void Roster::clear() {
+void ConsumerRegistry::clear() {
   while (!links_.empty()) remove(links_.begin(), true);
 }
 
-void Roster::announce_restart(std::uint32_t restarts) {
-  offering_.restarts = restarts;
+void ConsumerRegistry::announce_restart(std::uint32_t restarts) {
+  hub_.restarts = restarts;
   for (ConsumerLink& link : links_) link.channel().send(protocol::Restart{restarts});
 }
 
-void Roster::tell_of_oversized(const std::string& name, Group& group) {
+void ConsumerRegistry::tell_of_oversized(const std::string& name, Group& group) {
   if (const auto bytes = group.take_oversized(); bytes && oversized_warning_.due()) {
     warn_("warning: a message of {} is too large for group {}; raise its capacity_bytes{}",
           format_size(*bytes), name, group.is_preview() ? ", or the publisher's pool_bytes" : "");

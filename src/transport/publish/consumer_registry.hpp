@@ -11,13 +11,13 @@
 namespace headrace {
 
 /// A relay's consumers and their groups, as they come and go.
-class Roster {
+class ConsumerRegistry {
  public:
-  Roster(Offering& offering, Door& door, const Log& log);
+  ConsumerRegistry(HubState& hub, Acceptor& acceptor, const Log& log);
 
   /// Takes in newcomers, hears every consumer, and lets go of those that are gone. Returns whether
   /// anything happened. A new group has missed the `published` frames.
-  bool tend(Time time, std::uint64_t published, bool ending);
+  bool poll(Time time, std::uint64_t published, bool ending);
   /// Lets go of everyone.
   void clear();
   void announce_restart(std::uint32_t restarts);
@@ -38,8 +38,8 @@ class Roster {
   bool may_join(ConsumerLink& link);
   std::list<ConsumerLink>::iterator remove(std::list<ConsumerLink>::iterator link, bool ending);
 
-  Offering& offering_;
-  Door& door_;
+  HubState& hub_;
+  Acceptor& acceptor_;
   log::Throttle tell_;
   log::Throttle warn_;
   Ticker oversized_warning_{1min};

@@ -15,23 +15,23 @@ Credit::Credit(const protocol::Grant& grant, const protocol::Terms& terms, bool 
       of_any_size_(grant.of_any_size),
       own_buffers_(grant.own_buffers),
       sizes_vary_(sizes_vary),
-      landing_(terms.bytes) {}
+      receive_buffer_(terms.bytes) {}
 
 std::uint64_t Credit::padded(std::uint64_t bytes) const {
   return sizes_vary_ ? round_up(bytes, protocol::kAlignment) : bytes;
 }
 
-Credit::Room Credit::room_for(FrameRun wanted, bool in_place, bool starved) const {
+Credit::Room Credit::room_for(FrameSpan wanted, bool in_place, bool starved) const {
   wanted = wanted.first(frames_ - held_frames_);
   if (wanted.size() == 0) return {.full = true};
-  const FrameRun fitting = wanted.within(bytes_ - std::min(held_bytes_, bytes_));
+  const FrameSpan fitting = wanted.within(bytes_ - std::min(held_bytes_, bytes_));
   if (fitting.size() > 0) {
     if (fitting.bytes() == 0) return {fitting.size(), Where::anywhere};
     if (in_place || own_buffers_) return {fitting.size(), in_place ? Where::pool : Where::anywhere};
-    const ByteRange stretch = landing_.find(padded(fitting.bytes()));
-    const FrameRun landed = fitting.within(stretch.size - stretch.size % padded(1));
+    const ByteRange stretch = receive_buffer_.find(padded(fitting.bytes()));
+    const FrameSpan landed = fitting.within(stretch.size - stretch.size % padded(1));
     if (landed.size() > 0)
-      return {landed.size(), Where::landing, {stretch.offset, padded(landed.bytes())}};
+      return {landed.size(), Where::receive_buffer, {stretch.offset, padded(landed.bytes())}};
   }
   // A buffer for one message is slow to make, so it is for when waiting would not bring room.
   const std::uint64_t frame_bytes = wanted.first(1).bytes();
@@ -43,18 +43,18 @@ Credit::Room Credit::room_for(FrameRun wanted, bool in_place, bool starved) cons
 
 void Credit::spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes,
                    SharedLease pinned, Time time) {
-  if (room.landing.size > 0) landing_.take(room.landing);
+  if (room.receive_buffer.size > 0) receive_buffer_.take(room.receive_buffer);
   bytes = padded(bytes);
   held_frames_ += room.frames;
   held_bytes_ += bytes;
-  held_.emplace(sequence, Held{room.frames, bytes, room.landing, std::move(pinned), time});
+  held_.emplace(sequence, Held{room.frames, bytes, room.receive_buffer, std::move(pinned), time});
 }
 
 std::optional<Credit::Released> Credit::release(std::uint64_t sequence) {
   const auto node = held_.extract(sequence);
   if (!node) return std::nullopt;
   const Held& held = node.mapped();
-  landing_.give_back(held.landing);
+  receive_buffer_.give_back(held.receive_buffer);
   held_frames_ -= held.frames;
   held_bytes_ -= held.bytes;
   return Released{held.frames, held.spent};

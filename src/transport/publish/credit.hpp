@@ -18,7 +18,7 @@ class Credit {
   struct Room {
     std::uint64_t frames = 0;
     protocol::Where where = protocol::Where::pool;
-    ByteRange landing;
+    ByteRange receive_buffer;
     bool full = false;  ///< There is none until the consumer gives something back.
   };
   struct Released {
@@ -30,7 +30,7 @@ class Credit {
   Credit(const protocol::Grant& grant, const protocol::Terms& terms, bool sizes_vary);
 
   /// For the first of `wanted`, in one batch. A `starved` consumer waits with nothing on its way.
-  [[nodiscard]] Room room_for(FrameRun wanted, bool in_place, bool starved) const;
+  [[nodiscard]] Room room_for(FrameSpan wanted, bool in_place, bool starved) const;
   [[nodiscard]] bool could_ever_take(std::uint64_t frame_bytes) const {
     return of_any_size_ > 0 || frame_bytes <= bytes_;
   }
@@ -55,7 +55,7 @@ class Credit {
   struct Held {
     std::uint64_t frames;
     std::uint64_t bytes;
-    ByteRange landing;
+    ByteRange receive_buffer;
     SharedLease pinned;
     Time spent;
   };
@@ -67,7 +67,7 @@ class Credit {
   std::uint64_t of_any_size_ = 0;
   bool own_buffers_ = false;
   bool sizes_vary_ = false;
-  Extents landing_;
+  Extents receive_buffer_;
   std::map<std::uint64_t, Held> held_;
   std::uint64_t held_frames_ = 0;
   std::uint64_t held_bytes_ = 0;

@@ -32,15 +32,15 @@ std::optional<protocol::Refusal> Group::objection(const protocol::Join& join) co
 }
 
 const ConsumerLink* Group::join(ConsumerLink& member) {
-  const protocol::Join& wishes = member.wishes();
+  const protocol::Join& join_request = member.join_request();
   if (!has_takers()) {
-    sharing_ = wishes.sharing;
-    run_ = wishes.place.run;
-    shares_.assign(wishes.place.count, {});
+    sharing_ = join_request.sharing;
+    run_ = join_request.place.run;
+    shares_.assign(join_request.place.count, {});
     counts_.latest_only = sharing_ == Sharing::latest_only;
   }
   members_.push_back(&member);
-  std::vector<ConsumerLink*>& takers = shares_[wishes.place.index].takers;
+  std::vector<ConsumerLink*>& takers = shares_[join_request.place.index].takers;
   takers.push_back(&member);
   if (sharing_ != Sharing::by_id || takers.size() == 1) return nullptr;
   member.channel().send(protocol::Standby{takers.front()->name()});
@@ -61,34 +61,34 @@ void Group::retire(ConsumerLink& member) {
 
 void Group::leave(ConsumerLink& member) {
   retire(member);
-  member.settle(counts_);
+  member.collect_released(counts_);
   counts_.unconfirmed += member.credit().held_frames();
   std::erase(members_, &member);
 }
 
-void Group::offer_latest(const Parcel& parcel, FramePool& pool, Time time) {
+void Group::offer_latest(const OutgoingBatch& outgoing, FramePool& pool, Time time) {
   shed(Time::max(), 0);
   Share& share = shares_.front();
-  std::optional<Parcel> kept = parcel;
+  std::optional<OutgoingBatch> kept = outgoing;
   // The producer waits for buffers that it has lent, so a preview gets a copy, and only if it asks.
-  if (parcel.lent) {
-    const bool small = parcel.frame_bytes() <= pool.backlog_limit();
-    if (!small) oversized_ = parcel.frame_bytes();
+  if (outgoing.lent) {
+    const bool small = outgoing.frame_bytes() <= pool.backlog_limit();
+    if (!small) oversized_ = outgoing.frame_bytes();
     const bool asked = std::ranges::any_of(share.takers, &ConsumerLink::starved);
-    kept = small && asked ? parcel.copied_into(pool) : std::nullopt;
+    kept = small && asked ? outgoing.copied_into(pool) : std::nullopt;
   }
-  counts_.skipped += parcel.frames() - (kept ? 1 : 0);
-  if (kept) enqueue(share, {std::move(*kept), parcel.frames() - 1, parcel.frames(), time});
+  counts_.skipped += outgoing.frames() - (kept ? 1 : 0);
+  if (kept) enqueue(share, {std::move(*kept), outgoing.frames() - 1, outgoing.frames(), time});
 }
 
-void Group::offer(const Parcel& parcel, FramePool& pool, Time time) {
-  if (is_preview() && has_takers()) return offer_latest(parcel, pool, time);
-  const std::vector<FrameInfo>& frames = parcel.batch->frames;
+void Group::offer(const OutgoingBatch& outgoing, FramePool& pool, Time time) {
+  if (is_preview() && has_takers()) return offer_latest(outgoing, pool, time);
+  const std::vector<FrameInfo>& frames = outgoing.batch->frames;
   const auto place_of = [&](std::size_t i) { return frames[i].id / run_ % shares_.size(); };
   for (std::size_t first = 0, end = 0; first < frames.size(); first = end) {
     end = shares_.size() == 1 ? frames.size() : first + 1;
     while (end < frames.size() && place_of(end) == place_of(first)) ++end;
-    enqueue(shares_[place_of(first)], {parcel, first, end, time});
+    enqueue(shares_[place_of(first)], {outgoing, first, end, time});
   }
 }
 
@@ -110,7 +110,7 @@ std::uint64_t Group::pop_oldest(Share& share) {
 
 bool Group::dispatch(Time time, bool last) {
   bool moved = false;
-  for (ConsumerLink* member : members_) member->settle(counts_);
+  for (ConsumerLink* member : members_) member->collect_released(counts_);
   for (Share& share : shares_) {
     while (!share.backlog.empty() && send_oldest(share, time, last)) moved = true;
   }
@@ -121,10 +121,10 @@ bool Group::dispatch(Time time, bool last) {
 bool Group::send_oldest(Share& share, Time time, bool last) {
   Waiting& next = share.backlog.front();
   const auto frames =
-      std::span(next.parcel.batch->frames).subspan(next.first, next.end - next.first);
+      std::span(next.outgoing.batch->frames).subspan(next.first, next.end - next.first);
   const auto restarted =
       std::ranges::upper_bound(frames, frames.front().restarts, {}, &FrameInfo::restarts);
-  const FrameRun unsent({frames.begin(), restarted});
+  const FrameSpan unsent({frames.begin(), restarted});
   const std::uint64_t first_bytes = unsent.first(1).bytes();
   ConsumerLink* chosen = nullptr;
   Credit::Room room;
@@ -136,7 +136,8 @@ bool Group::send_oldest(Share& share, Time time, bool last) {
     fits_anyone |= member->credit().could_ever_take(first_bytes);
     if (is_preview() && !member->starved() && !last) continue;
     if (chosen != nullptr && member->credit().load() >= chosen->credit().load()) continue;
-    if (const Credit::Room found = member->room_for(next.parcel, unsent, time); found.frames > 0) {
+    if (const Credit::Room found = member->room_for(next.outgoing, unsent, time);
+        found.frames > 0) {
       chosen = member;
       room = found;
     } else if (found.full) {
@@ -148,7 +149,7 @@ bool Group::send_oldest(Share& share, Time time, bool last) {
     ++counts_.declined;
     ++next.first;
   } else if (chosen != nullptr) {
-    chosen->send(next.parcel, next.first, room, counts_.lost(), time);
+    chosen->send(next.outgoing, next.first, room, counts_.lost(), time);
     ++share.turn;
     next.first += room.frames;
   } else {
@@ -162,7 +163,7 @@ void Group::shed(Time cutoff, std::uint64_t position) {
   if (!has_backlog()) return;
   for (Share& share : shares_) {
     while (!share.backlog.empty() && (share.backlog.front().offered < cutoff ||
-                                      share.backlog.front().parcel.position < position)) {
+                                      share.backlog.front().outgoing.position < position)) {
       (is_preview() ? counts_.skipped : counts_.no_credit) += pop_oldest(share);
     }
   }

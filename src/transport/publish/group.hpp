@@ -24,7 +24,7 @@ class Group {
   /// What it still holds counts as unconfirmed.
   void leave(ConsumerLink& member);
 
-  void offer(const Parcel& parcel, FramePool& pool, Time time);
+  void offer(const OutgoingBatch& outgoing, FramePool& pool, Time time);
   /// Sends what the members have credit for. Returns whether anything moved.
   /// A preview is sent the stream's `last` frame even if it has not asked.
   bool dispatch(Time time, bool last);
@@ -45,7 +45,7 @@ class Group {
 
  private:
   struct Waiting {
-    Parcel parcel;
+    OutgoingBatch outgoing;
     std::size_t first;
     std::size_t end;
     Time offered;
@@ -59,7 +59,7 @@ class Group {
   };
 
   [[nodiscard]] bool has_takers() const;
-  void offer_latest(const Parcel& parcel, FramePool& pool, Time time);
+  void offer_latest(const OutgoingBatch& outgoing, FramePool& pool, Time time);
   void enqueue(Share& share, Waiting waiting);
   /// Returns how many of its frames had not been sent.
   std::uint64_t pop_oldest(Share& share);

@@ -39,56 +39,56 @@ class UcxHub final : public Hub {
       : options_(std::move(options)),
         context_(context_for(options_)),
         pool_(context_, options_.memory, options_.pool_bytes),
-        offering_{random_id(),      options_.stream, options_.batch_bytes, options_.whole_slots,
-                  options_.require, pool_,           traits_of(context_)},
-        door_(context_,
-              {options_.listen,
-               options_.token,
-               options_.max_consumers,
-               options_.gpu,
-               options_.log,
-               {options_.stream, options_.memory, options_.gpu, options_.require}},
-              doorbell_),
-        roster_(offering_, door_, options_.log),
-        task_("hr-publish", [this] { serve(); }) {}
+        hub_{random_id(),      options_.stream, options_.batch_bytes,     options_.whole_slots,
+             options_.require, pool_,           capabilities_of(context_)},
+        acceptor_(context_,
+                  {options_.listen,
+                   options_.token,
+                   options_.max_consumers,
+                   options_.gpu,
+                   options_.log,
+                   {options_.stream, options_.memory, options_.gpu, options_.require}},
+                  doorbell_),
+        registry_(hub_, acceptor_, options_.log),
+        thread_("hr-publish", [this] { serve(); }) {}
 
   ~UcxHub() override { UcxHub::abandon(); }
 
   void publish(SharedBatch batch) override { post({std::move(batch)}, std::nullopt); }
-  void post(Parcel parcel, std::optional<gpu::Event> filled) override {
+  void post(OutgoingBatch outgoing, std::optional<gpu::Event> filled) override {
     inbox_.with([&](Inbox& inbox) {
-      if (!inbox.shut) inbox.posted.push_back({std::move(parcel), std::move(filled)});
+      if (!inbox.shut) inbox.posted.push_back({std::move(outgoing), std::move(filled)});
       inbox.room_wanted = false;  // This parcel takes the place of what previews keep.
     });
-    doorbell_.ring();
+    doorbell_.notify();
   }
   void end(std::uint64_t lost) override {
     inbox_.with([&](Inbox& inbox) { inbox.end = lost; });
-    doorbell_.ring();
+    doorbell_.notify();
   }
   void hurry(Time deadline) override { signal(deadline_, deadline); }
   void make_room() override {
     inbox_.with([](Inbox& inbox) { inbox.room_wanted = true; });
-    doorbell_.ring();
+    doorbell_.notify();
   }
   void abandon() override { signal(abandoned_, true); }
 
-  [[nodiscard]] bool done() const override { return task_.done(); }
-  void join() override { task_.join(); }
+  [[nodiscard]] bool done() const override { return thread_.done(); }
+  void join() override { thread_.join(); }
   FramePool& pool() override { return pool_.frames(); }
   [[nodiscard]] const ucx::Context& context() const override { return context_; }
   [[nodiscard]] Address address() const override {
-    const std::optional<Address>& address = door_.address();
+    const std::optional<Address>& address = acceptor_.address();
     if (!address) fail("this publisher has no listener; give it an address, or use `invite`");
     return *address;
   }
-  std::string invite() override { return door_.invite(); }
+  std::string invite() override { return acceptor_.invite(); }
   [[nodiscard]] std::size_t consumers() const override { return consumers_; }
   [[nodiscard]] Status status() const override { return status_.get(); }
 
  private:
   struct Posted {
-    Parcel parcel;
+    OutgoingBatch outgoing;
     std::optional<gpu::Event> filled;
   };
   struct Inbox {
@@ -101,7 +101,7 @@ class UcxHub final : public Hub {
   template <typename T>
   void signal(std::atomic<T>& flag, T value) {
     flag = value;
-    doorbell_.ring();
+    doorbell_.notify();
   }
 
   void serve() {
@@ -110,8 +110,8 @@ class UcxHub final : public Hub {
     Ticker sharing(20ms);
     Ticker sweeping(100ms);
     for (Time time = now(); !abandoned_ && !finished(time); time = now()) {
-      bool worked = roster_.tend(time, published_, end_.has_value());
-      consumers_ = roster_.members();
+      bool worked = registry_.poll(time, published_, end_.has_value());
+      consumers_ = registry_.members();
       worked |= take_inbox(time);
       worked |= serve_groups(time);
       if (sweeping.due(time)) pool_.sweep();
@@ -127,17 +127,17 @@ class UcxHub final : public Hub {
       std::ranges::move(std::exchange(inbox.posted, {}), std::back_inserter(unfilled_));
     });
     forgo_unfilled();
-    roster_.clear();
+    registry_.clear();
     consumers_ = 0;
-    door_.shut();
+    acceptor_.shut();
     pool_.sweep();
     share_status();
   }
 
   void forgo_unfilled() {
     for (const Posted& posted : std::exchange(unfilled_, {})) {
-      published_ += posted.parcel.frames();
-      for (auto& [name, group] : roster_.groups()) group.forgo(posted.parcel.frames());
+      published_ += posted.outgoing.frames();
+      for (auto& [name, group] : registry_.groups()) group.forgo(posted.outgoing.frames());
     }
   }
 
@@ -151,23 +151,23 @@ class UcxHub final : public Hub {
     });
     const std::uint64_t before = published_;
     for (; !unfilled_.empty(); unfilled_.pop_front()) {
-      auto& [parcel, filled] = unfilled_.front();
+      auto& [outgoing, filled] = unfilled_.front();
       if (filled && !filled->done()) break;
-      offer(parcel, time);
+      offer(outgoing, time);
     }
     return published_ != before;
   }
 
-  void offer(Parcel& parcel, Time time) {
-    if (const std::uint32_t restarts = parcel.batch->frames.back().restarts;
-        restarts != offering_.restarts) {
-      roster_.announce_restart(restarts);
+  void offer(OutgoingBatch& outgoing, Time time) {
+    if (const std::uint32_t restarts = outgoing.batch->frames.back().restarts;
+        restarts != hub_.restarts) {
+      registry_.announce_restart(restarts);
     }
-    published_ += parcel.frames();
-    position_ += std::max(parcel.batch->memory.range().size,
+    published_ += outgoing.frames();
+    position_ += std::max(outgoing.batch->memory.range().size,
                           pool().backlog_limit() / kMaxBatchesWaiting + 1);
-    parcel.position = position_;
-    for (auto& [name, group] : roster_.groups()) group.offer(parcel, pool(), time);
+    outgoing.position = position_;
+    for (auto& [name, group] : registry_.groups()) group.offer(outgoing, pool(), time);
     last_progress_ = time;
   }
 
@@ -185,9 +185,9 @@ class UcxHub final : public Hub {
     const bool last = end_ && unfilled_.empty();
     bool moved = false;
     std::uint64_t answered = 0;
-    for (auto& [name, group] : roster_.groups()) {
+    for (auto& [name, group] : registry_.groups()) {
       moved |= group.dispatch(time, last);
-      roster_.tell_of_oversized(name, group);
+      registry_.tell_of_oversized(name, group);
       if (group.is_preview() ? room_wanted_ : overdue) {
         group.shed(Time::max(), 0);
       } else if (!group.is_preview() && options_.when_full == WhenFull::drop) {
@@ -205,8 +205,8 @@ class UcxHub final : public Hub {
 
   bool finished(Time time) {
     if (!end_ || !unfilled_.empty()) return false;
-    const bool joining = roster_.links().size() > roster_.members();
-    return roster_.links().empty() || time - kLastWords > overdue_at_.value_or(time) ||
+    const bool joining = registry_.links().size() > registry_.members();
+    return registry_.links().empty() || time - kLastWords > overdue_at_.value_or(time) ||
            (!joining && time - kLastWords > std::max(last_needed_, ended_at_));
   }
 
@@ -215,11 +215,11 @@ class UcxHub final : public Hub {
     // The timers of a backlog all run out within the patience.
     bool timers = time - last_progress_ < 2 * kPatience &&
                   std::ranges::any_of(
-                      roster_.groups(),
+                      registry_.groups(),
                       [](const auto& entry) {
                         return entry.second.has_backlog() && !entry.second.is_preview();
                       });
-    for (ConsumerLink& link : roster_.links()) {
+    for (ConsumerLink& link : registry_.links()) {
       workers.push_back(&link.channel().worker());
       timers |= link.channel().bytes_in_flight() > 0;
     }
@@ -229,18 +229,18 @@ class UcxHub final : public Hub {
 
   void share_status() {
     status_.with([&](Status& status) {
-      if (auto connections = roster_.take_connections())
+      if (auto connections = registry_.take_connections())
         status.connections = std::move(*connections);
       status.quarantined = pool_.quarantined();
-      status.turnaround = offering_.turnaround;
-      for (const auto& [name, group] : roster_.groups()) status.groups[name] = group.counts();
+      status.turnaround = hub_.turnaround;
+      for (const auto& [name, group] : registry_.groups()) status.groups[name] = group.counts();
     });
   }
 
   HubOptions options_;
   ucx::Context context_;
   SharedPool pool_;
-  Offering offering_;
+  HubState hub_;
 
   Doorbell doorbell_;
   Guarded<Inbox> inbox_;
@@ -248,10 +248,10 @@ class UcxHub final : public Hub {
   std::atomic<Time> deadline_{Time::max()};
   std::atomic<std::size_t> consumers_{0};
   std::atomic<bool> abandoned_{false};
-  Door door_;
+  Acceptor acceptor_;
 
   // The thread's own.
-  Roster roster_;
+  ConsumerRegistry registry_;
   std::deque<Posted> unfilled_;
   bool room_wanted_ = false;
   std::uint64_t published_ = 0;
@@ -262,7 +262,7 @@ class UcxHub final : public Hub {
   Time last_progress_;
   Time last_needed_;  // By anyone but a preview.
   std::optional<Time> overdue_at_;
-  Task task_;
+  NamedThread thread_;
 };
 
 }  // namespace

@@ -12,7 +12,7 @@
 
 namespace headrace {
 
-struct Parcel;
+struct OutgoingBatch;
 namespace ucx {
 class Context;
 }
@@ -57,7 +57,7 @@ class Hub : public Outlet {
   virtual FramePool& pool() = 0;
   [[nodiscard]] virtual const ucx::Context& context() const = 0;
   /// Publishes it once `filled` is done, and after all that was posted before.
-  virtual void post(Parcel parcel, std::optional<gpu::Event> filled) = 0;
+  virtual void post(OutgoingBatch outgoing, std::optional<gpu::Event> filled) = 0;
   /// Lets go of the frames that are kept for previews.
   virtual void make_room() = 0;
   /// Stops without telling consumers of an end.

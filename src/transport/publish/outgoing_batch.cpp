@@ -9,11 +9,11 @@
 
 namespace headrace {
 
-std::optional<Parcel> Parcel::copied_into(FramePool& pool) const {
+std::optional<OutgoingBatch> OutgoingBatch::copied_into(FramePool& pool) const {
   const bool is_message = !batch->frames.front().parts.empty();
   auto lease = pool.borrow(1, round_up(frame_bytes(), is_message ? protocol::kAlignment : 1));
   if (!lease) return std::nullopt;
-  for (const LentParts::Piece& piece : lent->pieces) {
+  for (const UserBuffers::Piece& piece : lent->pieces) {
     std::byte* const to = lease->data() + piece.offset;
     if (pool.buffer().kind() == MemoryKind::device || !piece.registration.is_host()) {
       gpu::copy(to, piece.bytes.data(), piece.bytes.size());
@@ -21,9 +21,9 @@ std::optional<Parcel> Parcel::copied_into(FramePool& pool) const {
       std::memcpy(to, piece.bytes.data(), piece.bytes.size());
     }
   }
-  return Parcel{std::make_shared<const FrameBatch>(
-                    FrameBatch{std::move(*lease), batch->frames, batch->lost_before}),
-                nullptr, position};
+  return OutgoingBatch{std::make_shared<const FrameBatch>(
+                           FrameBatch{std::move(*lease), batch->frames, batch->lost_before}),
+                       nullptr, position};
 }
 
 }  // namespace headrace

@@ -11,16 +11,16 @@
 namespace headrace {
 
 /// One frame's bytes in the producer's own buffers.
-struct LentParts {
+struct UserBuffers {
   struct Piece {
     std::uint64_t offset;  ///< In the frame.
     Bytes bytes;
     ucx::Registration registration;
   };
 
-  LentParts() = default;
-  LentParts(LentParts&&) = delete;
-  ~LentParts() {
+  UserBuffers() = default;
+  UserBuffers(UserBuffers&&) = delete;
+  ~UserBuffers() {
     pieces.clear();  // The producer may free the memory as soon as it hears.
     returned.set_value();
   }
@@ -30,10 +30,10 @@ struct LentParts {
 };
 
 /// What is published in one go.
-struct Parcel {
+struct OutgoingBatch {
   SharedBatch batch;
   /// If set, the batch has no bytes of the pool.
-  std::shared_ptr<const LentParts> lent;
+  std::shared_ptr<const UserBuffers> lent;
   /// How far into the stream it ends. It rises with each parcel.
   std::uint64_t position = 0;
 
@@ -41,7 +41,7 @@ struct Parcel {
   /// Of the first, which in one that is lent is the only one.
   [[nodiscard]] std::uint64_t frame_bytes() const { return batch->frames.front().size; }
   /// Of one that is lent. Nothing if the pool has no room now.
-  [[nodiscard]] std::optional<Parcel> copied_into(FramePool& pool) const;
+  [[nodiscard]] std::optional<OutgoingBatch> copied_into(FramePool& pool) const;
 };
 
 }  // namespace headrace

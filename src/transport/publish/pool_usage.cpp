@@ -4,23 +4,24 @@
 
 namespace headrace {
 
-SharedLease Footprint::keep(const Parcel& parcel, ByteRange part) {
-  const FramePool::Lease& memory = parcel.batch->memory;
+SharedLease PoolUsage::keep(const OutgoingBatch& outgoing, ByteRange part) {
+  const FramePool::Lease& memory = outgoing.batch->memory;
   if (!whole_slots_) return std::make_shared<const FramePool::Lease>(memory.share(part));
-  if (SharedLease kept = last_slot_.lock(); kept && last_position_ == parcel.position) return kept;
+  if (SharedLease kept = last_slot_.lock(); kept && last_position_ == outgoing.position)
+    return kept;
   *bytes_ += memory.range().size;
   SharedLease slot(new FramePool::Lease(memory.share({0, memory.range().size})),
                    [bytes = bytes_](const FramePool::Lease* lease) {
                      *bytes -= lease->range().size;
                      delete lease;
                    });
-  last_position_ = parcel.position;
+  last_position_ = outgoing.position;
   last_slot_ = slot;
   return slot;
 }
 
-bool Footprint::exceeds(const Parcel& parcel, std::uint64_t limit) const {
-  return *bytes_ > limit && (last_position_ != parcel.position || last_slot_.expired());
+bool PoolUsage::exceeds(const OutgoingBatch& outgoing, std::uint64_t limit) const {
+  return *bytes_ > limit && (last_position_ != outgoing.position || last_slot_.expired());
 }
 
 }  // namespace headrace

@@ -12,14 +12,14 @@ using SharedLease = std::shared_ptr<const FramePool::Lease>;
 
 /// What one consumer keeps of the pool. A producer that needs each slot in one piece loses a whole
 /// slot to one frame that is held, so there the consumer keeps whole slots and is charged for them.
-class Footprint {
+class PoolUsage {
  public:
-  explicit Footprint(bool whole_slots) : whole_slots_(whole_slots) {}
+  explicit PoolUsage(bool whole_slots) : whole_slots_(whole_slots) {}
 
   /// Keeps at least `part` of the parcel. Any thread may drop the result.
-  SharedLease keep(const Parcel& parcel, ByteRange part);
+  SharedLease keep(const OutgoingBatch& outgoing, ByteRange part);
   /// Whether keeping a part of it would add a slot to more than `limit` bytes of them.
-  [[nodiscard]] bool exceeds(const Parcel& parcel, std::uint64_t limit) const;
+  [[nodiscard]] bool exceeds(const OutgoingBatch& outgoing, std::uint64_t limit) const;
 
  private:
   bool whole_slots_;

@@ -112,7 +112,7 @@ class Publisher::Producer {
   }
 
   std::uint64_t publish(Slot slot, std::optional<gpu::Event> filled,
-                        std::shared_ptr<const LentParts> lent = nullptr) {
+                        std::shared_ptr<const UserBuffers> lent = nullptr) {
     Slot::State& state = slot.held();
     if (state.hub != hub_) reject("this slot was borrowed from another publisher");
     struct Queued {
@@ -142,7 +142,7 @@ class Publisher::Producer {
     std::vector<ArrayType> types(arrays.size());
     std::ranges::transform(arrays, types.begin(), &Array::type);
     MessageLayout layout = lay_out(types);
-    auto lent = std::make_shared<LentParts>();
+    auto lent = std::make_shared<UserBuffers>();
     for (std::size_t i = 0; i < arrays.size(); ++i) {
       const Bytes bytes{static_cast<const std::byte*>(arrays[i].data), types[i].size_bytes()};
       if (bytes.empty()) continue;

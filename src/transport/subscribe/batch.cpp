@@ -25,17 +25,17 @@ const Batch::State& Batch::held() const {
 }
 
 std::size_t Batch::size() const { return state_ ? state_->frames.size() : 0; }
-std::size_t Batch::size_bytes() const { return FrameRun(frames()).bytes(); }
+std::size_t Batch::size_bytes() const { return FrameSpan(frames()).bytes(); }
 const std::byte* Batch::data() const { return held().data.get(); }
 std::span<const FrameInfo> Batch::frames() const { return held().frames; }
-const StreamInfo& Batch::stream() const { return held().origin->stream; }
-MemoryKind Batch::memory() const { return held().origin->memory; }
-std::size_t Batch::relay() const { return held().origin->relay; }
-std::uint64_t Batch::relay_id() const { return held().origin->relay_id; }
+const StreamInfo& Batch::stream() const { return held().connection->stream; }
+MemoryKind Batch::memory() const { return held().connection->memory; }
+std::size_t Batch::relay() const { return held().connection->relay; }
+std::uint64_t Batch::relay_id() const { return held().connection->relay_id; }
 
 const std::byte* Batch::frame(std::size_t index) const {
   if (index >= frames().size()) fail("there is no frame {} in a batch of {}", index, size());
-  return data() + FrameRun(frames()).first(index).bytes();
+  return data() + FrameSpan(frames()).first(index).bytes();
 }
 
 std::vector<Array> Batch::arrays(std::size_t index) const {
@@ -51,18 +51,18 @@ std::vector<Array> Batch::arrays(std::size_t index) const {
 void Batch::release() noexcept {
   if (!state_) return;
   state_->data.reset();  // The user's allocator has it back before the next batch is offered.
-  state_->origin->way_back.give_back(state_->sequence);
+  state_->connection->release_queue.give_back(state_->sequence);
   state_.reset();
 }
 
 void Batch::release_after(CUstream_st* stream) {
-  held().origin->way_back.give_back_after(held().sequence, stream, held().data);
+  held().connection->release_queue.give_back_after(held().sequence, stream, held().data);
   state_.reset();
 }
 
 void Batch::release_after_all() {
   if (memory() == MemoryKind::host) return release();
-  state_->origin->way_back.give_back_after_all(state_->sequence, std::move(state_->data));
+  state_->connection->release_queue.give_back_after_all(state_->sequence, std::move(state_->data));
   state_.reset();
 }
 

@@ -11,11 +11,11 @@ namespace {
 
 using protocol::Where;
 
-[[noreturn]] void blame_relay(std::string_view where) {
+[[noreturn]] void fail_on_violation(std::string_view where) {
   fail("the relay broke the protocol in {}", where);
 }
 
-std::uint64_t bytes_of(const protocol::Notice& notice) { return FrameRun(notice.frames).bytes(); }
+std::uint64_t bytes_of(const protocol::Notice& notice) { return FrameSpan(notice.frames).bytes(); }
 
 bool in_order_within(const std::vector<ByteRange>& ranges, std::uint64_t bytes) {
   std::uint64_t end = 0;
@@ -51,19 +51,21 @@ bool fits(const FrameInfo& frame, const StreamInfo& stream) {
 
 }  // namespace
 
-Inflow::Inflow(Channel& channel, const ucx::Context& context, const SubscriberOptions& options,
-               std::shared_ptr<Origin> origin, const protocol::Terms& terms,
-               std::shared_ptr<std::byte> pool, std::uint64_t pool_bytes)
+BatchReceiver::BatchReceiver(Channel& channel, const ucx::Context& context,
+                             const SubscriberOptions& options,
+                             std::shared_ptr<ConnectionState> connection,
+                             const protocol::Terms& terms, std::shared_ptr<std::byte> pool,
+                             std::uint64_t pool_bytes)
     : channel_(channel),
       options_(options),
-      origin_(std::move(origin)),
+      connection_(std::move(connection)),
       capacity_bytes_(terms.bytes),
       pool_(std::move(pool)),
       pool_bytes_(pool_ ? pool_bytes : 0),
-      landing_(context, options, terms.bytes) {}
+      receive_buffer_(context, options, terms.bytes) {}
 
-void Inflow::expect(protocol::Notice notice) {
-  const StreamInfo& stream = origin_->stream;
+void BatchReceiver::expect(protocol::Notice notice) {
+  const StreamInfo& stream = connection_->stream;
   const std::uint64_t sequence = notice.sequence;
   const bool sound =
       !notice.frames.empty() && (!stream.varies || stream.sparse || notice.frames.size() == 1) &&
@@ -72,15 +74,16 @@ void Inflow::expect(protocol::Notice notice) {
       (notice.where != Where::pool || Wide{notice.offset} + bytes_of(notice) <= pool_bytes_);
   if (!sound || sequence <= arrived_ ||
       !incoming_.emplace(sequence, Incoming{std::move(notice)}).second) {
-    blame_relay("a batch's notice");
+    fail_on_violation("a batch's notice");
   }
 }
 
-bool Inflow::start_transfers() {
+bool BatchReceiver::start_transfers() {
   if (const auto bytes = channel_.offered(protocol::kProbe)) {
-    if (*bytes > capacity_bytes_ || begun_ > 0) blame_relay("its probe");
-    const Landing::Spot spot = landing_.scratch(*bytes);
-    channel_.receive_bulk(protocol::kProbe, spot.data.get(), spot.registration, spot.data);
+    if (*bytes > capacity_bytes_ || begun_ > 0) fail_on_violation("its probe");
+    const ReceiveBuffer::Allocation allocation = receive_buffer_.scratch(*bytes);
+    channel_.receive_bulk(protocol::kProbe, allocation.data.get(), allocation.registration,
+                          allocation.data);
   }
   const Time enough = now() + 50ms;  // The user's functions may be slow.
   // UCX promises no order, among messages or between them and transfers.
@@ -92,9 +95,9 @@ bool Inflow::start_transfers() {
   return false;
 }
 
-void Inflow::place(Incoming& incoming) {
+void BatchReceiver::place(Incoming& incoming) {
   const protocol::Notice& notice = incoming.notice;
-  const Offer offer{notice.frames, bytes_of(notice), origin_->relay};
+  const Offer offer{notice.frames, bytes_of(notice), connection_->relay};
   ByteRange& taken = held_[notice.sequence];
   incoming.declined = options_.accept && !options_.accept(offer);
   if (incoming.declined || offer.size_bytes == 0) return;
@@ -102,18 +105,19 @@ void Inflow::place(Incoming& incoming) {
     incoming.data = {pool_, pool_.get() + notice.offset};
     return;
   }
-  if (notice.where == Where::landing) taken = {notice.offset, offer.size_bytes};
-  if (auto spot = taken.size > 0 ? landing_.take(taken) : landing_.find(offer)) {
-    incoming.data = std::move(spot->data);
-    incoming.registration = std::move(spot->registration);
+  if (notice.where == Where::receive_buffer) taken = {notice.offset, offer.size_bytes};
+  if (auto allocation =
+          taken.size > 0 ? receive_buffer_.take(taken) : receive_buffer_.find(offer)) {
+    incoming.data = std::move(allocation->data);
+    incoming.registration = std::move(allocation->registration);
   } else if (taken.size > 0) {
-    blame_relay("a batch's place");
+    fail_on_violation("a batch's place");
   } else {
     incoming.declined = true;
   }
 }
 
-bool Inflow::start(Incoming& incoming) {
+bool BatchReceiver::start(Incoming& incoming) {
   if (!std::exchange(incoming.placed, true)) place(incoming);
   const protocol::Notice& notice = incoming.notice;
   for (; incoming.started < notice.transfers.size(); ++incoming.started) {
@@ -121,7 +125,7 @@ bool Inflow::start(Incoming& incoming) {
     const ByteRange part = notice.transfers[incoming.started];
     const auto bytes = channel_.offered(number);
     if (!bytes) return false;
-    if (*bytes != part.size || part.size == 0) blame_relay("a transfer's size");
+    if (*bytes != part.size || part.size == 0) fail_on_violation("a transfer's size");
     batch_of_transfer_[number] = notice.sequence;
     if (incoming.registration) {
       channel_.receive_bulk(number, incoming.data.get() + part.offset, *incoming.registration,
@@ -133,7 +137,7 @@ bool Inflow::start(Incoming& incoming) {
   return true;
 }
 
-void Inflow::trust_completed() {
+void BatchReceiver::trust_completed() {
   for (const std::uint64_t number : channel_.take_completed()) {
     if (const auto batch = batch_of_transfer_.extract(number)) {
       ++incoming_.at(batch.mapped()).completed;
@@ -141,7 +145,7 @@ void Inflow::trust_completed() {
   }
 }
 
-std::vector<Inflow::Arrival> Inflow::take_arrivals() {
+std::vector<BatchReceiver::Arrival> BatchReceiver::take_arrivals() {
   std::vector<Arrival> arrivals;
   std::vector<std::uint64_t> declined;
   for (auto next = incoming_.begin(); arrived_ < begun_; next = incoming_.erase(next)) {
@@ -155,23 +159,23 @@ std::vector<Inflow::Arrival> Inflow::take_arrivals() {
       declined.push_back(arrived_);
     } else {
       arrivals.back().batch = std::make_unique<Batch::State>(
-          Batch::State{origin_, arrived_, std::move(incoming.data), std::move(notice.frames)});
+          Batch::State{connection_, arrived_, std::move(incoming.data), std::move(notice.frames)});
     }
   }
   release(declined, protocol::Fate::declined);
   return arrivals;
 }
 
-bool Inflow::return_credit() {
-  const std::vector<std::uint64_t> returned = origin_->way_back.take_returned();
+bool BatchReceiver::return_credit() {
+  const std::vector<std::uint64_t> returned = connection_->release_queue.take_returned();
   release(returned, protocol::Fate::delivered);
   return !returned.empty();
 }
 
-void Inflow::release(const std::vector<std::uint64_t>& sequences, protocol::Fate fate) {
+void BatchReceiver::release(const std::vector<std::uint64_t>& sequences, protocol::Fate fate) {
   protocol::Release release{{}, fate};
   for (const std::uint64_t sequence : sequences) {
-    landing_.give_back(held_.extract(sequence).mapped());
+    receive_buffer_.give_back(held_.extract(sequence).mapped());
     release.sequences.push_back(sequence);
     if (release.sequences.size() == protocol::kMaxReleasesInAMessage ||
         sequence == sequences.back()) {
@@ -181,7 +185,7 @@ void Inflow::release(const std::vector<std::uint64_t>& sequences, protocol::Fate
   }
 }
 
-std::uint64_t Inflow::frames_on_their_way() const {
+std::uint64_t BatchReceiver::frames_on_their_way() const {
   std::uint64_t frames = 0;
   for (const auto& [sequence, incoming] : incoming_) frames += incoming.notice.frames.size();
   return frames;

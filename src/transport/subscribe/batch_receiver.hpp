@@ -14,7 +14,7 @@ namespace headrace {
 
 /// Turns one connection's notices and transfers into batches, in the order they were sent.
 /// It throws Error where the relay breaks the protocol.
-class Inflow {
+class BatchReceiver {
  public:
   struct Arrival {
     std::unique_ptr<Batch::State> batch;  ///< Null for one that was declined.
@@ -24,9 +24,9 @@ class Inflow {
   };
 
   /// `pool` is the relay's, of `pool_bytes`, where it is read in place.
-  Inflow(Channel& channel, const ucx::Context& context, const SubscriberOptions& options,
-         std::shared_ptr<Origin> origin, const protocol::Terms& terms,
-         std::shared_ptr<std::byte> pool, std::uint64_t pool_bytes);
+  BatchReceiver(Channel& channel, const ucx::Context& context, const SubscriberOptions& options,
+                std::shared_ptr<ConnectionState> connection, const protocol::Terms& terms,
+                std::shared_ptr<std::byte> pool, std::uint64_t pool_bytes);
 
   void expect(protocol::Notice notice);
   /// Returns whether it left some for later, so that heartbeats get their turn.
@@ -44,8 +44,8 @@ class Inflow {
   [[nodiscard]] std::uint64_t frames_on_their_way() const;
   [[nodiscard]] bool all_given_back() const { return held_.empty(); }
   [[nodiscard]] std::uint64_t held_batches() const { return held_.size(); }
-  [[nodiscard]] std::uint64_t handed_out() const { return origin_->handed_out; }
-  [[nodiscard]] bool awaits_gpu() const { return origin_->way_back.awaits_gpu(); }
+  [[nodiscard]] std::uint64_t handed_out() const { return connection_->handed_out; }
+  [[nodiscard]] bool awaits_gpu() const { return connection_->release_queue.awaits_gpu(); }
 
  private:
   struct Incoming {
@@ -65,11 +65,11 @@ class Inflow {
 
   Channel& channel_;
   const SubscriberOptions& options_;
-  std::shared_ptr<Origin> origin_;
+  std::shared_ptr<ConnectionState> connection_;
   std::uint64_t capacity_bytes_;
   std::shared_ptr<std::byte> pool_;
   std::uint64_t pool_bytes_;
-  Landing landing_;
+  ReceiveBuffer receive_buffer_;
   std::map<std::uint64_t, Incoming> incoming_;
   std::map<std::uint64_t, std::uint64_t> batch_of_transfer_;
   /// With the stretch of the landing buffer that each takes.

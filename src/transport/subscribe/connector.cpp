@@ -13,7 +13,7 @@ namespace headrace {
 
 Dial::Dial(const Address& relay, const Options& options, Doorbell& doorbell,
            const std::function<bool()>& stopping) {
-  Call call = Call::to(relay);
+  ControlSocket call = ControlSocket::to(relay);
   const auto step_deadline = [&] {
     return std::clamp(options.give_up, now() + 250ms, now() + protocol::kConnectDeadline);
   };

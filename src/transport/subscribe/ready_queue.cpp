@@ -18,11 +18,11 @@ auto rank(const RelayReport& report) {
 
 }  // namespace
 
-bool Intake::all_over() const {
+bool ReadyQueue::all_over() const {
   return std::ranges::all_of(relays_, [](const Relay& relay) { return relay.status.over; });
 }
 
-void Intake::await_change(std::unique_lock<std::mutex>& lock, Time deadline) {
+void ReadyQueue::await_change(std::unique_lock<std::mutex>& lock, Time deadline) {
   thread_local Spinner spinner;
   const auto changed = [this, before = changes_.load()] { return changes_ != before; };
   lock.unlock();
@@ -31,13 +31,13 @@ void Intake::await_change(std::unique_lock<std::mutex>& lock, Time deadline) {
   changed_.wait_for(lock, deadline - now(), changed);
 }
 
-std::unique_ptr<Batch::State> Intake::next(Time deadline) {
+std::unique_ptr<Batch::State> ReadyQueue::next(Time deadline) {
   polled_ = deadline - now() < 10ms;
   std::unique_lock lock(mutex_);
   for (;; await_change(lock, deadline)) {
     for (Relay& relay : relays_) {
       if (ready_.empty() && !relay.wanted.exchange(true) && relay.status.wake_when_wanted) {
-        relay.doorbell->ring();
+        relay.doorbell->notify();
       }
     }
     if (!ready_.empty()) break;
@@ -46,51 +46,51 @@ std::unique_ptr<Batch::State> Intake::next(Time deadline) {
   }
   std::unique_ptr<Batch::State> batch = std::move(ready_.front());
   ready_.pop_front();
-  Relay& from = relays_[batch->origin->relay];
+  Relay& from = relays_[batch->connection->relay];
   --from.ready;
-  batch->origin->handed_out = batch->sequence;
+  batch->connection->handed_out = batch->sequence;
   from.status.report.frames += batch->frames.size();
-  from.status.report.bytes += FrameRun(batch->frames).bytes();
+  from.status.report.bytes += FrameSpan(batch->frames).bytes();
   return batch;
 }
 
-bool Intake::ended() const {
+bool ReadyQueue::ended() const {
   const std::scoped_lock lock(mutex_);
   return ready_.empty() && all_over() && !error_;
 }
 
-void Intake::end_with(std::size_t relay, const std::exception_ptr& error) {
+void ReadyQueue::end_with(std::size_t relay, const std::exception_ptr& error) {
   update(relay, [&](Status& status) {
     status.over = true;
     if (!error_) error_ = error;
   });
   failed_ = true;
-  for (const Relay& other : relays_) other.doorbell->ring();
+  for (const Relay& other : relays_) other.doorbell->notify();
 }
 
-std::size_t Intake::ready(std::size_t relay) const {
+std::size_t ReadyQueue::ready(std::size_t relay) const {
   const std::scoped_lock lock(mutex_);
   return relays_[relay].ready;
 }
 
-std::vector<std::unique_ptr<Batch::State>> Intake::take_back(std::size_t relay) {
+std::vector<std::unique_ptr<Batch::State>> ReadyQueue::take_back(std::size_t relay) {
   const std::scoped_lock lock(mutex_);
   std::vector<std::unique_ptr<Batch::State>> taken;
   for (auto& batch : ready_) {
-    if (batch->origin->relay == relay) taken.push_back(std::move(batch));
+    if (batch->connection->relay == relay) taken.push_back(std::move(batch));
   }
   std::erase(ready_, nullptr);
   relays_[relay].ready = 0;
   return taken;
 }
 
-std::optional<StreamInfo> Intake::stream(std::size_t relay) const {
+std::optional<StreamInfo> ReadyQueue::stream(std::size_t relay) const {
   if (relay >= relays_.size()) fail("there is no relay {} among {}", relay, relays_.size());
   const std::scoped_lock lock(mutex_);
   return relays_[relay].status.stream;
 }
 
-SubscriberReport Intake::report() const {
+SubscriberReport ReadyQueue::report() const {
   const std::scoped_lock lock(mutex_);
   SubscriberReport all;
   for (const Relay& relay : relays_) {

@@ -14,7 +14,7 @@
 namespace headrace {
 
 /// Where a subscriber's relays, each on its thread, meet its callers.
-class Intake {
+class ReadyQueue {
  public:
   /// What is known of one relay.
   struct Status {
@@ -25,7 +25,7 @@ class Intake {
     bool wake_when_wanted = false;
   };
 
-  explicit Intake(std::size_t relays) : relays_(relays) {}
+  explicit ReadyQueue(std::size_t relays) : relays_(relays) {}
 
   // For the callers.
   /// Null at the end or the deadline. Throws a relay's error in place of the end.

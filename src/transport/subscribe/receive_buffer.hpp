@@ -11,34 +11,34 @@
 namespace headrace {
 
 /// The memory into which one connection's copies are received.
-class Landing {
+class ReceiveBuffer {
  public:
   /// Registered memory; `data` keeps it so.
-  struct Spot {
+  struct Allocation {
     std::shared_ptr<std::byte> data;
     ucx::Registration registration;
   };
 
-  Landing(ucx::Context context, const SubscriberOptions& options, std::uint64_t bytes);
+  ReceiveBuffer(ucx::Context context, const SubscriberOptions& options, std::uint64_t bytes);
 
   /// A stretch of the buffer, which is made on first use. Nothing unless all of it is free.
-  std::optional<Spot> take(ByteRange range);
+  std::optional<Allocation> take(ByteRange range);
   void give_back(ByteRange range) { free_.give_back(range); }
   /// Memory for one batch alone: the user's, who may decline, or else a new buffer.
-  [[nodiscard]] std::optional<Spot> find(const Offer& offer) const;
+  [[nodiscard]] std::optional<Allocation> find(const Offer& offer) const;
   /// Where the probe may go, before any batch.
-  Spot scratch(std::uint64_t bytes);
+  Allocation scratch(std::uint64_t bytes);
 
  private:
-  [[nodiscard]] Spot adopt(Buffer buffer) const;
-  [[nodiscard]] Spot adopt(std::shared_ptr<void> owner, Bytes bytes) const;
-  const Spot& buffer();
+  [[nodiscard]] Allocation adopt(Buffer buffer) const;
+  [[nodiscard]] Allocation adopt(std::shared_ptr<void> owner, Bytes bytes) const;
+  const Allocation& buffer();
 
   ucx::Context context_;
   const SubscriberOptions& options_;
   std::uint64_t bytes_;
   std::vector<ucx::Registration> regions_;
-  std::optional<Spot> buffer_;
+  std::optional<Allocation> buffer_;
   Extents free_;
 };
 

@@ -37,9 +37,9 @@ void RelayLink::join(const protocol::Invitation& invitation) {
 }
 
 void RelayLink::send_join(std::uint32_t version, const std::string& secret, std::string worker) {
-  channel_.send(protocol::Join{version, secret, std::move(worker), beacon_->name(), options_.group,
-                               options_.sharing, options_.place, traits_of(context_),
-                               options_.memory});
+  channel_.send(protocol::Join{version, secret, std::move(worker), liveness_->name(),
+                               options_.group, options_.sharing, options_.place,
+                               capabilities_of(context_), options_.memory});
 }
 
 bool RelayLink::progress(Time time) {
@@ -49,8 +49,8 @@ bool RelayLink::progress(Time time) {
     std::visit([&](auto& content) { handle(content); }, message);
   }
   if (const auto& breach = channel_.breach()) fail("the relay broke the protocol: {}", *breach);
-  if (!inflow_) return worked;
-  worked |= inflow_->start_transfers();
+  if (!receiver_) return worked;
+  worked |= receiver_->start_transfers();
   // After a long stop the relay has given this consumer up and reused its buffers, so a transfer
   // that has just completed may hold the wrong bytes. What is read in place is in quarantine.
   const Time previous = std::exchange(last_progress_, now());
@@ -58,8 +58,8 @@ bool RelayLink::progress(Time time) {
     channel_.fail("this process was stopped, or its `accept` or `allocate` took too long");
   }
   joined_ |= path_.has_value();
-  if (!channel_.failure()) inflow_->trust_completed();
-  return inflow_->return_credit() || worked;
+  if (!channel_.failure()) receiver_->trust_completed();
+  return receiver_->return_credit() || worked;
 }
 
 void RelayLink::handle(protocol::Refusal& refusal) {
@@ -98,7 +98,7 @@ std::string RelayLink::map_pool_if_possible() {
     return "the relay runs as another user";
   if (channel_.failure()) return "the connection has failed";
   try {
-    pool_ = map_pool(channel_, welcome_.pool, options_.memory, beacon_);
+    pool_ = map_pool(channel_, welcome_.pool, options_.memory, liveness_);
     return {};
   } catch (const Error& error) {
     return error.what();
@@ -114,7 +114,7 @@ void RelayLink::handle(protocol::Welcome& welcome) {
   }
   welcome_ = std::move(welcome);
   restarts_ = std::max(restarts_, welcome_.restarts);
-  if (invited_) channel_.watch(welcome_.beacon);
+  if (invited_) channel_.watch(welcome_.liveness);
   grant_ = capacity();
   grant_.own_buffers = static_cast<bool>(options_.allocate);
   grant_.require = options_.require;
@@ -124,25 +124,26 @@ void RelayLink::handle(protocol::Welcome& welcome) {
 }
 
 void RelayLink::handle(protocol::Terms& terms) {
-  if (inflow_ || terms.bytes == 0 || terms.bytes > grant_.bytes) {
+  if (receiver_ || terms.bytes == 0 || terms.bytes > grant_.bytes) {
     fail("the relay broke the protocol in its terms");
   }
   terms_ = std::move(terms);
   if (!terms_.why_copy.empty()) pool_.reset();
   // NOLINTNEXTLINE(modernize-make-shared): an aggregate that cannot move.
-  std::shared_ptr<Origin> origin(new Origin{welcome_.stream, options_.memory, relay_,
-                                            welcome_.relay, WayBack(doorbell_, options_.gpu)});
-  inflow_.emplace(channel_, context_, options_, std::move(origin), terms_, pool_,
-                  welcome_.pool.size);
+  std::shared_ptr<ConnectionState> connection(
+      new ConnectionState{welcome_.stream, options_.memory, relay_, welcome_.relay,
+                          ReleaseQueue(doorbell_, options_.gpu)});
+  receiver_.emplace(channel_, context_, options_, std::move(connection), terms_, pool_,
+                    welcome_.pool.size);
 }
 
 void RelayLink::handle(protocol::Notice& notice) {
-  if (!inflow_) fail("the relay broke the protocol: a batch came before its terms");
-  inflow_->expect(std::move(notice));
+  if (!receiver_) fail("the relay broke the protocol: a batch came before its terms");
+  receiver_->expect(std::move(notice));
 }
 
-std::vector<Inflow::Arrival> RelayLink::take_arrivals() {
-  return inflow_ ? inflow_->take_arrivals() : std::vector<Inflow::Arrival>();
+std::vector<BatchReceiver::Arrival> RelayLink::take_arrivals() {
+  return receiver_ ? receiver_->take_arrivals() : std::vector<BatchReceiver::Arrival>();
 }
 
 bool RelayLink::asking_matters() const {
@@ -151,15 +152,15 @@ bool RelayLink::asking_matters() const {
 }
 
 void RelayLink::ask() {
-  if (!inflow_ || !asking_matters() || asked_after_ == inflow_->arrived()) return;
+  if (!receiver_ || !asking_matters() || asked_after_ == receiver_->arrived()) return;
   // But for a preview, one that holds nothing gets what comes without asking.
-  if (options_.sharing != Sharing::latest_only && inflow_->all_given_back()) return;
-  asked_after_ = inflow_->arrived();
+  if (options_.sharing != Sharing::latest_only && receiver_->all_given_back()) return;
+  asked_after_ = receiver_->arrived();
   channel_.send(protocol::Ask{*asked_after_});
 }
 
 void RelayLink::skip(std::uint64_t sequence) {
-  if (inflow_) inflow_->skip(sequence);
+  if (receiver_) receiver_->skip(sequence);
 }
 
 void RelayLink::leave() {
@@ -168,15 +169,16 @@ void RelayLink::leave() {
 
 void RelayLink::say_goodbye() {
   if (std::exchange(said_goodbye_, true)) return;
-  if (inflow_) inflow_->return_credit();
-  channel_.send(protocol::Goodbye{inflow_ && options_.keeps_batches ? inflow_->handed_out() : 0});
+  if (receiver_) receiver_->return_credit();
+  channel_.send(
+      protocol::Goodbye{receiver_ && options_.keeps_batches ? receiver_->handed_out() : 0});
 }
 
 std::optional<std::uint64_t> RelayLink::lost_at_end() const {
-  if (!end_ || !inflow_ || (end_->batches != inflow_->arrived() && !channel_.failure())) {
+  if (!end_ || !receiver_ || (end_->batches != receiver_->arrived() && !channel_.failure())) {
     return std::nullopt;
   }
-  return end_->lost + inflow_->frames_on_their_way();
+  return end_->lost + receiver_->frames_on_their_way();
 }
 
 }  // namespace headrace

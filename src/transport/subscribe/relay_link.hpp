@@ -22,7 +22,7 @@ class RelayLink {
   /// Returns whether anything happened. Throws Error if the relay refuses this consumer for good.
   bool progress(Time time);
 
-  std::vector<Inflow::Arrival> take_arrivals();
+  std::vector<BatchReceiver::Arrival> take_arrivals();
   void skip(std::uint64_t sequence);
   /// Says that the caller has used up what arrived, to a relay that goes by that.
   void ask();
@@ -44,11 +44,11 @@ class RelayLink {
   [[nodiscard]] std::uint32_t restarts() const { return restarts_; }
   /// The frames lost to the group in all. Set once the end is announced and no batch can follow.
   [[nodiscard]] std::optional<std::uint64_t> lost_at_end() const;
-  [[nodiscard]] bool all_given_back() const { return !inflow_ || inflow_->all_given_back(); }
+  [[nodiscard]] bool all_given_back() const { return !receiver_ || receiver_->all_given_back(); }
   [[nodiscard]] bool held_up() const {
-    return inflow_ && full_ == protocol::Full{inflow_->arrived(), inflow_->held_batches()};
+    return receiver_ && full_ == protocol::Full{receiver_->arrived(), receiver_->held_batches()};
   }
-  [[nodiscard]] bool awaits_gpu() const { return inflow_ && inflow_->awaits_gpu(); }
+  [[nodiscard]] bool awaits_gpu() const { return receiver_ && receiver_->awaits_gpu(); }
 
  private:
   void send_join(std::uint32_t version, const std::string& secret, std::string worker);
@@ -71,7 +71,7 @@ class RelayLink {
   const SubscriberOptions& options_;
   std::size_t relay_;
   std::shared_ptr<Doorbell> doorbell_;
-  std::shared_ptr<const Beacon> beacon_ = std::make_shared<const Beacon>();
+  std::shared_ptr<const LivenessSocket> liveness_ = std::make_shared<const LivenessSocket>();
   bool invited_ = false;
   bool welcomed_ = false;
   bool joined_ = false;
@@ -84,7 +84,7 @@ class RelayLink {
   std::optional<protocol::End> end_;
   std::optional<protocol::Full> full_;
   std::shared_ptr<std::byte> pool_;
-  std::optional<Inflow> inflow_;
+  std::optional<BatchReceiver> receiver_;
   std::optional<std::uint64_t> asked_after_;
   Time last_progress_;
   bool leaving_ = false;

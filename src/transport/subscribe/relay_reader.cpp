@@ -32,29 +32,29 @@ std::string name_of(const Destination& destination) {
 }  // namespace
 
 RelayReader::RelayReader(Destination destination, std::size_t index,
-                         const SubscriberOptions& options, Intake& intake)
+                         const SubscriberOptions& options, ReadyQueue& ready_queue)
     : destination_(std::move(destination)),
       name_(name_of(destination_)),
       index_(index),
       options_(options),
-      intake_(intake),
-      doorbell_(*intake.doorbell(index)),
+      ready_queue_(ready_queue),
+      doorbell_(*ready_queue.doorbell(index)),
       context_(network_of(destination_)),
       tell_(options.log, 50, 10s) {
   context_.require_support_for(options.memory);
   if (std::holds_alternative<Address>(destination_) && !own_variables().empty())
     require_reachable(context_);  // Without variables, an interface may yet come up.
-  task_.emplace("hr-subscribe", [this] { run(); });
+  thread_.emplace("hr-subscribe", [this] { run(); });
 }
 
 void RelayReader::leave() {
   leaving_ = true;
-  doorbell_.ring();
+  doorbell_.notify();
 }
 
 void RelayReader::close() {
   closing_ = true;
-  doorbell_.ring();
+  doorbell_.notify();
 }
 
 void RelayReader::run() try {
@@ -67,14 +67,14 @@ void RelayReader::run() try {
     }
     tell_("lost the relay at {} ({}); reconnecting", name_, why);
     link.reset();
-    intake_.update(index_, [](Intake::Status& status) { status.report.held_up = false; });
+    ready_queue_.update(index_, [](ReadyQueue::Status& status) { status.report.held_up = false; });
     // Each connection has memory of its own, so only the last one's batches may still be waiting.
-    while (!stopping() && intake_.ready(index_) > batches_queued_) doorbell_.wait(kFirstRetry);
+    while (!stopping() && ready_queue_.ready(index_) > batches_queued_) doorbell_.wait(kFirstRetry);
     batches_queued_ = 0;
   }
-  intake_.update(index_, [](Intake::Status& status) { status.over = true; });
+  ready_queue_.update(index_, [](ReadyQueue::Status& status) { status.over = true; });
 } catch (...) {
-  intake_.end_with(index_, std::current_exception());
+  ready_queue_.end_with(index_, std::current_exception());
 }
 
 std::unique_ptr<RelayLink> RelayReader::reach() {
@@ -103,7 +103,8 @@ std::unique_ptr<RelayLink> RelayReader::reach() {
 void RelayReader::prepare_link(const ucx::Network& network, bool anew) {
   unused_link_.reset();
   if (anew) context_ = ucx::Context(network);
-  unused_link_ = std::make_unique<RelayLink>(context_, options_, index_, intake_.doorbell(index_));
+  unused_link_ =
+      std::make_unique<RelayLink>(context_, options_, index_, ready_queue_.doorbell(index_));
 }
 
 std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
@@ -157,18 +158,18 @@ bool RelayReader::receive(RelayLink& link) {
     hand_over(link, restarts);
     if (const auto lost = link.lost_at_end(); lost && !std::exchange(ended, true)) {
       gaps_.ended(*lost);
-      intake_.update(index_, [&](Intake::Status& status) {
+      ready_queue_.update(index_, [&](ReadyQueue::Status& status) {
         status.report.gaps = gaps_.gaps();
         status.over = true;
       });
     }
     if (link.channel().failure()) return ended || stopping();
-    const bool read_to_end = options_.keeps_batches && intake_.wanted(index_);
+    const bool read_to_end = options_.keeps_batches && ready_queue_.wanted(index_);
     if (ended && (link.all_given_back() || read_to_end)) break;
     if (const bool is = link.held_up(); std::exchange(held_up, is) != is)
-      intake_.update(index_, [is](Intake::Status& status) { status.report.held_up = is; });
+      ready_queue_.update(index_, [is](ReadyQueue::Status& status) { status.report.held_up = is; });
     if (stopping()) link.leave();
-    if (intake_.wanted(index_) || (keeps_fresh() && now() - last_arrival_ >= kPreviewRefresh))
+    if (ready_queue_.wanted(index_) || (keeps_fresh() && now() - last_arrival_ >= kPreviewRefresh))
       link.ask();
   }
   // The relay answers when it has read the goodbye.
@@ -182,7 +183,7 @@ bool RelayReader::receive(RelayLink& link) {
 void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bool first) {
   gaps_.connected_to(link.welcome().relay);
   connections_ += first ? 1 : 0;
-  intake_.update(index_, [&](Intake::Status& status) {
+  ready_queue_.update(index_, [&](ReadyQueue::Status& status) {
     status.stream = link.welcome().stream;
     status.wake_when_wanted = link.asking_matters();
     status.report.reconnects = connections_ - 1;
@@ -194,17 +195,17 @@ void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bo
   if (!first) return tell_("some frames from {} come {}", name_, describe(path));
   tell_("connected{} to {} for {} memory, {}", connections_ > 1 ? " again" : "", name_,
         headrace::name_of(options_.memory), describe(path));
-  if (path.slowness.is_fault()) tell_("warning: {}", info_of(path).why_slow);
+  if (path.diagnosis.is_fault()) tell_("warning: {}", info_of(path).why_slow);
 }
 
 void RelayReader::hand_over(RelayLink& link, std::uint32_t& restarts) {
-  std::vector<Inflow::Arrival> arrivals = link.take_arrivals();
+  std::vector<BatchReceiver::Arrival> arrivals = link.take_arrivals();
   const std::uint32_t new_restarts = link.restarts() - std::exchange(restarts, link.restarts());
   if (arrivals.empty() && new_restarts == 0) return;
   if (new_restarts > 0) tell_("the sender behind {} has restarted", name_);
   std::vector<std::unique_ptr<Batch::State>> batches;
   std::uint64_t declined = 0;
-  for (Inflow::Arrival& arrival : arrivals) {
+  for (BatchReceiver::Arrival& arrival : arrivals) {
     gaps_.saw(arrival.lost_before_first, arrival.lost_before_last);
     if (arrival.batch) {
       batches.push_back(std::move(arrival.batch));
@@ -214,22 +215,22 @@ void RelayReader::hand_over(RelayLink& link, std::uint32_t& restarts) {
   }
   if (is_preview() && !batches.empty()) {
     // Those of an earlier connection have nobody to go back to.
-    for (const auto& stale : intake_.take_back(index_)) {
-      if (stale->origin == batches.front()->origin) link.skip(stale->sequence);
+    for (const auto& stale : ready_queue_.take_back(index_)) {
+      if (stale->connection == batches.front()->connection) link.skip(stale->sequence);
     }
     last_arrival_ = now();
   }
   batches_queued_ += batches.size();
-  const auto count = [&](Intake::Status& status) {
+  const auto count = [&](ReadyQueue::Status& status) {
     status.report.gaps = gaps_.gaps();
     status.report.declined += declined;
     status.report.restarts += new_restarts;
   };
-  intake_.update(index_, count, std::move(batches));
+  ready_queue_.update(index_, count, std::move(batches));
 }
 
 bool RelayReader::keeps_fresh() const {
-  return is_preview() && (intake_.polled() || intake_.ready(index_) > 0);
+  return is_preview() && (ready_queue_.polled() || ready_queue_.ready(index_) > 0);
 }
 
 void RelayReader::step(RelayLink& link) {

@@ -20,7 +20,7 @@ using Destination = std::variant<Address, protocol::Invitation>;
 class RelayReader {
  public:
   RelayReader(Destination destination, std::size_t index, const SubscriberOptions& options,
-              Intake& intake);
+              ReadyQueue& ready_queue);
   RelayReader(RelayReader&&) = delete;
   ~RelayReader() { close(); }
 
@@ -42,7 +42,7 @@ class RelayReader {
   void announce(const RelayLink& link, const protocol::Path& path, bool first);
   void hand_over(RelayLink& link, std::uint32_t& restarts);
   void step(RelayLink& link);
-  [[nodiscard]] bool stopping() const { return leaving_ || closing_ || intake_.failed(); }
+  [[nodiscard]] bool stopping() const { return leaving_ || closing_ || ready_queue_.failed(); }
   [[nodiscard]] bool is_preview() const { return options_.sharing == Sharing::latest_only; }
   /// Whether a preview should fetch frames that nobody waits for, so that a fresh one is ready.
   [[nodiscard]] bool keeps_fresh() const;
@@ -51,7 +51,7 @@ class RelayReader {
   std::string name_;
   std::size_t index_;
   const SubscriberOptions& options_;
-  Intake& intake_;
+  ReadyQueue& ready_queue_;
   Doorbell& doorbell_;
   ucx::Context context_;
   std::atomic<bool> leaving_{false};
@@ -67,7 +67,7 @@ class RelayReader {
   Time last_arrival_;
   Time give_up_ = Time::max();
   bool warned_of_token_ = false;
-  std::optional<Task> task_;
+  std::optional<NamedThread> thread_;
 };
 
 }  // namespace headrace

@@ -5,13 +5,13 @@
 
 namespace headrace {
 
-WayBack::~WayBack() {
+ReleaseQueue::~ReleaseQueue() {
   const Returns left = returns_.take();
   for (const Fenced& fenced : left.fenced) fenced.event.wait();
   if (!left.unfenced.empty()) gpu::wait_for_all_work(gpu_);
 }
 
-gpu::Event WayBack::spare_event() {
+gpu::Event ReleaseQueue::spare_event() {
   std::optional<gpu::Event> event;
   returns_.with([&](Returns& returns) {
     if (returns.spare_events.empty()) return;
@@ -21,28 +21,29 @@ gpu::Event WayBack::spare_event() {
   return event ? std::move(*event) : gpu::Event();
 }
 
-void WayBack::give_back(std::uint64_t sequence) {
+void ReleaseQueue::give_back(std::uint64_t sequence) {
   returns_.with([&](Returns& returns) { returns.free.push_back(sequence); });
-  doorbell_->ring();
+  doorbell_->notify();
 }
 
-void WayBack::give_back_after(std::uint64_t sequence, CUstream_st* stream,
-                              std::shared_ptr<const std::byte> memory) {
+void ReleaseQueue::give_back_after(std::uint64_t sequence, CUstream_st* stream,
+                                   std::shared_ptr<const std::byte> memory) {
   gpu::Event event = spare_event();
   event.record(stream);
   returns_.with([&](Returns& returns) {
     returns.fenced.push_back({sequence, stream, std::move(event), std::move(memory)});
   });
-  doorbell_->ring();
+  doorbell_->notify();
 }
 
-void WayBack::give_back_after_all(std::uint64_t sequence, std::shared_ptr<const std::byte> memory) {
+void ReleaseQueue::give_back_after_all(std::uint64_t sequence,
+                                       std::shared_ptr<const std::byte> memory) {
   returns_.with(
       [&](Returns& returns) { returns.unfenced.emplace_back(sequence, std::move(memory)); });
-  doorbell_->ring();
+  doorbell_->notify();
 }
 
-void WayBack::fence_all_streams() {
+void ReleaseQueue::fence_all_streams() {
   const auto batches =
       returns_.with([](Returns& returns) { return std::exchange(returns.unfenced, {}); });
   if (batches.empty()) return;
@@ -54,7 +55,7 @@ void WayBack::fence_all_streams() {
   });
 }
 
-std::vector<std::uint64_t> WayBack::take_returned() {
+std::vector<std::uint64_t> ReleaseQueue::take_returned() {
   fence_all_streams();
   std::vector<std::shared_ptr<const std::byte>> unused;  // The user's deleters run unlocked.
   return returns_.with([&](Returns& returns) {
@@ -75,7 +76,7 @@ std::vector<std::uint64_t> WayBack::take_returned() {
   });
 }
 
-bool WayBack::awaits_gpu() {
+bool ReleaseQueue::awaits_gpu() {
   return returns_.with(
       [](Returns& returns) { return !returns.fenced.empty() || !returns.unfenced.empty(); });
 }

@@ -14,12 +14,12 @@ namespace headrace {
 
 /// How one connection's batches are given back. They share it, so it outlives both the
 /// connection and the subscriber.
-class WayBack {
+class ReleaseQueue {
  public:
-  WayBack(std::shared_ptr<Doorbell> doorbell, int gpu)
+  ReleaseQueue(std::shared_ptr<Doorbell> doorbell, int gpu)
       : doorbell_(std::move(doorbell)), gpu_(gpu) {}
-  WayBack(WayBack&&) = delete;
-  ~WayBack();
+  ReleaseQueue(ReleaseQueue&&) = delete;
+  ~ReleaseQueue();
 
   /// Any thread may call these three. `memory` is kept until the stream's work has finished.
   void give_back(std::uint64_t sequence);
@@ -55,17 +55,17 @@ class WayBack {
 };
 
 /// What the batches of one connection have in common.
-struct Origin {
+struct ConnectionState {
   StreamInfo stream;
   MemoryKind memory;
   std::size_t relay;
   std::uint64_t relay_id;
-  WayBack way_back;
+  ReleaseQueue release_queue;
   std::atomic<std::uint64_t> handed_out{0};  ///< The sequence of the last batch.
 };
 
 struct Batch::State {
-  std::shared_ptr<Origin> origin;
+  std::shared_ptr<ConnectionState> connection;
   std::uint64_t sequence = 0;
   /// Keeps a mapping, a landing buffer or the user's allocation.
   std::shared_ptr<const std::byte> data;

@@ -60,9 +60,9 @@ std::vector<Destination> destinations_of(const std::vector<std::string>& address
 class Subscriber::Client {
  public:
   Client(const std::vector<std::string>& addresses, SubscriberOptions options)
-      : options_(resolved(std::move(options))), intake_(addresses.size()) {
+      : options_(resolved(std::move(options))), ready_queue_(addresses.size()) {
     for (Destination& destination : destinations_of(addresses)) {
-      readers_.emplace_back(std::move(destination), readers_.size(), options_, intake_);
+      readers_.emplace_back(std::move(destination), readers_.size(), options_, ready_queue_);
     }
   }
   /// All say goodbye at once.
@@ -70,14 +70,14 @@ class Subscriber::Client {
     for (RelayReader& reader : readers_) reader.close();
   }
 
-  Intake& intake() { return intake_; }
+  ReadyQueue& ready_queue() { return ready_queue_; }
   void leave() {
     for (RelayReader& reader : readers_) reader.leave();
   }
 
  private:
   SubscriberOptions options_;
-  Intake intake_;
+  ReadyQueue ready_queue_;
   std::list<RelayReader> readers_;
 };
 
@@ -99,16 +99,16 @@ Subscriber::Client& Subscriber::client() const {
 std::optional<Batch> Subscriber::next() { return next(Duration::max()); }
 
 std::optional<Batch> Subscriber::next(std::chrono::nanoseconds timeout) {
-  std::unique_ptr<Batch::State> state = client().intake().next(deadline_after(timeout));
+  std::unique_ptr<Batch::State> state = client().ready_queue().next(deadline_after(timeout));
   if (!state) return std::nullopt;
   return Batch(std::move(state));
 }
 
-bool Subscriber::ended() const { return client().intake().ended(); }
+bool Subscriber::ended() const { return client().ready_queue().ended(); }
 void Subscriber::leave() { client().leave(); }
 std::optional<StreamInfo> Subscriber::stream(std::size_t relay) const {
-  return client().intake().stream(relay);
+  return client().ready_queue().stream(relay);
 }
-SubscriberReport Subscriber::report() const { return client().intake().report(); }
+SubscriberReport Subscriber::report() const { return client().ready_queue().report(); }
 
 }  // namespace headrace

@@ -57,17 +57,19 @@ bool has_gpu_direct() {
 
 }  // namespace
 
-protocol::Traits traits_of(const ucx::Context& context) {
-  protocol::Traits traits{ucp_get_version_string(), own_variables(), context.resources()};
+protocol::Capabilities capabilities_of(const ucx::Context& context) {
+  protocol::Capabilities capabilities{ucp_get_version_string(), own_variables(),
+                                      context.resources()};
   for (const RdmaPort& port : rdma_ports()) {
-    if (port.active) traits.rdma_ports.push_back(port.name);
+    if (port.active) capabilities.rdma_ports.push_back(port.name);
   }
-  traits.cuda = context.supports(MemoryKind::device);
-  traits.gpu_direct = traits.cuda && !devices_of(traits, "rdma").empty() && has_gpu_direct();
-  traits.rails = context.network().rails;
-  traits.devices = context.network().devices;
-  traits.user = geteuid();
-  return traits;
+  capabilities.cuda = context.supports(MemoryKind::device);
+  capabilities.gpu_direct =
+      capabilities.cuda && !devices_of(capabilities, "rdma").empty() && has_gpu_direct();
+  capabilities.rails = context.network().rails;
+  capabilities.devices = context.network().devices;
+  capabilities.user = geteuid();
+  return capabilities;
 }
 
 std::string_view family_of(std::string_view ucx_transport) {
@@ -80,9 +82,10 @@ std::string_view family_of(std::string_view ucx_transport) {
   return ucx_transport == "tcp" ? "tcp" : "";
 }
 
-std::vector<std::string> devices_of(const protocol::Traits& traits, std::string_view family) {
+std::vector<std::string> devices_of(const protocol::Capabilities& capabilities,
+                                    std::string_view family) {
   std::vector<std::string> devices;
-  for (const std::string& resource : traits.resources) {
+  for (const std::string& resource : capabilities.resources) {
     const std::size_t slash = resource.find('/');
     const std::string device = resource.substr(slash + 1);
     if (family_of(resource.substr(0, slash)) == family &&
@@ -93,11 +96,11 @@ std::vector<std::string> devices_of(const protocol::Traits& traits, std::string_
   return devices;
 }
 
-std::optional<Obstacle> why_unreachable(const protocol::Traits& traits) {
-  if (!devices_of(traits, "tcp").empty() || !devices_of(traits, "rdma").empty())
+std::optional<Obstacle> why_unreachable(const protocol::Capabilities& capabilities) {
+  if (!devices_of(capabilities, "tcp").empty() || !devices_of(capabilities, "rdma").empty())
     return std::nullopt;
   const std::string symptom = "UCX has neither TCP nor RDMA here, so nothing can connect";
-  std::vector<protocol::Variable> suspects = traits.variables;
+  std::vector<protocol::Variable> suspects = capabilities.variables;
   std::erase_if(suspects, [](const protocol::Variable& variable) {
     return variable.name != "UCX_TLS" && variable.name != "UCX_NET_DEVICES";
   });
@@ -112,8 +115,8 @@ void require_reachable(const ucx::Context& context) {
   }
 }
 
-bool is_at_least(const protocol::Traits& traits, unsigned minor_version) {
-  const std::string& version = traits.ucx_version;
+bool is_at_least(const protocol::Capabilities& capabilities, unsigned minor_version) {
+  const std::string& version = capabilities.ucx_version;
   return !version.starts_with("1.") || std::strtoul(&version[2], nullptr, 10) >= minor_version;
 }
 

@@ -14,13 +14,14 @@ namespace ucx {
 class Context;
 }
 
-protocol::Traits traits_of(const ucx::Context& context);
+protocol::Capabilities capabilities_of(const ucx::Context& context);
 
 /// "shm", "cuda_ipc", "rdma" or "tcp" for a UCX transport such as rc_mlx5; otherwise empty.
 std::string_view family_of(std::string_view ucx_transport);
 /// The devices that its UCX has for such transports, each once.
-std::vector<std::string> devices_of(const protocol::Traits& traits, std::string_view family);
-bool is_at_least(const protocol::Traits& traits, unsigned minor_version);
+std::vector<std::string> devices_of(const protocol::Capabilities& capabilities,
+                                    std::string_view family);
+bool is_at_least(const protocol::Capabilities& capabilities, unsigned minor_version);
 
 struct Obstacle {
   std::string cause;
@@ -28,7 +29,7 @@ struct Obstacle {
 };
 
 /// UCX connects to a listener only by TCP or RDMA, even within one machine.
-std::optional<Obstacle> why_unreachable(const protocol::Traits& traits);
+std::optional<Obstacle> why_unreachable(const protocol::Capabilities& capabilities);
 /// Throws InputError for that.
 void require_reachable(const ucx::Context& context);
 

@@ -174,7 +174,8 @@ bool Channel::reap() {
 
 bool Channel::progress(Time time, Duration longest_silence) {
   // Looked at first, so that the peer's last words are still read.
-  const bool peer_gone = !peer_beacon_.empty() && watching_.due(time) && !Beacon::lit(peer_beacon_);
+  const bool peer_gone =
+      !peer_liveness_.empty() && watching_.due(time) && !LivenessSocket::is_alive(peer_liveness_);
   bool worked = worker_.progress();
 #if UCP_API_VERSION < UCP_VERSION(1, 18)
   // Its transfers take turns, so that none completes until all nearly have.

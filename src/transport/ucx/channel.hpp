@@ -30,7 +30,7 @@ class Channel {
   void connect(const Address& address);
   void connect_to_worker(const std::string& address);
   /// Fails when this beacon goes out. UCX is slow to notice a death where no listener was used.
-  void watch(std::string beacon) { peer_beacon_ = std::move(beacon); }
+  void watch(std::string liveness) { peer_liveness_ = std::move(liveness); }
 
   /// Moves data and heartbeats along. Returns whether anything happened.
   bool progress(Time time, Duration longest_silence = protocol::kSilence);
@@ -103,7 +103,7 @@ class Channel {
   std::vector<std::string> probes_;
   std::optional<std::string> failure_;
   std::optional<std::string> breach_;
-  std::string peer_beacon_;
+  std::string peer_liveness_;
   bool heard_ = false;
   bool ever_heard_ = false;
   Time last_heard_;

@@ -49,19 +49,20 @@ std::shared_ptr<std::byte> map_host_memory(Channel& channel, const protocol::Poo
 }  // namespace
 
 std::shared_ptr<std::byte> map_pool(Channel& channel, const protocol::PoolKey& key,
-                                    MemoryKind wanted, std::shared_ptr<const Beacon> beacon) {
+                                    MemoryKind wanted,
+                                    std::shared_ptr<const LivenessSocket> liveness) {
   if (key.remote_key.empty()) fail("the relay is on another machine or network namespace");
   if ((key.memory == MemoryKind::device) != (wanted == MemoryKind::device)) {
     fail("the relay's pool is {} memory", name_of(key.memory));
   }
   struct Mapping {
-    std::shared_ptr<const Beacon> beacon;
+    std::shared_ptr<const LivenessSocket> liveness;
     std::shared_ptr<std::byte> memory;
   };
   const auto mapping = std::make_shared<const Mapping>(Mapping{
-      std::move(beacon), wanted == MemoryKind::device
-                             ? map_device_memory(channel, key)
-                             : map_host_memory(channel, key, wanted == MemoryKind::pinned)});
+      std::move(liveness), wanted == MemoryKind::device
+                               ? map_device_memory(channel, key)
+                               : map_host_memory(channel, key, wanted == MemoryKind::pinned)});
   return {mapping, mapping->memory.get()};
 }
 

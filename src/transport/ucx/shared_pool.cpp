@@ -29,16 +29,17 @@ SharedPool::SharedPool(const ucx::Context& context, MemoryKind memory, std::size
   key_.gpu_handle = gpu::export_handle(frames_.buffer().data());
 }
 
-void SharedPool::retire(std::uint64_t reserved, std::vector<SharedLease> held, std::string beacon) {
+void SharedPool::retire(std::uint64_t reserved, std::vector<SharedLease> held,
+                        std::string liveness) {
   std::uint64_t bytes = 0;
   for (const SharedLease& lease : held) bytes += lease->range().size;
   reserved_ = reserved_ - reserved + bytes;
-  if (bytes > 0) quarantines_.push_back({std::move(held), bytes, std::move(beacon)});
+  if (bytes > 0) quarantines_.push_back({std::move(held), bytes, std::move(liveness)});
 }
 
 void SharedPool::sweep() {
   quarantines_.remove_if([&](const Quarantine& quarantine) {
-    if (Beacon::lit(quarantine.beacon)) return false;
+    if (LivenessSocket::is_alive(quarantine.liveness)) return false;
     reserved_ -= quarantine.bytes;
     return true;
   });

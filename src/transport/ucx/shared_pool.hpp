@@ -27,7 +27,7 @@ class SharedPool {
   void reserve(std::uint64_t bytes) { reserved_ += bytes; }
   /// Ends a reader's reservation. It may yet wake up and read what it held, so that stays as it is
   /// until the beacon goes out, which its mapping keeps lit.
-  void retire(std::uint64_t reserved, std::vector<SharedLease> held, std::string beacon);
+  void retire(std::uint64_t reserved, std::vector<SharedLease> held, std::string liveness);
   /// Frees what nobody can read any more.
   void sweep();
   [[nodiscard]] std::uint64_t quarantined() const;
@@ -36,7 +36,7 @@ class SharedPool {
   struct Quarantine {
     std::vector<SharedLease> leases;
     std::uint64_t bytes;
-    std::string beacon;
+    std::string liveness;
   };
 
   std::optional<ucx::Registration> allocation_;  // Of host memory, which only UCX can share.

@@ -239,8 +239,8 @@ void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration 
               std::vector<int> readable) {
   thread_local Spinner spinner;
   if (spinner.until(
-          [&] { return doorbell.rung() || std::ranges::any_of(workers, &Worker::glance); })) {
-    if (doorbell.rung()) doorbell.wait({});
+          [&] { return doorbell.notified() || std::ranges::any_of(workers, &Worker::glance); })) {
+    if (doorbell.notified()) doorbell.wait({});
     return;
   }
   for (Worker* worker : workers) {

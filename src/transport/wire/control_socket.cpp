@@ -26,8 +26,8 @@ Address bound_address(int socket) {
 
 }  // namespace
 
-Call Call::to(const Address& relay) {
-  Call call(stream_socket(relay), relay);
+ControlSocket ControlSocket::to(const Address& relay) {
+  ControlSocket call(stream_socket(relay), relay);
   if (!call.socket_ ||
       (connect(call.fd(), relay.data(), relay.size()) != 0 && errno != EINPROGRESS)) {
     call.failure_ = errno_text();
@@ -40,9 +40,9 @@ Call Call::to(const Address& relay) {
   return call;
 }
 
-Address Call::local() const { return bound_address(fd()); }
+Address ControlSocket::local() const { return bound_address(fd()); }
 
-void Call::send(const protocol::Message& message) {
+void ControlSocket::send(const protocol::Message& message) {
   std::vector<std::byte> bytes = protocol::encode(message);
   const auto size = static_cast<std::uint32_t>(bytes.size());
   bytes.insert(bytes.begin(), kHeaderBytes, {});
@@ -54,7 +54,7 @@ void Call::send(const protocol::Message& message) {
   }
 }
 
-bool Call::read_up_to(std::size_t size) {
+bool ControlSocket::read_up_to(std::size_t size) {
   const std::size_t had = received_.size();
   if (had >= size) return true;
   received_.resize(size);
@@ -65,7 +65,7 @@ bool Call::read_up_to(std::size_t size) {
   return received_.size() == size;
 }
 
-std::optional<protocol::Message> Call::receive() {
+std::optional<protocol::Message> ControlSocket::receive() {
   if (failure_ || !read_up_to(kHeaderBytes)) return std::nullopt;
   try {
     if (std::memcmp(received_.data(), kMagic.data(), kMagic.size()) != 0) {
@@ -84,7 +84,7 @@ std::optional<protocol::Message> Call::receive() {
   }
 }
 
-CallListener::CallListener(const Address& address) : socket_(stream_socket(address)) {
+ControlListener::ControlListener(const Address& address) : socket_(stream_socket(address)) {
   const int on = 1;
   // A restarted relay can bind at once; and UCX cannot serve both families.
   const bool bound =
@@ -102,12 +102,12 @@ CallListener::CallListener(const Address& address) : socket_(stream_socket(addre
   address_ = bound_address(fd());
 }
 
-std::optional<Call> CallListener::accept() {
+std::optional<ControlSocket> ControlListener::accept() {
   sockaddr_storage peer{};
   socklen_t size = sizeof peer;
   FileDescriptor socket(
       accept4(fd(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  if (socket) return Call(std::move(socket), Address(peer));
+  if (socket) return ControlSocket(std::move(socket), Address(peer));
   if (errno == EMFILE || errno == ENFILE) fail("{}; raise `ulimit -n`", errno_text());
   return std::nullopt;
 }

@@ -13,10 +13,11 @@
 namespace headrace {
 
 /// Nothing here waits, and the peer's faults show in `failure`.
-class Call {
+class ControlSocket {
  public:
-  static Call to(const Address& relay);
-  Call(FileDescriptor socket, const Address& peer) : socket_(std::move(socket)), peer_(peer) {}
+  static ControlSocket to(const Address& relay);
+  ControlSocket(FileDescriptor socket, const Address& peer)
+      : socket_(std::move(socket)), peer_(peer) {}
 
   void send(const protocol::Message& message);
   /// The next message, once it is whole.
@@ -36,16 +37,16 @@ class Call {
   std::optional<std::string> failure_;
 };
 
-class CallListener {
+class ControlListener {
  public:
   /// Throws InputError if the address cannot be bound.
-  explicit CallListener(const Address& address);
+  explicit ControlListener(const Address& address);
 
   /// With the port that was chosen, if 0 was asked for.
   [[nodiscard]] const Address& address() const { return address_; }
   [[nodiscard]] int fd() const { return socket_.get(); }
   /// Nothing if nobody calls. Throws Error if the process has no descriptor left.
-  std::optional<Call> accept();
+  std::optional<ControlSocket> accept();
 
  private:
   FileDescriptor socket_;

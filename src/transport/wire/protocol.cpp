@@ -49,10 +49,10 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Invitation>) {
     wire(value.versions, value.secret, value.worker, value.v6, value.loopback, value.user);
   } else if constexpr (std::is_same_v<Type, Join>) {
-    wire(value.version, value.secret, value.worker, value.beacon, value.group, value.sharing,
-         value.place, value.traits, value.memory);
+    wire(value.version, value.secret, value.worker, value.liveness, value.group, value.sharing,
+         value.place, value.capabilities, value.memory);
   } else if constexpr (std::is_same_v<Type, Welcome>) {
-    wire(value.relay, value.restarts, value.stream, value.beacon, value.pool, value.traits,
+    wire(value.relay, value.restarts, value.stream, value.liveness, value.pool, value.capabilities,
          value.require);
     wire.appended(value.stream.sparse, value.stream.marks_invalid);
   } else if constexpr (std::is_same_v<Type, Grant>) {
@@ -67,7 +67,7 @@ void fields(Archive& wire, T& value) {
     wire(value.frames, value.bytes, value.why_copy);
   } else if constexpr (std::is_same_v<Type, Path>) {
     wire(value.transport, value.movement, value.why_copy, value.detail, value.protocol, value.rails,
-         value.slowness);
+         value.diagnosis);
   } else if constexpr (std::is_same_v<Type, Notice>) {
     wire(value.sequence, value.where, value.offset, value.lost_before_first, value.lost_before_last,
          value.frames, value.first_transfer, value.transfers);
@@ -81,14 +81,14 @@ void fields(Archive& wire, T& value) {
     wire(value.batches, value.lost);
   } else if constexpr (std::is_same_v<Type, Standby>) {
     wire(value.holder);
-  } else if constexpr (std::is_same_v<Type, Traits>) {
+  } else if constexpr (std::is_same_v<Type, Capabilities>) {
     wire(value.ucx_version, value.variables, value.resources, value.rdma_ports, value.cuda,
          value.gpu_direct, value.rails, value.devices, value.user);
   } else if constexpr (std::is_same_v<Type, Variable>) {
     wire(value.name, value.value, value.file);
   } else if constexpr (std::is_same_v<Type, Rail>) {
     wire(value.transport, value.device, value.percent);
-  } else if constexpr (std::is_same_v<Type, Slowness>) {
+  } else if constexpr (std::is_same_v<Type, PathDiagnosis>) {
     wire(value.id, value.cause, value.fix);
   } else if constexpr (std::is_same_v<Type, Trial>) {
     wire(value.bytes, value.address, value.remote_key);

@@ -99,7 +99,7 @@ struct Variable {
 };
 
 /// What one end's UCX can do.
-struct Traits {
+struct Capabilities {
   std::string ucx_version;
   std::vector<Variable> variables;
   std::vector<std::string> resources;   ///< Such as rc_mlx5/mlx5_0:1.
@@ -116,11 +116,11 @@ struct Join {
   std::uint32_t version = 0;
   std::string secret;
   std::string worker;  ///< Only with an invitation.
-  std::string beacon;
+  std::string liveness;
   std::string group;
   Sharing sharing = Sharing::by_credit;
   Place place;
-  Traits traits;
+  Capabilities capabilities;
   MemoryKind memory = MemoryKind::host;
 };
 
@@ -138,10 +138,10 @@ struct Welcome {
   std::uint64_t relay = 0;  ///< Differs each time a relay starts.
   std::uint32_t restarts = 0;
   StreamInfo stream;
-  std::string beacon;
+  std::string liveness;
   PoolKey pool;
   /// These two are for a doctor.
-  Traits traits;
+  Capabilities capabilities;
   Require require = Require::nothing;
 };
 
@@ -167,7 +167,7 @@ struct Terms {
 };
 
 /// Why a path is slower than it might be. All empty if it is not.
-struct Slowness {
+struct PathDiagnosis {
   std::string id;
   std::string cause;
   std::string fix;  ///< A shell command.
@@ -183,13 +183,13 @@ struct Path {
   std::string detail;    ///< In UCX's words.
   std::string protocol;
   std::vector<Rail> rails;
-  Slowness slowness;
+  PathDiagnosis diagnosis;
 };
 
 enum class Where : std::uint8_t {
-  pool,      ///< In place.
-  landing,   ///< In the consumer's buffer, of which the relay keeps the map.
-  anywhere,  ///< In memory that the consumer finds for this batch.
+  pool,            ///< In place.
+  receive_buffer,  ///< In the consumer's buffer, of which the relay keeps the map.
+  anywhere,        ///< In memory that the consumer finds for this batch.
 };
 
 struct Notice {
