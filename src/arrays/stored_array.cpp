@@ -82,14 +82,14 @@ StoredArray open_array(const Setting& setting, const std::filesystem::path& fold
   }
   if (const Setting* named = find("dataset")) dataset = named->text();
   const std::filesystem::path path = folder / name;
-  const ArrayFormat format = setting.blame([&] { return format_of(path); });
+  const ArrayFormat format = setting.with_location([&] { return format_of(path); });
   if (dataset && format != ArrayFormat::hdf5)
     setting.refuse(fmt::format("{} is no HDF5 file, so it has no datasets", path.string()));
   if (format != ArrayFormat::raw) {
     if (has_keys)
       setting.forbid({"dtype", "byte_order", "offset", "shape"},
                      "only a raw file needs it; remove it");
-    return setting.blame([&] {
+    return setting.with_location([&] {
       return format == ArrayFormat::npy ? open_npy(path)
                                         : open_hdf5(path, dataset, defaults.dataset);
     });
@@ -99,12 +99,12 @@ StoredArray open_array(const Setting& setting, const std::filesystem::path& fold
   if (const Setting* order = find("byte_order"))
     layout.big_endian = order->choice({"little", "big"}) == 1;
   if (const Setting* offset = find("offset")) layout.offset = offset->size(0, UINT64_MAX);
-  StoredArray array = setting.blame([&] { return open_raw(path, layout); });
+  StoredArray array = setting.with_location([&] { return open_raw(path, layout); });
   const Setting* shape = find("shape");
   if (shape == nullptr) return array;
   std::vector<std::uint64_t> lengths;
   for (const Setting& length : shape->items()) lengths.push_back(length.count(1, UINT32_MAX));
-  return shape->blame([&] { return with_shape(array, lengths); });
+  return shape->with_location([&] { return with_shape(array, lengths); });
 }
 
 }  // namespace headrace

@@ -17,7 +17,7 @@ Assembler::Assembler(const AssemblyRules& rules, FrameSink& sink)
 
 bool Assembler::add(const Fragment& fragment, bool may_wait) {
   if (fragment.size == 0) {
-    table_.excuse(fragment.id);
+    table_.skip_id(fragment.id);
     return true;
   }
   if (fragment.port >= ports_.size()) {
@@ -35,30 +35,30 @@ bool Assembler::add(const Fragment& fragment, bool may_wait) {
   return admit(port, own, false);
 }
 
-bool Assembler::add_train(Fragment& train, bool may_wait) {
-  if (train.train == 1) return add(train, may_wait);
-  for (; train.train > 0 && !place_whole(train); train.uncouple(1)) {
-    Fragment first = train;
-    first.train = 1;
+bool Assembler::add_coalesced(Fragment& coalesced, bool may_wait) {
+  if (coalesced.count == 1) return add(coalesced, may_wait);
+  for (; coalesced.count > 0 && !place_whole(coalesced); coalesced.drop_front(1)) {
+    Fragment first = coalesced;
+    first.count = 1;
     if (!add(first, may_wait)) return false;
   }
   return true;
 }
 
-bool Assembler::place_whole(const Fragment& train) {
-  if (train.port >= ports_.size() || runs_.empty()) return false;
-  Port& port = ports_[train.port];
-  Run& run = runs_.back();
+bool Assembler::place_whole(const Fragment& coalesced) {
+  if (coalesced.port >= ports_.size() || runs_.empty()) return false;
+  Port& port = ports_[coalesced.port];
+  SenderRun& run = runs_.back();
   // Two packets in a row have taken the port to this frame, so more of them move nothing.
-  if (!port.live || !port.claims.empty() || port.run != run.number() ||
-      run.epoch() != train.epoch || !port.progress || port.progress->id != train.id ||
+  if (!port.live || !port.candidates.empty() || port.run != run.number() ||
+      run.epoch() != coalesced.epoch || !port.progress || port.progress->id != coalesced.id ||
       port.previous.index != port.progress->index) {
     return false;
   }
   const Spot spot{&run, port.progress->index};
   const FrameKey key = run.frame_at(spot.index);
-  if (!table_.is_open(key) || table_.fit(key, train) != Fit::free) return false;
-  Fragment own = train;
+  if (!table_.is_open(key) || table_.fit(key, coalesced) != Fit::free) return false;
+  Fragment own = coalesced;
   own.time = std::max(own.time, port.clock);
   place(port, spot, own, Lifetime::burst);
   return true;
@@ -66,20 +66,20 @@ bool Assembler::place_whole(const Fragment& train) {
 
 bool Assembler::has_odd_size(Port& port, std::uint32_t expected, const Fragment& fragment) {
   if (expected == 0 || fragment.size == expected) return false;
-  port.tally.packets.malformed += fragment.packets;
+  port.counters.packets.malformed += fragment.packets;
   if (odd_packet_bytes_ == 0) odd_packet_bytes_ = fragment.size;
   return true;
 }
 
 bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
-  Run* run = run_of(port, fragment.epoch);
+  SenderRun* run = run_of(port, fragment.epoch);
   // Were this a restart, a port that has yet to speak could not tell which run it is in.
   const auto too_soon_to_doubt = [&] {
     return may_wait && port.progress && port.live && !slowest()->progress;
   };
   if (run == nullptr) {
     if (too_soon_to_doubt()) return false;
-    doubt(port, fragment, Claim::Kind::beginning, Claim::Weight::witness);
+    hold(port, fragment, ResyncCandidate::Kind::beginning, ResyncCandidate::Weight::evidence);
     return true;
   }
   if (has_odd_size(port, run->packet_bytes(), fragment)) return true;
@@ -87,25 +87,26 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
   const Fit fits = within_reach(port, spot) ? fit(spot, fragment) : Fit::too_late;
   if (fits == Fit::free && !fills_old_frame(port, spot)) {
     if (may_wait && must_wait(port, spot)) return false;
-    if (port.claims.empty()) {
+    if (port.candidates.empty()) {
       place(port, spot, fragment, Lifetime::burst);
     } else {
-      contradict_claims(port);  // This may place held packets, so the fit is judged again.
-      settle(port, spot, fragment, Lifetime::burst);
+      contradict_candidates(port);  // This may place held packets, so the fit is judged again.
+      place_or_count(port, spot, fragment, Lifetime::burst);
     }
-  } else if ((fits == Fit::lacked || fits == Fit::too_late) && is_plainly_late(port, spot)) {
-    port.tally.packets.late += fragment.packets;
+  } else if ((fits == Fit::closed_without_it || fits == Fit::too_late) &&
+             is_plainly_late(port, spot)) {
+    port.counters.packets.late += fragment.packets;
     if (port.run == spot.run->number()) note_progress(port, spot, fragment.id);
   } else {
     if (too_soon_to_doubt()) return false;
-    doubt(port, fragment, spot, fits);
+    hold(port, fragment, spot, fits);
   }
   return true;
 }
 
-Run* Assembler::run_of(Port& port, std::uint64_t epoch) {
+SenderRun* Assembler::run_of(Port& port, std::uint64_t epoch) {
   if (runs_.empty()) return nullptr;
-  Run& newest = runs_.back();
+  SenderRun& newest = runs_.back();
   if (port.run != newest.number()) {
     const auto& closed = table_.last_closed();
     // A port may never show the restart itself, so it gets only so long to do so.
@@ -116,23 +117,23 @@ Run* Assembler::run_of(Port& port, std::uint64_t epoch) {
       port.progress.reset();
     }
   }
-  Run& own = port.run == newest.number() ? newest : runs_[port.run - runs_.front().number()];
+  SenderRun& own = port.run == newest.number() ? newest : runs_[port.run - runs_.front().number()];
   if (own.epoch() == epoch) return &own;
-  const auto found = std::ranges::find(runs_.rbegin(), runs_.rend(), epoch, &Run::epoch);
+  const auto found = std::ranges::find(runs_.rbegin(), runs_.rend(), epoch, &SenderRun::epoch);
   return found == runs_.rend() ? nullptr : &*found;
 }
 
-Assembler::Spot Assembler::locate(const Port& port, Run& run, std::uint64_t id) const {
+Assembler::Spot Assembler::locate(const Port& port, SenderRun& run, std::uint64_t id) const {
   // A port that lags may be more than half a narrow counter behind the front.
   const bool own = port.progress && port.live && port.run == run.number();
-  const Mark from = own ? *port.progress : run.front();
+  const UnwrappedId from = own ? *port.progress : run.front();
   constexpr std::int64_t kFarthest = std::int64_t{1} << 61U;  // Keeps sums of indices in range.
   return {&run,
           from.index + std::clamp(rules_.numbering.distance(from.id, id), -kFarthest, kFarthest)};
 }
 
 bool Assembler::within_reach(const Port& port, Spot spot) const {
-  const Run& run = *spot.run;
+  const SenderRun& run = *spot.run;
   const std::int64_t span = run.span_of(reach());
   if (spot.index > run.front().index + span) return false;
   if (run.packet_bytes() != 0 && spot.index < 0) return false;
@@ -141,7 +142,7 @@ bool Assembler::within_reach(const Port& port, Spot spot) const {
 }
 
 bool Assembler::is_plainly_late(const Port& port, Spot spot) const {
-  const Run& run = *spot.run;
+  const SenderRun& run = *spot.run;
   if (run.epoch() != runs_.back().epoch() && port.run > run.number()) {
     return std::ranges::any_of(ports_, &Port::live);
   }
@@ -167,7 +168,8 @@ bool Assembler::fills_old_frame(const Port& port, Spot spot) const {
   // it goes to the run's start, goes further than reordering explains, or follows others in doubt.
   const std::int64_t age = age_of(port, spot);
   return (age > spot.run->span_of(1) && at_start_of_run(spot)) ||
-         age > spot.run->span_of(reach()) || std::ranges::any_of(port.claims, &Claim::going_back);
+         age > spot.run->span_of(reach()) ||
+         std::ranges::any_of(port.candidates, &ResyncCandidate::going_back);
 }
 
 Fit Assembler::fit(Spot spot, Fragment fragment) {
@@ -196,7 +198,7 @@ bool Assembler::must_wait(const Port& port, Spot spot) {
 void Assembler::place(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime) {
   if (!port.live) wake(port, fragment.time);
   port.last_placed = std::max(port.last_placed, fragment.time);
-  port.tally.packets.placed += std::uint64_t{fragment.packets} * fragment.train;
+  port.counters.packets.placed += std::uint64_t{fragment.packets} * fragment.count;
 
   FrameKey key = spot.run->frame_at(spot.index);
   bool news = false;
@@ -230,8 +232,8 @@ void Assembler::wake(Port& port, Time time) {
 }
 
 bool Assembler::note_progress(Port& port, Spot spot, std::uint64_t id) {
-  const Mark mark{id, spot.index};
-  const auto earlier = [](Mark first, Mark second) {
+  const UnwrappedId mark{id, spot.index};
+  const auto earlier = [](UnwrappedId first, UnwrappedId second) {
     return first.index < second.index ? first : second;
   };
   if (!port.progress || port.run != spot.run->number()) {
@@ -240,7 +242,7 @@ bool Assembler::note_progress(Port& port, Spot spot, std::uint64_t id) {
     port.previous = mark;
     return true;
   }
-  const Mark agreed = earlier(mark, std::exchange(port.previous, mark));
+  const UnwrappedId agreed = earlier(mark, std::exchange(port.previous, mark));
   if (agreed.index <= port.progress->index) return false;
   port.progress = agreed;
   spot.run->reach(agreed);
@@ -274,7 +276,7 @@ void Assembler::close_ready() {
 
 void Assembler::set_clock(Port& port, Time time) {
   port.clock = std::max(port.clock, time);
-  if (!port.claims.empty()) judge_quiet_claims(port, false);
+  if (!port.candidates.empty()) resolve_quiet_candidates(port, false);
   if (port.clock >= port.last_placed + rules_.timeout) port.live = false;
 }
 
@@ -300,25 +302,25 @@ void Assembler::end(std::uint16_t port) {
 }
 
 void Assembler::finish() {
-  for (Port& port : ports_) judge_quiet_claims(port, true);
+  for (Port& port : ports_) resolve_quiet_candidates(port, true);
   table_.close_all();
 }
 
-AssemblyTally Assembler::tally() const {
-  AssemblyTally tally{
+AssemblyCounters Assembler::counters() const {
+  AssemblyCounters counters{
       {}, table_.counts(), 0, arrival_bytes_, odd_packet_bytes_, table_.fullest_incomplete()};
-  for (const Port& port : ports_) tally.ports.push_back(port.tally);
-  if (runs_.empty()) return tally;
-  const Run& run = runs_.back();
-  tally.restarts = run.number();
-  tally.packet_bytes = run.packet_bytes();
+  for (const Port& port : ports_) counters.ports.push_back(port.counters);
+  if (runs_.empty()) return counters;
+  const SenderRun& run = runs_.back();
+  counters.restarts = run.number();
+  counters.packet_bytes = run.packet_bytes();
   for (std::size_t i = 0; i < ports_.size(); ++i) {
-    const bool heard = ports_[i].run == run.number() && ports_[i].tally.packets.placed > 0;
+    const bool heard = ports_[i].run == run.number() && ports_[i].counters.packets.placed > 0;
     const std::int64_t at = heard ? ports_[i].previous.index : run.start().index;
-    tally.ports[i].behind = static_cast<std::uint64_t>(
+    counters.ports[i].behind = static_cast<std::uint64_t>(
         std::max<std::int64_t>(0, run.front().index - at) / run.span_of(1));
   }
-  return tally;
+  return counters;
 }
 
 }  // namespace headrace

@@ -13,13 +13,13 @@
 
 namespace headrace {
 
-struct PortTally {
+struct PortCounters {
   PacketCounts packets;
   std::uint64_t behind = 0;  ///< Frames between its latest packet and the port in front.
 };
 
-struct AssemblyTally {
-  std::vector<PortTally> ports;
+struct AssemblyCounters {
+  std::vector<PortCounters> ports;
   FrameCounts frames;
   std::uint64_t restarts = 0;
   /// In a stream that counts packets: the payload size, and the first other one seen.
@@ -39,8 +39,8 @@ class Assembler {
   /// another that the slots would run out. Without, the port that lags is left behind instead.
   bool add(const Fragment& fragment, bool may_wait = false);
 
-  /// The same for each fragment of a train. If it returns false, `train` is what is left.
-  bool add_train(Fragment& train, bool may_wait = false);
+  /// The same for each fragment of a train. If it returns false, `coalesced` is what is left.
+  bool add_coalesced(Fragment& coalesced, bool may_wait = false);
   /// Everything that reached this port, or any port, before `time` has been added.
   void advance(std::uint16_t port, Time time);
   void advance(Time time);
@@ -48,31 +48,31 @@ class Assembler {
   void end(std::uint16_t port);
   void finish();
 
-  [[nodiscard]] AssemblyTally tally() const;
+  [[nodiscard]] AssemblyCounters counters() const;
 
  private:
   struct Port {
     std::uint32_t run = 0;
     /// The furthest id that two packets in a row have reached, so that one alone moves nothing.
-    std::optional<Mark> progress;
-    Mark previous;
+    std::optional<UnwrappedId> progress;
+    UnwrappedId previous;
     bool live = false;
     bool ended = false;
     Time last_placed;
     Time clock;
-    std::vector<Claim> claims;
-    PortTally tally;
+    std::vector<ResyncCandidate> candidates;
+    PortCounters counters;
   };
   struct Spot {
-    Run* run;
+    SenderRun* run;
     std::int64_t index;
   };
 
   /// Places it in one go, if that is sure to be the same as one by one.
-  bool place_whole(const Fragment& train);
+  bool place_whole(const Fragment& coalesced);
   bool admit(Port& port, const Fragment& fragment, bool may_wait);
-  Run* run_of(Port& port, std::uint64_t epoch);
-  [[nodiscard]] Spot locate(const Port& port, Run& run, std::uint64_t id) const;
+  SenderRun* run_of(Port& port, std::uint64_t epoch);
+  [[nodiscard]] Spot locate(const Port& port, SenderRun& run, std::uint64_t id) const;
   /// Frames ahead of the front that a single packet is trusted. A capture's ports turn up one by
   /// one.
   [[nodiscard]] std::int64_t reach() const {
@@ -96,24 +96,25 @@ class Assembler {
   [[nodiscard]] static std::int64_t age_of(const Port& port, Spot spot);
 
   // Packets that do not fit: doubt.cpp.
-  void doubt(Port& port, const Fragment& fragment, Claim::Kind kind, Claim::Weight weight);
-  void doubt(Port& port, const Fragment& fragment, Spot spot, FrameTable::Fit fits);
+  void hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind kind,
+            ResyncCandidate::Weight weight);
+  void hold(Port& port, const Fragment& fragment, Spot spot, FrameTable::Fit fits);
   [[nodiscard]] bool agree(const Fragment& first, const Fragment& second) const;
   template <typename Predicate>
-  void dismiss_if(Port& port, Predicate predicate);
-  void contradict_claims(Port& port);
-  void judge_quiet_claims(Port& port, bool at_end);
-  void believe(Port& port, std::size_t which);
+  void reject_candidates_if(Port& port, Predicate predicate);
+  void contradict_candidates(Port& port);
+  void resolve_quiet_candidates(Port& port, bool at_end);
+  void accept_candidate(Port& port, std::size_t which);
   /// The run that a believed claim goes on in; null if it starts a new one.
-  Run* run_continued(Port& port, const Claim& claim, std::uint64_t id);
-  void dismiss(Port& port, const Claim& claim);
-  void settle(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime);
+  SenderRun* run_continued(Port& port, const ResyncCandidate& candidate, std::uint64_t id);
+  void reject_candidate(Port& port, const ResyncCandidate& candidate);
+  void place_or_count(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime);
 
   AssemblyRules rules_;
   FrameSink& sink_;
   FrameTable table_;
   std::int64_t memory_;  // Frames behind the front that a packet is late rather than stray.
-  std::deque<Run> runs_;
+  std::deque<SenderRun> runs_;
   std::vector<Port> ports_;
   Time clock_;
   std::uint64_t arrivals_ = 0;

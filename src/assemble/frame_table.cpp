@@ -5,7 +5,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kLacksRemembered = 256;
+constexpr std::size_t kHolesRemembered = 256;
 constexpr std::size_t kMaxWildPackets = 3;
 
 }  // namespace
@@ -26,16 +26,16 @@ FrameTable::OpenFrame* FrameTable::find(FrameKey key) {
 }
 
 FrameTable::Fit FrameTable::fit(FrameKey key, const Fragment& fragment) {
-  const std::uint32_t end = fragment.position + fragment.train_bytes();
+  const std::uint32_t end = fragment.position + fragment.total_bytes();
   if (!last_closed_ || key > *last_closed_) {
     const OpenFrame* frame = find(key);
     return frame != nullptr && frame->coverage.overlaps(fragment.position, end) ? Fit::taken
                                                                                 : Fit::free;
   }
-  const auto lack = std::ranges::lower_bound(lacks_, key, {}, &Lack::last);
-  if (lack != lacks_.end() && lack->first <= key &&
+  const auto lack = std::ranges::lower_bound(closed_with_holes_, key, {}, &ClosedWithHoles::last);
+  if (lack != closed_with_holes_.end() && lack->first <= key &&
       !lack->arrived.overlaps(fragment.position, end)) {
-    return Fit::lacked;
+    return Fit::closed_without_it;
   }
   const bool recent =
       key.run == last_closed_->run && key.number >= first_number_ &&
@@ -65,9 +65,9 @@ bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment,
     frame.kept.assign(fragment.kept, fragment.kept + rules_.kept_fields);
     frame.kept_from = fragment.position;
   }
-  frame.packets += fragment.train;
+  frame.packets += fragment.count;
   frame.latest_packet = std::max(frame.latest_packet, fragment.time);
-  frame.coverage.add(fragment.position, fragment.position + fragment.train_bytes());
+  frame.coverage.add(fragment.position, fragment.position + fragment.total_bytes());
   sink_.place(frame.slot, fragment, lifetime);
   const bool news = found == nullptr || frame.coverage.bytes() == rules_.frame_bytes;
   if (unused_.empty()) close_oldest();
@@ -163,14 +163,14 @@ void FrameTable::close_oldest() {
   sink_.deliver(frame.slot, std::move(info), counts_.lost());
 }
 
-void FrameTable::excuse(std::uint64_t id) {
-  if (std::ranges::count(excused_, id) > 0) return;
-  if (excused_.size() == kLacksRemembered) excused_.pop_front();
-  excused_.push_back(id);
+void FrameTable::skip_id(std::uint64_t id) {
+  if (std::ranges::count(skipped_ids_, id) > 0) return;
+  if (skipped_ids_.size() == kHolesRemembered) skipped_ids_.pop_front();
+  skipped_ids_.push_back(id);
 }
 
 std::uint64_t FrameTable::missing_before(std::uint64_t id, std::int64_t gap) {
-  const std::uint64_t excused = std::erase_if(excused_, [&](std::uint64_t other) {
+  const std::uint64_t excused = std::erase_if(skipped_ids_, [&](std::uint64_t other) {
     const std::int64_t before = rules_.numbering.distance(other, rules_.numbering.wrap(id));
     return before > 0 && before < gap && before % step_ == 0;
   });
@@ -178,9 +178,9 @@ std::uint64_t FrameTable::missing_before(std::uint64_t id, std::int64_t gap) {
   return ids - std::min(ids, excused);
 }
 
-void FrameTable::remember(Lack lack) {
-  if (lacks_.size() == kLacksRemembered) lacks_.pop_front();
-  lacks_.push_back(std::move(lack));
+void FrameTable::remember(ClosedWithHoles lack) {
+  if (closed_with_holes_.size() == kHolesRemembered) closed_with_holes_.pop_front();
+  closed_with_holes_.push_back(std::move(lack));
 }
 
 }  // namespace headrace

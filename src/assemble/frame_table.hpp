@@ -24,10 +24,10 @@ struct FrameKey {
 class FrameTable {
  public:
   enum class Fit : std::uint8_t {
-    free,      ///< The bytes can be placed.
-    taken,     ///< They were placed before.
-    lacked,    ///< The frame closed without them.
-    too_late,  ///< It closed too long ago to tell.
+    free,               ///< The bytes can be placed.
+    taken,              ///< They were placed before.
+    closed_without_it,  ///< The frame closed without them.
+    too_late,           ///< It closed too long ago to tell.
   };
 
   FrameTable(const AssemblyRules& rules, FrameSink& sink);
@@ -42,7 +42,7 @@ class FrameTable {
   void close_ready(std::optional<FrameKey> slowest, Time clock);
   void close_all();
   /// The sender has used this id for something other than a frame, so it is not missing.
-  void excuse(std::uint64_t id);
+  void skip_id(std::uint64_t id);
 
   [[nodiscard]] bool is_open(FrameKey key) { return find(key) != nullptr; }
   [[nodiscard]] std::size_t open_frames() const { return order_.size(); }
@@ -63,7 +63,7 @@ class FrameTable {
     std::uint32_t kept_from = 0;
   };
   /// Frames that closed lately with bytes missing.
-  struct Lack {
+  struct ClosedWithHoles {
     FrameKey first;
     FrameKey last;
     Coverage arrived;
@@ -77,7 +77,7 @@ class FrameTable {
   [[nodiscard]] bool oldest_may_be_wild() const;
   void close_oldest();
   std::uint64_t missing_before(std::uint64_t id, std::int64_t gap);
-  void remember(Lack lack);
+  void remember(ClosedWithHoles lack);
 
   AssemblyRules rules_;
   FrameSink& sink_;
@@ -91,8 +91,8 @@ class FrameTable {
   Time last_closed_packet_;
   std::uint64_t last_id_ = 0;
   std::int64_t first_number_ = 0;  // Of the first frame that closed in this run.
-  std::deque<Lack> lacks_;
-  std::deque<std::uint64_t> excused_;
+  std::deque<ClosedWithHoles> closed_with_holes_;
+  std::deque<std::uint64_t> skipped_ids_;
   FrameCounts counts_;
   std::uint32_t fullest_incomplete_ = 0;
 };

@@ -17,13 +17,13 @@ constexpr std::int64_t kLongestRun = std::int64_t{1} << 60U;
 }  // namespace
 
 template <typename Predicate>
-void Assembler::dismiss_if(Port& port, Predicate predicate) {
-  for (auto claim = port.claims.begin(); claim != port.claims.end();) {
-    if (predicate(*claim)) {
-      dismiss(port, *claim);
-      claim = port.claims.erase(claim);
+void Assembler::reject_candidates_if(Port& port, Predicate predicate) {
+  for (auto candidate = port.candidates.begin(); candidate != port.candidates.end();) {
+    if (predicate(*candidate)) {
+      reject_candidate(port, *candidate);
+      candidate = port.candidates.erase(candidate);
     } else {
-      ++claim;
+      ++candidate;
     }
   }
 }
@@ -33,92 +33,95 @@ std::int64_t Assembler::age_of(const Port& port, Spot spot) {
   return (own ? *port.progress : spot.run->front()).index - spot.index;
 }
 
-void Assembler::doubt(Port& port, const Fragment& fragment, Spot spot, Fit fits) {
-  const Run& run = *spot.run;
-  Claim::Kind kind = Claim::Kind::repeat;
+void Assembler::hold(Port& port, const Fragment& fragment, Spot spot, Fit fits) {
+  const SenderRun& run = *spot.run;
+  ResyncCandidate::Kind kind = ResyncCandidate::Kind::repeat;
   if (spot.index - run.front().index > run.span_of(reach())) {
-    kind = Claim::Kind::jump;
+    kind = ResyncCandidate::Kind::jump;
   } else if (at_start_of_run(spot) || age_of(port, spot) > run.span_of(memory_)) {
-    kind = Claim::Kind::rewind;
+    kind = ResyncCandidate::Kind::rewind;
   }
-  Claim::Weight weight = Claim::Weight::witness;
+  ResyncCandidate::Weight weight = ResyncCandidate::Weight::evidence;
   if (fits == Fit::free) {
-    weight = Claim::Weight::placeable;
-  } else if (fits == Fit::lacked && age_of(port, spot) <= run.span_of(memory_)) {
-    weight = Claim::Weight::straggler;
+    weight = ResyncCandidate::Weight::placeable;
+  } else if (fits == Fit::closed_without_it && age_of(port, spot) <= run.span_of(memory_)) {
+    weight = ResyncCandidate::Weight::straggler;
   }
-  doubt(port, fragment, kind, weight);
+  hold(port, fragment, kind, weight);
 }
 
-void Assembler::doubt(Port& port, const Fragment& fragment, Claim::Kind kind,
-                      Claim::Weight weight) {
-  auto claim = std::ranges::find_if(
-      port.claims, [&](const Claim& held) { return agree(held.latest(), fragment); });
-  if (claim == port.claims.end()) {
-    if (port.claims.size() == kMaxCandidates) {
-      const auto weakest = std::ranges::min_element(port.claims, {}, &Claim::size);
-      dismiss(port, *weakest);
-      port.claims.erase(weakest);
+void Assembler::hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind kind,
+                     ResyncCandidate::Weight weight) {
+  auto candidate = std::ranges::find_if(
+      port.candidates, [&](const ResyncCandidate& held) { return agree(held.latest(), fragment); });
+  if (candidate == port.candidates.end()) {
+    if (port.candidates.size() == kMaxCandidates) {
+      const auto weakest = std::ranges::min_element(port.candidates, {}, &ResyncCandidate::size);
+      reject_candidate(port, *weakest);
+      port.candidates.erase(weakest);
     }
     const bool after_silence = fragment.time >= port.last_placed + rules_.timeout;
-    claim = port.claims.emplace(port.claims.end(), kind, after_silence, rules_.kept_fields);
+    candidate =
+        port.candidates.emplace(port.candidates.end(), kind, after_silence, rules_.kept_fields);
   }
-  claim->add(fragment, kind, weight, sink_);
-  if (claim->proven(rules_.frame_bytes, share_of_frame())) {
-    believe(port, static_cast<std::size_t>(claim - port.claims.begin()));
+  candidate->add(fragment, kind, weight, sink_);
+  if (candidate->confirmed(rules_.frame_bytes, share_of_frame())) {
+    accept_candidate(port, static_cast<std::size_t>(candidate - port.candidates.begin()));
   } else {
-    dismiss_if(port, [](const Claim& held) { return held.refuted(); });
+    reject_candidates_if(port, [](const ResyncCandidate& held) { return held.rejected(); });
   }
 }
 
 bool Assembler::agree(const Fragment& first, const Fragment& second) const {
   const Numbering& numbering = rules_.numbering;
   const std::int64_t near = numbering.step == 0
-                                ? Run::widest_step(numbering)
+                                ? SenderRun::widest_step(numbering)
                                 : reach() * static_cast<std::int64_t>(numbering.step);
   const std::int64_t distance = numbering.distance(first.id, second.id);
   return first.epoch == second.epoch && distance >= -near && distance <= near;
 }
 
-void Assembler::contradict_claims(Port& port) {
-  for (Claim& claim : port.claims) claim.contradict();
-  dismiss_if(port, [](const Claim& claim) { return claim.refuted(); });
+void Assembler::contradict_candidates(Port& port) {
+  for (ResyncCandidate& candidate : port.candidates) candidate.contradict();
+  reject_candidates_if(port, [](const ResyncCandidate& candidate) { return candidate.rejected(); });
 }
 
-void Assembler::judge_quiet_claims(Port& port, bool at_end) {
-  if (port.claims.empty()) return;
-  const auto quiet_for = [&](const Claim& claim, Duration silence) {
-    return at_end || port.clock >= claim.latest().time + silence;
+void Assembler::resolve_quiet_candidates(Port& port, bool at_end) {
+  if (port.candidates.empty()) return;
+  const auto quiet_for = [&](const ResyncCandidate& candidate, Duration silence) {
+    return at_end || port.clock >= candidate.latest().time + silence;
   };
-  const auto strongest = std::ranges::max_element(port.claims, {}, &Claim::size);
+  const auto strongest = std::ranges::max_element(port.candidates, {}, &ResyncCandidate::size);
   if (quiet_for(*strongest, rules_.timeout) &&
       (runs_.empty() || strongest->likely(share_of_frame()))) {
-    believe(port, static_cast<std::size_t>(strongest - port.claims.begin()));
+    accept_candidate(port, static_cast<std::size_t>(strongest - port.candidates.begin()));
   }
   // Other claims stay: in a slow stream, their next packet may be seconds away.
-  dismiss_if(port, [&](const Claim& claim) {
-    return at_end || (claim.holds_placeable() && quiet_for(claim, rules_.timeout / 2));
+  reject_candidates_if(port, [&](const ResyncCandidate& candidate) {
+    return at_end || (candidate.holds_placeable() && quiet_for(candidate, rules_.timeout / 2));
   });
 }
 
-Run* Assembler::run_continued(Port& port, const Claim& claim, std::uint64_t id) {
-  const std::uint64_t epoch = claim.latest().epoch;
-  Run* run = run_of(port, epoch);
+SenderRun* Assembler::run_continued(Port& port, const ResyncCandidate& candidate,
+                                    std::uint64_t id) {
+  const std::uint64_t epoch = candidate.latest().epoch;
+  SenderRun* run = run_of(port, epoch);
   if (run == nullptr) return nullptr;
   const std::int64_t index = locate(port, *run, id).index;
   // A counter that goes back to its beginning from its upper half looks like a leap forwards.
   const Numbering& numbering = rules_.numbering;
   const bool at_beginning =
       numbering.step != 0 && id < run->front().id &&
-      (claim.after_silence() ||
+      (candidate.after_silence() ||
        id - numbering.lowest <= static_cast<std::uint64_t>(run->span_of(std::ssize(ports_) + 1)));
   if (port.run == run->number() && index > run->front().index && index < kLongestRun &&
       !at_beginning) {
     return run;
   }
   // Another port may have shown this restart already.
-  const auto next = std::ranges::find_if(
-      runs_, [&](const Run& later) { return later.number() > port.run && later.epoch() == epoch; });
+  const auto next = std::ranges::find_if(runs_, [&](const SenderRun& later) {
+    return later.number() > port.run && later.epoch() == epoch;
+  });
   if (next != runs_.end()) return &*next;
   if (run != &runs_.back()) return nullptr;
   // A port's first packets may simply be far behind the others'.
@@ -127,56 +130,58 @@ Run* Assembler::run_continued(Port& port, const Claim& claim, std::uint64_t id) 
   return !port.progress && others_go_on && index < run->front().index ? run : nullptr;
 }
 
-void Assembler::believe(Port& port, std::size_t which) {
-  const Claim claim = std::move(port.claims[which]);
-  port.claims.erase(port.claims.begin() + static_cast<std::ptrdiff_t>(which));
-  dismiss_if(port, [](const Claim&) { return true; });
+void Assembler::accept_candidate(Port& port, std::size_t which) {
+  const ResyncCandidate candidate = std::move(port.candidates[which]);
+  port.candidates.erase(port.candidates.begin() + static_cast<std::ptrdiff_t>(which));
+  reject_candidates_if(port, [](const ResyncCandidate&) { return true; });
   for (Port& other : ports_) {
-    dismiss_if(other, [](const Claim& held) { return held.contradicted(); });
+    reject_candidates_if(other, [](const ResyncCandidate& held) { return held.contradicted(); });
   }
 
-  const std::vector<Fragment> fragments = claim.fragments();
-  const std::uint64_t epoch = claim.latest().epoch;
+  const std::vector<Fragment> fragments = candidate.fragments();
+  const std::uint64_t epoch = candidate.latest().epoch;
   const std::uint64_t earliest = earliest_id(rules_.numbering, fragments);
-  Run* continued = run_continued(port, claim, earliest);
+  SenderRun* continued = run_continued(port, candidate, earliest);
   if (continued == nullptr) {
     const std::uint32_t oldest_open = table_.last_closed().value_or(FrameKey{}).run;
     while (runs_.size() > 1 && runs_.front().number() + 1 < oldest_open) runs_.pop_front();
     runs_.emplace_back(rules_, runs_.empty() ? 0 : runs_.back().number() + 1, fragments);
   }
-  Run& run = continued != nullptr ? *continued : runs_.back();
-  const Mark start{earliest, locate(port, run, earliest).index};
-  if (!port.live) wake(port, claim.latest().time);
+  SenderRun& run = continued != nullptr ? *continued : runs_.back();
+  const UnwrappedId start{earliest, locate(port, run, earliest).index};
+  if (!port.live) wake(port, candidate.latest().time);
   port.run = run.number();
   port.progress = port.previous = start;
   run.reach(start);
   for (const Fragment& fragment : fragments) {
-    settle(port, locate(port, run, fragment.id), fragment, Lifetime::call);
+    place_or_count(port, locate(port, run, fragment.id), fragment, Lifetime::call);
   }
 
   // What other ports were holding may fit now.
   for (Port& other : ports_) {
-    if (other.claims.empty() || run_of(other, epoch) != &run) continue;
-    dismiss_if(other, [&](const Claim& held) { return agree(held.latest(), claim.latest()); });
+    if (other.candidates.empty() || run_of(other, epoch) != &run) continue;
+    reject_candidates_if(other, [&](const ResyncCandidate& held) {
+      return agree(held.latest(), candidate.latest());
+    });
   }
   close_ready();
 }
 
-void Assembler::dismiss(Port& port, const Claim& claim) {
-  Run* run = run_of(port, claim.latest().epoch);
-  for (const Fragment& fragment : claim.fragments()) {
+void Assembler::reject_candidate(Port& port, const ResyncCandidate& candidate) {
+  SenderRun* run = run_of(port, candidate.latest().epoch);
+  for (const Fragment& fragment : candidate.fragments()) {
     const Spot spot = run != nullptr ? locate(port, *run, fragment.id) : Spot{};
     const bool near = run != nullptr && age_of(port, spot) <= run->span_of(memory_);
     if (near && within_reach(port, spot)) {
-      settle(port, spot, fragment, Lifetime::call);
+      place_or_count(port, spot, fragment, Lifetime::call);
     } else {
-      port.tally.packets.stray += fragment.packets;
+      port.counters.packets.stray += fragment.packets;
     }
   }
   close_ready();
 }
 
-void Assembler::settle(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime) {
+void Assembler::place_or_count(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime) {
   if (has_odd_size(port, spot.run->packet_bytes(), fragment)) return;
   const bool before_origin = spot.run->packet_bytes() != 0 && spot.index < 0;
   switch (before_origin ? Fit::too_late : fit(spot, fragment)) {
@@ -184,11 +189,11 @@ void Assembler::settle(Port& port, Spot spot, const Fragment& fragment, Lifetime
       place(port, spot, fragment, lifetime);
       break;
     case Fit::taken:
-      port.tally.packets.duplicate += fragment.packets;
+      port.counters.packets.duplicate += fragment.packets;
       break;
-    case Fit::lacked:
+    case Fit::closed_without_it:
     case Fit::too_late:
-      port.tally.packets.late += fragment.packets;
+      port.counters.packets.late += fragment.packets;
       break;
   }
 }

@@ -17,11 +17,11 @@ constexpr std::uint64_t kMaxFrames = 8;
 
 }  // namespace
 
-void Claim::add(const Fragment& fragment, Kind kind, Weight weight, FrameSink& sink) {
+void ResyncCandidate::add(const Fragment& fragment, Kind kind, Weight weight, FrameSink& sink) {
   const auto order = fragments_.empty() ? std::strong_ordering::greater
                                         : std::tie(fragment.id, fragment.position) <=>
                                               std::tie(latest().id, latest().position);
-  several_ids_ |= witnesses_ > 0 && fragment.id != latest().id;
+  several_ids_ |= evidence_ > 0 && fragment.id != latest().id;
   kind_ = std::min(kind_, kind);
   holds_placeable_ |= weight == Weight::placeable;
   fragments_.push_back(fragment);
@@ -32,54 +32,54 @@ void Claim::add(const Fragment& fragment, Kind kind, Weight weight, FrameSink& s
     ++echoes_;
   } else if (std::is_lt(order) && goes_back()) {
     // A sender that starts over counts upwards; duplicates come in any order.
-    witnesses_ -= std::min(witnesses_, kSeveral);
-    if (witnesses_ == 0) rising_bytes_ = 0;
+    evidence_ -= std::min(evidence_, kSeveral);
+    if (evidence_ == 0) rising_bytes_ = 0;
   } else {
-    witnesses_ += weight == Weight::witness ? 1 : 0;
+    evidence_ += weight == Weight::evidence ? 1 : 0;
     rising_bytes_ += fragment.size;
   }
 }
 
-void Claim::contradict() {
+void ResyncCandidate::contradict() {
   ++contradictions_;
-  witnesses_ = 0;
+  evidence_ = 0;
   rising_bytes_ = 0;
   several_ids_ = false;
 }
 
-bool Claim::proven(std::uint32_t frame_bytes, std::uint64_t share) const {
-  if (refuted()) return false;
+bool ResyncCandidate::confirmed(std::uint32_t frame_bytes, std::uint64_t share) const {
+  if (rejected()) return false;
   if (size() > kMaxPackets && payloads_.size() > kMaxFrames * frame_bytes) return true;
   switch (kind_) {
     case Kind::beginning:
-      return witnesses_ >= kSeveral;
+      return evidence_ >= kSeveral;
     case Kind::jump:
-      return witnesses_ >= kSeveral && several_ids_;
+      return evidence_ >= kSeveral && several_ids_;
     case Kind::rewind:
-      return after_silence_ ? witnesses_ >= kSeveral && rising_bytes_ >= share
-                            : witnesses_ >= 2 * kSeveral && rising_bytes_ > 2 * share;
+      return after_silence_ ? evidence_ >= kSeveral && rising_bytes_ >= share
+                            : evidence_ >= 2 * kSeveral && rising_bytes_ > 2 * share;
     case Kind::repeat:
-      return witnesses_ >= kMany && rising_bytes_ >= kRepeatedFrames * frame_bytes;
+      return evidence_ >= kMany && rising_bytes_ >= kRepeatedFrames * frame_bytes;
   }
   return false;
 }
 
-bool Claim::likely(std::uint64_t share) const {
+bool ResyncCandidate::likely(std::uint64_t share) const {
   if (kind_ == Kind::repeat) return false;
   if (kind_ == Kind::rewind && !after_silence_)
-    return witnesses_ >= kSeveral && rising_bytes_ > share;
-  return witnesses_ >= kSeveral || (witnesses_ == 2 && rising_bytes_ >= share);
+    return evidence_ >= kSeveral && rising_bytes_ > share;
+  return evidence_ >= kSeveral || (evidence_ == 2 && rising_bytes_ >= share);
 }
 
-bool Claim::refuted() const {
+bool ResyncCandidate::rejected() const {
   // One packet sent over and over must not pile up, nor must reordered ones that prove nothing.
   if (echoes_ >= kMany && echoes_ > size() * 3 / 4) return true;
   // Placeable packets go in before their frames can close.
-  if (holds_placeable_) return contradicted() || (witnesses_ == 0 && size() >= kMaxPackets);
+  if (holds_placeable_) return contradicted() || (evidence_ == 0 && size() >= kMaxPackets);
   return contradictions_ >= (kind_ == Kind::repeat ? kSeveral : kMany);
 }
 
-std::vector<Fragment> Claim::fragments() const {
+std::vector<Fragment> ResyncCandidate::fragments() const {
   std::vector<Fragment> fragments = fragments_;
   const std::byte* payload = payloads_.data();
   const std::uint64_t* kept = kept_.data();

@@ -9,7 +9,7 @@ namespace headrace {
 
 /// Packets that do not fit the stream but agree with each other: they claim that it has begun,
 /// jumped or restarted. They are copied and held until the claim is believed or dismissed.
-class Claim {
+class ResyncCandidate {
  public:
   enum class Kind : std::uint8_t {
     beginning,  ///< The stream's first packets, or a new epoch.
@@ -19,12 +19,12 @@ class Claim {
   };
 
   enum class Weight : std::uint8_t {
-    witness,    ///< The stream as it was does not explain this packet.
+    evidence,   ///< The stream as it was does not explain this packet.
     straggler,  ///< Its frame closed without it: it may just be late.
     placeable,  ///< It would fill a hole in an open frame, unless the sender has restarted.
   };
 
-  Claim(Kind kind, bool after_silence, std::uint32_t kept_fields)
+  ResyncCandidate(Kind kind, bool after_silence, std::uint32_t kept_fields)
       : kind_(kind), after_silence_(after_silence), kept_fields_(kept_fields) {}
 
   void add(const Fragment& fragment, Kind kind, Weight weight, FrameSink& sink);
@@ -32,14 +32,14 @@ class Claim {
   void contradict();
 
   /// `share` is the part of a frame that one port may carry.
-  [[nodiscard]] bool proven(std::uint32_t frame_bytes, std::uint64_t share) const;
+  [[nodiscard]] bool confirmed(std::uint32_t frame_bytes, std::uint64_t share) const;
   /// Whether to believe it when no more packets come.
   [[nodiscard]] bool likely(std::uint64_t share) const;
-  [[nodiscard]] bool refuted() const;
+  [[nodiscard]] bool rejected() const;
   [[nodiscard]] bool contradicted() const { return contradictions_ > 0; }
   [[nodiscard]] bool holds_placeable() const { return holds_placeable_; }
   /// Whether enough packets in a row went back that the next may not belong to the old frames.
-  [[nodiscard]] bool going_back() const { return goes_back() && witnesses_ >= 2; }
+  [[nodiscard]] bool going_back() const { return goes_back() && evidence_ >= 2; }
   [[nodiscard]] bool after_silence() const { return after_silence_; }
 
   [[nodiscard]] std::size_t size() const { return fragments_.size(); }
@@ -58,7 +58,7 @@ class Claim {
   std::vector<Fragment> fragments_;
   std::vector<std::byte> payloads_;
   std::vector<std::uint64_t> kept_;
-  std::uint32_t witnesses_ = 0;  // Since the last contradiction.
+  std::uint32_t evidence_ = 0;  // Since the last contradiction.
   std::uint64_t rising_bytes_ = 0;
   std::uint32_t contradictions_ = 0;
   std::uint32_t echoes_ = 0;

@@ -22,8 +22,8 @@ std::int64_t past_origin(const Numbering& numbering, std::uint64_t origin, std::
 
 std::uint64_t earliest_id(const Numbering& numbering, std::span<const Fragment> fragments) {
   // Step by step, since the whole may span more than half of a narrow counter.
-  Mark at{fragments.front().id, 0};
-  Mark earliest = at;
+  UnwrappedId at{fragments.front().id, 0};
+  UnwrappedId earliest = at;
   for (const Fragment& fragment : fragments) {
     at = {fragment.id, at.index + numbering.distance(at.id, fragment.id)};
     if (at.index < earliest.index) earliest = at;
@@ -31,7 +31,8 @@ std::uint64_t earliest_id(const Numbering& numbering, std::span<const Fragment> 
   return earliest.id;
 }
 
-Run::Run(const AssemblyRules& rules, std::uint32_t number, std::span<const Fragment> first)
+SenderRun::SenderRun(const AssemblyRules& rules, std::uint32_t number,
+                     std::span<const Fragment> first)
     : number_(number),
       epoch_(first.front().epoch),
       began_(first.back().time),
@@ -52,30 +53,30 @@ Run::Run(const AssemblyRules& rules, std::uint32_t number, std::span<const Fragm
   front_ = start_;
 }
 
-std::int64_t Run::widest_step(const Numbering& numbering) {
+std::int64_t SenderRun::widest_step(const Numbering& numbering) {
   constexpr std::uint64_t kAnHourOfNanoseconds = std::uint64_t{1} << 42U;
   return static_cast<std::int64_t>(numbering.period == 0
                                        ? kAnHourOfNanoseconds
                                        : std::min(numbering.period / 8 + 1, kAnHourOfNanoseconds));
 }
 
-std::int64_t Run::span_of(std::int64_t frames) const {
+std::int64_t SenderRun::span_of(std::int64_t frames) const {
   return step_ == 0 ? widest_step_ : frames * step_;
 }
 
-FrameKey Run::frame_at(std::int64_t index) const {
+FrameKey SenderRun::frame_at(std::int64_t index) const {
   if (packet_bytes_ == 0) return {number_, index};
   return {number_,
           static_cast<std::int64_t>(floor_divide(Wide{index} * packet_bytes_, frame_bytes_))};
 }
 
-std::uint32_t Run::position_of(std::int64_t index, const Fragment& fragment) const {
+std::uint32_t SenderRun::position_of(std::int64_t index, const Fragment& fragment) const {
   if (packet_bytes_ == 0) return fragment.position;
   return static_cast<std::uint32_t>(Wide{index} * packet_bytes_ -
                                     Wide{frame_at(index).number} * frame_bytes_);
 }
 
-void Run::reach(Mark mark) {
+void SenderRun::reach(UnwrappedId mark) {
   if (mark.index <= front_.index) return;
   if (uneven_) {
     const std::int64_t latest = std::min(mark.index - front_.index, widest_step_);

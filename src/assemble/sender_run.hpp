@@ -9,23 +9,23 @@
 namespace headrace {
 
 /// An id as the sender wrote it, and its place on the unwrapped line of its run.
-struct Mark {
+struct UnwrappedId {
   std::uint64_t id = 0;
   std::int64_t index = 0;
 };
 
 /// The stream between two restarts: how far it has come, and how its ids map to frames.
-class Run {
+class SenderRun {
  public:
   /// `first` are the packets that began it.
-  Run(const AssemblyRules& rules, std::uint32_t number, std::span<const Fragment> first);
+  SenderRun(const AssemblyRules& rules, std::uint32_t number, std::span<const Fragment> first);
 
   [[nodiscard]] std::uint32_t number() const { return number_; }
   [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
   [[nodiscard]] Time began() const { return began_; }
-  [[nodiscard]] Mark start() const { return start_; }
+  [[nodiscard]] UnwrappedId start() const { return start_; }
   /// The furthest that any port has come.
-  [[nodiscard]] Mark front() const { return front_; }
+  [[nodiscard]] UnwrappedId front() const { return front_; }
   /// The one payload size of a stream that counts packets; 0 for others.
   [[nodiscard]] std::uint32_t packet_bytes() const { return packet_bytes_; }
 
@@ -38,7 +38,7 @@ class Run {
   /// Where the fragment's first byte belongs in that frame.
   [[nodiscard]] std::uint32_t position_of(std::int64_t index, const Fragment& fragment) const;
 
-  void reach(Mark mark);
+  void reach(UnwrappedId mark);
 
  private:
   std::uint32_t number_;
@@ -49,8 +49,8 @@ class Run {
   bool uneven_;
   std::int64_t step_;  // Ids a frame; an estimate where steps are uneven, and 0 until there is one.
   std::int64_t widest_step_;
-  Mark start_;
-  Mark front_;
+  UnwrappedId start_;
+  UnwrappedId front_;
 };
 
 /// The id that comes first among packets that agree.

@@ -26,7 +26,7 @@ DType Binning::sum_type() const {
   return from.dtype == float64 ? float64 : float32;
 }
 
-SparseRoom SparseRoom::of(std::size_t elements, DType dtype) {
+SparseLayout SparseLayout::of(std::size_t elements, DType dtype) {
   const auto indices = round_up<std::size_t>(elements * sizeof(std::uint32_t), 16);
   return {indices, indices + round_up<std::size_t>(elements * size_of(dtype), 16)};
 }

@@ -145,11 +145,11 @@ struct Counts {
 };
 
 /// Where the values of a sparse frame wait, with room for all of them: indices, then values.
-struct SparseRoom {
+struct SparseLayout {
   std::size_t values_at = 0;
   std::size_t bytes = 0;
 
-  static SparseRoom of(std::size_t elements, DType dtype);
+  static SparseLayout of(std::size_t elements, DType dtype);
 };
 
 /// Segments of a frame of [rows, samples], or with `complex` [rows, samples, 2].

@@ -33,9 +33,9 @@ class Processor {
   /// Constants, copied into such memory.
   virtual Buffer load(Bytes bytes) = 0;
 
-  /// Counts up from 1. Everything before it is done once `reached` has got that far.
-  virtual std::uint64_t mark() = 0;
-  virtual std::uint64_t reached() = 0;
+  /// Counts up from 1. Everything before it is done once `completed_fence` has got that far.
+  virtual std::uint64_t record_fence() = 0;
+  virtual std::uint64_t completed_fence() = 0;
   virtual void wait() noexcept = 0;
 
   /// On a GPU, either end may be pinned memory.
@@ -44,14 +44,14 @@ class Processor {
   virtual void fill(std::span<const Stretch> stretches, std::uint64_t bits, std::size_t width) = 0;
 
   virtual void map(const PixelMap& map, const Frames& frames) = 0;
-  virtual void separate(const Planes& planes, const Frames& frames) = 0;
+  virtual void normalize(const Planes& planes, const Frames& frames) = 0;
   virtual void crop(const Box& box, const Frames& frames) = 0;
   virtual void bin(const Binning& binning, const Frames& frames) = 0;
   /// Vetoes the frames that have fewer than `least`.
   virtual void count(const Selection& selection, std::uint32_t least, const Frames& frames,
                      const Counts& counts) = 0;
   /// After `count`: writes the selected values in order, each frame's into a `room`.
-  virtual void gather(const Selection& selection, const SparseRoom& room, const Frames& frames,
+  virtual void gather(const Selection& selection, const SparseLayout& room, const Frames& frames,
                       const Counts& counts) = 0;
   /// Throws InputError if it cannot make such spectra here.
   virtual Job spectra(const Segments& segments, std::span<const float> window,

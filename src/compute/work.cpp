@@ -25,28 +25,27 @@ std::uint32_t Work::span_for(const Fragment& fragment) {
 }
 
 void Work::place(std::uint32_t slot, const Fragment& fragment, bool copy) {
-  placed_bytes += fragment.train_bytes();
+  placed_bytes += fragment.total_bytes();
   if (copy) {
-    placements.push_back(
+    payloads.push_back(
         {copies.data() + copies.size(), slot, fragment.position, fragment.size, kCopied});
     copies.insert(copies.end(), fragment.data, fragment.data + fragment.size);
     return;
   }
   recent_span_ = span_for(fragment);
   Span& span = spans[recent_span_];
-  span.end = fragment.data + std::size_t{fragment.train - 1U} * fragment.stride + fragment.size;
-  span.payload_bytes += fragment.train_bytes();
-  const std::uint32_t most =
-      fragment.train > 1 ? std::max(kTrainPieceBytes / fragment.size, 1U) : 1;
-  for (Fragment rest = fragment; rest.train > 0; rest.uncouple(placements.back().train)) {
-    placements.push_back({rest.data, slot, rest.position, rest.size, recent_span_,
-                          static_cast<std::uint16_t>(std::min<std::uint32_t>(rest.train, most)),
-                          rest.stride});
+  span.end = fragment.data + std::size_t{fragment.count - 1U} * fragment.stride + fragment.size;
+  span.payload_bytes += fragment.total_bytes();
+  const std::uint32_t most = fragment.count > 1 ? std::max(kMaxCopyBytes / fragment.size, 1U) : 1;
+  for (Fragment rest = fragment; rest.count > 0; rest.drop_front(payloads.back().count)) {
+    payloads.push_back({rest.data, slot, rest.position, rest.size, recent_span_,
+                        static_cast<std::uint16_t>(std::min<std::uint32_t>(rest.count, most)),
+                        rest.stride});
   }
 }
 
 void Work::clear() {
-  placements.clear();
+  payloads.clear();
   spans.clear();
   finishes.clear();
   holes.clear();

@@ -20,18 +20,18 @@ struct Work {
   static constexpr std::uint32_t kCopied = ~0U;
 
   /// A train is cut into placements of up to this size, which suits one block of a kernel.
-  static constexpr std::uint32_t kTrainPieceBytes = 8 * kKiB;
+  static constexpr std::uint32_t kMaxCopyBytes = 8 * kKiB;
   static constexpr std::size_t kMaxCopiesPerFragment =
-      2 * Fragment::kMaxCoalescedBytes / kTrainPieceBytes;
+      2 * Fragment::kMaxCoalescedBytes / kMaxCopyBytes;
 
   /// A payload or a train of them, into an open frame.
-  struct Placement {
+  struct PayloadCopy {
     const std::byte* from;
     std::uint32_t slot;
     std::uint32_t position;
     std::uint32_t size;
     std::uint32_t span;  ///< kCopied if `from` points into `copies`.
-    std::uint16_t train = 1;
+    std::uint16_t count = 1;
     std::uint16_t stride = 0;
   };
   /// A stretch of a packet buffer that holds payloads, which a copy engine could take at once.
@@ -58,17 +58,15 @@ struct Work {
   /// With `copy`, the payload need not outlive the call. Without, it may be a train.
   void place(std::uint32_t slot, const Fragment& fragment, bool copy);
   void clear();
-  [[nodiscard]] bool empty() const {
-    return placements.empty() && finishes.empty() && holes.empty();
-  }
+  [[nodiscard]] bool empty() const { return payloads.empty() && finishes.empty() && holes.empty(); }
   /// Whether one more of anything might not fit.
   [[nodiscard]] bool full() const {
-    return placements.size() + kMaxCopiesPerFragment > kMaxPayloadCopies ||
+    return payloads.size() + kMaxCopiesPerFragment > kMaxPayloadCopies ||
            finishes.size() == kMaxFinishes || holes.size() == kMaxHoles ||
            copies.size() + 0x10000 > kMaxCopiedBytes;
   }
 
-  std::vector<Placement> placements;
+  std::vector<PayloadCopy> payloads;
   std::vector<Span> spans;
   std::vector<Finish> finishes;
   std::vector<Hole> holes;

@@ -71,10 +71,12 @@ void read_compute(const Setting& compute, Config& config) {
   if (const Setting* device = compute.find("device")) {
     const std::string name = lower_case(device->text());
     if (name == "cpu" || name == "cuda") {
-      config.device = {name == "cpu" ? Config::kCpu : 0, device->place()};
+      config.device = {name == "cpu" ? Config::kCpu : 0, device->location()};
     } else if (name.starts_with("cuda:")) {
-      const std::uint64_t index = device->blame([&] { return parse_count(name.substr(5)); });
-      config.device = {static_cast<int>(std::min<std::uint64_t>(index, INT_MAX)), device->place()};
+      const std::uint64_t index =
+          device->with_location([&] { return parse_count(name.substr(5)); });
+      config.device = {static_cast<int>(std::min<std::uint64_t>(index, INT_MAX)),
+                       device->location()};
     } else if (name != "auto") {
       device->refuse(fmt::format("'{}' is not one of: auto, cpu, cuda:N", device->text()));
     }
@@ -94,7 +96,7 @@ void read_admission(const Setting& output, const std::filesystem::path& folder, 
     return setting;
   };
   if (const Setting* file = find("token_file")) {
-    config.token = file->blame([&] { return read_token(folder / file->text()); });
+    config.token = file->with_location([&] { return read_token(folder / file->text()); });
   }
   if (const Setting* require = find("require")) config.require = require->as(parse_require);
   if (const Setting* devices = find("devices")) {
@@ -117,7 +119,7 @@ void read_output(const Setting& output, const std::filesystem::path& folder, Con
   if (const Setting* metrics = output.find("metrics")) config.metrics = metrics->as(Address::parse);
   read_admission(output, folder, config);
   if (const Setting* memory = output.find("memory")) {
-    config.memory = {memory->as(parse_memory_kind), memory->place()};
+    config.memory = {memory->as(parse_memory_kind), memory->location()};
   }
   if (const Setting* when_full = output.find("when_full")) {
     config.when_full = static_cast<WhenFull>(when_full->choice({"drop", "wait"}));
@@ -130,7 +132,7 @@ void read_output(const Setting& output, const std::filesystem::path& folder, Con
       wait_for->refuse("no consumer can come without output.listen");
   }
   if (const Setting* pool = output.find("pool"))
-    config.pool_bytes = {pool->size(1, 1024 * kGiB), pool->place()};
+    config.pool_bytes = {pool->size(1, 1024 * kGiB), pool->location()};
   if (const Setting* timeout = output.find("close_timeout"))
     config.close_timeout = positive_duration(*timeout);
 }
@@ -143,8 +145,8 @@ void read_placement(const Setting& placement, Config& config) {
   for (const Setting& item : cores->items())
     list += (list.empty() ? "" : ",") + lower_case(item.text());
   if (list == "auto") return;
-  config.cores = {list == "any" ? Cores() : cores->blame([&] { return parse_cores(list); }),
-                  cores->place()};
+  config.cores = {list == "any" ? Cores() : cores->with_location([&] { return parse_cores(list); }),
+                  cores->location()};
 }
 
 void read_pattern(const Setting& root, bool big_endian, bool plays, Config& config) {
@@ -164,7 +166,7 @@ void read_pattern(const Setting& root, bool big_endian, bool plays, Config& conf
   Signal signal = make_signal ? make_signal() : Signal();
   if (make_signal) apply(config.transform, signal.data(), signal.data(), signal.size());
   try {
-    config.pattern = (payload != nullptr ? *payload : *root.find("layout")).blame([&] {
+    config.pattern = (payload != nullptr ? *payload : *root.find("layout")).with_location([&] {
       return std::make_shared<const PatternPackets>(HeaderWriter(*config.layout, bytes), big_endian,
                                                     std::move(signal));
     });

@@ -45,9 +45,9 @@ inline bool is_live(const Source& source) {
 
 /// A value that can only be judged on the machine, with its place in the file for the error.
 template <typename T>
-struct Placed {
+struct Located {
   T value;
-  std::string place;
+  std::string location;
 };
 
 struct Config {
@@ -74,16 +74,16 @@ struct Config {
   Duration timeout = 200ms;
 
   /// A GPU's index or kCpu; unset for `auto`.
-  std::optional<Placed<int>> device;
+  std::optional<Located<int>> device;
   std::optional<std::uint32_t> batch;
   Duration batch_timeout = 2ms;
 
   std::optional<Address> listen;
   std::optional<Address> metrics;
-  Placed<MemoryKind> memory{MemoryKind::automatic, {}};
+  Located<MemoryKind> memory{MemoryKind::automatic, {}};
   WhenFull when_full = WhenFull::drop;
   std::size_t wait_for = 0;
-  std::optional<Placed<std::size_t>> pool_bytes;
+  std::optional<Located<std::size_t>> pool_bytes;
   std::optional<Duration> close_timeout;
   std::string token;
   Require require = Require::nothing;
@@ -95,7 +95,7 @@ struct Config {
   bool quiet = false;
 
   /// Empty for `any`; unset for `auto`.
-  std::optional<Placed<Cores>> cores;
+  std::optional<Located<Cores>> cores;
 
   /// `changes` are as `--set` takes them. Throws InputError naming the file, line and cause.
   static Config load(const std::filesystem::path& file, std::span<const std::string> changes = {},

@@ -175,7 +175,7 @@ std::shared_ptr<const Layout> read_layout(const Setting& layout, const StreamInf
   }
   if (preset == nullptr) read_payload(layout.require("payload", "{at: 8}"), spec);
   const Setting* id = sequence != nullptr ? sequence : layout.find("frame_id");
-  return (id != nullptr ? *id : layout).blame([&] {
+  return (id != nullptr ? *id : layout).with_location([&] {
     return std::make_shared<const Layout>(spec, frame_bytes);
   });
 }

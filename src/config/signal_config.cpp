@@ -32,7 +32,7 @@ Signal frames_from_file(const Setting& path, const ArrayType& frame,
   if (frames > kLongestSignal / frame.size_bytes())
     path.refuse(
         fmt::format("a signal may have {}; save fewer frames", format_size(kLongestSignal)));
-  return path.blame(array.read);
+  return path.with_location(array.read);
 }
 
 }  // namespace

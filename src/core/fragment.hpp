@@ -36,18 +36,18 @@ struct Fragment {
   const std::uint64_t* kept = nullptr;  ///< Valid during the call that it is passed to.
   /// It stands for so many fragments of its size, `stride` apart in memory and back to back in the
   /// frame. Only functions that say so take more than 1.
-  std::uint16_t train = 1;
+  std::uint16_t count = 1;
   std::uint16_t stride = 0;
 
   static constexpr std::uint32_t kMaxCoalescedBytes = 128 * 1024;
 
-  [[nodiscard]] std::uint32_t train_bytes() const { return std::uint32_t{train} * size; }
+  [[nodiscard]] std::uint32_t total_bytes() const { return std::uint32_t{count} * size; }
   /// Takes the first ones off the train.
-  void uncouple(std::uint16_t count) {
-    train -= count;
-    if (train == 0) return;
-    data += std::size_t{count} * stride;
-    position += std::uint32_t{count} * size;
+  void drop_front(std::uint16_t dropped) {
+    count -= dropped;
+    if (count == 0) return;
+    data += std::size_t{dropped} * stride;
+    position += std::uint32_t{dropped} * size;
   }
 };
 
@@ -76,7 +76,7 @@ struct Numbering {
 
   /// Whether frames can be dealt over ports and put back in order. A running counter cannot, nor
   /// can ids that wrap within the distance that ports drift apart.
-  [[nodiscard]] bool can_be_dealt() const {
+  [[nodiscard]] bool can_be_spread() const {
     return counts == Counts::frames &&
            (period == 0 || period / std::max<std::uint64_t>(step, 1) > 4096);
   }

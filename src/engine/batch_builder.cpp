@@ -8,10 +8,10 @@
 namespace headrace {
 namespace {
 
-class DirectPacker final : public Packer {
+class DirectBatchBuilder final : public BatchBuilder {
  public:
-  DirectPacker(const Options& options, Processor& processor)
-      : Packer(options),
+  DirectBatchBuilder(const Options& options, Processor& processor)
+      : BatchBuilder(options),
         processor_(processor),
         from_bytes_(options.chain.input.bytes()),
         to_bytes_(options.chain.output_bytes()) {
@@ -34,14 +34,14 @@ class DirectPacker final : public Packer {
     filling_->frames = std::move(closed.frames);
     filling_->lost_before = std::move(closed.lost_before);
     if (runner_) runner_->run(filling_->frames, filling_->memory.data());
-    sealed_.push_back({std::move(filling_), work, runner_ ? processor_.mark() : 0});
+    sealed_.push_back({std::move(filling_), work, runner_ ? processor_.record_fence() : 0});
   }
 
   bool collect(std::uint64_t completed_work) override {
     const std::size_t before = sealed_.size();
-    const std::uint64_t reached = processor_.reached();
+    const std::uint64_t completed_fence = processor_.completed_fence();
     for (; !sealed_.empty(); sealed_.pop_front()) {
-      if (sealed_.front().work > completed_work || sealed_.front().mark > reached) break;
+      if (sealed_.front().work > completed_work || sealed_.front().fence > completed_fence) break;
       publish(sealed_.front().batch);
     }
     return sealed_.size() != before;
@@ -54,7 +54,7 @@ class DirectPacker final : public Packer {
   struct Sealed {
     SharedBatch batch;
     std::uint64_t work;
-    std::uint64_t mark;
+    std::uint64_t fence;
   };
 
   Processor& processor_;
@@ -68,21 +68,22 @@ class DirectPacker final : public Packer {
 
 }  // namespace
 
-void Packer::publish(const SharedBatch& batch) {
+void BatchBuilder::publish(const SharedBatch& batch) {
   const TraceRange range("publish");
-  tally_.published += batch->frames.size();
-  tally_.published_bytes += FrameSpan(batch->frames).bytes();
-  tally_.latest = now();
+  counters_.published += batch->frames.size();
+  counters_.published_bytes += FrameSpan(batch->frames).bytes();
+  counters_.latest = now();
   options_.publish(batch);
 }
 
-void Packer::count_vetoed(std::uint64_t frames) {
-  tally_.vetoed += frames;
-  tally_.latest = now();
+void BatchBuilder::count_vetoed(std::uint64_t frames) {
+  counters_.vetoed += frames;
+  counters_.latest = now();
 }
 
-std::unique_ptr<Packer> make_direct_packer(const Packer::Options& options, Processor& processor) {
-  return std::make_unique<DirectPacker>(options, processor);
+std::unique_ptr<BatchBuilder> make_direct_batch_builder(const BatchBuilder::Options& options,
+                                                        Processor& processor) {
+  return std::make_unique<DirectBatchBuilder>(options, processor);
 }
 
 }  // namespace headrace

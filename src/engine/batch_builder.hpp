@@ -12,7 +12,7 @@ namespace headrace {
 
 /// Finds room for each batch, has the stages run on it, and publishes what comes out. It waits for
 /// nothing but room, and only as long as it is told to.
-class Packer {
+class BatchBuilder {
  public:
   struct Options {
     const Chain& chain;
@@ -27,14 +27,14 @@ class Packer {
     std::vector<FrameInfo> frames;
     std::vector<std::uint64_t> lost_before;
   };
-  struct Tally {
+  struct Counters {
     std::uint64_t published = 0;
     std::uint64_t vetoed = 0;
     std::uint64_t published_bytes = 0;
     Time latest;
   };
 
-  virtual ~Packer() = default;
+  virtual ~BatchBuilder() = default;
 
   /// Where the next batch's frames are to be finished. Empty if there is no room yet.
   virtual std::span<std::byte> begin(Duration patience) = 0;
@@ -49,10 +49,10 @@ class Packer {
   /// Whether it lacks memory that the outputs hold.
   [[nodiscard]] virtual bool starved() const = 0;
   [[nodiscard]] bool runs_stages() const { return options_.runs_stages; }
-  [[nodiscard]] const Tally& tally() const { return tally_; }
+  [[nodiscard]] const Counters& counters() const { return counters_; }
 
  protected:
-  explicit Packer(Options options) : options_(std::move(options)) {}
+  explicit BatchBuilder(Options options) : options_(std::move(options)) {}
 
   [[nodiscard]] const Options& options() const { return options_; }
   void publish(const SharedBatch& batch);
@@ -60,12 +60,14 @@ class Packer {
 
  private:
   Options options_;
-  Tally tally_;
+  Counters counters_;
 };
 
 /// For frames that all come out, at one size: they are written straight into the pool.
-std::unique_ptr<Packer> make_direct_packer(const Packer::Options& options, Processor& processor);
+std::unique_ptr<BatchBuilder> make_direct_batch_builder(const BatchBuilder::Options& options,
+                                                        Processor& processor);
 /// For chains that veto or sparsify: their output waits aside until its size is known.
-std::unique_ptr<Packer> make_sifting_packer(const Packer::Options& options, Processor& processor);
+std::unique_ptr<BatchBuilder> make_compacting_batch_builder(const BatchBuilder::Options& options,
+                                                            Processor& processor);
 
 }  // namespace headrace

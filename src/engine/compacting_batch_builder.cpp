@@ -26,10 +26,10 @@ void make_sparse(FrameInfo& frame, DType dtype, std::uint64_t values) {
   frame.size = round_up(values_at + values * width, kIndexBytes);
 }
 
-class SiftingPacker final : public Packer {
+class CompactingBatchBuilder final : public BatchBuilder {
  public:
-  SiftingPacker(const Options& options, Processor& processor)
-      : Packer(options),
+  CompactingBatchBuilder(const Options& options, Processor& processor)
+      : BatchBuilder(options),
         processor_(processor),
         from_bytes_(options.chain.input.bytes()),
         to_bytes_(options.chain.output_bytes()),
@@ -59,16 +59,16 @@ class SiftingPacker final : public Packer {
     const Copy home{verdicts.data(), reinterpret_cast<std::byte*>(verdicts_of(begun_)),
                     static_cast<std::uint32_t>(verdicts.size())};
     processor_.copy({&home, 1});
-    sifting_.push_back({std::move(closed), begun_++, processor_.mark()});
+    sifting_.push_back({std::move(closed), begun_++, processor_.record_fence()});
   }
 
   bool collect(std::uint64_t /*completed_work*/) override {
     bool moved = false;
-    const std::uint64_t sifted = processor_.reached();
-    while (!sifting_.empty() && sifting_.front().mark <= sifted && empty_oldest_tray({}))
+    const std::uint64_t sifted = processor_.completed_fence();
+    while (!sifting_.empty() && sifting_.front().fence <= sifted && empty_oldest_tray({}))
       moved = true;
-    const std::uint64_t copied = processor_.reached();
-    for (; !leaving_.empty() && leaving_.front().mark <= copied; leaving_.pop_front()) {
+    const std::uint64_t copied = processor_.completed_fence();
+    for (; !leaving_.empty() && leaving_.front().fence <= copied; leaving_.pop_front()) {
       publish(leaving_.front().batch);
       moved = true;
     }
@@ -84,14 +84,14 @@ class SiftingPacker final : public Packer {
   struct Sifting {
     Closed closed;
     std::uint64_t number;
-    std::uint64_t mark;
+    std::uint64_t fence;
     /// Once the verdicts are read, `closed` has the kept frames, and this their places in the tray.
     std::optional<std::vector<std::uint32_t>> places;
     std::size_t sent = 0;
   };
   struct Leaving {
     SharedBatch batch;
-    std::uint64_t mark;
+    std::uint64_t fence;
   };
 
   [[nodiscard]] std::byte* tray(std::uint64_t number) const {
@@ -145,7 +145,7 @@ class SiftingPacker final : public Packer {
     const std::uint64_t values_end = values.offset + values.type.size_bytes();
     add(from, 0, indices_end);
     add(zeros_.data(), indices_end, values.offset - indices_end);
-    add(from + SparseRoom::of(dense.elements(), dense.dtype).values_at, values.offset,
+    add(from + SparseLayout::of(dense.elements(), dense.dtype).values_at, values.offset,
         values_end - values.offset);
     add(zeros_.data(), values_end, frame.size - values_end);
   }
@@ -171,7 +171,8 @@ class SiftingPacker final : public Packer {
         to += frame.size;
       }
       processor_.copy(copies_);
-      leaving_.push_back({std::make_shared<const FrameBatch>(std::move(out)), processor_.mark()});
+      leaving_.push_back(
+          {std::make_shared<const FrameBatch>(std::move(out)), processor_.record_fence()});
     }
     sifting_.pop_front();
     return true;
@@ -195,8 +196,9 @@ class SiftingPacker final : public Packer {
 
 }  // namespace
 
-std::unique_ptr<Packer> make_sifting_packer(const Packer::Options& options, Processor& processor) {
-  return std::make_unique<SiftingPacker>(options, processor);
+std::unique_ptr<BatchBuilder> make_compacting_batch_builder(const BatchBuilder::Options& options,
+                                                            Processor& processor) {
+  return std::make_unique<CompactingBatchBuilder>(options, processor);
 }
 
 }  // namespace headrace

@@ -11,13 +11,13 @@ constexpr std::size_t kFragmentsPerTurn = 64;
 
 }  // namespace
 
-Engine::Engine(const AssemblyRules& rules, std::deque<Lane>& lanes, Batcher& batcher,
+Engine::Engine(const AssemblyRules& rules, std::deque<Lane>& lanes, WorkScheduler& scheduler,
                Doorbell& doorbell)
     : lanes_(lanes),
       states_(lanes.size(), State::flowing),
-      batcher_(batcher),
+      scheduler_(scheduler),
       doorbell_(doorbell),
-      assembler_(rules, batcher),
+      assembler_(rules, scheduler),
       kept_(rules.kept_fields) {}
 
 bool Engine::take_from(std::size_t index, bool may_wait) {
@@ -40,7 +40,7 @@ bool Engine::take_from(std::size_t index, bool may_wait) {
       if (!kept_.empty()) fragment.kept = kept_.data();
       if (recorded) assembler_.advance(fragment.time);
       // A capture's ports share one queue, so none can wait for another.
-      if (!assembler_.add_train(fragment, may_wait && !recorded)) break;
+      if (!assembler_.add_coalesced(fragment, may_wait && !recorded)) break;
     }
     lane.kept().pop(added * kept_.size());
     lane.fragments().pop(added);
@@ -50,7 +50,7 @@ bool Engine::take_from(std::size_t index, bool may_wait) {
       states_[index] = State::held_back;
       break;
     }
-    batcher_.give_back_later(lane.feed().ring(), burst.ring_mark);
+    scheduler_.give_back_later(lane.feed().ring(), burst.ring_mark);
     if (burst.drained) assembler_.advance(port, *burst.drained);
     lane.bursts().pop(1);
   }
@@ -83,26 +83,27 @@ void Engine::run() {
   while (std::ranges::any_of(states_, [](State state) { return state != State::ended; })) {
     const bool took = take_round();
     const Time time = now();
-    const bool moved = batcher_.poll(time, !took);
-    if (sharing.due(time)) share_tally();
+    const bool moved = scheduler_.poll(time, !took);
+    if (sharing.due(time)) share_counters();
     if (!took && !moved) {
       const bool held_back = std::ranges::find(states_, State::held_back) != states_.end();
-      doorbell_.wait(std::min<Duration>(batcher_.slack(time), held_back ? 1ms : 100ms));
+      doorbell_.wait(
+          std::min<Duration>(scheduler_.time_to_next_poll(time), held_back ? 1ms : 100ms));
     }
   }
   assembler_.finish();
-  batcher_.drain();
-  share_tally();
+  scheduler_.drain();
+  share_counters();
 }
 
-void Engine::share_tally() {
-  Tally tally{assembler_.tally()};
-  const Packer::Tally& packed = batcher_.tally();
-  tally.assembly.frames.published = packed.published;
-  tally.assembly.frames.vetoed = packed.vetoed;
-  tally.published_bytes = packed.published_bytes;
-  if (first_packet_) tally.elapsed = std::max(packed.latest - *first_packet_, Duration::zero());
-  tally_.set(tally);
+void Engine::share_counters() {
+  Counters counters{assembler_.counters()};
+  const BatchBuilder::Counters& packed = scheduler_.counters();
+  counters.assembly.frames.published = packed.published;
+  counters.assembly.frames.vetoed = packed.vetoed;
+  counters.published_bytes = packed.published_bytes;
+  if (first_packet_) counters.elapsed = std::max(packed.latest - *first_packet_, Duration::zero());
+  counters_.set(counters);
 }
 
 }  // namespace headrace

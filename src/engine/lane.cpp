@@ -37,7 +37,7 @@ void Lane::abandon() {
 void Lane::start() {
   thread_ = std::make_unique<NamedThread>("hr-receive-" + std::to_string(index_), [this] {
     const AtExit finish([this] {
-      share_tally();
+      share_counters();
       finished_ = true;
       engine_.notify();
     });
@@ -83,8 +83,8 @@ void Lane::receive() {
     } else {
       feed_->ring().wait(kShedAfter);
     }
-    tally_.packets += std::exchange(burst.turned_away, {});
-    if (sharing.due()) share_tally();
+    counters_.packets += std::exchange(burst.dropped, {});
+    if (sharing.due()) share_counters();
   }
 }
 
@@ -93,23 +93,23 @@ void Lane::parse(const Burst& burst) {
   const bool mixed = feed_->pace() == Feed::Pace::recorded;
   parsed_.clear();
   parsed_kept_.clear();
-  tally_.packets.received += burst.datagrams.size();
+  counters_.packets.received += burst.datagrams.size();
   // A capture's packets each move its clock.
-  const bool couples = !mixed && parser_.layout().numbering().counts == Numbering::Counts::frames;
+  const bool coalesces = !mixed && parser_.layout().numbering().counts == Numbering::Counts::frames;
   const std::span datagrams(burst.datagrams);
   bool last_was_whole = false;
   for (std::size_t i = 0; i < datagrams.size(); ++i) {
     const std::size_t first = parsed_.size();
-    const Verdict verdict = parser_.parse(datagrams[i], parsed_);
-    if (verdict != Verdict::fragment) turn_away(verdict);
-    const bool whole = couples && verdict == Verdict::fragment && parsed_.size() == first + 1;
+    const ParseResult result = parser_.parse(datagrams[i], parsed_);
+    if (result != ParseResult::fragment) turn_away(result);
+    const bool whole = coalesces && result == ParseResult::fragment && parsed_.size() == first + 1;
     if (std::exchange(last_was_whole, whole) && whole &&
-        couple(parsed_[first - 1], parsed_[first])) {
+        try_coalesce(parsed_[first - 1], parsed_[first])) {
       parsed_.pop_back();
-      i += follower_.follow(datagrams.subspan(i - 1), parsed_.back());
+      i += coalescer_.follow(datagrams.subspan(i - 1), parsed_.back());
       continue;
     }
-    const bool counts = mixed && verdict == Verdict::fragment;
+    const bool counts = mixed && result == ParseResult::fragment;
     const std::uint16_t port = counts ? count_for_port(datagrams[i].port) : index_;
     for (Fragment& fragment : std::span(parsed_).subspan(first)) {
       fragment.port = port;
@@ -118,18 +118,18 @@ void Lane::parse(const Burst& burst) {
   }
 }
 
-void Lane::turn_away(Verdict verdict) {
-  const bool filtered = verdict == Verdict::filtered || verdict == Verdict::no_frame;
-  ++(filtered ? tally_.packets.filtered : tally_.packets.malformed);
-  if (std::ranges::find(warned_, verdict) != warned_.end()) return;
-  warned_.push_back(verdict);
-  const std::string why = parser_.explain(verdict);
-  (filtered ? tally_.first_filtered : tally_.first_malformed) = why;
+void Lane::turn_away(ParseResult result) {
+  const bool filtered = result == ParseResult::filtered || result == ParseResult::no_frame;
+  ++(filtered ? counters_.packets.filtered : counters_.packets.malformed);
+  if (std::ranges::find(warned_, result) != warned_.end()) return;
+  warned_.push_back(result);
+  const std::string why = parser_.explain(result);
+  (filtered ? counters_.first_filtered : counters_.first_malformed) = why;
   if (!filtered) log::warn("on {}, {}. Such packets count as malformed", feed_->name(), why);
 }
 
 std::uint16_t Lane::count_for_port(std::uint16_t port) {
-  auto& ports = tally_.ports;
+  auto& ports = counters_.ports;
   auto known = std::ranges::find(ports, port, [](const auto& entry) { return entry.first; });
   if (known == ports.end()) {
     // Any ports beyond the limit share its last index.
@@ -140,9 +140,9 @@ std::uint16_t Lane::count_for_port(std::uint16_t port) {
   return static_cast<std::uint16_t>(known - ports.begin());
 }
 
-void Lane::share_tally() {
-  tally_.feed_why_nothing = feed_->why_nothing();
-  shared_tally_.set(tally_);
+void Lane::share_counters() {
+  counters_.feed_silence_hint = feed_->silence_hint();
+  shared_counters_.set(counters_);
 }
 
 }  // namespace headrace

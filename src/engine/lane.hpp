@@ -25,11 +25,11 @@ class Lane {
     std::optional<Time> drained;
   };
 
-  struct Tally {
+  struct Counters {
     PacketCounts packets;
     std::string first_filtered;
     std::string first_malformed;
-    std::string feed_why_nothing;
+    std::string feed_silence_hint;
     /// For a feed that mixes ports: by index, each one's number and its packets that parsed.
     std::vector<std::pair<std::uint16_t, std::uint64_t>> ports;
   };
@@ -50,7 +50,7 @@ class Lane {
   }
 
   [[nodiscard]] Feed& feed() const { return *feed_; }
-  [[nodiscard]] Tally tally() const { return shared_tally_.get(); }
+  [[nodiscard]] Counters counters() const { return shared_counters_.get(); }
 
   // The engine's end.
   SpscQueue<ParsedBurst>& bursts() { return bursts_; }
@@ -64,14 +64,14 @@ class Lane {
   void receive();
   [[nodiscard]] bool has_room();
   void parse(const Burst& burst);
-  void turn_away(Verdict verdict);
+  void turn_away(ParseResult result);
   /// Returns the port's index.
   std::uint16_t count_for_port(std::uint16_t port);
-  void share_tally();
+  void share_counters();
 
   std::unique_ptr<Feed> feed_;
   Parser parser_;
-  TrainFollower follower_{parser_.layout()};
+  Coalescer coalescer_{parser_.layout()};
   const std::vector<std::size_t>& keep_;
   std::uint16_t index_;
   Doorbell& engine_;
@@ -81,9 +81,9 @@ class Lane {
   SpscQueue<std::uint64_t> kept_;
   std::vector<Fragment> parsed_;
   std::vector<std::uint64_t> parsed_kept_;
-  std::vector<Verdict> warned_;
-  Tally tally_;
-  Guarded<Tally> shared_tally_;
+  std::vector<ParseResult> warned_;
+  Counters counters_;
+  Guarded<Counters> shared_counters_;
   std::atomic<bool> abandoned_{false};
   std::atomic<bool> finished_{false};
   std::unique_ptr<NamedThread> thread_;

@@ -21,42 +21,42 @@ constexpr Duration kPollTime = 50us;
 
 }  // namespace
 
-Batcher::Batcher(const Options& options, std::unique_ptr<Backend> backend)
+WorkScheduler::WorkScheduler(const Options& options, std::unique_ptr<Backend> backend)
     : options_(options),
-      frame_bytes_(options.packing.chain.input.bytes()),
+      frame_bytes_(options.building.chain.input.bytes()),
       backend_(std::move(backend)),
-      packer_(options.packing.chain.sifts()
-                  ? make_sifting_packer(options.packing, backend_->processor())
-                  : make_direct_packer(options.packing, backend_->processor())),
+      builder_(options.building.chain.has_variable_output()
+                   ? make_compacting_batch_builder(options.building, backend_->processor())
+                   : make_direct_batch_builder(options.building, backend_->processor())),
       free_slots_(options.slots),
       work_bytes_(backend_->work_bytes()) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
-SlotIndex Batcher::open() {
+SlotIndex WorkScheduler::open() {
   if (free_slots_.empty()) submit();
   const SlotIndex slot = free_slots_.back();
   free_slots_.pop_back();
   return slot;
 }
 
-void Batcher::make_room() {
+void WorkScheduler::make_room() {
   if (work_.full()) submit();
 }
 
-void Batcher::place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) {
+void WorkScheduler::place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) {
   if (work_.full() || work_.placed_bytes >= work_bytes_) submit();
   work_.place(slot, fragment, lifetime == Lifetime::call);
 }
 
-void Batcher::fetch(const Fragment& fragment, std::byte* to) {
+void WorkScheduler::fetch(const Fragment& fragment, std::byte* to) {
   if (fragment.residence == Residence::device) return gpu::copy(to, fragment.data, fragment.size);
   FrameSink::fetch(fragment, to);
 }
 
-void Batcher::discard(SlotIndex slot) { closed_slots_.push_back(slot); }
+void WorkScheduler::discard(SlotIndex slot) { closed_slots_.push_back(slot); }
 
-void Batcher::deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) {
+void WorkScheduler::deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) {
   if (filling_.frames.empty()) begin_batch();
   std::byte* const to = room_.data();
   room_ = room_.subspan(frame_bytes_);
@@ -72,29 +72,29 @@ void Batcher::deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before
   if (room_.empty()) seal_batch();
 }
 
-void Batcher::note_stall() {
-  if (!packer_->starved()) return;
+void WorkScheduler::note_stall() {
+  if (!builder_->starved()) return;
   if (abandoned_) fail("the outputs stopped taking frames");
   last_stalled_ = now();
 }
 
-void Batcher::begin_batch() {
-  for (Duration patience{}; (room_ = packer_->begin(patience)).empty();) {
+void WorkScheduler::begin_batch() {
+  for (Duration patience{}; (room_ = builder_->begin(patience)).empty();) {
     note_stall();
     submit();
-    patience = in_flight_.empty() && !packer_->computing() ? Duration(100ms) : kPollTime;
+    patience = in_flight_.empty() && !builder_->computing() ? Duration(100ms) : kPollTime;
   }
-  filling_.frames.reserve(options_.packing.batch);
-  filling_.lost_before.reserve(options_.packing.batch);
+  filling_.frames.reserve(options_.building.batch);
+  filling_.lost_before.reserve(options_.building.batch);
   filling_begun_ = now();
 }
 
-void Batcher::seal_batch() {
-  if (packer_->runs_stages()) submit();
-  packer_->seal(std::exchange(filling_, {}), submitted_ + (work_.empty() ? 0 : 1));
+void WorkScheduler::seal_batch() {
+  if (builder_->runs_stages()) submit();
+  builder_->seal(std::exchange(filling_, {}), submitted_ + (work_.empty() ? 0 : 1));
 }
 
-void Batcher::give_back_later(PacketRing& ring, std::uint64_t mark) {
+void WorkScheduler::give_back_later(PacketRing& ring, std::uint64_t mark) {
   auto& marks = after_work_.marks;
   if (const auto earlier = std::ranges::find(marks, &ring, &RingMark::ring);
       earlier != marks.end()) {
@@ -104,7 +104,7 @@ void Batcher::give_back_later(PacketRing& ring, std::uint64_t mark) {
   }
 }
 
-void Batcher::submit() {
+void WorkScheduler::submit() {
   if (!work_.empty()) {
     while (submitted_ - completed_ == backend_->depth()) {
       if (!collect()) std::this_thread::yield();
@@ -124,15 +124,15 @@ void Batcher::submit() {
   collect();
 }
 
-bool Batcher::collect() {
+bool WorkScheduler::collect() {
   const std::uint64_t before = std::exchange(completed_, backend_->completed());
   for (; !in_flight_.empty() && in_flight_.front().work <= completed_; in_flight_.pop_front()) {
     for (const RingMark& done : in_flight_.front().marks) done.ring->give_back(done.mark);
   }
-  return packer_->collect(completed_) || completed_ != before;
+  return builder_->collect(completed_) || completed_ != before;
 }
 
-bool Batcher::poll(Time time, bool input_idle) {
+bool WorkScheduler::poll(Time time, bool input_idle) {
   const bool moved = collect();
   if (!filling_.frames.empty() && time - filling_begun_ >= options_.batch_timeout) seal_batch();
   if (!work_.empty()) {
@@ -145,18 +145,18 @@ bool Batcher::poll(Time time, bool input_idle) {
   return moved;
 }
 
-Duration Batcher::slack(Time time) const {
-  if (submitted_ != completed_ || !work_.empty() || packer_->computing()) return kPollTime;
+Duration WorkScheduler::time_to_next_poll(Time time) const {
+  if (submitted_ != completed_ || !work_.empty() || builder_->computing()) return kPollTime;
   if (!filling_.frames.empty()) return filling_begun_ + options_.batch_timeout - time;
-  return packer_->starved() ? kPoolPollTime : Duration(1s);
+  return builder_->starved() ? kPoolPollTime : Duration(1s);
 }
 
-void Batcher::drain() {
+void WorkScheduler::drain() {
   if (!filling_.frames.empty()) seal_batch();
   submit();
-  while (submitted_ != completed_ || packer_->computing() || packer_->starved()) {
+  while (submitted_ != completed_ || builder_->computing() || builder_->starved()) {
     note_stall();
-    if (!collect()) std::this_thread::sleep_for(std::min(slack(now()), kPoolPollTime));
+    if (!collect()) std::this_thread::sleep_for(std::min(time_to_next_poll(now()), kPoolPollTime));
   }
 }
 

@@ -16,18 +16,18 @@ namespace headrace {
 /// Turns the assembler's decisions into Work for the back end. When that has completed, it gives
 /// packet buffers back, and has the packer publish batches. It waits only when the pool or the GPU
 /// is full.
-class Batcher final : public FrameSink {
+class WorkScheduler final : public FrameSink {
  public:
   struct Options {
     std::uint32_t slots;
     Duration batch_timeout;
-    Packer::Options packing;
+    BatchBuilder::Options building;
   };
 
-  Batcher(const Options& options, std::unique_ptr<Backend> backend);
-  Batcher(Batcher&&) = delete;
+  WorkScheduler(const Options& options, std::unique_ptr<Backend> backend);
+  WorkScheduler(WorkScheduler&&) = delete;
   /// The back end's work has to end before the packer's memory goes.
-  ~Batcher() override { backend_->processor().wait(); }
+  ~WorkScheduler() override { backend_->processor().wait(); }
 
   SlotIndex open() override;
   void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) override;
@@ -40,11 +40,11 @@ class Batcher final : public FrameSink {
   /// Keeps things moving without waiting. Returns whether anything did.
   bool poll(Time time, bool input_idle);
   /// How long the caller may sleep before `poll` is due again.
-  [[nodiscard]] Duration slack(Time time) const;
+  [[nodiscard]] Duration time_to_next_poll(Time time) const;
   /// Publishes everything, waiting for the back end.
   void drain();
 
-  [[nodiscard]] const Packer::Tally& tally() const { return packer_->tally(); }
+  [[nodiscard]] const BatchBuilder::Counters& counters() const { return builder_->counters(); }
   [[nodiscard]] std::size_t free_slots() const { return free_slots_.size() + closed_slots_.size(); }
 
   // Any thread may call these two.
@@ -59,7 +59,7 @@ class Batcher final : public FrameSink {
     std::uint64_t mark;
   };
   /// What becomes free when the back end has completed `work` pieces of work.
-  struct Afterwards {
+  struct PendingRelease {
     std::uint64_t work;
     std::vector<RingMark> marks;
   };
@@ -74,19 +74,19 @@ class Batcher final : public FrameSink {
   Options options_;
   std::size_t frame_bytes_;
   std::unique_ptr<Backend> backend_;
-  std::unique_ptr<Packer> packer_;
+  std::unique_ptr<BatchBuilder> builder_;
   std::vector<SlotIndex> free_slots_;
   // Free again after the next submit: within one Work, placements run before finishes.
   std::vector<SlotIndex> closed_slots_;
   Work work_;
   std::size_t work_bytes_;
   std::optional<Time> work_begun_;
-  Afterwards after_work_{};
-  std::deque<Afterwards> in_flight_;
+  PendingRelease after_work_{};
+  std::deque<PendingRelease> in_flight_;
   std::uint64_t submitted_ = 0;
   std::uint64_t completed_ = 0;
   std::span<std::byte> room_;  // What is left of the batch that is being filled.
-  Packer::Closed filling_;
+  BatchBuilder::Closed filling_;
   Time filling_begun_;
   std::atomic<Time> last_stalled_{};
   std::atomic<bool> abandoned_{false};

@@ -3,29 +3,30 @@
 namespace headrace {
 namespace {
 
-bool has_room_for_one_more(const Fragment& train) {
-  return train.train_bytes() + train.size <= Fragment::kMaxCoalescedBytes &&
-         train.train < UINT16_MAX;
+bool has_room_for_one_more(const Fragment& coalesced) {
+  return coalesced.total_bytes() + coalesced.size <= Fragment::kMaxCoalescedBytes &&
+         coalesced.count < UINT16_MAX;
 }
 
 }  // namespace
 
-bool couple(Fragment& train, const Fragment& next) {
-  const std::uintptr_t distance =
-      reinterpret_cast<std::uintptr_t>(next.data) - reinterpret_cast<std::uintptr_t>(train.data);
-  const bool evenly_spaced = train.train == 1 ? distance >= train.size && distance <= UINT16_MAX
-                                              : distance == std::size_t{train.train} * train.stride;
-  if (!evenly_spaced || next.position != train.position + train.train_bytes() ||
-      next.id != train.id || next.epoch != train.epoch || next.size != train.size ||
-      next.size == 0 || next.packets != train.packets || next.residence != train.residence ||
-      !has_room_for_one_more(train)) {
+bool try_coalesce(Fragment& coalesced, const Fragment& next) {
+  const std::uintptr_t distance = reinterpret_cast<std::uintptr_t>(next.data) -
+                                  reinterpret_cast<std::uintptr_t>(coalesced.data);
+  const bool evenly_spaced = coalesced.count == 1
+                                 ? distance >= coalesced.size && distance <= UINT16_MAX
+                                 : distance == std::size_t{coalesced.count} * coalesced.stride;
+  if (!evenly_spaced || next.position != coalesced.position + coalesced.total_bytes() ||
+      next.id != coalesced.id || next.epoch != coalesced.epoch || next.size != coalesced.size ||
+      next.size == 0 || next.packets != coalesced.packets ||
+      next.residence != coalesced.residence || !has_room_for_one_more(coalesced)) {
     return false;
   }
-  if (train.train++ == 1) train.stride = static_cast<std::uint16_t>(distance);
+  if (coalesced.count++ == 1) coalesced.stride = static_cast<std::uint16_t>(distance);
   return true;
 }
 
-TrainFollower::TrainFollower(const Layout& layout)
+Coalescer::Coalescer(const Layout& layout)
     : frame_bytes_(layout.frame_bytes()), header_bytes_(layout.max_bytes_read()) {
   const LayoutSpec& spec = layout.spec();
   if (spec.code.make || !spec.position.is_linear()) return;
@@ -42,14 +43,14 @@ TrainFollower::TrainFollower(const Layout& layout)
   }
 }
 
-std::size_t TrainFollower::follow(std::span<const Datagram> datagrams, Fragment& train) {
+std::size_t Coalescer::follow(std::span<const Datagram> datagrams, Fragment& coalesced) {
   const Datagram& first = datagrams[0];
   const auto resembles_first = [&](const Datagram& other) {
     return other.size == first.size && other.port == first.port && other.body_at == first.body_at &&
            other.residence == first.residence && other.head.size() >= header_bytes_;
   };
   if (watched_.empty() || !resembles_first(first) || !resembles_first(datagrams[1]) ||
-      datagrams[1].body != first.body + train.stride) {
+      datagrams[1].body != first.body + coalesced.stride) {
     return 0;
   }
   for (Watched& one : watched_) {
@@ -59,11 +60,12 @@ std::size_t TrainFollower::follow(std::span<const Datagram> datagrams, Fragment&
     if (one.step != 0 && (!one.may_step || one.step > one.value)) return 0;
   }
   std::size_t next = 2;
-  for (; next < datagrams.size(); ++next, ++train.train) {
+  for (; next < datagrams.size(); ++next, ++coalesced.count) {
     const Datagram& datagram = datagrams[next];
-    bool follows = resembles_first(datagram) && datagram.body == first.body + next * train.stride &&
-                   has_room_for_one_more(train) &&
-                   train.position + train.train_bytes() + train.size <= frame_bytes_;
+    bool follows = resembles_first(datagram) &&
+                   datagram.body == first.body + next * coalesced.stride &&
+                   has_room_for_one_more(coalesced) &&
+                   coalesced.position + coalesced.total_bytes() + coalesced.size <= frame_bytes_;
     for (auto one = watched_.begin(); follows && one != watched_.end(); ++one)
       follows =
           one->field->read(datagram.head) == (one->value += one->step) && one->value >= one->step;

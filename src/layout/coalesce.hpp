@@ -10,16 +10,16 @@
 namespace headrace {
 
 /// Makes `next` a part of the train, if it follows on in the frame and in memory.
-bool couple(Fragment& train, const Fragment& next);
+bool try_coalesce(Fragment& coalesced, const Fragment& next);
 
 /// Extends trains without parsing, in layouts where position is a sum of fields: a header whose
 /// fields have all gone on by the same steps as the last one's needs no more looking at.
-class TrainFollower {
+class Coalescer {
  public:
-  explicit TrainFollower(const Layout& layout);
+  explicit Coalescer(const Layout& layout);
 
   /// The train ends with the first two `datagrams`. Returns how many more it has taken.
-  std::size_t follow(std::span<const Datagram> datagrams, Fragment& train);
+  std::size_t follow(std::span<const Datagram> datagrams, Fragment& coalesced);
 
  private:
   struct Watched {

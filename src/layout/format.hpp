@@ -12,7 +12,7 @@
 
 namespace headrace {
 
-enum class Verdict : std::uint8_t {
+enum class ParseResult : std::uint8_t {
   fragment,
   filtered,
   no_frame,  ///< Filtered too, and the sender has used up an id for it.
@@ -22,7 +22,7 @@ enum class Verdict : std::uint8_t {
 };
 
 /// What is known of a datagram so far.
-struct Reading {
+struct ParsedHeader {
   /// A stretch of the payload with a place of its own.
   struct Segment {
     std::uint32_t size;
@@ -31,11 +31,11 @@ struct Reading {
   static constexpr std::size_t kMaxSegments = 64;
 
   /// `text` has a `{}` for each number. It is put together only if somebody asks.
-  Verdict because(Verdict verdict, const char* text, std::uint64_t first = 0,
-                  std::uint64_t second = 0, std::uint64_t third = 0) {
+  ParseResult because(ParseResult result, const char* text, std::uint64_t first = 0,
+                      std::uint64_t second = 0, std::uint64_t third = 0) {
     why = text;
     numbers = {first, second, third};
-    return verdict;
+    return result;
   }
 
   FieldValues values{};
@@ -62,12 +62,12 @@ class Format {
 
   virtual ~Format() = default;
   /// For another thread that reads the same stream.
-  [[nodiscard]] virtual std::unique_ptr<Format> sibling() const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Format> clone_for_thread() const = 0;
 
   /// Sets the payload, and the coded fields that the datagram has by itself.
-  virtual Verdict read(const Datagram& datagram, Reading& reading) = 0;
+  virtual ParseResult read(const Datagram& datagram, ParsedHeader& parsed) = 0;
   /// For a datagram that is accepted: sets the fields that depend on those before it.
-  virtual Verdict follow(Reading& /*reading*/) { return Verdict::fragment; }
+  virtual ParseResult follow(ParsedHeader& /*reading*/) { return ParseResult::fragment; }
 
   /// For `send`. Throws InputError if the format cannot carry payloads of that size; 0 leaves the
   /// size to the format.

@@ -157,9 +157,9 @@ void HeaderWriter::check_round_trip() const {
       write(buffer, frame, index, 1);
       const Bytes packet(buffer.data(), packet_bytes(piece));
       fragments.clear();
-      const Verdict verdict = parser.parse({packet, {}, piece.port.value_or(port)}, fragments);
+      const ParseResult result = parser.parse({packet, {}, piece.port.value_or(port)}, fragments);
       const Fragment read = fragments.empty() ? Fragment() : fragments.front();
-      if (verdict == Verdict::fragment && read.size == piece.size &&
+      if (result == ParseResult::fragment && read.size == piece.size &&
           (!positioned || read.position == piece.position) &&
           (!numbered || read.id == packet_id(frame, index))) {
         continue;
@@ -168,7 +168,7 @@ void HeaderWriter::check_round_trip() const {
           "cannot make packets for this layout: no header puts {} bytes at position {} of frame "
           "{}{}; set test_pattern.payload to the instrument's payload size, or replay a capture",
           piece.size, piece.position, frame_id(frame),
-          verdict == Verdict::fragment ? "" : " (" + parser.explain(verdict) + ")");
+          result == ParseResult::fragment ? "" : " (" + parser.explain(result) + ")");
     }
   }
 }

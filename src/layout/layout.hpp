@@ -79,11 +79,11 @@ class Layout {
            (spec_.counts != Numbering::Counts::frames && !spec_.origin);
   }
   /// Whether whole frames can be dealt over ports or threads, which may begin in any order.
-  [[nodiscard]] bool can_be_dealt() const {
-    return numbering_.can_be_dealt() && !counts_from_first();
+  [[nodiscard]] bool can_be_spread() const {
+    return numbering_.can_be_spread() && !counts_from_first();
   }
   [[nodiscard]] std::size_t max_fragments() const {
-    return spec_.code.scatters ? Reading::kMaxSegments : 1;
+    return spec_.code.scatters ? ParsedHeader::kMaxSegments : 1;
   }
   [[nodiscard]] std::unique_ptr<Format> make_format() const {
     return spec_.code.make ? spec_.code.make(spec_) : nullptr;

@@ -13,16 +13,18 @@ class Parser {
  public:
   explicit Parser(const Layout& layout) : Parser(layout, layout.make_format()) {}
   /// For another thread that reads the same stream.
-  [[nodiscard]] Parser sibling() const { return {layout_, format_ ? format_->sibling() : nullptr}; }
+  [[nodiscard]] Parser clone_for_thread() const {
+    return {layout_, format_ ? format_->clone_for_thread() : nullptr};
+  }
 
   /// Appends the datagram's fragments, all but their ports set. For `no_frame` there is an empty
   /// one.
-  Verdict parse(const Datagram& datagram, std::vector<Fragment>& fragments);
+  ParseResult parse(const Datagram& datagram, std::vector<Fragment>& fragments);
 
   /// These two are about the datagram parsed last.
-  [[nodiscard]] const FieldValues& values() const { return reading_.values; }
+  [[nodiscard]] const FieldValues& values() const { return parsed_.values; }
   /// Why it made no fragment, with the numbers and the key to change.
-  [[nodiscard]] std::string explain(Verdict verdict) const;
+  [[nodiscard]] std::string explain(ParseResult result) const;
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
 
@@ -30,14 +32,14 @@ class Parser {
   Parser(const Layout& layout, std::unique_ptr<Format> format)
       : layout_(layout), spec_(layout.spec()), format_(std::move(format)) {}
 
-  Verdict read(const Datagram& datagram);
-  Verdict filter(const Datagram& datagram, bool coded);
-  Verdict find_payload(const Datagram& datagram);
+  ParseResult read(const Datagram& datagram);
+  ParseResult filter(const Datagram& datagram, bool coded);
+  ParseResult find_payload(const Datagram& datagram);
 
   const Layout& layout_;
   const LayoutSpec& spec_;
   std::unique_ptr<Format> format_;
-  Reading reading_;
+  ParsedHeader parsed_;
   const LayoutSpec::Accept* refused_by_ = nullptr;
   Wide position_ = 0;
 };

@@ -65,12 +65,12 @@ Cores allowed_cores() {
   return cores;
 }
 
-Confinement::Confinement(const Cores& cores) : before_(allowed_cores()) {
+ScopedAffinity::ScopedAffinity(const Cores& cores) : before_(allowed_cores()) {
   if (cores != before_ && !run_on(cores)) {
     fail("cannot run on cores {}: {}; change placement.cores", format_cores(cores), errno_text());
   }
 }
 
-Confinement::~Confinement() { run_on(before_); }
+ScopedAffinity::~ScopedAffinity() { run_on(before_); }
 
 }  // namespace headrace

@@ -19,11 +19,11 @@ Cores allowed_cores();
 
 /// Keeps the calling thread on these cores while it lives. Threads that it starts inherit them, and
 /// memory that it touches first is near them.
-class Confinement {
+class ScopedAffinity {
  public:
-  explicit Confinement(const Cores& cores);
-  Confinement(Confinement&&) = delete;
-  ~Confinement();
+  explicit ScopedAffinity(const Cores& cores);
+  ScopedAffinity(ScopedAffinity&&) = delete;
+  ~ScopedAffinity();
 
  private:
   Cores before_;

@@ -12,7 +12,7 @@ struct Copy {
   std::byte* to;
   std::uint32_t size;
   /// Only for placing packets: so many of that size, `stride` apart at the source.
-  std::uint16_t train = 1;
+  std::uint16_t count = 1;
   std::uint16_t stride = 0;
 };
 

@@ -49,7 +49,8 @@ class Exposition {
   }
 
   template <typename Counts>
-  Exposition& counter(std::string_view prefix, std::string_view what, const Line<Counts>& line) {
+  Exposition& counter(std::string_view prefix, std::string_view what,
+                      const CounterName<Counts>& line) {
     return family(fmt::format("{}_{}_total", prefix, line.key), "counter",
                   fmt::format("{} that {}.", what, line.meaning));
   }
@@ -65,15 +66,15 @@ class Exposition {
 
 std::string metrics_of(const Report& report, const Histogram& assembly) {
   Exposition page;
-  for (const auto& line : kPacketLines) {
+  for (const auto& line : kPacketCounters) {
     page.counter("packets", "Packets", line).sample(report.packets.*line.count);
     page.counter("port_packets", "Each port's packets", line);
     for (const PortReport& port : report.ports)
       page.sample(port.packets.*line.count, metric_label("port", port.name));
   }
-  for (const auto& line : kFrameLines)
+  for (const auto& line : kFrameCounters)
     page.counter("frames", "Frames", line).sample(report.frames.*line.count);
-  for (const auto& line : kGroupLines) {
+  for (const auto& line : kGroupCounters) {
     page.counter("group_frames", "Each group's frames", line);
     for (const auto& [name, counts] : report.groups)
       page.sample(counts.*line.count, metric_label("group", name));

@@ -66,7 +66,7 @@ LayoutSpec read_preset(const Setting& layout, const StreamInfo& frame) {
   const auto bytes = static_cast<std::uint32_t>(frame.frame_bytes());
   if (name == "sls") {
     const SlsOptions options = read_sls(layout);
-    return preset->blame([&] { return sls_layout(bytes, options); });
+    return preset->with_location([&] { return sls_layout(bytes, options); });
   }
   if (name == "gvsp") {
     const Setting* extended = layout.find("extended");
@@ -79,15 +79,15 @@ LayoutSpec read_preset(const Setting& layout, const StreamInfo& frame) {
   }
   if (name == "vita49") {
     const std::vector<std::uint32_t> streams = read_streams(layout);
-    return preset->blame([&] { return vita49_layout(bytes, streams); });
+    return preset->with_location([&] { return vita49_layout(bytes, streams); });
   }
   if (name == "rfc4175") {
     const Setting& pgroup = layout.require("pgroup", "[3, 1]");
     const auto group = read_pair(pgroup, "[bytes, pixels], such as [3, 1] for 8-bit RGB");
     const auto lines = static_cast<std::uint32_t>(frame.shape.front());
-    return pgroup.blame([&] { return rfc4175_layout(bytes, lines, {group[0], group[1]}); });
+    return pgroup.with_location([&] { return rfc4175_layout(bytes, lines, {group[0], group[1]}); });
   }
-  return preset->blame([&] { return dqri_layout(bytes); });
+  return preset->with_location([&] { return dqri_layout(bytes); });
 }
 
 }  // namespace headrace

@@ -43,12 +43,12 @@ std::vector<Device> devices_of(const Config& config, const std::optional<Gpu>& g
 
 }  // namespace
 
-Placement::Placement(const Config& config, const std::optional<Gpu>& gpu, std::size_t threads)
+CpuAffinity::CpuAffinity(const Config& config, const std::optional<Gpu>& gpu, std::size_t threads)
     : cores(allowed_cores()), reason("all that it may use") {
   if (config.cores) {
-    const auto& [wanted, place] = *config.cores;
+    const auto& [wanted, location] = *config.cores;
     if (common(wanted, cores) != wanted && !wanted.empty()) {
-      reject("{}: this process may use only cores {}; choose among them", place,
+      reject("{}: this process may use only cores {}; choose among them", location,
              format_cores(cores));
     }
     if (!wanted.empty()) cores = wanted;

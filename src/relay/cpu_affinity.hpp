@@ -10,10 +10,10 @@
 namespace headrace {
 
 /// The cores that a relay's threads run on, and that its host memory is near.
-struct Placement {
-  Placement() = default;
+struct CpuAffinity {
+  CpuAffinity() = default;
   /// Throws InputError for cores that this process may not use.
-  Placement(const Config& config, const std::optional<Gpu>& gpu, std::size_t threads);
+  CpuAffinity(const Config& config, const std::optional<Gpu>& gpu, std::size_t threads);
 
   Cores cores;
   /// Such as "near eth2, cuda:0".

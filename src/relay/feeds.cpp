@@ -43,7 +43,7 @@ struct FeedMaker {
     for (auto& queue : make_ethernet_queues(ethernet, plan.ring_bytes, plan.gpu.has_value())) {
       const bool in_place = !plan.gpu || queue->traits().memory[0] == MemoryKind::pinned;
       lend(std::move(queue), ethernet.filter,
-           in_place ? std::max(LentFeed::kMinRingBytes, plan.ring_bytes / 2) : plan.ring_bytes);
+           in_place ? std::max(QueueFeed::kMinRingBytes, plan.ring_bytes / 2) : plan.ring_bytes);
     }
   }
 
@@ -54,15 +54,15 @@ struct FeedMaker {
 
   void lend(std::unique_ptr<PacketQueue> queue, const PacketFilter& filter,
             std::size_t ring_bytes) {
-    LentFeed::Options options{filter,
-                              config.layout->max_bytes_read(),
-                              config.layout->earliest_payload(),
-                              tick(),
-                              plan.packet_memory,
-                              ring_bytes};
+    QueueFeed::Options options{filter,
+                               config.layout->max_bytes_read(),
+                               config.layout->earliest_payload(),
+                               tick(),
+                               plan.packet_memory,
+                               ring_bytes};
     if (plan.gpu && std::ranges::count(queue->traits().memory, MemoryKind::device) > 0)
       options.gather = make_cuda_gather(plan.gpu->index);
-    feeds.push_back(std::make_unique<LentFeed>(std::move(queue), std::move(options)));
+    feeds.push_back(std::make_unique<QueueFeed>(std::move(queue), std::move(options)));
   }
 };
 

@@ -19,11 +19,11 @@ constexpr std::size_t kStagedBatchBytes = 8 * kMiB;
 constexpr std::size_t kMaxStageBytes = 4 * kGiB;
 constexpr std::size_t kMinBatches = 4;
 
-Gpu open_gpu(int index, const std::string& place) {
+Gpu open_gpu(int index, const std::string& location) {
   try {
     return gpu::open(index);
   } catch (const InputError& error) {
-    reject("{}: {}; write `auto` to use what there is", place, error.what());
+    reject("{}: {}; write `auto` to use what there is", location, error.what());
   }
 }
 
@@ -68,22 +68,22 @@ Plan::Plan(const Config& config) {
       config.ring_bytes.value_or((is_live(config.source) ? 64 : 16) * kMiB * (gpu ? 4 : 1));
   divide_memory(config);
   check_that_it_fits(config);
-  placement = Placement(config, gpu, rules.ports + 2);  // With the engine and the hub.
+  affinity = CpuAffinity(config, gpu, rules.ports + 2);  // With the engine and the hub.
 }
 
 void Plan::choose_device(const Config& config) {
-  const auto& [wanted, place] = config.memory;
+  const auto& [wanted, location] = config.memory;
   const bool needs_cuda = wanted == MemoryKind::pinned || wanted == MemoryKind::device;
   if (!config.device) {
-    gpu = needs_cuda ? open_gpu(0, place) : gpu::open_if_usable(0);
+    gpu = needs_cuda ? open_gpu(0, location) : gpu::open_if_usable(0);
   } else if (config.device->value != Config::kCpu) {
-    gpu = open_gpu(config.device->value, config.device->place);
+    gpu = open_gpu(config.device->value, config.device->location);
   } else if (wanted == MemoryKind::device) {
     reject(
         "{}: the CPU cannot write device memory; choose pinned or host, or change compute.device",
-        place);
+        location);
   } else if (needs_cuda) {
-    cuda_device = open_gpu(0, place).index;
+    cuda_device = open_gpu(0, location).index;
   }
   pool_memory = wanted == MemoryKind::automatic ? gpu::best_memory(gpu) : wanted;
   if (!gpu) return;
@@ -115,7 +115,7 @@ void Plan::divide_memory(const Config& config) {
     reject(
         "{}: {} is too small: a window of {} frames and batches of {} need {}. Raise it, or lower "
         "assemble.window or compute.batch",
-        config.pool_bytes->place, format_size(bound), rules.window, batch, format_size(least));
+        config.pool_bytes->location, format_size(bound), rules.window, batch, format_size(least));
   }
 
   // Spare slots let ports run ahead of one whose thread is held up, without a pause.
@@ -176,7 +176,7 @@ std::string Plan::describe(const Config& config) const {
         fmt::format("stage     {} {} -> {}{}\n", stage.info.type, stage.info.parameters,
                     stage.writes == Stage::Writes::sparse ? "sparse " : "", stage.output.text());
   }
-  text += fmt::format("cores     {} ({})\n", format_cores(placement.cores), placement.reason);
+  text += fmt::format("cores     {} ({})\n", format_cores(affinity.cores), affinity.reason);
   return text + fmt::format("output    {}; {} of {} memory; when full, {}\n",
                             config.listen ? config.listen->text() : "no listener",
                             format_size(pool_bytes), name_of(pool_memory),

@@ -28,7 +28,7 @@ struct Plan {
   std::uint32_t batch = 1;
   /// For finished frames; the open ones have `rules.slots` of their own.
   std::size_t pool_bytes = 0;
-  Placement placement;
+  CpuAffinity affinity;
 
  private:
   void choose_device(const Config& config);

@@ -20,10 +20,10 @@ constexpr std::size_t kSecondsJudged = 5;
 Relay::Relay(Config config, const std::optional<SaveOptions>& save)
     : config_(std::move(config)), plan_(config_), save_(save) {
   if (save_) save_->check();
-  if (!plan_.placement.warning.empty()) log::warn("{}", plan_.placement.warning);
+  if (!plan_.affinity.warning.empty()) log::warn("{}", plan_.affinity.warning);
   const Parser parser(*config_.layout);
   for (auto& feed : make_feeds(config_, plan_)) {
-    lanes_.emplace_back(std::move(feed), parser.sibling(),
+    lanes_.emplace_back(std::move(feed), parser.clone_for_thread(),
                         static_cast<std::uint16_t>(lanes_.size()), doorbell_);
   }
   const BackendSpec spec{plan_.rules.frame_bytes, plan_.rules.slots, config_.transform};
@@ -47,18 +47,18 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   } else {
     own_pool_ = std::make_unique<FramePool>(Buffer(plan_.pool_memory, plan_.pool_bytes));
   }
-  const Packer::Options packing{config_.chain,
-                                config_.runs_chain,
-                                plan_.batch,
-                                plan_.gpu ? std::optional(plan_.gpu->index) : std::nullopt,
-                                pool(),
-                                [this](const SharedBatch& batch) {
-                                  for (Outlet* outlet : outlets_) outlet->publish(batch);
-                                  if (dashboard_) dashboard_->observe(*batch);
-                                }};
-  batcher_ = std::make_unique<Batcher>(Batcher::Options{spec.slots, config_.batch_timeout, packing},
-                                       std::move(backend));
-  engine_ = std::make_unique<Engine>(plan_.rules, lanes_, *batcher_, doorbell_);
+  const BatchBuilder::Options building{config_.chain,
+                                       config_.runs_chain,
+                                       plan_.batch,
+                                       plan_.gpu ? std::optional(plan_.gpu->index) : std::nullopt,
+                                       pool(),
+                                       [this](const SharedBatch& batch) {
+                                         for (Outlet* outlet : outlets_) outlet->publish(batch);
+                                         if (dashboard_) dashboard_->observe(*batch);
+                                       }};
+  scheduler_ = std::make_unique<WorkScheduler>(
+      WorkScheduler::Options{spec.slots, config_.batch_timeout, building}, std::move(backend));
+  engine_ = std::make_unique<Engine>(plan_.rules, lanes_, *scheduler_, doorbell_);
   if (config_.metrics && !config_.quiet) {
     dashboard_ = std::make_unique<Dashboard>(config_, *config_.metrics, plan_.pool_memory,
                                              plan_.cuda_device);
@@ -70,7 +70,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
 
 Relay::~Relay() {
   for (Lane& lane : lanes_) lane.abandon();
-  batcher_->abandon();
+  scheduler_->abandon();
 }
 
 Address Relay::address() const {
@@ -166,7 +166,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     const bool failed =
         std::ranges::any_of(outlets_, &Outlet::done) || std::ranges::any_of(lanes_, &Lane::failed);
     if (failed || (duration && now() - opened >= *duration)) wind_down();
-    if (hub_ && hub_->done()) batcher_->abandon();
+    if (hub_ && hub_->done()) scheduler_->abandon();
     supervise();
   }
   // Consumers must not take a failure for the end of the stream.
@@ -174,7 +174,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     if (hub_ && hub_->done()) hub_->join();
     engine_thread_->join();
   }
-  for (Outlet* outlet : outlets_) outlet->end(engine_->tally().assembly.frames.lost());
+  for (Outlet* outlet : outlets_) outlet->end(engine_->counters().assembly.frames.lost());
   for (Time telling = now() + 1s; !std::ranges::all_of(outlets_, &Outlet::done); supervise()) {
     if (now() < telling || config_.quiet) continue;
     log::info("waiting for consumers to finish (see output.close_timeout)");
@@ -184,16 +184,16 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
   for (Lane& lane : lanes_) lane.join();
 }
 
-std::vector<std::string> Relay::why_nothing(const Report& report) const {
+std::vector<std::string> Relay::silence_hint(const Report& report) const {
   std::vector<std::string> reasons;
   const auto add = [&](const std::string& reason) {
     if (!reason.empty() && reasons.size() < 4) reasons.push_back("nothing matched: " + reason);
   };
   for (const Lane& lane : lanes_) {
-    const Lane::Tally tally = lane.tally();
-    add(tally.first_malformed);
-    add(tally.first_filtered);
-    add(tally.feed_why_nothing);
+    const Lane::Counters counters = lane.counters();
+    add(counters.first_malformed);
+    add(counters.first_filtered);
+    add(counters.feed_silence_hint);
   }
   if (reasons.empty() && report.packets.received == 0 &&
       std::holds_alternative<UdpSource>(config_.source) && engine_thread_) {
@@ -204,8 +204,8 @@ std::vector<std::string> Relay::why_nothing(const Report& report) const {
 }
 
 Report Relay::report() const {
-  const Engine::Tally engine = engine_->tally();
-  const AssemblyTally& assembly = engine.assembly;
+  const Engine::Counters engine = engine_->counters();
+  const AssemblyCounters& assembly = engine.assembly;
   Report report;
   report.frames = assembly.frames;
   report.restarts = assembly.restarts;
@@ -215,10 +215,10 @@ Report Relay::report() const {
   report.published_bytes = engine.published_bytes;
   report.elapsed = engine.elapsed;
   report.live = is_live(config_.source);
-  report.outputs_stalled = now() - batcher_->last_stalled() < 2s;
+  report.outputs_stalled = now() - scheduler_->last_stalled() < 2s;
   Hub::Status status = hub_ ? hub_->status() : Hub::Status();
   report.pool = {plan_.pool_bytes, plan_.pool_bytes - pool().free_bytes(), status.quarantined};
-  report.cores = format_cores(plan_.placement.cores);
+  report.cores = format_cores(plan_.affinity.cores);
   report.connections = std::move(status.connections);
   report.turnaround = status.turnaround;
   report.groups[kDefaultGroup].no_consumer = report.frames.published;
@@ -227,11 +227,11 @@ Report Relay::report() const {
   }
 
   for (const Lane& lane : lanes_) {
-    const Lane::Tally tally = lane.tally();
-    report.packets += tally.packets;
+    const Lane::Counters counters = lane.counters();
+    report.packets += counters.packets;
     if (lane.feed().pace() != Feed::Pace::recorded)
-      report.ports.push_back({lane.feed().name(), tally.packets});
-    for (const auto& [number, parsed] : tally.ports)
+      report.ports.push_back({lane.feed().name(), counters.packets});
+    for (const auto& [number, parsed] : counters.ports)
       report.ports.push_back({fmt::format("port {}", number), {.received = parsed}});
   }
   for (std::size_t i = 0; i < assembly.ports.size(); ++i) {
@@ -242,8 +242,8 @@ Report Relay::report() const {
   }
 
   const auto* ethernet = std::get_if<EthernetSource>(&config_.source);
-  const bool at_random = ethernet != nullptr && !ethernet->deals_by_port();
-  report.notes = report.packets.placed == 0 ? why_nothing(report)
+  const bool at_random = ethernet != nullptr && !ethernet->fans_out_by_port();
+  report.notes = report.packets.placed == 0 ? silence_hint(report)
                                             : port_notes(report, plan_.rules.window, at_random);
   if (report.packets.placed == 0 && !report.notes.empty())
     report.layout_trouble = report.notes.front();

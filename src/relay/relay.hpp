@@ -43,11 +43,11 @@ class Relay {
   void open_source();
   void start_recording();
   void wind_down();
-  [[nodiscard]] std::vector<std::string> why_nothing(const Report& report) const;
+  [[nodiscard]] std::vector<std::string> silence_hint(const Report& report) const;
 
   Config config_;
   Plan plan_;
-  Confinement confinement_{plan_.placement.cores};  // Before any buffer or thread is made.
+  ScopedAffinity scoped_affinity_{plan_.affinity.cores};  // Before any buffer or thread is made.
   std::optional<SaveOptions> save_;
   std::unique_ptr<Hub> hub_;
   std::unique_ptr<FramePool> own_pool_;  // Only without a hub.
@@ -56,7 +56,7 @@ class Relay {
   std::vector<Outlet*> outlets_;
   Doorbell doorbell_;
   std::deque<Lane> lanes_;
-  std::unique_ptr<Batcher> batcher_;
+  std::unique_ptr<WorkScheduler> scheduler_;
   std::unique_ptr<Engine> engine_;
   std::atomic<bool> ready_{false};
   bool stopping_ = false;

@@ -8,14 +8,14 @@
 namespace headrace {
 
 template <typename Counts>
-struct Line {
+struct CounterName {
   const char* key;
   std::uint64_t Counts::* count;
   const char* meaning;
   bool always_shown = false;
 };
 
-inline constexpr std::array<Line<PacketCounts>, 9> kPacketLines{{
+inline constexpr std::array<CounterName<PacketCounts>, 9> kPacketCounters{{
     {"received", &PacketCounts::received, "reached the relay", true},
     {"placed", &PacketCounts::placed, "went into a frame", true},
     {"filtered", &PacketCounts::filtered, "were other traffic"},
@@ -27,7 +27,7 @@ inline constexpr std::array<Line<PacketCounts>, 9> kPacketLines{{
     {"lost_before_receive", &PacketCounts::lost_before_receive, "were dropped by the kernel"},
 }};
 
-inline constexpr std::array<Line<FrameCounts>, 6> kFrameLines{{
+inline constexpr std::array<CounterName<FrameCounts>, 6> kFrameCounters{{
     {"complete", &FrameCounts::complete, "had all their packets", true},
     {"incomplete", &FrameCounts::incomplete, "lacked some"},
     {"missing", &FrameCounts::missing, "were never seen"},
@@ -36,7 +36,7 @@ inline constexpr std::array<Line<FrameCounts>, 6> kFrameLines{{
     {"published", &FrameCounts::published, "were processed and offered to consumers", true},
 }};
 
-inline constexpr std::array<Line<GroupCounts>, 6> kGroupLines{{
+inline constexpr std::array<CounterName<GroupCounts>, 6> kGroupCounters{{
     {"delivered", &GroupCounts::delivered, "were taken and confirmed", true},
     {"no_consumer", &GroupCounts::no_consumer, "came while nobody was connected"},
     {"no_credit", &GroupCounts::no_credit, "were dropped because the group was too slow"},

@@ -8,7 +8,7 @@
 
 namespace headrace {
 
-std::string stalled_output_cure(const Report& report) {
+std::string stalled_output_fix(const Report& report) {
   // The group with the most frames still open is the one that holds the pool.
   const auto slowest = std::ranges::min_element(report.groups, {}, [](const auto& group) {
     return std::pair(group.second.latest_only, group.second.total());
@@ -20,15 +20,15 @@ std::string stalled_output_cure(const Report& report) {
                            slowest->first);
 }
 
-std::string no_buffer_cure(const Report& report) {
+std::string no_buffer_fix(const Report& report) {
   if (report.outputs_stalled)
-    return stalled_output_cure(report) + ", or set output.when_full: drop, so that it loses alone";
+    return stalled_output_fix(report) + ", or set output.when_full: drop, so that it loses alone";
   return fmt::format(
       "compute on {} is too slow for the stream. Lower the rate, or for bursts raise source.ring",
       report.device);
 }
 
-std::string no_credit_cure(const Report& report, const std::string& group) {
+std::string no_credit_fix(const Report& report, const std::string& group) {
   // A live source cannot wait, so that would only spread the loss over all groups.
   return fmt::format("{}{}",
                      group == kFileGroup ? "the disk is too slow. Save to a faster one"
@@ -63,29 +63,30 @@ std::vector<std::string> port_notes(const Report& report, std::uint64_t window, 
   return notes;
 }
 
-std::vector<std::string> assembly_notes(const AssemblyTally& tally, const AssemblyRules& rules,
-                                        bool overloaded) {
+std::vector<std::string> assembly_notes(const AssemblyCounters& counters,
+                                        const AssemblyRules& rules, bool overloaded) {
   std::vector<std::string> notes;
   PacketCounts packets;
-  for (const PortTally& port : tally.ports) packets += port.packets;
-  if (tally.odd_packet_bytes != 0) {
+  for (const PortCounters& port : counters.ports) packets += port.packets;
+  if (counters.odd_packet_bytes != 0) {
     notes.push_back(
         fmt::format("`sequence` needs payloads of one size, but {} bytes came after {}; "
                     "pick the stream's packets with layout.accept: {{length: N}}",
-                    tally.odd_packet_bytes, tally.packet_bytes));
+                    counters.odd_packet_bytes, counters.packet_bytes));
   }
   if (overloaded) return notes;
-  if (tally.frames.complete == 0 && tally.frames.incomplete > 0) {
+  if (counters.frames.complete == 0 && counters.frames.incomplete > 0) {
     notes.push_back(
         fmt::format("no frame was complete: the fullest had {} of its {} bytes. Unless "
                     "packets were lost, check frame.shape, frame.dtype and the layout",
-                    tally.fullest_incomplete, rules.frame_bytes));
+                    counters.fullest_incomplete, rules.frame_bytes));
   }
   if (packets.stray + packets.duplicate > packets.placed) {
     notes.emplace_back(
         "most packets were strays or duplicates; check layout.frame_id, layout.frame_step, "
         "layout.position and their fields' byte order");
-  } else if (tally.frames.missing > 8 * (tally.frames.complete + tally.frames.incomplete)) {
+  } else if (counters.frames.missing >
+             8 * (counters.frames.complete + counters.frames.incomplete)) {
     notes.emplace_back(
         "most ids were missing; if they do not rise by 1, set layout.frame_step, or "
         "check the id field's byte order");
@@ -104,16 +105,16 @@ bool OverloadWatch::due(const std::string& trouble, std::uint64_t count, Time ti
 void OverloadWatch::look(const Report& report, Time time) {
   if (due("no_buffer", report.packets.no_buffer, time)) {
     log::warn("{} packets dropped so far (no_buffer): {}", format_count(report.packets.no_buffer),
-              no_buffer_cure(report));
+              no_buffer_fix(report));
   }
   if (due("socket", report.packets.lost_before_receive, time) && !report.outputs_stalled) {
     log::warn("the kernel or the NIC has dropped {} messages so far (lost_before_receive): {}",
-              format_count(report.packets.lost_before_receive), kFullSocketCure);
+              format_count(report.packets.lost_before_receive), kFullSocketFix);
   }
   for (const auto& [name, counts] : report.groups) {
     if (!due("group " + name, counts.no_credit, time)) continue;
     log::warn("{} frames dropped so far for group {} (no_credit): {}",
-              format_count(counts.no_credit), name, no_credit_cure(report, name));
+              format_count(counts.no_credit), name, no_credit_fix(report, name));
   }
 }
 

@@ -15,16 +15,16 @@ std::vector<std::string> port_notes(const Report& report, std::uint64_t window, 
 
 /// Signs that the layout or the frame's shape is wrong. Where the relay was `overloaded`, that
 /// explains the gaps.
-std::vector<std::string> assembly_notes(const AssemblyTally& tally, const AssemblyRules& rules,
-                                        bool overloaded);
+std::vector<std::string> assembly_notes(const AssemblyCounters& counters,
+                                        const AssemblyRules& rules, bool overloaded);
 
 /// What is full, and what to do about it.
-inline constexpr const char* kFullSocketCure =
+inline constexpr const char* kFullSocketFix =
     "a buffer is full. Spread the stream over more ports, or raise source.socket_buffer and the "
     "sysctl net.core.rmem_max (for ethernet: source.ring, and `ethtool -G`)";
-std::string stalled_output_cure(const Report& report);
-std::string no_buffer_cure(const Report& report);
-std::string no_credit_cure(const Report& report, const std::string& group);
+std::string stalled_output_fix(const Report& report);
+std::string no_buffer_fix(const Report& report);
+std::string no_credit_fix(const Report& report, const std::string& group);
 
 /// Warns of overload while the relay runs. Each warning names the one stage that is full, and
 /// comes less often the longer the trouble lasts.

@@ -58,10 +58,10 @@ class Checkup {
     // Causes come before their effects: a full output fills the rings, and those leave gaps.
     if (shed > 0 || (report_.outputs_stalled && dropped > 0)) {
       losses_.push_back({frames, report_.outputs_stalled ? Step::deliver : Step::process,
-                         "Packets are dropped: " + no_buffer_cure(report_)});
+                         "Packets are dropped: " + no_buffer_fix(report_)});
     } else if (dropped > 0) {
       losses_.push_back({frames, Step::receive,
-                         fmt::format("The kernel or the NIC drops packets: {}", kFullSocketCure)});
+                         fmt::format("The kernel or the NIC drops packets: {}", kFullSocketFix)});
     } else if (spoilt > 0) {
       losses_.push_back({spoilt, Step::assemble, why_spoilt(spoilt)});
     } else if (rise(&PacketCounts::received) > 0 && rise(&PacketCounts::placed) == 0 &&
@@ -96,7 +96,7 @@ class Checkup {
         losses_.push_back(
             {frames, Step::deliver, fmt::format("Group {} loses frames: {}", name, why)});
     };
-    lose(&GroupCounts::no_credit, no_credit_cure(report_, name));
+    lose(&GroupCounts::no_credit, no_credit_fix(report_, name));
     lose(&GroupCounts::unconfirmed, "a consumer went away with some");
     if (!has_had_consumers(before)) return;
     if (has_consumers(name)) {
@@ -130,7 +130,7 @@ class Checkup {
 
   [[nodiscard]] Health without_loss() const {
     if (report_.outputs_stalled)
-      return {State::held_back, Step::deliver, "The stream waits: " + stalled_output_cure(report_)};
+      return {State::held_back, Step::deliver, "The stream waits: " + stalled_output_fix(report_)};
     if (rise(&PacketCounts::received) == 0)
       return {State::idle, Step::none, "No packets are arriving"};
     if (deserted_)

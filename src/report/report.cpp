@@ -16,7 +16,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 template <typename Counts, std::size_t N>
-Json to_json(const Counts& counts, const std::array<Line<Counts>, N>& lines) {
+Json to_json(const Counts& counts, const std::array<CounterName<Counts>, N>& lines) {
   Json json;
   for (const auto& line : lines) json[line.key] = counts.*line.count;
   return json;
@@ -24,7 +24,7 @@ Json to_json(const Counts& counts, const std::array<Line<Counts>, N>& lines) {
 
 template <typename Counts, std::size_t N>
 std::string to_text(const std::string& title, const Counts& counts,
-                    const std::array<Line<Counts>, N>& lines) {
+                    const std::array<CounterName<Counts>, N>& lines) {
   std::string text = title + "\n";
   for (const auto& line : lines) {
     if (counts.*line.count == 0 && !line.always_shown) continue;
@@ -59,8 +59,8 @@ std::uint64_t Report::processed_bytes() const { return frames_processed() * fram
 
 std::string Report::json() const {
   Json json{
-      {"packets", to_json(packets, kPacketLines)},
-      {"frames", to_json(frames, kFrameLines)},
+      {"packets", to_json(packets, kPacketCounters)},
+      {"frames", to_json(frames, kFrameCounters)},
       {"restarts", restarts},
       {"groups", Json::object()},
       {"pool", {{"bytes", pool.bytes}, {"in_use", pool.in_use}, {"quarantined", pool.quarantined}}},
@@ -73,7 +73,7 @@ std::string Report::json() const {
       {"gbit_per_s", gbit_per_second(processed_bytes(), elapsed)},
       {"bytes", {{"processed", processed_bytes()}, {"published", published_bytes}}},
       {"notes", notes}};
-  for (const auto& [name, counts] : groups) json["groups"][name] = to_json(counts, kGroupLines);
+  for (const auto& [name, counts] : groups) json["groups"][name] = to_json(counts, kGroupCounters);
   for (const Connection& connection : connections) {
     Json entry{{"consumer", connection.consumer}, {"group", connection.group}};
     entry.update(path_keys(connection.path));
@@ -81,7 +81,7 @@ std::string Report::json() const {
   }
   for (const PortReport& port : ports) {
     json["ports"].push_back({{"name", port.name},
-                             {"packets", to_json(port.packets, kPacketLines)},
+                             {"packets", to_json(port.packets, kPacketCounters)},
                              {"frames_behind", port.frames_behind}});
   }
   return json_text(json, 2) + "\n";
@@ -89,10 +89,10 @@ std::string Report::json() const {
 
 std::string Report::ledger() const {
   std::string text =
-      to_text("Packets", packets, kPacketLines) + to_text("Frames", frames, kFrameLines);
+      to_text("Packets", packets, kPacketCounters) + to_text("Frames", frames, kFrameCounters);
   for (const auto& group : groups) {
     if (in_use(group))
-      text += to_text("Frames for group " + group.first, group.second, kGroupLines);
+      text += to_text("Frames for group " + group.first, group.second, kGroupCounters);
   }
   if (restarts > 0) text += fmt::format("The sender restarted {} time(s).\n", restarts);
   if (frames_processed() == 0) return text + "No frame was published.\n";

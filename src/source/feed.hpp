@@ -19,7 +19,7 @@ struct Burst {
   /// Everything that arrived before this time is in this burst or an earlier one.
   std::optional<Time> drained;
   /// Packets that the feed itself turned away or knows to be lost. The feed adds to them.
-  PacketCounts turned_away;
+  PacketCounts dropped;
 };
 
 /// One thread's share of a source. Datagrams stay where they are until their mark in its ring is
@@ -28,7 +28,7 @@ class Feed {
  public:
   enum class Pace : std::uint8_t {
     live,      ///< Packets come whether or not there is room.
-    patient,   ///< It waits for room.
+    blocking,  ///< It waits for room.
     recorded,  ///< It waits too, mixes ports, and its timestamps are the only clock.
   };
 
@@ -51,7 +51,7 @@ class Feed {
   [[nodiscard]] virtual Pace pace() const = 0;
   [[nodiscard]] virtual std::string name() const = 0;
   /// What it has seen that would explain a run without frames.
-  [[nodiscard]] virtual std::string why_nothing() const { return {}; }
+  [[nodiscard]] virtual std::string silence_hint() const { return {}; }
 
   PacketRing& ring() { return ring_; }
 

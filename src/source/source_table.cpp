@@ -100,7 +100,8 @@ CaptureSource read_capture(const Setting& source, const std::filesystem::path& f
   const Setting& path = source.require("path", "scan.pcapng");
   CaptureSource capture{path.text() == kStandardInput ? kStandardInput : folder / path.text(),
                         read_filter(source)};
-  if (!is_pipe(capture.path)) path.blame([&] { CaptureFile(capture.path, nullptr).read_header(); });
+  if (!is_pipe(capture.path))
+    path.with_location([&] { CaptureFile(capture.path, nullptr).read_header(); });
   return capture;
 }
 
@@ -117,7 +118,7 @@ EthernetSource read_ethernet(const Setting& source, const Layout& layout) {
   if (const Setting* threads = source.find("threads")) {
     const std::uint32_t by_port = ethernet.threads;
     ethernet.threads = static_cast<std::uint32_t>(threads->count(1, kMaxPorts));
-    if (ethernet.threads > by_port && (!layout.can_be_dealt() || layout.spec().code.needs_order)) {
+    if (ethernet.threads > by_port && (!layout.can_be_spread() || layout.spec().code.needs_order)) {
       threads->refuse(fmt::format(
           "this layout needs each port's packets in order, on one thread; give {} at most",
           by_port));
@@ -178,7 +179,7 @@ void read_source(const Setting& source, const std::filesystem::path& folder, Con
       config.source = read_daqiri_source(source, folder, by_arrival);
       break;
     default:
-      config.source = read_generator(source, !layout.can_be_dealt());
+      config.source = read_generator(source, !layout.can_be_spread());
   }
   if (const Setting* ring = source.find("ring")) {
     // The kernel counts a packet ring's bytes in 32 bits.

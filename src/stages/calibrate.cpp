@@ -51,7 +51,7 @@ void calibrate(const StageRequest& request, Stage& stage, Calibration::Kind kind
   }
   if (unusable > 0) {
     log::warn("{}: {} constant(s) are not finite or divide by 0, so those pixels are invalid",
-              request.setting.place(), format_count(unusable));
+              request.setting.location(), format_count(unusable));
   }
   stage.output.marks |= usable < first.size();
   PixelWork& work = start_pixel_work(stage);

@@ -78,7 +78,7 @@ Chain Chain::read(const Setting& list, const FrameType& input, const ChainContex
     }
     if (stage.check_device) {
       stage.check_device = [check = stage.check_device, setting](bool on_gpu) {
-        setting.blame([&] { check(on_gpu); });
+        setting.with_location([&] { check(on_gpu); });
       };
     }
     chain.stages.push_back(std::move(stage));
@@ -86,7 +86,9 @@ Chain Chain::read(const Setting& list, const FrameType& input, const ChainContex
   return chain;
 }
 
-bool Chain::sifts() const { return sparse() || std::ranges::any_of(stages, &Stage::vetoes); }
+bool Chain::has_variable_output() const {
+  return sparse() || std::ranges::any_of(stages, &Stage::vetoes);
+}
 
 std::size_t Chain::widest_bytes() const {
   std::size_t widest = input.bytes();

@@ -39,7 +39,7 @@ struct Chain {
     return !stages.empty() && stages.back().writes == Stage::Writes::sparse;
   }
   /// Whether the frames' values decide how many bytes come out.
-  [[nodiscard]] bool sifts() const;
+  [[nodiscard]] bool has_variable_output() const;
   /// The most memory that a frame takes in any stage.
   [[nodiscard]] std::size_t widest_bytes() const;
   [[nodiscard]] std::vector<StageInfo> infos() const;

@@ -53,8 +53,8 @@ ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options
 }
 
 void ChainRunner::plan_passes(const Options& options) {
-  const Workshop shop{processor_, options.gpu, options.most_frames,
-                      verdicts_.as<std::uint32_t>() + options.most_frames};
+  const StageContext context{processor_, options.gpu, options.most_frames,
+                             verdicts_.as<std::uint32_t>() + options.most_frames};
   for (std::span rest(chain_.stages); !rest.empty();) {
     std::size_t taken = 1;
     std::optional<PixelWork> pixels = rest.front().pixels;
@@ -62,7 +62,8 @@ void ChainRunner::plan_passes(const Options& options) {
       const std::optional<PixelWork>& next = rest[taken].pixels;
       if (!next || !pixels->absorb(*next)) break;
     }
-    passes_.push_back({rest.first(taken), pixels ? pixels->open(shop) : rest.front().open(shop)});
+    passes_.push_back(
+        {rest.first(taken), pixels ? pixels->open(context) : rest.front().open(context)});
     rest = rest.subspan(taken);
   }
 }
@@ -109,8 +110,8 @@ void ChainRunner::run(std::span<FrameInfo> frames, std::byte* to) {
   for (const Pass& pass : passes_) {
     const Stage& first = pass.stages.front();
     const TraceRange range(first.info.type.c_str());
-    if (first.gets != Stage::Gets::anything)
-      blank(frames, first.input, data, first.gets == Stage::Gets::the_least);
+    if (first.lost_input != Stage::LostInput::anything)
+      blank(frames, first.input, data, first.lost_input == Stage::LostInput::the_least);
     std::byte* next = data;
     if (first.writes != Stage::Writes::nothing) {
       side = 1 - side;

@@ -85,9 +85,9 @@ Stage read_normalize(const StageRequest& request) {
     }
     return touched;
   };
-  stage.open = [planes](const Workshop& shop) -> Step {
-    return [planes, &processor = shop.processor](const Frames& frames, auto) {
-      processor.separate(planes, frames);
+  stage.open = [planes](const StageContext& context) -> Step {
+    return [planes, &processor = context.processor](const Frames& frames, auto) {
+      processor.normalize(planes, frames);
     };
   };
   return stage;

@@ -88,7 +88,7 @@ std::vector<double> read_pixel_constants(const StageRequest& request, const Sett
   const std::size_t each = part.elements();
   for (std::size_t index = 0; index < items.size(); ++index) {
     const StoredArray array = open_array(items[index], request.context.folder, defaults);
-    const std::vector<double> numbers = items[index].blame([&] {
+    const std::vector<double> numbers = items[index].with_location([&] {
       check_shape(array, part, planes,
                   items.size() > 1 ? "each part of the frames here needs" : "the frames here need");
       return array.numbers();

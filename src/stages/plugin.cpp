@@ -37,10 +37,10 @@ headrace_stage find_plugin(const StageRequest& request) {
   const OwnStages& own = request.context.own_stages;
   if (name != nullptr && !own.contains(name->text()))
     name->refuse("this program has added no such stage; give a library's `path`");
-  const headrace_stage& stage =
-      path != nullptr
-          ? *path->blame([&] { return &load_plugin(request.context.folder / path->text()); })
-          : own.at(name->text());
+  const headrace_stage& stage = path != nullptr ? *path->with_location([&] {
+    return &load_plugin(request.context.folder / path->text());
+  })
+                                                : own.at(name->text());
   if (stage.abi == 0 || stage.abi > HEADRACE_STAGE_ABI) {
     request.setting.refuse(fmt::format(
         "the stage's `abi` is {}, and this Headrace takes 1 to {}; build it with this one's header",
@@ -57,7 +57,7 @@ headrace_stage find_plugin(const StageRequest& request) {
 struct Plugin {
   explicit Plugin(const StageRequest& request)
       : stage(find_plugin(request)),
-        place(request.setting.place()),
+        place(request.setting.location()),
         folder(std::filesystem::absolute(request.context.folder / ".").lexically_normal().string()),
         fields(request.context.fields) {
     std::vector<std::string_view> keys;
@@ -129,16 +129,16 @@ struct Plugin {
 
 class OpenPlugin {
  public:
-  OpenPlugin(std::shared_ptr<const Plugin> plugin, const Workshop& shop)
+  OpenPlugin(std::shared_ptr<const Plugin> plugin, const StageContext& context)
       : plugin_(std::move(plugin)),
         setup_(plugin_->setup),
         state_(plugin_->stage.context),
-        shop_(shop),
-        rejects_(shop.processor.memory(), 2 * sizeof(std::uint32_t) * shop.most_frames),
-        frames_(shop.most_frames) {
+        context_(context),
+        rejects_(context.processor.memory(), 2 * sizeof(std::uint32_t) * context.most_frames),
+        frames_(context.most_frames) {
     for (const headrace_frame& frame : frames_) pointers_.push_back(&frame);
-    setup_.gpu = shop.gpu.value_or(-1);
-    setup_.most_frames = shop.most_frames;
+    setup_.gpu = context.gpu.value_or(-1);
+    setup_.most_frames = context.most_frames;
     if (plugin_->stage.open == nullptr) return;
     if (const char* why = plugin_->stage.open(&setup_, &state_))
       reject("{}: {}", plugin_->place, why);
@@ -157,7 +157,7 @@ class OpenPlugin {
                             reinterpret_cast<const headrace_range*>(info.missing.data()),
                             info.fields.data()};
     });
-    Processor& processor = shop_.processor;
+    Processor& processor = context_.processor;
     const bool vetoes = plugin_->has(HEADRACE_STAGE_VETOES);
     const Stretch all{rejects_.data(), frames.count * sizeof(std::uint32_t)};
     if (vetoes) processor.fill({&all, 1}, 0, 1);
@@ -172,16 +172,17 @@ class OpenPlugin {
       fail("{}: the stage failed: {}", plugin_->place, why);
     if (!vetoes) return;
     // A veto on frames of one number, which passes if it is 0.
-    processor.count({.dtype = DType::uint32, .elements = 1, .least = 0, .most = 0}, 1,
-                    {rejects_.data(), nullptr, frames.count, frames.keep},
-                    {rejects_.as<std::uint32_t>() + shop_.most_frames, shop_.totals, nullptr});
+    processor.count(
+        {.dtype = DType::uint32, .elements = 1, .least = 0, .most = 0}, 1,
+        {rejects_.data(), nullptr, frames.count, frames.keep},
+        {rejects_.as<std::uint32_t>() + context_.most_frames, context_.totals, nullptr});
   }
 
  private:
   std::shared_ptr<const Plugin> plugin_;
   headrace_setup setup_;
   void* state_;
-  Workshop shop_;
+  StageContext context_;
   Buffer rejects_;  // And as much again for counting them.
   std::vector<headrace_frame> frames_;
   std::vector<const headrace_frame*> pointers_;
@@ -196,8 +197,8 @@ Stage read_plugin(const StageRequest& request) {
   const char* const key = setting.find("path") != nullptr ? "path" : "name";
   Stage stage =
       request.begin({{key, setting.require(key, "").text()}, {"options", plugin->options}});
-  stage.output = setting.blame([&] { return plugin->plan(); });
-  stage.gets = Stage::Gets::blanks;
+  stage.output = setting.with_location([&] { return plugin->plan(); });
+  stage.lost_input = Stage::LostInput::blanks;
   stage.is_plugin = true;
   stage.vetoes = plugin->has(HEADRACE_STAGE_VETOES);
   if (plugin->has(HEADRACE_STAGE_READS_ONLY)) {
@@ -214,8 +215,8 @@ Stage read_plugin(const StageRequest& request) {
     reject("this stage runs only on {}; set compute.device: {}", on_gpu ? "the CPU" : "a GPU",
            on_gpu ? "cpu" : "cuda:0");
   };
-  stage.open = [plugin](const Workshop& shop) -> Step {
-    return std::bind_front(&OpenPlugin::process, std::make_shared<OpenPlugin>(plugin, shop));
+  stage.open = [plugin](const StageContext& context) -> Step {
+    return std::bind_front(&OpenPlugin::process, std::make_shared<OpenPlugin>(plugin, context));
   };
   return stage;
 }

@@ -106,7 +106,7 @@ Stage read_reshape(const StageRequest& request) {
   Stage stage = request.begin({{"shape", shape}});
   stage.output.shape = shape;
   stage.writes = Stage::Writes::nothing;
-  stage.open = [](const Workshop&) -> Step { return [](const Frames&, auto) {}; };
+  stage.open = [](const StageContext&) -> Step { return [](const Frames&, auto) {}; };
   return stage;
 }
 
@@ -138,8 +138,8 @@ Stage read_crop(const StageRequest& request) {
     }
     return gaps;
   };
-  stage.open = [box](const Workshop& shop) -> Step {
-    return [box, &processor = shop.processor](const Frames& frames, auto) {
+  stage.open = [box](const StageContext& context) -> Step {
+    return [box, &processor = context.processor](const Frames& frames, auto) {
       processor.crop(box, frames);
     };
   };
@@ -180,8 +180,8 @@ Stage read_bin(const StageRequest& request) {
   }
   stage.output.dtype = binning.sum_type();
   stage.spread = [binning](const Gaps& gaps) { return spread_over_bins(binning, gaps); };
-  stage.open = [binning](const Workshop& shop) -> Step {
-    return [binning, &processor = shop.processor](const Frames& frames, auto) {
+  stage.open = [binning](const StageContext& context) -> Step {
+    return [binning, &processor = context.processor](const Frames& frames, auto) {
       processor.bin(binning, frames);
     };
   };

@@ -32,19 +32,19 @@ Selection read_selection(const StageRequest& request) {
 
 /// Counts, and for a sparse stage gathers too.
 auto selecting(const Selection& selection, std::uint32_t least, bool gathers) {
-  return [=](const Workshop& shop) -> Step {
-    const std::size_t tiles = std::size_t{shop.most_frames} * selection.tiles();
+  return [=](const StageContext& context) -> Step {
+    const std::size_t tiles = std::size_t{context.most_frames} * selection.tiles();
     const auto notes = std::make_shared<Buffer>(
-        shop.processor.memory(),
+        context.processor.memory(),
         tiles * (sizeof(std::uint32_t) + (gathers ? Selection::kTile / 8 : 0)));
-    const SparseRoom room = SparseRoom::of(selection.elements, selection.dtype);
+    const SparseLayout room = SparseLayout::of(selection.elements, selection.dtype);
     return [=](const Frames& frames, auto) {
       auto* const before_tile = notes->as<std::uint32_t>();
       const Counts counts{
-          before_tile, shop.totals,
+          before_tile, context.totals,
           gathers ? reinterpret_cast<std::uint16_t*>(before_tile + tiles) : nullptr};
-      shop.processor.count(selection, least, frames, counts);
-      if (gathers) shop.processor.gather(selection, room, frames, counts);
+      context.processor.count(selection, least, frames, counts);
+      if (gathers) context.processor.gather(selection, room, frames, counts);
     };
   };
 }
@@ -59,7 +59,7 @@ Stage read_veto(const StageRequest& request) {
       static_cast<std::uint32_t>(pixels != nullptr ? pixels->count(0, selection.elements) : 1);
   Stage stage = request.begin({{"threshold", selection.threshold}, {"min_pixels", least}});
   stage.writes = Stage::Writes::nothing;
-  stage.gets = Stage::Gets::the_least;
+  stage.lost_input = Stage::LostInput::the_least;
   stage.vetoes = true;
   stage.open = selecting(selection, least, false);
   return stage;
@@ -70,7 +70,7 @@ Stage read_sparsify(const StageRequest& request) {
   const Selection selection = read_selection(request);
   Stage stage = request.begin({{"threshold", selection.threshold}});
   stage.writes = Stage::Writes::sparse;
-  stage.gets = Stage::Gets::the_least;
+  stage.lost_input = Stage::LostInput::the_least;
   stage.open = selecting(selection, 0, true);
   return stage;
 }

@@ -107,9 +107,9 @@ Stage read_spectrum(const StageRequest& request) {
   stage.check_device = [](bool on_gpu) {
     if (on_gpu) require_cufft();
   };
-  stage.open = [segments, window](const Workshop& shop) -> Step {
-    return [job = shop.processor.spectra(segments, make_window(window, segments.size),
-                                         shop.most_frames)](const Frames& frames, auto) {
+  stage.open = [segments, window](const StageContext& context) -> Step {
+    return [job = context.processor.spectra(segments, make_window(window, segments.size),
+                                            context.most_frames)](const Frames& frames, auto) {
       job(frames);
     };
   };

@@ -22,8 +22,8 @@ bool PixelWork::absorb(const PixelWork& next) {
   return true;
 }
 
-Step PixelWork::open(const Workshop& workshop) const {
-  Processor& processor = workshop.processor;
+Step PixelWork::open(const StageContext& context) const {
+  Processor& processor = context.processor;
   PixelMap loaded = map;
   const auto constants = std::make_shared<std::array<Buffer, 2>>();
   if (subtract) {

@@ -31,7 +31,7 @@ struct FrameType {
 using Gaps = std::vector<ByteRange>;
 
 /// What a stage may use once it runs.
-struct Workshop {
+struct StageContext {
   Processor& processor;
   std::optional<int> gpu;
   std::uint32_t most_frames;
@@ -50,7 +50,7 @@ struct PixelWork {
 
   /// See PixelMap::absorb.
   bool absorb(const PixelWork& next);
-  [[nodiscard]] Step open(const Workshop& workshop) const;
+  [[nodiscard]] Step open(const StageContext& context) const;
 };
 
 /// One entry of `stages`, checked against its input. It holds nothing of any device.
@@ -58,10 +58,10 @@ struct Stage {
   enum class Writes : std::uint8_t {
     dense,
     nothing,  ///< Its output is its input, which stays where it is.
-    sparse,   ///< Into a SparseRoom.
+    sparse,   ///< Into a SparseLayout.
   };
   /// What it must find in the place of lost elements.
-  enum class Gets : std::uint8_t {
+  enum class LostInput : std::uint8_t {
     anything,  ///< All that they touch is blanked later.
     blanks,
     the_least,  ///< So that they are above no threshold.
@@ -71,7 +71,7 @@ struct Stage {
   FrameType input;
   FrameType output;
   Writes writes = Writes::dense;
-  Gets gets = Gets::anything;
+  LostInput lost_input = LostInput::anything;
   /// It may have a memory, and so is run on nothing but real frames.
   bool is_plugin = false;
   bool vetoes = false;
@@ -84,10 +84,10 @@ struct Stage {
 
   /// One of these two is set.
   std::optional<PixelWork> pixels;
-  std::function<Step(const Workshop&)> open;
+  std::function<Step(const StageContext&)> open;
 
   [[nodiscard]] std::size_t output_bytes() const {
-    return writes == Writes::sparse ? SparseRoom::of(output.elements(), output.dtype).bytes
+    return writes == Writes::sparse ? SparseLayout::of(output.elements(), output.dtype).bytes
                                     : output.bytes();
   }
 };

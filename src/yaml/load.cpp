@@ -49,25 +49,27 @@ std::string_view hint_at_syntax(std::string_view text) {
   return hint_at_stray_characters(text);
 }
 
-struct Excess {
+struct LimitExceeded {
   YAML::Mark mark;
   std::string what;
 };
 
 void check_extent(const YAML::Mark& mark, std::size_t values, int depth) {
   if (values > kMaxValues) {
-    throw Excess{mark, fmt::format("more than {} keys and values; put long lists in a .npy file",
-                                   format_count(kMaxValues))};
+    throw LimitExceeded{mark,
+                        fmt::format("more than {} keys and values; put long lists in a .npy file",
+                                    format_count(kMaxValues))};
   }
   if (depth > Setting::kDeepest) {
-    throw Excess{mark, fmt::format("nested more than {} deep; check the brackets and aliases",
-                                   Setting::kDeepest)};
+    throw LimitExceeded{
+        mark,
+        fmt::format("nested more than {} deep; check the brackets and aliases", Setting::kDeepest)};
   }
 }
 
 /// Reads ahead and builds nothing, since yaml-cpp has no limits of its own: its nodes take some
 /// hundred times their text, and at a stray comma it makes empty documents without end.
-class Census final : public YAML::EventHandler {
+class LimitChecker final : public YAML::EventHandler {
  public:
   void OnDocumentStart(const YAML::Mark& mark) override {
     if (std::exchange(document_at_, mark.pos) == mark.pos)
@@ -97,7 +99,7 @@ class Census final : public YAML::EventHandler {
  private:
   /// %TAG makes each use as long as it likes.
   static void refuse_long(const YAML::Mark& mark, const std::string& tag) {
-    if (tag.size() > 256) throw Excess{mark, "a tag of more than 256 characters; remove it"};
+    if (tag.size() > 256) throw LimitExceeded{mark, "a tag of more than 256 characters; remove it"};
   }
   void count(const YAML::Mark& mark) { check_extent(mark, ++values_, depth_); }
   void descend(const YAML::Mark& mark) {
@@ -113,14 +115,14 @@ class Census final : public YAML::EventHandler {
 YAML::Node only_document(const std::string& text) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);
-  Census census;
-  while (parser.HandleNextDocument(census)) {
+  LimitChecker checker;
+  while (parser.HandleNextDocument(checker)) {
   }
   std::vector<YAML::Node> documents = YAML::LoadAll(text);
   std::vector<YAML::Node> filled;
   std::ranges::copy_if(documents, std::back_inserter(filled),
                        [](const YAML::Node& document) { return !document.IsNull(); });
-  if (filled.size() > 1) throw Excess{filled[1].Mark(), "a second YAML document; keep one"};
+  if (filled.size() > 1) throw LimitExceeded{filled[1].Mark(), "a second YAML document; keep one"};
   return filled.empty() ? YAML::Node() : filled.front();
 }
 
@@ -130,7 +132,7 @@ class Setting::Converter {
  public:
   explicit Converter(const Origin& origin) : origin_(origin) {}
 
-  [[nodiscard]] std::string place(const YAML::Mark& mark) const {
+  [[nodiscard]] std::string location(const YAML::Mark& mark) const {
     return origin_.has_lines ? fmt::format("{}:{}", origin_.name, std::max(mark.line, 0) + 1)
                              : origin_.name;
   }
@@ -139,7 +141,7 @@ class Setting::Converter {
                   int depth) {
     Setting setting;
     setting.path_ = path;
-    setting.origin_ = place(mark);
+    setting.origin_ = location(mark);
     check_extent(mark, ++values_, depth);
     if (node.IsScalar()) {
       setting.kind_ = Kind::value;
@@ -147,8 +149,9 @@ class Setting::Converter {
     }
     text_bytes_ += path.size() + setting.text_.size();
     if (text_bytes_ > kMaxText) {
-      throw Excess{mark, fmt::format("keys and values come to more than {}; check the aliases",
-                                     format_size(kMaxText))};
+      throw LimitExceeded{mark,
+                          fmt::format("keys and values come to more than {}; check the aliases",
+                                      format_size(kMaxText))};
     }
     if (node.IsSequence()) add_items(node, depth, setting);
     if (node.IsMap()) add_entries(node, depth, setting);
@@ -191,10 +194,10 @@ Setting Setting::from_yaml(const std::string& text, const Origin& origin, const 
   try {
     const YAML::Node root = only_document(text);
     return converter.convert(root, root.Mark(), path, 0);
-  } catch (const Excess& excess) {
-    reject("{}: {}", converter.place(excess.mark), excess.what);
+  } catch (const LimitExceeded& excess) {
+    reject("{}: {}", converter.location(excess.mark), excess.what);
   } catch (const YAML::Exception& error) {
-    reject("{}: this is not valid YAML: {}{}", converter.place(error.mark), error.msg,
+    reject("{}: this is not valid YAML: {}{}", converter.location(error.mark), error.msg,
            hint_at_syntax(text));
   }
 }

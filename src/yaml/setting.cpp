@@ -67,12 +67,12 @@ void Setting::change(const std::string& assignment) {
   }
 }
 
-std::string Setting::place() const {
+std::string Setting::location() const {
   return path_.empty() ? origin_ : origin_ + ": " + abridged(path_);
 }
 
 void Setting::refuse(std::string_view why) const {
-  reject("{}: {}{}", place(), abridged(why), hint_at_stray_characters(key_ + text_));
+  reject("{}: {}{}", location(), abridged(why), hint_at_stray_characters(key_ + text_));
 }
 
 std::span<const Setting> Setting::entries() const {

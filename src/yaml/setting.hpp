@@ -48,7 +48,7 @@ class Setting {
 
   /// Runs `function`, and blames this setting for an InputError.
   template <typename Function>
-  auto blame(const Function& function) const {
+  auto with_location(const Function& function) const {
     try {
       return function();
     } catch (const InputError& error) {
@@ -58,12 +58,12 @@ class Setting {
   template <typename Parser>
   auto as(Parser parser) const {
     const std::string& value = text();
-    return blame([&] { return parser(value); });
+    return with_location([&] { return parser(value); });
   }
 
   [[noreturn]] void refuse(std::string_view why) const;
   /// Such as `pipeline.yaml:3: source.listen`.
-  [[nodiscard]] std::string place() const;
+  [[nodiscard]] std::string location() const;
 
  private:
   enum class Kind : std::uint8_t { nothing, value, list, map };

@@ -9,6 +9,6 @@ void headrace::fuzz::feed(Bytes input) {
     const Bytes payload = capture.datagram()->head;
     expect(std::vector(payload.begin(), payload.end()).size() <= UINT16_MAX);
   }
-  expect(capture.sieve().take_counts().balanced());
-  static_cast<void>(capture.why_nothing());
+  expect(capture.selector().take_counts().balanced());
+  static_cast<void>(capture.silence_hint());
 }

@@ -81,9 +81,9 @@ inline void play(const HeaderWriter& writer, FuzzedDataProvider& choose) {
     if (event % 8 == 2) assembler.advance(time += 150ms);
     const std::vector<std::byte> packet = spoilt_packet(writer, number++, choose);
     std::vector<Fragment> fragments;
-    if (const Verdict verdict = parser.parse({packet, time, 0}, fragments);
-        verdict != Verdict::fragment)
-      expect(!parser.explain(verdict).empty());
+    if (const ParseResult result = parser.parse({packet, time, 0}, fragments);
+        result != ParseResult::fragment)
+      expect(!parser.explain(result).empty());
     for (Fragment& fragment : fragments) {
       fragment.port = static_cast<std::uint16_t>(event / 128 % rules.ports);
       offered += fragment.size > 0 ? fragment.packets : 0;  // The lane counts an empty one.
@@ -92,7 +92,7 @@ inline void play(const HeaderWriter& writer, FuzzedDataProvider& choose) {
   }
   assembler.finish();
   PacketCounts packets{.received = offered};
-  for (const PortTally& port : assembler.tally().ports) packets += port.packets;
+  for (const PortCounters& port : assembler.counters().ports) packets += port.packets;
   expect(packets.balanced() && slots.all_closed());
 }
 

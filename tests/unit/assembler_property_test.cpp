@@ -123,7 +123,7 @@ TEST(AssemblyProperty, EveryPacketThatArrivesWithinTheWindowLandsInItsFrame) {
     Rig rig(scenario.rules);
     ASSERT_NO_FATAL_FAILURE(play(scenario, rig, random));
 
-    ASSERT_EQ(rig.tally().restarts, scenario.restarts);
+    ASSERT_EQ(rig.counters().restarts, scenario.restarts);
     ASSERT_EQ(rig.packets().placed, scenario.placed);
     ASSERT_EQ(rig.packets().stray, scenario.strays);
     ASSERT_EQ(rig.delivered().size(), scenario.frames.size());
@@ -142,7 +142,7 @@ TEST(AssemblyProperty, EveryPacketThatArrivesWithinTheWindowLandsInItsFrame) {
         missing += info.id - previous->id - 1;
       previous = &info;
     }
-    ASSERT_EQ(rig.tally().frames.missing, missing);
+    ASSERT_EQ(rig.counters().frames.missing, missing);
   }
 }
 
@@ -183,7 +183,7 @@ TEST(AssemblyProperty, AnyPacketsAtAllKeepTheLedgerAndTheOrderAndAStreamAfterThe
 }
 
 /// Mostly a steady stream, with every kind of mishap. Returns all that could tell two runs apart.
-auto play_rows(std::uint64_t seed, bool as_trains) {
+auto play_rows(std::uint64_t seed, bool as_coalesced) {
   constexpr std::uint32_t kPackets = 12;
   Random random(seed);
   AssemblyRules rules = Rig::rules(kPackets, random.between(1, 8), random.between(1, 3));
@@ -202,17 +202,17 @@ auto play_rows(std::uint64_t seed, bool as_trains) {
     const auto count = static_cast<std::uint16_t>(random.between(1, kPackets - next.index));
     rig.add_row({rules.numbering.wrap(next.id), next.index, next.port, next.epoch,
                  static_cast<std::uint8_t>(random.between(1, 200))},
-                count, as_trains);
+                count, as_coalesced);
     next.index = (next.index + count) % kPackets;
     next.id += next.index == 0 ? 1 : 0;
   }
   rig.finish();
-  EXPECT_EQ(rig.longest_train() > 1, as_trains);
+  EXPECT_EQ(rig.longest_coalesced() > 1, as_coalesced);
   std::vector<std::vector<std::uint8_t>> bytes;
   for (const Rig::Frame& frame : rig.delivered()) bytes.push_back(frame.bytes);
   const PacketCounts packets = rig.packets();
   return std::tuple(packets.placed, packets.duplicate, packets.late, packets.stray,
-                    rig.tally().restarts, rig.tally().frames.missing, rig.ids(), bytes);
+                    rig.counters().restarts, rig.counters().frames.missing, rig.ids(), bytes);
 }
 
 TEST(AssemblyProperty, ATrainHasTheFateOfItsPacketsOneByOne) {

@@ -28,7 +28,7 @@ TEST_P(Assembly, FramesThatSwapAtTheWrapOrAtHalfRangeAreUnwrapped) {
       rig.frames(edge + 1, edge + 20);
       rig.finish();
       EXPECT_EQ(rig.ids(), runs({{120, edge + 20}}));
-      EXPECT_EQ(rig.tally().restarts, 0);
+      EXPECT_EQ(rig.counters().restarts, 0);
     }
   }
 }
@@ -49,8 +49,8 @@ TEST_P(Assembly, AnyStartAndAConfirmedJumpAreFollowed) {
   rig.frames(start + 1'000'000, start + 1'000'010);
   rig.finish();
   EXPECT_EQ(rig.ids(), runs({{start, start + 10}, {start + 1'000'000, start + 1'000'010}}));
-  EXPECT_EQ(rig.tally().frames.missing, 999'990);
-  EXPECT_EQ(rig.tally().restarts, 0);
+  EXPECT_EQ(rig.counters().frames.missing, 999'990);
+  EXPECT_EQ(rig.counters().restarts, 0);
 }
 
 TEST_P(Assembly, ARestartIsFollowedWithoutLoss) {
@@ -62,7 +62,7 @@ TEST_P(Assembly, ARestartIsFollowedWithoutLoss) {
       rig.frames(0, 20, 0, 2);
       rig.finish();
       ASSERT_EQ(rig.ids(), runs({{0, length}, {0, 20}})) << length;
-      EXPECT_EQ(rig.tally().restarts, 1);
+      EXPECT_EQ(rig.counters().restarts, 1);
       EXPECT_EQ(rig.delivered()[length - 1].info.restarts, 0);
       EXPECT_EQ(rig.delivered()[length].info.restarts, 1);
     }
@@ -75,8 +75,8 @@ TEST_P(Assembly, ARestartFromTheCountersUpperHalfIsNoLeap) {
   rig.frames(1, 11);
   rig.finish();
   EXPECT_EQ(rig.ids(), runs({{40000, 40010}, {1, 11}}));
-  EXPECT_EQ(rig.tally().restarts, 1);
-  EXPECT_EQ(rig.tally().frames.missing, 0);
+  EXPECT_EQ(rig.counters().restarts, 1);
+  EXPECT_EQ(rig.counters().frames.missing, 0);
 }
 
 TEST_P(Assembly, ANewEpochIsARestartAndTheOldOnesStragglersAreNot) {
@@ -87,7 +87,7 @@ TEST_P(Assembly, ANewEpochIsARestartAndTheOldOnesStragglersAreNot) {
   rig.frames(20, 25, 8);
   rig.finish();
   EXPECT_EQ(rig.ids(), runs({{0, 25}}));
-  EXPECT_EQ(rig.tally().restarts, 1);
+  EXPECT_EQ(rig.counters().restarts, 1);
   EXPECT_EQ(rig.packets().late, 5 * GetParam());
 }
 
@@ -104,7 +104,7 @@ TEST_P(Assembly, LoneFarOffIdsAreStraysWhereverTheyCome) {
   rig.finish();
   EXPECT_EQ(rig.ids(), runs({{5000, 5020}}));
   EXPECT_EQ(rig.packets().stray, 5);
-  EXPECT_EQ(rig.tally().frames.missing + rig.tally().restarts, 0);
+  EXPECT_EQ(rig.counters().frames.missing + rig.counters().restarts, 0);
 }
 
 TEST_P(Assembly, OneWildPacketRepeatedProvesNothing) {
@@ -126,7 +126,7 @@ TEST_P(Assembly, FramesSentTwiceAreDuplicates) {
   rig.finish();
   EXPECT_EQ(rig.ids(), runs({{0, 30}}));
   EXPECT_EQ(rig.packets().duplicate + rig.packets().late, 30 * GetParam());
-  EXPECT_EQ(rig.tally().restarts, 0);
+  EXPECT_EQ(rig.counters().restarts, 0);
 }
 
 TEST_P(Assembly, WholeFramesThatComeLateAreNoRestart) {
@@ -138,7 +138,7 @@ TEST_P(Assembly, WholeFramesThatComeLateAreNoRestart) {
   rig.finish();
   EXPECT_EQ(rig.ids(), runs({{0, 3}, {8, 60}}));
   EXPECT_EQ(rig.packets().late, 5 * GetParam());
-  EXPECT_EQ(rig.tally().frames.missing, 5);
+  EXPECT_EQ(rig.counters().frames.missing, 5);
 }
 
 TEST_P(Assembly, ASlowStreamIsFollowedThroughAJumpAndARestart) {
@@ -162,7 +162,7 @@ TEST_P(Assembly, UnevenStepsCountNothingMissing) {
   for (const std::uint64_t id : ids) rig.frames(id, id + 1);
   rig.finish();
   EXPECT_EQ(rig.ids(), ids);
-  EXPECT_EQ(rig.tally().frames.missing + rig.tally().restarts, 0);
+  EXPECT_EQ(rig.counters().frames.missing + rig.counters().restarts, 0);
 }
 
 TEST_P(Assembly, AFixedStepCountsWhatIsMissing) {
@@ -170,14 +170,14 @@ TEST_P(Assembly, AFixedStepCountsWhatIsMissing) {
   for (const std::uint64_t frame : {1, 2, 3, 6, 7}) rig.frames(frame * 4096, frame * 4096 + 1);
   rig.finish();
   EXPECT_EQ(rig.ids().size(), 5);
-  EXPECT_EQ(rig.tally().frames.missing, 2);
+  EXPECT_EQ(rig.counters().frames.missing, 2);
 }
 
 TEST(FourPackets, ADuplicateNeverCompletesAFrame) {
   Rig rig(Rig::rules(4));
   for (const std::uint32_t index : {0, 1, 2, 2, 1}) rig.add({0, index});
   rig.finish();
-  EXPECT_EQ(rig.tally().frames.incomplete, 1);
+  EXPECT_EQ(rig.counters().frames.incomplete, 1);
   EXPECT_EQ(rig.packets().duplicate, 2);
 }
 
@@ -312,7 +312,7 @@ TEST(Ports, ShortAcquisitionsFromSeveralModulesAreEachFollowed) {
       rig.wait(1s);
     }
     rig.finish();
-    EXPECT_EQ(rig.tally().frames.complete, 5 * length);
+    EXPECT_EQ(rig.counters().frames.complete, 5 * length);
   }
 }
 
@@ -351,9 +351,9 @@ TEST(Ports, OneThatLagsTooFarIsLateAndNoRestart) {
     rig.add({id - 1000, 1, 1});
   }
   rig.finish();
-  EXPECT_EQ(rig.tally().restarts, 0);
-  EXPECT_EQ(rig.tally().ports[0].packets.placed, 1000);
-  EXPECT_NEAR(static_cast<double>(rig.tally().ports[1].behind), 1000, 2);
+  EXPECT_EQ(rig.counters().restarts, 0);
+  EXPECT_EQ(rig.counters().ports[0].packets.placed, 1000);
+  EXPECT_NEAR(static_cast<double>(rig.counters().ports[1].behind), 1000, 2);
 }
 
 TEST(Ports, OneThatFallsSilentStopsCounting) {
@@ -367,7 +367,7 @@ TEST(Ports, OneThatFallsSilentStopsCounting) {
     rig.wait(30ms);
   }
   for (std::uint64_t id = 30; id < 100; ++id) ASSERT_TRUE(rig.add({id, 0, 0}, true));
-  EXPECT_GE(rig.tally().frames.incomplete, 75);
+  EXPECT_GE(rig.counters().frames.incomplete, 75);
 }
 
 AssemblyRules counted(std::uint32_t frame_bytes, std::optional<std::uint64_t> origin = {}) {
@@ -391,7 +391,7 @@ TEST(CountedPackets, AreCutIntoFramesEvenWhereTheyStraddleThem) {
     stream.insert(stream.end(), frame.bytes.begin(), frame.bytes.end());
   EXPECT_EQ(stream, expected);
   EXPECT_EQ(rig.ids(), runs({{0, 20}}));
-  EXPECT_EQ(rig.tally().frames.incomplete, 1);
+  EXPECT_EQ(rig.counters().frames.incomplete, 1);
 }
 
 TEST(CountedPackets, StartAtTheOrigin) {

@@ -45,20 +45,20 @@ class Rig final : public FrameSink {
   }
 
   /// The packet and those that follow it in its frame, as a train or one by one.
-  void add_row(const Packet& first, std::uint16_t count, bool as_train) {
+  void add_row(const Packet& first, std::uint16_t count, bool as_coalesced) {
     constexpr std::uint16_t kStride = kPayload + 3;
     std::vector<std::byte> memory(std::size_t{count} * kStride);
     for (std::uint32_t i = 0; i < count; ++i) {
       const auto mark = static_cast<std::uint8_t>(first.mark + i);
       std::fill_n(&memory[std::size_t{i} * kStride], kPayload, std::byte{mark});
-      if (!as_train) add({first.id, first.index + i, first.port, first.epoch, mark});
+      if (!as_coalesced) add({first.id, first.index + i, first.port, first.epoch, mark});
     }
-    if (!as_train) return;
-    Fragment train{memory.data(),          first.id, first.epoch, clock_,
-                   first.index * kPayload, kPayload, first.port};
-    train.train = count;
-    train.stride = kStride;
-    assembler_.add_train(train);
+    if (!as_coalesced) return;
+    Fragment coalesced{memory.data(),          first.id, first.epoch, clock_,
+                       first.index * kPayload, kPayload, first.port};
+    coalesced.count = count;
+    coalesced.stride = kStride;
+    assembler_.add_coalesced(coalesced);
     offered_ += count;
   }
 
@@ -84,13 +84,13 @@ class Rig final : public FrameSink {
     EXPECT_TRUE(open_.empty());
   }
 
-  [[nodiscard]] AssemblyTally tally() const { return assembler_.tally(); }
+  [[nodiscard]] AssemblyCounters counters() const { return assembler_.counters(); }
   [[nodiscard]] PacketCounts packets() const {
     PacketCounts sum;
-    for (const PortTally& port : tally().ports) sum += port.packets;
+    for (const PortCounters& port : counters().ports) sum += port.packets;
     return sum;
   }
-  [[nodiscard]] std::uint16_t longest_train() const { return longest_train_; }
+  [[nodiscard]] std::uint16_t longest_coalesced() const { return longest_coalesced_; }
   [[nodiscard]] const std::vector<Frame>& delivered() const { return delivered_; }
   [[nodiscard]] std::vector<std::uint64_t> ids() const {
     std::vector<std::uint64_t> ids(delivered_.size());
@@ -106,8 +106,8 @@ class Rig final : public FrameSink {
     return next_slot_++;
   }
   void place(SlotIndex slot, const Fragment& fragment, Lifetime /*lifetime*/) override {
-    longest_train_ = std::max(longest_train_, fragment.train);
-    for (std::uint32_t i = 0; i < fragment.train_bytes(); ++i) {
+    longest_coalesced_ = std::max(longest_coalesced_, fragment.count);
+    for (std::uint32_t i = 0; i < fragment.total_bytes(); ++i) {
       std::uint8_t& byte = open_.at(slot).at(fragment.position + i);
       ASSERT_EQ(byte, 0) << "a byte was placed twice";
       byte = static_cast<std::uint8_t>(
@@ -127,7 +127,7 @@ class Rig final : public FrameSink {
   SlotIndex next_slot_ = 0;
   std::vector<Frame> delivered_;
   std::uint64_t offered_ = 0;
-  std::uint16_t longest_train_ = 0;
+  std::uint16_t longest_coalesced_ = 0;
 };
 
 /// The numbers from `first` up to but without `end`, for each pair in turn.

@@ -39,19 +39,19 @@ class BackendTest : public testing::TestWithParam<MemoryKind> {
         size = std::min(round_up(random.between(1, longest_payload), grain), spec.frame_bytes - at);
         const std::uint32_t gap = random.between(0, widest_gap);
         next += gap;
-        Fragment train{.data = next, .position = at, .size = static_cast<std::uint16_t>(size)};
+        Fragment coalesced{.data = next, .position = at, .size = static_cast<std::uint16_t>(size)};
         if (size + gap <= UINT16_MAX && random.chance(0.3)) {
-          train.train = static_cast<std::uint16_t>(random.between(
+          coalesced.count = static_cast<std::uint16_t>(random.between(
               1, std::min(spec.frame_bytes - at, Fragment::kMaxCoalescedBytes / 4) / size));
-          train.stride = static_cast<std::uint16_t>(size + gap);
+          coalesced.stride = static_cast<std::uint16_t>(size + gap);
         }
-        for (std::size_t i = 0; i < train.train; ++i)
+        for (std::size_t i = 0; i < coalesced.count; ++i)
           std::copy_n(&frames[slot * spec.frame_bytes + at + i * size], size,
-                      next + i * train.stride);
+                      next + i * coalesced.stride);
         pieces[random.between<std::size_t>(0, works - 1)].place(
-            slot, train, train.train == 1 && random.chance(0.02));
-        at += train.train_bytes() - size;
-        next += std::size_t{train.train - 1U} * train.stride;
+            slot, coalesced, coalesced.count == 1 && random.chance(0.02));
+        at += coalesced.total_bytes() - size;
+        next += std::size_t{coalesced.count - 1U} * coalesced.stride;
       }
       pieces.back().finishes.push_back(
           {slot, output.data() + std::size_t{slot} * spec.frame_bytes});

@@ -17,25 +17,26 @@ TEST_P(NoStageWaitsForTheGpu, EvenIfItIsStuck) {
   FramePool pool(Buffer(MemoryKind::device, 64 * kMiB));
   const auto stream = gpu::make_stream();
   const auto processor = make_cuda_processor(stream);
-  const Packer::Options options{chain, true, 2, 0, pool, [](const SharedBatch&) {}};
-  const auto packer =
-      (chain.sifts() ? make_sifting_packer : make_direct_packer)(options, *processor);
+  const BatchBuilder::Options options{chain, true, 2, 0, pool, [](const SharedBatch&) {}};
+  const auto builder =
+      (chain.has_variable_output() ? make_compacting_batch_builder : make_direct_batch_builder)(
+          options, *processor);
 
   constexpr std::uint64_t kBatches = 8;
   test::StreamGate gate(stream);
   auto submitted = std::async(std::launch::async, [&] {
     for (std::uint64_t id = 0; id < 2 * kBatches; id += 2) {
-      EXPECT_FALSE(packer->begin({}).empty());
-      packer->seal({{{.id = id}, {.id = id + 1, .missing = {{0, 600}}}}, {0, 0}}, 0);
-      EXPECT_FALSE(packer->collect(0));
+      EXPECT_FALSE(builder->begin({}).empty());
+      builder->seal({{{.id = id}, {.id = id + 1, .missing = {{0, 600}}}}, {0, 0}}, 0);
+      EXPECT_FALSE(builder->collect(0));
     }
   });
   EXPECT_EQ(submitted.wait_for(30s), std::future_status::ready);
   gate.open();
   submitted.get();
-  for (const Time deadline = now() + 60s; packer->computing(); packer->collect(0))
+  for (const Time deadline = now() + 60s; builder->computing(); builder->collect(0))
     ASSERT_LT(now(), deadline);
-  EXPECT_EQ(packer->tally().published, 2 * kBatches);
+  EXPECT_EQ(builder->counters().published, 2 * kBatches);
 }
 
 INSTANTIATE_TEST_SUITE_P(

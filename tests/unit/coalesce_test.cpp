@@ -64,14 +64,14 @@ TEST(Train, AFollowerTakesOnlyWhatParsingWouldHaveCoupled) {
       parser.parse(datagrams[0], parsed);
       parser.parse(datagrams[1], parsed);
       Fragment slow = parsed.at(0);
-      ASSERT_TRUE(couple(slow, parsed.at(1)));
+      ASSERT_TRUE(try_coalesce(slow, parsed.at(1)));
       Fragment fast = slow;
-      const std::size_t taken = TrainFollower(*config.layout).follow(datagrams, fast);
+      const std::size_t taken = Coalescer(*config.layout).follow(datagrams, fast);
       for (const Datagram& datagram : std::span(datagrams).subspan(2, taken)) {
-        ASSERT_EQ(parser.parse(datagram, parsed), Verdict::fragment);
-        ASSERT_TRUE(couple(slow, parsed.back()));
+        ASSERT_EQ(parser.parse(datagram, parsed), ParseResult::fragment);
+        ASSERT_TRUE(try_coalesce(slow, parsed.back()));
       }
-      ASSERT_EQ(fast.train, slow.train);
+      ASSERT_EQ(fast.count, slow.count);
       followed += taken;
     }
     // DQRI has a checksum to look at, and the last layout's steps are uneven.
@@ -90,8 +90,8 @@ TEST(Train, AFollowerLeavesAForbiddenZeroInAKeptFieldToTheParser) {
   std::vector<Fragment> parsed;
   parser.parse(wagons.datagrams[0], parsed);
   parser.parse(wagons.datagrams[1], parsed);
-  ASSERT_TRUE(couple(parsed.at(0), parsed.at(1)));
-  EXPECT_EQ(TrainFollower(*config.layout).follow(wagons.datagrams, parsed[0]), 5);
+  ASSERT_TRUE(try_coalesce(parsed.at(0), parsed.at(1)));
+  EXPECT_EQ(Coalescer(*config.layout).follow(wagons.datagrams, parsed[0]), 5);
 }
 
 TEST(HeadWriter, RewritesPacketsToWhatMakingThemGives) {

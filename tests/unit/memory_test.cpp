@@ -80,7 +80,7 @@ TEST(PacketRing, NeverHandsOutWhatIsStillHeld) {
   EXPECT_EQ(ring.reserve(600), ring.data());
 }
 
-TEST(Batcher, EveryBufferComesHomeUnderLoss) {
+TEST(WorkScheduler, EveryBufferComesHomeUnderLoss) {
   constexpr std::uint32_t kFrameBytes = 64;
   constexpr std::uint32_t kSlots = 6;
   test::Random random(2);
@@ -96,30 +96,30 @@ TEST(Batcher, EveryBufferComesHomeUnderLoss) {
     while (held.size() > 6) held.erase(std::next(held.begin(), random.between(0, 6)));
   };
   const Chain chain{{DType::uint8, {kFrameBytes}}};
-  Batcher batcher({kSlots, 1h, {chain, false, 4, {}, pool, hold}},
-                  make_cpu_backend({kFrameBytes, kSlots, {}}));
+  WorkScheduler scheduler({kSlots, 1h, {chain, false, 4, {}, pool, hold}},
+                          make_cpu_backend({kFrameBytes, kSlots, {}}));
   for (std::uint64_t id = 0; id < 2000; ++id) {
     std::byte* payload = ring.reserve(kFrameBytes);
     ASSERT_NE(payload, nullptr);
     std::fill_n(payload, kFrameBytes, static_cast<std::byte>(id));
     ring.commit(kFrameBytes);
-    const SlotIndex slot = batcher.open();
-    batcher.place(slot, {.data = payload, .size = kFrameBytes}, Lifetime::burst);
-    batcher.give_back_later(ring, ring.head());
+    const SlotIndex slot = scheduler.open();
+    scheduler.place(slot, {.data = payload, .size = kFrameBytes}, Lifetime::burst);
+    scheduler.give_back_later(ring, ring.head());
     if (random.chance(0.3)) {
-      batcher.discard(slot);
+      scheduler.discard(slot);
     } else {
-      batcher.deliver(slot, {.id = id}, 0);
+      scheduler.deliver(slot, {.id = id}, 0);
       ++delivered;
     }
-    if (random.chance(0.1)) batcher.poll(now() + (random.chance(0.5) ? 2h : 0h), true);
+    if (random.chance(0.1)) scheduler.poll(now() + (random.chance(0.5) ? 2h : 0h), true);
   }
-  batcher.drain();
+  scheduler.drain();
   std::uint64_t held_bytes = 0;
   for (const SharedBatch& batch : held) held_bytes += batch->frames.size() * kFrameBytes;
   EXPECT_EQ(pool.free_bytes() + held_bytes, pool.buffer().size());
-  EXPECT_EQ(batcher.free_slots(), kSlots);
-  EXPECT_EQ(batcher.tally().published, delivered);
+  EXPECT_EQ(scheduler.free_slots(), kSlots);
+  EXPECT_EQ(scheduler.counters().published, delivered);
   EXPECT_EQ(ring.used(), 0);
 }
 

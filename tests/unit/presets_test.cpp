@@ -30,9 +30,9 @@ TEST(Presets, ASpoiltPacketGivesFragmentsInsideBothBuffersOrAReason) {
       writer.write(packet, number / 8, number % 8, 1);
       if (number >= 16) spoil(random, packet, writer.header_bytes());
       std::vector<Fragment> fragments;
-      if (const Verdict verdict = parser.parse({packet, {}, 0}, fragments);
-          verdict != Verdict::fragment) {
-        ASSERT_NE(parser.explain(verdict), "");
+      if (const ParseResult result = parser.parse({packet, {}, 0}, fragments);
+          result != ParseResult::fragment) {
+        ASSERT_NE(parser.explain(result), "");
         continue;
       }
       ++good;
@@ -46,9 +46,9 @@ TEST(Presets, ASpoiltPacketGivesFragmentsInsideBothBuffersOrAReason) {
   }
 }
 
-TEST(Sieve, ASpoiltFrameGivesAPayloadInsideItOrNothing) {
+TEST(PacketSelector, ASpoiltFrameGivesAPayloadInsideItOrNothing) {
   test::Random random(2);
-  Sieve sieve({}, "a test", "");
+  PacketSelector selector({}, "a test", "");
   int passed = 0;
   for (int number = 0; number < 100000; ++number) {
     const bool v6 = random.chance(0.5);
@@ -66,15 +66,15 @@ TEST(Sieve, ASpoiltFrameGivesAPayloadInsideItOrNothing) {
     store_big<std::uint16_t>(&frame[frame.size() - 28], 32);
     spoil(random, frame, frame.size());
     const auto size = static_cast<std::uint32_t>(frame.size());
-    const auto payload =
-        sieve.sift({frame, size, size, Time(number * 1ms)}, dissect(link_type::ethernet, frame));
+    const auto payload = selector.select({frame, size, size, Time(number * 1ms)},
+                                         dissect(link_type::ethernet, frame));
     if (!payload) continue;
     ++passed;
     ASSERT_LE(payload->found.at + payload->found.size,
               payload->joined.empty() ? size : payload->joined.size());
   }
   EXPECT_GT(passed, 10000);
-  EXPECT_TRUE(sieve.take_counts().balanced());
+  EXPECT_TRUE(selector.take_counts().balanced());
 }
 
 }  // namespace

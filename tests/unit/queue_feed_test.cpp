@@ -53,7 +53,7 @@ class TestQueue final : public PacketQueue {
   Drops new_drops() override { return {}; }
   [[nodiscard]] bool all_back() const { return returned_ == frames_.size(); }
 
-  Loan take(std::vector<LentPacket>& packets) override {
+  Loan take(std::vector<QueuedPacket>& packets) override {
     const std::size_t count = std::min(kBurst, frames_.size() - next_);
     // Short of the feed's limit, at which it would shed packets.
     if (count == 0 || next_ + count - returned_ >= kBuffers) return {};
@@ -141,15 +141,15 @@ class LentPackets : public testing::TestWithParam<Nic> {
     return GetParam().on_gpu ? MemoryKind::pinned : MemoryKind::host;
   }
 
-  std::unique_ptr<LentFeed> make_feed() {
+  std::unique_ptr<QueueFeed> make_feed() {
     auto queue = std::make_unique<TestQueue>(GetParam(), frames_on_wire(content_));
     queue_ = queue.get();
-    return std::make_unique<LentFeed>(
+    return std::make_unique<QueueFeed>(
         std::move(queue),
-        LentFeed::Options{.max_bytes_read = kLentHeader,
-                          .earliest_payload = kLentHeader,
-                          .memory = ring_memory(),
-                          .gather = GetParam().on_gpu ? make_cuda_gather(0) : Gather()});
+        QueueFeed::Options{.max_bytes_read = kLentHeader,
+                           .earliest_payload = kLentHeader,
+                           .memory = ring_memory(),
+                           .gather = GetParam().on_gpu ? make_cuda_gather(0) : Gather()});
   }
 
   std::vector<std::byte> content_ = std::vector<std::byte>(kFramesLent * kLentFrameBytes);
@@ -180,10 +180,10 @@ TEST_P(LentPackets, ArePlacedBeforeTheirBuffersGoBack) {
     assembled.insert(assembled.end(), batch->memory.data(),
                      batch->memory.data() + batch->frames.size() * kLentFrameBytes);
   };
-  Batcher batcher(
+  WorkScheduler scheduler(
       {rules.slots, 1ms, {chain, false, 4, {}, pool, keep}},
       GetParam().on_gpu ? make_cuda_backend(spec, gpu::open(0)) : make_cpu_backend(spec));
-  Engine engine(rules, lanes, batcher, doorbell);
+  Engine engine(rules, lanes, scheduler, doorbell);
   lane.start();
   bool all_back = false;
   NamedThread stopper("stopper", [&] {
@@ -196,7 +196,7 @@ TEST_P(LentPackets, ArePlacedBeforeTheirBuffersGoBack) {
   stopper.join();
   lane.join();
   EXPECT_TRUE(all_back);
-  EXPECT_EQ(lane.tally().packets.received, kFramesLent * kLentPackets);
+  EXPECT_EQ(lane.counters().packets.received, kFramesLent * kLentPackets);
   EXPECT_TRUE(assembled == content_);
 }
 

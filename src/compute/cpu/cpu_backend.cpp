@@ -18,21 +18,20 @@ class CpuBackend final : public Backend {
   void submit(const Work& work) override {
     // A frame that arrives whole within one Work skips its slot: one pass from packets to batch.
     for (const Work::Finish& finish : work.finishes) routes_[finish.slot] = {finish.to, 0};
-    for (const Work::Placement& placement : work.placements) {
-      const bool whole_elements =
-          ((placement.position | placement.size) & (element_bytes_ - 1)) == 0;
-      Route& route = routes_[placement.slot];
-      if (route.to != nullptr && whole_elements) route.bytes += placement.size * placement.train;
+    for (const Work::PayloadCopy& payload : work.payloads) {
+      const bool whole_elements = ((payload.position | payload.size) & (element_bytes_ - 1)) == 0;
+      Route& route = routes_[payload.slot];
+      if (route.to != nullptr && whole_elements) route.bytes += payload.size * payload.count;
     }
-    for (const Work::Placement& placement : work.placements) {
-      const Route& route = routes_[placement.slot];
-      for (std::size_t i = 0; i < placement.train; ++i) {
-        const std::byte* const from = placement.from + i * placement.stride;
-        const std::size_t position = placement.position + i * placement.size;
+    for (const Work::PayloadCopy& payload : work.payloads) {
+      const Route& route = routes_[payload.slot];
+      for (std::size_t i = 0; i < payload.count; ++i) {
+        const std::byte* const from = payload.from + i * payload.stride;
+        const std::size_t position = payload.position + i * payload.size;
         if (route.bytes == spec_.frame_bytes) {
-          apply(spec_.transform, from, route.to + position, placement.size);
+          apply(spec_.transform, from, route.to + position, payload.size);
         } else {
-          std::memcpy(slot(placement.slot) + position, from, placement.size);
+          std::memcpy(slot(payload.slot) + position, from, payload.size);
         }
       }
     }

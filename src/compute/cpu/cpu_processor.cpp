@@ -28,8 +28,8 @@ class CpuProcessor final : public Processor {
     return buffer;
   }
 
-  std::uint64_t mark() override { return ++marks_; }
-  std::uint64_t reached() override { return marks_; }
+  std::uint64_t record_fence() override { return ++marks_; }
+  std::uint64_t completed_fence() override { return marks_; }
   void wait() noexcept override {}
 
   void copy(std::span<const Copy> copies) override {
@@ -50,10 +50,10 @@ class CpuProcessor final : public Processor {
               [&](const std::byte* from, std::byte* to) { cpu::map(map, from, to); });
   }
 
-  void separate(const Planes& planes, const Frames& frames) override {
+  void normalize(const Planes& planes, const Frames& frames) override {
     const std::size_t elements = std::size_t{planes.pixels} * planes.channels;
     each_kept(frames, elements * size_of(planes.from.dtype), elements * size_of(planes.to.dtype),
-              [&](const std::byte* from, std::byte* to) { cpu::separate(planes, from, to); });
+              [&](const std::byte* from, std::byte* to) { cpu::normalize(planes, from, to); });
   }
 
   void crop(const Box& box, const Frames& frames) override {
@@ -83,7 +83,7 @@ class CpuProcessor final : public Processor {
     }
   }
 
-  void gather(const Selection& selection, const SparseRoom& room, const Frames& frames,
+  void gather(const Selection& selection, const SparseLayout& room, const Frames& frames,
               const Counts& counts) override {
     const std::size_t tiles = selection.tiles();
     with_type(selection.dtype, [&]<typename T>(T) {

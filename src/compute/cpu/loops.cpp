@@ -188,7 +188,7 @@ HWY_EXPORT(count_here);
 void map(const PixelMap& map, const std::byte* from, std::byte* to) {
   HWY_DYNAMIC_DISPATCH(map_here)(map, from, to);
 }
-void separate(const Planes& planes, const std::byte* from, std::byte* to) {
+void normalize(const Planes& planes, const std::byte* from, std::byte* to) {
   HWY_DYNAMIC_DISPATCH(separate_here)(planes, from, to);
 }
 void bin(const Binning& binning, const std::byte* from, std::byte* to) {

@@ -7,7 +7,7 @@
 namespace headrace::cpu {
 
 void map(const PixelMap& map, const std::byte* from, std::byte* to);
-void separate(const Planes& planes, const std::byte* from, std::byte* to);
+void normalize(const Planes& planes, const std::byte* from, std::byte* to);
 void bin(const Binning& binning, const std::byte* from, std::byte* to);
 /// Returns the total.
 std::uint32_t count(const Selection& selection, const std::byte* from, std::uint32_t* before_tile);

@@ -44,13 +44,13 @@ class CudaBackend final : public Backend {
     stage(work, flight);
 
     Move* next = moves;
-    for (const Work::Placement& placement : work.placements) {
+    for (const Work::PayloadCopy& payload : work.payloads) {
       const std::byte* from =
-          placement.span == Work::kCopied
-              ? copies + (placement.from - work.copies.data())
-              : readable_[placement.span] + (placement.from - work.spans[placement.span].begin);
-      *next++ = {from, slot(placement.slot) + placement.position, placement.size, placement.train,
-                 placement.stride};
+          payload.span == Work::kCopied
+              ? copies + (payload.from - work.copies.data())
+              : readable_[payload.span] + (payload.from - work.spans[payload.span].begin);
+      *next++ = {from, slot(payload.slot) + payload.position, payload.size, payload.count,
+                 payload.stride};
     }
     if (const std::span placed(moves, next); !placed.empty()) {
       check(cuda::place(placed, work.placed_bytes / placed.size(), kernels_.get()), "placing");

@@ -31,7 +31,7 @@ class CudaProcessor final : public Processor {
     return buffer;
   }
 
-  std::uint64_t mark() override {
+  std::uint64_t record_fence() override {
     if (spare_.empty()) spare_.emplace_back();
     pending_.push_back(std::move(spare_.back()));
     spare_.pop_back();
@@ -39,7 +39,7 @@ class CudaProcessor final : public Processor {
     return reached_ + pending_.size();
   }
 
-  std::uint64_t reached() override {
+  std::uint64_t completed_fence() override {
     for (; !pending_.empty() && pending_.front().done(); pending_.pop_front(), ++reached_)
       spare_.push_back(std::move(pending_.front()));
     return reached_;
@@ -57,8 +57,8 @@ class CudaProcessor final : public Processor {
   void map(const PixelMap& map, const Frames& frames) override {
     launched(cuda::map(map, frames, stream()));
   }
-  void separate(const Planes& planes, const Frames& frames) override {
-    launched(cuda::separate(planes, frames, stream()));
+  void normalize(const Planes& planes, const Frames& frames) override {
+    launched(cuda::normalize(planes, frames, stream()));
   }
   void crop(const Box& box, const Frames& frames) override {
     launched(cuda::crop(box, frames, stream()));
@@ -70,7 +70,7 @@ class CudaProcessor final : public Processor {
              const Counts& counts) override {
     launched(cuda::count(selection, least, frames, counts, stream()));
   }
-  void gather(const Selection& selection, const SparseRoom& room, const Frames& frames,
+  void gather(const Selection& selection, const SparseLayout& room, const Frames& frames,
               const Counts& counts) override {
     launched(cuda::gather(selection, room, frames, counts, stream()));
   }

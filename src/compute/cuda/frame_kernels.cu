@@ -19,8 +19,8 @@ __device__ Move own_move(const Move* moves) {
 
 __global__ void place_kernel(const Move* moves) {
   const Move move = own_move(moves);
-  const std::uint32_t lanes = move.train == 1 ? blockDim.x : move.size > 256 ? kWarp : kWarp / 2;
-  for (std::size_t i = threadIdx.x / lanes; i < move.train; i += blockDim.x / lanes) {
+  const std::uint32_t lanes = move.count == 1 ? blockDim.x : move.size > 256 ? kWarp : kWarp / 2;
+  for (std::size_t i = threadIdx.x / lanes; i < move.count; i += blockDim.x / lanes) {
     copy_together(move.from + i * move.stride, move.to + i * move.size, move.size,
                   threadIdx.x % lanes, lanes);
   }

@@ -13,42 +13,43 @@ constexpr int kCalibratingBlocksEach = 4;
 // Enough to fill a large GPU several times over.
 constexpr std::uint32_t kPlentyOfBlocks = 4096;
 
-template <typename Hand>
-__device__ void operate(const PixelMap& map, std::uint32_t first, std::uint32_t end, Hand& hand) {
+template <typename ThreadTile>
+__device__ void operate(const PixelMap& map, std::uint32_t first, std::uint32_t end,
+                        ThreadTile& thread_tile) {
 #pragma unroll 1
   for (std::uint32_t i = first; i < end; ++i) {
     map.operations[i].apply([&](auto function) {
-      Hand::each_place([&](std::uint32_t group, std::uint32_t lane) {
-        hand.numbers[group][lane] = function(hand.numbers[group][lane]);
+      ThreadTile::each_place([&](std::uint32_t group, std::uint32_t lane) {
+        thread_tile.numbers[group][lane] = function(thread_tile.numbers[group][lane]);
       });
     });
   }
 }
 
-template <typename Hand>
+template <typename ThreadTile>
 __device__ void fetch(const PixelMap& map, const std::byte* batch, std::size_t start,
-                      typename Hand::Places places, Hand& hand) {
+                      typename ThreadTile::Places places, ThreadTile& thread_tile) {
   if (map.packing.bits != 0)
-    return hand.unpack(map.packing, batch + start * map.packing.bits / 8, places);
-  hand.load(map.from, batch, start, places);
+    return thread_tile.unpack(map.packing, batch + start * map.packing.bits / 8, places);
+  thread_tile.load(map.from, batch, start, places);
 }
 
 template <typename Number, std::uint32_t Width>
 __global__ void __launch_bounds__(kThreads, sizeof(Number) == 4 ? kBlocksEach : 3)
     map_kernel(const __grid_constant__ PixelMap map, const Frames frames) {
-  using Numbers = Hand<Number, kGroups, Width>;
+  using Numbers = ThreadTile<Number, kGroups, Width>;
   const typename Numbers::Places places{(blockIdx.x * kGroups * kThreads + threadIdx.x) * Width,
                                         kThreads * Width, map.elements};
   const std::size_t frame = std::size_t{blockIdx.z} * gridDim.y + blockIdx.y;
   if (frame >= frames.count) return;
-  Numbers hand;
+  Numbers thread_tile;
   if constexpr (std::is_same_v<Number, Whole>) {
-    hand.load(map.from, frames.from, frame * map.elements, places);
+    thread_tile.load(map.from, frames.from, frame * map.elements, places);
   } else {
-    fetch(map, frames.from, frame * map.elements, places, hand);
-    operate(map, 0, map.count, hand);
+    fetch(map, frames.from, frame * map.elements, places, thread_tile);
+    operate(map, 0, map.count, thread_tile);
   }
-  hand.store(map.to, frames.to, frame * map.elements, places);
+  thread_tile.store(map.to, frames.to, frame * map.elements, places);
 }
 
 /// With the rounded reciprocal, one correction gives the rounded quotient, unless the dividend is
@@ -68,7 +69,7 @@ __device__ __noinline__ float switched(const Calibration calibration, float numb
 template <std::uint32_t Width>
 __global__ void __launch_bounds__(kThreads, kCalibratingBlocksEach)
     calibrate_kernel(const __grid_constant__ PixelMap map, const Frames frames) {
-  using Numbers = Hand<float, kGroups, Width>;
+  using Numbers = ThreadTile<float, kGroups, Width>;
   using Constants = Pack<float, Width>;
   const std::uint32_t pixel = (blockIdx.x * kThreads + threadIdx.x) * Width;
   if (pixel >= map.elements) return;
@@ -87,11 +88,11 @@ __global__ void __launch_bounds__(kThreads, kCalibratingBlocksEach)
     const typename Numbers::Places places{pixel, map.elements,
                                           std::min(frames.count - frame, +kGroups) * map.elements};
     const std::size_t start = std::size_t{frame} * map.elements;
-    Numbers hand;
-    fetch(map, frames.from, start, places, hand);
-    operate(map, 0, map.leading, hand);
+    Numbers thread_tile;
+    fetch(map, frames.from, start, places, thread_tile);
+    operate(map, 0, map.leading, thread_tile);
 #pragma unroll
-    for (auto& numbers : hand.numbers) {
+    for (auto& numbers : thread_tile.numbers) {
       float highest = numbers[0];
 #pragma unroll
       for (const float number : numbers) highest = fmaxf(highest, number);
@@ -108,8 +109,8 @@ __global__ void __launch_bounds__(kThreads, kCalibratingBlocksEach)
           numbers[lane] = usual(numbers[lane], lane);
       }
     }
-    operate(map, map.leading, map.count, hand);
-    hand.store(map.to, frames.to, start, places);
+    operate(map, map.leading, map.count, thread_tile);
+    thread_tile.store(map.to, frames.to, start, places);
   }
 }
 
@@ -138,7 +139,7 @@ __global__ void few_planes_kernel(const __grid_constant__ Planes planes, const F
   const std::uint32_t pixel = (blockIdx.x * kThreads + threadIdx.x) * 4;
   if (pixel >= planes.pixels) return;
   const std::uint32_t elements = planes.pixels * Channels;
-  using Numbers = Hand<float, Channels, 4>;
+  using Numbers = ThreadTile<float, Channels, 4>;
   for (std::uint32_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
     Numbers mixed;
     Numbers apart;
@@ -157,18 +158,18 @@ __global__ void any_planes_kernel(const __grid_constant__ Planes planes, const F
   const std::uint32_t pixel = blockIdx.x * kThreads + threadIdx.x;
   if (pixel >= planes.pixels) return;
   const std::uint32_t elements = planes.pixels * planes.channels;
-  using Numbers = Hand<float, kGroups, 1>;
+  using Numbers = ThreadTile<float, kGroups, 1>;
   for (std::uint32_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
     for (std::uint32_t first = 0; first < planes.channels; first += kGroups) {
-      Numbers hand;
-      hand.load(planes.from, frames.from, std::size_t{frame} * elements,
-                {pixel * planes.channels + first, 1, elements});
+      Numbers thread_tile;
+      thread_tile.load(planes.from, frames.from, std::size_t{frame} * elements,
+                       {pixel * planes.channels + first, 1, elements});
       Numbers::each_place([&](std::uint32_t group, std::uint32_t) {
-        float& number = hand.numbers[group][0];
+        float& number = thread_tile.numbers[group][0];
         number = planes.normal(number, first + group);
       });
-      hand.store(planes.to, frames.to, std::size_t{frame} * elements,
-                 {first * planes.pixels + pixel, planes.pixels, elements});
+      thread_tile.store(planes.to, frames.to, std::size_t{frame} * elements,
+                        {first * planes.pixels + pixel, planes.pixels, elements});
     }
   }
 }
@@ -184,7 +185,7 @@ cudaError_t map(const PixelMap& map, const Frames& frames, cudaStream_t stream) 
   return cudaGetLastError();
 }
 
-cudaError_t separate(const Planes& planes, const Frames& frames, cudaStream_t stream) {
+cudaError_t normalize(const Planes& planes, const Frames& frames, cudaStream_t stream) {
   const unsigned rows = std::min(frames.count, 0xffffU);
   const dim3 blocks(blocks_for(planes.pixels, std::size_t{4} * kThreads), rows);
   if (planes.pixels % 4 == 0 && planes.channels == 3) {

@@ -83,8 +83,8 @@ __global__ void judge_kernel(std::uint32_t tiles, std::uint32_t least, std::uint
 }
 
 template <typename T>
-__global__ void gather_kernel(const Selection selection, const SparseRoom room, const Frames frames,
-                              const Counts counts) {
+__global__ void gather_kernel(const Selection selection, const SparseLayout room,
+                              const Frames frames, const Counts counts) {
   for (std::size_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
     const std::uint32_t* const before = counts.before_tile + frame * gridDim.x + blockIdx.x;
     const std::uint32_t end = blockIdx.x + 1 < gridDim.x ? before[1] : counts.totals[frame];
@@ -119,7 +119,7 @@ cudaError_t count(const Selection& selection, std::uint32_t least, const Frames&
   return cudaGetLastError();
 }
 
-cudaError_t gather(const Selection& selection, const SparseRoom& room, const Frames& frames,
+cudaError_t gather(const Selection& selection, const SparseLayout& room, const Frames& frames,
                    const Counts& counts, cudaStream_t stream) {
   with_type(selection.dtype, [&]<typename T>(T) {
     gather_kernel<T>

@@ -9,17 +9,17 @@ constexpr std::uint32_t kAtOnce = 4;
 /// Blocks take `pieces` of each segment.
 __global__ void cut_kernel(const Segments segments, const float* window, const std::byte* from,
                            float* cut, std::uint32_t pieces) {
-  using Numbers = Hand<float, kAtOnce, 1>;
+  using Numbers = ThreadTile<float, kAtOnce, 1>;
   const std::uint32_t shift = segments.complex ? 1 : 0;
   const std::uint32_t segment = blockIdx.x / pieces;
   const Numbers::Places places{blockIdx.x % pieces * kAtOnce * blockDim.x + threadIdx.x, blockDim.x,
                                segments.size << shift};
-  Numbers hand;
-  hand.load(segments.from, from, segments.start_of(segment) << shift, places);
+  Numbers thread_tile;
+  thread_tile.load(segments.from, from, segments.start_of(segment) << shift, places);
   Numbers::each_place([&](std::uint32_t group, std::uint32_t) {
     if (places[group] >= places.end) return;
     cut[std::size_t{segment} * places.end + places[group]] =
-        hand.numbers[group][0] * window[places[group] >> shift];
+        thread_tile.numbers[group][0] * window[places[group] >> shift];
   });
 }
 

@@ -17,12 +17,12 @@ cudaError_t fill(std::span<const Stretch> stretches, std::uint64_t bits, std::si
                  cudaStream_t stream);
 
 cudaError_t map(const PixelMap& map, const Frames& frames, cudaStream_t stream);
-cudaError_t separate(const Planes& planes, const Frames& frames, cudaStream_t stream);
+cudaError_t normalize(const Planes& planes, const Frames& frames, cudaStream_t stream);
 cudaError_t crop(const Box& box, const Frames& frames, cudaStream_t stream);
 cudaError_t bin(const Binning& binning, const Frames& frames, cudaStream_t stream);
 cudaError_t count(const Selection& selection, std::uint32_t least, const Frames& frames,
                   const Counts& counts, cudaStream_t stream);
-cudaError_t gather(const Selection& selection, const SparseRoom& room, const Frames& frames,
+cudaError_t gather(const Selection& selection, const SparseLayout& room, const Frames& frames,
                    const Counts& counts, cudaStream_t stream);
 
 /// Writes the segments back to back, as float32 and times the window.

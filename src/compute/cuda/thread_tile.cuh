@@ -8,7 +8,7 @@ namespace headrace::cuda {
 /// A thread's numbers: `Groups` of `Width` neighbouring elements. Types are chosen at run time,
 /// once for all of them, so that one kernel serves every pair and has all its loads in flight.
 template <typename Number, std::uint32_t Groups, std::uint32_t Width>
-struct Hand {
+struct ThreadTile {
   /// The groups are `step` elements apart. Those from `end` on are left out.
   struct Places {
     std::uint32_t first;

@@ -66,17 +66,17 @@ void seal(std::span<std::byte> header, std::size_t payload_bytes) {
 
 class Reader final : public Format {
  public:
-  [[nodiscard]] std::unique_ptr<Format> sibling() const override {
+  [[nodiscard]] std::unique_ptr<Format> clone_for_thread() const override {
     return std::make_unique<Reader>();
   }
 
-  Verdict read(const Datagram& datagram, Reading& reading) override {
-    if (datagram.head.size() < kHeaderBytes) return Verdict::too_short;
+  ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
+    if (datagram.head.size() < kHeaderBytes) return ParseResult::too_short;
     if (const char* fault = fault_of(datagram.head, datagram.size))
-      return reading.because(Verdict::failed_check, fault);
-    reading.payload_at = kHeaderBytes;
-    reading.payload_size = kPayloadBytes;
-    return Verdict::fragment;
+      return parsed.because(ParseResult::failed_check, fault);
+    parsed.payload_at = kHeaderBytes;
+    parsed.payload_size = kPayloadBytes;
+    return ParseResult::fragment;
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {

@@ -16,61 +16,60 @@ class Reader final : public Format {
   Reader(std::uint32_t image_bytes, bool extended)
       : image_bytes_(image_bytes), extended_(extended) {}
 
-  [[nodiscard]] std::unique_ptr<Format> sibling() const override {
+  [[nodiscard]] std::unique_ptr<Format> clone_for_thread() const override {
     return std::make_unique<Reader>(*this);
   }
 
-  Verdict read(const Datagram& datagram, Reading& reading) override {
+  ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
     constexpr std::uint16_t kControlPort = 3956;
     constexpr std::uint16_t kError = 0x8000;
     const auto header = Header::of(datagram.head);
     if (!header || datagram.port == kControlPort || (header->status & kError) != 0)
-      return reading.because(Verdict::filtered, "it is no GVSP data packet");
+      return parsed.because(ParseResult::filtered, "it is no GVSP data packet");
     if (const auto image = header->image(datagram.head); image && image_bytes_ != 0) {
       shared_->announced = image->bytes;
       if (image->bytes != image_bytes_) {
-        return reading.because(Verdict::failed_check,
-                               "the camera announces {} lines of {} pixels in {} bytes, which "
-                               "frame.shape and frame.dtype must match",
-                               image->height, image->width, image->bytes);
+        return parsed.because(ParseResult::failed_check,
+                              "the camera announces {} lines of {} pixels in {} bytes, which "
+                              "frame.shape and frame.dtype must match",
+                              image->height, image->width, image->bytes);
       }
     }
     if (header->kind != kData || header->packet == 0 || header->block == 0)
-      return reading.because(Verdict::filtered, "it is no GVSP data packet");
-    reading.values[kBlock] = header->block;
-    reading.values[kPacket] = header->packet;
-    reading.values[kStatus] = header->status;
-    reading.payload_at = header->bytes;
-    reading.payload_size = datagram.size - header->bytes;
-    return reading.payload_size > 0 ? Verdict::fragment : Verdict::too_short;
+      return parsed.because(ParseResult::filtered, "it is no GVSP data packet");
+    parsed.values[kBlock] = header->block;
+    parsed.values[kPacket] = header->packet;
+    parsed.values[kStatus] = header->status;
+    parsed.payload_at = header->bytes;
+    parsed.payload_size = datagram.size - header->bytes;
+    return parsed.payload_size > 0 ? ParseResult::fragment : ParseResult::too_short;
   }
 
-  Verdict follow(Reading& reading) override {
-    const std::uint64_t before = reading.values[kPacket] - 1;
-    const auto size = static_cast<std::uint32_t>(reading.payload_size);
+  ParseResult follow(ParsedHeader& parsed) override {
+    const std::uint64_t before = parsed.values[kPacket] - 1;
+    const auto size = static_cast<std::uint32_t>(parsed.payload_size);
     const std::uint32_t full = full_size(before, size);
-    const std::uint64_t offset = reading.values[kOffset] = before * full;
-    if (image_bytes_ == 0 && full != 0) return Verdict::fragment;
+    const std::uint64_t offset = parsed.values[kOffset] = before * full;
+    if (image_bytes_ == 0 && full != 0) return ParseResult::fragment;
     if (full == 0) {
-      return reading.because(Verdict::filtered,
-                             "it may be an image's last packet, and no full one has come yet");
+      return parsed.because(ParseResult::filtered,
+                            "it may be an image's last packet, and no full one has come yet");
     }
     const std::uint64_t announced = shared_->announced.load(std::memory_order_relaxed);
     if (announced != 0 && announced != image_bytes_) {
-      return reading.because(Verdict::failed_check, "its image has {} bytes, and a frame has {}",
-                             announced, image_bytes_);
+      return parsed.because(ParseResult::failed_check, "its image has {} bytes, and a frame has {}",
+                            announced, image_bytes_);
     }
     if (offset + size > image_bytes_ && offset < image_bytes_) {
-      reading.payload_size = image_bytes_ - offset;  // Padding or chunk data follows.
+      parsed.payload_size = image_bytes_ - offset;  // Padding or chunk data follows.
     } else if (offset >= image_bytes_ && announced != 0) {
-      return reading.because(Verdict::filtered, "it follows the image");
+      return parsed.because(ParseResult::filtered, "it follows the image");
     } else if (size < full && offset + size < image_bytes_) {
-      return reading.because(
-          Verdict::failed_check,
-          "it ends an image of {} bytes, but frame.shape and frame.dtype make {}", offset + size,
-          image_bytes_);
+      return parsed.because(ParseResult::failed_check,
+                            "it ends an image of {} bytes, but frame.shape and frame.dtype make {}",
+                            offset + size, image_bytes_);
     }
-    return Verdict::fragment;
+    return ParseResult::fragment;
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {

@@ -22,51 +22,52 @@ class Reader final : public Format {
   Reader(std::uint32_t line_bytes, std::uint32_t lines, PixelGroup group)
       : line_bytes_(line_bytes), lines_(lines), group_(group) {}
 
-  [[nodiscard]] std::unique_ptr<Format> sibling() const override {
+  [[nodiscard]] std::unique_ptr<Format> clone_for_thread() const override {
     return std::make_unique<Reader>(*this);
   }
 
-  Verdict read(const Datagram& datagram, Reading& reading) override {
+  ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
     if (!Header::is_media(datagram.head))
-      return reading.because(Verdict::filtered, "it is no RTP media packet");
+      return parsed.because(ParseResult::filtered, "it is no RTP media packet");
     const auto header = Header::of(datagram.head);
-    if (!header) return Verdict::too_short;
+    if (!header) return ParseResult::too_short;
     header_ = *header;
-    reading.values[kTimestamp] = header_.timestamp;
-    reading.values[kSsrc] = header_.ssrc;
-    reading.values[kPayloadType] = header_.payload_type;
-    reading.values[kSequence] = header_.sequence;
-    reading.values[kMarker] = header_.marker ? 1 : 0;
-    reading.values[kField] = header_[0].second_field ? 1 : 0;
-    reading.payload_at = header_.bytes;
-    return Verdict::fragment;
+    parsed.values[kTimestamp] = header_.timestamp;
+    parsed.values[kSsrc] = header_.ssrc;
+    parsed.values[kPayloadType] = header_.payload_type;
+    parsed.values[kSequence] = header_.sequence;
+    parsed.values[kMarker] = header_.marker ? 1 : 0;
+    parsed.values[kField] = header_[0].second_field ? 1 : 0;
+    parsed.payload_at = header_.bytes;
+    return ParseResult::fragment;
   }
 
-  Verdict follow(Reading& reading) override {
-    auto& places = reading.segments;
+  ParseResult follow(ParsedHeader& parsed) override {
+    auto& places = parsed.segments;
     places.clear();
-    reading.payload_size = 0;
+    parsed.payload_size = 0;
     for (std::size_t i = 0; i < header_.count(); ++i) {
       const Segment segment = header_[i];
       const std::uint32_t start = segment.pixel / group_.pixels * group_.bytes;
       if (segment.line >= lines_ || start + segment.size > line_bytes_ ||
           segment.pixel % group_.pixels != 0) {
-        return reading.because(Verdict::outside_frame,
-                               "it has {} bytes for line {} from pixel {}, which a frame lacks; "
-                               "check frame.shape and layout.pgroup",
-                               segment.size, segment.line, segment.pixel);
+        return parsed.because(ParseResult::outside_frame,
+                              "it has {} bytes for line {} from pixel {}, which a frame lacks; "
+                              "check frame.shape and layout.pgroup",
+                              segment.size, segment.line, segment.pixel);
       }
       const std::uint32_t position = segment.line * line_bytes_ + start;
-      reading.payload_size += segment.size;
+      parsed.payload_size += segment.size;
       if (!places.empty() && places.back().position + places.back().size == position) {
         places.back().size += segment.size;
       } else if (segment.size > 0) {
         places.push_back({segment.size, position});
       }
     }
-    if (places.size() <= Reading::kMaxSegments) return Verdict::fragment;
-    return reading.because(Verdict::failed_check, "it fills {} separate places, and {} is the most",
-                           places.size(), Reading::kMaxSegments);
+    if (places.size() <= ParsedHeader::kMaxSegments) return ParseResult::fragment;
+    return parsed.because(ParseResult::failed_check,
+                          "it fills {} separate places, and {} is the most", places.size(),
+                          ParsedHeader::kMaxSegments);
   }
 
   /// An even share of a line, or whole lines.

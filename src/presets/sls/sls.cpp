@@ -21,41 +21,41 @@ class Reader final : public Format {
   Reader(std::uint32_t part_bytes, const SlsOptions& options, bool one_part)
       : part_bytes_(part_bytes), options_(options), one_part_(one_part) {}
 
-  [[nodiscard]] std::unique_ptr<Format> sibling() const override {
+  [[nodiscard]] std::unique_ptr<Format> clone_for_thread() const override {
     return std::make_unique<Reader>(*this);
   }
 
-  Verdict read(const Datagram& datagram, Reading& reading) override {
-    if (datagram.size <= kHeaderBytes) return Verdict::too_short;
-    reading.payload_at = kHeaderBytes;
-    reading.payload_size = datagram.size - kHeaderBytes;
+  ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
+    if (datagram.size <= kHeaderBytes) return ParseResult::too_short;
+    parsed.payload_at = kHeaderBytes;
+    parsed.payload_size = datagram.size - kHeaderBytes;
     packet_ = load<std::uint32_t>(&datagram.head[kPacketAt]);
     row_ = load<std::uint16_t>(&datagram.head[kRowAt]);
     column_ = load<std::uint16_t>(&datagram.head[kColumnAt]);
-    reading.values[kOffset] =
+    parsed.values[kOffset] =
         std::uint64_t{packet_ - options_.first_packet} * (datagram.size - kHeaderBytes);
-    return Verdict::fragment;
+    return ParseResult::fragment;
   }
 
   /// Such bytes could lie inside the frame, in another part's place.
-  Verdict follow(Reading& reading) override {
+  ParseResult follow(ParsedHeader& parsed) override {
     if (one_part_ && !is_first_part()) {
-      return reading.because(Verdict::failed_check,
-                             "it is from a second part, in row {} and column {}; join the parts "
-                             "with layout.parts, or choose one with layout.accept",
-                             row_, column_);
+      return parsed.because(ParseResult::failed_check,
+                            "it is from a second part, in row {} and column {}; join the parts "
+                            "with layout.parts, or choose one with layout.accept",
+                            row_, column_);
     }
     if (options_.rows > 0 && column_ >= options_.columns) {
-      return reading.because(Verdict::failed_check,
-                             "it is from column {}, but layout.parts has {} columns", column_,
-                             options_.columns);
+      return parsed.because(ParseResult::failed_check,
+                            "it is from column {}, but layout.parts has {} columns", column_,
+                            options_.columns);
     }
-    if (part_bytes_ == 0 || reading.values[kOffset] + reading.payload_size <= part_bytes_)
-      return Verdict::fragment;
-    return reading.because(Verdict::outside_frame,
-                           "packet {} lies outside a part of {} bytes that starts with packet {}; "
-                           "check frame.shape, layout.parts and layout.first_packet",
-                           packet_, part_bytes_, options_.first_packet);
+    if (part_bytes_ == 0 || parsed.values[kOffset] + parsed.payload_size <= part_bytes_)
+      return ParseResult::fragment;
+    return parsed.because(ParseResult::outside_frame,
+                          "packet {} lies outside a part of {} bytes that starts with packet {}; "
+                          "check frame.shape, layout.parts and layout.first_packet",
+                          packet_, part_bytes_, options_.first_packet);
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {

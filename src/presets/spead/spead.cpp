@@ -36,18 +36,18 @@ class Reader final : public Format {
     remembered_values_.resize(kHeapsRemembered * wanted_.size());
   }
 
-  [[nodiscard]] std::unique_ptr<Format> sibling() const override {
+  [[nodiscard]] std::unique_ptr<Format> clone_for_thread() const override {
     return std::make_unique<Reader>(*this);
   }
 
-  Verdict read(const Datagram& datagram, Reading& reading) override {
+  ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
     const auto header = Header::of(datagram.head);
     if (!header || header->count() > kMaxItems) {
-      return reading.because(Verdict::failed_check,
-                             "it has no SPEAD header of up to {} items; is layout.preset right?",
-                             kMaxItems);
+      return parsed.because(ParseResult::failed_check,
+                            "it has no SPEAD header of up to {} items; is layout.preset right?",
+                            kMaxItems);
     }
-    FieldValues& values = reading.values;
+    FieldValues& values = parsed.values;
     std::array<std::uint64_t, kControl + 1> standard{};
     standard.fill(kAbsent);
     for (const Wanted& wanted : wanted_) values[wanted.field] = kAbsent;
@@ -64,14 +64,14 @@ class Reader final : public Format {
     const std::uint64_t offset = standard[kHeapOffset];
     const std::uint64_t size = standard[kPayloadLength];
     if (standard[kCounter] == kAbsent || offset == kAbsent || size == kAbsent) {
-      return reading.because(Verdict::failed_check,
-                             "it lacks its heap's counter, its offset or its length");
+      return parsed.because(ParseResult::failed_check,
+                            "it lacks its heap's counter, its offset or its length");
     }
     values[kHeap] = standard[kCounter];
     values[kLength] = standard[kHeapLength] == kAbsent ? 0 : standard[kHeapLength];
-    reading.payload_at = header->bytes();
-    reading.payload_size = size;
-    if (header->bytes() + size > datagram.size) return Verdict::too_short;
+    parsed.payload_at = header->bytes();
+    parsed.payload_size = size;
+    if (header->bytes() + size > datagram.size) return ParseResult::too_short;
 
     const bool all_known = lists_items || (offset == 0 && standard[kControl] != kAbsent);
     const Heap& heap = recall(*header, all_known, values);
@@ -79,37 +79,38 @@ class Reader final : public Format {
     const bool endless = data.size > kAbsent / 2;
     if (endless) data.size = heap_bytes_;
     if (data.size == 0) {
-      return reading.because(
-          counts_heaps_ && wanted_.empty() ? Verdict::no_frame : Verdict::filtered,
+      return parsed.because(
+          counts_heaps_ && wanted_.empty() ? ParseResult::no_frame : ParseResult::filtered,
           "its heap has no data item");
     }
     if (endless && offset + size > data.start + heap_bytes_) {
-      return reading.because(Verdict::failed_check,
-                             "its heap has more data than the {} bytes that the frame has room "
-                             "for; check frame.shape and layout.item",
-                             heap_bytes_);
+      return parsed.because(ParseResult::failed_check,
+                            "its heap has more data than the {} bytes that the frame has room "
+                            "for; check frame.shape and layout.item",
+                            heap_bytes_);
     }
     const std::uint64_t begin = std::max(offset, data.start);
     const std::uint64_t end = std::min(offset + size, data.start + data.size);
-    if (begin >= end) return reading.because(Verdict::filtered, "it has none of its heap's data");
+    if (begin >= end)
+      return parsed.because(ParseResult::filtered, "it has none of its heap's data");
     // The first byte waits for the list, so that no frame is complete on a guess alone.
     if (heap.basis >= Basis::unknown || (heap.basis == Basis::guessed && begin == data.start))
-      return reading.because(Verdict::failed_check,
-                             "the packet that lists its heap's items was lost, or came too late");
+      return parsed.because(ParseResult::failed_check,
+                            "the packet that lists its heap's items was lost, or came too late");
     values[kOffset] = begin - data.start;
-    reading.payload_at += begin - offset;
-    reading.payload_size = end - begin;
+    parsed.payload_at += begin - offset;
+    parsed.payload_size = end - begin;
     data_bytes_ = data.size;
-    return require_items(reading);
+    return require_items(parsed);
   }
 
-  Verdict follow(Reading& reading) override {
+  ParseResult follow(ParsedHeader& parsed) override {
     if (data_bytes_ == heap_bytes_ || (!whole_frames_ && data_bytes_ < heap_bytes_))
-      return Verdict::fragment;
-    return reading.because(Verdict::failed_check,
-                           "its heap has {} bytes of data, but the frame has room for {}; check "
-                           "frame.shape, frame.dtype, layout.position and layout.item",
-                           data_bytes_, heap_bytes_);
+      return ParseResult::fragment;
+    return parsed.because(ParseResult::failed_check,
+                          "its heap has {} bytes of data, but the frame has room for {}; check "
+                          "frame.shape, frame.dtype, layout.position and layout.item",
+                          data_bytes_, heap_bytes_);
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
@@ -209,17 +210,17 @@ class Reader final : public Format {
     return heap;
   }
 
-  Verdict require_items(Reading& reading) const {
+  ParseResult require_items(ParsedHeader& parsed) const {
     for (const Wanted& wanted : wanted_) {
-      if (reading.values[wanted.field] != kAbsent) continue;
+      if (parsed.values[wanted.field] != kAbsent) continue;
       if (needed_[wanted.field]) {
-        return reading.because(Verdict::failed_check,
-                               "neither it nor an earlier packet of its heap has the item {:#x}",
-                               wanted.id);
+        return parsed.because(ParseResult::failed_check,
+                              "neither it nor an earlier packet of its heap has the item {:#x}",
+                              wanted.id);
       }
-      reading.values[wanted.field] = 0;
+      parsed.values[wanted.field] = 0;
     }
-    return Verdict::fragment;
+    return ParseResult::fragment;
   }
 
   std::optional<std::uint64_t> item_;

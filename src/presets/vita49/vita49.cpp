@@ -33,58 +33,59 @@ class Reader final : public Format {
         tells_streams_apart_(spec.counts == Numbering::Counts::frames),
         chooses_type_(std::ranges::count(spec.accept, kType, &LayoutSpec::Accept::field) > 0) {}
 
-  [[nodiscard]] std::unique_ptr<Format> sibling() const override {
+  [[nodiscard]] std::unique_ptr<Format> clone_for_thread() const override {
     return std::make_unique<Reader>(*this);
   }
 
-  Verdict read(const Datagram& datagram, Reading& reading) override {
+  ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
     const auto header = Header::of(datagram.head);
-    if (!header) return Verdict::too_short;
+    if (!header) return ParseResult::too_short;
     // Extension data has a count of its own.
     if (!header->is_data() || (header->type >= 2 && !chooses_type_))
-      return reading.because(
-          Verdict::filtered,
+      return parsed.because(
+          ParseResult::filtered,
           "it is no VITA signal data; extension data takes layout.accept: {{type: 3}}");
     // An Ethernet frame may be padded.
     if (header->packet_bytes > datagram.size || header->packet_bytes + 64 < datagram.size) {
-      return reading.because(Verdict::failed_check,
-                             "its VITA header says {} bytes; is layout.preset right?",
-                             header->packet_bytes);
+      return parsed.because(ParseResult::failed_check,
+                            "its VITA header says {} bytes; is layout.preset right?",
+                            header->packet_bytes);
     }
     header_ = *header;
-    FieldValues& values = reading.values;
+    FieldValues& values = parsed.values;
     values[kStreamId] = header_.stream_id;
     values[kType] = header_.type;
     values[kCount] = header_.count;
     values[kClassId] = header_.class_id;
     values[kSeconds] = header_.seconds.value_or(0);
     values[kFraction] = header_.fraction;
-    reading.payload_at = header_.bytes;
-    reading.payload_size = Wide{header_.packet_bytes} - header_.bytes - header_.trailer_bytes;
-    return reading.payload_size > 0 ? Verdict::fragment : Verdict::too_short;
+    parsed.payload_at = header_.bytes;
+    parsed.payload_size = Wide{header_.packet_bytes} - header_.bytes - header_.trailer_bytes;
+    return parsed.payload_size > 0 ? ParseResult::fragment : ParseResult::too_short;
   }
 
-  Verdict follow(Reading& reading) override {
+  ParseResult follow(ParsedHeader& parsed) override {
     const auto listed = std::ranges::find(streams_, header_.stream_id);
     if (!streams_.empty() && listed == streams_.end()) {
-      return reading.because(Verdict::filtered, "layout.streams lacks its stream id, {}",
-                             header_.stream_id);
+      return parsed.because(ParseResult::filtered, "layout.streams lacks its stream id, {}",
+                            header_.stream_id);
     }
-    if (const Verdict verdict = count(reading); verdict != Verdict::fragment || streams_.empty())
-      return verdict;
-    const auto size = static_cast<std::uint64_t>(reading.payload_size);
+    if (const ParseResult result = count(parsed);
+        result != ParseResult::fragment || streams_.empty())
+      return result;
+    const auto size = static_cast<std::uint64_t>(parsed.payload_size);
     if (part_bytes_ % size != 0) {
-      return reading.because(Verdict::failed_check,
-                             "a stream's part of the frame ({} bytes) must be a whole number of "
-                             "its payloads ({}); change frame.shape",
-                             part_bytes_, size);
+      return parsed.because(ParseResult::failed_check,
+                            "a stream's part of the frame ({} bytes) must be a whole number of "
+                            "its payloads ({}); change frame.shape",
+                            part_bytes_, size);
     }
-    const Wide byte = Wide{static_cast<std::int64_t>(reading.values[kSequence])} * size;
+    const Wide byte = Wide{static_cast<std::int64_t>(parsed.values[kSequence])} * size;
     const Wide frame = floor_divide(byte, part_bytes_);
-    reading.values[kFrame] = static_cast<std::uint64_t>(frame);
-    reading.values[kOffset] =
+    parsed.values[kFrame] = static_cast<std::uint64_t>(frame);
+    parsed.values[kOffset] =
         static_cast<std::uint64_t>(byte + (listed - streams_.begin() - frame) * part_bytes_);
-    return Verdict::fragment;
+    return ParseResult::fragment;
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
@@ -120,7 +121,7 @@ class Reader final : public Format {
     std::uint32_t first_stream = 0;
   };
 
-  Verdict count(Reading& reading) {
+  ParseResult count(ParsedHeader& parsed) {
     const std::scoped_lock lock(shared_->mutex);
     auto& counters = shared_->counters;
     auto counter = counters.find(header_.stream_id);
@@ -129,11 +130,11 @@ class Reader final : public Format {
       counter = counters.emplace(header_.stream_id, Counter()).first;
     } else if (counter == counters.end()) {
       if ((streams_.empty() && !tells_streams_apart_) || counters.size() == kMaxStreams) {
-        return reading.because(Verdict::failed_check,
-                               "its stream id is {1}, and the first was {0}. Choose one with "
-                               "layout.accept: {{stream_id: {1}}}, or join them with "
-                               "layout.streams: [{0}, {1}]",
-                               shared_->first_stream, header_.stream_id);
+        return parsed.because(ParseResult::failed_check,
+                              "its stream id is {1}, and the first was {0}. Choose one with "
+                              "layout.accept: {{stream_id: {1}}}, or join them with "
+                              "layout.streams: [{0}, {1}]",
+                              shared_->first_stream, header_.stream_id);
       }
       if (!streams_.empty() && header_.fraction_kind == Fraction::none) {
         log::warn(
@@ -142,11 +143,12 @@ class Reader final : public Format {
             header_.stream_id);
       }
       const auto first = counters.at(shared_->first_stream).number_beside(header_);
-      if (!first) return reading.because(Verdict::filtered, "the streams' rate is not known yet");
+      if (!first)
+        return parsed.because(ParseResult::filtered, "the streams' rate is not known yet");
       counter = counters.emplace(header_.stream_id, Counter(*first)).first;
     }
-    reading.values[kSequence] = static_cast<std::uint64_t>(counter->second.number(header_));
-    return Verdict::fragment;
+    parsed.values[kSequence] = static_cast<std::uint64_t>(counter->second.number(header_));
+    return ParseResult::fragment;
   }
 
   std::vector<std::uint32_t> streams_;

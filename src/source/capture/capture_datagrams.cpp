@@ -7,15 +7,15 @@ namespace headrace {
 CaptureDatagrams::CaptureDatagrams(const std::filesystem::path& path, PacketFilter filter,
                                    const std::atomic<bool>* stop)
     : file_(path, stop),
-      sieve_(std::move(filter), file_.name(),
-             " (its snap length), so such packets count as malformed; record with `tcpdump -s 0`") {
-}
+      selector_(
+          std::move(filter), file_.name(),
+          " (its snap length), so such packets count as malformed; record with `tcpdump -s 0`") {}
 
 bool CaptureDatagrams::step() {
   datagram_.reset();
   const auto record = file_.next();
   if (!record) {
-    sieve_.give_up_before(Time::max());
+    selector_.give_up_before(Time::max());
     return false;
   }
   record_ = *record;
@@ -28,7 +28,7 @@ bool CaptureDatagrams::step() {
   }
   const auto size = static_cast<std::uint32_t>(record_.bytes.size());
   if (const auto payload =
-          sieve_.sift({record_.bytes, size, record_.wire_bytes, record_.time}, found_)) {
+          selector_.select({record_.bytes, size, record_.wire_bytes, record_.time}, found_)) {
     found_ = payload->found;
     const Bytes whole = payload->joined.empty() ? record_.bytes : payload->joined;
     datagram_.emplace(whole.subspan(found_.at, found_.size), record_.time, found_.port);
@@ -36,8 +36,8 @@ bool CaptureDatagrams::step() {
   return true;
 }
 
-std::string CaptureDatagrams::why_nothing() const {
-  return file_.records() == 0 ? file_.name() + " has no packets" : sieve_.why_nothing();
+std::string CaptureDatagrams::silence_hint() const {
+  return file_.records() == 0 ? file_.name() + " has no packets" : selector_.silence_hint();
 }
 
 }  // namespace headrace

@@ -23,13 +23,13 @@ class CaptureDatagrams {
   [[nodiscard]] const Dissected& found() const { return found_; }
   [[nodiscard]] const std::optional<Datagram>& datagram() const { return datagram_; }
 
-  [[nodiscard]] Sieve& sieve() { return sieve_; }
+  [[nodiscard]] PacketSelector& selector() { return selector_; }
   [[nodiscard]] const CaptureFile& file() const { return file_; }
-  [[nodiscard]] std::string why_nothing() const;
+  [[nodiscard]] std::string silence_hint() const;
 
  private:
   CaptureFile file_;
-  Sieve sieve_;
+  PacketSelector selector_;
   CaptureRecord record_;
   Dissected found_;
   std::optional<Datagram> datagram_;

@@ -33,13 +33,13 @@ class CaptureFeed final : public Feed {
       used += round_up<std::size_t>(datagram->size + 1, 16);
     }
     ring().commit(used);
-    burst.turned_away += capture_.sieve().take_counts();
+    burst.dropped += capture_.selector().take_counts();
     return more;
   }
 
   [[nodiscard]] Pace pace() const override { return Pace::recorded; }
   [[nodiscard]] std::string name() const override { return capture_.file().name(); }
-  [[nodiscard]] std::string why_nothing() const override { return capture_.why_nothing(); }
+  [[nodiscard]] std::string silence_hint() const override { return capture_.silence_hint(); }
 
  private:
   static constexpr std::size_t kBurstBytes = kMiB;

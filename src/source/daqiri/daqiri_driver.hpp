@@ -60,7 +60,7 @@ class DaqiriDriver {
 
   /// Appends the packets of a burst and returns it; null if there is none. `status` is 0 unless
   /// DAQIRI has failed.
-  virtual void* take(int port, int queue, std::size_t segments, std::vector<LentPacket>& packets,
+  virtual void* take(int port, int queue, std::size_t segments, std::vector<QueuedPacket>& packets,
                      int& status) = 0;
   virtual void free(void* burst) = 0;
 };

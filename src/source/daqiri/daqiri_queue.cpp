@@ -29,7 +29,7 @@ class DaqiriSession {
 
   void start() {
     if (started_) return;
-    const Confinement undo(allowed_cores());  // DPDK binds its caller to `master_core`.
+    const ScopedAffinity undo(allowed_cores());  // DPDK binds its caller to `master_core`.
     started_ = driver_.start(file_);
     if (!started_) {
       reject("DAQIRI cannot start with {}; its own words are above. A process can run it only once",
@@ -73,15 +73,15 @@ class DaqiriQueue final : public PacketQueue {
                  .payloads_of = interface.port,
                  .buffers = kSocketBytesHeld / cut_at_,
                  .linger = kSocketBatch * kSocketTimeout + 20ms,
-                 .cure_for_silence = "check the sender's destination, and any firewall"};
+                 .fix_for_silence = "check the sender's destination, and any firewall"};
       return;
     }
-    traits_ = {.name = fmt::format("{}#{}", interface.name, queue.id),
-               .buffers = ~std::size_t{0},
-               .linger = queue.linger.value_or(0ms) + 1ms,
-               .cure_for_copies = "give its last memory region the kind host_pinned or device",
-               .cure_for_silence =
-                   "check the flows and the queue's timeout_us in " + source.file.string()};
+    traits_ = {
+        .name = fmt::format("{}#{}", interface.name, queue.id),
+        .buffers = ~std::size_t{0},
+        .linger = queue.linger.value_or(0ms) + 1ms,
+        .fix_for_copies = "give its last memory region the kind host_pinned or device",
+        .fix_for_silence = "check the flows and the queue's timeout_us in " + source.file.string()};
     segments_ = queue.segments.size();
     for (std::size_t i = 0; i < segments_; ++i) {
       traits_.memory[i] = queue.segments[i].memory;
@@ -107,7 +107,7 @@ class DaqiriQueue final : public PacketQueue {
     if (address_) tune_socket(*address_);
   }
 
-  Loan take(std::vector<LentPacket>& packets) override {
+  Loan take(std::vector<QueuedPacket>& packets) override {
     constexpr std::size_t kEnough = 256;
     std::shared_ptr<Bursts> taken;
     int status = 0;
@@ -123,7 +123,7 @@ class DaqiriQueue final : public PacketQueue {
     if (status != 0) fail("DAQIRI cannot read {}: its status is {}", traits_.name, status);
     if (!taken) return {};
     last_taken_ = now();
-    if (cut_at_ != 0 && std::ranges::count(packets, cut_at_, &LentPacket::size) > 0) {
+    if (cut_at_ != 0 && std::ranges::count(packets, cut_at_, &QueuedPacket::size) > 0) {
       log::warn(
           "a datagram fills all {} bytes of DAQIRI's buffer for {}, so it may have been cut; set "
           "max_payload_size above the longest",

@@ -55,7 +55,7 @@ void choose_queues(const Setting& listed, Interface& interface) {
 }  // namespace
 
 DaqiriSource read_daqiri(const Setting& source, const std::filesystem::path& folder) {
-  DaqiriDriver* const driver = source.find("type")->blame([] { return &daqiri_driver(); });
+  DaqiriDriver* const driver = source.find("type")->with_location([] { return &daqiri_driver(); });
   const Setting& file = source.require("config", "daqiri.yaml");
   DaqiriSource daqiri{folder / file.text()};
   if (std::error_code ignored; !std::filesystem::is_regular_file(daqiri.file, ignored))

@@ -42,7 +42,7 @@ class Driver final : public DaqiriDriver {
   void log_only_errors() override { daqiri::set_log_level(daqiri::LogSeverity::ERROR); }
   int port_of(const std::string& interface) override { return daqiri::get_port_id(interface); }
 
-  void* take(int port, int queue, std::size_t segments, std::vector<LentPacket>& packets,
+  void* take(int port, int queue, std::size_t segments, std::vector<QueuedPacket>& packets,
              int& status) override {
     daqiri::BurstParams* burst = nullptr;
     const Status result = daqiri::get_rx_burst(&burst, port, queue);
@@ -51,7 +51,7 @@ class Driver final : public DaqiriDriver {
     status = empty ? 0 : static_cast<int>(result);
     if (result != Status::SUCCESS || burst == nullptr) return nullptr;
     for (int i = 0; i < daqiri::get_num_packets(burst); ++i) {
-      LentPacket& packet = packets.emplace_back();
+      QueuedPacket& packet = packets.emplace_back();
       for (int segment = 0; segment < static_cast<int>(segments); ++segment) {
         // A short packet has no second segment, and DPDK's engine would follow a null pointer.
         if (segment > 0 && (burst->pkts[segment] == nullptr || burst->pkts[segment][i] == nullptr))

@@ -94,7 +94,7 @@ class Tap {
       group = kMode | (group & 0xffffU);
     }
     attach(sockets_.front(), SOL_PACKET, PACKET_FANOUT_DATA,
-           deal_program(source_.filter, source_.deals_by_port()));
+           deal_program(source_.filter, source_.fans_out_by_port()));
   }
 
   EthernetSource source_;
@@ -133,14 +133,14 @@ class EthernetQueue final : public PacketQueue {
       ring_ = gpu::pin(ring_, bytes);
       traits_.memory[0] = MemoryKind::pinned;
     } catch (const Error& error) {
-      traits_.cure_for_copies = fmt::format("{}. A udp source may be faster here", error.what());
+      traits_.fix_for_copies = fmt::format("{}. A udp source may be faster here", error.what());
     }
   }
 
   [[nodiscard]] const Traits& traits() const override { return traits_; }
   void open() override { tap_->open(); }
 
-  Loan take(std::vector<LentPacket>& packets) override {
+  Loan take(std::vector<QueuedPacket>& packets) override {
     std::byte* const block = ring_.get() + next_ * kBlockBytes;
     tpacket_hdr_v1& contents = reinterpret_cast<tpacket_block_desc*>(block)->hdr.bh1;
     const std::atomic_ref status(contents.block_status);
@@ -183,8 +183,8 @@ class EthernetQueue final : public PacketQueue {
   }
 
  private:
-  [[nodiscard]] LentPacket describe(const tpacket3_hdr& header, const std::byte* frame) const {
-    LentPacket packet{{Bytes(frame, header.tp_snaplen)}, header.tp_len};
+  [[nodiscard]] QueuedPacket describe(const tpacket3_hdr& header, const std::byte* frame) const {
+    QueuedPacket packet{{Bytes(frame, header.tp_snaplen)}, header.tp_len};
     if ((header.tp_status & TP_STATUS_VLAN_VALID) != 0)
       packet.stripped_vlan = header.hv1.tp_vlan_tci & 0xfffU;
     if (has_offload_header_) {
@@ -219,10 +219,10 @@ std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetSou
         .buffers = ring_bytes / kBlockBytes,
         .min_worth_holding = kBlockBytes / 4,
         .linger = 25ms,  // The kernel's timer may tick only 100 times a second.
-        .cure_for_silence = fmt::format("check source.port, source.ethertype and the MTU against: "
-                                        "sudo tcpdump -i {} -c 1000 -w - | "
-                                        "headrace inspect -",
-                                        source.interface)};
+        .fix_for_silence = fmt::format("check source.port, source.ethertype and the MTU against: "
+                                       "sudo tcpdump -i {} -c 1000 -w - | "
+                                       "headrace inspect -",
+                                       source.interface)};
     queues.push_back(std::make_unique<EthernetQueue>(tap, index, std::move(traits), pin));
   }
   return queues;

@@ -16,7 +16,7 @@ struct EthernetSource {
   bool promiscuous = true;
 
   /// Otherwise packets are dealt over the threads at random.
-  [[nodiscard]] bool deals_by_port() const { return filter.ports.size() >= threads; }
+  [[nodiscard]] bool fans_out_by_port() const { return filter.ports.size() >= threads; }
 };
 
 /// An AF_PACKET ring for each thread. With `pin`, the current GPU can read them. Throws

@@ -28,7 +28,7 @@ class GeneratorFeed final : public Feed {
   bool has_room() override { return ring().reserve(burst_size() * stride_) != nullptr; }
   bool read(Burst& burst) override;
 
-  [[nodiscard]] Pace pace() const override { return Pace::patient; }
+  [[nodiscard]] Pace pace() const override { return Pace::blocking; }
   [[nodiscard]] std::string name() const override { return "generator " + std::to_string(index_); }
 
  private:

@@ -14,7 +14,7 @@
 
 namespace headrace {
 
-struct LentPacket {
+struct QueuedPacket {
   /// The second is empty unless headers and data are split. Either may be device memory.
   std::array<Bytes, 2> segments;
   std::uint32_t wire_bytes = 0;  ///< 0 unless it was cut.
@@ -40,8 +40,8 @@ class PacketQueue {
     /// The longest that a packet waits before it can be taken.
     Duration linger{};
     /// What to do if payloads cannot be read where they lie. Empty if nothing can be done.
-    std::string cure_for_copies;
-    std::string cure_for_silence;
+    std::string fix_for_copies;
+    std::string fix_for_silence;
   };
   /// The buffers go back when it is destroyed.
   struct Loan {
@@ -54,7 +54,7 @@ class PacketQueue {
   [[nodiscard]] virtual const Traits& traits() const = 0;
   virtual void open() = 0;
   /// Appends packets, without waiting. The loan has no buffers if there are none.
-  virtual Loan take(std::vector<LentPacket>& packets) = 0;
+  virtual Loan take(std::vector<QueuedPacket>& packets) = 0;
   /// May return before there is a packet.
   virtual void wait(Duration timeout) = 0;
   /// Since the last call: packets dropped for want of a buffer here, and before they came here.

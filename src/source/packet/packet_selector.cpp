@@ -8,13 +8,13 @@
 
 namespace headrace {
 
-Sieve::Sieve(PacketFilter filter, std::string origin, std::string cure_for_cuts)
+PacketSelector::PacketSelector(PacketFilter filter, std::string origin, std::string fix_for_cuts)
     : filter_(std::move(filter)),
       origin_(std::move(origin)),
-      cure_for_cuts_(std::move(cure_for_cuts)),
+      fix_for_cuts_(std::move(fix_for_cuts)),
       defragmenter_([this](std::uint16_t port) { count_unjoined(port); }) {}
 
-std::optional<Sieve::Payload> Sieve::sift(const Frame& frame, Dissected found) {
+std::optional<PacketSelector::Payload> PacketSelector::select(const Frame& frame, Dissected found) {
   using Kind = Dissected::Kind;
   ++frames_;
   if (found.kind == Kind::not_ip) other_type_ = found.ether_type;
@@ -31,7 +31,8 @@ std::optional<Sieve::Payload> Sieve::sift(const Frame& frame, Dissected found) {
   return std::nullopt;
 }
 
-std::optional<Sieve::Payload> Sieve::join(const Frame& frame, const Dissected& piece) {
+std::optional<PacketSelector::Payload> PacketSelector::join(const Frame& frame,
+                                                            const Dissected& piece) {
   const bool cut = piece.at + piece.size > frame.size;
   // Such a datagram is counted by its first piece.
   if (cut || !wants_hosts(piece))
@@ -43,24 +44,25 @@ std::optional<Sieve::Payload> Sieve::join(const Frame& frame, const Dissected& p
   return found.kind == Dissected::Kind::datagram ? pass(frame, {found, *whole}) : std::nullopt;
 }
 
-std::optional<Sieve::Payload> Sieve::pass(const Frame& frame, const Payload& payload) {
+std::optional<PacketSelector::Payload> PacketSelector::pass(const Frame& frame,
+                                                            const Payload& payload) {
   const Dissected& found = payload.found;
   ++ports_[found.port];
   const bool wanted = wants_port(found.port) && wants_hosts(found);
   any_passed_ |= wanted;
   const bool whole = !payload.joined.empty() || found.at + found.size <= frame.size;
   if (wanted && whole && found.size <= 0xffff) return payload;
-  ++turned_away_.received;
-  ++(wanted ? turned_away_.malformed : turned_away_.filtered);
+  ++dropped_.received;
+  ++(wanted ? dropped_.malformed : dropped_.filtered);
   if (wanted && !whole) warn_of_cut(frame);
   return std::nullopt;
 }
 
-bool Sieve::wants_port(std::uint16_t port) const {
+bool PacketSelector::wants_port(std::uint16_t port) const {
   return filter_.ports.empty() || std::ranges::count(filter_.ports, port) > 0;
 }
 
-bool Sieve::wants_hosts(const Dissected& found) {
+bool PacketSelector::wants_hosts(const Dissected& found) {
   const auto refuse = [&](const auto& why) {
     if (mismatch_.empty()) mismatch_ = why();
     return false;
@@ -87,10 +89,10 @@ bool Sieve::wants_hosts(const Dissected& found) {
   return true;
 }
 
-void Sieve::count_unjoined(std::uint16_t port) {
+void PacketSelector::count_unjoined(std::uint16_t port) {
   const bool wanted = port == 0 || wants_port(port);
-  ++turned_away_.received;
-  ++(wanted ? turned_away_.malformed : turned_away_.filtered);
+  ++dropped_.received;
+  ++(wanted ? dropped_.malformed : dropped_.filtered);
   if (!wanted || std::exchange(warned_of_pieces_, true)) return;
   log::warn(
       "{} lacks pieces of a datagram that IP split; such datagrams count as malformed. Raise the "
@@ -98,18 +100,18 @@ void Sieve::count_unjoined(std::uint16_t port) {
       origin_);
 }
 
-void Sieve::warn_of_cut(const Frame& frame) {
+void PacketSelector::warn_of_cut(const Frame& frame) {
   if (std::exchange(warned_of_cut_, true)) return;
   if (frame.size < frame.wire_bytes) {
     log::warn("{} kept only {} of a packet's {} bytes{}", origin_, frame.size, frame.wire_bytes,
-              cure_for_cuts_);
+              fix_for_cuts_);
   } else {
     log::warn("{} has a datagram shorter than its UDP header says; it counts as malformed",
               origin_);
   }
 }
 
-std::string Sieve::why_nothing() const {
+std::string PacketSelector::silence_hint() const {
   if (any_passed_ || frames_ == 0) return {};
   if (!mismatch_.empty()) return mismatch_;
   if (ports_.empty()) {

@@ -23,7 +23,7 @@ struct PacketFilter {
 
 /// Finds the payloads of a stream among link-layer frames. What is of the stream's kind (UDP, or
 /// its EtherType) and does not pass is counted; other traffic is not.
-class Sieve {
+class PacketSelector {
  public:
   struct Frame {
     /// The whole of a piece; of other frames, at least their headers.
@@ -38,20 +38,20 @@ class Sieve {
     Bytes joined;
   };
 
-  /// `origin` is what messages call the source, and `cure_for_cuts` ends the one on cut frames.
-  Sieve(PacketFilter filter, std::string origin, std::string cure_for_cuts);
-  Sieve(Sieve&&) = delete;
+  /// `origin` is what messages call the source, and `fix_for_cuts` ends the one on cut frames.
+  PacketSelector(PacketFilter filter, std::string origin, std::string fix_for_cuts);
+  PacketSelector(PacketSelector&&) = delete;
 
-  std::optional<Payload> sift(const Frame& frame, Dissected found);
+  std::optional<Payload> select(const Frame& frame, Dissected found);
   /// Counts the datagrams whose pieces have waited since before `time`.
   void give_up_before(Time time) { defragmenter_.give_up_before(time); }
   /// What has not passed since the last call.
-  PacketCounts take_counts() { return std::exchange(turned_away_, {}); }
+  PacketCounts take_counts() { return std::exchange(dropped_, {}); }
 
   /// How many datagrams have gone to each port, filtered ones included.
   [[nodiscard]] const std::map<std::uint16_t, std::uint64_t>& ports() const { return ports_; }
   /// Empty if anything has passed, or no frame has come.
-  [[nodiscard]] std::string why_nothing() const;
+  [[nodiscard]] std::string silence_hint() const;
 
  private:
   [[nodiscard]] bool wants_port(std::uint16_t port) const;
@@ -63,9 +63,9 @@ class Sieve {
 
   PacketFilter filter_;
   std::string origin_;
-  std::string cure_for_cuts_;
+  std::string fix_for_cuts_;
   Defragmenter defragmenter_;
-  PacketCounts turned_away_;
+  PacketCounts dropped_;
   std::map<std::uint16_t, std::uint64_t> ports_;
   std::string mismatch_;
   std::uint16_t other_type_ = 0;

@@ -17,44 +17,44 @@ constexpr std::size_t kMaxMerged = 1024;
 
 }  // namespace
 
-LentFeed::LentFeed(std::unique_ptr<PacketQueue> queue, Options options)
+QueueFeed::QueueFeed(std::unique_ptr<PacketQueue> queue, Options options)
     : Feed(options.memory, options.ring_bytes),
       queue_(std::move(queue)),
       traits_(queue_->traits()),
       options_(std::move(options)),
-      sieve_(options_.filter, traits_.name, ", so it counts as malformed"),
+      selector_(options_.filter, traits_.name, ", so it counts as malformed"),
       head_bytes_(kLongestHeaders + options_.max_bytes_read) {}
 
-bool LentFeed::has_room() {
+bool QueueFeed::has_room() {
   for (; !held_.empty() && held_.front().ring_mark <= ring().tail(); held_.pop_front())
     held_buffers_ -= held_.front().loan.buffers;
   return held_buffers_ < traits_.buffers && ring().reserve(kMaxStagedBytes) != nullptr;
 }
 
-bool LentFeed::nearly_full() const {
+bool QueueFeed::nearly_full() const {
   return Feed::nearly_full() || held_buffers_ > traits_.buffers / 2;
 }
 
-bool LentFeed::take(Burst& burst, bool shedding) {
+bool QueueFeed::take(Burst& burst, bool shedding) {
   const Time before = now();
   if (next_ == packets_.size()) {
     packets_.clear();
     next_ = 0;
     loan_ = queue_->take(packets_);
     std::size_t bytes = 0;
-    for (const LentPacket& packet : packets_) bytes += packet.size();
+    for (const QueuedPacket& packet : packets_) bytes += packet.size();
     copies_loan_ = bytes < traits_.min_worth_holding;
   }
   if (loan_.buffers == 0 && !shedding) burst.drained = before - traits_.linger;
   held_most_ |= shedding || nearly_full();
   if (drop_check_.due(before)) {
-    count_drops(burst.turned_away);
-    sieve_.give_up_before(before - Defragmenter::kTimeout);
+    count_drops(burst.dropped);
+    selector_.give_up_before(before - Defragmenter::kTimeout);
   }
   return loan_.buffers > 0;
 }
 
-void LentFeed::count_drops(PacketCounts& counts) {
+void QueueFeed::count_drops(PacketCounts& counts) {
   const auto [full, earlier] = queue_->new_drops();
   // A queue that is full because the stages after it hold its buffers is not the kernel's fault.
   const std::uint64_t own = std::exchange(held_most_, false) ? full : 0;
@@ -63,14 +63,14 @@ void LentFeed::count_drops(PacketCounts& counts) {
   counts.no_buffer += own;
 }
 
-void LentFeed::end_loan(bool in_use) {
+void QueueFeed::end_loan(bool in_use) {
   PacketQueue::Loan loan = std::exchange(loan_, {});
   if (!in_use) return;
   held_buffers_ += loan.buffers;
   held_.push_back({ring().head(), std::move(loan)});
 }
 
-bool LentFeed::read(Burst& burst) {
+bool QueueFeed::read(Burst& burst) {
   const bool took = take(burst, false);
   if (took) {
     staged_ = ring().reserve(kMaxStagedBytes);
@@ -83,24 +83,24 @@ bool LentFeed::read(Burst& burst) {
   return wait_if_idle(took, burst);
 }
 
-bool LentFeed::shed(Burst& burst) {
+bool QueueFeed::shed(Burst& burst) {
   const bool in_use = next_ < packets_.size();
   const bool took = take(burst, true);
   for (; next_ < packets_.size(); ++next_) {
-    const LentPacket& packet = packets_[next_];
+    const QueuedPacket& packet = packets_[next_];
     const std::size_t datagrams =
         packet.merged_size == 0
             ? 1
             : divide_up<std::size_t>(headers_of(packet, packet.segments[0]).size,
                                      packet.merged_size);
-    burst.turned_away.received += datagrams;
-    burst.turned_away.no_buffer += datagrams;
+    burst.dropped.received += datagrams;
+    burst.dropped.no_buffer += datagrams;
   }
   end_loan(in_use);
   return wait_if_idle(took, burst);
 }
 
-void LentFeed::unpack(Burst& burst) {
+void QueueFeed::unpack(Burst& burst) {
   heads_.clear();
   for (std::size_t i = next_; i < packets_.size() && heads_.size() < Burst::kMaxDatagrams / 2 &&
                               staged_bytes_ < kMaxStagedBytes / 4;
@@ -119,7 +119,7 @@ void LentFeed::unpack(Burst& burst) {
   gather();
 }
 
-Dissected LentFeed::headers_of(const LentPacket& packet, Bytes head) const {
+Dissected QueueFeed::headers_of(const QueuedPacket& packet, Bytes head) const {
   if (traits_.payloads_of) {
     return {.kind = Dissected::Kind::datagram,
             .port = *traits_.payloads_of,
@@ -134,7 +134,7 @@ Dissected LentFeed::headers_of(const LentPacket& packet, Bytes head) const {
   return found;
 }
 
-Bytes LentFeed::head_of(const LentPacket& packet) {
+Bytes QueueFeed::head_of(const QueuedPacket& packet) {
   const Bytes first = packet.segments[0];
   if (traits_.memory[0] != MemoryKind::device) {
     if (packet.segments[1].empty()) return first;
@@ -142,17 +142,17 @@ Bytes LentFeed::head_of(const LentPacket& packet) {
     const std::size_t at = options_.filter.ether_type ? found.network_at : found.at;
     if (at > 0 && at + options_.max_bytes_read <= first.size()) return first;
   }
-  return stage(packet, 0, std::min(packet.size(), head_bytes_));
+  return copy_to_ring(packet, 0, std::min(packet.size(), head_bytes_));
 }
 
-void LentFeed::add_datagrams(const LentPacket& packet, Bytes head, Time time, Burst& burst) {
+void QueueFeed::add_datagrams(const QueuedPacket& packet, Bytes head, Time time, Burst& burst) {
   Dissected found = headers_of(packet, head);
   if (found.kind == Dissected::Kind::piece && head.size() < found.at + found.size) {
-    head = stage(packet, 0, std::min<std::size_t>(packet.size(), found.at + found.size));
+    head = copy_to_ring(packet, 0, std::min<std::size_t>(packet.size(), found.at + found.size));
     gather();
     found = headers_of(packet, head);
   }
-  const auto payload = sieve_.sift(
+  const auto payload = selector_.select(
       {head, static_cast<std::uint32_t>(packet.size()), packet.wire_bytes, time}, found);
   if (!payload) return;
   const std::size_t at = payload->found.at;
@@ -181,7 +181,7 @@ void LentFeed::add_datagrams(const LentPacket& packet, Bytes head, Time time, Bu
     datagram.size = static_cast<std::uint32_t>(size);
   } else {
     if (!copies_loan_) warn_of_copies(reachable);
-    datagram = {stage(packet, at, at + size), time, port};
+    datagram = {copy_to_ring(packet, at, at + size), time, port};
   }
   const std::size_t each = packet.merged_size;
   if (each == 0 || size <= each || size > each * kMaxMerged) {
@@ -194,11 +194,11 @@ void LentFeed::add_datagrams(const LentPacket& packet, Bytes head, Time time, Bu
   }
 }
 
-std::byte* LentFeed::room_for(std::size_t bytes) {
+std::byte* QueueFeed::room_for(std::size_t bytes) {
   return staged_ + std::exchange(staged_bytes_, staged_bytes_ + round_up<std::size_t>(bytes, 64));
 }
 
-Bytes LentFeed::stage(const LentPacket& packet, std::size_t from, std::size_t to) {
+Bytes QueueFeed::copy_to_ring(const QueuedPacket& packet, std::size_t from, std::size_t to) {
   std::byte* const copy = room_for(to - from);
   for (std::size_t i = 0, start = 0; i < packet.segments.size();
        start += packet.segments[i++].size()) {
@@ -216,12 +216,12 @@ Bytes LentFeed::stage(const LentPacket& packet, std::size_t from, std::size_t to
   return {copy, to - from};
 }
 
-void LentFeed::gather() {
+void QueueFeed::gather() {
   if (!from_device_.empty()) options_.gather(from_device_);
   from_device_.clear();
 }
 
-void LentFeed::warn_of_copies(bool straddles) {
+void QueueFeed::warn_of_copies(bool straddles) {
   if (std::exchange(warned_of_copies_, true)) return;
   if (straddles) {
     log::warn(
@@ -229,25 +229,25 @@ void LentFeed::warn_of_copies(bool straddles) {
         "the first buffer end at most {} bytes into the datagram (42 bytes into a plain frame is "
         "0)",
         name(), options_.earliest_payload);
-  } else if (!traits_.cure_for_copies.empty()) {
+  } else if (!traits_.fix_for_copies.empty()) {
     log::warn("the GPU cannot read the buffers of {}, so the CPU copies each payload; {}", name(),
-              traits_.cure_for_copies);
+              traits_.fix_for_copies);
   }
 }
 
-bool LentFeed::wait_if_idle(bool took, Burst& burst) {
+bool QueueFeed::wait_if_idle(bool took, Burst& burst) {
   if (stopping()) {
     if (!stopped_) stopped_ = now();
     // Under traffic that never pauses, the queue may never be empty.
     const bool over = now() - *stopped_ > (took ? 500ms : 0ms) + traits_.linger;
     if (over && next_ == packets_.size()) {
-      count_drops(burst.turned_away);
-      sieve_.give_up_before(Time::max());
-      burst.turned_away += sieve_.take_counts();
+      count_drops(burst.dropped);
+      selector_.give_up_before(Time::max());
+      burst.dropped += selector_.take_counts();
       return false;
     }
   }
-  burst.turned_away += sieve_.take_counts();
+  burst.dropped += selector_.take_counts();
   if (took) return true;
   if (held_.empty() && !stopping()) {
     queue_->wait(options_.tick);
@@ -257,9 +257,9 @@ bool LentFeed::wait_if_idle(bool took, Burst& burst) {
   return true;
 }
 
-std::string LentFeed::why_nothing() const {
-  if (!sieve_.ports().empty()) return sieve_.why_nothing();
-  return fmt::format("no packet of the stream arrived on {}; {}", name(), traits_.cure_for_silence);
+std::string QueueFeed::silence_hint() const {
+  if (!selector_.ports().empty()) return selector_.silence_hint();
+  return fmt::format("no packet of the stream arrived on {}; {}", name(), traits_.fix_for_silence);
 }
 
 }  // namespace headrace

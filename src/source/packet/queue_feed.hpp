@@ -14,7 +14,7 @@ namespace headrace {
 /// Reads a queue's packets where they lie, and keeps its buffers until their payloads are placed.
 /// The ring takes only what cannot be used so: headers from the GPU, joined pieces, payloads
 /// that the back end cannot reach, and the few packets of a nearly empty buffer.
-class LentFeed final : public Feed {
+class QueueFeed final : public Feed {
  public:
   static constexpr std::size_t kMinRingBytes = 16 * kMiB;
 
@@ -32,7 +32,7 @@ class LentFeed final : public Feed {
     Gather gather;
   };
 
-  LentFeed(std::unique_ptr<PacketQueue> queue, Options options);
+  QueueFeed(std::unique_ptr<PacketQueue> queue, Options options);
 
   void open() override { queue_->open(); }
   bool has_room() override;
@@ -42,7 +42,7 @@ class LentFeed final : public Feed {
   [[nodiscard]] bool nearly_full() const override;
   [[nodiscard]] Pace pace() const override { return Pace::live; }
   [[nodiscard]] std::string name() const override { return traits_.name; }
-  [[nodiscard]] std::string why_nothing() const override;
+  [[nodiscard]] std::string silence_hint() const override;
 
  private:
   struct Held {
@@ -55,12 +55,12 @@ class LentFeed final : public Feed {
   /// Its buffers go back at once, or with the ring's mark if datagrams point into them.
   void end_loan(bool in_use);
   void unpack(Burst& burst);
-  [[nodiscard]] Dissected headers_of(const LentPacket& packet, Bytes head) const;
+  [[nodiscard]] Dissected headers_of(const QueuedPacket& packet, Bytes head) const;
   /// The start of a packet, as far as the CPU has to read it.
-  Bytes head_of(const LentPacket& packet);
-  void add_datagrams(const LentPacket& packet, Bytes head, Time time, Burst& burst);
+  Bytes head_of(const QueuedPacket& packet);
+  void add_datagrams(const QueuedPacket& packet, Bytes head, Time time, Burst& burst);
   /// Copies a stretch of a packet into the ring. What is device memory arrives with `gather`.
-  Bytes stage(const LentPacket& packet, std::size_t from, std::size_t to);
+  Bytes copy_to_ring(const QueuedPacket& packet, std::size_t from, std::size_t to);
   std::byte* room_for(std::size_t bytes);
   void gather();
   void warn_of_copies(bool straddles);
@@ -69,9 +69,9 @@ class LentFeed final : public Feed {
   std::unique_ptr<PacketQueue> queue_;
   const PacketQueue::Traits& traits_;
   Options options_;
-  Sieve sieve_;
+  PacketSelector selector_;
   std::size_t head_bytes_;
-  std::vector<LentPacket> packets_;
+  std::vector<QueuedPacket> packets_;
   std::size_t next_ = 0;
   PacketQueue::Loan loan_;  // Of `packets_`.
   bool copies_loan_ = false;

@@ -42,7 +42,7 @@ std::size_t UdpFeed::receive(std::byte* slots, std::size_t stride, Burst& burst)
   }
   const auto messages = static_cast<std::size_t>(std::max(count, 0));
   if (messages < kMessages) burst.drained = before;
-  if (drop_check_.due(before)) burst.turned_away.lost_before_receive += socket_->new_drops();
+  if (drop_check_.due(before)) burst.dropped.lost_before_receive += socket_->new_drops();
   return messages;
 }
 
@@ -74,8 +74,8 @@ bool UdpFeed::read(Burst& burst) {
     const std::size_t segment = segment_bytes(i);
     if (from_stranger(i)) {
       const std::size_t datagrams = std::max<std::size_t>(divide_up(size, segment), 1);
-      burst.turned_away.received += datagrams;
-      burst.turned_away.filtered += datagrams;
+      burst.dropped.received += datagrams;
+      burst.dropped.filtered += datagrams;
       continue;
     }
     longest = std::max(longest, size);
@@ -99,8 +99,8 @@ bool UdpFeed::shed(Burst& burst) {
   for (std::size_t i = 0; i < messages; ++i) {
     const std::size_t datagrams =
         std::max<std::size_t>(divide_up<std::size_t>(headers_[i].msg_len, segment_bytes(i)), 1);
-    burst.turned_away.received += datagrams;
-    (from_stranger(i) ? burst.turned_away.filtered : burst.turned_away.no_buffer) += datagrams;
+    burst.dropped.received += datagrams;
+    (from_stranger(i) ? burst.dropped.filtered : burst.dropped.no_buffer) += datagrams;
   }
   return wait_if_idle(messages, burst);
 }
@@ -122,7 +122,7 @@ bool UdpFeed::wait_if_idle(std::size_t messages, Burst& burst) {
     const bool read_too_early = !drain_until_;
     if (!drain_until_) drain_until_ = now() + 500ms;
     if (read_too_early || (messages == kMessages && now() < *drain_until_)) return true;
-    burst.turned_away.lost_before_receive += socket_->new_drops();
+    burst.dropped.lost_before_receive += socket_->new_drops();
     return false;
   }
   if (messages == 0) {
@@ -136,7 +136,7 @@ bool UdpFeed::wait_if_idle(std::size_t messages, Burst& burst) {
   return true;
 }
 
-std::string UdpFeed::why_nothing() const {
+std::string UdpFeed::silence_hint() const {
   if (!stranger_ || !from_) return {};
   return fmt::format("datagrams came to {} from {}, but source.from is {}", name(),
                      stranger_->host(), from_->host());

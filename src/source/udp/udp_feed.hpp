@@ -29,7 +29,7 @@ class UdpFeed final : public Feed {
 
   [[nodiscard]] Pace pace() const override { return Pace::live; }
   [[nodiscard]] std::string name() const override { return address_.text(); }
-  [[nodiscard]] std::string why_nothing() const override;
+  [[nodiscard]] std::string silence_hint() const override;
 
  private:
   static constexpr std::size_t kMessages = 32;

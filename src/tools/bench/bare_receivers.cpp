@@ -114,7 +114,7 @@ class BareRings final : public CountingThreads {
                                      config.ring_bytes.value_or(256 * kMiB), false)) {
     for (const auto& queue : queues_) queue->open();
     for (const auto& queue : queues_) {
-      start([&ring = *queue, packets = std::vector<LentPacket>()]() mutable {
+      start([&ring = *queue, packets = std::vector<QueuedPacket>()]() mutable {
         packets.clear();
         if (ring.take(packets).buffers == 0) ring.wait(20ms);
         return packets.size();

@@ -130,7 +130,7 @@ class Trial {
     const std::size_t bytes = frames * chain_.output_bytes();
     std::vector<std::byte> all(bytes + frames * sizeof(std::uint32_t));
     transfer(processor(), all.data(), output_.data(), bytes);
-    if (runner_ && chain_.sifts())
+    if (runner_ && chain_.has_variable_output())
       transfer(processor(), &all[bytes], runner_->verdicts().data(), all.size() - bytes);
     processor().wait();
     return all;
@@ -178,7 +178,7 @@ bool agree(const Chain& chain, const std::vector<std::byte>& one,
 
 /// What it has to read and write. A selection writes next to nothing.
 std::size_t traffic_of(const Chain& chain) {
-  const std::size_t written = chain.sifts() ? 0 : chain.output_bytes();
+  const std::size_t written = chain.has_variable_output() ? 0 : chain.output_bytes();
   return written + (chain.stages.front().info.type == "crop" ? written : chain.input.bytes());
 }
 

@@ -118,13 +118,13 @@ void check_pipeline(const Machine& machine, const Config& config, Findings& find
       {"pipeline-memory", Level::ok,
        fmt::format("A pool of {} of {} memory and {} of rings fit", format_size(plan.pool_bytes),
                    name_of(plan.pool_memory), format_size(plan.rules.ports * plan.ring_bytes))});
-  const Placement& placement = plan.placement;
-  if (placement.warning.empty()) {
+  const CpuAffinity& affinity = plan.affinity;
+  if (affinity.warning.empty()) {
     findings.push_back({"pipeline-placement", Level::ok,
-                        fmt::format("It would run on cores {} ({})", format_cores(placement.cores),
-                                    placement.reason)});
+                        fmt::format("It would run on cores {} ({})", format_cores(affinity.cores),
+                                    affinity.reason)});
   } else {
-    findings.push_back({"pipeline-placement", Level::warning, placement.warning,
+    findings.push_back({"pipeline-placement", Level::warning, affinity.warning,
                         "lstopo  # shows which devices share a socket"});
   }
   if (config.listen) check_output(machine, config, *config.listen, plan, findings);

@@ -119,7 +119,7 @@ Survey::Survey(const std::filesystem::path& capture, const std::vector<std::uint
   }
   name = reader.file().name();
   damaged = reader.file().damaged();
-  unjoined = reader.sieve().take_counts().malformed - cut_datagrams;
+  unjoined = reader.selector().take_counts().malformed - cut_datagrams;
   if (packets > 0) duration = last - first;
   streams = finder.finish();
   flows = table.take_flows();

@@ -39,10 +39,10 @@ void Trial::add(const Sample& sample) {
   Datagram datagram(Bytes(kNoPayload).first(sample.size), sample.time, sample.port);
   datagram.head = sample.head;
   fragments_.clear();
-  const Verdict verdict = parser_.parse(datagram, fragments_);
+  const ParseResult result = parser_.parse(datagram, fragments_);
   ++packets_.received;
-  if (verdict != Verdict::fragment)
-    ++(verdict <= Verdict::no_frame ? packets_.filtered : packets_.malformed);
+  if (result != ParseResult::fragment)
+    ++(result <= ParseResult::no_frame ? packets_.filtered : packets_.malformed);
   if (std::ranges::count(ports_, sample.port) == 0 && ports_.size() < kMaxPorts)
     ports_.push_back(sample.port);
   const auto port =
@@ -56,18 +56,18 @@ void Trial::add(const Sample& sample) {
 
 Trial::Outcome Trial::finish() {
   assembler_.finish();
-  const AssemblyTally tally = assembler_.tally();
-  Outcome outcome{packets_, tally.frames, tally.restarts};
-  for (const PortTally& port : tally.ports) outcome.packets += port.packets;
+  const AssemblyCounters counters = assembler_.counters();
+  Outcome outcome{packets_, counters.frames, counters.restarts};
+  for (const PortCounters& port : counters.ports) outcome.packets += port.packets;
   if (placed_bytes_ == 0) return outcome;
   const auto placed = static_cast<double>(placed_bytes_);
   const auto bytes_of = [&](std::uint64_t frames) {
     return static_cast<double>(frames) * layout_->frame_bytes();
   };
-  const double room = bytes_of(tally.frames.complete + tally.frames.incomplete);
+  const double room = bytes_of(counters.frames.complete + counters.frames.incomplete);
   outcome.score = placed * placed / room;
   outcome.lost_packets = static_cast<std::uint64_t>(
-      std::llround(std::clamp((room + bytes_of(tally.frames.missing) - placed) / placed *
+      std::llround(std::clamp((room + bytes_of(counters.frames.missing) - placed) / placed *
                                   static_cast<double>(outcome.packets.placed),
                               0.0, 1e18)));
   return outcome;

@@ -17,8 +17,8 @@ std::vector<std::uint16_t> choose_ports(const std::filesystem::path& path,
   if (is_pipe(path)) reject("a pipe can be read only once, so name its stream's ports with --port");
   CaptureDatagrams capture(path, {}, nullptr);
   while (capture.step()) continue;
-  const auto& counts = capture.sieve().ports();
-  if (counts.empty()) reject("{}", capture.why_nothing());
+  const auto& counts = capture.selector().ports();
+  if (counts.empty()) reject("{}", capture.silence_hint());
 
   std::vector<std::uint16_t> ports;
   ports.reserve(listeners.size());
@@ -74,7 +74,7 @@ SendCounts play_capture(const std::filesystem::path& path,
     }
   }
   for (FaultyWire& wire : wires) wire.finish();
-  if (const std::string why = capture.why_nothing(); !why.empty() && !stop) reject("{}", why);
+  if (const std::string why = capture.silence_hint(); !why.empty() && !stop) reject("{}", why);
   return counts;
 }
 

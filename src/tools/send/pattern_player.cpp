@@ -30,7 +30,7 @@ class PatternPlayer {
     for (const HeaderWriter::Piece& piece : writer.pieces()) {
       if (piece.port) fixed_ports_.push_back(index_of(*piece.port));
     }
-    const bool spread = writer.layout().can_be_dealt() || !fixed_ports_.empty();
+    const bool spread = writer.layout().can_be_spread() || !fixed_ports_.empty();
     ports_ = spread ? options.ports.size() : 1;
     std::size_t threads = std::min<std::size_t>(pattern.threads, ports_);
     if (threads == 0) {

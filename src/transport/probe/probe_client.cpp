@@ -71,7 +71,7 @@ class Visitor {
     const Dial dial = get_pass(token);
     ucx::Network network = dial.adapt(ucx::Network::of(relay_));
     network.put = true;
-    cure_ = "headrace doctor  # without an address";
+    fix_ = "headrace doctor  # without an address";
     const ucx::Context context(network);
     visit_.own = capabilities_of(context);
     std::vector<std::shared_ptr<SharedPool>> sinks;  // They outlive the line, which writes to them.
@@ -81,7 +81,7 @@ class Visitor {
     Line line(context);
     const protocol::Welcome& welcome = visit_.welcome.emplace(join(line, dial));
 
-    cure_ = "headrace doctor  # on the relay's machine, with its variables; and read its log";
+    fix_ = "headrace doctor  # on the relay's machine, with its variables; and read its log";
     const bool one_machine = network.loopback || !welcome.pool.remote_key.empty();
     for (std::size_t i = 0; i < kinds.size(); ++i) {
       try_sizes(line,
@@ -101,7 +101,7 @@ class Visitor {
     line.ask<protocol::Goodbye>(protocol::Goodbye{}, nullptr);
   }
 
-  [[nodiscard]] const std::string& cure() const { return cure_; }
+  [[nodiscard]] const std::string& fix() const { return fix_; }
 
  private:
   [[nodiscard]] std::string try_again() const {
@@ -114,19 +114,19 @@ class Visitor {
       Dial dial(relay_, {token, true}, doorbell, [] { return false; });
       if (dial.pass) return dial;
       const bool answered = !dial.challenge.ucx_version.empty();
-      cure_ = answered
-                  ? try_again()
-                  : fmt::format("ss -tlpn 'sport = {}'  # on the relay's machine", relay_.port());
+      fix_ = answered
+                 ? try_again()
+                 : fmt::format("ss -tlpn 'sport = {}'  # on the relay's machine", relay_.port());
       fail("no relay at {} lets a doctor in ({})", relay_.text(), dial.why_not);
     } catch (const Error& error) {
-      if (!cure_.empty()) throw;
+      if (!fix_.empty()) throw;
       const bool for_token =
           std::string_view(error.what()).find("--token-file") != std::string::npos;
-      cure_ = for_token ? fmt::format(
-                              "headrace doctor {} --token-file token  # a copy of the "
-                              "relay's output.token_file",
-                              relay_.text())
-                        : "headrace --version  # at both ends";
+      fix_ = for_token ? fmt::format(
+                             "headrace doctor {} --token-file token  # a copy of the "
+                             "relay's output.token_file",
+                             relay_.text())
+                       : "headrace --version  # at both ends";
       throw;
     }
   }
@@ -140,12 +140,12 @@ class Visitor {
         nullptr);
     if (welcome) return *welcome;
     if (line.refusal()) {
-      cure_ = try_again();
+      fix_ = try_again();
       fail("the relay at {}: {}", relay_.text(), line.why_no_reply());
     }
-    cure_ = visit_.own.variables.empty()
-                ? "headrace doctor  # on the relay's machine, with its variables"
-                : removal_of(visit_.own.variables) + "  # or set them at both ends";
+    fix_ = visit_.own.variables.empty()
+               ? "headrace doctor  # on the relay's machine, with its variables"
+               : removal_of(visit_.own.variables) + "  # or set them at both ends";
     fail("the relay at {}: {}", relay_.text(), dial.hint());
   }
 
@@ -167,7 +167,7 @@ class Visitor {
   Visit& visit_;
   Address relay_;
   std::shared_ptr<const LivenessSocket> liveness_ = std::make_shared<const LivenessSocket>();
-  std::string cure_;
+  std::string fix_;
 };
 
 }  // namespace
@@ -183,7 +183,7 @@ Visit::Visit(const Address& relay, const std::string& token, const std::vector<M
   try {
     visitor.call(token, kinds);
   } catch (const Error& error) {
-    obstacle = {error.what(), visitor.cure()};
+    obstacle = {error.what(), visitor.fix()};
   }
 }
 
