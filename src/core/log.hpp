@@ -1,8 +1,9 @@
-// Lines on stderr. Each is one write, so that threads and processes do not interleave.
+// Messages for people. They go to stderr, or to a callback of the user's.
 #pragma once
 
 #include <fmt/format.h>
 
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -11,56 +12,87 @@
 
 namespace headrace::log {
 
-void line(std::string_view text);
-inline void only_warnings(std::string_view text) {
-  if (text.starts_with("warning")) line(text);
-}
+enum class Level : std::uint8_t { debug, info, warning, error };
 
-/// A line that the next one overwrites on a terminal, and a plain line elsewhere.
+/// How the whole process writes to stderr.
+struct alignas(2) Options {
+  Level min_level = Level::info;
+  bool timestamps = false;
+};
+Options options();
+void configure(Options options);
+
+/// A line shows its level by a prefix such as "warning: ". An info line has none.
+std::string_view prefix_of(Level level);
+Level level_of(std::string_view line);
+
+/// Writes the text as it is, unless its level is too low. One write keeps threads and processes
+/// from interleaving.
+void write(Level level, std::string_view text);
+/// A `Log` that passes only warnings and errors on to stderr.
+void only_warnings(std::string_view line);
+
+/// An info line that the next one overwrites on a terminal. Elsewhere it is a plain line.
 void progress(std::string_view text);
-/// Clears that line and waits for the others, before something is printed on stdout.
+/// Clears that line and waits for the others to be written, before a result goes to stdout.
 void end_progress();
 bool on_terminal();
 
+/// Where the messages of one publisher, subscriber or relay go. Copies share the destination.
+class Logger {
+ public:
+  /// Writes to stderr.
+  Logger() = default;
+  /// Calls `log` instead, if that is set: on one thread at a time, and never for debug lines.
+  explicit Logger(Log log);
+
+  template <typename... Args>
+  void operator()(Level level, fmt::format_string<Args...> format, Args&&... args) const {
+    add(level, fmt::format(format, std::forward<Args>(args)...));
+  }
+  void add(Level level, std::string_view message) const;
+
+ private:
+  Log log_;
+};
+
+template <typename... Args>
+void debug(fmt::format_string<Args...> format, Args&&... args) {
+  Logger()(Level::debug, format, std::forward<Args>(args)...);
+}
+
 template <typename... Args>
 void info(fmt::format_string<Args...> format, Args&&... args) {
-  line(fmt::format(format, std::forward<Args>(args)...));
+  Logger()(Level::info, format, std::forward<Args>(args)...);
 }
 
 template <typename... Args>
 void warn(fmt::format_string<Args...> format, Args&&... args) {
-  line("warning: " + fmt::format(format, std::forward<Args>(args)...));
+  Logger()(Level::warning, format, std::forward<Args>(args)...);
 }
 
-/// No line is written while one lives.
-class Silence {
- public:
-  Silence();
-  Silence(Silence&&) = delete;
-  ~Silence();
-};
-
-/// The user's log, called by one thread at a time; or `line` if it is unset.
-Log or_stderr(Log log);
-
-/// For lines that others can cause without end: it passes a burst, and then one each period.
+/// For messages that peers can cause without end. It passes a burst, and then one each period.
 class Throttle {
  public:
-  Throttle(Log log, int burst, Duration period)
-      : log_(std::move(log)), allowance_(burst * period), period_(period) {}
+  Throttle(Logger logger, int burst, Duration period)
+      : logger_(std::move(logger)), allowance_(burst * period), period_(period) {}
 
   template <typename... Args>
-  void operator()(fmt::format_string<Args...> format, Args&&... args) {
-    pass(fmt::format(format, std::forward<Args>(args)...), now());
+  void info(fmt::format_string<Args...> format, Args&&... args) {
+    add(Level::info, fmt::format(format, std::forward<Args>(args)...), now());
   }
-  void pass(std::string text, Time time);
+  template <typename... Args>
+  void warn(fmt::format_string<Args...> format, Args&&... args) {
+    add(Level::warning, fmt::format(format, std::forward<Args>(args)...), now());
+  }
+  void add(Level level, std::string message, Time time);
 
  private:
-  Log log_;
+  Logger logger_;
   Duration allowance_;
   Duration period_;
-  Time paid_off_;
-  std::uint64_t held_back_ = 0;
+  Time paid_until_;
+  std::uint64_t suppressed_ = 0;
 };
 
 }  // namespace headrace::log

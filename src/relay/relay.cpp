@@ -1,6 +1,7 @@
 #include "relay/relay.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <thread>
 #include <utility>
 
@@ -21,6 +22,9 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
     : config_(std::move(config)), plan_(config_), save_(save) {
   if (save_) save_->check();
   if (!plan_.affinity.warning.empty()) log::warn("{}", plan_.affinity.warning);
+  for (const auto line : std::views::split(plan_.describe(config_), '\n')) {
+    if (!line.empty()) log::debug("{}", std::string_view(line.begin(), line.end()));
+  }
   const Parser parser(*config_.layout);
   for (auto& feed : make_feeds(config_, plan_)) {
     lanes_.emplace_back(std::move(feed), parser.clone_for_thread(),
@@ -42,7 +46,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                       .token = config_.token,
                       .require = config_.require,
                       .max_consumers = config_.max_consumers,
-                      .log = config_.quiet ? log::only_warnings : Log()});
+                      .log = log::Logger(config_.quiet ? log::only_warnings : Log())});
     outlets_.push_back(hub_.get());
   } else {
     own_pool_ = std::make_unique<FramePool>(Buffer(plan_.pool_memory, plan_.pool_bytes));

@@ -66,7 +66,9 @@ Exit benchmark(const BenchArguments& arguments) {
       reject("--memory: it is for --listen and --connect; or try --set output.memory={}",
              name_of(memory));
     // A search overloads relays on purpose, and they would say so.
-    const log::Silence silence;
+    const log::Options logging = log::options();
+    if (logging.min_level > log::Level::debug)
+      log::configure({log::Level::error, logging.timestamps});
     for (const auto measure : benches) measure(options);
     if (results.empty()) reject("--only: no row has '{}' in its name", arguments.only);
   }

@@ -53,11 +53,12 @@ Pace safe_pace() {
 }
 
 /// The three processes, and the lines by which the relay tells its ports.
-class Cast {
+class DemoProcesses {
  public:
-  explicit Cast(const std::atomic<bool>& stop) : stop_(stop) {}
+  explicit DemoProcesses(const std::atomic<bool>& stop) : stop_(stop) {}
 
-  Child& start(const std::string& role, const std::vector<std::string>& arguments) {
+  Child& start(const std::string& role, std::vector<std::string> arguments) {
+    if (log::options().min_level == log::Level::debug) arguments.emplace_back("--verbose");
     return children_.try_emplace(role, own_program(), arguments).first->second;
   }
 
@@ -91,7 +92,7 @@ class Cast {
     if (line.find(" Gbit/s ") != std::string::npos) {
       log::progress(line);
     } else if (!line.starts_with("waiting for 1") && !line.starts_with("consumer ")) {
-      log::info("{:<9} {}", role + ":", line);
+      log::write(log::level_of(line), fmt::format("{:<9} {}", role + ":", line));
     }
   }
 
@@ -130,27 +131,27 @@ Exit demo(const DemoArguments& arguments) {
             pace.rate.limited() ? fmt::format("{:.3g} Gbit/s", pace.rate.bits_per_second / 1e9)
                                 : "full speed");
   log::info("The relay assembles and rescales them. The consumer checks every pixel.\n");
-  Cast cast(stop);
+  DemoProcesses processes(stop);
   std::vector<std::string> run{"run", pipeline};
   if (!arguments.report.empty()) run.insert(run.end(), {"--report", arguments.report});
   if (!arguments.live.empty())
     run.insert(run.end(), {"--set", "output.metrics='" + arguments.live + "'"});
-  const Child& relay = cast.start("relay", run);
+  const Child& relay = processes.start("relay", run);
   const Child& consumer =
-      cast.start("consumer", {"recv", "--verify", cast.await_relay("listening", " on ")});
-  std::string ports = cast.await_relay("ready", "reading ");
+      processes.start("consumer", {"recv", "--verify", processes.await_relay("listening", " on ")});
+  std::string ports = processes.await_relay("ready", "reading ");
   std::ranges::replace(ports, ' ', ',');
-  const Child& sender = cast.start(
+  const Child& sender = processes.start(
       "sender",
       {"send", pipeline, "--set", "source.listen=[" + ports + "]", "--frames",
        std::to_string(frames), "--rate",
        pace.rate.limited() ? fmt::format("{:.0f}bit", pace.rate.bits_per_second) : "max"});
-  cast.until([&] {
+  processes.until([&] {
     if (stop) sender.interrupt();
     return sender.status().has_value();
   });
   relay.interrupt();
-  cast.until([&] { return relay.status() && consumer.status(); });
+  processes.until([&] { return relay.status() && consumer.status(); });
 
   log::end_progress();
   print(fmt::format("\n== Sender\n{}\n== Relay\n{}\n== Consumer\n{}", sender.output(),

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <exception>
 
+#include "core/fail.hpp"
 #include "core/log.hpp"
 #include "headrace/error.hpp"
 #include "tools/cli/commands.hpp"
@@ -10,6 +11,28 @@
 
 namespace headrace::cli {
 namespace {
+
+struct LogArguments {
+  bool verbose = false;
+  bool quiet = false;
+  bool timestamps = false;
+
+  [[nodiscard]] log::Options options() const {
+    if (verbose && quiet) reject("--verbose and --quiet exclude each other; give one of them");
+    return {verbose ? log::Level::debug
+            : quiet ? log::Level::warning
+                    : log::Level::info,
+            timestamps};
+  }
+};
+
+void add_logging(CLI::App& command, LogArguments& log) {
+  const std::string group = "Messages";
+  command.add_flag("--verbose", log.verbose, "Also write debug messages to stderr")->group(group);
+  command.add_flag("--quiet", log.quiet, "Write only warnings and errors to stderr")->group(group);
+  command.add_flag("--timestamps", log.timestamps, "Begin each message with the time, in UTC")
+      ->group(group);
+}
 
 void add_pipeline(CLI::App& command, PipelineArguments& pipeline) {
   command.add_option("PIPELINE", pipeline.file, "The pipeline file")->required()->type_name("");
@@ -237,12 +260,18 @@ Exit dispatch(int argc, char** argv) {
   const CLI::App& inspect_command = add_inspect(app, inspect_arguments);
   const CLI::App& doctor_command = add_doctor(app, doctor_arguments);
   const CLI::App& bench_command = add_bench(app, bench_arguments);
+  LogArguments log_arguments;
+  add_logging(app, log_arguments);
+  for (CLI::App* command : app.get_subcommands({})) add_logging(*command, log_arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? Exit::done : Exit::bad_input;
   }
+  log::configure(log_arguments.options());
   ucx::log_to_stderr();
+  log::debug("headrace {} with UCX {} from {}", HEADRACE_VERSION, ucx::version(),
+             ucx::library().string());
   allow_many_descriptors();
   if (demo_command.parsed()) return demo(demo_arguments);
   if (run_command.parsed()) return run(run_arguments);
@@ -251,7 +280,7 @@ Exit dispatch(int argc, char** argv) {
   if (inspect_command.parsed()) return survey(inspect_arguments);
   if (doctor_command.parsed()) return examine(doctor_arguments);
   if (bench_command.parsed()) return benchmark(bench_arguments);
-  log::line(app.help());
+  log::write(log::Level::error, app.help());
   return Exit::bad_input;
 }
 
@@ -263,7 +292,7 @@ int main(int argc, char** argv) {
   try {
     return static_cast<int>(headrace::cli::dispatch(argc, argv));
   } catch (const std::exception& error) {
-    headrace::log::line(std::string("error: ") + error.what());
+    headrace::log::Logger().add(headrace::log::Level::error, error.what());
     const bool bad_input = dynamic_cast<const headrace::InputError*>(&error) != nullptr;
     return static_cast<int>(bad_input ? Exit::bad_input : Exit::failed);
   }

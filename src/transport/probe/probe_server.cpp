@@ -19,7 +19,7 @@ constexpr std::uint64_t kMaxInFlight = 16;
 }  // namespace
 
 ProbeServer::ProbeServer(ucx::Context context, std::unique_ptr<Channel> channel,
-                         protocol::Join join, Options options, Log log)
+                         protocol::Join join, Options options, log::Logger log)
     : context_(std::move(context)),
       channel_(std::move(channel)),
       join_(std::move(join)),
@@ -42,7 +42,7 @@ void ProbeServer::serve() {
   try {
     answer(*channel, pool);
   } catch (const Error& error) {
-    log_(fmt::format("warning: a doctor's visit failed: {}", error.what()));
+    log_(log::Level::warning, "a doctor's visit failed: {}", error.what());
     channel->send(protocol::Refusal{error.what(), true});
     for (deadline_ = now() + 1s; goes_on(*channel); doorbell_.wait(1ms)) channel->progress(now());
   }

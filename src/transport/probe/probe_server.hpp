@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "core/log.hpp"
 #include "core/thread.hpp"
 #include "transport/ucx/channel.hpp"
 #include "transport/ucx/shared_pool.hpp"
@@ -22,7 +23,7 @@ class ProbeServer {
   };
 
   ProbeServer(ucx::Context context, std::unique_ptr<Channel> channel, protocol::Join join,
-              Options options, Log log);
+              Options options, log::Logger log);
   ProbeServer(ProbeServer&&) = delete;
   ~ProbeServer();
 
@@ -38,7 +39,7 @@ class ProbeServer {
   std::unique_ptr<Channel> channel_;
   protocol::Join join_;
   Options options_;
-  Log log_;
+  log::Logger log_;
   Time deadline_ = now() + 2min;
   std::uint64_t transfers_ = 0;
   Doorbell doorbell_;

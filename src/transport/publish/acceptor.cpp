@@ -30,14 +30,14 @@ Acceptor::Acceptor(ucx::Context context, Options options, Doorbell& arrivals)
       arrivals_(arrivals),
       listener_(listen_on(options_.listen)),
       address_(listener_ ? std::optional(listener_->address()) : std::nullopt),
-      tell_of_stranger_(options_.log, 10, 60s),
-      tell_of_refusal_(options_.log, 20, 10s),
+      unknown_peer_log_(options_.log, 10, 60s),
+      refusal_log_(options_.log, 20, 10s),
       thread_("hr-door", [this] { serve(); }) {
   if (address_ && !address_->is_loopback() && options_.token.empty()) {
-    options_.log(
-        fmt::format("warning: anyone who can reach {} can read the stream and hold it up; set "
-                    "output.token_file, or listen on 127.0.0.1",
-                    address_->text()));
+    options_.log(log::Level::warning,
+                 "anyone who can reach {} can read the stream and hold it up; set "
+                 "output.token_file, or listen on 127.0.0.1",
+                 address_->text());
   }
 }
 
@@ -116,8 +116,7 @@ void Acceptor::withdraw_oldest_invitations() {
   const auto invited = [](const PendingJoin& expected) { return !expected.deadline; };
   while (std::cmp_greater(std::ranges::count_if(pending_joins_, invited), options_.max_consumers)) {
     const auto oldest = std::ranges::find_if(pending_joins_, invited);
-    tell_of_refusal_("warning: {} is withdrawn, as max_consumers newer ones are unused",
-                     oldest->name);
+    refusal_log_.warn("{} is withdrawn, as max_consumers newer ones are unused", oldest->name);
     pending_joins_.erase(oldest);
   }
 }
@@ -137,12 +136,12 @@ void Acceptor::take_calls(ControlListener& listener, Time time) try {
     handshakes_.push_back({std::move(*call), nonce, time + protocol::kStepDeadline});
   }
 } catch (const Error& error) {
-  tell_of_refusal_("warning: cannot take a connection: {}", error.what());
+  refusal_log_.warn("cannot take a connection: {}", error.what());
   deaf_until_ = time + 100ms;
 }
 
 void Acceptor::turn_away(PendingHandshake& handshake, const std::string& why) {
-  tell_of_stranger_("warning: closed a connection from {}: {}", handshake.call.peer().text(), why);
+  unknown_peer_log_.warn("closed a connection from {}: {}", handshake.call.peer().text(), why);
   handshake.call.send(protocol::Refusal{why, true});
 }
 
@@ -151,8 +150,8 @@ bool Acceptor::poll(PendingHandshake& handshake, Time time) {
   if (const auto* hello = message ? std::get_if<protocol::Hello>(&*message) : nullptr) {
     const protocol::Message reply = answer(handshake, *hello);
     if (const auto* refusal = std::get_if<protocol::Refusal>(&reply)) {
-      tell_of_refusal_("warning: refused the consumer at {}: {}", handshake.call.peer().text(),
-                       refusal->reason);
+      refusal_log_.warn("refused the consumer at {}: {}", handshake.call.peer().text(),
+                        refusal->reason);
     }
     handshake.call.send(reply);
   } else if (message || handshake.call.failure()) {
@@ -213,6 +212,8 @@ protocol::Message Acceptor::answer(const PendingHandshake& handshake,
                         fresh_secret(), context_.network().rails};
     pending_joins_.push_back({std::move(channel), pass.secret, handshake.call.peer().text(),
                               now() + protocol::kConnectDeadline, doctors});
+    log::debug("{} passed the handshake with protocol version {}; UCX awaits it on port {}",
+               handshake.call.peer().text(), version, pass.port);
     return pass;
   } catch (const Error& error) {
     return protocol::Refusal{error.what(), may_pass_later};
@@ -231,7 +232,7 @@ bool Acceptor::poll(PendingJoin& expected, Time time) {
         closing_.push_back({std::move(expected.channel), time + kLinger});
         return true;
       }
-      tell_of_refusal_("a doctor at {} is trying the paths", expected.name);
+      refusal_log_.info("a doctor at {} is trying the paths", expected.name);
       probe_server_.emplace(*context, std::move(expected.channel), std::move(*join), options_.probe,
                             options_.log);
       return true;
@@ -245,8 +246,8 @@ bool Acceptor::poll(PendingJoin& expected, Time time) {
     return true;
   }
   if (!expected.deadline || (time < *expected.deadline && !channel.failure())) return false;
-  tell_of_refusal_(
-      "warning: the consumer at {} did not connect over UCX ({}); if it lives, check that both "
+  refusal_log_.warn(
+      "the consumer at {} did not connect over UCX ({}); if it lives, check that both "
       "ends have the same UCX version, and that no firewall closes their other ports",
       expected.name, channel.failure().value_or("it never showed its pass"));
   return true;

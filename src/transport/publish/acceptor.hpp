@@ -31,7 +31,7 @@ class Acceptor {
     std::string token;
     std::size_t max_consumers = 0;
     std::optional<int> gpu;
-    Log log;
+    log::Logger log;
     ProbeServer::Patient probe;
   };
 
@@ -101,8 +101,8 @@ class Acceptor {
   std::atomic<bool> shut_{false};
 
   // The thread's own. A flood of strangers must not hide a consumer's refusal.
-  log::Throttle tell_of_stranger_;
-  log::Throttle tell_of_refusal_;
+  log::Throttle unknown_peer_log_;
+  log::Throttle refusal_log_;
   std::list<PendingHandshake> handshakes_;
   std::list<PendingJoin> pending_joins_;
   std::list<ClosingChannel> closing_;

@@ -15,8 +15,8 @@ constexpr std::size_t kConnectionsRemembered = 1024;
 
 }  // namespace
 
-ConsumerRegistry::ConsumerRegistry(HubState& hub, Acceptor& acceptor, const Log& log)
-    : hub_(hub), acceptor_(acceptor), tell_(log, 512, 1s), warn_(log, 256, 10s) {}
+ConsumerRegistry::ConsumerRegistry(HubState& hub, Acceptor& acceptor, const log::Logger& log)
+    : hub_(hub), acceptor_(acceptor), log_(log, 512, 1s), warning_log_(log, 256, 10s) {}
 
 bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
   for (Admitted& admitted : acceptor_.take_admitted()) {
@@ -30,9 +30,10 @@ bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
       link->start();
       const ConsumerLink* holder = groups_.try_emplace(group, published).first->second.join(*link);
       ++members_;
-      tell_("consumer {} joined group {} {}", link->name(), group, describe(link->path()));
+      log_.info("consumer {} joined group {} {}", link->name(), group, describe(link->path()));
       if (holder != nullptr) {
-        warn_("warning: consumer {} stands by, as {} has its place", link->name(), holder->name());
+        warning_log_.warn("consumer {} stands by, as {} has its place", link->name(),
+                          holder->name());
       }
     }
     if (link->joined() && link->take_path_news()) record_path(*link);
@@ -49,7 +50,7 @@ bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
 void ConsumerRegistry::record_path(const ConsumerLink& link) {
   const PathInfo path = info_of(link.path());
   if (link.path().diagnosis.is_fault())
-    warn_("warning: for consumer {}: {}", link.name(), path.why_slow);
+    warning_log_.warn("for consumer {}: {}", link.name(), path.why_slow);
   std::erase_if(connections_, [&](const Connection& old) { return old.consumer == link.name(); });
   if (connections_.size() >= kConnectionsRemembered) {
     const auto gone = std::ranges::find(connections_, false, &Connection::present);
@@ -89,12 +90,13 @@ std::list<ConsumerLink>::iterator ConsumerRegistry::remove(std::list<ConsumerLin
   const std::string unconfirmed =
       held > 0 ? fmt::format("; the {} frames it held count as unconfirmed", held) : "";
   if (const auto& refusal = link->refusal()) {
-    warn_("warning: refused the consumer at {}: {}{}", link->name(), *refusal, unconfirmed);
+    warning_log_.warn("refused the consumer at {}: {}{}", link->name(), *refusal, unconfirmed);
   } else if (link->joined() && !link->said_goodbye()) {
-    warn_("warning: lost consumer {} ({}){}", link->name(),
-          link->channel().failure().value_or("it outlasted the closing deadline"), unconfirmed);
+    warning_log_.warn("lost consumer {} ({}){}", link->name(),
+                      link->channel().failure().value_or("it outlasted the closing deadline"),
+                      unconfirmed);
   } else if (link->joined() && (!ending || held > 0)) {
-    tell_("consumer {} left{}", link->name(), unconfirmed);
+    log_.info("consumer {} left{}", link->name(), unconfirmed);
   }
   if (link->joined()) {
     groups_.at(link->join_request().group).leave(*link);
@@ -117,8 +119,9 @@ void ConsumerRegistry::announce_restart(std::uint32_t restarts) {
 
 void ConsumerRegistry::tell_of_oversized(const std::string& name, Group& group) {
   if (const auto bytes = group.take_oversized(); bytes && oversized_warning_.due()) {
-    warn_("warning: a message of {} is too large for group {}; raise its capacity_bytes{}",
-          format_size(*bytes), name, group.is_preview() ? ", or the publisher's pool_bytes" : "");
+    warning_log_.warn("a message of {} is too large for group {}; raise its capacity_bytes{}",
+                      format_size(*bytes), name,
+                      group.is_preview() ? ", or the publisher's pool_bytes" : "");
   }
 }
 

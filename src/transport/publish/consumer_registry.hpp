@@ -13,7 +13,7 @@ namespace headrace {
 /// A relay's consumers and their groups, as they come and go.
 class ConsumerRegistry {
  public:
-  ConsumerRegistry(HubState& hub, Acceptor& acceptor, const Log& log);
+  ConsumerRegistry(HubState& hub, Acceptor& acceptor, const log::Logger& log);
 
   /// Takes in newcomers, hears every consumer, and lets go of those that are gone. Returns whether
   /// anything happened. A new group has missed the `published` frames.
@@ -40,8 +40,8 @@ class ConsumerRegistry {
 
   HubState& hub_;
   Acceptor& acceptor_;
-  log::Throttle tell_;
-  log::Throttle warn_;
+  log::Throttle log_;
+  log::Throttle warning_log_;
   Ticker oversized_warning_{1min};
   std::list<ConsumerLink> links_;
   std::map<std::string, Group> groups_{{kDefaultGroup, Group(0)}};

@@ -270,7 +270,6 @@ class UcxHub final : public Hub {
 void Hub::check(const HubOptions& options) { context_for(options); }
 
 std::unique_ptr<Hub> Hub::open(HubOptions options) {
-  options.log = log::or_stderr(std::move(options.log));
   options.close_timeout = deadline_after(options.close_timeout) - now();
   return std::make_unique<UcxHub>(std::move(options));
 }

@@ -7,6 +7,7 @@
 
 #include "core/address.hpp"
 #include "core/histogram.hpp"
+#include "core/log.hpp"
 #include "memory/gpu.hpp"
 #include "memory/outlet.hpp"
 
@@ -35,7 +36,7 @@ struct HubOptions {
   std::string token;
   Require require = Require::nothing;
   std::size_t max_consumers = 256;
-  Log log;
+  log::Logger log;
 };
 
 /// Hands batches to groups of consumers, on a thread of its own. It stands behind both the relay

@@ -28,7 +28,8 @@ constexpr long kMaxQueued = 65536;
 constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
 constexpr Duration kGlance = 20ms;
 
-HubOptions hub_options(const std::optional<Address>& listen, const PublisherOptions& options) {
+HubOptions hub_options(const std::optional<Address>& listen, const PublisherOptions& options,
+                       const log::Logger& log) {
   HubOptions hub{.listen = listen,
                  .stream = {.varies = true},
                  .whole_slots = true,
@@ -41,7 +42,7 @@ HubOptions hub_options(const std::optional<Address>& listen, const PublisherOpti
                  .token = options.token,
                  .require = options.require,
                  .max_consumers = options.max_consumers,
-                 .log = options.log};
+                 .log = log};
   std::uint64_t unit = protocol::kAlignment;
   if (const auto& frame = options.frame) {
     unit = MessageLayout({*frame}).bytes;
@@ -60,11 +61,6 @@ HubOptions hub_options(const std::optional<Address>& listen, const PublisherOpti
   return hub;
 }
 
-PublisherOptions with_log(PublisherOptions options) {
-  options.log = log::or_stderr(std::move(options.log));
-  return options;
-}
-
 gpu::Event event_on(CUstream_st* stream) {
   gpu::Event event;
   event.record(stream);
@@ -76,7 +72,7 @@ gpu::Event event_on(CUstream_st* stream) {
 class Publisher::Producer {
  public:
   Producer(const std::optional<Address>& listen, PublisherOptions options)
-      : options_(with_log(std::move(options))), hub_(Hub::open(hub_options(listen, options_))) {}
+      : options_(std::move(options)), hub_(Hub::open(hub_options(listen, options_, log_))) {}
 
   ~Producer() {
     if (closed_) return;
@@ -87,7 +83,7 @@ class Publisher::Producer {
         close(std::nullopt);
       }
     } catch (const std::exception& error) {
-      options_.log(fmt::format("warning: the publisher failed: {}", error.what()));
+      log_(log::Level::warning, "the publisher failed: {}", error.what());
     }
   }
 
@@ -232,10 +228,10 @@ class Publisher::Producer {
     if (wanted == 0 || hub_->pool().free_bytes() < wanted) return;
     const std::scoped_lock lock(order_);
     if (!warning_.due()) return;
-    options_.log(
-        fmt::format("warning: a slot of {} waits for frames that consumers hold between the free "
-                    "stretches of the pool; raise pool_bytes",
-                    format_size(wanted)));
+    log_(log::Level::warning,
+         "a slot of {} waits for frames that consumers hold between the free "
+         "stretches of the pool; raise pool_bytes",
+         format_size(wanted));
   }
 
   [[nodiscard]] ucx::Registration registered(Bytes bytes, MemoryKind memory) const {
@@ -260,6 +256,7 @@ class Publisher::Producer {
   }
 
   PublisherOptions options_;
+  log::Logger log_{options_.log};
   std::shared_ptr<Hub> hub_;
   int exceptions_at_start_ = std::uncaught_exceptions();
   /// Each parcel in the hub holds a copy, so its use count is their number.

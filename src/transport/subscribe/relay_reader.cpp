@@ -32,7 +32,8 @@ std::string name_of(const Destination& destination) {
 }  // namespace
 
 RelayReader::RelayReader(Destination destination, std::size_t index,
-                         const SubscriberOptions& options, ReadyQueue& ready_queue)
+                         const SubscriberOptions& options, ReadyQueue& ready_queue,
+                         const log::Logger& logger)
     : destination_(std::move(destination)),
       name_(name_of(destination_)),
       index_(index),
@@ -40,7 +41,7 @@ RelayReader::RelayReader(Destination destination, std::size_t index,
       ready_queue_(ready_queue),
       doorbell_(*ready_queue.doorbell(index)),
       context_(network_of(destination_)),
-      tell_(options.log, 50, 10s) {
+      log_(logger, 50, 10s) {
   context_.require_support_for(options.memory);
   if (std::holds_alternative<Address>(destination_) && !own_variables().empty())
     require_reachable(context_);  // Without variables, an interface may yet come up.
@@ -65,7 +66,7 @@ void RelayReader::run() try {
     if (std::holds_alternative<protocol::Invitation>(destination_)) {
       fail("lost {} ({}); connecting again takes a new invitation", name_, why);
     }
-    tell_("lost the relay at {} ({}); reconnecting", name_, why);
+    log_.info("lost the relay at {} ({}); reconnecting", name_, why);
     link.reset();
     ready_queue_.update(index_, [](ReadyQueue::Status& status) { status.report.held_up = false; });
     // Each connection has memory of its own, so only the last one's batches may still be waiting.
@@ -93,7 +94,7 @@ std::unique_ptr<RelayLink> RelayReader::reach() {
            why_not);
     }
     if (now() - began > 1s && std::exchange(told, why_not) != why_not) {
-      tell_("waiting for a relay at {} ({})", name_, why_not);
+      log_.info("waiting for a relay at {} ({})", name_, why_not);
     }
     doorbell_.wait(retry);
   }
@@ -125,7 +126,7 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
     if (!dial.pass) return nullptr;
     if (!options_.token.empty() && dial.challenge.nonce.empty() &&
         !std::exchange(warned_of_token_, true)) {
-      tell_("warning: the relay at {} asks for no token; set its output.token_file", name_);
+      log_.warn("the relay at {} asks for no token; set its output.token_file", name_);
     }
     if (const ucx::Network network = dial.adapt(context_.network()); network != context_.network())
       prepare_link(network, true);
@@ -150,10 +151,11 @@ bool RelayReader::receive(RelayLink& link) {
   for (bool first = true; !closing_; step(link)) {
     if (const auto path = link.take_path()) announce(link, *path, std::exchange(first, false));
     if (const auto standby = link.take_standby()) {
-      tell_("{}", standby->holder.empty()
-                      ? fmt::format("took over its place at {}", name_)
-                      : fmt::format("warning: standing by at {}, as {} has the same place", name_,
-                                    standby->holder));
+      if (standby->holder.empty()) {
+        log_.info("took over its place at {}", name_);
+      } else {
+        log_.warn("standing by at {}, as {} has the same place", name_, standby->holder);
+      }
     }
     hand_over(link, restarts);
     if (const auto lost = link.lost_at_end(); lost && !std::exchange(ended, true)) {
@@ -192,17 +194,17 @@ void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bo
     status.report.path = info_of(path);
     status.report.in_place = path.why_copy.empty();
   });
-  if (!first) return tell_("some frames from {} come {}", name_, describe(path));
-  tell_("connected{} to {} for {} memory, {}", connections_ > 1 ? " again" : "", name_,
-        headrace::name_of(options_.memory), describe(path));
-  if (path.diagnosis.is_fault()) tell_("warning: {}", info_of(path).why_slow);
+  if (!first) return log_.info("some frames from {} come {}", name_, describe(path));
+  log_.info("connected{} to {} for {} memory, {}", connections_ > 1 ? " again" : "", name_,
+            headrace::name_of(options_.memory), describe(path));
+  if (path.diagnosis.is_fault()) log_.warn("{}", info_of(path).why_slow);
 }
 
 void RelayReader::hand_over(RelayLink& link, std::uint32_t& restarts) {
   std::vector<BatchReceiver::Arrival> arrivals = link.take_arrivals();
   const std::uint32_t new_restarts = link.restarts() - std::exchange(restarts, link.restarts());
   if (arrivals.empty() && new_restarts == 0) return;
-  if (new_restarts > 0) tell_("the sender behind {} has restarted", name_);
+  if (new_restarts > 0) log_.info("the sender behind {} has restarted", name_);
   std::vector<std::unique_ptr<Batch::State>> batches;
   std::uint64_t declined = 0;
   for (BatchReceiver::Arrival& arrival : arrivals) {

@@ -20,7 +20,7 @@ using Destination = std::variant<Address, protocol::Invitation>;
 class RelayReader {
  public:
   RelayReader(Destination destination, std::size_t index, const SubscriberOptions& options,
-              ReadyQueue& ready_queue);
+              ReadyQueue& ready_queue, const log::Logger& logger);
   RelayReader(RelayReader&&) = delete;
   ~RelayReader() { close(); }
 
@@ -58,7 +58,7 @@ class RelayReader {
   std::atomic<bool> closing_{false};
 
   // The thread's own.
-  log::Throttle tell_;
+  log::Throttle log_;
   std::unique_ptr<RelayLink> unused_link_;
   bool context_used_ = false;
   GapCounter gaps_;

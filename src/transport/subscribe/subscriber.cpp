@@ -31,7 +31,6 @@ SubscriberOptions resolved(SubscriberOptions options) {
   } else if (options.memory != MemoryKind::host) {
     gpu::open(options.gpu);
   }
-  options.log = log::or_stderr(std::move(options.log));
   return options;
 }
 
@@ -61,8 +60,9 @@ class Subscriber::Client {
  public:
   Client(const std::vector<std::string>& addresses, SubscriberOptions options)
       : options_(resolved(std::move(options))), ready_queue_(addresses.size()) {
+    const log::Logger log(options_.log);
     for (Destination& destination : destinations_of(addresses)) {
-      readers_.emplace_back(std::move(destination), readers_.size(), options_, ready_queue_);
+      readers_.emplace_back(std::move(destination), readers_.size(), options_, ready_queue_, log);
     }
   }
   /// All say goodbye at once.
