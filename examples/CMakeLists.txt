@@ -1,6 +1,6 @@
 foreach(name consumer producer)
   add_executable(example_${name} ${name}.cpp)
-  target_link_libraries(example_${name} PRIVATE headrace::headrace)
+  target_link_libraries(example_${name} PRIVATE headrace::client)
 endforeach()
 
 # A plugin needs the headers alone.

@@ -1,17 +1,38 @@
 find_package(GTest REQUIRED)
 
-file(GLOB test_sources CONFIGURE_DEPENDS unit/*.cpp)
-add_executable(headrace_tests ${test_sources})
-target_link_libraries(headrace_tests PRIVATE headrace_internal ucx GTest::gtest GTest::gmock)
+add_executable(headrace_tests)
+add_sources(headrace_tests
+  unit/assembler_property_test.cpp
+  unit/assembler_test.cpp
+  unit/backend_test.cpp
+  unit/batch_builder_test.cpp
+  unit/coalesce_test.cpp
+  unit/diagnosis_test.cpp
+  unit/layout_test.cpp
+  unit/main.cpp
+  unit/memory_test.cpp
+  unit/own_stage_test.cpp
+  unit/path_test.cpp
+  unit/presets_test.cpp
+  unit/protocol_test.cpp
+  unit/queue_feed_test.cpp
+  unit/stream_gate.cpp
+  unit/units_test.cpp
+  unit/usable_memory_test.cpp
+)
+add_sources(headrace_tests
+  unit/admission_test.cpp
+  unit/delivery_test.cpp
+  unit/groups_test.cpp
+  unit/messages_test.cpp
+  unit/peer.cpp
+)
+target_link_libraries(headrace_tests PRIVATE
+  headrace_client_objects headrace_relay_objects ucx GTest::gtest GTest::gmock)
+add_test(NAME unit COMMAND headrace_tests)
+
 if(HEADRACE_CUDA)
-  target_compile_definitions(headrace_tests PRIVATE HEADRACE_WITH_CUDA)
-  target_link_libraries(headrace_tests PRIVATE CUDA::cudart_static)
   add_library(nvtx_log MODULE system/nvtx_log.cpp)
   set_target_properties(nvtx_log PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib UNITY_BUILD OFF)
   target_link_libraries(nvtx_log PRIVATE CUDA::toolkit)
 endif()
-compile_by_folder(headrace_tests)
-# In two, for two cores.
-list(FILTER test_sources INCLUDE REGEX "(admission|delivery|groups|messages)_test|peer")
-set_source_files_properties(${test_sources} PROPERTIES UNITY_GROUP delivery)
-add_test(NAME unit COMMAND headrace_tests)

@@ -5,7 +5,7 @@ set -euo pipefail
 
 build=$1 prefix=$2 folder=$3
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-most_mib=45
+most_mib=58
 
 rm -rf "$folder"
 mkdir -p "$folder"/{bin,lib/ucx,etc/ucx,tests,bench,python/headrace/bin}
@@ -15,6 +15,7 @@ cp "$prefix/etc/ucx/ucx.conf" "$folder/etc/ucx"
 cp -r "$root"/tests/{system,python,pytest.ini} "$folder/tests"
 cp "$root"/python/headrace/*.* "$build"/python/headrace/_native*.so "$folder/python/headrace"
 ln -s ../../../bin/headrace "$folder/python/headrace/bin"
+ln -s ../../lib "$folder/python/headrace/lib"
 cp -r "$root"/{examples,include,docs,README.md,LICENSE} "$folder"
 cp "$root"/bench/*.py "$folder/bench"
 find "$folder" -name __pycache__ -prune -exec rm -r {} +
@@ -30,7 +31,7 @@ gather() {
     done
   done
 }
-cp "$build"/lib/{libheadrace,libcommon_mode,libnvtx_log}.so "$folder/lib"
+cp -P "$build"/lib/libheadrace{,_client}.so* "$build"/lib/{libcommon_mode,libnvtx_log}.so "$folder/lib"
 # DAQIRI itself stays the host's.
 if [[ -e $build/lib/libheadrace_daqiri.so ]]; then cp "$build/lib/libheadrace_daqiri.so" "$folder/lib"; fi
 gather "$folder"/bin/* "$folder/lib/libheadrace.so" "$folder"/lib/ucx/*
@@ -45,7 +46,8 @@ relocate() {
 }
 relocate /../lib "$folder"/bin/*
 relocate /../../lib "$folder"/python/headrace/_native*.so
-relocate "" "$folder"/lib/*.so*
+mapfile -t libraries < <(find "$folder/lib" -maxdepth 1 -type f)
+relocate "" "${libraries[@]}"
 relocate "/..:\$ORIGIN" "$folder"/lib/ucx/*
 # Python may have loaded the host's own of these already, in versions that ours cannot work with.
 renamings=()

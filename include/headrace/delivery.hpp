@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "headrace/export.h"
+
 namespace headrace {
 
 /// How the consumers of one group divide its frames. All its members must agree.
@@ -41,7 +43,7 @@ enum class Movement : std::uint8_t {
   emulated,   ///< Both CPUs imitate an RDMA operation.
 };
 
-std::string_view name_of(Movement movement);
+HEADRACE_API std::string_view name_of(Movement movement);
 
 struct Rail {
   std::string transport;  ///< In UCX's words, such as rc_mlx5.
@@ -84,6 +86,6 @@ struct GroupCounts {
 using Log = std::function<void(std::string_view)>;
 
 /// A token file's content, less trailing white space. Throws InputError if that is nothing.
-std::string read_token(const std::filesystem::path& file);
+HEADRACE_API std::string read_token(const std::filesystem::path& file);
 
 }  // namespace headrace

@@ -2,16 +2,18 @@
 
 #include <stdexcept>
 
+#include "headrace/export.h"
+
 namespace headrace {
 
 /// Something failed while running. The message names the cause and, where one is known, the cure.
-class Error : public std::runtime_error {
+class HEADRACE_API Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
 /// An option, a pipeline file or an input file is wrong, or cannot be honoured on this machine.
-class InputError : public Error {
+class HEADRACE_API InputError : public Error {
  public:
   using Error::Error;
 };

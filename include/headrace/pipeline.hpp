@@ -25,7 +25,7 @@ struct PipelineOptions {
 
 /// The relay of `headrace run`, in this process. Its messages go to stderr. One thread makes, runs
 /// and destroys it, and keeps to the pipeline's `placement.cores` meanwhile.
-class Pipeline {
+class HEADRACE_API Pipeline {
  public:
   /// Checks the file, makes the buffers and listens for consumers. Throws InputError.
   explicit Pipeline(const std::filesystem::path& file, const PipelineOptions& options = {});
@@ -42,7 +42,7 @@ class Pipeline {
   void stop() noexcept;
 
  private:
-  struct State;
+  struct HEADRACE_HIDDEN State;
   std::unique_ptr<State> state_;
 };
 

@@ -57,9 +57,9 @@ struct PublisherReport {
 
 /// Memory of a publisher's pool, to fill and publish. Destroying it unpublished gives it back.
 /// Its accessors throw once it is published or moved from.
-class Slot {
+class HEADRACE_API Slot {
  public:
-  struct State;  // Opaque.
+  struct HEADRACE_HIDDEN State;  // Opaque.
 
   Slot(Slot&& other) noexcept;
   Slot& operator=(Slot&& other) noexcept;
@@ -82,9 +82,9 @@ class Slot {
 };
 
 /// The caller's memory, registered for as long as this lives. The memory must outlive it.
-class Region {
+class HEADRACE_API Region {
  public:
-  struct State;  // Opaque.
+  struct HEADRACE_HIDDEN State;  // Opaque.
 
  private:
   friend class Publisher;
@@ -95,7 +95,7 @@ class Region {
 
 /// A message that is leaving from the caller's own buffers, which must stay unchanged meanwhile.
 /// Destroying this waits for it, so `send` as a statement of its own blocks.
-class Sending {
+class HEADRACE_API Sending {
  public:
   Sending(Sending&& other) noexcept = default;
   Sending& operator=(Sending&& other) noexcept;
@@ -117,7 +117,7 @@ class Sending {
 
 /// Hands frames to subscribers. Threads of its own serve them however long the caller computes.
 /// Any number of threads may call it.
-class Publisher {
+class HEADRACE_API Publisher {
  public:
   /// Listens on `host:port`; port 0 takes a free one. Throws InputError for what cannot work.
   explicit Publisher(std::string_view listen, PublisherOptions options = {});
@@ -173,7 +173,7 @@ class Publisher {
   [[nodiscard]] PublisherReport report() const;
 
  private:
-  class Producer;
+  class HEADRACE_HIDDEN Producer;
   [[nodiscard]] Producer& producer() const;
 
   std::unique_ptr<Producer> producer_;

@@ -99,9 +99,9 @@ struct SubscriberReport : RelayReport {
 /// reading the same ones. They stay intact until the batch is released or destroyed, whatever
 /// becomes of the relay or the subscriber. It may be released on any thread. Every accessor but
 /// `size` throws on a batch that is released.
-class Batch {
+class HEADRACE_API Batch {
  public:
-  struct State;  // Opaque.
+  struct HEADRACE_HIDDEN State;  // Opaque.
 
   Batch(Batch&& other) noexcept;
   Batch& operator=(Batch&& other) noexcept;
@@ -144,7 +144,7 @@ class Batch {
 /// Receives frames from relays or publishers. It waits for one that is not up yet and reconnects
 /// to one that died. Threads of its own keep the connections alive however long the caller
 /// computes. Any number of threads may call it.
-class Subscriber {
+class HEADRACE_API Subscriber {
  public:
   /// An address is `host:port`, or a publisher's invitation. Returns at once; throws InputError
   /// for options that cannot work.
@@ -174,7 +174,7 @@ class Subscriber {
   [[nodiscard]] SubscriberReport report() const;
 
  private:
-  class Client;
+  class HEADRACE_HIDDEN Client;
   [[nodiscard]] Client& client() const;
 
   std::unique_ptr<Client> client_;

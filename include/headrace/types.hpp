@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "headrace/export.h"
+
 namespace headrace {
 
 /// Element types, by NumPy's names. Frames always reach consumers little-endian.
@@ -34,9 +36,9 @@ enum class MemoryKind : std::uint8_t {
   device,
 };
 
-std::string_view name_of(DType dtype);
-std::string_view name_of(MemoryKind kind);
-std::size_t size_of(DType dtype);
+HEADRACE_API std::string_view name_of(DType dtype);
+HEADRACE_API std::string_view name_of(MemoryKind kind);
+HEADRACE_API std::size_t size_of(DType dtype);
 
 struct ByteRange {
   std::uint64_t offset = 0;
@@ -49,7 +51,7 @@ struct ArrayType {
   DType dtype = DType::uint8;
   std::vector<std::uint64_t> shape;  ///< In row-major order; none for a scalar.
 
-  [[nodiscard]] std::size_t size_bytes() const;
+  [[nodiscard]] HEADRACE_API std::size_t size_bytes() const;
   bool operator==(const ArrayType&) const = default;
 };
 
@@ -119,7 +121,7 @@ struct StreamInfo {
   bool marks_invalid = false;
 
   /// 0 if it varies.
-  [[nodiscard]] std::size_t frame_bytes() const;
+  [[nodiscard]] HEADRACE_API std::size_t frame_bytes() const;
   bool operator==(const StreamInfo&) const = default;
 };
 

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import _native
 from ._arguments import Memory, Path, glances
 from ._errors import Error, InputError
 from ._stream import Stream
@@ -49,7 +48,10 @@ class Relay:
         _private_token: str = "",
     ) -> None:
         """Returns once consumers can connect. `changes` maps `key.path` to a value."""
-        self._relay = _native.Relay(
+        # Only a process that hosts a relay loads HDF5 and the other libraries that it needs.
+        from . import _native_relay
+
+        self._relay = _native_relay.Relay(
             "pipeline" if isinstance(pipeline, Mapping) else os.fspath(pipeline),
             _yaml(pipeline) if isinstance(pipeline, Mapping) else None,
             [f"{key}={_yaml(value)}" for key, value in (changes or {}).items()],

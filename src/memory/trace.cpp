@@ -1,12 +1,12 @@
 #include "memory/trace.hpp"
 
-#ifdef HEADRACE_WITH_NVTX
+#ifdef HEADRACE_WITH_CUDA
 #include <nvtx3/nvToolsExt.h>
 #endif
 
 namespace headrace {
 
-#ifdef HEADRACE_WITH_NVTX
+#ifdef HEADRACE_WITH_CUDA
 namespace {
 
 nvtxDomainHandle_t trace_domain() {

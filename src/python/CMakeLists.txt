@@ -1,15 +1,27 @@
-# The package is put together in the build's python/ folder, ready to import.
+# The package is put together in the build's python/ folder, ready to import. It has two native
+# modules, so that a consumer's process does not load the libraries that only a relay needs.
 set(package ${PROJECT_BINARY_DIR}/python/headrace)
 set(CMAKE_UNITY_BUILD OFF)  # For nanobind's own sources.
 add_compile_options(-Wno-shadow)
-nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN headrace
-  module.cpp batch.cpp subscriber.cpp publisher.cpp relay.cpp)
-set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+
+add_library(headrace_older_libstdcxx OBJECT older_libstdcxx.cpp)
+
+function(add_native_module name)
+  nanobind_add_module(${name} STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN headrace ${ARGN})
+  target_link_libraries(${name} PRIVATE headrace_client_objects headrace_older_libstdcxx)
+  # With any other symbol visible, a framework's CUDA runtime or libstdc++ and ours would meet.
+  target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON)
+  if(SKBUILD)
+    install(TARGETS ${name} DESTINATION headrace)
+  endif()
+endfunction()
+
+add_native_module(_native module.cpp batch.cpp subscriber.cpp publisher.cpp)
 target_compile_definitions(_native PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_native PRIVATE headrace_internal)
-# Or a framework's CUDA runtime and ours would meet.
-target_link_options(_native PRIVATE -Wl,--exclude-libs,ALL)
-set_target_properties(_native PROPERTIES UNITY_BUILD ON)
+add_native_module(_native_relay relay.cpp)
+target_link_libraries(_native_relay PRIVATE headrace_relay_objects)
+add_dependencies(_native _native_relay)
 
 file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/headrace/*.py* ${PROJECT_SOURCE_DIR}/python/headrace/py.typed)
 file(MAKE_DIRECTORY ${package}/bin)
@@ -18,14 +30,10 @@ foreach(file ${files})
   file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ../../../bin/headrace ${package}/bin/headrace SYMBOLIC)
-
-target_sources(headrace PRIVATE older_libstdcxx.cpp)
-set_source_files_properties(older_libstdcxx.cpp TARGET_DIRECTORY headrace PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+file(CREATE_LINK ../../lib ${package}/lib SYMBOLIC)  # For the DAQIRI module.
 
 if(SKBUILD)
-  set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/lib)
-  install(TARGETS _native DESTINATION headrace)
-  install(TARGETS headrace DESTINATION headrace/lib)
+  target_link_libraries(headrace_cli PRIVATE headrace_older_libstdcxx)
   install(TARGETS headrace_cli DESTINATION headrace/bin)
   if(TARGET headrace_daqiri)
     install(TARGETS headrace_daqiri DESTINATION headrace/lib)

@@ -10,6 +10,7 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "core/clock.hpp"
@@ -56,13 +57,18 @@ class SameGpuAfter {
 void bind_batch(nb::module_& module);
 void bind_subscriber(nb::module_& module);
 void bind_publisher(nb::module_& module);
-void bind_relay(nb::module_& module);
 
 nb::dlpack::dtype to_dlpack(DType dtype);
 /// Throws InputError for a type that frames cannot have.
 DType from_dlpack(nb::dlpack::dtype dtype);
-Duration from_seconds(double seconds);
 Require parse_require(std::string_view text);
+
+inline Duration from_seconds(double seconds) {
+  constexpr double kYear = 365.0 * 24 * 3600;
+  if (!(seconds >= 0)) reject("a time is in seconds, and cannot be {}", seconds);
+  return std::chrono::duration_cast<Duration>(
+      std::chrono::duration<double>(std::min(seconds, kYear)));
+}
 
 /// Something with threads of its own, which a forked child does not have. Calls in progress keep it
 /// alive when another thread closes it. Its functions are called with the GIL.

@@ -28,13 +28,6 @@ DType from_dlpack(nb::dlpack::dtype dtype) {
   reject("arrays must hold integers, floats or complex numbers; view booleans and others as uint8");
 }
 
-Duration from_seconds(double seconds) {
-  constexpr double kYear = 365.0 * 24 * 3600;
-  if (!(seconds >= 0)) reject("a time is in seconds, and cannot be {}", seconds);
-  return std::chrono::duration_cast<Duration>(
-      std::chrono::duration<double>(std::min(seconds, kYear)));
-}
-
 Require parse_require(std::string_view text) {
   return text.empty() ? Require::nothing : headrace::parse_require(text);
 }
@@ -64,5 +57,4 @@ NB_MODULE(_native, module) {
   bind_batch(module);
   bind_subscriber(module);
   bind_publisher(module);
-  bind_relay(module);
 }

@@ -1,5 +1,6 @@
-// The module uses the libstdc++ that its host has, and that PyTorch may have loaded already. These
-// are all that newer compilers need beyond GCC 12's.
+// The Python modules use the libstdc++ that their host has, which PyTorch may have loaded already.
+// These are the only functions that newer compilers need beyond GCC 12's. They are linked privately
+// into the modules and the wheel's command, and never into the libraries.
 #include <cxxabi.h>
 
 #include <exception>

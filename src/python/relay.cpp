@@ -72,8 +72,12 @@ void construct_relay(Running* self, std::string file, std::optional<std::string>
 }
 
 }  // namespace
+}  // namespace headrace::python
 
-void bind_relay(nb::module_& module) {
+// Its exceptions are translated by `_native`, which the package always imports first.
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+NB_MODULE(_native_relay, module) {
+  using namespace headrace::python;
   using namespace nb::literals;
   nb::class_<Running>(module, "Relay")
       .def("__init__", construct_relay, "file"_a, "text"_a.none(), "changes"_a, "save"_a, "force"_a,
@@ -85,5 +89,3 @@ void bind_relay(nb::module_& module) {
         return self.with([&](BackgroundRelay& it) { return it.wait(from_seconds(seconds)); });
       });
 }
-
-}  // namespace headrace::python

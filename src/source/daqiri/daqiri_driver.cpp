@@ -3,22 +3,36 @@
 #include <dlfcn.h>
 
 #include <filesystem>
+#include <optional>
+#include <vector>
 
 #include "core/fail.hpp"
 
 namespace headrace {
 namespace {
 
-DaqiriDriver& load_daqiri_module() {
-  std::error_code ignored;
-  // From this code's own file, which is the library or a program that holds it.
+/// Looks beside the library that holds this code, in the lib/ of the Python package that does, and
+/// in the lib/ beside the program's bin/.
+std::optional<std::filesystem::path> find_daqiri_module() {
   Dl_info own{};
-  dladdr(reinterpret_cast<void*>(&load_daqiri_module), &own);
-  auto folder = std::filesystem::path(own.dli_fname).parent_path();
-  if (!std::string_view(own.dli_fname).ends_with(".so"))
-    folder = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "../lib";
-  const auto module = (folder / "libheadrace_daqiri.so").lexically_normal();
-  if (!std::filesystem::exists(module, ignored)) {
+  dladdr(reinterpret_cast<void*>(&find_daqiri_module), &own);
+  std::error_code ignored;
+  const auto program = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  std::vector<std::filesystem::path> folders{program / "../lib"};
+  // For code in a program, dladdr gives the name that it was started by, which may be no path.
+  if (const auto file = std::filesystem::path(own.dli_fname);
+      file.filename().string().find(".so") != std::string::npos)
+    folders = {file.parent_path(), file.parent_path() / "lib"};
+  for (const auto& folder : folders) {
+    const auto module = (folder / "libheadrace_daqiri.so").lexically_normal();
+    if (std::filesystem::exists(module, ignored)) return module;
+  }
+  return std::nullopt;
+}
+
+DaqiriDriver& load_daqiri_module() {
+  const auto module = find_daqiri_module();
+  if (!module) {
     reject(
         "this build has no DAQIRI. Install DAQIRI as a shared library, and build again with "
         "`daqiri_ROOT=PREFIX ./dev build`; or use an ethernet source, which needs nothing");
@@ -28,7 +42,7 @@ DaqiriDriver& load_daqiri_module() {
 #else
   constexpr int kOwnSymbolsFirst = RTLD_DEEPBIND;
 #endif
-  void* const library = dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL | kOwnSymbolsFirst);
+  void* const library = dlopen(module->c_str(), RTLD_NOW | RTLD_LOCAL | kOwnSymbolsFirst);
   void* const entry = library != nullptr ? dlsym(library, DaqiriDriver::kEntry) : nullptr;
   if (entry == nullptr) {
     reject(

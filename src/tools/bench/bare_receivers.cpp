@@ -3,9 +3,9 @@
 #include <deque>
 #include <thread>
 
-#include "bench/spead2_receiver.hpp"
 #include "core/thread.hpp"
 #include "tools/bench/lossless.hpp"
+#include "tools/bench/spead2_receiver.hpp"
 
 namespace headrace::bench {
 namespace {

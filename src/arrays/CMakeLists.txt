@@ -1,0 +1,11 @@
+if(HEADRACE_HDF5)
+  set(hdf5 hdf5_reader.cpp)
+else()
+  set(hdf5 hdf5_absent.cpp)
+endif()
+add_sources(headrace_relay_objects
+  npy_reader.cpp
+  raw_reader.cpp
+  stored_array.cpp
+  ${hdf5}
+)

@@ -1,0 +1,5 @@
+add_sources(headrace_relay_objects
+  config.cpp
+  layout_config.cpp
+  signal_config.cpp
+)

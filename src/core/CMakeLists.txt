@@ -1,0 +1,12 @@
+add_sources(headrace_client_objects
+  address.cpp
+  doorbell.cpp
+  extents.cpp
+  liveness_socket.cpp
+  log.cpp
+  names.cpp
+  stderr_queue.cpp
+  types.cpp
+  units.cpp
+  usable_memory.cpp
+)

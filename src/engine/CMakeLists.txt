@@ -1,0 +1,7 @@
+add_sources(headrace_relay_objects
+  batch_builder.cpp
+  compacting_batch_builder.cpp
+  engine.cpp
+  lane.cpp
+  work_scheduler.cpp
+)

@@ -1,0 +1,10 @@
+add_sources(headrace_client_objects
+  network.cpp
+)
+add_sources(headrace_relay_objects
+  cores.cpp
+  topology.cpp
+)
+add_sources(headrace_tool_objects
+  child.cpp
+)

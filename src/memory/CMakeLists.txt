@@ -1,0 +1,10 @@
+add_sources(headrace_client_objects
+  buffer.cpp
+  frame_pool.cpp
+  gpu.cpp
+  trace.cpp
+  CUDA
+    gpu_cuda.cpp
+  WITHOUT_CUDA
+    gpu_absent.cpp
+)

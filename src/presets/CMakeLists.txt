@@ -1,0 +1,12 @@
+add_sources(headrace_relay_objects
+  guess.cpp
+  preset_table.cpp
+  recognise.cpp
+  dqri/dqri.cpp
+  gvsp/gvsp.cpp
+  rfc4175/rfc4175.cpp
+  sls/sls.cpp
+  spead/spead.cpp
+  vita49/vita49.cpp
+  vita49/vita_counter.cpp
+)

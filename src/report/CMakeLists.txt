@@ -1,0 +1,5 @@
+add_sources(headrace_relay_objects
+  diagnosis.cpp
+  health.cpp
+  report.cpp
+)

@@ -1,0 +1,31 @@
+add_sources(headrace_relay_objects
+  source_table.cpp
+  capture/byte_stream.cpp
+  capture/capture_datagrams.cpp
+  capture/capture_file.cpp
+  daqiri/daqiri_driver.cpp
+  daqiri/daqiri_queue.cpp
+  daqiri/daqiri_source.cpp
+  ethernet/ethernet_queue.cpp
+  ethernet/kernel_filter.cpp
+  ethernet/packet_socket.cpp
+  generator/generator_feed.cpp
+  packet/defragmenter.cpp
+  packet/dissect.cpp
+  packet/packet_selector.cpp
+  packet/queue_feed.cpp
+  udp/udp_feed.cpp
+  udp/udp_socket.cpp
+)
+
+# DAQIRI links libcuda and exports libraries of its own, so it is loaded only for a pipeline that
+# needs it.
+if(daqiri_FOUND)
+  add_library(headrace_daqiri MODULE daqiri/module.cpp)
+  set_target_properties(headrace_daqiri PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  target_include_directories(headrace_daqiri PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(headrace_daqiri PRIVATE daqiri::daqiri)
+  add_dependencies(headrace_relay_objects headrace_daqiri)
+else()
+  file(REMOVE ${PROJECT_BINARY_DIR}/lib/libheadrace_daqiri.so)
+endif()

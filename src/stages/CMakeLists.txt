@@ -1,0 +1,13 @@
+add_sources(headrace_relay_objects
+  calibrate.cpp
+  chain.cpp
+  chain_runner.cpp
+  convert.cpp
+  normalize.cpp
+  pixel_constants.cpp
+  plugin.cpp
+  reshape.cpp
+  select.cpp
+  spectrum.cpp
+  stage.cpp
+)

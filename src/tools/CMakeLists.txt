@@ -1,0 +1,57 @@
+add_sources(headrace_tool_objects
+  send/capture_player.cpp
+  send/ethernet_sender.cpp
+  send/faulty_wire.cpp
+  send/pattern_player.cpp
+  send/udp_sender.cpp
+)
+add_sources(headrace_tool_objects
+  inspect/counters.cpp
+  inspect/describe.cpp
+  inspect/infer_layout.cpp
+  inspect/payload_bounds.cpp
+  inspect/records.cpp
+  inspect/stream_finder.cpp
+  inspect/survey.cpp
+  inspect/trial.cpp
+)
+add_sources(headrace_tool_objects
+  doctor/hardware_checks.cpp
+  doctor/library_checks.cpp
+  doctor/pipeline_checks.cpp
+  doctor/relay_checks.cpp
+  doctor/ucx_checks.cpp
+  doctor/variable_checks.cpp
+)
+add_sources(headrace_tool_objects
+  bench/bare_receivers.cpp
+  bench/consumer.cpp
+  bench/lossless.cpp
+  bench/packet_bench.cpp
+  bench/perftest.cpp
+  bench/python_bench.cpp
+  bench/result.cpp
+  bench/running_relay.cpp
+  bench/stage_bench.cpp
+  bench/transport_bench.cpp
+  bench/veth.cpp
+)
+embed(${PROJECT_SOURCE_DIR}/bench/spead2_receiver.py tools/bench/spead2_receiver.hpp kSpead2Receiver)
+
+add_executable(headrace_cli)
+add_sources(headrace_cli
+  cli/bench.cpp
+  cli/demo.cpp
+  cli/doctor.cpp
+  cli/inspect.cpp
+  cli/recv.cpp
+  cli/run.cpp
+  cli/send.cpp
+  cli/support.cpp
+  SEPARATE
+    cli/main.cpp
+)
+set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace)
+target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(headrace_cli PRIVATE
+  headrace_client_objects headrace_relay_objects headrace_tool_objects CLI11::CLI11)

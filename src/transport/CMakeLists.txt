@@ -1,0 +1,38 @@
+add_sources(headrace_client_objects
+  wire/control_socket.cpp
+  wire/invitation.cpp
+  wire/protocol.cpp
+  wire/token.cpp
+  ucx/capabilities.cpp
+  ucx/channel.cpp
+  ucx/environment.cpp
+  ucx/log.cpp
+  ucx/pool_mapping.cpp
+  ucx/shared_pool.cpp
+  ucx/ucx.cpp
+  path/path.cpp
+  path/path_diagnosis.cpp
+)
+add_sources(headrace_client_objects
+  publish/acceptor.cpp
+  publish/consumer_link.cpp
+  publish/consumer_registry.cpp
+  publish/credit.cpp
+  publish/group.cpp
+  publish/hub.cpp
+  publish/outgoing_batch.cpp
+  publish/pool_usage.cpp
+  publish/publisher.cpp
+  publish/slot.cpp
+  subscribe/batch.cpp
+  subscribe/batch_receiver.cpp
+  subscribe/connector.cpp
+  subscribe/ready_queue.cpp
+  subscribe/receive_buffer.cpp
+  subscribe/relay_link.cpp
+  subscribe/relay_reader.cpp
+  subscribe/release_queue.cpp
+  subscribe/subscriber.cpp
+  probe/probe_client.cpp
+  probe/probe_server.cpp
+)

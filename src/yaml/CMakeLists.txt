@@ -1,0 +1,4 @@
+add_sources(headrace_relay_objects
+  load.cpp
+  setting.cpp
+)
