@@ -17,6 +17,7 @@ clang-format --dry-run --Werror "${sources[@]}" "${kernels[@]}" "${headers[@]}"
 ruff format --quiet --check
 ruff check --quiet
 mypy
+python tools/check_layers.py
 shellcheck --external-sources dev .ci/run tools/*.sh tests/system/*.sh
 
 # clang has to read the environment's standard library, not the system's.

@@ -54,7 +54,7 @@ class StderrQueue {
 
   static void write_whole(std::string_view text) {
     while (!text.empty()) {
-      const ssize_t written = write(STDERR_FILENO, text.data(), text.size());
+      const ssize_t written = ::write(STDERR_FILENO, text.data(), text.size());
       if (written < 0 && errno != EINTR) return;
       if (written > 0) text.remove_prefix(static_cast<std::size_t>(written));
     }

@@ -32,7 +32,7 @@ class Acceptor {
     std::size_t max_consumers = 0;
     std::optional<int> gpu;
     log::Logger log;
-    ProbeServer::Patient probe;
+    ProbeServer::Options probe;
   };
 
   /// Rings `arrivals` for each consumer that it admits.
