@@ -114,7 +114,7 @@ void read_output(const Setting& output, const std::filesystem::path& folder, Con
                 "require", "max_consumers", "devices", "rails", "metrics"});
   if (const Setting* listen = output.find("listen")) {
     config.listen = listen->as(Address::parse);
-    config.wait_for = std::holds_alternative<CaptureSource>(config.source) ? 1 : 0;
+    config.wait_for = config.source->pace() == Feed::Pace::recorded ? 1 : 0;
   }
   if (const Setting* metrics = output.find("metrics")) config.metrics = metrics->as(Address::parse);
   read_admission(output, folder, config);
@@ -162,7 +162,7 @@ void read_pattern(const Setting& root, bool big_endian, bool plays, Config& conf
   }
   const auto bytes =
       static_cast<std::uint32_t>(payload != nullptr ? payload->size(1, kMaxDatagramBytes) : 0);
-  if (std::holds_alternative<CaptureSource>(config.source) || (make_signal && !plays)) return;
+  if (config.source->pace() == Feed::Pace::recorded || (make_signal && !plays)) return;
   Signal signal = make_signal ? make_signal() : Signal();
   if (make_signal) apply(config.transform, signal.data(), signal.data(), signal.size());
   try {
@@ -173,7 +173,7 @@ void read_pattern(const Setting& root, bool big_endian, bool plays, Config& conf
     if (!make_signal) config.stream.test_pattern = config.pattern->pattern().to_json();
   } catch (const InputError& error) {
     // A relay can still receive a layout that cannot be played.
-    if (payload != nullptr || std::holds_alternative<GeneratorOptions>(config.source)) throw;
+    if (payload != nullptr || config.source->plays_pattern()) throw;
     config.why_no_pattern = error.what();
   }
 }
@@ -195,16 +195,17 @@ Config read_all_but_stages(const Setting& root, const std::filesystem::path& fil
   config.layout = read_layout(root.require("layout", "{preset: dqri}"), config.stream);
   for (const std::size_t field : config.layout->spec().keep)
     config.stream.fields.push_back(config.layout->spec().fields[field].name);
-  read_source(source, file.parent_path(), config);
-  config.when_full = is_live(config.source) ? WhenFull::drop : WhenFull::wait;
+  config.source = read_source({source, file.parent_path(), *config.layout});
+  if (const Setting* ring = source.find("ring"))
+    config.ring_bytes = ring->size(Feed::kMinRingBytes, config.source->max_ring_bytes());
+  config.when_full = config.source->is_live() ? WhenFull::drop : WhenFull::wait;
   config.chain.input = {config.stream.dtype, config.stream.shape};
   config.transform = Transform::of(config.stream.dtype, big_endian, {});
   if (const Setting* assemble = root.find("assemble")) read_assemble(*assemble, config);
   if (const Setting* compute = root.find("compute")) read_compute(*compute, config);
   if (const Setting* output = root.find("output")) read_output(*output, file.parent_path(), config);
   if (const Setting* placement = root.find("placement")) read_placement(*placement, config);
-  read_pattern(root, big_endian, sends || std::holds_alternative<GeneratorOptions>(config.source),
-               config);
+  read_pattern(root, big_endian, sends || config.source->plays_pattern(), config);
   return config;
 }
 

@@ -6,7 +6,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "assemble/frame_sink.hpp"
@@ -15,35 +14,12 @@
 #include "machine/cores.hpp"
 #include "memory/frame_pool.hpp"
 #include "pattern/pattern_packets.hpp"
-#include "source/daqiri/daqiri_queue.hpp"
-#include "source/ethernet/ethernet_queue.hpp"
-#include "source/generator/generator_feed.hpp"
-#include "source/udp/udp_socket.hpp"
+#include "source/source.hpp"
 #include "stages/chain.hpp"
 
 namespace headrace {
 
-struct UdpSource {
-  std::vector<Address> listen;
-  std::optional<Address> from;
-  UdpOptions options;
-};
-
-struct CaptureSource {
-  std::filesystem::path path;
-  PacketFilter filter;
-};
-
-using Source =
-    std::variant<UdpSource, CaptureSource, EthernetSource, DaqiriSource, GeneratorOptions>;
-
-/// Whether its packets come even when there is no room for them.
-inline bool is_live(const Source& source) {
-  return !std::holds_alternative<CaptureSource>(source) &&
-         !std::holds_alternative<GeneratorOptions>(source);
-}
-
-/// A value that can only be judged on the machine, with its place in the file for the error.
+/// A value that can only be checked on the machine, with its location in the file for the error.
 template <typename T>
 struct Located {
   T value;
@@ -54,7 +30,7 @@ struct Config {
   static constexpr int kCpu = -1;
 
   std::filesystem::path file;
-  Source source;
+  std::shared_ptr<const Source> source;
   std::optional<std::size_t> ring_bytes;
 
   Chain chain;

@@ -1,9 +1,11 @@
 // Reading names that users type, and suggesting the one they meant.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "headrace/types.hpp"
 
@@ -16,6 +18,17 @@ std::string did_you_mean(std::string_view text, std::span<const std::string_view
 
 /// The index of `text` in `known`, in any letter case. Throws InputError listing the choices.
 std::size_t choose(std::string_view text, std::span<const std::string_view> known);
+
+/// Adds to `keys` those of each type in a table, without repeats.
+template <typename Types>
+std::vector<std::string_view> all_keys(std::vector<std::string_view> keys, const Types& types) {
+  for (const auto& type : types) {
+    for (const std::string_view key : type.keys) {
+      if (std::ranges::find(keys, key) == keys.end()) keys.push_back(key);
+    }
+  }
+  return keys;
+}
 
 DType parse_dtype(std::string_view text);
 MemoryKind parse_memory_kind(std::string_view text);

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/json_text.hpp"
+#include "core/units.hpp"
 #include "monitor/metrics.hpp"
 #include "monitor/page_html.hpp"
 #include "monitor/page_js.hpp"
@@ -54,14 +55,13 @@ std::string moment_of(const Report& report, const Report& earlier, std::uint64_t
 
 }  // namespace
 
-Dashboard::Dashboard(const Config& config, const Address& address, MemoryKind memory,
-                     std::optional<int> gpu)
-    : stream_(config.stream),
-      name_(config.file.filename()),
-      authorization_(config.token.empty() ? "" : HttpServer::authorization_for(config.token)),
-      times_are_ours_(!std::holds_alternative<CaptureSource>(config.source)),
-      latest_(config.stream, memory, gpu),
-      server_(address, routes()) {}
+Dashboard::Dashboard(const Options& options)
+    : stream_(options.stream),
+      name_(options.name),
+      authorization_(options.token.empty() ? "" : HttpServer::authorization_for(options.token)),
+      recorded_times_(options.recorded_times),
+      latest_(options.stream, options.memory, options.gpu),
+      server_(options.address, routes()) {}
 
 std::map<std::string, HttpServer::Route> Dashboard::routes() {
   using Answer = HttpServer::Answer;
@@ -91,7 +91,7 @@ std::map<std::string, HttpServer::Route> Dashboard::routes() {
 void Dashboard::observe(const FrameBatch& batch) {
   const Time time = now();
   latest_.offer(batch, time);
-  if (!times_are_ours_) return;
+  if (recorded_times_) return;
   assembly_.with([&](Histogram& histogram) {
     for (const FrameInfo& frame : batch.frames)
       histogram.add(std::max(time - frame.received, Duration::zero()));

@@ -4,7 +4,6 @@
 #include <memory>
 #include <string>
 
-#include "config/config.hpp"
 #include "monitor/http_server.hpp"
 #include "monitor/latest_frame.hpp"
 #include "report/report.hpp"
@@ -15,11 +14,23 @@ namespace headrace {
 /// number of them, touches the stream.
 class Dashboard {
  public:
-  /// It must go before the pool that its frames come from.
-  Dashboard(const Config& config, const Address& address, MemoryKind memory,
-            std::optional<int> gpu);
+  struct Options {
+    Address address;
+    /// The pipeline file's name, for the page's title.
+    std::string name;
+    StreamInfo stream;
+    /// If it is not empty, only a request with this token is shown frames.
+    std::string token;
+    /// Frames bear the times of a capture, so their age says nothing about the relay.
+    bool recorded_times = false;
+    MemoryKind memory = MemoryKind::host;
+    std::optional<int> gpu;
+  };
 
-  /// From the engine's thread.
+  /// The dashboard must be destroyed before the pool that its frames come from.
+  explicit Dashboard(const Options& options);
+
+  /// The engine's thread calls this for each published batch.
   void observe(const FrameBatch& batch);
   void show(const Report& report);
   [[nodiscard]] const Address& address() const { return server_.address(); }
@@ -38,10 +49,9 @@ class Dashboard {
   std::string name_;
   /// Empty without a token.
   std::string authorization_;
-  /// A capture's frames bear the times at which it was made.
-  bool times_are_ours_;
+  bool recorded_times_;
   Report shown_;
-  /// Each second's frames of the group that took most in it.
+  /// The sum, over all seconds, of the frames that the busiest group took in that second.
   std::uint64_t delivered_ = 0;
   /// A JSON object for each second.
   std::deque<std::string> history_;

@@ -1,6 +1,5 @@
 add_sources(headrace_relay_objects
   cpu_affinity.cpp
-  feeds.cpp
   pipeline.cpp
   plan.cpp
   relay.cpp

@@ -11,33 +11,18 @@
 namespace headrace {
 namespace {
 
-struct Device {
-  std::string name;
-  std::string id;  // For the topology.
-};
-
-/// The one that matters most comes first: only packets are lost when a thread is late.
-std::vector<Device> devices_of(const Config& config, const std::optional<Gpu>& gpu) {
-  std::vector<Device> devices;
-  const auto add = [&](const std::string& name, const std::string& id) {
-    if (!name.empty() && std::ranges::count(devices, name, &Device::name) == 0) {
-      devices.push_back({name, id});
-    }
+/// The most important device comes first. That is the source's, since only packets are lost when a
+/// thread is late.
+std::vector<NearDevice> devices_of(const Config& config, const std::optional<Gpu>& gpu) {
+  std::vector<NearDevice> devices;
+  const auto add = [&](const NearDevice& device) {
+    if (!device.name.empty() && std::ranges::count(devices, device.name, &NearDevice::name) == 0)
+      devices.push_back(device);
   };
-  const auto add_nic = [&](const std::string& name) { add(name, name.substr(0, name.find(':'))); };
-  if (const auto* udp = std::get_if<UdpSource>(&config.source)) {
-    add_nic(udp->options.interface);
-    for (const Address& address : udp->listen) add_nic(interface_with(address));
-  }
-  if (const auto* ethernet = std::get_if<EthernetSource>(&config.source))
-    add_nic(ethernet->interface);
-  if (const auto* daqiri = std::get_if<DaqiriSource>(&config.source);
-      daqiri != nullptr && !daqiri->sockets) {
-    for (const auto& interface : daqiri->interfaces) add(interface.name, interface.address);
-  }
-  if (gpu) add(fmt::format("cuda:{}", gpu->index), gpu->bus_address);
-  for (const std::string& device : config.devices) add_nic(device);
-  if (config.listen && config.devices.empty()) add_nic(interface_with(*config.listen));
+  for (const NearDevice& device : config.source->devices()) add(device);
+  if (gpu) add({fmt::format("cuda:{}", gpu->index), gpu->bus_address});
+  for (const std::string& device : config.devices) add(NearDevice::nic(device));
+  if (config.listen && config.devices.empty()) add(NearDevice::nic(interface_with(*config.listen)));
   return devices;
 }
 
@@ -56,24 +41,24 @@ CpuAffinity::CpuAffinity(const Config& config, const std::optional<Gpu>& gpu, st
     return;
   }
 
-  const std::vector<Device> devices = devices_of(config, gpu);
+  const std::vector<NearDevice> devices = devices_of(config, gpu);
   if (devices.empty()) return;
   const Topology topology;
   const Cores allowed = cores;
   // Sharing a core costs more than a longer way to memory does.
   const std::size_t enough = std::clamp<std::size_t>(allowed.size() / 2, 1, threads);
   std::vector<std::string> near;
-  for (const Device& device : devices) {
-    for (const Cores& ring : topology.around(device.id)) {
-      if (common(ring, allowed).size() < enough) continue;
-      if (Cores both = common(ring, cores); both.size() >= enough) {
+  for (const NearDevice& device : devices) {
+    for (const Cores& nearby : topology.around(device.id)) {
+      if (common(nearby, allowed).size() < enough) continue;
+      if (Cores both = common(nearby, cores); both.size() >= enough) {
         cores = std::move(both);
         near.push_back(device.name);
       } else {
         warning = fmt::format(
             "{} is near cores {}, and {} near {}, so data crosses between them; use devices on "
             "one socket (see `headrace doctor`)",
-            device.name, format_cores(ring), fmt::join(near, ", "), format_cores(cores));
+            device.name, format_cores(nearby), fmt::join(near, ", "), format_cores(cores));
       }
       break;
     }

@@ -27,29 +27,6 @@ Gpu open_gpu(int index, const std::string& location) {
   }
 }
 
-std::uint32_t feeds_of(const Source& source) {
-  if (const auto* udp = std::get_if<UdpSource>(&source))
-    return static_cast<std::uint32_t>(udp->listen.size());
-  if (const auto* ethernet = std::get_if<EthernetSource>(&source)) return ethernet->threads;
-  if (const auto* daqiri = std::get_if<DaqiriSource>(&source)) return daqiri->queue_count();
-  const auto* generator = std::get_if<GeneratorOptions>(&source);
-  return generator != nullptr ? generator->threads : 1;
-}
-
-std::string describe_source(const Source& source) {
-  if (const auto* capture = std::get_if<CaptureSource>(&source))
-    return "capture " + capture->path.string();
-  if (const auto* ethernet = std::get_if<EthernetSource>(&source))
-    return fmt::format("ethernet {} on {} thread(s)", ethernet->interface, ethernet->threads);
-  if (const auto* daqiri = std::get_if<DaqiriSource>(&source))
-    return fmt::format("daqiri {} on {} queue(s)", daqiri->file.string(), daqiri->queue_count());
-  const auto* udp = std::get_if<UdpSource>(&source);
-  if (udp == nullptr) return fmt::format("generator on {} thread(s)", feeds_of(source));
-  std::string text = "udp";
-  for (const Address& address : udp->listen) text += " " + address.text();
-  return text;
-}
-
 }  // namespace
 
 Plan::Plan(const Config& config) {
@@ -60,12 +37,11 @@ Plan::Plan(const Config& config) {
   rules.element_bytes = static_cast<std::uint32_t>(size_of(config.chain.input.dtype));
   rules.incomplete = config.incomplete;
   rules.timeout = config.timeout;
-  rules.ports = feeds_of(config.source);
+  rules.ports = config.source->feed_count();
   rules.kept_fields = static_cast<std::uint32_t>(config.stream.fields.size());
-  if (const auto* daqiri = std::get_if<DaqiriSource>(&config.source))
-    daqiri->check_memory(gpu ? std::optional(gpu->index) : std::nullopt);
+  config.source->check_memory(gpu_index());
   ring_bytes =
-      config.ring_bytes.value_or((is_live(config.source) ? 64 : 16) * kMiB * (gpu ? 4 : 1));
+      config.ring_bytes.value_or((config.source->is_live() ? 64 : 16) * kMiB * (gpu ? 4 : 1));
   divide_memory(config);
   check_that_it_fits(config);
   affinity = CpuAffinity(config, gpu, rules.ports + 2);  // With the engine and the hub.
@@ -164,7 +140,7 @@ std::string Plan::device() const { return gpu ? fmt::format("cuda:{}", gpu->inde
 
 std::string Plan::describe(const Config& config) const {
   std::string text = fmt::format("source    {}; {} of packet buffers a thread\n",
-                                 describe_source(config.source), format_size(ring_bytes));
+                                 config.source->describe(), format_size(ring_bytes));
   text += fmt::format("assemble  {} ({}); window {}, timeout {:g} ms; incomplete frames are {}\n",
                       config.chain.input.text(), format_size(rules.frame_bytes), rules.window,
                       1e3 * in_seconds(rules.timeout),

@@ -13,6 +13,9 @@ struct Plan {
   /// Throws InputError for a setting that cannot be honoured here.
   explicit Plan(const Config& config);
 
+  [[nodiscard]] std::optional<int> gpu_index() const {
+    return gpu ? std::optional(gpu->index) : std::nullopt;
+  }
   /// "cpu" or "cuda:N".
   [[nodiscard]] std::string device() const;
   /// For `run --check`: the way of the data, step by step.

@@ -7,7 +7,6 @@
 
 #include "core/log.hpp"
 #include "record/file_outlet.hpp"
-#include "relay/feeds.hpp"
 #include "report/diagnosis.hpp"
 
 namespace headrace {
@@ -26,7 +25,10 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
     if (!line.empty()) log::debug("{}", std::string_view(line.begin(), line.end()));
   }
   const Parser parser(*config_.layout);
-  for (auto& feed : make_feeds(config_, plan_)) {
+  const FeedContext feed_context{
+      *config_.layout,     config_.pattern,  plan_.gpu_index(),
+      plan_.packet_memory, plan_.ring_bytes, std::clamp<Duration>(config_.timeout / 8, 1ms, 50ms)};
+  for (auto& feed : config_.source->make_feeds(feed_context)) {
     lanes_.emplace_back(std::move(feed), parser.clone_for_thread(),
                         static_cast<std::uint16_t>(lanes_.size()), doorbell_);
   }
@@ -54,7 +56,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   const BatchBuilder::Options building{config_.chain,
                                        config_.runs_chain,
                                        plan_.batch,
-                                       plan_.gpu ? std::optional(plan_.gpu->index) : std::nullopt,
+                                       plan_.gpu_index(),
                                        pool(),
                                        [this](const SharedBatch& batch) {
                                          for (Outlet* outlet : outlets_) outlet->publish(batch);
@@ -64,8 +66,14 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
       WorkScheduler::Options{spec.slots, config_.batch_timeout, building}, std::move(backend));
   engine_ = std::make_unique<Engine>(plan_.rules, lanes_, *scheduler_, doorbell_);
   if (config_.metrics && !config_.quiet) {
-    dashboard_ = std::make_unique<Dashboard>(config_, *config_.metrics, plan_.pool_memory,
-                                             plan_.cuda_device);
+    dashboard_ = std::make_unique<Dashboard>(
+        Dashboard::Options{.address = *config_.metrics,
+                           .name = config_.file.filename(),
+                           .stream = config_.stream,
+                           .token = config_.token,
+                           .recorded_times = config_.source->pace() == Feed::Pace::recorded,
+                           .memory = plan_.pool_memory,
+                           .gpu = plan_.cuda_device});
     dashboard_->show(report());
     log::info("live page and /metrics on http://{}", dashboard_->address().as_destination().text());
   }
@@ -199,11 +207,8 @@ std::vector<std::string> Relay::silence_hint(const Report& report) const {
     add(counters.first_filtered);
     add(counters.feed_silence_hint);
   }
-  if (reasons.empty() && report.packets.received == 0 &&
-      std::holds_alternative<UdpSource>(config_.source) && engine_thread_) {
-    add(fmt::format("no packet arrived on {}; check the sender's destination, and any firewall",
-                    report.ports.front().name));
-  }
+  if (reasons.empty() && report.packets.received == 0 && engine_thread_ && !report.ports.empty())
+    add(config_.source->silence_hint(report.ports.front().name));
   return reasons;
 }
 
@@ -218,7 +223,7 @@ Report Relay::report() const {
   report.frame_bytes = plan_.rules.frame_bytes;
   report.published_bytes = engine.published_bytes;
   report.elapsed = engine.elapsed;
-  report.live = is_live(config_.source);
+  report.live = config_.source->is_live();
   report.outputs_stalled = now() - scheduler_->last_stalled() < 2s;
   Hub::Status status = hub_ ? hub_->status() : Hub::Status();
   report.pool = {plan_.pool_bytes, plan_.pool_bytes - pool().free_bytes(), status.quarantined};
@@ -245,10 +250,9 @@ Report Relay::report() const {
     report.ports[i].frames_behind = assembly.ports[i].behind;
   }
 
-  const auto* ethernet = std::get_if<EthernetSource>(&config_.source);
-  const bool at_random = ethernet != nullptr && !ethernet->fans_out_by_port();
-  report.notes = report.packets.placed == 0 ? silence_hint(report)
-                                            : port_notes(report, plan_.rules.window, at_random);
+  report.notes = report.packets.placed == 0
+                     ? silence_hint(report)
+                     : port_notes(report, plan_.rules.window, config_.source->spreads_at_random());
   if (report.packets.placed == 0 && !report.notes.empty())
     report.layout_trouble = report.notes.front();
   const bool overloaded = report.packets.no_buffer + report.packets.lost_before_receive > 0;

@@ -1,21 +1,27 @@
 add_sources(headrace_relay_objects
+  network_checks.cpp
   source_table.cpp
   capture/byte_stream.cpp
   capture/capture_datagrams.cpp
   capture/capture_file.cpp
+  capture/capture_source.cpp
   daqiri/daqiri_driver.cpp
   daqiri/daqiri_queue.cpp
   daqiri/daqiri_source.cpp
   ethernet/ethernet_queue.cpp
+  ethernet/ethernet_source.cpp
   ethernet/kernel_filter.cpp
   ethernet/packet_socket.cpp
   generator/generator_feed.cpp
+  generator/generator_source.cpp
   packet/defragmenter.cpp
   packet/dissect.cpp
+  packet/filter_keys.cpp
   packet/packet_selector.cpp
   packet/queue_feed.cpp
   udp/udp_feed.cpp
   udp/udp_socket.cpp
+  udp/udp_source.cpp
 )
 
 # DAQIRI links libcuda and exports libraries of its own, so it is loaded only for a pipeline that

@@ -32,6 +32,8 @@ class Feed {
     recorded,  ///< It waits too, mixes ports, and its timestamps are the only clock.
   };
 
+  static constexpr std::size_t kMinRingBytes = 16 * kMiB;
+
   Feed(MemoryKind memory, std::size_t ring_bytes) : ring_(memory, ring_bytes) {}
   virtual ~Feed() = default;
 

@@ -63,12 +63,12 @@ FileDescriptor own_socket_on(const Address& address) {
 
 class DaqiriQueue final : public PacketQueue {
  public:
-  DaqiriQueue(std::shared_ptr<DaqiriSession> session, const DaqiriSource& source,
+  DaqiriQueue(std::shared_ptr<DaqiriSession> session, const DaqiriOptions& source,
               const DaqiriDriver::Interface& interface, const DaqiriDriver::Queue& queue)
       : session_(std::move(session)), interface_(interface.name), id_(queue.id) {
     if (source.sockets) {
-      address_ = DaqiriSource::address_of(interface);
-      cut_at_ = DaqiriSource::longest_datagram(interface);
+      address_ = DaqiriOptions::address_of(interface);
+      cut_at_ = DaqiriOptions::longest_datagram(interface);
       traits_ = {.name = address_->text(),
                  .payloads_of = interface.port,
                  .buffers = kSocketBytesHeld / cut_at_,
@@ -186,18 +186,18 @@ class DaqiriQueue final : public PacketQueue {
 
 }  // namespace
 
-std::uint32_t DaqiriSource::queue_count() const {
+std::uint32_t DaqiriOptions::queue_count() const {
   std::size_t count = 0;
   for (const auto& interface : interfaces) count += interface.queues.size();
   return static_cast<std::uint32_t>(count);
 }
 
-Address DaqiriSource::address_of(const DaqiriDriver::Interface& interface) {
+Address DaqiriOptions::address_of(const DaqiriDriver::Interface& interface) {
   return Address::parse_host(interface.host.empty() ? "0.0.0.0" : interface.host)
       .with_port(interface.port);
 }
 
-std::size_t DaqiriSource::longest_datagram(const DaqiriDriver::Interface& interface) {
+std::size_t DaqiriOptions::longest_datagram(const DaqiriDriver::Interface& interface) {
   std::size_t longest = interface.max_payload_bytes;
   for (const auto& queue : interface.queues) {
     for (const auto& region : queue.segments) longest = std::max(longest, region.buffer_bytes);
@@ -205,21 +205,7 @@ std::size_t DaqiriSource::longest_datagram(const DaqiriDriver::Interface& interf
   return longest == 0 ? 64 * kKiB : std::min(longest, 64 * kKiB);
 }
 
-void DaqiriSource::check_memory(std::optional<int> gpu) const {
-  for (const auto& interface : interfaces) {
-    for (const auto& queue : interface.queues) {
-      for (const auto& region : queue.segments) {
-        if (region.memory != MemoryKind::device || gpu == region.affinity) continue;
-        reject(
-            "{0}: queue {1} of {2} receives into the memory of GPU {3}; set compute.device: "
-            "cuda:{3}, or give the region another kind",
-            file.string(), queue.id, interface.name, region.affinity);
-      }
-    }
-  }
-}
-
-std::vector<std::unique_ptr<PacketQueue>> make_daqiri_queues(const DaqiriSource& source) {
+std::vector<std::unique_ptr<PacketQueue>> make_daqiri_queues(const DaqiriOptions& source) {
   const auto session = std::make_shared<DaqiriSession>(source.file);
   std::vector<std::unique_ptr<PacketQueue>> queues;
   for (const auto& interface : source.interfaces) {

@@ -10,7 +10,7 @@
 
 namespace headrace {
 
-struct DaqiriSource {
+struct DaqiriOptions {
   std::filesystem::path file;
   /// With only the queues that are to be read.
   std::vector<DaqiriDriver::Interface> interfaces;
@@ -20,14 +20,12 @@ struct DaqiriSource {
   std::size_t max_bursts = 0;
 
   [[nodiscard]] std::uint32_t queue_count() const;
-  /// Throws InputError if packets would land where that GPU, or else the CPU, cannot read them.
-  void check_memory(std::optional<int> gpu) const;
   /// These two are for the socket engine, which cuts longer datagrams without a word.
   [[nodiscard]] static Address address_of(const DaqiriDriver::Interface& interface);
   [[nodiscard]] static std::size_t longest_datagram(const DaqiriDriver::Interface& interface);
 };
 
 /// DAQIRI starts when the first of them opens, and stops when they and their loans are gone.
-std::vector<std::unique_ptr<PacketQueue>> make_daqiri_queues(const DaqiriSource& source);
+std::vector<std::unique_ptr<PacketQueue>> make_daqiri_queues(const DaqiriOptions& source);
 
 }  // namespace headrace

@@ -1,13 +1,67 @@
-#include "source/daqiri/daqiri_source.hpp"
-
+// The `daqiri` source: the receive queues of NVIDIA's DAQIRI, which its own file configures.
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "core/fragment.hpp"
+#include "source/daqiri/daqiri_queue.hpp"
+#include "source/packet/filter_keys.hpp"
+#include "source/packet/queue_feed.hpp"
+#include "source/source_table.hpp"
 
 namespace headrace {
 namespace {
+
+class DaqiriSource final : public Source {
+ public:
+  explicit DaqiriSource(DaqiriOptions options) : options_(std::move(options)) {}
+
+  [[nodiscard]] Feed::Pace pace() const override { return Feed::Pace::live; }
+  [[nodiscard]] std::uint32_t feed_count() const override { return options_.queue_count(); }
+  [[nodiscard]] std::string describe() const override {
+    return fmt::format("daqiri {} on {} queue(s)", options_.file.string(), feed_count());
+  }
+
+  [[nodiscard]] Feeds make_feeds(const FeedContext& context) const override {
+    Feeds feeds;
+    for (auto& queue : make_daqiri_queues(options_))
+      feeds.push_back(make_queue_feed(std::move(queue), options_.filter, context));
+    return feeds;
+  }
+
+  [[nodiscard]] std::vector<NearDevice> devices() const override {
+    std::vector<NearDevice> nics;
+    if (options_.sockets) return nics;
+    for (const auto& interface : options_.interfaces)
+      nics.push_back({interface.name, interface.address});
+    return nics;
+  }
+
+  [[nodiscard]] std::optional<SendTarget> send_target() const override {
+    if (!options_.sockets) return std::nullopt;
+    SendTarget target;
+    for (const auto& interface : options_.interfaces)
+      target.addresses.push_back(DaqiriOptions::address_of(interface));
+    return target;
+  }
+
+  void check_memory(std::optional<int> gpu) const override {
+    for (const auto& interface : options_.interfaces) {
+      for (const auto& queue : interface.queues) {
+        for (const auto& region : queue.segments) {
+          if (region.memory != MemoryKind::device || gpu == region.affinity) continue;
+          reject(
+              "{0}: queue {1} of {2} receives into the memory of GPU {3}; set compute.device: "
+              "cuda:{3}, or give the region another kind",
+              options_.file.string(), queue.id, interface.name, region.affinity);
+        }
+      }
+    }
+  }
+
+ private:
+  DaqiriOptions options_;
+};
 
 using Interface = DaqiriDriver::Interface;
 
@@ -52,12 +106,11 @@ void choose_queues(const Setting& listed, Interface& interface) {
   interface.queues = chosen;
 }
 
-}  // namespace
-
-DaqiriSource read_daqiri(const Setting& source, const std::filesystem::path& folder) {
+/// Reads `config`, `interface` and `queues`, and has DAQIRI read its own file.
+DaqiriOptions read_daqiri_file(const Setting& source, const std::filesystem::path& folder) {
   DaqiriDriver* const driver = source.find("type")->with_location([] { return &daqiri_driver(); });
   const Setting& file = source.require("config", "daqiri.yaml");
-  DaqiriSource daqiri{folder / file.text()};
+  DaqiriOptions daqiri{folder / file.text()};
   if (std::error_code ignored; !std::filesystem::is_regular_file(daqiri.file, ignored))
     file.refuse(fmt::format("there is no file {}", daqiri.file.string()));
   const auto setup = driver->read(daqiri.file);
@@ -83,6 +136,26 @@ DaqiriSource read_daqiri(const Setting& source, const std::filesystem::path& fol
   if (daqiri.queue_count() > kMaxPorts)
     file.refuse(fmt::format("choose up to {} queues with source.queues", kMaxPorts));
   return daqiri;
+}
+
+std::unique_ptr<Source> read_daqiri(const SourceRequest& request) {
+  const Setting& source = request.setting;
+  DaqiriOptions daqiri = read_daqiri_file(source, request.folder);
+  if (daqiri.sockets) {
+    source.forbid({"port", "from", "group", "vlan", "ethertype"},
+                  "DAQIRI's socket engine gives only payloads, which show none; remove it");
+  }
+  if (request.counts_by_arrival() && daqiri.queue_count() > 1)
+    source.refuse("`sequence: arrival` needs one queue, since several have no common order");
+  daqiri.filter = read_filter(source);
+  return std::make_unique<DaqiriSource>(std::move(daqiri));
+}
+
+}  // namespace
+
+SourceType source_types::daqiri() {
+  return {{"config", "interface", "queues", "port", "from", "group", "vlan", "ethertype"},
+          read_daqiri};
 }
 
 }  // namespace headrace

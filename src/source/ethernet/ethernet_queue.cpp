@@ -44,7 +44,7 @@ void attach(const FileDescriptor& socket, int level, int option, KernelProgram p
 /// The sockets of all threads, which have to open together.
 class Tap {
  public:
-  explicit Tap(const EthernetSource& source) : source_(source), link_(source.interface) {
+  explicit Tap(const EthernetOptions& source) : source_(source), link_(source.interface) {
     for (std::uint32_t i = 0; i < source.threads; ++i) sockets_.push_back(make_packet_socket());
   }
 
@@ -97,7 +97,7 @@ class Tap {
            deal_program(source_.filter, source_.fans_out_by_port()));
   }
 
-  EthernetSource source_;
+  EthernetOptions source_;
   Link link_;
   std::vector<FileDescriptor> sockets_;
   FileDescriptor member_;
@@ -208,7 +208,7 @@ class EthernetQueue final : public PacketQueue {
 
 }  // namespace
 
-std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetSource& source,
+std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetOptions& source,
                                                                std::size_t ring_bytes, bool pin) {
   const auto tap = std::make_shared<Tap>(source);
   std::vector<std::unique_ptr<PacketQueue>> queues;

@@ -9,7 +9,7 @@
 
 namespace headrace {
 
-struct EthernetSource {
+struct EthernetOptions {
   std::string interface;
   PacketFilter filter;
   std::uint32_t threads = 1;
@@ -21,7 +21,7 @@ struct EthernetSource {
 
 /// An AF_PACKET ring for each thread. With `pin`, the current GPU can read them. Throws
 /// InputError if the interface cannot be used.
-std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetSource& source,
+std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetOptions& source,
                                                                std::size_t ring_bytes, bool pin);
 
 }  // namespace headrace

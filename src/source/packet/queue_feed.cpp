@@ -4,7 +4,9 @@
 #include <thread>
 #include <utility>
 
+#include "compute/backend.hpp"
 #include "core/log.hpp"
+#include "source/source.hpp"
 
 namespace headrace {
 namespace {
@@ -260,6 +262,19 @@ bool QueueFeed::wait_if_idle(bool took, Burst& burst) {
 std::string QueueFeed::silence_hint() const {
   if (!selector_.ports().empty()) return selector_.silence_hint();
   return fmt::format("no packet of the stream arrived on {}; {}", name(), traits_.fix_for_silence);
+}
+
+std::unique_ptr<Feed> make_queue_feed(std::unique_ptr<PacketQueue> queue,
+                                      const PacketFilter& filter, const FeedContext& context) {
+  QueueFeed::Options options{filter,
+                             context.layout.max_bytes_read(),
+                             context.layout.earliest_payload(),
+                             context.tick,
+                             context.memory,
+                             context.ring_bytes};
+  if (context.gpu && std::ranges::count(queue->traits().memory, MemoryKind::device) > 0)
+    options.gather = make_cuda_gather(*context.gpu);
+  return std::make_unique<QueueFeed>(std::move(queue), std::move(options));
 }
 
 }  // namespace headrace

@@ -11,13 +11,13 @@
 
 namespace headrace {
 
+struct FeedContext;
+
 /// Reads a queue's packets where they lie, and keeps its buffers until their payloads are placed.
 /// The ring takes only what cannot be used so: headers from the GPU, joined pieces, payloads
 /// that the back end cannot reach, and the few packets of a nearly empty buffer.
 class QueueFeed final : public Feed {
  public:
-  static constexpr std::size_t kMinRingBytes = 16 * kMiB;
-
   struct Options {
     PacketFilter filter;
     /// The layout reads no further into a datagram, and no payload starts earlier.
@@ -86,5 +86,9 @@ class QueueFeed final : public Feed {
   Ticker drop_check_{10ms};
   std::optional<Time> stopped_;
 };
+
+/// The feed for one queue of a source. It reads the packets that `filter` selects.
+std::unique_ptr<Feed> make_queue_feed(std::unique_ptr<PacketQueue> queue,
+                                      const PacketFilter& filter, const FeedContext& context);
 
 }  // namespace headrace

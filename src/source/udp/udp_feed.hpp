@@ -13,8 +13,6 @@ namespace headrace {
 /// One UDP port, read many messages at a time. With UDP_GRO a message holds several datagrams.
 class UdpFeed final : public Feed {
  public:
-  static constexpr std::size_t kMinRingBytes = 16 * kMiB;
-
   /// `tick` is how often a quiet port reports that time has passed.
   UdpFeed(const Address& address, UdpOptions options, std::optional<Address> from, Duration tick,
           MemoryKind memory, std::size_t ring_bytes);

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/thread.hpp"
+#include "source/ethernet/ethernet_queue.hpp"
 #include "tools/bench/lossless.hpp"
 #include "tools/bench/spead2_receiver.hpp"
 
@@ -82,12 +83,12 @@ class BareSockets final : public CountingThreads {
     const HeaderWriter& writer = config.pattern->writer();
     for (const HeaderWriter::Piece& piece : writer.pieces())
       per_frame_ += writer.packet_bytes(piece);
-    const auto& udp = std::get<UdpSource>(config.source);
+    const SendTarget target = target_of(config);
     const std::size_t longest =
-        udp.options.offload ? 64 * kKiB : writer.packet_bytes(writer.pieces().front());
-    for (const Address& address : udp.listen) {
+        target.udp.offload ? 64 * kKiB : writer.packet_bytes(writer.pieces().front());
+    for (const Address& address : target.addresses) {
       BareSocket& socket =
-          sockets_.emplace_back(address, udp.options, round_up<std::size_t>(longest, 64));
+          sockets_.emplace_back(address, target.udp, round_up<std::size_t>(longest, 64));
       start([&socket] { return socket.take(); });
     }
   }
@@ -106,11 +107,16 @@ class BareSockets final : public CountingThreads {
   std::deque<BareSocket> sockets_;
 };
 
+EthernetOptions ethernet_options(const Config& config) {
+  const SendTarget::Raw raw = target_of(config).raw.value_or(SendTarget::Raw());
+  return {raw.interface, raw.filter, config.source->feed_count()};
+}
+
 class BareRings final : public CountingThreads {
  public:
   explicit BareRings(const Config& config)
       : per_frame_(config.pattern->writer().pieces().size()),
-        queues_(make_ethernet_queues(std::get<EthernetSource>(config.source),
+        queues_(make_ethernet_queues(ethernet_options(config),
                                      config.ring_bytes.value_or(256 * kMiB), false)) {
     for (const auto& queue : queues_) queue->open();
     for (const auto& queue : queues_) {

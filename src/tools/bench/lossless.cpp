@@ -31,8 +31,8 @@ std::uint64_t Tester::frames_for(double gbit, Duration span) const {
 
 Tester::Outcome Tester::trial(double gbit, std::uint64_t frames, bool punctual) {
   PlayOptions play{.rate = Rate{gbit * 1e9}, .punctual = punctual};
-  if (const auto* ethernet = std::get_if<EthernetSource>(&config_.source)) {
-    const EthernetSender::Route& route = play.raw.emplace(interface_, ethernet->filter);
+  if (const SendTarget target = target_of(config_); target.raw) {
+    const EthernetSender::Route& route = play.raw.emplace(interface_, target.raw->filter);
     for (const std::uint16_t port : route.filter.ports)
       play.ports.push_back(route.destination().with_port(port));
   } else {
@@ -40,7 +40,7 @@ Tester::Outcome Tester::trial(double gbit, std::uint64_t frames, bool punctual) 
     // One sender is slower than one receiver.
     if (play.ports.size() == 1 && usable_cores() >= 8)
       play.ports.resize(kSendersToOnePort, play.ports.front());
-    play.offload = std::get<UdpSource>(config_.source).options.offload;
+    play.offload = target.udp.offload;
   }
   const std::uint64_t before = receiver_.progress();
   const std::uint64_t wanted = before + frames * receiver_.progress_per_frame();

@@ -9,6 +9,12 @@
 
 namespace headrace::bench {
 
+/// Where a row's sender sends. It has no addresses for a source that takes no packets from a
+/// network.
+inline SendTarget target_of(const Config& config) {
+  return config.source->send_target().value_or(SendTarget());
+}
+
 class Receiver {
  public:
   virtual ~Receiver() = default;

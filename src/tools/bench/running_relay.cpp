@@ -99,7 +99,7 @@ RunningRelay::RunningRelay(const Config& config, const Options& options)
     stop_ = true;
     throw;
   }
-  if (!std::holds_alternative<UdpSource>(config.source)) return;
+  if (target_of(config).addresses.empty()) return;
   for (const PortReport& port : relay_->report().ports) ports_.push_back(Address::parse(port.name));
 }
 

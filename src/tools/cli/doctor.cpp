@@ -80,8 +80,8 @@ Exit examine(const DoctorArguments& arguments) {
   check_ucx(machine, findings);
   check_libraries(findings);
   check_hardware(machine, findings);
-  const auto* udp = config ? std::get_if<UdpSource>(&config->source) : nullptr;
-  check_socket_buffer((udp != nullptr ? udp->options : UdpOptions()).socket_buffer, findings);
+  const auto target = config ? config->source->send_target() : std::nullopt;
+  check_socket_buffer(target.value_or(SendTarget()).udp.socket_buffer, findings);
   if (config) check_pipeline(machine, *config, findings);
   std::optional<Visit> visit;
   if (relay)

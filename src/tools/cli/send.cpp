@@ -8,11 +8,12 @@
 namespace headrace::cli {
 namespace {
 
-PlayOptions aim(const SendArguments& arguments, const Source& source) {
-  PlayOptions options;
-  if (const auto* ethernet = std::get_if<EthernetSource>(&source)) {
+PlayOptions options_to_reach(const Source& source, const SendArguments& arguments) {
+  const std::optional<SendTarget> target = source.send_target();
+  if (target && target->raw) {
     constexpr std::uint16_t kAnyPort = 4096;
-    EthernetSender::Route& route = options.raw.emplace(ethernet->interface, ethernet->filter);
+    PlayOptions options;
+    EthernetSender::Route& route = options.raw.emplace(target->raw->interface, target->raw->filter);
     if (!arguments.mac.empty()) route.mac = parse_option("--mac", arguments.mac, parse_mac);
     for (const std::uint16_t port : route.filter.ports)
       options.ports.push_back(route.destination().with_port(port));
@@ -20,23 +21,15 @@ PlayOptions aim(const SendArguments& arguments, const Source& source) {
     return options;
   }
   if (!arguments.mac.empty()) reject("--mac: it is for an ethernet source");
-  if (const auto* udp = std::get_if<UdpSource>(&source))
-    return {udp->listen, udp->options.interface, udp->options.offload};
-  if (const auto* daqiri = std::get_if<DaqiriSource>(&source);
-      daqiri != nullptr && daqiri->sockets) {
-    for (const auto& interface : daqiri->interfaces)
-      options.ports.push_back(DaqiriSource::address_of(interface));
-    return options;
-  }
+  if (target) return {target->addresses, target->udp.interface, target->udp.offload};
   reject(
       "{}: `send` needs a udp or ethernet source to send to; try --set 'source={{type: udp, "
-      "listen: "
-      "127.0.0.1:4096}}'",
+      "listen: 127.0.0.1:4096}}'",
       arguments.pipeline.file);
 }
 
 PlayOptions play_options(const SendArguments& arguments, const Config& config) {
-  PlayOptions options = aim(arguments, config.source);
+  PlayOptions options = options_to_reach(*config.source, arguments);
   if (!arguments.rate.empty()) options.rate = parse_option("--rate", arguments.rate, parse_rate);
   options.faults = {parse_option("--drop", arguments.drop, parse_probability),
                     parse_option("--reorder", arguments.reorder, parse_probability),

@@ -1,28 +1,16 @@
 // What `headrace doctor` looks at. Nothing here changes the machine.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "config/config.hpp"
+#include "machine/finding.hpp"
 #include "memory/gpu.hpp"
 #include "transport/probe/probe_client.hpp"
 
 namespace headrace::doctor {
-
-enum class Level : std::uint8_t { ok, warning, error };
-
-struct Finding {
-  std::string id;
-  Level level;
-  std::string message;
-  /// A shell command. Only a finding that is `ok` may lack one.
-  std::string fix;
-};
-
-using Findings = std::vector<Finding>;
 
 /// What several checks need to know.
 struct Machine {

@@ -1,76 +1,12 @@
 #include "core/fail.hpp"
 #include "core/units.hpp"
-#include "machine/network.hpp"
 #include "relay/plan.hpp"
-#include "source/ethernet/packet_socket.hpp"
+#include "source/network_checks.hpp"
 #include "tools/doctor/findings.hpp"
 #include "transport/ucx/capabilities.hpp"
 
 namespace headrace::doctor {
 namespace {
-
-/// Binds it for a moment, without listening.
-void check_address(const char* key, const Address& address, int type, Findings& findings) {
-  const FileDescriptor probe(socket(address.family(), type | SOCK_CLOEXEC, 0));
-  if (type == SOCK_STREAM || address.is_multicast()) set_option(probe, SOL_SOCKET, SO_REUSEADDR, 1);
-  const int error = bind(probe.get(), address.data(), address.size()) == 0 ? 0 : errno;
-  const std::string name = fmt::format("{} {}", key, address.text());
-  if (error == 0) {
-    findings.push_back({"pipeline-address", Level::ok, name + " is free"});
-  } else if (error == EADDRINUSE) {
-    findings.push_back({"pipeline-address", Level::warning,
-                        name + " is in use, perhaps by this very relay",
-                        fmt::format("ss -tulpn 'sport = {}'", address.port())});
-  } else {
-    findings.push_back({"pipeline-address", Level::error,
-                        fmt::format("{} cannot be bound here: {}", name, errno_text(error)),
-                        "ip -brief address  # choose one of these"});
-  }
-}
-
-/// `headers` are the bytes between Ethernet's header and a datagram.
-void check_mtu(const Config& config, const std::string& interface, unsigned mtu,
-               std::size_t headers, Findings& findings) {
-  if (mtu == 0 || !config.pattern) return;
-  const HeaderWriter& writer = config.pattern->writer();
-  const std::size_t packet = writer.packet_bytes(writer.pieces().front()) + headers;
-  if (packet <= mtu) return;
-  findings.push_back(
-      {"pipeline-mtu", Level::warning,
-       fmt::format("Packets of {} bytes, as `headrace send` makes for this "
-                   "layout, exceed the MTU of {} on {}",
-                   packet, mtu, interface),
-       fmt::format("sudo ip link set {} mtu {}", interface, std::max<std::size_t>(packet, 9000))});
-}
-
-void check_source(const Config& config, const EthernetSource& ethernet, Findings& findings) {
-  const Link link(ethernet.interface);
-  check_mtu(config, link.name, link.mtu, ethernet.filter.ether_type ? 0 : 28, findings);
-  try {
-    make_packet_socket();
-    findings.push_back({"pipeline-raw", Level::ok, "It may read raw frames from " + link.name});
-  } catch (const InputError&) {
-    findings.push_back({"pipeline-raw", Level::error, "An ethernet source needs CAP_NET_RAW",
-                        how_to_grant_raw_access()});
-  }
-}
-
-void check_source(const Config& config, const UdpSource& udp, Findings& findings) {
-  for (const Address& address : udp.listen) {
-    check_address("source.listen", address, SOCK_DGRAM, findings);
-    const std::string interface =
-        address.is_multicast() ? udp.options.interface : interface_with(address);
-    if (interface.empty() && address.as_destination().is_loopback()) {
-      findings.push_back({"pipeline-mtu", Level::warning,
-                          fmt::format("source.listen {} names no interface, so its MTU is not "
-                                      "checked, and threads are not placed near it",
-                                      address.text()),
-                          "ip -brief address  # listen on the one that faces the instrument"});
-    }
-    check_mtu(config, interface, interface.empty() ? 0 : mtu_of(interface),
-              address.is_v6() ? 48 : 28, findings);
-  }
-}
 
 void check_output(const Machine& machine, const Config& config, const Address& listen,
                   const Plan& plan, Findings& findings) {
@@ -109,10 +45,7 @@ void check_output(const Machine& machine, const Config& config, const Address& l
 }  // namespace
 
 void check_pipeline(const Machine& machine, const Config& config, Findings& findings) try {
-  if (const auto* udp = std::get_if<UdpSource>(&config.source))
-    check_source(config, *udp, findings);
-  if (const auto* ethernet = std::get_if<EthernetSource>(&config.source))
-    check_source(config, *ethernet, findings);
+  config.source->diagnose(config.pattern.get(), findings);
   const Plan plan(config);
   findings.push_back(
       {"pipeline-memory", Level::ok,

@@ -1,0 +1,118 @@
+// The `udp` source: a socket and a feed for each address.
+#include <algorithm>
+
+#include "machine/network.hpp"
+#include "source/network_checks.hpp"
+#include "source/packet/filter_keys.hpp"
+#include "source/source_table.hpp"
+#include "source/udp/udp_feed.hpp"
+
+namespace headrace {
+namespace {
+
+class UdpSource final : public Source {
+ public:
+  UdpSource(std::vector<Address> listen, std::optional<Address> from, UdpOptions options)
+      : listen_(std::move(listen)), from_(from), options_(std::move(options)) {}
+
+  [[nodiscard]] Feed::Pace pace() const override { return Feed::Pace::live; }
+  [[nodiscard]] std::uint32_t feed_count() const override {
+    return static_cast<std::uint32_t>(listen_.size());
+  }
+
+  [[nodiscard]] std::string describe() const override {
+    std::string text = "udp";
+    for (const Address& address : listen_) text += " " + address.text();
+    return text;
+  }
+
+  [[nodiscard]] Feeds make_feeds(const FeedContext& context) const override {
+    Feeds feeds;
+    for (const Address& address : listen_) {
+      feeds.push_back(std::make_unique<UdpFeed>(address, options_, from_, context.tick,
+                                                context.memory, context.ring_bytes));
+    }
+    return feeds;
+  }
+
+  [[nodiscard]] std::vector<NearDevice> devices() const override {
+    std::vector<NearDevice> nics{NearDevice::nic(options_.interface)};
+    for (const Address& address : listen_) nics.push_back(NearDevice::nic(interface_with(address)));
+    return nics;
+  }
+
+  [[nodiscard]] std::optional<SendTarget> send_target() const override {
+    return SendTarget{listen_, options_};
+  }
+
+  [[nodiscard]] std::string silence_hint(const std::string& feed) const override {
+    return fmt::format("no packet arrived on {}; check the sender's destination, and any firewall",
+                       feed);
+  }
+
+  void diagnose(const PatternPackets* pattern, doctor::Findings& findings) const override {
+    for (const Address& address : listen_) {
+      doctor::check_address("source.listen", address, SOCK_DGRAM, findings);
+      const std::string interface =
+          address.is_multicast() ? options_.interface : interface_with(address);
+      if (interface.empty() && address.as_destination().is_loopback()) {
+        findings.push_back({"pipeline-mtu", doctor::Level::warning,
+                            fmt::format("source.listen {} names no interface, so its MTU is not "
+                                        "checked, and threads are not placed near it",
+                                        address.text()),
+                            "ip -brief address  # listen on the one that faces the instrument"});
+      }
+      doctor::check_mtu(pattern, interface, interface.empty() ? 0 : mtu_of(interface),
+                        address.is_v6() ? 48 : 28, findings);
+    }
+  }
+
+ private:
+  std::vector<Address> listen_;
+  std::optional<Address> from_;
+  UdpOptions options_;
+};
+
+std::unique_ptr<Source> read_udp(const SourceRequest& request) {
+  const Setting& source = request.setting;
+  const std::optional<Address> from = read_sender(source);
+  std::vector<Address> addresses;
+  const Setting& listen = source.require("listen", "127.0.0.1:4096");
+  for (const Setting& item : listen.items()) {
+    const Address address = item.as(Address::parse);
+    const auto same = [&](const Address& other) { return other.text() == address.text(); };
+    if (address.port() != 0 && std::ranges::any_of(addresses, same))
+      item.refuse("it is listed twice");
+    addresses.push_back(address);
+  }
+  if (addresses.empty() || addresses.size() > kMaxPorts) {
+    listen.refuse(fmt::format("it needs 1 to {} addresses", kMaxPorts));
+  }
+  if (request.counts_by_arrival() && addresses.size() > 1) {
+    listen.refuse("`sequence: arrival` needs one address, since several have no common order");
+  }
+  UdpOptions options;
+  if (const Setting* interface = source.find("interface")) {
+    if (std::ranges::none_of(addresses, &Address::is_multicast)) {
+      interface->refuse("it is for multicast; otherwise put the interface's address in `listen`");
+    }
+    interface->as(interface_index);
+    options.interface = interface->text();
+  }
+  if (const Setting* buffer = source.find("socket_buffer")) {
+    options.socket_buffer = buffer->size(4 * kKiB, 1023 * kMiB);
+  }
+  if (const Setting* offload = source.find("offload")) options.offload = offload->flag();
+  return std::make_unique<UdpSource>(std::move(addresses), from, std::move(options));
+}
+
+}  // namespace
+
+SourceType source_types::udp() {
+  SourceType type({"listen", "from", "interface", "socket_buffer", "offload"}, read_udp);
+  type.hints = {{"port", "ports and groups go in `listen`"},
+                {"group", "ports and groups go in `listen`"}};
+  return type;
+}
+
+}  // namespace headrace
