@@ -17,7 +17,7 @@ bool is_name(const std::string& text) {
                              [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
 }
 
-void read_field(const Setting& setting, bool has_items, LayoutSpec& spec) {
+void read_field(const Setting& setting, LayoutSpec& spec) {
   const std::string& name = setting.key();
   if (!is_name(name))
     setting.refuse("a field's name has letters, digits and '_', and no digit first");
@@ -33,7 +33,7 @@ void read_field(const Setting& setting, bool has_items, LayoutSpec& spec) {
   }
   setting.allow({"at", "type", "shift", "bits", "skips_zero", "spead_item"});
   if (const Setting* item = setting.find("spead_item")) {
-    if (!has_items) item->refuse("it needs `preset: spead`");
+    if (!spec.code.has_spead_items) item->refuse("it needs `preset: spead`");
     setting.forbid({"at", "type", "shift", "bits", "skips_zero"},
                    "an item is found by its id; take its bits apart with `/` and `%`");
     spec.fields[spec.add(Field::coded(name, 48))].spead_item = item->count(1, 0x7fffff);
@@ -155,14 +155,13 @@ void read_framing(const Setting& layout, bool preset, LayoutSpec& spec) {
 
 std::shared_ptr<const Layout> read_layout(const Setting& layout, const StreamInfo& frame) {
   const auto frame_bytes = static_cast<std::uint32_t>(frame.frame_bytes());
-  layout.allow({"preset", "fields", "accept", "frame_id", "frame_step", "position", "payload",
-                "sequence", "sequence_origin", "keep", "parts", "first_packet", "extended", "item",
-                "streams", "pgroup"});
   const Setting* preset = layout.find("preset");
-  LayoutSpec spec = read_preset(layout, frame);
-  const bool has_items = preset != nullptr && lower_case(preset->text()) == "spead";
+  LayoutSpec spec = read_preset(layout,
+                                {"preset", "fields", "accept", "frame_id", "frame_step", "position",
+                                 "payload", "sequence", "sequence_origin", "keep"},
+                                frame);
   if (const Setting* fields = layout.find("fields")) {
-    for (const Setting& field : fields->entries()) read_field(field, has_items, spec);
+    for (const Setting& field : fields->entries()) read_field(field, spec);
   }
   if (const Setting* keep = layout.find("keep")) read_keep(*keep, spec);
   if (const Setting* accept = layout.find("accept")) read_accept(*accept, spec);

@@ -35,6 +35,7 @@ struct LayoutSpec {
     bool scatters = false;           ///< A payload may have several segments.
     bool needs_order = false;        ///< One thread has to see all packets of a flow.
     bool counts_from_first = false;  ///< Frames start at the first packet seen.
+    bool has_spead_items = false;    ///< A field may name a `spead_item`.
   };
 
   /// Returns its index.

@@ -1,12 +1,17 @@
 add_sources(headrace_relay_objects
   guess.cpp
   preset_table.cpp
-  recognise.cpp
   dqri/dqri.cpp
+  dqri/dqri_preset.cpp
   gvsp/gvsp.cpp
+  gvsp/gvsp_preset.cpp
   rfc4175/rfc4175.cpp
+  rfc4175/rfc4175_preset.cpp
   sls/sls.cpp
+  sls/sls_preset.cpp
   spead/spead.cpp
+  spead/spead_preset.cpp
   vita49/vita49.cpp
+  vita49/vita49_preset.cpp
   vita49/vita_counter.cpp
 )

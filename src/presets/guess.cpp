@@ -2,9 +2,9 @@
 
 #include <fmt/ranges.h>
 
-namespace headrace::inspect {
+namespace headrace {
 
-std::string section(std::string_view name, const std::vector<Line>& lines) {
+std::string yaml_section(std::string_view name, const std::vector<YamlLine>& lines) {
   std::string text = fmt::format("{}:\n", name);
   for (const auto& [line, comment] : lines)
     text += comment.empty() ? fmt::format("  {}\n", line)
@@ -12,10 +12,17 @@ std::string section(std::string_view name, const std::vector<Line>& lines) {
   return text;
 }
 
-std::string Guess::yaml() const {
-  return section("frame", {{fmt::format("shape: [{}]", fmt::join(shape, ", ")), shape_comment},
-                           {fmt::format("dtype: {}", name_of(dtype)), dtype_comment}}) +
-         section("layout", layout);
+Guess Guess::of_preset(const std::string& preset, std::string summary,
+                       std::vector<std::size_t> shape) {
+  Guess guess{preset, std::move(summary), std::move(shape)};
+  guess.layout.push_back({"preset: " + preset, ""});
+  return guess;
 }
 
-}  // namespace headrace::inspect
+std::string Guess::yaml() const {
+  return yaml_section("frame", {{fmt::format("shape: [{}]", fmt::join(shape, ", ")), shape_comment},
+                                {fmt::format("dtype: {}", name_of(dtype)), dtype_comment}}) +
+         yaml_section("layout", layout);
+}
+
+}  // namespace headrace

@@ -8,9 +8,9 @@
 
 #include "core/datagram.hpp"
 
-namespace headrace::inspect {
+namespace headrace {
 
-/// Both ends of a datagram, or all of it.
+/// What `headrace inspect` keeps of a datagram: its two ends, or all of it.
 struct Sample {
   static constexpr std::size_t kHeadBytes = 512;
   static constexpr std::size_t kTailBytes = 32;
@@ -33,16 +33,16 @@ struct Sample {
   Time time;
 };
 
-/// In the order of their arrival.
+/// One stream's samples, in the order of their arrival.
 using Samples = std::vector<const Sample*>;
 
-/// How much of each value there is.
+/// Counts how often each value occurs, with weights.
 template <typename T>
-class Histogram {
+class ValueCounts {
  public:
   void add(const T& value, std::uint64_t weight = 1) { weights_[value] += weight; }
 
-  /// The lowest of the heaviest; `T{}` if there is none.
+  /// The value of greatest weight, or the lowest of several such. It is `T{}` if there is none.
   [[nodiscard]] T mode() const {
     const auto most =
         std::ranges::max_element(weights_, {}, [](const auto& entry) { return entry.second; });
@@ -58,8 +58,23 @@ class Histogram {
   std::map<T, std::uint64_t> weights_;
 };
 
-inline double share(std::size_t part, std::size_t whole) {
+inline double fraction(std::size_t part, std::size_t whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
 }
 
-}  // namespace headrace::inspect
+/// The samples that pass the test, if they hold nearly all of the bytes. Otherwise there are none.
+template <typename Test>
+Samples matching_majority(const Samples& samples, Test passes) {
+  Samples passed;
+  std::size_t bytes = 0;
+  std::size_t all_bytes = 0;
+  for (const Sample* sample : samples) {
+    all_bytes += sample->size;
+    if (!passes(*sample)) continue;
+    passed.push_back(sample);
+    bytes += sample->size;
+  }
+  return fraction(bytes, all_bytes) >= 0.8 ? passed : Samples();
+}
+
+}  // namespace headrace

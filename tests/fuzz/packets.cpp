@@ -1,5 +1,10 @@
 // The headers of each preset.
-#include "presets/presets.hpp"
+#include "presets/dqri/dqri.hpp"
+#include "presets/gvsp/gvsp.hpp"
+#include "presets/rfc4175/rfc4175.hpp"
+#include "presets/sls/sls.hpp"
+#include "presets/spead/spead.hpp"
+#include "presets/vita49/vita49.hpp"
 #include "traffic.hpp"
 
 void headrace::fuzz::feed(Bytes input) {

@@ -4,7 +4,7 @@
 
 #include "layout/header_writer.hpp"
 #include "layout/parser.hpp"
-#include "presets/presets.hpp"
+#include "presets/dqri/dqri.hpp"
 #include "support.hpp"
 
 namespace headrace {

@@ -1,7 +1,10 @@
-#include "presets/presets.hpp"
-
 #include "layout/header_writer.hpp"
 #include "layout/parser.hpp"
+#include "presets/gvsp/gvsp.hpp"
+#include "presets/rfc4175/rfc4175.hpp"
+#include "presets/sls/sls.hpp"
+#include "presets/spead/spead.hpp"
+#include "presets/vita49/vita49.hpp"
 #include "source/packet/packet_selector.hpp"
 #include "support.hpp"
 

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "core/fail.hpp"
-#include "presets/presets.hpp"
+#include "presets/dqri/dqri.hpp"
 
 namespace headrace {
 namespace dqri {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "presets/gvsp/gvsp.hpp"
 #include "presets/gvsp/gvsp_header.hpp"
-#include "presets/presets.hpp"
 
 namespace headrace {
 namespace gvsp {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
-#include "presets/presets.hpp"
+#include "presets/rfc4175/rfc4175.hpp"
 #include "presets/rfc4175/rtp_header.hpp"
 
 namespace headrace {

@@ -2,7 +2,7 @@
 #include <atomic>
 
 #include "core/fail.hpp"
-#include "presets/presets.hpp"
+#include "presets/sls/sls.hpp"
 
 namespace headrace {
 namespace sls {

@@ -3,7 +3,7 @@
 
 #include "core/fail.hpp"
 #include "core/units.hpp"
-#include "presets/presets.hpp"
+#include "presets/spead/spead.hpp"
 #include "presets/spead/spead_header.hpp"
 
 namespace headrace {
@@ -253,6 +253,7 @@ LayoutSpec spead_layout(std::uint32_t frame_bytes, std::optional<std::uint64_t> 
                },
                4 * spead::kItemBytes, 32 * spead::kItemBytes};
   spec.code.needs_order = true;
+  spec.code.has_spead_items = true;
   return spec;
 }
 

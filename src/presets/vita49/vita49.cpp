@@ -4,7 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
-#include "presets/presets.hpp"
+#include "presets/vita49/vita49.hpp"
 #include "presets/vita49/vita_counter.hpp"
 
 namespace headrace {

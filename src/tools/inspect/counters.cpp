@@ -68,9 +68,9 @@ Values unwrapped(const Field& field, const Values& values) {
 
 /// The commonest step from a value to the next, and its share of the steps.
 std::pair<std::uint64_t, double> usual_step(const Values& values) {
-  Histogram<std::uint64_t> steps;
+  ValueCounts<std::uint64_t> steps;
   for (std::size_t i = 1; i < values.size(); ++i) steps.add(values[i] - values[i - 1]);
-  return {steps.mode(), share(steps.weight(steps.mode()), values.size() - 1)};
+  return {steps.mode(), fraction(steps.weight(steps.mode()), values.size() - 1)};
 }
 
 bool on_steps(const Values& values, std::uint64_t step) {
@@ -109,7 +109,7 @@ std::size_t usual_gap(const std::vector<std::uint32_t>& places, std::size_t coun
 /// It stays the same for some packets, and then rises.
 std::optional<Candidate> as_frame_counter(const Field& field, const Samples& samples) {
   const auto glance = std::span(samples).first(std::min(samples.size(), kGlance));
-  if (share(distinct(values_of(field, glance)).size(), glance.size()) > 0.7) return std::nullopt;
+  if (fraction(distinct(values_of(field, glance)).size(), glance.size()) > 0.7) return std::nullopt;
   const Values values = values_of(field, samples);
   if (Field whole = field; field.bits % 8 != 0) {  // Bits that change above it are part of it.
     whole.shift = field.bits;
@@ -125,7 +125,7 @@ std::optional<Candidate> as_frame_counter(const Field& field, const Samples& sam
   }
   if (records < 2) return std::nullopt;
   const Values frames = distinct(ids);
-  if (share(records, frames.size()) < 0.6) return std::nullopt;
+  if (fraction(records, frames.size()) < 0.6) return std::nullopt;
 
   const std::uint64_t step = usual_step(frames).first;
   Candidate candidate = candidate_of(field, values, on_steps(frames, step) ? step : 0);
@@ -197,9 +197,9 @@ double fit(const Candidate& frame, const Candidate& position) {
     first = std::min(first, place);
     last = std::max(last, place);
   }
-  const double fits = share(count, packets) * share(count, last - first + 1);
+  const double fits = fraction(count, packets) * fraction(count, last - first + 1);
   // A clock's upper bytes fit half well with any counter, which does not start again with them.
-  return fits < 0.9 && share(starts_again, frame.counter.count - 1) < 0.3 ? 0 : fits;
+  return fits < 0.9 && fraction(starts_again, frame.counter.count - 1) < 0.3 ? 0 : fits;
 }
 
 /// Where in the header the byte of that significance lies.
@@ -267,7 +267,7 @@ std::optional<Counter> find_running_counter(const Samples& samples) {
     const auto [step, steady] = usual_step(numbers);
     const auto [lowest, highest] = std::ranges::minmax(numbers);
     if (step == 0 || step > field.highest() / 4 || steady < 0.6 ||
-        share(distinct(numbers).size(), numbers.size()) < 0.9 ||
+        fraction(distinct(numbers).size(), numbers.size()) < 0.9 ||
         (highest - lowest) / step > 2 * numbers.size()) {
       continue;
     }

@@ -55,11 +55,11 @@ std::string describe_format(const Guess& guess) {
                               : fmt::format("{}; preset {}", guess.summary, guess.preset);
 }
 
-std::vector<Line> source_lines(const Stream& stream, const std::filesystem::path& capture) {
+std::vector<YamlLine> source_lines(const Stream& stream, const std::filesystem::path& capture) {
   const PacketFilter& filter = stream.filter;
   const std::string path =
       capture == kStandardInput ? capture : std::filesystem::absolute(capture).lexically_normal();
-  std::vector<Line> lines{{"type: capture", ""}, {"path: " + json_text(Json(path)), ""}};
+  std::vector<YamlLine> lines{{"type: capture", ""}, {"path: " + json_text(Json(path)), ""}};
   if (filter.ether_type)
     lines.push_back({fmt::format("ethertype: {:#06x}", *filter.ether_type), ""});
   if (filter.ports.size() == 1)
@@ -188,7 +188,8 @@ std::string as_pipeline(const Survey& survey, const std::filesystem::path& captu
       "# Try: headrace run THIS_FILE --save frames.npy\nversion: 1\n# Live, it would be: source: "
       "{}\n{}{}",
       describe_format(stream.guess), describe_outcome(stream.outcome), other_streams(survey),
-      live_source(stream), section("source", source_lines(stream, capture)), stream.guess.yaml());
+      live_source(stream), yaml_section("source", source_lines(stream, capture)),
+      stream.guess.yaml());
 }
 
 }  // namespace headrace::inspect

@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "presets/guess.hpp"
 #include "tools/inspect/counters.hpp"
+#include "tools/inspect/infer_layout.hpp"
 #include "tools/inspect/records.hpp"
 
 namespace headrace::inspect {
@@ -39,7 +39,7 @@ std::string type_of(const Field& field) {
   return fmt::format("u{}{}", 8 * field.bytes, field.order == std::endian::big ? "be" : "le");
 }
 
-Line declare(std::string_view name, const Counter& counter) {
+YamlLine declare(std::string_view name, const Counter& counter) {
   const Field& field = counter.field;
   return {
       fmt::format("  {}: {{at: {}, type: {}{}{}}}", name, field.at, type_of(field),
@@ -187,8 +187,8 @@ Guess of_packets(const Selection& selection) {
 
 }  // namespace
 
-std::vector<Guess> work_out_layouts(const Samples& samples) {
-  Histogram<std::uint32_t> bytes;
+std::vector<Guess> infer_layouts(const Samples& samples) {
+  ValueCounts<std::uint32_t> bytes;
   for (const Sample* sample : samples) bytes.add(sample->size, sample->size);
   const std::uint32_t full = bytes.mode();
   if (full == 0) return {};

@@ -23,7 +23,7 @@ std::vector<double> steadiness(const Samples& samples, Part part) {
       ++changes[static_cast<std::uint8_t>(std::to_integer<unsigned>((samples[i]->*part)[at]) -
                                           std::to_integer<unsigned>((samples[i - 1]->*part)[at]))];
     }
-    profile.push_back(share(std::ranges::max(changes), count - 1));
+    profile.push_back(fraction(std::ranges::max(changes), count - 1));
   }
   return profile;
 }

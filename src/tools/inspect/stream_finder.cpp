@@ -58,7 +58,7 @@ std::optional<StreamFinder::Choice> StreamFinder::best_guess(const Members& memb
   }
   if (samples.size() < kMinForUnknown && !trials_.empty()) return std::nullopt;
   std::optional<Choice> best;
-  for (const Guess& guess : work_out_layouts(samples)) {
+  for (const Guess& guess : infer_layouts(samples)) {
     // Without a counter, any packets at all would seem to belong together.
     if (members.size() > 1 && !guess.has_counter) continue;
     const auto score = score_of(guess, samples);

@@ -33,7 +33,7 @@ class StreamFinder {
  private:
   struct Known {
     Channel channel;
-    Histogram<std::uint32_t> bytes_by_size;
+    ValueCounts<std::uint32_t> bytes_by_size;
     std::uint64_t bytes = 0;
     std::optional<std::size_t> stream;
   };

@@ -20,7 +20,7 @@ struct Flow {
   std::vector<std::uint16_t> vlans;
   std::uint64_t datagrams = 0;
   std::uint64_t bytes = 0;
-  Histogram<std::uint32_t> sizes;
+  ValueCounts<std::uint32_t> sizes;
   Time first = Time::max();
   Time last = Time::min();
   std::optional<std::size_t> stream;

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "layout/layout.hpp"
+
+namespace headrace {
+
+LayoutSpec dqri_layout(std::uint32_t frame_bytes);
+
+}  // namespace headrace

@@ -1,0 +1,59 @@
+// The keys of `preset: rfc4175`, and how `headrace inspect` recognises the format.
+#include <numeric>
+
+#include "presets/preset_table.hpp"
+#include "presets/rfc4175/rfc4175.hpp"
+#include "presets/rfc4175/rtp_header.hpp"
+
+namespace headrace {
+namespace {
+
+LayoutSpec read_rfc4175(const PresetRequest& request) {
+  const Setting& pgroup = request.layout.require("pgroup", "[3, 1]");
+  const auto group = read_pair(pgroup, "[bytes, pixels], such as [3, 1] for 8-bit RGB");
+  const auto lines = static_cast<std::uint32_t>(request.shape.front());
+  return pgroup.with_location(
+      [&] { return rfc4175_layout(request.frame_bytes, lines, {group[0], group[1]}); });
+}
+
+std::optional<Guess> recognise_rfc4175(const Samples& samples) {
+  std::map<std::pair<std::uint32_t, std::uint32_t>, std::uint32_t> sizes;  // By line and pixel.
+  const Samples packets = matching_majority(samples, [&](const Sample& sample) {
+    const auto header = rtp::Header::of(sample.head);
+    if (!header) return false;
+    std::size_t end = header->bytes;
+    for (std::size_t i = 0; i < header->count(); ++i) end += (*header)[i].size;
+    if (end > sample.size || end + 8 < sample.size || end == header->bytes) return false;
+    for (std::size_t i = 0; i < header->count(); ++i) {
+      const rtp::Segment segment = (*header)[i];
+      sizes[{segment.line, segment.pixel}] = segment.size;
+    }
+    return true;
+  });
+  if (packets.empty()) return std::nullopt;
+  // Where a line is in two segments, the first's bytes hold the pixels before the second.
+  ValueCounts<std::pair<std::uint32_t, std::uint32_t>> groups;
+  for (auto next = std::next(sizes.begin()); next != sizes.end(); ++next) {
+    const auto& [place, size] = *std::prev(next);
+    if (place.first != next->first.first || size == 0) continue;
+    const std::uint32_t pixels = next->first.second - place.second;
+    groups.add({size / std::gcd(size, pixels), pixels / std::gcd(size, pixels)});
+  }
+  const bool seen = !groups.all().empty();
+  const auto [bytes, pixels] = seen ? groups.mode() : std::pair(1U, 1U);
+  std::size_t line_bytes = 0;
+  for (const auto& [place, size] : sizes)
+    line_bytes = std::max<std::size_t>(line_bytes, place.second / pixels * bytes + size);
+  Guess guess = Guess::of_preset("rfc4175", "RTP video (RFC 4175)",
+                                 {sizes.rbegin()->first.first + 1, line_bytes});
+  guess.shape_comment = "Lines, and the bytes of each.";
+  guess.layout.push_back({fmt::format("pgroup: [{}, {}]", bytes, pixels),
+                          seen ? "Bytes to pixels." : "Guess: no line is split, so any will do."});
+  return guess;
+}
+
+}  // namespace
+
+PresetType preset_types::rfc4175() { return {{"pgroup"}, read_rfc4175, recognise_rfc4175}; }
+
+}  // namespace headrace

@@ -1,0 +1,77 @@
+// The keys of `preset: spead`, and how `headrace inspect` recognises the format.
+#include <numeric>
+#include <set>
+
+#include "presets/preset_table.hpp"
+#include "presets/spead/spead.hpp"
+#include "presets/spead/spead_header.hpp"
+
+namespace headrace {
+namespace {
+
+LayoutSpec read_spead(const PresetRequest& request) {
+  const Setting* item = request.layout.find("item");
+  return spead_layout(request.frame_bytes,
+                      item != nullptr ? std::optional(item->count(7, 0x7fffff)) : std::nullopt);
+}
+
+std::optional<Guess> recognise_spead(const Samples& samples) {
+  ValueCounts<std::uint64_t> sizes;
+  struct Unmeasured {
+    std::uint64_t end = 0;
+    std::optional<spead::Header> items;
+  };
+  std::map<std::uint64_t, Unmeasured> unmeasured;  // Heaps that do not give their length.
+  std::set<std::uint64_t> counters;
+  std::set<std::uint64_t> own_items;
+  const Samples packets = matching_majority(samples, [&](const Sample& sample) {
+    const auto header = spead::Header::of(sample.head);
+    if (!header) return false;
+    std::map<std::uint64_t, std::uint64_t> immediates;
+    for (std::size_t i = 0; i < header->count(); ++i) {
+      if (const spead::Item item = (*header)[i]; item.immediate) immediates[item.id] = item.value;
+    }
+    counters.insert(immediates[spead::kCounter]);
+    if (const std::uint64_t length = immediates[spead::kHeapLength]; length != 0) {
+      const std::uint64_t size = header->data({}, length).size;
+      sizes.add(size, size);
+    } else {
+      Unmeasured& heap = unmeasured[immediates[spead::kCounter]];
+      heap.end =
+          std::max(heap.end, immediates[spead::kHeapOffset] + immediates[spead::kPayloadLength]);
+      if (header->data({}, spead::kAbsent).size > 0) heap.items = header;
+    }
+    for (const auto& [id, value] : immediates) {
+      if (id > spead::kControl && own_items.size() < 8) own_items.insert(id);
+    }
+    return true;
+  });
+  for (const auto& [counter, heap] : unmeasured) {
+    const std::uint64_t size = heap.items ? heap.items->data({}, heap.end).size : 0;
+    sizes.add(size, size);
+  }
+  if (packets.empty() || sizes.mode() == 0) return std::nullopt;
+  Guess guess = Guess::of_preset("spead", "SPEAD", {sizes.mode()});
+  guess.shape_comment = "Guess: a frame for each heap's largest item.";
+  std::uint64_t step = 0;
+  ValueCounts<std::uint64_t> steps;
+  for (auto next = std::next(counters.begin()); next != counters.end(); ++next) {
+    step = std::gcd(step, *next - *std::prev(next));
+    steps.add(*next - *std::prev(next));
+  }
+  if (steps.mode() > 1) {
+    guess.layout.push_back(
+        {step == steps.mode() ? fmt::format("frame_step: {}", step) : "frame_step: any",
+         "As the heap counters go."});
+  }
+  for (const std::uint64_t id : own_items)
+    guess.layout.push_back({fmt::format("# fields: {{item: {{spead_item: {:#x}}}}}", id),
+                            "An item that its packets have."});
+  return guess;
+}
+
+}  // namespace
+
+PresetType preset_types::spead() { return {{"item"}, read_spead, recognise_spead}; }
+
+}  // namespace headrace
