@@ -5,8 +5,10 @@ else()
 endif()
 add_sources(headrace_relay_objects
   file_outlet.cpp
+  format_table.cpp
   metadata_file.cpp
   npy/npy_file.cpp
   recording.cpp
+  hdf5/hdf5_format.cpp
   ${hdf5}
 )

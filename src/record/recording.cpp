@@ -8,20 +8,13 @@
 #include "compute/element.hpp"
 #include "core/fail.hpp"
 #include "core/frame_span.hpp"
-#include "core/names.hpp"
 #include "core/units.hpp"
 #include "memory/gpu.hpp"
 #include "memory/trace.hpp"
-#include "record/hdf5/hdf5_file.hpp"
-#include "record/npy/npy_file.hpp"
+#include "record/format_table.hpp"
 
 namespace headrace {
 namespace {
-
-bool names_hdf5(const std::filesystem::path& path) {
-  const std::string ending = lower_case(path.extension().string());
-  return ending == ".h5" || ending == ".hdf5" || ending == ".nxs";
-}
 
 /// Not `flock`, which HDF5's readers take. File systems without locks go unguarded.
 void lock_against_writers(const FileDescriptor& file, const std::filesystem::path& path) {
@@ -37,10 +30,6 @@ bool has_a_name(const FileDescriptor& file) {
 }
 
 }  // namespace
-
-bool names_recording(const std::filesystem::path& path) {
-  return names_hdf5(path) || lower_case(path.extension().string()) == ".npy";
-}
 
 void check_writable(const std::filesystem::path& path) {
   std::error_code ignored;
@@ -64,9 +53,7 @@ int write_all_at(int file, std::uint64_t offset, Bytes bytes) {
 }
 
 void SaveOptions::check() const {
-  if (!names_recording(path))
-    reject("cannot save to {}: end its name in .npy or .h5", path.string());
-  if (names_hdf5(path)) require_hdf5(path);
+  if (const RecordingFormat format = format_of(path); format.check != nullptr) format.check(path);
   if (std::error_code ignored; !overwrite && std::filesystem::exists(path, ignored)) {
     reject("{} exists; choose another name, or add --force to overwrite it", path.string());
   }
@@ -76,8 +63,7 @@ void SaveOptions::check() const {
 }
 
 std::unique_ptr<Recording> Recording::create(const SaveOptions& options, const StreamInfo& stream) {
-  if (names_hdf5(options.path)) return create_hdf5_file(options, stream);
-  return std::make_unique<NpyFile>(options, stream);
+  return format_of(options.path).create(options, stream);
 }
 
 Recording::Recording(const SaveOptions& options, StreamInfo described)

@@ -21,7 +21,10 @@ struct SaveOptions {
   void check() const;
 };
 
+/// Whether the path has the extension of a recording format.
 bool names_recording(const std::filesystem::path& path);
+/// Such as ".npy or .h5".
+std::string recording_extensions();
 /// Throws InputError unless a file can be written at `path`.
 void check_writable(const std::filesystem::path& path);
 /// Returns 0, or errno.

@@ -12,12 +12,14 @@
 
 namespace headrace {
 
-/// The library's view of an Hdf5Disk.
-struct Hdf5Disk::Driver {
+/// The library's view of an Hdf5Driver.
+struct Hdf5Driver::Callbacks {
   H5FD_t base;
-  Hdf5Disk* disk;
+  Hdf5Driver* driver;
 
-  static Hdf5Disk& of(const H5FD_t* file) { return *reinterpret_cast<const Driver*>(file)->disk; }
+  static Hdf5Driver& of(const H5FD_t* file) {
+    return *reinterpret_cast<const Callbacks*>(file)->driver;
+  }
 
   static H5FD_class_t describe() {
     H5FD_class_t driver{};
@@ -28,12 +30,12 @@ struct Hdf5Disk::Driver {
     driver.name = "headrace";
     driver.maxaddr = std::numeric_limits<std::int64_t>::max();
     driver.fc_degree = H5F_CLOSE_WEAK;
-    driver.fapl_size = sizeof(Driver);
+    driver.fapl_size = sizeof(Callbacks);
     driver.open = [](const char*, unsigned, hid_t access, haddr_t) {
-      return &(new Driver(*static_cast<const Driver*>(H5Pget_driver_info(access))))->base;
+      return &(new Callbacks(*static_cast<const Callbacks*>(H5Pget_driver_info(access))))->base;
     };
     driver.close = [](H5FD_t* file) {
-      delete reinterpret_cast<Driver*>(file);
+      delete reinterpret_cast<Callbacks*>(file);
       return 0;
     };
     driver.get_eoa = [](const H5FD_t* file, H5FD_mem_t) -> haddr_t { return of(file).end_; };
@@ -60,11 +62,11 @@ struct Hdf5Disk::Driver {
   }
 };
 
-Hdf5Handle Hdf5Disk::create_file() {
-  static const H5FD_class_t described = Driver::describe();
+Hdf5Handle Hdf5Driver::create_file() {
+  static const H5FD_class_t described = Callbacks::describe();
   // Never given up: the library looks at a driver after it has let go of it.
   static const hid_t driver = H5FDregister(&described);
-  const Driver own{{}, this};
+  const Callbacks own{{}, this};
   const Hdf5Handle access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_driver(access, driver, &own);
   H5Pset_libver_bounds(access, H5F_LIBVER_EARLIEST, H5F_LIBVER_LATEST);
@@ -75,7 +77,7 @@ Hdf5Handle Hdf5Disk::create_file() {
   return Hdf5Handle(H5Fcreate("recording", H5F_ACC_TRUNC, H5P_DEFAULT, access));
 }
 
-bool Hdf5Disk::read(std::uint64_t offset, std::span<std::byte> bytes) const {
+bool Hdf5Driver::read(std::uint64_t offset, std::span<std::byte> bytes) const {
   std::ranges::fill(bytes, std::byte{});
   if (pread(file_, bytes.data(), bytes.size(), static_cast<off_t>(offset)) < 0) return false;
   for (const auto& [start, change] : changes_) {
@@ -86,11 +88,11 @@ bool Hdf5Disk::read(std::uint64_t offset, std::span<std::byte> bytes) const {
   return true;
 }
 
-void Hdf5Disk::put(std::uint64_t offset, Bytes bytes) {
+void Hdf5Driver::put(std::uint64_t offset, Bytes bytes) {
   if (error_ == 0) error_ = write_all_at(file_, offset, bytes);
 }
 
-void Hdf5Disk::write(H5FD_mem_t kind, std::uint64_t offset, Bytes bytes) {
+void Hdf5Driver::write(H5FD_mem_t kind, std::uint64_t offset, Bytes bytes) {
   // Values are only appended, so no reader looks at them before their dataset has grown.
   if (kind == H5FD_MEM_DRAW) return put(offset, bytes);
   if (offset >= committed_end_) put(offset, bytes);
@@ -98,7 +100,7 @@ void Hdf5Disk::write(H5FD_mem_t kind, std::uint64_t offset, Bytes bytes) {
     changes_[offset] = {kind, {bytes.begin(), bytes.end()}};
 }
 
-void Hdf5Disk::commit() {
+void Hdf5Driver::commit() {
   if (error_ == 0 && end_ > committed_end_ && ftruncate(file_, static_cast<off_t>(end_)) != 0)
     error_ = errno;
   if (error_ != 0) return;

@@ -17,10 +17,10 @@ namespace headrace {
 /// but leaves a mark that makes ordinary readers refuse the file.
 ///
 /// It relies on the oldest file format, with blocks that start on pages and are never freed.
-class Hdf5Disk {
+class Hdf5Driver {
  public:
-  explicit Hdf5Disk(int file) : file_(file) {}
-  Hdf5Disk(Hdf5Disk&&) = delete;
+  explicit Hdf5Driver(int file) : file_(file) {}
+  Hdf5Driver(Hdf5Driver&&) = delete;
 
   /// During an Hdf5Turn. This must outlive the file. Each H5Fflush is a commit.
   Hdf5Handle create_file();
@@ -31,7 +31,7 @@ class Hdf5Disk {
   void abandon() { error_ = ECANCELED; }
 
  private:
-  struct Driver;
+  struct Callbacks;
   struct Change {
     H5FD_mem_t kind;
     std::vector<std::byte> bytes;

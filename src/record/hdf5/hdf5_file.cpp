@@ -136,9 +136,9 @@ class Column {
 };
 
 /// The groups and datasets of a file. The dataset whose length gives the number of frames is made
-/// first, since Hdf5Disk then lets it grow last.
+/// first, since Hdf5Driver then lets it grow last.
 struct NexusTree {
-  NexusTree(Hdf5Disk& disk, const StreamInfo& stream, DType stored)
+  NexusTree(Hdf5Driver& disk, const StreamInfo& stream, DType stored)
       : file(disk.create_file()),
         entry(nexus_group(file, "entry", "NXentry")),
         signal(nexus_group(entry, "data", stream.sparse ? "NXcollection" : "NXdata")),
@@ -199,7 +199,7 @@ class Hdf5File final : public Recording {
  public:
   Hdf5File(const SaveOptions& options, const StreamInfo& described)
       : Recording(options, described) {
-    commit([&] { tree_ = std::make_unique<NexusTree>(disk_, stream(), stored_type()); });
+    commit([&] { tree_ = std::make_unique<NexusTree>(driver_, stream(), stored_type()); });
   }
   ~Hdf5File() override {
     const Hdf5Turn turn;
@@ -222,9 +222,9 @@ class Hdf5File final : public Recording {
     } catch (const Hdf5Failure& failure) {
       cause = std::string("HDF5 says: ") + failure.what();
     }
-    if (disk_.error() != 0) cause = errno_text(disk_.error());
+    if (driver_.error() != 0) cause = errno_text(driver_.error());
     if (cause.empty()) return;
-    disk_.abandon();
+    driver_.abandon();
     tree_.reset();
     fail_to_write(cause);
   }
@@ -286,7 +286,7 @@ class Hdf5File final : public Recording {
     tree_->missing.append(missing);
   }
 
-  Hdf5Disk disk_{file()};
+  Hdf5Driver driver_{file()};
   std::unique_ptr<NexusTree> tree_;
 };
 

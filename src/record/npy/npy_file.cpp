@@ -1,11 +1,10 @@
-#include "record/npy/npy_file.hpp"
-
 #include <utility>
 
 #include "compute/element.hpp"
 #include "core/fail.hpp"
 #include "core/frame_span.hpp"
 #include "core/units.hpp"
+#include "record/format_table.hpp"
 
 namespace headrace {
 namespace {
@@ -30,7 +29,24 @@ void densify(const std::byte* data, const FrameInfo& frame, const StreamInfo& st
   }
 }
 
-}  // namespace
+/// One array `[frames, *shape]` in NumPy's format. Sparse frames are saved as dense ones.
+class NpyFile final : public Recording {
+ public:
+  NpyFile(const SaveOptions& options, StreamInfo described);
+
+  [[nodiscard]] bool can_hold(const StreamInfo& other) const override {
+    return has_frames_of(other);
+  }
+
+ private:
+  void write(const std::byte* data, std::span<const FrameInfo> frames, std::size_t relay) override;
+  [[nodiscard]] std::string header(std::uint64_t frames) const;
+  void write_dense(Bytes values, std::size_t frames);
+  void write_at(std::uint64_t offset, Bytes bytes);
+
+  std::uint64_t size_ = 0;
+  std::vector<std::byte> dense_;
+};
 
 NpyFile::NpyFile(const SaveOptions& options, StreamInfo described)
     : Recording(options, std::move(described)) {
@@ -77,5 +93,13 @@ void NpyFile::write_dense(Bytes values, std::size_t frames) {
   size_ += bytes.size();
   count_stored(frames);
 }
+
+std::unique_ptr<Recording> create_npy_file(const SaveOptions& options, const StreamInfo& stream) {
+  return std::make_unique<NpyFile>(options, stream);
+}
+
+}  // namespace
+
+RecordingFormat recording_formats::npy() { return {{".npy"}, create_npy_file}; }
 
 }  // namespace headrace

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/log.hpp"
 #include "headrace/error.hpp"
+#include "record/recording.hpp"
 #include "tools/cli/commands.hpp"
 #include "transport/ucx/log.hpp"
 
@@ -43,8 +44,9 @@ void add_pipeline(CLI::App& command, PipelineArguments& pipeline) {
 
 void add_save(CLI::App& command, SaveArguments& save) {
   command
-      .add_option("--save", save.file,
-                  "Record the frames: as one array (.npy), or with ids, times and fields (.h5)")
+      .add_option(
+          "--save", save.file,
+          "Record the frames, in the format that the name ends in: " + recording_extensions())
       ->type_name("FILE");
   command.add_flag("--force", save.force, "Let --save overwrite a file");
 }

@@ -1,0 +1,42 @@
+// The table of the formats that `--save` writes. docs/recording.md describes each.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "record/recording.hpp"
+
+// Each line is a format, whose own file defines the function `recording_formats::NAME`. A function
+// without its line does not compile, and a line without its function does not link.
+#define HEADRACE_RECORDING_FORMATS(FORMAT) \
+  FORMAT(npy)                              \
+  FORMAT(hdf5)
+
+namespace headrace {
+
+struct RecordingFormat {
+  using Create = std::unique_ptr<Recording>(const SaveOptions&, const StreamInfo&);
+
+  /// Extensions are in lower case, with their dots. Messages suggest the first.
+  RecordingFormat(std::vector<std::string_view> own_extensions, Create& creator)
+      : extensions(std::move(own_extensions)), create(&creator) {}
+
+  std::vector<std::string_view> extensions;
+  Create* create;
+  /// If set, it throws InputError where this build cannot write such a file. It runs before the
+  /// source opens.
+  void (*check)(const std::filesystem::path&) = nullptr;
+};
+
+namespace recording_formats {
+#define HEADRACE_DECLARE(name) RecordingFormat name();
+HEADRACE_RECORDING_FORMATS(HEADRACE_DECLARE)
+#undef HEADRACE_DECLARE
+}  // namespace recording_formats
+
+/// The format that the path's extension names. Throws InputError if there is none.
+RecordingFormat format_of(const std::filesystem::path& path);
+
+}  // namespace headrace
