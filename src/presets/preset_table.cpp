@@ -31,7 +31,7 @@ LayoutSpec read_preset(const Setting& layout, std::vector<std::string_view> gene
         layout.forbid({key}, fmt::format("it needs `preset: {}`", kPresetNames[i]));
     }
   }
-  if (chosen == nullptr) return {};
+  if (chosen == nullptr) return LayoutSpec();
   layout.forbid({"payload"}, "the preset says where the payload is; remove this key");
   return chosen->read(
       {layout, *preset, frame.shape, static_cast<std::uint32_t>(frame.frame_bytes())});

@@ -1,5 +1,8 @@
 #include "tools/inspect/stream_finder.hpp"
 
+#include "presets/preset_table.hpp"
+#include "tools/inspect/infer_layout.hpp"
+
 #include <fmt/ranges.h>
 
 #include <numeric>

@@ -6,6 +6,7 @@
 #include "assemble/assembler.hpp"
 #include "layout/parser.hpp"
 #include "presets/guess.hpp"
+#include "presets/sample.hpp"
 
 namespace headrace::inspect {
 
