@@ -31,6 +31,8 @@ target_link_libraries(headrace_tests PRIVATE
   headrace_client_objects headrace_relay_objects ucx GTest::gtest GTest::gmock)
 add_test(NAME unit COMMAND headrace_tests)
 
+add_subdirectory(compat)
+
 if(HEADRACE_CUDA)
   add_library(nvtx_log MODULE system/nvtx_log.cpp)
   set_target_properties(nvtx_log PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib UNITY_BUILD OFF)

@@ -9,10 +9,10 @@ most_mib=58
 
 rm -rf "$folder"
 mkdir -p "$folder"/{bin,lib/ucx,etc/ucx,tests,bench,python/headrace/bin}
-cp "$build"/bin/{headrace,headrace_tests,example_consumer,example_producer} "$prefix"/bin/{ucx_perftest,ucx_info} "$folder/bin"
+cp "$build"/bin/{headrace,headrace_tests,example_consumer,example_producer,compat_v0_1} "$prefix"/bin/{ucx_perftest,ucx_info} "$folder/bin"
 cp -L "$prefix"/lib/ucx/*.so.0 "$folder/lib/ucx"
 cp "$prefix/etc/ucx/ucx.conf" "$folder/etc/ucx"
-cp -r "$root"/tests/{system,python,pytest.ini} "$folder/tests"
+cp -r "$root"/tests/{system,python,compat,conftest.py,pytest.ini} "$folder/tests"
 cp "$root"/python/headrace/*.* "$build"/python/headrace/_native*.so "$folder/python/headrace"
 ln -s ../../../bin/headrace "$folder/python/headrace/bin"
 ln -s ../../lib "$folder/python/headrace/lib"
@@ -31,7 +31,7 @@ gather() {
     done
   done
 }
-cp -P "$build"/lib/libheadrace{,_client}.so* "$build"/lib/{libcommon_mode,libnvtx_log}.so "$folder/lib"
+cp -P "$build"/lib/libheadrace{,_client}.so* "$build"/lib/{libcommon_mode,libnvtx_log,libcompat_v0_1_plugin}.so "$folder/lib"
 # DAQIRI itself stays the host's.
 if [[ -e $build/lib/libheadrace_daqiri.so ]]; then cp "$build/lib/libheadrace_daqiri.so" "$folder/lib"; fi
 gather "$folder"/bin/* "$folder/lib/libheadrace.so" "$folder"/lib/ucx/*

@@ -3,10 +3,11 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-files() { find include src tests examples -name "$1" | sort; }
+# A release's copy of stage.h must stay as it was.
+files() { find include src tests examples -name "$1" -not -path 'tests/compat/*/stage.h' | sort; }
 mapfile -t sources < <(files '*.cpp')
 mapfile -t kernels < <(files '*.cu')
-mapfile -t headers < <(files '*.hpp'; files '*.cuh'; files '*.h')
+mapfile -t headers < <(files '*.hpp'; files '*.cuh'; files '*.h'; files '*.c')
 
 if [[ ${1:-} == --fix ]]; then
   clang-format -i "${sources[@]}" "${kernels[@]}" "${headers[@]}"
