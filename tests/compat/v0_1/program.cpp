@@ -365,6 +365,19 @@ void abandon_stream() {
   insist(throws<Error>([&] { return subscriber.next(kDeadline); }));
 }
 
+/// Prints an invitation for a consumer of another build, and sends that consumer two frames.
+void invite_consumer() {
+  Publisher publisher(
+      PublisherOptions{.frame = ArrayType{DType::int16, {3}}, .pool_bytes = kPoolBytes});
+  std::cout << publisher.invite() << '\n' << std::flush;
+  insist(publisher.wait_for_consumers(1, kDeadline));
+  Slot slot = publisher.borrow_frames(2);
+  put(slot.data(), counting<std::int16_t>(6, 1));
+  publisher.publish(std::move(slot));
+  publisher.close();
+  insist(publisher.report().groups.at("default").delivered == 2);
+}
+
 /// Pinned memory and the default stream let it check these calls without CUDA's headers.
 void follow_gpu_streams() {
   CUstream_st* const stream = nullptr;
@@ -464,9 +477,9 @@ void run_pipeline() {
 
 int main(int argc, char** argv) try {
   const std::map<std::string, void (*)()> scenarios{
-      {"types", use_types},      {"frames", move_frames},     {"messages", move_messages},
-      {"sharing", share_frames}, {"abandon", abandon_stream}, {"gpu", follow_gpu_streams},
-      {"pipeline", run_pipeline}};
+      {"types", use_types},       {"frames", move_frames},     {"messages", move_messages},
+      {"sharing", share_frames},  {"abandon", abandon_stream}, {"gpu", follow_gpu_streams},
+      {"pipeline", run_pipeline}, {"invite", invite_consumer}};
   scenarios.at(argc == 2 ? argv[1] : "")();
   return 0;
 } catch (const std::exception& error) {

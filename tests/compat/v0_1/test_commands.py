@@ -216,3 +216,21 @@ def test_the_routes_and_the_metrics(lab):
     assert status == 200 and kind.startswith("text/html") and text
     relay.stop()
     assert_keeps(consumer.finish()["frames"], clean(6))
+
+
+@pytest.mark.slow
+def test_the_report_of_bench(lab):
+    options = "--json", "--quick", "--cpu", "--only=from memory", "--ports=1"
+    report = json.loads(output_of(lab, "bench", "process", *options, "--set=compute.batch=16"))
+    machine = {"cpu": str, "cores": int, "gpu": "", "kernel": str, "ucx": str, "socket_buffer": int}
+    measured = {"name": str, "gbit_per_s": float, "runs": Each(float), "spread": float}
+    row = {**measured, "baseline": measured, "transport": str, "frame_bytes": int, "cores": float}
+    row |= {"frames_per_s": float, "packets_per_s": float}
+    row["latency_us"] = {"p50": float, "p99": float, "p99.9": float}
+    assert_keeps(report, {"machine": machine, "results": Each(row)})
+
+
+@pytest.mark.slow
+def test_the_report_of_demo(lab):
+    report = lab.start("demo", "--frames=4", "--rate=100Mbit", "--live=127.0.0.1:0").finish()
+    assert_keeps(report["groups"], {"default": counts(GROUP_KEYS, delivered=4)})

@@ -1,0 +1,234 @@
+"""Today's build together with each released one. `./dev test --all` names this file to pytest.
+
+It needs the history and the compilers, and its first run builds each release in build/released.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import BIN, DEADLINE, DQRI, SCALE, SERVED, UDP, Process, clean, generator, until
+from releases import RELEASES, build_of
+
+HERE = Path(__file__).parent
+TODAY = BIN.parent.resolve()
+TCP = {"UCX_TLS": "tcp"}
+HOST = "--memory=host"
+# Each path's variables, the consumer's flags, and the transport and `in_place` that must result.
+PATHS = {
+    "in place": ({}, [HOST], "shm", True),
+    "copied through shared memory": ({}, [HOST, "--copy"], "shm", False),
+    "tcp": (TCP, [HOST], "tcp", False),
+}
+
+PUBLISH = """
+import sys, headrace, numpy as np
+assert headrace.__file__.startswith(sys.argv[1]), headrace.__file__
+with headrace.publish("127.0.0.1:0", wait_for=1, pool="16MiB", token="sesame", timeout=60) as out:
+    print("listening on", out.address, file=sys.stderr, flush=True)
+    # The last is too large for the pool, so it leaves straight from the array.
+    for length in 0, 5, 70_000, 2_000_000:
+        out.send(np.arange(length, dtype=np.uint32), np.full((2, 3), length, np.float64))
+print(out.report()["groups"]["default"]["delivered"])
+"""
+SUBSCRIBE = """
+import sys, headrace, numpy as np
+assert headrace.__file__.startswith(sys.argv[1]), headrace.__file__
+options = {"memory": "host", "token": "sesame", "timeout": 60, "in_place": sys.argv[3] == "True"}
+with headrace.subscribe(sys.argv[2], **options) as stream:
+    for batch in stream:
+        counted, filled = (part.numpy() for part in batch.parts)
+        assert counted.dtype == np.uint32 and np.array_equal(counted, np.arange(len(counted)))
+        assert filled.tolist() == [[len(counted)] * 3] * 2
+        print(*batch.ids, len(counted), stream.report()["path"]["transport"])
+"""
+
+
+@pytest.fixture(scope="session", params=RELEASES)
+def release(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def released(release):
+    build = build_of(release)
+    assert build != TODAY, "HEADRACE_BIN names the released build, so nothing would be compared"
+    return build
+
+
+@pytest.fixture(params=["released to today", "today to released"])
+def ends(request, released):
+    """The builds of the sending end and of the receiving one."""
+    return (released, TODAY) if request.param.startswith("released") else (TODAY, released)
+
+
+def start(lab, build, *words, program="headrace", report=True, env=None):
+    stem = lab.folder / f"{len(lab.processes)}-{program}"
+    report = ["--report", stem.with_suffix(".json")] if report else []
+    lab.processes.append(Process(stem, [build / "bin" / program, *words, *report], env))
+    return lab.processes[-1]
+
+
+def run_pins(tests, **variables):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", tests],
+        env={**inherited, **variables},
+        capture_output=True,
+        text=True,
+        timeout=20 * DEADLINE,
+        check=False,
+    )
+    assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr
+
+
+def test_the_pins_describe_the_release_exactly(release, released):
+    assert list((released / "python/headrace").glob("_native*.so"))
+    run_pins(HERE / release, HEADRACE_BIN=str(released / "bin"), HEADRACE_PINS_EXACT="1")
+
+
+def test_binaries_that_were_built_with_the_release_run_with_today_s(release, released):
+    # Binding at once finds a lost symbol even where only a GPU would have it called.
+    loader = {"LD_LIBRARY_PATH": str(TODAY / "lib"), "LD_BIND_NOW": "1"}
+    loaded = subprocess.check_output(
+        [released / f"bin/compat_{release}"],
+        env={**os.environ, **loader, "LD_TRACE_LOADED_OBJECTS": "1"},
+        text=True,
+        timeout=DEADLINE,
+    )
+    assert f"=> {TODAY}/lib/libheadrace.so" in loaded and f"=> {released}/lib/" not in loaded
+    run_pins(HERE / release / "test_programs.py", HEADRACE_PINNED_BUILD=str(released), **loader)
+
+
+def test_the_released_example_plugin_gives_the_same_frames(lab, released):
+    plugin = {"type": "plugin", "path": str(released / "lib/libcommon_mode.so")}
+    convert = {"type": "convert", "dtype": "float32"}
+    stages = [convert, {**plugin, "options": {"below": 30000}}]
+    runs = {"old": (released, stages), "new": (TODAY, stages), "raw": (TODAY, [convert])}
+    for name, (build, chain) in runs.items():
+        pipeline = lab.pipeline(DQRI, source=generator(5), stages=chain)
+        start(lab, build, "run", pipeline, f"--save={name}.npy").finish()
+    old, new, raw = (np.load(lab.folder / f"{name}.npy") for name in runs)
+    assert len(new) == 5 and np.array_equal(new, old) and not np.array_equal(new, raw)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_verified_frames_cross(lab, ends, path):
+    env, flags, transport, in_place = PATHS[path]
+    pipeline = lab.pipeline(DQRI, source=generator(1000), stages=SCALE, output=SERVED)
+    relay = start(lab, ends[0], "run", pipeline, env=env)
+    report = start(lab, ends[1], "recv", relay.address, "--verify", *flags, env=env).finish()
+    assert report["frames"].items() >= clean(1000).items()
+    assert (report["path"]["transport"], report["in_place"]) == (transport, in_place)
+    assert relay.finish()["groups"]["default"]["delivered"] == 1000
+
+
+@pytest.mark.parametrize("flags", [[], ["--copy"]], ids=["default", "copied"])
+def test_verified_frames_cross_in_device_memory(lab, ends, flags):
+    gpu = {"device": "cuda:0"}
+    pipeline = lab.pipeline(DQRI, source=generator(1000), compute=gpu, stages=SCALE, output=SERVED)
+    check = start(lab, TODAY, "run", pipeline, "--check")
+    if check.popen.wait(DEADLINE) != 0:
+        assert not os.environ.get("HEADRACE_REQUIRE_GPU"), check.err
+        pytest.skip(check.err.split("compute.device: ")[-1].split(";")[0])
+    relay = start(lab, ends[0], "run", pipeline)
+    consumer = start(lab, ends[1], "recv", relay.address, "--verify", "--memory=device", *flags)
+    assert consumer.finish()["frames"].items() >= clean(1000).items()
+    assert relay.finish()["groups"]["default"]["delivered"] == 1000
+
+
+def test_one_build_s_sender_feeds_the_other_s_relay(lab, ends):
+    pipeline = lab.pipeline(DQRI, source=UDP, output={**SERVED, "when_full": "wait"})
+    relay = start(lab, ends[1], "run", pipeline)
+    consumer = start(lab, ends[1], "recv", relay.address, "--verify", HOST)
+    aim = f"--set=source.listen={relay.ports[0]}"
+    start(lab, ends[0], "send", pipeline, aim, "--frames=5", "--rate=50Mbit").finish()
+    assert relay.stop()["frames"]["complete"] == 5
+    assert consumer.finish()["frames"].items() >= clean(5).items()
+
+
+def test_a_token_admits_and_refuses_and_the_doctor_is_served(lab, ends):
+    (lab.folder / "token").write_text("sesame")
+    (lab.folder / "wrong").write_text("barley")
+    pipeline = lab.pipeline(DQRI, source=generator(10), output={**SERVED, "token_file": "token"})
+    relay = start(lab, ends[0], "run", pipeline)
+    refused = start(lab, ends[1], "recv", relay.address, HOST, "--token-file=wrong").finish(1)
+    assert refused["frames"]["received"] == 0
+    right = relay.address, HOST, "--token-file=token"
+    doctor = start(lab, ends[1], "doctor", *right, "--json", report=False)
+    doctor.popen.wait(DEADLINE)
+    trials = json.loads(doctor.out)["trials"]
+    assert trials and all(trial["gbit_per_s"] > 0 for trial in trials)
+    report = start(lab, ends[1], "recv", *right, "--verify").finish()
+    assert report["frames"].items() >= clean(10).items()
+    relay.finish()
+
+
+def test_both_builds_share_a_group_beside_a_preview(lab, ends):
+    pipeline = lab.pipeline(DQRI, source=generator(40), output={**SERVED, "wait_for": 3})
+    relay = start(lab, ends[0], "run", pipeline)
+    common = "recv", relay.address, HOST, "--verify"
+    members = [
+        start(lab, build, *common, f"--by-id={place}/2", "--run=4", f"--metadata={place}.jsonl")
+        for place, build in enumerate(ends)
+    ]
+    preview = start(lab, ends[1], *common, "--latest")
+    for place, member in enumerate(members):
+        member.finish()
+        lines = (lab.folder / f"{place}.jsonl").read_text().splitlines()
+        ids = [json.loads(line)["id"] for line in lines]
+        assert ids == [frame for frame in range(40) if frame // 4 % 2 == place]
+    seen = preview.finish()["frames"]["received"]
+    assert 0 < seen == relay.finish()["groups"]["preview"]["delivered"]
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+def test_losses_fields_and_sparse_frames_cross(lab, release, ends, kind, path):
+    env, flags, _, _ = PATHS[path]
+    changes = ["--set=output.listen=127.0.0.1:0"]
+    changes += ["--set=stages=[{type: sparsify, threshold: 828}]"] * (kind == "sparse")
+    relay = start(lab, ends[0], "run", HERE / release / "pipelines/scan.yaml", *changes, env=env)
+    files = "--save=out.npy", "--metadata=out.jsonl"
+    report = start(lab, ends[1], "recv", relay.address, *files, *flags, env=env).finish()
+    relay.finish()
+    assert report["frames"]["gaps"] == 1
+    found, stored = lab.folder / "out.npy", HERE / release / f"recordings/{kind}.npy"
+    np.testing.assert_array_equal(np.load(found), np.load(stored), strict=True)
+    lines = (file.with_suffix(".jsonl").read_text().splitlines() for file in (found, stored))
+    for line, pinned in zip(*lines, strict=True):
+        assert json.loads(line).items() >= json.loads(pinned).items()
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_python_messages_cross(lab, ends, path):
+    env, _, transport, in_place = PATHS[path]
+    sending, receiving = (build / "python" for build in ends)
+    publisher = lab.python("-c", PUBLISH, sending, env={**env, "PYTHONPATH": sending})
+    words = "-c", SUBSCRIBE, receiving, publisher.address, in_place
+    subscriber = lab.python(*words, env={**env, "PYTHONPATH": receiving})
+    subscriber.finish()
+    publisher.finish()
+    lengths = enumerate([0, 5, 70_000, 2_000_000])
+    assert subscriber.out.splitlines() == [f"{i} {length} {transport}" for i, length in lengths]
+    assert publisher.out == "4\n"
+
+
+def test_the_examples_cross(lab, ends):
+    producer = start(lab, ends[0], "127.0.0.1:0", program="example_producer", report=False)
+    consumer = start(lab, ends[1], producer.address, program="example_consumer", report=False)
+    consumer.finish()
+    producer.finish()
+    assert consumer.out.splitlines() == [f"{n} {5 * n * (n - 1)} {n}" for n in range(10)]
+
+
+def test_an_invitation_crosses(lab, release, ends):
+    producer = start(lab, ends[0], "invite", program=f"compat_{release}", report=False)
+    until(lambda: producer.out.endswith("\n"), "the invitation")
+    start(lab, ends[1], "recv", producer.out.strip(), HOST, "--save=out.npy").finish()
+    producer.finish()
+    assert np.load(lab.folder / "out.npy").tolist() == [[1, 2, 3], [4, 5, 6]]
