@@ -52,7 +52,8 @@ use_conda() {
 use_system_packages() {
   local packages=(g++ cmake ninja-build libucx-dev libyaml-cpp-dev libcli11-dev libfmt-dev
     nlohmann-json3-dev libhwy-dev libisal-dev libssl-dev libhwloc-dev libhdf5-dev
-    libcpp-httplib-dev libgtest-dev libgmock-dev python3-pytest python3-numpy python3-h5py)
+    libcpp-httplib-dev libgtest-dev libgmock-dev python3-pytest python3-pytest-xdist python3-numpy
+    python3-h5py)
   export PATH=$original_path
   if ! command -v apt-get >/dev/null; then
     say "this needs micromamba, mamba or conda on the PATH, or Debian's or Ubuntu's apt-get"
@@ -89,9 +90,9 @@ require_conda() {
   fi
 }
 
-# configure PRESET FOLDER
+# configure PRESET FOLDER [CMAKE OPTIONS]
 configure() {
-  local options=("${cmake_options[@]}") capability
+  local options=("${cmake_options[@]}" "${@:3}") capability
   # A checkout builds kernels for the GPU that it finds.
   capability=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | head -n 1 | tr -d . || true)
   if [[ $1 == release && $capability =~ ^[0-9]+$ ]]; then options+=("-DCMAKE_CUDA_ARCHITECTURES=$capability"); fi

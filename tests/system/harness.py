@@ -1,8 +1,10 @@
 """Real headrace processes, with deadlines, and packets made without any of the product's code."""
 
+import atexit
 import contextlib
 import json
 import os
+import random
 import shutil
 import signal
 import socket
@@ -22,6 +24,12 @@ BIN = Path(
 CAPTURES = Path(os.environ.get("HEADRACE_CAPTURES", ROOT.parent / "shared/captures"))
 DEADLINE = 60
 public = pytest.mark.skipif(not CAPTURES.is_dir(), reason="HEADRACE_CAPTURES names no folder")
+
+# By default UCX spins for 0.2 s in every process while it patches mmap, and the tests start
+# thousands. Only registration caches need that patch, so it is kept where there is a GPU or an RDMA
+# NIC. The tests of the Python module and of the tutorial keep it everywhere.
+REGISTERS_MEMORY = any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/infiniband"))
+QUICK_START = {} if REGISTERS_MEMORY else {"UCX_MEM_MMAP_HOOK_MODE": "reloc"}
 
 UDP = {"type": "udp", "listen": "127.0.0.1:0"}
 DQRI = {"frame": {"shape": [256, 256], "dtype": "uint16"}, "layout": {"preset": "dqri"}}
@@ -105,10 +113,29 @@ def send_to(address, payloads, interface=None):
                 time.sleep(0.002)  # Socket buffers are small without root.
 
 
-def free_address(kind=socket.SOCK_STREAM):
-    with socket.socket(socket.AF_INET, kind) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+def reserve_port(port, kind=socket.SOCK_STREAM):
+    """Claims a port against all other test processes until this one ends, if the port is free."""
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind(f"\0headrace-test-port-{port}")
+        with socket.socket(socket.AF_INET, kind) as probe:
+            probe.bind(("127.0.0.1", port))
+    except OSError:
+        claim.close()
+        return False
+    atexit.register(claim.close)
+    return True
+
+
+def free_address(kind=socket.SOCK_STREAM, ports=1):
+    """The first of `ports` in a row, which stay free even while nothing is bound to them.
+
+    They lie below the range from which the kernel serves port 0 and outgoing connections.
+    """
+    for first in random.SystemRandom().sample(range(10000, 13000), 500):
+        if all(reserve_port(first + offset, kind) for offset in range(ports)):
+            return f"127.0.0.1:{first}"
+    raise AssertionError("no port is free")
 
 
 def until(condition, what):
@@ -228,7 +255,7 @@ class Lab:
         report = ["--report", stem.with_suffix(".json")] if arguments and report else []
         inside = ["ip", "netns", "exec", self.namespace] if self.namespace else []
         line = [*inside, *self.launcher, BIN / program, command, *arguments, *report]
-        self.processes.append(Process(stem, line, env))
+        self.processes.append(Process(stem, line, {**QUICK_START, **(env or {})}))
         return self.processes[-1]
 
     def python(self, *arguments, env=None):

@@ -215,6 +215,7 @@ def test_an_interrupted_consumer_leaves_without_losing_a_frame(lab):
     assert taken + stayer.finish()["frames"]["received"] == report["frames"]["published"]
 
 
+@pytest.mark.slow
 def test_200_kills_and_stops_leave_the_ledger_balanced_and_every_buffer_home(lab):
     chance = random.Random(3)
     output = {**SERVED, "when_full": "drop", "pool": "96MiB"}

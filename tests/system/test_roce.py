@@ -11,6 +11,8 @@ import pytest
 from harness import BIN, ROOT, assert_balanced, clean, needs_rig
 
 TOOLS = ["qemu-system-x86_64", "rdma", "depmod", "cpio", "xz", "apt-get"]
+# They share one run of the guests, in one folder, so they must go to one worker.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guests")]
 
 
 class Run:
