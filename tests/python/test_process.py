@@ -1,5 +1,6 @@
 """What the module does to the process that imports it."""
 
+import importlib.util
 import json
 import signal
 import sys
@@ -54,7 +55,7 @@ def test_ctrl_c_ends_every_wait(lab, before, wait):
 
 FORK = """
 import headrace, os, sys
-out = headrace.publish("127.0.0.1:0", wait_for=1)
+out = headrace.publish("127.0.0.1:0", wait_for=1, close_timeout=1)  # A batch is held at exit.
 stream = headrace.subscribe(out.address, memory="host")
 out.send([1])
 batch = next(stream)
@@ -89,7 +90,9 @@ out.wait_for(1)
 @pytest.mark.parametrize("crashes", [False, True])
 def test_a_publisher_that_is_left_open_ends_its_stream_unless_the_program_crashed(lab, crashes):
     address = free_address()
-    script = f"import headrace\nout = headrace.publish('{address}', wait_for=1)\nout.send([1])\n"
+    # Nothing is read until the publisher has gone, so it waits out its whole close_timeout.
+    publish = f"headrace.publish('{address}', wait_for=1, close_timeout=5)"
+    script = f"import headrace\nout = {publish}\nout.send([1])\n"
     with subscribe(address) as stream:
         lab.python("-c", script + "1 / 0" * crashes).finish(int(crashes))
         if crashes:
@@ -112,4 +115,7 @@ def test_its_benchmark_runs(lab):
     process.finish()
     (row,) = json.loads(process.out)["results"]
     assert row["gbit_per_s"] > 0
-    assert row["baseline"]["gbit_per_s"] > 0 or "not installed" in row["baseline"]["note"]
+    if importlib.util.find_spec("zmq") is None:
+        assert "not installed" in row["baseline"]["note"]
+        pytest.skip("the Python benchmark ran, but its baseline needs pyzmq")
+    assert row["baseline"]["gbit_per_s"] > 0, row["baseline"]

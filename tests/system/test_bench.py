@@ -1,9 +1,9 @@
 """That the benchmarks run and say what they measured. No test here judges a speed."""
 
 import json
-import socket
 
 import pytest
+from harness import free_address, needs_rig
 
 
 def bench(lab, *options, **more):
@@ -27,9 +27,10 @@ def test_transport_stands_beside_perftest(lab):
         ("tcp", 131072),
     ]
     for row in rows:
-        baseline = row["baseline"]
         assert row["gbit_per_s"] > 0 and row["latency_us"]["p50"] <= row["latency_us"]["p99.9"]
-        assert baseline["gbit_per_s"] > 0 or "not installed" in baseline["note"]
+    for baseline in (row["baseline"] for row in rows):
+        needs_rig("not installed" not in baseline.get("note", ""), "ucx_perftest is not installed")
+        assert baseline["gbit_per_s"] > 0, baseline
 
 
 @pytest.mark.parametrize(
@@ -42,29 +43,23 @@ def test_rows_from_memory(lab, name, only):
     assert row["frames_per_s"] * row["frame_bytes"] * 8e-9 == pytest.approx(row["gbit_per_s"])
 
 
-def test_a_lossless_search_ends_with_a_rate_or_says_why_not(lab):
-    (row,) = rows_of(bench(lab, "assemble", "--json", "--ports=1", "--only=8 KiB, 1 port(s), no"))
-    assert row["baseline"]["name"] == "bare sockets"
-    for one in row, row["baseline"]:
-        assert len(one["runs"]) == 2 or "still lost" in one["note"]
-
-
-def free_pair():
-    """ucx_perftest takes the port after ours."""
-    while True:
-        with socket.socket() as first, socket.socket() as second:
-            first.bind(("127.0.0.1", 0))
-            port = first.getsockname()[1]
-            try:
-                second.bind(("127.0.0.1", port + 1))
-            except OSError:
-                continue
-            return f"127.0.0.1:{port}"
+def test_a_lossless_search_finds_a_rate_for_both_sides(lab):
+    options = "assemble", "--json", "--ports=1", "--only=8 KiB, 1 port(s), no"
+    for _ in range(3):  # A search gives up if the machine grows much busier while it runs.
+        (row,) = rows_of(bench(lab, *options))
+        assert row["baseline"]["name"] == "bare sockets"
+        failures = [side["note"] for side in (row, row["baseline"]) if not side["runs"]]
+        if not failures:
+            break
+        assert all("still lost" in note for note in failures)
+    for side in row, row["baseline"]:
+        assert len(side["runs"]) == 2 and min(side["runs"]) > 0 and side["gbit_per_s"] > 0, side
 
 
 @pytest.mark.parametrize("name", ["transport", "pipeline"])
 def test_the_ends_can_be_started_apart(lab, name):
-    address, env = free_pair(), {"UCX_TLS": "tcp"}
+    address = free_address(ports=2)  # ucx_perftest takes the port after ours.
+    env = {"UCX_TLS": "tcp"}
     sender = bench(lab, name, "--listen", address, env=env)
     (row,) = rows_of(bench(lab, name, "--connect", address, "--json", env=env))
     assert row["transport"] == "tcp" and row["gbit_per_s"] > 0

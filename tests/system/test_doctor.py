@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -12,11 +13,15 @@ from harness import DEADLINE, DQRI, ROOT, SERVED, SMALL, UDP, clean, free_addres
 
 class Visit:
     def __init__(self, lab, *arguments, env=None, status=0):
+        """`status` is the exit status that it must have, or a tuple of those that it may have."""
         process = lab.start("doctor", *arguments, "--json", env=env, report=False)
-        assert process.popen.wait(DEADLINE) == status or (status is None), process.out
+        allowed = status if isinstance(status, tuple) else (status,)
+        assert process.popen.wait(DEADLINE) in allowed, process.out
         self.json = json.loads(process.out)
         for finding in self.json["findings"]:
             assert finding["message"] and (finding["fix"] or finding["level"] == "ok")
+        failed = any(finding["level"] == "error" for finding in self.json["findings"])
+        assert (process.popen.returncode != 0) == failed, process.out
 
     def finding(self, name, level):
         found = [f for f in self.json["findings"] if (f["id"], f["level"]) == (name, level)]
@@ -101,7 +106,8 @@ def test_a_misspelt_variable_is_found(lab, shared_memory):
 
 def test_old_protocols_at_the_relay_are_named(lab, shared_memory):
     relay = lab.relay(SMALL, source=generator(5), output=SERVED, env={"UCX_PROTO_ENABLE": "n"})
-    visit = Visit(lab, relay.address, "--memory=host", status=None)
+    # Whether the trials survive the old protocols depends on UCX's version.
+    visit = Visit(lab, relay.address, "--memory=host", status=(0, 1))
     assert "unset UCX_PROTO_ENABLE" in visit.finding("relay-variables", "warning")
     report = lab.recv(relay.address, "--copy").finish()
     assert report["path"] == {"transport": "shm", "zero_copy": False}
@@ -142,11 +148,17 @@ def test_a_second_libucp_is_found_on_the_path_and_when_loaded(lab):
     copy = shutil.copy(next(m for m in maps if "/libucp.so" in m), wheel / "libucp-1a2b.so.0")
     visit = Visit(lab, env={"VIRTUAL_ENV": str(lab.folder / "venv")})
     assert str(copy) in visit.finding("libucp", "warning")
-    if not any("san.so" in name for name in maps):  # A sanitizer has to be loaded first.
-        # Under a name of its own, as in a wheel, or the loader would take it for the first.
-        copy.write_bytes(copy.read_bytes().replace(b"libucp.so.0\0", b"libucp-1a2b\0"))
-        visit = Visit(lab, env={"LD_PRELOAD": str(copy)}, status=None)  # UCX may crash at exit.
-        assert "2 copies of libucp are loaded" in visit.finding("libucp", "error")
+    if any("san.so" in name for name in maps):  # A sanitizer has to be loaded first.
+        return
+    # Under a name of its own, as in a wheel, or the loader would take it for the first.
+    copy.write_bytes(copy.read_bytes().replace(b"libucp.so.0\0", b"libucp-1a2b\0"))
+    # After the doctor has finished, both copies' destructors unlink the same list entry.
+    visit = Visit(lab, env={"LD_PRELOAD": str(copy)}, status=(1, -signal.SIGSEGV))
+    assert "2 copies of libucp are loaded" in visit.finding("libucp", "error")
+    # A harmless library under the same name shows the doctor's own exit status.
+    shutil.copy(next(m for m in maps if "/libgcc_s" in m), copy)
+    visit = Visit(lab, env={"LD_PRELOAD": str(copy)}, status=1)
+    assert "2 copies of libucp are loaded" in visit.finding("libucp", "error")
 
 
 def test_ucx_without_cuda_is_an_error_for_device_memory(lab):
