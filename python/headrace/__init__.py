@@ -1,4 +1,16 @@
-"""Frames from instruments, as arrays: `subscribe`, `publish`, `run` and `read`."""
+"""Receive frames from instruments as arrays, on the CPU or on a GPU.
+
+A relay receives an instrument's packets, assembles them into frames, processes the frames and
+serves them to consumers. This module can play either part:
+
+- `subscribe` receives frames from relays or publishers.
+- `publish` serves arrays of your own to consumers.
+- `run` and `start` run a relay in this process.
+- `read` runs a relay in this process and yields its frames.
+
+`headrace.torch.FrameDataset` presents a stream as a PyTorch dataset. All times are in seconds.
+Calls that wait release the GIL, and Ctrl-C interrupts them.
+"""
 
 from . import _ucx
 

@@ -1,4 +1,4 @@
-"""The `headrace` command, with the UCX that the module has chosen."""
+"""Runs the `headrace` command with the same UCX library that the module has loaded."""
 
 import os
 import sys

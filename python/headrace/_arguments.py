@@ -1,4 +1,4 @@
-"""What several calls take."""
+"""Types and checks for the arguments that several public functions share."""
 
 import math
 import operator
@@ -18,9 +18,12 @@ GLANCE = 0.05
 
 
 def glances(timeout: float | None, what: str) -> Iterator[float]:
-    """Short waits, between which Python handles signals. Raises TimeoutError after the last."""
+    """Splits `timeout` into short waits, so that Python can handle signals between them.
+
+    Yields the length of each wait. After the last, it raises a TimeoutError that names `what`.
+    """
     if timeout is not None and not timeout >= 0:
-        raise InputError(f"timeout is in seconds, or None; it cannot be {timeout}")
+        raise InputError(f"timeout must be 0 or more seconds, or None, not {timeout}")
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     while True:
         yield max(min(GLANCE, deadline - time.monotonic()), 0)
@@ -43,5 +46,5 @@ def token_of(token: str, token_file: Path | None) -> str:
 def gpu_of(gpu: int | None, memory: Memory) -> int:
     if gpu is not None:
         return count("gpu", gpu)
-    # Asking starts CUDA, which a forked child could then not use.
+    # Querying the current GPU initialises CUDA, after which a forked child cannot use CUDA.
     return 0 if memory == "host" else _native.current_gpu()

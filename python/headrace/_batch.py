@@ -10,11 +10,18 @@ from numpy.typing import DTypeLike, NDArray
 from . import _native
 from ._errors import Error
 
-CPU, CUDA = 1, 2  # DLPack's numbers.
+CPU, CUDA = 1, 2  # DLPack's device types.
 
 
 class Array:
-    """Received memory, for any `from_dlpack`. Each array made from it keeps its batch alive."""
+    """One of the arrays in `Batch.parts`. Pass it to any framework's `from_dlpack` for a view.
+
+    Only a batch creates these. Each view keeps the whole batch's memory in use.
+
+    Attributes:
+        dtype: The name of the element type, such as "uint16".
+        shape: The length of each axis.
+    """
 
     def __init__(
         self,
@@ -42,12 +49,12 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        # The bytes are there already, so no stream has to wait.
+        # A batch is handed out only after its data has arrived, so `stream` need not wait.
         wanted = self._device if dl_device is None else tuple(dl_device)
         if wanted == self._device and not copy:
             return self._view().__dlpack__(max_version=max_version)
         if wanted[0] != CPU or copy is False:
-            raise BufferError("a batch can be viewed where it is, or copied to the CPU")
+            raise BufferError("a batch can only be viewed on its own device, or copied to the CPU")
         return self.__array__(copy=True).__dlpack__(max_version=max_version)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -57,13 +64,15 @@ class Array:
             view = np.from_dlpack(self._view())
             return np.array(view, dtype) if copy else np.asarray(view, dtype)
         if copy is False:
-            raise ValueError("these frames are on the GPU; subscribe with memory='host'")
+            raise ValueError(
+                "NumPy cannot view frames on the GPU; allow a copy, or subscribe with memory='host'"
+            )
         fetched = np.empty(self.shape, self.dtype)
         self._held.fetch(self._offset, fetched)
         return np.asarray(fetched, dtype)
 
     def numpy(self) -> NDArray[Any]:
-        """A view, or a copy of device memory."""
+        """Returns a NumPy view of host or pinned memory, or a copy of device memory."""
         return self.__array__()
 
     def __repr__(self) -> str:
@@ -71,16 +80,25 @@ class Array:
 
 
 class Batch:
-    """Frames `[n, *shape]`, for any `from_dlpack`.
+    """Frames that arrived together, as one array `[n, *shape]`. Only a stream creates these.
 
-    Its memory goes back when it and every array on it are gone, and the GPU work queued until
-    then has finished. The arrays of ids and such are copies.
+    Pass a batch to the `from_dlpack` of NumPy, PyTorch, CuPy or JAX for a zero-copy view.
+    `len(batch)` is the number of frames.
+
+    The batch counts against the stream's capacity until the batch and every view of it are gone,
+    and the GPU work that the process had queued by then has finished. Copy any frames that you
+    want to keep. `ids`, `complete`, `times` and `fields` are copies already.
+
+    Attributes:
+        epoch: How many times the sender had restarted before these frames. C++ and the reports
+            call this `restarts`. It is not the `epoch` field of a DQRI header.
+        relay: The index, among the stream's addresses, of the relay that sent the batch.
+        nbytes: The size of the frames in bytes.
+        memory: Where the frames are: "host", "pinned" or "device".
     """
 
     epoch: int
-    """How often the sender had restarted."""
     relay: int
-    """The index of the address that it came from."""
     nbytes: int
     memory: str
 
@@ -100,7 +118,7 @@ class Batch:
         return self._kept
 
     def release(self) -> None:
-        """Lets go now, as `del` would. Arrays on it stay valid, and keep the memory."""
+        """Releases the batch, as `del` would. Existing views stay valid and keep its memory."""
         self._kept = None
 
     def __len__(self) -> int:
@@ -108,10 +126,12 @@ class Batch:
 
     @cached_property
     def ids(self) -> NDArray[np.uint64]:
+        """The id of each frame."""
         return np.frombuffer(bytearray(self._held.ids()), np.uint64)
 
     @cached_property
     def complete(self) -> NDArray[np.bool_]:
+        """Whether each frame arrived with all its bytes."""
         return np.frombuffer(bytearray(self._held.complete()), np.bool_)
 
     @cached_property
@@ -121,17 +141,18 @@ class Batch:
 
     @cached_property
     def fields(self) -> dict[str, NDArray[np.uint64]]:
-        """The header fields of `layout.keep`."""
+        """For each header field named in the pipeline's `layout.keep`, its value in each frame."""
         fields = self._held.fields().items()
         return {name: np.frombuffer(bytearray(values), np.uint64) for name, values in fields}
 
     @cached_property
     def missing(self) -> list[list[tuple[int, int]]]:
-        """For each frame, the offset and size in bytes of what was lost."""
+        """For each frame, the byte ranges that were lost, as `(offset, size)`."""
         return self._held.missing()
 
     @property
     def sparse(self) -> bool:
+        """Whether the frames come from a `sparsify` stage. See `scipy_csr` and `torch_csr`."""
         return self._kind == "sparse"
 
     def _array(self, offset: int, dtype: str, shape: tuple[int, ...]) -> Array:
@@ -139,7 +160,7 @@ class Batch:
 
     @property
     def parts(self) -> list[Array]:
-        """A message's arrays, as they were sent; or each sparse frame's indices and values."""
+        """The arrays of a message as they were sent, or each sparse frame's indices and values."""
         return [self._array(at, dtype, tuple(shape)) for at, dtype, shape in self._held.parts()]
 
     def _dense(self) -> Array:
@@ -155,11 +176,12 @@ class Batch:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of frames, followed by the shape of one (dense) frame."""
         return (self._count, *self._frame_shape) if self.sparse else self._dense().shape
 
     @property
     def dtype(self) -> str:
-        """NumPy's name for it."""
+        """The name of the element type, such as "uint16"."""
         return self._dtype if self.sparse else self._dense().dtype
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -172,11 +194,11 @@ class Batch:
         return self._dense().__array__(dtype, copy)
 
     def numpy(self) -> NDArray[Any]:
-        """A view, or a copy of device memory."""
+        """Returns a NumPy view of host or pinned memory, or a copy of device memory."""
         return self._dense().numpy()
 
     def _rows(self) -> tuple[list[slice], list[slice], NDArray[np.int64], tuple[int, int]]:
-        """The bytes of each row's indices and of its values, the rows' starts, and the shape."""
+        """Returns each row's bytes of indices and of values, the row pointer, and the shape."""
         if not self.sparse:
             raise Error("this batch is dense; add a `sparsify` stage, or use from_dlpack")
         parts = self._held.parts()
@@ -189,7 +211,7 @@ class Batch:
         )
 
     def scipy_csr(self) -> Any:
-        """A sparse batch as a `csr_array` with a flattened frame in each row. It is a copy."""
+        """Copies a sparse batch into a SciPy `csr_array`, with one flattened frame in each row."""
         from scipy.sparse import csr_array
 
         indices, values, starts, shape = self._rows()
@@ -201,7 +223,7 @@ class Batch:
         return csr_array((data, columns, starts), shape)
 
     def torch_csr(self) -> Any:
-        """The same as a sparse CSR tensor, on the batch's device."""
+        """Copies a sparse batch into a CSR tensor on its device, one flattened frame per row."""
         import torch
 
         indices, values, starts, shape = self._rows()

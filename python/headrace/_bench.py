@@ -1,4 +1,4 @@
-"""The rows of `headrace bench python`, as a line of JSON each."""
+"""Measures the rows of `headrace bench python`, and prints each as a line of JSON."""
 
 import argparse
 import importlib.util
@@ -38,7 +38,7 @@ class Bench:
         each = max(int(self.seconds * 2e9 / size), 8)
         variables = {**os.environ, "UCX_NET_DEVICES": "lo"}
         if library in PEERS:
-            variables.pop("LD_LIBRARY_PATH", None)  # It may lead to our UCX.
+            variables.pop("LD_LIBRARY_PATH", None)  # It could make a peer load Headrace's UCX.
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
             for role in "producer", "consumer":
                 words = [library, role, folder, str(size), str(each * (self.repeats + 1))]
@@ -74,7 +74,7 @@ class Bench:
                     self.report({**measured[ours], "name": name}, measured[peer], size, "shm")
 
     def on_gpu(self, name: str, step: Callable[[], int]) -> Measurement:
-        """`step` queues some work, and returns its bytes."""
+        """Measures the rate of `step`, which queues GPU work and returns its size in bytes."""
         import torch
 
         runs = []
@@ -121,7 +121,7 @@ class Bench:
         self.report(ours, baseline, 128 << 10, report["path"]["transport"])
 
     def classifying(self, at_once: bool) -> None:
-        """Unless `at_once`, a result is read after the next batch has been fetched."""
+        """Measures ResNet-50. Unless `at_once`, each result is read after the next fetch."""
         name = "python, ResNet-50 on streamed images" + ", waiting for each result" * at_once
         if self.only not in name:
             return
@@ -166,7 +166,7 @@ class Bench:
 
 @contextmanager
 def _relay(pipeline: dict[str, Any]) -> Iterator[str]:
-    """In a process of its own, with packets from memory. Gives its address."""
+    """Runs a relay with a generator source in another process, and yields its address."""
     ends = {"source": {"type": "generator"}, "output": {"listen": "127.0.0.1:0", "wait_for": 1}}
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         print(json.dumps({**pipeline, **ends}), file=file, flush=True)

@@ -1,7 +1,8 @@
-"""One end of a stream of host arrays, through Headrace or a peer: LIBRARY ROLE WHERE BYTES COUNT.
+"""Runs the producer or the consumer of a stream of host arrays, through Headrace or a peer library.
 
-It is run by its path, so that each library loads a UCX of its own. The producer writes every byte,
-and the consumer reads every byte and prints when it had each message.
+The arguments are LIBRARY ROLE FOLDER BYTES COUNT. The benchmark runs this file by its path, without
+importing the package, so that each library loads its own UCX. The producer writes every byte. The
+consumer reads every byte, and prints the time at which it finished each message.
 """
 
 import asyncio
@@ -92,8 +93,8 @@ def through_ucxx(end: End, produces: bool) -> None:
                 await asyncio.sleep(0)
 
     async def main() -> None:
-        # By workers' addresses, as its listener binds every interface; and without error
-        # handling, which would rule shared memory out.
+        # The ends connect by worker address, because UCXX's listener binds every interface. Error
+        # handling is off, because it would rule out shared memory.
         own, other = ("producer", "consumer") if produces else ("consumer", "producer")
         end.tell(own, bytes(memoryview(ucxx.get_worker_address())))
         address = ucxx.get_ucx_address_from_buffer(end.hear(other))

@@ -1,5 +1,5 @@
 class Error(RuntimeError):
-    """Something failed while running. The message names the cause and, if known, the cure."""
+    """The base of Headrace's errors. The message names the cause and, if one is known, the fix."""
 
     __module__ = "headrace"
 
@@ -11,6 +11,10 @@ class InputError(Error, ValueError):
 
 
 class CapacityError(Error):
-    """The program holds all that a stream may hold, and waits for more."""
+    """The program asked for another batch while it held the stream's whole capacity.
+
+    No more frames can arrive until it releases some. See `capacity` and `hold_timeout` in
+    `subscribe`.
+    """
 
     __module__ = "headrace"

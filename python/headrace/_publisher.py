@@ -21,7 +21,7 @@ LEGACY_STREAM = 1  # DLPack's name for CUDA's default stream.
 
 
 def _dense(array: Any) -> tuple[object, int, bool]:
-    """Something that the native half can read, its size, and whether it is on a GPU."""
+    """Returns a contiguous array for `_native`, its size in bytes, and whether it is on a GPU."""
     if not isinstance(array, np.ndarray):
         if hasattr(array, "detach"):  # PyTorch
             array = array.detach().resolve_conj().resolve_neg().contiguous()
@@ -41,10 +41,40 @@ def _dense(array: Any) -> tuple[object, int, bool]:
 
 
 class Publisher:
-    """Sends arrays to subscribers. `publish` makes one."""
+    """Serves arrays to consumers, as a relay serves frames. `publish` is another name for it.
+
+        with headrace.publish("127.0.0.1:13341", wait_for=1) as out:
+            out.send(array)
+
+    Leaving the `with` block calls `close`, or `abandon` if an exception was raised.
+
+    Args:
+        address: The "host:port" to listen on. Port 0 takes a free port.
+        wait_for: How many consumers the first `send` waits for. Messages that are sent while no
+            consumer is connected are dropped, and counted as `no_consumer`.
+        shape: The shape of every frame, given together with `dtype`. `send` then takes one frame
+            or an array `[n, *shape]`, which is much faster for small frames. Without `shape`,
+            each message can have its own arrays of any type and shape.
+        dtype: The element type of every frame, given together with `shape`.
+        memory: Where the pool is: "host", "pinned", "device", or "auto" to choose as `subscribe`
+            does. Use "device" for arrays on a GPU, which otherwise pass through the host.
+        gpu: The CUDA device for pinned and device memory. The default is the current device.
+        pool: The size of the memory in which messages wait for consumers, in bytes or as text
+            such as "1GiB".
+        when_full: What happens when a group of consumers falls behind. With "wait", `send`
+            blocks. With "drop", that group loses its oldest waiting messages as `no_credit`.
+        require: "rdma" or "zero-copy", to refuse consumers on any other kind of path.
+        token: A shared secret that consumers must know. By default anyone may connect.
+        token_file: A file that holds the token, as an alternative to `token`.
+        timeout: The default for the `timeout` of `send`, in seconds. None waits without limit.
+        close_timeout: How many seconds `close` waits while no consumer releases anything.
+        quiet: Whether to write only warnings to stderr.
+
+    Attributes:
+        address: The "host:port" that the publisher listens on, with the actual port.
+    """
 
     address: str
-    """Where it listens, with the port that it got."""
 
     def __init__(
         self,
@@ -64,9 +94,8 @@ class Publisher:
         close_timeout: float = 30,
         quiet: bool = False,
     ) -> None:
-        """docs/python.md explains each option. Times are in seconds."""
         if (shape is None) != (dtype is None):
-            raise InputError("give both shape and dtype, or neither for messages that vary")
+            raise InputError("give both shape and dtype, or neither if messages vary in shape")
         frame = None
         if shape is not None:
             name = "bfloat16" if dtype == "bfloat16" else np.dtype(dtype).name
@@ -103,7 +132,12 @@ class Publisher:
             self.abandon()
 
     def wait_for(self, consumers: int, timeout: float | None = None) -> None:
-        """Until so many are connected."""
+        """Waits until enough consumers are connected.
+
+        Args:
+            consumers: How many consumers to wait for.
+            timeout: How many seconds to wait before raising TimeoutError. None sets no limit.
+        """
         for glance in glances(timeout, f"{consumers} consumer(s) at {self.address}"):
             if self._publisher.wait_for(count("consumers", consumers), glance):
                 return
@@ -114,10 +148,24 @@ class Publisher:
             self._awaited = 0
 
     def send(self, *arrays: Any, timeout: float | None = None) -> int:
-        """Publishes one message of one or more arrays, or with `shape`, frames.
+        """Publishes one message, or one or more frames if the publisher has a `shape`.
 
-        Returns the id of the first, once the arrays may be changed again. After TimeoutError
-        nothing was sent.
+        The call waits for the GPU kernels that write the arrays, and for room in the pool. You may
+        change the arrays as soon as it returns. Without `shape`, a message larger than a quarter
+        of the pool is sent straight from your arrays, so the call also waits for that transfer.
+
+        Args:
+            *arrays: NumPy, PyTorch, CuPy or JAX arrays in any memory layout, which form one
+                message. With `shape`, pass one array: a frame, or `[n, *shape]`.
+            timeout: How many seconds to wait. None uses the publisher's `timeout`.
+
+        Returns:
+            The id of the message, or of the first frame.
+
+        Raises:
+            TimeoutError: The time ran out, and nothing was sent.
+            Error: The time ran out on a message that was being sent straight from your arrays.
+                The publisher has abandoned the stream.
         """
         if not arrays:
             raise InputError("send takes at least one array")
@@ -141,7 +189,7 @@ class Publisher:
         return sent
 
     def _lend(self, parts: Sequence[object], timeout: float | None) -> int:
-        # Kept here, since after Ctrl-C it is still being read.
+        # `_loans` keeps the arrays alive, because UCX goes on reading them after a Ctrl-C.
         self._loans = [loan for loan in self._loans if not loan.wait(0)]
         loan = self._publisher.lend(parts)
         self._loans.append(loan)
@@ -152,17 +200,18 @@ class Publisher:
         except TimeoutError as error:
             self.abandon()
             raise Error(
-                f"{error} that is too large for the pool to keep, so the stream was cut off"
+                f"{error} that is too large for the pool, so the stream was abandoned; raise"
+                " `pool` or `timeout`"
             ) from None
         self._loans = [other for other in self._loans if other is not loan]
         return loan.id
 
     def report(self) -> dict[str, Any]:
-        """What became of the frames, for each group. It also works after closing."""
+        """Returns how many frames were published, and each group's counts, also after `close`."""
         return self._last_report or self._publisher.report()
 
     def close(self) -> None:
-        """Delivers everything, and then ends the stream."""
+        """Delivers everything that was sent, and then tells consumers that the stream has ended."""
         if self._last_report is not None:
             return
         failures: list[Error] = []
@@ -175,7 +224,8 @@ class Publisher:
 
         try:
             self._await_first_consumers(self._timeout)
-            closer = threading.Thread(target=finish)  # So that Ctrl-C reaches this thread.
+            # `finish` blocks in native code. Another thread runs it, so that Ctrl-C works here.
+            closer = threading.Thread(target=finish)
             closer.start()
             closer.join()
         finally:
@@ -184,7 +234,7 @@ class Publisher:
             raise failures[0]
 
     def abandon(self) -> None:
-        """Cuts the stream off, so that subscribers do not take a failure for the end."""
+        """Disconnects at once, so that consumers see a failure instead of a normal end."""
         if self._last_report is None:
             with suppress(Error):
                 self._publisher.abandon()

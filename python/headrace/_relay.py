@@ -28,7 +28,7 @@ def _plain(value: Any) -> Any:
             return np.dtype(value).name
     elif hasattr(value, "tolist"):
         return value.tolist()
-    raise InputError(f"a pipeline holds numbers, text, lists and dicts, not {value!r}")
+    raise InputError(f"a pipeline can hold only numbers, text, lists and dicts, not {value!r}")
 
 
 def _yaml(value: Any) -> str:
@@ -36,7 +36,20 @@ def _yaml(value: Any) -> str:
 
 
 class Relay:
-    """The relay of `headrace run`, on threads of this process. `start` makes one."""
+    """A relay that runs on background threads of this process. `start` is another name for it.
+
+    It is the same relay as `headrace run`. The constructor returns once consumers can connect, and
+    leaving a `with` block calls `stop`.
+
+    Args:
+        pipeline: The path of a pipeline file, or a dict with the same content.
+        changes: Settings to override, such as `{"source.frames": 100}`. They work like `--set`
+            on the command line, and a value of None removes the key.
+        save: A .npy or .h5 file in which to record the frames.
+        force: Whether `save` may overwrite an existing file.
+        duration: Stops the relay this many seconds after it is ready. With None, the relay runs
+            until its source ends or it is stopped.
+    """
 
     def __init__(
         self,
@@ -48,7 +61,6 @@ class Relay:
         duration: float | None = None,
         _private_token: str = "",
     ) -> None:
-        """Returns once consumers can connect. `changes` maps `key.path` to a value."""
         self._relay = _native.Relay(
             "pipeline" if isinstance(pipeline, Mapping) else os.fspath(pipeline),
             _yaml(pipeline) if isinstance(pipeline, Mapping) else None,
@@ -63,6 +75,7 @@ class Relay:
 
     @property
     def address(self) -> str:
+        """The "host:port" that consumers connect to. Raises Error without `output.listen`."""
         if address := self._relay.address():
             return address
         raise Error("this pipeline has no listener; give it output.listen")
@@ -74,7 +87,11 @@ class Relay:
         self.stop()
 
     def wait(self, timeout: float | None = None) -> dict[str, Any]:
-        """Until it has ended. Returns its report."""
+        """Waits for the relay to end and returns its report, or raises the error that ended it.
+
+        Args:
+            timeout: How many seconds to wait before raising TimeoutError. None sets no limit.
+        """
         waits = glances(timeout, "the relay to end")
         while (text := self._relay.wait(next(waits))) is None:
             pass
@@ -82,7 +99,7 @@ class Relay:
         return report
 
     def stop(self) -> dict[str, Any]:
-        """Ends it as Ctrl-C ends the command. Returns its report."""
+        """Shuts the relay down in order, as Ctrl-C does the command, and returns its report."""
         self._relay.stop()
         return self.wait()
 
@@ -98,12 +115,27 @@ def run(
     force: bool = False,
     duration: float | None = None,
 ) -> dict[str, Any]:
-    """Runs a pipeline, a file or a dict, to its end. Returns its report."""
+    """Runs a relay in this process until it ends.
+
+    Args:
+        pipeline: The path of a pipeline file, or a dict with the same content.
+        changes: Settings to override, such as `{"source.frames": 100}`. They work like `--set`
+            on the command line, and a value of None removes the key.
+        save: A .npy or .h5 file in which to record the frames.
+        force: Whether `save` may overwrite an existing file.
+        duration: Stops the relay this many seconds after it is ready. With None, the relay runs
+            until its source ends or it is stopped.
+
+    Returns:
+        The relay's report, with the keys that `headrace run --report` writes.
+    """
     with Relay(pipeline, changes=changes, save=save, force=force, duration=duration) as relay:
         return relay.wait()
 
 
 class _OwnStream(Stream):
+    """The stream that `read` returns. It owns a relay that serves only this stream."""
+
     def __init__(self, pipeline: Pipeline, changes: Changes, **options: Any) -> None:
         token = secrets.token_hex()
         output = {
@@ -126,7 +158,7 @@ class _OwnStream(Stream):
         ended = super()._has_ended()
         if ended and self._left:
             self._own.stop()
-        with suppress(TimeoutError):  # Raises what made the pipeline fail.
+        with suppress(TimeoutError):  # If the relay failed, `wait` raises its error.
             self._ledger = {"ledger": self._own.wait(None if ended else 0)}
         return ended
 
@@ -139,7 +171,8 @@ class _OwnStream(Stream):
 
     def __del__(self) -> None:
         if hasattr(self, "_subscriber"):
-            self._subscriber.close()  # First, or the relay would wait for it.
+            # The subscriber must close before the relay does, or the relay would wait for it.
+            self._subscriber.close()
 
 
 def read(
@@ -151,9 +184,21 @@ def read(
     capacity: int | None = None,
     timeout: float | None = None,
 ) -> Stream:
-    """A pipeline's frames, made in this process. `capture` takes the place of its source.
+    """Runs a relay in this process, and returns a stream of its frames.
 
-    At the end, the stream's report has the pipeline's as `ledger`.
+    The pipeline's `output` section is ignored. The relay listens on a loopback port with a random
+    token, so that only this stream connects. Once the stream has ended, its `report()["ledger"]`
+    is the relay's report.
+
+    Args:
+        pipeline: The path of a pipeline file, or a dict with the same content.
+        capture: A pcap or pcapng file to read instead of the pipeline's source.
+        changes: Settings to override, such as `{"source.frames": 100}`. They work like `--set`
+            on the command line, and a value of None removes the key.
+        memory: Where the frames arrive: "auto", "host", "pinned" or "device", as in `subscribe`.
+        capacity: How many frames may be in flight or held by the program, as in `subscribe`.
+        timeout: How many seconds to wait for each batch before raising TimeoutError. None waits
+            without limit.
     """
     if capture is not None:
         changes = {

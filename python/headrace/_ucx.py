@@ -1,4 +1,4 @@
-"""Which UCX a wheel uses, and loading it without its signal handlers."""
+"""Chooses the UCX library for a wheel, and loads it without UCX's signal handlers."""
 
 import ctypes
 import importlib.util
@@ -29,12 +29,16 @@ def _system_folders() -> Iterator[Path]:
 
 
 def _minor_version(folder: Path) -> int:
-    """From the library's text, since one that was loaded to ask could not be unloaded."""
+    """Returns the minor version of the UCX in `folder`, or 0 if there is none.
+
+    It searches the file's bytes. Calling UCX would mean loading it, which cannot be undone.
+    """
     try:
         text = (folder / LIBRARY).read_bytes()
     except OSError:
         return 0
-    # Any byte may come before it. The other versions there, of compilers and ABIs, are lower.
+    # The version string can follow any byte, so the pattern has no anchor. It also matches the
+    # versions of compilers and ABIs, but those are lower than UCX's.
     return max(map(int, re.findall(rb"1\.(\d+)\.\d+\x00", text)), default=0)
 
 
@@ -50,7 +54,7 @@ def _warn_if_rdma_is_unused(folder: Path) -> None:
 
 
 def folder() -> Path | None:
-    """None for a build that knows its own."""
+    """Returns the folder of the UCX to load, or None if this build finds its UCX by itself."""
     built_with = Path(__file__).with_name("ucx_version")
     if not built_with.exists():
         return None

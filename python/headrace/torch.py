@@ -1,4 +1,4 @@
-"""Streams as a PyTorch dataset."""
+"""Presents a stream of frames as a PyTorch dataset."""
 
 from __future__ import annotations
 
@@ -17,7 +17,15 @@ from ._stream import Stream
 
 
 class Frames(NamedTuple):
-    """`data` is `[n, *shape]`, on the stream's device. The others are `[n]`, on the CPU."""
+    """One item of a `FrameDataset`. `data` is on the stream's device, and the rest on the CPU.
+
+    Args:
+        data: The frames, as `[n, *shape]`.
+        ids: The id of each frame.
+        complete: Whether each frame arrived with all its bytes.
+        epoch: For each frame, how many times the sender had restarted before it.
+        relay: For each frame, the index of its relay among the dataset's addresses.
+    """
 
     data: torch.Tensor
     ids: torch.Tensor
@@ -41,11 +49,22 @@ def _empty(size: int, like: Frames) -> Frames:
 
 
 class FrameDataset(IterableDataset[Frames]):  # type: ignore[misc,unused-ignore]
-    """Batches of one size, in memory of their own. Use it as it is, without a DataLoader.
+    """An IterableDataset that yields `Frames` in batches of a fixed size.
 
-    Workers that name the same addresses and group share the frames. With `in_step`, all ranks take
-    the same number of steps: one whose frames have run out gets empty batches until all have.
-    Other options are those of `subscribe`.
+    The frames are copies, so you may change and keep them. Iterate over the dataset directly; a
+    DataLoader works only with `batch_size=None` and `num_workers=0`. Processes that name the same
+    addresses and group share the frames between them.
+
+    Args:
+        address: The "host:port" of a relay or publisher, or a list of them.
+        batch_size: How many frames each item has. The last item may have fewer.
+        drop_last: Whether to leave out a last item that has fewer than `batch_size` frames.
+        in_step: Whether all ranks of `torch.distributed` take the same number of steps. A rank
+            that has run out of frames then gets empty batches until every rank has run out.
+        **options: Options for `headrace.subscribe`. Here `in_place` defaults to True.
+
+    Attributes:
+        report: The stream's report, which is filled in at the end of each pass.
     """
 
     def __init__(
@@ -61,10 +80,9 @@ class FrameDataset(IterableDataset[Frames]):  # type: ignore[misc,unused-ignore]
         self.batch_size = count("batch_size", batch_size, 1)
         self.drop_last = drop_last
         self.in_step = in_step
-        # Frames are only read, to be copied into the batch.
+        # Reading in place is safe here, because the dataset only copies the frames out.
         self.options = {"in_place": True, **options}
         self.report: dict[str, Any] = {}
-        """The stream's, after each pass."""
 
     def __iter__(self) -> Generator[Frames, None, None]:
         if get_worker_info() is not None:
@@ -78,7 +96,7 @@ class FrameDataset(IterableDataset[Frames]):  # type: ignore[misc,unused-ignore]
 
     def _one_pass(self) -> Generator[Frames, None, None]:
         with contextlib.ExitStack() as stack:
-            # On the CPU, so that asking who has frames never waits for a GPU.
+            # Gloo runs on the CPU, so the ranks can agree on who has frames without a GPU wait.
             group = torch.distributed.new_group(backend="gloo") if self.in_step else None
             stream = stack.enter_context(Stream(self.address, **self.options))
             stack.callback(lambda: self.report.update(stream.report()))
@@ -101,7 +119,7 @@ class FrameDataset(IterableDataset[Frames]):  # type: ignore[misc,unused-ignore]
                         yield out
                         out, filled = None, 0
         except (Error, TimeoutError) as error:
-            failure = error  # What has been received comes first.
+            failure = error  # It is raised below, after the frames received so far are yielded.
         if out and not self.drop_last:
             yield Frames(*(part[:filled] for part in out))
         if failure:
@@ -117,7 +135,7 @@ def _check_alike(one: torch.Tensor, other: torch.Tensor) -> None:
 
 
 def _no_frames(first: Frames | None, group: Any) -> Frames:
-    """Like this rank's first batch, or else like another's."""
+    """Returns an empty batch shaped like this rank's first, or another rank's if it has none."""
     kinds: list[Any] = [None] * torch.distributed.get_world_size(group)
     kind = (first.data.shape[1:], first.data.dtype, first.data.device.type) if first else None
     torch.distributed.all_gather_object(kinds, kind, group)
