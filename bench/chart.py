@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Draw the JSON of `headrace bench --json` as SVG: each rate as a multiple of its baseline."""
+"""Draw the JSON of `headrace bench --json` as SVG: each rate as a multiple of its baseline.
+
+Rows with an unequal baseline are left out, and rates that the sender limited are marked.
+"""
 
 import argparse
 import json
@@ -8,8 +11,31 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-WIDTH, LABELS, BARS, ROW, TOP = 1060, 350, 360, 20, 52
-TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
+WIDTH, LABELS, BARS, ROW, TOP = 1060, 350, 300, 20, 52
+TICKS = (0.25, 0.5, 1, 2, 4)
+SENDER_LIMITED = "the sender is the limit"
+FOOTNOTES = (
+    "* Limited by the sender. A grey bar divides two such rates, and ranks neither receiver.",
+    "UDP ran over loopback, with UDP_SEGMENT and UDP_GRO unless it says no offloads.",
+    "In the transport row Headrace is zero-copy, whereas ucp_am_bw copies each message.",
+)
+
+
+def is_comparable(row: dict[str, Any]) -> bool:
+    """Whether the row's ratio to its baseline means something. See docs/performance.md."""
+    name = row["name"]
+    if not row["gbit_per_s"] or not row["baseline"]["gbit_per_s"] or name.startswith("stage"):
+        return False
+    # The other transport rows set batches of 1 MiB or more against messages of 128 KiB.
+    return not name.startswith("transport") or name.endswith("against 2 MiB")
+
+
+def is_sender_limited(measurement: dict[str, Any]) -> bool:
+    return measurement.get("note") == SENDER_LIMITED
+
+
+def rate_of(measurement: dict[str, Any]) -> str:
+    return f"{measurement['gbit_per_s']:,.0f}" + "*" * is_sender_limited(measurement)
 
 
 def x_of(ratio: float) -> float:
@@ -26,7 +52,11 @@ def bar(row: dict[str, Any], y: int) -> list[str]:
     ratio = rate / baseline["gbit_per_s"]
     left, right = sorted((x_of(1), x_of(ratio)))
     colour = "#2a78b5" if ratio >= 1 else "#d9822b"
-    figures = f"{ratio:.2f} x: {rate:,.0f} to {baseline['gbit_per_s']:,.0f} for {baseline['name']}"
+    figures = f"{rate_of(row)} against {rate_of(baseline)} for {baseline['name']}"
+    if is_sender_limited(row) and is_sender_limited(baseline):
+        colour = "#999"
+    else:
+        figures += f" ({ratio:.2f} x)"
     return [
         text(LABELS - 8, y + 13, row["name"], "end"),
         f'<rect x="{left:.0f}" y="{y + 3}" width="{max(right - left, 2):.0f}" height="13"'
@@ -36,17 +66,12 @@ def bar(row: dict[str, Any], y: int) -> list[str]:
 
 
 def chart(document: dict[str, Any]) -> str:
-    rows = [
-        row
-        for row in document["results"]
-        if row["gbit_per_s"]
-        and row["baseline"]["gbit_per_s"]
-        and not row["name"].startswith("stage")
-    ]
+    rows = [row for row in document["results"] if is_comparable(row)]
     machine, bottom = document["machine"], TOP + ROW * len(rows)
     title = f"Gbit/s within one machine: {machine['cores']} cores, {machine['gpu'] or 'no GPU'}"
+    height = bottom + ROW * (len(FOOTNOTES) + 1)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 10}"'
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}"'
         ' font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
         text(LABELS + BARS / 2, 18, title, "middle"),
@@ -57,6 +82,8 @@ def chart(document: dict[str, Any]) -> str:
         parts.append(text(x_of(tick), TOP - 10, f"{tick:g} x", "middle"))
     for index, row in enumerate(rows):
         parts += bar(row, TOP + ROW * index)
+    for line, note in enumerate(FOOTNOTES, start=1):
+        parts.append(text(LABELS - 8, bottom + 4 + ROW * line, note))
     return "\n".join([*parts, "</svg>"])
 
 
