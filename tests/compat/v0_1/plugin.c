@@ -59,8 +59,8 @@ static void describe(const State* own, const headrace_frame* frame, uint32_t kep
           ", \"kept\": %d, \"missing\": [",
           frame->id, frame->received_ns, frame->restarts, kept != 0);
   for (uint32_t i = 0; i < frame->missing_count; ++i) {
-    fprintf(own->seen, "%s[%" PRIu64 ", %" PRIu64 "]", i > 0 ? ", " : "", frame->missing[i].offset,
-            frame->missing[i].size);
+    const headrace_range lost = frame->missing[i];
+    fprintf(own->seen, "%s[%" PRIu64 ", %" PRIu64 "]", i > 0 ? ", " : "", lost.offset, lost.size);
   }
   fprintf(own->seen, "]");
   for (uint32_t i = 0; i < own->setup->field_count; ++i)

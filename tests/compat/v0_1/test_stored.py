@@ -129,7 +129,11 @@ def test_bars(lab):
     [
         ("multicast", []),
         ("multicast", ["output.require=rdma", f"placement.cores={min(os.sched_getaffinity(0))}"]),
+        ("multicast", ["source.offload=yes", "source.socket_buffer=500kB", "output.pool=1GB"]),
+        ("multicast", ["source.offload=off", "source.socket_buffer=64KiB", "output.pool=1GiB"]),
         ("ethernet", []),
+        ("ethernet", ["source.promiscuous=on", "source.ring=20MB", "assemble.timeout=1h"]),
+        ("ethernet", ["source.promiscuous=no", "output.pool=9e7B", "assemble.timeout=1e6ns"]),
         ("ethernet", ["source={type: ethernet, interface: lo, ethertype: 0xaefe}"]),
     ],
 )
