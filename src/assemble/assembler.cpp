@@ -12,7 +12,7 @@ Assembler::Assembler(const AssemblyRules& rules, FrameSink& sink)
     : rules_(rules),
       sink_(sink),
       table_(rules, sink),
-      memory_(std::max(8 * std::int64_t{rules.window}, std::int64_t{256})),
+      late_horizon_(std::max(8 * std::int64_t{rules.window}, std::int64_t{256})),
       ports_(rules.ports) {}
 
 bool Assembler::add(const Fragment& fragment, bool may_wait) {
@@ -21,9 +21,9 @@ bool Assembler::add(const Fragment& fragment, bool may_wait) {
     return true;
   }
   if (fragment.port >= ports_.size()) {
-    Port unheard;
-    unheard.clock = clock_;
-    ports_.resize(fragment.port + 1U, unheard);
+    Port added;
+    added.clock = clock_;
+    ports_.resize(fragment.port + 1U, added);
   }
   Port& port = ports_[fragment.port];
   Fragment own = fragment;
@@ -37,7 +37,7 @@ bool Assembler::add(const Fragment& fragment, bool may_wait) {
 
 bool Assembler::add_coalesced(Fragment& coalesced, bool may_wait) {
   if (coalesced.count == 1) return add(coalesced, may_wait);
-  for (; coalesced.count > 0 && !place_whole(coalesced); coalesced.drop_front(1)) {
+  for (; coalesced.count > 0 && !try_place_coalesced(coalesced); coalesced.drop_front(1)) {
     Fragment first = coalesced;
     first.count = 1;
     if (!add(first, may_wait)) return false;
@@ -45,7 +45,7 @@ bool Assembler::add_coalesced(Fragment& coalesced, bool may_wait) {
   return true;
 }
 
-bool Assembler::place_whole(const Fragment& coalesced) {
+bool Assembler::try_place_coalesced(const Fragment& coalesced) {
   if (coalesced.port >= ports_.size() || runs_.empty()) return false;
   Port& port = ports_[coalesced.port];
   SenderRun& run = runs_.back();
@@ -55,12 +55,12 @@ bool Assembler::place_whole(const Fragment& coalesced) {
       port.previous.index != port.progress->index) {
     return false;
   }
-  const Spot spot{&run, port.progress->index};
-  const FrameKey key = run.frame_at(spot.index);
+  const RunPosition where{&run, port.progress->index};
+  const FrameKey key = run.frame_at(where.index);
   if (!table_.is_open(key) || table_.fit(key, coalesced) != Fit::free) return false;
   Fragment own = coalesced;
   own.time = std::max(own.time, port.clock);
-  place(port, spot, own, Lifetime::burst);
+  place(port, where, own, Lifetime::burst);
   return true;
 }
 
@@ -74,32 +74,32 @@ bool Assembler::has_odd_size(Port& port, std::uint32_t expected, const Fragment&
 bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
   SenderRun* run = run_of(port, fragment.epoch);
   // Were this a restart, a port that has yet to speak could not tell which run it is in.
-  const auto too_soon_to_doubt = [&] {
+  const auto must_defer_hold = [&] {
     return may_wait && port.progress && port.live && !slowest()->progress;
   };
   if (run == nullptr) {
-    if (too_soon_to_doubt()) return false;
+    if (must_defer_hold()) return false;
     hold(port, fragment, ResyncCandidate::Kind::beginning, ResyncCandidate::Weight::evidence);
     return true;
   }
   if (has_odd_size(port, run->packet_bytes(), fragment)) return true;
-  const Spot spot = locate(port, *run, fragment.id);
-  const Fit fits = within_reach(port, spot) ? fit(spot, fragment) : Fit::too_late;
-  if (fits == Fit::free && !fills_old_frame(port, spot)) {
-    if (may_wait && must_wait(port, spot)) return false;
+  const RunPosition where = locate(port, *run, fragment.id);
+  const Fit fits = within_range(port, where) ? fit(where, fragment) : Fit::too_late;
+  if (fits == Fit::free && !fills_old_frame(port, where)) {
+    if (may_wait && must_wait(port, where)) return false;
     if (port.candidates.empty()) {
-      place(port, spot, fragment, Lifetime::burst);
+      place(port, where, fragment, Lifetime::burst);
     } else {
       contradict_candidates(port);  // This may place held packets, so the fit is judged again.
-      place_or_count(port, spot, fragment, Lifetime::burst);
+      place_or_count(port, where, fragment, Lifetime::burst);
     }
   } else if ((fits == Fit::closed_without_it || fits == Fit::too_late) &&
-             is_plainly_late(port, spot)) {
+             is_certainly_late(port, where)) {
     port.counters.packets.late += fragment.packets;
-    if (port.run == spot.run->number()) note_progress(port, spot, fragment.id);
+    if (port.run == where.run->number()) note_progress(port, where, fragment.id);
   } else {
-    if (too_soon_to_doubt()) return false;
-    hold(port, fragment, spot, fits);
+    if (must_defer_hold()) return false;
+    hold(port, fragment, where, fits);
   }
   return true;
 }
@@ -123,142 +123,142 @@ SenderRun* Assembler::run_of(Port& port, std::uint64_t epoch) {
   return found == runs_.rend() ? nullptr : &*found;
 }
 
-Assembler::Spot Assembler::locate(const Port& port, SenderRun& run, std::uint64_t id) const {
+Assembler::RunPosition Assembler::locate(const Port& port, SenderRun& run, std::uint64_t id) const {
   // A port that lags may be more than half a narrow counter behind the front.
   const bool own = port.progress && port.live && port.run == run.number();
   const UnwrappedId from = own ? *port.progress : run.front();
-  constexpr std::int64_t kFarthest = std::int64_t{1} << 61U;  // Keeps sums of indices in range.
-  return {&run,
-          from.index + std::clamp(rules_.numbering.distance(from.id, id), -kFarthest, kFarthest)};
+  constexpr std::int64_t kMaxDistance = std::int64_t{1} << 61U;  // Keeps sums of indices in range.
+  return {&run, from.index + std::clamp(rules_.numbering.distance(from.id, id), -kMaxDistance,
+                                        kMaxDistance)};
 }
 
-bool Assembler::within_reach(const Port& port, Spot spot) const {
-  const SenderRun& run = *spot.run;
-  const std::int64_t span = run.span_of(reach());
-  if (spot.index > run.front().index + span) return false;
-  if (run.packet_bytes() != 0 && spot.index < 0) return false;
+bool Assembler::within_range(const Port& port, RunPosition where) const {
+  const SenderRun& run = *where.run;
+  const std::int64_t span = run.span_of(max_lead());
+  if (where.index > run.front().index + span) return false;
+  if (run.packet_bytes() != 0 && where.index < 0) return false;
   const bool own = port.progress && port.run == run.number();
-  return spot.index >= std::min(run.start().index, own ? port.progress->index : 0) - span;
+  return where.index >= std::min(run.start().index, own ? port.progress->index : 0) - span;
 }
 
-bool Assembler::is_plainly_late(const Port& port, Spot spot) const {
-  const SenderRun& run = *spot.run;
+bool Assembler::is_certainly_late(const Port& port, RunPosition where) const {
+  const SenderRun& run = *where.run;
   if (run.epoch() != runs_.back().epoch() && port.run > run.number()) {
     return std::ranges::any_of(ports_, &Port::live);
   }
-  const bool before_origin = spot.index < 0 && spot.index >= run.start().index;
+  const bool before_origin = where.index < 0 && where.index >= run.start().index;
   if (before_origin && run.packet_bytes() != 0) return true;
   // A port that moves forwards, only too far behind another.
   if (!port.progress || port.run != run.number()) return false;
   const std::int64_t own = port.progress->index;
-  if (spot.index < own || spot.index > run.front().index) return false;
+  if (where.index < own || where.index > run.front().index) return false;
   return std::ranges::any_of(ports_, [&](const Port& other) {
     return other.live && other.progress && other.run == port.run && other.progress->index > own;
   });
 }
 
-bool Assembler::at_start_of_run(Spot spot) const {
-  return spot.index <= spot.run->start().index + spot.run->span_of(std::ssize(ports_));
+bool Assembler::at_start_of_run(RunPosition where) const {
+  return where.index <= where.run->start().index + where.run->span_of(std::ssize(ports_));
 }
 
-bool Assembler::fills_old_frame(const Port& port, Spot spot) const {
-  if (!port.progress || port.run != spot.run->number() || spot.index > port.previous.index)
+bool Assembler::fills_old_frame(const Port& port, RunPosition where) const {
+  if (!port.progress || port.run != where.run->number() || where.index > port.previous.index)
     return false;
   // A restarted sender's packets must not fill the old run's holes. So a step back is doubted if
   // it goes to the run's start, goes further than reordering explains, or follows others in doubt.
-  const std::int64_t age = age_of(port, spot);
-  return (age > spot.run->span_of(1) && at_start_of_run(spot)) ||
-         age > spot.run->span_of(reach()) ||
+  const std::int64_t age = age_of(port, where);
+  return (age > where.run->span_of(1) && at_start_of_run(where)) ||
+         age > where.run->span_of(max_lead()) ||
          std::ranges::any_of(port.candidates, &ResyncCandidate::going_back);
 }
 
-Fit Assembler::fit(Spot spot, Fragment fragment) {
-  if (spot.run->packet_bytes() != 0) {
-    fragment.position = spot.run->position_of(spot.index, fragment);
+Fit Assembler::fit(RunPosition where, Fragment fragment) {
+  if (where.run->packet_bytes() != 0) {
+    fragment.position = where.run->position_of(where.index, fragment);
     fragment.size = static_cast<std::uint16_t>(
-        std::min(spot.run->packet_bytes(), rules_.frame_bytes - fragment.position));
+        std::min(where.run->packet_bytes(), rules_.frame_bytes - fragment.position));
   }
-  return table_.fit(spot.run->frame_at(spot.index), fragment);
+  return table_.fit(where.run->frame_at(where.index), fragment);
 }
 
-bool Assembler::must_wait(const Port& port, Spot spot) {
+bool Assembler::must_wait(const Port& port, RunPosition where) {
   if (ports_.size() == 1 || table_.open_frames() + rules_.min_slots() < rules_.slots ||
-      table_.is_open(spot.run->frame_at(spot.index))) {
+      table_.is_open(where.run->frame_at(where.index))) {
     return false;
   }
   const Port* last = slowest();
   if (last == nullptr || last == &port || !port.progress) return false;
-  if (!last->progress || last->run != spot.run->number()) {
-    return !last->progress || last->run < spot.run->number();
+  if (!last->progress || last->run != where.run->number()) {
+    return !last->progress || last->run < where.run->number();
   }
-  return spot.index - last->progress->index >
-         spot.run->span_of(std::int64_t{rules_.window} + rules_.ports);
+  return where.index - last->progress->index >
+         where.run->span_of(std::int64_t{rules_.window} + rules_.ports);
 }
 
-void Assembler::place(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime) {
-  if (!port.live) wake(port, fragment.time);
+void Assembler::place(Port& port, RunPosition where, const Fragment& fragment, Lifetime lifetime) {
+  if (!port.live) mark_live(port, fragment.time);
   port.last_placed = std::max(port.last_placed, fragment.time);
   port.counters.packets.placed += std::uint64_t{fragment.packets} * fragment.count;
 
-  FrameKey key = spot.run->frame_at(spot.index);
-  bool news = false;
-  if (spot.run->packet_bytes() == 0) {
-    news = table_.place(key, fragment.id, fragment, lifetime);
+  FrameKey key = where.run->frame_at(where.index);
+  bool may_close = false;
+  if (where.run->packet_bytes() == 0) {
+    may_close = table_.place(key, fragment.id, fragment, lifetime);
   } else {
     // A counted packet may straddle the end of a frame.
-    Fragment piece = fragment;
-    piece.position = spot.run->position_of(spot.index, fragment);
-    for (std::uint32_t left = fragment.size; left > 0; left -= piece.size, ++key.number) {
-      piece.size = static_cast<std::uint16_t>(std::min(left, rules_.frame_bytes - piece.position));
-      news |= table_.place(key, static_cast<std::uint64_t>(key.number), piece, lifetime);
-      piece.data += piece.size;
-      piece.position = 0;
+    Fragment part = fragment;
+    part.position = where.run->position_of(where.index, fragment);
+    for (std::uint32_t left = fragment.size; left > 0; left -= part.size, ++key.number) {
+      part.size = static_cast<std::uint16_t>(std::min(left, rules_.frame_bytes - part.position));
+      may_close |= table_.place(key, static_cast<std::uint64_t>(key.number), part, lifetime);
+      part.data += part.size;
+      part.position = 0;
     }
   }
-  if (spot.run->number() >= port.run) news |= note_progress(port, spot, fragment.id);
+  if (where.run->number() >= port.run) may_close |= note_progress(port, where, fragment.id);
   // Held packets are old: their frames must not time out while the rest is still being replayed.
-  if (news && lifetime == Lifetime::burst) close_ready();
+  if (may_close && lifetime == Lifetime::burst) close_ready();
 }
 
-void Assembler::wake(Port& port, Time time) {
+void Assembler::mark_live(Port& port, Time time) {
   // When the whole stream wakes, the other ports get their time to speak.
   const bool whole_stream = std::ranges::none_of(ports_, &Port::live);
-  for (Port& sleeper : ports_) {
-    if (sleeper.ended || (&sleeper != &port && !whole_stream)) continue;
-    sleeper.live = true;
-    sleeper.last_placed = time;
-    sleeper.progress.reset();
+  for (Port& other : ports_) {
+    if (other.ended || (&other != &port && !whole_stream)) continue;
+    other.live = true;
+    other.last_placed = time;
+    other.progress.reset();
   }
 }
 
-bool Assembler::note_progress(Port& port, Spot spot, std::uint64_t id) {
-  const UnwrappedId mark{id, spot.index};
+bool Assembler::note_progress(Port& port, RunPosition where, std::uint64_t id) {
+  const UnwrappedId current{id, where.index};
   const auto earlier = [](UnwrappedId first, UnwrappedId second) {
     return first.index < second.index ? first : second;
   };
-  if (!port.progress || port.run != spot.run->number()) {
-    port.run = spot.run->number();
-    port.progress = earlier(mark, spot.run->front());
-    port.previous = mark;
+  if (!port.progress || port.run != where.run->number()) {
+    port.run = where.run->number();
+    port.progress = earlier(current, where.run->front());
+    port.previous = current;
     return true;
   }
-  const UnwrappedId agreed = earlier(mark, std::exchange(port.previous, mark));
-  if (agreed.index <= port.progress->index) return false;
-  port.progress = agreed;
-  spot.run->reach(agreed);
+  const UnwrappedId confirmed = earlier(current, std::exchange(port.previous, current));
+  if (confirmed.index <= port.progress->index) return false;
+  port.progress = confirmed;
+  where.run->advance_front(confirmed);
   return true;
 }
 
 const Assembler::Port* Assembler::slowest() const {
   const Port* slowest = nullptr;
-  FrameKey least;
+  FrameKey lowest;
   for (const Port& port : ports_) {
     if (!port.live) continue;
     if (!port.progress) return &port;
     const FrameKey at{port.run, port.progress->index};
-    if (slowest == nullptr || at < least) {
+    if (slowest == nullptr || at < lowest) {
       slowest = &port;
-      least = at;
+      lowest = at;
     }
   }
   return slowest;
@@ -315,8 +315,8 @@ AssemblyCounters Assembler::counters() const {
   counters.restarts = run.number();
   counters.packet_bytes = run.packet_bytes();
   for (std::size_t i = 0; i < ports_.size(); ++i) {
-    const bool heard = ports_[i].run == run.number() && ports_[i].counters.packets.placed > 0;
-    const std::int64_t at = heard ? ports_[i].previous.index : run.start().index;
+    const bool in_run = ports_[i].run == run.number() && ports_[i].counters.packets.placed > 0;
+    const std::int64_t at = in_run ? ports_[i].previous.index : run.start().index;
     counters.ports[i].behind = static_cast<std::uint64_t>(
         std::max<std::int64_t>(0, run.front().index - at) / run.span_of(1));
   }

@@ -63,43 +63,43 @@ class Assembler {
     std::vector<ResyncCandidate> candidates;
     PortCounters counters;
   };
-  struct Spot {
+  struct RunPosition {
     SenderRun* run;
     std::int64_t index;
   };
 
   /// Places it in one go, if that is sure to be the same as one by one.
-  bool place_whole(const Fragment& coalesced);
+  bool try_place_coalesced(const Fragment& coalesced);
   bool admit(Port& port, const Fragment& fragment, bool may_wait);
   SenderRun* run_of(Port& port, std::uint64_t epoch);
-  [[nodiscard]] Spot locate(const Port& port, SenderRun& run, std::uint64_t id) const;
+  [[nodiscard]] RunPosition locate(const Port& port, SenderRun& run, std::uint64_t id) const;
   /// Frames ahead of the front that a single packet is trusted. A capture's ports turn up one by
   /// one.
-  [[nodiscard]] std::int64_t reach() const {
+  [[nodiscard]] std::int64_t max_lead() const {
     return std::max(rules_.window, 16U) + std::ssize(ports_);
   }
-  [[nodiscard]] bool within_reach(const Port& port, Spot spot) const;
-  [[nodiscard]] bool is_plainly_late(const Port& port, Spot spot) const;
-  [[nodiscard]] bool fills_old_frame(const Port& port, Spot spot) const;
-  [[nodiscard]] bool at_start_of_run(Spot spot) const;
+  [[nodiscard]] bool within_range(const Port& port, RunPosition where) const;
+  [[nodiscard]] bool is_certainly_late(const Port& port, RunPosition where) const;
+  [[nodiscard]] bool fills_old_frame(const Port& port, RunPosition where) const;
+  [[nodiscard]] bool at_start_of_run(RunPosition where) const;
   [[nodiscard]] std::uint64_t share_of_frame() const { return rules_.frame_bytes / ports_.size(); }
-  FrameTable::Fit fit(Spot spot, Fragment fragment);
-  bool must_wait(const Port& port, Spot spot);
+  FrameTable::Fit fit(RunPosition where, Fragment fragment);
+  bool must_wait(const Port& port, RunPosition where);
   bool has_odd_size(Port& port, std::uint32_t expected, const Fragment& fragment);
-  void wake(Port& port, Time time);
-  void place(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime);
-  bool note_progress(Port& port, Spot spot, std::uint64_t id);
+  void mark_live(Port& port, Time time);
+  void place(Port& port, RunPosition where, const Fragment& fragment, Lifetime lifetime);
+  bool note_progress(Port& port, RunPosition where, std::uint64_t id);
   void close_ready();
   void set_clock(Port& port, Time time);
   [[nodiscard]] const Port* slowest() const;
   /// How far behind a spot is, by the port's own progress where it has any.
-  [[nodiscard]] static std::int64_t age_of(const Port& port, Spot spot);
+  [[nodiscard]] static std::int64_t age_of(const Port& port, RunPosition where);
 
   // Packets that do not fit: doubt.cpp.
   void hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind kind,
             ResyncCandidate::Weight weight);
-  void hold(Port& port, const Fragment& fragment, Spot spot, FrameTable::Fit fits);
-  [[nodiscard]] bool agree(const Fragment& first, const Fragment& second) const;
+  void hold(Port& port, const Fragment& fragment, RunPosition where, FrameTable::Fit fits);
+  [[nodiscard]] bool same_candidate(const Fragment& first, const Fragment& second) const;
   template <typename Predicate>
   void reject_candidates_if(Port& port, Predicate predicate);
   void contradict_candidates(Port& port);
@@ -108,12 +108,12 @@ class Assembler {
   /// The run that a believed claim goes on in; null if it starts a new one.
   SenderRun* run_continued(Port& port, const ResyncCandidate& candidate, std::uint64_t id);
   void reject_candidate(Port& port, const ResyncCandidate& candidate);
-  void place_or_count(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime);
+  void place_or_count(Port& port, RunPosition where, const Fragment& fragment, Lifetime lifetime);
 
   AssemblyRules rules_;
   FrameSink& sink_;
   FrameTable table_;
-  std::int64_t memory_;  // Frames behind the front that a packet is late rather than stray.
+  std::int64_t late_horizon_;  // Frames behind the front that a packet is late rather than stray.
   std::deque<SenderRun> runs_;
   std::vector<Port> ports_;
   Time clock_;

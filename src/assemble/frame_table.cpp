@@ -5,8 +5,8 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kHolesRemembered = 256;
-constexpr std::size_t kMaxWildPackets = 3;
+constexpr std::size_t kMaxRemembered = 256;
+constexpr std::size_t kMaxOutliers = 3;
 
 }  // namespace
 
@@ -32,9 +32,9 @@ FrameTable::Fit FrameTable::fit(FrameKey key, const Fragment& fragment) {
     return frame != nullptr && frame->coverage.overlaps(fragment.position, end) ? Fit::taken
                                                                                 : Fit::free;
   }
-  const auto lack = std::ranges::lower_bound(closed_with_holes_, key, {}, &ClosedWithHoles::last);
-  if (lack != closed_with_holes_.end() && lack->first <= key &&
-      !lack->arrived.overlaps(fragment.position, end)) {
+  const auto closed = std::ranges::lower_bound(closed_with_holes_, key, {}, &ClosedWithHoles::last);
+  if (closed != closed_with_holes_.end() && closed->first <= key &&
+      !closed->arrived.overlaps(fragment.position, end)) {
     return Fit::closed_without_it;
   }
   const bool recent =
@@ -69,9 +69,9 @@ bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment,
   frame.latest_packet = std::max(frame.latest_packet, fragment.time);
   frame.coverage.add(fragment.position, fragment.position + fragment.total_bytes());
   sink_.place(frame.slot, fragment, lifetime);
-  const bool news = found == nullptr || frame.coverage.bytes() == rules_.frame_bytes;
+  const bool may_close = found == nullptr || frame.coverage.bytes() == rules_.frame_bytes;
   if (unused_.empty()) close_oldest();
-  return news;
+  return may_close;
 }
 
 bool FrameTable::follows_last(FrameKey key) const {
@@ -93,12 +93,12 @@ bool FrameTable::oldest_ready(std::optional<FrameKey> slowest, Time clock) const
   if (complete && next_in_order) return true;
   // A complete frame waits only for the unseen one before it.
   if (slowest && oldest_passed_by(*slowest, rules_.window - (complete ? 1 : 0))) return true;
-  return clock >= frame.latest_packet + rules_.timeout && !oldest_may_be_wild();
+  return clock >= frame.latest_packet + rules_.timeout && !oldest_may_be_outlier();
 }
 
 // Timing out a wild packet beyond a gap would make the stream's next frames late. So it stays
 // open until the stream passes it, or until other packets bear it out.
-bool FrameTable::oldest_may_be_wild() const {
+bool FrameTable::oldest_may_be_outlier() const {
   const OpenFrame& oldest = *order_.front();
   if (!last_closed_ || last_closed_->run != oldest.key.run || follows_last(oldest.key))
     return false;
@@ -109,7 +109,7 @@ bool FrameTable::oldest_may_be_wild() const {
   const auto neighbours = [&](const OpenFrame* first, const OpenFrame* second) {
     return second->key.number - first->key.number <= std::max(step_, min_step_);
   };
-  return order_.size() <= kMaxWildPackets &&
+  return order_.size() <= kMaxOutliers &&
          std::ranges::all_of(order_, [](const OpenFrame* frame) { return frame->packets == 1; }) &&
          std::ranges::adjacent_find(order_, neighbours) == order_.end();
 }
@@ -165,22 +165,22 @@ void FrameTable::close_oldest() {
 
 void FrameTable::skip_id(std::uint64_t id) {
   if (std::ranges::count(skipped_ids_, id) > 0) return;
-  if (skipped_ids_.size() == kHolesRemembered) skipped_ids_.pop_front();
+  if (skipped_ids_.size() == kMaxRemembered) skipped_ids_.pop_front();
   skipped_ids_.push_back(id);
 }
 
 std::uint64_t FrameTable::missing_before(std::uint64_t id, std::int64_t gap) {
-  const std::uint64_t excused = std::erase_if(skipped_ids_, [&](std::uint64_t other) {
+  const std::uint64_t skipped = std::erase_if(skipped_ids_, [&](std::uint64_t other) {
     const std::int64_t before = rules_.numbering.distance(other, rules_.numbering.wrap(id));
     return before > 0 && before < gap && before % step_ == 0;
   });
   const auto ids = static_cast<std::uint64_t>(gap / step_ - 1);
-  return ids - std::min(ids, excused);
+  return ids - std::min(ids, skipped);
 }
 
-void FrameTable::remember(ClosedWithHoles lack) {
-  if (closed_with_holes_.size() == kHolesRemembered) closed_with_holes_.pop_front();
-  closed_with_holes_.push_back(std::move(lack));
+void FrameTable::remember(ClosedWithHoles closed) {
+  if (closed_with_holes_.size() == kMaxRemembered) closed_with_holes_.pop_front();
+  closed_with_holes_.push_back(std::move(closed));
 }
 
 }  // namespace headrace

@@ -74,10 +74,10 @@ class FrameTable {
   [[nodiscard]] bool follows_last(FrameKey key) const;
   [[nodiscard]] bool oldest_passed_by(FrameKey slowest, std::uint32_t frames) const;
   [[nodiscard]] bool oldest_ready(std::optional<FrameKey> slowest, Time clock) const;
-  [[nodiscard]] bool oldest_may_be_wild() const;
+  [[nodiscard]] bool oldest_may_be_outlier() const;
   void close_oldest();
   std::uint64_t missing_before(std::uint64_t id, std::int64_t gap);
-  void remember(ClosedWithHoles lack);
+  void remember(ClosedWithHoles closed);
 
   AssemblyRules rules_;
   FrameSink& sink_;

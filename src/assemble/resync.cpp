@@ -12,7 +12,7 @@ namespace {
 using Fit = FrameTable::Fit;
 
 constexpr std::size_t kMaxCandidates = 4;
-constexpr std::int64_t kLongestRun = std::int64_t{1} << 60U;
+constexpr std::int64_t kMaxRunIndex = std::int64_t{1} << 60U;
 
 }  // namespace
 
@@ -28,32 +28,33 @@ void Assembler::reject_candidates_if(Port& port, Predicate predicate) {
   }
 }
 
-std::int64_t Assembler::age_of(const Port& port, Spot spot) {
-  const bool own = port.progress && port.run == spot.run->number();
-  return (own ? *port.progress : spot.run->front()).index - spot.index;
+std::int64_t Assembler::age_of(const Port& port, RunPosition where) {
+  const bool own = port.progress && port.run == where.run->number();
+  return (own ? *port.progress : where.run->front()).index - where.index;
 }
 
-void Assembler::hold(Port& port, const Fragment& fragment, Spot spot, Fit fits) {
-  const SenderRun& run = *spot.run;
+void Assembler::hold(Port& port, const Fragment& fragment, RunPosition where, Fit fits) {
+  const SenderRun& run = *where.run;
   ResyncCandidate::Kind kind = ResyncCandidate::Kind::repeat;
-  if (spot.index - run.front().index > run.span_of(reach())) {
+  if (where.index - run.front().index > run.span_of(max_lead())) {
     kind = ResyncCandidate::Kind::jump;
-  } else if (at_start_of_run(spot) || age_of(port, spot) > run.span_of(memory_)) {
+  } else if (at_start_of_run(where) || age_of(port, where) > run.span_of(late_horizon_)) {
     kind = ResyncCandidate::Kind::rewind;
   }
   ResyncCandidate::Weight weight = ResyncCandidate::Weight::evidence;
   if (fits == Fit::free) {
     weight = ResyncCandidate::Weight::placeable;
-  } else if (fits == Fit::closed_without_it && age_of(port, spot) <= run.span_of(memory_)) {
-    weight = ResyncCandidate::Weight::straggler;
+  } else if (fits == Fit::closed_without_it && age_of(port, where) <= run.span_of(late_horizon_)) {
+    weight = ResyncCandidate::Weight::maybe_late;
   }
   hold(port, fragment, kind, weight);
 }
 
 void Assembler::hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind kind,
                      ResyncCandidate::Weight weight) {
-  auto candidate = std::ranges::find_if(
-      port.candidates, [&](const ResyncCandidate& held) { return agree(held.latest(), fragment); });
+  auto candidate = std::ranges::find_if(port.candidates, [&](const ResyncCandidate& held) {
+    return same_candidate(held.latest(), fragment);
+  });
   if (candidate == port.candidates.end()) {
     if (port.candidates.size() == kMaxCandidates) {
       const auto weakest = std::ranges::min_element(port.candidates, {}, &ResyncCandidate::size);
@@ -72,11 +73,11 @@ void Assembler::hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind
   }
 }
 
-bool Assembler::agree(const Fragment& first, const Fragment& second) const {
+bool Assembler::same_candidate(const Fragment& first, const Fragment& second) const {
   const Numbering& numbering = rules_.numbering;
   const std::int64_t near = numbering.step == 0
                                 ? SenderRun::widest_step(numbering)
-                                : reach() * static_cast<std::int64_t>(numbering.step);
+                                : max_lead() * static_cast<std::int64_t>(numbering.step);
   const std::int64_t distance = numbering.distance(first.id, second.id);
   return first.epoch == second.epoch && distance >= -near && distance <= near;
 }
@@ -114,7 +115,7 @@ SenderRun* Assembler::run_continued(Port& port, const ResyncCandidate& candidate
       numbering.step != 0 && id < run->front().id &&
       (candidate.after_silence() ||
        id - numbering.lowest <= static_cast<std::uint64_t>(run->span_of(std::ssize(ports_) + 1)));
-  if (port.run == run->number() && index > run->front().index && index < kLongestRun &&
+  if (port.run == run->number() && index > run->front().index && index < kMaxRunIndex &&
       !at_beginning) {
     return run;
   }
@@ -125,9 +126,9 @@ SenderRun* Assembler::run_continued(Port& port, const ResyncCandidate& candidate
   if (next != runs_.end()) return &*next;
   if (run != &runs_.back()) return nullptr;
   // A port's first packets may simply be far behind the others'.
-  const bool others_go_on =
+  const bool others_live =
       std::ranges::any_of(ports_, [&](const Port& other) { return &other != &port && other.live; });
-  return !port.progress && others_go_on && index < run->front().index ? run : nullptr;
+  return !port.progress && others_live && index < run->front().index ? run : nullptr;
 }
 
 void Assembler::accept_candidate(Port& port, std::size_t which) {
@@ -149,10 +150,10 @@ void Assembler::accept_candidate(Port& port, std::size_t which) {
   }
   SenderRun& run = continued != nullptr ? *continued : runs_.back();
   const UnwrappedId start{earliest, locate(port, run, earliest).index};
-  if (!port.live) wake(port, candidate.latest().time);
+  if (!port.live) mark_live(port, candidate.latest().time);
   port.run = run.number();
   port.progress = port.previous = start;
-  run.reach(start);
+  run.advance_front(start);
   for (const Fragment& fragment : fragments) {
     place_or_count(port, locate(port, run, fragment.id), fragment, Lifetime::call);
   }
@@ -161,7 +162,7 @@ void Assembler::accept_candidate(Port& port, std::size_t which) {
   for (Port& other : ports_) {
     if (other.candidates.empty() || run_of(other, epoch) != &run) continue;
     reject_candidates_if(other, [&](const ResyncCandidate& held) {
-      return agree(held.latest(), candidate.latest());
+      return same_candidate(held.latest(), candidate.latest());
     });
   }
   close_ready();
@@ -170,10 +171,10 @@ void Assembler::accept_candidate(Port& port, std::size_t which) {
 void Assembler::reject_candidate(Port& port, const ResyncCandidate& candidate) {
   SenderRun* run = run_of(port, candidate.latest().epoch);
   for (const Fragment& fragment : candidate.fragments()) {
-    const Spot spot = run != nullptr ? locate(port, *run, fragment.id) : Spot{};
-    const bool near = run != nullptr && age_of(port, spot) <= run->span_of(memory_);
-    if (near && within_reach(port, spot)) {
-      place_or_count(port, spot, fragment, Lifetime::call);
+    const RunPosition where = run != nullptr ? locate(port, *run, fragment.id) : RunPosition{};
+    const bool near = run != nullptr && age_of(port, where) <= run->span_of(late_horizon_);
+    if (near && within_range(port, where)) {
+      place_or_count(port, where, fragment, Lifetime::call);
     } else {
       port.counters.packets.stray += fragment.packets;
     }
@@ -181,12 +182,13 @@ void Assembler::reject_candidate(Port& port, const ResyncCandidate& candidate) {
   close_ready();
 }
 
-void Assembler::place_or_count(Port& port, Spot spot, const Fragment& fragment, Lifetime lifetime) {
-  if (has_odd_size(port, spot.run->packet_bytes(), fragment)) return;
-  const bool before_origin = spot.run->packet_bytes() != 0 && spot.index < 0;
-  switch (before_origin ? Fit::too_late : fit(spot, fragment)) {
+void Assembler::place_or_count(Port& port, RunPosition where, const Fragment& fragment,
+                               Lifetime lifetime) {
+  if (has_odd_size(port, where.run->packet_bytes(), fragment)) return;
+  const bool before_origin = where.run->packet_bytes() != 0 && where.index < 0;
+  switch (before_origin ? Fit::too_late : fit(where, fragment)) {
     case Fit::free:
-      place(port, spot, fragment, lifetime);
+      place(port, where, fragment, lifetime);
       break;
     case Fit::taken:
       port.counters.packets.duplicate += fragment.packets;

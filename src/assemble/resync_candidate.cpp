@@ -7,8 +7,8 @@
 namespace headrace {
 namespace {
 
-constexpr std::uint32_t kSeveral = 3;
-constexpr std::uint32_t kMany = 16;
+constexpr std::uint32_t kFewPackets = 3;
+constexpr std::uint32_t kManyPackets = 16;
 constexpr std::uint64_t kRepeatedFrames = 4;
 // Beyond both of these the stream is plainly elsewhere, however expected each packet was.
 // They also bound the copies.
@@ -29,10 +29,10 @@ void ResyncCandidate::add(const Fragment& fragment, Kind kind, Weight weight, Fr
   sink.fetch(fragment, &payloads_[payloads_.size() - fragment.size]);
   kept_.insert(kept_.end(), fragment.kept, fragment.kept + kept_fields_);
   if (std::is_eq(order)) {
-    ++echoes_;
+    ++repeats_;
   } else if (std::is_lt(order) && goes_back()) {
     // A sender that starts over counts upwards; duplicates come in any order.
-    evidence_ -= std::min(evidence_, kSeveral);
+    evidence_ -= std::min(evidence_, kFewPackets);
     if (evidence_ == 0) rising_bytes_ = 0;
   } else {
     evidence_ += weight == Weight::evidence ? 1 : 0;
@@ -52,14 +52,14 @@ bool ResyncCandidate::confirmed(std::uint32_t frame_bytes, std::uint64_t share) 
   if (size() > kMaxPackets && payloads_.size() > kMaxFrames * frame_bytes) return true;
   switch (kind_) {
     case Kind::beginning:
-      return evidence_ >= kSeveral;
+      return evidence_ >= kFewPackets;
     case Kind::jump:
-      return evidence_ >= kSeveral && several_ids_;
+      return evidence_ >= kFewPackets && several_ids_;
     case Kind::rewind:
-      return after_silence_ ? evidence_ >= kSeveral && rising_bytes_ >= share
-                            : evidence_ >= 2 * kSeveral && rising_bytes_ > 2 * share;
+      return after_silence_ ? evidence_ >= kFewPackets && rising_bytes_ >= share
+                            : evidence_ >= 2 * kFewPackets && rising_bytes_ > 2 * share;
     case Kind::repeat:
-      return evidence_ >= kMany && rising_bytes_ >= kRepeatedFrames * frame_bytes;
+      return evidence_ >= kManyPackets && rising_bytes_ >= kRepeatedFrames * frame_bytes;
   }
   return false;
 }
@@ -67,16 +67,16 @@ bool ResyncCandidate::confirmed(std::uint32_t frame_bytes, std::uint64_t share) 
 bool ResyncCandidate::likely(std::uint64_t share) const {
   if (kind_ == Kind::repeat) return false;
   if (kind_ == Kind::rewind && !after_silence_)
-    return evidence_ >= kSeveral && rising_bytes_ > share;
-  return evidence_ >= kSeveral || (evidence_ == 2 && rising_bytes_ >= share);
+    return evidence_ >= kFewPackets && rising_bytes_ > share;
+  return evidence_ >= kFewPackets || (evidence_ == 2 && rising_bytes_ >= share);
 }
 
 bool ResyncCandidate::rejected() const {
   // One packet sent over and over must not pile up, nor must reordered ones that prove nothing.
-  if (echoes_ >= kMany && echoes_ > size() * 3 / 4) return true;
+  if (repeats_ >= kManyPackets && repeats_ > size() * 3 / 4) return true;
   // Placeable packets go in before their frames can close.
   if (holds_placeable_) return contradicted() || (evidence_ == 0 && size() >= kMaxPackets);
-  return contradictions_ >= (kind_ == Kind::repeat ? kSeveral : kMany);
+  return contradictions_ >= (kind_ == Kind::repeat ? kFewPackets : kManyPackets);
 }
 
 std::vector<Fragment> ResyncCandidate::fragments() const {

@@ -19,9 +19,9 @@ class ResyncCandidate {
   };
 
   enum class Weight : std::uint8_t {
-    evidence,   ///< The stream as it was does not explain this packet.
-    straggler,  ///< Its frame closed without it: it may just be late.
-    placeable,  ///< It would fill a hole in an open frame, unless the sender has restarted.
+    evidence,    ///< The stream as it was does not explain this packet.
+    maybe_late,  ///< Its frame closed without it: it may just be late.
+    placeable,   ///< It would fill a hole in an open frame, unless the sender has restarted.
   };
 
   ResyncCandidate(Kind kind, bool after_silence, std::uint32_t kept_fields)
@@ -61,7 +61,7 @@ class ResyncCandidate {
   std::uint32_t evidence_ = 0;  // Since the last contradiction.
   std::uint64_t rising_bytes_ = 0;
   std::uint32_t contradictions_ = 0;
-  std::uint32_t echoes_ = 0;
+  std::uint32_t repeats_ = 0;
 };
 
 }  // namespace headrace

@@ -11,11 +11,11 @@ namespace {
 /// How far a packet counter is past its origin. Just before it, the first frame is yet to start.
 std::int64_t past_origin(const Numbering& numbering, std::uint64_t origin, std::uint64_t id) {
   constexpr std::int64_t kJustBefore = -65536;
-  constexpr std::uint64_t kLongest = std::uint64_t{1} << 61U;
+  constexpr std::uint64_t kMaxIndex = std::uint64_t{1} << 61U;
   const std::int64_t distance = numbering.distance(origin, id);
-  if (distance >= kJustBefore && distance < static_cast<std::int64_t>(kLongest)) return distance;
+  if (distance >= kJustBefore && distance < static_cast<std::int64_t>(kMaxIndex)) return distance;
   return static_cast<std::int64_t>((static_cast<std::uint64_t>(distance) + numbering.period) %
-                                   kLongest);
+                                   kMaxIndex);
 }
 
 }  // namespace
@@ -76,13 +76,13 @@ std::uint32_t SenderRun::position_of(std::int64_t index, const Fragment& fragmen
                                     Wide{frame_at(index).number} * frame_bytes_);
 }
 
-void SenderRun::reach(UnwrappedId mark) {
-  if (mark.index <= front_.index) return;
+void SenderRun::advance_front(UnwrappedId current) {
+  if (current.index <= front_.index) return;
   if (uneven_) {
-    const std::int64_t latest = std::min(mark.index - front_.index, widest_step_);
+    const std::int64_t latest = std::min(current.index - front_.index, widest_step_);
     step_ = std::max(latest, step_ - step_ / 64);
   }
-  front_ = mark;
+  front_ = current;
 }
 
 }  // namespace headrace

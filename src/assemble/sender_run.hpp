@@ -38,7 +38,7 @@ class SenderRun {
   /// Where the fragment's first byte belongs in that frame.
   [[nodiscard]] std::uint32_t position_of(std::int64_t index, const Fragment& fragment) const;
 
-  void reach(UnwrappedId mark);
+  void advance_front(UnwrappedId current);
 
  private:
   std::uint32_t number_;

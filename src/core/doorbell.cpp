@@ -27,8 +27,8 @@ void Doorbell::wait(Duration timeout, std::span<const int> readable) {
     timeout = std::max(timeout, Duration::zero());
     const timespec limit{timeout / 1s, (timeout % 1s).count()};
     ppoll(watched.data(), watched.size(), &limit, nullptr);
-    eventfd_t rings = 0;
-    if (watched[0].revents != 0) eventfd_read(event_.get(), &rings);
+    eventfd_t notifications = 0;
+    if (watched[0].revents != 0) eventfd_read(event_.get(), &notifications);
   }
   state_.exchange(State::quiet);
 }

@@ -8,23 +8,23 @@ Extents::Extents(std::uint64_t size) { give_back({0, size}); }
 
 ByteRange Extents::find(std::uint64_t wanted) const {
   ByteRange longest;
-  for (const ByteRange& stretch : free_) {
-    if (stretch.size >= wanted) return {stretch.offset, wanted};
-    if (stretch.size > longest.size) longest = stretch;
+  for (const ByteRange& extent : free_) {
+    if (extent.size >= wanted) return {extent.offset, wanted};
+    if (extent.size > longest.size) longest = extent;
   }
   return longest;
 }
 
 bool Extents::take(ByteRange range) {
-  auto stretch = std::ranges::upper_bound(free_, range.offset, {}, &ByteRange::offset);
-  if (stretch == free_.begin()) return false;
-  --stretch;
-  const std::uint64_t before = range.offset - stretch->offset;
-  if (before > stretch->size || range.size > stretch->size - before) return false;
-  const ByteRange after{range.offset + range.size, stretch->size - before - range.size};
-  stretch->size = before;
-  stretch = before == 0 ? free_.erase(stretch) : stretch + 1;
-  if (after.size > 0) free_.insert(stretch, after);
+  auto extent = std::ranges::upper_bound(free_, range.offset, {}, &ByteRange::offset);
+  if (extent == free_.begin()) return false;
+  --extent;
+  const std::uint64_t before = range.offset - extent->offset;
+  if (before > extent->size || range.size > extent->size - before) return false;
+  const ByteRange after{range.offset + range.size, extent->size - before - range.size};
+  extent->size = before;
+  extent = before == 0 ? free_.erase(extent) : extent + 1;
+  if (after.size > 0) free_.insert(extent, after);
   free_bytes_ -= range.size;
   return true;
 }

@@ -17,9 +17,9 @@ inline constexpr std::size_t kMaxKeptFields = 16;
 
 /// Where a packet's bytes lie.
 enum class Residence : std::uint8_t {
-  ring,    ///< In a feed's own ring.
-  lent,    ///< In host memory of the kernel's or a driver's.
-  device,  ///< In the GPU's memory, which the CPU cannot read.
+  ring,      ///< In a feed's own ring.
+  external,  ///< In host memory of the kernel's or a driver's.
+  device,    ///< In the GPU's memory, which the CPU cannot read.
 };
 
 /// An empty one says that its id belongs to no frame.
@@ -43,11 +43,11 @@ struct Fragment {
 
   [[nodiscard]] std::uint32_t total_bytes() const { return std::uint32_t{count} * size; }
   /// Takes the first ones off the train.
-  void drop_front(std::uint16_t dropped) {
-    count -= dropped;
+  void drop_front(std::uint16_t how_many) {
+    count -= how_many;
     if (count == 0) return;
-    data += std::size_t{dropped} * stride;
-    position += std::uint32_t{dropped} * size;
+    data += std::size_t{how_many} * stride;
+    position += std::uint32_t{how_many} * size;
   }
 };
 

@@ -15,21 +15,21 @@ class Spinner {
   template <typename Ready>
   bool until(Ready ready) {
     if (!may_spin_ || (score_ == 0 && ++waits_ % kProbeEvery != 0)) return false;
-    for (const Time limit = now() + kLongest; now() < limit;) {
+    for (const Time limit = now() + kMaxSpin; now() < limit;) {
       if (!ready()) continue;
-      score_ = std::min(score_ + 1, kHighestScore);
+      score_ = std::min(score_ + 1, kMaxScore);
       return true;
     }
-    score_ -= std::min(score_, kFailure);
+    score_ -= std::min(score_, kFailurePenalty);
     return false;
   }
 
  private:
-  static constexpr Duration kLongest = 50us;
+  static constexpr Duration kMaxSpin = 50us;
   static constexpr unsigned kMinCores = 8;
   static constexpr unsigned kProbeEvery = 32;
-  static constexpr unsigned kHighestScore = 64;
-  static constexpr unsigned kFailure = 8;
+  static constexpr unsigned kMaxScore = 64;
+  static constexpr unsigned kFailurePenalty = 8;
 
   bool may_spin_ = usable_cores() >= kMinCores;
   unsigned score_ = 0;

@@ -19,8 +19,8 @@ class DirectBatchBuilder final : public BatchBuilder {
       runner_.emplace(options.chain, processor, ChainRunner::Options{options.batch, options.gpu});
   }
 
-  std::span<std::byte> begin(Duration patience) override {
-    auto lease = options().pool.borrow(options().batch, to_bytes_, patience);
+  std::span<std::byte> begin(Duration timeout) override {
+    auto lease = options().pool.borrow(options().batch, to_bytes_, timeout);
     starved_ = !lease;
     if (!lease) return {};
     filling_ = std::make_shared<FrameBatch>(FrameBatch{std::move(*lease), {}, {}});

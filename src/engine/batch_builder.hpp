@@ -37,7 +37,7 @@ class BatchBuilder {
   virtual ~BatchBuilder() = default;
 
   /// Where the next batch's frames are to be finished. Empty if there is no room yet.
-  virtual std::span<std::byte> begin(Duration patience) = 0;
+  virtual std::span<std::byte> begin(Duration timeout) = 0;
   /// They are there once the back end has completed `work` pieces. If it `runs_stages`, those must
   /// have been submitted.
   virtual void seal(Closed closed, std::uint64_t work) = 0;

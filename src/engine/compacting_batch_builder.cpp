@@ -33,103 +33,103 @@ class CompactingBatchBuilder final : public BatchBuilder {
         processor_(processor),
         from_bytes_(options.chain.input.bytes()),
         to_bytes_(options.chain.output_bytes()),
-        tray_bytes_(round_up<std::size_t>(options.batch * to_bytes_, 256)),
-        tray_count_(options.gpu
-                        ? std::clamp<std::size_t>(options.pool.buffer().size() / 2 / tray_bytes_, 2,
-                                                  kMaxScratchBuffers)
+        scratch_bytes_(round_up<std::size_t>(options.batch * to_bytes_, 256)),
+        scratch_count_(
+            options.gpu ? std::clamp<std::size_t>(options.pool.buffer().size() / 2 / scratch_bytes_,
+                                                  2, kMaxScratchBuffers)
                         : 1),
-        trays_(processor_.memory(), tray_count_ * tray_bytes_),
-        verdicts_(options.gpu ? MemoryKind::pinned : MemoryKind::host,
-                  tray_count_ * 2 * options.batch * sizeof(std::uint32_t)),
+        scratch_(processor_.memory(), scratch_count_ * scratch_bytes_),
+        host_flags_(options.gpu ? MemoryKind::pinned : MemoryKind::host,
+                    scratch_count_ * 2 * options.batch * sizeof(std::uint32_t)),
         runner_(options.chain, processor_, {options.batch, options.gpu}) {}
 
-  std::span<std::byte> begin(Duration patience) override {
-    if (sifting_.size() == tray_count_ && starved_) {
-      empty_oldest_tray(patience);
-    } else if (sifting_.size() == tray_count_) {
-      std::this_thread::sleep_for(std::min<Duration>(patience, 50us));
+  std::span<std::byte> begin(Duration timeout) override {
+    if (pending_.size() == scratch_count_ && starved_) {
+      compact_oldest(timeout);
+    } else if (pending_.size() == scratch_count_) {
+      std::this_thread::sleep_for(std::min<Duration>(timeout, 50us));
     }
-    if (sifting_.size() == tray_count_) return {};
-    return {runner_.input_for(tray(begun_)), options().batch * from_bytes_};
+    if (pending_.size() == scratch_count_) return {};
+    return {runner_.input_for(scratch_of(begun_)), options().batch * from_bytes_};
   }
 
   void seal(Closed closed, std::uint64_t /*work*/) override {
-    runner_.run(closed.frames, tray(begun_));
+    runner_.run(closed.frames, scratch_of(begun_));
     const Buffer& verdicts = runner_.verdicts();
-    const Copy home{verdicts.data(), reinterpret_cast<std::byte*>(verdicts_of(begun_)),
-                    static_cast<std::uint32_t>(verdicts.size())};
-    processor_.copy({&home, 1});
-    sifting_.push_back({std::move(closed), begun_++, processor_.record_fence()});
+    const Copy to_host{verdicts.data(), reinterpret_cast<std::byte*>(host_flags_of(begun_)),
+                       static_cast<std::uint32_t>(verdicts.size())};
+    processor_.copy({&to_host, 1});
+    pending_.push_back({std::move(closed), begun_++, processor_.record_fence()});
   }
 
   bool collect(std::uint64_t /*completed_work*/) override {
     bool moved = false;
-    const std::uint64_t sifted = processor_.completed_fence();
-    while (!sifting_.empty() && sifting_.front().fence <= sifted && empty_oldest_tray({}))
+    const std::uint64_t computed = processor_.completed_fence();
+    while (!pending_.empty() && pending_.front().fence <= computed && compact_oldest({}))
       moved = true;
-    const std::uint64_t copied = processor_.completed_fence();
-    for (; !leaving_.empty() && leaving_.front().fence <= copied; leaving_.pop_front()) {
-      publish(leaving_.front().batch);
+    const std::uint64_t completed = processor_.completed_fence();
+    for (; !copying_.empty() && copying_.front().fence <= completed; copying_.pop_front()) {
+      publish(copying_.front().batch);
       moved = true;
     }
     return moved;
   }
 
   [[nodiscard]] bool computing() const override {
-    return !leaving_.empty() || (!sifting_.empty() && !starved_);
+    return !copying_.empty() || (!pending_.empty() && !starved_);
   }
   [[nodiscard]] bool starved() const override { return starved_; }
 
  private:
-  struct Sifting {
+  struct PendingBatch {
     Closed closed;
     std::uint64_t number;
     std::uint64_t fence;
     /// Once the verdicts are read, `closed` has the kept frames, and this their places in the tray.
-    std::optional<std::vector<std::uint32_t>> places;
-    std::size_t sent = 0;
+    std::optional<std::vector<std::uint32_t>> indices;
+    std::size_t copied = 0;
   };
-  struct Leaving {
+  struct CopyingBatch {
     SharedBatch batch;
     std::uint64_t fence;
   };
 
-  [[nodiscard]] std::byte* tray(std::uint64_t number) const {
-    return trays_.data() + number % tray_count_ * tray_bytes_;
+  [[nodiscard]] std::byte* scratch_of(std::uint64_t number) const {
+    return scratch_.data() + number % scratch_count_ * scratch_bytes_;
   }
-  [[nodiscard]] std::uint32_t* verdicts_of(std::uint64_t number) const {
-    return verdicts_.as<std::uint32_t>() + number % tray_count_ * 2 * options().batch;
+  [[nodiscard]] std::uint32_t* host_flags_of(std::uint64_t number) const {
+    return host_flags_.as<std::uint32_t>() + number % scratch_count_ * 2 * options().batch;
   }
 
-  std::vector<std::uint32_t> read_verdicts(Sifting& batch) {
-    const std::uint32_t* const kept = verdicts_of(batch.number);
+  std::vector<std::uint32_t> apply_keep_flags(PendingBatch& batch) {
+    const std::uint32_t* const kept = host_flags_of(batch.number);
     const std::uint32_t* const values = kept + options().batch;
     const Chain& chain = options().chain;
-    std::vector<std::uint32_t> places;
+    std::vector<std::uint32_t> indices;
     Closed survivors;
     for (std::uint32_t i = 0; i < batch.closed.frames.size(); ++i) {
       if (kept[i] == 0) continue;
-      places.push_back(i);
+      indices.push_back(i);
       survivors.lost_before.push_back(batch.closed.lost_before[i]);
       FrameInfo& frame = survivors.frames.emplace_back(std::move(batch.closed.frames[i]));
       if (chain.sparse()) make_sparse(frame, chain.output().dtype, values[i]);
     }
-    count_vetoed(batch.closed.frames.size() - places.size());
+    count_vetoed(batch.closed.frames.size() - indices.size());
     batch.closed = std::move(survivors);
-    return places;
+    return indices;
   }
 
   /// Room for as many of them as there is room for. `count` says how many that is.
-  std::optional<FramePool::Lease> borrow(FrameSpan frames, Duration patience, std::size_t& count) {
+  std::optional<FramePool::Lease> borrow(FrameSpan frames, Duration timeout, std::size_t& count) {
     FramePool& pool = options().pool;
     const bool sparse = options().chain.sparse();
     for (count = frames.size();; count /= 2) {
       std::uint64_t bytes = frames.first(count).bytes();
       if (sparse) {
-        const std::uint64_t least = count * (pool.buffer().size() / kMaxFramesInPool + 1);
-        bytes = round_up<std::uint64_t>(std::max(bytes, least), 16);
+        const std::uint64_t min_bytes = count * (pool.buffer().size() / kMaxFramesInPool + 1);
+        bytes = round_up<std::uint64_t>(std::max(bytes, min_bytes), 16);
       }
-      auto lease = pool.borrow(1, bytes, count == 1 ? patience : Duration{});
+      auto lease = pool.borrow(1, bytes, count == 1 ? timeout : Duration{});
       if (lease || count == 1) return lease;
     }
   }
@@ -151,44 +151,44 @@ class CompactingBatchBuilder final : public BatchBuilder {
   }
 
   /// Returns false if the pool lacks room. The tray is free at once, since work runs in order.
-  bool empty_oldest_tray(Duration patience) {
-    Sifting& batch = sifting_.front();
-    if (!batch.places) batch.places = read_verdicts(batch);
-    const std::vector<std::uint32_t>& places = *batch.places;
-    while (batch.sent < places.size()) {
+  bool compact_oldest(Duration timeout) {
+    PendingBatch& batch = pending_.front();
+    if (!batch.indices) batch.indices = apply_keep_flags(batch);
+    const std::vector<std::uint32_t>& indices = *batch.indices;
+    while (batch.copied < indices.size()) {
       std::size_t count = 0;
       auto lease =
-          borrow(FrameSpan(std::span(batch.closed.frames).subspan(batch.sent)), patience, count);
+          borrow(FrameSpan(std::span(batch.closed.frames).subspan(batch.copied)), timeout, count);
       starved_ = !lease;
       if (!lease) return false;
       FrameBatch out{std::move(*lease), {}, {}};
       copies_.clear();
-      for (std::byte* to = out.memory.data(); count > 0; --count, ++batch.sent) {
-        out.lost_before.push_back(batch.closed.lost_before[batch.sent]);
+      for (std::byte* to = out.memory.data(); count > 0; --count, ++batch.copied) {
+        out.lost_before.push_back(batch.closed.lost_before[batch.copied]);
         const FrameInfo& frame =
-            out.frames.emplace_back(std::move(batch.closed.frames[batch.sent]));
-        plan_copies(frame, tray(batch.number) + places[batch.sent] * to_bytes_, to);
+            out.frames.emplace_back(std::move(batch.closed.frames[batch.copied]));
+        plan_copies(frame, scratch_of(batch.number) + indices[batch.copied] * to_bytes_, to);
         to += frame.size;
       }
       processor_.copy(copies_);
-      leaving_.push_back(
+      copying_.push_back(
           {std::make_shared<const FrameBatch>(std::move(out)), processor_.record_fence()});
     }
-    sifting_.pop_front();
+    pending_.pop_front();
     return true;
   }
 
   Processor& processor_;
   std::size_t from_bytes_;
   std::size_t to_bytes_;
-  std::size_t tray_bytes_;
-  std::size_t tray_count_;
-  Buffer trays_;
-  Buffer verdicts_;
+  std::size_t scratch_bytes_;
+  std::size_t scratch_count_;
+  Buffer scratch_;
+  Buffer host_flags_;
   Buffer zeros_{processor_.memory(), sizeof(std::uint64_t)};
   std::uint64_t begun_ = 0;
-  std::deque<Sifting> sifting_;
-  std::deque<Leaving> leaving_;
+  std::deque<PendingBatch> pending_;
+  std::deque<CopyingBatch> copying_;
   std::vector<Copy> copies_;
   bool starved_ = false;
   ChainRunner runner_;

@@ -50,7 +50,7 @@ bool Engine::take_from(std::size_t index, bool may_wait) {
       states_[index] = State::held_back;
       break;
     }
-    scheduler_.give_back_later(lane.feed().ring(), burst.ring_mark);
+    scheduler_.give_back_later(lane.feed().ring(), burst.ring_offset);
     if (burst.drained) assembler_.advance(port, *burst.drained);
     lane.bursts().pop(1);
   }
@@ -69,10 +69,10 @@ bool Engine::take_round() {
   }
   // Waiting for a port that lags must not cost the others their packets.
   for (std::size_t index = 0; index < lanes_.size() && !took; ++index) {
-    const std::size_t lane = (index + forced_) % lanes_.size();
+    const std::size_t lane = (index + next_forced_) % lanes_.size();
     if (states_[lane] == State::held_back && lanes_[lane].under_pressure()) {
       took = take_from(lane, false);
-      forced_ = lane + 1;
+      next_forced_ = lane + 1;
     }
   }
   return took;
@@ -98,11 +98,11 @@ void Engine::run() {
 
 void Engine::share_counters() {
   Counters counters{assembler_.counters()};
-  const BatchBuilder::Counters& packed = scheduler_.counters();
-  counters.assembly.frames.published = packed.published;
-  counters.assembly.frames.vetoed = packed.vetoed;
-  counters.published_bytes = packed.published_bytes;
-  if (first_packet_) counters.elapsed = std::max(packed.latest - *first_packet_, Duration::zero());
+  const BatchBuilder::Counters& built = scheduler_.counters();
+  counters.assembly.frames.published = built.published;
+  counters.assembly.frames.vetoed = built.vetoed;
+  counters.published_bytes = built.published_bytes;
+  if (first_packet_) counters.elapsed = std::max(built.latest - *first_packet_, Duration::zero());
   counters_.set(counters);
 }
 

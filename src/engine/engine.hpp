@@ -43,7 +43,7 @@ class Engine {
   Doorbell& doorbell_;
   Assembler assembler_;
   std::vector<std::uint64_t> kept_;
-  std::size_t forced_ = 0;  // The lane that is next to go on without waiting.
+  std::size_t next_forced_ = 0;  // The lane that is next to go on without waiting.
   std::optional<Time> first_packet_;
   Guarded<Counters> counters_;
 };

@@ -61,7 +61,7 @@ bool Lane::under_pressure() const {
 void Lane::receive() {
   Burst burst;
   Ticker sharing(20ms);
-  Ticker quiet_news(1ms);
+  Ticker idle_updates(1ms);
   Time had_room = now();
   for (bool more = true; more && !abandoned_;) {
     burst.datagrams.clear();
@@ -71,7 +71,7 @@ void Lane::receive() {
       more = feed_->read(burst);
       had_room = now();
       parse(burst);
-      if (feed_->ring().head() != before || (burst.drained && quiet_news.due(had_room))) {
+      if (feed_->ring().head() != before || (burst.drained && idle_updates.due(had_room))) {
         const ParsedBurst parsed{parsed_.size(), feed_->ring().head(), burst.drained};
         kept_.push(parsed_kept_);
         fragments_.push(parsed_);
@@ -101,7 +101,7 @@ void Lane::parse(const Burst& burst) {
   for (std::size_t i = 0; i < datagrams.size(); ++i) {
     const std::size_t first = parsed_.size();
     const ParseResult result = parser_.parse(datagrams[i], parsed_);
-    if (result != ParseResult::fragment) turn_away(result);
+    if (result != ParseResult::fragment) count_rejected(result);
     const bool whole = coalesces && result == ParseResult::fragment && parsed_.size() == first + 1;
     if (std::exchange(last_was_whole, whole) && whole &&
         try_coalesce(parsed_[first - 1], parsed_[first])) {
@@ -118,7 +118,7 @@ void Lane::parse(const Burst& burst) {
   }
 }
 
-void Lane::turn_away(ParseResult result) {
+void Lane::count_rejected(ParseResult result) {
   const bool filtered = result == ParseResult::filtered || result == ParseResult::no_frame;
   ++(filtered ? counters_.packets.filtered : counters_.packets.malformed);
   if (std::ranges::find(warned_, result) != warned_.end()) return;

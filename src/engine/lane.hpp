@@ -21,7 +21,7 @@ class Lane {
  public:
   struct ParsedBurst {
     std::size_t fragments;
-    std::uint64_t ring_mark;
+    std::uint64_t ring_offset;
     std::optional<Time> drained;
   };
 
@@ -64,7 +64,7 @@ class Lane {
   void receive();
   [[nodiscard]] bool has_room();
   void parse(const Burst& burst);
-  void turn_away(ParseResult result);
+  void count_rejected(ParseResult result);
   /// Returns the port's index.
   std::uint16_t count_for_port(std::uint16_t port);
   void share_counters();

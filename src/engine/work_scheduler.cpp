@@ -13,7 +13,7 @@ namespace {
 
 // Work is gathered for this long while the back end is busy anyway. Each submit to a GPU costs
 // some tens of microseconds of calls.
-constexpr Duration kGatherTime = 60us;
+constexpr Duration kMaxSubmitDelay = 60us;
 // Nor does the pool.
 constexpr Duration kPoolPollTime = 2ms;
 // A GPU rings no bell when it is done.
@@ -23,11 +23,11 @@ constexpr Duration kPollTime = 50us;
 
 WorkScheduler::WorkScheduler(const Options& options, std::unique_ptr<Backend> backend)
     : options_(options),
-      frame_bytes_(options.building.chain.input.bytes()),
+      frame_bytes_(options.builder.chain.input.bytes()),
       backend_(std::move(backend)),
-      builder_(options.building.chain.has_variable_output()
-                   ? make_compacting_batch_builder(options.building, backend_->processor())
-                   : make_direct_batch_builder(options.building, backend_->processor())),
+      builder_(options.builder.chain.has_variable_output()
+                   ? make_compacting_batch_builder(options.builder, backend_->processor())
+                   : make_direct_batch_builder(options.builder, backend_->processor())),
       free_slots_(options.slots),
       work_bytes_(backend_->work_bytes()) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
@@ -79,13 +79,13 @@ void WorkScheduler::note_stall() {
 }
 
 void WorkScheduler::begin_batch() {
-  for (Duration patience{}; (room_ = builder_->begin(patience)).empty();) {
+  for (Duration timeout{}; (room_ = builder_->begin(timeout)).empty();) {
     note_stall();
     submit();
-    patience = in_flight_.empty() && !builder_->computing() ? Duration(100ms) : kPollTime;
+    timeout = in_flight_.empty() && !builder_->computing() ? Duration(100ms) : kPollTime;
   }
-  filling_.frames.reserve(options_.building.batch);
-  filling_.lost_before.reserve(options_.building.batch);
+  filling_.frames.reserve(options_.builder.batch);
+  filling_.lost_before.reserve(options_.builder.batch);
   filling_begun_ = now();
 }
 
@@ -94,13 +94,13 @@ void WorkScheduler::seal_batch() {
   builder_->seal(std::exchange(filling_, {}), submitted_ + (work_.empty() ? 0 : 1));
 }
 
-void WorkScheduler::give_back_later(PacketRing& ring, std::uint64_t mark) {
-  auto& marks = after_work_.marks;
-  if (const auto earlier = std::ranges::find(marks, &ring, &RingMark::ring);
-      earlier != marks.end()) {
-    earlier->mark = mark;
+void WorkScheduler::give_back_later(PacketRing& ring, std::uint64_t offset) {
+  auto& offsets = after_work_.offsets;
+  if (const auto earlier = std::ranges::find(offsets, &ring, &RingOffset::ring);
+      earlier != offsets.end()) {
+    earlier->offset = offset;
   } else {
-    marks.push_back({&ring, mark});
+    offsets.push_back({&ring, offset});
   }
 }
 
@@ -117,7 +117,7 @@ void WorkScheduler::submit() {
   work_begun_.reset();
   free_slots_.insert(free_slots_.end(), closed_slots_.begin(), closed_slots_.end());
   closed_slots_.clear();
-  if (!after_work_.marks.empty()) {
+  if (!after_work_.offsets.empty()) {
     after_work_.work = submitted_;
     in_flight_.push_back(std::exchange(after_work_, {}));
   }
@@ -127,7 +127,7 @@ void WorkScheduler::submit() {
 bool WorkScheduler::collect() {
   const std::uint64_t before = std::exchange(completed_, backend_->completed());
   for (; !in_flight_.empty() && in_flight_.front().work <= completed_; in_flight_.pop_front()) {
-    for (const RingMark& done : in_flight_.front().marks) done.ring->give_back(done.mark);
+    for (const RingOffset& done : in_flight_.front().offsets) done.ring->give_back(done.offset);
   }
   return builder_->collect(completed_) || completed_ != before;
 }
@@ -138,7 +138,7 @@ bool WorkScheduler::poll(Time time, bool input_idle) {
   if (!work_.empty()) {
     if (!work_begun_) work_begun_ = time;
     const std::uint64_t busy = submitted_ - completed_;
-    const bool due = (input_idle && busy == 0) || time - *work_begun_ >= kGatherTime;
+    const bool due = (input_idle && busy == 0) || time - *work_begun_ >= kMaxSubmitDelay;
     if (!due || busy == backend_->depth()) return moved;
   }
   submit();

@@ -21,7 +21,7 @@ class WorkScheduler final : public FrameSink {
   struct Options {
     std::uint32_t slots;
     Duration batch_timeout;
-    BatchBuilder::Options building;
+    BatchBuilder::Options builder;
   };
 
   WorkScheduler(const Options& options, std::unique_ptr<Backend> backend);
@@ -35,8 +35,8 @@ class WorkScheduler final : public FrameSink {
   void discard(SlotIndex slot) override;
   void fetch(const Fragment& fragment, std::byte* to) override;
 
-  /// The ring gets everything before `mark` back once what has been placed so far is done.
-  void give_back_later(PacketRing& ring, std::uint64_t mark);
+  /// The ring gets everything before `offset` back once what has been placed so far is done.
+  void give_back_later(PacketRing& ring, std::uint64_t offset);
   /// Keeps things moving without waiting. Returns whether anything did.
   bool poll(Time time, bool input_idle);
   /// How long the caller may sleep before `poll` is due again.
@@ -54,14 +54,14 @@ class WorkScheduler final : public FrameSink {
   void abandon() { abandoned_ = true; }
 
  private:
-  struct RingMark {
+  struct RingOffset {
     PacketRing* ring;
-    std::uint64_t mark;
+    std::uint64_t offset;
   };
   /// What becomes free when the back end has completed `work` pieces of work.
   struct PendingRelease {
     std::uint64_t work;
-    std::vector<RingMark> marks;
+    std::vector<RingOffset> offsets;
   };
 
   void make_room();

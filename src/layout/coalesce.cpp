@@ -53,11 +53,11 @@ std::size_t Coalescer::follow(std::span<const Datagram> datagrams, Fragment& coa
       datagrams[1].body != first.body + coalesced.stride) {
     return 0;
   }
-  for (Watched& one : watched_) {
-    one.value = one.field->read(datagrams[1].head);
-    one.step = one.value - one.field->read(first.head);
+  for (Watched& watched : watched_) {
+    watched.value = watched.field->read(datagrams[1].head);
+    watched.step = watched.value - watched.field->read(first.head);
     // One that falls could reach the 0 that `skips_zero` forbids.
-    if (one.step != 0 && (!one.may_step || one.step > one.value)) return 0;
+    if (watched.step != 0 && (!watched.may_step || watched.step > watched.value)) return 0;
   }
   std::size_t next = 2;
   for (; next < datagrams.size(); ++next, ++coalesced.count) {
@@ -66,9 +66,9 @@ std::size_t Coalescer::follow(std::span<const Datagram> datagrams, Fragment& coa
                    datagram.body == first.body + next * coalesced.stride &&
                    has_room_for_one_more(coalesced) &&
                    coalesced.position + coalesced.total_bytes() + coalesced.size <= frame_bytes_;
-    for (auto one = watched_.begin(); follows && one != watched_.end(); ++one)
-      follows =
-          one->field->read(datagram.head) == (one->value += one->step) && one->value >= one->step;
+    for (auto watched = watched_.begin(); follows && watched != watched_.end(); ++watched)
+      follows = watched->field->read(datagram.head) == (watched->value += watched->step) &&
+                watched->value >= watched->step;
     if (!follows) break;
   }
   return next - 2;

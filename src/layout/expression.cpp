@@ -15,8 +15,8 @@ namespace headrace {
 namespace {
 
 constexpr Wide kLimit = Wide{1} << 120U;
-constexpr std::size_t kLongestText = 1000;
-constexpr int kDeepestNesting = 16;
+constexpr std::size_t kMaxTextLength = 1000;
+constexpr int kMaxNesting = 16;
 
 Wide magnitude(Wide value) { return value < 0 ? -value : value; }
 
@@ -39,7 +39,8 @@ class Expression::Parser {
       : text_(text), rest_(text), fields_(fields) {}
 
   Expression whole() {
-    if (text_.size() > kLongestText) reject("an expression may have {} characters", kLongestText);
+    if (text_.size() > kMaxTextLength)
+      reject("an expression may have {} characters", kMaxTextLength);
     Expression result = sum(0);
     if (skip_spaces(); !rest_.empty()) expected("one of + - * / %");
     return result;
@@ -92,7 +93,7 @@ class Expression::Parser {
   }
 
   Expression operand(int depth) {
-    if (depth > kDeepestNesting) reject("an expression may nest {} deep", kDeepestNesting);
+    if (depth > kMaxNesting) reject("an expression may nest {} deep", kMaxNesting);
     if (take("-") != 0) {
       Expression negated = operand(depth + 1);
       negated.multiply(-1);
@@ -200,8 +201,8 @@ void Expression::solve(Wide wanted, FieldValues& values) const {
   }
 }
 
-std::uint64_t Expression::room_of(std::size_t field, std::uint64_t most) const {
-  Wide room = most;
+std::uint64_t Expression::room_of(std::size_t field, std::uint64_t limit) const {
+  Wide room = limit;
   for (const Term& term : terms_) {
     const bool other = !term.inner.empty() || term.field != field;
     if (other && magnitude(term.factor) > 1) room = std::min(room, magnitude(term.factor));

@@ -55,8 +55,8 @@ class Expression {
   }
   [[nodiscard]] FieldSet fields() const;
   /// How far a byte offset can rise before it runs into the place of another term's next value:
-  /// 4096 for `offset` in `antenna * 4096 + offset`, and never more than `most`.
-  [[nodiscard]] std::uint64_t room_of(std::size_t field, std::uint64_t most) const;
+  /// 4096 for `offset` in `antenna * 4096 + offset`, and never more than `limit`.
+  [[nodiscard]] std::uint64_t room_of(std::size_t field, std::uint64_t limit) const;
 
  private:
   class Parser;

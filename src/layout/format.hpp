@@ -67,7 +67,7 @@ class Format {
   /// Sets the payload, and the coded fields that the datagram has by itself.
   virtual ParseResult read(const Datagram& datagram, ParsedHeader& parsed) = 0;
   /// For a datagram that is accepted: sets the fields that depend on those before it.
-  virtual ParseResult follow(ParsedHeader& /*reading*/) { return ParseResult::fragment; }
+  virtual ParseResult follow(ParsedHeader& /*parsed*/) { return ParseResult::fragment; }
 
   /// For `send`. Throws InputError if the format cannot carry payloads of that size; 0 leaves the
   /// size to the format.
@@ -77,9 +77,9 @@ class Format {
   virtual void write(const Outgoing& packet) const = 0;
 };
 
-/// The largest multiple of `unit` up to `most` that divides `bytes`; `unit` if there is none.
-inline std::uint32_t even_share(std::uint64_t bytes, std::uint32_t most, std::uint32_t unit = 1) {
-  for (std::uint32_t size = most / unit * unit; size > unit; size -= unit) {
+/// The largest multiple of `unit` up to `limit` that divides `bytes`; `unit` if there is none.
+inline std::uint32_t even_share(std::uint64_t bytes, std::uint32_t limit, std::uint32_t unit = 1) {
+  for (std::uint32_t size = limit / unit * unit; size > unit; size -= unit) {
     if (bytes % size == 0) return size;
   }
   return unit;

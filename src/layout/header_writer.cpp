@@ -10,7 +10,7 @@ namespace headrace {
 namespace {
 
 // A position in smaller steps than this is an offset, not a packet number.
-constexpr std::uint32_t kSmallestNumberedPayload = 32;
+constexpr std::uint32_t kMinNumberedPayload = 32;
 constexpr std::uint32_t kMaxPieces = 1U << 22U;
 
 std::optional<std::uint64_t> accepted(const LayoutSpec& spec, std::size_t field) {
@@ -24,7 +24,7 @@ Wide natural_payload(const Layout& layout) {
   if (layout.numbering().counts != Numbering::Counts::frames) return even_share(frame, size);
   const Wide stride = layout.spec().position.range().stride;
   if (stride == 0) return frame;
-  if (stride >= kSmallestNumberedPayload) return std::min<Wide>(stride, frame);
+  if (stride >= kMinNumberedPayload) return std::min<Wide>(stride, frame);
   return std::max(stride, size / stride * stride);
 }
 

@@ -37,10 +37,10 @@ Layout::Layout(LayoutSpec spec, std::uint32_t frame_bytes)
 }
 
 std::uint32_t Layout::max_bytes_read() const {
-  std::uint32_t most = std::max(header_bytes_, spec_.code.longest_header);
+  std::uint32_t limit = std::max(header_bytes_, spec_.code.longest_header);
   for (const LayoutSpec::Accept& rule : spec_.accept)
-    most = std::max(most, spec_.fields[rule.field].end());
-  return most;
+    limit = std::max(limit, spec_.fields[rule.field].end());
+  return limit;
 }
 
 std::uint32_t Layout::earliest_payload() const {

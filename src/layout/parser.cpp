@@ -65,11 +65,11 @@ ParseResult Parser::read(const Datagram& datagram) {
 
   position_ = spec_.position.evaluate(values);
   if (spec_.counts != Numbering::Counts::frames) return ParseResult::fragment;
-  Wide reach = parsed_.segments.empty() ? parsed_.payload_size : 0;
+  Wide extent = parsed_.segments.empty() ? parsed_.payload_size : 0;
   for (const auto& [size, position] : parsed_.segments)
-    reach = std::max(reach, Wide{position} + size);
-  return position_ >= 0 && position_ + reach <= layout_.frame_bytes() ? ParseResult::fragment
-                                                                      : ParseResult::outside_frame;
+    extent = std::max(extent, Wide{position} + size);
+  return position_ >= 0 && position_ + extent <= layout_.frame_bytes() ? ParseResult::fragment
+                                                                       : ParseResult::outside_frame;
 }
 
 ParseResult Parser::parse(const Datagram& datagram, std::vector<Fragment>& fragments) {

@@ -49,16 +49,16 @@ Topology::Topology() {
 }
 
 std::vector<Cores> Topology::around(const std::string& device) const {
-  std::vector<Cores> rings;
+  std::vector<Cores> levels;
   for (hwloc_obj_t part = find(topology_.get(), device); part != nullptr; part = part->parent) {
     if (part->cpuset == nullptr) continue;
-    Cores& cores = rings.emplace_back();
+    Cores& cores = levels.emplace_back();
     for (int core = hwloc_bitmap_first(part->cpuset); core >= 0;
          core = hwloc_bitmap_next(part->cpuset, core)) {
       cores.insert(static_cast<unsigned>(core));
     }
   }
-  return rings;
+  return levels;
 }
 
 std::vector<std::string> Topology::nics_nearest(const std::string& device) const {

@@ -31,7 +31,7 @@ httplib::TaskQueue* make_http_threads() {
 
 /// The library waits for its clients, gives no handle on them, and has no deadline for a whole
 /// request. One that sent a byte now and then would keep the relay from ending.
-void hang_up_on_clients(const Address& served) {
+void disconnect_clients(const Address& served) {
   const bool any_host = !served.same_host(served.as_destination());
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
@@ -57,15 +57,15 @@ void hang_up_on_clients(const Address& served) {
 
 struct HttpServer::State {
   httplib::Server server;
-  std::optional<NamedThread> task;
+  std::optional<NamedThread> thread;
 };
 
 HttpServer::HttpServer(const Address& address, const std::map<std::string, Route>& routes) {
   // The library would ignore SIGPIPE for the whole process, which is not ours.
-  struct sigaction users{};
-  sigaction(SIGPIPE, nullptr, &users);
+  struct sigaction previous{};
+  sigaction(SIGPIPE, nullptr, &previous);
   state_ = std::make_unique<State>();
-  sigaction(SIGPIPE, &users, nullptr);
+  sigaction(SIGPIPE, &previous, nullptr);
 
   httplib::Server& server = state_->server;
   server.new_task_queue = [] { return make_http_threads(); };
@@ -103,7 +103,7 @@ HttpServer::HttpServer(const Address& address, const std::map<std::string, Route
          address.text(), cause);
   }
   address_ = address.with_port(static_cast<std::uint16_t>(port));
-  const NamedThread& task = state_->task.emplace("hr-http", [&server] {
+  const NamedThread& thread = state_->thread.emplace("hr-http", [&server] {
     sigset_t broken_pipe;
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
@@ -111,12 +111,12 @@ HttpServer::HttpServer(const Address& address, const std::map<std::string, Route
     server.listen_after_bind();
   });
   // Before that, `stop` would do nothing.
-  while (!server.is_running() && !task.done()) std::this_thread::sleep_for(1ms);
+  while (!server.is_running() && !thread.done()) std::this_thread::sleep_for(1ms);
 }
 
 HttpServer::~HttpServer() {
   state_->server.stop();
-  hang_up_on_clients(address_);
+  disconnect_clients(address_);
 }
 
 std::string HttpServer::authorization_for(const std::string& password) {

@@ -12,9 +12,9 @@
 namespace headrace {
 namespace {
 
-constexpr std::uint64_t kLargestFrameShown = 128 * kMiB;
+constexpr std::uint64_t kMaxFrameShown = 128 * kMiB;
 // Drawing takes a fiftieth of a core at most.
-constexpr int kRestForWork = 50;
+constexpr int kPeriodPerDrawTime = 50;
 
 }  // namespace
 
@@ -31,13 +31,13 @@ LatestFrame::~LatestFrame() {
 
 void LatestFrame::offer(const FrameBatch& batch, Time time) {
   const Duration period = time - last_asked_.load() < 5s ? 500ms : 10s;
-  if (batch.frames.empty() || time < last_taken_ + period || time < resting_until_.load()) return;
+  if (batch.frames.empty() || time < last_taken_ + period || time < next_draw_.load()) return;
   const FrameInfo& frame = batch.frames.back();
-  if (frame.size > kLargestFrameShown) return;
+  if (frame.size > kMaxFrameShown) return;
   last_taken_ = time;
-  resting_until_ = Time::max();
-  const ByteRange place{FrameSpan(batch.frames).bytes() - frame.size, frame.size};
-  auto taken = std::make_unique<Taken>(Taken{batch.memory.share(place), frame});
+  next_draw_ = Time::max();
+  const ByteRange range{FrameSpan(batch.frames).bytes() - frame.size, frame.size};
+  auto taken = std::make_unique<Taken>(Taken{batch.memory.share(range), frame});
   taken_.with([&](std::unique_ptr<Taken>& slot) { slot = std::move(taken); });
   doorbell_.notify();
 }
@@ -72,7 +72,7 @@ void LatestFrame::draw_all() try {
       if (gpu_) gpu::use(*gpu_);
       const Time start = now();
       draw(std::move(taken));
-      resting_until_ = start + (now() - start) * kRestForWork;
+      next_draw_ = start + (now() - start) * kPeriodPerDrawTime;
     } else {
       doorbell_.wait(1s);
     }

@@ -37,7 +37,7 @@ class LatestFrame {
   std::vector<std::byte> copy_;
   Time last_taken_;
   std::atomic<Time> last_asked_{};
-  std::atomic<Time> resting_until_{};
+  std::atomic<Time> next_draw_{};
   std::atomic<bool> closing_{false};
   Doorbell doorbell_;
   Guarded<std::unique_ptr<Taken>> taken_;

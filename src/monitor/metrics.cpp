@@ -50,9 +50,9 @@ class Exposition {
 
   template <typename Counts>
   Exposition& counter(std::string_view prefix, std::string_view what,
-                      const CounterName<Counts>& line) {
-    return family(fmt::format("{}_{}_total", prefix, line.key), "counter",
-                  fmt::format("{} that {}.", what, line.meaning));
+                      const CounterName<Counts>& entry) {
+    return family(fmt::format("{}_{}_total", prefix, entry.key), "counter",
+                  fmt::format("{} that {}.", what, entry.meaning));
   }
 
   [[nodiscard]] const std::string& text() const { return text_; }
@@ -66,18 +66,18 @@ class Exposition {
 
 std::string metrics_of(const Report& report, const Histogram& assembly) {
   Exposition page;
-  for (const auto& line : kPacketCounters) {
-    page.counter("packets", "Packets", line).sample(report.packets.*line.count);
-    page.counter("port_packets", "Each port's packets", line);
+  for (const auto& entry : kPacketCounters) {
+    page.counter("packets", "Packets", entry).sample(report.packets.*entry.count);
+    page.counter("port_packets", "Each port's packets", entry);
     for (const PortReport& port : report.ports)
-      page.sample(port.packets.*line.count, metric_label("port", port.name));
+      page.sample(port.packets.*entry.count, metric_label("port", port.name));
   }
-  for (const auto& line : kFrameCounters)
-    page.counter("frames", "Frames", line).sample(report.frames.*line.count);
-  for (const auto& line : kGroupCounters) {
-    page.counter("group_frames", "Each group's frames", line);
+  for (const auto& entry : kFrameCounters)
+    page.counter("frames", "Frames", entry).sample(report.frames.*entry.count);
+  for (const auto& entry : kGroupCounters) {
+    page.counter("group_frames", "Each group's frames", entry);
     for (const auto& [name, counts] : report.groups)
-      page.sample(counts.*line.count, metric_label("group", name));
+      page.sample(counts.*entry.count, metric_label("group", name));
   }
   page.family("health", "gauge", "1 for the state that the stream is in.");
   for (const std::string state : Health::kStates)

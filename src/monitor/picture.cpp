@@ -9,8 +9,8 @@
 namespace headrace {
 namespace {
 
-constexpr std::uint64_t kLongestSide = 256;
-constexpr std::uint64_t kLongestCurve = 1024;
+constexpr std::uint64_t kMaxSide = 256;
+constexpr std::uint64_t kMaxCurvePoints = 1024;
 constexpr std::uint64_t kMaxChannels = 4;
 
 /// Where each value of a frame goes in its picture.
@@ -28,8 +28,8 @@ class Canvas {
     columns_ = shape.empty() ? 1 : shape.back();
     const bool curve =
         rows == 1 || std::ranges::count(stream.stages, "spectrum", &StageInfo::type) > 0;
-    across_ = curve ? divide_up(columns_, kLongestCurve)
-                    : divide_up(std::max(rows, columns_), kLongestSide);
+    across_ = curve ? divide_up(columns_, kMaxCurvePoints)
+                    : divide_up(std::max(rows, columns_), kMaxSide);
     down_ = curve ? rows : std::min(across_, divide_up<std::uint64_t>(rows, 2));
     picture_ = {divide_up(columns_, across_), divide_up(rows, down_), {}};
     picture_.points.assign(picture_.width * picture_.height, stream.sparse ? 0 : kNan);

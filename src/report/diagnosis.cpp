@@ -38,9 +38,9 @@ std::string no_credit_fix(const Report& report, const std::string& group) {
 
 std::vector<std::string> port_notes(const Report& report, std::uint64_t window, bool at_random) {
   std::vector<std::string> notes;
-  std::uint64_t most_placed = 0;
+  std::uint64_t max_placed = 0;
   for (const PortReport& port : report.ports)
-    most_placed = std::max(most_placed, port.packets.placed);
+    max_placed = std::max(max_placed, port.packets.placed);
   const bool lossy = report.frames.incomplete + report.frames.missing > 0;
   for (const auto& [name, packets, behind] : report.ports) {
     if (packets.lost_before_receive > 0) {
@@ -50,14 +50,14 @@ std::vector<std::string> port_notes(const Report& report, std::uint64_t window, 
                       format_count(packets.lost_before_receive), name));
     }
     if (report.ports.size() == 1 || !lossy || at_random) continue;
-    if (packets.placed == 0 && most_placed > 0) {
+    if (packets.placed == 0 && max_placed > 0) {
       notes.push_back(fmt::format("nothing from {} was placed", name));
     } else if (behind > window + report.ports.size()) {
       notes.push_back(
           fmt::format("{} stopped or lags: it ended {} frames behind", name, format_count(behind)));
-    } else if (packets.placed < most_placed) {
+    } else if (packets.placed < max_placed) {
       notes.push_back(fmt::format("{} had {} packets fewer placed than the fullest port", name,
-                                  format_count(most_placed - packets.placed)));
+                                  format_count(max_placed - packets.placed)));
     }
   }
   return notes;
@@ -94,8 +94,8 @@ std::vector<std::string> assembly_notes(const AssemblyCounters& counters,
   return notes;
 }
 
-bool OverloadWatch::due(const std::string& trouble, std::uint64_t count, Time time) {
-  Trouble& known = troubles_[trouble];
+bool OverloadWatch::due(const std::string& condition, std::uint64_t count, Time time) {
+  Condition& known = conditions_[condition];
   if (std::exchange(known.count, count) == count || time < known.quiet_until) return false;
   known.quiet_until = time + known.pause;
   known.pause = std::min<Duration>(2 * known.pause, 1h);

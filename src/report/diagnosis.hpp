@@ -33,16 +33,16 @@ class OverloadWatch {
   void look(const Report& report, Time time);
 
  private:
-  struct Trouble {
+  struct Condition {
     std::uint64_t count = 0;
     Time quiet_until;
     Duration pause = 10s;
   };
 
   /// Whether `count` has risen, and it is time to say so.
-  bool due(const std::string& trouble, std::uint64_t count, Time time);
+  bool due(const std::string& condition, std::uint64_t count, Time time);
 
-  std::map<std::string, Trouble> troubles_;
+  std::map<std::string, Condition> conditions_;
 };
 
 }  // namespace headrace

@@ -11,16 +11,16 @@
 namespace headrace {
 namespace {
 
-class Checkup {
+class HealthCheck {
  public:
-  Checkup(const Report& report, const Report& earlier) : report_(report), earlier_(earlier) {}
+  HealthCheck(const Report& report, const Report& earlier) : report_(report), earlier_(earlier) {}
 
-  Health verdict() {
-    look_at_input();
+  Health evaluate() {
+    check_input();
     for (const auto& [name, counts] : report_.groups) {
       const auto known = earlier_.groups.find(name);
       if (known != earlier_.groups.end() && !counts.latest_only)
-        look_at_group(name, counts, known->second);
+        check_group(name, counts, known->second);
     }
     return losses_.empty() ? without_loss() : worst_loss();
   }
@@ -33,7 +33,7 @@ class Checkup {
     Step step;
     std::string text;
   };
-  static constexpr std::size_t kMaxLossesTold = 3;
+  static constexpr std::size_t kMaxLossesListed = 3;
 
   static std::uint64_t rise(std::uint64_t count, std::uint64_t before) {
     return count - std::min(before, count);
@@ -45,8 +45,8 @@ class Checkup {
     return rise(report_.frames.*count, earlier_.frames.*count);
   }
 
-  void look_at_input() {
-    const std::uint64_t spoilt = rise(&FrameCounts::missing) + rise(&FrameCounts::incomplete);
+  void check_input() {
+    const std::uint64_t damaged = rise(&FrameCounts::missing) + rise(&FrameCounts::incomplete);
     const std::uint64_t shed = rise(&PacketCounts::no_buffer);
     const std::uint64_t dropped = rise(&PacketCounts::lost_before_receive);
     // Dropped packets show as lost frames only once later ones get through.
@@ -54,7 +54,7 @@ class Checkup {
         report_.packets.placed /
         std::max<std::uint64_t>(report_.frames.complete + report_.frames.incomplete, 1);
     const std::uint64_t frames =
-        std::max(spoilt, (shed + dropped) / std::max<std::uint64_t>(per_frame, 1));
+        std::max(damaged, (shed + dropped) / std::max<std::uint64_t>(per_frame, 1));
     // Causes come before their effects: a full output fills the rings, and those leave gaps.
     if (shed > 0 || (report_.outputs_stalled && dropped > 0)) {
       losses_.push_back({frames, report_.outputs_stalled ? Step::deliver : Step::process,
@@ -62,8 +62,8 @@ class Checkup {
     } else if (dropped > 0) {
       losses_.push_back({frames, Step::receive,
                          fmt::format("The kernel or the NIC drops packets: {}", kFullSocketFix)});
-    } else if (spoilt > 0) {
-      losses_.push_back({spoilt, Step::assemble, why_spoilt(spoilt)});
+    } else if (damaged > 0) {
+      losses_.push_back({damaged, Step::assemble, why_damaged(damaged)});
     } else if (rise(&PacketCounts::received) > 0 && rise(&PacketCounts::placed) == 0 &&
                !report_.outputs_stalled) {
       losses_.push_back(
@@ -74,7 +74,7 @@ class Checkup {
     }
   }
 
-  [[nodiscard]] std::string why_spoilt(std::uint64_t frames) const {
+  [[nodiscard]] std::string why_damaged(std::uint64_t frames) const {
     if (!report_.layout_trouble.empty()) return "Frames are lost, and " + report_.layout_trouble;
     // Each such frame lacks a packet at least, so far fewer packets explain nothing.
     const auto explains = [&](std::uint64_t PacketCounts::* count) {
@@ -89,8 +89,7 @@ class Checkup {
         report_.notes.empty() ? "" : " (" + report_.notes.back() + ")");
   }
 
-  void look_at_group(const std::string& name, const GroupCounts& counts,
-                     const GroupCounts& before) {
+  void check_group(const std::string& name, const GroupCounts& counts, const GroupCounts& before) {
     const auto lose = [&](std::uint64_t GroupCounts::* count, const std::string& why) {
       if (const std::uint64_t frames = rise(counts.*count, before.*count))
         losses_.push_back(
@@ -105,7 +104,7 @@ class Checkup {
     } else if (!has_consumers()) {
       lose(&GroupCounts::no_consumer, "it has no consumer. Start one");
     } else if (counts.no_consumer > before.no_consumer) {
-      deserted_ = name;  // It may have been a look that is over.
+      group_without_consumers_ = name;  // It may have been a look that is over.
     }
   }
 
@@ -115,15 +114,15 @@ class Checkup {
       return true;
     return std::ranges::any_of(report_.connections, [&](const Connection& connection) {
       const auto counts = report_.groups.find(connection.group);
-      const bool preview = counts != report_.groups.end() && counts->second.latest_only;
-      return connection.present && (group ? connection.group == *group : !preview);
+      const bool latest_only = counts != report_.groups.end() && counts->second.latest_only;
+      return connection.present && (group ? connection.group == *group : !latest_only);
     });
   }
 
   Health worst_loss() {
     std::ranges::stable_sort(losses_, std::greater<>(), &Loss::frames);
     Health health{State::losing, losses_.front().step, losses_.front().text};
-    for (std::size_t i = 1; i < std::min(losses_.size(), kMaxLossesTold); ++i)
+    for (std::size_t i = 1; i < std::min(losses_.size(), kMaxLossesListed); ++i)
       health.text += ". Also: " + losses_[i].text;
     return health;
   }
@@ -133,31 +132,32 @@ class Checkup {
       return {State::held_back, Step::deliver, "The stream waits: " + stalled_output_fix(report_)};
     if (rise(&PacketCounts::received) == 0)
       return {State::idle, Step::none, "No packets are arriving"};
-    if (deserted_)
+    if (group_without_consumers_)
       return {State::unclaimed, Step::deliver,
-              fmt::format("Group {} misses every frame, as its consumers are gone", *deserted_)};
+              fmt::format("Group {} misses every frame, as its consumers are gone",
+                          *group_without_consumers_)};
     if (!has_consumers())
       return {State::unclaimed, Step::deliver,
               "Frames are made, but nobody keeps them. Start a consumer, or add --save"};
     if (rise(&FrameCounts::vetoed) > 0 && rise(&FrameCounts::published) == 0)
       return {State::flowing, Step::none, "Nothing is being lost, but the stages veto every frame"};
-    const bool misfits =
+    const bool unplaced =
         rise(&PacketCounts::malformed) + rise(&PacketCounts::late) + rise(&PacketCounts::stray) > 0;
     return {
         State::flowing, Step::none,
-        misfits ? "No frame is being lost, but some packets fit none" : "Nothing is being lost"};
+        unplaced ? "No frame is being lost, but some packets fit none" : "Nothing is being lost"};
   }
 
   const Report& report_;
   const Report& earlier_;
   std::vector<Loss> losses_;
-  std::optional<std::string> deserted_;
+  std::optional<std::string> group_without_consumers_;
 };
 
 }  // namespace
 
 Health health_of(const Report& report, const Report& earlier) {
-  return Checkup(report, earlier).verdict();
+  return HealthCheck(report, earlier).evaluate();
 }
 
 }  // namespace headrace

@@ -16,20 +16,20 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 template <typename Counts, std::size_t N>
-Json to_json(const Counts& counts, const std::array<CounterName<Counts>, N>& lines) {
+Json to_json(const Counts& counts, const std::array<CounterName<Counts>, N>& names) {
   Json json;
-  for (const auto& line : lines) json[line.key] = counts.*line.count;
+  for (const auto& counter : names) json[counter.key] = counts.*counter.count;
   return json;
 }
 
 template <typename Counts, std::size_t N>
 std::string to_text(const std::string& title, const Counts& counts,
-                    const std::array<CounterName<Counts>, N>& lines) {
+                    const std::array<CounterName<Counts>, N>& names) {
   std::string text = title + "\n";
-  for (const auto& line : lines) {
-    if (counts.*line.count == 0 && !line.always_shown) continue;
-    text += fmt::format("  {:<20}{:>14}  {}\n", line.key, format_count(counts.*line.count),
-                        line.meaning);
+  for (const auto& counter : names) {
+    if (counts.*counter.count == 0 && !counter.always_shown) continue;
+    text += fmt::format("  {:<20}{:>14}  {}\n", counter.key, format_count(counts.*counter.count),
+                        counter.meaning);
   }
   return text;
 }
@@ -42,11 +42,12 @@ bool in_use(const GroupLedger::value_type& group) {
 }  // namespace
 
 std::uint64_t Report::lost_at_output() const {
-  std::uint64_t most = 0;
+  std::uint64_t largest = 0;
   for (const auto& group : groups) {
-    if (in_use(group) && !group.second.latest_only) most = std::max(most, group.second.lost());
+    if (in_use(group) && !group.second.latest_only)
+      largest = std::max(largest, group.second.lost());
   }
-  return most;
+  return largest;
 }
 
 bool Report::balanced() const {
@@ -97,28 +98,28 @@ std::string Report::ledger() const {
   if (restarts > 0) text += fmt::format("The sender restarted {} time(s).\n", restarts);
   if (frames_processed() == 0) return text + "No frame was published.\n";
   const std::uint64_t lost = frames_lost();
-  std::string verdict = "No frame was lost.";
+  std::string summary = "No frame was lost.";
   if (lost > 0)
-    verdict =
+    summary =
         fmt::format("{} {} lost.", format_count(lost), lost == 1 ? "frame was" : "frames were");
   // Frames before the first and after the last one placed leave no gap in the ids.
   const std::uint64_t unplaced = packets.malformed + packets.late + packets.stray +
                                  packets.no_buffer + packets.lost_before_receive;
   if (lost == 0 && unplaced > 0) {
-    verdict = fmt::format("The ids have no gap, but {} packets went into no frame.",
+    summary = fmt::format("The ids have no gap, but {} packets went into no frame.",
                           format_count(unplaced));
   }
-  if (frames.incomplete > frames.discarded) verdict += " Some lack bytes.";
+  if (frames.incomplete > frames.discarded) summary += " Some lack bytes.";
   if (frames.published == 0) {
-    verdict += " All that were processed were vetoed.";
+    summary += " All that were processed were vetoed.";
   } else if (std::ranges::none_of(groups, in_use)) {
-    verdict += " No consumer or --save took any.";
+    summary += " No consumer or --save took any.";
   }
   if (published_bytes != processed_bytes())
-    verdict += fmt::format(" The stages made {} of it.", format_size(published_bytes));
+    summary += fmt::format(" The stages made {} of it.", format_size(published_bytes));
   return text + fmt::format("{} in {:.3g} s: {:.2f} Gbit/s on {}. {}\n",
                             format_size(processed_bytes()), in_seconds(elapsed),
-                            gbit_per_second(processed_bytes(), elapsed), device, verdict);
+                            gbit_per_second(processed_bytes(), elapsed), device, summary);
 }
 
 std::string Report::progress(const Report& earlier, Duration since) const {

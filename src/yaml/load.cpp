@@ -15,7 +15,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kLargestFile = kMiB;
+constexpr std::size_t kMaxFileBytes = kMiB;
 // These count what aliases stand for, which can make a small file expand without bound.
 constexpr std::size_t kMaxValues = 20000;
 constexpr std::size_t kMaxText = 4 * kMiB;
@@ -26,18 +26,18 @@ std::string joined(const std::string& path, std::string_view key) {
 
 std::string read_text(const std::filesystem::path& file) {
   std::ifstream stream(file, std::ios::binary);
-  std::string text(kLargestFile + 1, '\0');
+  std::string text(kMaxFileBytes + 1, '\0');
   stream.read(text.data(), static_cast<std::streamsize>(text.size()));
   if (!stream.is_open() || stream.bad()) {
     reject("cannot read the pipeline file {}: {}", file.string(), errno_text());
   }
   text.resize(static_cast<std::size_t>(stream.gcount()));
   const bool utf16 = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
-  if (text.size() > kLargestFile || (!utf16 && text.find('\0') != std::string::npos)) {
+  if (text.size() > kMaxFileBytes || (!utf16 && text.find('\0') != std::string::npos)) {
     reject(
         "{} is not a pipeline file (those are YAML, up to {}); a capture goes in a pipeline "
         "file's source.path",
-        file.string(), format_size(kLargestFile));
+        file.string(), format_size(kMaxFileBytes));
   }
   return text;
 }
@@ -60,10 +60,10 @@ void check_extent(const YAML::Mark& mark, std::size_t values, int depth) {
                         fmt::format("more than {} keys and values; put long lists in a .npy file",
                                     format_count(kMaxValues))};
   }
-  if (depth > Setting::kDeepest) {
-    throw LimitExceeded{
-        mark,
-        fmt::format("nested more than {} deep; check the brackets and aliases", Setting::kDeepest)};
+  if (depth > Setting::kMaxDepth) {
+    throw LimitExceeded{mark,
+                        fmt::format("nested more than {} deep; check the brackets and aliases",
+                                    Setting::kMaxDepth)};
   }
 }
 
@@ -194,8 +194,8 @@ Setting Setting::from_yaml(const std::string& text, const Origin& origin, const 
   try {
     const YAML::Node root = only_document(text);
     return converter.convert(root, root.Mark(), path, 0);
-  } catch (const LimitExceeded& excess) {
-    reject("{}: {}", converter.location(excess.mark), excess.what);
+  } catch (const LimitExceeded& exceeded) {
+    reject("{}: {}", converter.location(exceeded.mark), exceeded.what);
   } catch (const YAML::Exception& error) {
     reject("{}: this is not valid YAML: {}{}", converter.location(error.mark), error.msg,
            hint_at_syntax(text));

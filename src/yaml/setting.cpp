@@ -34,8 +34,8 @@ void Setting::change(const std::string& assignment) {
     reject("{}: write it as key.path=value, such as assemble.window=64", origin);
   }
   const std::string path = assignment.substr(0, equals);
-  if (std::ranges::count(path, '.') >= kDeepest)
-    reject("{}: nested more than {} deep", origin, kDeepest);
+  if (std::ranges::count(path, '.') >= kMaxDepth)
+    reject("{}: nested more than {} deep", origin, kMaxDepth);
   std::string text = assignment.substr(equals + 1);
   if (text.starts_with('[') && text.find("]:") != std::string::npos && !text.ends_with(']')) {
     text = '"' + text + '"';  // An IPv6 address, which YAML would take for a list.
@@ -129,18 +129,17 @@ std::vector<std::string> Setting::all_values() const {
   return values;
 }
 
-std::uint64_t Setting::count(std::uint64_t least, std::uint64_t most) const {
+std::uint64_t Setting::count(std::uint64_t min, std::uint64_t max) const {
   const std::uint64_t value = as(parse_count);
-  if (value < least || value > most)
-    refuse(fmt::format("{} is not from {} to {}", value, least, most));
+  if (value < min || value > max) refuse(fmt::format("{} is not from {} to {}", value, min, max));
   return value;
 }
 
-std::uint64_t Setting::size(std::uint64_t least, std::uint64_t most) const {
+std::uint64_t Setting::size(std::uint64_t min, std::uint64_t max) const {
   const std::uint64_t value = as(parse_size);
-  if (value < least || value > most) {
-    refuse(fmt::format("{} is not from {} to {}", format_size(value), format_size(least),
-                       format_size(most)));
+  if (value < min || value > max) {
+    refuse(fmt::format("{} is not from {} to {}", format_size(value), format_size(min),
+                       format_size(max)));
   }
   return value;
 }

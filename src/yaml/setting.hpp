@@ -15,7 +15,7 @@ namespace headrace {
 /// A value in a pipeline file that knows where it was written, so that errors can say so.
 class Setting {
  public:
-  static constexpr int kDeepest = 16;
+  static constexpr int kMaxDepth = 16;
 
   /// `changes` are `key.path=value`. A value of `null` removes its key.
   static Setting load(const std::filesystem::path& file, std::span<const std::string> changes);
@@ -40,8 +40,8 @@ class Setting {
   [[nodiscard]] const std::string& text() const;
   /// Its own, or those at any depth below it.
   [[nodiscard]] std::vector<std::string> all_values() const;
-  [[nodiscard]] std::uint64_t count(std::uint64_t least, std::uint64_t most) const;
-  [[nodiscard]] std::uint64_t size(std::uint64_t least, std::uint64_t most) const;
+  [[nodiscard]] std::uint64_t count(std::uint64_t min, std::uint64_t max) const;
+  [[nodiscard]] std::uint64_t size(std::uint64_t min, std::uint64_t max) const;
   [[nodiscard]] bool flag() const;
   /// The index of the value among `names`.
   [[nodiscard]] std::size_t choice(std::initializer_list<std::string_view> names) const;

@@ -16,18 +16,21 @@ struct Scenario {
   std::uint64_t placed = 0;
   std::uint64_t strays = 0;
   std::uint32_t restarts = 0;
+  bool has_epoch = false;
 };
 
 class ScenarioMaker {
  public:
-  explicit ScenarioMaker(Random& random)
+  /// With `start_loss` above 0, that share of the packets in each run's first frames is lost.
+  explicit ScenarioMaker(Random& random, double start_loss = 0)
       : random_(random),
+        start_loss_(start_loss),
         loss_(random.chance(0.5) ? 0.05 : 0),
         duplication_(random.chance(0.5) ? 0.1 : 0),
         disorder_(random.chance(0.5) ? 0.1 : 0),
-        dealt_(random.chance(0.5)) {
+        round_robin_(random.chance(0.5)) {
     const std::uint32_t ports = random.chance(0.5) ? 1 : random.between(2, 4);
-    made_.packets_per_frame = random.between(1, 6) * (dealt_ ? 1 : ports);
+    made_.packets_per_frame = random.between(1, 6) * (round_robin_ ? 1 : ports);
     made_.rules = Rig::rules(made_.packets_per_frame, random.between(3 * ports + 1, 32), ports);
     made_.rules.incomplete = Incomplete::deliver;
     made_.rules.slots += random.between(0, 100);
@@ -40,6 +43,7 @@ class ScenarioMaker {
   Scenario make() {
     const Numbering& numbering = made_.rules.numbering;
     const bool has_epoch = random_.chance(0.5);
+    made_.has_epoch = has_epoch;
     made_.restarts = random_.between(0, 2);
     for (std::uint32_t run = 0; run <= made_.restarts; ++run) {
       // The first run may cross the wrap, but then only an epoch could tell a restart from it.
@@ -57,16 +61,16 @@ class ScenarioMaker {
     const std::uint64_t end = first + random_.between(100, 300);
     for (std::uint64_t id = first; id < end; ++id) {
       for (std::uint32_t index = 0; index < made_.packets_per_frame; ++index) {
-        // Without an epoch, a restart shows only in packets for frames that were whole before, so
-        // each port's first frames arrive. The examples in assembler_test.cpp cover the rest.
-        if (id > first + 6 * ports && random_.chance(loss_)) continue;
-        const auto port = static_cast<std::uint16_t>((dealt_ ? id : index) % ports);
-        const auto mark = static_cast<std::uint8_t>(random_.between(1, 255));
+        const bool at_start = id <= first + 6 * ports;
+        if (at_start ? start_loss_ > 0 && random_.chance(start_loss_) : random_.chance(loss_))
+          continue;
+        const auto port = static_cast<std::uint16_t>((round_robin_ ? id : index) % ports);
+        const auto fill = static_cast<std::uint8_t>(random_.between(1, 255));
         wires[port].insert(wires[port].end(), random_.chance(duplication_) ? 2 : 1,
-                           {made_.rules.numbering.wrap(id), index, port, epoch, mark});
+                           {made_.rules.numbering.wrap(id), index, port, epoch, fill});
         auto& bytes = made_.frames[{run, id}];
         bytes.resize(made_.rules.frame_bytes);
-        std::fill_n(&bytes[std::size_t{index} * Rig::kPayload], Rig::kPayload, mark);
+        std::fill_n(&bytes[std::size_t{index} * Rig::kPayload], Rig::kPayload, fill);
         ++made_.placed;
       }
     }
@@ -80,20 +84,21 @@ class ScenarioMaker {
     for (std::size_t i = 0; i < wire.size(); ++i) {
       port.push_back(wire[i]);
       if (i % 40 != 20 || !random_.chance(0.3)) continue;
-      Rig::Packet wild = wire[i];
+      Rig::Packet stray = wire[i];
       const Numbering& numbering = made_.rules.numbering;
-      wild.id =
-          numbering.wrap(wild.id + random_.between<std::uint64_t>(2000, numbering.period - 2000));
-      port.push_back(wild);
+      stray.id =
+          numbering.wrap(stray.id + random_.between<std::uint64_t>(2000, numbering.period - 2000));
+      port.push_back(stray);
       ++made_.strays;
     }
   }
 
   Random& random_;
+  double start_loss_;
   double loss_;
   double duplication_;
   double disorder_;
-  bool dealt_;
+  bool round_robin_;
   Scenario made_;
 };
 
@@ -115,6 +120,29 @@ void play(Scenario& scenario, Rig& rig, Random& random) {
   rig.finish();
 }
 
+void assert_matches_model(const Rig& rig, const Scenario& scenario) {
+  ASSERT_EQ(rig.counters().restarts, scenario.restarts);
+  ASSERT_EQ(rig.packets().placed, scenario.placed);
+  ASSERT_EQ(rig.packets().stray, scenario.strays);
+  ASSERT_EQ(rig.delivered().size(), scenario.frames.size());
+  std::uint64_t missing = 0;
+  const FrameInfo* previous = nullptr;
+  auto actual = rig.delivered().begin();
+  for (const auto& [key, bytes] : scenario.frames) {
+    const auto& [info, got] = *actual++;
+    ASSERT_EQ(std::pair(info.restarts, info.id), key);
+    ASSERT_EQ(got, bytes);
+    std::vector<std::uint8_t> by_holes(bytes.size(), 1);
+    for (const ByteRange& hole : info.missing) std::fill_n(&by_holes[hole.offset], hole.size, 0);
+    ASSERT_TRUE(std::ranges::equal(by_holes, bytes, {}, {},
+                                   [](std::uint8_t byte) { return byte != 0 ? 1 : 0; }));
+    if (previous != nullptr && previous->restarts == info.restarts)
+      missing += info.id - previous->id - 1;
+    previous = &info;
+  }
+  ASSERT_EQ(rig.counters().frames.missing, missing);
+}
+
 TEST(AssemblyProperty, EveryPacketThatArrivesWithinTheWindowLandsInItsFrame) {
   for (std::uint64_t seed = 0; seed < 1000; ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
@@ -123,26 +151,7 @@ TEST(AssemblyProperty, EveryPacketThatArrivesWithinTheWindowLandsInItsFrame) {
     Rig rig(scenario.rules);
     ASSERT_NO_FATAL_FAILURE(play(scenario, rig, random));
 
-    ASSERT_EQ(rig.counters().restarts, scenario.restarts);
-    ASSERT_EQ(rig.packets().placed, scenario.placed);
-    ASSERT_EQ(rig.packets().stray, scenario.strays);
-    ASSERT_EQ(rig.delivered().size(), scenario.frames.size());
-    std::uint64_t missing = 0;
-    const FrameInfo* previous = nullptr;
-    auto actual = rig.delivered().begin();
-    for (const auto& [key, bytes] : scenario.frames) {
-      const auto& [info, got] = *actual++;
-      ASSERT_EQ(std::pair(info.restarts, info.id), key);
-      ASSERT_EQ(got, bytes);
-      std::vector<std::uint8_t> by_holes(bytes.size(), 1);
-      for (const ByteRange& hole : info.missing) std::fill_n(&by_holes[hole.offset], hole.size, 0);
-      ASSERT_TRUE(std::ranges::equal(by_holes, bytes, {}, {},
-                                     [](std::uint8_t byte) { return byte != 0 ? 1 : 0; }));
-      if (previous != nullptr && previous->restarts == info.restarts)
-        missing += info.id - previous->id - 1;
-      previous = &info;
-    }
-    ASSERT_EQ(rig.counters().frames.missing, missing);
+    ASSERT_NO_FATAL_FAILURE(assert_matches_model(rig, scenario));
   }
 }
 
@@ -215,7 +224,7 @@ auto play_rows(std::uint64_t seed, bool as_coalesced) {
                     rig.counters().restarts, rig.counters().frames.missing, rig.ids(), bytes);
 }
 
-TEST(AssemblyProperty, ATrainHasTheFateOfItsPacketsOneByOne) {
+TEST(AssemblyProperty, CoalescingChangesNoResult) {
   for (std::uint64_t seed = 0; seed < 300; ++seed)
     ASSERT_EQ(play_rows(seed, true), play_rows(seed, false)) << "seed " << seed;
 }

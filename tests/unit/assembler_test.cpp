@@ -69,7 +69,7 @@ TEST_P(Assembly, ARestartIsFollowedWithoutLoss) {
   }
 }
 
-TEST_P(Assembly, ARestartFromTheCountersUpperHalfIsNoLeap) {
+TEST_P(Assembly, ARestartFromTheCountersUpperHalfIsNoJump) {
   Rig rig(rules({.lowest = 1, .period = 65535}));
   rig.frames(40000, 40010);
   rig.frames(1, 11);
@@ -79,7 +79,7 @@ TEST_P(Assembly, ARestartFromTheCountersUpperHalfIsNoLeap) {
   EXPECT_EQ(rig.counters().frames.missing, 0);
 }
 
-TEST_P(Assembly, ANewEpochIsARestartAndTheOldOnesStragglersAreNot) {
+TEST_P(Assembly, ANewEpochIsARestartAndTheOldOnesLatePacketsAreNot) {
   Rig rig(rules());
   rig.frames(0, 10, 7);
   rig.frames(10, 20, 8);
@@ -107,7 +107,7 @@ TEST_P(Assembly, LoneFarOffIdsAreStraysWhereverTheyCome) {
   EXPECT_EQ(rig.counters().frames.missing + rig.counters().restarts, 0);
 }
 
-TEST_P(Assembly, OneWildPacketRepeatedProvesNothing) {
+TEST_P(Assembly, OneOutlierRepeatedProvesNothing) {
   Rig rig(rules());
   rig.frames(0, 10);
   for (int i = 0; i < 1000; ++i) rig.add({123456});
@@ -209,7 +209,7 @@ TEST(FourPackets, TheTimeoutRunsFromAFramesLatestPacket) {
   EXPECT_EQ(rig.packets().late, 1);
 }
 
-TEST(FourPackets, AWildPacketJustAheadClosesNothing) {
+TEST(FourPackets, AnOutlierJustAheadClosesNothing) {
   Rig rig(Rig::rules(4));
   rig.frames(0, 10);
   rig.add({10, 0});
@@ -280,7 +280,7 @@ TEST(FourPackets, TheFirstTwoFramesSentAgainAreNoRestart) {
   EXPECT_EQ(rig.ids(), runs({{0, 110}}));
 }
 
-TEST(FourPackets, AfterASilenceALeapAcrossTheWrapIsARestart) {
+TEST(FourPackets, AfterASilenceAJumpAcrossTheWrapIsARestart) {
   AssemblyRules rules = Rig::rules(4);
   rules.numbering.period = 65536;
   Rig rig(rules);
@@ -291,7 +291,7 @@ TEST(FourPackets, AfterASilenceALeapAcrossTheWrapIsARestart) {
   EXPECT_EQ(rig.ids(), runs({{40000, 40010}, {30, 40}}));
 }
 
-TEST(OnePacket, AWildFrameBeforeAPauseMakesNoOtherLate) {
+TEST(OnePacket, AnOutlierBeforeAPauseMakesNoOtherFrameLate) {
   Rig rig(Rig::rules(1, 32));
   rig.frames(0, 100);
   rig.add({130});
@@ -382,7 +382,7 @@ TEST(CountedPackets, AreCutIntoFramesEvenWhereTheyStraddleThem) {
   Rig rig(counted(20));
   std::vector<std::uint8_t> expected;
   for (std::uint8_t packet = 1; packet <= 50; ++packet) {
-    if (packet != 30) rig.add({.id = (packet + 6U) % 16, .mark = packet});
+    if (packet != 30) rig.add({.id = (packet + 6U) % 16, .fill = packet});
     expected.insert(expected.end(), Rig::kPayload, packet != 30 ? packet : 0);
   }
   rig.finish();
@@ -396,7 +396,7 @@ TEST(CountedPackets, AreCutIntoFramesEvenWhereTheyStraddleThem) {
 
 TEST(CountedPackets, StartAtTheOrigin) {
   Rig rig(counted(32, 5));
-  for (std::uint8_t packet = 1; packet < 13; ++packet) rig.add({.id = packet, .mark = packet});
+  for (std::uint8_t packet = 1; packet < 13; ++packet) rig.add({.id = packet, .fill = packet});
   rig.finish();
   ASSERT_EQ(rig.ids(), (Ids{0, 1}));
   EXPECT_EQ(rig.delivered()[0].bytes.front(), 5);

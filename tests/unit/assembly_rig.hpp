@@ -9,7 +9,7 @@
 
 namespace headrace::test {
 
-/// An assembler whose frames are put together in vectors. A packet's bytes all equal its `mark`.
+/// An assembler whose frames are put together in vectors. A packet's bytes all equal its `fill`.
 class Rig final : public FrameSink {
  public:
   static constexpr std::uint16_t kPayload = 8;
@@ -19,7 +19,7 @@ class Rig final : public FrameSink {
     std::uint32_t index = 0;
     std::uint16_t port = 0;
     std::uint64_t epoch = 0;
-    std::uint8_t mark = 1;
+    std::uint8_t fill = 1;
   };
   struct Frame {
     FrameInfo info;
@@ -36,7 +36,7 @@ class Rig final : public FrameSink {
   explicit Rig(const AssemblyRules& rules) : rules_(rules), assembler_(rules, *this) {}
 
   bool add(const Packet& packet, bool may_wait = false) {
-    const std::vector<std::byte> payload(kPayload, std::byte{packet.mark});
+    const std::vector<std::byte> payload(kPayload, std::byte{packet.fill});
     const bool taken = assembler_.add({payload.data(), packet.id, packet.epoch, clock_,
                                        packet.index * kPayload, kPayload, packet.port},
                                       may_wait);
@@ -49,9 +49,9 @@ class Rig final : public FrameSink {
     constexpr std::uint16_t kStride = kPayload + 3;
     std::vector<std::byte> memory(std::size_t{count} * kStride);
     for (std::uint32_t i = 0; i < count; ++i) {
-      const auto mark = static_cast<std::uint8_t>(first.mark + i);
-      std::fill_n(&memory[std::size_t{i} * kStride], kPayload, std::byte{mark});
-      if (!as_coalesced) add({first.id, first.index + i, first.port, first.epoch, mark});
+      const auto fill = static_cast<std::uint8_t>(first.fill + i);
+      std::fill_n(&memory[std::size_t{i} * kStride], kPayload, std::byte{fill});
+      if (!as_coalesced) add({first.id, first.index + i, first.port, first.epoch, fill});
     }
     if (!as_coalesced) return;
     Fragment coalesced{memory.data(),          first.id, first.epoch, clock_,
@@ -64,10 +64,10 @@ class Rig final : public FrameSink {
 
   /// Whole frames, from `first` up to but without `end`.
   void frames(std::uint64_t first, std::uint64_t end, std::uint64_t epoch = 0,
-              std::uint8_t mark = 1) {
+              std::uint8_t fill = 1) {
     for (std::uint64_t id = first; id < end; ++id) {
       for (std::uint32_t index = 0; index < rules_.frame_bytes / kPayload; ++index) {
-        add({rules_.numbering.wrap(id), index, 0, epoch, mark});
+        add({rules_.numbering.wrap(id), index, 0, epoch, fill});
       }
     }
   }

@@ -24,10 +24,10 @@ std::string by_rows(const std::string& position) {
 }
 
 /// One frame's packets, evenly spaced.
-struct Wagons {
+struct FramePackets {
   static constexpr std::size_t kStride = 9000;
 
-  Wagons(const PatternPackets& packets, std::uint64_t frame)
+  FramePackets(const PatternPackets& packets, std::uint64_t frame)
       : memory(kStride * packets.writer().pieces().size()) {
     for (std::size_t piece = 0; piece < packets.writer().pieces().size(); ++piece) {
       std::byte* const start = &memory[piece * kStride];
@@ -41,7 +41,7 @@ struct Wagons {
   std::vector<Datagram> datagrams;
 };
 
-TEST(Train, AFollowerTakesOnlyWhatParsingWouldHaveCoupled) {
+TEST(Coalescer, TakesOnlyWhatParsingWouldHaveCoalesced) {
   for (const std::string& layout :
        {std::string("{preset: dqri}"), by_rows("row * 512"), by_rows("row * 1024 + half * 512")}) {
     const Config config = generating(layout);
@@ -49,12 +49,12 @@ TEST(Train, AFollowerTakesOnlyWhatParsingWouldHaveCoupled) {
     for (std::uint64_t seed = 0; seed < 200; ++seed) {
       SCOPED_TRACE(layout + ", seed " + std::to_string(seed));
       Random random(seed);
-      Wagons wagons(*config.pattern, seed);
-      auto& datagrams = wagons.datagrams;
+      FramePackets input(*config.pattern, seed);
+      auto& datagrams = input.datagrams;
       const auto victim = random.between<std::size_t>(2, datagrams.size() - 1);
       if (random.chance(0.8)) {
         const auto at = random.between<std::size_t>(0, config.layout->header_bytes() - 1);
-        wagons.memory[victim * Wagons::kStride + at] ^= std::byte{1} << random.between(0, 7);
+        input.memory[victim * FramePackets::kStride + at] ^= std::byte{1} << random.between(0, 7);
       } else {
         datagrams[victim] = {datagrams[victim].head.first(datagrams[victim].size - 1), Time(), 0};
       }
@@ -79,19 +79,19 @@ TEST(Train, AFollowerTakesOnlyWhatParsingWouldHaveCoupled) {
   }
 }
 
-TEST(Train, AFollowerLeavesAForbiddenZeroInAKeptFieldToTheParser) {
+TEST(Coalescer, LeavesAForbiddenZeroInAKeptFieldToTheParser) {
   const Config config = generating(
       "{fields: {frame: {at: 0, type: u16be}, row: {at: 2, type: u8}, tag: {at: 3, type: u8,"
       " skips_zero: true}}, keep: [tag], frame_id: frame, position: row * 512, payload: {at: 4}}");
-  Wagons wagons(*config.pattern, 0);
-  for (std::size_t i = 0; i < wagons.datagrams.size(); ++i)
-    wagons.memory[i * Wagons::kStride + 3] = i == 7 ? std::byte{0} : std::byte{1};
+  FramePackets input(*config.pattern, 0);
+  for (std::size_t i = 0; i < input.datagrams.size(); ++i)
+    input.memory[i * FramePackets::kStride + 3] = i == 7 ? std::byte{0} : std::byte{1};
   Parser parser(*config.layout);
   std::vector<Fragment> parsed;
-  parser.parse(wagons.datagrams[0], parsed);
-  parser.parse(wagons.datagrams[1], parsed);
+  parser.parse(input.datagrams[0], parsed);
+  parser.parse(input.datagrams[1], parsed);
   ASSERT_TRUE(try_coalesce(parsed.at(0), parsed.at(1)));
-  EXPECT_EQ(Coalescer(*config.layout).follow(wagons.datagrams, parsed[0]), 5);
+  EXPECT_EQ(Coalescer(*config.layout).follow(input.datagrams, parsed[0]), 5);
 }
 
 TEST(HeadWriter, RewritesPacketsToWhatMakingThemGives) {
@@ -105,10 +105,11 @@ TEST(HeadWriter, RewritesPacketsToWhatMakingThemGives) {
     for (const std::uint64_t frame : {1ULL, 255ULL, 65'535ULL, 70'000ULL, 1ULL << 33U}) {
       const std::uint64_t later = frame + 5 * packets.period();
       if (packets.phase(frame) != packets.phase(later) || !heads.begin(later)) continue;
-      Wagons old(packets, frame);
+      FramePackets old(packets, frame);
       for (std::size_t piece = 0; piece < old.datagrams.size(); ++piece)
-        heads.write(&old.memory[piece * Wagons::kStride], piece);
-      ASSERT_TRUE(old.memory == Wagons(packets, later).memory) << layout << ", frame " << later;
+        heads.write(&old.memory[piece * FramePackets::kStride], piece);
+      ASSERT_TRUE(old.memory == FramePackets(packets, later).memory)
+          << layout << ", frame " << later;
       ++rewritten;
     }
     if (layout == by_rows("row * 512")) {

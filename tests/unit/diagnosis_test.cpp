@@ -26,16 +26,16 @@ std::string warnings_of_a_day(bool outputs_stalled) {
 
 TEST(OverloadWatch, NamesTheOneStageThatIsFullAndSettlesAtOnceAnHour) {
   for (const bool outputs_stalled : {false, true}) {
-    const std::string said = warnings_of_a_day(outputs_stalled);
-    EXPECT_EQ(std::ranges::count(said, '\n'), 32);  // Ten within 86 minutes, then hourly.
-    EXPECT_EQ(said.find("the output is full") != std::string::npos, outputs_stalled);
-    EXPECT_EQ(said.find("compute on cpu") != std::string::npos, !outputs_stalled);
-    EXPECT_THAT(said, testing::Not(testing::HasSubstr("kernel")));
+    const std::string warnings = warnings_of_a_day(outputs_stalled);
+    EXPECT_EQ(std::ranges::count(warnings, '\n'), 32);  // Ten within 86 minutes, then hourly.
+    EXPECT_EQ(warnings.find("the output is full") != std::string::npos, outputs_stalled);
+    EXPECT_EQ(warnings.find("compute on cpu") != std::string::npos, !outputs_stalled);
+    EXPECT_THAT(warnings, testing::Not(testing::HasSubstr("kernel")));
   }
 }
 
-struct Judging : testing::Test {
-  Judging() {
+struct HealthCheck : testing::Test {
+  HealthCheck() {
     earlier.groups = {{"look", {.delivered = 10}}, {"main", {.delivered = 10}}};
     earlier.connections = {{"a", "look"}, {"b", "main"}};
     earlier.live = true;
@@ -44,9 +44,9 @@ struct Judging : testing::Test {
     report.frames = {.complete = 100, .published = 100};
   }
 
-  void expect(const std::string& verdict, const char* words) const {
+  void expect(const std::string& state_and_step, const char* words) const {
     const Health health = health_of(report, earlier);
-    EXPECT_EQ(health.state_name() + std::string(" ") + health.bottleneck_name(), verdict);
+    EXPECT_EQ(health.state_name() + std::string(" ") + health.bottleneck_name(), state_and_step);
     EXPECT_THAT(health.text, testing::ContainsRegex(words));
   }
 
@@ -54,7 +54,7 @@ struct Judging : testing::Test {
   Report report;
 };
 
-TEST_F(Judging, TheLargestLossComesFirst) {
+TEST_F(HealthCheck, TheLargestLossComesFirst) {
   report.packets.malformed = 1;
   expect("flowing ", "some packets fit none");
   report.groups["main"].no_credit = 90;
@@ -64,7 +64,7 @@ TEST_F(Judging, TheLargestLossComesFirst) {
   expect("losing receive", "rmem_max.* Also: Group main");
 }
 
-TEST_F(Judging, AGroupThatLeftHidesNothing) {
+TEST_F(HealthCheck, AGroupThatLeftHidesNothing) {
   report.connections.front().present = false;
   report.groups["look"].no_consumer = 100;
   expect("unclaimed deliver", "Group look");
@@ -74,7 +74,7 @@ TEST_F(Judging, AGroupThatLeftHidesNothing) {
   expect("losing deliver", "^Group look .* Start one");
 }
 
-TEST_F(Judging, AStalledOutputNamesWhatHoldsIt) {
+TEST_F(HealthCheck, AStalledOutputNamesWhatHoldsIt) {
   report.outputs_stalled = true;
   report.groups["look"].delivered = 100;
   expect("held_back deliver", "group main");
@@ -83,7 +83,7 @@ TEST_F(Judging, AStalledOutputNamesWhatHoldsIt) {
   expect("losing deliver", "the disk.*when_full: drop");
 }
 
-TEST_F(Judging, SlowStagesAndVetoesAreToldApart) {
+TEST_F(HealthCheck, SlowStagesAndVetoesAreToldApart) {
   report.frames = {.complete = 100, .vetoed = 100};
   expect("flowing ", "veto every frame");
   report.packets.no_buffer = 50;

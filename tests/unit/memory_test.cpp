@@ -80,7 +80,7 @@ TEST(PacketRing, NeverHandsOutWhatIsStillHeld) {
   EXPECT_EQ(ring.reserve(600), ring.data());
 }
 
-TEST(WorkScheduler, EveryBufferComesHomeUnderLoss) {
+TEST(WorkScheduler, EveryBufferIsReturnedUnderLoss) {
   constexpr std::uint32_t kFrameBytes = 64;
   constexpr std::uint32_t kSlots = 6;
   test::Random random(2);

@@ -27,10 +27,10 @@ class Random {
  public:
   explicit Random(std::uint64_t seed) : engine_(seed) {}
 
-  /// From `least` to `most`, both included.
+  /// From `min` to `max`, both included.
   template <typename T = std::uint32_t>
-  T between(std::type_identity_t<T> least, std::type_identity_t<T> most) {
-    return std::uniform_int_distribution<T>(least, most)(engine_);
+  T between(std::type_identity_t<T> min, std::type_identity_t<T> max) {
+    return std::uniform_int_distribution<T>(min, max)(engine_);
   }
   bool chance(double probability) { return std::bernoulli_distribution(probability)(engine_); }
   void fill(std::span<std::byte> bytes) {

@@ -174,7 +174,7 @@ void QueueFeed::add_datagrams(const QueuedPacket& packet, Bytes head, Time time,
   Datagram datagram;
   if (!copies_loan_ && reachable && body_at <= options_.earliest_payload) {
     datagram = {head.subspan(std::min(at, head.size())), time, port,
-                memory == MemoryKind::device ? Residence::device : Residence::lent};
+                memory == MemoryKind::device ? Residence::device : Residence::external};
     datagram.head = datagram.head.first(std::min(datagram.head.size(), size));
     datagram.body = packet.segments[last].data() + (at + body_at - last * split);
     datagram.body_at = static_cast<std::uint16_t>(body_at);
