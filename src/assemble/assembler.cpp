@@ -49,7 +49,8 @@ bool Assembler::try_place_coalesced(const Fragment& coalesced) {
   if (coalesced.port >= ports_.size() || runs_.empty()) return false;
   Port& port = ports_[coalesced.port];
   SenderRun& run = runs_.back();
-  // Two packets in a row have taken the port to this frame, so more of them move nothing.
+  // The short cut applies once the port's progress is at this frame, because more packets of the
+  // same frame then change nothing but its coverage.
   if (!port.live || !port.candidates.empty() || port.run != run.number() ||
       run.epoch() != coalesced.epoch || !port.progress || port.progress->id != coalesced.id ||
       port.previous.index != port.progress->index) {
@@ -71,9 +72,18 @@ bool Assembler::has_odd_size(Port& port, std::uint32_t expected, const Fragment&
   return true;
 }
 
+// Does exactly one of these things with a fragment:
+// - It places the fragment, if its id is in range, its bytes are free, and it is unlikely to be a
+//   restarted sender's packet for a hole in the old run. That counts against the port's candidates.
+// - It counts the fragment as malformed or late, if no restart could explain it.
+// - It holds a copy in a resync candidate, which decides later.
+// - Only with `may_wait`, it returns false, having neither placed, counted nor held the fragment.
+//
+// No single packet can therefore start a run, move a port's progress forwards or skip far ahead.
 bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
   SenderRun* run = run_of(port, fragment.epoch);
-  // Were this a restart, a port that has yet to speak could not tell which run it is in.
+  // Holding waits until every live port has had a packet. If this were a restart, nothing would
+  // show which run a silent port's queued packets belong to.
   const auto must_defer_hold = [&] {
     return may_wait && port.progress && port.live && !slowest()->progress;
   };
@@ -90,7 +100,7 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
     if (port.candidates.empty()) {
       place(port, where, fragment, Lifetime::burst);
     } else {
-      contradict_candidates(port);  // This may place held packets, so the fit is judged again.
+      contradict_candidates(port);  // This may place held packets, so the fit is checked again.
       place_or_count(port, where, fragment, Lifetime::burst);
     }
   } else if ((fits == Fit::closed_without_it || fits == Fit::too_late) &&
@@ -109,7 +119,7 @@ SenderRun* Assembler::run_of(Port& port, std::uint64_t epoch) {
   SenderRun& newest = runs_.back();
   if (port.run != newest.number()) {
     const auto& closed = table_.last_closed();
-    // A port may never show the restart itself, so it gets only so long to do so.
+    // A port's own packets may never show the restart, so it joins the newest run after `timeout`.
     const bool over = port.run < runs_.front().number() || (closed && closed->run > port.run) ||
                       port.last_placed > newest.began() + rules_.timeout;
     if (over || !port.live || !port.progress) {
@@ -124,7 +134,8 @@ SenderRun* Assembler::run_of(Port& port, std::uint64_t epoch) {
 }
 
 Assembler::RunPosition Assembler::locate(const Port& port, SenderRun& run, std::uint64_t id) const {
-  // A port that lags may be more than half a narrow counter behind the front.
+  // Ids are unwrapped from the port's own progress, since a port that lags may be more than half of
+  // a narrow counter's range behind the front.
   const bool own = port.progress && port.live && port.run == run.number();
   const UnwrappedId from = own ? *port.progress : run.front();
   constexpr std::int64_t kMaxDistance = std::int64_t{1} << 61U;  // Keeps sums of indices in range.
@@ -148,7 +159,7 @@ bool Assembler::is_certainly_late(const Port& port, RunPosition where) const {
   }
   const bool before_origin = where.index < 0 && where.index >= run.start().index;
   if (before_origin && run.packet_bytes() != 0) return true;
-  // A port that moves forwards, only too far behind another.
+  // A port whose ids still rise has not restarted. It only lags too far behind another port.
   if (!port.progress || port.run != run.number()) return false;
   const std::int64_t own = port.progress->index;
   if (where.index < own || where.index > run.front().index) return false;
@@ -164,8 +175,8 @@ bool Assembler::at_start_of_run(RunPosition where) const {
 bool Assembler::fills_old_frame(const Port& port, RunPosition where) const {
   if (!port.progress || port.run != where.run->number() || where.index > port.previous.index)
     return false;
-  // A restarted sender's packets must not fill the old run's holes. So a step back is doubted if
-  // it goes to the run's start, goes further than reordering explains, or follows others in doubt.
+  // A restarted sender's packets must not fill the old run's holes. So a step back is held if it
+  // goes to the run's start, goes further than reordering explains, or follows other held ones.
   const std::int64_t age = age_of(port, where);
   return (age > where.run->span_of(1) && at_start_of_run(where)) ||
          age > where.run->span_of(max_lead()) ||
@@ -216,12 +227,13 @@ void Assembler::place(Port& port, RunPosition where, const Fragment& fragment, L
     }
   }
   if (where.run->number() >= port.run) may_close |= note_progress(port, where, fragment.id);
-  // Held packets are old: their frames must not time out while the rest is still being replayed.
+  // Nothing closes while held packets are replayed. Their times are old, so their frames would time
+  // out before the rest had been placed.
   if (may_close && lifetime == Lifetime::burst) close_ready();
 }
 
 void Assembler::mark_live(Port& port, Time time) {
-  // When the whole stream wakes, the other ports get their time to speak.
+  // When the stream resumes after a silence, every port gets `timeout` to deliver its first packet.
   const bool whole_stream = std::ranges::none_of(ports_, &Port::live);
   for (Port& other : ports_) {
     if (other.ended || (&other != &port && !whole_stream)) continue;

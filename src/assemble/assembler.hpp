@@ -15,7 +15,7 @@ namespace headrace {
 
 struct PortCounters {
   PacketCounts packets;
-  std::uint64_t behind = 0;  ///< Frames between its latest packet and the port in front.
+  std::uint64_t behind = 0;  ///< How many frames its latest packet is behind the leading port.
 };
 
 struct AssemblyCounters {
@@ -25,27 +25,43 @@ struct AssemblyCounters {
   /// In a stream that counts packets: the payload size, and the first other one seen.
   std::uint32_t packet_bytes = 0;
   std::uint32_t odd_packet_bytes = 0;
-  /// The most bytes that an incomplete frame had.
+  /// The largest number of bytes that any incomplete frame received.
   std::uint32_t fullest_incomplete = 0;
 };
 
-/// Follows the ids on each port, and decides which frame a fragment belongs to, if any.
-/// It has no I/O, threads or clock. docs/assembly.md gives the rules.
+/// Follows the ids on each port, and decides which frame each fragment belongs to, if any. It has
+/// no I/O, threads or clock of its own: time comes from the fragments and from `advance`, so the
+/// same input always gives the same frames. One thread uses it.
+///
+/// It guarantees the following for any input:
+/// - By the end of `finish`, each packet that it took is counted exactly once, as placed,
+///   duplicate, late, stray or malformed.
+/// - No byte of a frame is written twice, and a frame is complete only if all its bytes arrived.
+/// - Frames close in the order of their run and then their unwrapped id.
+/// - At most `rules.slots` frames are open at once.
+///
+/// Without an epoch in the header, restarts are inferred from the ids, and that can go wrong.
+/// docs/assembly.md gives the rules, and docs/design/restart-detection.md their reasons and limits.
+/// Any call that can close a frame may block in `FrameSink::deliver`.
 class Assembler {
  public:
   Assembler(const AssemblyRules& rules, FrameSink& sink);
 
-  /// With `may_wait`, returns false and takes nothing when the fragment's port is so far ahead of
-  /// another that the slots would run out. Without, the port that lags is left behind instead.
+  /// With `may_wait`, this returns false and takes nothing if the fragment's port has to wait for
+  /// another port; the caller offers the fragment again later. Without `may_wait`, it always takes
+  /// the fragment, and the packets of a port that lags may then be late.
   bool add(const Fragment& fragment, bool may_wait = false);
 
-  /// The same for each fragment of a train. If it returns false, `coalesced` is what is left.
+  /// Like `add`, for each packet of a coalesced fragment. If it returns false, `coalesced` has been
+  /// shortened to the packets that were not taken.
   bool add_coalesced(Fragment& coalesced, bool may_wait = false);
-  /// Everything that reached this port, or any port, before `time` has been added.
+  /// Moves the clock of one port, or of all. The caller must have added every packet that arrived
+  /// there before `time`, or frames would time out while their packets wait in a queue.
   void advance(std::uint16_t port, Time time);
   void advance(Time time);
-  /// Nothing more will come on this port.
+  /// Says that no more packets will come on this port, so that nothing waits for it.
   void end(std::uint16_t port);
+  /// Resolves the held packets and closes every open frame, at the end of the stream.
   void finish();
 
   [[nodiscard]] AssemblyCounters counters() const;
@@ -53,9 +69,12 @@ class Assembler {
  private:
   struct Port {
     std::uint32_t run = 0;
-    /// The furthest id that two packets in a row have reached, so that one alone moves nothing.
+    /// The furthest id that two consecutive packets have both reached, so that one corrupt id
+    /// cannot move it.
     std::optional<UnwrappedId> progress;
+    /// The id of the latest packet that counted towards `progress`.
     UnwrappedId previous;
+    /// False after `timeout` without a placed packet. Frames do not wait for such a port.
     bool live = false;
     bool ended = false;
     Time last_placed;
@@ -63,18 +82,21 @@ class Assembler {
     std::vector<ResyncCandidate> candidates;
     PortCounters counters;
   };
+  /// An unwrapped id, with the run that it is counted in.
   struct RunPosition {
     SenderRun* run;
     std::int64_t index;
   };
 
-  /// Places it in one go, if that is sure to be the same as one by one.
+  /// Places all its packets at once, if that is sure to give the same result as one by one.
   bool try_place_coalesced(const Fragment& coalesced);
   bool admit(Port& port, const Fragment& fragment, bool may_wait);
+  /// The run that a packet with this epoch belongs to, or null for an unknown epoch. This also
+  /// moves the port to the newest run once it has had its time to show the restart.
   SenderRun* run_of(Port& port, std::uint64_t epoch);
   [[nodiscard]] RunPosition locate(const Port& port, SenderRun& run, std::uint64_t id) const;
-  /// Frames ahead of the front that a single packet is trusted. A capture's ports turn up one by
-  /// one.
+  /// How many frames ahead of the front a single packet may be and still be placed. It grows with
+  /// the ports, since frames may go round-robin over them, and a capture's ports appear one by one.
   [[nodiscard]] std::int64_t max_lead() const {
     return std::max(rules_.window, 16U) + std::ssize(ports_);
   }
@@ -92,10 +114,10 @@ class Assembler {
   void close_ready();
   void set_clock(Port& port, Time time);
   [[nodiscard]] const Port* slowest() const;
-  /// How far behind a spot is, by the port's own progress where it has any.
+  /// How many ids `where` is behind the port's progress, or behind the front if the port has none.
   [[nodiscard]] static std::int64_t age_of(const Port& port, RunPosition where);
 
-  // Packets that do not fit: doubt.cpp.
+  // The functions for packets that do not fit the stream are in resync.cpp.
   void hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind kind,
             ResyncCandidate::Weight weight);
   void hold(Port& port, const Fragment& fragment, RunPosition where, FrameTable::Fit fits);
@@ -105,7 +127,7 @@ class Assembler {
   void contradict_candidates(Port& port);
   void resolve_quiet_candidates(Port& port, bool at_end);
   void accept_candidate(Port& port, std::size_t which);
-  /// The run that a believed claim goes on in; null if it starts a new one.
+  /// The existing run in which an accepted candidate continues, or null if it starts a new run.
   SenderRun* run_continued(Port& port, const ResyncCandidate& candidate, std::uint64_t id);
   void reject_candidate(Port& port, const ResyncCandidate& candidate);
   void place_or_count(Port& port, RunPosition where, const Fragment& fragment, Lifetime lifetime);
@@ -113,7 +135,7 @@ class Assembler {
   AssemblyRules rules_;
   FrameSink& sink_;
   FrameTable table_;
-  std::int64_t late_horizon_;  // Frames behind the front that a packet is late rather than stray.
+  std::int64_t late_horizon_;  // Up to this many frames behind, a packet is late and not a stray.
   std::deque<SenderRun> runs_;
   std::vector<Port> ports_;
   Time clock_;

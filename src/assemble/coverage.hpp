@@ -8,7 +8,7 @@
 
 namespace headrace {
 
-/// Which bytes of a frame have arrived. Kept as ranges, since packets may have any size.
+/// Records which bytes of a frame have arrived. It keeps ranges, since packets may have any size.
 class Coverage {
  public:
   void clear() {
@@ -23,7 +23,7 @@ class Coverage {
     return std::ranges::upper_bound(ranges_, begin, {}, &Range::end)->begin < end;
   }
 
-  /// The range must not overlap.
+  /// The range must not overlap any that was added before.
   void add(std::uint32_t begin, std::uint32_t end) {
     bytes_ += end - begin;
     if (!ranges_.empty() && ranges_.back().end == begin) {
@@ -42,7 +42,7 @@ class Coverage {
     }
   }
 
-  /// What has not arrived. An element that arrived in part counts as missing.
+  /// The ranges that have not arrived. An element that arrived in part counts as missing.
   [[nodiscard]] std::vector<ByteRange> holes(std::uint32_t frame_bytes,
                                              std::uint32_t element_bytes) const {
     std::vector<ByteRange> holes;

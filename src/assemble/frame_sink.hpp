@@ -1,4 +1,4 @@
-// What the assembler is told, and whom it tells.
+// The assembler's settings, and the interface through which its decisions are carried out.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace headrace {
 
-/// Where one open frame is put together.
+/// Identifies the memory in which one open frame is assembled.
 using SlotIndex = std::uint32_t;
 
 enum class Incomplete : std::uint8_t { discard, deliver };
@@ -21,7 +21,7 @@ struct AssemblyRules {
   Incomplete incomplete = Incomplete::discard;
   std::uint32_t window = 32;
   Duration timeout = 200ms;
-  /// Ports that are waited for from the start. Others count from their first packet.
+  /// How many ports are waited for from the start. Any others count from their first packet.
   std::uint32_t ports = 1;
   /// The most frames open at once; at least `min_slots`.
   std::uint32_t slots = 0;
@@ -44,12 +44,15 @@ class FrameSink {
   virtual ~FrameSink() = default;
 
   virtual SlotIndex open() = 0;
-  /// It may be a train, if those are added.
+  /// The fragment may be coalesced, if it came through `Assembler::add_coalesced`.
   virtual void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) = 0;
-  /// `lost_before` counts all frames missing or discarded so far.
+  /// Takes a closed frame. `lost_before` counts all frames missing or discarded so far.
+  ///
+  /// This is where back-pressure reaches the assembler: the call may block until the outputs have
+  /// returned enough memory, and may throw if that wait is abandoned.
   virtual void deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) = 0;
   virtual void discard(SlotIndex slot) = 0;
-  /// Copies a fragment's bytes from wherever they lie.
+  /// Copies a fragment's bytes to host memory, so that the assembler can hold the packet.
   virtual void fetch(const Fragment& fragment, std::byte* to) {
     std::copy_n(fragment.data, fragment.size, to);
   }

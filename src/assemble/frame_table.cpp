@@ -96,13 +96,14 @@ bool FrameTable::oldest_ready(std::optional<FrameKey> slowest, Time clock) const
   return clock >= frame.latest_packet + rules_.timeout && !oldest_may_be_outlier();
 }
 
-// Timing out a wild packet beyond a gap would make the stream's next frames late. So it stays
-// open until the stream passes it, or until other packets bear it out.
+// An outlier is a lone packet beyond a gap in the ids, whose id may be corrupt. If its frame timed
+// out, the stream's next frames would all be late. So it stays open until the stream passes it, or
+// until other packets support it.
 bool FrameTable::oldest_may_be_outlier() const {
   const OpenFrame& oldest = *order_.front();
   if (!last_closed_ || last_closed_->run != oldest.key.run || follows_last(oldest.key))
     return false;
-  // One-packet frames come alone by nature, and a gap of one or two just before them is a loss.
+  // A frame of one packet is always alone, so a gap of one or two before it is taken for a loss.
   const bool complete = oldest.coverage.bytes() == rules_.frame_bytes;
   const bool small_gap = step_ == 0 || (oldest.key.number - last_closed_->number) / step_ <= 3;
   if (complete && small_gap && oldest.latest_packet >= last_closed_packet_) return false;

@@ -12,7 +12,8 @@
 
 namespace headrace {
 
-/// A frame's place in the order of leaving. A run is the stream between two restarts.
+/// Orders frames as they close: by run, which is the stream between two restarts, and then by
+/// number.
 struct FrameKey {
   std::uint32_t run = 0;
   std::int64_t number = 0;
@@ -20,21 +21,27 @@ struct FrameKey {
   auto operator<=>(const FrameKey&) const = default;
 };
 
-/// The open frames: what each holds, and when it closes. Ids are unwrapped and trusted by now.
+/// Keeps the open frames, records which bytes each has, and decides when each closes. The assembler
+/// has already unwrapped and checked the ids that it gets.
+///
+/// Frames close strictly in the order of their keys, and a closed frame never opens again. Each is
+/// counted once, as complete or incomplete, and goes to the sink's `deliver` or `discard`. Where
+/// ids have a fixed step, those skipped within a run count as missing. A slot is always free for
+/// the next fragment, because `place` closes the oldest frame when it has used the last slot.
 class FrameTable {
  public:
   enum class Fit : std::uint8_t {
     free,               ///< The bytes can be placed.
-    taken,              ///< They were placed before.
-    closed_without_it,  ///< The frame closed without them.
-    too_late,           ///< It closed too long ago to tell.
+    taken,              ///< The bytes were placed before.
+    closed_without_it,  ///< The frame closed while these bytes were missing.
+    too_late,           ///< The frame closed too long ago to know which.
   };
 
   FrameTable(const AssemblyRules& rules, FrameSink& sink);
 
   [[nodiscard]] Fit fit(FrameKey key, const Fragment& fragment);
-  /// The fragment fits. `id` is what the frame is called if it is the first to leave in its run.
-  /// Returns whether it opened or completed a frame.
+  /// `fit` must have returned `free`. `id` becomes the frame's id if it is the first of its run to
+  /// close; later ids are counted on from there. Returns whether a frame was opened or completed.
   bool place(FrameKey key, std::uint64_t id, const Fragment& fragment, Lifetime lifetime);
 
   /// Closes the frames that are complete and next in order, that `slowest` (the live port that is
@@ -59,10 +66,10 @@ class FrameTable {
     Time first_packet;
     Time latest_packet;
     Coverage coverage;
-    std::vector<std::uint64_t> kept;  // Of the packet that comes first in the frame.
+    std::vector<std::uint64_t> kept;  // The kept fields of the packet with the lowest position.
     std::uint32_t kept_from = 0;
   };
-  /// Frames that closed lately with bytes missing.
+  /// A range of frames that closed recently with bytes missing, or were never seen.
   struct ClosedWithHoles {
     FrameKey first;
     FrameKey last;
@@ -82,7 +89,7 @@ class FrameTable {
   AssemblyRules rules_;
   FrameSink& sink_;
   std::int64_t step_;          // 0 for uneven steps.
-  std::int64_t min_step_ = 0;  // The shortest seen, where steps are uneven.
+  std::int64_t min_step_ = 0;  // The shortest step seen, where steps are uneven.
   std::vector<OpenFrame> frames_;
   std::vector<OpenFrame*> unused_;
   std::deque<OpenFrame*> order_;
@@ -90,7 +97,7 @@ class FrameTable {
   std::optional<FrameKey> last_closed_;
   Time last_closed_packet_;
   std::uint64_t last_id_ = 0;
-  std::int64_t first_number_ = 0;  // Of the first frame that closed in this run.
+  std::int64_t first_number_ = 0;  // The number of the first frame that closed in this run.
   std::deque<ClosedWithHoles> closed_with_holes_;
   std::deque<std::uint64_t> skipped_ids_;
   FrameCounts counts_;

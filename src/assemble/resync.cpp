@@ -1,5 +1,10 @@
-// The assembler's path for packets that do not fit the stream: strays, duplicates, stragglers,
-// and the first packets after a start, a jump or a restart.
+// The assembler's path for packets that do not fit the stream: strays, duplicates, late packets,
+// and the first packets after a start, a jump or a restart. docs/design/restart-detection.md
+// explains it.
+//
+// Each held packet is in exactly one candidate, and each candidate ends in `accept_candidate` or in
+// `reject_candidate`. Both place or count all its packets, so holding never loses one from the
+// ledger.
 #include <algorithm>
 #include <cstdlib>
 #include <utility>
@@ -11,7 +16,9 @@ namespace {
 
 using Fit = FrameTable::Fit;
 
+// A port keeps several candidates, so that scattered strays do not displace a real restart.
 constexpr std::size_t kMaxCandidates = 4;
+// A jump beyond this index starts a new run, so that repeated jumps cannot overflow it.
 constexpr std::int64_t kMaxRunIndex = std::int64_t{1} << 60U;
 
 }  // namespace
@@ -33,6 +40,8 @@ std::int64_t Assembler::age_of(const Port& port, RunPosition where) {
   return (own ? *port.progress : where.run->front()).index - where.index;
 }
 
+// Classifies a packet that does not fit by what it suggests and by how much it proves, and holds
+// it.
 void Assembler::hold(Port& port, const Fragment& fragment, RunPosition where, Fit fits) {
   const SenderRun& run = *where.run;
   ResyncCandidate::Kind kind = ResyncCandidate::Kind::repeat;
@@ -50,6 +59,8 @@ void Assembler::hold(Port& port, const Fragment& fragment, RunPosition where, Fi
   hold(port, fragment, kind, weight);
 }
 
+// Adds the packet to the first candidate whose latest id is near its own, or else to a new one, for
+// which the smallest may be rejected. A candidate is accepted as soon as it is confirmed.
 void Assembler::hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind kind,
                      ResyncCandidate::Weight weight) {
   auto candidate = std::ranges::find_if(port.candidates, [&](const ResyncCandidate& held) {
@@ -82,11 +93,16 @@ bool Assembler::same_candidate(const Fragment& first, const Fragment& second) co
   return first.epoch == second.epoch && distance >= -near && distance <= near;
 }
 
+// Called when a packet fits the stream as it was, which counts against all the port's candidates.
 void Assembler::contradict_candidates(Port& port) {
   for (ResyncCandidate& candidate : port.candidates) candidate.contradict();
   reject_candidates_if(port, [](const ResyncCandidate& candidate) { return candidate.rejected(); });
 }
 
+// Decides when no more evidence is coming. The largest candidate is accepted on weaker evidence
+// after `timeout`, or on any if no run has begun. Packets that fit open frames are placed after
+// half of `timeout`, so as to be ahead of those frames' own timeout. With `at_end`, no candidate
+// remains.
 void Assembler::resolve_quiet_candidates(Port& port, bool at_end) {
   if (port.candidates.empty()) return;
   const auto quiet_for = [&](const ResyncCandidate& candidate, Duration silence) {
@@ -97,19 +113,21 @@ void Assembler::resolve_quiet_candidates(Port& port, bool at_end) {
       (runs_.empty() || strongest->likely(share_of_frame()))) {
     accept_candidate(port, static_cast<std::size_t>(strongest - port.candidates.begin()));
   }
-  // Other claims stay: in a slow stream, their next packet may be seconds away.
+  // Other candidates stay, because in a slow stream their next packet may be seconds away.
   reject_candidates_if(port, [&](const ResyncCandidate& candidate) {
     return at_end || (candidate.holds_placeable() && quiet_for(candidate, rules_.timeout / 2));
   });
 }
 
+// Tells a jump from a restart. When several ports show the same restart, only the first starts a
+// run, and the others join it.
 SenderRun* Assembler::run_continued(Port& port, const ResyncCandidate& candidate,
                                     std::uint64_t id) {
   const std::uint64_t epoch = candidate.latest().epoch;
   SenderRun* run = run_of(port, epoch);
   if (run == nullptr) return nullptr;
   const std::int64_t index = locate(port, *run, id).index;
-  // A counter that goes back to its beginning from its upper half looks like a leap forwards.
+  // A counter that goes back to its beginning from its upper half looks like a jump forwards.
   const Numbering& numbering = rules_.numbering;
   const bool at_beginning =
       numbering.step != 0 && id < run->front().id &&
@@ -131,6 +149,9 @@ SenderRun* Assembler::run_continued(Port& port, const ResyncCandidate& candidate
   return !port.progress && others_live && index < run->front().index ? run : nullptr;
 }
 
+// Moves the port to the candidate's earliest id, in a new run if need be, and replays the held
+// packets in their order of arrival. The port's other candidates, and any port's contradicted ones,
+// are rejected first, while their packets can still be compared with the old position.
 void Assembler::accept_candidate(Port& port, std::size_t which) {
   const ResyncCandidate candidate = std::move(port.candidates[which]);
   port.candidates.erase(port.candidates.begin() + static_cast<std::ptrdiff_t>(which));
@@ -158,7 +179,7 @@ void Assembler::accept_candidate(Port& port, std::size_t which) {
     place_or_count(port, locate(port, run, fragment.id), fragment, Lifetime::call);
   }
 
-  // What other ports were holding may fit now.
+  // Other ports' candidates for the same ids fit the run now. Rejecting them places their packets.
   for (Port& other : ports_) {
     if (other.candidates.empty() || run_of(other, epoch) != &run) continue;
     reject_candidates_if(other, [&](const ResyncCandidate& held) {
@@ -168,6 +189,8 @@ void Assembler::accept_candidate(Port& port, std::size_t which) {
   close_ready();
 }
 
+// Treats the held packets as part of the stream as it is. Those near it are placed if they still
+// fit, or else count as duplicate or late. The rest are strays. The caller removes the candidate.
 void Assembler::reject_candidate(Port& port, const ResyncCandidate& candidate) {
   SenderRun* run = run_of(port, candidate.latest().epoch);
   for (const Fragment& fragment : candidate.fragments()) {

@@ -7,11 +7,16 @@
 namespace headrace {
 namespace {
 
+// These thresholds are tuned against the tests, not derived. docs/design/restart-detection.md says
+// what each one guards against.
+//
+// One corrupt packet, or two that happen to agree, must not move the stream.
 constexpr std::uint32_t kFewPackets = 3;
+// Recent ids that come again are usually duplicates, so they need many packets and several frames.
 constexpr std::uint32_t kManyPackets = 16;
 constexpr std::uint64_t kRepeatedFrames = 4;
-// Beyond both of these the stream is plainly elsewhere, however expected each packet was.
-// They also bound the copies.
+// A candidate that exceeds both of these is accepted even if each packet might just be late, since
+// the stream is evidently there now. They also limit the memory that the copies take.
 constexpr std::size_t kMaxPackets = 256;
 constexpr std::uint64_t kMaxFrames = 8;
 
@@ -31,7 +36,7 @@ void ResyncCandidate::add(const Fragment& fragment, Kind kind, Weight weight, Fr
   if (std::is_eq(order)) {
     ++repeats_;
   } else if (std::is_lt(order) && goes_back()) {
-    // A sender that starts over counts upwards; duplicates come in any order.
+    // A restarted sender counts upwards, whereas duplicates come in any order.
     evidence_ -= std::min(evidence_, kFewPackets);
     if (evidence_ == 0) rising_bytes_ = 0;
   } else {
@@ -72,9 +77,10 @@ bool ResyncCandidate::likely(std::uint64_t share) const {
 }
 
 bool ResyncCandidate::rejected() const {
-  // One packet sent over and over must not pile up, nor must reordered ones that prove nothing.
+  // One packet that is sent over and over must not pile up.
   if (repeats_ >= kManyPackets && repeats_ > size() * 3 / 4) return true;
-  // Placeable packets go in before their frames can close.
+  // Packets that fit open frames are released at the first contradiction, before those frames
+  // close.
   if (holds_placeable_) return contradicted() || (evidence_ == 0 && size() >= kMaxPackets);
   return contradictions_ >= (kind_ == Kind::repeat ? kFewPackets : kManyPackets);
 }

@@ -7,14 +7,20 @@
 
 namespace headrace {
 
-/// Packets that do not fit the stream but agree with each other: they claim that it has begun,
-/// jumped or restarted. They are copied and held until the claim is believed or dismissed.
+/// Packets on one port that do not fit the stream but have ids near each other, and so suggest that
+/// the stream has begun, jumped or restarted. The candidate owns copies of them, so that the packet
+/// ring is not held up while the assembler waits for more.
+///
+/// The candidate only weighs evidence; the assembler acts on it. It is never both confirmed and
+/// rejected. The more easily an ordinary fault of the network explains its kind, the more evidence
+/// it needs, and a packet that fits the old stream sets the evidence back to zero.
 class ResyncCandidate {
  public:
+  /// In rising order of the evidence needed. A candidate has the lowest kind of any of its packets.
   enum class Kind : std::uint8_t {
     beginning,  ///< The stream's first packets, or a new epoch.
     jump,       ///< Ids far ahead.
-    rewind,     ///< Ids from the start of the run, or far behind. Or one old frame, sent again.
+    rewind,     ///< Ids from the start of the run, or far behind.
     repeat,     ///< Recent ids, which are more often duplicates than a restart.
   };
 
@@ -28,23 +34,23 @@ class ResyncCandidate {
       : kind_(kind), after_silence_(after_silence), kept_fields_(kept_fields) {}
 
   void add(const Fragment& fragment, Kind kind, Weight weight, FrameSink& sink);
-  /// The stream went on as before.
+  /// Records that a packet has fitted the stream as it was.
   void contradict();
 
-  /// `share` is the part of a frame that one port may carry.
+  /// Whether the evidence is enough to accept it. `share` is a frame's bytes divided by the ports.
   [[nodiscard]] bool confirmed(std::uint32_t frame_bytes, std::uint64_t share) const;
-  /// Whether to believe it when no more packets come.
+  /// Whether the evidence is enough to accept it once no more packets come.
   [[nodiscard]] bool likely(std::uint64_t share) const;
   [[nodiscard]] bool rejected() const;
   [[nodiscard]] bool contradicted() const { return contradictions_ > 0; }
   [[nodiscard]] bool holds_placeable() const { return holds_placeable_; }
-  /// Whether enough packets in a row went back that the next may not belong to the old frames.
+  /// Whether so many packets have gone back that the next one must not fill an old frame either.
   [[nodiscard]] bool going_back() const { return goes_back() && evidence_ >= 2; }
   [[nodiscard]] bool after_silence() const { return after_silence_; }
 
   [[nodiscard]] std::size_t size() const { return fragments_.size(); }
   [[nodiscard]] const Fragment& latest() const { return fragments_.back(); }
-  /// The packets, pointing into this claim's copies.
+  /// The packets, which point into this candidate's copies.
   [[nodiscard]] std::vector<Fragment> fragments() const;
 
  private:
@@ -58,9 +64,11 @@ class ResyncCandidate {
   std::vector<Fragment> fragments_;
   std::vector<std::byte> payloads_;
   std::vector<std::uint64_t> kept_;
-  std::uint32_t evidence_ = 0;  // Since the last contradiction.
+  std::uint32_t evidence_ = 0;  // Packets that count as evidence, since the last contradiction.
+  /// The payload bytes that came in rising order, since the last contradiction.
   std::uint64_t rising_bytes_ = 0;
   std::uint32_t contradictions_ = 0;
+  /// How many packets had the same id and position as the one before.
   std::uint32_t repeats_ = 0;
 };
 

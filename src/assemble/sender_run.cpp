@@ -8,7 +8,8 @@
 namespace headrace {
 namespace {
 
-/// How far a packet counter is past its origin. Just before it, the first frame is yet to start.
+/// How far a packet counter is past its origin. The result is negative for a counter just before
+/// the origin, where the first frame has yet to start.
 std::int64_t past_origin(const Numbering& numbering, std::uint64_t origin, std::uint64_t id) {
   constexpr std::int64_t kJustBefore = -65536;
   constexpr std::uint64_t kMaxIndex = std::uint64_t{1} << 61U;
@@ -21,7 +22,7 @@ std::int64_t past_origin(const Numbering& numbering, std::uint64_t origin, std::
 }  // namespace
 
 std::uint64_t earliest_id(const Numbering& numbering, std::span<const Fragment> fragments) {
-  // Step by step, since the whole may span more than half of a narrow counter.
+  // Ids are unwrapped one at a time, since together they may span over half of a narrow counter.
   UnwrappedId at{fragments.front().id, 0};
   UnwrappedId earliest = at;
   for (const Fragment& fragment : fragments) {

@@ -8,7 +8,7 @@
 
 namespace headrace {
 
-/// An id as the sender wrote it, and its place on the unwrapped line of its run.
+/// An id as the sender wrote it, and its index in its run, which does not wrap.
 struct UnwrappedId {
   std::uint64_t id = 0;
   std::int64_t index = 0;
@@ -17,19 +17,19 @@ struct UnwrappedId {
 /// The stream between two restarts: how far it has come, and how its ids map to frames.
 class SenderRun {
  public:
-  /// `first` are the packets that began it.
+  /// `first` holds the packets that began the run.
   SenderRun(const AssemblyRules& rules, std::uint32_t number, std::span<const Fragment> first);
 
   [[nodiscard]] std::uint32_t number() const { return number_; }
   [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
   [[nodiscard]] Time began() const { return began_; }
   [[nodiscard]] UnwrappedId start() const { return start_; }
-  /// The furthest that any port has come.
+  /// The furthest progress of any port.
   [[nodiscard]] UnwrappedId front() const { return front_; }
   /// The one payload size of a stream that counts packets; 0 for others.
   [[nodiscard]] std::uint32_t packet_bytes() const { return packet_bytes_; }
 
-  /// `frames` frames in units of ids.
+  /// How many ids `frames` frames cover.
   [[nodiscard]] std::int64_t span_of(std::int64_t frames) const;
   /// The longest step between two frames that a stream with uneven steps is taken to make.
   [[nodiscard]] static std::int64_t widest_step(const Numbering& numbering);
@@ -38,6 +38,7 @@ class SenderRun {
   /// Where the fragment's first byte belongs in that frame.
   [[nodiscard]] std::uint32_t position_of(std::int64_t index, const Fragment& fragment) const;
 
+  /// Moves the front forwards to `current`, and updates the estimate of an uneven step.
   void advance_front(UnwrappedId current);
 
  private:
@@ -47,13 +48,14 @@ class SenderRun {
   std::uint32_t frame_bytes_;
   std::uint32_t packet_bytes_ = 0;
   bool uneven_;
-  std::int64_t step_;  // Ids a frame; an estimate where steps are uneven, and 0 until there is one.
+  // Ids for each frame. Where steps are uneven it is an estimate, and 0 until there is one.
+  std::int64_t step_;
   std::int64_t widest_step_;
   UnwrappedId start_;
   UnwrappedId front_;
 };
 
-/// The id that comes first among packets that agree.
+/// The earliest id among a candidate's packets, allowing for the wrap.
 std::uint64_t earliest_id(const Numbering& numbering, std::span<const Fragment> fragments);
 
 }  // namespace headrace

@@ -44,7 +44,7 @@ Address Address::parse_host(std::string_view host) {
            gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  // IPv4 first, so that both ends pick the same family for a name such as localhost.
+  // IPv4 is preferred, so that both ends pick the same family for a name such as localhost.
   const addrinfo* chosen = found;
   for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
     if (entry->ai_family == AF_INET && chosen->ai_family != AF_INET) chosen = entry;

@@ -19,7 +19,7 @@ class Address {
   /// Reads `host:port` or `[v6]:port`, resolving names. Throws InputError.
   static Address parse(std::string_view text);
   static Address parse_host(std::string_view host);
-  /// From the 4 or 16 bytes in an IP header.
+  /// Makes an address from the 4 or 16 bytes in an IP header.
   static Address from_bytes(std::span<const std::byte> host, std::uint16_t port);
 
   [[nodiscard]] const sockaddr* data() const {
@@ -35,11 +35,11 @@ class Address {
   [[nodiscard]] bool same_host(const Address& other) const;
   [[nodiscard]] std::uint16_t port() const;
   [[nodiscard]] Address with_port(std::uint16_t port) const;
-  /// The same, but loopback in place of "any interface", which cannot be sent to.
+  /// Returns this address, with loopback in place of "any interface", which cannot be sent to.
   [[nodiscard]] Address as_destination() const;
   [[nodiscard]] std::string host() const;
   [[nodiscard]] std::string text() const;
-  /// As in an IP header.
+  /// The host's bytes, as they appear in an IP header.
   [[nodiscard]] std::span<const std::byte> host_bytes() const;
 
  private:

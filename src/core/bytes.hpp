@@ -13,7 +13,7 @@ static_assert(std::endian::native == std::endian::little, "Headrace needs a litt
 
 using Bytes = std::span<const std::byte>;
 
-/// Room for any 64-bit field times any 63-bit constant.
+/// An integer wide enough for any 64-bit field times any 63-bit constant.
 __extension__ using Wide = __int128;
 
 template <typename T>

@@ -10,7 +10,8 @@ using namespace std::chrono_literals;
 using Duration = std::chrono::nanoseconds;
 using Time = std::chrono::sys_time<Duration>;
 
-/// The first readings are slow, which would set this process's clock apart from its peers'.
+/// The offset between the two clocks, as the best of several readings. The first readings are slow,
+/// and their error would make this process's clock differ from its peers'.
 inline Duration time_of_day_less_steady_time() {
   Duration closest = Duration::min();
   for (int reading = 0; reading < 8; ++reading) {
@@ -27,7 +28,7 @@ inline Time now() {
   return Time(std::chrono::steady_clock::now().time_since_epoch() + offset);
 }
 
-/// When `timeout` will have passed, also for one that would overflow the clock.
+/// The time at which `timeout` will have passed. A huge timeout is clamped, to avoid overflow.
 inline Time deadline_after(Duration timeout) {
   constexpr Duration kCentury = 100 * 365 * 24h;
   return now() + std::clamp(timeout, Duration::zero(), kCentury);
@@ -37,7 +38,7 @@ inline double in_seconds(Duration duration) {
   return std::chrono::duration<double>(duration).count();
 }
 
-/// Says yes at once, and then at most once a period.
+/// Limits a periodic action: `due` is true on the first call, and then at most once a period.
 class Ticker {
  public:
   explicit Ticker(Duration period) : period_(period) {}

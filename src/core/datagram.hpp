@@ -18,9 +18,9 @@ struct Datagram {
         port(to_port),
         residence(where) {}
 
-  /// What the CPU can read: all of it, or at least the header.
+  /// The part that the CPU can read: the whole datagram, or at least its header.
   Bytes head;
-  /// Its bytes from `body_at` on, where the back end reads them.
+  /// The bytes from offset `body_at` on, at the address where the back end reads them.
   const std::byte* body = nullptr;
   Time time;
   std::uint32_t size = 0;

@@ -8,7 +8,7 @@
 
 namespace headrace {
 
-/// Wakes one waiting thread. Ringing costs a system call only when that thread sleeps.
+/// Wakes one waiting thread. `notify` costs a system call only when that thread is asleep.
 class Doorbell {
  public:
   Doorbell();
@@ -18,7 +18,8 @@ class Doorbell {
   [[nodiscard]] bool notified() const {
     return state_.load(std::memory_order_relaxed) == State::notified;
   }
-  /// Returns when rung since the last wait, when one of `readable` is, or after `timeout`.
+  /// Returns when `notify` has been called since the last wait, when a file descriptor in
+  /// `readable` has data, or after `timeout`.
   void wait(Duration timeout, std::span<const int> readable = {});
 
  private:
@@ -28,7 +29,7 @@ class Doorbell {
   std::atomic<State> state_{State::quiet};
 };
 
-/// The cores that this process may run on.
+/// How many cores the calling thread may run on.
 unsigned usable_cores();
 
 }  // namespace headrace

@@ -7,15 +7,15 @@
 
 namespace headrace {
 
-/// The free stretches of a buffer. Low offsets go first, so that a lightly used buffer stays in
+/// The free ranges of a buffer. Low offsets are used first, so that a lightly used buffer stays in
 /// the caches.
 class Extents {
  public:
   explicit Extents(std::uint64_t size = 0);
 
-  /// The first stretch of `wanted` bytes; failing that, the longest one. May be empty.
+  /// The first free range of `wanted` bytes, or else the longest free range, which may be empty.
   [[nodiscard]] ByteRange find(std::uint64_t wanted) const;
-  /// False, changing nothing, unless the whole range is free.
+  /// Marks the range as used. Returns false and changes nothing unless all of it is free.
   bool take(ByteRange range);
   void give_back(ByteRange range);
 

@@ -11,13 +11,13 @@
 
 namespace headrace {
 
-/// For what went wrong while running.
+/// Throws Error, for a failure at run time.
 template <typename... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
   throw Error(fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// For what the user has to correct.
+/// Throws InputError, for input that the user has to correct.
 template <typename... Args>
 [[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) {
   throw InputError(fmt::format(format, std::forward<Args>(args)...));

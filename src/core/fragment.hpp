@@ -1,4 +1,4 @@
-// What a layout makes of a datagram, and the assembler takes.
+// The descriptors that a parser makes from datagrams and the assembler consumes.
 #pragma once
 
 #include <algorithm>
@@ -18,14 +18,14 @@ inline constexpr std::size_t kMaxKeptFields = 16;
 /// Where a packet's bytes lie.
 enum class Residence : std::uint8_t {
   ring,      ///< In a feed's own ring.
-  external,  ///< In host memory of the kernel's or a driver's.
+  external,  ///< In host memory that belongs to the kernel or a driver.
   device,    ///< In the GPU's memory, which the CPU cannot read.
 };
 
-/// An empty one says that its id belongs to no frame.
+/// A payload and its position in a frame. An empty fragment says that its id belongs to no frame.
 struct Fragment {
   const std::byte* data = nullptr;
-  std::uint64_t id = 0;     ///< As the sender counts: it wraps.
+  std::uint64_t id = 0;     ///< The id as the sender wrote it, which may wrap.
   std::uint64_t epoch = 0;  ///< Changes when the sender restarts, in formats that say so.
   Time time;
   std::uint32_t position = 0;
@@ -33,16 +33,16 @@ struct Fragment {
   std::uint16_t port = 0;  ///< The index of the port, below kMaxPorts.
   Residence residence = Residence::ring;
   std::uint8_t packets = 1;  ///< For the ledger: 0 for all but a packet's first fragment.
-  const std::uint64_t* kept = nullptr;  ///< Valid during the call that it is passed to.
-  /// It stands for so many fragments of its size, `stride` apart in memory and back to back in the
-  /// frame. Only functions that say so take more than 1.
+  const std::uint64_t* kept = nullptr;  ///< The kept fields, valid only during the call.
+  /// A coalesced fragment stands for `count` payloads of `size` bytes, which are `stride` apart in
+  /// memory and back to back in the frame. Only functions that say so accept a count above 1.
   std::uint16_t count = 1;
   std::uint16_t stride = 0;
 
   static constexpr std::uint32_t kMaxCoalescedBytes = 128 * 1024;
 
   [[nodiscard]] std::uint32_t total_bytes() const { return std::uint32_t{count} * size; }
-  /// Takes the first ones off the train.
+  /// Removes the first payloads from a coalesced fragment.
   void drop_front(std::uint16_t how_many) {
     count -= how_many;
     if (count == 0) return;
@@ -65,7 +65,7 @@ struct Numbering {
   std::uint64_t step = 1;               ///< From one frame's id to the next; 0 for uneven steps.
   std::optional<std::uint64_t> origin;  ///< The packet counter's value at the start of a frame.
 
-  /// The shorter way round from one id to another.
+  /// The signed distance from one id to another, by the shorter way round the wrap.
   [[nodiscard]] std::int64_t distance(std::uint64_t from, std::uint64_t to) const {
     // Some formats have a longer header too, whose ids go past the period.
     if (period == 0 || from - lowest >= period || to - lowest >= period)
@@ -74,8 +74,8 @@ struct Numbering {
     return static_cast<std::int64_t>(ahead <= period / 2 ? ahead : ahead - period);
   }
 
-  /// Whether frames can be dealt over ports and put back in order. A running counter cannot, nor
-  /// can ids that wrap within the distance that ports drift apart.
+  /// Whether frames can be spread over ports and put back in order. That fails for a running packet
+  /// counter, and for ids that wrap within the distance by which ports drift apart.
   [[nodiscard]] bool can_be_spread() const {
     return counts == Counts::frames &&
            (period == 0 || period / std::max<std::uint64_t>(step, 1) > 4096);

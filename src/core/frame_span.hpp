@@ -24,7 +24,7 @@ class FrameSpan {
     return sum;
   }
 
-  /// The first ones, as many as fit.
+  /// The longest prefix that fits in `room` bytes.
   [[nodiscard]] FrameSpan within(std::uint64_t room) const {
     if (uniform()) return first(room / frames_.front().size);
     std::size_t count = 0;

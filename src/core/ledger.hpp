@@ -10,7 +10,8 @@
 namespace headrace {
 
 struct PacketCounts {
-  /// Counted where packets enter, apart from their fates, so that the sum is a real check.
+  /// This is counted where packets enter, independently of the rest, so that `balanced` is a real
+  /// check.
   std::uint64_t received = 0;
   std::uint64_t placed = 0;
   std::uint64_t filtered = 0;

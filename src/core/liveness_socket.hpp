@@ -6,14 +6,15 @@
 
 namespace headrace {
 
-/// A sign of life that other processes on this machine can check by its name. The kernel puts it
-/// out when its owner dies, and leaves it lit while the owner is merely stopped.
+/// A Unix socket by whose name other processes on this machine can check that its owner exists. The
+/// kernel closes it when the owner dies, but keeps it while the owner is merely stopped.
 class LivenessSocket {
  public:
   LivenessSocket();
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  /// False also from another machine or network namespace. True where it cannot be told.
+  /// Also returns false for a socket on another machine or in another network namespace. Returns
+  /// true if the check itself fails.
   static bool is_alive(const std::string& name);
 
  private:

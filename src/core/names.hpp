@@ -11,7 +11,7 @@ namespace headrace {
 
 std::string lower_case(std::string_view text);
 
-/// Ends a sentence about an unknown name, with the nearest known one if that is near.
+/// Returns the end of a sentence about an unknown name: a suggestion, if a known name is similar.
 std::string did_you_mean(std::string_view text, std::span<const std::string_view> known);
 
 /// The index of `text` in `known`, in any letter case. Throws InputError listing the choices.

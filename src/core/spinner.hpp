@@ -7,8 +7,8 @@
 
 namespace headrace {
 
-/// Waking a thread takes tens of microseconds. So a thread spins before it sleeps, for as long as
-/// that mostly pays, and only where there are cores to spare.
+/// Spins briefly before a thread sleeps, because waking it takes tens of microseconds. It spins
+/// only on a machine with cores to spare, and only rarely once recent spins have mostly failed.
 class Spinner {
  public:
   /// Returns whether `ready` came true.

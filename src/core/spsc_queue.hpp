@@ -8,8 +8,8 @@
 
 namespace headrace {
 
-/// A bounded queue from one thread to one other. Both ends work on several items for each
-/// exchange of the shared indices.
+/// A bounded, lock-free queue with one producer and one consumer. Both push or pop several items at
+/// a time, to touch the shared indices less often.
 template <typename T>
 class SpscQueue {
  public:
@@ -22,14 +22,14 @@ class SpscQueue {
   }
   [[nodiscard]] std::size_t room() const { return capacity() - size(); }
 
-  /// The producer has checked `room`.
+  /// The producer must have checked `room`.
   void push(std::span<const T> items) {
     std::size_t at = written_.load(std::memory_order_relaxed);
     for (const T& item : items) items_[at++ & (capacity() - 1)] = item;
     written_.store(at, std::memory_order_release);
   }
 
-  /// The consumer's view of an item below `size`.
+  /// Gives the consumer an item to read or change. `index` must be below `size`.
   T& operator[](std::size_t index) {
     return items_[(read_.load(std::memory_order_relaxed) + index) & (capacity() - 1)];
   }

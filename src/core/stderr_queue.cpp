@@ -17,7 +17,7 @@ namespace {
 
 class StderrQueue {
  public:
-  /// Never destroyed, since its thread may be stuck past the exit.
+  /// The queue is never destroyed, since its thread may still be blocked when the process exits.
   static StderrQueue& instance() {
     static StderrQueue* const queue = [] {
       std::atexit(flush);
@@ -37,7 +37,7 @@ class StderrQueue {
     if (std::exchange(writing_, true)) return;
     try {
       std::thread([this] { write_all(); }).detach();
-    } catch (const std::system_error&) {  // This line may be the one that says why.
+    } catch (const std::system_error&) {  // Write it here instead: it may explain the failure.
       lock.unlock();
       return write_all();
     }

@@ -11,8 +11,9 @@
 
 namespace headrace {
 
-/// A named thread whose exception reaches its owner. The owner makes the work return before it
-/// destroys the task, and so declares it last.
+/// A named thread whose exception is rethrown by `join`. The destructor waits for the thread, so
+/// the owner must first make the work return, and must declare it after every member that the work
+/// uses.
 class NamedThread {
  public:
   NamedThread(std::string name, std::function<void()> work)

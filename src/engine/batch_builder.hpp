@@ -10,8 +10,12 @@
 
 namespace headrace {
 
-/// Finds room for each batch, has the stages run on it, and publishes what comes out. It waits for
-/// nothing but room, and only as long as it is told to.
+/// Finds memory for each batch, queues the stages on it, and publishes the result. The engine
+/// thread calls `begin` and `seal` for each batch, and `collect` whenever it polls.
+///
+/// Frames are published in the order in which they were sealed, and only after the work that writes
+/// them has completed. Each sealed frame is counted once, as published or as vetoed. Only `begin`
+/// waits, and only for memory. On a GPU, `seal` just queues the stages; on the CPU it runs them.
 class BatchBuilder {
  public:
   struct Options {
@@ -23,6 +27,7 @@ class BatchBuilder {
     FramePool& pool;
     std::function<void(const SharedBatch&)> publish;
   };
+  /// The closed frames of one batch, and for each the number of frames lost before it.
   struct Closed {
     std::vector<FrameInfo> frames;
     std::vector<std::uint64_t> lost_before;
@@ -36,17 +41,19 @@ class BatchBuilder {
 
   virtual ~BatchBuilder() = default;
 
-  /// Where the next batch's frames are to be finished. Empty if there is no room yet.
+  /// Returns the memory into which the back end is to write the next batch's frames. The span is
+  /// empty if there is still no room after a wait of at most `timeout`.
   virtual std::span<std::byte> begin(Duration timeout) = 0;
-  /// They are there once the back end has completed `work` pieces. If it `runs_stages`, those must
-  /// have been submitted.
+  /// Ends the batch. Its frames are in memory once the back end has completed `work` submissions.
+  /// If `runs_stages()`, the caller must have made those submissions, since the stages queue behind
+  /// them.
   virtual void seal(Closed closed, std::uint64_t work) = 0;
-  /// Moves on what is done, and returns whether anything was.
+  /// Publishes the batches that are done, without waiting. Returns whether any batch advanced.
   virtual bool collect(std::uint64_t completed_work) = 0;
 
-  /// Whether batches are with the processor.
+  /// Whether any batch is waiting for the processor.
   [[nodiscard]] virtual bool computing() const = 0;
-  /// Whether it lacks memory that the outputs hold.
+  /// Whether the last request to the pool failed, because the outputs hold its memory.
   [[nodiscard]] virtual bool starved() const = 0;
   [[nodiscard]] bool runs_stages() const { return options_.runs_stages; }
   [[nodiscard]] const Counters& counters() const { return counters_; }
@@ -63,10 +70,10 @@ class BatchBuilder {
   Counters counters_;
 };
 
-/// For frames that all come out, at one size: they are written straight into the pool.
+/// For chains that keep every frame, at a fixed size. The output goes straight into the pool.
 std::unique_ptr<BatchBuilder> make_direct_batch_builder(const BatchBuilder::Options& options,
                                                         Processor& processor);
-/// For chains that veto or sparsify: their output waits aside until its size is known.
+/// For chains that veto or sparsify. The output waits in a scratch buffer until its size is known.
 std::unique_ptr<BatchBuilder> make_compacting_batch_builder(const BatchBuilder::Options& options,
                                                             Processor& processor);
 

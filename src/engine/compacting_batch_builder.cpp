@@ -1,6 +1,6 @@
-// A lease for the most that might come out would leave the pool in pieces once it was trimmed. So
-// the stages write into a tray, the host reads their verdicts when they are done, and only then
-// borrows what the kept frames need and has them copied there.
+// Leasing the largest possible output and trimming it afterwards would fragment the pool. So the
+// stages write into a scratch buffer. When they are done, the host reads their keep flags, borrows
+// only the memory that the kept frames need, and has those frames copied there.
 #include <algorithm>
 #include <deque>
 #include <thread>
@@ -12,7 +12,7 @@
 namespace headrace {
 namespace {
 
-// Enough to go on while another process has the GPU's time slice.
+// This many let the engine go on while another process has the GPU's time slice.
 constexpr std::size_t kMaxScratchBuffers = 64;
 // Each frame takes this share of the pool at least, so that tiny ones cannot queue without end.
 constexpr std::size_t kMaxFramesInPool = 1U << 18U;
@@ -85,7 +85,8 @@ class CompactingBatchBuilder final : public BatchBuilder {
     Closed closed;
     std::uint64_t number;
     std::uint64_t fence;
-    /// Once the verdicts are read, `closed` has the kept frames, and this their places in the tray.
+    /// Once the keep flags are applied, `closed` has only the kept frames, and this has their
+    /// indices in the scratch buffer.
     std::optional<std::vector<std::uint32_t>> indices;
     std::size_t copied = 0;
   };
@@ -119,7 +120,7 @@ class CompactingBatchBuilder final : public BatchBuilder {
     return indices;
   }
 
-  /// Room for as many of them as there is room for. `count` says how many that is.
+  /// Borrows memory for the first `count` frames, halving `count` until the pool has room.
   std::optional<FramePool::Lease> borrow(FrameSpan frames, Duration timeout, std::size_t& count) {
     FramePool& pool = options().pool;
     const bool sparse = options().chain.sparse();
@@ -150,7 +151,9 @@ class CompactingBatchBuilder final : public BatchBuilder {
     add(zeros_.data(), values_end, frame.size - values_end);
   }
 
-  /// Returns false if the pool lacks room. The tray is free at once, since work runs in order.
+  /// Queues the copies of the oldest batch's kept frames into the pool. Returns false if the pool
+  /// lacks room. The scratch buffer can be reused at once, since the processor runs its work in
+  /// order.
   bool compact_oldest(Duration timeout) {
     PendingBatch& batch = pending_.front();
     if (!batch.indices) batch.indices = apply_keep_flags(batch);

@@ -24,7 +24,8 @@ bool Engine::take_from(std::size_t index, bool may_wait) {
   Lane& lane = lanes_[index];
   const auto port = static_cast<std::uint16_t>(index);
   const bool recorded = lane.feed().pace() == Feed::Pace::recorded;
-  const bool finished = lane.finished();  // Read first, so that its last burst is seen.
+  // This is read first, so that the lane's last burst is not missed.
+  const bool finished = lane.finished();
   states_[index] = State::flowing;
   std::size_t taken = 0;
   for (std::size_t bursts = lane.bursts().size(); bursts > 0 && taken < kFragmentsPerTurn;
@@ -67,7 +68,7 @@ bool Engine::take_round() {
   for (std::size_t index = 0; index < lanes_.size(); ++index) {
     if (states_[index] != State::ended) took |= take_from(index, true);
   }
-  // Waiting for a port that lags must not cost the others their packets.
+  // Waiting for a port that lags must not make the other ports drop packets.
   for (std::size_t index = 0; index < lanes_.size() && !took; ++index) {
     const std::size_t lane = (index + next_forced_) % lanes_.size();
     if (states_[lane] == State::held_back && lanes_[lane].under_pressure()) {

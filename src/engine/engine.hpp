@@ -11,7 +11,7 @@
 
 namespace headrace {
 
-/// The loop that takes every lane's fragments through the one assembler to the batcher.
+/// The loop that passes every lane's fragments through the one assembler to the work scheduler.
 class Engine {
  public:
   struct Counters {
@@ -21,12 +21,19 @@ class Engine {
     std::uint64_t published_bytes = 0;
   };
 
-  /// Lanes ring `doorbell`.
+  /// The lanes notify `doorbell` when they have queued a burst.
   Engine(const AssemblyRules& rules, std::deque<Lane>& lanes, WorkScheduler& scheduler,
          Doorbell& doorbell);
 
-  /// Returns when the lanes have finished and every frame is published.
+  /// Takes from the lanes in turn, and returns when all have finished and every frame is published,
+  /// vetoed or discarded. Each lane's packets reach the assembler in their order of arrival. A lane
+  /// that is far ahead of another is held back, unless its own buffers are filling up.
+  ///
+  /// The loop may block for back-pressure: when the pool is full, it waits inside the assembler, in
+  /// `WorkScheduler::deliver`, and drains no lane meanwhile. That wait ends when the outputs return
+  /// memory, or with an exception after `WorkScheduler::abandon`.
   void run();
+  /// Any thread may call this. The engine updates the snapshot at most every 20 ms, and at its end.
   [[nodiscard]] Counters counters() const { return counters_.get(); }
 
  private:
@@ -43,7 +50,7 @@ class Engine {
   Doorbell& doorbell_;
   Assembler assembler_;
   std::vector<std::uint64_t> kept_;
-  std::size_t next_forced_ = 0;  // The lane that is next to go on without waiting.
+  std::size_t next_forced_ = 0;  // The first lane to consider when one must go on without waiting.
   std::optional<Time> first_packet_;
   Guarded<Counters> counters_;
 };

@@ -10,8 +10,8 @@
 namespace headrace {
 namespace {
 
-// How long a live feed leaves packets in the kernel's buffer, hoping for room, before it takes
-// them to count them.
+// When there is no room, a live feed leaves packets in the kernel's buffer for this long. Then it
+// reads and drops them, so that they are counted.
 constexpr Duration kShedAfter = 5ms;
 constexpr std::size_t kFragmentsQueued = 1U << 17U;
 
@@ -94,7 +94,7 @@ void Lane::parse(const Burst& burst) {
   parsed_.clear();
   parsed_kept_.clear();
   counters_.packets.received += burst.datagrams.size();
-  // A capture's packets each move its clock.
+  // A capture's packets are not coalesced, because each one's timestamp moves the clock.
   const bool coalesces = !mixed && parser_.layout().numbering().counts == Numbering::Counts::frames;
   const std::span datagrams(burst.datagrams);
   bool last_was_whole = false;

@@ -15,13 +15,24 @@
 
 namespace headrace {
 
-/// A thread that reads one feed and parses its headers while they are in its cache. It hands the
-/// engine small descriptors; the payloads stay in the feed's ring.
+/// A thread that reads one feed, and parses the headers while they are still in its core's cache.
+/// It passes small descriptors to the engine; the payloads stay in the feed's ring.
+///
+/// Three queues carry the descriptors, and they move in step. Each entry of `bursts` owns the next
+/// `ParsedBurst::fragments` entries of `fragments`, and each of those owns one entry of `kept` for
+/// every kept field. The lane pushes the burst last, so all that it owns is there when the engine
+/// sees it. The engine pops the burst last, and when it takes only a part, it shortens the burst
+/// (and perhaps a coalesced fragment) in the queue.
+///
+/// The lane reads only when the queues have room for a whole burst. Without room, a live feed soon
+/// drops packets and counts them, and any other feed waits.
 class Lane {
  public:
   struct ParsedBurst {
     std::size_t fragments;
+    /// The ring is free up to here once this burst's payloads have been placed.
     std::uint64_t ring_offset;
+    /// If set, every packet that arrived before this time has been queued.
     std::optional<Time> drained;
   };
 
@@ -30,18 +41,18 @@ class Lane {
     std::string first_filtered;
     std::string first_malformed;
     std::string feed_silence_hint;
-    /// For a feed that mixes ports: by index, each one's number and its packets that parsed.
+    /// For a feed that mixes ports: each port's number and its count of parsed packets, by index.
     std::vector<std::pair<std::uint16_t, std::uint64_t>> ports;
   };
 
-  /// `engine` is rung for each burst.
+  /// The lane notifies `engine` after each burst.
   Lane(std::unique_ptr<Feed> feed, Parser parser, std::uint16_t index, Doorbell& engine);
   Lane(Lane&&) = delete;
   ~Lane();
 
-  /// The feed is open.
+  /// Starts the thread. The feed must be open.
   void start();
-  /// Ends it without waiting for room for what has arrived.
+  /// Stops the thread without queueing the packets that are still waiting.
   void abandon();
   [[nodiscard]] bool finished() const { return finished_; }
   [[nodiscard]] bool failed() const { return thread_ && thread_->failed(); }
@@ -52,7 +63,7 @@ class Lane {
   [[nodiscard]] Feed& feed() const { return *feed_; }
   [[nodiscard]] Counters counters() const { return shared_counters_.get(); }
 
-  // The engine's end.
+  // Only the engine thread may use these queues.
   SpscQueue<ParsedBurst>& bursts() { return bursts_; }
   SpscQueue<Fragment>& fragments() { return fragments_; }
   /// The kept fields of those fragments, one after the other.
@@ -65,7 +76,7 @@ class Lane {
   [[nodiscard]] bool has_room();
   void parse(const Burst& burst);
   void count_rejected(ParseResult result);
-  /// Returns the port's index.
+  /// Counts a packet for this UDP port, and returns the port's index.
   std::uint16_t count_for_port(std::uint16_t port);
   void share_counters();
 

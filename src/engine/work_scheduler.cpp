@@ -11,12 +11,12 @@
 namespace headrace {
 namespace {
 
-// Work is gathered for this long while the back end is busy anyway. Each submit to a GPU costs
-// some tens of microseconds of calls.
+// Work is collected for up to this long while the back end is busy or packets keep coming, because
+// each submission to a GPU costs some tens of microseconds.
 constexpr Duration kMaxSubmitDelay = 60us;
-// Nor does the pool.
+// The pool does not notify the engine's doorbell when memory comes back, so the engine polls it.
 constexpr Duration kPoolPollTime = 2ms;
-// A GPU rings no bell when it is done.
+// A GPU does not notify the engine when its work is done, so the engine polls that too.
 constexpr Duration kPollTime = 50us;
 
 }  // namespace

@@ -13,9 +13,19 @@
 
 namespace headrace {
 
-/// Turns the assembler's decisions into Work for the back end. When that has completed, it gives
-/// packet buffers back, and has the packer publish batches. It waits only when the pool or the GPU
-/// is full.
+/// Collects the assembler's decisions into a `Work`, and submits it to the back end. When that has
+/// completed, it returns the packet buffers to their rings and has the batch builder publish.
+///
+/// A ring gets its bytes back only after all the work that reads them has completed, and a slot is
+/// reused only in a later submission than the one that closed it. Frames enter batches in the order
+/// of delivery.
+///
+/// It runs on the engine thread, which it blocks in these cases:
+/// - `deliver` waits while the batch builder has no memory for a new batch.
+/// - A submission waits while the back end's queue is full. On the CPU, it does the work itself.
+/// - `fetch` waits for a copy from the GPU, for each packet in device memory that the assembler
+///   holds. That happens at every start and restart of such a stream.
+/// - `drain` and the destructor wait for the work that is in flight.
 class WorkScheduler final : public FrameSink {
  public:
   struct Options {
@@ -26,7 +36,7 @@ class WorkScheduler final : public FrameSink {
 
   WorkScheduler(const Options& options, std::unique_ptr<Backend> backend);
   WorkScheduler(WorkScheduler&&) = delete;
-  /// The back end's work has to end before the packer's memory goes.
+  /// The back end's work has to end before the batch builder's memory is freed.
   ~WorkScheduler() override { backend_->processor().wait(); }
 
   SlotIndex open() override;
@@ -35,9 +45,10 @@ class WorkScheduler final : public FrameSink {
   void discard(SlotIndex slot) override;
   void fetch(const Fragment& fragment, std::byte* to) override;
 
-  /// The ring gets everything before `offset` back once what has been placed so far is done.
+  /// Returns everything before `offset` to the ring, once all placements so far have completed.
   void give_back_later(PacketRing& ring, std::uint64_t offset);
-  /// Keeps things moving without waiting. Returns whether anything did.
+  /// Collects completed work, seals a batch that has timed out, and submits work that is due. It
+  /// never waits for the pool. Returns whether any work or batch completed.
   bool poll(Time time, bool input_idle);
   /// How long the caller may sleep before `poll` is due again.
   [[nodiscard]] Duration time_to_next_poll(Time time) const;
@@ -47,10 +58,9 @@ class WorkScheduler final : public FrameSink {
   [[nodiscard]] const BatchBuilder::Counters& counters() const { return builder_->counters(); }
   [[nodiscard]] std::size_t free_slots() const { return free_slots_.size() + closed_slots_.size(); }
 
-  // Any thread may call these two.
-  /// When it last had to wait for the outputs to return memory.
+  /// When the engine last had to wait for the outputs to return memory.
   [[nodiscard]] Time last_stalled() const { return last_stalled_; }
-  /// Makes a wait for the pool throw.
+  /// Makes any wait for the pool throw, now or later.
   void abandon() { abandoned_ = true; }
 
  private:
@@ -58,7 +68,7 @@ class WorkScheduler final : public FrameSink {
     PacketRing* ring;
     std::uint64_t offset;
   };
-  /// What becomes free when the back end has completed `work` pieces of work.
+  /// The ring space that becomes free when the back end has completed `work` submissions.
   struct PendingRelease {
     std::uint64_t work;
     std::vector<RingOffset> offsets;
@@ -76,7 +86,8 @@ class WorkScheduler final : public FrameSink {
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<BatchBuilder> builder_;
   std::vector<SlotIndex> free_slots_;
-  // Free again after the next submit: within one Work, placements run before finishes.
+  // These are free only after the next submit, because a Work runs its placements before its
+  // finishes.
   std::vector<SlotIndex> closed_slots_;
   Work work_;
   std::size_t work_bytes_;

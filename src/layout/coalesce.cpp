@@ -56,7 +56,7 @@ std::size_t Coalescer::follow(std::span<const Datagram> datagrams, Fragment& coa
   for (Watched& watched : watched_) {
     watched.value = watched.field->read(datagrams[1].head);
     watched.step = watched.value - watched.field->read(first.head);
-    // One that falls could reach the 0 that `skips_zero` forbids.
+    // A field that counts down could reach the 0 that `skips_zero` forbids.
     if (watched.step != 0 && (!watched.may_step || watched.step > watched.value)) return 0;
   }
   std::size_t next = 2;

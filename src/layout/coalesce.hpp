@@ -1,5 +1,5 @@
-// Packets of one frame mostly come in order and evenly spaced. As a train they cost the one
-// assembler and the GPU's list no more than a single packet does.
+// The packets of a frame mostly arrive in order and lie evenly spaced in memory. Coalesced into one
+// fragment, they cost the assembler and the GPU's list of copies no more than a single packet does.
 #pragma once
 
 #include <span>
@@ -9,16 +9,17 @@
 
 namespace headrace {
 
-/// Makes `next` a part of the train, if it follows on in the frame and in memory.
+/// Extends `coalesced` by `next`, if `next` follows it both in the frame and in memory.
 bool try_coalesce(Fragment& coalesced, const Fragment& next);
 
-/// Extends trains without parsing, in layouts where position is a sum of fields: a header whose
-/// fields have all gone on by the same steps as the last one's needs no more looking at.
+/// Extends a coalesced fragment without parsing, in layouts whose position is a sum of fields. If
+/// each field has changed by the same step as in the packet before, so has the position.
 class Coalescer {
  public:
   explicit Coalescer(const Layout& layout);
 
-  /// The train ends with the first two `datagrams`. Returns how many more it has taken.
+  /// The first two `datagrams` must be the last two packets of `coalesced`. Returns how many of the
+  /// following ones were added to it.
   std::size_t follow(std::span<const Datagram> datagrams, Fragment& coalesced);
 
  private:
@@ -31,7 +32,7 @@ class Coalescer {
 
   std::uint32_t frame_bytes_;
   std::uint32_t header_bytes_;
-  std::vector<Watched> watched_;  // Empty where it cannot work.
+  std::vector<Watched> watched_;  // This is empty for a layout that needs full parsing.
 };
 
 }  // namespace headrace

@@ -43,8 +43,8 @@ class Expression {
     return sum;
   }
 
-  /// Adds to `values` what makes the expression equal `wanted`, taking the terms as the digits
-  /// of a number. Not every expression can be solved so: callers check the result.
+  /// Adds to `values` so that the expression equals `wanted`, treating the terms as the digits of a
+  /// number. That does not solve every expression, so the caller must check the result.
   void solve(Wide wanted, FieldValues& values) const;
 
   [[nodiscard]] const Range& range() const { return range_; }
@@ -54,8 +54,8 @@ class Expression {
     return std::ranges::all_of(terms_, [](const Term& term) { return term.inner.empty(); });
   }
   [[nodiscard]] FieldSet fields() const;
-  /// How far a byte offset can rise before it runs into the place of another term's next value:
-  /// 4096 for `offset` in `antenna * 4096 + offset`, and never more than `limit`.
+  /// How far a byte offset can rise before it overlaps the next value of another term, up to
+  /// `limit`. For `offset` in `antenna * 4096 + offset`, that is 4096.
   [[nodiscard]] std::uint64_t room_of(std::size_t field, std::uint64_t limit) const;
 
  private:
@@ -68,7 +68,7 @@ class Expression {
     std::vector<Expression> inner;
     Wide divisor = 1;
     bool remainder = false;
-    Range range{};  // Without the factor.
+    Range range{};  // The range before `factor` is applied.
 
     [[nodiscard]] Wide divided(const FieldValues& values) const;
   };

@@ -21,10 +21,10 @@ struct Field {
   bool skips_zero = false;
   std::uint64_t spead_item = 0;
 
-  /// From a type such as `u16be`. Throws InputError.
+  /// Makes a field from a type such as `u16be`. Throws InputError.
   static Field of_type(std::string name, std::uint32_t at, std::string_view type);
 
-  /// One that has no fixed place: a preset's code gives it its value.
+  /// Makes a field with no fixed offset in the header, whose value a preset's code supplies.
   static Field coded(std::string name, std::uint32_t bits) {
     return {std::move(name), 0, 0, std::endian::little, 0, bits};
   }
@@ -34,7 +34,7 @@ struct Field {
   [[nodiscard]] std::uint64_t lowest() const { return skips_zero ? 1 : 0; }
   [[nodiscard]] std::uint64_t highest() const { return ~std::uint64_t{0} >> (64 - bits); }
 
-  /// The packet has at least `end()` bytes.
+  /// The packet must have at least `end()` bytes.
   [[nodiscard]] std::uint64_t read(Bytes packet) const { return word(packet) >> shift & highest(); }
   /// Leaves the word's other bits alone.
   void write(std::span<std::byte> packet, std::uint64_t value) const;
@@ -43,7 +43,8 @@ struct Field {
   [[nodiscard]] std::uint64_t word(Bytes packet) const {
     std::uint64_t raw = 0;
     if (at + sizeof raw <= packet.size()) {
-      std::memcpy(&raw, packet.data() + at, sizeof raw);  // A fixed size is one instruction.
+      // A copy of fixed size is one instruction.
+      std::memcpy(&raw, packet.data() + at, sizeof raw);
     } else {
       std::memcpy(&raw, packet.data() + at, bytes);
     }

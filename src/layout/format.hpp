@@ -15,7 +15,7 @@ namespace headrace {
 enum class ParseResult : std::uint8_t {
   fragment,
   filtered,
-  no_frame,  ///< Filtered too, and the sender has used up an id for it.
+  no_frame,  ///< Filtered, but the sender used a frame id for it, which is not missing.
   too_short,
   failed_check,
   outside_frame,
@@ -23,14 +23,15 @@ enum class ParseResult : std::uint8_t {
 
 /// What is known of a datagram so far.
 struct ParsedHeader {
-  /// A stretch of the payload with a place of its own.
+  /// A range of the payload that has its own position in the frame.
   struct Segment {
     std::uint32_t size;
     std::uint32_t position;
   };
   static constexpr std::size_t kMaxSegments = 64;
 
-  /// `text` has a `{}` for each number. It is put together only if somebody asks.
+  /// Records why parsing gave `result`. `text` has a `{}` for each number, and is formatted only on
+  /// demand, to keep that cost off the packet path.
   ParseResult because(ParseResult result, const char* text, std::uint64_t first = 0,
                       std::uint64_t second = 0, std::uint64_t third = 0) {
     why = text;
@@ -41,39 +42,39 @@ struct ParsedHeader {
   FieldValues values{};
   Wide payload_at = 0;
   Wide payload_size = 0;
-  /// Empty for a payload in one piece. Otherwise its parts in order, relative to `position`.
+  /// Empty for a contiguous payload. Otherwise its segments in order, relative to `position`.
   std::vector<Segment> segments;
   const char* why = nullptr;
   std::array<std::uint64_t, 3> numbers{};
 };
 
-/// One thread uses it, and it may learn from the packets that it sees.
+/// The code of a preset. Each instance belongs to one thread, and may keep state between packets.
 class Format {
  public:
   /// A packet that `send` is making.
   struct Outgoing {
     std::span<std::byte> header;
     const FieldValues& values;
-    std::uint64_t frame;  ///< From 0.
+    std::uint64_t frame;  ///< Counted from 0.
     std::uint32_t position;
     std::uint32_t size;
-    std::uint32_t usual_size;  ///< Of all but a frame's last.
+    std::uint32_t usual_size;  ///< The payload size of all packets but a frame's last.
   };
 
   virtual ~Format() = default;
-  /// For another thread that reads the same stream.
+  /// Makes an instance for another thread that reads the same stream.
   [[nodiscard]] virtual std::unique_ptr<Format> clone_for_thread() const = 0;
 
-  /// Sets the payload, and the coded fields that the datagram has by itself.
+  /// Finds the payload, and sets the coded fields that depend on this datagram alone.
   virtual ParseResult read(const Datagram& datagram, ParsedHeader& parsed) = 0;
-  /// For a datagram that is accepted: sets the fields that depend on those before it.
+  /// Sets the fields that depend on earlier datagrams. Only accepted datagrams get this call.
   virtual ParseResult follow(ParsedHeader& /*parsed*/) { return ParseResult::fragment; }
 
-  /// For `send`. Throws InputError if the format cannot carry payloads of that size; 0 leaves the
-  /// size to the format.
+  /// Chooses the payload size for `send`; a `wanted` of 0 leaves the choice to the format. Throws
+  /// InputError if the format cannot carry payloads of that size.
   [[nodiscard]] virtual std::uint32_t choose_payload(std::uint32_t wanted) const = 0;
   [[nodiscard]] virtual std::uint32_t header_bytes(std::uint32_t payload) const = 0;
-  /// Completes a header of zeros whose declared fields are written.
+  /// Completes a header in which the declared fields are written and all else is zero.
   virtual void write(const Outgoing& packet) const = 0;
 };
 

@@ -12,7 +12,7 @@ namespace headrace {
 /// A layout run backwards: it cuts frames into packets and writes their headers.
 class HeaderWriter {
  public:
-  /// One packet of every frame.
+  /// The part of every frame that one packet carries.
   struct Piece {
     std::uint32_t position;
     std::uint32_t size;
@@ -20,8 +20,8 @@ class HeaderWriter {
     std::optional<std::uint16_t> port;
   };
 
-  /// `payload_bytes` of 0 takes the size from the layout. Throws InputError if packets written
-  /// so would not be read back as they were meant.
+  /// A `payload_bytes` of 0 takes the size from the layout. Throws InputError if the parser would
+  /// not read the resulting packets back with the intended ids, positions and sizes.
   HeaderWriter(Layout layout, std::uint32_t payload_bytes);
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
@@ -37,7 +37,7 @@ class HeaderWriter {
 
   /// The id that a relay gives the sender's `frame`th frame.
   [[nodiscard]] std::uint64_t frame_id(std::uint64_t frame) const;
-  /// The bytes outside the fields must be zero, or payload.
+  /// Writes a packet's header. The bytes outside the fields must already be zero, or payload.
   void write(std::span<std::byte> packet, std::uint64_t frame, std::size_t piece,
              std::uint64_t epoch) const;
 

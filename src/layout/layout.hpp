@@ -26,9 +26,10 @@ struct LayoutSpec {
     std::vector<std::uint64_t> values;
   };
 
-  /// What a preset adds where declaring is not enough. Its format finds the payload.
+  /// The code that a preset adds where declared fields are not enough. Its format finds the
+  /// payload.
   struct Code {
-    /// It gets the layout as the pipeline file has left it.
+    /// Makes the format, from the layout with the pipeline file's changes applied.
     std::function<std::unique_ptr<Format>(const LayoutSpec&)> make;
     std::uint32_t shortest_header = 0;
     std::uint32_t longest_header = 0;
@@ -37,7 +38,7 @@ struct LayoutSpec {
     bool counts_from_first = false;  ///< Frames start at the first packet seen.
   };
 
-  /// Returns its index.
+  /// Adds a field and returns its index.
   std::size_t add(Field field) {
     fields.push_back(std::move(field));
     return fields.size() - 1;
@@ -47,9 +48,9 @@ struct LayoutSpec {
   std::vector<Accept> accept;
   std::vector<std::size_t> keep;
   Numbering::Counts counts = Numbering::Counts::frames;
-  Expression id;  ///< Of the frame, or of the packet where packets are counted.
+  Expression id;  ///< The frame's id, or the packet's where packets are counted.
   std::uint64_t step = 1;
-  std::uint64_t step_to_send = 10;  ///< Where steps may be uneven.
+  std::uint64_t step_to_send = 10;  ///< The step that `send` uses where steps may be uneven.
   std::optional<std::uint64_t> origin;
   std::optional<std::size_t> epoch_field;
   Expression position;
@@ -68,17 +69,18 @@ class Layout {
   [[nodiscard]] const LayoutSpec& spec() const { return spec_; }
   [[nodiscard]] const Numbering& numbering() const { return numbering_; }
   [[nodiscard]] std::uint32_t frame_bytes() const { return frame_bytes_; }
-  /// The declared fields that say where a payload goes, or are kept; and the bytes they reach over.
+  /// The declared fields that locate a payload or are kept, and the header length that covers them.
   [[nodiscard]] const std::vector<std::size_t>& fields_in_use() const { return fields_in_use_; }
   [[nodiscard]] std::uint32_t header_bytes() const { return header_bytes_; }
-  /// A parser reads no further into a datagram, and no payload starts earlier.
+  /// A parser reads no further into a datagram than the first, and no payload starts before the
+  /// second.
   [[nodiscard]] std::uint32_t max_bytes_read() const;
   [[nodiscard]] std::uint32_t earliest_payload() const;
   [[nodiscard]] bool counts_from_first() const {
     return spec_.code.counts_from_first ||
            (spec_.counts != Numbering::Counts::frames && !spec_.origin);
   }
-  /// Whether whole frames can be dealt over ports or threads, which may begin in any order.
+  /// Whether whole frames can be spread over ports or threads, which may begin in any order.
   [[nodiscard]] bool can_be_spread() const {
     return numbering_.can_be_spread() && !counts_from_first();
   }

@@ -8,22 +8,22 @@
 
 namespace headrace {
 
-/// Turns datagrams into fragments, for one thread. The layout outlives it.
+/// Turns datagrams into fragments, for one thread. The layout must outlive it.
 class Parser {
  public:
   explicit Parser(const Layout& layout) : Parser(layout, layout.make_format()) {}
-  /// For another thread that reads the same stream.
+  /// Makes a parser for another thread that reads the same stream.
   [[nodiscard]] Parser clone_for_thread() const {
     return {layout_, format_ ? format_->clone_for_thread() : nullptr};
   }
 
-  /// Appends the datagram's fragments, all but their ports set. For `no_frame` there is an empty
-  /// one.
+  /// Appends the datagram's fragments, with every member set except `port` and `kept`. For
+  /// `no_frame`, it appends one empty fragment that carries the id.
   ParseResult parse(const Datagram& datagram, std::vector<Fragment>& fragments);
 
-  /// These two are about the datagram parsed last.
+  /// The fields of the datagram that was parsed last.
   [[nodiscard]] const FieldValues& values() const { return parsed_.values; }
-  /// Why it made no fragment, with the numbers and the key to change.
+  /// Says why the last datagram made no fragment, with the numbers and the key to change.
   [[nodiscard]] std::string explain(ParseResult result) const;
 
   [[nodiscard]] const Layout& layout() const { return layout_; }

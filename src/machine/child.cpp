@@ -64,7 +64,8 @@ Child::Child(const std::filesystem::path& program, const std::vector<std::string
   pid_ = fork();
   if (pid_ < 0) fail("cannot start a process: {}", errno_text());
   if (pid_ > 0) return;
-  // In a group of its own, so that Ctrl-C reaches only the parent, which stops them in order.
+  // The child gets its own process group, so that Ctrl-C reaches only the parent, which then stops
+  // its children in order.
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   dup2(out.get(), STDOUT_FILENO);

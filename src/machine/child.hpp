@@ -14,28 +14,28 @@
 namespace headrace {
 
 std::filesystem::path own_program();
-/// On the PATH.
+/// Looks for a program on the PATH.
 std::optional<std::filesystem::path> find_program(const std::string& name);
 
-/// A process that ends when the thread that made it does.
+/// A child process, which is killed when this object is destroyed or the thread that made it ends.
 class Child {
  public:
   using OnMessage = std::function<void(const std::string&)>;
 
-  /// `variables` are `NAME=value`, and go before those of this process.
+  /// `variables` are `NAME=value`, and override those of this process.
   Child(const std::filesystem::path& program, const std::vector<std::string>& arguments,
         const std::vector<std::string>& variables = {});
   Child(Child&&) = delete;
   ~Child();
 
-  /// Takes what it has written, without waiting, and passes on each whole line of its stderr.
+  /// Reads the child's output without waiting, and passes on each whole line of its stderr.
   void read(const OnMessage& on_message);
-  /// Reads until it has ended. False if `timeout` passes first.
+  /// Reads until the child has ended. Returns false if `timeout` passes first.
   bool wait(Duration timeout, const OnMessage& on_message);
   /// Its exit status, once `read` has seen it end.
   [[nodiscard]] std::optional<int> status() const { return status_; }
   [[nodiscard]] const std::string& output() const { return output_; }
-  /// While it runs.
+  /// The CPU time used so far. It is available only while the child runs.
   [[nodiscard]] Duration cpu_time() const;
   void interrupt() const;
 

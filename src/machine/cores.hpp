@@ -6,19 +6,19 @@
 
 namespace headrace {
 
-/// By the kernel's numbers.
+/// A set of cores, numbered as the kernel numbers them.
 using Cores = std::set<unsigned>;
 
-/// As `taskset -c` takes them: 0-7,16. Throws InputError.
+/// Reads a list in the form of `taskset -c`, such as 0-7,16. Throws InputError.
 Cores parse_cores(std::string_view text);
 std::string format_cores(const Cores& cores);
 Cores common(const Cores& one, const Cores& other);
 
-/// Of the calling thread.
+/// The cores that the calling thread may run on.
 Cores allowed_cores();
 
-/// Keeps the calling thread on these cores while it lives. Threads that it starts inherit them, and
-/// memory that it touches first is near them.
+/// Keeps the calling thread on these cores while this object lives. New threads inherit the cores,
+/// and the kernel allocates the memory that they touch first on the same NUMA node.
 class ScopedAffinity {
  public:
   explicit ScopedAffinity(const Cores& cores);

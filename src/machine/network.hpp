@@ -15,7 +15,7 @@ struct RdmaPort {
   bool active = false;
   bool ethernet = false;
   std::string rate;
-  /// Of an Ethernet port: its interface, and its RoCEv2 GIDs that are not link-local.
+  /// For an Ethernet port: its interface, and its RoCEv2 GIDs that are not link-local.
   std::string interface;
   std::vector<std::string> gids;
 };
@@ -24,12 +24,12 @@ std::vector<RdmaPort> rdma_ports();
 
 /// The interface that has this address; empty if none has.
 std::string interface_with(const Address& address);
-/// 0 if there is no such interface.
+/// Returns 0 if there is no such interface.
 unsigned mtu_of(const std::string& interface);
 
-/// The first line of a file of the kernel's; empty if it cannot be read.
+/// The first line of a file in /sys or /proc; empty if it cannot be read.
 std::string first_line(const std::filesystem::path& file);
-/// Sorted, and empty if it cannot be read.
+/// A folder's entries in sorted order; empty if it cannot be read.
 std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
 
 }  // namespace headrace

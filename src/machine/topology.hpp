@@ -15,8 +15,9 @@ class Topology {
  public:
   Topology();
 
-  /// The cores of ever larger parts of the machine around a device, which is an interface, an RDMA
-  /// device or a PCI address. Empty for one that is not on a bus, such as loopback.
+  /// The cores of each part of the machine that contains a device, from the smallest part to the
+  /// whole. The device is an interface, an RDMA device or a PCI address. The result is empty for a
+  /// device that is on no bus, such as loopback.
   [[nodiscard]] std::vector<Cores> around(const std::string& device) const;
   /// The network interfaces and RDMA devices that have the fewest bridges and sockets between them
   /// and this one.

@@ -15,7 +15,7 @@
 namespace headrace {
 namespace {
 
-// Each client takes a thread, however slowly it speaks.
+// Each client occupies a thread, however slowly it sends its request.
 constexpr std::size_t kMaxHttpThreads = 32;
 constexpr std::size_t kMaxRequestsWaiting = 64;
 
@@ -29,14 +29,15 @@ httplib::TaskQueue* make_http_threads() {
   }
 }
 
-/// The library waits for its clients, gives no handle on them, and has no deadline for a whole
-/// request. One that sent a byte now and then would keep the relay from ending.
+/// cpp-httplib waits for its clients when it stops, does not expose their sockets, and has no
+/// deadline for a whole request. A client that sent a byte now and then would keep the relay from
+/// ending, so this finds the server's sockets among the process's own and shuts them down.
 void disconnect_clients(const Address& served) {
   const bool any_host = !served.same_host(served.as_destination());
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
     if (!entry.is_socket(ignored)) continue;  // Closing a copy of a file would drop its locks.
-    // A copy, which stays this socket even if the number is used again.
+    // A duplicate still refers to this socket if another thread closes and reuses the number.
     const FileDescriptor socket(fcntl(std::stoi(entry.path().filename()), F_DUPFD_CLOEXEC, 0));
     int protocol = 0;
     sockaddr_storage local{};
@@ -61,7 +62,7 @@ struct HttpServer::State {
 };
 
 HttpServer::HttpServer(const Address& address, const std::map<std::string, Route>& routes) {
-  // The library would ignore SIGPIPE for the whole process, which is not ours.
+  // cpp-httplib ignores SIGPIPE for the whole process, which may be the user's, so that is undone.
   struct sigaction previous{};
   sigaction(SIGPIPE, nullptr, &previous);
   state_ = std::make_unique<State>();
@@ -69,7 +70,8 @@ HttpServer::HttpServer(const Address& address, const std::map<std::string, Route
 
   httplib::Server& server = state_->server;
   server.new_task_queue = [] { return make_http_threads(); };
-  // Its own choice is SO_REUSEPORT, under which two relays would answer in turns.
+  // cpp-httplib would set SO_REUSEPORT, under which two relays could share a port and answer in
+  // turns.
   server.set_socket_options([](int socket) {
     const int on = 1;
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
@@ -110,7 +112,7 @@ HttpServer::HttpServer(const Address& address, const std::map<std::string, Route
     pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
     server.listen_after_bind();
   });
-  // Before that, `stop` would do nothing.
+  // `stop` does nothing until the server is running, so the constructor waits for that.
   while (!server.is_running() && !thread.done()) std::this_thread::sleep_for(1ms);
 }
 

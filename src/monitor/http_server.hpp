@@ -17,7 +17,7 @@ class HttpServer {
     std::string body;
     int status = 200;
   };
-  /// It gets the request's Authorization header.
+  /// A handler, which is given the request's Authorization header.
   using Route = std::function<Answer(const std::string&)>;
 
   /// Throws Error if it cannot listen there.
@@ -25,7 +25,7 @@ class HttpServer {
   ~HttpServer();
 
   [[nodiscard]] const Address& address() const { return address_; }
-  /// What `curl -u :PASSWORD` sends.
+  /// The Authorization header that `curl -u :PASSWORD` sends.
   static std::string authorization_for(const std::string& password);
 
  private:

@@ -11,15 +11,17 @@
 
 namespace headrace {
 
-/// Now and then makes a picture of a published frame. It holds the frame only while it copies it.
+/// Periodically makes a picture of a published frame for the live page. It keeps its lease on the
+/// frame only until it has copied it.
 class LatestFrame {
  public:
   LatestFrame(StreamInfo stream, MemoryKind memory, std::optional<int> gpu);
   ~LatestFrame();
 
-  /// From one thread. It never waits for the work.
+  /// Only one thread may call this. It never waits for the drawing.
   void offer(const FrameBatch& batch, Time time);
-  /// `null` until there is one. Asking makes pictures more frequent for a while.
+  /// The latest picture, or `null` before the first. A call makes pictures more frequent for a
+  /// while.
   std::string json();
 
  private:

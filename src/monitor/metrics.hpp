@@ -6,7 +6,8 @@
 
 namespace headrace {
 
-/// In Prometheus's text format. `assembly` is from each frame's first packet to its publishing.
+/// Formats a report in Prometheus's text format. `assembly` holds the times from each frame's first
+/// packet until it was published.
 std::string metrics_of(const Report& report, const Histogram& assembly);
 
 }  // namespace headrace

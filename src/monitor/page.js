@@ -144,6 +144,6 @@ async function refresh() {
   setTimeout(refresh, 1000);
 }
 
-// In a base64 token, + is no space.
+// A + in a base64 token must not be decoded as a space.
 byId("token").value = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token") ?? "";
 refresh();

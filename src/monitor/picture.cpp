@@ -50,7 +50,7 @@ class Canvas {
   Picture picture_;
 };
 
-/// Calls `use` with the place of each value, and the value or its magnitude.
+/// Calls `use` with the index of each value, and the value or its magnitude.
 template <typename Use>
 void each_value(Bytes bytes, const StreamInfo& stream, const Use& use) {
   const bool complex = stream.dtype == DType::complex64 || stream.dtype == DType::complex128;

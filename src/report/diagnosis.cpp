@@ -9,7 +9,7 @@
 namespace headrace {
 
 std::string stalled_output_fix(const Report& report) {
-  // The group with the most frames still open is the one that holds the pool.
+  // The group that has accounted for the fewest frames is the one that holds the pool.
   const auto slowest = std::ranges::min_element(report.groups, {}, [](const auto& group) {
     return std::pair(group.second.latest_only, group.second.total());
   });
@@ -29,7 +29,7 @@ std::string no_buffer_fix(const Report& report) {
 }
 
 std::string no_credit_fix(const Report& report, const std::string& group) {
-  // A live source cannot wait, so that would only spread the loss over all groups.
+  // A live source cannot wait, so `when_full: wait` would only spread the loss over all groups.
   return fmt::format("{}{}",
                      group == kFileGroup ? "the disk is too slow. Save to a faster one"
                                          : "it is too slow. Add consumers to it",

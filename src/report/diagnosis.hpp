@@ -1,4 +1,4 @@
-// Saying in words where a run loses data, and what to do about it.
+// Messages that say where a run loses data, and what to do about it.
 #pragma once
 
 #include <map>
@@ -10,15 +10,16 @@
 
 namespace headrace {
 
-/// Which ports lost packets or lag. Those that are dealt packets `at_random` are not compared.
+/// Says which ports lost packets or lag. If packets are spread over the ports `at_random`, the
+/// ports are not compared with each other.
 std::vector<std::string> port_notes(const Report& report, std::uint64_t window, bool at_random);
 
-/// Signs that the layout or the frame's shape is wrong. Where the relay was `overloaded`, that
-/// explains the gaps.
+/// Reports signs that the layout or the frame's shape is wrong. If the relay was `overloaded`, gaps
+/// are not taken for such a sign.
 std::vector<std::string> assembly_notes(const AssemblyCounters& counters,
                                         const AssemblyRules& rules, bool overloaded);
 
-/// What is full, and what to do about it.
+/// Each of these says what is full, and how to fix it.
 inline constexpr const char* kFullSocketFix =
     "a buffer is full. Spread the stream over more ports, or raise source.socket_buffer and the "
     "sysctl net.core.rmem_max (for ethernet: source.ring, and `ethtool -G`)";
@@ -26,8 +27,8 @@ std::string stalled_output_fix(const Report& report);
 std::string no_buffer_fix(const Report& report);
 std::string no_credit_fix(const Report& report, const std::string& group);
 
-/// Warns of overload while the relay runs. Each warning names the one stage that is full, and
-/// comes less often the longer the trouble lasts.
+/// Warns of overload while the relay runs. Each warning names the one step that is full. The pause
+/// between repeats doubles each time, up to an hour.
 class OverloadWatch {
  public:
   void look(const Report& report, Time time);
@@ -39,7 +40,7 @@ class OverloadWatch {
     Duration pause = 10s;
   };
 
-  /// Whether `count` has risen, and it is time to say so.
+  /// Whether `count` has risen and the pause since the last warning is over.
   bool due(const std::string& condition, std::uint64_t count, Time time);
 
   std::map<std::string, Condition> conditions_;

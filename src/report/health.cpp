@@ -55,7 +55,8 @@ class HealthCheck {
         std::max<std::uint64_t>(report_.frames.complete + report_.frames.incomplete, 1);
     const std::uint64_t frames =
         std::max(damaged, (shed + dropped) / std::max<std::uint64_t>(per_frame, 1));
-    // Causes come before their effects: a full output fills the rings, and those leave gaps.
+    // Causes are tested before their effects: a full output fills the rings, and full rings leave
+    // gaps.
     if (shed > 0 || (report_.outputs_stalled && dropped > 0)) {
       losses_.push_back({frames, report_.outputs_stalled ? Step::deliver : Step::process,
                          "Packets are dropped: " + no_buffer_fix(report_)});
@@ -76,7 +77,7 @@ class HealthCheck {
 
   [[nodiscard]] std::string why_damaged(std::uint64_t frames) const {
     if (!report_.layout_trouble.empty()) return "Frames are lost, and " + report_.layout_trouble;
-    // Each such frame lacks a packet at least, so far fewer packets explain nothing.
+    // Each damaged frame lacks at least one packet, so a count far below `frames` is not the cause.
     const auto explains = [&](std::uint64_t PacketCounts::* count) {
       return 2 * rise(count) >= frames;
     };
@@ -104,11 +105,12 @@ class HealthCheck {
     } else if (!has_consumers()) {
       lose(&GroupCounts::no_consumer, "it has no consumer. Start one");
     } else if (counts.no_consumer > before.no_consumer) {
-      group_without_consumers_ = name;  // It may have been a look that is over.
+      // This is not a loss: its consumer may have been meant to stay only briefly.
+      group_without_consumers_ = name;
     }
   }
 
-  /// In that group, or in any but a preview.
+  /// Whether that group has a consumer. Without a group: whether any has, latest-only ones aside.
   [[nodiscard]] bool has_consumers(const std::optional<std::string>& group = {}) const {
     if (group.value_or(kFileGroup) == kFileGroup && report_.groups.contains(kFileGroup))
       return true;

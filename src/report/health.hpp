@@ -1,4 +1,4 @@
-// How a stream is doing just now. docs/monitoring.md lists the states and the steps.
+// The current health of a stream. docs/monitoring.md lists the states and the steps.
 #pragma once
 
 #include <array>
@@ -28,7 +28,7 @@ struct Health {
   std::string text = "The source opens once output.wait_for consumers are there";
 };
 
-/// On what has happened since `earlier`. Of several losses, the largest comes first.
+/// Judges what has happened since `earlier`. If there are several losses, the largest comes first.
 Health health_of(const Report& report, const Report& earlier);
 
 }  // namespace headrace

@@ -33,26 +33,26 @@ struct Report {
   std::uint64_t frame_bytes = 0;
   std::uint64_t published_bytes = 0;
   Duration elapsed{};
-  /// What a person should know of this run, in sentences.
+  /// Remarks on this run for the user, in sentences.
   std::vector<std::string> notes;
   /// The note, if any, that says the pipeline file does not match the packets.
   std::string layout_trouble;
   bool live = false;
   /// The engine has lately had to wait for the pool.
   bool outputs_stalled = false;
-  /// Only in the reports that a run gives each second.
+  /// This is set only in the reports that a running relay makes each second.
   Health health;
 
   [[nodiscard]] std::uint64_t frames_processed() const { return frames.published + frames.vetoed; }
-  /// By the group that lost most.
+  /// The frames lost by the group that lost the most.
   [[nodiscard]] std::uint64_t lost_at_output() const;
   [[nodiscard]] std::uint64_t frames_lost() const { return frames.lost() + lost_at_output(); }
-  /// What went into the stages, and so what rates are of.
+  /// The bytes that went into the stages. Rates are computed from these.
   [[nodiscard]] std::uint64_t processed_bytes() const;
   [[nodiscard]] bool balanced() const;
   [[nodiscard]] std::string json() const;
   [[nodiscard]] std::string ledger() const;
-  /// One line, with the rate since `earlier`.
+  /// Formats one line of progress, with the rate since `earlier`.
   [[nodiscard]] std::string progress(const Report& earlier, Duration since) const;
 };
 

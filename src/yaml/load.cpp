@@ -1,4 +1,4 @@
-// From a file's text to settings, within the limits of docs/limits.md.
+// Turns a file's text into settings, within the limits of docs/limits.md.
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
@@ -16,7 +16,8 @@ namespace headrace {
 namespace {
 
 constexpr std::size_t kMaxFileBytes = kMiB;
-// These count what aliases stand for, which can make a small file expand without bound.
+// These limits apply after aliases are expanded, since aliases can make a small file grow without
+// bound.
 constexpr std::size_t kMaxValues = 20000;
 constexpr std::size_t kMaxText = 4 * kMiB;
 
@@ -67,8 +68,9 @@ void check_extent(const YAML::Mark& mark, std::size_t values, int depth) {
   }
 }
 
-/// Reads ahead and builds nothing, since yaml-cpp has no limits of its own: its nodes take some
-/// hundred times their text, and at a stray comma it makes empty documents without end.
+/// Checks the limits in a first pass that builds nothing. yaml-cpp has no limits of its own: its
+/// nodes take some hundred times the size of their text, and a stray comma makes it produce empty
+/// documents without end.
 class LimitChecker final : public YAML::EventHandler {
  public:
   void OnDocumentStart(const YAML::Mark& mark) override {
@@ -97,7 +99,7 @@ class LimitChecker final : public YAML::EventHandler {
   void OnMapEnd() override { --depth_; }
 
  private:
-  /// %TAG makes each use as long as it likes.
+  /// A %TAG directive can expand every use of a short tag to any length.
   static void refuse_long(const YAML::Mark& mark, const std::string& tag) {
     if (tag.size() > 256) throw LimitExceeded{mark, "a tag of more than 256 characters; remove it"};
   }

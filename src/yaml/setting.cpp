@@ -12,7 +12,7 @@
 namespace headrace {
 namespace {
 
-/// Errors quote what they refuse, which may be a whole file.
+/// Shortens a long text, because errors quote what they refuse, and that may be a whole file.
 std::string abridged(std::string_view text) {
   constexpr std::size_t kEachEnd = 300;
   if (text.size() <= 3 * kEachEnd) return std::string(text);

@@ -38,7 +38,7 @@ class Setting {
   /// A list's items. A single value is a list of one.
   [[nodiscard]] std::span<const Setting> items() const;
   [[nodiscard]] const std::string& text() const;
-  /// Its own, or those at any depth below it.
+  /// This setting's value, or all the values at any depth below it.
   [[nodiscard]] std::vector<std::string> all_values() const;
   [[nodiscard]] std::uint64_t count(std::uint64_t min, std::uint64_t max) const;
   [[nodiscard]] std::uint64_t size(std::uint64_t min, std::uint64_t max) const;
@@ -46,7 +46,7 @@ class Setting {
   /// The index of the value among `names`.
   [[nodiscard]] std::size_t choice(std::initializer_list<std::string_view> names) const;
 
-  /// Runs `function`, and blames this setting for an InputError.
+  /// Runs `function`, and adds this setting's location to any InputError that it throws.
   template <typename Function>
   auto with_location(const Function& function) const {
     try {
@@ -62,7 +62,7 @@ class Setting {
   }
 
   [[noreturn]] void refuse(std::string_view why) const;
-  /// Such as `pipeline.yaml:3: source.listen`.
+  /// Where the setting was written, such as `pipeline.yaml:3: source.listen`.
   [[nodiscard]] std::string location() const;
 
  private:

@@ -6,8 +6,8 @@
 
 namespace headrace {
 
-/// What to add to an error about text that was pasted from a web page or a word processor, whose
-/// fault is hard to see. Empty for other text.
+/// Returns a hint to append to an error, if the text has characters that come with pasting from a
+/// web page or a word processor, which are hard to see. Otherwise the hint is empty.
 inline std::string_view hint_at_stray_characters(std::string_view text) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kHints{{
       {"```", "; remove the ``` lines"},

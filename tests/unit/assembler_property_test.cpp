@@ -191,7 +191,7 @@ TEST(AssemblyProperty, AnyPacketsAtAllKeepTheLedgerAndTheOrderAndAStreamAfterThe
   }
 }
 
-/// Mostly a steady stream, with every kind of mishap. Returns all that could tell two runs apart.
+/// Plays a mostly steady stream with every kind of fault, and returns all its observable results.
 auto play_rows(std::uint64_t seed, bool as_coalesced) {
   constexpr std::uint32_t kPackets = 12;
   Random random(seed);

@@ -44,7 +44,7 @@ class Rig final : public FrameSink {
     return taken;
   }
 
-  /// The packet and those that follow it in its frame, as a train or one by one.
+  /// Adds the packet and those that follow it in its frame, either coalesced or one by one.
   void add_row(const Packet& first, std::uint16_t count, bool as_coalesced) {
     constexpr std::uint16_t kStride = kPayload + 3;
     std::vector<std::byte> memory(std::size_t{count} * kStride);
@@ -62,7 +62,7 @@ class Rig final : public FrameSink {
     offered_ += count;
   }
 
-  /// Whole frames, from `first` up to but without `end`.
+  /// Adds the whole frames from `first` up to, but not including, `end`.
   void frames(std::uint64_t first, std::uint64_t end, std::uint64_t epoch = 0,
               std::uint8_t fill = 1) {
     for (std::uint64_t id = first; id < end; ++id) {
@@ -75,7 +75,7 @@ class Rig final : public FrameSink {
   void end(std::uint16_t port) { assembler_.end(port); }
   void wait(Duration duration) { assembler_.advance(clock_ += duration); }
 
-  /// Also checks that every packet has one fate and every slot is back.
+  /// Ends the stream, and checks that every packet was counted once and every slot was returned.
   void finish() {
     assembler_.finish();
     PacketCounts counts = packets();

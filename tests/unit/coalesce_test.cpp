@@ -1,4 +1,4 @@
-// The short cuts for packets in a row, each against the long way round.
+// Compares each short cut for consecutive packets with the full computation that it replaces.
 #include "layout/coalesce.hpp"
 
 #include "config/config.hpp"

@@ -1,4 +1,4 @@
-// Bytes that tell which frame they belong to and where, in any kind of memory.
+// A test pattern whose bytes identify their frame and offset, in any kind of memory.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace headrace::test {
 
-// A prime, so that a piece that lands a power of two off does not pass.
+// The period is a prime, so that data which is misplaced by a power of two does not pass.
 inline constexpr std::size_t kMarkPeriod = 1'000'003;
 
 inline std::vector<std::byte> marks_of(std::uint64_t id, std::size_t bytes) {

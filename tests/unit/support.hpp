@@ -12,7 +12,7 @@
 
 namespace headrace::test {
 
-/// Empty if there is a GPU, which is then current.
+/// Says why no GPU can be used. If one can, it is made current and the result is empty.
 inline std::string why_no_gpu() {
   try {
     gpu::open(0);
