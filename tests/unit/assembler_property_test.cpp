@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "assembly_rig.hpp"
+#include "core/units.hpp"
 
 namespace headrace::test {
 namespace {
@@ -16,15 +17,20 @@ struct Scenario {
   std::uint64_t placed = 0;
   std::uint64_t strays = 0;
   std::uint32_t restarts = 0;
-  bool has_epoch = false;
+};
+
+struct RunShape {
+  /// The share of packets that is lost in the first six frames for each port.
+  double start_loss = 0;
+  std::uint32_t min_frames = 100;
+  std::uint32_t max_frames = 300;
 };
 
 class ScenarioMaker {
  public:
-  /// With `start_loss` above 0, that share of the packets in each run's first frames is lost.
-  explicit ScenarioMaker(Random& random, double start_loss = 0)
+  explicit ScenarioMaker(Random& random, RunShape shape = {})
       : random_(random),
-        start_loss_(start_loss),
+        shape_(shape),
         loss_(random.chance(0.5) ? 0.05 : 0),
         duplication_(random.chance(0.5) ? 0.1 : 0),
         disorder_(random.chance(0.5) ? 0.1 : 0),
@@ -43,7 +49,6 @@ class ScenarioMaker {
   Scenario make() {
     const Numbering& numbering = made_.rules.numbering;
     const bool has_epoch = random_.chance(0.5);
-    made_.has_epoch = has_epoch;
     made_.restarts = random_.between(0, 2);
     for (std::uint32_t run = 0; run <= made_.restarts; ++run) {
       // The first run may cross the wrap, but then only an epoch could tell a restart from it.
@@ -58,11 +63,12 @@ class ScenarioMaker {
   void add_run(std::uint32_t run, std::uint64_t epoch, std::uint64_t first) {
     const std::size_t ports = made_.ports.size();
     std::vector<std::vector<Rig::Packet>> wires(ports);
-    const std::uint64_t end = first + random_.between(100, 300);
+    const std::uint64_t end = first + random_.between(shape_.min_frames, shape_.max_frames);
     for (std::uint64_t id = first; id < end; ++id) {
       for (std::uint32_t index = 0; index < made_.packets_per_frame; ++index) {
         const bool at_start = id <= first + 6 * ports;
-        if (at_start ? start_loss_ > 0 && random_.chance(start_loss_) : random_.chance(loss_))
+        if (at_start ? shape_.start_loss > 0 && random_.chance(shape_.start_loss)
+                     : random_.chance(loss_))
           continue;
         const auto port = static_cast<std::uint16_t>((round_robin_ ? id : index) % ports);
         const auto fill = static_cast<std::uint8_t>(random_.between(1, 255));
@@ -94,7 +100,7 @@ class ScenarioMaker {
   }
 
   Random& random_;
-  double start_loss_;
+  RunShape shape_;
   double loss_;
   double duplication_;
   double disorder_;
@@ -120,6 +126,14 @@ void play(Scenario& scenario, Rig& rig, Random& random) {
   rig.finish();
 }
 
+/// No packet is filled with 0, so the zero bytes are those that did not arrive.
+void assert_holes_are_exact(const FrameInfo& info, const std::vector<std::uint8_t>& bytes) {
+  std::vector<std::uint8_t> by_holes(bytes.size(), 1);
+  for (const ByteRange& hole : info.missing) std::fill_n(&by_holes[hole.offset], hole.size, 0);
+  ASSERT_TRUE(std::ranges::equal(by_holes, bytes, {}, {},
+                                 [](std::uint8_t byte) { return byte != 0 ? 1 : 0; }));
+}
+
 void assert_matches_model(const Rig& rig, const Scenario& scenario) {
   ASSERT_EQ(rig.counters().restarts, scenario.restarts);
   ASSERT_EQ(rig.packets().placed, scenario.placed);
@@ -132,10 +146,7 @@ void assert_matches_model(const Rig& rig, const Scenario& scenario) {
     const auto& [info, got] = *actual++;
     ASSERT_EQ(std::pair(info.restarts, info.id), key);
     ASSERT_EQ(got, bytes);
-    std::vector<std::uint8_t> by_holes(bytes.size(), 1);
-    for (const ByteRange& hole : info.missing) std::fill_n(&by_holes[hole.offset], hole.size, 0);
-    ASSERT_TRUE(std::ranges::equal(by_holes, bytes, {}, {},
-                                   [](std::uint8_t byte) { return byte != 0 ? 1 : 0; }));
+    ASSERT_NO_FATAL_FAILURE(assert_holes_are_exact(info, bytes));
     if (previous != nullptr && previous->restarts == info.restarts)
       missing += info.id - previous->id - 1;
     previous = &info;
@@ -152,6 +163,51 @@ TEST(AssemblyProperty, EveryPacketThatArrivesWithinTheWindowLandsInItsFrame) {
     ASSERT_NO_FATAL_FAILURE(play(scenario, rig, random));
 
     ASSERT_NO_FATAL_FAILURE(assert_matches_model(rig, scenario));
+  }
+}
+
+// Without an epoch, a restart's packets for frames that closed with holes look merely late. They
+// must be held until later packets confirm the restart, and then be placed. This holds at 30% loss;
+// at 50%, a few seeds with four ports lose packets that did arrive.
+TEST(AssemblyProperty, LossAtTheStartOfEachRunCostsOnlyTheLostPackets) {
+  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Random random(seed);
+    Scenario scenario = ScenarioMaker(random, {.start_loss = seed % 2 == 0 ? 0.05 : 0.3}).make();
+    Rig rig(scenario.rules);
+    ASSERT_NO_FATAL_FAILURE(play(scenario, rig, random));
+    ASSERT_NO_FATAL_FAILURE(assert_matches_model(rig, scenario));
+  }
+}
+
+// These runs are about as long as the window and follow each other without a pause, so a restart
+// can be missed, or can fill the old run's holes. The model therefore does not apply, but the
+// assembler's guarantees for any input do. The rig checks the packet counts and the slots.
+TEST(AssemblyProperty, ShortRunsWithLossAtTheirStartKeepTheLedgerAndTheOrder) {
+  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Random random(seed);
+    const RunShape shape{
+        .start_loss = seed % 2 == 0 ? 0.05 : 0.5, .min_frames = 10, .max_frames = 40};
+    Scenario scenario = ScenarioMaker(random, shape).make();
+    Rig rig(scenario.rules);
+    ASSERT_NO_FATAL_FAILURE(play(scenario, rig, random));
+
+    FrameCounts expected;
+    const FrameInfo* previous = nullptr;
+    for (const auto& [info, bytes] : rig.delivered()) {
+      ASSERT_NO_FATAL_FAILURE(assert_holes_are_exact(info, bytes));
+      ++(info.complete() ? expected.complete : expected.incomplete);
+      if (previous != nullptr) {
+        ASSERT_LT(std::pair(previous->restarts, previous->id), std::pair(info.restarts, info.id));
+        if (previous->restarts == info.restarts) expected.missing += info.id - previous->id - 1;
+      }
+      previous = &info;
+    }
+    const FrameCounts counted = rig.counters().frames;
+    ASSERT_EQ(counted.complete, expected.complete);
+    ASSERT_EQ(counted.incomplete, expected.incomplete);
+    ASSERT_EQ(counted.missing, expected.missing);
   }
 }
 
@@ -176,16 +232,22 @@ TEST(AssemblyProperty, AnyPacketsAtAllKeepTheLedgerAndTheOrderAndAStreamAfterThe
       if (random.chance(0.01)) rig.wait(random.between(0, 300) * 1ms);
     }
     rig.wait(1s);
-    for (std::uint64_t i = 0; i < 3000; ++i) {
+    constexpr std::int64_t kCleanFrames = 1000;
+    constexpr Duration kPacketInterval = 1ms;
+    for (std::uint64_t i = 0; i < 3 * kCleanFrames; ++i) {
       const bool counts_frames = rules.numbering.counts == Numbering::Counts::frames;
       rig.add({rules.numbering.wrap(counts_frames ? i / 3 : i), static_cast<std::uint32_t>(i % 3),
                0, packet.epoch, 9});
-      rig.wait(1ms);
+      rig.wait(kPacketInterval);
     }
     rig.finish();
     const auto& frames = rig.delivered();
-    ASSERT_GT(std::ranges::count(frames, std::vector<std::uint8_t>(24, 9), &Rig::Frame::bytes),
-              800);
+    // The noise can leave a port's state at odds with the clean stream, whose packets then count as
+    // late until that state expires after `timeout`. That is the largest loss among these seeds.
+    // It is no bound for all noise: docs/design/restart-detection.md lists the worse cases.
+    const std::int64_t max_lost = divide_up<std::int64_t>(rules.timeout / kPacketInterval, 3);
+    ASSERT_GE(std::ranges::count(frames, std::vector<std::uint8_t>(24, 9), &Rig::Frame::bytes),
+              kCleanFrames - max_lost);
     ASSERT_TRUE(std::ranges::is_sorted(
         frames, {}, [](const Rig::Frame& frame) { return frame.info.restarts; }));
   }
