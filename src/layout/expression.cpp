@@ -40,7 +40,7 @@ class Expression::Parser {
 
   Expression whole() {
     if (text_.size() > kMaxTextLength)
-      reject("an expression may have {} characters", kMaxTextLength);
+      reject("an expression may have at most {} characters", kMaxTextLength);
     Expression result = sum(0);
     if (skip_spaces(); !rest_.empty()) expected("one of + - * / %");
     return result;
@@ -93,7 +93,7 @@ class Expression::Parser {
   }
 
   Expression operand(int depth) {
-    if (depth > kMaxNesting) reject("an expression may nest {} deep", kMaxNesting);
+    if (depth > kMaxNesting) reject("an expression may be nested at most {} deep", kMaxNesting);
     if (take("-") != 0) {
       Expression negated = operand(depth + 1);
       negated.multiply(-1);

@@ -110,7 +110,7 @@ std::string Parser::explain(ParseResult result) const {
     const auto [first, second, third] = parsed_.numbers;
     return fmt::format(
         "{} {}: {}", subject,
-        result <= ParseResult::no_frame ? "is passed over" : "does not fit the layout",
+        result <= ParseResult::no_frame ? "is filtered out" : "does not fit the layout",
         fmt::format(fmt::runtime(parsed_.why), first, second, third));
   }
   if (result == ParseResult::outside_frame) {

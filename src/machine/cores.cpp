@@ -30,7 +30,8 @@ Cores parse_cores(std::string_view text) {
     const std::uint64_t first = parse_count(item.substr(0, dash));
     const std::uint64_t last =
         dash == std::string::npos ? first : parse_count(item.substr(dash + 1));
-    if (first > last || last >= CPU_SETSIZE) reject("'{}' names no cores; write 0-7,16", item);
+    if (first > last || last >= CPU_SETSIZE)
+      reject("'{}' is not a valid range of cores; write a list such as 0-7,16", item);
     for (auto core = static_cast<unsigned>(first); core <= last; ++core) cores.insert(core);
     begin = end + 1;
   }

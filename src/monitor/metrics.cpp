@@ -82,24 +82,27 @@ std::string metrics_of(const Report& report, const Histogram& assembly) {
   page.family("health", "gauge", "1 for the state that the stream is in.");
   for (const std::string state : Health::kStates)
     page.sample(state == report.health.state_name() ? 1 : 0, metric_label("state", state));
-  page.family("bottleneck", "gauge", "1 for the step that is to blame, if any.");
+  page.family("bottleneck", "gauge", "1 for the step that is the bottleneck, if any.");
   for (const std::string step : std::span(Health::kSteps).subspan(1))
     page.sample(step == report.health.bottleneck_name() ? 1 : 0, metric_label("step", step));
-  page.family("port_frames_behind", "gauge", "How far each port lags the foremost.");
+  page.family("port_frames_behind", "gauge",
+              "How many frames each port is behind the leading port.");
   for (const PortReport& port : report.ports)
     page.sample(port.frames_behind, metric_label("port", port.name));
   page.family("sender_restarts_total", "counter", "Restarts of the sender.")
       .sample(report.restarts);
   page.family("processed_bytes_total", "counter", "Bytes that went into the stages.")
       .sample(report.processed_bytes());
-  page.family("published_bytes_total", "counter", "Bytes that came out of them.")
+  page.family("published_bytes_total", "counter", "Bytes that came out of the stages.")
       .sample(report.published_bytes);
   page.family("pool_bytes", "gauge", "The size of the pool of finished frames.")
       .sample(report.pool.bytes);
-  page.family("pool_in_use_bytes", "gauge", "What of it is in use.").sample(report.pool.in_use);
-  page.family("pool_quarantined_bytes", "gauge", "What a lost consumer may still be reading.")
+  page.family("pool_in_use_bytes", "gauge", "Bytes of the pool that are in use.")
+      .sample(report.pool.in_use);
+  page.family("pool_quarantined_bytes", "gauge",
+              "Bytes of the pool that a lost consumer may still be reading.")
       .sample(report.pool.quarantined);
-  page.histogram("assembly_latency_seconds", "From a frame's first packet to its publishing.",
+  page.histogram("assembly_latency_seconds", "From a frame's first packet until it is published.",
                  assembly);
   page.histogram("consumer_latency_seconds", "From sending a frame until it is given back.",
                  report.turnaround);

@@ -139,7 +139,7 @@ async function refresh() {
     showTables(status.report);
     await refreshFrame(status.stream);
   } catch {
-    showVerdict("gone", "The relay does not answer. What is below is old");
+    showVerdict("gone", "The relay does not answer. The figures below are out of date");
   }
   setTimeout(refresh, 1000);
 }

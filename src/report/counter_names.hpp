@@ -20,9 +20,9 @@ inline constexpr std::array<CounterName<PacketCounts>, 9> kPacketCounters{{
     {"placed", &PacketCounts::placed, "went into a frame", true},
     {"filtered", &PacketCounts::filtered, "were other traffic"},
     {"malformed", &PacketCounts::malformed, "did not fit the layout"},
-    {"duplicate", &PacketCounts::duplicate, "had come before"},
+    {"duplicate", &PacketCounts::duplicate, "had already arrived"},
     {"late", &PacketCounts::late, "came after their frame had closed"},
-    {"stray", &PacketCounts::stray, "had a lone, far-off id"},
+    {"stray", &PacketCounts::stray, "had an id far from the stream's"},
     {"no_buffer", &PacketCounts::no_buffer, "found the relay's buffers full"},
     {"lost_before_receive", &PacketCounts::lost_before_receive, "were dropped by the kernel"},
 }};

@@ -22,7 +22,8 @@ std::string stalled_output_fix(const Report& report) {
 
 std::string no_buffer_fix(const Report& report) {
   if (report.outputs_stalled)
-    return stalled_output_fix(report) + ", or set output.when_full: drop, so that it loses alone";
+    return stalled_output_fix(report) +
+           ", or set output.when_full: drop, so that only it loses frames";
   return fmt::format(
       "compute on {} is too slow for the stream. Lower the rate, or for bursts raise source.ring",
       report.device);
@@ -56,7 +57,7 @@ std::vector<std::string> port_notes(const Report& report, std::uint64_t window, 
       notes.push_back(
           fmt::format("{} stopped or lags: it ended {} frames behind", name, format_count(behind)));
     } else if (packets.placed < max_placed) {
-      notes.push_back(fmt::format("{} had {} packets fewer placed than the fullest port", name,
+      notes.push_back(fmt::format("{} had {} fewer packets placed than the busiest port", name,
                                   format_count(max_placed - packets.placed)));
     }
   }
@@ -77,7 +78,7 @@ std::vector<std::string> assembly_notes(const AssemblyCounters& counters,
   if (overloaded) return notes;
   if (counters.frames.complete == 0 && counters.frames.incomplete > 0) {
     notes.push_back(
-        fmt::format("no frame was complete: the fullest had {} of its {} bytes. Unless "
+        fmt::format("no frame was complete: the best had {} of its {} bytes. Unless "
                     "packets were lost, check frame.shape, frame.dtype and the layout",
                     counters.fullest_incomplete, rules.frame_bytes));
   }

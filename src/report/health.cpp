@@ -97,11 +97,11 @@ class HealthCheck {
             {frames, Step::deliver, fmt::format("Group {} loses frames: {}", name, why)});
     };
     lose(&GroupCounts::no_credit, no_credit_fix(report_, name));
-    lose(&GroupCounts::unconfirmed, "a consumer went away with some");
+    lose(&GroupCounts::unconfirmed, "a consumer left without confirming them");
     if (!has_had_consumers(before)) return;
     if (has_consumers(name)) {
       lose(&GroupCounts::no_consumer,
-           "some found no consumer. If it shares by id, check that each place is taken");
+           "some found no consumer. If it shares by id, check that every shard has a consumer");
     } else if (!has_consumers()) {
       lose(&GroupCounts::no_consumer, "it has no consumer. Start one");
     } else if (counts.no_consumer > before.no_consumer) {
@@ -140,7 +140,7 @@ class HealthCheck {
                           *group_without_consumers_)};
     if (!has_consumers())
       return {State::unclaimed, Step::deliver,
-              "Frames are made, but nobody keeps them. Start a consumer, or add --save"};
+              "Frames are made, but nothing receives them. Start a consumer, or add --save"};
     if (rise(&FrameCounts::vetoed) > 0 && rise(&FrameCounts::published) == 0)
       return {State::flowing, Step::none, "Nothing is being lost, but the stages veto every frame"};
     const bool unplaced =

@@ -25,7 +25,7 @@ struct Health {
 
   State state = State::waiting;
   Step bottleneck = Step::none;
-  std::string text = "The source opens once output.wait_for consumers are there";
+  std::string text = "The source opens once output.wait_for consumers have connected";
 };
 
 /// Judges what has happened since `earlier`. If there are several losses, the largest comes first.

@@ -109,11 +109,11 @@ std::string Report::ledger() const {
     summary = fmt::format("The ids have no gap, but {} packets went into no frame.",
                           format_count(unplaced));
   }
-  if (frames.incomplete > frames.discarded) summary += " Some lack bytes.";
+  if (frames.incomplete > frames.discarded) summary += " Some frames are incomplete.";
   if (frames.published == 0) {
     summary += " All that were processed were vetoed.";
   } else if (std::ranges::none_of(groups, in_use)) {
-    summary += " No consumer or --save took any.";
+    summary += " No consumer or --save received any frame.";
   }
   if (published_bytes != processed_bytes())
     summary += fmt::format(" The stages made {} of it.", format_size(published_bytes));
