@@ -79,7 +79,7 @@ bool Assembler::has_odd_size(Port& port, std::uint32_t expected, const Fragment&
 // - It holds a copy in a resync candidate, which decides later.
 // - Only with `may_wait`, it returns false, having neither placed, counted nor held the fragment.
 //
-// No single packet can therefore start a run, move a port's progress forwards or skip far ahead.
+// Once a run has begun, no single packet can therefore start another or move the run's front.
 bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
   SenderRun* run = run_of(port, fragment.epoch);
   // Holding waits until every live port has had a packet. If this were a restart, nothing would

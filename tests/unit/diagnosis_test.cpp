@@ -34,8 +34,8 @@ TEST(OverloadWatch, NamesTheOneStageThatIsFullAndSettlesAtOnceAnHour) {
   }
 }
 
-struct HealthCheck : testing::Test {
-  HealthCheck() {
+struct HealthOf : testing::Test {
+  HealthOf() {
     earlier.groups = {{"look", {.delivered = 10}}, {"main", {.delivered = 10}}};
     earlier.connections = {{"a", "look"}, {"b", "main"}};
     earlier.live = true;
@@ -54,7 +54,7 @@ struct HealthCheck : testing::Test {
   Report report;
 };
 
-TEST_F(HealthCheck, TheLargestLossComesFirst) {
+TEST_F(HealthOf, TheLargestLossComesFirst) {
   report.packets.malformed = 1;
   expect("flowing ", "some packets fit none");
   report.groups["main"].no_credit = 90;
@@ -64,7 +64,7 @@ TEST_F(HealthCheck, TheLargestLossComesFirst) {
   expect("losing receive", "rmem_max.* Also: Group main");
 }
 
-TEST_F(HealthCheck, AGroupThatLeftHidesNothing) {
+TEST_F(HealthOf, AGroupThatLeftHidesNothing) {
   report.connections.front().present = false;
   report.groups["look"].no_consumer = 100;
   expect("unclaimed deliver", "Group look");
@@ -74,7 +74,7 @@ TEST_F(HealthCheck, AGroupThatLeftHidesNothing) {
   expect("losing deliver", "^Group look .* Start one");
 }
 
-TEST_F(HealthCheck, AStalledOutputNamesWhatHoldsIt) {
+TEST_F(HealthOf, AStalledOutputNamesWhatHoldsIt) {
   report.outputs_stalled = true;
   report.groups["look"].delivered = 100;
   expect("held_back deliver", "group main");
@@ -83,7 +83,7 @@ TEST_F(HealthCheck, AStalledOutputNamesWhatHoldsIt) {
   expect("losing deliver", "the disk.*when_full: drop");
 }
 
-TEST_F(HealthCheck, SlowStagesAndVetoesAreToldApart) {
+TEST_F(HealthOf, SlowStagesAndVetoesAreToldApart) {
   report.frames = {.complete = 100, .vetoed = 100};
   expect("flowing ", "veto every frame");
   report.packets.no_buffer = 50;
