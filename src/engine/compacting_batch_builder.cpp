@@ -55,9 +55,9 @@ class CompactingBatchBuilder final : public BatchBuilder {
 
   void seal(Closed closed, std::uint64_t /*work*/) override {
     runner_.run(closed.frames, scratch_of(begun_));
-    const Buffer& verdicts = runner_.verdicts();
-    const Copy to_host{verdicts.data(), reinterpret_cast<std::byte*>(host_flags_of(begun_)),
-                       static_cast<std::uint32_t>(verdicts.size())};
+    const Buffer& flags = runner_.keep_flags();
+    const Copy to_host{flags.data(), reinterpret_cast<std::byte*>(host_flags_of(begun_)),
+                       static_cast<std::uint32_t>(flags.size())};
     processor_.copy({&to_host, 1});
     pending_.push_back({std::move(closed), begun_++, processor_.record_fence()});
   }
