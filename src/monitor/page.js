@@ -139,11 +139,11 @@ async function refresh() {
     showTables(status.report);
     await refreshFrame(status.stream);
   } catch {
-    showVerdict("gone", "The relay does not answer. What is below is old");
+    showVerdict("gone", "The relay does not answer. The figures below are out of date");
   }
   setTimeout(refresh, 1000);
 }
 
-// In a base64 token, + is no space.
+// A + in a base64 token must not be decoded as a space.
 byId("token").value = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token") ?? "";
 refresh();

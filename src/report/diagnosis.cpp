@@ -9,7 +9,7 @@
 namespace headrace {
 
 std::string stalled_output_fix(const Report& report) {
-  // The group with the most frames still open is the one that holds the pool.
+  // The group that has accounted for the fewest frames is the one that holds the pool.
   const auto slowest = std::ranges::min_element(report.groups, {}, [](const auto& group) {
     return std::pair(group.second.latest_only, group.second.total());
   });
@@ -22,14 +22,15 @@ std::string stalled_output_fix(const Report& report) {
 
 std::string no_buffer_fix(const Report& report) {
   if (report.outputs_stalled)
-    return stalled_output_fix(report) + ", or set output.when_full: drop, so that it loses alone";
+    return stalled_output_fix(report) +
+           ", or set output.when_full: drop, so that only it loses frames";
   return fmt::format(
       "compute on {} is too slow for the stream. Lower the rate, or for bursts raise source.ring",
       report.device);
 }
 
 std::string no_credit_fix(const Report& report, const std::string& group) {
-  // A live source cannot wait, so that would only spread the loss over all groups.
+  // A live source cannot wait, so `when_full: wait` would only spread the loss over all groups.
   return fmt::format("{}{}",
                      group == kFileGroup ? "the disk is too slow. Save to a faster one"
                                          : "it is too slow. Add consumers to it",
@@ -38,9 +39,9 @@ std::string no_credit_fix(const Report& report, const std::string& group) {
 
 std::vector<std::string> port_notes(const Report& report, std::uint64_t window, bool at_random) {
   std::vector<std::string> notes;
-  std::uint64_t most_placed = 0;
+  std::uint64_t max_placed = 0;
   for (const PortReport& port : report.ports)
-    most_placed = std::max(most_placed, port.packets.placed);
+    max_placed = std::max(max_placed, port.packets.placed);
   const bool lossy = report.frames.incomplete + report.frames.missing > 0;
   for (const auto& [name, packets, behind] : report.ports) {
     if (packets.lost_before_receive > 0) {
@@ -50,14 +51,14 @@ std::vector<std::string> port_notes(const Report& report, std::uint64_t window, 
                       format_count(packets.lost_before_receive), name));
     }
     if (report.ports.size() == 1 || !lossy || at_random) continue;
-    if (packets.placed == 0 && most_placed > 0) {
+    if (packets.placed == 0 && max_placed > 0) {
       notes.push_back(fmt::format("nothing from {} was placed", name));
     } else if (behind > window + report.ports.size()) {
       notes.push_back(
           fmt::format("{} stopped or lags: it ended {} frames behind", name, format_count(behind)));
-    } else if (packets.placed < most_placed) {
-      notes.push_back(fmt::format("{} had {} packets fewer placed than the fullest port", name,
-                                  format_count(most_placed - packets.placed)));
+    } else if (packets.placed < max_placed) {
+      notes.push_back(fmt::format("{} had {} fewer packets placed than the busiest port", name,
+                                  format_count(max_placed - packets.placed)));
     }
   }
   return notes;
@@ -77,7 +78,7 @@ std::vector<std::string> assembly_notes(const AssemblyCounters& counters,
   if (overloaded) return notes;
   if (counters.frames.complete == 0 && counters.frames.incomplete > 0) {
     notes.push_back(
-        fmt::format("no frame was complete: the fullest had {} of its {} bytes. Unless "
+        fmt::format("no frame was complete: the best had {} of its {} bytes. Unless "
                     "packets were lost, check frame.shape, frame.dtype and the layout",
                     counters.fullest_incomplete, rules.frame_bytes));
   }
@@ -94,8 +95,8 @@ std::vector<std::string> assembly_notes(const AssemblyCounters& counters,
   return notes;
 }
 
-bool OverloadWatch::due(const std::string& trouble, std::uint64_t count, Time time) {
-  Trouble& known = troubles_[trouble];
+bool OverloadWatch::due(const std::string& condition, std::uint64_t count, Time time) {
+  Condition& known = conditions_[condition];
   if (std::exchange(known.count, count) == count || time < known.quiet_until) return false;
   known.quiet_until = time + known.pause;
   known.pause = std::min<Duration>(2 * known.pause, 1h);

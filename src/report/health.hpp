@@ -1,4 +1,4 @@
-// How a stream is doing just now. docs/monitoring.md lists the states and the steps.
+// The current health of a stream. docs/monitoring.md lists the states and the steps.
 #pragma once
 
 #include <array>
@@ -25,10 +25,10 @@ struct Health {
 
   State state = State::waiting;
   Step bottleneck = Step::none;
-  std::string text = "The source opens once output.wait_for consumers are there";
+  std::string text = "The source opens once output.wait_for consumers have connected";
 };
 
-/// On what has happened since `earlier`. Of several losses, the largest comes first.
+/// Judges what has happened since `earlier`. If there are several losses, the largest comes first.
 Health health_of(const Report& report, const Report& earlier);
 
 }  // namespace headrace

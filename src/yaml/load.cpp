@@ -1,4 +1,4 @@
-// From a file's text to settings, within the limits of docs/limits.md.
+// Turns a file's text into settings, within the limits of docs/limits.md.
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
@@ -15,8 +15,9 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kLargestFile = kMiB;
-// These count what aliases stand for, which can make a small file expand without bound.
+constexpr std::size_t kMaxFileBytes = kMiB;
+// These limits apply after aliases are expanded, since aliases can make a small file grow without
+// bound.
 constexpr std::size_t kMaxValues = 20000;
 constexpr std::size_t kMaxText = 4 * kMiB;
 
@@ -26,18 +27,18 @@ std::string joined(const std::string& path, std::string_view key) {
 
 std::string read_text(const std::filesystem::path& file) {
   std::ifstream stream(file, std::ios::binary);
-  std::string text(kLargestFile + 1, '\0');
+  std::string text(kMaxFileBytes + 1, '\0');
   stream.read(text.data(), static_cast<std::streamsize>(text.size()));
   if (!stream.is_open() || stream.bad()) {
     reject("cannot read the pipeline file {}: {}", file.string(), errno_text());
   }
   text.resize(static_cast<std::size_t>(stream.gcount()));
   const bool utf16 = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
-  if (text.size() > kLargestFile || (!utf16 && text.find('\0') != std::string::npos)) {
+  if (text.size() > kMaxFileBytes || (!utf16 && text.find('\0') != std::string::npos)) {
     reject(
         "{} is not a pipeline file (those are YAML, up to {}); a capture goes in a pipeline "
         "file's source.path",
-        file.string(), format_size(kLargestFile));
+        file.string(), format_size(kMaxFileBytes));
   }
   return text;
 }
@@ -60,15 +61,16 @@ void check_extent(const YAML::Mark& mark, std::size_t values, int depth) {
                         fmt::format("more than {} keys and values; put long lists in a .npy file",
                                     format_count(kMaxValues))};
   }
-  if (depth > Setting::kDeepest) {
-    throw LimitExceeded{
-        mark,
-        fmt::format("nested more than {} deep; check the brackets and aliases", Setting::kDeepest)};
+  if (depth > Setting::kMaxDepth) {
+    throw LimitExceeded{mark,
+                        fmt::format("nested more than {} deep; check the brackets and aliases",
+                                    Setting::kMaxDepth)};
   }
 }
 
-/// Reads ahead and builds nothing, since yaml-cpp has no limits of its own: its nodes take some
-/// hundred times their text, and at a stray comma it makes empty documents without end.
+/// Checks the limits in a first pass that builds nothing. yaml-cpp has no limits of its own: its
+/// nodes take some hundred times the size of their text, and a stray comma makes it produce empty
+/// documents without end.
 class LimitChecker final : public YAML::EventHandler {
  public:
   void OnDocumentStart(const YAML::Mark& mark) override {
@@ -97,7 +99,7 @@ class LimitChecker final : public YAML::EventHandler {
   void OnMapEnd() override { --depth_; }
 
  private:
-  /// %TAG makes each use as long as it likes.
+  /// A %TAG directive can expand every use of a short tag to any length.
   static void refuse_long(const YAML::Mark& mark, const std::string& tag) {
     if (tag.size() > 256) throw LimitExceeded{mark, "a tag of more than 256 characters; remove it"};
   }
@@ -194,8 +196,8 @@ Setting Setting::from_yaml(const std::string& text, const Origin& origin, const 
   try {
     const YAML::Node root = only_document(text);
     return converter.convert(root, root.Mark(), path, 0);
-  } catch (const LimitExceeded& excess) {
-    reject("{}: {}", converter.location(excess.mark), excess.what);
+  } catch (const LimitExceeded& exceeded) {
+    reject("{}: {}", converter.location(exceeded.mark), exceeded.what);
   } catch (const YAML::Exception& error) {
     reject("{}: this is not valid YAML: {}{}", converter.location(error.mark), error.msg,
            hint_at_syntax(text));

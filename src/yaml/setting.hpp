@@ -15,7 +15,7 @@ namespace headrace {
 /// A value in a pipeline file that knows where it was written, so that errors can say so.
 class Setting {
  public:
-  static constexpr int kDeepest = 16;
+  static constexpr int kMaxDepth = 16;
 
   /// `changes` are `key.path=value`. A value of `null` removes its key.
   static Setting load(const std::filesystem::path& file, std::span<const std::string> changes);
@@ -38,15 +38,15 @@ class Setting {
   /// A list's items. A single value is a list of one.
   [[nodiscard]] std::span<const Setting> items() const;
   [[nodiscard]] const std::string& text() const;
-  /// Its own, or those at any depth below it.
+  /// This setting's value, or all the values at any depth below it.
   [[nodiscard]] std::vector<std::string> all_values() const;
-  [[nodiscard]] std::uint64_t count(std::uint64_t least, std::uint64_t most) const;
-  [[nodiscard]] std::uint64_t size(std::uint64_t least, std::uint64_t most) const;
+  [[nodiscard]] std::uint64_t count(std::uint64_t min, std::uint64_t max) const;
+  [[nodiscard]] std::uint64_t size(std::uint64_t min, std::uint64_t max) const;
   [[nodiscard]] bool flag() const;
   /// The index of the value among `names`.
   [[nodiscard]] std::size_t choice(std::initializer_list<std::string_view> names) const;
 
-  /// Runs `function`, and blames this setting for an InputError.
+  /// Runs `function`, and adds this setting's location to any InputError that it throws.
   template <typename Function>
   auto with_location(const Function& function) const {
     try {
@@ -62,7 +62,7 @@ class Setting {
   }
 
   [[noreturn]] void refuse(std::string_view why) const;
-  /// Such as `pipeline.yaml:3: source.listen`.
+  /// Where the setting was written, such as `pipeline.yaml:3: source.listen`.
   [[nodiscard]] std::string location() const;
 
  private:
