@@ -5,7 +5,7 @@
 #include <span>
 
 #include "compute/operations.hpp"
-#include "compute/pixel_map.hpp"
+#include "stages/pixel/pixel_map.hpp"
 #include "memory/buffer.hpp"
 #include "memory/gather.hpp"
 

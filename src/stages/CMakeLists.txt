@@ -1,13 +1,25 @@
 add_sources(headrace_relay_objects
-  calibrate.cpp
   chain.cpp
   chain_runner.cpp
-  convert.cpp
-  normalize.cpp
-  pixel_constants.cpp
-  plugin.cpp
-  reshape.cpp
-  select.cpp
-  spectrum.cpp
   stage.cpp
+  convert/convert.cpp
+  crop/crop.cpp
+  normalize/normalize.cpp
+  pixel/calibration.cpp
+  pixel/pixel_constants.cpp
+  pixel/pixel_map.cpp
+  plugin/plugin.cpp
+  select/select_stage.cpp
+  spectrum/spectrometer.cpp
+  spectrum/spectrum.cpp
+  CUDA
+    bin/bin_kernels.cu
+    pixel/pixel_kernels.cu
+    select/select_kernels.cu
+    spectrum/cufft_plan.cpp
+    spectrum/spectrum_kernels.cu
+)
+add_vectorised_sources(headrace_relay_objects
+  pixel/pixel_loops.cpp
+  spectrum/fft.cpp
 )

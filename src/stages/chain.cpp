@@ -7,7 +7,7 @@
 #include "core/json_text.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
-#include "stages/readers.hpp"
+#include "stages/stage_type.hpp"
 
 namespace headrace {
 namespace {

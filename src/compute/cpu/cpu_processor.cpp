@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "compute/cpu/loops.hpp"
-#include "compute/cpu/spectrometer.hpp"
+#include "stages/spectrum/spectrometer.hpp"
 #include "compute/processor.hpp"
 
 namespace headrace {

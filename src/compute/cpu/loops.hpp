@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compute/operations.hpp"
-#include "compute/pixel_map.hpp"
+#include "stages/pixel/pixel_map.hpp"
 
 namespace headrace::cpu {
 

@@ -2,7 +2,7 @@
 #include <deque>
 #include <utility>
 
-#include "compute/cuda/cufft_plan.hpp"
+#include "stages/spectrum/cufft_plan.hpp"
 #include "compute/cuda/stage_kernels.hpp"
 #include "memory/cuda_check.hpp"
 #include "memory/gpu.hpp"

@@ -1,4 +1,4 @@
-#include "compute/pixel_map.hpp"
+#include "stages/pixel/pixel_map.hpp"
 
 #include <optional>
 

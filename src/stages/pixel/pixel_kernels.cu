@@ -1,5 +1,5 @@
 #include "compute/cuda/stage_kernels.hpp"
-#include "compute/cuda/thread_tile.cuh"
+#include "stages/pixel/thread_tile.cuh"
 
 namespace headrace::cuda {
 namespace {

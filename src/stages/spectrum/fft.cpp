@@ -1,4 +1,4 @@
-#include "compute/cpu/fft.hpp"
+#include "stages/spectrum/fft.hpp"
 
 #include <algorithm>
 #include <numbers>

@@ -1,4 +1,4 @@
-#include "compute/cuda/cufft_plan.hpp"
+#include "stages/spectrum/cufft_plan.hpp"
 
 #include <cufft.h>
 #include <dlfcn.h>

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/units.hpp"
-#include "stages/readers.hpp"
+#include "stages/stage_type.hpp"
 
 namespace headrace {
 namespace {

@@ -8,7 +8,7 @@
 // sets are enough for loops that wait on memory.
 #define HWY_DISABLED_TARGETS (~(HWY_AVX2 | HWY_BASELINE_TARGETS))
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "compute/cpu/loops.cpp"
+#define HWY_TARGET_INCLUDE "stages/pixel/pixel_loops.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compute/cuda/copy.cuh"
-#include "compute/pixel_map.hpp"
+#include "stages/pixel/pixel_map.hpp"
 
 namespace headrace::cuda {
 

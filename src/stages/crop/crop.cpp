@@ -6,7 +6,7 @@
 #include "arrays/stored_array.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
-#include "stages/readers.hpp"
+#include "stages/stage_type.hpp"
 
 namespace headrace {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "core/names.hpp"
 #include "core/units.hpp"
-#include "stages/readers.hpp"
+#include "stages/stage_type.hpp"
 
 namespace headrace {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "arrays/stored_array.hpp"
-#include "stages/readers.hpp"
+#include "stages/stage_type.hpp"
 
 namespace headrace {
 

@@ -1,4 +1,4 @@
-#include "compute/cpu/spectrometer.hpp"
+#include "stages/spectrum/spectrometer.hpp"
 
 #include <algorithm>
 #include <utility>

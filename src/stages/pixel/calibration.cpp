@@ -5,7 +5,7 @@
 #include "core/log.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
-#include "stages/pixel_constants.hpp"
+#include "stages/pixel/pixel_constants.hpp"
 
 namespace headrace {
 namespace {

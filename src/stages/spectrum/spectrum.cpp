@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 #include <numbers>
 
-#include "compute/cpu/fft.hpp"
+#include "stages/spectrum/fft.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
-#include "stages/readers.hpp"
+#include "stages/stage_type.hpp"
 
 namespace headrace {
 namespace {

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "compute/cpu/fft.hpp"
+#include "stages/spectrum/fft.hpp"
 #include "compute/operations.hpp"
 
 namespace headrace::cpu {

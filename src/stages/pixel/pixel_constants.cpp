@@ -1,4 +1,4 @@
-#include "stages/pixel_constants.hpp"
+#include "stages/pixel/pixel_constants.hpp"
 
 #include <algorithm>
 
