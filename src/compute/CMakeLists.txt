@@ -1,5 +1,4 @@
 add_sources(headrace_relay_objects
-  operations.cpp
   transform.cpp
   work.cpp
   cpu/cpu_backend.cpp

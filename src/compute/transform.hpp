@@ -29,9 +29,10 @@ struct Transform {
   std::uint32_t step_count = 0;
   std::array<ScaleOffset, kMaxSteps> steps{};
 
-  /// Whether it can stand for these stages.
-  static bool can_do(DType dtype, std::span<const StageInfo> stages);
-  static Transform of(DType dtype, bool big_endian, std::span<const StageInfo> stages);
+  /// Whether a Transform can apply that many steps to elements of this type.
+  static bool can_do(DType dtype, std::size_t steps);
+  /// The steps must pass `can_do`.
+  static Transform of(DType dtype, bool big_endian, std::span<const ScaleOffset> steps);
 
   template <typename T, std::size_t N>
   HEADRACE_PORTABLE void apply_to(std::array<T, N>& elements) const {

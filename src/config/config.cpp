@@ -45,9 +45,9 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, Config& con
                              {config.file.parent_path(), stream.fields,
                               config.incomplete == Incomplete::deliver, own_stages});
   stream.stages = config.chain.infos();
-  config.runs_chain = !Transform::can_do(stream.dtype, stream.stages);
-  if (!config.runs_chain)
-    config.transform = Transform::of(stream.dtype, config.transform.swap, stream.stages);
+  const std::optional<Transform> transform = config.chain.as_transform(config.transform.swap);
+  config.runs_chain = !transform;
+  if (transform) config.transform = *transform;
   stream.dtype = config.chain.output().dtype;
   stream.shape = config.chain.output().shape;
   stream.varies = stream.sparse = config.chain.sparse();

@@ -10,6 +10,8 @@ add_sources(headrace_relay_objects
     cuda/cuda_checker.cpp
     cuda/pattern_kernel.cu
     cuda/stamp_kernels.cu
+  WITHOUT_CUDA
+    cuda_absent.cpp
 )
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set_source_files_properties(stamp_loops.cpp TARGET_DIRECTORY headrace_relay_objects PROPERTIES COMPILE_OPTIONS -mprfchw)

@@ -9,7 +9,6 @@
 #include "memory/gpu.hpp"
 
 namespace headrace {
-namespace {
 
 Pattern announced_pattern(const StreamInfo& stream) {
   if (stream.test_pattern.empty()) {
@@ -21,12 +20,11 @@ Pattern announced_pattern(const StreamInfo& stream) {
   return Pattern::from_json(stream.test_pattern);
 }
 
-}  // namespace
-
-Verifier::Verifier(const StreamInfo& stream, MemoryKind memory)
-    : pattern_(announced_pattern(stream)),
-      transform_(Transform::of(stream.dtype, pattern_.big_endian, stream.stages)),
-      frame_bytes_(static_cast<std::uint32_t>(stream.frame_bytes())),
+Verifier::Verifier(const Pattern& pattern, const Transform& transform, std::size_t frame_bytes,
+                   MemoryKind memory)
+    : pattern_(pattern),
+      transform_(transform),
+      frame_bytes_(static_cast<std::uint32_t>(frame_bytes)),
       memory_(memory) {
   const std::span cycle = expected_.bytes();
   apply(transform_, cycle.data(), cycle.data(), cycle.size());

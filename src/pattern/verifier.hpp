@@ -9,12 +9,16 @@
 
 namespace headrace {
 
+/// Throws InputError if the stream has no test pattern, or one that this version does not know.
+Pattern announced_pattern(const StreamInfo& stream);
+
 /// Checks frames against the test pattern as the relay's stages should have left it.
 class Verifier {
  public:
   /// Frames in `pinned` or `device` memory are checked on the current GPU.
   /// Throws InputError if the stream is one in which a wrong packet could pass.
-  Verifier(const StreamInfo& stream, MemoryKind memory);
+  Verifier(const Pattern& pattern, const Transform& transform, std::size_t frame_bytes,
+           MemoryKind memory);
 
   /// On a GPU, the frames must stay until `stream()` has done its work.
   void check(const std::byte* data, std::span<const FrameInfo> frames);

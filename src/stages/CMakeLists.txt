@@ -1,25 +1,43 @@
 add_sources(headrace_relay_objects
   chain.cpp
   chain_runner.cpp
+  sparse_layout.cpp
   stage.cpp
+  stage_table.cpp
+  stage_type.cpp
+  bin/bin.cpp
   convert/convert.cpp
   crop/crop.cpp
+  flat_field/flat_field.cpp
+  jungfrau/jungfrau.cpp
   normalize/normalize.cpp
   pixel/calibration.cpp
   pixel/pixel_constants.cpp
   pixel/pixel_map.cpp
+  pixel/pixel_work.cpp
   plugin/plugin.cpp
+  reshape/reshape.cpp
+  scale_offset/scale_offset.cpp
   select/select_stage.cpp
+  sparsify/sparsify.cpp
   spectrum/spectrometer.cpp
   spectrum/spectrum.cpp
+  veto/veto.cpp
   CUDA
+    launch.cpp
     bin/bin_kernels.cu
+    crop/crop_kernels.cu
+    normalize/normalize_kernels.cu
     pixel/pixel_kernels.cu
     select/select_kernels.cu
+    spectrum/cuda_spectrometer.cpp
     spectrum/cufft_plan.cpp
     spectrum/spectrum_kernels.cu
 )
 add_vectorised_sources(headrace_relay_objects
+  bin/bin_loops.cpp
+  normalize/normalize_loops.cpp
   pixel/pixel_loops.cpp
+  select/select_loops.cpp
   spectrum/fft.cpp
 )

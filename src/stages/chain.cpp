@@ -1,77 +1,23 @@
 #include "stages/chain.hpp"
 
 #include <algorithm>
-#include <array>
-#include <nlohmann/json.hpp>
 
-#include "core/json_text.hpp"
-#include "core/names.hpp"
 #include "core/units.hpp"
-#include "stages/stage_type.hpp"
+#include "stages/stage_table.hpp"
 
 namespace headrace {
-namespace {
-
-struct StageType {
-  std::string_view name;
-  Stage (*read)(const StageRequest&);
-};
-
-constexpr std::array<StageType, 12> kStageTypes{{
-    {"scale_offset", read_scale_offset},
-    {"convert", read_convert},
-    {"flat_field", read_flat_field},
-    {"jungfrau", read_jungfrau},
-    {"reshape", read_reshape},
-    {"crop", read_crop},
-    {"bin", read_bin},
-    {"normalize", read_normalize},
-    {"veto", read_veto},
-    {"sparsify", read_sparsify},
-    {"spectrum", read_spectrum},
-    {"plugin", read_plugin},
-}};
-
-const StageType& stage_type(const Setting& setting) {
-  std::array<std::string_view, kStageTypes.size()> names;
-  std::ranges::transform(kStageTypes, names.begin(), &StageType::name);
-  return kStageTypes.at(setting.require("type", "convert").as([&](std::string_view name) {
-    return choose(name, names);
-  }));
-}
-
-}  // namespace
-
-Stage StageRequest::begin(const nlohmann::json& parameters) const {
-  return {{{}, json_text(parameters)}, input, input};
-}
-
-void StageRequest::refuse_input(std::string_view needs) const {
-  setting.refuse(
-      fmt::format("{} gets {}, but takes {}", stage_type(setting).name, input.text(), needs));
-}
-
-void StageRequest::need_real() const {
-  if (is_complex(input.dtype))
-    refuse_input("real numbers; declare complex samples as float32 with a last axis of 2");
-}
-
-float read_float(const Setting& setting) {
-  const double value = setting.as(parse_number);
-  if (std::abs(value) > std::numeric_limits<float>::max())
-    setting.refuse("it does not fit a float32");
-  return static_cast<float>(value);
-}
 
 Chain Chain::read(const Setting& list, const FrameType& input, const ChainContext& context) {
   if (list.items().size() > kMaxStages)
     list.refuse(fmt::format("a pipeline may have {} stages", kMaxStages));
   Chain chain{input};
   for (const Setting& setting : list.items()) {
-    const StageType& type = stage_type(setting);
+    const auto& [name, describe] = find_stage_type(setting);
     if (chain.sparse()) setting.refuse("no stage takes sparse frames; put sparsify last");
-    Stage stage = type.read({setting, chain.output(), context, input.dtype});
-    stage.info.type = type.name;
+    StageType type = describe();
+    type.keys.insert(type.keys.begin(), "type");
+    setting.allow(type.keys);
+    Stage stage = type.make({name, setting, chain.output(), context, input.dtype});
     if (const std::size_t bytes = std::max(stage.output_bytes(), stage.work_bytes); bytes > kGiB) {
       setting.refuse(fmt::format(
           "a frame would come to {}, and may have 1 GiB; make frames smaller", format_size(bytes)));
@@ -88,6 +34,16 @@ Chain Chain::read(const Setting& list, const FrameType& input, const ChainContex
 
 bool Chain::has_variable_output() const {
   return sparse() || std::ranges::any_of(stages, &Stage::vetoes);
+}
+
+std::optional<Transform> Chain::as_transform(bool big_endian) const {
+  std::vector<ScaleOffset> steps;
+  for (const Stage& stage : stages) {
+    if (!stage.scale_offset) return std::nullopt;
+    steps.push_back(*stage.scale_offset);
+  }
+  if (!Transform::can_do(input.dtype, steps.size())) return std::nullopt;
+  return Transform::of(input.dtype, big_endian, steps);
 }
 
 std::size_t Chain::widest_bytes() const {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,10 @@ struct Chain {
   }
   /// Whether the frames' values decide how many bytes come out.
   [[nodiscard]] bool has_variable_output() const;
+  /// Returns the Transform that does all that these stages do, if there is one. The back end
+  /// applies it as frames enter their batch, so no ChainRunner is needed. Lost elements are then 0,
+  /// whereas a ChainRunner makes lost floats NaN.
+  [[nodiscard]] std::optional<Transform> as_transform(bool big_endian) const;
   /// The most memory that a frame takes in any stage.
   [[nodiscard]] std::size_t widest_bytes() const;
   [[nodiscard]] std::vector<StageInfo> infos() const;

@@ -37,7 +37,7 @@ void follow_losses(const Stage& stage, std::vector<ByteRange>& missing) {
 ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options& options)
     : chain_(chain),
       processor_(processor),
-      verdicts_(processor.memory(), 2 * sizeof(std::uint32_t) * options.most_frames) {
+      verdicts_(processor.memory(), 2 * sizeof(std::uint32_t) * options.max_frames) {
   plan_passes(options);
   std::array<std::size_t, 2> bytes{};
   std::size_t side = 0;
@@ -48,13 +48,13 @@ ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options
     side = 1 - side;
   }
   for (side = 0; side < buffers_.size(); ++side)
-    buffers_.at(side) = Buffer(processor.memory(), bytes.at(side) * options.most_frames);
+    buffers_.at(side) = Buffer(processor.memory(), bytes.at(side) * options.max_frames);
   if (options.gpu) warm_up();
 }
 
 void ChainRunner::plan_passes(const Options& options) {
-  const StageContext context{processor_, options.gpu, options.most_frames,
-                             verdicts_.as<std::uint32_t>() + options.most_frames};
+  const StageContext context{processor_, options.gpu, options.max_frames,
+                             verdicts_.as<std::uint32_t>() + options.max_frames};
   for (std::span rest(chain_.stages); !rest.empty();) {
     std::size_t taken = 1;
     std::optional<PixelWork> pixels = rest.front().pixels;
@@ -83,23 +83,23 @@ void ChainRunner::warm_up() {
 }
 
 void ChainRunner::keep_all(std::size_t frames) {
-  const Stretch all{verdicts_.data(), frames * sizeof(std::uint32_t)};
+  const std::span<std::byte> all{verdicts_.data(), frames * sizeof(std::uint32_t)};
   processor_.fill({&all, 1}, 1, sizeof(std::uint32_t));
 }
 
 void ChainRunner::blank(std::span<const FrameInfo> frames, const FrameType& type, std::byte* data,
                         bool below_all) {
-  stretches_.clear();
+  ranges_.clear();
   for (std::size_t i = 0; i < frames.size(); ++i) {
     for (const ByteRange& range : frames[i].missing)
-      stretches_.push_back({data + i * type.bytes() + range.offset, range.size});
+      ranges_.emplace_back(data + i * type.bytes() + range.offset, range.size);
   }
-  if (stretches_.empty()) return;
+  if (ranges_.empty()) return;
   with_type(component_of(type.dtype), [&]<typename T>(T element) {
     encode(kNan, type.marks || (below_all && std::is_signed_v<T>), element);
     std::uint64_t bits = 0;
     std::memcpy(&bits, &element, sizeof element);
-    processor_.fill(stretches_, bits, sizeof element);
+    processor_.fill(ranges_, bits, sizeof element);
   });
 }
 

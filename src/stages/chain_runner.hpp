@@ -10,7 +10,7 @@ namespace headrace {
 class ChainRunner {
  public:
   struct Options {
-    std::uint32_t most_frames = 1;
+    std::uint32_t max_frames = 1;
     std::optional<int> gpu;
     /// Neighbouring stages on single elements take one pass.
     bool fuse = true;
@@ -27,7 +27,7 @@ class ChainRunner {
   }
   /// Leaves each frame's `missing` and `size` as they are for the dense output.
   void run(std::span<FrameInfo> frames, std::byte* to);
-  /// After `run`, in the processor's memory: for each of `most_frames`, whether it was kept; and
+  /// After `run`, in the processor's memory: for each of `max_frames`, whether it was kept; and
   /// then for each, how many values a sparse frame has.
   [[nodiscard]] const Buffer& verdicts() const { return verdicts_; }
 
@@ -52,7 +52,7 @@ class ChainRunner {
   const Pass* last_writer_ = nullptr;
   /// Passes read one and write the other.
   std::array<Buffer, 2> buffers_;
-  std::vector<Stretch> stretches_;
+  std::vector<std::span<std::byte>> ranges_;
 };
 
 }  // namespace headrace

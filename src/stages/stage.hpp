@@ -1,13 +1,14 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "compute/processor.hpp"
+#include "compute/transform.hpp"
+#include "stages/pixel/pixel_work.hpp"
+#include "stages/sparse_layout.hpp"
+#include "stages/step.hpp"
 
 namespace headrace {
 
@@ -29,29 +30,6 @@ struct FrameType {
 
 /// Ranges of a frame's elements that lost packets have touched.
 using Gaps = std::vector<ByteRange>;
-
-/// What a stage may use once it runs.
-struct StageContext {
-  Processor& processor;
-  std::optional<int> gpu;
-  std::uint32_t most_frames;
-  /// For each frame, how many values the latest selection has found.
-  std::uint32_t* totals;
-};
-
-/// The frames' `missing` is that of the step's input.
-using Step = std::function<void(const Frames&, std::span<const FrameInfo>)>;
-
-/// A stage's arithmetic on each element alone.
-struct PixelWork {
-  PixelMap map;
-  std::shared_ptr<const std::vector<float>> subtract;
-  std::shared_ptr<const std::vector<float>> divide;
-
-  /// See PixelMap::absorb.
-  bool absorb(const PixelWork& next);
-  [[nodiscard]] Step open(const StageContext& context) const;
-};
 
 /// One entry of `stages`, checked against its input. It holds nothing of any device.
 struct Stage {
@@ -84,7 +62,9 @@ struct Stage {
 
   /// One of these two is set.
   std::optional<PixelWork> pixels;
-  std::function<Step(const StageContext&)> open;
+  Opener open;
+  /// Set, beside `pixels`, if the stage is no more than this. See Chain::as_transform.
+  std::optional<ScaleOffset> scale_offset;
 
   [[nodiscard]] std::size_t output_bytes() const {
     return writes == Writes::sparse ? SparseLayout::of(output.elements(), output.dtype).bytes

@@ -1,42 +1,50 @@
-// A function for each type of stage, which reads its keys. All throw InputError.
+// What a stage's own file needs in order to read its keys.
 #pragma once
 
+#include <initializer_list>
 #include <nlohmann/json_fwd.hpp>
+#include <string_view>
+#include <vector>
 
 #include "stages/chain.hpp"
 #include "yaml/setting.hpp"
 
 namespace headrace {
 
+/// One entry of `stages` in a pipeline file, and the frames that it will get.
 struct StageRequest {
+  std::string_view type;
   const Setting& setting;
   const FrameType& input;
   const ChainContext& context;
-  DType source;  ///< Of the frames before any stage.
+  DType source;  ///< The type of the frames before any stage.
 
-  /// A stage that changes nothing so far.
+  /// Returns a stage whose output type is its input type, for the caller to complete. Consumers get
+  /// `parameters` in StageInfo.
   [[nodiscard]] Stage begin(const nlohmann::json& parameters) const;
-  /// Refuses complex input.
+  /// Throws InputError if the input is complex.
   void need_real() const;
+  /// Throws InputError, saying that the stage takes `needs` rather than this input.
   [[noreturn]] void refuse_input(std::string_view needs) const;
 };
 
+/// A type of stage, as the table in stage_table.hpp holds it.
+struct StageType {
+  /// Reads the stage's keys and checks them against its input. Throws InputError.
+  using Make = Stage(const StageRequest&);
+
+  StageType(std::initializer_list<std::string_view> own_keys, Make& maker)
+      : keys(own_keys), make(&maker) {}
+
+  /// The keys beside `type`. Any other key is refused before `make` is called.
+  std::vector<std::string_view> keys;
+  Make* make;
+};
+
+/// Throws InputError if the number does not fit a float32.
 float read_float(const Setting& setting);
-
-Stage read_scale_offset(const StageRequest& request);
-Stage read_convert(const StageRequest& request);
-Stage read_flat_field(const StageRequest& request);
-Stage read_jungfrau(const StageRequest& request);
-Stage read_reshape(const StageRequest& request);
-Stage read_crop(const StageRequest& request);
-Stage read_bin(const StageRequest& request);
-Stage read_normalize(const StageRequest& request);
-Stage read_veto(const StageRequest& request);
-Stage read_sparsify(const StageRequest& request);
-Stage read_spectrum(const StageRequest& request);
-Stage read_plugin(const StageRequest& request);
-
-/// With the arithmetic that takes its input to its output unchanged.
-PixelWork& start_pixel_work(Stage& stage);
+/// Reads a number of at least `min` for each of the input's first axes. Throws InputError.
+std::vector<std::uint64_t> read_per_axis(const Setting& setting, const FrameType& input,
+                                         std::uint64_t min);
 
 }  // namespace headrace

@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <deque>
 #include <utility>
+#include <vector>
 
-#include "stages/spectrum/cufft_plan.hpp"
-#include "compute/cuda/stage_kernels.hpp"
+#include "compute/cuda/kernels.hpp"
+#include "compute/processor.hpp"
 #include "memory/cuda_check.hpp"
 #include "memory/gpu.hpp"
 
@@ -50,59 +51,12 @@ class CudaProcessor final : public Processor {
   void copy(std::span<const Copy> copies) override {
     in_lists(copies, [&](auto some) { return cuda::copy(some, stream()); });
   }
-  void fill(std::span<const Stretch> stretches, std::uint64_t bits, std::size_t width) override {
-    in_lists(stretches, [&](auto some) { return cuda::fill(some, bits, width, stream()); });
-  }
-
-  void map(const PixelMap& map, const Frames& frames) override {
-    launched(cuda::map(map, frames, stream()));
-  }
-  void normalize(const Planes& planes, const Frames& frames) override {
-    launched(cuda::normalize(planes, frames, stream()));
-  }
-  void crop(const Box& box, const Frames& frames) override {
-    launched(cuda::crop(box, frames, stream()));
-  }
-  void bin(const Binning& binning, const Frames& frames) override {
-    launched(cuda::bin(binning, frames, stream()));
-  }
-  void count(const Selection& selection, std::uint32_t least, const Frames& frames,
-             const Counts& counts) override {
-    launched(cuda::count(selection, least, frames, counts, stream()));
-  }
-  void gather(const Selection& selection, const SparseLayout& room, const Frames& frames,
-              const Counts& counts) override {
-    launched(cuda::gather(selection, room, frames, counts, stream()));
-  }
-
-  Job spectra(const Segments& segments, std::span<const float> window,
-              std::uint32_t most_frames) override {
-    const std::uint32_t most = most_frames * segments.rows * segments.per_row;
-    const std::size_t sample_bytes = (segments.complex ? 2 : 1) * sizeof(float);
-    struct Means {
-      Buffer window;
-      Buffer cut;
-      Buffer transformed;
-      cuda::CufftPlan plan;
-    };
-    const std::shared_ptr<Means> means(
-        new Means{load(std::as_bytes(window)),
-                  {MemoryKind::device, sample_bytes * most * segments.size},
-                  {MemoryKind::device, 2 * sizeof(float) * most * segments.bins()},
-                  {segments.size, segments.complex, most, stream()}});
-    return [segments, means, own = stream()](const Frames& frames) {
-      auto* const cut = means->cut.as<float>();
-      auto* const transformed = means->transformed.as<float>();
-      launched(cuda::cut_segments(segments, means->window.as<float>(), frames, cut, own));
-      // A plan is for one number of segments. A partial batch means that there is time to spare.
-      means->plan.run(cut, transformed);
-      launched(cuda::average_power(segments, transformed, frames, own));
-    };
+  void fill(std::span<const std::span<std::byte>> ranges, std::uint64_t bits,
+            std::size_t width) override {
+    in_lists(ranges, [&](auto some) { return cuda::fill(some, bits, width, stream()); });
   }
 
  private:
-  static void launched(cudaError_t status) { gpu::check(status, "running the stages"); }
-
   std::shared_ptr<CUstream_st> stream_;
   std::deque<gpu::Event> pending_;
   std::vector<gpu::Event> spare_;

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "compute/cuda/kernels.hpp"
 #include "memory/buffer.hpp"
 #include "memory/cuda_check.hpp"
 #include "memory/gpu.hpp"
+#include "pattern/cuda/kernels.hpp"
 #include "pattern/gpu_checker.hpp"
 
 namespace headrace {

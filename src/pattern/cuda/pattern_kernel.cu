@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "compute/cuda/kernels.hpp"
+#include "pattern/cuda/kernels.hpp"
 
 namespace headrace::cuda {
 namespace {

@@ -1,5 +1,5 @@
 #include "compute/cuda/copy.cuh"
-#include "compute/cuda/kernels.hpp"
+#include "pattern/cuda/kernels.hpp"
 
 namespace headrace::cuda {
 namespace {

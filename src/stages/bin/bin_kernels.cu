@@ -1,5 +1,7 @@
+#include <algorithm>
+#include <array>
 #include "compute/cuda/copy.cuh"
-#include "compute/cuda/stage_kernels.hpp"
+#include "stages/bin/binning.hpp"
 
 namespace headrace::cuda {
 namespace {
@@ -89,7 +91,7 @@ bool launch_vector_bin(const Binning& binning, const Frames& frames, cudaStream_
 
 }  // namespace
 
-cudaError_t bin(const Binning& binning, const Frames& frames, cudaStream_t stream) {
+void bin(const Binning& binning, const Frames& frames, cudaStream_t stream) {
   with_type(binning.from.dtype, [&]<typename T>(T) {
     if (launch_vector_bin<T, 1>(binning, frames, stream) ||
         launch_vector_bin<T, 2>(binning, frames, stream) ||
@@ -101,7 +103,6 @@ cudaError_t bin(const Binning& binning, const Frames& frames, cudaStream_t strea
                       blocks_for(frames.count, kFramesAtOnce));
     any_bin_kernel<T><<<blocks, kThreads, 0, stream>>>(binning, frames);
   });
-  return cudaGetLastError();
 }
 
 }  // namespace headrace::cuda

@@ -1,9 +1,10 @@
-// `convert` and `scale_offset`.
+// The `convert` stage: changes the element type, and unpacks samples of 4, 10 or 12 bits.
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "core/names.hpp"
 #include "core/units.hpp"
-#include "stages/stage_type.hpp"
+#include "stages/stage_table.hpp"
 
 namespace headrace {
 namespace {
@@ -29,29 +30,8 @@ Packing read_packing(const StageRequest& request, const Setting& from) {
   return packing;
 }
 
-}  // namespace
-
-PixelWork& start_pixel_work(Stage& stage) {
-  return stage.pixels.emplace(PixelWork{{.from = stage.input.element(),
-                                         .to = stage.output.element(),
-                                         .elements = stage.output.elements()}});
-}
-
-Stage read_scale_offset(const StageRequest& request) {
+Stage make_convert(const StageRequest& request) {
   const Setting& setting = request.setting;
-  setting.allow({"type", "scale", "offset"});
-  request.need_real();
-  Operation affine;
-  if (const Setting* scale = setting.find("scale")) affine.first = read_float(*scale);
-  if (const Setting* offset = setting.find("offset")) affine.second = read_float(*offset);
-  Stage stage = request.begin({{"scale", affine.first}, {"offset", affine.second}});
-  start_pixel_work(stage).map.add(affine);
-  return stage;
-}
-
-Stage read_convert(const StageRequest& request) {
-  const Setting& setting = request.setting;
-  setting.allow({"type", "dtype", "from", "packing", "invalid"});
   request.need_real();
   const Setting& target = setting.require("dtype", "float32");
   FrameType output = request.input;
@@ -92,5 +72,9 @@ Stage read_convert(const StageRequest& request) {
   }
   return stage;
 }
+
+}  // namespace
+
+StageType stage_types::convert() { return {{"dtype", "from", "packing", "invalid"}, make_convert}; }
 
 }  // namespace headrace

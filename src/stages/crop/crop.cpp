@@ -1,33 +1,22 @@
-// `reshape`, `crop` and `bin`.
+// The `crop` stage: cuts a box out of each frame.
 #include <algorithm>
+#include <cstring>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
 #include "arrays/stored_array.hpp"
-#include "core/names.hpp"
-#include "core/units.hpp"
-#include "stages/stage_type.hpp"
+#include "stages/crop/box.hpp"
+#include "stages/launch.hpp"
+#include "stages/stage_table.hpp"
 
 namespace headrace {
 namespace {
 
-constexpr std::uint64_t kMaxTerms = 65535;
-
-/// A number for each of the frame's first axes.
-std::vector<std::uint64_t> read_per_axis(const Setting& setting, const FrameType& input,
-                                         std::uint64_t least) {
-  std::vector<std::uint64_t> numbers;
-  for (const Setting& item : setting.items()) numbers.push_back(item.count(least, kGiB));
-  if (numbers.empty() || numbers.size() > input.shape.size()) {
-    setting.refuse(
-        fmt::format("give a number for each of the first axes of {}", shape_text(input.shape)));
-  }
-  return numbers;
-}
-
-std::uint32_t product(std::span<const std::uint64_t> lengths) {
-  return static_cast<std::uint32_t>(
-      std::accumulate(lengths.begin(), lengths.end(), std::uint64_t{1}, std::multiplies<>()));
+void crop_on_cpu(const Box& box, const Frames& frames) {
+  for_each_kept(frames, box.frame_bytes, std::size_t{box.rows} * box.row_bytes,
+                [&](const std::byte* from, std::byte* to) {
+                  for (std::uint32_t row = 0; row < box.rows; ++row, to += box.row_bytes)
+                    std::memcpy(to, from + box.start_of(row), box.row_bytes);
+                });
 }
 
 Box box_of(const FrameType& input, const std::vector<std::uint64_t>& start,
@@ -65,55 +54,9 @@ std::uint64_t bytes_before(const Box& box, std::uint64_t offset) {
          std::min<std::uint64_t>(offset - box.start_of(begun - 1), box.row_bytes);
 }
 
-Gaps spread_over_bins(const Binning& binning, const Gaps& gaps) {
-  const std::uint64_t depth = binning.depth;
-  const std::uint64_t line = std::uint64_t{binning.columns} * binning.wide * depth;
-  const auto sum_of = [&](std::uint64_t at) {
-    return (at / line / binning.high * binning.columns + at % line / depth / binning.wide) * depth +
-           at % depth;
-  };
-  Gaps touched;
-  for (const ByteRange& gap : gaps) {
-    for (std::uint64_t at = gap.offset, end = gap.offset + gap.size; at < end;) {
-      // Whole pixels up to the end of the line, or else some layers of one pixel.
-      const bool whole = at % depth == 0 && end - at >= depth;
-      const std::uint64_t until = whole ? std::min(end - end % depth, (at / line + 1) * line)
-                                        : std::min(end, (at / depth + 1) * depth);
-      const ByteRange sums{sum_of(at), sum_of(until - 1) + 1 - sum_of(at)};
-      if (touched.empty() || touched.back() != sums) touched.push_back(sums);
-      at = until;
-    }
-  }
-  return touched;
-}
-
-}  // namespace
-
-Stage read_reshape(const StageRequest& request) {
-  request.setting.allow({"type", "shape"});
-  const Setting& lengths = request.setting.require("shape", "[2048, 2]");
-  std::vector<std::uint64_t> shape;
-  std::uint64_t elements = 1;
-  for (const Setting& length : lengths.items()) {
-    shape.push_back(length.count(1, kGiB));
-    elements = std::min<std::uint64_t>(elements * shape.back(), 2 * kGiB);
-  }
-  if (shape.empty() || shape.size() > kMaxAxes || elements != request.input.elements()) {
-    lengths.refuse(fmt::format("it needs up to {} lengths whose product is {}, as that of {} is",
-                               kMaxAxes, request.input.elements(),
-                               shape_text(request.input.shape)));
-  }
-  Stage stage = request.begin({{"shape", shape}});
-  stage.output.shape = shape;
-  stage.writes = Stage::Writes::nothing;
-  stage.open = [](const StageContext&) -> Step { return [](const Frames&, auto) {}; };
-  return stage;
-}
-
-Stage read_crop(const StageRequest& request) {
+Stage make_crop(const StageRequest& request) {
   const Setting& setting = request.setting;
   const FrameType& input = request.input;
-  setting.allow({"type", "start", "shape"});
   const Setting& lengths = setting.require("shape", "[224, 224]");
   std::vector<std::uint64_t> shape = read_per_axis(lengths, input, 1);
   std::vector<std::uint64_t> start(shape.size());
@@ -138,54 +81,12 @@ Stage read_crop(const StageRequest& request) {
     }
     return gaps;
   };
-  stage.open = [box](const StageContext& context) -> Step {
-    return [box, &processor = context.processor](const Frames& frames, auto) {
-      processor.crop(box, frames);
-    };
-  };
+  stage.open = make_opener(crop_on_cpu, HEADRACE_CUDA_ONLY(cuda::crop), box);
   return stage;
 }
 
-Stage read_bin(const StageRequest& request) {
-  const Setting& setting = request.setting;
-  const FrameType& input = request.input;
-  setting.allow({"type", "size"});
-  request.need_real();
-  if (is_integer(input.dtype) && size_of(input.dtype) == 8)
-    request.refuse_input("integers of up to 32 bits, whose sums cannot overflow; convert first");
-  const Setting& sizes = setting.require("size", "[2, 2]");
-  std::vector<std::uint64_t> size = read_per_axis(sizes, input, 1);
-  if (size.size() == 1 && input.shape.size() > 1)
-    sizes.refuse(fmt::format("write [{0}, {0}] for squares, or [{0}, 1] for rows", size.front()));
-  Stage stage = request.begin({{"size", size}});
-  for (std::size_t axis = 0; axis < size.size(); ++axis) {
-    if (input.shape[axis] % size[axis] != 0) {
-      sizes.refuse(fmt::format("frames of {} have no whole number of bins of {}; crop them first",
-                               shape_text(input.shape), shape_text(size)));
-    }
-    stage.output.shape[axis] /= size[axis];
-  }
-  while (size.size() > 1 && size.back() == 1) size.pop_back();
-  const std::size_t last = size.size() - 1;
-  const std::span shape(stage.output.shape);
-  const Binning binning{input.element(),
-                        product(shape.first(last)),
-                        static_cast<std::uint32_t>(last > 0 ? size[last - 1] : 1),
-                        static_cast<std::uint32_t>(shape[last]),
-                        static_cast<std::uint32_t>(size[last]),
-                        product(shape.subspan(last + 1))};
-  if (product(size) != binning.high * binning.wide || product(size) > kMaxTerms) {
-    sizes.refuse(fmt::format("a bin may span two neighbouring axes and {} pixels; use two stages",
-                             kMaxTerms));
-  }
-  stage.output.dtype = binning.sum_type();
-  stage.spread = [binning](const Gaps& gaps) { return spread_over_bins(binning, gaps); };
-  stage.open = [binning](const StageContext& context) -> Step {
-    return [binning, &processor = context.processor](const Frames& frames, auto) {
-      processor.bin(binning, frames);
-    };
-  };
-  return stage;
-}
+}  // namespace
+
+StageType stage_types::crop() { return {{"start", "shape"}, make_crop}; }
 
 }  // namespace headrace

@@ -1,8 +1,12 @@
+// The `normalize` stage: turns an image into the normalised planes that a neural network takes.
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "core/units.hpp"
-#include "stages/stage_type.hpp"
+#include "stages/launch.hpp"
+#include "stages/normalize/planes.hpp"
+#include "stages/stage_table.hpp"
 
 namespace headrace {
 namespace {
@@ -21,12 +25,9 @@ std::vector<double> read_per_channel(const Setting& setting, std::size_t channel
   return numbers;
 }
 
-}  // namespace
-
-Stage read_normalize(const StageRequest& request) {
+Stage make_normalize(const StageRequest& request) {
   const Setting& setting = request.setting;
   const FrameType& input = request.input;
-  setting.allow({"type", "mean", "std", "scale", "dtype"});
   request.need_real();
   const std::size_t axes = input.shape.size();
   const std::uint64_t channels = axes == 3 ? input.shape[2] : 1;
@@ -85,12 +86,12 @@ Stage read_normalize(const StageRequest& request) {
     }
     return touched;
   };
-  stage.open = [planes](const StageContext& context) -> Step {
-    return [planes, &processor = context.processor](const Frames& frames, auto) {
-      processor.normalize(planes, frames);
-    };
-  };
+  stage.open = make_opener(cpu::normalize, HEADRACE_CUDA_ONLY(cuda::normalize), planes);
   return stage;
 }
+
+}  // namespace
+
+StageType stage_types::normalize() { return {{"mean", "std", "scale", "dtype"}, make_normalize}; }
 
 }  // namespace headrace

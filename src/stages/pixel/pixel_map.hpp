@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "compute/element.hpp"
+#include "stages/frames.hpp"
 
 namespace headrace {
 
@@ -118,5 +119,12 @@ struct PixelMap {
   /// Takes on the work of the map that follows, if one pass can give the same results.
   bool absorb(const PixelMap& next);
 };
+
+namespace cpu {
+void map(const PixelMap& map, const Frames& frames);
+}
+namespace cuda {
+void map(const PixelMap& map, const Frames& frames, CUstream_st* stream);
+}
 
 }  // namespace headrace

@@ -1,11 +1,13 @@
+// The `plugin` stage: runs a user's stage through the C interface of headrace/stage.h.
 #include <dlfcn.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "core/names.hpp"
 #include "core/units.hpp"
-#include "stages/stage_type.hpp"
+#include "stages/launch.hpp"
+#include "stages/select/selection.hpp"
+#include "stages/stage_table.hpp"
 
 namespace headrace {
 namespace {
@@ -134,11 +136,11 @@ class OpenPlugin {
         setup_(plugin_->setup),
         state_(plugin_->stage.context),
         context_(context),
-        rejects_(context.processor.memory(), 2 * sizeof(std::uint32_t) * context.most_frames),
-        frames_(context.most_frames) {
+        rejects_(context.processor.memory(), 2 * sizeof(std::uint32_t) * context.max_frames),
+        frames_(context.max_frames) {
     for (const headrace_frame& frame : frames_) pointers_.push_back(&frame);
     setup_.gpu = context.gpu.value_or(-1);
-    setup_.most_frames = context.most_frames;
+    setup_.most_frames = context.max_frames;
     if (plugin_->stage.open == nullptr) return;
     if (const char* why = plugin_->stage.open(&setup_, &state_))
       reject("{}: {}", plugin_->place, why);
@@ -159,7 +161,7 @@ class OpenPlugin {
     });
     Processor& processor = context_.processor;
     const bool vetoes = plugin_->has(HEADRACE_STAGE_VETOES);
-    const Stretch all{rejects_.data(), frames.count * sizeof(std::uint32_t)};
+    const std::span<std::byte> all{rejects_.data(), frames.count * sizeof(std::uint32_t)};
     if (vetoes) processor.fill({&all, 1}, 0, 1);
     const headrace_batch batch{frames.count,
                                frames.from,
@@ -172,10 +174,10 @@ class OpenPlugin {
       fail("{}: the stage failed: {}", plugin_->place, why);
     if (!vetoes) return;
     // A veto on frames of one number, which passes if it is 0.
-    processor.count(
-        {.dtype = DType::uint32, .elements = 1, .least = 0, .most = 0}, 1,
-        {rejects_.data(), nullptr, frames.count, frames.keep},
-        {rejects_.as<std::uint32_t>() + context_.most_frames, context_.totals, nullptr});
+    run_on(processor, cpu::count, HEADRACE_CUDA_ONLY(cuda::count),
+           Selection{.dtype = DType::uint32, .elements = 1, .least = 0, .most = 0}, 1U,
+           Frames{rejects_.data(), nullptr, frames.count, frames.keep},
+           Counts{rejects_.as<std::uint32_t>() + context_.max_frames, context_.totals, nullptr});
   }
 
  private:
@@ -188,11 +190,8 @@ class OpenPlugin {
   std::vector<const headrace_frame*> pointers_;
 };
 
-}  // namespace
-
-Stage read_plugin(const StageRequest& request) {
+Stage make_plugin(const StageRequest& request) {
   const Setting& setting = request.setting;
-  setting.allow({"type", "path", "name", "options"});
   const auto plugin = std::make_shared<const Plugin>(request);
   const char* const key = setting.find("path") != nullptr ? "path" : "name";
   Stage stage =
@@ -220,5 +219,9 @@ Stage read_plugin(const StageRequest& request) {
   };
   return stage;
 }
+
+}  // namespace
+
+StageType stage_types::plugin() { return {{"path", "name", "options"}, make_plugin}; }
 
 }  // namespace headrace

@@ -1,5 +1,7 @@
+#include <algorithm>
+#include <array>
 #include "compute/cuda/copy.cuh"
-#include "compute/cuda/stage_kernels.hpp"
+#include "stages/select/selection.hpp"
 
 namespace headrace::cuda {
 namespace {
@@ -66,7 +68,7 @@ __global__ void count_kernel(const Selection selection, const Frames frames, con
   }
 }
 
-__global__ void judge_kernel(std::uint32_t tiles, std::uint32_t least, std::uint32_t* keep,
+__global__ void judge_kernel(std::uint32_t tiles, std::uint32_t min_count, std::uint32_t* keep,
                              const Counts counts) {
   if (keep[blockIdx.x] == 0) return;
   std::uint32_t* const before = counts.before_tile + std::size_t{blockIdx.x} * tiles;
@@ -79,7 +81,7 @@ __global__ void judge_kernel(std::uint32_t tiles, std::uint32_t least, std::uint
   }
   if (threadIdx.x != 0) return;
   counts.totals[blockIdx.x] = total;
-  if (total < least) keep[blockIdx.x] = 0;
+  if (total < min_count) keep[blockIdx.x] = 0;
 }
 
 template <typename T>
@@ -108,24 +110,22 @@ dim3 tiles_of(const Selection& selection, const Frames& frames) {
 
 }  // namespace
 
-cudaError_t count(const Selection& selection, std::uint32_t least, const Frames& frames,
-                  const Counts& counts, cudaStream_t stream) {
+void count(const Selection& selection, std::uint32_t min_count, const Frames& frames,
+           const Counts& counts, cudaStream_t stream) {
   with_type(selection.dtype, [&]<typename T>(T) {
     count_kernel<T>
         <<<tiles_of(selection, frames), kThreads, 0, stream>>>(selection, frames, counts);
   });
-  judge_kernel<<<frames.count, kThreads, 0, stream>>>(selection.tiles(), least, frames.keep,
+  judge_kernel<<<frames.count, kThreads, 0, stream>>>(selection.tiles(), min_count, frames.keep,
                                                       counts);
-  return cudaGetLastError();
 }
 
-cudaError_t gather(const Selection& selection, const SparseLayout& room, const Frames& frames,
-                   const Counts& counts, cudaStream_t stream) {
+void gather(const Selection& selection, const SparseLayout& room, const Frames& frames,
+            const Counts& counts, cudaStream_t stream) {
   with_type(selection.dtype, [&]<typename T>(T) {
     gather_kernel<T>
         <<<tiles_of(selection, frames), kThreads, 0, stream>>>(selection, room, frames, counts);
   });
-  return cudaGetLastError();
 }
 
 }  // namespace headrace::cuda

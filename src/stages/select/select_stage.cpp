@@ -1,11 +1,29 @@
-// `veto` and `sparsify`.
-#include <nlohmann/json.hpp>
+#include "stages/select/select_stage.hpp"
 
+#include <algorithm>
+#include <cmath>
+
+#include "core/bytes.hpp"
 #include "core/units.hpp"
-#include "stages/stage_type.hpp"
+#include "stages/launch.hpp"
 
 namespace headrace {
 namespace {
+
+Selection selection_above(double threshold, Element element, std::uint32_t elements) {
+  Selection selection{element.dtype, elements, threshold};
+  if (!is_integer(element.dtype)) return selection;
+  with_integer_type(element.dtype, [&]<typename T>(T) {
+    const Wide next = static_cast<Wide>(std::floor(clamp(threshold, -1e20, 1e20))) + 1;
+    const Wide least = std::max<Wide>(next, settle(kMin<T>, false, element.marks));
+    const Wide most = +settle(kMax<T>, false, element.marks);
+    selection.least = least <= most ? static_cast<std::uint64_t>(least) : 1;
+    selection.most = least <= most ? static_cast<std::uint64_t>(most) : 0;
+  });
+  return selection;
+}
+
+}  // namespace
 
 Selection read_selection(const StageRequest& request) {
   const FrameType& input = request.input;
@@ -13,7 +31,7 @@ Selection read_selection(const StageRequest& request) {
   const Setting& setting = request.setting.require("threshold", "6");
   read_float(setting);
   const Selection selection =
-      Selection::above(setting.as(parse_number), input.element(), input.elements());
+      selection_above(setting.as(parse_number), input.element(), input.elements());
   if (!is_integer(input.dtype)) return selection;
   with_integer_type(input.dtype, [&]<typename T>(T) {
     const auto passes = selection.test<T>();
@@ -30,10 +48,9 @@ Selection read_selection(const StageRequest& request) {
   return selection;
 }
 
-/// Counts, and for a sparse stage gathers too.
-auto selecting(const Selection& selection, std::uint32_t least, bool gathers) {
+Opener make_select_opener(const Selection& selection, std::uint32_t min_count, bool gathers) {
   return [=](const StageContext& context) -> Step {
-    const std::size_t tiles = std::size_t{context.most_frames} * selection.tiles();
+    const std::size_t tiles = std::size_t{context.max_frames} * selection.tiles();
     const auto notes = std::make_shared<Buffer>(
         context.processor.memory(),
         tiles * (sizeof(std::uint32_t) + (gathers ? Selection::kTile / 8 : 0)));
@@ -43,36 +60,13 @@ auto selecting(const Selection& selection, std::uint32_t least, bool gathers) {
       const Counts counts{
           before_tile, context.totals,
           gathers ? reinterpret_cast<std::uint16_t*>(before_tile + tiles) : nullptr};
-      context.processor.count(selection, least, frames, counts);
-      if (gathers) context.processor.gather(selection, room, frames, counts);
+      run_on(context.processor, cpu::count, HEADRACE_CUDA_ONLY(cuda::count), selection, min_count,
+             frames, counts);
+      if (gathers)
+        run_on(context.processor, cpu::gather, HEADRACE_CUDA_ONLY(cuda::gather), selection, room,
+               frames, counts);
     };
   };
-}
-
-}  // namespace
-
-Stage read_veto(const StageRequest& request) {
-  request.setting.allow({"type", "threshold", "min_pixels"});
-  const Selection selection = read_selection(request);
-  const Setting* pixels = request.setting.find("min_pixels");
-  const auto least =
-      static_cast<std::uint32_t>(pixels != nullptr ? pixels->count(0, selection.elements) : 1);
-  Stage stage = request.begin({{"threshold", selection.threshold}, {"min_pixels", least}});
-  stage.writes = Stage::Writes::nothing;
-  stage.lost_input = Stage::LostInput::the_least;
-  stage.vetoes = true;
-  stage.open = selecting(selection, least, false);
-  return stage;
-}
-
-Stage read_sparsify(const StageRequest& request) {
-  request.setting.allow({"type", "threshold"});
-  const Selection selection = read_selection(request);
-  Stage stage = request.begin({{"threshold", selection.threshold}});
-  stage.writes = Stage::Writes::sparse;
-  stage.lost_input = Stage::LostInput::the_least;
-  stage.open = selecting(selection, 0, true);
-  return stage;
 }
 
 }  // namespace headrace

@@ -3,10 +3,9 @@
 #include <cufft.h>
 #include <dlfcn.h>
 
-#include "compute/processor.hpp"
 #include "core/fail.hpp"
 
-namespace headrace {
+namespace headrace::cuda {
 namespace {
 
 void* open_cufft() {
@@ -46,8 +45,6 @@ const Cufft& cufft() {
 
 void require_cufft() { cufft(); }
 
-namespace cuda {
-
 CufftPlan::CufftPlan(std::uint32_t size, bool complex, std::uint32_t segments, CUstream_st* stream)
     : complex_(complex) {
   cufftResult status = cufft().plan(&handle_, static_cast<int>(size),
@@ -71,5 +68,4 @@ void CufftPlan::run(float* from, float* to) const {
   if (status != CUFFT_SUCCESS) fail("cuFFT failed with its status {}", static_cast<int>(status));
 }
 
-}  // namespace cuda
-}  // namespace headrace
+}  // namespace headrace::cuda

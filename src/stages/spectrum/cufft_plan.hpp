@@ -7,6 +7,9 @@ struct CUstream_st;
 
 namespace headrace::cuda {
 
+/// Throws InputError, with the fix, if cuFFT cannot be loaded.
+void require_cufft();
+
 /// Forward transforms of segments that lie back to back. It loads cuFFT, which is several hundred
 /// megabytes, and so is never linked.
 class CufftPlan {

@@ -4,10 +4,11 @@
 #include <vector>
 
 #include "stages/spectrum/fft.hpp"
-#include "compute/operations.hpp"
+#include "stages/spectrum/segments.hpp"
 
 namespace headrace::cpu {
 
+/// Computes averaged power spectra on the CPU, transforming up to 8 segments at a time.
 class Spectrometer {
  public:
   Spectrometer(const Segments& segments, std::span<const float> window);

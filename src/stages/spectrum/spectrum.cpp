@@ -1,10 +1,16 @@
+// The `spectrum` stage: averaged power spectra along the last axis, by Welch's method.
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <numbers>
 
-#include "stages/spectrum/fft.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
-#include "stages/stage_type.hpp"
+#include "stages/launch.hpp"
+#include "stages/spectrum/cuda_spectrometer.hpp"
+#include "stages/spectrum/fft.hpp"
+#include "stages/spectrum/spectrometer.hpp"
+#include "stages/stage_table.hpp"
 
 namespace headrace {
 namespace {
@@ -73,12 +79,21 @@ Gaps spread_over_spectra(const Segments& segments, std::uint64_t per_sample, con
   return touched;
 }
 
-}  // namespace
+Step open_spectrometer(const Segments& segments, std::span<const float> window,
+                       const StageContext& context) {
+  const auto step_of = [](auto spectrometer) -> Step {
+    return [spectrometer](const Frames& frames, auto) { (*spectrometer)(frames); };
+  };
+  if constexpr (kWithCuda) {
+    if (context.processor.stream() != nullptr)
+      return step_of(std::make_shared<cuda::Spectrometer>(segments, window, context));
+  }
+  return step_of(std::make_shared<cpu::Spectrometer>(segments, window));
+}
 
-Stage read_spectrum(const StageRequest& request) {
+Stage make_spectrum(const StageRequest& request) {
   const Setting& setting = request.setting;
   const FrameType& input = request.input;
-  setting.allow({"type", "size", "window", "overlap", "average"});
   std::vector<std::uint64_t> shape = input.shape;
   const bool pairs = !is_complex(input.dtype) && shape.size() > 1 && shape.back() == 2;
   if (pairs) shape.pop_back();
@@ -105,15 +120,20 @@ Stage read_spectrum(const StageRequest& request) {
   stage.work_bytes = 2 * sizeof(float) * segments.rows * segments.per_row * segments.bins();
   stage.spread = [=](const Gaps& gaps) { return spread_over_spectra(segments, per_sample, gaps); };
   stage.check_device = [](bool on_gpu) {
-    if (on_gpu) require_cufft();
+    if constexpr (kWithCuda) {
+      if (on_gpu) cuda::require_cufft();
+    }
   };
-  stage.open = [segments, window](const StageContext& context) -> Step {
-    return [job = context.processor.spectra(segments, make_window(window, segments.size),
-                                            context.most_frames)](const Frames& frames, auto) {
-      job(frames);
-    };
+  stage.open = [segments, window](const StageContext& context) {
+    return open_spectrometer(segments, make_window(window, segments.size), context);
   };
   return stage;
+}
+
+}  // namespace
+
+StageType stage_types::spectrum() {
+  return {{"size", "window", "overlap", "average"}, make_spectrum};
 }
 
 }  // namespace headrace

@@ -1,5 +1,7 @@
-#include "compute/cuda/stage_kernels.hpp"
+#include <algorithm>
+#include <array>
 #include "stages/pixel/thread_tile.cuh"
+#include "stages/spectrum/segments.hpp"
 
 namespace headrace::cuda {
 namespace {
@@ -53,26 +55,24 @@ __global__ void power_kernel(const Segments segments, const float2* transformed,
 
 }  // namespace
 
-cudaError_t cut_segments(const Segments& segments, const float* window, const Frames& frames,
-                         float* cut, cudaStream_t stream) {
+void cut_segments(const Segments& segments, const float* window, const Frames& frames, float* cut,
+                  cudaStream_t stream) {
   const std::size_t numbers = std::size_t{segments.size} * (segments.complex ? 2 : 1);
   const unsigned threads =
       std::min(blocks_for(numbers, std::size_t{kAtOnce} * kWarp) * kWarp, +kThreads);
   const unsigned pieces = blocks_for(numbers, std::size_t{kAtOnce} * threads);
   cut_kernel<<<frames.count * segments.rows * segments.per_row * pieces, threads, 0, stream>>>(
       segments, window, frames.from, cut, pieces);
-  return cudaGetLastError();
 }
 
-cudaError_t average_power(const Segments& segments, const float* transformed, const Frames& frames,
-                          cudaStream_t stream) {
+void average_power(const Segments& segments, const float* transformed, const Frames& frames,
+                   cudaStream_t stream) {
   const unsigned pieces = blocks_for(segments.bins(), kWarp);
   const unsigned spectra = frames.count * segments.rows * (segments.per_row / segments.averaged);
   const dim3 threads(kWarp, std::min(blocks_for(segments.averaged, kAtOnce), +kWarp));
   power_kernel<<<spectra * pieces, threads, 0, stream>>>(
       segments, reinterpret_cast<const float2*>(transformed), reinterpret_cast<float*>(frames.to),
       pieces);
-  return cudaGetLastError();
 }
 
 }  // namespace headrace::cuda

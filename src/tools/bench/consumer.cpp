@@ -9,8 +9,8 @@
 #include "headrace/subscriber.hpp"
 #include "memory/buffer.hpp"
 #include "pattern/stamps.hpp"
-#include "pattern/verifier.hpp"
 #include "tools/bench/meters.hpp"
+#include "tools/make_verifier.hpp"
 
 namespace headrace::bench {
 namespace {
@@ -20,7 +20,7 @@ class BatchChecker {
  public:
   BatchChecker(const StreamInfo& stream, MemoryKind memory) {
     if (!stream.test_pattern.empty()) {
-      verifier_.emplace(stream, memory);
+      verifier_.emplace(make_verifier(stream, memory));
     } else if (memory != MemoryKind::host) {
       faults_ = Buffer(MemoryKind::pinned, sizeof(std::uint32_t));
       stream_ = gpu::make_stream();

@@ -4,15 +4,15 @@
 #include <thread>
 #include <utility>
 
-#include "pattern/verifier.hpp"
 #include "tools/bench/meters.hpp"
+#include "tools/make_verifier.hpp"
 
 namespace headrace::bench {
 
 class RunningRelay::CheckingOutlet final : public Outlet {
  public:
   CheckingOutlet(const StreamInfo& stream, const Plan& plan, int repeats)
-      : verifier_(stream, plan.pool_memory),
+      : verifier_(make_verifier(stream, plan.pool_memory)),
         gpu_(plan.cuda_device),
         repeats_(repeats),
         thread_("hr-check", [this] { check_all(); }) {}

@@ -93,13 +93,12 @@ class Trial {
         std::uint32_t frames, bool fuse)
       : chain_(chain), frames_(frames) {
     const auto frame_bytes = static_cast<std::uint32_t>(chain.input.bytes());
-    const bool plain = fuse && Transform::can_do(chain.input.dtype, chain.infos());
-    const BackendSpec spec{
-        frame_bytes, plain ? frames : 0,
-        Transform::of(chain.input.dtype, false, plain ? chain.infos() : std::vector<StageInfo>())};
+    const std::optional<Transform> transform = fuse ? chain.as_transform(false) : std::nullopt;
+    const BackendSpec spec{frame_bytes, transform ? frames : 0,
+                           transform.value_or(Transform{chain.input.dtype})};
     backend_ = gpu ? make_cuda_backend(spec, *gpu) : make_cpu_backend(spec);
     output_ = Buffer(processor().memory(), frames * chain.output_bytes());
-    if (!plain) {
+    if (!transform) {
       runner_.emplace(
           chain, processor(),
           ChainRunner::Options{frames, gpu ? std::optional(gpu->index) : std::nullopt, fuse});

@@ -7,10 +7,10 @@
 #include "core/units.hpp"
 #include "headrace/subscriber.hpp"
 #include "memory/gpu.hpp"
-#include "pattern/verifier.hpp"
 #include "record/metadata_file.hpp"
 #include "report/path_json.hpp"
 #include "tools/cli/support.hpp"
+#include "tools/make_verifier.hpp"
 #include "transport/path/path.hpp"
 
 namespace headrace::cli {
@@ -89,7 +89,7 @@ class Consumer {
       if (verifier) add(invalid_, verifier->invalid());
       verifier.reset();
       try {
-        verifier = std::make_unique<Verifier>(stream, memory_);
+        verifier = std::make_unique<Verifier>(make_verifier(stream, memory_));
       } catch (const InputError& error) {
         fail("--verify cannot check this stream: {}", error.what());
       }

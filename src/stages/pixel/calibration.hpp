@@ -1,0 +1,20 @@
+// What `flat_field` and `jungfrau` share.
+#pragma once
+
+#include <initializer_list>
+#include <nlohmann/json_fwd.hpp>
+#include <vector>
+
+#include "stages/stage_type.hpp"
+
+namespace headrace {
+
+/// A JSON object of what the pipeline file gives for those of `keys` that it has.
+nlohmann::json files_of(const Setting& setting, std::initializer_list<const char*> keys);
+
+/// Reads `mask`, and makes the stage compute (x - subtract) / divide. Pixels become invalid if they
+/// are masked, or if their constants could only give infinities. Throws InputError.
+void calibrate(const StageRequest& request, Stage& stage, Calibration::Kind kind,
+               const std::vector<double>& subtract, const std::vector<double>& divide);
+
+}  // namespace headrace

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "compute/processor.hpp"
+#include "headrace/types.hpp"
+#include "stages/frames.hpp"
+
+namespace headrace {
+
+/// What a stage may use once it runs.
+struct StageContext {
+  Processor& processor;
+  std::optional<int> gpu;
+  /// The size of the largest batch.
+  std::uint32_t max_frames;
+  /// For each frame, the number of values that the latest selection found.
+  std::uint32_t* totals;
+};
+
+/// Runs a stage on one batch. On a GPU it queues the work and does not wait. Each frame's `missing`
+/// refers to the step's input.
+using Step = std::function<void(const Frames&, std::span<const FrameInfo>)>;
+
+/// Allocates what a stage needs on the context's device, and returns its step.
+using Opener = std::function<Step(const StageContext&)>;
+
+}  // namespace headrace
