@@ -9,15 +9,16 @@
 
 namespace headrace {
 
-/// Most builds of HDF5 are for one thread, and all print their errors unless told not to.
-class Hdf5Turn {
+/// Must be held during every call into HDF5, because most builds of it are not thread-safe. It also
+/// stops HDF5 from printing errors meanwhile.
+class Hdf5Lock {
  public:
-  Hdf5Turn() : lock_(mutex()) {
+  Hdf5Lock() : lock_(mutex()) {
     H5Eget_auto2(H5E_DEFAULT, &printer_, &printer_data_);
     H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   }
-  Hdf5Turn(Hdf5Turn&&) = delete;
-  ~Hdf5Turn() { H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_); }
+  Hdf5Lock(Hdf5Lock&&) = delete;
+  ~Hdf5Lock() { H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_); }
 
  private:
   static std::mutex& mutex() {

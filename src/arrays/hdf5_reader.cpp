@@ -34,13 +34,15 @@ std::vector<std::string> some_datasets(hid_t file) {
 }
 
 std::string choose_dataset(hid_t file, const std::string& file_name,
-                           const std::optional<std::string>& asked, const std::string& usual) {
-  std::string wanted = asked.value_or(usual);
+                           const std::optional<std::string>& asked,
+                           const std::string& default_dataset) {
+  std::string wanted = asked.value_or(default_dataset);
   if (!wanted.empty() && has_dataset(file, wanted.c_str())) return wanted;
   const std::vector<std::string> names = some_datasets(file);
   if (names.empty()) reject("{} has no datasets", file_name);
   constexpr std::array<std::string_view, 4> kRoles{"/dark", "/flat", "/gains", "/pixel_mask"};
-  const bool for_another_role = !usual.empty() && std::ranges::count(kRoles, names.front()) > 0;
+  const bool for_another_role =
+      !default_dataset.empty() && std::ranges::count(kRoles, names.front()) > 0;
   if (!asked && names.size() == 1 && !for_another_role) return names.front();
   reject("{} has {}; name one of them, as in {}:{}", file_name, fmt::join(names, ", "), file_name,
          names.front());
@@ -54,7 +56,7 @@ struct Hdf5Type {
 Hdf5Type readable_type(hid_t stored, const std::string& name) {
   const H5T_class_t kind = H5Tget_class(stored);
   const std::size_t size = H5Tget_size(stored);
-  // h5py's bool is one.
+  // h5py stores a bool as an enum.
   if (kind == H5T_ENUM) return readable_type(Hdf5Handle(H5Tget_super(stored)), name);
   if (kind == H5T_FLOAT) {
     return size <= 4 ? Hdf5Type{DType::float32, H5T_NATIVE_FLOAT}
@@ -72,10 +74,10 @@ Hdf5Type readable_type(hid_t stored, const std::string& name) {
 }  // namespace
 
 StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std::string>& dataset,
-                      const std::string& usual) {
-  const Hdf5Turn turn;
+                      const std::string& default_dataset) {
+  const Hdf5Lock lock;
   const Hdf5Handle file = open_file(path);
-  const std::string chosen = choose_dataset(file, path.string(), dataset, usual);
+  const std::string chosen = choose_dataset(file, path.string(), dataset, default_dataset);
   const std::string name = path.string() + ":" + chosen;
   const Hdf5Handle data(H5Dopen2(file, chosen.c_str(), H5P_DEFAULT));
   const Hdf5Type element = readable_type(Hdf5Handle(H5Dget_type(data)), name);
@@ -86,13 +88,13 @@ StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std
   const ArrayType type{element.dtype, {lengths.begin(), lengths.begin() + axes}};
 
   const auto read = [=] {
-    const Hdf5Turn reading;
+    const Hdf5Lock reading;
     const Hdf5Handle again = open_file(path);
     const Hdf5Handle values(H5Dopen2(again, chosen.c_str(), H5P_DEFAULT));
-    // With its size stated, a file that has grown meanwhile cannot overrun the buffer.
-    const Hdf5Handle room(H5Screate_simple(axes, lengths.data(), nullptr));
+    // The buffer's size is stated, so that a file which has grown meanwhile cannot overrun it.
+    const Hdf5Handle memory_space(H5Screate_simple(axes, lengths.data(), nullptr));
     std::vector<std::byte> bytes(type.size_bytes());
-    if (H5Dread(values, element.in_memory, room, H5S_ALL, H5P_DEFAULT, bytes.data()) < 0) {
+    if (H5Dread(values, element.in_memory, memory_space, H5S_ALL, H5P_DEFAULT, bytes.data()) < 0) {
       reject("cannot read {}: {}. If it needs a filter, set HDF5_PLUGIN_PATH, or save it with gzip",
              name, hdf5_cause());
     }

@@ -8,7 +8,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::uint32_t kLongestHeader = 65536;
+constexpr std::uint32_t kMaxHeaderBytes = 65536;
 constexpr std::size_t kMaxNpyAxes = 32;
 
 /// The Python dictionary at the start of the file.
@@ -22,7 +22,7 @@ class NpyHeader {
     const std::streamsize length_bytes = start[6] == 1 ? 2 : 4;
     std::uint32_t length = 0;
     file.read(reinterpret_cast<char*>(&length), length_bytes);
-    if (length > kLongestHeader) refuse();
+    if (length > kMaxHeaderBytes) refuse();
     text_.resize(length);
     if (!file.read(text_.data(), length)) refuse();
     end_ = start.size() + static_cast<std::size_t>(length_bytes) + length;
@@ -57,7 +57,7 @@ class NpyHeader {
           std::from_chars(rest.data(), rest.data() + rest.size(), lengths.emplace_back());
       if (error != std::errc{} || lengths.size() > kMaxNpyAxes) refuse();
       rest.remove_prefix(static_cast<std::size_t>(next - rest.data()));
-      if (rest.starts_with('L')) rest.remove_prefix(1);  // From Python 2.
+      if (rest.starts_with('L')) rest.remove_prefix(1);  // Python 2 wrote this suffix.
       if (rest.starts_with(',')) rest.remove_prefix(1);
     }
     return lengths;
@@ -65,10 +65,10 @@ class NpyHeader {
 
  private:
   [[noreturn]] void refuse() const {
-    reject("{} has no header of a .npy file; write it with numpy.save", name_);
+    reject("{} has no valid .npy header; write it with numpy.save", name_);
   }
 
-  /// With all that follows it.
+  /// Returns the header's text from that key's value onwards.
   [[nodiscard]] std::string_view value(std::string_view key) const {
     const std::string label = fmt::format("'{}':", key);
     const std::size_t at = text_.find(label);

@@ -12,8 +12,8 @@ StoredArray open_raw(const std::filesystem::path& path, RawLayout layout) {
   const std::uint64_t bytes = size - std::min(size, layout.offset);
   if (bytes % size_of(layout.dtype) != 0) {
     reject(
-        "the {} bytes of data in {} are no whole number of {}; it is cut short, or of another "
-        "`dtype`",
+        "the {} bytes of data in {} are not a whole number of {} values; the file is truncated, or "
+        "has another `dtype`",
         bytes, path.string(), name_of(layout.dtype));
   }
   const auto read = [=] {

@@ -15,9 +15,9 @@ struct RawLayout {
 StoredArray open_raw(const std::filesystem::path& path, RawLayout layout);
 StoredArray with_shape(const StoredArray& raw, const std::vector<std::uint64_t>& shape);
 StoredArray open_npy(const std::filesystem::path& path);
-/// Without `dataset` it takes the `usual` one, or else the only one, unless that is named for
-/// another use.
+/// Without `dataset`, it opens `default_dataset`. If the file lacks that, it opens the file's only
+/// dataset, unless that is named for another purpose.
 StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std::string>& dataset,
-                      const std::string& usual);
+                      const std::string& default_dataset);
 
 }  // namespace headrace

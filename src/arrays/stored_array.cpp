@@ -14,7 +14,8 @@ namespace {
 
 enum class ArrayFormat : std::uint8_t { npy, hdf5, raw };
 
-/// By content, or else by name, so that a damaged file is not taken for a raw one.
+/// Goes by the content, and then by the extension, so that a damaged file is not taken for a raw
+/// one.
 ArrayFormat format_of(const std::filesystem::path& path) {
   if (std::error_code error; !std::filesystem::is_regular_file(path, error))
     reject("cannot read {}: {}", path.string(), error ? error.message() : "it is not a file");
@@ -32,7 +33,8 @@ ArrayFormat format_of(const std::filesystem::path& path) {
   for (const char* other : {".npz", ".tif", ".tiff", ".png", ".jpg", ".edf", ".cbf", ".fits",
                             ".mat", ".csv", ".txt", ".gz", ".zip"}) {
     if (extension == other)
-      reject("{} is no .npy, HDF5 or raw file; convert it, as with numpy.save", path.string());
+      reject("{} is not a .npy, HDF5 or raw file; convert it, for example with numpy.save",
+             path.string());
   }
   return ArrayFormat::raw;
 }
@@ -78,13 +80,13 @@ StoredArray open_array(const Setting& setting, const std::filesystem::path& fold
       !has_keys && colon != std::string::npos && !std::filesystem::exists(folder / name, ignored)) {
     dataset = name.substr(colon + 1);
     name.resize(colon);
-    if (name.ends_with(':')) name.pop_back();  // As silx writes it.
+    if (name.ends_with(':')) name.pop_back();  // silx writes two colons.
   }
   if (const Setting* named = find("dataset")) dataset = named->text();
   const std::filesystem::path path = folder / name;
   const ArrayFormat format = setting.with_location([&] { return format_of(path); });
   if (dataset && format != ArrayFormat::hdf5)
-    setting.refuse(fmt::format("{} is no HDF5 file, so it has no datasets", path.string()));
+    setting.refuse(fmt::format("{} is not an HDF5 file, so it has no datasets", path.string()));
   if (format != ArrayFormat::raw) {
     if (has_keys)
       setting.forbid({"dtype", "byte_order", "offset", "shape"},

@@ -12,13 +12,13 @@
 
 namespace headrace {
 
-/// A file whose header has been read, so that its shape can be refused before its data is.
+/// A file whose header has been read, so that a wrong shape can be refused before the data is read.
 struct StoredArray {
-  std::string name;  ///< For errors.
+  std::string name;  ///< The name to use in messages.
   ArrayType type;
-  /// It has no shape of its own, and one axis in `type`.
+  /// Whether the file has no shape of its own. `type` then has one axis.
   bool raw = false;
-  /// In row-major order, little-endian. Throws InputError.
+  /// Reads the elements, little-endian and in row-major order. Throws InputError.
   std::function<std::vector<std::byte>()> read;
 
   /// Throws InputError for a complex type.
@@ -26,7 +26,7 @@ struct StoredArray {
 };
 
 struct ArrayDefaults {
-  std::string dataset;  ///< Looked for in an HDF5 file.
+  std::string dataset;  ///< The dataset to look for in an HDF5 file.
   DType raw_dtype = DType::float64;
 };
 
@@ -34,7 +34,7 @@ struct ArrayDefaults {
 StoredArray open_array(const Setting& setting, const std::filesystem::path& folder,
                        const ArrayDefaults& defaults);
 
-/// Such as `[3, 512, 1024]`.
+/// Formats a shape, as in `[3, 512, 1024]`.
 std::string shape_text(const std::vector<std::uint64_t>& shape);
 
 }  // namespace headrace

@@ -21,29 +21,30 @@ struct BackendSpec {
   [[nodiscard]] std::size_t slot_bytes() const { return round_up<std::size_t>(frame_bytes, 256); }
 };
 
-/// Owns the open frames' memory and carries out Work, in order. One thread uses it.
+/// Owns the memory of the open frames, and carries out each Work in the order of submission. One
+/// thread uses a Backend.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// Needs fewer than `depth()` pieces of work in flight. `work` may be reused at once; the
-  /// packets it points to, only when it has completed.
+  /// Fewer than `depth()` submissions may be in flight when this is called. `work` may be reused at
+  /// once, but the packets that it points to must stay until it has completed.
   virtual void submit(const Work& work) = 0;
-  /// How many have completed. It never waits.
+  /// Returns how many submissions have completed. It never waits.
   virtual std::uint64_t completed() = 0;
 
-  /// Its operations run after the work that was submitted before them, and before later work.
+  /// The processor's work runs after all earlier submissions, and before later ones.
   virtual Processor& processor() = 0;
 
   [[nodiscard]] virtual std::uint64_t depth() const = 0;
-  /// The payload bytes at which gathering more into one Work stops paying.
+  /// The number of payload bytes beyond which a larger Work is no faster.
   [[nodiscard]] virtual std::size_t work_bytes() const = 0;
 };
 
 std::unique_ptr<Backend> make_cpu_backend(const BackendSpec& spec);
-/// The GPU is current. Packets and batches must be in pinned or device memory.
+/// The GPU must be current. Packets and batches must be in pinned or device memory.
 std::unique_ptr<Backend> make_cuda_backend(const BackendSpec& spec, const Gpu& gpu);
-/// That GPU is current. One thread, of any GPU, may call the result.
+/// That GPU must be current. One thread may call the result, whichever GPU is current on it.
 Gather make_cuda_gather(int gpu_index);
 
 }  // namespace headrace

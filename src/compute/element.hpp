@@ -20,19 +20,19 @@ namespace headrace {
 inline constexpr std::uint32_t kCanonicalNan = 0x7fc00000;
 inline constexpr float kNan = std::bit_cast<float>(kCanonicalNan);
 
-/// std::clamp takes references, which kernels cannot have to the host's constants.
+/// std::clamp takes references, and a kernel cannot take a reference to a host constant.
 template <typename T>
-HEADRACE_PORTABLE T clamp(T value, T least, T most) {
-  const T raised = value > least ? value : least;
-  return raised < most ? raised : most;
+HEADRACE_PORTABLE T clamp(T value, T low, T high) {
+  const T raised = value > low ? value : low;
+  return raised < high ? raised : high;
 }
 
-/// NaN gives `least`. Each device has its own fast way.
-HEADRACE_PORTABLE inline float clamp(float value, float least, float most) {
+/// NaN gives `low`. The CPU and the GPU each use the form that is fastest on them.
+HEADRACE_PORTABLE inline float clamp(float value, float low, float high) {
 #ifdef __CUDA_ARCH__
-  return fminf(fmaxf(value, least), most);
+  return fminf(fmaxf(value, low), high);
 #else
-  return clamp<float>(value, least, most);
+  return clamp<float>(value, low, high);
 #endif
 }
 
@@ -60,7 +60,7 @@ struct Half {
 #else
     const auto all = std::bit_cast<std::uint32_t>(value);
     const std::uint32_t size = all & 0x7fffffffU;
-    // Beside 0.5, a float32's last bit is worth as much as a subnormal float16's.
+    // At 0.5, a float32's last bit is worth as much as that of a subnormal float16.
     const std::uint32_t small =
         std::bit_cast<std::uint32_t>(std::bit_cast<float>(size) + 0.5F) - 0x3f000000U;
     const std::uint32_t usual = (size - 0x38000000U + 0xfffU + (size >> 13U & 1U)) >> 13U;
@@ -98,13 +98,14 @@ constexpr bool is_complex(DType dtype) {
   return dtype == DType::complex64 || dtype == DType::complex128;
 }
 
-/// Of the real and the imaginary part; any other type is its own.
+/// The type of a complex number's two parts. Any other type is returned as it is.
 constexpr DType component_of(DType dtype) {
   if (!is_complex(dtype)) return dtype;
   return dtype == DType::complex64 ? DType::float32 : DType::float64;
 }
 
-/// Calls `function` with a value of the type. Complex types are not for this.
+/// Calls `function` with a value of the C++ type that matches `dtype`, which must be an integer
+/// type.
 template <typename Function>
 HEADRACE_PORTABLE void with_integer_type(DType dtype, Function function) {
   switch (dtype) {
@@ -145,7 +146,8 @@ HEADRACE_PORTABLE void with_type(DType dtype, Function function) {
 
 struct Element {
   DType dtype = DType::uint8;
-  /// Some values may be invalid. They are NaN, or in an integer type `kInvalid`.
+  /// Whether some values may be invalid. Those are NaN in a float type, and `kInvalid` in an
+  /// integer type.
   bool marks = false;
 };
 
@@ -157,8 +159,8 @@ inline constexpr T kMin = std::numeric_limits<T>::min();
 template <typename T>
 inline constexpr T kMax = std::numeric_limits<T>::max();
 
-/// An integer on its way between two integer types. Float32 would lose bits of the wide ones.
-struct Whole {
+/// The intermediate value of a conversion between integer types, where float32 would lose bits.
+struct ExactInteger {
   std::int64_t value;
   bool invalid;
 };
@@ -170,21 +172,22 @@ HEADRACE_PORTABLE void decode(T element, bool marks, float& number) {
 }
 
 template <typename T>
-HEADRACE_PORTABLE void decode(T element, bool marks, Whole& number) {
+HEADRACE_PORTABLE void decode(T element, bool marks, ExactInteger& number) {
   number = {static_cast<std::int64_t>(element), marks && element == kInvalid<T>};
   if (std::is_unsigned_v<T> && number.value < 0) number.value = kMax<std::int64_t>;
 }
 
-/// A valid value must not look like the mark.
+/// Returns the invalid value, or 0 if the type has none, for an `invalid` element. It clamps any
+/// other element so that it cannot be mistaken for the invalid value.
 template <typename T>
-HEADRACE_PORTABLE T settle(T element, bool invalid, bool marks) {
+HEADRACE_PORTABLE T mark_or_clamp(T element, bool invalid, bool marks) {
   const T reserved = marks ? 1 : 0;
   const T valid = std::is_signed_v<T> ? clamp<T>(element, kMin<T> + reserved, kMax<T>)
                                       : clamp<T>(element, kMin<T>, kMax<T> - reserved);
   return invalid ? (marks ? kInvalid<T> : T{}) : valid;
 }
 
-/// Rounds to even and clamps, for the wide types.
+/// Rounds to even and clamps, for integers of 32 and 64 bits.
 template <typename T>
 HEADRACE_PORTABLE T saturate(float number) {
 #ifdef __CUDA_ARCH__
@@ -194,14 +197,15 @@ HEADRACE_PORTABLE T saturate(float number) {
     return std::is_signed_v<T> ? __float2ll_rn(number) : __float2ull_rn(number);
   }
 #else
-  const bool high = number >= static_cast<float>(kMax<T>);
-  const bool inside = !high && number > static_cast<float>(kMin<T>);
+  const bool too_high = number >= static_cast<float>(kMax<T>);
+  const bool inside = !too_high && number > static_cast<float>(kMin<T>);
   const auto rounded = static_cast<T>(rintf(inside ? number : 0));
-  return inside ? rounded : high ? kMax<T> : kMin<T>;
+  return inside ? rounded : too_high ? kMax<T> : kMin<T>;
 #endif
 }
 
-/// Integers are clamped, and rounded to even. CPUs and GPUs disagree about the bits of a NaN.
+/// Stores a number as an element. Integers are clamped, and rounded to even. Every NaN gets the
+/// same bits, because CPUs and GPUs would otherwise disagree about them.
 template <typename T>
 HEADRACE_PORTABLE void encode(float number, bool marks, T& element) {
   if constexpr (std::is_class_v<T>) {
@@ -209,27 +213,28 @@ HEADRACE_PORTABLE void encode(float number, bool marks, T& element) {
   } else if constexpr (std::is_floating_point_v<T>) {
     element = number != number ? static_cast<T>(kNan) : number;
   } else if constexpr (sizeof(T) <= 2) {
-    const float least = marks && std::is_signed_v<T> ? kMin<T> + 1 : kMin<T>;
-    const float most = marks && std::is_unsigned_v<T> ? kMax<T> - 1 : kMax<T>;
-    const float known = number != number ? (marks ? kInvalid<T> : 0) : clamp(number, least, most);
-    // Beside 1.5 x 2^23, a float32's last bit is worth 1. This is faster than a conversion.
+    const float low = marks && std::is_signed_v<T> ? kMin<T> + 1 : kMin<T>;
+    const float high = marks && std::is_unsigned_v<T> ? kMax<T> - 1 : kMax<T>;
+    const float known = number != number ? (marks ? kInvalid<T> : 0) : clamp(number, low, high);
+    // At 1.5 x 2^23, a float32's last bit is worth 1, so the addition leaves the rounded integer in
+    // the low bits. This is faster than a conversion.
     element = static_cast<T>(std::bit_cast<std::uint32_t>(known + 0x1.8p23F));
   } else {
-    element = settle(saturate<T>(number), number != number, marks);
+    element = mark_or_clamp(saturate<T>(number), number != number, marks);
   }
 }
 
 template <typename T>
-HEADRACE_PORTABLE void encode(Whole number, bool marks, T& element) {
+HEADRACE_PORTABLE void encode(ExactInteger number, bool marks, T& element) {
   constexpr std::int64_t kHighest = sizeof(T) == 8 ? kMax<std::int64_t> : kMax<T>;
-  element = settle(static_cast<T>(clamp<std::int64_t>(number.value, kMin<T>, kHighest)),
-                   number.invalid, marks);
+  element = mark_or_clamp(static_cast<T>(clamp<std::int64_t>(number.value, kMin<T>, kHighest)),
+                          number.invalid, marks);
 }
 
-/// The types that a `Number` can come from and go to.
+/// Dispatches over only those element types that a `Number` can be converted from and to.
 template <typename Number, typename Function>
 HEADRACE_PORTABLE void with_type_for(DType dtype, Function function) {
-  if constexpr (std::is_same_v<Number, Whole>) {
+  if constexpr (std::is_same_v<Number, ExactInteger>) {
     with_integer_type(dtype, function);
   } else {
     with_type(dtype, function);

@@ -1,5 +1,5 @@
-// What happens to each element as its frame enters a batch: the byte swap, and stages that are all
-// `scale_offset`. The CPU, the kernels and the verifier share this one definition.
+// What happens to each element as its frame enters a batch: a byte swap, and a few steps that each
+// scale and offset. The CPU, the kernels and the verifier share this one definition.
 #pragma once
 
 #include <array>
@@ -51,8 +51,8 @@ struct Transform {
     return one[0];
   }
 
-  /// Calls `function` with a value of the type to work on. Types that `scale_offset` refuses are
-  /// only moved or swapped, for which integers as wide as their components do.
+  /// Calls `function` with a value of the type to work on. Types that cannot be scaled are only
+  /// copied or swapped, so integers as wide as their components stand in for them.
   template <typename Function>
   void visit(Function function) const {
     switch (dtype) {

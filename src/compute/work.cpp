@@ -6,7 +6,7 @@ namespace headrace {
 
 std::uint32_t Work::span_for(const Fragment& fragment) {
   const auto continues = [&](std::uint32_t span) {
-    // Lent buffers of two ports may touch, and one copy must not run across both.
+    // The zero-copy buffers of two ports may be adjacent, but one transfer must not cover both.
     if (spans[span].residence != fragment.residence ||
         (fragment.residence != Residence::ring && spans[span].port != fragment.port)) {
       return false;
@@ -36,10 +36,11 @@ void Work::place(std::uint32_t slot, const Fragment& fragment, bool copy) {
   Span& span = spans[recent_span_];
   span.end = fragment.data + std::size_t{fragment.count - 1U} * fragment.stride + fragment.size;
   span.payload_bytes += fragment.total_bytes();
-  const std::uint32_t most = fragment.count > 1 ? std::max(kMaxCopyBytes / fragment.size, 1U) : 1;
+  const std::uint32_t per_copy =
+      fragment.count > 1 ? std::max(kMaxCopyBytes / fragment.size, 1U) : 1;
   for (Fragment rest = fragment; rest.count > 0; rest.drop_front(payloads.back().count)) {
     payloads.push_back({rest.data, slot, rest.position, rest.size, recent_span_,
-                        static_cast<std::uint16_t>(std::min<std::uint32_t>(rest.count, most)),
+                        static_cast<std::uint16_t>(std::min<std::uint32_t>(rest.count, per_copy)),
                         rest.stride});
   }
 }

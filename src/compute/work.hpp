@@ -9,22 +9,25 @@
 
 namespace headrace {
 
-/// What a back end does in one go: first the placements, then the finishes, then the holes.
+/// One submission to a back end. The back end copies the payloads, then finishes the frames, and
+/// then zeroes the holes.
 struct Work {
   static constexpr std::size_t kMaxPayloadCopies = 16384;
   static constexpr std::size_t kMaxFinishes = 4096;
   static constexpr std::size_t kMaxHoles = 4096;
   static constexpr std::size_t kMaxCopiedBytes = 256 * kKiB;
-  /// Payloads further apart than this are not in one span, and packet buffers keep this far apart.
+  /// Payloads that are further apart than this are in different spans. Packet buffers keep at least
+  /// this far apart, so that no span covers two of them.
   static constexpr std::size_t kWidestGap = 64 * kKiB;
   static constexpr std::uint32_t kCopied = ~0U;
 
-  /// A train is cut into placements of up to this size, which suits one block of a kernel.
+  /// Coalesced payloads are split into copies of up to this size, which suits one block of a
+  /// kernel.
   static constexpr std::uint32_t kMaxCopyBytes = 8 * kKiB;
   static constexpr std::size_t kMaxCopiesPerFragment =
       2 * Fragment::kMaxCoalescedBytes / kMaxCopyBytes;
 
-  /// A payload or a train of them, into an open frame.
+  /// Copies one payload, or several coalesced ones, into an open frame.
   struct PayloadCopy {
     const std::byte* from;
     std::uint32_t slot;
@@ -34,7 +37,8 @@ struct Work {
     std::uint16_t count = 1;
     std::uint16_t stride = 0;
   };
-  /// A stretch of a packet buffer that holds payloads, which a copy engine could take at once.
+  /// A range of a packet buffer that holds payloads, and that a copy engine could fetch in one
+  /// transfer.
   struct Span {
     const std::byte* begin;
     const std::byte* end;
@@ -42,7 +46,7 @@ struct Work {
     Residence residence = Residence::ring;
     std::uint16_t port = 0;
   };
-  /// A closed frame, through the stages into its batch.
+  /// Copies a closed frame into its batch, applying the Transform.
   struct Finish {
     std::uint32_t slot;
     std::byte* to;
@@ -55,11 +59,12 @@ struct Work {
 
   Work() { copies.reserve(kMaxCopiedBytes); }
 
-  /// With `copy`, the payload need not outlive the call. Without, it may be a train.
+  /// With `copy`, the fragment must be a single payload, which need not outlive the call. Without
+  /// it, the fragment may be coalesced, and must stay until the work has completed.
   void place(std::uint32_t slot, const Fragment& fragment, bool copy);
   void clear();
   [[nodiscard]] bool empty() const { return payloads.empty() && finishes.empty() && holes.empty(); }
-  /// Whether one more of anything might not fit.
+  /// Whether one more fragment, finish or hole might not fit.
   [[nodiscard]] bool full() const {
     return payloads.size() + kMaxCopiesPerFragment > kMaxPayloadCopies ||
            finishes.size() == kMaxFinishes || holes.size() == kMaxHoles ||

@@ -55,7 +55,7 @@ class CompactingBatchBuilder final : public BatchBuilder {
 
   void seal(Closed closed, std::uint64_t /*work*/) override {
     runner_.run(closed.frames, tray(begun_));
-    const Buffer& verdicts = runner_.verdicts();
+    const Buffer& verdicts = runner_.keep_flags();
     const Copy home{verdicts.data(), reinterpret_cast<std::byte*>(verdicts_of(begun_)),
                     static_cast<std::uint32_t>(verdicts.size())};
     processor_.copy({&home, 1});

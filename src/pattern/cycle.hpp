@@ -8,13 +8,14 @@
 
 namespace headrace {
 
-/// The pattern's cycle as a table, with its start repeated so that any payload is one stretch.
+/// The pattern's cycle as a table. Its start is repeated at the end, so that any payload is
+/// contiguous.
 class Cycle {
  public:
   static constexpr std::size_t kBytes = std::size_t{Pattern::kCycleWords} * Pattern::kWordBytes;
-  static constexpr std::size_t kLongestStretch = 0x10000;
+  static constexpr std::size_t kMaxPayloadBytes = 0x10000;
 
-  Cycle() : words_((kBytes + kLongestStretch) / Pattern::kWordBytes) {
+  Cycle() : words_((kBytes + kMaxPayloadBytes) / Pattern::kWordBytes) {
     for (std::size_t i = 0; i < words_.size(); ++i)
       words_[i] = Pattern::mix(i % Pattern::kCycleWords);
   }

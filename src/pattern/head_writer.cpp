@@ -51,7 +51,7 @@ bool HeadWriter::begin(std::uint64_t frame) {
 
 void HeadWriter::write(std::byte* packet, std::size_t piece) const {
   const HeaderWriter& writer = packets_.writer();
-  // The last word may run into the stamp, which comes after it.
+  // The header's last word may overlap the stamp, so the stamp is written second.
   for (std::size_t i = 0; i < words_; ++i) {
     const std::uint64_t word = first_frame_[piece][i] ^ change_[i];
     std::memcpy(packet + i * sizeof word, &word, sizeof word);

@@ -7,16 +7,19 @@
 
 namespace headrace {
 
-/// Rewrites the heads of packets whose bodies are in place, several times faster than making them.
-/// In most layouts, a header differs from that of the first frame by bits that depend on the frame
-/// alone. It finds those from a frame's first packet, and checks them on its last.
+/// Rewrites the header and the stamp of packets whose bodies are already in place, which is several
+/// times faster than making the packets again.
+///
+/// In most layouts, a header differs from the same header of the first frame by bits that depend
+/// only on the frame. The writer finds those bits from a frame's first packet, and checks them on
+/// its last.
 class HeadWriter {
  public:
   HeadWriter(const PatternPackets& packets, std::uint64_t epoch);
 
-  /// False if this frame's packets have to be made one by one.
+  /// Prepares for a frame. It returns false if the frame's packets have to be made one by one.
   bool begin(std::uint64_t frame);
-  /// The packet must be the same piece of a frame with the same `phase`.
+  /// `packet` must already hold the packet with this index from a frame with the same `phase`.
   void write(std::byte* packet, std::size_t piece) const;
 
  private:
@@ -29,7 +32,7 @@ class HeadWriter {
   const PatternPackets& packets_;
   std::uint64_t epoch_;
   std::size_t words_;
-  std::vector<Header> first_frame_;  // Empty where it cannot work.
+  std::vector<Header> first_frame_;  // Empty if the layout does not allow this shortcut.
   Header change_{};
   std::uint64_t stamp_base_ = 0;
 };

@@ -7,13 +7,15 @@
 
 namespace headrace {
 
-/// The test pattern, as 8-byte words of a frame. Most are a window onto one small random cycle,
-/// so senders point at a table and compute nothing. The first two in each packet are a stamp made
-/// from the frame's id and the word's place, which no stale or misplaced packet has.
+/// The test pattern, which defines every 8-byte word of a frame.
+///
+/// Most words come from one short random cycle, so a sender points into a table and computes
+/// nothing. The first two words in each packet are a stamp, made from the frame's id and the word's
+/// position, so a stale or misplaced packet fails the check.
 struct Pattern {
   static constexpr std::uint32_t kWordBytes = 8;
   static constexpr std::uint32_t kStampWords = 2;
-  // Primes, so that no ring or pool whose size is a round number hides a fault.
+  // These are primes, so that no ring or pool whose size is a round number can hide a fault.
   static constexpr std::uint32_t kCycleWords = 32749;
   static constexpr std::uint32_t kPhases = 7;
 
@@ -25,11 +27,13 @@ struct Pattern {
   std::uint32_t payload_bytes = 0;
   /// Bytes at the start of each payload that hold header fields, and so no pattern.
   std::uint32_t header_bytes = 0;
-  /// Ids count modulo this, since a relay cannot know how often they had wrapped; 0 for never.
+  /// Ids count modulo this, since a relay cannot know how often they have wrapped. It is 0 if they
+  /// never wrap.
   std::uint64_t id_period = 0;
   bool big_endian = false;
 
-  /// As in StreamInfo::test_pattern. `from_json` throws InputError for a version it does not know.
+  /// The JSON is that of StreamInfo::test_pattern. `from_json` throws InputError for an unknown
+  /// version.
   [[nodiscard]] std::string to_json() const;
   static Pattern from_json(const std::string& text);
 

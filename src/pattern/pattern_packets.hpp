@@ -10,8 +10,8 @@
 
 namespace headrace {
 
-/// The test pattern, cut into a layout's packets. A packet is a short head that is written each
-/// time, a body that points into a table, and zeros. Threads share one.
+/// The test pattern, cut into a layout's packets. A packet consists of a short head that is written
+/// each time, a body that points into a table, and zeros. Several threads may share one object.
 class PatternPackets {
  public:
   struct Packet {
@@ -22,13 +22,13 @@ class PatternPackets {
     [[nodiscard]] std::size_t size() const { return head_bytes + body.size() + zeros; }
   };
 
-  /// A `signal`, in the wire's byte order, takes the pattern's place.
+  /// If there is a `signal`, it replaces the pattern. It must be in the wire's byte order.
   PatternPackets(HeaderWriter writer, bool big_endian, Signal signal = {});
 
   [[nodiscard]] const HeaderWriter& writer() const { return writer_; }
   [[nodiscard]] const Pattern& pattern() const { return pattern_; }
   [[nodiscard]] std::uint32_t longest_head() const { return longest_head_; }
-  /// After so many frames, the bodies repeat.
+  /// The bodies repeat after this many frames.
   [[nodiscard]] std::size_t period() const {
     return signal_.empty() ? Pattern::kPhases : signal_.size() / writer_.layout().frame_bytes();
   }

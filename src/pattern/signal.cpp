@@ -30,11 +30,11 @@ Signal render(DType dtype, std::size_t bytes, Function value) {
 
 Signal make_spots(const ArrayType& frame, const Spots& spots) {
   const std::size_t elements = frame.size_bytes() / size_of(component_of(frame.dtype));
-  // One in each of equal stretches, so that no two fall together.
+  // Each spot is in an interval of its own, so that no two coincide.
   std::vector<bool> lit(elements);
-  const std::size_t stretch = elements / spots.pixels;
+  const std::size_t interval = elements / spots.pixels;
   for (std::size_t spot = 0; spot < spots.pixels; ++spot)
-    lit[spot * stretch + Pattern::mix(~spot) % stretch] = true;
+    lit[spot * interval + Pattern::mix(~spot) % interval] = true;
   return render(frame.dtype, spots.every * frame.size_bytes(), [&](std::size_t i) {
     return spots.background + spots.noise * noise_at(i) +
            (i < elements && lit[i] ? spots.height : 0);

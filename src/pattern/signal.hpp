@@ -1,4 +1,4 @@
-// Frames for `send` and the generator to play in a loop, in place of the test pattern.
+// Frames for `send` and the generator to play in a loop, instead of the test pattern.
 #pragma once
 
 #include <cstddef>
@@ -11,19 +11,20 @@ namespace headrace {
 /// Whole frames, back to back.
 using Signal = std::vector<std::byte>;
 
-/// Noise is uniform from -`noise` to `noise`, so that what passes a threshold is certain.
+/// Bright pixels on a noisy background. The noise is uniform from -`noise` to `noise`, so it is
+/// certain which pixels pass a threshold.
 struct Spots {
   double background = 0;
   double noise = 0;
-  /// The first frame of so many has `pixels` that are higher by `height`.
+  /// The first of each `every` frames has `pixels` pixels that are higher by `height`.
   std::size_t every = 1;
   std::size_t pixels = 1;
   double height = 0;
 };
 
-/// Along the last axis, or in pairs of I and Q, as `spectrum` reads them.
+/// A sine wave along the last axis, or in pairs of I and Q, as `spectrum` reads them.
 struct Tone {
-  double frequency = 0;  ///< In cycles for each sample.
+  double frequency = 0;  ///< In cycles per sample.
   double amplitude = 1;
   double noise = 0;
 };

@@ -12,10 +12,11 @@ namespace headrace::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Ahead of the hardware's own prefetching, which stops at each page.
+// The loops prefetch this far ahead, because the hardware's own prefetcher stops at each page
+// boundary.
 constexpr std::size_t kWordsAhead = 512;
 
-void write_stamps_here(const StampedFrames& frames, std::byte* data) {
+void write_stamps_vectorised(const StampedFrames& frames, std::byte* data) {
   const hn::CappedTag<std::uint64_t, 8> tag;
   const auto step = hn::Set(tag, hn::Lanes(tag));
   auto* at = reinterpret_cast<std::uint64_t*>(data);
@@ -29,7 +30,7 @@ void write_stamps_here(const StampedFrames& frames, std::byte* data) {
   }
 }
 
-bool has_stamps_here(const StampedFrames& frames, const std::byte* data) {
+bool has_stamps_vectorised(const StampedFrames& frames, const std::byte* data) {
   const hn::CappedTag<std::uint64_t, 8> tag;
   const auto step = hn::Set(tag, hn::Lanes(tag));
   auto differences = hn::Zero(tag);
@@ -51,14 +52,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace headrace {
 
-HWY_EXPORT(write_stamps_here);
-HWY_EXPORT(has_stamps_here);
+HWY_EXPORT(write_stamps_vectorised);
+HWY_EXPORT(has_stamps_vectorised);
 
 void write_stamps(const StampedFrames& frames, std::byte* data) {
-  HWY_DYNAMIC_DISPATCH(write_stamps_here)(frames, data);
+  HWY_DYNAMIC_DISPATCH(write_stamps_vectorised)(frames, data);
 }
 bool has_stamps(const StampedFrames& frames, const std::byte* data) {
-  return HWY_DYNAMIC_DISPATCH(has_stamps_here)(frames, data);
+  return HWY_DYNAMIC_DISPATCH(has_stamps_vectorised)(frames, data);
 }
 
 }  // namespace headrace

@@ -14,8 +14,7 @@ Pattern announced_pattern(const StreamInfo& stream) {
   if (stream.test_pattern.empty()) {
     reject(
         "the relay's frames are not a test pattern (its source is a capture, it has a "
-        "test_pattern.signal, or `headrace "
-        "send` cannot play its layout)");
+        "test_pattern.signal, or `headrace send` cannot play its layout)");
   }
   return Pattern::from_json(stream.test_pattern);
 }
@@ -28,11 +27,11 @@ Verifier::Verifier(const Pattern& pattern, const Transform& transform, std::size
       memory_(memory) {
   const std::span cycle = expected_.bytes();
   apply(transform_, cycle.data(), cycle.data(), cycle.size());
-  refuse_if_blind();
+  refuse_if_unverifiable();
   if (memory != MemoryKind::host) gpu_ = make_gpu_checker(pattern_, transform_, frame_bytes_);
 }
 
-void Verifier::refuse_if_blind() const {
+void Verifier::refuse_if_unverifiable() const {
   if (pattern_.header_bytes > 0 &&
       pattern_.header_bytes + 3 * Pattern::kWordBytes > pattern_.payload_bytes) {
     reject("header fields fill the payloads, which leaves no room for a test pattern");

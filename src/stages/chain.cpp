@@ -9,7 +9,7 @@ namespace headrace {
 
 Chain Chain::read(const Setting& list, const FrameType& input, const ChainContext& context) {
   if (list.items().size() > kMaxStages)
-    list.refuse(fmt::format("a pipeline may have {} stages", kMaxStages));
+    list.refuse(fmt::format("a pipeline may have {} stages at most", kMaxStages));
   Chain chain{input};
   for (const Setting& setting : list.items()) {
     const auto& [name, describe] = find_stage_type(setting);
@@ -20,7 +20,8 @@ Chain Chain::read(const Setting& list, const FrameType& input, const ChainContex
     Stage stage = type.make({name, setting, chain.output(), context, input.dtype});
     if (const std::size_t bytes = std::max(stage.output_bytes(), stage.work_bytes); bytes > kGiB) {
       setting.refuse(fmt::format(
-          "a frame would come to {}, and may have 1 GiB; make frames smaller", format_size(bytes)));
+          "a frame would need {} in this stage, but the limit is 1 GiB; make frames smaller",
+          format_size(bytes)));
     }
     if (stage.check_device) {
       stage.check_device = [check = stage.check_device, setting](bool on_gpu) {

@@ -26,13 +26,13 @@ struct ChainContext {
 struct Chain {
   static constexpr std::size_t kMaxStages = 32;
 
-  /// Reads the files that they name too. Throws InputError.
+  /// Also reads the files that the stages name. Throws InputError.
   static Chain read(const Setting& list, const FrameType& input, const ChainContext& context);
 
   [[nodiscard]] const FrameType& output() const {
     return stages.empty() ? input : stages.back().output;
   }
-  /// The most that a frame may come to.
+  /// The largest size that an output frame can have.
   [[nodiscard]] std::size_t output_bytes() const {
     return stages.empty() ? input.bytes() : stages.back().output_bytes();
   }
@@ -45,10 +45,10 @@ struct Chain {
   /// applies it as frames enter their batch, so no ChainRunner is needed. Lost elements are then 0,
   /// whereas a ChainRunner makes lost floats NaN.
   [[nodiscard]] std::optional<Transform> as_transform(bool big_endian) const;
-  /// The most memory that a frame takes in any stage.
+  /// The most memory that one frame needs in any stage.
   [[nodiscard]] std::size_t widest_bytes() const;
   [[nodiscard]] std::vector<StageInfo> infos() const;
-  /// Throws InputError if a stage cannot run there.
+  /// Throws InputError if a stage cannot run on that kind of device.
   void check_device(bool on_gpu) const;
 
   FrameType input;

@@ -7,8 +7,8 @@
 namespace headrace {
 namespace {
 
-/// Takes what is missing of a frame through one stage.
-void follow_losses(const Stage& stage, std::vector<ByteRange>& missing) {
+/// Turns the missing ranges of a stage's input into those of its output, sorted and merged.
+void propagate_losses(const Stage& stage, std::vector<ByteRange>& missing) {
   const std::size_t from_width = size_of(stage.input.dtype);
   Gaps gaps;
   for (const ByteRange& range : missing) {
@@ -29,7 +29,7 @@ void follow_losses(const Stage& stage, std::vector<ByteRange>& missing) {
       last.size = std::max(last.size, range.offset + range.size - last.offset);
     }
   }
-  if (missing.empty()) missing.emplace_back();  // The frame stays marked.
+  if (missing.empty()) missing.emplace_back();  // An empty range keeps the frame incomplete.
 }
 
 }  // namespace
@@ -37,7 +37,7 @@ void follow_losses(const Stage& stage, std::vector<ByteRange>& missing) {
 ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options& options)
     : chain_(chain),
       processor_(processor),
-      verdicts_(processor.memory(), 2 * sizeof(std::uint32_t) * options.max_frames) {
+      keep_flags_(processor.memory(), 2 * sizeof(std::uint32_t) * options.max_frames) {
   plan_passes(options);
   std::array<std::size_t, 2> bytes{};
   std::size_t side = 0;
@@ -54,7 +54,7 @@ ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options
 
 void ChainRunner::plan_passes(const Options& options) {
   const StageContext context{processor_, options.gpu, options.max_frames,
-                             verdicts_.as<std::uint32_t>() + options.max_frames};
+                             keep_flags_.as<std::uint32_t>() + options.max_frames};
   for (std::span rest(chain_.stages); !rest.empty();) {
     std::size_t taken = 1;
     std::optional<PixelWork> pixels = rest.front().pixels;
@@ -77,18 +77,18 @@ void ChainRunner::warm_up() {
   for (const Pass& pass : passes_) {
     if (pass.stages.front().is_plugin) continue;
     keep_all(1);
-    pass.step({from.data(), to.data(), 1, verdicts_.as<std::uint32_t>()}, {});
+    pass.step({from.data(), to.data(), 1, keep_flags_.as<std::uint32_t>()}, {});
   }
   processor_.wait();
 }
 
 void ChainRunner::keep_all(std::size_t frames) {
-  const std::span<std::byte> all{verdicts_.data(), frames * sizeof(std::uint32_t)};
+  const std::span<std::byte> all{keep_flags_.data(), frames * sizeof(std::uint32_t)};
   processor_.fill({&all, 1}, 1, sizeof(std::uint32_t));
 }
 
 void ChainRunner::blank(std::span<const FrameInfo> frames, const FrameType& type, std::byte* data,
-                        bool below_all) {
+                        bool use_lowest) {
   ranges_.clear();
   for (std::size_t i = 0; i < frames.size(); ++i) {
     for (const ByteRange& range : frames[i].missing)
@@ -96,7 +96,7 @@ void ChainRunner::blank(std::span<const FrameInfo> frames, const FrameType& type
   }
   if (ranges_.empty()) return;
   with_type(component_of(type.dtype), [&]<typename T>(T element) {
-    encode(kNan, type.marks || (below_all && std::is_signed_v<T>), element);
+    encode(kNan, type.marks || (use_lowest && std::is_signed_v<T>), element);
     std::uint64_t bits = 0;
     std::memcpy(&bits, &element, sizeof element);
     processor_.fill(ranges_, bits, sizeof element);
@@ -111,19 +111,19 @@ void ChainRunner::run(std::span<FrameInfo> frames, std::byte* to) {
     const Stage& first = pass.stages.front();
     const TraceRange range(first.info.type.c_str());
     if (first.lost_input != Stage::LostInput::anything)
-      blank(frames, first.input, data, first.lost_input == Stage::LostInput::the_least);
+      blank(frames, first.input, data, first.lost_input == Stage::LostInput::lowest);
     std::byte* next = data;
     if (first.writes != Stage::Writes::nothing) {
       side = 1 - side;
       next = &pass == last_writer_ ? to : buffers_.at(side).data();
     }
     pass.step(
-        {data, next, static_cast<std::uint32_t>(frames.size()), verdicts_.as<std::uint32_t>()},
+        {data, next, static_cast<std::uint32_t>(frames.size()), keep_flags_.as<std::uint32_t>()},
         frames);
     data = next;
     for (FrameInfo& frame : frames) {
       if (frame.complete()) continue;
-      for (const Stage& stage : pass.stages) follow_losses(stage, frame.missing);
+      for (const Stage& stage : pass.stages) propagate_losses(stage, frame.missing);
     }
   }
   if (!chain_.sparse()) blank(frames, chain_.output(), to, false);

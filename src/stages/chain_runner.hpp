@@ -6,30 +6,36 @@
 
 namespace headrace {
 
-/// Takes batches through a chain on one processor, never waiting for it.
+/// Runs a chain's stages on one batch after another, on one processor.
+///
+/// It fuses neighbouring per-element stages into one pass, and alternates between two buffers, so
+/// that the last pass which writes puts its output straight at the destination. On the host, it
+/// follows each frame's missing ranges through the stages, and blanks them in the output unless
+/// that is sparse. `run` never waits for a GPU. The buffers can still be reused at once, because
+/// the processor works in order.
 class ChainRunner {
  public:
   struct Options {
     std::uint32_t max_frames = 1;
     std::optional<int> gpu;
-    /// Neighbouring stages on single elements take one pass.
+    /// Whether neighbouring per-element stages share one pass.
     bool fuse = true;
   };
 
-  /// The chain and the processor must outlive it.
+  /// The chain and the processor must outlive the runner.
   ChainRunner(const Chain& chain, Processor& processor, const Options& options);
   ChainRunner(ChainRunner&&) = delete;
   ~ChainRunner() { processor_.wait(); }
 
-  /// Where a batch must be put if its output is to go `to` there.
+  /// Returns where a batch must be put for its output to end up at `to`.
   [[nodiscard]] std::byte* input_for(std::byte* to) const {
     return last_writer_ != nullptr ? buffers_[0].data() : to;
   }
-  /// Leaves each frame's `missing` and `size` as they are for the dense output.
+  /// Also updates each frame's `missing` and `size` to describe the dense output.
   void run(std::span<FrameInfo> frames, std::byte* to);
-  /// After `run`, in the processor's memory: for each of `max_frames`, whether it was kept; and
-  /// then for each, how many values a sparse frame has.
-  [[nodiscard]] const Buffer& verdicts() const { return verdicts_; }
+  /// The result of `run`, in the processor's memory. It holds `max_frames` words that are 0 for a
+  /// vetoed frame, and then as many that count the values of each sparse frame.
+  [[nodiscard]] const Buffer& keep_flags() const { return keep_flags_; }
 
  private:
   /// Stages that run as one step.
@@ -41,16 +47,17 @@ class ChainRunner {
   void plan_passes(const Options& options);
   void warm_up();
   void keep_all(std::size_t frames);
-  /// Overwrites what is missing of these frames.
+  /// Overwrites the frames' missing ranges with the invalid value, or with 0 if the type has none.
+  /// With `use_lowest`, a signed integer gets its lowest value in either case.
   void blank(std::span<const FrameInfo> frames, const FrameType& type, std::byte* data,
-             bool below_all);
+             bool use_lowest);
 
   const Chain& chain_;
   Processor& processor_;
-  Buffer verdicts_;
+  Buffer keep_flags_;
   std::vector<Pass> passes_;
   const Pass* last_writer_ = nullptr;
-  /// Passes read one and write the other.
+  /// Each pass that writes reads one of these, and writes the other.
   std::array<Buffer, 2> buffers_;
   std::vector<std::span<std::byte>> ranges_;
 };

@@ -15,7 +15,7 @@ namespace headrace {
 struct FrameType {
   DType dtype = DType::uint8;
   std::vector<std::uint64_t> shape;
-  /// As in Element.
+  /// Whether some values may be invalid; see Element.
   bool marks = false;
 
   [[nodiscard]] Element element() const { return {dtype, marks}; }
@@ -23,7 +23,7 @@ struct FrameType {
   [[nodiscard]] std::uint32_t elements() const {
     return static_cast<std::uint32_t>(bytes() / size_of(dtype));
   }
-  /// Such as `[512, 1024] int32, invalid is -2147483648`.
+  /// Describes the type for a message, as in `[512, 1024] int32, invalid is -2147483648`.
   [[nodiscard]] std::string text() const;
   bool operator==(const FrameType&) const = default;
 };
@@ -31,18 +31,22 @@ struct FrameType {
 /// Ranges of a frame's elements that lost packets have touched.
 using Gaps = std::vector<ByteRange>;
 
-/// One entry of `stages`, checked against its input. It holds nothing of any device.
+/// One entry of `stages`, checked against its input.
+///
+/// A Stage only describes the work and holds no device resources, so a pipeline can be checked
+/// without a GPU. A ChainRunner opens it on a device. Every stage must say which output elements a
+/// loss affects, because the runner blanks them and reports them as missing.
 struct Stage {
   enum class Writes : std::uint8_t {
     dense,
-    nothing,  ///< Its output is its input, which stays where it is.
-    sparse,   ///< Into a SparseLayout.
+    nothing,  ///< The output is the input, which stays where it is.
+    sparse,   ///< The output has a SparseLayout.
   };
-  /// What it must find in the place of lost elements.
+  /// What lost elements must hold when the stage reads them.
   enum class LostInput : std::uint8_t {
-    anything,  ///< All that they touch is blanked later.
-    blanks,
-    the_least,  ///< So that they are above no threshold.
+    anything,  ///< The output that they affect is blanked afterwards.
+    blanks,    ///< The invalid value, or 0 if the type has none.
+    lowest,    ///< The lowest value or NaN, which passes no threshold.
   };
 
   StageInfo info;
@@ -50,20 +54,22 @@ struct Stage {
   FrameType output;
   Writes writes = Writes::dense;
   LostInput lost_input = LostInput::anything;
-  /// It may have a memory, and so is run on nothing but real frames.
+  /// A plugin may keep state between frames, so the warm-up skips it.
   bool is_plugin = false;
   bool vetoes = false;
-  /// Memory that it needs for each frame, beside input and output.
+  /// The scratch memory that the stage needs for each frame, beside its input and output.
   std::size_t work_bytes = 0;
-  /// The elements of the output that these touch, in any order. Unset if they are the same.
+  /// Maps lost input elements to the output elements that they affect, in any order. It is unset if
+  /// those have the same indices.
   std::function<Gaps(const Gaps&)> spread;
-  /// Throws InputError if it cannot run there. Unset if it can run anywhere.
+  /// Throws InputError if the stage cannot run on that kind of device. It is unset if the stage
+  /// runs anywhere.
   std::function<void(bool on_gpu)> check_device;
 
-  /// One of these two is set.
+  /// Exactly one of `pixels` and `open` is set.
   std::optional<PixelWork> pixels;
   Opener open;
-  /// Set, beside `pixels`, if the stage is no more than this. See Chain::as_transform.
+  /// Set, beside `pixels`, if the stage only scales and offsets. See Chain::as_transform.
   std::optional<ScaleOffset> scale_offset;
 
   [[nodiscard]] std::size_t output_bytes() const {

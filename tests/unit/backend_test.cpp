@@ -1,4 +1,5 @@
-// One suite for the CPU and for CUDA into each kind of memory, against element-by-element code.
+// Compares the CPU back end, and the CUDA one with each kind of memory, with element-by-element
+// code.
 #include "compute/backend.hpp"
 
 #include <algorithm>
@@ -19,7 +20,8 @@ class BackendTest : public testing::TestWithParam<MemoryKind> {
 
   static bool on_cpu() { return GetParam() == MemoryKind::host; }
 
-  /// Cuts random frames into payloads, spreads them over `works` pieces of work, and compares.
+  /// Cuts random frames into payloads, spreads them over `works` submissions, and compares the
+  /// results.
   static void run(test::Random& random, const Transform& transform, std::uint32_t elements,
                   std::uint32_t longest_payload, std::uint32_t widest_gap, std::uint64_t works) {
     constexpr std::uint32_t kFrames = 5;
@@ -31,7 +33,7 @@ class BackendTest : public testing::TestWithParam<MemoryKind> {
     const Buffer output(GetParam(), frames.size());
     const auto backend = on_cpu() ? make_cpu_backend(spec) : make_cuda_backend(spec, gpu::open(0));
 
-    std::vector<Work> pieces(works);
+    std::vector<Work> submissions(works);
     std::byte* next = packets.data();
     for (std::uint32_t slot = 0; slot < kFrames; ++slot) {
       const std::uint32_t grain = slot % 2 == 0 ? element : 1;
@@ -48,17 +50,17 @@ class BackendTest : public testing::TestWithParam<MemoryKind> {
         for (std::size_t i = 0; i < coalesced.count; ++i)
           std::copy_n(&frames[slot * spec.frame_bytes + at + i * size], size,
                       next + i * coalesced.stride);
-        pieces[random.between<std::size_t>(0, works - 1)].place(
+        submissions[random.between<std::size_t>(0, works - 1)].place(
             slot, coalesced, coalesced.count == 1 && random.chance(0.02));
         at += coalesced.total_bytes() - size;
         next += std::size_t{coalesced.count - 1U} * coalesced.stride;
       }
-      pieces.back().finishes.push_back(
+      submissions.back().finishes.push_back(
           {slot, output.data() + std::size_t{slot} * spec.frame_bytes});
     }
     const std::uint32_t hole = random.between(0, elements - 1) * element;
-    pieces.back().holes.push_back({output.data() + hole, spec.frame_bytes - hole});
-    for (const Work& work : pieces) backend->submit(work);
+    submissions.back().holes.push_back({output.data() + hole, spec.frame_bytes - hole});
+    for (const Work& work : submissions) backend->submit(work);
     for (const Time deadline = now() + 60s; backend->completed() < works;)
       ASSERT_LT(now(), deadline);
 

@@ -22,8 +22,8 @@ void each_element(const std::byte* from, std::byte* to, std::size_t bytes, Funct
   }
 }
 
-/// Does the whole vectors and returns their bytes. Without a fused multiply-add, results would
-/// differ from the GPU's in the last bit, so such CPUs do none.
+/// Scales as many whole vectors as fit, and returns their size in bytes. A CPU without fused
+/// multiply-add scales none here, because its results would differ from the GPU's in the last bit.
 template <typename T>
 std::size_t scale_vectors([[maybe_unused]] ScaleOffset step, [[maybe_unused]] const std::byte* from,
                           [[maybe_unused]] std::byte* to, [[maybe_unused]] std::size_t bytes) {
@@ -82,8 +82,8 @@ void apply_typed(const Transform& transform, const std::byte* from, std::byte* t
 
 }  // namespace
 
-void apply_here(const Transform& transform, const std::byte* from, std::byte* to,
-                std::size_t bytes) {
+void apply_vectorised(const Transform& transform, const std::byte* from, std::byte* to,
+                      std::size_t bytes) {
   transform.visit([&](auto type) { apply_typed<decltype(type)>(transform, from, to, bytes); });
 }
 
@@ -93,11 +93,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace headrace {
 
-HWY_EXPORT(apply_here);
+HWY_EXPORT(apply_vectorised);
 
 void apply(const Transform& transform, const std::byte* from, std::byte* to, std::size_t bytes) {
   if (transform.swap || transform.step_count > 0) {
-    HWY_DYNAMIC_DISPATCH(apply_here)(transform, from, to, bytes);
+    HWY_DYNAMIC_DISPATCH(apply_vectorised)(transform, from, to, bytes);
   } else if (from != to) {
     std::memcpy(to, from, bytes);
   }

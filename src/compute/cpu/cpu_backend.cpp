@@ -16,7 +16,8 @@ class CpuBackend final : public Backend {
         routes_(spec.slots) {}
 
   void submit(const Work& work) override {
-    // A frame that arrives whole within one Work skips its slot: one pass from packets to batch.
+    // A frame that arrives whole within one Work skips its slot, and goes from the packets to the
+    // batch in one pass.
     for (const Work::Finish& finish : work.finishes) routes_[finish.slot] = {finish.to, 0};
     for (const Work::PayloadCopy& payload : work.payloads) {
       const bool whole_elements = ((payload.position | payload.size) & (element_bytes_ - 1)) == 0;

@@ -17,8 +17,8 @@ class CpuProcessor final : public Processor {
     return buffer;
   }
 
-  std::uint64_t record_fence() override { return ++marks_; }
-  std::uint64_t completed_fence() override { return marks_; }
+  std::uint64_t record_fence() override { return ++fences_; }
+  std::uint64_t completed_fence() override { return fences_; }
   void wait() noexcept override {}
 
   void copy(std::span<const Copy> copies) override {
@@ -37,7 +37,7 @@ class CpuProcessor final : public Processor {
   }
 
  private:
-  std::uint64_t marks_ = 0;
+  std::uint64_t fences_ = 0;
 };
 
 }  // namespace

@@ -12,17 +12,19 @@ namespace {
 using cuda::Move;
 using gpu::check;
 
-// Enough in flight to keep the copy engine busy while another process has the GPU's time slice.
+// This many submissions keep the copy engine busy while another process has the GPU's time slice.
 constexpr std::size_t kDepth = 32;
 constexpr std::size_t kWorkBytes = 8 * kMiB;
 constexpr std::size_t kStagingBytes = kWorkBytes + kWorkBytes / 2;
-// For less, calling the copy engine costs more than a kernel's reading across PCIe.
+// Below this size, starting the copy engine costs more than letting a kernel read across PCIe.
 constexpr std::size_t kMinStagedBytes = 128 * kKiB;
 constexpr std::size_t kCopyAlignment = 256;
 constexpr std::size_t kMovesBytes =
     (Work::kMaxPayloadCopies + Work::kMaxFinishes + Work::kMaxHoles) * sizeof(Move);
 constexpr std::size_t kListBytes = kMovesBytes + Work::kMaxCopiedBytes;
 
+/// Each submission in flight has its own list of moves, staging area and events. One stream copies
+/// packets to the staging area. Another runs the kernels and the stages, so those stay in order.
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const BackendSpec& spec, const Gpu& gpu)
@@ -41,7 +43,7 @@ class CudaBackend final : public Backend {
     auto* const moves = reinterpret_cast<Move*>(list);
     std::byte* const copies = list + kMovesBytes;
     std::ranges::copy(work.copies, copies);
-    stage(work, flight);
+    copy_to_staging(work, flight);
 
     Move* next = moves;
     for (const Work::PayloadCopy& payload : work.payloads) {
@@ -91,7 +93,7 @@ class CudaBackend final : public Backend {
 
   /// Has the copy engine fetch the dense spans, since it runs even while another process has the
   /// GPU. Kernels read the others where they are.
-  void stage(const Work& work, std::size_t flight) {
+  void copy_to_staging(const Work& work, std::size_t flight) {
     readable_.clear();
     std::size_t used = 0;
     for (const Work::Span& span : work.spans) {
@@ -136,7 +138,7 @@ class CudaBackend final : public Backend {
   std::vector<const std::byte*> readable_;  // Where the kernel finds each span's first byte.
   std::uint64_t submitted_ = 0;
   std::uint64_t completed_ = 0;
-  // Last, so that their work ends before the buffers go.
+  // The streams come last, so that their work ends before the buffers are freed.
   std::shared_ptr<CUstream_st> copies_ = gpu::make_stream();
   std::shared_ptr<CUstream_st> kernels_ = gpu::make_stream();
   std::unique_ptr<Processor> processor_ = make_cuda_processor(kernels_);

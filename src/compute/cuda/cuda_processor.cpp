@@ -13,9 +13,10 @@ namespace {
 
 template <typename T, typename Launch>
 void in_lists(std::span<const T> entries, Launch launch) {
-  for (std::size_t first = 0; first < entries.size(); first += cuda::kLongestList) {
-    gpu::check(launch(entries.subspan(first, std::min(cuda::kLongestList, entries.size() - first))),
-               "moving frames");
+  for (std::size_t first = 0; first < entries.size(); first += cuda::kMaxListEntries) {
+    gpu::check(
+        launch(entries.subspan(first, std::min(cuda::kMaxListEntries, entries.size() - first))),
+        "moving frames");
   }
 }
 
@@ -37,13 +38,13 @@ class CudaProcessor final : public Processor {
     pending_.push_back(std::move(spare_.back()));
     spare_.pop_back();
     pending_.back().record(stream());
-    return reached_ + pending_.size();
+    return completed_ + pending_.size();
   }
 
   std::uint64_t completed_fence() override {
-    for (; !pending_.empty() && pending_.front().done(); pending_.pop_front(), ++reached_)
+    for (; !pending_.empty() && pending_.front().done(); pending_.pop_front(), ++completed_)
       spare_.push_back(std::move(pending_.front()));
-    return reached_;
+    return completed_;
   }
 
   void wait() noexcept override { cudaStreamSynchronize(stream()); }
@@ -60,7 +61,7 @@ class CudaProcessor final : public Processor {
   std::shared_ptr<CUstream_st> stream_;
   std::deque<gpu::Event> pending_;
   std::vector<gpu::Event> spare_;
-  std::uint64_t reached_ = 0;
+  std::uint64_t completed_ = 0;
 };
 
 }  // namespace

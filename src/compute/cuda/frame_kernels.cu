@@ -6,7 +6,7 @@
 namespace headrace::cuda {
 namespace {
 
-/// The list is across PCIe, so the block fetches its entry once.
+/// The list is in host memory, so the block fetches its entry across PCIe only once.
 __device__ Move own_move(const Move* moves) {
   __shared__ std::array<std::uint64_t, sizeof(Move) / 8> words;
   if (threadIdx.x < words.size())

@@ -1,4 +1,5 @@
-// Launchers. Each returns at once, with the launch's status.
+// The launchers of the back end's and the processor's kernels. Each returns at once, with the
+// launch's status.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -15,15 +16,16 @@ namespace headrace::cuda {
 /// Lists of these lie in pinned memory, where the kernels read them.
 using Move = Copy;
 
-/// Any alignment. It may read the aligned 16 bytes around each end of a source.
+/// Sources and destinations may have any alignment. The kernel may read the aligned 16 bytes around
+/// each end of a source.
 cudaError_t place(std::span<const Move> moves, std::size_t mean_size, cudaStream_t stream);
 /// Sources are aligned to 16 bytes, destinations to an element, and all sizes are `frame_bytes`.
 cudaError_t finish(std::span<const Move> moves, std::uint32_t frame_bytes,
                    const Transform& transform, cudaStream_t stream);
 cudaError_t zero(std::span<const Move> moves, cudaStream_t stream);
 
-/// Lists travel as a kernel's argument, so they need no memory that outlives the call.
-inline constexpr std::size_t kLongestList = 128;
+/// `copy` and `fill` pass their lists as kernel arguments, so the lists need not outlive the call.
+inline constexpr std::size_t kMaxListEntries = 128;
 
 cudaError_t copy(std::span<const Copy> copies, cudaStream_t stream);
 cudaError_t fill(std::span<const std::span<std::byte>> ranges, std::uint64_t bits,

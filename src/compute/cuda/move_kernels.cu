@@ -11,7 +11,7 @@ constexpr std::size_t kBytesPerBlock = std::size_t{4} * kThreads * kVector;
 constexpr unsigned kMaxBlocksEach = 1024;
 
 template <typename T>
-using List = std::array<T, kLongestList>;
+using List = std::array<T, kMaxListEntries>;
 
 __global__ void copy_kernel(const __grid_constant__ List<Copy> copies) {
   const Copy& one = copies[blockIdx.y];

@@ -13,7 +13,7 @@ class CudaChecker final : public GpuChecker {
  public:
   CudaChecker(const Pattern& pattern, const Transform& transform, std::uint32_t frame_bytes)
       : pattern_(pattern), transform_(transform) {
-    frames_.count = 1;  // Of no bytes: this loads the kernel before the stream starts.
+    frames_.count = 1;  // Checking an empty frame loads the kernel before the stream starts.
     launch();
     frames_.frame_bytes = frame_bytes;
   }

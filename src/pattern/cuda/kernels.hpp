@@ -11,18 +11,18 @@
 
 namespace headrace::cuda {
 
-/// Frames that lie back to back, few enough to travel as a kernel's argument.
+/// Frames that lie back to back. They are few enough for this to be a kernel argument.
 struct FramesToCheck {
   static constexpr std::uint32_t kMax = 128;
 
   const std::byte* data;
   std::uint32_t frame_bytes;
   std::uint32_t count;
-  std::uint32_t launch;  ///< Differs from the launch before, and from 0.
+  std::uint32_t launch;  ///< It is never 0, and differs from that of the previous launch.
   std::array<std::uint64_t, kMax> ids;
 };
 
-/// In device memory, starting as zeros.
+/// The results of all checks so far. They are in device memory, and start as zeros.
 struct Findings {
   unsigned long long invalid;  // The type that atomicAdd takes.
   std::uint64_t first_invalid_id;

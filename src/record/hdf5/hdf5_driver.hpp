@@ -22,7 +22,7 @@ class Hdf5Disk {
   explicit Hdf5Disk(int file) : file_(file) {}
   Hdf5Disk(Hdf5Disk&&) = delete;
 
-  /// During an Hdf5Turn. This must outlive the file. Each H5Fflush is a commit.
+  /// During an Hdf5Lock. This must outlive the file. Each H5Fflush is a commit.
   Hdf5Handle create_file();
   /// errno of the first call that failed, or 0. The file then stays as it was last committed.
   /// HDF5 is not told, since it cannot close a file whose flush has failed.

@@ -202,7 +202,7 @@ class Hdf5File final : public Recording {
     commit([&] { tree_ = std::make_unique<NexusTree>(disk_, stream(), stored_type()); });
   }
   ~Hdf5File() override {
-    const Hdf5Turn turn;
+    const Hdf5Lock lock;
     tree_.reset();
   }
 
@@ -214,7 +214,7 @@ class Hdf5File final : public Recording {
  private:
   template <typename Change>
   void commit(const Change& change) {
-    const Hdf5Turn turn;
+    const Hdf5Lock lock;
     std::string cause;
     try {
       change();

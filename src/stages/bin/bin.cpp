@@ -29,15 +29,17 @@ DType sum_type(DType term) {
 
 Gaps spread_over_bins(const Binning& binning, const Gaps& gaps) {
   const std::uint64_t depth = binning.depth;
-  const std::uint64_t line = std::uint64_t{binning.columns} * binning.wide * depth;
+  const std::uint64_t line = std::uint64_t{binning.columns} * binning.bin_width * depth;
   const auto sum_of = [&](std::uint64_t at) {
-    return (at / line / binning.high * binning.columns + at % line / depth / binning.wide) * depth +
+    return (at / line / binning.bin_height * binning.columns +
+            at % line / depth / binning.bin_width) *
+               depth +
            at % depth;
   };
   Gaps touched;
   for (const ByteRange& gap : gaps) {
     for (std::uint64_t at = gap.offset, end = gap.offset + gap.size; at < end;) {
-      // Whole pixels up to the end of the line, or else some layers of one pixel.
+      // Each round takes whole pixels up to the end of the line, or else some layers of one pixel.
       const bool whole = at % depth == 0 && end - at >= depth;
       const std::uint64_t until = whole ? std::min(end - end % depth, (at / line + 1) * line)
                                         : std::min(end, (at / depth + 1) * depth);
@@ -62,7 +64,7 @@ Stage make_bin(const StageRequest& request) {
   Stage stage = request.begin({{"size", size}});
   for (std::size_t axis = 0; axis < size.size(); ++axis) {
     if (input.shape[axis] % size[axis] != 0) {
-      sizes.refuse(fmt::format("frames of {} have no whole number of bins of {}; crop them first",
+      sizes.refuse(fmt::format("frames of {} do not divide evenly into bins of {}; crop them first",
                                shape_text(input.shape), shape_text(size)));
     }
     stage.output.shape[axis] /= size[axis];
@@ -76,9 +78,9 @@ Stage make_bin(const StageRequest& request) {
                         static_cast<std::uint32_t>(shape[last]),
                         static_cast<std::uint32_t>(size[last]),
                         product(shape.subspan(last + 1))};
-  if (product(size) != binning.high * binning.wide || product(size) > kMaxTerms) {
-    sizes.refuse(fmt::format("a bin may span two neighbouring axes and {} pixels; use two stages",
-                             kMaxTerms));
+  if (product(size) != binning.bin_height * binning.bin_width || product(size) > kMaxTerms) {
+    sizes.refuse(fmt::format(
+        "a bin may span at most two neighbouring axes and {} pixels; use two stages", kMaxTerms));
   }
   stage.output.dtype = sum_type(input.dtype);
   stage.spread = [binning](const Gaps& gaps) { return spread_over_bins(binning, gaps); };

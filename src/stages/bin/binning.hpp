@@ -8,19 +8,19 @@
 
 namespace headrace {
 
-/// Sums a frame of [rows, high, columns, wide, depth] over `high` and `wide`.
+/// Sums a frame of [rows, bin_height, columns, bin_width, depth] over its second and fourth axes.
 struct Binning {
   Element from;
   std::uint32_t rows = 1;
-  std::uint32_t high = 1;
+  std::uint32_t bin_height = 1;
   std::uint32_t columns = 1;
-  std::uint32_t wide = 1;
+  std::uint32_t bin_width = 1;
   std::uint32_t depth = 1;
 
   [[nodiscard]] HEADRACE_PORTABLE std::uint32_t sums() const { return rows * columns * depth; }
 };
 
-/// Integers widen, so that no sum of up to 65,535 of them overflows or looks like the mark.
+/// Integers widen, so that no sum of up to 65,535 of them overflows or equals the invalid value.
 template <typename T>
 using SumOf = std::conditional_t<
     !std::is_integral_v<T>, std::conditional_t<sizeof(T) == 8, double, float>,

@@ -57,8 +57,9 @@ Stage make_convert(const StageRequest& request) {
   stage.output = output;
   PixelMap& map = start_pixel_work(stage).map;
   map.packing = packing;
-  map.whole = is_integer(map.from.dtype) && size_of(map.from.dtype) > 2 && is_integer(map.to.dtype);
-  // Through a Whole, the upper half of this type would be clamped.
+  map.integers_only =
+      is_integer(map.from.dtype) && size_of(map.from.dtype) > 2 && is_integer(map.to.dtype);
+  // An ExactInteger is signed, so it would clamp the upper half of this type's range.
   if (map.from.dtype == DType::uint64 && map.to.dtype == DType::uint64)
     target.refuse("the frames are uint64 already; remove this stage");
   if (packing.bits != 0) {

@@ -9,13 +9,13 @@
 
 namespace headrace {
 
-/// A box within a frame, as rows of bytes that are in one piece.
+/// A box within a frame, as rows of contiguous bytes.
 struct Box {
   std::uint32_t frame_bytes = 0;
   std::uint32_t first_byte = 0;
   std::uint32_t row_bytes = 0;
   std::uint32_t rows = 1;
-  /// Of the rows, the fastest first.
+  /// The axes along which the rows are laid out, with the fastest-changing one first.
   std::uint32_t axes = 0;
   std::array<std::uint32_t, kMaxAxes> lengths{};
   std::array<std::uint32_t, kMaxAxes> strides{};

@@ -48,8 +48,8 @@ Stage make_normalize(const StageRequest& request) {
   } else if (input.dtype != DType::uint8 && is_integer(request.source) &&
              std::ranges::max(mean) <= 1 && std::ranges::max(deviation) < 1) {
     setting.refuse(fmt::format(
-        "`mean` and `std` look meant for 0..1, but only uint8 is scaled to that unasked, and this "
-        "is {}; give `scale`, such as 0.00392157 for 0..255, or 1",
+        "`mean` and `std` look meant for 0..1, but only uint8 is scaled to that range by default, "
+        "and the input is {}; give `scale`, such as 0.00392157 for 0..255, or 1",
         name_of(input.dtype)));
   }
   Stage stage = request.begin({{"mean", mean}, {"std", deviation}, {"scale", scale}});
@@ -63,7 +63,7 @@ Stage make_normalize(const StageRequest& request) {
                 static_cast<std::uint32_t>(input.shape[0] * input.shape[1]),
                 static_cast<std::uint32_t>(channels), static_cast<float>(scale)};
   for (std::size_t channel = 0; channel < channels; ++channel) {
-    if (deviation[channel] < 1e-30) deviations.refuse("each must be above zero");
+    if (deviation[channel] < 1e-30) deviations.refuse("each value must be above zero");
     planes.mean.at(channel) = static_cast<float>(mean[channel]);
     planes.per_deviation.at(channel) = static_cast<float>(1 / deviation[channel]);
   }

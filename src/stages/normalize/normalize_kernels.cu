@@ -16,16 +16,16 @@ __global__ void few_planes_kernel(const __grid_constant__ Planes planes, const F
   const std::uint32_t elements = planes.pixels * Channels;
   using Numbers = ThreadTile<float, Channels, 4>;
   for (std::uint32_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
-    Numbers mixed;
-    Numbers apart;
-    mixed.load(planes.from, frames.from, std::size_t{frame} * elements,
-               {pixel * Channels, 4, elements});
-    Numbers::each_place([&](std::uint32_t channel, std::uint32_t lane) {
+    Numbers interleaved;
+    Numbers planar;
+    interleaved.load(planes.from, frames.from, std::size_t{frame} * elements,
+                     {pixel * Channels, 4, elements});
+    Numbers::for_each_number([&](std::uint32_t channel, std::uint32_t lane) {
       const std::uint32_t at = lane * Channels + channel;
-      apart.numbers[channel][lane] = planes.normal(mixed.numbers[at / 4][at % 4], channel);
+      planar.numbers[channel][lane] = planes.normal(interleaved.numbers[at / 4][at % 4], channel);
     });
-    apart.store(planes.to, frames.to, std::size_t{frame} * elements,
-                {pixel, planes.pixels, elements});
+    planar.store(planes.to, frames.to, std::size_t{frame} * elements,
+                 {pixel, planes.pixels, elements});
   }
 }
 
@@ -36,15 +36,15 @@ __global__ void any_planes_kernel(const __grid_constant__ Planes planes, const F
   using Numbers = ThreadTile<float, kChannelsAtOnce, 1>;
   for (std::uint32_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
     for (std::uint32_t first = 0; first < planes.channels; first += kChannelsAtOnce) {
-      Numbers thread_tile;
-      thread_tile.load(planes.from, frames.from, std::size_t{frame} * elements,
-                       {pixel * planes.channels + first, 1, elements});
-      Numbers::each_place([&](std::uint32_t group, std::uint32_t) {
-        float& number = thread_tile.numbers[group][0];
+      Numbers tile;
+      tile.load(planes.from, frames.from, std::size_t{frame} * elements,
+                {pixel * planes.channels + first, 1, elements});
+      Numbers::for_each_number([&](std::uint32_t group, std::uint32_t) {
+        float& number = tile.numbers[group][0];
         number = planes.normal(number, first + group);
       });
-      thread_tile.store(planes.to, frames.to, std::size_t{frame} * elements,
-                        {first * planes.pixels + pixel, planes.pixels, elements});
+      tile.store(planes.to, frames.to, std::size_t{frame} * elements,
+                 {first * planes.pixels + pixel, planes.pixels, elements});
     }
   }
 }

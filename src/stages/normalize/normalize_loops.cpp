@@ -21,14 +21,15 @@ namespace headrace::cpu::HWY_NAMESPACE {
 void normalize_frame(const Planes& planes, const std::byte* from, std::byte* to) {
   const std::size_t channels = planes.channels;
   const std::size_t per_block = kBlock / channels;
-  alignas(64) std::array<float, kBlock> mixed;
+  alignas(64) std::array<float, kBlock> interleaved;
   alignas(64) std::array<float, kBlock> plane;
   for (std::size_t first = 0; first < planes.pixels; first += per_block) {
     const std::size_t pixels = std::min(per_block, planes.pixels - first);
-    load_numbers(planes.from, from, first * channels, std::span(mixed).first(pixels * channels));
+    load_numbers(planes.from, from, first * channels,
+                 std::span(interleaved).first(pixels * channels));
     for (std::size_t channel = 0; channel < channels; ++channel) {
       for (std::size_t i = 0; i < pixels; ++i) {
-        plane[i] = planes.normal(mixed[i * channels + channel], channel);
+        plane[i] = planes.normal(interleaved[i * channels + channel], channel);
       }
       store_numbers(std::span(plane).first(pixels), planes.to, to, channel * planes.pixels + first);
     }

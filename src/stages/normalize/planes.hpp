@@ -8,7 +8,7 @@
 
 namespace headrace {
 
-/// Interleaved channels to a plane for each, each with its own mean and deviation.
+/// Splits interleaved channels into planes, and normalises each by its own mean and deviation.
 struct Planes {
   static constexpr std::uint32_t kMaxChannels = 64;
 

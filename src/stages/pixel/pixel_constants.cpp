@@ -23,7 +23,7 @@ std::vector<std::uint64_t> without_ones(std::vector<std::uint64_t> shape) {
   return shape;
 }
 
-/// Axes of length 1 change nothing, so they do not count.
+/// Throws InputError unless the array fits `part`. Axes of length 1 are ignored.
 void check_shape(const StoredArray& array, const FrameType& part, std::size_t planes,
                  std::string_view whose) {
   std::vector<std::uint64_t> found = array.type.shape;
@@ -40,16 +40,16 @@ void check_shape(const StoredArray& array, const FrameType& part, std::size_t pl
     fits = without_ones(found) == without_ones(part.shape);
   }
   if (array.raw && fits && planes > 1 && has_planes > planes) {
-    // The planes of a larger detector would be taken for more planes of this one.
+    // A raw file has no shape, so a larger detector's file could pass for extra planes of this one.
     constexpr std::uint64_t kModule = std::uint64_t{512} * 1024;
     const bool for_modules = found.front() % kModule == 0 && found.front() >= planes * kModule;
-    const std::string doubt = fmt::format(
+    const std::string ambiguity = fmt::format(
         "{} has {} values, which may be {} planes of {}, or fewer of larger frames; say "
         "which with {{path: FILE, shape: [PLANES, ...]}}",
         array.name, found.front(), has_planes, shape_text(part.shape));
     if (has_planes > 2 * planes || (for_modules && part.elements() % kModule != 0))
-      reject("{}", doubt);
-    log::warn("{}", doubt);
+      reject("{}", ambiguity);
+    log::warn("{}", ambiguity);
   }
   if (fits && has_planes >= planes && has_planes <= (planes > 1 ? kMaxPlanes : 1)) return;
   std::string needed = shape_text(part.shape);
@@ -81,8 +81,9 @@ std::vector<double> read_pixel_constants(const StageRequest& request, const Sett
 
   FrameType part = request.input;
   if (part.shape.front() % items.size() != 0) {
-    setting.refuse(fmt::format("frames of {} have no {} equal parts along their first axis",
-                               shape_text(part.shape), items.size()));
+    setting.refuse(
+        fmt::format("frames of {} cannot be split into {} equal parts along their first axis",
+                    shape_text(part.shape), items.size()));
   }
   part.shape.front() /= items.size();
   const std::size_t each = part.elements();

@@ -8,20 +8,20 @@ namespace {
 using Kind = Calibration::Kind;
 
 constexpr std::uint32_t kGroups = 4;
-// Blocks on each multiprocessor. They bound the registers, so that enough loads are in flight.
-constexpr int kBlocksEach = 6;
-constexpr int kCalibratingBlocksEach = 4;
-// Enough to fill a large GPU several times over.
-constexpr std::uint32_t kPlentyOfBlocks = 4096;
+// These launch bounds limit each thread's registers, so that enough loads are in flight.
+constexpr int kBlocksPerSm = 6;
+constexpr int kCalibratingBlocksPerSm = 4;
+// This many blocks fill a large GPU several times over.
+constexpr std::uint32_t kTargetBlocks = 4096;
 
 template <typename ThreadTile>
 __device__ void operate(const PixelMap& map, std::uint32_t first, std::uint32_t end,
-                        ThreadTile& thread_tile) {
+                        ThreadTile& tile) {
 #pragma unroll 1
   for (std::uint32_t i = first; i < end; ++i) {
     map.operations[i].apply([&](auto function) {
-      ThreadTile::each_place([&](std::uint32_t group, std::uint32_t lane) {
-        thread_tile.numbers[group][lane] = function(thread_tile.numbers[group][lane]);
+      ThreadTile::for_each_number([&](std::uint32_t group, std::uint32_t lane) {
+        tile.numbers[group][lane] = function(tile.numbers[group][lane]);
       });
     });
   }
@@ -29,28 +29,28 @@ __device__ void operate(const PixelMap& map, std::uint32_t first, std::uint32_t 
 
 template <typename ThreadTile>
 __device__ void fetch(const PixelMap& map, const std::byte* batch, std::size_t start,
-                      typename ThreadTile::Places places, ThreadTile& thread_tile) {
+                      typename ThreadTile::Indices indices, ThreadTile& tile) {
   if (map.packing.bits != 0)
-    return thread_tile.unpack(map.packing, batch + start * map.packing.bits / 8, places);
-  thread_tile.load(map.from, batch, start, places);
+    return tile.unpack(map.packing, batch + start * map.packing.bits / 8, indices);
+  tile.load(map.from, batch, start, indices);
 }
 
 template <typename Number, std::uint32_t Width>
-__global__ void __launch_bounds__(kThreads, sizeof(Number) == 4 ? kBlocksEach : 3)
+__global__ void __launch_bounds__(kThreads, sizeof(Number) == 4 ? kBlocksPerSm : 3)
     map_kernel(const __grid_constant__ PixelMap map, const Frames frames) {
   using Numbers = ThreadTile<Number, kGroups, Width>;
-  const typename Numbers::Places places{(blockIdx.x * kGroups * kThreads + threadIdx.x) * Width,
-                                        kThreads * Width, map.elements};
+  const typename Numbers::Indices indices{(blockIdx.x * kGroups * kThreads + threadIdx.x) * Width,
+                                          kThreads * Width, map.elements};
   const std::size_t frame = std::size_t{blockIdx.z} * gridDim.y + blockIdx.y;
   if (frame >= frames.count) return;
-  Numbers thread_tile;
-  if constexpr (std::is_same_v<Number, Whole>) {
-    thread_tile.load(map.from, frames.from, frame * map.elements, places);
+  Numbers tile;
+  if constexpr (std::is_same_v<Number, ExactInteger>) {
+    tile.load(map.from, frames.from, frame * map.elements, indices);
   } else {
-    fetch(map, frames.from, frame * map.elements, places, thread_tile);
-    operate(map, 0, map.count, thread_tile);
+    fetch(map, frames.from, frame * map.elements, indices, tile);
+    operate(map, 0, map.count, tile);
   }
-  thread_tile.store(map.to, frames.to, frame * map.elements, places);
+  tile.store(map.to, frames.to, frame * map.elements, indices);
 }
 
 /// With the rounded reciprocal, one correction gives the rounded quotient, unless the dividend is
@@ -65,10 +65,10 @@ __device__ __noinline__ float switched(const Calibration calibration, float numb
   return calibration.switched(number, pixel, pixels);
 }
 
-/// A thread keeps its pixels' constants in registers, and takes them through many frames. Each
-/// group of its hand is from another frame.
+/// A thread keeps its pixels' constants in registers, and applies them to many frames. Each group
+/// of its tile comes from a different frame.
 template <std::uint32_t Width>
-__global__ void __launch_bounds__(kThreads, kCalibratingBlocksEach)
+__global__ void __launch_bounds__(kThreads, kCalibratingBlocksPerSm)
     calibrate_kernel(const __grid_constant__ PixelMap map, const Frames frames) {
   using Numbers = ThreadTile<float, kGroups, Width>;
   using Constants = Pack<float, Width>;
@@ -86,14 +86,14 @@ __global__ void __launch_bounds__(kThreads, kCalibratingBlocksEach)
 
   for (std::uint32_t frame = blockIdx.y * kGroups; frame < frames.count;
        frame += gridDim.y * kGroups) {
-    const typename Numbers::Places places{pixel, map.elements,
-                                          std::min(frames.count - frame, +kGroups) * map.elements};
+    const typename Numbers::Indices indices{
+        pixel, map.elements, std::min(frames.count - frame, +kGroups) * map.elements};
     const std::size_t start = std::size_t{frame} * map.elements;
-    Numbers thread_tile;
-    fetch(map, frames.from, start, places, thread_tile);
-    operate(map, 0, map.leading, thread_tile);
+    Numbers tile;
+    fetch(map, frames.from, start, indices, tile);
+    operate(map, 0, map.leading, tile);
 #pragma unroll
-    for (auto& numbers : thread_tile.numbers) {
+    for (auto& numbers : tile.numbers) {
       float highest = numbers[0];
 #pragma unroll
       for (const float number : numbers) highest = fmaxf(highest, number);
@@ -110,8 +110,8 @@ __global__ void __launch_bounds__(kThreads, kCalibratingBlocksEach)
           numbers[lane] = usual(numbers[lane], lane);
       }
     }
-    operate(map, map.leading, map.count, thread_tile);
-    thread_tile.store(map.to, frames.to, start, places);
+    operate(map, map.leading, map.count, tile);
+    tile.store(map.to, frames.to, start, indices);
   }
 }
 
@@ -120,15 +120,15 @@ void launch_map(const PixelMap& map, const Frames& frames, cudaStream_t stream) 
   if (map.calibration.kind != Kind::none) {
     const unsigned tiles = blocks_for(map.elements, std::size_t{kThreads} * Width);
     const dim3 blocks(
-        tiles, std::min(blocks_for(frames.count, kGroups), blocks_for(kPlentyOfBlocks, tiles)));
+        tiles, std::min(blocks_for(frames.count, kGroups), blocks_for(kTargetBlocks, tiles)));
     calibrate_kernel<Width><<<blocks, kThreads, 0, stream>>>(map, frames);
     return;
   }
   const unsigned rows = std::min(frames.count, 0xffffU);
   const dim3 blocks(blocks_for(map.elements, std::size_t{kGroups} * kThreads * Width), rows,
                     blocks_for(frames.count, rows));
-  if (map.whole) {
-    map_kernel<Whole, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
+  if (map.integers_only) {
+    map_kernel<ExactInteger, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
   } else {
     map_kernel<float, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
   }

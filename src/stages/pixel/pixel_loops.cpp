@@ -44,9 +44,9 @@ void calibrate(const PixelMap& map, std::uint32_t first, std::span<float> number
   const Calibration& calibration = map.calibration;
   const float* const subtract = calibration.subtract + first;
   const float* const divide = calibration.divide + first;
-  constexpr std::size_t kStretch = 64;  // A pixel that has switched its gain slows only so many.
-  for (std::size_t begin = 0; begin < numbers.size(); begin += kStretch) {
-    const std::size_t end = std::min(begin + kStretch, numbers.size());
+  constexpr std::size_t kChunk = 64;  // A pixel that has switched gain slows only its chunk.
+  for (std::size_t begin = 0; begin < numbers.size(); begin += kChunk) {
+    const std::size_t end = std::min(begin + kChunk, numbers.size());
     std::uint32_t switched = 0;
     if (calibration.kind == Calibration::Kind::jungfrau) {
       for (std::size_t i = begin; i < end; ++i)
@@ -64,8 +64,8 @@ void calibrate(const PixelMap& map, std::uint32_t first, std::span<float> number
   }
 }
 
-void map_whole(const PixelMap& map, const std::byte* from, std::byte* to) {
-  std::array<Whole, kBlock> block;
+void map_integers(const PixelMap& map, const std::byte* from, std::byte* to) {
+  std::array<ExactInteger, kBlock> block;
   for (std::uint32_t first = 0; first < map.elements; first += kBlock) {
     const std::span numbers(block.data(), std::min(kBlock, map.elements - first));
     load_numbers(map.from, from, first, numbers);
@@ -76,7 +76,7 @@ void map_whole(const PixelMap& map, const std::byte* from, std::byte* to) {
 }  // namespace
 
 void map_frame(const PixelMap& map, const std::byte* from, std::byte* to) {
-  if (map.whole) return map_whole(map, from, to);
+  if (map.integers_only) return map_integers(map, from, to);
   const std::span operations(map.operations.data(), map.count);
   alignas(64) std::array<float, kBlock> block;
   for (std::uint32_t first = 0; first < map.elements; first += kBlock) {

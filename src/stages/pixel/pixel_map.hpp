@@ -1,4 +1,5 @@
-// Arithmetic on each element alone. Neighbouring stages of that kind become one PixelMap.
+// Arithmetic that treats each element on its own. Neighbouring stages of this kind are fused into
+// one PixelMap, so that a frame is read and written only once.
 #pragma once
 
 #include <array>
@@ -12,8 +13,8 @@ namespace headrace {
 /// Samples that do not fill whole bytes.
 struct Packing {
   enum class Order : std::uint8_t {
-    big,     ///< A stream of bits, the highest first.
-    little,  ///< The lowest first.
+    big,     ///< A stream of bits, with the highest bit first.
+    little,  ///< A stream of bits, with the lowest bit first.
     gige,    ///< Pairs of 12 bits: the high bytes, with both low nibbles between them.
   };
 
@@ -21,17 +22,18 @@ struct Packing {
   bool is_signed = false;
   Order order = Order::big;
 
-  /// The byte from which `sample` needs a window for `index`.
+  /// The first byte of the group of four samples that `index` belongs to.
   [[nodiscard]] HEADRACE_PORTABLE std::uint32_t first_byte(std::uint32_t index) const {
     return index / 4 * (bits / 2);
   }
-  /// `window` holds, little-endian, the bytes of the four samples that `index` is among.
+  /// Extracts one sample. `window` is a little-endian load from `first_byte(index)`.
   [[nodiscard]] HEADRACE_PORTABLE float sample(std::uint64_t window, std::uint32_t index) const {
     const std::uint32_t at = index % 4 * bits;
-    std::uint64_t low = window >> at;  // The sample is its lowest bits.
+    std::uint64_t low = window >> at;  // The sample is now in the lowest bits.
     if (order == Order::big) low = swap_bytes(window) >> (64 - at - bits);
     if (order == Order::gige && index % 2 == 0) low = low << 4U | (low >> 8U & 0xfU);
-    // Beside 2^23, a float32's last bit is worth 1. This is faster than a conversion.
+    // At 2^23, a float32's last bit is worth 1, so the sample can be put straight into the
+    // mantissa. This is faster than a conversion.
     const std::uint32_t zero = 0x4b000000U | (is_signed ? 1U << (bits - 1) : 0);
     const std::uint32_t biased = (static_cast<std::uint32_t>(low) & ((1U << bits) - 1)) ^ zero;
     return std::bit_cast<float>(biased) - std::bit_cast<float>(zero);
@@ -40,9 +42,9 @@ struct Packing {
 
 struct Operation {
   enum class Kind : std::uint8_t {
-    affine,      ///< `first` x + `second`, rounded once.
-    at_least,    ///< `first`. NaN stays.
-    to_integer,  ///< From `first` to `second`; NaN becomes `invalid`.
+    affine,      ///< Gives `first` * x + `second`, rounded once.
+    at_least,    ///< Raises x to `first`. NaN stays NaN.
+    to_integer,  ///< Rounds, and clamps from `first` to `second`. NaN becomes `invalid`.
     to_half,
     to_bfloat,
   };
@@ -52,7 +54,8 @@ struct Operation {
   float second = 0;
   float invalid = 0;
 
-  /// `each` applies a function to all numbers in hand, so that the choice is made once for them.
+  /// `each` applies a function to a whole block of numbers, so that the switch runs once for the
+  /// block.
   template <typename Each>
   HEADRACE_PORTABLE void apply(Each each) const {
     const float a = first;
@@ -74,12 +77,12 @@ struct Operation {
   }
 };
 
-/// (x - subtract) / divide, with constants for each pixel. Those of an invalid pixel are NaN.
+/// Computes (x - subtract) / divide, with constants for each pixel. An invalid pixel subtracts NaN.
 struct Calibration {
   enum class Kind : std::uint8_t {
     none,
     flat_field,
-    jungfrau,  ///< A plane of each constant for each gain.
+    jungfrau,  ///< Each constant has a plane for each gain.
   };
   /// Jungfrau words below this are of the first gain, as nearly all are.
   static constexpr float kFirstGainEnd = 0x4000;
@@ -88,7 +91,7 @@ struct Calibration {
   const float* subtract = nullptr;
   const float* divide = nullptr;
 
-  /// For a Jungfrau word that is not of the first gain.
+  /// Calibrates a Jungfrau word that is not of the first gain.
   [[nodiscard]] HEADRACE_PORTABLE float switched(float number, std::size_t pixel,
                                                  std::size_t pixels) const {
     const auto word = static_cast<std::uint32_t>(number);
@@ -99,24 +102,27 @@ struct Calibration {
   }
 };
 
+/// One pass over a frame: it loads or unpacks each element as a float32, applies the operations and
+/// the calibration, and stores the result.
 struct PixelMap {
   static constexpr std::uint32_t kMaxOperations = 12;
 
   Element from;
   Packing packing;
   Element to;
-  /// Of a frame, once unpacked.
+  /// The number of elements in a frame, once it is unpacked.
   std::uint32_t elements = 0;
-  /// Between integer types, with nothing in between.
-  bool whole = false;
+  /// The map only converts between integer types, and must not round through float32.
+  bool integers_only = false;
   Calibration calibration;
-  /// So many operations come before the calibration.
+  /// The number of operations that come before the calibration.
   std::uint32_t leading = 0;
   std::uint32_t count = 0;
   std::array<Operation, kMaxOperations> operations{};
 
   void add(const Operation& operation) { operations.at(count++) = operation; }
-  /// Takes on the work of the map that follows, if one pass can give the same results.
+  /// Appends the work of the next map, and returns true, if one pass can give the same bits as two.
+  /// For that, it adds the rounding that storing the intermediate frame would have done.
   bool absorb(const PixelMap& next);
 };
 

@@ -5,18 +5,20 @@
 
 namespace headrace::cuda {
 
-/// A thread's numbers: `Groups` of `Width` neighbouring elements. Types are chosen at run time,
-/// once for all of them, so that one kernel serves every pair and has all its loads in flight.
+/// The numbers that one thread holds in registers: `Groups` groups of `Width` neighbouring
+/// elements. The element type is chosen at run time, once for the whole tile, so that one kernel
+/// serves every pair of types and still has all its loads in flight.
 template <typename Number, std::uint32_t Groups, std::uint32_t Width>
 struct ThreadTile {
-  /// The groups are `step` elements apart. Those from `end` on are left out.
-  struct Places {
+  /// Where the groups are in a frame. They are `step` elements apart, and those from `end` on are
+  /// skipped.
+  struct Indices {
     std::uint32_t first;
     std::uint32_t step;
     std::uint32_t end;
 
     __device__ std::uint32_t operator[](std::uint32_t group) const { return first + group * step; }
-    /// Loading any element in the place of one that is left out saves a branch.
+    /// A skipped group loads element 0, which saves a branch.
     [[nodiscard]] __device__ std::uint32_t readable(std::uint32_t group) const {
       return (*this)[group] < end ? (*this)[group] : 0;
     }
@@ -25,7 +27,7 @@ struct ThreadTile {
   Number numbers[Groups][Width];  // NOLINT(modernize-avoid-c-arrays)
 
   template <typename Function>
-  __device__ static void each_place(Function function) {
+  __device__ static void for_each_number(Function function) {
 #pragma unroll
     for (std::uint32_t group = 0; group < Groups; ++group) {
 #pragma unroll
@@ -34,31 +36,31 @@ struct ThreadTile {
   }
 
   template <typename T>
-  __device__ void load(const T* frame, bool marks, Places places) {
+  __device__ void load(const T* frame, bool marks, Indices indices) {
     Pack<T, Width> packs[Groups];  // NOLINT(modernize-avoid-c-arrays)
 #pragma unroll
     for (std::uint32_t group = 0; group < Groups; ++group)
-      packs[group] = *reinterpret_cast<const Pack<T, Width>*>(frame + places.readable(group));
-    each_place([&](std::uint32_t group, std::uint32_t lane) {
+      packs[group] = *reinterpret_cast<const Pack<T, Width>*>(frame + indices.readable(group));
+    for_each_number([&](std::uint32_t group, std::uint32_t lane) {
       decode(packs[group].lanes[lane], marks, numbers[group][lane]);
     });
   }
 
-  /// `start` is the element of `batch` from which the places count.
-  __device__ void load(Element from, const std::byte* batch, std::size_t start, Places places) {
+  /// The indices count from element `start` of `batch`.
+  __device__ void load(Element from, const std::byte* batch, std::size_t start, Indices indices) {
     with_type_for<Number>(from.dtype, [&]<typename T>(T) {
       const T* const frame = reinterpret_cast<const T*>(batch) + start;
-      if (std::is_integral_v<T> && from.marks) return load(frame, true, places);
-      load(frame, false, places);
+      if (std::is_integral_v<T> && from.marks) return load(frame, true, indices);
+      load(frame, false, indices);
     });
   }
 
   /// It reads up to 12 bytes past a frame.
-  __device__ void unpack(Packing packing, const std::byte* frame, Places places) {
+  __device__ void unpack(Packing packing, const std::byte* frame, Indices indices) {
     std::uint64_t windows[Groups];  // NOLINT(modernize-avoid-c-arrays)
 #pragma unroll
     for (std::uint32_t group = 0; group < Groups; ++group) {
-      const std::byte* const at = frame + packing.first_byte(places.readable(group));
+      const std::byte* const at = frame + packing.first_byte(indices.readable(group));
       const auto skew = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(at) % 4);
       const auto* const words = reinterpret_cast<const std::uint32_t*>(at - skew);
       const std::uint32_t middle = words[1];
@@ -69,8 +71,8 @@ struct ThreadTile {
     }
     const auto unpack_as = [&](std::uint32_t bits, Packing::Order order) {
       const Packing known{bits, packing.is_signed, order};
-      each_place([&](std::uint32_t group, std::uint32_t lane) {
-        numbers[group][lane] = known.sample(windows[group], Width == 1 ? places[group] : lane);
+      for_each_number([&](std::uint32_t group, std::uint32_t lane) {
+        numbers[group][lane] = known.sample(windows[group], Width == 1 ? indices[group] : lane);
       });
     };
     // Each call is compiled with its shifts as constants.
@@ -83,7 +85,7 @@ struct ThreadTile {
     return high_first ? unpack_as(12, big) : unpack_as(12, little);
   }
 
-  __device__ void store(Element to, std::byte* batch, std::size_t start, Places places) const {
+  __device__ void store(Element to, std::byte* batch, std::size_t start, Indices indices) const {
     with_type_for<Number>(to.dtype, [&]<typename T>(T) {
       T* const frame = reinterpret_cast<T*>(batch) + start;
 #pragma unroll
@@ -92,8 +94,8 @@ struct ThreadTile {
 #pragma unroll
         for (std::uint32_t lane = 0; lane < Width; ++lane)
           encode(numbers[group][lane], to.marks, pack.lanes[lane]);
-        if (places[group] < places.end)
-          *reinterpret_cast<Pack<T, Width>*>(frame + places[group]) = pack;
+        if (indices[group] < indices.end)
+          *reinterpret_cast<Pack<T, Width>*>(frame + indices[group]) = pack;
       }
     });
   }

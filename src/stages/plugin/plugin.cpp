@@ -17,9 +17,8 @@ static_assert(sizeof(headrace_range) == sizeof(ByteRange));
 /// The library is never unloaded: threads and CUDA's exit handlers may still use its code.
 const headrace_stage& load_plugin(const std::filesystem::path& path) {
   void* const library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr)
-    reject("cannot load it: {}",
-           dlerror());  // NOLINT(concurrency-mt-unsafe): it is for each thread.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): dlerror's state is thread-local.
+  if (library == nullptr) reject("cannot load it: {}", dlerror());
   const auto entry =
       reinterpret_cast<decltype(&headrace_plugin)>(dlsym(library, "headrace_plugin"));
   const headrace_stage* const stage = entry != nullptr ? entry() : nullptr;
@@ -44,36 +43,39 @@ headrace_stage find_plugin(const StageRequest& request) {
   })
                                                 : own.at(name->text());
   if (stage.abi == 0 || stage.abi > HEADRACE_STAGE_ABI) {
-    request.setting.refuse(fmt::format(
-        "the stage's `abi` is {}, and this Headrace takes 1 to {}; build it with this one's header",
-        stage.abi, HEADRACE_STAGE_ABI));
+    request.setting.refuse(
+        fmt::format("the stage's `abi` is {}, and this Headrace takes 1 to {}; build the stage "
+                    "with this version's headrace/stage.h",
+                    stage.abi, HEADRACE_STAGE_ABI));
   }
   if (stage.flags >= 2 * HEADRACE_STAGE_READS_ONLY)
-    request.setting.refuse("the stage has `flags` that this Headrace does not know; upgrade it");
+    request.setting.refuse(
+        "the stage has `flags` that this Headrace does not know; upgrade Headrace");
   if (stage.process == nullptr || (stage.flags & (HEADRACE_STAGE_CPU | HEADRACE_STAGE_CUDA)) == 0)
     request.setting.refuse("the stage needs `process`, and HEADRACE_STAGE_CPU or _CUDA in `flags`");
   return stage;
 }
 
-/// A stage with its setup, and the texts that the setup points to.
+/// A user's stage with its setup, and the strings that the setup points to.
 struct Plugin {
   explicit Plugin(const StageRequest& request)
       : stage(find_plugin(request)),
-        place(request.setting.location()),
+        location(request.setting.location()),
         folder(std::filesystem::absolute(request.context.folder / ".").lexically_normal().string()),
         fields(request.context.fields) {
     std::vector<std::string_view> keys;
     for (const char* const* key = stage.options; key != nullptr && *key != nullptr; ++key)
       keys.emplace_back(*key);
     if (const Setting* given = request.setting.find("options")) {
-      if (keys.empty() && !given->entries().empty()) given->refuse("this stage takes none");
+      if (keys.empty() && !given->entries().empty()) given->refuse("this stage takes no options");
       given->allow(keys);
       for (const Setting& option : given->entries()) {
         std::string& value = options[option.key()];
         for (const Setting& item : option.items()) {
           if (option.items().size() > 1 && item.text().find(',') != std::string::npos)
             item.refuse(
-                "the stage gets a list with commas between its items, so they may have none");
+                "an item may not contain a comma, because the stage gets the list joined by "
+                "commas");
           value += item.text() + ",";
         }
         if (!value.empty()) value.pop_back();
@@ -119,7 +121,7 @@ struct Plugin {
   }
 
   headrace_stage stage;
-  std::string place;
+  std::string location;
   std::string folder;
   std::vector<std::string> fields;
   std::map<std::string, std::string> options;
@@ -143,7 +145,7 @@ class OpenPlugin {
     setup_.most_frames = context.max_frames;
     if (plugin_->stage.open == nullptr) return;
     if (const char* why = plugin_->stage.open(&setup_, &state_))
-      reject("{}: {}", plugin_->place, why);
+      reject("{}: {}", plugin_->location, why);
   }
   OpenPlugin(OpenPlugin&&) = delete;
   ~OpenPlugin() {
@@ -171,11 +173,12 @@ class OpenPlugin {
                                pointers_.data(),
                                processor.stream()};
     if (const char* why = plugin_->stage.process(state_, &batch))
-      fail("{}: the stage failed: {}", plugin_->place, why);
+      fail("{}: the stage failed: {}", plugin_->location, why);
     if (!vetoes) return;
-    // A veto on frames of one number, which passes if it is 0.
+    // The plugin's rejections reach the keep flags through a selection: each rejection word is
+    // treated as a frame of one element, which passes if it is 0.
     run_on(processor, cpu::count, HEADRACE_CUDA_ONLY(cuda::count),
-           Selection{.dtype = DType::uint32, .elements = 1, .least = 0, .most = 0}, 1U,
+           Selection{.dtype = DType::uint32, .elements = 1, .lowest = 0, .highest = 0}, 1U,
            Frames{rejects_.data(), nullptr, frames.count, frames.keep},
            Counts{rejects_.as<std::uint32_t>() + context_.max_frames, context_.totals, nullptr});
   }
@@ -185,7 +188,7 @@ class OpenPlugin {
   headrace_setup setup_;
   void* state_;
   StageContext context_;
-  Buffer rejects_;  // And as much again for counting them.
+  Buffer rejects_;  // The second half is scratch memory for the selection.
   std::vector<headrace_frame> frames_;
   std::vector<const headrace_frame*> pointers_;
 };

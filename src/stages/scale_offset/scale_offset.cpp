@@ -29,7 +29,7 @@ Transform announced_transform(const StreamInfo& stream, bool big_endian) {
   const auto is_scale_offset = [](const StageInfo& stage) { return stage.type == "scale_offset"; };
   if (!std::ranges::all_of(stream.stages, is_scale_offset) ||
       !Transform::can_do(stream.dtype, stream.stages.size())) {
-    reject("it follows the test pattern through up to {} `scale_offset` stages, and no others",
+    reject("the test pattern can be checked after up to {} `scale_offset` stages, and no others",
            Transform::kMaxSteps);
   }
   std::vector<ScaleOffset> steps;

@@ -6,8 +6,8 @@
 namespace headrace::cuda {
 namespace {
 
-constexpr std::uint32_t kEach = Selection::kTile / kThreads;
-static_assert(kEach == 8 * sizeof *Counts::passed);
+constexpr std::uint32_t kPerThread = Selection::kTile / kThreads;
+static_assert(kPerThread == 8 * sizeof *Counts::passed);
 constexpr std::uint32_t kWholeWarp = ~0U;
 
 struct Scan {
@@ -15,7 +15,7 @@ struct Scan {
   std::uint32_t total;
 };
 
-/// Over the block, all of whose threads call it.
+/// An exclusive prefix sum over the block. Every thread of the block must call it.
 __device__ Scan scan(std::uint32_t own) {
   __shared__ std::array<std::uint32_t, kThreads / kWarp> of_warps;
   const std::uint32_t lane = threadIdx.x % kWarp;
@@ -35,32 +35,33 @@ __device__ Scan scan(std::uint32_t own) {
   return result;
 }
 
-/// A bit for each of the thread's elements, which start at `first`.
+/// Returns a bit for each of the thread's elements, from `first` on, that is set if it passes.
 template <typename T>
 __device__ std::uint32_t passing(const Selection& selection, const T* frame, std::uint32_t first) {
   const auto passes = selection.test<T>();
   std::uint32_t bits = 0;
   if (reinterpret_cast<std::uintptr_t>(frame) % kVector == 0 &&
-      first + kEach <= selection.elements) {
-    const auto pack = *reinterpret_cast<const Pack<T, kEach>*>(frame + first);
+      first + kPerThread <= selection.elements) {
+    const auto pack = *reinterpret_cast<const Pack<T, kPerThread>*>(frame + first);
 #pragma unroll
-    for (std::uint32_t i = 0; i < kEach; ++i) bits |= passes(pack.lanes[i]) ? 1U << i : 0;
+    for (std::uint32_t i = 0; i < kPerThread; ++i) bits |= passes(pack.lanes[i]) ? 1U << i : 0;
     return bits;
   }
 #pragma unroll 4
-  for (std::uint32_t i = 0; i < kEach; ++i)
+  for (std::uint32_t i = 0; i < kPerThread; ++i)
     bits |= first + i < selection.elements && passes(frame[first + i]) ? 1U << i : 0;
   return bits;
 }
 
-/// Leaves each tile's own count in `before_tile`.
+/// Writes each tile's own count into `before_tile`. `veto_kernel` then turns those into prefix
+/// sums.
 template <typename T>
 __global__ void count_kernel(const Selection selection, const Frames frames, const Counts counts) {
   for (std::size_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
     if (frames.keep[frame] == 0) continue;
     const T* const all = reinterpret_cast<const T*>(frames.from) + frame * selection.elements;
     const std::uint32_t bits =
-        passing(selection, all, blockIdx.x * Selection::kTile + threadIdx.x * kEach);
+        passing(selection, all, blockIdx.x * Selection::kTile + threadIdx.x * kPerThread);
     const std::uint32_t total = __syncthreads_or(bits != 0) != 0 ? scan(__popc(bits)).total : 0;
     const std::size_t tile = frame * gridDim.x + blockIdx.x;
     if (threadIdx.x == 0) counts.before_tile[tile] = total;
@@ -68,8 +69,9 @@ __global__ void count_kernel(const Selection selection, const Frames frames, con
   }
 }
 
-__global__ void judge_kernel(std::uint32_t tiles, std::uint32_t min_count, std::uint32_t* keep,
-                             const Counts counts) {
+/// One block for each frame sums its tiles' counts, and clears its keep flag if they are too few.
+__global__ void veto_kernel(std::uint32_t tiles, std::uint32_t min_count, std::uint32_t* keep,
+                            const Counts counts) {
   if (keep[blockIdx.x] == 0) return;
   std::uint32_t* const before = counts.before_tile + std::size_t{blockIdx.x} * tiles;
   std::uint32_t total = 0;
@@ -85,16 +87,16 @@ __global__ void judge_kernel(std::uint32_t tiles, std::uint32_t min_count, std::
 }
 
 template <typename T>
-__global__ void gather_kernel(const Selection selection, const SparseLayout room,
+__global__ void gather_kernel(const Selection selection, const SparseLayout layout,
                               const Frames frames, const Counts counts) {
   for (std::size_t frame = blockIdx.y; frame < frames.count; frame += gridDim.y) {
     const std::uint32_t* const before = counts.before_tile + frame * gridDim.x + blockIdx.x;
     const std::uint32_t end = blockIdx.x + 1 < gridDim.x ? before[1] : counts.totals[frame];
     if (frames.keep[frame] == 0 || end == *before) continue;
     const T* const all = reinterpret_cast<const T*>(frames.from) + frame * selection.elements;
-    auto* const indices = reinterpret_cast<std::uint32_t*>(frames.to + frame * room.bytes);
-    auto* const values = reinterpret_cast<T*>(frames.to + frame * room.bytes + room.values_at);
-    const std::uint32_t first = blockIdx.x * Selection::kTile + threadIdx.x * kEach;
+    auto* const indices = reinterpret_cast<std::uint32_t*>(frames.to + frame * layout.bytes);
+    auto* const values = reinterpret_cast<T*>(frames.to + frame * layout.bytes + layout.values_at);
+    const std::uint32_t first = blockIdx.x * Selection::kTile + threadIdx.x * kPerThread;
     std::uint32_t bits = counts.passed[(frame * gridDim.x + blockIdx.x) * kThreads + threadIdx.x];
     for (std::uint32_t next = *before + scan(__popc(bits)).before; bits != 0; bits &= bits - 1) {
       const std::uint32_t index = first + __ffs(static_cast<int>(bits)) - 1;
@@ -116,15 +118,15 @@ void count(const Selection& selection, std::uint32_t min_count, const Frames& fr
     count_kernel<T>
         <<<tiles_of(selection, frames), kThreads, 0, stream>>>(selection, frames, counts);
   });
-  judge_kernel<<<frames.count, kThreads, 0, stream>>>(selection.tiles(), min_count, frames.keep,
-                                                      counts);
+  veto_kernel<<<frames.count, kThreads, 0, stream>>>(selection.tiles(), min_count, frames.keep,
+                                                     counts);
 }
 
-void gather(const Selection& selection, const SparseLayout& room, const Frames& frames,
+void gather(const Selection& selection, const SparseLayout& layout, const Frames& frames,
             const Counts& counts, cudaStream_t stream) {
   with_type(selection.dtype, [&]<typename T>(T) {
     gather_kernel<T>
-        <<<tiles_of(selection, frames), kThreads, 0, stream>>>(selection, room, frames, counts);
+        <<<tiles_of(selection, frames), kThreads, 0, stream>>>(selection, layout, frames, counts);
   });
 }
 

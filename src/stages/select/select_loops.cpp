@@ -50,7 +50,7 @@ void count(const Selection& selection, std::uint32_t min_count, const Frames& fr
   }
 }
 
-void gather(const Selection& selection, const SparseLayout& room, const Frames& frames,
+void gather(const Selection& selection, const SparseLayout& layout, const Frames& frames,
             const Counts& counts) {
   const std::size_t tiles = selection.tiles();
   with_type(selection.dtype, [&]<typename T>(T) {
@@ -58,8 +58,9 @@ void gather(const Selection& selection, const SparseLayout& room, const Frames& 
     for (std::size_t frame = 0; frame < frames.count; ++frame) {
       if (frames.keep[frame] == 0) continue;
       const T* const all = reinterpret_cast<const T*>(frames.from) + frame * selection.elements;
-      auto* const indices = reinterpret_cast<std::uint32_t*>(frames.to + frame * room.bytes);
-      auto* const values = reinterpret_cast<T*>(frames.to + frame * room.bytes + room.values_at);
+      auto* const indices = reinterpret_cast<std::uint32_t*>(frames.to + frame * layout.bytes);
+      auto* const values =
+          reinterpret_cast<T*>(frames.to + frame * layout.bytes + layout.values_at);
       const std::uint32_t* const before = counts.before_tile + frame * tiles;
       for (std::uint32_t tile = 0, next = 0; tile < tiles; ++tile) {
         const std::uint32_t end = tile + 1 < tiles ? before[tile + 1] : counts.totals[frame];

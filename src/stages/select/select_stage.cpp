@@ -15,10 +15,10 @@ Selection selection_above(double threshold, Element element, std::uint32_t eleme
   if (!is_integer(element.dtype)) return selection;
   with_integer_type(element.dtype, [&]<typename T>(T) {
     const Wide next = static_cast<Wide>(std::floor(clamp(threshold, -1e20, 1e20))) + 1;
-    const Wide least = std::max<Wide>(next, settle(kMin<T>, false, element.marks));
-    const Wide most = +settle(kMax<T>, false, element.marks);
-    selection.least = least <= most ? static_cast<std::uint64_t>(least) : 1;
-    selection.most = least <= most ? static_cast<std::uint64_t>(most) : 0;
+    const Wide lowest = std::max<Wide>(next, mark_or_clamp(kMin<T>, false, element.marks));
+    const Wide highest = +mark_or_clamp(kMax<T>, false, element.marks);
+    selection.lowest = lowest <= highest ? static_cast<std::uint64_t>(lowest) : 1;
+    selection.highest = lowest <= highest ? static_cast<std::uint64_t>(highest) : 0;
   });
   return selection;
 }
@@ -35,9 +35,9 @@ Selection read_selection(const StageRequest& request) {
   if (!is_integer(input.dtype)) return selection;
   with_integer_type(input.dtype, [&]<typename T>(T) {
     const auto passes = selection.test<T>();
-    if (!passes(settle(kMax<T>, false, input.marks)))
+    if (!passes(mark_or_clamp(kMax<T>, false, input.marks)))
       setting.refuse(fmt::format("no {} is above it; lower it", name_of(input.dtype)));
-    // Lost elements are given that value, so that they do not pass.
+    // Lost elements are given the lowest value, which must therefore not pass.
     if (passes(kMin<T>) && !input.marks && request.context.delivers_incomplete) {
       setting.refuse(
           fmt::format("every {} is above it, and so would lost pixels be; raise it, or convert to "
@@ -51,19 +51,19 @@ Selection read_selection(const StageRequest& request) {
 Opener make_select_opener(const Selection& selection, std::uint32_t min_count, bool gathers) {
   return [=](const StageContext& context) -> Step {
     const std::size_t tiles = std::size_t{context.max_frames} * selection.tiles();
-    const auto notes = std::make_shared<Buffer>(
+    const auto scratch = std::make_shared<Buffer>(
         context.processor.memory(),
         tiles * (sizeof(std::uint32_t) + (gathers ? Selection::kTile / 8 : 0)));
-    const SparseLayout room = SparseLayout::of(selection.elements, selection.dtype);
+    const SparseLayout layout = SparseLayout::of(selection.elements, selection.dtype);
     return [=](const Frames& frames, auto) {
-      auto* const before_tile = notes->as<std::uint32_t>();
+      auto* const before_tile = scratch->as<std::uint32_t>();
       const Counts counts{
           before_tile, context.totals,
           gathers ? reinterpret_cast<std::uint16_t*>(before_tile + tiles) : nullptr};
       run_on(context.processor, cpu::count, HEADRACE_CUDA_ONLY(cuda::count), selection, min_count,
              frames, counts);
       if (gathers)
-        run_on(context.processor, cpu::gather, HEADRACE_CUDA_ONLY(cuda::gather), selection, room,
+        run_on(context.processor, cpu::gather, HEADRACE_CUDA_ONLY(cuda::gather), selection, layout,
                frames, counts);
     };
   };

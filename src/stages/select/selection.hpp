@@ -12,16 +12,16 @@ namespace headrace {
 
 /// The valid values of a frame that are above a threshold.
 struct Selection {
-  /// They are counted in tiles of so many elements.
+  /// Values are counted in tiles of this many elements.
   static constexpr std::uint32_t kTile = 4096;
 
   DType dtype = DType::uint8;
   std::uint32_t elements = 0;
   double threshold = 0;
-  /// For integers: the bits of the least and the highest value that passes. None does if the
-  /// first is the higher.
-  std::uint64_t least = 0;
-  std::uint64_t most = 0;
+  /// For integers, the bits of the lowest and the highest value that passes. No value passes if
+  /// `lowest` is the greater.
+  std::uint64_t lowest = 0;
+  std::uint64_t highest = 0;
 
   [[nodiscard]] HEADRACE_PORTABLE std::uint32_t tiles() const {
     return (elements + kTile - 1) / kTile;
@@ -29,7 +29,7 @@ struct Selection {
   template <typename T>
   [[nodiscard]] HEADRACE_PORTABLE auto test() const {
     if constexpr (std::is_integral_v<T>) {
-      return [low = static_cast<T>(least), high = static_cast<T>(most)](T value) {
+      return [low = static_cast<T>(lowest), high = static_cast<T>(highest)](T value) {
         return value >= low && value <= high;
       };
     } else {
@@ -41,12 +41,12 @@ struct Selection {
   }
 };
 
-/// Room for what `count` finds.
+/// Where `count` writes its results.
 struct Counts {
-  std::uint32_t* before_tile;  ///< For each tile of each frame.
-  std::uint32_t* totals;       ///< For each frame.
-  /// A bit for each element of each tile, which spares a GPU a second reading. Null if no `gather`
-  /// follows.
+  std::uint32_t* before_tile;  ///< For each tile of each frame, how many values pass before it.
+  std::uint32_t* totals;       ///< For each frame, how many values pass.
+  /// A bit for each element of each tile, which saves a GPU from reading the frame twice. It is
+  /// null if no `gather` follows.
   std::uint16_t* passed;
 };
 

@@ -11,7 +11,7 @@ Stage make_sparsify(const StageRequest& request) {
   const Selection selection = read_selection(request);
   Stage stage = request.begin({{"threshold", selection.threshold}});
   stage.writes = Stage::Writes::sparse;
-  stage.lost_input = Stage::LostInput::the_least;
+  stage.lost_input = Stage::LostInput::lowest;
   stage.open = make_select_opener(selection, 0, true);
   return stage;
 }

@@ -11,11 +11,12 @@ namespace {
 void* open_cufft() {
   const std::string name = fmt::format("libcufft.so.{}", CUFFT_VER_MAJOR);
   if (void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-  const std::string why = dlerror();  // NOLINT(concurrency-mt-unsafe): it is for each thread.
+  const std::string why = dlerror();  // NOLINT(concurrency-mt-unsafe): its state is thread-local.
   if (void* library = dlopen(("/usr/local/cuda/lib64/" + name).c_str(), RTLD_NOW | RTLD_LOCAL))
     return library;
   reject(
-      "spectra on a GPU need cuFFT: {}. Install CUDA {}'s, or put its folder on LD_LIBRARY_PATH, "
+      "spectra on a GPU need cuFFT: {}. Install cuFFT for CUDA {}, or put its folder on "
+      "LD_LIBRARY_PATH, "
       "or set compute.device: cpu",
       why, CUDART_VERSION / 1000);
 }
@@ -54,8 +55,8 @@ CufftPlan::CufftPlan(std::uint32_t size, bool complex, std::uint32_t segments, C
     status = cufft().set_stream(handle_, stream);
   }
   if (status != CUFFT_SUCCESS) {
-    reject("cuFFT cannot plan {} transforms of {} (its status {}); lower compute.batch", segments,
-           size, static_cast<int>(status));
+    reject("cuFFT cannot plan {} transforms of {} (status {}); lower compute.batch", segments, size,
+           static_cast<int>(status));
   }
 }
 
@@ -65,7 +66,7 @@ void CufftPlan::run(float* from, float* to) const {
       complex_ ? cufft().from_complex(handle_, reinterpret_cast<cufftComplex*>(from), bins,
                                       CUFFT_FORWARD)
                : cufft().from_real(handle_, from, bins);
-  if (status != CUFFT_SUCCESS) fail("cuFFT failed with its status {}", static_cast<int>(status));
+  if (status != CUFFT_SUCCESS) fail("cuFFT failed with status {}", static_cast<int>(status));
 }
 
 }  // namespace headrace::cuda

@@ -10,8 +10,8 @@ namespace headrace::cuda {
 /// Throws InputError, with the fix, if cuFFT cannot be loaded.
 void require_cufft();
 
-/// Forward transforms of segments that lie back to back. It loads cuFFT, which is several hundred
-/// megabytes, and so is never linked.
+/// Forward transforms of segments that lie back to back. cuFFT takes several hundred megabytes, so
+/// it is loaded on demand and never linked.
 class CufftPlan {
  public:
   /// Throws InputError if cuFFT cannot be loaded, or cannot make the plan.

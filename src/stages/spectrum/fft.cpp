@@ -31,9 +31,9 @@ void Fft::transform() {
   std::size_t stride = lanes_;
   for (const std::size_t radix : factors_) {
     if (radix == 2) {
-      halve(length, stride);
+      radix_2_pass(length, stride);
     } else {
-      divide(radix, length, stride);
+      any_radix_pass(radix, length, stride);
     }
     std::swap(data_, spare_);
     length /= radix;
@@ -41,7 +41,7 @@ void Fft::transform() {
   }
 }
 
-void Fft::halve(std::size_t length, std::size_t stride) {
+void Fft::radix_2_pass(std::size_t length, std::size_t stride) {
   const std::size_t apart = length / 2 * stride;
   for (std::size_t q = 0; q < length / 2; ++q) {
     const std::complex<float> root = roots_[q * (size_ / length)];
@@ -61,7 +61,7 @@ void Fft::halve(std::size_t length, std::size_t stride) {
   }
 }
 
-void Fft::divide(std::size_t radix, std::size_t length, std::size_t stride) {
+void Fft::any_radix_pass(std::size_t radix, std::size_t length, std::size_t stride) {
   std::ranges::fill(spare_.real, 0.0F);
   std::ranges::fill(spare_.imaginary, 0.0F);
   const std::size_t parts = length / radix;

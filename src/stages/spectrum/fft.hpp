@@ -18,16 +18,16 @@ class Fft {
 
   Fft(std::size_t size, std::size_t lanes);
 
-  /// Fill it, `transform`, and read it.
+  /// The caller fills these, calls `transform`, and reads the result from them.
   Signals& signals() { return data_; }
   void transform();
 
-  /// Each costs as many operations for each element as its size.
+  /// Returns the prime factors in ascending order. A factor p costs p operations for each element.
   static std::vector<std::size_t> factors_of(std::size_t size);
 
  private:
-  void halve(std::size_t length, std::size_t stride);
-  void divide(std::size_t radix, std::size_t length, std::size_t stride);
+  void radix_2_pass(std::size_t length, std::size_t stride);
+  void any_radix_pass(std::size_t radix, std::size_t length, std::size_t stride);
 
   std::size_t size_;
   std::size_t lanes_;

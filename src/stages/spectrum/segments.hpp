@@ -8,7 +8,7 @@
 
 namespace headrace {
 
-/// Segments of a frame of [rows, samples], or with `complex` [rows, samples, 2].
+/// How a frame of [rows, samples], or [rows, samples, 2] if it is complex, is cut into segments.
 struct Segments {
   Element from;
   bool complex = false;
@@ -17,18 +17,18 @@ struct Segments {
   std::uint32_t size = 0;
   std::uint32_t hop = 0;
   std::uint32_t per_row = 0;
-  /// So many in a row make one spectrum.
+  /// This many consecutive segments are averaged into one spectrum.
   std::uint32_t averaged = 0;
 
   [[nodiscard]] HEADRACE_PORTABLE std::uint32_t bins() const {
     return complex ? size : size / 2 + 1;
   }
-  /// The first sample of a segment, both counted through a batch.
+  /// Returns a segment's first sample. Segments and samples both count from the start of the batch.
   [[nodiscard]] HEADRACE_PORTABLE std::size_t start_of(std::uint32_t segment) const {
     return std::size_t{segment / per_row} * samples + std::size_t{segment % per_row} * hop;
   }
-  /// Zero frequency goes into the middle.
-  [[nodiscard]] HEADRACE_PORTABLE std::uint32_t place_of(std::uint32_t bin) const {
+  /// For complex samples, zero frequency goes in the middle of the spectrum.
+  [[nodiscard]] HEADRACE_PORTABLE std::uint32_t output_index(std::uint32_t bin) const {
     return complex ? (bin + size / 2) % size : bin;
   }
 };

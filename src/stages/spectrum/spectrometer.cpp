@@ -37,7 +37,7 @@ void Spectrometer::add(std::size_t lane, std::uint32_t segment, float* spectra) 
   float* const spectrum = spectra + segment / segments_.averaged * power_.size();
   for (std::uint32_t bin = 0; bin < power_.size(); ++bin) {
     encode(static_cast<float>(std::exchange(power_[bin], 0) / segments_.averaged), false,
-           spectrum[segments_.place_of(bin)]);
+           spectrum[segments_.output_index(bin)]);
   }
 }
 

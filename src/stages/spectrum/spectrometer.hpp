@@ -17,7 +17,7 @@ class Spectrometer {
 
  private:
   void load(const std::byte* from, std::uint32_t segment, std::size_t lane);
-  /// Writes the spectrum out if `segment` is its last.
+  /// Adds a lane's power to the running sum, and writes the spectrum if `segment` is its last.
   void add(std::size_t lane, std::uint32_t segment, float* spectra);
 
   Segments segments_;

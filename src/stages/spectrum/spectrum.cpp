@@ -15,11 +15,12 @@
 namespace headrace {
 namespace {
 
-constexpr std::uint64_t kLongestSegment = 1U << 26U;
-constexpr std::size_t kLargestFactor = 4096;
+constexpr std::uint64_t kMaxSegment = 1U << 26U;
+constexpr std::size_t kMaxFactor = 4096;
 constexpr std::array<std::string_view, 4> kWindows{"hann", "hamming", "blackman", "rectangular"};
 
-/// Periodic, so that a tone in the middle of a bin reaches only its nearest neighbours.
+/// The window is periodic, so that a tone in the middle of a bin leaks only into its nearest
+/// neighbours.
 std::vector<float> make_window(std::size_t kind, std::uint32_t size) {
   constexpr std::array<std::array<double, 3>, kWindows.size()> kTerms{
       {{0.5, 0.5, 0}, {0.54, 0.46, 0}, {0.42, 0.5, 0.08}, {1, 0, 0}}};
@@ -33,18 +34,17 @@ std::vector<float> make_window(std::size_t kind, std::uint32_t size) {
 }
 
 void read_segments(const Setting& setting, Segments& segments) {
-  const auto count = [&](const char* key, std::uint64_t least, std::uint64_t most,
+  const auto count = [&](const char* key, std::uint64_t min, std::uint64_t max,
                          std::uint32_t otherwise) {
     const Setting* found = setting.find(key);
-    return found != nullptr ? static_cast<std::uint32_t>(found->count(least, most)) : otherwise;
+    return found != nullptr ? static_cast<std::uint32_t>(found->count(min, max)) : otherwise;
   };
   segments.size = count("size", 2, segments.samples, segments.samples);
-  if (segments.size > kLongestSegment ||
-      cpu::Fft::factors_of(segments.size).back() > kLargestFactor) {
+  if (segments.size > kMaxSegment || cpu::Fft::factors_of(segments.size).back() > kMaxFactor) {
     setting.refuse(fmt::format(
         "transforms of {} samples would be slow; give a `size` up to {} with no prime factor above "
         "{}",
-        segments.size, kLongestSegment, kLargestFactor));
+        segments.size, kMaxSegment, kMaxFactor));
   }
   segments.hop = segments.size - count("overlap", 0, segments.size - 1, 0);
   segments.per_row = (segments.samples - segments.size) / segments.hop + 1;

@@ -8,30 +8,30 @@ namespace {
 
 constexpr std::uint32_t kAtOnce = 4;
 
-/// Blocks take `pieces` of each segment.
+/// Each segment is shared among `blocks_each` blocks.
 __global__ void cut_kernel(const Segments segments, const float* window, const std::byte* from,
-                           float* cut, std::uint32_t pieces) {
+                           float* cut, std::uint32_t blocks_each) {
   using Numbers = ThreadTile<float, kAtOnce, 1>;
   const std::uint32_t shift = segments.complex ? 1 : 0;
-  const std::uint32_t segment = blockIdx.x / pieces;
-  const Numbers::Places places{blockIdx.x % pieces * kAtOnce * blockDim.x + threadIdx.x, blockDim.x,
-                               segments.size << shift};
-  Numbers thread_tile;
-  thread_tile.load(segments.from, from, segments.start_of(segment) << shift, places);
-  Numbers::each_place([&](std::uint32_t group, std::uint32_t) {
-    if (places[group] >= places.end) return;
-    cut[std::size_t{segment} * places.end + places[group]] =
-        thread_tile.numbers[group][0] * window[places[group] >> shift];
+  const std::uint32_t segment = blockIdx.x / blocks_each;
+  const Numbers::Indices indices{blockIdx.x % blocks_each * kAtOnce * blockDim.x + threadIdx.x,
+                                 blockDim.x, segments.size << shift};
+  Numbers tile;
+  tile.load(segments.from, from, segments.start_of(segment) << shift, indices);
+  Numbers::for_each_number([&](std::uint32_t group, std::uint32_t) {
+    if (indices[group] >= indices.end) return;
+    cut[std::size_t{segment} * indices.end + indices[group]] =
+        tile.numbers[group][0] * window[indices[group] >> shift];
   });
 }
 
-/// A block takes a warp's width of one spectrum's bins, and its rows share the segments.
+/// A block takes 32 bins of one spectrum, and its rows of threads share out the segments.
 __global__ void power_kernel(const Segments segments, const float2* transformed, float* spectra,
-                             std::uint32_t pieces) {
+                             std::uint32_t blocks_each) {
   __shared__ std::array<std::array<float, kWarp>, kWarp> parts;
-  const std::size_t spectrum = blockIdx.x / pieces;
+  const std::size_t spectrum = blockIdx.x / blocks_each;
   const std::uint32_t bins = segments.bins();
-  const std::uint32_t bin = blockIdx.x % pieces * kWarp + threadIdx.x;
+  const std::uint32_t bin = blockIdx.x % blocks_each * kWarp + threadIdx.x;
   float sum = 0;
   float lost = 0;  // Kahan's correction, for long averages.
   if (bin < bins) {
@@ -50,7 +50,7 @@ __global__ void power_kernel(const Segments segments, const float2* transformed,
   if (threadIdx.y != 0 || bin >= bins) return;
   for (std::uint32_t row = 1; row < blockDim.y; ++row) sum += parts[row][threadIdx.x];
   encode(sum / static_cast<float>(segments.averaged), false,
-         spectra[spectrum * bins + segments.place_of(bin)]);
+         spectra[spectrum * bins + segments.output_index(bin)]);
 }
 
 }  // namespace
@@ -60,19 +60,19 @@ void cut_segments(const Segments& segments, const float* window, const Frames& f
   const std::size_t numbers = std::size_t{segments.size} * (segments.complex ? 2 : 1);
   const unsigned threads =
       std::min(blocks_for(numbers, std::size_t{kAtOnce} * kWarp) * kWarp, +kThreads);
-  const unsigned pieces = blocks_for(numbers, std::size_t{kAtOnce} * threads);
-  cut_kernel<<<frames.count * segments.rows * segments.per_row * pieces, threads, 0, stream>>>(
-      segments, window, frames.from, cut, pieces);
+  const unsigned blocks_each = blocks_for(numbers, std::size_t{kAtOnce} * threads);
+  cut_kernel<<<frames.count * segments.rows * segments.per_row * blocks_each, threads, 0, stream>>>(
+      segments, window, frames.from, cut, blocks_each);
 }
 
 void average_power(const Segments& segments, const float* transformed, const Frames& frames,
                    cudaStream_t stream) {
-  const unsigned pieces = blocks_for(segments.bins(), kWarp);
+  const unsigned blocks_each = blocks_for(segments.bins(), kWarp);
   const unsigned spectra = frames.count * segments.rows * (segments.per_row / segments.averaged);
   const dim3 threads(kWarp, std::min(blocks_for(segments.averaged, kAtOnce), +kWarp));
-  power_kernel<<<spectra * pieces, threads, 0, stream>>>(
+  power_kernel<<<spectra * blocks_each, threads, 0, stream>>>(
       segments, reinterpret_cast<const float2*>(transformed), reinterpret_cast<float*>(frames.to),
-      pieces);
+      blocks_each);
 }
 
 }  // namespace headrace::cuda

@@ -14,7 +14,7 @@ Stage make_veto(const StageRequest& request) {
       static_cast<std::uint32_t>(pixels != nullptr ? pixels->count(0, selection.elements) : 1);
   Stage stage = request.begin({{"threshold", selection.threshold}, {"min_pixels", min_count}});
   stage.writes = Stage::Writes::nothing;
-  stage.lost_input = Stage::LostInput::the_least;
+  stage.lost_input = Stage::LostInput::lowest;
   stage.vetoes = true;
   stage.open = make_select_opener(selection, min_count, false);
   return stage;

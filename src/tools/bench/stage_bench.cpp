@@ -1,5 +1,5 @@
-// Each stage alone on large batches, beside a copy that reads and writes as many bytes; and chains,
-// beside the same stages unfused.
+// Measures each stage alone on large batches, against a copy that reads and writes as many bytes.
+// Chains are measured against the same stages unfused.
 #include <algorithm>
 #include <cstring>
 
@@ -67,7 +67,7 @@ std::vector<Case> stage_cases() {
 
 std::string name_of(const Case& one) { return std::string("stage, ") + one.name; }
 
-/// The chain, with a pixel in a thousand masked.
+/// Builds the case's chain, with one pixel in a thousand masked.
 Chain chain_of(const Case& one) {
   Chain chain = Chain::read(Setting::parse("[" + one.stages + "]", one.name), one.input, {});
   for (Stage& stage : chain.stages) {
@@ -86,7 +86,7 @@ void transfer(const Processor& processor, std::byte* to, const std::byte* from, 
   std::memcpy(to, from, bytes);
 }
 
-/// A batch that repeats a signal, and the means to take it through a chain as a relay would.
+/// A batch that repeats a signal, and what is needed to run a chain on it as a relay would.
 class Trial {
  public:
   Trial(const Chain& chain, const Signal& signal, const std::optional<Gpu>& gpu,
@@ -124,13 +124,13 @@ class Trial {
     submit(finishes_);
   }
 
-  /// The first frames' verdicts and bytes.
+  /// Returns the output of the first frames, followed by their keep flags.
   [[nodiscard]] std::vector<std::byte> outcome(std::size_t frames) const {
     const std::size_t bytes = frames * chain_.output_bytes();
     std::vector<std::byte> all(bytes + frames * sizeof(std::uint32_t));
     transfer(processor(), all.data(), output_.data(), bytes);
     if (runner_ && chain_.has_variable_output())
-      transfer(processor(), &all[bytes], runner_->verdicts().data(), all.size() - bytes);
+      transfer(processor(), &all[bytes], runner_->keep_flags().data(), all.size() - bytes);
     processor().wait();
     return all;
   }
@@ -165,7 +165,7 @@ class Trial {
   std::uint64_t submitted_ = 0;
 };
 
-/// Only the FFTs differ in their last bits.
+/// The results must be identical, except that the two FFTs differ in their last bits.
 bool agree(const Chain& chain, const std::vector<std::byte>& one,
            const std::vector<std::byte>& other) {
   if (chain.stages.back().info.type != "spectrum") return one == other;
@@ -175,7 +175,7 @@ bool agree(const Chain& chain, const std::vector<std::byte>& one,
                     [&](float a, float b) { return std::abs(a - b) <= 1e-3F * a + floor; });
 }
 
-/// What it has to read and write. A selection writes next to nothing.
+/// The bytes that the chain must read and write for each frame. A selection writes almost nothing.
 std::size_t traffic_of(const Chain& chain) {
   const std::size_t written = chain.has_variable_output() ? 0 : chain.output_bytes();
   return written + (chain.stages.front().info.type == "crop" ? written : chain.input.bytes());
@@ -184,7 +184,7 @@ std::size_t traffic_of(const Chain& chain) {
 Result measure(const Case& one, const Options& options) {
   const Chain chain = chain_of(one);
   const Signal signal = make_spots({one.input.dtype, one.input.shape}, one.signal);
-  // Far more than the caches hold.
+  // A batch is far larger than the caches.
   const std::size_t batch_bytes = options.gpu ? kGiB : (options.quick ? 32 : 256) * kMiB;
   const auto frames = static_cast<std::uint32_t>(
       std::max<std::size_t>(batch_bytes / traffic_of(chain), one.signal.every));
@@ -217,7 +217,7 @@ Result measure(const Case& one, const Options& options) {
         }));
   }
   for (Measurement* rates : {&result.measured, &result.baseline})
-    rates->runs.erase(rates->runs.begin());  // The warm-up.
+    rates->runs.erase(rates->runs.begin());  // The first run is a warm-up.
 
   Trial reference(chain, signal, std::nullopt, static_cast<std::uint32_t>(one.signal.every), false);
   reference.run();
