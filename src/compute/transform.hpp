@@ -1,5 +1,5 @@
-// What happens to each element as its frame enters a batch: the byte swap, and stages that are all
-// `scale_offset`. The CPU, the kernels and the verifier share this one definition.
+// What happens to each element as its frame enters a batch: a byte swap, and a few steps that each
+// scale and offset. The CPU, the kernels and the verifier share this one definition.
 #pragma once
 
 #include <array>
@@ -29,9 +29,10 @@ struct Transform {
   std::uint32_t step_count = 0;
   std::array<ScaleOffset, kMaxSteps> steps{};
 
-  /// Whether it can stand for these stages.
-  static bool can_do(DType dtype, std::span<const StageInfo> stages);
-  static Transform of(DType dtype, bool big_endian, std::span<const StageInfo> stages);
+  /// Whether a Transform can apply that many steps to elements of this type.
+  static bool can_do(DType dtype, std::size_t steps);
+  /// The steps must pass `can_do`.
+  static Transform of(DType dtype, bool big_endian, std::span<const ScaleOffset> steps);
 
   template <typename T, std::size_t N>
   HEADRACE_PORTABLE void apply_to(std::array<T, N>& elements) const {
@@ -50,8 +51,8 @@ struct Transform {
     return one[0];
   }
 
-  /// Calls `function` with a value of the type to work on. Types that `scale_offset` refuses are
-  /// only moved or swapped, for which integers as wide as their components do.
+  /// Calls `function` with a value of the type to work on. Types that cannot be scaled are only
+  /// copied or swapped, so integers as wide as their components stand in for them.
   template <typename Function>
   void visit(Function function) const {
     switch (dtype) {

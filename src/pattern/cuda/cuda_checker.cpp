@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "compute/cuda/kernels.hpp"
 #include "memory/buffer.hpp"
 #include "memory/cuda_check.hpp"
 #include "memory/gpu.hpp"
+#include "pattern/cuda/kernels.hpp"
 #include "pattern/gpu_checker.hpp"
 
 namespace headrace {
@@ -13,7 +13,7 @@ class CudaChecker final : public GpuChecker {
  public:
   CudaChecker(const Pattern& pattern, const Transform& transform, std::uint32_t frame_bytes)
       : pattern_(pattern), transform_(transform) {
-    frames_.count = 1;  // Of no bytes: this loads the kernel before the stream starts.
+    frames_.count = 1;  // Checking an empty frame loads the kernel before the stream starts.
     launch();
     frames_.frame_bytes = frame_bytes;
   }

@@ -1,0 +1,63 @@
+#include "stages/pixel/calibration.hpp"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "core/log.hpp"
+#include "core/units.hpp"
+#include "stages/pixel/pixel_constants.hpp"
+
+namespace headrace {
+namespace {
+
+// This is well within float32's range, so the reciprocal of a constant is too.
+constexpr double kMaxConstant = 1e30;
+
+}  // namespace
+
+nlohmann::json files_of(const Setting& setting, std::initializer_list<const char*> keys) {
+  nlohmann::json files = nlohmann::json::object();
+  for (const char* key : keys) {
+    if (const Setting* found = setting.find(key)) files[key] = summary_of(*found);
+  }
+  return files;
+}
+
+void calibrate(const StageRequest& request, Stage& stage, Calibration::Kind kind,
+               const std::vector<double>& subtract, const std::vector<double>& divide) {
+  const std::size_t pixels = request.input.elements();
+  std::vector<double> mask(pixels);
+  if (const Setting* masked = request.setting.find("mask"))
+    mask = read_pixel_constants(request, *masked, 1, {"/pixel_mask", DType::uint8});
+  std::vector<float> first(subtract.size(), kNan);
+  std::vector<float> second(divide.size(), 1);
+  std::size_t usable = 0;
+  std::size_t unusable = 0;
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    if (mask[i % pixels] != 0) continue;
+    const double size = std::abs(divide[i]);
+    if (std::abs(subtract[i]) <= kMaxConstant && size <= kMaxConstant && size >= 1 / kMaxConstant) {
+      first[i] = static_cast<float>(subtract[i]);
+      second[i] = static_cast<float>(divide[i]);
+      ++usable;
+    } else {
+      ++unusable;
+    }
+  }
+  if (usable == 0) {
+    request.setting.refuse(
+        "no pixel would be valid: each is masked (by nonzero), or has a divisor of 0 or a constant "
+        "that is not finite");
+  }
+  if (unusable > 0) {
+    log::warn("{}: {} constant(s) are not finite or divide by 0, so those pixels are invalid",
+              request.setting.location(), format_count(unusable));
+  }
+  stage.output.marks |= usable < first.size();
+  PixelWork& work = start_pixel_work(stage);
+  work.map.calibration.kind = kind;
+  work.subtract = std::make_shared<const std::vector<float>>(std::move(first));
+  work.divide = std::make_shared<const std::vector<float>>(std::move(second));
+}
+
+}  // namespace headrace
