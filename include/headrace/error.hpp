@@ -6,7 +6,7 @@
 
 namespace headrace {
 
-/// Something failed while running. The message names the cause and, where one is known, the cure.
+/// A failure at run time. The message names the cause and, if one is known, the fix.
 class HEADRACE_API Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

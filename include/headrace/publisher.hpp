@@ -20,27 +20,31 @@ struct CUstream_st;  // cudaStream_t points to this; declared here so that CUDA 
 namespace headrace {
 
 struct PublisherOptions {
-  /// The type and shape of every frame. Unset, each frame is a message with parts of its own.
+  /// The type and shape of every frame. If it is not set, each frame is a message, which consists
+  /// of arrays (its parts) of any types and shapes.
   std::optional<ArrayType> frame;
-  /// The pool that slots come from. Consumers on this machine may hold half of it in place.
+  /// The memory kind and the size of the pool that slots are borrowed from. Consumers on this
+  /// machine that read in place may together hold half of the pool.
   MemoryKind memory = MemoryKind::host;
   std::size_t pool_bytes = std::size_t{256} << 20U;
   /// The CUDA device for `pinned` and `device` memory.
   int gpu = 0;
-  /// With `wait`, borrowing waits for the slowest group that is connected.
+  /// With `wait`, borrowing a slot waits for the slowest connected group. With `drop`, a slow group
+  /// loses frames instead.
   WhenFull when_full = WhenFull::wait;
-  /// `close` gives up on consumers when none has given anything back for this long.
+  /// `close` stops waiting for consumers when none has released a batch for this long.
   std::chrono::nanoseconds close_timeout = std::chrono::seconds(30);
-  /// If not empty, consumers that come through the listener must prove that they know it.
+  /// If this is not empty, a consumer that connects to the listener must prove that it knows it.
   std::string token;
-  /// UCX's network devices, such as "mlx5_0:1", and how many carry each batch. UCX chooses
-  /// otherwise.
+  /// The network devices for UCX to use, such as "mlx5_0:1", and how many of them carry each batch.
+  /// By default UCX chooses both.
   std::vector<std::string> devices;
   std::uint32_t rails = 0;
   Require require = Require::nothing;
-  /// Beyond this the listener admits none, and the oldest unused invitations are withdrawn.
+  /// The listener admits no more consumers than this. It also limits the unused invitations, of
+  /// which the oldest are withdrawn first.
   std::size_t max_consumers = 256;
-  /// Unset, the lines go to stderr.
+  /// Receives the log lines. If it is not set, they go to stderr.
   Log log;
 };
 
@@ -51,12 +55,13 @@ struct PublisherReport {
   std::map<std::string, GroupCounts> groups;
   /// Bytes of the pool that are borrowed, queued, being read or in quarantine.
   std::uint64_t pool_in_use = 0;
-  /// Bytes kept from reuse because a consumer that is gone may still read them.
+  /// Bytes in quarantine: they are not reused, because a disconnected consumer may still read them.
   std::uint64_t pool_quarantined = 0;
 };
 
-/// Memory of a publisher's pool, to fill and publish. Destroying it unpublished gives it back.
-/// Its accessors throw once it is published or moved from.
+/// A part of a publisher's pool, for you to fill and then publish. Destroying a slot without
+/// publishing it returns the memory to the pool. The accessors throw Error once the slot has been
+/// published or moved from.
 class HEADRACE_API Slot {
  public:
   struct HEADRACE_HIDDEN State;  // Opaque.
@@ -65,12 +70,12 @@ class HEADRACE_API Slot {
   Slot& operator=(Slot&& other) noexcept;
   ~Slot();
 
-  /// A device pointer where the pool is device memory. It holds whatever was there before.
+  /// The slot's memory, which is not cleared. It is a device pointer if the pool is device memory.
   [[nodiscard]] std::byte* data() const;
   [[nodiscard]] std::size_t size_bytes() const;
-  /// Where one of the frames of `borrow_frames` begins.
+  /// Returns the start of a frame, in a slot from `borrow_frames`.
   [[nodiscard]] std::byte* frame(std::size_t index) const;
-  /// Where one of the parts of `borrow` begins.
+  /// Returns the start of a part, in a slot from `borrow`.
   [[nodiscard]] std::byte* part(std::size_t index) const;
 
  private:
@@ -81,7 +86,8 @@ class HEADRACE_API Slot {
   std::unique_ptr<State> state_;
 };
 
-/// The caller's memory, registered for as long as this lives. The memory must outlive it.
+/// Keeps memory of your own registered with UCX for as long as it lives. The memory must outlive
+/// it.
 class HEADRACE_API Region {
  public:
   struct HEADRACE_HIDDEN State;  // Opaque.
@@ -93,8 +99,8 @@ class HEADRACE_API Region {
   std::shared_ptr<const State> state_;
 };
 
-/// A message that is leaving from the caller's own buffers, which must stay unchanged meanwhile.
-/// Destroying this waits for it, so `send` as a statement of its own blocks.
+/// A message that is being sent from your own buffers, which must not change until `wait` returns.
+/// The destructor waits too, so a call to `send` blocks if you discard its result.
 class HEADRACE_API Sending {
  public:
   Sending(Sending&& other) noexcept = default;
@@ -102,9 +108,10 @@ class HEADRACE_API Sending {
   ~Sending() { wait(); }
 
   [[nodiscard]] std::uint64_t id() const { return id_; }
-  /// Until every group has its copy or has dropped it. The ledger tells which.
+  /// Waits until every group has received its copy or has dropped the message. `Publisher::report`
+  /// says which happened.
   void wait() const;
-  /// False if `timeout` passes first.
+  /// Waits for at most `timeout`, and returns false if the buffers are still in use.
   [[nodiscard]] bool wait(std::chrono::nanoseconds timeout) const;
 
  private:
@@ -115,59 +122,67 @@ class HEADRACE_API Sending {
   std::future<void> returned_;
 };
 
-/// Hands frames to subscribers. Threads of its own serve them however long the caller computes.
-/// Any number of threads may call it.
+/// Sends frames to subscribers. Its own threads serve the connections, so your code may compute for
+/// any length of time between calls. Any number of threads may call it.
 class HEADRACE_API Publisher {
  public:
-  /// Listens on `host:port`; port 0 takes a free one. Throws InputError for what cannot work.
+  /// Listens on `host:port`. Port 0 chooses a free port. Throws InputError if the address or the
+  /// options cannot be used.
   explicit Publisher(std::string_view listen, PublisherOptions options = {});
-  /// Without a listener: subscribers come by `invite`.
+  /// Opens no listener. Subscribers connect with an invitation from `invite`.
   explicit Publisher(PublisherOptions options = {});
   Publisher(Publisher&& other) noexcept;
   Publisher& operator=(Publisher&& other) noexcept;
-  /// Closes. If an exception is on its way it cuts the stream off instead, so that consumers do
-  /// not take a failure for the end.
+  /// Calls `close`. During stack unwinding it calls `abandon` instead, so that consumers do not
+  /// mistake a failure for the end of the stream.
   ~Publisher();
 
-  /// The `host:port` that it listens on. Throws Error without a listener.
+  /// Returns the `host:port` that the publisher listens on. Throws Error if it has no listener.
   [[nodiscard]] std::string address() const;
-  /// A line of text that one subscriber can take for an address, once. It admits whoever has it.
+  /// Returns a line of text that one subscriber can use, once, as its address. It admits whoever
+  /// has it, without a token, so keep it secret.
   [[nodiscard]] std::string invite();
-  /// Previews and standbys count too. Frames published before a group has a member count as
-  /// `no_consumer`.
+  /// Waits until `count` consumers have joined, including latest-only consumers and standbys.
+  /// Frames that are published before a group has a member count as `no_consumer`.
   void wait_for_consumers(std::size_t count);
+  /// Waits for at most `timeout`, and returns whether the consumers have joined.
   [[nodiscard]] bool wait_for_consumers(std::size_t count, std::chrono::nanoseconds timeout);
 
-  /// Room for frames of `PublisherOptions::frame`, back to back. Waits while the pool is full.
+  /// Borrows room for `count` frames of the type `PublisherOptions::frame`, which lie back to back.
+  /// It waits while the pool is full.
   [[nodiscard]] Slot borrow_frames(std::size_t count = 1);
-  /// Room for one message of up to 64 parts and 1 GiB. Each part begins on a multiple of 256.
+  /// Borrows room for one message of up to 64 parts and 1 GiB. Each part begins at a multiple of
+  /// 256 bytes. It waits while the pool is full.
   [[nodiscard]] Slot borrow(const std::vector<ArrayType>& parts);
-  /// As above, but nothing once `timeout` has passed.
+  /// These two wait for at most `timeout`, and return nothing if there is still no room.
   [[nodiscard]] std::optional<Slot> try_borrow_frames(std::size_t count,
                                                       std::chrono::nanoseconds timeout);
   [[nodiscard]] std::optional<Slot> try_borrow(const std::vector<ArrayType>& parts,
                                                std::chrono::nanoseconds timeout);
 
-  /// Returns at once, with the id of the slot's first frame.
+  /// Publishes the slot without waiting, and returns the id of its first frame.
   std::uint64_t publish(Slot slot);
-  /// The same, for a slot that is full once the work queued on `stream` so far has finished.
-  /// The stream belongs to the publisher's GPU, which is current on the calling thread.
+  /// Like `publish`, but the slot is sent only when the work now queued on `stream` has finished.
+  /// The stream must belong to the publisher's GPU, which must be current on the calling thread.
   std::uint64_t publish_after(Slot slot, CUstream_st* stream);
 
-  /// Publishes one message straight from the caller's own buffers. Each consumer gets a copy.
+  /// Publishes one message directly from your own buffers. Each consumer gets a copy.
   Sending send(const std::vector<Array>& parts);
+  /// Like `send`, but the buffers are read only when the work now queued on `stream` has finished.
   Sending send_after(const std::vector<Array>& parts, CUstream_st* stream);
-  /// Spares `send` the registration of each buffer that lies within this memory.
+  /// Registers memory in advance, so that `send` need not register each buffer that lies within it.
   [[nodiscard]] Region register_memory(const void* data, std::size_t bytes, MemoryKind memory);
 
-  /// Ids count from 0. Going back to one that was used is a restart, of which consumers hear.
+  /// Sets the id of the next frame. Ids count from 0 by default. An id that is not above the last
+  /// one published counts as a restart, which consumers are told about.
   void set_next_id(std::uint64_t id);
 
-  /// Delivers what is published, then ends the stream. Throws what made the publisher fail.
+  /// Delivers what has been published, and then ends the stream. If the publisher has failed, this
+  /// throws the error.
   void close();
-  /// The same, but what is not delivered within `timeout` is dropped and counted.
+  /// Like `close`, but frames that are not delivered within `timeout` are dropped and counted.
   void close(std::chrono::nanoseconds timeout);
-  /// Cuts the stream off, so that consumers do not take a failure for the end.
+  /// Disconnects without ending the stream, so that consumers do not mistake a failure for the end.
   void abandon();
 
   [[nodiscard]] PublisherReport report() const;

@@ -20,72 +20,83 @@ struct CUstream_st;  // cudaStream_t points to this; declared here so that CUDA 
 
 namespace headrace {
 
-/// A batch whose bytes have not moved yet.
+/// Describes a batch to `accept` and `allocate`, before its bytes are received.
 struct Offer {
   std::span<const FrameInfo> frames;
   std::size_t size_bytes = 0;
-  std::size_t relay = 0;  ///< The index of its address.
+  std::size_t relay = 0;  ///< The index of the relay among the subscriber's addresses.
 };
 
 struct SubscriberOptions {
-  /// Consumers in one group share its frames. Every group gets every frame. Empty stands for
-  /// "default", or for "preview" with `Sharing::latest_only`.
+  /// The group to join. Every group gets every frame, and its members divide the frames between
+  /// them. An empty name means "default", or "preview" with `Sharing::latest_only`.
   std::string group;
   Sharing sharing = Sharing::by_credit;
-  Place place;  ///< For `Sharing::by_id`.
+  Place place;  ///< This consumer's shard, with `Sharing::by_id`.
 
-  /// How many frames and bytes of each relay may be on their way or held at once. A slow consumer
-  /// lags by this much. With neither, it is at most 4,096 frames, and 512 MiB of device memory or
-  /// 128 MiB of host memory; in place, a share of the relay's pool. Messages above
-  /// `capacity_bytes` are declined; without it, `capacity` or else two of any size can be held.
+  /// How many frames, and how many bytes, may be in flight from each relay or held at once. A slow
+  /// consumer lags by this much.
+  ///
+  /// If both are 0, the limits are 4,096 frames (4 with `Sharing::latest_only`), and 512 MiB of
+  /// device memory or 128 MiB of host memory. A consumer that reads in place may get less,
+  /// depending on the room in the relay's pool.
+  ///
+  /// A message that is larger than `capacity_bytes` is declined. If `capacity_bytes` is 0, the
+  /// consumer can hold `capacity` messages of any size, or two if `capacity` is 0 as well.
   std::size_t capacity = 0;
   std::size_t capacity_bytes = 0;
   MemoryKind memory = MemoryKind::automatic;
   /// The CUDA device for `pinned` and `device` memory.
   int gpu = 0;
-  /// Reads the pool of a relay on this machine where it can, rather than a copy.
+  /// Whether to read frames directly in the relay's pool, without a copy, when that is possible. It
+  /// needs a relay on the same machine.
   bool in_place = true;
 
   Require require = Require::nothing;
   std::string token;
-  /// Gives up on a relay that cannot be reached for this long, at first or after losing it.
+  /// If a relay cannot be reached for this long, at first or after a lost connection, `next`
+  /// throws. By default the subscriber keeps trying for ever.
   std::optional<std::chrono::nanoseconds> connect_timeout;
 
-  /// These two are asked before a batch moves, on a thread for each relay. They must return
-  /// within two seconds. False declines the batch.
+  /// Decides whether to receive a batch; false declines it. `accept` and `allocate` are called
+  /// before the batch's bytes move, on the thread that serves its relay. They must return within
+  /// two seconds.
   std::function<bool(const Offer&)> accept;
-  /// Supplies `size_bytes` of `memory`'s kind for the batch, or null to decline it. The pointer is
-  /// dropped when the batch is released. Nothing is read in place then.
+  /// Supplies `size_bytes` of memory for a batch, of the kind `memory`, or returns null to decline
+  /// the batch. The pointer is dropped when the batch is released. If this is set, frames are never
+  /// read in place.
   std::function<std::shared_ptr<void>(const Offer&)> allocate;
-  /// Memory that `allocate` hands out, to be registered once. It must outlive the batches.
+  /// The memory from which `allocate` supplies buffers. It is registered with UCX once, instead of
+  /// for each batch, and must outlive the batches.
   std::vector<std::span<std::byte>> regions;
 
-  /// Unset, the lines go to stderr.
+  /// Receives the log lines. If it is not set, they go to stderr.
   Log log;
 
-  /// For a caller that may still hold a batch when it asks for the next, as a Python loop does. No
-  /// batch then takes more than half of the capacity, `held_up` is reported, and batches that are
+  /// Set this if you may still hold a batch when you ask for the next, as a Python loop does. Then
+  /// no batch takes more than half of the capacity, `held_up` is reported, and batches that are
   /// still held at the end count as delivered.
   bool keeps_batches = false;
 };
 
-/// What came from a relay.
+/// The counts and the path for one relay.
 struct RelayReport {
-  std::uint64_t frames = 0;  ///< Handed out by `next`.
+  std::uint64_t frames = 0;  ///< The frames that `next` has returned.
   std::uint64_t bytes = 0;
   /// Frames lost to this group anywhere on the way, since this consumer's first frame.
   std::uint64_t gaps = 0;
   std::uint64_t declined = 0;
   std::uint64_t reconnects = 0;
-  /// Of the sender, while connected; also those after which no frame came to this member.
+  /// How often the sender restarted while this consumer was connected, even if no frame followed.
   std::uint64_t restarts = 0;
-  /// As the relay agreed to it.
+  /// The capacity that the relay agreed to, in frames and in bytes.
   std::uint64_t capacity = 0;
   std::uint64_t capacity_bytes = 0;
   PathInfo path;
-  /// Whether all of this connection's frames so far were read in the relay's own pool.
+  /// Whether all of this connection's frames so far were read in place, in the relay's pool.
   bool in_place = false;
-  /// With `keeps_batches`: frames wait at the relay until this consumer gives some back.
+  /// Whether frames are waiting at the relay until this consumer releases a batch. It is reported
+  /// only with `keeps_batches`.
   bool held_up = false;
 };
 
@@ -94,11 +105,12 @@ struct SubscriberReport : RelayReport {
   std::vector<RelayReport> relays;
 };
 
-/// Frames that lie back to back, in id order and of one restart count: of one shape, or sparse. Or
-/// one message of any other stream that varies. The bytes are read-only, as other groups may be
-/// reading the same ones. They stay intact until the batch is released or destroyed, whatever
-/// becomes of the relay or the subscriber. It may be released on any thread. Every accessor but
-/// `size` throws on a batch that is released.
+/// Frames that lie back to back in memory, in order of id and with the same restart count. They all
+/// have the same shape, or are all sparse. In any other stream that varies, a batch is one message.
+///
+/// The bytes are read-only, because other groups may be reading the same memory. They stay valid
+/// until the batch is released or destroyed, whatever happens to the relay or the subscriber. Any
+/// thread may release a batch. After that, every accessor except `size` throws Error.
 class HEADRACE_API Batch {
  public:
   struct HEADRACE_HIDDEN State;  // Opaque.
@@ -109,28 +121,32 @@ class HEADRACE_API Batch {
   Batch& operator=(const Batch&) = delete;
   ~Batch();
 
-  /// The number of frames; 0 once released.
+  /// The number of frames, or 0 once the batch has been released.
   [[nodiscard]] std::size_t size() const;
   [[nodiscard]] std::size_t size_bytes() const;
-  /// A device pointer where `memory()` is `device`. The bytes are there: no stream need wait.
+  /// The first frame's bytes, as a device pointer if `memory()` is `device`. They have already
+  /// arrived, so any CUDA stream can use them without waiting.
   [[nodiscard]] const std::byte* data() const;
   [[nodiscard]] const std::byte* frame(std::size_t index) const;
-  /// A frame's parts, each with its type and shape.
+  /// Returns a frame's arrays, each with its type and shape: the parts of a message, or else just
+  /// one.
   [[nodiscard]] std::vector<Array> arrays(std::size_t index = 0) const;
   [[nodiscard]] std::span<const FrameInfo> frames() const;
   [[nodiscard]] const StreamInfo& stream() const;
   [[nodiscard]] MemoryKind memory() const;
-  /// The index of the address that it came from.
+  /// The index of the batch's relay among the subscriber's addresses.
   [[nodiscard]] std::size_t relay() const;
-  /// Differs each time a relay starts, when ids and restart counts start over too.
+  /// A random id that differs each time a relay starts. Frame ids and restart counts are comparable
+  /// only between batches with the same `relay_id`.
   [[nodiscard]] std::uint64_t relay_id() const;
 
-  /// Gives the batch back now.
+  /// Releases the batch now, so that its memory can be reused and the relay can send more.
   void release() noexcept;
-  /// Gives it back once the work queued on `stream` so far has finished, without waiting here.
-  /// The stream belongs to the subscriber's GPU, which is current on the calling thread.
+  /// Releases the batch once the work now queued on `stream` has finished. It returns at once. The
+  /// stream must belong to the subscriber's GPU, which must be current on the calling thread.
   void release_after(CUstream_st* stream);
-  /// The same for the work on all this process's streams. It makes no CUDA call on this thread.
+  /// Like `release_after`, for the work on all of this process's streams on that GPU. It makes no
+  /// CUDA call on the calling thread.
   void release_after_all();
 
  private:
@@ -141,13 +157,13 @@ class HEADRACE_API Batch {
   std::unique_ptr<State> state_;
 };
 
-/// Receives frames from relays or publishers. It waits for one that is not up yet and reconnects
-/// to one that died. Threads of its own keep the connections alive however long the caller
-/// computes. Any number of threads may call it.
+/// Receives frames from relays or publishers. It waits for a relay that is not up yet, and
+/// reconnects after a lost connection. Its own threads keep the connections alive, so your code may
+/// compute for any length of time between calls. Any number of threads may call it.
 class HEADRACE_API Subscriber {
  public:
-  /// An address is `host:port`, or a publisher's invitation. Returns at once; throws InputError
-  /// for options that cannot work.
+  /// Each address is `host:port` or a publisher's invitation. The constructor does not wait for a
+  /// connection. It throws InputError if an address or an option is invalid.
   explicit Subscriber(std::string_view address, SubscriberOptions options = {});
   explicit Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options = {});
   explicit Subscriber(std::initializer_list<std::string> addresses, SubscriberOptions options = {});
@@ -155,21 +171,27 @@ class HEADRACE_API Subscriber {
   Subscriber& operator=(Subscriber&& other) noexcept;
   Subscriber(const Subscriber&) = delete;
   Subscriber& operator=(const Subscriber&) = delete;
-  /// Frames on their way or still held count as `unconfirmed`; `leave` avoids that.
+  /// Disconnects. Frames that are in flight or still held count as `unconfirmed` at the relay. To
+  /// avoid that, call `leave` and read to the end first.
   ~Subscriber();
 
-  /// The next batch, or nothing once every stream has ended. Throws Error if a relay refuses this
-  /// consumer or breaks the protocol, if `connect_timeout` passes, or if a connection made by
-  /// invitation is lost. It then leaves the other relays, and hands out their last batches first.
+  /// Waits for the next batch. Returns nothing once every stream has ended.
+  ///
+  /// Throws Error if a relay refuses this consumer or breaks the protocol, if `connect_timeout`
+  /// passes, or if a connection made by invitation is lost. Before it throws, it leaves the other
+  /// relays and returns their last batches.
   std::optional<Batch> next();
-  /// As above, but also nothing when `timeout` passes; `ended` tells the two apart.
+  /// Like `next`, but it also returns nothing when `timeout` passes. Use `ended` to tell the two
+  /// apart.
   std::optional<Batch> next(std::chrono::nanoseconds timeout);
-  /// Whether the streams are over and all their batches have been handed out.
+  /// Whether all streams have ended and `next` has returned all their batches.
   [[nodiscard]] bool ended() const;
-  /// Asks for no more frames. `next` hands out those on their way, and then ends.
+  /// Asks the relays to send no more frames. `next` returns those in flight, and then reports the
+  /// end.
   void leave();
 
-  /// What a relay announced; nothing before the first connection.
+  /// Returns the stream that a relay announced, or nothing before the first connection to that
+  /// relay.
   [[nodiscard]] std::optional<StreamInfo> stream(std::size_t relay = 0) const;
   [[nodiscard]] SubscriberReport report() const;
 

@@ -49,7 +49,7 @@ struct ByteRange {
 
 struct ArrayType {
   DType dtype = DType::uint8;
-  std::vector<std::uint64_t> shape;  ///< In row-major order; none for a scalar.
+  std::vector<std::uint64_t> shape;  ///< In row-major order. It is empty for a scalar.
 
   [[nodiscard]] HEADRACE_API std::size_t size_bytes() const;
   bool operator==(const ArrayType&) const = default;
@@ -70,23 +70,24 @@ struct Part {
   bool operator==(const Part&) const = default;
 };
 
-/// What is known of one frame besides its bytes.
+/// A frame's metadata.
 struct FrameInfo {
-  /// The sender's frame number, unwrapped to 64 bits. It rises until `restarts` or the relay
-  /// changes.
+  /// The sender's frame number, unwrapped to 64 bits. It keeps rising until the sender or the relay
+  /// restarts.
   std::uint64_t id = 0;
   /// How often the sender had restarted before this frame.
   std::uint32_t restarts = 0;
-  /// When its first packet was received; for a capture, that packet's timestamp.
+  /// When the frame's first packet was received. For a capture, it is that packet's timestamp.
   std::chrono::sys_time<std::chrono::nanoseconds> received;
   std::uint64_t size = 0;
-  /// Empty unless the stream varies.
+  /// The arrays of a message. It is empty unless `StreamInfo::varies`.
   std::vector<Part> parts;
-  /// The bytes that lost packets have touched, in order and widened to whole elements. They read as
-  /// zero, or as invalid values where stages make those (docs/stages.md). For a sparse frame they
-  /// count in the dense one. An empty range stands for losses that were cropped away.
+  /// The byte ranges that lost packets affected, in order and widened to whole elements. They read
+  /// as zero, or as invalid values if a stage marks those (see docs/stages.md). For a sparse frame,
+  /// the ranges refer to the dense frame. An empty range stands for losses that were cropped away.
   std::vector<ByteRange> missing;
-  /// The values of StreamInfo::fields, from the first of its packets that arrived, by position.
+  /// The values of the header fields that `StreamInfo::fields` names. They come from the received
+  /// packet with the lowest position in the frame.
   std::vector<std::uint64_t> fields;
 
   [[nodiscard]] bool complete() const { return missing.empty(); }
@@ -106,21 +107,23 @@ struct StreamInfo {
   DType dtype = DType::uint8;
   std::vector<std::uint64_t> shape;
   std::vector<StageInfo> stages;
-  /// How the test pattern of `headrace send` lies in this stream, as a JSON object.
-  /// Empty where the layout cannot be played.
+  /// A JSON object that describes where the test pattern of `headrace send` lies in this stream. It
+  /// is empty if `send` cannot produce the stream's layout.
   std::string test_pattern;
-  /// Each frame is a message with parts of its own; `dtype` and `shape` mean nothing, unless the
-  /// stream is `sparse`.
+  /// Whether each frame is a message with parts of its own. If so, `dtype` and `shape` are unused,
+  /// unless the stream is `sparse`.
   bool varies = false;
   /// The names of the header fields that each frame carries.
   std::vector<std::string> fields;
-  /// It `varies`, and each frame is a row of a CSR matrix, in two parts: rising uint32 indices into
-  /// a flattened frame of `shape`, and the values there, of `dtype`.
+  /// Whether each frame is a row of a CSR matrix. Such a stream also `varies`. A frame has two
+  /// parts: rising uint32 indices into a flattened frame of `shape`, and the values at those
+  /// indices, of `dtype`.
   bool sparse = false;
-  /// Values may be invalid: NaN, a signed type's least or an unsigned type's highest.
+  /// Whether some values may be marked invalid. The mark is NaN, a signed type's lowest value or an
+  /// unsigned type's highest.
   bool marks_invalid = false;
 
-  /// 0 if it varies.
+  /// The size of each frame, or 0 if the stream varies.
   [[nodiscard]] HEADRACE_API std::size_t frame_bytes() const;
   bool operator==(const StreamInfo&) const = default;
 };

@@ -24,7 +24,7 @@ std::shared_ptr<std::byte> map_pages(std::size_t bytes) {
 
 Buffer::Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocator, bool touch)
     : size_(bytes), kind_(kind) {
-  // Whole pages, with room for loads that run up to 16 bytes past the end.
+  // The size is rounded up to whole pages, with room for loads that run 16 bytes past the end.
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const std::size_t padded = round_up(bytes + 16, page);
   if (kind == MemoryKind::device) {

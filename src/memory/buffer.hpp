@@ -9,7 +9,7 @@
 
 namespace headrace {
 
-/// Where host memory comes from, when it has to be of a kind that other processes can map.
+/// Supplies a Buffer's host memory when it has to be of a kind that other processes can map.
 using HostAllocator = std::function<std::shared_ptr<std::byte>(std::size_t)>;
 
 /// Zeroed memory whose pages are all present, so that using it never faults.
@@ -19,7 +19,7 @@ class Buffer {
   /// `pinned` and `device` need a current GPU.
   Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocator = {})
       : Buffer(kind, bytes, allocator, true) {}
-  /// For bytes that are written once, at once: it skips the zeros.
+  /// Skips the zeroing, for memory that is about to be overwritten. Its pages may not be present.
   static Buffer untouched(MemoryKind kind, std::size_t bytes) { return {kind, bytes, {}, false}; }
   Buffer(Buffer&&) = default;
   Buffer& operator=(Buffer&&) = default;

@@ -10,7 +10,8 @@ namespace headrace::gpu {
 
 inline void check(cudaError_t status, std::string_view doing) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or the next launch on this thread would take the blame.
+  // Clears the error, which the next launch on this thread would otherwise report.
+  cudaGetLastError();
   fail("CUDA failed while {}: {}", doing, cudaGetErrorString(status));
 }
 

@@ -14,7 +14,8 @@
 
 namespace headrace {
 
-/// The memory of finished frames, lent out in stretches. Any thread may borrow or return one.
+/// The memory for finished frames, which is leased in contiguous ranges. Any thread may borrow or
+/// return a range. docs/design/buffer-lifetime.md describes who holds the leases.
 class FramePool {
  public:
   /// A byte is free again when the last lease that covers it has gone.
@@ -26,9 +27,10 @@ class FramePool {
 
     [[nodiscard]] std::byte* data() const { return pool_->buffer_.data() + range_.offset; }
     [[nodiscard]] ByteRange range() const { return range_; }
-    /// Returns all but the first `bytes`.
+    /// Returns all but the first `bytes` to the pool.
     void shrink(std::uint64_t bytes);
-    /// A second lease on a part of this one, so that a reader of one frame holds no more than that.
+    /// Makes a second lease on a part of this one, so that a reader of one frame keeps only that
+    /// frame.
     [[nodiscard]] Lease share(ByteRange part) const;
 
    private:
@@ -41,18 +43,18 @@ class FramePool {
 
   explicit FramePool(Buffer buffer) : buffer_(std::move(buffer)), free_(buffer_.size()) {}
 
-  /// Room for up to `frames` frames, or nothing if there is none for one within `timeout`.
-  /// The pool must outlive the lease.
+  /// Leases contiguous room for up to `frames` frames. Returns nothing if there is no room for even
+  /// one within `timeout`. The pool must outlive the lease.
   std::optional<Lease> borrow(std::uint64_t frames, std::uint64_t frame_bytes,
                               Duration timeout = {});
 
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
   [[nodiscard]] std::uint64_t free_bytes() const;
 
-  // The most that each kind of holder may keep. They add up to less than the whole, so that slow
-  // consumers cannot stop a stream that drops.
+  // These are the most that each kind of holder may keep. They add up to less than the whole pool,
+  // so that slow consumers cannot stall a stream that has WhenFull::drop.
   [[nodiscard]] std::uint64_t in_place_limit() const { return buffer_.size() / 2; }
-  /// Once for all groups together, and once for the relay's file.
+  /// This limit applies twice: to all groups' backlogs together, and to the relay's file.
   [[nodiscard]] std::uint64_t backlog_limit() const { return buffer_.size() / 6; }
   [[nodiscard]] std::uint64_t copying_limit() const { return buffer_.size() / 12; }
 
@@ -63,11 +65,11 @@ class FramePool {
   mutable std::mutex mutex_;
   std::condition_variable returned_;
   Extents free_;
-  /// How many leases cover the bytes from each offset up to the next.
+  /// Maps an offset to the number of leases that cover the bytes from there to the next offset.
   std::map<std::uint64_t, int> leases_{{0, 0}};
 };
 
-/// Finished frames of one size, back to back. Outputs share one.
+/// Finished frames that lie back to back in the pool. All outlets share the same batch.
 struct FrameBatch {
   FramePool::Lease memory;
   std::vector<FrameInfo> frames;

@@ -11,7 +11,7 @@ struct Copy {
   const std::byte* from;
   std::byte* to;
   std::uint32_t size;
-  /// Only for placing packets: so many of that size, `stride` apart at the source.
+  /// Used only to place packets: `count` payloads of `size` bytes lie `stride` apart at the source.
   std::uint16_t count = 1;
   std::uint16_t stride = 0;
 };

@@ -1,4 +1,4 @@
-// The little of CUDA that rooms other than compute/cuda need, without its headers.
+// The few CUDA calls that code outside the CUDA back end needs, declared without CUDA's headers.
 #pragma once
 
 #include <cstddef>
@@ -19,7 +19,7 @@ struct Gpu {
   bool integrated = false;
   std::string bus_address;
   std::size_t memory_bytes = 0;
-  /// As 13000 for CUDA 13.0.
+  /// The CUDA version that the driver supports, such as 13000 for CUDA 13.0.
   int driver_version = 0;
 };
 
@@ -27,31 +27,36 @@ namespace gpu {
 
 /// Makes the GPU current on this thread. Throws InputError saying why it cannot be used.
 Gpu open(int index);
-/// The same, but nothing where it cannot be used, with a warning if a GPU is installed.
+/// Like `open`, but returns nothing if the GPU cannot be used. It then warns if a driver is
+/// installed.
 std::optional<Gpu> open_if_usable(int index);
-/// What `automatic` stands for.
+/// Returns the kind of memory that `automatic` stands for.
 MemoryKind best_memory(const std::optional<Gpu>& gpu);
 
 void use(int index);
-/// On this thread; 0 where there is no GPU.
+/// Returns this thread's current GPU, or 0 if there is none.
 int current() noexcept;
-/// Of this process, on any stream. The thread's current GPU stays as it is.
+/// Waits for this process's work on all streams of a GPU. This thread's current GPU does not
+/// change.
 void wait_for_all_work(int index) noexcept;
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
 /// Locks host memory and maps it at the same address, for as long as the result lives.
 std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size_t bytes);
-/// Between any kinds of memory. Returns when the bytes have arrived. It waits for no other stream.
+/// Copies between any kinds of memory, and returns when the bytes have arrived. It does not wait
+/// for work on other streams.
 void copy(std::byte* to, const std::byte* from, std::size_t bytes);
-/// The same, queued on a stream.
+/// Queues such a copy on a stream.
 void copy_on(CUstream_st* stream, std::byte* to, const std::byte* from, std::size_t bytes);
 
 /// Whether the current GPU can hand its memory to a NIC as a dma-buf.
 bool exports_dma_buf();
-/// The same for one GPU in every process, whichever devices each can see. Of the current GPU.
+/// Returns the current GPU's UUID, which is the same in every process, whichever devices each can
+/// see.
 std::string identity();
-/// What another process needs to map a whole allocation; empty where CUDA does not allow that.
+/// Returns the IPC handle with which another process can map a whole allocation. It is empty if
+/// CUDA does not allow that.
 std::string export_handle(std::byte* allocation);
-/// Maps it into this process for as long as the result lives. Throws Error.
+/// Maps another process's allocation for as long as the result lives. Throws Error if it cannot.
 std::shared_ptr<std::byte> import_handle(const std::string& handle);
 
 class Event {
@@ -59,8 +64,8 @@ class Event {
   Event();
 
   void record(CUstream_st* stream);
-  /// Of this process on the current GPU, on any stream. A driver before CUDA 12.5 waits for it
-  /// here.
+  /// Records this process's work on all streams of the current GPU. With a driver before CUDA 12.5,
+  /// this call waits for that work instead.
   void record_all_work();
   [[nodiscard]] bool done() const;
   void wait() const noexcept;
@@ -70,7 +75,7 @@ class Event {
   std::shared_ptr<CUevent_st> event_;
 };
 
-/// A stream that does not synchronise with the default one. Destroying it waits for its work.
+/// Makes a stream that does not synchronise with the default one. Destroying it waits for its work.
 std::shared_ptr<CUstream_st> make_stream();
 
 }  // namespace gpu

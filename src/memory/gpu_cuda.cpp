@@ -7,7 +7,8 @@
 namespace headrace::gpu {
 namespace {
 
-/// The runtime has no call for these, and libcuda is not linked. Null if the driver lacks it.
+/// Looks up a driver function that the runtime has no equivalent for, since libcuda is not linked.
+/// Returns null if the driver lacks it.
 template <typename Function>
 Function* driver_function([[maybe_unused]] const char* name) {
   void* found = nullptr;
@@ -97,7 +98,7 @@ void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
 }
 
 bool exports_dma_buf() {
-  // The runtime passes it on to the driver, whose header alone names it.
+  // Only the driver's header names this attribute, but the runtime passes its number on.
   constexpr auto kDmaBufSupported = static_cast<cudaDeviceAttr>(124);
   int index = 0;
   int supported = 0;
@@ -129,7 +130,8 @@ std::shared_ptr<std::byte> import_handle(const std::string& handle) {
   void* memory = nullptr;
   check(cudaIpcOpenMemHandle(&memory, theirs, cudaIpcMemLazyEnablePeerAccess),
         "mapping the memory of another process");
-  // Any thread may let go of it.
+  // Any thread may drop the last reference, so the deleter selects the right GPU and then restores
+  // the thread's own.
   return {static_cast<std::byte*>(memory), [owner = current()](std::byte* mapped) {
             int before = owner;
             cudaGetDevice(&before);

@@ -8,20 +8,21 @@
 
 namespace headrace {
 
-/// Where finished batches go. Each outlet works on a thread of its own, and no call here waits.
+/// A destination for finished batches. Each outlet works on its own thread, so `publish` never
+/// blocks.
 class Outlet {
  public:
   virtual ~Outlet() = default;
 
   virtual void publish(SharedBatch batch) = 0;
-  /// Nothing more will be published. `lost` counts the frames lost before the outlets.
+  /// Ends the stream. `lost` counts the frames that were lost before they reached the outlets.
   virtual void end(std::uint64_t lost) = 0;
   /// From `deadline` on, frames that cannot be passed on are dropped.
   virtual void hurry(Time deadline) = 0;
 
-  /// Whether it has finished, or failed.
+  /// Whether the outlet has finished or failed.
   [[nodiscard]] virtual bool done() const = 0;
-  /// Once done: throws what made it fail.
+  /// Call this once the outlet is done. It rethrows the error that made the outlet fail, if any.
   virtual void join() = 0;
   [[nodiscard]] virtual GroupLedger ledger() const = 0;
 };

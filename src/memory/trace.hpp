@@ -2,7 +2,7 @@
 
 namespace headrace {
 
-/// An NVTX range on this thread, in the domain "headrace", for as long as it lives. Without a
+/// Marks an NVTX range on this thread, in the domain "headrace", for as long as it lives. Without a
 /// profiler it costs two calls.
 class TraceRange {
  public:

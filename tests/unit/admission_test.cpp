@@ -1,4 +1,4 @@
-// Invitations, and peers that get as far as UCX and then break the rules.
+// Tests invitations, and peers that get as far as UCX and then break the protocol.
 #include "core/liveness_socket.hpp"
 #include "delivery_rig.hpp"
 #include "transport/ucx/channel.hpp"
@@ -9,7 +9,7 @@ namespace {
 
 using namespace protocol;
 
-/// A peer that has a pass, and then says what it likes.
+/// A peer that gets a pass, and then sends whatever the test tells it to.
 class Rogue {
  public:
   explicit Rogue(const std::string& relay) {
@@ -93,7 +93,7 @@ TEST_P(Admission, AnOversizedHeaderIsRefused) {
   EXPECT_THAT(rogue.refusal_of(Heartbeat{}), testing::HasSubstr("a header of 4000 bytes"));
 }
 
-// Or the caller would go back to sleep on a message that it has not acted on.
+// Otherwise the channel's thread would go back to sleep without handling the message.
 TEST_P(Admission, WhatArrivesWhileAChannelWaitsCountsAsProgress) {
   open();
   Rogue rogue(publisher().address());
@@ -158,7 +158,7 @@ TEST_P(Admission, AnInvitationAdmitsOneSubscriberWithoutAListener) {
   EXPECT_EQ(host.report().groups.at(kDefaultGroup).delivered, 1);
 }
 
-// An invitation agrees on no TCP segments, and a longer one than UCX expects would crash it.
+// An invitation does not negotiate a TCP segment size, and UCX crashes on an unexpectedly long one.
 TEST_P(Admission, LongMessagesReachInvitedAndDialledSubscribersAlike) {
   open({});
   Subscriber dialled = subscribe({.group = "dialled", .capacity = 2});

@@ -1,4 +1,5 @@
-// A public publisher and its subscribers in one process, over real UCX, on each route.
+// A fixture with a Publisher and its subscribers in one process, connected by real UCX on each
+// route.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -16,7 +17,7 @@
 namespace headrace::test {
 
 inline constexpr Duration kDeadline = 60s;
-/// Older ones use nothing but TCP when they handle failures.
+/// Older versions of UCX use only TCP when peer error handling is on.
 inline constexpr bool kUcxSharesMemory = UCP_API_VERSION >= UCP_VERSION(1, 18);
 
 template <typename Condition>
@@ -28,7 +29,8 @@ bool eventually(Condition condition) {
   return false;
 }
 
-/// Sets a variable while no thread of the library's is running.
+/// Sets an environment variable for a scope. None of the library's threads may be running when the
+/// scope begins or ends.
 class Variable {
  public:
   // NOLINTBEGIN(concurrency-mt-unsafe)
@@ -57,8 +59,8 @@ inline auto every_route() {
                          Route{"tcp", MemoryKind::host, false, "tcp"},
                          Route{"pinned_in_place", MemoryKind::pinned, true},
                          Route{"pinned_rendezvous", MemoryKind::pinned},
-                         // CUDA maps no memory into the process that has it, so the system tests
-                         // read device memory in place.
+                         // CUDA IPC cannot map memory into the process that owns it, so only the
+                         // system tests read device memory in place.
                          Route{"device_rendezvous", MemoryKind::device},
                          Route{"device_tcp", MemoryKind::device, false, "tcp,cuda_copy"});
 }
@@ -95,12 +97,12 @@ class Delivery : public testing::TestWithParam<Route> {
     options.memory = memory();
     options.in_place = GetParam().in_place;
     options.log = log();
-    // The default is slow to allocate.
+    // The default capacity is slow to allocate.
     if (options.capacity == 0 && options.capacity_bytes == 0) options.capacity_bytes = 2 * kMiB;
     return options;
   }
 
-  /// Returns once it has joined.
+  /// Returns once the subscriber has joined.
   Subscriber subscribe(const SubscriberOptions& options = {}) {
     Subscriber subscriber(publisher().address(), on_route(options));
     EXPECT_TRUE(eventually([&] { return subscriber.stream().has_value(); })) << lines();
@@ -134,7 +136,7 @@ class Delivery : public testing::TestWithParam<Route> {
     return std::move(*batch);
   }
 
-  /// Reads to the end, on another thread, and gives the ids.
+  /// Reads to the end of the stream on another thread, and returns the frames' ids.
   static std::future<std::vector<std::uint64_t>> drain(Subscriber& subscriber) {
     return std::async(std::launch::async, [&] {
       std::vector<std::uint64_t> ids;
@@ -151,7 +153,7 @@ class Delivery : public testing::TestWithParam<Route> {
     return publisher().report().groups[group];
   }
 
-  /// Closes, and checks that the ledger balances and that the pool is whole.
+  /// Closes the publisher, and checks that the counts balance and that no pool memory has leaked.
   void finish() {
     publisher().close();
     const PublisherReport report = publisher().report();

@@ -1,4 +1,4 @@
-// Frames of one shape, from a publisher to one subscriber.
+// Tests frames of one shape, from a publisher to one subscriber.
 #include "delivery_rig.hpp"
 #include "stream_gate.hpp"
 
@@ -133,7 +133,7 @@ TEST_P(Frames, DroppingNeverWaitsAndTheConsumerLearnsWhatItLost) {
   publish(1);
   next(subscriber);
   for (int i = 0; i < 1000; ++i) publish(2);
-  // Lag does not persist: what waited has been dropped, and the next frame comes next.
+  // Lag does not persist: the waiting frames have been dropped, so the next new frame gets through.
   EXPECT_TRUE(eventually([&] { return counts().no_credit >= 1996; }));
   const std::uint64_t dropped = counts().no_credit;
   auto ids = drain(subscriber);

@@ -1,4 +1,4 @@
-// Many consumers, and many relays.
+// Tests groups of several consumers, and consumers of several relays.
 #include <list>
 #include <numeric>
 
@@ -88,7 +88,7 @@ TEST_P(Groups, ByIdTheSameIdOfTwoRelaysMeetsAtOneWorker) {
   Publisher& second = open();
   std::vector<Subscriber> workers;
   workers.reserve(2);
-  for (const std::uint32_t index : {0U, 1U}) {  // The third place stays vacant.
+  for (const std::uint32_t index : {0U, 1U}) {  // The third shard has no member.
     workers.emplace_back(std::vector{first.address(), second.address()},
                          on_route({.sharing = Sharing::by_id, .place = {index, 3, 2}}));
   }
@@ -146,7 +146,7 @@ TEST_P(Groups, AMemberThatHoldsOneFrameOfEachSlotCannotStopAStreamThatDrops) {
     for (std::size_t k = 0; k < 16; ++k) mark(slot->frame(k), kFrameBytes, 16UL * i + k, memory());
     publisher().publish(std::move(*slot));
   }
-  // It still gets its whole capacity when it waits for that.
+  // The consumer still gets its whole capacity if it waits for it.
   set_next_id(3200);
   const std::jthread producer([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(1ms)) publish(16);
@@ -198,7 +198,7 @@ TEST_P(Groups, APreviewGetsTheNewestFrameAndSlowsNobody) {
     EXPECT_EQ(held.back().frames().front().id, published - 1);
   }
   publish(5);
-  finish();  // Though the preview gives nothing back.
+  finish();  // This returns although the latest-only consumer releases nothing.
   EXPECT_EQ(ids.get(), up_to(1005));
   EXPECT_THAT(drain(preview).get(), ElementsAre(1004));
   EXPECT_EQ(counts(kPreviewGroup).skipped, 1002);

@@ -1,4 +1,4 @@
-// Messages that differ in size and shape, and the buffers of either end's own.
+// Tests messages that differ in size and shape, and buffers that the user supplies at either end.
 #include <deque>
 
 #include "delivery_rig.hpp"

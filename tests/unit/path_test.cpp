@@ -1,4 +1,4 @@
-// Paths that take hardware to provoke, in the words of UCX's source.
+// Tests paths that would need special hardware, using descriptions taken from UCX's source code.
 #include "transport/path/path.hpp"
 
 #include <gmock/gmock.h>

@@ -16,7 +16,7 @@
 namespace headrace::cli {
 namespace {
 
-// After a signal, how long it goes on taking the frames that are on their way.
+// After a signal, `recv` goes on taking the frames in flight for at most this long.
 constexpr Duration kLeavingDeadline = 2s;
 
 std::uint32_t parse_small_count(std::string_view text) {
@@ -64,7 +64,7 @@ SubscriberOptions subscriber_options(const RecvArguments& arguments) {
   return options;
 }
 
-/// Does with each batch what the options ask.
+/// Saves, verifies or delays each batch, as the options ask.
 class Consumer {
  public:
   Consumer(const RecvArguments& arguments, MemoryKind memory, const std::atomic<bool>& stop)
@@ -77,7 +77,7 @@ class Consumer {
     if (!arguments.metadata.empty()) metadata_.emplace(arguments.metadata, arguments.save.force);
   }
 
-  /// A relay that restarts may announce another stream.
+  /// Prepares for a relay's stream, which may change when the relay restarts.
   void expect(std::size_t relay, const StreamInfo& stream) {
     auto& [known, verifier] = relays_[relay];
     if (known == stream) return;
@@ -103,7 +103,8 @@ class Consumer {
   }
 
   void consume(Batch arrived) {
-    // If this throws, the batch stays here until the subscriber has gone, and is never confirmed.
+    // The batch is kept in a member, so that after an exception it outlives the subscriber and is
+    // never confirmed as delivered.
     Batch& batch = in_hand_.emplace(std::move(arrived));
     expect(batch.relay(), batch.stream());
     Verifier* const verifier = relays_[batch.relay()].verifier.get();
@@ -128,8 +129,8 @@ class Consumer {
     return all;
   }
 
-  /// The file and the verifiers are made on connecting, so that they exist for no frames too.
-  /// Returns whether every relay has been heard.
+  /// Creates the file and the verifiers as soon as a relay has announced its stream, so that they
+  /// exist even if no frame comes. Returns whether every relay has announced one.
   bool meet_relays(const Subscriber& subscriber) {
     bool all = true;
     for (std::size_t relay = 0; relay < relays_.size(); ++relay) {
@@ -164,7 +165,7 @@ class Consumer {
   std::unique_ptr<Recording> file_;
   std::optional<MetadataFile> metadata_;
   std::optional<Batch> in_hand_;
-  Invalid invalid_;  // Under earlier verifiers.
+  Invalid invalid_;  // The counts of verifiers that have been replaced.
   std::optional<Time> first_batch_;
   Time last_batch_;
 };

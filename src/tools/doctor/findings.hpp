@@ -1,4 +1,4 @@
-// What `headrace doctor` looks at. Nothing here changes the machine.
+// The checks of `headrace doctor`. None of them changes the machine.
 #pragma once
 
 #include <cstdint>
@@ -24,9 +24,9 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
-/// What several checks need to know.
+/// The facts about this machine that several checks need.
 struct Machine {
-  /// `memory` is what the user means to use.
+  /// `memory` is the kind that the user intends to use.
   Machine(MemoryKind memory, int gpu_index);
 
   MemoryKind wanted;
@@ -34,18 +34,18 @@ struct Machine {
   std::string why_no_gpu;
   std::optional<protocol::Capabilities> ucx;
   std::string why_no_ucx;
-  std::string unused_variables;  ///< In UCX's words.
+  std::string unused_variables;  ///< UCX's own warning about them.
 };
 
 void check_ucx(const Machine& machine, Findings& findings);
-/// Of this end or of a relay.
+/// Finds the UCX_ variables that slow or prevent a connection, at this end or at a relay.
 Findings harmful_variables(const protocol::Capabilities& ucx, bool has_gpu);
 void check_variables(const Machine& machine, const protocol::Capabilities& ucx, Findings& findings);
 void check_libraries(Findings& findings);
 void check_hardware(const Machine& machine, Findings& findings);
 void check_socket_buffer(std::size_t wanted, Findings& findings);
 void check_pipeline(const Machine& machine, const Config& config, Findings& findings);
-/// Nothing unless the relay could be examined.
+/// Probes a relay. Returns nothing unless the probe ran to its end.
 std::optional<Visit> check_relay(const Machine& machine, const Address& relay,
                                  const std::string& token, Findings& findings);
 

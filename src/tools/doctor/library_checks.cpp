@@ -1,4 +1,4 @@
-// Every libucp that is loaded, or that a program here could load.
+// Looks for every libucp that is loaded, or that a program on this machine could load.
 #include <dlfcn.h>
 #include <fmt/ranges.h>
 #include <link.h>
@@ -40,7 +40,7 @@ Paths loaded() {
   return paths;
 }
 
-/// The run path, LD_LIBRARY_PATH, the defaults, and what ldconfig is told.
+/// Returns the folders of the run path, LD_LIBRARY_PATH, the loader's defaults and ld.so.conf.d.
 std::vector<fs::path> loader_folders() {
   std::vector<fs::path> folders;
   void* program = dlopen(nullptr, RTLD_LAZY);

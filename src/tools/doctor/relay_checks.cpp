@@ -10,7 +10,7 @@
 namespace headrace::doctor {
 namespace {
 
-/// The one that a consumer would use comes first.
+/// Returns the kinds of memory to probe, starting with the one that a consumer would use.
 std::vector<MemoryKind> kinds_to_try(const Machine& machine) {
   if (machine.wanted != MemoryKind::automatic) return {machine.wanted};
   if (!machine.gpu) return {MemoryKind::host};
@@ -83,7 +83,8 @@ std::optional<Visit> check_relay(const Machine& machine, const Address& relay,
   }
   add_once(visit.path.diagnosis, Level::warning, findings);
   for (const Visit::Row& row : visit.rows) {
-    // Also beside a path in place, since consumers that find no room there get copies.
+    // Slow copies are reported even if this consumer would read in place, because consumers that
+    // find no room in the pool get copies.
     const bool matters = !row.put || row.path.movement == Movement::emulated;
     if (row.memory != kinds.front() || !matters) continue;
     protocol::PathDiagnosis diagnosis = row.path.diagnosis;

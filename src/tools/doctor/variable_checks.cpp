@@ -1,4 +1,4 @@
-// UCX_ variables that force a slow path, or none at all.
+// Looks for UCX_ variables that force a slow path, or rule out every path.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -21,7 +21,7 @@ std::string transports_lost(const protocol::Capabilities& ucx, bool has_gpu) {
   return lost.empty() ? "" : fmt::format("rules out {}", fmt::join(lost, " and "));
 }
 
-/// What a variable costs, if anything.
+/// Describes the harm that a variable does. Returns an empty string if it does none.
 std::string harm_of(const protocol::Variable& variable, const protocol::Capabilities& ucx,
                     bool has_gpu) {
   const std::string name = variable.name.substr(std::min<std::size_t>(4, variable.name.size()));
@@ -71,7 +71,8 @@ void check_variables(const Machine& machine, const protocol::Capabilities& ucx,
                      Findings& findings) {
   Findings found = harmful_variables(ucx, machine.gpu.has_value());
   for (const protocol::Variable& variable : ucx.variables) {
-    // UCX also leaves unused what is for hardware that is not here, but has no "maybe" for those.
+    // UCX also lists variables for hardware that is absent. It suggests a spelling, with "(maybe",
+    // only for those that it does not know.
     const std::size_t named = machine.unused_variables.find(variable.name + " (maybe");
     if (named == std::string::npos) continue;
     const std::size_t end = machine.unused_variables.find(')', named);

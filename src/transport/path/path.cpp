@@ -46,7 +46,8 @@ Movement movement_of(const protocol::Path& path) {
   return has(path.detail, "cuda/") ? Movement::staged : Movement::copied;
 }
 
-/// UCX's old protocols name only the lane that announced the data, as `lane[0]:  1:tcp/lo.0`.
+/// Rewrites a description from UCX's old protocols in the form that the new ones use. The old ones
+/// name only the lane that announced the data, as in `lane[0]:  1:tcp/lo.0`.
 std::string in_new_words(std::string_view description) {
   const std::size_t lane = description.find("lane[");
   if (lane == std::string_view::npos) return std::string(description);
@@ -60,7 +61,8 @@ std::string in_new_words(std::string_view description) {
 protocol::Path path_from_probe(std::string_view probe) {
   protocol::Path path{.detail = std::string(probe)};
   const std::string description = in_new_words(probe);
-  // What was sent, `length N`, the protocol, its lanes, and then a model's estimates.
+  // The text has the operation, `length N`, the protocol, its lanes, and then UCX's estimates of
+  // speed.
   const std::size_t length = description.find(" length ");
   const std::size_t start =
       length == std::string_view::npos ? 0 : description.find(' ', length + 8);
@@ -78,7 +80,8 @@ protocol::Path path_from_probe(std::string_view probe) {
     }
     in_protocol = false;
   }
-  for (const std::string_view family : {"shm", "cuda_ipc", "rdma", "tcp"}) {  // The slowest wins.
+  // The slowest family comes last, and so names the path.
+  for (const std::string_view family : {"shm", "cuda_ipc", "rdma", "tcp"}) {
     for (const Rail& rail : path.rails) {
       if (family_of(rail.transport) == family) path.transport = family;
     }

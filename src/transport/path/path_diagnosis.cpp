@@ -25,7 +25,7 @@ std::array<End, 2> both(const PathEnds& ends) {
   return {{{"the relay", ends.relay}, {"the consumer", ends.consumer}}};
 }
 
-/// Blames the first of these variables that this end has set.
+/// Attributes the symptom to the first of these variables that this end has set.
 std::optional<PathDiagnosis> attribute(const PathDiagnosis& symptom, const End& end,
                                        std::initializer_list<std::string_view> names) {
   const auto variable = find_variable(end.capabilities.variables, names);
@@ -35,7 +35,7 @@ std::optional<PathDiagnosis> attribute(const PathDiagnosis& symptom, const End& 
                        fmt::format("{}  # for {}", removal_of({*variable}), end.name)};
 }
 
-/// The same, if that variable turns something off.
+/// Attributes the symptom to a variable only if the variable is set to off.
 std::optional<PathDiagnosis> attribute_if_off(const PathDiagnosis& symptom, const End& end,
                                               std::string_view name) {
   const auto variable = find_variable(end.capabilities.variables, {name});
@@ -137,7 +137,7 @@ PathDiagnosis staging(const protocol::Path& path, const PathEnds& ends) {
 }
 
 PathDiagnosis idle_rails(const protocol::Path& path, const PathEnds& ends) {
-  // The pipeline file may ask for fewer, by name or by number.
+  // The pipeline file may ask for fewer rails, with output.devices or output.rails.
   const std::size_t ports =
       std::min(ends.relay.devices.empty() ? ends.relay.rdma_ports.size()
                                           : devices_of(ends.relay, "rdma").size(),
@@ -167,7 +167,8 @@ PathDiagnosis idle_rails(const protocol::Path& path, const PathEnds& ends) {
 }  // namespace
 
 void diagnose_path(protocol::Path& path, const PathEnds& ends) {
-  // The receiver chooses how it reads, and the sender's account takes its memory for the same kind.
+  // The receiver chooses how it reads, but the sender's UCX describes the transfer as if the
+  // receiver had the sender's kind of memory. Without GPUDirect, the receiver must be staging.
   if (path.transport == "rdma" && path.movement == Movement::zero_copy &&
       ends.consumer_memory == MemoryKind::device && !ends.consumer.gpu_direct &&
       path.protocol.find("read from remote") != std::string::npos) {

@@ -12,8 +12,8 @@ struct PathEnds {
   MemoryKind consumer_memory;
 };
 
-/// Adds why the path is slower than these ends could have it, if it is, and the cure. It also takes
-/// back a claim of zero-copy for which the probe is no proof.
+/// Sets the path's diagnosis, with a cause and a fix, if these two ends could have a faster path.
+/// It also corrects `movement` where UCX reports zero-copy but the consumer has to stage.
 void diagnose_path(protocol::Path& path, const PathEnds& ends);
 
 }  // namespace headrace

@@ -19,13 +19,15 @@ namespace {
 constexpr std::uint64_t kBatchBytes = 2 * kMiB;
 constexpr std::array<std::uint64_t, 3> kSizes{128 * kKiB, kBatchBytes, protocol::kLargestTrial};
 
-/// Takes in whatever the relay sends, until its answer comes.
+/// The UCX connection to a relay's ProbeServer.
 class Line {
  public:
   explicit Line(const ucx::Context& context) : channel_(context, Channel::Side::consumer) {}
 
   Channel& channel() { return channel_; }
 
+  /// Sends a message and waits for the reply. Transfers that come meanwhile are received into
+  /// `sink`.
   template <typename Reply>
   std::optional<Reply> ask(const protocol::Message& question,
                            const std::shared_ptr<SharedPool>& sink) {
@@ -62,7 +64,7 @@ class Line {
   std::uint64_t transfers_ = 0;
 };
 
-/// Each step that can fail first says what would cure it.
+/// Runs a probe. Before each step that can fail, it sets `fix_` to the fix for that failure.
 class Visitor {
  public:
   Visitor(Visit& visit, const Address& relay) : visit_(visit), relay_(relay) {}
@@ -74,7 +76,8 @@ class Visitor {
     fix_ = "headrace doctor  # without an address";
     const ucx::Context context(network);
     visit_.own = capabilities_of(context);
-    std::vector<std::shared_ptr<SharedPool>> sinks;  // They outlive the line, which writes to them.
+    // These must outlive the connection, which writes to them.
+    std::vector<std::shared_ptr<SharedPool>> sinks;
     sinks.reserve(kinds.size());
     for (const MemoryKind kind : kinds)
       sinks.push_back(std::make_shared<SharedPool>(context, kind, protocol::kLargestTrial));
@@ -156,7 +159,7 @@ class Visitor {
             protocol::Trial{bytes, sink->key().address, put ? sink->key().remote_key : ""}, sink);
         if (!outcome) fail("lost the relay in a trial ({})", line.why_no_reply());
         diagnose_path(outcome->path, ends);
-        // The other cures are for frames, which never go by put.
+        // The other diagnoses are about frames, which never travel by put.
         if (put && outcome->path.movement != Movement::emulated) outcome->path.diagnosis = {};
         visit_.rows.push_back({ends.consumer_memory, put, bytes, outcome->path,
                                gbit_per_second(outcome->bytes, Duration(outcome->nanoseconds))});
@@ -174,7 +177,8 @@ class Visitor {
 
 protocol::Capabilities own_capabilities(const std::vector<std::string>& devices) {
   const ucx::Context context({.devices = devices});
-  const ucx::Worker worker(context);  // Its transports read their variables only now.
+  // UCX's transports read their variables only when a worker is created.
+  const ucx::Worker worker(context);
   return capabilities_of(context);
 }
 

@@ -38,7 +38,8 @@ bool ProbeServer::goes_on(const Channel& channel) const {
 
 void ProbeServer::serve() {
   std::optional<SharedPool> pool;
-  const std::unique_ptr<Channel> channel = std::move(channel_);  // It closes before the pool goes.
+  // The channel must close before the pool is freed.
+  const std::unique_ptr<Channel> channel = std::move(channel_);
   try {
     answer(*channel, pool);
   } catch (const Error& error) {
@@ -87,11 +88,11 @@ protocol::Outcome ProbeServer::run(const protocol::Trial& trial, SharedPool& poo
     }
   };
   const auto settle = [&] {
-    if (put) channel.flush();  // A put is complete here before it has arrived.
+    if (put) channel.flush();  // A put completes at this end before its bytes have arrived.
     wait_for(0);
   };
 
-  send(true);  // It also maps the memory, which is not to be timed.
+  send(true);  // The first transfer also maps the memory, so it is not timed.
   settle();
   protocol::Outcome outcome;
   for (const std::string& probe : channel.take_probes()) outcome.path = path_from_probe(probe);

@@ -11,8 +11,8 @@
 
 namespace headrace {
 
-/// The relay's end of a doctor's visit. It has a thread and memory of its own, so it takes no frame
-/// and no credit from anyone.
+/// Runs the test transfers that `headrace doctor` asks a relay or a publisher for. It has its own
+/// thread and memory, so it takes no frames and no credit from the consumers.
 class ProbeServer {
  public:
   struct Options {

@@ -122,7 +122,8 @@ void Acceptor::withdraw_oldest_invitations() {
 }
 
 void Acceptor::take_calls(ControlListener& listener, Time time) try {
-  // A few at a time, so that each is heard before a flood can push it out.
+  // Only a few are accepted in each round, so that each peer's Hello is read before a flood of
+  // connections can push that peer out of the list.
   for (std::size_t taken = 0; taken < kMaxPendingHandshakes / 8 && time >= deaf_until_; ++taken) {
     std::optional<ControlSocket> call = listener.accept();
     if (!call) return;
@@ -178,7 +179,7 @@ std::optional<ucx::Context> Acceptor::context_for_doctor(const protocol::Hello& 
   for (const PendingJoin& expected : pending_joins_) {
     if (expected.doctors_context) return expected.doctors_context;
   }
-  // Put changes which lanes UCX sets up, so consumers do not share this context.
+  // Enabling put changes which lanes UCX sets up, so consumers do not share this context.
   ucx::Network network = context_.network();
   network.put = true;
   if (hello.segment_bytes != network.segment_bytes) network.segment_bytes = 0;

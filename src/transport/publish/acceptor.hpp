@@ -15,15 +15,22 @@
 
 namespace headrace {
 
-/// A consumer that may come in.
+/// A consumer that has presented its secret over UCX.
 struct Admitted {
   std::unique_ptr<Channel> channel;
   protocol::Join join;
   std::string name;
 };
 
-/// Decides who gets in, on a thread of its own. It also makes and destroys every channel, which
-/// takes milliseconds that the stream does not have.
+/// Admits consumers, on a thread of its own. docs/design/handshake.md describes the steps.
+///
+/// A peer gets a UCX listener only after it has proved that it knows the token, if there is one. It
+/// is passed on to the hub only after it has presented the secret of its pass or invitation, and
+/// each secret admits one consumer. Handshakes, passes and invitations are limited in number, and
+/// the first two also in time, so silent peers cannot use up the process's resources.
+///
+/// Creating or destroying a channel takes milliseconds, which would delay frames. The hub's thread
+/// therefore does neither, and returns its channels to the acceptor.
 class Acceptor {
  public:
   struct Options {
@@ -35,7 +42,7 @@ class Acceptor {
     ProbeServer::Options probe;
   };
 
-  /// Rings `arrivals` for each consumer that it admits.
+  /// Notifies `arrivals` of each consumer that it admits.
   Acceptor(ucx::Context context, Options options, Doorbell& arrivals);
   Acceptor(Acceptor&&) = delete;
   ~Acceptor();
@@ -43,11 +50,13 @@ class Acceptor {
   [[nodiscard]] const std::optional<Address>& address() const { return address_; }
   std::string invite();
 
-  /// Throws what made the door fail.
+  /// Returns the consumers admitted since the last call. Rethrows an error of the acceptor's
+  /// thread.
   std::vector<Admitted> take_admitted();
-  /// Every admitted channel comes back here. With `linger`, its last words get time to arrive.
+  /// Takes back an admitted consumer's channel, and destroys it. With `linger`, the channel's last
+  /// messages first get a second to arrive.
   void close_channel(std::unique_ptr<Channel> channel, bool linger);
-  /// Closes the port, and every channel that is here.
+  /// Closes the port and every channel that the acceptor has.
   void shut();
 
  private:
@@ -56,7 +65,7 @@ class Acceptor {
     std::string nonce;
     Time deadline;
   };
-  /// It has a pass or an invitation, and has yet to show it.
+  /// A peer that has a pass or an invitation, and has not yet presented its secret.
   struct PendingJoin {
     std::unique_ptr<Channel> channel;
     std::string secret;
@@ -76,13 +85,14 @@ class Acceptor {
   void serve();
   void withdraw_oldest_invitations();
   void take_calls(ControlListener& listener, Time time);
-  // These two return whether they are done with it.
+  // Each `poll` returns true when its entry is finished and should be removed.
   bool poll(PendingHandshake& handshake, Time time);
   bool poll(PendingJoin& expected, Time time);
   protocol::Message answer(const PendingHandshake& handshake, const protocol::Hello& hello);
-  /// Nothing for a consumer. Throws Error if it cannot come in now.
+  /// Returns the context for `headrace doctor`, or nothing for an ordinary consumer. Throws Error
+  /// if another probe is running.
   [[nodiscard]] std::optional<ucx::Context> context_for_doctor(const protocol::Hello& hello) const;
-  /// For a peer that has agreed to those segments, or with 0 to none.
+  /// Returns the context for a peer that has agreed to this TCP segment size. 0 is no agreement.
   ucx::Context context_for(std::uint32_t segment_bytes);
   void turn_away(PendingHandshake& handshake, const std::string& why);
   void sleep(Time time);
@@ -100,7 +110,8 @@ class Acceptor {
   std::atomic<std::size_t> inside_{0};
   std::atomic<bool> shut_{false};
 
-  // The thread's own. A flood of strangers must not hide a consumer's refusal.
+  // Only the acceptor's thread uses the members below. There are two logs, so that a flood of
+  // unknown peers cannot hide the refusal of a real consumer.
   log::Throttle unknown_peer_log_;
   log::Throttle refusal_log_;
   std::list<PendingHandshake> handshakes_;

@@ -13,9 +13,10 @@
 namespace headrace {
 namespace {
 
-// Each one that completes shows that the peer lives, however slow the network.
+// Large batches are split, because each completed transfer shows that the peer is alive, however
+// slow the network is.
 constexpr std::uint64_t kLargestTransfer = 8 * kMiB;
-// UCX copies smaller ones by choice, which says nothing of the path.
+// UCX prefers to copy smaller transfers, so they say nothing about the path.
 constexpr std::uint64_t kTellingTransfer = kMiB;
 
 }  // namespace
@@ -69,7 +70,7 @@ bool ConsumerLink::progress(Time time) {
     path.why_copy = why_copy_;
     diagnose_path(path, {hub_.capabilities, join_.capabilities, liveness_.has_value(),
                          hub_.pool.key().memory, join_.memory});
-    // The report keeps the slowest path.
+    // The report keeps the slowest path that frames have taken.
     if (path_.why_copy.empty() || (info_of(path_).zero_copy() && !info_of(path).zero_copy()))
       learn_path(std::move(path));
   }
@@ -109,7 +110,7 @@ protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {
   limit_to(grant.bytes);
   if (!terms.why_copy.empty()) return terms;
 
-  // A default takes a third of what is left, so that later consumers find room too.
+  // A default capacity takes a third of what is unreserved, so that later consumers find room too.
   const std::uint64_t free = hub_.pool.unreserved();
   const std::uint64_t wanted = grant.flexible
                                    ? std::min(terms.bytes, std::max(free / 3, 2 * hub_.batch_bytes))
@@ -145,13 +146,14 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
   channel_->send(terms);
   const Buffer& pool = hub_.pool.frames().buffer();
   if (terms.why_copy.empty()) {
-    // Each frame that it holds may keep a slot of its own.
+    // Each frame that the consumer holds may keep a different slot from being reused.
     const std::uint64_t scattered = hub_.whole_slots ? terms.frames * hub_.batch_bytes : 0;
     reserved_ = std::max(terms.bytes, std::min(scattered, hub_.pool.unreserved() / 3));
     hub_.pool.reserve(reserved_);
     return learn_path(path_in_place(pool.kind()));
   }
-  // As large as a batch, since UCX chooses by size. It also maps the memory before frames need it.
+  // The probe is as large as a batch, because UCX chooses its protocol by size. It also makes UCX
+  // map the memory before the first frame needs it.
   const std::uint64_t bytes = std::min({terms.bytes, hub_.batch_bytes, kLargestTransfer});
   channel_->send_bulk(protocol::kProbe, pool.bytes().first(bytes), hub_.pool.registration(),
                       nullptr, true);
@@ -188,19 +190,20 @@ Credit::Room ConsumerLink::room_for(const OutgoingBatch& outgoing, FrameSpan wan
   if (!streaming()) return {};
   if (keeps_batches_) wanted = wanted.first(std::max<std::uint64_t>(credit_.frames() / 2, 1));
   bool in_place = reserved_ > 0 && !outgoing.lent;
-  // A run of frames may begin in mid-slot, so one slot more is allowed.
+  // A run of frames may begin in the middle of a slot, so one extra slot is allowed.
   if (in_place &&
       in_place_.exceeds(outgoing, reserved_ + outgoing.batch->memory.range().size - 1)) {
     const bool may_copy = keeps_batches_ && credit_.held_batches() == 1;
     if (!starved() || (flexible_ && !hub_.stream.varies && !may_copy)) return {.full = true};
-    in_place = false;  // It was promised its capacity, and waits for the rest.
+    // The consumer is waiting for capacity that it was promised, so it gets a copy.
+    in_place = false;
   }
   const Credit::Room room = credit_.room_for(wanted, in_place, starved());
   // A frozen consumer must not tie up the pool with transfers that never complete.
   const bool clogged =
       room.where != protocol::Where::pool && (channel_->bytes_in_flight() > hub_.max_in_flight ||
                                               in_flight_.exceeds(outgoing, hub_.max_in_flight));
-  // Filling every sliver as it frees up would grind a busy stream down to one frame a message.
+  // Sending into every small gap as it opens would reduce a busy stream to one frame per batch.
   const bool sliver = 2 * room.frames < std::min(wanted.size(), credit_.frames());
   return !room.full && (clogged || (sliver && time - last_sent_ < 1ms)) ? Credit::Room{} : room;
 }

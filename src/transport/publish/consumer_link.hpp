@@ -14,7 +14,7 @@
 
 namespace headrace {
 
-/// What every connection of one relay shares.
+/// The state that all connections of one hub share.
 struct HubState {
   std::uint64_t relay;
   StreamInfo stream;
@@ -24,9 +24,9 @@ struct HubState {
   SharedPool& pool;
   protocol::Capabilities capabilities;
   std::uint32_t restarts = 0;
-  /// One consumer's part of the pool's copying limit.
+  /// How many bytes may be in flight to one consumer: its part of the pool's `copying_limit`.
   std::uint64_t max_in_flight = 0;
-  /// For each frame, from sending it until its consumer gave it back.
+  /// The time from sending each frame until its consumer released it.
   Histogram turnaround{};
 };
 
@@ -35,16 +35,16 @@ class ConsumerLink {
  public:
   ConsumerLink(Admitted admitted, HubState& hub, Acceptor& acceptor);
   ConsumerLink(ConsumerLink&&) = delete;
-  /// The door gets its channel, and the quarantine what it held in place.
+  /// Returns the channel to the acceptor, and quarantines what the consumer held in place.
   ~ConsumerLink();
 
-  // The handshake, in this order. `refuse` may come at any time.
+  // The steps of joining, in order. `refuse` may be called at any time.
   void welcome();
   [[nodiscard]] bool ready() const { return state_ == State::ready && !gone(); }
   void start();
   void refuse(const protocol::Refusal& refusal);
 
-  /// Returns whether anything happened.
+  /// Handles the consumer's messages. Returns whether anything happened.
   bool progress(Time time);
   Channel& channel() { return *channel_; }
 
@@ -52,7 +52,7 @@ class ConsumerLink {
   [[nodiscard]] const protocol::Join& join_request() const { return join_; }
   [[nodiscard]] const protocol::Path& path() const { return path_; }
   bool take_path_news() { return std::exchange(path_news_, false); }
-  /// Whether it has ever been started.
+  /// Whether `start` has been called.
   [[nodiscard]] bool joined() const { return state_ >= State::streaming; }
   [[nodiscard]] bool streaming() const { return state_ == State::streaming && !gone(); }
   [[nodiscard]] bool wants_to_leave() const { return wants_to_leave_; }
@@ -61,18 +61,28 @@ class ConsumerLink {
   [[nodiscard]] bool gone() const { return said_goodbye_ || refusal_ || channel_->failure(); }
 
   [[nodiscard]] const Credit& credit() const { return credit_; }
-  /// Whether it waits for a batch, with none on its way.
+  /// Whether the consumer is waiting for a batch, with none in flight to it.
   [[nodiscard]] bool starved() const { return asked_after_ == sequence_; }
-  /// For up to `wanted` of the parcel's frames, now.
+  /// Decides how many of the `wanted` frames can be sent now as one batch, and where they go.
+  ///
+  /// It never allows more than the consumer's Credit does, and it adds the limits that protect the
+  /// pool. A consumer reads in place only while the slots that it keeps fit its reservation, give
+  /// or take one. Beyond that it has to release some, or it gets a copy if it is `starved` for
+  /// capacity that it was promised. No new copy starts while more than `max_in_flight` bytes are in
+  /// flight. Less than half of a possible batch is not sent within 1 ms of the last batch.
+  ///
+  /// A result with no frames is `full` if only a release by the consumer can make room. Otherwise
+  /// the caller should simply try again later.
   [[nodiscard]] Credit::Room room_for(const OutgoingBatch& outgoing, FrameSpan wanted,
                                       Time time) const;
-  /// After a room that was `full`.
+  /// Call this when `room_for` was `full`. It sends a Full, once, to a consumer that keeps batches.
   void tell_it_is_full();
-  /// `lost_to_group` counts the frames that the group has lost at this relay's output.
+  /// Sends `room.frames` frames, from index `first` on. `lost_to_group` counts the frames that the
+  /// group has lost at this relay's output.
   void send(const OutgoingBatch& outgoing, std::size_t first, const Credit::Room& room,
             std::uint64_t lost_to_group, Time time);
   void end(std::uint64_t lost);
-  /// Adds the frames given back since the last call.
+  /// Adds to `counts` the frames that the consumer has released since the last call.
   void collect_released(GroupCounts& counts);
 
  private:
@@ -85,8 +95,8 @@ class ConsumerLink {
   void handle(const protocol::Goodbye&);
   void handle(const auto&) {}
   [[nodiscard]] protocol::Terms terms_for(const protocol::Grant& grant) const;
-  /// Whether to ask UCX about this transfer: lent buffers need not take the path that the pool
-  /// does.
+  /// Returns whether to ask UCX which path this transfer takes. The producer's own buffers may take
+  /// another path than the pool does, so host and device buffers are each probed once.
   bool should_probe(const ucx::Registration& memory, bool lent, std::uint64_t bytes);
   void learn_path(protocol::Path path);
   void refuse_violation(std::string_view breach);
@@ -97,7 +107,7 @@ class ConsumerLink {
   protocol::Join join_;
   std::string name_;
   Time arrived_ = now();
-  std::optional<LivenessSocket> liveness_;  // Only for a consumer on this machine.
+  std::optional<LivenessSocket> liveness_;  // Set only for a consumer on this machine.
   State state_ = State::welcomed;
   Require require_ = Require::nothing;
   protocol::Path path_;
@@ -106,7 +116,7 @@ class ConsumerLink {
   bool probed_ = false;
   bool probed_lent_host_ = false;
   bool probed_lent_device_ = false;
-  std::uint64_t reserved_ = 0;  // Above 0 if it reads in place.
+  std::uint64_t reserved_ = 0;  // Bytes of the pool. It is above 0 if the consumer reads in place.
   bool flexible_ = false;
   bool keeps_batches_ = false;
   protocol::Full told_full_;

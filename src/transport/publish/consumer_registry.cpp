@@ -9,7 +9,7 @@
 namespace headrace {
 namespace {
 
-// A group's counts are kept for the whole run.
+// Groups are limited in number because each one's counts are kept for the whole run.
 constexpr std::size_t kMaxGroups = 1024;
 constexpr std::size_t kConnectionsRemembered = 1024;
 

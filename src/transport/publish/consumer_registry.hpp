@@ -10,21 +10,22 @@
 
 namespace headrace {
 
-/// A relay's consumers and their groups, as they come and go.
+/// Keeps track of a hub's consumers and their groups. Only the hub's thread uses it.
 class ConsumerRegistry {
  public:
   ConsumerRegistry(HubState& hub, Acceptor& acceptor, const log::Logger& log);
 
-  /// Takes in newcomers, hears every consumer, and lets go of those that are gone. Returns whether
-  /// anything happened. A new group has missed the `published` frames.
+  /// Adds newly admitted consumers, handles every consumer's messages, and removes those that have
+  /// gone. A new group counts the frames `published` so far as missed. Returns whether anything
+  /// happened.
   bool poll(Time time, std::uint64_t published, bool ending);
-  /// Lets go of everyone.
+  /// Removes every consumer.
   void clear();
   void announce_restart(std::uint32_t restarts);
-  /// Warns of what a group has had to decline.
+  /// Warns, at most once a minute, if a message was too large for a group.
   void tell_of_oversized(const std::string& name, Group& group);
 
-  /// The latest connections, if there is news of them.
+  /// Returns the recent connections, if they have changed since the last call.
   std::optional<std::vector<Connection>> take_connections();
 
   std::map<std::string, Group>& groups() { return groups_; }
@@ -34,7 +35,7 @@ class ConsumerRegistry {
  private:
   void record_path(const ConsumerLink& link);
   void receive(ConsumerLink& link);
-  /// Refuses it otherwise.
+  /// Returns whether the consumer can join its group, and refuses the consumer if not.
   bool may_join(ConsumerLink& link);
   std::list<ConsumerLink>::iterator remove(std::list<ConsumerLink>::iterator link, bool ending);
 

@@ -33,7 +33,7 @@ Credit::Room Credit::room_for(FrameSpan wanted, bool in_place, bool starved) con
     if (landed.size() > 0)
       return {landed.size(), Where::receive_buffer, {stretch.offset, padded(landed.bytes())}};
   }
-  // A buffer for one message is slow to make, so it is for when waiting would not bring room.
+  // Allocating a buffer for one message is slow, so it is done only if waiting would not make room.
   const std::uint64_t frame_bytes = wanted.first(1).bytes();
   const bool allowed = fitting.size() > 0 || held_frames_ < of_any_size_;
   const bool stuck = starved || held_frames_ == 0 || (held_frames_ == 1 && frame_bytes > bytes_);

@@ -12,14 +12,14 @@
 
 namespace headrace {
 
-/// The relay's account of one consumer: what it may hold, and what it holds.
+/// The relay's record of one consumer's capacity, and of the batches that the consumer holds.
 class Credit {
  public:
   struct Room {
     std::uint64_t frames = 0;
     protocol::Where where = protocol::Where::pool;
     ByteRange receive_buffer;
-    bool full = false;  ///< There is none until the consumer gives something back.
+    bool full = false;  ///< There is no room until the consumer releases a batch.
   };
   struct Released {
     std::uint64_t frames;
@@ -29,26 +29,34 @@ class Credit {
   Credit() = default;
   Credit(const protocol::Grant& grant, const protocol::Terms& terms, bool sizes_vary);
 
-  /// For the first of `wanted`, in one batch. A `starved` consumer waits with nothing on its way.
+  /// Returns how many of the leading frames of `wanted` the consumer can take as one batch, and
+  /// where they go. A `starved` consumer is waiting, with no batch in flight to it.
+  ///
+  /// The frames held never exceed the capacity in frames. The bytes held exceed the capacity in
+  /// bytes, apart from padding, only for the few messages that the Grant allows to be of any size.
+  /// A copy into the receive buffer gets one contiguous free range, and the batch is cut short to
+  /// fit it. A message that fits no such range gets memory of its own, but only if waiting would
+  /// not help. This function changes nothing: `spend` takes the room.
   [[nodiscard]] Room room_for(FrameSpan wanted, bool in_place, bool starved) const;
   [[nodiscard]] bool could_ever_take(std::uint64_t frame_bytes) const {
     return of_any_size_ > 0 || frame_bytes <= bytes_;
   }
-  /// `pinned` keeps what is read in place.
+  /// Records a batch that is being sent. `pinned` keeps a batch that is read in place from being
+  /// reused.
   void spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes, SharedLease pinned,
              Time time);
-  /// Nothing if that batch is not held.
+  /// Returns a batch's credit. The result is empty if the consumer does not hold that batch.
   std::optional<Released> release(std::uint64_t sequence);
-  /// Stops counting the frames of the batches up to this one, and returns their number. What is
-  /// read in place stays pinned.
+  /// Stops counting the frames of the batches up to `sequence` as held, and returns their number.
+  /// Batches that are read in place stay pinned.
   std::uint64_t confirm(std::uint64_t sequence);
-  /// What it holds in place, each lease once.
+  /// Returns the leases on what the consumer holds in place, without duplicates.
   [[nodiscard]] std::vector<SharedLease> pinned() const;
 
   [[nodiscard]] std::uint64_t frames() const { return frames_; }
   [[nodiscard]] std::uint64_t held_frames() const { return held_frames_; }
   [[nodiscard]] std::uint64_t held_batches() const { return held_.size(); }
-  /// 0 with nothing held, 1 when full.
+  /// The fraction of the capacity that is in use, in frames or in bytes, whichever is higher.
   [[nodiscard]] double load() const;
 
  private:

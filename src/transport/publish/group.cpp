@@ -70,7 +70,8 @@ void Group::offer_latest(const OutgoingBatch& outgoing, FramePool& pool, Time ti
   shed(Time::max(), 0);
   Share& share = shares_.front();
   std::optional<OutgoingBatch> kept = outgoing;
-  // The producer waits for buffers that it has lent, so a preview gets a copy, and only if it asks.
+  // The producer waits until its own buffers are released, and must never wait for a latest-only
+  // consumer. Such a consumer therefore gets a copy in the pool, made only if it is waiting now.
   if (outgoing.lent) {
     const bool small = outgoing.frame_bytes() <= pool.backlog_limit();
     if (!small) oversized_ = outgoing.frame_bytes();
@@ -129,7 +130,7 @@ bool Group::send_oldest(Share& share, Time time, bool last) {
   ConsumerLink* chosen = nullptr;
   Credit::Room room;
   bool fits_anyone = false;
-  // The least loaded member; equals take turns.
+  // The least loaded member gets the frames, and ties go round-robin.
   const std::size_t candidates = sharing_ == Sharing::by_id ? 1 : share.takers.size();
   for (std::size_t i = 0; i < candidates; ++i) {
     ConsumerLink* member = share.takers[(share.turn + i) % candidates];

@@ -9,38 +9,42 @@
 
 namespace headrace {
 
-/// Consumers that share one stream's frames, and the frames that wait for their credit.
+/// A group of consumers that divide one stream between them, with the frames that are waiting for
+/// their credit.
 class Group {
  public:
-  /// `missed` frames were published before it had a member.
+  /// `missed` counts the frames that were published before the group existed.
   explicit Group(std::uint64_t missed) { counts_.no_consumer = missed; }
 
-  /// Why such a consumer cannot be a member now.
+  /// Returns why this consumer cannot join the group now, if it cannot.
   [[nodiscard]] std::optional<protocol::Refusal> objection(const protocol::Join& join) const;
-  /// Returns the member for whose place it stands by, if any.
+  /// Adds a member. If its shard is taken, it becomes a standby, and the result is the shard's
+  /// holder.
   const ConsumerLink* join(ConsumerLink& member);
-  /// It gets no more frames, so none wait for it, and its place is free.
+  /// Stops sending frames to a member, and frees its shard. The member may still release batches.
   void retire(ConsumerLink& member);
-  /// What it still holds counts as unconfirmed.
+  /// Removes a member. The frames that it still holds count as unconfirmed.
   void leave(ConsumerLink& member);
 
   void offer(const OutgoingBatch& outgoing, FramePool& pool, Time time);
-  /// Sends what the members have credit for. Returns whether anything moved.
-  /// A preview is sent the stream's `last` frame even if it has not asked.
+  /// Sends what the members have credit for, and returns whether any frame left the backlog. With
+  /// `last`, a latest-only member is sent the stream's final frame even if it has not asked.
   bool dispatch(Time time, bool last);
   /// Drops the frames that were offered before `cutoff` or that end before `position`.
   void shed(Time cutoff, std::uint64_t position);
-  /// Counts frames that never became ready to be offered.
+  /// Counts frames as lost that were published, but not filled in time to be offered.
   void forgo(std::uint64_t frames) { counts_.no_credit += frames; }
-  /// Tells the members once nothing waits. `lost_upstream` counts the whole stream's losses.
+  /// Sends End to the members if no frame is waiting. `lost_upstream` counts the frames that were
+  /// lost before they reached the hub.
   void end_if_drained(std::uint64_t lost_upstream);
 
   [[nodiscard]] bool is_preview() const { return counts_.latest_only; }
-  /// Also retired ones, which may still hold frames.
+  /// Retired members count too, since they may still hold frames.
   [[nodiscard]] bool has_members() const { return !members_.empty(); }
   [[nodiscard]] bool has_backlog() const { return waiting_ > 0; }
   [[nodiscard]] const GroupCounts& counts() const { return counts_; }
-  /// The size of a frame, if one was too large for the group since the last call.
+  /// Returns the size of a frame that was too large for the group, if there was one since the last
+  /// call.
   std::optional<std::uint64_t> take_oversized() { return std::exchange(oversized_, std::nullopt); }
 
  private:
@@ -50,8 +54,8 @@ class Group {
     std::size_t end;
     Time offered;
   };
-  /// Members that take from one queue: all of them; or, by id, the first to claim that place,
-  /// with the others standing by.
+  /// A backlog and the members that take from it. Sharing by id has one for each shard, where the
+  /// first member takes the frames and the others are standbys. Other groups have just one.
   struct Share {
     std::vector<ConsumerLink*> takers;
     std::deque<Waiting> backlog;
@@ -61,8 +65,13 @@ class Group {
   [[nodiscard]] bool has_takers() const;
   void offer_latest(const OutgoingBatch& outgoing, FramePool& pool, Time time);
   void enqueue(Share& share, Waiting waiting);
-  /// Returns how many of its frames had not been sent.
+  /// Removes the oldest entry of the backlog, and returns how many of its frames had not been sent.
   std::uint64_t pop_oldest(Share& share);
+  /// Sends the oldest waiting frames, as one batch, to the least loaded member that has room.
+  ///
+  /// Frames leave a backlog in order, each goes to at most one member, and a batch never spans a
+  /// restart of the sender. A frame that no member could ever hold is counted as declined, so it
+  /// cannot block those behind it. Returns false if the frames have to go on waiting.
   bool send_oldest(Share& share, Time time, bool last);
 
   Sharing sharing_ = Sharing::by_credit;

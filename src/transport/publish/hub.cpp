@@ -13,10 +13,12 @@
 namespace headrace {
 namespace {
 
-// With `drop`, frames wait this long for credit: enough for a hiccup, too short to become lag.
+// With WhenFull::drop, frames wait this long for credit. That covers a consumer's brief pause, and
+// is too short to build up lag.
 constexpr Duration kPatience = 100ms;
 constexpr std::uint64_t kMaxBatchesWaiting = 8192;
-// After the deadline, consumers still get this long to hear of the end. Previews get no more.
+// After the closing deadline, consumers get this long to receive the End. Latest-only consumers
+// never get longer than this.
 constexpr Duration kLastWords = 1s;
 
 std::uint64_t random_id() {
@@ -58,7 +60,8 @@ class UcxHub final : public Hub {
   void post(OutgoingBatch outgoing, std::optional<gpu::Event> filled) override {
     inbox_.with([&](Inbox& inbox) {
       if (!inbox.shut) inbox.posted.push_back({std::move(outgoing), std::move(filled)});
-      inbox.room_wanted = false;  // This parcel takes the place of what previews keep.
+      // This batch will replace the frames kept for latest-only consumers anyway.
+      inbox.room_wanted = false;
     });
     doorbell_.notify();
   }
@@ -120,7 +123,8 @@ class UcxHub final : public Hub {
     }
   }
 
-  /// Whatever has ended the work, every frame gets a fate and every lent buffer goes back.
+  /// Runs however the thread ends, so that every frame is counted and every user buffer is
+  /// released.
   void shut_down() {
     inbox_.with([&](Inbox& inbox) {
       inbox.shut = true;
@@ -191,7 +195,8 @@ class UcxHub final : public Hub {
       if (group.is_preview() ? room_wanted_ : overdue) {
         group.shed(Time::max(), 0);
       } else if (!group.is_preview() && options_.when_full == WhenFull::drop) {
-        // By position, so that all groups together keep no more than one of them could.
+        // All groups drop at the same position in the stream, so together they keep no more of the
+        // pool than one of them could.
         group.shed(time - kPatience, position_ - std::min(position_, pool().backlog_limit()));
       }
       if (last) group.end_if_drained(end_.value_or(0));
@@ -212,7 +217,8 @@ class UcxHub final : public Hub {
 
   void sleep(Time time) {
     std::vector<ucx::Worker*> workers;
-    // The timers of a backlog all run out within the patience.
+    // A backlog's timeouts all expire within kMaxCreditWait of the last progress, so the thread
+    // wakes frequently only for a little longer than that.
     bool timers = time - last_progress_ < 2 * kPatience &&
                   std::ranges::any_of(
                       registry_.groups(),
@@ -224,7 +230,8 @@ class UcxHub final : public Hub {
       timers |= link.channel().bytes_in_flight() > 0;
     }
     const Duration longest = timers ? 1ms : 100ms;
-    ucx::sleep_on(doorbell_, workers, unfilled_.empty() ? longest : 50us);  // A GPU rings no bell.
+    // The GPU cannot wake this thread, so the events of unfilled batches are polled.
+    ucx::sleep_on(doorbell_, workers, unfilled_.empty() ? longest : 50us);
   }
 
   void share_status() {
@@ -250,7 +257,7 @@ class UcxHub final : public Hub {
   std::atomic<bool> abandoned_{false};
   Acceptor acceptor_;
 
-  // The thread's own.
+  // Only the hub's thread uses the members below.
   ConsumerRegistry registry_;
   std::deque<Posted> unfilled_;
   bool room_wanted_ = false;
@@ -260,7 +267,7 @@ class UcxHub final : public Hub {
   std::optional<std::uint64_t> end_;
   Time ended_at_;
   Time last_progress_;
-  Time last_needed_;  // By anyone but a preview.
+  Time last_needed_;  // When the hub last had frames to come, or a member that is not latest-only.
   std::optional<Time> overdue_at_;
   NamedThread thread_;
 };

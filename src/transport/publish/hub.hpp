@@ -21,12 +21,13 @@ class Context;
 struct HubOptions {
   std::optional<Address> listen;
   StreamInfo stream;
-  /// Of a usual batch; a quarter of the pool at most.
+  /// The size of a usual batch. It is at most a quarter of the pool.
   std::uint64_t batch_bytes = 1;
-  /// The producer needs each batch in one piece, rather than taking what room there is.
+  /// The producer needs contiguous room for each whole batch, and cannot make do with a smaller
+  /// one.
   bool whole_slots = false;
   WhenFull when_full = WhenFull::drop;
-  /// At the end, how long to wait for consumers that give nothing back.
+  /// At the end of the stream, how long to wait for consumers that release nothing.
   Duration close_timeout = 5s;
   MemoryKind memory = MemoryKind::host;
   std::size_t pool_bytes = 0;
@@ -39,8 +40,8 @@ struct HubOptions {
   log::Logger log;
 };
 
-/// Hands batches to groups of consumers, on a thread of its own. It stands behind both the relay
-/// and the public Publisher. Any thread may call it.
+/// Distributes batches to groups of consumers, on a thread of its own. Both the relay and the
+/// public Publisher are built on it. Any thread may call it.
 class Hub : public Outlet {
  public:
   struct Status {
@@ -57,14 +58,15 @@ class Hub : public Outlet {
   /// The pool that published batches must come from.
   virtual FramePool& pool() = 0;
   [[nodiscard]] virtual const ucx::Context& context() const = 0;
-  /// Publishes it once `filled` is done, and after all that was posted before.
+  /// Publishes a batch once the event `filled` is done, and after every batch that was posted
+  /// earlier.
   virtual void post(OutgoingBatch outgoing, std::optional<gpu::Event> filled) = 0;
-  /// Lets go of the frames that are kept for previews.
+  /// Frees the frames that are being kept for latest-only consumers.
   virtual void make_room() = 0;
-  /// Stops without telling consumers of an end.
+  /// Stops without sending End, so that consumers see a lost connection.
   virtual void abandon() = 0;
 
-  /// Throws Error without a listener.
+  /// Throws Error if the hub has no listener.
   [[nodiscard]] virtual Address address() const = 0;
   virtual std::string invite() = 0;
   [[nodiscard]] virtual std::size_t consumers() const = 0;

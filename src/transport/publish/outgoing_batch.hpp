@@ -13,7 +13,7 @@ namespace headrace {
 /// One frame's bytes in the producer's own buffers.
 struct UserBuffers {
   struct Piece {
-    std::uint64_t offset;  ///< In the frame.
+    std::uint64_t offset;  ///< From the start of the frame.
     Bytes bytes;
     ucx::Registration registration;
   };
@@ -21,7 +21,8 @@ struct UserBuffers {
   UserBuffers() = default;
   UserBuffers(UserBuffers&&) = delete;
   ~UserBuffers() {
-    pieces.clear();  // The producer may free the memory as soon as it hears.
+    // The registrations go first, since the producer may free the memory as soon as it is notified.
+    pieces.clear();
     returned.set_value();
   }
 
@@ -29,18 +30,18 @@ struct UserBuffers {
   std::promise<void> returned;
 };
 
-/// What is published in one go.
+/// The frames of one call to publish, on their way through the hub.
 struct OutgoingBatch {
   SharedBatch batch;
-  /// If set, the batch has no bytes of the pool.
+  /// If this is set, the batch is one frame whose bytes are here instead of in the pool.
   std::shared_ptr<const UserBuffers> lent;
-  /// How far into the stream it ends. It rises with each parcel.
+  /// Where the batch ends in the stream, roughly in bytes. It rises with each batch.
   std::uint64_t position = 0;
 
   [[nodiscard]] std::size_t frames() const { return batch->frames.size(); }
-  /// Of the first, which in one that is lent is the only one.
+  /// The size of the first frame.
   [[nodiscard]] std::uint64_t frame_bytes() const { return batch->frames.front().size; }
-  /// Of one that is lent. Nothing if the pool has no room now.
+  /// Copies the `user_buffers` into the pool. Returns nothing if the pool has no room now.
   [[nodiscard]] std::optional<OutgoingBatch> copied_into(FramePool& pool) const;
 };
 

@@ -10,15 +10,16 @@ namespace headrace {
 
 using SharedLease = std::shared_ptr<const FramePool::Lease>;
 
-/// What one consumer keeps of the pool. A producer that needs each slot in one piece loses a whole
-/// slot to one frame that is held, so there the consumer keeps whole slots and is charged for them.
+/// Makes the leases for one consumer, and measures how much of the pool they keep. If the producer
+/// needs each slot to be contiguous, one held frame makes its whole slot useless. With
+/// `whole_slots`, the consumer therefore leases whole slots and is charged for them.
 class PoolUsage {
  public:
   explicit PoolUsage(bool whole_slots) : whole_slots_(whole_slots) {}
 
-  /// Keeps at least `part` of the parcel. Any thread may drop the result.
+  /// Returns a lease on at least `part` of the batch. Any thread may drop the lease.
   SharedLease keep(const OutgoingBatch& outgoing, ByteRange part);
-  /// Whether keeping a part of it would add a slot to more than `limit` bytes of them.
+  /// Returns whether the slots kept exceed `limit` bytes already, and this batch would add another.
   [[nodiscard]] bool exceeds(const OutgoingBatch& outgoing, std::uint64_t limit) const;
 
  private:

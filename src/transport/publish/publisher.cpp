@@ -23,7 +23,8 @@ struct Region::State {
 
 namespace {
 
-// Small messages take little of the pool, and lent ones none, so their number has a bound too.
+// Small messages take little of the pool, and messages in user buffers take none, so the number of
+// queued batches needs a limit of its own.
 constexpr long kMaxQueued = 65536;
 constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
 constexpr Duration kGlance = 20ms;
@@ -181,7 +182,7 @@ class Publisher::Producer {
     join();
   }
 
-  /// For a wait without a deadline.
+  /// Unwraps the result of a wait that had no deadline.
   static Slot certain(std::optional<Slot> slot) {
     if (!slot) fail("no slot came free");
     return std::move(*slot);
@@ -259,7 +260,7 @@ class Publisher::Producer {
   log::Logger log_{options_.log};
   std::shared_ptr<Hub> hub_;
   int exceptions_at_start_ = std::uncaught_exceptions();
-  /// Each parcel in the hub holds a copy, so its use count is their number.
+  /// Each batch in the hub holds a copy of this pointer, so its use count says how many are queued.
   std::shared_ptr<const void> queue_ = std::make_shared<char>();
   Guarded<Regions> regions_;
   std::atomic<std::uint64_t> published_{0};

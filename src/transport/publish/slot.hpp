@@ -9,14 +9,14 @@
 namespace headrace {
 
 struct Slot::State {
-  std::shared_ptr<Hub> hub;  // Keeps the pool.
+  std::shared_ptr<Hub> hub;  // Keeps the pool alive.
   FramePool::Lease memory;
   std::size_t frames;
   std::uint64_t frame_bytes;
   std::vector<Part> parts;
 };
 
-/// Lays a message's parts out in one frame. Throws InputError for what no message may be.
+/// Lays out a message's parts in one frame. Throws InputError if the message exceeds a limit.
 struct MessageLayout {
   explicit MessageLayout(const std::vector<ArrayType>& types);
 

@@ -50,7 +50,8 @@ std::vector<Array> Batch::arrays(std::size_t index) const {
 
 void Batch::release() noexcept {
   if (!state_) return;
-  state_->data.reset();  // The user's allocator has it back before the next batch is offered.
+  // The user's allocator gets the memory back before the next batch is offered.
+  state_->data.reset();
   state_->connection->release_queue.give_back(state_->sequence);
   state_.reset();
 }

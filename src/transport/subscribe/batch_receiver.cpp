@@ -85,8 +85,9 @@ bool BatchReceiver::start_transfers() {
     channel_.receive_bulk(protocol::kProbe, allocation.data.get(), allocation.registration,
                           allocation.data);
   }
-  const Time enough = now() + 50ms;  // The user's functions may be slow.
-  // UCX promises no order, among messages or between them and transfers.
+  // The user's `accept` and `allocate` may be slow, and heartbeats must not stop.
+  const Time enough = now() + 50ms;
+  // UCX may reorder notices and transfers, so batches are started by their sequence numbers.
   for (auto next = incoming_.find(begun_ + 1);
        next != incoming_.end() && next->first == begun_ + 1 && start(next->second); ++next) {
     ++begun_;

@@ -13,30 +13,32 @@
 namespace headrace {
 
 /// Turns one connection's notices and transfers into batches, in the order they were sent.
-/// It throws Error where the relay breaks the protocol.
+/// Throws Error if the relay breaks the protocol.
 class BatchReceiver {
  public:
   struct Arrival {
-    std::unique_ptr<Batch::State> batch;  ///< Null for one that was declined.
+    std::unique_ptr<Batch::State> batch;  ///< Null if the batch was declined.
     std::uint64_t frames;
     std::uint64_t lost_before_first;
     std::uint64_t lost_before_last;
   };
 
-  /// `pool` is the relay's, of `pool_bytes`, where it is read in place.
+  /// `pool` is the mapping of the relay's pool, of `pool_bytes`. It is null if frames are copied.
   BatchReceiver(Channel& channel, const ucx::Context& context, const SubscriberOptions& options,
                 std::shared_ptr<ConnectionState> connection, const protocol::Terms& terms,
                 std::shared_ptr<std::byte> pool, std::uint64_t pool_bytes);
 
   void expect(protocol::Notice notice);
-  /// Returns whether it left some for later, so that heartbeats get their turn.
+  /// Starts receiving the batches that have been announced. Returns true if it left some for the
+  /// next call, so that heartbeats get their turn.
   bool start_transfers();
-  /// Call it only while the relay is known to have kept the bytes that were transferred.
+  /// Accepts the transfers that have completed. Call it only while the relay is known not to have
+  /// evicted this consumer, since the relay may otherwise have reused the memory that was read.
   void trust_completed();
   std::vector<Arrival> take_arrivals();
-  /// Gives back an arrival that a newer one has made stale.
+  /// Releases a batch that a newer one has replaced before the user took it.
   void skip(std::uint64_t sequence) { release({sequence}, protocol::Fate::skipped); }
-  /// Returns whether any went back.
+  /// Sends a Release for the batches that the user is done with. Returns whether there were any.
   bool return_credit();
 
   /// The sequence number of the last arrival.
@@ -59,7 +61,7 @@ class BatchReceiver {
   };
 
   void place(Incoming& incoming);
-  /// Returns whether all its transfers have begun.
+  /// Returns whether all of the batch's transfers have begun.
   bool start(Incoming& incoming);
   void release(const std::vector<std::uint64_t>& sequences, protocol::Fate fate);
 
@@ -72,7 +74,7 @@ class BatchReceiver {
   ReceiveBuffer receive_buffer_;
   std::map<std::uint64_t, Incoming> incoming_;
   std::map<std::uint64_t, std::uint64_t> batch_of_transfer_;
-  /// With the stretch of the landing buffer that each takes.
+  /// The batches not yet released, each with the range of the receive buffer that it occupies.
   std::map<std::uint64_t, ByteRange> held_;
   std::uint64_t begun_ = 0;
   std::uint64_t arrived_ = 0;

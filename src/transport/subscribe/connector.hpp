@@ -11,7 +11,7 @@
 
 namespace headrace {
 
-/// One try at getting a pass from a relay.
+/// The outcome of one attempt to get a pass from a relay.
 struct Dial {
   struct Options {
     std::string token;
@@ -19,17 +19,17 @@ struct Dial {
     Time give_up = Time::max();
   };
 
-  /// `doorbell` rings when `stopping` changes. Throws Error if the relay refuses for good.
   Dial(const Address& relay, const Options& options, Doorbell& doorbell,
        const std::function<bool()>& stopping);
 
-  /// What a context for this relay has to be made with.
+  /// Returns `network` with the settings that a context for this relay needs.
   [[nodiscard]] ucx::Network adapt(ucx::Network network) const;
-  /// For when the relay gave a pass, and UCX then failed to connect.
+  /// Suggests a cause and a fix for when the relay gave a pass, but UCX then failed to connect.
   [[nodiscard]] std::string hint() const;
 
   protocol::Challenge challenge;
   std::optional<protocol::Pass> pass;
+  /// Why there is no pass.
   std::string why_not;
 };
 

@@ -7,7 +7,7 @@
 
 namespace headrace {
 
-/// Adds up the frames lost since the first one, over any number of connections.
+/// Counts the frames lost since the consumer's first frame, over any number of connections.
 class GapCounter {
  public:
   void connected_to(std::uint64_t relay) {
@@ -15,7 +15,7 @@ class GapCounter {
     earlier_ = gaps();
     first_.reset();
     latest_ = 0;
-    // Whatever a new relay lost before this consumer found it is a gap too.
+    // Frames that a restarted relay lost before this consumer reconnected are gaps too.
     if (begun_) first_ = 0;
   }
   void saw(std::uint64_t lost_before_first, std::uint64_t lost_before_last) {

@@ -10,7 +10,7 @@
 namespace headrace {
 namespace {
 
-/// Lower for a slower path.
+/// Ranks paths, so that a slower one compares lower.
 auto rank(const RelayReport& report) {
   return std::tuple(report.path.transport.empty(), report.path.transport != "tcp",
                     report.path.zero_copy(), report.in_place);

@@ -13,7 +13,8 @@
 
 namespace headrace {
 
-/// Where a subscriber's relays, each on its thread, meet its callers.
+/// Passes batches and status from a subscriber's reader threads, one for each relay, to the user's
+/// threads.
 class ReadyQueue {
  public:
   /// What is known of one relay.
@@ -21,20 +22,21 @@ class ReadyQueue {
     RelayReport report;
     std::optional<StreamInfo> stream;
     bool over = false;
-    /// Whether its thread wants to be woken when a caller begins to wait.
+    /// Whether to wake the relay's reader thread when the user begins to wait for a batch.
     bool wake_when_wanted = false;
   };
 
   explicit ReadyQueue(std::size_t relays) : relays_(relays) {}
 
-  // For the callers.
-  /// Null at the end or the deadline. Throws a relay's error in place of the end.
+  // The user's threads call these.
+  /// Returns null at the end or at the deadline. If a reader failed, it throws that error instead
+  /// of reporting the end.
   std::unique_ptr<Batch::State> next(Time deadline);
   [[nodiscard]] bool ended() const;
   [[nodiscard]] std::optional<StreamInfo> stream(std::size_t relay) const;
   [[nodiscard]] SubscriberReport report() const;
 
-  // For the relays' threads.
+  // The reader threads call these.
   [[nodiscard]] const std::shared_ptr<Doorbell>& doorbell(std::size_t relay) const {
     return relays_[relay].doorbell;
   }
@@ -53,16 +55,16 @@ class ReadyQueue {
     }
     changed_.notify_all();
   }
-  /// Ends the relay's part with an error, which makes the others leave.
+  /// Ends one relay's stream with an error, which makes the other readers leave their relays.
   void end_with(std::size_t relay, const std::exception_ptr& error);
   [[nodiscard]] bool failed() const { return failed_; }
-  /// How many of its batches wait to be handed out.
+  /// Returns how many of a relay's batches are waiting to be handed out.
   [[nodiscard]] std::size_t ready(std::size_t relay) const;
-  /// Takes those back.
+  /// Removes and returns a relay's waiting batches.
   std::vector<std::unique_ptr<Batch::State>> take_back(std::size_t relay);
-  /// Whether the last caller looked without waiting, and so will look again.
+  /// Whether the last call to `next` had a very short timeout, which suggests that the user polls.
   [[nodiscard]] bool polled() const { return polled_; }
-  /// Whether a caller has found nothing since this relay's last batch.
+  /// Whether the user has found the queue empty since this relay's last batch.
   [[nodiscard]] bool wanted(std::size_t relay) const { return relays_[relay].wanted; }
 
  private:
@@ -78,12 +80,13 @@ class ReadyQueue {
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  std::atomic<std::uint64_t> changes_{0};  // For callers that spin.
+  std::atomic<std::uint64_t> changes_{0};  // Threads that spin watch this without the mutex.
   std::vector<Relay> relays_;
   std::exception_ptr error_;
   std::atomic<bool> failed_{false};
   std::atomic<bool> polled_{false};
-  // Not yet Batches: one that is never handed out must not be confirmed to the relay.
+  // These are not Batches yet, because a Batch confirms its delivery when it is destroyed. One that
+  // is never handed out must not be confirmed.
   std::deque<std::unique_ptr<Batch::State>> ready_;
 };
 

@@ -13,7 +13,7 @@ namespace headrace {
 /// The memory into which one connection's copies are received.
 class ReceiveBuffer {
  public:
-  /// Registered memory; `data` keeps it so.
+  /// Registered memory. `data` keeps both the memory and its registration alive.
   struct Allocation {
     std::shared_ptr<std::byte> data;
     ucx::Registration registration;
@@ -21,12 +21,14 @@ class ReceiveBuffer {
 
   ReceiveBuffer(ucx::Context context, const SubscriberOptions& options, std::uint64_t bytes);
 
-  /// A stretch of the buffer, which is made on first use. Nothing unless all of it is free.
+  /// Takes a range of the buffer, which is allocated on first use. Returns nothing unless the whole
+  /// range is free.
   std::optional<Allocation> take(ByteRange range);
   void give_back(ByteRange range) { free_.give_back(range); }
-  /// Memory for one batch alone: the user's, who may decline, or else a new buffer.
+  /// Returns memory for just one batch: from the user's `allocate` if there is one, or else a new
+  /// buffer. Returns nothing if the user declines the batch.
   [[nodiscard]] std::optional<Allocation> find(const Offer& offer) const;
-  /// Where the probe may go, before any batch.
+  /// Returns memory for the probe, which comes before any batch.
   Allocation scratch(std::uint64_t bytes);
 
  private:

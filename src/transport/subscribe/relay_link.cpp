@@ -51,8 +51,9 @@ bool RelayLink::progress(Time time) {
   if (const auto& breach = channel_.breach()) fail("the relay broke the protocol: {}", *breach);
   if (!receiver_) return worked;
   worked |= receiver_->start_transfers();
-  // After a long stop the relay has given this consumer up and reused its buffers, so a transfer
-  // that has just completed may hold the wrong bytes. What is read in place is in quarantine.
+  // If this process was stopped for long, the relay may have evicted it and reused the memory, so a
+  // transfer that has just completed may hold the wrong bytes. Batches that are read in place are
+  // safe, because the relay quarantines them.
   const Time previous = std::exchange(last_progress_, now());
   if (joined_ && last_progress_ - previous > protocol::kSilence - 2 * protocol::kHeartbeat) {
     channel_.fail("this process was stopped, or its `accept` or `allocate` took too long");
@@ -129,7 +130,7 @@ void RelayLink::handle(protocol::Terms& terms) {
   }
   terms_ = std::move(terms);
   if (!terms_.why_copy.empty()) pool_.reset();
-  // NOLINTNEXTLINE(modernize-make-shared): an aggregate that cannot move.
+  // NOLINTNEXTLINE(modernize-make-shared): this aggregate cannot be moved.
   std::shared_ptr<ConnectionState> connection(
       new ConnectionState{welcome_.stream, options_.memory, relay_, welcome_.relay,
                           ReleaseQueue(doorbell_, options_.gpu)});
@@ -153,7 +154,7 @@ bool RelayLink::asking_matters() const {
 
 void RelayLink::ask() {
   if (!receiver_ || !asking_matters() || asked_after_ == receiver_->arrived()) return;
-  // But for a preview, one that holds nothing gets what comes without asking.
+  // A consumer that holds nothing is sent frames without asking, unless it is latest-only.
   if (options_.sharing != Sharing::latest_only && receiver_->all_given_back()) return;
   asked_after_ = receiver_->arrived();
   channel_.send(protocol::Ask{*asked_after_});

@@ -10,39 +10,42 @@
 
 namespace headrace {
 
-/// The consumer's end of one connection over UCX: the handshake, and what the relay says.
+/// The consumer's end of one connection over UCX. It joins, and then handles the relay's messages.
 class RelayLink {
  public:
-  /// The options' group and memory kind are settled. `relay` is the index of its address.
+  /// The group and the memory kind in `options` must already be resolved. `relay` is the index of
+  /// the relay's address.
   RelayLink(const ucx::Context& context, const SubscriberOptions& options, std::size_t relay,
             std::shared_ptr<Doorbell> doorbell);
 
   void join(const Address& relay, const protocol::Pass& pass);
   void join(const protocol::Invitation& invitation);
-  /// Returns whether anything happened. Throws Error if the relay refuses this consumer for good.
+  /// Returns whether anything happened. Throws Error if the relay refuses this consumer
+  /// permanently, or breaks the protocol.
   bool progress(Time time);
 
   std::vector<BatchReceiver::Arrival> take_arrivals();
   void skip(std::uint64_t sequence);
-  /// Says that the caller has used up what arrived, to a relay that goes by that.
+  /// Tells the relay that the user is waiting for a batch, if that affects what the relay sends.
   void ask();
   [[nodiscard]] bool asking_matters() const;
-  /// Asks the relay for an early end.
+  /// Asks the relay to end this consumer's stream early.
   void leave();
-  /// Tells the relay that nothing more will be given back.
+  /// Tells the relay that no more batches will be released.
   void say_goodbye();
 
   Channel& channel() { return channel_; }
-  /// Whether frames may come. The accessors below it mean nothing before then.
+  /// Whether joining is complete. The accessors below are meaningful only from then on.
   [[nodiscard]] bool joined() const { return joined_; }
   [[nodiscard]] const protocol::Welcome& welcome() const { return welcome_; }
   [[nodiscard]] const protocol::Terms& terms() const { return terms_; }
-  /// The path, once after each change.
+  /// Returns the path once after each change.
   std::optional<protocol::Path> take_path() { return std::exchange(path_, std::nullopt); }
-  /// Likewise.
+  /// Returns the latest Standby once.
   std::optional<protocol::Standby> take_standby() { return std::exchange(standby_, std::nullopt); }
   [[nodiscard]] std::uint32_t restarts() const { return restarts_; }
-  /// The frames lost to the group in all. Set once the end is announced and no batch can follow.
+  /// The total of frames lost to the group. It is set once the End has come and no batch can
+  /// follow.
   [[nodiscard]] std::optional<std::uint64_t> lost_at_end() const;
   [[nodiscard]] bool all_given_back() const { return !receiver_ || receiver_->all_given_back(); }
   [[nodiscard]] bool held_up() const {
@@ -64,7 +67,7 @@ class RelayLink {
   void handle(protocol::Goodbye&) { channel_.fail("it said goodbye"); }
   void handle(auto&) {}
   [[nodiscard]] protocol::Grant capacity() const;
-  /// Returns why not, or nothing.
+  /// Returns why frames have to be copied, or an empty string if the pool is now mapped.
   std::string map_pool_if_possible();
 
   const ucx::Context& context_;
@@ -89,7 +92,8 @@ class RelayLink {
   Time last_progress_;
   bool leaving_ = false;
   bool said_goodbye_ = false;
-  Channel channel_;  // Last, so that it is closed before another thread can drop the mapping.
+  // This is last, so that it is closed before another thread can drop the mapping.
+  Channel channel_;
 };
 
 }  // namespace headrace

@@ -44,7 +44,8 @@ RelayReader::RelayReader(Destination destination, std::size_t index,
       log_(logger, 50, 10s) {
   context_.require_support_for(options.memory);
   if (std::holds_alternative<Address>(destination_) && !own_variables().empty())
-    require_reachable(context_);  // Without variables, an interface may yet come up.
+    // If no UCX_ variable is the cause, an interface may still come up, so the reader keeps trying.
+    require_reachable(context_);
   thread_.emplace("hr-subscribe", [this] { run(); });
 }
 
@@ -69,7 +70,8 @@ void RelayReader::run() try {
     log_.info("lost the relay at {} ({}); reconnecting", name_, why);
     link.reset();
     ready_queue_.update(index_, [](ReadyQueue::Status& status) { status.report.held_up = false; });
-    // Each connection has memory of its own, so only the last one's batches may still be waiting.
+    // Each connection has memory of its own. To bound the total, the user must first take the
+    // batches of all connections before the one that was just lost.
     while (!stopping() && ready_queue_.ready(index_) > batches_queued_) doorbell_.wait(kFirstRetry);
     batches_queued_ = 0;
   }
@@ -110,8 +112,9 @@ void RelayReader::prepare_link(const ucx::Network& network, bool anew) {
 
 std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
   try {
-    // Before calling, since a worker can take seconds to make and the relay does not wait for that.
-    // A context knows only the interfaces that were up when it was made, and needs them all.
+    // The link is made before the handshake, because creating a worker can take seconds and a pass
+    // expires. Each new link gets a new context, because a context knows only the interfaces that
+    // were up when it was made, and fails if one of those has gone.
     if (!unused_link_) prepare_link(context_.network(), std::exchange(context_used_, true));
   } catch (const Error& error) {
     why_not = error.what();
@@ -137,7 +140,7 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
     link = std::move(unused_link_);
     link->join(std::get<protocol::Invitation>(destination_));
   }
-  // Once the relay has let it in, frames may be on their way, so only `close` cuts this short.
+  // Once the relay has admitted the consumer, frames may be in flight, so only `close` ends this.
   while (!closing_ && !link->joined() && !link->channel().failure()) step(*link);
   if (link->joined()) return link;
   why_not = link->channel().failure().value_or("") + (link->channel().ever_heard() ? "" : hint);
@@ -216,7 +219,7 @@ void RelayReader::hand_over(RelayLink& link, std::uint32_t& restarts) {
     }
   }
   if (is_preview() && !batches.empty()) {
-    // Those of an earlier connection have nobody to go back to.
+    // A batch from an earlier connection cannot be released on this one, so it is just dropped.
     for (const auto& stale : ready_queue_.take_back(index_)) {
       if (stale->connection == batches.front()->connection) link.skip(stale->sequence);
     }

@@ -16,7 +16,7 @@ namespace headrace {
 
 using Destination = std::variant<Address, protocol::Invitation>;
 
-/// A thread that feeds the intake from one relay, over as many connections as that takes.
+/// A thread that fills the ReadyQueue from one relay, and reconnects when the connection is lost.
 class RelayReader {
  public:
   RelayReader(Destination destination, std::size_t index, const SubscriberOptions& options,
@@ -26,25 +26,27 @@ class RelayReader {
 
   /// Asks the relay to end this consumer's stream.
   void leave();
-  /// Says goodbye at once.
+  /// Disconnects without waiting for the end of the stream.
   void close();
 
  private:
   void run();
-  /// Tries until it has joined. Null if it is stopped first.
+  /// Tries to join until it succeeds. Returns null if the reader is stopped first.
   std::unique_ptr<RelayLink> reach();
-  /// One try; `why_not` tells of a failure.
+  /// Makes one attempt. If that fails, it returns null and sets `why_not`.
   std::unique_ptr<RelayLink> try_to_join(std::string& why_not);
-  /// With `anew`, on a context of its own.
+  /// Creates `unused_link_`. With `new_context`, it first replaces the context.
   void prepare_link(const ucx::Network& network, bool anew);
-  /// Returns whether the stream is over, rather than cut off.
+  /// Receives until the connection ends. Returns true if the stream is over, and false to
+  /// reconnect.
   bool receive(RelayLink& link);
   void announce(const RelayLink& link, const protocol::Path& path, bool first);
   void hand_over(RelayLink& link, std::uint32_t& restarts);
   void step(RelayLink& link);
   [[nodiscard]] bool stopping() const { return leaving_ || closing_ || ready_queue_.failed(); }
   [[nodiscard]] bool is_preview() const { return options_.sharing == Sharing::latest_only; }
-  /// Whether a preview should fetch frames that nobody waits for, so that a fresh one is ready.
+  /// Whether a latest-only consumer should fetch frames even while the user is not waiting, so that
+  /// a fresh one is always ready.
   [[nodiscard]] bool keeps_fresh() const;
 
   Destination destination_;
@@ -57,13 +59,13 @@ class RelayReader {
   std::atomic<bool> leaving_{false};
   std::atomic<bool> closing_{false};
 
-  // The thread's own.
+  // Only the reader's thread uses the members below.
   log::Throttle log_;
   std::unique_ptr<RelayLink> unused_link_;
   bool context_used_ = false;
   GapCounter gaps_;
   std::uint64_t connections_ = 0;
-  std::size_t batches_queued_ = 0;  // Over the present connection.
+  std::size_t batches_queued_ = 0;  // On the current connection.
   Time last_arrival_;
   Time give_up_ = Time::max();
   bool warned_of_token_ = false;

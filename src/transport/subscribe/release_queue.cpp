@@ -57,9 +57,11 @@ void ReleaseQueue::fence_all_streams() {
 
 std::vector<std::uint64_t> ReleaseQueue::take_returned() {
   fence_all_streams();
-  std::vector<std::shared_ptr<const std::byte>> unused;  // The user's deleters run unlocked.
+  // This is destroyed last, so that the user's deleters run without the lock.
+  std::vector<std::shared_ptr<const std::byte>> unused;
   return returns_.with([&](Returns& returns) {
-    std::vector<const void*> busy;  // A stream's later events cannot be done either.
+    // Once one of a stream's events is pending, its later events need no query.
+    std::vector<const void*> busy;
     for (auto fenced = returns.fenced.begin(); fenced != returns.fenced.end();) {
       if (std::ranges::find(busy, fenced->stream) != busy.end()) {
         ++fenced;

@@ -12,8 +12,14 @@
 
 namespace headrace {
 
-/// How one connection's batches are given back. They share it, so it outlives both the
-/// connection and the subscriber.
+/// Carries released batches from the user's threads to the connection's reader thread, which
+/// returns their credit to the relay.
+///
+/// `take_returned` yields each released batch exactly once, and never before the GPU work that was
+/// queued when it was released has finished. The queue keeps the batch's memory alive until then.
+/// Releasing a batch does not wait for the GPU, and a slow stream does not hold up batches that
+/// were released on another. The batches share ownership of the queue, so it may outlive both the
+/// connection and the subscriber. Its destructor waits for any GPU work that is still pending.
 class ReleaseQueue {
  public:
   ReleaseQueue(std::shared_ptr<Doorbell> doorbell, int gpu)
@@ -21,21 +27,25 @@ class ReleaseQueue {
   ReleaseQueue(ReleaseQueue&&) = delete;
   ~ReleaseQueue();
 
-  /// Any thread may call these three. `memory` is kept until the stream's work has finished.
+  /// Any thread may call these three. The last two keep `memory` until the work queued on `stream`,
+  /// or on all streams, has finished.
   void give_back(std::uint64_t sequence);
   void give_back_after(std::uint64_t sequence, CUstream_st* stream,
                        std::shared_ptr<const std::byte> memory);
   void give_back_after_all(std::uint64_t sequence, std::shared_ptr<const std::byte> memory);
 
-  /// The batches that are free again. The GPU must be current.
+  /// Returns the batches that have become free. The subscriber's GPU must be current on this
+  /// thread.
   std::vector<std::uint64_t> take_returned();
-  /// Whether some wait for the GPU, which rings no bell.
+  /// Whether any batch is waiting for the GPU. The GPU cannot wake the reader, which then has to
+  /// poll.
   bool awaits_gpu();
 
  private:
   struct Fenced {
     std::uint64_t sequence;
-    const void* stream;  ///< The way back itself stands for all streams.
+    /// The CUDA stream, or the queue's own address for an event that covers all streams.
+    const void* stream;
     gpu::Event event;
     std::shared_ptr<const std::byte> memory;
   };
@@ -61,13 +71,14 @@ struct ConnectionState {
   std::size_t relay;
   std::uint64_t relay_id;
   ReleaseQueue release_queue;
-  std::atomic<std::uint64_t> handed_out{0};  ///< The sequence of the last batch.
+  /// The sequence number of the last batch that the user took.
+  std::atomic<std::uint64_t> handed_out{0};
 };
 
 struct Batch::State {
   std::shared_ptr<ConnectionState> connection;
   std::uint64_t sequence = 0;
-  /// Keeps a mapping, a landing buffer or the user's allocation.
+  /// Keeps alive the pool's mapping, the receive buffer or the user's allocation.
   std::shared_ptr<const std::byte> data;
   std::vector<FrameInfo> frames;
 };

@@ -65,7 +65,7 @@ class Subscriber::Client {
       readers_.emplace_back(std::move(destination), readers_.size(), options_, ready_queue_, log);
     }
   }
-  /// All say goodbye at once.
+  /// Closes all readers before any is joined, so that they disconnect in parallel.
   ~Client() {
     for (RelayReader& reader : readers_) reader.close();
   }

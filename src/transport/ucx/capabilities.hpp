@@ -1,4 +1,4 @@
-// What one end's UCX can do, which tells why a path was chosen.
+// Finds out what one end's UCX can do. Both ends' capabilities explain why a path was chosen.
 #pragma once
 
 #include <optional>
@@ -16,9 +16,10 @@ class Context;
 
 protocol::Capabilities capabilities_of(const ucx::Context& context);
 
-/// "shm", "cuda_ipc", "rdma" or "tcp" for a UCX transport such as rc_mlx5; otherwise empty.
+/// Returns "shm", "cuda_ipc", "rdma" or "tcp" for a UCX transport such as rc_mlx5, and an empty
+/// string for any other transport.
 std::string_view family_of(std::string_view ucx_transport);
-/// The devices that its UCX has for such transports, each once.
+/// Lists the devices that UCX has for one family of transports, without duplicates.
 std::vector<std::string> devices_of(const protocol::Capabilities& capabilities,
                                     std::string_view family);
 bool is_at_least(const protocol::Capabilities& capabilities, unsigned minor_version);
@@ -28,9 +29,10 @@ struct Obstacle {
   std::string fix;  ///< A shell command.
 };
 
-/// UCX connects to a listener only by TCP or RDMA, even within one machine.
+/// Explains why UCX cannot connect at all, if that is so. UCX reaches a listener only by TCP or
+/// RDMA, even within one machine.
 std::optional<Obstacle> why_unreachable(const protocol::Capabilities& capabilities);
-/// Throws InputError for that.
+/// Throws InputError if `why_unreachable` finds an obstacle.
 void require_reachable(const ucx::Context& context);
 
 }  // namespace headrace

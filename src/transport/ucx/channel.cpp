@@ -97,7 +97,7 @@ void Channel::open(ucp_ep_params_t parameters) {
 void Channel::close() {
   if (endpoint_ == nullptr) return;
   fail("closed");
-  // A graceful close would hang on a stopped peer. The protocol has its own goodbye.
+  // A graceful close would hang on a stopped peer. The protocol's own Goodbye does that job.
   ucp_request_param_t parameters{};
   parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
@@ -126,7 +126,7 @@ ucs_status_t Channel::on_message(std::size_t header_bytes, Bytes bytes, bool ren
                      protocol::kLargestConsumerMessage);
     }
     if (!breach_) messages_.push_back(protocol::decode(bytes));
-  } catch (const std::exception& error) {  // It must not unwind through UCX.
+  } catch (const std::exception& error) {  // An exception must not unwind through UCX.
     breach_ = error.what();
   }
   return UCS_OK;
@@ -162,7 +162,8 @@ bool Channel::reap() {
            if (status != UCS_OK) {
              fail(ucs_status_string(status));
            } else if (request.bulk_bytes > 0) {
-             heard_ = true;  // Heartbeats may be queued behind much data.
+             // A transfer counts as a heartbeat, since heartbeats may be queued behind much data.
+             heard_ = true;
              if (request.receives) completed_.push_back(*request.receives);
              if (request.probes) probes_.push_back(protocol_of(request.handle));
            }
@@ -173,12 +174,13 @@ bool Channel::reap() {
 }
 
 bool Channel::progress(Time time, Duration longest_silence) {
-  // Looked at first, so that the peer's last words are still read.
+  // This is checked before the worker runs, so that a dead peer's last messages are still read.
   const bool peer_gone =
       !peer_liveness_.empty() && watching_.due(time) && !LivenessSocket::is_alive(peer_liveness_);
   bool worked = worker_.progress();
 #if UCP_API_VERSION < UCP_VERSION(1, 18)
-  // Its transfers take turns, so that none completes until all nearly have.
+  // Older UCX interleaves its transfers, so none completes until all nearly have. Any progress on
+  // them must therefore count as a heartbeat.
   heard_ |= worked && side_ == Side::consumer && bytes_in_flight_ > 0;
 #endif
   worked |= reap();
@@ -242,7 +244,8 @@ void Channel::put(Bytes bytes, const ucx::Registration& memory, std::uint64_t ad
                   const std::shared_ptr<ucp_rkey>& key, bool probe) {
   if (failure_) return;
   ucp_request_param_t parameters{};
-  if (probe) parameters.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL;  // Or there is nothing to ask.
+  // UCX can describe only a request that did not complete immediately.
+  if (probe) parameters.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
   memory.describe(parameters, worker_.context());
   track(ucp_put_nbx(endpoint_, bytes.data(), bytes.size(), address, key.get(), &parameters),
         {.bulk_bytes = bytes.size(), .probes = probe, .owner = key});

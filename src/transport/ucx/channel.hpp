@@ -13,26 +13,35 @@
 
 namespace headrace {
 
-/// One connection, with a worker to itself: a peer that dies in mid-write can wedge a whole
-/// worker's shared-memory queue. It carries messages, and bulk transfers known by a number.
-/// Peers' faults do not throw; they show in `failure` and `breach`.
+/// One UCX connection. It carries protocol messages, and bulk transfers that are identified by a
+/// number. Each channel has a worker of its own, because a peer that dies in mid-write can block a
+/// whole worker's shared-memory queue.
+///
+/// One thread at a time may use a channel. Only the destructor waits for the peer, for at most a
+/// second. A peer's faults never throw: `failure` reports a dead or silent peer, and `violation` a
+/// malformed message. After a failure, sending does nothing. The channel keeps each transfer's
+/// `owner` until UCX has finished with the transfer, or the channel has been closed. UCX does not
+/// guarantee that messages and transfers arrive in order.
 class Channel {
  public:
-  /// A relay takes no bulk transfers, and only short messages.
+  /// The relay's side refuses bulk transfers and long messages.
   enum class Side : std::uint8_t { relay, consumer };
 
   Channel(const ucx::Context& context, Side side);
   Channel(Channel&&) = delete;
   ~Channel();
 
-  /// Returns the port on `local` to which `peer` can connect, until it has been heard.
+  /// Listens on `local` for one connection from the host of `peer`, and returns the port. The port
+  /// closes when the peer's first message arrives.
   std::uint16_t await(const Address& local, const Address& peer);
   void connect(const Address& address);
   void connect_to_worker(const std::string& address);
-  /// Fails when this beacon goes out. UCX is slow to notice a death where no listener was used.
+  /// Makes the channel fail when the peer's LivenessSocket closes. On a connection that was made
+  /// without a listener, UCX is slow to notice that the peer has died.
   void watch(std::string liveness) { peer_liveness_ = std::move(liveness); }
 
-  /// Moves data and heartbeats along. Returns whether anything happened.
+  /// Advances transfers, sends heartbeats and checks for silence. Returns whether anything
+  /// happened.
   bool progress(Time time, Duration longest_silence = protocol::kSilence);
   ucx::Worker& worker() { return worker_; }
   [[nodiscard]] ucp_ep_h endpoint() const { return endpoint_; }
@@ -40,34 +49,35 @@ class Channel {
   void send(const protocol::Message& message);
   std::vector<protocol::Message> take_messages();
 
-  /// `owner` keeps the bytes and their registration until they have left.
+  /// `owner` keeps the bytes and their registration alive until they have been sent.
   void send_bulk(std::uint64_t number, Bytes bytes, const ucx::Registration& memory,
                  std::shared_ptr<const void> owner, bool probe);
-  /// Null if UCX cannot use it.
+  /// Unpacks a peer's remote key. Returns null if UCX cannot use the key.
   [[nodiscard]] std::shared_ptr<ucp_rkey> unpack(const std::string& remote_key) const;
-  /// For a context with `put`. The bytes count as in flight only until they have left.
+  /// Needs a context made with `Network::put`. The bytes count as in flight until they have left,
+  /// which may be before they have arrived.
   void put(Bytes bytes, const ucx::Registration& memory, std::uint64_t address,
            const std::shared_ptr<ucp_rkey>& key, bool probe);
-  /// Counts as a byte in flight until every put has arrived.
+  /// Keeps `bytes_in_flight` above 0 until every earlier put has arrived.
   void flush();
-  /// What UCX says of the protocol of each transfer that was sent as a `probe` and has completed.
+  /// Returns UCX's description of each `probe` transfer that has completed since the last call.
   std::vector<std::string> take_probes() { return std::exchange(probes_, {}); }
 
-  /// The size of a transfer that the peer is waiting to make.
+  /// Returns the size of a transfer, if the peer is waiting to make it.
   [[nodiscard]] std::optional<std::size_t> offered(std::uint64_t number) const;
   void receive_bulk(std::uint64_t number, std::byte* into, const ucx::Registration& memory,
                     std::shared_ptr<const void> owner);
-  /// Completes it without moving a byte.
+  /// Completes an offered transfer without receiving its bytes.
   void skip_bulk(std::uint64_t number);
-  /// The transfers received or skipped since the last call.
+  /// Returns the transfers that were received or skipped since the last call.
   std::vector<std::uint64_t> take_completed();
   [[nodiscard]] std::uint64_t bytes_in_flight() const { return bytes_in_flight_; }
 
   [[nodiscard]] bool ever_heard() const { return ever_heard_; }
   void fail(std::string reason);
-  /// Why the connection is dead.
+  /// Why the connection is dead, if it is.
   [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
-  /// What the peer sent that it must not. It can still be told so.
+  /// How the peer broke the protocol, if it did. The channel still works, so a Refusal can be sent.
   [[nodiscard]] const std::optional<std::string>& breach() const { return breach_; }
 
  private:

@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using protocol::Variable;
 
-/// In UCX's order, in which later ones win.
+/// Returns the folders in the order that UCX reads them. A later file overrides an earlier one.
 std::vector<fs::path> config_folders() {
   std::vector<fs::path> folders{"/etc/ucx"};
   if (Dl_info library{}; dladdr(ucs_status_string(UCS_OK), &library) != 0) {
@@ -54,7 +54,8 @@ void read_file(const fs::path& file, std::vector<Variable>& variables) {
     if (line.starts_with("UCX_")) {
       if (!conditional) set(variables, line, fs::canonical(file, ignored));
     } else if (!line.empty()) {
-      conditional = !line.starts_with('[');  // Such as `CPU model=Grace`.
+      // A line such as `CPU model=Grace` makes the rest of its section conditional.
+      conditional = !line.starts_with('[');
     }
   }
 }

@@ -22,7 +22,7 @@ Guarded<std::string>& unused() {
 __attribute__((format(printf, 6, 0))) ucs_log_func_rc_t
 forward(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_log_level_t level,
         const ucs_log_component_config_t* /*component*/, const char* format, va_list arguments) {
-  // What the user asked for with UCX_LOG_LEVEL stays as UCX prints it.
+  // Lines that the user asked for with UCX_LOG_LEVEL are left for UCX to print.
   if (level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
   std::array<char, 1024> text{};
   std::vsnprintf(text.data(), text.size(), format, arguments);
@@ -45,7 +45,8 @@ std::string unused_variables() { return unused().get(); }
 
 std::filesystem::path library() {
   Dl_info found{};
-  // Its own text, since a function's address may be that of a stub in this program.
+  // A string in libucp is looked up, since a function's address may be that of a stub in this
+  // program.
   return dladdr(ucp_get_version_string(), &found) != 0 ? found.dli_fname : "";
 }
 

@@ -5,15 +5,16 @@
 
 namespace headrace::ucx {
 
-/// UCX prints its warnings on stdout, among a command's results. This is for programs, not
-/// libraries: it sends them to stderr for the whole process.
+/// Sends UCX's warnings to stderr. UCX would print them on stdout, among a command's results. This
+/// affects the whole process, so only a program should call it, and not a library.
 void log_to_stderr();
 
-/// UCX's warning of variables that it does not use, once a worker has been made after that call.
+/// Returns UCX's warning about variables that it does not use. The warning is available once a
+/// worker has been created after `log_to_stderr`.
 std::string unused_variables();
 
 std::string version();
-/// Where libucp was loaded from.
+/// Returns the file from which libucp was loaded.
 std::filesystem::path library();
 
 }  // namespace headrace::ucx

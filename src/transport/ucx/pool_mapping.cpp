@@ -24,8 +24,9 @@ std::shared_ptr<std::byte> map_with_ucx(Channel& channel, const protocol::PoolKe
 
 std::shared_ptr<std::byte> map_device_memory(Channel& channel, const protocol::PoolKey& key) {
   if (key.gpu != gpu::identity()) fail("the relay's pool is on another GPU");
-  // UCX unmaps a process's memory when any endpoint to it goes, as when the relay is killed, while
-  // kernels may still be reading. CUDA counts references to a mapping, so this one keeps it.
+  // UCX unmaps a peer's memory when any endpoint to that peer is destroyed, as when the relay is
+  // killed, although kernels may still be reading it. CUDA counts the references to a mapping, so
+  // this second reference keeps the memory mapped.
   auto kept = gpu::import_handle(key.gpu_handle);
   map_with_ucx(channel, key);
   return kept;
@@ -35,9 +36,11 @@ std::shared_ptr<std::byte> map_host_memory(Channel& channel, const protocol::Poo
                                            bool pinned) {
   auto memory = map_with_ucx(channel, key);
   const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
-  const std::uint64_t bytes = round_up(key.size + 1, page);  // As a Buffer has.
+  // A Buffer is padded to whole pages too.
+  const std::uint64_t bytes = round_up(key.size + 1, page);
   if (pinned) return gpu::pin(memory, bytes);
-  // A stray write would reach other groups' frames; and faults are better taken now.
+  // The mapping is read-only because a stray write would change other groups' frames. Each page is
+  // touched now, so that no page fault delays a frame later.
   mprotect(memory.get(), bytes, PROT_READ);
   const volatile std::byte* const pages = memory.get();
   for (std::uint64_t offset = 0; offset < bytes; offset += page) {

@@ -8,9 +8,10 @@
 
 namespace headrace {
 
-/// Maps a relay's pool into this process as `wanted` memory, for as long as the result lives, also
-/// after the channel or the relay has gone. `liveness` stays lit until then. Throws Error with the
-/// reason if it cannot.
+/// Maps a relay's pool into this process as `wanted` memory. The mapping lasts as long as the
+/// result, even after the channel or the relay has gone. It keeps `liveness` open for that long,
+/// which tells the relay that this process may still read. Throws Error with the reason if the pool
+/// cannot be mapped.
 std::shared_ptr<std::byte> map_pool(Channel& channel, const protocol::PoolKey& key,
                                     MemoryKind wanted,
                                     std::shared_ptr<const LivenessSocket> liveness);

@@ -11,8 +11,8 @@
 
 namespace headrace {
 
-/// A pool that consumers on this machine can read in place, and the account of how much of it they
-/// may hold. One thread keeps the account.
+/// A pool that consumers on this machine can read in place. It also records how much of the pool
+/// they have reserved. Only one thread may use the functions that read or change reservations.
 class SharedPool {
  public:
   SharedPool(const ucx::Context& context, MemoryKind memory, std::size_t bytes);
@@ -25,10 +25,11 @@ class SharedPool {
     return frames_.in_place_limit() - std::min(reserved_, frames_.in_place_limit());
   }
   void reserve(std::uint64_t bytes) { reserved_ += bytes; }
-  /// Ends a reader's reservation. It may yet wake up and read what it held, so that stays as it is
-  /// until the beacon goes out, which its mapping keeps lit.
+  /// Ends a consumer's reservation, and puts the batches that it `held` in quarantine. The consumer
+  /// may still read them, so they are not reused until its LivenessSocket has closed. Its mapping
+  /// of the pool keeps that socket open.
   void retire(std::uint64_t reserved, std::vector<SharedLease> held, std::string liveness);
-  /// Frees what nobody can read any more.
+  /// Frees the quarantined batches whose consumers can no longer read them.
   void sweep();
   [[nodiscard]] std::uint64_t quarantined() const;
 
@@ -39,7 +40,8 @@ class SharedPool {
     std::string liveness;
   };
 
-  std::optional<ucx::Registration> allocation_;  // Of host memory, which only UCX can share.
+  // Host memory is allocated by UCX, because UCX cannot share any other.
+  std::optional<ucx::Registration> allocation_;
   FramePool frames_;
   ucx::Registration registration_;
   protocol::PoolKey key_;

@@ -20,7 +20,8 @@ namespace headrace::ucx {
 namespace {
 
 constexpr bool kRecent = UCP_API_VERSION >= UCP_VERSION(1, 18);
-// What a peer with UCX's defaults can receive, and beyond what longer ones gain nothing.
+// A peer with UCX's defaults can receive TCP segments up to kSafeSegment. Segments longer than
+// kFastSegment are no faster.
 constexpr std::size_t kSafeSegment = 64 * kKiB;
 constexpr std::size_t kFastSegment = 256 * kKiB;
 constexpr std::size_t kLongestSegment = 16 * kMiB;
@@ -33,7 +34,7 @@ std::optional<std::size_t> users_segment_bytes() {
   return bytes;
 }
 
-/// Throws InputError for one that UCX does not have.
+/// Returns the value for UCX's NET_DEVICES. Throws InputError for a device that UCX does not have.
 std::string device_list(const Network& network) {
   std::set<std::string> known;
   for (const std::string& resource : Context({network.v6}).resources()) {
@@ -53,7 +54,7 @@ ucp_mem_map_params_t parameters_for(Bytes memory, MemoryKind kind) {
   parameters.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
   parameters.address = const_cast<std::byte*>(memory.data());
   parameters.length = memory.size();
-  // UCX finds out what the rest is, which catches a device pointer that was called the host's.
+  // Otherwise UCX detects the type, which catches a device pointer that was passed as host memory.
   if (kind == MemoryKind::device) {
     parameters.field_mask |= UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
     parameters.memory_type = UCS_MEMORY_TYPE_CUDA;
@@ -82,7 +83,7 @@ Context::Context(const Network& network) : network_(network) {
   const auto prefer = [&, users = own_variables()](const std::string& name, const char* value) {
     if (!find_variable(users, {"UCX_" + name})) ucp_config_modify(config, name.c_str(), value);
   };
-  if constexpr (kRecent) {  // Older ones warn that they are unknown.
+  if constexpr (kRecent) {  // Older versions warn that these settings are unknown.
     // Without this, handling peer failures silently rules out shared memory.
     prefer("MM_ERROR_HANDLING", "y");
     prefer("RNDV_PIPELINE_ERROR_HANDLING", "y");
@@ -114,7 +115,8 @@ Context::Context(const Network& network) : network_(network) {
   if (network.put) parameters.features |= UCP_FEATURE_RMA;
   parameters.mt_workers_shared = 1;
   ucp_context_h context = nullptr;
-  // A wheel may meet an older UCX than it was built with, and asks for nothing that 1.18 lacks.
+  // A wheel may run with an older UCX than it was built with. Headrace needs nothing that 1.18
+  // lacks, so it asks for the older of the two versions.
   unsigned major = 0;
   unsigned minor = 0;
   unsigned patch = 0;
@@ -130,7 +132,7 @@ std::vector<std::string> Context::resources() const {
   std::size_t size = 0;
   FILE* stream = open_memstream(&text, &size);
   if (stream == nullptr) fail("cannot list UCX's devices: {}", errno_text());
-  ucp_context_print_info(get(), stream);  // No call returns them.
+  ucp_context_print_info(get(), stream);  // UCX has no function that returns the list.
   std::fclose(stream);
   const AtExit release([&] { std::free(text); });
   std::vector<std::string> resources;
@@ -229,7 +231,7 @@ std::string Worker::address() const {
 }
 
 bool Worker::progress() {
-  constexpr int kMaxRounds = 256;  // So that one busy peer does not starve the others.
+  constexpr int kMaxRounds = 256;  // The limit keeps one busy peer from starving the others.
   int rounds = 0;
   while (rounds < kMaxRounds && ucp_worker_progress(get()) != 0) ++rounds;
   return std::exchange(untold_, false) || rounds > 0;

@@ -1,4 +1,4 @@
-// One owner for each kind of UCX object. Each keeps its context alive.
+// Owning wrappers for UCX's objects. A registration or a worker keeps its context alive.
 #pragma once
 
 #include <ucp/api/ucp.h>
@@ -18,25 +18,27 @@ namespace headrace::ucx {
 
 void check(ucs_status_t status, std::string_view doing);
 
-/// What UCX needs to know beforehand of the network that it will connect over.
+/// The settings that must be known when a context is created.
 struct Network {
   bool v6 = false;
   bool loopback = false;
-  /// Empty and 0 leave the choice to UCX.
+  /// An empty `devices` and 0 `rails` leave the choice to UCX.
   std::vector<std::string> devices;
   std::uint32_t rails = 0;
   bool put = false;
-  /// UCX 1.22 chooses shared memory that it then may not attach, and crashes.
+  /// The peer runs as another user, so shared memory is turned off. UCX 1.22 would choose it, fail
+  /// to attach it, and crash.
   bool other_user = false;
-  /// Over TCP, both ways, as in protocol::Challenge. A longer one than it expects crashes UCX.
+  /// The TCP segment size for both directions, as in protocol::Challenge. UCX crashes if it
+  /// receives a longer segment than it expects.
   std::uint32_t segment_bytes = 0;
 
   bool operator==(const Network&) const = default;
-  /// With the segments that this process would like.
+  /// Returns the settings for an address, with the segment size that this process prefers.
   static Network of(const Address& address);
 };
 
-/// Any thread may use it, and copies share it.
+/// A UCP context. Any thread may use it, and copies share it.
 class Context {
  public:
   /// Throws InputError for a device that UCX does not have.
@@ -44,10 +46,10 @@ class Context {
 
   [[nodiscard]] ucp_context_h get() const { return context_.get(); }
   [[nodiscard]] const Network& network() const { return network_; }
-  /// Such as tcp/eth0.
+  /// Lists UCX's transports and devices, in the form tcp/eth0.
   [[nodiscard]] std::vector<std::string> resources() const;
   [[nodiscard]] bool supports(MemoryKind kind) const;
-  /// Throws InputError if UCX would take such memory for the host's.
+  /// Throws InputError if UCX would mistake this kind of memory for host memory.
   void require_support_for(MemoryKind kind) const;
 
  private:
@@ -55,20 +57,23 @@ class Context {
   std::shared_ptr<ucp_context> context_;
 };
 
-/// Memory, registered once. Copies share the registration, which must not outlive the memory.
+/// Memory that is registered with UCX. Copies share the registration, which must not outlive the
+/// memory.
 class Registration {
  public:
   Registration(const Context& context, Bytes memory, MemoryKind kind);
-  /// Host memory that peers on this machine can map. It lives as long as the registration.
+  /// Allocates host memory that peers on this machine can map. It lives as long as the
+  /// registration.
   static Registration allocate(const Context& context, std::size_t bytes);
 
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] bool is_host() const { return type_ == UCS_MEMORY_TYPE_HOST; }
   [[nodiscard]] bool covers(Bytes bytes) const;
-  /// Without the handle, a request can stay pending for ever after its peer fails.
-  /// A worker of another context registers the memory for itself.
+  /// Adds the memory's type and handle to a request. Without the handle, a request can stay pending
+  /// for ever after its peer fails. The handle is left out for a worker of another context, which
+  /// then registers the memory itself.
   void describe(ucp_request_param_t& request, ucp_context_h context) const;
-  /// What a peer needs to reach this memory.
+  /// Returns the packed key with which a peer can reach this memory.
   [[nodiscard]] std::string remote_key(const Context& context) const;
 
  private:
@@ -81,7 +86,7 @@ class Registration {
   ucs_memory_type_t type_ = UCS_MEMORY_TYPE_HOST;
 };
 
-/// For one thread at a time. Copies share it.
+/// A UCP worker, which one thread at a time may use. Copies share it.
 class Worker {
  public:
   explicit Worker(const Context& context);
@@ -89,12 +94,12 @@ class Worker {
   [[nodiscard]] ucp_worker_h get() const { return worker_.get(); }
   [[nodiscard]] ucp_context_h context() const { return context_; }
   [[nodiscard]] std::string address() const;
-  /// Whether anything happened.
+  /// Runs UCX's pending work, and returns whether anything happened.
   bool progress();
-  /// The same for whoever waits, and does not act on what happened: the next `progress` tells it
-  /// too.
+  /// Like `progress`, for a thread that is only waiting and does not act on what happened. If this
+  /// returns true, the next `progress` does too, so the event is not missed.
   bool glance() { return untold_ = progress(); }
-  /// Whether it is safe to sleep until `fd()` is readable.
+  /// Returns whether it is safe to sleep until `fd()` is readable.
   bool arm() { return ucp_worker_arm(get()) == UCS_OK; }
   [[nodiscard]] int fd() const { return fd_; }
 
@@ -105,11 +110,12 @@ class Worker {
   bool untold_ = false;
 };
 
-/// Sleeps until rung, until one of the workers has work or `readable` is, or for `timeout`.
+/// Sleeps until the doorbell is notified, a worker has work, one of the `readable` descriptors is
+/// ready, or `timeout` has passed.
 void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration timeout,
               std::vector<int> readable = {});
 
-/// Awaits one connection from one host, on a port of its own choice.
+/// Awaits one connection from one host, on a port that the kernel chooses.
 class Listener {
  public:
   Listener(const Worker& worker, const Address& local, const Address& peer);
@@ -117,7 +123,8 @@ class Listener {
   ~Listener();
 
   [[nodiscard]] std::uint16_t port() const { return port_; }
-  /// Null but once. The caller makes an endpoint of it.
+  /// Returns the first request from the expected host, for the caller to make an endpoint of, and
+  /// rejects all others. It is null before that request has come, and on every call afterwards.
   ucp_conn_request_h take_request();
 
  private:

@@ -32,7 +32,8 @@ ControlSocket ControlSocket::to(const Address& relay) {
       (connect(call.fd(), relay.data(), relay.size()) != 0 && errno != EINPROGRESS)) {
     call.failure_ = errno_text();
   } else if (const Address own = call.local(); own.same_host(relay) && own.port() == relay.port()) {
-    // The kernel chose the absent relay's port for this end. Reset, so that it is free at once.
+    // The relay is not listening, and the kernel gave this end the relay's port, so the socket has
+    // connected to itself. Closing it with a reset frees the port at once.
     const linger reset{1, 0};
     setsockopt(call.fd(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
     call.failure_ = errno_text(ECONNREFUSED);
@@ -48,7 +49,7 @@ void ControlSocket::send(const protocol::Message& message) {
   bytes.insert(bytes.begin(), kHeaderBytes, {});
   std::memcpy(bytes.data(), kMagic.data(), kMagic.size());
   std::memcpy(&bytes[kMagic.size()], &size, sizeof size);
-  // All that is ever sent fits the smallest socket buffer.
+  // A handshake's messages all fit in the smallest socket buffer, so no write is partial.
   if (::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL) < 0 && !failure_) {
     failure_ = errno_text();
   }
@@ -86,7 +87,8 @@ std::optional<protocol::Message> ControlSocket::receive() {
 
 ControlListener::ControlListener(const Address& address) : socket_(stream_socket(address)) {
   const int on = 1;
-  // A restarted relay can bind at once; and UCX cannot serve both families.
+  // SO_REUSEADDR lets a restarted relay bind at once. IPV6_V6ONLY is set because UCX cannot serve
+  // IPv4 and IPv6 together.
   const bool bound =
       socket_ && setsockopt(fd(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
       (!address.is_v6() || setsockopt(fd(), IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on) == 0) &&

@@ -1,5 +1,5 @@
-// The plain TCP connection on which a consumer is admitted. UCX aborts on some malformed
-// connection requests and keeps silent ones for ever, so strangers never get as far as UCX.
+// The plain TCP connection on which a consumer is admitted. UCX aborts on some malformed connection
+// requests and never closes silent ones, so only an admitted peer may reach UCX.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,8 @@
 
 namespace headrace {
 
-/// Nothing here waits, and the peer's faults show in `failure`.
+/// Carries the handshake's messages. No call blocks, and a peer's faults are reported by `failure`
+/// instead of being thrown.
 class ControlSocket {
  public:
   static ControlSocket to(const Address& relay);
@@ -20,7 +21,7 @@ class ControlSocket {
       : socket_(std::move(socket)), peer_(peer) {}
 
   void send(const protocol::Message& message);
-  /// The next message, once it is whole.
+  /// Returns the next message once all of its bytes have arrived.
   std::optional<protocol::Message> receive();
 
   [[nodiscard]] int fd() const { return socket_.get(); }
@@ -42,10 +43,10 @@ class ControlListener {
   /// Throws InputError if the address cannot be bound.
   explicit ControlListener(const Address& address);
 
-  /// With the port that was chosen, if 0 was asked for.
+  /// The bound address. If port 0 was asked for, it has the port that the kernel chose.
   [[nodiscard]] const Address& address() const { return address_; }
   [[nodiscard]] int fd() const { return socket_.get(); }
-  /// Nothing if nobody calls. Throws Error if the process has no descriptor left.
+  /// Returns nothing if no peer is waiting. Throws Error if the process has no descriptor left.
   std::optional<ControlSocket> accept();
 
  private:

@@ -12,7 +12,8 @@ namespace {
 constexpr std::string_view kPrefix = "invitation-";
 constexpr std::size_t kChecksumDigits = 8;
 
-// UCX trusts a worker's address, and a damaged one can crash it.
+// An invitation has a checksum because UCX trusts a worker's address, and a damaged one can crash
+// it.
 std::string checksum_of(std::string_view digits) {
   return fmt::format(
       "{:08x}",

@@ -1,4 +1,4 @@
-// An invitation as a line of text.
+// Converts an invitation to and from a line of text.
 #pragma once
 
 #include <optional>
@@ -10,7 +10,8 @@
 namespace headrace {
 
 std::string to_text(const protocol::Invitation& invitation);
-/// Nothing for text that is not meant to be one. Throws InputError for one that is damaged.
+/// Returns nothing if the text does not look like an invitation. Throws InputError for an
+/// invitation that is damaged.
 std::optional<protocol::Invitation> parse_invitation(std::string_view text);
 
 }  // namespace headrace

@@ -12,8 +12,8 @@
 namespace headrace::protocol {
 namespace {
 
-// Each type's fields in wire order, for writing and reading alike. Later versions may append to
-// a message, so bytes left over are no error.
+// Lists each type's fields in wire order, for both the Writer and the Reader. Later versions may
+// append fields to a message, so bytes that are left over are not an error.
 template <typename Archive, typename T>
 void fields(Archive& wire, T& value) {
   using Type = std::remove_const_t<T>;
@@ -152,7 +152,8 @@ class Reader {
     (get(values), ...);
   }
 
-  /// Fields at the end that are left out where all are zero, and that older peers never send.
+  /// Reads optional fields at the end of a message. The Writer leaves them out if all are zero, and
+  /// older peers never send them.
   template <typename... T>
   void appended(T&... values) {
     if (!rest_.empty()) (get(values), ...);
@@ -182,7 +183,7 @@ class Reader {
       value = static_cast<T>(next<std::uint8_t>());
       if (value > last_of(value)) fail("a message makes a choice that does not exist");
     } else if constexpr (std::ranges::range<T>) {
-      // Item by item, so that a false count allocates nothing.
+      // The list grows item by item, so that a false count cannot cause a large allocation.
       for (auto count = next<std::uint32_t>(); count > 0; --count) {
         value.push_back(next<typename T::value_type>());
       }
@@ -250,7 +251,7 @@ void check_membership(const std::string& group, Sharing sharing, const Place& pl
 }
 
 std::optional<std::uint64_t> checked_bytes(DType dtype, const std::vector<std::uint64_t>& shape) {
-  // An empty array may have other axes of any length.
+  // An array with an axis of length 0 is empty, however long its other axes are.
   Wide bytes = std::ranges::count(shape, 0U) > 0 ? 0 : size_of(dtype);
   for (const std::uint64_t length : shape)
     bytes = std::min<Wide>(bytes * length, kLargestFrame + 1);

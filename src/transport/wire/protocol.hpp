@@ -19,19 +19,21 @@ inline constexpr std::uint32_t kOldestVersion = 1;
 inline constexpr std::uint32_t kNewestVersion = 1;
 
 inline constexpr Duration kHeartbeat = 500ms;
-/// A peer that has said nothing for this long is given up.
+/// A peer that has been silent for this long is disconnected.
 inline constexpr Duration kSilence = 4s;
-/// For each message of a call.
+/// How long the relay waits for a Hello.
 inline constexpr Duration kStepDeadline = 5s;
-/// From a pass to the first message over UCX, which has queue pairs to set up.
+/// The time allowed from a Pass to the first message over UCX, which may have queue pairs to set
+/// up.
 inline constexpr Duration kConnectDeadline = 10s;
-/// From then on until it has joined, a consumer may be busy with a large buffer.
+/// The time allowed for the rest of joining, in which a consumer may be allocating a large buffer.
 inline constexpr Duration kJoiningDeadline = 30s;
 
-/// The transfer that finds out which path data takes. Batches and other transfers count from 1.
+/// The number of the test transfer that shows which path data takes. Batches and all other
+/// transfers count from 1.
 inline constexpr std::uint64_t kProbe = 0;
 inline constexpr std::size_t kMaxParts = 64;
-/// Of each part of a stream that varies.
+/// In a stream that varies, each part of a message begins at a multiple of this.
 inline constexpr std::uint64_t kAlignment = 256;
 inline constexpr std::uint64_t kMaxCapacity = std::uint64_t{1} << 24U;
 inline constexpr std::uint64_t kMaxCapacityBytes = std::uint64_t{1} << 40U;
@@ -46,30 +48,33 @@ struct Versions {
   std::uint32_t newest = kNewestVersion;
 };
 
-// Over the listener's TCP connection.
+// These messages travel over the control socket, which is plain TCP.
 
 struct Challenge {
   Versions versions;
   std::string nonce;  ///< Empty if the relay has no token.
   std::string ucx_version;
   std::uint32_t user = 0;
-  /// The TCP segments that it would like; 0 for no longer ones than UCX receives by default.
+  /// The TCP segment size that the relay proposes for UCX. 0 means a size that a peer with UCX's
+  /// defaults can receive.
   std::uint32_t segment_bytes = 0;
 };
 
 struct Hello {
   Versions versions;
   std::string proof;
-  bool examine = false;             ///< It is a doctor, and takes no frames.
-  std::uint32_t segment_bytes = 0;  ///< The same, to agree.
+  /// The peer is `headrace doctor`, which measures the path and takes no frames.
+  bool examine = false;
+  std::uint32_t segment_bytes = 0;  ///< The Challenge's value, repeated to agree to it.
 };
 
-/// Where UCX awaits this one consumer.
+/// Admits one consumer. It names the port on which UCX awaits it, and the secret for its Join.
 struct Pass {
   std::uint32_t version = 0;
   std::uint16_t port = 0;
   std::string secret;
-  /// The receiver chooses how many it reads over. 0 leaves that to UCX.
+  /// How many rails the consumer should read over. The relay has to pass this on, because in UCX
+  /// the receiver chooses. 0 leaves the choice to UCX.
   std::uint32_t rails = 0;
 };
 
@@ -78,24 +83,24 @@ struct Refusal {
   bool retry = false;
 };
 
-/// Stands in for all of the above where there is no listener.
+/// Replaces the Challenge, the Hello and the Pass where there is no listener.
 struct Invitation {
   Versions versions;
   std::string secret;
-  std::string worker;  ///< UCX's address.
+  std::string worker;  ///< The address of the UCX worker that awaits the consumer.
   bool v6 = false;
   bool loopback = false;
   std::uint32_t user = 0;
 };
 
-// Over UCX.
+// These messages travel over UCX.
 
 struct Heartbeat {};
 
 struct Variable {
   std::string name;  ///< Such as UCX_TLS.
   std::string value;
-  std::string file;  ///< Empty for the environment.
+  std::string file;  ///< The ucx.conf that sets it, or empty for the environment.
 };
 
 /// What one end's UCX can do.
@@ -103,10 +108,10 @@ struct Capabilities {
   std::string ucx_version;
   std::vector<Variable> variables;
   std::vector<std::string> resources;   ///< Such as rc_mlx5/mlx5_0:1.
-  std::vector<std::string> rdma_ports;  ///< The active ones, whether or not UCX has them.
+  std::vector<std::string> rdma_ports;  ///< The active ports, whether or not UCX uses them.
   bool cuda = false;
   bool gpu_direct = false;  ///< A NIC can register device memory.
-  /// These two are what the pipeline file asks for.
+  /// `rails` and `devices` are what the pipeline file asks for.
   std::uint32_t rails = 0;
   std::vector<std::string> devices;
   std::uint32_t user = 0;
@@ -115,7 +120,9 @@ struct Capabilities {
 struct Join {
   std::uint32_t version = 0;
   std::string secret;
-  std::string worker;  ///< Only with an invitation.
+  /// The address of the consumer's UCX worker. It is set only with an invitation.
+  std::string worker;
+  /// The name of the consumer's LivenessSocket.
   std::string liveness;
   std::string group;
   Sharing sharing = Sharing::by_credit;
@@ -124,7 +131,7 @@ struct Join {
   MemoryKind memory = MemoryKind::host;
 };
 
-/// What it takes to map the relay's pool.
+/// What a consumer needs to map the relay's pool.
 struct PoolKey {
   MemoryKind memory = MemoryKind::host;
   std::uint64_t address = 0;
@@ -135,12 +142,12 @@ struct PoolKey {
 };
 
 struct Welcome {
-  std::uint64_t relay = 0;  ///< Differs each time a relay starts.
+  std::uint64_t relay = 0;  ///< A random id, which differs each time a relay starts.
   std::uint32_t restarts = 0;
   StreamInfo stream;
   std::string liveness;
   PoolKey pool;
-  /// These two are for a doctor.
+  /// Only `headrace doctor` uses `capabilities` and `require`.
   Capabilities capabilities;
   Require require = Require::nothing;
 };
@@ -149,58 +156,61 @@ struct Welcome {
 struct Grant {
   std::uint64_t frames = 0;
   std::uint64_t bytes = 0;
-  /// The bytes are a default, so less will do in place.
+  /// `bytes` is only a default, so the relay may lower it to let the consumer read in place.
   bool flexible = false;
-  /// It may hold so many messages whatever their size.
+  /// The consumer may hold this many messages even if they exceed `bytes`.
   std::uint64_t of_any_size = 0;
   bool own_buffers = false;
   Require require = Require::nothing;
-  std::string why_copy;        ///< Empty if it has mapped the pool.
+  /// Why the consumer needs copies. It is empty if the consumer has mapped the pool.
+  std::string why_copy;
   bool keeps_batches = false;  ///< As in SubscriberOptions.
 };
 
-/// The capacity that it gets.
+/// The capacity that the relay allows.
 struct Terms {
   std::uint64_t frames = 0;
   std::uint64_t bytes = 0;
   std::string why_copy;
 };
 
-/// Why a path is slower than it might be. All empty if it is not.
+/// Explains why a path is slower than it could be. All members are empty if it is not.
 struct PathDiagnosis {
   std::string id;
   std::string cause;
   std::string fix;  ///< A shell command.
 
-  /// False where the hardware has nothing better.
+  /// Returns false if the path is the best that the hardware allows.
   [[nodiscard]] bool is_fault() const { return !id.empty() && id != "no-rdma"; }
 };
 
 struct Path {
   std::string transport;
   Movement movement = Movement::copied;
-  std::string why_copy;  ///< Empty in place.
-  std::string detail;    ///< In UCX's words.
+  std::string why_copy;  ///< Why frames are copied. It is empty if they are read in place.
+  std::string detail;    ///< UCX's own description of the probe.
   std::string protocol;
   std::vector<Rail> rails;
   PathDiagnosis diagnosis;
 };
 
 enum class Where : std::uint8_t {
-  pool,            ///< In place.
-  receive_buffer,  ///< In the consumer's buffer, of which the relay keeps the map.
+  pool,            ///< In the relay's pool, where the consumer reads it in place.
+  receive_buffer,  ///< In the consumer's receive buffer, at an offset that the relay chooses.
   anywhere,        ///< In memory that the consumer finds for this batch.
 };
 
+/// Announces one batch, and says where its bytes are or will go.
 struct Notice {
   std::uint64_t sequence = 0;
   Where where = Where::pool;
   std::uint64_t offset = 0;
-  /// The frames lost to the group before the first and before the last of these.
+  /// How many frames the group had lost before this batch's first frame, and before its last.
   std::uint64_t lost_before_first = 0;
   std::uint64_t lost_before_last = 0;
   std::vector<FrameInfo> frames;
-  /// Where in the batch each transfer belongs. Their numbers follow one another.
+  /// The batch's transfers are numbered consecutively from `first_transfer`. Each range says where
+  /// in the batch that transfer's bytes belong.
   std::uint64_t first_transfer = 0;
   std::vector<ByteRange> transfers;
 };
@@ -212,7 +222,7 @@ struct Release {
   Fate fate = Fate::delivered;
 };
 
-/// The consumer has used up the batches to this one, and waits for another.
+/// The consumer has taken all batches up to `sequence`, and is waiting for another.
 struct Ask {
   std::uint64_t sequence = 0;
 };
@@ -229,16 +239,19 @@ struct End {
 };
 
 struct Goodbye {
-  /// The batches up to this one have been delivered, though they may still be read.
+  /// The batches up to this one count as delivered, although the consumer may still be reading
+  /// them.
   std::uint64_t handed_out = 0;
 };
 
-/// Another member has the consumer's place; or, with nobody named, it has that place now.
+/// Another member has the consumer's shard. An empty `holder` means that the consumer has now taken
+/// the shard over.
 struct Standby {
   std::string holder;
 };
 
-/// A doctor asks for transfers of this size for a moment: by put, if it gives a key.
+/// `headrace doctor` asks the relay to time transfers of this size. The relay uses put if there is
+/// a `remote_key`, and active messages otherwise.
 struct Trial {
   std::uint64_t bytes = 0;
   std::uint64_t address = 0;
@@ -251,7 +264,8 @@ struct Outcome {
   std::uint64_t nanoseconds = 0;
 };
 
-/// Frames wait for a consumer that keeps batches, has had those to `sequence`, and holds so many.
+/// Frames are waiting until a consumer that keeps batches releases one. The members give the
+/// relay's view, so that the consumer can ignore a Full that is out of date.
 struct Full {
   std::uint64_t sequence = 0;
   std::uint64_t held_batches = 0;
@@ -259,7 +273,7 @@ struct Full {
   bool operator==(const Full&) const = default;
 };
 
-/// A type from a later version, which is ignored.
+/// Stands for a message type of a later version, which is ignored.
 struct Unknown {};
 
 /// The index is the type's number on the wire: add new types only before Unknown.
@@ -268,14 +282,14 @@ using Message = std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitat
                              Standby, Trial, Outcome, Full, Unknown>;
 
 std::vector<std::byte> encode(const Message& message);
-/// Throws Error for bytes that are no message.
+/// Throws Error if the bytes are not a valid message.
 Message decode(Bytes bytes);
 
-/// The highest version that both speak. Throws Error if there is none.
+/// Returns the highest version that both ends speak. Throws Error if there is none.
 std::uint32_t agree(Versions relay, Versions consumer);
-/// Throws InputError unless a consumer may join so.
+/// Throws InputError unless the group's name and the shard are valid for this way of sharing.
 void check_membership(const std::string& group, Sharing sharing, const Place& place);
-/// Nothing for an array that no frame may be.
+/// Returns the array's size, or nothing if it has more bytes or axes than a frame may have.
 std::optional<std::uint64_t> checked_bytes(DType dtype, const std::vector<std::uint64_t>& shape);
 
 }  // namespace headrace::protocol

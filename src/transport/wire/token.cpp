@@ -43,7 +43,7 @@ std::string fresh_secret() {
 }
 
 std::string proof_of(const std::string& token, const std::string& nonce) {
-  // The prefix keeps the proof from being of use to anything else that shares the token.
+  // The prefix makes the proof useless to any other service that has the same token.
   std::string text = "headrace consumer " + nonce;
   std::string proof(EVP_MAX_MD_SIZE, '\0');
   unsigned size = 0;
