@@ -33,6 +33,6 @@ add_sources(headrace_client_objects
   subscribe/relay_reader.cpp
   subscribe/release_queue.cpp
   subscribe/subscriber.cpp
-  probe/probe_client.cpp
-  probe/probe_server.cpp
+  probe/client/probe_client.cpp
+  probe/server/probe_server.cpp
 )

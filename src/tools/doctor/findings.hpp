@@ -8,7 +8,7 @@
 
 #include "config/config.hpp"
 #include "memory/gpu.hpp"
-#include "transport/probe/probe_client.hpp"
+#include "transport/probe/client/probe_client.hpp"
 
 namespace headrace::doctor {
 

@@ -10,7 +10,7 @@
 #include "core/guarded.hpp"
 #include "core/log.hpp"
 #include "core/thread.hpp"
-#include "transport/probe/probe_server.hpp"
+#include "transport/probe/server/probe_server.hpp"
 #include "transport/wire/control_socket.hpp"
 
 namespace headrace {

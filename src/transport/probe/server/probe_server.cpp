@@ -1,4 +1,4 @@
-#include "transport/probe/probe_server.hpp"
+#include "transport/probe/server/probe_server.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "transport/probe/probe_client.hpp"
+#include "transport/probe/client/probe_client.hpp"
 
 #include <array>
 
