@@ -17,9 +17,10 @@ LAYERS: dict[str, list[str]] = {
     "transport/wire": ["core"],
     "transport/ucx": ["transport/wire", "machine", "memory"],
     "transport/path": ["transport/ucx"],
-    "transport/publish": ["transport/path"],
+    "transport/probe/server": ["transport/path"],
+    "transport/publish": ["transport/probe/server"],
     "transport/subscribe": ["transport/path"],
-    "transport/probe": ["transport/subscribe"],
+    "transport/probe/client": ["transport/subscribe"],
     "yaml": ["core"],
     "layout": ["core"],
     "presets": ["layout", "yaml"],
@@ -34,9 +35,9 @@ LAYERS: dict[str, list[str]] = {
     "report": ["assemble"],
     "monitor": ["report", "compute", "transport/wire"],
     "config": ["source", "presets", "stages", "assemble", "transport/path"],
-    "relay": ["config", "engine", "monitor", "record", "transport/publish", "transport/probe"],
-    "tools": ["relay"],
-    "python": ["relay"],
+    "relay": ["config", "engine", "monitor", "record", "transport/publish"],
+    "tools": ["relay", "transport/probe/client"],
+    "python": ["relay", "transport/subscribe"],
 }
 INCLUDE = re.compile(r'#include "(?!headrace/)(.+)"')
 

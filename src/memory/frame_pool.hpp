@@ -69,6 +69,8 @@ class FramePool {
   std::map<std::uint64_t, int> leases_{{0, 0}};
 };
 
+using SharedLease = std::shared_ptr<const FramePool::Lease>;
+
 /// Finished frames that lie back to back in the pool. All outlets share the same batch.
 struct FrameBatch {
   FramePool::Lease memory;

@@ -9,6 +9,8 @@
 #include "memory/trace.hpp"
 #include "transport/path/path.hpp"
 #include "transport/path/path_diagnosis.hpp"
+#include "transport/publish/acceptor.hpp"
+#include "transport/publish/user_buffers.hpp"
 
 namespace headrace {
 namespace {

@@ -7,12 +7,16 @@
 
 #include "core/histogram.hpp"
 #include "core/liveness_socket.hpp"
-#include "transport/publish/acceptor.hpp"
 #include "transport/publish/credit.hpp"
 #include "transport/publish/outgoing_batch.hpp"
+#include "transport/publish/pool_usage.hpp"
+#include "transport/ucx/channel.hpp"
 #include "transport/ucx/shared_pool.hpp"
 
 namespace headrace {
+
+class Acceptor;
+struct Admitted;
 
 /// The state that all connections of one hub share.
 struct HubState {

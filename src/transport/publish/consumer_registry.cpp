@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "core/units.hpp"
 #include "transport/path/path.hpp"
+#include "transport/publish/acceptor.hpp"
 
 namespace headrace {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "core/ledger.hpp"
 #include "core/log.hpp"
+#include "transport/publish/consumer_link.hpp"
 #include "transport/publish/group.hpp"
 
 namespace headrace {

@@ -7,7 +7,7 @@
 
 #include "core/extents.hpp"
 #include "core/frame_span.hpp"
-#include "transport/publish/pool_usage.hpp"
+#include "memory/frame_pool.hpp"
 #include "transport/wire/protocol.hpp"
 
 namespace headrace {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "transport/publish/consumer_link.hpp"
+
 namespace headrace {
 namespace {
 

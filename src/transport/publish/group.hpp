@@ -3,11 +3,15 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <utility>
 #include <vector>
 
-#include "transport/publish/consumer_link.hpp"
+#include "transport/publish/outgoing_batch.hpp"
+#include "transport/wire/protocol.hpp"
 
 namespace headrace {
+
+class ConsumerLink;
 
 /// A group of consumers that divide one stream between them, with the frames that are waiting for
 /// their credit.

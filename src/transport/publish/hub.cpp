@@ -7,6 +7,7 @@
 
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
+#include "transport/publish/acceptor.hpp"
 #include "transport/publish/consumer_registry.hpp"
 #include "transport/ucx/capabilities.hpp"
 

@@ -5,6 +5,7 @@
 
 #include "core/units.hpp"
 #include "memory/gpu.hpp"
+#include "transport/publish/user_buffers.hpp"
 #include "transport/wire/protocol.hpp"
 
 namespace headrace {

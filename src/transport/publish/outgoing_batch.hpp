@@ -1,34 +1,14 @@
 #pragma once
 
-#include <future>
+#include <cstdint>
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "memory/frame_pool.hpp"
-#include "transport/ucx/ucx.hpp"
 
 namespace headrace {
 
-/// One frame's bytes in the producer's own buffers.
-struct UserBuffers {
-  struct Piece {
-    std::uint64_t offset;  ///< From the start of the frame.
-    Bytes bytes;
-    ucx::Registration registration;
-  };
-
-  UserBuffers() = default;
-  UserBuffers(UserBuffers&&) = delete;
-  ~UserBuffers() {
-    // The registrations go first, since the producer may free the memory as soon as it is notified.
-    pieces.clear();
-    returned.set_value();
-  }
-
-  std::vector<Piece> pieces;
-  std::promise<void> returned;
-};
+struct UserBuffers;
 
 /// The frames of one call to publish, on their way through the hub.
 struct OutgoingBatch {

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "transport/publish/outgoing_batch.hpp"
+
 namespace headrace {
 
 SharedLease PoolUsage::keep(const OutgoingBatch& outgoing, ByteRange part) {

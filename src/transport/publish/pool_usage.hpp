@@ -4,11 +4,11 @@
 #include <cstdint>
 #include <memory>
 
-#include "transport/publish/outgoing_batch.hpp"
+#include "memory/frame_pool.hpp"
 
 namespace headrace {
 
-using SharedLease = std::shared_ptr<const FramePool::Lease>;
+struct OutgoingBatch;
 
 /// Makes the leases for one consumer, and measures how much of the pool they keep. If the producer
 /// needs each slot to be contiguous, one held frame makes its whole slot useless. With

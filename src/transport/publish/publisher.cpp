@@ -13,6 +13,7 @@
 #include "core/units.hpp"
 #include "transport/publish/outgoing_batch.hpp"
 #include "transport/publish/slot.hpp"
+#include "transport/publish/user_buffers.hpp"
 #include "transport/wire/protocol.hpp"
 
 namespace headrace {

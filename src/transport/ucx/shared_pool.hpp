@@ -1,11 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "transport/publish/pool_usage.hpp"
+#include "memory/frame_pool.hpp"
 #include "transport/ucx/ucx.hpp"
 #include "transport/wire/protocol.hpp"
 

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <future>
+#include <vector>
+
+#include "transport/ucx/ucx.hpp"
+
+namespace headrace {
+
+/// One frame's bytes in the producer's own buffers.
+struct UserBuffers {
+  struct Piece {
+    std::uint64_t offset;  ///< From the start of the frame.
+    Bytes bytes;
+    ucx::Registration registration;
+  };
+
+  UserBuffers() = default;
+  UserBuffers(UserBuffers&&) = delete;
+  ~UserBuffers() {
+    // The registrations go first, since the producer may free the memory as soon as it is notified.
+    pieces.clear();
+    returned.set_value();
+  }
+
+  std::vector<Piece> pieces;
+  std::promise<void> returned;
+};
+
+}  // namespace headrace
