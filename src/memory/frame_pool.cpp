@@ -48,10 +48,10 @@ void FramePool::add_leases(ByteRange range, int change) {
   };
   const auto first = boundary(range.offset);
   const auto last = boundary(range.offset + range.size);
-  for (auto stretch = first; stretch != last; ++stretch) {
-    stretch->second += change;
-    if (stretch->second == 0) {
-      free_.give_back({stretch->first, std::next(stretch)->first - stretch->first});
+  for (auto entry = first; entry != last; ++entry) {
+    entry->second += change;
+    if (entry->second == 0) {
+      free_.give_back({entry->first, std::next(entry)->first - entry->first});
     }
   }
   for (const auto& edge : {last, first}) {

@@ -14,12 +14,12 @@ class Rogue {
  public:
   explicit Rogue(const std::string& relay) {
     const Address address = Address::parse(relay);
-    ControlSocket call = ControlSocket::to(address);
+    ControlSocket socket = ControlSocket::to(address);
     std::optional<Message> reply;
-    const auto hear = [&] { return (reply = call.receive()).has_value(); };
-    eventually(hear);
-    call.send(Hello{{1, 99}});
-    eventually(hear);
+    const auto received = [&] { return (reply = socket.receive()).has_value(); };
+    eventually(received);
+    socket.send(Hello{{1, 99}});
+    eventually(received);
     pass_ = std::get<Pass>(reply.value_or(Unknown{}));
     channel_.connect(address.with_port(pass_.port));
   }
@@ -101,7 +101,7 @@ TEST_P(Admission, WhatArrivesWhileAChannelWaitsCountsAsProgress) {
   rogue.channel().send(Goodbye{});
   bool heard = false;
   for (const Time deadline = now() + kDeadline; !heard && now() < deadline;) {
-    while (rogue.channel().worker().glance() && !heard) {
+    while (rogue.channel().worker().progress_while_waiting() && !heard) {
       ASSERT_TRUE(rogue.channel().progress(now()));
       heard = !rogue.channel().take_messages().empty();
     }
@@ -145,26 +145,26 @@ TEST_P(Admission, AnInvitationAdmitsOneSubscriberWithoutAListener) {
                                      std::string("invitation-")}) {
     expect_error<InputError>([&] { return Subscriber(damaged); }, "damaged");
   }
-  Subscriber guest(invitation + "\n", on_route({}));
+  Subscriber newcomer(invitation + "\n", on_route({}));
   ASSERT_TRUE(host.wait_for_consumers(1, kDeadline));
   expect_error([&] { return Subscriber(invitation, on_route({})).next(kDeadline); }, "works once");
   Slot slot = host.borrow_frames();
   mark(slot.data(), kFrameBytes, 0, memory());
   host.publish(std::move(slot));
-  auto ids = drain(guest);
+  auto ids = drain(newcomer);
   host.close();
   EXPECT_THAT(ids.get(), testing::ElementsAre(0));
-  EXPECT_EQ(guest.report().in_place, GetParam().in_place);
+  EXPECT_EQ(newcomer.report().in_place, GetParam().in_place);
   EXPECT_EQ(host.report().groups.at(kDefaultGroup).delivered, 1);
 }
 
 // An invitation does not negotiate a TCP segment size, and UCX crashes on an unexpectedly long one.
-TEST_P(Admission, LongMessagesReachInvitedAndDialledSubscribersAlike) {
+TEST_P(Admission, LongMessagesArriveWithOrWithoutAnInvitation) {
   open({});
-  Subscriber dialled = subscribe({.group = "dialled", .capacity = 2});
+  Subscriber direct = subscribe({.group = "direct", .capacity = 2});
   Subscriber invited(publisher().invite(), on_route({.capacity = 2}));
   ASSERT_TRUE(publisher().wait_for_consumers(2, kDeadline));
-  auto one = drain(dialled);
+  auto one = drain(direct);
   auto other = drain(invited);
   for (int i = 0; i < 3; ++i) publish_bytes(3 * kMiB);
   finish();
@@ -173,18 +173,18 @@ TEST_P(Admission, LongMessagesReachInvitedAndDialledSubscribersAlike) {
 }
 
 TEST_P(Admission, AProducerThatThrowsDoesNotAnnounceAnEnd) {
-  std::optional<Subscriber> guest;
+  std::optional<Subscriber> newcomer;
   expect_error(
       [&] {
         Publisher host("127.0.0.1:0", {.pool_bytes = 8 * kMiB, .log = log()});
-        guest.emplace(host.invite(), on_route({}));
+        newcomer.emplace(host.invite(), on_route({}));
         host.wait_for_consumers(1);
-        eventually([&] { return guest->stream().has_value(); });
+        eventually([&] { return newcomer->stream().has_value(); });
         throw Error("the instrument broke");
       },
       "instrument");
-  if (!guest) FAIL();
-  expect_error([&] { return guest->next(kDeadline); }, "takes a new invitation");
+  if (!newcomer) FAIL();
+  expect_error([&] { return newcomer->next(kDeadline); }, "takes a new invitation");
 }
 
 }  // namespace

@@ -57,11 +57,11 @@ TEST_P(Groups, MembersComeAndLeaveInMidStreamAndNoFrameIsLost) {
       for (; !stop.stop_requested(); std::this_thread::sleep_for(100us)) publish(3);
     });
     for (int i = 0; i < 3; ++i) {
-      Subscriber guest = subscribe({.capacity = 8});
-      auto guest_ids = drain(guest);
-      EXPECT_TRUE(eventually([&] { return guest.report().frames > 10; }));
-      guest.leave();
-      ids = merged(ids, guest_ids.get());
+      Subscriber newcomer = subscribe({.capacity = 8});
+      auto newcomer_ids = drain(newcomer);
+      EXPECT_TRUE(eventually([&] { return newcomer.report().frames > 10; }));
+      newcomer.leave();
+      ids = merged(ids, newcomer_ids.get());
     }
   }
   finish();
@@ -115,22 +115,22 @@ TEST_P(Groups, ByIdTheSameIdOfTwoRelaysMeetsAtOneWorker) {
   EXPECT_EQ(workers[0].report().relays.at(1).frames, 4);
 }
 
-TEST_P(Groups, AStandbyTakesOverAPlaceWithWhatWaitsThere) {
+TEST_P(Groups, AStandbyTakesOverAShardAndItsBacklog) {
   open();
   const SubscriberOptions options{.sharing = Sharing::by_id, .place = {1, 2}, .capacity = 1};
   Subscriber holder = subscribe(options);
   expect_refusal({}, "by id among 2 in runs of 1, not by credit");
   expect_refusal({.sharing = Sharing::by_id, .place = {0, 3}}, "not by id among 3");
-  Subscriber heir = subscribe(options);
+  Subscriber standby = subscribe(options);
   Subscriber spare = subscribe(options);
   EXPECT_TRUE(is_logged("warning: standing by"));
   publish(6);
   Batch first = next(holder);
-  EXPECT_FALSE(heir.next(50ms));
+  EXPECT_FALSE(standby.next(50ms));
   holder.leave();
   EXPECT_FALSE(holder.next());
   first.release();
-  auto ids = drain(heir);
+  auto ids = drain(standby);
   finish();
   EXPECT_THAT(ids.get(), ElementsAre(3, 5));
   EXPECT_FALSE(spare.next());
@@ -169,45 +169,45 @@ TEST_P(Groups, OneRelaysRefusalEndsTheOthersWithoutLoss) {
   EXPECT_EQ(counts().unconfirmed, 0);
 }
 
-TEST_P(Groups, APreviewThatPollsFindsAFreshFrameEachTime) {
+TEST_P(Groups, ALatestOnlyConsumerThatPollsFindsAFreshFrameEachTime) {
   open();
-  Subscriber preview = subscribe({.sharing = Sharing::latest_only});
-  EXPECT_FALSE(preview.next(0s));
+  Subscriber viewer = subscribe({.sharing = Sharing::latest_only});
+  EXPECT_FALSE(viewer.next(0s));
   for (std::uint64_t round = 1; round <= 2; ++round) {
     for (int i = 0; i < 3; ++i, std::this_thread::sleep_for(50ms)) publish(1);
     EXPECT_TRUE(eventually([&] { return counts(kPreviewGroup).skipped == 2 * round; }));
     std::optional<Batch> batch;
-    EXPECT_TRUE(eventually([&] { return (batch = preview.next(0s)).has_value(); }));
+    EXPECT_TRUE(eventually([&] { return (batch = viewer.next(0s)).has_value(); }));
     if (batch) {
       EXPECT_EQ(batch->frames().front().id, 3 * round - 1);
     }
   }
 }
 
-TEST_P(Groups, APreviewGetsTheNewestFrameAndSlowsNobody) {
+TEST_P(Groups, ALatestOnlyConsumerGetsTheNewestFrameAndSlowsNobody) {
   open({.frame = frame_type(), .pool_bytes = 40 * kFrameBytes, .close_timeout = 1h});
-  Subscriber preview = subscribe({.sharing = Sharing::latest_only, .capacity = 3});
+  Subscriber viewer = subscribe({.sharing = Sharing::latest_only, .capacity = 3});
   Subscriber steady = subscribe({.capacity = 10});
   auto ids = drain(steady);
   std::vector<Batch> held;
   for (std::uint64_t published = 500; published <= 1000; published += 500) {
     for (int i = 0; i < 100; ++i) publish(5);
     EXPECT_TRUE(eventually([&] { return counts().delivered == published; }));
-    held.push_back(next(preview));
+    held.push_back(next(viewer));
     EXPECT_EQ(held.back().size(), 1);
     EXPECT_EQ(held.back().frames().front().id, published - 1);
   }
   publish(5);
   finish();  // This returns although the latest-only consumer releases nothing.
   EXPECT_EQ(ids.get(), up_to(1005));
-  EXPECT_THAT(drain(preview).get(), ElementsAre(1004));
+  EXPECT_THAT(drain(viewer).get(), ElementsAre(1004));
   EXPECT_EQ(counts(kPreviewGroup).skipped, 1002);
-  EXPECT_EQ(preview.report().gaps, 0);
+  EXPECT_EQ(viewer.report().gaps, 0);
 }
 
-TEST_P(Groups, TheFrameKeptForAPreviewYieldsToTheProducer) {
+TEST_P(Groups, TheFrameKeptForALatestOnlyConsumerYieldsToTheProducer) {
   open({.frame = frame_type(), .pool_bytes = 10 * kFrameBytes});
-  const Subscriber preview = subscribe({.sharing = Sharing::latest_only, .capacity = 1});
+  const Subscriber viewer = subscribe({.sharing = Sharing::latest_only, .capacity = 1});
   publish(10);
   EXPECT_TRUE(publisher().try_borrow_frames(10, kDeadline));
 }

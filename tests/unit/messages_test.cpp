@@ -114,7 +114,7 @@ TEST_P(Messages, PartsLeaveFromTheProducersOwnBuffers) {
   finish();
 }
 
-TEST_P(Messages, LentBuffersComeBackWhenThePublisherGivesUp) {
+TEST_P(Messages, UserBuffersComeBackWhenThePublisherGivesUp) {
   open({.close_timeout = 1ms});
   const Subscriber stuck = subscribe({.capacity = 1});
   const Buffer buffer = marked(100, 0);
@@ -125,7 +125,7 @@ TEST_P(Messages, LentBuffersComeBackWhenThePublisherGivesUp) {
   EXPECT_EQ(counts().no_credit, 1);
 }
 
-TEST_P(Messages, LentBuffersLeaveOnlyAfterTheirStreamsWork) {
+TEST_P(Messages, UserBuffersLeaveOnlyAfterTheirStreamsWork) {
   if (memory() == MemoryKind::host) GTEST_SKIP() << "it is for the GPU's routes";
   open({});
   Subscriber subscriber = subscribe();
@@ -143,12 +143,12 @@ TEST_P(Messages, TheReceiverSuppliesTheBufferOrDeclines) {
   open({});
   const Buffer arena(memory(), 64 * kKiB);
   std::vector<std::size_t> offered;
-  std::atomic<int> lent{0};
+  std::atomic<int> in_use{0};
   const auto allocate = [&](const Offer& offer) -> std::shared_ptr<void> {
     offered.push_back(offer.size_bytes);
     if (offer.size_bytes > arena.size()) return nullptr;
-    ++lent;
-    return {arena.data(), [&](void*) { --lent; }};
+    ++in_use;
+    return {arena.data(), [&](void*) { --in_use; }};
   };
   Subscriber subscriber =
       subscribe({.capacity = 1, .allocate = allocate, .regions = {{arena.data(), arena.size()}}});
@@ -157,12 +157,12 @@ TEST_P(Messages, TheReceiverSuppliesTheBufferOrDeclines) {
     const Batch batch = next(subscriber);
     EXPECT_EQ(batch.frames().front().id, id);
     EXPECT_EQ(batch.data(), arena.data());
-    EXPECT_EQ(lent, 1);
+    EXPECT_EQ(in_use, 1);
   }
   finish();
   EXPECT_FALSE(subscriber.next());
   EXPECT_THAT(offered, testing::ElementsAre(100, 9'000'000, 5000));
-  EXPECT_EQ(lent, 0);
+  EXPECT_EQ(in_use, 0);
   EXPECT_EQ(counts().declined, 1);
   EXPECT_EQ(subscriber.report().declined, 1);
   EXPECT_EQ(subscriber.report().gaps, 0);
@@ -207,7 +207,7 @@ TEST_P(Messages, ACapacityInFramesHoldsWhateverTheirSize) {
   EXPECT_TRUE(std::ranges::all_of(gathered, is_intact));
 }
 
-TEST_P(Messages, APreviewGetsACopyOfLentBuffersSoThatTheyNeverWaitForIt) {
+TEST_P(Messages, UserBuffersNeverWaitForALatestOnlyConsumer) {
   open({});
   std::promise<void> thaw;
   std::atomic<bool> frozen{false};
@@ -216,8 +216,8 @@ TEST_P(Messages, APreviewGetsACopyOfLentBuffersSoThatTheyNeverWaitForIt) {
     thaw.get_future().wait();
     return true;
   };
-  Subscriber preview = subscribe({.sharing = Sharing::latest_only, .accept = freeze});
-  auto shown = std::async(std::launch::async, [&] { return next(preview).size_bytes(); });
+  Subscriber viewer = subscribe({.sharing = Sharing::latest_only, .accept = freeze});
+  auto shown = std::async(std::launch::async, [&] { return next(viewer).size_bytes(); });
   const Buffer buffer = marked(5000, 0);
   for (std::uint64_t id = 0; id < 5000 && !frozen; ++id, std::this_thread::sleep_for(1ms)) {
     mark(buffer.data(), buffer.size(), id, memory());
@@ -226,7 +226,7 @@ TEST_P(Messages, APreviewGetsACopyOfLentBuffersSoThatTheyNeverWaitForIt) {
   mark(buffer.data(), buffer.size(), 9999, memory());
   thaw.set_value();
   EXPECT_EQ(shown.get(), 5000);
-  EXPECT_EQ(preview.report().reconnects, 0);
+  EXPECT_EQ(viewer.report().reconnects, 0);
 }
 
 TEST_P(Messages, CapacityIsBoundedInBytes) {
@@ -245,7 +245,7 @@ TEST_P(Messages, CapacityIsBoundedInBytes) {
   EXPECT_TRUE(is_logged("raise its capacity_bytes"));
 }
 
-TEST_P(Messages, FreeBytesInPiecesStillTakeAMessage) {
+TEST_P(Messages, AFragmentedReceiveBufferStillTakesAMessage) {
   open({});
   Subscriber subscriber = subscribe({.capacity_bytes = 3072});
   for (const std::uint64_t bytes : {1024, 1024, 1024, 2048}) publish_bytes(bytes);
@@ -256,7 +256,7 @@ TEST_P(Messages, FreeBytesInPiecesStillTakeAMessage) {
   EXPECT_EQ(next(subscriber).size_bytes(), 2048);
 }
 
-TEST(Publishing, WhatCannotWorkIsRefusedWithItsCure) {
+TEST(Publishing, WhatCannotWorkIsRefusedWithAFix) {
   const ArrayType byte{DType::uint8, {1}};
   const auto open = [](const PublisherOptions& options) {
     return Publisher("127.0.0.1:0", options);

@@ -52,7 +52,8 @@ nlohmann::json publish(const std::string& where, MemoryKind memory, WhenFull whe
   return close(publisher);
 }
 
-nlohmann::json lend(const std::string& address, MemoryKind memory, bool registered) {
+nlohmann::json send_from_own_buffers(const std::string& address, MemoryKind memory,
+                                     bool registered) {
   Publisher publisher(address, {.pool_bytes = 8 * kMiB});
   log::info("listening on {}", publisher.address());
   if (memory != MemoryKind::host) gpu::open(0);
@@ -106,7 +107,7 @@ int run_peer(std::span<const std::string> arguments) try {
   if (arguments[0] == "hold") {
     report = hold(arguments[1], memory, way == "in-place");
   } else if (arguments[0] == "lend") {
-    report = lend(arguments[1], memory, way == "registered");
+    report = send_from_own_buffers(arguments[1], memory, way == "registered");
   } else {
     report = publish(arguments[1], memory, way == "drop" ? WhenFull::drop : WhenFull::wait);
   }

@@ -30,8 +30,8 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
   const std::string b = text('b');
   const std::string c = text('c');
   const Capabilities capabilities{"a", {{"b", "=", "f"}}, {"c"}, {"a"}, true, false, 2, {}, 5};
-  const std::string traits_bytes = a + u32(1) + b + text('=') + text('f') + u32(1) + c + u32(1) +
-                                   a + "0100" + u32(2) + u32(0) + u32(5);
+  const std::string capability_bytes = a + u32(1) + b + text('=') + text('f') + u32(1) + c +
+                                       u32(1) + a + "0100" + u32(2) + u32(0) + u32(5);
   EXPECT_EQ(hex(Heartbeat{}), "00");
   EXPECT_EQ(hex(Challenge{{1, 2}, "a", "b", 3}), "01" + u32(1) + u32(2) + a + b + u32(3));
   EXPECT_EQ(hex(Hello{{1, 2}, "a", true}), "02" + u32(1) + u32(2) + a + "01");
@@ -48,8 +48,8 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
                      {2, 3, 4},
                      capabilities,
                      MemoryKind::pinned}),
-            "06" + u32(1) + a + b + c + text('d') + "02" + u32(2) + u32(3) + u32(4) + traits_bytes +
-                "02");
+            "06" + u32(1) + a + b + c + text('d') + "02" + u32(2) + u32(3) + u32(4) +
+                capability_bytes + "02");
   EXPECT_EQ(hex(Welcome{1,
                         2,
                         {DType::int8, {3}, {{"a", "b"}}, "c", true, {"a"}},
@@ -58,7 +58,7 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
                         capabilities,
                         Require::rdma}),
             "07" + u64(1) + u32(2) + int8 + u32(1) + u64(3) + u32(1) + a + b + c + "01" + u32(1) +
-                a + text('d') + "03" + u64(4) + u64(5) + a + b + c + traits_bytes + "01");
+                a + text('d') + "03" + u64(4) + u64(5) + a + b + c + capability_bytes + "01");
   EXPECT_EQ(hex(Grant{1, 2, true, 3, false, Require::zero_copy, "a"}),
             "08" + u64(1) + u64(2) + "01" + u64(3) + "0002" + a);
   EXPECT_EQ(hex(Terms{1, 2, "a"}), "09" + u64(1) + u64(2) + a);

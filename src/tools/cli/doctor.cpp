@@ -20,9 +20,10 @@ const char* name_of(Level level) {
   return std::array{"ok", "warning", "error"}.at(static_cast<std::size_t>(level));
 }
 
-const char* operation_of(const Visit::Row& row) { return row.put ? "put" : "active message"; }
+const char* operation_of(const ProbeResult::Row& row) { return row.put ? "put" : "active message"; }
 
-std::string as_json(const Findings& findings, const std::optional<Visit>& visit, bool has_address) {
+std::string as_json(const Findings& findings, const std::optional<ProbeResult>& probe,
+                    bool has_address) {
   Json json{{"findings", Json::array()}};
   for (const Finding& finding : findings) {
     json["findings"].push_back({{"id", finding.id},
@@ -30,8 +31,8 @@ std::string as_json(const Findings& findings, const std::optional<Visit>& visit,
                                 {"message", finding.message},
                                 {"fix", finding.fix}});
   }
-  if (has_address) json.update(path_keys(visit ? info_of(visit->path) : PathInfo{}));
-  for (const Visit::Row& row : visit ? visit->rows : std::vector<Visit::Row>()) {
+  if (has_address) json.update(path_keys(probe ? info_of(probe->path) : PathInfo{}));
+  for (const ProbeResult::Row& row : probe ? probe->rows : std::vector<ProbeResult::Row>()) {
     Json trial{{"memory", headrace::name_of(row.memory)},
                {"operation", operation_of(row)},
                {"bytes", row.bytes},
@@ -42,19 +43,19 @@ std::string as_json(const Findings& findings, const std::optional<Visit>& visit,
   return json_text(json, 2) + "\n";
 }
 
-std::string as_text(const Findings& findings, const std::optional<Visit>& visit) {
+std::string as_text(const Findings& findings, const std::optional<ProbeResult>& probe) {
   std::string text;
   for (const Finding& finding : findings) {
     text += fmt::format("{:<8} {:<19} {}\n", name_of(finding.level), finding.id, finding.message);
     if (finding.level != Level::ok) text += fmt::format("{:>28} {}\n", "fix:", finding.fix);
   }
-  if (!visit || !visit->welcome) return text;
+  if (!probe || !probe->welcome) return text;
   text += fmt::format(
       "\nCopies from the relay's {} memory, 0.1 s each:\n{:<7} {:<15} {:>8} {:>8}  {:<9} {:<10} "
       "{}\n",
-      headrace::name_of(visit->welcome->pool.memory), "into", "by", "size", "Gbit/s", "over", "how",
+      headrace::name_of(probe->welcome->pool.memory), "into", "by", "size", "Gbit/s", "over", "how",
       "lanes; protocol");
-  for (const Visit::Row& row : visit->rows) {
+  for (const ProbeResult::Row& row : probe->rows) {
     text += fmt::format("{:<7} {:<15} {:>8} {:>8.2f}  {:<9} {:<10} {}; {}\n",
                         headrace::name_of(row.memory), operation_of(row), format_size(row.bytes),
                         row.gbit_per_s, row.path.transport, headrace::name_of(row.path.movement),
@@ -83,11 +84,11 @@ Exit examine(const DoctorArguments& arguments) {
   const auto* udp = config ? std::get_if<UdpSource>(&config->source) : nullptr;
   check_socket_buffer((udp != nullptr ? udp->options : UdpOptions()).socket_buffer, findings);
   if (config) check_pipeline(machine, *config, findings);
-  std::optional<Visit> visit;
+  std::optional<ProbeResult> probe;
   if (relay)
-    visit = check_relay(machine, *relay, token.empty() && config ? config->token : token, findings);
+    probe = check_relay(machine, *relay, token.empty() && config ? config->token : token, findings);
 
-  print(arguments.json ? as_json(findings, visit, relay.has_value()) : as_text(findings, visit));
+  print(arguments.json ? as_json(findings, probe, relay.has_value()) : as_text(findings, probe));
   return std::ranges::count(findings, Level::error, &Finding::level) > 0 ? Exit::failed
                                                                          : Exit::done;
 }

@@ -105,7 +105,7 @@ class Consumer {
   void consume(Batch arrived) {
     // The batch is kept in a member, so that after an exception it outlives the subscriber and is
     // never confirmed as delivered.
-    Batch& batch = in_hand_.emplace(std::move(arrived));
+    Batch& batch = current_.emplace(std::move(arrived));
     expect(batch.relay(), batch.stream());
     Verifier* const verifier = relays_[batch.relay()].verifier.get();
     if (!first_batch_) first_batch_ = now();
@@ -131,7 +131,7 @@ class Consumer {
 
   /// Creates the file and the verifiers as soon as a relay has announced its stream, so that they
   /// exist even if no frame comes. Returns whether every relay has announced one.
-  bool meet_relays(const Subscriber& subscriber) {
+  bool prepare_for_relays(const Subscriber& subscriber) {
     bool all = true;
     for (std::size_t relay = 0; relay < relays_.size(); ++relay) {
       if (relays_[relay].stream) continue;
@@ -164,7 +164,7 @@ class Consumer {
   std::vector<Relay> relays_;
   std::unique_ptr<Recording> file_;
   std::optional<MetadataFile> metadata_;
-  std::optional<Batch> in_hand_;
+  std::optional<Batch> current_;
   Invalid invalid_;  // The counts of verifiers that have been replaced.
   std::optional<Time> first_batch_;
   Time last_batch_;
@@ -192,8 +192,8 @@ void consume_all(Subscriber& subscriber, Consumer& consumer, const std::atomic<b
       deadline = now() + kLeavingDeadline;
     }
     over = subscriber.ended() || now() >= deadline;
-    const bool all_met = consumer.meet_relays(subscriber);
-    auto batch = over ? std::nullopt : subscriber.next(all_met ? 100ms : 20ms);
+    const bool all_known = consumer.prepare_for_relays(subscriber);
+    auto batch = over ? std::nullopt : subscriber.next(all_known ? 100ms : 20ms);
     if (!batch) continue;
     consumer.consume(std::move(*batch));
     if (showing.due() && log::on_terminal()) {

@@ -46,7 +46,7 @@ void check_hardware(const Machine& machine, Findings& findings);
 void check_socket_buffer(std::size_t wanted, Findings& findings);
 void check_pipeline(const Machine& machine, const Config& config, Findings& findings);
 /// Probes a relay. Returns nothing unless the probe ran to its end.
-std::optional<Visit> check_relay(const Machine& machine, const Address& relay,
-                                 const std::string& token, Findings& findings);
+std::optional<ProbeResult> check_relay(const Machine& machine, const Address& relay,
+                                       const std::string& token, Findings& findings);
 
 }  // namespace headrace::doctor

@@ -91,16 +91,16 @@ Finding neighbours(const Machine& machine) try {
   const Topology topology;
   const std::string usable = "This process may use cores " + format_cores(allowed_cores());
   if (!machine.gpu) return {"topology", Level::ok, usable};
-  const std::vector<Cores> rings = topology.around(machine.gpu->bus_address);
-  if (rings.empty())
+  const std::vector<Cores> by_distance = topology.around(machine.gpu->bus_address);
+  if (by_distance.empty())
     return {"topology", Level::ok,
             usable + "; the GPU's place is hidden, as in some virtual machines"};
   const std::vector<std::string> nics = topology.nics_nearest(machine.gpu->bus_address);
-  const std::string cores = format_cores(rings.front());
+  const std::string cores = format_cores(by_distance.front());
   const std::string facts =
       fmt::format("{}. The GPU is near cores {}{}{}", usable, cores,
                   nics.empty() ? "" : ", and nearest to ", fmt::join(nics, ", "));
-  if (!common(rings.front(), allowed_cores()).empty()) return {"topology", Level::ok, facts};
+  if (!common(by_distance.front(), allowed_cores()).empty()) return {"topology", Level::ok, facts};
   return {"topology", Level::warning, facts, fmt::format("taskset -cp {} $$", cores)};
 } catch (const Error& error) {
   return {"topology", Level::warning, error.what(), "lstopo"};

@@ -51,48 +51,48 @@ void add_once(const protocol::PathDiagnosis& diagnosis, Level level, Findings& f
 
 }  // namespace
 
-std::optional<Visit> check_relay(const Machine& machine, const Address& relay,
-                                 const std::string& token, Findings& findings) {
+std::optional<ProbeResult> check_relay(const Machine& machine, const Address& relay,
+                                       const std::string& token, Findings& findings) {
   if (!can_receive(machine)) {
     findings.push_back({"relay", Level::error, "The relay was not tried, for the errors above",
                         fmt::format("headrace doctor {}  # after their fixes", relay.text())});
     return std::nullopt;
   }
   const std::vector<MemoryKind> kinds = kinds_to_try(machine);
-  Visit visit(relay, token, kinds);
-  if (visit.welcome) {
-    findings.push_back(compare_ends(*visit.welcome, visit.own));
-    const bool uses_gpu = visit.welcome->pool.memory == MemoryKind::device;
-    for (const Finding& found : harmful_variables(visit.welcome->capabilities, uses_gpu)) {
+  ProbeResult probe = probe_relay(relay, token, kinds);
+  if (probe.welcome) {
+    findings.push_back(compare_ends(*probe.welcome, probe.own));
+    const bool uses_gpu = probe.welcome->pool.memory == MemoryKind::device;
+    for (const Finding& found : harmful_variables(probe.welcome->capabilities, uses_gpu)) {
       findings.push_back({"relay-variables", found.level, "At the relay, " + found.message,
                           found.fix + "  # for the relay"});
     }
   }
-  if (visit.obstacle)
-    findings.push_back({"relay", Level::error, visit.obstacle->cause, visit.obstacle->fix});
-  if (visit.obstacle || !visit.welcome) return std::nullopt;
-  if (const auto why = shortfall(visit.path, visit.welcome->require)) {
+  if (probe.obstacle)
+    findings.push_back({"relay", Level::error, probe.obstacle->cause, probe.obstacle->fix});
+  if (probe.obstacle || !probe.welcome) return std::nullopt;
+  if (const auto why = shortfall(probe.path, probe.welcome->require)) {
     findings.push_back({"path", Level::error, "The relay would refuse this consumer: " + *why,
-                        visit.path.diagnosis.fix.empty()
+                        probe.path.diagnosis.fix.empty()
                             ? "headrace run --set output.require=null ..."
-                            : visit.path.diagnosis.fix});
+                            : probe.path.diagnosis.fix});
   } else {
     findings.push_back({"path", Level::ok,
                         fmt::format("Frames would reach {} memory {}", name_of(kinds.front()),
-                                    describe(visit.path))});
+                                    describe(probe.path))});
   }
-  add_once(visit.path.diagnosis, Level::warning, findings);
-  for (const Visit::Row& row : visit.rows) {
+  add_once(probe.path.diagnosis, Level::warning, findings);
+  for (const ProbeResult::Row& row : probe.rows) {
     // Slow copies are reported even if this consumer would read in place, because consumers that
     // find no room in the pool get copies.
     const bool matters = !row.put || row.path.movement == Movement::emulated;
     if (row.memory != kinds.front() || !matters) continue;
     protocol::PathDiagnosis diagnosis = row.path.diagnosis;
-    if (visit.path.why_copy.empty() && !row.put)
+    if (probe.path.why_copy.empty() && !row.put)
       diagnosis.cause += ". That concerns only consumers that get copies";
     add_once(diagnosis, Level::warning, findings);
   }
-  return visit;
+  return probe;
 }
 
 }  // namespace headrace::doctor

@@ -54,8 +54,8 @@ std::string harm_of(const protocol::Variable& variable, const protocol::Capabili
 }  // namespace
 
 Findings harmful_variables(const protocol::Capabilities& ucx, bool has_gpu) {
-  if (const auto dead_end = why_unreachable(ucx)) {
-    return {{"ucx-variables", Level::error, dead_end->cause, dead_end->fix}};
+  if (const auto obstacle = why_unreachable(ucx)) {
+    return {{"ucx-variables", Level::error, obstacle->cause, obstacle->fix}};
   }
   Findings findings;
   for (const protocol::Variable& variable : ucx.variables) {

@@ -48,7 +48,7 @@ Movement movement_of(const protocol::Path& path) {
 
 /// Rewrites a description from UCX's old protocols in the form that the new ones use. The old ones
 /// name only the lane that announced the data, as in `lane[0]:  1:tcp/lo.0`.
-std::string in_new_words(std::string_view description) {
+std::string in_new_format(std::string_view description) {
   const std::size_t lane = description.find("lane[");
   if (lane == std::string_view::npos) return std::string(description);
   const std::size_t start = description.find(':', description.find("]:", lane) + 2) + 1;
@@ -60,7 +60,7 @@ std::string in_new_words(std::string_view description) {
 
 protocol::Path path_from_probe(std::string_view probe) {
   protocol::Path path{.detail = std::string(probe)};
-  const std::string description = in_new_words(probe);
+  const std::string description = in_new_format(probe);
   // The text has the operation, `length N`, the protocol, its lanes, and then UCX's estimates of
   // speed.
   const std::size_t length = description.find(" length ");

@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t kMaxPendingHandshakes = 128;
 constexpr std::ptrdiff_t kMaxPasses = 32;
 constexpr Duration kLinger = 1s;
-constexpr const char* kOneDoctor = "another doctor is with it; try again";
+constexpr const char* kProbeBusy = "another doctor is with it; try again";
 
 std::optional<ControlListener> listen_on(const std::optional<Address>& address) {
   if (!address) return std::nullopt;
@@ -55,16 +55,16 @@ void Acceptor::shut() {
 }
 
 std::string Acceptor::invite() {
-  PendingJoin guest{std::make_unique<Channel>(context_for(0), Channel::Side::relay),
-                    fresh_secret()};
+  PendingJoin invited{std::make_unique<Channel>(context_for(0), Channel::Side::relay),
+                      fresh_secret()};
   const ucx::Network network = context_.network();
   const std::string text = to_text({{},
-                                    guest.secret,
-                                    guest.channel->worker().address(),
+                                    invited.secret,
+                                    invited.channel->worker().address(),
                                     network.v6,
                                     network.loopback,
                                     geteuid()});
-  inbox_.with([&](Inbox& mail) { mail.invited.push_back(std::move(guest)); });
+  inbox_.with([&](Inbox& inbox) { inbox.invited.push_back(std::move(invited)); });
   doorbell_.notify();
   return text;
 }
@@ -75,9 +75,9 @@ std::vector<Admitted> Acceptor::take_admitted() {
 }
 
 void Acceptor::close_channel(std::unique_ptr<Channel> channel, bool linger) {
-  --inside_;
-  inbox_.with([&](Inbox& mail) {
-    mail.closing.push_back({std::move(channel), linger ? now() + kLinger : Time()});
+  --consumers_;
+  inbox_.with([&](Inbox& inbox) {
+    inbox.closing.push_back({std::move(channel), linger ? now() + kLinger : Time()});
   });
   doorbell_.notify();
 }
@@ -92,28 +92,29 @@ void Acceptor::serve() {
   });
   if (options_.gpu) gpu::use(*options_.gpu);
   while (!shut_) {
-    Inbox mail = inbox_.take();
-    for (PendingJoin& guest : mail.invited) guest.name = fmt::format("invitation {}", ++guests_);
-    pending_joins_.splice(pending_joins_.end(), mail.invited);
+    Inbox inbox = inbox_.take();
+    for (PendingJoin& invited : inbox.invited)
+      invited.name = fmt::format("invitation {}", ++invitations_);
+    pending_joins_.splice(pending_joins_.end(), inbox.invited);
     withdraw_oldest_invitations();
-    closing_.splice(closing_.end(), mail.closing);
+    closing_.splice(closing_.end(), inbox.closing);
 
     if (probe_server_ && probe_server_->done()) probe_server_.reset();
-    if (listener_) take_calls(*listener_, now());
-    handshakes_.remove_if([&](PendingHandshake& handshake) { return poll(handshake, now()); });
-    pending_joins_.remove_if([&](PendingJoin& expected) { return poll(expected, now()); });
-    closing_.remove_if([](ClosingChannel& leaving) {
-      if (now() >= leaving.deadline) return true;
-      leaving.channel->progress(now());
-      leaving.channel->take_messages();
-      return leaving.channel->failure().has_value();
+    if (listener_) accept_connections(*listener_, now());
+    handshakes_.remove_if([&](PendingHandshake& pending) { return poll(pending, now()); });
+    pending_joins_.remove_if([&](PendingJoin& pending) { return poll(pending, now()); });
+    closing_.remove_if([](ClosingChannel& closing) {
+      if (now() >= closing.deadline) return true;
+      closing.channel->progress(now());
+      closing.channel->take_messages();
+      return closing.channel->failure().has_value();
     });
     sleep(now());
   }
 }
 
 void Acceptor::withdraw_oldest_invitations() {
-  const auto invited = [](const PendingJoin& expected) { return !expected.deadline; };
+  const auto invited = [](const PendingJoin& pending) { return !pending.deadline; };
   while (std::cmp_greater(std::ranges::count_if(pending_joins_, invited), options_.max_consumers)) {
     const auto oldest = std::ranges::find_if(pending_joins_, invited);
     refusal_log_.warn("{} is withdrawn, as max_consumers newer ones are unused", oldest->name);
@@ -121,44 +122,45 @@ void Acceptor::withdraw_oldest_invitations() {
   }
 }
 
-void Acceptor::take_calls(ControlListener& listener, Time time) try {
+void Acceptor::accept_connections(ControlListener& listener, Time time) try {
   // Only a few are accepted in each round, so that each peer's Hello is read before a flood of
   // connections can push that peer out of the list.
-  for (std::size_t taken = 0; taken < kMaxPendingHandshakes / 8 && time >= deaf_until_; ++taken) {
-    std::optional<ControlSocket> call = listener.accept();
-    if (!call) return;
+  for (std::size_t taken = 0; taken < kMaxPendingHandshakes / 8 && time >= accept_paused_until_;
+       ++taken) {
+    std::optional<ControlSocket> socket = listener.accept();
+    if (!socket) return;
     if (handshakes_.size() == kMaxPendingHandshakes) {
-      turn_away(handshakes_.front(), "it said nothing, and others are waiting");
+      close_handshake(handshakes_.front(), "it said nothing, and others are waiting");
       handshakes_.pop_front();
     }
     const std::string nonce = options_.token.empty() ? "" : fresh_secret();
-    call->send(protocol::Challenge{
+    socket->send(protocol::Challenge{
         {}, nonce, ucp_get_version_string(), geteuid(), context_.network().segment_bytes});
-    handshakes_.push_back({std::move(*call), nonce, time + protocol::kStepDeadline});
+    handshakes_.push_back({std::move(*socket), nonce, time + protocol::kStepDeadline});
   }
 } catch (const Error& error) {
   refusal_log_.warn("cannot take a connection: {}", error.what());
-  deaf_until_ = time + 100ms;
+  accept_paused_until_ = time + 100ms;
 }
 
-void Acceptor::turn_away(PendingHandshake& handshake, const std::string& why) {
-  unknown_peer_log_.warn("closed a connection from {}: {}", handshake.call.peer().text(), why);
-  handshake.call.send(protocol::Refusal{why, true});
+void Acceptor::close_handshake(PendingHandshake& pending, const std::string& why) {
+  unknown_peer_log_.warn("closed a connection from {}: {}", pending.socket.peer().text(), why);
+  pending.socket.send(protocol::Refusal{why, true});
 }
 
-bool Acceptor::poll(PendingHandshake& handshake, Time time) {
-  const std::optional<protocol::Message> message = handshake.call.receive();
+bool Acceptor::poll(PendingHandshake& pending, Time time) {
+  const std::optional<protocol::Message> message = pending.socket.receive();
   if (const auto* hello = message ? std::get_if<protocol::Hello>(&*message) : nullptr) {
-    const protocol::Message reply = answer(handshake, *hello);
+    const protocol::Message reply = answer(pending, *hello);
     if (const auto* refusal = std::get_if<protocol::Refusal>(&reply)) {
-      refusal_log_.warn("refused the consumer at {}: {}", handshake.call.peer().text(),
+      refusal_log_.warn("refused the consumer at {}: {}", pending.socket.peer().text(),
                         refusal->reason);
     }
-    handshake.call.send(reply);
-  } else if (message || handshake.call.failure()) {
-    turn_away(handshake, handshake.call.failure().value_or("it did not begin with a hello"));
-  } else if (time >= handshake.deadline) {
-    turn_away(handshake, fmt::format("it said nothing for {} s", protocol::kStepDeadline / 1s));
+    pending.socket.send(reply);
+  } else if (message || pending.socket.failure()) {
+    close_handshake(pending, pending.socket.failure().value_or("it did not begin with a hello"));
+  } else if (time >= pending.deadline) {
+    close_handshake(pending, fmt::format("it said nothing for {} s", protocol::kStepDeadline / 1s));
   } else {
     return false;
   }
@@ -173,11 +175,11 @@ ucx::Context Acceptor::context_for(std::uint32_t segment_bytes) {
       [&](std::optional<ucx::Context>& made) { return made ? *made : made.emplace(network); });
 }
 
-std::optional<ucx::Context> Acceptor::context_for_doctor(const protocol::Hello& hello) const {
-  if (!hello.examine) return std::nullopt;
-  if (probe_server_ && !probe_server_->done()) fail("{}", kOneDoctor);
-  for (const PendingJoin& expected : pending_joins_) {
-    if (expected.doctors_context) return expected.doctors_context;
+std::optional<ucx::Context> Acceptor::context_for_probe(const protocol::Hello& hello) const {
+  if (!hello.probe) return std::nullopt;
+  if (probe_server_ && !probe_server_->done()) fail("{}", kProbeBusy);
+  for (const PendingJoin& pending : pending_joins_) {
+    if (pending.probe_context) return pending.probe_context;
   }
   // Enabling put changes which lanes UCX sets up, so consumers do not share this context.
   ucx::Network network = context_.network();
@@ -186,83 +188,82 @@ std::optional<ucx::Context> Acceptor::context_for_doctor(const protocol::Hello& 
   return ucx::Context(network);
 }
 
-protocol::Message Acceptor::answer(const PendingHandshake& handshake,
-                                   const protocol::Hello& hello) {
-  bool may_pass_later = false;
+protocol::Message Acceptor::answer(const PendingHandshake& pending, const protocol::Hello& hello) {
+  bool may_retry = false;
   try {
     const std::uint32_t version = protocol::agree({}, hello.versions);
     if (!options_.token.empty() && hello.proof.empty()) {
       fail("it has no token; give it the relay's (--token-file, or SubscriberOptions::token)");
     }
     if (!options_.token.empty() &&
-        !same_secret(hello.proof, proof_of(options_.token, handshake.nonce))) {
+        !same_secret(hello.proof, proof_of(options_.token, pending.nonce))) {
       fail("its token is wrong; give it the relay's (--token-file, or SubscriberOptions::token)");
     }
-    may_pass_later = true;
+    may_retry = true;
     const auto passes = std::ranges::count_if(
-        pending_joins_, [](const PendingJoin& expected) { return expected.deadline.has_value(); });
-    if (!hello.examine && inside_ + passes >= options_.max_consumers) {
+        pending_joins_, [](const PendingJoin& join) { return join.deadline.has_value(); });
+    if (!hello.probe && consumers_ + passes >= options_.max_consumers) {
       fail("the relay has its {} consumers; raise output.max_consumers", options_.max_consumers);
     }
     if (passes >= kMaxPasses) fail("{} others are just connecting", passes);
 
-    const std::optional<ucx::Context> doctors = context_for_doctor(hello);
-    auto channel = std::make_unique<Channel>(doctors ? *doctors : context_for(hello.segment_bytes),
-                                             Channel::Side::relay);
-    protocol::Pass pass{version, channel->await(handshake.call.local(), handshake.call.peer()),
+    const std::optional<ucx::Context> probe_context = context_for_probe(hello);
+    auto channel = std::make_unique<Channel>(
+        probe_context ? *probe_context : context_for(hello.segment_bytes), Channel::Side::relay);
+    protocol::Pass pass{version, channel->await(pending.socket.local(), pending.socket.peer()),
                         fresh_secret(), context_.network().rails};
-    pending_joins_.push_back({std::move(channel), pass.secret, handshake.call.peer().text(),
-                              now() + protocol::kConnectDeadline, doctors});
+    pending_joins_.push_back({std::move(channel), pass.secret, pending.socket.peer().text(),
+                              now() + protocol::kConnectDeadline, probe_context});
     log::debug("{} passed the handshake with protocol version {}; UCX awaits it on port {}",
-               handshake.call.peer().text(), version, pass.port);
+               pending.socket.peer().text(), version, pass.port);
     return pass;
   } catch (const Error& error) {
-    return protocol::Refusal{error.what(), may_pass_later};
+    return protocol::Refusal{error.what(), may_retry};
   }
 }
 
-bool Acceptor::poll(PendingJoin& expected, Time time) {
-  Channel& channel = *expected.channel;
+bool Acceptor::poll(PendingJoin& pending, Time time) {
+  Channel& channel = *pending.channel;
   channel.progress(time, protocol::kConnectDeadline);
   for (protocol::Message& message : channel.take_messages()) {
     auto* join = std::get_if<protocol::Join>(&message);
-    if (join == nullptr || !same_secret(join->secret, expected.secret)) continue;
-    if (const auto& context = expected.doctors_context) {
+    if (join == nullptr || !same_secret(join->secret, pending.secret)) continue;
+    if (const auto& context = pending.probe_context) {
       if (probe_server_) {
-        channel.send(protocol::Refusal{kOneDoctor, true});
-        closing_.push_back({std::move(expected.channel), time + kLinger});
+        channel.send(protocol::Refusal{kProbeBusy, true});
+        closing_.push_back({std::move(pending.channel), time + kLinger});
         return true;
       }
-      refusal_log_.info("a doctor at {} is trying the paths", expected.name);
-      probe_server_.emplace(*context, std::move(expected.channel), std::move(*join), options_.probe,
+      refusal_log_.info("a doctor at {} is trying the paths", pending.name);
+      probe_server_.emplace(*context, std::move(pending.channel), std::move(*join), options_.probe,
                             options_.log);
       return true;
     }
-    if (!expected.deadline) channel.connect_to_worker(join->worker);
-    ++inside_;
+    if (!pending.deadline) channel.connect_to_worker(join->worker);
+    ++consumers_;
     admitted_.with([&](std::vector<Admitted>& admitted) {
-      admitted.push_back({std::move(expected.channel), std::move(*join), expected.name});
+      admitted.push_back({std::move(pending.channel), std::move(*join), pending.name});
     });
     arrivals_.notify();
     return true;
   }
-  if (!expected.deadline || (time < *expected.deadline && !channel.failure())) return false;
+  if (!pending.deadline || (time < *pending.deadline && !channel.failure())) return false;
   refusal_log_.warn(
       "the consumer at {} did not connect over UCX ({}); if it lives, check that both "
       "ends have the same UCX version, and that no firewall closes their other ports",
-      expected.name, channel.failure().value_or("it never showed its pass"));
+      pending.name, channel.failure().value_or("it never showed its pass"));
   return true;
 }
 
 void Acceptor::sleep(Time time) {
   std::vector<int> sockets;
   std::vector<ucx::Worker*> workers;
-  if (listener_ && time >= deaf_until_) sockets.push_back(listener_->fd());
-  for (const PendingHandshake& handshake : handshakes_) sockets.push_back(handshake.call.fd());
-  for (PendingJoin& expected : pending_joins_) workers.push_back(&expected.channel->worker());
-  for (ClosingChannel& leaving : closing_) workers.push_back(&leaving.channel->worker());
+  if (listener_ && time >= accept_paused_until_) sockets.push_back(listener_->fd());
+  for (const PendingHandshake& pending : handshakes_) sockets.push_back(pending.socket.fd());
+  for (PendingJoin& pending : pending_joins_) workers.push_back(&pending.channel->worker());
+  for (ClosingChannel& closing : closing_) workers.push_back(&closing.channel->worker());
   const bool timers =
-      time < deaf_until_ || !handshakes_.empty() || !workers.empty() || probe_server_;
+      time < accept_paused_until_ || !handshakes_.empty() || !workers.empty() || probe_server_;
   ucx::sleep_on(doorbell_, workers, timers ? Duration(100ms) : Duration(1h), std::move(sockets));
 }
 

@@ -61,7 +61,7 @@ class Acceptor {
 
  private:
   struct PendingHandshake {
-    ControlSocket call;
+    ControlSocket socket;
     std::string nonce;
     Time deadline;
   };
@@ -71,7 +71,7 @@ class Acceptor {
     std::string secret;
     std::string name;
     std::optional<Time> deadline;  // An invitation has none.
-    std::optional<ucx::Context> doctors_context;
+    std::optional<ucx::Context> probe_context;
   };
   struct ClosingChannel {
     std::unique_ptr<Channel> channel;
@@ -84,17 +84,17 @@ class Acceptor {
 
   void serve();
   void withdraw_oldest_invitations();
-  void take_calls(ControlListener& listener, Time time);
+  void accept_connections(ControlListener& listener, Time time);
   // Each `poll` returns true when its entry is finished and should be removed.
-  bool poll(PendingHandshake& handshake, Time time);
-  bool poll(PendingJoin& expected, Time time);
-  protocol::Message answer(const PendingHandshake& handshake, const protocol::Hello& hello);
+  bool poll(PendingHandshake& pending, Time time);
+  bool poll(PendingJoin& pending, Time time);
+  protocol::Message answer(const PendingHandshake& pending, const protocol::Hello& hello);
   /// Returns the context for `headrace doctor`, or nothing for an ordinary consumer. Throws Error
   /// if another probe is running.
-  [[nodiscard]] std::optional<ucx::Context> context_for_doctor(const protocol::Hello& hello) const;
+  [[nodiscard]] std::optional<ucx::Context> context_for_probe(const protocol::Hello& hello) const;
   /// Returns the context for a peer that has agreed to this TCP segment size. 0 is no agreement.
   ucx::Context context_for(std::uint32_t segment_bytes);
-  void turn_away(PendingHandshake& handshake, const std::string& why);
+  void close_handshake(PendingHandshake& pending, const std::string& why);
   void sleep(Time time);
 
   ucx::Context context_;
@@ -107,7 +107,7 @@ class Acceptor {
   Doorbell doorbell_;
   Guarded<Inbox> inbox_;
   Guarded<std::vector<Admitted>> admitted_;
-  std::atomic<std::size_t> inside_{0};
+  std::atomic<std::size_t> consumers_{0};
   std::atomic<bool> shut_{false};
 
   // Only the acceptor's thread uses the members below. There are two logs, so that a flood of
@@ -118,8 +118,8 @@ class Acceptor {
   std::list<PendingJoin> pending_joins_;
   std::list<ClosingChannel> closing_;
   std::optional<ProbeServer> probe_server_;
-  Time deaf_until_;
-  std::uint64_t guests_ = 0;
+  Time accept_paused_until_;
+  std::uint64_t invitations_ = 0;
   NamedThread thread_;
 };
 

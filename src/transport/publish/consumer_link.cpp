@@ -19,27 +19,27 @@ namespace {
 // slow the network is.
 constexpr std::uint64_t kLargestTransfer = 8 * kMiB;
 // UCX prefers to copy smaller transfers, so they say nothing about the path.
-constexpr std::uint64_t kTellingTransfer = kMiB;
+constexpr std::uint64_t kSmallestProbe = kMiB;
 
 }  // namespace
 
-ConsumerLink::ConsumerLink(Admitted admitted, HubState& hub, Acceptor& acceptor)
-    : hub_(hub),
+ConsumerLink::ConsumerLink(Admitted admitted, HubState& state, Acceptor& acceptor)
+    : shared_(state),
       acceptor_(acceptor),
       channel_(std::move(admitted.channel)),
       join_(std::move(admitted.join)),
       name_(std::move(admitted.name)) {}
 
 ConsumerLink::~ConsumerLink() {
-  hub_.pool.retire(reserved_, credit_.pinned(), join_.liveness);
+  shared_.pool.retire(reserved_, credit_.pinned(), join_.liveness);
   acceptor_.close_channel(std::move(channel_), refusal_.has_value());
 }
 
 void ConsumerLink::welcome() {
-  protocol::Welcome welcome{hub_.relay, hub_.restarts, hub_.stream};
+  protocol::Welcome welcome{shared_.relay, shared_.restarts, shared_.stream};
   if (LivenessSocket::is_alive(join_.liveness)) {
     welcome.liveness = liveness_.emplace().name();
-    welcome.pool = hub_.pool.key();
+    welcome.pool = shared_.pool.key();
     if (!join_.worker.empty()) channel_->watch(join_.liveness);
   }
   channel_->send(welcome);
@@ -56,8 +56,8 @@ void ConsumerLink::refuse(const protocol::Refusal& refusal) {
   refusal_ = refusal.reason;
 }
 
-void ConsumerLink::refuse_violation(std::string_view breach) {
-  refuse({fmt::format("it broke the protocol: {}", breach)});
+void ConsumerLink::refuse_violation(std::string_view violation) {
+  refuse({fmt::format("it broke the protocol: {}", violation)});
 }
 
 bool ConsumerLink::progress(Time time) {
@@ -66,12 +66,12 @@ bool ConsumerLink::progress(Time time) {
   for (const protocol::Message& message : channel_->take_messages()) {
     if (!refusal_) std::visit([&](const auto& content) { handle(content); }, message);
   }
-  if (const auto& breach = channel_->breach()) refuse_violation(*breach);
+  if (const auto& violation = channel_->violation()) refuse_violation(*violation);
   for (const std::string& probe : channel_->take_probes()) {
     protocol::Path path = path_from_probe(probe);
     path.why_copy = why_copy_;
-    diagnose_path(path, {hub_.capabilities, join_.capabilities, liveness_.has_value(),
-                         hub_.pool.key().memory, join_.memory});
+    diagnose_path(path, {shared_.capabilities, join_.capabilities, liveness_.has_value(),
+                         shared_.pool.key().memory, join_.memory});
     // The report keeps the slowest path that frames have taken.
     if (path_.why_copy.empty() || (info_of(path_).zero_copy() && !info_of(path).zero_copy()))
       learn_path(std::move(path));
@@ -82,16 +82,18 @@ bool ConsumerLink::progress(Time time) {
   return worked;
 }
 
-bool ConsumerLink::should_probe(const ucx::Registration& memory, bool lent, std::uint64_t bytes) {
-  bool& probed_such = memory.is_host() ? probed_lent_host_ : probed_lent_device_;
-  const bool news = lent && bytes >= kTellingTransfer && !std::exchange(probed_such, true);
-  return !std::exchange(probed_, true) || news;
+bool ConsumerLink::should_probe(const ucx::Registration& memory, bool from_user,
+                                std::uint64_t bytes) {
+  bool& probed_kind = memory.is_host() ? probed_user_host_ : probed_user_device_;
+  const bool first_of_kind =
+      from_user && bytes >= kSmallestProbe && !std::exchange(probed_kind, true);
+  return !std::exchange(probed_, true) || first_of_kind;
 }
 
 void ConsumerLink::learn_path(protocol::Path path) {
   path_ = std::move(path);
-  path_news_ = true;
-  for (const Require require : {require_, hub_.require}) {
+  path_changed_ = true;
+  for (const Require require : {require_, shared_.require}) {
     if (const auto why = shortfall(path_, require)) return refuse({*why});
   }
   if (joined()) {
@@ -102,7 +104,7 @@ void ConsumerLink::learn_path(protocol::Path path) {
 }
 
 protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {
-  const std::uint64_t frame_bytes = hub_.stream.frame_bytes();
+  const std::uint64_t frame_bytes = shared_.stream.frame_bytes();
   protocol::Terms terms{grant.frames, grant.bytes, grant.why_copy.substr(0, 256)};
   std::ranges::replace_if(terms.why_copy, [](char letter) { return letter < ' '; }, '?');
   const auto limit_to = [&](std::uint64_t bytes) {
@@ -113,10 +115,10 @@ protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {
   if (!terms.why_copy.empty()) return terms;
 
   // A default capacity takes a third of what is unreserved, so that later consumers find room too.
-  const std::uint64_t free = hub_.pool.unreserved();
-  const std::uint64_t wanted = grant.flexible
-                                   ? std::min(terms.bytes, std::max(free / 3, 2 * hub_.batch_bytes))
-                                   : terms.bytes;
+  const std::uint64_t free = shared_.pool.unreserved();
+  const std::uint64_t wanted =
+      grant.flexible ? std::min(terms.bytes, std::max(free / 3, 2 * shared_.batch_bytes))
+                     : terms.bytes;
   if (wanted <= free) {
     limit_to(wanted);
   } else {
@@ -131,7 +133,7 @@ protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {
 void ConsumerLink::handle(const protocol::Grant& grant) {
   if (state_ != State::welcomed) return refuse_violation("a second grant");
   if (grant.frames == 0 || grant.frames > protocol::kMaxCapacity ||
-      grant.bytes < std::max<std::uint64_t>(hub_.stream.frame_bytes(), 1) ||
+      grant.bytes < std::max<std::uint64_t>(shared_.stream.frame_bytes(), 1) ||
       grant.bytes > protocol::kMaxCapacityBytes) {
     return refuse_violation(
         fmt::format("a grant of {} frames in {} bytes", grant.frames, grant.bytes));
@@ -139,25 +141,25 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
   if (grant.why_copy.empty() && !liveness_)
     return refuse_violation("it claims to have mapped the pool");
   const protocol::Terms terms = terms_for(grant);
-  credit_ = Credit(grant, terms, hub_.stream.varies);
+  credit_ = Credit(grant, terms, shared_.stream.varies);
   flexible_ = grant.flexible;
   keeps_batches_ = grant.keeps_batches;
   require_ = grant.require;
   why_copy_ = terms.why_copy;
   state_ = State::probing;
   channel_->send(terms);
-  const Buffer& pool = hub_.pool.frames().buffer();
+  const Buffer& pool = shared_.pool.frames().buffer();
   if (terms.why_copy.empty()) {
     // Each frame that the consumer holds may keep a different slot from being reused.
-    const std::uint64_t scattered = hub_.whole_slots ? terms.frames * hub_.batch_bytes : 0;
-    reserved_ = std::max(terms.bytes, std::min(scattered, hub_.pool.unreserved() / 3));
-    hub_.pool.reserve(reserved_);
+    const std::uint64_t scattered = shared_.whole_slots ? terms.frames * shared_.batch_bytes : 0;
+    reserved_ = std::max(terms.bytes, std::min(scattered, shared_.pool.unreserved() / 3));
+    shared_.pool.reserve(reserved_);
     return learn_path(path_in_place(pool.kind()));
   }
   // The probe is as large as a batch, because UCX chooses its protocol by size. It also makes UCX
   // map the memory before the first frame needs it.
-  const std::uint64_t bytes = std::min({terms.bytes, hub_.batch_bytes, kLargestTransfer});
-  channel_->send_bulk(protocol::kProbe, pool.bytes().first(bytes), hub_.pool.registration(),
+  const std::uint64_t bytes = std::min({terms.bytes, shared_.batch_bytes, kLargestTransfer});
+  channel_->send_bulk(protocol::kProbe, pool.bytes().first(bytes), shared_.pool.registration(),
                       nullptr, true);
   probed_ = true;
 }
@@ -167,53 +169,54 @@ void ConsumerLink::handle(const protocol::Release& release) {
   for (const std::uint64_t sequence : release.sequences) {
     const auto released = credit_.release(sequence);
     if (!released) return refuse_violation("it gave back a batch that it does not hold");
-    hub_.turnaround.add(time - released->spent, released->frames);
+    shared_.turnaround.add(time - released->spent, released->frames);
     constexpr std::array kFates{&GroupCounts::delivered, &GroupCounts::declined,
                                 &GroupCounts::skipped};
-    given_back_.*kFates.at(static_cast<std::size_t>(release.fate)) += released->frames;
+    released_.*kFates.at(static_cast<std::size_t>(release.fate)) += released->frames;
   }
 }
 
 void ConsumerLink::handle(const protocol::Goodbye& goodbye) {
   said_goodbye_ = true;
-  given_back_.delivered += credit_.confirm(goodbye.handed_out);
+  released_.delivered += credit_.confirm(goodbye.handed_out);
   channel_->send(protocol::Goodbye{});
 }
 
 void ConsumerLink::collect_released(GroupCounts& counts) {
-  counts.delivered += given_back_.delivered;
-  counts.declined += given_back_.declined;
-  counts.skipped += given_back_.skipped;
-  given_back_ = {};
+  counts.delivered += released_.delivered;
+  counts.declined += released_.declined;
+  counts.skipped += released_.skipped;
+  released_ = {};
 }
 
 Credit::Room ConsumerLink::room_for(const OutgoingBatch& outgoing, FrameSpan wanted,
                                     Time time) const {
   if (!streaming()) return {};
   if (keeps_batches_) wanted = wanted.first(std::max<std::uint64_t>(credit_.frames() / 2, 1));
-  bool in_place = reserved_ > 0 && !outgoing.lent;
+  bool in_place = reserved_ > 0 && !outgoing.user_buffers;
   // A run of frames may begin in the middle of a slot, so one extra slot is allowed.
   if (in_place &&
       in_place_.exceeds(outgoing, reserved_ + outgoing.batch->memory.range().size - 1)) {
     const bool may_copy = keeps_batches_ && credit_.held_batches() == 1;
-    if (!starved() || (flexible_ && !hub_.stream.varies && !may_copy)) return {.full = true};
+    if (!starved() || (flexible_ && !shared_.stream.varies && !may_copy)) return {.full = true};
     // The consumer is waiting for capacity that it was promised, so it gets a copy.
     in_place = false;
   }
   const Credit::Room room = credit_.room_for(wanted, in_place, starved());
   // A frozen consumer must not tie up the pool with transfers that never complete.
-  const bool clogged =
-      room.where != protocol::Where::pool && (channel_->bytes_in_flight() > hub_.max_in_flight ||
-                                              in_flight_.exceeds(outgoing, hub_.max_in_flight));
+  const bool congested =
+      room.where != protocol::Where::pool && (channel_->bytes_in_flight() > shared_.max_in_flight ||
+                                              in_flight_.exceeds(outgoing, shared_.max_in_flight));
   // Sending into every small gap as it opens would reduce a busy stream to one frame per batch.
-  const bool sliver = 2 * room.frames < std::min(wanted.size(), credit_.frames());
-  return !room.full && (clogged || (sliver && time - last_sent_ < 1ms)) ? Credit::Room{} : room;
+  const bool too_small = 2 * room.frames < std::min(wanted.size(), credit_.frames());
+  return !room.full && (congested || (too_small && time - last_sent_ < 1ms)) ? Credit::Room{}
+                                                                             : room;
 }
 
-void ConsumerLink::tell_it_is_full() {
+void ConsumerLink::send_full() {
   const protocol::Full full{sequence_, credit_.held_batches()};
   if (keeps_batches_ && starved() && full.held_batches > 0 &&
-      std::exchange(told_full_, full) != full)
+      std::exchange(last_full_sent_, full) != full)
     channel_->send(full);
 }
 
@@ -227,7 +230,7 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
   protocol::Notice notice{
       ++sequence_,
       room.where,
-      in_place ? batch.memory.range().offset + part.offset : room.receive_buffer.offset,
+      in_place ? batch.memory.range().offset + part.offset : room.buffer_range.offset,
       batch.lost_before[first] + lost_to_group,
       batch.lost_before[first + room.frames - 1] + lost_to_group,
       {frames.begin(), frames.end()},
@@ -243,20 +246,20 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
       const std::uint64_t size = std::min(kLargestTransfer, bytes.size() - done);
       notice.transfers.push_back({offset + done, size});
       channel_->send_bulk(++transfers_, bytes.subspan(done, size), memory, owner,
-                          should_probe(memory, outgoing.lent != nullptr, size));
+                          should_probe(memory, outgoing.user_buffers != nullptr, size));
     }
   };
-  if (outgoing.lent) {
-    for (const UserBuffers::Piece& piece : outgoing.lent->pieces) {
-      transfer(piece.offset, piece.bytes, piece.registration, outgoing.lent);
+  if (outgoing.user_buffers) {
+    for (const UserBuffers::Segment& segment : outgoing.user_buffers->segments) {
+      transfer(segment.offset, segment.bytes, segment.registration, outgoing.user_buffers);
     }
   } else {
-    transfer(0, {batch.memory.data() + part.offset, part.size}, hub_.pool.registration(),
+    transfer(0, {batch.memory.data() + part.offset, part.size}, shared_.pool.registration(),
              in_flight_.keep(outgoing, part));
   }
   channel_->send(notice);
   if (why_copy_.empty()) {
-    why_copy_ = outgoing.lent
+    why_copy_ = outgoing.user_buffers
                     ? "the publisher sends from buffers outside its pool"
                     : "they do not fit its share of the pool (raise the publisher's pool_bytes)";
   }

@@ -37,7 +37,7 @@ struct HubState {
 /// The relay's end of one consumer's connection: the handshake, and the batches that it is sent.
 class ConsumerLink {
  public:
-  ConsumerLink(Admitted admitted, HubState& hub, Acceptor& acceptor);
+  ConsumerLink(Admitted admitted, HubState& state, Acceptor& acceptor);
   ConsumerLink(ConsumerLink&&) = delete;
   /// Returns the channel to the acceptor, and quarantines what the consumer held in place.
   ~ConsumerLink();
@@ -55,7 +55,7 @@ class ConsumerLink {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const protocol::Join& join_request() const { return join_; }
   [[nodiscard]] const protocol::Path& path() const { return path_; }
-  bool take_path_news() { return std::exchange(path_news_, false); }
+  bool take_path_changed() { return std::exchange(path_changed_, false); }
   /// Whether `start` has been called.
   [[nodiscard]] bool joined() const { return state_ >= State::streaming; }
   [[nodiscard]] bool streaming() const { return state_ == State::streaming && !gone(); }
@@ -80,7 +80,7 @@ class ConsumerLink {
   [[nodiscard]] Credit::Room room_for(const OutgoingBatch& outgoing, FrameSpan wanted,
                                       Time time) const;
   /// Call this when `room_for` was `full`. It sends a Full, once, to a consumer that keeps batches.
-  void tell_it_is_full();
+  void send_full();
   /// Sends `room.frames` frames, from index `first` on. `lost_to_group` counts the frames that the
   /// group has lost at this relay's output.
   void send(const OutgoingBatch& outgoing, std::size_t first, const Credit::Room& room,
@@ -101,11 +101,11 @@ class ConsumerLink {
   [[nodiscard]] protocol::Terms terms_for(const protocol::Grant& grant) const;
   /// Returns whether to ask UCX which path this transfer takes. The producer's own buffers may take
   /// another path than the pool does, so host and device buffers are each probed once.
-  bool should_probe(const ucx::Registration& memory, bool lent, std::uint64_t bytes);
+  bool should_probe(const ucx::Registration& memory, bool from_user, std::uint64_t bytes);
   void learn_path(protocol::Path path);
-  void refuse_violation(std::string_view breach);
+  void refuse_violation(std::string_view violation);
 
-  HubState& hub_;
+  HubState& shared_;
   Acceptor& acceptor_;
   std::unique_ptr<Channel> channel_;
   protocol::Join join_;
@@ -116,18 +116,18 @@ class ConsumerLink {
   Require require_ = Require::nothing;
   protocol::Path path_;
   std::string why_copy_;
-  bool path_news_ = false;
+  bool path_changed_ = false;
   bool probed_ = false;
-  bool probed_lent_host_ = false;
-  bool probed_lent_device_ = false;
+  bool probed_user_host_ = false;
+  bool probed_user_device_ = false;
   std::uint64_t reserved_ = 0;  // Bytes of the pool. It is above 0 if the consumer reads in place.
   bool flexible_ = false;
   bool keeps_batches_ = false;
-  protocol::Full told_full_;
+  protocol::Full last_full_sent_;
   Credit credit_;
-  PoolUsage in_place_{hub_.whole_slots};
-  PoolUsage in_flight_{hub_.whole_slots};
-  GroupCounts given_back_;
+  PoolUsage in_place_{shared_.whole_slots};
+  PoolUsage in_flight_{shared_.whole_slots};
+  GroupCounts released_;
   std::uint64_t sequence_ = 0;
   std::uint64_t transfers_ = protocol::kProbe;
   std::optional<std::uint64_t> asked_after_;

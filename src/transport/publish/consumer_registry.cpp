@@ -16,12 +16,12 @@ constexpr std::size_t kConnectionsRemembered = 1024;
 
 }  // namespace
 
-ConsumerRegistry::ConsumerRegistry(HubState& hub, Acceptor& acceptor, const log::Logger& log)
-    : hub_(hub), acceptor_(acceptor), log_(log, 512, 1s), warning_log_(log, 256, 10s) {}
+ConsumerRegistry::ConsumerRegistry(HubState& state, Acceptor& acceptor, const log::Logger& log)
+    : shared_(state), acceptor_(acceptor), log_(log, 512, 1s), warning_log_(log, 256, 10s) {}
 
 bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
   for (Admitted& admitted : acceptor_.take_admitted()) {
-    receive(links_.emplace_back(std::move(admitted), hub_, acceptor_));
+    receive(links_.emplace_back(std::move(admitted), shared_, acceptor_));
   }
   bool worked = false;
   for (auto link = links_.begin(); link != links_.end();) {
@@ -37,14 +37,15 @@ bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
                           holder->name());
       }
     }
-    if (link->joined() && link->take_path_news()) record_path(*link);
+    if (link->joined() && link->take_path_changed()) record_path(*link);
     if (link->streaming() && link->wants_to_leave()) {
       link->end(0);
       groups_.at(group).retire(*link);
     }
     link = link->gone() ? remove(link, ending) : std::next(link);
   }
-  hub_.max_in_flight = hub_.pool.frames().copying_limit() / std::max<std::size_t>(members_, 1);
+  shared_.max_in_flight =
+      shared_.pool.frames().copying_limit() / std::max<std::size_t>(members_, 1);
   return worked;
 }
 
@@ -77,8 +78,7 @@ void ConsumerRegistry::receive(ConsumerLink& link) try {
 
 bool ConsumerRegistry::may_join(ConsumerLink& link) {
   if (const auto group = groups_.find(link.join_request().group); group != groups_.end()) {
-    if (const auto objection = group->second.objection(link.join_request()))
-      link.refuse(*objection);
+    if (const auto refusal = group->second.refusal_for(link.join_request())) link.refuse(*refusal);
   } else if (groups_.size() >= kMaxGroups) {
     link.refuse({fmt::format("the relay has seen {} groups; use one of their names", kMaxGroups)});
   }
@@ -114,15 +114,15 @@ void ConsumerRegistry::clear() {
 }
 
 void ConsumerRegistry::announce_restart(std::uint32_t restarts) {
-  hub_.restarts = restarts;
+  shared_.restarts = restarts;
   for (ConsumerLink& link : links_) link.channel().send(protocol::Restart{restarts});
 }
 
-void ConsumerRegistry::tell_of_oversized(const std::string& name, Group& group) {
+void ConsumerRegistry::warn_of_oversized(const std::string& name, Group& group) {
   if (const auto bytes = group.take_oversized(); bytes && oversized_warning_.due()) {
     warning_log_.warn("a message of {} is too large for group {}; raise its capacity_bytes{}",
                       format_size(*bytes), name,
-                      group.is_preview() ? ", or the publisher's pool_bytes" : "");
+                      group.is_latest_only() ? ", or the publisher's pool_bytes" : "");
   }
 }
 

@@ -14,7 +14,7 @@ namespace headrace {
 /// Keeps track of a hub's consumers and their groups. Only the hub's thread uses it.
 class ConsumerRegistry {
  public:
-  ConsumerRegistry(HubState& hub, Acceptor& acceptor, const log::Logger& log);
+  ConsumerRegistry(HubState& state, Acceptor& acceptor, const log::Logger& log);
 
   /// Adds newly admitted consumers, handles every consumer's messages, and removes those that have
   /// gone. A new group counts the frames `published` so far as missed. Returns whether anything
@@ -24,7 +24,7 @@ class ConsumerRegistry {
   void clear();
   void announce_restart(std::uint32_t restarts);
   /// Warns, at most once a minute, if a message was too large for a group.
-  void tell_of_oversized(const std::string& name, Group& group);
+  void warn_of_oversized(const std::string& name, Group& group);
 
   /// Returns the recent connections, if they have changed since the last call.
   std::optional<std::vector<Connection>> take_connections();
@@ -40,7 +40,7 @@ class ConsumerRegistry {
   bool may_join(ConsumerLink& link);
   std::list<ConsumerLink>::iterator remove(std::list<ConsumerLink>::iterator link, bool ending);
 
-  HubState& hub_;
+  HubState& shared_;
   Acceptor& acceptor_;
   log::Throttle log_;
   log::Throttle warning_log_;

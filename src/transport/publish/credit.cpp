@@ -28,10 +28,10 @@ Credit::Room Credit::room_for(FrameSpan wanted, bool in_place, bool starved) con
   if (fitting.size() > 0) {
     if (fitting.bytes() == 0) return {fitting.size(), Where::anywhere};
     if (in_place || own_buffers_) return {fitting.size(), in_place ? Where::pool : Where::anywhere};
-    const ByteRange stretch = receive_buffer_.find(padded(fitting.bytes()));
-    const FrameSpan landed = fitting.within(stretch.size - stretch.size % padded(1));
-    if (landed.size() > 0)
-      return {landed.size(), Where::receive_buffer, {stretch.offset, padded(landed.bytes())}};
+    const ByteRange range = receive_buffer_.find(padded(fitting.bytes()));
+    const FrameSpan contiguous = fitting.within(range.size - range.size % padded(1));
+    if (contiguous.size() > 0)
+      return {contiguous.size(), Where::receive_buffer, {range.offset, padded(contiguous.bytes())}};
   }
   // Allocating a buffer for one message is slow, so it is done only if waiting would not make room.
   const std::uint64_t frame_bytes = wanted.first(1).bytes();
@@ -43,18 +43,18 @@ Credit::Room Credit::room_for(FrameSpan wanted, bool in_place, bool starved) con
 
 void Credit::spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes,
                    SharedLease pinned, Time time) {
-  if (room.receive_buffer.size > 0) receive_buffer_.take(room.receive_buffer);
+  if (room.buffer_range.size > 0) receive_buffer_.take(room.buffer_range);
   bytes = padded(bytes);
   held_frames_ += room.frames;
   held_bytes_ += bytes;
-  held_.emplace(sequence, Held{room.frames, bytes, room.receive_buffer, std::move(pinned), time});
+  held_.emplace(sequence, Held{room.frames, bytes, room.buffer_range, std::move(pinned), time});
 }
 
 std::optional<Credit::Released> Credit::release(std::uint64_t sequence) {
   const auto node = held_.extract(sequence);
   if (!node) return std::nullopt;
   const Held& held = node.mapped();
-  receive_buffer_.give_back(held.receive_buffer);
+  receive_buffer_.give_back(held.buffer_range);
   held_frames_ -= held.frames;
   held_bytes_ -= held.bytes;
   return Released{held.frames, held.spent};

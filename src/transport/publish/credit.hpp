@@ -18,8 +18,8 @@ class Credit {
   struct Room {
     std::uint64_t frames = 0;
     protocol::Where where = protocol::Where::pool;
-    ByteRange receive_buffer;
-    bool full = false;  ///< There is no room until the consumer releases a batch.
+    ByteRange buffer_range;  ///< In the receive buffer, if the frames go there.
+    bool full = false;       ///< There is no room until the consumer releases a batch.
   };
   struct Released {
     std::uint64_t frames;
@@ -63,7 +63,7 @@ class Credit {
   struct Held {
     std::uint64_t frames;
     std::uint64_t bytes;
-    ByteRange receive_buffer;
+    ByteRange buffer_range;
     SharedLease pinned;
     Time spent;
   };

@@ -21,7 +21,7 @@ class Group {
   explicit Group(std::uint64_t missed) { counts_.no_consumer = missed; }
 
   /// Returns why this consumer cannot join the group now, if it cannot.
-  [[nodiscard]] std::optional<protocol::Refusal> objection(const protocol::Join& join) const;
+  [[nodiscard]] std::optional<protocol::Refusal> refusal_for(const protocol::Join& join) const;
   /// Adds a member. If its shard is taken, it becomes a standby, and the result is the shard's
   /// holder.
   const ConsumerLink* join(ConsumerLink& member);
@@ -35,14 +35,14 @@ class Group {
   /// `last`, a latest-only member is sent the stream's final frame even if it has not asked.
   bool dispatch(Time time, bool last);
   /// Drops the frames that were offered before `cutoff` or that end before `position`.
-  void shed(Time cutoff, std::uint64_t position);
+  void drop_waiting(Time cutoff, std::uint64_t position);
   /// Counts frames as lost that were published, but not filled in time to be offered.
-  void forgo(std::uint64_t frames) { counts_.no_credit += frames; }
+  void count_unfilled(std::uint64_t frames) { counts_.no_credit += frames; }
   /// Sends End to the members if no frame is waiting. `lost_upstream` counts the frames that were
   /// lost before they reached the hub.
   void end_if_drained(std::uint64_t lost_upstream);
 
-  [[nodiscard]] bool is_preview() const { return counts_.latest_only; }
+  [[nodiscard]] bool is_latest_only() const { return counts_.latest_only; }
   /// Retired members count too, since they may still hold frames.
   [[nodiscard]] bool has_members() const { return !members_.empty(); }
   [[nodiscard]] bool has_backlog() const { return waiting_ > 0; }
@@ -60,27 +60,27 @@ class Group {
   };
   /// A backlog and the members that take from it. Sharing by id has one for each shard, where the
   /// first member takes the frames and the others are standbys. Other groups have just one.
-  struct Share {
-    std::vector<ConsumerLink*> takers;
+  struct Shard {
+    std::vector<ConsumerLink*> active;
     std::deque<Waiting> backlog;
     std::size_t turn = 0;
   };
 
-  [[nodiscard]] bool has_takers() const;
+  [[nodiscard]] bool has_active_members() const;
   void offer_latest(const OutgoingBatch& outgoing, FramePool& pool, Time time);
-  void enqueue(Share& share, Waiting waiting);
+  void enqueue(Shard& shard, Waiting waiting);
   /// Removes the oldest entry of the backlog, and returns how many of its frames had not been sent.
-  std::uint64_t pop_oldest(Share& share);
+  std::uint64_t pop_oldest(Shard& shard);
   /// Sends the oldest waiting frames, as one batch, to the least loaded member that has room.
   ///
   /// Frames leave a backlog in order, each goes to at most one member, and a batch never spans a
   /// restart of the sender. A frame that no member could ever hold is counted as declined, so it
   /// cannot block those behind it. Returns false if the frames have to go on waiting.
-  bool send_oldest(Share& share, Time time, bool last);
+  bool send_oldest(Shard& shard, Time time, bool last);
 
   Sharing sharing_ = Sharing::by_credit;
   std::uint64_t run_ = 1;
-  std::vector<Share> shares_ = std::vector<Share>(1);
+  std::vector<Shard> shards_ = std::vector<Shard>(1);
   std::vector<ConsumerLink*> members_;
   std::size_t waiting_ = 0;
   std::optional<std::uint64_t> oversized_;

@@ -16,11 +16,11 @@ namespace {
 
 // With WhenFull::drop, frames wait this long for credit. That covers a consumer's brief pause, and
 // is too short to build up lag.
-constexpr Duration kPatience = 100ms;
+constexpr Duration kMaxCreditWait = 100ms;
 constexpr std::uint64_t kMaxBatchesWaiting = 8192;
 // After the closing deadline, consumers get this long to receive the End. Latest-only consumers
 // never get longer than this.
-constexpr Duration kLastWords = 1s;
+constexpr Duration kEndGracePeriod = 1s;
 
 std::uint64_t random_id() {
   std::random_device random;
@@ -42,8 +42,8 @@ class UcxHub final : public Hub {
       : options_(std::move(options)),
         context_(context_for(options_)),
         pool_(context_, options_.memory, options_.pool_bytes),
-        hub_{random_id(),      options_.stream, options_.batch_bytes,     options_.whole_slots,
-             options_.require, pool_,           capabilities_of(context_)},
+        state_{random_id(),      options_.stream, options_.batch_bytes,     options_.whole_slots,
+               options_.require, pool_,           capabilities_of(context_)},
         acceptor_(context_,
                   {options_.listen,
                    options_.token,
@@ -52,7 +52,7 @@ class UcxHub final : public Hub {
                    options_.log,
                    {options_.stream, options_.memory, options_.gpu, options_.require}},
                   doorbell_),
-        registry_(hub_, acceptor_, options_.log),
+        registry_(state_, acceptor_, options_.log),
         thread_("hr-publish", [this] { serve(); }) {}
 
   ~UcxHub() override { UcxHub::abandon(); }
@@ -131,7 +131,7 @@ class UcxHub final : public Hub {
       inbox.shut = true;
       std::ranges::move(std::exchange(inbox.posted, {}), std::back_inserter(unfilled_));
     });
-    forgo_unfilled();
+    drop_unfilled();
     registry_.clear();
     consumers_ = 0;
     acceptor_.shut();
@@ -139,10 +139,10 @@ class UcxHub final : public Hub {
     share_status();
   }
 
-  void forgo_unfilled() {
+  void drop_unfilled() {
     for (const Posted& posted : std::exchange(unfilled_, {})) {
       published_ += posted.outgoing.frames();
-      for (auto& [name, group] : registry_.groups()) group.forgo(posted.outgoing.frames());
+      for (auto& [name, group] : registry_.groups()) group.count_unfilled(posted.outgoing.frames());
     }
   }
 
@@ -165,7 +165,7 @@ class UcxHub final : public Hub {
 
   void offer(OutgoingBatch& outgoing, Time time) {
     if (const std::uint32_t restarts = outgoing.batch->frames.back().restarts;
-        restarts != hub_.restarts) {
+        restarts != state_.restarts) {
       registry_.announce_restart(restarts);
     }
     published_ += outgoing.frames();
@@ -185,23 +185,24 @@ class UcxHub final : public Hub {
     const bool overdue = overdue_at_ || time >= deadline();
     if (overdue && end_) {
       overdue_at_ = overdue_at_.value_or(time);
-      forgo_unfilled();
+      drop_unfilled();
     }
     const bool last = end_ && unfilled_.empty();
     bool moved = false;
     std::uint64_t answered = 0;
     for (auto& [name, group] : registry_.groups()) {
       moved |= group.dispatch(time, last);
-      registry_.tell_of_oversized(name, group);
-      if (group.is_preview() ? room_wanted_ : overdue) {
-        group.shed(Time::max(), 0);
-      } else if (!group.is_preview() && options_.when_full == WhenFull::drop) {
+      registry_.warn_of_oversized(name, group);
+      if (group.is_latest_only() ? room_wanted_ : overdue) {
+        group.drop_waiting(Time::max(), 0);
+      } else if (!group.is_latest_only() && options_.when_full == WhenFull::drop) {
         // All groups drop at the same position in the stream, so together they keep no more of the
         // pool than one of them could.
-        group.shed(time - kPatience, position_ - std::min(position_, pool().backlog_limit()));
+        group.drop_waiting(time - kMaxCreditWait,
+                           position_ - std::min(position_, pool().backlog_limit()));
       }
       if (last) group.end_if_drained(end_.value_or(0));
-      if (group.is_preview()) continue;
+      if (group.is_latest_only()) continue;
       answered += group.counts().delivered + group.counts().declined;
       if (group.has_members() || !last) last_needed_ = time;
     }
@@ -212,19 +213,19 @@ class UcxHub final : public Hub {
   bool finished(Time time) {
     if (!end_ || !unfilled_.empty()) return false;
     const bool joining = registry_.links().size() > registry_.members();
-    return registry_.links().empty() || time - kLastWords > overdue_at_.value_or(time) ||
-           (!joining && time - kLastWords > std::max(last_needed_, ended_at_));
+    return registry_.links().empty() || time - kEndGracePeriod > overdue_at_.value_or(time) ||
+           (!joining && time - kEndGracePeriod > std::max(last_needed_, ended_at_));
   }
 
   void sleep(Time time) {
     std::vector<ucx::Worker*> workers;
     // A backlog's timeouts all expire within kMaxCreditWait of the last progress, so the thread
     // wakes frequently only for a little longer than that.
-    bool timers = time - last_progress_ < 2 * kPatience &&
+    bool timers = time - last_progress_ < 2 * kMaxCreditWait &&
                   std::ranges::any_of(
                       registry_.groups(),
                       [](const auto& entry) {
-                        return entry.second.has_backlog() && !entry.second.is_preview();
+                        return entry.second.has_backlog() && !entry.second.is_latest_only();
                       });
     for (ConsumerLink& link : registry_.links()) {
       workers.push_back(&link.channel().worker());
@@ -240,7 +241,7 @@ class UcxHub final : public Hub {
       if (auto connections = registry_.take_connections())
         status.connections = std::move(*connections);
       status.quarantined = pool_.quarantined();
-      status.turnaround = hub_.turnaround;
+      status.turnaround = state_.turnaround;
       for (const auto& [name, group] : registry_.groups()) status.groups[name] = group.counts();
     });
   }
@@ -248,7 +249,7 @@ class UcxHub final : public Hub {
   HubOptions options_;
   ucx::Context context_;
   SharedPool pool_;
-  HubState hub_;
+  HubState state_;
 
   Doorbell doorbell_;
   Guarded<Inbox> inbox_;

@@ -14,12 +14,12 @@ std::optional<OutgoingBatch> OutgoingBatch::copied_into(FramePool& pool) const {
   const bool is_message = !batch->frames.front().parts.empty();
   auto lease = pool.borrow(1, round_up(frame_bytes(), is_message ? protocol::kAlignment : 1));
   if (!lease) return std::nullopt;
-  for (const UserBuffers::Piece& piece : lent->pieces) {
-    std::byte* const to = lease->data() + piece.offset;
-    if (pool.buffer().kind() == MemoryKind::device || !piece.registration.is_host()) {
-      gpu::copy(to, piece.bytes.data(), piece.bytes.size());
+  for (const UserBuffers::Segment& segment : user_buffers->segments) {
+    std::byte* const to = lease->data() + segment.offset;
+    if (pool.buffer().kind() == MemoryKind::device || !segment.registration.is_host()) {
+      gpu::copy(to, segment.bytes.data(), segment.bytes.size());
     } else {
-      std::memcpy(to, piece.bytes.data(), piece.bytes.size());
+      std::memcpy(to, segment.bytes.data(), segment.bytes.size());
     }
   }
   return OutgoingBatch{std::make_shared<const FrameBatch>(

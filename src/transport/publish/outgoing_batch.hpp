@@ -14,7 +14,7 @@ struct UserBuffers;
 struct OutgoingBatch {
   SharedBatch batch;
   /// If this is set, the batch is one frame whose bytes are here instead of in the pool.
-  std::shared_ptr<const UserBuffers> lent;
+  std::shared_ptr<const UserBuffers> user_buffers;
   /// Where the batch ends in the stream, roughly in bytes. It rises with each batch.
   std::uint64_t position = 0;
 

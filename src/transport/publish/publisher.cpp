@@ -28,7 +28,7 @@ namespace {
 // queued batches needs a limit of its own.
 constexpr long kMaxQueued = 65536;
 constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
-constexpr Duration kGlance = 20ms;
+constexpr Duration kPollPeriod = 20ms;
 
 HubOptions hub_options(const std::optional<Address>& listen, const PublisherOptions& options,
                        const log::Logger& log) {
@@ -110,7 +110,7 @@ class Publisher::Producer {
   }
 
   std::uint64_t publish(Slot slot, std::optional<gpu::Event> filled,
-                        std::shared_ptr<const UserBuffers> lent = nullptr) {
+                        std::shared_ptr<const UserBuffers> user_buffers = nullptr) {
     Slot::State& state = slot.held();
     if (state.hub != hub_) reject("this slot was borrowed from another publisher");
     struct Queued {
@@ -132,7 +132,7 @@ class Publisher::Producer {
     next_id_ += state.frames;
     published_ += state.frames;
     last_id_ = next_id_ - 1;
-    hub_->post({{queued, &queued->batch}, std::move(lent)}, std::move(filled));
+    hub_->post({{queued, &queued->batch}, std::move(user_buffers)}, std::move(filled));
     return first;
   }
 
@@ -140,17 +140,18 @@ class Publisher::Producer {
     std::vector<ArrayType> types(arrays.size());
     std::ranges::transform(arrays, types.begin(), &Array::type);
     MessageLayout layout = lay_out(types);
-    auto lent = std::make_shared<UserBuffers>();
+    auto user_buffers = std::make_shared<UserBuffers>();
     for (std::size_t i = 0; i < arrays.size(); ++i) {
       const Bytes bytes{static_cast<const std::byte*>(arrays[i].data), types[i].size_bytes()};
       if (bytes.empty()) continue;
-      lent->pieces.push_back({layout.parts.empty() ? 0 : layout.parts[i].offset, bytes,
-                              registration_of(bytes, arrays[i].memory)});
+      user_buffers->segments.push_back({layout.parts.empty() ? 0 : layout.parts[i].offset, bytes,
+                                        registration_of(bytes, arrays[i].memory)});
     }
-    std::future<void> returned = lent->returned.get_future();
-    Slot slot = certain(borrow(1, 0, std::move(layout.parts), Time::max()));
+    std::future<void> returned = user_buffers->returned.get_future();
+    Slot slot = unwrap(borrow(1, 0, std::move(layout.parts), Time::max()));
     slot.held().frame_bytes = layout.bytes;
-    return {publish(std::move(slot), std::move(filled), std::move(lent)), std::move(returned)};
+    return {publish(std::move(slot), std::move(filled), std::move(user_buffers)),
+            std::move(returned)};
   }
 
   std::shared_ptr<const Region::State> register_memory(Bytes bytes, MemoryKind memory) {
@@ -184,7 +185,7 @@ class Publisher::Producer {
   }
 
   /// Unwraps the result of a wait that had no deadline.
-  static Slot certain(std::optional<Slot> slot) {
+  static Slot unwrap(std::optional<Slot> slot) {
     if (!slot) fail("no slot came free");
     return std::move(*slot);
   }
@@ -212,21 +213,21 @@ class Publisher::Producer {
              frames, format_size(frame_bytes), format_size(options_.pool_bytes));
     }
     const Time began = now();
-    for (Duration patience{};; patience = std::min(kGlance, deadline - now())) {
+    for (Duration timeout{};; timeout = std::min(kPollPeriod, deadline - now())) {
       check_open();
       if (queue_.use_count() > kMaxQueued) {
-        std::this_thread::sleep_for(std::min<Duration>(patience, 1ms));
-      } else if (auto lease = hub_->pool().borrow(1, frames * stride, patience)) {
+        std::this_thread::sleep_for(std::min<Duration>(timeout, 1ms));
+      } else if (auto lease = hub_->pool().borrow(1, frames * stride, timeout)) {
         return Slot(std::make_unique<Slot::State>(
             Slot::State{hub_, std::move(*lease), frames, frame_bytes, std::move(parts)}));
       }
       hub_->make_room();
-      if (now() - began > 2s) tell_if_in_pieces(frames * stride);
+      if (now() - began > 2s) warn_if_fragmented(frames * stride);
       if (now() >= deadline) return std::nullopt;
     }
   }
 
-  void tell_if_in_pieces(std::uint64_t wanted) {
+  void warn_if_fragmented(std::uint64_t wanted) {
     if (wanted == 0 || hub_->pool().free_bytes() < wanted) return;
     const std::scoped_lock lock(order_);
     if (!warning_.due()) return;
@@ -309,10 +310,10 @@ bool Publisher::wait_for_consumers(std::size_t count, std::chrono::nanoseconds t
 }
 
 Slot Publisher::borrow_frames(std::size_t count) {
-  return Producer::certain(producer().borrow_frames(count, Time::max()));
+  return Producer::unwrap(producer().borrow_frames(count, Time::max()));
 }
 Slot Publisher::borrow(const std::vector<ArrayType>& parts) {
-  return Producer::certain(producer().borrow(parts, Time::max()));
+  return Producer::unwrap(producer().borrow(parts, Time::max()));
 }
 std::optional<Slot> Publisher::try_borrow_frames(std::size_t count,
                                                  std::chrono::nanoseconds timeout) {

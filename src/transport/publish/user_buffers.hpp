@@ -10,7 +10,7 @@ namespace headrace {
 
 /// One frame's bytes in the producer's own buffers.
 struct UserBuffers {
-  struct Piece {
+  struct Segment {
     std::uint64_t offset;  ///< From the start of the frame.
     Bytes bytes;
     ucx::Registration registration;
@@ -20,11 +20,11 @@ struct UserBuffers {
   UserBuffers(UserBuffers&&) = delete;
   ~UserBuffers() {
     // The registrations go first, since the producer may free the memory as soon as it is notified.
-    pieces.clear();
+    segments.clear();
     returned.set_value();
   }
 
-  std::vector<Piece> pieces;
+  std::vector<Segment> segments;
   std::promise<void> returned;
 };
 

@@ -1,9 +1,9 @@
+#include "transport/subscribe/batch.hpp"
+
 #include <utility>
 
 #include "core/fail.hpp"
 #include "core/frame_span.hpp"
-#include "headrace/subscriber.hpp"
-#include "transport/subscribe/release_queue.hpp"
 
 namespace headrace {
 
@@ -52,18 +52,18 @@ void Batch::release() noexcept {
   if (!state_) return;
   // The user's allocator gets the memory back before the next batch is offered.
   state_->data.reset();
-  state_->connection->release_queue.give_back(state_->sequence);
+  state_->connection->release_queue.release(state_->sequence);
   state_.reset();
 }
 
 void Batch::release_after(CUstream_st* stream) {
-  held().connection->release_queue.give_back_after(held().sequence, stream, held().data);
+  held().connection->release_queue.release_after(held().sequence, stream, held().data);
   state_.reset();
 }
 
 void Batch::release_after_all() {
   if (memory() == MemoryKind::host) return release();
-  state_->connection->release_queue.give_back_after_all(state_->sequence, std::move(state_->data));
+  state_->connection->release_queue.release_after_all(state_->sequence, std::move(state_->data));
   state_.reset();
 }
 

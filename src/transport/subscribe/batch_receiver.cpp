@@ -67,12 +67,12 @@ BatchReceiver::BatchReceiver(Channel& channel, const ucx::Context& context,
 void BatchReceiver::expect(protocol::Notice notice) {
   const StreamInfo& stream = connection_->stream;
   const std::uint64_t sequence = notice.sequence;
-  const bool sound =
+  const bool valid =
       !notice.frames.empty() && (!stream.varies || stream.sparse || notice.frames.size() == 1) &&
       std::ranges::all_of(notice.frames, [&](const auto& frame) { return fits(frame, stream); }) &&
       in_order_within(notice.transfers, notice.where == Where::pool ? 0 : bytes_of(notice)) &&
       (notice.where != Where::pool || Wide{notice.offset} + bytes_of(notice) <= pool_bytes_);
-  if (!sound || sequence <= arrived_ ||
+  if (!valid || sequence <= arrived_ ||
       !incoming_.emplace(sequence, Incoming{std::move(notice)}).second) {
     fail_on_violation("a batch's notice");
   }
@@ -96,7 +96,7 @@ bool BatchReceiver::start_transfers() {
   return false;
 }
 
-void BatchReceiver::place(Incoming& incoming) {
+void BatchReceiver::prepare(Incoming& incoming) {
   const protocol::Notice& notice = incoming.notice;
   const Offer offer{notice.frames, bytes_of(notice), connection_->relay};
   ByteRange& taken = held_[notice.sequence];
@@ -119,7 +119,7 @@ void BatchReceiver::place(Incoming& incoming) {
 }
 
 bool BatchReceiver::start(Incoming& incoming) {
-  if (!std::exchange(incoming.placed, true)) place(incoming);
+  if (!std::exchange(incoming.prepared, true)) prepare(incoming);
   const protocol::Notice& notice = incoming.notice;
   for (; incoming.started < notice.transfers.size(); ++incoming.started) {
     const std::uint64_t number = notice.first_transfer + incoming.started;
@@ -138,7 +138,7 @@ bool BatchReceiver::start(Incoming& incoming) {
   return true;
 }
 
-void BatchReceiver::trust_completed() {
+void BatchReceiver::accept_completed() {
   for (const std::uint64_t number : channel_.take_completed()) {
     if (const auto batch = batch_of_transfer_.extract(number)) {
       ++incoming_.at(batch.mapped()).completed;
@@ -186,7 +186,7 @@ void BatchReceiver::release(const std::vector<std::uint64_t>& sequences, protoco
   }
 }
 
-std::uint64_t BatchReceiver::frames_on_their_way() const {
+std::uint64_t BatchReceiver::frames_in_flight() const {
   std::uint64_t frames = 0;
   for (const auto& [sequence, incoming] : incoming_) frames += incoming.notice.frames.size();
   return frames;

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
+#include "transport/subscribe/batch.hpp"
 #include "transport/subscribe/receive_buffer.hpp"
-#include "transport/subscribe/release_queue.hpp"
 #include "transport/ucx/channel.hpp"
 
 namespace headrace {
@@ -34,7 +34,7 @@ class BatchReceiver {
   bool start_transfers();
   /// Accepts the transfers that have completed. Call it only while the relay is known not to have
   /// evicted this consumer, since the relay may otherwise have reused the memory that was read.
-  void trust_completed();
+  void accept_completed();
   std::vector<Arrival> take_arrivals();
   /// Releases a batch that a newer one has replaced before the user took it.
   void skip(std::uint64_t sequence) { release({sequence}, protocol::Fate::skipped); }
@@ -43,8 +43,8 @@ class BatchReceiver {
 
   /// The sequence number of the last arrival.
   [[nodiscard]] std::uint64_t arrived() const { return arrived_; }
-  [[nodiscard]] std::uint64_t frames_on_their_way() const;
-  [[nodiscard]] bool all_given_back() const { return held_.empty(); }
+  [[nodiscard]] std::uint64_t frames_in_flight() const;
+  [[nodiscard]] bool all_released() const { return held_.empty(); }
   [[nodiscard]] std::uint64_t held_batches() const { return held_.size(); }
   [[nodiscard]] std::uint64_t handed_out() const { return connection_->handed_out; }
   [[nodiscard]] bool awaits_gpu() const { return connection_->release_queue.awaits_gpu(); }
@@ -52,7 +52,7 @@ class BatchReceiver {
  private:
   struct Incoming {
     protocol::Notice notice;
-    bool placed = false;
+    bool prepared = false;
     bool declined = false;
     std::shared_ptr<std::byte> data;
     std::optional<ucx::Registration> registration;
@@ -60,7 +60,7 @@ class BatchReceiver {
     std::size_t completed = 0;
   };
 
-  void place(Incoming& incoming);
+  void prepare(Incoming& incoming);
   /// Returns whether all of the batch's transfers have begun.
   bool start(Incoming& incoming);
   void release(const std::vector<std::uint64_t>& sequences, protocol::Fate fate);

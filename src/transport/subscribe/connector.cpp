@@ -11,27 +11,30 @@
 
 namespace headrace {
 
-Dial::Dial(const Address& relay, const Options& options, Doorbell& doorbell,
-           const std::function<bool()>& stopping) {
-  ControlSocket call = ControlSocket::to(relay);
+HandshakeResult handshake(const Address& relay, const HandshakeOptions& options, Doorbell& doorbell,
+                          const std::function<bool()>& stopping) {
+  HandshakeResult result;
+  auto& [challenge, pass, why_not] = result;
+  ControlSocket socket = ControlSocket::to(relay);
   const auto step_deadline = [&] {
-    return std::clamp(options.give_up, now() + 250ms, now() + protocol::kConnectDeadline);
+    return std::clamp(options.deadline, now() + 250ms, now() + protocol::kConnectDeadline);
   };
   for (Time deadline = step_deadline(); !stopping() && !pass && why_not.empty();) {
-    const std::optional<protocol::Message> message = call.receive();
+    const std::optional<protocol::Message> message = socket.receive();
     if (!message) {
-      if (call.failure() || now() >= deadline) {
-        why_not = call.failure().value_or("no answer") + "; if one is up, check its output.listen";
+      if (socket.failure() || now() >= deadline) {
+        why_not =
+            socket.failure().value_or("no answer") + "; if one is up, check its output.listen";
       } else {
-        doorbell.wait(deadline - now(), std::array{call.fd()});
+        doorbell.wait(deadline - now(), std::array{socket.fd()});
       }
     } else if (const auto* asked = std::get_if<protocol::Challenge>(&*message)) {
       challenge = *asked;
       const bool proving = !options.token.empty() && !challenge.nonce.empty();
-      call.send(protocol::Hello{{},
-                                proving ? proof_of(options.token, challenge.nonce) : "",
-                                options.examine,
-                                challenge.segment_bytes});
+      socket.send(protocol::Hello{{},
+                                  proving ? proof_of(options.token, challenge.nonce) : "",
+                                  options.probe,
+                                  challenge.segment_bytes});
       deadline = step_deadline();
     } else if (const auto* granted = std::get_if<protocol::Pass>(&*message)) {
       pass = *granted;
@@ -43,16 +46,17 @@ Dial::Dial(const Address& relay, const Options& options, Doorbell& doorbell,
       fail("the relay at {} broke the protocol in its greeting", relay.text());
     }
   }
+  return result;
 }
 
-ucx::Network Dial::adapt(ucx::Network network) const {
+ucx::Network HandshakeResult::adapt(ucx::Network network) const {
   network.rails = pass.value_or(protocol::Pass{}).rails;
   network.other_user = challenge.user != geteuid();
   network.segment_bytes = challenge.segment_bytes;
   return network;
 }
 
-std::string Dial::hint() const {
+std::string HandshakeResult::hint() const {
   if (challenge.ucx_version != ucx::version()) {
     return fmt::format("it answers, but has UCX {} and this end {}; use the same at both",
                        challenge.ucx_version, ucx::version());

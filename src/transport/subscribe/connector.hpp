@@ -11,26 +11,28 @@
 
 namespace headrace {
 
-/// The outcome of one attempt to get a pass from a relay.
-struct Dial {
-  struct Options {
-    std::string token;
-    bool examine = false;
-    Time give_up = Time::max();
-  };
+struct HandshakeOptions {
+  std::string token;
+  bool probe = false;  ///< Asks for the relay's ProbeServer instead of frames.
+  Time deadline = Time::max();
+};
 
-  Dial(const Address& relay, const Options& options, Doorbell& doorbell,
-       const std::function<bool()>& stopping);
+/// The outcome of one attempt to get a pass from a relay.
+struct HandshakeResult {
+  protocol::Challenge challenge;
+  std::optional<protocol::Pass> pass;
+  std::string why_not;  ///< Why there is no pass.
 
   /// Returns `network` with the settings that a context for this relay needs.
   [[nodiscard]] ucx::Network adapt(ucx::Network network) const;
   /// Suggests a cause and a fix for when the relay gave a pass, but UCX then failed to connect.
   [[nodiscard]] std::string hint() const;
-
-  protocol::Challenge challenge;
-  std::optional<protocol::Pass> pass;
-  /// Why there is no pass.
-  std::string why_not;
 };
+
+/// Runs the consumer's side of admission over TCP, and blocks until that is over. To end it early,
+/// make `stopping` return true and notify `doorbell`. Throws Error if the relay refuses this
+/// consumer permanently, or breaks the protocol.
+HandshakeResult handshake(const Address& relay, const HandshakeOptions& options, Doorbell& doorbell,
+                          const std::function<bool()>& stopping);
 
 }  // namespace headrace

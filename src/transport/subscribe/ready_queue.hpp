@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "transport/subscribe/release_queue.hpp"
+#include "transport/subscribe/batch.hpp"
 
 namespace headrace {
 

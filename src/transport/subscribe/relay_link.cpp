@@ -12,7 +12,7 @@ namespace headrace {
 namespace {
 
 constexpr std::uint64_t kMaxFramesByDefault = 4096;
-constexpr std::uint64_t kPreviewFrames = 4;
+constexpr std::uint64_t kLatestOnlyFrames = 4;
 
 }  // namespace
 
@@ -48,7 +48,8 @@ bool RelayLink::progress(Time time) {
   for (protocol::Message& message : channel_.take_messages()) {
     std::visit([&](auto& content) { handle(content); }, message);
   }
-  if (const auto& breach = channel_.breach()) fail("the relay broke the protocol: {}", *breach);
+  if (const auto& violation = channel_.violation())
+    fail("the relay broke the protocol: {}", *violation);
   if (!receiver_) return worked;
   worked |= receiver_->start_transfers();
   // If this process was stopped for long, the relay may have evicted it and reused the memory, so a
@@ -59,7 +60,7 @@ bool RelayLink::progress(Time time) {
     channel_.fail("this process was stopped, or its `accept` or `allocate` took too long");
   }
   joined_ |= path_.has_value();
-  if (!channel_.failure()) receiver_->trust_completed();
+  if (!channel_.failure()) receiver_->accept_completed();
   return receiver_->return_credit() || worked;
 }
 
@@ -70,7 +71,7 @@ void RelayLink::handle(protocol::Refusal& refusal) {
 
 protocol::Grant RelayLink::capacity() const {
   const std::uint64_t frame_bytes = welcome_.stream.frame_bytes();
-  const bool preview = options_.sharing == Sharing::latest_only;
+  const bool latest_only = options_.sharing == Sharing::latest_only;
   protocol::Grant grant{options_.capacity, options_.capacity_bytes};
   if (grant.bytes > 0 && grant.bytes < frame_bytes) {
     reject("capacity_bytes is {}, but one frame has {}; raise it", format_size(grant.bytes),
@@ -87,7 +88,7 @@ protocol::Grant RelayLink::capacity() const {
   if (grant.bytes > protocol::kMaxCapacityBytes) {
     reject("a capacity of {} is beyond any memory; lower it", format_size(grant.bytes));
   }
-  if (grant.frames == 0) grant.frames = preview ? kPreviewFrames : kMaxFramesByDefault;
+  if (grant.frames == 0) grant.frames = latest_only ? kLatestOnlyFrames : kMaxFramesByDefault;
   return grant;
 }
 
@@ -155,7 +156,7 @@ bool RelayLink::asking_matters() const {
 void RelayLink::ask() {
   if (!receiver_ || !asking_matters() || asked_after_ == receiver_->arrived()) return;
   // A consumer that holds nothing is sent frames without asking, unless it is latest-only.
-  if (options_.sharing != Sharing::latest_only && receiver_->all_given_back()) return;
+  if (options_.sharing != Sharing::latest_only && receiver_->all_released()) return;
   asked_after_ = receiver_->arrived();
   channel_.send(protocol::Ask{*asked_after_});
 }
@@ -179,7 +180,7 @@ std::optional<std::uint64_t> RelayLink::lost_at_end() const {
   if (!end_ || !receiver_ || (end_->batches != receiver_->arrived() && !channel_.failure())) {
     return std::nullopt;
   }
-  return end_->lost + receiver_->frames_on_their_way();
+  return end_->lost + receiver_->frames_in_flight();
 }
 
 }  // namespace headrace

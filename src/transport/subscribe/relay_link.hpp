@@ -47,7 +47,7 @@ class RelayLink {
   /// The total of frames lost to the group. It is set once the End has come and no batch can
   /// follow.
   [[nodiscard]] std::optional<std::uint64_t> lost_at_end() const;
-  [[nodiscard]] bool all_given_back() const { return !receiver_ || receiver_->all_given_back(); }
+  [[nodiscard]] bool all_released() const { return !receiver_ || receiver_->all_released(); }
   [[nodiscard]] bool held_up() const {
     return receiver_ && full_ == protocol::Full{receiver_->arrived(), receiver_->held_batches()};
   }

@@ -13,7 +13,7 @@ namespace {
 
 constexpr Duration kFirstRetry = 20ms;
 constexpr Duration kLongestRetry = 250ms;
-constexpr Duration kPreviewRefresh = 30ms;
+constexpr Duration kLatestOnlyRefresh = 30ms;
 constexpr Duration kGoodbyeDeadline = 2s;
 
 ucx::Network network_of(const Destination& destination) {
@@ -61,7 +61,7 @@ void RelayReader::close() {
 
 void RelayReader::run() try {
   if (options_.memory != MemoryKind::host) gpu::use(options_.gpu);
-  while (std::unique_ptr<RelayLink> link = reach()) {
+  while (std::unique_ptr<RelayLink> link = connect()) {
     if (receive(*link)) break;
     const std::string why = link->channel().failure().value_or("");
     if (std::holds_alternative<protocol::Invitation>(destination_)) {
@@ -80,10 +80,10 @@ void RelayReader::run() try {
   ready_queue_.end_with(index_, std::current_exception());
 }
 
-std::unique_ptr<RelayLink> RelayReader::reach() {
+std::unique_ptr<RelayLink> RelayReader::connect() {
   const Time began = now();
-  give_up_ = deadline_after(options_.connect_timeout.value_or(Duration::max()));
-  std::string told;
+  connect_deadline_ = deadline_after(options_.connect_timeout.value_or(Duration::max()));
+  std::string logged;
   for (Duration retry = kFirstRetry; !stopping(); retry = std::min(2 * retry, kLongestRetry)) {
     std::string why_not;
     if (auto link = try_to_join(why_not); link || stopping()) return link;
@@ -91,11 +91,11 @@ std::unique_ptr<RelayLink> RelayReader::reach() {
       fail("cannot join {} ({}). An invitation works once, and only while its publisher is open",
            name_, why_not);
     }
-    if (now() >= give_up_) {
+    if (now() >= connect_deadline_) {
       fail("gave up on the relay at {} after {:.3g} s ({})", name_, in_seconds(now() - began),
            why_not);
     }
-    if (now() - began > 1s && std::exchange(told, why_not) != why_not) {
+    if (now() - began > 1s && std::exchange(logged, why_not) != why_not) {
       log_.info("waiting for a relay at {} ({})", name_, why_not);
     }
     doorbell_.wait(retry);
@@ -103,9 +103,9 @@ std::unique_ptr<RelayLink> RelayReader::reach() {
   return nullptr;
 }
 
-void RelayReader::prepare_link(const ucx::Network& network, bool anew) {
+void RelayReader::prepare_link(const ucx::Network& network, bool new_context) {
   unused_link_.reset();
-  if (anew) context_ = ucx::Context(network);
+  if (new_context) context_ = ucx::Context(network);
   unused_link_ =
       std::make_unique<RelayLink>(context_, options_, index_, ready_queue_.doorbell(index_));
 }
@@ -123,19 +123,21 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
   std::unique_ptr<RelayLink> link;
   std::string hint;
   if (const auto* address = std::get_if<Address>(&destination_)) {
-    const Dial dial(*address, {options_.token, false, give_up_}, doorbell_,
-                    [&] { return stopping(); });
-    why_not = dial.why_not;
-    if (!dial.pass) return nullptr;
-    if (!options_.token.empty() && dial.challenge.nonce.empty() &&
+    const HandshakeResult admission =
+        handshake(*address, {options_.token, false, connect_deadline_}, doorbell_,
+                  [&] { return stopping(); });
+    why_not = admission.why_not;
+    if (!admission.pass) return nullptr;
+    if (!options_.token.empty() && admission.challenge.nonce.empty() &&
         !std::exchange(warned_of_token_, true)) {
       log_.warn("the relay at {} asks for no token; set its output.token_file", name_);
     }
-    if (const ucx::Network network = dial.adapt(context_.network()); network != context_.network())
+    if (const ucx::Network network = admission.adapt(context_.network());
+        network != context_.network())
       prepare_link(network, true);
-    hint = "; " + dial.hint();
+    hint = "; " + admission.hint();
     link = std::move(unused_link_);
-    link->join(*address, *dial.pass);
+    link->join(*address, *admission.pass);
   } else {
     link = std::move(unused_link_);
     link->join(std::get<protocol::Invitation>(destination_));
@@ -160,7 +162,7 @@ bool RelayReader::receive(RelayLink& link) {
         log_.warn("standing by at {}, as {} has the same place", name_, standby->holder);
       }
     }
-    hand_over(link, restarts);
+    queue_arrivals(link, restarts);
     if (const auto lost = link.lost_at_end(); lost && !std::exchange(ended, true)) {
       gaps_.ended(*lost);
       ready_queue_.update(index_, [&](ReadyQueue::Status& status) {
@@ -170,11 +172,12 @@ bool RelayReader::receive(RelayLink& link) {
     }
     if (link.channel().failure()) return ended || stopping();
     const bool read_to_end = options_.keeps_batches && ready_queue_.wanted(index_);
-    if (ended && (link.all_given_back() || read_to_end)) break;
+    if (ended && (link.all_released() || read_to_end)) break;
     if (const bool is = link.held_up(); std::exchange(held_up, is) != is)
       ready_queue_.update(index_, [is](ReadyQueue::Status& status) { status.report.held_up = is; });
     if (stopping()) link.leave();
-    if (ready_queue_.wanted(index_) || (keeps_fresh() && now() - last_arrival_ >= kPreviewRefresh))
+    if (ready_queue_.wanted(index_) ||
+        (keeps_fresh() && now() - last_arrival_ >= kLatestOnlyRefresh))
       link.ask();
   }
   // The relay answers when it has read the goodbye.
@@ -203,7 +206,7 @@ void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bo
   if (path.diagnosis.is_fault()) log_.warn("{}", info_of(path).why_slow);
 }
 
-void RelayReader::hand_over(RelayLink& link, std::uint32_t& restarts) {
+void RelayReader::queue_arrivals(RelayLink& link, std::uint32_t& restarts) {
   std::vector<BatchReceiver::Arrival> arrivals = link.take_arrivals();
   const std::uint32_t new_restarts = link.restarts() - std::exchange(restarts, link.restarts());
   if (arrivals.empty() && new_restarts == 0) return;
@@ -218,7 +221,7 @@ void RelayReader::hand_over(RelayLink& link, std::uint32_t& restarts) {
       declined += arrival.frames;
     }
   }
-  if (is_preview() && !batches.empty()) {
+  if (is_latest_only() && !batches.empty()) {
     // A batch from an earlier connection cannot be released on this one, so it is just dropped.
     for (const auto& stale : ready_queue_.take_back(index_)) {
       if (stale->connection == batches.front()->connection) link.skip(stale->sequence);
@@ -235,13 +238,13 @@ void RelayReader::hand_over(RelayLink& link, std::uint32_t& restarts) {
 }
 
 bool RelayReader::keeps_fresh() const {
-  return is_preview() && (ready_queue_.polled() || ready_queue_.ready(index_) > 0);
+  return is_latest_only() && (ready_queue_.polled() || ready_queue_.ready(index_) > 0);
 }
 
 void RelayReader::step(RelayLink& link) {
   if (link.progress(now()) || link.channel().failure()) return;
   const bool polling = link.awaits_gpu() || link.channel().bytes_in_flight() > 0;
-  const Duration longest = now() - last_arrival_ < kPreviewRefresh ? kPreviewRefresh : 100ms;
+  const Duration longest = now() - last_arrival_ < kLatestOnlyRefresh ? kLatestOnlyRefresh : 100ms;
   ucx::sleep_on(doorbell_, {&link.channel().worker()}, polling ? 100us : longest);
 }
 

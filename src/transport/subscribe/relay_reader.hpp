@@ -32,19 +32,19 @@ class RelayReader {
  private:
   void run();
   /// Tries to join until it succeeds. Returns null if the reader is stopped first.
-  std::unique_ptr<RelayLink> reach();
+  std::unique_ptr<RelayLink> connect();
   /// Makes one attempt. If that fails, it returns null and sets `why_not`.
   std::unique_ptr<RelayLink> try_to_join(std::string& why_not);
   /// Creates `unused_link_`. With `new_context`, it first replaces the context.
-  void prepare_link(const ucx::Network& network, bool anew);
+  void prepare_link(const ucx::Network& network, bool new_context);
   /// Receives until the connection ends. Returns true if the stream is over, and false to
   /// reconnect.
   bool receive(RelayLink& link);
   void announce(const RelayLink& link, const protocol::Path& path, bool first);
-  void hand_over(RelayLink& link, std::uint32_t& restarts);
+  void queue_arrivals(RelayLink& link, std::uint32_t& restarts);
   void step(RelayLink& link);
   [[nodiscard]] bool stopping() const { return leaving_ || closing_ || ready_queue_.failed(); }
-  [[nodiscard]] bool is_preview() const { return options_.sharing == Sharing::latest_only; }
+  [[nodiscard]] bool is_latest_only() const { return options_.sharing == Sharing::latest_only; }
   /// Whether a latest-only consumer should fetch frames even while the user is not waiting, so that
   /// a fresh one is always ready.
   [[nodiscard]] bool keeps_fresh() const;
@@ -67,7 +67,7 @@ class RelayReader {
   std::uint64_t connections_ = 0;
   std::size_t batches_queued_ = 0;  // On the current connection.
   Time last_arrival_;
-  Time give_up_ = Time::max();
+  Time connect_deadline_ = Time::max();
   bool warned_of_token_ = false;
   std::optional<NamedThread> thread_;
 };

@@ -21,13 +21,13 @@ gpu::Event ReleaseQueue::spare_event() {
   return event ? std::move(*event) : gpu::Event();
 }
 
-void ReleaseQueue::give_back(std::uint64_t sequence) {
+void ReleaseQueue::release(std::uint64_t sequence) {
   returns_.with([&](Returns& returns) { returns.free.push_back(sequence); });
   doorbell_->notify();
 }
 
-void ReleaseQueue::give_back_after(std::uint64_t sequence, CUstream_st* stream,
-                                   std::shared_ptr<const std::byte> memory) {
+void ReleaseQueue::release_after(std::uint64_t sequence, CUstream_st* stream,
+                                 std::shared_ptr<const std::byte> memory) {
   gpu::Event event = spare_event();
   event.record(stream);
   returns_.with([&](Returns& returns) {
@@ -36,8 +36,8 @@ void ReleaseQueue::give_back_after(std::uint64_t sequence, CUstream_st* stream,
   doorbell_->notify();
 }
 
-void ReleaseQueue::give_back_after_all(std::uint64_t sequence,
-                                       std::shared_ptr<const std::byte> memory) {
+void ReleaseQueue::release_after_all(std::uint64_t sequence,
+                                     std::shared_ptr<const std::byte> memory) {
   returns_.with(
       [&](Returns& returns) { returns.unfenced.emplace_back(sequence, std::move(memory)); });
   doorbell_->notify();

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "core/doorbell.hpp"
 #include "core/guarded.hpp"
-#include "headrace/subscriber.hpp"
 #include "memory/gpu.hpp"
 
 namespace headrace {
@@ -29,10 +28,10 @@ class ReleaseQueue {
 
   /// Any thread may call these three. The last two keep `memory` until the work queued on `stream`,
   /// or on all streams, has finished.
-  void give_back(std::uint64_t sequence);
-  void give_back_after(std::uint64_t sequence, CUstream_st* stream,
-                       std::shared_ptr<const std::byte> memory);
-  void give_back_after_all(std::uint64_t sequence, std::shared_ptr<const std::byte> memory);
+  void release(std::uint64_t sequence);
+  void release_after(std::uint64_t sequence, CUstream_st* stream,
+                     std::shared_ptr<const std::byte> memory);
+  void release_after_all(std::uint64_t sequence, std::shared_ptr<const std::byte> memory);
 
   /// Returns the batches that have become free. The subscriber's GPU must be current on this
   /// thread.
@@ -62,25 +61,6 @@ class ReleaseQueue {
   std::shared_ptr<Doorbell> doorbell_;
   int gpu_;
   Guarded<Returns> returns_;
-};
-
-/// What the batches of one connection have in common.
-struct ConnectionState {
-  StreamInfo stream;
-  MemoryKind memory;
-  std::size_t relay;
-  std::uint64_t relay_id;
-  ReleaseQueue release_queue;
-  /// The sequence number of the last batch that the user took.
-  std::atomic<std::uint64_t> handed_out{0};
-};
-
-struct Batch::State {
-  std::shared_ptr<ConnectionState> connection;
-  std::uint64_t sequence = 0;
-  /// Keeps alive the pool's mapping, the receive buffer or the user's allocation.
-  std::shared_ptr<const std::byte> data;
-  std::vector<FrameInfo> frames;
 };
 
 }  // namespace headrace

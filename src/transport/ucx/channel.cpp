@@ -125,9 +125,9 @@ ucs_status_t Channel::on_message(std::size_t header_bytes, Bytes bytes, bool ren
       headrace::fail("a message has {} bytes, and {} is the most", bytes.size(),
                      protocol::kLargestConsumerMessage);
     }
-    if (!breach_) messages_.push_back(protocol::decode(bytes));
+    if (!violation_) messages_.push_back(protocol::decode(bytes));
   } catch (const std::exception& error) {  // An exception must not unwind through UCX.
-    breach_ = error.what();
+    violation_ = error.what();
   }
   return UCS_OK;
 }
@@ -139,7 +139,7 @@ ucs_status_t Channel::on_offer(Bytes header, void* descriptor, std::size_t bytes
       offers_.emplace(load<std::uint64_t>(header.data()), Offer{descriptor, bytes}).second) {
     return UCS_INPROGRESS;
   }
-  breach_ = "a bulk transfer is malformed or out of place";
+  violation_ = "a bulk transfer is malformed or out of place";
   return UCS_OK;
 }
 

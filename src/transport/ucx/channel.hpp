@@ -78,7 +78,7 @@ class Channel {
   /// Why the connection is dead, if it is.
   [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
   /// How the peer broke the protocol, if it did. The channel still works, so a Refusal can be sent.
-  [[nodiscard]] const std::optional<std::string>& breach() const { return breach_; }
+  [[nodiscard]] const std::optional<std::string>& violation() const { return violation_; }
 
  private:
   struct Request {
@@ -112,7 +112,7 @@ class Channel {
   std::uint64_t bytes_in_flight_ = 0;
   std::vector<std::string> probes_;
   std::optional<std::string> failure_;
-  std::optional<std::string> breach_;
+  std::optional<std::string> violation_;
   std::string peer_liveness_;
   bool heard_ = false;
   bool ever_heard_ = false;

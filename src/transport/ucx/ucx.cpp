@@ -234,21 +234,22 @@ bool Worker::progress() {
   constexpr int kMaxRounds = 256;  // The limit keeps one busy peer from starving the others.
   int rounds = 0;
   while (rounds < kMaxRounds && ucp_worker_progress(get()) != 0) ++rounds;
-  return std::exchange(untold_, false) || rounds > 0;
+  return std::exchange(unreported_progress_, false) || rounds > 0;
 }
 
 void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration timeout,
               std::vector<int> readable) {
   thread_local Spinner spinner;
-  if (spinner.until(
-          [&] { return doorbell.notified() || std::ranges::any_of(workers, &Worker::glance); })) {
+  if (spinner.until([&] {
+        return doorbell.notified() || std::ranges::any_of(workers, &Worker::progress_while_waiting);
+      })) {
     if (doorbell.notified()) doorbell.wait({});
     return;
   }
   for (Worker* worker : workers) {
     if (worker->arm()) {
       readable.push_back(worker->fd());
-    } else if (worker->glance()) {
+    } else if (worker->progress_while_waiting()) {
       return;
     } else {
       // Arming fails for as long as a peer's queue is full, so poll gently rather than spin.

@@ -98,7 +98,7 @@ class Worker {
   bool progress();
   /// Like `progress`, for a thread that is only waiting and does not act on what happened. If this
   /// returns true, the next `progress` does too, so the event is not missed.
-  bool glance() { return untold_ = progress(); }
+  bool progress_while_waiting() { return unreported_progress_ = progress(); }
   /// Returns whether it is safe to sleep until `fd()` is readable.
   bool arm() { return ucp_worker_arm(get()) == UCS_OK; }
   [[nodiscard]] int fd() const { return fd_; }
@@ -107,7 +107,7 @@ class Worker {
   ucp_context_h context_;
   std::shared_ptr<ucp_worker> worker_;
   int fd_ = -1;
-  bool untold_ = false;
+  bool unreported_progress_ = false;
 };
 
 /// Sleeps until the doorbell is notified, a worker has work, one of the `readable` descriptors is

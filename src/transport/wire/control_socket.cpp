@@ -27,18 +27,19 @@ Address bound_address(int socket) {
 }  // namespace
 
 ControlSocket ControlSocket::to(const Address& relay) {
-  ControlSocket call(stream_socket(relay), relay);
-  if (!call.socket_ ||
-      (connect(call.fd(), relay.data(), relay.size()) != 0 && errno != EINPROGRESS)) {
-    call.failure_ = errno_text();
-  } else if (const Address own = call.local(); own.same_host(relay) && own.port() == relay.port()) {
+  ControlSocket control(stream_socket(relay), relay);
+  if (!control.socket_ ||
+      (connect(control.fd(), relay.data(), relay.size()) != 0 && errno != EINPROGRESS)) {
+    control.failure_ = errno_text();
+  } else if (const Address own = control.local();
+             own.same_host(relay) && own.port() == relay.port()) {
     // The relay is not listening, and the kernel gave this end the relay's port, so the socket has
     // connected to itself. Closing it with a reset frees the port at once.
     const linger reset{1, 0};
-    setsockopt(call.fd(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
-    call.failure_ = errno_text(ECONNREFUSED);
+    setsockopt(control.fd(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    control.failure_ = errno_text(ECONNREFUSED);
   }
-  return call;
+  return control;
 }
 
 Address ControlSocket::local() const { return bound_address(fd()); }

@@ -40,7 +40,7 @@ void fields(Archive& wire, T& value) {
     wire(value.versions, value.nonce, value.ucx_version, value.user);
     wire.appended(value.segment_bytes);
   } else if constexpr (std::is_same_v<Type, Hello>) {
-    wire(value.versions, value.proof, value.examine);
+    wire(value.versions, value.proof, value.probe);
     wire.appended(value.segment_bytes);
   } else if constexpr (std::is_same_v<Type, Pass>) {
     wire(value.version, value.port, value.secret, value.rails);

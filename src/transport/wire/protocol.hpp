@@ -64,7 +64,7 @@ struct Hello {
   Versions versions;
   std::string proof;
   /// The peer is `headrace doctor`, which measures the path and takes no frames.
-  bool examine = false;
+  bool probe = false;
   std::uint32_t segment_bytes = 0;  ///< The Challenge's value, repeated to agree to it.
 };
 

@@ -20,9 +20,10 @@ constexpr std::uint64_t kBatchBytes = 2 * kMiB;
 constexpr std::array<std::uint64_t, 3> kSizes{128 * kKiB, kBatchBytes, protocol::kLargestTrial};
 
 /// The UCX connection to a relay's ProbeServer.
-class Line {
+class ProbeConnection {
  public:
-  explicit Line(const ucx::Context& context) : channel_(context, Channel::Side::consumer) {}
+  explicit ProbeConnection(const ucx::Context& context)
+      : channel_(context, Channel::Side::consumer) {}
 
   Channel& channel() { return channel_; }
 
@@ -32,7 +33,7 @@ class Line {
   std::optional<Reply> ask(const protocol::Message& question,
                            const std::shared_ptr<SharedPool>& sink) {
     channel_.send(question);
-    while (!channel_.failure() && !channel_.breach()) {
+    while (!channel_.failure() && !channel_.violation()) {
       const bool worked = channel_.progress(now(), protocol::kConnectDeadline);
       for (; sink && channel_.offered(transfers_ + 1).value_or(SIZE_MAX) <= protocol::kLargestTrial;
            ++transfers_) {
@@ -65,43 +66,43 @@ class Line {
 };
 
 /// Runs a probe. Before each step that can fail, it sets `fix_` to the fix for that failure.
-class Visitor {
+class ProbeClient {
  public:
-  Visitor(Visit& visit, const Address& relay) : visit_(visit), relay_(relay) {}
+  ProbeClient(ProbeResult& result, const Address& relay) : result_(result), relay_(relay) {}
 
-  void call(const std::string& token, const std::vector<MemoryKind>& kinds) {
-    const Dial dial = get_pass(token);
-    ucx::Network network = dial.adapt(ucx::Network::of(relay_));
+  void run(const std::string& token, const std::vector<MemoryKind>& kinds) {
+    const HandshakeResult admission = get_pass(token);
+    ucx::Network network = admission.adapt(ucx::Network::of(relay_));
     network.put = true;
     fix_ = "headrace doctor  # without an address";
     const ucx::Context context(network);
-    visit_.own = capabilities_of(context);
+    result_.own = capabilities_of(context);
     // These must outlive the connection, which writes to them.
     std::vector<std::shared_ptr<SharedPool>> sinks;
     sinks.reserve(kinds.size());
     for (const MemoryKind kind : kinds)
       sinks.push_back(std::make_shared<SharedPool>(context, kind, protocol::kLargestTrial));
-    Line line(context);
-    const protocol::Welcome& welcome = visit_.welcome.emplace(join(line, dial));
+    ProbeConnection connection(context);
+    const protocol::Welcome& welcome = result_.welcome.emplace(join(connection, admission));
 
     fix_ = "headrace doctor  # on the relay's machine, with its variables; and read its log";
     const bool one_machine = network.loopback || !welcome.pool.remote_key.empty();
     for (std::size_t i = 0; i < kinds.size(); ++i) {
-      try_sizes(line,
-                {welcome.capabilities, visit_.own, one_machine, welcome.pool.memory, kinds[i]},
+      try_sizes(connection,
+                {welcome.capabilities, result_.own, one_machine, welcome.pool.memory, kinds[i]},
                 sinks[i]);
     }
-    for (const Visit::Row& row : visit_.rows) {
+    for (const ProbeResult::Row& row : result_.rows) {
       if (row.memory == kinds.front() && !row.put && row.bytes == kBatchBytes)
-        visit_.path = row.path;
+        result_.path = row.path;
     }
     try {
-      map_pool(line.channel(), welcome.pool, kinds.front(), liveness_);
-      visit_.path = path_in_place(welcome.pool.memory);
+      map_pool(connection.channel(), welcome.pool, kinds.front(), liveness_);
+      result_.path = path_in_place(welcome.pool.memory);
     } catch (const Error& error) {
-      visit_.path.why_copy = error.what();
+      result_.path.why_copy = error.what();
     }
-    line.ask<protocol::Goodbye>(protocol::Goodbye{}, nullptr);
+    connection.ask<protocol::Goodbye>(protocol::Goodbye{}, nullptr);
   }
 
   [[nodiscard]] const std::string& fix() const { return fix_; }
@@ -111,16 +112,16 @@ class Visitor {
     return "sleep 10 && headrace doctor " + relay_.text();
   }
 
-  Dial get_pass(const std::string& token) {
+  HandshakeResult get_pass(const std::string& token) {
     Doorbell doorbell;
     try {
-      Dial dial(relay_, {token, true}, doorbell, [] { return false; });
-      if (dial.pass) return dial;
-      const bool answered = !dial.challenge.ucx_version.empty();
+      HandshakeResult admission = handshake(relay_, {token, true}, doorbell, [] { return false; });
+      if (admission.pass) return admission;
+      const bool answered = !admission.challenge.ucx_version.empty();
       fix_ = answered
                  ? try_again()
                  : fmt::format("ss -tlpn 'sport = {}'  # on the relay's machine", relay_.port());
-      fail("no relay at {} lets a doctor in ({})", relay_.text(), dial.why_not);
+      fail("no relay at {} lets a doctor in ({})", relay_.text(), admission.why_not);
     } catch (const Error& error) {
       if (!fix_.empty()) throw;
       const bool for_token =
@@ -134,40 +135,41 @@ class Visitor {
     }
   }
 
-  protocol::Welcome join(Line& line, const Dial& dial) {
-    const protocol::Pass pass = dial.pass.value_or(protocol::Pass{});
-    line.channel().connect(relay_.with_port(pass.port));
-    const auto welcome = line.ask<protocol::Welcome>(
+  protocol::Welcome join(ProbeConnection& connection, const HandshakeResult& admission) {
+    const protocol::Pass pass = admission.pass.value_or(protocol::Pass{});
+    connection.channel().connect(relay_.with_port(pass.port));
+    const auto welcome = connection.ask<protocol::Welcome>(
         protocol::Join{
             .version = pass.version, .secret = pass.secret, .liveness = liveness_->name()},
         nullptr);
     if (welcome) return *welcome;
-    if (line.refusal()) {
+    if (connection.refusal()) {
       fix_ = try_again();
-      fail("the relay at {}: {}", relay_.text(), line.why_no_reply());
+      fail("the relay at {}: {}", relay_.text(), connection.why_no_reply());
     }
-    fix_ = visit_.own.variables.empty()
+    fix_ = result_.own.variables.empty()
                ? "headrace doctor  # on the relay's machine, with its variables"
-               : removal_of(visit_.own.variables) + "  # or set them at both ends";
-    fail("the relay at {}: {}", relay_.text(), dial.hint());
+               : removal_of(result_.own.variables) + "  # or set them at both ends";
+    fail("the relay at {}: {}", relay_.text(), admission.hint());
   }
 
-  void try_sizes(Line& line, const PathEnds& ends, const std::shared_ptr<SharedPool>& sink) {
+  void try_sizes(ProbeConnection& connection, const PathEnds& ends,
+                 const std::shared_ptr<SharedPool>& sink) {
     for (const bool put : {false, true}) {
       for (const std::uint64_t bytes : kSizes) {
-        auto outcome = line.ask<protocol::Outcome>(
+        auto outcome = connection.ask<protocol::Outcome>(
             protocol::Trial{bytes, sink->key().address, put ? sink->key().remote_key : ""}, sink);
-        if (!outcome) fail("lost the relay in a trial ({})", line.why_no_reply());
+        if (!outcome) fail("lost the relay in a trial ({})", connection.why_no_reply());
         diagnose_path(outcome->path, ends);
         // The other diagnoses are about frames, which never travel by put.
         if (put && outcome->path.movement != Movement::emulated) outcome->path.diagnosis = {};
-        visit_.rows.push_back({ends.consumer_memory, put, bytes, outcome->path,
-                               gbit_per_second(outcome->bytes, Duration(outcome->nanoseconds))});
+        result_.rows.push_back({ends.consumer_memory, put, bytes, outcome->path,
+                                gbit_per_second(outcome->bytes, Duration(outcome->nanoseconds))});
       }
     }
   }
 
-  Visit& visit_;
+  ProbeResult& result_;
   Address relay_;
   std::shared_ptr<const LivenessSocket> liveness_ = std::make_shared<const LivenessSocket>();
   std::string fix_;
@@ -182,13 +184,16 @@ protocol::Capabilities own_capabilities(const std::vector<std::string>& devices)
   return capabilities_of(context);
 }
 
-Visit::Visit(const Address& relay, const std::string& token, const std::vector<MemoryKind>& kinds) {
-  Visitor visitor(*this, relay);
+ProbeResult probe_relay(const Address& relay, const std::string& token,
+                        const std::vector<MemoryKind>& kinds) {
+  ProbeResult result;
+  ProbeClient client(result, relay);
   try {
-    visitor.call(token, kinds);
+    client.run(token, kinds);
   } catch (const Error& error) {
-    obstacle = {error.what(), visitor.fix()};
+    result.obstacle = {error.what(), client.fix()};
   }
+  return result;
 }
 
 }  // namespace headrace

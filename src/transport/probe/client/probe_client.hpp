@@ -11,7 +11,7 @@
 namespace headrace {
 
 /// What `headrace doctor` learns from a relay. It is incomplete if there is an `obstacle`.
-struct Visit {
+struct ProbeResult {
   struct Row {
     MemoryKind memory;
     bool put;
@@ -19,8 +19,6 @@ struct Visit {
     protocol::Path path;  ///< It has no transport if UCX cannot make this kind of transfer at all.
     double gbit_per_s;
   };
-
-  Visit(const Address& relay, const std::string& token, const std::vector<MemoryKind>& kinds);
 
   protocol::Capabilities own;
   std::optional<protocol::Welcome> welcome;
@@ -30,6 +28,11 @@ struct Visit {
   /// What ended the probe early, if anything did.
   std::optional<Obstacle> obstacle;
 };
+
+/// Connects to a relay and times transfers into each of these `kinds` of memory, none of which may
+/// be `automatic`. A failure is reported in the result's `obstacle`.
+ProbeResult probe_relay(const Address& relay, const std::string& token,
+                        const std::vector<MemoryKind>& kinds);
 
 /// Returns the capabilities that a consumer in this process would have. Throws Error if UCX does
 /// not start.

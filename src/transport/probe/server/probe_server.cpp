@@ -32,8 +32,8 @@ ProbeServer::~ProbeServer() {
   doorbell_.notify();
 }
 
-bool ProbeServer::goes_on(const Channel& channel) const {
-  return !stop_ && !channel.failure() && !channel.breach() && now() < deadline_;
+bool ProbeServer::should_continue(const Channel& channel) const {
+  return !stop_ && !channel.failure() && !channel.violation() && now() < deadline_;
 }
 
 void ProbeServer::serve() {
@@ -45,7 +45,8 @@ void ProbeServer::serve() {
   } catch (const Error& error) {
     log_(log::Level::warning, "a doctor's visit failed: {}", error.what());
     channel->send(protocol::Refusal{error.what(), true});
-    for (deadline_ = now() + 1s; goes_on(*channel); doorbell_.wait(1ms)) channel->progress(now());
+    for (deadline_ = now() + 1s; should_continue(*channel); doorbell_.wait(1ms))
+      channel->progress(now());
   }
 }
 
@@ -58,7 +59,7 @@ void ProbeServer::answer(Channel& channel, std::optional<SharedPool>& pool) {
                             .require = options_.require};
   if (LivenessSocket::is_alive(join_.liveness)) welcome.pool = pool->key();
   channel.send(welcome);
-  while (goes_on(channel)) {
+  while (should_continue(channel)) {
     const bool worked = channel.progress(now(), protocol::kJoiningDeadline);
     for (const protocol::Message& message : channel.take_messages()) {
       if (std::holds_alternative<protocol::Goodbye>(message)) return;
@@ -83,7 +84,7 @@ protocol::Outcome ProbeServer::run(const protocol::Trial& trial, SharedPool& poo
     channel.send_bulk(++transfers_, bytes, pool.registration(), nullptr, probe);
   };
   const auto wait_for = [&](std::uint64_t in_flight) {
-    while (goes_on(channel) && channel.bytes_in_flight() > in_flight) {
+    while (should_continue(channel) && channel.bytes_in_flight() > in_flight) {
       if (!channel.progress(now())) ucx::sleep_on(doorbell_, {&channel.worker()}, 100us);
     }
   };
@@ -103,7 +104,7 @@ protocol::Outcome ProbeServer::run(const protocol::Trial& trial, SharedPool& poo
     outcome.bytes += trial.bytes;
     if (outcome.bytes % window < trial.bytes && put) settle();
     wait_for(window - 1);
-  } while (goes_on(channel) && now() - began < kTrialTime);
+  } while (should_continue(channel) && now() - began < kTrialTime);
   settle();
   outcome.nanoseconds = static_cast<std::uint64_t>((now() - began).count());
   return outcome;

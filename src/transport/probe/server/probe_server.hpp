@@ -33,7 +33,7 @@ class ProbeServer {
   void serve();
   void answer(Channel& channel, std::optional<SharedPool>& pool);
   protocol::Outcome run(const protocol::Trial& trial, SharedPool& pool, Channel& channel);
-  [[nodiscard]] bool goes_on(const Channel& channel) const;
+  [[nodiscard]] bool should_continue(const Channel& channel) const;
 
   ucx::Context context_;
   std::unique_ptr<Channel> channel_;
