@@ -94,7 +94,8 @@ Finding neighbours(const Machine& machine) try {
   const std::vector<Cores> by_distance = topology.around(machine.gpu->bus_address);
   if (by_distance.empty())
     return {"topology", Level::ok,
-            usable + "; the GPU's place is hidden, as in some virtual machines"};
+            usable +
+                "; the GPU's position in the PCIe topology is hidden, as in some virtual machines"};
   const std::vector<std::string> nics = topology.nics_nearest(machine.gpu->bus_address);
   const std::string cores = format_cores(by_distance.front());
   const std::string facts =

@@ -54,7 +54,8 @@ void add_once(const protocol::PathDiagnosis& diagnosis, Level level, Findings& f
 std::optional<ProbeResult> check_relay(const Machine& machine, const Address& relay,
                                        const std::string& token, Findings& findings) {
   if (!can_receive(machine)) {
-    findings.push_back({"relay", Level::error, "The relay was not tried, for the errors above",
+    findings.push_back({"relay", Level::error,
+                        "The relay was not tried, because of the errors above",
                         fmt::format("headrace doctor {}  # after their fixes", relay.text())});
     return std::nullopt;
   }

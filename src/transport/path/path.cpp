@@ -113,8 +113,12 @@ std::string describe(const std::vector<Rail>& rails) {
 
 std::string describe(const protocol::Path& path) {
   if (path.why_copy.empty()) return fmt::format("over {}, in place", path.transport);
-  return fmt::format("over {}, {} on {} (\"{}\" to UCX); not in place, as {}", path.transport,
-                     name_of(path.movement), describe(path.rails), path.protocol, path.why_copy);
+  if (path.movement == Movement::copied) {
+    return fmt::format("over {} ({}); frames are copied because {}", path.transport,
+                       describe(path.rails), path.why_copy);
+  }
+  return fmt::format("over {}, {} on {}; frames are not read in place because {}", path.transport,
+                     name_of(path.movement), describe(path.rails), path.why_copy);
 }
 
 std::optional<std::string> shortfall(const protocol::Path& path, Require require) {
@@ -126,7 +130,7 @@ std::optional<std::string> shortfall(const protocol::Path& path, Require require
         local ? ", as both ends are on one machine; require zero-copy instead" : why);
   }
   if (require == Require::zero_copy && path.movement != Movement::zero_copy) {
-    return fmt::format("zero-copy is required, but frames would come {}{}", describe(path), why);
+    return fmt::format("zero-copy is required, but the path is {}{}", describe(path), why);
   }
   return std::nullopt;
 }

@@ -98,7 +98,7 @@ PathDiagnosis tcp_between_machines(const PathEnds& ends) {
                    fmt::format("headrace doctor  # on {}'s machine", end.name));
   }
   return because(
-      symptom, "both ends have RDMA, but UCX finds no way between their ports",
+      symptom, "both ends have RDMA, but UCX finds no route between their ports",
       "rdma link show && ip -brief address  # set output.listen to an RDMA interface's address");
 }
 
@@ -112,7 +112,7 @@ PathDiagnosis emulation(const PathEnds& ends) {
       symptom,
       "no lane can write this memory directly while handling failures. Frames travel as "
       "active messages, so it slows only other programs",
-      "UCX_PROTO_INFO=y ucx_perftest -e -t ucp_put_bw ...  # shows the lanes that UCX weighed");
+      "UCX_PROTO_INFO=y ucx_perftest -e -t ucp_put_bw ...  # shows the lanes that UCX considered");
 }
 
 PathDiagnosis staging(const protocol::Path& path, const PathEnds& ends) {

@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t kMaxPendingHandshakes = 128;
 constexpr std::ptrdiff_t kMaxPasses = 32;
 constexpr Duration kLinger = 1s;
-constexpr const char* kProbeBusy = "another doctor is with it; try again";
+constexpr const char* kProbeBusy = "another doctor is probing it; try again";
 
 std::optional<ControlListener> listen_on(const std::optional<Address>& address) {
   if (!address) return std::nullopt;
@@ -139,7 +139,7 @@ void Acceptor::accept_connections(ControlListener& listener, Time time) try {
     handshakes_.push_back({std::move(*socket), nonce, time + protocol::kStepDeadline});
   }
 } catch (const Error& error) {
-  refusal_log_.warn("cannot take a connection: {}", error.what());
+  refusal_log_.warn("cannot accept a connection: {}", error.what());
   accept_paused_until_ = time + 100ms;
 }
 
@@ -205,7 +205,7 @@ protocol::Message Acceptor::answer(const PendingHandshake& pending, const protoc
     if (!hello.probe && consumers_ + passes >= options_.max_consumers) {
       fail("the relay has its {} consumers; raise output.max_consumers", options_.max_consumers);
     }
-    if (passes >= kMaxPasses) fail("{} others are just connecting", passes);
+    if (passes >= kMaxPasses) fail("{} other consumers are still connecting", passes);
 
     const std::optional<ucx::Context> probe_context = context_for_probe(hello);
     auto channel = std::make_unique<Channel>(
@@ -234,7 +234,7 @@ bool Acceptor::poll(PendingJoin& pending, Time time) {
         closing_.push_back({std::move(pending.channel), time + kLinger});
         return true;
       }
-      refusal_log_.info("a doctor at {} is trying the paths", pending.name);
+      refusal_log_.info("a doctor at {} is measuring the paths", pending.name);
       probe_server_.emplace(*context, std::move(pending.channel), std::move(*join), options_.probe,
                             options_.log);
       return true;
@@ -249,9 +249,9 @@ bool Acceptor::poll(PendingJoin& pending, Time time) {
   }
   if (!pending.deadline || (time < *pending.deadline && !channel.failure())) return false;
   refusal_log_.warn(
-      "the consumer at {} did not connect over UCX ({}); if it lives, check that both "
-      "ends have the same UCX version, and that no firewall closes their other ports",
-      pending.name, channel.failure().value_or("it never showed its pass"));
+      "the consumer at {} did not connect over UCX ({}); if it is running, check that both "
+      "ends have the same UCX version, and that no firewall blocks UCX's own ports",
+      pending.name, channel.failure().value_or("it never presented its pass"));
   return true;
 }
 

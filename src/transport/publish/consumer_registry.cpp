@@ -33,7 +33,7 @@ bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
       ++members_;
       log_.info("consumer {} joined group {} {}", link->name(), group, describe(link->path()));
       if (holder != nullptr) {
-        warning_log_.warn("consumer {} stands by, as {} has its place", link->name(),
+        warning_log_.warn("consumer {} stands by, as {} has the same shard", link->name(),
                           holder->name());
       }
     }
@@ -51,6 +51,8 @@ bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
 
 void ConsumerRegistry::record_path(const ConsumerLink& link) {
   const PathInfo path = info_of(link.path());
+  if (!link.path().why_copy.empty())
+    log::debug("UCX's protocol for consumer {} is \"{}\"", link.name(), path.protocol);
   if (link.path().diagnosis.is_fault())
     warning_log_.warn("for consumer {}: {}", link.name(), path.why_slow);
   std::erase_if(connections_, [&](const Connection& old) { return old.consumer == link.name(); });
@@ -93,9 +95,10 @@ std::list<ConsumerLink>::iterator ConsumerRegistry::remove(std::list<ConsumerLin
   if (const auto& refusal = link->refusal()) {
     warning_log_.warn("refused the consumer at {}: {}{}", link->name(), *refusal, unconfirmed);
   } else if (link->joined() && !link->said_goodbye()) {
-    warning_log_.warn("lost consumer {} ({}){}", link->name(),
-                      link->channel().failure().value_or("it outlasted the closing deadline"),
-                      unconfirmed);
+    warning_log_.warn(
+        "lost consumer {} ({}){}", link->name(),
+        link->channel().failure().value_or("it did not finish before the closing deadline"),
+        unconfirmed);
   } else if (link->joined() && (!ending || held > 0)) {
     log_.info("consumer {} left{}", link->name(), unconfirmed);
   }

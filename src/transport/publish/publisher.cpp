@@ -232,8 +232,8 @@ class Publisher::Producer {
     const std::scoped_lock lock(order_);
     if (!warning_.due()) return;
     log_(log::Level::warning,
-         "a slot of {} waits for frames that consumers hold between the free "
-         "stretches of the pool; raise pool_bytes",
+         "waiting for a slot of {}: the pool has that much free, but frames that consumers hold "
+         "split it into smaller ranges; raise pool_bytes",
          format_size(wanted));
   }
 

@@ -112,7 +112,7 @@ void BatchReceiver::prepare(Incoming& incoming) {
     incoming.data = std::move(allocation->data);
     incoming.registration = std::move(allocation->registration);
   } else if (taken.size > 0) {
-    fail_on_violation("a batch's place");
+    fail_on_violation("a batch's offset");
   } else {
     incoming.declined = true;
   }

@@ -23,8 +23,8 @@ HandshakeResult handshake(const Address& relay, const HandshakeOptions& options,
     const std::optional<protocol::Message> message = socket.receive();
     if (!message) {
       if (socket.failure() || now() >= deadline) {
-        why_not =
-            socket.failure().value_or("no answer") + "; if one is up, check its output.listen";
+        why_not = socket.failure().value_or("no answer") +
+                  "; if the relay is running, check its output.listen";
       } else {
         doorbell.wait(deadline - now(), std::array{socket.fd()});
       }
@@ -43,7 +43,7 @@ HandshakeResult handshake(const Address& relay, const HandshakeOptions& options,
         fail("the relay at {} refused this consumer: {}", relay.text(), refusal->reason);
       why_not = refusal->reason;
     } else {
-      fail("the relay at {} broke the protocol in its greeting", relay.text());
+      fail("the relay at {} broke the protocol in its handshake", relay.text());
     }
   }
   return result;

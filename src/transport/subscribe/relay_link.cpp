@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/log.hpp"
 #include "core/units.hpp"
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/pool_mapping.hpp"
@@ -86,7 +87,7 @@ protocol::Grant RelayLink::capacity() const {
     grant.bytes = grant.frames * frame_bytes;
   }
   if (grant.bytes > protocol::kMaxCapacityBytes) {
-    reject("a capacity of {} is beyond any memory; lower it", format_size(grant.bytes));
+    reject("a capacity of {} is too large; lower it", format_size(grant.bytes));
   }
   if (grant.frames == 0) grant.frames = latest_only ? kLatestOnlyFrames : kMaxFramesByDefault;
   return grant;
@@ -94,10 +95,14 @@ protocol::Grant RelayLink::capacity() const {
 
 std::string RelayLink::map_pool_if_possible() {
   if (options_.allocate) return "the consumer supplies its own buffers";
-  if (!options_.in_place) return "the consumer asked for that";
-  if (context_.network().other_user && !welcome_.pool.remote_key.empty() &&
-      options_.memory != MemoryKind::device)
+  // These two come before `in_place`, since turning that on would not help.
+  if (welcome_.pool.remote_key.empty()) return kRelayIsRemote;
+  if (context_.network().other_user && options_.memory != MemoryKind::device)
     return "the relay runs as another user";
+  if (!options_.in_place) {
+    return "reading in place is off; to read the relay's memory directly, pass in_place=True "
+           "(Python), leave out --copy (recv) or set SubscriberOptions::in_place (C++)";
+  }
   if (channel_.failure()) return "the connection has failed";
   try {
     pool_ = map_pool(channel_, welcome_.pool, options_.memory, liveness_);
@@ -130,6 +135,8 @@ void RelayLink::handle(protocol::Terms& terms) {
     fail("the relay broke the protocol in its terms");
   }
   terms_ = std::move(terms);
+  log::debug("asked for a capacity of {} frames in {}, and the relay allows {} frames in {}",
+             grant_.frames, format_size(grant_.bytes), terms_.frames, format_size(terms_.bytes));
   if (!terms_.why_copy.empty()) pool_.reset();
   // NOLINTNEXTLINE(modernize-make-shared): this aggregate cannot be moved.
   std::shared_ptr<ConnectionState> connection(

@@ -95,6 +95,7 @@ std::unique_ptr<RelayLink> RelayReader::connect() {
       fail("gave up on the relay at {} after {:.3g} s ({})", name_, in_seconds(now() - began),
            why_not);
     }
+    if (retry == kFirstRetry) log::debug("the first attempt to join {} failed: {}", name_, why_not);
     if (now() - began > 1s && std::exchange(logged, why_not) != why_not) {
       log_.info("waiting for a relay at {} ({})", name_, why_not);
     }
@@ -137,6 +138,8 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
       prepare_link(network, true);
     hint = "; " + admission.hint();
     link = std::move(unused_link_);
+    log::debug("the relay at {} has UCX {} and gave a pass; connecting with UCX to its port {}",
+               name_, admission.challenge.ucx_version, admission.pass->port);
     link->join(*address, *admission.pass);
   } else {
     link = std::move(unused_link_);
@@ -157,9 +160,9 @@ bool RelayReader::receive(RelayLink& link) {
     if (const auto path = link.take_path()) announce(link, *path, std::exchange(first, false));
     if (const auto standby = link.take_standby()) {
       if (standby->holder.empty()) {
-        log_.info("took over its place at {}", name_);
+        log_.info("took over its shard at {}", name_);
       } else {
-        log_.warn("standing by at {}, as {} has the same place", name_, standby->holder);
+        log_.warn("standing by at {}, as {} has the same shard", name_, standby->holder);
       }
     }
     queue_arrivals(link, restarts);
@@ -200,6 +203,10 @@ void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bo
     status.report.path = info_of(path);
     status.report.in_place = path.why_copy.empty();
   });
+  if (!path.why_copy.empty()) {
+    log::debug("UCX's protocol for frames from {} is \"{}\"; it describes the probe as: {}", name_,
+               path.protocol, path.detail);
+  }
   if (!first) return log_.info("some frames from {} come {}", name_, describe(path));
   log_.info("connected{} to {} for {} memory, {}", connections_ > 1 ? " again" : "", name_,
             headrace::name_of(options_.memory), describe(path));

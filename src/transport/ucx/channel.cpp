@@ -139,7 +139,7 @@ ucs_status_t Channel::on_offer(Bytes header, void* descriptor, std::size_t bytes
       offers_.emplace(load<std::uint64_t>(header.data()), Offer{descriptor, bytes}).second) {
     return UCS_INPROGRESS;
   }
-  violation_ = "a bulk transfer is malformed or out of place";
+  violation_ = "a bulk transfer is malformed or unexpected";
   return UCS_OK;
 }
 

@@ -18,7 +18,8 @@ std::shared_ptr<std::byte> map_with_ucx(Channel& channel, const protocol::PoolKe
       remote_key && ucp_rkey_ptr(remote_key.get(), key.address, &memory) == UCS_OK) {
     return {remote_key, static_cast<std::byte*>(memory)};
   }
-  fail("UCX {} cannot map the relay's pool (see UCX_TLS; it takes {})", ucp_get_version_string(),
+  fail("UCX {} cannot map the relay's pool (that needs {}; check UCX_TLS)",
+       ucp_get_version_string(),
        key.memory == MemoryKind::device ? "cuda_ipc and UCX 1.21" : "shared memory");
 }
 
@@ -54,7 +55,7 @@ std::shared_ptr<std::byte> map_host_memory(Channel& channel, const protocol::Poo
 std::shared_ptr<std::byte> map_pool(Channel& channel, const protocol::PoolKey& key,
                                     MemoryKind wanted,
                                     std::shared_ptr<const LivenessSocket> liveness) {
-  if (key.remote_key.empty()) fail("the relay is on another machine or network namespace");
+  if (key.remote_key.empty()) fail("{}", kRelayIsRemote);
   if ((key.memory == MemoryKind::device) != (wanted == MemoryKind::device)) {
     fail("the relay's pool is {} memory", name_of(key.memory));
   }

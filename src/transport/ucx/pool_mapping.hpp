@@ -8,6 +8,9 @@
 
 namespace headrace {
 
+inline constexpr const char* kRelayIsRemote =
+    "the relay is on another machine or network namespace";
+
 /// Maps a relay's pool into this process as `wanted` memory. The mapping lasts as long as the
 /// result, even after the channel or the relay has gone. It keeps `liveness` open for that long,
 /// which tells the relay that this process may still read. Throws Error with the reason if the pool

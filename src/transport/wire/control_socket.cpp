@@ -61,7 +61,7 @@ bool ControlSocket::read_up_to(std::size_t size) {
   if (had >= size) return true;
   received_.resize(size);
   const ssize_t got = recv(fd(), &received_[had], size - had, 0);
-  if (got == 0) failure_ = "it hung up";
+  if (got == 0) failure_ = "it closed the connection";
   if (got < 0 && errno != EAGAIN && errno != EINTR) failure_ = errno_text();
   received_.resize(had + static_cast<std::size_t>(std::max<ssize_t>(got, 0)));
   return received_.size() == size;

@@ -181,7 +181,7 @@ class Reader {
       value = parse_dtype(next<std::string>());
     } else if constexpr (std::is_enum_v<T>) {
       value = static_cast<T>(next<std::uint8_t>());
-      if (value > last_of(value)) fail("a message makes a choice that does not exist");
+      if (value > last_of(value)) fail("a message has an unknown value in an enumerated field");
     } else if constexpr (std::ranges::range<T>) {
       // The list grows item by item, so that a false count cannot cause a large allocation.
       for (auto count = next<std::uint32_t>(); count > 0; --count) {
@@ -241,10 +241,10 @@ void check_membership(const std::string& group, Sharing sharing, const Place& pl
   if (group == kFileGroup)
     reject("the group '{}' is the relay's own --save; choose another", group);
   if (sharing != Sharing::by_id) {
-    if (place.count != 1 || place.index != 0) reject("a place needs Sharing::by_id; set that too");
+    if (place.count != 1 || place.index != 0) reject("`place` needs Sharing::by_id; set that too");
   } else if (place.index >= place.count || place.count > kMaxConsumers || place.run == 0) {
     reject(
-        "there is no place {} of {} with runs of {}: places count from 0, there are {} at most, "
+        "there is no shard {} of {} with runs of {}: shards count from 0, there are {} at most, "
         "and a run has at least one id",
         place.index, place.count, place.run, kMaxConsumers);
   }

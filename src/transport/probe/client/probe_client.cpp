@@ -121,7 +121,7 @@ class ProbeClient {
       fix_ = answered
                  ? try_again()
                  : fmt::format("ss -tlpn 'sport = {}'  # on the relay's machine", relay_.port());
-      fail("no relay at {} lets a doctor in ({})", relay_.text(), admission.why_not);
+      fail("cannot probe a relay at {} ({})", relay_.text(), admission.why_not);
     } catch (const Error& error) {
       if (!fix_.empty()) throw;
       const bool for_token =

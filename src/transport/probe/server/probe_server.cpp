@@ -43,7 +43,7 @@ void ProbeServer::serve() {
   try {
     answer(*channel, pool);
   } catch (const Error& error) {
-    log_(log::Level::warning, "a doctor's visit failed: {}", error.what());
+    log_(log::Level::warning, "a doctor's probe failed: {}", error.what());
     channel->send(protocol::Refusal{error.what(), true});
     for (deadline_ = now() + 1s; should_continue(*channel); doorbell_.wait(1ms))
       channel->progress(now());
@@ -74,7 +74,8 @@ void ProbeServer::answer(Channel& channel, std::optional<SharedPool>& pool) {
 
 protocol::Outcome ProbeServer::run(const protocol::Trial& trial, SharedPool& pool,
                                    Channel& channel) {
-  if (trial.bytes == 0 || trial.bytes > protocol::kLargestTrial) fail("a trial has no such size");
+  if (trial.bytes == 0 || trial.bytes > protocol::kLargestTrial)
+    fail("the doctor asked for a trial of an invalid size");
   const Bytes bytes = pool.frames().buffer().bytes().first(trial.bytes);
   const bool put = !trial.remote_key.empty();
   const auto key = put ? channel.unpack(trial.remote_key) : nullptr;
