@@ -278,7 +278,7 @@ Exit dispatch(int argc, char** argv) {
   if (send_command.parsed()) return send(send_arguments);
   if (recv_command.parsed()) return recv(recv_arguments);
   if (inspect_command.parsed()) return survey(inspect_arguments);
-  if (doctor_command.parsed()) return examine(doctor_arguments);
+  if (doctor_command.parsed()) return run_doctor(doctor_arguments);
   if (bench_command.parsed()) return benchmark(bench_arguments);
   log::write(log::Level::error, app.help());
   return Exit::bad_input;
