@@ -123,7 +123,8 @@ protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {
     limit_to(wanted);
   } else {
     terms.why_copy = fmt::format(
-        "it would hold {} of the relay's pool, which has {} to spare (raise output.pool, or lower "
+        "the consumer would hold {} of the relay's pool, which has {} to spare (raise output.pool, "
+        "or lower "
         "--capacity)",
         format_size(wanted), format_size(free));
   }
@@ -259,9 +260,10 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
   }
   channel_->send(notice);
   if (why_copy_.empty()) {
-    why_copy_ = outgoing.user_buffers
-                    ? "the publisher sends from buffers outside its pool"
-                    : "they do not fit its share of the pool (raise the publisher's pool_bytes)";
+    why_copy_ =
+        outgoing.user_buffers
+            ? "the publisher sends from buffers outside its pool"
+            : "they do not fit the consumer's share of the pool (raise the publisher's pool_bytes)";
   }
 }
 
