@@ -46,8 +46,9 @@ Movement movement_of(const protocol::Path& path) {
   return has(path.detail, "cuda/") ? Movement::staged : Movement::copied;
 }
 
-/// UCX's old protocols name only the lane that announced the data, as `lane[0]:  1:tcp/lo.0`.
-std::string in_new_words(std::string_view description) {
+/// Rewrites a description from UCX's old protocols in the form that the new ones use. The old ones
+/// name only the lane that announced the data, as in `lane[0]:  1:tcp/lo.0`.
+std::string in_new_format(std::string_view description) {
   const std::size_t lane = description.find("lane[");
   if (lane == std::string_view::npos) return std::string(description);
   const std::size_t start = description.find(':', description.find("]:", lane) + 2) + 1;
@@ -59,8 +60,9 @@ std::string in_new_words(std::string_view description) {
 
 protocol::Path path_from_probe(std::string_view probe) {
   protocol::Path path{.detail = std::string(probe)};
-  const std::string description = in_new_words(probe);
-  // What was sent, `length N`, the protocol, its lanes, and then a model's estimates.
+  const std::string description = in_new_format(probe);
+  // The text has the operation, `length N`, the protocol, its lanes, and then UCX's estimates of
+  // speed.
   const std::size_t length = description.find(" length ");
   const std::size_t start =
       length == std::string_view::npos ? 0 : description.find(' ', length + 8);
@@ -78,7 +80,8 @@ protocol::Path path_from_probe(std::string_view probe) {
     }
     in_protocol = false;
   }
-  for (const std::string_view family : {"shm", "cuda_ipc", "rdma", "tcp"}) {  // The slowest wins.
+  // The slowest family comes last, and so names the path.
+  for (const std::string_view family : {"shm", "cuda_ipc", "rdma", "tcp"}) {
     for (const Rail& rail : path.rails) {
       if (family_of(rail.transport) == family) path.transport = family;
     }
@@ -110,8 +113,12 @@ std::string describe(const std::vector<Rail>& rails) {
 
 std::string describe(const protocol::Path& path) {
   if (path.why_copy.empty()) return fmt::format("over {}, in place", path.transport);
-  return fmt::format("over {}, {} on {} (\"{}\" to UCX); not in place, as {}", path.transport,
-                     name_of(path.movement), describe(path.rails), path.protocol, path.why_copy);
+  if (path.movement == Movement::copied) {
+    return fmt::format("over {} ({}); frames are copied because {}", path.transport,
+                       describe(path.rails), path.why_copy);
+  }
+  return fmt::format("over {}, {} on {}; frames are not read in place because {}", path.transport,
+                     name_of(path.movement), describe(path.rails), path.why_copy);
 }
 
 std::optional<std::string> shortfall(const protocol::Path& path, Require require) {
@@ -123,7 +130,7 @@ std::optional<std::string> shortfall(const protocol::Path& path, Require require
         local ? ", as both ends are on one machine; require zero-copy instead" : why);
   }
   if (require == Require::zero_copy && path.movement != Movement::zero_copy) {
-    return fmt::format("zero-copy is required, but frames would come {}{}", describe(path), why);
+    return fmt::format("zero-copy is required, but the path is {}{}", describe(path), why);
   }
   return std::nullopt;
 }

@@ -5,22 +5,23 @@
 #include "core/fail.hpp"
 #include "core/units.hpp"
 #include "transport/path/path.hpp"
+#include "transport/publish/acceptor.hpp"
 
 namespace headrace {
 namespace {
 
-// A group's counts are kept for the whole run.
+// Groups are limited in number because each one's counts are kept for the whole run.
 constexpr std::size_t kMaxGroups = 1024;
 constexpr std::size_t kConnectionsRemembered = 1024;
 
 }  // namespace
 
-ConsumerRegistry::ConsumerRegistry(HubState& hub, Acceptor& acceptor, const log::Logger& log)
-    : hub_(hub), acceptor_(acceptor), log_(log, 512, 1s), warning_log_(log, 256, 10s) {}
+ConsumerRegistry::ConsumerRegistry(HubState& state, Acceptor& acceptor, const log::Logger& log)
+    : shared_(state), acceptor_(acceptor), log_(log, 512, 1s), warning_log_(log, 256, 10s) {}
 
 bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
   for (Admitted& admitted : acceptor_.take_admitted()) {
-    receive(links_.emplace_back(std::move(admitted), hub_, acceptor_));
+    receive(links_.emplace_back(std::move(admitted), shared_, acceptor_));
   }
   bool worked = false;
   for (auto link = links_.begin(); link != links_.end();) {
@@ -32,23 +33,26 @@ bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
       ++members_;
       log_.info("consumer {} joined group {} {}", link->name(), group, describe(link->path()));
       if (holder != nullptr) {
-        warning_log_.warn("consumer {} stands by, as {} has its place", link->name(),
+        warning_log_.warn("consumer {} stands by, as {} has the same shard", link->name(),
                           holder->name());
       }
     }
-    if (link->joined() && link->take_path_news()) record_path(*link);
+    if (link->joined() && link->take_path_changed()) record_path(*link);
     if (link->streaming() && link->wants_to_leave()) {
       link->end(0);
       groups_.at(group).retire(*link);
     }
     link = link->gone() ? remove(link, ending) : std::next(link);
   }
-  hub_.max_in_flight = hub_.pool.frames().copying_limit() / std::max<std::size_t>(members_, 1);
+  shared_.max_in_flight =
+      shared_.pool.frames().copying_limit() / std::max<std::size_t>(members_, 1);
   return worked;
 }
 
 void ConsumerRegistry::record_path(const ConsumerLink& link) {
   const PathInfo path = info_of(link.path());
+  if (!link.path().why_copy.empty())
+    log::debug("UCX's protocol for consumer {} is \"{}\"", link.name(), path.protocol);
   if (link.path().diagnosis.is_fault())
     warning_log_.warn("for consumer {}: {}", link.name(), path.why_slow);
   std::erase_if(connections_, [&](const Connection& old) { return old.consumer == link.name(); });
@@ -76,8 +80,7 @@ void ConsumerRegistry::receive(ConsumerLink& link) try {
 
 bool ConsumerRegistry::may_join(ConsumerLink& link) {
   if (const auto group = groups_.find(link.join_request().group); group != groups_.end()) {
-    if (const auto objection = group->second.objection(link.join_request()))
-      link.refuse(*objection);
+    if (const auto refusal = group->second.refusal_for(link.join_request())) link.refuse(*refusal);
   } else if (groups_.size() >= kMaxGroups) {
     link.refuse({fmt::format("the relay has seen {} groups; use one of their names", kMaxGroups)});
   }
@@ -92,9 +95,10 @@ std::list<ConsumerLink>::iterator ConsumerRegistry::remove(std::list<ConsumerLin
   if (const auto& refusal = link->refusal()) {
     warning_log_.warn("refused the consumer at {}: {}{}", link->name(), *refusal, unconfirmed);
   } else if (link->joined() && !link->said_goodbye()) {
-    warning_log_.warn("lost consumer {} ({}){}", link->name(),
-                      link->channel().failure().value_or("it outlasted the closing deadline"),
-                      unconfirmed);
+    warning_log_.warn(
+        "lost consumer {} ({}){}", link->name(),
+        link->channel().failure().value_or("it did not finish before the closing deadline"),
+        unconfirmed);
   } else if (link->joined() && (!ending || held > 0)) {
     log_.info("consumer {} left{}", link->name(), unconfirmed);
   }
@@ -113,15 +117,15 @@ void ConsumerRegistry::clear() {
 }
 
 void ConsumerRegistry::announce_restart(std::uint32_t restarts) {
-  hub_.restarts = restarts;
+  shared_.restarts = restarts;
   for (ConsumerLink& link : links_) link.channel().send(protocol::Restart{restarts});
 }
 
-void ConsumerRegistry::tell_of_oversized(const std::string& name, Group& group) {
+void ConsumerRegistry::warn_of_oversized(const std::string& name, Group& group) {
   if (const auto bytes = group.take_oversized(); bytes && oversized_warning_.due()) {
     warning_log_.warn("a message of {} is too large for group {}; raise its capacity_bytes{}",
                       format_size(*bytes), name,
-                      group.is_preview() ? ", or the publisher's pool_bytes" : "");
+                      group.is_latest_only() ? ", or the publisher's pool_bytes" : "");
   }
 }
 

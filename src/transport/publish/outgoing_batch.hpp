@@ -1,46 +1,27 @@
 #pragma once
 
-#include <future>
+#include <cstdint>
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "memory/frame_pool.hpp"
-#include "transport/ucx/ucx.hpp"
 
 namespace headrace {
 
-/// One frame's bytes in the producer's own buffers.
-struct UserBuffers {
-  struct Piece {
-    std::uint64_t offset;  ///< In the frame.
-    Bytes bytes;
-    ucx::Registration registration;
-  };
+struct UserBuffers;
 
-  UserBuffers() = default;
-  UserBuffers(UserBuffers&&) = delete;
-  ~UserBuffers() {
-    pieces.clear();  // The producer may free the memory as soon as it hears.
-    returned.set_value();
-  }
-
-  std::vector<Piece> pieces;
-  std::promise<void> returned;
-};
-
-/// What is published in one go.
+/// The frames of one call to publish, on their way through the hub.
 struct OutgoingBatch {
   SharedBatch batch;
-  /// If set, the batch has no bytes of the pool.
-  std::shared_ptr<const UserBuffers> lent;
-  /// How far into the stream it ends. It rises with each parcel.
+  /// If this is set, the batch is one frame whose bytes are here instead of in the pool.
+  std::shared_ptr<const UserBuffers> user_buffers;
+  /// Where the batch ends in the stream, roughly in bytes. It rises with each batch.
   std::uint64_t position = 0;
 
   [[nodiscard]] std::size_t frames() const { return batch->frames.size(); }
-  /// Of the first, which in one that is lent is the only one.
+  /// The size of the first frame.
   [[nodiscard]] std::uint64_t frame_bytes() const { return batch->frames.front().size; }
-  /// Of one that is lent. Nothing if the pool has no room now.
+  /// Copies the `user_buffers` into the pool. Returns nothing if the pool has no room now.
   [[nodiscard]] std::optional<OutgoingBatch> copied_into(FramePool& pool) const;
 };
 

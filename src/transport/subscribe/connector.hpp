@@ -11,26 +11,28 @@
 
 namespace headrace {
 
-/// One try at getting a pass from a relay.
-struct Dial {
-  struct Options {
-    std::string token;
-    bool examine = false;
-    Time give_up = Time::max();
-  };
+struct HandshakeOptions {
+  std::string token;
+  bool probe = false;  ///< Asks for the relay's ProbeServer instead of frames.
+  Time deadline = Time::max();
+};
 
-  /// `doorbell` rings when `stopping` changes. Throws Error if the relay refuses for good.
-  Dial(const Address& relay, const Options& options, Doorbell& doorbell,
-       const std::function<bool()>& stopping);
-
-  /// What a context for this relay has to be made with.
-  [[nodiscard]] ucx::Network adapt(ucx::Network network) const;
-  /// For when the relay gave a pass, and UCX then failed to connect.
-  [[nodiscard]] std::string hint() const;
-
+/// The outcome of one attempt to get a pass from a relay.
+struct HandshakeResult {
   protocol::Challenge challenge;
   std::optional<protocol::Pass> pass;
-  std::string why_not;
+  std::string why_not;  ///< Why there is no pass.
+
+  /// Returns `network` with the settings that a context for this relay needs.
+  [[nodiscard]] ucx::Network adapt(ucx::Network network) const;
+  /// Suggests a cause and a fix for when the relay gave a pass, but UCX then failed to connect.
+  [[nodiscard]] std::string hint() const;
 };
+
+/// Runs the consumer's side of admission over TCP, and blocks until that is over. To end it early,
+/// make `stopping` return true and notify `doorbell`. Throws Error if the relay refuses this
+/// consumer permanently, or breaks the protocol.
+HandshakeResult handshake(const Address& relay, const HandshakeOptions& options, Doorbell& doorbell,
+                          const std::function<bool()>& stopping);
 
 }  // namespace headrace

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/log.hpp"
 #include "core/units.hpp"
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/pool_mapping.hpp"
@@ -12,7 +13,7 @@ namespace headrace {
 namespace {
 
 constexpr std::uint64_t kMaxFramesByDefault = 4096;
-constexpr std::uint64_t kPreviewFrames = 4;
+constexpr std::uint64_t kLatestOnlyFrames = 4;
 
 }  // namespace
 
@@ -48,17 +49,19 @@ bool RelayLink::progress(Time time) {
   for (protocol::Message& message : channel_.take_messages()) {
     std::visit([&](auto& content) { handle(content); }, message);
   }
-  if (const auto& breach = channel_.breach()) fail("the relay broke the protocol: {}", *breach);
+  if (const auto& violation = channel_.violation())
+    fail("the relay broke the protocol: {}", *violation);
   if (!receiver_) return worked;
   worked |= receiver_->start_transfers();
-  // After a long stop the relay has given this consumer up and reused its buffers, so a transfer
-  // that has just completed may hold the wrong bytes. What is read in place is in quarantine.
+  // If this process was stopped for long, the relay may have evicted it and reused the memory, so a
+  // transfer that has just completed may hold the wrong bytes. Batches that are read in place are
+  // safe, because the relay quarantines them.
   const Time previous = std::exchange(last_progress_, now());
   if (joined_ && last_progress_ - previous > protocol::kSilence - 2 * protocol::kHeartbeat) {
     channel_.fail("this process was stopped, or its `accept` or `allocate` took too long");
   }
   joined_ |= path_.has_value();
-  if (!channel_.failure()) receiver_->trust_completed();
+  if (!channel_.failure()) receiver_->accept_completed();
   return receiver_->return_credit() || worked;
 }
 
@@ -69,7 +72,7 @@ void RelayLink::handle(protocol::Refusal& refusal) {
 
 protocol::Grant RelayLink::capacity() const {
   const std::uint64_t frame_bytes = welcome_.stream.frame_bytes();
-  const bool preview = options_.sharing == Sharing::latest_only;
+  const bool latest_only = options_.sharing == Sharing::latest_only;
   protocol::Grant grant{options_.capacity, options_.capacity_bytes};
   if (grant.bytes > 0 && grant.bytes < frame_bytes) {
     reject("capacity_bytes is {}, but one frame has {}; raise it", format_size(grant.bytes),
@@ -84,18 +87,22 @@ protocol::Grant RelayLink::capacity() const {
     grant.bytes = grant.frames * frame_bytes;
   }
   if (grant.bytes > protocol::kMaxCapacityBytes) {
-    reject("a capacity of {} is beyond any memory; lower it", format_size(grant.bytes));
+    reject("a capacity of {} is too large; lower it", format_size(grant.bytes));
   }
-  if (grant.frames == 0) grant.frames = preview ? kPreviewFrames : kMaxFramesByDefault;
+  if (grant.frames == 0) grant.frames = latest_only ? kLatestOnlyFrames : kMaxFramesByDefault;
   return grant;
 }
 
 std::string RelayLink::map_pool_if_possible() {
   if (options_.allocate) return "the consumer supplies its own buffers";
-  if (!options_.in_place) return "the consumer asked for that";
-  if (context_.network().other_user && !welcome_.pool.remote_key.empty() &&
-      options_.memory != MemoryKind::device)
+  // These two come before `in_place`, since turning that on would not help.
+  if (welcome_.pool.remote_key.empty()) return kRelayIsRemote;
+  if (context_.network().other_user && options_.memory != MemoryKind::device)
     return "the relay runs as another user";
+  if (!options_.in_place) {
+    return "reading in place is off; to read the relay's memory directly, pass in_place=True "
+           "(Python), leave out --copy (recv) or set SubscriberOptions::in_place (C++)";
+  }
   if (channel_.failure()) return "the connection has failed";
   try {
     pool_ = map_pool(channel_, welcome_.pool, options_.memory, liveness_);
@@ -128,8 +135,10 @@ void RelayLink::handle(protocol::Terms& terms) {
     fail("the relay broke the protocol in its terms");
   }
   terms_ = std::move(terms);
+  log::debug("asked for a capacity of {} frames in {}, and the relay allows {} frames in {}",
+             grant_.frames, format_size(grant_.bytes), terms_.frames, format_size(terms_.bytes));
   if (!terms_.why_copy.empty()) pool_.reset();
-  // NOLINTNEXTLINE(modernize-make-shared): an aggregate that cannot move.
+  // NOLINTNEXTLINE(modernize-make-shared): this aggregate cannot be moved.
   std::shared_ptr<ConnectionState> connection(
       new ConnectionState{welcome_.stream, options_.memory, relay_, welcome_.relay,
                           ReleaseQueue(doorbell_, options_.gpu)});
@@ -153,8 +162,8 @@ bool RelayLink::asking_matters() const {
 
 void RelayLink::ask() {
   if (!receiver_ || !asking_matters() || asked_after_ == receiver_->arrived()) return;
-  // But for a preview, one that holds nothing gets what comes without asking.
-  if (options_.sharing != Sharing::latest_only && receiver_->all_given_back()) return;
+  // A consumer that holds nothing is sent frames without asking, unless it is latest-only.
+  if (options_.sharing != Sharing::latest_only && receiver_->all_released()) return;
   asked_after_ = receiver_->arrived();
   channel_.send(protocol::Ask{*asked_after_});
 }
@@ -178,7 +187,7 @@ std::optional<std::uint64_t> RelayLink::lost_at_end() const {
   if (!end_ || !receiver_ || (end_->batches != receiver_->arrived() && !channel_.failure())) {
     return std::nullopt;
   }
-  return end_->lost + receiver_->frames_on_their_way();
+  return end_->lost + receiver_->frames_in_flight();
 }
 
 }  // namespace headrace

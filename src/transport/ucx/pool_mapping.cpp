@@ -18,14 +18,16 @@ std::shared_ptr<std::byte> map_with_ucx(Channel& channel, const protocol::PoolKe
       remote_key && ucp_rkey_ptr(remote_key.get(), key.address, &memory) == UCS_OK) {
     return {remote_key, static_cast<std::byte*>(memory)};
   }
-  fail("UCX {} cannot map the relay's pool (see UCX_TLS; it takes {})", ucp_get_version_string(),
+  fail("UCX {} cannot map the relay's pool (that needs {}; check UCX_TLS)",
+       ucp_get_version_string(),
        key.memory == MemoryKind::device ? "cuda_ipc and UCX 1.21" : "shared memory");
 }
 
 std::shared_ptr<std::byte> map_device_memory(Channel& channel, const protocol::PoolKey& key) {
   if (key.gpu != gpu::identity()) fail("the relay's pool is on another GPU");
-  // UCX unmaps a process's memory when any endpoint to it goes, as when the relay is killed, while
-  // kernels may still be reading. CUDA counts references to a mapping, so this one keeps it.
+  // UCX unmaps a peer's memory when any endpoint to that peer is destroyed, as when the relay is
+  // killed, although kernels may still be reading it. CUDA counts the references to a mapping, so
+  // this second reference keeps the memory mapped.
   auto kept = gpu::import_handle(key.gpu_handle);
   map_with_ucx(channel, key);
   return kept;
@@ -35,9 +37,11 @@ std::shared_ptr<std::byte> map_host_memory(Channel& channel, const protocol::Poo
                                            bool pinned) {
   auto memory = map_with_ucx(channel, key);
   const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
-  const std::uint64_t bytes = round_up(key.size + 1, page);  // As a Buffer has.
+  // A Buffer is padded to whole pages too.
+  const std::uint64_t bytes = round_up(key.size + 1, page);
   if (pinned) return gpu::pin(memory, bytes);
-  // A stray write would reach other groups' frames; and faults are better taken now.
+  // The mapping is read-only because a stray write would change other groups' frames. Each page is
+  // touched now, so that no page fault delays a frame later.
   mprotect(memory.get(), bytes, PROT_READ);
   const volatile std::byte* const pages = memory.get();
   for (std::uint64_t offset = 0; offset < bytes; offset += page) {
@@ -51,7 +55,7 @@ std::shared_ptr<std::byte> map_host_memory(Channel& channel, const protocol::Poo
 std::shared_ptr<std::byte> map_pool(Channel& channel, const protocol::PoolKey& key,
                                     MemoryKind wanted,
                                     std::shared_ptr<const LivenessSocket> liveness) {
-  if (key.remote_key.empty()) fail("the relay is on another machine or network namespace");
+  if (key.remote_key.empty()) fail("{}", kRelayIsRemote);
   if ((key.memory == MemoryKind::device) != (wanted == MemoryKind::device)) {
     fail("the relay's pool is {} memory", name_of(key.memory));
   }

@@ -12,8 +12,8 @@
 namespace headrace::protocol {
 namespace {
 
-// Each type's fields in wire order, for writing and reading alike. Later versions may append to
-// a message, so bytes left over are no error.
+// Lists each type's fields in wire order, for both the Writer and the Reader. Later versions may
+// append fields to a message, so bytes that are left over are not an error.
 template <typename Archive, typename T>
 void fields(Archive& wire, T& value) {
   using Type = std::remove_const_t<T>;
@@ -40,7 +40,7 @@ void fields(Archive& wire, T& value) {
     wire(value.versions, value.nonce, value.ucx_version, value.user);
     wire.appended(value.segment_bytes);
   } else if constexpr (std::is_same_v<Type, Hello>) {
-    wire(value.versions, value.proof, value.examine);
+    wire(value.versions, value.proof, value.probe);
     wire.appended(value.segment_bytes);
   } else if constexpr (std::is_same_v<Type, Pass>) {
     wire(value.version, value.port, value.secret, value.rails);
@@ -152,7 +152,8 @@ class Reader {
     (get(values), ...);
   }
 
-  /// Fields at the end that are left out where all are zero, and that older peers never send.
+  /// Reads optional fields at the end of a message. The Writer leaves them out if all are zero, and
+  /// older peers never send them.
   template <typename... T>
   void appended(T&... values) {
     if (!rest_.empty()) (get(values), ...);
@@ -180,9 +181,9 @@ class Reader {
       value = parse_dtype(next<std::string>());
     } else if constexpr (std::is_enum_v<T>) {
       value = static_cast<T>(next<std::uint8_t>());
-      if (value > last_of(value)) fail("a message makes a choice that does not exist");
+      if (value > last_of(value)) fail("a message has an unknown value in an enumerated field");
     } else if constexpr (std::ranges::range<T>) {
-      // Item by item, so that a false count allocates nothing.
+      // The list grows item by item, so that a false count cannot cause a large allocation.
       for (auto count = next<std::uint32_t>(); count > 0; --count) {
         value.push_back(next<typename T::value_type>());
       }
@@ -240,17 +241,17 @@ void check_membership(const std::string& group, Sharing sharing, const Place& pl
   if (group == kFileGroup)
     reject("the group '{}' is the relay's own --save; choose another", group);
   if (sharing != Sharing::by_id) {
-    if (place.count != 1 || place.index != 0) reject("a place needs Sharing::by_id; set that too");
+    if (place.count != 1 || place.index != 0) reject("`place` needs Sharing::by_id; set that too");
   } else if (place.index >= place.count || place.count > kMaxConsumers || place.run == 0) {
     reject(
-        "there is no place {} of {} with runs of {}: places count from 0, there are {} at most, "
+        "there is no shard {} of {} with runs of {}: shards count from 0, there are {} at most, "
         "and a run has at least one id",
         place.index, place.count, place.run, kMaxConsumers);
   }
 }
 
 std::optional<std::uint64_t> checked_bytes(DType dtype, const std::vector<std::uint64_t>& shape) {
-  // An empty array may have other axes of any length.
+  // An array with an axis of length 0 is empty, however long its other axes are.
   Wide bytes = std::ranges::count(shape, 0U) > 0 ? 0 : size_of(dtype);
   for (const std::uint64_t length : shape)
     bytes = std::min<Wide>(bytes * length, kLargestFrame + 1);

@@ -1,4 +1,4 @@
-#include "transport/probe/probe_server.hpp"
+#include "transport/probe/server/probe_server.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -32,19 +32,21 @@ ProbeServer::~ProbeServer() {
   doorbell_.notify();
 }
 
-bool ProbeServer::goes_on(const Channel& channel) const {
-  return !stop_ && !channel.failure() && !channel.breach() && now() < deadline_;
+bool ProbeServer::should_continue(const Channel& channel) const {
+  return !stop_ && !channel.failure() && !channel.violation() && now() < deadline_;
 }
 
 void ProbeServer::serve() {
   std::optional<SharedPool> pool;
-  const std::unique_ptr<Channel> channel = std::move(channel_);  // It closes before the pool goes.
+  // The channel must close before the pool is freed.
+  const std::unique_ptr<Channel> channel = std::move(channel_);
   try {
     answer(*channel, pool);
   } catch (const Error& error) {
-    log_(log::Level::warning, "a doctor's visit failed: {}", error.what());
+    log_(log::Level::warning, "a doctor's probe failed: {}", error.what());
     channel->send(protocol::Refusal{error.what(), true});
-    for (deadline_ = now() + 1s; goes_on(*channel); doorbell_.wait(1ms)) channel->progress(now());
+    for (deadline_ = now() + 1s; should_continue(*channel); doorbell_.wait(1ms))
+      channel->progress(now());
   }
 }
 
@@ -57,7 +59,7 @@ void ProbeServer::answer(Channel& channel, std::optional<SharedPool>& pool) {
                             .require = options_.require};
   if (LivenessSocket::is_alive(join_.liveness)) welcome.pool = pool->key();
   channel.send(welcome);
-  while (goes_on(channel)) {
+  while (should_continue(channel)) {
     const bool worked = channel.progress(now(), protocol::kJoiningDeadline);
     for (const protocol::Message& message : channel.take_messages()) {
       if (std::holds_alternative<protocol::Goodbye>(message)) return;
@@ -72,7 +74,8 @@ void ProbeServer::answer(Channel& channel, std::optional<SharedPool>& pool) {
 
 protocol::Outcome ProbeServer::run(const protocol::Trial& trial, SharedPool& pool,
                                    Channel& channel) {
-  if (trial.bytes == 0 || trial.bytes > protocol::kLargestTrial) fail("a trial has no such size");
+  if (trial.bytes == 0 || trial.bytes > protocol::kLargestTrial)
+    fail("the doctor asked for a trial of an invalid size");
   const Bytes bytes = pool.frames().buffer().bytes().first(trial.bytes);
   const bool put = !trial.remote_key.empty();
   const auto key = put ? channel.unpack(trial.remote_key) : nullptr;
@@ -82,16 +85,16 @@ protocol::Outcome ProbeServer::run(const protocol::Trial& trial, SharedPool& poo
     channel.send_bulk(++transfers_, bytes, pool.registration(), nullptr, probe);
   };
   const auto wait_for = [&](std::uint64_t in_flight) {
-    while (goes_on(channel) && channel.bytes_in_flight() > in_flight) {
+    while (should_continue(channel) && channel.bytes_in_flight() > in_flight) {
       if (!channel.progress(now())) ucx::sleep_on(doorbell_, {&channel.worker()}, 100us);
     }
   };
   const auto settle = [&] {
-    if (put) channel.flush();  // A put is complete here before it has arrived.
+    if (put) channel.flush();  // A put completes at this end before its bytes have arrived.
     wait_for(0);
   };
 
-  send(true);  // It also maps the memory, which is not to be timed.
+  send(true);  // The first transfer also maps the memory, so it is not timed.
   settle();
   protocol::Outcome outcome;
   for (const std::string& probe : channel.take_probes()) outcome.path = path_from_probe(probe);
@@ -102,7 +105,7 @@ protocol::Outcome ProbeServer::run(const protocol::Trial& trial, SharedPool& poo
     outcome.bytes += trial.bytes;
     if (outcome.bytes % window < trial.bytes && put) settle();
     wait_for(window - 1);
-  } while (goes_on(channel) && now() - began < kTrialTime);
+  } while (should_continue(channel) && now() - began < kTrialTime);
   settle();
   outcome.nanoseconds = static_cast<std::uint64_t>((now() - began).count());
   return outcome;
