@@ -11,13 +11,13 @@ namespace {
 using Shape = std::vector<std::uint64_t>;
 
 template <typename Value>
-nb::bytes for_each_frame(const Held& held, Value value) {
+nb::bytes for_each_frame(const HeldBatch& held, Value value) {
   std::vector<decltype(value(FrameInfo()))> values(held.batch.size());
   std::ranges::transform(held.batch.frames(), values.begin(), value);
   return nb::bytes(values.data(), values.size() * sizeof values[0]);
 }
 
-std::byte* bytes_at(const Held& held, std::uint64_t offset, std::uint64_t size) {
+std::byte* bytes_at(const HeldBatch& held, std::uint64_t offset, std::uint64_t size) {
   const std::uint64_t all = held.batch.size_bytes();
   if (offset > all || size > all - offset) fail("that reaches beyond the batch");
   return const_cast<std::byte*>(held.batch.data()) + offset;
@@ -25,7 +25,7 @@ std::byte* bytes_at(const Held& held, std::uint64_t offset, std::uint64_t size) 
 
 template <typename... Access>
 nb::object view_as(nb::handle owner, std::uint64_t offset, const ArrayType& type) {
-  const Held& held = nb::cast<const Held&>(owner);
+  const HeldBatch& held = nb::cast<const HeldBatch&>(owner);
   const bool device = held.batch.memory() == MemoryKind::device;
   return nb::ndarray<nb::array_api, Access...>(
              bytes_at(held, offset, type.size_bytes()), type.shape.size(), type.shape.data(), owner,
@@ -34,7 +34,7 @@ nb::object view_as(nb::handle owner, std::uint64_t offset, const ArrayType& type
       .cast(nb::rv_policy::reference);
 }
 
-nb::list parts_of(const Held& held) {
+nb::list parts_of(const HeldBatch& held) {
   nb::list parts;
   std::uint64_t start = 0;
   for (const FrameInfo& frame : held.batch.frames()) {
@@ -45,23 +45,23 @@ nb::list parts_of(const Held& held) {
   return parts;
 }
 
-void bind_frames(nb::class_<Held>& held) {
+void bind_frames(nb::class_<HeldBatch>& held) {
   held.def("ids",
-           [](const Held& self) {
+           [](const HeldBatch& self) {
              return for_each_frame(self, [](const FrameInfo& frame) { return frame.id; });
            })
       .def("complete",
-           [](const Held& self) {
+           [](const HeldBatch& self) {
              return for_each_frame(self, [](const FrameInfo& frame) {
                return static_cast<std::uint8_t>(frame.complete());
              });
            })
       .def("times",
-           [](const Held& self) {
+           [](const HeldBatch& self) {
              return for_each_frame(self, [](const FrameInfo& frame) { return frame.received; });
            })
       .def("fields",
-           [](const Held& self) {
+           [](const HeldBatch& self) {
              nb::dict fields;
              for (std::size_t i = 0; const std::string& name : self.batch.stream().fields) {
                fields[name.c_str()] = for_each_frame(
@@ -69,7 +69,7 @@ void bind_frames(nb::class_<Held>& held) {
              }
              return fields;
            })
-      .def("missing", [](const Held& self) {
+      .def("missing", [](const HeldBatch& self) {
         std::vector<std::vector<std::pair<std::uint64_t, std::uint64_t>>> all;
         for (const FrameInfo& frame : self.batch.frames()) {
           all.emplace_back();
@@ -83,10 +83,10 @@ void bind_frames(nb::class_<Held>& held) {
 }  // namespace
 
 void bind_batch(nb::module_& module) {
-  nb::class_<Held> held(module, "Held");
+  nb::class_<HeldBatch> held(module, "Held");
   bind_frames(held);
   held.def("facts",
-           [](const Held& self) {
+           [](const HeldBatch& self) {
              const Batch& batch = self.batch;
              const StreamInfo& stream = batch.stream();
              return nb::make_tuple(batch.size(), batch.size_bytes(),
@@ -104,9 +104,9 @@ void bind_batch(nb::module_& module) {
              const ArrayType type{parse_dtype(dtype), std::move(shape)};
              return writable ? view_as<>(self, offset, type) : view_as<nb::ro>(self, offset, type);
            })
-      .def("fetch", [](const Held& self, std::uint64_t offset,
+      .def("fetch", [](const HeldBatch& self, std::uint64_t offset,
                        const nb::ndarray<nb::c_contig, nb::device::cpu>& into) {
-        const Unlocked unlocked;
+        const GilRelease gil_release;
         if (into.nbytes() == 0) return;
         gpu::copy(static_cast<std::byte*>(into.data()), bytes_at(self, offset, into.nbytes()),
                   into.nbytes());

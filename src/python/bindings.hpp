@@ -25,11 +25,11 @@ namespace nb = nanobind;
 
 /// Releases the GIL. An interpreter that is exiting ends a daemon thread that wants it back, by an
 /// unwinding that C++ cannot let through, so the thread sleeps instead.
-class Unlocked {
+class GilRelease {
  public:
-  Unlocked() = default;
-  Unlocked(Unlocked&&) = delete;
-  ~Unlocked() {
+  GilRelease() = default;
+  GilRelease(GilRelease&&) = delete;
+  ~GilRelease() {
     try {
       PyEval_RestoreThread(state_);
     } catch (...) {
@@ -42,9 +42,9 @@ class Unlocked {
 };
 
 /// Opening another GPU makes it current, for the caller's framework too. This puts that back.
-class SameGpuAfter {
+class SavedGpu {
  public:
-  explicit SameGpuAfter(MemoryKind memory)
+  explicit SavedGpu(MemoryKind memory)
       : before_(memory == MemoryKind::host ? -1 : gpu::current()) {}
   void restore() const {
     if (before_ >= 0 && gpu::current() != before_) gpu::use(before_);
@@ -77,7 +77,7 @@ class Threaded {
  public:
   template <typename... Arguments>
   explicit Threaded(const char* name, Arguments&&... arguments) : name_(name) {
-    const Unlocked unlocked;
+    const GilRelease gil_release;
     held_ = {new T(std::forward<Arguments>(arguments)...), [owner = owner_](T* made) {
                if (getpid() == owner) delete made;
              }};
@@ -91,14 +91,14 @@ class Threaded {
     if (getpid() != owner_) fail("this {} was made before a fork; make one in each process", name_);
     if (!held_) fail("this {} is closed", name_);
     std::shared_ptr<T> copy = held_;
-    const Unlocked unlocked;
+    const GilRelease gil_release;
     const std::shared_ptr<T> kept = std::move(copy);
     return work(*kept);
   }
 
   void close() {
     std::shared_ptr<T> last = std::move(held_);
-    const Unlocked unlocked;
+    const GilRelease gil_release;
     last.reset();
   }
 

@@ -5,11 +5,11 @@
 namespace headrace::python {
 
 /// A batch, which every array on it keeps alive.
-struct Held {
-  Held(Batch taken, int device) : batch(std::move(taken)), gpu(device) {}
-  Held(Held&&) = default;
+struct HeldBatch {
+  HeldBatch(Batch taken, int device) : batch(std::move(taken)), gpu(device) {}
+  HeldBatch(HeldBatch&&) = default;
   // A framework tells nobody which streams it has used.
-  ~Held() {
+  ~HeldBatch() {
     if (batch.size() > 0) batch.release_after_all();
   }
 

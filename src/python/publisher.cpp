@@ -18,15 +18,15 @@ namespace {
 
 using Arrays = std::vector<nb::ndarray<nb::ro, nb::c_contig>>;
 
-struct Publishing : Threaded<Publisher> {
-  Publishing(const std::string& address, const PublisherOptions& given)
+struct PublisherHandle : Threaded<Publisher> {
+  PublisherHandle(const std::string& address, const PublisherOptions& given)
       : Threaded("publisher", address, given), options(given) {}
 
   PublisherOptions options;
 };
 
 /// A message that leaves from the caller's own arrays.
-struct Loan {
+struct ZeroCopySend {
   Arrays arrays;
   Sending sending;
 };
@@ -47,12 +47,12 @@ std::vector<Array> describe(const Arrays& arrays) {
 void await_writers(const Arrays& arrays) {
   for (const auto& array : arrays) {
     if (array.device_type() != nb::device::cuda::value) continue;
-    const SameGpuAfter callers(MemoryKind::device);
+    const SavedGpu saved_gpu(MemoryKind::device);
     gpu::use(array.device_id());
     gpu::Event written;
     written.record(nullptr);
     written.wait();
-    callers.restore();
+    saved_gpu.restore();
   }
 }
 
@@ -73,9 +73,9 @@ void copy_with_spare_cores(std::byte* to, const std::byte* from, std::size_t byt
   static const std::size_t max_threads = std::clamp<std::size_t>(usable_cores() / 4, 1, 4);
   const std::size_t threads = std::clamp<std::size_t>(bytes / kMiB, 1, max_threads);
   const std::size_t share = bytes / threads;
-  std::vector<std::jthread> helpers;
-  for (; helpers.size() + 1 < threads; to += share, from += share, bytes -= share)
-    helpers.emplace_back([=] { std::memcpy(to, from, share); });
+  std::vector<std::jthread> workers;
+  for (; workers.size() + 1 < threads; to += share, from += share, bytes -= share)
+    workers.emplace_back([=] { std::memcpy(to, from, share); });
   std::memcpy(to, from, bytes);
 }
 
@@ -100,7 +100,7 @@ std::optional<std::uint64_t> copy_and_publish(Publisher& publisher, const Publis
   return publisher.publish(std::move(*slot));
 }
 
-void construct_publisher(Publishing* self, const std::string& address,
+void construct_publisher(PublisherHandle* self, const std::string& address,
                          std::optional<std::pair<std::string, std::vector<std::uint64_t>>> frame,
                          std::string_view memory, std::size_t pool, int gpu,
                          std::string_view when_full, double close_timeout, std::string token,
@@ -115,14 +115,14 @@ void construct_publisher(Publishing* self, const std::string& address,
                            .require = parse_require(require),
                            .log = quiet ? log::only_warnings : Log()};
   if (frame) options.frame = {parse_dtype(frame->first), frame->second};
-  const SameGpuAfter callers(options.memory);
+  const SavedGpu saved_gpu(options.memory);
   if (options.memory == MemoryKind::automatic)
     options.memory = gpu::best_memory(gpu::open_if_usable(gpu));
-  new (self) Publishing(address, options);
-  callers.restore();
+  new (self) PublisherHandle(address, options);
+  saved_gpu.restore();
 }
 
-nb::dict report_of(const Publishing& self) {
+nb::dict report_of(const PublisherHandle& self) {
   const PublisherReport report = self.with(std::mem_fn(&Publisher::report));
   nb::dict groups;
   for (const auto& [name, counts] : report.groups) {
@@ -146,42 +146,46 @@ nb::dict report_of(const Publishing& self) {
 
 void bind_publisher(nb::module_& module) {
   using namespace nb::literals;
-  nb::class_<Loan>(module, "Loan")
-      .def_prop_ro("id", [](const Loan& self) { return self.sending.id(); })
+  nb::class_<ZeroCopySend>(module, "Loan")
+      .def_prop_ro("id", [](const ZeroCopySend& self) { return self.sending.id(); })
       .def(
           "wait",
-          [](const Loan& self, double seconds) { return self.sending.wait(from_seconds(seconds)); },
-          nb::call_guard<Unlocked>());
-  nb::class_<Publishing>(module, "Publisher")
+          [](const ZeroCopySend& self, double seconds) {
+            return self.sending.wait(from_seconds(seconds));
+          },
+          nb::call_guard<GilRelease>());
+  nb::class_<PublisherHandle>(module, "Publisher")
       .def("__init__", construct_publisher, "address"_a, "frame"_a.none(), "memory"_a, "pool"_a,
            "gpu"_a, "when_full"_a, "close_timeout"_a, "token"_a, "require"_a, "quiet"_a)
       .def("address",
-           [](const Publishing& self) { return self.with(std::mem_fn(&Publisher::address)); })
-      .def("memory", [](const Publishing& self) { return name_of(self.options.memory); })
+           [](const PublisherHandle& self) { return self.with(std::mem_fn(&Publisher::address)); })
+      .def("memory", [](const PublisherHandle& self) { return name_of(self.options.memory); })
       .def("wait_for",
-           [](const Publishing& self, std::size_t count, double seconds) {
+           [](const PublisherHandle& self, std::size_t count, double seconds) {
              return self.with([&](Publisher& it) {
                return it.wait_for_consumers(count, from_seconds(seconds));
              });
            })
       .def("send",
-           [](const Publishing& self, const Arrays& arrays, double seconds) {
+           [](const PublisherHandle& self, const Arrays& arrays, double seconds) {
              return self.with([&](Publisher& it) {
                await_writers(arrays);
                return copy_and_publish(it, self.options, describe(arrays), from_seconds(seconds));
              });
            })
       .def("lend",
-           [](const Publishing& self, const Arrays& arrays) {
-             return Loan{arrays, self.with([&](Publisher& it) {
-                           await_writers(arrays);
-                           return it.send(describe(arrays));
-                         })};
+           [](const PublisherHandle& self, const Arrays& arrays) {
+             return ZeroCopySend{arrays, self.with([&](Publisher& it) {
+                                   await_writers(arrays);
+                                   return it.send(describe(arrays));
+                                 })};
            })
-      .def("finish", [](const Publishing& self) { self.with([](Publisher& it) { it.close(); }); })
-      .def("abandon", [](const Publishing& self) { self.with(std::mem_fn(&Publisher::abandon)); })
+      .def("finish",
+           [](const PublisherHandle& self) { self.with([](Publisher& it) { it.close(); }); })
+      .def("abandon",
+           [](const PublisherHandle& self) { self.with(std::mem_fn(&Publisher::abandon)); })
       .def("report", report_of)
-      .def("close", [](Publishing& self) { self.close(); });
+      .def("close", [](PublisherHandle& self) { self.close(); });
 }
 
 }  // namespace headrace::python

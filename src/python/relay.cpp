@@ -8,7 +8,7 @@
 namespace headrace::python {
 namespace {
 
-struct Order {
+struct RelayRequest {
   std::string file;
   /// In place of the file's content.
   std::optional<std::string> text;
@@ -22,9 +22,9 @@ struct Order {
 /// On a thread of its own, since a relay confines the thread that makes it to its cores.
 class BackgroundRelay {
  public:
-  explicit BackgroundRelay(Order order)
+  explicit BackgroundRelay(RelayRequest request)
       : report_(std::async(std::launch::async,
-                           [this, order = std::move(order)] { return run(order); })) {}
+                           [this, request = std::move(request)] { return run(request); })) {}
   BackgroundRelay(BackgroundRelay&&) = delete;
   ~BackgroundRelay() { stop(); }
 
@@ -38,19 +38,19 @@ class BackgroundRelay {
   }
 
  private:
-  std::string run(const Order& order) {
-    Config config =
-        order.text
-            ? Config::of(Setting::parse(*order.text, "the pipeline", order.changes), order.file)
-            : Config::load(order.file, order.changes);
-    if (!order.private_token.empty()) {
-      config.token = order.private_token;
+  std::string run(const RelayRequest& request) {
+    Config config = request.text
+                        ? Config::of(Setting::parse(*request.text, "the pipeline", request.changes),
+                                     request.file)
+                        : Config::load(request.file, request.changes);
+    if (!request.private_token.empty()) {
+      config.token = request.private_token;
       config.quiet = true;
     }
     const bool listens = config.listen.has_value();
-    Relay relay(std::move(config), order.save);
+    Relay relay(std::move(config), request.save);
     address_.with([&](auto& address) { address = listens ? relay.address().text() : ""; });
-    relay.run(stop_, order.duration, [](const Report&) {});
+    relay.run(stop_, request.duration, [](const Report&) {});
     return relay.report().json();
   }
 
@@ -59,16 +59,16 @@ class BackgroundRelay {
   std::shared_future<std::string> report_;
 };
 
-using Running = Threaded<BackgroundRelay>;
+using RelayHandle = Threaded<BackgroundRelay>;
 
-void construct_relay(Running* self, std::string file, std::optional<std::string> text,
+void construct_relay(RelayHandle* self, std::string file, std::optional<std::string> text,
                      std::vector<std::string> changes, const std::string& save, bool force,
                      std::optional<double> duration, std::string private_token) {
-  Order order{std::move(file),         std::move(text), std::move(changes), {}, {},
-              std::move(private_token)};
-  if (!save.empty()) order.save = {save, force};
-  if (duration) order.duration = from_seconds(*duration);
-  new (self) Running("relay", std::move(order));
+  RelayRequest request{std::move(file),         std::move(text), std::move(changes), {}, {},
+                       std::move(private_token)};
+  if (!save.empty()) request.save = {save, force};
+  if (duration) request.duration = from_seconds(*duration);
+  new (self) RelayHandle("relay", std::move(request));
 }
 
 }  // namespace
@@ -79,13 +79,14 @@ void construct_relay(Running* self, std::string file, std::optional<std::string>
 NB_MODULE(_native_relay, module) {
   using namespace headrace::python;
   using namespace nb::literals;
-  nb::class_<Running>(module, "Relay")
+  nb::class_<RelayHandle>(module, "Relay")
       .def("__init__", construct_relay, "file"_a, "text"_a.none(), "changes"_a, "save"_a, "force"_a,
            "duration"_a.none(), "private_token"_a)
-      .def("address",
-           [](const Running& self) { return self.with(std::mem_fn(&BackgroundRelay::address)); })
-      .def("stop", [](const Running& self) { self.with(std::mem_fn(&BackgroundRelay::stop)); })
-      .def("wait", [](const Running& self, double seconds) {
+      .def(
+          "address",
+          [](const RelayHandle& self) { return self.with(std::mem_fn(&BackgroundRelay::address)); })
+      .def("stop", [](const RelayHandle& self) { self.with(std::mem_fn(&BackgroundRelay::stop)); })
+      .def("wait", [](const RelayHandle& self, double seconds) {
         return self.with([&](BackgroundRelay& it) { return it.wait(from_seconds(seconds)); });
       });
 }

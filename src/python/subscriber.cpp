@@ -6,8 +6,8 @@
 namespace headrace::python {
 namespace {
 
-struct Receiving : Threaded<Subscriber> {
-  Receiving(const std::vector<std::string>& addresses, const SubscriberOptions& options)
+struct SubscriberHandle : Threaded<Subscriber> {
+  SubscriberHandle(const std::vector<std::string>& addresses, const SubscriberOptions& options)
       : Threaded("stream", addresses, options), gpu(options.gpu) {}
 
   int gpu;
@@ -26,7 +26,7 @@ nb::dict to_dict(const RelayReport& report) {
                       "why_slow"_a = path.why_slow)));
 }
 
-void construct_subscriber(Receiving* self, const std::vector<std::string>& addresses,
+void construct_subscriber(SubscriberHandle* self, const std::vector<std::string>& addresses,
                           std::string group, bool latest, const std::vector<std::uint32_t>& place,
                           std::size_t capacity, std::string_view memory, int gpu, bool in_place,
                           std::string_view require, std::string token,
@@ -46,9 +46,9 @@ void construct_subscriber(Receiving* self, const std::vector<std::string>& addre
     options.place = {place.at(0), place.at(1), place.at(2)};
   }
   if (connect_timeout) options.connect_timeout = from_seconds(*connect_timeout);
-  const SameGpuAfter callers(options.memory);
-  new (self) Receiving(addresses, options);
-  callers.restore();
+  const SavedGpu saved_gpu(options.memory);
+  new (self) SubscriberHandle(addresses, options);
+  saved_gpu.restore();
 }
 
 }  // namespace
@@ -56,30 +56,32 @@ void construct_subscriber(Receiving* self, const std::vector<std::string>& addre
 void bind_subscriber(nb::module_& module) {
   using namespace nb::literals;
   module.def("read_token", [](const std::string& file) { return read_token(file); });
-  nb::class_<Receiving>(module, "Subscriber")
+  nb::class_<SubscriberHandle>(module, "Subscriber")
       .def("__init__", construct_subscriber, "addresses"_a, "group"_a, "latest"_a, "place"_a,
            "capacity"_a, "memory"_a, "gpu"_a, "in_place"_a, "require"_a, "token"_a,
            "connect_timeout"_a.none(), "quiet"_a)
       .def("next",
-           [](const Receiving& self, double seconds) -> std::optional<Held> {
+           [](const SubscriberHandle& self, double seconds) -> std::optional<HeldBatch> {
              auto batch = self.with([&](Subscriber& it) { return it.next(from_seconds(seconds)); });
              if (!batch) return std::nullopt;
-             return Held(std::move(*batch), self.gpu);
+             return HeldBatch(std::move(*batch), self.gpu);
            })
       .def("ended",
-           [](const Receiving& self) { return self.with(std::mem_fn(&Subscriber::ended)); })
-      .def("leave", [](const Receiving& self) { self.with(std::mem_fn(&Subscriber::leave)); })
-      .def(
-          "held_up",
-          [](const Receiving& self) { return self.with(std::mem_fn(&Subscriber::report)).held_up; })
+           [](const SubscriberHandle& self) { return self.with(std::mem_fn(&Subscriber::ended)); })
+      .def("leave",
+           [](const SubscriberHandle& self) { self.with(std::mem_fn(&Subscriber::leave)); })
+      .def("held_up",
+           [](const SubscriberHandle& self) {
+             return self.with(std::mem_fn(&Subscriber::report)).held_up;
+           })
       .def("frame",
-           [](const Receiving& self, std::size_t relay) -> nb::object {
+           [](const SubscriberHandle& self, std::size_t relay) -> nb::object {
              const auto stream = self.with([&](Subscriber& it) { return it.stream(relay); });
              if (!stream || (stream->varies && !stream->sparse)) return nb::none();
              return nb::make_tuple(name_of(stream->dtype), stream->shape);
            })
       .def("report",
-           [](const Receiving& self) {
+           [](const SubscriberHandle& self) {
              const SubscriberReport report = self.with(std::mem_fn(&Subscriber::report));
              nb::list relays;
              for (const RelayReport& relay : report.relays) relays.append(to_dict(relay));
@@ -87,7 +89,7 @@ void bind_subscriber(nb::module_& module) {
              all["relays"] = relays;
              return all;
            })
-      .def("close", [](Receiving& self) { self.close(); });
+      .def("close", [](SubscriberHandle& self) { self.close(); });
 }
 
 }  // namespace headrace::python

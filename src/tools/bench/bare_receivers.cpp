@@ -22,13 +22,15 @@ class CountingThreads : public Receiver {
 
  protected:
   void start(std::function<std::uint64_t()> take) {
-    tasks_.emplace_back("hr-bare", [this, take = std::move(take), &count = counts_.emplace_back()] {
-      while (!stopping_) count.value.fetch_add(take(), std::memory_order_relaxed);
-    });
+    threads_.emplace_back("hr-bare",
+                          [this, take = std::move(take), &count = counts_.emplace_back()] {
+                            while (!stopping_)
+                              count.value.fetch_add(take(), std::memory_order_relaxed);
+                          });
   }
   void stop() {
     stopping_ = true;
-    tasks_.clear();
+    threads_.clear();
   }
 
  private:
@@ -38,7 +40,7 @@ class CountingThreads : public Receiver {
 
   std::atomic<bool> stopping_{false};
   std::deque<Count> counts_;
-  std::deque<NamedThread> tasks_;
+  std::deque<NamedThread> threads_;
 };
 
 /// It receives into one small buffer over and over, which stays in the cache.
@@ -143,9 +145,9 @@ class Spead2Receiver final : public Receiver {
   explicit Spead2Receiver(const Config& config)
       : child_(find_program("python3").value_or("python3"),
                {"-c", kSpead2Receiver, std::to_string(config.layout->frame_bytes())}) {
-    for (const Time give_up = now() + 30s; port_ == 0; std::this_thread::sleep_for(10ms)) {
+    for (const Time deadline = now() + 30s; port_ == 0; std::this_thread::sleep_for(10ms)) {
       Spead2Receiver::progress();
-      if (now() > give_up) fail("spead2 did not start");
+      if (now() > deadline) fail("spead2 did not start");
     }
   }
 

@@ -42,7 +42,7 @@ class BatchChecker {
     batch.release();
   }
 
-  bool found_a_fault() {
+  bool found_wrong_bytes() {
     if (verifier_) return verifier_->invalid().frames > 0;
     if (!stream_) return wrong_;
     stream_.reset();  // It waits.
@@ -81,13 +81,13 @@ Consumption consume(const std::string& address, MemoryKind memory, int repeats, 
       });
       checker->take(*batch);
     }
-    if (checker && checker->found_a_fault())
+    if (checker && checker->found_wrong_bytes())
       fail("frames arrived with wrong bytes, which is a fault in Headrace or this machine");
   };
-  std::deque<NamedThread> helpers;
-  for (unsigned thread = 1; thread < threads; ++thread) helpers.emplace_back("hr-consume", work);
+  std::deque<NamedThread> workers;
+  for (unsigned thread = 1; thread < threads; ++thread) workers.emplace_back("hr-consume", work);
   work();
-  for (NamedThread& helper : helpers) helper.join();
+  for (NamedThread& worker : workers) worker.join();
   const Meters meters = guarded.get();
   return {{{}, meters.rate.runs(repeats), {}, meters.delays.latency()},
           subscriber.report().path.transport,
@@ -110,13 +110,13 @@ ConsumerProcess::ConsumerProcess(const std::string& address, MemoryKind memory,
              variables) {}
 
 void ConsumerProcess::check() {
-  child_.read([&](const std::string& line) { messages_ = line; });
-  if (child_.status().value_or(0) != 0) fail("the consumer failed: {}", messages_);
+  child_.read([&](const std::string& line) { last_line_ = line; });
+  if (child_.status().value_or(0) != 0) fail("the consumer failed: {}", last_line_);
 }
 
 Consumption ConsumerProcess::finish() {
-  if (!child_.wait(60s, [&](const std::string& line) { messages_ = line; }))
-    fail("the consumer did not end: {}", messages_);
+  if (!child_.wait(60s, [&](const std::string& line) { last_line_ = line; }))
+    fail("the consumer did not end: {}", last_line_);
   check();
   const auto json = nlohmann::json::parse(child_.output());
   Consumption consumption{{{}, json.at("runs")}, json.at("transport")};

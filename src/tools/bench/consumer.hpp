@@ -34,7 +34,7 @@ class ConsumerProcess {
 
  private:
   Child child_;
-  std::string messages_;
+  std::string last_line_;
 };
 
 }  // namespace headrace::bench

@@ -13,24 +13,25 @@ namespace headrace::bench {
 namespace {
 
 // Longer than assembly's timeout.
-constexpr Duration kSettled = 300ms;
+constexpr Duration kSettleTime = 300ms;
 constexpr std::size_t kSendersToOnePort = 4;
 constexpr double kStepDown = 0.95;
 constexpr int kMaxStepsDown = 12;
 
 }  // namespace
 
-Tester::Tester(const Config& config, Receiver& receiver, std::string interface)
+LoadGenerator::LoadGenerator(const Config& config, Receiver& receiver, std::string interface)
     : config_(config), receiver_(receiver), interface_(std::move(interface)) {}
 
-std::uint64_t Tester::frames_for(double gbit, Duration span) const {
+std::uint64_t LoadGenerator::frames_for(double gbit, Duration span) const {
   return std::max<std::uint64_t>(
       static_cast<std::uint64_t>(gbit * 1e9 / 8 * in_seconds(span)) / config_.layout->frame_bytes(),
       64);
 }
 
-Tester::Outcome Tester::trial(double gbit, std::uint64_t frames, bool punctual) {
-  PlayOptions play{.rate = Rate{gbit * 1e9}, .punctual = punctual};
+LoadGenerator::Outcome LoadGenerator::trial(double gbit, std::uint64_t frames,
+                                            bool pace_each_frame) {
+  PlayOptions play{.rate = Rate{gbit * 1e9}, .pace_each_frame = pace_each_frame};
   if (const SendTarget target = target_of(config_); target.raw) {
     const EthernetSender::Route& route = play.raw.emplace(interface_, target.raw->filter);
     for (const std::uint16_t port : route.filter.ports)
@@ -52,17 +53,17 @@ Tester::Outcome Tester::trial(double gbit, std::uint64_t frames, bool punctual) 
         play_pattern(*config_.pattern,
                      {frames, static_cast<unsigned>(play.ports.size()), first, epoch_}, play, stop);
   });
-  const AtExit give_up([&] { stop = true; });
+  const AtExit stop_sender([&] { stop = true; });
 
   Outcome outcome{};
   std::optional<CpuMeter> cpu;
   std::uint64_t reached = before;
-  Time moved = now();
-  while (reached < wanted && (!sender.done() || now() - moved < kSettled)) {
+  Time last_progress = now();
+  while (reached < wanted && (!sender.done() || now() - last_progress < kSettleTime)) {
     std::this_thread::sleep_for(1ms);
     const std::uint64_t latest = receiver_.progress();
     if (std::exchange(reached, latest) == latest) continue;
-    moved = now();
+    last_progress = now();
     if (cpu) outcome.cores = cpu->cores();
     if (!cpu) cpu.emplace(receiver_.child());
   }
@@ -71,18 +72,18 @@ Tester::Outcome Tester::trial(double gbit, std::uint64_t frames, bool punctual) 
   outcome.sent_gbit = gbit_per_second(sent.bytes, sent.ended - sent.began);
   outcome.received_gbit = gbit_per_second(
       (reached - before) / receiver_.progress_per_frame() * config_.layout->frame_bytes(),
-      moved - sent.began);
+      last_progress - sent.began);
   return outcome;
 }
 
-Measurement Tester::search(const Options& options, std::uint64_t proof_frames) {
+Measurement LoadGenerator::search(const Options& options, std::uint64_t confirmation_frames) {
   const Duration span = options.span();
   const auto at = [&](double gbit) { return trial(gbit, frames_for(gbit, span)); };
-  const Outcome flat_out = trial(0, frames_for(trial(0, 1024).sent_gbit, span));
-  double good = flat_out.lossless ? flat_out.received_gbit : 0;
+  const Outcome unpaced = trial(0, frames_for(trial(0, 1024).sent_gbit, span));
+  double good = unpaced.lossless ? unpaced.received_gbit : 0;
   // A paced sender can be faster than one that floods, whose packets go cold in the queues.
-  double bad = 1.6 * flat_out.sent_gbit;
-  bool ever_lost = !flat_out.lossless;
+  double bad = 1.6 * unpaced.sent_gbit;
+  bool ever_lost = !unpaced.lossless;
   for (int step = 0; step < (options.quick ? 3 : 5) && good < 0.97 * bad; ++step) {
     const double next = (good + bad) / 2;
     const Outcome outcome = at(next);
@@ -94,8 +95,9 @@ Measurement Tester::search(const Options& options, std::uint64_t proof_frames) {
   Measurement result;
   double rate = good > 0 ? good : bad / 2;
   for (int misses = 0; std::ssize(result.runs) < options.repeats();) {
-    const bool proving = proof_frames > 0 && std::ssize(result.runs) == options.repeats() - 1;
-    const Outcome outcome = proving ? trial(rate, proof_frames) : at(rate);
+    const bool confirming =
+        confirmation_frames > 0 && std::ssize(result.runs) == options.repeats() - 1;
+    const Outcome outcome = confirming ? trial(rate, confirmation_frames) : at(rate);
     if (outcome.lossless) {
       result.runs.push_back(outcome.received_gbit);
       result.cores = outcome.cores;

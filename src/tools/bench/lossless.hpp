@@ -28,7 +28,7 @@ class Receiver {
 };
 
 /// Sends a pipeline's test pattern to a receiver, in trials whose frame ids follow on.
-class Tester {
+class LoadGenerator {
  public:
   struct Outcome {
     bool lossless;
@@ -39,12 +39,12 @@ class Tester {
   };
 
   /// Raw frames leave by `interface`.
-  Tester(const Config& config, Receiver& receiver, std::string interface = {});
+  LoadGenerator(const Config& config, Receiver& receiver, std::string interface = {});
 
-  /// A `gbit` of 0 is as fast as the sender can. `punctual` is as in PlayOptions.
-  Outcome trial(double gbit, std::uint64_t frames, bool punctual = false);
-  /// With `proof_frames`, the rate must also hold for so many.
-  Measurement search(const Options& options, std::uint64_t proof_frames = 0);
+  /// A `gbit` of 0 is as fast as the sender can. `pace_each_frame` is as in PlayOptions.
+  Outcome trial(double gbit, std::uint64_t frames, bool pace_each_frame = false);
+  /// With `confirmation_frames`, the rate must also hold for so many.
+  Measurement search(const Options& options, std::uint64_t confirmation_frames = 0);
   [[nodiscard]] std::uint64_t frames_for(double gbit, Duration span) const;
 
  private:

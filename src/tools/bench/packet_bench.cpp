@@ -13,12 +13,12 @@ namespace {
 
 using Document = nlohmann::json;
 
-constexpr std::uint64_t kProofFrames = 1'600'000;
+constexpr std::uint64_t kConfirmationFrames = 1'600'000;
 
 /// How much of the relay a row has.
-enum class Reach : std::uint8_t { assemble, process, pipeline };
+enum class Scope : std::uint8_t { assemble, process, pipeline };
 
-Document usual_frames(const char* preset) {
+Document default_frames(const char* preset) {
   return {{"frame", {{"shape", {256, 256}}, {"dtype", "uint16"}}},
           {"layout", {{"preset", preset}}}};
 }
@@ -46,16 +46,16 @@ Document udp_source(unsigned ports, bool offload) {
           {"offload", offload}};
 }
 
-Config config_of(Document pipeline, const Document& source, Reach reach, const Options& options,
+Config config_of(Document pipeline, const Document& source, Scope scope, const Options& options,
                  const std::string& listen = "127.0.0.1:0") {
   pipeline["source"] = source;
   pipeline["compute"] = {{"device", options.gpu ? "cuda:0" : "cpu"}};
   // Several senders to one port drift apart. spead2 is given as many open heaps.
   if (source.value("listen", Document()).size() == 1 && usable_cores() >= 8)
     pipeline["assemble"] = {{"window", 512}};
-  if (reach != Reach::assemble)
+  if (scope != Scope::assemble)
     pipeline["stages"] = {{{"type", "scale_offset"}, {"scale", 1.25}, {"offset", -32}}};
-  if (reach == Reach::pipeline) pipeline["output"] = {{"listen", listen}, {"wait_for", 1}};
+  if (scope == Scope::pipeline) pipeline["output"] = {{"listen", listen}, {"wait_for", 1}};
   return Config::of(Setting::parse(pipeline.dump(), "the benchmark", options.changes), {});
 }
 
@@ -72,17 +72,18 @@ using MakeBaseline = std::unique_ptr<Receiver> (*)(const Config&);
 
 Result find_lossless(const std::string& name, const Config& config, const Options& options,
                      const char* baseline_name, MakeBaseline make_baseline,
-                     std::uint64_t proof_frames = 0) {
+                     std::uint64_t confirmation_frames = 0) {
   Measurement baseline;
   try {
     const std::unique_ptr<Receiver> bare = make_baseline(config);
-    baseline = Tester(config, *bare, kFarEnd).search(options);
+    baseline = LoadGenerator(config, *bare, kSenderInterface).search(options);
   } catch (const Error& error) {
     baseline.note = error.what();
   }
   baseline.name = baseline_name;
   RunningRelay relay(config, options);
-  const Measurement measured = Tester(config, relay, kFarEnd).search(options, proof_frames);
+  const Measurement measured =
+      LoadGenerator(config, relay, kSenderInterface).search(options, confirmation_frames);
   Result result = result_of(name, config, measured, relay.finish());
   result.baseline = baseline;
   return result;
@@ -90,18 +91,18 @@ Result find_lossless(const std::string& name, const Config& config, const Option
 
 /// Of memory that no cache holds, in pieces as large as the relay's.
 Measurement copy_baseline(const Options& options) {
-  constexpr std::size_t kPiece = 8 * kMiB;
-  const Buffer from(options.gpu ? MemoryKind::pinned : MemoryKind::host, 32 * kPiece);
+  constexpr std::size_t kChunk = 8 * kMiB;
+  const Buffer from(options.gpu ? MemoryKind::pinned : MemoryKind::host, 32 * kChunk);
   const Buffer to(options.gpu ? MemoryKind::device : MemoryKind::host, from.size());
   Measurement result{options.gpu ? "pinned-to-device copy" : "memcpy"};
   for (int repeat = 0; repeat < options.repeats(); ++repeat) {
     auto stream = options.gpu ? gpu::make_stream() : nullptr;
     const std::size_t bytes = (options.gpu ? 16 : 2) * from.size();
     const Time start = now();
-    for (std::size_t done = 0; done < bytes; done += kPiece) {
+    for (std::size_t done = 0; done < bytes; done += kChunk) {
       const std::size_t at = done % from.size();
-      if (stream) gpu::copy_on(stream.get(), to.data() + at, from.data() + at, kPiece);
-      if (!stream) std::memcpy(to.data() + at, from.data() + at, kPiece);
+      if (stream) gpu::copy_on(stream.get(), to.data() + at, from.data() + at, kChunk);
+      if (!stream) std::memcpy(to.data() + at, from.data() + at, kChunk);
     }
     stream.reset();  // It waits.
     result.runs.push_back(gbit_per_second(bytes, now() - start));
@@ -129,9 +130,9 @@ const char* offloads(bool on) { return on ? "" : ", no offloads"; }
 void measure_latency(const std::string& name, const Config& config, double gbit,
                      const Options& options) {
   RunningRelay relay(config, options);
-  Tester tester(config, relay);
-  const Tester::Outcome outcome =
-      tester.trial(gbit, tester.frames_for(gbit, 4 * options.span()), true);
+  LoadGenerator generator(config, relay);
+  const LoadGenerator::Outcome outcome =
+      generator.trial(gbit, generator.frames_for(gbit, 4 * options.span()), true);
   const Consumption consumed = relay.finish();
   options.report(result_of(name, config,
                            {{},
@@ -146,10 +147,10 @@ void measure_over_veth(const Options& options) {
   const unsigned threads = many_ports(options);
   const std::string name = fmt::format("pipeline, raw Ethernet over veth, {} port(s)", threads);
   if (!options.wants(name)) return;
-  Document source{{"type", "ethernet"}, {"interface", kNearEnd}};
+  Document source{{"type", "ethernet"}, {"interface", kReceiverInterface}};
   for (unsigned port = 0; port < threads; ++port) source["port"].push_back(4096 + port);
-  const std::string why_not = with_private_cable([&] {
-    const Config config = config_of(usual_frames("dqri"), source, Reach::pipeline, options);
+  const std::string why_not = with_private_veth([&] {
+    const Config config = config_of(default_frames("dqri"), source, Scope::pipeline, options);
     options.report(find_lossless(name, config, options, "bare AF_PACKET rings", make_bare_rings));
   });
   if (!why_not.empty()) options.report({{.name = name, .note = why_not}, {}, 128 * kKiB});
@@ -164,8 +165,8 @@ void measure_assemble(const Options& options) {
       const std::string name = fmt::format("assemble, UDP, {}, {} port(s){}",
                                            large ? "8 KiB" : "1,400 B", ports, offloads(offload));
       if (!options.wants(name)) continue;
-      const Config config = config_of(large ? usual_frames("dqri") : frames_of_rows(1400),
-                                      udp_source(ports, offload), Reach::assemble, options);
+      const Config config = config_of(large ? default_frames("dqri") : frames_of_rows(1400),
+                                      udp_source(ports, offload), Scope::assemble, options);
       options.report(find_lossless(name, config, options, "bare sockets", make_bare_sockets));
     }
   }
@@ -173,7 +174,7 @@ void measure_assemble(const Options& options) {
     const std::string name = fmt::format("assemble, SPEAD, one thread{}", offloads(offload));
     if (!options.wants(name)) continue;
     const Config config =
-        config_of(usual_frames("spead"), udp_source(1, offload), Reach::assemble, options);
+        config_of(default_frames("spead"), udp_source(1, offload), Scope::assemble, options);
     options.report(find_lossless(name, config, options, "spead2", make_spead2_receiver));
   }
   for (unsigned threads = 1; threads == 1 || threads <= std::min(usable_cores() / 4, 4U);
@@ -181,7 +182,7 @@ void measure_assemble(const Options& options) {
     const std::string name = fmt::format("assemble, 256 B from memory, {} thread(s)", threads);
     if (!options.wants(name, threads == 1)) continue;
     const Document source{{"type", "generator"}, {"threads", threads}};
-    from_memory(name, config_of(frames_of_rows(256), source, Reach::assemble, options), options,
+    from_memory(name, config_of(frames_of_rows(256), source, Scope::assemble, options), options,
                 false);
   }
 }
@@ -190,14 +191,14 @@ void measure_process(const Options& options) {
   const std::string name = "process, from memory";
   if (!options.wants(name, true)) return;
   from_memory(name,
-              config_of(usual_frames("dqri"), {{"type", "generator"}}, Reach::process, options),
+              config_of(default_frames("dqri"), {{"type", "generator"}}, Scope::process, options),
               options, true);
 }
 
 void measure_pipeline(const Options& options) {
-  const Document frames = usual_frames("dqri");
+  const Document frames = default_frames("dqri");
   if (const std::string name = "pipeline, from memory"; options.wants(name, true))
-    from_memory(name, config_of(frames, {{"type", "generator"}}, Reach::pipeline, options), options,
+    from_memory(name, config_of(frames, {{"type", "generator"}}, Scope::pipeline, options), options,
                 true);
   const unsigned ports = many_ports(options);
   for (const bool offload : {true, false}) {
@@ -205,11 +206,11 @@ void measure_pipeline(const Options& options) {
         fmt::format("pipeline, UDP, 8 KiB, {} port(s){}", ports, offloads(offload));
     const std::string half = "pipeline, UDP, at half that rate";
     if (!options.wants(name, offload) && !(offload && options.wants(half))) continue;
-    const Config config = config_of(frames, udp_source(ports, offload), Reach::pipeline, options);
+    const Config config = config_of(frames, udp_source(ports, offload), Scope::pipeline, options);
 
-    const bool proves = offload && options.gpu && !options.quick;
+    const bool confirms = offload && options.gpu && !options.quick;
     const Result result = find_lossless(name, config, options, "bare sockets", make_bare_sockets,
-                                        proves ? kProofFrames : 0);
+                                        confirms ? kConfirmationFrames : 0);
     options.report(result);
     if (offload && !result.measured.runs.empty())
       measure_latency(half, config, result.measured.median() / 2, options);
@@ -219,7 +220,7 @@ void measure_pipeline(const Options& options) {
 
 void measure_remote_pipeline(const Options& options, const Remote& remote) {
   if (remote.listens) {
-    Config config = config_of(usual_frames("dqri"), {{"type", "generator"}}, Reach::pipeline,
+    Config config = config_of(default_frames("dqri"), {{"type", "generator"}}, Scope::pipeline,
                               options, remote.address.text());
     config.memory.value = remote.memory;
     const std::atomic<bool> never{false};

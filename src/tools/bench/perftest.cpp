@@ -54,7 +54,7 @@ std::vector<double> final_figures(const std::string& output) {
 
 }  // namespace
 
-std::unique_ptr<Child> Perftest::serve(const Address& address) const {
+std::unique_ptr<Child> Perftest::start_server(const Address& address) const {
   const auto program = perftest_program();
   if (!program) return nullptr;
   return std::make_unique<Child>(*program,
@@ -62,7 +62,7 @@ std::unique_ptr<Child> Perftest::serve(const Address& address) const {
                                  variables_for(*this, address));
 }
 
-Measurement Perftest::against(const Address& server) const {
+Measurement Perftest::run_client(const Address& server) const {
   const char* const test = latency ? "ucp_am_lat" : "ucp_am_bw";
   Measurement result{fmt::format("{} -e, {}", test, format_size(bytes))};
   const auto program = perftest_program();
@@ -87,19 +87,19 @@ Measurement Perftest::against(const Address& server) const {
                                            "-m",
                                            memory == MemoryKind::device ? "cuda" : "host"};
   // It does not wait for its server.
-  for (const Time give_up = now() + 10s; now() < give_up; std::this_thread::sleep_for(50ms)) {
+  for (const Time deadline = now() + 10s; now() < deadline; std::this_thread::sleep_for(50ms)) {
     Child client(*program, arguments, variables_for(*this, server));
-    std::string said;
-    client.wait(60s, [&](const std::string& line) { said += line; });
-    said += client.output();
+    std::string output;
+    client.wait(60s, [&](const std::string& line) { output += line; });
+    output += client.output();
     if (const std::vector<double> figures = final_figures(client.output()); !figures.empty()) {
       if (latency) result.latency = {figures[1]};
       if (!latency) result.runs = {8e-3 * static_cast<double>(bytes) / figures[3]};
       result.note.clear();
       break;
     }
-    result.note = "it failed: " + said.substr(0, said.find('\n'));
-    if (said.find("refused") == std::string::npos) break;
+    result.note = "it failed: " + output.substr(0, output.find('\n'));
+    if (output.find("refused") == std::string::npos) break;
   }
   return result;
 }
@@ -108,9 +108,9 @@ Measurement Perftest::run(int repeats) const {
   Measurement all;
   for (int repeat = 0; repeat < repeats && all.note.empty(); ++repeat) {
     const Address address = free_tcp_address();
-    const auto server = serve(address);
+    const auto server = start_server(address);
     std::vector<double> runs = std::move(all.runs);
-    all = against(address);
+    all = run_client(address);
     all.runs.insert(all.runs.begin(), runs.begin(), runs.end());
   }
   return all;

@@ -18,9 +18,9 @@ struct Perftest {
 
   /// Both ends on this machine. Where it cannot run, the result has only a note that says why.
   [[nodiscard]] Measurement run(int repeats) const;
-  /// Null if the program is not there. It serves one `against`.
-  [[nodiscard]] std::unique_ptr<Child> serve(const Address& address) const;
-  [[nodiscard]] Measurement against(const Address& server) const;
+  /// Null if the program is not there. It serves one `run_client`.
+  [[nodiscard]] std::unique_ptr<Child> start_server(const Address& address) const;
+  [[nodiscard]] Measurement run_client(const Address& server) const;
 };
 
 }  // namespace headrace::bench

@@ -26,10 +26,10 @@ void measure_python(const Options& options) {
                                      "--seconds", std::to_string(in_seconds(options.span()))};
   if (options.gpu) arguments.emplace_back("--gpu");
   Child child(*python, arguments);
-  std::string last_words;
+  std::string last_line;
   std::size_t reported = 0;
   for (bool ended = false; !ended;) {
-    ended = child.wait(100ms, [&](const std::string& line) { last_words = line; });
+    ended = child.wait(100ms, [&](const std::string& line) { last_line = line; });
     for (std::size_t end = 0; (end = child.output().find('\n', reported)) != std::string::npos;
          reported = end + 1) {
       const auto row = nlohmann::json::parse(child.output().substr(reported, end - reported));
@@ -39,7 +39,7 @@ void measure_python(const Options& options) {
                       .transport = row.at("transport")});
     }
   }
-  if (child.status() != 0) fail("{} -m headrace._bench failed: {}", python->string(), last_words);
+  if (child.status() != 0) fail("{} -m headrace._bench failed: {}", python->string(), last_line);
 }
 
 }  // namespace headrace::bench

@@ -32,7 +32,7 @@ class RunningRelay::CheckingOutlet final : public Outlet {
   [[nodiscard]] GroupLedger ledger() const override { return {{kDefaultGroup, {checked_}}}; }
 
   /// Once it is done.
-  Measurement conclude() {
+  Measurement measurement() {
     if (verifier_.invalid().frames > 0)
       fail("frames were assembled with wrong bytes, which is a fault in Headrace or this machine");
     return {{}, rate_.runs(repeats_), {}, delays_.latency()};
@@ -120,7 +120,7 @@ Consumption RunningRelay::finish() {
   thread_->join();
   if (!relay_->report().balanced())
     fail("the ledger does not balance, which is a fault in Headrace");
-  return consumer_ ? consumer_->finish() : Consumption{outlet_->conclude()};
+  return consumer_ ? consumer_->finish() : Consumption{outlet_->measurement()};
 }
 
 }  // namespace headrace::bench

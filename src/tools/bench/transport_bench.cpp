@@ -35,7 +35,7 @@ struct Stream {
   }
 };
 
-Stream usual_stream(MemoryKind memory) {
+Stream default_stream(MemoryKind memory) {
   return memory == MemoryKind::device ? Stream{memory, 2 * kGiB, 128}
                                       : Stream{memory, 64 * kMiB, 16};
 }
@@ -58,18 +58,18 @@ void produce(Publisher& publisher, const Stream& stream, const Options& options)
       if (on_gpu) write_stamps_on_gpu(frames, slot.data(), on_gpu.get());
       if (!on_gpu) write_stamps(frames, slot.data());
       while (published != frames.first_id) std::this_thread::yield();
-      const AtExit pass_on([&] { published += frames.count; });
+      const AtExit end_turn([&] { published += frames.count; });
       on_gpu ? publisher.publish_after(std::move(slot), on_gpu.get())
              : publisher.publish(std::move(slot));
       if (stream.interval > 100us) std::this_thread::sleep_until(time + stream.interval);
       while (now() < time + stream.interval) std::this_thread::yield();
     }
   };
-  std::deque<NamedThread> helpers;
+  std::deque<NamedThread> workers;
   for (unsigned thread = 1; thread < stream.threads; ++thread)
-    helpers.emplace_back("hr-produce", work);
+    workers.emplace_back("hr-produce", work);
   work();
-  for (NamedThread& helper : helpers) helper.join();
+  for (NamedThread& worker : workers) worker.join();
 }
 
 Result stream_locally(const std::string& name, const Stream& stream, const Options& options) {
@@ -116,7 +116,7 @@ void measure_transport(const Options& options) {
     options.report(result);
   };
   if (options.gpu) {
-    const Stream device = usual_stream(MemoryKind::device);
+    const Stream device = default_stream(MemoryKind::device);
     rate("transport, device memory", device, true);
     rate("transport, device memory, against 2 MiB", device, false, 2 * kMiB);
   }
@@ -142,12 +142,12 @@ void measure_transport(const Options& options) {
 }
 
 void measure_remote_transport(const Options& options, const Remote& remote) {
-  const Stream stream = usual_stream(remote.memory);
+  const Stream stream = default_stream(remote.memory);
   const Perftest baseline = perftest_for(stream, kDefaultFrame, options);
-  const Address beside = remote.address.with_port(remote.address.port() + 1);
+  const Address perftest_address = remote.address.with_port(remote.address.port() + 1);
   if (remote.listens) {
     Publisher publisher(remote.address.text(), stream.publishing());
-    const auto server = baseline.serve(beside);
+    const auto server = baseline.start_server(perftest_address);
     log::info("listening on {}", publisher.address());
     publisher.wait_for_consumers(1);
     produce(publisher, stream, options);
@@ -157,7 +157,7 @@ void measure_remote_transport(const Options& options, const Remote& remote) {
   }
   Consumption consumed = consume(remote.address.text(), remote.memory, options.repeats());
   options.report({.measured = {"transport, from " + remote.address.host(), consumed.measured.runs},
-                  .baseline = baseline.against(beside),
+                  .baseline = baseline.run_client(perftest_address),
                   .frame_bytes = consumed.frame_bytes,
                   .transport = consumed.transport});
 }

@@ -52,15 +52,15 @@ int change_link(const std::string& link, std::uint16_t flags) {
   return -error;
 }
 
-int lay_cable() {
+int create_veth_pair() {
   if (unshare(CLONE_NEWNET) != 0) return errno;
   const std::string mtu = attribute(IFLA_MTU, bytes_of(kJumboMtu));
-  const std::string peer = attribute(VETH_INFO_PEER, link_named(kFarEnd, 0) + mtu);
-  int error = change_link(link_named(kNearEnd, 0) + mtu +
+  const std::string peer = attribute(VETH_INFO_PEER, link_named(kSenderInterface, 0) + mtu);
+  int error = change_link(link_named(kReceiverInterface, 0) + mtu +
                               attribute(IFLA_LINKINFO, attribute(IFLA_INFO_KIND, "veth") +
                                                            attribute(IFLA_INFO_DATA, peer)),
                           NLM_F_CREATE);
-  for (const char* name : {"lo", kNearEnd, kFarEnd}) {
+  for (const char* name : {"lo", kReceiverInterface, kSenderInterface}) {
     if (error == 0) error = change_link(link_named(name, IFF_UP), 0);
   }
   return error;
@@ -68,11 +68,11 @@ int lay_cable() {
 
 }  // namespace
 
-std::string with_private_cable(const std::function<void()>& work) {
+std::string with_private_veth(const std::function<void()>& work) {
   int error = 0;
   // A namespace belongs to a thread, so the rest of the program stays outside.
   NamedThread("hr-cable", [&] {
-    error = lay_cable();
+    error = create_veth_pair();
     if (error == 0) work();
   }).join();
   return error == 0 ? "" : fmt::format("no veth pair, which needs root: {}", errno_text(error));

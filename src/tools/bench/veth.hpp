@@ -5,11 +5,11 @@
 
 namespace headrace::bench {
 
-inline constexpr const char* kNearEnd = "hr-near";
-inline constexpr const char* kFarEnd = "hr-far";
+inline constexpr const char* kReceiverInterface = "hr-near";
+inline constexpr const char* kSenderInterface = "hr-far";
 
 /// Runs `work` in a network namespace of its own, which has loopback and a veth pair with jumbo
 /// frames. Threads and processes that it starts are there too. Returns why not, if it cannot.
-std::string with_private_cable(const std::function<void()>& work);
+std::string with_private_veth(const std::function<void()>& work);
 
 }  // namespace headrace::bench

@@ -104,8 +104,8 @@ struct BenchArguments {
 Exit run(const RunArguments& arguments);
 Exit send(const SendArguments& arguments);
 Exit recv(const RecvArguments& arguments);
-Exit examine(const DoctorArguments& arguments);
-Exit survey(const InspectArguments& arguments);
+Exit run_doctor(const DoctorArguments& arguments);
+Exit inspect_capture(const InspectArguments& arguments);
 Exit benchmark(const BenchArguments& arguments);
 Exit demo(const DemoArguments& arguments);
 

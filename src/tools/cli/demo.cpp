@@ -25,31 +25,31 @@ stages:
 output: {{listen: 127.0.0.1:0, wait_for: 1, when_full: wait}}
 )";
 
-struct Pace {
+struct DemoSettings {
   std::size_t ports = 0;
   std::size_t socket_buffer = 0;
   Rate rate;
 };
 
 /// A rate at which nothing is lost although other programs take the cores now and then.
-Pace safe_pace() {
+DemoSettings lossless_settings() {
   const unsigned cores = usable_cores();
-  Pace pace{cores >= 8 ? 4U : 2U,
-            request_receive_buffer(make_udp_socket(AF_INET), 64 * kMiB),
-            {std::clamp(cores * cores * 0.25e9, 1e9, 10e9)}};
-  constexpr double kLongestStallSeconds = 0.05;
+  DemoSettings settings{cores >= 8 ? 4U : 2U,
+                        request_receive_buffer(make_udp_socket(AF_INET), 64 * kMiB),
+                        {std::clamp(cores * cores * 0.25e9, 1e9, 10e9)}};
+  constexpr double kMaxStallSeconds = 0.05;
   const auto buffered = [&] {
-    return 8.0 * static_cast<double>(pace.ports * pace.socket_buffer) / kLongestStallSeconds;
+    return 8.0 * static_cast<double>(settings.ports * settings.socket_buffer) / kMaxStallSeconds;
   };
-  if (buffered() < pace.rate.bits_per_second) pace.ports = 8;
-  if (buffered() < pace.rate.bits_per_second) {
-    pace.rate.bits_per_second = buffered();
+  if (buffered() < settings.rate.bits_per_second) settings.ports = 8;
+  if (buffered() < settings.rate.bits_per_second) {
+    settings.rate.bits_per_second = buffered();
     log::info(
         "Socket buffers are limited to {} here, which limits the rate. To lift that: sudo "
         "sysctl -w net.core.rmem_max={}",
-        format_size(pace.socket_buffer), 64 * kMiB);
+        format_size(settings.socket_buffer), 64 * kMiB);
   }
-  return pace;
+  return settings;
 }
 
 /// The three processes, and the lines by which the relay tells its ports.
@@ -64,15 +64,15 @@ class DemoProcesses {
 
   /// What follows `marker` in the relay's line that starts with `word`.
   std::string await_relay(const std::string& word, const std::string& marker) {
-    until([&] {
+    poll_until([&] {
       if (stop_) fail("interrupted before the demo began");
-      return relay_said_.contains(word);
+      return relay_lines_.contains(word);
     });
-    const std::string& line = relay_said_[word];
+    const std::string& line = relay_lines_[word];
     return line.substr(line.find(marker) + marker.size());
   }
 
-  void until(const std::function<bool()>& done) {
+  void poll_until(const std::function<bool()>& done) {
     while (!done()) {
       std::this_thread::sleep_for(10ms);
       for (auto& child : children_) {
@@ -88,7 +88,7 @@ class DemoProcesses {
 
  private:
   void show(const std::string& role, const std::string& line) {
-    if (role == "relay") relay_said_.emplace(line.substr(0, line.find(' ')), line);
+    if (role == "relay") relay_lines_.emplace(line.substr(0, line.find(' ')), line);
     if (line.find(" Gbit/s ") != std::string::npos) {
       log::progress(line);
     } else if (!line.starts_with("waiting for 1") && !line.starts_with("consumer ")) {
@@ -98,7 +98,7 @@ class DemoProcesses {
 
   const std::atomic<bool>& stop_;
   std::map<std::string, Child> children_;
-  std::map<std::string, std::string> relay_said_;
+  std::map<std::string, std::string> relay_lines_;
 };
 
 }  // namespace
@@ -106,30 +106,31 @@ class DemoProcesses {
 Exit demo(const DemoArguments& arguments) {
   const std::atomic<bool>& stop = stop_on_signals();
   const ReportFile checked_early(arguments.report);
-  Pace pace = safe_pace();
-  if (!arguments.rate.empty()) pace.rate = parse_option("--rate", arguments.rate, parse_rate);
+  DemoSettings settings = lossless_settings();
+  if (!arguments.rate.empty()) settings.rate = parse_option("--rate", arguments.rate, parse_rate);
   if (!arguments.live.empty()) parse_option("--live", arguments.live, Address::parse);
-  const double usual_seconds = arguments.live.empty() ? 5 : 300;
-  const double usual_bits =
-      usual_seconds * (pace.rate.limited() ? pace.rate.bits_per_second : 10e9);
+  const double default_seconds = arguments.live.empty() ? 5 : 300;
+  const double default_bits =
+      default_seconds * (settings.rate.limited() ? settings.rate.bits_per_second : 10e9);
   const std::uint64_t frames =
       arguments.frames.empty()
-          ? round_up<std::uint64_t>(static_cast<std::uint64_t>(usual_bits / 8 / kFrameBytes), 100)
+          ? round_up<std::uint64_t>(static_cast<std::uint64_t>(default_bits / 8 / kFrameBytes), 100)
           : parse_option("--frames", arguments.frames, parse_count);
 
   std::string pipeline = std::filesystem::temp_directory_path() / "headrace-demo-XXXXXX";
   if (!FileDescriptor(mkstemp(pipeline.data())))
     fail("cannot create {}: {}; set TMPDIR", pipeline, errno_text());
-  const AtExit tidy([&] { unlink(pipeline.c_str()); });
+  const AtExit remove_pipeline([&] { unlink(pipeline.c_str()); });
   std::ofstream(pipeline) << fmt::format(
-      kPipeline, fmt::join(std::vector<std::string>(pace.ports, "127.0.0.1:0"), ", "),
-      pace.socket_buffer);
+      kPipeline, fmt::join(std::vector<std::string>(settings.ports, "127.0.0.1:0"), ", "),
+      settings.socket_buffer);
 
   log::info("Three processes on this machine:  sender --UDP--> relay --UCX--> consumer");
   log::info("The sender plays a detector: {} frames of 256 x 256 pixels, paced at {}.",
             format_count(frames),
-            pace.rate.limited() ? fmt::format("{:.3g} Gbit/s", pace.rate.bits_per_second / 1e9)
-                                : "full speed");
+            settings.rate.limited()
+                ? fmt::format("{:.3g} Gbit/s", settings.rate.bits_per_second / 1e9)
+                : "full speed");
   log::info("The relay assembles and rescales them. The consumer checks every pixel.\n");
   DemoProcesses processes(stop);
   std::vector<std::string> run{"run", pipeline};
@@ -145,13 +146,13 @@ Exit demo(const DemoArguments& arguments) {
       "sender",
       {"send", pipeline, "--set", "source.listen=[" + ports + "]", "--frames",
        std::to_string(frames), "--rate",
-       pace.rate.limited() ? fmt::format("{:.0f}bit", pace.rate.bits_per_second) : "max"});
-  processes.until([&] {
+       settings.rate.limited() ? fmt::format("{:.0f}bit", settings.rate.bits_per_second) : "max"});
+  processes.poll_until([&] {
     if (stop) sender.interrupt();
     return sender.status().has_value();
   });
   relay.interrupt();
-  processes.until([&] { return relay.status() && consumer.status(); });
+  processes.poll_until([&] { return relay.status() && consumer.status(); });
 
   log::end_progress();
   print(fmt::format("\n== Sender\n{}\n== Relay\n{}\n== Consumer\n{}", sender.output(),

@@ -65,7 +65,7 @@ std::string as_text(const Findings& findings, const std::optional<Visit>& visit)
 
 }  // namespace
 
-Exit examine(const DoctorArguments& arguments) {
+Exit run_doctor(const DoctorArguments& arguments) {
   const MemoryKind memory = parse_option("--memory", arguments.memory, parse_memory_kind);
   const std::string token =
       arguments.token_file ? parse_option("--token-file", *arguments.token_file, read_token) : "";

@@ -3,7 +3,7 @@
 
 namespace headrace::cli {
 
-Exit survey(const InspectArguments& arguments) {
+Exit inspect_capture(const InspectArguments& arguments) {
   const inspect::Survey found(arguments.capture, arguments.ports, stop_on_signals());
   if (arguments.suggest) {
     print(as_pipeline(found, arguments.capture));

@@ -234,7 +234,7 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
 }
 
 /// Each connection takes about ten, and the usual soft limit is 1,024.
-void allow_many_descriptors() {
+void raise_descriptor_limit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 65536));
@@ -274,13 +274,13 @@ Exit dispatch(int argc, char** argv) {
   ucx::log_to_stderr();
   log::debug("headrace {} with UCX {} from {}", HEADRACE_VERSION, ucx::version(),
              ucx::library().string());
-  allow_many_descriptors();
+  raise_descriptor_limit();
   if (demo_command.parsed()) return demo(demo_arguments);
   if (run_command.parsed()) return run(run_arguments);
   if (send_command.parsed()) return send(send_arguments);
   if (recv_command.parsed()) return recv(recv_arguments);
-  if (inspect_command.parsed()) return survey(inspect_arguments);
-  if (doctor_command.parsed()) return examine(doctor_arguments);
+  if (inspect_command.parsed()) return inspect_capture(inspect_arguments);
+  if (doctor_command.parsed()) return run_doctor(doctor_arguments);
   if (bench_command.parsed()) return benchmark(bench_arguments);
   log::write(log::Level::error, app.help());
   return Exit::bad_input;

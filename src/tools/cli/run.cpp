@@ -41,7 +41,7 @@ Exit run(const RunArguments& arguments) {
   }
 
   Relay relay(std::move(config), save);
-  const auto conclude = [&] {
+  const auto print_report = [&] {
     const Report report = relay.report();
     for (const std::string& note : report.notes) log::warn("{}", note);
     log::end_progress();
@@ -66,10 +66,10 @@ Exit run(const RunArguments& arguments) {
   } catch (const InputError&) {
     throw;
   } catch (const Error&) {
-    conclude();
+    print_report();
     throw;
   }
-  if (!conclude())
+  if (!print_report())
     fail("the ledger does not balance, which is a fault in Headrace; please report it");
   return Exit::done;
 }

@@ -35,7 +35,7 @@ PlayOptions play_options(const SendArguments& arguments, const Config& config) {
                     parse_option("--reorder", arguments.reorder, parse_probability),
                     parse_option("--duplicate", arguments.duplicate, parse_probability),
                     parse_option("--seed", arguments.seed, parse_count)};
-  options.faults.spare_first = config.layout->counts_from_first();
+  options.faults.skip_first_packet = config.layout->counts_from_first();
   return options;
 }
 

@@ -18,13 +18,13 @@ static_assert(std::atomic<bool>::is_always_lock_free, "a signal handler sets it"
 
 void request_stop(int number) {
   // Long after any echo of the first, as from a parent, and after consumers have had their time.
-  constexpr std::time_t kPatienceSeconds = 10;
+  constexpr std::time_t kGraceSeconds = 10;
   static std::atomic<std::time_t> first{0};
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC, &time);
   if (first == 0) first = time.tv_sec;
   stop_requested = true;
-  if (time.tv_sec - first >= kPatienceSeconds) _exit(128 + number);
+  if (time.tv_sec - first >= kGraceSeconds) _exit(128 + number);
 }
 
 }  // namespace

@@ -9,26 +9,26 @@
 namespace headrace::inspect {
 namespace {
 
-constexpr std::uint32_t kFarthestField = 128;
-constexpr std::size_t kGlance = 256;  // Packets that are enough to rule most fields out.
-constexpr std::size_t kMaxShards = 1U << 16U;
+constexpr std::uint32_t kMaxHeaderBytes = 128;
+constexpr std::size_t kScreeningPackets = 256;  // Packets that are enough to rule most fields out.
+constexpr std::size_t kMaxPositions = 1U << 16U;
 
 using Values = std::vector<std::uint64_t>;
 
-/// Fields that differ only by bytes that never change count alike, and have the same `places`.
+/// Fields that differ only by bytes that never change count alike, and have the same `ranks`.
 struct Candidate {
   Counter counter;
-  std::vector<std::uint32_t> places;
+  std::vector<std::uint32_t> ranks;
   double plausibility = 0;
   int lowest_changing_byte = 0;
-  std::size_t likeness = 0;
+  std::size_t equivalence_class = 0;
 };
 
 std::vector<Field> possible_fields(const Samples& samples) {
   const std::uint32_t shortest = (*std::ranges::min_element(samples, {}, &Sample::size))->size;
   std::vector<Field> fields;
   for (const std::uint32_t bytes : {1U, 2U, 3U, 4U, 6U, 8U}) {
-    for (std::uint32_t at = 0; at + bytes <= std::min(shortest, kFarthestField); ++at) {
+    for (std::uint32_t at = 0; at + bytes <= std::min(shortest, kMaxHeaderBytes); ++at) {
       for (const std::endian order : {std::endian::big, std::endian::little}) {
         if (bytes == 1 && order == std::endian::little) continue;
         // Flags often sit in the top bits.
@@ -67,7 +67,7 @@ Values unwrapped(const Field& field, const Values& values) {
 }
 
 /// The commonest step from a value to the next, and its share of the steps.
-std::pair<std::uint64_t, double> usual_step(const Values& values) {
+std::pair<std::uint64_t, double> modal_step(const Values& values) {
   ValueCounts<std::uint64_t> steps;
   for (std::size_t i = 1; i < values.size(); ++i) steps.add(values[i] - values[i - 1]);
   return {steps.mode(), fraction(steps.weight(steps.mode()), values.size() - 1)};
@@ -95,21 +95,22 @@ Candidate candidate_of(const Field& field, const Values& values, std::uint64_t s
 }
 
 /// The median of how many packets pass until a value comes again.
-std::size_t usual_gap(const std::vector<std::uint32_t>& places, std::size_t count) {
+std::size_t median_gap(const std::vector<std::uint32_t>& ranks, std::size_t count) {
   std::vector<std::size_t> latest(count);
   std::vector<std::size_t> gaps;
-  for (std::size_t number = 1; number <= places.size(); ++number) {
-    const std::size_t before = std::exchange(latest[places[number - 1]], number);
+  for (std::size_t number = 1; number <= ranks.size(); ++number) {
+    const std::size_t before = std::exchange(latest[ranks[number - 1]], number);
     if (before != 0) gaps.push_back(number - before);
   }
   std::ranges::sort(gaps);
-  return gaps.empty() ? places.size() : gaps[gaps.size() / 2];
+  return gaps.empty() ? ranks.size() : gaps[gaps.size() / 2];
 }
 
 /// It stays the same for some packets, and then rises.
 std::optional<Candidate> as_frame_counter(const Field& field, const Samples& samples) {
-  const auto glance = std::span(samples).first(std::min(samples.size(), kGlance));
-  if (fraction(distinct(values_of(field, glance)).size(), glance.size()) > 0.7) return std::nullopt;
+  const auto screened = std::span(samples).first(std::min(samples.size(), kScreeningPackets));
+  if (fraction(distinct(values_of(field, screened)).size(), screened.size()) > 0.7)
+    return std::nullopt;
   const Values values = values_of(field, samples);
   if (Field whole = field; field.bits % 8 != 0) {  // Bits that change above it are part of it.
     whole.shift = field.bits;
@@ -117,42 +118,42 @@ std::optional<Candidate> as_frame_counter(const Field& field, const Samples& sam
     if (distinct(values_of(whole, samples)).size() > 1) return std::nullopt;
   }
   const Values ids = unwrapped(field, values);
-  std::size_t records = 1;
+  std::size_t new_maxima = 1;
   std::uint64_t front = ids.front();
   for (const std::uint64_t id : ids) {
-    records += id > front ? 1 : 0;
+    new_maxima += id > front ? 1 : 0;
     front = std::max(front, id);
   }
-  if (records < 2) return std::nullopt;
+  if (new_maxima < 2) return std::nullopt;
   const Values frames = distinct(ids);
-  if (fraction(records, frames.size()) < 0.6) return std::nullopt;
+  if (fraction(new_maxima, frames.size()) < 0.6) return std::nullopt;
 
-  const std::uint64_t step = usual_step(frames).first;
+  const std::uint64_t step = modal_step(frames).first;
   Candidate candidate = candidate_of(field, values, on_steps(frames, step) ? step : 0);
   const auto has = [&](std::uint64_t value) { return std::ranges::count(values, value) > 0; };
   candidate.counter.field.skips_zero = step == 1 && has(field.highest()) && has(1) && !has(0);
   candidate.counter.count = frames.size();
-  if (records < frames.size())
+  if (new_maxima < frames.size())
     candidate.plausibility -= 5;  // Such as a wrap that it does not explain.
   for (const std::uint64_t id : ids)
-    candidate.places.push_back(
+    candidate.ranks.push_back(
         static_cast<std::uint32_t>(std::ranges::lower_bound(frames, id) - frames.begin()));
   // A few frames may be open at once, but not all of them.
-  if (usual_gap(candidate.places, frames.size()) > std::clamp<std::size_t>(frames.size() / 3, 1, 8))
+  if (median_gap(candidate.ranks, frames.size()) > std::clamp<std::size_t>(frames.size() / 3, 1, 8))
     return std::nullopt;
   return candidate;
 }
 
 /// Its values are evenly spaced, and few are left out.
 std::optional<Candidate> as_position(const Field& field, const Samples& samples) {
-  const Values early =
-      distinct(values_of(field, std::span(samples).first(std::min(samples.size(), kGlance))));
-  if (early.size() < 2 || usual_step(early).second < 0.4) return std::nullopt;
+  const Values early = distinct(
+      values_of(field, std::span(samples).first(std::min(samples.size(), kScreeningPackets))));
+  if (early.size() < 2 || modal_step(early).second < 0.4) return std::nullopt;
   const Values values = values_of(field, samples);
   const Values all = distinct(values);
-  const std::uint64_t step = usual_step(all).first;
+  const std::uint64_t step = modal_step(all).first;
   const std::uint64_t last = (all.back() - all.front()) / step;
-  if (last >= std::min(kMaxShards, 2 * all.size()) || !on_steps(all, step)) return std::nullopt;
+  if (last >= std::min(kMaxPositions, 2 * all.size()) || !on_steps(all, step)) return std::nullopt;
   Candidate candidate = candidate_of(field, values, step);
   candidate.counter.count = last + 1;
   if (all.front() == 0 || all.front() == step) candidate.plausibility += 2;
@@ -160,7 +161,7 @@ std::optional<Candidate> as_position(const Field& field, const Samples& samples)
   // An offset in bytes. One byte of it may count as well, where payloads are round.
   if (may_be_offset(step, size, field.end())) candidate.plausibility += 3;
   for (const std::uint64_t value : values)
-    candidate.places.push_back(static_cast<std::uint32_t>((value - all.front()) / step));
+    candidate.ranks.push_back(static_cast<std::uint32_t>((value - all.front()) / step));
   return candidate;
 }
 
@@ -168,11 +169,12 @@ template <typename Test>
 std::vector<Candidate> candidates(const std::vector<Field>& fields, const Samples& samples,
                                   Test test) {
   std::vector<Candidate> found;
-  std::map<std::vector<std::uint32_t>, std::size_t> kinds;
+  std::map<std::vector<std::uint32_t>, std::size_t> classes;
   for (const Field& field : fields) {
     auto candidate = test(field, samples);
     if (!candidate) continue;
-    candidate->likeness = kinds.try_emplace(candidate->places, kinds.size()).first->second;
+    candidate->equivalence_class =
+        classes.try_emplace(candidate->ranks, classes.size()).first->second;
     found.push_back(std::move(*candidate));
   }
   return found;
@@ -181,25 +183,25 @@ std::vector<Candidate> candidates(const std::vector<Field>& fields, const Sample
 /// 1 if each packet has its own place, and none is empty between the first and the last.
 double fit(const Candidate& frame, const Candidate& position) {
   const std::size_t width = position.counter.count;
-  const std::size_t packets = frame.places.size();
+  const std::size_t packets = frame.ranks.size();
   if (frame.counter.count * width > 4 * packets + 2 * width) return 0;
   std::vector<bool> filled(frame.counter.count * width);
   std::size_t first = filled.size();
   std::size_t last = 0;
   std::size_t count = 0;
-  std::size_t starts_again = 0;
+  std::size_t resets = 0;
   for (std::size_t i = 0; i < packets; ++i) {
-    const std::size_t place = frame.places[i] * width + position.places[i];
-    if (i > 0 && frame.places[i] > last / width && position.places[i] <= position.places[i - 1])
-      ++starts_again;
-    count += filled[place] ? 0 : 1;
-    filled[place] = true;
-    first = std::min(first, place);
-    last = std::max(last, place);
+    const std::size_t cell = frame.ranks[i] * width + position.ranks[i];
+    if (i > 0 && frame.ranks[i] > last / width && position.ranks[i] <= position.ranks[i - 1])
+      ++resets;
+    count += filled[cell] ? 0 : 1;
+    filled[cell] = true;
+    first = std::min(first, cell);
+    last = std::max(last, cell);
   }
   const double fits = fraction(count, packets) * fraction(count, last - first + 1);
   // A clock's upper bytes fit half well with any counter, which does not start again with them.
-  return fits < 0.9 && fraction(starts_again, frame.counter.count - 1) < 0.3 ? 0 : fits;
+  return fits < 0.9 && fraction(resets, frame.counter.count - 1) < 0.3 ? 0 : fits;
 }
 
 /// Where in the header the byte of that significance lies.
@@ -212,7 +214,7 @@ int byte_of(const Field& field, int significance) {
 
 /// Noise takes every value of its field, and so does the lower half of a running counter, which
 /// fits perfectly with its upper half.
-double doubted(double fits, const Candidate& frame, const Candidate& position) {
+double discount_false_fit(double fits, const Candidate& frame, const Candidate& position) {
   const Counter& counter = position.counter;
   const std::size_t span = counter.count * counter.step;
   const int top = (static_cast<int>(std::bit_width(span - 1)) - 1) / 8;
@@ -220,7 +222,7 @@ double doubted(double fits, const Candidate& frame, const Candidate& position) {
   const bool fills_its_bytes = std::has_single_bit(span) && std::countr_zero(span) % 8 == 0;
   if (fills_its_bytes && std::abs(next - byte_of(counter.field, top)) == 1) {
     const bool whole_frames =
-        position.places.front() == 0 && position.places.back() + 1 == counter.count;
+        position.ranks.front() == 0 && position.ranks.back() + 1 == counter.count;
     return whole_frames && counter.step == 1 ? 0.9 * fits : 0;
   }
   return span - 1 == counter.field.highest() && fits < 0.9 ? 0 : fits;
@@ -241,15 +243,16 @@ std::optional<Framing> find_framing(const Samples& samples) {
       const Field& one = frame.counter.field;
       const Field& other = position.counter.field;
       if (one.at < other.end() && other.at < one.end()) continue;
-      const auto [known, fresh] = fits.try_emplace({frame.likeness, position.likeness});
+      const auto [known, fresh] =
+          fits.try_emplace({frame.equivalence_class, position.equivalence_class});
       if (fresh) known->second = fit(frame, position);
-      const double quality = doubted(known->second, frame, position);
+      const double quality = discount_false_fit(known->second, frame, position);
       const bool same_order = one.order == other.order || other.bytes == 1;
       const double score =
           400 * quality + frame.plausibility + position.plausibility + (same_order ? 1.5 : 0);
-      const bool plain =
+      const bool is_simple =
           frame.counter.step == 1 && position.counter.lowest <= position.counter.step;
-      if (quality < (plain ? 0.45 : 0.85) || score <= best_score) continue;
+      if (quality < (is_simple ? 0.45 : 0.85) || score <= best_score) continue;
       best = {frame.counter, position.counter};
       best_score = score;
     }
@@ -259,12 +262,12 @@ std::optional<Framing> find_framing(const Samples& samples) {
 
 std::optional<Counter> find_running_counter(const Samples& samples) {
   if (samples.size() < 3) return std::nullopt;
-  const auto glance = std::span(samples).first(std::min(samples.size(), 4 * kGlance));
+  const auto screened = std::span(samples).first(std::min(samples.size(), 4 * kScreeningPackets));
   std::optional<Candidate> best;
   for (const Field& field : possible_fields(samples)) {
-    const Values values = values_of(field, glance);
+    const Values values = values_of(field, screened);
     const Values numbers = unwrapped(field, values);
-    const auto [step, steady] = usual_step(numbers);
+    const auto [step, steady] = modal_step(numbers);
     const auto [lowest, highest] = std::ranges::minmax(numbers);
     if (step == 0 || step > field.highest() / 4 || steady < 0.6 ||
         fraction(distinct(numbers).size(), numbers.size()) < 0.9 ||

@@ -10,7 +10,7 @@
 namespace headrace::inspect {
 namespace {
 
-constexpr std::size_t kMaxStudied = 20000;
+constexpr std::size_t kMaxAnalysed = 20000;
 
 /// Packets of the full size, and perhaps those of a frame's shorter last one.
 struct Selection {
@@ -19,7 +19,7 @@ struct Selection {
     for (const Sample* sample : all) {
       const bool chosen = sample->size == full || (last != 0 && sample->size == last);
       has_others |= !chosen;
-      if (!chosen || packets.size() == kMaxStudied) continue;
+      if (!chosen || packets.size() == kMaxAnalysed) continue;
       packets.push_back(sample);
       if (sample->size == full) full_packets.push_back(sample);
     }
@@ -48,7 +48,7 @@ YamlLine declare(std::string_view name, const Counter& counter) {
       counter.carries ? "Guess: its width." : "Guess: its width and byte order; one byte changes."};
 }
 
-std::string place_of(const Field& field) {
+std::string describe_field(const Field& field) {
   return fmt::format("{} at {}", type_of(field), field.at);
 }
 
@@ -75,7 +75,7 @@ std::string position_of(std::string_view name, const Counter& position, std::uin
                                       : fmt::format("{} / {} * {}", value, position.step, payload);
 }
 
-std::optional<Guess> of_frames(const Selection& selection, const Framing& framing) {
+std::optional<Guess> guess_from_framing(const Selection& selection, const Framing& framing) {
   const auto& [frame, position] = framing;
   const auto& records = selection.records;
   const bool by_records = records && records->count == position.step;
@@ -89,10 +89,11 @@ std::optional<Guess> of_frames(const Selection& selection, const Framing& framin
   const std::uint32_t payload = selection.full - overhead;
   const char* name = bounds.from_offsets ? "offset" : "packet";
   if (by_records) name = "record";
-  Guess guess{"",
-              fmt::format("frame counter {}, {} {}, header of {} bytes", place_of(frame.field),
-                          name, place_of(position.field), bounds.header),
-              {position.count, payload}};
+  Guess guess{
+      "",
+      fmt::format("frame counter {}, {} {}, header of {} bytes", describe_field(frame.field), name,
+                  describe_field(position.field), bounds.header),
+      {position.count, payload}};
   if (by_records) guess.shape = {position.count * records->count, records->bytes};
   if (selection.last != 0)
     guess.shape = {(position.count - 1) * payload + selection.last - overhead};
@@ -153,11 +154,11 @@ std::optional<Counter> position_in_one_frame(const Selection& selection,
   return is_offset ? running : std::nullopt;
 }
 
-Guess of_packets(const Selection& selection) {
+Guess guess_from_sequence(const Selection& selection) {
   const auto counter = find_running_counter(selection.packets);
   if (const auto position = position_in_one_frame(selection, counter)) {
     const auto frame = nearest_constant(selection.packets, position->field);
-    if (auto guess = frame ? of_frames(selection, {*frame, *position}) : std::nullopt)
+    if (auto guess = frame ? guess_from_framing(selection, {*frame, *position}) : std::nullopt)
       return *guess;
   }
   const PayloadBounds bounds =
@@ -168,8 +169,8 @@ Guess of_packets(const Selection& selection) {
   guess.layout = {{"sequence: arrival", "Guess: no counter was found, so losses cannot be seen."}};
   guess.has_counter = counter.has_value();
   if (counter) {
-    guess.summary = fmt::format("packet counter {}, header of {} bytes", place_of(counter->field),
-                                bounds.header);
+    guess.summary = fmt::format("packet counter {}, header of {} bytes",
+                                describe_field(counter->field), bounds.header);
     guess.layout = {{"fields:", ""},
                     declare("count", *counter),
                     {counter->step == 1 ? "sequence: count"
@@ -205,10 +206,10 @@ std::vector<Guess> infer_layouts(const Samples& samples) {
     const Selection selection(samples, full, last);
     const auto framing =
         selection.full_packets.empty() ? std::nullopt : find_framing(selection.packets);
-    if (auto guess = framing ? of_frames(selection, *framing) : std::nullopt)
+    if (auto guess = framing ? guess_from_framing(selection, *framing) : std::nullopt)
       guesses.push_back(*guess);
   }
-  if (guesses.empty()) guesses.push_back(of_packets({samples, full, 0}));
+  if (guesses.empty()) guesses.push_back(guess_from_sequence({samples, full, 0}));
   return guesses;
 }
 

@@ -8,7 +8,7 @@ namespace headrace::inspect {
 namespace {
 
 constexpr std::size_t kMaxCompared = 2048;
-constexpr std::uint32_t kLongestHeader = 256;
+constexpr std::uint32_t kMaxHeader = 256;
 
 /// For each byte, how often it changes by its commonest amount from one packet to the next: 1 for
 /// constants and counters, and nearly 0 for noise.
@@ -29,18 +29,18 @@ std::vector<double> steadiness(const Samples& samples, Part part) {
 }
 
 /// What the payload is like, byte by byte through the few that its elements repeat after.
-std::vector<double> texture_of(std::span<const double> profile, std::size_t from) {
+std::vector<double> payload_steadiness(std::span<const double> profile, std::size_t from) {
   const std::size_t period = profile.size() - from >= 96 ? 24 : 4;
-  std::vector<double> texture(period);
+  std::vector<double> expected(period);
   for (std::size_t phase = 0; phase < period; ++phase) {
-    std::vector<double> alike;
+    std::vector<double> values;
     for (std::size_t at = phase; at < profile.size(); at += period) {
-      if (at >= from) alike.push_back(profile[at]);
+      if (at >= from) values.push_back(profile[at]);
     }
-    std::ranges::sort(alike);
-    texture[phase] = alike.empty() ? 0 : alike[(alike.size() - 1) / 2];
+    std::ranges::sort(values);
+    expected[phase] = values.empty() ? 0 : values[(values.size() - 1) / 2];
   }
-  return texture;
+  return expected;
 }
 
 int roundness(std::uint32_t size) {
@@ -50,7 +50,7 @@ int roundness(std::uint32_t size) {
 }  // namespace
 
 bool may_be_offset(std::uint64_t step, std::uint32_t size, std::uint32_t min_header) {
-  return step >= 16 && step <= size - min_header && size - step <= kLongestHeader;
+  return step >= 16 && step <= size - min_header && size - step <= kMaxHeader;
 }
 
 PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t min_header,
@@ -58,10 +58,10 @@ PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t min_head
   const std::uint32_t size = samples.front()->size;
   if (min_header >= size) return {};
   const std::vector<double> profile = steadiness(samples, &Sample::head);
-  const std::vector<double> texture =
-      texture_of(profile, std::max<std::size_t>(min_header, profile.size() * 2 / 3));
+  const std::vector<double> expected =
+      payload_steadiness(profile, std::max<std::size_t>(min_header, profile.size() * 2 / 3));
   const double tolerance = std::min(0.1 + 1 / std::sqrt(static_cast<double>(samples.size())), 0.4);
-  const auto [noisiest, quietest] = std::ranges::minmax(texture);
+  const auto [noisiest, quietest] = std::ranges::minmax(expected);
   const bool all_noise = quietest < 0.5;
 
   PayloadBounds bounds{min_header};
@@ -77,22 +77,23 @@ PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t min_head
   }
 
   // A header may have noise in it, such as a checksum, but not so much.
-  constexpr std::size_t kRun = 24;
+  constexpr std::size_t kMaxNoisyBytes = 24;
   const std::size_t end = std::min<std::size_t>(profile.size(), size - bounds.trailer);
   std::size_t start = min_header;
-  for (std::size_t at = start; at < std::min(end, start + kRun) && start <= kLongestHeader; ++at) {
-    if (std::abs(profile[at] - texture[at % texture.size()]) > tolerance) start = at + 1;
+  for (std::size_t at = start; at < std::min(end, start + kMaxNoisyBytes) && start <= kMaxHeader;
+       ++at) {
+    if (std::abs(profile[at] - expected[at % expected.size()]) > tolerance) start = at + 1;
   }
-  if (start < end && start <= kLongestHeader) bounds.header = static_cast<std::uint32_t>(start);
+  if (start < end && start <= kMaxHeader) bounds.header = static_cast<std::uint32_t>(start);
 
   // The header's last bytes may look like payload. Then a round size is the only sign.
-  const std::uint32_t reach = noisiest > 0.9 ? 128 : 8;
+  const std::uint32_t max_extra = noisiest > 0.9 ? 128 : 8;
   const std::uint32_t payload = size - bounds.trailer - bounds.header;
-  const bool in_a_number = bounds.header > min_header && profile[bounds.header - 1] < 0.7;
-  int roundest = all_noise && !in_a_number ? std::max(roundness(payload) + 4, 7)
-                                           : std::max(roundness(payload), 3);
+  const bool ends_inside_number = bounds.header > min_header && profile[bounds.header - 1] < 0.7;
+  int roundest = all_noise && !ends_inside_number ? std::max(roundness(payload) + 4, 7)
+                                                  : std::max(roundness(payload), 3);
   std::uint32_t more = 0;
-  for (std::uint32_t extra = 1; extra <= reach && extra < payload; ++extra) {
+  for (std::uint32_t extra = 1; extra <= max_extra && extra < payload; ++extra) {
     if (roundness(payload - extra) <= roundest) continue;
     roundest = roundness(payload - extra);
     more = extra;

@@ -17,12 +17,12 @@ bool counts_up(Bytes packet, Field field, std::uint32_t count, std::uint32_t str
 }  // namespace
 
 std::optional<Records> find_records(const Sample& sample) {
-  constexpr std::uint32_t kFarthestNumber = 126;
-  constexpr std::uint32_t kShortestRecord = 16;
-  constexpr std::uint32_t kFewestRecords = 8;
+  constexpr std::uint32_t kMaxNumberOffset = 126;
+  constexpr std::uint32_t kMinRecordBytes = 16;
+  constexpr std::uint32_t kMinRecords = 8;
   if (sample.head.size() < sample.size) return std::nullopt;
-  for (std::uint32_t stride = kShortestRecord; stride * kFewestRecords <= sample.size; ++stride) {
-    for (std::uint32_t at = 0; at <= kFarthestNumber; at += 2) {
+  for (std::uint32_t stride = kMinRecordBytes; stride * kMinRecords <= sample.size; ++stride) {
+    for (std::uint32_t at = 0; at <= kMaxNumberOffset; at += 2) {
       const std::uint32_t count = sample.size / stride;
       const std::uint32_t rest = sample.size % stride;
       for (const std::endian order : {std::endian::little, std::endian::big}) {

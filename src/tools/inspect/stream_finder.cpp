@@ -38,7 +38,7 @@ std::size_t StreamFinder::index_of(const Channel& channel) {
 }
 
 void StreamFinder::add(std::size_t channel, const Datagram& datagram) {
-  Known& known = channels_[channel];
+  ChannelState& known = channels_[channel];
   known.bytes += datagram.size;
   if (decided_) {
     if (known.stream) trials_[*known.stream].second->add({datagram, false});
@@ -46,7 +46,7 @@ void StreamFinder::add(std::size_t channel, const Datagram& datagram) {
   }
   const bool first_of_its_size = known.bytes_by_size.weight(datagram.size) == 0;
   known.bytes_by_size.add(datagram.size, datagram.size);
-  kept_.emplace_back(channel, Sample(datagram, first_of_its_size && whole_++ < kMaxKeptWhole));
+  kept_.emplace_back(channel, Sample(datagram, first_of_its_size && kept_whole_++ < kMaxKeptWhole));
   if (kept_.size() == kMaxKept) decide();
 }
 
@@ -79,24 +79,24 @@ void StreamFinder::decide() {
   for (std::size_t tries = 0; !waiting.empty() && tries < kMaxStreams; ++tries) {
     Members members{waiting.front()};
     auto choice = best_guess(members);
-    const Known& busiest = channels_[waiting.front()];
-    Members alike;
-    std::uint64_t alike_bytes = 0;
+    const ChannelState& busiest = channels_[waiting.front()];
+    Members similar;
+    std::uint64_t similar_bytes = 0;
     for (const std::size_t index : waiting) {
-      const Known& other = channels_[index];
-      if (alike.size() == kMaxPorts || other.channel.ether_type != busiest.channel.ether_type ||
+      const ChannelState& other = channels_[index];
+      if (similar.size() == kMaxPorts || other.channel.ether_type != busiest.channel.ether_type ||
           other.bytes_by_size.mode() != busiest.bytes_by_size.mode()) {
         continue;
       }
-      alike.push_back(index);
-      alike_bytes += other.bytes;
+      similar.push_back(index);
+      similar_bytes += other.bytes;
     }
     // Ports may share out a stream's frames or their parts. Two instruments would collide.
-    const auto joint = alike.size() > 1 && choice ? best_guess(alike) : std::nullopt;
+    const auto joint = similar.size() > 1 && choice ? best_guess(similar) : std::nullopt;
     if (joint && choice &&
-        joint->score / static_cast<double>(alike_bytes) >
+        joint->score / static_cast<double>(similar_bytes) >
             0.9 * choice->score / static_cast<double>(busiest.bytes)) {
-      members = alike;
+      members = similar;
       choice = joint;
     }
     std::erase_if(waiting,

@@ -31,7 +31,7 @@ class StreamFinder {
   }
 
  private:
-  struct Known {
+  struct ChannelState {
     Channel channel;
     ValueCounts<std::uint32_t> bytes_by_size;
     std::uint64_t bytes = 0;
@@ -47,10 +47,10 @@ class StreamFinder {
   [[nodiscard]] std::optional<Choice> best_guess(const Members& members) const;
   [[nodiscard]] PacketFilter filter_for(const Members& members) const;
 
-  std::vector<Known> channels_;
+  std::vector<ChannelState> channels_;
   std::map<std::string, std::size_t> by_name_;
   std::vector<std::pair<std::size_t, Sample>> kept_;
-  std::size_t whole_ = 0;
+  std::size_t kept_whole_ = 0;
   bool decided_ = false;
   std::vector<std::pair<Members, std::unique_ptr<Trial>>> trials_;
 };

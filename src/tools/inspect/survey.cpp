@@ -28,16 +28,16 @@ class FlowTable {
 
   /// Null when there are too many.
   Entry* find(const Dissected& found) {
-    const bool bare = found.kind == Dissected::Kind::not_ip;
+    const bool not_ip = found.kind == Dissected::Kind::not_ip;
     Key key{{},
             found.vlans,
-            {found.source_port, found.port, bare ? found.ether_type : std::uint16_t{0}}};
+            {found.source_port, found.port, not_ip ? found.ether_type : std::uint16_t{0}}};
     std::ranges::copy(found.destination, std::ranges::copy(found.source, key.hosts.begin()).out);
     if (const auto known = entries_.find(key); known != entries_.end()) return &known->second;
     if (entries_.size() == kMaxFlows) return nullptr;
     Flow flow{.vlans = {found.vlans.begin(), found.vlans.begin() + found.tags}};
     Channel channel{.vlans = flow.vlans};
-    if (bare) {
+    if (not_ip) {
       flow.source = mac_text(found.source);
       flow.destination = mac_text(found.destination);
       flow.ether_type = channel.ether_type = found.ether_type;

@@ -64,10 +64,10 @@ Trial::Outcome Trial::finish() {
   const auto bytes_of = [&](std::uint64_t frames) {
     return static_cast<double>(frames) * layout_->frame_bytes();
   };
-  const double room = bytes_of(counters.frames.complete + counters.frames.incomplete);
-  outcome.score = placed * placed / room;
+  const double frame_bytes = bytes_of(counters.frames.complete + counters.frames.incomplete);
+  outcome.score = placed * placed / frame_bytes;
   outcome.lost_packets = static_cast<std::uint64_t>(
-      std::llround(std::clamp((room + bytes_of(counters.frames.missing) - placed) / placed *
+      std::llround(std::clamp((frame_bytes + bytes_of(counters.frames.missing) - placed) / placed *
                                   static_cast<double>(outcome.packets.placed),
                               0.0, 1e18)));
   return outcome;

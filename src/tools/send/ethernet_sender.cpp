@@ -10,7 +10,7 @@ namespace headrace {
 namespace {
 
 constexpr std::size_t kFramesPerCall = 32;
-constexpr std::size_t kShortestFrame = 60;
+constexpr std::size_t kMinFrameBytes = 60;
 
 void append(std::vector<std::byte>& to, Bytes bytes) {
   to.insert(to.end(), bytes.begin(), bytes.end());
@@ -52,25 +52,25 @@ EthernetSender::EthernetSender(const Route& route, std::uint16_t port)
   bind_to_link(socket_, link_, 0);
   const PacketFilter& filter = route.filter;
   // Loopback's is all zeros, and would hand the packets to this machine's IP as its own.
-  const Mac usual = link_.mac == Mac{} ? Mac{2} : link_.mac;
-  const Mac to = route.mac.value_or(filter.group ? mac_of_group(*filter.group) : usual);
+  const Mac default_mac = link_.mac == Mac{} ? Mac{2} : link_.mac;
+  const Mac to = route.mac.value_or(filter.group ? mac_of_group(*filter.group) : default_mac);
   append(headers_, std::as_bytes(std::span(to)));
   append(headers_, std::as_bytes(std::span(link_.mac)));
   for (std::size_t i = 0; i < filter.vlans.size(); ++i)
     append_words(headers_, {kTagTypes[i + 1 < filter.vlans.size() ? 1 : 0], filter.vlans[i]});
   is_v6_ = route.destination().is_v6();
   append_words(headers_, {filter.ether_type.value_or(is_v6_ ? kIpv6Type : kIpv4Type)});
-  network_at_ = headers_.size();
+  network_offset_ = headers_.size();
   if (is_udp_) add_ip_and_udp(route, port);
   frames_.reserve(kFramesPerCall * 65 * kKiB);
 }
 
 void EthernetSender::add_ip_and_udp(const Route& route, std::uint16_t port) {
-  constexpr unsigned kHops = 1;  // No router passes it on.
+  constexpr unsigned kHopLimit = 1;  // No router passes it on.
   if (is_v6_) {
-    append_words(headers_, {0x6000, 0, 0, kUdpProtocol << 8U | kHops});
+    append_words(headers_, {0x6000, 0, 0, kUdpProtocol << 8U | kHopLimit});
   } else {
-    append_words(headers_, {0x4500, 0, 0, 0x4000, kHops << 8U | kUdpProtocol, 0});
+    append_words(headers_, {0x4500, 0, 0, 0x4000, kHopLimit << 8U | kUdpProtocol, 0});
   }
   const Address from =
       route.filter.from.value_or(Address::parse_host(is_v6_ ? "2001:db8::1" : "192.0.2.1"));
@@ -79,8 +79,8 @@ void EthernetSender::add_ip_and_udp(const Route& route, std::uint16_t port) {
   append_words(headers_, {port, port, 0, 0});
 }
 
-void EthernetSender::complete(std::span<std::byte> frame) const {
-  const auto ip = frame.subspan(network_at_);
+void EthernetSender::fill_lengths_and_checksum(std::span<std::byte> frame) const {
+  const auto ip = frame.subspan(network_offset_);
   const auto udp = frame.subspan(headers_.size() - kUdpHeaderBytes);
   store_big(&udp[4], static_cast<std::uint16_t>(udp.size()));
   if (is_v6_) {  // Where a UDP checksum is a must. The addresses lie just before the datagram.
@@ -94,7 +94,7 @@ void EthernetSender::complete(std::span<std::byte> frame) const {
 
 void EthernetSender::send(const Outgoing& datagram) {
   // The kernel allows four bytes more for one tag, and none for two.
-  const std::size_t tags = network_at_ - 14;
+  const std::size_t tags = network_offset_ - 14;
   const std::size_t needed = headers_.size() - 14 + datagram.size() - (tags == 4 ? tags : 0);
   if (needed > std::min(link_.mtu, 0xffffU)) {
     reject(
@@ -109,8 +109,8 @@ void EthernetSender::send(const Outgoing& datagram) {
   append(frames_, datagram.body);
   frames_.resize(frames_.size() + datagram.zeros);
   if (is_udp_) {
-    complete(std::span(frames_).subspan(start));
-    frames_.resize(std::max(frames_.size(), start + kShortestFrame));
+    fill_lengths_and_checksum(std::span(frames_).subspan(start));
+    frames_.resize(std::max(frames_.size(), start + kMinFrameBytes));
   }
   parts_.push_back({&frames_[start], frames_.size() - start});
   if (parts_.size() == kFramesPerCall) flush();
@@ -122,14 +122,14 @@ void EthernetSender::flush() {
     messages_[i].msg_hdr.msg_iov = &parts_[i];
     messages_[i].msg_hdr.msg_iovlen = 1;
   }
-  Time give_up = now() + 2s;
+  Time deadline = now() + 2s;
   for (std::size_t sent = 0; sent < messages_.size();) {
     const int count = sendmmsg(socket_.get(), &messages_[sent],
                                static_cast<unsigned>(messages_.size() - sent), 0);
     if (count > 0) {
       sent += static_cast<std::size_t>(count);
-      give_up = now() + 2s;
-    } else if ((errno == ENOBUFS || errno == EINTR) && now() < give_up) {
+      deadline = now() + 2s;
+    } else if ((errno == ENOBUFS || errno == EINTR) && now() < deadline) {
       std::this_thread::sleep_for(20us);
     } else {
       fail("cannot send on {}: {}; check its cable, and the MTU at both ends", link_.name,

@@ -31,12 +31,12 @@ class EthernetSender final : public Sender {
 
  private:
   void add_ip_and_udp(const Route& route, std::uint16_t port);
-  void complete(std::span<std::byte> frame) const;
+  void fill_lengths_and_checksum(std::span<std::byte> frame) const;
 
   Link link_;
   FileDescriptor socket_;
   std::vector<std::byte> headers_;
-  std::size_t network_at_ = 0;
+  std::size_t network_offset_ = 0;
   bool is_udp_;
   bool is_v6_ = false;
   std::vector<std::byte> frames_;

@@ -5,7 +5,7 @@
 namespace headrace {
 
 bool Faults::hits(double chance, std::uint64_t fault, std::uint64_t packet) const {
-  if (chance <= 0 || (spare_first && packet == 0)) return false;
+  if (chance <= 0 || (skip_first_packet && packet == 0)) return false;
   const std::uint64_t bits = Pattern::mix(Pattern::mix(3 * seed + fault) + packet);
   return static_cast<double>(bits >> 11U) * 0x1p-53 < chance;
 }
@@ -27,26 +27,26 @@ void FaultyWire::send(const Outgoing& datagram, std::uint64_t number, SendCounts
     return;
   }
   ++counts.sent;
-  if (overtakers_ == 0 && faults_.delays(number)) {
+  if (packets_until_release_ == 0 && faults_.delays(number)) {
     ++counts.reordered;
     delayed_.assign(datagram.head.begin(), datagram.head.end());
     delayed_.insert(delayed_.end(), datagram.body.begin(), datagram.body.end());
     delayed_.resize(datagram.size());
-    overtakers_ = 1 + static_cast<unsigned>(Pattern::mix(number) % 3);
+    packets_until_release_ = 1 + static_cast<unsigned>(Pattern::mix(number) % 3);
     return;
   }
   sender_->send(datagram);
-  if (faults_.doubles(number)) {
+  if (faults_.duplicates(number)) {
     ++counts.duplicated;
     ++counts.sent;
     sender_->send(datagram);
   }
-  if (overtakers_ == 0) return;
-  if (--overtakers_ == 0) sender_->send({delayed_, {}, 0});
+  if (packets_until_release_ == 0) return;
+  if (--packets_until_release_ == 0) sender_->send({delayed_, {}, 0});
 }
 
 void FaultyWire::finish() {
-  if (std::exchange(overtakers_, 0) > 0) sender_->send({delayed_, {}, 0});
+  if (std::exchange(packets_until_release_, 0) > 0) sender_->send({delayed_, {}, 0});
   flush();
 }
 

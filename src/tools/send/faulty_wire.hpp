@@ -17,13 +17,13 @@ struct Faults {
   double duplicate = 0;
   std::uint64_t seed = 1;
   /// For streams whose frames start at the first packet seen, and would all be shifted.
-  bool spare_first = false;
+  bool skip_first_packet = false;
 
   /// Which packets a fault hits depends on the seed and the packet's number alone, not on threads
   /// or timing.
   [[nodiscard]] bool drops(std::uint64_t packet) const { return hits(drop, 0, packet); }
   [[nodiscard]] bool delays(std::uint64_t packet) const { return hits(reorder, 1, packet); }
-  [[nodiscard]] bool doubles(std::uint64_t packet) const { return hits(duplicate, 2, packet); }
+  [[nodiscard]] bool duplicates(std::uint64_t packet) const { return hits(duplicate, 2, packet); }
 
  private:
   [[nodiscard]] bool hits(double chance, std::uint64_t fault, std::uint64_t packet) const;
@@ -59,7 +59,7 @@ class FaultyWire {
   std::unique_ptr<Sender> sender_;
   Faults faults_;
   std::vector<std::byte> delayed_;
-  unsigned overtakers_ = 0;
+  unsigned packets_until_release_ = 0;
 };
 
 }  // namespace headrace

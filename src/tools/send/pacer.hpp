@@ -20,12 +20,12 @@ class Pacer {
     if (!rate_.limited()) return time;
     const Time scheduled = std::max(start_ + rate_.time_for(sent_), earliest_);
     sent_ += bytes;
-    earliest_ = std::max(earliest_, time - kLongestBurst) + rate_.time_for(bytes) * 4 / 5;
+    earliest_ = std::max(earliest_, time - kMaxBurst) + rate_.time_for(bytes) * 4 / 5;
     return scheduled;
   }
 
  private:
-  static constexpr Duration kLongestBurst = 1ms;
+  static constexpr Duration kMaxBurst = 1ms;
 
   Rate rate_;
   Time start_;

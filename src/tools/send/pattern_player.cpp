@@ -37,25 +37,26 @@ class PatternPlayer {
       threads = std::clamp<std::size_t>(usable_cores() / 2, 1, ports_);
       while (ports_ % threads != 0) --threads;
     }
-    hands_ = std::vector<Hand>(threads);
+    workers_ = std::vector<Worker>(threads);
     for (std::size_t port = 0; port < ports_; ++port)
-      hands_[port % threads].wires.push_back(options.wire_to(port));
-    lead_ = std::clamp<std::uint64_t>(32 * kMiB / writer.layout().frame_bytes(), 1, 1024) + ports_;
+      workers_[port % threads].wires.push_back(options.wire_to(port));
+    max_lead_ =
+        std::clamp<std::uint64_t>(32 * kMiB / writer.layout().frame_bytes(), 1, 1024) + ports_;
   }
 
   SendCounts play() {
     const Time start = now();
-    std::deque<NamedThread> tasks;
-    for (std::size_t thread = 0; thread < hands_.size(); ++thread) {
-      tasks.emplace_back("hr-send", [this, thread, start] {
-        const AtExit leave([&] { hands_[thread].frame = kFinished; });
-        feed_ports(thread, start);
+    std::deque<NamedThread> threads;
+    for (std::size_t thread = 0; thread < workers_.size(); ++thread) {
+      threads.emplace_back("hr-send", [this, thread, start] {
+        const AtExit mark_finished([&] { workers_[thread].frame = kFinished; });
+        send_frames(thread, start);
       });
     }
     SendCounts counts;
-    for (std::size_t thread = 0; thread < hands_.size(); ++thread) {
-      tasks[thread].join();
-      counts += hands_[thread].counts;
+    for (std::size_t thread = 0; thread < workers_.size(); ++thread) {
+      threads[thread].join();
+      counts += workers_[thread].counts;
     }
     counts.began = start;
     counts.ended = now();
@@ -63,7 +64,7 @@ class PatternPlayer {
   }
 
  private:
-  struct alignas(128) Hand {
+  struct alignas(128) Worker {
     std::atomic<std::uint64_t> frame{0};
     std::vector<FaultyWire> wires;
     alignas(128) SendCounts counts;
@@ -83,64 +84,65 @@ class PatternPlayer {
 
   [[nodiscard]] Rate rate_of(std::size_t thread) const {
     const auto pieces = packets_.writer().pieces();
-    double own = 0;
+    double own_bytes = 0;
     for (std::size_t frame = 0; frame < ports_; ++frame) {
       for (std::size_t piece = 0; piece < pieces.size(); ++piece) {
-        if (port_of(frame, piece) % hands_.size() == thread) own += pieces[piece].size;
+        if (port_of(frame, piece) % workers_.size() == thread) own_bytes += pieces[piece].size;
       }
     }
-    return {options_.rate.value_or(kDefaultRate).bits_per_second * own /
+    return {options_.rate.value_or(kDefaultRate).bits_per_second * own_bytes /
             static_cast<double>(ports_) / packets_.writer().layout().frame_bytes()};
   }
 
   /// Returns whether to go on. All threads stop after the same frame, so that none is left out.
-  bool keep_in_step(Hand& hand, std::uint64_t frame) {
-    hand.frame.store(frame, std::memory_order_relaxed);
-    const auto far_behind = [&](const Hand& other) {
+  bool wait_for_slower_workers(Worker& worker, std::uint64_t frame) {
+    worker.frame.store(frame, std::memory_order_relaxed);
+    const auto far_behind = [&](const Worker& other) {
       const std::uint64_t at = other.frame.load(std::memory_order_relaxed);
-      return at < frame && frame - at > lead_;
+      return at < frame && frame - at > max_lead_;
     };
     if (stop_ && !stopping_.exchange(true))
-      last_frame_ = std::min(last_frame_.load(), frame + 2 * lead_);
-    while (frame % 8 == 0 && std::ranges::any_of(hands_, far_behind)) {
-      for (FaultyWire& wire : hand.wires) wire.flush();
+      last_frame_ = std::min(last_frame_.load(), frame + 2 * max_lead_);
+    while (frame % 8 == 0 && std::ranges::any_of(workers_, far_behind)) {
+      for (FaultyWire& wire : worker.wires) wire.flush();
       std::this_thread::sleep_for(20us);
     }
     return frame < last_frame_;
   }
 
-  void await_turn(Hand& hand, std::uint64_t frame, Time start) const {
-    for (FaultyWire& wire : hand.wires) wire.flush();
+  void spin_until_due(Worker& worker, std::uint64_t frame, Time start) const {
+    for (FaultyWire& wire : worker.wires) wire.flush();
     const Time due = start + options_.rate.value_or(kDefaultRate)
                                  .time_for(frame * packets_.writer().layout().frame_bytes());
     while (now() < due && !stop_) std::this_thread::yield();
   }
 
-  void feed_ports(std::size_t thread, Time start) {
-    Hand& hand = hands_[thread];
+  void send_frames(std::size_t thread, Time start) {
+    Worker& worker = workers_[thread];
     const auto pieces = packets_.writer().pieces();
     std::vector<std::byte> head(packets_.longest_head());
     Pacer pacer(rate_of(thread), start);
-    for (std::uint64_t frame = 0; keep_in_step(hand, frame); ++frame) {
-      const bool counts_it = port_of(frame, 0) % hands_.size() == thread;
-      if (!counts_it && fixed_ports_.empty()) continue;
-      if (options_.punctual) await_turn(hand, frame, start);
+    for (std::uint64_t frame = 0; wait_for_slower_workers(worker, frame); ++frame) {
+      const bool counts_frame = port_of(frame, 0) % workers_.size() == thread;
+      if (!counts_frame && fixed_ports_.empty()) continue;
+      if (options_.pace_each_frame) spin_until_due(worker, frame, start);
       bool hit = false;
       for (std::size_t piece = 0; piece < pieces.size(); ++piece) {
         const std::uint64_t number = frame * pieces.size() + piece;
         hit |= options_.faults.drops(number);
         const std::size_t port = port_of(frame, piece);
-        if (port % hands_.size() != thread) continue;
-        if (!options_.punctual) wait_until(pacer.due(pieces[piece].size, now()), hand.wires, stop_);
+        if (port % workers_.size() != thread) continue;
+        if (!options_.pace_each_frame)
+          wait_until(pacer.due(pieces[piece].size, now()), worker.wires, stop_);
         const auto packet = packets_.make(head.data(), first_frame_ + frame, piece, epoch_);
-        hand.wires[port / hands_.size()].send(
-            {{head.data(), packet.head_bytes}, packet.body, packet.zeros}, number, hand.counts);
-        hand.counts.bytes += pieces[piece].size;
+        worker.wires[port / workers_.size()].send(
+            {{head.data(), packet.head_bytes}, packet.body, packet.zeros}, number, worker.counts);
+        worker.counts.bytes += pieces[piece].size;
       }
-      hand.counts.frames += counts_it ? 1 : 0;
-      hand.counts.frames_hit += counts_it && hit ? 1 : 0;
+      worker.counts.frames += counts_frame ? 1 : 0;
+      worker.counts.frames_hit += counts_frame && hit ? 1 : 0;
     }
-    for (FaultyWire& wire : hand.wires) wire.finish();
+    for (FaultyWire& wire : worker.wires) wire.finish();
   }
 
   const PatternPackets& packets_;
@@ -151,9 +153,9 @@ class PatternPlayer {
   std::uint64_t first_frame_;
   std::uint64_t epoch_;
   std::size_t ports_;
-  std::uint64_t lead_;  // How many frames one thread may be ahead of another.
+  std::uint64_t max_lead_;  // How many frames one thread may be ahead of another.
   std::vector<std::size_t> fixed_ports_;
-  std::vector<Hand> hands_;
+  std::vector<Worker> workers_;
 };
 
 }  // namespace

@@ -28,7 +28,7 @@ struct PlayOptions {
   std::optional<EthernetSender::Route> raw;
   /// Each frame of the pattern leaves at its own time, as an instrument's does, and not in a burst
   /// with its neighbours. It keeps a core busy for each thread.
-  bool punctual = false;
+  bool pace_each_frame = false;
 
   [[nodiscard]] FaultyWire wire_to(std::size_t port) const {
     if (raw) return {std::make_unique<EthernetSender>(*raw, ports[port].port()), faults};

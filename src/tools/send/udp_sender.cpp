@@ -87,13 +87,14 @@ void UdpSender::flush() {
     const auto segment = static_cast<std::uint16_t>(message.segment);
     std::memcpy(CMSG_DATA(control), &segment, sizeof segment);
   }
-  for (std::size_t i = transmit(headers_); i < messages_.size(); ++i) send_unmerged(messages_[i]);
+  for (std::size_t i = transmit(headers_); i < messages_.size(); ++i)
+    send_without_offload(messages_[i]);
   heads_.clear();
   parts_.clear();
   messages_.clear();
 }
 
-void UdpSender::send_unmerged(const Message& message) {
+void UdpSender::send_without_offload(const Message& message) {
   if (std::exchange(offload_, false)) {
     log::warn(
         "datagrams of {} bytes cannot be segmented on the way to {}, so each is sent alone, "

@@ -35,7 +35,7 @@ class UdpSender final : public Sender {
 
   [[nodiscard]] bool extends_last_message(std::size_t size) const;
   void add_part(Bytes bytes);
-  void send_unmerged(const Message& message);
+  void send_without_offload(const Message& message);
   /// Returns how many were sent before one that the route cannot segment.
   std::size_t transmit(std::span<mmsghdr> headers);
 
