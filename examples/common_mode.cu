@@ -1,6 +1,7 @@
-// A stage of your own: it takes from each row the mean of its dark pixels.
+// An example of a plugin stage. It subtracts from each row the mean of that row's dark pixels,
+// which are those with a value under `below`. Add it to a pipeline's stages like this:
 //   - {type: plugin, path: libcommon_mode.so, options: {below: 3}}
-// A C++ compiler builds it for the CPU alone.
+// nvcc builds it for the GPU and the CPU. A plain C++ compiler builds it for the CPU only.
 #include <headrace/stage.h>
 
 #include <array>
@@ -16,7 +17,7 @@ struct State {
   float below;
 };
 
-// Invalid and lost pixels are NaN, which is below nothing, so they stay out of the mean.
+// Invalid and lost pixels are NaN. A comparison with NaN is false, so they stay out of the mean.
 void correct_row(const float* from, float* to, const State& state) {
   float sum = 0;
   float dark = 0;
@@ -29,7 +30,7 @@ void correct_row(const float* from, float* to, const State& state) {
 #ifdef __CUDACC__
 constexpr unsigned kDevices = HEADRACE_STAGE_CPU | HEADRACE_STAGE_CUDA;
 
-// A warp for each row.
+// Each row is processed by one warp.
 __global__ void correct_rows(const float* from, float* to, State state) {
   from += blockIdx.x * state.width;
   to += blockIdx.x * state.width;
@@ -49,7 +50,7 @@ __global__ void correct_rows(const float* from, float* to, State state) {
 constexpr unsigned kDevices = HEADRACE_STAGE_CPU;
 #endif
 
-/// NaN if it is missing or no number.
+/// Returns the option `below`, or NaN if it is missing or is not a number.
 float read_below(const headrace_setup* setup) {
   const char* const text = setup->values[0];
   char* end = nullptr;

@@ -1,4 +1,5 @@
-// Prints each frame's id and the sum of each part's bytes: example_consumer HOST:PORT
+// Prints each frame's id and the sum of each part's bytes.
+// Usage: example_consumer HOST:PORT
 #include <cstdint>
 #include <headrace/subscriber.hpp>
 #include <iostream>
@@ -18,7 +19,7 @@ int main(int argc, char** argv) try {
       }
       std::cout << (frame.complete() ? "\n" : " incomplete\n");
     }
-  }  // Leaving the scope gives the batch back.
+  }  // The batch is released when it goes out of scope.
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -1,4 +1,5 @@
-// Publishes sparse vectors of growing length to the first consumer: example_producer HOST:PORT
+// Waits for a consumer, and then publishes sparse vectors of growing length.
+// Usage: example_producer HOST:PORT
 #include <cstdint>
 #include <headrace/publisher.hpp>
 #include <iostream>
@@ -18,7 +19,7 @@ int main(int argc, char** argv) try {
     }
     publisher.publish(std::move(slot));
   }
-  publisher.close();  // Waits until the consumer has given everything back.
+  publisher.close();  // Waits until the consumer has released every message.
   std::cout << publisher.report().groups.at("default").delivered << " delivered\n";
   return 0;
 } catch (const std::exception& error) {

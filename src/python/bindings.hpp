@@ -23,8 +23,9 @@ namespace headrace::python {
 
 namespace nb = nanobind;
 
-/// Releases the GIL. An interpreter that is exiting ends a daemon thread that wants it back, by an
-/// unwinding that C++ cannot let through, so the thread sleeps instead.
+/// Releases the GIL for its lifetime. While the interpreter exits, it ends any daemon thread that
+/// asks for the GIL by unwinding that thread's stack. Unwinding out of a destructor would abort the
+/// process, so such a thread sleeps forever instead.
 class GilRelease {
  public:
   GilRelease() = default;
@@ -41,7 +42,8 @@ class GilRelease {
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
-/// Opening another GPU makes it current, for the caller's framework too. This puts that back.
+/// Remembers the current GPU so that it can be restored. Opening another GPU makes that one
+/// current, which would also affect the user's framework.
 class SavedGpu {
  public:
   explicit SavedGpu(MemoryKind memory)
@@ -70,8 +72,9 @@ inline Duration from_seconds(double seconds) {
       std::chrono::duration<double>(std::min(seconds, kYear)));
 }
 
-/// Something with threads of its own, which a forked child does not have. Calls in progress keep it
-/// alive when another thread closes it. Its functions are called with the GIL.
+/// Owns an object that has threads of its own. A forked child does not inherit those threads, so
+/// there the object can be neither used nor destroyed. If one thread closes it, calls in progress
+/// on other threads keep it alive until they return. Call every member with the GIL held.
 template <typename T>
 class Threaded {
  public:
@@ -85,7 +88,7 @@ class Threaded {
   Threaded(Threaded&&) = delete;
   ~Threaded() { close(); }
 
-  /// Runs `work` on it without the GIL.
+  /// Runs `work` on the object without the GIL.
   template <typename Work>
   auto with(Work work) const {
     if (getpid() != owner_) fail("this {} was made before a fork; make one in each process", name_);

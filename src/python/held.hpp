@@ -4,11 +4,11 @@
 
 namespace headrace::python {
 
-/// A batch, which every array on it keeps alive.
+/// A received batch. Every Python array that views its memory keeps it alive.
 struct HeldBatch {
   HeldBatch(Batch taken, int device) : batch(std::move(taken)), gpu(device) {}
   HeldBatch(HeldBatch&&) = default;
-  // A framework tells nobody which streams it has used.
+  // Frameworks do not say which CUDA streams they used, so the release waits for all of them.
   ~HeldBatch() {
     if (batch.size() > 0) batch.release_after_all();
   }

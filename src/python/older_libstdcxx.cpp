@@ -1,6 +1,7 @@
-// The Python modules use the libstdc++ that their host has, which PyTorch may have loaded already.
-// These are the only functions that newer compilers need beyond GCC 12's. They are linked privately
-// into the modules and the wheel's command, and never into the libraries.
+// The Python modules use the host's libstdc++, which may be an older one that PyTorch has already
+// loaded. This file defines the few functions that code from newer compilers needs and GCC 12's
+// library lacks. It is linked privately into the modules and the wheel's command, and never into
+// the libraries.
 #include <cxxabi.h>
 
 #include <exception>
@@ -8,7 +9,8 @@
 #include <string>
 
 #if _GLIBCXX_RELEASE >= 13
-// <iostream> names this, to show that the library starts its streams itself. Older ones do not.
+// <iostream> refers to this symbol to require a library that initialises the standard streams
+// itself. Older libraries do not, so kStreams initialises them.
 void streams_are_started() __asm__("_ZSt21ios_base_library_initv");
 void streams_are_started() {}
 static const std::ios_base::Init kStreams;  // NOLINT(bugprone-throwing-static-initialization)

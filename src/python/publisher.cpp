@@ -25,7 +25,7 @@ struct PublisherHandle : Threaded<Publisher> {
   PublisherOptions options;
 };
 
-/// A message that leaves from the caller's own arrays.
+/// A message that is sent straight from the user's arrays, which this keeps alive.
 struct ZeroCopySend {
   Arrays arrays;
   Sending sending;
@@ -43,7 +43,8 @@ std::vector<Array> describe(const Arrays& arrays) {
   return described;
 }
 
-/// Their owner has made CUDA's default stream wait for whatever writes them.
+/// Waits until the GPU has finished writing the arrays. Their framework has made CUDA's default
+/// stream wait for that work, so an event on that stream is enough.
 void await_writers(const Arrays& arrays) {
   for (const auto& array : arrays) {
     if (array.device_type() != nb::device::cuda::value) continue;
@@ -68,7 +69,8 @@ std::size_t count_frames(const std::vector<Array>& arrays, const ArrayType& fram
   return given.shape[0];
 }
 
-/// One core copies a few GB/s into memory that consumers have just read.
+/// Spreads a large copy over several threads, because one core copies only a few GB/s into memory
+/// that consumers have just read.
 void copy_with_spare_cores(std::byte* to, const std::byte* from, std::size_t bytes) {
   static const std::size_t max_threads = std::clamp<std::size_t>(usable_cores() / 4, 1, 4);
   const std::size_t threads = std::clamp<std::size_t>(bytes / kMiB, 1, max_threads);

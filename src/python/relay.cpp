@@ -10,16 +10,17 @@ namespace {
 
 struct RelayRequest {
   std::string file;
-  /// In place of the file's content.
+  /// If set, this is the pipeline, and `file` is not read.
   std::optional<std::string> text;
   std::vector<std::string> changes;
   std::optional<SaveOptions> save;
   std::optional<Duration> duration;
-  /// If not empty, it serves its own process alone.
+  /// If not empty, the relay requires this token, so that only its own process can connect.
   std::string private_token;
 };
 
-/// On a thread of its own, since a relay confines the thread that makes it to its cores.
+/// Creates and runs a relay on a background thread. A relay pins the thread that creates it to its
+/// cores, which must not happen to a Python thread.
 class BackgroundRelay {
  public:
   explicit BackgroundRelay(RelayRequest request)
@@ -29,9 +30,10 @@ class BackgroundRelay {
   ~BackgroundRelay() { stop(); }
 
   void stop() { stop_ = true; }
-  /// Empty without a listener, and nothing until it has been made.
+  /// Returns nothing until the relay exists, and an empty string if it has no listener.
   [[nodiscard]] std::optional<std::string> address() const { return address_.get(); }
-  /// Nothing if it has not ended by then. Throws what the relay threw.
+  /// Returns the report as JSON, or nothing if the relay is still running after `timeout`. If the
+  /// relay failed, this throws its exception.
   [[nodiscard]] std::optional<std::string> wait(Duration timeout) const {
     if (report_.wait_for(timeout) != std::future_status::ready) return std::nullopt;
     return report_.get();
@@ -74,7 +76,7 @@ void construct_relay(RelayHandle* self, std::string file, std::optional<std::str
 }  // namespace
 }  // namespace headrace::python
 
-// Its exceptions are translated by `_native`, which the package always imports first.
+// This module's exceptions are translated by `_native`, which the package always imports first.
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
 NB_MODULE(_native_relay, module) {
   using namespace headrace::python;

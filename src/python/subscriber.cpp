@@ -13,7 +13,7 @@ struct SubscriberHandle : Threaded<Subscriber> {
   int gpu;
 };
 
-/// With the keys of `headrace recv --report`.
+/// The keys are the same as those of `headrace recv --report`.
 nb::dict to_dict(const RelayReport& report) {
   using namespace nb::literals;
   const nb::object dict = nb::module_::import_("builtins").attr("dict");

@@ -11,7 +11,7 @@
 namespace headrace::bench {
 namespace {
 
-/// A thread for each port, which adds up what it takes.
+/// Runs a thread for each port, and adds up what the threads receive.
 class CountingThreads : public Receiver {
  public:
   std::uint64_t progress() final {
@@ -43,7 +43,7 @@ class CountingThreads : public Receiver {
   std::deque<NamedThread> threads_;
 };
 
-/// It receives into one small buffer over and over, which stays in the cache.
+/// A socket that discards its data. It reuses one small buffer, which stays in the cache.
 class BareSocket {
  public:
   BareSocket(const Address& address, const UdpOptions& options, std::size_t longest)
@@ -56,7 +56,8 @@ class BareSocket {
 
   [[nodiscard]] const Address& address() const { return socket_.address(); }
 
-  /// It waits as the udp source does, which is the fastest way that we know.
+  /// Returns the bytes received. It waits in the same way as the `udp` source, for a fair
+  /// comparison.
   std::uint64_t take() {
     const int count = recvmmsg(socket_.fd(), messages_.data(), kMessages, MSG_DONTWAIT, nullptr);
     std::uint64_t bytes = 0;
@@ -139,7 +140,8 @@ class BareRings final : public CountingThreads {
   std::vector<std::unique_ptr<PacketQueue>> queues_;
 };
 
-/// The script says its port, and then its count of complete heaps whenever that has changed.
+/// Runs spead2 in a Python script. The script prints its port, and then its count of complete heaps
+/// whenever that changes.
 class Spead2Receiver final : public Receiver {
  public:
   explicit Spead2Receiver(const Config& config)

@@ -15,7 +15,8 @@
 namespace headrace::bench {
 namespace {
 
-/// A relay's frames have its test pattern, and a publisher's have stamps.
+/// Checks every byte of a batch: against the test pattern if it comes from a relay, or against the
+/// stamps if it comes from a publisher.
 class BatchChecker {
  public:
   BatchChecker(const StreamInfo& stream, MemoryKind memory) {
@@ -45,7 +46,7 @@ class BatchChecker {
   bool found_wrong_bytes() {
     if (verifier_) return verifier_->invalid().frames > 0;
     if (!stream_) return wrong_;
-    stream_.reset();  // It waits.
+    stream_.reset();  // Destroying the stream waits for its work.
     return *faults_.as<std::uint32_t>() != 0;
   }
 

@@ -1,4 +1,4 @@
-// The far end of a row: it reads and checks every byte.
+// The benchmarks' consumer, which reads and checks every byte.
 #pragma once
 
 #include <string>
@@ -14,22 +14,22 @@ struct Consumption {
   std::uint64_t frame_bytes = 0;
 };
 
-/// To the stream's end. Throws Error if a frame is wrong.
+/// Receives until the stream ends. Throws Error if a frame is wrong.
 Consumption consume(const std::string& address, MemoryKind memory, int repeats,
                     unsigned threads = 1);
-/// What `headrace bench --consume` prints.
+/// Returns the JSON that `headrace bench --consume` prints for its parent process.
 std::string to_json(const Consumption& consumption);
 
-/// `consume` in a process of its own.
+/// Runs `consume` in a child process.
 class ConsumerProcess {
  public:
   ConsumerProcess(const std::string& address, MemoryKind memory, const Options& options,
                   unsigned threads = 1, const std::vector<std::string>& variables = {});
 
   [[nodiscard]] const Child& child() const { return child_; }
-  /// Throws Error if it has failed.
+  /// Throws Error if the process has failed.
   void check();
-  /// Once the stream has ended.
+  /// Waits for the process to exit, and returns its result. End the stream first.
   Consumption finish();
 
  private:

@@ -12,7 +12,7 @@
 namespace headrace::bench {
 namespace {
 
-// Longer than assembly's timeout.
+// A trial ends after this long without progress. It must exceed the assembler's timeout.
 constexpr Duration kSettleTime = 300ms;
 constexpr std::size_t kSendersToOnePort = 4;
 constexpr double kStepDown = 0.95;
@@ -38,7 +38,7 @@ LoadGenerator::Outcome LoadGenerator::trial(double gbit, std::uint64_t frames,
       play.ports.push_back(route.destination().with_port(port));
   } else {
     play.ports = receiver_.ports();
-    // One sender is slower than one receiver.
+    // One sending thread cannot saturate a receiver, so several send to the same port.
     if (play.ports.size() == 1 && usable_cores() >= 8)
       play.ports.resize(kSendersToOnePort, play.ports.front());
     play.offload = target.udp.offload;
@@ -81,7 +81,8 @@ Measurement LoadGenerator::search(const Options& options, std::uint64_t confirma
   const auto at = [&](double gbit) { return trial(gbit, frames_for(gbit, span)); };
   const Outcome unpaced = trial(0, frames_for(trial(0, 1024).sent_gbit, span));
   double good = unpaced.lossless ? unpaced.received_gbit : 0;
-  // A paced sender can be faster than one that floods, whose packets go cold in the queues.
+  // A paced sender can be faster than an unpaced one, whose packets wait in queues until they have
+  // left the cache. The search therefore starts above the unpaced rate.
   double bad = 1.6 * unpaced.sent_gbit;
   bool ever_lost = !unpaced.lossless;
   for (int step = 0; step < (options.quick ? 3 : 5) && good < 0.97 * bad; ++step) {

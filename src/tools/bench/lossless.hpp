@@ -1,4 +1,4 @@
-// The highest rate at which a receiver loses nothing, found by search as in RFC 2544.
+// Searches for the highest rate at which a receiver loses nothing, as in RFC 2544.
 #pragma once
 
 #include <memory>
@@ -9,8 +9,8 @@
 
 namespace headrace::bench {
 
-/// Where a row's sender sends. It has no addresses for a source that takes no packets from a
-/// network.
+/// Returns where to send a pipeline's packets. The target has no addresses if the source does not
+/// read from a network.
 inline SendTarget target_of(const Config& config) {
   return config.source->send_target().value_or(SendTarget());
 }
@@ -19,31 +19,34 @@ class Receiver {
  public:
   virtual ~Receiver() = default;
 
-  /// Of a udp source.
+  /// The addresses that it listens on, if it uses UDP sockets.
   [[nodiscard]] virtual std::vector<Address> ports() const = 0;
-  /// How much has arrived, in a unit of its own. Throws Error if the receiver has failed.
+  /// Returns how much has arrived, in a unit of which a frame has `progress_per_frame`. Throws
+  /// Error if the receiver has failed.
   virtual std::uint64_t progress() = 0;
   [[nodiscard]] virtual std::uint64_t progress_per_frame() const { return 1; }
   [[nodiscard]] virtual const Child* child() const { return nullptr; }
 };
 
-/// Sends a pipeline's test pattern to a receiver, in trials whose frame ids follow on.
+/// Sends a pipeline's test pattern to a receiver in a series of trials. Frame ids continue from one
+/// trial to the next, so that the receiver sees no restart.
 class LoadGenerator {
  public:
   struct Outcome {
     bool lossless;
-    /// Until the last byte was received, so that what buffers soak up adds nothing.
+    /// This is timed until the last byte was received, so that buffering cannot inflate it.
     double received_gbit;
     double sent_gbit;
     double cores;
   };
 
-  /// Raw frames leave by `interface`.
+  /// `interface` is where raw Ethernet frames are sent from.
   LoadGenerator(const Config& config, Receiver& receiver, std::string interface = {});
 
-  /// A `gbit` of 0 is as fast as the sender can. `pace_each_frame` is as in PlayOptions.
+  /// If `gbit` is 0, it sends as fast as it can. PlayOptions describes `pace_each_frame`.
   Outcome trial(double gbit, std::uint64_t frames, bool pace_each_frame = false);
-  /// With `confirmation_frames`, the rate must also hold for so many.
+  /// Finds a lossless rate by bisection, and then lowers it until every repeat is lossless. If
+  /// `confirmation_frames` is not 0, the last repeat sends that many frames.
   Measurement search(const Options& options, std::uint64_t confirmation_frames = 0);
   [[nodiscard]] std::uint64_t frames_for(double gbit, Duration span) const;
 
@@ -55,10 +58,11 @@ class LoadGenerator {
   std::uint64_t epoch_ = fresh_epoch();
 };
 
-/// Baselines, with the threads, buffers and offloads of the pipeline's source. They only count.
+/// These baselines use the same threads, buffers and offloads as the pipeline's source, but only
+/// count what arrives.
 std::unique_ptr<Receiver> make_bare_sockets(const Config& config);
 std::unique_ptr<Receiver> make_bare_rings(const Config& config);
-/// Throws Error, saying why, if it cannot be started.
+/// Throws Error if spead2 cannot be started.
 std::unique_ptr<Receiver> make_spead2_receiver(const Config& config);
 
 }  // namespace headrace::bench

@@ -9,7 +9,7 @@
 
 namespace headrace::bench {
 
-/// How many cores this process and a child have kept busy since it was made.
+/// Measures how many cores this process and a child have kept busy since the meter was created.
 class CpuMeter {
  public:
   explicit CpuMeter(const Child* child = nullptr) : child_(child) {}
@@ -30,10 +30,10 @@ class CpuMeter {
   Duration before_ = used();
 };
 
-/// Cuts one stream into repeats.
+/// Measures a stream's rate in several consecutive spans, which serve as the repeats.
 class RateMeter {
  public:
-  /// The first of `repeats + 1` equal spans is a warm-up.
+  /// Returns how long the stream must run. It includes one extra span, as a warm-up.
   static Duration length(int repeats, Duration span) { return (repeats + 1) * span; }
 
   void add(std::uint64_t bytes, Time time) {

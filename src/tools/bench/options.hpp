@@ -14,13 +14,13 @@ namespace headrace::bench {
 struct Options {
   bool quick = false;
   std::optional<Gpu> gpu;
-  /// Only rows whose names have this in them.
+  /// Only the rows whose names contain this text are run.
   std::string only;
-  /// For the pipelines, as `--set` takes them.
+  /// Changes to the rows' pipelines, from `--set`.
   std::vector<std::string> changes;
-  /// Of the rows with several; 0 chooses by the cores.
+  /// The number of ports in rows that use several. If 0, it follows from the number of cores.
   unsigned ports = 0;
-  /// Takes each row as it is done.
+  /// Called with each row as soon as it has been measured.
   std::function<void(const Result&)> report;
 
   /// `--quick` leaves out the rows that are not `essential`, unless they are asked for.
@@ -28,7 +28,7 @@ struct Options {
     return name.find(only) != std::string_view::npos && (essential || !quick || !only.empty());
   }
   [[nodiscard]] int repeats() const { return quick ? 2 : 3; }
-  /// Of one repeat.
+  /// The duration of one repeat.
   [[nodiscard]] Duration span() const { return quick ? 200ms : 700ms; }
   [[nodiscard]] MemoryKind memory() const { return gpu::best_memory(gpu); }
 };

@@ -15,7 +15,7 @@ using Document = nlohmann::json;
 
 constexpr std::uint64_t kConfirmationFrames = 1'600'000;
 
-/// How much of the relay a row has.
+/// How much of the relay a row includes.
 enum class Scope : std::uint8_t { assemble, process, pipeline };
 
 Document default_frames(const char* preset) {
@@ -23,7 +23,7 @@ Document default_frames(const char* preset) {
           {"layout", {{"preset", preset}}}};
 }
 
-/// About as large, with a packet for each row.
+/// Frames of about 128 KiB, with one packet for each row of pixels.
 Document frames_of_rows(std::uint32_t payload) {
   const Document fields{{"frame", {{"at", 0}, {"type", "u32be"}}},
                         {"row", {{"at", 4}, {"type", "u32be"}}}};
@@ -35,7 +35,8 @@ Document frames_of_rows(std::uint32_t payload) {
             {"payload", {{"at", 8}}}}}};
 }
 
-/// Their senders take as many cores again, and the rest of the pipeline the remaining ones.
+/// Each port needs one core to receive and one to send. Three ports for every eight cores leaves
+/// two for the rest of the pipeline.
 unsigned many_ports(const Options& options) {
   return options.ports > 0 ? options.ports : std::clamp(usable_cores() * 3 / 8, 1U, 12U);
 }
@@ -50,7 +51,8 @@ Config config_of(Document pipeline, const Document& source, Scope scope, const O
                  const std::string& listen = "127.0.0.1:0") {
   pipeline["source"] = source;
   pipeline["compute"] = {{"device", options.gpu ? "cuda:0" : "cpu"}};
-  // Several senders to one port drift apart. spead2 is given as many open heaps.
+  // Several senders to one port drift apart, which needs a wide window. spead2 gets the same number
+  // of open heaps.
   if (source.value("listen", Document()).size() == 1 && usable_cores() >= 8)
     pipeline["assemble"] = {{"window", 512}};
   if (scope != Scope::assemble)
@@ -89,7 +91,8 @@ Result find_lossless(const std::string& name, const Config& config, const Option
   return result;
 }
 
-/// Of memory that no cache holds, in pieces as large as the relay's.
+/// Measures a plain copy of a buffer that is too large for the cache, in chunks as large as the
+/// relay's.
 Measurement copy_baseline(const Options& options) {
   constexpr std::size_t kChunk = 8 * kMiB;
   const Buffer from(options.gpu ? MemoryKind::pinned : MemoryKind::host, 32 * kChunk);
@@ -104,7 +107,7 @@ Measurement copy_baseline(const Options& options) {
       if (stream) gpu::copy_on(stream.get(), to.data() + at, from.data() + at, kChunk);
       if (!stream) std::memcpy(to.data() + at, from.data() + at, kChunk);
     }
-    stream.reset();  // It waits.
+    stream.reset();  // Destroying the stream waits for its work.
     result.runs.push_back(gbit_per_second(bytes, now() - start));
   }
   return result;

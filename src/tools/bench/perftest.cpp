@@ -13,7 +13,7 @@
 namespace headrace::bench {
 namespace {
 
-/// The one that belongs to this program's UCX, if it can be found.
+/// Prefers the ucx_perftest that belongs to this program's UCX over one on the PATH.
 std::optional<std::filesystem::path> perftest_program() {
   const std::filesystem::path own = ucx::library().parent_path() / "../bin/ucx_perftest";
   std::error_code ignored;
@@ -38,7 +38,8 @@ Address free_tcp_address() {
   return Address(bound);
 }
 
-/// Of its last line of numbers: iterations, and microseconds at the median, lately and overall.
+/// Parses the last line of numbers in the output. It starts with the iterations, and then has the
+/// median, recent and overall time for a message, in microseconds.
 std::vector<double> final_figures(const std::string& output) {
   std::vector<double> last;
   std::istringstream lines(output);
@@ -86,7 +87,7 @@ Measurement Perftest::run_client(const Address& server) const {
                                            std::to_string(messages / 10 + 1),
                                            "-m",
                                            memory == MemoryKind::device ? "cuda" : "host"};
-  // It does not wait for its server.
+  // The client fails at once if its server is not up yet, so it is retried.
   for (const Time deadline = now() + 10s; now() < deadline; std::this_thread::sleep_for(50ms)) {
     Child client(*program, arguments, variables_for(*this, server));
     std::string output;

@@ -1,4 +1,4 @@
-// UCX's own benchmark, as a baseline.
+// Runs ucx_perftest, UCX's own benchmark, as a baseline.
 #pragma once
 
 #include "core/address.hpp"
@@ -13,12 +13,13 @@ struct Perftest {
   std::uint64_t bytes = 0;
   std::uint64_t messages = 0;
   MemoryKind memory = MemoryKind::host;
-  /// Otherwise shared memory is allowed, which UCX's defaults rule out when it handles failures.
+  /// Forces TCP. If false, shared memory is enabled explicitly, because UCX by default does not use
+  /// it on connections that handle peer failure.
   bool tcp = false;
 
-  /// Both ends on this machine. Where it cannot run, the result has only a note that says why.
+  /// Runs both ends on this machine. If that fails, the result has a note that says why.
   [[nodiscard]] Measurement run(int repeats) const;
-  /// Null if the program is not there. It serves one `run_client`.
+  /// Starts a server for one `run_client`. Returns null if ucx_perftest is not installed.
   [[nodiscard]] std::unique_ptr<Child> start_server(const Address& address) const;
   [[nodiscard]] Measurement run_client(const Address& server) const;
 };

@@ -1,4 +1,4 @@
-// The rows of the Python module, which measures them itself.
+// Runs the Python module's own benchmarks in a child process, and reports their rows.
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 

@@ -18,7 +18,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr unsigned kStepBits = 6;  // Buckets for each doubling.
+constexpr unsigned kStepBits = 6;  // Each doubling has 2^6 buckets.
 
 Json machine_json(const std::string& gpu) {
   std::ifstream info("/proc/cpuinfo");
@@ -55,7 +55,7 @@ double frames_per_second(const Result& result) {
   return result.measured.median() * 1e9 / 8 / static_cast<double>(result.counted_bytes);
 }
 
-/// Blank for 0.
+/// A value of 0 gives a blank cell.
 std::string cell(double value, int width, int decimals = 1) {
   return value > 0 ? fmt::format("{:>{}.{}f}", value, width, decimals) : std::string(width, ' ');
 }

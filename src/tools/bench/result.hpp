@@ -9,7 +9,7 @@
 
 namespace headrace::bench {
 
-/// In microseconds. A baseline may know only the first.
+/// Percentiles in microseconds. A baseline may have only `p50`.
 struct Latency {
   double p50 = 0;
   double p99 = 0;
@@ -20,7 +20,7 @@ struct Latency {
 class Histogram {
  public:
   void add(Duration duration);
-  /// Nothing if it is empty.
+  /// Returns nothing if no duration was added.
   [[nodiscard]] std::optional<Latency> latency() const;
 
  private:
@@ -30,22 +30,23 @@ class Histogram {
 
 struct Measurement {
   std::string name;
-  /// Gbit/s, once for each repeat. Empty where only latency is measured, or nothing could be.
+  /// The rate of each repeat, in Gbit/s. It is empty if only latency is measured, or the row
+  /// failed.
   std::vector<double> runs;
-  /// Kept busy by all its parts, the sender included.
+  /// The number of cores that were kept busy, including the sender's.
   std::optional<double> cores;
   std::optional<Latency> latency;
   std::string note;
 
-  /// 0 without runs.
+  /// Returns 0 if there are no runs.
   [[nodiscard]] double median() const;
-  /// From the slowest to the fastest, as a share of the median.
+  /// The difference between the fastest and the slowest run, as a fraction of the median.
   [[nodiscard]] double spread() const;
 };
 
 struct Result {
   Measurement measured;
-  /// Without a name if there is none.
+  /// Its name is empty if the row has no baseline.
   Measurement baseline;
   std::uint64_t frame_bytes = 0;
   /// The bytes that a rate counts for each frame.
@@ -54,7 +55,7 @@ struct Result {
   std::string transport;
 };
 
-/// `gpu` is its name, or empty.
+/// `gpu` is the GPU's name, or empty if none is used.
 std::string heading(const std::string& gpu);
 std::string row(const Result& result);
 std::string to_json(const std::string& gpu, const std::vector<Result>& results);

@@ -9,6 +9,8 @@
 
 namespace headrace::bench {
 
+/// Stands in for the consumer for a pipeline without a listener. Its thread verifies each batch,
+/// and holds the batch until the GPU has finished reading it.
 class RunningRelay::CheckingOutlet final : public Outlet {
  public:
   CheckingOutlet(const StreamInfo& stream, const Plan& plan, int repeats)
@@ -31,7 +33,7 @@ class RunningRelay::CheckingOutlet final : public Outlet {
   void join() override { thread_.join(); }
   [[nodiscard]] GroupLedger ledger() const override { return {{kDefaultGroup, {checked_}}}; }
 
-  /// Once it is done.
+  /// Call this only after the outlet is done. Throws Error if a byte was wrong.
   Measurement measurement() {
     if (verifier_.invalid().frames > 0)
       fail("frames were assembled with wrong bytes, which is a fault in Headrace or this machine");

@@ -9,11 +9,12 @@
 
 namespace headrace::bench {
 
-/// A relay in this process, whose every byte is verified: by a consumer process if the pipeline
-/// has a listener, and else here. Its progress is in verified frames.
+/// Runs a relay in this process and verifies every byte of its output. A consumer process does the
+/// verifying if the pipeline has a listener, and a thread here does otherwise. Progress is counted
+/// in complete, delivered frames.
 class RunningRelay final : public Receiver {
  public:
-  /// Returns when it is ready for packets.
+  /// Returns when the relay is ready for packets.
   RunningRelay(const Config& config, const Options& options);
   RunningRelay(RunningRelay&&) = delete;
   ~RunningRelay() override;
@@ -24,7 +25,7 @@ class RunningRelay final : public Receiver {
     return consumer_ ? &consumer_->child() : nullptr;
   }
 
-  /// Stops it. Throws Error if a byte was wrong.
+  /// Stops the relay. Throws Error if a byte was wrong.
   Consumption finish();
 
  private:

@@ -22,9 +22,9 @@ struct Stream {
   std::uint32_t frames_per_slot = 0;
   std::uint64_t frame_bytes = kDefaultFrame;
   bool tcp = false;
-  /// Between slots. 0 is as fast as they go.
+  /// The time between slots. If 0, they are published as fast as possible.
   Duration interval{};
-  /// At each end.
+  /// The number of threads at each end.
   unsigned threads = 1;
 
   [[nodiscard]] PublisherOptions publishing() const {
@@ -40,7 +40,8 @@ Stream default_stream(MemoryKind memory) {
                                       : Stream{memory, 64 * kMiB, 16};
 }
 
-/// Writes every byte of each frame. Stamps depend on ids, so threads publish in turn.
+/// Writes every byte of each frame. The stamps depend on the frame's id, so the threads must
+/// publish in the order in which they borrowed.
 void produce(Publisher& publisher, const Stream& stream, const Options& options) {
   const Time end = now() + RateMeter::length(options.repeats(), options.span());
   std::mutex borrowing;
@@ -93,7 +94,7 @@ Result stream_locally(const std::string& name, const Stream& stream, const Optio
           .transport = consumed.transport};
 }
 
-/// About as long as one of our repeats.
+/// Chooses a number of messages that takes about as long as one of Headrace's repeats.
 Perftest perftest_for(const Stream& stream, std::uint64_t bytes, const Options& options) {
   const double gbit = stream.tcp ? 8 : bytes > kDefaultFrame ? 1000 : 50;
   const auto messages = static_cast<std::uint64_t>(gbit * 1e9 / 8 * in_seconds(options.span()) /
@@ -109,10 +110,9 @@ void measure_transport(const Options& options) {
                         std::uint64_t baseline_bytes = kDefaultFrame) {
     if (!options.wants(name, essential)) return;
     Result result = stream_locally(name, stream, options);
-    result.baseline =
-        perftest_for(stream, baseline_bytes, options)
-            .run(stream.memory == MemoryKind::device ? 1
-                                                     : repeats);  // Starting CUDA takes it seconds.
+    // ucx_perftest takes seconds to start CUDA, so it runs only once for device memory.
+    result.baseline = perftest_for(stream, baseline_bytes, options)
+                          .run(stream.memory == MemoryKind::device ? 1 : repeats);
     options.report(result);
   };
   if (options.gpu) {

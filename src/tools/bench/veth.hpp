@@ -9,7 +9,8 @@ inline constexpr const char* kReceiverInterface = "hr-near";
 inline constexpr const char* kSenderInterface = "hr-far";
 
 /// Runs `work` in a network namespace of its own, which has loopback and a veth pair with jumbo
-/// frames. Threads and processes that it starts are there too. Returns why not, if it cannot.
+/// frames. Threads and processes that it starts are there too. Returns an empty string, or the
+/// reason if the namespace cannot be set up.
 std::string with_private_veth(const std::function<void()>& work);
 
 }  // namespace headrace::bench

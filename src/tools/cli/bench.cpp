@@ -39,7 +39,7 @@ Exit benchmark(const BenchArguments& arguments) {
   }
   std::span benches{kBenches.begin(), kBenches.size()};
   if (arguments.name.empty()) {
-    benches = benches.first(benches.size() - 1);  // The last needs an interpreter.
+    benches = benches.first(benches.size() - 1);  // The last one needs Python.
   } else {
     benches = benches.subspan(
         parse_option("NAME", arguments.name,
@@ -65,7 +65,7 @@ Exit benchmark(const BenchArguments& arguments) {
     if (memory != MemoryKind::automatic)
       reject("--memory: it is for --listen and --connect; or try --set output.memory={}",
              name_of(memory));
-    // A search overloads relays on purpose, and they would say so.
+    // The search for a lossless rate overloads relays on purpose, so their warnings are hidden.
     const log::Options logging = log::options();
     if (logging.min_level > log::Level::debug)
       log::configure({log::Level::error, logging.timestamps});

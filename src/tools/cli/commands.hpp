@@ -1,4 +1,4 @@
-// Each command's options, as typed, and the function that carries it out.
+// Each command's options as the user typed them, and the function that runs the command.
 #pragma once
 
 #include <cstdint>

@@ -31,7 +31,8 @@ struct DemoSettings {
   Rate rate;
 };
 
-/// A rate at which nothing is lost although other programs take the cores now and then.
+/// Chooses the ports and a rate at which the socket buffers can absorb a short stall of the relay,
+/// so that nothing is lost on a busy machine.
 DemoSettings lossless_settings() {
   const unsigned cores = usable_cores();
   DemoSettings settings{cores >= 8 ? 4U : 2U,
@@ -52,7 +53,8 @@ DemoSettings lossless_settings() {
   return settings;
 }
 
-/// The three processes, and the lines by which the relay tells its ports.
+/// Runs the sender, the relay and the consumer, and forwards their messages. It keeps the relay's
+/// lines, because they give the ports that the relay chose.
 class DemoProcesses {
  public:
   explicit DemoProcesses(const std::atomic<bool>& stop) : stop_(stop) {}
@@ -62,7 +64,7 @@ class DemoProcesses {
     return children_.try_emplace(role, own_program(), arguments).first->second;
   }
 
-  /// What follows `marker` in the relay's line that starts with `word`.
+  /// Waits for the relay's line that starts with `word`, and returns the text after `marker`.
   std::string await_relay(const std::string& word, const std::string& marker) {
     poll_until([&] {
       if (stop_) fail("interrupted before the demo began");

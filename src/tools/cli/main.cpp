@@ -227,13 +227,14 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
       ->excludes(listen);
   command.add_option("--memory", bench.memory, "Of that end: auto, host, pinned or device")
       ->type_name("KIND");
-  command.add_option("--consume", bench.consume)->group("");  // How it starts its own consumer.
+  // These two are hidden. A benchmark uses them to start its consumer process.
+  command.add_option("--consume", bench.consume)->group("");
   command.add_option("--threads", bench.threads)->group("");
   command.footer("Example: headrace bench --quick");
   return command;
 }
 
-/// Each connection takes about ten, and the usual soft limit is 1,024.
+/// Each connection uses about ten file descriptors, and the usual soft limit is only 1,024.
 void raise_descriptor_limit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;

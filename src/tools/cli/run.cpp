@@ -6,7 +6,8 @@
 namespace headrace::cli {
 namespace {
 
-/// Any value that names a file, so that no key which reads one can be overlooked.
+/// Collects the files that the pipeline names, so that no output overwrites one. Every value is
+/// tried as a path, so a new key that reads a file needs no change here.
 void add_files_named(const Setting& setting, const std::filesystem::path& folder,
                      std::vector<std::filesystem::path>& files) {
   for (const std::string& text : setting.all_values()) {

@@ -17,7 +17,8 @@ std::atomic<bool> stop_requested{false};
 static_assert(std::atomic<bool>::is_always_lock_free, "a signal handler sets it");
 
 void request_stop(int number) {
-  // Long after any echo of the first, as from a parent, and after consumers have had their time.
+  // A second signal forces an exit only after this long. A parent may forward the first signal
+  // again, and consumers need time to finish.
   constexpr std::time_t kGraceSeconds = 10;
   static std::atomic<std::time_t> first{0};
   timespec time{};
@@ -35,7 +36,8 @@ const std::atomic<bool>& stop_on_signals() {
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
-  // UCX has taken SIGHUP over on loading, which hides whether nohup had ignored it.
+  // UCX installs a SIGHUP handler when it loads, which hides whether nohup had ignored that signal.
+  // The terminal is tested instead.
   if (log::on_terminal()) sigaction(SIGHUP, &action, nullptr);
   // A closed pipe or a file size limit should be an error that is reported, not a silent death.
   std::signal(SIGPIPE, SIG_IGN);

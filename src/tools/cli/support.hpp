@@ -1,4 +1,4 @@
-// What the commands have in common.
+// Signal handling, option parsing and output that the commands share.
 #pragma once
 
 #include <atomic>
@@ -12,8 +12,8 @@
 
 namespace headrace::cli {
 
-/// Set by the first SIGINT or SIGTERM after this call, or when the terminal closes. One that comes
-/// ten seconds later ends the process at once.
+/// Returns a flag that is set by SIGINT, by SIGTERM, or when the terminal closes. Another signal,
+/// at least ten seconds after the first, ends the process at once.
 const std::atomic<bool>& stop_on_signals();
 
 /// Parses an option's value, naming the option in an error.
@@ -30,12 +30,14 @@ auto parse_option(std::string_view option, const std::string& value, Parser pars
 void check_distinct(std::string_view option, const std::filesystem::path& path,
                     const std::vector<std::filesystem::path>& others);
 
+/// Returns nothing without `--save`. Throws InputError if the recording cannot be written.
 std::optional<SaveOptions> checked(const SaveArguments& save);
 
-/// `--report`. It is checked at the start, so that a long run does not end in a bad path.
+/// The file that `--report` names. Its path is checked at the start, so that a long run does not
+/// lose its report at the end.
 class ReportFile {
  public:
-  /// It must be none of `others`, the files that the command reads or saves.
+  /// `path` must differ from `others`, the files that the command reads or saves.
   explicit ReportFile(std::string path, const std::vector<std::filesystem::path>& others = {});
   void write(std::string_view json) const;
 
@@ -43,7 +45,7 @@ class ReportFile {
   std::string path_;
 };
 
-/// To stdout, at once.
+/// Writes to stdout and flushes it.
 void print(std::string_view text);
 
 }  // namespace headrace::cli

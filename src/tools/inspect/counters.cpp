@@ -10,12 +10,14 @@ namespace headrace::inspect {
 namespace {
 
 constexpr std::uint32_t kMaxHeaderBytes = 128;
-constexpr std::size_t kScreeningPackets = 256;  // Packets that are enough to rule most fields out.
+constexpr std::size_t kScreeningPackets = 256;  // Enough to rule out most fields.
 constexpr std::size_t kMaxPositions = 1U << 16U;
 
 using Values = std::vector<std::uint64_t>;
 
-/// Fields that differ only by bytes that never change count alike, and have the same `ranks`.
+/// A field that may be a counter. `ranks` has each packet's value as an index from 0. Fields that
+/// differ only in constant bytes have the same ranks, so they share an `equivalence_class` and are
+/// scored against other fields only once.
 struct Candidate {
   Counter counter;
   std::vector<std::uint32_t> ranks;
@@ -55,7 +57,8 @@ Values distinct(Values values) {
   return values;
 }
 
-/// Each goes the shorter way round from the one before. The first is in the middle of the range.
+/// Undoes wrap-around, by taking each value to be the nearest one to its predecessor. The result
+/// starts at 2^63, so that it can move in either direction.
 Values unwrapped(const Field& field, const Values& values) {
   const unsigned unused = 64 - field.bits;
   Values result{std::uint64_t{1} << 63U};
@@ -66,7 +69,8 @@ Values unwrapped(const Field& field, const Values& values) {
   return result;
 }
 
-/// The commonest step from a value to the next, and its share of the steps.
+/// Returns the most common step between consecutive values, and the fraction of steps that equal
+/// it.
 std::pair<std::uint64_t, double> modal_step(const Values& values) {
   ValueCounts<std::uint64_t> steps;
   for (std::size_t i = 1; i < values.size(); ++i) steps.add(values[i] - values[i - 1]);
@@ -94,7 +98,7 @@ Candidate candidate_of(const Field& field, const Values& values, std::uint64_t s
   return candidate;
 }
 
-/// The median of how many packets pass until a value comes again.
+/// Returns the median number of packets between two occurrences of the same value.
 std::size_t median_gap(const std::vector<std::uint32_t>& ranks, std::size_t count) {
   std::vector<std::size_t> latest(count);
   std::vector<std::size_t> gaps;
@@ -106,13 +110,14 @@ std::size_t median_gap(const std::vector<std::uint32_t>& ranks, std::size_t coun
   return gaps.empty() ? ranks.size() : gaps[gaps.size() / 2];
 }
 
-/// It stays the same for some packets, and then rises.
+/// A frame counter stays the same for several packets, and then rises.
 std::optional<Candidate> as_frame_counter(const Field& field, const Samples& samples) {
   const auto screened = std::span(samples).first(std::min(samples.size(), kScreeningPackets));
   if (fraction(distinct(values_of(field, screened)).size(), screened.size()) > 0.7)
     return std::nullopt;
   const Values values = values_of(field, samples);
-  if (Field whole = field; field.bits % 8 != 0) {  // Bits that change above it are part of it.
+  // If the bits above the field change too, they belong to the counter and are not flags.
+  if (Field whole = field; field.bits % 8 != 0) {
     whole.shift = field.bits;
     whole.bits = 8 * field.bytes - field.bits;
     if (distinct(values_of(whole, samples)).size() > 1) return std::nullopt;
@@ -133,8 +138,8 @@ std::optional<Candidate> as_frame_counter(const Field& field, const Samples& sam
   const auto has = [&](std::uint64_t value) { return std::ranges::count(values, value) > 0; };
   candidate.counter.field.skips_zero = step == 1 && has(field.highest()) && has(1) && !has(0);
   candidate.counter.count = frames.size();
-  if (new_maxima < frames.size())
-    candidate.plausibility -= 5;  // Such as a wrap that it does not explain.
+  // A frame that appears out of order may mean that the counter wraps earlier than this field does.
+  if (new_maxima < frames.size()) candidate.plausibility -= 5;
   for (const std::uint64_t id : ids)
     candidate.ranks.push_back(
         static_cast<std::uint32_t>(std::ranges::lower_bound(frames, id) - frames.begin()));
@@ -144,7 +149,7 @@ std::optional<Candidate> as_frame_counter(const Field& field, const Samples& sam
   return candidate;
 }
 
-/// Its values are evenly spaced, and few are left out.
+/// A position field takes evenly spaced values, with few of them missing.
 std::optional<Candidate> as_position(const Field& field, const Samples& samples) {
   const Values early = distinct(
       values_of(field, std::span(samples).first(std::min(samples.size(), kScreeningPackets))));
@@ -158,7 +163,8 @@ std::optional<Candidate> as_position(const Field& field, const Samples& samples)
   candidate.counter.count = last + 1;
   if (all.front() == 0 || all.front() == step) candidate.plausibility += 2;
   const std::uint32_t size = (*std::ranges::max_element(samples, {}, &Sample::size))->size;
-  // An offset in bytes. One byte of it may count as well, where payloads are round.
+  // Prefer a byte offset. If the payload size is round, a single byte of the offset would otherwise
+  // look just as good, as a packet counter.
   if (may_be_offset(step, size, field.end())) candidate.plausibility += 3;
   for (const std::uint64_t value : values)
     candidate.ranks.push_back(static_cast<std::uint32_t>((value - all.front()) / step));
@@ -180,7 +186,8 @@ std::vector<Candidate> candidates(const std::vector<Field>& fields, const Sample
   return found;
 }
 
-/// 1 if each packet has its own place, and none is empty between the first and the last.
+/// Scores a pair of fields from 0 to 1. The score is 1 if no two packets have the same frame and
+/// position, and no position is empty between the first packet and the last.
 double fit(const Candidate& frame, const Candidate& position) {
   const std::size_t width = position.counter.count;
   const std::size_t packets = frame.ranks.size();
@@ -200,11 +207,12 @@ double fit(const Candidate& frame, const Candidate& position) {
     last = std::max(last, cell);
   }
   const double fits = fraction(count, packets) * fraction(count, last - first + 1);
-  // A clock's upper bytes fit half well with any counter, which does not start again with them.
+  // A timestamp's upper bytes fit moderately well with any counter. A real position differs in that
+  // it resets with each new frame.
   return fits < 0.9 && fraction(resets, frame.counter.count - 1) < 0.3 ? 0 : fits;
 }
 
-/// Where in the header the byte of that significance lies.
+/// Returns the header offset of the field's byte of that significance, where 0 is the lowest.
 int byte_of(const Field& field, int significance) {
   const int from_start = field.order == std::endian::big
                              ? static_cast<int>(field.bytes) - 1 - significance
@@ -212,8 +220,9 @@ int byte_of(const Field& field, int significance) {
   return static_cast<int>(field.at) + from_start;
 }
 
-/// Noise takes every value of its field, and so does the lower half of a running counter, which
-/// fits perfectly with its upper half.
+/// Lowers the score of two false matches, in both of which the position takes every value of its
+/// bytes. One is noise. The other is a packet counter's lower half, which fits perfectly with its
+/// upper half.
 double discount_false_fit(double fits, const Candidate& frame, const Candidate& position) {
   const Counter& counter = position.counter;
   const std::size_t span = counter.count * counter.step;

@@ -1,4 +1,4 @@
-// Finding the fields of an unknown header that count something.
+// Finds the counters in an unknown packet header.
 #pragma once
 
 #include <optional>
@@ -13,9 +13,9 @@ namespace headrace::inspect {
 struct Counter {
   Field field;
   std::uint64_t lowest = 0;
-  std::uint64_t step = 1;  ///< 0 for uneven steps.
-  std::size_t count = 0;   ///< Of places, from the lowest to the highest.
-  /// More than one of its bytes changes, which proves their order.
+  std::uint64_t step = 1;  ///< 0 if the steps are uneven.
+  std::size_t count = 0;   ///< How many values it takes, from lowest to highest.
+  /// Whether more than one of its bytes changes, which reveals the byte order.
   bool carries = false;
 };
 
@@ -24,9 +24,10 @@ struct Framing {
   Counter position;
 };
 
-/// The pair of fields that gives each packet a place of its own and leaves the fewest empty.
+/// Finds the frame counter and the position field that best give each packet a position of its own,
+/// and leave the fewest positions empty.
 std::optional<Framing> find_framing(const Samples& samples);
-/// A field that rises with every packet.
+/// Finds a field that rises with every packet.
 std::optional<Counter> find_running_counter(const Samples& samples);
 
 }  // namespace headrace::inspect

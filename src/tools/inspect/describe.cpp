@@ -14,7 +14,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// Between its first datagram and its last, which has no time of its own.
+/// The rate between the first datagram and the last. One datagram's bytes are left out, because n
+/// datagrams span only n - 1 intervals.
 double gbit_of(const Flow& flow) {
   return gbit_per_second(flow.bytes - flow.bytes / flow.datagrams, flow.last - flow.first);
 }
@@ -73,7 +74,7 @@ std::vector<YamlLine> source_lines(const Stream& stream, const std::filesystem::
   return lines;
 }
 
-/// They may be the other parts of its frames.
+/// Lists the other large streams, since they may carry other parts of the chosen stream's frames.
 std::string other_streams(const Survey& survey) {
   std::string text;
   const Stream& chosen = survey.streams.front();

@@ -1,4 +1,4 @@
-// A survey, in the three forms that `inspect` prints.
+// Formats a survey in the three ways that `headrace inspect` can print it.
 #pragma once
 
 #include <filesystem>
@@ -10,7 +10,7 @@ namespace headrace::inspect {
 
 std::string as_text(const Survey& survey);
 std::string as_json(const Survey& survey);
-/// A pipeline file for the busiest stream. Throws InputError if there is none.
+/// Returns a pipeline file for the busiest stream. Throws InputError if there is none.
 std::string as_pipeline(const Survey& survey, const std::filesystem::path& capture);
 
 }  // namespace headrace::inspect

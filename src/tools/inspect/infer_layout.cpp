@@ -1,4 +1,4 @@
-// From the counters of an unknown header to a layout.
+// Builds a layout from the counters that were found in an unknown header.
 #include <fmt/ranges.h>
 
 #include <set>
@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::size_t kMaxAnalysed = 20000;
 
-/// Packets of the full size, and perhaps those of a frame's shorter last one.
+/// The packets that are taken to be data: those of size `full`, and those of size `last`, with
+/// which a frame may end. `last` is 0 if frames have no shorter last packet.
 struct Selection {
   Selection(const Samples& all, std::uint32_t full_size, std::uint32_t last_size)
       : full(full_size), last(last_size) {
@@ -114,7 +115,8 @@ std::optional<Guess> guess_from_framing(const Selection& selection, const Framin
   return guess;
 }
 
-/// In a single frame nothing counts frames. The constant nearest to the position may.
+/// If the capture holds a single frame, its frame counter never changes. The constant field that is
+/// nearest to the position is then the best guess.
 std::optional<Counter> nearest_constant(const Samples& samples, const Field& position) {
   std::optional<Counter> nearest;
   const auto distance = [&](const Field& field) {
@@ -135,7 +137,8 @@ std::optional<Counter> nearest_constant(const Samples& samples, const Field& pos
   return nearest;
 }
 
-/// A position that never starts again: records numbered from 0, or an offset.
+/// Finds a position field that never resets, as in a capture of a single frame. It is either a
+/// record number that starts at 0, or a byte offset.
 std::optional<Counter> position_in_one_frame(const Selection& selection,
                                              const std::optional<Counter>& running) {
   constexpr std::uint64_t kMaxRecords = 8192;
@@ -193,7 +196,7 @@ std::vector<Guess> infer_layouts(const Samples& samples) {
   for (const Sample* sample : samples) bytes.add(sample->size, sample->size);
   const std::uint32_t full = bytes.mode();
   if (full == 0) return {};
-  std::vector<std::pair<std::uint64_t, std::uint32_t>> shorter;  // How many, and their size.
+  std::vector<std::pair<std::uint64_t, std::uint32_t>> shorter;  // Pairs of count and size.
   for (const auto& [size, weight] : bytes.all()) {
     if (size > 0 && size < full) shorter.emplace_back(weight / size, size);
   }

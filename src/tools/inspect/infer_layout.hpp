@@ -7,8 +7,8 @@
 
 namespace headrace::inspect {
 
-/// Layouts that explain how the bytes change from packet to packet. There is at least one, unless
-/// every packet is empty.
+/// Returns layouts that explain how the bytes change from packet to packet. There is at least one,
+/// unless every packet is empty.
 std::vector<Guess> infer_layouts(const Samples& samples);
 
 }  // namespace headrace::inspect

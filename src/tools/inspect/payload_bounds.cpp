@@ -10,8 +10,8 @@ namespace {
 constexpr std::size_t kMaxCompared = 2048;
 constexpr std::uint32_t kMaxHeader = 256;
 
-/// For each byte, how often it changes by its commonest amount from one packet to the next: 1 for
-/// constants and counters, and nearly 0 for noise.
+/// Returns, for each byte, how often it changes by its most common amount from one packet to the
+/// next. This steadiness is 1 for constants and counters, and nearly 0 for noise.
 template <typename Part>
 std::vector<double> steadiness(const Samples& samples, Part part) {
   const std::size_t count = std::min(samples.size(), kMaxCompared);
@@ -28,7 +28,8 @@ std::vector<double> steadiness(const Samples& samples, Part part) {
   return profile;
 }
 
-/// What the payload is like, byte by byte through the few that its elements repeat after.
+/// Returns the payload's median steadiness for each byte of a short period. A single figure would
+/// not do, because an element's high bytes are often steadier than its low ones.
 std::vector<double> payload_steadiness(std::span<const double> profile, std::size_t from) {
   const std::size_t period = profile.size() - from >= 96 ? 24 : 4;
   std::vector<double> expected(period);
@@ -76,7 +77,8 @@ PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t min_head
     return {rest - bounds.trailer, bounds.trailer, true};
   }
 
-  // A header may have noise in it, such as a checksum, but not so much.
+  // A header may contain noise, such as a checksum, but this many bytes in a row that look like
+  // payload end it.
   constexpr std::size_t kMaxNoisyBytes = 24;
   const std::size_t end = std::min<std::size_t>(profile.size(), size - bounds.trailer);
   std::size_t start = min_header;
@@ -86,7 +88,8 @@ PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t min_head
   }
   if (start < end && start <= kMaxHeader) bounds.header = static_cast<std::uint32_t>(start);
 
-  // The header's last bytes may look like payload. Then a round size is the only sign.
+  // The header's last bytes may look like payload. The only evidence is then that a slightly longer
+  // header gives a rounder payload size.
   const std::uint32_t max_extra = noisiest > 0.9 ? 128 : 8;
   const std::uint32_t payload = size - bounds.trailer - bounds.header;
   const bool ends_inside_number = bounds.header > min_header && profile[bounds.header - 1] < 0.7;

@@ -9,15 +9,16 @@ namespace headrace::inspect {
 struct PayloadBounds {
   std::uint32_t header = 0;
   std::uint32_t trailer = 0;
-  /// The steps of an offset give the payload's size.
+  /// Whether the payload's size was derived from the step of a byte offset.
   bool from_offsets = false;
 };
 
 /// Whether a field that rises by `step` could be the byte offset of payloads in packets of `size`.
 bool may_be_offset(std::uint64_t step, std::uint32_t size, std::uint32_t min_header);
 
-/// Where the bytes stop behaving as a header's do, in packets of one size. The header has at least
-/// `min_header` bytes. `step` is that of the position's field, which may be a byte offset.
+/// Estimates the lengths of the header and the trailer, from how each byte changes between packets.
+/// All samples must have the same size. The header has at least `min_header` bytes. `step` is the
+/// step of the position field, which gives the payload's size if that field is a byte offset.
 PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t min_header,
                                   std::uint64_t step);
 

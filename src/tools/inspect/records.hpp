@@ -7,15 +7,16 @@
 
 namespace headrace::inspect {
 
-/// A packet made of equal records that are numbered one after the other, as a lidar's columns are.
+/// Describes a packet that consists of equal, consecutively numbered records, such as a lidar's
+/// columns.
 struct Records {
-  Field number;  ///< Of the first.
+  Field number;  ///< The field that numbers the first record.
   std::uint32_t count;
   std::uint32_t bytes;
   PayloadBounds bounds;
 };
 
-/// It needs a sample that is whole.
+/// Returns nothing if there are no records, or if the sample holds only part of its packet.
 std::optional<Records> find_records(const Sample& sample);
 
 }  // namespace headrace::inspect

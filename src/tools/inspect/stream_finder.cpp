@@ -91,7 +91,8 @@ void StreamFinder::decide() {
       similar.push_back(index);
       similar_bytes += other.bytes;
     }
-    // Ports may share out a stream's frames or their parts. Two instruments would collide.
+    // One stream may be spread over several ports, so channels with the same packet size are also
+    // tried together. Two separate instruments would collide, and score much lower.
     const auto joint = similar.size() > 1 && choice ? best_guess(similar) : std::nullopt;
     if (joint && choice &&
         joint->score / static_cast<double>(similar_bytes) >

@@ -9,7 +9,8 @@
 
 namespace headrace::inspect {
 
-/// The flows that no source's filter can tell apart.
+/// A set of flows that differ only in ways that a source's filter cannot select, such as the
+/// sender's port.
 struct Channel {
   Address from;
   Address to;
@@ -17,15 +18,16 @@ struct Channel {
   std::optional<std::uint16_t> ether_type;
 };
 
-/// Keeps the first packets, guesses their streams and layouts from them, and then counts frames in
-/// the rest as they come. So it reads a capture once, in bounded memory.
+/// Groups channels into streams, and guesses each stream's layout. It decides from the first
+/// packets, which it keeps, and only counts frames in the rest. A capture is therefore read once,
+/// in bounded memory.
 class StreamFinder {
  public:
   std::size_t index_of(const Channel& channel);
   void add(std::size_t channel, const Datagram& datagram);
-  /// The busiest first.
+  /// Returns the streams, with the busiest first.
   std::vector<Stream> finish();
-  /// After `finish`.
+  /// Call this only after `finish`.
   [[nodiscard]] std::optional<std::size_t> stream_of(std::size_t channel) const {
     return channels_[channel].stream;
   }

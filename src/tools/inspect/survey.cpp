@@ -9,7 +9,7 @@ namespace headrace::inspect {
 namespace {
 
 constexpr std::size_t kMaxFlows = 10000;
-constexpr std::uint16_t kFirstEtherType = 0x600;  // Below it, the field is a length.
+constexpr std::uint16_t kFirstEtherType = 0x600;  // Lower values are 802.3 lengths.
 
 std::string mac_text(Bytes mac) {
   return fmt::format(
@@ -26,7 +26,7 @@ class FlowTable {
 
   explicit FlowTable(StreamFinder& finder) : finder_(finder) {}
 
-  /// Null when there are too many.
+  /// Finds or adds the packet's flow. Returns null for a new flow if the table is full.
   Entry* find(const Dissected& found) {
     const bool not_ip = found.kind == Dissected::Kind::not_ip;
     Key key{{},

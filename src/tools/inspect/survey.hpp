@@ -1,4 +1,4 @@
-// What is in a capture.
+// The flows and streams that `headrace inspect` finds in a capture.
 #pragma once
 
 #include <atomic>
@@ -12,7 +12,8 @@
 
 namespace headrace::inspect {
 
-/// The datagrams from one address and port to another, or the frames of one other EtherType.
+/// The datagrams from one address and port to another, or the Ethernet frames of one EtherType
+/// other than IP.
 struct Flow {
   std::string source;
   std::string destination;
@@ -28,7 +29,7 @@ struct Flow {
 
 /// The flows that fill the same frames.
 struct Stream {
-  /// No more than what sets it apart in this capture.
+  /// Has only the conditions that are needed to select this stream from the capture.
   PacketFilter filter;
   Address destination;
   Guess guess;
@@ -37,20 +38,21 @@ struct Stream {
 };
 
 struct Survey {
-  /// Only `ports` are looked at, unless there are none. Throws InputError.
+  /// Reads the capture once. If `ports` is not empty, other destination ports are ignored. Throws
+  /// InputError if the capture cannot be read.
   Survey(const std::filesystem::path& capture, const std::vector<std::uint16_t>& ports,
          const std::atomic<bool>& stop);
 
   std::string name;
   std::uint64_t packets = 0;
   std::uint64_t truncated = 0;
-  /// Datagrams of which IP's pieces are missing.
+  /// Datagrams that lack an IP fragment.
   std::uint64_t unjoined = 0;
-  /// Those of flows beyond the most that are listed.
+  /// Datagrams of flows that did not fit in the flow table.
   std::uint64_t unlisted = 0;
   bool damaged = false;
   Duration duration{};
-  /// Both with the busiest first.
+  /// Both lists have the busiest first.
   std::vector<Flow> flows;
   std::vector<Stream> streams;
 };

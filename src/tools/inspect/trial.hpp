@@ -10,20 +10,21 @@
 
 namespace headrace::inspect {
 
-/// Runs packets through a guess as the relay would, but moves no bytes.
+/// Tests a guessed layout by running packets through the relay's own parser and assembler. It only
+/// counts, and copies no payloads.
 class Trial final : private FrameSink {
  public:
   struct Outcome {
     PacketCounts packets;
     FrameCounts frames;
     std::uint64_t restarts = 0;
-    /// Those that the incomplete and the missing frames lack.
+    /// An estimate of the packets that the incomplete and the missing frames lack.
     std::uint64_t lost_packets = 0;
-    /// The bytes placed, less where they leave frames with holes.
+    /// The bytes placed, times the fraction of their frames that they fill. Higher is better.
     double score = 0;
   };
 
-  /// Throws InputError if the guess is no valid layout.
+  /// Throws InputError if the guess is not a valid layout.
   explicit Trial(Guess guess);
   Trial(Trial&&) = delete;
 

@@ -11,7 +11,8 @@
 namespace headrace {
 namespace {
 
-/// A capture seldom holds the stream alone, and its other traffic would corrupt frames.
+/// Chooses which of the capture's ports to replay: those that the source listens on, or else the
+/// busiest. A capture usually holds other traffic too, which would corrupt frames.
 std::vector<std::uint16_t> choose_ports(const std::filesystem::path& path,
                                         const std::vector<Address>& listeners) {
   if (is_pipe(path)) reject("a pipe can be read only once, so name its stream's ports with --port");

@@ -23,7 +23,7 @@ void append_words(std::vector<std::byte>& to, std::initializer_list<unsigned> wo
   }
 }
 
-/// The Internet's, of RFC 1071.
+/// The Internet checksum (RFC 1071).
 std::uint16_t checksum(Bytes bytes, std::uint64_t sum = 0) {
   for (std::size_t at = 0; at + 1 < bytes.size(); at += 2)
     sum += load_big<std::uint16_t>(&bytes[at]);
@@ -42,7 +42,7 @@ Mac mac_of_group(const Address& group) {
 }  // namespace
 
 Address EthernetSender::Route::destination() const {
-  // These two are set aside for documentation, so no host answers.
+  // These addresses are reserved for documentation, so no real host answers.
   const bool v6 = filter.from && filter.from->is_v6();
   return filter.group.value_or(Address::parse_host(v6 ? "2001:db8::2" : "192.0.2.2"));
 }
@@ -51,7 +51,8 @@ EthernetSender::EthernetSender(const Route& route, std::uint16_t port)
     : link_(route.interface), socket_(make_packet_socket()), is_udp_(!route.filter.ether_type) {
   bind_to_link(socket_, link_, 0);
   const PacketFilter& filter = route.filter;
-  // Loopback's is all zeros, and would hand the packets to this machine's IP as its own.
+  // The loopback interface's MAC address is all zeros. Packets sent to it would also enter this
+  // machine's IP stack, so another address is used.
   const Mac default_mac = link_.mac == Mac{} ? Mac{2} : link_.mac;
   const Mac to = route.mac.value_or(filter.group ? mac_of_group(*filter.group) : default_mac);
   append(headers_, std::as_bytes(std::span(to)));
@@ -66,7 +67,7 @@ EthernetSender::EthernetSender(const Route& route, std::uint16_t port)
 }
 
 void EthernetSender::add_ip_and_udp(const Route& route, std::uint16_t port) {
-  constexpr unsigned kHopLimit = 1;  // No router passes it on.
+  constexpr unsigned kHopLimit = 1;  // Routers do not forward these packets.
   if (is_v6_) {
     append_words(headers_, {0x6000, 0, 0, kUdpProtocol << 8U | kHopLimit});
   } else {
@@ -83,7 +84,8 @@ void EthernetSender::fill_lengths_and_checksum(std::span<std::byte> frame) const
   const auto ip = frame.subspan(network_offset_);
   const auto udp = frame.subspan(headers_.size() - kUdpHeaderBytes);
   store_big(&udp[4], static_cast<std::uint16_t>(udp.size()));
-  if (is_v6_) {  // Where a UDP checksum is a must. The addresses lie just before the datagram.
+  if (is_v6_) {
+    // IPv6 requires a UDP checksum. It covers the addresses, which directly precede the UDP header.
     store_big(&ip[4], static_cast<std::uint16_t>(udp.size()));
     store_big(&udp[6], checksum(ip.subspan(8), udp.size() + kUdpProtocol));
   } else {
@@ -93,7 +95,8 @@ void EthernetSender::fill_lengths_and_checksum(std::span<std::byte> frame) const
 }
 
 void EthernetSender::send(const Outgoing& datagram) {
-  // The kernel allows four bytes more for one tag, and none for two.
+  // The kernel lets a packet with one VLAN tag exceed the MTU by four bytes. A packet with two tags
+  // gets no such allowance.
   const std::size_t tags = network_offset_ - 14;
   const std::size_t needed = headers_.size() - 14 + datagram.size() - (tags == 4 ? tags : 0);
   if (needed > std::min(link_.mtu, 0xffffU)) {

@@ -11,16 +11,17 @@
 
 namespace headrace {
 
-/// Sends raw frames that a filter would pass.
+/// Sends raw Ethernet frames, with headers that match an `ethernet` source's filter.
 class EthernetSender final : public Sender {
  public:
   struct Route {
     std::string interface;
     PacketFilter filter;
-    /// By default the group's, or else the interface's own, which no switch passes on.
+    /// The destination. The default is the multicast group's address, or else the interface's own,
+    /// which a switch does not forward.
     std::optional<Mac> mac;
 
-    /// With port 0.
+    /// The destination IP address, with port 0.
     [[nodiscard]] Address destination() const;
   };
 

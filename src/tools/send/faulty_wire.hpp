@@ -10,13 +10,14 @@
 
 namespace headrace {
 
-/// The chance of each fault, for each packet.
+/// The probability that a packet suffers each fault.
 struct Faults {
   double drop = 0;
   double reorder = 0;
   double duplicate = 0;
   std::uint64_t seed = 1;
-  /// For streams whose frames start at the first packet seen, and would all be shifted.
+  /// Exempts the first packet. Some layouts start their frames at the first packet received, so a
+  /// fault there would shift every frame.
   bool skip_first_packet = false;
 
   /// Which packets a fault hits depends on the seed and the packet's number alone, not on threads
@@ -31,20 +32,22 @@ struct Faults {
 
 struct SendCounts {
   std::uint64_t frames = 0;
-  std::uint64_t frames_hit = 0;  ///< Those of which a packet was dropped.
-  std::uint64_t bytes = 0;       ///< Of payload, dropped packets' included.
+  std::uint64_t frames_hit = 0;  ///< Frames from which a packet was dropped.
+  std::uint64_t bytes = 0;       ///< Payload bytes, including dropped packets.
   std::uint64_t sent = 0;
   std::uint64_t dropped = 0;
   std::uint64_t reordered = 0;
   std::uint64_t duplicated = 0;
-  /// Of the pattern, without the opening and closing of sockets, which can be slow.
+  /// When the test pattern began and ended. This excludes opening and closing the sockets, which
+  /// can be slow.
   Time began;
   Time ended;
 
   SendCounts& operator+=(const SendCounts& other);
 };
 
-/// A sender that drops, repeats and delays packets. A delayed one is overtaken by one to three.
+/// Wraps a sender to drop, duplicate and reorder packets. A reordered packet is held back until one
+/// to three later packets have been sent, and only one is held at a time.
 class FaultyWire {
  public:
   FaultyWire(std::unique_ptr<Sender> sender, const Faults& faults)
@@ -52,7 +55,7 @@ class FaultyWire {
 
   void send(const Outgoing& datagram, std::uint64_t number, SendCounts& counts);
   void flush() { sender_->flush(); }
-  /// Sends a packet that is still delayed, too.
+  /// Sends the packet that is held back, if any, and flushes.
   void finish();
 
  private:

@@ -7,8 +7,8 @@
 
 namespace headrace {
 
-/// When the next bytes are due. After a stall it catches up gently, since a burst at full speed
-/// is what overflows a receiver.
+/// Schedules packets at a given rate. After a stall it catches up at 1.25 times that rate, because
+/// a long burst at full speed would overflow the receiver.
 class Pacer {
  public:
   /// A sender sleeps only when it is this far ahead, so that its system calls stay full.
@@ -16,6 +16,7 @@ class Pacer {
 
   Pacer(Rate rate, Time start) : rate_(rate), start_(start), earliest_(start) {}
 
+  /// Returns when to send the next `bytes`, given the current `time`, and counts them as sent.
   Time due(std::uint64_t bytes, Time time) {
     if (!rate_.limited()) return time;
     const Time scheduled = std::max(start_ + rate_.time_for(sent_), earliest_);

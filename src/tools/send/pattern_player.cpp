@@ -15,7 +15,9 @@ namespace {
 constexpr Rate kDefaultRate{1e9};
 constexpr std::uint64_t kFinished = std::numeric_limits<std::uint64_t>::max();
 
-/// Threads that each feed some of the ports, and stay in step as an instrument's outputs do.
+/// Sends the test pattern from several threads, each of which owns some of the ports. A thread that
+/// gets more than `max_lead_` frames ahead waits for the others, because an instrument's outputs
+/// stay in step and the relay keeps only a limited number of frames open.
 class PatternPlayer {
  public:
   PatternPlayer(const PatternPackets& packets, const PatternOptions& pattern,
@@ -94,7 +96,8 @@ class PatternPlayer {
             static_cast<double>(ports_) / packets_.writer().layout().frame_bytes()};
   }
 
-  /// Returns whether to go on. All threads stop after the same frame, so that none is left out.
+  /// Returns whether to send this frame. On `stop`, all threads end at the same frame, so that the
+  /// stream has no gap or partial frame at its end.
   bool wait_for_slower_workers(Worker& worker, std::uint64_t frame) {
     worker.frame.store(frame, std::memory_order_relaxed);
     const auto far_behind = [&](const Worker& other) {

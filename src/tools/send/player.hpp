@@ -1,4 +1,4 @@
-// Playing the instrument.
+// Sends a test pattern or a capture, as an instrument would.
 #pragma once
 
 #include <atomic>
@@ -21,13 +21,13 @@ struct PlayOptions {
   std::vector<Address> ports;
   std::string interface;
   bool offload = true;
-  /// Unset: 1 Gbit/s for the pattern, and a capture's own timing.
+  /// If unset, the pattern is sent at 1 Gbit/s, and a capture with its recorded timing.
   std::optional<Rate> rate;
   Faults faults;
-  /// With it, they go as raw frames.
+  /// If set, packets are sent as raw Ethernet frames instead of through UDP sockets.
   std::optional<EthernetSender::Route> raw;
-  /// Each frame of the pattern leaves at its own time, as an instrument's does, and not in a burst
-  /// with its neighbours. It keeps a core busy for each thread.
+  /// Sends each frame of the pattern at its exact time, as an instrument does, instead of in a
+  /// burst with its neighbours. Each thread then spins, which keeps a core busy.
   bool pace_each_frame = false;
 
   [[nodiscard]] FaultyWire wire_to(std::size_t port) const {
@@ -38,24 +38,27 @@ struct PlayOptions {
 
 struct PatternOptions {
   std::uint64_t frames = std::numeric_limits<std::uint64_t>::max();
-  /// 0 chooses by the ports and the cores.
+  /// If 0, the number follows from the ports and the cores.
   unsigned threads = 0;
-  /// These two let it go on where an earlier call stopped.
+  /// `first_frame` and `epoch` let a call continue the stream of an earlier one.
   std::uint64_t first_frame = 0;
   std::uint64_t epoch = fresh_epoch();
 };
 
-/// Deals frames over the ports, unless the layout places bytes by port.
+/// Spreads whole frames over the ports round-robin. If the layout's position depends on the port,
+/// each packet goes to the port that it needs. A layout that cannot be spread uses only the first
+/// port.
 SendCounts play_pattern(const PatternPackets& packets, const PatternOptions& pattern,
                         const PlayOptions& options, const std::atomic<bool>& stop);
 
-/// `recorded_ports` are the capture's ports that stand for `options.ports`, in order. If empty,
-/// they are the ports with the same numbers, or else the busiest.
+/// Replays the packets that were captured on `recorded_ports` to `options.ports`, pairing them in
+/// order. If the list is empty, it takes the ports with the same numbers, or else the busiest.
 SendCounts play_capture(const std::filesystem::path& path,
                         std::vector<std::uint16_t> recorded_ports, const PlayOptions& options,
                         const std::atomic<bool>& stop);
 
-/// Flushes the wires and sleeps, if `due` is far enough off. It returns early for `stop`.
+/// Flushes the wires and sleeps until `due` or `stop`. It does nothing if `due` is less than
+/// Pacer::kQuantum away.
 void wait_until(Time due, std::span<FaultyWire> wires, const std::atomic<bool>& stop);
 
 }  // namespace headrace

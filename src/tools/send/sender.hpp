@@ -4,7 +4,8 @@
 
 namespace headrace {
 
-/// A datagram in three parts: a head that is copied, a body that need not be, and zeros.
+/// A datagram in three parts: a head that the sender copies, a body that it may send without
+/// copying, and a padding of zeros.
 struct Outgoing {
   Bytes head;
   Bytes body;
@@ -13,12 +14,12 @@ struct Outgoing {
   [[nodiscard]] std::size_t size() const { return head.size() + body.size() + zeros; }
 };
 
-/// Sends to one destination, many datagrams to a system call.
+/// Sends datagrams to one destination, and batches many into each system call.
 class Sender {
  public:
   virtual ~Sender() = default;
 
-  /// The body must stay until the next `flush`.
+  /// The body must stay valid until the next `flush`.
   virtual void send(const Outgoing& datagram) = 0;
   virtual void flush() = 0;
 };

@@ -119,7 +119,8 @@ std::size_t UdpSender::transmit(std::span<mmsghdr> headers) {
         sendmmsg(socket_.get(), &headers[sent], static_cast<unsigned>(headers.size() - sent), 0);
     if (count >= 0) {
       sent += static_cast<std::size_t>(count);
-    } else if (errno == ECONNREFUSED) {  // Said of an earlier datagram; this one is yet to go.
+    } else if (errno == ECONNREFUSED) {
+      // The error belongs to an earlier datagram, so this one is tried again.
       if (!std::exchange(warned_of_refusal_, true)) {
         log::warn("nothing is listening on {}; start `headrace run` first", to_.text());
       }

@@ -14,7 +14,8 @@
 
 namespace headrace {
 
-/// With `offload`, runs of equal size go as one message that UDP_SEGMENT splits.
+/// Sends through a UDP socket. With `offload`, consecutive datagrams of equal size are passed to
+/// the kernel as one message, which UDP_SEGMENT splits again.
 class UdpSender final : public Sender {
  public:
   UdpSender(const Address& to, const std::string& interface, bool offload);
@@ -36,7 +37,7 @@ class UdpSender final : public Sender {
   [[nodiscard]] bool extends_last_message(std::size_t size) const;
   void add_part(Bytes bytes);
   void send_without_offload(const Message& message);
-  /// Returns how many were sent before one that the route cannot segment.
+  /// Returns how many messages were sent. It stops at the first that the route cannot segment.
   std::size_t transmit(std::span<mmsghdr> headers);
 
   Address to_;
