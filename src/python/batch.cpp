@@ -19,7 +19,7 @@ nb::bytes for_each_frame(const HeldBatch& held, Value value) {
 
 std::byte* bytes_at(const HeldBatch& held, std::uint64_t offset, std::uint64_t size) {
   const std::uint64_t all = held.batch.size_bytes();
-  if (offset > all || size > all - offset) fail("that reaches beyond the batch");
+  if (offset > all || size > all - offset) fail("the range extends beyond the end of the batch");
   return const_cast<std::byte*>(held.batch.data()) + offset;
 }
 

@@ -67,7 +67,7 @@ Require parse_require(std::string_view text);
 
 inline Duration from_seconds(double seconds) {
   constexpr double kYear = 365.0 * 24 * 3600;
-  if (!(seconds >= 0)) reject("a time is in seconds, and cannot be {}", seconds);
+  if (!(seconds >= 0)) reject("a time must be zero or more seconds, not {}", seconds);
   return std::chrono::duration_cast<Duration>(
       std::chrono::duration<double>(std::min(seconds, kYear)));
 }

@@ -162,7 +162,8 @@ class Spead2Receiver final : public Receiver {
         port_ = static_cast<std::uint16_t>(parse_count(line.substr(5)));
       if (line.starts_with("heaps ")) heaps_ = parse_count(line.substr(6));
     });
-    if (child_.status()) fail("it needs `python3 -m pip install spead2`");
+    if (child_.status())
+      fail("spead2 did not run; install it with `python3 -m pip install spead2`");
     return heaps_;
   }
   [[nodiscard]] const Child* child() const override { return &child_; }

@@ -142,7 +142,7 @@ void measure_latency(const std::string& name, const Config& config, double gbit,
                             {outcome.received_gbit},
                             outcome.cores,
                             consumed.measured.latency,
-                            outcome.lossless ? "" : "it lost frames"},
+                            outcome.lossless ? "" : "frames were lost at this rate"},
                            consumed));
 }
 

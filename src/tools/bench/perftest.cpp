@@ -99,7 +99,7 @@ Measurement Perftest::run_client(const Address& server) const {
       result.note.clear();
       break;
     }
-    result.note = "it failed: " + output.substr(0, output.find('\n'));
+    result.note = "ucx_perftest failed: " + output.substr(0, output.find('\n'));
     if (output.find("refused") == std::string::npos) break;
   }
   return result;

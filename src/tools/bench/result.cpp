@@ -97,7 +97,8 @@ double Measurement::spread() const {
 std::string heading(const std::string& gpu) {
   const Json machine = machine_json(gpu);
   return fmt::format(
-      "{} cores of {}; {}; socket buffers of {}. Nothing crosses a wire unless its row says so.\n"
+      "{} cores of {}; {}; socket buffers of {}. All traffic stays on this machine unless a row "
+      "names another host.\n"
       "{:<52}{:>9}{:>7}{:>6}{:>9}{:>9}{:>9}{:>9}{:>7}\n",
       allowed_cores().size(), machine["cpu"].get<std::string>(), gpu.empty() ? "no GPU" : gpu,
       format_size(machine["socket_buffer"]), "", "Gbit/s", "spread", "cores", "p50 us", "p99",

@@ -36,7 +36,9 @@ class RunningRelay::CheckingOutlet final : public Outlet {
   /// Call this only after the outlet is done. Throws Error if a byte was wrong.
   Measurement measurement() {
     if (verifier_.invalid().frames > 0)
-      fail("frames were assembled with wrong bytes, which is a fault in Headrace or this machine");
+      fail(
+          "frames were assembled with wrong bytes, which is a bug in Headrace or a fault in this "
+          "machine");
     return {{}, rate_.runs(repeats_), {}, delays_.latency()};
   }
 
@@ -120,8 +122,7 @@ std::uint64_t RunningRelay::progress() {
 Consumption RunningRelay::finish() {
   stop_ = true;
   thread_->join();
-  if (!relay_->report().balanced())
-    fail("the ledger does not balance, which is a fault in Headrace");
+  if (!relay_->report().balanced()) fail("the ledger does not balance, which is a bug in Headrace");
   return consumer_ ? consumer_->finish() : Consumption{outlet_->measurement()};
 }
 

@@ -75,7 +75,9 @@ std::string with_private_veth(const std::function<void()>& work) {
     error = create_veth_pair();
     if (error == 0) work();
   }).join();
-  return error == 0 ? "" : fmt::format("no veth pair, which needs root: {}", errno_text(error));
+  return error == 0
+             ? ""
+             : fmt::format("cannot create a veth pair, which needs root: {}", errno_text(error));
 }
 
 }  // namespace headrace::bench

@@ -19,12 +19,13 @@ void measure_one_end(const BenchArguments& arguments, const bench::Options& opti
       parse_option(listens ? "--listen" : "--connect",
                    listens ? arguments.listen : arguments.connect, Address::parse),
       listens, memory == MemoryKind::automatic ? options.memory() : memory};
-  if (remote.address.port() == 0) reject("give both ends the same port, other than 0");
+  if (remote.address.port() == 0)
+    reject("port 0 cannot be used here; give --listen and --connect the same fixed port");
   if (lower_case(arguments.name) == "transport")
     return bench::measure_remote_transport(options, remote);
   if (lower_case(arguments.name) == "pipeline")
     return bench::measure_remote_pipeline(options, remote);
-  reject("between two hosts, name `transport` or `pipeline`");
+  reject("only two benchmarks run between hosts; name `transport` or `pipeline`");
 }
 
 }  // namespace
@@ -63,7 +64,7 @@ Exit benchmark(const BenchArguments& arguments) {
     measure_one_end(arguments, options, memory);
   } else {
     if (memory != MemoryKind::automatic)
-      reject("--memory: it is for --listen and --connect; or try --set output.memory={}",
+      reject("--memory works only with --listen or --connect; otherwise use --set output.memory={}",
              name_of(memory));
     // The search for a lossless rate overloads relays on purpose, so their warnings are hidden.
     const log::Options logging = log::options();

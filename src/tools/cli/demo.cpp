@@ -46,7 +46,8 @@ DemoSettings lossless_settings() {
   if (buffered() < settings.rate.bits_per_second) {
     settings.rate.bits_per_second = buffered();
     log::info(
-        "Socket buffers are limited to {} here, which limits the rate. To lift that: sudo "
+        "Socket buffers are limited to {} here, which limits the rate. To raise the limit, run: "
+        "sudo "
         "sysctl -w net.core.rmem_max={}",
         format_size(settings.socket_buffer), 64 * kMiB);
   }
@@ -128,7 +129,7 @@ Exit demo(const DemoArguments& arguments) {
       settings.socket_buffer);
 
   log::info("Three processes on this machine:  sender --UDP--> relay --UCX--> consumer");
-  log::info("The sender plays a detector: {} frames of 256 x 256 pixels, paced at {}.",
+  log::info("The sender simulates a detector: {} frames of 256 x 256 pixels, paced at {}.",
             format_count(frames),
             settings.rate.limited()
                 ? fmt::format("{:.3g} Gbit/s", settings.rate.bits_per_second / 1e9)

@@ -37,140 +37,189 @@ void add_logging(CLI::App& command, LogArguments& log) {
 
 void add_pipeline(CLI::App& command, PipelineArguments& pipeline) {
   command.add_option("PIPELINE", pipeline.file, "The pipeline file")->required()->type_name("");
-  command.add_option("--set", pipeline.changes, "Change or add a key; a value of null removes it")
+  command
+      .add_option("--set", pipeline.changes,
+                  "Change or add a key of the pipeline file; a value of null removes the key")
       ->type_name("KEY.PATH=VALUE")
       ->allow_extra_args(false);
 }
 
 void add_save(CLI::App& command, SaveArguments& save) {
   command
-      .add_option(
-          "--save", save.file,
-          "Record the frames, in the format that the name ends in: " + recording_extensions())
+      .add_option("--save", save.file,
+                  "Record the frames to this file, whose extension selects the format: " +
+                      recording_extensions())
       ->type_name("FILE");
-  command.add_flag("--force", save.force, "Let --save overwrite a file");
+  command.add_flag("--force", save.force, "Let --save overwrite an existing file");
 }
 
 void add_report(CLI::App& command, std::string& report, const std::string& whose) {
-  command.add_option("--report", report, "Write " + whose + " counts as JSON")->type_name("FILE");
+  command.add_option("--report", report, "Write " + whose + " report to this file as JSON")
+      ->type_name("FILE");
 }
 
 CLI::App& add_demo(CLI::App& app, DemoArguments& demo) {
   CLI::App& command =
       *app.add_subcommand("demo", "Run a sender, a relay and a verifying consumer on this machine");
-  command.add_option("--frames", demo.frames, "How many; about five seconds' worth by default")
+  command
+      .add_option("--frames", demo.frames,
+                  "Send this many frames (default: about five seconds' worth)")
       ->type_name("N");
-  command.add_option("--rate", demo.rate, "Such as 10Gbit; by default one that loses nothing")
+  command
+      .add_option("--rate", demo.rate,
+                  "Send at this rate, such as 10Gbit (default: a rate at which this machine should "
+                  "lose nothing)")
       ->type_name("RATE");
   command
       .add_option("--live", demo.live,
-                  "Serve the live page there, such as 127.0.0.1:9464, and play for five minutes")
+                  "Serve the live monitoring page at this address, such as 127.0.0.1:9464, and "
+                  "send for five minutes")
       ->type_name("ADDRESS");
   add_report(command, demo.report, "the relay's");
   return command;
 }
 
 CLI::App& add_run(CLI::App& app, RunArguments& run) {
-  CLI::App& command = *app.add_subcommand(
-      "run", "The relay: receive packets, assemble and process frames, hand them on");
+  CLI::App& command = *app.add_subcommand("run",
+                                          "Run a relay, which assembles packets into frames, "
+                                          "processes them, and delivers them to consumers");
   add_pipeline(command, run.pipeline);
   add_save(command, run.save);
   add_report(command, run.report, "the relay's");
-  command.add_option("--duration", run.duration, "Stop this long after `ready`, such as 10s")
+  command
+      .add_option("--duration", run.duration,
+                  "Stop this long after the relay is ready, such as 10s")
       ->type_name("TIME");
-  command.add_flag("--check", run.check, "Check the file, print what would run, and exit");
+  command.add_flag("--check", run.check, "Check the pipeline file, print what would run, and exit");
   command.footer("Example: headrace run examples/detector.yaml --set assemble.window=64");
   return command;
 }
 
 CLI::App& add_send(CLI::App& app, SendArguments& send) {
   CLI::App& command = *app.add_subcommand(
-      "send", "Play the instrument: a test pattern or a capture, to a pipeline's source");
+      "send",
+      "Simulate an instrument by sending a test pattern or a capture to a pipeline's source");
   add_pipeline(command, send.pipeline);
-  auto* frames =
-      command.add_option("--frames", send.frames, "How many; until interrupted by default")
-          ->type_name("N");
+  auto* frames = command
+                     .add_option("--frames", send.frames,
+                                 "Send this many frames (default: send until interrupted)")
+                     ->type_name("N");
   command
       .add_option("--rate", send.rate,
-                  "Of payload, such as 10Gbit, or max. By default 1Gbit, or a capture's own timing")
+                  "Send payload at this rate, such as 10Gbit or max (default: 1Gbit, or a "
+                  "capture's recorded timing)")
       ->type_name("RATE");
-  auto* threads =
-      command.add_option("--threads", send.threads, "At most one for each port")->type_name("N");
+  auto* threads = command
+                      .add_option("--threads", send.threads,
+                                  "Send from this many threads, at most one for each port")
+                      ->type_name("N");
   auto* capture = command.add_option("--capture", send.capture, "Replay this pcap or pcapng file")
                       ->type_name("FILE")
                       ->excludes(frames)
                       ->excludes(threads);
-  command.add_option("--port", send.ports, "Replay this destination port; repeat for more")
+  command
+      .add_option(
+          "--port", send.ports,
+          "Replay the capture's packets to this destination port; repeat the option for more ports")
       ->type_name("N")
       ->needs(capture)
       ->allow_extra_args(false);
-  command.add_option("--mac", send.mac, "Where raw frames go; needed to pass a switch")
+  command
+      .add_option("--mac", send.mac,
+                  "Send raw Ethernet frames to this MAC address, which is needed to cross a switch")
       ->type_name("ADDRESS");
-  command.add_option("--drop", send.drop, "Drop each packet with this chance, such as 0.001")
+  command.add_option("--drop", send.drop, "Drop each packet with this probability, such as 0.001")
       ->type_name("P");
-  command.add_option("--reorder", send.reorder, "Delay each packet with this chance")
+  command
+      .add_option("--reorder", send.reorder, "Send each packet out of order with this probability")
       ->type_name("P");
-  command.add_option("--duplicate", send.duplicate, "Repeat each packet with this chance")
+  command.add_option("--duplicate", send.duplicate, "Send each packet twice with this probability")
       ->type_name("P");
-  command.add_option("--seed", send.seed, "Chooses which packets those are")->type_name("N");
+  command
+      .add_option("--seed", send.seed,
+                  "Seed the choice of packets to drop, reorder and duplicate (default: 1)")
+      ->type_name("N");
   add_report(command, send.report, "the sender's");
   command.footer("Example: headrace send examples/detector.yaml --frames 10000 --rate 2Gbit");
   return command;
 }
 
 CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
-  CLI::App& command =
-      *app.add_subcommand("recv", "A consumer: count, verify or save a relay's frames");
-  command.add_option("ADDRESS", recv.addresses, "Each relay's output.listen, or an invitation")
+  CLI::App& command = *app.add_subcommand(
+      "recv", "Run a consumer, which receives a relay's frames and counts, verifies or saves them");
+  command
+      .add_option("ADDRESS", recv.addresses,
+                  "The address of each relay (its output.listen), or an invitation from it")
       ->required()
       ->type_name("");
   add_save(command, recv.save);
   add_report(command, recv.report, "the consumer's");
   command
       .add_option("--metadata", recv.metadata,
-                  "Write each frame's id and kept fields as JSON lines")
+                  "Write each frame's id and layout.keep fields to this file, as one line of JSON")
       ->type_name("FILE");
-  command.add_flag("--verify", recv.verify, "Check every byte against the pattern of `send`");
-  command.add_option("--group", recv.group, "Share frames with this group's other consumers")
+  command.add_flag("--verify", recv.verify,
+                   "Check every byte against the test pattern that `send` sends");
+  command
+      .add_option("--group", recv.group,
+                  "Join this group; every group gets every frame, and its members share them")
       ->type_name("NAME");
-  auto* by_id = command.add_option("--by-id", recv.by_id, "Take the frames whose id % N is K")
-                    ->type_name("K/N");
-  command.add_option("--run", recv.run, "With --by-id: keep this many consecutive ids together")
+  auto* by_id =
+      command
+          .add_option("--by-id", recv.by_id, "Receive shard K of N: the frames whose id % N is K")
+          ->type_name("K/N");
+  command
+      .add_option("--run", recv.run,
+                  "With --by-id, keep this many consecutive ids in the same shard (default: 1)")
       ->type_name("N")
       ->needs(by_id);
   command
-      .add_flag("--latest", recv.latest, "A preview: take only the newest frame, and slow nobody")
+      .add_flag("--latest", recv.latest,
+                "Receive only the newest frame, and never slow the stream down")
       ->excludes(by_id);
-  command.add_option("--capacity", recv.capacity, "How many frames of each relay it may hold")
+  command
+      .add_option("--capacity", recv.capacity,
+                  "Allow this many frames from each relay to be in flight or held at once")
       ->type_name("FRAMES");
-  command.add_option("--memory", recv.memory, "auto, host, pinned or device")->type_name("KIND");
-  command.add_option("--gpu", recv.gpu, "The CUDA device")->type_name("N");
-  command.add_flag("--copy", recv.copy, "Receive copies even where it could read in place");
-  command.add_option("--require", recv.require, "Refuse any path but this: rdma or zero-copy")
+  command
+      .add_option("--memory", recv.memory,
+                  "Receive into this kind of memory: auto, host, pinned or device")
+      ->type_name("KIND");
+  command.add_option("--gpu", recv.gpu, "Use this CUDA device (default: 0)")->type_name("N");
+  command.add_flag("--copy", recv.copy,
+                   "Receive copies, even if the relay's memory could be read in place");
+  command
+      .add_option("--require", recv.require,
+                  "Fail unless frames arrive by this kind of path: rdma or zero-copy")
       ->type_name("PATH");
   command
       .add_option("--connect-timeout", recv.connect_timeout,
-                  "Give up on a relay that is out of reach for this long")
+                  "Fail if a relay cannot be reached for this long (default: keep trying)")
       ->type_name("TIME");
-  command.add_option("--token-file", recv.token_file, "A copy of the relay's output.token_file")
+  command
+      .add_option("--token-file", recv.token_file,
+                  "Authenticate with this copy of the relay's output.token_file")
       ->type_name("FILE");
-  command.add_option("--delay", recv.delay, "Spend this long on each frame, such as 1ms")
+  command
+      .add_option("--delay", recv.delay,
+                  "Simulate a slow consumer by spending this long on each frame, such as 1ms")
       ->type_name("TIME");
   command.footer("Example: headrace recv 127.0.0.1:13341 --verify");
   return command;
 }
 
 CLI::App& add_inspect(CLI::App& app, InspectArguments& inspect) {
-  CLI::App& command =
-      *app.add_subcommand("inspect", "Say what is in a capture, and work out its layout");
+  CLI::App& command = *app.add_subcommand(
+      "inspect", "Describe the streams in a packet capture, and infer their packet layouts");
   command.add_option("CAPTURE", inspect.capture, "A pcap or pcapng file, or - for standard input")
       ->required()
       ->type_name("");
-  auto* json = command.add_flag("--json", inspect.json, "Print JSON");
+  auto* json = command.add_flag("--json", inspect.json, "Print the results as JSON");
   command.add_flag("--suggest", inspect.suggest, "Print a pipeline file for the busiest stream")
       ->excludes(json);
   command
-      .add_option("--port", inspect.ports, "Look only at this destination port; repeat for more")
+      .add_option("--port", inspect.ports,
+                  "Look only at this destination port; repeat the option for more ports")
       ->type_name("N")
       ->allow_extra_args(false);
   command.footer("Example: headrace inspect scan.pcapng --suggest > pipeline.yaml");
@@ -178,54 +227,69 @@ CLI::App& add_inspect(CLI::App& app, InspectArguments& inspect) {
 }
 
 CLI::App& add_doctor(CLI::App& app, DoctorArguments& doctor) {
-  CLI::App& command =
-      *app.add_subcommand("doctor", "Check this machine, and say which path data will take");
+  CLI::App& command = *app.add_subcommand(
+      "doctor", "Check this machine's set-up, and show which path frames will take");
   command
-      .add_option("ADDRESS", doctor.address, "Also try the paths from this relay, taking no frames")
+      .add_option("ADDRESS", doctor.address,
+                  "A relay's address, to test the connection from it too; the test takes no frames "
+                  "from the stream")
       ->type_name("");
   auto* pipeline = command
                        .add_option("--pipeline", doctor.pipeline.file,
-                                   "Also check this file against the machine")
+                                   "Also check that this pipeline file can run on this machine")
                        ->type_name("FILE");
-  command.add_option("--set", doctor.pipeline.changes, "Change or add a key of that file")
+  command
+      .add_option("--set", doctor.pipeline.changes, "Change or add a key of the --pipeline file")
       ->type_name("KEY.PATH=VALUE")
       ->allow_extra_args(false)
       ->needs(pipeline);
   command
       .add_option("--memory", doctor.memory,
-                  "The kind that a consumer here would use; all by default")
+                  "Test only this kind of memory: host, pinned or device (default: all)")
       ->type_name("KIND");
-  command.add_option("--gpu", doctor.gpu, "The CUDA device")->type_name("N");
-  command.add_option("--token-file", doctor.token_file, "A copy of the relay's output.token_file")
+  command.add_option("--gpu", doctor.gpu, "Use this CUDA device (default: 0)")->type_name("N");
+  command
+      .add_option("--token-file", doctor.token_file,
+                  "Authenticate with this copy of the relay's output.token_file")
       ->type_name("FILE");
-  command.add_flag("--json", doctor.json, "Print JSON");
+  command.add_flag("--json", doctor.json, "Print the results as JSON");
   command.footer("Example: headrace doctor 192.0.2.1:13341 --memory device");
   return command;
 }
 
 CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
-  CLI::App& command = *app.add_subcommand("bench", "Measure this machine, beside baselines");
+  CLI::App& command = *app.add_subcommand(
+      "bench", "Measure Headrace's speed on this machine, and compare it with baselines");
   command
-      .add_option(
-          "NAME", bench.name,
-          "transport, assemble, process, pipeline, stages or python; by default all but the last")
+      .add_option("NAME", bench.name,
+                  "The benchmark to run: transport, assemble, process, pipeline, stages or python "
+                  "(default: all but python)")
       ->type_name("");
-  command.add_flag("--json", bench.json, "Print JSON");
-  command.add_flag("--quick", bench.quick, "The main rows only, briefly");
-  command.add_flag("--cpu", bench.cpu, "Leave the GPU out");
-  command.add_option("--only", bench.only, "The rows with this in their names")->type_name("TEXT");
-  command.add_option("--ports", bench.ports, "How many, in the rows with several")
+  command.add_flag("--json", bench.json, "Print the results as JSON");
+  command.add_flag("--quick", bench.quick, "Run only the main rows, with shorter repeats");
+  command.add_flag("--cpu", bench.cpu, "Do not use the GPU");
+  command.add_option("--only", bench.only, "Run only the rows whose names contain this text")
+      ->type_name("TEXT");
+  command.add_option("--ports", bench.ports, "Use this many ports in the rows that have several")
       ->check(CLI::Range(1, 64))
       ->type_name("N");
   command.add_option("--set", bench.changes, "Change or add a key of the rows' pipelines")
       ->type_name("KEY.PATH=VALUE")
       ->allow_extra_args(false);
-  auto* listen = command.add_option("--listen", bench.listen, "Be the sending end of two hosts")
+  auto* listen = command
+                     .add_option("--listen", bench.listen,
+                                 "Measure between two hosts: listen at this address and send")
                      ->type_name("HOST:PORT");
-  command.add_option("--connect", bench.connect, "Be the receiving end, which prints the row")
+  command
+      .add_option(
+          "--connect", bench.connect,
+          "Measure between two hosts: connect to this address, receive, and print the result")
       ->type_name("HOST:PORT")
       ->excludes(listen);
-  command.add_option("--memory", bench.memory, "Of that end: auto, host, pinned or device")
+  command
+      .add_option(
+          "--memory", bench.memory,
+          "With --listen or --connect, use this kind of memory here: auto, host, pinned or device")
       ->type_name("KIND");
   // These two are hidden. A benchmark uses them to start its consumer process.
   command.add_option("--consume", bench.consume)->group("");
@@ -243,7 +307,10 @@ void raise_descriptor_limit() {
 }
 
 Exit dispatch(int argc, char** argv) {
-  CLI::App app("Packets in, CUDA in the middle, frames out over UCX.", "headrace");
+  CLI::App app(
+      "Headrace assembles an instrument's packets into frames, processes them on the GPU or the "
+      "CPU, and delivers them to your programs over UCX.",
+      "headrace");
   app.set_version_flag("--version", "headrace " HEADRACE_VERSION " (UCX " + ucx::version() + ")");
   app.footer(
       "Examples:\n  headrace demo\n  headrace inspect scan.pcap --suggest > pipeline.yaml\n  "

@@ -26,7 +26,7 @@ Exit run(const RunArguments& arguments) {
   std::optional<Duration> duration;
   if (!arguments.duration.empty())
     duration = parse_option("--duration", arguments.duration, parse_duration);
-  if (duration == Duration::zero()) reject("--duration: it must be above zero");
+  if (duration == Duration::zero()) reject("--duration: the time must be above zero");
   const Setting root = Setting::load(arguments.pipeline.file, arguments.pipeline.changes);
   Config config = Config::of(root, arguments.pipeline.file);
   const auto save = checked(arguments.save);
@@ -71,7 +71,7 @@ Exit run(const RunArguments& arguments) {
     throw;
   }
   if (!print_report())
-    fail("the ledger does not balance, which is a fault in Headrace; please report it");
+    fail("the ledger does not balance, which is a bug in Headrace; please report it");
   return Exit::done;
 }
 

@@ -20,7 +20,7 @@ PlayOptions options_to_reach(const Source& source, const SendArguments& argument
     if (options.ports.empty()) options.ports.push_back(route.destination().with_port(kAnyPort));
     return options;
   }
-  if (!arguments.mac.empty()) reject("--mac: it is for an ethernet source");
+  if (!arguments.mac.empty()) reject("--mac works only with an ethernet source");
   if (target) return {target->addresses, target->udp.interface, target->udp.offload};
   reject(
       "{}: `send` needs a udp or ethernet source to send to; try --set 'source={{type: udp, "
@@ -60,16 +60,17 @@ Exit send(const SendArguments& arguments) {
 
   std::string faults;
   if (counts.dropped + counts.reordered + counts.duplicated > 0) {
-    faults = fmt::format(
-        " On purpose: {} dropped{}, {} reordered, {} duplicated.", format_count(counts.dropped),
-        replay ? "" : fmt::format(" (from {} frames)", format_count(counts.frames_hit)),
-        format_count(counts.reordered), format_count(counts.duplicated));
+    faults =
+        fmt::format(" Injected faults: {} dropped{}, {} reordered, {} duplicated.",
+                    format_count(counts.dropped),
+                    replay ? "" : fmt::format(" (from {} frames)", format_count(counts.frames_hit)),
+                    format_count(counts.reordered), format_count(counts.duplicated));
   }
   const double gbit = gbit_per_second(counts.bytes, elapsed);
   if (options.rate && elapsed > 500ms && !stop &&
       gbit * 1e9 < 0.97 * options.rate->bits_per_second) {
     log::warn(
-        "the sender fell short of --rate; give the source more ports and `send` more --threads");
+        "the sender could not reach --rate; give the source more ports and `send` more --threads");
   }
   print(fmt::format("Sent {}{} packets in {:.3g} s: {:.2f} Gbit/s.{}\n",
                     replay ? "" : format_count(counts.frames) + " frames as ",

@@ -71,7 +71,11 @@ void check_distinct(std::string_view option, const std::filesystem::path& path,
 ReportFile::ReportFile(std::string path, const std::vector<std::filesystem::path>& others)
     : path_(std::move(path)) {
   check_distinct("--report", path_, others);
-  if (names_recording(path_)) reject("--report: {} is a name for --save; end it in .json", path_);
+  if (names_recording(path_))
+    reject(
+        "--report: {} is a name for --save, as it has a recording's extension; end the report's "
+        "name in .json",
+        path_);
   if (!path_.empty()) check_writable(path_);
 }
 

@@ -49,22 +49,23 @@ void check_pipeline(const Machine& machine, const Config& config, Findings& find
   const Plan plan(config);
   findings.push_back(
       {"pipeline-memory", Level::ok,
-       fmt::format("A pool of {} of {} memory and {} of rings fit", format_size(plan.pool_bytes),
-                   name_of(plan.pool_memory), format_size(plan.rules.ports * plan.ring_bytes))});
+       fmt::format("There is room for a pool of {} in {} memory, and for {} of packet rings",
+                   format_size(plan.pool_bytes), name_of(plan.pool_memory),
+                   format_size(plan.rules.ports * plan.ring_bytes))});
   const CpuAffinity& affinity = plan.affinity;
   if (affinity.warning.empty()) {
     findings.push_back({"pipeline-placement", Level::ok,
-                        fmt::format("It would run on cores {} ({})", format_cores(affinity.cores),
-                                    affinity.reason)});
+                        fmt::format("The relay would run on cores {} ({})",
+                                    format_cores(affinity.cores), affinity.reason)});
   } else {
     findings.push_back({"pipeline-placement", Level::warning, affinity.warning,
                         "lstopo  # shows which devices share a socket"});
   }
   if (config.listen) check_output(machine, config, *config.listen, plan, findings);
 } catch (const Error& error) {
-  findings.push_back(
-      {"pipeline", Level::error, error.what(),
-       fmt::format("headrace run --check '{}'  # after that change", config.file.string())});
+  findings.push_back({"pipeline", Level::error, error.what(),
+                      fmt::format("headrace run --check '{}'  # run this after correcting the file",
+                                  config.file.string())});
 }
 
 }  // namespace headrace::doctor

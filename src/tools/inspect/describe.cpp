@@ -25,7 +25,7 @@ std::string describe_flow(const Flow& flow) {
   std::string text = fmt::format("{} -> {}", flow.source, flow.destination);
   if (flow.ether_type) text += fmt::format(", EtherType {:#06x}", *flow.ether_type);
   if (!flow.vlans.empty()) text += fmt::format(", VLAN {}", fmt::join(flow.vlans, " and "));
-  text += fmt::format(": {} of {} bytes", format_count(flow.datagrams), flow.sizes.mode());
+  text += fmt::format(": {} packets of {} bytes", format_count(flow.datagrams), flow.sizes.mode());
   if (sizes.size() > 1)
     text += fmt::format(" mostly ({} to {})", sizes.begin()->first, sizes.rbegin()->first);
   if (const double gbit = gbit_of(flow); gbit > 0)
@@ -41,11 +41,12 @@ std::string describe_outcome(const Trial::Outcome& outcome) {
   if (outcome.lost_packets > 0)
     text += fmt::format(" (they lack about {} packets)", format_count(outcome.lost_packets));
   const PacketCounts& packets = outcome.packets;
-  for (const auto& [count, what] : {std::pair{packets.duplicate, "duplicate packets"},
-                                    {packets.late, "late packets"},
-                                    {packets.stray + packets.malformed, "packets that do not fit"},
-                                    {packets.filtered, "packets passed over"},
-                                    {outcome.restarts, "restarts"}}) {
+  for (const auto& [count, what] :
+       {std::pair{packets.duplicate, "duplicate packets"},
+        {packets.late, "late packets"},
+        {packets.stray + packets.malformed, "packets that do not fit the layout"},
+        {packets.filtered, "packets filtered out"},
+        {outcome.restarts, "restarts"}}) {
     if (count > 0) text += fmt::format(", {} {}", format_count(count), what);
   }
   return text;
@@ -68,7 +69,7 @@ std::vector<YamlLine> source_lines(const Stream& stream, const std::filesystem::
   if (filter.ports.size() > 1) lines.push_back({fmt::format("port: {}", filter.ports), ""});
   if (filter.from)
     lines.push_back(
-        {fmt::format("from: \"{}\"", filter.from->host()), "Others send to that port too."});
+        {fmt::format("from: \"{}\"", filter.from->host()), "Other hosts send to this port too."});
   if (filter.group) lines.push_back({fmt::format("group: \"{}\"", filter.group->host()), ""});
   if (!filter.vlans.empty()) lines.push_back({fmt::format("vlan: {}", filter.vlans), ""});
   return lines;
@@ -80,17 +81,17 @@ std::string other_streams(const Survey& survey) {
   const Stream& chosen = survey.streams.front();
   for (const Stream& other : std::span(survey.streams).subspan(1)) {
     if (other.bytes < chosen.bytes / 10) continue;
-    text += fmt::format("# Left out: {} to {} ({}).\n", format_size(other.bytes),
-                        other.filter.ether_type
-                            ? fmt::format("EtherType {:#06x}", *other.filter.ether_type)
-                            : other.destination.text(),
-                        describe_format(other.guess));
+    text += fmt::format(
+        "# Another stream is not included: {} sent to {} ({}).\n", format_size(other.bytes),
+        other.filter.ether_type ? fmt::format("EtherType {:#06x}", *other.filter.ether_type)
+                                : other.destination.text(),
+        describe_format(other.guess));
   }
-  return text.empty()
-             ? text
-             : text +
-                   "# If those are parts of the same frames, list their ports, enlarge the shape, "
-                   "and add\n# (port - FIRST_PORT) * PART_BYTES to the position.\n";
+  return text.empty() ? text
+                      : text +
+                            "# If those streams are parts of the same frames, list their ports, "
+                            "enlarge the shape, "
+                            "and add\n# (port - FIRST_PORT) * PART_BYTES to the position.\n";
 }
 
 std::string live_source(const Stream& stream) {
@@ -111,22 +112,26 @@ std::string as_text(const Survey& survey) {
   std::string text = fmt::format("{}: {} packets over {:.3g} s\n", survey.name,
                                  format_count(survey.packets), in_seconds(survey.duration));
   if (survey.truncated > 0)
-    text += fmt::format("{} were cut by the snap length; record with `tcpdump -s 0`\n",
-                        format_count(survey.truncated));
+    text +=
+        fmt::format("{} packets were truncated by the snap length; record with `tcpdump -s 0`\n",
+                    format_count(survey.truncated));
   if (survey.unjoined > 0)
-    text += fmt::format("{} datagrams that IP split lack a piece\n", format_count(survey.unjoined));
-  if (survey.flows.empty()) return text + "No whole UDP header, and no other EtherType than IP's\n";
+    text += fmt::format("{} datagrams are missing an IP fragment\n", format_count(survey.unjoined));
+  if (survey.flows.empty())
+    return text +
+           "No flows were found: no packet has a complete UDP header or a non-IP EtherType\n";
   text += "\nFlows\n";
   for (const Flow& flow : std::span(survey.flows).first(std::min(survey.flows.size(), kMaxShown)))
     text += "  " + describe_flow(flow) + "\n";
   if (survey.flows.size() > kMaxShown)
-    text += fmt::format("  and {} smaller ones (see --json)\n",
+    text += fmt::format("  and {} smaller flows (see --json)\n",
                         format_count(survey.flows.size() - kMaxShown));
   if (survey.unlisted > 0)
-    text += fmt::format("  and {} datagrams of yet others\n", format_count(survey.unlisted));
+    text += fmt::format("  and {} datagrams in flows beyond the limit that is tracked\n",
+                        format_count(survey.unlisted));
   for (std::size_t index = 0; index < survey.streams.size(); ++index) {
     const Stream& stream = survey.streams[index];
-    text += fmt::format("\nStream {}: {}\n  As {} {}: {}\n", index + 1,
+    text += fmt::format("\nStream {}: {}\n  Assembled as {} {}: {}\n", index + 1,
                         describe_format(stream.guess), stream.guess.shape,
                         name_of(stream.guess.dtype), describe_outcome(stream.outcome));
   }
@@ -178,15 +183,18 @@ std::string as_json(const Survey& survey) {
 
 std::string as_pipeline(const Survey& survey, const std::filesystem::path& capture) {
   if (survey.streams.empty()) {
-    reject("{} has no whole datagram to work a layout out from; {}", survey.name,
-           survey.truncated > 0 ? "record with `tcpdump -s 0`"
-                                : "see what it has without --suggest and --port");
+    reject("{} has no whole datagram to infer a layout from; {}", survey.name,
+           survey.truncated > 0
+               ? "record with `tcpdump -s 0`"
+               : "run `inspect` without --suggest and --port to see what it contains");
   }
   const Stream& stream = survey.streams.front();
   return fmt::format(
-      "# Seen: {}.\n# It gives {}.\n{}# Check what is marked as a guess against the instrument's "
+      "# Format found: {}.\n# With this layout, the capture gives {}.\n{}# Check each line that is "
+      "marked as a guess against the instrument's "
       "manual.\n"
-      "# Try: headrace run THIS_FILE --save frames.npy\nversion: 1\n# Live, it would be: source: "
+      "# Try: headrace run THIS_FILE --save frames.npy\nversion: 1\n# For the live instrument, "
+      "use: source: "
       "{}\n{}{}",
       describe_format(stream.guess), describe_outcome(stream.outcome), other_streams(survey),
       live_source(stream), yaml_section("source", source_lines(stream, capture)),

@@ -42,11 +42,12 @@ std::string type_of(const Field& field) {
 
 YamlLine declare(std::string_view name, const Counter& counter) {
   const Field& field = counter.field;
-  return {
-      fmt::format("  {}: {{at: {}, type: {}{}{}}}", name, field.at, type_of(field),
-                  field.bits % 8 != 0 ? fmt::format(", bits: {}", field.bits) : "",
-                  field.skips_zero ? ", skips_zero: true" : ""),
-      counter.carries ? "Guess: its width." : "Guess: its width and byte order; one byte changes."};
+  return {fmt::format("  {}: {{at: {}, type: {}{}{}}}", name, field.at, type_of(field),
+                      field.bits % 8 != 0 ? fmt::format(", bits: {}", field.bits) : "",
+                      field.skips_zero ? ", skips_zero: true" : ""),
+          counter.carries
+              ? "Guess: the field's width."
+              : "Guess: the field's width and byte order, since only one byte changes."};
 }
 
 std::string describe_field(const Field& field) {
@@ -59,13 +60,13 @@ void add_payload(const Selection& selection, const PayloadBounds& bounds, Guess&
         {selection.last == 0
              ? fmt::format("accept: {{length: {}}}", selection.full)
              : fmt::format("accept: {{length: [{}, {}]}}", selection.full, selection.last),
-         "Guess: datagrams of other sizes are no data."});
+         "Guess: datagrams of other sizes carry no frame data."});
   }
   guess.layout.push_back(
       {fmt::format("payload: {{at: {}{}}}", bounds.header,
                    bounds.trailer > 0 ? fmt::format(", trailer: {}", bounds.trailer) : ""),
-       bounds.from_offsets ? "From the offset's steps."
-                           : "Guess: where the bytes stop looking like a header."});
+       bounds.from_offsets ? "This follows from the step of the offset field."
+                           : "Guess: the bytes stop looking like a header here."});
 }
 
 std::string position_of(std::string_view name, const Counter& position, std::uint32_t payload) {
@@ -99,7 +100,7 @@ std::optional<Guess> guess_from_framing(const Selection& selection, const Framin
   if (selection.last != 0)
     guess.shape = {(position.count - 1) * payload + selection.last - overhead};
   guess.shape_comment =
-      fmt::format("Guess: any shape will do that has the bytes of {} packets.", position.count);
+      fmt::format("Guess: any shape works if it holds the payloads of {} packets.", position.count);
   guess.layout = {
       {"fields:", ""}, declare("frame", frame), declare(name, position), {"frame_id: frame", ""}};
   if (frame.count == 1)
@@ -107,10 +108,11 @@ std::optional<Guess> guess_from_framing(const Selection& selection, const Framin
   if (frame.step != 1)
     guess.layout.push_back(
         {frame.step == 0 ? "frame_step: any" : fmt::format("frame_step: {}", frame.step),
-         "Guess: as the ids seen go."});
-  guess.layout.push_back(
-      {"position: " + position_of(name, position, payload),
-       position.lowest > position.step ? "Guess: from the lowest value seen." : ""});
+         "Guess: based on the frame ids in the capture."});
+  guess.layout.push_back({"position: " + position_of(name, position, payload),
+                          position.lowest > position.step
+                              ? "Guess: a frame starts at the lowest value in the capture."
+                              : ""});
   add_payload(selection, bounds, guess);
   return guess;
 }
@@ -168,8 +170,10 @@ Guess guess_from_sequence(const Selection& selection) {
       counter ? find_payload_bounds(selection.packets, counter->field.end(), counter->step)
               : PayloadBounds();
   Guess guess{"", "no counter found", {1, selection.full - bounds.header - bounds.trailer}};
-  guess.shape_comment = "Guess: nothing marks frames, so any number of packets will do.";
-  guess.layout = {{"sequence: arrival", "Guess: no counter was found, so losses cannot be seen."}};
+  guess.shape_comment =
+      "Guess: nothing marks where frames start, so a frame can have any number of packets.";
+  guess.layout = {
+      {"sequence: arrival", "Guess: no counter was found, so losses cannot be detected."}};
   guess.has_counter = counter.has_value();
   if (counter) {
     guess.summary = fmt::format("packet counter {}, header of {} bytes",
@@ -180,9 +184,9 @@ Guess guess_from_sequence(const Selection& selection) {
                                         : fmt::format("sequence: count / {}", counter->step),
                      ""}};
     if (counter->step == 1 && counter->carries) {
-      guess.layout.push_back(
-          {"# sequence_origin: 0",
-           "With 256 for the 1 in `shape`, if the low byte numbers a frame's packets."});
+      guess.layout.push_back({"# sequence_origin: 0",
+                              "If the low byte numbers a frame's packets, enable this and change "
+                              "the 1 in `shape` to 256."});
     }
   }
   add_payload(selection, bounds, guess);

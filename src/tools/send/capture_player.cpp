@@ -34,7 +34,7 @@ std::vector<std::uint16_t> choose_ports(const std::filesystem::path& path,
                              [&](std::uint16_t port) { return counts.at(port); });
     ports.resize(listeners.size());
     std::ranges::sort(ports);
-    log::info("of the capture's {} ports, replaying the busiest: {} (choose with --port)",
+    log::info("the capture has {} ports; replaying the busiest: {} (choose others with --port)",
               counts.size(), fmt::join(ports, ", "));
   }
   return ports;

@@ -102,8 +102,7 @@ void EthernetSender::send(const Outgoing& datagram) {
   if (needed > std::min(link_.mtu, 0xffffU)) {
     reject(
         "a packet of {0} bytes exceeds the MTU of {1} on {2}; at both ends run: sudo ip link set "
-        "{2} "
-        "mtu {3}, or lower test_pattern.payload",
+        "{2} mtu {3}, or lower test_pattern.payload",
         needed, link_.mtu, link_.name, std::max<std::size_t>(needed, 9000));
   }
   const std::size_t start = frames_.size();

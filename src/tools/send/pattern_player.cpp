@@ -75,7 +75,10 @@ class PatternPlayer {
   [[nodiscard]] std::size_t index_of(std::uint16_t port) const {
     const auto found = std::ranges::find(options_.ports, port, &Address::port);
     if (found == options_.ports.end()) {
-      reject("layout.position takes part of a frame from port {}, which the source lacks", port);
+      reject(
+          "layout.position takes part of a frame from port {}, but the source does not listen on "
+          "that port",
+          port);
     }
     return static_cast<std::size_t>(found - options_.ports.begin());
   }

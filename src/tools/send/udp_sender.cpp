@@ -37,7 +37,7 @@ UdpSender::UdpSender(const Address& to, const std::string& interface, bool offlo
     reject("cannot send to {}: {}", to_.text(), errno_text());
   }
   if (offload_ && !set_option(socket_, IPPROTO_UDP, UDP_SEGMENT, 0)) {
-    log::warn("this kernel has no UDP_SEGMENT, so sending is slower; it came with Linux 4.18");
+    log::warn("this kernel has no UDP_SEGMENT, so sending is slower; it needs Linux 4.18 or later");
     offload_ = false;
   }
   heads_.reserve(kHeadsBytes);
@@ -98,7 +98,7 @@ void UdpSender::send_without_offload(const Message& message) {
   if (std::exchange(offload_, false)) {
     log::warn(
         "datagrams of {} bytes cannot be segmented on the way to {}, so each is sent alone, "
-        "and IP splits it if it exceeds the MTU; raise the MTU with `ip link set`",
+        "and is fragmented by IP if it exceeds the MTU; raise the MTU with `ip link set`",
         message.segment, to_.text());
   }
   iovec* next = parts_.data() + message.first_part;
