@@ -83,20 +83,25 @@ Consumption consume(const std::string& address, MemoryKind memory, int repeats, 
       checker->take(*batch);
     }
     if (checker && checker->found_wrong_bytes())
-      fail("frames arrived with wrong bytes, which is a fault in Headrace or this machine");
+      fail(
+          "frames arrived with wrong bytes, which is a bug in Headrace or a fault in this machine");
   };
   std::deque<NamedThread> workers;
   for (unsigned thread = 1; thread < threads; ++thread) workers.emplace_back("hr-consume", work);
   work();
   for (NamedThread& worker : workers) worker.join();
   const Meters meters = guarded.get();
+  const SubscriberReport report = subscriber.report();
   return {{{}, meters.rate.runs(repeats), {}, meters.delays.latency()},
-          subscriber.report().path.transport,
-          subscriber.stream().value_or(StreamInfo()).frame_bytes()};
+          report.path.transport,
+          subscriber.stream().value_or(StreamInfo()).frame_bytes(),
+          report.in_place};
 }
 
 std::string to_json(const Consumption& consumption) {
-  nlohmann::json json{{"runs", consumption.measured.runs}, {"transport", consumption.transport}};
+  nlohmann::json json{{"runs", consumption.measured.runs},
+                      {"transport", consumption.transport},
+                      {"in_place", consumption.in_place}};
   if (const auto& latency = consumption.measured.latency)
     json["latency"] = {latency->p50, latency->p99, latency->p999};
   return json.dump();
@@ -117,10 +122,11 @@ void ConsumerProcess::check() {
 
 Consumption ConsumerProcess::finish() {
   if (!child_.wait(60s, [&](const std::string& line) { last_line_ = line; }))
-    fail("the consumer did not end: {}", last_line_);
+    fail("the consumer did not exit within 60 s: {}", last_line_);
   check();
   const auto json = nlohmann::json::parse(child_.output());
   Consumption consumption{{{}, json.at("runs")}, json.at("transport")};
+  consumption.in_place = json.at("in_place");
   if (json.contains("latency"))
     consumption.measured.latency = {json["latency"][0], json["latency"][1], json["latency"][2]};
   return consumption;

@@ -12,6 +12,8 @@ struct Consumption {
   Measurement measured;
   std::string transport;
   std::uint64_t frame_bytes = 0;
+  /// Whether the consumer read the publisher's pool directly, so that no bytes were transferred.
+  bool in_place = false;
 };
 
 /// Receives until the stream ends. Throws Error if a frame is wrong.

@@ -178,7 +178,15 @@ void measure_assemble(const Options& options) {
     if (!options.wants(name)) continue;
     const Config config =
         config_of(default_frames("spead"), udp_source(1, offload), Scope::assemble, options);
-    options.report(find_lossless(name, config, options, "spead2", make_spead2_receiver));
+    Result result = find_lossless(name, config, options, "spead2", make_spead2_receiver);
+    // An existing note is kept as it is, because bench/chart.py matches its exact text.
+    if (result.measured.note.empty() && !result.baseline.runs.empty()) {
+      result.measured.note = fmt::format(
+          "not like for like: Headrace also uses an assembly thread{}, and spead2 has one worker "
+          "and a Python loop",
+          options.gpu ? " and the GPU" : "");
+    }
+    options.report(result);
   }
   for (unsigned threads = 1; threads == 1 || threads <= std::min(usable_cores() / 4, 4U);
        threads *= 4) {

@@ -73,7 +73,23 @@ void produce(Publisher& publisher, const Stream& stream, const Options& options)
   for (NamedThread& worker : workers) worker.join();
 }
 
-Result stream_locally(const std::string& name, const Stream& stream, const Options& options) {
+/// The note of a row that is compared with ucx_perftest. The two sides do not do the same work, so
+/// the ratio would mislead without it. `batches` describes what Headrace publishes at a time.
+std::string describe_differences(const Consumption& consumed, const std::string& batches,
+                                 unsigned threads, std::uint64_t baseline_bytes) {
+  std::string note =
+      consumed.in_place ? fmt::format("not like for like: Headrace hands over {} in place", batches)
+                        : fmt::format("not like for like: Headrace copies {}", batches);
+  if (threads > 1) note += fmt::format(" with {} threads at each end", threads);
+  note += fmt::format(", and ucx_perftest copies {} messages", format_size(baseline_bytes));
+  if (threads > 1) note += " with one";
+  if (consumed.transport == "tcp") note += " in UCX's default TCP segment size";
+  return note;
+}
+
+/// `baseline_bytes` is the size of the messages that the row's rate is compared with, if any.
+Result stream_locally(const std::string& name, const Stream& stream, const Options& options,
+                      std::optional<std::uint64_t> baseline_bytes = std::nullopt) {
   Publisher publisher("127.0.0.1:0", stream.publishing());
   ConsumerProcess consumer(
       publisher.address(), stream.memory, options, stream.threads,
@@ -89,6 +105,12 @@ Result stream_locally(const std::string& name, const Stream& stream, const Optio
   consumed.measured.name = name;
   consumed.measured.cores = cores;
   if (stream.interval > Duration::zero()) consumed.measured.runs.clear();
+  if (baseline_bytes) {
+    const std::string batches =
+        format_size(stream.frames_per_slot * stream.frame_bytes) + " batches";
+    consumed.measured.note =
+        describe_differences(consumed, batches, stream.threads, *baseline_bytes);
+  }
   return {.measured = consumed.measured,
           .frame_bytes = stream.frame_bytes,
           .transport = consumed.transport};
@@ -109,7 +131,7 @@ void measure_transport(const Options& options) {
   const auto rate = [&](const std::string& name, const Stream& stream, bool essential,
                         std::uint64_t baseline_bytes = kDefaultFrame) {
     if (!options.wants(name, essential)) return;
-    Result result = stream_locally(name, stream, options);
+    Result result = stream_locally(name, stream, options, baseline_bytes);
     // ucx_perftest takes seconds to start CUDA, so it runs only once for device memory.
     result.baseline = perftest_for(stream, baseline_bytes, options)
                           .run(stream.memory == MemoryKind::device ? 1 : repeats);
@@ -156,7 +178,12 @@ void measure_remote_transport(const Options& options, const Remote& remote) {
     return;
   }
   Consumption consumed = consume(remote.address.text(), remote.memory, options.repeats());
-  options.report({.measured = {"transport, from " + remote.address.host(), consumed.measured.runs},
+  // The batch size depends on the sending end's memory, which this end does not know.
+  const std::string note =
+      describe_differences(consumed, "batches of several frames", 1, kDefaultFrame);
+  options.report({.measured = {.name = "transport, from " + remote.address.host(),
+                               .runs = consumed.measured.runs,
+                               .note = note},
                   .baseline = baseline.run_client(perftest_address),
                   .frame_bytes = consumed.frame_bytes,
                   .transport = consumed.transport});
