@@ -87,11 +87,10 @@ std::string other_streams(const Survey& survey) {
                                 : other.destination.text(),
         describe_format(other.guess));
   }
-  return text.empty() ? text
-                      : text +
-                            "# If those streams are parts of the same frames, list their ports, "
-                            "enlarge the shape, "
-                            "and add\n# (port - FIRST_PORT) * PART_BYTES to the position.\n";
+  if (text.empty()) return text;
+  return text +
+         "# If those streams are parts of the same frames, list their ports, enlarge the shape,\n"
+         "# and add (port - FIRST_PORT) * PART_BYTES to the position.\n";
 }
 
 std::string live_source(const Stream& stream) {
@@ -117,9 +116,7 @@ std::string as_text(const Survey& survey) {
                     format_count(survey.truncated));
   if (survey.unjoined > 0)
     text += fmt::format("{} datagrams are missing an IP fragment\n", format_count(survey.unjoined));
-  if (survey.flows.empty())
-    return text +
-           "No flows were found: no packet has a complete UDP header or a non-IP EtherType\n";
+  if (survey.flows.empty()) return text + "No UDP flows or non-IP Ethernet flows were found\n";
   text += "\nFlows\n";
   for (const Flow& flow : std::span(survey.flows).first(std::min(survey.flows.size(), kMaxShown)))
     text += "  " + describe_flow(flow) + "\n";
@@ -190,12 +187,14 @@ std::string as_pipeline(const Survey& survey, const std::filesystem::path& captu
   }
   const Stream& stream = survey.streams.front();
   return fmt::format(
-      "# Format found: {}.\n# With this layout, the capture gives {}.\n{}# Check each line that is "
-      "marked as a guess against the instrument's "
-      "manual.\n"
-      "# Try: headrace run THIS_FILE --save frames.npy\nversion: 1\n# For the live instrument, "
-      "use: source: "
-      "{}\n{}{}",
+      "# Format found: {}.\n"
+      "# With this layout, the capture gives {}.\n"
+      "{}"
+      "# Check each line that is marked as a guess against the instrument's manual.\n"
+      "# Try: headrace run THIS_FILE --save frames.npy\n"
+      "version: 1\n"
+      "# For the live instrument, use: source: {}\n"
+      "{}{}",
       describe_format(stream.guess), describe_outcome(stream.outcome), other_streams(survey),
       live_source(stream), yaml_section("source", source_lines(stream, capture)),
       stream.guess.yaml());
