@@ -23,13 +23,14 @@ namespace headrace::python {
 
 namespace nb = nanobind;
 
-/// Releases the GIL. An interpreter that is exiting ends a daemon thread that wants it back, by an
-/// unwinding that C++ cannot let through, so the thread sleeps instead.
-class Unlocked {
+/// Releases the GIL for its lifetime. While the interpreter exits, it ends any daemon thread that
+/// asks for the GIL by unwinding that thread's stack. Unwinding out of a destructor would abort the
+/// process, so such a thread sleeps forever instead.
+class GilRelease {
  public:
-  Unlocked() = default;
-  Unlocked(Unlocked&&) = delete;
-  ~Unlocked() {
+  GilRelease() = default;
+  GilRelease(GilRelease&&) = delete;
+  ~GilRelease() {
     try {
       PyEval_RestoreThread(state_);
     } catch (...) {
@@ -41,10 +42,11 @@ class Unlocked {
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
-/// Opening another GPU makes it current, for the caller's framework too. This puts that back.
-class SameGpuAfter {
+/// Remembers the current GPU so that it can be restored. Opening another GPU makes that one
+/// current, which would also affect the user's framework.
+class SavedGpu {
  public:
-  explicit SameGpuAfter(MemoryKind memory)
+  explicit SavedGpu(MemoryKind memory)
       : before_(memory == MemoryKind::host ? -1 : gpu::current()) {}
   void restore() const {
     if (before_ >= 0 && gpu::current() != before_) gpu::use(before_);
@@ -65,19 +67,20 @@ Require parse_require(std::string_view text);
 
 inline Duration from_seconds(double seconds) {
   constexpr double kYear = 365.0 * 24 * 3600;
-  if (!(seconds >= 0)) reject("a time is in seconds, and cannot be {}", seconds);
+  if (!(seconds >= 0)) reject("a time must be zero or more seconds, not {}", seconds);
   return std::chrono::duration_cast<Duration>(
       std::chrono::duration<double>(std::min(seconds, kYear)));
 }
 
-/// Something with threads of its own, which a forked child does not have. Calls in progress keep it
-/// alive when another thread closes it. Its functions are called with the GIL.
+/// Owns an object that has threads of its own. A forked child does not inherit those threads, so
+/// there the object can be neither used nor destroyed. If one thread closes it, calls in progress
+/// on other threads keep it alive until they return. Call every member with the GIL held.
 template <typename T>
 class Threaded {
  public:
   template <typename... Arguments>
   explicit Threaded(const char* name, Arguments&&... arguments) : name_(name) {
-    const Unlocked unlocked;
+    const GilRelease gil_release;
     held_ = {new T(std::forward<Arguments>(arguments)...), [owner = owner_](T* made) {
                if (getpid() == owner) delete made;
              }};
@@ -85,20 +88,20 @@ class Threaded {
   Threaded(Threaded&&) = delete;
   ~Threaded() { close(); }
 
-  /// Runs `work` on it without the GIL.
+  /// Runs `work` on the object without the GIL.
   template <typename Work>
   auto with(Work work) const {
     if (getpid() != owner_) fail("this {} was made before a fork; make one in each process", name_);
     if (!held_) fail("this {} is closed", name_);
     std::shared_ptr<T> copy = held_;
-    const Unlocked unlocked;
+    const GilRelease gil_release;
     const std::shared_ptr<T> kept = std::move(copy);
     return work(*kept);
   }
 
   void close() {
     std::shared_ptr<T> last = std::move(held_);
-    const Unlocked unlocked;
+    const GilRelease gil_release;
     last.reset();
   }
 

@@ -8,49 +8,51 @@
 namespace headrace::python {
 namespace {
 
-struct Order {
+struct RelayRequest {
   std::string file;
-  /// In place of the file's content.
+  /// If set, this is the pipeline, and `file` is not read.
   std::optional<std::string> text;
   std::vector<std::string> changes;
   std::optional<SaveOptions> save;
   std::optional<Duration> duration;
-  /// If not empty, it serves its own process alone.
+  /// If not empty, the relay requires this token, so that only its own process can connect.
   std::string private_token;
 };
 
-/// On a thread of its own, since a relay confines the thread that makes it to its cores.
+/// Creates and runs a relay on a background thread. A relay pins the thread that creates it to its
+/// cores, which must not happen to a Python thread.
 class BackgroundRelay {
  public:
-  explicit BackgroundRelay(Order order)
+  explicit BackgroundRelay(RelayRequest request)
       : report_(std::async(std::launch::async,
-                           [this, order = std::move(order)] { return run(order); })) {}
+                           [this, request = std::move(request)] { return run(request); })) {}
   BackgroundRelay(BackgroundRelay&&) = delete;
   ~BackgroundRelay() { stop(); }
 
   void stop() { stop_ = true; }
-  /// Empty without a listener, and nothing until it has been made.
+  /// Returns nothing until the relay exists, and an empty string if it has no listener.
   [[nodiscard]] std::optional<std::string> address() const { return address_.get(); }
-  /// Nothing if it has not ended by then. Throws what the relay threw.
+  /// Returns the report as JSON, or nothing if the relay is still running after `timeout`. If the
+  /// relay failed, this throws its exception.
   [[nodiscard]] std::optional<std::string> wait(Duration timeout) const {
     if (report_.wait_for(timeout) != std::future_status::ready) return std::nullopt;
     return report_.get();
   }
 
  private:
-  std::string run(const Order& order) {
-    Config config =
-        order.text
-            ? Config::of(Setting::parse(*order.text, "the pipeline", order.changes), order.file)
-            : Config::load(order.file, order.changes);
-    if (!order.private_token.empty()) {
-      config.token = order.private_token;
+  std::string run(const RelayRequest& request) {
+    Config config = request.text
+                        ? Config::of(Setting::parse(*request.text, "the pipeline", request.changes),
+                                     request.file)
+                        : Config::load(request.file, request.changes);
+    if (!request.private_token.empty()) {
+      config.token = request.private_token;
       config.quiet = true;
     }
     const bool listens = config.listen.has_value();
-    Relay relay(std::move(config), order.save);
+    Relay relay(std::move(config), request.save);
     address_.with([&](auto& address) { address = listens ? relay.address().text() : ""; });
-    relay.run(stop_, order.duration, [](const Report&) {});
+    relay.run(stop_, request.duration, [](const Report&) {});
     return relay.report().json();
   }
 
@@ -59,33 +61,34 @@ class BackgroundRelay {
   std::shared_future<std::string> report_;
 };
 
-using Running = Threaded<BackgroundRelay>;
+using RelayHandle = Threaded<BackgroundRelay>;
 
-void construct_relay(Running* self, std::string file, std::optional<std::string> text,
+void construct_relay(RelayHandle* self, std::string file, std::optional<std::string> text,
                      std::vector<std::string> changes, const std::string& save, bool force,
                      std::optional<double> duration, std::string private_token) {
-  Order order{std::move(file),         std::move(text), std::move(changes), {}, {},
-              std::move(private_token)};
-  if (!save.empty()) order.save = {save, force};
-  if (duration) order.duration = from_seconds(*duration);
-  new (self) Running("relay", std::move(order));
+  RelayRequest request{std::move(file),         std::move(text), std::move(changes), {}, {},
+                       std::move(private_token)};
+  if (!save.empty()) request.save = {save, force};
+  if (duration) request.duration = from_seconds(*duration);
+  new (self) RelayHandle("relay", std::move(request));
 }
 
 }  // namespace
 }  // namespace headrace::python
 
-// Its exceptions are translated by `_native`, which the package always imports first.
+// This module's exceptions are translated by `_native`, which the package always imports first.
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
 NB_MODULE(_native_relay, module) {
   using namespace headrace::python;
   using namespace nb::literals;
-  nb::class_<Running>(module, "Relay")
+  nb::class_<RelayHandle>(module, "Relay")
       .def("__init__", construct_relay, "file"_a, "text"_a.none(), "changes"_a, "save"_a, "force"_a,
            "duration"_a.none(), "private_token"_a)
-      .def("address",
-           [](const Running& self) { return self.with(std::mem_fn(&BackgroundRelay::address)); })
-      .def("stop", [](const Running& self) { self.with(std::mem_fn(&BackgroundRelay::stop)); })
-      .def("wait", [](const Running& self, double seconds) {
+      .def(
+          "address",
+          [](const RelayHandle& self) { return self.with(std::mem_fn(&BackgroundRelay::address)); })
+      .def("stop", [](const RelayHandle& self) { self.with(std::mem_fn(&BackgroundRelay::stop)); })
+      .def("wait", [](const RelayHandle& self, double seconds) {
         return self.with([&](BackgroundRelay& it) { return it.wait(from_seconds(seconds)); });
       });
 }

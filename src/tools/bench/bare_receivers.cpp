@@ -11,7 +11,7 @@
 namespace headrace::bench {
 namespace {
 
-/// A thread for each port, which adds up what it takes.
+/// Runs a thread for each port, and adds up what the threads receive.
 class CountingThreads : public Receiver {
  public:
   std::uint64_t progress() final {
@@ -22,13 +22,15 @@ class CountingThreads : public Receiver {
 
  protected:
   void start(std::function<std::uint64_t()> take) {
-    tasks_.emplace_back("hr-bare", [this, take = std::move(take), &count = counts_.emplace_back()] {
-      while (!stopping_) count.value.fetch_add(take(), std::memory_order_relaxed);
-    });
+    threads_.emplace_back("hr-bare",
+                          [this, take = std::move(take), &count = counts_.emplace_back()] {
+                            while (!stopping_)
+                              count.value.fetch_add(take(), std::memory_order_relaxed);
+                          });
   }
   void stop() {
     stopping_ = true;
-    tasks_.clear();
+    threads_.clear();
   }
 
  private:
@@ -38,10 +40,10 @@ class CountingThreads : public Receiver {
 
   std::atomic<bool> stopping_{false};
   std::deque<Count> counts_;
-  std::deque<NamedThread> tasks_;
+  std::deque<NamedThread> threads_;
 };
 
-/// It receives into one small buffer over and over, which stays in the cache.
+/// A socket that discards its data. It reuses one small buffer, which stays in the cache.
 class BareSocket {
  public:
   BareSocket(const Address& address, const UdpOptions& options, std::size_t longest)
@@ -54,7 +56,8 @@ class BareSocket {
 
   [[nodiscard]] const Address& address() const { return socket_.address(); }
 
-  /// It waits as the udp source does, which is the fastest way that we know.
+  /// Returns the bytes received. It waits in the same way as the `udp` source, for a fair
+  /// comparison.
   std::uint64_t take() {
     const int count = recvmmsg(socket_.fd(), messages_.data(), kMessages, MSG_DONTWAIT, nullptr);
     std::uint64_t bytes = 0;
@@ -137,15 +140,16 @@ class BareRings final : public CountingThreads {
   std::vector<std::unique_ptr<PacketQueue>> queues_;
 };
 
-/// The script says its port, and then its count of complete heaps whenever that has changed.
+/// Runs spead2 in a Python script. The script prints its port, and then its count of complete heaps
+/// whenever that changes.
 class Spead2Receiver final : public Receiver {
  public:
   explicit Spead2Receiver(const Config& config)
       : child_(find_program("python3").value_or("python3"),
                {"-c", kSpead2Receiver, std::to_string(config.layout->frame_bytes())}) {
-    for (const Time give_up = now() + 30s; port_ == 0; std::this_thread::sleep_for(10ms)) {
+    for (const Time deadline = now() + 30s; port_ == 0; std::this_thread::sleep_for(10ms)) {
       Spead2Receiver::progress();
-      if (now() > give_up) fail("spead2 did not start");
+      if (now() > deadline) fail("spead2 did not start");
     }
   }
 
@@ -158,7 +162,8 @@ class Spead2Receiver final : public Receiver {
         port_ = static_cast<std::uint16_t>(parse_count(line.substr(5)));
       if (line.starts_with("heaps ")) heaps_ = parse_count(line.substr(6));
     });
-    if (child_.status()) fail("it needs `python3 -m pip install spead2`");
+    if (child_.status())
+      fail("spead2 did not run; install it with `python3 -m pip install spead2`");
     return heaps_;
   }
   [[nodiscard]] const Child* child() const override { return &child_; }

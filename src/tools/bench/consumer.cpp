@@ -15,7 +15,8 @@
 namespace headrace::bench {
 namespace {
 
-/// A relay's frames have its test pattern, and a publisher's have stamps.
+/// Checks every byte of a batch: against the test pattern if it comes from a relay, or against the
+/// stamps if it comes from a publisher.
 class BatchChecker {
  public:
   BatchChecker(const StreamInfo& stream, MemoryKind memory) {
@@ -42,10 +43,10 @@ class BatchChecker {
     batch.release();
   }
 
-  bool found_a_fault() {
+  bool found_wrong_bytes() {
     if (verifier_) return verifier_->invalid().frames > 0;
     if (!stream_) return wrong_;
-    stream_.reset();  // It waits.
+    stream_.reset();  // Destroying the stream waits for its work.
     return *faults_.as<std::uint32_t>() != 0;
   }
 
@@ -81,21 +82,26 @@ Consumption consume(const std::string& address, MemoryKind memory, int repeats, 
       });
       checker->take(*batch);
     }
-    if (checker && checker->found_a_fault())
-      fail("frames arrived with wrong bytes, which is a fault in Headrace or this machine");
+    if (checker && checker->found_wrong_bytes())
+      fail(
+          "frames arrived with wrong bytes, which is a bug in Headrace or a fault in this machine");
   };
-  std::deque<NamedThread> helpers;
-  for (unsigned thread = 1; thread < threads; ++thread) helpers.emplace_back("hr-consume", work);
+  std::deque<NamedThread> workers;
+  for (unsigned thread = 1; thread < threads; ++thread) workers.emplace_back("hr-consume", work);
   work();
-  for (NamedThread& helper : helpers) helper.join();
+  for (NamedThread& worker : workers) worker.join();
   const Meters meters = guarded.get();
+  const SubscriberReport report = subscriber.report();
   return {{{}, meters.rate.runs(repeats), {}, meters.delays.latency()},
-          subscriber.report().path.transport,
-          subscriber.stream().value_or(StreamInfo()).frame_bytes()};
+          report.path.transport,
+          subscriber.stream().value_or(StreamInfo()).frame_bytes(),
+          report.in_place};
 }
 
 std::string to_json(const Consumption& consumption) {
-  nlohmann::json json{{"runs", consumption.measured.runs}, {"transport", consumption.transport}};
+  nlohmann::json json{{"runs", consumption.measured.runs},
+                      {"transport", consumption.transport},
+                      {"in_place", consumption.in_place}};
   if (const auto& latency = consumption.measured.latency)
     json["latency"] = {latency->p50, latency->p99, latency->p999};
   return json.dump();
@@ -110,16 +116,17 @@ ConsumerProcess::ConsumerProcess(const std::string& address, MemoryKind memory,
              variables) {}
 
 void ConsumerProcess::check() {
-  child_.read([&](const std::string& line) { messages_ = line; });
-  if (child_.status().value_or(0) != 0) fail("the consumer failed: {}", messages_);
+  child_.read([&](const std::string& line) { last_line_ = line; });
+  if (child_.status().value_or(0) != 0) fail("the consumer failed: {}", last_line_);
 }
 
 Consumption ConsumerProcess::finish() {
-  if (!child_.wait(60s, [&](const std::string& line) { messages_ = line; }))
-    fail("the consumer did not end: {}", messages_);
+  if (!child_.wait(60s, [&](const std::string& line) { last_line_ = line; }))
+    fail("the consumer did not exit within 60 s: {}", last_line_);
   check();
   const auto json = nlohmann::json::parse(child_.output());
   Consumption consumption{{{}, json.at("runs")}, json.at("transport")};
+  consumption.in_place = json.at("in_place");
   if (json.contains("latency"))
     consumption.measured.latency = {json["latency"][0], json["latency"][1], json["latency"][2]};
   return consumption;

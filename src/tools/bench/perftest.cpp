@@ -13,7 +13,7 @@
 namespace headrace::bench {
 namespace {
 
-/// The one that belongs to this program's UCX, if it can be found.
+/// Prefers the ucx_perftest that belongs to this program's UCX over one on the PATH.
 std::optional<std::filesystem::path> perftest_program() {
   const std::filesystem::path own = ucx::library().parent_path() / "../bin/ucx_perftest";
   std::error_code ignored;
@@ -38,7 +38,8 @@ Address free_tcp_address() {
   return Address(bound);
 }
 
-/// Of its last line of numbers: iterations, and microseconds at the median, lately and overall.
+/// Parses the last line of numbers in the output. It starts with the iterations, and then has the
+/// median, recent and overall time for a message, in microseconds.
 std::vector<double> final_figures(const std::string& output) {
   std::vector<double> last;
   std::istringstream lines(output);
@@ -54,7 +55,7 @@ std::vector<double> final_figures(const std::string& output) {
 
 }  // namespace
 
-std::unique_ptr<Child> Perftest::serve(const Address& address) const {
+std::unique_ptr<Child> Perftest::start_server(const Address& address) const {
   const auto program = perftest_program();
   if (!program) return nullptr;
   return std::make_unique<Child>(*program,
@@ -62,7 +63,7 @@ std::unique_ptr<Child> Perftest::serve(const Address& address) const {
                                  variables_for(*this, address));
 }
 
-Measurement Perftest::against(const Address& server) const {
+Measurement Perftest::run_client(const Address& server) const {
   const char* const test = latency ? "ucp_am_lat" : "ucp_am_bw";
   Measurement result{fmt::format("{} -e, {}", test, format_size(bytes))};
   const auto program = perftest_program();
@@ -86,20 +87,20 @@ Measurement Perftest::against(const Address& server) const {
                                            std::to_string(messages / 10 + 1),
                                            "-m",
                                            memory == MemoryKind::device ? "cuda" : "host"};
-  // It does not wait for its server.
-  for (const Time give_up = now() + 10s; now() < give_up; std::this_thread::sleep_for(50ms)) {
+  // The client fails at once if its server is not up yet, so it is retried.
+  for (const Time deadline = now() + 10s; now() < deadline; std::this_thread::sleep_for(50ms)) {
     Child client(*program, arguments, variables_for(*this, server));
-    std::string said;
-    client.wait(60s, [&](const std::string& line) { said += line; });
-    said += client.output();
+    std::string output;
+    client.wait(60s, [&](const std::string& line) { output += line; });
+    output += client.output();
     if (const std::vector<double> figures = final_figures(client.output()); !figures.empty()) {
       if (latency) result.latency = {figures[1]};
       if (!latency) result.runs = {8e-3 * static_cast<double>(bytes) / figures[3]};
       result.note.clear();
       break;
     }
-    result.note = "it failed: " + said.substr(0, said.find('\n'));
-    if (said.find("refused") == std::string::npos) break;
+    result.note = "ucx_perftest failed: " + output.substr(0, output.find('\n'));
+    if (output.find("refused") == std::string::npos) break;
   }
   return result;
 }
@@ -108,9 +109,9 @@ Measurement Perftest::run(int repeats) const {
   Measurement all;
   for (int repeat = 0; repeat < repeats && all.note.empty(); ++repeat) {
     const Address address = free_tcp_address();
-    const auto server = serve(address);
+    const auto server = start_server(address);
     std::vector<double> runs = std::move(all.runs);
-    all = against(address);
+    all = run_client(address);
     all.runs.insert(all.runs.begin(), runs.begin(), runs.end());
   }
   return all;

@@ -18,7 +18,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr unsigned kStepBits = 6;  // Buckets for each doubling.
+constexpr unsigned kStepBits = 6;  // Each doubling has 2^6 buckets.
 
 Json machine_json(const std::string& gpu) {
   std::ifstream info("/proc/cpuinfo");
@@ -55,7 +55,7 @@ double frames_per_second(const Result& result) {
   return result.measured.median() * 1e9 / 8 / static_cast<double>(result.counted_bytes);
 }
 
-/// Blank for 0.
+/// A value of 0 gives a blank cell.
 std::string cell(double value, int width, int decimals = 1) {
   return value > 0 ? fmt::format("{:>{}.{}f}", value, width, decimals) : std::string(width, ' ');
 }
@@ -97,7 +97,8 @@ double Measurement::spread() const {
 std::string heading(const std::string& gpu) {
   const Json machine = machine_json(gpu);
   return fmt::format(
-      "{} cores of {}; {}; socket buffers of {}. Nothing crosses a wire unless its row says so.\n"
+      "{} cores of {}; {}; socket buffers of {}. All traffic stays on this machine unless a row "
+      "names another host.\n"
       "{:<52}{:>9}{:>7}{:>6}{:>9}{:>9}{:>9}{:>9}{:>7}\n",
       allowed_cores().size(), machine["cpu"].get<std::string>(), gpu.empty() ? "no GPU" : gpu,
       format_size(machine["socket_buffer"]), "", "Gbit/s", "spread", "cores", "p50 us", "p99",

@@ -9,6 +9,8 @@
 
 namespace headrace::bench {
 
+/// Stands in for the consumer for a pipeline without a listener. Its thread verifies each batch,
+/// and holds the batch until the GPU has finished reading it.
 class RunningRelay::CheckingOutlet final : public Outlet {
  public:
   CheckingOutlet(const StreamInfo& stream, const Plan& plan, int repeats)
@@ -31,10 +33,12 @@ class RunningRelay::CheckingOutlet final : public Outlet {
   void join() override { thread_.join(); }
   [[nodiscard]] GroupLedger ledger() const override { return {{kDefaultGroup, {checked_}}}; }
 
-  /// Once it is done.
-  Measurement conclude() {
+  /// Call this only after the outlet is done. Throws Error if a byte was wrong.
+  Measurement measurement() {
     if (verifier_.invalid().frames > 0)
-      fail("frames were assembled with wrong bytes, which is a fault in Headrace or this machine");
+      fail(
+          "frames were assembled with wrong bytes, which is a bug in Headrace or a fault in this "
+          "machine");
     return {{}, rate_.runs(repeats_), {}, delays_.latency()};
   }
 
@@ -118,9 +122,8 @@ std::uint64_t RunningRelay::progress() {
 Consumption RunningRelay::finish() {
   stop_ = true;
   thread_->join();
-  if (!relay_->report().balanced())
-    fail("the ledger does not balance, which is a fault in Headrace");
-  return consumer_ ? consumer_->finish() : Consumption{outlet_->conclude()};
+  if (!relay_->report().balanced()) fail("the ledger does not balance, which is a bug in Headrace");
+  return consumer_ ? consumer_->finish() : Consumption{outlet_->measurement()};
 }
 
 }  // namespace headrace::bench

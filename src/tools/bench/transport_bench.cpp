@@ -22,9 +22,9 @@ struct Stream {
   std::uint32_t frames_per_slot = 0;
   std::uint64_t frame_bytes = kDefaultFrame;
   bool tcp = false;
-  /// Between slots. 0 is as fast as they go.
+  /// The time between slots. If 0, they are published as fast as possible.
   Duration interval{};
-  /// At each end.
+  /// The number of threads at each end.
   unsigned threads = 1;
 
   [[nodiscard]] PublisherOptions publishing() const {
@@ -35,12 +35,13 @@ struct Stream {
   }
 };
 
-Stream usual_stream(MemoryKind memory) {
+Stream default_stream(MemoryKind memory) {
   return memory == MemoryKind::device ? Stream{memory, 2 * kGiB, 128}
                                       : Stream{memory, 64 * kMiB, 16};
 }
 
-/// Writes every byte of each frame. Stamps depend on ids, so threads publish in turn.
+/// Writes every byte of each frame. The stamps depend on the frame's id, so the threads must
+/// publish in the order in which they borrowed.
 void produce(Publisher& publisher, const Stream& stream, const Options& options) {
   const Time end = now() + RateMeter::length(options.repeats(), options.span());
   std::mutex borrowing;
@@ -58,21 +59,37 @@ void produce(Publisher& publisher, const Stream& stream, const Options& options)
       if (on_gpu) write_stamps_on_gpu(frames, slot.data(), on_gpu.get());
       if (!on_gpu) write_stamps(frames, slot.data());
       while (published != frames.first_id) std::this_thread::yield();
-      const AtExit pass_on([&] { published += frames.count; });
+      const AtExit end_turn([&] { published += frames.count; });
       on_gpu ? publisher.publish_after(std::move(slot), on_gpu.get())
              : publisher.publish(std::move(slot));
       if (stream.interval > 100us) std::this_thread::sleep_until(time + stream.interval);
       while (now() < time + stream.interval) std::this_thread::yield();
     }
   };
-  std::deque<NamedThread> helpers;
+  std::deque<NamedThread> workers;
   for (unsigned thread = 1; thread < stream.threads; ++thread)
-    helpers.emplace_back("hr-produce", work);
+    workers.emplace_back("hr-produce", work);
   work();
-  for (NamedThread& helper : helpers) helper.join();
+  for (NamedThread& worker : workers) worker.join();
 }
 
-Result stream_locally(const std::string& name, const Stream& stream, const Options& options) {
+/// The note of a row that is compared with ucx_perftest. The two sides do not do the same work, so
+/// the ratio would mislead without it. `batches` describes what Headrace publishes at a time.
+std::string describe_differences(const Consumption& consumed, const std::string& batches,
+                                 unsigned threads, std::uint64_t baseline_bytes) {
+  std::string note =
+      consumed.in_place ? fmt::format("not like for like: Headrace hands over {} in place", batches)
+                        : fmt::format("not like for like: Headrace copies {}", batches);
+  if (threads > 1) note += fmt::format(" with {} threads at each end", threads);
+  note += fmt::format(", and ucx_perftest copies {} messages", format_size(baseline_bytes));
+  if (threads > 1) note += " with one";
+  if (consumed.transport == "tcp") note += " in UCX's default TCP segment size";
+  return note;
+}
+
+/// `baseline_bytes` is the size of the messages that the row's rate is compared with, if any.
+Result stream_locally(const std::string& name, const Stream& stream, const Options& options,
+                      std::optional<std::uint64_t> baseline_bytes = std::nullopt) {
   Publisher publisher("127.0.0.1:0", stream.publishing());
   ConsumerProcess consumer(
       publisher.address(), stream.memory, options, stream.threads,
@@ -88,12 +105,18 @@ Result stream_locally(const std::string& name, const Stream& stream, const Optio
   consumed.measured.name = name;
   consumed.measured.cores = cores;
   if (stream.interval > Duration::zero()) consumed.measured.runs.clear();
+  if (baseline_bytes) {
+    const std::string batches =
+        format_size(stream.frames_per_slot * stream.frame_bytes) + " batches";
+    consumed.measured.note =
+        describe_differences(consumed, batches, stream.threads, *baseline_bytes);
+  }
   return {.measured = consumed.measured,
           .frame_bytes = stream.frame_bytes,
           .transport = consumed.transport};
 }
 
-/// About as long as one of our repeats.
+/// Chooses a number of messages that takes about as long as one of Headrace's repeats.
 Perftest perftest_for(const Stream& stream, std::uint64_t bytes, const Options& options) {
   const double gbit = stream.tcp ? 8 : bytes > kDefaultFrame ? 1000 : 50;
   const auto messages = static_cast<std::uint64_t>(gbit * 1e9 / 8 * in_seconds(options.span()) /
@@ -108,15 +131,14 @@ void measure_transport(const Options& options) {
   const auto rate = [&](const std::string& name, const Stream& stream, bool essential,
                         std::uint64_t baseline_bytes = kDefaultFrame) {
     if (!options.wants(name, essential)) return;
-    Result result = stream_locally(name, stream, options);
-    result.baseline =
-        perftest_for(stream, baseline_bytes, options)
-            .run(stream.memory == MemoryKind::device ? 1
-                                                     : repeats);  // Starting CUDA takes it seconds.
+    Result result = stream_locally(name, stream, options, baseline_bytes);
+    // ucx_perftest takes seconds to start CUDA, so it runs only once for device memory.
+    result.baseline = perftest_for(stream, baseline_bytes, options)
+                          .run(stream.memory == MemoryKind::device ? 1 : repeats);
     options.report(result);
   };
   if (options.gpu) {
-    const Stream device = usual_stream(MemoryKind::device);
+    const Stream device = default_stream(MemoryKind::device);
     rate("transport, device memory", device, true);
     rate("transport, device memory, against 2 MiB", device, false, 2 * kMiB);
   }
@@ -142,12 +164,12 @@ void measure_transport(const Options& options) {
 }
 
 void measure_remote_transport(const Options& options, const Remote& remote) {
-  const Stream stream = usual_stream(remote.memory);
+  const Stream stream = default_stream(remote.memory);
   const Perftest baseline = perftest_for(stream, kDefaultFrame, options);
-  const Address beside = remote.address.with_port(remote.address.port() + 1);
+  const Address perftest_address = remote.address.with_port(remote.address.port() + 1);
   if (remote.listens) {
     Publisher publisher(remote.address.text(), stream.publishing());
-    const auto server = baseline.serve(beside);
+    const auto server = baseline.start_server(perftest_address);
     log::info("listening on {}", publisher.address());
     publisher.wait_for_consumers(1);
     produce(publisher, stream, options);
@@ -156,8 +178,13 @@ void measure_remote_transport(const Options& options, const Remote& remote) {
     return;
   }
   Consumption consumed = consume(remote.address.text(), remote.memory, options.repeats());
-  options.report({.measured = {"transport, from " + remote.address.host(), consumed.measured.runs},
-                  .baseline = baseline.against(beside),
+  // The batch size depends on the sending end's memory, which this end does not know.
+  const std::string note =
+      describe_differences(consumed, "batches of several frames", 1, kDefaultFrame);
+  options.report({.measured = {.name = "transport, from " + remote.address.host(),
+                               .runs = consumed.measured.runs,
+                               .note = note},
+                  .baseline = baseline.run_client(perftest_address),
                   .frame_bytes = consumed.frame_bytes,
                   .transport = consumed.transport});
 }

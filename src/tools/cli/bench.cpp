@@ -19,12 +19,13 @@ void measure_one_end(const BenchArguments& arguments, const bench::Options& opti
       parse_option(listens ? "--listen" : "--connect",
                    listens ? arguments.listen : arguments.connect, Address::parse),
       listens, memory == MemoryKind::automatic ? options.memory() : memory};
-  if (remote.address.port() == 0) reject("give both ends the same port, other than 0");
+  if (remote.address.port() == 0)
+    reject("port 0 cannot be used here; give --listen and --connect the same fixed port");
   if (lower_case(arguments.name) == "transport")
     return bench::measure_remote_transport(options, remote);
   if (lower_case(arguments.name) == "pipeline")
     return bench::measure_remote_pipeline(options, remote);
-  reject("between two hosts, name `transport` or `pipeline`");
+  reject("only two benchmarks run between hosts; name `transport` or `pipeline`");
 }
 
 }  // namespace
@@ -39,7 +40,7 @@ Exit benchmark(const BenchArguments& arguments) {
   }
   std::span benches{kBenches.begin(), kBenches.size()};
   if (arguments.name.empty()) {
-    benches = benches.first(benches.size() - 1);  // The last needs an interpreter.
+    benches = benches.first(benches.size() - 1);  // The last one needs Python.
   } else {
     benches = benches.subspan(
         parse_option("NAME", arguments.name,
@@ -63,9 +64,9 @@ Exit benchmark(const BenchArguments& arguments) {
     measure_one_end(arguments, options, memory);
   } else {
     if (memory != MemoryKind::automatic)
-      reject("--memory: it is for --listen and --connect; or try --set output.memory={}",
+      reject("--memory works only with --listen or --connect; otherwise use --set output.memory={}",
              name_of(memory));
-    // A search overloads relays on purpose, and they would say so.
+    // The search for a lossless rate overloads relays on purpose, so their warnings are hidden.
     const log::Options logging = log::options();
     if (logging.min_level > log::Level::debug)
       log::configure({log::Level::error, logging.timestamps});

@@ -1,4 +1,4 @@
-// Each command's options, as typed, and the function that carries it out.
+// Each command's options as the user typed them, and the function that runs the command.
 #pragma once
 
 #include <cstdint>
@@ -105,7 +105,7 @@ Exit run(const RunArguments& arguments);
 Exit send(const SendArguments& arguments);
 Exit recv(const RecvArguments& arguments);
 Exit run_doctor(const DoctorArguments& arguments);
-Exit survey(const InspectArguments& arguments);
+Exit inspect_capture(const InspectArguments& arguments);
 Exit benchmark(const BenchArguments& arguments);
 Exit demo(const DemoArguments& arguments);
 

@@ -6,7 +6,8 @@
 namespace headrace::cli {
 namespace {
 
-/// Any value that names a file, so that no key which reads one can be overlooked.
+/// Collects the files that the pipeline names, so that no output overwrites one. Every value is
+/// tried as a path, so a new key that reads a file needs no change here.
 void add_files_named(const Setting& setting, const std::filesystem::path& folder,
                      std::vector<std::filesystem::path>& files) {
   for (const std::string& text : setting.all_values()) {
@@ -25,7 +26,7 @@ Exit run(const RunArguments& arguments) {
   std::optional<Duration> duration;
   if (!arguments.duration.empty())
     duration = parse_option("--duration", arguments.duration, parse_duration);
-  if (duration == Duration::zero()) reject("--duration: it must be above zero");
+  if (duration == Duration::zero()) reject("--duration: the time must be above zero");
   const Setting root = Setting::load(arguments.pipeline.file, arguments.pipeline.changes);
   Config config = Config::of(root, arguments.pipeline.file);
   const auto save = checked(arguments.save);
@@ -41,7 +42,7 @@ Exit run(const RunArguments& arguments) {
   }
 
   Relay relay(std::move(config), save);
-  const auto conclude = [&] {
+  const auto print_report = [&] {
     const Report report = relay.report();
     for (const std::string& note : report.notes) log::warn("{}", note);
     log::end_progress();
@@ -66,11 +67,11 @@ Exit run(const RunArguments& arguments) {
   } catch (const InputError&) {
     throw;
   } catch (const Error&) {
-    conclude();
+    print_report();
     throw;
   }
-  if (!conclude())
-    fail("the ledger does not balance, which is a fault in Headrace; please report it");
+  if (!print_report())
+    fail("the ledger does not balance, which is a bug in Headrace; please report it");
   return Exit::done;
 }
 

@@ -17,14 +17,15 @@ std::atomic<bool> stop_requested{false};
 static_assert(std::atomic<bool>::is_always_lock_free, "a signal handler sets it");
 
 void request_stop(int number) {
-  // Long after any echo of the first, as from a parent, and after consumers have had their time.
-  constexpr std::time_t kPatienceSeconds = 10;
+  // A second signal forces an exit only after this long. A parent may forward the first signal
+  // again, and consumers need time to finish.
+  constexpr std::time_t kGraceSeconds = 10;
   static std::atomic<std::time_t> first{0};
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC, &time);
   if (first == 0) first = time.tv_sec;
   stop_requested = true;
-  if (time.tv_sec - first >= kPatienceSeconds) _exit(128 + number);
+  if (time.tv_sec - first >= kGraceSeconds) _exit(128 + number);
 }
 
 }  // namespace
@@ -35,7 +36,8 @@ const std::atomic<bool>& stop_on_signals() {
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
-  // UCX has taken SIGHUP over on loading, which hides whether nohup had ignored it.
+  // UCX installs a SIGHUP handler when it loads, which hides whether nohup had ignored that signal.
+  // The terminal is tested instead.
   if (log::on_terminal()) sigaction(SIGHUP, &action, nullptr);
   // A closed pipe or a file size limit should be an error that is reported, not a silent death.
   std::signal(SIGPIPE, SIG_IGN);
@@ -69,7 +71,11 @@ void check_distinct(std::string_view option, const std::filesystem::path& path,
 ReportFile::ReportFile(std::string path, const std::vector<std::filesystem::path>& others)
     : path_(std::move(path)) {
   check_distinct("--report", path_, others);
-  if (names_recording(path_)) reject("--report: {} is a name for --save; end it in .json", path_);
+  if (names_recording(path_))
+    reject(
+        "--report: {} is a name for --save, as it has a recording's extension; end the report's "
+        "name in .json",
+        path_);
   if (!path_.empty()) check_writable(path_);
 }
 

@@ -1,4 +1,4 @@
-// From the counters of an unknown header to a layout.
+// Builds a layout from the counters that were found in an unknown header.
 #include <fmt/ranges.h>
 
 #include <set>
@@ -10,16 +10,17 @@
 namespace headrace::inspect {
 namespace {
 
-constexpr std::size_t kMaxStudied = 20000;
+constexpr std::size_t kMaxAnalysed = 20000;
 
-/// Packets of the full size, and perhaps those of a frame's shorter last one.
+/// The packets that are taken to be data: those of size `full`, and those of size `last`, with
+/// which a frame may end. `last` is 0 if frames have no shorter last packet.
 struct Selection {
   Selection(const Samples& all, std::uint32_t full_size, std::uint32_t last_size)
       : full(full_size), last(last_size) {
     for (const Sample* sample : all) {
       const bool chosen = sample->size == full || (last != 0 && sample->size == last);
       has_others |= !chosen;
-      if (!chosen || packets.size() == kMaxStudied) continue;
+      if (!chosen || packets.size() == kMaxAnalysed) continue;
       packets.push_back(sample);
       if (sample->size == full) full_packets.push_back(sample);
     }
@@ -41,14 +42,15 @@ std::string type_of(const Field& field) {
 
 YamlLine declare(std::string_view name, const Counter& counter) {
   const Field& field = counter.field;
-  return {
-      fmt::format("  {}: {{at: {}, type: {}{}{}}}", name, field.at, type_of(field),
-                  field.bits % 8 != 0 ? fmt::format(", bits: {}", field.bits) : "",
-                  field.skips_zero ? ", skips_zero: true" : ""),
-      counter.carries ? "Guess: its width." : "Guess: its width and byte order; one byte changes."};
+  return {fmt::format("  {}: {{at: {}, type: {}{}{}}}", name, field.at, type_of(field),
+                      field.bits % 8 != 0 ? fmt::format(", bits: {}", field.bits) : "",
+                      field.skips_zero ? ", skips_zero: true" : ""),
+          counter.carries
+              ? "Guess: the field's width."
+              : "Guess: the field's width and byte order, since only one byte changes."};
 }
 
-std::string place_of(const Field& field) {
+std::string describe_field(const Field& field) {
   return fmt::format("{} at {}", type_of(field), field.at);
 }
 
@@ -58,13 +60,13 @@ void add_payload(const Selection& selection, const PayloadBounds& bounds, Guess&
         {selection.last == 0
              ? fmt::format("accept: {{length: {}}}", selection.full)
              : fmt::format("accept: {{length: [{}, {}]}}", selection.full, selection.last),
-         "Guess: datagrams of other sizes are no data."});
+         "Guess: datagrams of other sizes carry no frame data."});
   }
   guess.layout.push_back(
       {fmt::format("payload: {{at: {}{}}}", bounds.header,
                    bounds.trailer > 0 ? fmt::format(", trailer: {}", bounds.trailer) : ""),
-       bounds.from_offsets ? "From the offset's steps."
-                           : "Guess: where the bytes stop looking like a header."});
+       bounds.from_offsets ? "This follows from the step of the offset field."
+                           : "Guess: the bytes stop looking like a header here."});
 }
 
 std::string position_of(std::string_view name, const Counter& position, std::uint32_t payload) {
@@ -75,7 +77,7 @@ std::string position_of(std::string_view name, const Counter& position, std::uin
                                       : fmt::format("{} / {} * {}", value, position.step, payload);
 }
 
-std::optional<Guess> of_frames(const Selection& selection, const Framing& framing) {
+std::optional<Guess> guess_from_framing(const Selection& selection, const Framing& framing) {
   const auto& [frame, position] = framing;
   const auto& records = selection.records;
   const bool by_records = records && records->count == position.step;
@@ -89,15 +91,16 @@ std::optional<Guess> of_frames(const Selection& selection, const Framing& framin
   const std::uint32_t payload = selection.full - overhead;
   const char* name = bounds.from_offsets ? "offset" : "packet";
   if (by_records) name = "record";
-  Guess guess{"",
-              fmt::format("frame counter {}, {} {}, header of {} bytes", place_of(frame.field),
-                          name, place_of(position.field), bounds.header),
-              {position.count, payload}};
+  Guess guess{
+      "",
+      fmt::format("frame counter {}, {} {}, header of {} bytes", describe_field(frame.field), name,
+                  describe_field(position.field), bounds.header),
+      {position.count, payload}};
   if (by_records) guess.shape = {position.count * records->count, records->bytes};
   if (selection.last != 0)
     guess.shape = {(position.count - 1) * payload + selection.last - overhead};
   guess.shape_comment =
-      fmt::format("Guess: any shape will do that has the bytes of {} packets.", position.count);
+      fmt::format("Guess: any shape works if it holds the payloads of {} packets.", position.count);
   guess.layout = {
       {"fields:", ""}, declare("frame", frame), declare(name, position), {"frame_id: frame", ""}};
   if (frame.count == 1)
@@ -105,15 +108,17 @@ std::optional<Guess> of_frames(const Selection& selection, const Framing& framin
   if (frame.step != 1)
     guess.layout.push_back(
         {frame.step == 0 ? "frame_step: any" : fmt::format("frame_step: {}", frame.step),
-         "Guess: as the ids seen go."});
-  guess.layout.push_back(
-      {"position: " + position_of(name, position, payload),
-       position.lowest > position.step ? "Guess: from the lowest value seen." : ""});
+         "Guess: based on the frame ids in the capture."});
+  guess.layout.push_back({"position: " + position_of(name, position, payload),
+                          position.lowest > position.step
+                              ? "Guess: a frame starts at the lowest value in the capture."
+                              : ""});
   add_payload(selection, bounds, guess);
   return guess;
 }
 
-/// In a single frame nothing counts frames. The constant nearest to the position may.
+/// If the capture holds a single frame, its frame counter never changes. The constant field that is
+/// nearest to the position is then the best guess.
 std::optional<Counter> nearest_constant(const Samples& samples, const Field& position) {
   std::optional<Counter> nearest;
   const auto distance = [&](const Field& field) {
@@ -134,7 +139,8 @@ std::optional<Counter> nearest_constant(const Samples& samples, const Field& pos
   return nearest;
 }
 
-/// A position that never starts again: records numbered from 0, or an offset.
+/// Finds a position field that never resets, as in a capture of a single frame. It is either a
+/// record number that starts at 0, or a byte offset.
 std::optional<Counter> position_in_one_frame(const Selection& selection,
                                              const std::optional<Counter>& running) {
   constexpr std::uint64_t kMaxRecords = 8192;
@@ -153,32 +159,34 @@ std::optional<Counter> position_in_one_frame(const Selection& selection,
   return is_offset ? running : std::nullopt;
 }
 
-Guess of_packets(const Selection& selection) {
+Guess guess_from_sequence(const Selection& selection) {
   const auto counter = find_running_counter(selection.packets);
   if (const auto position = position_in_one_frame(selection, counter)) {
     const auto frame = nearest_constant(selection.packets, position->field);
-    if (auto guess = frame ? of_frames(selection, {*frame, *position}) : std::nullopt)
+    if (auto guess = frame ? guess_from_framing(selection, {*frame, *position}) : std::nullopt)
       return *guess;
   }
   const PayloadBounds bounds =
       counter ? find_payload_bounds(selection.packets, counter->field.end(), counter->step)
               : PayloadBounds();
   Guess guess{"", "no counter found", {1, selection.full - bounds.header - bounds.trailer}};
-  guess.shape_comment = "Guess: nothing marks frames, so any number of packets will do.";
-  guess.layout = {{"sequence: arrival", "Guess: no counter was found, so losses cannot be seen."}};
+  guess.shape_comment =
+      "Guess: nothing marks where frames start, so a frame can have any number of packets.";
+  guess.layout = {
+      {"sequence: arrival", "Guess: no counter was found, so losses cannot be detected."}};
   guess.has_counter = counter.has_value();
   if (counter) {
-    guess.summary = fmt::format("packet counter {}, header of {} bytes", place_of(counter->field),
-                                bounds.header);
+    guess.summary = fmt::format("packet counter {}, header of {} bytes",
+                                describe_field(counter->field), bounds.header);
     guess.layout = {{"fields:", ""},
                     declare("count", *counter),
                     {counter->step == 1 ? "sequence: count"
                                         : fmt::format("sequence: count / {}", counter->step),
                      ""}};
     if (counter->step == 1 && counter->carries) {
-      guess.layout.push_back(
-          {"# sequence_origin: 0",
-           "With 256 for the 1 in `shape`, if the low byte numbers a frame's packets."});
+      guess.layout.push_back({"# sequence_origin: 0",
+                              "If the low byte numbers a frame's packets, enable this and change "
+                              "the 1 in `shape` to 256."});
     }
   }
   add_payload(selection, bounds, guess);
@@ -192,7 +200,7 @@ std::vector<Guess> infer_layouts(const Samples& samples) {
   for (const Sample* sample : samples) bytes.add(sample->size, sample->size);
   const std::uint32_t full = bytes.mode();
   if (full == 0) return {};
-  std::vector<std::pair<std::uint64_t, std::uint32_t>> shorter;  // How many, and their size.
+  std::vector<std::pair<std::uint64_t, std::uint32_t>> shorter;  // Pairs of count and size.
   for (const auto& [size, weight] : bytes.all()) {
     if (size > 0 && size < full) shorter.emplace_back(weight / size, size);
   }
@@ -205,10 +213,10 @@ std::vector<Guess> infer_layouts(const Samples& samples) {
     const Selection selection(samples, full, last);
     const auto framing =
         selection.full_packets.empty() ? std::nullopt : find_framing(selection.packets);
-    if (auto guess = framing ? of_frames(selection, *framing) : std::nullopt)
+    if (auto guess = framing ? guess_from_framing(selection, *framing) : std::nullopt)
       guesses.push_back(*guess);
   }
-  if (guesses.empty()) guesses.push_back(of_packets({samples, full, 0}));
+  if (guesses.empty()) guesses.push_back(guess_from_sequence({samples, full, 0}));
   return guesses;
 }
 

@@ -9,7 +9,8 @@
 
 namespace headrace::inspect {
 
-/// The flows that no source's filter can tell apart.
+/// A set of flows that differ only in ways that a source's filter cannot select, such as the
+/// sender's port.
 struct Channel {
   Address from;
   Address to;
@@ -17,21 +18,22 @@ struct Channel {
   std::optional<std::uint16_t> ether_type;
 };
 
-/// Keeps the first packets, guesses their streams and layouts from them, and then counts frames in
-/// the rest as they come. So it reads a capture once, in bounded memory.
+/// Groups channels into streams, and guesses each stream's layout. It decides from the first
+/// packets, which it keeps, and only counts frames in the rest. A capture is therefore read once,
+/// in bounded memory.
 class StreamFinder {
  public:
   std::size_t index_of(const Channel& channel);
   void add(std::size_t channel, const Datagram& datagram);
-  /// The busiest first.
+  /// Returns the streams, with the busiest first.
   std::vector<Stream> finish();
-  /// After `finish`.
+  /// Call this only after `finish`.
   [[nodiscard]] std::optional<std::size_t> stream_of(std::size_t channel) const {
     return channels_[channel].stream;
   }
 
  private:
-  struct Known {
+  struct ChannelState {
     Channel channel;
     ValueCounts<std::uint32_t> bytes_by_size;
     std::uint64_t bytes = 0;
@@ -47,10 +49,10 @@ class StreamFinder {
   [[nodiscard]] std::optional<Choice> best_guess(const Members& members) const;
   [[nodiscard]] PacketFilter filter_for(const Members& members) const;
 
-  std::vector<Known> channels_;
+  std::vector<ChannelState> channels_;
   std::map<std::string, std::size_t> by_name_;
   std::vector<std::pair<std::size_t, Sample>> kept_;
-  std::size_t whole_ = 0;
+  std::size_t kept_whole_ = 0;
   bool decided_ = false;
   std::vector<std::pair<Members, std::unique_ptr<Trial>>> trials_;
 };

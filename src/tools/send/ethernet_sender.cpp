@@ -10,7 +10,7 @@ namespace headrace {
 namespace {
 
 constexpr std::size_t kFramesPerCall = 32;
-constexpr std::size_t kShortestFrame = 60;
+constexpr std::size_t kMinFrameBytes = 60;
 
 void append(std::vector<std::byte>& to, Bytes bytes) {
   to.insert(to.end(), bytes.begin(), bytes.end());
@@ -23,7 +23,7 @@ void append_words(std::vector<std::byte>& to, std::initializer_list<unsigned> wo
   }
 }
 
-/// The Internet's, of RFC 1071.
+/// The Internet checksum (RFC 1071).
 std::uint16_t checksum(Bytes bytes, std::uint64_t sum = 0) {
   for (std::size_t at = 0; at + 1 < bytes.size(); at += 2)
     sum += load_big<std::uint16_t>(&bytes[at]);
@@ -42,7 +42,7 @@ Mac mac_of_group(const Address& group) {
 }  // namespace
 
 Address EthernetSender::Route::destination() const {
-  // These two are set aside for documentation, so no host answers.
+  // These addresses are reserved for documentation, so no real host answers.
   const bool v6 = filter.from && filter.from->is_v6();
   return filter.group.value_or(Address::parse_host(v6 ? "2001:db8::2" : "192.0.2.2"));
 }
@@ -51,26 +51,27 @@ EthernetSender::EthernetSender(const Route& route, std::uint16_t port)
     : link_(route.interface), socket_(make_packet_socket()), is_udp_(!route.filter.ether_type) {
   bind_to_link(socket_, link_, 0);
   const PacketFilter& filter = route.filter;
-  // Loopback's is all zeros, and would hand the packets to this machine's IP as its own.
-  const Mac usual = link_.mac == Mac{} ? Mac{2} : link_.mac;
-  const Mac to = route.mac.value_or(filter.group ? mac_of_group(*filter.group) : usual);
+  // The loopback interface's MAC address is all zeros. Packets sent to it would also enter this
+  // machine's IP stack, so another address is used.
+  const Mac default_mac = link_.mac == Mac{} ? Mac{2} : link_.mac;
+  const Mac to = route.mac.value_or(filter.group ? mac_of_group(*filter.group) : default_mac);
   append(headers_, std::as_bytes(std::span(to)));
   append(headers_, std::as_bytes(std::span(link_.mac)));
   for (std::size_t i = 0; i < filter.vlans.size(); ++i)
     append_words(headers_, {kTagTypes[i + 1 < filter.vlans.size() ? 1 : 0], filter.vlans[i]});
   is_v6_ = route.destination().is_v6();
   append_words(headers_, {filter.ether_type.value_or(is_v6_ ? kIpv6Type : kIpv4Type)});
-  network_at_ = headers_.size();
+  network_offset_ = headers_.size();
   if (is_udp_) add_ip_and_udp(route, port);
   frames_.reserve(kFramesPerCall * 65 * kKiB);
 }
 
 void EthernetSender::add_ip_and_udp(const Route& route, std::uint16_t port) {
-  constexpr unsigned kHops = 1;  // No router passes it on.
+  constexpr unsigned kHopLimit = 1;  // Routers do not forward these packets.
   if (is_v6_) {
-    append_words(headers_, {0x6000, 0, 0, kUdpProtocol << 8U | kHops});
+    append_words(headers_, {0x6000, 0, 0, kUdpProtocol << 8U | kHopLimit});
   } else {
-    append_words(headers_, {0x4500, 0, 0, 0x4000, kHops << 8U | kUdpProtocol, 0});
+    append_words(headers_, {0x4500, 0, 0, 0x4000, kHopLimit << 8U | kUdpProtocol, 0});
   }
   const Address from =
       route.filter.from.value_or(Address::parse_host(is_v6_ ? "2001:db8::1" : "192.0.2.1"));
@@ -79,11 +80,12 @@ void EthernetSender::add_ip_and_udp(const Route& route, std::uint16_t port) {
   append_words(headers_, {port, port, 0, 0});
 }
 
-void EthernetSender::complete(std::span<std::byte> frame) const {
-  const auto ip = frame.subspan(network_at_);
+void EthernetSender::fill_lengths_and_checksum(std::span<std::byte> frame) const {
+  const auto ip = frame.subspan(network_offset_);
   const auto udp = frame.subspan(headers_.size() - kUdpHeaderBytes);
   store_big(&udp[4], static_cast<std::uint16_t>(udp.size()));
-  if (is_v6_) {  // Where a UDP checksum is a must. The addresses lie just before the datagram.
+  if (is_v6_) {
+    // IPv6 requires a UDP checksum. It covers the addresses, which directly precede the UDP header.
     store_big(&ip[4], static_cast<std::uint16_t>(udp.size()));
     store_big(&udp[6], checksum(ip.subspan(8), udp.size() + kUdpProtocol));
   } else {
@@ -93,14 +95,14 @@ void EthernetSender::complete(std::span<std::byte> frame) const {
 }
 
 void EthernetSender::send(const Outgoing& datagram) {
-  // The kernel allows four bytes more for one tag, and none for two.
-  const std::size_t tags = network_at_ - 14;
+  // The kernel lets a packet with one VLAN tag exceed the MTU by four bytes. A packet with two tags
+  // gets no such allowance.
+  const std::size_t tags = network_offset_ - 14;
   const std::size_t needed = headers_.size() - 14 + datagram.size() - (tags == 4 ? tags : 0);
   if (needed > std::min(link_.mtu, 0xffffU)) {
     reject(
         "a packet of {0} bytes exceeds the MTU of {1} on {2}; at both ends run: sudo ip link set "
-        "{2} "
-        "mtu {3}, or lower test_pattern.payload",
+        "{2} mtu {3}, or lower test_pattern.payload",
         needed, link_.mtu, link_.name, std::max<std::size_t>(needed, 9000));
   }
   const std::size_t start = frames_.size();
@@ -109,8 +111,8 @@ void EthernetSender::send(const Outgoing& datagram) {
   append(frames_, datagram.body);
   frames_.resize(frames_.size() + datagram.zeros);
   if (is_udp_) {
-    complete(std::span(frames_).subspan(start));
-    frames_.resize(std::max(frames_.size(), start + kShortestFrame));
+    fill_lengths_and_checksum(std::span(frames_).subspan(start));
+    frames_.resize(std::max(frames_.size(), start + kMinFrameBytes));
   }
   parts_.push_back({&frames_[start], frames_.size() - start});
   if (parts_.size() == kFramesPerCall) flush();
@@ -122,14 +124,14 @@ void EthernetSender::flush() {
     messages_[i].msg_hdr.msg_iov = &parts_[i];
     messages_[i].msg_hdr.msg_iovlen = 1;
   }
-  Time give_up = now() + 2s;
+  Time deadline = now() + 2s;
   for (std::size_t sent = 0; sent < messages_.size();) {
     const int count = sendmmsg(socket_.get(), &messages_[sent],
                                static_cast<unsigned>(messages_.size() - sent), 0);
     if (count > 0) {
       sent += static_cast<std::size_t>(count);
-      give_up = now() + 2s;
-    } else if ((errno == ENOBUFS || errno == EINTR) && now() < give_up) {
+      deadline = now() + 2s;
+    } else if ((errno == ENOBUFS || errno == EINTR) && now() < deadline) {
       std::this_thread::sleep_for(20us);
     } else {
       fail("cannot send on {}: {}; check its cable, and the MTU at both ends", link_.name,

@@ -11,16 +11,17 @@
 
 namespace headrace {
 
-/// Sends raw frames that a filter would pass.
+/// Sends raw Ethernet frames, with headers that match an `ethernet` source's filter.
 class EthernetSender final : public Sender {
  public:
   struct Route {
     std::string interface;
     PacketFilter filter;
-    /// By default the group's, or else the interface's own, which no switch passes on.
+    /// The destination. The default is the multicast group's address, or else the interface's own,
+    /// which a switch does not forward.
     std::optional<Mac> mac;
 
-    /// With port 0.
+    /// The destination IP address, with port 0.
     [[nodiscard]] Address destination() const;
   };
 
@@ -31,12 +32,12 @@ class EthernetSender final : public Sender {
 
  private:
   void add_ip_and_udp(const Route& route, std::uint16_t port);
-  void complete(std::span<std::byte> frame) const;
+  void fill_lengths_and_checksum(std::span<std::byte> frame) const;
 
   Link link_;
   FileDescriptor socket_;
   std::vector<std::byte> headers_;
-  std::size_t network_at_ = 0;
+  std::size_t network_offset_ = 0;
   bool is_udp_;
   bool is_v6_ = false;
   std::vector<std::byte> frames_;

@@ -37,7 +37,7 @@ UdpSender::UdpSender(const Address& to, const std::string& interface, bool offlo
     reject("cannot send to {}: {}", to_.text(), errno_text());
   }
   if (offload_ && !set_option(socket_, IPPROTO_UDP, UDP_SEGMENT, 0)) {
-    log::warn("this kernel has no UDP_SEGMENT, so sending is slower; it came with Linux 4.18");
+    log::warn("this kernel has no UDP_SEGMENT, so sending is slower; it needs Linux 4.18 or later");
     offload_ = false;
   }
   heads_.reserve(kHeadsBytes);
@@ -87,17 +87,18 @@ void UdpSender::flush() {
     const auto segment = static_cast<std::uint16_t>(message.segment);
     std::memcpy(CMSG_DATA(control), &segment, sizeof segment);
   }
-  for (std::size_t i = transmit(headers_); i < messages_.size(); ++i) send_unmerged(messages_[i]);
+  for (std::size_t i = transmit(headers_); i < messages_.size(); ++i)
+    send_without_offload(messages_[i]);
   heads_.clear();
   parts_.clear();
   messages_.clear();
 }
 
-void UdpSender::send_unmerged(const Message& message) {
+void UdpSender::send_without_offload(const Message& message) {
   if (std::exchange(offload_, false)) {
     log::warn(
         "datagrams of {} bytes cannot be segmented on the way to {}, so each is sent alone, "
-        "and IP splits it if it exceeds the MTU; raise the MTU with `ip link set`",
+        "and is fragmented by IP if it exceeds the MTU; raise the MTU with `ip link set`",
         message.segment, to_.text());
   }
   iovec* next = parts_.data() + message.first_part;
@@ -118,7 +119,8 @@ std::size_t UdpSender::transmit(std::span<mmsghdr> headers) {
         sendmmsg(socket_.get(), &headers[sent], static_cast<unsigned>(headers.size() - sent), 0);
     if (count >= 0) {
       sent += static_cast<std::size_t>(count);
-    } else if (errno == ECONNREFUSED) {  // Said of an earlier datagram; this one is yet to go.
+    } else if (errno == ECONNREFUSED) {
+      // The error belongs to an earlier datagram, so this one is tried again.
       if (!std::exchange(warned_of_refusal_, true)) {
         log::warn("nothing is listening on {}; start `headrace run` first", to_.text());
       }
