@@ -19,7 +19,9 @@ std::unique_ptr<Source> read_source(const SourceRequest& request) {
 
   // A misspelt key is refused first, so that its message can suggest the right one.
   const Setting& source = request.setting;
-  source.allow(all_keys({"type", "ring"}, types));
+  std::vector<std::string_view> keys = all_keys({"type"}, types);
+  keys.emplace_back("ring");
+  source.allow(keys);
   const std::size_t index =
       source.require("type", "udp").as([&](std::string_view text) { return choose(text, names); });
   const SourceType& type = types.at(index);
