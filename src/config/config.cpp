@@ -104,8 +104,8 @@ void read_admission(const Setting& output, const std::filesystem::path& folder, 
   }
   if (const Setting* rails = find("rails"))
     config.rails = static_cast<std::uint32_t>(rails->count(1, 16));
-  if (const Setting* most = find("max_consumers")) {
-    config.max_consumers = most->count(1, protocol::kMaxConsumers);
+  if (const Setting* max_consumers = find("max_consumers")) {
+    config.max_consumers = max_consumers->count(1, protocol::kMaxConsumers);
   }
 }
 

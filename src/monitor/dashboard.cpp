@@ -30,17 +30,18 @@ std::uint64_t lost_since(const Report& report, const Report& earlier) {
 }
 
 std::uint64_t delivered_since(const Report& report, const Report& earlier) {
-  std::uint64_t most = 0;
+  std::uint64_t max_delivered = 0;
   for (const auto& [name, counts] : report.groups) {
     const auto before = earlier.groups.find(name);
-    most = std::max(
-        most, counts.delivered - (before != earlier.groups.end() ? before->second.delivered : 0));
+    max_delivered = std::max(
+        max_delivered,
+        counts.delivered - (before != earlier.groups.end() ? before->second.delivered : 0));
   }
-  return most;
+  return max_delivered;
 }
 
 /// The counts of each step so far. The page makes rates of them.
-std::string moment_of(const Report& report, const Report& earlier, std::uint64_t delivered) {
+std::string history_entry(const Report& report, const Report& earlier, std::uint64_t delivered) {
   const PacketCounts& packets = report.packets;
   return json_text(nlohmann::json{
       {"time", in_seconds(now().time_since_epoch())},
@@ -100,14 +101,14 @@ void Dashboard::observe(const FrameBatch& batch) {
 
 void Dashboard::show(const Report& report) {
   delivered_ += delivered_since(report, shown_);
-  history_.push_back(moment_of(report, shown_, delivered_));
+  history_.push_back(history_entry(report, shown_, delivered_));
   shown_ = report;
   const Health& health = report.health;
   if (history_.size() > kSecondsCharted + 1) history_.pop_front();
 
-  const nlohmann::json said{{"state", health.state_name()},
-                            {"bottleneck", health.bottleneck_name()},
-                            {"text", health.text}};
+  const nlohmann::json health_json{{"state", health.state_name()},
+                                   {"bottleneck", health.bottleneck_name()},
+                                   {"text", health.text}};
   nlohmann::json stream{{"name", name_},
                         {"dtype", name_of(stream_.dtype)},
                         {"shape", stream_.shape},
@@ -116,10 +117,11 @@ void Dashboard::show(const Report& report) {
   Report current = report;
   std::erase_if(current.connections,
                 [](const Connection& connection) { return !connection.present; });
-  pages_.set(std::make_shared<const Pages>(Pages{
-      now(), metrics_of(report, assembly_.get()), json_text(said) + "\n",
-      fmt::format(R"({{"health":{},"stream":{},"report":{},"history":[{}]}})", json_text(said),
-                  json_text(stream), current.json(), fmt::join(history_, ","))}));
+  pages_.set(std::make_shared<const Pages>(
+      Pages{now(), metrics_of(report, assembly_.get()), json_text(health_json) + "\n",
+            fmt::format(R"({{"health":{},"stream":{},"report":{},"history":[{}]}})",
+                        json_text(health_json), json_text(stream), current.json(),
+                        fmt::join(history_, ","))}));
 }
 
 }  // namespace headrace

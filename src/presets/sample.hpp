@@ -44,9 +44,9 @@ class ValueCounts {
 
   /// The value of greatest weight, or the lowest of several such. It is `T{}` if there is none.
   [[nodiscard]] T mode() const {
-    const auto most =
+    const auto greatest =
         std::ranges::max_element(weights_, {}, [](const auto& entry) { return entry.second; });
-    return most == weights_.end() ? T{} : most->first;
+    return greatest == weights_.end() ? T{} : greatest->first;
   }
   [[nodiscard]] std::uint64_t weight(const T& value) const {
     const auto found = weights_.find(value);

@@ -16,8 +16,8 @@ FileOutlet::FileOutlet(std::unique_ptr<Recording> file, const FramePool& pool, W
 
 FileOutlet::~FileOutlet() { FileOutlet::end(0); }
 
-void FileOutlet::count(std::uint64_t GroupCounts::* fate, const FrameBatch& batch) {
-  counts_.with([&](GroupCounts& counts) { counts.*fate += batch.frames.size(); });
+void FileOutlet::count(std::uint64_t GroupCounts::* counter, const FrameBatch& batch) {
+  counts_.with([&](GroupCounts& counts) { counts.*counter += batch.frames.size(); });
 }
 
 void FileOutlet::publish(SharedBatch batch) {

@@ -37,7 +37,7 @@ class FileOutlet final : public Outlet {
 
   void write_all();
   void write(const FrameBatch& batch);
-  void count(std::uint64_t GroupCounts::* fate, const FrameBatch& batch);
+  void count(std::uint64_t GroupCounts::* counter, const FrameBatch& batch);
 
   std::unique_ptr<Recording> file_;
   const FramePool& pool_;

@@ -29,9 +29,10 @@ std::optional<RecordingFormat> find_format(const std::filesystem::path& path) {
 bool names_recording(const std::filesystem::path& path) { return find_format(path).has_value(); }
 
 std::string recording_extensions() {
-  std::vector<std::string_view> usual;
-  for (const RecordingFormat& format : all_formats()) usual.push_back(format.extensions.front());
-  return fmt::format("{}", fmt::join(usual, " or "));
+  std::vector<std::string_view> suggested;
+  for (const RecordingFormat& format : all_formats())
+    suggested.push_back(format.extensions.front());
+  return fmt::format("{}", fmt::join(suggested, " or "));
 }
 
 RecordingFormat format_of(const std::filesystem::path& path) {

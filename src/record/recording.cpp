@@ -24,9 +24,9 @@ void lock_against_writers(const FileDescriptor& file, const std::filesystem::pat
            path.string());
 }
 
-bool has_a_name(const FileDescriptor& file) {
-  struct stat facts{};
-  return fstat(file.get(), &facts) != 0 || facts.st_nlink > 0;
+bool is_linked(const FileDescriptor& file) {
+  struct stat status{};
+  return fstat(file.get(), &status) != 0 || status.st_nlink > 0;
 }
 
 }  // namespace
@@ -75,13 +75,13 @@ Recording::Recording(const SaveOptions& options, StreamInfo described)
   lock_against_writers(file_, path_);
   if (ftruncate(file(), 0) != 0 && errno != EINVAL)
     reject("cannot empty {}: {}", path_.string(), errno_text());
-  counts_names_ = has_a_name(file_);
+  has_link_count_ = is_linked(file_);
 }
 
 void Recording::append(const std::byte* data, std::span<const FrameInfo> frames, MemoryKind memory,
                        std::size_t relay) {
   const TraceRange range("save");
-  if (counts_names_ && !has_a_name(file_))
+  if (has_link_count_ && !is_linked(file_))
     fail("{} was deleted or replaced during the run, so its frames are gone", path_.string());
   const std::size_t bytes = FrameSpan(frames).bytes();
   if (memory == MemoryKind::device && bytes > 0) {

@@ -67,7 +67,7 @@ class Recording {
   std::filesystem::path path_;
   StreamInfo stream_;
   FileDescriptor file_;
-  bool counts_names_ = false;  // Not every file system does.
+  bool has_link_count_ = false;  // Not every file system does.
   std::uint64_t stored_frames_ = 0;
   std::vector<std::byte> fetched_;
   std::vector<float> widened_;

@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t kDefaultWindow = 32;
 constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
 // Each stage costs a launch or more for each batch.
-constexpr std::size_t kStagedBatchBytes = 8 * kMiB;
+constexpr std::size_t kBatchBytesWithStages = 8 * kMiB;
 constexpr std::size_t kMaxStageBytes = 4 * kGiB;
 constexpr std::size_t kMinBatches = 4;
 
@@ -78,7 +78,7 @@ void Plan::divide_memory(const Config& config) {
       config.window.value_or(std::clamp<std::size_t>(bound / 4 / slot, 1, kDefaultWindow));
   const std::size_t widest = config.chain.widest_bytes();
   const std::size_t default_batch =
-      gpu && config.runs_chain ? kStagedBatchBytes : kDefaultBatchBytes;
+      gpu && config.runs_chain ? kBatchBytesWithStages : kDefaultBatchBytes;
   batch = config.batch.value_or(std::clamp<std::size_t>(
       std::min(default_batch / rules.frame_bytes, bound / 16 / widest), 1, 256));
   if (config.runs_chain && batch * widest > kMaxStageBytes) {
@@ -86,24 +86,27 @@ void Plan::divide_memory(const Config& config) {
            format_size(batch * widest), format_size(kMaxStageBytes));
   }
   const std::size_t min_pool = kMinBatches * batch * frame;
-  const std::size_t least = rules.min_slots() * slot + min_pool;
-  if (config.pool_bytes && least > bound) {
+  const std::size_t min_bytes = rules.min_slots() * slot + min_pool;
+  if (config.pool_bytes && min_bytes > bound) {
     reject(
         "{}: {} is too small: a window of {} frames and batches of {} need {}. Raise it, or lower "
         "assemble.window or compute.batch",
-        config.pool_bytes->location, format_size(bound), rules.window, batch, format_size(least));
+        config.pool_bytes->location, format_size(bound), rules.window, batch,
+        format_size(min_bytes));
   }
 
   // Spare slots let ports run ahead of one whose thread is held up, without a pause.
   std::size_t spare = rules.ports > 1 ? (gpu ? 256 : 32) * kMiB : 0;
-  if (config.pool_bytes) spare = std::min(spare, (bound - least) / 4);
+  if (config.pool_bytes) spare = std::min(spare, (bound - min_bytes) / 4);
   rules.slots =
       rules.min_slots() + static_cast<std::uint32_t>(std::min<std::size_t>(spare / slot, 4096));
 
   constexpr std::size_t kMaxFramesByDefault = 1U << 18U;  // Each has metadata too.
-  const std::size_t roomy = pool_memory == MemoryKind::device ? 2 * kGiB : kGiB;
-  const std::size_t usual = std::min(gpu ? roomy : 256 * kMiB, kMaxFramesByDefault * frame);
-  pool_bytes = config.pool_bytes ? bound - rules.slots * slot : std::max(usual, 2 * min_pool);
+  const std::size_t gpu_pool = pool_memory == MemoryKind::device ? 2 * kGiB : kGiB;
+  const std::size_t default_pool =
+      std::min(gpu ? gpu_pool : 256 * kMiB, kMaxFramesByDefault * frame);
+  pool_bytes =
+      config.pool_bytes ? bound - rules.slots * slot : std::max(default_pool, 2 * min_pool);
   pool_bytes -= pool_bytes % frame;
 }
 
@@ -120,7 +123,7 @@ void Plan::check_that_it_fits(const Config& config) const {
         "open frames (assemble.window)"},
        {pool_bytes, pool_memory == MemoryKind::device, "the pool (output.pool, compute.batch)"},
        {pool_bytes / config.chain.output_bytes() * kMetadataBytes, false, "its frames' metadata"}}};
-  const auto check = [&](bool on_device, std::size_t room, const char* whose) {
+  const auto check = [&](bool on_device, std::size_t available, const char* whose) {
     std::size_t total = 0;
     std::vector<std::string> parts;
     for (const Need& need : needs) {
@@ -128,9 +131,9 @@ void Plan::check_that_it_fits(const Config& config) const {
       total += need.bytes;
       parts.push_back(fmt::format("{} for {}", format_size(need.bytes), need.key));
     }
-    if (total <= room) return;
-    reject("the buffers do not fit the {} that {}: {}; lower the largest", format_size(room), whose,
-           fmt::join(parts, ", "));
+    if (total <= available) return;
+    reject("the buffers do not fit the {} that {}: {}; lower the largest", format_size(available),
+           whose, fmt::join(parts, ", "));
   };
   check(false, usable_memory(), "this process may use");
   if (gpu) check(true, gpu->memory_bytes, "the GPU has");

@@ -12,8 +12,8 @@
 namespace headrace {
 namespace {
 
-constexpr Duration kGlance = 20ms;
-constexpr std::size_t kSecondsJudged = 5;
+constexpr Duration kPollInterval = 20ms;
+constexpr std::size_t kHealthWindowSeconds = 5;
 
 }  // namespace
 
@@ -95,11 +95,11 @@ bool Relay::await_consumers(const std::atomic<bool>& stop) const {
     log::info("waiting for {} consumer(s), such as: headrace recv {}", config_.wait_for,
               hub_->address().as_destination().text());
   }
-  Ticker showing(1s);
+  Ticker refreshing(1s);
   while (config_.wait_for > 0 && hub_->consumers() < config_.wait_for && !stop) {
     if (hub_->done()) hub_->join();
-    if (dashboard_ && showing.due()) dashboard_->show(report());
-    std::this_thread::sleep_for(kGlance);
+    if (dashboard_ && refreshing.due()) dashboard_->show(report());
+    std::this_thread::sleep_for(kPollInterval);
   }
   return !stop;
 }
@@ -130,7 +130,7 @@ void Relay::open_source() {
             names);
 }
 
-void Relay::wind_down() {
+void Relay::begin_stopping() {
   if (std::exchange(stopping_, true)) return;
   for (Lane& lane : lanes_) lane.feed().stop();
   for (Outlet* outlet : outlets_) outlet->hurry(now() + config_.close_timeout.value_or(5s));
@@ -147,24 +147,24 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
   }
   const Time opened = now();
   OverloadWatch watch;
-  Ticker looking(1s);
-  looking.due(opened);
+  Ticker reporting(1s);
+  reporting.due(opened);
   bool explained = false;
   std::deque<Report> recent;
-  const auto judged_report = [&]() -> const Report& {
-    if (recent.size() > kSecondsJudged) recent.pop_front();
+  const auto report_with_health = [&]() -> const Report& {
+    if (recent.size() > kHealthWindowSeconds) recent.pop_front();
     Report& latest = recent.emplace_back(report());
     latest.health = health_of(latest, recent.front());
     if (dashboard_) dashboard_->show(latest);
     return latest;
   };
-  judged_report();
+  report_with_health();
   const auto supervise = [&] {
-    std::this_thread::sleep_for(kGlance);
+    std::this_thread::sleep_for(kPollInterval);
     const Time time = now();
-    if (stop) wind_down();
-    if (!looking.due(time)) return;
-    const Report& current = judged_report();
+    if (stop) begin_stopping();
+    if (!reporting.due(time)) return;
+    const Report& current = report_with_health();
     if (!stopping_) watch.look(current, time);
     if (current.packets.received > 0 && current.packets.placed == 0 &&
         !std::exchange(explained, true)) {
@@ -177,7 +177,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     // An outlet that is done this early has failed.
     const bool failed =
         std::ranges::any_of(outlets_, &Outlet::done) || std::ranges::any_of(lanes_, &Lane::failed);
-    if (failed || (duration && now() - opened >= *duration)) wind_down();
+    if (failed || (duration && now() - opened >= *duration)) begin_stopping();
     if (hub_ && hub_->done()) scheduler_->abandon();
     supervise();
   }
@@ -187,10 +187,10 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     engine_thread_->join();
   }
   for (Outlet* outlet : outlets_) outlet->end(engine_->counters().assembly.frames.lost());
-  for (Time telling = now() + 1s; !std::ranges::all_of(outlets_, &Outlet::done); supervise()) {
-    if (now() < telling || config_.quiet) continue;
+  for (Time notice_due = now() + 1s; !std::ranges::all_of(outlets_, &Outlet::done); supervise()) {
+    if (now() < notice_due || config_.quiet) continue;
     log::info("waiting for consumers to finish (see output.close_timeout)");
-    telling = Time::max();
+    notice_due = Time::max();
   }
   for (Outlet* outlet : outlets_) outlet->join();
   for (Lane& lane : lanes_) lane.join();

@@ -42,7 +42,7 @@ class Relay {
   [[nodiscard]] bool await_consumers(const std::atomic<bool>& stop) const;
   void open_source();
   void start_recording();
-  void wind_down();
+  void begin_stopping();
   [[nodiscard]] std::vector<std::string> silence_hint(const Report& report) const;
 
   Config config_;

@@ -10,11 +10,11 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kLentHeader = 6;
-constexpr std::size_t kLentPayload = 3000;
-constexpr std::size_t kLentPackets = 8;
-constexpr std::uint32_t kLentFrameBytes = kLentPackets * kLentPayload;
-constexpr std::size_t kFramesLent = 120;
+constexpr std::size_t kQueuedHeader = 6;
+constexpr std::size_t kQueuedPayload = 3000;
+constexpr std::size_t kQueuedPackets = 8;
+constexpr std::uint32_t kQueuedFrameBytes = kQueuedPackets * kQueuedPayload;
+constexpr std::size_t kQueuedFrames = 120;
 
 struct Nic {
   bool on_gpu;
@@ -100,14 +100,14 @@ std::vector<std::byte> ip_frame(Bytes part, std::size_t offset = 0, bool more = 
 /// With ids that jump, which makes the assembler keep copies; a split datagram; and other traffic.
 std::vector<std::vector<std::byte>> frames_on_wire(Bytes content) {
   std::vector<std::vector<std::byte>> frames;
-  for (std::size_t number = 0; number < kFramesLent * kLentPackets; ++number) {
-    std::vector<std::byte> udp(kUdpHeaderBytes + kLentHeader + kLentPayload);
-    const std::size_t frame = number / kLentPackets;
+  for (std::size_t number = 0; number < kQueuedFrames * kQueuedPackets; ++number) {
+    std::vector<std::byte> udp(kUdpHeaderBytes + kQueuedHeader + kQueuedPayload);
+    const std::size_t frame = number / kQueuedPackets;
     store_big<std::uint16_t>(&udp[2], 5000);
     store_big(&udp[4], static_cast<std::uint16_t>(udp.size()));
     store_big(&udp[8], static_cast<std::uint32_t>(frame < 60 ? frame : frame + 1000));
-    store_big(&udp[12], static_cast<std::uint16_t>(number % kLentPackets));
-    std::ranges::copy(content.subspan(number * kLentPayload, kLentPayload), &udp[14]);
+    store_big(&udp[12], static_cast<std::uint16_t>(number % kQueuedPackets));
+    std::ranges::copy(content.subspan(number * kQueuedPayload, kQueuedPayload), &udp[14]);
     if (number == 100) {
       frames.push_back(ip_frame(Bytes(udp).subspan(1480), 1480));
       frames.push_back(ip_frame(Bytes(udp).first(1480), 0, true));
@@ -119,17 +119,17 @@ std::vector<std::vector<std::byte>> frames_on_wire(Bytes content) {
   return frames;
 }
 
-Layout lent_layout() {
+Layout queued_layout() {
   LayoutSpec spec;
   spec.add(Field::of_type("frame", 0, "u32be"));
   spec.add(Field::of_type("packet", 4, "u16be"));
   spec.id = Expression::parse("frame", spec.fields);
   spec.position = Expression::parse("packet * 3000", spec.fields);
-  spec.payload_at = Expression(kLentHeader);
-  return {spec, kLentFrameBytes};
+  spec.payload_at = Expression(kQueuedHeader);
+  return {spec, kQueuedFrameBytes};
 }
 
-class LentPackets : public testing::TestWithParam<Nic> {
+class QueuedPackets : public testing::TestWithParam<Nic> {
  protected:
   void SetUp() override {
     if (const std::string why = GetParam().on_gpu ? test::why_no_gpu() : ""; !why.empty())
@@ -146,17 +146,17 @@ class LentPackets : public testing::TestWithParam<Nic> {
     queue_ = queue.get();
     return std::make_unique<QueueFeed>(
         std::move(queue),
-        QueueFeed::Options{.max_bytes_read = kLentHeader,
-                           .earliest_payload = kLentHeader,
+        QueueFeed::Options{.max_bytes_read = kQueuedHeader,
+                           .earliest_payload = kQueuedHeader,
                            .memory = ring_memory(),
                            .gather = GetParam().on_gpu ? make_cuda_gather(0) : Gather()});
   }
 
-  std::vector<std::byte> content_ = std::vector<std::byte>(kFramesLent * kLentFrameBytes);
+  std::vector<std::byte> content_ = std::vector<std::byte>(kQueuedFrames * kQueuedFrameBytes);
   TestQueue* queue_ = nullptr;
 };
 
-TEST_P(LentPackets, AreCopiedOnlyWhereTheBackEndCannotReadThem) {
+TEST_P(QueuedPackets, AreCopiedOnlyWhereTheBackEndCannotReadThem) {
   const auto feed = make_feed();
   Burst burst;
   ASSERT_TRUE(feed->has_room() && feed->read(burst));
@@ -164,21 +164,21 @@ TEST_P(LentPackets, AreCopiedOnlyWhereTheBackEndCannotReadThem) {
   EXPECT_EQ(burst.datagrams.back().residence, GetParam().expected);
 }
 
-TEST_P(LentPackets, ArePlacedBeforeTheirBuffersGoBack) {
-  const Layout layout = lent_layout();
+TEST_P(QueuedPackets, ArePlacedBeforeTheirBuffersGoBack) {
+  const Layout layout = queued_layout();
   AssemblyRules rules{
-      .numbering = layout.numbering(), .frame_bytes = kLentFrameBytes, .timeout = 60s};
+      .numbering = layout.numbering(), .frame_bytes = kQueuedFrameBytes, .timeout = 60s};
   rules.slots = rules.min_slots();
-  const BackendSpec spec{kLentFrameBytes, rules.slots, Transform::of(DType::uint8, false, {})};
+  const BackendSpec spec{kQueuedFrameBytes, rules.slots, Transform::of(DType::uint8, false, {})};
   FramePool pool(Buffer(ring_memory(), 4 * kMiB));
   Doorbell doorbell;
   std::deque<Lane> lanes;
   Lane& lane = lanes.emplace_back(make_feed(), Parser(layout), 0, doorbell);
   std::vector<std::byte> assembled;
-  const Chain chain{{DType::uint8, {kLentFrameBytes}}};
+  const Chain chain{{DType::uint8, {kQueuedFrameBytes}}};
   const auto keep = [&](const SharedBatch& batch) {
     assembled.insert(assembled.end(), batch->memory.data(),
-                     batch->memory.data() + batch->frames.size() * kLentFrameBytes);
+                     batch->memory.data() + batch->frames.size() * kQueuedFrameBytes);
   };
   WorkScheduler scheduler(
       {rules.slots, 1ms, {chain, false, 4, {}, pool, keep}},
@@ -196,12 +196,12 @@ TEST_P(LentPackets, ArePlacedBeforeTheirBuffersGoBack) {
   stopper.join();
   lane.join();
   EXPECT_TRUE(all_back);
-  EXPECT_EQ(lane.counters().packets.received, kFramesLent * kLentPackets);
+  EXPECT_EQ(lane.counters().packets.received, kQueuedFrames * kQueuedPackets);
   EXPECT_TRUE(assembled == content_);
 }
 
 INSTANTIATE_TEST_SUITE_P(
-    Lent, LentPackets,
+    Memories, QueuedPackets,
     testing::Values(Nic{false, MemoryKind::host, MemoryKind::host, 0, Residence::lent},
                     Nic{false, MemoryKind::host, MemoryKind::host, 20, Residence::lent},
                     Nic{false, MemoryKind::host, MemoryKind::host, 42, Residence::lent},

@@ -133,10 +133,11 @@ LayoutSpec gvsp_layout(std::uint32_t frame_bytes, bool extended) {
   spec.add(Field::coded("status", 16));
   spec.id = Expression::parse("block", spec.fields);
   spec.position = Expression::parse("offset", spec.fields);
-  spec.code = {[=](const LayoutSpec& last) {
-                 const bool own = last.position.fields()[gvsp::kOffset];
-                 const std::uint64_t room = last.position.room_of(gvsp::kOffset, frame_bytes);
-                 return std::make_unique<gvsp::Reader>(own ? room : 0, extended);
+  spec.code = {[=](const LayoutSpec& final_spec) {
+                 const bool own = final_spec.position.fields()[gvsp::kOffset];
+                 const std::uint64_t capacity =
+                     final_spec.position.room_of(gvsp::kOffset, frame_bytes);
+                 return std::make_unique<gvsp::Reader>(own ? capacity : 0, extended);
                },
                gvsp::kStandardBytes, gvsp::kExtendedBytes + gvsp::kLeaderBytes};
   return spec;

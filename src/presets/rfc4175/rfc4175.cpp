@@ -43,8 +43,8 @@ class Reader final : public Format {
   }
 
   ParseResult follow(ParsedHeader& parsed) override {
-    auto& places = parsed.segments;
-    places.clear();
+    auto& ranges = parsed.segments;
+    ranges.clear();
     parsed.payload_size = 0;
     for (std::size_t i = 0; i < header_.count(); ++i) {
       const Segment segment = header_[i];
@@ -58,15 +58,15 @@ class Reader final : public Format {
       }
       const std::uint32_t position = segment.line * line_bytes_ + start;
       parsed.payload_size += segment.size;
-      if (!places.empty() && places.back().position + places.back().size == position) {
-        places.back().size += segment.size;
+      if (!ranges.empty() && ranges.back().position + ranges.back().size == position) {
+        ranges.back().size += segment.size;
       } else if (segment.size > 0) {
-        places.push_back({segment.size, position});
+        ranges.push_back({segment.size, position});
       }
     }
-    if (places.size() <= ParsedHeader::kMaxSegments) return ParseResult::fragment;
+    if (ranges.size() <= ParsedHeader::kMaxSegments) return ParseResult::fragment;
     return parsed.because(ParseResult::failed_check,
-                          "it fills {} separate places, and {} is the most", places.size(),
+                          "it fills {} separate places, and {} is the most", ranges.size(),
                           ParsedHeader::kMaxSegments);
   }
 

@@ -34,16 +34,16 @@ std::optional<Guess> recognise_rfc4175(const Samples& samples) {
   // Where a line is in two segments, the first's bytes hold the pixels before the second.
   ValueCounts<std::pair<std::uint32_t, std::uint32_t>> groups;
   for (auto next = std::next(sizes.begin()); next != sizes.end(); ++next) {
-    const auto& [place, size] = *std::prev(next);
-    if (place.first != next->first.first || size == 0) continue;
-    const std::uint32_t pixels = next->first.second - place.second;
+    const auto& [start, size] = *std::prev(next);
+    if (start.first != next->first.first || size == 0) continue;
+    const std::uint32_t pixels = next->first.second - start.second;
     groups.add({size / std::gcd(size, pixels), pixels / std::gcd(size, pixels)});
   }
   const bool seen = !groups.all().empty();
   const auto [bytes, pixels] = seen ? groups.mode() : std::pair(1U, 1U);
   std::size_t line_bytes = 0;
-  for (const auto& [place, size] : sizes)
-    line_bytes = std::max<std::size_t>(line_bytes, place.second / pixels * bytes + size);
+  for (const auto& [start, size] : sizes)
+    line_bytes = std::max<std::size_t>(line_bytes, start.second / pixels * bytes + size);
   Guess guess = Guess::of_preset("rfc4175", "RTP video (RFC 4175)",
                                  {sizes.rbegin()->first.first + 1, line_bytes});
   guess.shape_comment = "Lines, and the bytes of each.";

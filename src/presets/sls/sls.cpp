@@ -120,11 +120,12 @@ LayoutSpec sls_layout(std::uint32_t frame_bytes, const SlsOptions& options) {
   if (options.rows > 0) position += fmt::format(" + row * {}", options.columns * part_bytes);
   if (options.columns > 1) position += fmt::format(" + column * {}", part_bytes);
   spec.position = Expression::parse(position, spec.fields);
-  spec.code = {[=](const LayoutSpec& last) {
-                 const bool own = last.position.fields()[sls::kOffset];
-                 const std::uint64_t room = last.position.room_of(sls::kOffset, part_bytes);
-                 return std::make_unique<sls::Reader>(own ? room : 0, options,
-                                                      own && last.position.fields().count() == 1);
+  spec.code = {[=](const LayoutSpec& final_spec) {
+                 const bool own = final_spec.position.fields()[sls::kOffset];
+                 const std::uint64_t capacity =
+                     final_spec.position.room_of(sls::kOffset, part_bytes);
+                 return std::make_unique<sls::Reader>(
+                     own ? capacity : 0, options, own && final_spec.position.fields().count() == 1);
                },
                sls::kHeaderBytes, sls::kHeaderBytes};
   return spec;

@@ -76,14 +76,14 @@ class Reader final : public Format {
     const bool all_known = lists_items || (offset == 0 && standard[kControl] != kAbsent);
     const Heap& heap = recall(*header, all_known, values);
     Extent data = heap.data;
-    const bool endless = data.size > kAbsent / 2;
-    if (endless) data.size = heap_bytes_;
+    const bool open_ended = data.size > kAbsent / 2;
+    if (open_ended) data.size = heap_bytes_;
     if (data.size == 0) {
       return parsed.because(
           counts_heaps_ && wanted_.empty() ? ParseResult::no_frame : ParseResult::filtered,
           "its heap has no data item");
     }
-    if (endless && offset + size > data.start + heap_bytes_) {
+    if (open_ended && offset + size > data.start + heap_bytes_) {
       return parsed.because(ParseResult::failed_check,
                             "its heap has more data than the {} bytes that the frame has room "
                             "for; check frame.shape and layout.item",
@@ -148,7 +148,7 @@ class Reader final : public Format {
     std::uint64_t id;
   };
   /// Why a heap's data is taken to lie where it does.
-  enum class Basis : std::uint8_t { listed, alike, guessed, unknown, spoilt };
+  enum class Basis : std::uint8_t { listed, alike, guessed, unknown, guessed_wrong };
   struct Heap {
     std::uint64_t counter = kAbsent;
     std::uint64_t length = 0;
@@ -160,8 +160,9 @@ class Reader final : public Format {
   void learn(const Header& header, std::uint64_t length, bool guessed, Heap& heap) {
     const Extent before = heap.data;
     heap.data = header.data(item_, length != 0 ? length : kAbsent, heap_bytes_);
-    heap.basis = guessed && heap.data.size > 0 && before.start != heap.data.start ? Basis::spoilt
-                                                                                  : Basis::listed;
+    heap.basis = guessed && heap.data.size > 0 && before.start != heap.data.start
+                     ? Basis::guessed_wrong
+                     : Basis::listed;
     if (length == 0 && heap.data.size > 0) without_length_ = heap.data;
     if (length == 0) return;
     if (heap.data.size > 0) data_is_last_ = heap.data.start + heap.data.size == length;
@@ -190,8 +191,8 @@ class Reader final : public Format {
   /// Fills in the items that the packet lacks, and returns its heap.
   const Heap& recall(const Header& header, bool lists_items, FieldValues& values) {
     const std::uint64_t length = values[kLength];
-    const std::size_t place = values[kHeap] % kHeapsRemembered;
-    Heap& heap = heaps_[place];
+    const std::size_t index = values[kHeap] % kHeapsRemembered;
+    Heap& heap = heaps_[index];
     const bool known = heap.counter == values[kHeap] && heap.length == length;
     if (lists_items) {
       learn(header, length, known && (heap.basis == Basis::guessed || heap.basis == Basis::alike),
@@ -202,7 +203,7 @@ class Reader final : public Format {
     heap.counter = values[kHeap];
     heap.length = length;
     for (std::size_t i = 0; i < wanted_.size(); ++i) {
-      std::uint64_t& remembered = remembered_values_[place * wanted_.size() + i];
+      std::uint64_t& remembered = remembered_values_[index * wanted_.size() + i];
       std::uint64_t& value = values[wanted_[i].field];
       if (value == kAbsent && known) value = remembered;
       remembered = value;
@@ -248,8 +249,8 @@ LayoutSpec spead_layout(std::uint32_t frame_bytes, std::optional<std::uint64_t> 
   spec.add(Field::coded("offset", 48));
   spec.id = Expression::parse("heap", spec.fields);
   spec.position = Expression::parse("offset", spec.fields);
-  spec.code = {[=](const LayoutSpec& last) {
-                 return std::make_unique<spead::Reader>(last, frame_bytes, item);
+  spec.code = {[=](const LayoutSpec& final_spec) {
+                 return std::make_unique<spead::Reader>(final_spec, frame_bytes, item);
                },
                4 * spead::kItemBytes, 32 * spead::kItemBytes};
   spec.code.needs_order = true;

@@ -60,9 +60,9 @@ class Header {
   }
 
   /// That of the item `wanted`, or else of the largest. An item ends where the next one starts, so
-  /// in a heap of unknown length the last is endless, and one of `usual_size` goes before it.
+  /// in a heap of unknown length the last is endless, and one of `expected_size` goes before it.
   [[nodiscard]] Extent data(std::optional<std::uint64_t> wanted, std::uint64_t heap_length,
-                            std::uint64_t usual_size = 0) const {
+                            std::uint64_t expected_size = 0) const {
     Extent largest;
     for (std::size_t i = 0; i < count(); ++i) {
       const Item item = (*this)[i];
@@ -73,7 +73,8 @@ class Header {
         const bool follows = other.value > item.value || (other.value == item.value && j > i);
         if (!other.immediate && other.id != 0 && follows) end = std::min(end, other.value);
       }
-      if (heap_length == kAbsent && end - item.value == usual_size) return {item.value, usual_size};
+      if (heap_length == kAbsent && end - item.value == expected_size)
+        return {item.value, expected_size};
       if (end - item.value > largest.size) largest = {item.value, end - item.value};
     }
     return largest;

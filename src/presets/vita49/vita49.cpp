@@ -142,7 +142,7 @@ class Reader final : public Format {
             "its first packet came",
             header_.stream_id);
       }
-      const auto first = counters.at(shared_->first_stream).number_beside(header_);
+      const auto first = counters.at(shared_->first_stream).number_for_other_stream(header_);
       if (!first)
         return parsed.because(ParseResult::filtered, "the streams' rate is not known yet");
       counter = counters.emplace(header_.stream_id, Counter(*first)).first;
@@ -182,8 +182,8 @@ LayoutSpec vita49_layout(std::uint32_t frame_bytes, const std::vector<std::uint3
     spec.id = Expression::parse("frame", spec.fields);
     spec.position = Expression::parse("offset", spec.fields);
   }
-  spec.code = {[=](const LayoutSpec& last) {
-                 return std::make_unique<vita::Reader>(last, frame_bytes, streams);
+  spec.code = {[=](const LayoutSpec& final_spec) {
+                 return std::make_unique<vita::Reader>(final_spec, frame_bytes, streams);
                },
                4, vita::kLongestHeader};
   spec.code.needs_order = true;

@@ -9,15 +9,15 @@ namespace {
 
 constexpr std::int64_t kCounts = 16;
 constexpr double kTolerance = 0.05;  // Of a packet.
-constexpr int kRough = 4;
-constexpr double kFarthest = 1e15;
+constexpr int kJitterThreshold = 4;
+constexpr double kMaxPackets = 1e15;
 
 std::int64_t counts_between(const Header& from, const Header& to) {
   return (to.count - from.count) % kCounts;
 }
 
 std::int64_t nearest_with_count(double packets, std::int64_t counted) {
-  return counted + kCounts * std::llround((std::clamp(packets, -kFarthest, kFarthest) -
+  return counted + kCounts * std::llround((std::clamp(packets, -kMaxPackets, kMaxPackets) -
                                            static_cast<double>(counted)) /
                                           kCounts);
 }
@@ -44,7 +44,7 @@ std::optional<std::int64_t> Counter::by_time(const Point& from, const Header& to
   const auto ticks = ticks_between(from.header, to);
   if (!ticks || ticks_per_packet_ == 0) return std::nullopt;
   const double packets = *ticks / ticks_per_packet_;
-  if (std::abs(packets) > kFarthest) return std::nullopt;
+  if (std::abs(packets) > kMaxPackets) return std::nullopt;
   const std::int64_t nearest = nearest_with_count(packets, counts_between(from.header, to));
   // Picoseconds are rounded, so the step may be off by one.
   const double rounding = to.fraction_kind == Fraction::picoseconds ? 1 / ticks_per_packet_ : 0;
@@ -57,18 +57,19 @@ std::int64_t Counter::by_count(const Header& to) const {
   const std::int64_t counted = counts_between(previous_.header, to);
   const auto between = ticks_between(previous_.header, to);
   const double ticks = between.value_or(0);
-  if (between && roughness_ >= kRough) return nearest_with_count(ticks / mean_ticks_, counted);
+  if (between && jitter_ >= kJitterThreshold)
+    return nearest_with_count(ticks / mean_ticks_, counted);
   if (!between && ticks_per_packet_ != 0 && to.seconds > previous_.header.seconds) {
     // The samples in a second are not known yet, but those of the new one have passed.
-    const double least = std::floor(static_cast<double>(to.fraction) / ticks_per_packet_) + 1;
-    return nearest_with_count(least + 7.5, counted);
+    const double min_packets = std::floor(static_cast<double>(to.fraction) / ticks_per_packet_) + 1;
+    return nearest_with_count(min_packets + 7.5, counted);
   }
   if (ticks_per_packet_ == 0 && ticks != 0) {
     return ticks < 0 ? counted - kCounts : (counted + kCounts - 1) % kCounts + 1;
   }
   // A clock that is set back is a restart, which the assembler has to see.
   if (ticks < -kCounts * ticks_per_packet_)
-    return std::llround(std::max(ticks / ticks_per_packet_, -kFarthest));
+    return std::llround(std::max(ticks / ticks_per_packet_, -kMaxPackets));
   const bool far_ahead = ticks > kCounts / 2.0 * ticks_per_packet_;
   if (far_ahead) return (counted + kCounts - 1) % kCounts + 1;
   return counted <= kCounts / 2 ? counted : counted - kCounts;
@@ -88,9 +89,9 @@ bool Counter::learn(const Header& to, std::int64_t packets) {
   // Twice the same step from one count to the next is the rate, whatever it was before.
   const bool steady = std::abs(*ticks - latest_ticks_) <= 1;
   if (steady) ticks_per_packet_ = *ticks;
-  roughness_ = std::clamp(roughness_ + (steady ? -1 : 1), 0, 2 * kRough);
+  jitter_ = std::clamp(jitter_ + (steady ? -1 : 1), 0, 2 * kJitterThreshold);
   if (packets == 1) mean_ticks_ += (*ticks - mean_ticks_) / std::min(++steps_seen_, 1024.0);
-  if (mean_ticks_ == 0) roughness_ = 0;
+  if (mean_ticks_ == 0) jitter_ = 0;
   latest_ticks_ = *ticks;
   return steady;
 }
@@ -102,7 +103,7 @@ std::int64_t Counter::number(const Header& header) {
     return first_;
   }
   auto timed = by_time(trusted_, header);
-  if (!timed && doubts_ > 0) timed = by_time(previous_, header);
+  if (!timed && untimed_ > 0) timed = by_time(previous_, header);
   std::int64_t number = timed ? *timed : previous_.number + by_count(header);
   const bool no_rate = ticks_per_packet_ == 0;
   if (learn(header, number - previous_.number) && !std::exchange(rate_confirmed_, true)) {
@@ -113,18 +114,18 @@ std::int64_t Counter::number(const Header& header) {
     }
   }
   previous_ = {header, number};
-  doubts_ = timed || no_rate || doubts_ == 2 ? 0 : doubts_ + 1;
-  if (doubts_ == 0) trusted_ = previous_;
+  untimed_ = timed || no_rate || untimed_ == 2 ? 0 : untimed_ + 1;
+  if (untimed_ == 0) trusted_ = previous_;
   return number;
 }
 
-std::optional<std::int64_t> Counter::number_beside(const Header& header) const {
+std::optional<std::int64_t> Counter::number_for_other_stream(const Header& header) const {
   if (header.fraction_kind == Fraction::none) return previous_.number;
   const auto ticks = ticks_between(previous_.header, header);
   if (ticks == 0) return previous_.number;
   if (!ticks || ticks_per_packet_ == 0) return std::nullopt;
   return previous_.number +
-         std::llround(std::clamp(*ticks / ticks_per_packet_, -kFarthest, kFarthest));
+         std::llround(std::clamp(*ticks / ticks_per_packet_, -kMaxPackets, kMaxPackets));
 }
 
 }  // namespace headrace::vita

@@ -17,7 +17,7 @@ class Counter {
   std::int64_t number(const Header& header);
   /// What a packet of another stream with the same clock and rate is called here, if that can be
   /// told yet.
-  [[nodiscard]] std::optional<std::int64_t> number_beside(const Header& header) const;
+  [[nodiscard]] std::optional<std::int64_t> number_for_other_stream(const Header& header) const;
 
  private:
   struct Point {
@@ -37,11 +37,11 @@ class Counter {
   Point origin_;
   Point previous_;
   Point trusted_;  // So that one packet with a wild time shifts nothing.
-  int doubts_ = 0;
+  int untimed_ = 0;
   double ticks_per_packet_ = 0;
   double latest_ticks_ = 0;
   // For clocks that jitter, whose steps are seldom equal.
-  int roughness_ = 0;
+  int jitter_ = 0;
   double mean_ticks_ = 0;
   double steps_seen_ = 0;
   double samples_per_second_ = 0;

@@ -110,12 +110,12 @@ void Hdf5Driver::commit() {
   constexpr std::size_t kLevelOfNode = 5;
   std::vector<std::pair<int, std::uint64_t>> order;
   for (const auto& [offset, change] : changes_) {
-    int urgency = change.kind == H5FD_MEM_SUPER ? 256 : -1;
-    if (change.kind == H5FD_MEM_BTREE) urgency = std::to_integer<int>(change.bytes[kLevelOfNode]);
-    order.emplace_back(urgency, offset);
+    int priority = change.kind == H5FD_MEM_SUPER ? 256 : -1;
+    if (change.kind == H5FD_MEM_BTREE) priority = std::to_integer<int>(change.bytes[kLevelOfNode]);
+    order.emplace_back(priority, offset);
   }
   std::ranges::sort(order, std::greater());
-  for (const auto& [urgency, offset] : order) put(offset, changes_.at(offset).bytes);
+  for (const auto& [priority, offset] : order) put(offset, changes_.at(offset).bytes);
   if (error_ == 0) changes_.clear();
 }
 

@@ -14,8 +14,8 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kChunkOfValues = 1 * kMiB;
-constexpr std::size_t kChunkOfFacts = 32 * kKiB;
+constexpr std::size_t kValuesChunkBytes = 1 * kMiB;
+constexpr std::size_t kMetadataChunkBytes = 32 * kKiB;
 
 struct Hdf5Failure : Error {
   using Error::Error;
@@ -56,22 +56,23 @@ Hdf5Handle bool_type() {
   return type;
 }
 
-void label(hid_t object, const char* name, hid_t type, hid_t space, const void* value) {
+void set_attribute(hid_t object, const char* name, hid_t type, hid_t space, const void* value) {
   const Hdf5Handle attribute(
       succeeded(H5Acreate2(object, name, type, space, H5P_DEFAULT, H5P_DEFAULT)));
   succeeded(H5Awrite(attribute, type, value));
 }
 
-void label(hid_t object, const char* name, const char* text) {
+void set_attribute(hid_t object, const char* name, const char* text) {
   const Hdf5Handle type(H5Tcopy(H5T_C_S1));
   H5Tset_size(type, H5T_VARIABLE);
   H5Tset_cset(type, H5T_CSET_UTF8);
-  label(object, name, type, Hdf5Handle(H5Screate(H5S_SCALAR)), static_cast<const void*>(&text));
+  set_attribute(object, name, type, Hdf5Handle(H5Screate(H5S_SCALAR)),
+                static_cast<const void*>(&text));
 }
 
 Hdf5Handle nexus_group(hid_t parent, const char* name, const char* nexus_class) {
   Hdf5Handle group(succeeded(H5Gcreate2(parent, name, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT)));
-  label(group, "NX_class", nexus_class);
+  set_attribute(group, "NX_class", nexus_class);
   return group;
 }
 
@@ -79,7 +80,7 @@ Hdf5Handle nexus_group(hid_t parent, const char* name, const char* nexus_class) 
 class Column {
  public:
   Column(hid_t group, const std::string& name, Hdf5Handle type,
-         std::size_t chunk_bytes = kChunkOfFacts, const std::vector<std::uint64_t>& row = {})
+         std::size_t chunk_bytes = kMetadataChunkBytes, const std::vector<std::uint64_t>& row = {})
       : type_(std::move(type)),
         row_bytes_(
             std::accumulate(row.begin(), row.end(), H5Tget_size(type_), std::multiplies<>())),
@@ -115,14 +116,14 @@ class Column {
   }
 
   [[nodiscard]] hid_t create(hid_t group, const std::string& name, std::size_t chunk_bytes) const {
-    std::vector<hsize_t> most = lengths_;
+    std::vector<hsize_t> max_lengths = lengths_;
     std::vector<hsize_t> chunk = lengths_;
-    most.front() = H5S_UNLIMITED;
+    max_lengths.front() = H5S_UNLIMITED;
     chunk.front() = std::max<std::size_t>(chunk_bytes / std::max<std::size_t>(row_bytes_, 1), 1);
     const Hdf5Handle storage(H5Pcreate(H5P_DATASET_CREATE));
     succeeded(H5Pset_chunk(storage, axes(), chunk.data()));
     H5Pset_fill_time(storage, H5D_FILL_TIME_NEVER);
-    const Hdf5Handle space(H5Screate_simple(axes(), lengths_.data(), most.data()));
+    const Hdf5Handle space(H5Screate_simple(axes(), lengths_.data(), max_lengths.data()));
     return succeeded(
         H5Dcreate2(group, name.c_str(), type_, space, H5P_DEFAULT, storage, H5P_DEFAULT));
   }
@@ -138,18 +139,18 @@ class Column {
 /// The groups and datasets of a file. The dataset whose length gives the number of frames is made
 /// first, since Hdf5Driver then lets it grow last.
 struct NexusTree {
-  NexusTree(Hdf5Driver& disk, const StreamInfo& stream, DType stored)
-      : file(disk.create_file()),
+  NexusTree(Hdf5Driver& driver, const StreamInfo& stream, DType stored)
+      : file(driver.create_file()),
         entry(nexus_group(file, "entry", "NXentry")),
         signal(nexus_group(entry, "data", stream.sparse ? "NXcollection" : "NXdata")),
-        facts(nexus_group(entry, "frames", "NXcollection")),
-        kept(nexus_group(entry, "fields", "NXcollection")),
-        indptr(sparse_column(stream, "indptr", DType::int64, kChunkOfFacts)),
-        indices(sparse_column(stream, "indices", DType::uint32, kChunkOfValues)),
-        data(signal, "data", hdf5_type(stored), kChunkOfValues,
+        metadata(nexus_group(entry, "frames", "NXcollection")),
+        field_group(nexus_group(entry, "fields", "NXcollection")),
+        indptr(sparse_column(stream, "indptr", DType::int64, kMetadataChunkBytes)),
+        indices(sparse_column(stream, "indices", DType::uint32, kValuesChunkBytes)),
+        data(signal, "data", hdf5_type(stored), kValuesChunkBytes,
              stream.sparse ? std::vector<std::uint64_t>() : stream.shape) {
     for (const std::string& name : stream.fields)
-      fields.emplace_back(kept, name, hdf5_type(DType::uint64));
+      fields.emplace_back(field_group, name, hdf5_type(DType::uint64));
     describe(stream);
     if (indptr) indptr->append(std::vector<std::int64_t>{0});
   }
@@ -166,32 +167,32 @@ struct NexusTree {
     for (const StageInfo& stage : stream.stages)
       stages.push_back(
           {{"type", stage.type}, {"parameters", Json::parse(stage.parameters, nullptr, false)}});
-    label(file, "creator", "Headrace");
-    label(file, "default", "entry");
-    label(entry, "stages", json_text(stages).c_str());
-    label(time.id(), "units", "ns");
-    label(time.id(), "start", "1970-01-01T00:00:00Z");
+    set_attribute(file, "creator", "Headrace");
+    set_attribute(file, "default", "entry");
+    set_attribute(entry, "stages", json_text(stages).c_str());
+    set_attribute(time.id(), "units", "ns");
+    set_attribute(time.id(), "start", "1970-01-01T00:00:00Z");
     const hsize_t axes = stream.shape.size();
     if (stream.sparse) {
-      label(signal, "frame_shape", H5T_STD_U64LE, Hdf5Handle(H5Screate_simple(1, &axes, nullptr)),
-            stream.shape.data());
+      set_attribute(signal, "frame_shape", H5T_STD_U64LE,
+                    Hdf5Handle(H5Screate_simple(1, &axes, nullptr)), stream.shape.data());
       return;
     }
-    label(entry, "default", "data");
-    label(signal, "signal", "data");
+    set_attribute(entry, "default", "data");
+    set_attribute(signal, "signal", "data");
     if (axes == 1 || axes == 2)
-      label(data.id(), "interpretation", axes == 1 ? "spectrum" : "image");
+      set_attribute(data.id(), "interpretation", axes == 1 ? "spectrum" : "image");
   }
 
-  Hdf5Handle file, entry, signal, facts, kept;
+  Hdf5Handle file, entry, signal, metadata, field_group;
   std::unique_ptr<Column> indptr, indices;
   Column data;
-  Column id{facts, "id", hdf5_type(DType::uint64)};
-  Column time{facts, "time", hdf5_type(DType::int64)};
-  Column restarts{facts, "restarts", hdf5_type(DType::uint32)};
-  Column relay{facts, "relay", hdf5_type(DType::uint32)};
-  Column complete{facts, "complete", bool_type()};
-  Column missing{facts, "missing", hdf5_type(DType::uint64), kChunkOfFacts, {3}};
+  Column id{metadata, "id", hdf5_type(DType::uint64)};
+  Column time{metadata, "time", hdf5_type(DType::int64)};
+  Column restarts{metadata, "restarts", hdf5_type(DType::uint32)};
+  Column relay{metadata, "relay", hdf5_type(DType::uint32)};
+  Column complete{metadata, "complete", bool_type()};
+  Column missing{metadata, "missing", hdf5_type(DType::uint64), kMetadataChunkBytes, {3}};
   std::vector<Column> fields;
 };
 
@@ -236,7 +237,7 @@ class Hdf5File final : public Recording {
       } else {
         tree_->data.append(as_stored({data, FrameSpan(frames).bytes()}));
       }
-      write_facts(frames, static_cast<std::uint32_t>(relay));
+      write_metadata(frames, static_cast<std::uint32_t>(relay));
     });
     count_stored(frames.size());
   }
@@ -259,11 +260,11 @@ class Hdf5File final : public Recording {
     tree_->indptr->append(ends);
   }
 
-  void write_facts(std::span<const FrameInfo> frames, std::uint32_t relay) {
-    const auto each = [&](Column& column, const auto& fact) {
-      std::vector<decltype(fact(frames.front()))> values;
+  void write_metadata(std::span<const FrameInfo> frames, std::uint32_t relay) {
+    const auto each = [&](Column& column, const auto& value_of) {
+      std::vector<decltype(value_of(frames.front()))> values;
       values.reserve(frames.size());
-      for (const FrameInfo& frame : frames) values.push_back(fact(frame));
+      for (const FrameInfo& frame : frames) values.push_back(value_of(frame));
       column.append(values);
     };
     each(tree_->id, [](const FrameInfo& frame) { return frame.id; });

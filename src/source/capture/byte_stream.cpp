@@ -30,7 +30,7 @@ ByteStream::ByteStream(const std::filesystem::path& path, const std::atomic<bool
 
 ByteStream::~ByteStream() = default;
 
-bool ByteStream::is_dry() const {
+bool ByteStream::would_block() const {
   pollfd watched{file_.get(), POLLIN, 0};
   return ready_.empty() && (!gzip_ || gzip_->avail_in == 0) && poll(&watched, 1, 0) == 0;
 }
@@ -47,7 +47,7 @@ std::size_t ByteStream::read_some(std::span<std::byte> to) {
   }
 }
 
-void ByteStream::look_at_magic() {
+void ByteStream::detect_compression() {
   std::size_t have = 0;
   for (std::size_t got = 1; have < 4 && got > 0; have += got)
     got = read_some(std::span(raw_).subspan(have));
@@ -63,7 +63,7 @@ void ByteStream::look_at_magic() {
            name_, tool);
   }
   if (magic >> 16U != 0x1f8b) return;
-  unpacked_.resize(raw_.size());
+  inflated_.resize(raw_.size());
   gzip_ = std::make_unique<inflate_state>();
   isal_inflate_init(gzip_.get());
   gzip_->crc_flag = ISAL_GZIP;
@@ -74,8 +74,8 @@ void ByteStream::look_at_magic() {
 Bytes ByteStream::inflate() {
   inflate_state& state = *gzip_;
   while (true) {
-    state.next_out = reinterpret_cast<std::uint8_t*>(unpacked_.data());
-    state.avail_out = static_cast<std::uint32_t>(unpacked_.size());
+    state.next_out = reinterpret_cast<std::uint8_t*>(inflated_.data());
+    state.avail_out = static_cast<std::uint32_t>(inflated_.size());
     if (state.block_state == ISAL_BLOCK_FINISH && state.avail_in > 0) {  // Files joined by `cat`.
       if (*state.next_in == 0) return {};                                // Or padding.
       isal_inflate_reset(&state);
@@ -83,8 +83,8 @@ Bytes ByteStream::inflate() {
     }
     if (state.block_state != ISAL_BLOCK_FINISH && isal_inflate(&state) < 0)
       throw Damage{"is damaged (gzip's check fails, so earlier packets may be wrong too)"};
-    if (state.avail_out < unpacked_.size())
-      return Bytes(unpacked_).first(unpacked_.size() - state.avail_out);
+    if (state.avail_out < inflated_.size())
+      return Bytes(inflated_).first(inflated_.size() - state.avail_out);
     if (state.avail_in > 0) continue;
     state.next_in = reinterpret_cast<std::uint8_t*>(raw_.data());
     state.avail_in = static_cast<std::uint32_t>(read_some(raw_));
@@ -95,7 +95,7 @@ Bytes ByteStream::inflate() {
 }
 
 std::size_t ByteStream::read(std::span<std::byte> to) {
-  if (!std::exchange(begun_, true)) look_at_magic();
+  if (!std::exchange(begun_, true)) detect_compression();
   std::size_t done = 0;
   while (done < to.size()) {
     if (ready_.empty()) ready_ = gzip_ ? inflate() : Bytes(raw_).first(read_some(raw_));

@@ -34,20 +34,20 @@ class ByteStream {
   /// Fewer than were asked for only at the end.
   std::size_t read(std::span<std::byte> to);
   /// Whether `read` would have to wait for a pipe's writer.
-  [[nodiscard]] bool is_dry() const;
+  [[nodiscard]] bool would_block() const;
   [[nodiscard]] bool stopped() const { return stop_ != nullptr && *stop_; }
   [[nodiscard]] const std::string& name() const { return name_; }
 
  private:
   std::size_t read_some(std::span<std::byte> to);
-  void look_at_magic();
+  void detect_compression();
   Bytes inflate();
 
   std::string name_;
   const std::atomic<bool>* stop_;
   FileDescriptor file_;
   std::vector<std::byte> raw_;
-  std::vector<std::byte> unpacked_;
+  std::vector<std::byte> inflated_;
   Bytes ready_;
   bool begun_ = false;
   std::unique_ptr<inflate_state> gzip_;

@@ -30,7 +30,7 @@ bool CaptureDatagrams::step() {
   if (const auto payload =
           selector_.select({record_.bytes, size, record_.wire_bytes, record_.time}, found_)) {
     found_ = payload->found;
-    const Bytes whole = payload->joined.empty() ? record_.bytes : payload->joined;
+    const Bytes whole = payload->reassembled.empty() ? record_.bytes : payload->reassembled;
     datagram_.emplace(whole.subspan(found_.at, found_.size), record_.time, found_.port);
   }
   return true;

@@ -22,7 +22,7 @@ class CaptureFeed final : public Feed {
     bool more = true;
     // What a pipe has given so far goes on at once.
     while (used + 64 * kKiB <= kBurstBytes && burst.datagrams.size() < Burst::kMaxDatagrams &&
-           (burst.datagrams.empty() || !capture_.file().is_dry())) {
+           (burst.datagrams.empty() || !capture_.file().would_block())) {
       more = !stopping() && capture_.step();
       if (!more) break;
       const auto& datagram = capture_.datagram();

@@ -34,7 +34,7 @@ class CaptureFile {
   std::optional<CaptureRecord> next();
 
   [[nodiscard]] const std::string& name() const { return stream_.name(); }
-  [[nodiscard]] bool is_dry() const { return stream_.is_dry(); }
+  [[nodiscard]] bool would_block() const { return stream_.would_block(); }
   [[nodiscard]] std::uint64_t records() const { return records_; }
   [[nodiscard]] bool damaged() const { return damaged_; }
 

@@ -68,10 +68,10 @@ class DaqiriQueue final : public PacketQueue {
       : session_(std::move(session)), interface_(interface.name), id_(queue.id) {
     if (source.sockets) {
       address_ = DaqiriOptions::address_of(interface);
-      cut_at_ = DaqiriOptions::longest_datagram(interface);
+      truncation_size_ = DaqiriOptions::longest_datagram(interface);
       traits_ = {.name = address_->text(),
                  .payloads_of = interface.port,
-                 .buffers = kSocketBytesHeld / cut_at_,
+                 .buffers = kSocketBytesHeld / truncation_size_,
                  .linger = kSocketBatch * kSocketTimeout + 20ms,
                  .fix_for_silence = "check the sender's destination, and any firewall"};
       return;
@@ -123,11 +123,12 @@ class DaqiriQueue final : public PacketQueue {
     if (status != 0) fail("DAQIRI cannot read {}: its status is {}", traits_.name, status);
     if (!taken) return {};
     last_taken_ = now();
-    if (cut_at_ != 0 && std::ranges::count(packets, cut_at_, &QueuedPacket::size) > 0) {
+    if (truncation_size_ != 0 &&
+        std::ranges::count(packets, truncation_size_, &QueuedPacket::size) > 0) {
       log::warn(
           "a datagram fills all {} bytes of DAQIRI's buffer for {}, so it may have been cut; set "
           "max_payload_size above the longest",
-          std::exchange(cut_at_, 0), traits_.name);
+          std::exchange(truncation_size_, 0), traits_.name);
     }
     return {taken, buffers};
   }
@@ -176,7 +177,7 @@ class DaqiriQueue final : public PacketQueue {
   int port_ = 0;
   std::size_t segments_ = 1;
   std::size_t min_per_burst_ = 1;  // So that the bound on buffers is one on bursts too.
-  std::size_t cut_at_ = 0;
+  std::size_t truncation_size_ = 0;
   Traits traits_;
   std::optional<Address> address_;
   FileDescriptor socket_;

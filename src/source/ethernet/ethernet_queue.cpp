@@ -42,9 +42,9 @@ void attach(const FileDescriptor& socket, int level, int option, KernelProgram p
 }
 
 /// The sockets of all threads, which have to open together.
-class Tap {
+class SocketGroup {
  public:
-  explicit Tap(const EthernetOptions& source) : source_(source), link_(source.interface) {
+  explicit SocketGroup(const EthernetOptions& source) : source_(source), link_(source.interface) {
     for (std::uint32_t i = 0; i < source.threads; ++i) sockets_.push_back(make_packet_socket());
   }
 
@@ -57,7 +57,7 @@ class Tap {
     }
     if (sockets_.size() > 1) fan_out();
     for (const FileDescriptor& socket : sockets_)
-      attach(socket, SOL_SOCKET, SO_ATTACH_FILTER, keep_program(source_.filter));
+      attach(socket, SOL_SOCKET, SO_ATTACH_FILTER, filter_program(source_.filter));
     if (source_.promiscuous &&
         !set_option(sockets_.front(), SOL_PACKET, PACKET_ADD_MEMBERSHIP,
                     packet_mreq{static_cast<int>(link_.index), PACKET_MR_PROMISC})) {
@@ -65,8 +65,8 @@ class Tap {
            errno_text());
     }
     if (const auto& group = source_.filter.group) {
-      member_ = make_udp_socket(group->family());
-      join_group(member_, *group, link_.name);
+      multicast_socket_ = make_udp_socket(group->family());
+      join_group(multicast_socket_, *group, link_.name);
     }
     new_misses();
   }
@@ -94,22 +94,22 @@ class Tap {
       group = kMode | (group & 0xffffU);
     }
     attach(sockets_.front(), SOL_PACKET, PACKET_FANOUT_DATA,
-           deal_program(source_.filter, source_.fans_out_by_port()));
+           fanout_program(source_.filter, source_.fans_out_by_port()));
   }
 
   EthernetOptions source_;
   Link link_;
   std::vector<FileDescriptor> sockets_;
-  FileDescriptor member_;
+  FileDescriptor multicast_socket_;
   std::uint64_t misses_ = 0;
   bool open_ = false;
 };
 
 class EthernetQueue final : public PacketQueue {
  public:
-  EthernetQueue(std::shared_ptr<Tap> tap, std::size_t index, Traits traits, bool pin)
-      : tap_(std::move(tap)),
-        socket_(tap_->socket(index)),
+  EthernetQueue(std::shared_ptr<SocketGroup> group, std::size_t index, Traits traits, bool pin)
+      : group_(std::move(group)),
+        socket_(group_->socket(index)),
         first_(index == 0),
         traits_(std::move(traits)),
         lent_(traits_.buffers) {
@@ -138,7 +138,7 @@ class EthernetQueue final : public PacketQueue {
   }
 
   [[nodiscard]] const Traits& traits() const override { return traits_; }
-  void open() override { tap_->open(); }
+  void open() override { group_->open(); }
 
   Loan take(std::vector<QueuedPacket>& packets) override {
     std::byte* const block = ring_.get() + next_ * kBlockBytes;
@@ -179,7 +179,7 @@ class EthernetQueue final : public PacketQueue {
     socklen_t size = sizeof counts;
     getsockopt(socket_.get(), SOL_PACKET, PACKET_STATISTICS, &counts, &size);
     // Some drivers ask the NIC's firmware for its counts, which is slow.
-    return {counts.tp_drops, first_ && miss_check_.due() ? tap_->new_misses() : 0};
+    return {counts.tp_drops, first_ && miss_check_.due() ? group_->new_misses() : 0};
   }
 
  private:
@@ -195,7 +195,7 @@ class EthernetQueue final : public PacketQueue {
     return packet;
   }
 
-  std::shared_ptr<Tap> tap_;
+  std::shared_ptr<SocketGroup> group_;
   const FileDescriptor& socket_;
   bool first_;
   Traits traits_;
@@ -210,7 +210,7 @@ class EthernetQueue final : public PacketQueue {
 
 std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetOptions& source,
                                                                std::size_t ring_bytes, bool pin) {
-  const auto tap = std::make_shared<Tap>(source);
+  const auto sockets = std::make_shared<SocketGroup>(source);
   std::vector<std::unique_ptr<PacketQueue>> queues;
   for (std::size_t index = 0; index < source.threads; ++index) {
     PacketQueue::Traits traits{
@@ -223,7 +223,7 @@ std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetOpt
                                        "sudo tcpdump -i {} -c 1000 -w - | "
                                        "headrace inspect -",
                                        source.interface)};
-    queues.push_back(std::make_unique<EthernetQueue>(tap, index, std::move(traits), pin));
+    queues.push_back(std::make_unique<EthernetQueue>(sockets, index, std::move(traits), pin));
   }
   return queues;
 }

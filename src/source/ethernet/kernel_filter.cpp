@@ -20,7 +20,7 @@ KernelProgram operator+(KernelProgram first, const KernelProgram& second) {
 KernelProgram op(unsigned code, std::uint32_t constant = 0) {
   return {{static_cast<std::uint16_t>(code), 0, 0, constant}};
 }
-KernelProgram give(std::uint32_t value) { return op(BPF_RET | BPF_K, value); }
+KernelProgram return_value(std::uint32_t value) { return op(BPF_RET | BPF_K, value); }
 /// Register X counts the bytes of tags and options that come before.
 KernelProgram fetch(unsigned width, std::uint32_t at) { return op(BPF_LD | width | BPF_IND, at); }
 
@@ -64,9 +64,9 @@ KernelProgram by_udp(const KernelProgram& by_port, const KernelProgram& unknown_
 
 }  // namespace
 
-KernelProgram keep_program(const PacketFilter& filter) {
-  const KernelProgram keep = give(~0U);
-  const KernelProgram drop = give(0);
+KernelProgram filter_program(const PacketFilter& filter) {
+  const KernelProgram keep = return_value(~0U);
+  const KernelProgram drop = return_value(0);
   const KernelProgram incoming = op(BPF_LD | BPF_W | BPF_ABS, kAncillary + SKF_AD_PKTTYPE) +
                                  when(BPF_JEQ, PACKET_OUTGOING, drop);
   if (filter.ether_type)
@@ -76,12 +76,12 @@ KernelProgram keep_program(const PacketFilter& filter) {
   return incoming + by_udp(by_port + (filter.ports.empty() ? keep : drop), keep, drop);
 }
 
-KernelProgram deal_program(const PacketFilter& filter, bool by_port) {
+KernelProgram fanout_program(const PacketFilter& filter, bool by_port) {
   KernelProgram choose;
   for (std::uint32_t index = 0; by_port && index < filter.ports.size(); ++index)
-    choose = choose + when(BPF_JEQ, filter.ports[index], give(index));
+    choose = choose + when(BPF_JEQ, filter.ports[index], return_value(index));
   choose = choose + op(BPF_LD | BPF_W | BPF_ABS, kAncillary + SKF_AD_RANDOM) + op(BPF_RET | BPF_A);
-  return filter.ether_type ? choose : by_udp(choose, give(0), give(0));
+  return filter.ether_type ? choose : by_udp(choose, return_value(0), return_value(0));
 }
 
 }  // namespace headrace

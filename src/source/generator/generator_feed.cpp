@@ -16,9 +16,9 @@ std::size_t stride_of(const HeaderWriter& writer) {
 /// A ring of whole periods never has to rewrite a body. For a long signal that is not worth it.
 std::size_t whole_periods(const PatternPackets& packets, std::size_t ring_bytes) {
   const std::size_t frame = packets.writer().pieces().size() * stride_of(packets.writer());
-  const bool short_one =
+  const bool short_period =
       packets.period() <= Pattern::kPhases || packets.period() * frame <= 8 * ring_bytes;
-  return round_up(ring_bytes, (short_one ? packets.period() : 1) * frame);
+  return round_up(ring_bytes, (short_period ? packets.period() : 1) * frame);
 }
 
 }  // namespace
@@ -34,23 +34,23 @@ GeneratorFeed::GeneratorFeed(std::shared_ptr<const PatternPackets> packets,
       epoch_(epoch),
       stride_(stride_of(packets_->writer())),
       burst_packets_(std::clamp<std::size_t>(kMiB / stride_, 1, 512)),
-      places_(ring().capacity() / stride_),
-      phases_(places_ / packets_->writer().pieces().size(), kNoPhase),
+      packets_in_ring_(ring().capacity() / stride_),
+      phases_(packets_in_ring_ / packets_->writer().pieces().size(), kNoPhase),
       frame_(index) {
   do {
-    lay();
-  } while (place_ != 0);
+    write_next_packet();
+  } while (ring_index_ != 0);
   frame_ = index;
 }
 
-Bytes GeneratorFeed::lay() {
+Bytes GeneratorFeed::write_next_packet() {
   const HeaderWriter& writer = packets_->writer();
   if (piece_ == 0) {
     const std::size_t phase = packets_->phase(frame_);
-    has_bodies_ = std::exchange(phases_[place_ / writer.pieces().size()], phase) == phase;
+    has_bodies_ = std::exchange(phases_[ring_index_ / writer.pieces().size()], phase) == phase;
     rewrites_ = has_bodies_ && heads_.begin(frame_);
   }
-  std::byte* const start = ring().data() + place_ * stride_;
+  std::byte* const start = ring().data() + ring_index_ * stride_;
   __builtin_prefetch(start + kPacketsAhead * stride_, 1);
   if (rewrites_) {
     heads_.write(start, piece_);
@@ -58,13 +58,13 @@ Bytes GeneratorFeed::lay() {
     const auto packet = packets_->make(start, frame_, piece_, epoch_);
     if (!has_bodies_) std::ranges::copy(packet.body, start + packet.head_bytes);
   }
-  const Bytes laid{start, writer.packet_bytes(writer.pieces()[piece_])};
-  if (++place_ == places_) place_ = 0;
+  const Bytes written{start, writer.packet_bytes(writer.pieces()[piece_])};
+  if (++ring_index_ == packets_in_ring_) ring_index_ = 0;
   if (++piece_ == writer.pieces().size()) {
     piece_ = 0;
     frame_ += options_.threads;
   }
-  return laid;
+  return written;
 }
 
 bool GeneratorFeed::read(Burst& burst) {
@@ -77,7 +77,7 @@ bool GeneratorFeed::read(Burst& burst) {
   const auto waits = [&] { return piece_ == 0 && options_.rate.limited() && due() > time; };
   for (std::size_t left = burst_size(); left > 0 && !ended() && !waits(); --left) {
     const std::uint16_t port = writer.pieces()[piece_].port.value_or(0);
-    burst.datagrams.emplace_back(lay(), time, port);
+    burst.datagrams.emplace_back(write_next_packet(), time, port);
   }
   ring().commit(burst.datagrams.size() * stride_);
   if (ended()) return false;
@@ -85,6 +85,8 @@ bool GeneratorFeed::read(Burst& burst) {
   return true;
 }
 
-std::size_t GeneratorFeed::burst_size() const { return std::min(burst_packets_, places_ - place_); }
+std::size_t GeneratorFeed::burst_size() const {
+  return std::min(burst_packets_, packets_in_ring_ - ring_index_);
+}
 
 }  // namespace headrace

@@ -35,7 +35,7 @@ class GeneratorFeed final : public Feed {
   static constexpr std::size_t kNoPhase = ~std::size_t{0};
 
   /// Leaves the next packet in its place in the ring.
-  Bytes lay();
+  Bytes write_next_packet();
   /// A burst ends where the ring does.
   [[nodiscard]] std::size_t burst_size() const;
 
@@ -46,11 +46,11 @@ class GeneratorFeed final : public Feed {
   std::uint64_t epoch_;
   std::size_t stride_;
   std::size_t burst_packets_;
-  std::size_t places_;
+  std::size_t packets_in_ring_;
   std::vector<std::size_t> phases_;  // Of the frames in the ring.
   std::uint64_t frame_;
   std::size_t piece_ = 0;
-  std::size_t place_ = 0;
+  std::size_t ring_index_ = 0;
   bool has_bodies_ = false;
   bool rewrites_ = false;
   Time opened_;

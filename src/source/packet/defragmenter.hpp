@@ -19,7 +19,7 @@ namespace headrace {
 class Defragmenter {
  public:
   static constexpr std::size_t kMaxOpen = 1024;
-  static constexpr std::uint64_t kLongestWait = 4096;  ///< In later datagrams.
+  static constexpr std::uint64_t kMaxLaterDatagrams = 4096;  ///< In later datagrams.
   static constexpr Duration kTimeout = 5s;
 
   /// `given_up` gets each such datagram's port, or 0 if its first piece never came.
@@ -27,11 +27,11 @@ class Defragmenter {
       : given_up_(std::move(given_up)) {}
 
   /// The whole, if this was the last piece lacking. It is valid until the next call.
-  std::optional<Bytes> add(const Dissected& piece, Bytes bytes, Time time);
+  std::optional<Bytes> add(const Dissected& ip_fragment, Bytes bytes, Time time);
   void give_up_before(Time time);
 
  private:
-  static constexpr std::size_t kJoinedRemembered = 16;
+  static constexpr std::size_t kCompletedRemembered = 16;
 
   struct Key {
     std::array<std::byte, 32> hosts{};
@@ -47,20 +47,20 @@ class Defragmenter {
     std::uint16_t port = 0;
     std::optional<std::size_t> size;
     std::vector<std::byte> bytes;
-    std::map<std::size_t, std::size_t> stretches;  // From start to end; none overlap.
-    std::size_t have = 0;
+    std::map<std::size_t, std::size_t> ranges;  // From start to end; none overlap.
+    std::size_t bytes_received = 0;
   };
-  using Place = std::list<Partial>::iterator;
+  using Entry = std::list<Partial>::iterator;
   enum class Fit : std::uint8_t { fresh, repeat, conflict };
 
-  static Fit fit(const Partial& partial, const Dissected& piece, Bytes bytes);
-  Place begin(const Key& key, Time time);
-  void give_up(Place place);
+  static Fit fit(const Partial& partial, const Dissected& ip_fragment, Bytes bytes);
+  Entry begin(const Key& key, Time time);
+  void give_up(Entry entry);
 
   std::function<void(std::uint16_t)> given_up_;
   std::list<Partial> by_age_;
-  std::map<Key, Place> by_key_;
-  std::deque<Key> lately_joined_;
+  std::map<Key, Entry> by_key_;
+  std::deque<Key> recently_completed_;
   std::uint64_t begun_ = 0;
   std::vector<std::byte> whole_;
 };

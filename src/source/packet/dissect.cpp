@@ -38,8 +38,8 @@ class Dissector {
     while (found_.source.size() == 16 && (is_option(protocol) || protocol == kFragment)) {
       if (!has(at, 8)) return;
       if (protocol == kFragment && (u16(at + 2) & 0xfff9U) != 0) {
-        found_.piece_id = load_big<std::uint32_t>(&head_[at + 4]);
-        return piece(u8(at), u16(at + 2) & 0xfff8U, (u16(at + 2) & 1U) != 0, at + 8, end);
+        found_.fragment_id = load_big<std::uint32_t>(&head_[at + 4]);
+        return ip_fragment(u8(at), u16(at + 2) & 0xfff8U, (u16(at + 2) & 1U) != 0, at + 8, end);
       }
       const std::uint32_t length = protocol == kFragment ? 8 : 8 + 8U * u8(at + 1);
       protocol = u8(at);
@@ -108,20 +108,20 @@ class Dissector {
     found_.destination = head_.subspan(at + 16, 4);
     const unsigned split = u16(at + 6);
     if ((split & 0x3fffU) == 0) return transport(u8(at + 9), start, end);
-    found_.piece_id = u16(at + 4);
-    piece(u8(at + 9), 8 * (split & 0x1fffU), (split & 0x2000U) != 0, start, end);
+    found_.fragment_id = u16(at + 4);
+    ip_fragment(u8(at + 9), 8 * (split & 0x1fffU), (split & 0x2000U) != 0, start, end);
   }
 
-  void piece(std::uint8_t protocol, std::uint32_t offset, bool more, std::uint32_t at,
-             std::uint32_t end) {
+  void ip_fragment(std::uint8_t protocol, std::uint32_t offset, bool more, std::uint32_t at,
+                   std::uint32_t end) {
     const bool may_be_udp =
         protocol == kUdpProtocol || (found_.source.size() == 16 && is_option(protocol));
     if (!may_be_udp) found_.kind = Kind::other_ip;
     if (!may_be_udp || end <= at || offset + end - at > 0xffff) return;
-    found_.kind = Kind::piece;
-    found_.piece_protocol = protocol;
-    found_.piece_offset = offset;
-    found_.more_pieces = more;
+    found_.kind = Kind::ip_fragment;
+    found_.fragment_protocol = protocol;
+    found_.fragment_offset = offset;
+    found_.more_fragments = more;
     found_.at = at;
     found_.size = end - at;
     if (offset != 0 || protocol != kUdpProtocol || !has(at, 4)) return;
@@ -141,12 +141,13 @@ Dissected dissect(std::uint16_t link, Bytes head) {
   return found;
 }
 
-Dissected dissect_joined(Dissected piece, Bytes joined) {
-  piece.kind = Dissected::Kind::unreadable;
-  Dissector(joined, piece)
-      .transport(piece.piece_protocol, 0, static_cast<std::uint32_t>(joined.size()));
-  if (piece.kind == Dissected::Kind::piece) piece.kind = Dissected::Kind::unreadable;
-  return piece;
+Dissected dissect_reassembled(Dissected ip_fragment, Bytes reassembled) {
+  ip_fragment.kind = Dissected::Kind::unreadable;
+  Dissector(reassembled, ip_fragment)
+      .transport(ip_fragment.fragment_protocol, 0, static_cast<std::uint32_t>(reassembled.size()));
+  if (ip_fragment.kind == Dissected::Kind::ip_fragment)
+    ip_fragment.kind = Dissected::Kind::unreadable;
+  return ip_fragment;
 }
 
 }  // namespace headrace

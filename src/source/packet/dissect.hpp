@@ -30,7 +30,7 @@ inline constexpr std::uint32_t kUdpHeaderBytes = 8;
 struct Dissected {
   enum class Kind : std::uint8_t {
     datagram,
-    piece,  ///< Of a datagram that IP has split.
+    ip_fragment,  ///< Of a datagram that IP has split.
     other_ip,
     not_ip,
     unreadable,  ///< Its headers are cut or impossible.
@@ -51,15 +51,15 @@ struct Dissected {
   std::uint32_t at = 0;
   std::uint32_t size = 0;
 
-  std::uint32_t piece_id = 0;
-  std::uint32_t piece_offset = 0;
-  bool more_pieces = false;
-  std::uint8_t piece_protocol = 0;
+  std::uint32_t fragment_id = 0;
+  std::uint32_t fragment_offset = 0;
+  bool more_fragments = false;
+  std::uint8_t fragment_protocol = 0;
 };
 
 /// It reads only the headers, so `head` may be the start of a frame.
 Dissected dissect(std::uint16_t link, Bytes head);
-/// Goes on with the joined pieces of `piece`. The offsets are then into `joined`.
-Dissected dissect_joined(Dissected piece, Bytes joined);
+/// Goes on with the joined pieces of `ip_fragment`. The offsets are then into `reassembled`.
+Dissected dissect_reassembled(Dissected ip_fragment, Bytes reassembled);
 
 }  // namespace headrace

@@ -8,11 +8,12 @@
 
 namespace headrace {
 
-PacketSelector::PacketSelector(PacketFilter filter, std::string origin, std::string fix_for_cuts)
+PacketSelector::PacketSelector(PacketFilter filter, std::string origin,
+                               std::string truncation_advice)
     : filter_(std::move(filter)),
       origin_(std::move(origin)),
-      fix_for_cuts_(std::move(fix_for_cuts)),
-      defragmenter_([this](std::uint16_t port) { count_unjoined(port); }) {}
+      truncation_advice_(std::move(truncation_advice)),
+      defragmenter_([this](std::uint16_t port) { count_unreassembled(port); }) {}
 
 std::optional<PacketSelector::Payload> PacketSelector::select(const Frame& frame, Dissected found) {
   using Kind = Dissected::Kind;
@@ -26,21 +27,22 @@ std::optional<PacketSelector::Payload> PacketSelector::select(const Frame& frame
     return pass(frame, {found, {}});
   }
   if (found.kind == Kind::datagram) return pass(frame, {found, {}});
-  if (found.kind == Kind::piece) return join(frame, found);
-  if (found.kind == Kind::unreadable && frame.size < frame.wire_bytes) warn_of_cut(frame);
+  if (found.kind == Kind::ip_fragment) return reassemble(frame, found);
+  if (found.kind == Kind::unreadable && frame.size < frame.wire_bytes) warn_of_truncation(frame);
   return std::nullopt;
 }
 
-std::optional<PacketSelector::Payload> PacketSelector::join(const Frame& frame,
-                                                            const Dissected& piece) {
-  const bool cut = piece.at + piece.size > frame.size;
+std::optional<PacketSelector::Payload> PacketSelector::reassemble(const Frame& frame,
+                                                                  const Dissected& ip_fragment) {
+  const bool truncated = ip_fragment.at + ip_fragment.size > frame.size;
   // Such a datagram is counted by its first piece.
-  if (cut || !wants_hosts(piece))
-    return piece.piece_offset == 0 ? pass(frame, {piece, {}}) : std::nullopt;
-  const auto whole = defragmenter_.add(piece, frame.head.subspan(piece.at, piece.size), frame.time);
+  if (truncated || !wants_hosts(ip_fragment))
+    return ip_fragment.fragment_offset == 0 ? pass(frame, {ip_fragment, {}}) : std::nullopt;
+  const auto whole = defragmenter_.add(
+      ip_fragment, frame.head.subspan(ip_fragment.at, ip_fragment.size), frame.time);
   if (!whole) return std::nullopt;
-  const Dissected found = dissect_joined(piece, *whole);
-  if (found.kind == Dissected::Kind::unreadable) count_unjoined(0);
+  const Dissected found = dissect_reassembled(ip_fragment, *whole);
+  if (found.kind == Dissected::Kind::unreadable) count_unreassembled(0);
   return found.kind == Dissected::Kind::datagram ? pass(frame, {found, *whole}) : std::nullopt;
 }
 
@@ -50,11 +52,11 @@ std::optional<PacketSelector::Payload> PacketSelector::pass(const Frame& frame,
   ++ports_[found.port];
   const bool wanted = wants_port(found.port) && wants_hosts(found);
   any_passed_ |= wanted;
-  const bool whole = !payload.joined.empty() || found.at + found.size <= frame.size;
+  const bool whole = !payload.reassembled.empty() || found.at + found.size <= frame.size;
   if (wanted && whole && found.size <= 0xffff) return payload;
   ++dropped_.received;
   ++(wanted ? dropped_.malformed : dropped_.filtered);
-  if (wanted && !whole) warn_of_cut(frame);
+  if (wanted && !whole) warn_of_truncation(frame);
   return std::nullopt;
 }
 
@@ -89,22 +91,22 @@ bool PacketSelector::wants_hosts(const Dissected& found) {
   return true;
 }
 
-void PacketSelector::count_unjoined(std::uint16_t port) {
+void PacketSelector::count_unreassembled(std::uint16_t port) {
   const bool wanted = port == 0 || wants_port(port);
   ++dropped_.received;
   ++(wanted ? dropped_.malformed : dropped_.filtered);
-  if (!wanted || std::exchange(warned_of_pieces_, true)) return;
+  if (!wanted || std::exchange(warned_of_fragments_, true)) return;
   log::warn(
       "{} lacks pieces of a datagram that IP split; such datagrams count as malformed. Raise the "
       "link's MTU, and filter by host: a filter by port drops all pieces but the first",
       origin_);
 }
 
-void PacketSelector::warn_of_cut(const Frame& frame) {
-  if (std::exchange(warned_of_cut_, true)) return;
+void PacketSelector::warn_of_truncation(const Frame& frame) {
+  if (std::exchange(warned_of_truncation_, true)) return;
   if (frame.size < frame.wire_bytes) {
     log::warn("{} kept only {} of a packet's {} bytes{}", origin_, frame.size, frame.wire_bytes,
-              fix_for_cuts_);
+              truncation_advice_);
   } else {
     log::warn("{} has a datagram shorter than its UDP header says; it counts as malformed",
               origin_);

@@ -35,11 +35,11 @@ class PacketSelector {
   struct Payload {
     Dissected found;
     /// Unless empty, `found.at` counts from here and not from the frame. Valid until the next call.
-    Bytes joined;
+    Bytes reassembled;
   };
 
-  /// `origin` is what messages call the source, and `fix_for_cuts` ends the one on cut frames.
-  PacketSelector(PacketFilter filter, std::string origin, std::string fix_for_cuts);
+  /// `origin` is what messages call the source, and `truncation_advice` ends the one on cut frames.
+  PacketSelector(PacketFilter filter, std::string origin, std::string truncation_advice);
   PacketSelector(PacketSelector&&) = delete;
 
   std::optional<Payload> select(const Frame& frame, Dissected found);
@@ -56,14 +56,14 @@ class PacketSelector {
  private:
   [[nodiscard]] bool wants_port(std::uint16_t port) const;
   bool wants_hosts(const Dissected& found);
-  std::optional<Payload> join(const Frame& frame, const Dissected& piece);
+  std::optional<Payload> reassemble(const Frame& frame, const Dissected& ip_fragment);
   std::optional<Payload> pass(const Frame& frame, const Payload& payload);
-  void warn_of_cut(const Frame& frame);
-  void count_unjoined(std::uint16_t port);
+  void warn_of_truncation(const Frame& frame);
+  void count_unreassembled(std::uint16_t port);
 
   PacketFilter filter_;
   std::string origin_;
-  std::string fix_for_cuts_;
+  std::string truncation_advice_;
   Defragmenter defragmenter_;
   PacketCounts dropped_;
   std::map<std::uint16_t, std::uint64_t> ports_;
@@ -71,8 +71,8 @@ class PacketSelector {
   std::uint16_t other_type_ = 0;
   std::uint64_t frames_ = 0;
   bool any_passed_ = false;
-  bool warned_of_cut_ = false;
-  bool warned_of_pieces_ = false;
+  bool warned_of_truncation_ = false;
+  bool warned_of_fragments_ = false;
 };
 
 }  // namespace headrace

@@ -11,7 +11,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kMaxStagedBytes = 4 * kMiB;
+constexpr std::size_t kMaxCopiedBytes = 4 * kMiB;
 constexpr std::size_t kLongestPacket = 65 * kKiB;
 // Ethernet with two tags, IPv4 with all its options, and UDP; or IPv6 with a few.
 constexpr std::size_t kLongestHeaders = 128;
@@ -30,7 +30,7 @@ QueueFeed::QueueFeed(std::unique_ptr<PacketQueue> queue, Options options)
 bool QueueFeed::has_room() {
   for (; !held_.empty() && held_.front().ring_mark <= ring().tail(); held_.pop_front())
     held_buffers_ -= held_.front().loan.buffers;
-  return held_buffers_ < traits_.buffers && ring().reserve(kMaxStagedBytes) != nullptr;
+  return held_buffers_ < traits_.buffers && ring().reserve(kMaxCopiedBytes) != nullptr;
 }
 
 bool QueueFeed::nearly_full() const {
@@ -48,7 +48,7 @@ bool QueueFeed::take(Burst& burst, bool shedding) {
     copies_loan_ = bytes < traits_.min_worth_holding;
   }
   if (loan_.buffers == 0 && !shedding) burst.drained = before - traits_.linger;
-  held_most_ |= shedding || nearly_full();
+  was_backed_up_ |= shedding || nearly_full();
   if (drop_check_.due(before)) {
     count_drops(burst.dropped);
     selector_.give_up_before(before - Defragmenter::kTimeout);
@@ -59,7 +59,7 @@ bool QueueFeed::take(Burst& burst, bool shedding) {
 void QueueFeed::count_drops(PacketCounts& counts) {
   const auto [full, earlier] = queue_->new_drops();
   // A queue that is full because the stages after it hold its buffers is not the kernel's fault.
-  const std::uint64_t own = std::exchange(held_most_, false) ? full : 0;
+  const std::uint64_t own = std::exchange(was_backed_up_, false) ? full : 0;
   counts.lost_before_receive += earlier + full - own;
   counts.received += own;
   counts.no_buffer += own;
@@ -75,11 +75,11 @@ void QueueFeed::end_loan(bool in_use) {
 bool QueueFeed::read(Burst& burst) {
   const bool took = take(burst, false);
   if (took) {
-    staged_ = ring().reserve(kMaxStagedBytes);
-    staged_bytes_ = 0;
+    copy_area_ = ring().reserve(kMaxCopiedBytes);
+    copied_bytes_ = 0;
     unpack(burst);
     // Even with nothing staged, the mark that comes back has to tell this burst from the last.
-    ring().commit(std::max<std::size_t>(staged_bytes_, 64));
+    ring().commit(std::max<std::size_t>(copied_bytes_, 64));
     if (next_ == packets_.size()) end_loan(!copies_loan_);
   }
   return wait_if_idle(took, burst);
@@ -105,14 +105,14 @@ bool QueueFeed::shed(Burst& burst) {
 void QueueFeed::unpack(Burst& burst) {
   heads_.clear();
   for (std::size_t i = next_; i < packets_.size() && heads_.size() < Burst::kMaxDatagrams / 2 &&
-                              staged_bytes_ < kMaxStagedBytes / 4;
+                              copied_bytes_ < kMaxCopiedBytes / 4;
        ++i) {
     heads_.push_back(head_of(packets_[i]));
   }
   gather();
   const Time time = now();
   for (const Bytes head : heads_) {
-    if (staged_bytes_ + 2 * kLongestPacket > kMaxStagedBytes ||
+    if (copied_bytes_ + 2 * kLongestPacket > kMaxCopiedBytes ||
         burst.datagrams.size() + kMaxMerged > Burst::kMaxDatagrams) {
       break;
     }
@@ -149,7 +149,7 @@ Bytes QueueFeed::head_of(const QueuedPacket& packet) {
 
 void QueueFeed::add_datagrams(const QueuedPacket& packet, Bytes head, Time time, Burst& burst) {
   Dissected found = headers_of(packet, head);
-  if (found.kind == Dissected::Kind::piece && head.size() < found.at + found.size) {
+  if (found.kind == Dissected::Kind::ip_fragment && head.size() < found.at + found.size) {
     head = copy_to_ring(packet, 0, std::min<std::size_t>(packet.size(), found.at + found.size));
     gather();
     found = headers_of(packet, head);
@@ -160,9 +160,9 @@ void QueueFeed::add_datagrams(const QueuedPacket& packet, Bytes head, Time time,
   const std::size_t at = payload->found.at;
   const std::size_t size = payload->found.size;
   const std::uint16_t port = payload->found.port;
-  if (!payload->joined.empty()) {
-    std::byte* const copy = room_for(size);
-    std::ranges::copy(payload->joined.subspan(at, size), copy);
+  if (!payload->reassembled.empty()) {
+    std::byte* const copy = allocate(size);
+    std::ranges::copy(payload->reassembled.subspan(at, size), copy);
     burst.datagrams.emplace_back(Bytes(copy, size), time, port);
     return;
   }
@@ -196,12 +196,13 @@ void QueueFeed::add_datagrams(const QueuedPacket& packet, Bytes head, Time time,
   }
 }
 
-std::byte* QueueFeed::room_for(std::size_t bytes) {
-  return staged_ + std::exchange(staged_bytes_, staged_bytes_ + round_up<std::size_t>(bytes, 64));
+std::byte* QueueFeed::allocate(std::size_t bytes) {
+  return copy_area_ +
+         std::exchange(copied_bytes_, copied_bytes_ + round_up<std::size_t>(bytes, 64));
 }
 
 Bytes QueueFeed::copy_to_ring(const QueuedPacket& packet, std::size_t from, std::size_t to) {
-  std::byte* const copy = room_for(to - from);
+  std::byte* const copy = allocate(to - from);
   for (std::size_t i = 0, start = 0; i < packet.segments.size();
        start += packet.segments[i++].size()) {
     const std::size_t begin = std::max(from, start);
@@ -223,9 +224,9 @@ void QueueFeed::gather() {
   from_device_.clear();
 }
 
-void QueueFeed::warn_of_copies(bool straddles) {
+void QueueFeed::warn_of_copies(bool split_in_payload) {
   if (std::exchange(warned_of_copies_, true)) return;
-  if (straddles) {
+  if (split_in_payload) {
     log::warn(
         "on {}, headers and data are split inside the payload, so each is copied once more; make "
         "the first buffer end at most {} bytes into the datagram (42 bytes into a plain frame is "

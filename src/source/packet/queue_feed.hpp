@@ -61,9 +61,9 @@ class QueueFeed final : public Feed {
   void add_datagrams(const QueuedPacket& packet, Bytes head, Time time, Burst& burst);
   /// Copies a stretch of a packet into the ring. What is device memory arrives with `gather`.
   Bytes copy_to_ring(const QueuedPacket& packet, std::size_t from, std::size_t to);
-  std::byte* room_for(std::size_t bytes);
+  std::byte* allocate(std::size_t bytes);
   void gather();
-  void warn_of_copies(bool straddles);
+  void warn_of_copies(bool split_in_payload);
   bool wait_if_idle(bool took, Burst& burst);
 
   std::unique_ptr<PacketQueue> queue_;
@@ -79,10 +79,10 @@ class QueueFeed final : public Feed {
   std::atomic<std::size_t> held_buffers_{0};
   std::vector<Bytes> heads_;
   std::vector<Copy> from_device_;
-  std::byte* staged_ = nullptr;
-  std::size_t staged_bytes_ = 0;
+  std::byte* copy_area_ = nullptr;
+  std::size_t copied_bytes_ = 0;
   bool warned_of_copies_ = false;
-  bool held_most_ = false;  // Since drops were last counted.
+  bool was_backed_up_ = false;  // Since drops were last counted.
   Ticker drop_check_{10ms};
   std::optional<Time> stopped_;
 };

@@ -24,16 +24,16 @@ std::size_t UdpFeed::receive(std::byte* slots, std::size_t stride, Burst& burst)
   // Slots are as long as recent messages, which keeps the ring dense. A longer message runs on
   // into the spill area, so none is ever cut.
   for (std::size_t i = 0; i < kMessages; ++i) {
-    Envelope& envelope = envelopes_[i];
-    envelope.parts = {
+    MessageBuffers& buffers = buffers_[i];
+    buffers.parts = {
         {{slots + i * stride, stride}, {&spill_[i * kLongestMessage], kLongestMessage - stride}}};
     msghdr& header = headers_[i].msg_hdr;
-    header.msg_iov = envelope.parts.data();
-    header.msg_iovlen = envelope.parts.size();
-    header.msg_name = from_ ? &envelope.sender : nullptr;
-    header.msg_namelen = sizeof envelope.sender;
-    header.msg_control = envelope.control.data();
-    header.msg_controllen = envelope.control.size();
+    header.msg_iov = buffers.parts.data();
+    header.msg_iovlen = buffers.parts.size();
+    header.msg_name = from_ ? &buffers.sender : nullptr;
+    header.msg_namelen = sizeof buffers.sender;
+    header.msg_control = buffers.control.data();
+    header.msg_controllen = buffers.control.size();
   }
   const Time before = now();
   const int count = recvmmsg(socket_->fd(), headers_.data(), kMessages, MSG_DONTWAIT, nullptr);
@@ -54,11 +54,11 @@ std::size_t UdpFeed::segment_bytes(std::size_t message) {
   return std::max(headers_[message].msg_len, 1U);
 }
 
-bool UdpFeed::from_stranger(std::size_t message) {
+bool UdpFeed::from_other_host(std::size_t message) {
   if (!from_) return false;
-  const Address sender(envelopes_[message].sender);
+  const Address sender(buffers_[message].sender);
   if (sender.same_host(*from_)) return false;
-  stranger_ = sender;
+  other_host_ = sender;
   return true;
 }
 
@@ -72,7 +72,7 @@ bool UdpFeed::read(Burst& burst) {
   for (std::size_t i = 0; i < messages; ++i) {
     const std::size_t size = headers_[i].msg_len;
     const std::size_t segment = segment_bytes(i);
-    if (from_stranger(i)) {
+    if (from_other_host(i)) {
       const std::size_t datagrams = std::max<std::size_t>(divide_up(size, segment), 1);
       burst.dropped.received += datagrams;
       burst.dropped.filtered += datagrams;
@@ -100,19 +100,19 @@ bool UdpFeed::shed(Burst& burst) {
     const std::size_t datagrams =
         std::max<std::size_t>(divide_up<std::size_t>(headers_[i].msg_len, segment_bytes(i)), 1);
     burst.dropped.received += datagrams;
-    (from_stranger(i) ? burst.dropped.filtered : burst.dropped.no_buffer) += datagrams;
+    (from_other_host(i) ? burst.dropped.filtered : burst.dropped.no_buffer) += datagrams;
   }
   return wait_if_idle(messages, burst);
 }
 
 void UdpFeed::fit_stride(std::size_t longest, std::size_t messages) {
   constexpr std::size_t kMessagesRemembered = 256;
-  longest_lately_ = std::max(longest_lately_, round_up<std::size_t>(longest, 64));
-  stride_ = std::max(stride_, longest_lately_);
-  messages_lately_ += messages;
-  if (messages_lately_ < kMessagesRemembered) return;
-  stride_ = std::exchange(longest_lately_, 0);
-  messages_lately_ = 0;
+  recent_longest_ = std::max(recent_longest_, round_up<std::size_t>(longest, 64));
+  stride_ = std::max(stride_, recent_longest_);
+  recent_messages_ += messages;
+  if (recent_messages_ < kMessagesRemembered) return;
+  stride_ = std::exchange(recent_longest_, 0);
+  recent_messages_ = 0;
 }
 
 bool UdpFeed::wait_if_idle(std::size_t messages, Burst& burst) {
@@ -137,9 +137,9 @@ bool UdpFeed::wait_if_idle(std::size_t messages, Burst& burst) {
 }
 
 std::string UdpFeed::silence_hint() const {
-  if (!stranger_ || !from_) return {};
+  if (!other_host_ || !from_) return {};
   return fmt::format("datagrams came to {} from {}, but source.from is {}", name(),
-                     stranger_->host(), from_->host());
+                     other_host_->host(), from_->host());
 }
 
 }  // namespace headrace

@@ -34,7 +34,7 @@ class UdpFeed final : public Feed {
   static constexpr std::size_t kLongestMessage = 64 * kKiB;
   static constexpr std::size_t kMaxBytesPerRead = 2 * kMessages * kLongestMessage;
 
-  struct Envelope {
+  struct MessageBuffers {
     std::array<iovec, 2> parts;
     sockaddr_storage sender;
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control;
@@ -43,21 +43,21 @@ class UdpFeed final : public Feed {
   std::size_t receive(std::byte* slots, std::size_t stride, Burst& burst);
   bool wait_if_idle(std::size_t messages, Burst& burst);
   [[nodiscard]] std::size_t segment_bytes(std::size_t message);
-  bool from_stranger(std::size_t message);
+  bool from_other_host(std::size_t message);
   void fit_stride(std::size_t longest, std::size_t messages);
 
   Address address_;
   UdpOptions options_;
   std::optional<Address> from_;
-  std::optional<Address> stranger_;
+  std::optional<Address> other_host_;
   Duration tick_;
   std::unique_ptr<UdpSocket> socket_;
   std::array<mmsghdr, kMessages> headers_{};
-  std::array<Envelope, kMessages> envelopes_{};
+  std::array<MessageBuffers, kMessages> buffers_{};
   std::vector<std::byte> spill_;
   std::size_t stride_ = kLongestMessage;
-  std::size_t longest_lately_ = 0;
-  std::size_t messages_lately_ = 0;
+  std::size_t recent_longest_ = 0;
+  std::size_t recent_messages_ = 0;
   Ticker drop_check_{10ms};
   std::optional<Time> drain_until_;
 };

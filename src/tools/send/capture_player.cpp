@@ -69,7 +69,7 @@ SendCounts play_capture(const std::filesystem::path& path,
                                                recorded_ports.begin());
     wires[port % wires.size()].send({datagram->head, {}, 0}, number++, counts);
     counts.bytes += datagram->size;
-    if (capture.file().is_dry()) {
+    if (capture.file().would_block()) {
       for (FaultyWire& wire : wires) wire.flush();
     }
   }
