@@ -88,7 +88,7 @@ void read_compute(const Setting& compute, Config& config) {
     config.batch_timeout = timeout->as(parse_duration);
 }
 
-/// Who may connect, and how.
+/// Reads the keys that say who may connect, and how.
 void read_admission(const Setting& output, const std::filesystem::path& folder, Config& config) {
   const auto find = [&](std::string_view key) {
     const Setting* setting = output.find(key);
@@ -127,9 +127,9 @@ void read_output(const Setting& output, const std::filesystem::path& folder, Con
   if (const Setting* wait_for = output.find("wait_for")) {
     config.wait_for = wait_for->count(0, protocol::kMaxConsumers);
     if (config.wait_for > config.max_consumers)
-      wait_for->refuse("so many cannot come; raise output.max_consumers");
+      wait_for->refuse("that is more consumers than may connect; raise output.max_consumers");
     if (config.wait_for > 0 && !config.listen)
-      wait_for->refuse("no consumer can come without output.listen");
+      wait_for->refuse("no consumer can connect without output.listen");
   }
   if (const Setting* pool = output.find("pool"))
     config.pool_bytes = {pool->size(1, 1024 * kGiB), pool->location()};
@@ -172,7 +172,7 @@ void read_pattern(const Setting& root, bool big_endian, bool plays, Config& conf
     });
     if (!make_signal) config.stream.test_pattern = config.pattern->pattern().to_json();
   } catch (const InputError& error) {
-    // A relay can still receive a layout that cannot be played.
+    // A relay can still receive a layout that cannot carry the test pattern.
     if (payload != nullptr || config.source->plays_pattern()) throw;
     config.why_no_pattern = error.what();
   }

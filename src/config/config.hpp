@@ -26,6 +26,8 @@ struct Located {
   std::string location;
 };
 
+/// The settings of a pipeline. An optional member is unset if the file leaves the choice to
+/// Headrace; Plan makes most of those choices.
 struct Config {
   static constexpr int kCpu = -1;
 
@@ -34,14 +36,14 @@ struct Config {
   std::optional<std::size_t> ring_bytes;
 
   Chain chain;
-  /// False if `transform` stands for all of it.
+  /// False if `transform` does the work of all the stages.
   bool runs_chain = false;
   Transform transform;
-  /// What comes out of the chain.
+  /// The frames that the last stage puts out.
   StreamInfo stream;
   std::shared_ptr<const Layout> layout;
-  /// Null where the layout cannot be played; `why_no_pattern` says why. With a signal, null unless
-  /// this process is to play it.
+  /// Null if the layout cannot carry the test pattern, and then `why_no_pattern` says why. It is
+  /// also null for a capture, and for a signal that this process does not play.
   std::shared_ptr<const PatternPackets> pattern;
   std::string why_no_pattern;
 
@@ -67,19 +69,20 @@ struct Config {
   std::vector<std::string> devices;
   std::uint32_t rails = 0;
 
-  /// No key sets it: for a relay that only serves its own process, and says nothing but warnings.
+  /// No key sets this. A relay that serves only its own process sets it, to log nothing but
+  /// warnings.
   bool quiet = false;
 
-  /// Empty for `any`; unset for `auto`.
+  /// The list is empty for `any`, and unset for `auto`.
   std::optional<Located<Cores>> cores;
 
   /// `changes` are as `--set` takes them. Throws InputError naming the file, line and cause.
   static Config load(const std::filesystem::path& file, std::span<const std::string> changes = {},
                      const OwnStages& own_stages = {});
-  /// The same from text that has been parsed. Paths in it are relative to `file`.
+  /// Does the same for settings that are already parsed. Their paths are relative to `file`.
   static Config of(const Setting& root, const std::filesystem::path& file,
                    const OwnStages& own_stages = {});
-  /// Without the stages, whose files and libraries need not be on the sender's host.
+  /// Loads all but the stages, whose files and libraries need not be on the sender's host.
   static Config load_for_sender(const std::filesystem::path& file,
                                 std::span<const std::string> changes);
 };

@@ -25,7 +25,9 @@ void read_field(const Setting& setting, LayoutSpec& spec) {
       same < spec.fields.begin() + LayoutSpec::kBuiltIn) {
     setting.refuse("this field is built in; choose another name");
   } else if (same != spec.fields.end()) {
-    same->name = "preset_" + name;  // So that a preset can gain fields and break no file.
+    // The file's field hides the preset's, so that a preset can gain fields without breaking any
+    // file.
+    same->name = "preset_" + name;
   }
   if (spec.fields.size() == kMaxFields) {
     setting.refuse(fmt::format("a layout may have {} fields, its preset's included",

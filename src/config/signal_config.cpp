@@ -30,8 +30,8 @@ Signal frames_from_file(const Setting& path, const ArrayType& frame,
                             name_of(frame.dtype)));
   }
   if (frames > kLongestSignal / frame.size_bytes())
-    path.refuse(
-        fmt::format("a signal may have {}; save fewer frames", format_size(kLongestSignal)));
+    path.refuse(fmt::format("a signal may have {} at most; save fewer frames",
+                            format_size(kLongestSignal)));
   return path.with_location(array.read);
 }
 
@@ -59,7 +59,7 @@ std::function<Signal()> read_signal(const Setting& setting, const ArrayType& fra
       const Tone tone{number("frequency", "0.125"), number("amplitude", "1000"),
                       number("noise", nullptr)};
       if (std::abs(tone.frequency) > 0.5)
-        setting.refuse("`frequency` is in cycles for each sample, from -0.5 to 0.5");
+        setting.refuse("`frequency` is in cycles per sample, from -0.5 to 0.5");
       return [=] { return make_tone(frame, tone); };
     }
     case 2:

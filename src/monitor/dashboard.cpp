@@ -18,7 +18,8 @@ constexpr std::size_t kSecondsCharted = 300;
 constexpr Duration kStaleAfter = 10s;
 constexpr const char* kJsonType = "application/json";
 
-/// What a group missed before its first consumer came was not lost just now.
+/// The frames lost between two reports. What a group missed before its first consumer connected
+/// does not count.
 std::uint64_t lost_since(const Report& report, const Report& earlier) {
   std::uint64_t at_output = 0;
   for (const auto& [name, before] : earlier.groups) {
@@ -40,7 +41,7 @@ std::uint64_t delivered_since(const Report& report, const Report& earlier) {
   return max_delivered;
 }
 
-/// The counts of each step so far. The page makes rates of them.
+/// Returns the running totals of each step as JSON. The page computes rates from them.
 std::string history_entry(const Report& report, const Report& earlier, std::uint64_t delivered) {
   const PacketCounts& packets = report.packets;
   return json_text(nlohmann::json{

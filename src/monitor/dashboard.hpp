@@ -10,8 +10,8 @@
 
 namespace headrace {
 
-/// What `output.metrics` serves. Its pages are made once a second, so that no request, and no
-/// number of them, touches the stream.
+/// Serves the live page and the metrics on `output.metrics`. The status pages are rendered once a
+/// second, so that no number of requests for them can slow the stream.
 class Dashboard {
  public:
   struct Options {
@@ -21,7 +21,7 @@ class Dashboard {
     StreamInfo stream;
     /// If it is not empty, only a request with this token is shown frames.
     std::string token;
-    /// Frames bear the times of a capture, so their age says nothing about the relay.
+    /// Whether frames carry a capture's timestamps, so that their age says nothing about the relay.
     bool recorded_times = false;
     MemoryKind memory = MemoryKind::host;
     std::optional<int> gpu;
@@ -32,6 +32,7 @@ class Dashboard {
 
   /// The engine's thread calls this for each published batch.
   void observe(const FrameBatch& batch);
+  /// Renders the pages from a new report. The relay calls this about once a second.
   void show(const Report& report);
   [[nodiscard]] const Address& address() const { return server_.address(); }
 
@@ -47,7 +48,7 @@ class Dashboard {
 
   StreamInfo stream_;
   std::string name_;
-  /// Empty without a token.
+  /// The Authorization header that a request for frames needs. It is empty without a token.
   std::string authorization_;
   bool recorded_times_;
   Report shown_;

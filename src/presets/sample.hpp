@@ -27,7 +27,7 @@ struct Sample {
   }
 
   std::vector<std::byte> head;
-  std::array<std::byte, kTailBytes> tail{};  ///< The last byte first.
+  std::array<std::byte, kTailBytes> tail{};  ///< In reverse order: the last byte comes first.
   std::uint32_t size;
   std::uint16_t port;
   Time time;

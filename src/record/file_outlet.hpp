@@ -12,7 +12,8 @@
 
 namespace headrace {
 
-/// The relay's own recording, accounted for like a consumer: the group `file`.
+/// Writes the relay's own recording, on a thread of its own. Reports count it like a consumer, as
+/// the group `file`.
 class FileOutlet final : public Outlet {
  public:
   FileOutlet(std::unique_ptr<Recording> file, const FramePool& pool, WhenFull when_full,

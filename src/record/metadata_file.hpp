@@ -8,7 +8,7 @@
 
 namespace headrace {
 
-/// A line of JSON for each frame, with the header fields that it carries.
+/// Writes a line of JSON for each frame, with its id, its losses and its kept header fields.
 class MetadataFile {
  public:
   /// Throws InputError if the file cannot be made, or exists and `force` is off.

@@ -16,7 +16,8 @@
 namespace headrace {
 namespace {
 
-/// Not `flock`, which HDF5's readers take. File systems without locks go unguarded.
+/// Takes an fcntl lock, because `flock` would shut out HDF5's readers, which take that kind. On a
+/// file system without locks, the file stays unprotected.
 void lock_against_writers(const FileDescriptor& file, const std::filesystem::path& path) {
   const struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
   if (fcntl(file.get(), F_OFD_SETLK, &whole) != 0 && (errno == EAGAIN || errno == EACCES))

@@ -45,7 +45,8 @@ CpuAffinity::CpuAffinity(const Config& config, const std::optional<Gpu>& gpu, st
   if (devices.empty()) return;
   const Topology topology;
   const Cores allowed = cores;
-  // Sharing a core costs more than a longer way to memory does.
+  // A device is ignored if too few cores are near it, since sharing a core costs more than remote
+  // memory does.
   const std::size_t enough = std::clamp<std::size_t>(allowed.size() / 2, 1, threads);
   std::vector<std::string> near;
   for (const NearDevice& device : devices) {

@@ -16,9 +16,9 @@ struct CpuAffinity {
   CpuAffinity(const Config& config, const std::optional<Gpu>& gpu, std::size_t threads);
 
   Cores cores;
-  /// Such as "near eth2, cuda:0".
+  /// Why these cores were chosen, such as "near eth2, cuda:0".
   std::string reason;
-  /// If a device is far from the others.
+  /// It is empty unless a device is far from the others.
   std::string warning;
 };
 

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t kDefaultWindow = 32;
 constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
-// Each stage costs a launch or more for each batch.
+// Each stage costs at least one kernel launch for each batch, so batches are larger with stages.
 constexpr std::size_t kBatchBytesWithStages = 8 * kMiB;
 constexpr std::size_t kMaxStageBytes = 4 * kGiB;
 constexpr std::size_t kMinBatches = 4;
@@ -23,7 +23,7 @@ Gpu open_gpu(int index, const std::string& location) {
   try {
     return gpu::open(index);
   } catch (const InputError& error) {
-    reject("{}: {}; write `auto` to use what there is", location, error.what());
+    reject("{}: {}; write `auto` to use what this machine has", location, error.what());
   }
 }
 
@@ -44,7 +44,8 @@ Plan::Plan(const Config& config) {
       config.ring_bytes.value_or((config.source->is_live() ? 64 : 16) * kMiB * (gpu ? 4 : 1));
   divide_memory(config);
   check_that_it_fits(config);
-  affinity = CpuAffinity(config, gpu, rules.ports + 2);  // With the engine and the hub.
+  // The engine and the hub each have a thread too.
+  affinity = CpuAffinity(config, gpu, rules.ports + 2);
 }
 
 void Plan::choose_device(const Config& config) {
@@ -73,7 +74,7 @@ void Plan::divide_memory(const Config& config) {
   const std::size_t frame = config.chain.output_bytes();
   const std::size_t slot = BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes();
   const std::size_t bound = config.pool_bytes ? config.pool_bytes->value : 4 * kGiB;
-  // Defaults shrink to fit large frames or a small pool; what the file asks for never does.
+  // Defaults shrink to fit large frames or a small pool. Values from the file never do.
   rules.window =
       config.window.value_or(std::clamp<std::size_t>(bound / 4 / slot, 1, kDefaultWindow));
   const std::size_t widest = config.chain.widest_bytes();
@@ -95,13 +96,13 @@ void Plan::divide_memory(const Config& config) {
         format_size(min_bytes));
   }
 
-  // Spare slots let ports run ahead of one whose thread is held up, without a pause.
+  // Spare slots let the other ports run ahead while one port's thread is delayed.
   std::size_t spare = rules.ports > 1 ? (gpu ? 256 : 32) * kMiB : 0;
   if (config.pool_bytes) spare = std::min(spare, (bound - min_bytes) / 4);
   rules.slots =
       rules.min_slots() + static_cast<std::uint32_t>(std::min<std::size_t>(spare / slot, 4096));
 
-  constexpr std::size_t kMaxFramesByDefault = 1U << 18U;  // Each has metadata too.
+  constexpr std::size_t kMaxFramesByDefault = 1U << 18U;  // Each frame also needs metadata.
   const std::size_t gpu_pool = pool_memory == MemoryKind::device ? 2 * kGiB : kGiB;
   const std::size_t default_pool =
       std::min(gpu ? gpu_pool : 256 * kMiB, kMaxFramesByDefault * frame);

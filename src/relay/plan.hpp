@@ -8,7 +8,7 @@
 
 namespace headrace {
 
-/// What a pipeline's `auto`s and defaults come to on this machine.
+/// The values that a pipeline's defaults and `auto` settings take on this machine.
 struct Plan {
   /// Throws InputError for a setting that cannot be honoured here.
   explicit Plan(const Config& config);
@@ -16,20 +16,21 @@ struct Plan {
   [[nodiscard]] std::optional<int> gpu_index() const {
     return gpu ? std::optional(gpu->index) : std::nullopt;
   }
-  /// "cpu" or "cuda:N".
+  /// Returns "cpu" or "cuda:N".
   [[nodiscard]] std::string device() const;
-  /// For `run --check`: the way of the data, step by step.
+  /// Describes each step of the pipeline, for `run --check`.
   [[nodiscard]] std::string describe(const Config& config) const;
 
-  /// The GPU that computes, and the one whose runtime pins memory even if the CPU computes.
+  /// The GPU that computes, if any.
   std::optional<Gpu> gpu;
+  /// The GPU whose runtime allocates memory. It is also set if the CPU computes into pinned memory.
   std::optional<int> cuda_device;
   MemoryKind packet_memory = MemoryKind::host;
   MemoryKind pool_memory = MemoryKind::host;
   AssemblyRules rules;
   std::size_t ring_bytes = 0;
   std::uint32_t batch = 1;
-  /// For finished frames; the open ones have `rules.slots` of their own.
+  /// The size of the pool of finished frames. Open frames have `rules.slots` of their own.
   std::size_t pool_bytes = 0;
   CpuAffinity affinity;
 

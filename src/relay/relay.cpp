@@ -117,7 +117,7 @@ void Relay::open_source() {
     lane.feed().open();
     names += " " + lane.feed().name();
   }
-  // Only now, so that a source that cannot open leaves no file behind.
+  // The recording starts only now, so that a source which cannot open leaves no file behind.
   start_recording();
   engine_thread_ = std::make_unique<NamedThread>("hr-engine", [this] {
     if (plan_.cuda_device) gpu::use(*plan_.cuda_device);
@@ -181,7 +181,8 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     if (hub_ && hub_->done()) scheduler_->abandon();
     supervise();
   }
-  // Consumers must not take a failure for the end of the stream.
+  // If the engine has failed, a join below throws before the outlets are ended, so that consumers
+  // do not mistake the failure for the end of the stream.
   if (engine_thread_ && engine_thread_->failed()) {
     if (hub_ && hub_->done()) hub_->join();
     engine_thread_->join();

@@ -16,25 +16,34 @@
 
 namespace headrace {
 
-/// Wires a pipeline's rooms together and owns their threads.
+/// Builds the parts of a pipeline, connects them and owns their threads.
 class Relay {
  public:
-  /// Touches every buffer and starts listening for consumers. The source stays shut.
+  /// Allocates and touches every buffer, and starts listening for consumers. It does not open the
+  /// source.
   Relay(Config config, const std::optional<SaveOptions>& save);
   Relay(Relay&&) = delete;
   ~Relay();
 
-  /// Runs until the source ends, `duration` has passed since it opened, or `stop` is set.
-  /// `progress` gets a report about once a second. After a throw, `report` still tells the story.
+  /// Waits for `output.wait_for` consumers, opens the source, and supervises the threads until the
+  /// source ends, `duration` has passed since it opened, or `stop` is set. `progress` gets a report
+  /// about once a second. Call it only once.
+  ///
+  /// The run ends in the order of the data. The feeds read what has already arrived, the engine
+  /// publishes its last frames, and the outlets deliver theirs, within `output.close_timeout`. If a
+  /// feed or an outlet fails, the run ends in the same way, and then throws that error. If the
+  /// engine fails, it throws without ending the outlets, so that consumers do not see a normal end
+  /// of the stream. `report` still works after a throw.
   void run(const std::atomic<bool>& stop, std::optional<Duration> duration,
            const std::function<void(const Report&)>& progress);
   [[nodiscard]] Report report() const;
-  /// Before `run`. It must outlive the run, and let go of its batches before the relay goes.
+  /// Adds an outlet before `run`. The outlet must outlive the run, and release its batches before
+  /// the relay is destroyed.
   void add_outlet(Outlet& outlet) { outlets_.push_back(&outlet); }
   [[nodiscard]] const Plan& plan() const { return plan_; }
-  /// Whether its source is open. From then on, any thread may ask for a report.
+  /// Whether the source is open. From then on, any thread may call `report`.
   [[nodiscard]] bool ready() const { return ready_; }
-  /// Throws Error without a listener.
+  /// The address that consumers connect to. Throws Error if there is no `output.listen`.
   [[nodiscard]] Address address() const;
 
  private:
@@ -47,10 +56,11 @@ class Relay {
 
   Config config_;
   Plan plan_;
-  ScopedAffinity scoped_affinity_{plan_.affinity.cores};  // Before any buffer or thread is made.
+  // This must come before any member that makes a buffer or a thread.
+  ScopedAffinity scoped_affinity_{plan_.affinity.cores};
   std::optional<SaveOptions> save_;
   std::unique_ptr<Hub> hub_;
-  std::unique_ptr<FramePool> own_pool_;  // Only without a hub.
+  std::unique_ptr<FramePool> own_pool_;  // It is null if the hub owns the pool.
   std::unique_ptr<Outlet> file_;
   std::unique_ptr<Dashboard> dashboard_;
   std::vector<Outlet*> outlets_;

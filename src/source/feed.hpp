@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,24 +13,47 @@
 
 namespace headrace {
 
+/// What one call of `Feed::read` yields. The receive thread passes it in empty.
 struct Burst {
   static constexpr std::size_t kMaxDatagrams = 4096;
 
+  /// At most kMaxDatagrams, in the order of their arrival.
   std::vector<Datagram> datagrams;
-  /// Everything that arrived before this time is in this burst or an earlier one.
+  /// A promise that every packet which arrived before this time is in this burst or an earlier one.
+  /// A live feed must set it whenever it finds its input empty, to a time taken before it looked.
+  /// Otherwise the last frames before a pause never time out.
   std::optional<Time> drained;
-  /// Packets that the feed itself turned away or knows to be lost. The feed adds to them.
+  /// The packets that are not in `datagrams`. For each one that the feed took and discarded, it
+  /// adds to `received` and to one of `filtered`, `malformed` and `no_buffer`. For each one that
+  /// was lost before the feed could take it, it adds only to `lost_before_receive`.
   PacketCounts dropped;
 };
 
-/// One thread's share of a source. Datagrams stay where they are until their mark in its ring is
-/// given back.
+/// The part of a source that one receive thread reads. That thread calls `has_room` and then
+/// `read`, over and over. A feed must keep these rules.
+///
+/// - The ring. `read` reserves space in `ring()`, writes its packets there and commits the bytes
+///   that it used. The engine frees that space once it has copied the payloads into their frames.
+/// - Lifetime. The bytes of a Datagram must stay valid and unchanged until `ring().tail()` reaches
+///   the value that `ring().head()` had when `read` returned. That holds by itself for bytes in the
+///   ring. A feed whose datagrams point elsewhere must keep those buffers as long, as QueueFeed
+///   does, and must still commit some bytes: the receive thread passes a burst on only if the head
+///   has moved.
+/// - Counts. Every packet is either in `Burst::datagrams` or counted in `Burst::dropped`.
+/// - Time. A live feed sets `Burst::drained`, at least once in each `FeedContext::tick` while no
+///   packets arrive.
+/// - Stopping. Once `stopping()` is true, `read` and `shed` must soon return false, even if packets
+///   keep arriving. A live feed first reads what had already arrived.
+///
+/// An exception from `read` or `shed` ends the run with that error.
 class Feed {
  public:
   enum class Pace : std::uint8_t {
-    live,      ///< Packets come whether or not there is room.
-    blocking,  ///< It waits for room.
-    recorded,  ///< It waits too, mixes ports, and its timestamps are the only clock.
+    live,      ///< Packets arrive whether or not the ring has space.
+    blocking,  ///< The feed produces packets only when the ring has space.
+    /// Like `blocking`, but one feed carries all ports, and the packets' timestamps are the only
+    /// clock.
+    recorded,
   };
 
   static constexpr std::size_t kMinRingBytes = 16 * kMiB;
@@ -37,22 +61,28 @@ class Feed {
   Feed(MemoryKind memory, std::size_t ring_bytes) : ring_(memory, ring_bytes) {}
   virtual ~Feed() = default;
 
-  /// Lets packets in. Buffers are ready before this.
+  /// Starts receiving. The relay calls it once, after it has allocated all buffers and before it
+  /// starts the receive thread. Throws InputError if the input cannot be opened.
   virtual void open() {}
-  /// Whether the ring has room for a burst.
+  /// Whether the ring has space for the largest burst. `read` is called only after this has
+  /// returned true, so the same reservation cannot fail there.
   virtual bool has_room() = 0;
-  /// Waits some milliseconds at most. False at the end; the burst is still good.
+  /// Fills in the burst, which may stay empty. A live feed waits for packets no longer than a tick.
+  /// Returns false at the end of the feed; the burst of that last call is still used.
   virtual bool read(Burst& burst) = 0;
-  /// For a live feed without room: takes what has arrived and counts it as `no_buffer`.
+  /// Replaces `read` when a live feed has had no space for a few milliseconds. It discards what has
+  /// arrived and counts it as `no_buffer`, so that the loss is not blamed on the kernel. It adds no
+  /// datagrams, and returns false at the end, as `read` does.
   virtual bool shed(Burst& /*burst*/) { return true; }
-  /// Ends the feed once what has already arrived is read. Any thread may call it.
+  /// Asks the feed to end. Any thread may call it.
   void stop() { stopping_ = true; }
 
-  /// Any thread may ask.
+  /// Whether more than half of the feed's buffer space is in use. Any thread may call it.
   [[nodiscard]] virtual bool nearly_full() const { return ring_.used() > ring_.capacity() / 2; }
   [[nodiscard]] virtual Pace pace() const = 0;
+  /// The name of the feed in reports and messages. Any thread may call it, and `pace` too.
   [[nodiscard]] virtual std::string name() const = 0;
-  /// What it has seen that would explain a run without frames.
+  /// Describes anything that the feed has seen which would explain a run without frames.
   [[nodiscard]] virtual std::string silence_hint() const { return {}; }
 
   PacketRing& ring() { return ring_; }

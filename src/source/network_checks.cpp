@@ -14,7 +14,7 @@ void check_address(const char* key, const Address& address, int type, Findings& 
     findings.push_back({"pipeline-address", Level::ok, name + " is free"});
   } else if (error == EADDRINUSE) {
     findings.push_back({"pipeline-address", Level::warning,
-                        name + " is in use, perhaps by this very relay",
+                        name + " is in use, perhaps by a relay that runs this pipeline",
                         fmt::format("ss -tulpn 'sport = {}'", address.port())});
   } else {
     findings.push_back({"pipeline-address", Level::error,

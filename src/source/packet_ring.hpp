@@ -9,13 +9,16 @@
 
 namespace headrace {
 
-/// Packet memory that one thread fills and another gives back, both in order.
+/// A ring buffer for packets. A receive thread fills it, and the engine frees it in the same order.
+/// The head and the tail count bytes since the start, and never wrap. A mark is a value of the
+/// head.
 class PacketRing {
  public:
   PacketRing(MemoryKind kind, std::size_t bytes)
       : buffer_(kind, bytes + kGuard), capacity_(bytes) {}
 
-  /// Where `bytes` can be written in one piece; null while they are not free.
+  /// Returns where `bytes` contiguous bytes can be written, or null if that many are not free. It
+  /// skips the end of the buffer if that is too short.
   std::byte* reserve(std::size_t bytes) {
     const std::size_t to_end = capacity_ - head() % capacity_;
     const std::size_t skipped = to_end < bytes ? to_end : 0;
@@ -23,12 +26,14 @@ class PacketRing {
     commit(skipped);
     return buffer_.data() + head() % capacity_;
   }
+  /// Marks the first `bytes` of the reserved space as used.
   void commit(std::size_t bytes) { head_.store(head() + bytes, std::memory_order_relaxed); }
-  /// Stands for everything committed so far.
+  /// The mark for everything that has been committed so far.
   [[nodiscard]] std::uint64_t head() const { return head_.load(std::memory_order_relaxed); }
+  /// Waits until some space is freed, or for the timeout.
   void wait(Duration timeout) { returned_.wait(timeout); }
 
-  /// Frees everything before a value that `head` had.
+  /// Frees everything before the mark.
   void give_back(std::uint64_t mark) {
     tail_.store(mark, std::memory_order_release);
     returned_.notify();
@@ -44,7 +49,8 @@ class PacketRing {
   [[nodiscard]] std::byte* data() const { return buffer_.data(); }
 
  private:
-  // Keeps two rings further apart than the gaps that one copy to the GPU may bridge.
+  // One copy to the GPU may span small gaps between packets. This padding is larger than such a
+  // gap, so that no copy spans two rings.
   static constexpr std::size_t kGuard = 128 * kKiB;
 
   Buffer buffer_;

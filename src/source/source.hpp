@@ -15,7 +15,7 @@
 
 namespace headrace {
 
-/// What the relay has decided on this machine, and a source needs to make its feeds.
+/// The relay's choices for this machine, which a source needs to make its feeds.
 struct FeedContext {
   const Layout& layout;
   /// Null unless the layout can carry the test pattern.
@@ -75,7 +75,7 @@ class Source {
   [[nodiscard]] virtual std::size_t max_ring_bytes() const { return 64 * kGiB; }
   /// The devices that its packets come through, the most important first.
   [[nodiscard]] virtual std::vector<NearDevice> devices() const { return {}; }
-  /// Nothing if `headrace send` cannot reach it.
+  /// Returns nothing if `headrace send` cannot reach the source.
   [[nodiscard]] virtual std::optional<SendTarget> send_target() const { return std::nullopt; }
   /// Whether it makes the test pattern itself, and so needs `FeedContext::pattern`.
   [[nodiscard]] virtual bool plays_pattern() const { return false; }

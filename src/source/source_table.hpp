@@ -44,7 +44,7 @@ struct SourceType {
 
   std::vector<std::string_view> keys;
   Read* read;
-  /// For keys of other types that users tend to give this one: what to write instead.
+  /// Advice on what to write instead, for keys of other types that users tend to give this one.
   std::map<std::string_view, std::string_view> hints;
 };
 

@@ -191,7 +191,7 @@ def test_an_old_piece_is_not_spliced_into_a_datagram_with_its_id(lab, version):
     times = [0] * len(old) + [60 * 10**6] * len(new)
     relay, report, saved = lab.replay(pcap(old + new, link=101, times=times), SMALL)
     assert np.array_equal(saved, THREE) and report["packets"]["malformed"] == 1
-    assert "lacks pieces" in relay.err
+    assert "lacks IP fragments" in relay.err
 
 
 def test_a_lost_piece_costs_one_datagram_where_all_have_one_id(lab):

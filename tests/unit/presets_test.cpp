@@ -15,7 +15,7 @@ void corrupt(test::Random& random, std::vector<std::byte>& packet, std::size_t h
   for (std::uint32_t changes = random.between(0, 3); changes > 0; --changes)
     random.fill({&packet[random.between<std::size_t>(0, header_bytes - 1)], 1});
   if (random.chance(0.2)) packet.resize(random.between<std::size_t>(0, packet.size()));
-  packet.shrink_to_fit();  // So that AddressSanitizer sees a read past its end.
+  packet.shrink_to_fit();  // This lets AddressSanitizer see a read past the end.
 }
 
 TEST(Presets, ACorruptPacketGivesFragmentsInsideBothBuffersOrAReason) {

@@ -1,5 +1,5 @@
-// Split and device-memory packets, as DAQIRI's raw engines lend them, through the relay's own
-// parts.
+// Runs packets that are split or in device memory, as DAQIRI's raw engines deliver them, through a
+// QueueFeed and the engine.
 #include "source/packet/queue_feed.hpp"
 
 #include <thread>
@@ -20,7 +20,7 @@ struct Nic {
   bool on_gpu;
   MemoryKind first;
   MemoryKind second;
-  std::size_t split;  ///< 0 for none.
+  std::size_t split;  ///< The bytes in the first segment, or 0 for no split.
   Residence expected;
 
   friend std::ostream& operator<<(std::ostream& out, const Nic& nic) {
@@ -34,7 +34,7 @@ void put(MemoryKind kind, std::byte* to, Bytes bytes) {
   std::ranges::copy(bytes, to);
 }
 
-/// It has few buffers, and spoils each the moment that it comes back.
+/// A queue with few buffers, which overwrites each one as soon as it is returned.
 class TestQueue final : public PacketQueue {
  public:
   static constexpr std::size_t kBuffers = 64;
@@ -55,7 +55,7 @@ class TestQueue final : public PacketQueue {
 
   Loan take(std::vector<QueuedPacket>& packets) override {
     const std::size_t count = std::min(kBurst, frames_.size() - next_);
-    // Short of the feed's limit, at which it would shed packets.
+    // The queue stays below the feed's limit, at which the feed would shed packets.
     if (count == 0 || next_ + count - returned_ >= kBuffers) return {};
     const std::size_t start = next_ % kBuffers * kStride;
     for (std::size_t at = start; packets.size() < count; at += kStride) {
@@ -85,7 +85,7 @@ class TestQueue final : public PacketQueue {
   std::atomic<std::size_t> returned_{0};
 };
 
-/// Ethernet and IPv4 around a datagram's bytes from `offset` on.
+/// Wraps the part of a datagram that starts at `offset` in Ethernet and IPv4 headers.
 std::vector<std::byte> ip_frame(Bytes part, std::size_t offset = 0, bool more = false) {
   std::vector<std::byte> frame(34 + part.size());
   store_big(&frame[12], kIpv4Type);
@@ -97,7 +97,8 @@ std::vector<std::byte> ip_frame(Bytes part, std::size_t offset = 0, bool more = 
   return frame;
 }
 
-/// With ids that jump, which makes the assembler keep copies; a split datagram; and other traffic.
+/// The stream has a jump in its ids, which makes the assembler keep copies. It also has a
+/// fragmented datagram and a frame of other traffic.
 std::vector<std::vector<std::byte>> frames_on_wire(Bytes content) {
   std::vector<std::vector<std::byte>> frames;
   for (std::size_t number = 0; number < kQueuedFrames * kQueuedPackets; ++number) {

@@ -10,7 +10,9 @@ namespace {
 
 enum FieldIndex : std::uint8_t { kBlock = LayoutSpec::kBuiltIn, kPacket, kOffset, kStatus };
 
-/// No header says how long a full packet is, so it is learnt.
+/// Reads GVSP data packets. A payload's offset follows from its packet number and the size of a
+/// full packet. No header gives that size, so the reader learns it from the stream, and shares it
+/// with the readers of the other threads.
 class Reader final : public Format {
  public:
   Reader(std::uint32_t image_bytes, bool extended)
@@ -25,7 +27,7 @@ class Reader final : public Format {
     constexpr std::uint16_t kError = 0x8000;
     const auto header = Header::of(datagram.head);
     if (!header || datagram.port == kControlPort || (header->status & kError) != 0)
-      return parsed.because(ParseResult::filtered, "it is no GVSP data packet");
+      return parsed.because(ParseResult::filtered, "it is not a GVSP data packet");
     if (const auto image = header->image(datagram.head); image && image_bytes_ != 0) {
       shared_->announced = image->bytes;
       if (image->bytes != image_bytes_) {
@@ -36,7 +38,7 @@ class Reader final : public Format {
       }
     }
     if (header->kind != kData || header->packet == 0 || header->block == 0)
-      return parsed.because(ParseResult::filtered, "it is no GVSP data packet");
+      return parsed.because(ParseResult::filtered, "it is not a GVSP data packet");
     parsed.values[kBlock] = header->block;
     parsed.values[kPacket] = header->packet;
     parsed.values[kStatus] = header->status;
@@ -63,7 +65,7 @@ class Reader final : public Format {
     if (offset + size > image_bytes_ && offset < image_bytes_) {
       parsed.payload_size = image_bytes_ - offset;  // Padding or chunk data follows.
     } else if (offset >= image_bytes_ && announced != 0) {
-      return parsed.because(ParseResult::filtered, "it follows the image");
+      return parsed.because(ParseResult::filtered, "its data lies beyond the end of the image");
     } else if (size < full && offset + size < image_bytes_) {
       return parsed.because(ParseResult::failed_check,
                             "it ends an image of {} bytes, but frame.shape and frame.dtype make {}",
@@ -98,7 +100,8 @@ class Reader final : public Format {
     std::atomic<std::uint64_t> announced{0};
   };
 
-  /// 0 while it cannot be told.
+  /// Returns the payload size of a full packet, or 0 if that is still unknown and this packet may
+  /// be an image's shorter last one.
   std::uint32_t full_size(std::uint64_t packets_before, std::uint32_t size) {
     const std::uint32_t known = shared_->full.load(std::memory_order_relaxed);
     if (size == known) return known;
@@ -116,7 +119,7 @@ class Reader final : public Format {
     return size;
   }
 
-  std::uint32_t image_bytes_;  // 0 where the pipeline file places packets by their own numbers.
+  std::uint32_t image_bytes_;  // It is 0 if `layout.position` does not use `offset`.
   bool extended_;
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
 };
@@ -126,7 +129,7 @@ class Reader final : public Format {
 
 LayoutSpec gvsp_layout(std::uint32_t frame_bytes, bool extended) {
   LayoutSpec spec;
-  // An extended id goes past 16 bits without wrapping, which Numbering allows for.
+  // An extended block id counts past 16 bits without wrapping, which Numbering allows for.
   spec.fields[spec.add(Field::coded("block", extended ? 64 : 16))].skips_zero = true;
   spec.add(Field::coded("packet", 32));
   spec.add(Field::coded("offset", 48));

@@ -4,7 +4,7 @@
 
 namespace headrace {
 
-/// Both kinds of header are read; `extended` says which one `send` writes.
+/// The layout reads standard and extended headers. `extended` says which kind `send` writes.
 LayoutSpec gvsp_layout(std::uint32_t frame_bytes, bool extended);
 
 }  // namespace headrace

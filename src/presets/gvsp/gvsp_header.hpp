@@ -19,7 +19,7 @@ struct Image {
   std::uint32_t width;
   std::uint32_t height;
   std::uint32_t bits;
-  std::uint64_t bytes;  ///< With the padding of its lines.
+  std::uint64_t bytes;  ///< This includes the padding of the lines.
 };
 
 struct Header {
@@ -43,7 +43,7 @@ struct Header {
                   load_big<std::uint32_t>(&head[16]), kExtendedBytes};
   }
 
-  /// What it announces, if it is the leader of an image.
+  /// Returns the image that the packet announces, if it is an image's leader.
   [[nodiscard]] std::optional<Image> image(Bytes head) const {
     if (kind != kLeader || packet != 0 || head.size() < bytes + kLeaderBytes - 4) return {};
     const std::byte* leader = &head[bytes];

@@ -28,7 +28,7 @@ class Reader final : public Format {
 
   ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
     if (!Header::is_media(datagram.head))
-      return parsed.because(ParseResult::filtered, "it is no RTP media packet");
+      return parsed.because(ParseResult::filtered, "it is not an RTP media packet");
     const auto header = Header::of(datagram.head);
     if (!header) return ParseResult::too_short;
     header_ = *header;
@@ -51,10 +51,11 @@ class Reader final : public Format {
       const std::uint32_t start = segment.pixel / group_.pixels * group_.bytes;
       if (segment.line >= lines_ || start + segment.size > line_bytes_ ||
           segment.pixel % group_.pixels != 0) {
-        return parsed.because(ParseResult::outside_frame,
-                              "it has {} bytes for line {} from pixel {}, which a frame lacks; "
-                              "check frame.shape and layout.pgroup",
-                              segment.size, segment.line, segment.pixel);
+        return parsed.because(
+            ParseResult::outside_frame,
+            "it has {} bytes for line {} from pixel {}, which is outside the frame; "
+            "check frame.shape and layout.pgroup",
+            segment.size, segment.line, segment.pixel);
       }
       const std::uint32_t position = segment.line * line_bytes_ + start;
       parsed.payload_size += segment.size;
@@ -66,11 +67,11 @@ class Reader final : public Format {
     }
     if (ranges.size() <= ParsedHeader::kMaxSegments) return ParseResult::fragment;
     return parsed.because(ParseResult::failed_check,
-                          "it fills {} separate places, and {} is the most", ranges.size(),
+                          "it fills {} separate ranges, but the limit is {}", ranges.size(),
                           ParsedHeader::kMaxSegments);
   }
 
-  /// An even share of a line, or whole lines.
+  /// A payload is an equal part of a line, or a number of whole lines.
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
     constexpr std::uint32_t kMaxAddressed = 0x8000;
     if (lines_ > kMaxAddressed || line_bytes_ / group_.bytes * group_.pixels > kMaxAddressed)
@@ -80,7 +81,7 @@ class Reader final : public Format {
                           ? line_bytes_ % wanted == 0 && wanted % group_.bytes == 0
                           : wanted % line_bytes_ == 0 && lines_ % (wanted / line_bytes_) == 0;
     if (!even) {
-      reject("a payload must be an even share of a line ({} bytes), or of the frame in whole lines",
+      reject("a payload must divide a line ({} bytes), or be whole lines that divide the frame",
              line_bytes_);
     }
     return wanted;
@@ -130,7 +131,8 @@ LayoutSpec rfc4175_layout(std::uint32_t frame_bytes, std::uint32_t lines, PixelG
   const std::uint32_t line_bytes = frame_bytes / lines;
   if (line_bytes % group.bytes != 0) {
     reject(
-        "a line of {} bytes is no whole number of {}-byte pixel groups; shape[0] counts the lines",
+        "a line of {} bytes is not a whole number of {}-byte pixel groups; shape[0] counts the "
+        "lines",
         line_bytes, group.bytes);
   }
   LayoutSpec spec;
@@ -142,7 +144,7 @@ LayoutSpec rfc4175_layout(std::uint32_t frame_bytes, std::uint32_t lines, PixelG
   spec.add(Field::coded("field", 1));
   spec.id = Expression::parse("timestamp", spec.fields);
   spec.step = 0;
-  spec.step_to_send = 3000;  // 30 frames a second, by video's 90 kHz clock.
+  spec.step_to_send = 3000;  // This is 30 frames a second on the 90 kHz clock.
   spec.code = {
       [=](const LayoutSpec&) { return std::make_unique<rtp::Reader>(line_bytes, lines, group); },
       rtp::kFixedBytes + rtp::kSegmentBytes, 256, true};

@@ -31,7 +31,8 @@ std::optional<Guess> recognise_rfc4175(const Samples& samples) {
     return true;
   });
   if (packets.empty()) return std::nullopt;
-  // Where a line is in two segments, the first's bytes hold the pixels before the second.
+  // If a line is split, the first segment's size and the second's offset give the ratio of bytes to
+  // pixels.
   ValueCounts<std::pair<std::uint32_t, std::uint32_t>> groups;
   for (auto next = std::next(sizes.begin()); next != sizes.end(); ++next) {
     const auto& [start, size] = *std::prev(next);

@@ -8,7 +8,8 @@
 
 namespace headrace::rtp {
 
-inline constexpr std::uint32_t kFixedBytes = 14;  // RTP's own 12, and the sequence's upper half.
+// RTP's header has 12 bytes, and the upper half of the sequence number follows.
+inline constexpr std::uint32_t kFixedBytes = 14;
 inline constexpr std::uint32_t kSegmentBytes = 6;
 
 struct Segment {
@@ -27,14 +28,14 @@ struct Header {
   Bytes segments;
   std::uint32_t bytes;
 
-  /// As against RTCP, which may share the port, or another protocol.
+  /// Whether it is an RTP packet. RTCP, which may share the port, does not count.
   static bool is_media(Bytes head) {
     if (head.size() < kFixedBytes || load<std::uint8_t>(head.data()) >> 6U != 2) return false;
     const auto second = load<std::uint8_t>(&head[1]);
     return second < 192 || second > 223;
   }
 
-  /// Nothing unless `head` has the whole of it.
+  /// Returns nothing unless `head` holds the whole header.
   static std::optional<Header> of(Bytes head) {
     if (!is_media(head)) return std::nullopt;
     const auto u16 = [&](std::size_t at) { return load_big<std::uint16_t>(&head[at]); };

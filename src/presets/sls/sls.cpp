@@ -15,7 +15,8 @@ constexpr std::uint32_t kColumnAt = 36;
 constexpr std::uint32_t kTypeAt = 46;
 constexpr std::size_t kOffset = LayoutSpec::kBuiltIn;
 
-/// Detectors differ in their payload's size, which no field gives.
+/// Reads SLS packets. The payload size differs between detectors and is in no field, so it is taken
+/// from each datagram's size.
 class Reader final : public Format {
  public:
   Reader(std::uint32_t part_bytes, const SlsOptions& options, bool one_part)
@@ -37,7 +38,8 @@ class Reader final : public Format {
     return ParseResult::fragment;
   }
 
-  /// Such bytes could lie inside the frame, in another part's place.
+  /// Rejects a packet that lies outside its own part. The check against the frame's size would miss
+  /// it, since it could overwrite another part.
   ParseResult follow(ParsedHeader& parsed) override {
     if (one_part_ && !is_first_part()) {
       return parsed.because(ParseResult::failed_check,
@@ -84,7 +86,7 @@ class Reader final : public Format {
            (first == kNoPart && (first_part_->compare_exchange_strong(first, own) || first == own));
   }
 
-  std::uint32_t part_bytes_;  // 0 where the pipeline file places packets by their own numbers.
+  std::uint32_t part_bytes_;  // It is 0 if `layout.position` does not use `offset`.
   SlsOptions options_;
   bool one_part_;
   std::shared_ptr<std::atomic<std::uint64_t>> first_part_ =

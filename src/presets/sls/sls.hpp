@@ -5,7 +5,7 @@
 namespace headrace {
 
 struct SlsOptions {
-  /// 0 rows takes one part, wherever it lies in its detector.
+  /// With 0 rows, the frame is a single part, whatever its row and column in the detector.
   std::uint32_t rows = 0;
   std::uint32_t columns = 0;
   std::uint32_t first_packet = 0;

@@ -13,11 +13,19 @@ namespace {
 enum FieldIndex : std::uint8_t { kHeap = LayoutSpec::kBuiltIn, kLength, kOffset };
 
 constexpr std::uint64_t kDefaultDataItem = 0x4300;
-constexpr std::size_t kHeapsRemembered = 4093;  // A prime, since counters go in steps.
+constexpr std::size_t kHeapsRemembered = 4093;  // It is a prime, since heap counters go in steps.
 constexpr std::size_t kLengthsRemembered = 256;
 constexpr std::size_t kMaxItems = 256;
 
-/// Often only a heap's first packet lists its items, so they are remembered for the others.
+/// Reads SPEAD packets, and finds the bytes in each that belong to its heap's data item.
+///
+/// Often only the first packet of a heap lists the items, so the reader remembers for recent heaps
+/// where the data lies and what the immediate items were. All packets of a heap must therefore
+/// reach the same reader. If a packet arrives before its heap's list, the reader assumes the
+/// arrangement of earlier heaps with the same length, and rejects the packet if those differed.
+/// Without such heaps it guesses, but then rejects the packet with the first byte of data, so that
+/// no frame is complete on a guess alone. If the list then contradicts what was assumed, the rest
+/// of the heap is rejected too.
 class Reader final : public Format {
  public:
   Reader(const LayoutSpec& spec, std::uint32_t frame_bytes, std::optional<std::uint64_t> item)
@@ -93,7 +101,7 @@ class Reader final : public Format {
     const std::uint64_t end = std::min(offset + size, data.start + data.size);
     if (begin >= end)
       return parsed.because(ParseResult::filtered, "it has none of its heap's data");
-    // The first byte waits for the list, so that no frame is complete on a guess alone.
+    // The first byte of data is never placed on a guess, so no frame is complete on a guess alone.
     if (heap.basis >= Basis::unknown || (heap.basis == Basis::guessed && begin == data.start))
       return parsed.because(ParseResult::failed_check,
                             "the packet that lists its heap's items was lost, or came too late");
@@ -147,7 +155,7 @@ class Reader final : public Format {
     std::size_t field;
     std::uint64_t id;
   };
-  /// Why a heap's data is taken to lie where it does.
+  /// How the reader knows where a heap's data lies. From `unknown` on, packets are rejected.
   enum class Basis : std::uint8_t { listed, alike, guessed, unknown, guessed_wrong };
   struct Heap {
     std::uint64_t counter = kAbsent;
@@ -156,7 +164,7 @@ class Reader final : public Format {
     Basis basis = Basis::listed;
   };
 
-  /// Takes a packet's list of items as the truth about its heap.
+  /// Records where the data lies according to a packet's list of items.
   void learn(const Header& header, std::uint64_t length, bool guessed, Heap& heap) {
     const Extent before = heap.data;
     heap.data = header.data(item_, length != 0 ? length : kAbsent, heap_bytes_);
@@ -171,7 +179,7 @@ class Reader final : public Format {
     if (known->second != heap.data) known->second.reset();
   }
 
-  /// For a packet that overtook the one that lists its heap's items.
+  /// Estimates where the data lies, for a packet that arrived before its heap's list of items.
   void guess(std::uint64_t length, Heap& heap) const {
     const auto alike = by_length_.find(length);
     heap.basis = Basis::guessed;
@@ -181,7 +189,8 @@ class Reader final : public Format {
       heap.data = alike->second.value_or(Extent{0, heap_bytes_});
       heap.basis = alike->second ? Basis::alike : Basis::unknown;
     } else {
-      // From the end, since descriptors come first, and only in some heaps.
+      // The data is taken to end the heap, since descriptors come first, and only some heaps have
+      // them.
       const std::uint64_t size = std::min(length, heap_bytes_);
       heap.data = {length - size, size};
       if (!data_is_last_) heap.basis = Basis::unknown;
@@ -225,7 +234,7 @@ class Reader final : public Format {
   }
 
   std::optional<std::uint64_t> item_;
-  std::uint64_t heap_bytes_;  // The room that a heap has in the frame.
+  std::uint64_t heap_bytes_;  // The bytes of the frame that one heap may fill.
   std::uint32_t frame_bytes_;
   bool counts_heaps_;
   bool whole_frames_;
@@ -234,7 +243,8 @@ class Reader final : public Format {
   std::vector<Heap> heaps_{kHeapsRemembered};
   std::vector<std::uint64_t> remembered_values_;
   Extent without_length_;
-  std::map<std::uint64_t, std::optional<Extent>> by_length_;  // Unset where such heaps differ.
+  // The data's extent for each heap length. It is unset if heaps of that length have differed.
+  std::map<std::uint64_t, std::optional<Extent>> by_length_;
   bool data_is_last_ = true;
   std::uint64_t data_bytes_ = 0;
 };

@@ -25,7 +25,7 @@ enum Id : std::uint8_t {
 struct Item {
   bool immediate;
   std::uint64_t id;
-  std::uint64_t value;  ///< Or where in the heap it starts.
+  std::uint64_t value;  ///< For an item that is not immediate, its offset in the heap.
 };
 
 /// Where a heap's data item lies.
@@ -38,7 +38,7 @@ struct Extent {
 
 class Header {
  public:
-  /// Nothing unless `head` has the whole of a SPEAD header.
+  /// Returns nothing unless `head` holds a whole SPEAD header.
   static std::optional<Header> of(Bytes head) {
     if (head.size() < kItemBytes || load_big<std::uint16_t>(head.data()) != kMagic) return {};
     const unsigned id_bytes = load<std::uint8_t>(&head[2]);
@@ -59,8 +59,9 @@ class Header {
             word & ((std::uint64_t{1} << value_bits_) - 1)};
   }
 
-  /// That of the item `wanted`, or else of the largest. An item ends where the next one starts, so
-  /// in a heap of unknown length the last is endless, and one of `expected_size` goes before it.
+  /// Returns the extent of the item `wanted`, or else of the largest item. An item ends where the
+  /// next one starts, so in a heap of unknown length the last item seems huge. In such a heap, an
+  /// item of exactly `expected_size` is preferred.
   [[nodiscard]] Extent data(std::optional<std::uint64_t> wanted, std::uint64_t heap_length,
                             std::uint64_t expected_size = 0) const {
     Extent largest;

@@ -44,7 +44,7 @@ class Reader final : public Format {
     if (!header->is_data() || (header->type >= 2 && !chooses_type_))
       return parsed.because(
           ParseResult::filtered,
-          "it is no VITA signal data; extension data takes layout.accept: {{type: 3}}");
+          "it is not VITA signal data; for extension data, set layout.accept: {{type: 3}}");
     // An Ethernet frame may be padded.
     if (header->packet_bytes > datagram.size || header->packet_bytes + 64 < datagram.size) {
       return parsed.because(ParseResult::failed_check,
@@ -67,7 +67,7 @@ class Reader final : public Format {
   ParseResult follow(ParsedHeader& parsed) override {
     const auto listed = std::ranges::find(streams_, header_.stream_id);
     if (!streams_.empty() && listed == streams_.end()) {
-      return parsed.because(ParseResult::filtered, "layout.streams lacks its stream id, {}",
+      return parsed.because(ParseResult::filtered, "its stream id, {}, is not in layout.streams",
                             header_.stream_id);
     }
     if (const ParseResult result = count(parsed);
@@ -97,7 +97,7 @@ class Reader final : public Format {
   [[nodiscard]] std::uint32_t header_bytes(std::uint32_t /*payload*/) const override {
     return kLongestHeader;
   }
-  /// As DIFI has it, with a byte for each nanosecond.
+  /// Writes a DIFI header, whose timestamp advances by a nanosecond for each byte of the stream.
   void write(const Outgoing& packet) const override {
     constexpr std::uint32_t kDataWithClassAndTimes = 0x18e00000;
     constexpr std::uint64_t kDifiClass = 0x006a621e00000000;
@@ -114,7 +114,7 @@ class Reader final : public Format {
   }
 
  private:
-  /// Streams that come to different threads still need one origin.
+  /// The readers of all threads share this, so that their streams are numbered from one origin.
   struct Shared {
     std::mutex mutex;
     std::map<std::uint32_t, Counter> counters;

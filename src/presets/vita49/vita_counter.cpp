@@ -8,7 +8,7 @@ namespace headrace::vita {
 namespace {
 
 constexpr std::int64_t kCounts = 16;
-constexpr double kTolerance = 0.05;  // Of a packet.
+constexpr double kTolerance = 0.05;  // This is a fraction of the time between packets.
 constexpr int kJitterThreshold = 4;
 constexpr double kMaxPackets = 1e15;
 
@@ -60,7 +60,7 @@ std::int64_t Counter::by_count(const Header& to) const {
   if (between && jitter_ >= kJitterThreshold)
     return nearest_with_count(ticks / mean_ticks_, counted);
   if (!between && ticks_per_packet_ != 0 && to.seconds > previous_.header.seconds) {
-    // The samples in a second are not known yet, but those of the new one have passed.
+    // The sample rate is not known yet, but the samples since the new second began give a minimum.
     const double min_packets = std::floor(static_cast<double>(to.fraction) / ticks_per_packet_) + 1;
     return nearest_with_count(min_packets + 7.5, counted);
   }
@@ -86,7 +86,7 @@ bool Counter::learn(const Header& to, std::int64_t packets) {
   if (ticks_per_packet_ == 0 && packets != 0)
     ticks_per_packet_ = std::max(*ticks / static_cast<double>(packets), 0.0);
   if (counts_between(from, to) != 1 || *ticks <= 0) return false;
-  // Twice the same step from one count to the next is the rate, whatever it was before.
+  // Two equal steps in a row set the rate, whatever it was before.
   const bool steady = std::abs(*ticks - latest_ticks_) <= 1;
   if (steady) ticks_per_packet_ = *ticks;
   jitter_ = std::clamp(jitter_ + (steady ? -1 : 1), 0, 2 * kJitterThreshold);
@@ -107,7 +107,8 @@ std::int64_t Counter::number(const Header& header) {
   std::int64_t number = timed ? *timed : previous_.number + by_count(header);
   const bool no_rate = ticks_per_packet_ == 0;
   if (learn(header, number - previous_.number) && !std::exchange(rate_confirmed_, true)) {
-    // The first step may have hidden a loss. The jump leaves the first frame incomplete.
+    // The first step may have hidden a loss, so the packet is numbered again from the origin. The
+    // jump leaves the first frame incomplete.
     if (const auto again = by_time(origin_, header); again > number) {
       number = again.value_or(number);
       timed = again;

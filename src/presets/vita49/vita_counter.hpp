@@ -7,16 +7,23 @@
 
 namespace headrace::vita {
 
-/// Numbers one stream's packets. Their own count has 4 bits, so timestamps say how often it has
-/// wrapped, where the two agree.
+/// Gives the packets of one VITA 49 stream numbers that do not wrap.
+///
+/// A header's count has only 4 bits, so it cannot show a loss of 16 packets. The counter therefore
+/// learns how far the timestamp advances with each packet. If the time since a trusted packet is a
+/// whole number of packets, and agrees with the count, it gives the number, however long the gap
+/// was. Otherwise the count gives it, and the time only chooses among the numbers with that count.
+/// A single wrong timestamp does not shift the later packets. A clock that is set far back makes
+/// the numbers jump back, so that the assembler sees a restart. Without fractional timestamps, only
+/// a loss of up to 7 packets in a row is numbered correctly.
 class Counter {
  public:
-  /// The first packet gets `first`.
+  /// The first packet gets the number `first`.
   explicit Counter(std::int64_t first = 0) : first_(first) {}
 
   std::int64_t number(const Header& header);
-  /// What a packet of another stream with the same clock and rate is called here, if that can be
-  /// told yet.
+  /// Returns the number that this stream has at the time of a packet of another stream, which must
+  /// have the same clock and rate. Returns nothing if the rate is needed and not yet known.
   [[nodiscard]] std::optional<std::int64_t> number_for_other_stream(const Header& header) const;
 
  private:
@@ -26,9 +33,11 @@ class Counter {
   };
 
   [[nodiscard]] std::optional<double> ticks_between(const Header& from, const Header& to) const;
+  /// Returns the packet's number, if its timestamp and its count agree on one.
   [[nodiscard]] std::optional<std::int64_t> by_time(const Point& from, const Header& to) const;
+  /// Estimates how many packets `to` is ahead of the previous one, when `by_time` cannot tell.
   [[nodiscard]] std::int64_t by_count(const Header& to) const;
-  /// Returns whether the step confirms the rate.
+  /// Updates the rate from a step of that many packets. Returns whether the step confirms it.
   bool learn(const Header& to, std::int64_t packets);
 
   std::int64_t first_;
@@ -36,11 +45,15 @@ class Counter {
   bool rate_confirmed_ = false;
   Point origin_;
   Point previous_;
-  Point trusted_;  // So that one packet with a wild time shifts nothing.
+  // The packet from which time is measured. It stays put while `untimed_` is above 0, so that one
+  // wrong timestamp shifts nothing.
+  Point trusted_;
+  /// The packets in a row that `by_time` could not number. The third becomes the trusted one.
   int untimed_ = 0;
   double ticks_per_packet_ = 0;
   double latest_ticks_ = 0;
-  // For clocks that jitter, whose steps are seldom equal.
+  // This rises with unequal steps and falls with equal ones. While it is high, the mean step stands
+  // in for the rate.
   int jitter_ = 0;
   double mean_ticks_ = 0;
   double steps_seen_ = 0;

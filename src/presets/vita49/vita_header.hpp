@@ -24,7 +24,7 @@ struct Header {
   std::uint32_t packet_bytes = 0;
   std::uint32_t trailer_bytes = 0;
 
-  /// Signal data or extension data, as against context, commands and versions.
+  /// Whether it is signal or extension data, rather than a context, command or version packet.
   [[nodiscard]] bool is_data() const { return type < 4; }
 
   static std::optional<Header> of(Bytes head) {

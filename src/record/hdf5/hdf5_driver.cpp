@@ -12,7 +12,7 @@
 
 namespace headrace {
 
-/// The library's view of an Hdf5Driver.
+/// The file handle and the callbacks through which the library calls an Hdf5Driver.
 struct Hdf5Driver::Callbacks {
   H5FD_t base;
   Hdf5Driver* driver;
@@ -25,7 +25,8 @@ struct Hdf5Driver::Callbacks {
     H5FD_class_t driver{};
 #if H5_VERSION_GE(1, 13, 2)
     driver.version = H5FD_CLASS_VERSION;
-    driver.value = 511;  // Of those that need no registration. Files do not record it.
+    // This id is in the range that needs no registration. Files do not record it.
+    driver.value = 511;
 #endif
     driver.name = "headrace";
     driver.maxaddr = std::numeric_limits<std::int64_t>::max();
@@ -64,15 +65,15 @@ struct Hdf5Driver::Callbacks {
 
 Hdf5Handle Hdf5Driver::create_file() {
   static const H5FD_class_t described = Callbacks::describe();
-  // Never given up: the library looks at a driver after it has let go of it.
+  // The driver is never unregistered, because the library still reads it after releasing it.
   static const hid_t driver = H5FDregister(&described);
   const Callbacks own{{}, this};
   const Hdf5Handle access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_driver(access, driver, &own);
   H5Pset_libver_bounds(access, H5F_LIBVER_EARLIEST, H5F_LIBVER_LATEST);
-  // A kill can part a write only between pages.
+  // A kill can interrupt a write only between pages, so every block starts on a page.
   H5Pset_alignment(access, 1, 4096);
-  // With no cache of chunks, frames go straight to the file.
+  // Without a chunk cache, frames go straight to the file.
   H5Pset_cache(access, 0, 0, 0, 1);
   return Hdf5Handle(H5Fcreate("recording", H5F_ACC_TRUNC, H5P_DEFAULT, access));
 }
@@ -105,8 +106,10 @@ void Hdf5Driver::commit() {
     error_ = errno;
   if (error_ != 0) return;
   committed_end_ = std::max(committed_end_, end_);
-  // The file's size; then each index from its root down, so that a node which splits loses its
-  // entries only when its sibling can be reached; then the datasets' lengths, the oldest last.
+  // The superblock goes first, since it holds the file's size. Then come the B-tree nodes, from the
+  // roots down, so that a node which splits loses its entries only once its new sibling is
+  // reachable. The object headers, which hold the datasets' lengths, go last, and the oldest of
+  // them last of all.
   constexpr std::size_t kLevelOfNode = 5;
   std::vector<std::pair<int, std::uint64_t>> order;
   for (const auto& [offset, change] : changes_) {

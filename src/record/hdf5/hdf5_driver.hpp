@@ -10,24 +10,28 @@
 
 namespace headrace {
 
-/// What HDF5 writes a growing file through, so that the file is valid after every single write.
+/// An HDF5 virtual file driver that keeps a growing file valid after every single write.
 ///
-/// The library's own drivers flush in the order of addresses, so a kill or a full disk can leave a
-/// dataset longer than its index, or an index that points at nothing. Its SWMR mode orders writes,
-/// but leaves a mark that makes ordinary readers refuse the file.
+/// Values and new metadata blocks go to the file at once, because nothing that a reader can reach
+/// refers to them yet. Changes to existing metadata blocks are held until H5Fflush, which commits
+/// them in an order that never exposes a reference before its target. So after a kill or a full
+/// disk, the file opens without repair, and holds at least what the last complete commit held. That
+/// does not apply before the first commit, or after a power failure.
 ///
-/// It relies on the oldest file format, with blocks that start on pages and are never freed.
+/// The driver relies on the oldest file format, with blocks that start on pages and are never
+/// freed, and on values that are only appended. docs/design/hdf5-driver.md explains why.
 class Hdf5Driver {
  public:
   explicit Hdf5Driver(int file) : file_(file) {}
   Hdf5Driver(Hdf5Driver&&) = delete;
 
-  /// During an Hdf5Turn. This must outlive the file. Each H5Fflush is a commit.
+  /// Creates the HDF5 file, which the driver must outlive. The caller must hold the lock on the
+  /// library.
   Hdf5Handle create_file();
-  /// errno of the first call that failed, or 0. The file then stays as it was last committed.
-  /// HDF5 is not told, since it cannot close a file whose flush has failed.
+  /// The errno of the first write that failed, or 0. After a failure, nothing more is written. The
+  /// driver hides it from HDF5, which cannot close a file whose flush has failed.
   [[nodiscard]] int error() const { return error_; }
-  /// Nothing more is written.
+  /// Stops all further writes, so that closing the file cannot commit half of a change.
   void abandon() { error_ = ECANCELED; }
 
  private:
@@ -44,9 +48,10 @@ class Hdf5Driver {
 
   int file_;
   int error_ = 0;
+  /// The end of the space that HDF5 has allocated, now and at the last commit.
   std::uint64_t end_ = 0;
   std::uint64_t committed_end_ = 0;
-  /// To blocks that a reader can reach, by offset.
+  /// The uncommitted changes to blocks that a reader can reach, by offset.
   std::map<std::uint64_t, Change> changes_;
 };
 

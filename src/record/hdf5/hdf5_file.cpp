@@ -27,7 +27,7 @@ Result succeeded(Result result) {
   return result;
 }
 
-/// As h5py stores NumPy's types.
+/// Returns the HDF5 type that h5py uses for that NumPy type.
 Hdf5Handle hdf5_type(DType dtype) {
   if (dtype == DType::complex64 || dtype == DType::complex128) {
     const hid_t half = dtype == DType::complex64 ? H5T_IEEE_F32LE : H5T_IEEE_F64LE;
@@ -136,8 +136,8 @@ class Column {
   Hdf5Handle dataset_;
 };
 
-/// The groups and datasets of a file. The dataset whose length gives the number of frames is made
-/// first, since Hdf5Driver then lets it grow last.
+/// The groups and datasets of a file. Hdf5Driver commits the length of the oldest dataset last, so
+/// the dataset whose length gives the number of frames must be created first.
 struct NexusTree {
   NexusTree(Hdf5Driver& driver, const StreamInfo& stream, DType stored)
       : file(driver.create_file()),
@@ -276,7 +276,8 @@ class Hdf5File final : public Recording {
          [](const FrameInfo& frame) { return static_cast<std::int8_t>(frame.complete()); });
     for (std::size_t i = 0; i < tree_->fields.size(); ++i)
       each(tree_->fields[i], [&](const FrameInfo& frame) { return frame.fields.at(i); });
-    // Counted in values, which stay true where the stored type is wider.
+    // Ranges are counted in elements, not bytes, so that they still hold if the stored type is
+    // wider.
     const std::size_t width = size_of(stream().dtype);
     std::vector<std::uint64_t> missing;
     for (std::size_t i = 0; i < frames.size(); ++i) {

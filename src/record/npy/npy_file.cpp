@@ -9,7 +9,8 @@
 namespace headrace {
 namespace {
 
-/// What is left out is zero; what is missing is invalid, if the type can say so.
+/// Expands a sparse frame. Elements without a value become zero, and lost elements get the invalid
+/// value, if the stream has one.
 void densify(const std::byte* data, const FrameInfo& frame, const StreamInfo& stream,
              std::vector<std::byte>& dense) {
   dense.assign(ArrayType{stream.dtype, stream.shape}.size_bytes(), {});

@@ -19,7 +19,7 @@ bool is_pipe(const std::filesystem::path& path) {
 ByteStream::ByteStream(const std::filesystem::path& path, const std::atomic<bool>* stop)
     : name_(path == kStandardInput ? "standard input" : path.string()),
       stop_(stop),
-      // Without O_NONBLOCK, opening a named pipe would wait for its writer, deaf to `stop`.
+      // Without O_NONBLOCK, opening a named pipe would wait for its writer and ignore `stop`.
       file_(path == kStandardInput ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                                    : open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)),
       raw_(256 * kKiB) {
@@ -76,8 +76,9 @@ Bytes ByteStream::inflate() {
   while (true) {
     state.next_out = reinterpret_cast<std::uint8_t*>(inflated_.data());
     state.avail_out = static_cast<std::uint32_t>(inflated_.size());
-    if (state.block_state == ISAL_BLOCK_FINISH && state.avail_in > 0) {  // Files joined by `cat`.
-      if (*state.next_in == 0) return {};                                // Or padding.
+    // Another gzip member may follow, as when files were joined with `cat`.
+    if (state.block_state == ISAL_BLOCK_FINISH && state.avail_in > 0) {
+      if (*state.next_in == 0) return {};  // Zeros are only padding.
       isal_inflate_reset(&state);
       state.crc_flag = ISAL_GZIP;
     }

@@ -16,22 +16,23 @@ namespace headrace {
 /// The path that stands for standard input.
 inline constexpr const char* kStandardInput = "-";
 
-/// Whether its bytes can be read only once.
+/// Whether the path names an input that can be read only once.
 bool is_pipe(const std::filesystem::path& path);
 
-/// The bytes of a file, a pipe or standard input, unpacked if they are gzip.
+/// Reads a file, a pipe or standard input, and decompresses it if it is gzip.
 class ByteStream {
  public:
-  /// Thrown by `read`.
+  /// `read` throws this for a damaged gzip stream. `what` follows the file's name in a message.
   struct Damage {
     const char* what;
   };
 
-  /// Throws InputError. Once `stop` is set, a pipe that has nothing to give ends.
+  /// Throws InputError if the input cannot be opened. Once `stop` is set, an empty pipe counts as
+  /// ended.
   ByteStream(const std::filesystem::path& path, const std::atomic<bool>* stop);
   ~ByteStream();
 
-  /// Fewer than were asked for only at the end.
+  /// Returns the number of bytes read, which is less than `to.size()` only at the end.
   std::size_t read(std::span<std::byte> to);
   /// Whether `read` would have to wait for a pipe's writer.
   [[nodiscard]] bool would_block() const;

@@ -22,7 +22,7 @@ bool CaptureDatagrams::step() {
   found_ = dissect(record_.link_type, record_.bytes);
   if (found_.kind == Dissected::Kind::unknown_link && !std::exchange(warned_of_link_, true)) {
     log::warn(
-        "{} has packets of link type {}, which are passed over; Ethernet, Linux cooked, "
+        "{} has packets of link type {}, which are skipped; Ethernet, Linux cooked, "
         "loopback and raw IP can be read",
         file_.name(), record_.link_type);
   }

@@ -10,14 +10,14 @@
 
 namespace headrace {
 
-/// The whole datagrams of a capture that pass a filter.
+/// Reads the datagrams of a capture that pass a filter, and reassembles fragmented ones.
 class CaptureDatagrams {
  public:
   CaptureDatagrams(const std::filesystem::path& path, PacketFilter filter,
                    const std::atomic<bool>* stop);
 
-  /// Reads one record, and returns whether there was one. What it leaves in `record`, `found`
-  /// and `datagram` is valid until the next call.
+  /// Reads one record, and returns whether there was one. The results of `record`, `found` and
+  /// `datagram` are valid until the next call.
   bool step();
   [[nodiscard]] const CaptureRecord& record() const { return record_; }
   [[nodiscard]] const Dissected& found() const { return found_; }

@@ -8,6 +8,7 @@
 
 namespace headrace {
 
+/// Copies the datagrams of a capture into the ring, with the capture's timestamps.
 class CaptureFeed final : public Feed {
  public:
   CaptureFeed(const std::filesystem::path& path, PacketFilter filter, MemoryKind memory,
@@ -20,7 +21,7 @@ class CaptureFeed final : public Feed {
     std::byte* const start = ring().reserve(kBurstBytes);
     std::size_t used = 0;
     bool more = true;
-    // What a pipe has given so far goes on at once.
+    // The burst ends when a pipe runs empty, so that its datagrams do not wait for the writer.
     while (used + 64 * kKiB <= kBurstBytes && burst.datagrams.size() < Burst::kMaxDatagrams &&
            (burst.datagrams.empty() || !capture_.file().would_block())) {
       more = !stopping() && capture_.step();

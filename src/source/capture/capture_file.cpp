@@ -26,7 +26,7 @@ constexpr std::size_t kLongestBlock = 16 * kMiB;
 
 Time time_of(Wide ticks, Wide ticks_per_second, Wide offset_seconds = 0) {
   constexpr Wide kBillion = 1'000'000'000;
-  constexpr Wide kLatest = Wide{1} << 62U;  // Leaves room to add timeouts.
+  constexpr Wide kLatest = Wide{1} << 62U;  // This leaves headroom for adding timeouts.
   return Time(Duration(static_cast<std::int64_t>(std::clamp<Wide>(
       ticks * kBillion / ticks_per_second + offset_seconds * kBillion, 0, kLatest))));
 }
@@ -43,7 +43,8 @@ Bytes CaptureFile::slice(std::size_t at, std::size_t bytes) const {
   return Bytes(block_).subspan(at, bytes);
 }
 
-/// Reads on until the block has `bytes` bytes. False at a clean end of the file.
+/// Keeps the first `keep` bytes of the block, and reads until it has `bytes`. Returns false at a
+/// clean end of the file.
 bool CaptureFile::fill(std::size_t keep, std::size_t bytes) {
   if (bytes > kLongestBlock || bytes < keep) throw Damage{"is damaged (a length is impossible)"};
   block_.resize(bytes);
@@ -152,7 +153,8 @@ std::optional<CaptureRecord> CaptureFile::next_block() {
       const auto wire = get<std::uint32_t>(8);
       const std::size_t captured =
           first.snap_length == 0 ? wire : std::min(wire, first.snap_length);
-      return CaptureRecord{slice(12, captured), wire, first.link_type, latest_};  // It has no time.
+      // A simple packet block has no timestamp, so it takes that of the packet before.
+      return CaptureRecord{slice(12, captured), wire, first.link_type, latest_};
     }
     if (type == kEnhancedPacketBlock || type == kObsoletePacketBlock) {
       const Interface& on =

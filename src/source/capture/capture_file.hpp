@@ -19,18 +19,18 @@ struct CaptureRecord {
   Time time;
 };
 
-/// Reads pcap and pcapng, told apart by their magic numbers. It is not libpcap, since that
-/// refuses pcapng files whose interfaces differ in link type or snap length.
+/// Reads pcap and pcapng, which it tells apart by their magic numbers. Headrace does not use
+/// libpcap, because that refuses pcapng files whose interfaces differ in link type or snap length.
 class CaptureFile {
  public:
   /// Throws InputError if the file cannot be opened.
   CaptureFile(const std::filesystem::path& path, const std::atomic<bool>* stop)
       : stream_(path, stop) {}
 
-  /// Throws InputError if it is no capture. `next` calls it if need be.
+  /// Throws InputError if the file is not a capture. `next` calls this if nobody has yet.
   void read_header();
 
-  /// Nothing at the end. A file that is cut or damaged ends there, with a warning.
+  /// Returns nothing at the end. A truncated or damaged file ends at the damage, with a warning.
   std::optional<CaptureRecord> next();
 
   [[nodiscard]] const std::string& name() const { return stream_.name(); }

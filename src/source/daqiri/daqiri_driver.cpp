@@ -11,15 +11,15 @@
 namespace headrace {
 namespace {
 
-/// Looks beside the library that holds this code, in the lib/ of the Python package that does, and
-/// in the lib/ beside the program's bin/.
+/// If this code is in a shared library, the module is beside that library, or in lib/ beside it for
+/// the Python package. If it is in a program, the module is in the lib/ beside the program's bin/.
 std::optional<std::filesystem::path> find_daqiri_module() {
   Dl_info own{};
   dladdr(reinterpret_cast<void*>(&find_daqiri_module), &own);
   std::error_code ignored;
   const auto program = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
   std::vector<std::filesystem::path> folders{program / "../lib"};
-  // For code in a program, dladdr gives the name that it was started by, which may be no path.
+  // For code in a program, dladdr returns argv[0], which need not be a path.
   if (const auto file = std::filesystem::path(own.dli_fname);
       file.filename().string().find(".so") != std::string::npos)
     folders = {file.parent_path(), file.parent_path() / "lib"};
@@ -38,7 +38,7 @@ DaqiriDriver& load_daqiri_module() {
         "`daqiri_ROOT=PREFIX ./dev build`; or use an ethernet source, which needs nothing");
   }
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  constexpr int kOwnSymbolsFirst = 0;  // The sanitizers refuse it.
+  constexpr int kOwnSymbolsFirst = 0;  // The sanitizers refuse RTLD_DEEPBIND.
 #else
   constexpr int kOwnSymbolsFirst = RTLD_DEEPBIND;
 #endif

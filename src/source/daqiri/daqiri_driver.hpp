@@ -1,5 +1,6 @@
-// All that Headrace asks of DAQIRI. A module of its own implements it, so that the program starts
-// without DAQIRI or an NVIDIA driver, and DAQIRI's yaml-cpp and spdlog stay apart from ours.
+// The interface through which Headrace uses DAQIRI. A separately loaded module implements it, so
+// that the program starts without DAQIRI or an NVIDIA driver, and so that DAQIRI's yaml-cpp and
+// spdlog cannot clash with other copies.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +14,8 @@ namespace headrace {
 
 class DaqiriDriver {
  public:
-  /// The module's one symbol: a function that returns the driver. Its number changes with this
-  /// file.
+  /// The module's only symbol, a function that returns the driver. Raise its number whenever this
+  /// interface changes.
   static constexpr const char* kEntry = "headrace_daqiri_driver_1";
 
   struct Region {
@@ -27,7 +28,7 @@ class DaqiriDriver {
     int id;
     std::vector<Region> segments;
     std::size_t batch;
-    /// How long packets wait for their batch to fill; unset for ever.
+    /// How long packets wait for their batch to fill. If unset, they wait for ever.
     std::optional<Duration> linger;
   };
   struct Interface {
@@ -35,7 +36,7 @@ class DaqiriDriver {
     std::string address;
     std::vector<Queue> queues;
     bool reorders;
-    /// Of a socket.
+    /// Only the socket engine uses the remaining members.
     std::string host;
     std::uint16_t port;
     std::size_t max_payload_bytes;
@@ -44,22 +45,23 @@ class DaqiriDriver {
   struct Setup {
     Stream stream;
     std::vector<Interface> interfaces;
-    /// Of all queues together. The DPDK engine ends the process when it needs one more.
+    /// The most bursts that all queues together may hold. The DPDK engine ends the process if it
+    /// needs more.
     std::size_t max_bursts;
   };
 
   virtual ~DaqiriDriver() = default;
 
-  /// These two fail with DAQIRI's own words on stderr.
+  /// When `read` or `start` fails, DAQIRI prints the cause on stderr.
   virtual std::optional<Setup> read(const std::string& file) = 0;
   virtual bool start(const std::string& file) = 0;
-  /// Every burst has been freed.
+  /// The caller must have freed every burst.
   virtual void stop() = 0;
   virtual void log_only_errors() = 0;
   virtual int port_of(const std::string& interface) = 0;
 
-  /// Appends the packets of a burst and returns it; null if there is none. `status` is 0 unless
-  /// DAQIRI has failed.
+  /// Appends the packets of a burst and returns the burst, or null if there is none. `status` is
+  /// set to 0 unless DAQIRI has failed.
   virtual void* take(int port, int queue, std::size_t segments, std::vector<QueuedPacket>& packets,
                      int& status) = 0;
   virtual void free(void* burst) = 0;

@@ -14,7 +14,7 @@
 namespace headrace {
 namespace {
 
-// The socket engine lends each datagram from the heap, without a bound of its own.
+// The socket engine allocates each datagram on the heap without any limit, so this sets one.
 constexpr std::size_t kSocketBytesHeld = 256 * kMiB;
 constexpr std::size_t kSocketBatch = 32;
 constexpr Duration kSocketTimeout = 1ms;
@@ -29,11 +29,13 @@ class DaqiriSession {
 
   void start() {
     if (started_) return;
-    const ScopedAffinity undo(allowed_cores());  // DPDK binds its caller to `master_core`.
+    // DPDK binds the calling thread to `master_core`, which this undoes.
+    const ScopedAffinity undo(allowed_cores());
     started_ = driver_.start(file_);
     if (!started_) {
-      reject("DAQIRI cannot start with {}; its own words are above. A process can run it only once",
-             file_.string());
+      reject(
+          "DAQIRI cannot start with {}; its messages above say why. A process can run it only once",
+          file_.string());
     }
   }
   [[nodiscard]] DaqiriDriver& driver() const { return driver_; }
@@ -44,7 +46,7 @@ class DaqiriSession {
   bool started_ = false;
 };
 
-/// A copy of the descriptor of this process's UDP socket on that address.
+/// Returns a duplicate of this process's UDP socket on that address, if there is one.
 FileDescriptor own_socket_on(const Address& address) {
   for (const auto& entry : entries_of("/proc/self/fd")) {
     FileDescriptor copy(fcntl(std::stoi(entry.filename()), F_DUPFD_CLOEXEC, 0));
@@ -133,7 +135,7 @@ class DaqiriQueue final : public PacketQueue {
     return {taken, buffers};
   }
 
-  /// DAQIRI has nothing to wait on.
+  /// DAQIRI has no blocking call, so this sleeps.
   void wait(Duration /*timeout*/) override {
     std::this_thread::sleep_for(now() - last_taken_ < 100ms ? Duration(50us) : Duration(1ms));
   }
@@ -144,7 +146,7 @@ class DaqiriQueue final : public PacketQueue {
   }
 
  private:
-  /// It keeps the session, since freeing a burst after DAQIRI has stopped crashes.
+  /// Bursts keep the session alive, since freeing one after DAQIRI has stopped crashes.
   struct Bursts {
     explicit Bursts(std::shared_ptr<DaqiriSession> of) : session(std::move(of)) {}
     Bursts(Bursts&&) = delete;
@@ -156,8 +158,9 @@ class DaqiriQueue final : public PacketQueue {
     std::vector<void*> bursts;
   };
 
-  /// The socket engine waits for 32 datagrams at a time, with the kernel's small buffer. A timeout
-  /// lets a stream's last ones through, but DAQIRI would warn of each that passes.
+  /// The socket engine waits for 32 datagrams at a time, and leaves the socket's buffer at the
+  /// kernel's small default. A receive timeout lets a stream's last datagrams through. DAQIRI would
+  /// warn of every timeout, so its warnings are turned off.
   void tune_socket(const Address& address) {
     socket_ = own_socket_on(address);
     session_->driver().log_only_errors();
@@ -176,7 +179,9 @@ class DaqiriQueue final : public PacketQueue {
   int id_;
   int port_ = 0;
   std::size_t segments_ = 1;
-  std::size_t min_per_burst_ = 1;  // So that the bound on buffers is one on bursts too.
+  // Each burst counts as at least this many buffers, so that the limit on buffers also limits
+  // bursts.
+  std::size_t min_per_burst_ = 1;
   std::size_t truncation_size_ = 0;
   Traits traits_;
   std::optional<Address> address_;

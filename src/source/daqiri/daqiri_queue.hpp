@@ -12,20 +12,20 @@ namespace headrace {
 
 struct DaqiriOptions {
   std::filesystem::path file;
-  /// With only the queues that are to be read.
+  /// Each interface lists only the queues that are to be read.
   std::vector<DaqiriDriver::Interface> interfaces;
-  /// The socket engine, which gives UDP payloads and not Ethernet frames.
+  /// Whether DAQIRI uses its socket engine, which gives UDP payloads instead of Ethernet frames.
   bool sockets = false;
   PacketFilter filter;
   std::size_t max_bursts = 0;
 
   [[nodiscard]] std::uint32_t queue_count() const;
-  /// These two are for the socket engine, which cuts longer datagrams without a word.
+  /// These two functions apply to the socket engine, which silently truncates longer datagrams.
   [[nodiscard]] static Address address_of(const DaqiriDriver::Interface& interface);
   [[nodiscard]] static std::size_t longest_datagram(const DaqiriDriver::Interface& interface);
 };
 
-/// DAQIRI starts when the first of them opens, and stops when they and their loans are gone.
+/// DAQIRI starts when the first queue opens, and stops when all queues and loans are destroyed.
 std::vector<std::unique_ptr<PacketQueue>> make_daqiri_queues(const DaqiriOptions& source);
 
 }  // namespace headrace

@@ -114,7 +114,7 @@ DaqiriOptions read_daqiri_file(const Setting& source, const std::filesystem::pat
   if (std::error_code ignored; !std::filesystem::is_regular_file(daqiri.file, ignored))
     file.refuse(fmt::format("there is no file {}", daqiri.file.string()));
   const auto setup = driver->read(daqiri.file);
-  if (!setup) file.refuse("DAQIRI cannot read it; its own words are above");
+  if (!setup) file.refuse("DAQIRI cannot read it; its messages above say why");
   if (setup->stream == DaqiriDriver::Stream::other)
     file.refuse("it must receive packets: `stream_type: raw`, or `socket` with udp:// addresses");
   daqiri.sockets = setup->stream == DaqiriDriver::Stream::udp;
@@ -142,8 +142,9 @@ std::unique_ptr<Source> read_daqiri(const SourceRequest& request) {
   const Setting& source = request.setting;
   DaqiriOptions daqiri = read_daqiri_file(source, request.folder);
   if (daqiri.sockets) {
-    source.forbid({"port", "from", "group", "vlan", "ethertype"},
-                  "DAQIRI's socket engine gives only payloads, which show none; remove it");
+    source.forbid(
+        {"port", "from", "group", "vlan", "ethertype"},
+        "DAQIRI's socket engine gives only payloads, with no headers to filter by; remove it");
   }
   if (request.counts_by_arrival() && daqiri.queue_count() > 1)
     source.refuse("`sequence: arrival` needs one queue, since several have no common order");

@@ -18,12 +18,12 @@
 namespace headrace {
 namespace {
 
-// The kernel hands a block over when it is full, or after a while. Small ones waste less of the
+// The kernel releases a block when it is full, or after a timeout. Small blocks waste less of the
 // ring on a slow stream.
 constexpr unsigned kBlockBytes = 256 * kKiB;
 constexpr unsigned kBlockMilliseconds = 2;
 
-/// As in linux/virtio_net.h, which C++ cannot include.
+/// This is virtio_net_hdr from linux/virtio_net.h, which C++ cannot include.
 struct OffloadHeader {
   static constexpr std::uint8_t kMergedUdp = 5;
 
@@ -50,7 +50,8 @@ class SocketGroup {
 
   void open() {
     if (std::exchange(open_, true)) return;
-    // Until all have joined the fan-out, each would get every frame.
+    // The sockets drop everything until all have joined the fan-out, since each would get every
+    // frame.
     for (const FileDescriptor& socket : sockets_) {
       attach(socket, SOL_SOCKET, SO_ATTACH_FILTER, {{BPF_RET | BPF_K, 0, 0, 0}});
       bind_to_link(socket, link_, ETH_P_ALL);
@@ -71,7 +72,7 @@ class SocketGroup {
     new_misses();
   }
 
-  /// What the NIC has dropped, of any traffic, since the last call.
+  /// The packets of any traffic that the NIC has dropped since the last call.
   std::uint64_t new_misses() {
     const std::string count =
         first_line("/sys/class/net/" + link_.name + "/statistics/rx_missed_errors");
@@ -115,7 +116,7 @@ class EthernetQueue final : public PacketQueue {
         lent_(traits_.buffers) {
     const auto blocks = static_cast<unsigned>(traits_.buffers);
     const std::size_t bytes = traits_.buffers * kBlockBytes;
-    // It says how a packet that the kernel has merged divides.
+    // The offload header gives the size of the datagrams in a packet that the kernel has merged.
     has_offload_header_ = set_option(socket_, SOL_PACKET, PACKET_VNET_HDR, 1);
     const bool made =
         set_option(socket_, SOL_PACKET, PACKET_VERSION, int{TPACKET_V3}) &&
@@ -125,7 +126,7 @@ class EthernetQueue final : public PacketQueue {
         made ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, socket_.get(), 0)
              : MAP_FAILED;
     if (mapped == MAP_FAILED)
-      reject("the kernel has no ring of {}: {}; lower source.ring", format_size(bytes),
+      reject("the kernel cannot allocate a ring of {}: {}; lower source.ring", format_size(bytes),
              errno_text());
     ring_.reset(static_cast<std::byte*>(mapped), [bytes](std::byte* ring) { munmap(ring, bytes); });
     if (!pin) return;
@@ -169,8 +170,8 @@ class EthernetQueue final : public PacketQueue {
     socklen_t size = sizeof error;
     getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error, &size);
     if (first_) {
-      log::warn("{}: {}; packets come again when it is up, unless it was removed", traits_.name,
-                errno_text(error));
+      log::warn("{}: {}; receiving resumes when the interface is up, unless it was removed",
+                traits_.name, errno_text(error));
     }
   }
 

@@ -15,12 +15,12 @@ struct EthernetOptions {
   std::uint32_t threads = 1;
   bool promiscuous = true;
 
-  /// Otherwise packets are dealt over the threads at random.
+  /// If this is false, packets are spread over the threads at random.
   [[nodiscard]] bool fans_out_by_port() const { return filter.ports.size() >= threads; }
 };
 
-/// An AF_PACKET ring for each thread. With `pin`, the current GPU can read them. Throws
-/// InputError if the interface cannot be used.
+/// Makes an AF_PACKET ring for each thread. With `pin`, it tries to pin the rings, so that the
+/// current GPU can read them. Throws InputError if the interface cannot be used.
 std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetOptions& source,
                                                                std::size_t ring_bytes, bool pin);
 

@@ -7,7 +7,8 @@
 namespace headrace {
 namespace {
 
-// A fan-out's program starts at the network header and a filter at the link's, so both say which.
+// Offsets count from the network header in a fan-out program, but from the link header in a filter.
+// SKF_LL_OFF makes them count from the link header in both.
 constexpr auto kLink = static_cast<std::uint32_t>(SKF_LL_OFF);
 constexpr auto kAncillary = static_cast<std::uint32_t>(SKF_AD_OFF);
 constexpr std::uint32_t kNetwork = kLink + 14;
@@ -21,7 +22,7 @@ KernelProgram op(unsigned code, std::uint32_t constant = 0) {
   return {{static_cast<std::uint16_t>(code), 0, 0, constant}};
 }
 KernelProgram return_value(std::uint32_t value) { return op(BPF_RET | BPF_K, value); }
-/// Register X counts the bytes of tags and options that come before.
+/// Loads a field into register A. Register X holds the bytes of tags and options before it.
 KernelProgram fetch(unsigned width, std::uint32_t at) { return op(BPF_LD | width | BPF_IND, at); }
 
 /// Runs `then` only if register A passes the test.
@@ -31,7 +32,7 @@ KernelProgram when(unsigned test, std::uint32_t value, const KernelProgram& then
          then;
 }
 
-/// Leaves the EtherType in A. The kernel has taken off one tag already.
+/// Leaves the EtherType in A. The kernel has already stripped one VLAN tag.
 KernelProgram past_tags() {
   const KernelProgram type = fetch(BPF_H, kLink + 12);
   const KernelProgram skip =
@@ -41,7 +42,8 @@ KernelProgram past_tags() {
   return op(BPF_LDX | BPF_IMM, 0) + type + one + one;
 }
 
-/// `by_port` runs with a datagram's port in A. Each of the three ends the program.
+/// Runs `by_port` with the UDP port in A, `unknown_port` for what may be UDP but shows no port, and
+/// `other` for the rest. Each of the three must end the program.
 KernelProgram by_udp(const KernelProgram& by_port, const KernelProgram& unknown_port,
                      const KernelProgram& other) {
   const KernelProgram past_options = fetch(BPF_B, kNetwork) + op(BPF_ALU | BPF_AND | BPF_K, 0xf) +
@@ -52,7 +54,8 @@ KernelProgram by_udp(const KernelProgram& by_port, const KernelProgram& unknown_
   const KernelProgram ipv4 = fetch(BPF_B, kNetwork + 9) + when(BPF_JEQ, kUdpProtocol, udp4) + other;
   KernelProgram ipv6 = fetch(BPF_B, kNetwork + 6) +
                        when(BPF_JEQ, kUdpProtocol, fetch(BPF_H, kNetwork + 42) + by_port);
-  // One extension is looked through, which keeps out the multicast reports that any link has.
+  // The program looks past one extension header, to keep out the multicast listener reports that
+  // every link carries.
   constexpr std::array kExtensions{0U, 43U, 44U, 60U};
   KernelProgram extended = fetch(BPF_B, kNetwork + 40) + when(BPF_JEQ, kUdpProtocol, unknown_port);
   for (const std::uint32_t next : kExtensions)

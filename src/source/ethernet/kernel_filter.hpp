@@ -12,12 +12,12 @@ namespace headrace {
 
 using KernelProgram = std::vector<sock_filter>;
 
-/// Keeps the incoming frames of the filter's ports or EtherType. IP's pieces show no port, so all
-/// are kept. A Sieve applies the rest of the filter.
+/// Accepts the incoming frames that have the filter's ports or EtherType. It accepts all IP
+/// fragments, since most of them show no port. A PacketSelector applies the rest of the filter.
 KernelProgram filter_program(const PacketFilter& filter);
 
-/// Chooses a thread for each frame: by its port's place in the filter's list, or else at random.
-/// Pieces all go to the first, where they can be joined.
+/// Chooses a thread for each frame, by the index of its port in the filter's list, or else at
+/// random. All IP fragments go to the first thread, so that it can reassemble them.
 KernelProgram fanout_program(const PacketFilter& filter, bool by_port);
 
 }  // namespace headrace

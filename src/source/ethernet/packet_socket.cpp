@@ -32,7 +32,7 @@ Link::Link(std::string interface) : name(std::move(interface)), index(interface_
     ifreq request{};
     name.copy(request.ifr_name, sizeof request.ifr_name - 1);
     if (ioctl(probe.get(), what, &request) != 0)
-      reject("cannot ask about the interface '{}': {}", name, errno_text());
+      reject("cannot query the interface '{}': {}", name, errno_text());
     return request;
   };
   const sockaddr address = ask(SIOCGIFHWADDR).ifr_hwaddr;

@@ -15,7 +15,7 @@ Mac parse_mac(std::string_view text);
 
 /// An Ethernet interface that is up.
 struct Link {
-  /// Throws InputError, with the cure, for any other.
+  /// Throws InputError, with the fix, if the interface is missing, down or not Ethernet.
   explicit Link(std::string interface);
 
   std::string name;
@@ -24,8 +24,8 @@ struct Link {
   Mac mac{};
 };
 
-/// An AF_PACKET socket that receives nothing yet. Throws InputError with the command that grants
-/// the right to one.
+/// Makes an AF_PACKET socket that receives nothing yet. Without CAP_NET_RAW, it throws InputError
+/// with the command that grants it.
 FileDescriptor make_packet_socket();
 /// The protocol is an EtherType, ETH_P_ALL, or 0 to receive nothing.
 void bind_to_link(const FileDescriptor& socket, const Link& link, std::uint16_t protocol);

@@ -13,7 +13,8 @@ std::size_t stride_of(const HeaderWriter& writer) {
   return round_up<std::size_t>(writer.packet_bytes(writer.pieces().front()), 64);
 }
 
-/// A ring of whole periods never has to rewrite a body. For a long signal that is not worth it.
+/// Rounds the ring up to whole periods of the pattern, so that no payload ever has to be rewritten.
+/// If a long signal would make the ring too large, it is rounded up to whole frames.
 std::size_t whole_periods(const PatternPackets& packets, std::size_t ring_bytes) {
   const std::size_t frame = packets.writer().pieces().size() * stride_of(packets.writer());
   const bool short_period =

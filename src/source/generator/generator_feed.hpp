@@ -12,12 +12,12 @@ namespace headrace {
 struct GeneratorOptions {
   std::uint64_t frames = std::numeric_limits<std::uint64_t>::max();
   Rate rate;
-  /// Frames are dealt over this many feeds.
+  /// The number of feeds, which take the frames round-robin.
   std::uint32_t threads = 1;
 };
 
-/// Test-pattern packets lying in the ring as a NIC would have left them. Each lap rewrites only
-/// their heads, so the payloads cost the CPU nothing.
+/// Writes test-pattern packets into the ring, as a NIC would. The constructor fills the ring. Later
+/// passes usually rewrite only the start of each packet, so the payloads cost the CPU nothing.
 class GeneratorFeed final : public Feed {
  public:
   GeneratorFeed(std::shared_ptr<const PatternPackets> packets, const GeneratorOptions& options,
@@ -34,9 +34,9 @@ class GeneratorFeed final : public Feed {
  private:
   static constexpr std::size_t kNoPhase = ~std::size_t{0};
 
-  /// Leaves the next packet in its place in the ring.
+  /// Writes the next packet into the ring, and returns its bytes.
   Bytes write_next_packet();
-  /// A burst ends where the ring does.
+  /// The most packets that the next burst may have. A burst never wraps around the ring.
   [[nodiscard]] std::size_t burst_size() const;
 
   std::shared_ptr<const PatternPackets> packets_;
@@ -47,7 +47,7 @@ class GeneratorFeed final : public Feed {
   std::size_t stride_;
   std::size_t burst_packets_;
   std::size_t packets_in_ring_;
-  std::vector<std::size_t> phases_;  // Of the frames in the ring.
+  std::vector<std::size_t> phases_;  // The pattern's phase for each frame in the ring.
   std::uint64_t frame_;
   std::size_t piece_ = 0;
   std::size_t ring_index_ = 0;

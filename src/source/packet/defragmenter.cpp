@@ -45,7 +45,8 @@ std::optional<Bytes> Defragmenter::add(const Dissected& ip_fragment, Bytes bytes
                     std::ranges::copy(ip_fragment.source, key.hosts.begin()).out);
   const auto known = by_key_.find(key);
   const std::size_t end = ip_fragment.fragment_offset + bytes.size();
-  // A sender that gives every datagram one id leaves only the order to tell them apart.
+  // Some senders give every datagram the same id, so only the order tells their fragments apart.
+  // Under a recently completed id, only a first fragment may therefore begin a datagram.
   const auto cannot_begin = [&] {
     return ip_fragment.fragment_offset != 0 && std::ranges::count(recently_completed_, key) > 0;
   };
@@ -58,7 +59,8 @@ std::optional<Bytes> Defragmenter::add(const Dissected& ip_fragment, Bytes bytes
   auto entry = known != by_key_.end() ? known->second : begin(key, time);
   const Fit fits = fit(*entry, ip_fragment, bytes);
   if (fits == Fit::repeat) return std::nullopt;
-  // The id has been used again. So it has if the capture's clock was set back.
+  // A conflict means that the id has been reused. So does a jump in time, as when the capture's
+  // clock was set back.
   if (fits == Fit::conflict || std::chrono::abs(time - entry->begun) > kTimeout) {
     give_up(entry);
     if (cannot_begin()) return std::nullopt;

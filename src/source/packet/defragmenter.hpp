@@ -14,19 +14,26 @@
 
 namespace headrace {
 
-/// Joins the pieces of datagrams that IP has split. An IPv4 id comes round again after 65,536
-/// datagrams, so pieces are given up well before that, by count as well as by time.
+/// Reassembles IP fragments, which may arrive in any order, into datagrams.
+///
+/// A datagram is returned only when its fragments cover it without a gap or an overlap. An exact
+/// repeat of a fragment is ignored, and a fragment that conflicts with earlier ones ends their
+/// datagram. An IPv4 id repeats after 65,536 datagrams, which takes a fast stream less than a
+/// second, so a timeout alone could mix two datagrams. An incomplete datagram is therefore also
+/// given up once kMaxLaterDatagrams others have begun. At most kMaxOpen are held, which bounds the
+/// memory. Each datagram that is given up is reported through the callback.
 class Defragmenter {
  public:
   static constexpr std::size_t kMaxOpen = 1024;
-  static constexpr std::uint64_t kMaxLaterDatagrams = 4096;  ///< In later datagrams.
+  static constexpr std::uint64_t kMaxLaterDatagrams = 4096;
   static constexpr Duration kTimeout = 5s;
 
-  /// `given_up` gets each such datagram's port, or 0 if its first piece never came.
+  /// `given_up` gets the port of each datagram that is given up, or 0 if its first fragment never
+  /// came.
   explicit Defragmenter(std::function<void(std::uint16_t)> given_up)
       : given_up_(std::move(given_up)) {}
 
-  /// The whole, if this was the last piece lacking. It is valid until the next call.
+  /// Returns the IP payload if this fragment completes it. The bytes are valid until the next call.
   std::optional<Bytes> add(const Dissected& ip_fragment, Bytes bytes, Time time);
   void give_up_before(Time time);
 
@@ -47,7 +54,8 @@ class Defragmenter {
     std::uint16_t port = 0;
     std::optional<std::size_t> size;
     std::vector<std::byte> bytes;
-    std::map<std::size_t, std::size_t> ranges;  // From start to end; none overlap.
+    // The end of each received range, by its start. No two overlap.
+    std::map<std::size_t, std::size_t> ranges;
     std::size_t bytes_received = 0;
   };
   using Entry = std::list<Partial>::iterator;

@@ -60,7 +60,7 @@ class Dissector {
 
  private:
   using Kind = Dissected::Kind;
-  // Captures taken before the NIC segments a packet may say that it has no length.
+  // A packet that was captured before the NIC segmented it may have an IP length of 0.
   static constexpr std::uint32_t kUnknownEnd = 0x20000;
 
   [[nodiscard]] bool has(std::size_t at, std::size_t bytes) const {
@@ -70,7 +70,7 @@ class Dissector {
   [[nodiscard]] std::uint16_t u16(std::size_t at) const {
     return load_big<std::uint16_t>(&head_[at]);
   }
-  /// Hop by hop, routing, or for the destination.
+  /// Whether it is an IPv6 hop-by-hop, routing or destination options header.
   static bool is_option(std::uint8_t protocol) {
     return protocol == 0 || protocol == 43 || protocol == 60;
   }

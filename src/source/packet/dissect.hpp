@@ -25,29 +25,30 @@ inline constexpr std::array<std::uint16_t, 3> kTagTypes{0x8100, 0x88a8, 0x9100};
 inline constexpr std::uint8_t kUdpProtocol = 17;
 inline constexpr std::uint32_t kUdpHeaderBytes = 8;
 
-/// What a link-layer frame holds. Checksums are ignored, since captures are mostly taken before
-/// the NIC fills them in.
+/// What the headers of a link-layer frame say. Checksums are ignored, because captures are often
+/// taken before the NIC fills them in.
 struct Dissected {
   enum class Kind : std::uint8_t {
     datagram,
-    ip_fragment,  ///< Of a datagram that IP has split.
+    ip_fragment,
     other_ip,
     not_ip,
-    unreadable,  ///< Its headers are cut or impossible.
+    unreadable,  ///< The headers are truncated or invalid.
     unknown_link,
   };
 
   Kind kind = Kind::unreadable;
   std::uint16_t ether_type = 0;
-  std::array<std::uint16_t, 3> vlans{};  ///< The outer one first.
+  std::array<std::uint16_t, 3> vlans{};  ///< The outer tag comes first.
   std::uint8_t tags = 0;
   std::uint32_t network_at = 0;
-  /// Of 4 or 16 bytes; of 6 or none for `not_ip`.
+  /// The addresses have 4 or 16 bytes. For `not_ip`, they are MAC addresses or empty.
   Bytes source;
   Bytes destination;
   std::uint16_t source_port = 0;
   std::uint16_t port = 0;
-  /// The payload or the piece, as long as its headers say. The frame may be shorter.
+  /// Where the UDP payload or the IP fragment lies, according to the headers. A truncated frame may
+  /// end sooner.
   std::uint32_t at = 0;
   std::uint32_t size = 0;
 
@@ -57,9 +58,9 @@ struct Dissected {
   std::uint8_t fragment_protocol = 0;
 };
 
-/// It reads only the headers, so `head` may be the start of a frame.
+/// Reads only the headers, so `head` may be just the start of a frame.
 Dissected dissect(std::uint16_t link, Bytes head);
-/// Goes on with the joined pieces of `ip_fragment`. The offsets are then into `reassembled`.
+/// Dissects the datagram that `ip_fragment` completed. The result's offsets are into `reassembled`.
 Dissected dissect_reassembled(Dissected ip_fragment, Bytes reassembled);
 
 }  // namespace headrace

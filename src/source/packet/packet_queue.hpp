@@ -1,4 +1,4 @@
-// Packets in somebody else's buffers: the kernel's, or a NIC driver's.
+// The interface to packets in buffers that the kernel or a NIC's driver owns.
 #pragma once
 
 #include <array>
@@ -15,35 +15,40 @@
 namespace headrace {
 
 struct QueuedPacket {
-  /// The second is empty unless headers and data are split. Either may be device memory.
+  /// The second segment is empty unless the NIC splits headers from data. Either may be in device
+  /// memory.
   std::array<Bytes, 2> segments;
-  std::uint32_t wire_bytes = 0;  ///< 0 unless it was cut.
-  /// Unless 0, its payload is a run of datagrams of this size, which the kernel has merged.
+  std::uint32_t wire_bytes = 0;  ///< More than `size()` if the packet was truncated.
+  /// If it is not 0, the kernel has merged several datagrams of this size into the payload.
   std::uint16_t merged_size = 0;
   std::optional<std::uint16_t> stripped_vlan;
 
   [[nodiscard]] std::size_t size() const { return segments[0].size() + segments[1].size(); }
 };
 
-/// One thread uses it.
+/// A receive queue that lends its buffers, so that packets can be read without a copy. QueueFeed
+/// makes a Feed of it. Only one thread uses a queue and ends its loans.
 class PacketQueue {
  public:
   struct Traits {
     std::string name;
-    /// Set where packets are the UDP payloads of this port, and not Ethernet frames.
+    /// If set, the packets are UDP payloads for this port, not Ethernet frames.
     std::optional<std::uint16_t> payloads_of;
+    /// The kind of memory of each segment.
     std::array<MemoryKind, 2> memory{MemoryKind::host, MemoryKind::host};
-    /// How many buffers it can lend.
+    /// The number of buffers that the queue can lend at once.
     std::size_t buffers = 1;
-    /// A loan with fewer bytes is copied and given back at once, since it wastes its buffer.
+    /// A loan with fewer bytes than this is copied and returned at once, since holding it would
+    /// waste its buffer.
     std::size_t min_worth_holding = 0;
     /// The longest that a packet waits before it can be taken.
     Duration linger{};
-    /// What to do if payloads cannot be read where they lie. Empty if nothing can be done.
+    /// Advice for the user if payloads have to be copied. It is empty if nothing can be done.
     std::string fix_for_copies;
+    /// Advice for the user if no packet arrives.
     std::string fix_for_silence;
   };
-  /// The buffers go back when it is destroyed.
+  /// The buffers of one `take`. Destroying the loan returns them to the queue.
   struct Loan {
     std::shared_ptr<void> hold;
     std::size_t buffers = 0;
@@ -53,15 +58,17 @@ class PacketQueue {
 
   [[nodiscard]] virtual const Traits& traits() const = 0;
   virtual void open() = 0;
-  /// Appends packets, without waiting. The loan has no buffers if there are none.
+  /// Appends the packets that are ready, without waiting. If there are none, the loan has no
+  /// buffers.
   virtual Loan take(std::vector<QueuedPacket>& packets) = 0;
-  /// May return before there is a packet.
+  /// Waits for a packet, but may return before there is one.
   virtual void wait(Duration timeout) = 0;
-  /// Since the last call: packets dropped for want of a buffer here, and before they came here.
+  /// The packets dropped because this queue was full, and those dropped before they reached it.
   struct Drops {
     std::uint64_t full = 0;
     std::uint64_t earlier = 0;
   };
+  /// Returns the drops since the last call.
   virtual Drops new_drops() = 0;
 };
 

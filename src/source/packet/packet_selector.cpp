@@ -35,7 +35,7 @@ std::optional<PacketSelector::Payload> PacketSelector::select(const Frame& frame
 std::optional<PacketSelector::Payload> PacketSelector::reassemble(const Frame& frame,
                                                                   const Dissected& ip_fragment) {
   const bool truncated = ip_fragment.at + ip_fragment.size > frame.size;
-  // Such a datagram is counted by its first piece.
+  // This datagram will not be reassembled, so its first fragment counts for all of it.
   if (truncated || !wants_hosts(ip_fragment))
     return ip_fragment.fragment_offset == 0 ? pass(frame, {ip_fragment, {}}) : std::nullopt;
   const auto whole = defragmenter_.add(
@@ -97,8 +97,8 @@ void PacketSelector::count_unreassembled(std::uint16_t port) {
   ++(wanted ? dropped_.malformed : dropped_.filtered);
   if (!wanted || std::exchange(warned_of_fragments_, true)) return;
   log::warn(
-      "{} lacks pieces of a datagram that IP split; such datagrams count as malformed. Raise the "
-      "link's MTU, and filter by host: a filter by port drops all pieces but the first",
+      "{} lacks IP fragments of a datagram; such datagrams count as malformed. Raise the "
+      "link's MTU, and filter by host: a filter by port drops all fragments but the first",
       origin_);
 }
 

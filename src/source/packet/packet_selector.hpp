@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/address.hpp"
@@ -13,44 +14,47 @@
 namespace headrace {
 
 struct PacketFilter {
-  std::vector<std::uint16_t> ports;  ///< Empty for all.
+  std::vector<std::uint16_t> ports;  ///< An empty list accepts every port.
   std::optional<Address> from;
   std::optional<Address> group;
-  std::vector<std::uint16_t> vlans;  ///< Tags that it must have, the outer one first.
-  /// With it, the payload is what follows the Ethernet header.
+  std::vector<std::uint16_t> vlans;  ///< The tags that a frame must have, the outer one first.
+  /// If set, the payload is everything after the Ethernet header.
   std::optional<std::uint16_t> ether_type;
 };
 
-/// Finds the payloads of a stream among link-layer frames. What is of the stream's kind (UDP, or
-/// its EtherType) and does not pass is counted; other traffic is not.
+/// Selects a stream's payloads from link-layer frames, and reassembles IP fragments. A rejected
+/// packet is counted if it is of the stream's kind, which is UDP or the filter's EtherType. Other
+/// traffic is ignored.
 class PacketSelector {
  public:
   struct Frame {
-    /// The whole of a piece; of other frames, at least their headers.
+    /// At least the frame's headers. For an IP fragment, it is the whole frame.
     Bytes head;
     std::uint32_t size = 0;
-    std::uint32_t wire_bytes = 0;  ///< More than `size` if it was cut on the way here.
+    std::uint32_t wire_bytes = 0;  ///< More than `size` if the frame was truncated.
     Time time;
   };
   struct Payload {
     Dissected found;
-    /// Unless empty, `found.at` counts from here and not from the frame. Valid until the next call.
+    /// If it is not empty, `found.at` is an offset into these bytes, not into the frame. They are
+    /// valid until the next call.
     Bytes reassembled;
   };
 
-  /// `origin` is what messages call the source, and `truncation_advice` ends the one on cut frames.
+  /// `origin` names the source in messages. `truncation_advice` ends the warning about truncated
+  /// frames.
   PacketSelector(PacketFilter filter, std::string origin, std::string truncation_advice);
   PacketSelector(PacketSelector&&) = delete;
 
   std::optional<Payload> select(const Frame& frame, Dissected found);
-  /// Counts the datagrams whose pieces have waited since before `time`.
+  /// Gives up and counts the incomplete datagrams whose first fragment arrived before `time`.
   void give_up_before(Time time) { defragmenter_.give_up_before(time); }
-  /// What has not passed since the last call.
+  /// The packets that were rejected since the last call.
   PacketCounts take_counts() { return std::exchange(dropped_, {}); }
 
   /// How many datagrams have gone to each port, filtered ones included.
   [[nodiscard]] const std::map<std::uint16_t, std::uint64_t>& ports() const { return ports_; }
-  /// Empty if anything has passed, or no frame has come.
+  /// Explains why nothing has passed. It is empty if something has, or if no frame has arrived.
   [[nodiscard]] std::string silence_hint() const;
 
  private:

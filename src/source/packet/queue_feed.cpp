@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t kMaxCopiedBytes = 4 * kMiB;
 constexpr std::size_t kLongestPacket = 65 * kKiB;
-// Ethernet with two tags, IPv4 with all its options, and UDP; or IPv6 with a few.
+// This covers Ethernet with two tags, UDP, and IPv4 with all options or IPv6 with a few.
 constexpr std::size_t kLongestHeaders = 128;
 constexpr std::size_t kMaxMerged = 1024;
 
@@ -58,7 +58,7 @@ bool QueueFeed::take(Burst& burst, bool shedding) {
 
 void QueueFeed::count_drops(PacketCounts& counts) {
   const auto [full, earlier] = queue_->new_drops();
-  // A queue that is full because the stages after it hold its buffers is not the kernel's fault.
+  // If the queue filled up because the relay held its buffers, the loss is the relay's own.
   const std::uint64_t own = std::exchange(was_backed_up_, false) ? full : 0;
   counts.lost_before_receive += earlier + full - own;
   counts.received += own;
@@ -78,7 +78,7 @@ bool QueueFeed::read(Burst& burst) {
     copy_area_ = ring().reserve(kMaxCopiedBytes);
     copied_bytes_ = 0;
     unpack(burst);
-    // Even with nothing staged, the mark that comes back has to tell this burst from the last.
+    // The head must move even if nothing was copied, so that this burst has a mark of its own.
     ring().commit(std::max<std::size_t>(copied_bytes_, 64));
     if (next_ == packets_.size()) end_loan(!copies_loan_);
   }
@@ -241,7 +241,7 @@ void QueueFeed::warn_of_copies(bool split_in_payload) {
 bool QueueFeed::wait_if_idle(bool took, Burst& burst) {
   if (stopping()) {
     if (!stopped_) stopped_ = now();
-    // Under traffic that never pauses, the queue may never be empty.
+    // The deadline is needed because the queue may never be empty under constant traffic.
     const bool over = now() - *stopped_ > (took ? 500ms : 0ms) + traits_.linger;
     if (over && next_ == packets_.size()) {
       count_drops(burst.dropped);
@@ -255,7 +255,8 @@ bool QueueFeed::wait_if_idle(bool took, Burst& burst) {
   if (held_.empty() && !stopping()) {
     queue_->wait(options_.tick);
   } else {
-    std::this_thread::sleep_for(100us);  // Buffers may come back, which no queue waits for.
+    // The queue's own wait would not notice that the engine has freed buffers.
+    std::this_thread::sleep_for(100us);
   }
   return true;
 }

@@ -13,9 +13,16 @@ namespace headrace {
 
 struct FeedContext;
 
-/// Reads a queue's packets where they lie, and keeps its buffers until their payloads are placed.
-/// The ring takes only what cannot be used so: headers from the GPU, joined pieces, payloads
-/// that the back end cannot reach, and the few packets of a nearly empty buffer.
+/// A zero-copy feed: its datagrams point into the buffers of a PacketQueue.
+///
+/// A loan of buffers is tagged with the ring's mark after the last burst that uses it, and returns
+/// to the queue only when the engine has freed the ring up to that mark. So no buffer is reused
+/// before its payloads have been placed. When the feed holds as many buffers as the queue can lend,
+/// `has_room` is false.
+///
+/// The ring holds only what cannot be used in place: headers that are split or in device memory,
+/// reassembled datagrams, payloads that the back end cannot read or that are split between two
+/// segments, and the few packets of a nearly empty buffer.
 class QueueFeed final : public Feed {
  public:
   struct Options {
@@ -25,10 +32,10 @@ class QueueFeed final : public Feed {
     std::uint32_t earliest_payload = 0;
     /// How often a quiet queue reports that time has passed.
     Duration tick = 10ms;
-    /// `pinned` where a GPU places the payloads.
+    /// The ring's memory, which must be `pinned` if a GPU places the payloads.
     MemoryKind memory = MemoryKind::host;
     std::size_t ring_bytes = kMinRingBytes;
-    /// Needed for packets in device memory.
+    /// Copies from device memory. Only a queue with such memory needs it.
     Gather gather;
   };
 
@@ -50,20 +57,25 @@ class QueueFeed final : public Feed {
     PacketQueue::Loan loan;
   };
 
+  /// Takes a new loan if the current one has been read. Returns whether there is a loan.
   bool take(Burst& burst, bool shedding);
   void count_drops(PacketCounts& counts);
-  /// Its buffers go back at once, or with the ring's mark if datagrams point into them.
+  /// Returns the current loan to the queue. If datagrams point into it (`in_use`), it is held until
+  /// the ring has been freed up to the present head.
   void end_loan(bool in_use);
   void unpack(Burst& burst);
   [[nodiscard]] Dissected headers_of(const QueuedPacket& packet, Bytes head) const;
-  /// The start of a packet, as far as the CPU has to read it.
+  /// Returns as much of the packet's start as the CPU must read, copied into the ring if necessary.
   Bytes head_of(const QueuedPacket& packet);
   void add_datagrams(const QueuedPacket& packet, Bytes head, Time time, Burst& burst);
-  /// Copies a stretch of a packet into the ring. What is device memory arrives with `gather`.
+  /// Copies a range of a packet into the ring. Bytes from device memory arrive only with the next
+  /// `gather`.
   Bytes copy_to_ring(const QueuedPacket& packet, std::size_t from, std::size_t to);
+  /// Takes space from the part of the ring that this burst has reserved.
   std::byte* allocate(std::size_t bytes);
   void gather();
   void warn_of_copies(bool split_in_payload);
+  /// Returns false when the feed has ended.
   bool wait_if_idle(bool took, Burst& burst);
 
   std::unique_ptr<PacketQueue> queue_;
@@ -73,7 +85,7 @@ class QueueFeed final : public Feed {
   std::size_t head_bytes_;
   std::vector<QueuedPacket> packets_;
   std::size_t next_ = 0;
-  PacketQueue::Loan loan_;  // Of `packets_`.
+  PacketQueue::Loan loan_;  // It holds the buffers of `packets_`.
   bool copies_loan_ = false;
   std::deque<Held> held_;
   std::atomic<std::size_t> held_buffers_{0};
@@ -82,12 +94,13 @@ class QueueFeed final : public Feed {
   std::byte* copy_area_ = nullptr;
   std::size_t copied_bytes_ = 0;
   bool warned_of_copies_ = false;
-  bool was_backed_up_ = false;  // Since drops were last counted.
+  // Whether the feed was nearly full at some time since drops were last counted.
+  bool was_backed_up_ = false;
   Ticker drop_check_{10ms};
   std::optional<Time> stopped_;
 };
 
-/// The feed for one queue of a source. It reads the packets that `filter` selects.
+/// Makes the feed for one queue of a source. It reads the packets that `filter` selects.
 std::unique_ptr<Feed> make_queue_feed(std::unique_ptr<PacketQueue> queue,
                                       const PacketFilter& filter, const FeedContext& context);
 

@@ -21,8 +21,7 @@ UdpFeed::UdpFeed(const Address& address, UdpOptions options, std::optional<Addre
       spill_(kMessages * kLongestMessage) {}
 
 std::size_t UdpFeed::receive(std::byte* slots, std::size_t stride, Burst& burst) {
-  // Slots are as long as recent messages, which keeps the ring dense. A longer message runs on
-  // into the spill area, so none is ever cut.
+  // Each message gets `stride` bytes of the ring, and the rest of it goes to the spill area.
   for (std::size_t i = 0; i < kMessages; ++i) {
     MessageBuffers& buffers = buffers_[i];
     buffers.parts = {
@@ -117,8 +116,8 @@ void UdpFeed::fit_stride(std::size_t longest, std::size_t messages) {
 
 bool UdpFeed::wait_if_idle(std::size_t messages, Burst& burst) {
   if (stopping()) {
-    // A read that began before the stop says nothing of what has come since. Under traffic that
-    // never pauses, the socket may never be empty.
+    // A read that began before the stop may have missed packets, so one more follows. The deadline
+    // is needed because the socket may never be empty under constant traffic.
     const bool read_too_early = !drain_until_;
     if (!drain_until_) drain_until_ = now() + 500ms;
     if (read_too_early || (messages == kMessages && now() < *drain_until_)) return true;
@@ -129,8 +128,8 @@ bool UdpFeed::wait_if_idle(std::size_t messages, Burst& burst) {
     pollfd watched{socket_->fd(), POLLIN, 0};
     poll(&watched, 1, static_cast<int>(tick_ / 1ms));
   } else if (messages < kMessages / 4) {
-    // While the stream flows, let it gather: being woken for each message costs whoever delivers
-    // it, and both that and spinning measured slower.
+    // A short sleep lets messages accumulate. Waking this thread for each message takes time from
+    // the thread that delivers it. Both that and spinning were measured to be slower.
     std::this_thread::sleep_for(50us);
   }
   return true;

@@ -10,7 +10,14 @@
 
 namespace headrace {
 
-/// One UDP port, read many messages at a time. With UDP_GRO a message holds several datagrams.
+/// Reads one UDP socket with recvmmsg. With UDP_GRO, one message holds several datagrams.
+///
+/// recvmmsg needs a buffer for each message before its length is known, and 64 KiB for each would
+/// leave the ring mostly empty. The buffers are therefore `stride_` bytes apart, which is the
+/// length of the longest recent message. The excess of a longer message goes to a spill area, and
+/// the feed then copies that message whole to the end of the burst. So no message is ever
+/// truncated, and a steady stream is never copied. The stride grows at once, and shrinks only after
+/// at least 256 shorter messages.
 class UdpFeed final : public Feed {
  public:
   /// `tick` is how often a quiet port reports that time has passed.
@@ -32,6 +39,7 @@ class UdpFeed final : public Feed {
  private:
   static constexpr std::size_t kMessages = 32;
   static constexpr std::size_t kLongestMessage = 64 * kKiB;
+  /// Enough for every message's buffer, and for a second copy of every message.
   static constexpr std::size_t kMaxBytesPerRead = 2 * kMessages * kLongestMessage;
 
   struct MessageBuffers {
@@ -41,8 +49,11 @@ class UdpFeed final : public Feed {
   };
 
   std::size_t receive(std::byte* slots, std::size_t stride, Burst& burst);
+  /// Returns false when the feed has ended.
   bool wait_if_idle(std::size_t messages, Burst& burst);
+  /// The size of the datagrams that the kernel merged into this message, or else its own size.
   [[nodiscard]] std::size_t segment_bytes(std::size_t message);
+  /// Whether `source.from` excludes the message's sender, which is then noted for `silence_hint`.
   bool from_other_host(std::size_t message);
   void fit_stride(std::size_t longest, std::size_t messages);
 

@@ -28,7 +28,8 @@ std::size_t request_receive_buffer(const FileDescriptor& socket, std::size_t byt
   int granted = 0;
   socklen_t size = sizeof granted;
   getsockopt(socket.get(), SOL_SOCKET, SO_RCVBUF, &granted, &size);
-  return static_cast<std::size_t>(granted) / 2;  // socket(7): doubled for the kernel's own use.
+  // The kernel reports twice the size; see socket(7).
+  return static_cast<std::size_t>(granted) / 2;
 }
 
 void enlarge_receive_buffer(const FileDescriptor& socket, std::size_t bytes) {
@@ -57,7 +58,8 @@ UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
         "with Linux 5.0",
         errno_text());
   }
-  // Several programs may listen to one group. Binding its address keeps other groups out.
+  // Several programs may listen to one group. Binding to the group's address keeps other groups
+  // out.
   if (address.is_multicast()) set_option(socket_, SOL_SOCKET, SO_REUSEADDR, 1);
   if (bind(fd(), address.data(), address.size()) != 0) {
     const int cause = errno;
@@ -73,9 +75,10 @@ UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
 }
 
 void join_group(const FileDescriptor& socket, const Address& group, const std::string& interface) {
-  constexpr int kIpv6MulticastAll = 29;  // Newer than some distributions' headers.
+  constexpr int kIpv6MulticastAll = 29;  // Some distributions' headers lack it.
   const int level = group.is_v6() ? IPPROTO_IPV6 : IPPROTO_IP;
-  // Otherwise the group also arrives from interfaces on which any other program has joined it.
+  // Without this, the group would also arrive from interfaces on which another program has joined
+  // it.
   set_option(socket, level, group.is_v6() ? kIpv6MulticastAll : IP_MULTICAST_ALL, 0);
   group_req request{};
   request.gr_interface = interface_index(interface);
@@ -87,7 +90,7 @@ void join_group(const FileDescriptor& socket, const Address& group, const std::s
 }
 
 std::uint32_t drops_of(const FileDescriptor& socket) {
-  // SO_RXQ_OVFL would tell of drops only with the next datagram, and miss those at the end.
+  // SO_RXQ_OVFL reports drops only with the next datagram, so it would miss those at the end.
   std::array<std::uint32_t, SK_MEMINFO_VARS> memory{};
   socklen_t size = sizeof memory;
   getsockopt(socket.get(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size);

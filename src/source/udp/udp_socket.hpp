@@ -10,7 +10,7 @@
 namespace headrace {
 
 struct UdpOptions {
-  /// Where a multicast group is joined; empty leaves it to the routing table.
+  /// The interface on which to join a multicast group. If empty, the routing table decides.
   std::string interface;
   std::size_t socket_buffer = 64 * kMiB;
   bool offload = true;
@@ -24,23 +24,23 @@ bool set_option(const FileDescriptor& socket, int level, int name, const T& valu
 FileDescriptor make_udp_socket(int family);
 /// Asks for a receive buffer, and returns the size that the kernel granted.
 std::size_t request_receive_buffer(const FileDescriptor& socket, std::size_t bytes);
-/// The same, with a warning if it grants less.
+/// Asks for a receive buffer, and warns once if the kernel grants less.
 void enlarge_receive_buffer(const FileDescriptor& socket, std::size_t bytes);
-/// What the kernel has ever dropped for want of room in it. The count wraps.
+/// The total of datagrams that the kernel has dropped at this socket. The count wraps.
 std::uint32_t drops_of(const FileDescriptor& socket);
 void join_group(const FileDescriptor& socket, const Address& group, const std::string& interface);
-/// 0 for an empty name. Throws InputError if there is no such interface.
+/// Returns 0 for an empty name. Throws InputError if there is no such interface.
 unsigned interface_index(const std::string& name);
 
-/// A bound socket that has joined its group, if its address is one.
+/// A bound UDP socket. If its address is a multicast group, it has joined that group.
 class UdpSocket {
  public:
   UdpSocket(const Address& address, const UdpOptions& options);
 
   [[nodiscard]] int fd() const { return socket_.get(); }
-  /// With the port that the kernel chose, if 0 was asked for.
+  /// The bound address. If port 0 was asked for, this has the port that the kernel chose.
   [[nodiscard]] const Address& address() const { return address_; }
-  /// What the kernel has dropped since the last call. Merged datagrams count as one.
+  /// The kernel's drops since the last call. Datagrams that it had merged count as one.
   std::uint32_t new_drops();
 
  private:

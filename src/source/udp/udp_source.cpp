@@ -58,7 +58,7 @@ class UdpSource final : public Source {
       if (interface.empty() && address.as_destination().is_loopback()) {
         findings.push_back({"pipeline-mtu", doctor::Level::warning,
                             fmt::format("source.listen {} names no interface, so its MTU is not "
-                                        "checked, and threads are not placed near it",
+                                        "checked, and threads are not bound to cores near it",
                                         address.text()),
                             "ip -brief address  # listen on the one that faces the instrument"});
       }
@@ -94,7 +94,8 @@ std::unique_ptr<Source> read_udp(const SourceRequest& request) {
   UdpOptions options;
   if (const Setting* interface = source.find("interface")) {
     if (std::ranges::none_of(addresses, &Address::is_multicast)) {
-      interface->refuse("it is for multicast; otherwise put the interface's address in `listen`");
+      interface->refuse(
+          "it is only for multicast; for unicast, put the interface's address in `listen`");
     }
     interface->as(interface_index);
     options.interface = interface->text();
