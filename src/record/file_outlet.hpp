@@ -12,7 +12,8 @@
 
 namespace headrace {
 
-/// The relay's own recording, accounted for like a consumer: the group `file`.
+/// Writes the relay's own recording, on a thread of its own. Reports count it like a consumer, as
+/// the group `file`.
 class FileOutlet final : public Outlet {
  public:
   FileOutlet(std::unique_ptr<Recording> file, const FramePool& pool, WhenFull when_full,
@@ -37,7 +38,7 @@ class FileOutlet final : public Outlet {
 
   void write_all();
   void write(const FrameBatch& batch);
-  void count(std::uint64_t GroupCounts::* fate, const FrameBatch& batch);
+  void count(std::uint64_t GroupCounts::* counter, const FrameBatch& batch);
 
   std::unique_ptr<Recording> file_;
   const FramePool& pool_;

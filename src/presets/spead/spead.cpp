@@ -13,11 +13,19 @@ namespace {
 enum FieldIndex : std::uint8_t { kHeap = LayoutSpec::kBuiltIn, kLength, kOffset };
 
 constexpr std::uint64_t kDefaultDataItem = 0x4300;
-constexpr std::size_t kHeapsRemembered = 4093;  // A prime, since counters go in steps.
+constexpr std::size_t kHeapsRemembered = 4093;  // It is a prime, since heap counters go in steps.
 constexpr std::size_t kLengthsRemembered = 256;
 constexpr std::size_t kMaxItems = 256;
 
-/// Often only a heap's first packet lists its items, so they are remembered for the others.
+/// Reads SPEAD packets, and finds the bytes in each that belong to its heap's data item.
+///
+/// Often only the first packet of a heap lists the items, so the reader remembers for recent heaps
+/// where the data lies and what the immediate items were. All packets of a heap must therefore
+/// reach the same reader. If a packet arrives before its heap's list, the reader assumes the
+/// arrangement of earlier heaps with the same length, and rejects the packet if those differed.
+/// Without such heaps it guesses, but then rejects the packet with the first byte of data, so that
+/// no frame is complete on a guess alone. If the list then contradicts what was assumed, the rest
+/// of the heap is rejected too.
 class Reader final : public Format {
  public:
   Reader(const LayoutSpec& spec, std::uint32_t frame_bytes, std::optional<std::uint64_t> item)
@@ -76,14 +84,14 @@ class Reader final : public Format {
     const bool all_known = lists_items || (offset == 0 && standard[kControl] != kAbsent);
     const Heap& heap = recall(*header, all_known, values);
     Extent data = heap.data;
-    const bool endless = data.size > kAbsent / 2;
-    if (endless) data.size = heap_bytes_;
+    const bool open_ended = data.size > kAbsent / 2;
+    if (open_ended) data.size = heap_bytes_;
     if (data.size == 0) {
       return parsed.because(
           counts_heaps_ && wanted_.empty() ? ParseResult::no_frame : ParseResult::filtered,
           "its heap has no data item");
     }
-    if (endless && offset + size > data.start + heap_bytes_) {
+    if (open_ended && offset + size > data.start + heap_bytes_) {
       return parsed.because(ParseResult::failed_check,
                             "its heap has more data than the {} bytes that the frame has room "
                             "for; check frame.shape and layout.item",
@@ -93,7 +101,7 @@ class Reader final : public Format {
     const std::uint64_t end = std::min(offset + size, data.start + data.size);
     if (begin >= end)
       return parsed.because(ParseResult::filtered, "it has none of its heap's data");
-    // The first byte waits for the list, so that no frame is complete on a guess alone.
+    // The first byte of data is never placed on a guess, so no frame is complete on a guess alone.
     if (heap.basis >= Basis::unknown || (heap.basis == Basis::guessed && begin == data.start))
       return parsed.because(ParseResult::failed_check,
                             "the packet that lists its heap's items was lost, or came too late");
@@ -147,8 +155,8 @@ class Reader final : public Format {
     std::size_t field;
     std::uint64_t id;
   };
-  /// Why a heap's data is taken to lie where it does.
-  enum class Basis : std::uint8_t { listed, alike, guessed, unknown, spoilt };
+  /// How the reader knows where a heap's data lies. From `unknown` on, packets are rejected.
+  enum class Basis : std::uint8_t { listed, alike, guessed, unknown, guessed_wrong };
   struct Heap {
     std::uint64_t counter = kAbsent;
     std::uint64_t length = 0;
@@ -156,12 +164,13 @@ class Reader final : public Format {
     Basis basis = Basis::listed;
   };
 
-  /// Takes a packet's list of items as the truth about its heap.
+  /// Records where the data lies according to a packet's list of items.
   void learn(const Header& header, std::uint64_t length, bool guessed, Heap& heap) {
     const Extent before = heap.data;
     heap.data = header.data(item_, length != 0 ? length : kAbsent, heap_bytes_);
-    heap.basis = guessed && heap.data.size > 0 && before.start != heap.data.start ? Basis::spoilt
-                                                                                  : Basis::listed;
+    heap.basis = guessed && heap.data.size > 0 && before.start != heap.data.start
+                     ? Basis::guessed_wrong
+                     : Basis::listed;
     if (length == 0 && heap.data.size > 0) without_length_ = heap.data;
     if (length == 0) return;
     if (heap.data.size > 0) data_is_last_ = heap.data.start + heap.data.size == length;
@@ -170,7 +179,7 @@ class Reader final : public Format {
     if (known->second != heap.data) known->second.reset();
   }
 
-  /// For a packet that overtook the one that lists its heap's items.
+  /// Estimates where the data lies, for a packet that arrived before its heap's list of items.
   void guess(std::uint64_t length, Heap& heap) const {
     const auto alike = by_length_.find(length);
     heap.basis = Basis::guessed;
@@ -180,7 +189,8 @@ class Reader final : public Format {
       heap.data = alike->second.value_or(Extent{0, heap_bytes_});
       heap.basis = alike->second ? Basis::alike : Basis::unknown;
     } else {
-      // From the end, since descriptors come first, and only in some heaps.
+      // The data is taken to end the heap, since descriptors come first, and only some heaps have
+      // them.
       const std::uint64_t size = std::min(length, heap_bytes_);
       heap.data = {length - size, size};
       if (!data_is_last_) heap.basis = Basis::unknown;
@@ -190,8 +200,8 @@ class Reader final : public Format {
   /// Fills in the items that the packet lacks, and returns its heap.
   const Heap& recall(const Header& header, bool lists_items, FieldValues& values) {
     const std::uint64_t length = values[kLength];
-    const std::size_t place = values[kHeap] % kHeapsRemembered;
-    Heap& heap = heaps_[place];
+    const std::size_t index = values[kHeap] % kHeapsRemembered;
+    Heap& heap = heaps_[index];
     const bool known = heap.counter == values[kHeap] && heap.length == length;
     if (lists_items) {
       learn(header, length, known && (heap.basis == Basis::guessed || heap.basis == Basis::alike),
@@ -202,7 +212,7 @@ class Reader final : public Format {
     heap.counter = values[kHeap];
     heap.length = length;
     for (std::size_t i = 0; i < wanted_.size(); ++i) {
-      std::uint64_t& remembered = remembered_values_[place * wanted_.size() + i];
+      std::uint64_t& remembered = remembered_values_[index * wanted_.size() + i];
       std::uint64_t& value = values[wanted_[i].field];
       if (value == kAbsent && known) value = remembered;
       remembered = value;
@@ -224,7 +234,7 @@ class Reader final : public Format {
   }
 
   std::optional<std::uint64_t> item_;
-  std::uint64_t heap_bytes_;  // The room that a heap has in the frame.
+  std::uint64_t heap_bytes_;  // The bytes of the frame that one heap may fill.
   std::uint32_t frame_bytes_;
   bool counts_heaps_;
   bool whole_frames_;
@@ -233,7 +243,8 @@ class Reader final : public Format {
   std::vector<Heap> heaps_{kHeapsRemembered};
   std::vector<std::uint64_t> remembered_values_;
   Extent without_length_;
-  std::map<std::uint64_t, std::optional<Extent>> by_length_;  // Unset where such heaps differ.
+  // The data's extent for each heap length. It is unset if heaps of that length have differed.
+  std::map<std::uint64_t, std::optional<Extent>> by_length_;
   bool data_is_last_ = true;
   std::uint64_t data_bytes_ = 0;
 };
@@ -248,8 +259,8 @@ LayoutSpec spead_layout(std::uint32_t frame_bytes, std::optional<std::uint64_t> 
   spec.add(Field::coded("offset", 48));
   spec.id = Expression::parse("heap", spec.fields);
   spec.position = Expression::parse("offset", spec.fields);
-  spec.code = {[=](const LayoutSpec& last) {
-                 return std::make_unique<spead::Reader>(last, frame_bytes, item);
+  spec.code = {[=](const LayoutSpec& final_spec) {
+                 return std::make_unique<spead::Reader>(final_spec, frame_bytes, item);
                },
                4 * spead::kItemBytes, 32 * spead::kItemBytes};
   spec.code.needs_order = true;

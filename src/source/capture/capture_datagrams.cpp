@@ -22,7 +22,7 @@ bool CaptureDatagrams::step() {
   found_ = dissect(record_.link_type, record_.bytes);
   if (found_.kind == Dissected::Kind::unknown_link && !std::exchange(warned_of_link_, true)) {
     log::warn(
-        "{} has packets of link type {}, which are passed over; Ethernet, Linux cooked, "
+        "{} has packets of link type {}, which are skipped; Ethernet, Linux cooked, "
         "loopback and raw IP can be read",
         file_.name(), record_.link_type);
   }
@@ -30,7 +30,7 @@ bool CaptureDatagrams::step() {
   if (const auto payload =
           selector_.select({record_.bytes, size, record_.wire_bytes, record_.time}, found_)) {
     found_ = payload->found;
-    const Bytes whole = payload->joined.empty() ? record_.bytes : payload->joined;
+    const Bytes whole = payload->reassembled.empty() ? record_.bytes : payload->reassembled;
     datagram_.emplace(whole.subspan(found_.at, found_.size), record_.time, found_.port);
   }
   return true;

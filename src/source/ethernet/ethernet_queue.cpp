@@ -18,12 +18,12 @@
 namespace headrace {
 namespace {
 
-// The kernel hands a block over when it is full, or after a while. Small ones waste less of the
+// The kernel releases a block when it is full, or after a timeout. Small blocks waste less of the
 // ring on a slow stream.
 constexpr unsigned kBlockBytes = 256 * kKiB;
 constexpr unsigned kBlockMilliseconds = 2;
 
-/// As in linux/virtio_net.h, which C++ cannot include.
+/// This is virtio_net_hdr from linux/virtio_net.h, which C++ cannot include.
 struct OffloadHeader {
   static constexpr std::uint8_t kMergedUdp = 5;
 
@@ -42,22 +42,23 @@ void attach(const FileDescriptor& socket, int level, int option, KernelProgram p
 }
 
 /// The sockets of all threads, which have to open together.
-class Tap {
+class SocketGroup {
  public:
-  explicit Tap(const EthernetOptions& source) : source_(source), link_(source.interface) {
+  explicit SocketGroup(const EthernetOptions& source) : source_(source), link_(source.interface) {
     for (std::uint32_t i = 0; i < source.threads; ++i) sockets_.push_back(make_packet_socket());
   }
 
   void open() {
     if (std::exchange(open_, true)) return;
-    // Until all have joined the fan-out, each would get every frame.
+    // The sockets drop everything until all have joined the fan-out, since each would get every
+    // frame.
     for (const FileDescriptor& socket : sockets_) {
       attach(socket, SOL_SOCKET, SO_ATTACH_FILTER, {{BPF_RET | BPF_K, 0, 0, 0}});
       bind_to_link(socket, link_, ETH_P_ALL);
     }
     if (sockets_.size() > 1) fan_out();
     for (const FileDescriptor& socket : sockets_)
-      attach(socket, SOL_SOCKET, SO_ATTACH_FILTER, keep_program(source_.filter));
+      attach(socket, SOL_SOCKET, SO_ATTACH_FILTER, filter_program(source_.filter));
     if (source_.promiscuous &&
         !set_option(sockets_.front(), SOL_PACKET, PACKET_ADD_MEMBERSHIP,
                     packet_mreq{static_cast<int>(link_.index), PACKET_MR_PROMISC})) {
@@ -65,13 +66,13 @@ class Tap {
            errno_text());
     }
     if (const auto& group = source_.filter.group) {
-      member_ = make_udp_socket(group->family());
-      join_group(member_, *group, link_.name);
+      multicast_socket_ = make_udp_socket(group->family());
+      join_group(multicast_socket_, *group, link_.name);
     }
     new_misses();
   }
 
-  /// What the NIC has dropped, of any traffic, since the last call.
+  /// The packets of any traffic that the NIC has dropped since the last call.
   std::uint64_t new_misses() {
     const std::string count =
         first_line("/sys/class/net/" + link_.name + "/statistics/rx_missed_errors");
@@ -94,28 +95,28 @@ class Tap {
       group = kMode | (group & 0xffffU);
     }
     attach(sockets_.front(), SOL_PACKET, PACKET_FANOUT_DATA,
-           deal_program(source_.filter, source_.fans_out_by_port()));
+           fanout_program(source_.filter, source_.fans_out_by_port()));
   }
 
   EthernetOptions source_;
   Link link_;
   std::vector<FileDescriptor> sockets_;
-  FileDescriptor member_;
+  FileDescriptor multicast_socket_;
   std::uint64_t misses_ = 0;
   bool open_ = false;
 };
 
 class EthernetQueue final : public PacketQueue {
  public:
-  EthernetQueue(std::shared_ptr<Tap> tap, std::size_t index, Traits traits, bool pin)
-      : tap_(std::move(tap)),
-        socket_(tap_->socket(index)),
+  EthernetQueue(std::shared_ptr<SocketGroup> group, std::size_t index, Traits traits, bool pin)
+      : group_(std::move(group)),
+        socket_(group_->socket(index)),
         first_(index == 0),
         traits_(std::move(traits)),
         lent_(traits_.buffers) {
     const auto blocks = static_cast<unsigned>(traits_.buffers);
     const std::size_t bytes = traits_.buffers * kBlockBytes;
-    // It says how a packet that the kernel has merged divides.
+    // The offload header gives the size of the datagrams in a packet that the kernel has merged.
     has_offload_header_ = set_option(socket_, SOL_PACKET, PACKET_VNET_HDR, 1);
     const bool made =
         set_option(socket_, SOL_PACKET, PACKET_VERSION, int{TPACKET_V3}) &&
@@ -125,7 +126,7 @@ class EthernetQueue final : public PacketQueue {
         made ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, socket_.get(), 0)
              : MAP_FAILED;
     if (mapped == MAP_FAILED)
-      reject("the kernel has no ring of {}: {}; lower source.ring", format_size(bytes),
+      reject("the kernel cannot allocate a ring of {}: {}; lower source.ring", format_size(bytes),
              errno_text());
     ring_.reset(static_cast<std::byte*>(mapped), [bytes](std::byte* ring) { munmap(ring, bytes); });
     if (!pin) return;
@@ -138,7 +139,7 @@ class EthernetQueue final : public PacketQueue {
   }
 
   [[nodiscard]] const Traits& traits() const override { return traits_; }
-  void open() override { tap_->open(); }
+  void open() override { group_->open(); }
 
   Loan take(std::vector<QueuedPacket>& packets) override {
     std::byte* const block = ring_.get() + next_ * kBlockBytes;
@@ -169,8 +170,8 @@ class EthernetQueue final : public PacketQueue {
     socklen_t size = sizeof error;
     getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error, &size);
     if (first_) {
-      log::warn("{}: {}; packets come again when it is up, unless it was removed", traits_.name,
-                errno_text(error));
+      log::warn("{}: {}; receiving resumes when the interface is up, unless it was removed",
+                traits_.name, errno_text(error));
     }
   }
 
@@ -179,7 +180,7 @@ class EthernetQueue final : public PacketQueue {
     socklen_t size = sizeof counts;
     getsockopt(socket_.get(), SOL_PACKET, PACKET_STATISTICS, &counts, &size);
     // Some drivers ask the NIC's firmware for its counts, which is slow.
-    return {counts.tp_drops, first_ && miss_check_.due() ? tap_->new_misses() : 0};
+    return {counts.tp_drops, first_ && miss_check_.due() ? group_->new_misses() : 0};
   }
 
  private:
@@ -195,7 +196,7 @@ class EthernetQueue final : public PacketQueue {
     return packet;
   }
 
-  std::shared_ptr<Tap> tap_;
+  std::shared_ptr<SocketGroup> group_;
   const FileDescriptor& socket_;
   bool first_;
   Traits traits_;
@@ -210,7 +211,7 @@ class EthernetQueue final : public PacketQueue {
 
 std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetOptions& source,
                                                                std::size_t ring_bytes, bool pin) {
-  const auto tap = std::make_shared<Tap>(source);
+  const auto sockets = std::make_shared<SocketGroup>(source);
   std::vector<std::unique_ptr<PacketQueue>> queues;
   for (std::size_t index = 0; index < source.threads; ++index) {
     PacketQueue::Traits traits{
@@ -223,7 +224,7 @@ std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetOpt
                                        "sudo tcpdump -i {} -c 1000 -w - | "
                                        "headrace inspect -",
                                        source.interface)};
-    queues.push_back(std::make_unique<EthernetQueue>(tap, index, std::move(traits), pin));
+    queues.push_back(std::make_unique<EthernetQueue>(sockets, index, std::move(traits), pin));
   }
   return queues;
 }
