@@ -7,10 +7,25 @@ cd "$SHARED" || exit 1
 # The memory hooks take many seconds under emulation. Each rail has a subnet of its own.
 export UCX_MEM_EVENTS=no UCX_IB_ROCE_LOCAL_SUBNET=y
 
+# Waiting uses only bash's builtins. Under emulation, starting grep and sleep over and over takes
+# so much of the one core that a handshake can miss its deadline.
+mkfifo "$TMPDIR/silence"
+
+# has PATTERN FILE. Only the header of a .npy file is read.
+has() {
+  local line
+  [[ -e $2 ]] || return 1
+  while read -r line; do
+    if [[ $line =~ $1 ]]; then return 0; fi
+    if [[ $2 == *.npy ]]; then break; fi
+  done <"$2"
+  return 1
+}
+
 await() {
-  until grep -qs "$1" "$2"; do
-    if grep -qs ^error "$2" || [[ -e a.status || -e b.status ]]; then exit 1; fi
-    sleep 0.2
+  until has "$1" "$2"; do
+    if has ^error "$2" || [[ -e a.status || -e b.status ]]; then exit 1; fi
+    read -rt 0.5 <>"$TMPDIR/silence"
   done
 }
 
@@ -46,7 +61,7 @@ else
 
   await listening survivor.log
   consumer doomed 5002 --delay 1h --save doomed.npy
-  await "'shape': ( *[1-9]" doomed.npy
+  await "'shape': [(] *[1-9]" doomed.npy
   kill -KILL $!
   wait
   await "lost consumer" survivor.log
@@ -55,7 +70,7 @@ else
   UCX_TLS=tcp consumer refused 5002 --require rdma
   wait
   consumer heir 5002 --save heir.npy
-  await "'shape': ( *[1-9]" heir.npy
+  await "'shape': [(] *[1-9]" heir.npy
   echo over >survivor.done
   wait
 
