@@ -93,7 +93,7 @@ class Expression::Parser {
   }
 
   Expression operand(int depth) {
-    if (depth > kMaxNesting) reject("an expression may be nested at most {} deep", kMaxNesting);
+    if (depth > kMaxNesting) reject("an expression may nest {} deep at most", kMaxNesting);
     if (take("-") != 0) {
       Expression negated = operand(depth + 1);
       negated.multiply(-1);
