@@ -6,6 +6,7 @@ add_sources(headrace_tests
   unit/assembler_test.cpp
   unit/backend_test.cpp
   unit/batch_builder_test.cpp
+  unit/chain_runner_test.cpp
   unit/coalesce_test.cpp
   unit/diagnosis_test.cpp
   unit/layout_test.cpp

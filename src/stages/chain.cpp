@@ -18,6 +18,8 @@ Chain Chain::read(const Setting& list, const FrameType& input, const ChainContex
     type.keys.insert(type.keys.begin(), "type");
     setting.allow(type.keys);
     Stage stage = type.make({name, setting, chain.output(), context, input.dtype});
+    if (stage.pixels.has_value() == static_cast<bool>(stage.open))
+      fail("the code of the stage {} must set exactly one of Stage::pixels and Stage::open", name);
     if (const std::size_t bytes = std::max(stage.output_bytes(), stage.work_bytes); bytes > kGiB) {
       setting.refuse(fmt::format(
           "a frame would need {} in this stage, but the limit is 1 GiB; make frames smaller",

@@ -10,18 +10,24 @@ namespace {
 /// Turns the missing ranges of a stage's input into those of its output, sorted and merged.
 void propagate_losses(const Stage& stage, std::vector<ByteRange>& missing) {
   const std::size_t from_width = size_of(stage.input.dtype);
-  Gaps gaps;
+  ElementRanges gaps;
   for (const ByteRange& range : missing) {
     if (range.size > 0) gaps.push_back({range.offset / from_width, range.size / from_width});
   }
-  if (stage.spread && !gaps.empty()) gaps = stage.spread(gaps);
+  const std::uint64_t elements = stage.output.elements();
+  if (!gaps.empty() && stage.spread) {
+    gaps = stage.spread(gaps);
+  } else if (!gaps.empty() && elements != stage.input.elements()) {
+    gaps = {{0, elements}};
+  }
   std::ranges::sort(gaps, {}, &ByteRange::offset);
 
   const std::size_t width = size_of(stage.output.dtype);
   missing.clear();
   for (const ByteRange& gap : gaps) {
-    if (gap.size == 0) continue;
-    const ByteRange range{gap.offset * width, gap.size * width};
+    // The ranges are blanked later, so one that left its frame would damage the next.
+    if (gap.size == 0 || gap.offset >= elements) continue;
+    const ByteRange range{gap.offset * width, std::min(gap.size, elements - gap.offset) * width};
     if (missing.empty() || missing.back().offset + missing.back().size < range.offset) {
       missing.push_back(range);
     } else {

@@ -29,7 +29,7 @@ struct FrameType {
 };
 
 /// Ranges of a frame's elements that lost packets have touched.
-using Gaps = std::vector<ByteRange>;
+using ElementRanges = std::vector<ByteRange>;
 
 /// One entry of `stages`, checked against its input.
 ///
@@ -59,9 +59,10 @@ struct Stage {
   bool vetoes = false;
   /// The scratch memory that the stage needs for each frame, beside its input and output.
   std::size_t work_bytes = 0;
-  /// Maps lost input elements to the output elements that they affect, in any order. It is unset if
-  /// those have the same indices.
-  std::function<Gaps(const Gaps&)> spread;
+  /// Maps lost input elements to the output elements that they affect, in any order. If it is
+  /// unset, they have the same indices; or, if the stage changes the number of elements, they are
+  /// all of the output.
+  std::function<ElementRanges(const ElementRanges&)> spread;
   /// Throws InputError if the stage cannot run on that kind of device. It is unset if the stage
   /// runs anywhere.
   std::function<void(bool on_gpu)> check_device;

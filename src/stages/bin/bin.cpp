@@ -27,7 +27,7 @@ DType sum_type(DType term) {
   return term == float64 ? float64 : float32;
 }
 
-Gaps spread_over_bins(const Binning& binning, const Gaps& gaps) {
+ElementRanges spread_over_bins(const Binning& binning, const ElementRanges& gaps) {
   const std::uint64_t depth = binning.depth;
   const std::uint64_t line = std::uint64_t{binning.columns} * binning.bin_width * depth;
   const auto sum_of = [&](std::uint64_t at) {
@@ -36,7 +36,7 @@ Gaps spread_over_bins(const Binning& binning, const Gaps& gaps) {
                depth +
            at % depth;
   };
-  Gaps touched;
+  ElementRanges touched;
   for (const ByteRange& gap : gaps) {
     for (std::uint64_t at = gap.offset, end = gap.offset + gap.size; at < end;) {
       // Each round takes whole pixels up to the end of the line, or else some layers of one pixel.
@@ -83,7 +83,7 @@ Stage make_bin(const StageRequest& request) {
         "a bin may span at most two neighbouring axes and {} pixels; use two stages", kMaxTerms));
   }
   stage.output.dtype = sum_type(input.dtype);
-  stage.spread = [binning](const Gaps& gaps) { return spread_over_bins(binning, gaps); };
+  stage.spread = [binning](const ElementRanges& gaps) { return spread_over_bins(binning, gaps); };
   stage.open = make_opener(cpu::bin, HEADRACE_CUDA_ONLY(cuda::bin), binning);
   return stage;
 }

@@ -63,7 +63,7 @@ Stage make_convert(const StageRequest& request) {
   if (map.from.dtype == DType::uint64 && map.to.dtype == DType::uint64)
     target.refuse("the frames are uint64 already; remove this stage");
   if (packing.bits != 0) {
-    stage.spread = [bits = packing.bits](Gaps gaps) {
+    stage.spread = [bits = packing.bits](ElementRanges gaps) {
       for (ByteRange& gap : gaps) {
         const std::uint64_t first = gap.offset * 8 / bits;
         gap = {first, divide_up<std::uint64_t>((gap.offset + gap.size) * 8, bits) - first};

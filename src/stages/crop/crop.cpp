@@ -74,7 +74,7 @@ Stage make_crop(const StageRequest& request) {
   std::ranges::copy(shape, stage.output.shape.begin());
   start.resize(input.shape.size());
   const Box box = box_of(input, start, stage.output.shape);
-  stage.spread = [box, width = size_of(input.dtype)](Gaps gaps) {
+  stage.spread = [box, width = size_of(input.dtype)](ElementRanges gaps) {
     for (ByteRange& gap : gaps) {
       const std::uint64_t first = bytes_before(box, gap.offset * width) / width;
       gap = {first, bytes_before(box, (gap.offset + gap.size) * width) / width - first};

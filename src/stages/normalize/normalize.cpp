@@ -73,8 +73,8 @@ Stage make_normalize(const StageRequest& request) {
     map.add({Operation::Kind::affine, planes.per_deviation[0], 0});
     return stage;
   }
-  stage.spread = [channels, pixels = planes.pixels](const Gaps& gaps) {
-    Gaps touched;
+  stage.spread = [channels, pixels = planes.pixels](const ElementRanges& gaps) {
+    ElementRanges touched;
     for (std::uint64_t channel = 0; channel < channels; ++channel) {
       const auto before = [&](std::uint64_t at) {
         return (at + channels - 1 - channel) / channels;

@@ -208,7 +208,9 @@ Stage make_plugin(const StageRequest& request) {
     if (stage.output != request.input)
       setting.refuse("a stage with HEADRACE_STAGE_READS_ONLY must keep the type");
   } else if (!plugin->has(HEADRACE_STAGE_KEEPS_PLACES)) {
-    stage.spread = [all = stage.output.elements()](const Gaps&) { return Gaps{{0, all}}; };
+    stage.spread = [all = stage.output.elements()](const ElementRanges&) {
+      return ElementRanges{{0, all}};
+    };
   } else if (stage.output.elements() != request.input.elements()) {
     setting.refuse("a stage with HEADRACE_STAGE_KEEPS_PLACES must keep the number of elements");
   }

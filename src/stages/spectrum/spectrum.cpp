@@ -60,7 +60,8 @@ void read_segments(const Setting& setting, Segments& segments) {
 }
 
 /// A lost sample spoils every spectrum that it is in.
-Gaps spread_over_spectra(const Segments& segments, std::uint64_t per_sample, const Gaps& gaps) {
+ElementRanges spread_over_spectra(const Segments& segments, std::uint64_t per_sample,
+                                  const ElementRanges& gaps) {
   const auto spectrum_of = [&](std::uint64_t element, bool latest) {
     const std::uint64_t sample = element / per_sample % segments.samples;
     const std::uint64_t segment =
@@ -70,7 +71,7 @@ Gaps spread_over_spectra(const Segments& segments, std::uint64_t per_sample, con
     return (element / per_sample / segments.samples * segments.per_row + segment) /
            segments.averaged;
   };
-  Gaps touched;
+  ElementRanges touched;
   for (const ByteRange& gap : gaps) {
     const std::uint64_t first = spectrum_of(gap.offset, false);
     const std::uint64_t end = spectrum_of(gap.offset + gap.size - 1, true) + 1;
@@ -118,7 +119,9 @@ Stage make_spectrum(const StageRequest& request) {
   shape.push_back(segments.bins());
   stage.output = {DType::float32, shape, input.marks};
   stage.work_bytes = 2 * sizeof(float) * segments.rows * segments.per_row * segments.bins();
-  stage.spread = [=](const Gaps& gaps) { return spread_over_spectra(segments, per_sample, gaps); };
+  stage.spread = [=](const ElementRanges& gaps) {
+    return spread_over_spectra(segments, per_sample, gaps);
+  };
   stage.check_device = [](bool on_gpu) {
     if constexpr (kWithCuda) {
       if (on_gpu) cuda::require_cufft();
