@@ -3,6 +3,7 @@
 `./dev lint` runs it. docs/architecture.md draws these layers.
 """
 
+import functools
 import re
 import sys
 from collections.abc import Iterator
@@ -39,9 +40,19 @@ LAYERS: dict[str, list[str]] = {
     "tools": ["relay", "transport/probe/client"],
     "python": ["relay", "transport/subscribe"],
 }
-INCLUDE = re.compile(r'#include "(?!headrace/)(.+)"')
+# The only layers that may include each library's headers, by how their paths begin.
+LIBRARIES: dict[tuple[str, ...], list[str]] = {
+    ("ucp/", "uct/", "ucs/"): ["transport/ucx"],
+    ("cuda", "cufft", "nvtx"): ["memory", "compute", "stages", "pattern"],
+    ("hdf5", "H5"): ["arrays", "record"],
+    ("hwloc",): ["machine"],
+    ("httplib",): ["monitor"],
+    ("yaml-cpp/",): ["yaml"],
+}
+INCLUDE = re.compile(r'\s*#\s*include\s*["<](.+?)[">]')
 
 
+@functools.cache
 def allowed_includes() -> dict[str, set[str]]:
     allowed: dict[str, set[str]] = {}
     for layer, below in LAYERS.items():
@@ -53,22 +64,29 @@ def layer_of(path: Path) -> str | None:
     return next((layer for layer in LAYERS if path.is_relative_to(layer)), None)
 
 
+def may_include(layer: str, header: str) -> bool:
+    if ".." in header:
+        return False
+    if (other := layer_of(Path(header))) and "/" in header:
+        return other in allowed_includes()[layer]
+    return all(layer in users for starts, users in LIBRARIES.items() if header.startswith(starts))
+
+
 def wrong_includes(root: Path, file: Path) -> Iterator[str]:
     layer = layer_of(file)
     if layer is None:
         yield f"src/{file}: its folder is in no layer; add the folder to tools/check_layers.py"
         return
-    allowed = allowed_includes()[layer]
     for number, line in enumerate((root / file).read_text().splitlines(), 1):
-        if (include := INCLUDE.match(line)) and layer_of(Path(include[1])) not in allowed:
+        if (include := INCLUDE.match(line)) and not may_include(layer, include[1]):
             yield f"src/{file}:{number}: {layer}/ may not include {include[1]}"
 
 
 def is_listed(root: Path, file: Path) -> bool:
     folder = file.parts[0]
     listing = root / folder / "CMakeLists.txt"
-    words = re.split(r"[\s()]+", listing.read_text()) if listing.exists() else []
-    return str(file.relative_to(folder)) in words
+    text = re.sub(r"#.*", "", listing.read_text()) if listing.exists() else ""
+    return str(file.relative_to(folder)) in re.split(r"[\s()]+", text)
 
 
 def faults(root: Path) -> Iterator[str]:

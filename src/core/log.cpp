@@ -17,6 +17,19 @@ constexpr const char* kEraseLine = "\r\033[K";
 std::atomic<Options> current_options;
 std::atomic<bool> progress_showing{false};
 
+std::string_view prefix_of(Level level) {
+  switch (level) {
+    case Level::debug:
+      return "debug: ";
+    case Level::warning:
+      return "warning: ";
+    case Level::error:
+      return "error: ";
+    default:
+      return "";
+  }
+}
+
 std::string with_timestamps(std::string_view text) {
   const auto time = std::chrono::system_clock::now();
   const std::string stamp =
@@ -45,24 +58,15 @@ void emit(Level level, std::string_view text, bool overwritable) {
 Options options() { return current_options; }
 void configure(Options options) { current_options = options; }
 
-std::string_view prefix_of(Level level) {
-  switch (level) {
-    case Level::debug:
-      return "debug: ";
-    case Level::warning:
-      return "warning: ";
-    case Level::error:
-      return "error: ";
-    default:
-      return "";
-  }
+std::string line_of(Level level, std::string_view message) {
+  return fmt::format("{}{}", prefix_of(level), message);
 }
 
 Level level_of(std::string_view line) {
   for (const Level level : {Level::debug, Level::warning, Level::error}) {
     if (line.starts_with(prefix_of(level))) return level;
   }
-  return Level::info;
+  return line.starts_with(kUcxPrefix) ? Level::warning : Level::info;
 }
 
 void write(Level level, std::string_view text) { emit(level, text, false); }
@@ -87,8 +91,8 @@ Logger::Logger(Log log) {
   };
 }
 
-void Logger::add(Level level, std::string_view message) const {
-  const std::string line = fmt::format("{}{}", prefix_of(level), message);
+void Logger::add(std::string_view line) const {
+  const Level level = level_of(line);
   if (!log_ || level == Level::debug) return write(level, line);
   try {
     log_(line);
@@ -97,15 +101,15 @@ void Logger::add(Level level, std::string_view message) const {
   }
 }
 
-void Throttle::add(Level level, std::string message, Time time) {
+void Throttle::add(std::string line, Time time) {
   if (paid_until_ + period_ > time + allowance_) {
     ++suppressed_;
     return;
   }
   paid_until_ = std::max(paid_until_, time) + period_;
-  if (suppressed_ > 0) message += fmt::format(" ({} such lines were left out)", suppressed_);
+  if (suppressed_ > 0) line += fmt::format(" ({} such lines were left out)", suppressed_);
   suppressed_ = 0;
-  logger_.add(level, message);
+  logger_.add(line);
 }
 
 }  // namespace headrace::log

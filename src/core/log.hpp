@@ -22,8 +22,11 @@ struct alignas(2) Options {
 Options options();
 void configure(Options options);
 
-/// A line shows its level by a prefix such as "warning: ". An info line has none.
-std::string_view prefix_of(Level level);
+/// A line shows its level by a prefix such as "warning: ", which is how a user's callback and a
+/// parent process learn it. An info line has none.
+std::string line_of(Level level, std::string_view message);
+/// UCX's warnings keep a prefix of their own.
+inline constexpr std::string_view kUcxPrefix = "UCX: ";
 Level level_of(std::string_view line);
 
 /// Writes the text as it is, unless its level is too low. One write keeps threads and processes
@@ -48,9 +51,10 @@ class Logger {
 
   template <typename... Args>
   void operator()(Level level, fmt::format_string<Args...> format, Args&&... args) const {
-    add(level, fmt::format(format, std::forward<Args>(args)...));
+    add(line_of(level, fmt::format(format, std::forward<Args>(args)...)));
   }
-  void add(Level level, std::string_view message) const;
+  /// Takes a line that has its prefix already.
+  void add(std::string_view line) const;
 
  private:
   Log log_;
@@ -79,13 +83,13 @@ class Throttle {
 
   template <typename... Args>
   void info(fmt::format_string<Args...> format, Args&&... args) {
-    add(Level::info, fmt::format(format, std::forward<Args>(args)...), now());
+    add(fmt::format(format, std::forward<Args>(args)...), now());
   }
   template <typename... Args>
   void warn(fmt::format_string<Args...> format, Args&&... args) {
-    add(Level::warning, fmt::format(format, std::forward<Args>(args)...), now());
+    add(line_of(Level::warning, fmt::format(format, std::forward<Args>(args)...)), now());
   }
-  void add(Level level, std::string message, Time time);
+  void add(std::string line, Time time);
 
  private:
   Logger logger_;

@@ -1,6 +1,7 @@
 # The package is put together in the build's python/ folder, ready to import. It has two native
 # modules, so that a consumer's process does not load the libraries that only a relay needs.
 set(package ${PROJECT_BINARY_DIR}/python/headrace)
+set(unity_build ${CMAKE_UNITY_BUILD})
 set(CMAKE_UNITY_BUILD OFF)  # For nanobind's own sources.
 add_compile_options(-Wno-shadow)
 
@@ -11,7 +12,7 @@ function(add_native_module name)
   target_link_libraries(${name} PRIVATE headrace_client_objects headrace_older_libstdcxx)
   # With any other symbol visible, a framework's CUDA runtime or libstdc++ and ours would meet.
   target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD "${unity_build}")
   if(SKBUILD)
     install(TARGETS ${name} DESTINATION headrace)
   endif()

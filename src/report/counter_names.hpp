@@ -29,15 +29,15 @@ inline constexpr std::array<CounterName<PacketCounts>, 9> kPacketCounters{{
 
 inline constexpr std::array<CounterName<FrameCounts>, 6> kFrameCounters{{
     {"complete", &FrameCounts::complete, "had all their packets", true},
-    {"incomplete", &FrameCounts::incomplete, "lacked some"},
+    {"incomplete", &FrameCounts::incomplete, "lacked some packets"},
     {"missing", &FrameCounts::missing, "were never seen"},
     {"discarded", &FrameCounts::discarded, "were thrown away for being incomplete"},
-    {"vetoed", &FrameCounts::vetoed, "were turned down by a stage"},
+    {"vetoed", &FrameCounts::vetoed, "were vetoed by a stage"},
     {"published", &FrameCounts::published, "were processed and offered to consumers", true},
 }};
 
 inline constexpr std::array<CounterName<GroupCounts>, 6> kGroupCounters{{
-    {"delivered", &GroupCounts::delivered, "were taken and confirmed", true},
+    {"delivered", &GroupCounts::delivered, "were received and released by a consumer", true},
     {"no_consumer", &GroupCounts::no_consumer, "came while nobody was connected"},
     {"no_credit", &GroupCounts::no_credit, "were dropped because the group was too slow"},
     {"skipped", &GroupCounts::skipped, "were passed over for a later one"},

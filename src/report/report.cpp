@@ -116,7 +116,7 @@ std::string Report::ledger() const {
     summary += " No consumer or --save received any frame.";
   }
   if (published_bytes != processed_bytes())
-    summary += fmt::format(" The stages made {} of it.", format_size(published_bytes));
+    summary += fmt::format(" The output of the stages was {}.", format_size(published_bytes));
   return text + fmt::format("{} in {:.3g} s: {:.2f} Gbit/s on {}. {}\n",
                             format_size(processed_bytes()), in_seconds(elapsed),
                             gbit_per_second(processed_bytes(), elapsed), device, summary);

@@ -22,6 +22,10 @@ def test_the_modules_without_ucx_and_cuda_pass_on_arm64(run, root, tmp_path, apt
     run("cmake", "-GNinja", "-S", root / "tests/packages/arm64", "-B", tmp_path / "build", *options)
     run("cmake", "--build", tmp_path / "build")
     said = run(
-        "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", tmp_path / "build/modules", "--gtest_brief=1"
+        "qemu-aarch64",
+        "-L",
+        "/usr/aarch64-linux-gnu",
+        tmp_path / "build/modules",
+        "--gtest_brief=1",
     )
     assert "[  PASSED  ]" in said

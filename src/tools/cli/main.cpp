@@ -362,7 +362,7 @@ int main(int argc, char** argv) {
   try {
     return static_cast<int>(headrace::cli::dispatch(argc, argv));
   } catch (const std::exception& error) {
-    headrace::log::Logger().add(headrace::log::Level::error, error.what());
+    headrace::log::Logger()(headrace::log::Level::error, "{}", error.what());
     const bool bad_input = dynamic_cast<const headrace::InputError*>(&error) != nullptr;
     return static_cast<int>(bad_input ? Exit::bad_input : Exit::failed);
   }

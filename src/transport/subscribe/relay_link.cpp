@@ -100,8 +100,8 @@ std::string RelayLink::map_pool_if_possible() {
   if (context_.network().other_user && options_.memory != MemoryKind::device)
     return "the relay runs as another user";
   if (!options_.in_place) {
-    return "reading in place is off; to read the relay's memory directly, pass in_place=True "
-           "(Python), leave out --copy (recv) or set SubscriberOptions::in_place (C++)";
+    return "the consumer chose copies; to read the relay's memory directly, set `in_place` or "
+           "leave out --copy";
   }
   if (channel_.failure()) return "the connection has failed";
   try {

@@ -138,8 +138,9 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
       prepare_link(network, true);
     hint = "; " + admission.hint();
     link = std::move(unused_link_);
-    log::debug("the relay at {} has UCX {} and gave a pass; connecting with UCX to its port {}",
-               name_, admission.challenge.ucx_version, admission.pass->port);
+    log::debug(
+        "the relay at {} has UCX {} and admits this consumer; connecting with UCX to its port {}",
+        name_, admission.challenge.ucx_version, admission.pass->port);
     link->join(*address, *admission.pass);
   } else {
     link = std::move(unused_link_);

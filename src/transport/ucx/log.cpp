@@ -28,12 +28,10 @@ forward(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_l
   std::vsnprintf(text.data(), text.size(), format, arguments);
   if (std::string_view(text.data()).starts_with("unused env"))
     unused().with([&](std::string& warning) { warning = text.data(); });
-  // UCX's warnings keep a prefix of their own, and --quiet lets them through.
   static std::mutex mutex;
-  static log::Throttle throttle(
-      log::Logger([](std::string_view line) { log::write(log::Level::warning, line); }), 20, 10s);
+  static log::Throttle throttle(log::Logger(), 20, 10s);
   const std::scoped_lock lock(mutex);
-  throttle.info("UCX: {}", text.data());
+  throttle.add(fmt::format("{}{}", log::kUcxPrefix, text.data()), now());
   return UCS_LOG_FUNC_RC_STOP;
 }
 
