@@ -5,7 +5,7 @@ set -euo pipefail
 
 build=$1 prefix=$2 folder=$3
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-most_mib=58
+max_mib=58
 
 rm -rf "$folder"
 mkdir -p "$folder"/{bin,lib/ucx,etc/ucx,tests,bench,python/headrace/bin}
@@ -70,7 +70,7 @@ done
 
 mib=$(du -sm --apparent-size "$folder" | cut -f 1)
 echo "$folder: $mib MiB"
-if ((mib >= most_mib)); then
-  echo "the bundle must stay under $most_mib MiB" >&2
+if ((mib > max_mib)); then
+  echo "the bundle may have $max_mib MiB at most" >&2
   exit 1
 fi

@@ -29,7 +29,7 @@ toolchain=(--target="$target" --sysroot="$(g++ -print-sysroot)" --gcc-toolchain=
 mapfile -t units < <(grep -o "\"file\": .*/unity_[^\"]*" build/compile_commands.json | cut -d '"' -f 4 | sort -r)
 for source in "${sources[@]}"; do
   if [[ $source == tests/fuzz/* ]]; then continue; fi
-  if [[ $source == src/daqiri/* ]] && ! grep -qF "$source" build/compile_commands.json; then continue; fi
+  if [[ $source == src/source/daqiri/module.cpp ]] && ! grep -qF "$source" build/compile_commands.json; then continue; fi
   if ! grep -qF "$PWD/$source" "${units[@]}"; then units+=("$source"); fi
 done
 printf '%s\n' "${units[@]}" |

@@ -73,13 +73,7 @@ void construct_relay(RelayHandle* self, std::string file, std::optional<std::str
   new (self) RelayHandle("relay", std::move(request));
 }
 
-}  // namespace
-}  // namespace headrace::python
-
-// This module's exceptions are translated by `_native`, which the package always imports first.
-// NOLINTNEXTLINE(performance-unnecessary-value-param)
-NB_MODULE(_native_relay, module) {
-  using namespace headrace::python;
+void bind_relay(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<RelayHandle>(module, "Relay")
       .def("__init__", construct_relay, "file"_a, "text"_a.none(), "changes"_a, "save"_a, "force"_a,
@@ -92,3 +86,10 @@ NB_MODULE(_native_relay, module) {
         return self.with([&](BackgroundRelay& it) { return it.wait(from_seconds(seconds)); });
       });
 }
+
+}  // namespace
+}  // namespace headrace::python
+
+// This module's exceptions are translated by `_native`, which the package always imports first.
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+NB_MODULE(_native_relay, module) { headrace::python::bind_relay(module); }

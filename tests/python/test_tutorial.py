@@ -48,7 +48,7 @@ class Command:
     def transcript(self):
         return f"$ {self.script}{self.stdout.read_text()}{self.stderr.read_text()}"
 
-    def expect(self, line, on_stderr):
+    def expect(self, line, on_stderr, others):
         pattern = ".*".join(re.escape(part.strip()) for part in line.split("..."))
         output, start = (self.stderr, "^") if on_stderr else (self.stdout, "")
         while True:
@@ -56,6 +56,8 @@ class Command:
             if re.search(start + pattern, output.read_text(), re.MULTILINE):
                 return
             assert not too_late, f"{line}\nis not in:\n{self.transcript()}"
+            for other in others:
+                assert not other.shell.poll(), other.transcript()
             time.sleep(0.02)
 
     def finish(self):
@@ -107,7 +109,8 @@ def follow(step, folder, cleanup):
                 last_used.finish()
         elif language in ("text", "log"):
             for line in block.splitlines():
-                (terminals[named] if named else last_used).expect(line, language == "log")
+                command = terminals[named] if named else last_used
+                command.expect(line, language == "log", terminals.values())
                 found += language == "text"
         elif file := re.match(r"# (\w+\.(?:py|yaml))\n", block):
             (folder / file[1]).write_text(block)

@@ -24,7 +24,7 @@ std::optional<std::filesystem::path> find_daqiri_module() {
       file.filename().string().find(".so") != std::string::npos)
     folders = {file.parent_path(), file.parent_path() / "lib"};
   for (const auto& folder : folders) {
-    const auto module = (folder / "libheadrace_daqiri.so").lexically_normal();
+    auto module = (folder / "libheadrace_daqiri.so").lexically_normal();
     if (std::filesystem::exists(module, ignored)) return module;
   }
   return std::nullopt;

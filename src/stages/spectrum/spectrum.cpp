@@ -83,7 +83,9 @@ ElementRanges spread_over_spectra(const Segments& segments, std::uint64_t per_sa
 Step open_spectrometer(const Segments& segments, std::span<const float> window,
                        const StageContext& context) {
   const auto step_of = [](auto spectrometer) -> Step {
-    return [spectrometer](const Frames& frames, auto) { (*spectrometer)(frames); };
+    return [spectrometer = std::move(spectrometer)](const Frames& frames, auto) {
+      (*spectrometer)(frames);
+    };
   };
   if constexpr (kWithCuda) {
     if (context.processor.stream() != nullptr)
