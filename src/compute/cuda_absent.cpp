@@ -10,5 +10,8 @@ std::unique_ptr<Backend> make_cuda_backend(const BackendSpec&, const Gpu&) {
   fail("this build has no CUDA");
 }
 Gather make_cuda_gather(int) { fail("this build has no CUDA"); }
+std::unique_ptr<Processor> make_cuda_processor(const std::shared_ptr<CUstream_st>&) {
+  fail("this build has no CUDA");
+}
 
 }  // namespace headrace
