@@ -22,6 +22,7 @@ foreach(folder core yaml layout presets assemble arrays)
   add_subdirectory(${root}/src/${folder} ${folder})
 endforeach()
 set(files
+  compute/transform.cpp
   config/layout_config.cpp
   source/capture/byte_stream.cpp
   source/capture/capture_datagrams.cpp
