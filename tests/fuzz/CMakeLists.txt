@@ -19,7 +19,7 @@ foreach(target headrace_client_objects headrace_relay_objects)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
 endforeach()
 foreach(folder core yaml layout presets assemble arrays)
-  add_subdirectory(${root}/src/${folder} ${folder})
+  add_subdirectory(${root}/src/${folder} src/${folder})
 endforeach()
 set(files
   compute/transform.cpp
