@@ -1,9 +1,8 @@
 import functools
 import os
-import subprocess
 
 import pytest
-from harness import BIN, DQRI, UDP, Lab
+from harness import DQRI, UDP, Lab, has_oldest_ucx
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def compute(request):
 @pytest.fixture(scope="session")
 def oldest_ucx():
     """It copies over nothing but TCP when it handles failures."""
-    return b"UCX 1.13." in subprocess.check_output([BIN / "headrace", "--version"], timeout=60)
+    return has_oldest_ucx()
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import json
 import os
 import random
@@ -25,12 +26,6 @@ CAPTURES = Path(os.environ.get("HEADRACE_CAPTURES", ROOT.parent / "shared/captur
 DEADLINE = 60
 public = pytest.mark.skipif(not CAPTURES.is_dir(), reason="HEADRACE_CAPTURES names no folder")
 
-# By default UCX spins for 0.2 s in every process while it patches mmap, and the tests start
-# thousands. Only registration caches need that patch, so it is kept where there is a GPU or an RDMA
-# NIC. The tests of the Python module and of the tutorial keep it everywhere.
-REGISTERS_MEMORY = any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/infiniband"))
-QUICK_START = {} if REGISTERS_MEMORY else {"UCX_MEM_MMAP_HOOK_MODE": "reloc"}
-
 UDP = {"type": "udp", "listen": "127.0.0.1:0"}
 DQRI = {"frame": {"shape": [256, 256], "dtype": "uint16"}, "layout": {"preset": "dqri"}}
 SCALE = [{"type": "scale_offset", "scale": 1.25, "offset": -32}]
@@ -46,6 +41,22 @@ SMALL = {
         "payload": {"at": 6},
     },
 }
+
+
+@functools.cache
+def has_oldest_ucx():
+    return b"UCX 1.13." in subprocess.check_output([BIN / "headrace", "--version"], timeout=60)
+
+
+def quick_start():
+    """Variables that spare each process the 0.2 s for which UCX spins while it patches mmap.
+
+    Only registration caches need that patch, so it is kept where there is a GPU or an RDMA NIC.
+    UCX 1.13 keeps it too, since its other mode deadlocks in malloc. The tests of the Python module
+    and of the tutorial keep it everywhere.
+    """
+    registers_memory = any(map(os.path.exists, ("/dev/nvidiactl", "/dev/infiniband")))
+    return {} if registers_memory or has_oldest_ucx() else {"UCX_MEM_MMAP_HOOK_MODE": "reloc"}
 
 
 def needs_rig(present, why):
@@ -255,7 +266,7 @@ class Lab:
         report = ["--report", stem.with_suffix(".json")] if arguments and report else []
         inside = ["ip", "netns", "exec", self.namespace] if self.namespace else []
         line = [*inside, *self.launcher, BIN / program, command, *arguments, *report]
-        self.processes.append(Process(stem, line, {**QUICK_START, **(env or {})}))
+        self.processes.append(Process(stem, line, {**quick_start(), **(env or {})}))
         return self.processes[-1]
 
     def python(self, *arguments, env=None):

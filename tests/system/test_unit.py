@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import BIN, QUICK_START
+from harness import BIN, quick_start
 
 pytestmark = pytest.mark.unit
 
@@ -19,7 +19,7 @@ def run_googletest(option):
         command = [BIN / "headrace_tests", option, f"--gtest_output=json:{report}"]
         run = subprocess.run(
             command,
-            env={**QUICK_START, **os.environ},
+            env={**quick_start(), **os.environ},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

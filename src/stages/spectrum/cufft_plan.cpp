@@ -1,5 +1,6 @@
 #include "stages/spectrum/cufft_plan.hpp"
 
+#include <cuda_runtime_api.h>
 #include <cufft.h>
 #include <dlfcn.h>
 

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "core/at_exit.hpp"
+#include "core/doorbell.hpp"
 #include "core/fail.hpp"
 #include "core/log.hpp"
 #include "core/thread.hpp"
