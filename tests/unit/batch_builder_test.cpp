@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "core/units.hpp"
 #include "stream_gate.hpp"
 #include "support.hpp"
 
