@@ -48,7 +48,7 @@ void add_save(CLI::App& command, SaveArguments& save) {
   command
       .add_option("--save", save.file,
                   "Record the frames to this file, whose extension selects the format: " +
-                      recording_extensions())
+                      recording_extensions() + ". HDF5 also keeps their ids, times and fields")
       ->type_name("FILE");
   command.add_flag("--force", save.force, "Let --save overwrite an existing file");
 }
