@@ -289,7 +289,18 @@ void Assembler::close_ready() {
 void Assembler::set_clock(Port& port, Time time) {
   port.clock = std::max(port.clock, time);
   if (!port.candidates.empty()) resolve_quiet_candidates(port, false);
-  if (port.clock >= port.last_placed + rules_.timeout) port.live = false;
+  check_silence(port);
+}
+
+void Assembler::check_silence(Port& port) {
+  if (port.clock < port.last_placed + rules_.timeout) return;
+  // A sender may restart just as its ports time out, one after another. The new run must wait for
+  // them all, or the first port would close the frames of the others.
+  port.live = !port.ended && !runs_.empty() && port.run != runs_.back().number() &&
+              port.clock < runs_.back().began() + rules_.timeout;
+  if (!port.live) return;
+  port.last_placed = runs_.back().began();
+  port.progress.reset();
 }
 
 void Assembler::advance(std::uint16_t port, Time time) {

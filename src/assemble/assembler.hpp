@@ -113,6 +113,8 @@ class Assembler {
   bool note_progress(Port& port, RunPosition where, std::uint64_t id);
   void close_ready();
   void set_clock(Port& port, Time time);
+  /// Stops waiting for a port that has been silent for `timeout`, unless a run has just begun.
+  void check_silence(Port& port);
   [[nodiscard]] const Port* slowest() const;
   /// How many ids `where` is behind the port's progress, or behind the front if the port has none.
   [[nodiscard]] static std::int64_t age_of(const Port& port, RunPosition where);

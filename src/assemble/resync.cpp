@@ -174,6 +174,11 @@ void Assembler::accept_candidate(Port& port, std::size_t which) {
   if (!port.live) mark_live(port, candidate.latest().time);
   port.run = run.number();
   port.progress = port.previous = start;
+  if (continued == nullptr) {
+    for (Port& other : ports_) {
+      if (!other.live) check_silence(other);
+    }
+  }
   run.advance_front(start);
   for (const Fragment& fragment : fragments) {
     place_or_count(port, locate(port, run, fragment.id), fragment, Lifetime::call);

@@ -330,6 +330,29 @@ TEST(Ports, OneThatMissedARestartJoinsTheNewRunAfterTheTimeout) {
       950);
 }
 
+TEST(Ports, OneThatTimesOutAroundARestartIsStillWaitedFor) {
+  // Port 0 times out either just before port 1 shows the restart, or just after.
+  for (const Duration margin : {Duration{5ms}, Duration{15ms}}) {
+    AssemblyRules rules = Rig::rules(4, 4, 2);
+    rules.slots = 64;
+    Rig rig(rules);
+    const auto every_other_frame = [&](std::uint16_t port, std::uint8_t fill) {
+      for (std::uint64_t id = port; id < 40; id += 2) rig.add_row({id, 0, port, 0, fill}, 4, false);
+    };
+    every_other_frame(0, 1);
+    rig.wait(10ms);
+    every_other_frame(1, 1);
+    rig.wait(rules.timeout - margin);
+    every_other_frame(1, 11);
+    rig.wait(10ms);
+    every_other_frame(0, 11);
+    rig.finish();
+    EXPECT_EQ(rig.ids(), runs({{0, 40}, {0, 40}}));
+    EXPECT_EQ(rig.packets().late, 0);
+    EXPECT_EQ(rig.counters().restarts, 1);
+  }
+}
+
 TEST(Ports, OneThatRunsAheadIsHeldBackUntilTheOtherCatchesUp) {
   Rig rig(Rig::rules(2, 4, 2));
   std::array<std::uint64_t, 2> next{};
