@@ -237,9 +237,7 @@ void Assembler::mark_live(Port& port, Time time) {
   const bool whole_stream = std::ranges::none_of(ports_, &Port::live);
   for (Port& other : ports_) {
     if (other.ended || (&other != &port && !whole_stream)) continue;
-    other.live = true;
-    other.last_placed = time;
-    other.progress.reset();
+    other.become_live(time);
   }
 }
 
@@ -289,18 +287,19 @@ void Assembler::close_ready() {
 void Assembler::set_clock(Port& port, Time time) {
   port.clock = std::max(port.clock, time);
   if (!port.candidates.empty()) resolve_quiet_candidates(port, false);
-  check_silence(port);
+  update_liveness(port);
 }
 
-void Assembler::check_silence(Port& port) {
+void Assembler::update_liveness(Port& port) {
   if (port.clock < port.last_placed + rules_.timeout) return;
   // A sender may restart just as its ports time out, one after another. The new run must wait for
   // them all, or the first port would close the frames of the others.
-  port.live = !port.ended && !runs_.empty() && port.run != runs_.back().number() &&
-              port.clock < runs_.back().began() + rules_.timeout;
-  if (!port.live) return;
-  port.last_placed = runs_.back().began();
-  port.progress.reset();
+  const bool missed_restart = !port.ended && !runs_.empty() && port.run != runs_.back().number();
+  if (missed_restart && port.clock < runs_.back().began() + rules_.timeout) {
+    port.become_live(runs_.back().began());
+  } else {
+    port.live = false;
+  }
 }
 
 void Assembler::advance(std::uint16_t port, Time time) {

@@ -81,6 +81,13 @@ class Assembler {
     Time clock;
     std::vector<ResyncCandidate> candidates;
     PortCounters counters;
+
+    /// Makes frames wait for this port until `timeout` after `time`, wherever its ids resume.
+    void become_live(Time time) {
+      live = true;
+      last_placed = time;
+      progress.reset();
+    }
   };
   /// An unwrapped id, with the run that it is counted in.
   struct RunPosition {
@@ -113,8 +120,8 @@ class Assembler {
   bool note_progress(Port& port, RunPosition where, std::uint64_t id);
   void close_ready();
   void set_clock(Port& port, Time time);
-  /// Stops waiting for a port that has been silent for `timeout`, unless a run has just begun.
-  void check_silence(Port& port);
+  /// Decides whether frames wait for a silent port. They do for `timeout` after a restart.
+  void update_liveness(Port& port);
   [[nodiscard]] const Port* slowest() const;
   /// How many ids `where` is behind the port's progress, or behind the front if the port has none.
   [[nodiscard]] static std::int64_t age_of(const Port& port, RunPosition where);

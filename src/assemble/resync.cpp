@@ -176,7 +176,7 @@ void Assembler::accept_candidate(Port& port, std::size_t which) {
   port.progress = port.previous = start;
   if (continued == nullptr) {
     for (Port& other : ports_) {
-      if (!other.live) check_silence(other);
+      if (!other.live) update_liveness(other);
     }
   }
   run.advance_front(start);
