@@ -17,7 +17,7 @@ Assembler::Assembler(const AssemblyRules& rules, FrameSink& sink)
 
 bool Assembler::add(const Fragment& fragment, bool may_wait) {
   if (fragment.size == 0) {
-    table_.skip_id(fragment.id);
+    if (fragment.kind == Fragment::Kind::no_frame) table_.skip_id(fragment.id);
     return true;
   }
   if (fragment.port >= ports_.size()) {

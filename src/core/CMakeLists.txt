@@ -5,6 +5,7 @@ add_sources(headrace_client_objects
   liveness_socket.cpp
   log.cpp
   names.cpp
+  sender_id.cpp
   stderr_queue.cpp
   types.cpp
   units.cpp

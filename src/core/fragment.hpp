@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "core/clock.hpp"
+#include "core/sender_id.hpp"
 
 namespace headrace {
 
@@ -22,8 +23,17 @@ enum class Residence : std::uint8_t {
   device,    ///< In the GPU's memory, which the CPU cannot read.
 };
 
-/// A payload and its position in a frame. An empty fragment says that its id belongs to no frame.
+/// A payload and its position in a frame. An empty fragment is a notice about its id.
 struct Fragment {
+  enum class Kind : std::uint8_t {
+    payload,
+    /// A payload whose frame the sender may still qualify, as a trailer does. Once complete, that
+    /// frame waits for a `valid_bytes` notice, for a later frame, or for the timeout.
+    provisional,
+    no_frame,     ///< A notice that the sender used this id for something other than a frame.
+    valid_bytes,  ///< A notice that no byte of the frame from `position` on is valid.
+  };
+
   const std::byte* data = nullptr;
   std::uint64_t id = 0;     ///< The id as the sender wrote it, which may wrap.
   std::uint64_t epoch = 0;  ///< Changes when the sender restarts, in formats that say so.
@@ -33,11 +43,13 @@ struct Fragment {
   std::uint16_t port = 0;  ///< The index of the port, below kMaxPorts.
   Residence residence = Residence::ring;
   std::uint8_t packets = 1;  ///< For the ledger: 0 for all but a packet's first fragment.
-  const std::uint64_t* kept = nullptr;  ///< The kept fields, valid only during the call.
+  Kind kind = Kind::payload;
   /// A coalesced fragment stands for `count` payloads of `size` bytes, which are `stride` apart in
   /// memory and back to back in the frame. Only functions that say so accept a count above 1.
   std::uint16_t count = 1;
   std::uint16_t stride = 0;
+  const std::uint64_t* kept = nullptr;  ///< The kept fields, valid only during the call.
+  SenderId sender;
 
   static constexpr std::uint32_t kMaxCoalescedBytes = 128 * 1024;
 

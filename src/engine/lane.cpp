@@ -110,7 +110,7 @@ void Lane::parse(const Burst& burst) {
       continue;
     }
     const bool counts = mixed && result == ParseResult::fragment;
-    const std::uint16_t port = counts ? count_for_port(datagrams[i].port) : index_;
+    const std::uint16_t port = counts ? count_for_port(datagrams[i].flow.port) : index_;
     for (Fragment& fragment : std::span(parsed_).subspan(first)) {
       fragment.port = port;
       for (const std::size_t field : keep_) parsed_kept_.push_back(parser_.values()[field]);

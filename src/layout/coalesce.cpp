@@ -18,7 +18,7 @@ bool try_coalesce(Fragment& coalesced, const Fragment& next) {
                                  : distance == std::size_t{coalesced.count} * coalesced.stride;
   if (!evenly_spaced || next.position != coalesced.position + coalesced.total_bytes() ||
       next.id != coalesced.id || next.epoch != coalesced.epoch || next.size != coalesced.size ||
-      next.size == 0 || next.packets != coalesced.packets ||
+      next.size == 0 || next.sender != coalesced.sender || next.packets != coalesced.packets ||
       next.residence != coalesced.residence || !has_room_for_one_more(coalesced)) {
     return false;
   }
@@ -46,7 +46,7 @@ Coalescer::Coalescer(const Layout& layout)
 std::size_t Coalescer::follow(std::span<const Datagram> datagrams, Fragment& coalesced) {
   const Datagram& first = datagrams[0];
   const auto resembles_first = [&](const Datagram& other) {
-    return other.size == first.size && other.port == first.port && other.body_at == first.body_at &&
+    return other.size == first.size && other.flow == first.flow && other.body_at == first.body_at &&
            other.residence == first.residence && other.head.size() >= header_bytes_;
   };
   if (watched_.empty() || !resembles_first(first) || !resembles_first(datagrams[1]) ||

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -44,6 +45,11 @@ struct ParsedHeader {
   Wide payload_size = 0;
   /// Empty for a contiguous payload. Otherwise its segments in order, relative to `position`.
   std::vector<Segment> segments;
+  /// Whether a later datagram may still set `valid_bytes` for this payload's frame.
+  bool provisional = false;
+  /// Set by a datagram that gives no fragment, but says how many of its frame's first bytes can be
+  /// valid: all to confirm the frame, and 0 to refuse it. `values` must then give the frame's id.
+  std::optional<std::uint32_t> valid_bytes;
   const char* why = nullptr;
   std::array<std::uint64_t, 3> numbers{};
 };

@@ -157,7 +157,8 @@ void HeaderWriter::check_round_trip() const {
       write(buffer, frame, index, 1);
       const Bytes packet(buffer.data(), packet_bytes(piece));
       fragments.clear();
-      const ParseResult result = parser.parse({packet, {}, piece.port.value_or(port)}, fragments);
+      const ParseResult result =
+          parser.parse({packet, {}, {.port = piece.port.value_or(port)}}, fragments);
       const Fragment read = fragments.empty() ? Fragment() : fragments.front();
       if (result == ParseResult::fragment && read.size == piece.size &&
           (!positioned || read.position == piece.position) &&

@@ -37,7 +37,8 @@ ParseResult Parser::find_payload(const Datagram& datagram) {
 ParseResult Parser::read(const Datagram& datagram) {
   FieldValues& values = parsed_.values;
   values[LayoutSpec::kLength] = datagram.size;
-  values[LayoutSpec::kPort] = datagram.port;
+  values[LayoutSpec::kPort] = datagram.flow.port;
+  parsed_.valid_bytes.reset();
   parsed_.payload_at = -1;
   parsed_.why = nullptr;
   refused_by_ = nullptr;
@@ -74,11 +75,18 @@ ParseResult Parser::read(const Datagram& datagram) {
 
 ParseResult Parser::parse(const Datagram& datagram, std::vector<Fragment>& fragments) {
   const ParseResult result = read(datagram);
-  if (result != ParseResult::fragment && result != ParseResult::no_frame) return result;
+  const bool notice = result == ParseResult::no_frame || parsed_.valid_bytes;
+  if (result != ParseResult::fragment && !notice) return result;
   Fragment& whole = fragments.emplace_back();
   whole.id = static_cast<std::uint64_t>(spec_.id.evaluate(parsed_.values));
   whole.time = datagram.time;
-  if (result == ParseResult::no_frame) return result;
+  whole.sender = datagram.flow.sender;
+  if (result != ParseResult::fragment) {
+    whole.kind = parsed_.valid_bytes ? Fragment::Kind::valid_bytes : Fragment::Kind::no_frame;
+    whole.position = parsed_.valid_bytes.value_or(0);
+    return result;
+  }
+  whole.kind = parsed_.provisional ? Fragment::Kind::provisional : Fragment::Kind::payload;
   whole.data = datagram.body + (parsed_.payload_at - datagram.body_at);
   whole.epoch = spec_.epoch_field ? parsed_.values[*spec_.epoch_field] : 0;
   whole.position = static_cast<std::uint32_t>(position_);

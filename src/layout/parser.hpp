@@ -18,7 +18,7 @@ class Parser {
   }
 
   /// Appends the datagram's fragments, with every member set except `port` and `kept`. For
-  /// `no_frame`, it appends one empty fragment that carries the id.
+  /// `no_frame`, and for a datagram that sets `valid_bytes`, it appends one notice.
   ParseResult parse(const Datagram& datagram, std::vector<Fragment>& fragments);
 
   /// The fields of the datagram that was parsed last.

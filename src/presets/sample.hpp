@@ -20,7 +20,8 @@ struct Sample {
                                         ? datagram.head.end()
                                         : datagram.head.begin() + kHeadBytes),
         size(datagram.size),
-        port(datagram.port),
+        flow(datagram.flow),
+        port(datagram.flow.port),
         time(datagram.time) {
     std::ranges::reverse_copy(datagram.head.last(std::min<std::size_t>(size, kTailBytes)),
                               tail.begin());
@@ -29,6 +30,7 @@ struct Sample {
   std::vector<std::byte> head;
   std::array<std::byte, kTailBytes> tail{};  ///< In reverse order: the last byte comes first.
   std::uint32_t size;
+  Flow flow;
   std::uint16_t port;
   Time time;
 };

@@ -81,7 +81,7 @@ inline void play(const HeaderWriter& writer, FuzzedDataProvider& choose) {
     if (event % 8 == 2) assembler.advance(time += 150ms);
     const std::vector<std::byte> packet = spoilt_packet(writer, number++, choose);
     std::vector<Fragment> fragments;
-    if (const ParseResult result = parser.parse({packet, time, 0}, fragments);
+    if (const ParseResult result = parser.parse({packet, time, {}}, fragments);
         result != ParseResult::fragment)
       expect(!parser.explain(result).empty());
     for (Fragment& fragment : fragments) {

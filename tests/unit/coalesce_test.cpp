@@ -33,7 +33,7 @@ struct FramePackets {
       std::byte* const start = &memory[piece * kStride];
       const auto packet = packets.make(start, frame, piece, 7);
       std::ranges::copy(packet.body, start + packet.head_bytes);
-      datagrams.emplace_back(Bytes{start, packet.size()}, Time(), 0);
+      datagrams.emplace_back(Bytes{start, packet.size()}, Time(), Flow{});
     }
   }
 
@@ -56,7 +56,8 @@ TEST(Coalescer, TakesOnlyWhatParsingWouldHaveCoalesced) {
         const auto at = random.between<std::size_t>(0, config.layout->header_bytes() - 1);
         input.memory[victim * FramePackets::kStride + at] ^= std::byte{1} << random.between(0, 7);
       } else {
-        datagrams[victim] = {datagrams[victim].head.first(datagrams[victim].size - 1), Time(), 0};
+        datagrams[victim] = {datagrams[victim].head.first(datagrams[victim].size - 1), Time(),
+                             Flow{}};
       }
 
       Parser parser(*config.layout);

@@ -79,7 +79,7 @@ TEST(Layout, AHugeFieldDoesNotOverflowIntoTheFrame) {
   std::array<std::byte, 20> packet{};
   layout.spec().fields.back().write(packet, std::uint64_t{1} << 51U);
   std::vector<Fragment> fragments;
-  EXPECT_EQ(Parser(layout).parse({packet, {}, 0}, fragments), ParseResult::outside_frame);
+  EXPECT_EQ(Parser(layout).parse({packet, {}, {}}, fragments), ParseResult::outside_frame);
 }
 
 TEST(Layout, AnyBytesGiveAFragmentInsideBothBuffersOrAReason) {
@@ -96,7 +96,7 @@ TEST(Layout, AnyBytesGiveAFragmentInsideBothBuffersOrAReason) {
       std::vector<std::byte> packet(random.between(0, 80));
       random.fill(packet);
       std::vector<Fragment> parsed;
-      if (const ParseResult result = parser.parse({packet, {}, 0}, parsed);
+      if (const ParseResult result = parser.parse({packet, {}, {}}, parsed);
           result != ParseResult::fragment) {
         ASSERT_NE(parser.explain(result), "");
         continue;
@@ -121,7 +121,7 @@ TEST(HeaderWriter, RunsLayoutsBackwards) {
     std::array<std::byte, 111> packet{};
     writer.write(packet, 300, 5, 0);
     std::vector<Fragment> parsed;
-    ASSERT_EQ(Parser(writer.layout()).parse({packet, {}, 0}, parsed), ParseResult::fragment) << id;
+    ASSERT_EQ(Parser(writer.layout()).parse({packet, {}, {}}, parsed), ParseResult::fragment) << id;
     EXPECT_EQ(parsed.front().id, 300);
     EXPECT_EQ(parsed.front().position, 500);
   }

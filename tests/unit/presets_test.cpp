@@ -33,7 +33,7 @@ TEST(Presets, ACorruptPacketGivesFragmentsInsideBothBuffersOrAReason) {
       writer.write(packet, number / 8, number % 8, 1);
       if (number >= 16) corrupt(random, packet, writer.header_bytes());
       std::vector<Fragment> fragments;
-      if (const ParseResult result = parser.parse({packet, {}, 0}, fragments);
+      if (const ParseResult result = parser.parse({packet, {}, {}}, fragments);
           result != ParseResult::fragment) {
         ASSERT_NE(parser.explain(result), "");
         continue;

@@ -26,7 +26,7 @@ class Reader final : public Format {
     constexpr std::uint16_t kControlPort = 3956;
     constexpr std::uint16_t kError = 0x8000;
     const auto header = Header::of(datagram.head);
-    if (!header || datagram.port == kControlPort || (header->status & kError) != 0)
+    if (!header || datagram.flow.port == kControlPort || (header->status & kError) != 0)
       return parsed.because(ParseResult::filtered, "it is not a GVSP data packet");
     if (const auto image = header->image(datagram.head); image && image_bytes_ != 0) {
       shared_->announced = image->bytes;

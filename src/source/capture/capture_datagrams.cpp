@@ -31,7 +31,7 @@ bool CaptureDatagrams::step() {
           selector_.select({record_.bytes, size, record_.wire_bytes, record_.time}, found_)) {
     found_ = payload->found;
     const Bytes whole = payload->reassembled.empty() ? record_.bytes : payload->reassembled;
-    datagram_.emplace(whole.subspan(found_.at, found_.size), record_.time, found_.port);
+    datagram_.emplace(whole.subspan(found_.at, found_.size), record_.time, found_.flow());
   }
   return true;
 }

@@ -30,7 +30,7 @@ class CaptureFeed final : public Feed {
       if (!datagram) continue;
       std::ranges::copy(datagram->head, start + used);
       burst.datagrams.emplace_back(Bytes(start + used, datagram->size), datagram->time,
-                                   datagram->port);
+                                   datagram->flow);
       used += round_up<std::size_t>(datagram->size + 1, 16);
     }
     ring().commit(used);

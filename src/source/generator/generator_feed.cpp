@@ -78,7 +78,7 @@ bool GeneratorFeed::read(Burst& burst) {
   const auto waits = [&] { return piece_ == 0 && options_.rate.limited() && due() > time; };
   for (std::size_t left = burst_size(); left > 0 && !ended() && !waits(); --left) {
     const std::uint16_t port = writer.pieces()[piece_].port.value_or(0);
-    burst.datagrams.emplace_back(write_next_packet(), time, port);
+    burst.datagrams.emplace_back(write_next_packet(), time, Flow{{}, 0, port});
   }
   ring().commit(burst.datagrams.size() * stride_);
   if (ended()) return false;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/bytes.hpp"
+#include "core/datagram.hpp"
 
 namespace headrace {
 
@@ -56,6 +57,8 @@ struct Dissected {
   std::uint32_t fragment_offset = 0;
   bool more_fragments = false;
   std::uint8_t fragment_protocol = 0;
+
+  [[nodiscard]] Flow flow() const { return {{source, source_port}, group_id(destination), port}; }
 };
 
 /// Reads only the headers, so `head` may be just the start of a frame.

@@ -159,11 +159,11 @@ void QueueFeed::add_datagrams(const QueuedPacket& packet, Bytes head, Time time,
   if (!payload) return;
   const std::size_t at = payload->found.at;
   const std::size_t size = payload->found.size;
-  const std::uint16_t port = payload->found.port;
+  const Flow flow = payload->found.flow();
   if (!payload->reassembled.empty()) {
     std::byte* const copy = allocate(size);
     std::ranges::copy(payload->reassembled.subspan(at, size), copy);
-    burst.datagrams.emplace_back(Bytes(copy, size), time, port);
+    burst.datagrams.emplace_back(Bytes(copy, size), time, flow);
     return;
   }
 
@@ -175,7 +175,7 @@ void QueueFeed::add_datagrams(const QueuedPacket& packet, Bytes head, Time time,
                          (memory == MemoryKind::host) == (options_.memory == MemoryKind::host);
   Datagram datagram;
   if (!copies_loan_ && reachable && body_at <= options_.earliest_payload) {
-    datagram = {head.subspan(std::min(at, head.size())), time, port,
+    datagram = {head.subspan(std::min(at, head.size())), time, flow,
                 memory == MemoryKind::device ? Residence::device : Residence::external};
     datagram.head = datagram.head.first(std::min(datagram.head.size(), size));
     datagram.body = packet.segments[last].data() + (at + body_at - last * split);
@@ -183,7 +183,7 @@ void QueueFeed::add_datagrams(const QueuedPacket& packet, Bytes head, Time time,
     datagram.size = static_cast<std::uint32_t>(size);
   } else {
     if (!copies_loan_) warn_of_copies(reachable);
-    datagram = {copy_to_ring(packet, at, at + size), time, port};
+    datagram = {copy_to_ring(packet, at, at + size), time, flow};
   }
   const std::size_t each = packet.merged_size;
   if (each == 0 || size <= each || size > each * kMaxMerged) {
@@ -192,7 +192,7 @@ void QueueFeed::add_datagrams(const QueuedPacket& packet, Bytes head, Time time,
   }
   for (std::size_t done = 0; done < size; done += each) {
     burst.datagrams.emplace_back(datagram.head.subspan(done, std::min(each, size - done)), time,
-                                 port, datagram.residence);
+                                 flow, datagram.residence);
   }
 }
 

@@ -29,7 +29,7 @@ std::size_t UdpFeed::receive(std::byte* slots, std::size_t stride, Burst& burst)
     msghdr& header = headers_[i].msg_hdr;
     header.msg_iov = buffers.parts.data();
     header.msg_iovlen = buffers.parts.size();
-    header.msg_name = from_ ? &buffers.sender : nullptr;
+    header.msg_name = &buffers.sender;
     header.msg_namelen = sizeof buffers.sender;
     header.msg_control = buffers.control.data();
     header.msg_controllen = buffers.control.size();
@@ -65,7 +65,7 @@ bool UdpFeed::read(Burst& burst) {
   std::byte* const slots = ring().reserve(kMaxBytesPerRead);
   const std::size_t messages = receive(slots, stride_, burst);
   const Time time = now();
-  const std::uint16_t port = address_.port();
+  Flow flow{{}, group_id(address_.host_bytes()), address_.port()};
   std::byte* end = slots + messages * stride_;
   std::size_t longest = 0;
   for (std::size_t i = 0; i < messages; ++i) {
@@ -78,6 +78,8 @@ bool UdpFeed::read(Burst& burst) {
       continue;
     }
     longest = std::max(longest, size);
+    const Address sender(buffers_[i].sender);
+    flow.sender = {sender.host_bytes(), sender.port()};
     const std::byte* data = slots + i * stride_;
     if (size > stride_) {
       std::memcpy(end, data, stride_);
@@ -85,7 +87,7 @@ bool UdpFeed::read(Burst& burst) {
       data = std::exchange(end, end + round_up<std::size_t>(size, 64));
     }
     for (std::size_t at = 0; at < size || at == 0; at += segment) {
-      burst.datagrams.push_back({{data + at, std::min(segment, size - at)}, time, port});
+      burst.datagrams.push_back({{data + at, std::min(segment, size - at)}, time, flow});
     }
   }
   ring().commit(static_cast<std::size_t>(end - slots));

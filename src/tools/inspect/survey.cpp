@@ -97,7 +97,7 @@ Survey::Survey(const std::filesystem::path& capture, const std::vector<std::uint
         ports.empty()) {
       size = std::max(record.wire_bytes, found.network_at) - found.network_at;
       if (size == record.bytes.size() - found.network_at && size <= 0xffff)
-        datagram.emplace(record.bytes.subspan(found.network_at), record.time, 0);
+        datagram.emplace(record.bytes.subspan(found.network_at), record.time, found.flow());
     } else if (found.kind != Dissected::Kind::datagram ||
                (!ports.empty() && std::ranges::count(ports, found.port) == 0)) {
       continue;

@@ -36,7 +36,7 @@ void Trial::place(SlotIndex /*slot*/, const Fragment& fragment, Lifetime /*lifet
 }
 
 void Trial::add(const Sample& sample) {
-  Datagram datagram(Bytes(kNoPayload).first(sample.size), sample.time, sample.port);
+  Datagram datagram(Bytes(kNoPayload).first(sample.size), sample.time, sample.flow);
   datagram.head = sample.head;
   fragments_.clear();
   const ParseResult result = parser_.parse(datagram, fragments_);

@@ -66,8 +66,8 @@ SendCounts play_capture(const std::filesystem::path& path,
                                         Duration::zero());
     previous = datagram->time;
     wait_until(due, wires, stop);
-    const auto port = static_cast<std::size_t>(std::ranges::find(recorded_ports, datagram->port) -
-                                               recorded_ports.begin());
+    const auto port = static_cast<std::size_t>(
+        std::ranges::find(recorded_ports, datagram->flow.port) - recorded_ports.begin());
     wires[port % wires.size()].send({datagram->head, {}, 0}, number++, counts);
     counts.bytes += datagram->size;
     if (capture.file().would_block()) {
