@@ -58,6 +58,12 @@ class Coverage {
     return holes;
   }
 
+  /// Appends the offset and the size of each range that has arrived.
+  void append_to(std::vector<std::uint64_t>& words) const {
+    for (const Range& range : ranges_)
+      words.insert(words.end(), {range.begin, range.end - range.begin});
+  }
+
  private:
   struct Range {
     std::uint32_t begin;

@@ -27,6 +27,9 @@ struct AssemblyRules {
   std::uint32_t slots = 0;
   /// How many values each fragment's `kept` has.
   std::uint32_t kept_fields = 0;
+  /// Whether a frame's `fields` go on with the offset and size of each range that flagged fragments
+  /// filled. The ChainRunner takes those off again.
+  bool lists_flagged = false;
 
   /// Frames are open from a window behind the slowest port to a window ahead of it.
   [[nodiscard]] std::uint32_t min_slots() const { return 2 * window + ports + 2; }

@@ -52,6 +52,7 @@ FrameTable::OpenFrame& FrameTable::open(FrameKey key, std::uint64_t id, Time tim
   frame.packets = 0;
   frame.first_packet = frame.latest_packet = time;
   frame.coverage.clear();
+  frame.flagged.clear();
   order_.insert(std::ranges::upper_bound(order_, key, {}, &OpenFrame::key), &frame);
   recent_ = &frame;
   return frame;
@@ -68,6 +69,8 @@ bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment,
   frame.packets += fragment.count;
   frame.latest_packet = std::max(frame.latest_packet, fragment.time);
   frame.coverage.add(fragment.position, fragment.position + fragment.total_bytes());
+  if (fragment.flagged && rules_.lists_flagged)
+    frame.flagged.add(fragment.position, fragment.position + fragment.total_bytes());
   sink_.place(frame.slot, fragment, lifetime);
   const bool may_close = found == nullptr || frame.coverage.bytes() == rules_.frame_bytes;
   if (unused_.empty()) close_oldest();
@@ -161,6 +164,7 @@ void FrameTable::close_oldest() {
     }
     info.missing = frame.coverage.holes(rules_.frame_bytes, rules_.element_bytes);
   }
+  frame.flagged.append_to(info.fields);
   sink_.deliver(frame.slot, std::move(info), counts_.lost());
 }
 

@@ -66,6 +66,7 @@ class FrameTable {
     Time first_packet;
     Time latest_packet;
     Coverage coverage;
+    Coverage flagged;
     std::vector<std::uint64_t> kept;  // The kept fields of the packet with the lowest position.
     std::uint32_t kept_from = 0;
   };

@@ -44,6 +44,8 @@ struct Fragment {
   Residence residence = Residence::ring;
   std::uint8_t packets = 1;  ///< For the ledger: 0 for all but a packet's first fragment.
   Kind kind = Kind::payload;
+  /// The header says that a stage must treat these bytes differently, as for Jungfrau's high gain.
+  bool flagged = false;
   /// A coalesced fragment stands for `count` payloads of `size` bytes, which are `stride` apart in
   /// memory and back to back in the frame. Only functions that say so accept a count above 1.
   std::uint16_t count = 1;

@@ -19,7 +19,8 @@ bool try_coalesce(Fragment& coalesced, const Fragment& next) {
   if (!evenly_spaced || next.position != coalesced.position + coalesced.total_bytes() ||
       next.id != coalesced.id || next.epoch != coalesced.epoch || next.size != coalesced.size ||
       next.size == 0 || next.sender != coalesced.sender || next.packets != coalesced.packets ||
-      next.residence != coalesced.residence || !has_room_for_one_more(coalesced)) {
+      next.residence != coalesced.residence || next.flagged != coalesced.flagged ||
+      !has_room_for_one_more(coalesced)) {
     return false;
   }
   if (coalesced.count++ == 1) coalesced.stride = static_cast<std::uint16_t>(distance);

@@ -201,11 +201,46 @@ void Expression::solve(Wide wanted, FieldValues& values) const {
   }
 }
 
-std::uint64_t Expression::room_of(std::size_t field, std::uint64_t limit) const {
+Expression::Cycle Expression::Term::cycle() const {
+  if (inner.empty() || remainder) return {range.lowest, range.highest - range.lowest + 1, 0};
+  const Cycle whole = inner.front().cycle();
+  const Wide lowest = floor_divide(whole.lowest, divisor);
+  const Wide last = whole.lowest + whole.period - inner.front().range_.stride;
+  const Wide period = whole.period % divisor == 0 ? whole.period / divisor
+                                                  : floor_divide(last, divisor) - lowest + 1;
+  const Wide reached = floor_divide(last + whole.overshoot, divisor) - lowest + 1;
+  return {lowest, period, std::max<Wide>(reached - period, 0)};
+}
+
+Expression::Cycle Expression::cycle() const {
+  const Term& leading = terms_.front();
+  const Wide unit = magnitude(leading.factor);
+  // Terms of equal weight are no digits, so only the range is known.
+  if (terms_.size() > 1 && magnitude(terms_[1].factor) == unit)
+    return {range_.lowest, range_.highest - range_.lowest + range_.stride, 0};
+  const Cycle digit = leading.cycle();
+  const Wide first = leading.factor > 0 ? digit.lowest : digit.lowest + digit.period - 1;
+  Wide lowest = constant_ + first * leading.factor;
+  for (const Term& term : std::span(terms_).subspan(1)) lowest += term.factor * term.range.lowest;
+  return {lowest, digit.period * unit, (digit.overshoot + (terms_.size() > 1 ? 1 : 0)) * unit};
+}
+
+bool Expression::is_about_to_wrap(const FieldValues& values) const {
+  const Term& leading = terms_.front();
+  if (!leading.inner.empty() && !leading.remainder) {
+    return leading.divided(values) >= leading.range.highest ||
+           leading.inner.front().is_about_to_wrap(values);
+  }
+  const Wide digit = leading.inner.empty() ? values[leading.field] : leading.divided(values);
+  return digit == (leading.factor > 0 ? leading.range.highest : leading.range.lowest);
+}
+
+std::uint64_t Expression::room_of(std::size_t field, std::uint64_t limit,
+                                  std::uint64_t least) const {
   Wide room = limit;
   for (const Term& term : terms_) {
     const bool other = !term.inner.empty() || term.field != field;
-    if (other && magnitude(term.factor) > 1) room = std::min(room, magnitude(term.factor));
+    if (other && magnitude(term.factor) >= least) room = std::min(room, magnitude(term.factor));
   }
   return static_cast<std::uint64_t>(room);
 }

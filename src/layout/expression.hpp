@@ -30,6 +30,15 @@ class Expression {
     Wide stride;
   };
 
+  /// The values that it passes through as a counter, before it begins again.
+  struct Cycle {
+    Wide lowest;
+    Wide period;
+    /// How many values beyond the cycle a counter may reach before it wraps, because a lower digit
+    /// counts from 1. They stand for the cycle's first values.
+    Wide overshoot;
+  };
+
   explicit Expression(Wide constant = 0) : constant_(constant), range_{constant, constant, 0} {}
 
   /// Throws InputError.
@@ -48,6 +57,11 @@ class Expression {
   void solve(Wide wanted, FieldValues& values) const;
 
   [[nodiscard]] const Range& range() const { return range_; }
+  /// The terms are taken for the digits of a number. The one with the largest factor decides where
+  /// that number wraps, however wide the fields of the others are. It must not be a constant.
+  [[nodiscard]] Cycle cycle() const;
+  /// Whether that leading digit has its last value before the wrap.
+  [[nodiscard]] bool is_about_to_wrap(const FieldValues& values) const;
   [[nodiscard]] bool is_constant() const { return terms_.empty(); }
   /// Whether it has no `/` or `%` of a field.
   [[nodiscard]] bool is_linear() const {
@@ -55,8 +69,10 @@ class Expression {
   }
   [[nodiscard]] FieldSet fields() const;
   /// How far a byte offset can rise before it overlaps the next value of another term, up to
-  /// `limit`. For `offset` in `antenna * 4096 + offset`, that is 4096.
-  [[nodiscard]] std::uint64_t room_of(std::size_t field, std::uint64_t limit) const;
+  /// `limit`. For `offset` in `antenna * 4096 + offset`, that is 4096. Terms whose factor is below
+  /// `least` are passed over.
+  [[nodiscard]] std::uint64_t room_of(std::size_t field, std::uint64_t limit,
+                                      std::uint64_t least = 2) const;
 
  private:
   class Parser;
@@ -71,6 +87,8 @@ class Expression {
     Range range{};  // The range before `factor` is applied.
 
     [[nodiscard]] Wide divided(const FieldValues& values) const;
+    /// The cycle before `factor` is applied.
+    [[nodiscard]] Cycle cycle() const;
   };
 
   explicit Expression(Term term);

@@ -47,6 +47,7 @@ struct ParsedHeader {
   std::vector<Segment> segments;
   /// Whether a later datagram may still set `valid_bytes` for this payload's frame.
   bool provisional = false;
+  bool flagged = false;  ///< See Fragment::flagged.
   /// Set by a datagram that gives no fragment, but says how many of its frame's first bytes can be
   /// valid: all to confirm the frame, and 0 to refuse it. `values` must then give the frame's id.
   std::optional<std::uint32_t> valid_bytes;

@@ -12,11 +12,9 @@ Numbering numbering_of(const LayoutSpec& spec) {
   Numbering numbering{spec.counts, 0, 0, spec.step, spec.origin};
   if (spec.counts == Numbering::Counts::nothing) return numbering;
   if (spec.id.is_constant()) reject("the id must depend on a field, or every frame is the same");
-  const Expression::Range& range = spec.id.range();
-  const Wide period = range.highest - range.lowest + range.stride;
-  if (period >> 64 == 0) {
-    numbering.lowest = static_cast<std::uint64_t>(range.lowest);
-    numbering.period = static_cast<std::uint64_t>(period);
+  if (const Expression::Cycle cycle = spec.id.cycle(); cycle.period >> 64 == 0) {
+    numbering.lowest = static_cast<std::uint64_t>(cycle.lowest);
+    numbering.period = static_cast<std::uint64_t>(cycle.period);
   }
   return numbering;
 }
@@ -25,6 +23,7 @@ Numbering numbering_of(const LayoutSpec& spec) {
 
 Layout::Layout(LayoutSpec spec, std::uint32_t frame_bytes)
     : spec_(std::move(spec)), frame_bytes_(frame_bytes), numbering_(numbering_of(spec_)) {
+  if (numbering_.period != 0) overshoot_ = static_cast<std::uint64_t>(spec_.id.cycle().overshoot);
   FieldSet used = spec_.id.fields() | spec_.position.fields() | spec_.payload_at.fields();
   if (spec_.payload_size) used |= spec_.payload_size->fields();
   if (spec_.epoch_field) used.set(*spec_.epoch_field);

@@ -69,6 +69,12 @@ class Layout {
 
   [[nodiscard]] const LayoutSpec& spec() const { return spec_; }
   [[nodiscard]] const Numbering& numbering() const { return numbering_; }
+  /// The id of a packet with these fields, within the numbering's period.
+  [[nodiscard]] std::uint64_t id_of(const FieldValues& values) const {
+    const auto id = static_cast<std::uint64_t>(spec_.id.evaluate(values));
+    const bool beyond = id - numbering_.lowest - numbering_.period < overshoot_;
+    return beyond && spec_.id.is_about_to_wrap(values) ? id - numbering_.period : id;
+  }
   [[nodiscard]] std::uint32_t frame_bytes() const { return frame_bytes_; }
   /// The declared fields that locate a payload or are kept, and the header length that covers them.
   [[nodiscard]] const std::vector<std::size_t>& fields_in_use() const { return fields_in_use_; }
@@ -96,6 +102,7 @@ class Layout {
   LayoutSpec spec_;
   std::uint32_t frame_bytes_;
   Numbering numbering_;
+  std::uint64_t overshoot_ = 0;
   std::vector<std::size_t> fields_in_use_;
   std::uint32_t header_bytes_ = 0;
 };

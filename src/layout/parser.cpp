@@ -78,7 +78,7 @@ ParseResult Parser::parse(const Datagram& datagram, std::vector<Fragment>& fragm
   const bool notice = result == ParseResult::no_frame || parsed_.valid_bytes;
   if (result != ParseResult::fragment && !notice) return result;
   Fragment& whole = fragments.emplace_back();
-  whole.id = static_cast<std::uint64_t>(spec_.id.evaluate(parsed_.values));
+  whole.id = layout_.id_of(parsed_.values);
   whole.time = datagram.time;
   whole.sender = datagram.flow.sender;
   if (result != ParseResult::fragment) {
@@ -92,6 +92,7 @@ ParseResult Parser::parse(const Datagram& datagram, std::vector<Fragment>& fragm
   whole.position = static_cast<std::uint32_t>(position_);
   whole.size = static_cast<std::uint16_t>(parsed_.payload_size);
   whole.residence = datagram.residence;
+  whole.flagged = parsed_.flagged;
   if (parsed_.segments.empty()) return result;
 
   Fragment part = whole;

@@ -74,6 +74,39 @@ TEST(Layout, IdsWrapWhereTheirExpressionDoes) {
   EXPECT_EQ(layout_of("wide", "0", 8).numbering().period, 0);
 }
 
+TEST(Layout, TheLeadingDigitDecidesWhereAnIdWraps) {
+  for (const auto& [id, period] : {std::pair{"a * 200 + b", 65536U * 200},
+                                   {"b * 200 + a", 256 * 200},
+                                   {"wide + (b * 10 + a) * 2", 256 * 20},
+                                   {"(b * 200 + a) / 8", 256 * 25},
+                                   {"a % 60 * 200 + b", 60 * 200},
+                                   {"(a - 1) / 8", 8192},
+                                   {"(wide + b * 128) % 1000000", 1000000},
+                                   {"a + b", 65536 + 255}}) {
+    EXPECT_EQ(layout_of(id, "0", 8).numbering().period, period) << id;
+  }
+}
+
+TEST(Layout, ADigitThatCountsFromOneStillStepsByOneAcrossTheWrap) {
+  for (const char* id : {"b * 200 + a", "b * 200 + a - 1", "(b * 200 + a + 1) * 2 / 2"}) {
+    const Layout layout = layout_of(id, "0", 8);
+    std::uint64_t last = layout.id_of({0, 0, 200, 253});
+    for (const std::uint64_t second : {254, 255, 0}) {
+      for (std::uint64_t number = 1; number <= 200; ++number) {
+        const std::uint64_t next = layout.id_of({0, 0, number, second});
+        ASSERT_EQ(layout.numbering().distance(last, next), 1)
+            << id << " " << second << " " << number;
+        last = next;
+      }
+    }
+  }
+}
+
+TEST(Layout, ASumThatIsNotOfDigitsKeepsItsValue) {
+  const Layout layout = layout_of("a + b * 16", "0", 8);
+  for (std::uint64_t a = 4000; a < 4200; ++a) EXPECT_EQ(layout.id_of({0, 0, a, 1}), a + 16);
+}
+
 TEST(Layout, AHugeFieldDoesNotOverflowIntoTheFrame) {
   const Layout layout = layout_of("a", "wide * 8192", 16384);
   std::array<std::byte, 20> packet{};
