@@ -30,6 +30,7 @@ class Reader final : public Format {
  public:
   Reader(const LayoutSpec& spec, std::uint32_t frame_bytes, std::optional<std::uint64_t> item)
       : item_(item),
+        position_(spec.position),
         heap_bytes_(spec.position.room_of(kOffset, frame_bytes)),
         frame_bytes_(frame_bytes),
         counts_heaps_(spec.id.fields()[kHeap]),
@@ -113,8 +114,11 @@ class Reader final : public Format {
   }
 
   ParseResult follow(ParsedHeader& parsed) override {
+    parsed.provisional = heaps_overlap_;
     if (data_bytes_ == heap_bytes_ || (!whole_frames_ && data_bytes_ < heap_bytes_))
       return ParseResult::fragment;
+    if (!whole_frames_ && data_bytes_ % heap_bytes_ == 0 && data_bytes_ <= frame_bytes_)
+      return check_step(parsed);
     return parsed.because(ParseResult::failed_check,
                           "its heap has {} bytes of data, but the frame has room for {}; check "
                           "frame.shape, frame.dtype, layout.position and layout.item",
@@ -123,8 +127,8 @@ class Reader final : public Format {
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
     if (heap_bytes_ == frame_bytes_) return wanted != 0 ? wanted : kDefaultPayload;
-    if (wanted != 0 && heap_bytes_ % wanted != 0)
-      reject("a heap ({} bytes) must be a whole number of payloads", heap_bytes_);
+    if (wanted != 0 && heap_bytes_ % wanted != 0 && wanted % heap_bytes_ != 0)
+      reject("a payload must divide a heap ({} bytes), or be a multiple of that", heap_bytes_);
     return wanted != 0 ? wanted : even_share(heap_bytes_, kDefaultPayload);
   }
   [[nodiscard]] std::uint32_t header_bytes(std::uint32_t /*payload*/) const override {
@@ -143,7 +147,7 @@ class Reader final : public Format {
     put(kImmediate | kCounter, counts_heaps_
                                    ? packet.values[kHeap]
                                    : packet.frame * heaps + packet.position / heap_bytes_);
-    put(kImmediate | kHeapLength, heap_bytes_);
+    put(kImmediate | kHeapLength, std::max<std::uint64_t>(heap_bytes_, packet.size));
     put(kImmediate | kHeapOffset, packet.values[kOffset]);
     put(kImmediate | kPayloadLength, packet.size);
     for (const Wanted& wanted : wanted_) put(kImmediate | wanted.id, packet.values[wanted.field]);
@@ -163,6 +167,25 @@ class Reader final : public Format {
     Extent data;
     Basis basis = Basis::listed;
   };
+
+  /// A heap may cover several values of a field that steps by as many, such as a first channel. If
+  /// a heap starts between two such steps, the heaps overlap, and those that seemed to fit are
+  /// wrong too. Its frame is then refused, and later frames wait to see whether they will be.
+  ParseResult check_step(ParsedHeader& parsed) {
+    const std::uint64_t room = position_.room_of(kOffset, frame_bytes_, data_bytes_);
+    const std::uint64_t start =
+        static_cast<std::uint64_t>(position_.evaluate(parsed.values) - parsed.values[kOffset]) %
+        room;
+    const std::uint64_t end = start + data_bytes_;
+    if (end == room || (end < room && start % data_bytes_ == 0)) return ParseResult::fragment;
+    heaps_overlap_ = true;
+    parsed.valid_bytes = 0;
+    return parsed.because(
+        ParseResult::failed_check,
+        "its heap has {} bytes of data, but the frame has room for {} before the "
+        "next heap; check frame.shape, frame.dtype, layout.position and layout.item",
+        data_bytes_, heap_bytes_);
+  }
 
   /// Records where the data lies according to a packet's list of items.
   void learn(const Header& header, std::uint64_t length, bool guessed, Heap& heap) {
@@ -234,7 +257,9 @@ class Reader final : public Format {
   }
 
   std::optional<std::uint64_t> item_;
-  std::uint64_t heap_bytes_;  // The bytes of the frame that one heap may fill.
+  Expression position_;
+  std::uint64_t heap_bytes_;  // The bytes of the frame that one heap fills, if fields step by 1.
+  bool heaps_overlap_ = false;
   std::uint32_t frame_bytes_;
   bool counts_heaps_;
   bool whole_frames_;
