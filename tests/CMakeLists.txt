@@ -2,6 +2,7 @@ find_package(GTest REQUIRED)
 
 add_executable(headrace_tests)
 add_sources(headrace_tests
+  unit/arrival_test.cpp
   unit/assembler_property_test.cpp
   unit/assembler_test.cpp
   unit/backend_test.cpp

@@ -1,4 +1,5 @@
 add_sources(headrace_relay_objects
+  arrival_clock.cpp
   network_checks.cpp
   source_table.cpp
   capture/byte_stream.cpp
@@ -19,6 +20,7 @@ add_sources(headrace_relay_objects
   packet/filter_keys.cpp
   packet/packet_selector.cpp
   packet/queue_feed.cpp
+  udp/socket_stamping.cpp
   udp/udp_feed.cpp
   udp/udp_socket.cpp
   udp/udp_source.cpp

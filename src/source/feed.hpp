@@ -80,6 +80,11 @@ class Feed {
   /// Whether more than half of the feed's buffer space is in use. Any thread may call it.
   [[nodiscard]] virtual bool nearly_full() const { return ring_.used() > ring_.capacity() / 2; }
   [[nodiscard]] virtual Pace pace() const = 0;
+  /// Whether a datagram's time is when it arrived, however late it was read. Such times never
+  /// decrease, and none is before an earlier burst's `drained`. A gap between them is then a
+  /// silence on the wire, unless the packets in it were dropped. Any thread may call it, even
+  /// before `open`.
+  [[nodiscard]] virtual bool knows_arrival_times() const { return false; }
   /// The name of the feed in reports and messages. Any thread may call it, and `pace` too.
   [[nodiscard]] virtual std::string name() const = 0;
   /// Describes anything that the feed has seen which would explain a run without frames.

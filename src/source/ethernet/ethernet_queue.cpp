@@ -186,6 +186,8 @@ class EthernetQueue final : public PacketQueue {
  private:
   [[nodiscard]] QueuedPacket describe(const tpacket3_hdr& header, const std::byte* frame) const {
     QueuedPacket packet{{Bytes(frame, header.tp_snaplen)}, header.tp_len};
+    // The ring stamps a packet itself if nothing has before, so no stamp is the time of the read.
+    packet.stamp = std::chrono::seconds(header.tp_sec) + Duration(header.tp_nsec);
     if ((header.tp_status & TP_STATUS_VLAN_VALID) != 0)
       packet.stripped_vlan = header.hv1.tp_vlan_tci & 0xfffU;
     if (has_offload_header_) {
@@ -220,6 +222,7 @@ std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetOpt
         .buffers = ring_bytes / kBlockBytes,
         .min_worth_holding = kBlockBytes / 4,
         .linger = 25ms,  // The kernel's timer may tick only 100 times a second.
+        .has_stamps = true,
         .fix_for_silence = fmt::format("check source.port, source.ethertype and the MTU against: "
                                        "sudo tcpdump -i {} -c 1000 -w - | "
                                        "headrace inspect -",

@@ -17,8 +17,10 @@ class Dissector {
         found_.source = head_.subspan(6, 6);
         return by_ether_type(12, 14);
       case link_type::cooked:
+        if (has(0, 16) && u16(4) == 6) found_.source = head_.subspan(6, 6);
         return by_ether_type(14, 16);
       case link_type::cooked2:
+        if (has(0, 20) && u8(11) == 6) found_.source = head_.subspan(12, 6);
         return by_ether_type(0, 20);
       case link_type::loopback:
       case link_type::openbsd_loopback:

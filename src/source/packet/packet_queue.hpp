@@ -22,6 +22,8 @@ struct QueuedPacket {
   /// If it is not 0, the kernel has merged several datagrams of this size into the payload.
   std::uint16_t merged_size = 0;
   std::optional<std::uint16_t> stripped_vlan;
+  /// The time of day at which it arrived, since 1970, if the queue `has_stamps`.
+  Duration stamp{};
 
   [[nodiscard]] std::size_t size() const { return segments[0].size() + segments[1].size(); }
 };
@@ -43,6 +45,7 @@ class PacketQueue {
     std::size_t min_worth_holding = 0;
     /// The longest that a packet waits before it can be taken.
     Duration linger{};
+    bool has_stamps = false;
     /// Advice for the user if payloads have to be copied. It is empty if nothing can be done.
     std::string fix_for_copies;
     /// Advice for the user if no packet arrives.

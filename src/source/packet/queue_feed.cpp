@@ -47,7 +47,11 @@ bool QueueFeed::take(Burst& burst, bool shedding) {
     for (const QueuedPacket& packet : packets_) bytes += packet.size();
     copies_loan_ = bytes < traits_.min_worth_holding;
   }
-  if (loan_.buffers == 0 && !shedding) burst.drained = before - traits_.linger;
+  clock_.look();
+  if (loan_.buffers == 0 && !shedding) {
+    burst.drained = before - traits_.linger;
+    clock_.drained(*burst.drained);
+  }
   was_backed_up_ |= shedding || nearly_full();
   if (drop_check_.due(before)) {
     count_drops(burst.dropped);
@@ -110,13 +114,14 @@ void QueueFeed::unpack(Burst& burst) {
     heads_.push_back(head_of(packets_[i]));
   }
   gather();
-  const Time time = now();
   for (const Bytes head : heads_) {
     if (copied_bytes_ + 2 * kLongestPacket > kMaxCopiedBytes ||
         burst.datagrams.size() + kMaxMerged > Burst::kMaxDatagrams) {
       break;
     }
-    add_datagrams(packets_[next_++], head, time, burst);
+    const QueuedPacket& packet = packets_[next_++];
+    const Time time = traits_.has_stamps ? clock_.convert(packet.stamp) : clock_.unstamped();
+    add_datagrams(packet, head, time, burst);
   }
   gather();
 }

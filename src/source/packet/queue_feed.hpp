@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "memory/gather.hpp"
+#include "source/arrival_clock.hpp"
 #include "source/feed.hpp"
 #include "source/packet/packet_queue.hpp"
 #include "source/packet/packet_selector.hpp"
@@ -48,6 +49,7 @@ class QueueFeed final : public Feed {
 
   [[nodiscard]] bool nearly_full() const override;
   [[nodiscard]] Pace pace() const override { return Pace::live; }
+  [[nodiscard]] bool knows_arrival_times() const override { return traits_.has_stamps; }
   [[nodiscard]] std::string name() const override { return traits_.name; }
   [[nodiscard]] std::string silence_hint() const override;
 
@@ -82,6 +84,7 @@ class QueueFeed final : public Feed {
   const PacketQueue::Traits& traits_;
   Options options_;
   PacketSelector selector_;
+  ArrivalClock clock_;
   std::size_t head_bytes_;
   std::vector<QueuedPacket> packets_;
   std::size_t next_ = 0;

@@ -1,6 +1,5 @@
 #include "source/udp/udp_feed.hpp"
 
-#include <linux/udp.h>
 #include <poll.h>
 
 #include <algorithm>
@@ -10,6 +9,14 @@
 #include "core/fail.hpp"
 
 namespace headrace {
+namespace {
+
+/// The size of the datagrams that the kernel merged into a message, or else its own size.
+std::size_t segment_bytes(const UdpMessage& message, std::size_t size) {
+  return message.merged_size != 0 ? message.merged_size : std::max<std::size_t>(size, 1);
+}
+
+}  // namespace
 
 UdpFeed::UdpFeed(const Address& address, UdpOptions options, std::optional<Address> from,
                  Duration tick, MemoryKind memory, std::size_t ring_bytes)
@@ -31,8 +38,8 @@ std::size_t UdpFeed::receive(std::byte* slots, std::size_t stride, Burst& burst)
     header.msg_iovlen = buffers.parts.size();
     header.msg_name = &buffers.sender;
     header.msg_namelen = sizeof buffers.sender;
-    header.msg_control = buffers.control.data();
-    header.msg_controllen = buffers.control.size();
+    header.msg_control = buffers.control.bytes.data();
+    header.msg_controllen = buffers.control.bytes.size();
   }
   const Time before = now();
   const int count = recvmmsg(socket_->fd(), headers_.data(), kMessages, MSG_DONTWAIT, nullptr);
@@ -45,32 +52,25 @@ std::size_t UdpFeed::receive(std::byte* slots, std::size_t stride, Burst& burst)
   return messages;
 }
 
-std::size_t UdpFeed::segment_bytes(std::size_t message) {
-  const cmsghdr* control = CMSG_FIRSTHDR(&headers_[message].msg_hdr);
-  if (control != nullptr && control->cmsg_level == IPPROTO_UDP && control->cmsg_type == UDP_GRO) {
-    return load<std::uint32_t>(reinterpret_cast<const std::byte*>(CMSG_DATA(control)));
-  }
-  return std::max(headers_[message].msg_len, 1U);
-}
-
 bool UdpFeed::from_other_host(std::size_t message) {
   if (!from_) return false;
-  const Address sender(buffers_[message].sender);
-  if (sender.same_host(*from_)) return false;
-  other_host_ = sender;
+  const Bytes sender = UdpMessage::host_on_wire(&buffers_[message].sender);
+  if (std::ranges::equal(sender, UdpMessage::host_on_wire(from_->data()))) return false;
+  other_host_ = Address::from_bytes(sender, 0);
   return true;
 }
 
 bool UdpFeed::read(Burst& burst) {
   std::byte* const slots = ring().reserve(kMaxBytesPerRead);
   const std::size_t messages = receive(slots, stride_, burst);
-  const Time time = now();
-  Flow flow{{}, group_id(address_.host_bytes()), address_.port()};
+  clock_.look();
+  Flow flow{{}, group_id(UdpMessage::host_on_wire(address_.data())), address_.port()};
   std::byte* end = slots + messages * stride_;
   std::size_t longest = 0;
   for (std::size_t i = 0; i < messages; ++i) {
     const std::size_t size = headers_[i].msg_len;
-    const std::size_t segment = segment_bytes(i);
+    const UdpMessage message(headers_[i].msg_hdr);
+    const std::size_t segment = segment_bytes(message, size);
     if (from_other_host(i)) {
       const std::size_t datagrams = std::max<std::size_t>(divide_up(size, segment), 1);
       burst.dropped.received += datagrams;
@@ -78,8 +78,11 @@ bool UdpFeed::read(Burst& burst) {
       continue;
     }
     longest = std::max(longest, size);
-    const Address sender(buffers_[i].sender);
-    flow.sender = {sender.host_bytes(), sender.port()};
+    const Time time = message.stamp ? clock_.convert(*message.stamp) : clock_.unstamped();
+    // The port has the same place in the addresses of both families.
+    const auto* const sender = reinterpret_cast<const sockaddr_in*>(&buffers_[i].sender);
+    flow.sender = {UdpMessage::host_on_wire(sender), ntohs(sender->sin_port)};
+    if (!message.destination.empty()) flow.group = group_id(message.destination);
     const std::byte* data = slots + i * stride_;
     if (size > stride_) {
       std::memcpy(end, data, stride_);
@@ -91,6 +94,7 @@ bool UdpFeed::read(Burst& burst) {
     }
   }
   ring().commit(static_cast<std::size_t>(end - slots));
+  if (burst.drained) clock_.drained(*burst.drained);
   fit_stride(longest, messages);
   return wait_if_idle(messages, burst);
 }
@@ -98,8 +102,9 @@ bool UdpFeed::read(Burst& burst) {
 bool UdpFeed::shed(Burst& burst) {
   const std::size_t messages = receive(spill_.data(), 0, burst);
   for (std::size_t i = 0; i < messages; ++i) {
-    const std::size_t datagrams =
-        std::max<std::size_t>(divide_up<std::size_t>(headers_[i].msg_len, segment_bytes(i)), 1);
+    const std::size_t size = headers_[i].msg_len;
+    const std::size_t segment = segment_bytes(UdpMessage(headers_[i].msg_hdr), size);
+    const std::size_t datagrams = std::max<std::size_t>(divide_up(size, segment), 1);
     burst.dropped.received += datagrams;
     (from_other_host(i) ? burst.dropped.filtered : burst.dropped.no_buffer) += datagrams;
   }

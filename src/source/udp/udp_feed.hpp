@@ -5,7 +5,10 @@
 #include <optional>
 #include <vector>
 
+#include "source/arrival_clock.hpp"
 #include "source/feed.hpp"
+#include "source/udp/socket_stamping.hpp"
+#include "source/udp/udp_message.hpp"
 #include "source/udp/udp_socket.hpp"
 
 namespace headrace {
@@ -33,6 +36,7 @@ class UdpFeed final : public Feed {
   bool shed(Burst& burst) override;
 
   [[nodiscard]] Pace pace() const override { return Pace::live; }
+  [[nodiscard]] bool knows_arrival_times() const override { return stamping_.works(); }
   [[nodiscard]] std::string name() const override { return address_.text(); }
   [[nodiscard]] std::string silence_hint() const override;
 
@@ -45,14 +49,12 @@ class UdpFeed final : public Feed {
   struct MessageBuffers {
     std::array<iovec, 2> parts;
     sockaddr_storage sender;
-    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control;
+    UdpMessage::Control control;
   };
 
   std::size_t receive(std::byte* slots, std::size_t stride, Burst& burst);
   /// Returns false when the feed has ended.
   bool wait_if_idle(std::size_t messages, Burst& burst);
-  /// The size of the datagrams that the kernel merged into this message, or else its own size.
-  [[nodiscard]] std::size_t segment_bytes(std::size_t message);
   /// Whether `source.from` excludes the message's sender, which is then noted for `silence_hint`.
   bool from_other_host(std::size_t message);
   void fit_stride(std::size_t longest, std::size_t messages);
@@ -62,6 +64,8 @@ class UdpFeed final : public Feed {
   std::optional<Address> from_;
   std::optional<Address> other_host_;
   Duration tick_;
+  SocketStamping stamping_;
+  ArrivalClock clock_;
   std::unique_ptr<UdpSocket> socket_;
   std::array<mmsghdr, kMessages> headers_{};
   std::array<MessageBuffers, kMessages> buffers_{};

@@ -4,6 +4,7 @@
 #include <linux/udp.h>
 #include <net/if.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstring>
@@ -57,6 +58,13 @@ UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
         "this kernel has no UDP_GRO ({}), so receiving takes about twice the CPU; it came "
         "with Linux 5.0",
         errno_text());
+  }
+  set_option(socket_, SOL_SOCKET, SO_TIMESTAMPNS, 1);
+  if (std::ranges::all_of(address.host_bytes(),
+                          [](std::byte part) { return part == std::byte{}; })) {
+    // Such a socket gets datagrams for many addresses, and an IPv6 one for those of IPv4 too.
+    set_option(socket_, IPPROTO_IP, IP_RECVORIGDSTADDR, 1);
+    if (address.is_v6()) set_option(socket_, IPPROTO_IPV6, IPV6_RECVORIGDSTADDR, 1);
   }
   // Several programs may listen to one group. Binding to the group's address keeps other groups
   // out.
