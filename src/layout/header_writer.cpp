@@ -1,6 +1,7 @@
 #include "layout/header_writer.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -53,6 +54,8 @@ HeaderWriter::HeaderWriter(Layout layout, std::uint32_t payload_bytes)
           static_cast<std::uint16_t>(solve(0, pieces_.size() - 1)[LayoutSpec::kPort]);
     }
   }
+  run_bytes_ = payload_bytes_;
+  if (spec.code.scatters) find_runs();
   check_round_trip();
 }
 
@@ -142,26 +145,63 @@ void HeaderWriter::write(std::span<std::byte> packet, std::uint64_t frame, std::
   }
 }
 
-void HeaderWriter::check_round_trip() const {
+ParseResult HeaderWriter::read_back(Parser& parser, std::uint64_t frame, std::size_t piece,
+                                    std::vector<std::byte>& buffer,
+                                    std::vector<Fragment>& fragments) const {
   const auto port =
       static_cast<std::uint16_t>(accepted(layout_.spec(), LayoutSpec::kPort).value_or(0));
+  buffer.resize(std::max(packet_bytes(pieces_.front()), written_bytes_));
+  std::fill_n(buffer.begin(), written_bytes_, std::byte{});
+  write(buffer, frame, piece, 1);
+  const Bytes packet(buffer.data(), packet_bytes(pieces_[piece]));
+  return parser.parse({packet, {}, {.port = pieces_[piece].port.value_or(port)}}, fragments);
+}
+
+/// Asks the parser where each payload goes. Unless that fills the frame exactly once, the payloads
+/// are left whole, and the round trip reports the first that does not arrive so.
+void HeaderWriter::find_runs() {
+  Parser parser(layout_);
+  std::vector<std::byte> buffer;
+  std::vector<Fragment> fragments;
+  for (std::size_t piece = 0; piece < pieces_.size(); ++piece) {
+    if (read_back(parser, 0, piece, buffer, fragments) != ParseResult::fragment) return;
+  }
+  std::uint32_t run = payload_bytes_;
+  std::uint64_t sent = 0;
+  bool in_order = fragments.size() == pieces_.size();
+  for (const Fragment& fragment : fragments) {
+    run = std::gcd(run, std::gcd(fragment.position, std::uint32_t{fragment.size}));
+    in_order &= fragment.position == sent;
+    sent += fragment.size;
+  }
+  if (in_order || sent != layout_.frame_bytes() || sent / run > kMaxPieces) return;
+  std::vector<std::uint32_t> positions;
+  std::vector<bool> filled(sent / run);
+  for (const Fragment& fragment : fragments) {
+    for (std::uint32_t at = fragment.position; at < fragment.position + fragment.size; at += run) {
+      if (filled[at / run]) return;
+      filled[at / run] = true;
+      positions.push_back(at);
+    }
+  }
+  run_bytes_ = run;
+  run_positions_ = std::move(positions);
+}
+
+void HeaderWriter::check_round_trip() const {
   const bool numbered = layout_.numbering().counts != Numbering::Counts::nothing;
   const bool positioned = layout_.numbering().counts == Numbering::Counts::frames;
-  std::vector<std::byte> buffer(std::max(packet_bytes(pieces_.front()), written_bytes_));
+  std::vector<std::byte> buffer;
   Parser parser(layout_);
   std::vector<Fragment> fragments;
   for (const std::uint64_t frame : {0U, 1U, 1000U}) {
     for (std::size_t index = 0; index < pieces_.size(); ++index) {
       const Piece& piece = pieces_[index];
-      std::fill_n(buffer.begin(), written_bytes_, std::byte{});
-      write(buffer, frame, index, 1);
-      const Bytes packet(buffer.data(), packet_bytes(piece));
       fragments.clear();
-      const ParseResult result =
-          parser.parse({packet, {}, {.port = piece.port.value_or(port)}}, fragments);
+      const ParseResult result = read_back(parser, frame, index, buffer, fragments);
       const Fragment read = fragments.empty() ? Fragment() : fragments.front();
-      if (result == ParseResult::fragment && read.size == piece.size &&
-          (!positioned || read.position == piece.position) &&
+      if (result == ParseResult::fragment && (read.size == piece.size || !run_positions_.empty()) &&
+          (!positioned || read.position == position_of(piece.position)) &&
           (!numbered || read.id == packet_id(frame, index))) {
         continue;
       }

@@ -9,11 +9,14 @@
 
 namespace headrace {
 
+class Parser;
+
 /// A layout run backwards: it cuts frames into packets and writes their headers.
 class HeaderWriter {
  public:
   /// The part of every frame that one packet carries.
   struct Piece {
+    /// Where it begins if the payloads are laid end to end. See `position_of`.
     std::uint32_t position;
     std::uint32_t size;
     /// The UDP port that it must go to, in layouts that place bytes by port.
@@ -28,6 +31,13 @@ class HeaderWriter {
   [[nodiscard]] std::span<const Piece> pieces() const { return pieces_; }
   [[nodiscard]] std::uint32_t header_bytes() const { return header_bytes_; }
   [[nodiscard]] std::uint32_t payload_bytes() const { return payload_bytes_; }
+  /// A payload consists of runs of this many bytes, each of which is contiguous in the frame and
+  /// starts there at a multiple of its size. Only a format that scatters has several in a payload.
+  [[nodiscard]] std::uint32_t run_bytes() const { return run_bytes_; }
+  /// Where in the frame the run belongs that begins at `sent`, in the payloads laid end to end.
+  [[nodiscard]] std::uint32_t position_of(std::uint32_t sent) const {
+    return run_positions_.empty() ? sent : run_positions_[sent / run_bytes_];
+  }
   [[nodiscard]] std::uint32_t trailer_bytes() const { return trailer_bytes_; }
   [[nodiscard]] std::uint32_t packet_bytes(const Piece& piece) const {
     return header_bytes_ + piece.size + trailer_bytes_;
@@ -45,16 +55,23 @@ class HeaderWriter {
   void choose_sizes(std::uint32_t payload_bytes);
   [[nodiscard]] std::uint64_t packet_id(std::uint64_t frame, std::size_t piece) const;
   [[nodiscard]] FieldValues solve(std::uint64_t frame, std::size_t piece) const;
+  /// Writes a packet into `buffer`, and has the parser read it back.
+  ParseResult read_back(Parser& parser, std::uint64_t frame, std::size_t piece,
+                        std::vector<std::byte>& buffer, std::vector<Fragment>& fragments) const;
+  void find_runs();
   void check_round_trip() const;
 
   Layout layout_;
   std::shared_ptr<const Format> format_;
   std::uint32_t header_bytes_ = 0;
   std::uint32_t payload_bytes_ = 0;
+  std::uint32_t run_bytes_ = 0;
   std::uint32_t trailer_bytes_ = 0;
   std::uint32_t written_bytes_ = 0;
   std::vector<std::size_t> written_fields_;
   std::vector<Piece> pieces_;
+  std::vector<std::uint32_t>
+      run_positions_;  // Empty if the payloads are sent in the frame's order.
 };
 
 }  // namespace headrace

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/fragment.hpp"
+#include "core/part_grid.hpp"
 #include "layout/expression.hpp"
 #include "layout/field.hpp"
 #include "layout/format.hpp"
@@ -36,6 +37,7 @@ struct LayoutSpec {
     bool scatters = false;           ///< A payload may have several segments.
     bool needs_order = false;        ///< One thread has to see all packets of a flow.
     bool counts_from_first = false;  ///< Frames start at the first packet seen.
+    bool flags_high_gain = false;    ///< Payloads in Jungfrau's high gain are flagged.
     bool has_spead_items = false;    ///< A field may name a `spead_item`.
   };
 
@@ -58,6 +60,7 @@ struct LayoutSpec {
   Expression payload_at;
   std::optional<Expression> payload_size;
   std::uint32_t trailer = 0;
+  std::optional<PartGrid> parts;  ///< Set if the layout knows the detector's geometry.
   Code code;
 };
 

@@ -11,9 +11,11 @@ HeadWriter::HeadWriter(const PatternPackets& packets, std::uint64_t epoch)
       epoch_(epoch),
       words_(divide_up(packets.writer().header_bytes(), Pattern::kWordBytes)) {
   const HeaderWriter& writer = packets.writer();
-  const auto has_whole_stamp = [](const HeaderWriter::Piece& piece) {
-    return piece.position % Pattern::kWordBytes == 0 &&
-           piece.size >= Pattern::kStampWords * Pattern::kWordBytes;
+  const auto has_whole_stamp = [&](const HeaderWriter::Piece& piece) {
+    const std::uint32_t run = std::min(piece.size, writer.run_bytes());
+    return (run == piece.size || run % Pattern::kWordBytes == 0) &&
+           writer.position_of(piece.position) % Pattern::kWordBytes == 0 &&
+           run >= Pattern::kStampWords * Pattern::kWordBytes;
   };
   if (packets.plays_signal() || packets.pattern().header_bytes != 0 || words_ > kMaxWords ||
       !std::ranges::all_of(writer.pieces(), has_whole_stamp)) {
@@ -56,10 +58,14 @@ void HeadWriter::write(std::byte* packet, std::size_t piece) const {
     const std::uint64_t word = first_frame_[piece][i] ^ change_[i];
     std::memcpy(packet + i * sizeof word, &word, sizeof word);
   }
-  const std::uint64_t first = stamp_base_ + writer.pieces()[piece].position / Pattern::kWordBytes;
-  for (std::size_t i = 0; i < Pattern::kStampWords; ++i) {
-    const std::uint64_t word = Pattern::mix(first + i);
-    std::memcpy(packet + writer.header_bytes() + i * sizeof word, &word, sizeof word);
+  const HeaderWriter::Piece& part = writer.pieces()[piece];
+  for (std::uint32_t run = 0; run < part.size; run += writer.run_bytes()) {
+    const std::uint64_t first =
+        stamp_base_ + writer.position_of(part.position + run) / Pattern::kWordBytes;
+    for (std::size_t i = 0; i < Pattern::kStampWords; ++i) {
+      const std::uint64_t word = Pattern::mix(first + i);
+      std::memcpy(packet + writer.header_bytes() + run + i * sizeof word, &word, sizeof word);
+    }
   }
 }
 

@@ -16,11 +16,31 @@ PatternPackets::PatternPackets(HeaderWriter writer, bool big_endian, Signal sign
     : writer_(std::move(writer)), signal_(std::move(signal)) {
   const Numbering& numbering = writer_.layout().numbering();
   const std::uint32_t fields_end = std::max(writer_.written_bytes(), writer_.header_bytes());
-  pattern_ = {writer_.payload_bytes(), fields_end - writer_.header_bytes(),
+  pattern_ = {writer_.run_bytes(), fields_end - writer_.header_bytes(),
               numbering.counts == Numbering::Counts::frames ? numbering.period : 0, big_endian};
   // A stamp starts at the next whole word.
-  longest_head_ = std::min(fields_end + (Pattern::kStampWords + 1) * kWord,
+  stamped_bytes_ = pattern_.header_bytes + (Pattern::kStampWords + 1) * kWord;
+  // Only a payload's last run can be left to the body.
+  const std::uint32_t before_last_run = writer_.payload_bytes() - writer_.run_bytes();
+  longest_head_ = std::min(writer_.header_bytes() + before_last_run + stamped_bytes_,
                            writer_.packet_bytes(writer_.pieces().front()));
+}
+
+const std::byte* PatternPackets::body_at(std::uint64_t frame, Pattern::Frame content,
+                                         std::uint32_t position) const {
+  if (signal_.empty()) return cycle_.at(content, position);
+  return &signal_[frame % period() * writer_.layout().frame_bytes() + position];
+}
+
+void PatternPackets::stamp(std::byte* to, Pattern::Frame content, std::uint32_t position,
+                           std::uint32_t size) const {
+  for (std::uint32_t done = 0; done < size;) {
+    const std::uint32_t at = position + done;
+    const std::uint64_t word = pattern_.word(content, at / kWord) >> (8 * (at % kWord));
+    const std::uint32_t bytes = std::min(kWord - at % kWord, size - done);
+    std::memcpy(to + done, &word, bytes);
+    done += bytes;
+  }
 }
 
 PatternPackets::Packet PatternPackets::make(std::byte* head, std::uint64_t frame, std::size_t piece,
@@ -29,21 +49,18 @@ PatternPackets::Packet PatternPackets::make(std::byte* head, std::uint64_t frame
   const Pattern::Frame content = pattern_.frame(writer_.frame_id(frame));
   const std::uint32_t head_bytes = std::min(longest_head_, writer_.packet_bytes(part));
   const std::uint32_t computed = std::min(head_bytes - writer_.header_bytes(), part.size);
+  std::byte* const payload = head + writer_.header_bytes();
 
-  std::memset(head, 0, head_bytes);
-  const std::byte* body = cycle_.at(content, part.position + computed);
-  if (!signal_.empty()) {
-    const std::byte* const payload =
-        &signal_[frame % period() * writer_.layout().frame_bytes() + part.position];
-    std::memcpy(head + writer_.header_bytes(), payload, computed);
-    body = payload + computed;
-  }
-  for (std::uint32_t done = 0; signal_.empty() && done < computed;) {
-    const std::uint32_t at = part.position + done;
-    const std::uint64_t word = pattern_.word(content, at / kWord) >> (8 * (at % kWord));
-    const std::uint32_t bytes = std::min(kWord - at % kWord, computed - done);
-    std::memcpy(head + writer_.header_bytes() + done, &word, bytes);
-    done += bytes;
+  std::memset(head, 0, writer_.header_bytes());
+  std::memset(payload + computed, 0, head_bytes - writer_.header_bytes() - computed);
+  const std::byte* body = nullptr;
+  for (std::uint32_t done = 0; done < computed; done += writer_.run_bytes()) {
+    const std::uint32_t position = writer_.position_of(part.position + done);
+    const std::uint32_t size = std::min(writer_.run_bytes(), computed - done);
+    body = body_at(frame, content, position);
+    std::memcpy(payload + done, body, size);
+    body += size;
+    if (signal_.empty()) stamp(payload + done, content, position, std::min(size, stamped_bytes_));
   }
   writer_.write({head, head_bytes}, frame, piece, epoch);
   const std::uint32_t body_bytes = part.size - computed;

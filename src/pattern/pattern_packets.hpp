@@ -43,10 +43,18 @@ class PatternPackets {
   Packet make(std::byte* head, std::uint64_t frame, std::size_t piece, std::uint64_t epoch) const;
 
  private:
+  /// The bytes of a frame from `position` on, without their stamps.
+  [[nodiscard]] const std::byte* body_at(std::uint64_t frame, Pattern::Frame content,
+                                         std::uint32_t position) const;
+  /// Computes the pattern word by word, as stamps need.
+  void stamp(std::byte* to, Pattern::Frame content, std::uint32_t position,
+             std::uint32_t size) const;
+
   HeaderWriter writer_;
   Pattern pattern_;
   Cycle cycle_;
   Signal signal_;
+  std::uint32_t stamped_bytes_;  // How far into a run its stamp may reach.
   std::uint32_t longest_head_;
 };
 

@@ -9,6 +9,7 @@ add_sources(headrace_relay_objects
   rfc4175/rfc4175_preset.cpp
   sls/sls.cpp
   sls/sls_detector.cpp
+  sls/sls_placement.cpp
   sls/sls_preset.cpp
   spead/spead.cpp
   spead/spead_preset.cpp

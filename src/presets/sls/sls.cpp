@@ -3,6 +3,7 @@
 
 #include "core/fail.hpp"
 #include "presets/sls/sls.hpp"
+#include "presets/sls/sls_placement.hpp"
 
 namespace headrace {
 namespace sls {
@@ -12,15 +13,24 @@ constexpr std::uint32_t kHeaderBytes = 48;
 constexpr std::uint32_t kPacketAt = 12;
 constexpr std::uint32_t kRowAt = 34;
 constexpr std::uint32_t kColumnAt = 36;
+constexpr std::uint32_t kDaqInfoAt = 40;
 constexpr std::uint32_t kTypeAt = 46;
+constexpr std::uint8_t kHighGain = 1;  // This is a bit of a Jungfrau's `daq_info`.
+constexpr std::byte kVersion{2};
 constexpr std::size_t kOffset = LayoutSpec::kBuiltIn;
 
 /// Reads SLS packets. The payload size differs between detectors and is in no field, so it is taken
 /// from each datagram's size.
 class Reader final : public Format {
  public:
-  Reader(std::uint32_t part_bytes, const SlsOptions& options, bool one_part)
-      : part_bytes_(part_bytes), options_(options), one_part_(one_part) {}
+  Reader(const Placement& placement, const SlsOptions& options, const Expression& position)
+      : placement_(placement),
+        options_(options),
+        part_bytes_(placement.part_bytes()),
+        one_part_(position.fields() == FieldSet().set(kOffset)) {
+    if (placement.tiled() != nullptr) return;
+    part_bytes_ = position.fields()[kOffset] ? position.room_of(kOffset, part_bytes_) : 0;
+  }
 
   [[nodiscard]] std::unique_ptr<Format> clone_for_thread() const override {
     return std::make_unique<Reader>(*this);
@@ -33,8 +43,11 @@ class Reader final : public Format {
     packet_ = load<std::uint32_t>(&datagram.head[kPacketAt]);
     row_ = load<std::uint16_t>(&datagram.head[kRowAt]);
     column_ = load<std::uint16_t>(&datagram.head[kColumnAt]);
+    type_ = load<std::uint8_t>(&datagram.head[kTypeAt]);
+    parsed.flagged = (load<std::uint8_t>(&datagram.head[kDaqInfoAt]) & kHighGain) != 0 &&
+                     type_ == kJungfrau.type;
     parsed.values[kOffset] =
-        std::uint64_t{packet_ - options_.first_packet} * (datagram.size - kHeaderBytes);
+        std::uint64_t{packet_ - placement_.first_packet(row_)} * (datagram.size - kHeaderBytes);
     return ParseResult::fragment;
   }
 
@@ -47,33 +60,41 @@ class Reader final : public Format {
                             "with layout.parts, or choose one with layout.accept",
                             row_, column_);
     }
-    if (options_.rows > 0 && column_ >= options_.columns) {
+    if (options_.rows > 0 && column_ - options_.first_column >= options_.columns) {
       return parsed.because(ParseResult::failed_check,
-                            "it is from column {}, but layout.parts has {} columns", column_,
-                            options_.columns);
+                            "it is from column {}, but layout.parts has {} columns, from column {}",
+                            column_, options_.columns, options_.first_column);
     }
-    if (part_bytes_ == 0 || parsed.values[kOffset] + parsed.payload_size <= part_bytes_)
-      return ParseResult::fragment;
-    return parsed.because(ParseResult::outside_frame,
-                          "packet {} lies outside a part of {} bytes that starts with packet {}; "
-                          "check frame.shape, layout.parts and layout.first_packet",
-                          packet_, part_bytes_, options_.first_packet);
+    if (part_bytes_ != 0 && parsed.values[kOffset] + parsed.payload_size > part_bytes_)
+      return reject_beyond_part(parsed);
+    return placement_.tiled() != nullptr ? place_in_band(parsed) : ParseResult::fragment;
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
     if (wanted != 0 && part_bytes_ % wanted != 0)
       reject("an sls part ({} bytes) must be a whole number of payloads", part_bytes_);
-    return wanted != 0 ? wanted : even_share(part_bytes_, kDefaultPayload);
+    const Detector* detector = placement_.detector();
+    const std::uint32_t usual = detector != nullptr ? detector->payload : kDefaultPayload;
+    return wanted != 0 ? wanted : even_share(part_bytes_, usual);
   }
   [[nodiscard]] std::uint32_t header_bytes(std::uint32_t /*payload*/) const override {
     return kHeaderBytes;
   }
   void write(const Outgoing& packet) const override {
-    constexpr std::array kJungfrauVersion2{std::byte{3}, std::byte{2}};
-    const auto number = static_cast<std::uint32_t>(packet.values[kOffset] / packet.size);
-    if (const std::uint32_t full = number + options_.first_packet; full != 0)
-      std::memcpy(&packet.header[kPacketAt], &full, sizeof full);
-    std::ranges::copy(kJungfrauVersion2, &packet.header[kTypeAt]);
+    std::uint64_t offset = packet.values[kOffset];
+    if (placement_.tiled() != nullptr) {
+      // Tiles are sent one after the other, so the position is that in a stacked frame.
+      offset = packet.position % part_bytes_;
+      const auto column = static_cast<std::uint16_t>(
+          options_.first_column + packet.position / part_bytes_ % options_.columns);
+      std::memcpy(&packet.header[kColumnAt], &column, sizeof column);
+    }
+    const auto number = static_cast<std::uint32_t>(offset / packet.size) +
+                        placement_.first_packet(load<std::uint16_t>(&packet.header[kRowAt]));
+    if (number != 0) std::memcpy(&packet.header[kPacketAt], &number, sizeof number);
+    const Detector* detector = placement_.detector();
+    packet.header[kTypeAt] = std::byte{detector != nullptr ? detector->type : kJungfrau.type};
+    packet.header[kTypeAt + 1] = kVersion;
   }
 
  private:
@@ -86,24 +107,60 @@ class Reader final : public Format {
            (first == kNoPart && (first_part_->compare_exchange_strong(first, own) || first == own));
   }
 
-  std::uint32_t part_bytes_;  // It is 0 if `layout.position` does not use `offset`.
+  ParseResult reject_beyond_part(ParsedHeader& parsed) {
+    if (placement_.tiled() != &kEiger || type_ != kEiger.type) {
+      return parsed.because(ParseResult::outside_frame,
+                            "packet {} lies outside a part of {} bytes that starts with packet {}; "
+                            "check frame.shape, layout.parts and layout.first_packet, and divide "
+                            "any field of layout.position by its step",
+                            packet_, part_bytes_, placement_.first_packet(row_));
+    }
+    // The pixels may be deeper than the frame's, and the packets that did fit are then scrambled.
+    // Later frames therefore wait to see whether they are refused too.
+    overflowed_ = true;
+    parsed.valid_bytes = 0;
+    return parsed.because(ParseResult::outside_frame,
+                          "packet {} lies outside an Eiger tile of {} bytes, so its frame is "
+                          "refused; make frame.dtype and frame.shape fit the detector's dynamic "
+                          "range and number of rows",
+                          packet_, part_bytes_);
+  }
+
+  ParseResult place_in_band(ParsedHeader& parsed) const {
+    const auto offset = static_cast<std::uint32_t>(parsed.values[kOffset]);
+    const auto size = static_cast<std::uint32_t>(parsed.payload_size);
+    const std::uint32_t column = column_ - options_.first_column;
+    parsed.provisional = overflowed_;
+    parsed.segments.clear();
+    if (type_ != placement_.tiled()->type) {
+      parsed.segments.push_back({size, column * part_bytes_ + offset});
+      return ParseResult::fragment;
+    }
+    placement_.tile(row_, column, offset, size, parsed.segments);
+    if (parsed.segments.size() <= ParsedHeader::kMaxSegments) return ParseResult::fragment;
+    return parsed.because(ParseResult::failed_check,
+                          "it fills {} lines of a tile, but the limit is {}",
+                          parsed.segments.size(), ParsedHeader::kMaxSegments);
+  }
+
+  Placement placement_;
   SlsOptions options_;
+  std::uint32_t part_bytes_;  // It is 0 if the pipeline file's `position` does not use `offset`.
   bool one_part_;
+  bool overflowed_ = false;
   std::shared_ptr<std::atomic<std::uint64_t>> first_part_ =
       std::make_shared<std::atomic<std::uint64_t>>(kNoPart);
   std::uint32_t packet_ = 0;
   std::uint16_t row_ = 0;
   std::uint16_t column_ = 0;
+  std::uint8_t type_ = 0;
 };
 
 }  // namespace
 }  // namespace sls
 
 LayoutSpec sls_layout(std::uint32_t frame_bytes, const SlsOptions& options) {
-  const std::uint32_t parts = std::max(options.rows * options.columns, 1U);
-  if (frame_bytes % parts != 0)
-    reject("a frame of {} bytes has no {} equal parts; check layout.parts", frame_bytes, parts);
-  const std::uint32_t part_bytes = frame_bytes / parts;
+  const sls::Placement placement(frame_bytes, options);
   LayoutSpec spec;
   spec.add(Field::coded("offset", 48));
   spec.add(Field::of_type("frame", 0, "u64le"));
@@ -114,22 +171,24 @@ LayoutSpec sls_layout(std::uint32_t frame_bytes, const SlsOptions& options) {
   spec.add(Field::of_type("module", 32, "u16le"));
   spec.add(Field::of_type("row", sls::kRowAt, "u16le"));
   spec.add(Field::of_type("column", sls::kColumnAt, "u16le"));
-  spec.add(Field::of_type("daq_info", 40, "u32le"));
+  spec.add(Field::of_type("daq_info", sls::kDaqInfoAt, "u32le"));
   spec.add(Field::of_type("detector_type", sls::kTypeAt, "u8"));
   spec.add(Field::of_type("version", sls::kTypeAt + 1, "u8"));
   spec.id = Expression::parse("frame", spec.fields);
-  std::string position = "offset";
-  if (options.rows > 0) position += fmt::format(" + row * {}", options.columns * part_bytes);
-  if (options.columns > 1) position += fmt::format(" + column * {}", part_bytes);
+  // A tile's segments say where in its band they go.
+  const bool tiles = placement.tiled() != nullptr;
+  std::string position = tiles ? "0" : "offset";
+  if (options.rows > 0)
+    position += fmt::format(" + (row - {}) * {}", options.first_row, placement.band_bytes());
+  if (options.columns > 1 && !tiles)
+    position += fmt::format(" + (column - {}) * {}", options.first_column, placement.part_bytes());
   spec.position = Expression::parse(position, spec.fields);
+  spec.parts = placement.grid();
   spec.code = {[=](const LayoutSpec& final_spec) {
-                 const bool own = final_spec.position.fields()[sls::kOffset];
-                 const std::uint64_t capacity =
-                     final_spec.position.room_of(sls::kOffset, part_bytes);
-                 return std::make_unique<sls::Reader>(
-                     own ? capacity : 0, options, own && final_spec.position.fields().count() == 1);
+                 return std::make_unique<sls::Reader>(placement, options, final_spec.position);
                },
-               sls::kHeaderBytes, sls::kHeaderBytes};
+               sls::kHeaderBytes, sls::kHeaderBytes, tiles};
+  spec.code.flags_high_gain = true;
   return spec;
 }
 

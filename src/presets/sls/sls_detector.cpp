@@ -24,25 +24,27 @@ constexpr std::array kDepths{
 
 std::optional<Image> image_of(const Readout& readout) {
   const std::uint64_t part_bytes = std::uint64_t{readout.packets} * readout.payload;
+  std::optional<Image> partial;
   for (const Depth& depth : kDepths) {
     const Detector& detector = *depth.detector;
-    if (detector.type != readout.type || part_bytes % depth.line_bytes() != 0) continue;
     const std::uint64_t lines = part_bytes / depth.line_bytes();
-    if (lines > detector.most_lines || (&detector == &kEiger && lines < detector.most_lines))
+    if (detector.type != readout.type || part_bytes % depth.line_bytes() != 0 ||
+        lines > detector.most_lines) {
       continue;
+    }
     const std::uint64_t width = readout.columns * depth.line_bytes() / size_of(depth.dtype);
-    return Image{detector.name, {depth.dtype, {readout.rows * lines, width}}, depth.bits};
+    Image image{detector.name, {depth.dtype, {readout.rows * lines, width}}, depth.bits};
+    if (lines == detector.most_lines) return image;
+    if (!partial && depth.bits >= 16) partial = std::move(image);
   }
-  return std::nullopt;
+  return partial;
 }
 
-const Detector* detector_with_image(const ArrayType& frame, std::uint32_t rows,
-                                    std::uint32_t columns) {
-  if (frame.shape.size() != 2 || rows == 0 || frame.shape[0] % rows != 0) return nullptr;
+const Detector* detector_with_part(std::uint64_t lines, std::uint64_t width,
+                                   std::size_t element_bytes) {
   for (const Depth& depth : kDepths) {
-    if (size_of(frame.dtype) == size_of(depth.dtype) &&
-        frame.shape[1] * size_of(frame.dtype) == columns * depth.line_bytes() &&
-        frame.shape[0] / rows <= depth.detector->most_lines) {
+    if (element_bytes == size_of(depth.dtype) && width * element_bytes == depth.line_bytes() &&
+        lines <= depth.detector->most_lines) {
       return depth.detector;
     }
   }

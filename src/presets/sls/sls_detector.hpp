@@ -19,6 +19,9 @@ struct Detector {
   std::uint32_t payload;       ///< At 10 Gbit/s.
   std::uint32_t parts_across;  ///< How many parts of one module stand side by side.
   bool flips_even_rows;        ///< The parts in rows 0, 2, 4 and so on send their last line first.
+
+  /// How many packets each half of a module has, where two ports carry its upper and lower half.
+  [[nodiscard]] std::uint32_t packets_in_half() const { return most_lines * width / payload; }
 };
 
 inline constexpr Detector kEiger{1, "Eiger", 512, 256, 4096, 2, true};
@@ -42,12 +45,12 @@ struct Image {
 };
 
 /// The image that a detector's parts make side by side, or nothing if the detector is unknown or
-/// cannot send such a readout. An Eiger is taken to be read out whole, since its headers are the
-/// same for half the lines as for half the bits.
+/// cannot send such a readout. An Eiger's headers are the same for half the lines as for half the
+/// bits. It is taken to be read out whole if that is possible, and otherwise to have 16 or 32 bits.
 std::optional<Image> image_of(const Readout& readout);
 
-/// The detector whose parts, side by side in these rows and columns, make such a frame, or null.
-const Detector* detector_with_image(const ArrayType& frame, std::uint32_t rows,
-                                    std::uint32_t columns);
+/// The detector whose parts have that many lines of that many elements, or null.
+const Detector* detector_with_part(std::uint64_t lines, std::uint64_t width,
+                                   std::size_t element_bytes);
 
 }  // namespace headrace::sls
