@@ -1,5 +1,5 @@
 if(HEADRACE_HDF5)
-  set(hdf5 hdf5_reader.cpp)
+  set(hdf5 hdf5_reader.cpp hdf5_sources.cpp)
 else()
   set(hdf5 hdf5_absent.cpp)
 endif()

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "arrays/hdf5.hpp"
+#include "arrays/hdf5_sources.hpp"
 #include "arrays/readers.hpp"
 
 namespace headrace {
@@ -33,12 +34,26 @@ std::vector<std::string> some_datasets(hid_t file) {
   return names;
 }
 
+/// The dataset that was meant may be behind any link, so no other is chosen while one is broken.
+void require_all_link_targets(hid_t file) {
+  std::vector<std::string> links;
+  const auto visit = [](hid_t, const char* name, const H5L_info_t* link, void* list) -> herr_t {
+    if (link->type != H5L_TYPE_HARD)
+      static_cast<std::vector<std::string>*>(list)->emplace_back(name);
+    return 0;
+  };
+  H5Lvisit(file, H5_INDEX_NAME, H5_ITER_INC, visit, &links);
+  for (const std::string& link : links) require_link_targets(file, link);
+}
+
 std::string choose_dataset(hid_t file, const std::string& file_name,
                            const std::optional<std::string>& asked,
                            const std::string& default_dataset) {
   std::string wanted = asked.value_or(default_dataset);
   if (!wanted.empty() && has_dataset(file, wanted.c_str())) return wanted;
+  require_link_targets(file, wanted);
   const std::vector<std::string> names = some_datasets(file);
+  if (!asked && names.size() <= 1) require_all_link_targets(file);
   if (names.empty()) reject("{} has no datasets", file_name);
   constexpr std::array<std::string_view, 4> kRoles{"/dark", "/flat", "/gains", "/pixel_mask"};
   const bool for_another_role =
@@ -80,6 +95,7 @@ StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std
   const std::string chosen = choose_dataset(file, path.string(), dataset, default_dataset);
   const std::string name = path.string() + ":" + chosen;
   const Hdf5Handle data(H5Dopen2(file, chosen.c_str(), H5P_DEFAULT));
+  require_sources(data, name);
   const Hdf5Type element = readable_type(Hdf5Handle(H5Dget_type(data)), name);
   const Hdf5Handle space(H5Dget_space(data));
   std::array<hsize_t, H5S_MAX_RANK> lengths{};
@@ -94,7 +110,10 @@ StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std
     // The buffer's size is stated, so that a file which has grown meanwhile cannot overrun it.
     const Hdf5Handle memory_space(H5Screate_simple(axes, lengths.data(), nullptr));
     std::vector<std::byte> bytes(type.size_bytes());
-    if (H5Dread(values, element.in_memory, memory_space, H5S_ALL, H5P_DEFAULT, bytes.data()) < 0) {
+    // A virtual dataset over a series of files gets its length only when it is asked for it.
+    const Hdf5Handle file_space(H5Dget_space(values));
+    if (H5Dread(values, element.in_memory, memory_space, file_space, H5P_DEFAULT, bytes.data()) <
+        0) {
       reject("cannot read {}: {}. If it needs a filter, set HDF5_PLUGIN_PATH, or save it with gzip",
              name, hdf5_cause());
     }

@@ -1,0 +1,18 @@
+// An HDF5 dataset may keep its values in other files. Where one of those is missing or too short,
+// the library reads zeros or a fill value and reports nothing. The caller holds an Hdf5Lock.
+#pragma once
+
+#include <string>
+
+#include "arrays/hdf5.hpp"
+
+namespace headrace {
+
+/// Throws InputError, naming the target, if `path` passes through a link that leads nowhere.
+void require_link_targets(hid_t file, const std::string& path);
+
+/// Throws InputError, naming the file, unless all that the dataset refers to can be read: a virtual
+/// dataset's sources, and theirs in turn, and raw files of external storage.
+void require_sources(hid_t dataset, const std::string& name);
+
+}  // namespace headrace
