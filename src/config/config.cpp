@@ -41,9 +41,10 @@ bool read_frame(const Setting& frame, StreamInfo& stream) {
 
 void read_stages(const Setting& stages, const OwnStages& own_stages, Config& config) {
   StreamInfo& stream = config.stream;
-  config.chain = Chain::read(stages, config.chain.input,
-                             {config.file.parent_path(), stream.fields,
-                              config.incomplete == Incomplete::deliver, own_stages});
+  config.chain = Chain::read(
+      stages, config.chain.input,
+      {config.file.parent_path(), stream.fields, config.incomplete == Incomplete::deliver,
+       own_stages, config.layout->spec().parts, config.layout->spec().code.flags_high_gain});
   stream.stages = config.chain.infos();
   const std::optional<Transform> transform = config.chain.as_transform(config.transform.swap);
   config.runs_chain = !transform;

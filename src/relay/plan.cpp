@@ -39,6 +39,7 @@ Plan::Plan(const Config& config) {
   rules.timeout = config.timeout;
   rules.ports = config.source->feed_count();
   rules.kept_fields = static_cast<std::uint32_t>(config.stream.fields.size());
+  rules.lists_flagged = config.chain.flag_reader() != nullptr;
   config.source->check_memory(gpu_index());
   ring_bytes =
       config.ring_bytes.value_or((config.source->is_live() ? 64 : 16) * kMiB * (gpu ? 4 : 1));

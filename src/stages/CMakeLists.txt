@@ -5,6 +5,7 @@ add_sources(headrace_relay_objects
   stage.cpp
   stage_table.cpp
   stage_type.cpp
+  value_range.cpp
   bin/bin.cpp
   convert/convert.cpp
   crop/crop.cpp
@@ -12,6 +13,8 @@ add_sources(headrace_relay_objects
   jungfrau/jungfrau.cpp
   normalize/normalize.cpp
   pixel/calibration.cpp
+  pixel/high_gain.cpp
+  pixel/module_grid.cpp
   pixel/pixel_constants.cpp
   pixel/pixel_map.cpp
   pixel/pixel_work.cpp

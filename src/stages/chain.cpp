@@ -4,13 +4,15 @@
 
 #include "core/units.hpp"
 #include "stages/stage_table.hpp"
+#include "stages/value_range.hpp"
 
 namespace headrace {
 
-Chain Chain::read(const Setting& list, const FrameType& input, const ChainContext& context) {
+Chain Chain::read(const Setting& list, const FrameType& input, ChainContext context) {
   if (list.items().size() > kMaxStages)
     list.refuse(fmt::format("a pipeline may have {} stages at most", kMaxStages));
-  Chain chain{input};
+  Chain chain{input, {}, context.fields.size()};
+  std::optional<ValueRange> values = ValueRange::of(input.element());
   for (const Setting& setting : list.items()) {
     const auto& [name, describe] = find_stage_type(setting);
     if (chain.sparse()) setting.refuse("no stage takes sparse frames; put sparsify last");
@@ -30,13 +32,22 @@ Chain Chain::read(const Setting& list, const FrameType& input, const ChainContex
         setting.with_location([&] { check(on_gpu); });
       };
     }
+    values = follow_values(stage, values, setting.location());
+    if (!stage.pixels && stage.output.shape != stage.input.shape) context.parts.reset();
     chain.stages.push_back(std::move(stage));
+    if (chain.flag_reader() != nullptr) context.flags_high_gain = false;
   }
   return chain;
 }
 
 bool Chain::has_variable_output() const {
   return sparse() || std::ranges::any_of(stages, &Stage::vetoes);
+}
+
+const Stage* Chain::flag_reader() const {
+  const auto found = std::ranges::find_if(
+      stages, [](const Stage& stage) { return stage.pixels && stage.pixels->high_gain; });
+  return found == stages.end() ? nullptr : &*found;
 }
 
 std::optional<Transform> Chain::as_transform(bool big_endian) const {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/part_grid.hpp"
 #include "headrace/stage.h"
 #include "stages/stage.hpp"
 #include "yaml/setting.hpp"
@@ -20,6 +21,10 @@ struct ChainContext {
   std::vector<std::string> fields;
   bool delivers_incomplete = false;
   OwnStages own_stages;
+  /// Where the detector's parts lie in the stage's input, if that is known.
+  std::optional<PartGrid> parts;
+  /// Whether the layout flags payloads that a Jungfrau sent in high gain.
+  bool flags_high_gain = false;
 };
 
 /// A pipeline's stages, each checked against the one before.
@@ -27,7 +32,7 @@ struct Chain {
   static constexpr std::size_t kMaxStages = 32;
 
   /// Also reads the files that the stages name. Throws InputError.
-  static Chain read(const Setting& list, const FrameType& input, const ChainContext& context);
+  static Chain read(const Setting& list, const FrameType& input, ChainContext context);
 
   [[nodiscard]] const FrameType& output() const {
     return stages.empty() ? input : stages.back().output;
@@ -41,6 +46,8 @@ struct Chain {
   }
   /// Whether the frames' values decide how many bytes come out.
   [[nodiscard]] bool has_variable_output() const;
+  /// The stage that needs to know which ranges of each frame were flagged, or null.
+  [[nodiscard]] const Stage* flag_reader() const;
   /// Returns the Transform that does all that these stages do, if there is one. The back end
   /// applies it as frames enter their batch, so no ChainRunner is needed. Lost elements are then 0,
   /// whereas a ChainRunner makes lost floats NaN.
@@ -53,6 +60,7 @@ struct Chain {
 
   FrameType input;
   std::vector<Stage> stages;
+  std::size_t kept_fields = 0;
 };
 
 }  // namespace headrace

@@ -43,7 +43,8 @@ void propagate_losses(const Stage& stage, std::vector<ByteRange>& missing) {
 ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options& options)
     : chain_(chain),
       processor_(processor),
-      keep_flags_(processor.memory(), 2 * sizeof(std::uint32_t) * options.max_frames) {
+      keep_flags_(processor.memory(), 2 * sizeof(std::uint32_t) * options.max_frames),
+      flagged_(options.max_frames) {
   plan_passes(options);
   std::array<std::size_t, 2> bytes{};
   std::size_t side = 0;
@@ -60,7 +61,7 @@ ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options
 
 void ChainRunner::plan_passes(const Options& options) {
   const StageContext context{processor_, options.gpu, options.max_frames,
-                             keep_flags_.as<std::uint32_t>() + options.max_frames};
+                             keep_flags_.as<std::uint32_t>() + options.max_frames, flagged_};
   for (std::span rest(chain_.stages); !rest.empty();) {
     std::size_t taken = 1;
     std::optional<PixelWork> pixels = rest.front().pixels;
@@ -109,7 +110,22 @@ void ChainRunner::blank(std::span<const FrameInfo> frames, const FrameType& type
   });
 }
 
+void ChainRunner::take_flagged(std::span<FrameInfo> frames, const Stage& reader) {
+  for (std::size_t i = 0; i < frames.size(); ++i) {
+    std::vector<std::uint64_t>& words = frames[i].fields;
+    flagged_[i].clear();
+    if (words.size() <= chain_.kept_fields) continue;
+    for (std::size_t at = chain_.kept_fields; at + 1 < words.size(); at += 2)
+      flagged_[i].push_back({words[at], words[at + 1]});
+    words.resize(chain_.kept_fields);
+    // They move through earlier stages, such as a crop, just as lost ranges do.
+    for (const Stage* stage = chain_.stages.data(); stage != &reader; ++stage)
+      propagate_losses(*stage, flagged_[i]);
+  }
+}
+
 void ChainRunner::run(std::span<FrameInfo> frames, std::byte* to) {
+  if (const Stage* reader = chain_.flag_reader()) take_flagged(frames, *reader);
   keep_all(frames.size());
   std::byte* data = input_for(to);
   std::size_t side = 0;

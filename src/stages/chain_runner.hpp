@@ -46,6 +46,8 @@ class ChainRunner {
 
   void plan_passes(const Options& options);
   void warm_up();
+  /// Moves the ranges that the assembler has listed behind the kept fields into `flagged_`.
+  void take_flagged(std::span<FrameInfo> frames, const Stage& reader);
   void keep_all(std::size_t frames);
   /// Overwrites the frames' missing ranges with the invalid value, or with 0 if the type has none.
   /// With `use_lowest`, a signed integer gets its lowest value in either case.
@@ -55,6 +57,7 @@ class ChainRunner {
   const Chain& chain_;
   Processor& processor_;
   Buffer keep_flags_;
+  std::vector<std::vector<ByteRange>> flagged_;
   std::vector<Pass> passes_;
   const Pass* last_writer_ = nullptr;
   /// Each pass that writes reads one of these, and writes the other.

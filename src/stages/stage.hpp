@@ -48,12 +48,19 @@ struct Stage {
     blanks,    ///< The invalid value, or 0 if the type has none.
     lowest,    ///< The lowest value or NaN, which passes no threshold.
   };
+  /// What a stage without `pixels` makes of its input's values.
+  enum class Values : std::uint8_t {
+    unknown,
+    same,
+    summed,  ///< Each output element is the sum of an equal share of the input.
+  };
 
   StageInfo info;
   FrameType input;
   FrameType output;
   Writes writes = Writes::dense;
   LostInput lost_input = LostInput::anything;
+  Values values = Values::unknown;
   /// A plugin may keep state between frames, so the warm-up skips it.
   bool is_plugin = false;
   bool vetoes = false;

@@ -19,6 +19,8 @@ struct StageContext {
   std::uint32_t max_frames;
   /// For each frame, the number of values that the latest selection found.
   std::uint32_t* totals;
+  /// For each frame of the batch, the bytes of Chain::flag_reader's input that came flagged.
+  std::span<const std::vector<ByteRange>> flagged;
 };
 
 /// Runs a stage on one batch. On a GPU it queues the work and does not wait. Each frame's `missing`

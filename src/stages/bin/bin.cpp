@@ -85,6 +85,7 @@ Stage make_bin(const StageRequest& request) {
   stage.output.dtype = sum_type(input.dtype);
   stage.spread = [binning](const ElementRanges& gaps) { return spread_over_bins(binning, gaps); };
   stage.open = make_opener(cpu::bin, HEADRACE_CUDA_ONLY(cuda::bin), binning);
+  stage.values = Stage::Values::summed;
   return stage;
 }
 

@@ -82,6 +82,7 @@ Stage make_crop(const StageRequest& request) {
     return gaps;
   };
   stage.open = make_opener(crop_on_cpu, HEADRACE_CUDA_ONLY(cuda::crop), box);
+  stage.values = Stage::Values::same;
   return stage;
 }
 

@@ -1,5 +1,8 @@
 // The `jungfrau` stage: turns that detector's raw words into energies or photon counts.
+#include <fmt/ranges.h>
+
 #include <cctype>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "core/names.hpp"
@@ -10,8 +13,6 @@
 
 namespace headrace {
 namespace {
-
-constexpr std::size_t kGains = 3;
 
 double parse_kev(std::string_view written) {
   std::string text = lower_case(written);
@@ -26,13 +27,43 @@ double parse_kev(std::string_view written) {
   return kev;
 }
 
+/// Reads a plane for each gain stage and, where packets say which mode they are in, one for high
+/// gain. If some pixel lacks that one, the setting's key is added to `lacking`.
+std::vector<double> read_planes(const StageRequest& request, const Setting& setting,
+                                std::vector<std::string>& lacking) {
+  const std::size_t pixels = request.input.elements();
+  std::vector<double> planes =
+      read_pixel_constants(request, setting, Calibration::kGains, {"/gains"}, 1);
+  const Setting* fallback = request.setting.find("high_gain");
+  const bool takes_first = fallback != nullptr && fallback->choice({"invalid", "first_plane"}) == 1;
+  bool lacks = false;
+  for (std::size_t pixel = 0; pixel < pixels; ++pixel) {
+    double& high = planes[Calibration::kGains * pixels + pixel];
+    if (takes_first && std::isnan(high)) high = planes[pixel];
+    lacks |= std::isnan(high) && !std::isnan(planes[pixel]);
+  }
+  if (!request.context.flags_high_gain) planes.resize(Calibration::kGains * pixels);
+  if (lacks) lacking.push_back(setting.key());
+  return planes;
+}
+
+std::string warning_for(const Setting& stage, const std::vector<std::string>& lacking) {
+  if (lacking.empty()) return {};
+  return fmt::format(
+      "{}: the detector is in high gain, but the fourth plane of `{}`, which is for that mode, is "
+      "lacking. Pixels in the first gain stage are invalid where it is. Add that plane, or write "
+      "`high_gain: first_plane` if the first plane is for high gain",
+      stage.location(), fmt::join(lacking, "` and `"));
+}
+
 Stage make_jungfrau(const StageRequest& request) {
   const Setting& setting = request.setting;
   if (request.input.dtype != DType::uint16) request.refuse_input("the detector's raw uint16");
   const Setting& pedestals = setting.require("pedestal", "pedestal.h5");
   const Setting& gains = setting.require("gain", "gains.h5");
-  const std::vector<double> pedestal = read_pixel_constants(request, pedestals, kGains, {"/gains"});
-  std::vector<double> gain = read_pixel_constants(request, gains, kGains, {"/gains"});
+  std::vector<std::string> lacking;
+  const std::vector<double> pedestal = read_planes(request, pedestals, lacking);
+  std::vector<double> gain = read_planes(request, gains, lacking);
 
   nlohmann::json parameters = files_of(setting, {"pedestal", "gain", "mask"});
   FrameType output{DType::float32, request.input.shape, true};
@@ -51,7 +82,8 @@ Stage make_jungfrau(const StageRequest& request) {
   }
   Stage stage = request.begin(parameters);
   stage.output = output;
-  calibrate(request, stage, Calibration::Kind::jungfrau, pedestal, gain);
+  calibrate(request, stage, Calibration::Kind::jungfrau, pedestal, gain,
+            warning_for(setting, lacking));
   if (stage.pixels && is_integer(output.dtype))
     stage.pixels->map.add({Operation::Kind::at_least, 0});
   return stage;
@@ -60,7 +92,7 @@ Stage make_jungfrau(const StageRequest& request) {
 }  // namespace
 
 StageType stage_types::jungfrau() {
-  return {{"pedestal", "gain", "mask", "energy", "dtype"}, make_jungfrau};
+  return {{"pedestal", "gain", "mask", "energy", "dtype", "high_gain"}, make_jungfrau};
 }
 
 }  // namespace headrace

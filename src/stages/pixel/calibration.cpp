@@ -5,6 +5,7 @@
 
 #include "core/log.hpp"
 #include "core/units.hpp"
+#include "stages/pixel/high_gain.hpp"
 #include "stages/pixel/pixel_constants.hpp"
 
 namespace headrace {
@@ -24,13 +25,15 @@ nlohmann::json files_of(const Setting& setting, std::initializer_list<const char
 }
 
 void calibrate(const StageRequest& request, Stage& stage, Calibration::Kind kind,
-               const std::vector<double>& subtract, const std::vector<double>& divide) {
+               const std::vector<double>& subtract, const std::vector<double>& divide,
+               const std::string& lack_warning) {
   const std::size_t pixels = request.input.elements();
   std::vector<double> mask(pixels);
   if (const Setting* masked = request.setting.find("mask"))
     mask = read_pixel_constants(request, *masked, 1, {"/pixel_mask", DType::uint8});
   std::vector<float> first(subtract.size(), kNan);
   std::vector<float> second(divide.size(), 1);
+  const std::size_t usual = std::min(first.size(), Calibration::kGains * pixels);
   std::size_t usable = 0;
   std::size_t unusable = 0;
   for (std::size_t i = 0; i < first.size(); ++i) {
@@ -39,8 +42,8 @@ void calibrate(const StageRequest& request, Stage& stage, Calibration::Kind kind
     if (std::abs(subtract[i]) <= kMaxConstant && size <= kMaxConstant && size >= 1 / kMaxConstant) {
       first[i] = static_cast<float>(subtract[i]);
       second[i] = static_cast<float>(divide[i]);
-      ++usable;
-    } else {
+      usable += i < usual ? 1 : 0;
+    } else if (i < usual) {
       ++unusable;
     }
   }
@@ -53,9 +56,16 @@ void calibrate(const StageRequest& request, Stage& stage, Calibration::Kind kind
     log::warn("{}: {} constant(s) are not finite or divide by 0, so those pixels are invalid",
               request.setting.location(), format_count(unusable));
   }
-  stage.output.marks |= usable < first.size();
+  stage.output.marks |= usable < usual;
   PixelWork& work = start_pixel_work(stage);
   work.map.calibration.kind = kind;
+  if (first.size() > usual) {
+    const auto end = static_cast<std::ptrdiff_t>(usual);
+    work.high_gain = std::make_shared<const HighGain>(HighGain{
+        {first.begin() + end, first.end()}, {second.begin() + end, second.end()}, lack_warning});
+    first.resize(usual);
+    second.resize(usual);
+  }
   work.subtract = std::make_shared<const std::vector<float>>(std::move(first));
   work.divide = std::make_shared<const std::vector<float>>(std::move(second));
 }

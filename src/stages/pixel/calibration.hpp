@@ -13,8 +13,10 @@ namespace headrace {
 nlohmann::json files_of(const Setting& setting, std::initializer_list<const char*> keys);
 
 /// Reads `mask`, and makes the stage compute (x - subtract) / divide. Pixels become invalid if they
-/// are masked, or if their constants could only give infinities. Throws InputError.
+/// are masked, or if their constants could only give infinities. A fourth plane of Jungfrau
+/// constants is for high gain, and `lack_warning` is logged if that mode is met. Throws InputError.
 void calibrate(const StageRequest& request, Stage& stage, Calibration::Kind kind,
-               const std::vector<double>& subtract, const std::vector<double>& divide);
+               const std::vector<double>& subtract, const std::vector<double>& divide,
+               const std::string& lack_warning = {});
 
 }  // namespace headrace

@@ -6,11 +6,14 @@
 namespace headrace {
 
 /// Reads `planes` numbers for each pixel of the request's input. `setting` names one file, or a
-/// file for each of the modules that are stacked in a frame, or gives one number for each plane.
-/// Extra planes in a file are ignored. If the shapes differ, it throws an InputError that names
-/// both.
+/// file for each module, or gives one number for each plane. If the shapes differ, it throws an
+/// InputError that names both.
+///
+/// With `optional_planes`, the result has that many more planes. They are NaN wherever a file lacks
+/// them or has only zeros there. Any further planes in a file are ignored.
 std::vector<double> read_pixel_constants(const StageRequest& request, const Setting& setting,
-                                         std::size_t planes, const ArrayDefaults& defaults);
+                                         std::size_t planes, const ArrayDefaults& defaults,
+                                         std::size_t optional_planes = 0);
 
 /// Returns the setting's paths or numbers on one line.
 std::string summary_of(const Setting& setting);

@@ -102,8 +102,7 @@ namespace headrace::cpu {
 HWY_EXPORT(map_frame);
 
 void map(const PixelMap& map, const Frames& frames) {
-  const std::size_t bits = map.packing.bits != 0 ? map.packing.bits : 8 * size_of(map.from.dtype);
-  for_each_kept(frames, map.elements * bits / 8, map.elements * size_of(map.to.dtype),
+  for_each_kept(frames, map.from_bytes(), map.to_bytes(),
                 [&](const std::byte* from, std::byte* to) {
                   HWY_DYNAMIC_DISPATCH(map_frame)(map, from, to);
                 });

@@ -84,6 +84,7 @@ struct Calibration {
     flat_field,
     jungfrau,  ///< Each constant has a plane for each gain.
   };
+  static constexpr std::size_t kGains = 3;
   /// Jungfrau words below this are of the first gain, as nearly all are.
   static constexpr float kFirstGainEnd = 0x4000;
 
@@ -119,6 +120,12 @@ struct PixelMap {
   std::uint32_t leading = 0;
   std::uint32_t count = 0;
   std::array<Operation, kMaxOperations> operations{};
+
+  /// The sizes of a frame before and after the pass.
+  [[nodiscard]] std::size_t from_bytes() const {
+    return elements * (packing.bits != 0 ? packing.bits : 8 * size_of(from.dtype)) / 8;
+  }
+  [[nodiscard]] std::size_t to_bytes() const { return elements * size_of(to.dtype); }
 
   void add(const Operation& operation) { operations.at(count++) = operation; }
   /// Appends the work of the next map, and returns true, if one pass can give the same bits as two.

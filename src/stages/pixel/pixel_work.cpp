@@ -3,6 +3,7 @@
 #include <array>
 
 #include "stages/launch.hpp"
+#include "stages/pixel/high_gain.hpp"
 #include "stages/stage.hpp"
 
 namespace headrace {
@@ -12,6 +13,7 @@ bool PixelWork::absorb(const PixelWork& next) {
   if (next.subtract) {
     subtract = next.subtract;
     divide = next.divide;
+    high_gain = next.high_gain;
   }
   return true;
 }
@@ -26,8 +28,19 @@ Step PixelWork::open(const StageContext& context) const {
     loaded.calibration.subtract = constants->front().as<float>();
     loaded.calibration.divide = constants->back().as<float>();
   }
-  return [&processor, loaded, constants](const Frames& frames, auto) {
+  const auto run = [&processor, loaded, constants](const Frames& frames) {
     run_on(processor, cpu::map, HEADRACE_CUDA_ONLY(cuda::map), loaded, frames);
+  };
+  if (!high_gain) return [run](const Frames& frames, auto) { run(frames); };
+  const auto planes = std::make_shared<FirstGainPlanes>(*this, *constants, processor);
+  return [run, planes, loaded, flagged = context.flagged](const Frames& frames, auto) {
+    // Neighbouring frames in the same mode are calibrated together.
+    for (std::uint32_t first = 0, end = 0; first < frames.count; first = end) {
+      while (end < frames.count && flagged[end] == flagged[first]) ++end;
+      planes->switch_to(flagged[first]);
+      run({frames.from + first * loaded.from_bytes(), frames.to + first * loaded.to_bytes(),
+           end - first, frames.keep + first});
+    }
   };
 }
 

@@ -8,6 +8,7 @@
 
 namespace headrace {
 
+struct HighGain;
 struct Stage;
 
 /// A stage's arithmetic on each element alone, with its calibration constants in host memory. A
@@ -16,6 +17,8 @@ struct PixelWork {
   PixelMap map;
   std::shared_ptr<const std::vector<float>> subtract;
   std::shared_ptr<const std::vector<float>> divide;
+  /// Set if flagged ranges have their own constants for Jungfrau's first gain.
+  std::shared_ptr<const HighGain> high_gain;
 
   /// See PixelMap::absorb.
   bool absorb(const PixelWork& next);

@@ -27,6 +27,7 @@ Stage make_reshape(const StageRequest& request) {
   stage.output.shape = shape;
   stage.writes = Stage::Writes::nothing;
   stage.open = [](const StageContext&) -> Step { return [](const Frames&, auto) {}; };
+  stage.values = Stage::Values::same;
   return stage;
 }
 

@@ -17,6 +17,7 @@ Stage make_veto(const StageRequest& request) {
   stage.lost_input = Stage::LostInput::lowest;
   stage.vetoes = true;
   stage.open = make_select_opener(selection, min_count, false);
+  stage.values = Stage::Values::same;
   return stage;
 }
 
