@@ -77,10 +77,18 @@ ParseResult Parser::parse(const Datagram& datagram, std::vector<Fragment>& fragm
   const ParseResult result = read(datagram);
   const bool notice = result == ParseResult::no_frame || parsed_.valid_bytes;
   if (result != ParseResult::fragment && !notice) return result;
+  if (result != ParseResult::fragment) {
+    // The format may have ended the reading before the declared fields, which the id may need.
+    for (const std::size_t index : layout_.fields_in_use()) {
+      const Field& field = spec_.fields[index];
+      if (field.end() <= datagram.head.size()) parsed_.values[index] = field.read(datagram.head);
+    }
+  }
   Fragment& whole = fragments.emplace_back();
   whole.id = layout_.id_of(parsed_.values);
   whole.time = datagram.time;
   whole.sender = datagram.flow.sender;
+  whole.epoch = spec_.epoch_field ? parsed_.values[*spec_.epoch_field] : 0;
   if (result != ParseResult::fragment) {
     whole.kind = parsed_.valid_bytes ? Fragment::Kind::valid_bytes : Fragment::Kind::no_frame;
     whole.position = parsed_.valid_bytes.value_or(0);
@@ -88,7 +96,6 @@ ParseResult Parser::parse(const Datagram& datagram, std::vector<Fragment>& fragm
   }
   whole.kind = parsed_.provisional ? Fragment::Kind::provisional : Fragment::Kind::payload;
   whole.data = datagram.body + (parsed_.payload_at - datagram.body_at);
-  whole.epoch = spec_.epoch_field ? parsed_.values[*spec_.epoch_field] : 0;
   whole.position = static_cast<std::uint32_t>(position_);
   whole.size = static_cast<std::uint16_t>(parsed_.payload_size);
   whole.residence = datagram.residence;

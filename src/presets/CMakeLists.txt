@@ -5,6 +5,7 @@ add_sources(headrace_relay_objects
   dqri/dqri_preset.cpp
   gvsp/gvsp.cpp
   gvsp/gvsp_preset.cpp
+  rfc4175/line_numbering.cpp
   rfc4175/rfc4175.cpp
   rfc4175/rfc4175_preset.cpp
   sls/sls.cpp
@@ -12,8 +13,10 @@ add_sources(headrace_relay_objects
   sls/sls_placement.cpp
   sls/sls_preset.cpp
   spead/spead.cpp
+  spead/spead_heaps.cpp
   spead/spead_preset.cpp
   vita49/vita49.cpp
   vita49/vita49_preset.cpp
   vita49/vita_counter.cpp
+  vita49/vita_stream.cpp
 )

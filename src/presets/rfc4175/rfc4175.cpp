@@ -1,6 +1,10 @@
 #include <algorithm>
+#include <atomic>
+#include <utility>
 
 #include "core/fail.hpp"
+#include "core/log.hpp"
+#include "presets/rfc4175/line_numbering.hpp"
 #include "presets/rfc4175/rfc4175.hpp"
 #include "presets/rfc4175/rtp_header.hpp"
 
@@ -15,12 +19,13 @@ enum FieldIndex : std::uint8_t {
   kSequence,
   kMarker,
   kField,
+  kFieldId,
 };
 
 class Reader final : public Format {
  public:
   Reader(std::uint32_t line_bytes, std::uint32_t lines, PixelGroup group)
-      : line_bytes_(line_bytes), lines_(lines), group_(group) {}
+      : line_bytes_(line_bytes), lines_(lines), group_(group), numbering_(lines) {}
 
   [[nodiscard]] std::unique_ptr<Format> clone_for_thread() const override {
     return std::make_unique<Reader>(*this);
@@ -38,18 +43,28 @@ class Reader final : public Format {
     parsed.values[kSequence] = header_.sequence;
     parsed.values[kMarker] = header_.marker ? 1 : 0;
     parsed.values[kField] = header_[0].second_field ? 1 : 0;
+    parsed.values[kFieldId] = header_.field_id();
     parsed.payload_at = header_.bytes;
     return ParseResult::fragment;
   }
 
   ParseResult follow(ParsedHeader& parsed) override {
+    if (!follow_numbering()) {
+      parsed.valid_bytes = 0;
+      return parsed.because(ParseResult::failed_check,
+                            "it shows how the sender numbers its lines, too late for the earlier "
+                            "packets of its frame");
+    }
     auto& ranges = parsed.segments;
     ranges.clear();
     parsed.payload_size = 0;
     for (std::size_t i = 0; i < header_.count(); ++i) {
       const Segment segment = header_[i];
       const std::uint32_t start = segment.pixel / group_.pixels * group_.bytes;
-      if (segment.line >= lines_ || start + segment.size > line_bytes_ ||
+      const std::uint32_t row = numbering_.row_of(segment.line);
+      if (segment.second_field != header_[0].second_field)
+        return parsed.because(ParseResult::failed_check, "it has lines of both fields");
+      if (row >= lines_ || start + segment.size > line_bytes_ ||
           segment.pixel % group_.pixels != 0) {
         return parsed.because(
             ParseResult::outside_frame,
@@ -57,7 +72,7 @@ class Reader final : public Format {
             "check frame.shape and layout.pgroup",
             segment.size, segment.line, segment.pixel);
       }
-      const std::uint32_t position = segment.line * line_bytes_ + start;
+      const std::uint32_t position = row * line_bytes_ + start;
       parsed.payload_size += segment.size;
       if (!ranges.empty() && ranges.back().position + ranges.back().size == position) {
         ranges.back().size += segment.size;
@@ -65,6 +80,7 @@ class Reader final : public Format {
         ranges.push_back({segment.size, position});
       }
     }
+    if (header_.marker && header_[0].second_field) check_height();
     if (ranges.size() <= ParsedHeader::kMaxSegments) return ParseResult::fragment;
     return parsed.because(ParseResult::failed_check,
                           "it fills {} separate ranges, but the limit is {}", ranges.size(),
@@ -102,9 +118,10 @@ class Reader final : public Format {
     };
     put(0x8000U | marker | (type != 0 ? type : kDefaultType));
     put(sequence);
-    for (const FieldIndex field : {kTimestamp, kSsrc}) {
-      put(packet.values[field] >> 16U);
-      put(packet.values[field]);
+    for (const std::uint64_t word :
+         {packet.values[kTimestamp] + packet.values[kFieldId], packet.values[kSsrc]}) {
+      put(word >> 16U);
+      put(word);
     }
     put(sequence >> 16U);
     const std::uint32_t size = std::min(packet.size, line_bytes_);
@@ -118,10 +135,49 @@ class Reader final : public Format {
   }
 
  private:
+  using Within = LineNumbering::Within;
+
+  /// The readers of all threads share the latest sender's numbering, since a redundant path may
+  /// join in the middle of a field. The sender is in the upper half, and 0 means that none is
+  /// known.
+  using SharedNumbering = std::atomic<std::uint64_t>;
+  [[nodiscard]] std::uint64_t shared_form(Within within) const {
+    return std::uint64_t{ssrc_} << 32U | (within == Within::field ? 1U : 2U);
+  }
+
+  /// Returns false if earlier packets of this frame turn out to be in the wrong rows.
+  bool follow_numbering() {
+    if (std::exchange(ssrc_, header_.ssrc) != header_.ssrc) numbering_ = LineNumbering(lines_);
+    if (!numbering_.known()) {
+      for (const Within within : {Within::field, Within::picture}) {
+        if (shared_->load() == shared_form(within)) numbering_.adopt(within);
+      }
+    }
+    const std::optional<Within> before = numbering_.known();
+    const bool consistent = numbering_.follow(header_);
+    if (const auto within = numbering_.known(); within && within != before)
+      shared_->store(shared_form(*within));
+    return consistent;
+  }
+
+  /// Checks the last packet of a second field for a frame that was sized for the whole picture.
+  void check_height() {
+    const std::uint32_t rows = numbering_.row_of(header_[header_.count() - 1].line) + 1;
+    if (rows >= lines_ || std::exchange(warned_of_height_, true)) return;
+    log::warn(
+        "the video is interlaced or segmented, and its second field has {} lines, but frame.shape "
+        "has {}. Each field is a frame of its own, so give the lines of one field",
+        rows, lines_);
+  }
+
   std::uint32_t line_bytes_;
   std::uint32_t lines_;
   PixelGroup group_;
   Header header_{};
+  std::uint32_t ssrc_ = 0;
+  LineNumbering numbering_;
+  std::shared_ptr<SharedNumbering> shared_ = std::make_shared<SharedNumbering>(0);
+  bool warned_of_height_ = false;
 };
 
 }  // namespace
@@ -142,7 +198,8 @@ LayoutSpec rfc4175_layout(std::uint32_t frame_bytes, std::uint32_t lines, PixelG
   spec.add(Field::coded("sequence", 32));
   spec.add(Field::coded("marker", 1));
   spec.add(Field::coded("field", 1));
-  spec.id = Expression::parse("timestamp", spec.fields);
+  spec.add(Field::coded("field_id", 32));
+  spec.id = Expression::parse("field_id", spec.fields);
   spec.step = 0;
   spec.step_to_send = 3000;  // This is 30 frames a second on the 90 kHz clock.
   spec.code = {

@@ -59,6 +59,10 @@ struct Header {
                   static_cast<std::uint32_t>(end)};
   }
 
+  /// Tells frames and fields apart, even where both fields of a picture have the same timestamp.
+  [[nodiscard]] std::uint32_t field_id() const {
+    return timestamp + ((*this)[0].second_field ? 1 : 0);
+  }
   [[nodiscard]] std::size_t count() const { return segments.size() / kSegmentBytes; }
   Segment operator[](std::size_t index) const {
     const std::byte* at = &segments[index * kSegmentBytes];

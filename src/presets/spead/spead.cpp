@@ -1,10 +1,14 @@
 #include <algorithm>
-#include <map>
+#include <atomic>
+#include <utility>
 
 #include "core/fail.hpp"
+#include "core/log.hpp"
 #include "core/units.hpp"
+#include "layout/flow_table.hpp"
 #include "presets/spead/spead.hpp"
 #include "presets/spead/spead_header.hpp"
+#include "presets/spead/spead_heaps.hpp"
 
 namespace headrace {
 namespace spead {
@@ -13,19 +17,14 @@ namespace {
 enum FieldIndex : std::uint8_t { kHeap = LayoutSpec::kBuiltIn, kLength, kOffset };
 
 constexpr std::uint64_t kDefaultDataItem = 0x4300;
-constexpr std::size_t kHeapsRemembered = 4093;  // It is a prime, since heap counters go in steps.
-constexpr std::size_t kLengthsRemembered = 256;
 constexpr std::size_t kMaxItems = 256;
 
 /// Reads SPEAD packets, and finds the bytes in each that belong to its heap's data item.
 ///
-/// Often only the first packet of a heap lists the items, so the reader remembers for recent heaps
-/// where the data lies and what the immediate items were. All packets of a heap must therefore
-/// reach the same reader. If a packet arrives before its heap's list, the reader assumes the
-/// arrangement of earlier heaps with the same length, and rejects the packet if those differed.
-/// Without such heaps it guesses, but then rejects the packet with the first byte of data, so that
-/// no frame is complete on a guess alone. If the list then contradicts what was assumed, the rest
-/// of the heap is rejected too.
+/// Senders choose their heap counters independently, so each flow has its own `Heaps`, and all
+/// packets of a heap must reach the same reader. Where the data's place is a guess, the packet with
+/// its first byte is rejected, so that no frame is complete on a guess alone. If the heap's list of
+/// items then contradicts the guess, the rest of the heap is rejected too.
 class Reader final : public Format {
  public:
   Reader(const LayoutSpec& spec, std::uint32_t frame_bytes, std::optional<std::uint64_t> item)
@@ -36,13 +35,13 @@ class Reader final : public Format {
         counts_heaps_(spec.id.fields()[kHeap]),
         whole_frames_(spec.position.fields().count() == 1),
         needed_(spec.id.fields() | spec.position.fields()),
-        without_length_{0, heap_bytes_} {
+        usual_bytes_(heap_bytes_) {
     for (const LayoutSpec::Accept& rule : spec.accept) needed_.set(rule.field);
     for (std::size_t field = 0; field < spec.fields.size(); ++field) {
       if (const std::uint64_t id = spec.fields[field].spead_item; id != 0)
         wanted_.push_back({field, id});
     }
-    remembered_values_.resize(kHeapsRemembered * wanted_.size());
+    items_.resize(wanted_.size());
   }
 
   [[nodiscard]] std::unique_ptr<Format> clone_for_thread() const override {
@@ -59,15 +58,15 @@ class Reader final : public Format {
     FieldValues& values = parsed.values;
     std::array<std::uint64_t, kControl + 1> standard{};
     standard.fill(kAbsent);
-    for (const Wanted& wanted : wanted_) values[wanted.field] = kAbsent;
+    std::ranges::fill(items_, kAbsent);
     bool lists_items = false;
     for (std::size_t i = 0; i < header->count(); ++i) {
       const Item item = (*header)[i];
       lists_items |= !item.immediate && item.id != 0;
       if (!item.immediate) continue;
       if (item.id <= kControl) standard[item.id] = item.value;
-      for (const Wanted& wanted : wanted_) {
-        if (wanted.id == item.id) values[wanted.field] = item.value;
+      for (std::size_t j = 0; j < wanted_.size(); ++j) {
+        if (wanted_[j].id == item.id) items_[j] = item.value;
       }
     }
     const std::uint64_t offset = standard[kHeapOffset];
@@ -82,21 +81,25 @@ class Reader final : public Format {
     parsed.payload_size = size;
     if (header->bytes() + size > datagram.size) return ParseResult::too_short;
 
-    const bool all_known = lists_items || (offset == 0 && standard[kControl] != kAbsent);
-    const Heap& heap = recall(*header, all_known, values);
+    const std::uint64_t length = values[kLength];
+    std::optional<Extent> listed;
+    if (lists_items || (offset == 0 && standard[kControl] != kAbsent))
+      listed = header->data(item_, length != 0 ? length : kAbsent, usual_bytes_);
+    const Heaps::Heap& heap =
+        heaps_of(datagram.flow).recall(values[kHeap], length, listed, usual_bytes_, items_);
     Extent data = heap.data;
     const bool open_ended = data.size > kAbsent / 2;
-    if (open_ended) data.size = heap_bytes_;
+    if (open_ended) data.size = usual_bytes_;
     if (data.size == 0) {
       return parsed.because(
           counts_heaps_ && wanted_.empty() ? ParseResult::no_frame : ParseResult::filtered,
           "its heap has no data item");
     }
-    if (open_ended && offset + size > data.start + heap_bytes_) {
+    if (open_ended && offset + size > data.start + data.size) {
       return parsed.because(ParseResult::failed_check,
                             "its heap has more data than the {} bytes that the frame has room "
                             "for; check frame.shape and layout.item",
-                            heap_bytes_);
+                            data.size);
     }
     const std::uint64_t begin = std::max(offset, data.start);
     const std::uint64_t end = std::min(offset + size, data.start + data.size);
@@ -114,7 +117,7 @@ class Reader final : public Format {
   }
 
   ParseResult follow(ParsedHeader& parsed) override {
-    parsed.provisional = heaps_overlap_;
+    parsed.provisional = heaps_overlap_->load(std::memory_order_relaxed);
     if (data_bytes_ == heap_bytes_ || (!whole_frames_ && data_bytes_ < heap_bytes_))
       return ParseResult::fragment;
     if (!whole_frames_ && data_bytes_ % heap_bytes_ == 0 && data_bytes_ <= frame_bytes_)
@@ -159,14 +162,20 @@ class Reader final : public Format {
     std::size_t field;
     std::uint64_t id;
   };
-  /// How the reader knows where a heap's data lies. From `unknown` on, packets are rejected.
-  enum class Basis : std::uint8_t { listed, alike, guessed, unknown, guessed_wrong };
-  struct Heap {
-    std::uint64_t counter = kAbsent;
-    std::uint64_t length = 0;
-    Extent data;
-    Basis basis = Basis::listed;
-  };
+  using Basis = Heaps::Basis;
+
+  Heaps& heaps_of(const Flow& flow) {
+    return flows_.of(flow, [&] {
+      if (flows_.has_overflowed() && !std::exchange(warned_of_flows_, true)) {
+        log::warn(
+            "SPEAD packets have come in more than {} flows (senders and destinations), so the "
+            "heaps of the longest idle flow are forgotten. If that many send at once, spread them "
+            "over more ports",
+            kMaxFlows);
+      }
+      return Heaps(wanted_.size());
+    });
+  }
 
   /// A heap may cover several values of a field that steps by as many, such as a first channel. If
   /// a heap starts between two such steps, the heaps overlap, and those that seemed to fit are
@@ -177,8 +186,11 @@ class Reader final : public Format {
         static_cast<std::uint64_t>(position_.evaluate(parsed.values) - parsed.values[kOffset]) %
         room;
     const std::uint64_t end = start + data_bytes_;
-    if (end == room || (end < room && start % data_bytes_ == 0)) return ParseResult::fragment;
-    heaps_overlap_ = true;
+    if (end == room || (end < room && start % data_bytes_ == 0)) {
+      usual_bytes_ = data_bytes_;
+      return ParseResult::fragment;
+    }
+    *heaps_overlap_ = true;
     parsed.valid_bytes = 0;
     return parsed.because(
         ParseResult::failed_check,
@@ -187,71 +199,15 @@ class Reader final : public Format {
         data_bytes_, heap_bytes_);
   }
 
-  /// Records where the data lies according to a packet's list of items.
-  void learn(const Header& header, std::uint64_t length, bool guessed, Heap& heap) {
-    const Extent before = heap.data;
-    heap.data = header.data(item_, length != 0 ? length : kAbsent, heap_bytes_);
-    heap.basis = guessed && heap.data.size > 0 && before.start != heap.data.start
-                     ? Basis::guessed_wrong
-                     : Basis::listed;
-    if (length == 0 && heap.data.size > 0) without_length_ = heap.data;
-    if (length == 0) return;
-    if (heap.data.size > 0) data_is_last_ = heap.data.start + heap.data.size == length;
-    if (by_length_.size() == kLengthsRemembered) by_length_.clear();
-    const auto [known, fresh] = by_length_.try_emplace(length, heap.data);
-    if (known->second != heap.data) known->second.reset();
-  }
-
-  /// Estimates where the data lies, for a packet that arrived before its heap's list of items.
-  void guess(std::uint64_t length, Heap& heap) const {
-    const auto alike = by_length_.find(length);
-    heap.basis = Basis::guessed;
-    if (length == 0) {
-      heap.data = without_length_;
-    } else if (alike != by_length_.end()) {
-      heap.data = alike->second.value_or(Extent{0, heap_bytes_});
-      heap.basis = alike->second ? Basis::alike : Basis::unknown;
-    } else {
-      // The data is taken to end the heap, since descriptors come first, and only some heaps have
-      // them.
-      const std::uint64_t size = std::min(length, heap_bytes_);
-      heap.data = {length - size, size};
-      if (!data_is_last_) heap.basis = Basis::unknown;
-    }
-  }
-
-  /// Fills in the items that the packet lacks, and returns its heap.
-  const Heap& recall(const Header& header, bool lists_items, FieldValues& values) {
-    const std::uint64_t length = values[kLength];
-    const std::size_t index = values[kHeap] % kHeapsRemembered;
-    Heap& heap = heaps_[index];
-    const bool known = heap.counter == values[kHeap] && heap.length == length;
-    if (lists_items) {
-      learn(header, length, known && (heap.basis == Basis::guessed || heap.basis == Basis::alike),
-            heap);
-    } else if (!known) {
-      guess(length, heap);
-    }
-    heap.counter = values[kHeap];
-    heap.length = length;
-    for (std::size_t i = 0; i < wanted_.size(); ++i) {
-      std::uint64_t& remembered = remembered_values_[index * wanted_.size() + i];
-      std::uint64_t& value = values[wanted_[i].field];
-      if (value == kAbsent && known) value = remembered;
-      remembered = value;
-    }
-    return heap;
-  }
-
   ParseResult require_items(ParsedHeader& parsed) const {
-    for (const Wanted& wanted : wanted_) {
-      if (parsed.values[wanted.field] != kAbsent) continue;
-      if (needed_[wanted.field]) {
+    for (std::size_t i = 0; i < wanted_.size(); ++i) {
+      const auto [field, id] = wanted_[i];
+      if (items_[i] == kAbsent && needed_[field]) {
         return parsed.because(ParseResult::failed_check,
                               "neither it nor an earlier packet of its heap has the item {:#x}",
-                              wanted.id);
+                              id);
       }
-      parsed.values[wanted.field] = 0;
+      parsed.values[field] = items_[i] == kAbsent ? 0 : items_[i];
     }
     return ParseResult::fragment;
   }
@@ -259,18 +215,17 @@ class Reader final : public Format {
   std::optional<std::uint64_t> item_;
   Expression position_;
   std::uint64_t heap_bytes_;  // The bytes of the frame that one heap fills, if fields step by 1.
-  bool heaps_overlap_ = false;
   std::uint32_t frame_bytes_;
   bool counts_heaps_;
   bool whole_frames_;
   FieldSet needed_;
   std::vector<Wanted> wanted_;
-  std::vector<Heap> heaps_{kHeapsRemembered};
-  std::vector<std::uint64_t> remembered_values_;
-  Extent without_length_;
-  // The data's extent for each heap length. It is unset if heaps of that length have differed.
-  std::map<std::uint64_t, std::optional<Extent>> by_length_;
-  bool data_is_last_ = true;
+  std::uint64_t usual_bytes_;         // The size of the data in a heap that does not state it.
+  std::vector<std::uint64_t> items_;  // The packet's value for each of `wanted_`.
+  FlowTable<Heaps> flows_;
+  bool warned_of_flows_ = false;
+  // The readers of all threads share this, since the heaps that show it may come on another port.
+  std::shared_ptr<std::atomic<bool>> heaps_overlap_ = std::make_shared<std::atomic<bool>>(false);
   std::uint64_t data_bytes_ = 0;
 };
 

@@ -5,7 +5,7 @@
 #include "core/fail.hpp"
 #include "core/log.hpp"
 #include "presets/vita49/vita49.hpp"
-#include "presets/vita49/vita_counter.hpp"
+#include "presets/vita49/vita_stream.hpp"
 
 namespace headrace {
 namespace vita {
@@ -40,6 +40,12 @@ class Reader final : public Format {
   ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
     const auto header = Header::of(datagram.head);
     if (!header) return ParseResult::too_short;
+    if (header->link_bytes != 0 && header->link_bytes != header->packet_bytes) {
+      return parsed.because(ParseResult::failed_check,
+                            "it is a VITA 49.1 link frame (VRL) of {} bytes, of which its first "
+                            "packet fills {}; set the radio to send one packet in each, or no VRL",
+                            header->link_bytes, header->packet_bytes);
+    }
     // Extension data has a count of its own.
     if (!header->is_data() || (header->type >= 2 && !chooses_type_))
       return parsed.because(
@@ -52,6 +58,8 @@ class Reader final : public Format {
                             header->packet_bytes);
     }
     header_ = *header;
+    flow_ = datagram.flow;
+    arrival_ = datagram.time;
     FieldValues& values = parsed.values;
     values[kStreamId] = header_.stream_id;
     values[kType] = header_.type;
@@ -70,9 +78,14 @@ class Reader final : public Format {
       return parsed.because(ParseResult::filtered, "its stream id, {}, is not in layout.streams",
                             header_.stream_id);
     }
-    if (const ParseResult result = count(parsed);
-        result != ParseResult::fragment || streams_.empty())
-      return result;
+    if (const ParseResult result = count(parsed); result != ParseResult::fragment) return result;
+    if (header_.pad_bits % 8 != 0) {
+      return parsed.because(ParseResult::failed_check,
+                            "it has {} pad bits, so its samples end within a byte; set the radio "
+                            "to send a number of samples in each packet that fills whole bytes",
+                            header_.pad_bits);
+    }
+    if (streams_.empty()) return ParseResult::fragment;
     const auto size = static_cast<std::uint64_t>(parsed.payload_size);
     if (part_bytes_ % size != 0) {
       return parsed.because(ParseResult::failed_check,
@@ -117,7 +130,7 @@ class Reader final : public Format {
   /// The readers of all threads share this, so that their streams are numbered from one origin.
   struct Shared {
     std::mutex mutex;
-    std::map<std::uint32_t, Counter> counters;
+    std::map<std::uint32_t, Stream> counters;
     std::uint32_t first_stream = 0;
   };
 
@@ -127,7 +140,7 @@ class Reader final : public Format {
     auto counter = counters.find(header_.stream_id);
     if (counters.empty()) {
       shared_->first_stream = header_.stream_id;
-      counter = counters.emplace(header_.stream_id, Counter()).first;
+      counter = counters.emplace(header_.stream_id, Stream(0)).first;
     } else if (counter == counters.end()) {
       if ((streams_.empty() && !tells_streams_apart_) || counters.size() == kMaxStreams) {
         return parsed.because(ParseResult::failed_check,
@@ -145,9 +158,11 @@ class Reader final : public Format {
       const auto first = counters.at(shared_->first_stream).number_for_other_stream(header_);
       if (!first)
         return parsed.because(ParseResult::filtered, "the streams' rate is not known yet");
-      counter = counters.emplace(header_.stream_id, Counter(*first)).first;
+      counter = counters.emplace(header_.stream_id, Stream(*first)).first;
     }
-    parsed.values[kSequence] = static_cast<std::uint64_t>(counter->second.number(header_));
+    const auto number = counter->second.number(header_, flow_, arrival_);
+    if (!number) return parsed.because(ParseResult::filtered, "the stream's rate is not known yet");
+    parsed.values[kSequence] = static_cast<std::uint64_t>(*number);
     return ParseResult::fragment;
   }
 
@@ -156,6 +171,8 @@ class Reader final : public Format {
   bool tells_streams_apart_;  // The pipeline file has its own frame_id and position.
   bool chooses_type_;
   Header header_;
+  Flow flow_;
+  Time arrival_;
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
 };
 
@@ -185,7 +202,7 @@ LayoutSpec vita49_layout(std::uint32_t frame_bytes, const std::vector<std::uint3
   spec.code = {[=](const LayoutSpec& final_spec) {
                  return std::make_unique<vita::Reader>(final_spec, frame_bytes, streams);
                },
-               4, vita::kLongestHeader};
+               4, vita::kLinkHeaderBytes + vita::kLongestHeader};
   spec.code.needs_order = true;
   spec.code.counts_from_first = true;
   return spec;

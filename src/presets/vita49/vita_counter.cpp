@@ -28,13 +28,32 @@ double difference(std::uint64_t from, std::uint64_t to) {
 
 }  // namespace
 
+bool Counter::runs_on(const Header& from, const Header& to) const {
+  const double fraction = difference(from.fraction, to.fraction);
+  const double seconds = difference(from.seconds.value_or(0), to.seconds.value_or(0));
+  if (fraction * seconds <= 0 || samples_per_second_ != 0) return false;
+  if (never_resets_) return true;
+  if (to.fraction_kind == Fraction::picoseconds) {
+    // No radio sends a packet every 100 ns, so a smaller step counts something other than time.
+    if (std::max(from.fraction, to.fraction) >= 1'000'000'000'000) return true;
+    if (ticks_per_packet_ >= 1e5) return false;
+  }
+  if (ticks_per_packet_ == 0) return false;
+  // A fraction that resets can also rise across a second, but only after a second's loss. The count
+  // then hardly ever agrees with it.
+  const double packets = fraction / ticks_per_packet_;
+  const auto nearest = static_cast<double>(nearest_with_count(packets, counts_between(from, to)));
+  return std::abs(packets - nearest) <= kTolerance;
+}
+
 std::optional<double> Counter::ticks_between(const Header& from, const Header& to) const {
   if (to.fraction_kind == Fraction::none) return std::nullopt;
   const double fraction = difference(from.fraction, to.fraction);
   const double seconds = difference(from.seconds.value_or(0), to.seconds.value_or(0));
   if (!to.seconds && to.fraction_kind == Fraction::picoseconds)
     return std::remainder(fraction, 1e12);
-  if (seconds == 0 || to.fraction_kind == Fraction::free_running) return fraction;
+  if (seconds == 0 || to.fraction_kind == Fraction::free_running || runs_on(from, to))
+    return fraction;
   if (to.fraction_kind == Fraction::picoseconds) return 1e12 * seconds + fraction;
   if (samples_per_second_ == 0) return std::nullopt;
   return samples_per_second_ * seconds + fraction;
@@ -79,10 +98,13 @@ bool Counter::learn(const Header& to, std::int64_t packets) {
   const Header& from = previous_.header;
   const auto ticks = ticks_between(from, to);
   if (!ticks) {
-    if (packets == 1 && ticks_per_packet_ != 0 && to.seconds == from.seconds.value_or(0) + 1)
+    if (packets == 1 && ticks_per_packet_ != 0 && to.seconds == from.seconds.value_or(0) + 1 &&
+        to.fraction < from.fraction) {
       samples_per_second_ = ticks_per_packet_ - difference(from.fraction, to.fraction);
+    }
     return false;
   }
+  if (packets == 1 && to.seconds != from.seconds) never_resets_ = runs_on(from, to);
   if (ticks_per_packet_ == 0 && packets != 0)
     ticks_per_packet_ = std::max(*ticks / static_cast<double>(packets), 0.0);
   if (counts_between(from, to) != 1 || *ticks <= 0) return false;
@@ -118,6 +140,11 @@ std::int64_t Counter::number(const Header& header) {
   untimed_ = timed || no_rate || untimed_ == 2 ? 0 : untimed_ + 1;
   if (untimed_ == 0) trusted_ = previous_;
   return number;
+}
+
+bool Counter::is_adjacent(const Header& header) const {
+  const std::int64_t counted = counts_between(previous_.header, header);
+  return counted == 1 || (counted == 0 && ticks_between(previous_.header, header) == 0);
 }
 
 std::optional<std::int64_t> Counter::number_for_other_stream(const Header& header) const {

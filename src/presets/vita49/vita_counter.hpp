@@ -25,6 +25,13 @@ class Counter {
   /// Returns the number that this stream has at the time of a packet of another stream, which must
   /// have the same clock and rate. Returns nothing if the rate is needed and not yet known.
   [[nodiscard]] std::optional<std::int64_t> number_for_other_stream(const Header& header) const;
+  [[nodiscard]] bool knows_rate() const { return ticks_per_packet_ != 0; }
+  /// Whether the packet's timestamp gives its number, however far it is from the previous packet.
+  [[nodiscard]] bool can_time(const Header& header) const {
+    return by_time(previous_, header).has_value();
+  }
+  /// Whether the packet is a copy of the previous one, or the next by its count.
+  [[nodiscard]] bool is_adjacent(const Header& header) const;
 
  private:
   struct Point {
@@ -33,6 +40,8 @@ class Counter {
   };
 
   [[nodiscard]] std::optional<double> ticks_between(const Header& from, const Header& to) const;
+  /// Whether the fraction ran on through a change of second, though its kind says that it resets.
+  [[nodiscard]] bool runs_on(const Header& from, const Header& to) const;
   /// Returns the packet's number, if its timestamp and its count agree on one.
   [[nodiscard]] std::optional<std::int64_t> by_time(const Point& from, const Header& to) const;
   /// Estimates how many packets `to` is ahead of the previous one, when `by_time` cannot tell.
@@ -58,6 +67,7 @@ class Counter {
   double mean_ticks_ = 0;
   double steps_seen_ = 0;
   double samples_per_second_ = 0;
+  bool never_resets_ = false;
 };
 
 }  // namespace headrace::vita

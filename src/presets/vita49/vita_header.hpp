@@ -10,8 +10,15 @@ namespace headrace::vita {
 
 inline constexpr std::uint32_t kLongestHeader = 28;
 
+// A link frame (VRL, of VITA 49.1) wraps packets in the word "VRLP", a count and a size before
+// them, and one word after them.
+inline constexpr std::uint32_t kLinkMagic = 0x56524c50;
+inline constexpr std::uint32_t kLinkHeaderBytes = 8;
+inline constexpr std::uint32_t kLinkTrailerBytes = 4;
+
 enum class Fraction : std::uint8_t { none, samples, picoseconds, free_running };
 
+/// The sizes include those of a link frame around the packet.
 struct Header {
   unsigned type = 0;
   unsigned count = 0;
@@ -22,12 +29,27 @@ struct Header {
   std::uint64_t fraction = 0;
   std::uint32_t bytes = 4;
   std::uint32_t packet_bytes = 0;
-  std::uint32_t trailer_bytes = 0;
+  std::uint32_t trailer_bytes = 0;  ///< All that follows the samples, with whole bytes of padding.
+  unsigned pad_bits = 0;
+  std::uint32_t link_bytes =
+      0;  ///< The size that a link frame states, which may hold more packets.
 
   /// Whether it is signal or extension data, rather than a context, command or version packet.
   [[nodiscard]] bool is_data() const { return type < 4; }
 
   static std::optional<Header> of(Bytes head) {
+    if (head.size() < kLinkHeaderBytes || load_big<std::uint32_t>(head.data()) != kLinkMagic)
+      return of_bare_packet(head);
+    auto header = of_bare_packet(head.subspan(kLinkHeaderBytes));
+    if (!header) return std::nullopt;
+    header->link_bytes = 4 * (load_big<std::uint32_t>(&head[4]) & 0xfffffU);
+    header->bytes += kLinkHeaderBytes;
+    header->trailer_bytes += kLinkTrailerBytes;
+    header->packet_bytes += kLinkHeaderBytes + kLinkTrailerBytes;
+    return header;
+  }
+
+  static std::optional<Header> of_bare_packet(Bytes head) {
     if (head.size() < 4) return std::nullopt;
     const auto word = load_big<std::uint32_t>(head.data());
     Header header{word >> 28U, word >> 16U & 0xfU};
@@ -43,6 +65,8 @@ struct Header {
     if (header.type != 0 && header.type != 2)
       header.stream_id = static_cast<std::uint32_t>(take(4));
     if ((word >> 27U & 1U) != 0) header.class_id = take(8);
+    header.pad_bits = static_cast<unsigned>(header.class_id >> 59U);
+    header.trailer_bytes += header.pad_bits / 8;
     if ((word >> 22U & 3U) != 0) header.seconds = static_cast<std::uint32_t>(take(4));
     if (header.fraction_kind != Fraction::none) header.fraction = take(8);
     return header.bytes <= head.size() ? std::optional(header) : std::nullopt;
