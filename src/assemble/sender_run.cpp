@@ -79,7 +79,9 @@ std::uint32_t SenderRun::position_of(std::int64_t index, const Fragment& fragmen
 
 void SenderRun::advance_front(UnwrappedId current) {
   if (current.index <= front_.index) return;
-  if (uneven_) {
+  // One step says little of the next. Two fields of video may be 1 apart, and their pictures 3,600.
+  if (uneven_ && front_.index != start_.index) {
+    if (step_ == 0) step_ = std::clamp<std::int64_t>(front_.index - start_.index, 0, widest_step_);
     const std::int64_t latest = std::min(current.index - front_.index, widest_step_);
     step_ = std::max(latest, step_ - step_ / 64);
   }
