@@ -3,8 +3,10 @@ add_sources(headrace_relay_objects
   preset_table.cpp
   dqri/dqri.cpp
   dqri/dqri_preset.cpp
+  gvsp/camera.cpp
   gvsp/gvsp.cpp
   gvsp/gvsp_preset.cpp
+  gvsp/image_check.cpp
   rfc4175/line_numbering.cpp
   rfc4175/rfc4175.cpp
   rfc4175/rfc4175_preset.cpp

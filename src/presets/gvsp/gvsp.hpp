@@ -5,6 +5,8 @@
 namespace headrace {
 
 /// The layout reads standard and extended headers. `extended` says which kind `send` writes.
-LayoutSpec gvsp_layout(std::uint32_t frame_bytes, bool extended);
+/// Without the frame's `shape`, an image of any width and height fits if it has the frame's size.
+LayoutSpec gvsp_layout(std::uint32_t frame_bytes, bool extended,
+                       const std::vector<std::uint64_t>& shape = {});
 
 }  // namespace headrace

@@ -9,7 +9,7 @@ namespace {
 
 LayoutSpec read_gvsp(const PresetRequest& request) {
   const Setting* extended = request.layout.find("extended");
-  return gvsp_layout(request.frame_bytes, extended != nullptr && extended->flag());
+  return gvsp_layout(request.frame_bytes, extended != nullptr && extended->flag(), request.shape);
 }
 
 std::optional<Guess> recognise_gvsp(const Samples& samples) {
