@@ -53,9 +53,17 @@ class Array:
         wanted = self._device if dl_device is None else tuple(dl_device)
         if wanted == self._device and not copy:
             return self._view().__dlpack__(max_version=max_version)
-        if wanted[0] != CPU or copy is False:
-            raise BufferError("a batch can only be viewed on its own device, or copied to the CPU")
-        return self.__array__(copy=True).__dlpack__(max_version=max_version)
+        if copy is False or wanted not in (self._device, (CPU, 0)):
+            raise BufferError(
+                "a batch can be viewed only on its own device, and copied only there or to the CPU"
+            )
+        versioned = max_version is not None and max_version[0] >= 1
+        try:
+            return self._held.copy(
+                self._offset, self.dtype, self.shape, wanted[0] == CPU, versioned
+            )
+        except Error as error:
+            raise BufferError(f"cannot copy the batch: {error}") from error
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if self.dtype == "bfloat16":

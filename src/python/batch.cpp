@@ -3,6 +3,7 @@
 #include "core/names.hpp"
 #include "memory/gpu.hpp"
 #include "python/bindings.hpp"
+#include "python/copied_tensor.hpp"
 #include "python/held.hpp"
 
 namespace headrace::python {
@@ -103,6 +104,15 @@ void bind_batch(nb::module_& module) {
               bool writable) {
              const ArrayType type{parse_dtype(dtype), std::move(shape)};
              return writable ? view_as<>(self, offset, type) : view_as<nb::ro>(self, offset, type);
+           })
+      .def("copy",
+           [](const HeldBatch& self, std::uint64_t offset, std::string_view dtype, Shape shape,
+              bool to_cpu, bool versioned) {
+             const ArrayType type{parse_dtype(dtype), std::move(shape)};
+             const bool device = self.batch.memory() == MemoryKind::device;
+             return copied_tensor(bytes_at(self, offset, type.size_bytes()), type,
+                                  device ? std::optional(self.gpu) : std::nullopt, to_cpu,
+                                  versioned);
            })
       .def("fetch", [](const HeldBatch& self, std::uint64_t offset,
                        const nb::ndarray<nb::c_contig, nb::device::cpu>& into) {
