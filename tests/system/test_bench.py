@@ -80,3 +80,9 @@ def test_mistakes_are_named(lab, options, words):
     process = bench(lab, *options)
     process.finish(2)
     assert words in process.err
+
+
+def test_the_last_port_leaves_none_for_perftest(lab):
+    process = bench(lab, "transport", "--listen=127.0.0.1:65535")
+    process.finish(2)
+    assert "choose a lower port" in process.err

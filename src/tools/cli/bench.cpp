@@ -21,6 +21,9 @@ void measure_one_end(const BenchArguments& arguments, const bench::Options& opti
       listens, memory == MemoryKind::automatic ? options.memory() : memory};
   if (remote.address.port() == 0)
     reject("port 0 cannot be used here; give --listen and --connect the same fixed port");
+  if (lower_case(arguments.name) == "transport" && remote.address.port() == UINT16_MAX)
+    reject(
+        "port 65535 cannot be used here, as ucx_perftest takes the next one; choose a lower port");
   if (lower_case(arguments.name) == "transport")
     return bench::measure_remote_transport(options, remote);
   if (lower_case(arguments.name) == "pipeline")
