@@ -19,9 +19,13 @@ stages:
   - {type: scale_offset, scale: 1.25, offset: -32}
 output:
   listen: 192.0.2.1:13341    # Use an address of the ConnectX interface that faces the consumer.
+  # Name the port that faces the consumer, as `headrace doctor` lists it. UCX would otherwise use any,
+  # whatever `listen` is, including the one that receives the instrument's packets.
+  devices: ["rocep1s0f0:1"]
   token_file: token
   memory: pinned             # This is also what `auto` picks on an integrated GPU.
   require: rdma              # Refuse to fall back to TCP over the same cable.
-  # If `rdma link` shows two devices for that cable, give each an address and enable the next line to
-  # use both. If they are in different subnets, also set UCX_IB_ROCE_LOCAL_SUBNET=y at both ends.
+  # If `rdma link` shows two devices for that cable, give each an address, name both in `devices`
+  # and enable the next line. If each has a subnet of its own, also set UCX_IB_ROCE_LOCAL_SUBNET=y at
+  # both ends.
   # rails: 2

@@ -1,5 +1,7 @@
 add_sources(headrace_client_objects
+  interfaces.cpp
   network.cpp
+  pci.cpp
 )
 add_sources(headrace_relay_objects
   cores.cpp

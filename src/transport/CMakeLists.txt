@@ -6,7 +6,10 @@ add_sources(headrace_client_objects
   ucx/capabilities.cpp
   ucx/channel.cpp
   ucx/environment.cpp
+  ucx/hangup.cpp
+  ucx/links.cpp
   ucx/log.cpp
+  ucx/pool_contexts.cpp
   ucx/pool_mapping.cpp
   ucx/shared_pool.cpp
   ucx/ucx.cpp

@@ -4,8 +4,10 @@
 set -u
 role=$1 headrace=$2
 cd "$SHARED" || exit 1
-# The memory hooks take many seconds under emulation. Each rail has a subnet of its own.
-export UCX_MEM_EVENTS=no UCX_IB_ROCE_LOCAL_SUBNET=y
+# UCX's usual memory hooks take many seconds under emulation, and these serve its registration cache
+# as well. With RCACHE_ENABLE, UCX fails rather than go without that cache. Each rail has a subnet of
+# its own.
+export UCX_MEM_MMAP_HOOK_MODE=reloc UCX_RCACHE_ENABLE=y UCX_IB_ROCE_LOCAL_SUBNET=y
 
 # Waiting uses only bash's builtins. Under emulation, starting grep and sleep over and over takes
 # so much of the one core that a handshake can miss its deadline.
@@ -54,6 +56,9 @@ if [[ $role == relay ]]; then
   wait
   relay one-rail 5003 "frames: 20" "wait_for: 1, rails: 1, devices: ['rxe0:1', eth0]"
   wait
+  # UD has no RDMA. The low estimate of memcpy makes UCX send without a copy, as on a real NIC.
+  UCX_TLS=ud_verbs UCX_BCOPY_BW=20MBs relay datagrams 5004 "frames: 20" "wait_for: 1"
+  wait
 else
   await listening both-rails.log
   consumer verified 5001 --require rdma
@@ -75,6 +80,12 @@ else
   wait
 
   await listening one-rail.log
-  consumer narrow 5003
+  consumer narrow 5003 --require zero-copy
+  wait
+
+  await listening datagrams.log
+  UCX_TLS=ud_verbs UCX_BCOPY_BW=20MBs consumer strict 5004 --require zero-copy
+  wait
+  UCX_TLS=ud_verbs UCX_BCOPY_BW=20MBs consumer lenient 5004 --require rdma
   wait
 fi

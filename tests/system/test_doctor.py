@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 from pathlib import Path
 
@@ -152,11 +151,6 @@ def test_a_second_libucp_is_found_on_the_path_and_when_loaded(lab):
         return
     # Under a name of its own, as in a wheel, or the loader would take it for the first.
     copy.write_bytes(copy.read_bytes().replace(b"libucp.so.0\0", b"libucp-1a2b\0"))
-    # After the doctor has finished, both copies' destructors unlink the same list entry.
-    visit = Visit(lab, env={"LD_PRELOAD": str(copy)}, status=(1, -signal.SIGSEGV))
-    assert "2 copies of libucp are loaded" in visit.finding("libucp", "error")
-    # A harmless library under the same name shows the doctor's own exit status.
-    shutil.copy(next(m for m in maps if "/libgcc_s" in m), copy)
     visit = Visit(lab, env={"LD_PRELOAD": str(copy)}, status=1)
     assert "2 copies of libucp are loaded" in visit.finding("libucp", "error")
 

@@ -92,6 +92,7 @@ def test_the_doctor_sees_the_ports_and_the_paths(run):
     assert "rxe1:1 is active on eth1" in findings["rdma-port"]["message"]
     assert "10.77.1.2" in findings["rdma-port"]["message"]
     assert findings["ucx-verbs"]["level"] == "ok" and "idle-rails" not in findings
+    assert "traffic class 106 (DSCP 26)" in findings["roce-class"]["message"]
     assert {trial["operation"] for trial in report["trials"]} == {"put", "active message"}
     assert all(t["path"]["transport"] == "rdma" and t["gbit_per_s"] > 0 for t in report["trials"])
 
@@ -105,6 +106,15 @@ def test_an_idle_rail_is_found_with_its_cause(run):
 def test_tcp_is_refused_with_the_reason_it_was_chosen(run):
     assert "rdma is required" in run.log("refused")
     assert "the consumer has UCX_TLS=tcp" in run.log("refused")
+
+
+def test_messages_over_rdma_are_not_zero_copy(run):
+    assert "zero-copy is required" in run.log("strict")
+    assert "which a CPU copies: the relay has UCX_TLS=ud_verbs" in run.log("strict")
+    report = run.json("lenient")
+    assert report["frames"] == clean(20)
+    assert report["path"] == {"transport": "rdma", "zero_copy": False}
+    assert report["path_detail"]["protocol"].endswith("zero-copy")  # That is UCX's word for it.
 
 
 def test_the_pipeline_file_chooses_devices_and_rails(run):

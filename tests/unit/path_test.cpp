@@ -2,9 +2,13 @@
 #include "transport/path/path.hpp"
 
 #include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <fstream>
 
 #include "headrace/error.hpp"
 #include "machine/cores.hpp"
+#include "machine/pci.hpp"
 #include "transport/path/path_diagnosis.hpp"
 
 namespace headrace {
@@ -34,10 +38,12 @@ TEST(Path, OnlyCudaIpcAndRdmaCanBeZeroCopy) {
 }
 
 TEST(Path, ARailIsADeviceWhateverItsPaths) {
-  EXPECT_EQ(read("host memory", "zero-copy rc_mlx5/mlx5_0:1 50% on path0 and 50% on path1"),
+  EXPECT_EQ(read("host memory",
+                 "zero-copy read from remote rc_mlx5/mlx5_0:1 50% on path0 and 50% on path1"),
             "rdma zero-copy rc_mlx5/mlx5_0:1");
   EXPECT_EQ(read("host memory",
-                 "zero-copy 30% on rc_mlx5/a:1/path0, 30% on rc_mlx5/a:1/path1 and 40% on "
+                 "zero-copy read from remote 30% on rc_mlx5/a:1/path0, 30% on rc_mlx5/a:1/path1 "
+                 "and 40% on "
                  "rc_mlx5/b:1/path0"),
             "rdma zero-copy rc_mlx5/a:1 60% + rc_mlx5/b:1 40%");
 }
@@ -46,18 +52,122 @@ TEST(Path, ASendersAccountIsNoProofOfGpuDirectAtTheReceiver) {
   protocol::Capabilities end{"1.22.0", {}, {"rc_mlx5/a:1"}, {"a:1"}, true};
   for (const bool gpu_direct : {false, true}) {
     end.gpu_direct = gpu_direct;
-    protocol::Path path =
-        probed("host memory", "rendezvous zero-copy read from remote rc_mlx5/a:1");
-    diagnose_path(path, {end, end, false, MemoryKind::pinned, MemoryKind::device});
-    EXPECT_EQ(info_of(path).zero_copy(), gpu_direct);
-    EXPECT_EQ(path.diagnosis.fix.starts_with("sudo modprobe nvidia-peermem"), !gpu_direct);
+    for (const std::string words :
+         {"rendezvous zero-copy read from remote", "zero-copy flushed write to remote"}) {
+      protocol::Path path = probed("host memory", words + " rc_mlx5/a:1");
+      diagnose_path(path, {end, end, false, MemoryKind::pinned, MemoryKind::device});
+      EXPECT_EQ(info_of(path).zero_copy(), gpu_direct) << words;
+      EXPECT_EQ(path.diagnosis.fix.starts_with("sudo modprobe nvidia-peermem"), !gpu_direct);
+    }
   }
+}
+
+protocol::Path diagnosed(const std::string& words, const protocol::Capabilities& relay,
+                         const protocol::Capabilities& consumer,
+                         MemoryKind into = MemoryKind::host) {
+  protocol::Path path = probed("host memory", words);
+  path.why_copy = "it is remote";
+  diagnose_path(path, {relay, consumer, false, MemoryKind::host, into});
+  return path;
+}
+
+TEST(Path, AConsumerThatIsToldToStageIsNotZeroCopy) {
+  const protocol::Capabilities relay{"1.22.0", {}, {"rc_mlx5/a:1"}, {"a:1"}, true, true};
+  protocol::Capabilities consumer = relay;
+  consumer.variables = {{"UCX_RNDV_SCHEME", "put_ppln"}};
+  const protocol::Path path =
+      diagnosed("zero-copy write to remote rc_mlx5/a:1", relay, consumer, MemoryKind::device);
+  EXPECT_EQ(path.movement, Movement::staged);
+  EXPECT_THAT(path.diagnosis.fix, HasSubstr("unset UCX_RNDV_SCHEME"));
+}
+
+TEST(Path, MessagesOverRdmaAreCopiesWhateverUcxCallsThem) {
+  for (const auto& [lane, cause] : {std::pair<std::string, std::string>{"srd/a:1", "EFA"},
+                                    {"ud_verbs/a:1", "no transport that reads or writes"},
+                                    {"rc_mlx5/a:1", "small batches"}}) {
+    const protocol::Capabilities end{"1.22.0", {}, {lane}, {"a:1"}};
+    for (const std::string words : {"zero-copy ", "rendezvous zero-copy "}) {
+      const protocol::Path path = diagnosed(words + lane, end, end);
+      EXPECT_EQ(path.movement, Movement::copied);
+      EXPECT_THAT(shortfall(path, Require::zero_copy).value_or(""), HasSubstr(cause));
+      EXPECT_FALSE(shortfall(path, Require::rdma));
+    }
+  }
+}
+
+TEST(Path, APutThatTheNicCarriesIsZeroCopy) {
+  EXPECT_EQ(path_from_probe("{cpml|proto_send} put from host memory length 9 zero-copy rc_mlx5/a:1")
+                .movement,
+            Movement::zero_copy);
+}
+
+protocol::Capabilities with_ports(std::vector<protocol::PortFacts> ports) {
+  protocol::Capabilities end{.ucx_version = "1.22.0", .ports = std::move(ports)};
+  for (const protocol::PortFacts& port : end.ports) {
+    end.resources.push_back("rc_mlx5/" + port.name);
+    end.rdma_ports.push_back(port.name);
+  }
+  return end;
+}
+
+TEST(Path, SlowPortsAndThoseOfOtherGpusAreNotIdleRails) {
+  const auto mixed = with_ports({{"a", 400'000}, {"b", 25'000}});
+  EXPECT_EQ(diagnosed("zero-copy read from remote rc_mlx5/a", mixed, mixed).diagnosis.id, "");
+  std::vector<protocol::PortFacts> eight;
+  for (char name = 'a'; name <= 'h'; ++name) eight.push_back({{name}, 400'000});
+  protocol::Capabilities many = with_ports(eight);
+  const std::string two = "zero-copy read from remote 50% on rc_mlx5/a and 50% on rc_mlx5/b";
+  EXPECT_EQ(diagnosed(two, many, many).diagnosis.id, "");
+  many.rails = 4;
+  EXPECT_EQ(diagnosed(two, many, many).diagnosis.id, "idle-rails");
+}
+
+TEST(Path, LocalSubnetsAreAdvisedOnlyForRocePortsInPairs) {
+  const auto roce = [](const char* one, const char* other) {
+    return with_ports({{"a", 100'000, {one}}, {"b", 100'000, {other}}});
+  };
+  const auto advised = [](const protocol::Capabilities& relay,
+                          const protocol::Capabilities& consumer) {
+    const protocol::Path path = diagnosed("zero-copy read from remote rc_mlx5/a", relay, consumer);
+    EXPECT_EQ(path.diagnosis.id, "idle-rails");
+    return path.diagnosis.fix.find("LOCAL_SUBNET") != std::string::npos;
+  };
+  const auto paired = roce("10.0.0.0/24", "10.0.1.0/24");
+  const auto flat = roce("10.0.0.0/24", "10.0.0.0/24");
+  const auto infiniband = with_ports({{"a", 100'000}, {"b", 100'000}});
+  EXPECT_TRUE(advised(paired, paired));
+  EXPECT_FALSE(advised(paired, roce("10.1.0.0/24", "10.1.1.0/24")));
+  EXPECT_FALSE(advised(flat, flat));
+  EXPECT_FALSE(advised(infiniband, infiniband));
+}
+
+TEST(Path, PortsReachThePeerWithTheGreeting) {
+  const auto end = with_ports({{"a", 100'000, {"10.0.0.0/24"}}});
+  const auto join = protocol::decode(protocol::encode(protocol::Join{.capabilities = end}));
+  EXPECT_EQ(std::get<protocol::Join>(join).capabilities.ports, end.ports);
+  const auto welcome = protocol::decode(protocol::encode(protocol::Welcome{.capabilities = end}));
+  EXPECT_EQ(std::get<protocol::Welcome>(welcome).capabilities.ports, end.ports);
+}
+
+TEST(Pci, TheLargestBarIsNotOneOfAVirtualFunction) {
+  const std::filesystem::path device =
+      std::filesystem::path(testing::TempDir()) / ("pci-" + std::to_string(getpid()));
+  std::filesystem::create_directory(device);
+  EXPECT_EQ(largest_bar(device), 0);
+  std::ofstream(device / "resource")
+      << "0x00000000f6000000 0x00000000f6ffffff 0x0000000000040200\n"
+         "0x00000038e0000000 0x00000038efffffff 0x000000000014220c\n"
+         "0x0 0x0 0x0\n0x0 0x0 0x0\n0x0 0x0 0x0\n0x0 0x0 0x0\n0x0 0x0 0x0\n"
+         "0x0000004000000000 0x0000004fffffffff 0x000000000014220c\n";
+  EXPECT_EQ(largest_bar(device), 256U << 20U);
+  std::filesystem::remove_all(device);
 }
 
 TEST(Path, TwoOfFourRailsGetTheKeyThatUsesAll) {
   const protocol::Capabilities end{
       "1.22.0", {}, {"rc_mlx5/a", "rc_mlx5/b", "rc_mlx5/c", "rc_mlx5/d"}, {"a", "b", "c", "d"}};
-  protocol::Path path = probed("host memory", "zero-copy 50% on rc_mlx5/a and 50% on rc_mlx5/b");
+  protocol::Path path =
+      probed("host memory", "zero-copy read from remote 50% on rc_mlx5/a and 50% on rc_mlx5/b");
   diagnose_path(path, {end, end, false, MemoryKind::host, MemoryKind::host});
   EXPECT_THAT(path.diagnosis.fix, HasSubstr("output.rails=4"));
 }
@@ -66,7 +176,7 @@ TEST(Path, RailsThatThePipelineLeavesOutAreNoFault) {
   const protocol::Capabilities consumer{"1.22.0", {}, {"rc_mlx5/a", "rc_mlx5/b"}, {"a", "b"}};
   protocol::Capabilities relay{"1.22.0", {}, {"rc_mlx5/a"}, {"a", "b"}};
   relay.devices = {"a"};
-  protocol::Path path = probed("host memory", "zero-copy rc_mlx5/a");
+  protocol::Path path = probed("host memory", "zero-copy read from remote rc_mlx5/a");
   diagnose_path(path, {relay, consumer, false, MemoryKind::host, MemoryKind::host});
   EXPECT_EQ(path.diagnosis.id, "");
 

@@ -1,4 +1,5 @@
 #include <array>
+#include <cstdlib>
 
 #include "core/json_text.hpp"
 #include "core/names.hpp"
@@ -89,6 +90,11 @@ Exit run_doctor(const DoctorArguments& arguments) {
     probe = check_relay(machine, *relay, token.empty() && config ? config->token : token, findings);
 
   print(arguments.json ? as_json(findings, probe, relay.has_value()) : as_text(findings, probe));
+  // At an ordinary exit, the destructors of two copies of libucp unlink the same list entry and
+  // crash, which would hide the status.
+  const auto library = std::ranges::find(findings, "libucp", &Finding::id);
+  if (library != findings.end() && library->level == Level::error)
+    std::_Exit(static_cast<int>(Exit::failed));
   return std::ranges::count(findings, Level::error, &Finding::level) > 0 ? Exit::failed
                                                                          : Exit::done;
 }

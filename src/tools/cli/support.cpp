@@ -36,9 +36,11 @@ const std::atomic<bool>& stop_on_signals() {
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
-  // UCX installs a SIGHUP handler when it loads, which hides whether nohup had ignored that signal.
-  // The terminal is tested instead.
-  if (log::on_terminal()) sigaction(SIGHUP, &action, nullptr);
+  // SIGHUP stays ignored under nohup, and stays with UCX if UCX_DEBUG_SIGNO has asked for that.
+  if (struct sigaction before{};
+      sigaction(SIGHUP, nullptr, &before) == 0 && before.sa_handler == SIG_DFL) {
+    sigaction(SIGHUP, &action, nullptr);
+  }
   // A closed pipe or a file size limit should be an error that is reported, not a silent death.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

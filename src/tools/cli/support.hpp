@@ -12,7 +12,7 @@
 
 namespace headrace::cli {
 
-/// Returns a flag that is set by SIGINT, by SIGTERM, or when the terminal closes. Another signal,
+/// Returns a flag that is set by SIGINT, SIGTERM or, unless it is ignored, SIGHUP. Another signal,
 /// at least ten seconds after the first, ends the process at once.
 const std::atomic<bool>& stop_on_signals();
 

@@ -31,6 +31,9 @@ Findings harmful_variables(const protocol::Capabilities& ucx, bool has_gpu);
 void check_variables(const Machine& machine, const protocol::Capabilities& ucx, Findings& findings);
 void check_libraries(Findings& findings);
 void check_hardware(const Machine& machine, Findings& findings);
+/// Compares the device memory that a NIC would reach with the GPU's BAR1. `what` names that memory.
+void check_bar1(const Machine& machine, const char* id, std::string_view what, std::uint64_t bytes,
+                Findings& findings);
 void check_socket_buffer(std::size_t wanted, Findings& findings);
 void check_pipeline(const Machine& machine, const Config& config, Findings& findings);
 /// Probes a relay. Returns nothing unless the probe ran to its end.

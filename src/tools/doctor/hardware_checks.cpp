@@ -4,12 +4,15 @@
 
 #include <algorithm>
 
+#include "core/names.hpp"
 #include "core/units.hpp"
 #include "headrace/error.hpp"
 #include "machine/network.hpp"
+#include "machine/pci.hpp"
 #include "machine/topology.hpp"
 #include "source/udp/udp_socket.hpp"
 #include "tools/doctor/findings.hpp"
+#include "transport/ucx/environment.hpp"
 
 namespace headrace::doctor {
 namespace {
@@ -76,6 +79,23 @@ Finding rdma_port(const RdmaPort& port) {
                       port.interface)};
 }
 
+/// Nothing on this machine shows what the switches expect, so this only states what UCX sends.
+Finding traffic_class(const Machine& machine, const RdmaPort& port) {
+  constexpr std::string_view kLabel = "Global tclass=";
+  const std::string own =
+      first_line(fmt::format("/sys/class/infiniband/{}/tc/{}/traffic_class", port.device,
+                             port.name.substr(port.name.rfind(':') + 1)));
+  std::string value = own.starts_with(kLabel) ? own.substr(kLabel.size()) : "106";
+  const auto variable =
+      machine.ucx ? find_variable(machine.ucx->variables, {"UCX_IB_TRAFFIC_CLASS"}) : std::nullopt;
+  if (variable && lower_case(variable->value) != "auto") value = variable->value;
+  return {
+      "roce-class", Level::ok,
+      fmt::format("UCX marks the packets of {} with traffic class {} (DSCP {}). If the switches "
+                  "are lossless for another, set UCX_IB_TRAFFIC_CLASS at both ends",
+                  port.name, value, std::strtoul(value.c_str(), nullptr, 10) / 4)};
+}
+
 Finding locked_memory(bool has_rdma) {
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
@@ -109,6 +129,27 @@ Finding neighbours(const Machine& machine) try {
 
 }  // namespace
 
+void check_bar1(const Machine& machine, const char* id, std::string_view what, std::uint64_t bytes,
+                Findings& findings) {
+  if (!machine.gpu || machine.gpu->integrated) return;
+  const std::uint64_t bar = largest_bar("/sys/bus/pci/devices/" + machine.gpu->bus_address);
+  if (bar == 0) return;
+  const std::string facts = "The GPU's BAR1 has " + format_size(bar);
+  if (!machine.ucx || !machine.ucx->gpu_direct) {
+    findings.push_back({id, Level::ok, facts + ", which matters only to GPUDirect RDMA"});
+  } else if (bytes < bar) {
+    findings.push_back(
+        {id, Level::ok, fmt::format("{}, enough for {} of {}", facts, what, format_size(bytes))});
+  } else {
+    findings.push_back(
+        {id, Level::warning,
+         fmt::format("{}, too little for a NIC to reach {} of {}", facts, what, format_size(bytes)),
+         fmt::format("headrace run --set output.pool={} ...  # or output.memory=pinned, or enlarge "
+                     "BAR1 in the firmware",
+                     bar / 2)});
+  }
+}
+
 void check_socket_buffer(std::size_t wanted, Findings& findings) {
   const std::size_t granted = request_receive_buffer(make_udp_socket(AF_INET), wanted);
   if (granted >= wanted) {
@@ -128,7 +169,11 @@ void check_hardware(const Machine& machine, Findings& findings) {
   findings.push_back(gpu_and_driver(machine));
   if (machine.gpu)
     findings.push_back(gpu_direct(*machine.gpu, has_rdma, machine.ucx && machine.ucx->gpu_direct));
+  check_bar1(machine, "bar1", "the default pool", 2 * kGiB, findings);
   for (const RdmaPort& port : ports) findings.push_back(rdma_port(port));
+  for (const RdmaPort& port : ports) {
+    if (port.active && !port.gids.empty()) findings.push_back(traffic_class(machine, port));
+  }
   if (ports.empty())
     findings.push_back({"rdma-port", Level::ok,
                         "There is no RDMA device, so other machines are reached over TCP"});

@@ -25,6 +25,8 @@ void check_output(const Machine& machine, const Config& config, const Address& l
                         "The pool is device memory, which this UCX cannot move",
                         "headrace run --set output.memory=pinned ..."});
   }
+  if (plan.pool_memory == MemoryKind::device && !listen.is_loopback())
+    check_bar1(machine, "pipeline-bar1", "the pool", plan.pool_bytes, findings);
   const std::size_t ports = listen.is_loopback() ? 0 : devices_of(ucx, "rdma").size();
   if (config.require == Require::rdma && ports == 0) {
     findings.push_back(

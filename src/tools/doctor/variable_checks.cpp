@@ -17,6 +17,11 @@ std::string transports_lost(const protocol::Capabilities& ucx, bool has_gpu) {
   const auto lacks = [&](const char* family) { return devices_of(ucx, family).empty(); };
   if (lacks("shm")) lost.emplace_back("shared memory");
   if (lacks("rdma") && !ucx.rdma_ports.empty()) lost.emplace_back("RDMA");
+  const auto has = [&](const char* prefix) {
+    return std::ranges::any_of(ucx.resources,
+                               [&](const auto& name) { return name.starts_with(prefix); });
+  };
+  if (has("ud_") && !has("rc_") && !has("dc_") && !has("srd/")) lost.emplace_back("zero-copy RDMA");
   if (lacks("cuda_ipc") && has_gpu) lost.emplace_back("CUDA IPC");
   return lost.empty() ? "" : fmt::format("rules out {}", fmt::join(lost, " and "));
 }

@@ -33,6 +33,14 @@ bool has(std::string_view text, std::string_view words) {
   return text.find(words) != std::string_view::npos;
 }
 
+/// Whether the bytes land in the receiver's buffer without its CPU. UCX also says "zero-copy" of a
+/// rendezvous by active messages, where only the sender avoids a copy.
+bool reaches_remote_memory(const protocol::Path& path) {
+  const std::string operation = " " + path.detail.substr(0, path.detail.find(" from "));
+  return has(path.protocol, "read from remote") || has(path.protocol, "write to remote") ||
+         has(operation, " put");
+}
+
 Movement movement_of(const protocol::Path& path) {
   const std::string& words = path.protocol;
   if (has(words, "emulation")) return Movement::emulated;
@@ -40,7 +48,8 @@ Movement movement_of(const protocol::Path& path) {
     return Movement::staged;
   // UCX calls TCP and cma transfers zero-copy too, though the kernel copies them.
   const bool by_hardware = path.transport == "cuda_ipc" || path.transport == "rdma";
-  if (by_hardware && has(words, "zero-copy") && !has(words, "frag") && !has(words, "copy-out")) {
+  if (by_hardware && has(words, "zero-copy") && !has(words, "frag") &&
+      reaches_remote_memory(path)) {
     return Movement::zero_copy;
   }
   return has(path.detail, "cuda/") ? Movement::staged : Movement::copied;

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <set>
 
+#include "core/names.hpp"
 #include "transport/path/path.hpp"
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/environment.hpp"
@@ -15,6 +17,8 @@ namespace {
 
 using protocol::Capabilities;
 using protocol::PathDiagnosis;
+
+constexpr std::size_t kRailsByDefault = 2;
 
 struct End {
   const char* name;
@@ -40,6 +44,16 @@ std::optional<PathDiagnosis> attribute_if_off(const PathDiagnosis& symptom, cons
                                               std::string_view name) {
   const auto variable = find_variable(end.capabilities.variables, {name});
   return variable && is_off(*variable) ? attribute(symptom, end, {name}) : std::nullopt;
+}
+
+bool is_set_to(const Capabilities& capabilities, std::string_view name,
+               std::initializer_list<std::string_view> values) {
+  const auto variable = find_variable(capabilities.variables, {name});
+  return variable && std::ranges::count(values, lower_case(variable->value)) > 0;
+}
+
+bool forces_staging(const Capabilities& capabilities) {
+  return is_set_to(capabilities, "UCX_RNDV_SCHEME", {"get_ppln", "put_ppln"});
 }
 
 PathDiagnosis because(const PathDiagnosis& symptom, const std::string& cause, std::string fix) {
@@ -97,9 +111,9 @@ PathDiagnosis tcp_between_machines(const PathEnds& ends) {
                                fmt::join(end.capabilities.rdma_ports, ", ")),
                    fmt::format("headrace doctor  # on {}'s machine", end.name));
   }
-  return because(
-      symptom, "both ends have RDMA, but UCX finds no route between their ports",
-      "rdma link show && ip -brief address  # set output.listen to an RDMA interface's address");
+  return because(symptom, "both ends have RDMA, but UCX finds no route between their ports",
+                 "rdma link show && ip route  # at both ends; two ports must be on one fabric or "
+                 "have a route");
 }
 
 PathDiagnosis emulation(const PathEnds& ends) {
@@ -115,12 +129,22 @@ PathDiagnosis emulation(const PathEnds& ends) {
       "UCX_PROTO_INFO=y ucx_perftest -e -t ucp_put_bw ...  # shows the lanes that UCX considered");
 }
 
+/// Explains staging between NICs that could reach the device memory.
+PathDiagnosis staging_by_choice(const PathDiagnosis& symptom, const PathEnds& ends) {
+  for (const End& end : both(ends)) {
+    if (auto found = attribute(symptom, end, {"UCX_RNDV_SCHEME", "UCX_TLS"})) return *found;
+  }
+  return because(symptom, "UCX expects that to be faster, as when the NIC is far from the GPU",
+                 "export UCX_RNDV_SCHEME=get_zcopy  # at both ends");
+}
+
 PathDiagnosis staging(const protocol::Path& path, const PathEnds& ends) {
   const PathDiagnosis symptom{"staged", "Device memory is staged through the host"};
   if (path.transport == "rdma") {
     const bool at_relay = ends.relay_memory == MemoryKind::device && !ends.relay.gpu_direct;
     const End end = both(ends).at(at_relay || ends.consumer_memory != MemoryKind::device ? 0 : 1);
     if (auto found = attribute_if_off(symptom, end, "UCX_IB_GPU_DIRECT_RDMA")) return *found;
+    if (end.capabilities.gpu_direct) return staging_by_choice(symptom, ends);
     return because(symptom, fmt::format("{}'s NIC cannot reach it (no GPUDirect RDMA)", end.name),
                    fmt::format("sudo modprobe nvidia-peermem  # on {}'s machine; or use pinned "
                                "memory, as on an integrated GPU",
@@ -136,14 +160,70 @@ PathDiagnosis staging(const protocol::Path& path, const PathEnds& ends) {
                  fmt::format("headrace recv --memory {} ...", name_of(ends.relay_memory)));
 }
 
+bool has_transport(const Capabilities& capabilities, std::string_view prefix) {
+  return std::ranges::any_of(capabilities.resources, [&](const std::string& resource) {
+    return resource.starts_with(prefix);
+  });
+}
+
+PathDiagnosis copies_over_rdma(const PathEnds& ends) {
+  const PathDiagnosis symptom{"rdma-copies",
+                              "Frames cross the RDMA network as messages, which a CPU copies"};
+  for (const End& end : both(ends)) {
+    if (is_set_to(end.capabilities, "UCX_RNDV_SCHEME", {"am"}))
+      return attribute(symptom, end, {"UCX_RNDV_SCHEME"}).value_or(symptom);
+    if (has_transport(end.capabilities, "rc_") || has_transport(end.capabilities, "dc_")) continue;
+    if (has_transport(end.capabilities, "srd/")) {
+      return because(symptom, "UCX cannot read or write over EFA while it handles failures",
+                     "headrace run --set output.require=rdma ...  # the most that EFA can meet");
+    }
+    if (auto found = attribute(symptom, end, {"UCX_TLS"})) return *found;
+    return because(
+        symptom, fmt::format("{}'s UCX has no transport that reads or writes remotely", end.name),
+        fmt::format("ucx_info -d | grep Transport  # for {}; look for rc or dc", end.name));
+  }
+  return because(symptom, "UCX expects that to be faster, as it does for small batches",
+                 "export UCX_RNDV_SCHEME=get_zcopy  # at both ends; or make the batches larger");
+}
+
+/// Counts the ports that could share a transfer. UCX leaves out one that is more than four times
+/// slower than the fastest.
+std::size_t comparable_ports(const Capabilities& end) {
+  // The pipeline file may ask for fewer, with output.devices.
+  std::vector<std::string> names = end.devices.empty() ? end.rdma_ports : devices_of(end, "rdma");
+  const auto speed_of = [&](const std::string& name) -> std::uint64_t {
+    const auto port = std::ranges::find(end.ports, name, &protocol::PortFacts::name);
+    return port == end.ports.end() ? 0 : port->mbit_per_s;
+  };
+  std::uint64_t fastest = 0;
+  for (const std::string& name : names) fastest = std::max(fastest, speed_of(name));
+  std::erase_if(names, [&](const std::string& name) { return 4 * speed_of(name) < fastest; });
+  return names.size();
+}
+
+/// Counts the subnets in which both ends have a RoCE port, and at most one for each port.
+std::size_t paired_subnets(const PathEnds& ends) {
+  std::set<std::string> theirs;
+  for (const protocol::PortFacts& port : ends.consumer.ports)
+    theirs.insert(port.subnets.begin(), port.subnets.end());
+  std::set<std::string> paired;
+  for (const protocol::PortFacts& port : ends.relay.ports) {
+    const auto shared = std::ranges::find_first_of(port.subnets, theirs);
+    if (shared != port.subnets.end()) paired.insert(*shared);
+  }
+  return paired.size();
+}
+
+std::size_t rails_expected(const Capabilities& relay, std::size_t ports) {
+  if (relay.rails > 0) return std::min<std::size_t>(ports, relay.rails);
+  // A machine with more ports has one for each GPU, and no single stream is meant to use them all.
+  constexpr std::size_t kMostPortsForOneStream = 4;
+  return ports > kMostPortsForOneStream && relay.devices.empty() ? kRailsByDefault : ports;
+}
+
 PathDiagnosis idle_rails(const protocol::Path& path, const PathEnds& ends) {
-  // The pipeline file may ask for fewer rails, with output.devices or output.rails.
-  const std::size_t ports =
-      std::min(ends.relay.devices.empty() ? ends.relay.rdma_ports.size()
-                                          : devices_of(ends.relay, "rdma").size(),
-               ends.consumer.rdma_ports.size());
-  const std::size_t wanted =
-      ends.relay.rails > 0 ? std::min<std::size_t>(ports, ends.relay.rails) : ports;
+  const std::size_t ports = std::min(comparable_ports(ends.relay), comparable_ports(ends.consumer));
+  const std::size_t wanted = rails_expected(ends.relay, ports);
   if (path.rails.size() >= wanted) return {};
   const PathDiagnosis symptom{"idle-rails",
                               fmt::format("{} of {} rails carry data", path.rails.size(), ports)};
@@ -154,26 +234,36 @@ PathDiagnosis idle_rails(const protocol::Path& path, const PathEnds& ends) {
     if (ends.relay.rails > 0) continue;
     if (auto found = attribute(symptom, end, {"UCX_MAX_RNDV_RAILS"})) return *found;
   }
-  constexpr std::size_t kRailsByDefault = 2;
   if (ends.relay.rails == 0 && path.rails.size() >= kRailsByDefault) {
     return because(symptom, "UCX uses two unless told otherwise",
                    fmt::format("headrace run --set output.rails={} ...", ports));
   }
-  return because(symptom,
-                 "UCX pairs no other ports, as when each RoCE rail has a subnet of its own",
-                 "export UCX_IB_ROCE_LOCAL_SUBNET=y  # at both ends");
+  // This setting does nothing on InfiniBand, and would cut off RDMA on a routed network.
+  const bool is_set = std::ranges::all_of(both(ends), [](const End& end) {
+    return is_set_to(end.capabilities, "UCX_IB_ROCE_LOCAL_SUBNET", {"y", "yes", "on", "1"});
+  });
+  if (!is_set && paired_subnets(ends) > path.rails.size()) {
+    return because(symptom, "each RoCE rail has a subnet of its own, and UCX does not pair them",
+                   "export UCX_IB_ROCE_LOCAL_SUBNET=y  # at both ends");
+  }
+  return because(symptom, "UCX finds that the other ports cannot reach each other, or are too slow",
+                 fmt::format("headrace run --set output.rails={} ...  # if that is expected; or "
+                             "compare `headrace doctor` at both ends",
+                             path.rails.size()));
+}
+
+/// The sender's UCX cannot see that a receiver stages. It describes a read as if the receiver had
+/// the sender's kind of memory, and a write into the receiver's host buffer like any other.
+bool consumer_stages(const PathEnds& ends) {
+  return ends.consumer_memory == MemoryKind::device &&
+         (!ends.consumer.gpu_direct || forces_staging(ends.consumer));
 }
 
 }  // namespace
 
 void diagnose_path(protocol::Path& path, const PathEnds& ends) {
-  // The receiver chooses how it reads, but the sender's UCX describes the transfer as if the
-  // receiver had the sender's kind of memory. Without GPUDirect, the receiver must be staging.
-  if (path.transport == "rdma" && path.movement == Movement::zero_copy &&
-      ends.consumer_memory == MemoryKind::device && !ends.consumer.gpu_direct &&
-      path.protocol.find("read from remote") != std::string::npos) {
+  if (path.transport == "rdma" && path.movement == Movement::zero_copy && consumer_stages(ends))
     path.movement = Movement::staged;
-  }
   const PathDiagnosis hidden{"old-protocols", "UCX's old protocols hide how frames travel"};
   if (auto found = attribute_if_off(hidden, both(ends).front(), "UCX_PROTO_ENABLE")) {
     path.diagnosis = *found;
@@ -183,8 +273,12 @@ void diagnose_path(protocol::Path& path, const PathEnds& ends) {
     path.diagnosis = ends.one_machine ? tcp_within_a_machine(ends) : tcp_between_machines(ends);
   } else if (path.movement == Movement::staged) {
     path.diagnosis = staging(path, ends);
-  } else if (path.transport == "rdma" && !ends.one_machine && path.protocol != kOldProtocol) {
-    path.diagnosis = idle_rails(path, ends);
+  } else if (path.transport == "rdma" && path.protocol != kOldProtocol) {
+    if (path.movement == Movement::copied) {
+      path.diagnosis = copies_over_rdma(ends);
+    } else if (!ends.one_machine) {
+      path.diagnosis = idle_rails(path, ends);
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
 #include "memory/gpu.hpp"
+#include "transport/ucx/links.hpp"
 #include "transport/wire/invitation.hpp"
 #include "transport/wire/token.hpp"
 
@@ -24,8 +25,9 @@ std::optional<ControlListener> listen_on(const std::optional<Address>& address) 
 
 }  // namespace
 
-Acceptor::Acceptor(ucx::Context context, Options options, Doorbell& arrivals)
-    : context_(std::move(context)),
+Acceptor::Acceptor(const ucx::Context& context, SharedPool& pool, Options options,
+                   Doorbell& arrivals)
+    : contexts_(context, pool),
       options_(std::move(options)),
       arrivals_(arrivals),
       listener_(listen_on(options_.listen)),
@@ -55,9 +57,8 @@ void Acceptor::shut() {
 }
 
 std::string Acceptor::invite() {
-  PendingJoin invited{std::make_unique<Channel>(context_for(0), Channel::Side::relay),
-                      fresh_secret()};
-  const ucx::Network network = context_.network();
+  PendingJoin invited{contexts_.open_channel(0), fresh_secret()};
+  const ucx::Network& network = contexts_.network();
   const std::string text = to_text({{},
                                     invited.secret,
                                     invited.channel->worker().address(),
@@ -135,7 +136,7 @@ void Acceptor::accept_connections(ControlListener& listener, Time time) try {
     }
     const std::string nonce = options_.token.empty() ? "" : fresh_secret();
     socket->send(protocol::Challenge{
-        {}, nonce, ucp_get_version_string(), geteuid(), context_.network().segment_bytes});
+        {}, nonce, ucp_get_version_string(), geteuid(), contexts_.network().segment_bytes});
     handshakes_.push_back({std::move(*socket), nonce, time + protocol::kStepDeadline});
   }
 } catch (const Error& error) {
@@ -167,14 +168,6 @@ bool Acceptor::poll(PendingHandshake& pending, Time time) {
   return true;
 }
 
-ucx::Context Acceptor::context_for(std::uint32_t segment_bytes) {
-  ucx::Network network = context_.network();
-  if (network.segment_bytes == 0 || network.segment_bytes == segment_bytes) return context_;
-  network.segment_bytes = 0;
-  return short_segments_.with(
-      [&](std::optional<ucx::Context>& made) { return made ? *made : made.emplace(network); });
-}
-
 std::optional<ucx::Context> Acceptor::context_for_probe(const protocol::Hello& hello) const {
   if (!hello.probe) return std::nullopt;
   if (probe_server_ && !probe_server_->done()) fail("{}", kProbeBusy);
@@ -182,9 +175,8 @@ std::optional<ucx::Context> Acceptor::context_for_probe(const protocol::Hello& h
     if (pending.probe_context) return pending.probe_context;
   }
   // Enabling put changes which lanes UCX sets up, so consumers do not share this context.
-  ucx::Network network = context_.network();
+  ucx::Network network = contexts_.network_for(hello.segment_bytes);
   network.put = true;
-  if (hello.segment_bytes != network.segment_bytes) network.segment_bytes = 0;
   return ucx::Context(network);
 }
 
@@ -208,10 +200,10 @@ protocol::Message Acceptor::answer(const PendingHandshake& pending, const protoc
     if (passes >= kMaxPasses) fail("{} other consumers are still connecting", passes);
 
     const std::optional<ucx::Context> probe_context = context_for_probe(hello);
-    auto channel = std::make_unique<Channel>(
-        probe_context ? *probe_context : context_for(hello.segment_bytes), Channel::Side::relay);
+    auto channel = probe_context ? std::make_unique<Channel>(*probe_context, Channel::Side::relay)
+                                 : contexts_.open_channel(hello.segment_bytes);
     protocol::Pass pass{version, channel->await(pending.socket.local(), pending.socket.peer()),
-                        fresh_secret(), context_.network().rails};
+                        fresh_secret(), contexts_.network().rails};
     pending_joins_.push_back({std::move(channel), pass.secret, pending.socket.peer().text(),
                               now() + protocol::kConnectDeadline, probe_context});
     log::debug("{} passed the handshake with protocol version {}; UCX awaits it on port {}",
@@ -250,8 +242,9 @@ bool Acceptor::poll(PendingJoin& pending, Time time) {
   if (!pending.deadline || (time < *pending.deadline && !channel.failure())) return false;
   refusal_log_.warn(
       "the consumer at {} did not connect over UCX ({}); if it is running, check that both "
-      "ends have the same UCX version, and that no firewall blocks UCX's own ports",
-      pending.name, channel.failure().value_or("it never presented its pass"));
+      "ends have the same UCX version, and that no firewall blocks UCX's own ports{}",
+      pending.name, channel.failure().value_or("it never presented its pass"),
+      ucx::unknown_routes_hint());
   return true;
 }
 

@@ -11,6 +11,7 @@
 #include "core/log.hpp"
 #include "core/thread.hpp"
 #include "transport/probe/server/probe_server.hpp"
+#include "transport/ucx/pool_contexts.hpp"
 #include "transport/wire/control_socket.hpp"
 
 namespace headrace {
@@ -43,7 +44,7 @@ class Acceptor {
   };
 
   /// Notifies `arrivals` of each consumer that it admits.
-  Acceptor(ucx::Context context, Options options, Doorbell& arrivals);
+  Acceptor(const ucx::Context& context, SharedPool& pool, Options options, Doorbell& arrivals);
   Acceptor(Acceptor&&) = delete;
   ~Acceptor();
 
@@ -92,13 +93,10 @@ class Acceptor {
   /// Returns the context for `headrace doctor`, or nothing for an ordinary consumer. Throws Error
   /// if another probe is running.
   [[nodiscard]] std::optional<ucx::Context> context_for_probe(const protocol::Hello& hello) const;
-  /// Returns the context for a peer that has agreed to this TCP segment size. 0 is no agreement.
-  ucx::Context context_for(std::uint32_t segment_bytes);
   void close_handshake(PendingHandshake& pending, const std::string& why);
   void sleep(Time time);
 
-  ucx::Context context_;
-  Guarded<std::optional<ucx::Context>> short_segments_;
+  PoolContexts contexts_;
   Options options_;
   Doorbell& arrivals_;
   std::optional<ControlListener> listener_;

@@ -39,7 +39,7 @@ void ConsumerLink::welcome() {
   protocol::Welcome welcome{shared_.relay, shared_.restarts, shared_.stream};
   if (LivenessSocket::is_alive(join_.liveness)) {
     welcome.liveness = liveness_.emplace().name();
-    welcome.pool = shared_.pool.key();
+    welcome.pool = channel_->pool().key;
     if (!join_.worker.empty()) channel_->watch(join_.liveness);
   }
   channel_->send(welcome);
@@ -70,7 +70,7 @@ bool ConsumerLink::progress(Time time) {
   for (const std::string& probe : channel_->take_probes()) {
     protocol::Path path = path_from_probe(probe);
     path.why_copy = why_copy_;
-    diagnose_path(path, {shared_.capabilities, join_.capabilities, liveness_.has_value(),
+    diagnose_path(path, {channel_->pool().capabilities, join_.capabilities, liveness_.has_value(),
                          shared_.pool.key().memory, join_.memory});
     // The report keeps the slowest path that frames have taken.
     if (path_.why_copy.empty() || (info_of(path_).zero_copy() && !info_of(path).zero_copy()))
@@ -107,6 +107,8 @@ protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {
   const std::uint64_t frame_bytes = shared_.stream.frame_bytes();
   protocol::Terms terms{grant.frames, grant.bytes, grant.why_copy.substr(0, 256)};
   std::ranges::replace_if(terms.why_copy, [](char letter) { return letter < ' '; }, '?');
+  if (liveness_ && channel_->pool().key.remote_key.empty())
+    terms.why_copy = "the relay's TCP devices have all come or gone since it started; restart it";
   const auto limit_to = [&](std::uint64_t bytes) {
     if (frame_bytes > 0) terms.frames = std::min(terms.frames, bytes / frame_bytes);
     terms.bytes = frame_bytes > 0 ? terms.frames * frame_bytes : bytes;
@@ -160,7 +162,7 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
   // The probe is as large as a batch, because UCX chooses its protocol by size. It also makes UCX
   // map the memory before the first frame needs it.
   const std::uint64_t bytes = std::min({terms.bytes, shared_.batch_bytes, kLargestTransfer});
-  channel_->send_bulk(protocol::kProbe, pool.bytes().first(bytes), shared_.pool.registration(),
+  channel_->send_bulk(protocol::kProbe, pool.bytes().first(bytes), channel_->pool().registration,
                       nullptr, true);
   probed_ = true;
 }
@@ -255,7 +257,7 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
       transfer(segment.offset, segment.bytes, segment.registration, outgoing.user_buffers);
     }
   } else {
-    transfer(0, {batch.memory.data() + part.offset, part.size}, shared_.pool.registration(),
+    transfer(0, {batch.memory.data() + part.offset, part.size}, channel_->pool().registration,
              in_flight_.keep(outgoing, part));
   }
   channel_->send(notice);

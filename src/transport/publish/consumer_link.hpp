@@ -26,7 +26,6 @@ struct HubState {
   bool whole_slots;
   Require require;
   SharedPool& pool;
-  protocol::Capabilities capabilities;
   std::uint32_t restarts = 0;
   /// How many bytes may be in flight to one consumer: its part of the pool's `copying_limit`.
   std::uint64_t max_in_flight = 0;

@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "transport/ucx/environment.hpp"
+#include "transport/ucx/links.hpp"
 #include "transport/ucx/log.hpp"
 #include "transport/wire/control_socket.hpp"
 #include "transport/wire/token.hpp"
@@ -63,8 +64,8 @@ std::string HandshakeResult::hint() const {
   }
   return fmt::format(
       "it answers, but UCX does not connect; this end has {}, so compare the relay's, and let a "
-      "firewall pass UCX's own ports",
-      describe(own_variables()));
+      "firewall pass UCX's own ports{}",
+      describe(own_variables()), ucx::unknown_routes_hint());
 }
 
 }  // namespace headrace

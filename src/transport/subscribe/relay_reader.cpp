@@ -7,6 +7,7 @@
 #include "transport/subscribe/connector.hpp"
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/environment.hpp"
+#include "transport/ucx/links.hpp"
 
 namespace headrace {
 namespace {
@@ -104,23 +105,25 @@ std::unique_ptr<RelayLink> RelayReader::connect() {
   return nullptr;
 }
 
-void RelayReader::prepare_link(const ucx::Network& network, bool new_context) {
+bool RelayReader::prepare_link(const ucx::Network& network, std::string& why_not) try {
+  // A context knows only the interfaces that were up when it was made, and cannot create a worker
+  // while one of those is gone.
+  const bool outdated = network != context_.network() || context_.links() != ucx::working_links();
+  if (unused_link_ && !outdated) return true;
   unused_link_.reset();
-  if (new_context) context_ = ucx::Context(network);
+  if (std::exchange(context_used_, true) || outdated) context_ = ucx::Context(network);
   unused_link_ =
       std::make_unique<RelayLink>(context_, options_, index_, ready_queue_.doorbell(index_));
+  return true;
+} catch (const Error& error) {
+  why_not = error.what();
+  return false;
 }
 
 std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
-  try {
-    // The link is made before the handshake, because creating a worker can take seconds and a pass
-    // expires. Each new link gets a new context, because a context knows only the interfaces that
-    // were up when it was made, and fails if one of those has gone.
-    if (!unused_link_) prepare_link(context_.network(), std::exchange(context_used_, true));
-  } catch (const Error& error) {
-    why_not = error.what();
-    return nullptr;
-  }
+  // The link is made before the handshake, because creating a worker can take seconds and a pass
+  // expires.
+  if (!prepare_link(context_.network(), why_not)) return nullptr;
   std::unique_ptr<RelayLink> link;
   std::string hint;
   if (const auto* address = std::get_if<Address>(&destination_)) {
@@ -133,9 +136,7 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
         !std::exchange(warned_of_token_, true)) {
       log_.warn("the relay at {} asks for no token; set its output.token_file", name_);
     }
-    if (const ucx::Network network = admission.adapt(context_.network());
-        network != context_.network())
-      prepare_link(network, true);
+    if (!prepare_link(admission.adapt(context_.network()), why_not)) return nullptr;
     hint = "; " + admission.hint();
     link = std::move(unused_link_);
     log::debug(

@@ -36,7 +36,8 @@ class RelayReader {
   /// Makes one attempt. If that fails, it returns null and sets `why_not`.
   std::unique_ptr<RelayLink> try_to_join(std::string& why_not);
   /// Creates `unused_link_`. With `new_context`, it first replaces the context.
-  void prepare_link(const ucx::Network& network, bool new_context);
+  /// Makes sure of an unused link with these settings. Returns false if UCX cannot make one now.
+  bool prepare_link(const ucx::Network& network, std::string& why_not);
   /// Receives until the connection ends. Returns true if the stream is over, and false to
   /// reconnect.
   bool receive(RelayLink& link);

@@ -8,6 +8,7 @@
 
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
+#include "machine/interfaces.hpp"
 #include "machine/network.hpp"
 #include "memory/gpu.hpp"
 #include "transport/ucx/environment.hpp"
@@ -55,13 +56,25 @@ bool has_gpu_direct() {
   return false;
 }
 
+protocol::PortFacts facts_of(const RdmaPort& port) {
+  // The kernel writes a rate as in "100 Gb/sec (4X EDR)".
+  protocol::PortFacts facts{
+      port.name, static_cast<std::uint32_t>(1000 * std::strtod(port.rate.c_str(), nullptr))};
+  for (const InterfaceAddress& address : interface_addresses()) {
+    if (address.name == port.interface) facts.subnets.push_back(address.subnet);
+  }
+  return facts;
+}
+
 }  // namespace
 
 protocol::Capabilities capabilities_of(const ucx::Context& context) {
   protocol::Capabilities capabilities{ucp_get_version_string(), own_variables(),
                                       context.resources()};
   for (const RdmaPort& port : rdma_ports()) {
-    if (port.active) capabilities.rdma_ports.push_back(port.name);
+    if (!port.active) continue;
+    capabilities.rdma_ports.push_back(port.name);
+    capabilities.ports.push_back(facts_of(port));
   }
   capabilities.cuda = context.supports(MemoryKind::device);
   capabilities.gpu_direct =

@@ -5,6 +5,8 @@
 
 #include "core/fail.hpp"
 #include "core/liveness_socket.hpp"
+#include "transport/ucx/links.hpp"
+#include "transport/ucx/pool_contexts.hpp"
 
 namespace headrace {
 namespace {
@@ -58,13 +60,18 @@ Channel::Channel(const ucx::Context& context, Side side) : side_(side), worker_(
               });
 }
 
+Channel::Channel(std::shared_ptr<const PoolContext> pool) : Channel(pool->context, Side::relay) {
+  pool_ = std::move(pool);
+}
+
 Channel::~Channel() { close(); }
 
 void Channel::connect(const Address& address) {
+  const Address target = ucx::on_an_interface(address);
   ucp_ep_params_t parameters{};
   parameters.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR;
   parameters.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
-  parameters.sockaddr = {address.data(), address.size()};
+  parameters.sockaddr = {target.data(), target.size()};
   open(parameters);
 }
 
@@ -76,7 +83,8 @@ void Channel::connect_to_worker(const std::string& address) {
 }
 
 std::uint16_t Channel::await(const Address& local, const Address& peer) {
-  return listener_.emplace(worker_, local, peer).port();
+  if (pool_) ucx::require_served(pool_->capabilities.resources, local);
+  return listener_.emplace(worker_, ucx::on_an_interface(local), ucx::on_an_interface(peer)).port();
 }
 
 void Channel::open(ucp_ep_params_t parameters) {

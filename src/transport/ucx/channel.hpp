@@ -13,6 +13,8 @@
 
 namespace headrace {
 
+struct PoolContext;
+
 /// One UCX connection. It carries protocol messages, and bulk transfers that are identified by a
 /// number. Each channel has a worker of its own, because a peer that dies in mid-write can block a
 /// whole worker's shared-memory queue.
@@ -28,11 +30,13 @@ class Channel {
   enum class Side : std::uint8_t { relay, consumer };
 
   Channel(const ucx::Context& context, Side side);
+  /// Makes the relay's side of a channel that serves a pool.
+  explicit Channel(std::shared_ptr<const PoolContext> pool);
   Channel(Channel&&) = delete;
   ~Channel();
 
   /// Listens on `local` for one connection from the host of `peer`, and returns the port. The port
-  /// closes when the peer's first message arrives.
+  /// closes when the peer's first message arrives. Throws Error if UCX cannot serve `local`.
   std::uint16_t await(const Address& local, const Address& peer);
   void connect(const Address& address);
   void connect_to_worker(const std::string& address);
@@ -44,6 +48,8 @@ class Channel {
   /// happened.
   bool progress(Time time, Duration longest_silence = protocol::kSilence);
   ucx::Worker& worker() { return worker_; }
+  /// Only a channel that serves a pool has this.
+  [[nodiscard]] const PoolContext& pool() const { return *pool_; }
   [[nodiscard]] ucp_ep_h endpoint() const { return endpoint_; }
 
   void send(const protocol::Message& message);
@@ -102,6 +108,7 @@ class Channel {
   ucs_status_t on_offer(Bytes header, void* descriptor, std::size_t bytes, bool rendezvous);
 
   Side side_;
+  std::shared_ptr<const PoolContext> pool_;
   ucx::Worker worker_;
   std::optional<ucx::Listener> listener_;
   ucp_ep_h endpoint_ = nullptr;

@@ -15,6 +15,7 @@
 #include "core/units.hpp"
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/environment.hpp"
+#include "transport/ucx/links.hpp"
 
 namespace headrace::ucx {
 namespace {
@@ -36,12 +37,7 @@ std::optional<std::size_t> users_segment_bytes() {
 
 /// Returns the value for UCX's NET_DEVICES. Throws InputError for a device that UCX does not have.
 std::string device_list(const Network& network) {
-  std::set<std::string> known;
-  for (const std::string& resource : Context({network.v6}).resources()) {
-    const std::size_t slash = resource.find('/');
-    const std::string_view family = family_of(resource.substr(0, slash));
-    if (family == "tcp" || family == "rdma") known.insert(resource.substr(slash + 1));
-  }
+  const std::set<std::string> known = network_devices(network.v6);
   for (const std::string& device : network.devices) {
     if (!known.contains(device))
       reject("output.devices: UCX has no device '{}'; it has {}", device, fmt::join(known, ", "));
@@ -62,7 +58,43 @@ ucp_mem_map_params_t parameters_for(Bytes memory, MemoryKind kind) {
   return parameters;
 }
 
+/// Returns the last word of each line that has `label`, in UCX's description of a context. UCX has
+/// no functions that return these lists.
+std::vector<std::string> listed_as(ucp_context_h context, std::string_view label) {
+  char* text = nullptr;
+  std::size_t size = 0;
+  FILE* stream = open_memstream(&text, &size);
+  if (stream == nullptr) fail("cannot list UCX's devices: {}", errno_text());
+  ucp_context_print_info(context, stream);
+  std::fclose(stream);
+  const AtExit release([&] { std::free(text); });
+  std::vector<std::string> names;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t start = line.find_first_not_of("# ");
+    if (start != std::string::npos && line.compare(start, label.size(), label) == 0)
+      names.push_back(line.substr(line.rfind(' ') + 1));
+  }
+  return names;
+}
+
+std::string registration_hint(const ucp_mem_map_params_t& parameters) {
+  if (parameters.memory_type != UCS_MEMORY_TYPE_CUDA) return "is `ulimit -l` high enough?";
+  return "device memory that a NIC reaches must fit the GPU's BAR1, which `nvidia-smi -q -d "
+         "MEMORY` shows; lower output.pool or the consumer's capacity, or use `memory: pinned`";
+}
+
 }  // namespace
+
+std::set<std::string> network_devices(bool v6) {
+  std::set<std::string> devices;
+  for (const std::string& resource : Context({v6}).resources()) {
+    const std::size_t slash = resource.find('/');
+    const std::string_view family = family_of(resource.substr(0, slash));
+    if (family == "tcp" || family == "rdma") devices.insert(resource.substr(slash + 1));
+  }
+  return devices;
+}
 
 void check(ucs_status_t status, std::string_view doing) {
   if (status != UCS_OK) fail("UCX failed while {}: {}", doing, ucs_status_string(status));
@@ -76,7 +108,8 @@ Network Network::of(const Address& address) {
               wanted > kSafeSegment ? std::min(wanted, kLongestSegment) : 0)};
 }
 
-Context::Context(const Network& network) : network_(network) {
+Context::Context(const Network& network) : network_(network), links_(working_links()) {
+  note_first_interfaces();
   ucp_config_t* config = nullptr;
   check(ucp_config_read(nullptr, nullptr, &config), "reading the UCX_ variables");
   const AtExit release([&] { ucp_config_release(config); });
@@ -125,24 +158,12 @@ Context::Context(const Network& network) : network_(network) {
                          config, &context),
         "starting (check UCX_TLS and UCX_NET_DEVICES)");
   context_.reset(context, ucp_cleanup);
+  if (links_ != working_links()) links_.clear();
 }
 
-std::vector<std::string> Context::resources() const {
-  char* text = nullptr;
-  std::size_t size = 0;
-  FILE* stream = open_memstream(&text, &size);
-  if (stream == nullptr) fail("cannot list UCX's devices: {}", errno_text());
-  ucp_context_print_info(get(), stream);  // UCX has no function that returns the list.
-  std::fclose(stream);
-  const AtExit release([&] { std::free(text); });
-  std::vector<std::string> resources;
-  std::istringstream lines(text);
-  for (std::string line; std::getline(lines, line);) {
-    if (line.find(" resource ") != std::string::npos)
-      resources.push_back(line.substr(line.rfind(' ') + 1));
-  }
-  return resources;
-}
+std::vector<std::string> Context::resources() const { return listed_as(get(), "resource "); }
+
+std::vector<std::string> Context::memory_domains() const { return listed_as(get(), "md "); }
 
 bool Context::supports(MemoryKind kind) const {
   if (kind != MemoryKind::device) return true;
@@ -179,7 +200,8 @@ Registration::Registration(const Context& context, const ucp_mem_map_params_t& p
   ucp_mem_h handle = nullptr;
   if (const ucs_status_t status = ucp_mem_map(context.get(), &parameters, &handle);
       status != UCS_OK) {
-    check(status, fmt::format("registering {} (is `ulimit -l` high enough?)", format_size(size_)));
+    check(status,
+          fmt::format("registering {} ({})", format_size(size_), registration_hint(parameters)));
   }
   handle_.reset(handle, [context](ucp_mem_h mapped) { ucp_mem_unmap(context.get(), mapped); });
   ucp_mem_attr_t attributes{};

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,6 +39,9 @@ struct Network {
   static Network of(const Address& address);
 };
 
+/// Lists the TCP and RDMA devices that UCX would use now.
+std::set<std::string> network_devices(bool v6);
+
 /// A UCP context. Any thread may use it, and copies share it.
 class Context {
  public:
@@ -48,12 +52,18 @@ class Context {
   [[nodiscard]] const Network& network() const { return network_; }
   /// Lists UCX's transports and devices, in the form tcp/eth0.
   [[nodiscard]] std::vector<std::string> resources() const;
+  /// Lists UCX's memory domains, such as sysv, in the order in which remote keys count them.
+  [[nodiscard]] std::vector<std::string> memory_domains() const;
+  /// The `working_links` from when the context was made, or nothing if they changed meanwhile. A
+  /// context never learns of later changes.
+  [[nodiscard]] const std::vector<std::string>& links() const { return links_; }
   [[nodiscard]] bool supports(MemoryKind kind) const;
   /// Throws InputError if UCX would mistake this kind of memory for host memory.
   void require_support_for(MemoryKind kind) const;
 
  private:
   Network network_;
+  std::vector<std::string> links_;
   std::shared_ptr<ucp_context> context_;
 };
 
@@ -70,8 +80,8 @@ class Registration {
   [[nodiscard]] bool is_host() const { return type_ == UCS_MEMORY_TYPE_HOST; }
   [[nodiscard]] bool covers(Bytes bytes) const;
   /// Adds the memory's type and handle to a request. Without the handle, a request can stay pending
-  /// for ever after its peer fails. The handle is left out for a worker of another context, which
-  /// then registers the memory itself.
+  /// for ever after its peer fails. The handle is left out for a worker of another context. The
+  /// memory must not be registered with that one, which then registers it on first use.
   void describe(ucp_request_param_t& request, ucp_context_h context) const;
   /// Returns the packed key with which a peer can reach this memory.
   [[nodiscard]] std::string remote_key(const Context& context) const;

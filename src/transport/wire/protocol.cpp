@@ -51,10 +51,11 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Join>) {
     wire(value.version, value.secret, value.worker, value.liveness, value.group, value.sharing,
          value.place, value.capabilities, value.memory);
+    wire.appended(value.capabilities.ports);
   } else if constexpr (std::is_same_v<Type, Welcome>) {
     wire(value.relay, value.restarts, value.stream, value.liveness, value.pool, value.capabilities,
          value.require);
-    wire.appended(value.stream.sparse, value.stream.marks_invalid);
+    wire.appended(value.stream.sparse, value.stream.marks_invalid, value.capabilities.ports);
   } else if constexpr (std::is_same_v<Type, Grant>) {
     wire(value.frames, value.bytes, value.flexible, value.of_any_size, value.own_buffers,
          value.require, value.why_copy);
@@ -84,6 +85,8 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Capabilities>) {
     wire(value.ucx_version, value.variables, value.resources, value.rdma_ports, value.cuda,
          value.gpu_direct, value.rails, value.devices, value.user);
+  } else if constexpr (std::is_same_v<Type, PortFacts>) {
+    wire(value.name, value.mbit_per_s, value.subnets);
   } else if constexpr (std::is_same_v<Type, Variable>) {
     wire(value.name, value.value, value.file);
   } else if constexpr (std::is_same_v<Type, Rail>) {
@@ -156,7 +159,7 @@ class Reader {
   /// older peers never send them.
   template <typename... T>
   void appended(T&... values) {
-    if (!rest_.empty()) (get(values), ...);
+    ((rest_.empty() ? void() : get(values)), ...);
   }
 
   template <typename T>

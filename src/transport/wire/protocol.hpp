@@ -104,6 +104,15 @@ struct Variable {
 };
 
 /// What one end's UCX can do.
+/// An active RDMA port.
+struct PortFacts {
+  std::string name;
+  std::uint32_t mbit_per_s = 0;
+  std::vector<std::string> subnets;  ///< Only a RoCE port has any.
+
+  bool operator==(const PortFacts&) const = default;
+};
+
 struct Capabilities {
   std::string ucx_version;
   std::vector<Variable> variables;
@@ -115,6 +124,7 @@ struct Capabilities {
   std::uint32_t rails = 0;
   std::vector<std::string> devices;
   std::uint32_t user = 0;
+  std::vector<PortFacts> ports;  ///< Older peers send none.
 };
 
 struct Join {

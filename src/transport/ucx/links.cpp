@@ -1,0 +1,86 @@
+#include "transport/ucx/links.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/fail.hpp"
+#include "machine/interfaces.hpp"
+#include "machine/network.hpp"
+#include "transport/ucx/capabilities.hpp"
+#include "transport/ucx/environment.hpp"
+
+namespace headrace::ucx {
+namespace {
+
+std::vector<InterfaceAddress> running_interfaces() {
+  std::vector<InterfaceAddress> addresses = interface_addresses();
+  std::erase_if(addresses, [](const InterfaceAddress& address) { return !address.running; });
+  return addresses;
+}
+
+const std::vector<InterfaceAddress>& first_interfaces() {
+  // It is never destroyed, since a subscriber's thread may still run while the process exits.
+  static const auto* const first = new std::vector(running_interfaces());
+  return *first;
+}
+
+std::string why_unused(const InterfaceAddress& interface) {
+  if (!interface.running) return "it is down or has no carrier";
+  if (interface.name.find(':') != std::string::npos)
+    return "it is an alias; use the interface's own address";
+  if (!entries_of("/sys/class/net/" + interface.name + "/bridge").empty())
+    return "it is a bridge; give the relay UCX_TCP_BRIDGE_ENABLE=y";
+  const auto variable = find_variable(own_variables(), {"UCX_NET_DEVICES"});
+  return "add it to " + (variable ? describe(*variable) : "output.devices");
+}
+
+}  // namespace
+
+std::vector<std::string> working_links() {
+  std::vector<std::string> links;
+  for (const InterfaceAddress& address : running_interfaces())
+    links.push_back(fmt::format("{} {} {}", address.name, address.index, address.host));
+  for (const RdmaPort& port : rdma_ports()) {
+    if (port.active) links.push_back(port.name);
+  }
+  return links;
+}
+
+Address on_an_interface(const Address& address) {
+  if (address.is_v6() || !address.is_loopback() ||
+      std::ranges::count(interface_addresses(), address.host(), &InterfaceAddress::host) > 0) {
+    return address;
+  }
+  return Address::parse_host("127.0.0.1").with_port(address.port());
+}
+
+void require_served(const std::vector<std::string>& resources, const Address& local) {
+  const protocol::Capabilities capabilities{.resources = resources};
+  // With RDMA, UCX may connect through a port whose interface it does not use for TCP.
+  if (!devices_of(capabilities, "rdma").empty()) return;
+  const std::vector<InterfaceAddress> addresses = interface_addresses();
+  const auto interface =
+      std::ranges::find(addresses, on_an_interface(local).host(), &InterfaceAddress::host);
+  const std::vector<std::string> used = devices_of(capabilities, "tcp");
+  if (interface == addresses.end() || std::ranges::count(used, interface->name) > 0) return;
+  fail("the relay's UCX does not use {}, which has the address {}: {}", interface->name,
+       local.host(), why_unused(*interface));
+}
+
+void note_first_interfaces() { first_interfaces(); }
+
+std::string unknown_routes_hint() {
+  std::set<std::string> names;
+  for (const InterfaceAddress& address : running_interfaces()) {
+    if (std::ranges::count(first_interfaces(), address) == 0) names.insert(address.name);
+  }
+  if (names.empty()) return {};
+  return fmt::format(
+      "; {} came up after this process started, and UCX 1.20 and later read the routes only once, "
+      "so restart this process if the connection needs it",
+      fmt::join(names, ", "));
+}
+
+}  // namespace headrace::ucx
