@@ -29,6 +29,7 @@ class Retyped:
 
     def __init__(self, array, code, **options):
         self.array, self.code, self.options = array, code, options
+        self.nbytes = array.nbytes
 
     def __dlpack_device__(self):
         return 1, 0
