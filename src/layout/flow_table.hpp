@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <utility>
+#include <optional>
 #include <vector>
 
 #include "core/datagram.hpp"
@@ -22,11 +22,8 @@ class FlowTable {
   /// the next call.
   template <typename Make>
   State& of(const Flow& flow, Make make) {
-    if (latest_ < entries_.size() && entries_[latest_].flow == flow) return states_[latest_];
-    std::uint16_t& hint = hints_[hash(flow)];
-    if (hint >= entries_.size() || entries_[hint].flow != flow) hint = find_or_add(flow, make);
-    latest_ = hint;
-    entries_[latest_].used = ++turns_;
+    if (latest_flow_ != flow) [[unlikely]]
+      turn_to(flow, make);
     return states_[latest_];
   }
 
@@ -49,6 +46,15 @@ class FlowTable {
   }
 
   template <typename Make>
+  [[gnu::noinline]] void turn_to(const Flow& flow, Make& make) {
+    std::uint16_t& hint = hints_[hash(flow)];
+    if (hint >= entries_.size() || entries_[hint].flow != flow) hint = find_or_add(flow, make);
+    latest_ = hint;
+    latest_flow_ = flow;
+    entries_[latest_].used = ++turns_;
+  }
+
+  template <typename Make>
   std::uint16_t find_or_add(const Flow& flow, Make& make) {
     auto entry = std::ranges::find(entries_, flow, &Entry::flow);
     if (entry == entries_.end() && entries_.size() < Limit) {
@@ -67,6 +73,7 @@ class FlowTable {
   std::vector<State> states_;
   // The entry that a flow with each hash had last, so that interleaved flows need no search.
   std::vector<std::uint16_t> hints_ = std::vector<std::uint16_t>(kHints);
+  std::optional<Flow> latest_flow_;
   std::size_t latest_ = 0;
   std::uint64_t turns_ = 0;
   bool overflowed_ = false;

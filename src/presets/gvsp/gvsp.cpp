@@ -99,6 +99,7 @@ class Reader final : public Format {
       sender.known = sender.camera->on_data(*header, continues, datagram.time);
       sender.version = version;
       sender.block = header->block;
+      sender.plain_size = 0;
       if (!continues) sender.full = 0;
     }
     sender.packet = header->packet;
@@ -112,37 +113,13 @@ class Reader final : public Format {
 
   ParseResult follow(ParsedHeader& parsed) override {
     Sender& sender = *sender_;
-    const Standing standing = sender.known.standing;
-    if (standing == Standing::refused) {
-      return parsed.because(ParseResult::failed_check,
-                            "its leader announces an image that is not of the frames' kind");
-    }
-    if (needs_leader_ && standing != Standing::announced) {
-      return parsed.because(ParseResult::failed_check,
-                            "the layout needs its leader, which was lost or came too late");
-    }
-    const std::uint64_t before = parsed.values[kPacket] - 1;
     const auto size = static_cast<std::uint32_t>(parsed.payload_size);
-    const std::uint32_t full = sender.camera->full_size(before, size, image_bytes_);
-    const std::uint64_t offset = parsed.values[kOffset] = before * full;
-    if (full == 0) {
-      return parsed.because(ParseResult::filtered,
-                            "it may be an image's last packet, and no full one has come yet");
+    const std::uint64_t offset = parsed.values[kOffset] = (parsed.values[kPacket] - 1) * size;
+    if (size == sender.plain_size && offset + size < image_bytes_) [[likely]] {
+      parsed.provisional = sender.provisional;
+      return ParseResult::fragment;
     }
-    if (image_bytes_ == 0) return ParseResult::fragment;
-    if (size == full) sender.full = full;
-    // A stream without leaders has no trailers to wait for, unless its blocks may be too large.
-    parsed.provisional = standing != Standing::unannounced || sender.camera->has_overrun() ||
-                         offset + size > image_bytes_;
-    if (offset + size >= image_bytes_) return follow_end_of_image(sender, offset, size, parsed);
-    // A camera may end an image early, and then its trailer gives the height.
-    const bool may_be_short =
-        standing == Standing::announced && sender.known.leader.image && sender.full == full;
-    if (size == full || may_be_short) return ParseResult::fragment;
-    if (standing == Standing::presumed || standing == Standing::doubted) parsed.valid_bytes = 0;
-    return parsed.because(ParseResult::failed_check,
-                          "it ends an image of {} bytes, but frame.shape and frame.dtype make {}",
-                          offset + size, image_bytes_);
+    return follow_with_checks(sender, parsed);
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
@@ -183,6 +160,9 @@ class Reader final : public Format {
     std::uint64_t block = 0;
     std::uint32_t packet = 0;
     std::uint32_t full = 0;  ///< The size of a full packet, if this block has shown it.
+    /// Further packets of this size within the image need no check. It is 0 until one has passed.
+    std::uint32_t plain_size = 0;
+    bool provisional = false;
   };
 
   static ParseResult not_data(ParsedHeader& parsed) {
@@ -200,7 +180,8 @@ class Reader final : public Format {
     });
   }
 
-  ParseResult read_other(const Header& header, const Datagram& datagram, ParsedHeader& parsed) {
+  [[gnu::noinline]] ParseResult read_other(const Header& header, const Datagram& datagram,
+                                           ParsedHeader& parsed) {
     if (header.kind >= kAllIn && header.kind <= kGenDc && (header.status & ~kResent) == 0)
       return name_unread_format(header.kind, parsed);
     if (const auto leader = header.leader(datagram.head)) {
@@ -268,6 +249,40 @@ class Reader final : public Format {
     parsed.values[kOffset] = bytes;
     return static_cast<std::uint32_t>(
         std::clamp<Wide>(position_.evaluate(parsed.values), 0, UINT32_MAX));
+  }
+
+  [[gnu::noinline]] ParseResult follow_with_checks(Sender& sender, ParsedHeader& parsed) const {
+    const Standing standing = sender.known.standing;
+    if (standing == Standing::refused) {
+      return parsed.because(ParseResult::failed_check,
+                            "its leader announces an image that is not of the frames' kind");
+    }
+    if (needs_leader_ && standing != Standing::announced) {
+      return parsed.because(ParseResult::failed_check,
+                            "the layout needs its leader, which was lost or came too late");
+    }
+    const std::uint64_t before = parsed.values[kPacket] - 1;
+    const auto size = static_cast<std::uint32_t>(parsed.payload_size);
+    const std::uint32_t full = sender.camera->full_size(before, size, image_bytes_);
+    const std::uint64_t offset = parsed.values[kOffset] = before * full;
+    if (full == 0) {
+      return parsed.because(ParseResult::filtered,
+                            "it may be an image's last packet, and no full one has come yet");
+    }
+    if (image_bytes_ == 0) return ParseResult::fragment;
+    if (size == full) sender.full = sender.plain_size = full;
+    // A stream without leaders has no trailers to wait for, unless its blocks may be too large.
+    sender.provisional = standing != Standing::unannounced || sender.camera->has_overrun();
+    parsed.provisional = sender.provisional || offset + size > image_bytes_;
+    if (offset + size >= image_bytes_) return follow_end_of_image(sender, offset, size, parsed);
+    // A camera may end an image early, and then its trailer gives the height.
+    const bool may_be_short =
+        standing == Standing::announced && sender.known.leader.image && sender.full == full;
+    if (size == full || may_be_short) return ParseResult::fragment;
+    if (standing == Standing::presumed || standing == Standing::doubted) parsed.valid_bytes = 0;
+    return parsed.because(ParseResult::failed_check,
+                          "it ends an image of {} bytes, but frame.shape and frame.dtype make {}",
+                          offset + size, image_bytes_);
   }
 
   /// Takes a packet that reaches the end of the image, or lies beyond it.

@@ -26,6 +26,10 @@ class LineNumbering {
   /// Takes over what another reader of the same sender has learnt.
   void adopt(Within within) { adopted_ = within; }
 
+  /// Whether the video has been seen to be progressive, so that only a second field needs `follow`.
+  [[nodiscard]] bool is_progressive() const {
+    return known_ == Within::field && !second_field_seen_;
+  }
   [[nodiscard]] std::optional<Within> known() const { return known_; }
   [[nodiscard]] std::uint32_t row_of(std::uint32_t line) const {
     return known_ == Within::picture ? line / 2 : line;

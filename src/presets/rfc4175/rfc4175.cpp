@@ -49,7 +49,9 @@ class Reader final : public Format {
   }
 
   ParseResult follow(ParsedHeader& parsed) override {
-    if (!follow_numbering()) {
+    const bool second_field = parsed.values[kField] != 0;
+    const bool settled = numbering_.is_progressive() && !second_field && header_.ssrc == ssrc_;
+    if (!settled && !follow_numbering()) {
       parsed.valid_bytes = 0;
       return parsed.because(ParseResult::failed_check,
                             "it shows how the sender numbers its lines, too late for the earlier "
@@ -62,7 +64,7 @@ class Reader final : public Format {
       const Segment segment = header_[i];
       const std::uint32_t start = segment.pixel / group_.pixels * group_.bytes;
       const std::uint32_t row = numbering_.row_of(segment.line);
-      if (segment.second_field != header_[0].second_field)
+      if (segment.second_field != second_field)
         return parsed.because(ParseResult::failed_check, "it has lines of both fields");
       if (row >= lines_ || start + segment.size > line_bytes_ ||
           segment.pixel % group_.pixels != 0) {
@@ -80,7 +82,7 @@ class Reader final : public Format {
         ranges.push_back({segment.size, position});
       }
     }
-    if (header_.marker && header_[0].second_field) check_height();
+    if (header_.marker && second_field) check_height();
     if (ranges.size() <= ParsedHeader::kMaxSegments) return ParseResult::fragment;
     return parsed.because(ParseResult::failed_check,
                           "it fills {} separate ranges, but the limit is {}", ranges.size(),

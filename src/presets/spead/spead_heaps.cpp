@@ -34,14 +34,15 @@ void Heaps::guess(std::uint64_t usual_bytes, Heap& heap) const {
 }
 
 const Heaps::Heap& Heaps::recall(std::uint64_t counter, std::uint64_t length,
-                                 std::optional<Extent> listed, std::uint64_t usual_bytes,
+                                 const std::optional<Extent>& listed, std::uint64_t usual_bytes,
                                  std::span<std::uint64_t> items) {
   const std::size_t index = counter % kHeapsRemembered;
   Heap& heap = heaps_[index];
   const bool known = heap.counter == counter && heap.length == length;
   heap.counter = counter;
   heap.length = length;
-  if (listed) {
+  // Some senders repeat the list in every packet.
+  if (listed && !(known && heap.basis == Basis::listed && heap.data == *listed)) {
     learn(*listed, known && (heap.basis == Basis::guessed || heap.basis == Basis::alike), heap);
   } else if (!known) {
     guess(usual_bytes, heap);

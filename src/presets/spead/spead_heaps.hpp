@@ -31,8 +31,9 @@ class Heaps {
 
   /// Returns a packet's heap, and fills in those of `items` that are `kAbsent`. `listed` is where
   /// the data lies, if the packet says so. A guess assumes `usual_bytes` of data.
-  const Heap& recall(std::uint64_t counter, std::uint64_t length, std::optional<Extent> listed,
-                     std::uint64_t usual_bytes, std::span<std::uint64_t> items);
+  const Heap& recall(std::uint64_t counter, std::uint64_t length,
+                     const std::optional<Extent>& listed, std::uint64_t usual_bytes,
+                     std::span<std::uint64_t> items);
 
  private:
   // It is a prime, since heap counters go in steps.
