@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <compare>
-#include <tuple>
+#include <utility>
 
 namespace headrace {
 namespace {
@@ -24,8 +24,8 @@ constexpr std::uint64_t kMaxFrames = 8;
 
 void ResyncCandidate::add(const Fragment& fragment, Kind kind, Weight weight, FrameSink& sink) {
   const auto order = fragments_.empty() ? std::strong_ordering::greater
-                                        : std::tie(fragment.id, fragment.position) <=>
-                                              std::tie(latest().id, latest().position);
+                                        : std::pair(fragment.id, fragment.sent_position()) <=>
+                                              std::pair(latest().id, latest().sent_position());
   several_ids_ |= evidence_ > 0 && fragment.id != latest().id;
   kind_ = std::min(kind_, kind);
   holds_placeable_ |= weight == Weight::placeable;

@@ -52,9 +52,14 @@ struct Fragment {
   std::uint16_t stride = 0;
   const std::uint64_t* kept = nullptr;  ///< The kept fields, valid only during the call.
   SenderId sender;
+  /// How far the payload lies from where it would if a frame's payloads were laid end to end in the
+  /// order of their sending, modulo 2^32. It is 0 unless the format rearranges them.
+  std::uint32_t displacement = 0;
 
   static constexpr std::uint32_t kMaxCoalescedBytes = 128 * 1024;
 
+  /// Rises as a sender goes through a frame, even where `position` falls, as in a flipped tile.
+  [[nodiscard]] std::uint32_t sent_position() const { return position - displacement; }
   [[nodiscard]] std::uint32_t total_bytes() const { return std::uint32_t{count} * size; }
   /// Removes the first payloads from a coalesced fragment.
   void drop_front(std::uint16_t how_many) {

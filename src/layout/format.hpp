@@ -45,6 +45,9 @@ struct ParsedHeader {
   Wide payload_size = 0;
   /// Empty for a contiguous payload. Otherwise its segments in order, relative to `position`.
   std::vector<Segment> segments;
+  /// Set if the segments are not sent in the frame's order. It is where the payload would start,
+  /// relative to `position`, if they were.
+  std::optional<std::uint32_t> sent_at;
   /// Whether a later datagram may still set `valid_bytes` for this payload's frame.
   bool provisional = false;
   bool flagged = false;  ///< See Fragment::flagged.

@@ -104,9 +104,13 @@ ParseResult Parser::parse(const Datagram& datagram, std::vector<Fragment>& fragm
 
   Fragment part = whole;
   fragments.pop_back();
+  const std::byte* const start = part.data;
   for (const auto& [size, position] : parsed_.segments) {
     part.position = static_cast<std::uint32_t>(position_ + position);
     part.size = static_cast<std::uint16_t>(size);
+    if (parsed_.sent_at)
+      part.displacement =
+          position - *parsed_.sent_at - static_cast<std::uint32_t>(part.data - start);
     fragments.push_back(part);
     part.data += size;
     part.packets = 0;

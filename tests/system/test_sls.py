@@ -102,13 +102,15 @@ def test_an_eiger_with_more_bits_than_the_frame_gives_no_frame(lab):
     assert report["frames"]["complete"] == 0 and "dynamic range" in relay.err
 
 
-def test_flipped_tiles_survive_a_restart_and_duplicates(lab):
-    images = images_of((16, 1024), count=12)
-    first = list(datagrams(images[:6], [2, 2], EIGER, 4096, start=5000))
-    second = list(datagrams(images[6:], [2, 2], EIGER, 4096))
+@pytest.mark.parametrize("parts", [[1, 2], [2, 2]], ids=["all flipped", "half flipped"])
+@pytest.mark.parametrize("silence", [0, 2_000_000])
+def test_a_short_run_of_flipped_tiles_is_seen_as_a_restart(lab, parts, silence):
+    images = images_of((32, 1024), count=5)
+    first = list(datagrams(images[:3], parts, EIGER, 4096, start=5000))
+    second = list(datagrams(images[3:], parts, EIGER, 4096))
     first.insert(20, first[18])
-    times = [*range(len(first)), *range(2_000_000, 2_000_000 + len(second))]
-    _, report, frames = lab.replay(capture_of(first + second, times), pipeline_for(images, [2, 2]))
+    times = [n + silence * (n >= len(first)) for n in range(len(first + second))]
+    _, report, frames = lab.replay(capture_of(first + second, times), pipeline_for(images, parts))
     assert np.array_equal(frames, images)
     assert (report["restarts"], report["packets"]["duplicate"]) == (1, 1)
 

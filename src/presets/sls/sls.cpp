@@ -132,8 +132,9 @@ class Reader final : public Format {
     const std::uint32_t column = column_ - options_.first_column;
     parsed.provisional = overflowed_;
     parsed.segments.clear();
+    parsed.sent_at = column * part_bytes_ + offset;
     if (type_ != placement_.tiled()->type) {
-      parsed.segments.push_back({size, column * part_bytes_ + offset});
+      parsed.segments.push_back({size, *parsed.sent_at});
       return ParseResult::fragment;
     }
     placement_.tile(row_, column, offset, size, parsed.segments);
