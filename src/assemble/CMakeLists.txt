@@ -1,7 +1,12 @@
 add_sources(headrace_relay_objects
   assembler.cpp
+  counted.cpp
+  digests.cpp
   frame_table.cpp
+  overlap.cpp
   resync.cpp
   resync_candidate.cpp
   sender_run.cpp
+  sender_table.cpp
+  timing.cpp
 )

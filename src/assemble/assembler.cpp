@@ -11,13 +11,15 @@ using Fit = FrameTable::Fit;
 Assembler::Assembler(const AssemblyRules& rules, FrameSink& sink)
     : rules_(rules),
       sink_(sink),
-      table_(rules, sink),
+      senders_(rules.timeout, sink),
+      digests_(rules, sink),
+      table_(rules, sink, senders_),
       late_horizon_(std::max(8 * std::int64_t{rules.window}, std::int64_t{256})),
       ports_(rules.ports) {}
 
 bool Assembler::add(const Fragment& fragment, bool may_wait) {
   if (fragment.size == 0) {
-    if (fragment.kind == Fragment::Kind::no_frame) table_.skip_id(fragment.id);
+    take_notice(fragment);
     return true;
   }
   if (fragment.port >= ports_.size()) {
@@ -28,11 +30,31 @@ bool Assembler::add(const Fragment& fragment, bool may_wait) {
   Port& port = ports_[fragment.port];
   Fragment own = fragment;
   own.time = std::max(own.time, port.clock);  // Timestamps in captures can step back.
-  if (rules_.numbering.counts != Numbering::Counts::nothing) return admit(port, own, may_wait);
-  if (arrival_bytes_ == 0) arrival_bytes_ = own.size;
-  if (has_odd_size(port, arrival_bytes_, own)) return true;
-  own.id = arrivals_++;
-  return admit(port, own, false);
+  const bool by_arrival = rules_.numbering.counts == Numbering::Counts::nothing;
+  if (is_silent(port)) {
+    if (may_wait && others_lag_behind_silence(port)) return false;
+    resolve_quiet_candidates(port, port.clock);
+    port.silence = {port.last_heard, port.clock};
+    port.revisited.reset();
+  }
+  port.last_heard = own.time;
+  note_sender(port, own);
+  port.held_back = !(by_arrival ? add_by_arrival(port, own) : admit(port, own, may_wait));
+  return !port.held_back;
+}
+
+void Assembler::take_notice(const Fragment& notice) {
+  if (notice.kind == Fragment::Kind::no_frame) return table_.skip_id(notice.id);
+  if (rules_.numbering.counts != Numbering::Counts::frames) return;
+  Port* port = notice.port < ports_.size() ? &ports_[notice.port] : nullptr;
+  SenderRun* run = port != nullptr ? run_of(*port, notice.epoch) : nullptr;
+  const FrameKey frame = run != nullptr ? locate(*port, *run, notice.id).frame() : FrameKey{};
+  const bool open = run != nullptr && table_.is_open(frame);
+  // The notice's frame may be yet to come, or be among the held packets.
+  if (!open || !port->candidates.empty()) table_.keep_notice(notice);
+  if (!open) return;
+  table_.limit(frame, notice.position);
+  close_ready();
 }
 
 bool Assembler::add_coalesced(Fragment& coalesced, bool may_wait) {
@@ -51,35 +73,32 @@ bool Assembler::try_place_coalesced(const Fragment& coalesced) {
   SenderRun& run = runs_.back();
   // The short cut applies once the port's progress is at this frame, because more packets of the
   // same frame then change nothing but its coverage.
-  if (!port.live || !port.candidates.empty() || port.run != run.number() ||
-      run.epoch() != coalesced.epoch || !port.progress || port.progress->id != coalesced.id ||
+  if (!port.live || holding_ || port.run != run.number() || run.epoch() != coalesced.epoch ||
+      !port.progress || port.progress->id != coalesced.id ||
       port.previous.index != port.progress->index) {
     return false;
   }
   const RunPosition where{&run, port.progress->index};
-  const FrameKey key = run.frame_at(where.index);
-  if (!table_.is_open(key) || table_.fit(key, coalesced) != Fit::free) return false;
+  if (!table_.is_open(where.frame()) || is_silent(port) ||
+      run_still_sent(port, coalesced) != nullptr ||
+      table_.fit(where.frame(), coalesced, port.silence) != Fit::free) {
+    return false;
+  }
   Fragment own = coalesced;
-  own.time = std::max(own.time, port.clock);
+  port.last_heard = own.time = std::max(own.time, port.clock);
+  note_sender(port, own);
   place(port, where, own, Lifetime::burst);
-  return true;
-}
-
-bool Assembler::has_odd_size(Port& port, std::uint32_t expected, const Fragment& fragment) {
-  if (expected == 0 || fragment.size == expected) return false;
-  port.counters.packets.malformed += fragment.packets;
-  if (odd_packet_bytes_ == 0) odd_packet_bytes_ = fragment.size;
   return true;
 }
 
 // Does exactly one of these things with a fragment:
 // - It places the fragment, if its id is in range, its bytes are free, and it is unlikely to be a
 //   restarted sender's packet for a hole in the old run. That counts against the port's candidates.
-// - It counts the fragment as malformed or late, if no restart could explain it.
+// - It counts the fragment as malformed, duplicate or late, if no restart could explain it.
 // - It holds a copy in a resync candidate, which decides later.
 // - Only with `may_wait`, it returns false, having neither placed, counted nor held the fragment.
 //
-// Once a run has begun, no single packet can therefore start another or move the run's front.
+// While a run flows, no single packet can therefore start another or move the run's front.
 bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
   SenderRun* run = run_of(port, fragment.epoch);
   // Holding waits until every live port has had a packet. If this were a restart, nothing would
@@ -89,13 +108,21 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
   };
   if (run == nullptr) {
     if (must_defer_hold()) return false;
-    hold(port, fragment, ResyncCandidate::Kind::beginning, ResyncCandidate::Weight::evidence);
+    hold(port, fragment, ResyncCandidate::Kind::beginning, ResyncCandidate::Weight::evidence,
+         placed_nothing_lately(port, fragment.time));
     return true;
   }
-  if (has_odd_size(port, run->packet_bytes(), fragment)) return true;
+  if (SenderRun* earlier = run_still_sent(port, fragment)) {
+    place_or_count(port, locate(port, *earlier, fragment.id), fragment, Lifetime::burst);
+    return true;
+  }
+  if (!port.progress) follow_late_start(port, *run, fragment);
   const RunPosition where = locate(port, *run, fragment.id);
-  const Fit fits = within_range(port, where) ? fit(where, fragment) : Fit::too_late;
-  if (fits == Fit::free && !fills_old_frame(port, where)) {
+  if (divert_odd_size(port, where, fragment)) return true;
+  const Fit fits = within_range(port, where) ? fit(port, where, fragment) : Fit::too_late;
+  const bool placeable = fits == Fit::free && !fills_old_frame(port, where);
+  if (accept_candidate_continued_by(fragment, placeable)) return admit(port, fragment, may_wait);
+  if (placeable) {
     if (may_wait && must_wait(port, where)) return false;
     if (port.candidates.empty()) {
       place(port, where, fragment, Lifetime::burst);
@@ -103,13 +130,24 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
       contradict_candidates(port);  // This may place held packets, so the fit is checked again.
       place_or_count(port, where, fragment, Lifetime::burst);
     }
-  } else if ((fits == Fit::closed_without_it || fits == Fit::too_late) &&
-             is_certainly_late(port, where)) {
-    port.counters.packets.late += fragment.packets;
-    if (port.run == where.run->number()) note_progress(port, where, fragment.id);
-  } else {
-    if (must_defer_hold()) return false;
-    hold(port, fragment, where, fits);
+    return true;
+  }
+  const bool late = fits > Fit::taken && is_certainly_late(port, where) &&
+                    !goes_back_over_pause(port, where, fragment.time);
+  if (!late && must_defer_hold()) return false;
+  const Overlap overlap = fits == Fit::free ? Overlap{} : examine(where, fragment, fits);
+  const bool behind = fits != Fit::free && is_behind_another(where, fragment, fits, overlap);
+  if (!late && !behind) {
+    hold(port, fragment, where, fits, overlap);
+    return true;
+  }
+  count_unplaced(port, where, fragment, fits, overlap);
+  if (behind) contradict_candidates(port, fragment.sender);
+  if (port.run == run->number() && (late || !senders_.shares_port(overlap.sender, port.run))) {
+    // A redundant path stays live, since it has to take over whenever the other fails.
+    if (overlap.foreign) port.last_placed = fragment.time;
+    note_progress(port, where, fragment.id);
+    close_ready();
   }
   return true;
 }
@@ -183,18 +221,28 @@ bool Assembler::fills_old_frame(const Port& port, RunPosition where) const {
          std::ranges::any_of(port.candidates, &ResyncCandidate::going_back);
 }
 
-Fit Assembler::fit(RunPosition where, Fragment fragment) {
+Fit Assembler::fit(const Port& port, RunPosition where, Fragment fragment) {
   if (where.run->packet_bytes() != 0) {
     fragment.position = where.run->position_of(where.index, fragment);
     fragment.size = static_cast<std::uint16_t>(
-        std::min(where.run->packet_bytes(), rules_.frame_bytes - fragment.position));
+        std::min<std::uint32_t>(fragment.size, rules_.frame_bytes - fragment.position));
   }
-  return table_.fit(where.run->frame_at(where.index), fragment);
+  // A whole frame that ends a silence begins a new run instead, so that neither frame is lost.
+  const auto lone = port.live || fragment.size < rules_.frame_bytes
+                        ? table_.evict_outlier(where.frame(), std::min(clock_, fragment.time))
+                        : std::nullopt;
+  if (lone) {
+    PacketCounts& counts = ports_[lone->port].counters.packets;
+    const std::uint64_t packets = std::min<std::uint64_t>(lone->packets, counts.placed);
+    counts.placed -= packets;
+    counts.stray += packets;
+  }
+  return table_.fit(where.frame(), fragment, port.silence);
 }
 
 bool Assembler::must_wait(const Port& port, RunPosition where) {
   if (ports_.size() == 1 || table_.open_frames() + rules_.min_slots() < rules_.slots ||
-      table_.is_open(where.run->frame_at(where.index))) {
+      table_.is_open(where.frame())) {
     return false;
   }
   const Port* last = slowest();
@@ -209,36 +257,45 @@ bool Assembler::must_wait(const Port& port, RunPosition where) {
 void Assembler::place(Port& port, RunPosition where, const Fragment& fragment, Lifetime lifetime) {
   if (!port.live) mark_live(port, fragment.time);
   port.last_placed = std::max(port.last_placed, fragment.time);
-  port.counters.packets.placed += std::uint64_t{fragment.packets} * fragment.count;
-
-  FrameKey key = where.run->frame_at(where.index);
-  bool may_close = false;
-  if (where.run->packet_bytes() == 0) {
-    may_close = table_.place(key, fragment.id, fragment, lifetime);
-  } else {
-    // A counted packet may straddle the end of a frame.
-    Fragment part = fragment;
-    part.position = where.run->position_of(where.index, fragment);
-    for (std::uint32_t left = fragment.size; left > 0; left -= part.size, ++key.number) {
-      part.size = static_cast<std::uint16_t>(std::min(left, rules_.frame_bytes - part.position));
-      may_close |= table_.place(key, static_cast<std::uint64_t>(key.number), part, lifetime);
-      part.data += part.size;
-      part.position = 0;
-    }
-  }
+  last_placed_ = std::max(last_placed_, fragment.time);
+  const bool agrees = table_.agrees(where.frame(), fragment);
+  PacketCounts& counts = port.counters.packets;
+  (agrees ? counts.placed : counts.malformed) += std::uint64_t{fragment.packets} * fragment.count;
+  bool may_close = agrees && store(port, where, fragment, lifetime);
   if (where.run->number() >= port.run) may_close |= note_progress(port, where, fragment.id);
   // Nothing closes while held packets are replayed. Their times are old, so their frames would time
   // out before the rest had been placed.
   if (may_close && lifetime == Lifetime::burst) close_ready();
 }
 
-void Assembler::mark_live(Port& port, Time time) {
-  // When the stream resumes after a silence, every port gets `timeout` to deliver its first packet.
-  const bool whole_stream = std::ranges::none_of(ports_, &Port::live);
-  for (Port& other : ports_) {
-    if (other.ended || (&other != &port && !whole_stream)) continue;
-    other.become_live(time);
+// A packet that leaps ahead may have a wrong id, and a new sender may be a rival. Their frames
+// wait, and their payloads are hashed, so that the packets that follow can refute them.
+bool Assembler::store(Port& port, RunPosition where, const Fragment& fragment, Lifetime lifetime) {
+  const SenderIndex index = senders_.index_of(fragment);
+  const SenderTable::Sender& sender = senders_[index];
+  const bool new_sender = !sender.furthest && senders_.size() > 1;
+  const bool leaps = port.progress && port.run == where.run->number() &&
+                     where.index > std::max(port.previous.index, port.progress->index) +
+                                       where.run->span_of(std::ssize(ports_)) &&
+                     where.index > where.run->front().index;
+  const bool steps_back =
+      sender.furthest && std::pair(where.key(), fragment.position) <
+                             std::pair(*sender.furthest, sender.latest_position);
+  if (new_sender) digests_.sample(false);
+  if (leaps || digests_.wants(fragment)) take_digests(where, fragment, index, leaps);
+  if (steps_back) {
+    const auto [first, last] = port.revisited.value_or(std::pair(where.frame(), where.frame()));
+    port.revisited = {std::min(first, where.frame()), std::max(last, where.frame())};
+  } else if (sender.furthest < where.key()) {
+    port.revisited.reset();
   }
+  move_sender(index, where, fragment, false);
+  if (!leaps) where.run->reach({fragment.id, where.index});
+  const bool may_close = where.run->packet_bytes() == 0
+                             ? table_.place(where.frame(), fragment.id, fragment, index, lifetime)
+                             : place_counted(where, fragment, index, lifetime);
+  if (leaps || new_sender) table_.doubt(where.frame());
+  return may_close;
 }
 
 bool Assembler::note_progress(Port& port, RunPosition where, std::uint64_t id) {
@@ -256,6 +313,7 @@ bool Assembler::note_progress(Port& port, RunPosition where, std::uint64_t id) {
   if (confirmed.index <= port.progress->index) return false;
   port.progress = confirmed;
   where.run->advance_front(confirmed);
+  warn_of_narrow_ids();
   return true;
 }
 
@@ -284,53 +342,15 @@ void Assembler::close_ready() {
   table_.close_ready(passed, clock_);
 }
 
-void Assembler::set_clock(Port& port, Time time) {
-  port.clock = std::max(port.clock, time);
-  if (!port.candidates.empty()) resolve_quiet_candidates(port, false);
-  update_liveness(port);
-}
-
-void Assembler::update_liveness(Port& port) {
-  if (port.clock < port.last_placed + rules_.timeout) return;
-  // A sender may restart just as its ports time out, one after another. The new run must wait for
-  // them all, or the first port would close the frames of the others.
-  const bool missed_restart = !port.ended && !runs_.empty() && port.run != runs_.back().number();
-  if (missed_restart && port.clock < runs_.back().began() + rules_.timeout) {
-    port.become_live(runs_.back().began());
-  } else {
-    port.live = false;
-  }
-}
-
-void Assembler::advance(std::uint16_t port, Time time) {
-  set_clock(ports_.at(port), time);
-  Time slowest_clock = Time::max();
-  for (const Port& other : ports_) {
-    if (!other.ended) slowest_clock = std::min(slowest_clock, other.clock);
-  }
-  if (slowest_clock != Time::max()) clock_ = slowest_clock;
-  close_ready();
-}
-
-void Assembler::advance(Time time) {
-  clock_ = std::max(clock_, time);
-  for (Port& port : ports_) set_clock(port, clock_);
-  close_ready();
-}
-
-void Assembler::end(std::uint16_t port) {
-  ports_.at(port).ended = true;
-  ports_.at(port).live = false;
-}
-
 void Assembler::finish() {
-  for (Port& port : ports_) resolve_quiet_candidates(port, true);
+  for (Port& port : ports_) resolve_quiet_candidates(port, Time::max());
+  place_last_packet();
   table_.close_all();
 }
 
 AssemblyCounters Assembler::counters() const {
   AssemblyCounters counters{
-      {}, table_.counts(), 0, arrival_bytes_, odd_packet_bytes_, table_.fullest_incomplete()};
+      {}, table_.counts(), 0, arrival_.bytes, odd_packet_bytes_, table_.fullest_incomplete()};
   for (const Port& port : ports_) counters.ports.push_back(port.counters);
   if (runs_.empty()) return counters;
   const SenderRun& run = runs_.back();

@@ -5,10 +5,13 @@
 #include <optional>
 #include <vector>
 
+#include "assemble/digests.hpp"
 #include "assemble/frame_sink.hpp"
 #include "assemble/frame_table.hpp"
+#include "assemble/held_packets.hpp"
 #include "assemble/resync_candidate.hpp"
 #include "assemble/sender_run.hpp"
+#include "assemble/sender_table.hpp"
 #include "core/ledger.hpp"
 
 namespace headrace {
@@ -37,6 +40,7 @@ struct AssemblyCounters {
 /// - By the end of `finish`, each packet that it took is counted exactly once, as placed,
 ///   duplicate, late, stray or malformed.
 /// - No byte of a frame is written twice, and a frame is complete only if all its bytes arrived.
+/// - No frame holds packets from both sides of a silence of `rules.timeout`.
 /// - Frames close in the order of their run and then their unwrapped id.
 /// - At most `rules.slots` frames are open at once.
 ///
@@ -77,8 +81,13 @@ class Assembler {
     /// False after `timeout` without a placed packet. Frames do not wait for such a port.
     bool live = false;
     bool ended = false;
+    bool held_back = false;  ///< Its next packet waits for another port to make progress.
     Time last_placed;
+    Time last_heard = Time::min();
     Time clock;
+    Silence silence;
+    /// The frames in which it has stepped back to fill holes, since it last went forwards.
+    std::optional<std::pair<FrameKey, FrameKey>> revisited;
     std::vector<ResyncCandidate> candidates;
     PortCounters counters;
 
@@ -93,10 +102,37 @@ class Assembler {
   struct RunPosition {
     SenderRun* run;
     std::int64_t index;
+
+    [[nodiscard]] FrameKey key() const { return {run->number(), index}; }
+    [[nodiscard]] FrameKey frame() const { return run->frame_at(index); }
+  };
+  /// What is known of a packet whose bytes cannot be placed.
+  struct Overlap {
+    SenderIndex sender;
+    std::optional<Digests::Original> original;
+    bool foreign = false;    ///< Another sender supplied these bytes, in this run.
+    bool conflicts = false;  ///< It differs from them, and no silence explains that.
+
+    [[nodiscard]] bool differs() const { return original && !original->same; }
+  };
+  /// A short packet that may be the last of a stream that counts packets.
+  struct LastPacket {
+    RunPosition where;
+    HeldPackets held;
+  };
+  /// The state of a stream whose packets are numbered as they arrive.
+  struct Arrivals {
+    std::uint64_t count = 0;
+    std::uint64_t epoch = 0;
+    std::uint32_t bytes = 0;
+    Time latest;
+    SenderIndex sender = 0;
+    bool ended = false;  ///< The latest packet was short.
   };
 
   /// Places all its packets at once, if that is sure to give the same result as one by one.
   bool try_place_coalesced(const Fragment& coalesced);
+  void take_notice(const Fragment& notice);
   bool admit(Port& port, const Fragment& fragment, bool may_wait);
   /// The run that a packet with this epoch belongs to, or null for an unknown epoch. This also
   /// moves the port to the newest run once it has had its time to show the restart.
@@ -112,45 +148,96 @@ class Assembler {
   [[nodiscard]] bool fills_old_frame(const Port& port, RunPosition where) const;
   [[nodiscard]] bool at_start_of_run(RunPosition where) const;
   [[nodiscard]] std::uint64_t share_of_frame() const { return rules_.frame_bytes / ports_.size(); }
-  FrameTable::Fit fit(RunPosition where, Fragment fragment);
+  FrameTable::Fit fit(const Port& port, RunPosition where, Fragment fragment);
   bool must_wait(const Port& port, RunPosition where);
-  bool has_odd_size(Port& port, std::uint32_t expected, const Fragment& fragment);
-  void mark_live(Port& port, Time time);
   void place(Port& port, RunPosition where, const Fragment& fragment, Lifetime lifetime);
+  bool store(Port& port, RunPosition where, const Fragment& fragment, Lifetime lifetime);
   bool note_progress(Port& port, RunPosition where, std::uint64_t id);
   void close_ready();
-  void set_clock(Port& port, Time time);
-  /// Decides whether frames wait for a silent port. They do for `timeout` after a restart.
-  void update_liveness(Port& port);
   [[nodiscard]] const Port* slowest() const;
   /// How many ids `where` is behind the port's progress, or behind the front if the port has none.
   [[nodiscard]] static std::int64_t age_of(const Port& port, RunPosition where);
 
+  // The functions for clocks, silences and liveness are in timing.cpp.
+  void set_clock(Time time);
+  /// Decides whether frames wait for a silent port. They do for `timeout` after a restart.
+  void update_liveness(Port& port);
+  void mark_live(Port& port, Time time);
+  [[nodiscard]] bool placed_nothing_lately(const Port& port, Time time) const {
+    return time >= port.last_placed + rules_.timeout;
+  }
+  [[nodiscard]] bool is_silent(const Port& port) const {
+    return port.clock >= port.last_heard + rules_.timeout;
+  }
+  [[nodiscard]] bool others_lag_behind_silence(const Port& port) const;
+  [[nodiscard]] bool goes_back_over_pause(const Port& port, RunPosition where, Time time) const;
+  void follow_late_start(Port& port, SenderRun& run, const Fragment& fragment);
+  void warn_of_short_run(const SenderRun& old, const SenderRun& next);
+  void warn_of_narrow_ids();
+
   // The functions for packets that do not fit the stream are in resync.cpp.
   void hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind kind,
-            ResyncCandidate::Weight weight);
-  void hold(Port& port, const Fragment& fragment, RunPosition where, FrameTable::Fit fits);
+            ResyncCandidate::Weight weight, bool after_silence);
+  void hold(Port& port, const Fragment& fragment, RunPosition where, FrameTable::Fit fits,
+            const Overlap& overlap);
   [[nodiscard]] bool same_candidate(const Fragment& first, const Fragment& second) const;
   template <typename Predicate>
   void reject_candidates_if(Port& port, Predicate predicate);
-  void contradict_candidates(Port& port);
-  void resolve_quiet_candidates(Port& port, bool at_end);
+  void contradict_candidates(Port& port, std::optional<SenderId> only = {});
+  [[nodiscard]] bool is_lone_frame(const ResyncCandidate& candidate) const;
+  [[nodiscard]] bool is_short_run(const ResyncCandidate& candidate) const;
+  bool accept_candidate_continued_by(const Fragment& fragment, bool fits);
+  void resolve_quiet_candidates(Port& port, Time clock);
   void accept_candidate(Port& port, std::size_t which);
+  /// Counts and removes the packets that may be the old run's, of those that begin a new one.
+  void drop_old_packets(Port& port, std::vector<Fragment>& fragments);
   /// The existing run in which an accepted candidate continues, or null if it starts a new run.
   SenderRun* run_continued(Port& port, const ResyncCandidate& candidate, std::uint64_t id);
+  void begin_run(Port& port, const ResyncCandidate& candidate, std::span<const Fragment> fragments);
+  void refuse_revisited(Port& port, std::uint64_t earliest);
   void reject_candidate(Port& port, const ResyncCandidate& candidate);
   void place_or_count(Port& port, RunPosition where, const Fragment& fragment, Lifetime lifetime);
 
+  // The functions that tell senders apart are in overlap.cpp.
+  void note_sender(const Port& port, const Fragment& fragment);
+  void move_sender(SenderIndex index, RunPosition where, const Fragment& fragment, bool behind);
+  /// The earlier run that the fragment's sender has yet to finish, or null.
+  SenderRun* run_still_sent(const Port& port, const Fragment& fragment);
+  Overlap examine(RunPosition where, const Fragment& fragment, FrameTable::Fit fits);
+  bool is_behind_another(RunPosition where, const Fragment& fragment, FrameTable::Fit fits,
+                         const Overlap& overlap);
+  void count_unplaced(Port& port, RunPosition where, const Fragment& fragment, FrameTable::Fit fits,
+                      const Overlap& overlap);
+  void take_digests(RunPosition where, const Fragment& fragment, SenderIndex sender,
+                    bool regardless);
+
+  // The functions for streams that count packets are in counted.cpp.
+  bool add_by_arrival(Port& port, Fragment fragment);
+  /// Counts a packet as malformed if its size is not the expected one, and says whether it did.
+  bool has_odd_size(Port& port, std::uint32_t expected, const Fragment& fragment);
+  /// Like `has_odd_size`, but holds a packet that may be the stream's last.
+  bool divert_odd_size(Port& port, RunPosition where, const Fragment& fragment);
+  void refuse_last_packet();
+  void place_last_packet();
+  bool place_counted(RunPosition where, const Fragment& fragment, SenderIndex sender,
+                     Lifetime lifetime);
+
   AssemblyRules rules_;
   FrameSink& sink_;
+  SenderTable senders_;
+  Digests digests_;
   FrameTable table_;
   std::int64_t late_horizon_;  // Up to this many frames behind, a packet is late and not a stray.
   std::deque<SenderRun> runs_;
   std::vector<Port> ports_;
   Time clock_;
-  std::uint64_t arrivals_ = 0;
-  std::uint32_t arrival_bytes_ = 0;
+  Time last_placed_;
+  Arrivals arrival_;
+  std::optional<LastPacket> last_packet_;
   std::uint32_t odd_packet_bytes_ = 0;
+  bool holding_ = false;  // This is false only if no port has a candidate.
+  bool warned_of_short_run_ = false;
+  bool warned_of_narrow_ids_ = false;
 };
 
 }  // namespace headrace

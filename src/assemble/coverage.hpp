@@ -42,6 +42,16 @@ class Coverage {
     }
   }
 
+  /// Forgets the bytes from `end` on.
+  void truncate(std::uint32_t end) {
+    for (; !ranges_.empty() && ranges_.back().end > end; ranges_.pop_back()) {
+      Range& last = ranges_.back();
+      bytes_ -= last.end - std::max(last.begin, end);
+      last.end = end;
+      if (last.begin < end) break;
+    }
+  }
+
   /// The ranges that have not arrived. An element that arrived in part counts as missing.
   [[nodiscard]] std::vector<ByteRange> holes(std::uint32_t frame_bytes,
                                              std::uint32_t element_bytes) const {

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "core/fragment.hpp"
 #include "headrace/types.hpp"
@@ -25,12 +27,17 @@ struct AssemblyRules {
   std::uint32_t ports = 1;
   /// The most frames open at once; at least `min_slots`.
   std::uint32_t slots = 0;
-  /// How many values each fragment's `kept` has.
+  /// How many of the values in each fragment's `kept` go on with its frame.
   std::uint32_t kept_fields = 0;
   /// Whether a frame's `fields` go on with the offset and size of each range that flagged fragments
   /// filled. The ChainRunner takes those off again.
   bool lists_flagged = false;
+  /// The names of the values that follow those. All packets of a frame must agree in them.
+  std::vector<std::string> agreed_fields;
 
+  [[nodiscard]] std::uint32_t carried_fields() const {
+    return kept_fields + static_cast<std::uint32_t>(agreed_fields.size());
+  }
   /// Frames are open from a window behind the slowest port to a window ahead of it.
   [[nodiscard]] std::uint32_t min_slots() const { return 2 * window + ports + 2; }
 };
@@ -55,6 +62,8 @@ class FrameSink {
   /// returned enough memory, and may throw if that wait is abandoned.
   virtual void deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) = 0;
   virtual void discard(SlotIndex slot) = 0;
+  /// Takes a message for the user. The assembler gives each only once.
+  virtual void warn(const std::string& /*message*/) {}
   /// Copies a fragment's bytes to host memory, so that the assembler can hold the packet.
   virtual void fetch(const Fragment& fragment, std::byte* to) {
     std::copy_n(fragment.data, fragment.size, to);

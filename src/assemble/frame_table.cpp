@@ -1,6 +1,9 @@
 #include "assemble/frame_table.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <span>
 
 namespace headrace {
 namespace {
@@ -10,11 +13,13 @@ constexpr std::size_t kMaxOutliers = 3;
 
 }  // namespace
 
-FrameTable::FrameTable(const AssemblyRules& rules, FrameSink& sink)
+FrameTable::FrameTable(const AssemblyRules& rules, FrameSink& sink, SenderTable& senders)
     : rules_(rules),
       sink_(sink),
+      senders_(senders),
       step_(static_cast<std::int64_t>(rules.numbering.step)),
-      frames_(rules.slots) {
+      frames_(rules.slots),
+      warned_of_field_(rules.agreed_fields.size()) {
   for (OpenFrame& frame : frames_) unused_.push_back(&frame);
 }
 
@@ -25,12 +30,15 @@ FrameTable::OpenFrame* FrameTable::find(FrameKey key) {
   return found->key == key ? recent_ = found : nullptr;
 }
 
-FrameTable::Fit FrameTable::fit(FrameKey key, const Fragment& fragment) {
+FrameTable::Fit FrameTable::fit(FrameKey key, const Fragment& fragment, const Silence& silence) {
   const std::uint32_t end = fragment.position + fragment.total_bytes();
   if (!last_closed_ || key > *last_closed_) {
     const OpenFrame* frame = find(key);
-    return frame != nullptr && frame->coverage.overlaps(fragment.position, end) ? Fit::taken
-                                                                                : Fit::free;
+    if (frame == nullptr) return Fit::free;
+    if (frame->coverage.overlaps(fragment.position, end)) return Fit::taken;
+    const bool stale =
+        frame->first.time <= silence.from || frame->latest_packet + rules_.timeout <= silence.until;
+    return stale ? Fit::closed_without_it : Fit::free;
   }
   const auto closed = std::ranges::lower_bound(closed_with_holes_, key, {}, &ClosedWithHoles::last);
   if (closed != closed_with_holes_.end() && closed->first <= key &&
@@ -43,25 +51,55 @@ FrameTable::Fit FrameTable::fit(FrameKey key, const Fragment& fragment) {
   return recent ? Fit::taken : Fit::too_late;
 }
 
-FrameTable::OpenFrame& FrameTable::open(FrameKey key, std::uint64_t id, Time time) {
+bool FrameTable::agrees(FrameKey key, const Fragment& fragment) {
+  const OpenFrame* frame = rules_.agreed_fields.empty() ? nullptr : find(key);
+  if (frame == nullptr) return true;
+  const std::span values(fragment.kept + rules_.kept_fields, frame->agreed.size());
+  const auto [own, theirs] = std::ranges::mismatch(values, frame->agreed);
+  if (own == values.end()) return true;
+  const auto field = static_cast<std::size_t>(own - values.begin());
+  if (warned_of_field_[field]) return false;
+  warned_of_field_[field] = true;
+  sink_.warn(fmt::format(
+      "the packets of frame {} disagree in `{}`: it is {} from {}, and {} from {}. Such frames are "
+      "not complete, and the later packets count as malformed; bring the senders' counters in step",
+      frame->id, rules_.agreed_fields[field], *theirs, frame->first.sender.text(), *own,
+      fragment.sender.text()));
+  return false;
+}
+
+FrameTable::OpenFrame& FrameTable::open(FrameKey key, std::uint64_t id, const Fragment& fragment) {
   OpenFrame& frame = *unused_.back();
   unused_.pop_back();
   frame.key = key;
   frame.id = id;
   frame.slot = sink_.open();
   frame.packets = 0;
-  frame.first_packet = frame.latest_packet = time;
+  frame.first = fragment;
+  frame.latest_packet = fragment.time;
   frame.coverage.clear();
   frame.flagged.clear();
+  frame.valid_bytes.reset();
+  frame.senders = {};
+  frame.doubted = false;
+  if (!rules_.agreed_fields.empty())
+    frame.agreed.assign(fragment.kept + rules_.kept_fields,
+                        fragment.kept + rules_.carried_fields());
   order_.insert(std::ranges::upper_bound(order_, key, {}, &OpenFrame::key), &frame);
   recent_ = &frame;
+  if (notices_.empty()) return frame;
+  std::erase_if(notices_, [&](const Fragment& notice) {
+    const bool expired = notice.time + rules_.timeout <= fragment.time;
+    if (!expired && notice.id == id) limit(key, notice.position);
+    return expired || notice.id == id;
+  });
   return frame;
 }
 
-bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment,
+bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment, SenderIndex sender,
                        Lifetime lifetime) {
   OpenFrame* found = find(key);
-  OpenFrame& frame = found != nullptr ? *found : open(key, id, fragment.time);
+  OpenFrame& frame = found != nullptr ? *found : open(key, id, fragment);
   if (rules_.kept_fields > 0 && (found == nullptr || fragment.position < frame.kept_from)) {
     frame.kept.assign(fragment.kept, fragment.kept + rules_.kept_fields);
     frame.kept_from = fragment.position;
@@ -71,10 +109,60 @@ bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment,
   frame.coverage.add(fragment.position, fragment.position + fragment.total_bytes());
   if (fragment.flagged && rules_.lists_flagged)
     frame.flagged.add(fragment.position, fragment.position + fragment.total_bytes());
+  frame.senders.placed[sender] = true;
+  if (fragment.kind == Fragment::Kind::provisional) frame.first.kind = fragment.kind;
   sink_.place(frame.slot, fragment, lifetime);
-  const bool may_close = found == nullptr || frame.coverage.bytes() == rules_.frame_bytes;
+  const bool may_close = found == nullptr || is_full(frame);
   if (unused_.empty()) close_oldest();
   return may_close;
+}
+
+void FrameTable::limit(FrameKey key, std::uint32_t valid_bytes) {
+  if (OpenFrame* frame = find(key))
+    frame->valid_bytes = std::min(valid_bytes, frame->valid_bytes.value_or(valid_bytes));
+}
+
+void FrameTable::refuse(FrameKey first, FrameKey last) {
+  for (OpenFrame* frame : order_) {
+    if (first <= frame->key && frame->key <= last) frame->valid_bytes = 0;
+  }
+}
+
+void FrameTable::doubt(FrameKey key) {
+  if (OpenFrame* frame = find(key)) frame->doubted = true;
+}
+
+void FrameTable::note_overlap(FrameKey key, SenderIndex sender) {
+  if (OpenFrame* frame = find(key)) frame->senders.overlapped[sender] = true;
+}
+
+bool FrameTable::is_doubted(FrameKey key) {
+  const OpenFrame* frame = find(key);
+  return frame != nullptr && frame->doubted;
+}
+
+std::optional<Fragment> FrameTable::evict_outlier(FrameKey key, Time clock) {
+  OpenFrame* frame = find(key);
+  if (frame == nullptr || frame->packets > 1 || clock < frame->latest_packet + rules_.timeout)
+    return std::nullopt;
+  sink_.discard(frame->slot);
+  std::erase(order_, frame);
+  unused_.push_back(frame);
+  recent_ = nullptr;
+  return frame->first;
+}
+
+void FrameTable::move_frames(Time since, FrameKey from, FrameKey to) {
+  for (OpenFrame* frame : order_) {
+    if (frame->key.run == from.run && frame->first.time >= since)
+      frame->key = {to.run, frame->key.number - from.number + to.number};
+  }
+  std::ranges::sort(order_, {}, &OpenFrame::key);
+}
+
+void FrameTable::keep_notice(const Fragment& notice) {
+  if (notices_.size() == kMaxRemembered) notices_.pop_front();
+  notices_.push_back(notice);
 }
 
 bool FrameTable::follows_last(FrameKey key) const {
@@ -89,27 +177,35 @@ bool FrameTable::oldest_passed_by(FrameKey slowest, std::uint32_t frames) const 
   return slowest.number >= oldest.number + frames * step_;
 }
 
+bool FrameTable::oldest_settled() const {
+  const OpenFrame& frame = *order_.front();
+  const bool awaits_notice =
+      frame.first.kind == Fragment::Kind::provisional && !frame.valid_bytes && order_.size() == 1;
+  return is_full(frame) && !frame.doubted && !awaits_notice &&
+         senders_.judge(frame.senders, frame.first.time) == SenderTable::Verdict::trusted;
+}
+
 bool FrameTable::oldest_ready(std::optional<FrameKey> slowest, Time clock) const {
   const OpenFrame& frame = *order_.front();
-  const bool complete = frame.coverage.bytes() == rules_.frame_bytes;
-  const bool next_in_order = follows_last(frame.key);
-  if (complete && next_in_order) return true;
-  // A complete frame waits only for the unseen one before it.
-  if (slowest && oldest_passed_by(*slowest, rules_.window - (complete ? 1 : 0))) return true;
+  const bool settled = oldest_settled();
+  if (settled && follows_last(frame.key)) return true;
+  // A settled frame waits only for the unseen one before it.
+  if (slowest && oldest_passed_by(*slowest, rules_.window - (settled ? 1 : 0))) return true;
   return clock >= frame.latest_packet + rules_.timeout && !oldest_may_be_outlier();
 }
 
 // An outlier is a lone packet beyond a gap in the ids, whose id may be corrupt. If its frame timed
-// out, the stream's next frames would all be late. So it stays open until the stream passes it, or
-// until other packets support it.
+// out, the stream's next frames would all be late. So it stays open until the stream passes it,
+// other packets support it, or `evict_outlier` drops it.
 bool FrameTable::oldest_may_be_outlier() const {
   const OpenFrame& oldest = *order_.front();
-  if (!last_closed_ || last_closed_->run != oldest.key.run || follows_last(oldest.key))
+  if (!last_closed_ || last_closed_->run != order_.back()->key.run || follows_last(oldest.key))
     return false;
-  // A frame of one packet is always alone, so a gap of one or two before it is taken for a loss.
-  const bool complete = oldest.coverage.bytes() == rules_.frame_bytes;
+  // A frame of one packet is always alone, so a gap of one or two before it is taken for a loss,
+  // and so is any gap that came with a silence.
   const bool small_gap = step_ == 0 || (oldest.key.number - last_closed_->number) / step_ <= 3;
-  if (complete && small_gap && oldest.latest_packet >= last_closed_packet_) return false;
+  const Time plausible = last_closed_packet_ + (small_gap ? 0ns : rules_.timeout);
+  if (is_full(oldest) && (!oldest.doubted || oldest.latest_packet >= plausible)) return false;
   const auto neighbours = [&](const OpenFrame* first, const OpenFrame* second) {
     return second->key.number - first->key.number <= std::max(step_, min_step_);
   };
@@ -149,14 +245,15 @@ void FrameTable::close_oldest() {
   last_closed_ = frame.key;
   last_closed_packet_ = frame.latest_packet;
 
-  FrameInfo info{last_id_, frame.key.run,        frame.first_packet, rules_.frame_bytes, {},
+  FrameInfo info{last_id_, frame.key.run,        frame.first.time, rules_.frame_bytes, {},
                  {},       std::move(frame.kept)};
-  if (frame.coverage.bytes() == rules_.frame_bytes) {
+  if (!is_full(frame)) remember({frame.key, frame.key, frame.coverage});
+  drop_invalid_bytes(frame);
+  if (is_full(frame)) {
     ++counts_.complete;
   } else {
     ++counts_.incomplete;
     fullest_incomplete_ = std::max(fullest_incomplete_, frame.coverage.bytes());
-    remember({frame.key, frame.key, frame.coverage});
     if (rules_.incomplete == Incomplete::discard) {
       ++counts_.discarded;
       sink_.discard(frame.slot);
@@ -166,6 +263,14 @@ void FrameTable::close_oldest() {
   }
   frame.flagged.append_to(info.fields);
   sink_.deliver(frame.slot, std::move(info), counts_.lost());
+}
+
+void FrameTable::drop_invalid_bytes(OpenFrame& frame) {
+  if (senders_.judge(frame.senders, frame.first.time) >= SenderTable::Verdict::unverified) {
+    senders_.warn_of(frame.senders.placed);
+    frame.valid_bytes = 0;
+  }
+  if (frame.valid_bytes) frame.coverage.truncate(*frame.valid_bytes);
 }
 
 void FrameTable::skip_id(std::uint64_t id) {

@@ -1,24 +1,22 @@
 #pragma once
 
-#include <compare>
 #include <cstdint>
 #include <deque>
 #include <optional>
 #include <vector>
 
 #include "assemble/coverage.hpp"
+#include "assemble/frame_key.hpp"
 #include "assemble/frame_sink.hpp"
+#include "assemble/sender_table.hpp"
 #include "core/ledger.hpp"
 
 namespace headrace {
 
-/// Orders frames as they close: by run, which is the stream between two restarts, and then by
-/// number.
-struct FrameKey {
-  std::uint32_t run = 0;
-  std::int64_t number = 0;
-
-  auto operator<=>(const FrameKey&) const = default;
+/// A time of at least `timeout` in which a port had no packet.
+struct Silence {
+  Time from = Time::min();
+  Time until = Time::min();
 };
 
 /// Keeps the open frames, records which bytes each has, and decides when each closes. The assembler
@@ -37,12 +35,36 @@ class FrameTable {
     too_late,           ///< The frame closed too long ago to know which.
   };
 
-  FrameTable(const AssemblyRules& rules, FrameSink& sink);
+  FrameTable(const AssemblyRules& rules, FrameSink& sink, SenderTable& senders);
 
-  [[nodiscard]] Fit fit(FrameKey key, const Fragment& fragment);
+  /// `silence` is the latest on the fragment's port. Frames from before it are closed to that port,
+  /// even while they are open to others.
+  [[nodiscard]] Fit fit(FrameKey key, const Fragment& fragment, const Silence& silence);
+  /// Whether the fragment has its frame's values in the agreed fields. If not, this warns.
+  [[nodiscard]] bool agrees(FrameKey key, const Fragment& fragment);
   /// `fit` must have returned `free`. `id` becomes the frame's id if it is the first of its run to
-  /// close; later ids are counted on from there. Returns whether a frame was opened or completed.
-  bool place(FrameKey key, std::uint64_t id, const Fragment& fragment, Lifetime lifetime);
+  /// close; later ids are counted on from there. Returns whether a frame was opened or filled.
+  bool place(FrameKey key, std::uint64_t id, const Fragment& fragment, SenderIndex sender,
+             Lifetime lifetime);
+
+  // These do nothing to a frame that is not open.
+  /// Makes the frame's bytes from `valid_bytes` on count as missing, whether or not they arrive.
+  void limit(FrameKey key, std::uint32_t valid_bytes);
+  /// Limits all the frames from `first` to `last` to no bytes.
+  void refuse(FrameKey first, FrameKey last);
+  /// Makes the frame wait for the window even when it is full, since later packets may refute it.
+  void doubt(FrameKey key);
+  [[nodiscard]] bool is_doubted(FrameKey key);
+  void note_overlap(FrameKey key, SenderIndex sender);
+  /// If the frame has one packet and would have timed out by `clock`, this drops it uncounted, so
+  /// that the frame can begin afresh, and returns the header of its one packet.
+  std::optional<Fragment> evict_outlier(FrameKey key, Time clock);
+
+  /// Gives the open frames that began at `since` or later to a new run, in which `from` is `to`.
+  void move_frames(Time since, FrameKey from, FrameKey to);
+
+  /// Applies a `valid_bytes` notice to the frame with its id, when that frame opens.
+  void keep_notice(const Fragment& notice);
 
   /// Closes the frames that are complete and next in order, that `slowest` (the live port that is
   /// furthest behind) has passed by a window, or that have timed out by `clock`.
@@ -63,12 +85,16 @@ class FrameTable {
     std::uint64_t id = 0;
     SlotIndex slot = 0;
     std::uint32_t packets = 0;
-    Time first_packet;
+    Fragment first;  // The header of the packet that opened it.
     Time latest_packet;
     Coverage coverage;
     Coverage flagged;
+    std::optional<std::uint32_t> valid_bytes;
+    FrameSenders senders;
+    bool doubted = false;
     std::vector<std::uint64_t> kept;  // The kept fields of the packet with the lowest position.
     std::uint32_t kept_from = 0;
+    std::vector<std::uint64_t> agreed;
   };
   /// A range of frames that closed recently with bytes missing, or were never seen.
   struct ClosedWithHoles {
@@ -78,17 +104,24 @@ class FrameTable {
   };
 
   OpenFrame* find(FrameKey key);
-  OpenFrame& open(FrameKey key, std::uint64_t id, Time time);
+  OpenFrame& open(FrameKey key, std::uint64_t id, const Fragment& fragment);
+  [[nodiscard]] bool is_full(const OpenFrame& frame) const {
+    return frame.coverage.bytes() == rules_.frame_bytes;
+  }
+  /// Whether nothing that is still to come could change the oldest frame.
+  [[nodiscard]] bool oldest_settled() const;
   [[nodiscard]] bool follows_last(FrameKey key) const;
   [[nodiscard]] bool oldest_passed_by(FrameKey slowest, std::uint32_t frames) const;
   [[nodiscard]] bool oldest_ready(std::optional<FrameKey> slowest, Time clock) const;
   [[nodiscard]] bool oldest_may_be_outlier() const;
   void close_oldest();
+  void drop_invalid_bytes(OpenFrame& frame);
   std::uint64_t missing_before(std::uint64_t id, std::int64_t gap);
   void remember(ClosedWithHoles closed);
 
   AssemblyRules rules_;
   FrameSink& sink_;
+  SenderTable& senders_;
   std::int64_t step_;          // 0 for uneven steps.
   std::int64_t min_step_ = 0;  // The shortest step seen, where steps are uneven.
   std::vector<OpenFrame> frames_;
@@ -101,6 +134,8 @@ class FrameTable {
   std::int64_t first_number_ = 0;  // The number of the first frame that closed in this run.
   std::deque<ClosedWithHoles> closed_with_holes_;
   std::deque<std::uint64_t> skipped_ids_;
+  std::deque<Fragment> notices_;
+  std::vector<bool> warned_of_field_;
   FrameCounts counts_;
   std::uint32_t fullest_incomplete_ = 0;
 };

@@ -42,7 +42,8 @@ std::int64_t Assembler::age_of(const Port& port, RunPosition where) {
 
 // Classifies a packet that does not fit by what it suggests and by how much it proves, and holds
 // it.
-void Assembler::hold(Port& port, const Fragment& fragment, RunPosition where, Fit fits) {
+void Assembler::hold(Port& port, const Fragment& fragment, RunPosition where, Fit fits,
+                     const Overlap& overlap) {
   const SenderRun& run = *where.run;
   ResyncCandidate::Kind kind = ResyncCandidate::Kind::repeat;
   if (where.index - run.front().index > run.span_of(max_lead())) {
@@ -50,19 +51,26 @@ void Assembler::hold(Port& port, const Fragment& fragment, RunPosition where, Fi
   } else if (at_start_of_run(where) || age_of(port, where) > run.span_of(late_horizon_)) {
     kind = ResyncCandidate::Kind::rewind;
   }
+  const bool after_silence = placed_nothing_lately(port, fragment.time) ||
+                             (!port.progress && goes_back_over_pause(port, where, fragment.time));
+  // A pause in the middle of a frame explains a late packet for that frame alone.
+  const bool may_be_late = age_of(port, where) <= run.span_of(late_horizon_) &&
+                           (!after_silence || where.index >= run.front().index);
   ResyncCandidate::Weight weight = ResyncCandidate::Weight::evidence;
   if (fits == Fit::free) {
     weight = ResyncCandidate::Weight::placeable;
-  } else if (fits == Fit::closed_without_it && age_of(port, where) <= run.span_of(late_horizon_)) {
+  } else if (overlap.differs() && overlap.original->sender == overlap.sender) {
+    weight = ResyncCandidate::Weight::new_data;
+  } else if (fits == Fit::closed_without_it && may_be_late) {
     weight = ResyncCandidate::Weight::maybe_late;
   }
-  hold(port, fragment, kind, weight);
+  hold(port, fragment, kind, weight, after_silence);
 }
 
 // Adds the packet to the first candidate whose latest id is near its own, or else to a new one, for
 // which the smallest may be rejected. A candidate is accepted as soon as it is confirmed.
 void Assembler::hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind kind,
-                     ResyncCandidate::Weight weight) {
+                     ResyncCandidate::Weight weight, bool after_silence) {
   auto candidate = std::ranges::find_if(port.candidates, [&](const ResyncCandidate& held) {
     return same_candidate(held.latest(), fragment);
   });
@@ -72,15 +80,16 @@ void Assembler::hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind
       reject_candidate(port, *weakest);
       port.candidates.erase(weakest);
     }
-    const bool after_silence = fragment.time >= port.last_placed + rules_.timeout;
-    candidate =
-        port.candidates.emplace(port.candidates.end(), kind, after_silence, rules_.kept_fields);
+    candidate = port.candidates.emplace(port.candidates.end(), kind, after_silence,
+                                        rules_.carried_fields());
   }
+  holding_ = true;
   candidate->add(fragment, kind, weight, sink_);
   if (candidate->confirmed(rules_.frame_bytes, share_of_frame())) {
     accept_candidate(port, static_cast<std::size_t>(candidate - port.candidates.begin()));
   } else {
     reject_candidates_if(port, [](const ResyncCandidate& held) { return held.rejected(); });
+    close_ready();
   }
 }
 
@@ -93,29 +102,83 @@ bool Assembler::same_candidate(const Fragment& first, const Fragment& second) co
   return first.epoch == second.epoch && distance >= -near && distance <= near;
 }
 
-// Called when a packet fits the stream as it was, which counts against all the port's candidates.
-void Assembler::contradict_candidates(Port& port) {
-  for (ResyncCandidate& candidate : port.candidates) candidate.contradict();
-  reject_candidates_if(port, [](const ResyncCandidate& candidate) { return candidate.rejected(); });
+// Called when a packet fits the stream as it was, which counts against all the port's candidates,
+// or against those of one sender.
+void Assembler::contradict_candidates(Port& port, std::optional<SenderId> only) {
+  for (ResyncCandidate& candidate : port.candidates) {
+    if (!only || candidate.latest().sender == only) candidate.contradict();
+  }
+  reject_candidates_if(port, [&](const ResyncCandidate& candidate) {
+    return candidate.rejected() || (is_lone_frame(candidate) && !only);
+  });
+}
+
+// One packet far ahead, between silences, that is a whole frame. In a slow stream only the next
+// packet can say whether it is a jump or a stray. It cannot be spliced, so it may wait for that.
+bool Assembler::is_lone_frame(const ResyncCandidate& candidate) const {
+  return candidate.kind() == ResyncCandidate::Kind::jump && candidate.after_silence() &&
+         candidate.size() == 1 && candidate.distinct_bytes() >= rules_.frame_bytes;
+}
+
+// A run may be too short for any threshold. It is still known by a frame's worth of packets after a
+// silence, which may be spread over the ports.
+bool Assembler::is_short_run(const ResyncCandidate& candidate) const {
+  if (!candidate.fresh() && (!candidate.after_silence() || candidate.contradicted())) return false;
+  std::uint64_t bytes = 0;
+  std::size_t fresh_ports = 0;
+  for (const Port& port : ports_) {
+    for (const ResyncCandidate& held : port.candidates) {
+      if (held.contradicted() || !same_candidate(held.latest(), candidate.latest())) continue;
+      bytes += held.distinct_bytes();
+      fresh_ports += held.fresh() ? 1 : 0;
+    }
+  }
+  return bytes >= rules_.frame_bytes || fresh_ports > 1;
+}
+
+// A new run may overtake a short old one before it is confirmed. Its next packet then fits the old
+// stream too, and must not count against it.
+bool Assembler::accept_candidate_continued_by(const Fragment& fragment, bool fits) {
+  if (!holding_) return false;
+  holding_ = false;
+  for (Port& port : ports_) {
+    holding_ |= !port.candidates.empty();
+    const auto continued = std::ranges::find_if(port.candidates, [&](const ResyncCandidate& held) {
+      if (!fits) return is_lone_frame(held) && fragment.time >= held.latest().time + rules_.timeout;
+      return held.goes_back() && (held.fresh() || is_short_run(held)) &&
+             same_candidate(held.latest(), fragment) &&
+             fragment.time >= held.latest().time - rules_.timeout / 2 &&
+             (held.distinct_bytes() >= share_of_frame() || held.has_new_data());
+    });
+    if (continued == port.candidates.end()) continue;
+    holding_ = true;
+    accept_candidate(port, static_cast<std::size_t>(continued - port.candidates.begin()));
+    return true;
+  }
+  return false;
 }
 
 // Decides when no more evidence is coming. The largest candidate is accepted on weaker evidence
-// after `timeout`, or on any if no run has begun. Packets that fit open frames are placed after
-// half of `timeout`, so as to be ahead of those frames' own timeout. With `at_end`, no candidate
-// remains.
-void Assembler::resolve_quiet_candidates(Port& port, bool at_end) {
+// after `timeout`, or on any if no run has begun. The others are rejected then, so that no packet
+// is carried through a silence into the next run. Packets that fit open frames are placed after
+// half of `timeout`, so as to be ahead of those frames' own timeout.
+void Assembler::resolve_quiet_candidates(Port& port, Time clock) {
   if (port.candidates.empty()) return;
+  const bool at_end = clock == Time::max();
   const auto quiet_for = [&](const ResyncCandidate& candidate, Duration silence) {
-    return at_end || port.clock >= candidate.latest().time + silence;
+    return clock >= candidate.latest().time + silence;
   };
+  const auto waits = [&](const ResyncCandidate& held) { return is_lone_frame(held) && !at_end; };
   const auto strongest = std::ranges::max_element(port.candidates, {}, &ResyncCandidate::size);
-  if (quiet_for(*strongest, rules_.timeout) &&
-      (runs_.empty() || strongest->likely(share_of_frame()))) {
+  if (quiet_for(*strongest, rules_.timeout) && !waits(*strongest) &&
+      (runs_.empty() || strongest->likely(share_of_frame()) || is_short_run(*strongest))) {
     accept_candidate(port, static_cast<std::size_t>(strongest - port.candidates.begin()));
   }
-  // Other candidates stay, because in a slow stream their next packet may be seconds away.
   reject_candidates_if(port, [&](const ResyncCandidate& candidate) {
-    return at_end || (candidate.holds_placeable() && quiet_for(candidate, rules_.timeout / 2));
+    return !waits(candidate) &&
+           quiet_for(candidate, candidate.holds_placeable() && !candidate.fresh()
+                                    ? rules_.timeout / 2
+                                    : rules_.timeout);
   });
 }
 
@@ -133,8 +196,12 @@ SenderRun* Assembler::run_continued(Port& port, const ResyncCandidate& candidate
       numbering.step != 0 && id < run->front().id &&
       (candidate.after_silence() ||
        id - numbering.lowest <= static_cast<std::uint64_t>(run->span_of(std::ssize(ports_) + 1)));
+  // A single shot gives no reason to expect the ids between it and the next.
+  const bool single_shot = candidate.after_silence() && run->front().index == run->start().index &&
+                           candidate.kind() == ResyncCandidate::Kind::jump;
   if (port.run == run->number() && index > run->front().index && index < kMaxRunIndex &&
-      !at_beginning) {
+      !at_beginning && !single_shot &&
+      !(candidate.goes_back() && (candidate.fresh() || candidate.after_silence()))) {
     return run;
   }
   // Another port may have shown this restart already.
@@ -146,7 +213,68 @@ SenderRun* Assembler::run_continued(Port& port, const ResyncCandidate& candidate
   // A port's first packets may simply be far behind the others'.
   const bool others_live =
       std::ranges::any_of(ports_, [&](const Port& other) { return &other != &port && other.live; });
-  return !port.progress && others_live && index < run->front().index ? run : nullptr;
+  const bool restarted =
+      candidate.has_new_data() || goes_back_over_pause(port, {run, index}, candidate.latest().time);
+  return !port.progress && others_live && index < run->front().index && !restarted ? run : nullptr;
+}
+
+// A restarted sender counts upwards, so what was held before its lowest packet came out of order or
+// is the old run's: a duplicate, or a late packet. It is kept only if it cannot be the latter.
+void Assembler::drop_old_packets(Port& port, std::vector<Fragment>& fragments) {
+  SenderRun* old = run_of(port, fragments.front().epoch);
+  if (old == nullptr) return;
+  const auto lowest = std::ranges::min_element(fragments, {}, [&](const Fragment& fragment) {
+    return std::pair(rules_.numbering.distance(fragments.front().id, fragment.id),
+                     fragment.position);
+  });
+  const auto kept = std::remove_if(fragments.begin(), lowest, [&](const Fragment& fragment) {
+    const RunPosition where = locate(port, *old, fragment.id);
+    const auto original = digests_.compare(where.key(), fragment);
+    const std::int64_t age = age_of(port, where);
+    const bool may_be_old =
+        original ? original->same
+                 : age <= old->span_of(max_lead()) && age >= -old->span_of(max_lead());
+    if (may_be_old)
+      (original ? port.counters.packets.duplicate : port.counters.packets.late) += fragment.packets;
+    return may_be_old;
+  });
+  fragments.erase(kept, lowest);
+}
+
+// A restart's first packets may have fitted holes of the old run, just before the others showed
+// that it was a restart.
+void Assembler::refuse_revisited(Port& port, std::uint64_t earliest) {
+  const auto revisited = std::exchange(port.revisited, std::nullopt);
+  if (!revisited || revisited->first.run < runs_.front().number()) return;
+  SenderRun& old = runs_[revisited->first.run - runs_.front().number()];
+  const FrameKey head =
+      old.frame_at(locate(port, old, earliest).index + old.span_of(std::ssize(ports_)));
+  table_.refuse(revisited->first, std::min(revisited->second, head));
+}
+
+void Assembler::begin_run(Port& port, const ResyncCandidate& candidate,
+                          std::span<const Fragment> fragments) {
+  place_last_packet();
+  const std::uint32_t oldest_open = table_.last_closed().value_or(FrameKey{}).run;
+  while (runs_.size() > 1 && runs_.front().number() + 1 < oldest_open) runs_.pop_front();
+  runs_.emplace_back(rules_, runs_.empty() ? 0 : runs_.back().number() + 1, fragments,
+                     candidate.after_silence());
+  digests_.sample(false);
+  if (runs_.size() == 1) return;
+  const SenderRun& run = runs_.back();
+  SenderRun& old = runs_[runs_.size() - 2];
+  warn_of_short_run(old, run);
+  if (!candidate.after_silence()) return;
+
+  // Other ports may have come out of the same silence with ids that fitted the old run. They belong
+  // to the new one, and so do the frames that they have opened.
+  if (old.resumed() == old.began() || old.resumed() + rules_.timeout <= fragments.front().time ||
+      old.epoch() != run.epoch())
+    return;
+  if (run.packet_bytes() == 0)
+    table_.move_frames(old.resumed(), locate(port, old, run.start().id).key(),
+                       {run.number(), run.start().index});
+  for (Port& other : ports_) other.progress.reset();
 }
 
 // Moves the port to the candidate's earliest id, in a new run if need be, and replays the held
@@ -160,15 +288,15 @@ void Assembler::accept_candidate(Port& port, std::size_t which) {
     reject_candidates_if(other, [](const ResyncCandidate& held) { return held.contradicted(); });
   }
 
-  const std::vector<Fragment> fragments = candidate.fragments();
+  std::vector<Fragment> fragments = candidate.fragments();
   const std::uint64_t epoch = candidate.latest().epoch;
   const std::uint64_t earliest = earliest_id(rules_.numbering, fragments);
-  SenderRun* continued = run_continued(port, candidate, earliest);
-  if (continued == nullptr) {
-    const std::uint32_t oldest_open = table_.last_closed().value_or(FrameKey{}).run;
-    while (runs_.size() > 1 && runs_.front().number() + 1 < oldest_open) runs_.pop_front();
-    runs_.emplace_back(rules_, runs_.empty() ? 0 : runs_.back().number() + 1, fragments);
+  if (candidate.goes_back() && !candidate.after_silence()) {
+    drop_old_packets(port, fragments);
+    refuse_revisited(port, earliest);
   }
+  SenderRun* continued = run_continued(port, candidate, earliest);
+  if (continued == nullptr) begin_run(port, candidate, fragments);
   SenderRun& run = continued != nullptr ? *continued : runs_.back();
   const UnwrappedId start{earliest, locate(port, run, earliest).index};
   if (!port.live) mark_live(port, candidate.latest().time);
@@ -207,25 +335,15 @@ void Assembler::reject_candidate(Port& port, const ResyncCandidate& candidate) {
       port.counters.packets.stray += fragment.packets;
     }
   }
-  close_ready();
 }
 
 void Assembler::place_or_count(Port& port, RunPosition where, const Fragment& fragment,
                                Lifetime lifetime) {
-  if (has_odd_size(port, where.run->packet_bytes(), fragment)) return;
+  if (divert_odd_size(port, where, fragment)) return;
   const bool before_origin = where.run->packet_bytes() != 0 && where.index < 0;
-  switch (before_origin ? Fit::too_late : fit(where, fragment)) {
-    case Fit::free:
-      place(port, where, fragment, lifetime);
-      break;
-    case Fit::taken:
-      port.counters.packets.duplicate += fragment.packets;
-      break;
-    case Fit::closed_without_it:
-    case Fit::too_late:
-      port.counters.packets.late += fragment.packets;
-      break;
-  }
+  const Fit fits = before_origin ? Fit::too_late : fit(port, where, fragment);
+  if (fits == Fit::free) return place(port, where, fragment, lifetime);
+  count_unplaced(port, where, fragment, fits, examine(where, fragment, fits));
 }
 
 }  // namespace headrace

@@ -23,16 +23,17 @@ constexpr std::uint64_t kMaxFrames = 8;
 }  // namespace
 
 void ResyncCandidate::add(const Fragment& fragment, Kind kind, Weight weight, FrameSink& sink) {
-  const auto order = fragments_.empty() ? std::strong_ordering::greater
+  const auto order = size() == 0 ? std::strong_ordering::greater
                                         : std::pair(fragment.id, fragment.sent_position()) <=>
                                               std::pair(latest().id, latest().sent_position());
   several_ids_ |= evidence_ > 0 && fragment.id != latest().id;
   kind_ = std::min(kind_, kind);
   holds_placeable_ |= weight == Weight::placeable;
-  fragments_.push_back(fragment);
-  payloads_.resize(payloads_.size() + fragment.size);
-  sink.fetch(fragment, &payloads_[payloads_.size() - fragment.size]);
-  kept_.insert(kept_.end(), fragment.kept, fragment.kept + kept_fields_);
+  held_.add(fragment, sink);
+  const bool is_evidence = weight <= Weight::evidence;
+  unexplained_ += is_evidence ? 1 : 0;
+  new_data_ += weight == Weight::new_data ? 1 : 0;
+  distinct_bytes_ += std::is_eq(order) ? 0 : fragment.size;
   if (std::is_eq(order)) {
     ++repeats_;
   } else if (std::is_lt(order) && goes_back()) {
@@ -40,7 +41,7 @@ void ResyncCandidate::add(const Fragment& fragment, Kind kind, Weight weight, Fr
     evidence_ -= std::min(evidence_, kFewPackets);
     if (evidence_ == 0) rising_bytes_ = 0;
   } else {
-    evidence_ += weight == Weight::evidence ? 1 : 0;
+    evidence_ += is_evidence ? 1 : 0;
     rising_bytes_ += fragment.size;
   }
 }
@@ -54,15 +55,15 @@ void ResyncCandidate::contradict() {
 
 bool ResyncCandidate::confirmed(std::uint32_t frame_bytes, std::uint64_t share) const {
   if (rejected()) return false;
-  if (size() > kMaxPackets && payloads_.size() > kMaxFrames * frame_bytes) return true;
+  if (size() > kMaxPackets && held_.bytes() > kMaxFrames * frame_bytes) return true;
+  if (goes_back() && fresh() && evidence_ >= kFewPackets && rising_bytes_ >= share) return true;
   switch (kind_) {
     case Kind::beginning:
       return evidence_ >= kFewPackets;
     case Kind::jump:
       return evidence_ >= kFewPackets && several_ids_;
     case Kind::rewind:
-      return after_silence_ ? evidence_ >= kFewPackets && rising_bytes_ >= share
-                            : evidence_ >= 2 * kFewPackets && rising_bytes_ > 2 * share;
+      return evidence_ >= 2 * kFewPackets && rising_bytes_ > 2 * share;
     case Kind::repeat:
       return evidence_ >= kManyPackets && rising_bytes_ >= kRepeatedFrames * frame_bytes;
   }
@@ -76,6 +77,13 @@ bool ResyncCandidate::likely(std::uint64_t share) const {
   return evidence_ >= kFewPackets || (evidence_ == 2 && rising_bytes_ >= share);
 }
 
+bool ResyncCandidate::fresh() const {
+  if (contradicted()) return false;
+  // One corrupt id also looks like new data, but seldom lands on the start of the run.
+  return (after_silence_ && unexplained_ > 0) ||
+         new_data_ >= (kind_ == Kind::rewind ? 1 : kFewPackets);
+}
+
 bool ResyncCandidate::rejected() const {
   // One packet that is sent over and over must not pile up.
   if (repeats_ >= kManyPackets && repeats_ > size() * 3 / 4) return true;
@@ -83,20 +91,6 @@ bool ResyncCandidate::rejected() const {
   // close.
   if (holds_placeable_) return contradicted() || (evidence_ == 0 && size() >= kMaxPackets);
   return contradictions_ >= (kind_ == Kind::repeat ? kFewPackets : kManyPackets);
-}
-
-std::vector<Fragment> ResyncCandidate::fragments() const {
-  std::vector<Fragment> fragments = fragments_;
-  const std::byte* payload = payloads_.data();
-  const std::uint64_t* kept = kept_.data();
-  for (Fragment& fragment : fragments) {
-    fragment.residence = Residence::ring;
-    fragment.kept = kept;
-    kept += kept_fields_;
-    fragment.data = payload;
-    payload += fragment.size;
-  }
-  return fragments;
 }
 
 }  // namespace headrace

@@ -33,10 +33,11 @@ std::uint64_t earliest_id(const Numbering& numbering, std::span<const Fragment> 
 }
 
 SenderRun::SenderRun(const AssemblyRules& rules, std::uint32_t number,
-                     std::span<const Fragment> first)
+                     std::span<const Fragment> first, bool after_silence)
     : number_(number),
       epoch_(first.front().epoch),
       began_(first.back().time),
+      after_silence_(after_silence),
       frame_bytes_(rules.frame_bytes),
       uneven_(rules.numbering.step == 0),
       step_(static_cast<std::int64_t>(rules.numbering.step)),
@@ -45,13 +46,14 @@ SenderRun::SenderRun(const AssemblyRules& rules, std::uint32_t number,
   const Numbering& numbering = rules.numbering;
   if (numbering.counts != Numbering::Counts::frames) {
     const auto votes = [&](const Fragment& fragment) {
-      return std::ranges::count(first, fragment.size, &Fragment::size);
+      return std::pair(std::ranges::count(first, fragment.size, &Fragment::size), fragment.size);
     };
     packet_bytes_ = std::ranges::max_element(first, {}, votes)->size;
     step_ = divide_up(frame_bytes_, packet_bytes_);
     if (numbering.origin) start_.index = past_origin(numbering, *numbering.origin, start_.id);
   }
-  front_ = start_;
+  front_ = furthest_ = start_;
+  resume(began_);
 }
 
 std::int64_t SenderRun::widest_step(const Numbering& numbering) {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <span>
 
+#include "assemble/frame_key.hpp"
 #include "assemble/frame_sink.hpp"
-#include "assemble/frame_table.hpp"
 
 namespace headrace {
 
@@ -18,7 +18,8 @@ struct UnwrappedId {
 class SenderRun {
  public:
   /// `first` holds the packets that began the run.
-  SenderRun(const AssemblyRules& rules, std::uint32_t number, std::span<const Fragment> first);
+  SenderRun(const AssemblyRules& rules, std::uint32_t number, std::span<const Fragment> first,
+            bool after_silence);
 
   [[nodiscard]] std::uint32_t number() const { return number_; }
   [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
@@ -26,6 +27,19 @@ class SenderRun {
   [[nodiscard]] UnwrappedId start() const { return start_; }
   /// The furthest progress of any port.
   [[nodiscard]] UnwrappedId front() const { return front_; }
+  /// Where and when the run began, or last resumed after a silence.
+  [[nodiscard]] UnwrappedId resumed_at() const { return resumed_at_; }
+  [[nodiscard]] Time resumed() const { return resumed_; }
+  void resume(Time time) {
+    resumed_at_ = furthest_;
+    resumed_ = time;
+  }
+  /// Notes a packet that was placed, whether or not another confirms its id.
+  void reach(UnwrappedId id) {
+    if (id.index > furthest_.index) furthest_ = id;
+  }
+  /// Whether a silence lies between this run and the one before.
+  [[nodiscard]] bool after_silence() const { return after_silence_; }
   /// The one payload size of a stream that counts packets; 0 for others.
   [[nodiscard]] std::uint32_t packet_bytes() const { return packet_bytes_; }
 
@@ -45,6 +59,7 @@ class SenderRun {
   std::uint32_t number_;
   std::uint64_t epoch_;
   Time began_;
+  bool after_silence_;
   std::uint32_t frame_bytes_;
   std::uint32_t packet_bytes_ = 0;
   bool uneven_;
@@ -53,6 +68,9 @@ class SenderRun {
   std::int64_t widest_step_;
   UnwrappedId start_;
   UnwrappedId front_;
+  UnwrappedId furthest_;
+  UnwrappedId resumed_at_;
+  Time resumed_;
 };
 
 /// The earliest id among a candidate's packets, allowing for the wrap.

@@ -68,18 +68,20 @@ std::vector<std::string_view> field_names(const LayoutSpec& spec) {
   return names;
 }
 
-void read_keep(const Setting& keep, LayoutSpec& spec) {
+std::vector<std::size_t> read_field_list(const Setting& list, const LayoutSpec& spec) {
   const std::vector<std::string_view> names = field_names(spec);
-  for (const Setting& item : keep.items()) {
+  std::vector<std::size_t> fields;
+  for (const Setting& item : list.items()) {
     const auto exact = std::ranges::find(names, item.text());
     const std::size_t field =
         exact != names.end() ? static_cast<std::size_t>(exact - names.begin())
                              : item.as([&](std::string_view name) { return choose(name, names); });
-    if (std::ranges::count(spec.keep, field) > 0) item.refuse("it is listed twice");
-    spec.keep.push_back(field);
+    if (std::ranges::count(fields, field) > 0) item.refuse("it is listed twice");
+    fields.push_back(field);
   }
-  if (spec.keep.size() > kMaxKeptFields)
-    keep.refuse(fmt::format("it may list {} fields", kMaxKeptFields));
+  if (fields.size() > kMaxKeptFields)
+    list.refuse(fmt::format("it may list {} fields", kMaxKeptFields));
+  return fields;
 }
 
 void read_accept(const Setting& accept, LayoutSpec& spec) {
@@ -160,12 +162,13 @@ std::shared_ptr<const Layout> read_layout(const Setting& layout, const StreamInf
   const Setting* preset = layout.find("preset");
   LayoutSpec spec = read_preset(layout,
                                 {"preset", "fields", "accept", "frame_id", "frame_step", "position",
-                                 "payload", "sequence", "sequence_origin", "keep"},
+                                 "payload", "sequence", "sequence_origin", "keep", "agree"},
                                 frame);
   if (const Setting* fields = layout.find("fields")) {
     for (const Setting& field : fields->entries()) read_field(field, spec);
   }
-  if (const Setting* keep = layout.find("keep")) read_keep(*keep, spec);
+  if (const Setting* keep = layout.find("keep")) spec.keep = read_field_list(*keep, spec);
+  if (const Setting* agree = layout.find("agree")) spec.agree = read_field_list(*agree, spec);
   if (const Setting* accept = layout.find("accept")) read_accept(*accept, spec);
   const Setting* sequence = layout.find("sequence");
   if (sequence != nullptr) {

@@ -21,6 +21,9 @@ class SenderId {
                  : key_of_other(host, port)) {}
 
   [[nodiscard]] std::uint64_t key() const { return key_; }
+  [[nodiscard]] bool same_host(SenderId other) const {
+    return (key_ ^ other.key_) >> ((key_ & kIpv6) == kMac ? 0U : 16U) == 0;
+  }
   /// The sender's address, for messages.
   [[nodiscard]] std::string text() const;
 

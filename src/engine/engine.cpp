@@ -18,7 +18,7 @@ Engine::Engine(const AssemblyRules& rules, std::deque<Lane>& lanes, WorkSchedule
       scheduler_(scheduler),
       doorbell_(doorbell),
       assembler_(rules, scheduler),
-      kept_(rules.kept_fields) {}
+      kept_(rules.carried_fields()) {}
 
 bool Engine::take_from(std::size_t index, bool may_wait) {
   Lane& lane = lanes_[index];

@@ -15,17 +15,23 @@ namespace {
 constexpr Duration kShedAfter = 5ms;
 constexpr std::size_t kFragmentsQueued = 1U << 17U;
 
+std::vector<std::size_t> carried_fields(const LayoutSpec& spec) {
+  std::vector<std::size_t> fields = spec.keep;
+  fields.insert(fields.end(), spec.agree.begin(), spec.agree.end());
+  return fields;
+}
+
 }  // namespace
 
 Lane::Lane(std::unique_ptr<Feed> feed, Parser parser, std::uint16_t index, Doorbell& engine)
     : feed_(std::move(feed)),
       parser_(std::move(parser)),
-      keep_(parser_.layout().spec().keep),
+      carried_(carried_fields(parser_.layout().spec())),
       index_(index),
       engine_(engine),
       max_per_burst_(Burst::kMaxDatagrams * parser_.layout().max_fragments()),
       fragments_(std::max(kFragmentsQueued, 2 * max_per_burst_)),
-      kept_(fragments_.capacity() * keep_.size()) {}
+      kept_(fragments_.capacity() * carried_.size()) {}
 
 Lane::~Lane() { abandon(); }
 
@@ -103,7 +109,7 @@ void Lane::parse(const Burst& burst) {
     const ParseResult result = parser_.parse(datagrams[i], parsed_);
     if (result != ParseResult::fragment) count_rejected(result);
     const bool whole = coalesces && result == ParseResult::fragment && parsed_.size() == first + 1;
-    if (std::exchange(last_was_whole, whole) && whole &&
+    if (std::exchange(last_was_whole, whole) && whole && agrees_with_last() &&
         try_coalesce(parsed_[first - 1], parsed_[first])) {
       parsed_.pop_back();
       i += coalescer_.follow(datagrams.subspan(i - 1), parsed_.back());
@@ -113,9 +119,15 @@ void Lane::parse(const Burst& burst) {
     const std::uint16_t port = counts ? count_for_port(datagrams[i].flow.port) : index_;
     for (Fragment& fragment : std::span(parsed_).subspan(first)) {
       fragment.port = port;
-      for (const std::size_t field : keep_) parsed_kept_.push_back(parser_.values()[field]);
+      for (const std::size_t field : carried_) parsed_kept_.push_back(parser_.values()[field]);
     }
   }
+}
+
+bool Lane::agrees_with_last() const {
+  const std::vector<std::size_t>& agreed = parser_.layout().spec().agree;
+  return std::ranges::equal(agreed, std::span(parsed_kept_).last(agreed.size()), {},
+                            [&](std::size_t field) { return parser_.values()[field]; });
 }
 
 void Lane::count_rejected(ParseResult result) {

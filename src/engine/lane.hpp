@@ -20,9 +20,9 @@ namespace headrace {
 ///
 /// Three queues carry the descriptors, and they move in step. Each entry of `bursts` owns the next
 /// `ParsedBurst::fragments` entries of `fragments`, and each of those owns one entry of `kept` for
-/// every kept field. The lane pushes the burst last, so all that it owns is there when the engine
-/// sees it. The engine pops the burst last, and when it takes only a part, it shortens the burst
-/// (and perhaps a coalesced fragment) in the queue.
+/// every kept or agreed field. The lane pushes the burst last, so all that it owns is there when
+/// the engine sees it. The engine pops the burst last, and when it takes only a part, it shortens
+/// the burst (and perhaps a coalesced fragment) in the queue.
 ///
 /// The lane reads only when the queues have room for a whole burst. Without room, a live feed soon
 /// drops packets and counts them, and any other feed waits.
@@ -75,6 +75,8 @@ class Lane {
   void receive();
   [[nodiscard]] bool has_room();
   void parse(const Burst& burst);
+  /// Whether the datagram just parsed has the agreed fields of the fragment before it.
+  [[nodiscard]] bool agrees_with_last() const;
   void count_rejected(ParseResult result);
   /// Counts a packet for this UDP port, and returns the port's index.
   std::uint16_t count_for_port(std::uint16_t port);
@@ -83,7 +85,7 @@ class Lane {
   std::unique_ptr<Feed> feed_;
   Parser parser_;
   Coalescer coalescer_{parser_.layout()};
-  const std::vector<std::size_t>& keep_;
+  std::vector<std::size_t> carried_;  // The kept fields, and then the agreed ones.
   std::uint16_t index_;
   Doorbell& engine_;
   SpscQueue<ParsedBurst> bursts_{1U << 15U};

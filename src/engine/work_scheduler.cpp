@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/log.hpp"
 #include "memory/trace.hpp"
 
 namespace headrace {
@@ -53,6 +54,8 @@ void WorkScheduler::fetch(const Fragment& fragment, std::byte* to) {
   if (fragment.residence == Residence::device) return gpu::copy(to, fragment.data, fragment.size);
   FrameSink::fetch(fragment, to);
 }
+
+void WorkScheduler::warn(const std::string& message) { log::warn("{}", message); }
 
 void WorkScheduler::discard(SlotIndex slot) { closed_slots_.push_back(slot); }
 

@@ -42,6 +42,7 @@ class WorkScheduler final : public FrameSink {
   SlotIndex open() override;
   void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) override;
   void deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) override;
+  void warn(const std::string& message) override;
   void discard(SlotIndex slot) override;
   void fetch(const Fragment& fragment, std::byte* to) override;
 

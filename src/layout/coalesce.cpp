@@ -3,6 +3,9 @@
 namespace headrace {
 namespace {
 
+// A coalesced fragment has one time of arrival, so it must not hide a silence.
+constexpr Duration kMaxCoalescedTime = 1ms;
+
 bool has_room_for_one_more(const Fragment& coalesced) {
   return coalesced.total_bytes() + coalesced.size <= Fragment::kMaxCoalescedBytes &&
          coalesced.count < UINT16_MAX;
@@ -18,9 +21,9 @@ bool try_coalesce(Fragment& coalesced, const Fragment& next) {
                                  : distance == std::size_t{coalesced.count} * coalesced.stride;
   if (!evenly_spaced || next.position != coalesced.position + coalesced.total_bytes() ||
       next.id != coalesced.id || next.epoch != coalesced.epoch || next.size != coalesced.size ||
-      next.size == 0 || next.sender != coalesced.sender || next.packets != coalesced.packets ||
-      next.residence != coalesced.residence || next.flagged != coalesced.flagged ||
-      !has_room_for_one_more(coalesced)) {
+      next.size == 0 || next.sender != coalesced.sender || next.kind != coalesced.kind ||
+      next.time - coalesced.time > kMaxCoalescedTime || next.packets != coalesced.packets ||
+      next.flagged != coalesced.flagged || next.residence != coalesced.residence || !has_room_for_one_more(coalesced)) {
     return false;
   }
   if (coalesced.count++ == 1) coalesced.stride = static_cast<std::uint16_t>(distance);
@@ -35,6 +38,7 @@ Coalescer::Coalescer(const Layout& layout)
   if (spec.payload_size) fixed |= spec.payload_size->fields();
   if (spec.epoch_field) fixed.set(*spec.epoch_field);
   for (const LayoutSpec::Accept& rule : spec.accept) fixed.set(rule.field);
+  for (const std::size_t field : spec.agree) fixed.set(field);
   for (const std::size_t field : spec.keep) {
     if (spec.fields[field].skips_zero) fixed.set(field);
   }
@@ -48,7 +52,8 @@ std::size_t Coalescer::follow(std::span<const Datagram> datagrams, Fragment& coa
   const Datagram& first = datagrams[0];
   const auto resembles_first = [&](const Datagram& other) {
     return other.size == first.size && other.flow == first.flow && other.body_at == first.body_at &&
-           other.residence == first.residence && other.head.size() >= header_bytes_;
+           other.residence == first.residence && other.time - coalesced.time <= kMaxCoalescedTime &&
+           other.head.size() >= header_bytes_;
   };
   if (watched_.empty() || !resembles_first(first) || !resembles_first(datagrams[1]) ||
       datagrams[1].body != first.body + coalesced.stride) {

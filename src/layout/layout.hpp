@@ -50,6 +50,7 @@ struct LayoutSpec {
   std::vector<Field> fields{Field::coded("length", 16), Field::coded("port", 16)};
   std::vector<Accept> accept;
   std::vector<std::size_t> keep;
+  std::vector<std::size_t> agree;  ///< All packets of a frame have the same values in these.
   Numbering::Counts counts = Numbering::Counts::frames;
   Expression id;  ///< The frame's id, or the packet's where packets are counted.
   std::uint64_t step = 1;

@@ -40,6 +40,8 @@ Plan::Plan(const Config& config) {
   rules.ports = config.source->feed_count();
   rules.kept_fields = static_cast<std::uint32_t>(config.stream.fields.size());
   rules.lists_flagged = config.chain.flag_reader() != nullptr;
+  for (const std::size_t field : config.layout->spec().agree)
+    rules.agreed_fields.push_back(config.layout->spec().fields[field].name);
   config.source->check_memory(gpu_index());
   ring_bytes =
       config.ring_bytes.value_or((config.source->is_live() ? 64 : 16) * kMiB * (gpu ? 4 : 1));

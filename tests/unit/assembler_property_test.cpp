@@ -181,7 +181,7 @@ TEST(AssemblyProperty, LossAtTheStartOfEachRunCostsOnlyTheLostPackets) {
 }
 
 // These runs are about as long as the window and follow each other without a pause, so a restart
-// can be missed, or can fill the old run's holes. The model therefore does not apply, but the
+// can be missed, or can cost an old frame its bytes. The model therefore does not apply, but the
 // assembler's guarantees for any input do. The rig checks the packet counts and the slots.
 TEST(AssemblyProperty, ShortRunsWithLossAtTheirStartKeepTheLedgerAndTheOrder) {
   for (std::uint64_t seed = 0; seed < 1000; ++seed) {
@@ -196,7 +196,10 @@ TEST(AssemblyProperty, ShortRunsWithLossAtTheirStartKeepTheLedgerAndTheOrder) {
     FrameCounts expected;
     const FrameInfo* previous = nullptr;
     for (const auto& [info, bytes] : rig.delivered()) {
-      ASSERT_NO_FATAL_FAILURE(assert_holes_are_exact(info, bytes));
+      const bool refused = !info.complete() && info.missing.front().size == bytes.size();
+      if (!refused) {
+        ASSERT_NO_FATAL_FAILURE(assert_holes_are_exact(info, bytes));
+      }
       ++(info.complete() ? expected.complete : expected.incomplete);
       if (previous != nullptr) {
         ASSERT_LT(std::pair(previous->restarts, previous->id), std::pair(info.restarts, info.id));

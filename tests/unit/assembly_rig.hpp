@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <string>
 #include <vector>
 
 #include "assemble/assembler.hpp"
@@ -20,6 +22,11 @@ class Rig final : public FrameSink {
     std::uint16_t port = 0;
     std::uint64_t epoch = 0;
     std::uint8_t fill = 1;
+    std::uint16_t host = 0;  ///< The sender is 10.0.0.host, or unknown for 0.
+    std::uint16_t source_port = 5000;
+    std::uint16_t size = kPayload;
+    std::uint64_t agreed = 0;
+    Fragment::Kind kind = Fragment::Kind::payload;
   };
   struct Frame {
     FrameInfo info;
@@ -36,12 +43,23 @@ class Rig final : public FrameSink {
   explicit Rig(const AssemblyRules& rules) : rules_(rules), assembler_(rules, *this) {}
 
   bool add(const Packet& packet, bool may_wait = false) {
-    const std::vector<std::byte> payload(kPayload, std::byte{packet.fill});
-    const bool taken = assembler_.add({payload.data(), packet.id, packet.epoch, clock_,
-                                       packet.index * kPayload, kPayload, packet.port},
-                                      may_wait);
+    const std::vector<std::byte> payload(packet.size, std::byte{packet.fill});
+    Fragment fragment{payload.data(),          packet.id,   packet.epoch, clock_,
+                      packet.index * kPayload, packet.size, packet.port};
+    fragment.kind = packet.kind;
+    fragment.kept = &packet.agreed;
+    const std::array host{std::byte{10}, std::byte{0}, std::byte(packet.host >> 8U),
+                          std::byte(packet.host)};
+    if (packet.host != 0) fragment.sender = {host, packet.source_port};
+    const bool taken = assembler_.add(fragment, may_wait);
     offered_ += taken ? 1 : 0;
     return taken;
+  }
+
+  /// Says that only the frame's first bytes are valid, as a trailer does.
+  void notice(std::uint64_t id, std::uint32_t valid_bytes) {
+    assembler_.add(
+        {.id = id, .time = clock_, .position = valid_bytes, .kind = Fragment::Kind::valid_bytes});
   }
 
   /// Adds the packet and those that follow it in its frame, either coalesced or one by one.
@@ -74,6 +92,11 @@ class Rig final : public FrameSink {
 
   void end(std::uint16_t port) { assembler_.end(port); }
   void wait(Duration duration) { assembler_.advance(clock_ += duration); }
+  /// Moves one port's clock alone, as its thread does. The next packet arrives at that time.
+  void set_clock(std::uint16_t port, Duration since_start) {
+    assembler_.advance(port, clock_ = kStart + since_start);
+  }
+  void set_clocks(Duration since_start) { assembler_.advance(clock_ = kStart + since_start); }
 
   /// Ends the stream, and checks that every packet was counted once and every slot was returned.
   void finish() {
@@ -90,6 +113,7 @@ class Rig final : public FrameSink {
     for (const PortCounters& port : counters().ports) sum += port.packets;
     return sum;
   }
+  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
   [[nodiscard]] std::uint16_t longest_coalesced() const { return longest_coalesced_; }
   [[nodiscard]] const std::vector<Frame>& delivered() const { return delivered_; }
   [[nodiscard]] std::vector<std::uint64_t> ids() const {
@@ -100,6 +124,9 @@ class Rig final : public FrameSink {
   }
 
  private:
+  static constexpr Time kStart{1h};
+
+  void warn(const std::string& message) override { warnings_.push_back(message); }
   SlotIndex open() override {
     EXPECT_LT(open_.size(), rules_.slots);
     open_[next_slot_].resize(rules_.frame_bytes);
@@ -122,10 +149,11 @@ class Rig final : public FrameSink {
 
   AssemblyRules rules_;
   Assembler assembler_;
-  Time clock_{1h};
+  Time clock_ = kStart;
   std::map<SlotIndex, std::vector<std::uint8_t>> open_;
   SlotIndex next_slot_ = 0;
   std::vector<Frame> delivered_;
+  std::vector<std::string> warnings_;
   std::uint64_t offered_ = 0;
   std::uint16_t longest_coalesced_ = 0;
 };
