@@ -4,6 +4,8 @@ add_executable(headrace_tests)
 add_sources(headrace_tests
   unit/arrival_test.cpp
   unit/assembler_property_test.cpp
+  unit/assembler_runs_test.cpp
+  unit/assembler_senders_test.cpp
   unit/assembler_test.cpp
   unit/backend_test.cpp
   unit/batch_builder_test.cpp

@@ -113,6 +113,7 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
     return true;
   }
   if (SenderRun* earlier = run_still_sent(port, fragment)) {
+    senders_.warn_of_rivals(senders_.index_of(fragment));
     place_or_count(port, locate(port, *earlier, fragment.id), fragment, Lifetime::burst);
     return true;
   }
@@ -120,14 +121,15 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
   const RunPosition where = locate(port, *run, fragment.id);
   if (divert_odd_size(port, where, fragment)) return true;
   const Fit fits = within_range(port, where) ? fit(port, where, fragment) : Fit::too_late;
-  const bool placeable = fits == Fit::free && !fills_old_frame(port, where);
+  const bool placeable = fits == Fit::free && !fills_old_frame(port, where, fragment.sender);
   if (accept_candidate_continued_by(fragment, placeable)) return admit(port, fragment, may_wait);
   if (placeable) {
     if (may_wait && must_wait(port, where)) return false;
     if (port.candidates.empty()) {
       place(port, where, fragment, Lifetime::burst);
     } else {
-      contradict_candidates(port);  // This may place held packets, so the fit is checked again.
+      contradict_candidates(port, fragment.sender,
+                            false);  // This may place held packets, so the fit is checked again.
       place_or_count(port, where, fragment, Lifetime::burst);
     }
     return true;
@@ -142,7 +144,7 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
     return true;
   }
   count_unplaced(port, where, fragment, fits, overlap);
-  if (behind) contradict_candidates(port, fragment.sender);
+  if (behind) contradict_candidates(port, fragment.sender, true);
   if (port.run == run->number() && (late || !senders_.shares_port(overlap.sender, port.run))) {
     // A redundant path stays live, since it has to take over whenever the other fails.
     if (overlap.foreign) port.last_placed = fragment.time;
@@ -174,7 +176,8 @@ SenderRun* Assembler::run_of(Port& port, std::uint64_t epoch) {
 Assembler::RunPosition Assembler::locate(const Port& port, SenderRun& run, std::uint64_t id) const {
   // Ids are unwrapped from the port's own progress, since a port that lags may be more than half of
   // a narrow counter's range behind the front.
-  const bool own = port.progress && port.live && port.run == run.number();
+  const bool own = port.progress && port.run == run.number() &&
+                   (port.live || port.clock < port.last_progressed + rules_.timeout);
   const UnwrappedId from = own ? *port.progress : run.front();
   constexpr std::int64_t kMaxDistance = std::int64_t{1} << 61U;  // Keeps sums of indices in range.
   return {&run, from.index + std::clamp(rules_.numbering.distance(from.id, id), -kMaxDistance,
@@ -210,7 +213,7 @@ bool Assembler::at_start_of_run(RunPosition where) const {
   return where.index <= where.run->start().index + where.run->span_of(std::ssize(ports_));
 }
 
-bool Assembler::fills_old_frame(const Port& port, RunPosition where) const {
+bool Assembler::fills_old_frame(const Port& port, RunPosition where, SenderId sender) const {
   if (!port.progress || port.run != where.run->number() || where.index > port.previous.index)
     return false;
   // A restarted sender's packets must not fill the old run's holes. So a step back is held if it
@@ -218,7 +221,9 @@ bool Assembler::fills_old_frame(const Port& port, RunPosition where) const {
   const std::int64_t age = age_of(port, where);
   return (age > where.run->span_of(1) && at_start_of_run(where)) ||
          age > where.run->span_of(max_lead()) ||
-         std::ranges::any_of(port.candidates, &ResyncCandidate::going_back);
+         std::ranges::any_of(port.candidates, [&](const ResyncCandidate& held) {
+           return held.going_back() && held.latest().sender == sender;
+         });
 }
 
 Fit Assembler::fit(const Port& port, RunPosition where, Fragment fragment) {
@@ -312,6 +317,7 @@ bool Assembler::note_progress(Port& port, RunPosition where, std::uint64_t id) {
   const UnwrappedId confirmed = earlier(current, std::exchange(port.previous, current));
   if (confirmed.index <= port.progress->index) return false;
   port.progress = confirmed;
+  port.last_progressed = port.clock;
   where.run->advance_front(confirmed);
   warn_of_narrow_ids();
   return true;
@@ -338,6 +344,7 @@ void Assembler::close_ready() {
     const bool kept = port->run >= runs_.front().number();
     passed = kept ? runs_[port->run - runs_.front().number()].frame_at(port->progress->index)
                   : FrameKey{port->run, 0};
+    if (senders_.size() > ports_.size()) passed = reached_by_all_senders(*passed);
   }
   table_.close_ready(passed, clock_);
 }

@@ -84,6 +84,7 @@ class Assembler {
     bool held_back = false;  ///< Its next packet waits for another port to make progress.
     Time last_placed;
     Time last_heard = Time::min();
+    Time last_progressed;
     Time clock;
     Silence silence;
     /// The frames in which it has stepped back to fill holes, since it last went forwards.
@@ -110,6 +111,7 @@ class Assembler {
   struct Overlap {
     SenderIndex sender;
     std::optional<Digests::Original> original;
+    bool goes_back = false;  ///< Its own sender has been well past it.
     bool foreign = false;    ///< Another sender supplied these bytes, in this run.
     bool conflicts = false;  ///< It differs from them, and no silence explains that.
 
@@ -145,7 +147,7 @@ class Assembler {
   }
   [[nodiscard]] bool within_range(const Port& port, RunPosition where) const;
   [[nodiscard]] bool is_certainly_late(const Port& port, RunPosition where) const;
-  [[nodiscard]] bool fills_old_frame(const Port& port, RunPosition where) const;
+  [[nodiscard]] bool fills_old_frame(const Port& port, RunPosition where, SenderId sender) const;
   [[nodiscard]] bool at_start_of_run(RunPosition where) const;
   [[nodiscard]] std::uint64_t share_of_frame() const { return rules_.frame_bytes / ports_.size(); }
   FrameTable::Fit fit(const Port& port, RunPosition where, Fragment fragment);
@@ -183,9 +185,10 @@ class Assembler {
   [[nodiscard]] bool same_candidate(const Fragment& first, const Fragment& second) const;
   template <typename Predicate>
   void reject_candidates_if(Port& port, Predicate predicate);
-  void contradict_candidates(Port& port, std::optional<SenderId> only = {});
+  void contradict_candidates(Port& port, SenderId sender, bool only_own);
   [[nodiscard]] bool is_lone_frame(const ResyncCandidate& candidate) const;
   [[nodiscard]] bool is_short_run(const ResyncCandidate& candidate) const;
+  [[nodiscard]] bool is_seconded(const Port& port, const ResyncCandidate& candidate) const;
   bool accept_candidate_continued_by(const Fragment& fragment, bool fits);
   void resolve_quiet_candidates(Port& port, Time clock);
   void accept_candidate(Port& port, std::size_t which);
@@ -203,6 +206,7 @@ class Assembler {
   void move_sender(SenderIndex index, RunPosition where, const Fragment& fragment, bool behind);
   /// The earlier run that the fragment's sender has yet to finish, or null.
   SenderRun* run_still_sent(const Port& port, const Fragment& fragment);
+  FrameKey reached_by_all_senders(FrameKey passed);
   Overlap examine(RunPosition where, const Fragment& fragment, FrameTable::Fit fits);
   bool is_behind_another(RunPosition where, const Fragment& fragment, FrameTable::Fit fits,
                          const Overlap& overlap);

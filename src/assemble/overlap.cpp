@@ -34,12 +34,29 @@ SenderRun* Assembler::run_still_sent(const Port& port, const Fragment& fragment)
   }
   SenderRun& run = runs_[sender.furthest->run - runs_.front().number()];
   const std::int64_t step = rules_.numbering.distance(sender.furthest_id, fragment.id);
-  const bool goes_on = step == 0 ? fragment.position > sender.latest_position
+  const bool goes_on = step == 0 ? fragment.position >= sender.latest_position
                                  : step > 0 && step <= run.span_of(max_lead());
   return goes_on && run.epoch() == fragment.epoch &&
                  senders_.shares_port(senders_.index_of(fragment), port.run)
              ? &run
              : nullptr;
+}
+
+// Frames of the old run wait for such a sender, as they would for a port.
+FrameKey Assembler::reached_by_all_senders(FrameKey passed) {
+  const SenderRun& newest = runs_.back();
+  if (passed.run == 0 || newest.after_silence() || clock_ >= newest.began() + rules_.timeout)
+    return passed;
+  for (std::size_t index = 0; index < senders_.size(); ++index) {
+    const SenderTable::Sender& sender = senders_[static_cast<SenderIndex>(index)];
+    if (sender.furthest && sender.furthest->run < newest.number() &&
+        sender.last_heard + rules_.timeout > clock_ &&
+        sender.furthest->run >= runs_.front().number()) {
+      passed = std::min(passed, runs_[sender.furthest->run - runs_.front().number()].frame_at(
+                                    sender.furthest->number));
+    }
+  }
+  return passed;
 }
 
 Assembler::Overlap Assembler::examine(RunPosition where, const Fragment& fragment,
@@ -48,9 +65,11 @@ Assembler::Overlap Assembler::examine(RunPosition where, const Fragment& fragmen
   const SenderTable::Sender& sender = senders_[index];
   Overlap overlap{index, digests_.compare(where.key(), fragment)};
   const auto& original = overlap.original;
+  overlap.goes_back =
+      sender.furthest > FrameKey{where.run->number(), where.index + where.run->span_of(1)};
   if (original) {
-    // After a silence, different data is only to be expected, whoever sent the old.
-    overlap.foreign = original->sender != index &&
+    // After a silence or a restart, different data is only to be expected, whoever sent the old.
+    overlap.foreign = original->sender != index && (original->same || !overlap.goes_back) &&
                       (sender.behind || fragment.time < original->time + rules_.timeout);
   } else {
     overlap.foreign = fits == FrameTable::Fit::taken && senders_.size() > 1 &&

@@ -59,8 +59,12 @@ void Assembler::hold(Port& port, const Fragment& fragment, RunPosition where, Fi
   ResyncCandidate::Weight weight = ResyncCandidate::Weight::evidence;
   if (fits == Fit::free) {
     weight = ResyncCandidate::Weight::placeable;
-  } else if (overlap.differs() && overlap.original->sender == overlap.sender) {
+  } else if (overlap.differs() &&
+             (overlap.goes_back || overlap.original->sender == overlap.sender)) {
     weight = ResyncCandidate::Weight::new_data;
+  } else if (overlap.differs() && senders_[overlap.original->sender].last_heard <=
+                                      senders_[overlap.sender].first_heard) {
+    weight = ResyncCandidate::Weight::new_sender;
   } else if (fits == Fit::closed_without_it && may_be_late) {
     weight = ResyncCandidate::Weight::maybe_late;
   }
@@ -71,6 +75,10 @@ void Assembler::hold(Port& port, const Fragment& fragment, RunPosition where, Fi
 // which the smallest may be rejected. A candidate is accepted as soon as it is confirmed.
 void Assembler::hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind kind,
                      ResyncCandidate::Weight weight, bool after_silence) {
+  if (weight <= ResyncCandidate::Weight::new_sender) {
+    // Packets that the old run has gone on after are its own, and must not join the new one.
+    reject_candidates_if(port, [](const ResyncCandidate& held) { return held.contradicted(); });
+  }
   auto candidate = std::ranges::find_if(port.candidates, [&](const ResyncCandidate& held) {
     return same_candidate(held.latest(), fragment);
   });
@@ -85,7 +93,7 @@ void Assembler::hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind
   }
   holding_ = true;
   candidate->add(fragment, kind, weight, sink_);
-  if (candidate->confirmed(rules_.frame_bytes, share_of_frame())) {
+  if (candidate->confirmed(rules_.frame_bytes, share_of_frame()) || is_seconded(port, *candidate)) {
     accept_candidate(port, static_cast<std::size_t>(candidate - port.candidates.begin()));
   } else {
     reject_candidates_if(port, [](const ResyncCandidate& held) { return held.rejected(); });
@@ -104,12 +112,14 @@ bool Assembler::same_candidate(const Fragment& first, const Fragment& second) co
 
 // Called when a packet fits the stream as it was, which counts against all the port's candidates,
 // or against those of one sender.
-void Assembler::contradict_candidates(Port& port, std::optional<SenderId> only) {
+void Assembler::contradict_candidates(Port& port, SenderId sender, bool only_own) {
   for (ResyncCandidate& candidate : port.candidates) {
-    if (!only || candidate.latest().sender == only) candidate.contradict();
+    // A sender that has shown new data is not refuted by others, which may restart later.
+    const bool own = candidate.latest().sender == sender;
+    if (own || !(only_own || candidate.has_own_new_data())) candidate.contradict();
   }
   reject_candidates_if(port, [&](const ResyncCandidate& candidate) {
-    return candidate.rejected() || (is_lone_frame(candidate) && !only);
+    return candidate.rejected() || (is_lone_frame(candidate) && !only_own);
   });
 }
 
@@ -136,6 +146,21 @@ bool Assembler::is_short_run(const ResyncCandidate& candidate) const {
   return bytes >= rules_.frame_bytes || fresh_ports > 1;
 }
 
+// New data on one port needs no more evidence if another port has shown the same.
+bool Assembler::is_seconded(const Port& port, const ResyncCandidate& candidate) const {
+  const auto restarts = [&](const ResyncCandidate& held) {
+    return held.fresh() && !held.after_silence() &&
+           same_candidate(held.latest(), candidate.latest());
+  };
+  if (!restarts(candidate)) return false;
+  return port.run < runs_.back().number() ||
+         std::ranges::any_of(
+             ports_,
+             [&](const Port& other) {
+               return &other != &port && std::ranges::any_of(other.candidates, restarts);
+             });
+}
+
 // A new run may overtake a short old one before it is confirmed. Its next packet then fits the old
 // stream too, and must not count against it.
 bool Assembler::accept_candidate_continued_by(const Fragment& fragment, bool fits) {
@@ -145,8 +170,10 @@ bool Assembler::accept_candidate_continued_by(const Fragment& fragment, bool fit
     holding_ |= !port.candidates.empty();
     const auto continued = std::ranges::find_if(port.candidates, [&](const ResyncCandidate& held) {
       if (!fits) return is_lone_frame(held) && fragment.time >= held.latest().time + rules_.timeout;
-      return held.goes_back() && (held.fresh() || is_short_run(held)) &&
-             same_candidate(held.latest(), fragment) &&
+      const bool own =
+          held.latest().port == fragment.port && held.latest().sender == fragment.sender;
+      return (own || held.after_silence()) && held.goes_back() &&
+             (held.fresh() || is_short_run(held)) && same_candidate(held.latest(), fragment) &&
              fragment.time >= held.latest().time - rules_.timeout / 2 &&
              (held.distinct_bytes() >= share_of_frame() || held.has_new_data());
     });
@@ -309,11 +336,18 @@ void Assembler::accept_candidate(Port& port, std::size_t which) {
   }
   run.advance_front(start);
   for (const Fragment& fragment : fragments) {
-    place_or_count(port, locate(port, run, fragment.id), fragment, Lifetime::call);
+    SenderRun* earlier = run_still_sent(port, fragment);
+    place_or_count(port, locate(port, earlier != nullptr ? *earlier : run, fragment.id), fragment,
+                   Lifetime::call);
   }
 
   // Other ports' candidates for the same ids fit the run now. Rejecting them places their packets.
   for (Port& other : ports_) {
+    const auto seconded = std::ranges::find_if(other.candidates, [&](const ResyncCandidate& held) {
+      return other.run == run.number() - 1 && is_seconded(other, held);
+    });
+    if (seconded != other.candidates.end())
+      accept_candidate(other, static_cast<std::size_t>(seconded - other.candidates.begin()));
     if (other.candidates.empty() || run_of(other, epoch) != &run) continue;
     reject_candidates_if(other, [&](const ResyncCandidate& held) {
       return same_candidate(held.latest(), candidate.latest());

@@ -32,7 +32,8 @@ void ResyncCandidate::add(const Fragment& fragment, Kind kind, Weight weight, Fr
   held_.add(fragment, sink);
   const bool is_evidence = weight <= Weight::evidence;
   unexplained_ += is_evidence ? 1 : 0;
-  new_data_ += weight == Weight::new_data ? 1 : 0;
+  new_data_ += weight <= Weight::new_sender ? 1 : 0;
+  new_sender_ |= weight == Weight::new_sender;
   distinct_bytes_ += std::is_eq(order) ? 0 : fragment.size;
   if (std::is_eq(order)) {
     ++repeats_;
@@ -48,6 +49,7 @@ void ResyncCandidate::add(const Fragment& fragment, Kind kind, Weight weight, Fr
 
 void ResyncCandidate::contradict() {
   ++contradictions_;
+  new_data_ = 0;
   evidence_ = 0;
   rising_bytes_ = 0;
   several_ids_ = false;
@@ -56,7 +58,9 @@ void ResyncCandidate::contradict() {
 bool ResyncCandidate::confirmed(std::uint32_t frame_bytes, std::uint64_t share) const {
   if (rejected()) return false;
   if (size() > kMaxPackets && held_.bytes() > kMaxFrames * frame_bytes) return true;
-  if (goes_back() && fresh() && evidence_ >= kFewPackets && rising_bytes_ >= share) return true;
+  // The old sender may be a rival that only waits for its turn, so a new one gets no short cut.
+  const bool certain = fresh() && (after_silence_ || !new_sender_);
+  if (goes_back() && certain && evidence_ >= kFewPackets && rising_bytes_ >= share) return true;
   switch (kind_) {
     case Kind::beginning:
       return evidence_ >= kFewPackets;
@@ -78,9 +82,8 @@ bool ResyncCandidate::likely(std::uint64_t share) const {
 }
 
 bool ResyncCandidate::fresh() const {
-  if (contradicted()) return false;
   // One corrupt id also looks like new data, but seldom lands on the start of the run.
-  return (after_silence_ && unexplained_ > 0) ||
+  return (after_silence_ && unexplained_ > 0 && !contradicted()) ||
          new_data_ >= (kind_ == Kind::rewind ? 1 : kFewPackets);
 }
 

@@ -26,6 +26,7 @@ class ResyncCandidate {
 
   enum class Weight : std::uint8_t {
     new_data,    ///< Its sender has sent different data for the same bytes before.
+    new_sender,  ///< The same, but the earlier data came from a sender that has since stopped.
     evidence,    ///< The stream as it was does not explain this packet.
     maybe_late,  ///< Its frame closed without it: it may just be late.
     placeable,   ///< It would fill a hole in an open frame, unless the sender has restarted.
@@ -46,6 +47,9 @@ class ResyncCandidate {
   /// the stream as it was, or because its data is new.
   [[nodiscard]] bool fresh() const;
   [[nodiscard]] bool has_new_data() const { return new_data_ > 0; }
+  [[nodiscard]] bool has_own_new_data() const {
+    return has_new_data() && !new_sender_ && !after_silence_;
+  }
   [[nodiscard]] bool rejected() const;
   [[nodiscard]] bool contradicted() const { return contradictions_ > 0; }
   [[nodiscard]] bool holds_placeable() const { return holds_placeable_; }
@@ -71,6 +75,7 @@ class ResyncCandidate {
   std::uint64_t distinct_bytes_ = 0;
   std::uint32_t unexplained_ = 0;  // Packets that cannot just be late.
   std::uint32_t new_data_ = 0;
+  bool new_sender_ = false;
   std::uint32_t evidence_ = 0;  // Packets that count as evidence, since the last contradiction.
   /// The payload bytes that came in rising order, since the last contradiction.
   std::uint64_t rising_bytes_ = 0;

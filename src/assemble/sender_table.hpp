@@ -80,6 +80,9 @@ class SenderTable {
   }
   /// Names the senders of a frame that is not complete because of them, once for each such set.
   void warn_of(const SenderSet& senders);
+  void warn_of_rivals(SenderIndex index) {
+    if (senders_[index].rivals.any()) warn_of(SenderSet(senders_[index].rivals).set(index));
+  }
 
  private:
   struct Recent {

@@ -8,6 +8,7 @@ namespace headrace {
 namespace {
 
 constexpr std::size_t kFragmentsPerTurn = 64;
+constexpr Duration kClockStep = 1ms;
 
 }  // namespace
 
@@ -15,6 +16,7 @@ Engine::Engine(const AssemblyRules& rules, std::deque<Lane>& lanes, WorkSchedule
                Doorbell& doorbell)
     : lanes_(lanes),
       states_(lanes.size(), State::flowing),
+      clock_steps_(lanes.size(), Ticker(kClockStep)),
       scheduler_(scheduler),
       doorbell_(doorbell),
       assembler_(rules, scheduler),
@@ -24,6 +26,7 @@ bool Engine::take_from(std::size_t index, bool may_wait) {
   Lane& lane = lanes_[index];
   const auto port = static_cast<std::uint16_t>(index);
   const bool recorded = lane.feed().pace() == Feed::Pace::recorded;
+  const bool knows_arrivals = lane.feed().knows_arrival_times();
   // This is read first, so that the lane's last burst is not missed.
   const bool finished = lane.finished();
   states_[index] = State::flowing;
@@ -40,6 +43,9 @@ bool Engine::take_from(std::size_t index, bool may_wait) {
         kept_[field] = lane.kept()[added * kept_.size() + field];
       if (!kept_.empty()) fragment.kept = kept_.data();
       if (recorded) assembler_.advance(fragment.time);
+      // This shows a silence even if the packets on both sides of it waited in one queue.
+      if (knows_arrivals && clock_steps_[index].due(fragment.time))
+        assembler_.advance(port, fragment.time);
       // A capture's ports share one queue, so none can wait for another.
       if (!assembler_.add_coalesced(fragment, may_wait && !recorded)) break;
     }

@@ -46,6 +46,7 @@ class Engine {
 
   std::deque<Lane>& lanes_;
   std::vector<State> states_;
+  std::vector<Ticker> clock_steps_;
   WorkScheduler& scheduler_;
   Doorbell& doorbell_;
   Assembler assembler_;

@@ -23,7 +23,8 @@ bool try_coalesce(Fragment& coalesced, const Fragment& next) {
       next.id != coalesced.id || next.epoch != coalesced.epoch || next.size != coalesced.size ||
       next.size == 0 || next.sender != coalesced.sender || next.kind != coalesced.kind ||
       next.time - coalesced.time > kMaxCoalescedTime || next.packets != coalesced.packets ||
-      next.flagged != coalesced.flagged || next.residence != coalesced.residence || !has_room_for_one_more(coalesced)) {
+      next.flagged != coalesced.flagged || next.residence != coalesced.residence ||
+      !has_room_for_one_more(coalesced)) {
     return false;
   }
   if (coalesced.count++ == 1) coalesced.stride = static_cast<std::uint16_t>(distance);

@@ -426,6 +426,61 @@ TEST(CountedPackets, StartAtTheOrigin) {
   EXPECT_EQ(rig.packets().late, 4);
 }
 
+TEST(CountedPackets, AShortLastOneIsDataButNoOtherIs) {
+  for (const bool by_arrival : {false, true}) {
+    AssemblyRules rules = counted(20);
+    if (by_arrival) rules.numbering = {.counts = Numbering::Counts::nothing};
+    Rig rig(rules);
+    for (int run = 0; run < 2; ++run) {
+      for (std::uint8_t packet = 0; packet < 7; ++packet) {
+        if (packet == 4) rig.add({.id = packet, .fill = 9, .size = 4});
+        rig.add({.id = packet});
+      }
+      rig.add({.id = 7, .size = 4});
+      rig.wait(1s);
+    }
+    EXPECT_EQ(rig.counters().frames.complete, 6);
+    rig.finish();
+    EXPECT_EQ(rig.packets().malformed, 2);
+    for (const Rig::Frame& frame : rig.delivered())
+      EXPECT_EQ(frame.bytes, std::vector<std::uint8_t>(20, 1));
+  }
+}
+
+TEST(CountedPackets, ByArrivalTheRunAfterASilenceBeginsAFrame) {
+  AssemblyRules rules = Rig::rules(4);
+  rules.numbering.counts = Numbering::Counts::nothing;
+  Rig rig(rules);
+  for (int packet = 0; packet < 10; ++packet) rig.add({});
+  rig.wait(1s);
+  for (std::uint8_t packet = 0; packet < 8; ++packet)
+    rig.add({.fill = static_cast<std::uint8_t>(2 + packet / 4)});
+  rig.finish();
+  ASSERT_EQ(rig.delivered().size(), 4);
+  EXPECT_EQ(rig.delivered()[2].bytes, std::vector<std::uint8_t>(32, 2));
+  EXPECT_EQ(rig.delivered()[3].bytes, std::vector<std::uint8_t>(32, 3));
+}
+
+TEST(Notices, LimitAFrameWhetherTheyComeBeforeItsPayloadsOrAfter) {
+  AssemblyRules rules = Rig::rules(2);
+  rules.incomplete = Incomplete::deliver;
+  Rig rig(rules);
+  const auto frame = [&](std::uint64_t id) {
+    for (const std::uint32_t index : {0, 1})
+      rig.add({.id = id, .index = index, .kind = Fragment::Kind::provisional});
+  };
+  frame(0);
+  rig.notice(0, 4);
+  rig.notice(1, 0);
+  for (std::uint64_t id = 1; id < 10; ++id) frame(id);
+  EXPECT_EQ(rig.ids(), runs({{0, 9}}));
+  rig.notice(9, 16);
+  ASSERT_EQ(rig.ids(), runs({{0, 10}}));
+  EXPECT_EQ(rig.delivered()[0].info.missing, (std::vector<ByteRange>{{4, 12}}));
+  EXPECT_EQ(rig.delivered()[1].info.missing, (std::vector<ByteRange>{{0, 16}}));
+  EXPECT_EQ(rig.counters().frames.complete, 8);
+}
+
 TEST(Coverage, AnElementThatArrivedInPartIsMissing) {
   Coverage coverage;
   coverage.add(9, 10);
