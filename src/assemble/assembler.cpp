@@ -284,7 +284,7 @@ bool Assembler::store(Port& port, RunPosition where, const Fragment& fragment, L
                                        where.run->span_of(std::ssize(ports_)) &&
                      where.index > where.run->front().index;
   const bool steps_back =
-      sender.furthest && std::pair(where.key(), fragment.position) <
+      sender.furthest && std::pair(where.key(), fragment.sent_position()) <
                              std::pair(*sender.furthest, sender.latest_position);
   if (new_sender) digests_.sample(false);
   if (leaps || digests_.wants(fragment)) take_digests(where, fragment, index, leaps);

@@ -21,7 +21,7 @@ void Assembler::move_sender(SenderIndex index, RunPosition where, const Fragment
   sender.active = true;
   sender.furthest = where.key();
   sender.furthest_id = fragment.id;
-  sender.latest_position = fragment.position + (fragment.count - 1U) * fragment.size;
+  sender.latest_position = fragment.sent_position() + (fragment.count - 1U) * fragment.size;
 }
 
 // Senders on one port reach a restart at different moments, as ports do.
@@ -34,7 +34,7 @@ SenderRun* Assembler::run_still_sent(const Port& port, const Fragment& fragment)
   }
   SenderRun& run = runs_[sender.furthest->run - runs_.front().number()];
   const std::int64_t step = rules_.numbering.distance(sender.furthest_id, fragment.id);
-  const bool goes_on = step == 0 ? fragment.position >= sender.latest_position
+  const bool goes_on = step == 0 ? fragment.sent_position() >= sender.latest_position
                                  : step > 0 && step <= run.span_of(max_lead());
   return goes_on && run.epoch() == fragment.epoch &&
                  senders_.shares_port(senders_.index_of(fragment), port.run)

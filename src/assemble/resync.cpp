@@ -252,7 +252,7 @@ void Assembler::drop_old_packets(Port& port, std::vector<Fragment>& fragments) {
   if (old == nullptr) return;
   const auto lowest = std::ranges::min_element(fragments, {}, [&](const Fragment& fragment) {
     return std::pair(rules_.numbering.distance(fragments.front().id, fragment.id),
-                     fragment.position);
+                     fragment.sent_position());
   });
   const auto kept = std::remove_if(fragments.begin(), lowest, [&](const Fragment& fragment) {
     const RunPosition where = locate(port, *old, fragment.id);

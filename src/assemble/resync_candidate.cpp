@@ -24,8 +24,8 @@ constexpr std::uint64_t kMaxFrames = 8;
 
 void ResyncCandidate::add(const Fragment& fragment, Kind kind, Weight weight, FrameSink& sink) {
   const auto order = size() == 0 ? std::strong_ordering::greater
-                                        : std::pair(fragment.id, fragment.sent_position()) <=>
-                                              std::pair(latest().id, latest().sent_position());
+                                 : std::pair(fragment.id, fragment.sent_position()) <=>
+                                       std::pair(latest().id, latest().sent_position());
   several_ids_ |= evidence_ > 0 && fragment.id != latest().id;
   kind_ = std::min(kind_, kind);
   holds_placeable_ |= weight == Weight::placeable;
