@@ -105,8 +105,8 @@ def test_a_misspelt_variable_is_found(lab, shared_memory):
 
 def test_old_protocols_at_the_relay_are_named(lab, shared_memory):
     relay = lab.relay(SMALL, source=generator(5), output=SERVED, env={"UCX_PROTO_ENABLE": "n"})
-    # Whether the trials survive the old protocols depends on UCX's version.
-    visit = Visit(lab, relay.address, "--memory=host", status=(0, 1))
+    visit = Visit(lab, relay.address, "--memory=host")
+    assert {trial["operation"] for trial in visit.json["trials"]} == {"active message"}
     assert "unset UCX_PROTO_ENABLE" in visit.finding("relay-variables", "warning")
     report = lab.recv(relay.address, "--copy").finish()
     assert report["path"] == {"transport": "shm", "zero_copy": False}

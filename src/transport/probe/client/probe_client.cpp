@@ -155,7 +155,10 @@ class ProbeClient {
 
   void try_sizes(ProbeConnection& connection, const PathEnds& ends,
                  const std::shared_ptr<SharedPool>& sink) {
+    const auto protocols = find_variable(ends.relay.variables, {"UCX_PROTO_ENABLE"});
     for (const bool put : {false, true}) {
+      // UCX's old protocols cannot describe a put, and recent versions refuse to make one.
+      if (put && protocols && is_off(*protocols)) continue;
       for (const std::uint64_t bytes : kSizes) {
         auto outcome = connection.ask<protocol::Outcome>(
             protocol::Trial{bytes, sink->key().address, put ? sink->key().remote_key : ""}, sink);
