@@ -59,6 +59,14 @@ if [[ $role == relay ]]; then
   # UD has no RDMA. The low estimate of memcpy makes UCX send without a copy, as on a real NIC.
   UCX_TLS=ud_verbs UCX_BCOPY_BW=20MBs relay datagrams 5004 "frames: 20" "wait_for: 1"
   wait
+  UCX_IB_ROCE_LOCAL_SUBNET=n relay unpaired 5005 "frames: 20" "wait_for: 1"
+  wait
+  relay outage 5006 "frames: 20" "wait_for: 1"
+  await listening outage.log
+  ip link set eth1 down
+  echo down >outage.begun
+  wait
+  ip link set eth1 up
 else
   await listening both-rails.log
   consumer verified 5001 --require rdma
@@ -87,5 +95,13 @@ else
   UCX_TLS=ud_verbs UCX_BCOPY_BW=20MBs consumer strict 5004 --require zero-copy
   wait
   UCX_TLS=ud_verbs UCX_BCOPY_BW=20MBs consumer lenient 5004 --require rdma
+  wait
+
+  await listening unpaired.log
+  UCX_IB_ROCE_LOCAL_SUBNET=n consumer advised 5005
+  wait
+
+  await . outage.begun
+  consumer latecomer 5006 --require zero-copy
   wait
 fi

@@ -140,6 +140,16 @@ def test_a_link_that_is_made_again_works_or_asks_for_a_restart(hosts):
     relay.stop()
 
 
+def test_a_link_that_was_down_at_the_first_connection_works_or_asks_for_a_restart(hosts):
+    relay = hosts.serve(TCP)
+    ip(f"-n {hosts.relay} link set out0 down")
+    hosts.visit(hosts.other, "198.51.100.1", TCP)
+    ip(f"-n {hosts.relay} link set out0 up")
+    consumer = hosts.start(hosts.consumer, "192.0.2.1", TCP)
+    until(lambda: "connected to" in consumer.err or "out0 came up after" in relay.err, "an outcome")
+    relay.stop()
+
+
 def test_named_devices_serve_while_any_is_left(hosts):
     relay = hosts.serve(devices=["out0", "spare0"])
     ip(f"-n {hosts.relay} link delete spare0")
@@ -178,6 +188,7 @@ def test_any_loopback_address_can_be_listened_on(lab, host, options):
 def test_any_loopback_address_reaches_a_relay_on_all_interfaces(hosts):
     hosts.serve()
     hosts.visit(hosts.relay, "127.0.1.1")
+    hosts.visit(hosts.relay, "[::ffff:127.0.0.1]")
     doctor = hosts.lab.start("doctor", f"127.0.1.1:{hosts.port}", "--memory=host", report=False)
     doctor.finish()
     assert "Frames would reach host memory" in doctor.out

@@ -52,7 +52,7 @@ def run(oldest_ucx):
     guest = Path(__file__).with_name("roce_guest.sh")
     commands = [f"bash '{guest}' {role} '{BIN / 'headrace'}'" for role in ("relay", "consumer")]
     work = ROOT / "build/soft-roce"
-    settings = {"ROCE_RAILS": "2", "ROCE_PCAP": "1", "ROCE_TIMEOUT": "400"}
+    settings = {"ROCE_RAILS": "2", "ROCE_PCAP": "1", "ROCE_TIMEOUT": "600"}
     result = subprocess.run([rig, work, *commands], env={**os.environ, **settings}, timeout=700)
     logs = "".join(f"--- {log}\n{log.read_text()}" for log in work.glob("roce-run/*.log"))
     assert result.returncode == 0, logs
@@ -115,6 +115,17 @@ def test_messages_over_rdma_are_not_zero_copy(run):
     assert report["frames"] == clean(20)
     assert report["path"] == {"transport": "rdma", "zero_copy": False}
     assert report["path_detail"]["protocol"].endswith("zero-copy")  # That is UCX's word for it.
+
+
+def test_rails_in_paired_subnets_get_the_setting_that_pairs_them(run):
+    assert "export UCX_IB_ROCE_LOCAL_SUBNET=y" in run.log("advised")
+
+
+def test_a_port_that_goes_down_leaves_the_other_rail(run):
+    report = run.json("latecomer")
+    assert report["frames"] == clean(20) and report["path"]["zero_copy"]
+    assert [rail["device"] for rail in report["path_detail"]["rails"]] == ["rxe0:1"]
+    assert "warning" not in run.log("latecomer")
 
 
 def test_the_pipeline_file_chooses_devices_and_rails(run):

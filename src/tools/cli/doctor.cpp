@@ -8,6 +8,7 @@
 #include "tools/cli/support.hpp"
 #include "tools/doctor/findings.hpp"
 #include "transport/path/path.hpp"
+#include "transport/subscribe/connector.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -75,7 +76,7 @@ Exit run_doctor(const DoctorArguments& arguments) {
   if (!arguments.pipeline.file.empty())
     config = Config::load(arguments.pipeline.file, arguments.pipeline.changes);
   std::optional<Address> relay;
-  if (!arguments.address.empty()) relay = Address::parse(arguments.address).as_destination();
+  if (!arguments.address.empty()) relay = parse_relay_address(arguments.address);
 
   const doctor::Machine machine(memory, arguments.gpu);
   Findings findings;

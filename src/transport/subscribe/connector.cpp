@@ -12,6 +12,15 @@
 
 namespace headrace {
 
+Address parse_relay_address(std::string_view text) {
+  const Address address = Address::parse(text);
+  // An address such as ::ffff:127.0.0.1 leads to an IPv4 relay, and UCX must use IPv4 too.
+  const bool mapped = address.is_v6() && address.host().starts_with("::ffff:") &&
+                      address.host().find('.') != std::string::npos;
+  return (mapped ? Address::from_bytes(address.host_bytes().last(4), address.port()) : address)
+      .as_destination();
+}
+
 HandshakeResult handshake(const Address& relay, const HandshakeOptions& options, Doorbell& doorbell,
                           const std::function<bool()>& stopping) {
   HandshakeResult result;

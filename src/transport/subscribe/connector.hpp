@@ -11,6 +11,9 @@
 
 namespace headrace {
 
+/// Reads the address of a relay to connect to. Throws InputError.
+Address parse_relay_address(std::string_view text);
+
 struct HandshakeOptions {
   std::string token;
   bool probe = false;  ///< Asks for the relay's ProbeServer instead of frames.

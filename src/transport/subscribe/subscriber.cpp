@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/ledger.hpp"
 #include "core/units.hpp"
+#include "transport/subscribe/connector.hpp"
 #include "transport/subscribe/relay_reader.hpp"
 #include "transport/wire/invitation.hpp"
 
@@ -43,7 +44,7 @@ std::vector<Destination> destinations_of(const std::vector<std::string>& address
     if (auto invitation = parse_invitation(text)) {
       destinations.emplace_back(std::move(*invitation));
     } else {
-      const Address address = Address::parse(text).as_destination();
+      const Address address = parse_relay_address(text);
       if (address.port() == 0)
         reject("'{}' needs the port that the relay printed after `listening`", text);
       destinations.emplace_back(address);

@@ -3,9 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "core/fail.hpp"
+#include "core/guarded.hpp"
 #include "machine/interfaces.hpp"
 #include "machine/network.hpp"
 #include "transport/ucx/capabilities.hpp"
@@ -20,10 +22,17 @@ std::vector<InterfaceAddress> running_interfaces() {
   return addresses;
 }
 
-const std::vector<InterfaceAddress>& first_interfaces() {
+/// Returns those of `running` that were also running at every earlier call.
+std::vector<InterfaceAddress> keep_steady(const std::vector<InterfaceAddress>& running) {
   // It is never destroyed, since a subscriber's thread may still run while the process exits.
-  static const auto* const first = new std::vector(running_interfaces());
-  return *first;
+  static auto* const seen = new Guarded<std::optional<std::vector<InterfaceAddress>>>();
+  return seen->with([&](std::optional<std::vector<InterfaceAddress>>& steady) {
+    if (!steady) steady = running;
+    std::erase_if(*steady, [&](const InterfaceAddress& address) {
+      return std::ranges::count(running, address) == 0;
+    });
+    return *steady;
+  });
 }
 
 std::string why_unused(const InterfaceAddress& interface) {
@@ -39,8 +48,11 @@ std::string why_unused(const InterfaceAddress& interface) {
 }  // namespace
 
 std::vector<std::string> working_links() {
+  const std::vector<InterfaceAddress> running = running_interfaces();
+  if (!running.empty()) keep_steady(running);
   std::vector<std::string> links;
-  for (const InterfaceAddress& address : running_interfaces())
+  links.reserve(running.size());
+  for (const InterfaceAddress& address : running)
     links.push_back(fmt::format("{} {} {}", address.name, address.index, address.host));
   for (const RdmaPort& port : rdma_ports()) {
     if (port.active) links.push_back(port.name);
@@ -69,12 +81,13 @@ void require_served(const std::vector<std::string>& resources, const Address& lo
        local.host(), why_unused(*interface));
 }
 
-void note_first_interfaces() { first_interfaces(); }
-
 std::string unknown_routes_hint() {
+  const std::vector<InterfaceAddress> running = running_interfaces();
+  if (running.empty()) return {};
+  const std::vector<InterfaceAddress> steady = keep_steady(running);
   std::set<std::string> names;
-  for (const InterfaceAddress& address : running_interfaces()) {
-    if (std::ranges::count(first_interfaces(), address) == 0) names.insert(address.name);
+  for (const InterfaceAddress& address : running) {
+    if (std::ranges::count(steady, address) == 0) names.insert(address.name);
   }
   if (names.empty()) return {};
   return fmt::format(

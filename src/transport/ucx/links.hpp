@@ -20,10 +20,8 @@ Address on_an_interface(const Address& address);
 /// connection at this local address.
 void require_served(const std::vector<std::string>& resources, const Address& local);
 
-/// Notes which interfaces work as UCX starts in this process. Only the first call counts.
-void note_first_interfaces();
 /// Returns a clause, starting with a semicolon, that names the interfaces whose routes UCX may not
-/// know. It is empty if there are none.
+/// know, because some call of `working_links` missed them. It is empty if there are none.
 std::string unknown_routes_hint();
 
 }  // namespace headrace::ucx

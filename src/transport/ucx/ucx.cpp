@@ -109,7 +109,6 @@ Network Network::of(const Address& address) {
 }
 
 Context::Context(const Network& network) : network_(network), links_(working_links()) {
-  note_first_interfaces();
   ucp_config_t* config = nullptr;
   check(ucp_config_read(nullptr, nullptr, &config), "reading the UCX_ variables");
   const AtExit release([&] { ucp_config_release(config); });
