@@ -19,10 +19,24 @@ Guess Guess::of_preset(const std::string& preset, std::string summary,
   return guess;
 }
 
+void Guess::set_step(std::uint64_t step) {
+  std::erase_if(layout, [](const YamlLine& line) { return line.text.starts_with("frame_step:"); });
+  if (step == 0) {
+    layout.push_back({"frame_step: any",
+                      "Guess: the ids rise unevenly, so a wholly lost frame cannot be detected."});
+  } else if (step > 1) {
+    layout.push_back({fmt::format("frame_step: {}", step), "Guess: the step in the capture."});
+  }
+}
+
 std::string Guess::yaml() const {
+  const std::string assemble =
+      window == 0 ? ""
+                  : yaml_section("assemble", {{fmt::format("window: {}", window),
+                                               "Guess: enough for the reordering in the capture."}});
   return yaml_section("frame", {{fmt::format("shape: [{}]", fmt::join(shape, ", ")), shape_comment},
                                 {fmt::format("dtype: {}", name_of(dtype)), dtype_comment}}) +
-         yaml_section("layout", layout);
+         yaml_section("layout", layout) + assemble;
 }
 
 }  // namespace headrace

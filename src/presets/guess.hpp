@@ -23,10 +23,17 @@ struct Guess {
   std::string dtype_comment = "Guess: headers do not say what the bytes mean.";
   std::vector<YamlLine> layout;
   bool has_counter = true;
+  std::uint32_t window = 0;  ///< `assemble.window`, or 0 for the default.
+  /// Reasons not to trust the guess that running it cannot reveal, each as a clause.
+  std::vector<std::string> doubts;
+  /// Other readings of the stream, to try in this order if the capture contradicts this one.
+  std::vector<Guess> fallbacks;
 
   /// A guess whose layout names that preset. A recogniser goes on to set the type and further keys.
   static Guess of_preset(const std::string& preset, std::string summary,
                          std::vector<std::size_t> shape);
+  /// Sets `frame_step`, in place of any earlier value. A step of 0 stands for `any`.
+  void set_step(std::uint64_t step);
   [[nodiscard]] std::string yaml() const;
 };
 

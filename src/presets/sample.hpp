@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "core/datagram.hpp"
@@ -25,6 +26,11 @@ struct Sample {
         time(datagram.time) {
     std::ranges::reverse_copy(datagram.head.last(std::min<std::size_t>(size, kTailBytes)),
                               tail.begin());
+    const auto hash = [](Bytes bytes) {
+      return std::hash<std::string_view>()(
+          {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+    };
+    digest = hash(Bytes(head).first(std::min(head.size(), kHeadBytes))) + 31 * hash(tail) + size;
   }
 
   std::vector<std::byte> head;
@@ -33,6 +39,8 @@ struct Sample {
   Flow flow;
   std::uint16_t port;
   Time time;
+  /// A hash of the size and both ends. Datagrams with the same digest are taken for copies.
+  std::uint64_t digest = 0;
 };
 
 /// One stream's samples, in the order of their arrival.

@@ -7,10 +7,18 @@ add_sources(headrace_tool_objects
 )
 add_sources(headrace_tool_objects
   inspect/counters.cpp
-  inspect/describe.cpp
+  inspect/digits.cpp
   inspect/infer_layout.cpp
   inspect/payload_bounds.cpp
+  inspect/ramp.cpp
   inspect/records.cpp
+  inspect/write_guess.cpp
+)
+add_sources(headrace_tool_objects
+  inspect/choice.cpp
+  inspect/describe.cpp
+  inspect/doubts.cpp
+  inspect/frame_log.cpp
   inspect/stream_finder.cpp
   inspect/survey.cpp
   inspect/trial.cpp

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 #include <utility>
 
 #include "tools/inspect/payload_bounds.hpp"
+#include "tools/inspect/ramp.hpp"
 
 namespace headrace::inspect {
 namespace {
@@ -12,6 +14,7 @@ namespace {
 constexpr std::uint32_t kMaxHeaderBytes = 128;
 constexpr std::size_t kScreeningPackets = 256;  // Enough to rule out most fields.
 constexpr std::size_t kMaxPositions = 1U << 16U;
+constexpr std::size_t kMaxParts = 256;
 
 using Values = std::vector<std::uint64_t>;
 
@@ -26,22 +29,16 @@ struct Candidate {
   std::size_t equivalence_class = 0;
 };
 
-std::vector<Field> possible_fields(const Samples& samples) {
-  const std::uint32_t shortest = (*std::ranges::min_element(samples, {}, &Sample::size))->size;
-  std::vector<Field> fields;
-  for (const std::uint32_t bytes : {1U, 2U, 3U, 4U, 6U, 8U}) {
-    for (std::uint32_t at = 0; at + bytes <= std::min(shortest, kMaxHeaderBytes); ++at) {
-      for (const std::endian order : {std::endian::big, std::endian::little}) {
-        if (bytes == 1 && order == std::endian::little) continue;
-        // Flags often sit in the top bits.
-        for (const std::uint32_t flags : {0U, 1U, 4U}) {
-          if (flags == 0 || bytes <= 4)
-            fields.push_back({"", at, bytes, order, 0, 8 * bytes - flags});
-        }
-      }
-    }
-  }
-  return fields;
+/// The offset from which fields would lie in the payload. Only a test pattern shows that offset,
+/// and its bytes are also the ones that look like counters.
+std::uint32_t pattern_start(const Samples& samples) {
+  const auto ramp = find_ramp(samples);
+  return ramp && !ramp->zeros ? ramp->start : kMaxHeaderBytes;
+}
+
+/// A field's last bytes may continue the pattern by chance, so such a field is only less likely.
+double penalty_for_overlap(const Field& field, std::uint32_t pattern) {
+  return field.end() > pattern ? 6 : 0;
 }
 
 Values values_of(const Field& field, std::span<const Sample* const> samples) {
@@ -90,11 +87,8 @@ Candidate candidate_of(const Field& field, const Values& values, std::uint64_t s
   const bool carries = (63 - std::countl_zero(changing)) / 8 != std::countr_zero(changing) / 8;
   Candidate candidate{{field, lowest, step, 0, carries}};
   candidate.lowest_changing_byte = std::countr_zero(changing) / 8;
-  constexpr std::array kByWidth{0.0, 0.0, 0.8, -1.0, 1.0, 0.0, -1.0, 0.0, 0.6};
-  candidate.plausibility = kByWidth[field.bytes] + (field.at % field.bytes == 0 ? 1 : 0) -
-                           (field.bits % 8 != 0 ? 3 : 0) + (step == 1 ? 4 : 0) +
-                           (step == 1 && carries ? 1 : 0) +
-                           (field.bytes > 1 && highest >> (8 * field.bytes - 8) == 0 ? 0.5 : 0);
+  candidate.plausibility =
+      plausibility_of(field, highest) + (step == 1 ? 4 : 0) + (step == 1 && carries ? 1 : 0);
   return candidate;
 }
 
@@ -176,9 +170,11 @@ std::vector<Candidate> candidates(const std::vector<Field>& fields, const Sample
                                   Test test) {
   std::vector<Candidate> found;
   std::map<std::vector<std::uint32_t>, std::size_t> classes;
+  const std::uint32_t pattern = pattern_start(samples);
   for (const Field& field : fields) {
     auto candidate = test(field, samples);
     if (!candidate) continue;
+    candidate->plausibility -= penalty_for_overlap(field, pattern);
     candidate->equivalence_class =
         classes.try_emplace(candidate->ranks, classes.size()).first->second;
     found.push_back(std::move(*candidate));
@@ -197,15 +193,21 @@ double fit(const Candidate& frame, const Candidate& position) {
   std::size_t last = 0;
   std::size_t count = 0;
   std::size_t resets = 0;
+  std::size_t from_start = 0;
   for (std::size_t i = 0; i < packets; ++i) {
     const std::size_t cell = frame.ranks[i] * width + position.ranks[i];
-    if (i > 0 && frame.ranks[i] > last / width && position.ranks[i] <= position.ranks[i - 1])
-      ++resets;
+    if (i > 0 && frame.ranks[i] > last / width) {
+      resets += position.ranks[i] <= position.ranks[i - 1] ? 1 : 0;
+      from_start += position.ranks[i] <= width / 64 ? 1 : 0;
+    }
     count += filled[cell] ? 0 : 1;
     filled[cell] = true;
     first = std::min(first, cell);
     last = std::max(last, cell);
   }
+  // The low bits of any counter take each value once in every so many packets, wherever one starts.
+  if (position.counter.fills_field() && fraction(from_start, frame.counter.count - 1) < 0.5)
+    return 0;
   const double fits = fraction(count, packets) * fraction(count, last - first + 1);
   // A timestamp's upper bytes fit moderately well with any counter. A real position differs in that
   // it resets with each new frame.
@@ -239,6 +241,47 @@ double discount_false_fit(double fits, const Candidate& frame, const Candidate& 
 
 }  // namespace
 
+std::vector<Field> possible_fields(const Samples& samples) {
+  const std::vector<bool> changes = changing_bytes(samples, kMaxHeaderBytes);
+  const std::uint32_t pattern = pattern_start(samples);
+  std::vector<Field> fields;
+  for (const std::uint32_t bytes : {1U, 2U, 3U, 4U, 6U, 8U}) {
+    for (std::uint32_t at = 0; at + bytes <= changes.size() && at <= pattern; ++at) {
+      if (std::count(changes.begin() + at, changes.begin() + at + bytes, true) == 0) continue;
+      for (const std::endian order : {std::endian::big, std::endian::little}) {
+        if (bytes == 1 && order == std::endian::little) continue;
+        // Flags often sit in the top bits.
+        for (const std::uint32_t flags : {0U, 1U, 4U}) {
+          if (flags == 0 || bytes <= 4)
+            fields.push_back({"", at, bytes, order, 0, 8 * bytes - flags});
+        }
+      }
+    }
+  }
+  return fields;
+}
+
+double plausibility_of(const Field& field, std::uint64_t highest) {
+  constexpr std::array kByWidth{0.0, 0.0, 0.8, -1.0, 1.0, 0.0, -1.0, 0.0, 0.6};
+  return kByWidth[field.bytes] + (field.at % field.bytes == 0 ? 1 : 0) -
+         (field.bits % 8 != 0 ? 3 : 0) +
+         (field.bytes > 1 && highest >> (8 * field.bytes - 8) == 0 ? 0.5 : 0);
+}
+
+std::vector<Counter> find_parts(const Samples& samples) {
+  std::vector<Candidate> found = candidates(possible_fields(samples), samples, as_position);
+  std::erase_if(found, [](const Candidate& candidate) {
+    return candidate.counter.count > kMaxParts || candidate.counter.fills_field();
+  });
+  std::ranges::stable_sort(found, std::greater<>(), &Candidate::plausibility);
+  std::vector<Counter> parts;
+  std::set<std::size_t> classes;
+  for (const Candidate& candidate : found) {
+    if (classes.insert(candidate.equivalence_class).second) parts.push_back(candidate.counter);
+  }
+  return parts;
+}
+
 std::optional<Framing> find_framing(const Samples& samples) {
   const std::vector<Field> fields = possible_fields(samples);
   const std::vector<Candidate> frames = candidates(fields, samples, as_frame_counter);
@@ -251,7 +294,7 @@ std::optional<Framing> find_framing(const Samples& samples) {
     for (const Candidate& position : positions) {
       const Field& one = frame.counter.field;
       const Field& other = position.counter.field;
-      if (one.at < other.end() && other.at < one.end()) continue;
+      if (overlap(one, other)) continue;
       const auto [known, fresh] =
           fits.try_emplace({frame.equivalence_class, position.equivalence_class});
       if (fresh) known->second = fit(frame, position);
@@ -262,7 +305,7 @@ std::optional<Framing> find_framing(const Samples& samples) {
       const bool is_simple =
           frame.counter.step == 1 && position.counter.lowest <= position.counter.step;
       if (quality < (is_simple ? 0.45 : 0.85) || score <= best_score) continue;
-      best = {frame.counter, position.counter};
+      best = {frame.counter, {position.counter}};
       best_score = score;
     }
   }
@@ -273,6 +316,7 @@ std::optional<Counter> find_running_counter(const Samples& samples) {
   if (samples.size() < 3) return std::nullopt;
   const auto screened = std::span(samples).first(std::min(samples.size(), 4 * kScreeningPackets));
   std::optional<Candidate> best;
+  const std::uint32_t pattern = pattern_start(samples);
   for (const Field& field : possible_fields(samples)) {
     const Values values = values_of(field, screened);
     const Values numbers = unwrapped(field, values);
@@ -286,10 +330,38 @@ std::optional<Counter> find_running_counter(const Samples& samples) {
     if (!on_steps(numbers, step)) continue;
     Candidate candidate = candidate_of(field, values, step);
     candidate.counter.count = (highest - lowest) / step + 1;
-    candidate.plausibility += (candidate.counter.carries ? 4 : 0) - 0.01 * std::bit_width(step);
+    candidate.plausibility += (candidate.counter.carries ? 4 : 0) - 0.01 * std::bit_width(step) -
+                              penalty_for_overlap(field, pattern);
     if (!best || candidate.plausibility > best->plausibility) best = candidate;
   }
   return best ? std::optional(best->counter) : std::nullopt;
+}
+
+std::optional<double> counted_loss(const Counter& running, const Samples& samples) {
+  constexpr std::int64_t kMaxJump = 4096;
+  const Field& field = running.field;
+  const unsigned unused = 64 - field.bits;
+  const auto step = static_cast<std::int64_t>(running.step);
+  std::set<std::int64_t> seen;
+  std::uint64_t previous = 0;
+  std::int64_t index = 0;
+  std::size_t others = 0;
+  for (const Sample* sample : samples) {
+    if (sample->head.size() < field.end()) continue;
+    const std::uint64_t value = field.read(sample->head);
+    const auto ahead = static_cast<std::int64_t>((value - previous) << unused) >> unused;
+    if (!seen.empty() && (ahead % step != 0 || ahead / step > kMaxJump || ahead / step < -kMaxJump)) {
+      ++others;
+      continue;
+    }
+    index += seen.empty() ? 0 : ahead / step;
+    previous = value;
+    seen.insert(index);
+  }
+  // A counter of one byte hides a long burst of losses.
+  if (field.bits < 16 || seen.empty() || fraction(others, samples.size()) > 0.05)
+    return std::nullopt;
+  return 1 - fraction(seen.size(), static_cast<std::size_t>(*seen.rbegin() - *seen.begin() + 1));
 }
 
 }  // namespace headrace::inspect

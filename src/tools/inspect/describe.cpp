@@ -53,8 +53,56 @@ std::string describe_outcome(const Trial::Outcome& outcome) {
 }
 
 std::string describe_format(const Guess& guess) {
-  return guess.preset.empty() ? "unknown format; " + guess.summary
+  return guess.preset.empty() ? "unknown format; guess: " + guess.summary
                               : fmt::format("{}; preset {}", guess.summary, guess.preset);
+}
+
+std::vector<std::string> texts_of(const auto& addresses) {
+  std::vector<std::string> texts;
+  texts.reserve(addresses.size());
+  for (const auto& address : addresses) texts.push_back(address.text());
+  return texts;
+}
+
+/// Remarks on how the stream's flows were put together, as whole sentences.
+std::vector<std::string> notes_on(const Stream& stream) {
+  const Trial::Outcome& outcome = stream.outcome;
+  std::vector<std::string> notes;
+  const std::string senders = fmt::format("{}", fmt::join(texts_of(outcome.senders), ", "));
+  const std::uint64_t copies = std::min(outcome.copies, outcome.packets.duplicate + outcome.packets.late);
+  if (outcome.flows > 1 && fraction(copies, outcome.packets.received) > 0.1) {
+    notes.push_back(fmt::format("{} packets are copies, so the flows from {} are merged as redundant paths.",
+                                format_count(copies), senders));
+  } else if (outcome.senders.size() > std::max<std::size_t>(stream.destinations.size(), 1)) {
+    notes.push_back(fmt::format(
+        "Several senders share a destination ({}). If they are separate instruments, choose one "
+        "with `source.from`, or give each a port of its own.",
+        senders));
+  }
+  if (outcome.faults.restarts_without_pause > 0)
+    notes.emplace_back("A restart has no pause before it, so the counter may have wrapped instead.");
+  return notes;
+}
+
+std::string lines_of(const std::vector<std::string>& items, std::string_view prefix) {
+  std::string text;
+  for (const std::string& item : items) text += fmt::format("{}{}\n", prefix, item);
+  return text;
+}
+
+std::string describe_stream(const Stream& stream) {
+  const Guess& guess = stream.guess;
+  const std::string notes = lines_of(notes_on(stream), "  ");
+  if (!stream.doubts.empty()) {
+    return fmt::format("{}\n  The nearest guess ({}) is not to be trusted:\n{}{}",
+                       guess.preset.empty() ? "cannot tell its layout"
+                                            : fmt::format("cannot tell its frames; preset {}", guess.preset),
+                       guess.summary, lines_of(stream.doubts, "  - "), notes);
+  }
+  return fmt::format("{}\n  Assembled as {} {}{}: {}\n{}", describe_format(guess), guess.shape,
+                     name_of(guess.dtype),
+                     guess.shape_comment.starts_with("Guess") ? " (a guess)" : "",
+                     describe_outcome(stream.outcome), notes);
 }
 
 std::vector<YamlLine> source_lines(const Stream& stream, const std::filesystem::path& capture) {
@@ -82,10 +130,12 @@ std::string other_streams(const Survey& survey) {
   for (const Stream& other : std::span(survey.streams).subspan(1)) {
     if (other.bytes < chosen.bytes / 10) continue;
     text += fmt::format(
-        "# Another stream is not included: {} sent to {} ({}).\n", format_size(other.bytes),
-        other.filter.ether_type ? fmt::format("EtherType {:#06x}", *other.filter.ether_type)
-                                : other.destination.text(),
-        describe_format(other.guess));
+        "# Another stream is not included: {} sent {} ({}).\n", format_size(other.bytes),
+        other.filter.ether_type
+            ? fmt::format("as EtherType {:#06x}", *other.filter.ether_type)
+            : fmt::format("from {} to {}", fmt::join(texts_of(other.outcome.senders), ", "),
+                          fmt::join(texts_of(other.destinations), ", ")),
+        other.doubts.empty() ? describe_format(other.guess) : "layout unknown");
   }
   if (text.empty()) return text;
   return text +
@@ -94,14 +144,26 @@ std::string other_streams(const Survey& survey) {
 }
 
 std::string live_source(const Stream& stream) {
-  if (stream.filter.ether_type)
-    return fmt::format("{{type: ethernet, interface: eth1, ethertype: {:#06x}}}",
-                       *stream.filter.ether_type);
-  std::vector<std::string> addresses;
-  addresses.reserve(stream.filter.ports.size());
-  for (const std::uint16_t port : stream.filter.ports)
-    addresses.push_back(stream.destination.with_port(port).text());
-  return fmt::format("{{type: udp, listen: {}}}", addresses);
+  const PacketFilter& filter = stream.filter;
+  if (filter.ether_type) {
+    return fmt::format("{{type: ethernet, interface: eth1, ethertype: {:#06x}{}}}", *filter.ether_type,
+                       filter.vlans.empty() ? "" : fmt::format(", vlan: {}", filter.vlans));
+  }
+  return fmt::format("{{type: udp, listen: {}{}}}", texts_of(stream.destinations),
+                     filter.from ? fmt::format(", from: \"{}\"", filter.from->host()) : "");
+}
+
+[[noreturn]] void decline(const Survey& survey, const std::filesystem::path& capture) {
+  const Stream& stream = survey.streams.front();
+  fail(
+      "cannot tell the layout of {}. The nearest guess ({}) is not to be trusted:\n{}{}"
+      "Write `frame` and `layout` from the instrument's manual (see docs/pipeline.md): the fields "
+      "that give `frame_id` and `position`, or a packet counter as `sequence`, and where `payload` "
+      "starts. A capture of several whole frames of real data may also settle it. "
+      "The guess, to start from:\n{}{}",
+      survey.name, describe_format(stream.guess), lines_of(stream.doubts, "  - "),
+      lines_of(notes_on(stream), ""), yaml_section("source", source_lines(stream, capture)),
+      stream.guess.yaml());
 }
 
 }  // namespace
@@ -126,13 +188,9 @@ std::string as_text(const Survey& survey) {
   if (survey.unlisted > 0)
     text += fmt::format("  and {} datagrams in flows beyond the limit that is tracked\n",
                         format_count(survey.unlisted));
-  for (std::size_t index = 0; index < survey.streams.size(); ++index) {
-    const Stream& stream = survey.streams[index];
-    text += fmt::format("\nStream {}: {}\n  Assembled as {} {}: {}\n", index + 1,
-                        describe_format(stream.guess), stream.guess.shape,
-                        name_of(stream.guess.dtype), describe_outcome(stream.outcome));
-  }
-  return survey.streams.empty()
+  for (std::size_t index = 0; index < survey.streams.size(); ++index)
+    text += fmt::format("\nStream {}: {}", index + 1, describe_stream(survey.streams[index]));
+  return survey.streams.empty() || !survey.streams.front().doubts.empty()
              ? text
              : text + "\n--suggest prints a pipeline file for stream 1; --port chooses another.\n";
 }
@@ -158,10 +216,12 @@ std::string as_json(const Survey& survey) {
     if (flow.ether_type) entry["ethertype"] = *flow.ether_type;
     json[flow.ether_type ? "other_flows" : "flows"].push_back(std::move(entry));
   }
-  for (const auto& [filter, destination, guess, outcome, bytes] : survey.streams) {
+  for (const auto& [filter, destinations, guess, outcome, doubts, bytes] : survey.streams) {
     json["streams"].push_back({{"preset", guess.preset.empty() ? Json() : Json(guess.preset)},
                                {"summary", guess.summary},
-                               {"ports", filter.ports},
+                               {"doubts", doubts},
+{"ports", filter.ports},
+{"destinations", texts_of(destinations)},
                                {"bytes", bytes},
                                {"shape", guess.shape},
                                {"dtype", name_of(guess.dtype)},
@@ -186,16 +246,17 @@ std::string as_pipeline(const Survey& survey, const std::filesystem::path& captu
                : "run `inspect` without --suggest and --port to see what it contains");
   }
   const Stream& stream = survey.streams.front();
+  if (!stream.doubts.empty()) decline(survey, capture);
   return fmt::format(
       "# Format found: {}.\n"
       "# With this layout, the capture gives {}.\n"
-      "{}"
+      "{}{}"
       "# Check each line that is marked as a guess against the instrument's manual.\n"
       "# Try: headrace run THIS_FILE --save frames.npy\n"
       "version: 1\n"
       "# For the live instrument, use: source: {}\n"
       "{}{}",
-      describe_format(stream.guess), describe_outcome(stream.outcome), other_streams(survey),
+      describe_format(stream.guess), describe_outcome(stream.outcome), lines_of(notes_on(stream), "# "), other_streams(survey),
       live_source(stream), yaml_section("source", source_lines(stream, capture)),
       stream.guess.yaml());
 }

@@ -10,7 +10,8 @@ namespace headrace::inspect {
 
 std::string as_text(const Survey& survey);
 std::string as_json(const Survey& survey);
-/// Returns a pipeline file for the busiest stream. Throws InputError if there is none.
+/// Returns a pipeline file for the busiest stream. Throws InputError if there is none, and Error
+/// if the capture bears out no layout for it.
 std::string as_pipeline(const Survey& survey, const std::filesystem::path& capture);
 
 }  // namespace headrace::inspect

@@ -1,120 +1,43 @@
-// Builds a layout from the counters that were found in an unknown header.
-#include <fmt/ranges.h>
-
-#include <set>
-
-#include "tools/inspect/counters.hpp"
 #include "tools/inspect/infer_layout.hpp"
-#include "tools/inspect/records.hpp"
+
+#include <numeric>
+#include <set>
+#include <unordered_map>
+
+#include "presets/rfc4175/rtp_header.hpp"
+#include "tools/inspect/digits.hpp"
+#include "tools/inspect/write_guess.hpp"
 
 namespace headrace::inspect {
 namespace {
 
 constexpr std::size_t kMaxAnalysed = 20000;
+constexpr std::size_t kMinStretch = 8;
+constexpr std::size_t kMaxPartsTried = 4;
+/// Frames say more about a stream than a packet counter does, which nearly any header has.
+constexpr double kSequencePreference = 0.8;
 
-/// The packets that are taken to be data: those of size `full`, and those of size `last`, with
-/// which a frame may end. `last` is 0 if frames have no shorter last packet.
-struct Selection {
-  Selection(const Samples& all, std::uint32_t full_size, std::uint32_t last_size)
-      : full(full_size), last(last_size) {
-    for (const Sample* sample : all) {
-      const bool chosen = sample->size == full || (last != 0 && sample->size == last);
-      has_others |= !chosen;
-      if (!chosen || packets.size() == kMaxAnalysed) continue;
-      packets.push_back(sample);
-      if (sample->size == full) full_packets.push_back(sample);
+Samples analysed(Samples samples) {
+  samples.resize(std::min(samples.size(), kMaxAnalysed));
+  return samples;
+}
+
+/// Leaves out duplicates and the copies from a redundant path. An equal datagram that comes much
+/// later in the same flow stays, since a counter may have wrapped.
+Samples without_copies(const Samples& samples) {
+  constexpr std::size_t kNear = 64;
+  Samples originals;
+  std::unordered_map<std::uint64_t, std::size_t> latest;
+  for (const Sample* sample : samples) {
+    const auto [known, fresh] = latest.try_emplace(sample->digest, originals.size());
+    if (!fresh && (originals[known->second]->flow != sample->flow ||
+                   originals.size() - known->second <= kNear)) {
+      continue;
     }
-    if (last == 0) records = find_records(*packets.front());
+    known->second = originals.size();
+    originals.push_back(sample);
   }
-
-  std::uint32_t full;
-  std::uint32_t last;
-  Samples packets;
-  Samples full_packets;
-  bool has_others = false;
-  std::optional<Records> records;
-};
-
-std::string type_of(const Field& field) {
-  if (field.bytes == 1) return "u8";
-  return fmt::format("u{}{}", 8 * field.bytes, field.order == std::endian::big ? "be" : "le");
-}
-
-YamlLine declare(std::string_view name, const Counter& counter) {
-  const Field& field = counter.field;
-  return {fmt::format("  {}: {{at: {}, type: {}{}{}}}", name, field.at, type_of(field),
-                      field.bits % 8 != 0 ? fmt::format(", bits: {}", field.bits) : "",
-                      field.skips_zero ? ", skips_zero: true" : ""),
-          counter.carries
-              ? "Guess: the field's width."
-              : "Guess: the field's width and byte order, since only one byte changes."};
-}
-
-std::string describe_field(const Field& field) {
-  return fmt::format("{} at {}", type_of(field), field.at);
-}
-
-void add_payload(const Selection& selection, const PayloadBounds& bounds, Guess& guess) {
-  if (selection.has_others) {
-    guess.layout.push_back(
-        {selection.last == 0
-             ? fmt::format("accept: {{length: {}}}", selection.full)
-             : fmt::format("accept: {{length: [{}, {}]}}", selection.full, selection.last),
-         "Guess: datagrams of other sizes carry no frame data."});
-  }
-  guess.layout.push_back(
-      {fmt::format("payload: {{at: {}{}}}", bounds.header,
-                   bounds.trailer > 0 ? fmt::format(", trailer: {}", bounds.trailer) : ""),
-       bounds.from_offsets ? "This follows from the step of the offset field."
-                           : "Guess: the bytes stop looking like a header here."});
-}
-
-std::string position_of(std::string_view name, const Counter& position, std::uint32_t payload) {
-  std::string value =
-      position.lowest == 0 ? std::string(name) : fmt::format("({} - {})", name, position.lowest);
-  if (position.step == payload) return value;
-  return payload % position.step == 0 ? fmt::format("{} * {}", value, payload / position.step)
-                                      : fmt::format("{} / {} * {}", value, position.step, payload);
-}
-
-std::optional<Guess> guess_from_framing(const Selection& selection, const Framing& framing) {
-  const auto& [frame, position] = framing;
-  const auto& records = selection.records;
-  const bool by_records = records && records->count == position.step;
-  const PayloadBounds bounds =
-      by_records
-          ? records->bounds
-          : find_payload_bounds(selection.full_packets,
-                                std::max(frame.field.end(), position.field.end()), position.step);
-  const std::uint32_t overhead = bounds.header + bounds.trailer;
-  if (selection.last != 0 && selection.last <= overhead) return std::nullopt;
-  const std::uint32_t payload = selection.full - overhead;
-  const char* name = bounds.from_offsets ? "offset" : "packet";
-  if (by_records) name = "record";
-  Guess guess{
-      "",
-      fmt::format("frame counter {}, {} {}, header of {} bytes", describe_field(frame.field), name,
-                  describe_field(position.field), bounds.header),
-      {position.count, payload}};
-  if (by_records) guess.shape = {position.count * records->count, records->bytes};
-  if (selection.last != 0)
-    guess.shape = {(position.count - 1) * payload + selection.last - overhead};
-  guess.shape_comment =
-      fmt::format("Guess: any shape works if it holds the payloads of {} packets.", position.count);
-  guess.layout = {
-      {"fields:", ""}, declare("frame", frame), declare(name, position), {"frame_id: frame", ""}};
-  if (frame.count == 1)
-    guess.layout[1].comment = "Guess: the capture has one frame, or a part of one.";
-  if (frame.step != 1)
-    guess.layout.push_back(
-        {frame.step == 0 ? "frame_step: any" : fmt::format("frame_step: {}", frame.step),
-         "Guess: based on the frame ids in the capture."});
-  guess.layout.push_back({"position: " + position_of(name, position, payload),
-                          position.lowest > position.step
-                              ? "Guess: a frame starts at the lowest value in the capture."
-                              : ""});
-  add_payload(selection, bounds, guess);
-  return guess;
+  return originals;
 }
 
 /// If the capture holds a single frame, its frame counter never changes. The constant field that is
@@ -128,7 +51,7 @@ std::optional<Counter> nearest_constant(const Samples& samples, const Field& pos
   for (Field field{"", 0, 2, position.order, 0, 16};
        field.end() <= std::min<std::size_t>(samples.front()->size, 64); field.at += 2) {
     const std::uint64_t value = field.read(samples.front()->head);
-    if ((field.at < position.end() && position.at < field.end()) ||
+    if (overlap(field, position) ||
         std::ranges::any_of(
             samples, [&](const Sample* sample) { return field.read(sample->head) != value; })) {
       continue;
@@ -159,65 +82,178 @@ std::optional<Counter> position_in_one_frame(const Selection& selection,
   return is_offset ? running : std::nullopt;
 }
 
-Guess guess_from_sequence(const Selection& selection) {
-  const auto counter = find_running_counter(selection.packets);
-  if (const auto position = position_in_one_frame(selection, counter)) {
-    const auto frame = nearest_constant(selection.packets, position->field);
-    if (auto guess = frame ? guess_from_framing(selection, {*frame, *position}) : std::nullopt)
-      return *guess;
+/// Returns the length of the header if the packets are RTP, with a timestamp of its own in each.
+/// Audio is such a stream, and its bytes alone mislead: silence looks like a header, and the
+/// timestamp like a byte offset.
+std::optional<std::uint32_t> rtp_header_bytes(const Samples& packets) {
+  constexpr std::uint32_t kFixed = 12;
+  const Bytes first = packets.front()->head;
+  std::size_t in_step = 0;
+  for (std::size_t i = 1; i < packets.size(); ++i) {
+    const Bytes before = packets[i - 1]->head;
+    const Bytes head = packets[i]->head;
+    if (!rtp::Header::is_media(head) || head[0] != first[0]) return std::nullopt;
+    const auto rise = [&]<typename T>(T /*type*/, std::size_t at) {
+      return static_cast<T>(load_big<T>(&head[at]) - load_big<T>(&before[at]));
+    };
+    in_step += rise(std::uint16_t{}, 2) == 1 && rise(std::uint32_t{}, 4) - 1 < 0xffff &&
+                       rise(std::uint32_t{}, 8) == 0
+                   ? 1
+                   : 0;
   }
-  const PayloadBounds bounds =
-      counter ? find_payload_bounds(selection.packets, counter->field.end(), counter->step)
-              : PayloadBounds();
-  Guess guess{"", "no counter found", {1, selection.full - bounds.header - bounds.trailer}};
-  guess.shape_comment =
-      "Guess: nothing marks where frames start, so a frame can have any number of packets.";
-  guess.layout = {
-      {"sequence: arrival", "Guess: no counter was found, so losses cannot be detected."}};
-  guess.has_counter = counter.has_value();
-  if (counter) {
-    guess.summary = fmt::format("packet counter {}, header of {} bytes",
-                                describe_field(counter->field), bounds.header);
-    guess.layout = {{"fields:", ""},
-                    declare("count", *counter),
-                    {counter->step == 1 ? "sequence: count"
-                                        : fmt::format("sequence: count / {}", counter->step),
-                     ""}};
-    if (counter->step == 1 && counter->carries) {
-      guess.layout.push_back({"# sequence_origin: 0",
-                              "If the low byte numbers a frame's packets, enable this and change "
-                              "the 1 in `shape` to 256."});
+  if (packets.size() < kMinStretch || fraction(in_step, packets.size()) < 0.6) return std::nullopt;
+  const auto flags = load<std::uint8_t>(first.data());
+  std::uint32_t bytes = kFixed + 4 * (flags & 0xfU);
+  if ((flags & 0x10U) != 0 && bytes + 4 <= first.size())
+    bytes += 4 + 4 * load_big<std::uint16_t>(&first[bytes + 2]);
+  // With the padding bit, each packet says for itself where its payload ends.
+  return (flags & 0x20U) == 0 ? std::optional(bytes) : std::nullopt;
+}
+
+/// Collects proposals for one selection of packets.
+class Proposals {
+ public:
+  Proposals(const Selection& selection, std::vector<Proposal>& list)
+      : selection_(selection), list_(list) {}
+
+  void add(const Framing& framing, double preference,
+           const std::optional<PayloadBounds>& bounds = {}) {
+    if (framing.axes.empty() && selection_.last != 0) return;
+    if (auto guess = write_guess(selection_, framing, bounds)) {
+      const auto same = [&](const Proposal& other) { return other.guess.yaml() == guess->yaml(); };
+      if (std::ranges::none_of(list_, same))
+        list_.push_back({*guess, preference * (framing.axes.empty() ? kSequencePreference : 1)});
     }
   }
-  add_payload(selection, bounds, guess);
-  return guess;
+
+  /// Proposes what `packets` show. If they are those of one part, `part` is its field.
+  void search(const Samples& packets, const std::optional<Counter>& part, double preference) {
+    if (auto framing = find_framing(packets)) {
+      const Counter position = framing->axes.front();
+      // Where a stretch happens to start, any counter's low byte looks like a position.
+      if (preference < 1 && !part && position.fills_field()) return;
+      // Seconds are no frames, and with only two ids there may not be a whole frame to see.
+      const bool seconds = counts_seconds(framing->frame.field, packets);
+      if (!seconds) add(with_part(*framing, part), preference);
+      if (seconds || framing->frame.count == 2)
+        add(with_part({position, {}}, part), preference * (seconds ? 1 : 0.95));
+    }
+    if (const auto running = find_running_counter(packets))
+      add(with_part({*running, {}}, part), preference * (part ? 0.97 : 1));
+  }
+
+ private:
+  /// A part is the outer axis, unless one sender goes through the parts for each position.
+  [[nodiscard]] Framing with_part(Framing framing, const std::optional<Counter>& part) const {
+    if (!part) return framing;
+    const Samples& packets = selection_.packets;
+    std::map<headrace::Flow, std::uint64_t> latest;
+    std::size_t changes = 0;
+    for (const Sample* packet : packets) {
+      const std::uint64_t value = part->read(*packet);
+      changes += std::exchange(latest.try_emplace(packet->flow, value).first->second, value) != value;
+    }
+    const bool inner = fraction(changes, packets.size()) > 0.75;
+    framing.axes.insert(inner ? framing.axes.end() : framing.axes.begin(), *part);
+    return framing;
+  }
+
+  const Selection& selection_;
+  std::vector<Proposal>& list_;
+};
+
+/// The destination port as a field, if the packets go to several that are evenly spaced.
+std::optional<Counter> port_as_part(const Samples& packets) {
+  std::set<std::uint16_t> ports;
+  for (const Sample* packet : packets) ports.insert(packet->port);
+  std::uint64_t step = 0;
+  for (const std::uint16_t port : ports) step = std::gcd(step, port - *ports.begin());
+  if (step == 0 || (*ports.rbegin() - *ports.begin()) / step + 1 != ports.size())
+    return std::nullopt;
+  return Counter{Field::coded("port", 16), *ports.begin(), step, ports.size()};
+}
+
+/// Searches the start and the end of the packets, of which one is likely to be free of restarts.
+void search_stretches(Proposals& proposals, const Samples& packets,
+                      const std::optional<Counter>& part, double preference) {
+  for (const std::size_t divisor : {2, 4, 8}) {
+    const auto length = static_cast<std::ptrdiff_t>(packets.size() / divisor);
+    if (packets.size() / divisor < kMinStretch) return;
+    proposals.search({packets.begin(), packets.begin() + length}, part, preference);
+    proposals.search({packets.end() - length, packets.end()}, part, preference);
+  }
 }
 
 }  // namespace
 
-std::vector<Guess> infer_layouts(const Samples& samples) {
+LayoutSearch::LayoutSearch(const Samples& samples) : originals_(without_copies(samples)) {
   ValueCounts<std::uint32_t> bytes;
-  for (const Sample* sample : samples) bytes.add(sample->size, sample->size);
-  const std::uint32_t full = bytes.mode();
-  if (full == 0) return {};
-  std::vector<std::pair<std::uint64_t, std::uint32_t>> shorter;  // Pairs of count and size.
+  for (const Sample* sample : originals_) bytes.add(sample->size, sample->size);
+  full_ = bytes.mode();
+  if (full_ == 0) return;
   for (const auto& [size, weight] : bytes.all()) {
-    if (size > 0 && size < full) shorter.emplace_back(weight / size, size);
+    if (size > 0 && size < full_) last_sizes_.push_back(size);
   }
-  std::ranges::sort(shorter, std::greater<>());
-  shorter.resize(std::min<std::size_t>(shorter.size(), 3));
-  shorter.insert(shorter.begin(), {0, 0});
+  std::ranges::stable_sort(last_sizes_, std::greater<>(),
+                           [&](std::uint32_t size) { return bytes.weight(size) / size; });
+  last_sizes_.resize(std::min<std::size_t>(last_sizes_.size(), 3));
+  last_sizes_.insert(last_sizes_.begin(), 0);
+}
 
-  std::vector<Guess> guesses;
-  for (const auto& [count, last] : shorter) {
-    const Selection selection(samples, full, last);
-    const auto framing =
-        selection.full_packets.empty() ? std::nullopt : find_framing(selection.packets);
-    if (auto guess = framing ? guess_from_framing(selection, *framing) : std::nullopt)
-      guesses.push_back(*guess);
+std::vector<Proposal> LayoutSearch::simple() const {
+  std::vector<Proposal> list;
+  for (const std::uint32_t last : last_sizes_) {
+    const Selection selection(originals_, full_, last);
+    const Samples packets = analysed(selection.packets);
+    Proposals proposals(selection, list);
+    if (const auto header = last == 0 ? rtp_header_bytes(packets) : std::nullopt) {
+      const Counter sequence{{"", 2, 2, std::endian::big, 0, 16}, 0, 1, packets.size(), true};
+      proposals.add({sequence, {}}, 1 / kSequencePreference, PayloadBounds{*header});
+      if (!list.empty()) list.back().guess.summary = "RTP, " + list.back().guess.summary;
+      return list;
+    }
+    const auto position =
+        last == 0 ? position_in_one_frame(selection, find_running_counter(packets)) : std::nullopt;
+    if (const auto frame = position ? nearest_constant(packets, position->field) : std::nullopt)
+      proposals.add({*frame, {*position}}, 1);
+    proposals.search(packets, {}, 1);
   }
-  if (guesses.empty()) guesses.push_back(guess_from_sequence({samples, full, 0}));
-  return guesses;
+  return list;
+}
+
+std::vector<Proposal> LayoutSearch::thorough() const {
+  std::vector<Proposal> list;
+  for (const std::uint32_t last : last_sizes_) {
+    const Selection selection(originals_, full_, last);
+    const Samples packets = analysed(selection.packets);
+    Proposals proposals(selection, list);
+    search_stretches(proposals, packets, {}, 0.99);
+    std::vector<Counter> parts = find_parts(packets);
+    parts.resize(std::min(parts.size(), kMaxPartsTried));
+    if (const auto port = port_as_part(packets)) parts.push_back(*port);
+    for (const Counter& part : parts) {
+      Samples own = packets;
+      std::erase_if(own, [&](const Sample* packet) { return part.read(*packet) != part.lowest; });
+      if (own.size() < kMinStretch / 2) continue;
+      // A field of the header says more than the port does.
+      const double preference = part.field.is_coded() ? 0.97 : 0.985;
+      proposals.search(own, part, preference);
+      search_stretches(proposals, own, part, 0.99 * preference);
+    }
+  }
+  return list;
+}
+
+std::optional<Guess> LayoutSearch::without_counter() const {
+  if (full_ == 0) return std::nullopt;
+  return write_arrival_guess({originals_, full_, 0});
+}
+
+std::optional<double> LayoutSearch::loss() const {
+  if (full_ == 0) return std::nullopt;
+  const Selection selection(originals_, full_, 0);
+  const auto running = find_running_counter(analysed(selection.packets));
+  return running ? counted_loss(*running, originals_) : std::nullopt;
 }
 
 }  // namespace headrace::inspect

@@ -1,5 +1,7 @@
+// Proposes layouts for an unknown header. Whether they hold is for a trial to find out.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "presets/guess.hpp"
@@ -7,8 +9,32 @@
 
 namespace headrace::inspect {
 
-/// Returns layouts that explain how the bytes change from packet to packet. There is at least one,
-/// unless every packet is empty.
-std::vector<Guess> infer_layouts(const Samples& samples);
+struct Proposal {
+  Guess guess;
+  /// From 0 to 1: how much to prefer it to others that fit the capture equally well.
+  double preference = 1;
+};
+
+/// Studies how the bytes of a stream change from packet to packet. The samples must outlive it.
+class LayoutSearch {
+ public:
+  explicit LayoutSearch(const Samples& samples);
+
+  /// The layouts that explain all packets with one or two fields.
+  [[nodiscard]] std::vector<Proposal> simple() const;
+  /// The layouts that explain one part of the frames, or one stretch of the capture. They take
+  /// longer to find, and are for streams with several parts, restarts or counters that roll over.
+  [[nodiscard]] std::vector<Proposal> thorough() const;
+  /// Joins the packets as they arrive. There is no such guess if every packet is empty.
+  [[nodiscard]] std::optional<Guess> without_counter() const;
+  /// The fraction of packets that are lost, if a running counter in the header shows it.
+  [[nodiscard]] std::optional<double> loss() const;
+
+ private:
+  Samples originals_;  // The samples without their copies.
+  std::uint32_t full_ = 0;
+  /// The sizes that a frame's last packet may have, after a 0 for none.
+  std::vector<std::uint32_t> last_sizes_;
+};
 
 }  // namespace headrace::inspect

@@ -1,8 +1,12 @@
 #include "tools/inspect/payload_bounds.hpp"
 
+#include <fmt/format.h>
+
 #include <bit>
 #include <cmath>
 #include <numeric>
+
+#include "tools/inspect/ramp.hpp"
 
 namespace headrace::inspect {
 namespace {
@@ -48,7 +52,114 @@ int roundness(std::uint32_t size) {
   return std::max(std::min(std::countr_zero(size), 10), size % 100 == 0 ? 6 : 0);
 }
 
+/// A multiple of 64 or of 100, which a designer is likely to have chosen for a payload.
+constexpr int kRound = 6;
+
+/// How many bytes, up to `limit`, to take off a payload to make its size roundest, and at least as
+/// round as `least`.
+std::uint32_t excess_of(std::uint32_t payload, std::uint32_t limit, int least) {
+  int roundest = std::max(roundness(payload), least - 1);
+  std::uint32_t excess = 0;
+  for (std::uint32_t extra = 1; extra <= limit && extra < payload; ++extra) {
+    if (roundness(payload - extra) <= roundest) continue;
+    roundest = roundness(payload - extra);
+    excess = extra;
+  }
+  return excess;
+}
+
+std::string noise_doubt(std::uint32_t bytes, std::uint32_t payload) {
+  return fmt::format(
+      "the payload seems to have {} bytes, but {} more look like data, and may be a checksum before "
+      "it or after it",
+      payload, bytes);
+}
+
+/// What the bytes alone show of the bounds.
+struct Appearance {
+  PayloadBounds bounds;
+  /// Whether the payload is as steady as a header, which may therefore be longer than it looks.
+  bool blends = false;
+  /// How many of the bytes after the header could be the noisy end of its last field.
+  std::uint32_t slack = 0;
+};
+
+Appearance appearance_of_ramp(const Samples& samples, std::uint32_t min_header, const Ramp& ramp) {
+  const std::uint32_t size = samples.front()->size;
+  // A header's last bytes may continue the ramp by chance.
+  Appearance seen{{std::max(min_header, ramp.start), ramp.trailer.value_or(0)}, ramp.zeros, 3};
+  if (!ramp.trailer) seen.bounds.doubt = "the payload's test pattern ends long before the datagram";
+  if (seen.bounds.header + seen.bounds.trailer >= size) return {{min_header}, true};
+  const std::uint32_t payload = size - seen.bounds.header - seen.bounds.trailer;
+  if (ramp.word_bytes > 1 && payload % 2 == 1 && payload > 1) ++seen.bounds.header;
+  if (!ramp.zeros) return seen;
+
+  // In sparse data, each element is lit now and then, and the zeros that end a header never are.
+  const std::vector<bool> changes = changing_bytes(samples, Sample::kHeadBytes);
+  const auto rest = changes.begin() + std::min<std::ptrdiff_t>(seen.bounds.header, std::ssize(changes));
+  const auto lit = static_cast<std::size_t>(std::count(rest, changes.end(), true));
+  if (fraction(lit, static_cast<std::size_t>(changes.end() - rest)) > 0.2) {
+    seen.blends = false;
+    seen.slack = static_cast<std::uint32_t>(std::find(rest, changes.end(), true) - rest);
+  }
+  return seen;
+}
+
+Appearance appearance_of_data(const Samples& samples, std::uint32_t min_header) {
+  const std::uint32_t size = samples.front()->size;
+  const std::vector<double> profile = steadiness(samples, &Sample::head);
+  const std::vector<double> expected =
+      payload_steadiness(profile, std::max<std::size_t>(min_header, profile.size() * 2 / 3));
+  const double tolerance = std::min(0.1 + 1 / std::sqrt(static_cast<double>(samples.size())), 0.4);
+  const auto [noisiest, quietest] = std::ranges::minmax(expected);
+  Appearance seen{{min_header}, noisiest > 0.9};
+  PayloadBounds& bounds = seen.bounds;
+
+  // A trailer may end in noise, such as a checksum, but this many noisy bytes are payload.
+  constexpr std::uint32_t kMaxNoisyEnd = 8;
+  const std::vector<double> tail = steadiness(samples, &Sample::tail);
+  for (std::uint32_t back = 0; back < tail.size() && back <= bounds.trailer + kMaxNoisyEnd &&
+                               min_header + back + 1 < size;
+       ++back) {
+    const double usual = quietest < 0.5 ? quietest : expected[(size - 1 - back) % expected.size()];
+    if (std::abs(tail[back] - usual) > 0.3 + tolerance / 2) bounds.trailer = back + 1;
+  }
+
+  // The same goes for a header, with more bytes.
+  constexpr std::size_t kMaxNoisyBytes = 24;
+  const std::size_t end = std::min<std::size_t>(profile.size(), size - bounds.trailer);
+  std::size_t start = min_header;
+  for (std::size_t at = start; at < std::min(end, start + kMaxNoisyBytes) && start <= kMaxHeader;
+       ++at) {
+    if (std::abs(profile[at] - expected[at % expected.size()]) > tolerance) start = at + 1;
+  }
+  if (start < end && start <= kMaxHeader) {
+    bounds.header = static_cast<std::uint32_t>(start);
+  } else if (start > min_header) {
+    bounds.doubt = "nothing shows where the header ends";
+  }
+
+  const bool ends_inside_number = bounds.header > min_header && profile[bounds.header - 1] < 0.7;
+  if (ends_inside_number) seen.slack = 4;
+  // A constant byte at the end of a header looks like the high byte of an element.
+  while (!seen.blends && bounds.header + seen.slack < end && profile[bounds.header + seen.slack] > 0.9)
+    ++seen.slack;
+  return seen;
+}
+
 }  // namespace
+
+std::vector<bool> changing_bytes(const Samples& samples, std::size_t limit) {
+  for (const Sample* sample : samples) limit = std::min(limit, sample->head.size());
+  std::vector<std::byte> differences(limit);
+  for (const Sample* sample : samples) {
+    for (std::size_t at = 0; at < limit; ++at)
+      differences[at] |= sample->head[at] ^ samples.front()->head[at];
+  }
+  std::vector<bool> changes(limit);
+  for (std::size_t at = 0; at < limit; ++at) changes[at] = differences[at] != std::byte{};
+  return changes;
+}
 
 bool may_be_offset(std::uint64_t step, std::uint32_t size, std::uint32_t min_header) {
   return step >= 16 && step <= size - min_header && size - step <= kMaxHeader;
@@ -57,51 +168,34 @@ bool may_be_offset(std::uint64_t step, std::uint32_t size, std::uint32_t min_hea
 PayloadBounds find_payload_bounds(const Samples& samples, std::uint32_t min_header,
                                   std::uint64_t step) {
   const std::uint32_t size = samples.front()->size;
-  if (min_header >= size) return {};
-  const std::vector<double> profile = steadiness(samples, &Sample::head);
-  const std::vector<double> expected =
-      payload_steadiness(profile, std::max<std::size_t>(min_header, profile.size() * 2 / 3));
-  const double tolerance = std::min(0.1 + 1 / std::sqrt(static_cast<double>(samples.size())), 0.4);
-  const auto [noisiest, quietest] = std::ranges::minmax(expected);
-  const bool all_noise = quietest < 0.5;
+  if (min_header >= size) return {.doubt = "the counters leave no room for a payload"};
+  const auto ramp = find_ramp(samples);
+  auto [bounds, blends, slack] = ramp ? appearance_of_ramp(samples, min_header, *ramp)
+                                      : appearance_of_data(samples, min_header);
+  const std::uint32_t payload = size - bounds.header - bounds.trailer;
 
-  PayloadBounds bounds{min_header};
-  const std::vector<double> tail = steadiness(samples, &Sample::tail);
-  while (all_noise && bounds.trailer < tail.size() && tail[bounds.trailer] > 0.9 &&
-         min_header + bounds.trailer + 1 < size) {
-    ++bounds.trailer;
-  }
-  if (may_be_offset(step, size, min_header)) {
-    const auto rest = static_cast<std::uint32_t>(size - step);
-    bounds.trailer = std::min(bounds.trailer, rest - min_header);
-    return {rest - bounds.trailer, bounds.trailer, true};
+  // A field that counts samples or time also rises in large steps. It is a byte offset only if it
+  // leaves nothing out that looks like data.
+  constexpr std::uint32_t kMaxChecksum = 32;
+  if (may_be_offset(step, size, min_header) && step > payload / 2 &&
+      (step + kMaxChecksum >= payload || blends || step + slack >= payload)) {
+    const auto exact = static_cast<std::uint32_t>(step);
+    const std::uint32_t trailer = std::min(bounds.trailer, size - exact - min_header);
+    return {size - exact - trailer, trailer, true,
+            blends || exact + slack >= payload ? "" : noise_doubt(payload - exact, exact)};
   }
 
-  // A header may contain noise, such as a checksum, but this many bytes in a row that look like
-  // payload end it.
-  constexpr std::size_t kMaxNoisyBytes = 24;
-  const std::size_t end = std::min<std::size_t>(profile.size(), size - bounds.trailer);
-  std::size_t start = min_header;
-  for (std::size_t at = start; at < std::min(end, start + kMaxNoisyBytes) && start <= kMaxHeader;
-       ++at) {
-    if (std::abs(profile[at] - expected[at % expected.size()]) > tolerance) start = at + 1;
+  const std::uint32_t excess = excess_of(payload, slack, 5);
+  bounds.header += excess > 0 || slack == 0 || ramp ? excess : payload % 2;
+  const std::uint32_t kept = size - bounds.header - bounds.trailer;
+  if (blends && roundness(kept) < kRound) {
+    bounds.header += excess_of(kept, 128, kRound);
+    bounds.doubt = "the payload hardly changes, so nothing shows where the header ends";
+  } else if (const std::uint32_t noise = excess_of(kept, 8, 8);
+             std::has_single_bit(noise) && noise > 1 && !ramp) {
+    bounds.doubt = noise_doubt(noise, kept - noise);
+    bounds.trailer += noise;
   }
-  if (start < end && start <= kMaxHeader) bounds.header = static_cast<std::uint32_t>(start);
-
-  // The header's last bytes may look like payload. The only evidence is then that a slightly longer
-  // header gives a rounder payload size.
-  const std::uint32_t max_extra = noisiest > 0.9 ? 128 : 8;
-  const std::uint32_t payload = size - bounds.trailer - bounds.header;
-  const bool ends_inside_number = bounds.header > min_header && profile[bounds.header - 1] < 0.7;
-  int roundest = all_noise && !ends_inside_number ? std::max(roundness(payload) + 4, 7)
-                                                  : std::max(roundness(payload), 3);
-  std::uint32_t more = 0;
-  for (std::uint32_t extra = 1; extra <= max_extra && extra < payload; ++extra) {
-    if (roundness(payload - extra) <= roundest) continue;
-    roundest = roundness(payload - extra);
-    more = extra;
-  }
-  bounds.header += more;
   return bounds;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "presets/sample.hpp"
 
@@ -11,7 +12,12 @@ struct PayloadBounds {
   std::uint32_t trailer = 0;
   /// Whether the payload's size was derived from the step of a byte offset.
   bool from_offsets = false;
+  /// Why the capture does not settle the bounds, as a clause. It is empty if it does.
+  std::string doubt;
 };
+
+/// Says for each of the first bytes that all samples have, up to `limit`, whether it ever changes.
+std::vector<bool> changing_bytes(const Samples& samples, std::size_t limit);
 
 /// Whether a field that rises by `step` could be the byte offset of payloads in packets of `size`.
 bool may_be_offset(std::uint64_t step, std::uint32_t size, std::uint32_t min_header);

@@ -1,13 +1,11 @@
 #include "tools/inspect/stream_finder.hpp"
 
-#include "presets/preset_table.hpp"
-#include "tools/inspect/infer_layout.hpp"
-
 #include <fmt/ranges.h>
 
 #include <numeric>
+#include <set>
 
-#include "headrace/error.hpp"
+#include "tools/inspect/doubts.hpp"
 
 namespace headrace::inspect {
 namespace {
@@ -17,12 +15,22 @@ constexpr std::size_t kMaxKeptWhole = 1000;
 constexpr std::size_t kMaxStreams = 8;
 constexpr std::size_t kMinForUnknown = 4;
 
-std::optional<double> score_of(const Guess& guess, const Samples& samples) try {
-  Trial trial(guess);
-  for (const Sample* sample : samples) trial.add(*sample);
-  return trial.finish().score;
-} catch (const InputError&) {
-  return std::nullopt;
+bool passes(const Channel& channel, const PacketFilter& filter) {
+  if (channel.ether_type != filter.ether_type) return false;
+  if (!filter.vlans.empty() && channel.vlans != filter.vlans) return false;
+  return channel.ether_type || (std::ranges::count(filter.ports, channel.to.port()) > 0 &&
+                                (!filter.from || channel.from.same_host(*filter.from)) &&
+                                (!filter.group || channel.to.same_host(*filter.group)));
+}
+
+/// Whether several channels make better sense together than the busiest does alone. Separate
+/// instruments collide, or leave each other's frames half empty.
+bool belong_together(const Choice& joint, const Choice& alone) {
+  // Without a counter, any packets at all would seem to belong together.
+  if (!joint.holds() || !joint.guess.has_counter) return false;
+  if (!alone.guess.preset.empty() && joint.guess.preset != alone.guess.preset) return false;
+  return !alone.holds() || !alone.guess.has_counter ||
+         (joint.merit > 0.85 * alone.merit && joint.outcome.filled > 0.75 * alone.outcome.filled);
 }
 
 }  // namespace
@@ -41,33 +49,98 @@ void StreamFinder::add(std::size_t channel, const Datagram& datagram) {
   ChannelState& known = channels_[channel];
   known.bytes += datagram.size;
   if (decided_) {
-    if (known.stream) trials_[*known.stream].second->add({datagram, false});
+    if (known.stream) found_[*known.stream].trial->add({datagram, false});
     return;
   }
   const bool first_of_its_size = known.bytes_by_size.weight(datagram.size) == 0;
   known.bytes_by_size.add(datagram.size, datagram.size);
   kept_.emplace_back(channel, Sample(datagram, first_of_its_size && kept_whole_++ < kMaxKeptWhole));
-  if (kept_.size() == kMaxKept) decide();
+  if (kept_.size() < kMaxKept) return;
+  decide();
+  for (Found& found : found_) {
+    found.trial = std::make_unique<Trial>(found.choice.guess);
+    for (const Sample* sample : samples_of(found.members)) found.trial->add(*sample);
+  }
+  kept_ = {};
 }
 
-std::optional<StreamFinder::Choice> StreamFinder::best_guess(const Members& members) const {
+Samples StreamFinder::samples_of(const Members& members) const {
+  std::vector<bool> is_member(channels_.size());
+  for (const std::size_t index : members) is_member[index] = true;
   Samples samples;
   for (const auto& [channel, sample] : kept_) {
-    if (std::ranges::count(members, channel) > 0) samples.push_back(&sample);
+    if (is_member[channel]) samples.push_back(&sample);
   }
-  if (const auto preset = recognise_preset(samples)) {
-    if (const double score = score_of(*preset, samples).value_or(0); score > 0)
-      return Choice{*preset, score};
+  return samples;
+}
+
+std::vector<Address> StreamFinder::destinations_of(const Members& members) const {
+  std::map<std::pair<std::vector<std::byte>, std::uint16_t>, Address> sorted;
+  for (const std::size_t index : members) {
+    const Channel& channel = channels_[index].channel;
+    if (channel.ether_type) continue;
+    const Bytes host = channel.to.host_bytes();
+    sorted.try_emplace({{host.begin(), host.end()}, channel.to.port()}, channel.to);
   }
-  if (samples.size() < kMinForUnknown && !trials_.empty()) return std::nullopt;
-  std::optional<Choice> best;
-  for (const Guess& guess : infer_layouts(samples)) {
-    // Without a counter, any packets at all would seem to belong together.
-    if (members.size() > 1 && !guess.has_counter) continue;
-    const auto score = score_of(guess, samples);
-    if (score && (!best || *score > best->score)) best = {guess, *score};
+  std::vector<Address> destinations;
+  destinations.reserve(sorted.size());
+  for (const auto& [key, address] : sorted) destinations.push_back(address);
+  return destinations;
+}
+
+/// One stream may have several senders, groups and ports. It is looked for among the channels with
+/// the busiest one's packet size: first all of them, then those that have more in common with it.
+std::vector<StreamFinder::Members> StreamFinder::possible_streams(const Members& waiting) const {
+  const ChannelState& busiest = channels_[waiting.front()];
+  const Channel& first = busiest.channel;
+  std::array<Members, 4> sets;
+  for (const std::size_t index : waiting) {
+    const Channel& other = channels_[index].channel;
+    if (other.ether_type != first.ether_type ||
+        channels_[index].bytes_by_size.mode() != busiest.bytes_by_size.mode()) {
+      continue;
+    }
+    sets[0].push_back(index);
+    if (other.ether_type) continue;
+    if (other.from.same_host(first.from)) sets[1].push_back(index);
+    if (other.to.same_host(first.to)) sets[2].push_back(index);
+    if (other.to.port() == first.to.port()) sets[3].push_back(index);
   }
-  return best;
+  std::vector<Members> possible;
+  for (const Members& set : sets) {
+    if (set.size() > 1 && destinations_of(set).size() <= kMaxPorts &&
+        std::ranges::count(possible, set) == 0) {
+      possible.push_back(set);
+    }
+  }
+  std::ranges::stable_sort(possible, std::greater<>(), &Members::size);
+  return possible;
+}
+
+std::optional<StreamFinder::Found> StreamFinder::find_stream(const Members& waiting) const {
+  Members members{waiting.front()};
+  const Samples samples = samples_of(members);
+  auto choice = choose_layout(samples);
+  if (!choice ||
+      (choice->guess.preset.empty() && samples.size() < kMinForUnknown && !found_.empty())) {
+    return std::nullopt;
+  }
+  for (const Members& set : possible_streams(waiting)) {
+    auto joint = choose_layout(samples_of(set));
+    if (!joint || !belong_together(*joint, *choice)) continue;
+    members = set;
+    choice = std::move(joint);
+    break;
+  }
+  // The layout has to cope with whatever else the source's keys cannot keep out.
+  const PacketFilter filter = filter_for(members);
+  Members received = members;
+  for (const std::size_t index : waiting) {
+    if (passes(channels_[index].channel, filter) && std::ranges::count(members, index) == 0)
+      received.push_back(index);
+  }
+  if (received.size() > members.size()) choice = choose_layout(samples_of(received));
+  return choice ? std::optional(Found{received, *choice}) : std::nullopt;
 }
 
 void StreamFinder::decide() {
@@ -77,37 +150,12 @@ void StreamFinder::decide() {
   std::ranges::stable_sort(waiting, std::greater<>(),
                            [&](std::size_t index) { return channels_[index].bytes; });
   for (std::size_t tries = 0; !waiting.empty() && tries < kMaxStreams; ++tries) {
-    Members members{waiting.front()};
-    auto choice = best_guess(members);
-    const ChannelState& busiest = channels_[waiting.front()];
-    Members similar;
-    std::uint64_t similar_bytes = 0;
-    for (const std::size_t index : waiting) {
-      const ChannelState& other = channels_[index];
-      if (similar.size() == kMaxPorts || other.channel.ether_type != busiest.channel.ether_type ||
-          other.bytes_by_size.mode() != busiest.bytes_by_size.mode()) {
-        continue;
-      }
-      similar.push_back(index);
-      similar_bytes += other.bytes;
-    }
-    // One stream may be spread over several ports, so channels with the same packet size are also
-    // tried together. Two separate instruments would collide, and score much lower.
-    const auto joint = similar.size() > 1 && choice ? best_guess(similar) : std::nullopt;
-    if (joint && choice &&
-        joint->score / static_cast<double>(similar_bytes) >
-            0.9 * choice->score / static_cast<double>(busiest.bytes)) {
-      members = similar;
-      choice = joint;
-    }
-    std::erase_if(waiting,
-                  [&](std::size_t index) { return std::ranges::count(members, index) > 0; });
-    if (!choice) continue;
-    for (const std::size_t index : members) channels_[index].stream = trials_.size();
-    trials_.emplace_back(members, std::make_unique<Trial>(choice->guess));
-  }
-  for (const auto& [channel, sample] : std::exchange(kept_, {})) {
-    if (const auto stream = channels_[channel].stream) trials_[*stream].second->add(sample);
+    auto found = find_stream(waiting);
+    waiting.erase(waiting.begin());
+    if (!found) continue;
+    for (const std::size_t index : found->members) channels_[index].stream = found_.size();
+    std::erase_if(waiting, [&](std::size_t index) { return channels_[index].stream.has_value(); });
+    found_.push_back(std::move(*found));
   }
 }
 
@@ -115,23 +163,24 @@ PacketFilter StreamFinder::filter_for(const Members& members) const {
   const Channel& first = channels_[members.front()].channel;
   PacketFilter filter{.ether_type = first.ether_type};
   bool one_sender = !first.ether_type;
+  bool one_vlan = first.vlans.size() <= 2;
   bool one_group = !first.ether_type && first.to.is_multicast();
   for (const std::size_t index : members) {
     const Channel& own = channels_[index].channel;
     if (!own.ether_type && std::ranges::count(filter.ports, own.to.port()) == 0)
       filter.ports.push_back(own.to.port());
     one_sender &= own.from.same_host(first.from);
+    one_vlan &= own.vlans == first.vlans;
     one_group &= own.to.same_host(first.to);
   }
   std::ranges::sort(filter.ports);
+  const PacketFilter by_port = filter;
   for (std::size_t index = 0; index < channels_.size(); ++index) {
     const Channel& other = channels_[index].channel;
-    const bool passes = other.ether_type == first.ether_type &&
-                        (other.ether_type || std::ranges::count(filter.ports, other.to.port()) > 0);
-    if (!passes || std::ranges::count(members, index) > 0) continue;
+    if (!passes(other, by_port) || std::ranges::count(members, index) > 0) continue;
     if (one_sender && !other.from.same_host(first.from)) filter.from = first.from;
     if (one_group && !other.to.same_host(first.to)) filter.group = first.to;
-    if (other.vlans != first.vlans && first.vlans.size() <= 2) filter.vlans = first.vlans;
+    if (one_vlan && other.vlans != first.vlans) filter.vlans = first.vlans;
   }
   return filter;
 }
@@ -139,10 +188,16 @@ PacketFilter StreamFinder::filter_for(const Members& members) const {
 std::vector<Stream> StreamFinder::finish() {
   if (!decided_) decide();
   std::vector<Stream> streams;
-  for (const auto& [members, trial] : trials_) {
-    Stream& stream =
-        streams.emplace_back(filter_for(members), channels_[members.front()].channel.to,
-                             trial->guess(), trial->finish());
+  for (auto& [members, choice, trial] : found_) {
+    if (trial) {
+      choice.outcome = trial->finish();
+      // The running counter was followed only at the start, so it cannot rule out later losses.
+      if (choice.counted_loss < 1.0 / 6) choice.counted_loss.reset();
+      if (choice.holds())
+        choice.doubts = doubts_about(choice.guess, choice.outcome, choice.counted_loss);
+    }
+    Stream& stream = streams.emplace_back(filter_for(members), destinations_of(members),
+                                          choice.guess, choice.outcome, choice.doubts);
     for (const std::size_t index : members) stream.bytes += channels_[index].bytes;
   }
   return streams;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "tools/inspect/choice.hpp"
 #include "tools/inspect/survey.hpp"
 
 namespace headrace::inspect {
@@ -40,21 +41,26 @@ class StreamFinder {
     std::optional<std::size_t> stream;
   };
   using Members = std::vector<std::size_t>;
-  struct Choice {
-    Guess guess;
-    double score = 0;
+  struct Found {
+    Members members;
+    Choice choice;
+    /// Counts the frames of a capture that goes on after the packets that were kept.
+    std::unique_ptr<Trial> trial;
   };
 
   void decide();
-  [[nodiscard]] std::optional<Choice> best_guess(const Members& members) const;
+  [[nodiscard]] std::optional<Found> find_stream(const Members& waiting) const;
+  [[nodiscard]] std::vector<Members> possible_streams(const Members& waiting) const;
+  [[nodiscard]] Samples samples_of(const Members& members) const;
   [[nodiscard]] PacketFilter filter_for(const Members& members) const;
+  [[nodiscard]] std::vector<Address> destinations_of(const Members& members) const;
 
   std::vector<ChannelState> channels_;
   std::map<std::string, std::size_t> by_name_;
   std::vector<std::pair<std::size_t, Sample>> kept_;
   std::size_t kept_whole_ = 0;
   bool decided_ = false;
-  std::vector<std::pair<Members, std::unique_ptr<Trial>>> trials_;
+  std::vector<Found> found_;
 };
 
 }  // namespace headrace::inspect

@@ -31,9 +31,12 @@ struct Flow {
 struct Stream {
   /// Has only the conditions that are needed to select this stream from the capture.
   PacketFilter filter;
-  Address destination;
+  /// Every address and port that it is sent to, or none if it is not UDP.
+  std::vector<Address> destinations;
   Guess guess;
   Trial::Outcome outcome;
+  /// Why the guess is not to be trusted. It is empty if the capture bears the guess out.
+  std::vector<std::string> doubts;
   std::uint64_t bytes = 0;
 };
 

@@ -8,7 +8,8 @@
 namespace headrace::inspect {
 namespace {
 
-const std::array<std::byte, 0x10000> kNoPayload{};
+constexpr std::size_t kMaxDigests = 1U << 17U;
+constexpr std::size_t kMaxIds = 1024;
 
 std::shared_ptr<const Layout> layout_of(const Guess& guess) {
   const auto bytes = protocol::checked_bytes(guess.dtype, guess.shape);
@@ -17,10 +18,29 @@ std::shared_ptr<const Layout> layout_of(const Guess& guess) {
   return read_layout(file.require("layout", ""), {guess.dtype, guess.shape});
 }
 
-AssemblyRules rules_of(const Layout& layout) {
+AssemblyRules rules_of(const Layout& layout, const Guess& guess) {
   AssemblyRules rules{layout.numbering(), layout.frame_bytes()};
+  rules.incomplete = Incomplete::deliver;
+  if (guess.window != 0) rules.window = guess.window;
   rules.slots = rules.min_slots();
   return rules;
+}
+
+std::uint64_t log_step(const Numbering& numbering) {
+  return numbering.counts == Numbering::Counts::frames ? numbering.step : 1;
+}
+
+/// Returns the usual difference between the ids, if nearly all others are multiples of it.
+std::uint64_t steady_step(const std::set<std::uint64_t>& ids) {
+  if (ids.size() < 3) return 0;
+  ValueCounts<std::uint64_t> steps;
+  for (auto next = std::next(ids.begin()); next != ids.end(); ++next)
+    steps.add(*next - *std::prev(next));
+  const std::uint64_t usual = steps.mode();
+  std::size_t multiples = 0;
+  for (const auto& [step, count] : steps.all()) multiples += step % usual == 0 ? count : 0;
+  // The ids on either side of a wrap or a restart may be any distance apart.
+  return steps.weight(usual) > 1 && multiples + ids.size() / 8 + 1 >= ids.size() ? usual : 0;
 }
 
 }  // namespace
@@ -29,20 +49,47 @@ Trial::Trial(Guess guess)
     : guess_(std::move(guess)),
       layout_(layout_of(guess_)),
       parser_(*layout_),
-      assembler_(rules_of(*layout_), *this) {}
+      assembler_(rules_of(*layout_, guess_), *this),
+      log_(log_step(layout_->numbering())),
+      buffer_(0x10000) {}
 
 void Trial::place(SlotIndex /*slot*/, const Fragment& fragment, Lifetime /*lifetime*/) {
   placed_bytes_ += fragment.size;
 }
 
-void Trial::add(const Sample& sample) {
-  Datagram datagram(Bytes(kNoPayload).first(sample.size), sample.time, sample.flow);
+/// Payloads that differ still do, although the middle of each is missing.
+Datagram Trial::restore(const Sample& sample) {
+  const std::size_t tail = std::min<std::size_t>(sample.size, Sample::kTailBytes);
+  const std::size_t head = std::min(sample.head.size(), Sample::kHeadBytes);
+  std::fill_n(buffer_.begin(), sample.size, std::byte{});
+  std::copy_n(sample.head.begin(), head, buffer_.begin());
+  std::reverse_copy(sample.tail.begin(), sample.tail.begin() + tail,
+                    buffer_.data() + sample.size - tail);
+  Datagram datagram(Bytes(buffer_).first(sample.size), sample.time, sample.flow);
   datagram.head = sample.head;
+  return datagram;
+}
+
+bool Trial::is_copy(const Sample& sample) {
+  if (digests_.size() == kMaxDigests) older_digests_ = std::exchange(digests_, {});
+  return !digests_.insert(sample.digest).second || older_digests_.contains(sample.digest);
+}
+
+void Trial::add(const Sample& sample) {
   fragments_.clear();
-  const ParseResult result = parser_.parse(datagram, fragments_);
-  ++packets_.received;
-  if (result != ParseResult::fragment)
-    ++(result <= ParseResult::no_frame ? packets_.filtered : packets_.malformed);
+  const ParseResult result = parser_.parse(restore(sample), fragments_);
+  ++outcome_.packets.received;
+  outcome_.bytes += sample.size;
+  if (result == ParseResult::fragment) {
+    outcome_.copies += is_copy(sample) ? 1 : 0;
+    if (flows_.size() < kMaxPorts) flows_.insert(sample.flow);
+    if (first_ids_.size() < kMaxIds && !fragments_.empty()) first_ids_.insert(fragments_.front().id);
+  } else if (result <= ParseResult::no_frame) {
+    ++outcome_.packets.filtered;
+    outcome_.filtered_bytes += sample.size;
+  } else {
+    ++outcome_.packets.malformed;
+  }
   if (std::ranges::count(ports_, sample.port) == 0 && ports_.size() < kMaxPorts)
     ports_.push_back(sample.port);
   const auto port =
@@ -57,7 +104,16 @@ void Trial::add(const Sample& sample) {
 Trial::Outcome Trial::finish() {
   assembler_.finish();
   const AssemblyCounters counters = assembler_.counters();
-  Outcome outcome{packets_, counters.frames, counters.restarts};
+  Outcome outcome = outcome_;
+  outcome.frames = counters.frames;
+  outcome.restarts = counters.restarts;
+  outcome.frame_bytes = layout_->frame_bytes();
+  outcome.faults = log_.faults();
+  outcome.flows = flows_.size();
+  for (const headrace::Flow& flow : flows_) outcome.senders.insert(flow.sender);
+  const Numbering& numbering = layout_->numbering();
+  if (numbering.counts == Numbering::Counts::frames && numbering.step == 1)
+    outcome.step_seen = steady_step(first_ids_);
   for (const PortCounters& port : counters.ports) outcome.packets += port.packets;
   if (placed_bytes_ == 0) return outcome;
   const auto placed = static_cast<double>(placed_bytes_);
@@ -65,7 +121,7 @@ Trial::Outcome Trial::finish() {
     return static_cast<double>(frames) * layout_->frame_bytes();
   };
   const double frame_bytes = bytes_of(counters.frames.complete + counters.frames.incomplete);
-  outcome.score = placed * placed / frame_bytes;
+  outcome.filled = placed / frame_bytes;
   outcome.lost_packets = static_cast<std::uint64_t>(
       std::llround(std::clamp((frame_bytes + bytes_of(counters.frames.missing) - placed) / placed *
                                   static_cast<double>(outcome.packets.placed),

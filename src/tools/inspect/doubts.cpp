@@ -1,0 +1,102 @@
+#include "tools/inspect/doubts.hpp"
+
+#include <fmt/ranges.h>
+
+#include "core/units.hpp"
+
+namespace headrace::inspect {
+namespace {
+
+using Doubts = std::vector<std::string>;
+
+/// The frames' worth of bytes that lie in holes.
+double holes_of(const Trial::Outcome& outcome) {
+  const bool may_be_skewed = outcome.flows > 1 && outcome.frames.complete > 0;
+  return fraction(may_be_skewed ? outcome.faults.enclosed_hole_bytes : outcome.faults.hole_bytes,
+                  outcome.frame_bytes);
+}
+
+void check_packets(const Guess& guess, const Trial::Outcome& outcome, Doubts& doubts) {
+  const PacketCounts& packets = outcome.packets;
+  const bool known = !guess.preset.empty();
+  // A real duplicate is a copy of another datagram. A format's resent packets may differ in a flag.
+  const std::uint64_t rivals = packets.duplicate - std::min(packets.duplicate, outcome.copies);
+  if (fraction(rivals, packets.received) > (known ? 0.05 : 0.01)) {
+    doubts.push_back(fmt::format("{} packets differ from another that has the same id and position",
+                                 format_count(rivals)));
+  }
+  const std::uint64_t misfits = packets.stray + packets.late + packets.malformed;
+  const std::uint64_t spare_copies = outcome.copies - (packets.duplicate - rivals);
+  const std::uint64_t unplaced = misfits - std::min(misfits, spare_copies);
+  if (unplaced > 2 && fraction(unplaced, packets.received) > (known ? 0.05 : 0.02))
+    doubts.push_back(fmt::format("{} packets fit no frame", format_count(unplaced)));
+  // A preset knows which of its format's packets are not data.
+  const double filtered = fraction(outcome.filtered_bytes, outcome.bytes);
+  if (filtered > (known ? 0.45 : 0.05)) {
+    doubts.push_back(fmt::format("it leaves out datagrams with {:.0f}% of the stream's bytes",
+                                 100 * filtered));
+  }
+}
+
+void check_losses(const Guess& guess, const Trial::Outcome& outcome,
+                  std::optional<double> counted_loss, Doubts& doubts) {
+  const Faults& faults = outcome.faults;
+  if (faults.frames >= 4 ? faults.never_filled > 0
+                         : fraction(faults.never_filled_inside, outcome.frame_bytes) > 0.1) {
+    doubts.push_back(fmt::format("the same {} bytes are missing from every frame",
+                                 format_count(faults.never_filled)));
+    return;
+  }
+  const auto frames = static_cast<double>(faults.frames);
+  // Ids that a format uses for something other than frames leave gaps, but are not missing.
+  const double timeless =
+      std::min(faults.timeless_missing, static_cast<double>(outcome.frames.missing));
+  const double missing = timeless / (frames + timeless);
+  const double holes = holes_of(outcome) / frames;
+  // After a restart, a running counter's values may repeat.
+  if (outcome.restarts > 0) counted_loss.reset();
+  // Without a witness, a third is more loss than a network that is in use has.
+  const double credible = counted_loss ? 2 * *counted_loss : 1.0 / 3;
+  if (missing > std::min(credible, 0.6) || (missing > 0 && faults.gaps_recur)) {
+    doubts.push_back(fmt::format("it reports {} frames missing where the stream shows no gap",
+                                 format_count(outcome.frames.missing)));
+  }
+  if (guess.preset.empty() && holes > std::clamp(credible, 0.1, 0.6)) {
+    doubts.push_back(
+        fmt::format("{:.0f}% of its frames' bytes stay empty, and no counter shows such a loss",
+                    100 * holes));
+  }
+}
+
+}  // namespace
+
+Doubts doubts_about(const Guess& guess, const Trial::Outcome& outcome,
+                    std::optional<double> counted_loss) {
+  Doubts doubts = guess.doubts;
+  if (outcome.faults.frames == 0) {
+    doubts.emplace_back("it gives no frame");
+  } else {
+    check_losses(guess, outcome, counted_loss, doubts);
+  }
+  check_packets(guess, outcome, doubts);
+  // A sender can restart at once, but one that keeps doing so has a counter that was misread.
+  const std::uint64_t sudden = outcome.faults.restarts_without_pause;
+  if (sudden > (guess.preset.empty() ? 2 : outcome.faults.frames / 4 + 2))
+    doubts.push_back(fmt::format("it reports {} restarts where the stream does not pause", sudden));
+  return doubts;
+}
+
+double fitness_of(const Trial::Outcome& outcome) {
+  const PacketCounts& packets = outcome.packets;
+  if (outcome.faults.frames == 0) return 0;
+  const std::uint64_t taken = packets.received - packets.filtered;
+  const auto frames = static_cast<double>(outcome.faults.frames);
+  const double filled =
+      (frames - holes_of(outcome)) / (frames + static_cast<double>(outcome.frames.missing));
+  const auto restarts = static_cast<double>(outcome.faults.restarts_without_pause);
+  return (1 - fraction(outcome.filtered_bytes, outcome.bytes)) *
+         fraction(std::min(packets.placed + outcome.copies, taken), taken) * filled /
+         (1 + 0.05 * restarts);
+}
+
+}  // namespace headrace::inspect
