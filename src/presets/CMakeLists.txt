@@ -14,6 +14,7 @@ add_sources(headrace_relay_objects
   sls/sls_detector.cpp
   sls/sls_placement.cpp
   sls/sls_preset.cpp
+  spead/heap_grid.cpp
   spead/spead.cpp
   spead/spead_heaps.cpp
   spead/spead_preset.cpp

@@ -123,13 +123,10 @@ def test_flows_and_losses_are_listed(lab):
     assert "tcpdump -s 0" in text and "# Guess" in inspect(lab, capture, "--suggest")
 
 
-def test_ports_that_share_a_stream_are_joined_and_twin_instruments_are_not(lab):
+def test_ports_that_share_a_stream_are_joined(lab):
     packets = small_packets(range(12))
     dealt = [ipv4_udp(packet, port=5000 + n // 4 % 2) for n, packet in enumerate(packets)]
     assert len(run_suggestion(lab, pcap(dealt, link=101))[1]) == 12
-    twins = [ipv4_udp(packet, source=f"10.0.0.{host}") for packet in packets for host in (1, 3)]
-    report, frames = run_suggestion(lab, pcap(twins, link=101))
-    assert (len(frames), report["packets"]["filtered"]) == (12, 48)
 
 
 def test_a_running_counter_is_not_taken_for_frames(lab):

@@ -1,5 +1,6 @@
 // The keys of `preset: rfc4175`, and how `headrace inspect` recognises the format.
 #include <numeric>
+#include <set>
 
 #include "presets/preset_table.hpp"
 #include "presets/rfc4175/rfc4175.hpp"
@@ -18,6 +19,7 @@ LayoutSpec read_rfc4175(const PresetRequest& request) {
 
 std::optional<Guess> recognise_rfc4175(const Samples& samples) {
   std::map<std::pair<std::uint32_t, std::uint32_t>, std::uint32_t> sizes;  // By line and pixel.
+  std::array<std::set<std::uint32_t>, 2> parities;  // Of the line numbers in each field.
   const Samples packets = matching_majority(samples, [&](const Sample& sample) {
     const auto header = rtp::Header::of(sample.head);
     if (!header) return false;
@@ -27,6 +29,7 @@ std::optional<Guess> recognise_rfc4175(const Samples& samples) {
     for (std::size_t i = 0; i < header->count(); ++i) {
       const rtp::Segment segment = (*header)[i];
       sizes[{segment.line, segment.pixel}] = segment.size;
+      parities[segment.second_field ? 1 : 0].insert(segment.line % 2);
     }
     return true;
   });
@@ -45,9 +48,13 @@ std::optional<Guess> recognise_rfc4175(const Samples& samples) {
   std::size_t line_bytes = 0;
   for (const auto& [start, size] : sizes)
     line_bytes = std::max<std::size_t>(line_bytes, start.second / pixels * bytes + size);
-  Guess guess = Guess::of_preset("rfc4175", "RTP video (RFC 4175)",
-                                 {sizes.rbegin()->first.first + 1, line_bytes});
-  guess.shape_comment = "Lines, and the bytes of each.";
+  // Each field is a frame, and may number its lines within the picture: 0, 2, 4 and 1, 3, 5.
+  const bool interlaced = !parities[1].empty();
+  const bool alternate = parities[0].size() == 1 && parities[1].size() == 1 && parities[0] != parities[1];
+  Guess guess = Guess::of_preset(
+      "rfc4175", interlaced ? "RTP video (RFC 4175), a frame for each field" : "RTP video (RFC 4175)",
+      {sizes.rbegin()->first.first / (alternate ? 2 : 1) + 1, line_bytes});
+  guess.shape_comment = "Guess: the lines in the capture, and the bytes of each.";
   guess.layout.push_back({fmt::format("pgroup: [{}, {}]", bytes, pixels),
                           seen ? "Bytes to pixels." : "Guess: no line is split, so any will do."});
   return guess;

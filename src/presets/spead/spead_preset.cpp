@@ -3,6 +3,7 @@
 #include <set>
 
 #include "presets/preset_table.hpp"
+#include "presets/spead/heap_grid.hpp"
 #include "presets/spead/spead.hpp"
 #include "presets/spead/spead_header.hpp"
 
@@ -59,15 +60,14 @@ std::optional<Guess> recognise_spead(const Samples& samples) {
     step = std::gcd(step, *next - *std::prev(next));
     steps.add(*next - *std::prev(next));
   }
-  if (steps.mode() > 1) {
-    guess.layout.push_back(
-        {step == steps.mode() ? fmt::format("frame_step: {}", step) : "frame_step: any",
-         "As the heap counters go."});
-  }
+  if (steps.mode() > 1) guess.set_step(step == steps.mode() ? step : 0);
   for (const std::uint64_t id : own_items)
     guess.layout.push_back({fmt::format("# fields: {{item: {{spead_item: {:#x}}}}}", id),
                             "An item that its packets have."});
-  return guess;
+  auto grid = spead::guess_heap_grid(packets, sizes.mode());
+  if (!grid) return guess;
+  grid->fallbacks = {guess};
+  return grid;
 }
 
 }  // namespace

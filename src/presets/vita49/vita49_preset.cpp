@@ -48,7 +48,7 @@ std::optional<Guess> recognise_vita49(const Samples& samples) {
   if (streams.size() == 1) return guess;
   guess.shape.insert(guess.shape.begin(), streams.size());
   guess.layout.push_back(
-      {fmt::format("streams: [{}]", fmt::join(streams, ", ")), "Each fills a part of the frame."});
+      {fmt::format("streams: [{}]", fmt::join(streams, ", ")), "Guess: each fills a part of the frame."});
   return guess;
 }
 
