@@ -31,9 +31,10 @@ void Guess::set_step(std::uint64_t step) {
 
 std::string Guess::yaml() const {
   const std::string assemble =
-      window == 0 ? ""
-                  : yaml_section("assemble", {{fmt::format("window: {}", window),
-                                               "Guess: enough for the reordering in the capture."}});
+      window == 0
+          ? ""
+          : yaml_section("assemble", {{fmt::format("window: {}", window),
+                                       "Guess: enough for the reordering in the capture."}});
   return yaml_section("frame", {{fmt::format("shape: [{}]", fmt::join(shape, ", ")), shape_comment},
                                 {fmt::format("dtype: {}", name_of(dtype)), dtype_comment}}) +
          yaml_section("layout", layout) + assemble;

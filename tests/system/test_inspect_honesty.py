@@ -61,7 +61,9 @@ def test_a_number_within_the_second_invents_no_restart(lab, vtp, threads, length
     packets, times = [], []
     for n, row in enumerate(samples):
         second, number = divmod(150 + n // threads, 200)
-        header = struct.pack("<4I", 1000 + second, 40 << 24 | number, 20, n % threads << 16 | 0x4142)
+        header = struct.pack(
+            "<4I", 1000 + second, 40 << 24 | number, 20, n % threads << 16 | 0x4142
+        )
         packets.append(struct.pack("<Q", 77 + n) * vtp + header + bytes(16) + row.tobytes())
         times.append(5000 * (n // threads))
     report, frames = run_suggestion(lab, pcap_of(packets, times=times))
@@ -74,8 +76,12 @@ def test_an_id_of_several_bit_fields_invents_no_loss_and_shows_a_real_one(lab):
     packets = []
     for n, row in enumerate(samples):
         slots, symbol = divmod(n // 2, 14)
-        word = 0x90 << 24 | (37 + slots // 20) << 16 | slots // 2 % 10 << 12 | slots % 2 << 6 | symbol
-        packets.append(struct.pack(">IHHII", 0x100000CC, n % 2, 0x80, word, 0x100004) + row.tobytes())
+        word = (
+            0x90 << 24 | (37 + slots // 20) << 16 | slots // 2 % 10 << 12 | slots % 2 << 6 | symbol
+        )
+        packets.append(
+            struct.pack(">IHHII", 0x100000CC, n % 2, 0x80, word, 0x100004) + row.tobytes()
+        )
     report, frames = run_suggestion(lab, pcap_of(packets))
     assert_faultless(report)
     assert frames.tobytes() == samples.tobytes()
@@ -126,7 +132,9 @@ def test_a_long_outage_is_a_loss_if_the_clock_shows_it(lab):
 
 def undecidable(kind):
     if kind == "checksum":
-        return [packet + noise(48, 4)[n].tobytes() for n, packet in enumerate(small_packets(range(12)))]
+        return [
+            packet + noise(48, 4)[n].tobytes() for n, packet in enumerate(small_packets(range(12)))
+        ]
     if kind == "hardly changes":
         return [struct.pack(">IH", n // 4, n % 4) + bytes(530) for n in range(48)]
     if kind == "leaves out":
@@ -135,7 +143,9 @@ def undecidable(kind):
     return [one for pair in zip(small_packets(range(12)), rival, strict=True) for one in pair]
 
 
-@pytest.mark.parametrize("reason", ["checksum", "hardly changes", "leaves out", "differ from another"])
+@pytest.mark.parametrize(
+    "reason", ["checksum", "hardly changes", "leaves out", "differ from another"]
+)
 def test_it_says_when_it_cannot_tell(lab, reason):
     capture = pcap_of(undecidable(reason))
     message = inspect(lab, capture, "--suggest", status=1)
@@ -176,7 +186,9 @@ def test_every_group_and_port_is_suggested_with_the_step_of_each_item(lab):
 
     data = noise(48, 256).reshape(8, 2, 3, 256)
     packets = [
-        to_group(heap(time, antenna, band), f"239.0.0.{band + 1}", 7148 + band // 2, f"10.0.1.{antenna}")
+        to_group(
+            heap(time, antenna, band), f"239.0.0.{band + 1}", 7148 + band // 2, f"10.0.1.{antenna}"
+        )
         for time, antenna, band in np.ndindex(8, 2, 3)
     ]
     report, frames = run_suggestion(lab, pcap(packets, link=101))

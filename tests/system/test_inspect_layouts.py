@@ -55,7 +55,9 @@ class Format:
             origin, stride = chance.choice([(0, 1), (0, 1), (1, 1), (0, 16), (0, size)])
             width = 4 if stride == size else chance.choice([1, 2, 4][stride > 1 :])
             fields.append((width, lambda _, __, index, ___: origin + stride * index))
-        if self.parts > self.ports or (self.parts > 1 and chance.random() < 0.5):
+        # Without this field, ports with equal payloads would be redundant paths.
+        needed = self.parts > self.ports or self.fill not in ("random", "12-bit")
+        if self.parts > 1 and (chance.random() < 0.5 or needed):
             fields.append((chance.choice([1, 2]), lambda _, part, *__: part))
         for _ in range(chance.randrange(4)):
             constant = chance.choice([0, chance.getrandbits(64)])

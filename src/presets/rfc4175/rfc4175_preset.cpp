@@ -50,9 +50,11 @@ std::optional<Guess> recognise_rfc4175(const Samples& samples) {
     line_bytes = std::max<std::size_t>(line_bytes, start.second / pixels * bytes + size);
   // Each field is a frame, and may number its lines within the picture: 0, 2, 4 and 1, 3, 5.
   const bool interlaced = !parities[1].empty();
-  const bool alternate = parities[0].size() == 1 && parities[1].size() == 1 && parities[0] != parities[1];
+  const bool alternate =
+      parities[0].size() == 1 && parities[1].size() == 1 && parities[0] != parities[1];
   Guess guess = Guess::of_preset(
-      "rfc4175", interlaced ? "RTP video (RFC 4175), a frame for each field" : "RTP video (RFC 4175)",
+      "rfc4175",
+      interlaced ? "RTP video (RFC 4175), a frame for each field" : "RTP video (RFC 4175)",
       {sizes.rbegin()->first.first / (alternate ? 2 : 1) + 1, line_bytes});
   guess.shape_comment = "Guess: the lines in the capture, and the bytes of each.";
   guess.layout.push_back({fmt::format("pgroup: [{}, {}]", bytes, pixels),

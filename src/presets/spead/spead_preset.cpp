@@ -64,6 +64,10 @@ std::optional<Guess> recognise_spead(const Samples& samples) {
   for (const std::uint64_t id : own_items)
     guess.layout.push_back({fmt::format("# fields: {{item: {{spead_item: {:#x}}}}}", id),
                             "An item that its packets have."});
+  // The heaps of one flow are whole in themselves, and their counter puts them in order.
+  if (std::ranges::all_of(packets,
+                          [&](const Sample* one) { return one->flow == packets[0]->flow; }))
+    return guess;
   auto grid = spead::guess_heap_grid(packets, sizes.mode());
   if (!grid) return guess;
   grid->fallbacks = {guess};

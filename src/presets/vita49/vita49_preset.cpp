@@ -47,8 +47,8 @@ std::optional<Guess> recognise_vita49(const Samples& samples) {
   guess.shape_comment = "Guess: the stream has no frames, so any number of packets will do.";
   if (streams.size() == 1) return guess;
   guess.shape.insert(guess.shape.begin(), streams.size());
-  guess.layout.push_back(
-      {fmt::format("streams: [{}]", fmt::join(streams, ", ")), "Guess: each fills a part of the frame."});
+  guess.layout.push_back({fmt::format("streams: [{}]", fmt::join(streams, ", ")),
+                          "Guess: each fills a part of the frame."});
   return guess;
 }
 

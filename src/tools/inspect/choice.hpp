@@ -14,7 +14,7 @@ struct Choice {
   Trial::Outcome outcome;
   /// Empty if the capture bears the guess out.
   std::vector<std::string> doubts;
-  /// From 0 to 1. Of two guesses without doubts, the one with more merit is better.
+  /// Of two guesses without doubts, the one with more merit is better.
   double merit = 0;
   std::optional<double> counted_loss;
 

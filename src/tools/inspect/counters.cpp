@@ -132,6 +132,8 @@ std::optional<Candidate> as_frame_counter(const Field& field, const Samples& sam
   const auto has = [&](std::uint64_t value) { return std::ranges::count(values, value) > 0; };
   candidate.counter.field.skips_zero = step == 1 && has(field.highest()) && has(1) && !has(0);
   candidate.counter.count = frames.size();
+  // Low bytes that never change are more likely high bytes, in the other byte order.
+  if (step % 0x10000 == 0) candidate.plausibility -= 2;
   // A frame that appears out of order may mean that the counter wraps earlier than this field does.
   if (new_maxima < frames.size()) candidate.plausibility -= 5;
   for (const std::uint64_t id : ids)
@@ -143,7 +145,7 @@ std::optional<Candidate> as_frame_counter(const Field& field, const Samples& sam
   return candidate;
 }
 
-/// A position field takes evenly spaced values, with few of them missing.
+/// A position field takes evenly spaced values. A window may leave many of them out.
 std::optional<Candidate> as_position(const Field& field, const Samples& samples) {
   const Values early = distinct(
       values_of(field, std::span(samples).first(std::min(samples.size(), kScreeningPackets))));
@@ -152,16 +154,18 @@ std::optional<Candidate> as_position(const Field& field, const Samples& samples)
   const Values all = distinct(values);
   const std::uint64_t step = modal_step(all).first;
   const std::uint64_t last = (all.back() - all.front()) / step;
-  if (last >= std::min(kMaxPositions, 2 * all.size()) || !on_steps(all, step)) return std::nullopt;
+  if (last >= std::min(kMaxPositions, 4 * all.size()) || !on_steps(all, step)) return std::nullopt;
   Candidate candidate = candidate_of(field, values, step);
   candidate.counter.count = last + 1;
+  candidate.plausibility -= 4 * (1 - fraction(all.size(), last + 1));
   if (all.front() == 0 || all.front() == step) candidate.plausibility += 2;
   const std::uint32_t size = (*std::ranges::max_element(samples, {}, &Sample::size))->size;
   // Prefer a byte offset. If the payload size is round, a single byte of the offset would otherwise
   // look just as good, as a packet counter.
   if (may_be_offset(step, size, field.end())) candidate.plausibility += 3;
   for (const std::uint64_t value : values)
-    candidate.ranks.push_back(static_cast<std::uint32_t>((value - all.front()) / step));
+    candidate.ranks.push_back(
+        static_cast<std::uint32_t>(std::ranges::lower_bound(all, value) - all.begin()));
   return candidate;
 }
 
@@ -185,7 +189,7 @@ std::vector<Candidate> candidates(const std::vector<Field>& fields, const Sample
 /// Scores a pair of fields from 0 to 1. The score is 1 if no two packets have the same frame and
 /// position, and no position is empty between the first packet and the last.
 double fit(const Candidate& frame, const Candidate& position) {
-  const std::size_t width = position.counter.count;
+  const std::size_t width = std::ranges::max(position.ranks) + 1;
   const std::size_t packets = frame.ranks.size();
   if (frame.counter.count * width > 4 * packets + 2 * width) return 0;
   std::vector<bool> filled(frame.counter.count * width);
@@ -350,7 +354,8 @@ std::optional<double> counted_loss(const Counter& running, const Samples& sample
     if (sample->head.size() < field.end()) continue;
     const std::uint64_t value = field.read(sample->head);
     const auto ahead = static_cast<std::int64_t>((value - previous) << unused) >> unused;
-    if (!seen.empty() && (ahead % step != 0 || ahead / step > kMaxJump || ahead / step < -kMaxJump)) {
+    if (!seen.empty() &&
+        (ahead % step != 0 || ahead / step > kMaxJump || ahead / step < -kMaxJump)) {
       ++others;
       continue;
     }

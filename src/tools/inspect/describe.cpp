@@ -69,10 +69,12 @@ std::vector<std::string> notes_on(const Stream& stream) {
   const Trial::Outcome& outcome = stream.outcome;
   std::vector<std::string> notes;
   const std::string senders = fmt::format("{}", fmt::join(texts_of(outcome.senders), ", "));
-  const std::uint64_t copies = std::min(outcome.copies, outcome.packets.duplicate + outcome.packets.late);
+  const std::uint64_t copies =
+      std::min(outcome.copies, outcome.packets.duplicate + outcome.packets.late);
   if (outcome.flows > 1 && fraction(copies, outcome.packets.received) > 0.1) {
-    notes.push_back(fmt::format("{} packets are copies, so the flows from {} are merged as redundant paths.",
-                                format_count(copies), senders));
+    notes.push_back(
+        fmt::format("{} packets are copies, so the flows from {} are merged as redundant paths.",
+                    format_count(copies), senders));
   } else if (outcome.senders.size() > std::max<std::size_t>(stream.destinations.size(), 1)) {
     notes.push_back(fmt::format(
         "Several senders share a destination ({}). If they are separate instruments, choose one "
@@ -80,7 +82,8 @@ std::vector<std::string> notes_on(const Stream& stream) {
         senders));
   }
   if (outcome.faults.restarts_without_pause > 0)
-    notes.emplace_back("A restart has no pause before it, so the counter may have wrapped instead.");
+    notes.emplace_back(
+        "A restart has no pause before it, so the counter may have wrapped instead.");
   return notes;
 }
 
@@ -95,8 +98,9 @@ std::string describe_stream(const Stream& stream) {
   const std::string notes = lines_of(notes_on(stream), "  ");
   if (!stream.doubts.empty()) {
     return fmt::format("{}\n  The nearest guess ({}) is not to be trusted:\n{}{}",
-                       guess.preset.empty() ? "cannot tell its layout"
-                                            : fmt::format("cannot tell its frames; preset {}", guess.preset),
+                       guess.preset.empty()
+                           ? "cannot tell its layout"
+                           : fmt::format("cannot tell its frames; preset {}", guess.preset),
                        guess.summary, lines_of(stream.doubts, "  - "), notes);
   }
   return fmt::format("{}\n  Assembled as {} {}{}: {}\n{}", describe_format(guess), guess.shape,
@@ -146,7 +150,8 @@ std::string other_streams(const Survey& survey) {
 std::string live_source(const Stream& stream) {
   const PacketFilter& filter = stream.filter;
   if (filter.ether_type) {
-    return fmt::format("{{type: ethernet, interface: eth1, ethertype: {:#06x}{}}}", *filter.ether_type,
+    return fmt::format("{{type: ethernet, interface: eth1, ethertype: {:#06x}{}}}",
+                       *filter.ether_type,
                        filter.vlans.empty() ? "" : fmt::format(", vlan: {}", filter.vlans));
   }
   return fmt::format("{{type: udp, listen: {}{}}}", texts_of(stream.destinations),
@@ -220,8 +225,8 @@ std::string as_json(const Survey& survey) {
     json["streams"].push_back({{"preset", guess.preset.empty() ? Json() : Json(guess.preset)},
                                {"summary", guess.summary},
                                {"doubts", doubts},
-{"ports", filter.ports},
-{"destinations", texts_of(destinations)},
+                               {"ports", filter.ports},
+                               {"destinations", texts_of(destinations)},
                                {"bytes", bytes},
                                {"shape", guess.shape},
                                {"dtype", name_of(guess.dtype)},
@@ -256,9 +261,9 @@ std::string as_pipeline(const Survey& survey, const std::filesystem::path& captu
       "version: 1\n"
       "# For the live instrument, use: source: {}\n"
       "{}{}",
-      describe_format(stream.guess), describe_outcome(stream.outcome), lines_of(notes_on(stream), "# "), other_streams(survey),
-      live_source(stream), yaml_section("source", source_lines(stream, capture)),
-      stream.guess.yaml());
+      describe_format(stream.guess), describe_outcome(stream.outcome),
+      lines_of(notes_on(stream), "# "), other_streams(survey), live_source(stream),
+      yaml_section("source", source_lines(stream, capture)), stream.guess.yaml());
 }
 
 }  // namespace headrace::inspect

@@ -63,7 +63,8 @@ bool takes_carries(const Field& higher, const Rollovers& rollovers, const Sample
     const unsigned unused = 64 - higher.bits;
     const std::uint64_t change = higher.read(samples[i]->head) - higher.read(samples[i - 1]->head);
     const auto rise = static_cast<std::int64_t>(change << unused) >> unused;
-    wrong += (by_one ? rise : std::clamp<std::int64_t>(rise, -1, 1)) == rollovers.carries[i] ? 0 : 1;
+    wrong +=
+        (by_one ? rise : std::clamp<std::int64_t>(rise, -1, 1)) == rollovers.carries[i] ? 0 : 1;
   }
   return wrong <= rollovers.count / 4;
 }
@@ -136,6 +137,8 @@ std::vector<Digit> find_digits(const Counter& counter, const Samples& samples) {
 }
 
 bool counts_seconds(const Field& field, const Samples& samples) {
+  const auto too_short = [&](const Sample* sample) { return sample->head.size() < field.end(); };
+  if (std::ranges::any_of(samples, too_short)) return false;
   std::vector<Time> ticks;
   std::uint64_t front = field.read(samples.front()->head);
   for (std::size_t i = 1; i < samples.size(); ++i) {

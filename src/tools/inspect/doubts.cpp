@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "core/units.hpp"
 
 namespace headrace::inspect {
@@ -16,6 +18,11 @@ double holes_of(const Trial::Outcome& outcome) {
                   outcome.frame_bytes);
 }
 
+/// Ids that a format uses for something other than frames leave gaps, but are not missing.
+double timeless_of(const Trial::Outcome& outcome) {
+  return std::min(outcome.faults.timeless_missing, static_cast<double>(outcome.frames.missing));
+}
+
 void check_packets(const Guess& guess, const Trial::Outcome& outcome, Doubts& doubts) {
   const PacketCounts& packets = outcome.packets;
   const bool known = !guess.preset.empty();
@@ -28,13 +35,15 @@ void check_packets(const Guess& guess, const Trial::Outcome& outcome, Doubts& do
   const std::uint64_t misfits = packets.stray + packets.late + packets.malformed;
   const std::uint64_t spare_copies = outcome.copies - (packets.duplicate - rivals);
   const std::uint64_t unplaced = misfits - std::min(misfits, spare_copies);
-  if (unplaced > 2 && fraction(unplaced, packets.received) > (known ? 0.05 : 0.02))
-    doubts.push_back(fmt::format("{} packets fit no frame", format_count(unplaced)));
+  if (unplaced > 2 && fraction(unplaced, packets.received) > (known ? 0.05 : 0.02)) {
+    doubts.push_back(fmt::format("{} packets fit no frame{}{}", format_count(unplaced),
+                                 outcome.first_misfit.empty() ? "" : "; ", outcome.first_misfit));
+  }
   // A preset knows which of its format's packets are not data.
   const double filtered = fraction(outcome.filtered_bytes, outcome.bytes);
   if (filtered > (known ? 0.45 : 0.05)) {
-    doubts.push_back(fmt::format("it leaves out datagrams with {:.0f}% of the stream's bytes",
-                                 100 * filtered));
+    doubts.push_back(
+        fmt::format("it leaves out datagrams with {:.0f}% of the stream's bytes", 100 * filtered));
   }
 }
 
@@ -48,9 +57,7 @@ void check_losses(const Guess& guess, const Trial::Outcome& outcome,
     return;
   }
   const auto frames = static_cast<double>(faults.frames);
-  // Ids that a format uses for something other than frames leave gaps, but are not missing.
-  const double timeless =
-      std::min(faults.timeless_missing, static_cast<double>(outcome.frames.missing));
+  const double timeless = timeless_of(outcome);
   const double missing = timeless / (frames + timeless);
   const double holes = holes_of(outcome) / frames;
   // After a restart, a running counter's values may repeat.
@@ -61,10 +68,17 @@ void check_losses(const Guess& guess, const Trial::Outcome& outcome,
     doubts.push_back(fmt::format("it reports {} frames missing where the stream shows no gap",
                                  format_count(outcome.frames.missing)));
   }
-  if (guess.preset.empty() && holes > std::clamp(credible, 0.1, 0.6)) {
-    doubts.push_back(
-        fmt::format("{:.0f}% of its frames' bytes stay empty, and no counter shows such a loss",
-                    100 * holes));
+  if (!guess.preset.empty()) return;
+  // Losses that fall at random would leave this many frames complete.
+  const double spared =
+      frames * std::pow(1 - holes, fraction(outcome.packets.placed, faults.frames));
+  if (holes > std::clamp(credible, 0.1, 0.6)) {
+    doubts.push_back(fmt::format(
+        "{:.0f}% of its frames' bytes stay empty, and no counter shows such a loss", 100 * holes));
+  } else if (faults.damaged >= 6 && 2 * faults.damaged > faults.frames &&
+             (fraction(std::max(faults.start_late, faults.stop_early), faults.damaged) > 0.9 ||
+              (outcome.frames.complete == 0 && spared > 4))) {
+    doubts.emplace_back("its frames differ in length too regularly for that to be a loss");
   }
 }
 
@@ -91,8 +105,9 @@ double fitness_of(const Trial::Outcome& outcome) {
   if (outcome.faults.frames == 0) return 0;
   const std::uint64_t taken = packets.received - packets.filtered;
   const auto frames = static_cast<double>(outcome.faults.frames);
-  const double filled =
-      (frames - holes_of(outcome)) / (frames + static_cast<double>(outcome.frames.missing));
+  // Frames that the clock shows to be missing are no fault of the layout's.
+  double filled = (frames - holes_of(outcome)) / (frames + timeless_of(outcome));
+  if (outcome.frames.complete == 0 && outcome.faults.frames == 2) filled /= 2;
   const auto restarts = static_cast<double>(outcome.faults.restarts_without_pause);
   return (1 - fraction(outcome.filtered_bytes, outcome.bytes)) *
          fraction(std::min(packets.placed + outcome.copies, taken), taken) * filled /

@@ -1,4 +1,5 @@
-// Decides whether a capture bears a guess out, or whether the faults in its trial are of its making.
+// Decides whether a capture bears a guess out, or whether the faults in its trial are of its
+// making.
 #pragma once
 
 #include <optional>

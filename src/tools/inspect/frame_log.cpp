@@ -31,7 +31,13 @@ void FrameLog::add(const FrameInfo& frame) {
   for (const ByteRange& range : frame.missing) holes += range.size;
 
   const bool continues = previous_ && previous_->restarts == frame.restarts;
-  if (continues) faults_.hole_bytes += previous_holes_;
+  if (continues && previous_holes_ > 0) {
+    const ByteRange& hole = previous_->missing.front();
+    faults_.hole_bytes += previous_holes_;
+    ++faults_.damaged;
+    faults_.start_late += hole.offset == 0 && hole.size == previous_holes_ ? 1 : 0;
+    faults_.stop_early += hole.offset + hole.size == frame.size ? 1 : 0;
+  }
   previous_holes_ = continues ? holes : 0;
   if (!continues) holes_since_complete_.reset();
   if (frame.complete()) {

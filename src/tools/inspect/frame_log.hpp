@@ -17,6 +17,10 @@ struct Faults {
   std::uint64_t hole_bytes = 0;
   /// The part of `hole_bytes` that lies between complete frames, which no skew of ports explains.
   std::uint64_t enclosed_hole_bytes = 0;
+  /// How many frames have holes, and how many of those only start late or only stop early.
+  std::uint64_t damaged = 0;
+  std::uint64_t start_late = 0;
+  std::uint64_t stop_early = 0;
   /// The bytes that no frame received, and those of them that are at neither end of the frame.
   std::uint64_t never_filled = 0;
   std::uint64_t never_filled_inside = 0;

@@ -16,6 +16,7 @@ constexpr std::size_t kMinStretch = 8;
 constexpr std::size_t kMaxPartsTried = 4;
 /// Frames say more about a stream than a packet counter does, which nearly any header has.
 constexpr double kSequencePreference = 0.8;
+constexpr double kRtpPreference = 2;
 
 Samples analysed(Samples samples) {
   samples.resize(std::min(samples.size(), kMaxAnalysed));
@@ -51,9 +52,9 @@ std::optional<Counter> nearest_constant(const Samples& samples, const Field& pos
   for (Field field{"", 0, 2, position.order, 0, 16};
        field.end() <= std::min<std::size_t>(samples.front()->size, 64); field.at += 2) {
     const std::uint64_t value = field.read(samples.front()->head);
-    if (overlap(field, position) ||
-        std::ranges::any_of(
-            samples, [&](const Sample* sample) { return field.read(sample->head) != value; })) {
+    if (overlap(field, position) || std::ranges::any_of(samples, [&](const Sample* sample) {
+          return field.read(sample->head) != value;
+        })) {
       continue;
     }
     if (!nearest || distance(field) <= distance(nearest->field))
@@ -130,11 +131,20 @@ class Proposals {
   void search(const Samples& packets, const std::optional<Counter>& part, double preference) {
     if (auto framing = find_framing(packets)) {
       const Counter position = framing->axes.front();
-      // Where a stretch happens to start, any counter's low byte looks like a position.
-      if (preference < 1 && !part && position.fills_field()) return;
+      const std::size_t whole = std::min(selection_.packets.size(), kMaxAnalysed);
+      // The low byte of any counter looks like a position, so that takes more to believe.
+      const bool whole_frames =
+          position.read(*packets.front()) == position.lowest &&
+          (position.read(*packets.back()) - position.lowest) / position.step + 1 == position.count;
+      const bool cyclic =
+          position.fills_field() && (!whole_frames || packets.size() < whole / 2 + 1 || part);
+      double trust = cyclic ? 0.75 : 1;
+      if (framing->frame.step == 0) trust *= 0.95;
       // Seconds are no frames, and with only two ids there may not be a whole frame to see.
-      const bool seconds = counts_seconds(framing->frame.field, packets);
-      if (!seconds) add(with_part(*framing, part), preference);
+      const bool seconds = counts_seconds(framing->frame.field, selection_.packets);
+      if (const auto number = record_number(); number && !part)
+        add({framing->frame, {*number}}, preference * trust);
+      if (!seconds) add(with_part(*framing, part), preference * trust);
       if (seconds || framing->frame.count == 2)
         add(with_part({position, {}}, part), preference * (seconds ? 1 : 0.95));
     }
@@ -143,6 +153,17 @@ class Proposals {
   }
 
  private:
+  /// The number of a packet's first record as a position, however few of its values occur.
+  [[nodiscard]] std::optional<Counter> record_number() const {
+    const auto& records = selection_.records;
+    if (!records) return std::nullopt;
+    std::set<std::uint64_t> seen;
+    for (const Sample* packet : selection_.packets) seen.insert(records->number.read(packet->head));
+    if (seen.size() > selection_.packets.size() * 2 / 3) return std::nullopt;
+    return Counter{records->number, *seen.begin(), records->count,
+                   (*seen.rbegin() - *seen.begin()) / records->count + 1, true};
+  }
+
   /// A part is the outer axis, unless one sender goes through the parts for each position.
   [[nodiscard]] Framing with_part(Framing framing, const std::optional<Counter>& part) const {
     if (!part) return framing;
@@ -151,7 +172,8 @@ class Proposals {
     std::size_t changes = 0;
     for (const Sample* packet : packets) {
       const std::uint64_t value = part->read(*packet);
-      changes += std::exchange(latest.try_emplace(packet->flow, value).first->second, value) != value;
+      changes +=
+          std::exchange(latest.try_emplace(packet->flow, value).first->second, value) != value;
     }
     const bool inner = fraction(changes, packets.size()) > 0.75;
     framing.axes.insert(inner ? framing.axes.end() : framing.axes.begin(), *part);
@@ -208,7 +230,7 @@ std::vector<Proposal> LayoutSearch::simple() const {
     Proposals proposals(selection, list);
     if (const auto header = last == 0 ? rtp_header_bytes(packets) : std::nullopt) {
       const Counter sequence{{"", 2, 2, std::endian::big, 0, 16}, 0, 1, packets.size(), true};
-      proposals.add({sequence, {}}, 1 / kSequencePreference, PayloadBounds{*header});
+      proposals.add({sequence, {}}, kRtpPreference / kSequencePreference, PayloadBounds{*header});
       if (!list.empty()) list.back().guess.summary = "RTP, " + list.back().guess.summary;
       return list;
     }
@@ -234,7 +256,11 @@ std::vector<Proposal> LayoutSearch::thorough() const {
     for (const Counter& part : parts) {
       Samples own = packets;
       std::erase_if(own, [&](const Sample* packet) { return part.read(*packet) != part.lowest; });
-      if (own.size() < kMinStretch / 2) continue;
+      // A part recurs all through the capture, which a frame counter's first value does not.
+      const auto half = packets.begin() + std::ssize(packets) / 2;
+      if (own.size() < kMinStretch / 2 ||
+          std::find(half, packets.end(), own.back()) == packets.end())
+        continue;
       // A field of the header says more than the port does.
       const double preference = part.field.is_coded() ? 0.97 : 0.985;
       proposals.search(own, part, preference);

@@ -11,7 +11,7 @@ namespace headrace::inspect {
 
 struct Proposal {
   Guess guess;
-  /// From 0 to 1: how much to prefer it to others that fit the capture equally well.
+  /// How much to prefer it to others that fit the capture equally well.
   double preference = 1;
 };
 

@@ -70,7 +70,8 @@ std::uint32_t excess_of(std::uint32_t payload, std::uint32_t limit, int least) {
 
 std::string noise_doubt(std::uint32_t bytes, std::uint32_t payload) {
   return fmt::format(
-      "the payload seems to have {} bytes, but {} more look like data, and may be a checksum before "
+      "the payload seems to have {} bytes, but {} more look like data, and may be a checksum "
+      "before "
       "it or after it",
       payload, bytes);
 }
@@ -96,7 +97,8 @@ Appearance appearance_of_ramp(const Samples& samples, std::uint32_t min_header, 
 
   // In sparse data, each element is lit now and then, and the zeros that end a header never are.
   const std::vector<bool> changes = changing_bytes(samples, Sample::kHeadBytes);
-  const auto rest = changes.begin() + std::min<std::ptrdiff_t>(seen.bounds.header, std::ssize(changes));
+  const auto rest =
+      changes.begin() + std::min<std::ptrdiff_t>(seen.bounds.header, std::ssize(changes));
   const auto lit = static_cast<std::size_t>(std::count(rest, changes.end(), true));
   if (fraction(lit, static_cast<std::size_t>(changes.end() - rest)) > 0.2) {
     seen.blends = false;
@@ -118,8 +120,8 @@ Appearance appearance_of_data(const Samples& samples, std::uint32_t min_header) 
   // A trailer may end in noise, such as a checksum, but this many noisy bytes are payload.
   constexpr std::uint32_t kMaxNoisyEnd = 8;
   const std::vector<double> tail = steadiness(samples, &Sample::tail);
-  for (std::uint32_t back = 0; back < tail.size() && back <= bounds.trailer + kMaxNoisyEnd &&
-                               min_header + back + 1 < size;
+  for (std::uint32_t back = 0;
+       back < tail.size() && back <= bounds.trailer + kMaxNoisyEnd && min_header + back + 1 < size;
        ++back) {
     const double usual = quietest < 0.5 ? quietest : expected[(size - 1 - back) % expected.size()];
     if (std::abs(tail[back] - usual) > 0.3 + tolerance / 2) bounds.trailer = back + 1;
@@ -142,7 +144,8 @@ Appearance appearance_of_data(const Samples& samples, std::uint32_t min_header) 
   const bool ends_inside_number = bounds.header > min_header && profile[bounds.header - 1] < 0.7;
   if (ends_inside_number) seen.slack = 4;
   // A constant byte at the end of a header looks like the high byte of an element.
-  while (!seen.blends && bounds.header + seen.slack < end && profile[bounds.header + seen.slack] > 0.9)
+  while (!seen.blends && bounds.header + seen.slack < end &&
+         profile[bounds.header + seen.slack] > 0.9)
     ++seen.slack;
   return seen;
 }

@@ -51,8 +51,8 @@ class Words {
   [[nodiscard]] std::uint64_t read(const Sample& sample, std::uint32_t at) const {
     std::array<std::byte, 4> word{};
     for (std::uint32_t i = 0; i < word_.bytes; ++i) {
-      word[i] = at + i < sample.head.size() ? sample.head[at + i]
-                                            : sample.tail[sample.size - 1 - at - i];
+      word[i] =
+          at + i < sample.head.size() ? sample.head[at + i] : sample.tail[sample.size - 1 - at - i];
     }
     return word_.read(word);
   }

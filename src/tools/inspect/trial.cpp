@@ -83,12 +83,13 @@ void Trial::add(const Sample& sample) {
   if (result == ParseResult::fragment) {
     outcome_.copies += is_copy(sample) ? 1 : 0;
     if (flows_.size() < kMaxPorts) flows_.insert(sample.flow);
-    if (first_ids_.size() < kMaxIds && !fragments_.empty()) first_ids_.insert(fragments_.front().id);
+    if (first_ids_.size() < kMaxIds && !fragments_.empty())
+      first_ids_.insert(fragments_.front().id);
   } else if (result <= ParseResult::no_frame) {
     ++outcome_.packets.filtered;
     outcome_.filtered_bytes += sample.size;
-  } else {
-    ++outcome_.packets.malformed;
+  } else if (outcome_.packets.malformed++ == 0) {
+    outcome_.first_misfit = parser_.explain(result);
   }
   if (std::ranges::count(ports_, sample.port) == 0 && ports_.size() < kMaxPorts)
     ports_.push_back(sample.port);

@@ -37,6 +37,8 @@ class Trial final : private FrameSink {
     /// The fraction of the closed frames' bytes that arrived.
     double filled = 0;
     Faults faults;
+    /// What the parser says of the first malformed datagram.
+    std::string first_misfit;
   };
 
   /// Throws InputError if the guess is not a valid layout.

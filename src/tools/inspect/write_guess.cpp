@@ -18,14 +18,14 @@ std::string type_of(const Field& field) {
 }
 
 YamlLine declare(std::string_view name, const Field& field, bool carries) {
-  return {fmt::format("  {}: {{at: {}, type: {}{}{}{}}}", name, field.at, type_of(field),
-                      field.shift != 0 ? fmt::format(", shift: {}", field.shift) : "",
-                      field.shift + field.bits != 8 * field.bytes
-                          ? fmt::format(", bits: {}", field.bits)
-                          : "",
-                      field.skips_zero ? ", skips_zero: true" : ""),
-          carries ? "Guess: the field's width."
-                  : "Guess: the field's width and byte order, since only one byte changes."};
+  return {
+      fmt::format(
+          "  {}: {{at: {}, type: {}{}{}{}}}", name, field.at, type_of(field),
+          field.shift != 0 ? fmt::format(", shift: {}", field.shift) : "",
+          field.shift + field.bits != 8 * field.bytes ? fmt::format(", bits: {}", field.bits) : "",
+          field.skips_zero ? ", skips_zero: true" : ""),
+      carries ? "Guess: the field's width."
+              : "Guess: the field's width and byte order, since only one byte changes."};
 }
 
 std::string describe_field(const Field& field) {
@@ -65,7 +65,8 @@ YamlLine declare_id(const std::string& name, const Counter& counter,
 
 /// Finds a range of positions that the sender leaves out of every frame, as a lidar does outside
 /// its azimuth window. Returns the index of the first position after it, and its length.
-std::pair<std::size_t, std::size_t> find_window(const Selection& selection, const Framing& framing) {
+std::pair<std::size_t, std::size_t> find_window(const Selection& selection,
+                                                const Framing& framing) {
   const Counter& axis = framing.axes.front();
   std::set<std::size_t> seen;
   for (const Sample* packet : selection.packets)
@@ -130,7 +131,8 @@ void add_sequence(const Selection& selection, const Counter& counter,
   guess.shape_comment = kNoFrames;
   YamlLine id = declare_id("count", counter, digits, guess);
   if (counter.step > 1)
-    id.text = fmt::format("{} / {}", id.text == "count" ? id.text : "(" + id.text + ")", counter.step);
+    id.text =
+        fmt::format("{} / {}", id.text == "count" ? id.text : "(" + id.text + ")", counter.step);
   guess.layout.push_back({"sequence: " + id.text, id.comment});
   if (id.text == "count" && counter.carries) {
     guess.layout.push_back({"# sequence_origin: 0",
@@ -170,8 +172,8 @@ void add_frames(const Selection& selection, const Framing& framing,
     const Counter& axis = axes[i];
     const bool is_inner = i + 1 == axes.size();
     std::string name = is_inner ? inner : "part";
-    guess.summary += fmt::format(", {} {}", axis.field.is_coded() ? "part" : name,
-                                 describe_field(axis.field));
+    guess.summary +=
+        fmt::format(", {} {}", axis.field.is_coded() ? "part" : name, describe_field(axis.field));
     if (axis.field.is_coded()) {
       name = "port";
     } else {
