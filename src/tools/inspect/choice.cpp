@@ -101,7 +101,7 @@ std::optional<Choice> choose_inferred(const Samples& samples) {
   }
   // Joining packets as they arrive fits any capture, so it must not hide counters that were found.
   // A search of short stretches finds some in any bytes, but those explain little of the rest.
-  if (contest.has_winner() || has_counters || (contest.best() && contest.best()->merit > 0.3))
+  if (contest.has_winner() || has_counters || (contest.best() && contest.best()->merit > 0.55))
     return contest.best();
   Contest last_resort(samples, {});
   if (const auto guess = search.without_counter()) last_resort.enter(*guess, 1);

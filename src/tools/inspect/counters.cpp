@@ -36,6 +36,25 @@ std::uint32_t pattern_start(const Samples& samples) {
   return ramp && !ramp->zeros ? ramp->start : kMaxHeaderBytes;
 }
 
+/// The offset of the first long run of bytes that change at random. No header is like that, and
+/// searching such bytes for counters would take most of the time.
+std::size_t noise_start(const Samples& samples, std::size_t limit) {
+  constexpr std::size_t kRun = 24;
+  const std::size_t count = std::min(samples.size(), kScreeningPackets);
+  std::size_t start = 0;
+  for (std::size_t at = 0; at < limit && count >= 16; ++at) {
+    std::array<std::size_t, 256> changes{};
+    for (std::size_t i = 1; i < count; ++i) {
+      ++changes[static_cast<std::uint8_t>(std::to_integer<unsigned>(samples[i]->head[at]) -
+                                          std::to_integer<unsigned>(samples[i - 1]->head[at]))];
+    }
+    if (std::ranges::max(changes) > 4 + count / 8) start = at + 1;
+    // The header's last field may be noisy too, if packets come in any order.
+    if (at + 1 - start == kRun) return start + 4;
+  }
+  return limit;
+}
+
 /// A field's last bytes may continue the pattern by chance, so such a field is only less likely.
 double penalty_for_overlap(const Field& field, std::uint32_t pattern) {
   return field.end() > pattern ? 6 : 0;
@@ -246,7 +265,8 @@ double discount_false_fit(double fits, const Candidate& frame, const Candidate& 
 }  // namespace
 
 std::vector<Field> possible_fields(const Samples& samples) {
-  const std::vector<bool> changes = changing_bytes(samples, kMaxHeaderBytes);
+  std::vector<bool> changes = changing_bytes(samples, kMaxHeaderBytes);
+  changes.resize(noise_start(samples, changes.size()));
   const std::uint32_t pattern = pattern_start(samples);
   std::vector<Field> fields;
   for (const std::uint32_t bytes : {1U, 2U, 3U, 4U, 6U, 8U}) {

@@ -139,7 +139,8 @@ class Proposals {
       const bool cyclic =
           position.fills_field() && (!whole_frames || packets.size() < whole / 2 + 1 || part);
       double trust = cyclic ? 0.75 : 1;
-      if (framing->frame.step == 0) trust *= 0.95;
+      // Uneven ids, or ids whose low byte never changes, may be a misreading of another field.
+      if (framing->frame.step % 256 == 0) trust *= 0.95;
       // Seconds are no frames, and with only two ids there may not be a whole frame to see.
       const bool seconds = counts_seconds(framing->frame.field, selection_.packets);
       if (const auto number = record_number(); number && !part)
@@ -148,7 +149,10 @@ class Proposals {
       if (seconds || framing->frame.count == 2)
         add(with_part({position, {}}, part), preference * (seconds ? 1 : 0.95));
     }
-    if (const auto running = find_running_counter(packets))
+    // A few packets of any data have a byte that seems to count.
+    if (packets.size() < 2 * kMinStretch && preference < 1 && !part) return;
+    const auto running = find_running_counter(packets);
+    if (running && !(part && counts_seconds(running->field, selection_.packets)))
       add(with_part({*running, {}}, part), preference * (part ? 0.97 : 1));
   }
 
