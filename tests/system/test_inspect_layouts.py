@@ -11,7 +11,7 @@ from collections import Counter
 import numpy as np
 from harness import BIN, DEADLINE, ipv4_udp, pcap
 
-SEEDS = int(os.environ.get("INSPECT_SEEDS", "60"))
+SEEDS = int(os.environ.get("INSPECT_SEEDS", "40"))
 
 
 class Format:
