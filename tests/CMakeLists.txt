@@ -27,7 +27,9 @@ add_sources(headrace_tests
 add_sources(headrace_tests
   unit/admission_test.cpp
   unit/delivery_test.cpp
+  unit/ending_test.cpp
   unit/groups_test.cpp
+  unit/id_step_test.cpp
   unit/messages_test.cpp
   unit/peer.cpp
 )

@@ -176,14 +176,20 @@ class HEADRACE_API Publisher {
   /// Sets the id of the next frame. Ids count from 0 by default. An id that is not above the last
   /// one published counts as a restart, which consumers are told about.
   void set_next_id(std::uint64_t id);
+  /// Makes ids rise by `step` from frame to frame, and tells `Sharing::by_id` so. 0 declares that
+  /// you set ids which rise unevenly. Without this call, the step is inferred from the ids.
+  void set_id_step(std::uint64_t step);
 
   /// Delivers what has been published, and then ends the stream. If the publisher has failed, this
   /// throws the error.
   void close();
   /// Like `close`, but frames that are not delivered within `timeout` are dropped and counted.
   void close(std::chrono::nanoseconds timeout);
-  /// Disconnects without ending the stream, so that consumers do not mistake a failure for the end.
+  /// Disconnects without ending the stream. Consumers are told that the publisher has failed, and
+  /// wait for another at its address.
   void abandon();
+  /// Like `abandon`, and consumers are also told the first 1,024 bytes of `reason`.
+  void abandon_with(std::string_view reason);
 
   [[nodiscard]] PublisherReport report() const;
 

@@ -180,12 +180,20 @@ class HEADRACE_API Subscriber {
   /// Throws Error if a relay refuses this consumer or breaks the protocol, if `connect_timeout`
   /// passes, or if a connection made by invitation is lost. Before it throws, it leaves the other
   /// relays and returns their last batches.
+  ///
+  /// If a relay ends on an error, the other relays go on. Once every stream has ended, this throws
+  /// Error instead of returning nothing.
   std::optional<Batch> next();
   /// Like `next`, but it also returns nothing when `timeout` passes. Use `ended` to tell the two
   /// apart.
   std::optional<Batch> next(std::chrono::nanoseconds timeout);
   /// Whether all streams have ended and `next` has returned all their batches.
   [[nodiscard]] bool ended() const;
+  /// Whether one relay's stream is over, normally or not. `next` may still have batches from it.
+  [[nodiscard]] bool relay_ended(std::size_t relay) const;
+  /// Returns the latest failure that a relay has reported: the error on which it ended, or why a
+  /// publisher abandoned its stream. It is empty if there has been none.
+  [[nodiscard]] std::string relay_failure(std::size_t relay = 0) const;
   /// Asks the relays to send no more frames. `next` returns those in flight, and then reports the
   /// end.
   void leave();

@@ -101,12 +101,15 @@ class Batch:
         epoch: How many times the sender had restarted before these frames. C++ and the reports
             call this `restarts`. It is not the `epoch` field of a DQRI header.
         relay: The index, among the stream's addresses, of the relay that sent the batch.
+        relay_id: A random number that differs each time a relay or a publisher starts. If it
+            changes, the producer has been replaced, and `ids` and `epoch` may have begun again.
         nbytes: The size of the frames in bytes.
         memory: Where the frames are: "host", "pinned" or "device".
     """
 
     epoch: int
     relay: int
+    relay_id: int
     nbytes: int
     memory: str
 
@@ -114,6 +117,7 @@ class Batch:
         facts = held.facts()
         self._count, self.nbytes, self.epoch, self.relay, self.memory = facts[:5]
         gpu, self._kind, self._dtype, shape = facts[5:]
+        self.relay_id = held.relay_id()
         self._frame_shape = tuple(shape)
         self._device = (CUDA, gpu) if self.memory == "device" else (CPU, 0)
         self._writable = writable

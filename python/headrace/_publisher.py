@@ -3,6 +3,7 @@ from __future__ import annotations
 import atexit
 import sys
 import threading
+import traceback
 import warnings
 import weakref
 from collections.abc import Sequence
@@ -38,6 +39,13 @@ def _dense(array: Any) -> tuple[object, int, bool]:
         )
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
     return array, array.nbytes, False
+
+
+def _describe(failure: object) -> str:
+    """Returns the exception's type and message, even if its `__str__` is broken."""
+    if not isinstance(failure, BaseException):
+        return ""
+    return traceback.format_exception_only(failure)[0].strip()
 
 
 class Publisher:
@@ -125,11 +133,11 @@ class Publisher:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, failure: object, *_: object) -> None:
-        if failure is None:
+    def __exit__(self, kind: object, failure: object = None, *_: object) -> None:
+        if kind is None:
             self.close()
         else:
-            self.abandon()
+            self.abandon(_describe(failure))
 
     def wait_for(self, consumers: int, timeout: float | None = None) -> None:
         """Waits until enough consumers are connected.
@@ -198,7 +206,7 @@ class Publisher:
                 if loan.wait(glance):
                     break
         except TimeoutError as error:
-            self.abandon()
+            self.abandon(str(error))
             raise Error(
                 f"{error} that is too large for the pool, so the stream was abandoned; raise"
                 " `pool` or `timeout`"
@@ -226,18 +234,26 @@ class Publisher:
             self._await_first_consumers(self._timeout)
             # `finish` blocks in native code. Another thread runs it, so that Ctrl-C works here.
             closer = threading.Thread(target=finish)
-            closer.start()
-            closer.join()
+            try:
+                closer.start()
+            except RuntimeError:  # No thread can start, which must not cost the last frames.
+                finish()
+            else:
+                closer.join()
         finally:
             self.abandon()
         if failures:
             raise failures[0]
 
-    def abandon(self) -> None:
-        """Disconnects at once, so that consumers see a failure instead of a normal end."""
+    def abandon(self, reason: str = "") -> None:
+        """Disconnects. Consumers are told of a failure, and wait for another publisher.
+
+        Args:
+            reason: The cause, of which consumers are told the first 1,024 bytes.
+        """
         if self._last_report is None:
             with suppress(Error):
-                self._publisher.abandon()
+                self._publisher.abandon(reason.encode(errors="replace"))
             self._last_report = self._publisher.report()
             self._publisher.close()
             self._loans.clear()
@@ -256,4 +272,4 @@ def _cut_off_after_a_crash() -> None:
     if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
         for publisher in _open:
             with suppress(Error):
-                publisher.abandon()
+                publisher.abandon(_describe(sys.last_value))

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ._arguments import Memory, Path, glances
+from ._batch import Batch
 from ._errors import Error, InputError
 from ._stream import Stream
 
@@ -155,6 +156,14 @@ class _OwnStream(Stream):
     def leave(self) -> None:
         self._left = True
         super().leave()
+
+    def next(self, timeout: float | None = None) -> Batch | None:
+        try:
+            return super().next(timeout)
+        except Error:
+            if self.report()["relays"][0]["failure"]:
+                self._own.wait()  # This raises the relay's own error, which keeps its type.
+            raise
 
     def _has_ended(self) -> bool:
         ended = super()._has_ended()

@@ -36,7 +36,8 @@ class Stream:
             possible, instead of receiving copies. Never write to such frames: a write changes
             them for other groups or, in host memory, kills the process.
         by_id: A shard `(index, count)`. The stream gets only the frames for which
-            `id // run % count == index`. It cannot be combined with `latest`.
+            `id // run % count == index`, where ids that step count in steps. It cannot be
+            combined with `latest`.
         run: With `by_id`, how many consecutive ids go to the same shard.
         latest: Whether to get only the newest frame each time that the program asks, as a
             viewer would. The relay never waits for such a consumer.
@@ -120,7 +121,8 @@ class Stream:
         Raises:
             TimeoutError: No batch arrived in time. The stream stays usable.
             CapacityError: The program has held the whole capacity for `hold_timeout`.
-            Error: A relay refused this consumer, or was unreachable for `connect_timeout`.
+            Error: A relay refused this consumer, or was unreachable for `connect_timeout`. Or
+                every relay has ended, and one did so on an error.
         """
         held_up_since = None
         limit = self._timeout if timeout is None else timeout

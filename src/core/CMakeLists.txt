@@ -2,6 +2,7 @@ add_sources(headrace_client_objects
   address.cpp
   doorbell.cpp
   extents.cpp
+  headroom.cpp
   liveness_socket.cpp
   log.cpp
   names.cpp

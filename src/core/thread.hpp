@@ -6,8 +6,12 @@
 #include <exception>
 #include <functional>
 #include <string>
+#include <system_error>
 #include <thread>
 #include <utility>
+
+#include "core/headroom.hpp"
+#include "headrace/error.hpp"
 
 namespace headrace {
 
@@ -16,7 +20,8 @@ namespace headrace {
 /// uses.
 class NamedThread {
  public:
-  NamedThread(std::string name, std::function<void()> work)
+  /// Throws Error if the thread cannot start.
+  NamedThread(std::string name, std::function<void()> work) try
       : thread_([this, name = std::move(name), work = std::move(work)] {
           pthread_setname_np(pthread_self(), name.c_str());
           try {
@@ -25,7 +30,10 @@ class NamedThread {
             error_ = std::current_exception();
           }
           done_ = true;
-        }) {}
+        }) {
+  } catch (const std::system_error& error) {
+    throw Error(message_of(error));
+  }
 
   [[nodiscard]] bool done() const { return done_; }
   [[nodiscard]] bool failed() const { return done_ && error_; }

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/fail.hpp"
+#include "core/headroom.hpp"
 #include "core/units.hpp"
 #include "core/usable_memory.hpp"
 #include "memory/gpu.hpp"
@@ -15,7 +16,8 @@ namespace {
 
 std::shared_ptr<std::byte> map_pages(std::size_t bytes) {
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) fail("cannot allocate {}: {}", format_size(bytes), errno_text());
+  if (memory == MAP_FAILED)
+    fail("cannot allocate {} of memory; {}", format_size(bytes), kMemoryAdvice);
   madvise(memory, bytes, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(memory), [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
 }

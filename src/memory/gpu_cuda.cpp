@@ -28,9 +28,16 @@ int current() noexcept {
 }
 
 void wait_for_all_work(int index) noexcept {
-  std::thread([index] {
+  const auto wait = [index] {
     if (cudaSetDevice(index) == cudaSuccess) cudaDeviceSynchronize();
-  }).join();
+  };
+  try {
+    std::thread(wait).join();
+  } catch (const std::exception&) {  // No thread can start, so this one changes device for a while.
+    const int before = current();
+    wait();
+    cudaSetDevice(before);
+  }
 }
 
 Gpu open(int index) {

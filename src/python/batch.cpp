@@ -98,6 +98,7 @@ void bind_batch(nb::module_& module) {
                                                    : "frames",
                                    name_of(stream.dtype), stream.shape);
            })
+      .def("relay_id", [](const HeldBatch& self) { return self.batch.relay_id(); })
       .def("parts", parts_of)
       .def("view",
            [](nb::handle self, std::uint64_t offset, std::string_view dtype, Shape shape,

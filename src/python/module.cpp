@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/headroom.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
 #include "memory/gpu.hpp"
@@ -48,6 +49,8 @@ NB_MODULE(_native, module) {
       const nb::object type =
           nb::module_::import_("headrace._errors").attr(input ? "InputError" : "Error");
       PyErr_Format(type.ptr(), "%s", error.what());
+    } catch (const std::bad_alloc& error) {
+      PyErr_SetString(PyExc_MemoryError, message_of(error).c_str());
     }
   });
   module.attr("version") = HEADRACE_VERSION;

@@ -76,8 +76,13 @@ void copy_with_spare_cores(std::byte* to, const std::byte* from, std::size_t byt
   const std::size_t threads = std::clamp<std::size_t>(bytes / kMiB, 1, max_threads);
   const std::size_t share = bytes / threads;
   std::vector<std::jthread> workers;
-  for (; workers.size() + 1 < threads; to += share, from += share, bytes -= share)
-    workers.emplace_back([=] { std::memcpy(to, from, share); });
+  for (; workers.size() + 1 < threads; to += share, from += share, bytes -= share) {
+    try {
+      workers.emplace_back([=] { std::memcpy(to, from, share); });
+    } catch (const std::system_error&) {  // No thread can start, so this one copies the rest.
+      break;
+    }
+  }
   std::memcpy(to, from, bytes);
 }
 
@@ -185,7 +190,10 @@ void bind_publisher(nb::module_& module) {
       .def("finish",
            [](const PublisherHandle& self) { self.with([](Publisher& it) { it.close(); }); })
       .def("abandon",
-           [](const PublisherHandle& self) { self.with(std::mem_fn(&Publisher::abandon)); })
+           [](const PublisherHandle& self, const nb::bytes& reason) {
+             const std::string text(reason.c_str(), reason.size());
+             self.with([&](Publisher& it) { it.abandon_with(text); });
+           })
       .def("report", report_of)
       .def("close", [](PublisherHandle& self) { self.close(); });
 }

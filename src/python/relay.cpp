@@ -23,9 +23,12 @@ struct RelayRequest {
 /// cores, which must not happen to a Python thread.
 class BackgroundRelay {
  public:
-  explicit BackgroundRelay(RelayRequest request)
+  explicit BackgroundRelay(RelayRequest request) try
       : report_(std::async(std::launch::async,
-                           [this, request = std::move(request)] { return run(request); })) {}
+                           [this, request = std::move(request)] { return run(request); })) {
+  } catch (const std::system_error& error) {
+    throw Error(message_of(error));
+  }
   BackgroundRelay(BackgroundRelay&&) = delete;
   ~BackgroundRelay() { stop(); }
 

@@ -26,6 +26,23 @@ nb::dict to_dict(const RelayReport& report) {
                       "why_slow"_a = path.why_slow)));
 }
 
+nb::dict report_of(const SubscriberHandle& self) {
+  const SubscriberReport report = self.with(std::mem_fn(&Subscriber::report));
+  nb::list relays;
+  for (std::size_t relay = 0; relay < report.relays.size(); ++relay) {
+    const auto [ended, failure] = self.with(
+        [&](Subscriber& it) { return std::pair{it.relay_ended(relay), it.relay_failure(relay)}; });
+    nb::dict one = to_dict(report.relays[relay]);
+    one["ended"] = ended;
+    // An error may quote a file's name, which need not be UTF-8.
+    one["failure"] = nb::bytes(failure.data(), failure.size()).attr("decode")("utf-8", "replace");
+    relays.append(one);
+  }
+  nb::dict all = to_dict(report);
+  all["relays"] = relays;
+  return all;
+}
+
 void construct_subscriber(SubscriberHandle* self, const std::vector<std::string>& addresses,
                           std::string group, bool latest, const std::vector<std::uint32_t>& place,
                           std::size_t capacity, std::string_view memory, int gpu, bool in_place,
@@ -80,15 +97,7 @@ void bind_subscriber(nb::module_& module) {
              if (!stream || (stream->varies && !stream->sparse)) return nb::none();
              return nb::make_tuple(name_of(stream->dtype), stream->shape);
            })
-      .def("report",
-           [](const SubscriberHandle& self) {
-             const SubscriberReport report = self.with(std::mem_fn(&Subscriber::report));
-             nb::list relays;
-             for (const RelayReport& relay : report.relays) relays.append(to_dict(relay));
-             nb::dict all = to_dict(report);
-             all["relays"] = relays;
-             return all;
-           })
+      .def("report", report_of)
       .def("close", [](SubscriberHandle& self) { self.close(); });
 }
 

@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "core/headroom.hpp"
 #include "core/log.hpp"
 #include "record/file_outlet.hpp"
 #include "report/diagnosis.hpp"
@@ -14,6 +15,21 @@ namespace {
 
 constexpr Duration kPollInterval = 20ms;
 constexpr std::size_t kHealthWindowSeconds = 5;
+
+/// Frames that are cut from a run of packets are numbered consecutively.
+std::uint64_t id_step_of(const Numbering& numbering) {
+  return numbering.counts == Numbering::Counts::frames ? numbering.step : 1;
+}
+
+/// Runs `step`, and puts what it throws into `error` unless an earlier error is there.
+template <typename Step>
+void keep_first_error(std::exception_ptr& error, Step step) {
+  try {
+    step();
+  } catch (const std::exception&) {
+    if (!error) error = std::current_exception();
+  }
+}
 
 }  // namespace
 
@@ -37,6 +53,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   if (config_.listen) {
     hub_ = Hub::open({.listen = config_.listen,
                       .stream = config_.stream,
+                      .id_step = id_step_of(plan_.rules.numbering),
                       .batch_bytes = std::uint64_t{plan_.batch} * config_.chain.output_bytes(),
                       .when_full = config_.when_full,
                       .close_timeout = config_.close_timeout.value_or(30s),
@@ -119,11 +136,12 @@ void Relay::open_source() {
   }
   // The recording starts only now, so that a source which cannot open leaves no file behind.
   start_recording();
+  // The engine starts last, since it would wait for ever for a lane whose thread could not start.
+  for (Lane& lane : lanes_) lane.start();
   engine_thread_ = std::make_unique<NamedThread>("hr-engine", [this] {
     if (plan_.cuda_device) gpu::use(*plan_.cuda_device);
     engine_->run();
   });
-  for (Lane& lane : lanes_) lane.start();
   ready_ = true;
   if (config_.quiet) return;
   log::info("ready on {} ({} memory), reading{}", plan_.device(), name_of(plan_.pool_memory),
@@ -136,8 +154,7 @@ void Relay::begin_stopping() {
   for (Outlet* outlet : outlets_) outlet->hurry(now() + config_.close_timeout.value_or(5s));
 }
 
-void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
-                const std::function<void(const Report&)>& progress) {
+void Relay::start(const std::atomic<bool>& stop) {
   if (await_consumers(stop)) {
     open_source();
   } else if (std::error_code ignored; save_ && std::filesystem::exists(save_->path, ignored)) {
@@ -145,6 +162,37 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
   } else {
     start_recording();
   }
+}
+
+std::exception_ptr Relay::end_outlets(std::exception_ptr error,
+                                      const std::function<void()>& supervise) {
+  const std::uint64_t lost = engine_->counters().assembly.frames.lost();
+  // The hub ends last, so that its consumers also hear of a file whose last write fails.
+  for (Outlet* outlet : outlets_) {
+    if (outlet == hub_.get()) continue;
+    outlet->end(lost);
+    while (!outlet->done()) supervise();
+    keep_first_error(error, [&] { outlet->join(); });
+  }
+  if (!hub_) return error;
+  if (error) {
+    hub_->end_in_failure(lost, message_of(error));
+  } else {
+    hub_->end(lost);
+  }
+  for (Time notice_due = now() + 1s; !hub_->done(); supervise()) {
+    if (now() < notice_due || config_.quiet) continue;
+    log::info("waiting for consumers to finish (see output.close_timeout)");
+    notice_due = Time::max();
+  }
+  keep_first_error(error, [&] { hub_->join(); });
+  return error;
+}
+
+void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
+                const std::function<void(const Report&)>& progress) {
+  std::exception_ptr error;
+  keep_first_error(error, [&] { start(stop); });
   const Time opened = now();
   OverloadWatch watch;
   Ticker reporting(1s);
@@ -181,20 +229,16 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     if (hub_ && hub_->done()) scheduler_->abandon();
     supervise();
   }
-  // If the engine has failed, a join below throws before the outlets are ended, so that consumers
-  // do not mistake the failure for the end of the stream.
-  if (engine_thread_ && engine_thread_->failed()) {
-    if (hub_ && hub_->done()) hub_->join();
-    engine_thread_->join();
+  // A hub that has failed makes the engine fail too, so its error comes first.
+  if (hub_ && hub_->done()) keep_first_error(error, [&] { hub_->join(); });
+  if (engine_thread_) keep_first_error(error, [&] { engine_thread_->join(); });
+  for (Lane& lane : lanes_) {
+    if (error) lane.abandon();
+    keep_first_error(error, [&] { lane.join(); });
   }
-  for (Outlet* outlet : outlets_) outlet->end(engine_->counters().assembly.frames.lost());
-  for (Time notice_due = now() + 1s; !std::ranges::all_of(outlets_, &Outlet::done); supervise()) {
-    if (now() < notice_due || config_.quiet) continue;
-    log::info("waiting for consumers to finish (see output.close_timeout)");
-    notice_due = Time::max();
-  }
-  for (Outlet* outlet : outlets_) outlet->join();
-  for (Lane& lane : lanes_) lane.join();
+  if (error) begin_stopping();
+  error = end_outlets(error, supervise);
+  if (error) std::rethrow_exception(error);
 }
 
 std::vector<std::string> Relay::silence_hint(const Report& report) const {

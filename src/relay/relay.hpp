@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <deque>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -30,10 +31,9 @@ class Relay {
   /// about once a second. Call it only once.
   ///
   /// The run ends in the order of the data. The feeds read what has already arrived, the engine
-  /// publishes its last frames, and the outlets deliver theirs, within `output.close_timeout`. If a
-  /// feed or an outlet fails, the run ends in the same way, and then throws that error. If the
-  /// engine fails, it throws without ending the outlets, so that consumers do not see a normal end
-  /// of the stream. `report` still works after a throw.
+  /// publishes its last frames, and the outlets deliver theirs, within `output.close_timeout`. If
+  /// any part fails, the run ends in the same way, consumers are told the error, and this throws
+  /// it. `report` still works after a throw.
   void run(const std::atomic<bool>& stop, std::optional<Duration> duration,
            const std::function<void(const Report&)>& progress);
   [[nodiscard]] Report report() const;
@@ -52,6 +52,11 @@ class Relay {
   void open_source();
   void start_recording();
   void begin_stopping();
+  /// Opens the source unless `stop` is set first.
+  void start(const std::atomic<bool>& stop);
+  /// Lets the outlets finish, calling `supervise` meanwhile. Returns the run's first error, which
+  /// is `error` if that is set.
+  std::exception_ptr end_outlets(std::exception_ptr error, const std::function<void()>& supervise);
   [[nodiscard]] std::vector<std::string> silence_hint(const Report& report) const;
 
   Config config_;

@@ -5,13 +5,28 @@ It needs the history and the compilers, and its first run builds each release in
 
 import json
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import BIN, DEADLINE, DQRI, SCALE, SERVED, UDP, Process, clean, generator, until
+from harness import (
+    BIN,
+    DEADLINE,
+    DQRI,
+    SCALE,
+    SERVED,
+    SMALL,
+    UDP,
+    Process,
+    clean,
+    generator,
+    send_to,
+    small_packets,
+    until,
+)
 from releases import RELEASES, build_of
 
 HERE = Path(__file__).parent
@@ -232,3 +247,15 @@ def test_an_invitation_crosses(lab, release, ends):
     start(lab, ends[1], "recv", producer.out.strip(), HOST, "--save=out.npy").finish()
     producer.finish()
     assert np.load(lab.folder / "out.npy").tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_released_consumer_gets_every_frame_of_a_relay_and_then_its_failure(lab, released, path):
+    env, flags, _, _ = PATHS[path]
+    relay = lab.relay(SMALL, source=UDP, output=SERVED, options=["--save=out.npy"], env=env)
+    consumer = start(lab, released, "recv", relay.address, *flags, env=env)
+    port = relay.ports[0]
+    resource.prlimit(relay.popen.pid, resource.RLIMIT_FSIZE, (8192, 8192))
+    send_to(port, small_packets(range(30)))
+    assert consumer.finish(1)["frames"] == clean(relay.finish(1)["frames"]["published"])
+    assert "the relay failed: cannot write out.npy" in consumer.line("error")

@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "core/fail.hpp"
+#include "core/headroom.hpp"
 #include "core/log.hpp"
 #include "headrace/error.hpp"
 #include "record/recording.hpp"
@@ -362,7 +363,7 @@ int main(int argc, char** argv) {
   try {
     return static_cast<int>(headrace::cli::dispatch(argc, argv));
   } catch (const std::exception& error) {
-    headrace::log::Logger()(headrace::log::Level::error, "{}", error.what());
+    headrace::log::Logger()(headrace::log::Level::error, "{}", headrace::message_of(error));
     const bool bad_input = dynamic_cast<const headrace::InputError*>(&error) != nullptr;
     return static_cast<int>(bad_input ? Exit::bad_input : Exit::failed);
   }

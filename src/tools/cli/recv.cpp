@@ -225,7 +225,11 @@ Exit recv(const RecvArguments& arguments) {
     json["memory"] = name_of(options.memory);
     json["seconds"] = in_seconds(consumer.elapsed());
     json["gbit_per_s"] = gbit;
-    for (const RelayReport& relay : report.relays) json["relays"].push_back(to_json(relay));
+    for (std::size_t relay = 0; relay < report.relays.size(); ++relay) {
+      Json one = to_json(report.relays[relay]);
+      one["failure"] = subscriber.relay_failure(relay);
+      json["relays"].push_back(std::move(one));
+    }
     report_file.write(json_text(json, 2) + "\n");
     std::string verdict;
     if (arguments.verify && report.frames > 0) {

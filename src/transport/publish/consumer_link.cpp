@@ -38,7 +38,11 @@ ConsumerLink::~ConsumerLink() {
 void ConsumerLink::welcome() {
   protocol::Welcome welcome{shared_.relay, shared_.restarts, shared_.stream};
   if (LivenessSocket::is_alive(join_.liveness)) {
-    welcome.liveness = liveness_.emplace().name();
+    try {
+      welcome.liveness = liveness_.emplace().name();
+    } catch (const Error& error) {  // Descriptors may come free again.
+      return refuse({error.what(), true});
+    }
     welcome.pool = channel_->pool().key;
     if (!join_.worker.empty()) channel_->watch(join_.liveness);
   }
@@ -53,7 +57,7 @@ void ConsumerLink::start() {
 void ConsumerLink::refuse(const protocol::Refusal& refusal) {
   if (gone()) return;
   channel_->send(refusal);
-  refusal_ = refusal.reason;
+  refusal_ = refusal;
 }
 
 void ConsumerLink::refuse_violation(std::string_view violation) {
@@ -269,9 +273,15 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
   }
 }
 
-void ConsumerLink::end(std::uint64_t lost) {
-  state_ = State::ended;
-  channel_->send(protocol::End{sequence_, lost});
+void ConsumerLink::end(std::uint64_t lost, const std::string& failure) {
+  if (failure.empty() || join_.reads_failures) {
+    state_ = State::ended;
+    channel_->send(protocol::End{sequence_, lost, protocol::printable(failure)});
+  } else if (credit_.held_frames() == 0 || starved()) {
+    // An older consumer would take any End for a normal one. A Refusal is an error to it, but makes
+    // it drop what is in flight, so that has to arrive first.
+    refuse({.reason = "the relay failed: " + protocol::printable(failure), .failed = true});
+  }
 }
 
 }  // namespace headrace

@@ -58,9 +58,10 @@ class ConsumerLink {
   /// Whether `start` has been called.
   [[nodiscard]] bool joined() const { return state_ >= State::streaming; }
   [[nodiscard]] bool streaming() const { return state_ == State::streaming && !gone(); }
+  [[nodiscard]] bool ended() const { return state_ == State::ended; }
   [[nodiscard]] bool wants_to_leave() const { return wants_to_leave_; }
   [[nodiscard]] bool said_goodbye() const { return said_goodbye_; }
-  [[nodiscard]] const std::optional<std::string>& refusal() const { return refusal_; }
+  [[nodiscard]] const std::optional<protocol::Refusal>& refusal() const { return refusal_; }
   [[nodiscard]] bool gone() const { return said_goodbye_ || refusal_ || channel_->failure(); }
 
   [[nodiscard]] const Credit& credit() const { return credit_; }
@@ -84,7 +85,9 @@ class ConsumerLink {
   /// group has lost at this relay's output.
   void send(const OutgoingBatch& outgoing, std::size_t first, const Credit::Room& room,
             std::uint64_t lost_to_group, Time time);
-  void end(std::uint64_t lost);
+  /// Ends the consumer's stream, with an error unless `failure` is empty. Call it again for as long
+  /// as the link is `streaming`.
+  void end(std::uint64_t lost, const std::string& failure);
   /// Adds to `counts` the frames that the consumer has released since the last call.
   void collect_released(GroupCounts& counts);
 
@@ -133,7 +136,7 @@ class ConsumerLink {
   Time last_sent_;
   bool wants_to_leave_ = false;
   bool said_goodbye_ = false;
-  std::optional<std::string> refusal_;
+  std::optional<protocol::Refusal> refusal_;
 };
 
 }  // namespace headrace

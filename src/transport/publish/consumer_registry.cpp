@@ -39,7 +39,7 @@ bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
     }
     if (link->joined() && link->take_path_changed()) record_path(*link);
     if (link->streaming() && link->wants_to_leave()) {
-      link->end(0);
+      link->end(0, {});
       groups_.at(group).retire(*link);
     }
     link = link->gone() ? remove(link, ending) : std::next(link);
@@ -93,7 +93,8 @@ std::list<ConsumerLink>::iterator ConsumerRegistry::remove(std::list<ConsumerLin
   const std::string unconfirmed =
       held > 0 ? fmt::format("; the {} frames it held count as unconfirmed", held) : "";
   if (const auto& refusal = link->refusal()) {
-    warning_log_.warn("refused the consumer at {}: {}{}", link->name(), *refusal, unconfirmed);
+    warning_log_.warn("{} the consumer at {}: {}{}", refusal->failed ? "disconnected" : "refused",
+                      link->name(), refusal->reason, unconfirmed);
   } else if (link->joined() && !link->said_goodbye()) {
     warning_log_.warn(
         "lost consumer {} ({}){}", link->name(),
@@ -110,6 +111,13 @@ std::list<ConsumerLink>::iterator ConsumerRegistry::remove(std::list<ConsumerLin
     connections_changed_ = true;
   }
   return links_.erase(link);
+}
+
+void ConsumerRegistry::cut_off(const std::string& reason) {
+  const std::string told = reason.empty() ? "it abandoned its stream" : protocol::printable(reason);
+  for (ConsumerLink& link : links_) {
+    if (!link.ended()) link.refuse({.reason = told, .retry = true, .failed = true});
+  }
 }
 
 void ConsumerRegistry::clear() {

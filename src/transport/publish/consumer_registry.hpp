@@ -20,6 +20,8 @@ class ConsumerRegistry {
   /// gone. A new group counts the frames `published` so far as missed. Returns whether anything
   /// happened.
   bool poll(Time time, std::uint64_t published, bool ending);
+  /// Tells every consumer that the stream has been abandoned, and why if `reason` is not empty.
+  void cut_off(const std::string& reason);
   /// Removes every consumer.
   void clear();
   void announce_restart(std::uint32_t restarts);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "transport/publish/consumer_link.hpp"
+#include "transport/publish/id_step.hpp"
 
 namespace headrace {
 namespace {
@@ -87,7 +88,9 @@ void Group::offer_latest(const OutgoingBatch& outgoing, FramePool& pool, Time ti
 void Group::offer(const OutgoingBatch& outgoing, FramePool& pool, Time time) {
   if (is_latest_only() && has_active_members()) return offer_latest(outgoing, pool, time);
   const std::vector<FrameInfo>& frames = outgoing.batch->frames;
-  const auto shard_of = [&](std::size_t i) { return frames[i].id / run_ % shards_.size(); };
+  const auto shard_of = [&](std::size_t i) {
+    return shard_key(frames[i].id, outgoing.id_step, run_) % shards_.size();
+  };
   for (std::size_t first = 0, end = 0; first < frames.size(); first = end) {
     end = shards_.size() == 1 ? frames.size() : first + 1;
     while (end < frames.size() && shard_of(end) == shard_of(first)) ++end;
@@ -172,10 +175,10 @@ void Group::drop_waiting(Time cutoff, std::uint64_t position) {
   }
 }
 
-void Group::end_if_drained(std::uint64_t lost_upstream) {
+void Group::end_if_drained(std::uint64_t lost_upstream, const std::string& failure) {
   if (has_backlog()) return;
   for (ConsumerLink* member : members_) {
-    if (member->streaming()) member->end(lost_upstream + counts_.lost());
+    if (member->streaming()) member->end(lost_upstream + counts_.lost(), failure);
   }
 }
 

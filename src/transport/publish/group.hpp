@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -39,8 +40,8 @@ class Group {
   /// Counts frames as lost that were published, but not filled in time to be offered.
   void count_unfilled(std::uint64_t frames) { counts_.no_credit += frames; }
   /// Sends End to the members if no frame is waiting. `lost_upstream` counts the frames that were
-  /// lost before they reached the hub.
-  void end_if_drained(std::uint64_t lost_upstream);
+  /// lost before they reached the hub. `failure` is empty if the stream ends normally.
+  void end_if_drained(std::uint64_t lost_upstream, const std::string& failure);
 
   [[nodiscard]] bool is_latest_only() const { return counts_.latest_only; }
   /// Retired members count too, since they may still hold frames.

@@ -7,6 +7,7 @@
 
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
+#include "core/headroom.hpp"
 #include "transport/publish/acceptor.hpp"
 #include "transport/publish/consumer_registry.hpp"
 #include "transport/ucx/capabilities.hpp"
@@ -55,9 +56,11 @@ class UcxHub final : public Hub {
         registry_(state_, acceptor_, options_.log),
         thread_("hr-publish", [this] { serve(); }) {}
 
-  ~UcxHub() override { UcxHub::abandon(); }
+  ~UcxHub() override { UcxHub::abandon({}); }
 
-  void publish(SharedBatch batch) override { post({std::move(batch)}, std::nullopt); }
+  void publish(SharedBatch batch) override {
+    post({.batch = std::move(batch), .id_step = options_.id_step}, std::nullopt);
+  }
   void post(OutgoingBatch outgoing, std::optional<gpu::Event> filled) override {
     inbox_.with([&](Inbox& inbox) {
       if (!inbox.shut) inbox.posted.push_back({std::move(outgoing), std::move(filled)});
@@ -70,12 +73,19 @@ class UcxHub final : public Hub {
     inbox_.with([&](Inbox& inbox) { inbox.end = lost; });
     doorbell_.notify();
   }
+  void end_in_failure(std::uint64_t lost, std::string reason) override {
+    note_failure(std::move(reason));
+    end(lost);
+  }
   void hurry(Time deadline) override { signal(deadline_, deadline); }
   void make_room() override {
     inbox_.with([](Inbox& inbox) { inbox.room_wanted = true; });
     doorbell_.notify();
   }
-  void abandon() override { signal(abandoned_, true); }
+  void abandon(std::string reason) override {
+    note_failure(std::move(reason));
+    signal(abandoned_, true);
+  }
 
   [[nodiscard]] bool done() const override { return thread_.done(); }
   void join() override { thread_.join(); }
@@ -108,8 +118,24 @@ class UcxHub final : public Hub {
     doorbell_.notify();
   }
 
+  /// The first failure is kept, since later ones tend to be its consequences.
+  void note_failure(std::string reason) {
+    failure_.with([&](std::string& failure) {
+      if (failure.empty()) failure = std::move(reason);
+    });
+  }
+
   void serve() {
     const AtExit conclude([&] { shut_down(); });
+    try {
+      distribute();
+    } catch (const std::exception& error) {
+      abandon(message_of(error));
+      throw;
+    }
+  }
+
+  void distribute() {
     if (options_.gpu) gpu::use(*options_.gpu);
     Ticker sharing(20ms);
     Ticker sweeping(100ms);
@@ -132,6 +158,7 @@ class UcxHub final : public Hub {
       std::ranges::move(std::exchange(inbox.posted, {}), std::back_inserter(unfilled_));
     });
     drop_unfilled();
+    if (abandoned_) registry_.cut_off(failure_.get());
     registry_.clear();
     consumers_ = 0;
     acceptor_.shut();
@@ -150,7 +177,10 @@ class UcxHub final : public Hub {
     inbox_.with([&](Inbox& inbox) {
       std::ranges::move(inbox.posted, std::back_inserter(unfilled_));
       inbox.posted.clear();
-      if (inbox.end && !end_) last_progress_ = ended_at_ = time;
+      if (inbox.end && !end_) {
+        last_progress_ = ended_at_ = time;
+        failure_at_end_ = failure_.get();
+      }
       end_ = inbox.end;
       room_wanted_ = std::exchange(inbox.room_wanted, false);
     });
@@ -201,7 +231,7 @@ class UcxHub final : public Hub {
         group.drop_waiting(time - kMaxCreditWait,
                            position_ - std::min(position_, pool().backlog_limit()));
       }
-      if (last) group.end_if_drained(end_.value_or(0));
+      if (last) group.end_if_drained(end_.value_or(0), failure_at_end_);
       if (group.is_latest_only()) continue;
       answered += group.counts().delivered + group.counts().declined;
       if (group.has_members() || !last) last_needed_ = time;
@@ -254,6 +284,7 @@ class UcxHub final : public Hub {
   Doorbell doorbell_;
   Guarded<Inbox> inbox_;
   Guarded<Status> status_;
+  Guarded<std::string> failure_;
   std::atomic<Time> deadline_{Time::max()};
   std::atomic<std::size_t> consumers_{0};
   std::atomic<bool> abandoned_{false};
@@ -267,6 +298,7 @@ class UcxHub final : public Hub {
   std::uint64_t position_ = 0;
   std::uint64_t answered_ = 0;
   std::optional<std::uint64_t> end_;
+  std::string failure_at_end_;
   Time ended_at_;
   Time last_progress_;
   Time last_needed_;  // When the hub last had frames to come, or a member that is not latest-only.

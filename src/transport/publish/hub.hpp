@@ -21,6 +21,8 @@ class Context;
 struct HubOptions {
   std::optional<Address> listen;
   StreamInfo stream;
+  /// The step of the ids that are given to `publish`, as in OutgoingBatch.
+  std::uint64_t id_step = 1;
   /// The size of a usual batch. It is at most a quarter of the pool.
   std::uint64_t batch_bytes = 1;
   /// The producer needs contiguous room for each whole batch, and cannot make do with a smaller
@@ -63,8 +65,10 @@ class Hub : public Outlet {
   virtual void post(OutgoingBatch outgoing, std::optional<gpu::Event> filled) = 0;
   /// Frees the frames that are being kept for latest-only consumers.
   virtual void make_room() = 0;
-  /// Stops without sending End, so that consumers see a lost connection.
-  virtual void abandon() = 0;
+  /// Like `end`, but consumers are told that the stream has ended because of this error.
+  virtual void end_in_failure(std::uint64_t lost, std::string reason) = 0;
+  /// Stops without ending the stream. Consumers are told the reason, and try to reconnect.
+  virtual void abandon(std::string reason) = 0;
 
   /// Throws Error if the hub has no listener.
   [[nodiscard]] virtual Address address() const = 0;

@@ -9,8 +9,10 @@
 
 #include "core/fail.hpp"
 #include "core/guarded.hpp"
+#include "core/headroom.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
+#include "transport/publish/id_step.hpp"
 #include "transport/publish/outgoing_batch.hpp"
 #include "transport/publish/slot.hpp"
 #include "transport/publish/user_buffers.hpp"
@@ -80,12 +82,12 @@ class Publisher::Producer {
     if (closed_) return;
     try {
       if (std::uncaught_exceptions() > exceptions_at_start_) {
-        abandon();
+        abandon("an exception destroyed the publisher");
       } else {
         close(std::nullopt);
       }
     } catch (const std::exception& error) {
-      log_(log::Level::warning, "the publisher failed: {}", error.what());
+      log_(log::Level::warning, "the publisher failed: {}", message_of(error));
     }
   }
 
@@ -124,15 +126,26 @@ class Publisher::Producer {
     const std::scoped_lock lock(order_);
     check_open();
     const std::uint64_t first = next_id_;
-    if (last_id_ && first <= *last_id_) ++restarts_;
+    const std::uint64_t stride = std::max<std::uint64_t>(declared_step_.value_or(1), 1);
+    if (last_id_ && first <= *last_id_) {
+      ++restarts_;
+      steps_.restart();
+    } else if (last_id_) {
+      steps_.add(first - *last_id_);
+    }
+    if (state.frames > 1) steps_.add(stride);
     const Time time = now();
     for (std::size_t i = 0; i < state.frames; ++i) {
-      queued->batch.frames.push_back({first + i, restarts_, time, state.frame_bytes, state.parts});
+      queued->batch.frames.push_back(
+          {first + i * stride, restarts_, time, state.frame_bytes, state.parts});
     }
-    next_id_ += state.frames;
+    next_id_ += state.frames * stride;
     published_ += state.frames;
-    last_id_ = next_id_ - 1;
-    hub_->post({{queued, &queued->batch}, std::move(user_buffers)}, std::move(filled));
+    last_id_ = next_id_ - stride;
+    hub_->post({.batch = {queued, &queued->batch},
+                .user_buffers = std::move(user_buffers),
+                .id_step = declared_step_.value_or(steps_.step())},
+               std::move(filled));
     return first;
   }
 
@@ -168,6 +181,11 @@ class Publisher::Producer {
     next_id_ = id;
   }
 
+  void set_id_step(std::uint64_t step) {
+    const std::scoped_lock lock(order_);
+    declared_step_ = step;
+  }
+
   void close(std::optional<Duration> timeout) {
     if (timeout) hub_->hurry(deadline_after(*timeout));
     {
@@ -178,9 +196,9 @@ class Publisher::Producer {
     join();
   }
 
-  void abandon() {
+  void abandon(std::string_view reason) {
     closed_ = true;
-    hub_->abandon();
+    hub_->abandon(std::string(reason));
     join();
   }
 
@@ -274,6 +292,8 @@ class Publisher::Producer {
   std::uint64_t next_id_ = 0;
   std::optional<std::uint64_t> last_id_;
   std::uint32_t restarts_ = 0;
+  std::optional<std::uint64_t> declared_step_;
+  StepFinder steps_;
 };
 
 Publisher::Publisher(std::string_view listen, PublisherOptions options)
@@ -341,9 +361,11 @@ Region Publisher::register_memory(const void* data, std::size_t bytes, MemoryKin
 }
 
 void Publisher::set_next_id(std::uint64_t id) { producer().set_next_id(id); }
+void Publisher::set_id_step(std::uint64_t step) { producer().set_id_step(step); }
 void Publisher::close() { producer().close(std::nullopt); }
 void Publisher::close(std::chrono::nanoseconds timeout) { producer().close(timeout); }
-void Publisher::abandon() { producer().abandon(); }
+void Publisher::abandon() { producer().abandon({}); }
+void Publisher::abandon_with(std::string_view reason) { producer().abandon(reason); }
 
 PublisherReport Publisher::report() const {
   Hub& hub = producer().hub();

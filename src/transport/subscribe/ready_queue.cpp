@@ -59,11 +59,14 @@ bool ReadyQueue::ended() const {
   return ready_.empty() && all_over() && !error_;
 }
 
+void ReadyQueue::throw_at_end(const std::exception_ptr& error) {
+  const std::scoped_lock lock(mutex_);
+  if (!error_) error_ = error;
+}
+
 void ReadyQueue::end_with(std::size_t relay, const std::exception_ptr& error) {
-  update(relay, [&](Status& status) {
-    status.over = true;
-    if (!error_) error_ = error;
-  });
+  throw_at_end(error);
+  update(relay, [](Status& status) { status.over = true; });
   failed_ = true;
   for (const Relay& other : relays_) other.doorbell->notify();
 }
@@ -84,10 +87,10 @@ std::vector<std::unique_ptr<Batch::State>> ReadyQueue::take_back(std::size_t rel
   return taken;
 }
 
-std::optional<StreamInfo> ReadyQueue::stream(std::size_t relay) const {
+ReadyQueue::Status ReadyQueue::status(std::size_t relay) const {
   if (relay >= relays_.size()) fail("there is no relay {} among {}", relay, relays_.size());
   const std::scoped_lock lock(mutex_);
-  return relays_[relay].status.stream;
+  return relays_[relay].status;
 }
 
 SubscriberReport ReadyQueue::report() const {

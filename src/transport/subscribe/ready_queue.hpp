@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "transport/subscribe/batch.hpp"
@@ -22,6 +23,7 @@ class ReadyQueue {
     RelayReport report;
     std::optional<StreamInfo> stream;
     bool over = false;
+    std::string failure;  ///< The latest that the relay has reported.
     /// Whether to wake the relay's reader thread when the user begins to wait for a batch.
     bool wake_when_wanted = false;
   };
@@ -33,7 +35,7 @@ class ReadyQueue {
   /// of reporting the end.
   std::unique_ptr<Batch::State> next(Time deadline);
   [[nodiscard]] bool ended() const;
-  [[nodiscard]] std::optional<StreamInfo> stream(std::size_t relay) const;
+  [[nodiscard]] Status status(std::size_t relay) const;
   [[nodiscard]] SubscriberReport report() const;
 
   // The reader threads call these.
@@ -57,6 +59,9 @@ class ReadyQueue {
   }
   /// Ends one relay's stream with an error, which makes the other readers leave their relays.
   void end_with(std::size_t relay, const std::exception_ptr& error);
+  /// Makes `next` throw this error when all streams have ended, and lets the others go on.
+  void throw_at_end(const std::exception_ptr& error);
+  [[nodiscard]] std::size_t relays() const { return relays_.size(); }
   [[nodiscard]] bool failed() const { return failed_; }
   /// Returns how many of a relay's batches are waiting to be handed out.
   [[nodiscard]] std::size_t ready(std::size_t relay) const;

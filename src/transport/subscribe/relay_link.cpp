@@ -40,7 +40,7 @@ void RelayLink::join(const protocol::Invitation& invitation) {
 void RelayLink::send_join(std::uint32_t version, const std::string& secret, std::string worker) {
   channel_.send(protocol::Join{version, secret, std::move(worker), liveness_->name(),
                                options_.group, options_.sharing, options_.place,
-                               capabilities_of(context_), options_.memory});
+                               capabilities_of(context_), options_.memory, true});
 }
 
 bool RelayLink::progress(Time time) {
@@ -67,7 +67,13 @@ bool RelayLink::progress(Time time) {
 
 void RelayLink::handle(protocol::Refusal& refusal) {
   if (!refusal.retry) fail("the relay refused this consumer: {}", refusal.reason);
+  if (refusal.failed) relay_failure_ = protocol::printable(refusal.reason);
   channel_.fail(refusal.reason);
+}
+
+void RelayLink::handle(protocol::End& end) {
+  relay_failure_ = protocol::printable(end.failure);
+  end_ = std::move(end);
 }
 
 protocol::Grant RelayLink::capacity() const {

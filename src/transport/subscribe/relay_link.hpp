@@ -47,6 +47,8 @@ class RelayLink {
   /// The total of frames lost to the group. It is set once the End has come and no batch can
   /// follow.
   [[nodiscard]] std::optional<std::uint64_t> lost_at_end() const;
+  /// The failure that the relay has reported, with its End or as it disconnected, if any.
+  [[nodiscard]] const std::string& relay_failure() const { return relay_failure_; }
   [[nodiscard]] bool all_released() const { return !receiver_ || receiver_->all_released(); }
   [[nodiscard]] bool held_up() const {
     return receiver_ && full_ == protocol::Full{receiver_->arrived(), receiver_->held_batches()};
@@ -62,7 +64,7 @@ class RelayLink {
   void handle(protocol::Refusal& refusal);
   void handle(protocol::Restart& restart) { restarts_ = std::max(restarts_, restart.restarts); }
   void handle(protocol::Standby& standby) { standby_ = std::move(standby); }
-  void handle(protocol::End& end) { end_ = end; }
+  void handle(protocol::End& end);
   void handle(protocol::Full& full) { full_ = full; }
   void handle(protocol::Goodbye&) { channel_.fail("it said goodbye"); }
   void handle(auto&) {}
@@ -85,6 +87,7 @@ class RelayLink {
   std::optional<protocol::Standby> standby_;
   std::uint32_t restarts_ = 0;
   std::optional<protocol::End> end_;
+  std::string relay_failure_;
   std::optional<protocol::Full> full_;
   std::shared_ptr<std::byte> pool_;
   std::optional<BatchReceiver> receiver_;

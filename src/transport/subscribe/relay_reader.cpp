@@ -14,6 +14,8 @@ namespace {
 
 constexpr Duration kFirstRetry = 20ms;
 constexpr Duration kLongestRetry = 250ms;
+// Each pass costs the relay a UCX worker, so a consumer that cannot use them asks less often.
+constexpr Duration kLongestRetryAfterPass = 2s;
 constexpr Duration kLatestOnlyRefresh = 30ms;
 constexpr Duration kGoodbyeDeadline = 2s;
 
@@ -64,11 +66,7 @@ void RelayReader::run() try {
   if (options_.memory != MemoryKind::host) gpu::use(options_.gpu);
   while (std::unique_ptr<RelayLink> link = connect()) {
     if (receive(*link)) break;
-    const std::string why = link->channel().failure().value_or("");
-    if (std::holds_alternative<protocol::Invitation>(destination_)) {
-      fail("lost {} ({}); connecting again takes a new invitation", name_, why);
-    }
-    log_.info("lost the relay at {} ({}); reconnecting", name_, why);
+    report_loss(*link);
     link.reset();
     ready_queue_.update(index_, [](ReadyQueue::Status& status) { status.report.held_up = false; });
     // Each connection has memory of its own. To bound the total, the user must first take the
@@ -81,26 +79,62 @@ void RelayReader::run() try {
   ready_queue_.end_with(index_, std::current_exception());
 }
 
+void RelayReader::report_loss(RelayLink& link) {
+  failure_ = link.relay_failure();
+  std::string why = link.channel().failure().value_or("");
+  if (!failure_.empty()) {
+    why = "it failed: " + failure_;
+    ready_queue_.update(index_, [&](ReadyQueue::Status& status) { status.failure = failure_; });
+  }
+  if (std::holds_alternative<protocol::Invitation>(destination_)) {
+    fail("lost {} ({}); connecting again takes a new invitation", name_, why);
+  }
+  if (failure_.empty()) return log_.info("lost the relay at {} ({}); reconnecting", name_, why);
+  log_.warn("the relay at {} failed: {}; reconnecting", name_, failure_);
+}
+
+void RelayReader::end_stream(const RelayLink& link, std::uint64_t lost) {
+  const std::string& failure = link.relay_failure();
+  const bool invited = std::holds_alternative<protocol::Invitation>(destination_);
+  const std::string who = invited ? name_ : "the relay at " + name_;
+  if (!failure.empty()) {
+    const std::string message = fmt::format("{} failed: {}", who, failure);
+    // The error itself may come much later, when the other relays have ended too.
+    if (ready_queue_.relays() > 1) log_.warn("{}", message);
+    ready_queue_.throw_at_end(std::make_exception_ptr(Error(message)));
+  } else if (ready_queue_.relays() > 1 && !stopping()) {
+    log_.info("{} has ended its stream", who);
+  }
+  gaps_.ended(lost);
+  ready_queue_.update(index_, [&](ReadyQueue::Status& status) {
+    status.report.gaps = gaps_.gaps();
+    status.over = true;
+    if (!failure.empty()) status.failure = failure;
+  });
+}
+
 std::unique_ptr<RelayLink> RelayReader::connect() {
   const Time began = now();
   connect_deadline_ = deadline_after(options_.connect_timeout.value_or(Duration::max()));
   std::string logged;
-  for (Duration retry = kFirstRetry; !stopping(); retry = std::min(2 * retry, kLongestRetry)) {
+  for (Duration retry = kFirstRetry; !stopping(); retry *= 2) {
     std::string why_not;
+    wasted_pass_ = false;
     if (auto link = try_to_join(why_not); link || stopping()) return link;
     if (std::holds_alternative<protocol::Invitation>(destination_)) {
       fail("cannot join {} ({}). An invitation works once, and only while its publisher is open",
            name_, why_not);
     }
     if (now() >= connect_deadline_) {
-      fail("gave up on the relay at {} after {:.3g} s ({})", name_, in_seconds(now() - began),
-           why_not);
+      fail("gave up on the relay at {} after {:.3g} s ({}){}", name_, in_seconds(now() - began),
+           why_not, failure_.empty() ? "" : "; it had failed: " + failure_);
     }
     if (retry == kFirstRetry) log::debug("the first attempt to join {} failed: {}", name_, why_not);
     if (now() - began > 1s && std::exchange(logged, why_not) != why_not) {
       log_.info("waiting for a relay at {} ({})", name_, why_not);
     }
-    doorbell_.wait(retry);
+    retry = std::min(retry, wasted_pass_ ? kLongestRetryAfterPass : kLongestRetry);
+    doorbell_.wait(std::min(retry, connect_deadline_ - now()));
   }
   return nullptr;
 }
@@ -150,6 +184,7 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
   // Once the relay has admitted the consumer, frames may be in flight, so only `close` ends this.
   while (!closing_ && !link->joined() && !link->channel().failure()) step(*link);
   if (link->joined()) return link;
+  wasted_pass_ = true;
   why_not = link->channel().failure().value_or("") + (link->channel().ever_heard() ? "" : hint);
   return nullptr;
 }
@@ -168,13 +203,8 @@ bool RelayReader::receive(RelayLink& link) {
       }
     }
     queue_arrivals(link, restarts);
-    if (const auto lost = link.lost_at_end(); lost && !std::exchange(ended, true)) {
-      gaps_.ended(*lost);
-      ready_queue_.update(index_, [&](ReadyQueue::Status& status) {
-        status.report.gaps = gaps_.gaps();
-        status.over = true;
-      });
-    }
+    if (const auto lost = link.lost_at_end(); lost && !std::exchange(ended, true))
+      end_stream(link, *lost);
     if (link.channel().failure()) return ended || stopping();
     const bool read_to_end = options_.keeps_batches && ready_queue_.wanted(index_);
     if (ended && (link.all_released() || read_to_end)) break;
@@ -212,6 +242,8 @@ void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bo
   if (!first) return log_.info("some frames from {} come {}", name_, describe(path));
   log_.info("connected{} to {} for {} memory, {}", connections_ > 1 ? " again" : "", name_,
             headrace::name_of(options_.memory), describe(path));
+  if (std::exchange(relay_id_, link.welcome().relay) != link.welcome().relay && connections_ > 1)
+    log_.info("the relay at {} has been replaced, so its ids may begin again", name_);
   if (path.diagnosis.is_fault()) log_.warn("{}", info_of(path).why_slow);
 }
 

@@ -42,6 +42,9 @@ class RelayReader {
   /// reconnect.
   bool receive(RelayLink& link);
   void announce(const RelayLink& link, const protocol::Path& path, bool first);
+  void end_stream(const RelayLink& link, std::uint64_t lost);
+  /// Reports a connection that broke off. Throws Error if it cannot be made again.
+  void report_loss(RelayLink& link);
   void queue_arrivals(RelayLink& link, std::uint32_t& restarts);
   void step(RelayLink& link);
   [[nodiscard]] bool stopping() const { return leaving_ || closing_ || ready_queue_.failed(); }
@@ -66,10 +69,13 @@ class RelayReader {
   bool context_used_ = false;
   GapCounter gaps_;
   std::uint64_t connections_ = 0;
+  std::uint64_t relay_id_ = 0;
+  std::string failure_;             // What the relay reported as the last connection broke off.
   std::size_t batches_queued_ = 0;  // On the current connection.
   Time last_arrival_;
   Time connect_deadline_ = Time::max();
   bool warned_of_token_ = false;
+  bool wasted_pass_ = false;  // The last attempt got a pass, but then failed to join.
   std::optional<NamedThread> thread_;
 };
 

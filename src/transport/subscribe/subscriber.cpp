@@ -106,9 +106,15 @@ std::optional<Batch> Subscriber::next(std::chrono::nanoseconds timeout) {
 }
 
 bool Subscriber::ended() const { return client().ready_queue().ended(); }
+bool Subscriber::relay_ended(std::size_t relay) const {
+  return client().ready_queue().status(relay).over;
+}
+std::string Subscriber::relay_failure(std::size_t relay) const {
+  return client().ready_queue().status(relay).failure;
+}
 void Subscriber::leave() { client().leave(); }
 std::optional<StreamInfo> Subscriber::stream(std::size_t relay) const {
-  return client().ready_queue().stream(relay);
+  return client().ready_queue().status(relay).stream;
 }
 SubscriberReport Subscriber::report() const { return client().ready_queue().report(); }
 

@@ -46,12 +46,13 @@ void fields(Archive& wire, T& value) {
     wire(value.version, value.port, value.secret, value.rails);
   } else if constexpr (std::is_same_v<Type, Refusal>) {
     wire(value.reason, value.retry);
+    wire.appended(value.failed);
   } else if constexpr (std::is_same_v<Type, Invitation>) {
     wire(value.versions, value.secret, value.worker, value.v6, value.loopback, value.user);
   } else if constexpr (std::is_same_v<Type, Join>) {
     wire(value.version, value.secret, value.worker, value.liveness, value.group, value.sharing,
          value.place, value.capabilities, value.memory);
-    wire.appended(value.capabilities.ports);
+    wire.appended(value.capabilities.ports, value.reads_failures);
   } else if constexpr (std::is_same_v<Type, Welcome>) {
     wire(value.relay, value.restarts, value.stream, value.liveness, value.pool, value.capabilities,
          value.require);
@@ -80,6 +81,7 @@ void fields(Archive& wire, T& value) {
     wire(value.restarts);
   } else if constexpr (std::is_same_v<Type, End>) {
     wire(value.batches, value.lost);
+    wire.appended(value.failure);
   } else if constexpr (std::is_same_v<Type, Standby>) {
     wire(value.holder);
   } else if constexpr (std::is_same_v<Type, Capabilities>) {
@@ -221,6 +223,12 @@ Message decode(Bytes bytes) {
   Reader reader(bytes);
   const auto type = reader.next<std::uint8_t>();
   return read_message(type, reader);
+}
+
+std::string printable(const std::string& failure) {
+  std::string line = failure.substr(0, kLongestFailure);
+  std::ranges::replace_if(line, [](unsigned char letter) { return letter < ' '; }, ' ');
+  return line;
 }
 
 std::uint32_t agree(Versions relay, Versions consumer) {

@@ -40,6 +40,7 @@ inline constexpr std::uint64_t kMaxCapacityBytes = std::uint64_t{1} << 40U;
 inline constexpr std::size_t kMaxConsumers = 1024;
 inline constexpr std::size_t kLargestConsumerMessage = 65536;
 inline constexpr std::size_t kMaxReleasesInAMessage = 4096;
+inline constexpr std::size_t kLongestFailure = 1024;
 
 inline constexpr std::uint64_t kLargestTrial = std::uint64_t{8} << 20U;
 
@@ -81,6 +82,7 @@ struct Pass {
 struct Refusal {
   std::string reason;
   bool retry = false;
+  bool failed = false;  ///< The cause is a failure of the relay, and `reason` describes it.
 };
 
 /// Replaces the Challenge, the Hello and the Pass where there is no listener.
@@ -139,6 +141,7 @@ struct Join {
   Place place;
   Capabilities capabilities;
   MemoryKind memory = MemoryKind::host;
+  bool reads_failures = false;  ///< The consumer knows `End::failure`.
 };
 
 /// What a consumer needs to map the relay's pool.
@@ -246,6 +249,7 @@ struct Leave {};
 struct End {
   std::uint64_t batches = 0;
   std::uint64_t lost = 0;
+  std::string failure;  ///< The error that ended the stream, if one did.
 };
 
 struct Goodbye {
@@ -295,6 +299,8 @@ std::vector<std::byte> encode(const Message& message);
 /// Throws Error if the bytes are not a valid message.
 Message decode(Bytes bytes);
 
+/// Returns a failure's text as one line of at most kLongestFailure bytes.
+std::string printable(const std::string& failure);
 /// Returns the highest version that both ends speak. Throws Error if there is none.
 std::uint32_t agree(Versions relay, Versions consumer);
 /// Throws InputError unless the group's name and the shard are valid for this way of sharing.

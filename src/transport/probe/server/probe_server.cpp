@@ -42,9 +42,9 @@ void ProbeServer::serve() {
   const std::unique_ptr<Channel> channel = std::move(channel_);
   try {
     answer(*channel, pool);
-  } catch (const Error& error) {
-    log_(log::Level::warning, "a doctor's probe failed: {}", error.what());
-    channel->send(protocol::Refusal{error.what(), true});
+  } catch (const std::exception& error) {
+    log_(log::Level::warning, "a doctor's probe failed: {}", message_of(error));
+    channel->send(protocol::Refusal{message_of(error), true});
     for (deadline_ = now() + 1s; should_continue(*channel); doorbell_.wait(1ms))
       channel->progress(now());
   }

@@ -1,0 +1,71 @@
+// Tests sharing by id from a publisher whose ids do not rise by 1.
+#include "delivery_rig.hpp"
+
+namespace headrace::test {
+namespace {
+
+class SteppingIds : public Delivery {
+ protected:
+  static constexpr std::uint32_t kShards = 4;
+  using Shards = std::array<std::vector<std::uint64_t>, kShards>;
+
+  /// Returns the ids that each shard gets of what `produce` publishes.
+  Shards share(const std::function<void()>& produce) {
+    open();
+    std::vector<Subscriber> workers;
+    std::vector<std::future<std::vector<std::uint64_t>>> readers;
+    workers.reserve(kShards);
+    readers.reserve(kShards);
+    for (std::uint32_t index = 0; index < kShards; ++index) {
+      workers.push_back(subscribe({.sharing = Sharing::by_id, .place = {index, kShards}}));
+      readers.push_back(drain(workers.back()));
+    }
+    produce();
+    finish();
+    Shards shards;
+    std::ranges::transform(readers, shards.begin(), [](auto& reader) { return reader.get(); });
+    return shards;
+  }
+
+  void publish_ids(const std::vector<std::uint64_t>& ids) {
+    for (const std::uint64_t id : ids) {
+      set_next_id(id);
+      publish(1);
+    }
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Routes, SteppingIds, testing::Values(Route{"rendezvous"}),
+                         testing::PrintToStringParamName());
+
+TEST_P(SteppingIds, AFixedStepIsInferredDespiteGapsAndAgainAfterARestart) {
+  EXPECT_EQ(share([&] { publish_ids({0, 8, 16, 32, 40, 56, 0, 100, 200, 300}); }),
+            (Shards{{{0, 32, 0}, {8, 40, 100}, {16, 200}, {56, 300}}}));
+}
+
+TEST_P(SteppingIds, GapsDoNotChangeTheShardsOfConsecutiveIds) {
+  EXPECT_EQ(share([&] { publish_ids({5, 6, 8, 12, 16, 20, 1003}); }),
+            (Shards{{{8, 12, 16, 20}, {5}, {6}, {1003}}}));
+}
+
+TEST_P(SteppingIds, UnevenStepsAreSpread) {
+  std::vector<std::uint64_t> ids{0};
+  while (ids.size() < 600) ids.push_back(ids.back() + (ids.size() % 2 == 0 ? 1500 : 1516));
+  for (const auto& shard : share([&] { publish_ids(ids); }))
+    EXPECT_THAT(shard.size(), testing::AllOf(testing::Gt(120), testing::Lt(180)));
+}
+
+TEST_P(SteppingIds, ADeclaredStepNumbersTheFramesAndHoldsFromTheFirst) {
+  const auto produce = [&] {
+    publisher().set_id_step(8);
+    publisher().set_next_id(24);
+    for (const std::uint64_t first : {24U, 40U}) {
+      Slot slot = publisher().borrow_frames(2);
+      for (std::size_t i = 0; i < 2; ++i) mark(slot.frame(i), kFrameBytes, first + 8 * i, memory());
+      EXPECT_EQ(publisher().publish(std::move(slot)), first);
+    }
+  };
+  EXPECT_EQ(share(produce), (Shards{{{32}, {40}, {48}, {24}}}));
+}
+
+}  // namespace
+}  // namespace headrace::test
