@@ -6,15 +6,22 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 #include <fstream>
 #include <new>
 #include <system_error>
 
+#include "core/fail.hpp"
 #include "core/units.hpp"
 
 namespace headrace {
 namespace {
+
+// These are the sums of all claims. A lock could be inherited, held, by a forked child.
+std::atomic<std::size_t> claimed_descriptors{0};
+std::atomic<std::size_t> claimed_bytes{0};
+constexpr Headroom kMargin{3, 8 * kMiB};
 
 rlim_t limit_of(int resource) {
   rlimit limit{};
@@ -29,9 +36,7 @@ std::string lack_of_descriptors(std::size_t needed) {
     if (fcntl(number, F_GETFD) < 0) ++free;
   }
   if (free == needed) return {};
-  return fmt::format(
-      "only {} of {} file descriptors are free, and {} are needed; raise `ulimit -n`", free, limit,
-      needed);
+  return fmt::format("too few of the {} file descriptors are free; raise `ulimit -n`", limit);
 }
 
 std::string lack_of_memory(std::size_t needed) {
@@ -48,7 +53,7 @@ std::string lack_of_memory(std::size_t needed) {
   };
   const rlim_t free = std::min(left(all_limit, all), left(data_limit, data));
   if (free >= needed) return {};
-  return fmt::format("less than {} of memory is left; raise `ulimit -{}`", format_size(needed),
+  return fmt::format("too little memory is left; raise `ulimit -{}`",
                      free == left(all_limit, all) ? 'v' : 'd');
 }
 
@@ -57,6 +62,21 @@ std::string lack_of_memory(std::size_t needed) {
 std::string lack_of(Headroom needed) {
   std::string lack = lack_of_descriptors(needed.descriptors);
   return lack.empty() ? lack_of_memory(needed.bytes) : lack;
+}
+
+Claim::Claim(Headroom needed) : held_(needed) {
+  const std::string lack =
+      lack_of({(claimed_descriptors += needed.descriptors) + kMargin.descriptors,
+               (claimed_bytes += needed.bytes) + kMargin.bytes});
+  if (lack.empty()) return;
+  reduce_to({});
+  fail("no room for a connection: {}", lack);
+}
+
+void Claim::reduce_to(Headroom less) {
+  claimed_descriptors -= held_.descriptors - less.descriptors;
+  claimed_bytes -= held_.bytes - less.bytes;
+  held_ = less;
 }
 
 std::string message_of(const std::exception& error) {

@@ -39,6 +39,8 @@ Buffer::Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocato
         "{} of buffers do not fit the {} that this process may use; lower the pool or the capacity",
         format_size(bytes), format_size(usable));
   }
+  if (const std::string lack = lack_of({.bytes = padded}); !lack.empty())
+    fail("cannot allocate {}: {}, or lower the pool or the capacity", format_size(bytes), lack);
   memory_ = allocator ? allocator(padded) : map_pages(padded);
   if (touch) std::memset(memory_.get(), 0, padded);
   if (kind == MemoryKind::pinned) memory_ = gpu::pin(memory_, padded);

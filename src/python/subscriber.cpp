@@ -26,7 +26,7 @@ nb::dict to_dict(const RelayReport& report) {
                       "why_slow"_a = path.why_slow)));
 }
 
-nb::dict report_of(const SubscriberHandle& self) {
+nb::dict stream_report(const SubscriberHandle& self) {
   const SubscriberReport report = self.with(std::mem_fn(&Subscriber::report));
   nb::list relays;
   for (std::size_t relay = 0; relay < report.relays.size(); ++relay) {
@@ -97,7 +97,7 @@ void bind_subscriber(nb::module_& module) {
              if (!stream || (stream->varies && !stream->sparse)) return nb::none();
              return nb::make_tuple(name_of(stream->dtype), stream->shape);
            })
-      .def("report", report_of)
+      .def("report", stream_report)
       .def("close", [](SubscriberHandle& self) { self.close(); });
 }
 

@@ -3,6 +3,7 @@ add_sources(headrace_client_objects
   wire/invitation.cpp
   wire/protocol.cpp
   wire/token.cpp
+  ucx/async_thread.cpp
   ucx/capabilities.cpp
   ucx/channel.cpp
   ucx/environment.cpp

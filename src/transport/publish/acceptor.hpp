@@ -57,7 +57,7 @@ class Acceptor {
   /// Takes back an admitted consumer's channel, and destroys it. With `linger`, the channel's last
   /// messages first get a second to arrive.
   void close_channel(std::unique_ptr<Channel> channel, bool linger);
-  /// Closes the port and every channel that the acceptor has.
+  /// Closes the port and every channel that the acceptor has, after any lingering.
   void shut();
 
  private:
@@ -73,6 +73,7 @@ class Acceptor {
     std::string name;
     std::optional<Time> deadline;  // An invitation has none.
     std::optional<ucx::Context> probe_context;
+    Time issued = now();
   };
   struct ClosingChannel {
     std::unique_ptr<Channel> channel;
@@ -89,6 +90,18 @@ class Acceptor {
   // Each `poll` returns true when its entry is finished and should be removed.
   bool poll(PendingHandshake& pending, Time time);
   bool poll(PendingJoin& pending, Time time);
+  void poll_joins();
+  void poll_closing();
+  /// Throws Error if there are `max_consumers` already.
+  void require_free_place() const;
+  void warn_of_unused(const PendingJoin& pending, const std::string& why);
+  /// Passes on a peer that has presented its secret. Throws if there is no room for it.
+  void admit(PendingJoin& pending, protocol::Join join);
+  /// Throws Error if there is no room for another pass.
+  protocol::Pass issue_pass(const PendingHandshake& pending, const protocol::Hello& hello,
+                            std::uint32_t version);
+  /// Withdraws the oldest pass if its holder has had time to use it, and has not begun to.
+  bool withdraw_unused_pass();
   protocol::Message answer(const PendingHandshake& pending, const protocol::Hello& hello);
   /// Returns the context for `headrace doctor`, or nothing for an ordinary consumer. Throws Error
   /// if another probe is running.
@@ -101,6 +114,7 @@ class Acceptor {
   Doorbell& arrivals_;
   std::optional<ControlListener> listener_;
   std::optional<Address> address_;
+  std::string queues_;
 
   Doorbell doorbell_;
   Guarded<Inbox> inbox_;
@@ -108,15 +122,17 @@ class Acceptor {
   std::atomic<std::size_t> consumers_{0};
   std::atomic<bool> shut_{false};
 
-  // Only the acceptor's thread uses the members below. There are two logs, so that a flood of
-  // unknown peers cannot hide the refusal of a real consumer.
+  // Only the acceptor's thread uses the members below. There are three logs, so that a flood of
+  // unknown peers or of unused passes cannot hide the refusal of a real consumer.
   log::Throttle unknown_peer_log_;
   log::Throttle refusal_log_;
+  log::Throttle unused_pass_log_;
   std::list<PendingHandshake> handshakes_;
   std::list<PendingJoin> pending_joins_;
   std::list<ClosingChannel> closing_;
   std::optional<ProbeServer> probe_server_;
   Time accept_paused_until_;
+  bool joins_paused_ = false;
   std::uint64_t invitations_ = 0;
   NamedThread thread_;
 };

@@ -51,7 +51,7 @@ HandshakeResult handshake(const Address& relay, const HandshakeOptions& options,
     } else if (const auto* refusal = std::get_if<protocol::Refusal>(&*message)) {
       if (!refusal->retry)
         fail("the relay at {} refused this consumer: {}", relay.text(), refusal->reason);
-      why_not = refusal->reason;
+      why_not = "it refuses for now: " + refusal->reason;
     } else {
       fail("the relay at {} broke the protocol in its handshake", relay.text());
     }
@@ -62,6 +62,7 @@ HandshakeResult handshake(const Address& relay, const HandshakeOptions& options,
 ucx::Network HandshakeResult::adapt(ucx::Network network) const {
   network.rails = pass.value_or(protocol::Pass{}).rails;
   network.other_user = challenge.user != geteuid();
+  network.other_queues = differs_in_queues(challenge.queues);
   network.segment_bytes = challenge.segment_bytes;
   return network;
 }

@@ -24,7 +24,8 @@ ucx::Network network_of(const Destination& destination) {
   const auto& invitation = std::get<protocol::Invitation>(destination);
   return {.v6 = invitation.v6,
           .loopback = invitation.loopback,
-          .other_user = invitation.user != geteuid()};
+          .other_user = invitation.user != geteuid(),
+          .other_queues = differs_in_queues(invitation.queues)};
 }
 
 std::string name_of(const Destination& destination) {
@@ -244,7 +245,14 @@ void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bo
             headrace::name_of(options_.memory), describe(path));
   if (std::exchange(relay_id_, link.welcome().relay) != link.welcome().relay && connections_ > 1)
     log_.info("the relay at {} has been replaced, so its ids may begin again", name_);
-  if (path.diagnosis.is_fault()) log_.warn("{}", info_of(path).why_slow);
+  if (context_.network().other_queues && !link.welcome().liveness.empty()) {
+    log_.warn(
+        "shared memory is off, as the relay sizes UCX's queues otherwise than this end, which has "
+        "{}; use the same at both",
+        queue_settings());
+  } else if (path.diagnosis.is_fault()) {
+    log_.warn("{}", info_of(path).why_slow);
+  }
 }
 
 void RelayReader::queue_arrivals(RelayLink& link, std::uint32_t& restarts) {

@@ -1,5 +1,7 @@
 #include "transport/ucx/channel.hpp"
 
+#include <fcntl.h>
+
 #include <array>
 #include <utility>
 
@@ -30,6 +32,12 @@ void set_handler(ucp_worker_h worker, unsigned id, void* self, ucp_am_recv_callb
   ucx::check(ucp_worker_set_am_recv_handler(worker, &handler), "setting a message handler");
 }
 
+/// A worker opens at most two descriptors for each transport and device, and a few of its own.
+Headroom room_for_channel(const ucx::Context& context) {
+  return {Channel::kConnecting.descriptors + 2 * context.resources().size() + 4,
+          Channel::kConnecting.bytes * 3 / 2};
+}
+
 std::string protocol_of(void* request) {
   std::array<char, 1024> text{};
   ucp_request_attr_t attributes{};
@@ -43,7 +51,12 @@ std::string protocol_of(void* request) {
 
 }  // namespace
 
-Channel::Channel(const ucx::Context& context, Side side) : side_(side), worker_(context) {
+Channel::Channel(const ucx::Context& context, Side side)
+    : side_(side),
+      claim_(room_for_channel(context)),
+      worker_(context),
+      spare_(fcntl(worker_.fd(), F_DUPFD_CLOEXEC, 0)) {
+  claim_.reduce_to(kConnecting);
   set_handler(worker_.get(), kMessageId, this,
               [](void* self, const void*, std::size_t header_size, void* data, std::size_t size,
                  const ucp_am_recv_param_t* received) {
@@ -88,6 +101,10 @@ std::uint16_t Channel::await(const Address& local, const Address& peer) {
 }
 
 void Channel::open(ucp_ep_params_t parameters) {
+  // A consumer's channel may have waited long for its relay, while its program opened other files.
+  if (side_ == Side::consumer) {
+    if (std::string lack = lack_of(kConnecting); !lack.empty()) return fail(std::move(lack));
+  }
   parameters.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
   parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
   parameters.err_handler = {[](void* self, ucp_ep_h, ucs_status_t status) {
@@ -103,6 +120,7 @@ void Channel::open(ucp_ep_params_t parameters) {
 }
 
 void Channel::close() {
+  spare_ = {};
   if (endpoint_ == nullptr) return;
   fail("closed");
   // A graceful close would hang on a stopped peer. The protocol's own Goodbye does that job.
@@ -125,7 +143,8 @@ void Channel::fail(std::string reason) {
 }
 
 ucs_status_t Channel::on_message(std::size_t header_bytes, Bytes bytes, bool rendezvous) {
-  heard_ = ever_heard_ = true;
+  heard_ = true;
+  if (!std::exchange(ever_heard_, true)) claim_.reduce_to({});
   try {
     if (rendezvous) headrace::fail("a message came as a bulk transfer");
     if (header_bytes > 0) headrace::fail("a message came with a header of {} bytes", header_bytes);

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/file_descriptor.hpp"
+#include "core/headroom.hpp"
 #include "transport/ucx/ucx.hpp"
 #include "transport/wire/protocol.hpp"
 
@@ -29,6 +31,10 @@ class Channel {
   /// The relay's side refuses bulk transfers and long messages.
   enum class Side : std::uint8_t { relay, consumer };
 
+  /// What UCX may take while it connects, beyond what a channel has from the start.
+  static constexpr Headroom kConnecting{4, std::size_t{16} << 20U};
+
+  /// Throws Error if the process is too close to a limit to be sure of connecting.
   Channel(const ucx::Context& context, Side side);
   /// Makes the relay's side of a channel that serves a pool.
   explicit Channel(std::shared_ptr<const PoolContext> pool);
@@ -109,7 +115,10 @@ class Channel {
 
   Side side_;
   std::shared_ptr<const PoolContext> pool_;
+  Claim claim_;
   ucx::Worker worker_;
+  /// This is freed just before the worker closes, since UCX aborts if it then has no descriptor.
+  FileDescriptor spare_;
   std::optional<ucx::Listener> listener_;
   ucp_ep_h endpoint_ = nullptr;
   std::vector<Request> requests_;

@@ -11,8 +11,10 @@
 
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
+#include "core/headroom.hpp"
 #include "core/spinner.hpp"
 #include "core/units.hpp"
+#include "transport/ucx/async_thread.hpp"
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/environment.hpp"
 #include "transport/ucx/links.hpp"
@@ -109,6 +111,9 @@ Network Network::of(const Address& address) {
 }
 
 Context::Context(const Network& network) : network_(network), links_(working_links()) {
+  // Without these, UCX would silently leave out the transports that it fails to load.
+  const Claim claim({.descriptors = 4, .bytes = 8 * kMiB});
+  require_async_thread();
   ucp_config_t* config = nullptr;
   check(ucp_config_read(nullptr, nullptr, &config), "reading the UCX_ variables");
   const AtExit release([&] { ucp_config_release(config); });
@@ -137,7 +142,7 @@ Context::Context(const Network& network) : network_(network), links_(working_lin
   if (network.loopback) prefer("NET_DEVICES", "lo");
   if (!network.devices.empty())
     ucp_config_modify(config, "NET_DEVICES", device_list(network).c_str());
-  if (network.other_user) ucp_config_modify(config, "SHM_DEVICES", "");
+  if (network.other_user || network.other_queues) ucp_config_modify(config, "SHM_DEVICES", "");
   if (network.rails > 0)
     ucp_config_modify(config, "MAX_RNDV_RAILS", std::to_string(network.rails).c_str());
 
@@ -233,12 +238,13 @@ std::string Registration::remote_key(const Context& context) const {
 }
 
 Worker::Worker(const Context& context) : context_(context.get()) {
+  require_async_thread();
   ucp_worker_params_t parameters{};
   parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   parameters.thread_mode = UCS_THREAD_MODE_SERIALIZED;
   ucp_worker_h worker = nullptr;
   check(ucp_worker_create(context.get(), &parameters, &worker),
-        "creating a worker (is `ulimit -n` too low, or has an interface gone down?)");
+        "creating a worker (has an interface gone down?)");
   worker_.reset(worker, [context](ucp_worker_h unused) { ucp_worker_destroy(unused); });
   check(ucp_worker_get_efd(worker, &fd_), "preparing a worker to sleep");
 }

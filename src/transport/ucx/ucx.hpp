@@ -30,6 +30,8 @@ struct Network {
   /// The peer runs as another user, so shared memory is turned off. UCX 1.22 would choose it, fail
   /// to attach it, and crash.
   bool other_user = false;
+  /// The peer has other `queue_settings`, so shared memory is turned off too.
+  bool other_queues = false;
   /// The TCP segment size for both directions, as in protocol::Challenge. UCX crashes if it
   /// receives a longer segment than it expects.
   std::uint32_t segment_bytes = 0;

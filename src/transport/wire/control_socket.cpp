@@ -28,8 +28,10 @@ Address bound_address(int socket) {
 
 ControlSocket ControlSocket::to(const Address& relay) {
   ControlSocket control(stream_socket(relay), relay);
-  if (!control.socket_ ||
-      (connect(control.fd(), relay.data(), relay.size()) != 0 && errno != EINPROGRESS)) {
+  if (!control.socket_ && (errno == EMFILE || errno == ENFILE)) {
+    control.failure_ = "this process has no file descriptor left; raise `ulimit -n`";
+  } else if (!control.socket_ ||
+             (connect(control.fd(), relay.data(), relay.size()) != 0 && errno != EINPROGRESS)) {
     control.failure_ = errno_text();
   } else if (const Address own = control.local();
              own.same_host(relay) && own.port() == relay.port()) {

@@ -38,7 +38,7 @@ void fields(Archive& wire, T& value) {
     wire(value.memory, value.address, value.size, value.remote_key, value.gpu, value.gpu_handle);
   } else if constexpr (std::is_same_v<Type, Challenge>) {
     wire(value.versions, value.nonce, value.ucx_version, value.user);
-    wire.appended(value.segment_bytes);
+    wire.appended(value.segment_bytes, value.queues);
   } else if constexpr (std::is_same_v<Type, Hello>) {
     wire(value.versions, value.proof, value.probe);
     wire.appended(value.segment_bytes);
@@ -49,6 +49,7 @@ void fields(Archive& wire, T& value) {
     wire.appended(value.failed);
   } else if constexpr (std::is_same_v<Type, Invitation>) {
     wire(value.versions, value.secret, value.worker, value.v6, value.loopback, value.user);
+    wire.appended(value.queues);
   } else if constexpr (std::is_same_v<Type, Join>) {
     wire(value.version, value.secret, value.worker, value.liveness, value.group, value.sharing,
          value.place, value.capabilities, value.memory);

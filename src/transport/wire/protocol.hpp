@@ -59,6 +59,7 @@ struct Challenge {
   /// The TCP segment size that the relay proposes for UCX. 0 means a size that a peer with UCX's
   /// defaults can receive.
   std::uint32_t segment_bytes = 0;
+  std::string queues;  ///< The relay's settings for UCX's shared-memory queues.
 };
 
 struct Hello {
@@ -93,6 +94,7 @@ struct Invitation {
   bool v6 = false;
   bool loopback = false;
   std::uint32_t user = 0;
+  std::string queues;  ///< As in Challenge.
 };
 
 // These messages travel over UCX.
