@@ -24,13 +24,22 @@ std::size_t whole_periods(const PatternPackets& packets, std::size_t ring_bytes)
 
 }  // namespace
 
+std::uint64_t StreamEnd::claim(std::uint64_t wanted, bool stopping) {
+  const std::scoped_lock lock(mutex_);
+  if (stopping) end_ = claimed_;
+  claimed_ = std::max(claimed_, std::min(wanted, end_));
+  return end_;
+}
+
 GeneratorFeed::GeneratorFeed(std::shared_ptr<const PatternPackets> packets,
-                             const GeneratorOptions& options, std::uint32_t index,
-                             std::uint64_t epoch, MemoryKind memory, std::size_t ring_bytes)
+                             const GeneratorOptions& options, std::shared_ptr<StreamEnd> end,
+                             std::uint32_t index, std::uint64_t epoch, MemoryKind memory,
+                             std::size_t ring_bytes)
     : Feed(memory, whole_periods(*packets, ring_bytes)),
       packets_(std::move(packets)),
       heads_(*packets_, epoch),
       options_(options),
+      end_(std::move(end)),
       index_(index),
       epoch_(epoch),
       stride_(stride_of(packets_->writer())),
@@ -68,21 +77,37 @@ Bytes GeneratorFeed::write_next_packet() {
   return written;
 }
 
+Time GeneratorFeed::due(std::uint64_t frame) const {
+  return opened_ + options_.rate.time_for(frame * packets_->writer().layout().frame_bytes());
+}
+
+std::uint64_t GeneratorFeed::end_of_burst(Time time) const {
+  const std::size_t pieces = packets_->writer().pieces().size();
+  const std::size_t room = burst_size();
+  std::uint64_t end = 0;
+  std::uint64_t frame = piece_ == 0 ? frame_ : frame_ + options_.threads;
+  for (std::size_t used = (pieces - piece_) % pieces; used < room; used += pieces) {
+    if (options_.rate.limited() && due(frame) > time) break;
+    end = frame + 1;
+    frame += options_.threads;
+  }
+  return end;
+}
+
 bool GeneratorFeed::read(Burst& burst) {
   const HeaderWriter& writer = packets_->writer();
   const Time time = now();
-  const auto due = [&] {
-    return opened_ + options_.rate.time_for(frame_ * writer.layout().frame_bytes());
-  };
-  const auto ended = [&] { return piece_ == 0 && (frame_ >= options_.frames || stopping()); };
-  const auto waits = [&] { return piece_ == 0 && options_.rate.limited() && due() > time; };
-  for (std::size_t left = burst_size(); left > 0 && !ended() && !waits(); --left) {
+  const std::uint64_t wanted = end_of_burst(time);
+  const std::uint64_t end = end_->claim(wanted, stopping());
+  const std::uint64_t allowed = std::min(wanted, end);
+  for (std::size_t left = burst_size(); left > 0 && (piece_ != 0 || frame_ < allowed); --left) {
     const std::uint16_t port = writer.pieces()[piece_].port.value_or(0);
     burst.datagrams.emplace_back(write_next_packet(), time, Flow{{}, 0, port});
   }
   ring().commit(burst.datagrams.size() * stride_);
-  if (ended()) return false;
-  if (burst.datagrams.empty()) std::this_thread::sleep_for(std::min<Duration>(due() - time, 10ms));
+  if (piece_ == 0 && frame_ >= end) return false;
+  if (burst.datagrams.empty())
+    std::this_thread::sleep_for(std::min<Duration>(due(frame_) - time, 10ms));
   return true;
 }
 

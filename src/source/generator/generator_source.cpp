@@ -20,8 +20,9 @@ class GeneratorSource final : public Source {
   [[nodiscard]] Feeds make_feeds(const FeedContext& context) const override {
     Feeds feeds;
     const std::uint64_t epoch = fresh_epoch();
+    const auto end = std::make_shared<StreamEnd>(options_.frames);
     for (std::uint32_t index = 0; index < options_.threads; ++index) {
-      feeds.push_back(std::make_unique<GeneratorFeed>(context.pattern, options_, index, epoch,
+      feeds.push_back(std::make_unique<GeneratorFeed>(context.pattern, options_, end, index, epoch,
                                                       context.memory, context.ring_bytes));
     }
     return feeds;
