@@ -46,7 +46,6 @@ LIBRARIES: dict[tuple[str, ...], list[str]] = {
     ("cuda", "cufft", "nvtx"): ["memory", "compute", "stages", "pattern"],
     ("hdf5", "H5"): ["arrays", "record"],
     ("hwloc",): ["machine"],
-    ("httplib",): ["monitor"],
     ("yaml-cpp/",): ["yaml"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<](.+?)[">]')

@@ -52,7 +52,7 @@ use_conda() {
 use_system_packages() {
   local packages=(g++ cmake ninja-build libucx-dev libyaml-cpp-dev libcli11-dev libfmt-dev
     nlohmann-json3-dev libhwy-dev libisal-dev libssl-dev libhwloc-dev libhdf5-dev
-    libcpp-httplib-dev libgtest-dev libgmock-dev python3-pytest python3-pytest-xdist python3-numpy
+    libgtest-dev libgmock-dev python3-pytest python3-pytest-xdist python3-numpy
     python3-h5py)
   export PATH=$original_path
   if ! command -v apt-get >/dev/null; then

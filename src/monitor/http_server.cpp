@@ -1,128 +1,159 @@
 #include "monitor/http_server.hpp"
 
-#include <fcntl.h>
-#include <httplib.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/eventfd.h>
 
-#include <csignal>
-#include <filesystem>
-#include <optional>
+#include <algorithm>
+#include <array>
+#include <utility>
+#include <vector>
 
-#include "core/clock.hpp"
 #include "core/fail.hpp"
-#include "core/file_descriptor.hpp"
-#include "core/thread.hpp"
+#include "core/log.hpp"
 
 namespace headrace {
 namespace {
 
-// Each client occupies a thread, however slowly it sends its request.
-constexpr std::size_t kMaxHttpThreads = 32;
-constexpr std::size_t kMaxRequestsWaiting = 64;
+constexpr std::size_t kMaxHttpClients = 64;
+constexpr std::size_t kMaxRequestBytes = std::size_t{32} * 1024;
+constexpr Duration kTimeToAsk = 10s;
+constexpr Duration kTimeToReceive = 60s;
 
-/// Older versions of the library cannot bound their queue, or start threads as needed.
-template <typename Pool = httplib::ThreadPool>
-httplib::TaskQueue* make_http_threads() {
-  if constexpr (std::is_constructible_v<Pool, std::size_t, std::size_t, std::size_t>) {
-    return new Pool(2, kMaxHttpThreads, kMaxRequestsWaiting);
-  } else {
-    return new Pool(kMaxHttpThreads);
-  }
+void set_number(const FileDescriptor& socket, int level, int option, int value) {
+  setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
-/// cpp-httplib waits for its clients when it stops, does not expose their sockets, and has no
-/// deadline for a whole request. A client that sent a byte now and then would keep the relay from
-/// ending, so this finds the server's sockets among the process's own and shuts them down.
-void disconnect_clients(const Address& served) {
-  const bool any_host = !served.same_host(served.as_destination());
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
-    if (!entry.is_socket(ignored)) continue;  // Closing a copy of a file would drop its locks.
-    // A duplicate still refers to this socket if another thread closes and reuses the number.
-    const FileDescriptor socket(fcntl(std::stoi(entry.path().filename()), F_DUPFD_CLOEXEC, 0));
-    int protocol = 0;
-    sockaddr_storage local{};
-    socklen_t size = sizeof protocol;
-    getsockopt(socket.get(), SOL_SOCKET, SO_PROTOCOL, &protocol, &size);
-    size = sizeof local;
-    if (protocol != IPPROTO_TCP ||
-        getsockname(socket.get(), reinterpret_cast<sockaddr*>(&local), &size) != 0)
-      continue;
-    const Address address(local);
-    if (address.port() == served.port() && address.family() == served.family() &&
-        (any_host || address.same_host(served)))
-      shutdown(socket.get(), SHUT_RDWR);
-  }
-}
+bool would_block() { return errno == EAGAIN || errno == EINTR; }
 
 }  // namespace
 
-struct HttpServer::State {
-  httplib::Server server;
-  std::optional<NamedThread> thread;
-};
-
-HttpServer::HttpServer(const Address& address, const std::map<std::string, Route>& routes) {
-  // cpp-httplib ignores SIGPIPE for the whole process, which may be the user's, so that is undone.
-  struct sigaction previous{};
-  sigaction(SIGPIPE, nullptr, &previous);
-  state_ = std::make_unique<State>();
-  sigaction(SIGPIPE, &previous, nullptr);
-
-  httplib::Server& server = state_->server;
-  server.new_task_queue = [] { return make_http_threads(); };
-  // cpp-httplib would set SO_REUSEPORT, under which two relays could share a port and answer in
-  // turns.
-  server.set_socket_options([](int socket) {
-    const int on = 1;
-    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  });
-  server.set_keep_alive_max_count(1);
-  server.set_keep_alive_timeout(1);
-  server.set_read_timeout(1, 0);
-  server.set_write_timeout(1, 0);
-  server.set_payload_max_length(1024);
-  server.set_default_headers({{"Cache-Control", "no-store"},
-                              {"X-Content-Type-Options", "nosniff"},
-                              {"Content-Security-Policy",
-                               "default-src 'self'; style-src 'unsafe-inline'; img-src data:"}});
-  for (const auto& entry : routes) {
-    server.Get(entry.first, [route = entry.second](const httplib::Request& request,
-                                                   httplib::Response& response) {
-      const Answer answer = route(request.get_header_value("Authorization"));
-      response.status = answer.status;
-      response.set_content(answer.body, answer.content_type);
-    });
-  }
-  int port = address.port();
-  if (port == 0) {
-    port = server.bind_to_any_port(address.host());
-  } else if (!server.bind_to_port(address.host(), port)) {
-    port = -1;
-  }
-  if (port < 0) {
+HttpServer::HttpServer(const Address& address, std::map<std::string, Route> routes)
+    : routes_(std::move(routes)),
+      listener_(socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)),
+      wake_(eventfd(0, EFD_CLOEXEC)) {
+  if (!listener_ || !wake_)
+    fail("cannot serve output.metrics on {}: {}", address.text(), errno_text());
+  set_number(listener_, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.is_v6()) set_number(listener_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  // The kernel keeps a connection until its first bytes come. Idle clients then take no room, and
+  // most others are answered as they are accepted, before anyone can take their room.
+  set_number(listener_, IPPROTO_TCP, TCP_DEFER_ACCEPT, static_cast<int>(kTimeToAsk / 1s));
+  sockaddr_storage bound{};
+  socklen_t size = sizeof bound;
+  if (bind(listener_.get(), address.data(), address.size()) != 0 ||
+      listen(listener_.get(), SOMAXCONN) != 0 ||
+      getsockname(listener_.get(), reinterpret_cast<sockaddr*>(&bound), &size) != 0) {
     const std::string cause = errno_text();
     fail("cannot serve output.metrics on {}: {}; choose another address, or port 0 for a free one",
          address.text(), cause);
   }
-  address_ = address.with_port(static_cast<std::uint16_t>(port));
-  const NamedThread& thread = state_->thread.emplace("hr-http", [&server] {
-    sigset_t broken_pipe;
-    sigemptyset(&broken_pipe);
-    sigaddset(&broken_pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
-    server.listen_after_bind();
-  });
-  // `stop` does nothing until the server is running, so the constructor waits for that.
-  while (!server.is_running() && !thread.done()) std::this_thread::sleep_for(1ms);
+  address_ = Address(bound);
+  thread_.emplace("hr-http", [this] { serve(); });
 }
 
 HttpServer::~HttpServer() {
-  state_->server.stop();
-  disconnect_clients(address_);
+  stopping_ = true;
+  eventfd_write(wake_.get(), 1);
 }
 
-std::string HttpServer::authorization_for(const std::string& password) {
-  return httplib::make_basic_authentication_header("", password).second;
+void HttpServer::serve() {
+  log::Throttle failures(log::Logger(), 1, 60s);
+  while (!stopping_) {
+    try {
+      serve_once();
+    } catch (const std::exception& error) {
+      failures.warn("output.metrics cannot answer for now: {}", error.what());
+      clients_.clear();
+      accept_after_ = now() + 100ms;
+    }
+  }
+}
+
+void HttpServer::serve_once() {
+  const bool accepts = now() >= accept_after_;
+  std::vector<pollfd> watched{{wake_.get(), POLLIN, 0},
+                              {accepts ? listener_.get() : -1, POLLIN, 0}};
+  for (const Client& client : clients_) {
+    const bool receiving = client.phase == Client::Phase::receiving;
+    watched.push_back({client.socket.get(), static_cast<short>(receiving ? POLLOUT : POLLIN), 0});
+  }
+  if (poll(watched.data(), watched.size(), accepts ? 1000 : 100) < 0 && errno != EINTR)
+    std::this_thread::sleep_for(100ms);
+  auto events = watched.begin() + 2;
+  for (Client& client : clients_) {
+    if ((events++)->revents != 0) advance(client);
+  }
+  clients_.remove_if([time = now()](const Client& client) {
+    return client.phase == Client::Phase::gone || time > client.deadline;
+  });
+  if (watched[1].revents != 0) accept_clients();
+}
+
+void HttpServer::accept_clients() {
+  // A few at a time, so that a flood of new clients leaves a turn for the others.
+  for (int left = 8; left > 0; --left) {
+    FileDescriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!socket) {
+      if (errno != EMFILE && errno != ENFILE && errno != ENOMEM && errno != ENOBUFS) return;
+      // The kernel reports this even if nobody waits, so only the first try is believed.
+      if (left != 8) return;
+      if (clients_.empty())
+        fail("{}; if that is the limit on open files, raise `ulimit -n`", errno_text());
+      return evict_one();
+    }
+    advance(clients_.emplace_back(Client{std::move(socket), now() + kTimeToAsk}));
+    if (clients_.size() > kMaxHttpClients) evict_one();
+  }
+}
+
+void HttpServer::evict_one() {
+  // The oldest client of the most crowded phase goes, so that those who are slow to ask do not push
+  // out one who is receiving, nor the reverse.
+  std::array<std::size_t, 4> counts{};
+  for (const Client& client : clients_) ++counts.at(static_cast<std::size_t>(client.phase));
+  const auto crowded =
+      static_cast<Client::Phase>(std::ranges::max_element(counts) - counts.begin());
+  clients_.erase(std::ranges::find(clients_, crowded, &Client::phase));
+}
+
+void HttpServer::advance(Client& client) const {
+  using Phase = Client::Phase;
+  if (client.phase != Phase::receiving) {
+    std::array<char, kMaxRequestBytes> bytes{};
+    const ssize_t size = recv(client.socket.get(), bytes.data(), bytes.size(), 0);
+    if (size == 0 || (size < 0 && !would_block())) client.phase = Phase::gone;
+    if (size <= 0 || client.phase != Phase::asking) return;
+    client.text.append(bytes.data(), static_cast<std::size_t>(size));
+    if (client.text.size() < kMaxRequestBytes && !HttpRequest::is_whole(client.text)) return;
+    client.text = answer(client.text);
+    client.phase = Phase::receiving;
+    client.deadline = now() + kTimeToReceive;
+  }
+  const ssize_t size = send(client.socket.get(), &client.text[client.sent],
+                            client.text.size() - client.sent, MSG_NOSIGNAL);
+  if (size < 0 && !would_block()) client.phase = Phase::gone;
+  if (size < 0) return;
+  client.sent += static_cast<std::size_t>(size);
+  if (client.sent < client.text.size()) return;
+  shutdown(client.socket.get(), SHUT_WR);
+  std::string().swap(client.text);
+  client.phase = Phase::answered;
+}
+
+std::string HttpServer::answer(const std::string& text) const {
+  const auto request = HttpRequest::parse(text);
+  const HttpAnswer answer = [&]() -> HttpAnswer {
+    if (!HttpRequest::is_whole(std::string_view(text).substr(0, kMaxRequestBytes)))
+      return {"text/plain", "A request may have 32 KiB at most.\n", 431};
+    if (!request) return {"text/plain", "That is not an HTTP/1 request.\n", 400};
+    if (request->method != "GET" && request->method != "HEAD")
+      return {"text/plain", "Everything here is read-only; use GET.\n", 405};
+    const auto route = routes_.find(request->path);
+    if (route == routes_.end()) return {"text/plain", "Try /, /metrics or /health.\n", 404};
+    return route->second(request->authorization);
+  }();
+  return request && request->method == "HEAD" ? answer.head() : answer.head() + answer.body;
 }
 
 }  // namespace headrace
