@@ -18,14 +18,12 @@ constexpr std::size_t kSecondsCharted = 300;
 constexpr Duration kStaleAfter = 10s;
 constexpr const char* kJsonType = "application/json";
 
-/// The frames lost between two reports. What a group missed before its first consumer connected
-/// does not count.
+/// The frames lost between two reports.
 std::uint64_t lost_since(const Report& report, const Report& earlier) {
   std::uint64_t at_output = 0;
-  for (const auto& [name, before] : earlier.groups) {
-    const GroupCounts& counts = report.groups.at(name);
-    if (counts.latest_only || !has_had_consumers(before)) continue;
-    at_output = std::max(at_output, counts.lost() - std::min(before.lost(), counts.lost()));
+  for (const auto& [name, counts] : report.groups) {
+    const std::uint64_t lost = report.lost_by(name);
+    at_output = std::max(at_output, lost - std::min(earlier.lost_by(name), lost));
   }
   return at_output + report.frames.lost() - std::min(earlier.frames.lost(), report.frames.lost());
 }
@@ -60,13 +58,13 @@ std::string history_entry(const Report& report, const Report& earlier, std::uint
 Dashboard::Dashboard(const Options& options)
     : stream_(options.stream),
       name_(options.name),
-      authorization_(options.token.empty() ? "" : HttpServer::authorization_for(options.token)),
+      authorization_(options.token.empty() ? "" : basic_authorization(options.token)),
       recorded_times_(options.recorded_times),
       latest_(options.stream, options.memory, options.gpu),
       server_(options.address, routes()) {}
 
 std::map<std::string, HttpServer::Route> Dashboard::routes() {
-  using Answer = HttpServer::Answer;
+  using Answer = HttpAnswer;
   const auto fixed = [](const char* type, const char* text) {
     return [=](const std::string&) { return Answer{type, text}; };
   };

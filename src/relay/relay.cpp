@@ -275,9 +275,11 @@ Report Relay::report() const {
   report.cores = format_cores(plan_.affinity.cores);
   report.connections = std::move(status.connections);
   report.turnaround = status.turnaround;
-  report.groups[kDefaultGroup].no_consumer = report.frames.published;
-  for (const Outlet* outlet : outlets_) {
-    for (const auto& [name, counts] : outlet->ledger()) report.groups[name] = counts;
+  report.groups = std::move(status.groups);
+  report.before_joining = std::move(status.before_joining);
+  report.groups.try_emplace(kDefaultGroup, GroupCounts{.no_consumer = report.frames.published});
+  if (file_) {
+    for (const auto& [name, counts] : file_->ledger()) report.groups[name] = counts;
   }
 
   for (const Lane& lane : lanes_) {

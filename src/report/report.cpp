@@ -41,12 +41,18 @@ bool in_use(const GroupLedger::value_type& group) {
 
 }  // namespace
 
+std::uint64_t Report::lost_by(const std::string& group) const {
+  const auto found = groups.find(group);
+  if (found == groups.end() || !in_use(*found) || found->second.latest_only) return 0;
+  const auto early = before_joining.find(group);
+  const GroupCounts& counts = found->second;
+  return counts.lost() -
+         (early == before_joining.end() ? 0 : std::min(early->second, counts.no_consumer));
+}
+
 std::uint64_t Report::lost_at_output() const {
   std::uint64_t largest = 0;
-  for (const auto& group : groups) {
-    if (in_use(group) && !group.second.latest_only)
-      largest = std::max(largest, group.second.lost());
-  }
+  for (const auto& group : groups) largest = std::max(largest, lost_by(group.first));
   return largest;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,9 @@ struct Report {
   FrameCounts frames;
   std::uint64_t restarts = 0;
   GroupLedger groups;
+  /// How much of a group's `no_consumer` is from before its first member joined. A group that is
+  /// not listed has been there from the start.
+  std::map<std::string, std::uint64_t> before_joining;
   PoolCounts pool;
   std::vector<PortReport> ports;
   std::string device;
@@ -44,6 +48,9 @@ struct Report {
   Health health;
 
   [[nodiscard]] std::uint64_t frames_processed() const { return frames.published + frames.vetoed; }
+  /// The frames that a group lost. Those from before it joined were never meant for it, and a
+  /// latest-only group loses none.
+  [[nodiscard]] std::uint64_t lost_by(const std::string& group) const;
   /// The frames lost by the group that lost the most.
   [[nodiscard]] std::uint64_t lost_at_output() const;
   [[nodiscard]] std::uint64_t frames_lost() const { return frames.lost() + lost_at_output(); }

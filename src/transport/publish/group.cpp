@@ -42,6 +42,7 @@ const ConsumerLink* Group::join(ConsumerLink& member) {
     shards_.assign(join_request.place.count, {});
     counts_.latest_only = sharing_ == Sharing::latest_only;
   }
+  before_joining_ = before_joining();
   members_.push_back(&member);
   std::vector<ConsumerLink*>& active = shards_[join_request.place.index].active;
   active.push_back(&member);

@@ -48,6 +48,10 @@ class Group {
   [[nodiscard]] bool has_members() const { return !members_.empty(); }
   [[nodiscard]] bool has_backlog() const { return waiting_ > 0; }
   [[nodiscard]] const GroupCounts& counts() const { return counts_; }
+  /// The part of `no_consumer` that is from before the first member joined.
+  [[nodiscard]] std::uint64_t before_joining() const {
+    return before_joining_.value_or(counts_.no_consumer);
+  }
   /// Returns the size of a frame that was too large for the group, if there was one since the last
   /// call.
   std::optional<std::uint64_t> take_oversized() { return std::exchange(oversized_, std::nullopt); }
@@ -86,6 +90,7 @@ class Group {
   std::size_t waiting_ = 0;
   std::optional<std::uint64_t> oversized_;
   GroupCounts counts_;
+  std::optional<std::uint64_t> before_joining_;
 };
 
 }  // namespace headrace

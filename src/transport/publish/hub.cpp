@@ -272,7 +272,10 @@ class UcxHub final : public Hub {
         status.connections = std::move(*connections);
       status.quarantined = pool_.quarantined();
       status.turnaround = state_.turnaround;
-      for (const auto& [name, group] : registry_.groups()) status.groups[name] = group.counts();
+      for (const auto& [name, group] : registry_.groups()) {
+        status.groups[name] = group.counts();
+        status.before_joining[name] = group.before_joining();
+      }
     });
   }
 

@@ -48,6 +48,8 @@ class Hub : public Outlet {
  public:
   struct Status {
     GroupLedger groups;
+    /// For each group, the frames that were published before its first member joined.
+    std::map<std::string, std::uint64_t> before_joining;
     std::vector<Connection> connections;
     std::uint64_t quarantined = 0;
     Histogram turnaround;
