@@ -4,8 +4,19 @@
 
 #include "core/fail.hpp"
 #include "core/json_text.hpp"
+#include "record/invalid_value.hpp"
 
 namespace headrace {
+namespace {
+
+/// JSON has no NaN, so that is given as the text which most languages can read as a number.
+nlohmann::ordered_json invalid_value_json(DType dtype) {
+  nlohmann::ordered_json value = "NaN";
+  if (is_integer(dtype)) with_integer_type(dtype, [&]<typename T>(T) { value = +kInvalid<T>; });
+  return value;
+}
+
+}  // namespace
 
 MetadataFile::MetadataFile(std::filesystem::path path, bool force) : path_(std::move(path)) {
   std::error_code ignored;
@@ -19,6 +30,7 @@ MetadataFile::MetadataFile(std::filesystem::path path, bool force) : path_(std::
 void MetadataFile::append(std::span<const FrameInfo> frames, const StreamInfo& stream,
                           std::size_t relay) {
   using Json = nlohmann::ordered_json;
+  const Json invalid = has_invalid_value(stream) ? invalid_value_json(stream.dtype) : Json();
   for (const FrameInfo& frame : frames) {
     Json fields = Json::object();
     for (std::size_t i = 0; i < frame.fields.size(); ++i)
@@ -31,6 +43,7 @@ void MetadataFile::append(std::span<const FrameInfo> frames, const StreamInfo& s
     for (const ByteRange& range : frame.missing)
       line["missing"].push_back({range.offset, range.size});
     if (stream.sparse) line["values"] = frame.parts.front().type.shape.front();
+    if (!invalid.is_null()) line["invalid_value"] = invalid;
     file_ << json_text(line) << '\n';
   }
   if (!file_.flush()) fail("cannot write {}: {}", path_.string(), errno_text());

@@ -10,6 +10,7 @@
 #include "core/json_text.hpp"
 #include "core/units.hpp"
 #include "record/hdf5/hdf5_driver.hpp"
+#include "record/invalid_value.hpp"
 
 namespace headrace {
 namespace {
@@ -68,6 +69,15 @@ void set_attribute(hid_t object, const char* name, const char* text) {
   H5Tset_cset(type, H5T_CSET_UTF8);
   set_attribute(object, name, type, Hdf5Handle(H5Screate(H5S_SCALAR)),
                 static_cast<const void*>(&text));
+}
+
+void name_invalid_value(hid_t dataset, DType stored) {
+  with_type(component_of(stored), [&]<typename T>(T part) {
+    encode(kNan, true, part);
+    const std::array parts{part, part};  // A complex number has two.
+    set_attribute(dataset, "invalid_value", hdf5_type(stored), Hdf5Handle(H5Screate(H5S_SCALAR)),
+                  parts.data());
+  });
 }
 
 Hdf5Handle nexus_group(hid_t parent, const char* name, const char* nexus_class) {
@@ -152,6 +162,7 @@ struct NexusTree {
     for (const std::string& name : stream.fields)
       fields.emplace_back(field_group, name, hdf5_type(DType::uint64));
     describe(stream);
+    if (has_invalid_value(stream)) name_invalid_value(data.id(), stored);
     if (indptr) indptr->append(std::vector<std::int64_t>{0});
   }
 
@@ -208,7 +219,10 @@ class Hdf5File final : public Recording {
   }
 
   [[nodiscard]] bool can_hold(const StreamInfo& other) const override {
-    return has_frames_of(other) && other.sparse == stream().sparse &&
+    // The file has one `invalid_value`. NaN is invalid in any stream, but an integer's mark is not.
+    const bool same_mark =
+        !is_integer(other.dtype) || other.marks_invalid == stream().marks_invalid;
+    return has_frames_of(other) && same_mark && other.sparse == stream().sparse &&
            other.fields == stream().fields;
   }
 

@@ -97,7 +97,8 @@ class Consumer {
     if (save_ && !file_) file_ = Recording::create(*save_, stream);
     if (file_ && !file_->can_hold(stream)) {
       fail(
-          "frames of another shape or type, or with other fields, have come, which one file cannot "
+          "frames of another shape, type or invalid value, or with other fields, have come, which "
+          "one file cannot "
           "hold");
     }
   }
