@@ -1,4 +1,5 @@
 # DAQIRI's own file, for discrete.yaml. Put in your NIC's bus address (`lspci -D`) and idle cores.
+# DPDK needs huge pages (`sudo sysctl -w vm.nr_hugepages=2048`), and the NIC an MTU of 9000.
 daqiri:
   cfg:
     version: 1
@@ -8,6 +9,7 @@ daqiri:
     rx_meta_buffers: 4096          # Bursts in hand at once. The relay holds half at most.
     memory_regions:
       # The split falls where the payload starts: 42 bytes of network headers, and 38 of DQRI.
+      # DPDK's engine drops any packet that is no longer than the first buffer.
       - {name: headers0, kind: huge, affinity: 0, num_bufs: 65536, buf_size: 80}
       - {name: headers1, kind: huge, affinity: 0, num_bufs: 65536, buf_size: 80}
       - {name: payloads0, kind: device, affinity: 0, num_bufs: 65536, buf_size: 8192}

@@ -1,4 +1,5 @@
 # DAQIRI's own file, for spark.yaml. Put in your NIC's bus address (`lspci -D`) and idle cores.
+# DPDK needs huge pages (`sudo sysctl -w vm.nr_hugepages=2048`), and the NIC an MTU of 9000.
 daqiri:
   cfg:
     version: 1

@@ -30,6 +30,7 @@ std::vector<NearDevice> devices_of(const Config& config, const std::optional<Gpu
 
 CpuAffinity::CpuAffinity(const Config& config, const std::optional<Gpu>& gpu, std::size_t threads)
     : cores(allowed_cores()), reason("all that it may use") {
+  const Cores busy = common(config.source->busy_cores(), cores);
   if (config.cores) {
     const auto& [wanted, location] = *config.cores;
     if (common(wanted, cores) != wanted && !wanted.empty()) {
@@ -38,7 +39,16 @@ CpuAffinity::CpuAffinity(const Config& config, const std::optional<Gpu>& gpu, st
     }
     if (!wanted.empty()) cores = wanted;
     reason = "from placement.cores";
+    if (const Cores shared = common(busy, cores); !shared.empty()) {
+      warning = fmt::format(
+          "the source polls on cores {} without pause; leave them out of placement.cores",
+          format_cores(shared));
+    }
     return;
+  }
+  if (!busy.empty() && busy != cores) {
+    std::erase_if(cores, [&](unsigned core) { return busy.contains(core); });
+    reason += ", less those on which the source polls";
   }
 
   const std::vector<NearDevice> devices = devices_of(config, gpu);

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "machine/cores.hpp"
 #include "machine/finding.hpp"
 #include "pattern/pattern_packets.hpp"
 #include "source/feed.hpp"
@@ -75,6 +76,8 @@ class Source {
   [[nodiscard]] virtual std::size_t max_ring_bytes() const { return 64 * kGiB; }
   /// The devices that its packets come through, the most important first.
   [[nodiscard]] virtual std::vector<NearDevice> devices() const { return {}; }
+  /// The cores on which a driver polls without pause, which the relay's threads should avoid.
+  [[nodiscard]] virtual Cores busy_cores() const { return {}; }
   /// Returns nothing if `headrace send` cannot reach the source.
   [[nodiscard]] virtual std::optional<SendTarget> send_target() const { return std::nullopt; }
   /// Whether it makes the test pattern itself, and so needs `FeedContext::pattern`.

@@ -16,13 +16,14 @@ class DaqiriDriver {
  public:
   /// The module's only symbol, a function that returns the driver. Raise its number whenever this
   /// interface changes.
-  static constexpr const char* kEntry = "headrace_daqiri_driver_1";
+  static constexpr const char* kEntry = "headrace_daqiri_driver_2";
 
   struct Region {
     MemoryKind memory;
     int affinity;
     std::size_t buffers;
     std::size_t buffer_bytes;
+    bool huge_pages;
   };
   struct Queue {
     int id;
@@ -30,6 +31,8 @@ class DaqiriDriver {
     std::size_t batch;
     /// How long packets wait for their batch to fill. If unset, they wait for ever.
     std::optional<Duration> linger;
+    /// The core on which a raw engine polls this queue without pause, if it does.
+    std::optional<unsigned> core;
   };
   struct Interface {
     std::string name;
@@ -42,8 +45,10 @@ class DaqiriDriver {
     std::size_t max_payload_bytes;
   };
   enum class Stream : std::uint8_t { frames, udp, other };
+  enum class Engine : std::uint8_t { dpdk, ibverbs, other };
   struct Setup {
     Stream stream;
+    Engine engine;
     std::vector<Interface> interfaces;
     /// The most bursts that all queues together may hold. The DPDK engine ends the process if it
     /// needs more.
@@ -58,10 +63,12 @@ class DaqiriDriver {
   /// The caller must have freed every burst.
   virtual void stop() = 0;
   virtual void log_only_errors() = 0;
+  /// Has DAQIRI write its own counts to stderr, among them the NIC's drops.
+  virtual void print_statistics() = 0;
   virtual int port_of(const std::string& interface) = 0;
 
   /// Appends the packets of a burst and returns the burst, or null if there is none. `status` is
-  /// set to 0 unless DAQIRI has failed.
+  /// set to 0 unless DAQIRI has failed. With no `segments`, the packets are only counted.
   virtual void* take(int port, int queue, std::size_t segments, std::vector<QueuedPacket>& packets,
                      int& status) = 0;
   virtual void free(void* burst) = 0;

@@ -3,12 +3,13 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <bit>
 #include <thread>
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
-#include "machine/cores.hpp"
 #include "machine/network.hpp"
+#include "source/daqiri/daqiri_session.hpp"
 #include "source/udp/udp_socket.hpp"
 
 namespace headrace {
@@ -18,33 +19,6 @@ namespace {
 constexpr std::size_t kSocketBytesHeld = 256 * kMiB;
 constexpr std::size_t kSocketBatch = 32;
 constexpr Duration kSocketTimeout = 1ms;
-
-class DaqiriSession {
- public:
-  explicit DaqiriSession(std::filesystem::path file) : file_(std::move(file)) {}
-  DaqiriSession(DaqiriSession&&) = delete;
-  ~DaqiriSession() {
-    if (started_) driver_.stop();
-  }
-
-  void start() {
-    if (started_) return;
-    // DPDK binds the calling thread to `master_core`, which this undoes.
-    const ScopedAffinity undo(allowed_cores());
-    started_ = driver_.start(file_);
-    if (!started_) {
-      reject(
-          "DAQIRI cannot start with {}; its messages above say why. A process can run it only once",
-          file_.string());
-    }
-  }
-  [[nodiscard]] DaqiriDriver& driver() const { return driver_; }
-
- private:
-  DaqiriDriver& driver_ = daqiri_driver();
-  std::filesystem::path file_;
-  bool started_ = false;
-};
 
 /// Returns a duplicate of this process's UDP socket on that address, if there is one.
 FileDescriptor own_socket_on(const Address& address) {
@@ -67,7 +41,7 @@ class DaqiriQueue final : public PacketQueue {
  public:
   DaqiriQueue(std::shared_ptr<DaqiriSession> session, const DaqiriOptions& source,
               const DaqiriDriver::Interface& interface, const DaqiriDriver::Queue& queue)
-      : session_(std::move(session)), interface_(interface.name), id_(queue.id) {
+      : session_(std::move(session)), inbox_(session_->inbox(interface.name, queue.id)) {
     if (source.sockets) {
       address_ = DaqiriOptions::address_of(interface);
       truncation_size_ = DaqiriOptions::longest_datagram(interface);
@@ -76,24 +50,21 @@ class DaqiriQueue final : public PacketQueue {
                  .buffers = kSocketBytesHeld / truncation_size_,
                  .linger = kSocketBatch * kSocketTimeout + 20ms,
                  .fix_for_silence = "check the sender's destination, and any firewall"};
+      inbox_.choose(1, traits_.buffers);
       return;
     }
     traits_ = {
         .name = fmt::format("{}#{}", interface.name, queue.id),
-        .buffers = ~std::size_t{0},
+        .buffers = source.buffers_to_hold(queue),
         .linger = queue.linger.value_or(0ms) + 1ms,
         .fix_for_copies = "give its last memory region the kind host_pinned or device",
         .fix_for_silence = "check the flows and the queue's timeout_us in " + source.file.string()};
-    segments_ = queue.segments.size();
-    for (std::size_t i = 0; i < segments_; ++i) {
-      traits_.memory[i] = queue.segments[i].memory;
-      // The NIC needs buffers of its own to go on receiving.
-      traits_.buffers =
-          std::min(traits_.buffers, std::max<std::size_t>(queue.segments[i].buffers / 2, 1));
-    }
-    const std::size_t max_bursts =
-        std::max<std::size_t>(source.max_bursts / 2 / source.queue_count(), 1);
-    min_per_burst_ = divide_up(traits_.buffers, max_bursts);
+    for (std::size_t i = 0; i < queue.segments.size(); ++i)
+      traits_.memory.at(i) = queue.segments[i].memory;
+    // The feed may hold half of its share of the bursts, and a quarter may wait for it.
+    const std::size_t share = source.setup.max_bursts / source.queue_count();
+    min_per_burst_ = divide_up(traits_.buffers, std::max<std::size_t>(share / 2, 1));
+    inbox_.choose(queue.segments.size(), std::max<std::size_t>(share / 4, 1));
     if (queue.linger) return;
     log::warn(
         "DAQIRI holds the packets of {} until it has {}, so a stream's last frames may never "
@@ -105,7 +76,6 @@ class DaqiriQueue final : public PacketQueue {
 
   void open() override {
     session_->start();
-    port_ = session_->driver().port_of(interface_);
     if (address_) tune_socket(*address_);
   }
 
@@ -116,7 +86,7 @@ class DaqiriQueue final : public PacketQueue {
     std::size_t buffers = 0;
     while (buffers < kEnough) {
       const std::size_t before = packets.size();
-      void* const burst = session_->driver().take(port_, id_, segments_, packets, status);
+      void* const burst = inbox_.take(packets, status);
       if (burst == nullptr) break;
       if (!taken) taken = std::make_shared<Bursts>(session_);
       taken->bursts.push_back(burst);
@@ -142,7 +112,7 @@ class DaqiriQueue final : public PacketQueue {
 
   Drops new_drops() override {
     const std::uint32_t before = std::exchange(drops_, socket_ ? drops_of(socket_) : 0);
-    return {0, drops_ - before};
+    return {inbox_.new_drops(), drops_ - before};
   }
 
  private:
@@ -175,10 +145,7 @@ class DaqiriQueue final : public PacketQueue {
   }
 
   std::shared_ptr<DaqiriSession> session_;
-  std::string interface_;
-  int id_;
-  int port_ = 0;
-  std::size_t segments_ = 1;
+  DaqiriInbox& inbox_;
   // Each burst counts as at least this many buffers, so that the limit on buffers also limits
   // bursts.
   std::size_t min_per_burst_ = 1;
@@ -198,6 +165,22 @@ std::uint32_t DaqiriOptions::queue_count() const {
   return static_cast<std::uint32_t>(count);
 }
 
+std::size_t DaqiriOptions::buffers_to_hold(const DaqiriDriver::Queue& queue) const {
+  std::size_t free = std::ranges::min(queue.segments, {}, &DaqiriDriver::Region::buffers).buffers;
+  if (setup.engine == DaqiriDriver::Engine::dpdk) {
+    // The NIC's ring always has this many, and the engine enlarges a region that has little more.
+    constexpr std::size_t kInNic = 8192;
+    free = (free < kInNic * 3 / 2 ? 3 * kInNic : free) - kInNic;
+  } else if (setup.engine == DaqiriDriver::Engine::ibverbs) {
+    // Its ring is a power of two. It has a limit for split packets, and for whole ones it may lose
+    // the start of the region to alignment.
+    constexpr std::size_t kMaxSplit = 32768;
+    free = std::bit_floor(queue.segments.size() > 1 ? std::min(free, kMaxSplit)
+                                                    : free - std::min<std::size_t>(free, 1));
+  }
+  return std::max<std::size_t>(free / 2, 1);
+}
+
 Address DaqiriOptions::address_of(const DaqiriDriver::Interface& interface) {
   return Address::parse_host(interface.host.empty() ? "0.0.0.0" : interface.host)
       .with_port(interface.port);
@@ -212,7 +195,7 @@ std::size_t DaqiriOptions::longest_datagram(const DaqiriDriver::Interface& inter
 }
 
 std::vector<std::unique_ptr<PacketQueue>> make_daqiri_queues(const DaqiriOptions& source) {
-  const auto session = std::make_shared<DaqiriSession>(source.file);
+  const auto session = std::make_shared<DaqiriSession>(source.file, source.setup);
   std::vector<std::unique_ptr<PacketQueue>> queues;
   for (const auto& interface : source.interfaces) {
     for (const auto& queue : interface.queues)

@@ -17,9 +17,12 @@ struct DaqiriOptions {
   /// Whether DAQIRI uses its socket engine, which gives UDP payloads instead of Ethernet frames.
   bool sockets = false;
   PacketFilter filter;
-  std::size_t max_bursts = 0;
+  /// All of DAQIRI's file, with the queues that are not to be read.
+  DaqiriDriver::Setup setup{};
 
   [[nodiscard]] std::uint32_t queue_count() const;
+  /// How many of a raw queue's buffers the relay may hold, so that the NIC still has enough.
+  [[nodiscard]] std::size_t buffers_to_hold(const DaqiriDriver::Queue& queue) const;
   /// These two functions apply to the socket engine, which silently truncates longer datagrams.
   [[nodiscard]] static Address address_of(const DaqiriDriver::Interface& interface);
   [[nodiscard]] static std::size_t longest_datagram(const DaqiriDriver::Interface& interface);

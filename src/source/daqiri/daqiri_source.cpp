@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/fragment.hpp"
+#include "machine/network.hpp"
 #include "source/daqiri/daqiri_queue.hpp"
 #include "source/packet/filter_keys.hpp"
 #include "source/packet/queue_feed.hpp"
@@ -11,6 +12,22 @@
 
 namespace headrace {
 namespace {
+
+bool has_free_huge_pages() {
+  return std::ranges::any_of(entries_of("/sys/kernel/mm/hugepages"), [](const auto& size) {
+    const std::string count = first_line(size / "free_hugepages");
+    return !count.empty() && count != "0";
+  });
+}
+
+bool needs_huge_pages(const DaqiriDriver::Setup& setup) {
+  bool needs = setup.engine == DaqiriDriver::Engine::dpdk;
+  for (const auto& interface : setup.interfaces) {
+    for (const auto& queue : interface.queues)
+      needs |= std::ranges::any_of(queue.segments, &DaqiriDriver::Region::huge_pages);
+  }
+  return needs;
+}
 
 class DaqiriSource final : public Source {
  public:
@@ -35,6 +52,28 @@ class DaqiriSource final : public Source {
     for (const auto& interface : options_.interfaces)
       nics.push_back({interface.name, interface.address});
     return nics;
+  }
+
+  [[nodiscard]] Cores busy_cores() const override {
+    Cores cores;
+    for (const auto& interface : options_.setup.interfaces) {
+      for (const auto& queue : interface.queues) {
+        if (queue.core && !options_.sockets) cores.insert(*queue.core);
+      }
+    }
+    return cores;
+  }
+
+  void diagnose(const PatternPackets* /*pattern*/, doctor::Findings& findings) const override {
+    if (!needs_huge_pages(options_.setup)) return;
+    if (has_free_huge_pages()) {
+      findings.push_back({"pipeline-huge-pages", doctor::Level::ok, "DAQIRI has free huge pages"});
+    } else {
+      findings.push_back({"pipeline-huge-pages", doctor::Level::warning,
+                          "No huge pages are free. DAQIRI's DPDK engine needs them whatever its "
+                          "regions are, and so does a region of kind huge",
+                          "sudo sysctl -w vm.nr_hugepages=2048"});
+    }
   }
 
   [[nodiscard]] std::optional<SendTarget> send_target() const override {
@@ -118,11 +157,14 @@ DaqiriOptions read_daqiri_file(const Setting& source, const std::filesystem::pat
   if (setup->stream == DaqiriDriver::Stream::other)
     file.refuse("it must receive packets: `stream_type: raw`, or `socket` with udp:// addresses");
   daqiri.sockets = setup->stream == DaqiriDriver::Stream::udp;
-  daqiri.max_bursts = setup->max_bursts;
-  daqiri.interfaces = choose_interfaces(source, setup->interfaces);
+  daqiri.setup = *setup;
+  for (Interface& interface : daqiri.setup.interfaces) {
+    // The socket engine fills only the first queue.
+    if (daqiri.sockets && !interface.queues.empty()) interface.queues.resize(1);
+  }
+  daqiri.interfaces = choose_interfaces(source, daqiri.setup.interfaces);
 
   for (Interface& interface : daqiri.interfaces) {
-    if (daqiri.sockets) interface.queues.resize(1);  // That engine fills only the first.
     if (const Setting* queues = source.find("queues")) choose_queues(*queues, interface);
     if (interface.reorders)
       file.refuse(fmt::format("remove the reorder_configs of {}: Headrace assembles the frames",

@@ -1,6 +1,8 @@
 // The one file that is compiled against DAQIRI.
 #include <daqiri/daqiri.h>
 
+#include <charconv>
+
 #include "source/daqiri/daqiri_driver.hpp"
 
 namespace headrace {
@@ -14,12 +16,14 @@ class Driver final : public DaqiriDriver {
     daqiri::NetworkConfig config{};
     daqiri::set_log_level(daqiri::LogSeverity::WARN);
     if (daqiri::parse_network_config_from_yaml_file(file, config) != Status::SUCCESS) return {};
-    Setup setup{Stream::other, {}, config.rx_meta_buffers_};
+    Setup setup{Stream::other, Engine::other, {}, config.rx_meta_buffers_};
     if (config.common_.stream_type == daqiri::StreamType::RAW) {
       setup.stream = Stream::frames;
     } else if (config.common_.protocol == daqiri::SocketProtocol::UDP) {
       setup.stream = Stream::udp;
     }
+    if (config.common_.engine_type == daqiri::EngineType::DPDK) setup.engine = Engine::dpdk;
+    if (config.common_.engine_type == daqiri::EngineType::IBVERBS) setup.engine = Engine::ibverbs;
     for (const auto& interface : config.ifs_) {
       const auto& socket = interface.socket_;
       setup.interfaces.push_back({interface.name_,
@@ -40,6 +44,13 @@ class Driver final : public DaqiriDriver {
   }
   void stop() override { daqiri::shutdown(); }
   void log_only_errors() override { daqiri::set_log_level(daqiri::LogSeverity::ERROR); }
+  void print_statistics() override {
+    // DAQIRI prints them only as messages of this level.
+    const daqiri::LogSeverity level = daqiri::get_log_level();
+    daqiri::set_log_level(daqiri::LogSeverity::INFO);
+    daqiri::print_stats();
+    daqiri::set_log_level(level);
+  }
   int port_of(const std::string& interface) override { return daqiri::get_port_id(interface); }
 
   void* take(int port, int queue, std::size_t segments, std::vector<QueuedPacket>& packets,
@@ -53,7 +64,7 @@ class Driver final : public DaqiriDriver {
     for (int i = 0; i < daqiri::get_num_packets(burst); ++i) {
       QueuedPacket& packet = packets.emplace_back();
       for (int segment = 0; segment < static_cast<int>(segments); ++segment) {
-        // A short packet has no second segment, and DPDK's engine would follow a null pointer.
+        // A short packet may have no second segment, and DAQIRI would follow a null pointer.
         if (segment > 0 && (burst->pkts[segment] == nullptr || burst->pkts[segment][i] == nullptr))
           break;
         packet.segments[static_cast<std::size_t>(segment)] = {
@@ -73,6 +84,10 @@ class Driver final : public DaqiriDriver {
     Queue described{queue.common_.id_, {}, static_cast<std::size_t>(queue.common_.batch_size_), {}};
     if (queue.timeout_us_ > 0 || queue.common_.batch_size_ <= 1)
       described.linger = std::chrono::microseconds(queue.timeout_us_);
+    const std::string& core = queue.common_.cpu_core_;
+    if (unsigned number = 0;
+        std::from_chars(core.data(), core.data() + core.size(), number).ec == std::errc())
+      described.core = number;
     for (const std::string& name : queue.common_.mrs_) {
       const auto found = config.mrs_.find(name);
       if (found == config.mrs_.end()) continue;
@@ -80,7 +95,8 @@ class Driver final : public DaqiriDriver {
       MemoryKind memory = MemoryKind::host;
       if (region.kind_ == daqiri::MemoryKind::HOST_PINNED) memory = MemoryKind::pinned;
       if (region.kind_ == daqiri::MemoryKind::DEVICE) memory = MemoryKind::device;
-      described.segments.push_back({memory, region.affinity_, region.num_bufs_, region.buf_size_});
+      described.segments.push_back({memory, region.affinity_, region.num_bufs_, region.buf_size_,
+                                    region.kind_ == daqiri::MemoryKind::HUGE});
     }
     return described;
   }
@@ -90,7 +106,7 @@ class Driver final : public DaqiriDriver {
 }  // namespace headrace
 
 extern "C" __attribute__((visibility("default"))) headrace::DaqiriDriver*
-headrace_daqiri_driver_1() {
+headrace_daqiri_driver_2() {
   static headrace::Driver driver;
   return &driver;
 }
