@@ -11,6 +11,7 @@ add_sources(headrace_tests
   unit/batch_builder_test.cpp
   unit/chain_runner_test.cpp
   unit/coalesce_test.cpp
+  unit/daqiri_buffers_test.cpp
   unit/diagnosis_test.cpp
   unit/layout_test.cpp
   unit/main.cpp
@@ -20,6 +21,7 @@ add_sources(headrace_tests
   unit/presets_test.cpp
   unit/protocol_test.cpp
   unit/queue_feed_test.cpp
+  unit/ring_block_test.cpp
   unit/stream_gate.cpp
   unit/units_test.cpp
   unit/usable_memory_test.cpp
@@ -38,6 +40,10 @@ target_link_libraries(headrace_tests PRIVATE
 add_test(NAME unit COMMAND headrace_tests)
 
 add_subdirectory(compat)
+
+add_library(daqiri_stand_in MODULE system/daqiri_stand_in.cpp)
+set_target_properties(daqiri_stand_in PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib UNITY_BUILD OFF)
+target_include_directories(daqiri_stand_in PRIVATE ../src ../include)
 
 if(HEADRACE_CUDA)
   add_library(nvtx_log MODULE system/nvtx_log.cpp)

@@ -1,5 +1,6 @@
 add_sources(headrace_relay_objects
   arrival_clock.cpp
+  interface_watch.cpp
   network_checks.cpp
   source_table.cpp
   capture/byte_stream.cpp
@@ -8,11 +9,14 @@ add_sources(headrace_relay_objects
   capture/capture_source.cpp
   daqiri/daqiri_driver.cpp
   daqiri/daqiri_queue.cpp
+  daqiri/daqiri_session.cpp
   daqiri/daqiri_source.cpp
   ethernet/ethernet_queue.cpp
   ethernet/ethernet_source.cpp
   ethernet/kernel_filter.cpp
   ethernet/packet_socket.cpp
+  ethernet/ring_block.cpp
+  ethernet/ring_socket.cpp
   generator/generator_feed.cpp
   generator/generator_source.cpp
   packet/defragmenter.cpp

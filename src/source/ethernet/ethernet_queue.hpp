@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,9 +20,10 @@ struct EthernetOptions {
   [[nodiscard]] bool fans_out_by_port() const { return filter.ports.size() >= threads; }
 };
 
-/// Makes an AF_PACKET ring for each thread. With `pin`, it tries to pin the rings, so that the
-/// current GPU can read them. Throws InputError if the interface cannot be used.
+/// Makes an AF_PACKET ring for each thread. With a GPU, it tries to pin the rings, so that the
+/// GPU can read them. Throws InputError if the interface cannot be used.
 std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetOptions& source,
-                                                               std::size_t ring_bytes, bool pin);
+                                                               std::size_t ring_bytes,
+                                                               std::optional<int> gpu);
 
 }  // namespace headrace

@@ -23,8 +23,7 @@ class EthernetSource final : public Source {
 
   [[nodiscard]] Feeds make_feeds(const FeedContext& context) const override {
     Feeds feeds;
-    for (auto& queue :
-         make_ethernet_queues(options_, context.ring_bytes, context.gpu.has_value())) {
+    for (auto& queue : make_ethernet_queues(options_, context.ring_bytes, context.gpu)) {
       // Where payloads are read in the kernel's ring, the feed's own ring holds few of them.
       const bool in_place = !context.gpu || queue->traits().memory[0] == MemoryKind::pinned;
       FeedContext own = context;

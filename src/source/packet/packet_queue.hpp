@@ -70,6 +70,8 @@ class PacketQueue {
   struct Drops {
     std::uint64_t full = 0;
     std::uint64_t earlier = 0;
+    /// Packets that reached the queue in a form that it cannot pass on.
+    std::uint64_t unreadable = 0;
   };
   /// Returns the drops since the last call.
   virtual Drops new_drops() = 0;

@@ -61,12 +61,13 @@ bool QueueFeed::take(Burst& burst, bool shedding) {
 }
 
 void QueueFeed::count_drops(PacketCounts& counts) {
-  const auto [full, earlier] = queue_->new_drops();
+  const auto [full, earlier, unreadable] = queue_->new_drops();
   // If the queue filled up because the relay held its buffers, the loss is the relay's own.
   const std::uint64_t own = std::exchange(was_backed_up_, false) ? full : 0;
   counts.lost_before_receive += earlier + full - own;
-  counts.received += own;
+  counts.received += own + unreadable;
   counts.no_buffer += own;
+  counts.malformed += unreadable;
 }
 
 void QueueFeed::end_loan(bool in_use) {

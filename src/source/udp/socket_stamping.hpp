@@ -4,7 +4,7 @@
 
 namespace headrace {
 
-/// Keeps the kernel stamping datagrams as they arrive, for as long as it exists.
+/// Keeps the kernel stamping datagrams as they arrive, until it is released.
 ///
 /// Linux stamps packets only while some socket asks for it, and starts a moment after the first one
 /// has asked. Until then SO_TIMESTAMPNS gives the time of the read, with no sign that it does. The
@@ -13,6 +13,8 @@ class SocketStamping {
  public:
   SocketStamping();
 
+  /// Call it once another socket asks for stamps.
+  void release() { socket_ = {}; }
   /// False on a kernel that gives no times of arrival, as some sandboxes do.
   [[nodiscard]] bool works() const { return works_; }
 

@@ -27,6 +27,21 @@ UdpFeed::UdpFeed(const Address& address, UdpOptions options, std::optional<Addre
       tick_(tick),
       spill_(kMessages * kLongestMessage) {}
 
+void UdpFeed::open() {
+  if (!interface_.empty()) watch_.emplace(interface_, reports_interface_);
+  socket_ = std::make_unique<UdpSocket>(address_, options_);
+  address_ = socket_->address();
+  stamping_.release();
+  socket_->note_interface(interface_);
+}
+
+void UdpFeed::check_socket(Burst& burst) {
+  burst.dropped.lost_before_receive += socket_->new_drops();
+  if (!watch_) return;
+  watch_->check([this] { socket_->join_again(interface_); });
+  burst.dropped.lost_before_receive += watch_->new_misses();
+}
+
 std::size_t UdpFeed::receive(std::byte* slots, std::size_t stride, Burst& burst) {
   // Each message gets `stride` bytes of the ring, and the rest of it goes to the spill area.
   for (std::size_t i = 0; i < kMessages; ++i) {
@@ -48,7 +63,7 @@ std::size_t UdpFeed::receive(std::byte* slots, std::size_t stride, Burst& burst)
   }
   const auto messages = static_cast<std::size_t>(std::max(count, 0));
   if (messages < kMessages) burst.drained = before;
-  if (drop_check_.due(before)) burst.dropped.lost_before_receive += socket_->new_drops();
+  if (drop_check_.due(before)) check_socket(burst);
   return messages;
 }
 

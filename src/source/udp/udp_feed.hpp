@@ -7,6 +7,7 @@
 
 #include "source/arrival_clock.hpp"
 #include "source/feed.hpp"
+#include "source/interface_watch.hpp"
 #include "source/udp/socket_stamping.hpp"
 #include "source/udp/udp_message.hpp"
 #include "source/udp/udp_socket.hpp"
@@ -27,10 +28,12 @@ class UdpFeed final : public Feed {
   UdpFeed(const Address& address, UdpOptions options, std::optional<Address> from, Duration tick,
           MemoryKind memory, std::size_t ring_bytes);
 
-  void open() override {
-    socket_ = std::make_unique<UdpSocket>(address_, options_);
-    address_ = socket_->address();
+  /// Has the feed follow the interface that its datagrams come through. Call it before `open`.
+  void watch(const std::string& interface, bool reports) {
+    interface_ = interface;
+    reports_interface_ = reports;
   }
+  void open() override;
   bool has_room() override { return ring().reserve(kMaxBytesPerRead) != nullptr; }
   bool read(Burst& burst) override;
   bool shed(Burst& burst) override;
@@ -53,6 +56,7 @@ class UdpFeed final : public Feed {
   };
 
   std::size_t receive(std::byte* slots, std::size_t stride, Burst& burst);
+  void check_socket(Burst& burst);
   /// Returns false when the feed has ended.
   bool wait_if_idle(std::size_t messages, Burst& burst);
   /// Whether `source.from` excludes the message's sender, which is then noted for `silence_hint`.
@@ -66,6 +70,9 @@ class UdpFeed final : public Feed {
   Duration tick_;
   SocketStamping stamping_;
   ArrivalClock clock_;
+  std::string interface_;
+  bool reports_interface_ = false;
+  std::optional<InterfaceWatch> watch_;
   std::unique_ptr<UdpSocket> socket_;
   std::array<mmsghdr, kMessages> headers_{};
   std::array<MessageBuffers, kMessages> buffers_{};

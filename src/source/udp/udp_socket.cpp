@@ -12,6 +12,7 @@
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
+#include "machine/network.hpp"
 
 namespace headrace {
 
@@ -50,6 +51,21 @@ unsigned interface_index(const std::string& name) {
   return index;
 }
 
+std::string receiving_interface(const Address& address, const UdpOptions& options) {
+  if (!address.is_multicast()) return interface_with(address);
+  if (!options.interface.empty()) return options.interface;
+  // Connecting sends nothing, but has the routing table choose an interface, as joining does.
+  const FileDescriptor probe = make_udp_socket(address.family());
+  const Address group = address.with_port(1);
+  sockaddr_storage own{};
+  socklen_t size = sizeof own;
+  if (connect(probe.get(), group.data(), group.size()) != 0 ||
+      getsockname(probe.get(), reinterpret_cast<sockaddr*>(&own), &size) != 0) {
+    return {};
+  }
+  return interface_with(Address(own));
+}
+
 UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
     : socket_(make_udp_socket(address.family())), address_(address) {
   enlarge_receive_buffer(socket_, options.socket_buffer);
@@ -80,6 +96,20 @@ UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
   getsockname(fd(), reinterpret_cast<sockaddr*>(&bound), &size);
   address_ = Address(bound);
   if (address.is_multicast()) join_group(socket_, address_, options.interface);
+}
+
+void UdpSocket::note_interface(const std::string& interface) {
+  if (address_.is_multicast()) joined_on_ = if_nametoindex(interface.c_str());
+}
+
+void UdpSocket::join_again(const std::string& interface) {
+  if (!address_.is_multicast()) return;
+  // The socket still lists the old membership, and may have only a few.
+  group_req old{.gr_interface = joined_on_};
+  std::memcpy(&old.gr_group, address_.data(), address_.size());
+  set_option(socket_, address_.is_v6() ? IPPROTO_IPV6 : IPPROTO_IP, MCAST_LEAVE_GROUP, old);
+  join_group(socket_, address_, interface);
+  note_interface(interface);
 }
 
 void join_group(const FileDescriptor& socket, const Address& group, const std::string& interface) {

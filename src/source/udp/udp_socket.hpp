@@ -31,6 +31,8 @@ std::uint32_t drops_of(const FileDescriptor& socket);
 void join_group(const FileDescriptor& socket, const Address& group, const std::string& interface);
 /// Returns 0 for an empty name. Throws InputError if there is no such interface.
 unsigned interface_index(const std::string& name);
+/// The interface on which datagrams for this address arrive. It is empty if that may be any.
+std::string receiving_interface(const Address& address, const UdpOptions& options);
 
 /// A bound UDP socket. If its address is a multicast group, it has joined that group.
 class UdpSocket {
@@ -43,9 +45,16 @@ class UdpSocket {
   /// The kernel's drops since the last call. Datagrams that it had merged count as one.
   std::uint32_t new_drops();
 
+  /// Notes the interface on which the group has been joined, which the routing table may have
+  /// chosen.
+  void note_interface(const std::string& interface);
+  /// Moves the membership of the group, if any, to a new interface that has taken that one's place.
+  void join_again(const std::string& interface);
+
  private:
   FileDescriptor socket_;
   Address address_;
+  unsigned joined_on_ = 0;
   std::uint32_t drops_ = 0;
 };
 

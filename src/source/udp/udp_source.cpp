@@ -1,5 +1,6 @@
 // The `udp` source: a socket and a feed for each address.
 #include <algorithm>
+#include <set>
 
 #include "machine/network.hpp"
 #include "source/network_checks.hpp"
@@ -28,9 +29,15 @@ class UdpSource final : public Source {
 
   [[nodiscard]] Feeds make_feeds(const FeedContext& context) const override {
     Feeds feeds;
+    std::set<std::string> watched;
     for (const Address& address : listen_) {
-      feeds.push_back(std::make_unique<UdpFeed>(address, options_, from_, context.tick,
-                                                context.memory, context.ring_bytes));
+      auto feed = std::make_unique<UdpFeed>(address, options_, from_, context.tick, context.memory,
+                                            context.ring_bytes);
+      const std::string interface = NearDevice::nic(receiving_interface(address, options_)).id;
+      const bool first = watched.insert(interface).second;
+      // Each multicast socket has a membership of its own to renew.
+      if (!interface.empty() && (first || address.is_multicast())) feed->watch(interface, first);
+      feeds.push_back(std::move(feed));
     }
     return feeds;
   }

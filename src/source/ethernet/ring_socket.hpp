@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/file_descriptor.hpp"
+#include "core/units.hpp"
+#include "source/packet/packet_queue.hpp"
+
+namespace headrace {
+
+/// A packet socket with a receive ring, whose blocks it lends. A loan keeps it alive.
+class RingSocket : public std::enable_shared_from_this<RingSocket> {
+ public:
+  /// The kernel releases a block when it is full, or after a timeout. Small blocks waste less of
+  /// the ring on a slow stream.
+  static constexpr unsigned kBlockBytes = 256 * kKiB;
+
+  /// `interface` is only for messages: the socket is not bound yet. Throws InputError.
+  RingSocket(std::string interface, std::size_t blocks);
+
+  /// Lets the current GPU read the ring. Throws Error if the driver refuses.
+  void pin();
+
+  PacketQueue::Loan take(std::vector<QueuedPacket>& packets);
+  void wait(Duration timeout) const;
+  PacketQueue::Drops new_drops();
+
+  [[nodiscard]] const FileDescriptor& socket() const { return socket_; }
+
+ private:
+  void read(Bytes block, std::vector<QueuedPacket>& packets);
+
+  std::string interface_;
+  FileDescriptor socket_;
+  bool has_offload_header_;
+  std::shared_ptr<std::byte> ring_;
+  std::vector<bool> lent_;
+  std::size_t next_ = 0;
+  std::uint64_t unreadable_ = 0;
+  // The kernel's drops that have not been reported, less the unfilled entries, which it counts too.
+  std::int64_t drops_ = 0;
+  bool has_been_full_ = false;
+  bool warned_ = false;
+};
+
+}  // namespace headrace
