@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# roce_guest.sh relay|consumer HEADRACE: one guest's part in test_roce.py. It leaves logs and
+# roce_guest.sh relay|consumer HEADRACE PYTHON: one guest's part in test_roce.py. It leaves logs and
 # reports in $SHARED, and the test judges them.
 set -u
-role=$1 headrace=$2
+role=$1 headrace=$2 python=$3
 cd "$SHARED" || exit 1
 # UCX's usual memory hooks take many seconds under emulation, and these serve its registration cache
 # as well. With RCACHE_ENABLE, UCX fails rather than go without that cache. Each rail has a subnet of
@@ -67,6 +67,7 @@ if [[ $role == relay ]]; then
   echo down >outage.begun
   wait
   ip link set eth1 up
+  "$python" -I -S "${0%/*}/ethernet_guest.py" "$headrace"
 else
   await listening both-rails.log
   consumer verified 5001 --require rdma

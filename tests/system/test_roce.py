@@ -5,8 +5,10 @@ import os
 import shutil
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from harness import BIN, ROOT, assert_balanced, clean, needs_rig
 
@@ -50,7 +52,8 @@ def run(oldest_ucx):
     missing = [tool for tool in TOOLS if not shutil.which(tool, path=path)]
     needs_rig(rig.exists() and not missing, f"Soft-RoCE needs a checkout, and {' '.join(missing)}")
     guest = Path(__file__).with_name("roce_guest.sh")
-    commands = [f"bash '{guest}' {role} '{BIN / 'headrace'}'" for role in ("relay", "consumer")]
+    programs = f"'{BIN / 'headrace'}' '{sys.executable}'"
+    commands = [f"bash '{guest}' {role} {programs}" for role in ("relay", "consumer")]
     work = ROOT / "build/soft-roce"
     settings = {"ROCE_RAILS": "2", "ROCE_PCAP": "1", "ROCE_TIMEOUT": "600"}
     result = subprocess.run([rig, work, *commands], env={**os.environ, **settings}, timeout=700)
@@ -133,3 +136,16 @@ def test_the_pipeline_file_chooses_devices_and_rails(run):
     assert report["frames"] == clean(20)
     assert [rail["device"] for rail in report["path_detail"]["rails"]] == ["rxe0:1"]
     assert "warning" not in run.log("narrow")
+
+
+def test_the_ethernet_source_replays_nothing_on_the_guest_s_kernel(run):
+    release = (run.folder / "ethernet.kernel").read_text()
+    divides = tuple(int(part) for part in release.split(".")[:2]) >= (6, 2)
+    ids = [frame for frame in range(140) if divides or not 100 <= frame < 120]
+    expected = np.add.outer(ids, range(4))[..., None].repeat(256, axis=2)
+    assert np.array_equal(np.load(run.folder / "ethernet.npy"), expected)
+    refused = 0 if divides else 20
+    counts = {"received": 4 * len(ids) + refused, "placed": 4 * len(ids), "malformed": refused}
+    report = run.json("ethernet")
+    assert report["packets"] == {**dict.fromkeys(report["packets"], 0), **counts}
+    assert ("ethtool -K lo gro off" in run.log("ethernet")) == (not divides)
