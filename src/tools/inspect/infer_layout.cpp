@@ -111,6 +111,15 @@ std::optional<std::uint32_t> rtp_header_bytes(const Samples& packets) {
   return (flags & 0x20U) == 0 ? std::optional(bytes) : std::nullopt;
 }
 
+/// Lowers the preference for counters that may be a misreading of another field: those that rise
+/// unevenly, those whose low bytes never change, and those so narrow that a restart looks like a
+/// gap.
+double trust_in(const Framing& framing) {
+  const auto shifted = [](const Counter& axis) { return axis.step % 0x10000 == 0; };
+  return (framing.frame.step % 256 == 0 ? 0.95 : 1) * (framing.frame.field.bits <= 8 ? 0.97 : 1) *
+         (std::ranges::any_of(framing.axes, shifted) ? 0.95 : 1);
+}
+
 /// Collects proposals for one selection of packets.
 class Proposals {
  public:
@@ -119,7 +128,11 @@ class Proposals {
 
   void add(const Framing& framing, double preference,
            const std::optional<PayloadBounds>& bounds = {}) {
-    if (framing.axes.empty() && selection_.last != 0) return;
+    if (framing.axes.empty() ? selection_.last != 0
+                             : counts_seconds(framing.frame.field, selection_.packets)) {
+      return;
+    }
+    preference *= trust_in(framing);
     if (auto guess = write_guess(selection_, framing, bounds)) {
       const auto same = [&](const Proposal& other) { return other.guess.yaml() == guess->yaml(); };
       if (std::ranges::none_of(list_, same))
@@ -138,21 +151,18 @@ class Proposals {
           (position.read(*packets.back()) - position.lowest) / position.step + 1 == position.count;
       const bool cyclic =
           position.fills_field() && (!whole_frames || packets.size() < whole / 2 + 1 || part);
-      double trust = cyclic ? 0.75 : 1;
-      // Uneven ids, or ids whose low byte never changes, may be a misreading of another field.
-      if (framing->frame.step % 256 == 0) trust *= 0.95;
+      const double trust = cyclic ? 0.75 : 1;
       // Seconds are no frames, and with only two ids there may not be a whole frame to see.
       const bool seconds = counts_seconds(framing->frame.field, selection_.packets);
       if (const auto number = record_number(); number && !part)
         add({framing->frame, {*number}}, preference * trust);
-      if (!seconds) add(with_part(*framing, part), preference * trust);
+      add(with_part(*framing, part), preference * trust);
       if (seconds || framing->frame.count == 2)
         add(with_part({position, {}}, part), preference * (seconds ? 1 : 0.95));
     }
     // A few packets of any data have a byte that seems to count.
     if (packets.size() < 2 * kMinStretch && preference < 1 && !part) return;
-    const auto running = find_running_counter(packets);
-    if (running && !(part && counts_seconds(running->field, selection_.packets)))
+    if (const auto running = find_running_counter(packets))
       add(with_part({*running, {}}, part), preference * (part ? 0.97 : 1));
   }
 
@@ -255,6 +265,8 @@ std::vector<Proposal> LayoutSearch::thorough() const {
     Proposals proposals(selection, list);
     search_stretches(proposals, packets, {}, 0.99);
     std::vector<Counter> parts = find_parts(packets);
+    // A part that spans a whole byte is more likely the low byte of the frame counter.
+    std::erase_if(parts, [](const Counter& part) { return part.count * part.step == 256; });
     parts.resize(std::min(parts.size(), kMaxPartsTried));
     if (const auto port = port_as_part(packets)) parts.push_back(*port);
     for (const Counter& part : parts) {

@@ -77,6 +77,15 @@ std::pair<std::size_t, std::size_t> find_window(const Selection& selection,
     if (const std::size_t gap = *next - *std::prev(next) - 1; gap > widest.second)
       widest = {*next, gap};
   }
+  // A frame that starts below the gap has no window, but a position that is several fields. Only a
+  // lidar numbers its scans from column 0 wherever its window starts.
+  std::ptrdiff_t starts_above = 0;
+  for (std::size_t i = 1; i < selection.packets.size(); ++i) {
+    const Sample& packet = *selection.packets[i];
+    if (framing.frame.read(packet) == framing.frame.read(*selection.packets[i - 1])) continue;
+    starts_above += (axis.read(packet) - axis.lowest) / axis.step >= widest.first ? 1 : -1;
+  }
+  if (starts_above <= 0 && !selection.records) return {};
   // In one or two frames, only a lidar's large gap is more likely a window than a loss.
   const std::size_t frames = selection.packets.size() / seen.size();
   const bool sure = frames >= 3 || (selection.records && widest.second >= axis.count / 4);
