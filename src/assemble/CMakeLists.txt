@@ -4,6 +4,7 @@ add_sources(headrace_relay_objects
   digests.cpp
   frame_table.cpp
   overlap.cpp
+  restart.cpp
   resync.cpp
   resync_candidate.cpp
   sender_run.cpp

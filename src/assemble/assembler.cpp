@@ -128,8 +128,8 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
     if (port.candidates.empty()) {
       place(port, where, fragment, Lifetime::burst);
     } else {
-      contradict_candidates(port, fragment.sender,
-                            false);  // This may place held packets, so the fit is checked again.
+      // This may place held packets, so the fit is checked again.
+      contradict_candidates(port, fragment.sender, false);
       place_or_count(port, where, fragment, Lifetime::burst);
     }
     return true;
@@ -137,21 +137,22 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
   const bool late = fits > Fit::taken && is_certainly_late(port, where) &&
                     !goes_back_over_pause(port, where, fragment.time);
   if (!late && must_defer_hold()) return false;
+  set_aside(port, where, fragment, fits, late);
+  return true;
+}
+
+void Assembler::set_aside(Port& port, RunPosition where, const Fragment& fragment, Fit fits,
+                          bool late) {
   const Overlap overlap = fits == Fit::free ? Overlap{} : examine(where, fragment, fits);
   const bool behind = fits != Fit::free && is_behind_another(where, fragment, fits, overlap);
-  if (!late && !behind) {
-    hold(port, fragment, where, fits, overlap);
-    return true;
-  }
+  if (!late && !behind) return hold(port, fragment, where, fits, overlap);
   count_unplaced(port, where, fragment, fits, overlap);
   if (behind) contradict_candidates(port, fragment.sender, true);
-  if (port.run == run->number() && (late || !senders_.shares_port(overlap.sender, port.run))) {
-    // A redundant path stays live, since it has to take over whenever the other fails.
-    if (overlap.foreign) port.last_placed = fragment.time;
-    note_progress(port, where, fragment.id);
-    close_ready();
-  }
-  return true;
+  if (port.run != where.run->number() || (!late && senders_.shares_port(overlap.sender, port.run)))
+    return;
+  // A redundant path stays live, since it has to take over whenever the other fails.
+  if (overlap.foreign) port.last_placed = fragment.time;
+  if (note_progress(port, where, fragment.id)) close_ready();
 }
 
 SenderRun* Assembler::run_of(Port& port, std::uint64_t epoch) {

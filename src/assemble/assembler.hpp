@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -136,6 +137,9 @@ class Assembler {
   bool try_place_coalesced(const Fragment& coalesced);
   void take_notice(const Fragment& notice);
   bool admit(Port& port, const Fragment& fragment, bool may_wait);
+  /// Counts or holds a packet that cannot be placed now.
+  void set_aside(Port& port, RunPosition where, const Fragment& fragment, FrameTable::Fit fits,
+                 bool late);
   /// The run that a packet with this epoch belongs to, or null for an unknown epoch. This also
   /// moves the port to the newest run once it has had its time to show the restart.
   SenderRun* run_of(Port& port, std::uint64_t epoch);
@@ -183,23 +187,27 @@ class Assembler {
   void hold(Port& port, const Fragment& fragment, RunPosition where, FrameTable::Fit fits,
             const Overlap& overlap);
   [[nodiscard]] bool same_candidate(const Fragment& first, const Fragment& second) const;
-  template <typename Predicate>
-  void reject_candidates_if(Port& port, Predicate predicate);
+  void reject_candidates_if(Port& port,
+                            const std::function<bool(const ResyncCandidate&)>& predicate);
   void contradict_candidates(Port& port, SenderId sender, bool only_own);
   [[nodiscard]] bool is_lone_frame(const ResyncCandidate& candidate) const;
   [[nodiscard]] bool is_short_run(const ResyncCandidate& candidate) const;
   [[nodiscard]] bool is_seconded(const Port& port, const ResyncCandidate& candidate) const;
   bool accept_candidate_continued_by(const Fragment& fragment, bool fits);
   void resolve_quiet_candidates(Port& port, Time clock);
+  void reject_candidate(Port& port, const ResyncCandidate& candidate);
+  void place_or_count(Port& port, RunPosition where, const Fragment& fragment, Lifetime lifetime);
+
+  // The functions that act on an accepted candidate are in restart.cpp.
   void accept_candidate(Port& port, std::size_t which);
   /// Counts and removes the packets that may be the old run's, of those that begin a new one.
-  void drop_old_packets(Port& port, std::vector<Fragment>& fragments);
+  void drop_old_packets(Port& port, const ResyncCandidate& candidate,
+                        std::vector<Fragment>& fragments);
   /// The existing run in which an accepted candidate continues, or null if it starts a new run.
   SenderRun* run_continued(Port& port, const ResyncCandidate& candidate, std::uint64_t id);
   void begin_run(Port& port, const ResyncCandidate& candidate, std::span<const Fragment> fragments);
   void refuse_revisited(Port& port, std::uint64_t earliest);
-  void reject_candidate(Port& port, const ResyncCandidate& candidate);
-  void place_or_count(Port& port, RunPosition where, const Fragment& fragment, Lifetime lifetime);
+  void bring_along(Port& port, std::uint32_t run, const Fragment& accepted);
 
   // The functions that tell senders apart are in overlap.cpp.
   void note_sender(const Port& port, const Fragment& fragment);

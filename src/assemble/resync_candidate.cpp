@@ -30,9 +30,10 @@ void ResyncCandidate::add(const Fragment& fragment, Kind kind, Weight weight, Fr
   kind_ = std::min(kind_, kind);
   holds_placeable_ |= weight == Weight::placeable;
   held_.add(fragment, sink);
-  const bool is_evidence = weight <= Weight::evidence;
-  unexplained_ += is_evidence ? 1 : 0;
-  new_data_ += weight <= Weight::new_sender ? 1 : 0;
+  // A packet counts once, however many fragments it has.
+  const std::uint32_t evidence = weight <= Weight::evidence ? fragment.packets : 0;
+  unexplained_ += evidence;
+  new_data_ += weight <= Weight::new_sender ? fragment.packets : 0;
   new_sender_ |= weight == Weight::new_sender;
   distinct_bytes_ += std::is_eq(order) ? 0 : fragment.size;
   if (std::is_eq(order)) {
@@ -42,7 +43,7 @@ void ResyncCandidate::add(const Fragment& fragment, Kind kind, Weight weight, Fr
     evidence_ -= std::min(evidence_, kFewPackets);
     if (evidence_ == 0) rising_bytes_ = 0;
   } else {
-    evidence_ += is_evidence ? 1 : 0;
+    evidence_ += evidence;
     rising_bytes_ += fragment.size;
   }
 }

@@ -221,6 +221,17 @@ TEST(Runs, ADuplicateAtTheEndOfOneStaysOutOfTheNext) {
   }
 }
 
+TEST(Runs, ADuplicateThatComesJustBeforeTheNextStaysOutOfIt) {
+  Rig rig(Rig::rules(16, 32));
+  rig.frames(1, 11);
+  rig.wait(2s);
+  rig.add({10, 15});
+  rig.frames(1, 11, 0, 2);
+  rig.finish();
+  ASSERT_EQ(rig.ids(), runs({{1, 11}, {1, 11}}));
+  EXPECT_EQ(rig.delivered().back().bytes, std::vector<std::uint8_t>(128, 2));
+}
+
 TEST(Runs, ALonePacketBeyondAGapStaysOutOfTheNext) {
   Rig rig(Rig::rules(4, 32));
   rig.frames(1, 2);
