@@ -26,7 +26,6 @@ dependencies:
   - libxml2-16=*=hbdfff7e_*  # hwloc needs it. This build leaves 35 MB of ICU out of the bundle.
   - hdf5=1.14.*=nompi*
   - libcurl<8.22  # HDF5 needs it. Later ones bring ICU too.
-  - cpp-httplib=0.43
   - gtest=1.17
   - gmock=1.17
   - clang-tools=22

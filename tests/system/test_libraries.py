@@ -41,7 +41,7 @@ def test_the_main_library_exports_all_that_the_client_does():
 
 
 def test_a_client_loads_nothing_that_only_a_relay_needs():
-    relay_only = re.compile(r"hdf5|curl|hwloc|httplib|yaml|hwy|libssl")
+    relay_only = re.compile(r"hdf5|curl|hwloc|yaml|hwy|libssl")
     assert relay_only.search(output_of("ldd", RELAY))
     for file in CLIENT, BIN / "example_consumer", BIN / "example_producer":
         loaded = [line.split()[0] for line in output_of("ldd", file).splitlines()]
