@@ -5,11 +5,14 @@
 #include <climits>
 #include <cstdlib>
 #include <filesystem>
+#include <optional>
 #include <set>
 #include <sstream>
+#include <utility>
 #include <vector>
 
 #include "core/fail.hpp"
+#include "core/units.hpp"
 
 namespace headrace {
 namespace {
@@ -33,7 +36,7 @@ fs::path file_of(hid_t object) {
 /// The folders that one of HDF5's variables lists. `${ORIGIN}` stands for the referring file's.
 std::vector<fs::path> prefixes_in(const char* variable, const fs::path& referrer) {
   constexpr std::string_view kOrigin = "${ORIGIN}";
-  const char* const value = std::getenv(variable);
+  const char* const value = secure_getenv(variable);
   std::istringstream list(value != nullptr ? value : "");
   std::vector<fs::path> folders;
   for (std::string folder; std::getline(list, folder, ':');) {
@@ -64,22 +67,64 @@ Hdf5Handle open_source_file(hid_t dataset, const fs::path& source) {
   return Hdf5Handle(H5I_INVALID_HID);
 }
 
-/// In a source's names, `%%` is a percent sign, and `%b` numbers a series of sources. This gives
-/// the first of such a series, whose length decides that of the virtual dataset.
-std::string first_of_series(std::string name) {
+/// In a source's names, `%%` is a percent sign, and `%b` is its number in a series of sources.
+std::string numbered(std::string name, hsize_t number) {
   for (std::size_t at = 0; (at = name.find('%', at)) != std::string::npos; ++at)
-    name.replace(at, 2, name.compare(at, 2, "%b") == 0 ? "0" : "%");
+    name.replace(at, 2, name.compare(at, 2, "%b") == 0 ? std::to_string(number) : "%");
   return name;
 }
 
-/// Whether the source has all the elements that the mapping takes from it.
-bool covers(hid_t source, hid_t properties, std::size_t mapping) {
+/// The part of an unlimited selection that lies within a dataset's present extent.
+struct Reach {
+  hsize_t indices;  ///< Along the unlimited axis.
+  hsize_t blocks;
+  hsize_t block_elements;
+};
+
+/// Returns nothing if the selection is not unlimited.
+std::optional<Reach> reach_of(hid_t selection, hid_t dataset) {
+  using Axes = std::array<hsize_t, H5S_MAX_RANK>;
+  Axes start{};
+  Axes stride{};
+  Axes count{};
+  Axes block{};
+  if (H5Sget_regular_hyperslab(selection, start.data(), stride.data(), count.data(), block.data()) <
+      0)
+    return std::nullopt;
+  std::optional<std::size_t> unlimited;
+  hsize_t across = 1;
+  for (std::size_t axis = 0; std::cmp_less(axis, H5Sget_simple_extent_ndims(selection)); ++axis) {
+    if (count.at(axis) == H5S_UNLIMITED || block.at(axis) == H5S_UNLIMITED) {
+      unlimited = axis;
+    } else {
+      across *= count.at(axis) * block.at(axis);
+    }
+  }
+  if (!unlimited) return std::nullopt;
+  const std::size_t axis = *unlimited;
+  Axes lengths{};
+  H5Sget_simple_extent_dims(Hdf5Handle(H5Dget_space(dataset)), lengths.data(), nullptr);
+  const hsize_t span = lengths.at(axis) - std::min(lengths.at(axis), start.at(axis));
+  const hsize_t width = block.at(axis);
+  if (width == H5S_UNLIMITED) return Reach{span, 1, span * across};
+  const hsize_t step = std::max<hsize_t>(stride.at(axis), 1);
+  return Reach{span / step * width + std::min(span % step, width), divide_up(span, step),
+               width * across};
+}
+
+/// Whether the source has all the elements that the mapping takes from it. An unlimited mapping
+/// must fill its `reach` in the virtual dataset, which is as long as the longest mapping makes it.
+bool covers(hid_t source, hid_t properties, std::size_t mapping, std::optional<Reach> reach) {
   const Hdf5Handle has(H5Dget_space(source));
   const Hdf5Handle taken(H5Pget_virtual_srcspace(properties, mapping));
   if (!taken.valid() || H5Sget_select_type(taken) == H5S_SEL_ALL) {
-    const Hdf5Handle filled(H5Pget_virtual_vspace(properties, mapping));
-    return H5Sget_simple_extent_npoints(has) >= H5Sget_select_npoints(filled);
+    const hssize_t elements = H5Sget_simple_extent_npoints(has);
+    if (reach) return std::cmp_greater_equal(elements, reach->block_elements);
+    return elements >=
+           H5Sget_select_npoints(Hdf5Handle(H5Pget_virtual_vspace(properties, mapping)));
   }
+  const std::optional<Reach> given = reach_of(taken, source);
+  if (reach && given && given->indices < reach->indices) return false;
   std::array<hsize_t, H5S_MAX_RANK> lengths{};
   std::array<hsize_t, H5S_MAX_RANK> first{};
   std::array<hsize_t, H5S_MAX_RANK> last{};
@@ -89,6 +134,25 @@ bool covers(hid_t source, hid_t properties, std::size_t mapping) {
     if (last.at(axis) != H5S_UNLIMITED && last.at(axis) >= lengths.at(axis)) return false;
   }
   return axes == H5Sget_simple_extent_ndims(taken);
+}
+
+/// Opens a source of the virtual dataset that is called `name`, and returns it with its own name.
+std::pair<Hdf5Handle, std::string> open_source(hid_t dataset, const std::string& name,
+                                               const std::string& file_name,
+                                               const std::string& path) {
+  const Hdf5Handle file = open_source_file(dataset, file_name);
+  if (!file.valid()) {
+    reject(
+        "{} is a virtual dataset, and its source {} is missing or cannot be read as HDF5; copy "
+        "that file along with it, or name its folder in HDF5_VDS_PREFIX",
+        name, file_name);
+  }
+  require_link_targets(file, path);
+  const std::string source_name = file_of(file).string() + ":" + path;
+  Hdf5Handle source(H5Dopen2(file, path.c_str(), H5P_DEFAULT));
+  if (!source.valid())
+    reject("{} is a virtual dataset, and its source {} does not exist", name, source_name);
+  return {std::move(source), source_name};
 }
 
 void require_raw_files(hid_t dataset, hid_t properties, const std::string& name) {
@@ -133,28 +197,25 @@ void follow_sources(hid_t dataset, const std::string& name, int depth,
   if (H5Pget_layout(properties) == H5D_VIRTUAL) H5Pget_virtual_count(properties, &mappings);
   for (std::size_t index = 0; index < mappings; ++index) {
     const auto name_from = [&](auto get) {
-      return first_of_series(
-          text_from([&](char* to, std::size_t size) { return get(properties, index, to, size); }));
+      return text_from(
+          [&](char* to, std::size_t size) { return get(properties, index, to, size); });
     };
-    const std::string file_name = name_from(H5Pget_virtual_filename);
-    const std::string path = name_from(H5Pget_virtual_dsetname);
-    const Hdf5Handle file = open_source_file(dataset, file_name);
-    if (!file.valid()) {
-      reject(
-          "{} is a virtual dataset, and its source {} is missing or cannot be read as HDF5; copy "
-          "that file along with it, or name its folder in HDF5_VDS_PREFIX",
-          name, file_name);
-    }
-    require_link_targets(file, path);
-    const std::string source_name = file_of(file).string() + ":" + path;
-    const Hdf5Handle source(H5Dopen2(file, path.c_str(), H5P_DEFAULT));
-    if (!source.valid())
-      reject("{} is a virtual dataset, and its source {} does not exist", name, source_name);
-    if (!checked.contains(source_name)) follow_sources(source, source_name, depth + 1, checked);
-    checked.insert(source_name);
-    if (!covers(source, properties, index)) {
-      reject("{} is a virtual dataset, and its source {} is smaller than the part that it takes",
-             name, source_name);
+    const std::string files = name_from(H5Pget_virtual_filename);
+    const std::string paths = name_from(H5Pget_virtual_dsetname);
+    const std::optional<Reach> reach =
+        reach_of(Hdf5Handle(H5Pget_virtual_vspace(properties, index)), dataset);
+    // A series has a source for each block, and at least one.
+    const bool is_series = numbered(files + paths, 0) != numbered(files + paths, 1);
+    const hsize_t sources = reach && is_series ? std::max<hsize_t>(reach->blocks, 1) : 1;
+    for (hsize_t number = 0; number < sources; ++number) {
+      const auto [source, source_name] =
+          open_source(dataset, name, numbered(files, number), numbered(paths, number));
+      if (!checked.contains(source_name)) follow_sources(source, source_name, depth + 1, checked);
+      checked.insert(source_name);
+      if (!covers(source, properties, index, reach)) {
+        reject("{} is a virtual dataset, and its source {} is smaller than the part that it takes",
+               name, source_name);
+      }
     }
   }
 }

@@ -9,6 +9,7 @@ from reference import capture_of
 
 FRAMES = np.full((1, 6, 10), 100, np.uint16)
 DARK = np.arange(1, 61, dtype="f4").reshape(6, 10)
+UNLIMITED = h5py.h5s.UNLIMITED
 
 
 @pytest.fixture
@@ -102,6 +103,47 @@ def test_a_series_of_sources_needs_its_first(lab, folder):
     store(folder / "part0.h5", data=DARK[:3])
     store(folder / "part1.h5", data=DARK[3:])
     assert_read(lab)
+
+
+def interleave(path, sources, lines, taken):
+    """The sources take turns, without end, to fill that many lines."""
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    space = h5py.h5s.create_simple((0, 10), (UNLIMITED, 10))
+    for index, source in enumerate(sources):
+        stride = lines * len(sources)
+        space.select_hyperslab((index * lines, 0), (UNLIMITED, 1), (stride, 1), (lines, 10))
+        properties.set_virtual(space, source.encode(), b"data", taken)
+    with h5py.File(path, "w") as file:
+        h5py.h5d.create(file.id, b"dark", h5py.h5t.NATIVE_FLOAT, space, dcpl=properties)
+
+
+@pytest.mark.parametrize(("lines", "lost"), [(1, "x1"), (1, "x2"), (1, "y1"), (2, "y0")])
+def test_interleaved_series_need_every_source(lab, folder, lines, lost):
+    taken = h5py.h5s.create_simple((lines, 10))
+    interleave(folder / "dark.h5", ["x%b.h5", "y%b.h5"], lines, taken)
+    for index, block in enumerate(DARK.reshape(-1, lines, 10)):
+        store(folder / f"{'xy'[index % 2]}{index // 2}.h5", data=block)
+    assert_read(lab)
+    (folder / f"{lost}.h5").unlink()
+    assert f"{lost}.h5 is missing" in error(lab)
+    store(folder / f"{lost}.h5", data=DARK[:lines, :9])
+    assert f"{lost}.h5:data is smaller" in error(lab)
+
+
+@pytest.mark.parametrize("lines", [1, 2, 4])
+@pytest.mark.parametrize(("count", "block"), [(UNLIMITED, 1), (1, UNLIMITED)])
+def test_unlimited_sources_must_keep_up_with_each_other(lab, folder, lines, count, block):
+    taken = h5py.h5s.create_simple((0, 10), (UNLIMITED, 10))
+    taken.select_hyperslab((0, 0), (count, 1), (1, 1), (block, 10))
+    interleave(folder / "dark.h5", ["a.h5", "b.h5"], lines, taken)
+    in_a = np.arange(6) // lines % 2 == 0
+    store(folder / "a.h5", data=DARK[in_a])
+    store(folder / "b.h5", data=DARK[~in_a])
+    assert_read(lab)
+    name, rows = ("b.h5", ~in_a) if in_a[-1] else ("a.h5", in_a)
+    (folder / name).unlink()
+    store(folder / name, data=DARK[rows][:-1])
+    assert f"{name}:data is smaller" in error(lab)
 
 
 @pytest.mark.parametrize(
