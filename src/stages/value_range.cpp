@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "core/log.hpp"
 
@@ -10,10 +11,34 @@ namespace {
 
 // A gain that is a little above 1 clamps the top of a range, which instruments seldom reach.
 constexpr double kMostClampedQuietly = 0.25;
+constexpr ValueRange kFloat16Range{-65504, 65504};
 
 ValueRange range_of(Packing packing) {
   const double count = std::ldexp(1, static_cast<int>(packing.bits));
   return packing.is_signed ? ValueRange{-count / 2, count / 2 - 1} : ValueRange{0, count - 1};
+}
+
+ValueRange scaled(ValueRange range, double scale, double offset) {
+  const double first = range.lowest * scale + offset;
+  const double last = range.highest * scale + offset;
+  return {std::min(first, last), std::max(first, last)};
+}
+
+/// The median of one of a calibration's constants over its valid pixels, of which it has some.
+double median_of(const std::vector<float>& constants, const PixelWork& work) {
+  std::vector<float> valid;
+  for (std::size_t pixel = 0; pixel < constants.size(); ++pixel) {
+    if (!std::isnan((*work.subtract)[pixel])) valid.push_back(constants[pixel]);
+  }
+  const auto middle = valid.begin() + std::ssize(valid) / 2;
+  std::ranges::nth_element(valid, middle);
+  return *middle;
+}
+
+/// Follows a typical pixel, because a few nearly dead ones would stretch the range without bound.
+ValueRange flat_fielded(ValueRange range, const PixelWork& work) {
+  const double flat = median_of(*work.divide, work);
+  return scaled(range, 1 / flat, -median_of(*work.subtract, work) / flat);
 }
 
 void warn_if_clamped(const Stage& stage, ValueRange input, ValueRange made, ValueRange room,
@@ -26,10 +51,12 @@ void warn_if_clamped(const Stage& stage, ValueRange input, ValueRange made, Valu
     kept = (highest - lowest) / (made.highest - made.lowest);
   if (1 - kept <= kMostClampedQuietly) return;
   log::warn(
-      "{}: {} clamps {:.0f}% of its input's range: values from {:.10g} to {:.10g} give {:.10g} to "
+      "{}: {} {} {:.0f}% of its input's range: values from {:.10g} to {:.10g} give {:.10g} to "
       "{:.10g}, but {} holds only {:.10g} to {:.10g}. Unless the data stays within what fits, {}",
-      location, stage.info.type, std::floor(100 * (1 - kept) + 0.01), input.lowest, input.highest,
-      made.lowest, made.highest, name_of(stage.output.dtype), room.lowest, room.highest,
+      location, stage.info.type,
+      is_integer(stage.output.dtype) ? "clamps" : "overflows to infinity for",
+      std::floor(100 * (1 - kept) + 0.01), input.lowest, input.highest, made.lowest, made.highest,
+      name_of(stage.output.dtype), room.lowest, room.highest,
       stage.scale_offset ? "put {type: convert, dtype: float32} before it"
                          : "choose a wider `dtype`, or put a scale_offset before it");
 }
@@ -57,16 +84,17 @@ std::optional<ValueRange> follow_values(const Stage& stage, std::optional<ValueR
     return ValueRange{input->lowest * terms, input->highest * terms};
   }
   const PixelMap& map = stage.pixels->map;
-  if (map.calibration.kind != Calibration::Kind::none) return std::nullopt;
+  if (map.calibration.kind == Calibration::Kind::jungfrau) return std::nullopt;
   if (map.packing.bits != 0) input = range_of(map.packing);
   ValueRange made = *input;
+  if (map.calibration.kind == Calibration::Kind::flat_field)
+    made = flat_fielded(made, *stage.pixels);
   for (const Operation& operation : std::span(map.operations).first(map.count)) {
     if (operation.kind != Operation::Kind::affine) return std::nullopt;
-    made = {made.lowest * operation.first + operation.second,
-            made.highest * operation.first + operation.second};
-    if (made.lowest > made.highest) std::swap(made.lowest, made.highest);
+    made = scaled(made, operation.first, operation.second);
   }
-  const std::optional<ValueRange> room = ValueRange::of(map.to);
+  const std::optional<ValueRange> room =
+      map.to.dtype == DType::float16 ? kFloat16Range : ValueRange::of(map.to);
   if (!room) return made;
   warn_if_clamped(stage, *input, made, *room, location);
   return ValueRange{std::clamp(made.lowest, room->lowest, room->highest),

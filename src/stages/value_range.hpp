@@ -17,7 +17,7 @@ struct ValueRange {
 };
 
 /// Returns the values that the stage makes of `input`, if they are known. Warns, naming `location`,
-/// if it has to clamp more than a quarter of that range.
+/// if it has to clamp more than a quarter of that range, or turn as much into infinities.
 std::optional<ValueRange> follow_values(const Stage& stage, std::optional<ValueRange> input,
                                         const std::string& location);
 
