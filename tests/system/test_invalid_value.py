@@ -28,12 +28,33 @@ def convert(dtype, **more):
     ids=json.dumps,
 )
 def test_the_named_value_is_what_lost_elements_hold(lab, stages, expected):
+    check_recordings(lab, SMALL, stages, expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "steps", "expected"),
+    [
+        ("float16", 0, None),
+        ("float16", 1, "NaN"),
+        ("bfloat16", 1, "NaN"),
+        ("float32", 8, None),
+        ("float32", 9, "NaN"),
+    ],
+)
+def test_floats_that_are_only_scaled(lab, dtype, steps, expected):
+    frame = {"shape": [4, 64 if dtype == "float32" else 128], "dtype": dtype}
+    stages = [{"type": "scale_offset", "scale": 1}] * steps
+    check_recordings(lab, {**SMALL, "frame": frame}, stages, expected)
+
+
+def check_recordings(lab, pipeline, stages, expected):
     h5py = pytest.importorskip("h5py")
-    packets = small_packets(range(3))
+    # These bytes are a positive number in every type.
+    packets = [packet[:6] + b"\x3c" * 256 for packet in small_packets(range(3))]
     del packets[6]
     (lab.folder / "capture").write_bytes(pcap_of(packets))
     relay = lab.relay(
-        SMALL,
+        pipeline,
         source={"type": "capture", "path": "capture"},
         assemble={"incomplete": "deliver"},
         stages=stages,
