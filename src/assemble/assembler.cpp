@@ -274,11 +274,14 @@ void Assembler::place(Port& port, RunPosition where, const Fragment& fragment, L
   if (may_close && lifetime == Lifetime::burst) close_ready();
 }
 
-// A packet that leaps ahead may have a wrong id, and a new sender may be a rival. Their frames
-// wait, and their payloads are hashed, so that the packets that follow can refute them.
+// A packet that leaps ahead may have a wrong id, and a new sender may be a rival. Their payloads
+// are hashed, and their frames may have to wait, so that the packets that follow can refute them.
 bool Assembler::store(Port& port, RunPosition where, const Fragment& fragment, Lifetime lifetime) {
   const SenderIndex index = senders_.index_of(fragment);
-  const SenderTable::Sender& sender = senders_[index];
+  SenderTable::Sender& sender = senders_[index];
+  // A wrong id is not followed by more like it.
+  if (const auto leap = std::exchange(sender.leap, std::nullopt); leap && where.frame() >= *leap)
+    table_.set_doubted(*leap, false);
   const bool new_sender = !sender.furthest && senders_.size() > 1;
   const bool leaps = port.progress && port.run == where.run->number() &&
                      where.index > std::max(port.previous.index, port.progress->index) +
@@ -300,7 +303,11 @@ bool Assembler::store(Port& port, RunPosition where, const Fragment& fragment, L
   const bool may_close = where.run->packet_bytes() == 0
                              ? table_.place(where.frame(), fragment.id, fragment, index, lifetime)
                              : place_counted(where, fragment, index, lifetime);
-  if (leaps || new_sender) table_.doubt(where.frame());
+  if (new_sender) table_.note_new_sender(where.frame());
+  if (leaps) {
+    sender.leap = where.frame();
+    table_.set_doubted(where.frame(), true);
+  }
   return may_close;
 }
 

@@ -116,7 +116,9 @@ class Assembler {
     bool foreign = false;    ///< Another sender supplied these bytes, in this run.
     bool conflicts = false;  ///< It differs from them, and no silence explains that.
 
-    [[nodiscard]] bool differs() const { return original && !original->same; }
+    [[nodiscard]] std::optional<SenderIndex> sender_of_other_data() const {
+      return original && !original->same ? std::optional(original->sender) : std::nullopt;
+    }
   };
   /// A short packet that may be the last of a stream that counts packets.
   struct LastPacket {

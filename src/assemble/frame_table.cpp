@@ -128,8 +128,12 @@ void FrameTable::refuse(FrameKey first, FrameKey last) {
   }
 }
 
-void FrameTable::doubt(FrameKey key) {
-  if (OpenFrame* frame = find(key)) frame->doubted = true;
+void FrameTable::set_doubted(FrameKey key, bool doubted) {
+  if (OpenFrame* frame = find(key)) frame->doubted = doubted;
+}
+
+void FrameTable::note_new_sender(FrameKey key) {
+  if (OpenFrame* frame = find(key)) frame->senders.has_new_sender = true;
 }
 
 void FrameTable::note_overlap(FrameKey key, SenderIndex sender) {

@@ -52,8 +52,9 @@ class FrameTable {
   void limit(FrameKey key, std::uint32_t valid_bytes);
   /// Limits all the frames from `first` to `last` to no bytes.
   void refuse(FrameKey first, FrameKey last);
-  /// Makes the frame wait for the window even when it is full, since later packets may refute it.
-  void doubt(FrameKey key);
+  /// A doubted frame waits for the window even when it is full, since later packets may refute it.
+  void set_doubted(FrameKey key, bool doubted);
+  void note_new_sender(FrameKey key);
   [[nodiscard]] bool is_doubted(FrameKey key);
   void note_overlap(FrameKey key, SenderIndex sender);
   /// If the frame has one packet and would have timed out by `clock`, this drops it uncounted, so

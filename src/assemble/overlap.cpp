@@ -82,8 +82,8 @@ Assembler::Overlap Assembler::examine(RunPosition where, const Fragment& fragmen
     table_.note_overlap(frame, index);
     if (original) senders_.note_comparison(index, original->sender, original->same, fragment.time);
   }
-  overlap.conflicts =
-      overlap.differs() && (overlap.foreign || fragment.time < original->time + rules_.timeout);
+  overlap.conflicts = original && !original->same &&
+                      (overlap.foreign || fragment.time < original->time + rules_.timeout);
   // A restart goes back. If the stream runs into the bytes instead, their packet had a wrong id.
   if (overlap.conflicts && !overlap.foreign && where.index >= where.run->front().index &&
       table_.is_doubted(frame))

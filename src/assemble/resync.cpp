@@ -52,14 +52,13 @@ void Assembler::hold(Port& port, const Fragment& fragment, RunPosition where, Fi
   // A pause in the middle of a frame explains a late packet for that frame alone.
   const bool may_be_late = age_of(port, where) <= run.span_of(late_horizon_) &&
                            (!after_silence || where.index >= run.front().index);
+  const std::optional<SenderIndex> earlier = overlap.sender_of_other_data();
   ResyncCandidate::Weight weight = ResyncCandidate::Weight::evidence;
   if (fits == Fit::free) {
     weight = ResyncCandidate::Weight::placeable;
-  } else if (overlap.differs() &&
-             (overlap.goes_back || overlap.original->sender == overlap.sender)) {
+  } else if (earlier && (overlap.goes_back || earlier == overlap.sender)) {
     weight = ResyncCandidate::Weight::new_data;
-  } else if (overlap.differs() && senders_[overlap.original->sender].last_heard <=
-                                      senders_[overlap.sender].first_heard) {
+  } else if (earlier && senders_[*earlier].last_heard <= senders_[overlap.sender].first_heard) {
     weight = ResyncCandidate::Weight::new_sender;
   } else if (fits == Fit::closed_without_it && may_be_late) {
     weight = ResyncCandidate::Weight::maybe_late;

@@ -85,7 +85,7 @@ void SenderTable::make_rivals(SenderIndex first, SenderIndex second) {
 
 SenderTable::Verdict SenderTable::judge_overlaps(const FrameSenders& frame, Time time) const {
   const bool shared = frame.placed.count() > 1;
-  Verdict verdict = Verdict::trusted;
+  Verdict verdict = shared && frame.has_new_sender ? Verdict::contested : Verdict::trusted;
   for (std::size_t index = 0; index < senders_.size(); ++index) {
     if (!frame.placed[index]) continue;
     const Sender& sender = senders_[index];

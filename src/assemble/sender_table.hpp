@@ -22,6 +22,7 @@ struct FrameSenders {
   SenderSet placed;
   /// Those that sent bytes which another sender had already supplied.
   SenderSet overlapped;
+  bool has_new_sender = false;
 };
 
 /// Knows each sender, and which of them may share a frame. A sender is one source address on one
@@ -38,6 +39,7 @@ class SenderTable {
     Time last_heard;
     /// The run and unwrapped id of its furthest packet that was placed or counted.
     std::optional<FrameKey> furthest;
+    std::optional<FrameKey> leap;  ///< The frame of its latest packet, if that leapt ahead.
     std::uint64_t furthest_id = 0;
     std::uint32_t latest_position = 0;
     /// Whether it has had no silence since that packet.
@@ -53,7 +55,8 @@ class SenderTable {
 
   enum class Verdict : std::uint8_t {
     trusted,
-    contested,   ///< The frame has one sender's bytes, but a rival may yet send others for it.
+    contested,   ///< A rival may yet send other bytes for it, or one of its senders may prove to be
+                 ///< one.
     unverified,  ///< Its senders overlap, and their payloads have not been compared yet.
     mixed,
   };
@@ -76,7 +79,9 @@ class SenderTable {
   void make_rivals(SenderIndex first, SenderIndex second);
   /// Judges a frame whose first packet came at `time`.
   [[nodiscard]] Verdict judge(const FrameSenders& frame, Time time) const {
-    return any_rivals_ || frame.overlapped.any() ? judge_overlaps(frame, time) : Verdict::trusted;
+    return any_rivals_ || frame.has_new_sender || frame.overlapped.any()
+               ? judge_overlaps(frame, time)
+               : Verdict::trusted;
   }
   /// Names the senders of a frame that is not complete because of them, once for each such set.
   void warn_of(const SenderSet& senders);

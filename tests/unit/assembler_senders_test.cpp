@@ -159,6 +159,15 @@ TEST(Senders, ModulesOnOnePortShareFramesThroughDuplicatesAndASkewedRestart) {
   EXPECT_TRUE(rig.warnings().empty());
 }
 
+TEST(Senders, ThatTakeFramesInTurnAndOutOfOrderDelayNoFrame) {
+  Rig rig(Rig::rules(kPackets, 32));
+  rig.frames(0, 40);
+  for (const std::uint16_t id : {43, 41, 42, 40}) {
+    for (std::uint32_t index = 0; index < kPackets; ++index) rig.add({id, index, 0, 0, 1, id});
+  }
+  EXPECT_EQ(rig.ids(), runs({{0, 44}}));
+}
+
 TEST(Senders, MoreThanTheLimitCostOneWarningAndNoFrame) {
   Rig rig(Rig::rules(kPackets));
   for (std::uint16_t packet = 0; packet < 4000; ++packet) {

@@ -42,7 +42,7 @@ const Heaps::Heap& Heaps::recall(std::uint64_t counter, std::uint64_t length,
   heap.counter = counter;
   heap.length = length;
   // Some senders repeat the list in every packet.
-  if (listed && !(known && heap.basis == Basis::listed && heap.data == *listed)) {
+  if (listed && (!known || heap.basis != Basis::listed || heap.data != *listed)) {
     learn(*listed, known && (heap.basis == Basis::guessed || heap.basis == Basis::alike), heap);
   } else if (!known) {
     guess(usual_bytes, heap);

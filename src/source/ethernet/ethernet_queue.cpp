@@ -39,7 +39,7 @@ class SocketGroup {
     } catch (const Error& error) {
       why_not_pinned_ = error.what();
     }
-    sockets_.set(std::move(sockets));
+    sockets_.set(sockets);
   }
 
   void open() {
@@ -58,7 +58,7 @@ class SocketGroup {
       RingSockets sockets = make_sockets();
       if (pinned_for_) pin(sockets, *pinned_for_);
       bind_all(sockets);
-      sockets_.set(std::move(sockets));
+      sockets_.set(sockets);
     });
     return watch_->new_misses();
   }

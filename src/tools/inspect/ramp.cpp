@@ -86,12 +86,12 @@ class Words {
 }  // namespace
 
 std::optional<Ramp> find_ramp(const Samples& samples) {
-  constexpr std::size_t kMaxCompared = 64;
+  constexpr std::size_t kMaxRampSamples = 64;
   constexpr std::uint32_t kMinBytes = 24;
   const std::uint32_t size = (*std::ranges::max_element(samples, {}, &Sample::size))->size;
   Samples compared;
   // An odd stride keeps clear of the usual numbers of packets in a frame.
-  for (std::size_t i = 0; i < samples.size(); i += samples.size() / kMaxCompared | 1U) {
+  for (std::size_t i = 0; i < samples.size(); i += samples.size() / kMaxRampSamples | 1U) {
     if (samples[i]->size == size) compared.push_back(samples[i]);
   }
   const auto end = static_cast<std::uint32_t>(
