@@ -57,8 +57,22 @@ def test_a_relay_at_a_limit_serves_its_consumer_and_admits_the_next_later(lab, w
     assert_serves(relay, steady, late)
 
 
-@pytest.mark.parametrize("room", [25, 38, 51])
-def test_a_crowd_at_a_relay_s_descriptor_limit_gets_in_by_turns(lab, room):
+def room_for_one(lab):
+    """Returns how many free descriptors a pass needs, which depends on UCX's transports."""
+    relay = lab.relay(SMALL, source=SOURCE, output={**OUTPUT, "wait_for": 0})
+    relay.line("ready")
+    for room in range(16, 200):
+        leave_room(relay, "descriptors", room)
+        with Caller(relay.address) as caller:
+            if caller.say(hello())[0] == PASS:
+                relay.stop()
+                return room
+    pytest.fail(relay.err)
+
+
+@pytest.mark.parametrize("extra", [3, 16, 29])
+def test_a_crowd_at_a_relay_s_descriptor_limit_gets_in_by_turns(lab, extra):
+    room = room_for_one(lab) + extra
     relay = lab.relay(SMALL, source=SOURCE, output={**OUTPUT, "wait_for": 0})
     relay.line("ready")
     leave_room(relay, "descriptors", room)
@@ -81,6 +95,22 @@ def test_a_relay_with_no_descriptor_left_survives_a_consumer_s_end(lab, env, fat
     leave_room(relay, "descriptors", 0)
     doomed.kill(fate)
     until(lambda: relay.descriptors() < before - 5, "the connection to be closed")
+    assert_serves(relay, steady)
+    assert relay.err.count("socket create failed") <= 2
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGINT], ids=["killed", "leaving"])
+def test_a_full_relay_survives_a_consumer_s_end_with_ucx_set_as_for_a_network(lab, fate):
+    env = {"UCX_ADAPTIVE_PROGRESS": "y"}
+    relay = lab.relay(SMALL, source=SOURCE, output={**OUTPUT, "wait_for": 2}, env=env)
+    doomed = lab.recv(relay.address, "--group=doomed", *COPIES, env=TCP)
+    steady = lab.recv(relay.address, *COPIES, env=TCP)
+    relay.line("ready")
+    # A spare descriptor helps only if its number is below the limit.
+    used = [int(name) for name in os.listdir(f"/proc/{relay.popen.pid}/fd")]
+    resource.prlimit(relay.popen.pid, resource.RLIMIT_NOFILE, (max(used) + 1,) * 2)
+    doomed.kill(fate)
+    until(lambda: relay.descriptors() < len(used) - 5, "the connection to be closed")
     assert_serves(relay, steady)
 
 
@@ -184,3 +214,10 @@ def test_ends_with_other_shared_memory_queues_use_tcp(lab, end, setting):
     assert_serves(relay, consumer)
     assert "over tcp" in consumer.line("connected")
     assert "shared memory is off" in consumer.line("warning")
+
+
+@pytest.mark.parametrize("end", ["relay", "consumer"])
+def test_an_end_whose_connection_manager_is_missing_falls_back(lab, end):
+    env = {"UCX_SOCKADDR_TLS_PRIORITY": "rdmacm"}
+    relay = lab.relay(SMALL, source=SOURCE, output=OUTPUT, env=env if end == "relay" else {})
+    assert_serves(relay, lab.recv(relay.address, env=env if end == "consumer" else {}))

@@ -1,5 +1,6 @@
 #include "tools/cli/support.hpp"
 
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -78,11 +79,14 @@ ReportFile::ReportFile(std::string path, const std::vector<std::filesystem::path
         "--report: {} is a name for --save, as it has a recording's extension; end the report's "
         "name in .json",
         path_);
-  if (!path_.empty()) check_writable(path_);
+  if (path_.empty()) return;
+  check_writable(path_);
+  spare_ = FileDescriptor(eventfd(0, EFD_CLOEXEC));
 }
 
 void ReportFile::write(std::string_view json) const {
   if (path_.empty()) return;
+  spare_ = {};
   std::ofstream file(path_);
   file << json << std::flush;
   if (!file) fail("cannot write the report {}: {}", path_, errno_text());

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/fail.hpp"
+#include "core/file_descriptor.hpp"
 #include "record/recording.hpp"
 #include "tools/cli/commands.hpp"
 
@@ -43,6 +44,8 @@ class ReportFile {
 
  private:
   std::string path_;
+  /// This is freed just before the report is opened, in case the process has no other left.
+  mutable FileDescriptor spare_;
 };
 
 /// Writes to stdout and flushes it.

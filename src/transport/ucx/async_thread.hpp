@@ -1,9 +1,21 @@
 #pragma once
 
+#include "core/file_descriptor.hpp"
+
 namespace headrace::ucx {
 
-/// Throws Error unless UCX's background thread is running, or could start. UCX starts it with the
-/// first context or worker, and aborts the process if that fails.
-void require_async_thread();
+/// Keeps UCX's background thread running. UCX aborts the process if that thread cannot start. Left
+/// alone, it starts the thread for its first event handler and stops it with its last, so at
+/// moments when others, such as the CUDA driver, may just have taken the last room for a thread.
+class AsyncThread {
+ public:
+  /// Throws if the thread is not running and cannot start.
+  AsyncThread();
+  AsyncThread(AsyncThread&&) = delete;
+  ~AsyncThread();
+
+ private:
+  FileDescriptor event_;  ///< It is never signalled.
+};
 
 }  // namespace headrace::ucx

@@ -30,7 +30,13 @@ forward(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_l
     unused().with([&](std::string& warning) { warning = text.data(); });
   static std::mutex mutex;
   static log::Throttle throttle(log::Logger(), 20, 10s);
+  static std::array<char, 1024> last{};
+  static Time quiet_until;
   const std::scoped_lock lock(mutex);
+  // UCX can repeat one complaint dozens of times within one call.
+  if (text == last && now() < quiet_until) return UCS_LOG_FUNC_RC_STOP;
+  last = text;
+  quiet_until = now() + 10s;
   throttle.add(fmt::format("{}{}", log::kUcxPrefix, text.data()), now());
   return UCS_LOG_FUNC_RC_STOP;
 }

@@ -37,6 +37,16 @@ std::optional<std::size_t> users_segment_bytes() {
   return bytes;
 }
 
+/// Adds TCP to the user's list of connection managers. UCX 1.22 crashes on connecting if it could
+/// open none of them, as with rdmacm on a machine without RDMA.
+void keep_tcp_as_last_resort(ucp_config_t* config) {
+  const auto chosen = find_variable(own_variables(), {"UCX_SOCKADDR_TLS_PRIORITY"});
+  if (!chosen) return;
+  const std::string list = "," + chosen->value + ",";
+  if (list.find(",tcp,") != std::string::npos || list.find(",*,") != std::string::npos) return;
+  ucp_config_modify(config, "SOCKADDR_TLS_PRIORITY", (chosen->value + ",tcp").c_str());
+}
+
 /// Returns the value for UCX's NET_DEVICES. Throws InputError for a device that UCX does not have.
 std::string device_list(const Network& network) {
   const std::set<std::string> known = network_devices(network.v6);
@@ -99,7 +109,11 @@ std::set<std::string> network_devices(bool v6) {
 }
 
 void check(ucs_status_t status, std::string_view doing) {
-  if (status != UCS_OK) fail("UCX failed while {}: {}", doing, ucs_status_string(status));
+  if (status == UCS_OK) return;
+  // UCX's status seldom shows that a limit is the cause, and its modules may take any amount.
+  const std::string lack = lack_of({.descriptors = 4, .bytes = 16 * kMiB});
+  fail("UCX failed while {}: {}{}{}", doing, ucs_status_string(status), lack.empty() ? "" : "; ",
+       lack);
 }
 
 Network Network::of(const Address& address) {
@@ -111,9 +125,9 @@ Network Network::of(const Address& address) {
 }
 
 Context::Context(const Network& network) : network_(network), links_(working_links()) {
+  const auto thread = std::make_shared<const AsyncThread>();
   // Without these, UCX would silently leave out the transports that it fails to load.
   const Claim claim({.descriptors = 4, .bytes = 8 * kMiB});
-  require_async_thread();
   ucp_config_t* config = nullptr;
   check(ucp_config_read(nullptr, nullptr, &config), "reading the UCX_ variables");
   const AtExit release([&] { ucp_config_release(config); });
@@ -125,6 +139,7 @@ Context::Context(const Network& network) : network_(network), links_(working_lin
     prefer("MM_ERROR_HANDLING", "y");
     prefer("RNDV_PIPELINE_ERROR_HANDLING", "y");
   }
+  keep_tcp_as_last_resort(config);
   if (network.segment_bytes > 0) {
     const std::string bytes =
         std::to_string(std::min<std::size_t>(network.segment_bytes, kLongestSegment));
@@ -140,6 +155,9 @@ Context::Context(const Network& network) : network_(network), links_(working_lin
   if (network.v6) prefer("TCP_AF_PRIO", "inet6");
   // Otherwise each worker opens a port on every interface.
   if (network.loopback) prefer("NET_DEVICES", "lo");
+  // UCX needs a free descriptor to start or stop polling an interface, and aborts without one.
+  // Polling all of them always costs a system call for each, which is cheap if lo is the only one.
+  if (network.loopback && network.devices.empty()) prefer("ADAPTIVE_PROGRESS", "n");
   if (!network.devices.empty())
     ucp_config_modify(config, "NET_DEVICES", device_list(network).c_str());
   if (network.other_user || network.other_queues) ucp_config_modify(config, "SHM_DEVICES", "");
@@ -161,7 +179,7 @@ Context::Context(const Network& network) : network_(network), links_(working_lin
   check(ucp_init_version(UCP_API_MAJOR, std::min<unsigned>(minor, UCP_API_MINOR), &parameters,
                          config, &context),
         "starting (check UCX_TLS and UCX_NET_DEVICES)");
-  context_.reset(context, ucp_cleanup);
+  context_.reset(context, [thread](ucp_context_h unused) { ucp_cleanup(unused); });
   if (links_ != working_links()) links_.clear();
 }
 
@@ -238,7 +256,6 @@ std::string Registration::remote_key(const Context& context) const {
 }
 
 Worker::Worker(const Context& context) : context_(context.get()) {
-  require_async_thread();
   ucp_worker_params_t parameters{};
   parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   parameters.thread_mode = UCS_THREAD_MODE_SERIALIZED;
