@@ -37,6 +37,7 @@ bool Assembler::add(const Fragment& fragment, bool may_wait) {
     port.silence = {port.last_heard, port.clock};
     port.revisited.reset();
   }
+  forget_progress_after_outage(port, own);
   port.last_heard = own.time;
   note_sender(port, own);
   port.held_back = !(by_arrival ? add_by_arrival(port, own) : admit(port, own, may_wait));
@@ -80,8 +81,7 @@ bool Assembler::try_place_coalesced(const Fragment& coalesced) {
   }
   const RunPosition where{&run, port.progress->index};
   if (!table_.is_open(where.frame()) || is_silent(port) ||
-      run_still_sent(port, coalesced) != nullptr ||
-      table_.fit(where.frame(), coalesced, port.silence) != Fit::free) {
+      run_still_sent(port, coalesced) != nullptr || fit(port, where, coalesced) != Fit::free) {
     return false;
   }
   Fragment own = coalesced;
@@ -106,15 +106,15 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
   const auto must_defer_hold = [&] {
     return may_wait && port.progress && port.live && !slowest()->progress;
   };
-  if (run == nullptr) {
+  if (run == nullptr ||
+      (run->has_ended() && run->is_past_end(locate(port, *run, fragment.id).index))) {
     if (must_defer_hold()) return false;
     hold(port, fragment, ResyncCandidate::Kind::beginning, ResyncCandidate::Weight::evidence,
          placed_nothing_lately(port, fragment.time));
     return true;
   }
   if (SenderRun* earlier = run_still_sent(port, fragment)) {
-    senders_.warn_of_rivals(senders_.index_of(fragment));
-    place_or_count(port, locate(port, *earlier, fragment.id), fragment, Lifetime::burst);
+    place_in_earlier_run(port, *earlier, fragment);
     return true;
   }
   if (!port.progress) follow_late_start(port, *run, fragment);
@@ -243,7 +243,16 @@ Fit Assembler::fit(const Port& port, RunPosition where, Fragment fragment) {
     counts.placed -= packets;
     counts.stray += packets;
   }
-  return table_.fit(where.frame(), fragment, port.silence);
+  // A sender that goes on through a frame has only been slow, and other ports may have kept it
+  // open.
+  const SenderTable::Sender& sender = senders_[senders_.index_of(fragment)];
+  const bool goes_on =
+      sender.furthest &&
+      (where.run->packet_bytes() != 0
+           ? *sender.furthest < where.key()
+           : *sender.furthest == where.key() && fragment.sent_position() > sender.latest_position);
+  return table_.fit(where.frame(), fragment,
+                    {goes_on ? Time::min() : port.silence.from, port.silence.until});
 }
 
 bool Assembler::must_wait(const Port& port, RunPosition where) {
@@ -283,13 +292,15 @@ bool Assembler::store(Port& port, RunPosition where, const Fragment& fragment, L
   if (const auto leap = std::exchange(sender.leap, std::nullopt); leap && where.frame() >= *leap)
     table_.set_doubted(*leap, false);
   const bool new_sender = !sender.furthest && senders_.size() > 1;
+  // Half a step more allows for jitter in uneven steps.
+  const std::int64_t usual = where.run->span_of(std::ssize(ports_)) + where.run->span_of(1) / 2;
   const bool leaps = port.progress && port.run == where.run->number() &&
-                     where.index > std::max(port.previous.index, port.progress->index) +
-                                       where.run->span_of(std::ssize(ports_)) &&
+                     where.index > std::max(port.previous.index, port.progress->index) + usual &&
                      where.index > where.run->front().index;
   const bool steps_back =
       sender.furthest && std::pair(where.key(), fragment.sent_position()) <
                              std::pair(*sender.furthest, sender.latest_position);
+  sender.misfits = 0;
   if (new_sender) digests_.sample(false);
   if (leaps || digests_.wants(fragment)) take_digests(where, fragment, index, leaps);
   if (steps_back) {
@@ -327,7 +338,7 @@ bool Assembler::note_progress(Port& port, RunPosition where, std::uint64_t id) {
   port.progress = confirmed;
   port.last_progressed = port.clock;
   where.run->advance_front(confirmed);
-  warn_of_narrow_ids();
+  watch_narrow_ids();
   return true;
 }
 

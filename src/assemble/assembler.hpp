@@ -128,11 +128,9 @@ class Assembler {
   /// The state of a stream whose packets are numbered as they arrive.
   struct Arrivals {
     std::uint64_t count = 0;
-    std::uint64_t epoch = 0;
     std::uint32_t bytes = 0;
     Time latest;
     SenderIndex sender = 0;
-    bool ended = false;  ///< The latest packet was short.
   };
 
   /// Places all its packets at once, if that is sure to give the same result as one by one.
@@ -181,7 +179,8 @@ class Assembler {
   [[nodiscard]] bool goes_back_over_pause(const Port& port, RunPosition where, Time time) const;
   void follow_late_start(Port& port, SenderRun& run, const Fragment& fragment);
   void warn_of_short_run(const SenderRun& old, const SenderRun& next);
-  void warn_of_narrow_ids();
+  void forget_progress_after_outage(Port& port, const Fragment& fragment);
+  void watch_narrow_ids();
 
   // The functions for packets that do not fit the stream are in resync.cpp.
   void hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind kind,
@@ -216,6 +215,7 @@ class Assembler {
   void move_sender(SenderIndex index, RunPosition where, const Fragment& fragment, bool behind);
   /// The earlier run that the fragment's sender has yet to finish, or null.
   SenderRun* run_still_sent(const Port& port, const Fragment& fragment);
+  void place_in_earlier_run(Port& port, SenderRun& run, const Fragment& fragment);
   FrameKey reached_by_all_senders(FrameKey passed);
   Overlap examine(RunPosition where, const Fragment& fragment, FrameTable::Fit fits);
   bool is_behind_another(RunPosition where, const Fragment& fragment, FrameTable::Fit fits,
@@ -227,6 +227,7 @@ class Assembler {
 
   // The functions for streams that count packets are in counted.cpp.
   bool add_by_arrival(Port& port, Fragment fragment);
+  void warn_of_pause_in_frame();
   /// Counts a packet as malformed if its size is not the expected one, and says whether it did.
   bool has_odd_size(Port& port, std::uint32_t expected, const Fragment& fragment);
   /// Like `has_odd_size`, but holds a packet that may be the stream's last.
@@ -249,9 +250,13 @@ class Assembler {
   Arrivals arrival_;
   std::optional<LastPacket> last_packet_;
   std::uint32_t odd_packet_bytes_ = 0;
-  bool holding_ = false;  // This is false only if no port has a candidate.
-  bool warned_of_short_run_ = false;
-  bool warned_of_narrow_ids_ = false;
+  bool holding_ = false;                  // This is false only if no port has a candidate.
+  Duration wrap_time_ = Duration::max();  // How long narrow ids take to go round.
+  struct {
+    bool short_run = false;
+    bool narrow_ids = false;
+    bool pause_in_frame = false;
+  } warned_;
 };
 
 }  // namespace headrace

@@ -10,25 +10,32 @@ bool Assembler::add_by_arrival(Port& port, Fragment fragment) {
   if (arrival_.bytes == 0) arrival_.bytes = fragment.size;
   const SenderIndex sender = senders_.index_of(fragment);
   if (arrival_.count > 0 && port.clock >= arrival_.latest + rules_.timeout) {
-    // Nothing else can mark where a run ends, so the packet after a silence begins a frame.
-    if (arrival_.ended || Wide{arrival_.count} * arrival_.bytes % rules_.frame_bytes != 0)
-      arrival_ = {.epoch = arrival_.epoch + 1, .bytes = arrival_.bytes};
-  } else if (sender != arrival_.sender && senders_[sender].active &&
+    warn_of_pause_in_frame();
+  } else if (senders_[sender].id != senders_[arrival_.sender].id && senders_[sender].active &&
              fragment.size == arrival_.bytes) {
     // The order of arrival means nothing among senders that take turns.
-    if (senders_[sender].id != senders_[arrival_.sender].id)
-      senders_.make_rivals(sender, arrival_.sender);
+    senders_.make_rivals(sender, arrival_.sender);
   }
   fragment.id = arrival_.count;
-  fragment.epoch = arrival_.epoch;
   arrival_.latest = fragment.time;
-  arrival_.ended = fragment.size < arrival_.bytes;
   if (fragment.size > arrival_.bytes) return has_odd_size(port, arrival_.bytes, fragment);
   if (fragment.size == arrival_.bytes) {
     ++arrival_.count;
     arrival_.sender = sender;
   }
   return admit(port, fragment, false);
+}
+
+void Assembler::warn_of_pause_in_frame() {
+  if (runs_.empty() || runs_.back().has_ended() || warned_.pause_in_frame) return;
+  const SenderRun& run = runs_.back();
+  const auto next = static_cast<std::int64_t>(arrival_.count - run.start().id);
+  if (run.position_of(next, {}) == 0) return;
+  warned_.pause_in_frame = true;
+  sink_.warn(
+      "the stream paused in the middle of a frame. With `sequence: arrival` it goes on from there, "
+      "so if a packet was lost or the sender has restarted, all later frames are shifted. Use a "
+      "counter from the header as layout.sequence, or restart the relay between runs");
 }
 
 bool Assembler::has_odd_size(Port& port, std::uint32_t expected, const Fragment& fragment) {
@@ -68,6 +75,7 @@ void Assembler::place_last_packet() {
   Port& port = ports_[fragment.port];
   if (fit(port, last.where, fragment) == FrameTable::Fit::free) {
     place(port, last.where, fragment, Lifetime::call);
+    last.where.run->end_at(last.where.index);
   } else {
     has_odd_size(port, last.where.run->packet_bytes(), fragment);
   }

@@ -9,7 +9,11 @@ namespace headrace {
 
 void Assembler::note_sender(const Port& port, const Fragment& fragment) {
   SenderTable::Sender& sender = senders_[senders_.index_of(fragment)];
-  if (port.clock >= sender.last_heard + rules_.timeout) sender.active = sender.behind = false;
+  const bool silent = port.clock >= sender.last_heard + rules_.timeout;
+  if (silent) sender.active = sender.behind = false;
+  if (silent || rules_.numbering.distance(sender.latest_id, fragment.id) < 0)
+    sender.interrupted = fragment.time;
+  sender.latest_id = fragment.id;
   sender.last_heard = fragment.time;
 }
 
@@ -18,28 +22,52 @@ void Assembler::move_sender(SenderIndex index, RunPosition where, const Fragment
   SenderTable::Sender& sender = senders_[index];
   if (sender.furthest > where.key()) return;
   sender.behind = behind;
+  if (!sender.furthest || sender.furthest->run < where.run->number()) sender.left_behind = false;
   sender.active = true;
   sender.furthest = where.key();
   sender.furthest_id = fragment.id;
   sender.latest_position = fragment.sent_position() + (fragment.count - 1U) * fragment.size;
 }
 
-// Senders on one port reach a restart at different moments, as ports do.
+// Senders reach a restart at different moments, and one of several may restart alone. A sender
+// stays in its run for as long as its ids rise, unless it has paused or gone back near the restart.
 SenderRun* Assembler::run_still_sent(const Port& port, const Fragment& fragment) {
-  const SenderTable::Sender& sender = senders_[senders_.index_of(fragment)];
-  if (!sender.active || runs_.back().after_silence() || !sender.furthest ||
-      sender.furthest->run >= port.run || sender.furthest->run < runs_.front().number() ||
-      fragment.time >= runs_.back().began() + rules_.timeout) {
+  const SenderIndex index = senders_.index_of(fragment);
+  const SenderTable::Sender& sender = senders_[index];
+  if (!sender.active || !sender.furthest || sender.furthest->run >= port.run ||
+      sender.furthest->run < runs_.front().number()) {
     return nullptr;
   }
   SenderRun& run = runs_[sender.furthest->run - runs_.front().number()];
   const std::int64_t step = rules_.numbering.distance(sender.furthest_id, fragment.id);
   const bool goes_on = step == 0 ? fragment.sent_position() >= sender.latest_position
                                  : step > 0 && step <= run.span_of(max_lead());
-  return goes_on && run.epoch() == fragment.epoch &&
-                 senders_.shares_port(senders_.index_of(fragment), port.run)
-             ? &run
-             : nullptr;
+  // Once the sender that restarted has stopped, this one's frames can harm nothing.
+  const bool alone = port.clock >= last_placed_ + rules_.timeout;
+  if (!goes_on || alone || run.epoch() != fragment.epoch) return nullptr;
+  const SenderRun& next = runs_[run.number() + 1 - runs_.front().number()];
+  const bool lags = !next.after_silence() && fragment.time < next.began() + rules_.timeout &&
+                    senders_.shares_port(index, port.run);
+  const Duration margin = std::min(rules_.timeout, (next.first_packet() - run.first_packet()) / 2);
+  const bool never_restarted =
+      sender.interrupted + margin < next.first_packet() &&
+      rules_.numbering.distance(next.start().id, sender.furthest_id) > run.span_of(1);
+  return lags || never_restarted || sender.left_behind ? &run : nullptr;
+}
+
+void Assembler::place_in_earlier_run(Port& port, SenderRun& run, const Fragment& fragment) {
+  const SenderIndex index = senders_.index_of(fragment);
+  senders_.warn_of_rivals(index);
+  const std::uint64_t placed = port.counters.packets.placed;
+  place_or_count(port, locate(port, run, fragment.id), fragment, Lifetime::burst);
+  SenderTable::Sender& sender = senders_[index];
+  sender.furthest_id = fragment.id;
+  sender.latest_position = fragment.sent_position();
+  if (fragment.time < runs_.back().began() + rules_.timeout ||
+      port.counters.packets.placed > placed)
+    return;
+  sender.left_behind = true;
+  senders_.note_misfit(index, true);
 }
 
 // Frames of the old run wait for such a sender, as they would for a port.
@@ -121,6 +149,11 @@ void Assembler::count_unplaced(Port& port, RunPosition where, const Fragment& fr
   const bool behind = overlap.foreign || (fits == FrameTable::Fit::too_late &&
                                           senders_.size() > 1 && sender.furthest < where.key());
   if (behind) move_sender(overlap.sender, where, fragment, true);
+  if (overlap.original) {
+    senders_[overlap.sender].misfits = 0;
+  } else {
+    senders_.note_misfit(overlap.sender, false);
+  }
   if (!overlap.conflicts) return;
   table_.limit(where.frame(), 0);
   if (overlap.foreign && overlap.original)

@@ -28,11 +28,14 @@ SenderRun* Assembler::run_continued(Port& port, const ResyncCandidate& candidate
       numbering.step != 0 && id < run->front().id &&
       (candidate.after_silence() ||
        id - numbering.lowest <= static_cast<std::uint64_t>(run->span_of(std::ssize(ports_) + 1)));
-  // A single shot gives no reason to expect the ids between it and the next.
-  const bool single_shot = candidate.after_silence() && run->front().index == run->start().index &&
-                           candidate.kind() == ResyncCandidate::Kind::jump;
+  // If a late frame was taken for a run, the stream before it has not skipped anything.
+  const bool returns =
+      run->front().index == run->start().index && run != &runs_.front() && run->after_silence() &&
+      std::abs(numbering.distance(runs_[run->number() - runs_.front().number() - 1].front().id,
+                                  id)) <= run->span_of(max_lead());
+  if (run->is_past_end(index)) return run == &runs_.back() ? nullptr : &runs_.back();
   if (port.run == run->number() && index > run->front().index && index < kMaxRunIndex &&
-      !at_beginning && !single_shot &&
+      !at_beginning && !returns &&
       !(candidate.goes_back() && (candidate.fresh() || candidate.after_silence()))) {
     return run;
   }
@@ -90,13 +93,22 @@ void Assembler::begin_run(Port& port, const ResyncCandidate& candidate,
   place_last_packet();
   const std::uint32_t oldest_open = table_.last_closed().value_or(FrameKey{}).run;
   while (runs_.size() > 1 && runs_.front().number() + 1 < oldest_open) runs_.pop_front();
-  runs_.emplace_back(rules_, runs_.empty() ? 0 : runs_.back().number() + 1, fragments,
+  // A counter that goes on after a short last packet no longer says where frames begin.
+  AssemblyRules rules = rules_;
+  if (!runs_.empty() &&
+      runs_.back().is_past_end(locate(port, runs_.back(), fragments.front().id).index))
+    rules.numbering.origin.reset();
+  runs_.emplace_back(rules, runs_.empty() ? 0 : runs_.back().number() + 1, fragments,
                      candidate.after_silence());
   digests_.sample(false);
   if (runs_.size() == 1) return;
   const SenderRun& run = runs_.back();
   SenderRun& old = runs_[runs_.size() - 2];
   warn_of_short_run(old, run);
+  const Fragment& first = fragments.front();
+  if (const auto original = digests_.compare(locate(port, old, first.id).key(), first);
+      original && !original->same)
+    senders_.warn_of_turns(senders_.index_of(first), original->sender);
   if (!candidate.after_silence()) return;
 
   // Other ports may have come out of the same silence with ids that fitted the old run. They belong
@@ -139,7 +151,8 @@ void Assembler::accept_candidate(Port& port, std::size_t which) {
   }
   run.advance_front(start);
   for (const Fragment& fragment : fragments) {
-    SenderRun* earlier = run_still_sent(port, fragment);
+    const bool beside_another = senders_.shares_port(senders_.index_of(fragment), port.run);
+    SenderRun* earlier = beside_another ? run_still_sent(port, fragment) : nullptr;
     place_or_count(port, locate(port, earlier != nullptr ? *earlier : run, fragment.id), fragment,
                    Lifetime::call);
   }

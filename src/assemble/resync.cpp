@@ -209,10 +209,11 @@ void Assembler::reject_candidate(Port& port, const ResyncCandidate& candidate) {
   for (const Fragment& fragment : candidate.fragments()) {
     const RunPosition where = run != nullptr ? locate(port, *run, fragment.id) : RunPosition{};
     const bool near = run != nullptr && age_of(port, where) <= run->span_of(late_horizon_);
-    if (near && within_range(port, where)) {
+    if (near && within_range(port, where) && !run->is_past_end(where.index)) {
       place_or_count(port, where, fragment, Lifetime::call);
     } else {
       port.counters.packets.stray += fragment.packets;
+      senders_.note_misfit(senders_.index_of(fragment), false);
     }
   }
 }

@@ -36,6 +36,7 @@ SenderRun::SenderRun(const AssemblyRules& rules, std::uint32_t number,
                      std::span<const Fragment> first, bool after_silence)
     : number_(number),
       epoch_(first.front().epoch),
+      first_packet_(first.front().time),
       began_(first.back().time),
       after_silence_(after_silence),
       frame_bytes_(rules.frame_bytes),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "assemble/frame_key.hpp"
@@ -23,6 +24,8 @@ class SenderRun {
 
   [[nodiscard]] std::uint32_t number() const { return number_; }
   [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
+  /// When its first packet came, and when the run was confirmed.
+  [[nodiscard]] Time first_packet() const { return first_packet_; }
   [[nodiscard]] Time began() const { return began_; }
   [[nodiscard]] UnwrappedId start() const { return start_; }
   /// The furthest progress of any port.
@@ -31,6 +34,7 @@ class SenderRun {
   [[nodiscard]] UnwrappedId resumed_at() const { return resumed_at_; }
   [[nodiscard]] Time resumed() const { return resumed_; }
   void resume(Time time) {
+    advance_front(furthest_);
     resumed_at_ = furthest_;
     resumed_ = time;
   }
@@ -38,6 +42,10 @@ class SenderRun {
   void reach(UnwrappedId id) {
     if (id.index > furthest_.index) furthest_ = id;
   }
+  /// A short packet with this index was the last of a stream that counts packets.
+  void end_at(std::int64_t index) { end_ = index; }
+  [[nodiscard]] bool has_ended() const { return end_.has_value(); }
+  [[nodiscard]] bool is_past_end(std::int64_t index) const { return end_ && index >= *end_; }
   /// Whether a silence lies between this run and the one before.
   [[nodiscard]] bool after_silence() const { return after_silence_; }
   /// The one payload size of a stream that counts packets; 0 for others.
@@ -58,6 +66,7 @@ class SenderRun {
  private:
   std::uint32_t number_;
   std::uint64_t epoch_;
+  Time first_packet_;
   Time began_;
   bool after_silence_;
   std::uint32_t frame_bytes_;
@@ -71,6 +80,7 @@ class SenderRun {
   UnwrappedId furthest_;
   UnwrappedId resumed_at_;
   Time resumed_;
+  std::optional<std::int64_t> end_;
 };
 
 /// The earliest id among a candidate's packets, allowing for the wrap.

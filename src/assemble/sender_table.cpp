@@ -12,6 +12,7 @@ namespace {
 constexpr std::uint32_t kDifferencesOfRivals = 3;
 // Rivals may well send some identical payloads, such as dark rows.
 constexpr std::uint32_t kMatchesThatReconcile = 4096;
+constexpr std::uint32_t kMisfitsThatWarn = 64;
 constexpr std::size_t kMaxSenderWarnings = 16;
 constexpr std::size_t kMaxNamedSenders = 8;
 
@@ -23,7 +24,8 @@ SenderIndex SenderTable::look_up(const Fragment& fragment) {
   if (found == indices_.end()) {
     const std::optional<SenderIndex> index = make_room(fragment.time);
     if (!index) return kMaxSenders - 1;
-    senders_[*index] = {fragment.sender, fragment.port, fragment.time, fragment.time};
+    senders_[*index] = {fragment.sender, fragment.port, fragment.time,
+                        fragment.time,   fragment.time, fragment.id};
     found = indices_.emplace(key, *index).first;
   }
   recent_[recent_slot(fragment.sender, fragment.port)] = {key.first, key.second, found->second};
@@ -99,10 +101,45 @@ SenderTable::Verdict SenderTable::judge_overlaps(const FrameSenders& frame, Time
   return verdict;
 }
 
-void SenderTable::warn_of(const SenderSet& senders) {
+bool SenderTable::is_news(const SenderSet& senders) {
   const auto covers = [&](const SenderSet& earlier) { return (senders & ~earlier).none(); };
-  if (warned_of_.size() == kMaxSenderWarnings || std::ranges::any_of(warned_of_, covers)) return;
+  if (warned_of_.size() == kMaxSenderWarnings || std::ranges::any_of(warned_of_, covers))
+    return false;
   warned_of_.push_back(senders);
+  return true;
+}
+
+void SenderTable::note_misfit(SenderIndex index, bool any_port) {
+  Sender& own = senders_[index];
+  if (++own.misfits % kMisfitsThatWarn != 0) return;
+  const auto other = std::ranges::find_if(senders_, [&](const Sender& sender) {
+    return sender.id != own.id && (any_port || sender.port == own.port) && sender.active &&
+           sender.misfits == 0 && sender.last_heard + timeout_ > own.last_heard;
+  });
+  if (other == senders_.end() ||
+      !is_news(SenderSet().set(index).set(static_cast<std::size_t>(other - senders_.begin()))))
+    return;
+  sink_.warn(fmt::format(
+      "the packets from {} do not fit the frames from {}, and are left out. If the two are parts "
+      "of one instrument, one lags or has restarted alone, so restart them together; otherwise "
+      "choose one with source.from, or give each its own port",
+      own.id.text(), other->id.text()));
+}
+
+void SenderTable::warn_of_turns(SenderIndex index, SenderIndex earlier) {
+  const Sender& own = senders_[index];
+  const Sender& other = senders_[earlier];
+  if (!own.furthest || own.matches > 0 || own.id.same_host(other.id) ||
+      !is_news(SenderSet().set(index).set(earlier)))
+    return;
+  sink_.warn(fmt::format(
+      "{} and {} take turns with the same ids, so their frames alternate, and each "
+      "change counts as a restart. Choose one with source.from, or give each its own port",
+      own.id.text(), other.id.text()));
+}
+
+void SenderTable::warn_of(const SenderSet& senders) {
+  if (!is_news(senders)) return;
   std::vector<std::string> names;
   for (std::size_t index = 0; index < senders_.size() && names.size() < kMaxNamedSenders; ++index) {
     if (!senders[index]) continue;

@@ -37,6 +37,8 @@ class SenderTable {
     std::uint16_t port = 0;
     Time first_heard;
     Time last_heard;
+    Time interrupted;  ///< When it last came out of a silence, or its ids went back.
+    std::uint64_t latest_id = 0;
     /// The run and unwrapped id of its furthest packet that was placed or counted.
     std::optional<FrameKey> furthest;
     std::optional<FrameKey> leap;  ///< The frame of its latest packet, if that leapt ahead.
@@ -46,6 +48,9 @@ class SenderTable {
     bool active = false;
     /// Whether another sender was ahead of it at that packet.
     bool behind = false;
+    /// Whether it has gone on in its run for `timeout` after another sender restarted.
+    bool left_behind = false;
+    std::uint32_t misfits = 0;  ///< Its packets in a row that were neither placed nor compared.
     SenderSet rivals;
     /// How many of its payloads have differed from another sender's, and matched since.
     std::uint32_t differences = 0;
@@ -85,6 +90,11 @@ class SenderTable {
   }
   /// Names the senders of a frame that is not complete because of them, once for each such set.
   void warn_of(const SenderSet& senders);
+  /// Warns if many packets in a row have been of no use, beside another sender's on the same port,
+  /// or with `any_port` on any.
+  void note_misfit(SenderIndex index, bool any_port);
+  /// Warns if a known sender has begun a run with the ids that another host has just used.
+  void warn_of_turns(SenderIndex index, SenderIndex earlier);
   void warn_of_rivals(SenderIndex index) {
     if (senders_[index].rivals.any()) warn_of(SenderSet(senders_[index].rivals).set(index));
   }
@@ -101,6 +111,8 @@ class SenderTable {
     return (id.key() + (std::uint64_t{port} << 48U)) * kGoldenRatio >> 54U;
   }
   SenderIndex look_up(const Fragment& fragment);
+  /// Whether to give a warning about these senders, which is once and for a limited number of sets.
+  bool is_news(const SenderSet& senders);
   [[nodiscard]] std::optional<SenderIndex> make_room(Time time);
   [[nodiscard]] Verdict judge_overlaps(const FrameSenders& frame, Time time) const;
 

@@ -98,7 +98,7 @@ void Assembler::follow_late_start(Port& port, SenderRun& run, const Fragment& fr
 void Assembler::warn_of_short_run(const SenderRun& old, const SenderRun& next) {
   if (ports_.size() == 1 || next.after_silence() || next.epoch() != old.epoch() ||
       !rules_.agreed_fields.empty() || next.began() >= old.began() + rules_.timeout ||
-      std::exchange(warned_of_short_run_, true)) {
+      std::exchange(warned_.short_run, true)) {
     return;
   }
   sink_.warn(
@@ -108,10 +108,20 @@ void Assembler::warn_of_short_run(const SenderRun& old, const SenderRun& next) {
       "between runs, or list a field that differs between them in layout.agree");
 }
 
-void Assembler::warn_of_narrow_ids() {
+// A narrow counter may have gone round while a port got nothing. Unless the port's ids go on where
+// they were, it has lost those packets, and is in step with the others again.
+void Assembler::forget_progress_after_outage(Port& port, const Fragment& fragment) {
+  if (!port.progress || fragment.time - port.last_heard < wrap_time_ / 4) return;
+  const std::int64_t step = rules_.numbering.distance(port.previous.id, fragment.id);
+  const bool others_live = std::ranges::any_of(
+      ports_, [&](const Port& other) { return &other != &port && other.live && other.progress; });
+  if (others_live && (step < 0 || step > runs_.back().span_of(std::ssize(ports_))))
+    port.progress.reset();
+}
+
+void Assembler::watch_narrow_ids() {
   const std::uint64_t period = rules_.numbering.period;
-  if (warned_of_narrow_ids_ || period == 0 || !rules_.agreed_fields.empty() || runs_.empty() ||
-      rules_.numbering.counts != Numbering::Counts::frames ||
+  if (period == 0 || runs_.empty() || rules_.numbering.counts != Numbering::Counts::frames ||
       std::max(ports_.size(), senders_.size()) == 1) {
     return;
   }
@@ -121,7 +131,8 @@ void Assembler::warn_of_narrow_ids() {
   const double wrap = in_seconds(last_placed_ - run.resumed()) * static_cast<double>(period) /
                       static_cast<double>(ids);
   if (wrap >= 2 * in_seconds(rules_.timeout)) return;
-  warned_of_narrow_ids_ = true;
+  wrap_time_ = std::chrono::duration_cast<Duration>(std::chrono::duration<double>(wrap));
+  if (!rules_.agreed_fields.empty() || std::exchange(warned_.narrow_ids, true)) return;
   sink_.warn(fmt::format(
       "frame ids wrap every {:.3g} ms, so a port or sender that is more than {:.3g} ms behind "
       "another could be joined with the wrong frames. Add a wider field to layout.frame_id, or "

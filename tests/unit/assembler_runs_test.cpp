@@ -276,6 +276,18 @@ TEST(Runs, InASlowStreamOneFarOffFrameIsAStray) {
   EXPECT_EQ(rig.packets().stray, 1);
 }
 
+TEST(NarrowIds, APortIsInStepAgainAfterAnOutageOfMoreThanATurn) {
+  AssemblyRules rules = Rig::rules(2, 32, 2);
+  rules.numbering.period = 256;
+  Rig rig(rules);
+  for (std::uint64_t frame = 0; frame < 2000; ++frame, rig.wait(500us)) {
+    rig.add({frame % 256, 0, 0});
+    if (frame < 1000 || frame >= 1300) rig.add({frame % 256, 1, 1});
+  }
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{0, 1000}, {1300, 2000}}));
+}
+
 TEST(NarrowIds, APortThatBeginsLateIsNotJoinedWithFramesOneTurnAhead) {
   for (const std::uint64_t lag : {200, 256, 270}) {
     AssemblyRules rules = Rig::rules(2, 32, 2);

@@ -168,6 +168,53 @@ TEST(Senders, ThatTakeFramesInTurnAndOutOfOrderDelayNoFrame) {
   EXPECT_EQ(rig.ids(), runs({{0, 44}}));
 }
 
+TEST(Senders, AModuleThatRestartsAloneIsNotJoinedWithTheOther) {
+  for (const std::uint16_t port : {0, 1}) {
+    Rig rig(Rig::rules(2, 32, port + 1));
+    for (std::uint64_t pulse = 0; pulse < 300; ++pulse, rig.wait(10ms)) {
+      rig.add({pulse, 0, 0, 0, fill_of(pulse, false), 1});
+      if (pulse < 20 || pulse >= 25)
+        rig.add({pulse < 20 ? pulse : pulse - 25, 1, port, 0, fill_of(pulse, false), 2});
+    }
+    rig.finish();
+    EXPECT_EQ(rig.ids(), runs({{0, 20}}));
+    EXPECT_TRUE(std::ranges::any_of(rig.warnings(), [](const std::string& warning) {
+      return warning.find("restarted alone") != std::string::npos;
+    }));
+  }
+}
+
+TEST(Senders, OneThatWasLeftBehindIsFollowedAgainWhenItIsAlone) {
+  Rig rig(Rig::rules(1, 32, 2));
+  for (std::uint64_t pulse = 0; pulse < 400; ++pulse, rig.wait(10ms)) {
+    const std::uint64_t other = pulse < 50 ? pulse : pulse - 50;
+    rig.add({2 * pulse, 0, 0, 0, 1, 1});
+    if (pulse < 100) rig.add({2 * other + 1, 0, 1, 0, fill_of(pulse, true), 2});
+  }
+  rig.finish();
+  EXPECT_EQ(rig.ids().back(), 798);
+  EXPECT_GT(
+      std::ranges::count(rig.delivered(), std::vector<std::uint8_t>(8, 1), &Rig::Frame::bytes),
+      310);
+}
+
+TEST(Senders, ThatTakeTurnsOrHaveOtherIdsAreNamed) {
+  for (const Duration gap : {Duration{1ms}, Duration{400ms}}) {
+    Rig rig(Rig::rules(kPackets, 32));
+    for (std::uint64_t turn = 0; turn < 200; ++turn, rig.wait(gap)) {
+      const auto host = static_cast<std::uint16_t>(1 + turn % 2);
+      const std::uint64_t id = turn / 2 + (gap == 1ms ? host * 100000 : 0);
+      for (std::uint32_t index = 0; index < kPackets; ++index)
+        rig.add({id, index, 0, 0, fill_of(id, host == 2), host});
+    }
+    rig.finish();
+    EXPECT_TRUE(std::ranges::all_of(rig.delivered(), is_pure));
+    ASSERT_EQ(rig.warnings().size(), 1);
+    for (const char* name : {"10.0.0.1:5000", "10.0.0.2:5000"})
+      EXPECT_NE(rig.warnings()[0].find(name), std::string::npos);
+  }
+}
+
 TEST(Senders, MoreThanTheLimitCostOneWarningAndNoFrame) {
   Rig rig(Rig::rules(kPackets));
   for (std::uint16_t packet = 0; packet < 4000; ++packet) {

@@ -447,18 +447,66 @@ TEST(CountedPackets, AShortLastOneIsDataButNoOtherIs) {
   }
 }
 
-TEST(CountedPackets, ByArrivalTheRunAfterASilenceBeginsAFrame) {
+TEST(CountedPackets, ACounterThatGoesOnAfterAShortLastOneBeginsAFrame) {
+  Rig rig(counted(20, 0));
+  for (std::uint8_t packet = 0; packet < 32; ++packet) {
+    const bool last = packet % 8 == 7;
+    rig.add({.id = packet % 16U,
+             .fill = static_cast<std::uint8_t>(1 + packet / 8),
+             .size = last ? std::uint16_t{4} : Rig::kPayload});
+    if (last) rig.wait(1s);
+  }
+  rig.finish();
+  ASSERT_EQ(rig.delivered().size(), 12);
+  for (std::size_t frame = 0; frame < 12; ++frame)
+    EXPECT_EQ(rig.delivered()[frame].bytes, std::vector<std::uint8_t>(20, 1 + frame / 3));
+}
+
+TEST(CountedPackets, ByArrivalAPauseInAFrameCostsThatFrameAndAWarning) {
   AssemblyRules rules = Rig::rules(4);
   rules.numbering.counts = Numbering::Counts::nothing;
   Rig rig(rules);
-  for (int packet = 0; packet < 10; ++packet) rig.add({});
-  rig.wait(1s);
-  for (std::uint8_t packet = 0; packet < 8; ++packet)
-    rig.add({.fill = static_cast<std::uint8_t>(2 + packet / 4)});
+  for (std::uint8_t packet = 0; packet < 40; ++packet) {
+    if (packet == 8 || packet == 18) rig.wait(1s);
+    rig.add({.fill = static_cast<std::uint8_t>(1 + packet / 4)});
+    ASSERT_EQ(rig.warnings().size(), packet >= 18 ? 1 : 0);
+  }
   rig.finish();
-  ASSERT_EQ(rig.delivered().size(), 4);
-  EXPECT_EQ(rig.delivered()[2].bytes, std::vector<std::uint8_t>(32, 2));
-  EXPECT_EQ(rig.delivered()[3].bytes, std::vector<std::uint8_t>(32, 3));
+  ASSERT_EQ(rig.ids(), runs({{0, 4}, {5, 10}}));
+  EXPECT_EQ(rig.delivered().back().bytes, std::vector<std::uint8_t>(32, 10));
+}
+
+TEST(Ports, ASlowFrameStaysOpenWhileAnyOfThemSends) {
+  Rig rig(Rig::rules(8, 4, 2));
+  for (std::uint32_t packet = 0; packet < 80; ++packet, rig.wait(120ms))
+    rig.add({packet / 8, packet % 8, static_cast<std::uint16_t>(packet % 2)});
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{0, 10}}));
+}
+
+// No frame of a healthy stream may wait, apart from the first ones, and nothing is a restart.
+TEST_P(Assembly, HealthyStreamsAreDeliveredAtOnce) {
+  for (const Duration interval : {Duration{16ms}, Duration{1s}}) {
+    for (const std::uint64_t step : {0, 1}) {
+      Rig rig(rules({.step = step}));
+      for (std::uint64_t frame = 0; frame < 100; ++frame, rig.wait(interval)) {
+        const std::uint64_t id = step == 0 ? frame * 3003 / 2 : frame;
+        rig.frames(id, id + 1);
+        if (frame >= 20) {
+          ASSERT_EQ(rig.ids().size(), frame + 1) << step;
+        }
+      }
+      EXPECT_EQ(rig.counters().restarts, 0);
+    }
+  }
+}
+
+TEST(FourPackets, ASlowStreamWhoseIdsStepCountsThemAsMissing) {
+  Rig rig(Rig::rules(4));
+  for (std::uint64_t id = 0; id < 1000; id += 100, rig.wait(1s)) rig.frames(id, id + 1);
+  rig.finish();
+  EXPECT_EQ(rig.counters().frames.missing, 9 * 99);
+  EXPECT_EQ(rig.counters().restarts, 0);
 }
 
 TEST(Notices, LimitAFrameWhetherTheyComeBeforeItsPayloadsOrAfter) {
