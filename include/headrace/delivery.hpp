@@ -21,8 +21,8 @@ enum class Sharing : std::uint8_t {
 };
 
 /// A member's shard in a group that shares by id. The member gets the frames for which `id / run %
-/// count == index`. If ids rise by a fixed step, they are first divided by it. If they rise
-/// unevenly, a hash of `id / run` takes its place.
+/// count == index`. Where the declared step of the ids would make those shares uneven, another
+/// rule applies, which docs/delivery.md gives.
 struct Place {
   std::uint32_t index = 0;
   std::uint32_t count = 1;

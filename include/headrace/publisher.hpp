@@ -177,7 +177,7 @@ class HEADRACE_API Publisher {
   /// one published counts as a restart, which consumers are told about.
   void set_next_id(std::uint64_t id);
   /// Makes ids rise by `step` from frame to frame, and tells `Sharing::by_id` so. 0 declares that
-  /// you set ids which rise unevenly. Without this call, the step is inferred from the ids.
+  /// you set ids which rise unevenly. Without this call, shards are as for a step of 1.
   void set_id_step(std::uint64_t step);
 
   /// Delivers what has been published, and then ends the stream. If the publisher has failed, this

@@ -45,7 +45,9 @@ def _describe(failure: object) -> str:
     """Returns the exception's type and message, even if its `__str__` is broken."""
     if not isinstance(failure, BaseException):
         return ""
-    return traceback.format_exception_only(failure)[0].strip()
+    # A SyntaxError begins with indented lines that show the source.
+    lines = traceback.format_exception_only(failure)
+    return next((line for line in lines if not line.startswith(" ")), lines[0]).strip()
 
 
 class Publisher:

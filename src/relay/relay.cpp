@@ -176,7 +176,7 @@ std::exception_ptr Relay::end_outlets(std::exception_ptr error,
   }
   if (!hub_) return error;
   if (error) {
-    hub_->end_in_failure(lost, message_of(error));
+    hub_->end_in_failure(lost, message_of(error), !engine_thread_ || engine_thread_->failed());
   } else {
     hub_->end(lost);
   }

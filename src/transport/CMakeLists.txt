@@ -12,6 +12,7 @@ add_sources(headrace_client_objects
   ucx/log.cpp
   ucx/pool_contexts.cpp
   ucx/pool_mapping.cpp
+  ucx/queue_sizes.cpp
   ucx/shared_pool.cpp
   ucx/ucx.cpp
   path/path.cpp

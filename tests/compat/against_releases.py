@@ -6,6 +6,7 @@ It needs the history and the compilers, and its first run builds each release in
 import json
 import os
 import resource
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +23,7 @@ from harness import (
     UDP,
     Process,
     clean,
+    free_address,
     generator,
     send_to,
     small_packets,
@@ -250,12 +252,43 @@ def test_an_invitation_crosses(lab, release, ends):
 
 
 @pytest.mark.parametrize("path", PATHS)
-def test_a_released_consumer_gets_every_frame_of_a_relay_and_then_its_failure(lab, released, path):
+def test_a_relay_s_full_disk_costs_a_released_consumer_no_frame(lab, released, path):
     env, flags, _, _ = PATHS[path]
-    relay = lab.relay(SMALL, source=UDP, output=SERVED, options=["--save=out.npy"], env=env)
-    consumer = start(lab, released, "recv", relay.address, *flags, env=env)
-    port = relay.ports[0]
-    resource.prlimit(relay.popen.pid, resource.RLIMIT_FSIZE, (8192, 8192))
-    send_to(port, small_packets(range(30)))
-    assert consumer.finish(1)["frames"] == clean(relay.finish(1)["frames"]["published"])
-    assert "the relay failed: cannot write out.npy" in consumer.line("error")
+    failing = lab.relay(SMALL, source=UDP, output=SERVED, options=["--save=out.npy"], env=env)
+    sound = lab.relay(SMALL, source=UDP, output=SERVED, env=env)
+    consumer = start(lab, released, "recv", failing.address, sound.address, *flags, env=env)
+    ports = failing.ports[0], sound.ports[0]
+    resource.prlimit(failing.popen.pid, resource.RLIMIT_FSIZE, (8192, 8192))
+    send_to(ports[0], small_packets(range(30)))
+    published = failing.finish(1)["frames"]["published"]
+    send_to(ports[1], small_packets(range(5)))
+    sound.stop()
+    assert consumer.finish()["frames"] == clean(published + 5)
+
+
+def test_a_released_consumer_waits_for_the_successor_of_a_relay_that_was_cut_short(lab, released):
+    output = {**SERVED, "listen": free_address()}
+    consumer = start(lab, released, "recv", output["listen"], HOST)
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as squatter:
+        squatter.bind(("127.0.0.1", 0))
+        taken = f"127.0.0.1:{squatter.getsockname()[1]}"
+        lab.relay(SMALL, source={**UDP, "listen": taken}, output=output).finish(2)
+    lab.relay(DQRI, source=generator(5), output=output).finish()
+    assert consumer.finish()["frames"]["received"] == 5
+
+
+@pytest.mark.parametrize("step", [1, 2, 5])
+def test_both_builds_put_an_id_in_the_same_shard(lab, ends, step):
+    layout = {**SMALL["layout"], "frame_step": step}
+    output = {**SERVED, "wait_for": 3}
+    pipeline = lab.pipeline(SMALL, layout=layout, source=generator(60), output=output)
+    addresses = [start(lab, build, "run", pipeline).address for build in ends]
+    workers = [
+        start(lab, ends[1], "recv", *addresses, HOST, f"--by-id={k}/3", f"--metadata={k}.jsonl")
+        for k in range(3)
+    ]
+    for k, worker in enumerate(workers):
+        assert worker.finish()["frames"]["received"] == 40
+        lines = (lab.folder / f"{k}.jsonl").read_text().splitlines()
+        assert {json.loads(line)["id"] % 3 for line in lines} == {k}
+        assert "warning" not in worker.err

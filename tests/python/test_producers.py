@@ -70,3 +70,14 @@ def test_the_report_says_which_publisher_has_ended():
         until(lambda: stream.report()["relays"][0]["ended"], "the first end")
         assert not stream.report()["relays"][1]["ended"]
         assert next(stream).relay == 1
+
+
+def test_a_syntax_error_is_told_by_its_type_and_message():
+    address = free_address()
+    with subscribe(address) as stream:
+        with pytest.raises(SyntaxError), publish(address) as out:
+            out.send(np.arange(3))
+            next(stream)
+            compile("x x", "f.py", "exec")
+        failure = until(lambda: stream.report()["relays"][0]["failure"], "the failure")
+    assert failure == "SyntaxError: invalid syntax"

@@ -192,3 +192,10 @@ def test_any_loopback_address_reaches_a_relay_on_all_interfaces(hosts):
     doctor = hosts.lab.start("doctor", f"127.0.1.1:{hosts.port}", "--memory=host", report=False)
     doctor.finish()
     assert "Frames would reach host memory" in doctor.out
+
+
+def test_a_consumer_of_an_interface_s_second_address_is_told_the_first(hosts):
+    ip(f"-n {hosts.relay} address add 203.0.113.1/24 dev out0")
+    hosts.serve()
+    consumer = hosts.start(hosts.relay, "203.0.113.1")
+    assert "first address; connect to 192.0.2.1" in consumer.line("waiting")

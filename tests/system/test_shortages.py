@@ -203,19 +203,6 @@ def test_consumers_that_come_at_once_do_not_exceed_max_consumers(lab):
     assert relay.err.count("joined group") == 1
 
 
-@pytest.mark.parametrize(
-    "setting", ["MM_FIFO_ELEM_SIZE=512", "SYSV_FIFO_SIZE=16", "MM_SEG_SIZE=1k"]
-)
-@pytest.mark.parametrize("end", ["relay", "consumer"])
-def test_ends_with_other_shared_memory_queues_use_tcp(lab, end, setting):
-    env = dict([f"UCX_{setting}".split("=")])
-    relay = lab.relay(SMALL, source=SOURCE, output=OUTPUT, env=env if end == "relay" else {})
-    consumer = lab.recv(relay.address, env=env if end == "consumer" else {})
-    assert_serves(relay, consumer)
-    assert "over tcp" in consumer.line("connected")
-    assert "shared memory is off" in consumer.line("warning")
-
-
 @pytest.mark.parametrize("end", ["relay", "consumer"])
 def test_an_end_whose_connection_manager_is_missing_falls_back(lab, end):
     env = {"UCX_SOCKADDR_TLS_PRIORITY": "rdmacm"}

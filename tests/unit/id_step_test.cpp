@@ -37,9 +37,28 @@ class SteppingIds : public Delivery {
 INSTANTIATE_TEST_SUITE_P(Routes, SteppingIds, testing::Values(Route{"rendezvous"}),
                          testing::PrintToStringParamName());
 
-TEST_P(SteppingIds, AFixedStepIsInferredDespiteGapsAndAgainAfterARestart) {
-  EXPECT_EQ(share([&] { publish_ids({0, 8, 16, 32, 40, 56, 0, 100, 200, 300}); }),
-            (Shards{{{0, 32, 0}, {8, 40, 100}, {16, 200}, {56, 300}}}));
+TEST_P(SteppingIds, UndeclaredIdsRouteByThePlainRule) {
+  EXPECT_EQ(share([&] { publish_ids({1, 5, 9, 15, 19, 20, 24, 30}); }),
+            (Shards{{{20, 24}, {1, 5, 9}, {30}, {15, 19}}}));
+  EXPECT_THAT(lines(), testing::Not(testing::HasSubstr("set_id_step")));
+}
+
+TEST_P(SteppingIds, UndeclaredIdsThatLeaveAShardIdleAreWarnedOfOnce) {
+  std::vector<std::uint64_t> ids{0};
+  while (ids.size() < 600) ids.push_back(ids.back() + 8);
+  EXPECT_EQ(share([&] { publish_ids(ids); }).front(), ids);
+  EXPECT_TRUE(is_logged("set_id_step"));
+  EXPECT_EQ(lines().find("set_id_step"), lines().rfind("set_id_step"));
+}
+
+TEST_P(SteppingIds, ConsecutiveIdsAreNotWarnedOf) {
+  EXPECT_EQ(share([&] {
+              for (int i = 0; i < 600; ++i) publish(1);
+            })
+                .back()
+                .size(),
+            150);
+  EXPECT_THAT(lines(), testing::Not(testing::HasSubstr("set_id_step")));
 }
 
 TEST_P(SteppingIds, GapsDoNotChangeTheShardsOfConsecutiveIds) {
@@ -50,7 +69,11 @@ TEST_P(SteppingIds, GapsDoNotChangeTheShardsOfConsecutiveIds) {
 TEST_P(SteppingIds, UnevenStepsAreSpread) {
   std::vector<std::uint64_t> ids{0};
   while (ids.size() < 600) ids.push_back(ids.back() + (ids.size() % 2 == 0 ? 1500 : 1516));
-  for (const auto& shard : share([&] { publish_ids(ids); }))
+  const auto produce = [&] {
+    publisher().set_id_step(0);
+    publish_ids(ids);
+  };
+  for (const auto& shard : share(produce))
     EXPECT_THAT(shard.size(), testing::AllOf(testing::Gt(120), testing::Lt(180)));
 }
 

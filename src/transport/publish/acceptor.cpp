@@ -7,8 +7,8 @@
 #include "core/fail.hpp"
 #include "core/headroom.hpp"
 #include "memory/gpu.hpp"
-#include "transport/ucx/environment.hpp"
 #include "transport/ucx/links.hpp"
+#include "transport/ucx/queue_sizes.hpp"
 #include "transport/wire/invitation.hpp"
 #include "transport/wire/token.hpp"
 
@@ -36,7 +36,7 @@ Acceptor::Acceptor(const ucx::Context& context, SharedPool& pool, Options option
       arrivals_(arrivals),
       listener_(listen_on(options_.listen)),
       address_(listener_ ? std::optional(listener_->address()) : std::nullopt),
-      queues_(queue_settings()),
+      queues_(ucx::queue_sizes()),
       unknown_peer_log_(options_.log, 10, 60s),
       refusal_log_(options_.log, 20, 10s),
       unused_pass_log_(options_.log, 10, 10s),

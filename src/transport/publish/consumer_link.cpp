@@ -37,6 +37,7 @@ ConsumerLink::~ConsumerLink() {
 
 void ConsumerLink::welcome() {
   protocol::Welcome welcome{shared_.relay, shared_.restarts, shared_.stream};
+  welcome.shard_rule = ShardRule::of(shared_.id_step, join_.place);
   if (LivenessSocket::is_alive(join_.liveness)) {
     try {
       welcome.liveness = liveness_.emplace().name();
@@ -274,13 +275,15 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
 }
 
 void ConsumerLink::end(std::uint64_t lost, const std::string& failure) {
-  if (failure.empty() || join_.reads_failures) {
+  if (failure.empty() || join_.reads_failures || !shared_.cut_short) {
     state_ = State::ended;
     channel_->send(protocol::End{sequence_, lost, protocol::printable(failure)});
   } else if (credit_.held_frames() == 0 || starved()) {
-    // An older consumer would take any End for a normal one. A Refusal is an error to it, but makes
-    // it drop what is in flight, so that has to arrive first.
-    refuse({.reason = "the relay failed: " + protocol::printable(failure), .failed = true});
+    // An older consumer would take any End for a normal one, and a final Refusal would cost it its
+    // other relays too. This one makes it drop what is in flight, so that has to arrive first.
+    refuse({.reason = "the relay failed: " + protocol::printable(failure),
+            .retry = true,
+            .failed = true});
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -26,6 +27,10 @@ struct HubState {
   bool whole_slots;
   Require require;
   SharedPool& pool;
+  /// The step that new consumers are told of. The producer's thread may change it.
+  std::atomic<std::uint64_t> id_step;
+  /// As in Hub::end_in_failure, whose thread sets it.
+  std::atomic<bool> cut_short{false};
   std::uint32_t restarts = 0;
   /// How many bytes may be in flight to one consumer: its part of the pool's `copying_limit`.
   std::uint64_t max_in_flight = 0;

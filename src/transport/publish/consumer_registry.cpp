@@ -129,6 +129,15 @@ void ConsumerRegistry::announce_restart(std::uint32_t restarts) {
   for (ConsumerLink& link : links_) link.channel().send(protocol::Restart{restarts});
 }
 
+void ConsumerRegistry::warn_of_idle_shard(const std::string& name, const Group& group) {
+  if (const auto shard = group.idle_shard(); shard && !std::exchange(warned_of_idle_shard_, true)) {
+    warning_log_.warn(
+        "the published ids leave shard {} of group {} without frames; if they rise by more than "
+        "1, declare that with Publisher::set_id_step",
+        *shard, name);
+  }
+}
+
 void ConsumerRegistry::warn_of_oversized(const std::string& name, Group& group) {
   if (const auto bytes = group.take_oversized(); bytes && oversized_warning_.due()) {
     warning_log_.warn("a message of {} is too large for group {}; raise its capacity_bytes{}",

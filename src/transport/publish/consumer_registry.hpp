@@ -27,6 +27,8 @@ class ConsumerRegistry {
   void announce_restart(std::uint32_t restarts);
   /// Warns, at most once a minute, if a message was too large for a group.
   void warn_of_oversized(const std::string& name, Group& group);
+  /// Warns only once in the life of the hub.
+  void warn_of_idle_shard(const std::string& name, const Group& group);
 
   /// Returns the recent connections, if they have changed since the last call.
   std::optional<std::vector<Connection>> take_connections();
@@ -47,6 +49,7 @@ class ConsumerRegistry {
   log::Throttle log_;
   log::Throttle warning_log_;
   Ticker oversized_warning_{1min};
+  bool warned_of_idle_shard_ = false;
   std::list<ConsumerLink> links_;
   std::map<std::string, Group> groups_{{kDefaultGroup, Group(0)}};
   std::size_t members_ = 0;

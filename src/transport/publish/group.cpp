@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "transport/publish/consumer_link.hpp"
-#include "transport/publish/id_step.hpp"
 
 namespace headrace {
 namespace {
@@ -24,7 +23,7 @@ bool Group::has_active_members() const {
 
 std::optional<protocol::Refusal> Group::refusal_for(const protocol::Join& join) const {
   if (!has_active_members()) return std::nullopt;
-  const std::string ours = sharing_text(sharing_, shards_.size(), run_);
+  const std::string ours = sharing_text(sharing_, place_.count, place_.run);
   const std::string theirs = sharing_text(join.sharing, join.place.count, join.place.run);
   if (ours != theirs) {
     return protocol::Refusal{
@@ -38,7 +37,8 @@ const ConsumerLink* Group::join(ConsumerLink& member) {
   const protocol::Join& join_request = member.join_request();
   if (!has_active_members()) {
     sharing_ = join_request.sharing;
-    run_ = join_request.place.run;
+    place_ = join_request.place;
+    watched_ = 0;
     shards_.assign(join_request.place.count, {});
     counts_.latest_only = sharing_ == Sharing::latest_only;
   }
@@ -89,17 +89,30 @@ void Group::offer_latest(const OutgoingBatch& outgoing, FramePool& pool, Time ti
 void Group::offer(const OutgoingBatch& outgoing, FramePool& pool, Time time) {
   if (is_latest_only() && has_active_members()) return offer_latest(outgoing, pool, time);
   const std::vector<FrameInfo>& frames = outgoing.batch->frames;
-  const auto shard_of = [&](std::size_t i) {
-    return shard_key(frames[i].id, outgoing.id_step, run_) % shards_.size();
-  };
+  const ShardRule rule = ShardRule::of(outgoing.id_step.value_or(1), place_);
+  const auto shard_of = [&](std::size_t i) { return rule.shard_of(frames[i].id, place_); };
   for (std::size_t first = 0, end = 0; first < frames.size(); first = end) {
     end = shards_.size() == 1 ? frames.size() : first + 1;
     while (end < frames.size() && shard_of(end) == shard_of(first)) ++end;
     enqueue(shards_[shard_of(first)], {outgoing, first, end, time});
   }
+  if (!outgoing.id_step && shards_.size() > 1) watch_shards(frames.size());
+}
+
+void Group::watch_shards(std::uint64_t frames) {
+  // Even random ids are all but sure to reach every shard in 32 rounds.
+  watched_ += frames;
+  if (watched_ < std::max<std::uint64_t>(256, std::uint64_t{32} * place_.count * place_.run))
+    return;
+  watched_ = 0;
+  for (std::size_t index = 0; index < shards_.size(); ++index) {
+    Shard& shard = shards_[index];
+    if (!std::exchange(shard.offered, false) && !shard.active.empty()) idle_shard_ = index;
+  }
 }
 
 void Group::enqueue(Shard& shard, Waiting waiting) {
+  shard.offered = true;
   if (shard.active.empty()) {
     counts_.no_consumer += waiting.end - waiting.first;
     return;

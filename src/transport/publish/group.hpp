@@ -55,6 +55,8 @@ class Group {
   /// Returns the size of a frame that was too large for the group, if there was one since the last
   /// call.
   std::optional<std::uint64_t> take_oversized() { return std::exchange(oversized_, std::nullopt); }
+  /// Returns a shard that has a member, but that ids with no declared step have long passed over.
+  [[nodiscard]] std::optional<std::size_t> idle_shard() const { return idle_shard_; }
 
  private:
   struct Waiting {
@@ -69,10 +71,12 @@ class Group {
     std::vector<ConsumerLink*> active;
     std::deque<Waiting> backlog;
     std::size_t turn = 0;
+    bool offered = false;  // One of the `watched_` frames fell in this shard.
   };
 
   [[nodiscard]] bool has_active_members() const;
   void offer_latest(const OutgoingBatch& outgoing, FramePool& pool, Time time);
+  void watch_shards(std::uint64_t frames);
   void enqueue(Shard& shard, Waiting waiting);
   /// Removes the oldest entry of the backlog, and returns how many of its frames had not been sent.
   std::uint64_t pop_oldest(Shard& shard);
@@ -84,7 +88,9 @@ class Group {
   bool send_oldest(Shard& shard, Time time, bool last);
 
   Sharing sharing_ = Sharing::by_credit;
-  std::uint64_t run_ = 1;
+  Place place_;  // The first member's. All members have the same count and run.
+  std::uint64_t watched_ = 0;
+  std::optional<std::size_t> idle_shard_;
   std::vector<Shard> shards_ = std::vector<Shard>(1);
   std::vector<ConsumerLink*> members_;
   std::size_t waiting_ = 0;

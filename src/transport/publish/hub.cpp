@@ -43,8 +43,8 @@ class UcxHub final : public Hub {
       : options_(std::move(options)),
         context_(context_for(options_)),
         pool_(context_, options_.memory, options_.pool_bytes),
-        state_{random_id(),          options_.stream,  options_.batch_bytes,
-               options_.whole_slots, options_.require, pool_},
+        state_{random_id(),      options_.stream, options_.batch_bytes, options_.whole_slots,
+               options_.require, pool_,           options_.id_step},
         acceptor_(context_, pool_,
                   {options_.listen,
                    options_.token,
@@ -73,11 +73,13 @@ class UcxHub final : public Hub {
     inbox_.with([&](Inbox& inbox) { inbox.end = lost; });
     doorbell_.notify();
   }
-  void end_in_failure(std::uint64_t lost, std::string reason) override {
+  void end_in_failure(std::uint64_t lost, std::string reason, bool cut_short) override {
     note_failure(std::move(reason));
+    state_.cut_short = cut_short;
     end(lost);
   }
   void hurry(Time deadline) override { signal(deadline_, deadline); }
+  void announce_id_step(std::uint64_t step) override { state_.id_step = step; }
   void make_room() override {
     inbox_.with([](Inbox& inbox) { inbox.room_wanted = true; });
     doorbell_.notify();
@@ -223,6 +225,7 @@ class UcxHub final : public Hub {
     for (auto& [name, group] : registry_.groups()) {
       moved |= group.dispatch(time, last);
       registry_.warn_of_oversized(name, group);
+      registry_.warn_of_idle_shard(name, group);
       if (group.is_latest_only() ? room_wanted_ : overdue) {
         group.drop_waiting(Time::max(), 0);
       } else if (!group.is_latest_only() && options_.when_full == WhenFull::drop) {

@@ -65,10 +65,14 @@ class Hub : public Outlet {
   /// Publishes a batch once the event `filled` is done, and after every batch that was posted
   /// earlier.
   virtual void post(OutgoingBatch outgoing, std::optional<gpu::Event> filled) = 0;
+  /// Sets the step behind the ShardRule that consumers are told of as they join.
+  virtual void announce_id_step(std::uint64_t step) = 0;
   /// Frees the frames that are being kept for latest-only consumers.
   virtual void make_room() = 0;
   /// Like `end`, but consumers are told that the stream has ended because of this error.
-  virtual void end_in_failure(std::uint64_t lost, std::string reason) = 0;
+  /// Those of release 0.1 cannot be told. As in that release, they are disconnected if the stream
+  /// was `cut_short`, and see a normal end if it was wound down in order.
+  virtual void end_in_failure(std::uint64_t lost, std::string reason, bool cut_short) = 0;
   /// Stops without ending the stream. Consumers are told the reason, and try to reconnect.
   virtual void abandon(std::string reason) = 0;
 

@@ -17,8 +17,8 @@ struct OutgoingBatch {
   std::shared_ptr<const UserBuffers> user_buffers;
   /// Where the batch ends in the stream, roughly in bytes. It rises with each batch.
   std::uint64_t position = 0;
-  /// The difference between consecutive frames' ids, or kUnevenStep.
-  std::uint64_t id_step = 1;
+  /// The difference between consecutive frames' ids, or kUnevenStep, if the producer has said.
+  std::optional<std::uint64_t> id_step;
 
   [[nodiscard]] std::size_t frames() const { return batch->frames.size(); }
   /// The size of the first frame.

@@ -12,7 +12,6 @@
 #include "core/headroom.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
-#include "transport/publish/id_step.hpp"
 #include "transport/publish/outgoing_batch.hpp"
 #include "transport/publish/slot.hpp"
 #include "transport/publish/user_buffers.hpp"
@@ -127,13 +126,7 @@ class Publisher::Producer {
     check_open();
     const std::uint64_t first = next_id_;
     const std::uint64_t stride = std::max<std::uint64_t>(declared_step_.value_or(1), 1);
-    if (last_id_ && first <= *last_id_) {
-      ++restarts_;
-      steps_.restart();
-    } else if (last_id_) {
-      steps_.add(first - *last_id_);
-    }
-    if (state.frames > 1) steps_.add(stride);
+    if (last_id_ && first <= *last_id_) ++restarts_;
     const Time time = now();
     for (std::size_t i = 0; i < state.frames; ++i) {
       queued->batch.frames.push_back(
@@ -144,7 +137,7 @@ class Publisher::Producer {
     last_id_ = next_id_ - stride;
     hub_->post({.batch = {queued, &queued->batch},
                 .user_buffers = std::move(user_buffers),
-                .id_step = declared_step_.value_or(steps_.step())},
+                .id_step = declared_step_},
                std::move(filled));
     return first;
   }
@@ -184,6 +177,7 @@ class Publisher::Producer {
   void set_id_step(std::uint64_t step) {
     const std::scoped_lock lock(order_);
     declared_step_ = step;
+    hub_->announce_id_step(step);
   }
 
   void close(std::optional<Duration> timeout) {
@@ -293,7 +287,6 @@ class Publisher::Producer {
   std::optional<std::uint64_t> last_id_;
   std::uint32_t restarts_ = 0;
   std::optional<std::uint64_t> declared_step_;
-  StepFinder steps_;
 };
 
 Publisher::Publisher(std::string_view listen, PublisherOptions options)

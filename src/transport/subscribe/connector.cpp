@@ -7,6 +7,7 @@
 #include "transport/ucx/environment.hpp"
 #include "transport/ucx/links.hpp"
 #include "transport/ucx/log.hpp"
+#include "transport/ucx/queue_sizes.hpp"
 #include "transport/wire/control_socket.hpp"
 #include "transport/wire/token.hpp"
 
@@ -34,7 +35,8 @@ HandshakeResult handshake(const Address& relay, const HandshakeOptions& options,
     if (!message) {
       if (socket.failure() || now() >= deadline) {
         why_not = socket.failure().value_or("no answer") +
-                  "; if the relay is running, check its output.listen";
+                  "; if the relay is running, check its output.listen, and its log for a lack of "
+                  "descriptors";
       } else {
         doorbell.wait(deadline - now(), std::array{socket.fd()});
       }
@@ -62,15 +64,19 @@ HandshakeResult handshake(const Address& relay, const HandshakeOptions& options,
 ucx::Network HandshakeResult::adapt(ucx::Network network) const {
   network.rails = pass.value_or(protocol::Pass{}).rails;
   network.other_user = challenge.user != geteuid();
-  network.other_queues = differs_in_queues(challenge.queues);
+  network.queue_sizes = ucx::queue_sizes_to_adopt(challenge.queues);
   network.segment_bytes = challenge.segment_bytes;
   return network;
 }
 
-std::string HandshakeResult::hint() const {
+std::string HandshakeResult::hint(const Address& relay) const {
   if (challenge.ucx_version != ucx::version()) {
     return fmt::format("it answers, but has UCX {} and this end {}; use the same at both",
                        challenge.ucx_version, ucx::version());
+  }
+  if (const auto first = ucx::first_address_instead_of(relay)) {
+    return fmt::format("it answers, but UCX uses only an interface's first address; connect to {}",
+                       *first);
   }
   return fmt::format(
       "it answers, but UCX does not connect; this end has {}, so compare the relay's, and let a "

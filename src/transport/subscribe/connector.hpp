@@ -29,7 +29,7 @@ struct HandshakeResult {
   /// Returns `network` with the settings that a context for this relay needs.
   [[nodiscard]] ucx::Network adapt(ucx::Network network) const;
   /// Suggests a cause and a fix for when the relay gave a pass, but UCX then failed to connect.
-  [[nodiscard]] std::string hint() const;
+  [[nodiscard]] std::string hint(const Address& relay) const;
 };
 
 /// Runs the consumer's side of admission over TCP, and blocks until that is over. To end it early,

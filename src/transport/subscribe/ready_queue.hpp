@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "transport/subscribe/batch.hpp"
+#include "transport/wire/shard_rule.hpp"
 
 namespace headrace {
 
@@ -22,6 +23,7 @@ class ReadyQueue {
   struct Status {
     RelayReport report;
     std::optional<StreamInfo> stream;
+    std::optional<ShardRule> shard_rule;
     bool over = false;
     std::string failure;  ///< The latest that the relay has reported.
     /// Whether to wake the relay's reader thread when the user begins to wait for a batch.

@@ -8,6 +8,7 @@
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/environment.hpp"
 #include "transport/ucx/links.hpp"
+#include "transport/ucx/queue_sizes.hpp"
 
 namespace headrace {
 namespace {
@@ -25,12 +26,17 @@ ucx::Network network_of(const Destination& destination) {
   return {.v6 = invitation.v6,
           .loopback = invitation.loopback,
           .other_user = invitation.user != geteuid(),
-          .other_queues = differs_in_queues(invitation.queues)};
+          .queue_sizes = ucx::queue_sizes_to_adopt(invitation.queues)};
 }
 
 std::string name_of(const Destination& destination) {
   const auto* address = std::get_if<Address>(&destination);
   return address != nullptr ? address->text() : "the inviting publisher";
+}
+
+std::string text_of(const ShardRule& rule) {
+  if (rule.rotates) return "by uneven ids";
+  return rule.divisor == 0 ? "by plain id" : fmt::format("by id / {}", rule.divisor);
 }
 
 }  // namespace
@@ -172,7 +178,7 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
       log_.warn("the relay at {} asks for no token; set its output.token_file", name_);
     }
     if (!prepare_link(admission.adapt(context_.network()), why_not)) return nullptr;
-    hint = "; " + admission.hint();
+    hint = "; " + admission.hint(*address);
     link = std::move(unused_link_);
     log::debug(
         "the relay at {} has UCX {} and admits this consumer; connecting with UCX to its port {}",
@@ -229,6 +235,7 @@ void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bo
   connections_ += first ? 1 : 0;
   ready_queue_.update(index_, [&](ReadyQueue::Status& status) {
     status.stream = link.welcome().stream;
+    status.shard_rule = link.welcome().shard_rule;
     status.wake_when_wanted = link.asking_matters();
     status.report.reconnects = connections_ - 1;
     status.report.capacity = link.terms().frames;
@@ -245,13 +252,18 @@ void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bo
             headrace::name_of(options_.memory), describe(path));
   if (std::exchange(relay_id_, link.welcome().relay) != link.welcome().relay && connections_ > 1)
     log_.info("the relay at {} has been replaced, so its ids may begin again", name_);
-  if (context_.network().other_queues && !link.welcome().liveness.empty()) {
-    log_.warn(
-        "shared memory is off, as the relay sizes UCX's queues otherwise than this end, which has "
-        "{}; use the same at both",
-        queue_settings());
-  } else if (path.diagnosis.is_fault()) {
-    log_.warn("{}", info_of(path).why_slow);
+  if (path.diagnosis.is_fault()) log_.warn("{}", info_of(path).why_slow);
+  compare_shard_rules(link.welcome().shard_rule);
+}
+
+void RelayReader::compare_shard_rules(const ShardRule& rule) {
+  for (std::size_t other = 0; other < ready_queue_.relays(); ++other) {
+    const ShardRule theirs = ready_queue_.status(other).shard_rule.value_or(rule);
+    if (theirs == rule) continue;
+    return log_.warn(
+        "the same id may reach different consumers, as {} shares {} and relay {} {}; give them the "
+        "same frame_step, and upgrade any of release 0.1",
+        name_, text_of(rule), other, text_of(theirs));
   }
 }
 

@@ -35,13 +35,13 @@ class RelayReader {
   std::unique_ptr<RelayLink> connect();
   /// Makes one attempt. If that fails, it returns null and sets `why_not`.
   std::unique_ptr<RelayLink> try_to_join(std::string& why_not);
-  /// Creates `unused_link_`. With `new_context`, it first replaces the context.
   /// Makes sure of an unused link with these settings. Returns false if UCX cannot make one now.
   bool prepare_link(const ucx::Network& network, std::string& why_not);
   /// Receives until the connection ends. Returns true if the stream is over, and false to
   /// reconnect.
   bool receive(RelayLink& link);
   void announce(const RelayLink& link, const protocol::Path& path, bool first);
+  void compare_shard_rules(const ShardRule& rule);
   void end_stream(const RelayLink& link, std::uint64_t lost);
   /// Reports a connection that broke off. Throws Error if it cannot be made again.
   void report_loss(RelayLink& link);

@@ -97,19 +97,6 @@ std::string describe(const std::vector<Variable>& variables) {
   return text.empty() ? "no UCX_ variable" : text;
 }
 
-std::string queue_settings() {
-  constexpr std::size_t kLongest = 1024;
-  const std::vector<Variable> variables = own_variables();
-  std::vector<Variable> found;
-  for (const char* transport : {"", "MM_", "SYSV_", "POSIX_", "XPMEM_"}) {
-    for (const char* key : {"FIFO_SIZE", "FIFO_ELEM_SIZE", "SEG_SIZE"}) {
-      if (const auto set = find_variable(variables, {fmt::format("UCX_{}{}", transport, key)}))
-        found.push_back({set->name, lower_case(set->value)});
-    }
-  }
-  return found.empty() ? "UCX's defaults" : describe(found).substr(0, kLongest);
-}
-
 std::string removal_of(const std::vector<Variable>& variables) {
   std::string command;
   for (const auto& [name, value, file] : variables) {

@@ -19,14 +19,6 @@ std::optional<protocol::Variable> find_variable(const std::vector<protocol::Vari
                                                 std::initializer_list<std::string_view> names);
 bool is_off(const protocol::Variable& variable);
 
-/// Describes the variables that set the layout of UCX's shared-memory queues. UCX writes into a
-/// peer's queue as if it had its own layout, so a difference can crash either end.
-std::string queue_settings();
-/// Whether a peer's settings are known to differ. An older peer sends an empty string.
-inline bool differs_in_queues(const std::string& peer) {
-  return !peer.empty() && peer != queue_settings();
-}
-
 /// Returns text such as "UCX_TLS=tcp", followed by the file that sets the variable, if any.
 std::string describe(const protocol::Variable& variable);
 std::string describe(const std::vector<protocol::Variable>& variables);

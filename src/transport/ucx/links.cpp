@@ -68,6 +68,17 @@ Address on_an_interface(const Address& address) {
   return Address::parse_host("127.0.0.1").with_port(address.port());
 }
 
+std::optional<std::string> first_address_instead_of(const Address& address) {
+  std::vector<InterfaceAddress> addresses = interface_addresses();
+  std::erase_if(addresses, [](const InterfaceAddress& one) {
+    return one.host.find(':') != std::string::npos;
+  });
+  const auto own = std::ranges::find(addresses, address.host(), &InterfaceAddress::host);
+  if (own == addresses.end()) return std::nullopt;
+  const auto first = std::ranges::find(addresses, own->name, &InterfaceAddress::name);
+  return first == own ? std::nullopt : std::optional(first->host);
+}
+
 void require_served(const std::vector<std::string>& resources, const Address& local) {
   const protocol::Capabilities capabilities{.resources = resources};
   // With RDMA, UCX may connect through a port whose interface it does not use for TCP.

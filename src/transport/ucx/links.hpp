@@ -1,6 +1,7 @@
 // What UCX needs of this machine's network interfaces, and what to say when they do not meet it.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,5 +24,9 @@ void require_served(const std::vector<std::string>& resources, const Address& lo
 /// Returns a clause, starting with a semicolon, that names the interfaces whose routes UCX may not
 /// know, because some call of `working_links` missed them. It is empty if there are none.
 std::string unknown_routes_hint();
+
+/// If this is a further IPv4 address of one of this machine's interfaces, returns that interface's
+/// first, which is the only one that UCX's TCP uses.
+std::optional<std::string> first_address_instead_of(const Address& address);
 
 }  // namespace headrace::ucx

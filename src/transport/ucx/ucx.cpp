@@ -160,7 +160,9 @@ Context::Context(const Network& network) : network_(network), links_(working_lin
   if (network.loopback && network.devices.empty()) prefer("ADAPTIVE_PROGRESS", "n");
   if (!network.devices.empty())
     ucp_config_modify(config, "NET_DEVICES", device_list(network).c_str());
-  if (network.other_user || network.other_queues) ucp_config_modify(config, "SHM_DEVICES", "");
+  if (network.other_user) ucp_config_modify(config, "SHM_DEVICES", "");
+  for (const auto& [name, size] : network.queue_sizes)
+    ucp_config_modify(config, name.c_str(), size.c_str());
   if (network.rails > 0)
     ucp_config_modify(config, "MAX_RNDV_RAILS", std::to_string(network.rails).c_str());
 

@@ -3,6 +3,7 @@
 
 #include <ucp/api/ucp.h>
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -30,8 +31,8 @@ struct Network {
   /// The peer runs as another user, so shared memory is turned off. UCX 1.22 would choose it, fail
   /// to attach it, and crash.
   bool other_user = false;
-  /// The peer has other `queue_settings`, so shared memory is turned off too.
-  bool other_queues = false;
+  /// The relay's sizes of shared-memory queues, where they differ from this process's.
+  std::map<std::string, std::string> queue_sizes;
   /// The TCP segment size for both directions, as in protocol::Challenge. UCX crashes if it
   /// receives a longer segment than it expects.
   std::uint32_t segment_bytes = 0;

@@ -12,6 +12,7 @@
 #include "core/frame_limits.hpp"
 #include "headrace/delivery.hpp"
 #include "headrace/types.hpp"
+#include "transport/wire/shard_rule.hpp"
 
 namespace headrace::protocol {
 
@@ -59,7 +60,7 @@ struct Challenge {
   /// The TCP segment size that the relay proposes for UCX. 0 means a size that a peer with UCX's
   /// defaults can receive.
   std::uint32_t segment_bytes = 0;
-  std::string queues;  ///< The relay's settings for UCX's shared-memory queues.
+  std::string queues;  ///< The sizes of the relay's shared-memory queues in UCX.
 };
 
 struct Hello {
@@ -107,7 +108,6 @@ struct Variable {
   std::string file;  ///< The ucx.conf that sets it, or empty for the environment.
 };
 
-/// What one end's UCX can do.
 /// An active RDMA port.
 struct PortFacts {
   std::string name;
@@ -117,6 +117,7 @@ struct PortFacts {
   bool operator==(const PortFacts&) const = default;
 };
 
+/// What one end's UCX can do.
 struct Capabilities {
   std::string ucx_version;
   std::vector<Variable> variables;
@@ -165,6 +166,7 @@ struct Welcome {
   /// Only `headrace doctor` uses `capabilities` and `require`.
   Capabilities capabilities;
   Require require = Require::nothing;
+  ShardRule shard_rule;  ///< For the place in the consumer's Join.
 };
 
 /// The capacity that the consumer asks for.

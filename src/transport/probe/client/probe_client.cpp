@@ -150,7 +150,7 @@ class ProbeClient {
     fix_ = result_.own.variables.empty()
                ? "headrace doctor  # on the relay's machine, with its variables"
                : removal_of(result_.own.variables) + "  # or set them at both ends";
-    fail("the relay at {}: {}", relay_.text(), admission.hint());
+    fail("the relay at {}: {}", relay_.text(), admission.hint(relay_));
   }
 
   void try_sizes(ProbeConnection& connection, const PathEnds& ends,
