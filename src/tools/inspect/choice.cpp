@@ -35,7 +35,15 @@ class Contest {
       const auto other = run(uneven, kUnevenPreference * preference);
       if (other && other->holds()) choice = other;
     }
-    if (!best_ || is_better(*choice, *best_)) best_ = choice;
+    keep(*choice, preference);
+  }
+
+  /// Enters a guess only if heavy loss is the one reason to doubt it. It cannot win, but it stops
+  /// others from winning by disguising that loss.
+  void enter_if_lossy(const Guess& guess, double preference) {
+    const auto choice = run(guess, preference);
+    if (choice && !choice->holds() && fits_but_for_holes(guess, choice->outcome))
+      keep(*choice, preference);
   }
 
   [[nodiscard]] const std::optional<Choice>& best() const { return best_; }
@@ -47,6 +55,26 @@ class Contest {
   /// Open frames take twice this much memory.
   static constexpr std::uint64_t kMaxWindowBytes = std::uint64_t{1} << 29U;
   static constexpr double kUnevenPreference = 0.9;
+
+  struct Entry {
+    Choice choice;
+    double preference;
+    bool lossy;
+  };
+
+  /// Loss must not hand the win to a guess that would have come second without it.
+  void keep(const Choice& choice, double preference) {
+    entries_.push_back({choice, preference, fits_but_for_holes(choice.guess, choice.outcome)});
+    best_.reset();
+    for (const Entry& entry : entries_) {
+      const auto exposes = [&](const Entry& other) {
+        return other.lossy && other.preference > entry.preference &&
+               disguises_holes(entry.choice.outcome, other.choice.outcome);
+      };
+      if (std::ranges::none_of(entries_, exposes) && (!best_ || is_better(entry.choice, *best_)))
+        best_ = entry.choice;
+    }
+  }
 
   /// A guess that fits, but whose payload is in doubt, is not displaced by one that fits worse: the
   /// doubt is about the same bytes, and the other guess merely fails to notice it.
@@ -77,6 +105,7 @@ class Contest {
 
   const Samples& samples_;
   std::optional<double> counted_loss_;
+  std::vector<Entry> entries_;
   std::optional<Choice> best_;
 };
 
@@ -95,6 +124,10 @@ std::optional<Choice> choose_inferred(const Samples& samples) {
   const LayoutSearch search(samples);
   Contest contest(samples, search.loss());
   for (const auto& [guess, preference] : search.simple()) contest.enter(guess, preference);
+  if (!contest.has_winner(0.985)) {
+    for (const auto& [guess, preference] : search.sparse())
+      contest.enter_if_lossy(guess, preference);
+  }
   const bool has_counters = contest.best().has_value();
   if (!contest.has_winner(0.985)) {
     for (const auto& [guess, preference] : search.thorough()) contest.enter(guess, preference);

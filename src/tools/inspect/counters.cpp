@@ -207,10 +207,10 @@ std::vector<Candidate> candidates(const std::vector<Field>& fields, const Sample
 
 /// Scores a pair of fields from 0 to 1. The score is 1 if no two packets have the same frame and
 /// position, and no position is empty between the first packet and the last.
-double fit(const Candidate& frame, const Candidate& position) {
+double fit(const Candidate& frame, const Candidate& position, bool sparse) {
   const std::size_t width = std::ranges::max(position.ranks) + 1;
   const std::size_t packets = frame.ranks.size();
-  if (frame.counter.count * width > 4 * packets + 2 * width) return 0;
+  if (frame.counter.count * width > (sparse ? 20 : 4) * packets + 2 * width) return 0;
   std::vector<bool> filled(frame.counter.count * width);
   std::size_t first = filled.size();
   std::size_t last = 0;
@@ -306,7 +306,7 @@ std::vector<Counter> find_parts(const Samples& samples) {
   return parts;
 }
 
-std::optional<Framing> find_framing(const Samples& samples) {
+std::optional<Framing> find_framing(const Samples& samples, bool sparse) {
   const std::vector<Field> fields = possible_fields(samples);
   const std::vector<Candidate> frames = candidates(fields, samples, as_frame_counter);
   if (frames.empty()) return std::nullopt;
@@ -314,6 +314,7 @@ std::optional<Framing> find_framing(const Samples& samples) {
   std::map<std::pair<std::size_t, std::size_t>, double> fits;
   std::optional<Framing> best;
   double best_score = 0;
+  const double least_if_simple = sparse ? 0.05 : 0.45;
   for (const Candidate& frame : frames) {
     for (const Candidate& position : positions) {
       const Field& one = frame.counter.field;
@@ -321,14 +322,14 @@ std::optional<Framing> find_framing(const Samples& samples) {
       if (overlap(one, other)) continue;
       const auto [known, fresh] =
           fits.try_emplace({frame.equivalence_class, position.equivalence_class});
-      if (fresh) known->second = fit(frame, position);
+      if (fresh) known->second = fit(frame, position, sparse);
       const double quality = discount_false_fit(known->second, frame, position);
       const bool same_order = one.order == other.order || other.bytes == 1;
       const double score =
           400 * quality + frame.plausibility + position.plausibility + (same_order ? 1.5 : 0);
       const bool is_simple =
           frame.counter.step == 1 && position.counter.lowest <= position.counter.step;
-      if (quality < (is_simple ? 0.45 : 0.85) || score <= best_score) continue;
+      if (quality < (is_simple ? least_if_simple : 0.85) || score <= best_score) continue;
       best = {frame.counter, {position.counter}};
       best_score = score;
     }

@@ -17,6 +17,8 @@ struct Counter {
   std::size_t count = 0;   ///< How many values it takes, from lowest to highest.
   /// Whether more than one of its bytes changes, which reveals the byte order.
   bool carries = false;
+  /// All its values in rising order, if they are ports that are not evenly spaced.
+  std::vector<std::uint16_t> uneven_ports;
 
   [[nodiscard]] std::uint64_t read(const Sample& sample) const {
     return field.is_coded() ? sample.port : field.read(sample.head);
@@ -42,8 +44,8 @@ std::vector<Field> possible_fields(const Samples& samples);
 double plausibility_of(const Field& field, std::uint64_t highest);
 
 /// Finds the frame counter and the position field that best give each packet a position of its own,
-/// and leave the fewest positions empty.
-std::optional<Framing> find_framing(const Samples& samples);
+/// and leave the fewest positions empty. With `sparse`, nearly all of them may be empty.
+std::optional<Framing> find_framing(const Samples& samples, bool sparse = false);
 /// Finds fields with a few evenly spaced values, which may number the parts of a frame. The
 /// likeliest comes first.
 std::vector<Counter> find_parts(const Samples& samples);

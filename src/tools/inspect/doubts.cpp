@@ -47,39 +47,53 @@ void check_packets(const Guess& guess, const Trial::Outcome& outcome, Doubts& do
   }
 }
 
-void check_losses(const Guess& guess, const Trial::Outcome& outcome,
-                  std::optional<double> counted_loss, Doubts& doubts) {
+bool has_fixed_hole(const Trial::Outcome& outcome) {
   const Faults& faults = outcome.faults;
-  if (faults.frames >= 4 ? faults.never_filled > 0
-                         : fraction(faults.never_filled_inside, outcome.frame_bytes) > 0.1) {
-    doubts.push_back(fmt::format("the same {} bytes are missing from every frame",
-                                 format_count(faults.never_filled)));
-    return;
-  }
+  return faults.frames >= 4 ? faults.never_filled > 0
+                            : fraction(faults.never_filled_inside, outcome.frame_bytes) > 0.1;
+}
+
+/// Without a witness, a third is more loss than a network that is in use has.
+double credible_loss(std::optional<double> counted_loss) {
+  return counted_loss ? 2 * *counted_loss : 1.0 / 3;
+}
+
+void check_missing(const Trial::Outcome& outcome, std::optional<double> counted_loss,
+                   Doubts& doubts) {
+  const Faults& faults = outcome.faults;
   const auto frames = static_cast<double>(faults.frames);
   const double timeless = timeless_of(outcome);
   const double missing = timeless / (frames + timeless);
-  const double holes = holes_of(outcome) / frames;
-  // After a restart, a running counter's values may repeat.
-  if (outcome.restarts > 0) counted_loss.reset();
-  // Without a witness, a third is more loss than a network that is in use has.
-  const double credible = counted_loss ? 2 * *counted_loss : 1.0 / 3;
-  if (missing > std::min(credible, 0.6) || (missing > 0 && faults.gaps_recur)) {
+  if (missing > std::min(credible_loss(counted_loss), 0.6) || (missing > 0 && faults.gaps_recur)) {
     doubts.push_back(fmt::format("it reports {} frames missing where the stream shows no gap",
                                  format_count(outcome.frames.missing)));
   }
-  if (!guess.preset.empty()) return;
+}
+
+void check_holes(const Trial::Outcome& outcome, std::optional<double> counted_loss,
+                 Doubts& doubts) {
+  const Faults& faults = outcome.faults;
+  const auto frames = static_cast<double>(faults.frames);
+  const double holes = holes_of(outcome) / frames;
+  const bool witnessed = counted_loss && *counted_loss > 0.8 * holes;
   // Losses that fall at random would leave this many frames complete.
   const double spared =
       frames * std::pow(1 - holes, fraction(outcome.packets.placed, faults.frames));
-  if (holes > std::clamp(credible, 0.1, 0.6)) {
+  if (holes > std::clamp(credible_loss(counted_loss), 0.1, 0.6)) {
     doubts.push_back(fmt::format(
         "{:.0f}% of its frames' bytes stay empty, and no counter shows such a loss", 100 * holes));
-  } else if (faults.damaged >= 6 && 2 * faults.damaged > faults.frames &&
+  } else if (!witnessed && faults.damaged >= 6 && 2 * faults.damaged > faults.frames &&
              (fraction(std::max(faults.start_late, faults.stop_early), faults.damaged) > 0.9 ||
               (outcome.frames.complete == 0 && spared > 4))) {
-    doubts.emplace_back("its frames differ in length too regularly for that to be a loss");
+    doubts.emplace_back("its frames differ in length too regularly to tell whether that is a loss");
   }
+}
+
+void check_restarts(const Guess& guess, const Trial::Outcome& outcome, Doubts& doubts) {
+  // A sender can restart at once, but one that keeps doing so has a counter that was misread.
+  const std::uint64_t sudden = outcome.faults.restarts_without_pause;
+  if (sudden > (guess.preset.empty() ? 2 : outcome.faults.frames / 4 + 2))
+    doubts.push_back(fmt::format("it reports {} restarts where the stream does not pause", sudden));
 }
 
 }  // namespace
@@ -87,17 +101,38 @@ void check_losses(const Guess& guess, const Trial::Outcome& outcome,
 Doubts doubts_about(const Guess& guess, const Trial::Outcome& outcome,
                     std::optional<double> counted_loss) {
   Doubts doubts = guess.doubts;
+  // After a restart, a running counter's values may repeat.
+  if (outcome.restarts > 0) counted_loss.reset();
   if (outcome.faults.frames == 0) {
     doubts.emplace_back("it gives no frame");
+  } else if (has_fixed_hole(outcome)) {
+    doubts.push_back(fmt::format("the same {} bytes are missing from every frame",
+                                 format_count(outcome.faults.never_filled)));
   } else {
-    check_losses(guess, outcome, counted_loss, doubts);
+    check_missing(outcome, counted_loss, doubts);
+    if (guess.preset.empty()) check_holes(outcome, counted_loss, doubts);
   }
   check_packets(guess, outcome, doubts);
-  // A sender can restart at once, but one that keeps doing so has a counter that was misread.
-  const std::uint64_t sudden = outcome.faults.restarts_without_pause;
-  if (sudden > (guess.preset.empty() ? 2 : outcome.faults.frames / 4 + 2))
-    doubts.push_back(fmt::format("it reports {} restarts where the stream does not pause", sudden));
+  check_restarts(guess, outcome, doubts);
   return doubts;
+}
+
+bool fits_but_for_holes(const Guess& guess, const Trial::Outcome& outcome) {
+  if (outcome.faults.damaged < 2) return false;
+  Doubts doubts;
+  check_missing(outcome, {}, doubts);
+  check_packets(guess, outcome, doubts);
+  check_restarts(guess, outcome, doubts);
+  return doubts.empty();
+}
+
+bool disguises_holes(const Trial::Outcome& outcome, const Trial::Outcome& lossy) {
+  const bool shorter = outcome.frame_bytes < lossy.frame_bytes;
+  const bool as_missing_frames = shorter && outcome.frames.missing > lossy.frames.missing &&
+                                 2 * outcome.lost_packets > lossy.lost_packets;
+  const bool as_restarts = outcome.restarts >= lossy.restarts + lossy.faults.frames / 2;
+  const bool as_misfits = shorter && outcome.packets.malformed > lossy.packets.malformed;
+  return as_missing_frames || as_restarts || as_misfits;
 }
 
 double fitness_of(const Trial::Outcome& outcome) {

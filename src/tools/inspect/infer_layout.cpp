@@ -198,15 +198,17 @@ class Proposals {
   std::vector<Proposal>& list_;
 };
 
-/// The destination port as a field, if the packets go to several that are evenly spaced.
+/// The destination port as a field, if the packets go to several.
 std::optional<Counter> port_as_part(const Samples& packets) {
   std::set<std::uint16_t> ports;
   for (const Sample* packet : packets) ports.insert(packet->port);
   std::uint64_t step = 0;
   for (const std::uint16_t port : ports) step = std::gcd(step, port - *ports.begin());
-  if (step == 0 || (*ports.rbegin() - *ports.begin()) / step + 1 != ports.size())
-    return std::nullopt;
-  return Counter{Field::coded("port", 16), *ports.begin(), step, ports.size()};
+  if (step == 0) return std::nullopt;
+  Counter part{Field::coded("port", 16), *ports.begin(), step, ports.size()};
+  if ((*ports.rbegin() - *ports.begin()) / step + 1 != ports.size())
+    part.uneven_ports.assign(ports.begin(), ports.end());
+  return part;
 }
 
 /// Searches the start and the end of the packets, of which one is likely to be free of restarts.
@@ -283,6 +285,17 @@ std::vector<Proposal> LayoutSearch::thorough() const {
       search_stretches(proposals, own, part, 0.99 * preference);
     }
   }
+  return list;
+}
+
+std::vector<Proposal> LayoutSearch::sparse() const {
+  std::vector<Proposal> list;
+  if (full_ == 0) return list;
+  const Selection selection(originals_, full_, 0);
+  const auto framing = find_framing(analysed(selection.packets), true);
+  // The low bits of any counter look like a position, and a few frames may fit by chance.
+  if (framing && !framing->axes.front().fills_field() && framing->frame.count >= kMinStretch)
+    Proposals(selection, list).add(*framing, 1);
   return list;
 }
 

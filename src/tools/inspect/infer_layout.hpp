@@ -25,6 +25,8 @@ class LayoutSearch {
   /// The layouts that explain one part of the frames, or one stretch of the capture. They take
   /// longer to find, and are for streams with several parts, restarts or counters that roll over.
   [[nodiscard]] std::vector<Proposal> thorough() const;
+  /// The frames that the packets would belong to if most of them were lost.
+  [[nodiscard]] std::vector<Proposal> sparse() const;
   /// Joins the packets as they arrive. There is no such guess if every packet is empty.
   [[nodiscard]] std::optional<Guess> without_counter() const;
   /// The fraction of packets that are lost, if a running counter in the header shows it.

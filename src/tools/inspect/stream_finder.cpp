@@ -33,6 +33,39 @@ bool belong_together(const Choice& joint, const Choice& alone) {
          (joint.merit > 0.85 * alone.merit && joint.outcome.filled > 0.75 * alone.outcome.filled);
 }
 
+/// Whether two streams of unknown format have the same ids on different ports, as the parts of one
+/// frame do.
+bool may_share_frames(const Stream& one, const Stream& other) {
+  const auto unknown = [](const Stream& stream) {
+    return stream.guess.preset.empty() && stream.guess.has_counter;
+  };
+  if (!unknown(one) || !unknown(other) ||
+      std::ranges::includes(one.filter.ports, other.filter.ports)) {
+    return false;
+  }
+  const std::set<std::uint64_t>& ids = one.outcome.first_ids;
+  const std::set<std::uint64_t>& others = other.outcome.first_ids;
+  const auto shared = static_cast<std::size_t>(
+      std::ranges::count_if(ids, [&](std::uint64_t id) { return others.contains(id); }));
+  return shared > 1 && fraction(shared, std::max(ids.size(), others.size())) > 0.75;
+}
+
+/// A suggestion for some of a stream's ports would pass parts of frames off as whole ones.
+void doubt_split_streams(std::vector<Stream>& streams) {
+  for (Stream& stream : streams) {
+    std::set<std::uint16_t> ports;
+    for (const Stream& other : streams) {
+      if (may_share_frames(stream, other))
+        ports.insert(other.filter.ports.begin(), other.filter.ports.end());
+    }
+    if (ports.empty()) continue;
+    stream.doubts.push_back(fmt::format(
+        "the same ids also go to port {}, but no layout joins the ports; if they are separate "
+        "streams, choose one with --port",
+        fmt::join(ports, ", ")));
+  }
+}
+
 }  // namespace
 
 std::size_t StreamFinder::index_of(const Channel& channel) {
@@ -200,6 +233,7 @@ std::vector<Stream> StreamFinder::finish() {
                                           choice.guess, choice.outcome, choice.doubts);
     for (const std::size_t index : members) stream.bytes += channels_[index].bytes;
   }
+  doubt_split_streams(streams);
   return streams;
 }
 

@@ -83,8 +83,8 @@ void Trial::add(const Sample& sample) {
   if (result == ParseResult::fragment) {
     outcome_.copies += is_copy(sample) ? 1 : 0;
     if (flows_.size() < kMaxPorts) flows_.insert(sample.flow);
-    if (first_ids_.size() < kMaxIds && !fragments_.empty())
-      first_ids_.insert(fragments_.front().id);
+    if (outcome_.first_ids.size() < kMaxIds && !fragments_.empty())
+      outcome_.first_ids.insert(fragments_.front().id);
   } else if (result <= ParseResult::no_frame) {
     ++outcome_.packets.filtered;
     outcome_.filtered_bytes += sample.size;
@@ -114,7 +114,7 @@ Trial::Outcome Trial::finish() {
   for (const headrace::Flow& flow : flows_) outcome.senders.insert(flow.sender);
   const Numbering& numbering = layout_->numbering();
   if (numbering.counts == Numbering::Counts::frames && numbering.step == 1)
-    outcome.step_seen = steady_step(first_ids_);
+    outcome.step_seen = steady_step(outcome_.first_ids);
   for (const PortCounters& port : counters.ports) outcome.packets += port.packets;
   if (placed_bytes_ == 0) return outcome;
   const auto placed = static_cast<double>(placed_bytes_);

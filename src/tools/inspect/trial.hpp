@@ -34,6 +34,8 @@ class Trial final : private FrameSink {
     std::set<SenderId> senders;
     /// The step by which frame ids rise, if the layout expects 1 and they have a steady one.
     std::uint64_t step_seen = 0;
+    /// The first ids that the packets carry.
+    std::set<std::uint64_t> first_ids;
     /// The fraction of the closed frames' bytes that arrived.
     double filled = 0;
     Faults faults;
@@ -69,7 +71,6 @@ class Trial final : private FrameSink {
   FrameLog log_;
   std::vector<std::byte> buffer_;
   std::set<headrace::Flow> flows_;
-  std::set<std::uint64_t> first_ids_;
   // The digests of recent datagrams. The older set is dropped when the newer one is full.
   std::unordered_set<std::uint64_t> digests_;
   std::unordered_set<std::uint64_t> older_digests_;

@@ -98,6 +98,17 @@ std::string scaled(const std::string& value, std::uint64_t step, std::uint64_t s
                             : fmt::format("{} / {} * {}", value, step, stride);
 }
 
+/// Numbers the ports from 0, with a term for each later one that is 1 from that port upwards.
+std::string rank_among(const std::vector<std::uint16_t>& ports) {
+  // The bias keeps each quotient below 2.
+  const unsigned bias = ports.back() < 2 * ports[1] ? 0 : ports.back();
+  const std::string port = bias == 0 ? "port" : fmt::format("(port + {})", bias);
+  std::vector<std::string> terms;
+  for (const std::uint16_t from : std::span(ports).subspan(1))
+    terms.push_back(fmt::format("{} / {}", port, from + bias));
+  return fmt::format("({})", fmt::join(terms, " + "));
+}
+
 void add_accept(const Selection& selection, Guess& guess) {
   if (selection.packets.size() == selection.all.size()) return;
   guess.layout.push_back(
@@ -194,7 +205,8 @@ void add_frames(const Selection& selection, const Framing& framing,
       value = fmt::format("({} + {}) % {}", value, (axis.count - after) * axis.step,
                           axis.count * axis.step);
     }
-    terms[i] = scaled(value, axis.step, stride);
+    terms[i] = axis.uneven_ports.empty() ? scaled(value, axis.step, stride)
+                                         : scaled(rank_among(axis.uneven_ports), 1, stride);
     stride *= count;
     guess.shape.insert(guess.shape.begin(), count);
     if (is_inner && selection.last != 0) {
