@@ -186,16 +186,14 @@ TEST(Senders, AModuleThatRestartsAloneIsNotJoinedWithTheOther) {
 
 TEST(Senders, OneThatWasLeftBehindIsFollowedAgainWhenItIsAlone) {
   Rig rig(Rig::rules(1, 32, 2));
-  for (std::uint64_t pulse = 0; pulse < 400; ++pulse, rig.wait(10ms)) {
+  for (std::uint64_t pulse = 0; pulse < 600; ++pulse, rig.wait(10ms)) {
     const std::uint64_t other = pulse < 50 ? pulse : pulse - 50;
     rig.add({2 * pulse, 0, 0, 0, 1, 1});
-    if (pulse < 100) rig.add({2 * other + 1, 0, 1, 0, fill_of(pulse, true), 2});
+    if (pulse < 200) rig.add({2 * other + 1, 0, 1, 0, fill_of(pulse, true), 2});
   }
   rig.finish();
-  EXPECT_EQ(rig.ids().back(), 798);
-  EXPECT_GT(
-      std::ranges::count(rig.delivered(), std::vector<std::uint8_t>(8, 1), &Rig::Frame::bytes),
-      310);
+  const std::vector<std::uint64_t> ids = rig.ids();
+  EXPECT_EQ(std::ranges::count_if(ids, [](std::uint64_t id) { return id >= 500; }), 350);
 }
 
 TEST(Senders, ThatTakeTurnsOrHaveOtherIdsAreNamed) {
