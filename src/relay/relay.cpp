@@ -278,8 +278,9 @@ Report Relay::report() const {
   report.groups = std::move(status.groups);
   report.before_joining = std::move(status.before_joining);
   report.groups.try_emplace(kDefaultGroup, GroupCounts{.no_consumer = report.frames.published});
-  if (file_) {
-    for (const auto& [name, counts] : file_->ledger()) report.groups[name] = counts;
+  for (const Outlet* outlet : outlets_) {
+    if (outlet == hub_.get()) continue;
+    for (const auto& [name, counts] : outlet->ledger()) report.groups[name] = counts;
   }
 
   for (const Lane& lane : lanes_) {
