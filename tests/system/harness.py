@@ -23,7 +23,8 @@ BIN = Path(
     os.environ.get("HEADRACE_BIN", ROOT / ("bin" if (ROOT / "bin").exists() else "build/bin"))
 )
 CAPTURES = Path(os.environ.get("HEADRACE_CAPTURES", ROOT.parent / "shared/captures"))
-DEADLINE = 60
+# A sanitizer makes a program about ten times slower.
+DEADLINE = 180 if {"asan", "tsan"} & set(BIN.parts) else 60
 public = pytest.mark.skipif(not CAPTURES.is_dir(), reason="HEADRACE_CAPTURES names no folder")
 
 UDP = {"type": "udp", "listen": "127.0.0.1:0"}
