@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 
 add_executable(headrace_tests)
+# The bundle has a size limit, so its preset compiles the tests for size.
+target_compile_options(headrace_tests PRIVATE ${HEADRACE_TEST_OPTIONS})
 add_sources(headrace_tests
   unit/arrival_test.cpp
   unit/assembler_property_test.cpp
