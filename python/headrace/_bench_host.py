@@ -1,0 +1,58 @@
+"""The rows of `headrace bench python` that send host arrays between two processes."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from itertools import pairwise
+
+from ._bench_rows import HERE, Bench, Measurement
+
+PEERS = {"UCXX": "ucxx", "NIXL": "nixl", "pyzmq": "zmq"}
+
+
+class HostBench(Bench):
+    def host_arrays(self, library: str, size: int) -> Measurement:
+        result: Measurement = {"name": library, "runs": [], "note": ""}
+        if library in PEERS and importlib.util.find_spec(PEERS[library]) is None:
+            return {**result, "note": "it is not installed"}
+        each = max(int(self.seconds * 2e9 / size), 8)
+        variables = {**os.environ, "UCX_NET_DEVICES": "lo"}
+        if library in PEERS:
+            variables.pop("LD_LIBRARY_PATH", None)  # It could make a peer load Headrace's UCX.
+        with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+            for role in "producer", "consumer":
+                words = [library, role, folder, str(size), str(each * (self.repeats + 1))]
+                end = subprocess.Popen(
+                    [sys.executable, "-P", HERE / "_bench_ends.py", *words],
+                    stdout=subprocess.PIPE if role == "consumer" else subprocess.DEVNULL,
+                    stderr=subprocess.STDOUT,
+                    text=True,
+                    env=variables,
+                )
+                stack.enter_context(end)
+                stack.callback(end.kill)
+            said = end.communicate(timeout=120)[0].splitlines() or [""]
+        if end.returncode != 0:
+            if library not in PEERS:
+                sys.exit(said[-1])
+            return {**result, "note": f"it failed: {said[-1]}"}
+        marks = json.loads(next(line for line in said if line[1:2].isdigit() and line[-1] == "]"))
+        marks = marks[each - 1 :: each]
+        result["runs"] = [8e-9 * each * size / (b - a) for a, b in pairwise(marks)]
+        return result
+
+    def run(self) -> None:
+        for size, label in (128 << 10, "128 KiB"), (4 << 20, "4 MiB"):
+            measured: dict[str, Measurement] = {}
+            for ours, how in ("headrace", ""), ("in place", " in place"):
+                for peer in PEERS:
+                    name = f"python, host arrays of {label}{how}, against {peer}"
+                    if self.only not in name:
+                        continue
+                    for library in {ours, peer} - measured.keys():
+                        measured[library] = self.host_arrays(library, size)
+                    self.report({**measured[ours], "name": name}, measured[peer], size, "shm")
