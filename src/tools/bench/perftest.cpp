@@ -3,11 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 #include <sstream>
 #include <thread>
 
 #include "core/file_descriptor.hpp"
+#include "core/thread.hpp"
 #include "core/units.hpp"
+#include "transport/ucx/links.hpp"
 #include "transport/ucx/log.hpp"
 
 namespace headrace::bench {
@@ -23,6 +26,10 @@ std::optional<std::filesystem::path> perftest_program() {
 std::vector<std::string> variables_for(const Perftest& test, const Address& address) {
   std::vector<std::string> variables{test.tcp ? "UCX_TLS=tcp" : "UCX_MM_ERROR_HANDLING=y"};
   if (address.is_loopback()) variables.emplace_back("UCX_NET_DEVICES=lo");
+  if (const std::uint32_t segment = ucx::tcp_segment_bytes(address); segment > 0) {
+    for (const char* direction : {"TX", "RX"})
+      variables.push_back(fmt::format("UCX_TCP_{}_SEG_SIZE={}", direction, segment));
+  }
   return variables;
 }
 
@@ -53,7 +60,36 @@ std::vector<double> final_figures(const std::string& output) {
   return last;
 }
 
+/// Runs one repeat, with a server and a client for each thread.
+Measurement run_side_by_side(const Perftest& test) {
+  std::vector<Measurement> pairs(test.threads);
+  std::deque<NamedThread> threads;
+  for (Measurement& pair : pairs) {
+    threads.emplace_back("hr-bare", [&test, &pair] {
+      const Address address = free_tcp_address();
+      const auto server = test.start_server(address);
+      pair = test.run_client(address);
+    });
+  }
+  for (NamedThread& thread : threads) thread.join();
+  double sum = 0;
+  for (const Measurement& pair : pairs) {
+    if (pair.runs.empty()) return pair;
+    sum += pair.runs.front();
+  }
+  return {pairs.front().name + (test.threads > 1 ? fmt::format(", {} pairs", test.threads) : ""),
+          {sum}};
+}
+
 }  // namespace
+
+Perftest Perftest::of_rate(std::uint64_t bytes, MemoryKind memory, bool tcp, unsigned threads,
+                           Duration span) {
+  const bool within_gpu = memory == MemoryKind::device && bytes >= kMiB;
+  const double expected_gbit = tcp ? 20 : within_gpu ? 2000 : 60;
+  const double messages = expected_gbit * 1e9 / 8 * in_seconds(span) / static_cast<double>(bytes);
+  return {false, bytes, static_cast<std::uint64_t>(messages) + 1, memory, tcp, threads};
+}
 
 std::unique_ptr<Child> Perftest::start_server(const Address& address) const {
   const auto program = perftest_program();
@@ -108,10 +144,8 @@ Measurement Perftest::run_client(const Address& server) const {
 Measurement Perftest::run(int repeats) const {
   Measurement all;
   for (int repeat = 0; repeat < repeats && all.note.empty(); ++repeat) {
-    const Address address = free_tcp_address();
-    const auto server = start_server(address);
     std::vector<double> runs = std::move(all.runs);
-    all = run_client(address);
+    all = run_side_by_side(*this);
     all.runs.insert(all.runs.begin(), runs.begin(), runs.end());
   }
   return all;

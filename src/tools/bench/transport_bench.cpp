@@ -74,23 +74,7 @@ void produce(Publisher& publisher, const Stream& stream, const Options& options)
   for (NamedThread& worker : workers) worker.join();
 }
 
-/// The note of a row that is compared with ucx_perftest. The two sides do not do the same work, so
-/// the ratio would mislead without it. `batches` describes what Headrace publishes at a time.
-std::string describe_differences(const Consumption& consumed, const std::string& batches,
-                                 unsigned threads, std::uint64_t baseline_bytes) {
-  std::string note =
-      consumed.in_place ? fmt::format("not like for like: Headrace hands over {} in place", batches)
-                        : fmt::format("not like for like: Headrace copies {}", batches);
-  if (threads > 1) note += fmt::format(" with {} threads at each end", threads);
-  note += fmt::format(", and ucx_perftest copies {} messages", format_size(baseline_bytes));
-  if (threads > 1) note += " with one";
-  if (consumed.transport == "tcp") note += " in UCX's default TCP segment size";
-  return note;
-}
-
-/// `baseline_bytes` is the size of the messages that the row's rate is compared with, if any.
-Result stream_locally(const std::string& name, const Stream& stream, const Options& options,
-                      std::optional<std::uint64_t> baseline_bytes = std::nullopt) {
+Result stream_locally(const std::string& name, const Stream& stream, const Options& options) {
   Publisher publisher("127.0.0.1:0", stream.publishing());
   ConsumerProcess consumer(
       publisher.address(), stream.memory, options, stream.threads,
@@ -106,43 +90,31 @@ Result stream_locally(const std::string& name, const Stream& stream, const Optio
   consumed.measured.name = name;
   consumed.measured.cores = cores;
   if (stream.interval > Duration::zero()) consumed.measured.runs.clear();
-  if (baseline_bytes) {
-    const std::string batches =
-        format_size(stream.frames_per_slot * stream.frame_bytes) + " batches";
-    consumed.measured.note =
-        describe_differences(consumed, batches, stream.threads, *baseline_bytes);
-  }
+  if (consumed.in_place && !consumed.measured.runs.empty())
+    consumed.measured.note = "Headrace hands batches over in place, and ucx_perftest copies them";
   return {.measured = consumed.measured,
           .frame_bytes = stream.frame_bytes,
           .transport = consumed.transport};
 }
 
-/// Chooses a number of messages that takes about as long as one of Headrace's repeats.
-Perftest perftest_for(const Stream& stream, std::uint64_t bytes, const Options& options) {
-  const double gbit = stream.tcp ? 8 : bytes > kDefaultFrame ? 1000 : 50;
-  const auto messages = static_cast<std::uint64_t>(gbit * 1e9 / 8 * in_seconds(options.span()) /
-                                                   static_cast<double>(bytes));
-  return {false, bytes, messages, stream.memory, stream.tcp};
+Perftest perftest_for(const Stream& stream, const Options& options) {
+  return Perftest::of_rate(stream.frames_per_slot * stream.frame_bytes, stream.memory, stream.tcp,
+                           stream.threads, options.span());
 }
 
 }  // namespace
 
 void measure_transport(const Options& options) {
   const int repeats = options.quick ? 1 : options.repeats();
-  const auto rate = [&](const std::string& name, const Stream& stream, bool essential,
-                        std::uint64_t baseline_bytes = kDefaultFrame) {
+  const auto rate = [&](const std::string& name, const Stream& stream, bool essential) {
     if (!options.wants(name, essential)) return;
-    Result result = stream_locally(name, stream, options, baseline_bytes);
+    Result result = stream_locally(name, stream, options);
     // ucx_perftest takes seconds to start CUDA, so it runs only once for device memory.
-    result.baseline = perftest_for(stream, baseline_bytes, options)
-                          .run(stream.memory == MemoryKind::device ? 1 : repeats);
+    result.baseline =
+        perftest_for(stream, options).run(stream.memory == MemoryKind::device ? 1 : repeats);
     options.report(result);
   };
-  if (options.gpu) {
-    const Stream device = default_stream(MemoryKind::device);
-    rate("transport, device memory", device, true);
-    rate("transport, device memory, against 2 MiB", device, false, 2 * kMiB);
-  }
+  if (options.gpu) rate("transport, device memory", default_stream(MemoryKind::device), true);
   rate("transport, host memory, pool of 16 MiB", {MemoryKind::host, 16 * kMiB, 8}, true);
   rate("transport, host memory, pool of 1 GiB", {MemoryKind::host, kGiB, 16}, false);
   if (usable_cores() >= 8) {
@@ -166,7 +138,7 @@ void measure_transport(const Options& options) {
 
 void measure_remote_transport(const Options& options, const Remote& remote) {
   const Stream stream = default_stream(remote.memory);
-  const Perftest baseline = perftest_for(stream, kDefaultFrame, options);
+  const Perftest baseline = perftest_for(stream, options);
   const Address perftest_address = remote.address.with_port(remote.address.port() + 1);
   if (remote.listens) {
     Publisher publisher(remote.address.text(), stream.publishing());
@@ -179,12 +151,8 @@ void measure_remote_transport(const Options& options, const Remote& remote) {
     return;
   }
   Consumption consumed = consume(remote.address.text(), remote.memory, options.repeats());
-  // The batch size depends on the sending end's memory, which this end does not know.
-  const std::string note =
-      describe_differences(consumed, "batches of several frames", 1, kDefaultFrame);
   options.report({.measured = {.name = "transport, from " + remote.address.host(),
-                               .runs = consumed.measured.runs,
-                               .note = note},
+                               .runs = consumed.measured.runs},
                   .baseline = baseline.run_client(perftest_address),
                   .frame_bytes = consumed.frame_bytes,
                   .transport = consumed.transport});

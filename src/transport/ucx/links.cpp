@@ -12,6 +12,7 @@
 #include "machine/network.hpp"
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/environment.hpp"
+#include "transport/ucx/ucx.hpp"
 
 namespace headrace::ucx {
 namespace {
@@ -66,6 +67,10 @@ Address on_an_interface(const Address& address) {
     return address;
   }
   return Address::parse_host("127.0.0.1").with_port(address.port());
+}
+
+std::uint32_t tcp_segment_bytes(const Address& address) {
+  return Network::of(address).segment_bytes;
 }
 
 std::optional<std::string> first_address_instead_of(const Address& address) {

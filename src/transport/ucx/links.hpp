@@ -17,6 +17,9 @@ std::vector<std::string> working_links();
 /// that an interface has, whereas the kernel serves all of 127.0.0.0/8 through 127.0.0.1's.
 Address on_an_interface(const Address& address);
 
+/// Returns the TCP segment size that this process proposes at an address, or 0 for UCX's default.
+std::uint32_t tcp_segment_bytes(const Address& address);
+
 /// Throws Error, with the cause and the fix, if a context with these resources cannot take a
 /// connection at this local address.
 void require_served(const std::vector<std::string>& resources, const Address& local);
