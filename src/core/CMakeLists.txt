@@ -8,6 +8,8 @@ add_sources(headrace_client_objects
   names.cpp
   sender_id.cpp
   stderr_queue.cpp
+  task_queue.cpp
+  thread_pool.cpp
   types.cpp
   units.cpp
   usable_memory.cpp
