@@ -179,6 +179,9 @@ class HEADRACE_API Publisher {
   /// Makes ids rise by `step` from frame to frame, and tells `Sharing::by_id` so. 0 declares that
   /// you set ids which rise unevenly. Without this call, shards are as for a step of 1.
   void set_id_step(std::uint64_t step);
+  /// Trades cores for latency, as `latency: low` does in a relay. The publisher's thread then polls
+  /// instead of sleeping while it has a consumer, and so do the consumers that join from now on.
+  void set_low_latency(bool on);
 
   /// Delivers what has been published, and then ends the stream. If the publisher has failed, this
   /// throws the error.

@@ -197,6 +197,10 @@ class HEADRACE_API Subscriber {
   /// Asks the relays to send no more frames. `next` returns those in flight, and then reports the
   /// end.
   void leave();
+  /// Sets whether to trade cores for latency. The thread for each relay then polls instead of
+  /// sleeping, and so does a thread that waits in `next`. Without this call, the subscriber does so
+  /// for a relay that has `latency: low`, unless it is latest-only.
+  void set_low_latency(bool on);
 
   /// Returns the stream that a relay announced, or nothing before the first connection to that
   /// relay.

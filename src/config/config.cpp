@@ -186,7 +186,7 @@ Config read_all_but_stages(const Setting& root, const std::filesystem::path& fil
         fmt::format("this Headrace reads version {}; upgrade it for later ones", kFileVersion));
   }
   root.allow({"version", "source", "frame", "layout", "assemble", "compute", "stages", "output",
-              "placement", "test_pattern"});
+              "placement", "latency", "test_pattern"});
 
   Config config;
   config.file = file;
@@ -206,6 +206,8 @@ Config read_all_but_stages(const Setting& root, const std::filesystem::path& fil
   if (const Setting* compute = root.find("compute")) read_compute(*compute, config);
   if (const Setting* output = root.find("output")) read_output(*output, file.parent_path(), config);
   if (const Setting* placement = root.find("placement")) read_placement(*placement, config);
+  if (const Setting* latency = root.find("latency"))
+    config.low_latency = latency->as(parse_low_latency);
   read_pattern(root, big_endian, sends || config.source->plays_pattern(), config);
   return config;
 }

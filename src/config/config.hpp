@@ -34,6 +34,7 @@ struct Config {
   std::filesystem::path file;
   std::shared_ptr<const Source> source;
   std::optional<std::size_t> ring_bytes;
+  bool low_latency = false;
 
   Chain chain;
   /// False if `transform` does the work of all the stages.
@@ -54,7 +55,7 @@ struct Config {
   /// A GPU's index or kCpu; unset for `auto`.
   std::optional<Located<int>> device;
   std::optional<std::uint32_t> batch;
-  Duration batch_timeout = 2ms;
+  std::optional<Duration> batch_timeout;
 
   std::optional<Address> listen;
   std::optional<Address> metrics;

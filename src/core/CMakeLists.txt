@@ -6,6 +6,7 @@ add_sources(headrace_client_objects
   liveness_socket.cpp
   log.cpp
   names.cpp
+  polling.cpp
   sender_id.cpp
   stderr_queue.cpp
   task_queue.cpp

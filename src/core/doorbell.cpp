@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "core/polling.hpp"
 
 namespace headrace {
 
@@ -21,6 +22,11 @@ void Doorbell::notify() {
 }
 
 void Doorbell::wait(Duration timeout, std::span<const int> readable) {
+  if (readable.empty() && thread_polls()) {
+    const Time deadline = deadline_after(timeout);
+    if (!poll_until([this] { return notified(); }, deadline) && now() >= deadline) return;
+    timeout = deadline - now();
+  }
   if (state_.exchange(State::sleeping) != State::notified) {
     std::vector<pollfd> watched{{event_.get(), POLLIN, 0}};
     for (const int fd : readable) watched.push_back({fd, POLLIN, 0});

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <numeric>
 #include <utility>
@@ -49,6 +50,11 @@ std::size_t choose(std::string_view text, std::span<const std::string_view> know
   const auto found = std::ranges::find(known, lower_case(text));
   if (found == known.end()) reject("'{}' is not one of: {}", text, fmt::join(known, ", "));
   return static_cast<std::size_t>(found - known.begin());
+}
+
+bool parse_low_latency(std::string_view text) {
+  constexpr std::array<std::string_view, 2> kNames{"normal", "low"};
+  return choose(text, kNames) == 1;
 }
 
 }  // namespace headrace

@@ -32,5 +32,7 @@ std::vector<std::string_view> all_keys(std::vector<std::string_view> keys, const
 
 DType parse_dtype(std::string_view text);
 MemoryKind parse_memory_kind(std::string_view text);
+/// Reads `normal` or `low`, and returns whether it is `low`.
+bool parse_low_latency(std::string_view text);
 
 }  // namespace headrace

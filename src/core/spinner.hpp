@@ -4,16 +4,19 @@
 
 #include "core/clock.hpp"
 #include "core/doorbell.hpp"
+#include "core/polling.hpp"
 
 namespace headrace {
 
 /// Spins briefly before a thread sleeps, because waking it takes tens of microseconds. It spins
-/// only on a machine with cores to spare, and only rarely once recent spins have mostly failed.
+/// only on a machine with cores to spare, and only rarely once recent spins have mostly failed. A
+/// thread that polls spins until the deadline instead.
 class Spinner {
  public:
   /// Returns whether `ready` came true.
   template <typename Ready>
-  bool until(Ready ready) {
+  bool until(Ready ready, Time deadline = Time::max()) {
+    if (thread_polls()) return poll_until(ready, deadline);
     if (!may_spin_ || (score_ == 0 && ++waits_ % kProbeEvery != 0)) return false;
     for (const Time limit = now() + kMaxSpin; now() < limit;) {
       if (!ready()) continue;

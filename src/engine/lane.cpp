@@ -5,6 +5,7 @@
 
 #include "core/at_exit.hpp"
 #include "core/log.hpp"
+#include "core/polling.hpp"
 #include "memory/trace.hpp"
 
 namespace headrace {
@@ -40,8 +41,10 @@ void Lane::abandon() {
   feed_->stop();
 }
 
-void Lane::start() {
-  thread_ = std::make_unique<NamedThread>("hr-receive-" + std::to_string(index_), [this] {
+void Lane::start(bool polls) {
+  thread_ = std::make_unique<NamedThread>("hr-receive-" + std::to_string(index_), [this, polls] {
+    const log::Logger logger;
+    const Polling polling(polls, &logger);
     const AtExit finish([this] {
       share_counters();
       finished_ = true;

@@ -51,7 +51,7 @@ class Lane {
   ~Lane();
 
   /// Starts the thread. The feed must be open.
-  void start();
+  void start(bool polls = false);
   /// Stops the thread without queueing the packets that are still waiting.
   void abandon();
   [[nodiscard]] bool finished() const { return finished_; }

@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
+#include "core/polling.hpp"
 #include "memory/trace.hpp"
 
 namespace headrace {
@@ -89,10 +90,11 @@ void WorkScheduler::begin_batch() {
   }
   filling_.frames.reserve(options_.builder.batch);
   filling_.lost_before.reserve(options_.builder.batch);
-  filling_begun_ = now();
+  batch_timer_.note_begun(now());
 }
 
 void WorkScheduler::seal_batch() {
+  batch_timer_.note_sealed(now());
   if (builder_->runs_stages()) submit();
   builder_->seal(std::exchange(filling_, {}), submitted_ + (work_.empty() ? 0 : 1));
 }
@@ -137,11 +139,13 @@ bool WorkScheduler::collect() {
 
 bool WorkScheduler::poll(Time time, bool input_idle) {
   const bool moved = collect();
-  if (!filling_.frames.empty() && time - filling_begun_ >= options_.batch_timeout) seal_batch();
+  const bool seals =
+      !filling_.frames.empty() && time >= batch_timer_.due(input_idle && !builder_->computing());
+  if (seals) seal_batch();
   if (!work_.empty()) {
     if (!work_begun_) work_begun_ = time;
     const std::uint64_t busy = submitted_ - completed_;
-    const bool due = (input_idle && busy == 0) || time - *work_begun_ >= kMaxSubmitDelay;
+    const bool due = seals || (input_idle && busy == 0) || time - *work_begun_ >= kMaxSubmitDelay;
     if (!due || busy == backend_->depth()) return moved;
   }
   submit();
@@ -149,8 +153,9 @@ bool WorkScheduler::poll(Time time, bool input_idle) {
 }
 
 Duration WorkScheduler::time_to_next_poll(Time time) const {
-  if (submitted_ != completed_ || !work_.empty() || builder_->computing()) return kPollTime;
-  if (!filling_.frames.empty()) return filling_begun_ + options_.batch_timeout - time;
+  if (submitted_ != completed_ || !work_.empty() || builder_->computing())
+    return poll_period(kPollTime);
+  if (!filling_.frames.empty()) return batch_timer_.due(true) - time;
   return builder_->starved() ? kPoolPollTime : Duration(1s);
 }
 

@@ -9,6 +9,7 @@
 #include "assemble/frame_sink.hpp"
 #include "compute/backend.hpp"
 #include "engine/batch_builder.hpp"
+#include "engine/batch_timer.hpp"
 #include "source/packet_ring.hpp"
 
 namespace headrace {
@@ -30,7 +31,7 @@ class WorkScheduler final : public FrameSink {
  public:
   struct Options {
     std::uint32_t slots;
-    Duration batch_timeout;
+    BatchTimer::Options timing;
     BatchBuilder::Options builder;
   };
 
@@ -48,7 +49,7 @@ class WorkScheduler final : public FrameSink {
 
   /// Returns everything before `offset` to the ring, once all placements so far have completed.
   void give_back_later(PacketRing& ring, std::uint64_t offset);
-  /// Collects completed work, seals a batch that has timed out, and submits work that is due. It
+  /// Collects completed work, seals a batch and submits work if they are due. It
   /// never waits for the pool. Returns whether any work or batch completed.
   bool poll(Time time, bool input_idle);
   /// How long the caller may sleep before `poll` is due again.
@@ -99,7 +100,7 @@ class WorkScheduler final : public FrameSink {
   std::uint64_t completed_ = 0;
   std::span<std::byte> room_;  // What is left of the batch that is being filled.
   BatchBuilder::Closed filling_;
-  Time filling_begun_;
+  BatchTimer batch_timer_{options_.timing};
   std::atomic<Time> last_stalled_{};
   std::atomic<bool> abandoned_{false};
 };

@@ -7,6 +7,7 @@
 
 #include "compute/backend.hpp"
 #include "core/fail.hpp"
+#include "core/polling.hpp"
 #include "core/usable_memory.hpp"
 
 namespace headrace {
@@ -18,6 +19,10 @@ constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
 constexpr std::size_t kBatchBytesWithStages = 8 * kMiB;
 constexpr std::size_t kMaxStageBytes = 4 * kGiB;
 constexpr std::size_t kMinBatches = 4;
+constexpr Duration kDefaultBatchTimeout = 2ms;
+// Batches that are not full go out at most this often, since each has a cost for every consumer.
+constexpr Duration kBatchSpacing = 500us;
+constexpr Duration kLowLatencyBatchSpacing = 100us;
 
 Gpu open_gpu(int index, const std::string& location) {
   try {
@@ -49,6 +54,18 @@ Plan::Plan(const Config& config) {
   check_that_it_fits(config);
   // The engine and the hub each have a thread too.
   affinity = CpuAffinity(config, gpu, rules.ports + 2);
+  choose_timing(config);
+}
+
+void Plan::choose_timing(const Config& config) {
+  threads = rules.ports + (config.listen ? 2 : 1);
+  polls = config.low_latency && cores_suffice_to_poll(threads, affinity.cores.size());
+  batch_timing.timeout = config.batch_timeout.value_or(kDefaultBatchTimeout);
+  if (config.low_latency) {
+    batch_timing.spacing = kLowLatencyBatchSpacing;
+  } else if (!config.batch_timeout && config.source->is_live()) {
+    batch_timing.spacing = kBatchSpacing;
+  }
 }
 
 void Plan::choose_device(const Config& config) {
@@ -145,6 +162,13 @@ void Plan::check_that_it_fits(const Config& config) const {
 
 std::string Plan::device() const { return gpu ? fmt::format("cuda:{}", gpu->index) : "cpu"; }
 
+std::string Plan::describe_polling() const {
+  if (polls) return fmt::format("{} threads poll, which keeps as many cores busy", threads);
+  return fmt::format(
+      "{} threads would poll, which takes {} cores, but the relay has {}, so they sleep as usual",
+      threads, threads + 1, affinity.cores.size());
+}
+
 std::string Plan::describe(const Config& config) const {
   std::string text = fmt::format("source    {}; {} of packet buffers a thread\n",
                                  config.source->describe(), format_size(ring_bytes));
@@ -160,6 +184,7 @@ std::string Plan::describe(const Config& config) const {
                     stage.writes == Stage::Writes::sparse ? "sparse " : "", stage.output.text());
   }
   text += fmt::format("cores     {} ({})\n", format_cores(affinity.cores), affinity.reason);
+  if (config.low_latency) text += fmt::format("latency   low; {}\n", describe_polling());
   return text + fmt::format("output    {}; {} of {} memory; when full, {}\n",
                             config.listen ? config.listen->text() : "no listener",
                             format_size(pool_bytes), name_of(pool_memory),

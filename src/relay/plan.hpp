@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/batch_timer.hpp"
 #include "memory/gpu.hpp"
 #include "relay/cpu_affinity.hpp"
 
@@ -18,6 +19,8 @@ struct Plan {
   }
   /// Returns "cpu" or "cuda:N".
   [[nodiscard]] std::string device() const;
+  /// Says what `latency: low` costs here, or why it has less effect.
+  [[nodiscard]] std::string describe_polling() const;
   /// Describes each step of the pipeline, for `run --check`.
   [[nodiscard]] std::string describe(const Config& config) const;
 
@@ -30,13 +33,19 @@ struct Plan {
   AssemblyRules rules;
   std::size_t ring_bytes = 0;
   std::uint32_t batch = 1;
+  BatchTimer::Options batch_timing;
   /// The size of the pool of finished frames. Open frames have `rules.slots` of their own.
   std::size_t pool_bytes = 0;
   CpuAffinity affinity;
+  /// The threads on a frame's way: the receive threads, the engine and the hub's.
+  std::size_t threads = 0;
+  /// Whether those threads poll. With too few cores they do not, even for `latency: low`.
+  bool polls = false;
 
  private:
   void choose_device(const Config& config);
   void divide_memory(const Config& config);
+  void choose_timing(const Config& config);
   void check_that_it_fits(const Config& config) const;
 };
 

@@ -7,6 +7,7 @@
 
 #include "core/headroom.hpp"
 #include "core/log.hpp"
+#include "core/polling.hpp"
 #include "record/file_outlet.hpp"
 #include "report/diagnosis.hpp"
 
@@ -37,13 +38,17 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
     : config_(std::move(config)), plan_(config_), save_(save) {
   if (save_) save_->check();
   if (!plan_.affinity.warning.empty()) log::warn("{}", plan_.affinity.warning);
+  if (config_.low_latency && !(plan_.polls && config_.quiet)) {
+    log::Logger()(plan_.polls ? log::Level::info : log::Level::warning, "latency: low: {}",
+                  plan_.describe_polling());
+  }
   for (const auto line : std::views::split(plan_.describe(config_), '\n')) {
     if (!line.empty()) log::debug("{}", std::string_view(line.begin(), line.end()));
   }
   const Parser parser(*config_.layout);
-  const FeedContext feed_context{
-      *config_.layout,     config_.pattern,  plan_.gpu_index(),
-      plan_.packet_memory, plan_.ring_bytes, std::clamp<Duration>(config_.timeout / 8, 1ms, 50ms)};
+  const Duration tick = std::clamp<Duration>(config_.timeout / 8, 1ms, plan_.polls ? 1ms : 50ms);
+  const FeedContext feed_context{*config_.layout,     config_.pattern,  plan_.gpu_index(),
+                                 plan_.packet_memory, plan_.ring_bytes, tick};
   for (auto& feed : config_.source->make_feeds(feed_context)) {
     lanes_.emplace_back(std::move(feed), parser.clone_for_thread(),
                         static_cast<std::uint16_t>(lanes_.size()), doorbell_);
@@ -66,6 +71,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                       .require = config_.require,
                       .max_consumers = config_.max_consumers,
                       .log = log::Logger(config_.quiet ? log::only_warnings : Log())});
+    hub_->set_low_latency(config_.low_latency, plan_.polls);
     outlets_.push_back(hub_.get());
   } else {
     own_pool_ = std::make_unique<FramePool>(Buffer(plan_.pool_memory, plan_.pool_bytes));
@@ -80,7 +86,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                                          if (dashboard_) dashboard_->observe(*batch);
                                        }};
   scheduler_ = std::make_unique<WorkScheduler>(
-      WorkScheduler::Options{spec.slots, config_.batch_timeout, building}, std::move(backend));
+      WorkScheduler::Options{spec.slots, plan_.batch_timing, building}, std::move(backend));
   engine_ = std::make_unique<Engine>(plan_.rules, lanes_, *scheduler_, doorbell_);
   if (config_.metrics && !config_.quiet) {
     dashboard_ = std::make_unique<Dashboard>(
@@ -137,9 +143,11 @@ void Relay::open_source() {
   // The recording starts only now, so that a source which cannot open leaves no file behind.
   start_recording();
   // The engine starts last, since it would wait for ever for a lane whose thread could not start.
-  for (Lane& lane : lanes_) lane.start();
+  for (Lane& lane : lanes_) lane.start(plan_.polls);
   engine_thread_ = std::make_unique<NamedThread>("hr-engine", [this] {
     if (plan_.cuda_device) gpu::use(*plan_.cuda_device);
+    const log::Logger logger;
+    const Polling polling(plan_.polls, &logger);
     engine_->run();
   });
   ready_ = true;

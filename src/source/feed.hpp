@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <optional>
@@ -28,6 +29,12 @@ struct Burst {
   /// was lost before the feed could take it, it adds only to `lost_before_receive`.
   PacketCounts dropped;
 };
+
+/// How long a live feed waits for a packet. The waits are short at first, so that the assembler
+/// soon learns that nothing follows a triggered frame.
+inline Duration idle_wait(Time last_packet, Duration tick) {
+  return std::min(std::max<Duration>(now() - last_packet, 2ms), tick);
+}
 
 /// The part of a source that one receive thread reads. That thread calls `has_room` and then
 /// `read`, over and over. A feed must keep these rules.

@@ -34,6 +34,7 @@ add_sources(headrace_tool_objects
 add_sources(headrace_tool_objects
   bench/bare_receivers.cpp
   bench/consumer.cpp
+  bench/latency_bench.cpp
   bench/lossless.cpp
   bench/packet_bench.cpp
   bench/perftest.cpp

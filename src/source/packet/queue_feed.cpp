@@ -1,11 +1,11 @@
 #include "source/packet/queue_feed.hpp"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "compute/backend.hpp"
 #include "core/log.hpp"
+#include "core/polling.hpp"
 #include "source/source.hpp"
 
 namespace headrace {
@@ -257,12 +257,13 @@ bool QueueFeed::wait_if_idle(bool took, Burst& burst) {
     }
   }
   burst.dropped += selector_.take_counts();
-  if (took) return true;
-  if (held_.empty() && !stopping()) {
-    queue_->wait(options_.tick);
+  if (took) {
+    last_packet_ = now();
+  } else if (held_.empty() && !stopping() && !thread_polls()) {
+    queue_->wait(idle_wait(last_packet_, options_.tick));
   } else {
     // The queue's own wait would not notice that the engine has freed buffers.
-    std::this_thread::sleep_for(100us);
+    pause_for(100us);
   }
   return true;
 }

@@ -99,6 +99,7 @@ class QueueFeed final : public Feed {
   bool warned_of_copies_ = false;
   // Whether the feed was nearly full at some time since drops were last counted.
   bool was_backed_up_ = false;
+  Time last_packet_;
   Ticker drop_check_{10ms};
   std::optional<Time> stopped_;
 };

@@ -1,12 +1,10 @@
 #include "source/udp/udp_feed.hpp"
 
-#include <poll.h>
-
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/polling.hpp"
 
 namespace headrace {
 namespace {
@@ -43,6 +41,7 @@ void UdpFeed::check_socket(Burst& burst) {
 }
 
 std::size_t UdpFeed::receive(std::byte* slots, std::size_t stride, Burst& burst) {
+  wait_if_idle();
   // Each message gets `stride` bytes of the ring, and the rest of it goes to the spill area.
   for (std::size_t i = 0; i < kMessages; ++i) {
     MessageBuffers& buffers = buffers_[i];
@@ -62,6 +61,8 @@ std::size_t UdpFeed::receive(std::byte* slots, std::size_t stride, Burst& burst)
     fail("cannot receive on {}: {}", name(), errno_text());
   }
   const auto messages = static_cast<std::size_t>(std::max(count, 0));
+  last_messages_ = messages;
+  if (messages > 0) last_packet_ = before;
   if (messages < kMessages) burst.drained = before;
   if (drop_check_.due(before)) check_socket(burst);
   return messages;
@@ -111,7 +112,7 @@ bool UdpFeed::read(Burst& burst) {
   ring().commit(static_cast<std::size_t>(end - slots));
   if (burst.drained) clock_.drained(*burst.drained);
   fit_stride(longest, messages);
-  return wait_if_idle(messages, burst);
+  return goes_on(messages, burst);
 }
 
 bool UdpFeed::shed(Burst& burst) {
@@ -123,7 +124,7 @@ bool UdpFeed::shed(Burst& burst) {
     burst.dropped.received += datagrams;
     (from_other_host(i) ? burst.dropped.filtered : burst.dropped.no_buffer) += datagrams;
   }
-  return wait_if_idle(messages, burst);
+  return goes_on(messages, burst);
 }
 
 void UdpFeed::fit_stride(std::size_t longest, std::size_t messages) {
@@ -136,7 +137,7 @@ void UdpFeed::fit_stride(std::size_t longest, std::size_t messages) {
   recent_messages_ = 0;
 }
 
-bool UdpFeed::wait_if_idle(std::size_t messages, Burst& burst) {
+bool UdpFeed::goes_on(std::size_t messages, Burst& burst) {
   if (stopping()) {
     // A read that began before the stop may have missed packets, so one more follows. The deadline
     // is needed because the socket may never be empty under constant traffic.
@@ -146,15 +147,18 @@ bool UdpFeed::wait_if_idle(std::size_t messages, Burst& burst) {
     burst.dropped.lost_before_receive += socket_->new_drops();
     return false;
   }
-  if (messages == 0) {
-    pollfd watched{socket_->fd(), POLLIN, 0};
-    poll(&watched, 1, static_cast<int>(tick_ / 1ms));
-  } else if (messages < kMessages / 4) {
+  return true;
+}
+
+void UdpFeed::wait_if_idle() {
+  if (stopping()) return;
+  if (last_messages_ == 0) {
+    wait_readable(socket_->fd(), idle_wait(last_packet_, tick_));
+  } else if (last_messages_ < kMessages / 4) {
     // A short sleep lets messages accumulate. Waking this thread for each message takes time from
     // the thread that delivers it. Both that and spinning were measured to be slower.
-    std::this_thread::sleep_for(50us);
+    pause_for(50us);
   }
-  return true;
 }
 
 std::string UdpFeed::silence_hint() const {

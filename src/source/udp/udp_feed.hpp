@@ -57,8 +57,11 @@ class UdpFeed final : public Feed {
 
   std::size_t receive(std::byte* slots, std::size_t stride, Burst& burst);
   void check_socket(Burst& burst);
+  /// Waits if the last read found little. This comes before a read and not after it, so that the
+  /// packets that were read do not wait too.
+  void wait_if_idle();
   /// Returns false when the feed has ended.
-  bool wait_if_idle(std::size_t messages, Burst& burst);
+  bool goes_on(std::size_t messages, Burst& burst);
   /// Whether `source.from` excludes the message's sender, which is then noted for `silence_hint`.
   bool from_other_host(std::size_t message);
   void fit_stride(std::size_t longest, std::size_t messages);
@@ -80,6 +83,8 @@ class UdpFeed final : public Feed {
   std::size_t stride_ = kLongestMessage;
   std::size_t recent_longest_ = 0;
   std::size_t recent_messages_ = 0;
+  std::size_t last_messages_ = kMessages;
+  Time last_packet_;
   Ticker drop_check_{10ms};
   std::optional<Time> drain_until_;
 };

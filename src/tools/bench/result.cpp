@@ -113,6 +113,8 @@ std::string row(const Result& result) {
   if (!baseline.note.empty()) remarks.front() += fmt::format(" ({})", baseline.note);
   if (baseline.latency && baseline.runs.empty())
     remarks.front() += fmt::format(": {:.2f} us", baseline.latency->p50);
+  if (baseline.latency && baseline.runs.empty() && baseline.latency->p99 > 0)
+    remarks.front() += fmt::format(", p99 {:.2f}", baseline.latency->p99);
   if (result.packets_per_frame > 0 && !measured.runs.empty()) {
     remarks.push_back(fmt::format(
         "{:.2f} M packets/s",

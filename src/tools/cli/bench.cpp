@@ -1,16 +1,18 @@
 #include "core/log.hpp"
 #include "core/names.hpp"
 #include "tools/bench/consumer.hpp"
+#include "tools/bench/latency_bench.hpp"
 #include "tools/cli/support.hpp"
 
 namespace headrace::cli {
 namespace {
 
-constexpr std::array<std::string_view, 6> kBenchNames{"transport", "assemble", "process",
-                                                      "pipeline",  "stages",   "python"};
+constexpr std::array<std::string_view, 7> kBenchNames{
+    "transport", "assemble", "process", "pipeline", "latency", "stages", "python"};
 constexpr std::array kBenches{bench::measure_transport, bench::measure_assemble,
                               bench::measure_process,   bench::measure_pipeline,
-                              bench::measure_stages,    bench::measure_python};
+                              bench::measure_latencies, bench::measure_stages,
+                              bench::measure_python};
 
 void measure_one_end(const BenchArguments& arguments, const bench::Options& options,
                      MemoryKind memory) {
@@ -36,6 +38,10 @@ void measure_one_end(const BenchArguments& arguments, const bench::Options& opti
 Exit benchmark(const BenchArguments& arguments) {
   const MemoryKind memory = parse_option("--memory", arguments.memory, parse_memory_kind);
   bench::Options options{arguments.quick, {}, arguments.only, arguments.changes, arguments.ports};
+  if (!arguments.time_arrivals.empty()) {
+    print(bench::time_arrivals(arguments.time_arrivals, arguments.consume, memory));
+    return Exit::done;
+  }
   if (!arguments.consume.empty()) {
     print(bench::to_json(
         bench::consume(arguments.consume, memory, options.repeats(), arguments.threads)));

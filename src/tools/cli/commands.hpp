@@ -54,6 +54,7 @@ struct RecvArguments {
   std::string by_id;
   std::string run = "1";
   bool copy = false;
+  std::string latency;
   std::string require;
   std::string connect_timeout;
   std::optional<std::string> token_file;
@@ -98,6 +99,7 @@ struct BenchArguments {
   std::string connect;
   std::string memory = "auto";
   std::string consume;
+  std::string time_arrivals;
   unsigned threads = 1;
 };
 

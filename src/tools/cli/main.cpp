@@ -187,6 +187,11 @@ CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
                   "Receive into this kind of memory: auto, host, pinned or device")
       ->type_name("KIND");
   command.add_option("--gpu", recv.gpu, "Use this CUDA device (default: 0)")->type_name("N");
+  command
+      .add_option("--latency", recv.latency,
+                  "low polls for frames, which keeps two cores busy, and normal sleeps "
+                  "(default: as the relay's pipeline file says)")
+      ->type_name("MODE");
   command.add_flag("--copy", recv.copy,
                    "Receive copies, even if the relay's memory could be read in place");
   command
@@ -263,8 +268,8 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
       "bench", "Measure Headrace's speed on this machine, and compare it with baselines");
   command
       .add_option("NAME", bench.name,
-                  "The benchmark to run: transport, assemble, process, pipeline, stages or python "
-                  "(default: all but python)")
+                  "The benchmark to run: transport, assemble, process, pipeline, latency, stages "
+                  "or python (default: all but python)")
       ->type_name("");
   command.add_flag("--json", bench.json, "Print the results as JSON");
   command.add_flag("--quick", bench.quick, "Run only the main rows, with shorter repeats");
@@ -292,9 +297,10 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
           "--memory", bench.memory,
           "With --listen or --connect, use this kind of memory here: auto, host, pinned or device")
       ->type_name("KIND");
-  // These two are hidden. A benchmark uses them to start its consumer process.
+  // These are hidden. A benchmark uses them to start its consumer process.
   command.add_option("--consume", bench.consume)->group("");
   command.add_option("--threads", bench.threads)->group("");
+  command.add_option("--time-arrivals", bench.time_arrivals)->group("");
   command.footer("Example: headrace bench --quick");
   return command;
 }

@@ -31,6 +31,11 @@ Place parse_place(std::string_view text) {
   return {parse_small_count(text.substr(0, slash)), parse_small_count(text.substr(slash + 1))};
 }
 
+std::optional<bool> low_latency_of(const RecvArguments& arguments) {
+  if (arguments.latency.empty()) return std::nullopt;
+  return parse_option("--latency", arguments.latency, parse_low_latency);
+}
+
 SubscriberOptions subscriber_options(const RecvArguments& arguments) {
   SubscriberOptions options;
   if (arguments.group == "") reject("--group: it needs a name");
@@ -210,12 +215,14 @@ void consume_all(Subscriber& subscriber, Consumer& consumer, const std::atomic<b
 Exit recv(const RecvArguments& arguments) {
   const std::atomic<bool>& stop = stop_on_signals();
   const SubscriberOptions options = subscriber_options(arguments);
+  const std::optional<bool> low_latency = low_latency_of(arguments);
   const ReportFile report_file(arguments.report, {arguments.save.file, arguments.metadata,
                                                   arguments.token_file.value_or("")});
   check_distinct("--metadata", arguments.metadata,
                  {arguments.save.file, arguments.token_file.value_or("")});
   Consumer consumer(arguments, options.memory, stop);
   Subscriber subscriber(arguments.addresses, options);
+  if (low_latency) subscriber.set_low_latency(*low_latency);
 
   const auto conclude = [&] {
     const Invalid invalid = consumer.invalid();

@@ -38,6 +38,7 @@ ConsumerLink::~ConsumerLink() {
 void ConsumerLink::welcome() {
   protocol::Welcome welcome{shared_.relay, shared_.restarts, shared_.stream};
   welcome.shard_rule = ShardRule::of(shared_.id_step, join_.place);
+  welcome.low_latency = shared_.low_latency;
   if (LivenessSocket::is_alive(join_.liveness)) {
     try {
       welcome.liveness = liveness_.emplace().name();

@@ -8,6 +8,7 @@
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
 #include "core/headroom.hpp"
+#include "core/polling.hpp"
 #include "transport/publish/acceptor.hpp"
 #include "transport/publish/consumer_registry.hpp"
 #include "transport/ucx/capabilities.hpp"
@@ -80,6 +81,10 @@ class UcxHub final : public Hub {
   }
   void hurry(Time deadline) override { signal(deadline_, deadline); }
   void announce_id_step(std::uint64_t step) override { state_.id_step = step; }
+  void set_low_latency(bool consumers_poll, bool hub_polls) override {
+    state_.low_latency = consumers_poll;
+    signal(polls_, hub_polls);
+  }
   void make_room() override {
     inbox_.with([](Inbox& inbox) { inbox.room_wanted = true; });
     doorbell_.notify();
@@ -265,8 +270,9 @@ class UcxHub final : public Hub {
       timers |= link.channel().bytes_in_flight() > 0;
     }
     const Duration longest = timers ? 1ms : 100ms;
+    const Polling polling(polls_ && !workers.empty(), &options_.log);
     // The GPU cannot wake this thread, so the events of unfilled batches are polled.
-    ucx::sleep_on(doorbell_, workers, unfilled_.empty() ? longest : 50us);
+    ucx::sleep_on(doorbell_, workers, unfilled_.empty() ? longest : poll_period(50us));
   }
 
   void share_status() {
@@ -293,6 +299,7 @@ class UcxHub final : public Hub {
   Guarded<std::string> failure_;
   std::atomic<Time> deadline_{Time::max()};
   std::atomic<std::size_t> consumers_{0};
+  std::atomic<bool> polls_{false};
   std::atomic<bool> abandoned_{false};
   Acceptor acceptor_;
 

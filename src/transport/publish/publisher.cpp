@@ -7,10 +7,12 @@
 #include <thread>
 #include <utility>
 
+#include "core/doorbell.hpp"
 #include "core/fail.hpp"
 #include "core/guarded.hpp"
 #include "core/headroom.hpp"
 #include "core/log.hpp"
+#include "core/polling.hpp"
 #include "core/units.hpp"
 #include "transport/publish/outgoing_batch.hpp"
 #include "transport/publish/slot.hpp"
@@ -93,6 +95,13 @@ class Publisher::Producer {
   [[nodiscard]] Hub& hub() const { return *hub_; }
 
   [[nodiscard]] std::uint64_t published() const { return published_; }
+
+  void set_low_latency(bool on) {
+    const bool polls = on && cores_suffice_to_poll(1, usable_cores());
+    if (on && !polls)
+      log_(log::Level::warning, "polling takes 2 cores, but this publisher has 1, so it sleeps");
+    hub_->set_low_latency(on, polls);
+  }
 
   void check_open() {
     if (closed_) fail("this publisher is closed");
@@ -355,6 +364,7 @@ Region Publisher::register_memory(const void* data, std::size_t bytes, MemoryKin
 
 void Publisher::set_next_id(std::uint64_t id) { producer().set_next_id(id); }
 void Publisher::set_id_step(std::uint64_t step) { producer().set_id_step(step); }
+void Publisher::set_low_latency(bool on) { producer().set_low_latency(on); }
 void Publisher::close() { producer().close(std::nullopt); }
 void Publisher::close(std::chrono::nanoseconds timeout) { producer().close(timeout); }
 void Publisher::abandon() { producer().abandon({}); }

@@ -25,10 +25,30 @@ bool ReadyQueue::all_over() const {
 void ReadyQueue::await_change(std::unique_lock<std::mutex>& lock, Time deadline) {
   thread_local Spinner spinner;
   const auto changed = [this, before = changes_.load()] { return changes_ != before; };
+  bool low = false;
+  for (std::size_t relay = 0; relay < relays_.size(); ++relay) low |= low_latency(relay);
+  const Polling polling(low && can_poll_);
   lock.unlock();
-  spinner.until(changed);
+  // The reader still holds the mutex as it counts a change, and waiting for that would be a sleep.
+  if (spinner.until([&] { return changed() && lock.try_lock(); }, deadline)) return;
   lock.lock();
-  changed_.wait_for(lock, deadline - now(), changed);
+  // Even a wait that has expired costs the timer's slack. A long one is cut short, so that a thread
+  // which has had to stop polling takes it up again.
+  if (const Duration left = deadline - now(); left > Duration::zero())
+    changed_.wait_for(lock, low ? std::min<Duration>(left, 1s) : left, changed);
+}
+
+void ReadyQueue::choose_low_latency(bool on) {
+  latency_ = on ? Choice::low : Choice::normal;
+  for (std::size_t relay = 0; relay < relays_.size(); ++relay) {
+    relays_[relay].doorbell->notify();
+    update(relay, [](Status&) {});
+  }
+}
+
+bool ReadyQueue::low_latency(std::size_t relay) const {
+  const Choice choice = latency_;
+  return choice == Choice::none ? relays_[relay].advises_low_latency.load() : choice == Choice::low;
 }
 
 std::unique_ptr<Batch::State> ReadyQueue::next(Time deadline) {

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "core/polling.hpp"
 #include "transport/subscribe/batch.hpp"
 #include "transport/wire/shard_rule.hpp"
 
@@ -39,6 +40,8 @@ class ReadyQueue {
   [[nodiscard]] bool ended() const;
   [[nodiscard]] Status status(std::size_t relay) const;
   [[nodiscard]] SubscriberReport report() const;
+  /// Overrides what the relays advise.
+  void choose_low_latency(bool on);
 
   // The reader threads call these.
   [[nodiscard]] const std::shared_ptr<Doorbell>& doorbell(std::size_t relay) const {
@@ -73,12 +76,19 @@ class ReadyQueue {
   [[nodiscard]] bool polled() const { return polled_; }
   /// Whether the user has found the queue empty since this relay's last batch.
   [[nodiscard]] bool wanted(std::size_t relay) const { return relays_[relay].wanted; }
+  void advise_low_latency(std::size_t relay, bool on) { relays_[relay].advises_low_latency = on; }
+  [[nodiscard]] bool low_latency(std::size_t relay) const;
+  /// The threads that poll for low latency: the readers, and one of the user's.
+  [[nodiscard]] std::size_t threads() const { return relays_.size() + 1; }
+  [[nodiscard]] bool can_poll() const { return can_poll_; }
 
  private:
+  enum class Choice : std::uint8_t { none, normal, low };
   struct Relay {
     Status status;
     std::size_t ready = 0;
     std::atomic<bool> wanted{false};
+    std::atomic<bool> advises_low_latency{false};
     std::shared_ptr<Doorbell> doorbell = std::make_shared<Doorbell>();
   };
 
@@ -92,6 +102,8 @@ class ReadyQueue {
   std::exception_ptr error_;
   std::atomic<bool> failed_{false};
   std::atomic<bool> polled_{false};
+  std::atomic<Choice> latency_{Choice::none};
+  bool can_poll_ = cores_suffice_to_poll(threads(), usable_cores());
   // These are not Batches yet, because a Batch confirms its delivery when it is destroyed. One that
   // is never handed out must not be confirmed.
   std::deque<std::unique_ptr<Batch::State>> ready_;

@@ -51,6 +51,7 @@ RelayReader::RelayReader(Destination destination, std::size_t index,
       ready_queue_(ready_queue),
       doorbell_(*ready_queue.doorbell(index)),
       context_(network_of(destination_)),
+      logger_(logger),
       log_(logger, 50, 10s) {
   context_.require_support_for(options.memory);
   if (std::holds_alternative<Address>(destination_) && !own_variables().empty())
@@ -72,7 +73,10 @@ void RelayReader::close() {
 void RelayReader::run() try {
   if (options_.memory != MemoryKind::host) gpu::use(options_.gpu);
   while (std::unique_ptr<RelayLink> link = connect()) {
-    if (receive(*link)) break;
+    ready_queue_.advise_low_latency(index_, link->welcome().low_latency && !is_latest_only());
+    const bool over = receive(*link);
+    ready_queue_.advise_low_latency(index_, false);
+    if (over) break;
     report_loss(*link);
     link.reset();
     ready_queue_.update(index_, [](ReadyQueue::Status& status) { status.report.held_up = false; });
@@ -302,11 +306,24 @@ bool RelayReader::keeps_fresh() const {
   return is_latest_only() && (ready_queue_.polled() || ready_queue_.ready(index_) > 0);
 }
 
+bool RelayReader::polls() {
+  if (!ready_queue_.low_latency(index_)) return false;
+  if (std::exchange(told_of_polling_, true)) return ready_queue_.can_poll();
+  if (ready_queue_.can_poll()) {
+    log_.info("polling for low latency from {}, which keeps up to 2 cores busy", name_);
+  } else {
+    log_.warn("polling for low latency takes {} cores, but this consumer has {}, so it sleeps",
+              ready_queue_.threads() + 1, usable_cores());
+  }
+  return ready_queue_.can_poll();
+}
+
 void RelayReader::step(RelayLink& link) {
   if (link.progress(now()) || link.channel().failure()) return;
-  const bool polling = link.awaits_gpu() || link.channel().bytes_in_flight() > 0;
+  const Polling polling(link.joined() && polls(), &logger_);
+  const bool busy = link.awaits_gpu() || link.channel().bytes_in_flight() > 0;
   const Duration longest = now() - last_arrival_ < kLatestOnlyRefresh ? kLatestOnlyRefresh : 100ms;
-  ucx::sleep_on(doorbell_, {&link.channel().worker()}, polling ? 100us : longest);
+  ucx::sleep_on(doorbell_, {&link.channel().worker()}, busy ? 100us : longest);
 }
 
 }  // namespace headrace

@@ -47,6 +47,8 @@ class RelayReader {
   void report_loss(RelayLink& link);
   void queue_arrivals(RelayLink& link, std::uint32_t& restarts);
   void step(RelayLink& link);
+  /// Whether this thread should poll. The first time that low latency is wanted, it logs the cost.
+  bool polls();
   [[nodiscard]] bool stopping() const { return leaving_ || closing_ || ready_queue_.failed(); }
   [[nodiscard]] bool is_latest_only() const { return options_.sharing == Sharing::latest_only; }
   /// Whether a latest-only consumer should fetch frames even while the user is not waiting, so that
@@ -64,6 +66,7 @@ class RelayReader {
   std::atomic<bool> closing_{false};
 
   // Only the reader's thread uses the members below.
+  log::Logger logger_;
   log::Throttle log_;
   std::unique_ptr<RelayLink> unused_link_;
   bool context_used_ = false;
@@ -75,6 +78,7 @@ class RelayReader {
   Time last_arrival_;
   Time connect_deadline_ = Time::max();
   bool warned_of_token_ = false;
+  bool told_of_polling_ = false;
   bool wasted_pass_ = false;  // The last attempt got a pass, but then failed to join.
   std::optional<NamedThread> thread_;
 };

@@ -112,6 +112,7 @@ bool Subscriber::relay_ended(std::size_t relay) const {
 std::string Subscriber::relay_failure(std::size_t relay) const {
   return client().ready_queue().status(relay).failure;
 }
+void Subscriber::set_low_latency(bool on) { client().ready_queue().choose_low_latency(on); }
 void Subscriber::leave() { client().leave(); }
 std::optional<StreamInfo> Subscriber::stream(std::size_t relay) const {
   return client().ready_queue().status(relay).stream;

@@ -286,9 +286,11 @@ bool Worker::progress() {
 void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration timeout,
               std::vector<int> readable) {
   thread_local Spinner spinner;
-  if (spinner.until([&] {
-        return doorbell.notified() || std::ranges::any_of(workers, &Worker::progress_while_waiting);
-      })) {
+  const auto has_work = [&] {
+    return doorbell.notified() || std::ranges::any_of(workers, &Worker::progress_while_waiting);
+  };
+  // A thread that polls never arms a worker, since the peer would pay for waking it.
+  if (spinner.until(has_work, deadline_after(timeout)) || thread_polls()) {
     if (doorbell.notified()) doorbell.wait({});
     return;
   }

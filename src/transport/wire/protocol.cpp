@@ -58,7 +58,7 @@ void fields(Archive& wire, T& value) {
     wire(value.relay, value.restarts, value.stream, value.liveness, value.pool, value.capabilities,
          value.require);
     wire.appended(value.stream.sparse, value.stream.marks_invalid, value.capabilities.ports,
-                  value.shard_rule.divisor, value.shard_rule.rotates);
+                  value.shard_rule.divisor, value.shard_rule.rotates, value.low_latency);
   } else if constexpr (std::is_same_v<Type, Grant>) {
     wire(value.frames, value.bytes, value.flexible, value.of_any_size, value.own_buffers,
          value.require, value.why_copy);

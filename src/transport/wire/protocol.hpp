@@ -166,7 +166,8 @@ struct Welcome {
   /// Only `headrace doctor` uses `capabilities` and `require`.
   Capabilities capabilities;
   Require require = Require::nothing;
-  ShardRule shard_rule;  ///< For the place in the consumer's Join.
+  ShardRule shard_rule;      ///< For the place in the consumer's Join.
+  bool low_latency = false;  ///< The consumer should poll, unless its user has chosen otherwise.
 };
 
 /// The capacity that the consumer asks for.

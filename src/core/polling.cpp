@@ -1,0 +1,96 @@
+#include "core/polling.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <thread>
+#include <utility>
+
+#include "core/log.hpp"
+
+namespace headrace {
+namespace {
+
+// A thread stops polling once it has waited this long for its core, beyond the share of the time
+// that it may lose. No single delay is enough, since a virtual machine stalls now and then.
+constexpr Duration kMaxLost = 50ms;
+constexpr Duration kLongestDelay = kMaxLost / 2;
+constexpr int kToleratedShare = 8;  // One eighth.
+// A yield that takes less than this went at most to another thread that polls.
+constexpr Duration kShortestDelay = 200us;
+constexpr Duration kFirstRest = 1s;
+constexpr Duration kLongestRest = 64s;
+
+struct ThreadState {
+  bool wanted = false;
+  const log::Logger* logger = nullptr;
+  Duration lost{};
+  Time last_delayed;
+  Time rests_until;
+  Duration rest = kFirstRest;
+};
+thread_local ThreadState this_thread_state;
+
+void note_delay(ThreadState& state, Duration delay, Time time) {
+  const Duration forgiven = (time - std::exchange(state.last_delayed, time)) / kToleratedShare;
+  state.lost = std::max(state.lost - forgiven, Duration::zero()) + std::min(delay, kLongestDelay);
+  if (state.lost <= kMaxLost) return;
+  const bool again = time < state.rests_until + kFirstRest;
+  state.rest = again ? std::min(2 * state.rest, kLongestRest) : kFirstRest;
+  state.rests_until = time + state.rest;
+  static std::atomic<bool> warned{false};
+  if (state.logger == nullptr || warned.exchange(true)) return;
+  (*state.logger)(log::Level::warning,
+                  "low latency needs a free core for each thread that polls, but other work keeps "
+                  "taking them, so those threads sleep for now; give this process more cores");
+}
+
+bool is_readable(int fd, Duration timeout) {
+  pollfd watched{fd, POLLIN, 0};
+  const timespec limit{timeout / 1s, (timeout % 1s).count()};
+  return ppoll(&watched, 1, &limit, nullptr) > 0;
+}
+
+}  // namespace
+
+Polling::Polling(bool on, const log::Logger* logger)
+    : was_on_(std::exchange(this_thread_state.wanted, on)),
+      earlier_logger_(std::exchange(this_thread_state.logger, logger)) {}
+
+Polling::~Polling() {
+  this_thread_state.wanted = was_on_;
+  this_thread_state.logger = earlier_logger_;
+}
+
+bool thread_polls() { return this_thread_state.wanted && now() >= this_thread_state.rests_until; }
+
+bool cores_suffice_to_poll(std::size_t threads, std::size_t cores) {
+  if (const char* force = std::getenv("HR_FORCE_POLL")) return *force == '1';
+  return cores > threads;
+}
+
+Time yield_core() {
+  const Time before = now();
+  std::this_thread::yield();
+  const Time after = now();
+  if (after - before > kShortestDelay) note_delay(this_thread_state, after - before, after);
+  return after;
+}
+
+void pause_for(Duration period) {
+  if (thread_polls()) {
+    yield_core();
+  } else {
+    std::this_thread::sleep_for(period);
+  }
+}
+
+void wait_readable(int fd, Duration timeout) {
+  const Time deadline = now() + timeout;
+  if (poll_until([fd] { return is_readable(fd, {}); }, deadline)) return;
+  is_readable(fd, std::max(deadline - now(), Duration::zero()));
+}
+
+}  // namespace headrace
