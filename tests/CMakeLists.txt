@@ -26,6 +26,7 @@ add_sources(headrace_tests
   unit/ring_block_test.cpp
   unit/stream_gate.cpp
   unit/thread_pool_test.cpp
+  unit/udp_feed_test.cpp
   unit/units_test.cpp
   unit/usable_memory_test.cpp
 )

@@ -80,7 +80,8 @@ void Lane::receive() {
       more = feed_->read(burst);
       had_room = now();
       parse(burst);
-      if (feed_->ring().head() != before || (burst.drained && idle_updates.due(had_room))) {
+      const bool brought_packets = !parsed_.empty() || feed_->ring().head() != before;
+      if (brought_packets || (burst.drained && idle_updates.due(had_room))) {
         const ParsedBurst parsed{parsed_.size(), feed_->ring().head(), burst.drained};
         kept_.push(parsed_kept_);
         fragments_.push(parsed_);

@@ -32,7 +32,17 @@ Gpu open_gpu(int index, const std::string& location) {
   }
 }
 
+std::size_t memory_bound(const Config& config) {
+  return config.pool_bytes ? config.pool_bytes->value : 4 * kGiB;
+}
+
 }  // namespace
+
+std::uint32_t window_of(const Config& config) {
+  const std::size_t slot = BackendSpec{config.layout->frame_bytes(), 0, {}}.slot_bytes();
+  return config.window.value_or(
+      std::clamp<std::size_t>(memory_bound(config) / 4 / slot, 1, kDefaultWindow));
+}
 
 Plan::Plan(const Config& config) {
   choose_device(config);
@@ -53,7 +63,7 @@ Plan::Plan(const Config& config) {
   divide_memory(config);
   check_that_it_fits(config);
   // The engine and the hub each have a thread too.
-  affinity = CpuAffinity(config, gpu, rules.ports + 2);
+  affinity = CpuAffinity(config, gpu, config.source->thread_count() + 2);
   choose_timing(config);
 }
 
@@ -93,10 +103,9 @@ void Plan::choose_device(const Config& config) {
 void Plan::divide_memory(const Config& config) {
   const std::size_t frame = config.chain.output_bytes();
   const std::size_t slot = BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes();
-  const std::size_t bound = config.pool_bytes ? config.pool_bytes->value : 4 * kGiB;
+  const std::size_t bound = memory_bound(config);
   // Defaults shrink to fit large frames or a small pool. Values from the file never do.
-  rules.window =
-      config.window.value_or(std::clamp<std::size_t>(bound / 4 / slot, 1, kDefaultWindow));
+  rules.window = window_of(config);
   const std::size_t widest = config.chain.widest_bytes();
   const std::size_t default_batch =
       gpu && config.runs_chain ? kBatchBytesWithStages : kDefaultBatchBytes;
@@ -139,7 +148,7 @@ void Plan::check_that_it_fits(const Config& config) const {
   };
   constexpr std::size_t kMetadataBytes = 128;
   const std::array<Need, 4> needs{
-      {{rules.ports * ring_bytes, false, "packets (source.ring)"},
+      {{config.source->thread_count() * ring_bytes, false, "packets (source.ring)"},
        {rules.slots * BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes(), gpu.has_value(),
         "open frames (assemble.window)"},
        {pool_bytes, pool_memory == MemoryKind::device, "the pool (output.pool, compute.batch)"},

@@ -49,4 +49,7 @@ struct Plan {
   void check_that_it_fits(const Config& config) const;
 };
 
+/// The pipeline's `assemble.window`, or the default for its frames.
+std::uint32_t window_of(const Config& config);
+
 }  // namespace headrace

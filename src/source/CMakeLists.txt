@@ -24,8 +24,10 @@ add_sources(headrace_relay_objects
   packet/filter_keys.cpp
   packet/packet_selector.cpp
   packet/queue_feed.cpp
+  udp/arrival_order.cpp
   udp/socket_stamping.cpp
   udp/udp_feed.cpp
+  udp/udp_reader.cpp
   udp/udp_socket.cpp
   udp/udp_source.cpp
 )

@@ -29,9 +29,12 @@ class ArrivalClock {
   /// Notes the promise of `Burst::drained`. Call it after converting that burst's stamps.
   void drained(Time time) { floor_ = std::max(floor_, time); }
 
+  /// The time that a stamp stands for. Unlike `convert`, it keeps the order of any two stamps.
+  [[nodiscard]] Time time_of(Duration stamp) const {
+    return floor_ > step_.latest ? Time(stamp - offset_) : around_step(stamp);
+  }
   Time convert(Duration stamp) {
-    const Time time = floor_ > step_.latest ? Time(stamp - offset_) : around_step(stamp);
-    floor_ = std::max(floor_, std::min(time, looked_));
+    floor_ = std::max(floor_, std::min(time_of(stamp), looked_));
     return floor_;
   }
   /// The time for a packet that has no stamp.

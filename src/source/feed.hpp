@@ -43,9 +43,8 @@ inline Duration idle_wait(Time last_packet, Duration tick) {
 ///   that it used. The engine frees that space once it has copied the payloads into their frames.
 /// - Lifetime. The bytes of a Datagram must stay valid and unchanged until `ring().tail()` reaches
 ///   the value that `ring().head()` had when `read` returned. That holds by itself for bytes in the
-///   ring. A feed whose datagrams point elsewhere must keep those buffers as long, as QueueFeed
-///   does, and must still commit some bytes: the receive thread passes a burst on only if the head
-///   has moved.
+///   ring. A feed that manages its own buffers, as QueueFeed and UdpFeed do, moves the head only
+///   to get such marks, and must keep the buffers as long.
 /// - Counts. Every packet is either in `Burst::datagrams` or counted in `Burst::dropped`.
 /// - Time. A live feed sets `Burst::drained`, at least once in each `FeedContext::tick` while no
 ///   packets arrive.

@@ -73,6 +73,8 @@ class Source {
 
   // A source overrides the rest only where the default does not suit it.
 
+  /// How many threads read its feeds. Each has `FeedContext::ring_bytes` of memory.
+  [[nodiscard]] virtual std::uint32_t thread_count() const { return feed_count(); }
   [[nodiscard]] virtual std::size_t max_ring_bytes() const { return 64 * kGiB; }
   /// The devices that its packets come through, the most important first.
   [[nodiscard]] virtual std::vector<NearDevice> devices() const { return {}; }

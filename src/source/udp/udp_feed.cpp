@@ -9,162 +9,182 @@
 namespace headrace {
 namespace {
 
-/// The size of the datagrams that the kernel merged into a message, or else its own size.
-std::size_t segment_bytes(const UdpMessage& message, std::size_t size) {
-  return message.merged_size != 0 ? message.merged_size : std::max<std::size_t>(size, 1);
+constexpr Duration kNap = 50us;
+// Helpers go on reading for this long after a backlog, since waking them is slow.
+constexpr Duration kHelpTime = 5ms;
+// After a stop, the feed reads for at most this long, as the socket may never be empty.
+constexpr Duration kMaxDrainTime = 500ms;
+
+/// A short sleep lets messages accumulate. Waking a thread for each message takes time from the
+/// thread that delivers it. Both that and spinning were measured to be slower.
+void nap_if_few(const UdpReader::Found& found) {
+  static const std::size_t few = getenv("X_FEW") ? atoi(getenv("X_FEW")) : UdpReader::kMessages / 4;
+  if (found.drained && found.messages < few) pause_for(kNap);
 }
 
 }  // namespace
 
-UdpFeed::UdpFeed(const Address& address, UdpOptions options, std::optional<Address> from,
-                 Duration tick, MemoryKind memory, std::size_t ring_bytes)
-    : Feed(memory, ring_bytes),
+UdpFeed::UdpFeed(const Address& address, Options options)
+    : Feed(options.memory, options.threads * options.ring_bytes),
       address_(address),
       options_(std::move(options)),
-      from_(from),
-      tick_(tick),
-      spill_(kMessages * kLongestMessage) {}
+      filter_(options_.from),
+      order_(options_.threads),
+      doorbells_(options_.threads - 1) {
+  if (options_.threads == 1) return;
+  if (!stamping_.works()) {
+    reject(
+        "this kernel gives no times of arrival, which threads that share an address need to keep "
+        "its packets in order; remove source.threads");
+  }
+  // Without UDP_GRO, the kernel would split a merged message into datagrams with equal stamps.
+  options_.udp.offload = true;
+}
 
 void UdpFeed::open() {
   if (!interface_.empty()) watch_.emplace(interface_, reports_interface_);
-  socket_ = std::make_unique<UdpSocket>(address_, options_);
+  socket_ = std::make_unique<UdpSocket>(address_, options_.udp);
   address_ = socket_->address();
   stamping_.release();
   socket_->note_interface(interface_);
-}
-
-void UdpFeed::check_socket(Burst& burst) {
-  burst.dropped.lost_before_receive += socket_->new_drops();
-  if (!watch_) return;
-  watch_->check([this] { socket_->join_again(interface_); });
-  burst.dropped.lost_before_receive += watch_->new_misses();
-}
-
-std::size_t UdpFeed::receive(std::byte* slots, std::size_t stride, Burst& burst) {
-  wait_if_idle();
-  // Each message gets `stride` bytes of the ring, and the rest of it goes to the spill area.
-  for (std::size_t i = 0; i < kMessages; ++i) {
-    MessageBuffers& buffers = buffers_[i];
-    buffers.parts = {
-        {{slots + i * stride, stride}, {&spill_[i * kLongestMessage], kLongestMessage - stride}}};
-    msghdr& header = headers_[i].msg_hdr;
-    header.msg_iov = buffers.parts.data();
-    header.msg_iovlen = buffers.parts.size();
-    header.msg_name = &buffers.sender;
-    header.msg_namelen = sizeof buffers.sender;
-    header.msg_control = buffers.control.bytes.data();
-    header.msg_controllen = buffers.control.bytes.size();
+  for (std::size_t thread = 0; thread < options_.threads; ++thread) {
+    readers_.emplace_back(
+        *socket_, filter_,
+        std::span(ring().data() + thread * options_.ring_bytes, options_.ring_bytes));
   }
-  const Time before = now();
-  const int count = recvmmsg(socket_->fd(), headers_.data(), kMessages, MSG_DONTWAIT, nullptr);
-  if (count < 0 && errno != EAGAIN && errno != EINTR) {
-    fail("cannot receive on {}: {}", name(), errno_text());
-  }
-  const auto messages = static_cast<std::size_t>(std::max(count, 0));
-  last_messages_ = messages;
-  if (messages > 0) last_packet_ = before;
-  if (messages < kMessages) burst.drained = before;
-  if (drop_check_.due(before)) check_socket(burst);
-  return messages;
+  for (std::size_t thread = 1; thread < options_.threads; ++thread)
+    helpers_.emplace_back("hr-read", [this, thread] { help(thread); });
 }
 
-bool UdpFeed::from_other_host(std::size_t message) {
-  if (!from_) return false;
-  const Bytes sender = UdpMessage::host_on_wire(&buffers_[message].sender);
-  if (std::ranges::equal(sender, UdpMessage::host_on_wire(from_->data()))) return false;
-  other_host_ = Address::from_bytes(sender, 0);
+bool UdpFeed::has_room() {
+  const bool room = readers_[0].has_room(ring().tail());
+  nearly_full_.store(readers_[0].blocks().nearly_full(), std::memory_order_relaxed);
+  // Messages that wait for their turn free their memory only by being passed on.
+  return room || !order_.empty();
+}
+
+bool UdpFeed::read_socket(std::size_t thread) {
+  UdpReader& reader = readers_[thread];
+  if (!reader.has_room(ring().tail()) || !order_.begin_read(thread)) return false;
+  reader.blocks().keep_until(order_.end_read(thread, reader.read()));
   return true;
 }
 
-bool UdpFeed::read(Burst& burst) {
-  std::byte* const slots = ring().reserve(kMaxBytesPerRead);
-  const std::size_t messages = receive(slots, stride_, burst);
-  clock_.look();
-  Flow flow{{}, group_id(UdpMessage::host_on_wire(address_.data())), address_.port()};
-  std::byte* end = slots + messages * stride_;
-  std::size_t longest = 0;
-  for (std::size_t i = 0; i < messages; ++i) {
-    const std::size_t size = headers_[i].msg_len;
-    const UdpMessage message(headers_[i].msg_hdr);
-    const std::size_t segment = segment_bytes(message, size);
-    if (from_other_host(i)) {
-      const std::size_t datagrams = std::max<std::size_t>(divide_up(size, segment), 1);
+void UdpFeed::pass_on(Burst& burst) {
+  std::size_t taken = 0;
+  for (const ReceivedMessage& message : order_.released(clock_)) {
+    const std::size_t datagrams = message.datagrams();
+    if (taken > 0 && burst.datagrams.size() + datagrams > Burst::kMaxDatagrams) break;
+    ++taken;
+    if (message.data == nullptr) {
       burst.dropped.received += datagrams;
       burst.dropped.filtered += datagrams;
       continue;
     }
-    longest = std::max(longest, size);
     const Time time = message.stamp ? clock_.convert(*message.stamp) : clock_.unstamped();
-    // The port has the same place in the addresses of both families.
-    const auto* const sender = reinterpret_cast<const sockaddr_in*>(&buffers_[i].sender);
-    flow.sender = {UdpMessage::host_on_wire(sender), ntohs(sender->sin_port)};
-    if (!message.destination.empty()) flow.group = group_id(message.destination);
-    const std::byte* data = slots + i * stride_;
-    if (size > stride_) {
-      std::memcpy(end, data, stride_);
-      std::memcpy(end + stride_, &spill_[i * kLongestMessage], size - stride_);
-      data = std::exchange(end, end + round_up<std::size_t>(size, 64));
-    }
-    for (std::size_t at = 0; at < size || at == 0; at += segment) {
-      burst.datagrams.push_back({{data + at, std::min(segment, size - at)}, time, flow});
+    for (std::uint32_t at = 0; at < message.size || at == 0; at += message.segment) {
+      burst.datagrams.emplace_back(
+          Bytes(message.data + at, std::min(message.segment, message.size - at)), time,
+          message.flow);
     }
   }
-  ring().commit(static_cast<std::size_t>(end - slots));
+  order_.pop(taken);
+  ring().commit(order_.popped_read() - ring().head());
+}
+
+bool UdpFeed::read(Burst& burst) {
+  // Messages that did not fit the last burst go first.
+  const bool reads = !order_.has_released();
+  if (reads) pause();
+  const bool has_read = reads && read_socket(0);
+  const UdpReader::Found& found = readers_[0].found();
+  if (has_read && !found.drained && found.messages >= UdpReader::kMessages) call_helpers();
+  pass_on(burst);
+  blocked_ = !has_read && burst.datagrams.empty();
+  if (has_read && order_.empty()) burst.drained = found.drained;
   if (burst.drained) clock_.drained(*burst.drained);
-  fit_stride(longest, messages);
-  return goes_on(messages, burst);
+  return goes_on(burst);
 }
 
 bool UdpFeed::shed(Burst& burst) {
-  const std::size_t messages = receive(spill_.data(), 0, burst);
-  for (std::size_t i = 0; i < messages; ++i) {
-    const std::size_t size = headers_[i].msg_len;
-    const std::size_t segment = segment_bytes(UdpMessage(headers_[i].msg_hdr), size);
-    const std::size_t datagrams = std::max<std::size_t>(divide_up(size, segment), 1);
-    burst.dropped.received += datagrams;
-    (from_other_host(i) ? burst.dropped.filtered : burst.dropped.no_buffer) += datagrams;
+  // Helpers would take some packets of every frame, and leave none whole.
+  help_until_ = Time();
+  pause();
+  readers_[0].discard(burst.dropped);
+  if (!stopped_) return goes_on(burst);
+  // The feed is ending, and has no room for the messages that it has kept.
+  for (auto kept = order_.released(clock_); !kept.empty(); kept = order_.released(clock_)) {
+    for (const ReceivedMessage& message : kept) {
+      burst.dropped.received += message.datagrams();
+      (message.data == nullptr ? burst.dropped.filtered : burst.dropped.no_buffer) +=
+          message.datagrams();
+    }
+    order_.pop(kept.size());
   }
-  return goes_on(messages, burst);
+  return goes_on(burst);
 }
 
-void UdpFeed::fit_stride(std::size_t longest, std::size_t messages) {
-  constexpr std::size_t kMessagesRemembered = 256;
-  recent_longest_ = std::max(recent_longest_, round_up<std::size_t>(longest, 64));
-  stride_ = std::max(stride_, recent_longest_);
-  recent_messages_ += messages;
-  if (recent_messages_ < kMessagesRemembered) return;
-  stride_ = std::exchange(recent_longest_, 0);
-  recent_messages_ = 0;
-}
-
-bool UdpFeed::goes_on(std::size_t messages, Burst& burst) {
+void UdpFeed::pause() {
   if (stopping()) {
-    // A read that began before the stop may have missed packets, so one more follows. The deadline
-    // is needed because the socket may never be empty under constant traffic.
-    const bool read_too_early = !drain_until_;
-    if (!drain_until_) drain_until_ = now() + 500ms;
-    if (read_too_early || (messages == kMessages && now() < *drain_until_)) return true;
-    burst.dropped.lost_before_receive += socket_->new_drops();
-    return false;
+    end_helpers();
+    for (NamedThread& helper : helpers_) helper.join();
+    if (!stopped_) stopped_ = now();
+    return;
+  }
+  const UdpReader::Found& found = readers_[0].found();
+  const Time time = now();
+  if (found.messages > 0) last_packet_ = time;
+  if (std::exchange(blocked_, false)) {
+    pause_for(kNap);
+  } else if (found.drained && found.messages == 0 && order_.empty() && time > help_until_.load()) {
+    wait_readable(socket_->fd(), idle_wait(last_packet_, options_.tick));
+  } else {
+    nap_if_few(found);
+  }
+}
+
+bool UdpFeed::goes_on(Burst& burst) {
+  const Time time = now();
+  // A read that began before the stop may have missed packets.
+  const bool ended = stopped_ && order_.empty() &&
+                     (readers_[0].found().drained >= stopped_ || time > *stopped_ + kMaxDrainTime);
+  if (!ended && !drop_check_.due(time)) return true;
+  burst.dropped.lost_before_receive += socket_->new_drops();
+  if (ended && getenv("X_STATS")) {
+    timespec own{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &own);
+    fmt::print(stderr, "lane cpu {:.3f} s\n", own.tv_sec + own.tv_nsec / 1e9);
+  }
+  if (ended) return false;
+  for (NamedThread& helper : helpers_) {
+    if (helper.failed()) helper.join();
+  }
+  if (watch_) {
+    watch_->check([this] { socket_->join_again(interface_); });
+    burst.dropped.lost_before_receive += watch_->new_misses();
   }
   return true;
 }
 
-void UdpFeed::wait_if_idle() {
-  if (stopping()) return;
-  if (last_messages_ == 0) {
-    wait_readable(socket_->fd(), idle_wait(last_packet_, tick_));
-  } else if (last_messages_ < kMessages / 4) {
-    // A short sleep lets messages accumulate. Waking this thread for each message takes time from
-    // the thread that delivers it. Both that and spinning were measured to be slower.
-    pause_for(50us);
+void UdpFeed::help(std::size_t thread) {
+  while (!helpers_end_) {
+    if (now() < help_until_.load() && read_socket(thread)) {
+      nap_if_few(readers_[thread].found());
+    } else {
+      doorbells_[thread - 1].wait(1s);
+    }
   }
 }
 
-std::string UdpFeed::silence_hint() const {
-  if (!other_host_ || !from_) return {};
-  return fmt::format("datagrams came to {} from {}, but source.from is {}", name(),
-                     other_host_->host(), from_->host());
+void UdpFeed::call_helpers() {
+  if (helpers_.empty()) return;
+  help_until_ = now() + kHelpTime;
+  for (Doorbell& doorbell : doorbells_) doorbell.notify();
+}
+
+void UdpFeed::end_helpers() {
+  helpers_end_ = true;
+  for (Doorbell& doorbell : doorbells_) doorbell.notify();
 }
 
 }  // namespace headrace

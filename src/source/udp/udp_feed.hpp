@@ -1,32 +1,45 @@
 #pragma once
 
-#include <array>
+#include <atomic>
+#include <deque>
 #include <memory>
 #include <optional>
-#include <vector>
 
+#include "core/thread.hpp"
 #include "source/arrival_clock.hpp"
 #include "source/feed.hpp"
 #include "source/interface_watch.hpp"
+#include "source/udp/arrival_order.hpp"
 #include "source/udp/socket_stamping.hpp"
-#include "source/udp/udp_message.hpp"
+#include "source/udp/udp_reader.hpp"
 #include "source/udp/udp_socket.hpp"
 
 namespace headrace {
 
-/// Reads one UDP socket with recvmmsg. With UDP_GRO, one message holds several datagrams.
+/// Reads one UDP socket, with one thread or with several.
 ///
-/// recvmmsg needs a buffer for each message before its length is known, and 64 KiB for each would
-/// leave the ring mostly empty. The buffers are therefore `stride_` bytes apart, which is the
-/// length of the longest recent message. The excess of a longer message goes to a spill area, and
-/// the feed then copies that message whole to the end of the burst. So no message is ever
-/// truncated, and a steady stream is never copied. The stride grows at once, and shrinks only after
-/// at least 256 shorter messages.
+/// Most of the work is the kernel's copy, so that is what *helper* threads share. The lane's thread
+/// reads too, and calls on them only when it finds a backlog. It passes on what all have read, in
+/// the order of arrival, so that the parser and the assembler see the same as with one thread.
+///
+/// Each thread has its own part of the ring's memory, which it uses as a BlockStack. The ring's
+/// head and tail therefore count reads, as ArrivalOrder numbers them, and not bytes.
 class UdpFeed final : public Feed {
  public:
-  /// `tick` is how often a quiet port reports that time has passed.
-  UdpFeed(const Address& address, UdpOptions options, std::optional<Address> from, Duration tick,
-          MemoryKind memory, std::size_t ring_bytes);
+  struct Options {
+    UdpOptions udp;
+    std::optional<Address> from;
+    /// How often a quiet port reports that time has passed.
+    Duration tick;
+    MemoryKind memory;
+    std::size_t ring_bytes;  ///< For each thread.
+    std::size_t threads = 1;
+  };
+
+  /// Throws InputError if this kernel cannot tell several threads the order of arrival.
+  UdpFeed(const Address& address, Options options);
+  UdpFeed(UdpFeed&&) = delete;
+  ~UdpFeed() override { end_helpers(); }
 
   /// Has the feed follow the interface that its datagrams come through. Call it before `open`.
   void watch(const std::string& interface, bool reports) {
@@ -34,59 +47,49 @@ class UdpFeed final : public Feed {
     reports_interface_ = reports;
   }
   void open() override;
-  bool has_room() override { return ring().reserve(kMaxBytesPerRead) != nullptr; }
+  bool has_room() override;
   bool read(Burst& burst) override;
   bool shed(Burst& burst) override;
 
+  [[nodiscard]] bool nearly_full() const override { return nearly_full_; }
   [[nodiscard]] Pace pace() const override { return Pace::live; }
   [[nodiscard]] bool knows_arrival_times() const override { return stamping_.works(); }
   [[nodiscard]] std::string name() const override { return address_.text(); }
-  [[nodiscard]] std::string silence_hint() const override;
+  [[nodiscard]] std::string silence_hint() const override { return filter_.hint(name()); }
 
  private:
-  static constexpr std::size_t kMessages = 32;
-  static constexpr std::size_t kLongestMessage = 64 * kKiB;
-  /// Enough for every message's buffer, and for a second copy of every message.
-  static constexpr std::size_t kMaxBytesPerRead = 2 * kMessages * kLongestMessage;
+  /// Returns false if the thread could not read, for lack of room.
+  bool read_socket(std::size_t thread);
+  void pass_on(Burst& burst);
+  /// Waits for as long as the last read suggests.
+  void pause();
+  /// Counts the kernel's drops, and returns false when the feed has ended.
+  bool goes_on(Burst& burst);
 
-  struct MessageBuffers {
-    std::array<iovec, 2> parts;
-    sockaddr_storage sender;
-    UdpMessage::Control control;
-  };
-
-  std::size_t receive(std::byte* slots, std::size_t stride, Burst& burst);
-  void check_socket(Burst& burst);
-  /// Waits if the last read found little. This comes before a read and not after it, so that the
-  /// packets that were read do not wait too.
-  void wait_if_idle();
-  /// Returns false when the feed has ended.
-  bool goes_on(std::size_t messages, Burst& burst);
-  /// Whether `source.from` excludes the message's sender, which is then noted for `silence_hint`.
-  bool from_other_host(std::size_t message);
-  void fit_stride(std::size_t longest, std::size_t messages);
+  void help(std::size_t thread);
+  void call_helpers();
+  void end_helpers();
 
   Address address_;
-  UdpOptions options_;
-  std::optional<Address> from_;
-  std::optional<Address> other_host_;
-  Duration tick_;
+  Options options_;
+  HostFilter filter_;
   SocketStamping stamping_;
   ArrivalClock clock_;
   std::string interface_;
   bool reports_interface_ = false;
   std::optional<InterfaceWatch> watch_;
   std::unique_ptr<UdpSocket> socket_;
-  std::array<mmsghdr, kMessages> headers_{};
-  std::array<MessageBuffers, kMessages> buffers_{};
-  std::vector<std::byte> spill_;
-  std::size_t stride_ = kLongestMessage;
-  std::size_t recent_longest_ = 0;
-  std::size_t recent_messages_ = 0;
-  std::size_t last_messages_ = kMessages;
-  Time last_packet_;
+  ArrivalOrder order_;
   Ticker drop_check_{10ms};
-  std::optional<Time> drain_until_;
+  bool blocked_ = false;  // Whether the last call of `read` could neither read nor pass on.
+  Time last_packet_;
+  std::optional<Time> stopped_;
+  std::atomic<bool> nearly_full_{false};
+  std::atomic<Time> help_until_{};
+  std::atomic<bool> helpers_end_{false};
+  std::deque<UdpReader> readers_;   // One for each thread, beginning with the lane's.
+  std::deque<Doorbell> doorbells_;  // One for each helper.
+  std::deque<NamedThread> helpers_;
 };
 
 }  // namespace headrace

@@ -13,17 +13,20 @@ namespace {
 
 class UdpSource final : public Source {
  public:
-  UdpSource(std::vector<Address> listen, std::optional<Address> from, UdpOptions options)
-      : listen_(std::move(listen)), from_(from), options_(std::move(options)) {}
+  UdpSource(std::vector<Address> listen, std::optional<Address> from, UdpOptions options,
+            std::uint32_t threads)
+      : listen_(std::move(listen)), from_(from), options_(std::move(options)), threads_(threads) {}
 
   [[nodiscard]] Feed::Pace pace() const override { return Feed::Pace::live; }
   [[nodiscard]] std::uint32_t feed_count() const override {
     return static_cast<std::uint32_t>(listen_.size());
   }
+  [[nodiscard]] std::uint32_t thread_count() const override { return threads_; }
 
   [[nodiscard]] std::string describe() const override {
     std::string text = "udp";
     for (const Address& address : listen_) text += " " + address.text();
+    if (threads_ > feed_count()) text += fmt::format(" on {} threads", threads_);
     return text;
   }
 
@@ -31,8 +34,11 @@ class UdpSource final : public Source {
     Feeds feeds;
     std::set<std::string> watched;
     for (const Address& address : listen_) {
-      auto feed = std::make_unique<UdpFeed>(address, options_, from_, context.tick, context.memory,
-                                            context.ring_bytes);
+      // If the threads do not divide evenly, the first addresses get one more.
+      const std::size_t threads = divide_up(threads_ - feeds.size(), listen_.size());
+      auto feed = std::make_unique<UdpFeed>(
+          address, UdpFeed::Options{options_, from_, context.tick, context.memory,
+                                    context.ring_bytes, threads});
       const std::string interface = NearDevice::nic(receiving_interface(address, options_)).id;
       const bool first = watched.insert(interface).second;
       // Each multicast socket has a membership of its own to renew.
@@ -78,7 +84,23 @@ class UdpSource final : public Source {
   std::vector<Address> listen_;
   std::optional<Address> from_;
   UdpOptions options_;
+  std::uint32_t threads_;
 };
+
+std::uint32_t read_udp_threads(const SourceRequest& request, std::size_t addresses) {
+  const Setting* const setting = request.setting.find("threads");
+  if (setting == nullptr) return static_cast<std::uint32_t>(addresses);
+  const auto threads = static_cast<std::uint32_t>(setting->count(1, kMaxPorts));
+  if (threads < addresses) {
+    setting->refuse(fmt::format("each address needs a thread; give {} or more", addresses));
+  }
+  if (threads > 1 && request.counts_by_arrival()) {
+    setting->refuse(
+        "`sequence: arrival` needs one thread, since packets that arrive within one tick of the "
+        "clock could change places unnoticed");
+  }
+  return threads;
+}
 
 std::unique_ptr<Source> read_udp(const SourceRequest& request) {
   const Setting& source = request.setting;
@@ -111,13 +133,14 @@ std::unique_ptr<Source> read_udp(const SourceRequest& request) {
     options.socket_buffer = buffer->size(4 * kKiB, 1023 * kMiB);
   }
   if (const Setting* offload = source.find("offload")) options.offload = offload->flag();
-  return std::make_unique<UdpSource>(std::move(addresses), from, std::move(options));
+  const std::uint32_t threads = read_udp_threads(request, addresses.size());
+  return std::make_unique<UdpSource>(std::move(addresses), from, std::move(options), threads);
 }
 
 }  // namespace
 
 SourceType source_types::udp() {
-  SourceType type({"listen", "from", "interface", "socket_buffer", "offload"}, read_udp);
+  SourceType type({"listen", "threads", "from", "interface", "socket_buffer", "offload"}, read_udp);
   type.hints = {{"port", "ports and groups go in `listen`"},
                 {"group", "ports and groups go in `listen`"}};
   return type;

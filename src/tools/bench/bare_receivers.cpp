@@ -1,9 +1,11 @@
 #include <poll.h>
 
 #include <deque>
+#include <numeric>
 #include <thread>
 
 #include "core/thread.hpp"
+#include "memory/buffer.hpp"
 #include "source/ethernet/ethernet_queue.hpp"
 #include "tools/bench/lossless.hpp"
 #include "tools/bench/spead2_receiver.hpp"
@@ -43,43 +45,110 @@ class CountingThreads : public Receiver {
   std::deque<NamedThread> threads_;
 };
 
-/// A socket that discards its data. It reuses one small buffer, which stays in the cache.
+/// Reads a socket into slots of one size, and does nothing with the data.
 class BareSocket {
  public:
-  BareSocket(const Address& address, const UdpOptions& options, std::size_t longest)
-      : socket_(address, options), buffer_(kMessages * longest) {
-    for (std::size_t i = 0; i < kMessages; ++i) {
-      parts_.at(i) = {&buffer_[i * longest], longest};
-      messages_.at(i).msg_hdr = {.msg_iov = &parts_.at(i), .msg_iovlen = 1};
-    }
-  }
+  static constexpr std::size_t kMessages = 32;
+
+  BareSocket(const Address& address, const UdpOptions& options, std::size_t slot_bytes)
+      : socket_(address, options), slot_bytes_(slot_bytes) {}
 
   [[nodiscard]] const Address& address() const { return socket_.address(); }
+  std::uint32_t new_drops() { return socket_.new_drops(); }
 
-  /// Returns the bytes received. It waits in the same way as the `udp` source, for a fair
-  /// comparison.
-  std::uint64_t take() {
-    const int count = recvmmsg(socket_.fd(), messages_.data(), kMessages, MSG_DONTWAIT, nullptr);
+ protected:
+  /// Takes the slots that it fills from the front of `room`, and returns the bytes received. It
+  /// waits in the same way as the `udp` source, for a fair comparison.
+  std::uint64_t receive(std::span<std::byte>& room) {
+    const std::size_t slots = std::min(kMessages, room.size() / slot_bytes_);
+    for (std::size_t i = 0; i < slots; ++i) {
+      parts_.at(i) = {&room[i * slot_bytes_], slot_bytes_};
+      messages_.at(i).msg_hdr = {.msg_iov = &parts_.at(i), .msg_iovlen = 1};
+    }
+    const auto count = static_cast<std::size_t>(
+        std::max(0, recvmmsg(socket_.fd(), messages_.data(), static_cast<unsigned>(slots),
+                             MSG_DONTWAIT, nullptr)));
+    room = room.subspan(count * slot_bytes_);
     std::uint64_t bytes = 0;
-    for (int i = 0; i < count; ++i) bytes += messages_.at(i).msg_len;
-    if (count <= 0) {
+    for (std::size_t i = 0; i < count; ++i) bytes += messages_.at(i).msg_len;
+    if (count == 0) {
       pollfd watched{socket_.fd(), POLLIN, 0};
       poll(&watched, 1, 20);
-    } else if (count < static_cast<int>(kMessages / 4)) {
+    } else if (count < std::min(slots, kMessages / 4)) {
       std::this_thread::sleep_for(50us);
+    }
+    return bytes;
+  }
+  [[nodiscard]] std::size_t slot_bytes() const { return slot_bytes_; }
+
+ private:
+  UdpSocket socket_;
+  std::size_t slot_bytes_;
+  std::array<iovec, kMessages> parts_{};
+  std::array<mmsghdr, kMessages> messages_{};
+};
+
+/// Reuses one small buffer, which stays in the cache.
+class DiscardingSocket final : public BareSocket {
+ public:
+  using BareSocket::BareSocket;
+
+  std::uint64_t take() {
+    std::span room(buffer_);
+    return receive(room);
+  }
+
+ private:
+  std::vector<std::byte> buffer_ = std::vector<std::byte>(kMessages * slot_bytes());
+};
+
+/// Fills blocks of pinned memory, and has the GPU's copy engine fetch each. It reuses the block
+/// whose copy ended last, which is the likeliest to be in the cache.
+class SocketToGpu final : public BareSocket {
+ public:
+  SocketToGpu(const Address& address, const UdpOptions& options, std::size_t slot_bytes)
+      : BareSocket(address, options, slot_bytes), copied_(kBlocks), free_(kBlocks) {
+    std::iota(free_.rbegin(), free_.rend(), 0);
+  }
+
+  std::uint64_t take() {
+    if (room_.empty() && !begin_block()) return 0;
+    const std::uint64_t bytes = receive(room_);
+    if (room_.size() < slot_bytes()) {
+      gpu::copy_on(stream_.get(), device_.data(), pinned_.data() + filling_ * kBlockBytes,
+                   kBlockBytes - std::exchange(room_, {}).size());
+      copied_[filling_].record(stream_.get());
+      copying_.push_back(filling_);
     }
     return bytes;
   }
 
  private:
-  static constexpr std::size_t kMessages = 32;
+  static constexpr std::size_t kBlockBytes = kMiB;
+  static constexpr std::size_t kBlocks = 256;
 
-  UdpSocket socket_;
-  std::vector<std::byte> buffer_;
-  std::array<iovec, kMessages> parts_{};
-  std::array<mmsghdr, kMessages> messages_{};
+  bool begin_block() {
+    for (; !copying_.empty() && copied_[copying_.front()].done(); copying_.pop_front())
+      free_.push_back(copying_.front());
+    if (free_.empty()) return false;
+    filling_ = free_.back();
+    free_.pop_back();
+    room_ = {pinned_.data() + filling_ * kBlockBytes, kBlockBytes};
+    return true;
+  }
+
+  Buffer pinned_{MemoryKind::pinned, kBlocks * kBlockBytes};
+  Buffer device_{MemoryKind::device, kBlockBytes};
+  std::vector<gpu::Event> copied_;
+  std::vector<std::size_t> free_;
+  std::deque<std::size_t> copying_;
+  std::size_t filling_ = 0;
+  std::span<std::byte> room_;
+  // The stream comes last, so that its copies end before the buffers are freed.
+  std::shared_ptr<CUstream_st> stream_ = gpu::make_stream();
 };
 
+template <typename Socket>
 class BareSockets final : public CountingThreads {
  public:
   explicit BareSockets(const Config& config) {
@@ -87,11 +156,14 @@ class BareSockets final : public CountingThreads {
     for (const HeaderWriter::Piece& piece : writer.pieces())
       per_frame_ += writer.packet_bytes(piece);
     const SendTarget target = target_of(config);
+    const std::size_t packet = writer.packet_bytes(writer.pieces().front());
+    // A merged message holds whole packets, of which the last may be shorter.
+    const std::size_t shortest = writer.packet_bytes(writer.pieces().back());
     const std::size_t longest =
-        target.udp.offload ? 64 * kKiB : writer.packet_bytes(writer.pieces().front());
+        shortest == packet ? kMaxDatagramBytes / packet * packet : 64 * kKiB;
     for (const Address& address : target.addresses) {
-      BareSocket& socket =
-          sockets_.emplace_back(address, target.udp, round_up<std::size_t>(longest, 64));
+      Socket& socket = sockets_.emplace_back(
+          address, target.udp, round_up<std::size_t>(target.udp.offload ? longest : packet, 64));
       start([&socket] { return socket.take(); });
     }
   }
@@ -100,14 +172,19 @@ class BareSockets final : public CountingThreads {
   [[nodiscard]] std::vector<Address> ports() const override {
     std::vector<Address> addresses;
     addresses.reserve(sockets_.size());
-    for (const BareSocket& socket : sockets_) addresses.push_back(socket.address());
+    for (const Socket& socket : sockets_) addresses.push_back(socket.address());
     return addresses;
   }
   [[nodiscard]] std::uint64_t progress_per_frame() const override { return per_frame_; }
+  std::uint64_t losses() override {
+    for (Socket& socket : sockets_) losses_ += socket.new_drops();
+    return losses_;
+  }
 
  private:
   std::uint64_t per_frame_ = 0;
-  std::deque<BareSocket> sockets_;
+  std::uint64_t losses_ = 0;
+  std::deque<Socket> sockets_;
 };
 
 EthernetOptions ethernet_options(const Config& config) {
@@ -140,8 +217,8 @@ class BareRings final : public CountingThreads {
   std::vector<std::unique_ptr<PacketQueue>> queues_;
 };
 
-/// Runs spead2 in a Python script. The script prints its port, and then its count of complete heaps
-/// whenever that changes.
+/// Runs spead2 in a Python script. The script prints its port, and then its counts of complete
+/// heaps and of losses whenever they change.
 class Spead2Receiver final : public Receiver {
  public:
   explicit Spead2Receiver(const Config& config)
@@ -161,23 +238,30 @@ class Spead2Receiver final : public Receiver {
       if (line.starts_with("port "))
         port_ = static_cast<std::uint16_t>(parse_count(line.substr(5)));
       if (line.starts_with("heaps ")) heaps_ = parse_count(line.substr(6));
+      if (line.starts_with("losses ")) losses_ = parse_count(line.substr(7));
     });
     if (child_.status())
-      fail("spead2 did not run; install it with `python3 -m pip install spead2`");
+      fail(
+          "spead2 did not run; it needs `python3 -m pip install spead2`, and a C compiler as `cc`");
     return heaps_;
   }
+  std::uint64_t losses() override { return losses_; }
   [[nodiscard]] const Child* child() const override { return &child_; }
 
  private:
   Child child_;
   std::uint16_t port_ = 0;
   std::uint64_t heaps_ = 0;
+  std::uint64_t losses_ = 0;
 };
 
 }  // namespace
 
 std::unique_ptr<Receiver> make_bare_sockets(const Config& config) {
-  return std::make_unique<BareSockets>(config);
+  return std::make_unique<BareSockets<DiscardingSocket>>(config);
+}
+std::unique_ptr<Receiver> make_sockets_to_gpu(const Config& config) {
+  return std::make_unique<BareSockets<SocketToGpu>>(config);
 }
 std::unique_ptr<Receiver> make_bare_rings(const Config& config) {
   return std::make_unique<BareRings>(config);

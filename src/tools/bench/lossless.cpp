@@ -5,113 +5,150 @@
 #include <utility>
 
 #include "core/at_exit.hpp"
+#include "core/log.hpp"
 #include "core/thread.hpp"
+#include "relay/plan.hpp"
 #include "tools/bench/meters.hpp"
-#include "tools/send/player.hpp"
 
 namespace headrace::bench {
 namespace {
 
 // A trial ends after this long without progress. It must exceed the assembler's timeout.
 constexpr Duration kSettleTime = 300ms;
-constexpr std::size_t kSendersToOnePort = 4;
+constexpr Duration kHoldTime = 30s;
+// A short trial can just pass at a rate that no long one holds, and a failed hold wastes much time.
+constexpr double kMargin = 0.97;
 constexpr double kStepDown = 0.95;
+constexpr int kMaxSteps = 8;
 constexpr int kMaxStepsDown = 12;
 
 }  // namespace
 
-LoadGenerator::LoadGenerator(const Config& config, Receiver& receiver, std::string interface)
-    : config_(config), receiver_(receiver), interface_(std::move(interface)) {}
+LoadGenerator::LoadGenerator(const Config& config, Receiver& receiver, Load load)
+    : config_(config), receiver_(receiver), load_(std::move(load)) {}
 
 std::uint64_t LoadGenerator::frames_for(double gbit, Duration span) const {
-  return std::max<std::uint64_t>(
-      static_cast<std::uint64_t>(gbit * 1e9 / 8 * in_seconds(span)) / config_.layout->frame_bytes(),
-      64);
+  const auto bytes = static_cast<std::uint64_t>(gbit * 1e9 / 8 * in_seconds(span));
+  return std::max<std::uint64_t>(divide_up<std::uint64_t>(bytes, config_.layout->frame_bytes()),
+                                 64);
+}
+
+PlayOptions LoadGenerator::play_options(double gbit) const {
+  PlayOptions play{.rate = Rate{gbit * 1e9}};
+  const SendTarget target = target_of(config_);
+  if (target.raw) {
+    const EthernetSender::Route& route = play.raw.emplace(load_.interface, target.raw->filter);
+    for (const std::uint16_t port : route.filter.ports)
+      play.ports.push_back(route.destination().with_port(port));
+    return play;
+  }
+  play.ports = receiver_.ports();
+  play.offload = target.udp.offload;
+  return play;
 }
 
 LoadGenerator::Outcome LoadGenerator::trial(double gbit, std::uint64_t frames,
                                             bool pace_each_frame) {
-  PlayOptions play{.rate = Rate{gbit * 1e9}, .pace_each_frame = pace_each_frame};
-  if (const SendTarget target = target_of(config_); target.raw) {
-    const EthernetSender::Route& route = play.raw.emplace(interface_, target.raw->filter);
-    for (const std::uint16_t port : route.filter.ports)
-      play.ports.push_back(route.destination().with_port(port));
-  } else {
-    play.ports = receiver_.ports();
-    // One sending thread cannot saturate a receiver, so several send to the same port.
-    if (play.ports.size() == 1 && usable_cores() >= 8)
-      play.ports.resize(kSendersToOnePort, play.ports.front());
-    play.offload = target.udp.offload;
-  }
+  PlayOptions play = play_options(gbit);
+  play.pace_each_frame = pace_each_frame;
   const std::uint64_t before = receiver_.progress();
-  const std::uint64_t wanted = before + frames * receiver_.progress_per_frame();
-  const std::uint64_t first = std::exchange(next_frame_, next_frame_ + frames);
+  const std::uint64_t losses = receiver_.losses();
+  const std::uint64_t wanted = frames * receiver_.progress_per_frame();
   SendCounts sent;
   std::atomic<bool> stop{false};
+  const Time start = now();
   NamedThread sender("hr-test", [&] {
-    sent =
-        play_pattern(*config_.pattern,
-                     {frames, static_cast<unsigned>(play.ports.size()), first, epoch_}, play, stop);
+    const PatternOptions pattern{frames, static_cast<unsigned>(play.ports.size()) * load_.senders,
+                                 next_frame_, epoch_, window_of(config_)};
+    sent = play_pattern(*config_.pattern, pattern, play, stop);
   });
   const AtExit stop_sender([&] { stop = true; });
 
+  struct Point {
+    Time time;
+    std::uint64_t progress;
+  };
+  const auto rate_between = [&](const Point& from, const Point& to) {
+    return gbit_per_second((to.progress - from.progress) / receiver_.progress_per_frame() *
+                               config_.layout->frame_bytes(),
+                           to.time - from.time);
+  };
   Outcome outcome{};
   std::optional<CpuMeter> cpu;
-  std::uint64_t reached = before;
-  Time last_progress = now();
-  while (reached < wanted && (!sender.done() || now() - last_progress < kSettleTime)) {
+  std::vector<Point> part_ends;
+  Point reached{start, 0};
+  while (reached.progress < wanted && (!sender.done() || now() - reached.time < kSettleTime)) {
     std::this_thread::sleep_for(1ms);
-    const std::uint64_t latest = receiver_.progress();
-    if (std::exchange(reached, latest) == latest) continue;
-    last_progress = now();
+    const std::uint64_t latest = std::max(receiver_.progress(), before) - before;
+    if (receiver_.losses() != losses) stop = true;
+    if (latest == reached.progress) continue;
+    reached = {now(), latest};
+    if (latest >= wanted * (part_ends.size() + 1) / parts_) part_ends.push_back(reached);
     if (cpu) outcome.cores = cpu->cores();
     if (!cpu) cpu.emplace(receiver_.child());
   }
   sender.join();
-  outcome.lossless = reached == wanted;
+  next_frame_ += sent.frames;
+
+  Point begin{sent.began, 0};
+  outcome.lossless = reached.progress == wanted;
+  outcome.elapsed = reached.time - begin.time;
   outcome.sent_gbit = gbit_per_second(sent.bytes, sent.ended - sent.began);
-  outcome.received_gbit = gbit_per_second(
-      (reached - before) / receiver_.progress_per_frame() * config_.layout->frame_bytes(),
-      last_progress - sent.began);
+  outcome.received_gbit = rate_between(begin, reached);
+  for (const Point& end : part_ends)
+    outcome.parts.push_back(rate_between(std::exchange(begin, end), end));
+  // A brief trial may end in fewer steps than it has parts.
+  outcome.parts.resize(parts_, outcome.received_gbit);
+  ever_lost_ |= !outcome.lossless;
+  log::debug("offered {:.1f} Gbit/s, sent {:.1f} and received {:.1f} for {:.2f} s, {}", gbit,
+             outcome.sent_gbit, outcome.received_gbit, in_seconds(outcome.elapsed),
+             outcome.lossless ? "without loss" : "with loss");
+  if (getenv("X_TRIALS"))
+    fmt::print(stderr, "trial {:.1f} sent {:.1f} got {:.1f} {:.2f} s cores {:.1f} {}\n", gbit,
+               outcome.sent_gbit, outcome.received_gbit, in_seconds(outcome.elapsed), outcome.cores,
+               outcome.lossless ? "ok" : "LOSS");
   return outcome;
 }
 
-Measurement LoadGenerator::search(const Options& options, std::uint64_t confirmation_frames) {
+double LoadGenerator::bisect(const Options& options) {
   const Duration span = options.span();
-  const auto at = [&](double gbit) { return trial(gbit, frames_for(gbit, span)); };
   const Outcome unpaced = trial(0, frames_for(trial(0, 1024).sent_gbit, span));
   double good = unpaced.lossless ? unpaced.received_gbit : 0;
+  // What gets through an overloaded receiver is a guess at what it can take.
+  double guess = std::max(unpaced.received_gbit, unpaced.sent_gbit / 8);
   // A paced sender can be faster than an unpaced one, whose packets wait in queues until they have
-  // left the cache. The search therefore starts above the unpaced rate.
+  // left the cache. The search therefore reaches above the unpaced rate.
   double bad = 1.6 * unpaced.sent_gbit;
-  bool ever_lost = !unpaced.lossless;
-  for (int step = 0; step < (options.quick ? 3 : 5) && good < 0.97 * bad; ++step) {
-    const double next = (good + bad) / 2;
-    const Outcome outcome = at(next);
-    ever_lost |= !outcome.lossless;
+  for (int step = 0; step < kMaxSteps && good < (options.quick ? 0.9 : 0.96) * bad; ++step) {
+    const double next = good > 0 ? std::min((good + bad) / 2, 1.3 * good) : guess;
+    guess *= 0.7;
+    const Outcome outcome = trial(next, frames_for(next, span));
     if (outcome.lossless) good = std::max(good, outcome.received_gbit);
     if (!outcome.lossless || outcome.received_gbit < 0.97 * next) bad = next;
   }
+  return good > 0 ? good : bad / 2;
+}
 
-  Measurement result;
-  double rate = good > 0 ? good : bad / 2;
-  for (int misses = 0; std::ssize(result.runs) < options.repeats();) {
-    const bool confirming =
-        confirmation_frames > 0 && std::ssize(result.runs) == options.repeats() - 1;
-    const Outcome outcome = confirming ? trial(rate, confirmation_frames) : at(rate);
-    if (outcome.lossless) {
-      result.runs.push_back(outcome.received_gbit);
-      result.cores = outcome.cores;
-    } else if (++misses > kMaxStepsDown) {
-      return {.note = fmt::format("it still lost packets at {:.1f} Gbit/s", rate)};
-    } else {
-      result.runs.clear();
-      ever_lost = true;
-      rate *= misses > kMaxStepsDown / 2 ? kStepDown * kStepDown * kStepDown : kStepDown;
+Measurement LoadGenerator::search(const Options& options) {
+  parts_ = options.repeats();
+  const bool full = !options.quick && !options.hold;
+  const Duration hold =
+      options.hold.value_or(full ? kHoldTime : options.repeats() * options.span());
+  double rate = getenv("X_RATE") ? atof(getenv("X_RATE")) : bisect(options);
+  if (ever_lost_) rate *= kMargin;
+  for (int misses = 1;; ++misses) {
+    const std::uint64_t frames = std::max(frames_for(rate, hold), full ? load_.min_held_frames : 0);
+    if (const Outcome held = trial(rate, frames); held.lossless || getenv("X_RATE")) {
+      return {.runs = held.parts,
+              .cores = held.cores,
+              .note = ever_lost_ ? "" : "the sender is the limit",
+              .held_frames = frames,
+              .held_for = held.elapsed};
     }
+    if (misses > kMaxStepsDown)
+      return {.note = fmt::format("it still lost packets at {:.1f} Gbit/s", rate)};
+    rate *= misses > kMaxStepsDown / 2 ? kStepDown * kStepDown * kStepDown : kStepDown;
   }
-  if (!ever_lost) result.note = "the sender is the limit";
-  return result;
 }
 
 }  // namespace headrace::bench

@@ -14,18 +14,21 @@ namespace headrace::bench {
 struct Options {
   bool quick = false;
   std::optional<Gpu> gpu;
-  /// Only the rows whose names contain this text are run.
+  /// Only the rows whose names contain this text are run. A `$` stands for a name's end.
   std::string only;
   /// Changes to the rows' pipelines, from `--set`.
   std::vector<std::string> changes;
   /// The number of ports in rows that use several. If 0, it follows from the number of cores.
   unsigned ports = 0;
+  /// How long a lossless rate must hold, from `--hold`.
+  std::optional<Duration> hold;
   /// Called with each row as soon as it has been measured.
   std::function<void(const Result&)> report;
 
   /// `--quick` leaves out the rows that are not `essential`, unless they are asked for.
   [[nodiscard]] bool wants(std::string_view name, bool essential = false) const {
-    return name.find(only) != std::string_view::npos && (essential || !quick || !only.empty());
+    return (std::string(name) + '$').find(only) != std::string::npos &&
+           (essential || !quick || !only.empty());
   }
   [[nodiscard]] int repeats() const { return quick ? 2 : 3; }
   /// The duration of one repeat.

@@ -13,7 +13,7 @@ namespace {
 
 using Document = nlohmann::json;
 
-constexpr std::uint64_t kConfirmationFrames = 1'600'000;
+constexpr std::uint64_t kMinHeldFrames = 1'600'000;
 
 /// How much of the relay a row includes.
 enum class Scope : std::uint8_t { assemble, process, pipeline };
@@ -70,24 +70,33 @@ Result result_of(const std::string& name, const Config& config, Measurement meas
           .transport = consumed.transport};
 }
 
-using MakeBaseline = std::unique_ptr<Receiver> (*)(const Config&);
+/// One sending thread cannot saturate a receiver, so several send to a lone port.
+LoadGenerator::Load load_for(const Config& config, unsigned senders_to_one_port = 4) {
+  const bool several = target_of(config).addresses.size() == 1 && usable_cores() >= 8;
+  if (getenv("X_SENDERS")) senders_to_one_port = atoi(getenv("X_SENDERS"));
+  return {.senders = several ? senders_to_one_port : 1, .interface = kSenderInterface};
+}
+
+struct Baseline {
+  const char* name;
+  std::function<std::unique_ptr<Receiver>(const Config&)> make;
+};
 
 Result find_lossless(const std::string& name, const Config& config, const Options& options,
-                     const char* baseline_name, MakeBaseline make_baseline,
-                     std::uint64_t confirmation_frames = 0) {
-  Measurement baseline;
+                     const Baseline& baseline, const LoadGenerator::Load& load) {
+  Measurement bare;
   try {
-    const std::unique_ptr<Receiver> bare = make_baseline(config);
-    baseline = LoadGenerator(config, *bare, kSenderInterface).search(options);
+    if (!getenv("X_NO_BASELINE"))
+      bare = LoadGenerator(config, *baseline.make(config), load).search(options);
   } catch (const Error& error) {
-    baseline.note = error.what();
+    bare.note = error.what();
   }
-  baseline.name = baseline_name;
+  bare.name = baseline.name;
+  if (getenv("X_ONLY_BASELINE")) return {bare, {}, 1};
   RunningRelay relay(config, options);
-  const Measurement measured =
-      LoadGenerator(config, relay, kSenderInterface).search(options, confirmation_frames);
+  const Measurement measured = LoadGenerator(config, relay, load).search(options);
   Result result = result_of(name, config, measured, relay.finish());
-  result.baseline = baseline;
+  result.baseline = bare;
   return result;
 }
 
@@ -133,7 +142,7 @@ const char* offloads(bool on) { return on ? "" : ", no offloads"; }
 void measure_latency(const std::string& name, const Config& config, double gbit,
                      const Options& options) {
   RunningRelay relay(config, options);
-  LoadGenerator generator(config, relay);
+  LoadGenerator generator(config, relay, load_for(config));
   const LoadGenerator::Outcome outcome =
       generator.trial(gbit, generator.frames_for(gbit, 4 * options.span()), true);
   const Consumption consumed = relay.finish();
@@ -154,9 +163,28 @@ void measure_over_veth(const Options& options) {
   for (unsigned port = 0; port < threads; ++port) source["port"].push_back(4096 + port);
   const std::string why_not = with_private_veth([&] {
     const Config config = config_of(default_frames("dqri"), source, Scope::pipeline, options);
-    options.report(find_lossless(name, config, options, "bare AF_PACKET rings", make_bare_rings));
+    options.report(find_lossless(name, config, options, {"bare AF_PACKET rings", make_bare_rings},
+                                 load_for(config)));
   });
   if (!why_not.empty()) options.report({{.name = name, .note = why_not}, {}, 128 * kKiB});
+}
+
+/// The baseline is the same relay with one thread, under the same senders.
+void measure_shared_port(const Options& options) {
+  const unsigned threads = std::clamp(usable_cores() / 4, 2U, 4U);
+  const std::string name = fmt::format("assemble, UDP, one port, {} threads, no offloads", threads);
+  if (!options.wants(name)) return;
+  Document source = udp_source(1, false);
+  source["threads"] = threads;
+  Options alone = options;
+  alone.changes.emplace_back("source.threads=1");
+  const auto one_thread = [&](const Config& /*config*/) {
+    return std::make_unique<RunningRelay>(
+        config_of(default_frames("dqri"), source, Scope::assemble, alone), options);
+  };
+  const Config config = config_of(default_frames("dqri"), source, Scope::assemble, options);
+  options.report(find_lossless(name, config, options, {"one thread", one_thread},
+                               load_for(config, 2 * threads)));
 }
 
 }  // namespace
@@ -170,20 +198,22 @@ void measure_assemble(const Options& options) {
       if (!options.wants(name)) continue;
       const Config config = config_of(large ? default_frames("dqri") : frames_of_rows(1400),
                                       udp_source(ports, offload), Scope::assemble, options);
-      options.report(find_lossless(name, config, options, "bare sockets", make_bare_sockets));
+      options.report(find_lossless(name, config, options, {"bare sockets", make_bare_sockets},
+                                   load_for(config)));
     }
   }
+  measure_shared_port(options);
   for (const bool offload : {true, false}) {
     const std::string name = fmt::format("assemble, SPEAD, one thread{}", offloads(offload));
     if (!options.wants(name)) continue;
     const Config config =
         config_of(default_frames("spead"), udp_source(1, offload), Scope::assemble, options);
-    Result result = find_lossless(name, config, options, "spead2", make_spead2_receiver);
+    Result result =
+        find_lossless(name, config, options, {"spead2", make_spead2_receiver}, load_for(config));
     // An existing note is kept as it is, because bench/chart.py matches its exact text.
     if (result.measured.note.empty() && !result.baseline.runs.empty()) {
       result.measured.note = fmt::format(
-          "not like for like: Headrace also uses an assembly thread{}, and spead2 has one worker "
-          "and a Python loop",
+          "not like for like: Headrace also uses an assembly thread{}, and spead2 has one worker",
           options.gpu ? " and the GPU" : "");
     }
     options.report(result);
@@ -219,11 +249,13 @@ void measure_pipeline(const Options& options) {
     if (!options.wants(name, offload) && !(offload && options.wants(half))) continue;
     const Config config = config_of(frames, udp_source(ports, offload), Scope::pipeline, options);
 
-    const bool confirms = offload && options.gpu && !options.quick;
-    const Result result = find_lossless(name, config, options, "bare sockets", make_bare_sockets,
-                                        confirms ? kConfirmationFrames : 0);
+    LoadGenerator::Load load = load_for(config);
+    if (offload && options.gpu) load.min_held_frames = kMinHeldFrames;
+    const Baseline baseline = options.gpu ? Baseline{"sockets to the GPU", make_sockets_to_gpu}
+                                          : Baseline{"bare sockets", make_bare_sockets};
+    const Result result = find_lossless(name, config, options, baseline, load);
     options.report(result);
-    if (offload && !result.measured.runs.empty())
+    if (offload && options.wants(half, true) && !result.measured.runs.empty())
       measure_latency(half, config, result.measured.median() / 2, options);
   }
   measure_over_veth(options);

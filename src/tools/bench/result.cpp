@@ -47,6 +47,8 @@ Json measurement_json(const Measurement& one) {
     if (latency->p99 > 0)
       json["latency_us"].update({{"p99", latency->p99}, {"p99.9", latency->p999}});
   }
+  if (one.held_frames > 0)
+    json["held"] = {{"frames", one.held_frames}, {"seconds", in_seconds(one.held_for)}};
   if (!one.note.empty()) json["note"] = one.note;
   return json;
 }

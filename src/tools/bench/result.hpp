@@ -37,6 +37,9 @@ struct Measurement {
   std::optional<double> cores;
   std::optional<Latency> latency;
   std::string note;
+  /// For a lossless rate: the frames of the trial that held it, and how long that lasted.
+  std::uint64_t held_frames = 0;
+  Duration held_for{};
 
   /// Returns 0 if there are no runs.
   [[nodiscard]] double median() const;

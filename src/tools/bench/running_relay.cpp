@@ -113,6 +113,8 @@ std::uint64_t RunningRelay::progress() {
   if (thread_->done()) thread_->join();
   if (consumer_) consumer_->check();
   const Report report = relay_->report();
+  losses_ = report.packets.lost_before_receive + report.packets.no_buffer + report.frames.lost() +
+            report.frames.incomplete;
   const std::uint64_t delivered = report.groups.at(kDefaultGroup).delivered;
   const std::uint64_t with_holes =
       report.frames.incomplete - std::min(report.frames.incomplete, report.frames.discarded);
@@ -122,6 +124,10 @@ std::uint64_t RunningRelay::progress() {
 Consumption RunningRelay::finish() {
   stop_ = true;
   thread_->join();
+  if (const Report r = relay_->report(); getenv("X_TRIALS"))
+    fmt::print(stderr, "kernel {} no_buffer {} late {} stray {} incomplete {} restarts {}\n",
+               r.packets.lost_before_receive, r.packets.no_buffer, r.packets.late, r.packets.stray,
+               r.frames.incomplete, r.restarts);
   if (!relay_->report().balanced()) fail("the ledger does not balance, which is a bug in Headrace");
   return consumer_ ? consumer_->finish() : Consumption{outlet_->measurement()};
 }

@@ -21,6 +21,7 @@ class RunningRelay final : public Receiver {
 
   [[nodiscard]] std::vector<Address> ports() const override { return ports_; }
   std::uint64_t progress() override;
+  std::uint64_t losses() override { return losses_; }
   [[nodiscard]] const Child* child() const override {
     return consumer_ ? &consumer_->child() : nullptr;
   }
@@ -35,6 +36,7 @@ class RunningRelay final : public Receiver {
   std::unique_ptr<CheckingOutlet> outlet_;
   std::optional<ConsumerProcess> consumer_;
   std::vector<Address> ports_;
+  std::uint64_t losses_ = 0;
   std::atomic<bool> stop_{false};
   std::unique_ptr<NamedThread> thread_;
 };

@@ -1,5 +1,6 @@
 #include "core/log.hpp"
 #include "core/names.hpp"
+#include "core/units.hpp"
 #include "tools/bench/consumer.hpp"
 #include "tools/bench/latency_bench.hpp"
 #include "tools/cli/support.hpp"
@@ -41,6 +42,10 @@ Exit benchmark(const BenchArguments& arguments) {
   if (!arguments.time_arrivals.empty()) {
     print(bench::time_arrivals(arguments.time_arrivals, arguments.consume, memory));
     return Exit::done;
+  }
+  if (!arguments.hold.empty()) {
+    options.hold = parse_option("--hold", arguments.hold, parse_duration);
+    if (*options.hold < 100ms || *options.hold > 24h) reject("--hold: give 100ms to 24 hours");
   }
   if (!arguments.consume.empty()) {
     print(bench::to_json(

@@ -95,6 +95,7 @@ struct BenchArguments {
   std::string only;
   std::vector<std::string> changes;
   unsigned ports = 0;
+  std::string hold;
   std::string listen;
   std::string connect;
   std::string memory = "auto";

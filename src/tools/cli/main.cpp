@@ -110,10 +110,12 @@ CLI::App& add_send(CLI::App& app, SendArguments& send) {
                   "Send payload at this rate, such as 10Gbit or max (default: 1Gbit, or a "
                   "capture's recorded timing)")
       ->type_name("RATE");
-  auto* threads = command
-                      .add_option("--threads", send.threads,
-                                  "Send from this many threads, at most one for each port")
-                      ->type_name("N");
+  auto* threads =
+      command
+          .add_option("--threads", send.threads,
+                      "Send from this many threads, at most one for each port unless the "
+                      "source has more threads than addresses")
+          ->type_name("N");
   auto* capture = command.add_option("--capture", send.capture, "Replay this pcap or pcapng file")
                       ->type_name("FILE")
                       ->excludes(frames)
@@ -279,6 +281,10 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
   command.add_option("--ports", bench.ports, "Use this many ports in the rows that have several")
       ->check(CLI::Range(1, 64))
       ->type_name("N");
+  command
+      .add_option("--hold", bench.hold,
+                  "Hold each lossless rate for this long (default: 30s, or 0.4s with --quick)")
+      ->type_name("DURATION");
   command.add_option("--set", bench.changes, "Change or add a key of the rows' pipelines")
       ->type_name("KEY.PATH=VALUE")
       ->allow_extra_args(false);

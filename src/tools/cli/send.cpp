@@ -2,6 +2,7 @@
 
 #include "config/config.hpp"
 #include "core/log.hpp"
+#include "relay/plan.hpp"
 #include "tools/cli/support.hpp"
 #include "tools/send/player.hpp"
 
@@ -47,6 +48,9 @@ Exit send(const SendArguments& arguments) {
       Config::load_for_sender(arguments.pipeline.file, arguments.pipeline.changes);
   const PlayOptions options = play_options(arguments, config);
   PatternOptions pattern{.threads = arguments.threads};
+  // One sending thread cannot keep a port busy that has several receiving ones.
+  if (config.source->thread_count() > config.source->feed_count())
+    pattern.window = window_of(config);
   if (!arguments.frames.empty())
     pattern.frames = parse_option("--frames", arguments.frames, parse_count);
   const bool replay = !arguments.capture.empty();

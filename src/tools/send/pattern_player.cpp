@@ -33,7 +33,11 @@ class PatternPlayer {
       if (piece.port) fixed_ports_.push_back(index_of(*piece.port));
     }
     const bool spread = writer.layout().can_be_spread() || !fixed_ports_.empty();
+    // Threads that share a port take whole frames in turn, each through a socket of its own.
+    const bool shares_ports =
+        pattern.window && spread && fixed_ports_.empty() && pattern.threads > options.ports.size();
     ports_ = spread ? options.ports.size() : 1;
+    if (shares_ports) ports_ *= pattern.threads / ports_;
     std::size_t threads = std::min<std::size_t>(pattern.threads, ports_);
     if (threads == 0) {
       threads = std::clamp<std::size_t>(usable_cores() / 2, 1, ports_);
@@ -41,9 +45,12 @@ class PatternPlayer {
     }
     workers_ = std::vector<Worker>(threads);
     for (std::size_t port = 0; port < ports_; ++port)
-      workers_[port % threads].wires.push_back(options.wire_to(port));
+      workers_[port % threads].wires.push_back(options.wire_to(port % options.ports.size()));
     max_lead_ =
         std::clamp<std::uint64_t>(32 * kMiB / writer.layout().frame_bytes(), 1, 1024) + ports_;
+    // The relay waits for a port that lags, but not for one sender on a port.
+    if (shares_ports)
+      max_lead_ = std::min(max_lead_, std::max<std::uint64_t>(*pattern.window, 2) - 1);
   }
 
   SendCounts play() {
@@ -67,7 +74,8 @@ class PatternPlayer {
 
  private:
   struct alignas(128) Worker {
-    std::atomic<std::uint64_t> frame{0};
+    std::atomic<std::uint64_t> frame{0};  // The worker has sent its part of all earlier frames.
+    std::uint64_t may_send_until = 0;
     std::vector<FaultyWire> wires;
     alignas(128) SendCounts counts;
   };
@@ -102,16 +110,17 @@ class PatternPlayer {
   /// Returns whether to send this frame. On `stop`, all threads end at the same frame, so that the
   /// stream has no gap or partial frame at its end.
   bool wait_for_slower_workers(Worker& worker, std::uint64_t frame) {
-    worker.frame.store(frame, std::memory_order_relaxed);
-    const auto far_behind = [&](const Worker& other) {
-      const std::uint64_t at = other.frame.load(std::memory_order_relaxed);
-      return at < frame && frame - at > max_lead_;
-    };
     if (stop_ && !stopping_.exchange(true))
       last_frame_ = std::min(last_frame_.load(), frame + 2 * max_lead_);
-    while (frame % 8 == 0 && std::ranges::any_of(workers_, far_behind)) {
+    if (frame >= worker.may_send_until) {
       for (FaultyWire& wire : worker.wires) wire.flush();
-      std::this_thread::sleep_for(20us);
+      worker.frame.store(frame, std::memory_order_relaxed);
+      worker.may_send_until = frame + divide_up<std::uint64_t>(max_lead_, 4);
+      const auto far_behind = [&](const Worker& other) {
+        const std::uint64_t at = other.frame.load(std::memory_order_relaxed);
+        return at < frame && worker.may_send_until - at > max_lead_;
+      };
+      while (std::ranges::any_of(workers_, far_behind)) std::this_thread::sleep_for(20us);
     }
     return frame < last_frame_;
   }

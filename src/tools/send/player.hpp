@@ -43,6 +43,9 @@ struct PatternOptions {
   /// `first_frame` and `epoch` let a call continue the stream of an earlier one.
   std::uint64_t first_frame = 0;
   std::uint64_t epoch = fresh_epoch();
+  /// If set, there may be several threads for each port. They then stay within this many frames of
+  /// each other, which must not exceed the receiver's window.
+  std::optional<std::uint64_t> window;
 };
 
 /// Spreads whole frames over the ports round-robin. If the layout's position depends on the port,
