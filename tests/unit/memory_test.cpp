@@ -96,7 +96,7 @@ TEST(WorkScheduler, EveryBufferIsReturnedUnderLoss) {
     while (held.size() > 6) held.erase(std::next(held.begin(), random.between(0, 6)));
   };
   const Chain chain{{DType::uint8, {kFrameBytes}}};
-  WorkScheduler scheduler({kSlots, 1h, {chain, false, 4, {}, pool, hold}},
+  WorkScheduler scheduler({kSlots, {1h}, {chain, false, 4, {}, pool, hold}},
                           make_cpu_backend({kFrameBytes, kSlots, {}}));
   for (std::uint64_t id = 0; id < 2000; ++id) {
     std::byte* payload = ring.reserve(kFrameBytes);
