@@ -236,13 +236,13 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
   const std::span frames = std::span(batch.frames).subspan(first, room.frames);
   const ByteRange part{FrameSpan(batch.frames).first(first).bytes(), FrameSpan(frames).bytes()};
   const bool in_place = room.where == protocol::Where::pool;
-  protocol::Notice notice{
+  protocol::NoticeView notice{
       ++sequence_,
       room.where,
       in_place ? batch.memory.range().offset + part.offset : room.buffer_range.offset,
       batch.lost_before[first] + lost_to_group,
       batch.lost_before[first + room.frames - 1] + lost_to_group,
-      {frames.begin(), frames.end()},
+      frames,
       transfers_ + 1};
   last_sent_ = time;
   credit_.spend(sequence_, room, part.size, in_place ? in_place_.keep(outgoing, part) : nullptr,

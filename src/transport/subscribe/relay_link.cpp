@@ -12,7 +12,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::uint64_t kMaxFramesByDefault = 4096;
+constexpr std::uint64_t kMaxFramesByDefault = 65536;
 constexpr std::uint64_t kLatestOnlyFrames = 4;
 
 }  // namespace

@@ -231,9 +231,9 @@ void Channel::keep_alive(Time time, Duration longest_silence) {
   if (ever_heard_ && heartbeat_.due(time)) send(protocol::Heartbeat{});
 }
 
-void Channel::send(const protocol::Message& message) {
+void Channel::send_encoded(std::vector<std::byte> message) {
   if (failure_ || endpoint_ == nullptr) return;
-  const auto bytes = std::make_shared<const std::vector<std::byte>>(protocol::encode(message));
+  const auto bytes = std::make_shared<const std::vector<std::byte>>(std::move(message));
   ucp_request_param_t parameters{};
   parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
   parameters.flags = UCP_AM_SEND_FLAG_EAGER;

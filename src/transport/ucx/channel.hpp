@@ -58,7 +58,8 @@ class Channel {
   [[nodiscard]] const PoolContext& pool() const { return *pool_; }
   [[nodiscard]] ucp_ep_h endpoint() const { return endpoint_; }
 
-  void send(const protocol::Message& message);
+  void send(const protocol::Message& message) { send_encoded(protocol::encode(message)); }
+  void send(const protocol::NoticeView& notice) { send_encoded(protocol::encode(notice)); }
   std::vector<protocol::Message> take_messages();
 
   /// `owner` keeps the bytes and their registration alive until they have been sent.
@@ -108,6 +109,7 @@ class Channel {
   void open(ucp_ep_params_t parameters);
   void close();
   void keep_alive(Time time, Duration longest_silence);
+  void send_encoded(std::vector<std::byte> message);
   void track(ucs_status_ptr_t outcome, Request request);
   bool reap();
   ucs_status_t on_message(std::size_t header_bytes, Bytes bytes, bool rendezvous);

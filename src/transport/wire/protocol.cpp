@@ -72,7 +72,7 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Path>) {
     wire(value.transport, value.movement, value.why_copy, value.detail, value.protocol, value.rails,
          value.diagnosis);
-  } else if constexpr (std::is_same_v<Type, Notice>) {
+  } else if constexpr (std::is_same_v<Type, Notice> || std::is_same_v<Type, NoticeView>) {
     wire(value.sequence, value.where, value.offset, value.lost_before_first, value.lost_before_last,
          value.frames, value.first_transfer, value.transfers);
   } else if constexpr (std::is_same_v<Type, Release>) {
@@ -115,8 +115,6 @@ constexpr Where last_of(Where) { return Where::anywhere; }
 
 class Writer {
  public:
-  Writer() { bytes_.reserve(256); }
-
   template <typename... T>
   void operator()(const T&... values) {
     (put(values), ...);
@@ -125,14 +123,17 @@ class Writer {
   void appended(const T&... values) {
     if (((values != T{}) || ...)) (put(values), ...);
   }
-  std::vector<std::byte> take() { return std::move(bytes_); }
+  std::vector<std::byte> take() {
+    bytes_.resize(size_);
+    return std::move(bytes_);
+  }
 
  private:
   template <typename T>
   void put(const T& value) {
     if constexpr (std::is_arithmetic_v<T>) {
-      bytes_.resize(bytes_.size() + sizeof value);
-      std::memcpy(&bytes_[bytes_.size() - sizeof value], &value, sizeof value);
+      if (size_ + sizeof value > bytes_.size()) bytes_.resize(2 * bytes_.size());
+      std::memcpy(&bytes_[std::exchange(size_, size_ + sizeof value)], &value, sizeof value);
     } else if constexpr (std::is_same_v<T, Time>) {
       put(value.time_since_epoch().count());
     } else if constexpr (std::is_same_v<T, DType>) {
@@ -147,7 +148,8 @@ class Writer {
     }
   }
 
-  std::vector<std::byte> bytes_;
+  std::vector<std::byte> bytes_ = std::vector<std::byte>(256);
+  std::size_t size_ = 0;
 };
 
 class Reader {
@@ -190,9 +192,13 @@ class Reader {
       value = static_cast<T>(next<std::uint8_t>());
       if (value > last_of(value)) fail("a message has an unknown value in an enumerated field");
     } else if constexpr (std::ranges::range<T>) {
-      // The list grows item by item, so that a false count cannot cause a large allocation.
-      for (auto count = next<std::uint32_t>(); count > 0; --count) {
-        value.push_back(next<typename T::value_type>());
+      auto count = next<std::uint32_t>();
+      if (count == 0) return;
+      // The message's size bounds this, so that a false count cannot cause a large allocation.
+      value.reserve(std::min<std::size_t>(count, 4 * rest_.size() / sizeof value.front()));
+      for (; count > 0; --count) {
+        value.push_back({});
+        get(value.back());
       }
     } else {
       fields(*this, value);
@@ -218,6 +224,12 @@ std::vector<std::byte> encode(const Message& message) {
   Writer writer;
   writer(static_cast<std::uint8_t>(message.index()));
   std::visit([&](const auto& content) { writer(content); }, message);
+  return writer.take();
+}
+
+std::vector<std::byte> encode(const NoticeView& notice) {
+  Writer writer;
+  writer(static_cast<std::uint8_t>(Message(Notice{}).index()), notice);
   return writer.take();
 }
 

@@ -219,19 +219,23 @@ enum class Where : std::uint8_t {
 };
 
 /// Announces one batch, and says where its bytes are or will go.
-struct Notice {
+template <typename Frames>
+struct BasicNotice {
   std::uint64_t sequence = 0;
   Where where = Where::pool;
   std::uint64_t offset = 0;
   /// How many frames the group had lost before this batch's first frame, and before its last.
   std::uint64_t lost_before_first = 0;
   std::uint64_t lost_before_last = 0;
-  std::vector<FrameInfo> frames;
+  Frames frames;
   /// The batch's transfers are numbered consecutively from `first_transfer`. Each range says where
   /// in the batch that transfer's bytes belong.
   std::uint64_t first_transfer = 0;
   std::vector<ByteRange> transfers;
 };
+using Notice = BasicNotice<std::vector<FrameInfo>>;
+/// A relay sends this, so that it need not copy the frames' metadata for each consumer.
+using NoticeView = BasicNotice<std::span<const FrameInfo>>;
 
 enum class Fate : std::uint8_t { delivered, declined, skipped };
 
@@ -301,6 +305,7 @@ using Message = std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitat
                              Standby, Trial, Outcome, Full, Unknown>;
 
 std::vector<std::byte> encode(const Message& message);
+std::vector<std::byte> encode(const NoticeView& notice);
 /// Throws Error if the bytes are not a valid message.
 Message decode(Bytes bytes);
 
