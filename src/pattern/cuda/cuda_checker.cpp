@@ -21,10 +21,14 @@ class CudaChecker final : public GpuChecker {
   void check(const std::byte* data, std::span<const FrameInfo> frames) override {
     for (std::size_t first = 0; first < frames.size(); first += frames_.count) {
       frames_.data = data + first * frames_.frame_bytes;
-      frames_.count = static_cast<std::uint32_t>(
-          std::min<std::size_t>(frames.size() - first, cuda::FramesToCheck::kMax));
-      std::ranges::transform(frames.subspan(first, frames_.count), frames_.ids.begin(),
-                             &FrameInfo::id);
+      const std::span rest = frames.subspan(first);
+      const std::size_t most = std::min<std::size_t>(rest.size(), cuda::FramesToCheck::kMax);
+      frames_.first_id = rest[0].id;
+      frames_.id_step = most > 1 ? rest[1].id - rest[0].id : 0;
+      frames_.count = 1;
+      while (frames_.count < most &&
+             rest[frames_.count].id - rest[frames_.count - 1].id == frames_.id_step)
+        ++frames_.count;
       launch();
     }
   }

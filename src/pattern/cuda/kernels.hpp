@@ -11,15 +11,16 @@
 
 namespace headrace::cuda {
 
-/// Frames that lie back to back. They are few enough for this to be a kernel argument.
+/// Frames that lie back to back, and whose ids rise in equal steps.
 struct FramesToCheck {
-  static constexpr std::uint32_t kMax = 128;
+  static constexpr std::uint32_t kMax = 4096;
 
   const std::byte* data;
   std::uint32_t frame_bytes;
   std::uint32_t count;
   std::uint32_t launch;  ///< It is never 0, and differs from that of the previous launch.
-  std::array<std::uint64_t, kMax> ids;
+  std::uint64_t first_id;
+  std::uint64_t id_step;
 };
 
 /// The results of all checks so far. They are in device memory, and start as zeros.

@@ -12,7 +12,8 @@ __global__ void check_kernel(const __grid_constant__ FramesToCheck frames, const
                              const __grid_constant__ Transform transform, Findings* findings) {
   const std::byte* frame = frames.data + std::size_t{blockIdx.x} * frames.frame_bytes;
   const bool aligned = reinterpret_cast<std::uintptr_t>(frame) % kWord == 0;
-  const Pattern::Frame expected = pattern.frame(frames.ids[blockIdx.x]);
+  const std::uint64_t id = frames.first_id + blockIdx.x * frames.id_step;
+  const Pattern::Frame expected = pattern.frame(id);
   bool wrong = false;
   for (std::uint32_t word = blockIdx.y * blockDim.x + threadIdx.x;
        word * kWord < frames.frame_bytes; word += gridDim.y * blockDim.x) {
@@ -36,7 +37,7 @@ __global__ void check_kernel(const __grid_constant__ FramesToCheck frames, const
   if (wrong &&
       atomicExch(&findings->last_failed_launch[blockIdx.x], frames.launch) != frames.launch &&
       atomicAdd(&findings->invalid, 1ULL) == 0) {
-    findings->first_invalid_id = frames.ids[blockIdx.x];
+    findings->first_invalid_id = id;
   }
 }
 
