@@ -17,6 +17,8 @@ constexpr std::size_t kDefaultWindow = 32;
 constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
 // Each stage costs at least one kernel launch for each batch, so batches are larger with stages.
 constexpr std::size_t kBatchBytesWithStages = 8 * kMiB;
+// Each frame of a batch also has metadata, which travels in one message.
+constexpr std::size_t kMaxDefaultBatch = 4096;
 constexpr std::size_t kMaxStageBytes = 4 * kGiB;
 constexpr std::size_t kMinBatches = 4;
 constexpr Duration kDefaultBatchTimeout = 2ms;
@@ -110,7 +112,7 @@ void Plan::divide_memory(const Config& config) {
   const std::size_t default_batch =
       gpu && config.runs_chain ? kBatchBytesWithStages : kDefaultBatchBytes;
   batch = config.batch.value_or(std::clamp<std::size_t>(
-      std::min(default_batch / rules.frame_bytes, bound / 16 / widest), 1, 256));
+      std::min(default_batch / rules.frame_bytes, bound / 16 / widest), 1, kMaxDefaultBatch));
   if (config.runs_chain && batch * widest > kMaxStageBytes) {
     reject("a batch of {} would take {} in the stages, and may take {}; lower compute.batch", batch,
            format_size(batch * widest), format_size(kMaxStageBytes));
@@ -130,13 +132,17 @@ void Plan::divide_memory(const Config& config) {
   if (config.pool_bytes) spare = std::min(spare, (bound - min_bytes) / 4);
   rules.slots =
       rules.min_slots() + static_cast<std::uint32_t>(std::min<std::size_t>(spare / slot, 4096));
+  // A closed frame keeps its slot until its work is submitted. With too few slots, small frames
+  // would be submitted a few at a time.
+  const std::size_t closed =
+      std::min(kDefaultBatchBytes, (std::max(bound, min_bytes) - min_bytes) / 4);
+  slots = rules.slots + static_cast<std::uint32_t>(std::min(closed / slot, Work::kMaxFinishes));
 
   constexpr std::size_t kMaxFramesByDefault = 1U << 18U;  // Each frame also needs metadata.
   const std::size_t gpu_pool = pool_memory == MemoryKind::device ? 2 * kGiB : kGiB;
   const std::size_t default_pool =
       std::min(gpu ? gpu_pool : 256 * kMiB, kMaxFramesByDefault * frame);
-  pool_bytes =
-      config.pool_bytes ? bound - rules.slots * slot : std::max(default_pool, 2 * min_pool);
+  pool_bytes = config.pool_bytes ? bound - slots * slot : std::max(default_pool, 2 * min_pool);
   pool_bytes -= pool_bytes % frame;
 }
 
@@ -149,7 +155,7 @@ void Plan::check_that_it_fits(const Config& config) const {
   constexpr std::size_t kMetadataBytes = 128;
   const std::array<Need, 4> needs{
       {{config.source->thread_count() * ring_bytes, false, "packets (source.ring)"},
-       {rules.slots * BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes(), gpu.has_value(),
+       {slots * BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes(), gpu.has_value(),
         "open frames (assemble.window)"},
        {pool_bytes, pool_memory == MemoryKind::device, "the pool (output.pool, compute.batch)"},
        {pool_bytes / config.chain.output_bytes() * kMetadataBytes, false, "its frames' metadata"}}};

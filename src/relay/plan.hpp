@@ -34,7 +34,9 @@ struct Plan {
   std::size_t ring_bytes = 0;
   std::uint32_t batch = 1;
   BatchTimer::Options batch_timing;
-  /// The size of the pool of finished frames. Open frames have `rules.slots` of their own.
+  /// The back end's slots: `rules.slots` for open frames, and more for those that have closed.
+  std::uint32_t slots = 0;
+  /// The size of the pool of finished frames.
   std::size_t pool_bytes = 0;
   CpuAffinity affinity;
   /// The threads on a frame's way: the receive threads, the engine and the hub's.

@@ -53,7 +53,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
     lanes_.emplace_back(std::move(feed), parser.clone_for_thread(),
                         static_cast<std::uint16_t>(lanes_.size()), doorbell_);
   }
-  const BackendSpec spec{plan_.rules.frame_bytes, plan_.rules.slots, config_.transform};
+  const BackendSpec spec{plan_.rules.frame_bytes, plan_.slots, config_.transform};
   auto backend = plan_.gpu ? make_cuda_backend(spec, *plan_.gpu) : make_cpu_backend(spec);
   if (config_.listen) {
     hub_ = Hub::open({.listen = config_.listen,
