@@ -19,6 +19,11 @@ add_sources(headrace_client_objects
   path/path_diagnosis.cpp
 )
 add_sources(headrace_client_objects
+  tcp/data_connections.cpp
+  tcp/data_socket.cpp
+  tcp/transfer_table.cpp
+)
+add_sources(headrace_client_objects
   publish/acceptor.cpp
   publish/consumer_link.cpp
   publish/consumer_registry.cpp

@@ -25,6 +25,7 @@ def test_transport_stands_beside_perftest(lab):
     assert [(row["transport"], row["frame_bytes"]) for row in rows] == [
         ("shm", 131072),
         ("tcp", 131072),
+        ("tcp", 131072),
     ]
     for row in rows:
         assert row["gbit_per_s"] > 0 and row["latency_us"]["p50"] <= row["latency_us"]["p99.9"]

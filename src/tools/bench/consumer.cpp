@@ -92,7 +92,8 @@ Consumption consume(const std::string& address, MemoryKind memory, int repeats, 
   for (NamedThread& worker : workers) worker.join();
   const Meters meters = guarded.get();
   const SubscriberReport report = subscriber.report();
-  return {{{}, meters.rate.runs(repeats), {}, meters.delays.latency()},
+  const std::string connections = report.path.transport == "tcp" ? report.path.protocol : "";
+  return {{{}, meters.rate.runs(repeats), {}, meters.delays.latency(), connections},
           report.path.transport,
           subscriber.stream().value_or(StreamInfo()).frame_bytes(),
           report.in_place};
@@ -100,6 +101,7 @@ Consumption consume(const std::string& address, MemoryKind memory, int repeats, 
 
 std::string to_json(const Consumption& consumption) {
   nlohmann::json json{{"runs", consumption.measured.runs},
+                      {"note", consumption.measured.note},
                       {"transport", consumption.transport},
                       {"in_place", consumption.in_place}};
   if (const auto& latency = consumption.measured.latency)
@@ -126,6 +128,7 @@ Consumption ConsumerProcess::finish() {
   check();
   const auto json = nlohmann::json::parse(child_.output());
   Consumption consumption{{{}, json.at("runs")}, json.at("transport")};
+  consumption.measured.note = json.at("note");
   consumption.in_place = json.at("in_place");
   if (json.contains("latency"))
     consumption.measured.latency = {json["latency"][0], json["latency"][1], json["latency"][2]};

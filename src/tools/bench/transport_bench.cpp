@@ -11,6 +11,7 @@
 #include "tools/bench/consumer.hpp"
 #include "tools/bench/meters.hpp"
 #include "tools/bench/perftest.hpp"
+#include "tools/bench/tcp_bench.hpp"
 
 namespace headrace::bench {
 namespace {
@@ -76,9 +77,10 @@ void produce(Publisher& publisher, const Stream& stream, const Options& options)
 
 Result stream_locally(const std::string& name, const Stream& stream, const Options& options) {
   Publisher publisher("127.0.0.1:0", stream.publishing());
-  ConsumerProcess consumer(
-      publisher.address(), stream.memory, options, stream.threads,
-      stream.tcp ? std::vector<std::string>{"UCX_TLS=tcp"} : std::vector<std::string>());
+  std::vector<std::string> variables;
+  if (stream.tcp)
+    variables = {stream.memory == MemoryKind::host ? "UCX_TLS=tcp" : "UCX_TLS=tcp,cuda_copy"};
+  ConsumerProcess consumer(publisher.address(), stream.memory, options, stream.threads, variables);
   while (!publisher.wait_for_consumers(1, 20ms)) consumer.check();
   const CpuMeter cpu(&consumer.child());
   produce(publisher, stream, options);
@@ -121,9 +123,7 @@ void measure_transport(const Options& options) {
     rate("transport, host memory, pool of 64 MiB, 3 threads",
          {MemoryKind::host, 64 * kMiB, 8, kDefaultFrame, false, {}, 3}, false);
   }
-  rate("transport, TCP, pool of 16 MiB", {MemoryKind::host, 16 * kMiB, 8, kDefaultFrame, true},
-       true);
-  rate("transport, TCP, pool of 1 GiB", {MemoryKind::host, kGiB, 16, kDefaultFrame, true}, false);
+  measure_tcp(options);
 
   constexpr std::uint64_t kSmall = 64;
   for (const Duration interval : {Duration(20us), Duration(1ms)}) {
@@ -134,6 +134,18 @@ void measure_transport(const Options& options) {
     result.baseline = Perftest{true, kSmall, 100'000}.run(1);
     options.report(result);
   }
+}
+
+Result stream_over_tcp(const std::string& name, const TcpStream& stream, const Options& options) {
+  const std::uint64_t frame_bytes = std::min(stream.batch_bytes, kDefaultFrame);
+  return stream_locally(
+      name,
+      {.memory = stream.memory,
+       .pool_bytes = stream.pool_bytes,
+       .frames_per_slot = static_cast<std::uint32_t>(stream.batch_bytes / frame_bytes),
+       .frame_bytes = frame_bytes,
+       .tcp = true},
+      options);
 }
 
 void measure_remote_transport(const Options& options, const Remote& remote) {

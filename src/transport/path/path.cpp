@@ -122,12 +122,14 @@ std::string describe(const std::vector<Rail>& rails) {
 
 std::string describe(const protocol::Path& path) {
   if (path.why_copy.empty()) return fmt::format("over {}, in place", path.transport);
+  const std::string rails =
+      describe(path.rails) + (path.transport == "tcp" ? ", " + path.protocol : "");
   if (path.movement == Movement::copied) {
-    return fmt::format("over {} ({}); frames are copied because {}", path.transport,
-                       describe(path.rails), path.why_copy);
+    return fmt::format("over {} ({}); frames are copied because {}", path.transport, rails,
+                       path.why_copy);
   }
   return fmt::format("over {}, {} on {}; frames are not read in place because {}", path.transport,
-                     name_of(path.movement), describe(path.rails), path.why_copy);
+                     name_of(path.movement), rails, path.why_copy);
 }
 
 std::optional<std::string> shortfall(const protocol::Path& path, Require require) {

@@ -293,6 +293,8 @@ void Acceptor::admit(PendingJoin& pending, protocol::Join join) {
   } else {
     pending.channel->connect_to_worker(join.worker);
   }
+  pending.channel->data_connections().allow(std::min(join.data_connections, data_connections_),
+                                            arrivals_);
   admitted_.with([&](std::vector<Admitted>& admitted) {
     admitted.push_back({std::move(pending.channel), std::move(join), pending.name});
     ++consumers_;

@@ -43,7 +43,7 @@ class Acceptor {
     ProbeServer::Options probe;
   };
 
-  /// Notifies `arrivals` of each consumer that it admits.
+  /// Notifies `arrivals` of each consumer that it admits, and has data connections notify it too.
   Acceptor(const ucx::Context& context, SharedPool& pool, Options options, Doorbell& arrivals);
   Acceptor(Acceptor&&) = delete;
   ~Acceptor();
@@ -112,6 +112,7 @@ class Acceptor {
   PoolContexts contexts_;
   Options options_;
   Doorbell& arrivals_;
+  std::uint32_t data_connections_ = allowed_data_connections();
   std::optional<ControlListener> listener_;
   std::optional<Address> address_;
   std::string queues_;

@@ -11,6 +11,7 @@
 #include "transport/path/path_diagnosis.hpp"
 #include "transport/publish/acceptor.hpp"
 #include "transport/publish/user_buffers.hpp"
+#include "transport/ucx/capabilities.hpp"
 
 namespace headrace {
 namespace {
@@ -53,6 +54,7 @@ void ConsumerLink::welcome() {
 
 void ConsumerLink::start() {
   state_ = State::streaming;
+  if (path_.transport == "tcp") path_.protocol = channel_->data_connections().describe();
   channel_->send(path_);
 }
 
@@ -106,7 +108,21 @@ void ConsumerLink::learn_path(protocol::Path path) {
     channel_->send(path_);
   } else {
     state_ = State::ready;
+    if (path_.transport == "tcp") offer_data_connections();
   }
+}
+
+void ConsumerLink::offer_data_connections() {
+  const PoolContext& pool = channel_->pool();
+  const auto has_cuda_ipc = [](const auto& end) { return !devices_of(end, "cuda_ipc").empty(); };
+  // The probe of a pool in host memory does not show how a publisher's own device buffers travel.
+  if (liveness_ && join_.memory == MemoryKind::device && pool.registration.is_host() &&
+      shared_.whole_slots && has_cuda_ipc(pool.capabilities) && has_cuda_ipc(join_.capabilities)) {
+    return channel_->data_connections().forgo("buffers in device memory can take CUDA IPC");
+  }
+  if (const auto ports =
+          channel_->data_connections().listen(path_.rails, pool.context.network().v6))
+    channel_->send(*ports);
 }
 
 protocol::Terms ConsumerLink::terms_for(const protocol::Grant& grant) const {

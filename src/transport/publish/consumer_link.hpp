@@ -50,7 +50,9 @@ class ConsumerLink {
 
   // The steps of joining, in order. `refuse` may be called at any time.
   void welcome();
-  [[nodiscard]] bool ready() const { return state_ == State::ready && !gone(); }
+  [[nodiscard]] bool ready() const {
+    return state_ == State::ready && !gone() && !channel_->data_connections().connecting();
+  }
   void start();
   void refuse(const protocol::Refusal& refusal);
 
@@ -112,6 +114,7 @@ class ConsumerLink {
   /// another path than the pool does, so host and device buffers are each probed once.
   bool should_probe(const ucx::Registration& memory, bool from_user, std::uint64_t bytes);
   void learn_path(protocol::Path path);
+  void offer_data_connections();
   void refuse_violation(std::string_view violation);
 
   HubState& shared_;

@@ -124,6 +124,7 @@ bool BatchReceiver::start(Incoming& incoming) {
   for (; incoming.started < notice.transfers.size(); ++incoming.started) {
     const std::uint64_t number = notice.first_transfer + incoming.started;
     const ByteRange part = notice.transfers[incoming.started];
+    channel_.expect_bulk(number, part.size);
     const auto bytes = channel_.offered(number);
     if (!bytes) return false;
     if (*bytes != part.size || part.size == 0) fail_on_violation("a transfer's size");

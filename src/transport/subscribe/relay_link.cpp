@@ -38,9 +38,12 @@ void RelayLink::join(const protocol::Invitation& invitation) {
 }
 
 void RelayLink::send_join(std::uint32_t version, const std::string& secret, std::string worker) {
+  // Data connections carry a batch's bytes unasked, and `accept` is there to save that.
+  const std::uint32_t data_connections = options_.accept ? 0 : allowed_data_connections();
+  channel_.data_connections().allow(data_connections, *doorbell_);
   channel_.send(protocol::Join{version, secret, std::move(worker), liveness_->name(),
                                options_.group, options_.sharing, options_.place,
-                               capabilities_of(context_), options_.memory, true});
+                               capabilities_of(context_), options_.memory, true, data_connections});
 }
 
 bool RelayLink::progress(Time time) {

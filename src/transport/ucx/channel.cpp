@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/liveness_socket.hpp"
+#include "memory/gpu.hpp"
 #include "transport/ucx/links.hpp"
 #include "transport/ucx/pool_contexts.hpp"
 
@@ -36,6 +37,12 @@ void set_handler(ucp_worker_h worker, unsigned id, void* self, ucp_am_recv_callb
 Headroom room_for_channel(const ucx::Context& context) {
   return {Channel::kConnecting.descriptors + 2 * context.resources().size() + 4,
           Channel::kConnecting.bytes * 3 / 2};
+}
+
+Piece whole_transfer(std::uint64_t number, Bytes bytes, const ucx::Registration& memory) {
+  return {{number, 0, bytes.size()},
+          const_cast<std::byte*>(bytes.data()),
+          memory.is_host() ? std::nullopt : std::optional(gpu::current())};
 }
 
 std::string protocol_of(void* request) {
@@ -120,6 +127,7 @@ void Channel::open(ucp_ep_params_t parameters) {
 }
 
 void Channel::close() {
+  data_connections_.close();
   spare_ = {};
   if (endpoint_ == nullptr) return;
   fail("closed");
@@ -129,7 +137,7 @@ void Channel::close() {
   parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
   track(ucp_ep_close_nbx(std::exchange(endpoint_, nullptr), &parameters), {});
   for (const auto& [number, offer] : std::exchange(offers_, {})) {
-    ucp_am_data_release(worker_.get(), offer.descriptor);
+    if (offer.descriptor != nullptr) ucp_am_data_release(worker_.get(), offer.descriptor);
   }
   for (const Time deadline = now() + kCloseDeadline; !requests_.empty() && now() < deadline;) {
     worker_.progress();
@@ -200,10 +208,25 @@ bool Channel::reap() {
          });
 }
 
+bool Channel::reap_data_connections() {
+  // Only bytes that arrive show that the peer is alive, as the kernel takes them for a stopped one.
+  heard_ |= data_connections_.take_heard();
+  const std::vector<std::uint64_t> finished = data_connections_.take_finished();
+  if (side_ == Side::consumer)
+    completed_.insert(completed_.end(), finished.begin(), finished.end());
+  return !finished.empty();
+}
+
+std::uint64_t Channel::bytes_in_flight() const {
+  // A consumer asks only to learn whether it must poll, and data connections wake it themselves.
+  return bytes_in_flight_ + (side_ == Side::relay ? data_connections_.bytes_in_flight() : 0);
+}
+
 bool Channel::progress(Time time, Duration longest_silence) {
-  // This is checked before the worker runs, so that a dead peer's last messages are still read.
+  // These are checked before the worker runs, so that a dead peer's last messages are still read.
   const bool peer_gone =
       !peer_liveness_.empty() && watching_.due(time) && !LivenessSocket::is_alive(peer_liveness_);
+  std::optional<std::string> data_failure = data_connections_.failure();
   bool worked = worker_.progress();
 #if UCP_API_VERSION < UCP_VERSION(1, 18)
   // Older UCX interleaves its transfers, so none completes until all nearly have. Any progress on
@@ -211,7 +234,9 @@ bool Channel::progress(Time time, Duration longest_silence) {
   heard_ |= worked && side_ == Side::consumer && bytes_in_flight_ > 0;
 #endif
   worked |= reap();
+  worked |= reap_data_connections();
   if (peer_gone) fail("the other end has gone");
+  if (data_failure) fail(std::move(*data_failure));
   if (listener_) {
     ucp_ep_params_t parameters{};
     parameters.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
@@ -248,6 +273,8 @@ std::vector<protocol::Message> Channel::take_messages() { return std::exchange(m
 void Channel::send_bulk(std::uint64_t number, Bytes bytes, const ucx::Registration& memory,
                         std::shared_ptr<const void> owner, bool probe) {
   if (failure_) return;
+  if (data_connections_.carry(bytes.size()))
+    return data_connections_.start(whole_transfer(number, bytes, memory), std::move(owner));
   // UCX may read the header until the request completes.
   const auto held = std::make_shared<const std::pair<std::uint64_t, std::shared_ptr<const void>>>(
       number, std::move(owner));
@@ -283,6 +310,10 @@ void Channel::flush() {
   if (!failure_) track(ucp_ep_flush_nbx(endpoint_, &parameters), {.bulk_bytes = 1});
 }
 
+void Channel::expect_bulk(std::uint64_t number, std::size_t bytes) {
+  if (data_connections_.carry(bytes)) offers_.emplace(number, Offer{nullptr, bytes});
+}
+
 std::optional<std::size_t> Channel::offered(std::uint64_t number) const {
   const auto offer = offers_.find(number);
   if (failure_ || offer == offers_.end()) return std::nullopt;
@@ -292,6 +323,10 @@ std::optional<std::size_t> Channel::offered(std::uint64_t number) const {
 void Channel::receive_bulk(std::uint64_t number, std::byte* into, const ucx::Registration& memory,
                            std::shared_ptr<const void> owner) {
   const Offer offer = offers_.extract(number).mapped();
+  if (offer.descriptor == nullptr) {
+    return data_connections_.start(whole_transfer(number, {into, offer.bytes}, memory),
+                                   std::move(owner));
+  }
   ucp_request_param_t parameters{};
   memory.describe(parameters, worker_.context());
   track(ucp_am_recv_data_nbx(worker_.get(), offer.descriptor, into, offer.bytes, &parameters),
@@ -299,7 +334,10 @@ void Channel::receive_bulk(std::uint64_t number, std::byte* into, const ucx::Reg
 }
 
 void Channel::skip_bulk(std::uint64_t number) {
-  ucp_am_data_release(worker_.get(), offers_.extract(number).mapped().descriptor);
+  const Offer offer = offers_.extract(number).mapped();
+  if (offer.descriptor == nullptr)
+    return data_connections_.start({{number, 0, offer.bytes}}, nullptr);
+  ucp_am_data_release(worker_.get(), offer.descriptor);
   completed_.push_back(number);
 }
 

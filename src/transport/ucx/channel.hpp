@@ -10,6 +10,7 @@
 
 #include "core/file_descriptor.hpp"
 #include "core/headroom.hpp"
+#include "transport/tcp/data_connections.hpp"
 #include "transport/ucx/ucx.hpp"
 #include "transport/wire/protocol.hpp"
 
@@ -19,7 +20,8 @@ struct PoolContext;
 
 /// One UCX connection. It carries protocol messages, and bulk transfers that are identified by a
 /// number. Each channel has a worker of its own, because a peer that dies in mid-write can block a
-/// whole worker's shared-memory queue.
+/// whole worker's shared-memory queue. If the channel has data connections, those carry its large
+/// transfers instead of UCX.
 ///
 /// One thread at a time may use a channel. Only the destructor waits for the peer, for at most a
 /// second. A peer's faults never throw: `failure` reports a dead or silent peer, and `violation` a
@@ -57,6 +59,7 @@ class Channel {
   /// Only a channel that serves a pool has this.
   [[nodiscard]] const PoolContext& pool() const { return *pool_; }
   [[nodiscard]] ucp_ep_h endpoint() const { return endpoint_; }
+  DataConnections& data_connections() { return data_connections_; }
 
   void send(const protocol::Message& message) { send_encoded(protocol::encode(message)); }
   void send(const protocol::NoticeView& notice) { send_encoded(protocol::encode(notice)); }
@@ -76,15 +79,18 @@ class Channel {
   /// Returns UCX's description of each `probe` transfer that has completed since the last call.
   std::vector<std::string> take_probes() { return std::exchange(probes_, {}); }
 
+  /// Tells the channel of a transfer that a Notice names. Data connections have no offers of their
+  /// own, so call this before each `offered`.
+  void expect_bulk(std::uint64_t number, std::size_t bytes);
   /// Returns the size of a transfer, if the peer is waiting to make it.
   [[nodiscard]] std::optional<std::size_t> offered(std::uint64_t number) const;
   void receive_bulk(std::uint64_t number, std::byte* into, const ucx::Registration& memory,
                     std::shared_ptr<const void> owner);
-  /// Completes an offered transfer without receiving its bytes.
+  /// Completes an offered transfer without keeping its bytes.
   void skip_bulk(std::uint64_t number);
   /// Returns the transfers that were received or skipped since the last call.
   std::vector<std::uint64_t> take_completed();
-  [[nodiscard]] std::uint64_t bytes_in_flight() const { return bytes_in_flight_; }
+  [[nodiscard]] std::uint64_t bytes_in_flight() const;
 
   [[nodiscard]] bool ever_heard() const { return ever_heard_; }
   void fail(std::string reason);
@@ -102,7 +108,7 @@ class Channel {
     std::shared_ptr<const void> owner;
   };
   struct Offer {
-    void* descriptor;
+    void* descriptor;  // Null if the data connections carry the transfer.
     std::size_t bytes;
   };
 
@@ -112,6 +118,7 @@ class Channel {
   void send_encoded(std::vector<std::byte> message);
   void track(ucs_status_ptr_t outcome, Request request);
   bool reap();
+  bool reap_data_connections();
   ucs_status_t on_message(std::size_t header_bytes, Bytes bytes, bool rendezvous);
   ucs_status_t on_offer(Bytes header, void* descriptor, std::size_t bytes, bool rendezvous);
 
@@ -123,6 +130,7 @@ class Channel {
   FileDescriptor spare_;
   std::optional<ucx::Listener> listener_;
   ucp_ep_h endpoint_ = nullptr;
+  DataConnections data_connections_;
   std::vector<Request> requests_;
   std::vector<protocol::Message> messages_;
   std::map<std::uint64_t, Offer> offers_;

@@ -53,7 +53,7 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Join>) {
     wire(value.version, value.secret, value.worker, value.liveness, value.group, value.sharing,
          value.place, value.capabilities, value.memory);
-    wire.appended(value.capabilities.ports, value.reads_failures);
+    wire.appended(value.capabilities.ports, value.reads_failures, value.data_connections);
   } else if constexpr (std::is_same_v<Type, Welcome>) {
     wire(value.relay, value.restarts, value.stream, value.liveness, value.pool, value.capabilities,
          value.require);
@@ -67,6 +67,10 @@ void fields(Archive& wire, T& value) {
     wire.appended(value.handed_out);
   } else if constexpr (std::is_same_v<Type, Full>) {
     wire(value.sequence, value.held_batches);
+  } else if constexpr (std::is_same_v<Type, DataPort>) {
+    wire(value.host, value.port);
+  } else if constexpr (std::is_same_v<Type, DataPorts>) {
+    wire(value.ports, value.secret, value.answer, value.smallest_transfer);
   } else if constexpr (std::is_same_v<Type, Terms>) {
     wire(value.frames, value.bytes, value.why_copy);
   } else if constexpr (std::is_same_v<Type, Path>) {

@@ -22,6 +22,8 @@ inline constexpr std::uint32_t kNewestVersion = 1;
 inline constexpr Duration kHeartbeat = 500ms;
 /// A peer that has been silent for this long is disconnected.
 inline constexpr Duration kSilence = 4s;
+/// The same for one data connection, which may be the slowest of several on a congested network.
+inline constexpr Duration kDataSilence = 10s;
 /// How long the relay waits for a Hello.
 inline constexpr Duration kStepDeadline = 5s;
 /// The time allowed from a Pass to the first message over UCX, which may have queue pairs to set
@@ -42,6 +44,9 @@ inline constexpr std::size_t kMaxConsumers = 1024;
 inline constexpr std::size_t kLargestConsumerMessage = 65536;
 inline constexpr std::size_t kMaxReleasesInAMessage = 4096;
 inline constexpr std::size_t kLongestFailure = 1024;
+inline constexpr std::uint32_t kMaxDataConnections = 16;
+/// A data connection carries a transfer in pieces of at most this many bytes.
+inline constexpr std::uint64_t kLargestPiece = std::uint64_t{1} << 20U;
 
 inline constexpr std::uint64_t kLargestTrial = std::uint64_t{8} << 20U;
 
@@ -144,7 +149,8 @@ struct Join {
   Place place;
   Capabilities capabilities;
   MemoryKind memory = MemoryKind::host;
-  bool reads_failures = false;  ///< The consumer knows `End::failure`.
+  bool reads_failures = false;         ///< The consumer knows `End::failure`.
+  std::uint32_t data_connections = 0;  ///< The most ports that DataPorts may name.
 };
 
 /// What a consumer needs to map the relay's pool.
@@ -296,13 +302,28 @@ struct Full {
   bool operator==(const Full&) const = default;
 };
 
+struct DataPort {
+  std::string host;  ///< The 4 or 16 bytes of an IP address.
+  std::uint16_t port = 0;
+};
+
+/// Asks the consumer to make one data connection to each port.
+struct DataPorts {
+  std::vector<DataPort> ports;
+  /// The first bytes on each connection are the consumer's `secret` and then the relay's `answer`.
+  std::string secret;
+  std::string answer;
+  /// If any of the connections is made, they carry every transfer of at least this many bytes.
+  std::uint64_t smallest_transfer = 0;
+};
+
 /// Stands for a message type of a later version, which is ignored.
 struct Unknown {};
 
 /// The index is the type's number on the wire: add new types only before Unknown.
 using Message = std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome,
                              Grant, Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye,
-                             Standby, Trial, Outcome, Full, Unknown>;
+                             Standby, Trial, Outcome, Full, DataPorts, Unknown>;
 
 std::vector<std::byte> encode(const Message& message);
 std::vector<std::byte> encode(const NoticeView& notice);
