@@ -241,6 +241,12 @@ void measure_pipeline(const Options& options) {
   if (const std::string name = "pipeline, from memory"; options.wants(name, true))
     from_memory(name, config_of(frames, {{"type", "generator"}}, Scope::pipeline, options), options,
                 true);
+  if (const std::string name = "pipeline, frames of one 1 KiB packet"; options.wants(name)) {
+    Document small = frames_of_rows(kKiB);
+    small["frame"]["shape"][0] = 1;
+    from_memory(name, config_of(small, {{"type", "generator"}}, Scope::pipeline, options), options,
+                true);
+  }
   const unsigned ports = many_ports(options);
   for (const bool offload : {true, false}) {
     const std::string name =
