@@ -13,8 +13,10 @@ add_sources(headrace_tests
   unit/batch_builder_test.cpp
   unit/chain_runner_test.cpp
   unit/coalesce_test.cpp
+  unit/coalesced_counts_test.cpp
   unit/daqiri_buffers_test.cpp
   unit/diagnosis_test.cpp
+  unit/head_writer_test.cpp
   unit/layout_test.cpp
   unit/main.cpp
   unit/memory_test.cpp

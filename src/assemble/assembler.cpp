@@ -60,6 +60,7 @@ void Assembler::take_notice(const Fragment& notice) {
 
 bool Assembler::add_coalesced(Fragment& coalesced, bool may_wait) {
   if (coalesced.count == 1) return add(coalesced, may_wait);
+  if (rules_.numbering.counts != Numbering::Counts::frames) return add_counted(coalesced, may_wait);
   for (; coalesced.count > 0 && !try_place_coalesced(coalesced); coalesced.drop_front(1)) {
     Fragment first = coalesced;
     first.count = 1;

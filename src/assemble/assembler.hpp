@@ -58,7 +58,8 @@ class Assembler {
   bool add(const Fragment& fragment, bool may_wait = false);
 
   /// Like `add`, for each packet of a coalesced fragment. If it returns false, `coalesced` has been
-  /// shortened to the packets that were not taken.
+  /// shortened to the packets that were not taken. Where packets are counted, their ids rise by
+  /// one, and `kept` has the fields of each in turn.
   bool add_coalesced(Fragment& coalesced, bool may_wait = false);
   /// Moves the clock of one port, or of all. The caller must have added every packet that arrived
   /// there before `time`, or frames would time out while their packets wait in a queue.
@@ -226,6 +227,10 @@ class Assembler {
                     bool regardless);
 
   // The functions for streams that count packets are in counted.cpp.
+  bool add_counted(Fragment& coalesced, bool may_wait);
+  /// Places the first packets of a coalesced fragment at once, as far as they lie in one open frame
+  /// and that is sure to give the same result as one by one. Returns how many it placed.
+  std::uint16_t place_in_step(const Fragment& coalesced);
   bool add_by_arrival(Port& port, Fragment fragment);
   void warn_of_pause_in_frame();
   /// Counts a packet as malformed if its size is not the expected one, and says whether it did.

@@ -6,6 +6,77 @@
 
 namespace headrace {
 
+bool Assembler::add_counted(Fragment& coalesced, bool may_wait) {
+  while (coalesced.count > 0) {
+    std::uint16_t taken = place_in_step(coalesced);
+    if (taken == 0) {
+      Fragment first = coalesced;
+      first.count = taken = 1;
+      if (!add(first, may_wait)) return false;
+    }
+    // Counted packets differ in their ids, and not in their positions.
+    const std::uint32_t position = coalesced.position;
+    coalesced.drop_front(taken);
+    coalesced.position = position;
+    if (rules_.numbering.counts == Numbering::Counts::packets) coalesced.id += taken;
+    coalesced.kept += taken * rules_.carried_fields();
+  }
+  return true;
+}
+
+std::uint16_t Assembler::place_in_step(const Fragment& coalesced) {
+  if (coalesced.count < 2 || coalesced.port >= ports_.size() || runs_.empty()) return 0;
+  Port& port = ports_[coalesced.port];
+  SenderRun& run = runs_.back();
+  if (2U * coalesced.size > rules_.frame_bytes || coalesced.size != run.packet_bytes() ||
+      !port.live || holding_ || last_packet_ || run.has_ended() || port.run != run.number() ||
+      run.epoch() != coalesced.epoch || !port.progress || is_silent(port) ||
+      port.progress->index + 1 != port.previous.index || digests_.wants(coalesced)) {
+    return 0;
+  }
+  const bool by_arrival = rules_.numbering.counts == Numbering::Counts::nothing;
+  Fragment own = coalesced;
+  own.time = std::max(own.time, port.clock);
+  const std::uint64_t first_id = by_arrival ? arrival_.count : own.id;
+  const RunPosition first = locate(port, run, first_id);
+  const std::uint32_t room = rules_.frame_bytes - run.position_of(first.index, own);
+  own.count = static_cast<std::uint16_t>(std::min<std::uint32_t>(own.count, room / own.size));
+  if (own.count < 2 || first.index != port.previous.index + 1 || !table_.is_open(first.frame()))
+    return 0;
+  // The same sender must have sent the packet before, so that nothing is new about it.
+  const SenderIndex sender = senders_.index_of(own);
+  if (senders_[sender].furthest != FrameKey{run.number(), port.previous.index} ||
+      senders_[sender].leap || !senders_[sender].active ||
+      (by_arrival && (sender != arrival_.sender || own.size != arrival_.bytes ||
+                      port.clock >= arrival_.latest + rules_.timeout)) ||
+      fit(port, first, own) != FrameTable::Fit::free || !table_.agrees(first.frame(), own)) {
+    return 0;
+  }
+
+  port.last_heard = own.time;
+  port.held_back = false;
+  note_sender(port, own);
+  own.id = first_id;
+  place(port, first, own, Lifetime::burst);
+
+  // That has moved the port and the sender only to the first of the packets.
+  const std::uint16_t count = std::exchange(own.count, 1);
+  const RunPosition last{&run, first.index + count - 1};
+  own.id += count - 1U;
+  if (by_arrival) {
+    arrival_.count += count;
+    arrival_.latest = own.time;
+  } else {
+    senders_[sender].latest_id = own.id;
+  }
+  move_sender(sender, last, own, false);
+  run.reach({own.id, last.index});
+  port.previous = {own.id - 1, last.index - 1};
+  note_progress(port, last, own.id);
+  close_ready();
+  return count;
+}
+
 bool Assembler::add_by_arrival(Port& port, Fragment fragment) {
   if (arrival_.bytes == 0) arrival_.bytes = fragment.size;
   const SenderIndex sender = senders_.index_of(fragment);
@@ -81,13 +152,15 @@ void Assembler::place_last_packet() {
   }
 }
 
-// A counted packet may straddle the end of a frame.
+// A counted packet may straddle the end of a frame, but coalesced ones never do.
 bool Assembler::place_counted(RunPosition where, const Fragment& fragment, SenderIndex sender,
                               Lifetime lifetime) {
   if (last_packet_ && where.key() >= last_packet_->where.key()) refuse_last_packet();
   FrameKey key = where.frame();
   Fragment part = fragment;
   part.position = where.run->position_of(where.index, fragment);
+  if (part.count > 1)
+    return table_.place(key, static_cast<std::uint64_t>(key.number), part, sender, lifetime);
   bool may_close = false;
   for (std::uint32_t left = fragment.size; left > 0; left -= part.size, ++key.number) {
     part.size = static_cast<std::uint16_t>(std::min(left, rules_.frame_bytes - part.position));

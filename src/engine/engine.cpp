@@ -20,7 +20,17 @@ Engine::Engine(const AssemblyRules& rules, std::deque<Lane>& lanes, WorkSchedule
       scheduler_(scheduler),
       doorbell_(doorbell),
       assembler_(rules, scheduler),
-      kept_(rules.carried_fields()) {}
+      carried_fields_(rules.carried_fields()) {}
+
+bool Engine::add_with_fields(Lane& lane, Fragment& fragment, bool may_wait) {
+  if (carried_fields_ == 0) return assembler_.add_coalesced(fragment, may_wait);
+  kept_.resize(lane.kept_sets(fragment) * carried_fields_);
+  for (std::size_t i = 0; i < kept_.size(); ++i) kept_[i] = lane.kept()[i];
+  fragment.kept = kept_.data();
+  const bool taken = assembler_.add_coalesced(fragment, may_wait);
+  lane.kept().pop(kept_.size() - (taken ? 0 : lane.kept_sets(fragment) * carried_fields_));
+  return taken;
+}
 
 bool Engine::take_from(std::size_t index, bool may_wait) {
   Lane& lane = lanes_[index];
@@ -39,17 +49,13 @@ bool Engine::take_from(std::size_t index, bool may_wait) {
     std::size_t added = 0;
     for (; added < burst.fragments; ++added) {
       Fragment& fragment = lane.fragments()[added];
-      for (std::size_t field = 0; field < kept_.size(); ++field)
-        kept_[field] = lane.kept()[added * kept_.size() + field];
-      if (!kept_.empty()) fragment.kept = kept_.data();
       if (recorded) assembler_.advance(fragment.time);
       // This shows a silence even if the packets on both sides of it waited in one queue.
       if (knows_arrivals && clock_steps_[index].due(fragment.time))
         assembler_.advance(port, fragment.time);
       // A capture's ports share one queue, so none can wait for another.
-      if (!assembler_.add_coalesced(fragment, may_wait && !recorded)) break;
+      if (!add_with_fields(lane, fragment, may_wait && !recorded)) break;
     }
-    lane.kept().pop(added * kept_.size());
     lane.fragments().pop(added);
     taken += added;
     burst.fragments -= added;

@@ -41,6 +41,8 @@ class Engine {
 
   /// Returns whether anything was taken.
   bool take_from(std::size_t index, bool may_wait);
+  /// Offers the assembler a lane's fragment with its kept fields, and pops those that it took.
+  bool add_with_fields(Lane& lane, Fragment& fragment, bool may_wait);
   bool take_round();
   void share_counters();
 
@@ -50,6 +52,7 @@ class Engine {
   WorkScheduler& scheduler_;
   Doorbell& doorbell_;
   Assembler assembler_;
+  std::size_t carried_fields_;
   std::vector<std::uint64_t> kept_;
   std::size_t next_forced_ = 0;  // The first lane to consider when one must go on without waiting.
   std::optional<Time> first_packet_;

@@ -16,23 +16,17 @@ namespace {
 constexpr Duration kShedAfter = 5ms;
 constexpr std::size_t kFragmentsQueued = 1U << 17U;
 
-std::vector<std::size_t> carried_fields(const LayoutSpec& spec) {
-  std::vector<std::size_t> fields = spec.keep;
-  fields.insert(fields.end(), spec.agree.begin(), spec.agree.end());
-  return fields;
-}
-
 }  // namespace
 
 Lane::Lane(std::unique_ptr<Feed> feed, Parser parser, std::uint16_t index, Doorbell& engine)
     : feed_(std::move(feed)),
       parser_(std::move(parser)),
-      carried_(carried_fields(parser_.layout().spec())),
+      counts_frames_(parser_.layout().numbering().counts == Numbering::Counts::frames),
       index_(index),
       engine_(engine),
       max_per_burst_(Burst::kMaxDatagrams * parser_.layout().max_fragments()),
       fragments_(std::max(kFragmentsQueued, 2 * max_per_burst_)),
-      kept_(fragments_.capacity() * carried_.size()) {}
+      kept_(fragments_.capacity() * parser_.layout().carried_fields().size()) {}
 
 Lane::~Lane() { abandon(); }
 
@@ -55,7 +49,9 @@ void Lane::start(bool polls) {
 }
 
 bool Lane::has_room() {
-  return bursts_.room() > 0 && fragments_.room() >= max_per_burst_ && feed_->has_room();
+  return bursts_.room() > 0 && fragments_.room() >= max_per_burst_ &&
+         kept_.room() >= max_per_burst_ * parser_.layout().carried_fields().size() &&
+         feed_->has_room();
 }
 
 bool Lane::under_pressure() const {
@@ -64,6 +60,7 @@ bool Lane::under_pressure() const {
   };
   return feed_->pace() == Feed::Pace::live &&
          (feed_->nearly_full() || nearly_full(fragments_.size(), fragments_.capacity()) ||
+          nearly_full(kept_.size(), kept_.capacity()) ||
           nearly_full(bursts_.size(), bursts_.capacity()));
 }
 
@@ -104,28 +101,34 @@ void Lane::parse(const Burst& burst) {
   parsed_.clear();
   parsed_kept_.clear();
   counters_.packets.received += burst.datagrams.size();
-  // A capture's packets are not coalesced, because each one's timestamp moves the clock.
-  const bool coalesces = !mixed && parser_.layout().numbering().counts == Numbering::Counts::frames;
   const std::span datagrams(burst.datagrams);
   bool last_was_whole = false;
   for (std::size_t i = 0; i < datagrams.size(); ++i) {
+    prefetch_header_after(&datagrams[i], datagrams.data() + datagrams.size());
     const std::size_t first = parsed_.size();
     const ParseResult result = parser_.parse(datagrams[i], parsed_);
     if (result != ParseResult::fragment) count_rejected(result);
-    const bool whole = coalesces && result == ParseResult::fragment && parsed_.size() == first + 1;
+    // A capture's packets are not coalesced, because each one's timestamp moves the clock.
+    const bool whole = !mixed && result == ParseResult::fragment && parsed_.size() == first + 1;
     if (std::exchange(last_was_whole, whole) && whole && agrees_with_last() &&
-        try_coalesce(parsed_[first - 1], parsed_[first])) {
+        parser_.join(parsed_[first - 1], parsed_[first])) {
       parsed_.pop_back();
-      i += coalescer_.follow(datagrams.subspan(i - 1), parsed_.back());
-      continue;
+      if (!counts_frames_) carry_fields();
+    } else {
+      const bool counts = mixed && result == ParseResult::fragment;
+      const std::uint16_t port = counts ? count_for_port(datagrams[i].flow.port) : index_;
+      for (Fragment& fragment : std::span(parsed_).subspan(first)) {
+        fragment.port = port;
+        carry_fields();
+      }
     }
-    const bool counts = mixed && result == ParseResult::fragment;
-    const std::uint16_t port = counts ? count_for_port(datagrams[i].flow.port) : index_;
-    for (Fragment& fragment : std::span(parsed_).subspan(first)) {
-      fragment.port = port;
-      for (const std::size_t field : carried_) parsed_kept_.push_back(parser_.values()[field]);
-    }
+    if (whole) i += parser_.extend(datagrams.subspan(i), parsed_.back(), parsed_kept_);
   }
+}
+
+void Lane::carry_fields() {
+  for (const std::size_t field : parser_.layout().carried_fields())
+    parsed_kept_.push_back(parser_.values()[field]);
 }
 
 bool Lane::agrees_with_last() const {

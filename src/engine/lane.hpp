@@ -9,7 +9,6 @@
 #include "core/guarded.hpp"
 #include "core/spsc_queue.hpp"
 #include "core/thread.hpp"
-#include "layout/coalesce.hpp"
 #include "layout/parser.hpp"
 #include "source/feed.hpp"
 
@@ -19,10 +18,10 @@ namespace headrace {
 /// It passes small descriptors to the engine; the payloads stay in the feed's ring.
 ///
 /// Three queues carry the descriptors, and they move in step. Each entry of `bursts` owns the next
-/// `ParsedBurst::fragments` entries of `fragments`, and each of those owns one entry of `kept` for
-/// every kept or agreed field. The lane pushes the burst last, so all that it owns is there when
-/// the engine sees it. The engine pops the burst last, and when it takes only a part, it shortens
-/// the burst (and perhaps a coalesced fragment) in the queue.
+/// `ParsedBurst::fragments` entries of `fragments`, and each of those owns `kept_sets` entries of
+/// `kept` for every kept or agreed field. The lane pushes the burst last, so all that it owns is
+/// there when the engine sees it. The engine pops the burst last, and when it takes only a part, it
+/// shortens the burst (and perhaps a coalesced fragment) in the queue.
 ///
 /// The lane reads only when the queues have room for a whole burst. Without room, a live feed soon
 /// drops packets and counts them, and any other feed waits.
@@ -68,6 +67,11 @@ class Lane {
   SpscQueue<Fragment>& fragments() { return fragments_; }
   /// The kept fields of those fragments, one after the other.
   SpscQueue<std::uint64_t>& kept() { return kept_; }
+  /// How many sets of kept fields a fragment owns. Where packets are counted, any packet of a
+  /// coalesced fragment may begin a frame, so each has its own.
+  [[nodiscard]] std::size_t kept_sets(const Fragment& fragment) const {
+    return counts_frames_ ? 1 : fragment.count;
+  }
   /// Whether packets will soon be lost unless the engine takes some.
   [[nodiscard]] bool under_pressure() const;
 
@@ -75,6 +79,7 @@ class Lane {
   void receive();
   [[nodiscard]] bool has_room();
   void parse(const Burst& burst);
+  void carry_fields();
   /// Whether the datagram just parsed has the agreed fields of the fragment before it.
   [[nodiscard]] bool agrees_with_last() const;
   void count_rejected(ParseResult result);
@@ -84,8 +89,7 @@ class Lane {
 
   std::unique_ptr<Feed> feed_;
   Parser parser_;
-  Coalescer coalescer_{parser_.layout()};
-  std::vector<std::size_t> carried_;  // The kept fields, and then the agreed ones.
+  bool counts_frames_;
   std::uint16_t index_;
   Doorbell& engine_;
   SpscQueue<ParsedBurst> bursts_{1U << 15U};

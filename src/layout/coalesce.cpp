@@ -1,84 +1,112 @@
 #include "layout/coalesce.hpp"
 
+#include <algorithm>
+
 namespace headrace {
 namespace {
 
 // A coalesced fragment has one time of arrival, so it must not hide a silence.
 constexpr Duration kMaxCoalescedTime = 1ms;
+// Where packets are counted, a frame may begin within a fragment, and takes its time from it.
+constexpr Duration kMaxCountedTime = 50us;
 
-bool has_room_for_one_more(const Fragment& coalesced) {
-  return coalesced.total_bytes() + coalesced.size <= Fragment::kMaxCoalescedBytes &&
-         coalesced.count < UINT16_MAX;
+/// The stride that `coalesced` would have with one more payload, which is `distance` after its last
+/// one. It is 0 if the payloads would not be evenly spaced.
+std::uint16_t stride_with(const Fragment& coalesced, std::uintptr_t distance) {
+  const bool even = coalesced.count == 1 ? distance >= coalesced.size && distance <= UINT16_MAX
+                                         : distance == coalesced.stride;
+  return even ? static_cast<std::uint16_t>(distance) : 0;
+}
+
+std::uintptr_t distance_between(const std::byte* from, const std::byte* to) {
+  return reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
 }
 
 }  // namespace
 
-bool try_coalesce(Fragment& coalesced, const Fragment& next) {
-  const std::uintptr_t distance = reinterpret_cast<std::uintptr_t>(next.data) -
-                                  reinterpret_cast<std::uintptr_t>(coalesced.data);
-  const bool evenly_spaced = coalesced.count == 1
-                                 ? distance >= coalesced.size && distance <= UINT16_MAX
-                                 : distance == std::size_t{coalesced.count} * coalesced.stride;
-  if (!evenly_spaced || next.position != coalesced.position + coalesced.total_bytes() ||
-      next.id != coalesced.id || next.epoch != coalesced.epoch || next.size != coalesced.size ||
-      next.size == 0 || next.sender != coalesced.sender || next.kind != coalesced.kind ||
-      next.time - coalesced.time > kMaxCoalescedTime || next.packets != coalesced.packets ||
-      next.flagged != coalesced.flagged || next.residence != coalesced.residence ||
-      !has_room_for_one_more(coalesced)) {
-    return false;
-  }
-  if (coalesced.count++ == 1) coalesced.stride = static_cast<std::uint16_t>(distance);
-  return true;
-}
-
 Coalescer::Coalescer(const Layout& layout)
-    : frame_bytes_(layout.frame_bytes()), header_bytes_(layout.max_bytes_read()) {
+    : layout_(layout),
+      counts_frames_(layout.numbering().counts == Numbering::Counts::frames),
+      id_step_(layout.numbering().counts == Numbering::Counts::packets ? 1 : 0),
+      longest_(counts_frames_ ? kMaxCoalescedTime : kMaxCountedTime) {
+  if (!counts_frames_) carried_ = layout.carried_fields();
   const LayoutSpec& spec = layout.spec();
-  if (spec.code.make || !spec.position.is_linear()) return;
-  FieldSet fixed = spec.id.fields() | spec.payload_at.fields();
+  FieldSet fixed = spec.payload_at.fields();
   if (spec.payload_size) fixed |= spec.payload_size->fields();
   if (spec.epoch_field) fixed.set(*spec.epoch_field);
   for (const LayoutSpec::Accept& rule : spec.accept) fixed.set(rule.field);
   for (const std::size_t field : spec.agree) fixed.set(field);
+  FieldSet varying = spec.id.fields() | spec.position.fields();
   for (const std::size_t field : spec.keep) {
-    if (spec.fields[field].skips_zero) fixed.set(field);
+    if (!counts_frames_ || spec.fields[field].skips_zero) varying.set(field);
   }
-  const FieldSet read = fixed | spec.position.fields();
-  for (std::size_t field = LayoutSpec::kBuiltIn; field < spec.fields.size(); ++field) {
-    if (read[field]) watched_.push_back({&spec.fields[field], !fixed[field]});
+  for (std::size_t index = LayoutSpec::kBuiltIn; index < spec.fields.size(); ++index) {
+    const Field& field = spec.fields[index];
+    if (fixed[index]) {
+      watched_.push_back({&field, index, 0, 0});
+    } else if (varying[index] && !field.is_coded()) {
+      watched_.push_back({&field, index, field.lowest(), UINT64_MAX - field.lowest()});
+    }
   }
 }
 
-std::size_t Coalescer::follow(std::span<const Datagram> datagrams, Fragment& coalesced) {
-  const Datagram& first = datagrams[0];
-  const auto resembles_first = [&](const Datagram& other) {
-    return other.size == first.size && other.flow == first.flow && other.body_at == first.body_at &&
-           other.residence == first.residence && other.time - coalesced.time <= kMaxCoalescedTime &&
-           other.head.size() >= header_bytes_;
-  };
-  if (watched_.empty() || !resembles_first(first) || !resembles_first(datagrams[1]) ||
-      datagrams[1].body != first.body + coalesced.stride) {
-    return 0;
+std::uint32_t Coalescer::room_in(const Fragment& coalesced) const {
+  const std::uint32_t bytes = counts_frames_ ? std::min(Fragment::kMaxCoalescedBytes,
+                                                        layout_.frame_bytes() - coalesced.position)
+                                             : Fragment::kMaxCoalescedBytes;
+  return std::min<std::uint32_t>(bytes / coalesced.size, UINT16_MAX) - coalesced.count;
+}
+
+bool Coalescer::join(Fragment& coalesced, const Fragment& next) const {
+  if (next.position != coalesced.position + (counts_frames_ ? coalesced.total_bytes() : 0) ||
+      next.id != coalesced.id + id_step_ * coalesced.count || next.epoch != coalesced.epoch ||
+      next.size != coalesced.size || next.size == 0 || next.sender != coalesced.sender ||
+      next.kind != coalesced.kind || next.time - coalesced.time > longest_ ||
+      next.packets != coalesced.packets || next.flagged != coalesced.flagged ||
+      next.residence != coalesced.residence || room_in(coalesced) == 0) {
+    return false;
   }
+  const std::byte* const last =
+      coalesced.data + std::size_t{coalesced.count - 1U} * coalesced.stride;
+  const std::uint16_t stride = stride_with(coalesced, distance_between(last, next.data));
+  if (stride == 0) return false;
+  coalesced.stride = stride;
+  ++coalesced.count;
+  return true;
+}
+
+std::size_t Coalescer::extend(std::span<const Datagram> datagrams, Fragment& coalesced,
+                              std::vector<std::uint64_t>& carried, ParsedHeader& parsed,
+                              Format* format) {
+  if (datagrams.size() < 2 || !resembles(datagrams[1], datagrams[0])) return 0;
+  const std::size_t room = std::min<std::size_t>(room_in(coalesced), datagrams.size() - 1);
+  stride_ = stride_with(coalesced, distance_between(datagrams[0].body, datagrams[1].body));
+  if (room == 0 || stride_ == 0) return 0;
+
+  values_ = &parsed.values;
+  carried_values_ = &carried;
+  first_ = datagrams.data();
+  next_ = first_ + 1;
+  last_ = next_ + room;
+  end_ = first_ + datagrams.size();
+  deadline_ = coalesced.time + longest_;
+  position_step_ = counts_frames_ ? coalesced.size : 0;
+  position_ = coalesced.position + position_step_ * coalesced.count;
+  id_ = coalesced.id + id_step_ * coalesced.count;
   for (Watched& watched : watched_) {
-    watched.value = watched.field->read(datagrams[1].head);
-    watched.step = watched.value - watched.field->read(first.head);
-    // A field that counts down could reach the 0 that `skips_zero` forbids.
-    if (watched.step != 0 && (!watched.may_step || watched.step > watched.value)) return 0;
+    if (watched.span == 0) watched.lowest = parsed.values[watched.index];
   }
-  std::size_t next = 2;
-  for (; next < datagrams.size(); ++next, ++coalesced.count) {
-    const Datagram& datagram = datagrams[next];
-    bool follows = resembles_first(datagram) &&
-                   datagram.body == first.body + next * coalesced.stride &&
-                   has_room_for_one_more(coalesced) &&
-                   coalesced.position + coalesced.total_bytes() + coalesced.size <= frame_bytes_;
-    for (auto watched = watched_.begin(); follows && watched != watched_.end(); ++watched)
-      follows = watched->field->read(datagram.head) == (watched->value += watched->step) &&
-                watched->value >= watched->step;
-    if (!follows) break;
+
+  if (format != nullptr) {
+    format->coalesce(*this, parsed);
+  } else {
+    while (next() != nullptr && take()) {
+    }
   }
-  return next - 2;
+  const auto taken = static_cast<std::uint16_t>(next_ - first_ - 1);
+  if (taken > 0) coalesced.stride = stride_;
+  coalesced.count += taken;
+  return taken;
 }
 
 }  // namespace headrace

@@ -9,30 +9,99 @@
 
 namespace headrace {
 
-/// Extends `coalesced` by `next`, if `next` follows it both in the frame and in memory.
-bool try_coalesce(Fragment& coalesced, const Fragment& next);
+/// Asks for the header of a datagram that will soon be parsed. A header that a NIC or another core
+/// wrote is in no cache of this core, and headers lie too far apart for the CPU to foresee them.
+inline void prefetch_header_after(const Datagram* datagram, const Datagram* end) {
+  constexpr std::ptrdiff_t kAhead = 12;
+  if (end - datagram > kAhead) __builtin_prefetch(datagram[kAhead].head.data());
+}
 
-/// Extends a coalesced fragment without parsing, in layouts whose position is a sum of fields. If
-/// each field has changed by the same step as in the packet before, so has the position.
+/// Adds packets to a fragment for as long as they continue it, in the stream and in memory.
+///
+/// Once a packet has been parsed, most of that work would give the same answers for the next one.
+/// `extend` therefore only compares each further packet with the parsed one, and works out its id
+/// and position. The layout's format compares the rest of the header, in `Format::coalesce`.
 class Coalescer {
  public:
   explicit Coalescer(const Layout& layout);
 
-  /// The first two `datagrams` must be the last two packets of `coalesced`. Returns how many of the
-  /// following ones were added to it.
-  std::size_t follow(std::span<const Datagram> datagrams, Fragment& coalesced);
+  /// Extends `coalesced` by a fragment that was parsed, if that continues it.
+  bool join(Fragment& coalesced, const Fragment& next) const;
+
+  /// `datagrams[0]` must be the last packet of `coalesced`, and `parsed` what `format` and the
+  /// parser have just made of it. Returns how many of the other datagrams were added. Where
+  /// packets are counted, any of them may begin a frame, so it appends their fields to `carried`.
+  std::size_t extend(std::span<const Datagram> datagrams, Fragment& coalesced,
+                     std::vector<std::uint64_t>& carried, ParsedHeader& parsed, Format* format);
+
+  // A format calls these from `Format::coalesce`.
+
+  /// The datagram that was parsed.
+  [[nodiscard]] const Datagram& first() const { return *first_; }
+
+  /// Returns the next datagram, if it has the flow and the sizes of `first` and lies where it must.
+  [[nodiscard]] const Datagram* next() const {
+    const bool follows = next_ != last_ && resembles(*next_, *first_) &&
+                         next_->body == next_[-1].body + stride_ && next_->time <= deadline_;
+    return follows ? next_ : nullptr;
+  }
+
+  /// Adds the datagram that `next` gave, if its fields make it continue the fragment. The coded
+  /// fields must be set. `segment` is the position of the payload's one segment, if it has one.
+  bool take(std::uint32_t segment = 0) {
+    prefetch_header_after(next_, end_);
+    FieldValues& values = *values_;
+    for (const Watched& watched : watched_) {
+      const Field& field = *watched.field;
+      if (!field.is_coded()) values[watched.index] = field.read(next_->head);
+      if (values[watched.index] - watched.lowest > watched.span) return false;
+    }
+    if (layout_.spec().position.evaluate(values) + segment != position_ ||
+        layout_.id_of(values) != id_) {
+      return false;
+    }
+    for (const std::size_t field : carried_) carried_values_->push_back(values[field]);
+    position_ += position_step_;
+    id_ += id_step_;
+    ++next_;
+    return true;
+  }
 
  private:
+  /// A field whose value must lie from `lowest` to `lowest + span`.
   struct Watched {
     const Field* field;
-    bool may_step;
-    std::uint64_t value = 0;
-    std::uint64_t step = 0;
+    std::size_t index;
+    std::uint64_t lowest;
+    std::uint64_t span;  ///< It is 0 for a field that must keep its value.
   };
 
-  std::uint32_t frame_bytes_;
-  std::uint32_t header_bytes_;
-  std::vector<Watched> watched_;  // This is empty for a layout that needs full parsing.
+  static bool resembles(const Datagram& one, const Datagram& other) {
+    return one.size == other.size && one.flow == other.flow && one.body_at == other.body_at &&
+           one.residence == other.residence && one.head.size() == other.head.size();
+  }
+  /// How many more packets the fragment can take.
+  [[nodiscard]] std::uint32_t room_in(const Fragment& coalesced) const;
+
+  const Layout& layout_;
+  bool counts_frames_;
+  std::uint64_t id_step_;
+  Duration longest_;  // The most time that may pass between a fragment's first and last packets.
+  std::vector<Watched> watched_;
+  std::vector<std::size_t> carried_;  // The fields that are carried for every packet.
+
+  // These hold for one call of `extend`.
+  FieldValues* values_ = nullptr;
+  std::vector<std::uint64_t>* carried_values_ = nullptr;
+  const Datagram* first_ = nullptr;
+  const Datagram* next_ = nullptr;
+  const Datagram* last_ = nullptr;  // The first datagram for which there is no room.
+  const Datagram* end_ = nullptr;
+  Time deadline_;
+  std::uint64_t id_ = 0;
+  std::uint32_t position_ = 0;
+  std::uint32_t position_step_ = 0;
+  std::uint16_t stride_ = 0;
 };
 
 }  // namespace headrace

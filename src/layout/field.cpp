@@ -1,5 +1,6 @@
 #include "layout/field.hpp"
 
+#include <type_traits>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -23,9 +24,20 @@ Field Field::of_type(std::string name, std::uint32_t at, std::string_view type) 
 }
 
 void Field::write(std::span<std::byte> packet, std::uint64_t value) const {
-  std::uint64_t raw = (word(packet) & ~(highest() << shift)) | (value & highest()) << shift;
-  if (order == std::endian::big) raw = __builtin_bswap64(raw << (64 - 8 * bytes));
-  std::memcpy(packet.data() + at, &raw, bytes);
+  const auto in_memory = [&](std::uint64_t number) {
+    const std::uint64_t word = (number & highest()) << shift;
+    return order == std::endian::big ? __builtin_bswap64(word << (64 - 8 * bytes)) : word;
+  };
+  const auto change = [&](auto size) {
+    std::uint64_t raw = 0;
+    std::memcpy(&raw, packet.data() + at, size);
+    raw = (raw & ~in_memory(highest())) | in_memory(value);
+    std::memcpy(packet.data() + at, &raw, size);
+  };
+  // A copy of fixed size is one instruction.
+  if (at + sizeof value <= packet.size())
+    return change(std::integral_constant<std::size_t, sizeof value>());
+  change(bytes);
 }
 
 }  // namespace headrace

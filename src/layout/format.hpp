@@ -13,6 +13,8 @@
 
 namespace headrace {
 
+class Coalescer;
+
 enum class ParseResult : std::uint8_t {
   fragment,
   filtered,
@@ -79,6 +81,12 @@ class Format {
   virtual ParseResult read(const Datagram& datagram, ParsedHeader& parsed) = 0;
   /// Sets the fields that depend on earlier datagrams. Only accepted datagrams get this call.
   virtual ParseResult follow(ParsedHeader& /*parsed*/) { return ParseResult::fragment; }
+  /// A short cut for the datagrams after one that has just given a single fragment. For each of
+  /// `Coalescer::next`, it makes sure that `read` and `follow` would accept it and find its payload
+  /// and flags to be like the first one's, sets the coded fields that differ, and calls
+  /// `Coalescer::take`. Its state must end as if it had read exactly the datagrams that were taken.
+  /// It may stop at any of them, since the rest are then parsed in full.
+  virtual void coalesce(Coalescer& /*coalescer*/, ParsedHeader& /*parsed*/) {}
 
   /// Chooses the payload size for `send`; a `wanted` of 0 leaves the choice to the format. Throws
   /// InputError if the format cannot carry payloads of that size.
@@ -86,6 +94,10 @@ class Format {
   [[nodiscard]] virtual std::uint32_t header_bytes(std::uint32_t payload) const = 0;
   /// Completes a header in which the declared fields are written and all else is zero.
   virtual void write(const Outgoing& packet) const = 0;
+  /// Writes again those parts of a header that depend on both the frame and the position in it,
+  /// such as a count of all packets. That lets a sender reuse the headers of an earlier frame.
+  virtual void write_counters(std::span<std::byte> /*header*/, std::uint64_t /*frame*/,
+                              std::uint32_t /*position*/, std::uint32_t /*size*/) const {}
 };
 
 /// The largest multiple of `unit` up to `limit` that divides `bytes`; `unit` if there is none.

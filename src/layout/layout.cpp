@@ -27,8 +27,9 @@ Layout::Layout(LayoutSpec spec, std::uint32_t frame_bytes)
   FieldSet used = spec_.id.fields() | spec_.position.fields() | spec_.payload_at.fields();
   if (spec_.payload_size) used |= spec_.payload_size->fields();
   if (spec_.epoch_field) used.set(*spec_.epoch_field);
-  for (const std::size_t field : spec_.keep) used.set(field);
-  for (const std::size_t field : spec_.agree) used.set(field);
+  carried_fields_ = spec_.keep;
+  carried_fields_.insert(carried_fields_.end(), spec_.agree.begin(), spec_.agree.end());
+  for (const std::size_t field : carried_fields_) used.set(field);
   for (std::size_t field = 0; field < spec_.fields.size(); ++field) {
     if (!used[field] || spec_.fields[field].is_coded()) continue;
     fields_in_use_.push_back(field);

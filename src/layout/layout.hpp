@@ -83,6 +83,8 @@ class Layout {
   /// The declared fields that locate a payload or are kept, and the header length that covers them.
   [[nodiscard]] const std::vector<std::size_t>& fields_in_use() const { return fields_in_use_; }
   [[nodiscard]] std::uint32_t header_bytes() const { return header_bytes_; }
+  /// The fields that go to the assembler with a fragment: the kept ones, and then the agreed ones.
+  [[nodiscard]] const std::vector<std::size_t>& carried_fields() const { return carried_fields_; }
   /// A parser reads no further into a datagram than the first, and no payload starts before the
   /// second.
   [[nodiscard]] std::uint32_t max_bytes_read() const;
@@ -108,6 +110,7 @@ class Layout {
   Numbering numbering_;
   std::uint64_t overshoot_ = 0;
   std::vector<std::size_t> fields_in_use_;
+  std::vector<std::size_t> carried_fields_;
   std::uint32_t header_bytes_ = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "layout/coalesce.hpp"
 #include "layout/layout.hpp"
 
 namespace headrace {
@@ -20,6 +21,18 @@ class Parser {
   /// Appends the datagram's fragments, with every member set except `port` and `kept`. For
   /// `no_frame`, and for a datagram that sets `valid_bytes`, it appends one notice.
   ParseResult parse(const Datagram& datagram, std::vector<Fragment>& fragments);
+
+  /// Extends `coalesced` by a fragment that `parse` made, if that continues it.
+  bool join(Fragment& coalesced, const Fragment& next) const {
+    return coalescer_.join(coalesced, next);
+  }
+  /// `datagrams[0]` must have just been parsed into one fragment, which is the last packet of
+  /// `coalesced`. Adds the datagrams after it that are sure to continue it, at a fraction of the
+  /// cost of parsing them, and returns their number. It changes `values`. See `Coalescer::extend`.
+  std::size_t extend(std::span<const Datagram> datagrams, Fragment& coalesced,
+                     std::vector<std::uint64_t>& carried) {
+    return coalescer_.extend(datagrams, coalesced, carried, parsed_, format_.get());
+  }
 
   /// The fields of the datagram that was parsed last.
   [[nodiscard]] const FieldValues& values() const { return parsed_.values; }
@@ -39,6 +52,7 @@ class Parser {
   const Layout& layout_;
   const LayoutSpec& spec_;
   std::unique_ptr<Format> format_;
+  Coalescer coalescer_{layout_};
   ParsedHeader parsed_;
   const LayoutSpec::Accept* refused_by_ = nullptr;
   Wide position_ = 0;

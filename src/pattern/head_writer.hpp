@@ -1,17 +1,18 @@
 #pragma once
 
-#include <array>
+#include <span>
 #include <vector>
 
 #include "pattern/pattern_packets.hpp"
 
 namespace headrace {
 
-/// Rewrites the header and the stamp of packets whose bodies are already in place, which is several
+/// Rewrites the header and the stamp of packets whose bodies are already in place, which is many
 /// times faster than making the packets again.
 ///
-/// In most layouts, a header differs from the same header of the first frame by bits that depend
-/// only on the frame. The writer finds those bits from a frame's first packet, and checks them on
+/// Most of a header differs from the same header of the first frame by bits that depend only on the
+/// frame. The rest are counters that run on from frame to frame, which differ by a number that
+/// depends only on the frame. The writer finds both from a frame's first packet, and checks them on
 /// its last.
 class HeadWriter {
  public:
@@ -19,22 +20,36 @@ class HeadWriter {
 
   /// Prepares for a frame. It returns false if the frame's packets have to be made one by one.
   bool begin(std::uint64_t frame);
-  /// `packet` must already hold the packet with this index from a frame with the same `phase`.
+  /// `packet` must already hold the packet with this index from a frame with the same `phase`, and
+  /// its buffer must be a whole number of words.
   void write(std::byte* packet, std::size_t piece) const;
 
  private:
-  static constexpr std::size_t kMaxWords = 8;
-  using Header = std::array<std::uint64_t, kMaxWords>;
+  /// A declared field that counts the packets of all frames.
+  struct Counter {
+    const Field* field;
+    std::uint64_t change = 0;
+  };
 
-  [[nodiscard]] Header header_of(std::uint64_t frame, std::size_t piece) const;
-  [[nodiscard]] Header predicted(std::size_t piece) const;
+  [[nodiscard]] Bytes first_header(std::size_t piece) const {
+    return std::as_bytes(std::span(first_frame_).subspan(piece * words_, words_));
+  }
+  void make_header(std::span<std::uint64_t> header, std::uint64_t frame, std::size_t piece) const;
+  void predict_header(std::byte* packet, std::size_t piece) const;
+  bool predicts(std::size_t piece);
 
   const PatternPackets& packets_;
+  const HeaderWriter& writer_;
   std::uint64_t epoch_;
-  std::size_t words_;
-  std::vector<Header> first_frame_;  // Empty if the layout does not allow this shortcut.
-  Header change_{};
+  std::size_t words_;                       // How many words a header touches.
+  std::uint64_t payload_bits_;              // The bits of the last of those that are payload.
+  std::vector<std::uint64_t> first_frame_;  // Empty if the layout does not allow this shortcut.
+  std::vector<Counter> counters_;
+  std::uint64_t frame_ = 0;
   std::uint64_t stamp_base_ = 0;
+  std::vector<std::uint64_t> change_;
+  std::vector<std::uint64_t> made_;
+  std::vector<std::uint64_t> predicted_;
 };
 
 }  // namespace headrace

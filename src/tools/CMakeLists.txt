@@ -38,6 +38,7 @@ add_sources(headrace_tool_objects
   bench/lossless.cpp
   bench/packet_bench.cpp
   bench/perftest.cpp
+  bench/preset_bench.cpp
   bench/python_bench.cpp
   bench/result.cpp
   bench/running_relay.cpp

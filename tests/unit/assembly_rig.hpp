@@ -44,14 +44,7 @@ class Rig final : public FrameSink {
 
   bool add(const Packet& packet, bool may_wait = false) {
     const std::vector<std::byte> payload(packet.size, std::byte{packet.fill});
-    Fragment fragment{payload.data(),          packet.id,   packet.epoch, clock_,
-                      packet.index * kPayload, packet.size, packet.port};
-    fragment.kind = packet.kind;
-    fragment.kept = &packet.agreed;
-    const std::array host{std::byte{10}, std::byte{0}, std::byte(packet.host >> 8U),
-                          std::byte(packet.host)};
-    if (packet.host != 0) fragment.sender = {host, packet.source_port};
-    const bool taken = assembler_.add(fragment, may_wait);
+    const bool taken = assembler_.add(fragment_of(packet, payload.data()), may_wait);
     offered_ += taken ? 1 : 0;
     return taken;
   }
@@ -62,20 +55,24 @@ class Rig final : public FrameSink {
         {.id = id, .time = clock_, .position = valid_bytes, .kind = Fragment::Kind::valid_bytes});
   }
 
-  /// Adds the packet and those that follow it in its frame, either coalesced or one by one.
+  /// Adds the packet and those that follow it, either coalesced or one by one. Each packet's kept
+  /// field is its fill.
   void add_row(const Packet& first, std::uint16_t count, bool as_coalesced) {
-    constexpr std::uint16_t kStride = kPayload + 3;
-    std::vector<std::byte> memory(std::size_t{count} * kStride);
-    for (std::uint32_t i = 0; i < count; ++i) {
-      const auto fill = static_cast<std::uint8_t>(first.fill + i);
-      std::fill_n(&memory[std::size_t{i} * kStride], kPayload, std::byte{fill});
-      if (!as_coalesced) add({first.id, first.index + i, first.port, first.epoch, fill});
+    const auto stride = static_cast<std::uint16_t>(first.size + 3);
+    std::vector<std::byte> memory(std::size_t{count} * stride);
+    std::vector<std::uint64_t> kept;
+    for (Packet packet = first; kept.size() < count; ++packet.fill) {
+      std::fill_n(&memory[kept.size() * stride], first.size, std::byte{packet.fill});
+      kept.push_back(packet.agreed = packet.fill);
+      if (!as_coalesced) add(packet);
+      packet.index += rules_.numbering.counts == Numbering::Counts::frames ? 1 : 0;
+      packet.id += rules_.numbering.counts == Numbering::Counts::packets ? 1 : 0;
     }
     if (!as_coalesced) return;
-    Fragment coalesced{memory.data(),          first.id, first.epoch, clock_,
-                       first.index * kPayload, kPayload, first.port};
+    Fragment coalesced = fragment_of(first, memory.data());
     coalesced.count = count;
-    coalesced.stride = kStride;
+    coalesced.stride = stride;
+    coalesced.kept = kept.data();
     assembler_.add_coalesced(coalesced);
     offered_ += count;
   }
@@ -125,6 +122,17 @@ class Rig final : public FrameSink {
 
  private:
   static constexpr Time kStart{1h};
+
+  Fragment fragment_of(const Packet& packet, const std::byte* payload) const {
+    Fragment fragment{payload,     packet.id,  packet.epoch, clock_, packet.index * kPayload,
+                      packet.size, packet.port};
+    fragment.kind = packet.kind;
+    fragment.kept = &packet.agreed;
+    const std::array host{std::byte{10}, std::byte{0}, std::byte(packet.host >> 8U),
+                          std::byte(packet.host)};
+    if (packet.host != 0) fragment.sender = {host, packet.source_port};
+    return fragment;
+  }
 
   void warn(const std::string& message) override { warnings_.push_back(message); }
   SlotIndex open() override {

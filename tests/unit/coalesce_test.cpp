@@ -1,123 +1,227 @@
-// Compares each short cut for consecutive packets with the full computation that it replaces.
-#include "layout/coalesce.hpp"
+// Shows that a lane which coalesces gives the fragments of one which parses every packet in full.
+#include <fmt/format.h>
 
 #include "config/config.hpp"
-#include "layout/parser.hpp"
-#include "pattern/head_writer.hpp"
+#include "engine/lane.hpp"
 #include "support.hpp"
+#include "wire_streams.hpp"
 
 namespace headrace::test {
 namespace {
 
-Config generating(const std::string& layout) {
-  const std::string text =
-      "{source: {type: generator}, frame: {shape: [256, 256], dtype: uint16}, layout: " + layout +
-      "}";
-  return Config::of(Setting::parse(text, "test", {}), {});
-}
+/// Plays a list of datagrams in bursts of random sizes.
+class ListFeed final : public Feed {
+ public:
+  ListFeed(std::span<const Datagram> datagrams, Pace pace)
+      : Feed(MemoryKind::host, 4096), rest_(datagrams), pace_(pace) {}
 
-std::string by_rows(const std::string& position) {
-  return "{fields: {kind: {at: 0, type: u8}, frame: {at: 1, type: u16be}, row: {at: 3, type: u8},"
-         " half: {at: 4, type: u8}}, accept: {kind: 3}, frame_id: frame, payload: {at: 5},"
-         " position: '" +
-         position + "'}";
-}
-
-/// One frame's packets, evenly spaced.
-struct FramePackets {
-  static constexpr std::size_t kStride = 9000;
-
-  FramePackets(const PatternPackets& packets, std::uint64_t frame)
-      : memory(kStride * packets.writer().pieces().size()) {
-    for (std::size_t piece = 0; piece < packets.writer().pieces().size(); ++piece) {
-      std::byte* const start = &memory[piece * kStride];
-      const auto packet = packets.make(start, frame, piece, 7);
-      std::ranges::copy(packet.body, start + packet.head_bytes);
-      datagrams.emplace_back(Bytes{start, packet.size()}, Time(), Flow{});
-    }
+  bool has_room() override { return true; }
+  bool read(Burst& burst) override {
+    const std::size_t count = std::min(rest_.size(), random_.between<std::size_t>(1, 300));
+    burst.datagrams.assign(rest_.data(), rest_.data() + count);
+    rest_ = rest_.subspan(count);
+    ring().commit(1);
+    return !rest_.empty();
   }
+  [[nodiscard]] Pace pace() const override { return pace_; }
+  [[nodiscard]] std::string name() const override { return "a list"; }
 
-  std::vector<std::byte> memory;
-  std::vector<Datagram> datagrams;
+ private:
+  std::span<const Datagram> rest_;
+  Pace pace_;
+  Random random_{1};
 };
 
-TEST(Coalescer, TakesOnlyWhatParsingWouldHaveCoalesced) {
-  for (const std::string& layout :
-       {std::string("{preset: dqri}"), by_rows("row * 512"), by_rows("row * 1024 + half * 512")}) {
-    const Config config = generating(layout);
-    std::size_t followed = 0;
-    for (std::uint64_t seed = 0; seed < 200; ++seed) {
-      SCOPED_TRACE(layout + ", seed " + std::to_string(seed));
-      Random random(seed);
-      FramePackets input(*config.pattern, seed);
-      auto& datagrams = input.datagrams;
-      const auto victim = random.between<std::size_t>(2, datagrams.size() - 1);
-      if (random.chance(0.8)) {
-        const auto at = random.between<std::size_t>(0, config.layout->header_bytes() - 1);
-        input.memory[victim * FramePackets::kStride + at] ^= std::byte{1} << random.between(0, 7);
-      } else {
-        datagrams[victim] = {datagrams[victim].head.first(datagrams[victim].size - 1), Time(),
-                             Flow{}};
-      }
+/// All that a lane tells the engine, with coalesced fragments taken apart again.
+struct LaneOutput {
+  std::vector<std::vector<std::uint64_t>> payloads;
+  std::vector<Time> times;
+  std::vector<bool> begins_fragment;
+  std::uint64_t filtered = 0;
+  std::uint64_t malformed = 0;
+};
 
-      Parser parser(*config.layout);
-      std::vector<Fragment> parsed;
-      parser.parse(datagrams[0], parsed);
-      parser.parse(datagrams[1], parsed);
-      Fragment slow = parsed.at(0);
-      ASSERT_TRUE(try_coalesce(slow, parsed.at(1)));
-      Fragment fast = slow;
-      const std::size_t taken = Coalescer(*config.layout).follow(datagrams, fast);
-      for (const Datagram& datagram : std::span(datagrams).subspan(2, taken)) {
-        ASSERT_EQ(parser.parse(datagram, parsed), ParseResult::fragment);
-        ASSERT_TRUE(try_coalesce(slow, parsed.back()));
-      }
-      ASSERT_EQ(fast.count, slow.count);
-      followed += taken;
+LaneOutput run_lane(const Layout& layout, std::span<const Datagram> datagrams, Feed::Pace pace) {
+  Doorbell engine;
+  Lane lane(std::make_unique<ListFeed>(datagrams, pace), Parser(layout), 0, engine);
+  lane.start(false);
+  lane.join();
+  LaneOutput output{.filtered = lane.counters().packets.filtered,
+                    .malformed = lane.counters().packets.malformed};
+  const Numbering::Counts counts = layout.numbering().counts;
+  const std::size_t fields = layout.carried_fields().size();
+  for (; lane.fragments().size() > 0; lane.fragments().pop(1)) {
+    const Fragment& run = lane.fragments()[0];
+    for (std::size_t i = 0; i < run.count; ++i) {
+      std::vector<std::uint64_t>& payload = output.payloads.emplace_back();
+      payload = {reinterpret_cast<std::uintptr_t>(run.data) + i * run.stride,
+                 run.id + (counts == Numbering::Counts::packets ? i : 0),
+                 run.position + (counts == Numbering::Counts::frames ? i * run.size : 0),
+                 run.epoch,
+                 run.size,
+                 run.packets,
+                 run.sender.key(),
+                 run.displacement,
+                 static_cast<std::uint64_t>(run.kind),
+                 static_cast<std::uint64_t>(run.residence),
+                 run.flagged ? 1U : 0U};
+      const std::size_t set = std::min(i, lane.kept_sets(run) - 1);
+      for (std::size_t field = 0; field < fields; ++field)
+        payload.push_back(lane.kept()[set * fields + field]);
+      output.times.push_back(run.time);
+      output.begins_fragment.push_back(i == 0);
     }
-    // DQRI has a checksum to look at, and the last layout's steps are uneven.
-    EXPECT_EQ(followed > 0, layout == by_rows("row * 512")) << layout;
+    lane.kept().pop(lane.kept_sets(run) * fields);
+  }
+  EXPECT_EQ(lane.kept().size(), 0);
+  return output;
+}
+
+/// The packets of one or two senders as they might lie in a ring, after a wire that loses, repeats,
+/// reorders, damages and delays them, each with the probability `harm`.
+class Reception {
+ public:
+  Reception(const Wire& sent, std::uint64_t seed, double harm) : random_(seed), harm_(harm) {
+    const std::size_t slot = std::ranges::max(sent, {}, &WirePacket::size).size() + seed % 3;
+    memory_.resize(5 * sent.size() * slot);
+    const std::size_t senders = seed % 4 == 3 ? 2 : 1;
+    std::array<std::size_t, 2> next{};
+    std::size_t sender = 0;
+    for (std::byte* to = memory_.data(); next[sender] < sent.size();) {
+      const std::size_t index = next[sender] + (harms() ? random_.between(0, 6) - 3ULL : 0);
+      const WirePacket& packet = sent[index < sent.size() ? index : 0];
+      receive(packet, to, sender);
+      // With GRO, packets lie back to back.
+      to += (seed % 2 == 0 ? slot : packet.size()) + (harms() ? 1 : 0);
+      next[sender] += harms() ? random_.between(0, 20) : 1;
+      if (random_.chance(0.05)) sender = (sender + 1) % senders;
+    }
+  }
+
+  [[nodiscard]] std::span<const Datagram> datagrams() const { return datagrams_; }
+
+ private:
+  bool harms() { return random_.chance(harm_); }
+
+  void receive(const WirePacket& packet, std::byte* to, std::size_t sender) {
+    std::ranges::copy(packet, to);
+    // The same damage to two packets in a row makes them agree with each other.
+    if (!random_.chance(0.3) || damage_ == std::byte{}) {
+      damaged_at_ = random_.between<std::size_t>(0, random_.chance(0.5) ? 27 : 63);
+      damage_ = random_.chance(4 * harm_) ? std::byte{1} << random_.between(0, 7) : std::byte{};
+    }
+    to[damaged_at_ % packet.size()] ^= damage_;
+    time_ += harms() ? random_.between(0, 3000) * 1us : 500ns;
+    const std::array host{std::byte{10}, std::byte{}, std::byte{}, std::byte(sender)};
+    const Flow flow{{host, 5000}, 0, static_cast<std::uint16_t>(harms() ? 3956 : 4000)};
+    Datagram& datagram =
+        datagrams_.emplace_back(Bytes{to, packet.size() - (harms() ? 1 : 0)}, time_, flow);
+    if (harms()) datagram.head = datagram.head.first(std::min<std::size_t>(datagram.size, 6));
+    if (harms()) datagram.residence = Residence::external;
+  }
+
+  Random random_;
+  double harm_;
+  std::vector<std::byte> memory_;
+  std::vector<Datagram> datagrams_;
+  Time time_{1h};
+  std::size_t damaged_at_ = 0;
+  std::byte damage_{};
+};
+
+struct WireCase {
+  const char* layout;
+  /// Makes the packets of a real sender. Without it, they are the test pattern's.
+  Wire (*real_sender)() = nullptr;
+  std::uint32_t payload = 64;
+  const char* shape = "[16, 256]";
+};
+
+Wire pattern_wire(const HeaderWriter& writer) {
+  Wire wire;
+  for (std::uint64_t frame = 0; wire.size() < kWirePackets; ++frame) {
+    for (std::size_t piece = 0; piece < writer.pieces().size(); ++piece)
+      writer.write(wire.emplace_back(writer.packet_bytes(writer.pieces()[piece])), frame, piece, 7);
+  }
+  return wire;
+}
+
+void expect_same_output(const Layout& layout, std::span<const Datagram> datagrams, bool unharmed) {
+  const LaneOutput slow = run_lane(layout, datagrams, Feed::Pace::recorded);
+  const LaneOutput fast = run_lane(layout, datagrams, Feed::Pace::blocking);
+  ASSERT_EQ(fast.filtered, slow.filtered);
+  ASSERT_EQ(fast.malformed, slow.malformed);
+  ASSERT_EQ(fast.payloads.size(), slow.payloads.size());
+  const bool counts_frames = layout.numbering().counts == Numbering::Counts::frames;
+  for (std::size_t i = 0; i < slow.payloads.size(); ++i) {
+    std::vector<std::uint64_t> expected = slow.payloads[i];
+    // A frame takes its kept fields from its first bytes, so a fragment has only the first
+    // packet's.
+    if (counts_frames && !fast.begins_fragment[i]) {
+      const auto first = std::ssize(expected) - std::ssize(layout.carried_fields());
+      std::copy_n(fast.payloads[i].begin() + first, layout.spec().keep.size(),
+                  expected.begin() + first);
+    }
+    ASSERT_EQ(fast.payloads[i], expected) << "payload " << i;
+    ASSERT_LE(slow.times[i] - fast.times[i], counts_frames ? Duration(1ms) : 50us);
+  }
+  if (unharmed) {
+    EXPECT_LT(3 * std::ranges::count(fast.begins_fragment, true), std::ssize(slow.payloads));
   }
 }
 
-TEST(Coalescer, LeavesAForbiddenZeroInAKeptFieldToTheParser) {
-  const Config config = generating(
-      "{fields: {frame: {at: 0, type: u16be}, row: {at: 2, type: u8}, tag: {at: 3, type: u8,"
-      " skips_zero: true}}, keep: [tag], frame_id: frame, position: row * 512, payload: {at: 4}}");
-  FramePackets input(*config.pattern, 0);
-  for (std::size_t i = 0; i < input.datagrams.size(); ++i)
-    input.memory[i * FramePackets::kStride + 3] = i == 7 ? std::byte{0} : std::byte{1};
-  Parser parser(*config.layout);
-  std::vector<Fragment> parsed;
-  parser.parse(input.datagrams[0], parsed);
-  parser.parse(input.datagrams[1], parsed);
-  ASSERT_TRUE(try_coalesce(parsed.at(0), parsed.at(1)));
-  EXPECT_EQ(Coalescer(*config.layout).follow(input.datagrams, parsed[0]), 5);
-}
+class Coalescing : public testing::TestWithParam<WireCase> {};
 
-TEST(HeadWriter, RewritesPacketsToWhatMakingThemGives) {
-  for (const std::string& layout :
-       {std::string("{preset: dqri}"), by_rows("row * 512"), std::string("{preset: spead}"),
-        std::string("{preset: vita49}")}) {
-    const Config config = generating(layout);
-    const PatternPackets& packets = *config.pattern;
-    HeadWriter heads(packets, 7);
-    int rewritten = 0;
-    for (const std::uint64_t frame : {1ULL, 255ULL, 65'535ULL, 70'000ULL, 1ULL << 33U}) {
-      const std::uint64_t later = frame + 5 * packets.period();
-      if (packets.phase(frame) != packets.phase(later) || !heads.begin(later)) continue;
-      FramePackets old(packets, frame);
-      for (std::size_t piece = 0; piece < old.datagrams.size(); ++piece)
-        heads.write(&old.memory[piece * FramePackets::kStride], piece);
-      ASSERT_TRUE(old.memory == FramePackets(packets, later).memory)
-          << layout << ", frame " << later;
-      ++rewritten;
-    }
-    if (layout == by_rows("row * 512")) {
-      EXPECT_GT(rewritten, 0);
-    }
+TEST_P(Coalescing, GivesWhatParsingEachPacketGives) {
+  const WireCase& wire = GetParam();
+  const std::string text = fmt::format(
+      "{{source: {{type: generator}}, frame: {{shape: {}, dtype: uint8}}, layout: {{{}}},"
+      "test_pattern: {{payload: {}}}}}",
+      wire.shape, wire.layout, wire.payload);
+  SCOPED_TRACE(text);
+  const Config config = Config::of(Setting::parse(text, "test", {}), {});
+  const Wire sent =
+      wire.real_sender != nullptr ? wire.real_sender() : pattern_wire(config.pattern->writer());
+  for (std::uint64_t seed = 0; seed < 8 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    const Reception reception(sent, seed, seed == 0 ? 0 : seed < 4 ? 0.003 : 0.02);
+    expect_same_output(*config.layout, reception.datagrams(), seed == 0);
   }
 }
+
+const std::vector<WireCase> kWireCases{
+    {"preset: dqri, keep: [slot]", nullptr, 8192, "[12, 8192]"},
+    {"preset: sls, agree: [bunch_id], keep: [packet]"},
+    {"preset: sls, parts: [2, 2], accept: {version: 2}"},
+    {"preset: gvsp", nullptr, 60},
+    {"preset: gvsp, keep: [timestamp, packet]", [] { return camera_wire(false); }},
+    {"preset: gvsp, agree: [timestamp], accept: {status: 0}", [] { return camera_wire(true); }},
+    {"preset: spead", nullptr, 60},
+    {"preset: spead", [] { return spead2_wire(false); }},
+    {"preset: spead, fields: {time: {spead_item: 0x1600}}, agree: [time]",
+     [] { return spead2_wire(true); }},
+    {"preset: spead, fields: {time: {spead_item: 0x1600}, feed: {spead_item: 0x4101}},"
+     "frame_id: time, position: feed * 512 + offset"},
+    {"preset: vita49, keep: [seconds, fraction, count]"},
+    {"preset: vita49, streams: [4, 5]"},
+    {"preset: vita49, keep: [fraction]", [] { return radio_wire(Radio::counts_samples); }},
+    {"preset: vita49", [] { return radio_wire(Radio::rounds_picoseconds); }},
+    {"preset: vita49", [] { return radio_wire(Radio::has_no_clock); }},
+    {"preset: rfc4175, pgroup: [4, 2], keep: [sequence]"},
+    {"preset: rfc4175, pgroup: [4, 2]", nullptr, 64, "[64, 32]"},
+    {"preset: rfc4175, pgroup: [4, 2], agree: [field]", [] { return interlaced_wire(false); }},
+    {"preset: rfc4175, pgroup: [4, 2]", [] { return interlaced_wire(true); }},
+    {"fields: {kind: {at: 0, type: u8}, frame: {at: 1, type: u16be}, row: {at: 3, type: u8},"
+     "half: {at: 4, type: u8}, tag: {at: 5, type: u8, skips_zero: true}, size: {at: 6, type: u8}},"
+     "accept: {kind: [3, 7]}, keep: [tag], frame_id: frame, position: row * 128 + half * 64,"
+     "payload: {at: 8, size: size}"},
+    {"fields: {count: {at: 0, type: u16le}}, frame_id: count / 64, position: count % 64 * 64,"
+     "payload: {at: 2}"},
+    {"fields: {count: {at: 0, type: u8}, tag: {at: 1, type: u16le}, run: {at: 3, type: u8}},"
+     "sequence: count, keep: [tag], agree: [run], payload: {at: 4}"},
+    {"fields: {tag: {at: 0, type: u8}}, sequence: arrival, keep: [tag], payload: {at: 4}"},
+};
+INSTANTIATE_TEST_SUITE_P(Formats, Coalescing, testing::ValuesIn(kWireCases));
 
 }  // namespace
 }  // namespace headrace::test

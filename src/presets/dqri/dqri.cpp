@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/fail.hpp"
+#include "layout/coalesce.hpp"
 #include "presets/dqri/dqri.hpp"
 
 namespace headrace {
@@ -79,6 +80,12 @@ class Reader final : public Format {
     return ParseResult::fragment;
   }
 
+  void coalesce(Coalescer& coalescer, ParsedHeader& /*parsed*/) override {
+    while (const Datagram* next = coalescer.next()) {
+      if (fault_of(next->head, next->size) != nullptr || !coalescer.take()) return;
+    }
+  }
+
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
     if (wanted != 0 && wanted != kPayloadBytes)
       reject("a DQRI payload has {} bytes", kPayloadBytes);
@@ -88,6 +95,10 @@ class Reader final : public Format {
     return kHeaderBytes;
   }
   void write(const Outgoing& packet) const override { seal(packet.header, packet.size); }
+  void write_counters(std::span<std::byte> header, std::uint64_t /*frame*/,
+                      std::uint32_t /*position*/, std::uint32_t size) const override {
+    seal(header, size);
+  }
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "layout/coalesce.hpp"
 #include "layout/flow_table.hpp"
 #include "presets/gvsp/camera.hpp"
 #include "presets/gvsp/gvsp.hpp"
@@ -115,11 +116,29 @@ class Reader final : public Format {
     Sender& sender = *sender_;
     const auto size = static_cast<std::uint32_t>(parsed.payload_size);
     const std::uint64_t offset = parsed.values[kOffset] = (parsed.values[kPacket] - 1) * size;
-    if (size == sender.plain_size && offset + size < image_bytes_) [[likely]] {
+    if (is_plain(sender, offset, size)) [[likely]] {
       parsed.provisional = sender.provisional;
       return ParseResult::fragment;
     }
     return follow_with_checks(sender, parsed);
+  }
+
+  void coalesce(Coalescer& coalescer, ParsedHeader& parsed) override {
+    Sender& sender = *sender_;
+    const auto size = static_cast<std::uint32_t>(coalescer.first().size - parsed.payload_at);
+    if (size != parsed.payload_size || parsed.provisional != sender.provisional) return;
+    while (const Datagram* next = coalescer.next()) {
+      const auto header = Header::of(next->head);
+      if (!header || header->kind != kData || header->bytes != parsed.payload_at ||
+          header->status != parsed.values[kStatus] || header->block != sender.block ||
+          header->packet <= sender.packet || sender.camera->version() != sender.version) {
+        return;
+      }
+      parsed.values[kPacket] = header->packet;
+      parsed.values[kOffset] = std::uint64_t{header->packet - 1} * size;
+      if (!is_plain(sender, parsed.values[kOffset], size) || !coalescer.take()) return;
+      sender.packet = header->packet;
+    }
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
@@ -159,9 +178,8 @@ class Reader final : public Format {
     std::uint32_t version = 0;
     std::uint64_t block = 0;
     std::uint32_t packet = 0;
-    std::uint32_t full = 0;  ///< The size of a full packet, if this block has shown it.
-    /// Further packets of this size within the image need no check. It is 0 until one has passed.
-    std::uint32_t plain_size = 0;
+    std::uint32_t full = 0;        ///< The size of a full packet, if this block has shown it.
+    std::uint32_t plain_size = 0;  ///< The size of a full packet that has passed the checks, or 0.
     bool provisional = false;
   };
 
@@ -171,6 +189,12 @@ class Reader final : public Format {
   static Leader own_leader(const Camera::Known& known) {
     const bool own = known.standing == Standing::announced || known.standing == Standing::refused;
     return own ? known.leader : Leader();
+  }
+
+  /// Whether a data packet needs no check beyond those that an earlier one of its block has passed.
+  [[nodiscard]] bool is_plain(const Sender& sender, std::uint64_t offset,
+                              std::uint32_t size) const {
+    return size == sender.plain_size && offset + size < image_bytes_;
   }
 
   Sender& sender_of(const Flow& flow) {

@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
+#include "layout/coalesce.hpp"
 #include "presets/rfc4175/line_numbering.hpp"
 #include "presets/rfc4175/rfc4175.hpp"
 #include "presets/rfc4175/rtp_header.hpp"
@@ -22,6 +23,16 @@ enum FieldIndex : std::uint8_t {
   kFieldId,
 };
 
+void set_fields(const Header& header, FieldValues& values) {
+  values[kTimestamp] = header.timestamp;
+  values[kSsrc] = header.ssrc;
+  values[kPayloadType] = header.payload_type;
+  values[kSequence] = header.sequence;
+  values[kMarker] = header.marker ? 1 : 0;
+  values[kField] = header[0].second_field ? 1 : 0;
+  values[kFieldId] = header.field_id();
+}
+
 class Reader final : public Format {
  public:
   Reader(std::uint32_t line_bytes, std::uint32_t lines, PixelGroup group)
@@ -37,21 +48,14 @@ class Reader final : public Format {
     const auto header = Header::of(datagram.head);
     if (!header) return ParseResult::too_short;
     header_ = *header;
-    parsed.values[kTimestamp] = header_.timestamp;
-    parsed.values[kSsrc] = header_.ssrc;
-    parsed.values[kPayloadType] = header_.payload_type;
-    parsed.values[kSequence] = header_.sequence;
-    parsed.values[kMarker] = header_.marker ? 1 : 0;
-    parsed.values[kField] = header_[0].second_field ? 1 : 0;
-    parsed.values[kFieldId] = header_.field_id();
+    set_fields(header_, parsed.values);
     parsed.payload_at = header_.bytes;
     return ParseResult::fragment;
   }
 
   ParseResult follow(ParsedHeader& parsed) override {
     const bool second_field = parsed.values[kField] != 0;
-    const bool settled = numbering_.is_progressive() && !second_field && header_.ssrc == ssrc_;
-    if (!settled && !follow_numbering()) {
+    if (!is_settled() && !follow_numbering()) {
       parsed.valid_bytes = 0;
       return parsed.because(ParseResult::failed_check,
                             "it shows how the sender numbers its lines, too late for the earlier "
@@ -62,19 +66,16 @@ class Reader final : public Format {
     parsed.payload_size = 0;
     for (std::size_t i = 0; i < header_.count(); ++i) {
       const Segment segment = header_[i];
-      const std::uint32_t start = segment.pixel / group_.pixels * group_.bytes;
-      const std::uint32_t row = numbering_.row_of(segment.line);
+      const std::uint32_t position = position_of(segment);
       if (segment.second_field != second_field)
         return parsed.because(ParseResult::failed_check, "it has lines of both fields");
-      if (row >= lines_ || start + segment.size > line_bytes_ ||
-          segment.pixel % group_.pixels != 0) {
+      if (position == kOutside) {
         return parsed.because(
             ParseResult::outside_frame,
             "it has {} bytes for line {} from pixel {}, which is outside the frame; "
             "check frame.shape and layout.pgroup",
             segment.size, segment.line, segment.pixel);
       }
-      const std::uint32_t position = row * line_bytes_ + start;
       parsed.payload_size += segment.size;
       if (!ranges.empty() && ranges.back().position + ranges.back().size == position) {
         ranges.back().size += segment.size;
@@ -87,6 +88,35 @@ class Reader final : public Format {
     return parsed.because(ParseResult::failed_check,
                           "it fills {} separate ranges, but the limit is {}", ranges.size(),
                           ParsedHeader::kMaxSegments);
+  }
+
+  /// Takes packets of the same field whose segments are one range of the frame.
+  void coalesce(Coalescer& coalescer, ParsedHeader& parsed) override {
+    const bool second_field = parsed.values[kField] != 0;
+    const bool settled = is_settled();
+    if (!numbering_.known()) return;
+    while (const Datagram* next = coalescer.next()) {
+      const auto header = Header::of(next->head);
+      if (!header || header->bytes != header_.bytes || header->ssrc != header_.ssrc ||
+          (header->marker && second_field)) {
+        return;
+      }
+      const std::uint32_t start = position_of((*header)[0]);
+      std::uint32_t end = start;
+      for (std::size_t i = 0; i < header->count(); ++i) {
+        const Segment segment = (*header)[i];
+        if (segment.second_field != second_field || end == kOutside ||
+            (i > 0 && position_of(segment) != end)) {
+          return;
+        }
+        end += segment.size;
+      }
+      set_fields(*header, parsed.values);
+      if (end - start != parsed.payload_size ||
+          !(settled ? coalescer.take(start) : take_interlaced(coalescer, *header, start))) {
+        return;
+      }
+    }
   }
 
   /// A payload is an equal part of a line, or a number of whole lines.
@@ -110,7 +140,6 @@ class Reader final : public Format {
   void write(const Outgoing& packet) const override {
     constexpr std::uint64_t kDefaultType = 96;
     const std::uint32_t frame_bytes = line_bytes_ * lines_;
-    const std::uint64_t sequence = (packet.frame * frame_bytes + packet.position) / packet.size;
     const std::uint64_t type = packet.values[kPayloadType];
     const std::uint64_t marker = packet.position + packet.size == frame_bytes ? 0x80 : 0;
     std::byte* next = packet.header.data();
@@ -119,13 +148,13 @@ class Reader final : public Format {
       next += 2;
     };
     put(0x8000U | marker | (type != 0 ? type : kDefaultType));
-    put(sequence);
+    next += 2;
     for (const std::uint64_t word :
          {packet.values[kTimestamp] + packet.values[kFieldId], packet.values[kSsrc]}) {
       put(word >> 16U);
       put(word);
     }
-    put(sequence >> 16U);
+    next += 2;
     const std::uint32_t size = std::min(packet.size, line_bytes_);
     for (std::uint32_t done = 0; done < packet.size; done += size) {
       const std::uint32_t at = packet.position + done;
@@ -134,10 +163,41 @@ class Reader final : public Format {
       put((done + size < packet.size ? 0x8000U : 0) |
           at % line_bytes_ / group_.bytes * group_.pixels);
     }
+    write_counters(packet.header, packet.frame, packet.position, packet.size);
+  }
+  void write_counters(std::span<std::byte> header, std::uint64_t frame, std::uint32_t position,
+                      std::uint32_t size) const override {
+    const std::uint64_t sequence = (frame * line_bytes_ * lines_ + position) / size;
+    store_big(&header[2], static_cast<std::uint16_t>(sequence));
+    store_big(&header[kFixedBytes - 2], static_cast<std::uint16_t>(sequence >> 16U));
   }
 
  private:
   using Within = LineNumbering::Within;
+  static constexpr std::uint32_t kOutside = UINT32_MAX;
+
+  /// Where the segment begins in the frame, or `kOutside` if it does not lie within one line.
+  [[nodiscard]] std::uint32_t position_of(const Segment& segment) const {
+    const std::uint32_t start = segment.pixel / group_.pixels * group_.bytes;
+    const std::uint32_t row = numbering_.row_of(segment.line);
+    const bool inside =
+        row < lines_ && start + segment.size <= line_bytes_ && segment.pixel % group_.pixels == 0;
+    return inside ? row * line_bytes_ + start : kOutside;
+  }
+
+  /// Whether the latest packet can say nothing new of how lines are numbered.
+  [[nodiscard]] bool is_settled() const {
+    return numbering_.is_progressive() && !header_[0].second_field && header_.ssrc == ssrc_;
+  }
+
+  /// Takes a packet unless it changes how lines are numbered.
+  bool take_interlaced(Coalescer& coalescer, const Header& header, std::uint32_t position) {
+    LineNumbering after = numbering_;
+    if (!after.follow(header) || after.known() != numbering_.known() || !coalescer.take(position))
+      return false;
+    numbering_ = after;
+    return true;
+  }
 
   /// The readers of all threads share the latest sender's numbering, since a redundant path may
   /// join in the middle of a field. The sender is in the upper half, and 0 means that none is

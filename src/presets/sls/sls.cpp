@@ -2,6 +2,7 @@
 #include <atomic>
 
 #include "core/fail.hpp"
+#include "layout/coalesce.hpp"
 #include "presets/sls/sls.hpp"
 #include "presets/sls/sls_placement.hpp"
 
@@ -44,10 +45,8 @@ class Reader final : public Format {
     row_ = load<std::uint16_t>(&datagram.head[kRowAt]);
     column_ = load<std::uint16_t>(&datagram.head[kColumnAt]);
     type_ = load<std::uint8_t>(&datagram.head[kTypeAt]);
-    parsed.flagged = (load<std::uint8_t>(&datagram.head[kDaqInfoAt]) & kHighGain) != 0 &&
-                     type_ == kJungfrau.type;
-    parsed.values[kOffset] =
-        std::uint64_t{packet_ - placement_.first_packet(row_)} * (datagram.size - kHeaderBytes);
+    parsed.flagged = has_high_gain(datagram);
+    parsed.values[kOffset] = offset_of(datagram);
     return ParseResult::fragment;
   }
 
@@ -65,9 +64,21 @@ class Reader final : public Format {
                             "it is from column {}, but layout.parts has {} columns, from column {}",
                             column_, options_.columns, options_.first_column);
     }
-    if (part_bytes_ != 0 && parsed.values[kOffset] + parsed.payload_size > part_bytes_)
-      return reject_beyond_part(parsed);
+    if (is_beyond_part(parsed)) return reject_beyond_part(parsed);
     return placement_.tiled() != nullptr ? place_in_band(parsed) : ParseResult::fragment;
+  }
+
+  void coalesce(Coalescer& coalescer, ParsedHeader& parsed) override {
+    if (placement_.tiled() != nullptr) return;  // The lines of a tile are not back to back.
+    while (const Datagram* next = coalescer.next()) {
+      parsed.values[kOffset] = offset_of(*next);
+      if (load<std::uint16_t>(&next->head[kRowAt]) != row_ ||
+          load<std::uint16_t>(&next->head[kColumnAt]) != column_ ||
+          load<std::uint8_t>(&next->head[kTypeAt]) != type_ ||
+          has_high_gain(*next) != parsed.flagged || is_beyond_part(parsed) || !coalescer.take()) {
+        return;
+      }
+    }
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
@@ -99,6 +110,18 @@ class Reader final : public Format {
 
  private:
   static constexpr std::uint64_t kNoPart = ~std::uint64_t{0};
+
+  [[nodiscard]] bool has_high_gain(const Datagram& datagram) const {
+    return (load<std::uint8_t>(&datagram.head[kDaqInfoAt]) & kHighGain) != 0 &&
+           type_ == kJungfrau.type;
+  }
+  [[nodiscard]] std::uint64_t offset_of(const Datagram& datagram) const {
+    const auto packet = load<std::uint32_t>(&datagram.head[kPacketAt]);
+    return std::uint64_t{packet - placement_.first_packet(row_)} * (datagram.size - kHeaderBytes);
+  }
+  [[nodiscard]] bool is_beyond_part(const ParsedHeader& parsed) const {
+    return part_bytes_ != 0 && parsed.values[kOffset] + parsed.payload_size > part_bytes_;
+  }
 
   bool is_first_part() {
     const std::uint64_t own = std::uint64_t{row_} << 16U | column_;

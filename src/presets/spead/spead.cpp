@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
+#include "layout/coalesce.hpp"
 #include "layout/flow_table.hpp"
 #include "presets/spead/spead.hpp"
 #include "presets/spead/spead_header.hpp"
@@ -18,6 +19,12 @@ enum FieldIndex : std::uint8_t { kHeap = LayoutSpec::kBuiltIn, kLength, kOffset 
 
 constexpr std::uint64_t kDefaultDataItem = 0x4300;
 constexpr std::size_t kMaxItems = 256;
+constexpr std::uint64_t kImmediate = 0x8000;
+
+/// Writes an item of SPEAD-64-48.
+void store_item(std::byte* at, std::uint64_t id, std::uint64_t value) {
+  store_big(at, id << 48U | (value << 16U >> 16U));
+}
 
 /// Reads SPEAD packets, and finds the bytes in each that belong to its heap's data item.
 ///
@@ -65,6 +72,7 @@ class Reader final : public Format {
       lists_items |= !item.immediate && item.id != 0;
       if (!item.immediate) continue;
       if (item.id <= kControl) standard[item.id] = item.value;
+      if (item.id == kHeapOffset) latest_.offset_item = i;
       for (std::size_t j = 0; j < wanted_.size(); ++j) {
         if (wanted_[j].id == item.id) items_[j] = item.value;
       }
@@ -112,20 +120,40 @@ class Reader final : public Format {
     values[kOffset] = begin - data.start;
     parsed.payload_at += begin - offset;
     parsed.payload_size = end - begin;
-    data_bytes_ = data.size;
+    latest_.data_bytes = data.size;
+    latest_.is_all_data = end - begin == size;
+    latest_.usual_bytes = usual_bytes_;
     return require_items(parsed);
   }
 
   ParseResult follow(ParsedHeader& parsed) override {
     parsed.provisional = heaps_overlap_->load(std::memory_order_relaxed);
-    if (data_bytes_ == heap_bytes_ || (!whole_frames_ && data_bytes_ < heap_bytes_))
+    if (latest_.data_bytes == heap_bytes_ || (!whole_frames_ && latest_.data_bytes < heap_bytes_))
       return ParseResult::fragment;
-    if (!whole_frames_ && data_bytes_ % heap_bytes_ == 0 && data_bytes_ <= frame_bytes_)
+    if (!whole_frames_ && latest_.data_bytes % heap_bytes_ == 0 &&
+        latest_.data_bytes <= frame_bytes_)
       return check_step(parsed);
     return parsed.because(ParseResult::failed_check,
                           "its heap has {} bytes of data, but the frame has room for {}; check "
                           "frame.shape, frame.dtype, layout.position and layout.item",
-                          data_bytes_, heap_bytes_);
+                          latest_.data_bytes, heap_bytes_);
+  }
+
+  /// Takes packets that have the same items as the first, apart from their offset.
+  void coalesce(Coalescer& coalescer, ParsedHeader& parsed) override {
+    const auto header = Header::of(coalescer.first().head);
+    if (!header || !latest_.is_all_data || latest_.usual_bytes != usual_bytes_ ||
+        std::ranges::count(wanted_, kHeapOffset, &Wanted::id) > 0) {
+      return;
+    }
+    const auto size = static_cast<std::uint64_t>(parsed.payload_size);
+    const std::uint64_t first = parsed.values[kOffset];
+    for (std::uint64_t step = size; first + step + size <= latest_.data_bytes; step += size) {
+      const Datagram* next = coalescer.next();
+      if (next == nullptr || !header->is_repeated_by(next->head, latest_.offset_item, step)) return;
+      parsed.values[kOffset] = first + step;
+      if (!coalescer.take()) return;
+    }
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
@@ -138,29 +166,39 @@ class Reader final : public Format {
     return static_cast<std::uint32_t>(kItemBytes * (6 + wanted_.size()));
   }
   void write(const Outgoing& packet) const override {
-    constexpr std::uint64_t kImmediate = 0x8000;
     constexpr std::uint64_t kFlavour = 0x0206;
     std::byte* next = packet.header.data();
     const auto put = [&](std::uint64_t id, std::uint64_t value) {
-      store_big(next, id << 48U | (value << 16U >> 16U));
+      store_item(next, id, value);
       next += kItemBytes;
     };
-    const std::uint64_t heaps = divide_up<std::uint64_t>(frame_bytes_, heap_bytes_);
     put(kMagic, kFlavour << 32U | (5 + wanted_.size()));
-    put(kImmediate | kCounter, counts_heaps_
-                                   ? packet.values[kHeap]
-                                   : packet.frame * heaps + packet.position / heap_bytes_);
+    put(kImmediate | kCounter, packet.values[kHeap]);
     put(kImmediate | kHeapLength, std::max<std::uint64_t>(heap_bytes_, packet.size));
     put(kImmediate | kHeapOffset, packet.values[kOffset]);
     put(kImmediate | kPayloadLength, packet.size);
     for (const Wanted& wanted : wanted_) put(kImmediate | wanted.id, packet.values[wanted.field]);
     put(item_.value_or(kDefaultDataItem), 0);
+    write_counters(packet.header, packet.frame, packet.position, packet.size);
+  }
+  void write_counters(std::span<std::byte> header, std::uint64_t frame, std::uint32_t position,
+                      std::uint32_t /*size*/) const override {
+    if (counts_heaps_) return;
+    const std::uint64_t heaps = divide_up<std::uint64_t>(frame_bytes_, heap_bytes_);
+    store_item(&header[kItemBytes], kImmediate | kCounter, frame * heaps + position / heap_bytes_);
   }
 
  private:
   struct Wanted {
     std::size_t field;
     std::uint64_t id;
+  };
+  /// What `read` found in the latest packet.
+  struct Latest {
+    std::uint64_t data_bytes = 0;  ///< The size of its heap's data item.
+    std::size_t offset_item = 0;   ///< The index of the item that gives its offset.
+    bool is_all_data = false;      ///< Whether its whole payload belongs to the data item.
+    std::uint64_t usual_bytes = 0;
   };
   using Basis = Heaps::Basis;
 
@@ -181,13 +219,13 @@ class Reader final : public Format {
   /// a heap starts between two such steps, the heaps overlap, and those that seemed to fit are
   /// wrong too. Its frame is then refused, and later frames wait to see whether they will be.
   ParseResult check_step(ParsedHeader& parsed) {
-    const std::uint64_t room = position_.room_of(kOffset, frame_bytes_, data_bytes_);
+    const std::uint64_t room = position_.room_of(kOffset, frame_bytes_, latest_.data_bytes);
     const std::uint64_t start =
         static_cast<std::uint64_t>(position_.evaluate(parsed.values) - parsed.values[kOffset]) %
         room;
-    const std::uint64_t end = start + data_bytes_;
-    if (end == room || (end < room && start % data_bytes_ == 0)) {
-      usual_bytes_ = data_bytes_;
+    const std::uint64_t end = start + latest_.data_bytes;
+    if (end == room || (end < room && start % latest_.data_bytes == 0)) {
+      usual_bytes_ = latest_.data_bytes;
       return ParseResult::fragment;
     }
     *heaps_overlap_ = true;
@@ -196,7 +234,7 @@ class Reader final : public Format {
         ParseResult::failed_check,
         "its heap has {} bytes of data, but the frame has room for {} before the "
         "next heap; check frame.shape, frame.dtype, layout.position and layout.item",
-        data_bytes_, heap_bytes_);
+        latest_.data_bytes, heap_bytes_);
   }
 
   ParseResult require_items(ParsedHeader& parsed) const {
@@ -226,7 +264,7 @@ class Reader final : public Format {
   bool warned_of_flows_ = false;
   // The readers of all threads share this, since the heaps that show it may come on another port.
   std::shared_ptr<std::atomic<bool>> heaps_overlap_ = std::make_shared<std::atomic<bool>>(false);
-  std::uint64_t data_bytes_ = 0;
+  Latest latest_;
 };
 
 }  // namespace

@@ -59,6 +59,19 @@ class Header {
             word & ((std::uint64_t{1} << value_bits_) - 1)};
   }
 
+  /// Whether `head` begins with this header, except that the value of the item at `index` is higher
+  /// by `step`. It must have at least `bytes()`.
+  [[nodiscard]] bool is_repeated_by(Bytes head, std::size_t index, std::uint64_t step) const {
+    const std::byte* const own = items_.data() - kItemBytes;
+    const std::size_t stepping = (index + 1) * kItemBytes;
+    std::uint64_t differences = ((*this)[index].value + step) >> value_bits_;
+    for (std::size_t at = 0; at < bytes(); at += kItemBytes) {
+      differences |= load_big<std::uint64_t>(&head[at]) ^
+                     (load_big<std::uint64_t>(own + at) + (at == stepping ? step : 0));
+    }
+    return differences == 0;
+  }
+
   /// Returns the extent of the item `wanted`, or else of the largest item. An item ends where the
   /// next one starts, so in a heap of unknown length the last item seems huge. In such a heap, an
   /// item of exactly `expected_size` is preferred.

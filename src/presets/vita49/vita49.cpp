@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
+#include "layout/coalesce.hpp"
 #include "presets/vita49/vita49.hpp"
 #include "presets/vita49/vita_stream.hpp"
 
@@ -101,6 +102,25 @@ class Reader final : public Format {
     return ParseResult::fragment;
   }
 
+  /// Takes packets whose headers differ from the first only by the usual step in count and time.
+  void coalesce(Coalescer& coalescer, ParsedHeader& parsed) override {
+    const std::scoped_lock lock(latest_->mutex);
+    Stream& stream = latest_->stream;
+    FieldValues& values = parsed.values;
+    const auto size = static_cast<std::uint64_t>(parsed.payload_size);
+    while (const Datagram* next = coalescer.next()) {
+      if (!header_.read_counts(coalescer.first().head, next->head)) return;
+      // Another thread may have moved the stream on since the first packet.
+      const auto number = stream.number_if_next(header_, flow_);
+      if (number != static_cast<std::int64_t>(++values[kSequence])) return;
+      values[kCount] = header_.count;
+      values[kFraction] = header_.fraction;
+      const bool ends_part = !streams_.empty() && (values[kOffset] += size) % part_bytes_ == 0;
+      if (ends_part || !coalescer.take()) return;
+      stream.step(header_, next->time);
+    }
+  }
+
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
     const std::uint32_t size = wanted != 0 ? wanted : even_share(part_bytes_, kDefaultPayload, 4);
     if (size % 4 != 0 || part_bytes_ % size != 0)
@@ -112,57 +132,89 @@ class Reader final : public Format {
   }
   /// Writes a DIFI header, whose timestamp advances by a nanosecond for each byte of the stream.
   void write(const Outgoing& packet) const override {
-    constexpr std::uint32_t kDataWithClassAndTimes = 0x18e00000;
     constexpr std::uint64_t kDifiClass = 0x006a621e00000000;
+    store_big(&packet.header[4], streams_.empty()
+                                     ? static_cast<std::uint32_t>(packet.values[kStreamId])
+                                     : streams_[packet.position / part_bytes_]);
+    store_big(&packet.header[8], kDifiClass);
+    write_counters(packet.header, packet.frame, packet.position, packet.size);
+  }
+  void write_counters(std::span<std::byte> header, std::uint64_t frame, std::uint32_t position,
+                      std::uint32_t size) const override {
+    constexpr std::uint32_t kDataWithClassAndTimes = 0x18e00000;
     constexpr std::uint64_t kNanoseconds = 1'000'000'000;
-    const std::uint64_t byte = packet.frame * part_bytes_ + packet.position % part_bytes_;
-    const auto count = static_cast<std::uint32_t>(byte / packet.size % 16);
-    std::byte* const header = packet.header.data();
-    store_big(header, kDataWithClassAndTimes | count << 16U | (kLongestHeader + packet.size) / 4);
-    store_big(header + 4, streams_.empty() ? static_cast<std::uint32_t>(packet.values[kStreamId])
-                                           : streams_[packet.position / part_bytes_]);
-    store_big(header + 8, kDifiClass);
-    store_big(header + 16, static_cast<std::uint32_t>(byte / kNanoseconds));
-    store_big(header + 20, byte % kNanoseconds * 1000);
+    const std::uint64_t byte =
+        frame * part_bytes_ + (position < part_bytes_ ? position : position % part_bytes_);
+    const auto count = static_cast<std::uint32_t>(byte / size % 16);
+    store_big(header.data(), kDataWithClassAndTimes | count << 16U | (kLongestHeader + size) / 4);
+    store_big(&header[16], static_cast<std::uint32_t>(byte / kNanoseconds));
+    store_big(&header[20], byte % kNanoseconds * 1000);
   }
 
  private:
+  /// Each stream has its own lock, so that threads meet only over a stream that they both receive.
+  struct LockedStream {
+    explicit LockedStream(std::int64_t first) : stream(first) {}
+
+    std::mutex mutex;
+    Stream stream;
+  };
   /// The readers of all threads share this, so that their streams are numbered from one origin.
   struct Shared {
     std::mutex mutex;
-    std::map<std::uint32_t, Stream> counters;
+    std::map<std::uint32_t, LockedStream> streams;
     std::uint32_t first_stream = 0;
   };
 
   ParseResult count(ParsedHeader& parsed) {
-    const std::scoped_lock lock(shared_->mutex);
-    auto& counters = shared_->counters;
-    auto counter = counters.find(header_.stream_id);
-    if (counters.empty()) {
-      shared_->first_stream = header_.stream_id;
-      counter = counters.emplace(header_.stream_id, Stream(0)).first;
-    } else if (counter == counters.end()) {
-      if ((streams_.empty() && !tells_streams_apart_) || counters.size() == kMaxStreams) {
-        return parsed.because(ParseResult::failed_check,
-                              "its stream id is {1}, and the first was {0}. Choose one with "
-                              "layout.accept: {{stream_id: {1}}}, or join them with "
-                              "layout.streams: [{0}, {1}]",
-                              shared_->first_stream, header_.stream_id);
-      }
-      if (!streams_.empty() && header_.fraction_kind == Fraction::none) {
-        log::warn(
-            "VITA stream {} has no fine timestamps, so it is aligned with the others only by when "
-            "its first packet came",
-            header_.stream_id);
-      }
-      const auto first = counters.at(shared_->first_stream).number_for_other_stream(header_);
-      if (!first)
-        return parsed.because(ParseResult::filtered, "the streams' rate is not known yet");
-      counter = counters.emplace(header_.stream_id, Stream(*first)).first;
+    if (const auto known = known_.find(header_.stream_id); known != known_.end()) {
+      latest_ = known->second;
+      const std::scoped_lock lock(latest_->mutex);
+      return number(parsed);
     }
-    const auto number = counter->second.number(header_, flow_, arrival_);
+    // A new stream gets its first packet under the shared lock, before another is aligned with it.
+    const std::scoped_lock shared_lock(shared_->mutex);
+    if (!shared_->streams.contains(header_.stream_id)) {
+      if (const ParseResult result = add_stream(parsed); result != ParseResult::fragment)
+        return result;
+    }
+    latest_ = known_[header_.stream_id] = &shared_->streams.at(header_.stream_id);
+    const std::scoped_lock lock(latest_->mutex);
+    return number(parsed);
+  }
+
+  ParseResult number(ParsedHeader& parsed) {
+    const auto number = latest_->stream.number(header_, flow_, arrival_);
     if (!number) return parsed.because(ParseResult::filtered, "the stream's rate is not known yet");
     parsed.values[kSequence] = static_cast<std::uint64_t>(*number);
+    return ParseResult::fragment;
+  }
+
+  ParseResult add_stream(ParsedHeader& parsed) {
+    auto& streams = shared_->streams;
+    if (streams.empty()) {
+      shared_->first_stream = header_.stream_id;
+      streams.try_emplace(header_.stream_id, 0);
+      return ParseResult::fragment;
+    }
+    if ((streams_.empty() && !tells_streams_apart_) || streams.size() == kMaxStreams) {
+      return parsed.because(ParseResult::failed_check,
+                            "its stream id is {1}, and the first was {0}. Choose one with "
+                            "layout.accept: {{stream_id: {1}}}, or join them with "
+                            "layout.streams: [{0}, {1}]",
+                            shared_->first_stream, header_.stream_id);
+    }
+    if (!streams_.empty() && header_.fraction_kind == Fraction::none) {
+      log::warn(
+          "VITA stream {} has no fine timestamps, so it is aligned with the others only by when "
+          "its first packet came",
+          header_.stream_id);
+    }
+    LockedStream& oldest = streams.at(shared_->first_stream);
+    const std::scoped_lock lock(oldest.mutex);
+    const auto first = oldest.stream.number_for_other_stream(header_);
+    if (!first) return parsed.because(ParseResult::filtered, "the streams' rate is not known yet");
+    streams.try_emplace(header_.stream_id, *first);
     return ParseResult::fragment;
   }
 
@@ -174,6 +226,8 @@ class Reader final : public Format {
   Flow flow_;
   Time arrival_;
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+  std::map<std::uint32_t, LockedStream*> known_;  // The shared streams that this reader has seen.
+  LockedStream* latest_ = nullptr;
 };
 
 }  // namespace

@@ -7,26 +7,15 @@
 namespace headrace::vita {
 namespace {
 
-constexpr std::int64_t kCounts = 16;
-constexpr double kTolerance = 0.05;  // This is a fraction of the time between packets.
-constexpr int kJitterThreshold = 4;
 constexpr double kMaxPackets = 1e15;
 
-std::int64_t counts_between(const Header& from, const Header& to) {
-  return (to.count - from.count) % kCounts;
-}
+}  // namespace
 
-std::int64_t nearest_with_count(double packets, std::int64_t counted) {
+std::int64_t Counter::nearest_with_count(double packets, std::int64_t counted) {
   return counted + kCounts * std::llround((std::clamp(packets, -kMaxPackets, kMaxPackets) -
                                            static_cast<double>(counted)) /
                                           kCounts);
 }
-
-double difference(std::uint64_t from, std::uint64_t to) {
-  return static_cast<double>(static_cast<std::int64_t>(to - from));
-}
-
-}  // namespace
 
 bool Counter::runs_on(const Header& from, const Header& to) const {
   const double fraction = difference(from.fraction, to.fraction);
@@ -107,15 +96,7 @@ bool Counter::learn(const Header& to, std::int64_t packets) {
   if (packets == 1 && to.seconds != from.seconds) never_resets_ = runs_on(from, to);
   if (ticks_per_packet_ == 0 && packets != 0)
     ticks_per_packet_ = std::max(*ticks / static_cast<double>(packets), 0.0);
-  if (counts_between(from, to) != 1 || *ticks <= 0) return false;
-  // Two equal steps in a row set the rate, whatever it was before.
-  const bool steady = std::abs(*ticks - latest_ticks_) <= 1;
-  if (steady) ticks_per_packet_ = *ticks;
-  jitter_ = std::clamp(jitter_ + (steady ? -1 : 1), 0, 2 * kJitterThreshold);
-  if (packets == 1) mean_ticks_ += (*ticks - mean_ticks_) / std::min(++steps_seen_, 1024.0);
-  if (mean_ticks_ == 0) jitter_ = 0;
-  latest_ticks_ = *ticks;
-  return steady;
+  return counts_between(from, to) == 1 && *ticks > 0 && learn_step(*ticks, packets);
 }
 
 std::int64_t Counter::number(const Header& header) {

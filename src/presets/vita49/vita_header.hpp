@@ -31,11 +31,29 @@ struct Header {
   std::uint32_t packet_bytes = 0;
   std::uint32_t trailer_bytes = 0;  ///< All that follows the samples, with whole bytes of padding.
   unsigned pad_bits = 0;
-  std::uint32_t link_bytes =
-      0;  ///< The size that a link frame states, which may hold more packets.
+  bool in_link_frame = false;
+  /// The size that a link frame states, which may hold more packets.
+  std::uint32_t link_bytes = 0;
 
   /// Whether it is signal or extension data, rather than a context, command or version packet.
   [[nodiscard]] bool is_data() const { return type < 4; }
+
+  /// `own` is the head that this header was read from. If `next` differs from it only in the counts
+  /// and the fraction, this reads those and returns true. Both must have the same size.
+  bool read_counts(Bytes own, Bytes next) {
+    const std::uint32_t start = in_link_frame ? kLinkHeaderBytes : 0;
+    const std::uint32_t end = fraction_kind != Fraction::none ? bytes - 8 : bytes;
+    const auto changes = [&](std::uint32_t at) {
+      return load_big<std::uint32_t>(&own[at]) ^ load_big<std::uint32_t>(&next[at]);
+    };
+    std::uint32_t changed = changes(start) & ~0xf0000U;
+    if (start != 0) changed |= changes(0) | (changes(4) & 0xfffffU);
+    for (std::uint32_t at = start + 4; at < end; at += 4) changed |= changes(at);
+    if (changed != 0) return false;
+    count = load_big<std::uint32_t>(&next[start]) >> 16U & 0xfU;
+    if (end != bytes) fraction = load_big<std::uint64_t>(&next[end]);
+    return true;
+  }
 
   static std::optional<Header> of(Bytes head) {
     if (head.size() < kLinkHeaderBytes || load_big<std::uint32_t>(head.data()) != kLinkMagic)
@@ -43,6 +61,7 @@ struct Header {
     auto header = of_bare_packet(head.subspan(kLinkHeaderBytes));
     if (!header) return std::nullopt;
     header->link_bytes = 4 * (load_big<std::uint32_t>(&head[4]) & 0xfffffU);
+    header->in_link_frame = true;
     header->bytes += kLinkHeaderBytes;
     header->trailer_bytes += kLinkTrailerBytes;
     header->packet_bytes += kLinkHeaderBytes + kLinkTrailerBytes;

@@ -40,7 +40,7 @@ std::optional<std::int64_t> Stream::number(const Header& header, const Flow& flo
   if (flow_ && *flow_ != flow && !change_flow(header, *flow_, flow, arrival)) return std::nullopt;
   flow_ = flow;
   latest_ = arrival;
-  return counter_.number(header);
+  return counter_.is_next(header) ? counter_.step(header) : counter_.number(header);
 }
 
 }  // namespace headrace::vita

@@ -7,7 +7,11 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kPacketsAhead = 16;
+std::size_t tuned(const char* name, std::size_t usual) {
+  const char* t = getenv(name);
+  return t ? atoi(t) : usual;
+}
+const std::size_t kPacketsAhead = tuned("HRX_AHEAD", 16);
 
 std::size_t stride_of(const HeaderWriter& writer) {
   return round_up<std::size_t>(writer.packet_bytes(writer.pieces().front()), 64);
@@ -43,7 +47,8 @@ GeneratorFeed::GeneratorFeed(std::shared_ptr<const PatternPackets> packets,
       index_(index),
       epoch_(epoch),
       stride_(stride_of(packets_->writer())),
-      burst_packets_(std::clamp<std::size_t>(kMiB / stride_, 1, 512)),
+      burst_packets_(std::clamp<std::size_t>(tuned("HRX_BURST", 512) * 2048 / stride_, 1,
+                                             tuned("HRX_BURST", 512))),
       packets_in_ring_(ring().capacity() / stride_),
       phases_(packets_in_ring_ / packets_->writer().pieces().size(), kNoPhase),
       frame_(index) {
@@ -105,6 +110,8 @@ bool GeneratorFeed::read(Burst& burst) {
     burst.datagrams.emplace_back(write_next_packet(), time, Flow{{}, 0, port});
   }
   ring().commit(burst.datagrams.size() * stride_);
+  // A feed that is merely behind makes no promise, or its frames would be late for the others'.
+  if (options_.rate.limited() && piece_ == 0 && due(frame_) > time) burst.drained = time;
   if (piece_ == 0 && frame_ >= end) return false;
   if (burst.datagrams.empty())
     std::this_thread::sleep_for(std::min<Duration>(due(frame_) - time, 10ms));

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/log.hpp"
+#include "tools/bench/from_memory.hpp"
 #include "tools/bench/meters.hpp"
 #include "tools/bench/running_relay.hpp"
 #include "tools/bench/veth.hpp"
@@ -122,21 +123,6 @@ Measurement copy_baseline(const Options& options) {
   return result;
 }
 
-void from_memory(const std::string& name, const Config& config, const Options& options,
-                 bool has_baseline) {
-  const Measurement baseline = has_baseline ? copy_baseline(options) : Measurement();
-  RunningRelay relay(config, options);
-  const CpuMeter cpu(relay.child());
-  std::this_thread::sleep_for(RateMeter::length(options.repeats(), options.span()));
-  const double cores = cpu.cores();
-  const Consumption consumed = relay.finish();
-  Result result = result_of(name, config, consumed.measured, consumed);
-  if (result.measured.median() == 0) result.measured.note = "the stream ended too soon to be timed";
-  result.measured.cores = cores;
-  result.baseline = baseline;
-  options.report(result);
-}
-
 const char* offloads(bool on) { return on ? "" : ", no offloads"; }
 
 void measure_latency(const std::string& name, const Config& config, double gbit,
@@ -189,6 +175,21 @@ void measure_shared_port(const Options& options) {
 
 }  // namespace
 
+void from_memory(const std::string& name, const Config& config, const Options& options,
+                 bool has_baseline) {
+  const Measurement baseline = has_baseline ? copy_baseline(options) : Measurement();
+  RunningRelay relay(config, options);
+  const CpuMeter cpu(relay.child());
+  std::this_thread::sleep_for(RateMeter::length(options.repeats(), options.span()));
+  const double cores = cpu.cores();
+  const Consumption consumed = relay.finish();
+  Result result = result_of(name, config, consumed.measured, consumed);
+  if (result.measured.median() == 0) result.measured.note = "the stream ended too soon to be timed";
+  result.measured.cores = cores;
+  result.baseline = baseline;
+  options.report(result);
+}
+
 void measure_assemble(const Options& options) {
   const unsigned ports = many_ports(options);
   for (const bool large : {true, false}) {
@@ -226,6 +227,7 @@ void measure_assemble(const Options& options) {
     from_memory(name, config_of(frames_of_rows(256), source, Scope::assemble, options), options,
                 false);
   }
+  measure_formats(options);
 }
 
 void measure_process(const Options& options) {
