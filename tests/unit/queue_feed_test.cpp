@@ -182,7 +182,7 @@ TEST_P(QueuedPackets, ArePlacedBeforeTheirBuffersGoBack) {
                      batch->memory.data() + batch->frames.size() * kQueuedFrameBytes);
   };
   WorkScheduler scheduler(
-      {rules.slots, 1ms, {chain, false, 4, {}, pool, keep}},
+      {rules.slots, {1ms}, {chain, false, 4, {}, pool, keep}},
       GetParam().on_gpu ? make_cuda_backend(spec, gpu::open(0)) : make_cpu_backend(spec));
   Engine engine(rules, lanes, scheduler, doorbell);
   lane.start();
