@@ -1,8 +1,9 @@
 """Runs the producer or the consumer of a stream of host arrays, through Headrace or a peer library.
 
-The arguments are LIBRARY ROLE FOLDER BYTES COUNT. The benchmark runs this file by its path, without
-importing the package, so that each library loads its own UCX. The producer writes every byte. The
-consumer reads every byte, and prints the time at which it finished each message.
+The arguments are LIBRARY ROLE FOLDER BYTES COUNT BUFFERS. The benchmark runs this file by its path,
+without importing the package, so that each library loads its own UCX. The producer fills its
+buffers in turn, with the number of each message. The consumer reads every byte, and prints the time
+at which it finished each message.
 """
 
 import asyncio
@@ -15,22 +16,22 @@ from typing import Any
 
 import numpy as np
 
-IN_FLIGHT = 8
+POSTED_RECEIVES = 8
 
 
 class End:
-    def __init__(self, folder: str, size: str, count: str) -> None:
-        self.folder, self.count = Path(folder), int(count)
-        self.buffers = np.zeros((IN_FLIGHT, int(size) // 8), np.uint64)
+    def __init__(self, folder: str, size: str, count: str, depth: str) -> None:
+        self.folder, self.count, self.depth = Path(folder), int(count), int(depth)
+        self.buffers = np.zeros((self.depth, int(size) // 8), np.uint64)
         self.times: list[float] = []
 
     def filled(self, number: int) -> Any:
-        buffer = self.buffers[number % IN_FLIGHT]
-        buffer.fill(number)
+        buffer = self.buffers[number % self.depth]
+        buffer.fill(number + 1)  # Memory that nothing was written to holds 0.
         return buffer
 
     def check(self, array: Any) -> None:
-        if int(array.sum()) != len(self.times) * self.buffers.shape[1]:
+        if int(array.sum()) != (len(self.times) + 1) * self.buffers.shape[1]:
             sys.exit(f"message {len(self.times)} has wrong bytes")
         self.times.append(time.perf_counter())
 
@@ -48,7 +49,7 @@ def through_headrace(end: End, produces: bool, in_place: bool = False) -> None:
     import headrace
 
     if produces:
-        with headrace.publish("127.0.0.1:0", wait_for=1, pool="64MiB", quiet=True) as out:
+        with headrace.publish("127.0.0.1:0", wait_for=1, quiet=True) as out:
             end.tell("address", out.address.encode())
             for number in range(end.count):
                 out.send(end.filled(number))
@@ -64,13 +65,14 @@ def through_pyzmq(end: End, produces: bool) -> None:
     import zmq
 
     with zmq.Context() as context, context.socket(zmq.PUSH if produces else zmq.PULL) as socket:
+        socket.set_hwm(end.depth)
         (socket.bind if produces else socket.connect)(f"ipc://{end.folder}/socket")
         sent: deque[Any] = deque()
         for number in range(end.count):
             if not produces:
                 end.check(np.frombuffer(socket.recv(copy=False).buffer, np.uint64))
                 continue
-            if len(sent) == IN_FLIGHT:
+            if len(sent) == end.depth:
                 sent.popleft().wait()
             sent.append(socket.send(end.filled(number), copy=False, track=True))
 
@@ -80,9 +82,10 @@ def through_ucxx(end: End, produces: bool) -> None:
 
     async def stream(endpoint: Any) -> None:
         pending: deque[Any] = deque()
-        for number in range(end.count + IN_FLIGHT):
-            buffer = end.buffers[number % IN_FLIGHT]
-            if number >= IN_FLIGHT:
+        depth = end.depth if produces else min(end.depth, POSTED_RECEIVES)
+        for number in range(end.count + depth):
+            buffer = end.buffers[number % depth]
+            if number >= depth:
                 await pending.popleft()
                 if not produces:
                     end.check(buffer)
@@ -105,13 +108,14 @@ def through_ucxx(end: End, produces: bool) -> None:
 
 
 def through_nixl(end: End, produces: bool) -> None:
-    """The consumer reads each buffer that the producer has announced."""
+    """The consumer reads each announced buffer into the same one of its own, which stays cached."""
     from nixl._api import nixl_agent, nixl_agent_config
 
     own, other = ("producer", "consumer") if produces else ("consumer", "producer")
     agent = nixl_agent(own, nixl_agent_config(False, backends=["UCX"]))
     places = [(buffer.ctypes.data, buffer.nbytes, 0) for buffer in end.buffers]
-    agent.register_memory([(*place, "") for place in places], "DRAM")
+    used = end.buffers if produces else end.buffers[0]
+    agent.register_memory([(used.ctypes.data, used.nbytes, 0, "")], "DRAM")
     end.tell(f"{own}-places", json.dumps(places).encode())
     end.tell(own, agent.get_agent_metadata())
     agent.add_remote_agent(end.hear(other))
@@ -119,17 +123,19 @@ def through_nixl(end: End, produces: bool) -> None:
 
     def await_notices(count: int) -> None:
         nonlocal heard
-        while heard < count:
+        while True:  # Asking at least once lets UCX send the notices that it has queued.
             heard += len(agent.get_new_notifs().get(other, ()))
+            if heard >= count:
+                return
 
     if produces:
         for number in range(end.count):
-            await_notices(number + 1 - IN_FLIGHT)
+            await_notices(number + 1 - end.depth)
             end.filled(number)
             agent.send_notif(other, b"full")
         await_notices(end.count)
         return
-    pairs = zip(places, json.loads(end.hear("producer-places")), strict=True)
+    pairs = [(places[0], theirs) for theirs in json.loads(end.hear("producer-places"))]
     reads = [
         agent.initialize_xfer(
             "READ", *(agent.get_xfer_descs([tuple(at)], "DRAM") for at in pair), other, b"read"
@@ -137,11 +143,12 @@ def through_nixl(end: End, produces: bool) -> None:
         for pair in pairs
     ]
     for number in range(end.count):
-        await_notices(number + 1)
-        state = agent.transfer(reads[number % IN_FLIGHT])
+        if heard <= number:
+            await_notices(number + 1)
+        state = agent.transfer(reads[number % end.depth])
         while state == "PROC":
-            state = agent.check_xfer_state(reads[number % IN_FLIGHT])
-        end.check(end.buffers[number % IN_FLIGHT])
+            state = agent.check_xfer_state(reads[number % end.depth])
+        end.check(used)
 
 
 LIBRARIES = {
@@ -156,4 +163,6 @@ if __name__ == "__main__":
     library, role, *rest = sys.argv[1:]
     own_end = End(*rest)
     LIBRARIES[library](own_end, role == "producer")
+    if role == "consumer" and len(own_end.times) != own_end.count:
+        sys.exit(f"{len(own_end.times)} of {own_end.count} messages arrived")
     print(json.dumps(own_end.times))

@@ -8,24 +8,39 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from itertools import pairwise
+from statistics import median
 
 from ._bench_rows import HERE, Bench, Measurement
 
 PEERS = {"UCXX": "ucxx", "NIXL": "nixl", "pyzmq": "zmq"}
+# The default pool of a publisher and the default capacity of a consumer, together.
+BYTES_IN_FLIGHT = (256 + 128) << 20
+FEW_ARRAYS = 8
 
 
 class HostBench(Bench):
     def host_arrays(self, library: str, size: int) -> Measurement:
+        if library not in PEERS:
+            return self.stream(library, size, 1)  # The array is free as soon as `send` returns.
+        if importlib.util.find_spec(PEERS[library]) is None:
+            return {"name": library, "runs": [], "note": "it is not installed"}
+        # A few arrays stay in the caches, which may be faster than having many in flight.
+        tried = [
+            {**self.stream(library, size, depth), "name": f"{library}, {depth} arrays in flight"}
+            for depth in (BYTES_IN_FLIGHT // size, FEW_ARRAYS)
+        ]
+        return max(tried, key=lambda result: median(result["runs"] or [0]))
+
+    def stream(self, library: str, size: int, buffers: int) -> Measurement:
         result: Measurement = {"name": library, "runs": [], "note": ""}
-        if library in PEERS and importlib.util.find_spec(PEERS[library]) is None:
-            return {**result, "note": "it is not installed"}
-        each = max(int(self.seconds * 2e9 / size), 8)
+        each = max(int(self.seconds * 2.5e9 / size), 8)
+        numbers = size, each * (self.repeats + 1), buffers
         variables = {**os.environ, "UCX_NET_DEVICES": "lo"}
         if library in PEERS:
             variables.pop("LD_LIBRARY_PATH", None)  # It could make a peer load Headrace's UCX.
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
             for role in "producer", "consumer":
-                words = [library, role, folder, str(size), str(each * (self.repeats + 1))]
+                words = [library, role, folder, *map(str, numbers)]
                 end = subprocess.Popen(
                     [sys.executable, "-P", HERE / "_bench_ends.py", *words],
                     stdout=subprocess.PIPE if role == "consumer" else subprocess.DEVNULL,
