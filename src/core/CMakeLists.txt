@@ -15,3 +15,6 @@ add_sources(headrace_client_objects
   units.cpp
   usable_memory.cpp
 )
+add_sources(headrace_client_objects
+  parallel_copy.cpp
+)

@@ -3,13 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
-#include <thread>
 
-#include "core/doorbell.hpp"
 #include "core/log.hpp"
 #include "core/names.hpp"
-#include "core/units.hpp"
+#include "core/parallel_copy.hpp"
 #include "memory/gpu.hpp"
 #include "python/bindings.hpp"
 
@@ -18,7 +15,13 @@ namespace {
 
 using Arrays = std::vector<nb::ndarray<nb::ro, nb::c_contig>>;
 
-struct PublisherHandle : Threaded<Publisher> {
+struct CopyingPublisher : Publisher {
+  using Publisher::Publisher;
+
+  ParallelCopy copier;
+};
+
+struct PublisherHandle : Threaded<CopyingPublisher> {
   PublisherHandle(const std::string& address, const PublisherOptions& given)
       : Threaded("publisher", address, given), options(given) {}
 
@@ -69,24 +72,8 @@ std::size_t count_frames(const std::vector<Array>& arrays, const ArrayType& fram
   return given.shape[0];
 }
 
-/// Spreads a large copy over several threads, because one core copies only a few GB/s into memory
-/// that consumers have just read.
-void copy_with_spare_cores(std::byte* to, const std::byte* from, std::size_t bytes) {
-  static const std::size_t max_threads = std::clamp<std::size_t>(usable_cores() / 4, 1, 4);
-  const std::size_t threads = std::clamp<std::size_t>(bytes / kMiB, 1, max_threads);
-  const std::size_t share = bytes / threads;
-  std::vector<std::jthread> workers;
-  for (; workers.size() + 1 < threads; to += share, from += share, bytes -= share) {
-    try {
-      workers.emplace_back([=] { std::memcpy(to, from, share); });
-    } catch (const std::system_error&) {  // No thread can start, so this one copies the rest.
-      break;
-    }
-  }
-  std::memcpy(to, from, bytes);
-}
-
-std::optional<std::uint64_t> copy_and_publish(Publisher& publisher, const PublisherOptions& options,
+std::optional<std::uint64_t> copy_and_publish(CopyingPublisher& publisher,
+                                              const PublisherOptions& options,
                                               const std::vector<Array>& arrays, Duration timeout) {
   std::vector<ArrayType> types(arrays.size());
   std::ranges::transform(arrays, types.begin(), &Array::type);
@@ -98,10 +85,11 @@ std::optional<std::uint64_t> copy_and_publish(Publisher& publisher, const Publis
     const std::size_t bytes = types[i].size_bytes();
     if (bytes == 0) continue;
     std::byte* const to = options.frame ? slot->data() : slot->part(i);
+    const auto* const from = static_cast<const std::byte*>(arrays[i].data);
     if (options.memory == MemoryKind::device || arrays[i].memory == MemoryKind::device) {
-      gpu::copy(to, static_cast<const std::byte*>(arrays[i].data), bytes);
+      gpu::copy(to, from, bytes);
     } else {
-      copy_with_spare_cores(to, static_cast<const std::byte*>(arrays[i].data), bytes);
+      publisher.copier.copy(to, {from, bytes}, ParallelCopy::Stores::streaming);
     }
   }
   return publisher.publish(std::move(*slot));
@@ -175,7 +163,7 @@ void bind_publisher(nb::module_& module) {
            })
       .def("send",
            [](const PublisherHandle& self, const Arrays& arrays, double seconds) {
-             return self.with([&](Publisher& it) {
+             return self.with([&](CopyingPublisher& it) {
                await_writers(arrays);
                return copy_and_publish(it, self.options, describe(arrays), from_seconds(seconds));
              });
