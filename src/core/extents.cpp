@@ -15,6 +15,15 @@ ByteRange Extents::find(std::uint64_t wanted) const {
   return longest;
 }
 
+ByteRange Extents::find_within(ByteRange area, std::uint64_t wanted) const {
+  for (const ByteRange& extent : free_) {
+    const std::uint64_t begin = std::max(extent.offset, area.offset);
+    if (begin + wanted <= std::min(extent.offset + extent.size, area.offset + area.size))
+      return {begin, wanted};
+  }
+  return {};
+}
+
 bool Extents::take(ByteRange range) {
   auto extent = std::ranges::upper_bound(free_, range.offset, {}, &ByteRange::offset);
   if (extent == free_.begin()) return false;

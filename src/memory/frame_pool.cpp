@@ -28,7 +28,11 @@ std::optional<FramePool::Lease> FramePool::borrow(std::uint64_t frames, std::uin
   std::unique_lock lock(mutex_);
   ByteRange range;
   const auto found = [&] {
-    range = free_.find(frames * frame_bytes);
+    static const std::uint64_t lap =
+        getenv("HR_LAP") ? atol(getenv("HR_LAP")) << 20 : 0;  // Temporary.
+    const std::uint64_t end = std::min(lap, buffer_.size());
+    range = free_.find_within({next_, end - std::min(end, next_)}, frames * frame_bytes);
+    if (range.size == 0) range = free_.find(frames * frame_bytes);
     range.size -= range.size % frame_bytes;
     return range.size > 0;
   };
@@ -36,6 +40,7 @@ std::optional<FramePool::Lease> FramePool::borrow(std::uint64_t frames, std::uin
     return std::nullopt;
   }
   free_.take(range);
+  next_ = range.offset + range.size;
   add_leases(range, 1);
   return Lease(*this, range);
 }

@@ -65,6 +65,7 @@ class FramePool {
   mutable std::mutex mutex_;
   std::condition_variable returned_;
   Extents free_;
+  std::uint64_t next_ = 0;
   /// Maps an offset to the number of leases that cover the bytes from there to the next offset.
   std::map<std::uint64_t, int> leases_{{0, 0}};
 };
