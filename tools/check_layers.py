@@ -43,7 +43,7 @@ LAYERS: dict[str, list[str]] = {
 }
 # The only layers that may include each library's headers, by how their paths begin.
 LIBRARIES: dict[tuple[str, ...], list[str]] = {
-    ("ucp/", "uct/", "ucs/"): ["transport/ucx"],
+    ("ucp/", "uct/", "ucs/"): ["transport/ucx", "tools"],
     ("cuda", "cufft", "nvtx"): ["memory", "compute", "stages", "pattern"],
     ("hdf5", "H5"): ["arrays", "record"],
     ("hwloc",): ["machine"],

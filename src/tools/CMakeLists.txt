@@ -47,6 +47,9 @@ add_sources(headrace_tool_objects
   bench/transport_bench.cpp
   bench/veth.cpp
 )
+add_sources(headrace_tool_objects
+  bench/plain_ucx.cpp
+)
 embed(${PROJECT_SOURCE_DIR}/bench/spead2_receiver.py tools/bench/spead2_receiver.hpp kSpead2Receiver)
 
 add_executable(headrace_cli)

@@ -24,6 +24,7 @@ def test_transport_stands_beside_perftest(lab):
     rows = rows_of(bench(lab, "transport", "--json"))
     assert [(row["transport"], row["frame_bytes"]) for row in rows] == [
         ("shm", 131072),
+        ("shm", 131072),
         ("tcp", 131072),
         ("tcp", 131072),
     ]

@@ -11,6 +11,7 @@
 #include "tools/bench/consumer.hpp"
 #include "tools/bench/meters.hpp"
 #include "tools/bench/perftest.hpp"
+#include "tools/bench/plain_ucx.hpp"
 #include "tools/bench/tcp_bench.hpp"
 
 namespace headrace::bench {
@@ -39,7 +40,7 @@ struct Stream {
 
 Stream default_stream(MemoryKind memory) {
   return memory == MemoryKind::device ? Stream{memory, 2 * kGiB, 128}
-                                      : Stream{memory, 64 * kMiB, 16};
+                                      : Stream{memory, PublisherOptions().pool_bytes, 16};
 }
 
 /// Writes every byte of each frame. The stamps depend on the frame's id, so the threads must
@@ -104,6 +105,28 @@ Perftest perftest_for(const Stream& stream, const Options& options) {
                            stream.threads, options.span());
 }
 
+/// Reports one measurement twice: beside plain UCX, which does the same work, and beside
+/// ucx_perftest, which touches no byte.
+void measure_host_memory(const std::string& name, const Stream& stream, const Options& options,
+                         bool essential) {
+  const std::string same_work = name + ", against plain UCX";
+  const std::string untouched = name + ", against ucx_perftest";
+  if (!options.wants(same_work, essential) && !options.wants(untouched, essential)) return;
+  Result result = stream_locally(untouched, stream, options);
+  if (options.wants(same_work, essential)) {
+    Result fair = result;
+    fair.measured.name = same_work;
+    fair.measured.note.clear();
+    fair.baseline =
+        PlainUcx{stream.frames_per_slot, stream.frame_bytes, stream.pool_bytes, stream.threads}.run(
+            options);
+    options.report(fair);
+  }
+  if (!options.wants(untouched, essential)) return;
+  result.baseline = perftest_for(stream, options).run(options.quick ? 1 : options.repeats());
+  options.report(result);
+}
+
 }  // namespace
 
 void measure_transport(const Options& options) {
@@ -117,12 +140,11 @@ void measure_transport(const Options& options) {
     options.report(result);
   };
   if (options.gpu) rate("transport, device memory", default_stream(MemoryKind::device), true);
-  rate("transport, host memory, pool of 16 MiB", {MemoryKind::host, 16 * kMiB, 8}, true);
-  rate("transport, host memory, pool of 1 GiB", {MemoryKind::host, kGiB, 16}, false);
-  if (usable_cores() >= 8) {
-    rate("transport, host memory, pool of 64 MiB, 3 threads",
-         {MemoryKind::host, 64 * kMiB, 8, kDefaultFrame, false, {}, 3}, false);
-  }
+  Stream host = default_stream(MemoryKind::host);
+  measure_host_memory("transport, host memory, default pool", host, options, true);
+  host.threads = 3;
+  if (usable_cores() >= 8)
+    measure_host_memory("transport, host memory, 3 threads", host, options, false);
   measure_tcp(options);
 
   constexpr std::uint64_t kSmall = 64;

@@ -3,6 +3,7 @@
 #include "core/units.hpp"
 #include "tools/bench/consumer.hpp"
 #include "tools/bench/latency_bench.hpp"
+#include "tools/bench/plain_ucx.hpp"
 #include "tools/cli/support.hpp"
 
 namespace headrace::cli {
@@ -50,6 +51,10 @@ Exit benchmark(const BenchArguments& arguments) {
   if (!arguments.consume.empty()) {
     print(bench::to_json(
         bench::consume(arguments.consume, memory, options.repeats(), arguments.threads)));
+    return Exit::done;
+  }
+  if (!arguments.plain_ucx.empty()) {
+    print(bench::receive_with_plain_ucx(arguments.plain_ucx, options.repeats()));
     return Exit::done;
   }
   std::span benches{kBenches.begin(), kBenches.size()};

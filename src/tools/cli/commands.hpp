@@ -98,6 +98,7 @@ struct BenchArguments {
   std::string hold;
   std::string listen;
   std::string connect;
+  std::string plain_ucx;
   std::string memory = "auto";
   std::string consume;
   std::string time_arrivals;

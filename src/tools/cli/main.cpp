@@ -307,6 +307,7 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
   command.add_option("--consume", bench.consume)->group("");
   command.add_option("--threads", bench.threads)->group("");
   command.add_option("--time-arrivals", bench.time_arrivals)->group("");
+  command.add_option("--plain-ucx", bench.plain_ucx)->group("");
   command.footer("Example: headrace bench --quick");
   return command;
 }
