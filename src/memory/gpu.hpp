@@ -53,6 +53,8 @@ bool exports_dma_buf();
 /// Returns the current GPU's UUID, which is the same in every process, whichever devices each can
 /// see.
 std::string identity();
+/// Returns the index of the GPU with this UUID, if this process can see it.
+std::optional<int> find(const std::string& identity);
 /// Returns the IPC handle with which another process can map a whole allocation. It is empty if
 /// CUDA does not allow that.
 std::string export_handle(std::byte* allocation);

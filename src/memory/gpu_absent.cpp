@@ -22,6 +22,7 @@ void copy(std::byte*, const std::byte*, std::size_t) { absent(); }
 void copy_on(CUstream_st*, std::byte*, const std::byte*, std::size_t) { absent(); }
 bool exports_dma_buf() { return false; }
 std::string identity() { absent(); }
+std::optional<int> find(const std::string&) { return std::nullopt; }
 std::string export_handle(std::byte*) { absent(); }
 std::shared_ptr<std::byte> import_handle(const std::string&) { absent(); }
 Event::Event() { absent(); }

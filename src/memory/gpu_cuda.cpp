@@ -19,6 +19,12 @@ Function* driver_function([[maybe_unused]] const char* name) {
   return reinterpret_cast<Function*>(found);
 }
 
+std::string identity_of(int index) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "asking for the GPU's id");
+  return {properties.uuid.bytes, sizeof properties.uuid.bytes};
+}
+
 }  // namespace
 
 int current() noexcept {
@@ -116,10 +122,15 @@ bool exports_dma_buf() {
   return supported != 0;
 }
 
-std::string identity() {
-  cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, current()), "asking for the GPU's id");
-  return {properties.uuid.bytes, sizeof properties.uuid.bytes};
+std::string identity() { return identity_of(current()); }
+
+std::optional<int> find(const std::string& identity) {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) != cudaSuccess) cudaGetLastError();
+  for (int index = 0; index < count; ++index) {
+    if (identity_of(index) == identity) return index;
+  }
+  return std::nullopt;
 }
 
 std::string export_handle(std::byte* allocation) {

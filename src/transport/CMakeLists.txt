@@ -37,6 +37,7 @@ add_sources(headrace_client_objects
   subscribe/batch.cpp
   subscribe/batch_receiver.cpp
   subscribe/connector.cpp
+  subscribe/pool_copier.cpp
   subscribe/ready_queue.cpp
   subscribe/receive_buffer.cpp
   subscribe/relay_link.cpp

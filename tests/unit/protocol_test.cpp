@@ -82,7 +82,7 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
 
 TEST(Protocol, LaterVersionsMayAddTypesAndFields) {
   std::vector<std::byte> bytes = encode(a_notice());
-  bytes.resize(bytes.size() + 5);
+  bytes.resize(bytes.size() + 50);
   EXPECT_EQ(std::get<Notice>(decode(bytes)).frames, a_notice().frames);
   bytes[0] = std::byte{200};
   EXPECT_TRUE(std::holds_alternative<Unknown>(decode(bytes)));

@@ -12,6 +12,8 @@
 namespace headrace {
 namespace {
 
+constexpr std::string_view kFromPool = "copy from the pool";
+
 /// UCX writes lanes as `tcp/lo`, as `60% on rc_mlx5/mlx5_0:1 and 40% on rc_mlx5/mlx5_1:1`, or for
 /// one device as `rc_mlx5/mlx5_0:1 50% on path0 and 50% on path1`.
 void add_lane(std::vector<Rail>& rails, const std::string& word, std::uint32_t percent) {
@@ -105,6 +107,17 @@ protocol::Path path_in_place(MemoryKind pool) {
           .protocol = "in place"};
 }
 
+protocol::Path path_from_pool(MemoryKind pool, MemoryKind consumer) {
+  const bool by_gpu = pool == MemoryKind::device || consumer == MemoryKind::device;
+  return {.transport = path_in_place(pool).transport,
+          .movement = by_gpu ? Movement::zero_copy : Movement::copied,
+          .protocol = std::string(kFromPool)};
+}
+
+bool may_share(MemoryKind pool, const protocol::Capabilities& end) {
+  return pool != MemoryKind::device || !devices_of(end, "cuda_ipc").empty();
+}
+
 PathInfo info_of(const protocol::Path& path) {
   const auto& [id, cause, fix] = path.diagnosis;
   return {path.transport, path.movement, path.protocol, path.rails,
@@ -124,6 +137,10 @@ std::string describe(const protocol::Path& path) {
   if (path.why_copy.empty()) return fmt::format("over {}, in place", path.transport);
   const std::string rails =
       describe(path.rails) + (path.transport == "tcp" ? ", " + path.protocol : "");
+  if (path.protocol == kFromPool) {
+    return fmt::format("over {}, by the {}; frames are copied because {}", path.transport,
+                       path.movement == Movement::copied ? "CPU" : "GPU", path.why_copy);
+  }
   if (path.movement == Movement::copied) {
     return fmt::format("over {} ({}); frames are copied because {}", path.transport, rails,
                        path.why_copy);

@@ -13,6 +13,11 @@ inline constexpr std::string_view kOldProtocol = "old protocols";
 /// Parses the path from UCX's description of a request that has been sent.
 protocol::Path path_from_probe(std::string_view probe);
 protocol::Path path_in_place(MemoryKind pool);
+/// The path to a consumer that copies from its mapping of the pool.
+protocol::Path path_from_pool(MemoryKind pool, MemoryKind consumer);
+/// Whether an end's UCX settings allow it to share a pool of this kind. UCX itself enforces that
+/// for host memory, but device memory is mapped without it.
+bool may_share(MemoryKind pool, const protocol::Capabilities& end);
 
 PathInfo info_of(const protocol::Path& path);
 

@@ -12,6 +12,7 @@
 #include "transport/publish/acceptor.hpp"
 #include "transport/publish/user_buffers.hpp"
 #include "transport/ucx/capabilities.hpp"
+#include "transport/ucx/pool_contexts.hpp"
 
 namespace headrace {
 namespace {
@@ -32,7 +33,8 @@ ConsumerLink::ConsumerLink(Admitted admitted, HubState& state, Acceptor& accepto
       name_(std::move(admitted.name)) {}
 
 ConsumerLink::~ConsumerLink() {
-  shared_.pool.retire(reserved_, credit_.pinned(), join_.liveness);
+  shared_.pool.retire(reserved_, copies_itself_ ? copies_.leases() : credit_.pinned(),
+                      join_.liveness);
   acceptor_.close_channel(std::move(channel_), refusal_.has_value());
 }
 
@@ -183,9 +185,29 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
   }
   // The probe is as large as a batch, because UCX chooses its protocol by size. It also makes UCX
   // map the memory before the first frame needs it.
-  const std::uint64_t bytes = std::min({terms.bytes, shared_.batch_bytes, kLargestTransfer});
-  channel_->send_bulk(protocol::kProbe, pool.bytes().first(bytes), channel_->pool().registration,
-                      nullptr, true);
+  probe_bytes_ = std::min({terms.bytes, shared_.batch_bytes, kLargestTransfer});
+  const PoolContext& served = channel_->pool();
+  if (!grant.copies_itself || !liveness_ || !may_share(pool.kind(), served.capabilities) ||
+      !may_share(pool.kind(), join_.capabilities)) {
+    return send_probe();
+  }
+  state_ = State::offered;
+  channel_->send(protocol::CopyOffer{served.key});
+}
+
+void ConsumerLink::handle(const protocol::CopyAnswer& answer) {
+  if (state_ != State::offered) return refuse_violation("an answer to no offer");
+  state_ = State::probing;
+  if (!answer.why_not.empty()) return send_probe();
+  copies_itself_ = true;
+  protocol::Path path = path_from_pool(shared_.pool.key().memory, join_.memory);
+  path.why_copy = why_copy_;
+  learn_path(std::move(path));
+}
+
+void ConsumerLink::send_probe() {
+  channel_->send_bulk(protocol::kProbe, shared_.pool.frames().buffer().bytes().first(probe_bytes_),
+                      channel_->pool().registration, nullptr, true);
   probed_ = true;
 }
 
@@ -229,9 +251,9 @@ Credit::Room ConsumerLink::room_for(const OutgoingBatch& outgoing, FrameSpan wan
   }
   const Credit::Room room = credit_.room_for(wanted, in_place, starved());
   // A frozen consumer must not tie up the pool with transfers that never complete.
-  const bool congested =
-      room.where != protocol::Where::pool && (channel_->bytes_in_flight() > shared_.max_in_flight ||
-                                              in_flight_.exceeds(outgoing, shared_.max_in_flight));
+  const bool congested = room.where != protocol::Where::pool &&
+                         (channel_->bytes_in_flight() + copies_.bytes() > shared_.max_in_flight ||
+                          in_flight_.exceeds(outgoing, shared_.max_in_flight));
   // Sending into every small gap as it opens would reduce a busy stream to one frame per batch.
   const bool too_small = 2 * room.frames < std::min(wanted.size(), credit_.frames());
   return !room.full && (congested || (too_small && time - last_sent_ < 1ms)) ? Credit::Room{}
@@ -265,6 +287,23 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
                 time);
   if (in_place || part.size == 0) return channel_->send(notice);
 
+  if (copies_itself_ && !outgoing.user_buffers) {
+    notice.source = batch.memory.range().offset + part.offset;
+    copies_.begin(sequence_, part.size, in_flight_.keep(outgoing, part));
+  } else {
+    send_transfers(outgoing, part, notice);
+  }
+  channel_->send(notice);
+  if (why_copy_.empty()) {
+    why_copy_ =
+        outgoing.user_buffers
+            ? "the publisher sends from buffers outside its pool"
+            : "they do not fit the consumer's share of the pool (raise the publisher's pool_bytes)";
+  }
+}
+
+void ConsumerLink::send_transfers(const OutgoingBatch& outgoing, ByteRange part,
+                                  protocol::Notice& notice) {
   const auto transfer = [&](std::uint64_t offset, Bytes bytes, const ucx::Registration& memory,
                             const std::shared_ptr<const void>& owner) {
     for (std::uint64_t done = 0; done < bytes.size(); done += kLargestTransfer) {
@@ -279,15 +318,8 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
       transfer(segment.offset, segment.bytes, segment.registration, outgoing.user_buffers);
     }
   } else {
-    transfer(0, {batch.memory.data() + part.offset, part.size}, channel_->pool().registration,
-             in_flight_.keep(outgoing, part));
-  }
-  channel_->send(notice);
-  if (why_copy_.empty()) {
-    why_copy_ =
-        outgoing.user_buffers
-            ? "the publisher sends from buffers outside its pool"
-            : "they do not fit the consumer's share of the pool (raise the publisher's pool_bytes)";
+    transfer(0, {outgoing.batch->memory.data() + part.offset, part.size},
+             channel_->pool().registration, in_flight_.keep(outgoing, part));
   }
 }
 

@@ -10,6 +10,7 @@
 #include "core/liveness_socket.hpp"
 #include "transport/publish/credit.hpp"
 #include "transport/publish/outgoing_batch.hpp"
+#include "transport/publish/pending_copies.hpp"
 #include "transport/publish/pool_usage.hpp"
 #include "transport/ucx/channel.hpp"
 #include "transport/ucx/shared_pool.hpp"
@@ -45,7 +46,7 @@ class ConsumerLink {
  public:
   ConsumerLink(Admitted admitted, HubState& state, Acceptor& acceptor);
   ConsumerLink(ConsumerLink&&) = delete;
-  /// Returns the channel to the acceptor, and quarantines what the consumer held in place.
+  /// Returns the channel to the acceptor, and quarantines what the consumer may still read.
   ~ConsumerLink();
 
   // The steps of joining, in order. `refuse` may be called at any time.
@@ -101,15 +102,20 @@ class ConsumerLink {
   void collect_released(GroupCounts& counts);
 
  private:
-  enum class State : std::uint8_t { welcomed, probing, ready, streaming, ended };
+  enum class State : std::uint8_t { welcomed, offered, probing, ready, streaming, ended };
 
   void handle(const protocol::Grant& grant);
+  void handle(const protocol::CopyAnswer& answer);
+  void handle(const protocol::Copied& copied) { copies_.end_up_to(copied.sequence); }
   void handle(const protocol::Release& release);
   void handle(const protocol::Ask& ask) { asked_after_ = ask.sequence; }
   void handle(const protocol::Leave&) { wants_to_leave_ = true; }
   void handle(const protocol::Goodbye&);
   void handle(const auto&) {}
   [[nodiscard]] protocol::Terms terms_for(const protocol::Grant& grant) const;
+  void send_probe();
+  /// Starts the transfers of `part` of the batch, and lists them in the notice.
+  void send_transfers(const OutgoingBatch& outgoing, ByteRange part, protocol::Notice& notice);
   /// Returns whether to ask UCX which path this transfer takes. The producer's own buffers may take
   /// another path than the pool does, so host and device buffers are each probed once.
   bool should_probe(const ucx::Registration& memory, bool from_user, std::uint64_t bytes);
@@ -135,10 +141,13 @@ class ConsumerLink {
   std::uint64_t reserved_ = 0;  // Bytes of the pool. It is above 0 if the consumer reads in place.
   bool flexible_ = false;
   bool keeps_batches_ = false;
+  bool copies_itself_ = false;  // The consumer has accepted a CopyOffer.
+  std::uint64_t probe_bytes_ = 0;
   protocol::Full last_full_sent_;
   Credit credit_;
   PoolUsage in_place_{shared_.whole_slots};
   PoolUsage in_flight_{shared_.whole_slots};
+  PendingCopies copies_;
   GroupCounts released_;
   std::uint64_t sequence_ = 0;
   std::uint64_t transfers_ = protocol::kProbe;

@@ -64,16 +64,25 @@ BatchReceiver::BatchReceiver(Channel& channel, const ucx::Context& context,
       pool_bytes_(pool_ ? pool_bytes : 0),
       receive_buffer_(context, options, terms.bytes) {}
 
+void BatchReceiver::copy_from(std::shared_ptr<std::byte> pool, const protocol::PoolKey& key) {
+  if (copier_ || begun_ > 0) fail_on_violation("its offer of a pool");
+  receive_buffer_.prepare(key.memory == MemoryKind::device);
+  copier_.emplace(std::move(pool), key, options_.memory);
+}
+
 void BatchReceiver::expect(protocol::Notice notice) {
   const StreamInfo& stream = connection_->stream;
   const std::uint64_t sequence = notice.sequence;
+  const bool from_pool =
+      notice.where != Where::pool && notice.transfers.empty() && bytes_of(notice) > 0;
   const bool valid =
       !notice.frames.empty() && (!stream.varies || stream.sparse || notice.frames.size() == 1) &&
       std::ranges::all_of(notice.frames, [&](const auto& frame) { return fits(frame, stream); }) &&
       in_order_within(notice.transfers, notice.where == Where::pool ? 0 : bytes_of(notice)) &&
-      (notice.where != Where::pool || Wide{notice.offset} + bytes_of(notice) <= pool_bytes_);
+      (notice.where != Where::pool || Wide{notice.offset} + bytes_of(notice) <= pool_bytes_) &&
+      (!from_pool || (copier_ && Wide{notice.source} + bytes_of(notice) <= copier_->pool_bytes()));
   if (!valid || sequence <= arrived_ ||
-      !incoming_.emplace(sequence, Incoming{std::move(notice)}).second) {
+      !incoming_.emplace(sequence, Incoming{std::move(notice), from_pool}).second) {
     fail_on_violation("a batch's notice");
   }
 }
@@ -121,6 +130,13 @@ void BatchReceiver::prepare(Incoming& incoming) {
 bool BatchReceiver::start(Incoming& incoming) {
   if (!std::exchange(incoming.prepared, true)) prepare(incoming);
   const protocol::Notice& notice = incoming.notice;
+  if (incoming.from_pool && incoming.registration && copier_) {
+    incoming.copying = true;
+    copier_->start({notice.sequence,
+                    {notice.source, bytes_of(notice)},
+                    incoming.data,
+                    incoming.registration->is_host()});
+  }
   for (; incoming.started < notice.transfers.size(); ++incoming.started) {
     const std::uint64_t number = notice.first_transfer + incoming.started;
     const ByteRange part = notice.transfers[incoming.started];
@@ -145,6 +161,9 @@ void BatchReceiver::accept_completed() {
       ++incoming_.at(batch.mapped()).completed;
     }
   }
+  if (!copier_) return;
+  for (const std::uint64_t sequence : copier_->take_completed())
+    incoming_.at(sequence).copying = false;
 }
 
 std::vector<BatchReceiver::Arrival> BatchReceiver::take_arrivals() {
@@ -153,8 +172,9 @@ std::vector<BatchReceiver::Arrival> BatchReceiver::take_arrivals() {
   for (auto next = incoming_.begin(); arrived_ < begun_; next = incoming_.erase(next)) {
     Incoming& incoming = next->second;
     protocol::Notice& notice = incoming.notice;
-    if (incoming.completed < notice.transfers.size()) break;
+    if (incoming.copying || incoming.completed < notice.transfers.size()) break;
     ++arrived_;
+    if (incoming.from_pool) unreported_ = protocol::Copied{arrived_};
     arrivals.push_back(
         {nullptr, notice.frames.size(), notice.lost_before_first, notice.lost_before_last});
     if (incoming.declined) {
@@ -169,6 +189,7 @@ std::vector<BatchReceiver::Arrival> BatchReceiver::take_arrivals() {
 }
 
 bool BatchReceiver::return_credit() {
+  if (const auto copied = std::exchange(unreported_, std::nullopt)) channel_.send(*copied);
   const std::vector<std::uint64_t> returned = connection_->release_queue.take_returned();
   release(returned, protocol::Fate::delivered);
   return !returned.empty();

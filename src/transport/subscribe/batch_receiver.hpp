@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "transport/subscribe/batch.hpp"
+#include "transport/subscribe/pool_copier.hpp"
 #include "transport/subscribe/receive_buffer.hpp"
 #include "transport/ucx/channel.hpp"
 
@@ -28,17 +29,22 @@ class BatchReceiver {
                 std::shared_ptr<ConnectionState> connection, const protocol::Terms& terms,
                 std::shared_ptr<std::byte> pool, std::uint64_t pool_bytes);
 
+  /// Gets ready to copy batches out of `pool`, which is the mapping of what `key` describes.
+  void copy_from(std::shared_ptr<std::byte> pool, const protocol::PoolKey& key);
   void expect(protocol::Notice notice);
   /// Starts receiving the batches that have been announced. Returns true if it left some for the
   /// next call, so that heartbeats get their turn.
   bool start_transfers();
+  /// Advances the copies out of the pool. Returns whether anything happened.
+  bool advance_copies() { return copier_ && copier_->progress(); }
   /// Accepts the transfers that have completed. Call it only while the relay is known not to have
   /// evicted this consumer, since the relay may otherwise have reused the memory that was read.
   void accept_completed();
   std::vector<Arrival> take_arrivals();
   /// Releases a batch that a newer one has replaced before the user took it.
   void skip(std::uint64_t sequence) { release({sequence}, protocol::Fate::skipped); }
-  /// Sends a Release for the batches that the user is done with. Returns whether there were any.
+  /// Tells the relay which batches have been copied, and which the user is done with. Returns
+  /// whether the user has released any.
   bool return_credit();
 
   /// The sequence number of the last arrival.
@@ -47,11 +53,16 @@ class BatchReceiver {
   [[nodiscard]] bool all_released() const { return held_.empty(); }
   [[nodiscard]] std::uint64_t held_batches() const { return held_.size(); }
   [[nodiscard]] std::uint64_t handed_out() const { return connection_->handed_out; }
-  [[nodiscard]] bool awaits_gpu() const { return connection_->release_queue.awaits_gpu(); }
+  [[nodiscard]] bool awaits_gpu() const {
+    return (copier_ && copier_->awaits_gpu()) || connection_->release_queue.awaits_gpu();
+  }
 
  private:
   struct Incoming {
     protocol::Notice notice;
+    /// This end has to copy the batch out of the pool.
+    bool from_pool = false;
+    bool copying = false;
     bool prepared = false;
     bool declined = false;
     std::shared_ptr<std::byte> data;
@@ -78,6 +89,8 @@ class BatchReceiver {
   std::map<std::uint64_t, ByteRange> held_;
   std::uint64_t begun_ = 0;
   std::uint64_t arrived_ = 0;
+  std::optional<PoolCopier> copier_;
+  std::optional<protocol::Copied> unreported_;
 };
 
 }  // namespace headrace

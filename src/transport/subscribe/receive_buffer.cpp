@@ -36,6 +36,12 @@ const ReceiveBuffer::Allocation& ReceiveBuffer::buffer() {
   return *buffer_;
 }
 
+void ReceiveBuffer::prepare(bool pinned) {
+  if (options_.allocate) return;
+  const bool pins = pinned && options_.memory == MemoryKind::host;
+  buffer_ = adopt(Buffer(pins ? MemoryKind::pinned : options_.memory, bytes_));
+}
+
 std::optional<ReceiveBuffer::Allocation> ReceiveBuffer::take(ByteRange range) {
   if (!free_.take(range)) return std::nullopt;
   const Allocation& whole = buffer();

@@ -21,6 +21,9 @@ class ReceiveBuffer {
 
   ReceiveBuffer(ucx::Context context, const SubscriberOptions& options, std::uint64_t bytes);
 
+  /// Allocates the buffer now, if batches will go there. It is `pinned` even as host memory if the
+  /// GPU is to write it.
+  void prepare(bool pinned);
   /// Takes a range of the buffer, which is allocated on first use. Returns nothing unless the whole
   /// range is free.
   std::optional<Allocation> take(ByteRange range);

@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
+#include "core/names.hpp"
 #include "core/units.hpp"
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/pool_mapping.hpp"
@@ -56,6 +57,7 @@ bool RelayLink::progress(Time time) {
     fail("the relay broke the protocol: {}", *violation);
   if (!receiver_) return worked;
   worked |= receiver_->start_transfers();
+  worked |= receiver_->advance_copies();
   // If this process was stopped for long, the relay may have evicted it and reused the memory, so a
   // transfer that has just completed may hold the wrong bytes. Batches that are read in place are
   // safe, because the relay quarantines them.
@@ -135,6 +137,7 @@ void RelayLink::handle(protocol::Welcome& welcome) {
   grant_.own_buffers = static_cast<bool>(options_.allocate);
   grant_.require = options_.require;
   grant_.keeps_batches = options_.keeps_batches;
+  grant_.copies_itself = true;
   grant_.why_copy = map_pool_if_possible();
   channel_.send(grant_);
 }
@@ -153,6 +156,20 @@ void RelayLink::handle(protocol::Terms& terms) {
                           ReleaseQueue(doorbell_, options_.gpu)});
   receiver_.emplace(channel_, context_, options_, std::move(connection), terms_, pool_,
                     welcome_.pool.size);
+}
+
+void RelayLink::handle(protocol::CopyOffer& offer) {
+  if (!receiver_) fail("the relay broke the protocol: it offered a pool before its terms");
+  std::shared_ptr<std::byte> pool;
+  try {
+    pool = map_pool_to_copy(channel_, offer.pool, options_.memory, liveness_);
+  } catch (const Error& error) {
+    log::debug("cannot copy from the relay's {} pool: {}", name_of(offer.pool.memory),
+               error.what());
+    return channel_.send(protocol::CopyAnswer{error.what()});
+  }
+  receiver_->copy_from(std::move(pool), offer.pool);
+  channel_.send(protocol::CopyAnswer{});
 }
 
 void RelayLink::handle(protocol::Notice& notice) {

@@ -59,6 +59,7 @@ class RelayLink {
   void send_join(std::uint32_t version, const std::string& secret, std::string worker);
   void handle(protocol::Welcome& welcome);
   void handle(protocol::Terms& terms);
+  void handle(protocol::CopyOffer& offer);
   void handle(protocol::Path& path) { path_ = std::move(path); }
   void handle(protocol::Notice& notice);
   void handle(protocol::Refusal& refusal);

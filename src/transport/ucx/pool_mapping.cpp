@@ -23,12 +23,16 @@ std::shared_ptr<std::byte> map_with_ucx(Channel& channel, const protocol::PoolKe
        key.memory == MemoryKind::device ? "cuda_ipc and UCX 1.21" : "shared memory");
 }
 
-std::shared_ptr<std::byte> map_device_memory(Channel& channel, const protocol::PoolKey& key) {
+std::shared_ptr<std::byte> map_with_cuda(const protocol::PoolKey& key) {
   if (key.gpu != gpu::identity()) fail("the relay's pool is on another GPU");
+  return gpu::import_handle(key.gpu_handle);
+}
+
+std::shared_ptr<std::byte> map_device_memory(Channel& channel, const protocol::PoolKey& key) {
   // UCX unmaps a peer's memory when any endpoint to that peer is destroyed, as when the relay is
   // killed, although kernels may still be reading it. CUDA counts the references to a mapping, so
   // this second reference keeps the memory mapped.
-  auto kept = gpu::import_handle(key.gpu_handle);
+  auto kept = map_with_cuda(key);
   map_with_ucx(channel, key);
   return kept;
 }
@@ -50,6 +54,17 @@ std::shared_ptr<std::byte> map_host_memory(Channel& channel, const protocol::Poo
   return memory;
 }
 
+std::shared_ptr<std::byte> keeping_open(std::shared_ptr<const LivenessSocket> liveness,
+                                        std::shared_ptr<std::byte> memory) {
+  struct Mapping {
+    std::shared_ptr<const LivenessSocket> liveness;
+    std::shared_ptr<std::byte> memory;
+  };
+  const auto mapping =
+      std::make_shared<const Mapping>(Mapping{std::move(liveness), std::move(memory)});
+  return {mapping, mapping->memory.get()};
+}
+
 }  // namespace
 
 std::shared_ptr<std::byte> map_pool(Channel& channel, const protocol::PoolKey& key,
@@ -59,15 +74,27 @@ std::shared_ptr<std::byte> map_pool(Channel& channel, const protocol::PoolKey& k
   if ((key.memory == MemoryKind::device) != (wanted == MemoryKind::device)) {
     fail("the relay's pool is {} memory", name_of(key.memory));
   }
-  struct Mapping {
-    std::shared_ptr<const LivenessSocket> liveness;
-    std::shared_ptr<std::byte> memory;
-  };
-  const auto mapping = std::make_shared<const Mapping>(Mapping{
-      std::move(liveness), wanted == MemoryKind::device
-                               ? map_device_memory(channel, key)
-                               : map_host_memory(channel, key, wanted == MemoryKind::pinned)});
-  return {mapping, mapping->memory.get()};
+  return keeping_open(std::move(liveness),
+                      wanted == MemoryKind::device
+                          ? map_device_memory(channel, key)
+                          : map_host_memory(channel, key, wanted == MemoryKind::pinned));
+}
+
+std::shared_ptr<std::byte> map_pool_to_copy(Channel& channel, const protocol::PoolKey& key,
+                                            MemoryKind wanted,
+                                            std::shared_ptr<const LivenessSocket> liveness) {
+  if (key.remote_key.empty()) fail("{}", kRelayIsRemote);
+  if (key.memory != MemoryKind::device) {
+    // The GPU's copy engine reads host memory at full speed only if it is pinned.
+    return keeping_open(std::move(liveness),
+                        map_host_memory(channel, key, wanted == MemoryKind::device));
+  }
+  if (wanted == MemoryKind::host) {
+    const std::optional<int> index = gpu::find(key.gpu);
+    if (!index) fail("this process cannot see the relay's GPU");
+    gpu::open(*index);
+  }
+  return keeping_open(std::move(liveness), map_with_cuda(key));
 }
 
 }  // namespace headrace

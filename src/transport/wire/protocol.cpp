@@ -62,7 +62,7 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Grant>) {
     wire(value.frames, value.bytes, value.flexible, value.of_any_size, value.own_buffers,
          value.require, value.why_copy);
-    wire.appended(value.keeps_batches);
+    wire.appended(value.keeps_batches, value.copies_itself);
   } else if constexpr (std::is_same_v<Type, Goodbye>) {
     wire.appended(value.handed_out);
   } else if constexpr (std::is_same_v<Type, Full>) {
@@ -79,9 +79,14 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Notice> || std::is_same_v<Type, NoticeView>) {
     wire(value.sequence, value.where, value.offset, value.lost_before_first, value.lost_before_last,
          value.frames, value.first_transfer, value.transfers);
+    wire.appended(value.source);
+  } else if constexpr (std::is_same_v<Type, CopyOffer>) {
+    wire(value.pool);
+  } else if constexpr (std::is_same_v<Type, CopyAnswer>) {
+    wire(value.why_not);
   } else if constexpr (std::is_same_v<Type, Release>) {
     wire(value.sequences, value.fate);
-  } else if constexpr (std::is_same_v<Type, Ask>) {
+  } else if constexpr (std::is_same_v<Type, Ask> || std::is_same_v<Type, Copied>) {
     wire(value.sequence);
   } else if constexpr (std::is_same_v<Type, Restart>) {
     wire(value.restarts);

@@ -189,6 +189,7 @@ struct Grant {
   /// Why the consumer needs copies. It is empty if the consumer has mapped the pool.
   std::string why_copy;
   bool keeps_batches = false;  ///< As in SubscriberOptions.
+  bool copies_itself = false;  ///< The consumer answers a CopyOffer.
 };
 
 /// The capacity that the relay allows.
@@ -238,6 +239,9 @@ struct BasicNotice {
   /// in the batch that transfer's bytes belong.
   std::uint64_t first_transfer = 0;
   std::vector<ByteRange> transfers;
+  /// Where the batch is in the pool of the CopyOffer, if the consumer is to copy it from there.
+  /// Such a batch has no transfers.
+  std::uint64_t source = 0;
 };
 using Notice = BasicNotice<std::vector<FrameInfo>>;
 /// A relay sends this, so that it need not copy the frames' metadata for each consumer.
@@ -317,13 +321,28 @@ struct DataPorts {
   std::uint64_t smallest_transfer = 0;
 };
 
+/// Asks a consumer that gets copies to map this pool, and to make the copies itself.
+struct CopyOffer {
+  PoolKey pool;
+};
+
+struct CopyAnswer {
+  std::string why_not;  ///< Empty if the consumer has mapped the pool, and is ready for batches.
+};
+
+/// The consumer has copied all batches up to `sequence`, so their part of the pool is free.
+struct Copied {
+  std::uint64_t sequence = 0;
+};
+
 /// Stands for a message type of a later version, which is ignored.
 struct Unknown {};
 
 /// The index is the type's number on the wire: add new types only before Unknown.
-using Message = std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome,
-                             Grant, Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye,
-                             Standby, Trial, Outcome, Full, DataPorts, Unknown>;
+using Message =
+    std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome, Grant,
+                 Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye, Standby, Trial,
+                 Outcome, Full, DataPorts, CopyOffer, CopyAnswer, Copied, Unknown>;
 
 std::vector<std::byte> encode(const Message& message);
 std::vector<std::byte> encode(const NoticeView& notice);

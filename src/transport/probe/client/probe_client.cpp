@@ -100,6 +100,8 @@ class ProbeClient {
       map_pool(connection.channel(), welcome.pool, kinds.front(), liveness_);
       result_.path = path_in_place(welcome.pool.memory);
     } catch (const Error& error) {
+      if (can_copy_from_pool(connection.channel(), welcome, kinds.front()))
+        result_.path = path_from_pool(welcome.pool.memory, kinds.front());
       result_.path.why_copy = error.what();
     }
     connection.ask<protocol::Goodbye>(protocol::Goodbye{}, nullptr);
@@ -108,6 +110,14 @@ class ProbeClient {
   [[nodiscard]] const std::string& fix() const { return fix_; }
 
  private:
+  bool can_copy_from_pool(Channel& channel, const protocol::Welcome& welcome, MemoryKind kind) try {
+    return may_share(welcome.pool.memory, welcome.capabilities) &&
+           may_share(welcome.pool.memory, result_.own) &&
+           map_pool_to_copy(channel, welcome.pool, kind, liveness_);
+  } catch (const Error&) {
+    return false;
+  }
+
   [[nodiscard]] std::string try_again() const {
     return "sleep 10 && headrace doctor " + relay_.text();
   }
