@@ -8,10 +8,44 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ._bench_rows import HERE, Bench, Measurement
 from ._stream import subscribe
+
+# The relay plays this many different frames in a loop. It is a prime, so that no buffer's size is a
+# multiple of it, and a frame left over from the buffer's last use differs from the right one.
+PLAYED = 251
+
+
+class FrameSums:
+    """Sums the 64-bit words of each frame on the GPU, and checks the sums afterwards."""
+
+    def __init__(self, repeats: int, seconds: float) -> None:
+        import torch
+
+        most = int(2e6 * (repeats + 2) * (seconds + 1))  # PCIe carries fewer frames than this.
+        self.sums = torch.empty(most, dtype=torch.int64, device="cuda")
+        self.sum, self.int64 = torch.sum, torch.int64
+        self.ids: list[NDArray[Any]] = []
+        self.count = 0
+
+    def add(self, frames: Any, ids: NDArray[Any]) -> None:
+        first, self.count = self.count, self.count + len(ids)
+        self.sum(frames.view(len(ids), -1).view(self.int64), 1, out=self.sums[first : self.count])
+        self.ids.append(ids)
+
+    def check(self, expected: NDArray[np.int64]) -> None:
+        """Exits unless the frames were those of `expected`, over and over and in order."""
+        sums = self.sums[: self.count].cpu().numpy()
+        if (np.diff(np.concatenate(self.ids)) != 1).any():
+            sys.exit("frames were lost, repeated or out of order")
+        if (sums != np.resize(expected, self.count)).any():
+            sys.exit("frames arrived with wrong bytes")
 
 
 class TorchBench(Bench):
@@ -43,29 +77,28 @@ class TorchBench(Bench):
         pinned = torch.empty(256 << 20, dtype=torch.uint8, pin_memory=True)
         device = torch.empty_like(pinned, device="cuda")
         baseline = self.on_gpu("pinned-to-device copy", lambda: device.copy_(pinned).nbytes)
+        # Multiples of 4 in this range come out of the stage without rounding or clamping.
+        played = 4 * np.random.default_rng(1).integers(8, 13000, (PLAYED, 256, 256), np.uint16)
+        expected = (played // 4 * 5 - 32).reshape(PLAYED, -1).view(np.int64).sum(1)
         pipeline = {
-            "frame": {"shape": [256, 256], "dtype": "uint16"},
             "layout": {"preset": "dqri"},
             "stages": [{"type": "scale_offset", "scale": 1.25, "offset": -32}],
-            "test_pattern": {"signal": {"type": "spots", "background": 1000, "height": 0}},
         }
-        total = torch.zeros((), dtype=torch.int64, device="cuda")
+        sums = FrameSums(self.repeats, self.seconds)
         with (
-            _relay(pipeline) as address,
+            _relay(pipeline, played) as address,
             subscribe(address, in_place=in_place, timeout=20) as stream,
         ):
 
             def step() -> int:
                 batch = next(stream)
-                total.add_(torch.from_dlpack(batch).view(torch.int64).sum())
+                sums.add(torch.from_dlpack(batch), batch.ids)
                 return batch.nbytes
 
             step()
             ours = self.on_gpu(name, step)
         report = stream.report()
-        word = int(1000 * 1.25 - 32) * 0x0001_0001_0001_0001
-        if (int(total) - report["bytes"] // 8 * word) % 2**64:
-            sys.exit("frames arrived with wrong bytes")
+        sums.check(expected)
         self.report(ours, baseline, 128 << 10, report["path"]["transport"])
 
     def classifying(self, at_once: bool) -> None:
@@ -84,8 +117,8 @@ class TorchBench(Bench):
 
         model = torchvision.models.resnet50().eval().half().cuda()
         size = 3 * 224 * 224 * 2
+        played = np.random.default_rng(1).integers(0, 256, (PLAYED, 224, 224, 3), np.uint8)
         pipeline = {
-            "frame": {"shape": [224, 224, 3], "dtype": "uint8"},
             "layout": {"preset": "gvsp"},
             "stages": [{"type": "normalize", "mean": 0.45, "std": 0.225, "dtype": "float16"}],
         }
@@ -100,25 +133,46 @@ class TorchBench(Bench):
             unread.append(classes.cpu() if at_once else classes)
             return len(classes) * size
 
-        with _relay(pipeline) as address:
+        def classify_next() -> int:
+            frames = next(batches)
+            sums.add(frames.data, frames.ids.numpy())
+            return classify(frames.data)
+
+        sums = FrameSums(self.repeats, self.seconds)
+        with _relay(pipeline, played) as address:
             dataset = FrameDataset(address, 256, timeout=20)
             batches = iter(dataset)
-            resident = next(batches).data
+            first = next(batches)
+            resident = first.data
+            sums.add(resident, first.ids.numpy())
             classify(resident)
             baseline = self.on_gpu("images already on the GPU", lambda: classify(resident))
-            ours = self.on_gpu(name, lambda: classify(next(batches).data))
+            ours = self.on_gpu(name, classify_next)
             batches.close()
+        # Rounding may differ from NumPy's, so the first images are compared within a tolerance, and
+        # then serve as the reference for all later ones.
+        images = resident[:PLAYED].cpu().numpy()
+        normalized = (played.transpose(0, 3, 1, 2) / np.float32(255) - 0.45) / 0.225
+        if np.abs(images - normalized).max() > 0.004:
+            sys.exit("images arrived with wrong values")
+        sums.check(images.reshape(PLAYED, -1).view(np.int64).sum(1))
         ours["note"] = f"{sorted(ours['runs'])[self.repeats // 2] / 8e-9 / size:,.0f} images/s"
         self.report(ours, baseline, size, dataset.report["path"]["transport"])
 
 
 @contextmanager
-def _relay(pipeline: dict[str, Any]) -> Iterator[str]:
-    """Runs a relay with a generator source in another process, and yields its address."""
+def _relay(pipeline: dict[str, Any], played: NDArray[Any]) -> Iterator[str]:
+    """Runs a relay in another process that plays frames from memory, and yields its address."""
     ends = {"source": {"type": "generator"}, "output": {"listen": "127.0.0.1:0", "wait_for": 1}}
-    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
-        print(json.dumps({**pipeline, **ends}), file=file, flush=True)
-        command = [str(HERE / "bin/headrace"), "run", file.name, "--duration=120s"]
+    with tempfile.TemporaryDirectory() as folder:
+        file, frames = Path(folder, "pipeline.yaml"), Path(folder, "frames.npy")
+        np.save(frames, played)
+        content = {
+            "frame": {"shape": played.shape[1:], "dtype": played.dtype.name},
+            "test_pattern": {"signal": {"type": "file", "path": str(frames)}},
+        }
+        file.write_text(json.dumps({**pipeline, **ends, **content}))
+        command = [str(HERE / "bin/headrace"), "run", str(file), "--duration=120s"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as relay:
             try:
                 line = ""
