@@ -39,9 +39,7 @@ def test_demo_loses_nothing(lab):
     ("env", "options", "transport", "zero_copy"),
     [({}, [], "shm", True), ({}, ["--copy"], "shm", False), ({"UCX_TLS": "tcp"}, [], "tcp", False)],
 )
-def test_the_path_is_reported_as_it_is(lab, oldest_ucx, env, options, transport, zero_copy):
-    if oldest_ucx and options:
-        transport = "tcp"
+def test_the_path_is_reported_as_it_is(lab, env, options, transport, zero_copy):
     relay = lab.relay(DQRI, source=generator(200, threads=3), stages=SCALE, output=SERVED, env=env)
     consumer = lab.recv(relay.address, "--verify", *options, env=env)
     report = consumer.finish()

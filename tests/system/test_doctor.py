@@ -72,12 +72,16 @@ def test_a_fall_back_to_tcp_names_the_variable_and_its_end(lab, shared_memory, e
     assert {trial["path"]["transport"] for trial in visit.json["trials"]} == {"tcp"}
     finding = visit.finding("tcp-fallback", "warning")
     assert cause in finding and f"| unset {variable.split('=')[0]}" in finding
+    assert variable in visit.finding(f"{'relay' if end == 'relay' else 'ucx'}-variables", "warning")
     refused = lab.recv(relay.address, "--require=zero-copy", "--copy", env=envs["consumer"])
     refused.finish(1)
     consumer = lab.recv(relay.address, "--copy", env=envs["consumer"])
-    assert cause in consumer.finish()["path_detail"]["why_slow"]
-    assert all(cause in process.err for process in (relay, refused, consumer))
-    assert variable in visit.finding(f"{'relay' if end == 'relay' else 'ucx'}-variables", "warning")
+    if variable == "UCX_TLS=tcp":
+        assert cause in consumer.finish()["path_detail"]["why_slow"]
+        assert all(cause in process.err for process in (relay, refused, consumer))
+    else:  # The pool can still be mapped, so the frames do not take UCX's path.
+        assert consumer.finish()["path"]["transport"] == "shm"
+        assert "concerns only consumers that cannot map the pool" in finding
 
 
 def test_a_ucx_conf_is_blamed_and_the_fix_cures_it(lab, shared_memory):
@@ -108,8 +112,8 @@ def test_old_protocols_at_the_relay_are_named(lab, shared_memory):
     visit = Visit(lab, relay.address, "--memory=host")
     assert {trial["operation"] for trial in visit.json["trials"]} == {"active message"}
     assert "unset UCX_PROTO_ENABLE" in visit.finding("relay-variables", "warning")
-    report = lab.recv(relay.address, "--copy").finish()
-    assert report["path"] == {"transport": "shm", "zero_copy": False}
+    report = lab.recv(relay.address, env={"UCX_TLS": "tcp"}).finish()
+    assert report["path"] == {"transport": "tcp", "zero_copy": False}
     assert "the relay has UCX_PROTO_ENABLE=n" in report["path_detail"]["why_slow"]
 
 

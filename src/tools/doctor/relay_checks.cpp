@@ -84,13 +84,12 @@ std::optional<ProbeResult> check_relay(const Machine& machine, const Address& re
   }
   add_once(probe.path.diagnosis, Level::warning, findings);
   for (const ProbeResult::Row& row : probe.rows) {
-    // Slow copies are reported even if this consumer would read in place, because consumers that
-    // find no room in the pool get copies.
+    // Slow transfers are reported even if this consumer would map the pool, as others may not.
     const bool matters = !row.put || row.path.movement == Movement::emulated;
     if (row.memory != kinds.front() || !matters) continue;
     protocol::PathDiagnosis diagnosis = row.path.diagnosis;
-    if (probe.path.why_copy.empty() && !row.put)
-      diagnosis.cause += ". That concerns only consumers that get copies";
+    if (probe.path.rails.empty() && !row.put)
+      diagnosis.cause += ". That concerns only consumers that cannot map the pool";
     add_once(diagnosis, Level::warning, findings);
   }
   return probe;
