@@ -34,9 +34,11 @@ add_sources(headrace_tool_objects
 add_sources(headrace_tool_objects
   bench/bare_receivers.cpp
   bench/consumer.cpp
+  bench/copy_baseline.cpp
   bench/latency_bench.cpp
   bench/lossless.cpp
   bench/packet_bench.cpp
+  bench/pairing_bench.cpp
   bench/perftest.cpp
   bench/preset_bench.cpp
   bench/python_bench.cpp

@@ -59,8 +59,9 @@ class BatchChecker {
 
 }  // namespace
 
-Consumption consume(const std::string& address, MemoryKind memory, int repeats, unsigned threads) {
-  Subscriber subscriber(address, {.memory = memory, .connect_timeout = 60s});
+Consumption consume(const std::string& address, MemoryKind memory, int repeats, unsigned threads,
+                    bool in_place) {
+  Subscriber subscriber(address, {.memory = memory, .in_place = in_place, .connect_timeout = 60s});
   struct Meters {
     RateMeter rate;
     Histogram delays;
@@ -111,10 +112,11 @@ std::string to_json(const Consumption& consumption) {
 
 ConsumerProcess::ConsumerProcess(const std::string& address, MemoryKind memory,
                                  const Options& options, unsigned threads,
-                                 const std::vector<std::string>& variables)
+                                 const std::vector<std::string>& variables, bool in_place)
     : child_(own_program(),
              {"bench", "--consume", address, "--memory", std::string(name_of(memory)), "--threads",
-              std::to_string(threads), options.quick ? "--quick" : "--json"},
+              std::to_string(threads), options.quick ? "--quick" : "--json",
+              in_place ? "--copy=false" : "--copy"},
              variables) {}
 
 void ConsumerProcess::check() {

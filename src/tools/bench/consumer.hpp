@@ -18,7 +18,7 @@ struct Consumption {
 
 /// Receives until the stream ends. Throws Error if a frame is wrong.
 Consumption consume(const std::string& address, MemoryKind memory, int repeats,
-                    unsigned threads = 1);
+                    unsigned threads = 1, bool in_place = true);
 /// Returns the JSON that `headrace bench --consume` prints for its parent process.
 std::string to_json(const Consumption& consumption);
 
@@ -26,7 +26,8 @@ std::string to_json(const Consumption& consumption);
 class ConsumerProcess {
  public:
   ConsumerProcess(const std::string& address, MemoryKind memory, const Options& options,
-                  unsigned threads = 1, const std::vector<std::string>& variables = {});
+                  unsigned threads = 1, const std::vector<std::string>& variables = {},
+                  bool in_place = true);
 
   [[nodiscard]] const Child& child() const { return child_; }
   /// Throws Error if the process has failed.

@@ -48,6 +48,7 @@ void measure_transport(const Options& options);
 void measure_assemble(const Options& options);
 void measure_process(const Options& options);
 void measure_pipeline(const Options& options);
+void measure_pairings(const Options& options);
 void measure_stages(const Options& options);
 void measure_python(const Options& options);
 void measure_remote_transport(const Options& options, const Remote& remote);

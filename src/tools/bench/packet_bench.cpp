@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/log.hpp"
+#include "tools/bench/copy_baseline.hpp"
 #include "tools/bench/from_memory.hpp"
 #include "tools/bench/meters.hpp"
 #include "tools/bench/running_relay.hpp"
@@ -101,26 +102,9 @@ Result find_lossless(const std::string& name, const Config& config, const Option
   return result;
 }
 
-/// Measures a plain copy of a buffer that is too large for the cache, in chunks as large as the
-/// relay's.
 Measurement copy_baseline(const Options& options) {
-  constexpr std::size_t kChunk = 8 * kMiB;
-  const Buffer from(options.gpu ? MemoryKind::pinned : MemoryKind::host, 32 * kChunk);
-  const Buffer to(options.gpu ? MemoryKind::device : MemoryKind::host, from.size());
-  Measurement result{options.gpu ? "pinned-to-device copy" : "memcpy"};
-  for (int repeat = 0; repeat < options.repeats(); ++repeat) {
-    auto stream = options.gpu ? gpu::make_stream() : nullptr;
-    const std::size_t bytes = (options.gpu ? 16 : 2) * from.size();
-    const Time start = now();
-    for (std::size_t done = 0; done < bytes; done += kChunk) {
-      const std::size_t at = done % from.size();
-      if (stream) gpu::copy_on(stream.get(), to.data() + at, from.data() + at, kChunk);
-      if (!stream) std::memcpy(to.data() + at, from.data() + at, kChunk);
-    }
-    stream.reset();  // Destroying the stream waits for its work.
-    result.runs.push_back(gbit_per_second(bytes, now() - start));
-  }
-  return result;
+  return options.gpu ? bench::copy_baseline(MemoryKind::pinned, MemoryKind::device, options)
+                     : bench::copy_baseline(MemoryKind::host, MemoryKind::host, options);
 }
 
 const char* offloads(bool on) { return on ? "" : ", no offloads"; }

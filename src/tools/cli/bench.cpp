@@ -9,12 +9,12 @@
 namespace headrace::cli {
 namespace {
 
-constexpr std::array<std::string_view, 7> kBenchNames{
-    "transport", "assemble", "process", "pipeline", "latency", "stages", "python"};
+constexpr std::array<std::string_view, 8> kBenchNames{
+    "transport", "assemble", "process", "pipeline", "pairings", "latency", "stages", "python"};
 constexpr std::array kBenches{bench::measure_transport, bench::measure_assemble,
                               bench::measure_process,   bench::measure_pipeline,
-                              bench::measure_latencies, bench::measure_stages,
-                              bench::measure_python};
+                              bench::measure_pairings,  bench::measure_latencies,
+                              bench::measure_stages,    bench::measure_python};
 
 void measure_one_end(const BenchArguments& arguments, const bench::Options& options,
                      MemoryKind memory) {
@@ -49,8 +49,8 @@ Exit benchmark(const BenchArguments& arguments) {
     if (*options.hold < 100ms || *options.hold > 24h) reject("--hold: give 100ms to 24 hours");
   }
   if (!arguments.consume.empty()) {
-    print(bench::to_json(
-        bench::consume(arguments.consume, memory, options.repeats(), arguments.threads)));
+    print(bench::to_json(bench::consume(arguments.consume, memory, options.repeats(),
+                                        arguments.threads, !arguments.copy)));
     return Exit::done;
   }
   if (!arguments.plain_ucx.empty()) {

@@ -102,6 +102,7 @@ struct BenchArguments {
   std::string memory = "auto";
   std::string consume;
   std::string time_arrivals;
+  bool copy = false;
   unsigned threads = 1;
 };
 

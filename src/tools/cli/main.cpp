@@ -269,9 +269,10 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
   CLI::App& command = *app.add_subcommand(
       "bench", "Measure Headrace's speed on this machine, and compare it with baselines");
   command
-      .add_option("NAME", bench.name,
-                  "The benchmark to run: transport, assemble, process, pipeline, latency, stages "
-                  "or python (default: all but python)")
+      .add_option(
+          "NAME", bench.name,
+          "The benchmark to run: transport, assemble, process, pipeline, pairings, latency, stages "
+          "or python (default: all but python)")
       ->type_name("");
   command.add_flag("--json", bench.json, "Print the results as JSON");
   command.add_flag("--quick", bench.quick, "Run only the main rows, with shorter repeats");
@@ -305,6 +306,7 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
       ->type_name("KIND");
   // These are hidden. A benchmark uses them to start its consumer process.
   command.add_option("--consume", bench.consume)->group("");
+  command.add_flag("--copy", bench.copy)->group("");
   command.add_option("--threads", bench.threads)->group("");
   command.add_option("--time-arrivals", bench.time_arrivals)->group("");
   command.add_option("--plain-ucx", bench.plain_ucx)->group("");
