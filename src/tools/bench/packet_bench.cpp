@@ -102,11 +102,6 @@ Result find_lossless(const std::string& name, const Config& config, const Option
   return result;
 }
 
-Measurement copy_baseline(const Options& options) {
-  return options.gpu ? bench::copy_baseline(MemoryKind::pinned, MemoryKind::device, options)
-                     : bench::copy_baseline(MemoryKind::host, MemoryKind::host, options);
-}
-
 const char* offloads(bool on) { return on ? "" : ", no offloads"; }
 
 void measure_latency(const std::string& name, const Config& config, double gbit,
@@ -161,7 +156,10 @@ void measure_shared_port(const Options& options) {
 
 void from_memory(const std::string& name, const Config& config, const Options& options,
                  bool has_baseline) {
-  const Measurement baseline = has_baseline ? copy_baseline(options) : Measurement();
+  const MemoryKind packets = options.gpu ? MemoryKind::pinned : MemoryKind::host;
+  const MemoryKind frames = options.gpu ? MemoryKind::device : MemoryKind::host;
+  const Measurement baseline =
+      has_baseline ? copy_baseline(packets, frames, options) : Measurement();
   RunningRelay relay(config, options);
   const CpuMeter cpu(relay.child());
   std::this_thread::sleep_for(RateMeter::length(options.repeats(), options.span()));

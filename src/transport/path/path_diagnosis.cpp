@@ -154,6 +154,11 @@ PathDiagnosis staging(const protocol::Path& path, const PathEnds& ends) {
     if (!devices_of(end.capabilities, "cuda_ipc").empty()) continue;
     if (auto found = attribute(symptom, end, {"UCX_TLS"})) return *found;
   }
+  if (!ends.why_unmapped.empty()) {
+    return because(symptom, fmt::format("the consumer cannot map the pool ({})", ends.why_unmapped),
+                   "headrace run --set output.memory=pinned ...  # or give the consumer a process "
+                   "of its own that sees the relay's GPU");
+  }
   return because(symptom,
                  fmt::format("the relay has {} memory and the consumer {}",
                              name_of(ends.relay_memory), name_of(ends.consumer_memory)),

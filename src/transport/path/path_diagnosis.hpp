@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string_view>
+
 #include "transport/wire/protocol.hpp"
 
 namespace headrace {
@@ -10,6 +12,8 @@ struct PathEnds {
   bool one_machine;
   MemoryKind relay_memory;
   MemoryKind consumer_memory;
+  /// Why the consumer has turned down a CopyOffer, if it has.
+  std::string_view why_unmapped{};
 };
 
 /// Sets the path's diagnosis, with a cause and a fix, if these two ends could have a faster path.

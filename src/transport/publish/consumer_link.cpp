@@ -23,6 +23,8 @@ constexpr std::uint64_t kLargestTransfer = 8 * kMiB;
 // UCX prefers to copy smaller transfers, so they say nothing about the path.
 constexpr std::uint64_t kSmallestProbe = kMiB;
 
+std::vector<Rail> loopback_rails() { return {{"tcp", "lo"}}; }
+
 }  // namespace
 
 ConsumerLink::ConsumerLink(Admitted admitted, HubState& state, Acceptor& acceptor)
@@ -56,6 +58,10 @@ void ConsumerLink::welcome() {
 
 void ConsumerLink::start() {
   state_ = State::streaming;
+  if (path_.transport == "shm" && channel_->data_connections().carry(kLargestTransfer)) {
+    path_.transport = "tcp";
+    path_.rails = loopback_rails();
+  }
   if (path_.transport == "tcp") path_.protocol = channel_->data_connections().describe();
   channel_->send(path_);
 }
@@ -81,7 +87,7 @@ bool ConsumerLink::progress(Time time) {
     protocol::Path path = path_from_probe(probe);
     path.why_copy = why_copy_;
     diagnose_path(path, {channel_->pool().capabilities, join_.capabilities, liveness_.has_value(),
-                         shared_.pool.key().memory, join_.memory});
+                         shared_.pool.key().memory, join_.memory, why_unmapped_});
     // The report keeps the slowest path that frames have taken.
     if (path_.why_copy.empty() || (info_of(path_).zero_copy() && !info_of(path).zero_copy()))
       learn_path(std::move(path));
@@ -110,11 +116,15 @@ void ConsumerLink::learn_path(protocol::Path path) {
     channel_->send(path_);
   } else {
     state_ = State::ready;
-    if (path_.transport == "tcp") offer_data_connections();
+    if (path_.transport == "tcp") offer_data_connections(path_.rails);
+    // UCX stages device memory through its shared-memory queue in pieces of 8 KiB, which is several
+    // times slower than data connections over loopback.
+    if (path_.transport == "shm" && path_.movement == Movement::staged)
+      offer_data_connections(loopback_rails());
   }
 }
 
-void ConsumerLink::offer_data_connections() {
+void ConsumerLink::offer_data_connections(const std::vector<Rail>& rails) {
   const PoolContext& pool = channel_->pool();
   const auto has_cuda_ipc = [](const auto& end) { return !devices_of(end, "cuda_ipc").empty(); };
   // The probe of a pool in host memory does not show how a publisher's own device buffers travel.
@@ -122,8 +132,7 @@ void ConsumerLink::offer_data_connections() {
       shared_.whole_slots && has_cuda_ipc(pool.capabilities) && has_cuda_ipc(join_.capabilities)) {
     return channel_->data_connections().forgo("buffers in device memory can take CUDA IPC");
   }
-  if (const auto ports =
-          channel_->data_connections().listen(path_.rails, pool.context.network().v6))
+  if (const auto ports = channel_->data_connections().listen(rails, pool.context.network().v6))
     channel_->send(*ports);
 }
 
@@ -198,7 +207,8 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
 void ConsumerLink::handle(const protocol::CopyAnswer& answer) {
   if (state_ != State::offered) return refuse_violation("an answer to no offer");
   state_ = State::probing;
-  if (!answer.why_not.empty()) return send_probe();
+  why_unmapped_ = protocol::printable(answer.why_not.substr(0, 256));
+  if (!why_unmapped_.empty()) return send_probe();
   copies_itself_ = true;
   protocol::Path path = path_from_pool(shared_.pool.key().memory, join_.memory);
   path.why_copy = why_copy_;
@@ -303,7 +313,7 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
 }
 
 void ConsumerLink::send_transfers(const OutgoingBatch& outgoing, ByteRange part,
-                                  protocol::Notice& notice) {
+                                  protocol::NoticeView& notice) {
   const auto transfer = [&](std::uint64_t offset, Bytes bytes, const ucx::Registration& memory,
                             const std::shared_ptr<const void>& owner) {
     for (std::uint64_t done = 0; done < bytes.size(); done += kLargestTransfer) {

@@ -115,12 +115,12 @@ class ConsumerLink {
   [[nodiscard]] protocol::Terms terms_for(const protocol::Grant& grant) const;
   void send_probe();
   /// Starts the transfers of `part` of the batch, and lists them in the notice.
-  void send_transfers(const OutgoingBatch& outgoing, ByteRange part, protocol::Notice& notice);
+  void send_transfers(const OutgoingBatch& outgoing, ByteRange part, protocol::NoticeView& notice);
   /// Returns whether to ask UCX which path this transfer takes. The producer's own buffers may take
   /// another path than the pool does, so host and device buffers are each probed once.
   bool should_probe(const ucx::Registration& memory, bool from_user, std::uint64_t bytes);
   void learn_path(protocol::Path path);
-  void offer_data_connections();
+  void offer_data_connections(const std::vector<Rail>& rails);
   void refuse_violation(std::string_view violation);
 
   HubState& shared_;
@@ -134,6 +134,7 @@ class ConsumerLink {
   Require require_ = Require::nothing;
   protocol::Path path_;
   std::string why_copy_;
+  std::string why_unmapped_;
   bool path_changed_ = false;
   bool probed_ = false;
   bool probed_user_host_ = false;

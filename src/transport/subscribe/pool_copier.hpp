@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/parallel_copy.hpp"
 #include "memory/gpu.hpp"
 #include "transport/wire/protocol.hpp"
 
@@ -50,6 +51,7 @@ class PoolCopier {
   std::uint64_t pool_bytes_;
   std::deque<Pending> pending_;
   std::vector<std::uint64_t> completed_;
+  ParallelCopy cpu_;
   // The stream comes last, so that its copies end before their memory is freed.
   std::shared_ptr<CUstream_st> stream_;
 };

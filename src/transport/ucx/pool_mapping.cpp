@@ -91,7 +91,7 @@ std::shared_ptr<std::byte> map_pool_to_copy(Channel& channel, const protocol::Po
   }
   if (wanted == MemoryKind::host) {
     const std::optional<int> index = gpu::find(key.gpu);
-    if (!index) fail("this process cannot see the relay's GPU");
+    if (!index) fail("the relay's GPU is not visible");
     gpu::open(*index);
   }
   return keeping_open(std::move(liveness), map_with_cuda(key));
