@@ -34,6 +34,7 @@ add_sources(headrace_tests
 )
 add_sources(headrace_tests
   unit/admission_test.cpp
+  unit/data_connections_test.cpp
   unit/delivery_test.cpp
   unit/ending_test.cpp
   unit/groups_test.cpp
