@@ -1,8 +1,10 @@
 """Frames over several TCP connections, on networks that are slow, divided or partly cut."""
 
+import contextlib
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import DQRI, SERVED, UDP, clean, generator, needs_rig, until
@@ -30,6 +32,14 @@ def start_on(lab, hosts, source, devices, **sections):
     relay = lab.relay(DQRI, source=source, output=output, env=over_tcp(4), **sections)
     lab.namespace = hosts[1]
     return relay, lab.recv(relay.address, "--verify", env=over_tcp(4))
+
+
+def data_threads(process):
+    names = []
+    for task in Path(f"/proc/{process.popen.pid}/task").iterdir():
+        with contextlib.suppress(OSError):
+            names.append((task / "comm").read_text())
+    return names.count("hr-tcp\n")
 
 
 def bytes_sent(host, link):
@@ -68,10 +78,10 @@ def test_a_consumer_that_is_stopped_in_mid_transfer_gets_no_wrong_byte(lab):
     relay = lab.relay(DQRI, source=generator(10**7, rate="1Gbit"), output=output, env=over_tcp(4))
     consumer = lab.recv(relay.address, "--verify", env=over_tcp(4))
     consumer.line("connected")
-    threads = relay.status("Threads")
+    assert data_threads(relay) == 4
     consumer.freeze()
     relay.line("warning: lost consumer")
-    until(lambda: relay.status("Threads") <= threads - 4, "the connections' threads to end")
+    until(lambda: data_threads(relay) == 0, "the connections' threads to end")
     consumer.kill(signal.SIGCONT)
     assert "4 data connections" in consumer.line("connected again")
     assert relay.stop()["pool"]["in_use"] == 0
@@ -102,6 +112,7 @@ def test_a_batch_may_take_longer_than_the_silence_that_ends_a_connection(lab, ho
     assert (seen["frames"], seen["reconnects"]) == (clean(24), 0)
 
 
+@pytest.mark.slow
 def test_one_connection_that_goes_dead_is_noticed(lab, hosts):
     relay, consumer = start_on(lab, hosts, generator(10**7, rate="200Mbit"), ["out0"])
     consumer.line("connected")
