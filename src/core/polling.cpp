@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "core/log.hpp"
 
@@ -47,10 +48,9 @@ void note_delay(ThreadState& state, Duration delay, Time time) {
                   "taking them, so those threads sleep for now; give this process more cores");
 }
 
-bool is_readable(int fd, Duration timeout) {
-  pollfd watched{fd, POLLIN, 0};
+bool is_readable(std::span<pollfd> watched, Duration timeout) {
   const timespec limit{timeout / 1s, (timeout % 1s).count()};
-  return ppoll(&watched, 1, &limit, nullptr) > 0;
+  return ppoll(watched.data(), watched.size(), &limit, nullptr) > 0;
 }
 
 }  // namespace
@@ -87,10 +87,13 @@ void pause_for(Duration period) {
   }
 }
 
-void wait_readable(int fd, Duration timeout) {
+void wait_readable(std::span<const int> fds, Duration timeout) {
+  std::vector<pollfd> watched;
+  watched.reserve(fds.size());
+  for (const int fd : fds) watched.push_back({fd, POLLIN, 0});
   const Time deadline = now() + timeout;
-  if (poll_until([fd] { return is_readable(fd, {}); }, deadline)) return;
-  is_readable(fd, std::max(deadline - now(), Duration::zero()));
+  if (poll_until([&] { return is_readable(watched, {}); }, deadline)) return;
+  is_readable(watched, std::max(deadline - now(), Duration::zero()));
 }
 
 }  // namespace headrace

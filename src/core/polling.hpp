@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "core/clock.hpp"
 
@@ -53,7 +54,7 @@ bool poll_until(Ready ready, Time deadline) {
 inline Duration poll_period(Duration period) { return thread_polls() ? Duration::zero() : period; }
 /// Lets `poll_period(period)` pass.
 void pause_for(Duration period);
-/// Waits until the file descriptor is readable, or for the timeout.
-void wait_readable(int fd, Duration timeout);
+/// Waits until one of the file descriptors is readable, or for the timeout.
+void wait_readable(std::span<const int> fds, Duration timeout);
 
 }  // namespace headrace

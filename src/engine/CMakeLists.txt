@@ -3,5 +3,6 @@ add_sources(headrace_relay_objects
   compacting_batch_builder.cpp
   engine.cpp
   lane.cpp
+  receive_thread.cpp
   work_scheduler.cpp
 )

@@ -3,17 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/at_exit.hpp"
 #include "core/log.hpp"
-#include "core/polling.hpp"
 #include "memory/trace.hpp"
 
 namespace headrace {
 namespace {
 
-// When there is no room, a live feed leaves packets in the kernel's buffer for this long. Then it
-// reads and drops them, so that they are counted.
-constexpr Duration kShedAfter = 5ms;
 constexpr std::size_t kFragmentsQueued = 1U << 17U;
 
 }  // namespace
@@ -28,24 +23,10 @@ Lane::Lane(std::unique_ptr<Feed> feed, Parser parser, std::uint16_t index, Doorb
       fragments_(std::max(kFragmentsQueued, 2 * max_per_burst_)),
       kept_(fragments_.capacity() * parser_.layout().carried_fields().size()) {}
 
-Lane::~Lane() { abandon(); }
-
-void Lane::abandon() {
-  abandoned_ = true;
-  feed_->stop();
-}
-
-void Lane::start(bool polls) {
-  thread_ = std::make_unique<NamedThread>("hr-receive-" + std::to_string(index_), [this, polls] {
-    const log::Logger logger;
-    const Polling polling(polls, &logger);
-    const AtExit finish([this] {
-      share_counters();
-      finished_ = true;
-      engine_.notify();
-    });
-    receive();
-  });
+void Lane::finish() {
+  share_counters();
+  finished_ = true;
+  engine_.notify();
 }
 
 bool Lane::has_room() {
@@ -64,35 +45,38 @@ bool Lane::under_pressure() const {
           nearly_full(bursts_.size(), bursts_.capacity()));
 }
 
-void Lane::receive() {
-  Burst burst;
-  Ticker sharing(20ms);
-  Ticker idle_updates(1ms);
-  Time had_room = now();
-  for (bool more = true; more && !abandoned_;) {
-    burst.datagrams.clear();
-    burst.drained.reset();
-    if (has_room()) {
-      const std::uint64_t before = feed_->ring().head();
-      more = feed_->read(burst);
-      had_room = now();
-      parse(burst);
-      const bool brought_packets = !parsed_.empty() || feed_->ring().head() != before;
-      if (brought_packets || (burst.drained && idle_updates.due(had_room))) {
-        const ParsedBurst parsed{parsed_.size(), feed_->ring().head(), burst.drained};
-        kept_.push(parsed_kept_);
-        fragments_.push(parsed_);
-        bursts_.push({&parsed, 1});
-        engine_.notify();
-      }
-    } else if (feed_->pace() == Feed::Pace::live && now() - had_room > kShedAfter) {
-      more = feed_->shed(burst);
-    } else {
-      feed_->ring().wait(kShedAfter);
-    }
-    counters_.packets += std::exchange(burst.dropped, {});
-    if (sharing.due()) share_counters();
+bool Lane::take_turn() {
+  burst_.datagrams.clear();
+  burst_.drained.reset();
+  bool more = true;
+  if (has_room()) {
+    more = read();
+  } else if (feed_->pace() == Feed::Pace::live && now() - had_room_ > kShedAfter) {
+    more = feed_->shed(burst_);
+  } else {
+    if (sharing_.due()) share_counters();
+    return false;
   }
+  counters_.packets += std::exchange(burst_.dropped, {});
+  if (sharing_.due()) share_counters();
+  if (!more) finish();
+  return true;
+}
+
+bool Lane::read() {
+  const std::uint64_t before = feed_->ring().head();
+  const bool more = feed_->read(burst_);
+  had_room_ = now();
+  parse(burst_);
+  const bool brought_packets = !parsed_.empty() || feed_->ring().head() != before;
+  if (brought_packets || (burst_.drained && idle_updates_.due(had_room_))) {
+    const ParsedBurst parsed{parsed_.size(), feed_->ring().head(), burst_.drained};
+    kept_.push(parsed_kept_);
+    fragments_.push(parsed_);
+    bursts_.push({&parsed, 1});
+    engine_.notify();
+  }
+  return more;
 }
 
 void Lane::parse(const Burst& burst) {

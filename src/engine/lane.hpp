@@ -8,13 +8,12 @@
 
 #include "core/guarded.hpp"
 #include "core/spsc_queue.hpp"
-#include "core/thread.hpp"
 #include "layout/parser.hpp"
 #include "source/feed.hpp"
 
 namespace headrace {
 
-/// A thread that reads one feed, and parses the headers while they are still in its core's cache.
+/// Reads one feed on a ReceiveThread, and parses the headers while they are still in its cache.
 /// It passes small descriptors to the engine; the payloads stay in the feed's ring.
 ///
 /// Three queues carry the descriptors, and they move in step. Each entry of `bursts` owns the next
@@ -27,6 +26,10 @@ namespace headrace {
 /// drops packets and counts them, and any other feed waits.
 class Lane {
  public:
+  /// When there is no room, a live feed leaves packets in the kernel's buffer for this long. Then
+  /// it reads and drops them, so that they are counted.
+  static constexpr Duration kShedAfter = 5ms;
+
   struct ParsedBurst {
     std::size_t fragments;
     /// The ring is free up to here once this burst's payloads have been placed.
@@ -47,17 +50,12 @@ class Lane {
   /// The lane notifies `engine` after each burst.
   Lane(std::unique_ptr<Feed> feed, Parser parser, std::uint16_t index, Doorbell& engine);
   Lane(Lane&&) = delete;
-  ~Lane();
 
-  /// Starts the thread. The feed must be open.
-  void start(bool polls = false);
-  /// Stops the thread without queueing the packets that are still waiting.
-  void abandon();
+  /// Reads or sheds one burst. Returns false if the lane has to wait for room instead.
+  bool take_turn();
+  /// Tells the engine that no more will come. `take_turn` does so at the end of the feed.
+  void finish();
   [[nodiscard]] bool finished() const { return finished_; }
-  [[nodiscard]] bool failed() const { return thread_ && thread_->failed(); }
-  void join() {
-    if (thread_) thread_->join();
-  }
 
   [[nodiscard]] Feed& feed() const { return *feed_; }
   [[nodiscard]] Counters counters() const { return shared_counters_.get(); }
@@ -76,7 +74,8 @@ class Lane {
   [[nodiscard]] bool under_pressure() const;
 
  private:
-  void receive();
+  /// Returns false at the end of the feed.
+  bool read();
   [[nodiscard]] bool has_room();
   void parse(const Burst& burst);
   void carry_fields();
@@ -96,14 +95,16 @@ class Lane {
   std::size_t max_per_burst_;
   SpscQueue<Fragment> fragments_;
   SpscQueue<std::uint64_t> kept_;
+  Burst burst_;
+  Time had_room_ = now();
+  Ticker sharing_{20ms};
+  Ticker idle_updates_{1ms};
   std::vector<Fragment> parsed_;
   std::vector<std::uint64_t> parsed_kept_;
   std::vector<ParseResult> warned_;
   Counters counters_;
   Guarded<Counters> shared_counters_;
-  std::atomic<bool> abandoned_{false};
   std::atomic<bool> finished_{false};
-  std::unique_ptr<NamedThread> thread_;
 };
 
 }  // namespace headrace

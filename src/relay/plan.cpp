@@ -70,7 +70,7 @@ Plan::Plan(const Config& config) {
 }
 
 void Plan::choose_timing(const Config& config) {
-  threads = rules.ports + (config.listen ? 2 : 1);
+  threads = std::min(rules.ports, config.source->thread_count()) + (config.listen ? 2 : 1);
   polls = config.low_latency && cores_suffice_to_poll(threads, affinity.cores.size());
   batch_timing.timeout = config.batch_timeout.value_or(kDefaultBatchTimeout);
   if (config.low_latency) {
@@ -154,7 +154,7 @@ void Plan::check_that_it_fits(const Config& config) const {
   };
   constexpr std::size_t kMetadataBytes = 128;
   const std::array<Need, 4> needs{
-      {{config.source->thread_count() * ring_bytes, false, "packets (source.ring)"},
+      {{config.source->ring_count() * ring_bytes, false, "packets (source.ring)"},
        {slots * BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes(), gpu.has_value(),
         "open frames (assemble.window)"},
        {pool_bytes, pool_memory == MemoryKind::device, "the pool (output.pool, compute.batch)"},

@@ -104,7 +104,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
 }
 
 Relay::~Relay() {
-  for (Lane& lane : lanes_) lane.abandon();
+  for (ReceiveThread& thread : receive_threads_) thread.abandon();
   scheduler_->abandon();
 }
 
@@ -143,7 +143,11 @@ void Relay::open_source() {
   // The recording starts only now, so that a source which cannot open leaves no file behind.
   start_recording();
   // The engine starts last, since it would wait for ever for a lane whose thread could not start.
-  for (Lane& lane : lanes_) lane.start(plan_.polls);
+  std::vector<std::vector<Lane*>> shares(
+      std::min<std::size_t>(config_.source->thread_count(), lanes_.size()));
+  for (std::size_t i = 0; i < lanes_.size(); ++i) shares[i % shares.size()].push_back(&lanes_[i]);
+  for (const auto& share : shares)
+    receive_threads_.emplace_back(share, receive_threads_.size(), plan_.polls);
   engine_thread_ = std::make_unique<NamedThread>("hr-engine", [this] {
     if (plan_.cuda_device) gpu::use(*plan_.cuda_device);
     const log::Logger logger;
@@ -231,8 +235,8 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
 
   while (engine_thread_ && !engine_thread_->done()) {
     // An outlet that is done this early has failed.
-    const bool failed =
-        std::ranges::any_of(outlets_, &Outlet::done) || std::ranges::any_of(lanes_, &Lane::failed);
+    const bool failed = std::ranges::any_of(outlets_, &Outlet::done) ||
+                        std::ranges::any_of(receive_threads_, &ReceiveThread::failed);
     if (failed || (duration && now() - opened >= *duration)) begin_stopping();
     if (hub_ && hub_->done()) scheduler_->abandon();
     supervise();
@@ -240,9 +244,9 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
   // A hub that has failed makes the engine fail too, so its error comes first.
   if (hub_ && hub_->done()) keep_first_error(error, [&] { hub_->join(); });
   if (engine_thread_) keep_first_error(error, [&] { engine_thread_->join(); });
-  for (Lane& lane : lanes_) {
-    if (error) lane.abandon();
-    keep_first_error(error, [&] { lane.join(); });
+  for (ReceiveThread& thread : receive_threads_) {
+    if (error) thread.abandon();
+    keep_first_error(error, [&] { thread.join(); });
   }
   if (error) begin_stopping();
   error = end_outlets(error, supervise);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/engine.hpp"
+#include "engine/receive_thread.hpp"
 #include "monitor/dashboard.hpp"
 #include "record/recording.hpp"
 #include "relay/plan.hpp"
@@ -71,6 +72,7 @@ class Relay {
   std::vector<Outlet*> outlets_;
   Doorbell doorbell_;
   std::deque<Lane> lanes_;
+  std::deque<ReceiveThread> receive_threads_;
   std::unique_ptr<WorkScheduler> scheduler_;
   std::unique_ptr<Engine> engine_;
   std::atomic<bool> ready_{false};

@@ -66,6 +66,8 @@ class Source {
   [[nodiscard]] bool is_live() const { return pace() == Feed::Pace::live; }
   /// From 1 to kMaxPorts.
   [[nodiscard]] virtual std::uint32_t feed_count() const = 0;
+  /// How many times `FeedContext::ring_bytes` its feeds allocate.
+  [[nodiscard]] std::uint32_t ring_count() const { return std::max(feed_count(), thread_count()); }
   /// For `run --check`, such as "udp 127.0.0.1:4096".
   [[nodiscard]] virtual std::string describe() const = 0;
   /// Returns `feed_count()` feeds. Throws InputError if this machine cannot provide them.
@@ -73,7 +75,8 @@ class Source {
 
   // A source overrides the rest only where the default does not suit it.
 
-  /// How many threads read its feeds. Each has `FeedContext::ring_bytes` of memory.
+  /// How many threads read its feeds. If there are fewer than feeds, feed i is read by thread i
+  /// modulo this number. If there are more, the feeds start the others themselves.
   [[nodiscard]] virtual std::uint32_t thread_count() const { return feed_count(); }
   [[nodiscard]] virtual std::size_t max_ring_bytes() const { return 64 * kGiB; }
   /// The devices that its packets come through, the most important first.

@@ -1,4 +1,4 @@
-"""Several threads that receive on one address, with `source.threads`."""
+"""More receiving threads than addresses, or fewer, with `source.threads`."""
 
 import signal
 import socket
@@ -16,6 +16,7 @@ from harness import (
     free_address,
     send_to,
     small_frame,
+    small_packet,
     small_packets,
     until,
 )
@@ -24,9 +25,8 @@ from test_presets import SPOKEN
 SHARED = {**UDP, "threads": 3}
 
 
-def helper_threads(relay):
-    tasks = Path(f"/proc/{relay.popen.pid}/task").iterdir()
-    return sum((task / "comm").read_text() == "hr-read\n" for task in tasks)
+def thread_names(relay):
+    return [comm.read_text().strip() for comm in Path(f"/proc/{relay.popen.pid}").glob("task/*/comm")]
 
 
 def skip_without_large_buffers(relay):
@@ -62,11 +62,24 @@ def test_several_senders_stay_within_the_default_window(lab, compute):
     relay = lab.relay(DQRI, source=source, output=SERVED, compute=compute)
     consumer = lab.recv(relay.address, "--verify")
     skip_without_large_buffers(relay)
-    until(lambda: helper_threads(relay) == 3, "a helper for each thread beyond the addresses")
+    until(lambda: thread_names(relay).count("hr-read") == 3, "a helper for each thread beyond the addresses")
     lab.send(relay, "--frames=400", "--rate=max", "--threads=6").finish()
     report = relay.stop()
     assert [port["packets"]["placed"] for port in report["ports"]] == [3200, 3200]
     assert (report["restarts"], consumer.finish()["frames"]) == (0, clean(400))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_one_thread_reads_several_addresses(lab, threads):
+    source = {"type": "udp", "listen": ["127.0.0.1:0"] * 5, "threads": threads}
+    relay = lab.relay(SMALL, source=source, assemble={"timeout": "1s"}, options=["--save=out.npy"])
+    # The first port stays silent, and must neither stop the others nor keep their frames open.
+    for packet, port in enumerate(relay.ports[1:]):
+        send_to(port, [small_packet(frame, packet) for frame in range(20)])
+    until(lambda: frames_in(lab.folder / "out.npy") == 20, "all frames")
+    assert sum(name.startswith("hr-receive") for name in thread_names(relay)) == threads
+    assert [port["packets"]["placed"] for port in relay.stop()["ports"]] == [0, 20, 20, 20, 20]
+    assert np.array_equal(np.load(lab.folder / "out.npy"), [small_frame(n) for n in range(20)])
 
 
 def test_a_multicast_packet_arrives_once(lab):

@@ -44,8 +44,8 @@ struct LaneOutput {
 LaneOutput run_lane(const Layout& layout, std::span<const Datagram> datagrams, Feed::Pace pace) {
   Doorbell engine;
   Lane lane(std::make_unique<ListFeed>(datagrams, pace), Parser(layout), 0, engine);
-  lane.start(false);
-  lane.join();
+  while (!lane.finished() && lane.take_turn()) {
+  }
   LaneOutput output{.filtered = lane.counters().packets.filtered,
                     .malformed = lane.counters().packets.malformed};
   const Numbering::Counts counts = layout.numbering().counts;

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "engine/engine.hpp"
+#include "engine/receive_thread.hpp"
 #include "support.hpp"
 
 namespace headrace {
@@ -185,7 +186,7 @@ TEST_P(QueuedPackets, ArePlacedBeforeTheirBuffersGoBack) {
       {rules.slots, {1ms}, {chain, false, 4, {}, pool, keep}},
       GetParam().on_gpu ? make_cuda_backend(spec, gpu::open(0)) : make_cpu_backend(spec));
   Engine engine(rules, lanes, scheduler, doorbell);
-  lane.start();
+  ReceiveThread receiving({&lane}, 0);
   bool all_back = false;
   NamedThread stopper("stopper", [&] {
     for (const Time deadline = now() + 60s; !all_back && now() < deadline;
@@ -195,7 +196,7 @@ TEST_P(QueuedPackets, ArePlacedBeforeTheirBuffersGoBack) {
   });
   engine.run();
   stopper.join();
-  lane.join();
+  receiving.join();
   EXPECT_TRUE(all_back);
   EXPECT_EQ(lane.counters().packets.received, kQueuedFrames * kQueuedPackets);
   EXPECT_TRUE(assembled == content_);

@@ -126,9 +126,13 @@ class SharedSocket : public testing::Test {
  protected:
   void SetUp() override {
     if (!SocketStamping().works()) GTEST_SKIP() << "this kernel gives no times of arrival";
-    feed_ = std::make_unique<UdpFeed>(
-        Address::parse("127.0.0.1:0"),
-        UdpFeed::Options{{.socket_buffer = 200 * kKiB}, {}, 1ms, MemoryKind::host, 16 * kMiB, 3});
+    feed_ = std::make_unique<UdpFeed>(Address::parse("127.0.0.1:0"),
+                                      UdpFeed::Options{{.socket_buffer = 200 * kKiB},
+                                                       {},
+                                                       std::make_shared<SocketWait>(1ms),
+                                                       MemoryKind::host,
+                                                       16 * kMiB,
+                                                       3});
     feed_->open();
     const Address to = Address::parse(feed_->name());
     ASSERT_EQ(connect(sender_.get(), to.data(), to.size()), 0);

@@ -4,22 +4,20 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "core/polling.hpp"
 
 namespace headrace {
 namespace {
 
-constexpr Duration kNap = 50us;
 // Helpers go on reading for this long after a backlog, since waking them is slow.
 constexpr Duration kHelpTime = 5ms;
 // After a stop, the feed reads for at most this long, as the socket may never be empty.
 constexpr Duration kMaxDrainTime = 500ms;
 
-/// A short sleep lets messages accumulate. Waking a thread for each message takes time from the
-/// thread that delivers it. Both that and spinning were measured to be slower.
-void nap_if_few(const UdpReader::Found& found) {
-  static const std::size_t few = getenv("X_FEW") ? atoi(getenv("X_FEW")) : UdpReader::kMessages / 4;
-  if (found.drained && found.messages < few) pause_for(kNap);
+using Traffic = SocketWait::Traffic;
+
+Traffic traffic_of(const UdpReader::Found& found) {
+  if (!found.drained || found.messages >= UdpReader::kMessages / 4) return Traffic::heavy;
+  return found.messages > 0 ? Traffic::light : Traffic::idle;
 }
 
 }  // namespace
@@ -47,6 +45,7 @@ void UdpFeed::open() {
   address_ = socket_->address();
   stamping_.release();
   socket_->note_interface(interface_);
+  place_ = options_.wait->add(socket_->fd());
   for (std::size_t thread = 0; thread < options_.threads; ++thread) {
     readers_.emplace_back(
         *socket_, filter_,
@@ -93,14 +92,17 @@ void UdpFeed::pass_on(Burst& burst) {
 }
 
 bool UdpFeed::read(Burst& burst) {
+  wait_unless_stopping();
   // Messages that did not fit the last burst go first.
-  const bool reads = !order_.has_released();
-  if (reads) pause();
-  const bool has_read = reads && read_socket(0);
+  const bool has_read = !order_.has_released() && read_socket(0);
   const UdpReader::Found& found = readers_[0].found();
   if (has_read && !found.drained && found.messages >= UdpReader::kMessages) call_helpers();
   pass_on(burst);
-  blocked_ = !has_read && burst.datagrams.empty();
+  if (has_read) options_.wait->after_read(traffic_of(found));
+  // The socket would not wake this thread for messages that helpers have taken from it.
+  if (!order_.empty() || now() < help_until_.load()) options_.wait->after_read(Traffic::light);
+  if (order_.has_released() || (!has_read && !burst.datagrams.empty()))
+    options_.wait->after_read(Traffic::heavy);
   if (has_read && order_.empty()) burst.drained = found.drained;
   if (burst.drained) clock_.drained(*burst.drained);
   return goes_on(burst);
@@ -109,8 +111,9 @@ bool UdpFeed::read(Burst& burst) {
 bool UdpFeed::shed(Burst& burst) {
   // Helpers would take some packets of every frame, and leave none whole.
   help_until_ = Time();
-  pause();
+  wait_unless_stopping();
   readers_[0].discard(burst.dropped);
+  options_.wait->after_read(traffic_of(readers_[0].found()));
   if (!stopped_) return goes_on(burst);
   // The feed is ending, and has no room for the messages that it has kept.
   for (auto kept = order_.released(clock_); !kept.empty(); kept = order_.released(clock_)) {
@@ -124,23 +127,12 @@ bool UdpFeed::shed(Burst& burst) {
   return goes_on(burst);
 }
 
-void UdpFeed::pause() {
-  if (stopping()) {
-    end_helpers();
-    for (NamedThread& helper : helpers_) helper.join();
-    if (!stopped_) stopped_ = now();
-    return;
-  }
-  const UdpReader::Found& found = readers_[0].found();
-  const Time time = now();
-  if (found.messages > 0) last_packet_ = time;
-  if (std::exchange(blocked_, false)) {
-    pause_for(kNap);
-  } else if (found.drained && found.messages == 0 && order_.empty() && time > help_until_.load()) {
-    wait_readable(socket_->fd(), idle_wait(last_packet_, options_.tick));
-  } else {
-    nap_if_few(found);
-  }
+void UdpFeed::wait_unless_stopping() {
+  if (!stopping()) return options_.wait->before_read(place_);
+  if (stopped_) return;
+  end_helpers();
+  for (NamedThread& helper : helpers_) helper.join();
+  stopped_ = now();
 }
 
 bool UdpFeed::goes_on(Burst& burst) {
@@ -169,7 +161,7 @@ bool UdpFeed::goes_on(Burst& burst) {
 void UdpFeed::help(std::size_t thread) {
   while (!helpers_end_) {
     if (now() < help_until_.load() && read_socket(thread)) {
-      nap_if_few(readers_[thread].found());
+      if (traffic_of(readers_[thread].found()) != Traffic::heavy) SocketWait::nap();
     } else {
       doorbells_[thread - 1].wait(1s);
     }

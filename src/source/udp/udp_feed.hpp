@@ -11,6 +11,7 @@
 #include "source/interface_watch.hpp"
 #include "source/udp/arrival_order.hpp"
 #include "source/udp/socket_stamping.hpp"
+#include "source/udp/socket_wait.hpp"
 #include "source/udp/udp_reader.hpp"
 #include "source/udp/udp_socket.hpp"
 
@@ -29,8 +30,8 @@ class UdpFeed final : public Feed {
   struct Options {
     UdpOptions udp;
     std::optional<Address> from;
-    /// How often a quiet port reports that time has passed.
-    Duration tick;
+    /// The feeds that one thread reads share this. They must be opened in the order of their turns.
+    std::shared_ptr<SocketWait> wait;
     MemoryKind memory;
     std::size_t ring_bytes;  ///< For each thread.
     std::size_t threads = 1;
@@ -61,8 +62,7 @@ class UdpFeed final : public Feed {
   /// Returns false if the thread could not read, for lack of room.
   bool read_socket(std::size_t thread);
   void pass_on(Burst& burst);
-  /// Waits for as long as the last read suggests.
-  void pause();
+  void wait_unless_stopping();
   /// Counts the kernel's drops, and returns false when the feed has ended.
   bool goes_on(Burst& burst);
 
@@ -81,8 +81,7 @@ class UdpFeed final : public Feed {
   std::unique_ptr<UdpSocket> socket_;
   ArrivalOrder order_;
   Ticker drop_check_{10ms};
-  bool blocked_ = false;  // Whether the last call of `read` could neither read nor pass on.
-  Time last_packet_;
+  std::size_t place_ = 0;
   std::optional<Time> stopped_;
   std::atomic<bool> nearly_full_{false};
   std::atomic<Time> help_until_{};

@@ -1,4 +1,4 @@
-// The `udp` source: a socket and a feed for each address.
+// The `udp` source: a socket and a feed for each address, whatever the number of threads.
 #include <algorithm>
 #include <set>
 
@@ -26,18 +26,20 @@ class UdpSource final : public Source {
   [[nodiscard]] std::string describe() const override {
     std::string text = "udp";
     for (const Address& address : listen_) text += " " + address.text();
-    if (threads_ > feed_count()) text += fmt::format(" on {} threads", threads_);
+    if (threads_ != feed_count()) text += fmt::format(" on {} thread(s)", threads_);
     return text;
   }
 
   [[nodiscard]] Feeds make_feeds(const FeedContext& context) const override {
     Feeds feeds;
     std::set<std::string> watched;
+    std::vector<std::shared_ptr<SocketWait>> waits(threads_);
+    for (auto& wait : waits) wait = std::make_shared<SocketWait>(context.tick);
     for (const Address& address : listen_) {
       // If the threads do not divide evenly, the first addresses get one more.
-      const std::size_t threads = divide_up(threads_ - feeds.size(), listen_.size());
+      const std::size_t threads = divide_up(ring_count() - feeds.size(), listen_.size());
       auto feed = std::make_unique<UdpFeed>(
-          address, UdpFeed::Options{options_, from_, context.tick, context.memory,
+          address, UdpFeed::Options{options_, from_, waits[feeds.size() % threads_], context.memory,
                                     context.ring_bytes, threads});
       const std::string interface = NearDevice::nic(receiving_interface(address, options_)).id;
       const bool first = watched.insert(interface).second;
@@ -91,9 +93,6 @@ std::uint32_t read_udp_threads(const SourceRequest& request, std::size_t address
   const Setting* const setting = request.setting.find("threads");
   if (setting == nullptr) return static_cast<std::uint32_t>(addresses);
   const auto threads = static_cast<std::uint32_t>(setting->count(1, kMaxPorts));
-  if (threads < addresses) {
-    setting->refuse(fmt::format("each address needs a thread; give {} or more", addresses));
-  }
   if (threads > 1 && request.counts_by_arrival()) {
     setting->refuse(
         "`sequence: arrival` needs one thread, since packets that arrive within one tick of the "

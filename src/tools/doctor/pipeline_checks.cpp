@@ -53,7 +53,7 @@ void check_pipeline(const Machine& machine, const Config& config, Findings& find
       {"pipeline-memory", Level::ok,
        fmt::format("There is room for a pool of {} in {} memory, and for {} of packet rings",
                    format_size(plan.pool_bytes), name_of(plan.pool_memory),
-                   format_size(config.source->thread_count() * plan.ring_bytes))});
+                   format_size(config.source->ring_count() * plan.ring_bytes))});
   const CpuAffinity& affinity = plan.affinity;
   if (affinity.warning.empty()) {
     findings.push_back({"pipeline-placement", Level::ok,
