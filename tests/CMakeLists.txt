@@ -5,6 +5,7 @@ add_executable(headrace_tests)
 target_compile_options(headrace_tests PRIVATE ${HEADRACE_TEST_OPTIONS})
 add_sources(headrace_tests
   unit/arrival_test.cpp
+  unit/assembler_first_frame_test.cpp
   unit/assembler_property_test.cpp
   unit/assembler_runs_test.cpp
   unit/assembler_senders_test.cpp
@@ -22,6 +23,7 @@ add_sources(headrace_tests
   unit/memory_test.cpp
   unit/own_stage_test.cpp
   unit/path_test.cpp
+  unit/polling_test.cpp
   unit/presets_test.cpp
   unit/protocol_test.cpp
   unit/queue_feed_test.cpp

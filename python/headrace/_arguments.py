@@ -11,6 +11,7 @@ from . import _native
 from ._errors import InputError
 
 Memory = Literal["auto", "host", "pinned", "device"]
+Latency = Literal["normal", "low"]
 Require = Literal["rdma", "zero-copy"]
 Path = str | os.PathLike[str]
 
@@ -35,6 +36,11 @@ def count(name: str, value: int, least: int = 0) -> int:
     if not least <= operator.index(value) < 2**31:
         raise InputError(f"{name} must be from {least} to {2**31 - 1}, not {value}")
     return operator.index(value)
+
+
+def check_latency(latency: Latency | None) -> None:
+    if latency not in (None, "normal", "low"):
+        raise InputError(f'latency must be "normal" or "low", not {latency!r}')
 
 
 def token_of(token: str, token_file: Path | None) -> str:

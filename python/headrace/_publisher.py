@@ -14,7 +14,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _native
-from ._arguments import Memory, Path, Require, count, glances, gpu_of, token_of
+from ._arguments import (
+    Latency,
+    Memory,
+    Path,
+    Require,
+    check_latency,
+    count,
+    glances,
+    gpu_of,
+    token_of,
+)
 from ._batch import CUDA
 from ._errors import Error, InputError
 
@@ -78,6 +88,8 @@ class Publisher:
         token_file: A file that holds the token, as an alternative to `token`.
         timeout: The default for the `timeout` of `send`, in seconds. None waits without limit.
         close_timeout: How many seconds `close` waits while no consumer releases anything.
+        latency: With "low", the publisher's thread and its consumers poll instead of sleeping.
+            That keeps one core busy here, and two in each consumer.
         quiet: Whether to write only warnings to stderr.
 
     Attributes:
@@ -102,10 +114,12 @@ class Publisher:
         token_file: Path | None = None,
         timeout: float | None = None,
         close_timeout: float = 30,
+        latency: Latency = "normal",
         quiet: bool = False,
     ) -> None:
         if (shape is None) != (dtype is None):
             raise InputError("give both shape and dtype, or neither if messages vary in shape")
+        check_latency(latency)
         frame = None
         if shape is not None:
             name = "bfloat16" if dtype == "bfloat16" else np.dtype(dtype).name
@@ -128,6 +142,8 @@ class Publisher:
             require or "",
             quiet,
         )
+        if latency == "low":
+            self._publisher.set_latency(latency)
         self.address = self._publisher.address()
         _open.add(self)
         self._pool_on_gpu = self._publisher.memory() == "device"

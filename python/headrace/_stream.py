@@ -6,7 +6,17 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from . import _native
-from ._arguments import Memory, Path, Require, count, glances, gpu_of, token_of
+from ._arguments import (
+    Latency,
+    Memory,
+    Path,
+    Require,
+    check_latency,
+    count,
+    glances,
+    gpu_of,
+    token_of,
+)
 from ._batch import Batch
 from ._errors import CapacityError, InputError
 
@@ -50,6 +60,8 @@ class Stream:
             the stream raises Error. None keeps trying.
         hold_timeout: How many seconds frames may wait at the relay because the program holds the
             whole capacity, before the stream raises CapacityError.
+        latency: With "low", the stream polls for frames instead of sleeping, which keeps two cores
+            busy. With "normal" it sleeps. The default is what the relay's pipeline file says.
         quiet: Whether to write only warnings to stderr.
     """
 
@@ -71,11 +83,13 @@ class Stream:
         timeout: float | None = None,
         connect_timeout: float | None = None,
         hold_timeout: float = 5,
+        latency: Latency | None = None,
         quiet: bool = False,
     ) -> None:
         if by_id is not None and (latest or len(by_id) != 2):
             raise InputError("by_id must be (index, count), and cannot be combined with latest")
         next(glances(timeout, ""))
+        check_latency(latency)
         self._addresses = [address] if isinstance(address, str) else list(address)
         self._timeout = timeout
         self._hold_timeout = hold_timeout
@@ -96,6 +110,8 @@ class Stream:
             connect_timeout,
             quiet,
         )
+        if latency is not None:
+            self._subscriber.set_latency(latency)
 
     def __enter__(self) -> Self:
         return self

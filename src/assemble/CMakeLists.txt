@@ -2,6 +2,7 @@ add_sources(headrace_relay_objects
   assembler.cpp
   counted.cpp
   digests.cpp
+  first_frame.cpp
   frame_table.cpp
   overlap.cpp
   restart.cpp

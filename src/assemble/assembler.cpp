@@ -367,6 +367,10 @@ void Assembler::close_ready() {
     if (senders_.size() > ports_.size()) passed = reached_by_all_senders(*passed);
   }
   table_.close_ready(passed, clock_);
+  while (first_frame_is_due(passed)) {
+    table_.close_oldest();
+    table_.close_ready(passed, clock_);
+  }
 }
 
 void Assembler::finish() {

@@ -183,6 +183,13 @@ class Assembler {
   void forget_progress_after_outage(Port& port, const Fragment& fragment);
   void watch_narrow_ids();
 
+  // The functions that spare a triggered frame the timeout are in first_frame.cpp.
+  /// `passed` is as for `FrameTable::close_ready`.
+  [[nodiscard]] bool first_frame_is_due(std::optional<FrameKey> passed) const;
+  [[nodiscard]] bool nothing_precedes(const FrameTable::FirstFrame& frame) const;
+  /// Whether the candidate consists of whole frames that end a silence, with nothing after them.
+  [[nodiscard]] bool is_triggered(const ResyncCandidate& candidate, Time clock) const;
+
   // The functions for packets that do not fit the stream are in resync.cpp.
   void hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind kind,
             ResyncCandidate::Weight weight, bool after_silence);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,15 @@ namespace headrace {
 using SlotIndex = std::uint32_t;
 
 enum class Incomplete : std::uint8_t { discard, deliver };
+
+/// How long a complete frame with no closed frame to follow waits for earlier ones.
+struct Grace {
+  Duration reordered;
+  /// This applies instead if a port or a sender may be lagging behind the others.
+  Duration lagging;
+};
+inline constexpr Grace kUsualGrace{15ms, 200ms};
+inline constexpr Grace kLowLatencyGrace{0ms, 20ms};
 
 struct AssemblyRules {
   Numbering numbering;
@@ -34,6 +44,8 @@ struct AssemblyRules {
   bool lists_flagged = false;
   /// The names of the values that follow those. All packets of a frame must agree in them.
   std::vector<std::string> agreed_fields;
+  /// Without it, such a frame waits for the window or the timeout.
+  std::optional<Grace> grace;
 
   [[nodiscard]] std::uint32_t carried_fields() const {
     return kept_fields + static_cast<std::uint32_t>(agreed_fields.size());

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 namespace headrace {
 namespace {
@@ -181,21 +182,39 @@ bool FrameTable::oldest_passed_by(FrameKey slowest, std::uint32_t frames) const 
   return slowest.number >= oldest.number + frames * step_;
 }
 
-bool FrameTable::oldest_settled() const {
+bool FrameTable::oldest_settled(const FrameSenders& senders) const {
   const OpenFrame& frame = *order_.front();
   const bool awaits_notice =
       frame.first.kind == Fragment::Kind::provisional && !frame.valid_bytes && order_.size() == 1;
   return is_full(frame) && !frame.doubted && !awaits_notice &&
-         senders_.judge(frame.senders, frame.first.time) == SenderTable::Verdict::trusted;
+         senders_.judge(senders, frame.first.time) == SenderTable::Verdict::trusted;
 }
 
 bool FrameTable::oldest_ready(std::optional<FrameKey> slowest, Time clock) const {
   const OpenFrame& frame = *order_.front();
-  const bool settled = oldest_settled();
+  const bool settled = oldest_settled(frame.senders);
   if (settled && follows_last(frame.key)) return true;
   // A settled frame waits only for the unseen one before it.
   if (slowest && oldest_passed_by(*slowest, rules_.window - (settled ? 1 : 0))) return true;
   return clock >= frame.latest_packet + rules_.timeout && !oldest_may_be_outlier();
+}
+
+std::optional<FrameTable::FirstFrame> FrameTable::first_frame() const {
+  if (order_.empty() || !is_full(*order_.front())) return std::nullopt;
+  const OpenFrame& frame = *order_.front();
+  const bool continues = last_closed_ && last_closed_->run == frame.key.run;
+  // Where steps are uneven, the second frame cannot be known to follow the first either.
+  const bool knows_step = step_ != 0 || min_step_ != 0;
+  if (continues && knows_step && frame.first.time < last_closed_packet_ + rules_.timeout)
+    return std::nullopt;
+  FrameSenders senders = frame.senders;
+  const bool shared_anew =
+      std::exchange(senders.has_new_sender, false) && senders.placed.count() > 1;
+  if (!oldest_settled(senders)) return std::nullopt;
+  const std::int64_t span = order_.back()->key.number - frame.key.number;
+  return FirstFrame{frame.key, frame.id, frame.latest_packet,
+                    shared_anew || (continues && frame.packets == 1),
+                    step_ != 0 && span / step_ >= std::ssize(order_)};
 }
 
 // An outlier is a lone packet beyond a gap in the ids, whose id may be corrupt. If its frame timed

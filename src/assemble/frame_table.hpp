@@ -35,6 +35,16 @@ class FrameTable {
     too_late,           ///< The frame closed too long ago to know which.
   };
 
+  /// A complete frame that waits only because it has no closed frame to follow.
+  struct FirstFrame {
+    FrameKey key;
+    std::uint64_t id;
+    Time latest_packet;
+    /// New senders share it, or it is a single packet beyond a gap in the ids.
+    bool refutable;
+    bool gaps_follow;  ///< Ids are missing between it and the newest open frame.
+  };
+
   FrameTable(const AssemblyRules& rules, FrameSink& sink, SenderTable& senders);
 
   /// `silence` is the latest on the fragment's port. Frames from before it are closed to that port,
@@ -70,6 +80,9 @@ class FrameTable {
   /// Closes the frames that are complete and next in order, that `slowest` (the live port that is
   /// furthest behind) has passed by a window, or that have timed out by `clock`.
   void close_ready(std::optional<FrameKey> slowest, Time clock);
+  /// The oldest frame, if it is such a one: the first of its run, or the first after a silence.
+  [[nodiscard]] std::optional<FirstFrame> first_frame() const;
+  void close_oldest();
   void close_all();
   /// The sender has used this id for something other than a frame, so it is not missing.
   void skip_id(std::uint64_t id);
@@ -110,12 +123,11 @@ class FrameTable {
     return frame.coverage.bytes() == rules_.frame_bytes;
   }
   /// Whether nothing that is still to come could change the oldest frame.
-  [[nodiscard]] bool oldest_settled() const;
+  [[nodiscard]] bool oldest_settled(const FrameSenders& senders) const;
   [[nodiscard]] bool follows_last(FrameKey key) const;
   [[nodiscard]] bool oldest_passed_by(FrameKey slowest, std::uint32_t frames) const;
   [[nodiscard]] bool oldest_ready(std::optional<FrameKey> slowest, Time clock) const;
   [[nodiscard]] bool oldest_may_be_outlier() const;
-  void close_oldest();
   void drop_invalid_bytes(OpenFrame& frame);
   std::uint64_t missing_before(std::uint64_t id, std::int64_t gap);
   void remember(ClosedWithHoles closed);

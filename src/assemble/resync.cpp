@@ -190,8 +190,10 @@ void Assembler::resolve_quiet_candidates(Port& port, Time clock) {
   };
   const auto waits = [&](const ResyncCandidate& held) { return is_lone_frame(held) && !at_end; };
   const auto strongest = std::ranges::max_element(port.candidates, {}, &ResyncCandidate::size);
-  if (quiet_for(*strongest, rules_.timeout) && !waits(*strongest) &&
-      (runs_.empty() || strongest->likely(share_of_frame()) || is_short_run(*strongest))) {
+  const bool suffices =
+      quiet_for(*strongest, rules_.timeout) &&
+      (runs_.empty() || strongest->likely(share_of_frame()) || is_short_run(*strongest));
+  if (!waits(*strongest) && (suffices || is_triggered(*strongest, clock))) {
     accept_candidate(port, static_cast<std::size_t>(strongest - port.candidates.begin()));
   }
   reject_candidates_if(port, [&](const ResyncCandidate& candidate) {

@@ -56,6 +56,16 @@ std::optional<SenderIndex> SenderTable::make_room(Time time) {
   return index;
 }
 
+bool SenderTable::any_share_a_port(std::uint32_t run) const {
+  std::bitset<kMaxPorts> used;
+  for (const Sender& sender : senders_) {
+    if (!sender.furthest || sender.furthest->run != run) continue;
+    if (used[sender.port]) return true;
+    used[sender.port] = true;
+  }
+  return false;
+}
+
 bool SenderTable::shares_port(SenderIndex index, std::uint32_t run) const {
   return std::ranges::any_of(senders_, [&, &own = senders_[index]](const Sender& other) {
     return &other != &own && other.port == own.port && other.furthest && other.furthest->run == run;

@@ -78,6 +78,7 @@ class SenderTable {
   [[nodiscard]] std::size_t size() const { return senders_.size(); }
   /// Whether a different sender on the same port has sent packets of this run.
   [[nodiscard]] bool shares_port(SenderIndex index, std::uint32_t run) const;
+  [[nodiscard]] bool any_share_a_port(std::uint32_t run) const;
 
   /// Records that one sender's payload did or did not equal another's for the same bytes.
   void note_comparison(SenderIndex first, SenderIndex second, bool same, Time time);

@@ -27,6 +27,7 @@ constexpr Duration kLongestRest = 64s;
 struct ThreadState {
   bool wanted = false;
   const log::Logger* logger = nullptr;
+  bool warned = false;
   Duration lost{};
   Time last_delayed;
   Time rests_until;
@@ -41,8 +42,12 @@ void note_delay(ThreadState& state, Duration delay, Time time) {
   const bool again = time < state.rests_until + kFirstRest;
   state.rest = again ? std::min(2 * state.rest, kLongestRest) : kFirstRest;
   state.rests_until = time + state.rest;
-  static std::atomic<bool> warned{false};
-  if (state.logger == nullptr || warned.exchange(true)) return;
+  // The threads of a process run short together, and one line says enough.
+  static std::atomic<Time> last_warning;
+  if (state.logger == nullptr || std::exchange(state.warned, true) ||
+      time < last_warning.exchange(time) + kFirstRest) {
+    return;
+  }
   (*state.logger)(log::Level::warning,
                   "low latency needs a free core for each thread that polls, but other work keeps "
                   "taking them, so those threads sleep for now; give this process more cores");

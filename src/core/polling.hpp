@@ -18,7 +18,7 @@ class Logger;
 ///
 /// A thread that polls offers its core to others between looks. If they keep taking it, the thread
 /// sleeps again for a while, because the kernel runs a thread that it wakes sooner than one that
-/// has given way. It then warns through `logger`, once in each process.
+/// has given way. The first time, it warns through `logger`.
 class Polling {
  public:
   explicit Polling(bool on, const log::Logger* logger = nullptr);

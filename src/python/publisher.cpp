@@ -154,6 +154,10 @@ void bind_publisher(nb::module_& module) {
            "gpu"_a, "when_full"_a, "close_timeout"_a, "token"_a, "require"_a, "quiet"_a)
       .def("address",
            [](const PublisherHandle& self) { return self.with(std::mem_fn(&Publisher::address)); })
+      .def("set_latency",
+           [](const PublisherHandle& self, std::string_view mode) {
+             self.with([on = parse_low_latency(mode)](Publisher& it) { it.set_low_latency(on); });
+           })
       .def("memory", [](const PublisherHandle& self) { return name_of(self.options.memory); })
       .def("wait_for",
            [](const PublisherHandle& self, std::size_t count, double seconds) {

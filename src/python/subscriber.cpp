@@ -87,6 +87,10 @@ void bind_subscriber(nb::module_& module) {
            [](const SubscriberHandle& self) { return self.with(std::mem_fn(&Subscriber::ended)); })
       .def("leave",
            [](const SubscriberHandle& self) { self.with(std::mem_fn(&Subscriber::leave)); })
+      .def("set_latency",
+           [](const SubscriberHandle& self, std::string_view mode) {
+             self.with([on = parse_low_latency(mode)](Subscriber& it) { it.set_low_latency(on); });
+           })
       .def("held_up",
            [](const SubscriberHandle& self) {
              return self.with(std::mem_fn(&Subscriber::report)).held_up;

@@ -72,6 +72,9 @@ Plan::Plan(const Config& config) {
 void Plan::choose_timing(const Config& config) {
   threads = std::min(rules.ports, config.source->thread_count()) + (config.listen ? 2 : 1);
   polls = config.low_latency && cores_suffice_to_poll(threads, affinity.cores.size());
+  // Nobody waits for a capture, and its first frames may be as far out of order as any others.
+  if (config.source->pace() != Feed::Pace::recorded)
+    rules.grace = config.low_latency ? kLowLatencyGrace : kUsualGrace;
   batch_timing.timeout = config.batch_timeout.value_or(kDefaultBatchTimeout);
   if (config.low_latency) {
     batch_timing.spacing = kLowLatencyBatchSpacing;

@@ -37,6 +37,7 @@ class Rig final : public FrameSink {
                              std::uint32_t ports = 1) {
     AssemblyRules made{.frame_bytes = packets * kPayload, .window = window, .ports = ports};
     made.slots = made.min_slots();
+    made.grace = kUsualGrace;
     return made;
   }
 

@@ -1,0 +1,66 @@
+// When the first frame of a run, or the first after a silence, may close before the window or the
+// timeout. It has no closed frame to follow, so only time can show that no earlier one is coming.
+// docs/design/restart-detection.md gives the reasons.
+#include <algorithm>
+
+#include "assemble/assembler.hpp"
+
+namespace headrace {
+namespace {
+
+// Packets that would show a frame to be wrong come from a sender that is already sending, so they
+// follow within this time. Low latency does not shorten it.
+constexpr Duration kRefutationTime = 5ms;
+// A counter with fewer values than this wraps so often that its lowest id need not be a first one.
+constexpr std::uint64_t kNarrowPeriod = std::uint64_t{1} << 24U;
+
+}  // namespace
+
+bool Assembler::nothing_precedes(const FrameTable::FirstFrame& frame) const {
+  const Numbering& numbering = rules_.numbering;
+  const SenderRun& run = runs_.back();
+  return numbering.counts == Numbering::Counts::frames && frame.id == numbering.lowest &&
+         (numbering.period == 0 || numbering.period >= kNarrowPeriod) &&
+         (run.number() == 0 || run.after_silence());
+}
+
+bool Assembler::first_frame_is_due(std::optional<FrameKey> passed) const {
+  const std::optional<FrameTable::FirstFrame> frame = table_.first_frame();
+  if (!frame || !rules_.grace || frame->key.run != runs_.back().number()) return false;
+  if (passed && passed->run != frame->key.run) return false;
+  bool unheard_port = false;
+  bool refutable = frame->refutable;
+  for (const Port& port : ports_) {
+    if (!port.candidates.empty() || (port.live && port.progress && port.run != frame->key.run))
+      return false;
+    unheard_port |= port.live && !port.progress;
+    // A step back into a hole may have been a restarted sender's first packet.
+    refutable |= port.revisited.has_value();
+  }
+  const bool shared_port = senders_.any_share_a_port(frame->key.run);
+  const bool may_lag =
+      (unheard_port || shared_port || frame->gaps_follow) && !nothing_precedes(*frame);
+  Duration wait = may_lag ? rules_.grace->lagging : rules_.grace->reordered;
+  if (refutable) wait = std::max(wait, kRefutationTime);
+  return wait == Duration::zero() || clock_ >= frame->latest_packet + wait;
+}
+
+// A frame of one or two packets, or one whose id is far ahead, is too little to confirm a candidate
+// while the stream flows. After a silence on all ports, there is no stream that it could disturb.
+bool Assembler::is_triggered(const ResyncCandidate& candidate, Time clock) const {
+  const Time latest = candidate.latest().time;
+  if (!rules_.grace || !candidate.after_silence() || candidate.contradicted() ||
+      latest < last_placed_ + rules_.timeout ||
+      clock < latest + std::max(rules_.grace->reordered, kRefutationTime)) {
+    return false;
+  }
+  std::uint64_t bytes = 0;
+  for (const Port& port : ports_) {
+    for (const ResyncCandidate& held : port.candidates) {
+      if (same_candidate(held.latest(), candidate.latest())) bytes += held.distinct_bytes();
+    }
+  }
+  return bytes % rules_.frame_bytes == 0;
+}
+
+}  // namespace headrace
