@@ -32,8 +32,6 @@ class Backend {
   virtual void submit(const Work& work) = 0;
   /// Returns how many submissions have completed. It never waits.
   virtual std::uint64_t completed() = 0;
-  /// Returns how many submissions no longer need their packets, given how many have `completed`.
-  virtual std::uint64_t fetched(std::uint64_t completed) { return completed; }
 
   /// The processor's work runs after all earlier submissions, and before later ones.
   virtual Processor& processor() = 0;

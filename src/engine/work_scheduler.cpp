@@ -131,8 +131,7 @@ void WorkScheduler::submit() {
 
 bool WorkScheduler::collect() {
   const std::uint64_t before = std::exchange(completed_, backend_->completed());
-  const std::uint64_t fetched = backend_->fetched(completed_);
-  for (; !in_flight_.empty() && in_flight_.front().work <= fetched; in_flight_.pop_front()) {
+  for (; !in_flight_.empty() && in_flight_.front().work <= completed_; in_flight_.pop_front()) {
     for (const RingOffset& done : in_flight_.front().offsets) done.ring->give_back(done.offset);
   }
   return builder_->collect(completed_) || completed_ != before;

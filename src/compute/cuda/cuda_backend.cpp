@@ -17,7 +17,7 @@ constexpr std::size_t kDepth = 32;
 constexpr std::size_t kWorkBytes = 8 * kMiB;
 constexpr std::size_t kStagingBytes = kWorkBytes + kWorkBytes / 2;
 // Below this size, starting the copy engine costs more than letting a kernel read across PCIe.
-const std::size_t kMinStagedBytes = (getenv("X_STAGED") ? atoi(getenv("X_STAGED")) : 128) * kKiB;
+constexpr std::size_t kMinStagedBytes = 128 * kKiB;
 constexpr std::size_t kCopyAlignment = 256;
 constexpr std::size_t kMovesBytes =
     (Work::kMaxPayloadCopies + Work::kMaxFinishes + Work::kMaxHoles) * sizeof(Move);
@@ -77,18 +77,6 @@ class CudaBackend final : public Backend {
     return completed_;
   }
 
-  // The kernels may have to wait for another process's time slice, but the copy engine does not.
-  // Packet memory that is reused this much sooner is still in the CPU's cache.
-  std::uint64_t fetched(std::uint64_t completed) override {
-    static const bool x_late = getenv("X_LATE") != nullptr;
-    if (x_late) return completed;
-    for (fetched_ = std::max(fetched_, completed); fetched_ < submitted_; ++fetched_) {
-      const Flight& flight = flights_[fetched_ % kDepth];
-      if (flight.reads_in_place || !flight.staged.done()) break;
-    }
-    return fetched_;
-  }
-
   Processor& processor() override { return *processor_; }
   [[nodiscard]] std::uint64_t depth() const override { return kDepth; }
   [[nodiscard]] std::size_t work_bytes() const override { return kWorkBytes; }
@@ -97,7 +85,6 @@ class CudaBackend final : public Backend {
   struct Flight {
     gpu::Event staged;
     gpu::Event done;
-    bool reads_in_place = false;
   };
 
   [[nodiscard]] std::byte* slot(std::uint32_t index) const {
@@ -109,7 +96,6 @@ class CudaBackend final : public Backend {
   void copy_to_staging(const Work& work, std::size_t flight) {
     readable_.clear();
     std::size_t used = 0;
-    flights_[flight].reads_in_place = false;
     for (const Work::Span& span : work.spans) {
       const std::size_t lead = reinterpret_cast<std::uintptr_t>(span.begin) % kCopyAlignment;
       const std::size_t bytes = lead + static_cast<std::size_t>(span.end - span.begin);
@@ -117,7 +103,6 @@ class CudaBackend final : public Backend {
                               4 * span.payload_bytes >= 3 * bytes;
       if (!worthwhile || staging_.size() == 0 || used + bytes > kStagingBytes) {
         readable_.push_back(span.begin);
-        flights_[flight].reads_in_place = true;
         continue;
       }
       std::byte* const to = staging_.data() + flight * kStagingBytes + used;
@@ -152,7 +137,6 @@ class CudaBackend final : public Backend {
   std::vector<Flight> flights_;
   std::vector<const std::byte*> readable_;  // Where the kernel finds each span's first byte.
   std::uint64_t submitted_ = 0;
-  std::uint64_t fetched_ = 0;
   std::uint64_t completed_ = 0;
   // The streams come last, so that their work ends before the buffers are freed.
   std::shared_ptr<CUstream_st> copies_ = gpu::make_stream();

@@ -10,6 +10,9 @@ namespace {
 
 // Helpers go on reading for this long after a backlog, since waking them is slow.
 constexpr Duration kHelpTime = 5ms;
+// Waking the engine takes microseconds, so a backlog is passed on in bursts of several reads. A
+// burst is still small enough for its headers to be parsed from the cache.
+constexpr std::size_t kBurstBytes = 896 * kKiB;
 // After a stop, the feed reads for at most this long, as the socket may never be empty.
 constexpr Duration kMaxDrainTime = 500ms;
 
@@ -69,6 +72,19 @@ bool UdpFeed::read_socket(std::size_t thread) {
   return true;
 }
 
+bool UdpFeed::read_burst() {
+  static const std::size_t kReadsPerBurst = getenv("X_READS") ? atoi(getenv("X_READS")) : 4;
+  const UdpReader::Found& found = readers_[0].found();
+  std::size_t reads = 0;
+  for (std::size_t bytes = 0; reads < kReadsPerBurst && bytes < kBurstBytes && read_socket(0);) {
+    ++reads;
+    if (found.drained) break;
+    if (found.messages >= UdpReader::kMessages) call_helpers();
+    bytes += found.bytes;
+  }
+  return reads > 0;
+}
+
 void UdpFeed::pass_on(Burst& burst) {
   std::size_t taken = 0;
   for (const ReceivedMessage& message : order_.released(clock_)) {
@@ -94,9 +110,8 @@ void UdpFeed::pass_on(Burst& burst) {
 bool UdpFeed::read(Burst& burst) {
   wait_unless_stopping();
   // Messages that did not fit the last burst go first.
-  const bool has_read = !order_.has_released() && read_socket(0);
+  const bool has_read = !order_.has_released() && read_burst();
   const UdpReader::Found& found = readers_[0].found();
-  if (has_read && !found.drained && found.messages >= UdpReader::kMessages) call_helpers();
   pass_on(burst);
   if (has_read) options_.wait->after_read(traffic_of(found));
   // The socket would not wake this thread for messages that helpers have taken from it.

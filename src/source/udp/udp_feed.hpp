@@ -61,6 +61,8 @@ class UdpFeed final : public Feed {
  private:
   /// Returns false if the thread could not read, for lack of room.
   bool read_socket(std::size_t thread);
+  /// Reads on the lane's thread, and returns false if it could not.
+  bool read_burst();
   void pass_on(Burst& burst);
   void wait_unless_stopping();
   /// Counts the kernel's drops, and returns false when the feed has ended.

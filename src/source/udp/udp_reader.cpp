@@ -77,7 +77,7 @@ std::size_t UdpReader::receive(std::byte* slots, std::size_t stride, std::size_t
                  (after - before) / 1us);
     x_last = after;
   }
-  found_ = {messages + (found_.drained ? 0 : found_.messages)};
+  found_ = {messages + (found_.drained ? 0 : found_.messages), messages * stride};
   if (messages < count) found_.drained = before;
   return messages;
 }

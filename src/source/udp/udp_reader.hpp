@@ -44,6 +44,8 @@ class UdpReader {
   struct Found {
     /// The messages since a read last emptied the socket, this read's included.
     std::size_t messages = 0;
+    /// The memory that this read has used for its slots.
+    std::size_t bytes = 0;
     /// If set, this read emptied the socket, which it did after this time.
     std::optional<Time> drained;
   };

@@ -77,13 +77,18 @@ LoadGenerator::Outcome LoadGenerator::trial(double gbit, std::uint64_t frames,
   std::optional<CpuMeter> cpu;
   std::vector<Point> part_ends;
   Point reached{start, 0};
+  Point timed = reached;
   while (reached.progress < wanted && (!sender.done() || now() - reached.time < kSettleTime)) {
     std::this_thread::sleep_for(1ms);
     const std::uint64_t latest = std::max(receiver_.progress(), before) - before;
     if (receiver_.losses() != losses) stop = true;
     if (latest == reached.progress) continue;
+    // The last frames may wait for the assembler's timeout, which says nothing of the rate.
+    const bool waited = sender.done() && now() - timed.time > kSettleTime / 2;
     reached = {now(), latest};
-    if (latest >= wanted * (part_ends.size() + 1) / parts_) part_ends.push_back(reached);
+    if (waited) continue;
+    timed = reached;
+    if (latest >= wanted * (part_ends.size() + 1) / parts_) part_ends.push_back(timed);
     if (cpu) outcome.cores = cpu->cores();
     if (!cpu) cpu.emplace(receiver_.child());
   }
@@ -92,12 +97,12 @@ LoadGenerator::Outcome LoadGenerator::trial(double gbit, std::uint64_t frames,
 
   Point begin{sent.began, 0};
   outcome.lossless = reached.progress == wanted;
-  outcome.elapsed = reached.time - begin.time;
+  outcome.elapsed = timed.time - begin.time;
   outcome.sent_gbit = gbit_per_second(sent.bytes, sent.ended - sent.began);
-  outcome.received_gbit = rate_between(begin, reached);
+  outcome.received_gbit = timed.progress > 0 ? rate_between(begin, timed) : 0;
   for (const Point& end : part_ends)
     outcome.parts.push_back(rate_between(std::exchange(begin, end), end));
-  // A brief trial may end in fewer steps than it has parts.
+  // The end of a part is missed if the trial was brief, or its last frames waited.
   outcome.parts.resize(parts_, outcome.received_gbit);
   ever_lost_ |= !outcome.lossless;
   log::debug("offered {:.1f} Gbit/s, sent {:.1f} and received {:.1f} for {:.2f} s, {}", gbit,
