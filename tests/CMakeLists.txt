@@ -43,6 +43,7 @@ add_sources(headrace_tests
   unit/id_step_test.cpp
   unit/messages_test.cpp
   unit/peer.cpp
+  unit/pool_copy_test.cpp
 )
 target_link_libraries(headrace_tests PRIVATE
   headrace_client_objects headrace_relay_objects ucx GTest::gtest GTest::gmock)

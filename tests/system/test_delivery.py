@@ -61,11 +61,21 @@ def test_any_pairing_of_memory_kinds(lab, gpu, ours, theirs):
     for report in usual.finish(), copying.finish():
         assert report["frames"] == clean(1000)
         assert report["path"]["transport"] in ("shm", "cuda_ipc")
-        if ours == theirs == "device":
-            assert report["path"] == {"transport": "cuda_ipc", "zero_copy": True}
+        if "device" in (ours, theirs):
+            transport = "cuda_ipc" if ours == "device" else "shm"
+            assert report["path"] == {"transport": transport, "zero_copy": True}
     assert usual.finish()["in_place"] == ((ours == "device") == (theirs == "device"))
     assert not copying.finish()["in_place"]
     assert relay.finish()["groups"]["default"]["delivered"] == 1000
+
+
+def test_a_consumer_that_sees_no_gpu_gets_device_memory_over_loopback(lab, gpu):
+    output = {**SERVED, "memory": "device"}
+    relay = lab.relay(DQRI, source=generator(1000), output=output, compute={"device": "cuda:0"})
+    report = lab.recv(relay.address, "--verify", env={"CUDA_VISIBLE_DEVICES": ""}).finish()
+    assert report["frames"] == clean(1000)
+    assert report["path"] == {"transport": "tcp", "zero_copy": False}
+    assert "GPU is not visible" in report["path_detail"]["why_slow"]
 
 
 @pytest.mark.parametrize("theirs", ["pinned", "device"])

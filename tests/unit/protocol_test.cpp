@@ -80,6 +80,17 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
   EXPECT_EQ(hex(Outcome{path, 1, 2}), "14" + path_bytes + u64(1) + u64(2));
 }
 
+TEST(Protocol, CopyingFromThePoolOnlyAddsToVersionOne) {
+  EXPECT_EQ(hex(Grant{.copies_itself = true}), hex(Grant{}) + "0001");
+  Notice notice = a_notice();
+  notice.source = 9;
+  EXPECT_EQ(hex(notice), hex(a_notice()) + u64(9));
+  EXPECT_EQ(hex(CopyOffer{{MemoryKind::device, 4, 5, "a", "b", "c"}}),
+            "1703" + u64(4) + u64(5) + text('a') + text('b') + text('c'));
+  EXPECT_EQ(hex(CopyAnswer{"a"}), "18" + text('a'));
+  EXPECT_EQ(hex(Copied{1}), "19" + u64(1));
+}
+
 TEST(Protocol, LaterVersionsMayAddTypesAndFields) {
   std::vector<std::byte> bytes = encode(a_notice());
   bytes.resize(bytes.size() + 50);

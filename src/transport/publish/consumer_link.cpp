@@ -196,8 +196,9 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
   // map the memory before the first frame needs it.
   probe_bytes_ = std::min({terms.bytes, shared_.batch_bytes, kLargestTransfer});
   const PoolContext& served = channel_->pool();
-  if (!grant.copies_itself || !liveness_ || !may_share(pool.kind(), served.capabilities) ||
-      !may_share(pool.kind(), join_.capabilities)) {
+  // UCX's transfers leave nothing in quarantine, so they take over once that has grown too large.
+  if (!grant.copies_itself || !liveness_ || shared_.pool.overcommitted() ||
+      !may_share(pool.kind(), served.capabilities) || !may_share(pool.kind(), join_.capabilities)) {
     return send_probe();
   }
   state_ = State::offered;
