@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -71,9 +70,11 @@ Polling::~Polling() {
 
 bool thread_polls() { return this_thread_state.wanted && now() >= this_thread_state.rests_until; }
 
-bool cores_suffice_to_poll(std::size_t threads, std::size_t cores) {
-  if (const char* force = std::getenv("HR_FORCE_POLL")) return *force == '1';
-  return cores > threads;
+std::string shortage_of_cores(std::string_view who, std::size_t threads, std::size_t cores) {
+  if (cores > threads) return {};
+  return fmt::format(
+      "low latency needs {} cores, but {} has {}, so the threads that poll have to share them",
+      threads + 1, who, cores);
 }
 
 Time yield_core() {

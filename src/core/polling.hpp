@@ -4,7 +4,10 @@
 #pragma once
 
 #include <cstddef>
+#include <mutex>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "core/clock.hpp"
 
@@ -32,8 +35,8 @@ class Polling {
 
 /// Whether the calling thread polls at this moment.
 bool thread_polls();
-/// Whether this many threads can poll and still leave a core for everything else.
-bool cores_suffice_to_poll(std::size_t threads, std::size_t cores);
+/// Returns a warning, unless this many threads can poll and leave a core for everything else.
+std::string shortage_of_cores(std::string_view who, std::size_t threads, std::size_t cores);
 
 /// Offers the core to other threads, and returns the time afterwards.
 Time yield_core();
@@ -47,6 +50,11 @@ bool poll_until(Ready ready, Time deadline) {
     if (yield_core() >= deadline) break;
   }
   return false;
+}
+
+/// Takes a lock that others hold only for a moment. A thread that polls does not sleep for it.
+inline void lock_promptly(std::unique_lock<std::mutex>& lock) {
+  if (!lock.try_lock() && !poll_until([&] { return lock.try_lock(); }, Time::max())) lock.lock();
 }
 
 /// How long to wait before looking again at something that cannot wake the thread, such as a GPU:

@@ -3,14 +3,16 @@
 #include <thread>
 #include <utility>
 
-#include "core/clock.hpp"
+#include "core/polling.hpp"
 
 namespace headrace {
 namespace {
 
-/// Yields until `ready` is true, but for no longer than it would take to wake a sleeping thread.
+/// Yields until `ready` is true, but for no longer than it would take to wake a sleeping thread. A
+/// thread that polls goes on for a second.
 template <typename Ready>
 void yield_briefly_until(Ready ready) {
+  if (poll_until(ready, now() + 1s)) return;
   for (const Time limit = now() + 50us; !ready() && now() < limit;) std::this_thread::yield();
 }
 
@@ -33,10 +35,11 @@ void TaskQueue::post(Task task) {
     completed_ = ++posted_;
     return;
   }
-  {
-    const std::scoped_lock lock(mutex_);
-    tasks_.push_back(std::move(task));
-  }
+  poster_polls_ = thread_polls();
+  std::unique_lock lock(mutex_, std::defer_lock);
+  lock_promptly(lock);
+  tasks_.push_back(std::move(task));
+  lock.unlock();
   ++posted_;
   queued_.notify_one();
 }
@@ -66,7 +69,9 @@ void TaskQueue::wait() noexcept { reach(posted_); }
 
 void TaskQueue::serve() {
   while (!failed_) {
-    std::unique_lock lock(mutex_);
+    const Polling polling(poster_polls_);
+    std::unique_lock lock(mutex_, std::defer_lock);
+    lock_promptly(lock);
     queued_.wait(lock, [&] { return stopping_ || !tasks_.empty(); });
     if (stopping_) return;
     Task task = std::move(tasks_.front());
@@ -77,7 +82,7 @@ void TaskQueue::serve() {
     } catch (...) {
       error_ = std::current_exception();
     }
-    lock.lock();
+    lock_promptly(lock);
     if (error_) {
       failed_ = true;
     } else {
@@ -86,7 +91,7 @@ void TaskQueue::serve() {
     lock.unlock();
     progressed_.notify_all();
     if (on_progress_) on_progress_();
-    yield_briefly_until([&] { return posted_ > completed_; });
+    yield_briefly_until([&] { return posted_ > completed_ || stopping_; });
   }
 }
 

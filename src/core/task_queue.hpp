@@ -15,7 +15,8 @@
 namespace headrace {
 
 /// Runs tasks one after another, in order, on a thread of its own. It is to the CPU what a stream
-/// is to a GPU. One thread posts the tasks.
+/// is to a GPU. One thread posts the tasks. If that one polls, so does the queue's thread,
+/// for a second after each task.
 ///
 /// Once a task has thrown, no later one runs, and `completed` and `wait_for` throw its exception.
 class TaskQueue {
@@ -50,7 +51,8 @@ class TaskQueue {
   std::condition_variable queued_;
   std::condition_variable progressed_;
   std::deque<Task> tasks_;
-  bool stopping_ = false;
+  std::atomic<bool> stopping_{false};
+  std::atomic<bool> poster_polls_{false};
   std::atomic<std::uint64_t> posted_{0};
   std::atomic<std::uint64_t> completed_{0};
   std::uint64_t reported_ = 0;

@@ -7,7 +7,6 @@
 
 #include "compute/backend.hpp"
 #include "core/fail.hpp"
-#include "core/polling.hpp"
 #include "core/usable_memory.hpp"
 
 namespace headrace {
@@ -70,14 +69,14 @@ Plan::Plan(const Config& config) {
 }
 
 void Plan::choose_timing(const Config& config) {
-  threads = std::min(rules.ports, config.source->thread_count()) + (config.listen ? 2 : 1);
-  polls = config.low_latency && cores_suffice_to_poll(threads, affinity.cores.size());
   // Nobody waits for a capture, and its first frames may be as far out of order as any others.
   if (config.source->pace() != Feed::Pace::recorded)
     rules.grace = config.low_latency ? kLowLatencyGrace : kUsualGrace;
   batch_timing.timeout = config.batch_timeout.value_or(kDefaultBatchTimeout);
   if (config.low_latency) {
     batch_timing.spacing = kLowLatencyBatchSpacing;
+    polling_threads =
+        std::min(rules.ports, config.source->thread_count()) + (config.listen ? 2 : 1);
   } else if (!config.batch_timeout && config.source->is_live()) {
     batch_timing.spacing = kBatchSpacing;
   }
@@ -181,10 +180,7 @@ void Plan::check_that_it_fits(const Config& config) const {
 std::string Plan::device() const { return gpu ? fmt::format("cuda:{}", gpu->index) : "cpu"; }
 
 std::string Plan::describe_polling() const {
-  if (polls) return fmt::format("{} threads poll, which keeps as many cores busy", threads);
-  return fmt::format(
-      "{} threads would poll, which takes {} cores, but the relay has {}, so they sleep as usual",
-      threads, threads + 1, affinity.cores.size());
+  return fmt::format("{} threads poll, which keeps as many cores busy", polling_threads);
 }
 
 std::string Plan::describe(const Config& config) const {

@@ -19,7 +19,7 @@ struct Plan {
   }
   /// Returns "cpu" or "cuda:N".
   [[nodiscard]] std::string device() const;
-  /// Says what `latency: low` costs here, or why it has less effect.
+  /// Says what `latency: low` costs.
   [[nodiscard]] std::string describe_polling() const;
   /// Describes each step of the pipeline, for `run --check`.
   [[nodiscard]] std::string describe(const Config& config) const;
@@ -39,10 +39,8 @@ struct Plan {
   /// The size of the pool of finished frames.
   std::size_t pool_bytes = 0;
   CpuAffinity affinity;
-  /// The threads on a frame's way: the receive threads, the engine and the hub's.
-  std::size_t threads = 0;
-  /// Whether those threads poll. With too few cores they do not, even for `latency: low`.
-  bool polls = false;
+  /// The receive threads, the engine and the hub's thread with `latency: low`, and otherwise none.
+  std::size_t polling_threads = 0;
 
  private:
   void choose_device(const Config& config);

@@ -22,6 +22,13 @@ std::uint64_t id_step_of(const Numbering& numbering) {
   return numbering.counts == Numbering::Counts::frames ? numbering.step : 1;
 }
 
+void tell_of_polling(const Plan& plan, bool quiet) {
+  if (!quiet) log::info("low latency: {}", plan.describe_polling());
+  const std::string shortage =
+      shortage_of_cores("the relay", plan.polling_threads, plan.affinity.cores.size());
+  if (!shortage.empty()) log::warn("{}", shortage);
+}
+
 /// Runs `step`, and puts what it throws into `error` unless an earlier error is there.
 template <typename Step>
 void keep_first_error(std::exception_ptr& error, Step step) {
@@ -38,15 +45,13 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
     : config_(std::move(config)), plan_(config_), save_(save) {
   if (save_) save_->check();
   if (!plan_.affinity.warning.empty()) log::warn("{}", plan_.affinity.warning);
-  if (config_.low_latency && !(plan_.polls && config_.quiet)) {
-    log::Logger()(plan_.polls ? log::Level::info : log::Level::warning, "latency: low: {}",
-                  plan_.describe_polling());
-  }
+  if (config_.low_latency) tell_of_polling(plan_, config_.quiet);
   for (const auto line : std::views::split(plan_.describe(config_), '\n')) {
     if (!line.empty()) log::debug("{}", std::string_view(line.begin(), line.end()));
   }
   const Parser parser(*config_.layout);
-  const Duration tick = std::clamp<Duration>(config_.timeout / 8, 1ms, plan_.polls ? 1ms : 50ms);
+  const Duration tick =
+      std::clamp<Duration>(config_.timeout / 8, 1ms, config_.low_latency ? 1ms : 50ms);
   const FeedContext feed_context{*config_.layout,     config_.pattern,  plan_.gpu_index(),
                                  plan_.packet_memory, plan_.ring_bytes, tick};
   for (auto& feed : config_.source->make_feeds(feed_context)) {
@@ -71,7 +76,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                       .require = config_.require,
                       .max_consumers = config_.max_consumers,
                       .log = log::Logger(config_.quiet ? log::only_warnings : Log())});
-    hub_->set_low_latency(config_.low_latency, plan_.polls);
+    hub_->set_low_latency(config_.low_latency);
     outlets_.push_back(hub_.get());
   } else {
     own_pool_ = std::make_unique<FramePool>(Buffer(plan_.pool_memory, plan_.pool_bytes));
@@ -147,11 +152,11 @@ void Relay::open_source() {
       std::min<std::size_t>(config_.source->thread_count(), lanes_.size()));
   for (std::size_t i = 0; i < lanes_.size(); ++i) shares[i % shares.size()].push_back(&lanes_[i]);
   for (const auto& share : shares)
-    receive_threads_.emplace_back(share, receive_threads_.size(), plan_.polls);
+    receive_threads_.emplace_back(share, receive_threads_.size(), config_.low_latency);
   engine_thread_ = std::make_unique<NamedThread>("hr-engine", [this] {
     if (plan_.cuda_device) gpu::use(*plan_.cuda_device);
     const log::Logger logger;
-    const Polling polling(plan_.polls, &logger);
+    const Polling polling(config_.low_latency, &logger);
     engine_->run();
   });
   ready_ = true;

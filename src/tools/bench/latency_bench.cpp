@@ -180,8 +180,10 @@ Measurement through_relay(const Config& config, const Schedule& schedule, bool c
   thread.join();
   Measurement result = compare(sent, consumer.finish(), 1, schedule);
   result.cores = cores;
-  if (config.low_latency && !relay.plan().polls && result.note.empty())
-    result.note = "too few cores to poll";
+  // The consumer polls with two threads, and the sender needs a core too.
+  if (config.low_latency && usable_cores() < relay.plan().polling_threads + 3 &&
+      result.note.empty())
+    result.note = "the threads that poll share cores";
   return result;
 }
 

@@ -32,7 +32,7 @@ struct HubState {
   std::atomic<std::uint64_t> id_step;
   /// As in Hub::end_in_failure, whose thread sets it.
   std::atomic<bool> cut_short{false};
-  /// What new consumers are told. The producer's thread may change it.
+  /// As in Hub::set_low_latency, whose thread sets it.
   std::atomic<bool> low_latency{false};
   std::uint32_t restarts = 0;
   /// How many bytes may be in flight to one consumer: its part of the pool's `copying_limit`.

@@ -81,10 +81,7 @@ class UcxHub final : public Hub {
   }
   void hurry(Time deadline) override { signal(deadline_, deadline); }
   void announce_id_step(std::uint64_t step) override { state_.id_step = step; }
-  void set_low_latency(bool consumers_poll, bool hub_polls) override {
-    state_.low_latency = consumers_poll;
-    signal(polls_, hub_polls);
-  }
+  void set_low_latency(bool on) override { signal(state_.low_latency, on); }
   void make_room() override {
     inbox_.with([](Inbox& inbox) { inbox.room_wanted = true; });
     doorbell_.notify();
@@ -270,7 +267,7 @@ class UcxHub final : public Hub {
       timers |= link.channel().bytes_in_flight() > 0;
     }
     const Duration longest = timers ? 1ms : 100ms;
-    const Polling polling(polls_ && !workers.empty(), &options_.log);
+    const Polling polling(state_.low_latency && !workers.empty(), &options_.log);
     // The GPU cannot wake this thread, so the events of unfilled batches are polled.
     ucx::sleep_on(doorbell_, workers, unfilled_.empty() ? longest : poll_period(50us));
   }
@@ -299,7 +296,6 @@ class UcxHub final : public Hub {
   Guarded<std::string> failure_;
   std::atomic<Time> deadline_{Time::max()};
   std::atomic<std::size_t> consumers_{0};
-  std::atomic<bool> polls_{false};
   std::atomic<bool> abandoned_{false};
   Acceptor acceptor_;
 

@@ -67,9 +67,8 @@ class Hub : public Outlet {
   virtual void post(OutgoingBatch outgoing, std::optional<gpu::Event> filled) = 0;
   /// Sets the step behind the ShardRule that consumers are told of as they join.
   virtual void announce_id_step(std::uint64_t step) = 0;
-  /// Sets whether consumers are asked to poll as they join, and whether the hub's own thread polls
-  /// while it has any.
-  virtual void set_low_latency(bool consumers_poll, bool hub_polls) = 0;
+  /// Sets whether the hub's thread polls while it has a consumer, and asks those that join to poll.
+  virtual void set_low_latency(bool on) = 0;
   /// Frees the frames that are being kept for latest-only consumers.
   virtual void make_room() = 0;
   /// Like `end`, but consumers are told that the stream has ended because of this error.

@@ -97,10 +97,9 @@ class Publisher::Producer {
   [[nodiscard]] std::uint64_t published() const { return published_; }
 
   void set_low_latency(bool on) {
-    const bool polls = on && cores_suffice_to_poll(1, usable_cores());
-    if (on && !polls)
-      log_(log::Level::warning, "polling takes 2 cores, but this publisher has 1, so it sleeps");
-    hub_->set_low_latency(on, polls);
+    const std::string shortage = shortage_of_cores("this publisher", 1, usable_cores());
+    if (on && !shortage.empty()) log_(log::Level::warning, "{}", shortage);
+    hub_->set_low_latency(on);
   }
 
   void check_open() {

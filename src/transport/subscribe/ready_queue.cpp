@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/frame_span.hpp"
+#include "core/polling.hpp"
 #include "core/spinner.hpp"
 
 namespace headrace {
@@ -27,7 +28,7 @@ void ReadyQueue::await_change(std::unique_lock<std::mutex>& lock, Time deadline)
   const auto changed = [this, before = changes_.load()] { return changes_ != before; };
   bool low = false;
   for (std::size_t relay = 0; relay < relays_.size(); ++relay) low |= low_latency(relay);
-  const Polling polling(low && can_poll_);
+  const Polling polling(low);
   lock.unlock();
   // The reader still holds the mutex as it counts a change, and waiting for that would be a sleep.
   if (spinner.until([&] { return changed() && lock.try_lock(); }, deadline)) return;

@@ -10,7 +10,6 @@
 #include <string>
 #include <vector>
 
-#include "core/polling.hpp"
 #include "transport/subscribe/batch.hpp"
 #include "transport/wire/shard_rule.hpp"
 
@@ -78,9 +77,6 @@ class ReadyQueue {
   [[nodiscard]] bool wanted(std::size_t relay) const { return relays_[relay].wanted; }
   void advise_low_latency(std::size_t relay, bool on) { relays_[relay].advises_low_latency = on; }
   [[nodiscard]] bool low_latency(std::size_t relay) const;
-  /// The threads that poll for low latency: the readers, and one of the user's.
-  [[nodiscard]] std::size_t threads() const { return relays_.size() + 1; }
-  [[nodiscard]] bool can_poll() const { return can_poll_; }
 
  private:
   enum class Choice : std::uint8_t { none, normal, low };
@@ -103,7 +99,6 @@ class ReadyQueue {
   std::atomic<bool> failed_{false};
   std::atomic<bool> polled_{false};
   std::atomic<Choice> latency_{Choice::none};
-  bool can_poll_ = cores_suffice_to_poll(threads(), usable_cores());
   // These are not Batches yet, because a Batch confirms its delivery when it is destroyed. One that
   // is never handed out must not be confirmed.
   std::deque<std::unique_ptr<Batch::State>> ready_;

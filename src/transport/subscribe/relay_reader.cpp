@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/polling.hpp"
 #include "transport/path/path.hpp"
 #include "transport/subscribe/connector.hpp"
 #include "transport/ucx/capabilities.hpp"
@@ -308,14 +309,12 @@ bool RelayReader::keeps_fresh() const {
 
 bool RelayReader::polls() {
   if (!ready_queue_.low_latency(index_)) return false;
-  if (std::exchange(told_of_polling_, true)) return ready_queue_.can_poll();
-  if (ready_queue_.can_poll()) {
-    log_.info("polling for low latency from {}, which keeps up to 2 cores busy", name_);
-  } else {
-    log_.warn("polling for low latency takes {} cores, but this consumer has {}, so it sleeps",
-              ready_queue_.threads() + 1, usable_cores());
-  }
-  return ready_queue_.can_poll();
+  if (std::exchange(told_of_polling_, true)) return true;
+  log_.info("low latency: this consumer polls for frames from {}, which keeps 2 cores busy", name_);
+  const std::string shortage =
+      shortage_of_cores("this consumer", ready_queue_.relays() + 1, usable_cores());
+  if (!shortage.empty()) log_.warn("{}", shortage);
+  return true;
 }
 
 void RelayReader::step(RelayLink& link) {
@@ -323,7 +322,7 @@ void RelayReader::step(RelayLink& link) {
   const Polling polling(link.joined() && polls(), &logger_);
   const bool busy = link.awaits_gpu() || link.channel().bytes_in_flight() > 0;
   const Duration longest = now() - last_arrival_ < kLatestOnlyRefresh ? kLatestOnlyRefresh : 100ms;
-  ucx::sleep_on(doorbell_, {&link.channel().worker()}, busy ? 100us : longest);
+  ucx::sleep_on(doorbell_, {&link.channel().worker()}, busy ? poll_period(100us) : longest);
 }
 
 }  // namespace headrace
