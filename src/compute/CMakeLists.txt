@@ -12,5 +12,4 @@ add_sources(headrace_relay_objects
   WITHOUT_CUDA
     cuda_absent.cpp
 )
-# Highway includes this file again for each instruction set.
-add_sources(headrace_relay_objects SEPARATE cpu/apply.cpp)
+add_vectorised_sources(headrace_relay_objects cpu/apply.cpp)

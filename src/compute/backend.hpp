@@ -33,15 +33,19 @@ class Backend {
   /// Returns how many submissions have completed. It never waits.
   virtual std::uint64_t completed() = 0;
 
-  /// The processor's work runs after all earlier submissions, and before later ones.
+  /// The processor has a queue of its own, so submissions do not wait for its work.
   virtual Processor& processor() = 0;
+  /// Makes the processor's later work wait for all submissions so far. The caller does not wait.
+  virtual void hand_over() = 0;
+  /// Waits for all submissions, and for the processor.
+  virtual void wait() noexcept = 0;
 
   [[nodiscard]] virtual std::uint64_t depth() const = 0;
   /// The number of payload bytes beyond which a larger Work is no faster.
   [[nodiscard]] virtual std::size_t work_bytes() const = 0;
 };
 
-std::unique_ptr<Backend> make_cpu_backend(const BackendSpec& spec);
+std::unique_ptr<Backend> make_cpu_backend(const BackendSpec& spec, const CpuOptions& options = {});
 /// The GPU must be current. Packets and batches must be in pinned or device memory.
 std::unique_ptr<Backend> make_cuda_backend(const BackendSpec& spec, const Gpu& gpu);
 /// That GPU must be current. One thread may call the result, whichever GPU is current on it.

@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::uint64_t kFileVersion = 1;
 constexpr std::uint64_t kMaxFrames = 65536;
+constexpr std::uint64_t kMaxComputeThreads = 256;
 
 Duration positive_duration(const Setting& setting) {
   const Duration duration = setting.as(parse_duration);
@@ -68,7 +69,11 @@ void read_assemble(const Setting& assemble, Config& config) {
 }
 
 void read_compute(const Setting& compute, Config& config) {
-  compute.allow({"device", "batch", "batch_timeout"});
+  compute.allow({"device", "batch", "batch_timeout", "threads"});
+  if (const Setting* threads = compute.find("threads");
+      threads != nullptr && lower_case(threads->text()) != "auto") {
+    config.compute_threads = static_cast<unsigned>(threads->count(0, kMaxComputeThreads));
+  }
   if (const Setting* device = compute.find("device")) {
     const std::string name = lower_case(device->text());
     if (name == "cpu" || name == "cuda") {

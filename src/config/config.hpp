@@ -55,6 +55,7 @@ struct Config {
   /// A GPU's index or kCpu; unset for `auto`.
   std::optional<Located<int>> device;
   std::optional<std::uint32_t> batch;
+  std::optional<unsigned> compute_threads;
   std::optional<Duration> batch_timeout;
 
   std::optional<Address> listen;

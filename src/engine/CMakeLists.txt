@@ -1,4 +1,5 @@
 add_sources(headrace_relay_objects
+  batch_buffers.cpp
   batch_builder.cpp
   compacting_batch_builder.cpp
   engine.cpp

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "core/frame_span.hpp"
+#include "engine/queued_stages.hpp"
 #include "memory/trace.hpp"
 
 namespace headrace {
@@ -16,16 +17,17 @@ class DirectBatchBuilder final : public BatchBuilder {
         from_bytes_(options.chain.input.bytes()),
         to_bytes_(options.chain.output_bytes()) {
     if (runs_stages())
-      runner_.emplace(options.chain, processor, ChainRunner::Options{options.batch, options.gpu});
+      stages_.emplace(options.chain, processor, ChainRunner::Options{options.batch, options.gpu});
   }
 
   std::span<std::byte> begin(Duration timeout) override {
+    if (stages_ && !stages_->reserve(timeout)) return {};
     auto lease = options().pool.borrow(options().batch, to_bytes_, timeout);
     starved_ = !lease;
     if (!lease) return {};
     filling_ = std::make_shared<FrameBatch>(FrameBatch{std::move(*lease), {}, {}});
     std::byte* const to = filling_->memory.data();
-    return {runner_ ? runner_->input_for(to) : to,
+    return {stages_ ? stages_->input_for(to) : to,
             filling_->memory.range().size / to_bytes_ * from_bytes_};
   }
 
@@ -33,8 +35,9 @@ class DirectBatchBuilder final : public BatchBuilder {
     filling_->memory.shrink(closed.frames.size() * to_bytes_);
     filling_->frames = std::move(closed.frames);
     filling_->lost_before = std::move(closed.lost_before);
-    if (runner_) runner_->run(filling_->frames, filling_->memory.data());
-    sealed_.push_back({std::move(filling_), work, runner_ ? processor_.record_fence() : 0});
+    const std::uint64_t fence =
+        stages_ ? stages_->run(filling_->frames, filling_->memory.data()) : 0;
+    sealed_.push_back({std::move(filling_), work, fence});
   }
 
   bool collect(std::uint64_t completed_work) override {
@@ -63,7 +66,7 @@ class DirectBatchBuilder final : public BatchBuilder {
   std::shared_ptr<FrameBatch> filling_;
   std::deque<Sealed> sealed_;
   bool starved_ = false;
-  std::optional<ChainRunner> runner_;
+  std::optional<QueuedStages> stages_;
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ namespace headrace {
 ///
 /// Frames are published in the order in which they were sealed, and only after the work that writes
 /// them has completed. Each sealed frame is counted once, as published or as vetoed. Only `begin`
-/// waits, and only for memory. On a GPU, `seal` just queues the stages; on the CPU it runs them.
+/// waits, and only for memory. `seal` just queues the stages.
 class BatchBuilder {
  public:
   struct Options {
@@ -45,8 +45,8 @@ class BatchBuilder {
   /// empty if there is still no room after a wait of at most `timeout`.
   virtual std::span<std::byte> begin(Duration timeout) = 0;
   /// Ends the batch. Its frames are in memory once the back end has completed `work` submissions.
-  /// If `runs_stages()`, the caller must have made those submissions, since the stages queue behind
-  /// them.
+  /// If `runs_stages()`, the caller must have made those submissions, and handed them over to the
+  /// processor.
   virtual void seal(Closed closed, std::uint64_t work) = 0;
   /// Publishes the batches that are done, without waiting. Returns whether any batch advanced.
   virtual bool collect(std::uint64_t completed_work) = 0;

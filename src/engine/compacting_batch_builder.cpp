@@ -3,17 +3,16 @@
 // only the memory that the kept frames need, and has those frames copied there.
 #include <algorithm>
 #include <deque>
-#include <thread>
+#include <utility>
 
 #include "core/frame_span.hpp"
 #include "core/units.hpp"
 #include "engine/batch_builder.hpp"
+#include "engine/queued_stages.hpp"
 
 namespace headrace {
 namespace {
 
-// This many let the engine go on while another process has the GPU's time slice.
-constexpr std::size_t kMaxScratchBuffers = 64;
 // Each frame takes this share of the pool at least, so that tiny ones cannot queue without end.
 constexpr std::size_t kMaxFramesInPool = 1U << 18U;
 constexpr std::size_t kIndexBytes = sizeof(std::uint32_t);
@@ -33,33 +32,26 @@ class CompactingBatchBuilder final : public BatchBuilder {
         processor_(processor),
         from_bytes_(options.chain.input.bytes()),
         to_bytes_(options.chain.output_bytes()),
-        scratch_bytes_(round_up<std::size_t>(options.batch * to_bytes_, 256)),
-        scratch_count_(
-            options.gpu ? std::clamp<std::size_t>(options.pool.buffer().size() / 2 / scratch_bytes_,
-                                                  2, kMaxScratchBuffers)
-                        : 1),
-        scratch_(processor_.memory(), scratch_count_ * scratch_bytes_),
+        scratch_(processor, options.batch * to_bytes_, options.pool.buffer().size() / 2),
         host_flags_(options.gpu ? MemoryKind::pinned : MemoryKind::host,
-                    scratch_count_ * 2 * options.batch * sizeof(std::uint32_t)),
-        runner_(options.chain, processor_, {options.batch, options.gpu}) {}
+                    scratch_.count() * 2 * options.batch * sizeof(std::uint32_t)),
+        stages_(options.chain, processor_, {options.batch, options.gpu}) {}
 
   std::span<std::byte> begin(Duration timeout) override {
-    if (pending_.size() == scratch_count_ && starved_) {
-      compact_oldest(timeout);
-    } else if (pending_.size() == scratch_count_) {
-      std::this_thread::sleep_for(std::min<Duration>(timeout, 50us));
-    }
-    if (pending_.size() == scratch_count_) return {};
-    return {runner_.input_for(scratch_of(begun_)), options().batch * from_bytes_};
+    if (pending_.size() == scratch_.count() && starved_ && !compact_oldest(timeout)) return {};
+    if (!stages_.reserve(timeout)) return {};
+    filling_ = scratch_.take(timeout);
+    if (filling_ == nullptr) return {};
+    return {stages_.input_for(filling_), options().batch * from_bytes_};
   }
 
   void seal(Closed closed, std::uint64_t /*work*/) override {
-    runner_.run(closed.frames, scratch_of(begun_));
-    const Buffer& flags = runner_.keep_flags();
+    stages_.run(closed.frames, filling_);
+    const Buffer& flags = stages_.keep_flags();
     const Copy to_host{flags.data(), reinterpret_cast<std::byte*>(host_flags_of(begun_)),
                        static_cast<std::uint32_t>(flags.size())};
     processor_.copy({&to_host, 1});
-    pending_.push_back({std::move(closed), begun_++, processor_.record_fence()});
+    pending_.push_back({std::move(closed), filling_, begun_++, processor_.record_fence()});
   }
 
   bool collect(std::uint64_t /*completed_work*/) override {
@@ -83,6 +75,7 @@ class CompactingBatchBuilder final : public BatchBuilder {
  private:
   struct PendingBatch {
     Closed closed;
+    std::byte* scratch;
     std::uint64_t number;
     std::uint64_t fence;
     /// Once the keep flags are applied, `closed` has only the kept frames, and this has their
@@ -95,11 +88,8 @@ class CompactingBatchBuilder final : public BatchBuilder {
     std::uint64_t fence;
   };
 
-  [[nodiscard]] std::byte* scratch_of(std::uint64_t number) const {
-    return scratch_.data() + number % scratch_count_ * scratch_bytes_;
-  }
   [[nodiscard]] std::uint32_t* host_flags_of(std::uint64_t number) const {
-    return host_flags_.as<std::uint32_t>() + number % scratch_count_ * 2 * options().batch;
+    return host_flags_.as<std::uint32_t>() + number % scratch_.count() * 2 * options().batch;
   }
 
   std::vector<std::uint32_t> apply_keep_flags(PendingBatch& batch) {
@@ -152,8 +142,7 @@ class CompactingBatchBuilder final : public BatchBuilder {
   }
 
   /// Queues the copies of the oldest batch's kept frames into the pool. Returns false if the pool
-  /// lacks room. The scratch buffer can be reused at once, since the processor runs its work in
-  /// order.
+  /// lacks room.
   bool compact_oldest(Duration timeout) {
     PendingBatch& batch = pending_.front();
     if (!batch.indices) batch.indices = apply_keep_flags(batch);
@@ -170,13 +159,14 @@ class CompactingBatchBuilder final : public BatchBuilder {
         out.lost_before.push_back(batch.closed.lost_before[batch.copied]);
         const FrameInfo& frame =
             out.frames.emplace_back(std::move(batch.closed.frames[batch.copied]));
-        plan_copies(frame, scratch_of(batch.number) + indices[batch.copied] * to_bytes_, to);
+        plan_copies(frame, batch.scratch + indices[batch.copied] * to_bytes_, to);
         to += frame.size;
       }
       processor_.copy(copies_);
       copying_.push_back(
           {std::make_shared<const FrameBatch>(std::move(out)), processor_.record_fence()});
     }
+    scratch_.give_back(batch.scratch, copying_.empty() ? 0 : copying_.back().fence);
     pending_.pop_front();
     return true;
   }
@@ -184,9 +174,8 @@ class CompactingBatchBuilder final : public BatchBuilder {
   Processor& processor_;
   std::size_t from_bytes_;
   std::size_t to_bytes_;
-  std::size_t scratch_bytes_;
-  std::size_t scratch_count_;
-  Buffer scratch_;
+  BatchBuffers scratch_;
+  std::byte* filling_ = nullptr;
   Buffer host_flags_;
   Buffer zeros_{processor_.memory(), sizeof(std::uint64_t)};
   std::uint64_t begun_ = 0;
@@ -194,7 +183,7 @@ class CompactingBatchBuilder final : public BatchBuilder {
   std::deque<CopyingBatch> copying_;
   std::vector<Copy> copies_;
   bool starved_ = false;
-  ChainRunner runner_;
+  QueuedStages stages_;
 };
 
 }  // namespace

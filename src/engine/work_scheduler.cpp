@@ -95,7 +95,10 @@ void WorkScheduler::begin_batch() {
 
 void WorkScheduler::seal_batch() {
   batch_timer_.note_sealed(now());
-  if (builder_->runs_stages()) submit();
+  if (builder_->runs_stages()) {
+    submit();
+    backend_->hand_over();
+  }
   builder_->seal(std::exchange(filling_, {}), submitted_ + (work_.empty() ? 0 : 1));
 }
 

@@ -23,7 +23,7 @@ namespace headrace {
 ///
 /// It runs on the engine thread, which it blocks in these cases:
 /// - `deliver` waits while the batch builder has no memory for a new batch.
-/// - A submission waits while the back end's queue is full. On the CPU, it does the work itself.
+/// - A submission waits while the back end's queue is full.
 /// - `fetch` waits for a copy from the GPU, for each packet in device memory that the assembler
 ///   holds. That happens at every start and restart of such a stream.
 /// - `drain` and the destructor wait for the work that is in flight.
@@ -38,7 +38,7 @@ class WorkScheduler final : public FrameSink {
   WorkScheduler(const Options& options, std::unique_ptr<Backend> backend);
   WorkScheduler(WorkScheduler&&) = delete;
   /// The back end's work has to end before the batch builder's memory is freed.
-  ~WorkScheduler() override { backend_->processor().wait(); }
+  ~WorkScheduler() override { backend_->wait(); }
 
   SlotIndex open() override;
   void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) override;

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t kDefaultWindow = 32;
 constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
-// Each stage costs at least one kernel launch for each batch, so batches are larger with stages.
+// Each stage launches a kernel or gathers threads for each batch, so stages get larger batches.
 constexpr std::size_t kBatchBytesWithStages = 8 * kMiB;
 // Each frame of a batch also has metadata, which travels in one message.
 constexpr std::size_t kMaxDefaultBatch = 4096;
@@ -24,6 +24,13 @@ constexpr Duration kDefaultBatchTimeout = 2ms;
 // Batches that are not full go out at most this often, since each has a cost for every consumer.
 constexpr Duration kBatchSpacing = 500us;
 constexpr Duration kLowLatencyBatchSpacing = 100us;
+
+/// A quarter of the cores are left for receiving, assembling and consumers. With one or two cores,
+/// none is left for a thread to take the work to.
+unsigned default_threads(std::size_t cores) {
+  constexpr std::size_t kMostByDefault = 32;
+  return cores <= 2 ? 0 : static_cast<unsigned>(std::min(cores * 3 / 4, kMostByDefault));
+}
 
 Gpu open_gpu(int index, const std::string& location) {
   try {
@@ -61,10 +68,12 @@ Plan::Plan(const Config& config) {
   config.source->check_memory(gpu_index());
   ring_bytes =
       config.ring_bytes.value_or((config.source->is_live() ? 64 : 16) * kMiB * (gpu ? 4 : 1));
-  divide_memory(config);
-  check_that_it_fits(config);
   // The engine and the hub each have a thread too.
   affinity = CpuAffinity(config, gpu, config.source->thread_count() + 2);
+  if (!gpu)
+    compute_threads = config.compute_threads.value_or(default_threads(affinity.cores.size()));
+  divide_memory(config);
+  check_that_it_fits(config);
   choose_timing(config);
 }
 
@@ -111,8 +120,9 @@ void Plan::divide_memory(const Config& config) {
   // Defaults shrink to fit large frames or a small pool. Values from the file never do.
   rules.window = window_of(config);
   const std::size_t widest = config.chain.widest_bytes();
-  const std::size_t default_batch =
-      gpu && config.runs_chain ? kBatchBytesWithStages : kDefaultBatchBytes;
+  const std::size_t default_batch = (gpu || compute_threads > 0) && config.runs_chain
+                                        ? kBatchBytesWithStages
+                                        : kDefaultBatchBytes;
   batch = config.batch.value_or(std::clamp<std::size_t>(
       std::min(default_batch / rules.frame_bytes, bound / 16 / widest), 1, kMaxDefaultBatch));
   if (config.runs_chain && batch * widest > kMaxStageBytes) {
@@ -190,8 +200,10 @@ std::string Plan::describe(const Config& config) const {
                       config.chain.input.text(), format_size(rules.frame_bytes), rules.window,
                       1e3 * in_seconds(rules.timeout),
                       rules.incomplete == Incomplete::deliver ? "delivered" : "discarded");
-  text += fmt::format("compute   {}{}, in batches of {}\n", device(),
-                      gpu ? " (" + gpu->name + ")" : "", batch);
+  const std::string workers =
+      compute_threads > 0 ? fmt::format("{} thread(s)", compute_threads) : "on the engine's thread";
+  text += fmt::format("compute   {} ({}), in batches of {}\n", device(), gpu ? gpu->name : workers,
+                      batch);
   for (const Stage& stage : config.chain.stages) {
     text +=
         fmt::format("stage     {} {} -> {}{}\n", stage.info.type, stage.info.parameters,

@@ -33,6 +33,8 @@ struct Plan {
   AssemblyRules rules;
   std::size_t ring_bytes = 0;
   std::uint32_t batch = 1;
+  /// See CpuOptions::threads.
+  unsigned compute_threads = 0;
   BatchTimer::Options batch_timing;
   /// The back end's slots: `rules.slots` for open frames, and more for those that have closed.
   std::uint32_t slots = 0;

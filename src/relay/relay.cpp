@@ -59,7 +59,8 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                         static_cast<std::uint16_t>(lanes_.size()), doorbell_);
   }
   const BackendSpec spec{plan_.rules.frame_bytes, plan_.slots, config_.transform};
-  auto backend = plan_.gpu ? make_cuda_backend(spec, *plan_.gpu) : make_cpu_backend(spec);
+  const CpuOptions on_cpu{plan_.compute_threads, [this] { doorbell_.notify(); }};
+  auto backend = plan_.gpu ? make_cuda_backend(spec, *plan_.gpu) : make_cpu_backend(spec, on_cpu);
   if (config_.listen) {
     hub_ = Hub::open({.listen = config_.listen,
                       .stream = config_.stream,

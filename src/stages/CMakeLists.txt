@@ -1,6 +1,7 @@
 add_sources(headrace_relay_objects
   chain.cpp
   chain_runner.cpp
+  frame_loops.cpp
   sparse_layout.cpp
   stage.cpp
   stage_table.cpp
@@ -43,4 +44,5 @@ add_vectorised_sources(headrace_relay_objects
   pixel/pixel_loops.cpp
   select/select_loops.cpp
   spectrum/fft.cpp
+  spectrum/spectrum_loops.cpp
 )

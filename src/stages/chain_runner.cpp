@@ -1,6 +1,7 @@
 #include "stages/chain_runner.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "memory/trace.hpp"
 
@@ -50,7 +51,7 @@ ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options
   std::size_t side = 0;
   for (const Pass& pass : passes_) {
     if (pass.stages.front().writes == Stage::Writes::nothing) continue;
-    last_writer_ = &pass;
+    if (std::exchange(last_writer_, &pass) == nullptr) continue;
     bytes.at(side) = std::max(bytes.at(side), pass.stages.front().input.bytes());
     side = 1 - side;
   }
@@ -124,10 +125,10 @@ void ChainRunner::take_flagged(std::span<FrameInfo> frames, const Stage& reader)
   }
 }
 
-void ChainRunner::run(std::span<FrameInfo> frames, std::byte* to) {
+void ChainRunner::run(std::span<FrameInfo> frames, std::byte* from, std::byte* to) {
   if (const Stage* reader = chain_.flag_reader()) take_flagged(frames, *reader);
   keep_all(frames.size());
-  std::byte* data = input_for(to);
+  std::byte* data = from;
   std::size_t side = 0;
   for (const Pass& pass : passes_) {
     const Stage& first = pass.stages.front();
@@ -136,12 +137,12 @@ void ChainRunner::run(std::span<FrameInfo> frames, std::byte* to) {
       blank(frames, first.input, data, first.lost_input == Stage::LostInput::lowest);
     std::byte* next = data;
     if (first.writes != Stage::Writes::nothing) {
-      side = 1 - side;
       next = &pass == last_writer_ ? to : buffers_.at(side).data();
+      side = 1 - side;
     }
-    pass.step(
-        {data, next, static_cast<std::uint32_t>(frames.size()), keep_flags_.as<std::uint32_t>()},
-        frames);
+    pass.step({data, next, static_cast<std::uint32_t>(frames.size()),
+               keep_flags_.as<std::uint32_t>(), processor_.threads()},
+              frames);
     data = next;
     for (FrameInfo& frame : frames) {
       if (frame.complete()) continue;

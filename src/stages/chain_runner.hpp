@@ -11,7 +11,7 @@ namespace headrace {
 /// It fuses neighbouring per-element stages into one pass, and alternates between two buffers, so
 /// that the last pass which writes puts its output straight at the destination. On the host, it
 /// follows each frame's missing ranges through the stages, and blanks them in the output unless
-/// that is sparse. `run` never waits for a GPU. The buffers can still be reused at once, because
+/// that is sparse. `run` only queues the work. The buffers can still be reused at once, because
 /// the processor works in order.
 class ChainRunner {
  public:
@@ -27,12 +27,11 @@ class ChainRunner {
   ChainRunner(ChainRunner&&) = delete;
   ~ChainRunner() { processor_.wait(); }
 
-  /// Returns where a batch must be put for its output to end up at `to`.
-  [[nodiscard]] std::byte* input_for(std::byte* to) const {
-    return last_writer_ != nullptr ? buffers_[0].data() : to;
-  }
-  /// Also updates each frame's `missing` and `size` to describe the dense output.
-  void run(std::span<FrameInfo> frames, std::byte* to);
+  /// Whether any stage writes frames. If none does, `from` and `to` must be the same.
+  [[nodiscard]] bool writes() const { return last_writer_ != nullptr; }
+  /// Also updates each frame's `missing` and `size` to describe the dense output. It may overwrite
+  /// the missing ranges at `from`.
+  void run(std::span<FrameInfo> frames, std::byte* from, std::byte* to);
   /// The result of `run`, in the processor's memory. It holds `max_frames` words that are 0 for a
   /// vetoed frame, and then as many that count the values of each sparse frame.
   [[nodiscard]] const Buffer& keep_flags() const { return keep_flags_; }
@@ -60,7 +59,7 @@ class ChainRunner {
   std::vector<std::vector<ByteRange>> flagged_;
   std::vector<Pass> passes_;
   const Pass* last_writer_ = nullptr;
-  /// Each pass that writes reads one of these, and writes the other.
+  /// The passes that write, but for the last, write to these in turn.
   std::array<Buffer, 2> buffers_;
   std::vector<std::span<std::byte>> ranges_;
 };

@@ -8,6 +8,8 @@ struct CUstream_st;
 
 namespace headrace {
 
+class ThreadPool;
+
 /// A batch of frames that lie back to back in the processor's memory. Each frame is aligned to
 /// every power of two that divides its size, up to 256.
 struct Frames {
@@ -16,16 +18,8 @@ struct Frames {
   std::uint32_t count;
   /// A flag for each frame, which is 0 once the frame is vetoed. A stage may skip such a frame.
   std::uint32_t* keep;
+  /// The threads that a CPU loop may use. Null on a GPU.
+  ThreadPool* threads;
 };
-
-/// Calls `function` with the input and the output of each frame that is not vetoed. It reads the
-/// keep flags, so it is only for frames in host memory.
-template <typename Function>
-void for_each_kept(const Frames& frames, std::size_t from_bytes, std::size_t to_bytes,
-                   Function function) {
-  for (std::size_t i = 0; i < frames.count; ++i) {
-    if (frames.keep[i] != 0) function(frames.from + i * from_bytes, frames.to + i * to_bytes);
-  }
-}
 
 }  // namespace headrace

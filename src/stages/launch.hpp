@@ -5,6 +5,7 @@
 // only inside HEADRACE_CUDA_ONLY(), or in a branch of `if constexpr (kWithCuda)`.
 #pragma once
 
+#include "stages/frame_loops.hpp"
 #include "stages/step.hpp"
 
 #ifdef HEADRACE_WITH_CUDA
@@ -25,13 +26,13 @@ inline constexpr bool kWithCuda = false;
 /// in a build with CUDA.
 void check_launch();
 
-/// Runs `loop` now if the processor is the CPU. On a GPU, it calls `launcher` and checks the
-/// launch.
+/// Queues `loop`, with copies of the arguments, if the processor is the CPU. On a GPU, it calls
+/// `launcher` and checks the launch.
 template <typename Loop, typename Launcher, typename... Arguments>
-void run_on(const Processor& processor, Loop loop, [[maybe_unused]] Launcher launcher,
+void run_on(Processor& processor, Loop loop, [[maybe_unused]] Launcher launcher,
             const Arguments&... arguments) {
   CUstream_st* const stream = processor.stream();
-  if (stream == nullptr) return loop(arguments...);
+  if (stream == nullptr) return processor.enqueue([=] { loop(arguments...); });
   if constexpr (kWithCuda) {
     launcher(arguments..., stream);
     check_launch();

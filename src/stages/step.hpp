@@ -23,8 +23,8 @@ struct StageContext {
   std::span<const std::vector<ByteRange>> flagged;
 };
 
-/// Runs a stage on one batch. On a GPU it queues the work and does not wait. Each frame's `missing`
-/// refers to the step's input.
+/// Runs a stage on one batch. It queues the work on the processor and does not wait. The frames'
+/// descriptions last only during the call, and each one's `missing` refers to the step's input.
 using Step = std::function<void(const Frames&, std::span<const FrameInfo>)>;
 
 /// Allocates what a stage needs on the context's device, and returns its step.

@@ -52,6 +52,10 @@ add_sources(headrace_tool_objects
 add_sources(headrace_tool_objects
   bench/plain_ucx.cpp
 )
+add_sources(headrace_tool_objects
+  bench/cpu_bench.cpp
+  bench/cpu_cases.cpp
+)
 embed(${PROJECT_SOURCE_DIR}/bench/spead2_receiver.py tools/bench/spead2_receiver.hpp kSpead2Receiver)
 
 add_executable(headrace_cli)

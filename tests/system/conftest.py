@@ -34,7 +34,8 @@ def gpu(why_no_gpu):
 def compute(request):
     if request.param != "cpu":
         request.getfixturevalue("gpu")
-    return {"device": request.param}
+    # On two cores the default is 0 threads, which the other tests cover.
+    return {"device": request.param, "threads": 3}
 
 
 @pytest.fixture(scope="session")

@@ -45,6 +45,13 @@ def test_rows_from_memory(lab, name, only):
     assert row["frames_per_s"] * row["frame_bytes"] * 8e-9 == pytest.approx(row["gbit_per_s"])
 
 
+def test_cpu_rows_check_their_frames(lab):
+    (row,) = rows_of(bench(lab, "cpu", "--json", "--only=spectrum", "--set=compute.threads=2"))
+    assert row["gbit_per_s"] > 0 and row["baseline"]["name"] == "memcpy on 2 thread(s)"
+    wrong = bench(lab, "cpu", "--only=pipeline, jungfrau", "--set=stages.0.gain=[41,1,1]")
+    assert wrong.popen.wait(60) == 1 and "is wrong" in wrong.err
+
+
 def test_a_lossless_search_finds_a_rate_for_both_sides(lab):
     options = "assemble", "--json", "--ports=1", "--only=8 KiB, 1 port(s), no"
     for _ in range(3):  # A search gives up if the machine grows much busier while it runs.

@@ -31,7 +31,8 @@ class BackendTest : public testing::TestWithParam<MemoryKind> {
     random.fill(frames);
     const Buffer packets(on_cpu() ? MemoryKind::host : MemoryKind::pinned, 16 * kMiB);
     const Buffer output(GetParam(), frames.size());
-    const auto backend = on_cpu() ? make_cpu_backend(spec) : make_cuda_backend(spec, gpu::open(0));
+    const auto backend =
+        on_cpu() ? make_cpu_backend(spec, {.threads = 3}) : make_cuda_backend(spec, gpu::open(0));
 
     std::vector<Work> submissions(works);
     std::byte* next = packets.data();

@@ -19,7 +19,8 @@ std::array<std::uint8_t, 8> shrink_after_loss(decltype(Stage::spread) spread) {
   ChainRunner runner(chain, *processor, {.max_frames = 2});
   std::array<FrameInfo, 2> frames{{{.missing = {{4, 2}}}, {}}};
   std::array<std::uint8_t, 8> output{};
-  runner.run(frames, reinterpret_cast<std::byte*>(output.data()));
+  std::array<std::byte, 32> input{};
+  runner.run(frames, input.data(), reinterpret_cast<std::byte*>(output.data()));
   EXPECT_FALSE(frames[0].complete());
   EXPECT_TRUE(frames[1].complete());
   return output;

@@ -23,7 +23,7 @@ class OwnStage : public testing::Test {
     std::ofstream(file_) << "source: {type: generator, frames: 12}\n"
                             "frame: {shape: [256, 256], dtype: uint16}\n"
                             "layout: {preset: dqri, keep: [sequence]}\n"
-                            "compute: {device: cpu, batch: 4}\n"
+                            "compute: {device: cpu, batch: 4, threads: 2}\n"
                             "stages: [{type: plugin, name: mine}]\n"
                             "output: {listen: '127.0.0.1:0', wait_for: 1, memory: host}\n"
                             "test_pattern: {signal: {type: spots, pixels: 3, height: 9}}\n";

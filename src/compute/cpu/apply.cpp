@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-// Highway compiles this file once for each instruction set.
+// Highway compiles this file once for each of these instruction sets.
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_BASELINE_TARGETS))
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "compute/cpu/apply.cpp"
 #include <hwy/foreach_target.h>
@@ -13,12 +14,25 @@ namespace headrace::HWY_NAMESPACE {
 namespace {
 
 template <typename T, typename Function>
-void each_element(const std::byte* from, std::byte* to, std::size_t bytes, Function function) {
+HWY_FLATTEN void each_element(const std::byte* from, std::byte* to, std::size_t bytes,
+                              Function function) {
   for (std::size_t at = 0; at < bytes; at += sizeof(T)) {
     T element;
     std::memcpy(&element, from + at, sizeof element);
     element = function(element);
     std::memcpy(to + at, &element, sizeof element);
+  }
+}
+
+/// Unlike `swap_bytes`, this is in a form that the compiler vectorises.
+template <typename T>
+void swap_elements(const std::byte* from, std::byte* to, std::size_t bytes) {
+  if constexpr (sizeof(T) == 2) {
+    each_element<std::uint16_t>(from, to, bytes, [](auto x) { return __builtin_bswap16(x); });
+  } else if constexpr (sizeof(T) == 4) {
+    each_element<std::uint32_t>(from, to, bytes, [](auto x) { return __builtin_bswap32(x); });
+  } else if constexpr (sizeof(T) == 8) {
+    each_element<std::uint64_t>(from, to, bytes, [](auto x) { return __builtin_bswap64(x); });
   }
 }
 
@@ -68,14 +82,14 @@ void apply_typed(const Transform& transform, const std::byte* from, std::byte* t
     const std::size_t size = std::min(kBlock, bytes - at);
     const std::byte* source = from + at;
     if (transform.swap) {
-      each_element<T>(source, to + at, size, [](T element) { return swap_bytes(element); });
+      swap_elements<T>(source, to + at, size);
       source = to + at;
     }
     for (std::uint32_t i = 0; i < transform.step_count; ++i, source = to + at) {
       const ScaleOffset step = transform.steps[i];
       const std::size_t done = scale_vectors<T>(step, source, to + at, size);
       each_element<T>(source + done, to + at + done, size - done,
-                      [step](T element) { return scale_offset(element, step); });
+                      [step](T element) HWY_ATTR { return scale_offset(element, step); });
     }
   }
 }

@@ -23,8 +23,20 @@ constexpr std::size_t kMovesBytes =
     (Work::kMaxPayloadCopies + Work::kMaxFinishes + Work::kMaxHoles) * sizeof(Move);
 constexpr std::size_t kListBytes = kMovesBytes + Work::kMaxCopiedBytes;
 
+/// The GPU starts this stream's blocks before those of a stage that has begun earlier.
+std::shared_ptr<CUstream_st> make_urgent_stream() {
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(nullptr, &highest), "creating a stream");
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest), "creating a stream");
+  return {stream, [](cudaStream_t finished) {
+            cudaStreamSynchronize(finished);
+            cudaStreamDestroy(finished);
+          }};
+}
+
 /// Each submission in flight has its own list of moves, staging area and events. One stream copies
-/// packets to the staging area. Another runs the kernels and the stages, so those stay in order.
+/// packets to the staging area. Another runs the kernels, and the processor has a third.
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const BackendSpec& spec, const Gpu& gpu)
@@ -78,6 +90,18 @@ class CudaBackend final : public Backend {
   }
 
   Processor& processor() override { return *processor_; }
+
+  void hand_over() override {
+    if (submitted_ == completed_) return;
+    check(cudaStreamWaitEvent(processor_->stream(), flights_[(submitted_ - 1) % kDepth].done.get()),
+          "ordering streams");
+  }
+
+  void wait() noexcept override {
+    cudaStreamSynchronize(kernels_.get());
+    processor_->wait();
+  }
+
   [[nodiscard]] std::uint64_t depth() const override { return kDepth; }
   [[nodiscard]] std::size_t work_bytes() const override { return kWorkBytes; }
 
@@ -140,8 +164,8 @@ class CudaBackend final : public Backend {
   std::uint64_t completed_ = 0;
   // The streams come last, so that their work ends before the buffers are freed.
   std::shared_ptr<CUstream_st> copies_ = gpu::make_stream();
-  std::shared_ptr<CUstream_st> kernels_ = gpu::make_stream();
-  std::unique_ptr<Processor> processor_ = make_cuda_processor(kernels_);
+  std::shared_ptr<CUstream_st> kernels_ = make_urgent_stream();
+  std::unique_ptr<Processor> processor_ = make_cuda_processor(gpu::make_stream());
 };
 
 }  // namespace

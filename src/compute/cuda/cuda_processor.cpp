@@ -26,12 +26,16 @@ class CudaProcessor final : public Processor {
 
   [[nodiscard]] MemoryKind memory() const override { return MemoryKind::device; }
   [[nodiscard]] CUstream_st* stream() const override { return stream_.get(); }
+  [[nodiscard]] ThreadPool* threads() override { return nullptr; }
+  [[nodiscard]] bool synchronous() const override { return false; }
 
   Buffer load(Bytes bytes) override {
     Buffer buffer(MemoryKind::device, bytes.size());
     gpu::copy(buffer.data(), bytes.data(), bytes.size());
     return buffer;
   }
+
+  void enqueue(std::function<void()> work) override { work(); }
 
   std::uint64_t record_fence() override {
     if (spare_.empty()) spare_.emplace_back();

@@ -12,11 +12,12 @@ namespace headrace {
 namespace {
 
 void crop_on_cpu(const Box& box, const Frames& frames) {
-  for_each_kept(frames, box.frame_bytes, std::size_t{box.rows} * box.row_bytes,
-                [&](const std::byte* from, std::byte* to) {
-                  for (std::uint32_t row = 0; row < box.rows; ++row, to += box.row_bytes)
-                    std::memcpy(to, from + box.start_of(row), box.row_bytes);
-                });
+  for_each_tile(frames, box.rows, box.row_bytes, [&](const Tile& tile) {
+    const std::byte* const from = frames.from + tile.frame * box.frame_bytes;
+    std::byte* const to = frames.to + tile.frame * box.rows * box.row_bytes;
+    for (auto row = static_cast<std::uint32_t>(tile.first); row < tile.end; ++row)
+      std::memcpy(to + std::size_t{row} * box.row_bytes, from + box.start_of(row), box.row_bytes);
+  });
 }
 
 Box box_of(const FrameType& input, const std::vector<std::uint64_t>& start,

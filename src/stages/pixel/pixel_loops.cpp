@@ -3,6 +3,8 @@
 #include <cstring>
 #include <span>
 
+#include "core/units.hpp"
+#include "stages/frame_loops.hpp"
 #include "stages/pixel/pixel_map.hpp"
 
 // Highway compiles this file once for each instruction set, and the compiler vectorises the loops.
@@ -20,15 +22,53 @@ HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::HWY_NAMESPACE {
 namespace {
 
-/// It reads up to 8 bytes past the frame, and writes up to 3 numbers past the span.
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// Eight lanes at most, because eight packed samples fit in the 16 bytes that a shuffle reaches.
+using Floats = hn::CappedTag<float, 8>;
+using Words = hn::RebindToSigned<Floats>;
+
+/// It reads up to 16 bytes past the frame, and writes up to 7 numbers past the span.
 void unpack(Packing packing, const std::byte* frame, std::uint32_t first,
             std::span<float> numbers) {
-  float* const into = numbers.data();
-  for (std::uint32_t i = 0; i < numbers.size(); i += 4) {
+  frame += packing.first_byte(first);
+#if HWY_TARGET == HWY_SCALAR
+  for (std::uint32_t i = 0; i < numbers.size(); ++i) {
     std::uint64_t window = 0;
-    std::memcpy(&window, frame + packing.first_byte(first + i), sizeof window);
-    for (std::uint32_t lane = 0; lane < 4; ++lane) into[i + lane] = packing.sample(window, lane);
+    std::memcpy(&window, frame + packing.first_byte(i), sizeof window);
+    numbers[i] = packing.sample(window, i);
   }
+#else
+  // Each lane gets the two bytes that hold its sample, and shifts the sample to its top. The first
+  // of a `gige` pair then needs its low nibble moved up to the rest.
+  std::array<std::int32_t, 8> pairs{};
+  std::array<std::int32_t, 8> shifts{};
+  std::array<std::int32_t, 8> split{};
+  const auto bits = static_cast<std::int32_t>(packing.bits);
+  for (std::int32_t lane = 0; lane < 8; ++lane) {
+    const std::int32_t byte = lane * bits / 8;
+    const std::int32_t bit = lane * bits % 8;
+    const bool is_split = packing.order == Packing::Order::gige && lane % 2 == 0;
+    const bool big = is_split || packing.order == Packing::Order::big;
+    pairs.at(lane) = big ? byte * 256 + byte + 1 : (byte + 1) * 256 + byte;
+    shifts.at(lane) = big ? 16 + bit : 32 - bits - bit;
+    split.at(lane) = is_split ? 0xf00000 : 0;
+  }
+  const Words words;
+  const hn::Repartition<std::uint8_t, Words> bytes;
+  const auto pair = hn::LoadU(words, pairs.data());
+  const auto shift = hn::LoadU(words, shifts.data());
+  const auto nibble = hn::LoadU(words, split.data());
+  const auto mask = hn::Set(words, packing.is_signed ? -1 : (1 << bits) - 1);
+  for (std::size_t i = 0; i < numbers.size(); i += hn::Lanes(words)) {
+    const auto raw =
+        hn::LoadDup128(bytes, reinterpret_cast<const std::uint8_t*>(frame) + i * packing.bits / 8);
+    auto top = hn::Shl(hn::TableLookupBytes(hn::BitCast(words, raw), pair), shift);
+    top = hn::Or(hn::AndNot(nibble, top), hn::And(nibble, hn::ShiftLeft<4>(top)));
+    const auto sample = hn::And(hn::ShiftRightSame(top, 32 - bits), mask);
+    hn::StoreU(hn::ConvertTo(Floats(), sample), Floats(), numbers.data() + i);
+  }
+#endif
 }
 
 HWY_NOINLINE HWY_FLATTEN void operate(std::span<const Operation> operations,
@@ -40,34 +80,56 @@ HWY_NOINLINE HWY_FLATTEN void operate(std::span<const Operation> operations,
   }
 }
 
-void calibrate(const PixelMap& map, std::uint32_t first, std::span<float> numbers) {
-  const Calibration& calibration = map.calibration;
+/// The vector form of Calibration::switched, which also takes words of the first gain. It loads
+/// the constants of all gains, since that is faster than gathering each lane's own.
+hn::Vec<Floats> calibrate_any_gain(hn::Vec<Floats> number, const float* subtract,
+                                   const float* divide, std::size_t pixels) {
+  const Floats floats;
+  const auto from = [&](float start) HWY_ATTR { return hn::Ge(number, hn::Set(floats, start)); };
+  const auto is = [&](float word) HWY_ATTR { return hn::Eq(number, hn::Set(floats, word)); };
+  const auto switched = from(0x4000);
+  const auto third = from(0xc000);
+  const auto choose = [&](const float* planes) HWY_ATTR {
+    const auto later = hn::IfThenElse(third, hn::LoadU(floats, planes + 2 * pixels),
+                                      hn::LoadU(floats, planes + pixels));
+    return hn::IfThenElse(switched, later, hn::LoadU(floats, planes));
+  };
+  const auto gain_bits = hn::IfThenElse(third, hn::Set(floats, 0xc000),
+                                        hn::IfThenElseZero(switched, hn::Set(floats, 0x4000)));
+  const auto invalid = hn::Or(hn::AndNot(third, from(0x8000)), hn::Or(is(0xffff), is(0x4000)));
+  const auto value = hn::Div(hn::Sub(hn::Sub(number, gain_bits), choose(subtract)), choose(divide));
+  return hn::IfThenElse(invalid, hn::Set(floats, kNan), value);
+}
+
+void calibrate(const PixelMap& map, std::size_t first, std::span<float> numbers) {
+  const Calibration calibration = map.calibration;
+  const std::size_t pixels = map.elements;
   const float* const subtract = calibration.subtract + first;
   const float* const divide = calibration.divide + first;
-  constexpr std::size_t kChunk = 64;  // A pixel that has switched gain slows only its chunk.
-  for (std::size_t begin = 0; begin < numbers.size(); begin += kChunk) {
-    const std::size_t end = std::min(begin + kChunk, numbers.size());
-    std::uint32_t switched = 0;
-    if (calibration.kind == Calibration::Kind::jungfrau) {
-      for (std::size_t i = begin; i < end; ++i)
-        switched += numbers[i] >= Calibration::kFirstGainEnd ? 1 : 0;
-    }
-    if (switched == 0) {
-      for (std::size_t i = begin; i < end; ++i) numbers[i] = (numbers[i] - subtract[i]) / divide[i];
-      continue;
-    }
-    for (std::size_t i = begin; i < end; ++i) {
-      numbers[i] = numbers[i] >= Calibration::kFirstGainEnd
-                       ? calibration.switched(numbers[i], first + i, map.elements)
-                       : (numbers[i] - subtract[i]) / divide[i];
-    }
+  const bool has_gains = calibration.kind == Calibration::Kind::jungfrau;
+  const Floats floats;
+  const auto first_gain_end = hn::Set(floats, Calibration::kFirstGainEnd);
+  std::size_t i = 0;
+  for (; i + hn::Lanes(floats) <= numbers.size(); i += hn::Lanes(floats)) {
+    const auto number = hn::LoadU(floats, &numbers[i]);
+    const bool switched = has_gains && !hn::AllFalse(floats, hn::Ge(number, first_gain_end));
+    hn::StoreU(switched ? calibrate_any_gain(number, subtract + i, divide + i, pixels)
+                        : hn::Div(hn::Sub(number, hn::LoadU(floats, subtract + i)),
+                                  hn::LoadU(floats, divide + i)),
+               floats, &numbers[i]);
+  }
+  for (; i < numbers.size(); ++i) {
+    numbers[i] = has_gains && numbers[i] >= Calibration::kFirstGainEnd
+                     ? calibration.switched(numbers[i], first + i, pixels)
+                     : (numbers[i] - subtract[i]) / divide[i];
   }
 }
 
-void map_integers(const PixelMap& map, const std::byte* from, std::byte* to) {
+void map_integers(const PixelMap& map, const std::byte* from, std::byte* to, std::uint32_t first,
+                  std::uint32_t end) {
   std::array<ExactInteger, kBlock> block;
-  for (std::uint32_t first = 0; first < map.elements; first += kBlock) {
-    const std::span numbers(block.data(), std::min(kBlock, map.elements - first));
+  for (; first < end; first += kBlock) {
+    const std::span numbers(block.data(), std::min(kBlock, end - first));
     load_numbers(map.from, from, first, numbers);
     store_numbers(numbers, map.to, to, first);
   }
@@ -75,12 +137,27 @@ void map_integers(const PixelMap& map, const std::byte* from, std::byte* to) {
 
 }  // namespace
 
-void map_frame(const PixelMap& map, const std::byte* from, std::byte* to) {
-  if (map.integers_only) return map_integers(map, from, to);
+/// Maps a frame's elements from `first`, which begins a block, to before `end`.
+void map_elements(const PixelMap& map, const std::byte* from, std::byte* to, std::uint32_t first,
+                  std::uint32_t end) {
+  // A float32 rounds only integers that a type of 16 bits clamps anyway.
+  if (map.integers_only && size_of(map.to.dtype) > 2)
+    return map_integers(map, from, to, first, end);
   const std::span operations(map.operations.data(), map.count);
+  static const std::uint32_t step = getenv("HR_BLOCK") ? atoi(getenv("HR_BLOCK")) : 256;
+  static const std::uint32_t ahead = getenv("HR_PF") ? atoi(getenv("HR_PF")) : 512;
+  const std::size_t from_bits =
+      map.packing.bits != 0 ? map.packing.bits : 8 * size_of(map.from.dtype);
+  const std::size_t to_width = size_of(map.to.dtype);
   alignas(64) std::array<float, kBlock> block;
-  for (std::uint32_t first = 0; first < map.elements; first += kBlock) {
-    const std::span numbers(block.data(), std::min(kBlock, map.elements - first));
+  for (; first < end; first += step) {
+    const std::span numbers(block.data(), std::min(step, end - first));
+    if (ahead && first + ahead < end) {
+      for (std::size_t at = 0; at < step * from_bits / 8; at += 64)
+        __builtin_prefetch(from + (first + ahead) * from_bits / 8 + at);
+      for (std::size_t at = 0; at < step * to_width; at += 64)
+        __builtin_prefetch(to + (first + ahead) * to_width + at, 1);
+    }
     if (map.packing.bits != 0) {
       unpack(map.packing, from, first, numbers);
     } else {
@@ -99,13 +176,19 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace headrace::cpu {
 
-HWY_EXPORT(map_frame);
+HWY_EXPORT(map_elements);
 
 void map(const PixelMap& map, const Frames& frames) {
-  for_each_kept(frames, map.from_bytes(), map.to_bytes(),
-                [&](const std::byte* from, std::byte* to) {
-                  HWY_DYNAMIC_DISPATCH(map_frame)(map, from, to);
-                });
+  constexpr std::size_t kUnit = HWY_NAMESPACE::kBlock;
+  const std::size_t units = divide_up<std::size_t>(map.elements, kUnit);
+  const std::size_t from_bytes = map.from_bytes();
+  const std::size_t to_bytes = map.to_bytes();
+  for_each_tile(frames, units, from_bytes / units, [&](const Tile& tile) {
+    const auto end = std::min<std::size_t>(tile.end * kUnit, map.elements);
+    HWY_DYNAMIC_DISPATCH(map_elements)(
+        map, frames.from + tile.frame * from_bytes, frames.to + tile.frame * to_bytes,
+        static_cast<std::uint32_t>(tile.first * kUnit), static_cast<std::uint32_t>(end));
+  });
 }
 
 }  // namespace headrace::cpu

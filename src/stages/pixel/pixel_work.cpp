@@ -39,7 +39,7 @@ Step PixelWork::open(const StageContext& context) const {
       while (end < frames.count && flagged[end] == flagged[first]) ++end;
       planes->switch_to(flagged[first]);
       run({frames.from + first * loaded.from_bytes(), frames.to + first * loaded.to_bytes(),
-           end - first, frames.keep + first});
+           end - first, frames.keep + first, frames.threads});
     }
   };
 }

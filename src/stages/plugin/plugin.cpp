@@ -153,6 +153,23 @@ class OpenPlugin {
   }
 
   void process(const Frames& frames, std::span<const FrameInfo> infos) {
+    Processor& processor = context_.processor;
+    const bool vetoes = plugin_->has(HEADRACE_STAGE_VETOES);
+    const std::span<std::byte> all{rejects_.data(), frames.count * sizeof(std::uint32_t)};
+    if (vetoes) processor.fill({&all, 1}, 0, 1);
+    processor.enqueue(
+        [this, frames, own = std::vector(infos.begin(), infos.end())] { call(frames, own); });
+    if (!vetoes) return;
+    // The plugin's rejections reach the keep flags through a selection: each rejection word is
+    // treated as a frame of one element, which passes if it is 0.
+    run_on(processor, cpu::count, HEADRACE_CUDA_ONLY(cuda::count),
+           Selection{.dtype = DType::uint32, .elements = 1, .lowest = 0, .highest = 0}, 1U,
+           Frames{rejects_.data(), nullptr, frames.count, frames.keep, frames.threads},
+           Counts{rejects_.as<std::uint32_t>() + context_.max_frames, context_.totals, nullptr});
+  }
+
+ private:
+  void call(const Frames& frames, std::span<const FrameInfo> infos) {
     std::ranges::transform(infos, frames_.begin(), [](const FrameInfo& info) {
       return headrace_frame{info.id,
                             info.received.time_since_epoch().count(),
@@ -161,29 +178,18 @@ class OpenPlugin {
                             reinterpret_cast<const headrace_range*>(info.missing.data()),
                             info.fields.data()};
     });
-    Processor& processor = context_.processor;
-    const bool vetoes = plugin_->has(HEADRACE_STAGE_VETOES);
-    const std::span<std::byte> all{rejects_.data(), frames.count * sizeof(std::uint32_t)};
-    if (vetoes) processor.fill({&all, 1}, 0, 1);
-    const headrace_batch batch{frames.count,
-                               frames.from,
-                               plugin_->has(HEADRACE_STAGE_READS_ONLY) ? nullptr : frames.to,
-                               frames.keep,
-                               vetoes ? rejects_.as<std::uint32_t>() : nullptr,
-                               pointers_.data(),
-                               processor.stream()};
+    const headrace_batch batch{
+        frames.count,
+        frames.from,
+        plugin_->has(HEADRACE_STAGE_READS_ONLY) ? nullptr : frames.to,
+        frames.keep,
+        plugin_->has(HEADRACE_STAGE_VETOES) ? rejects_.as<std::uint32_t>() : nullptr,
+        pointers_.data(),
+        context_.processor.stream()};
     if (const char* why = plugin_->stage.process(state_, &batch))
       fail("{}: the stage failed: {}", plugin_->location, why);
-    if (!vetoes) return;
-    // The plugin's rejections reach the keep flags through a selection: each rejection word is
-    // treated as a frame of one element, which passes if it is 0.
-    run_on(processor, cpu::count, HEADRACE_CUDA_ONLY(cuda::count),
-           Selection{.dtype = DType::uint32, .elements = 1, .lowest = 0, .highest = 0}, 1U,
-           Frames{rejects_.data(), nullptr, frames.count, frames.keep},
-           Counts{rejects_.as<std::uint32_t>() + context_.max_frames, context_.totals, nullptr});
   }
 
- private:
   std::shared_ptr<const Plugin> plugin_;
   headrace_setup setup_;
   void* state_;

@@ -91,7 +91,7 @@ Step open_spectrometer(const Segments& segments, std::span<const float> window,
     if (context.processor.stream() != nullptr)
       return step_of(std::make_shared<cuda::Spectrometer>(segments, window, context));
   }
-  return step_of(std::make_shared<cpu::Spectrometer>(segments, window));
+  return step_of(std::make_shared<cpu::Spectrometer>(segments, window, context));
 }
 
 Stage make_spectrum(const StageRequest& request) {

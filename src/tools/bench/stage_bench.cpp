@@ -102,31 +102,33 @@ class Trial {
       runner_.emplace(
           chain, processor(),
           ChainRunner::Options{frames, gpu ? std::optional(gpu->index) : std::nullopt, fuse});
+      if (runner_->writes()) input_ = Buffer(processor().memory(), frames * chain.input.bytes());
     }
     const Buffer source = processor().load(signal);
     for (std::uint32_t frame = 0; frame < frames; ++frame) {
       const std::byte* from = source.data() + std::size_t{frame} * frame_bytes % signal.size();
       if (runner_) {
-        transfer(processor(), runner_->input_for(output_.data()) + std::size_t{frame} * frame_bytes,
-                 from, frame_bytes);
+        transfer(processor(), input() + std::size_t{frame} * frame_bytes, from, frame_bytes);
       } else {
         fill_slot(frame, from, frame_bytes);
         finishes_.finishes.push_back({frame, output_.data() + std::size_t{frame} * frame_bytes});
       }
     }
-    processor().wait();
+    wait();
   }
 
   [[nodiscard]] Processor& processor() const { return backend_->processor(); }
+  void wait() const { backend_->wait(); }
 
   void run() {
-    if (runner_) return runner_->run(frames_, output_.data());
+    if (runner_) return runner_->run(frames_, input(), output_.data());
     submit(finishes_);
   }
 
   /// Returns the output of the first frames, followed by their keep flags.
   [[nodiscard]] std::vector<std::byte> outcome(std::size_t frames) const {
     const std::size_t bytes = frames * chain_.output_bytes();
+    wait();
     std::vector<std::byte> all(bytes + frames * sizeof(std::uint32_t));
     transfer(processor(), all.data(), output_.data(), bytes);
     if (runner_ && chain_.has_variable_output())
@@ -136,8 +138,10 @@ class Trial {
   }
 
  private:
+  [[nodiscard]] std::byte* input() const { return (runner_->writes() ? input_ : output_).data(); }
+
   void submit(const Work& work) {
-    while (submitted_ - backend_->completed() == backend_->depth()) processor().wait();
+    while (submitted_ - backend_->completed() == backend_->depth()) wait();
     backend_->submit(work);
     ++submitted_;
   }
@@ -158,6 +162,7 @@ class Trial {
 
   const Chain& chain_;
   std::vector<FrameInfo> frames_;
+  Buffer input_;
   Buffer output_;
   std::unique_ptr<Backend> backend_;
   std::optional<ChainRunner> runner_;
@@ -201,7 +206,7 @@ Result measure(const Case& one, const Options& options) {
   const std::size_t half = traffic / 2 / 256 * 256;
 
   const int rounds = options.gpu ? 10 : 1;
-  const auto rate = [&](Processor& on, auto step) {
+  const auto rate = [&](const Trial& on, auto step) {
     const Time start = now();
     for (int round = 0; round < rounds; ++round) step();
     on.wait();
@@ -210,9 +215,9 @@ Result measure(const Case& one, const Options& options) {
   Result result{
       {name_of(one)}, {unfused ? "unfused" : "copy"}, chain.input.bytes(), traffic_of(chain)};
   for (int repeat = options.quick ? 3 : 7; repeat >= 0; --repeat) {
-    result.measured.runs.push_back(rate(processor, [&] { trial.run(); }));
+    result.measured.runs.push_back(rate(trial, [&] { trial.run(); }));
     result.baseline.runs.push_back(
-        unfused ? rate(unfused->processor(), [&] { unfused->run(); }) : rate(processor, [&] {
+        unfused ? rate(*unfused, [&] { unfused->run(); }) : rate(trial, [&] {
           transfer(processor, copied.data() + half, copied.data(), half);
         }));
   }

@@ -2,6 +2,7 @@
 #include "core/names.hpp"
 #include "core/units.hpp"
 #include "tools/bench/consumer.hpp"
+#include "tools/bench/cpu_bench.hpp"
 #include "tools/bench/latency_bench.hpp"
 #include "tools/bench/plain_ucx.hpp"
 #include "tools/cli/support.hpp"
@@ -9,12 +10,13 @@
 namespace headrace::cli {
 namespace {
 
-constexpr std::array<std::string_view, 8> kBenchNames{
-    "transport", "assemble", "process", "pipeline", "pairings", "latency", "stages", "python"};
-constexpr std::array kBenches{bench::measure_transport, bench::measure_assemble,
-                              bench::measure_process,   bench::measure_pipeline,
-                              bench::measure_pairings,  bench::measure_latencies,
-                              bench::measure_stages,    bench::measure_python};
+constexpr std::array<std::string_view, 9> kBenchNames{"transport", "assemble", "process",
+                                                      "pipeline",  "pairings", "latency",
+                                                      "cpu",       "stages",   "python"};
+constexpr std::array kBenches{
+    bench::measure_transport, bench::measure_assemble, bench::measure_process,
+    bench::measure_pipeline,  bench::measure_pairings, bench::measure_latencies,
+    bench::measure_cpu,       bench::measure_stages,   bench::measure_python};
 
 void measure_one_end(const BenchArguments& arguments, const bench::Options& options,
                      MemoryKind memory) {
@@ -47,6 +49,10 @@ Exit benchmark(const BenchArguments& arguments) {
   if (!arguments.hold.empty()) {
     options.hold = parse_option("--hold", arguments.hold, parse_duration);
     if (*options.hold < 100ms || *options.hold > 24h) reject("--hold: give 100ms to 24 hours");
+  }
+  if (!arguments.consume.empty() && arguments.name == "cpu") {
+    print(bench::to_json(bench::consume_cpu_case(arguments.consume, options, arguments.threads)));
+    return Exit::done;
   }
   if (!arguments.consume.empty()) {
     print(bench::to_json(bench::consume(arguments.consume, memory, options.repeats(),

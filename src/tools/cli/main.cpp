@@ -271,8 +271,8 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
   command
       .add_option(
           "NAME", bench.name,
-          "The benchmark to run: transport, assemble, process, pipeline, pairings, latency, stages "
-          "or python (default: all but python)")
+          "The benchmark to run: transport, assemble, process, pipeline, pairings, latency, cpu, "
+          "stages or python (default: all but python)")
       ->type_name("");
   command.add_flag("--json", bench.json, "Print the results as JSON");
   command.add_flag("--quick", bench.quick, "Run only the main rows, with shorter repeats");
