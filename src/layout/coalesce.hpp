@@ -48,7 +48,7 @@ class Coalescer {
 
   /// Adds the datagram that `next` gave, if its fields make it continue the fragment. The coded
   /// fields must be set. `segment` is the position of the payload's one segment, if it has one.
-  bool take(std::uint32_t segment = 0) {
+  [[gnu::always_inline]] bool take(std::uint32_t segment = 0) {
     prefetch_header_after(next_, end_);
     FieldValues& values = *values_;
     for (const Watched& watched : watched_) {

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <bit>
 #include <cctype>
 #include <functional>
 #include <utility>
@@ -163,6 +164,16 @@ Expression Expression::divide(Wide divisor, bool remainder) const {
   term.divisor = divisor;
   term.remainder = remainder;
   if (is_constant()) return Expression(term.divided({}));
+  const Term& only = terms_.front();
+  const auto power = static_cast<std::uint64_t>(divisor);
+  const auto bits = static_cast<unsigned>(std::countr_zero(power));
+  term.mask = 0;
+  if (terms_.size() == 1 && constant_ == 0 && only.factor == 1 && power == divisor &&
+      std::has_single_bit(power) && only.shift + bits < 64) {
+    term.field = only.field;
+    term.shift = only.shift + (remainder ? 0 : bits);
+    term.mask = remainder ? only.mask & (power - 1) : only.mask >> bits;
+  }
   term.range = remainder ? Range{0, divisor - 1, 1}
                          : Range{floor_divide(range_.lowest, divisor),
                                  floor_divide(range_.highest, divisor), 1};

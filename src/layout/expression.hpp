@@ -44,10 +44,11 @@ class Expression {
   /// Throws InputError.
   static Expression parse(std::string_view text, std::span<const Field> fields);
 
-  [[nodiscard]] Wide evaluate(const FieldValues& values) const {
+  [[nodiscard, gnu::always_inline]] Wide evaluate(const FieldValues& values) const {
     Wide sum = constant_;
     for (const Term& term : terms_) {
-      sum += term.factor * (term.inner.empty() ? values[term.field] : term.divided(values));
+      sum += term.mask != 0 ? term.factor * (values[term.field] >> term.shift & term.mask)
+                            : term.factor * term.divided(values);
     }
     return sum;
   }
@@ -63,10 +64,6 @@ class Expression {
   /// Whether that leading digit has its last value before the wrap.
   [[nodiscard]] bool is_about_to_wrap(const FieldValues& values) const;
   [[nodiscard]] bool is_constant() const { return terms_.empty(); }
-  /// Whether it has no `/` or `%` of a field.
-  [[nodiscard]] bool is_linear() const {
-    return std::ranges::all_of(terms_, [](const Term& term) { return term.inner.empty(); });
-  }
   [[nodiscard]] FieldSet fields() const;
   /// How far a byte offset can rise before it overlaps the next value of another term, up to
   /// `limit`. For `offset` in `antenna * 4096 + offset`, that is 4096. Terms whose factor is below
@@ -81,12 +78,15 @@ class Expression {
   struct Term {
     Wide factor = 1;
     std::size_t field = 0;
+    // Unless `mask` is 0, the term is these bits of `field`. Dividing by a power of 2 keeps it so.
+    std::uint64_t mask = ~std::uint64_t{0};
+    unsigned shift = 0;
     std::vector<Expression> inner;
     Wide divisor = 1;
     bool remainder = false;
     Range range{};  // The range before `factor` is applied.
 
-    [[nodiscard]] Wide divided(const FieldValues& values) const;
+    [[nodiscard, gnu::noinline]] Wide divided(const FieldValues& values) const;
     /// The cycle before `factor` is applied.
     [[nodiscard]] Cycle cycle() const;
   };

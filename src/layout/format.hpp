@@ -63,13 +63,17 @@ struct ParsedHeader {
 /// The code of a preset. Each instance belongs to one thread, and may keep state between packets.
 class Format {
  public:
-  /// A packet that `send` is making.
-  struct Outgoing {
-    std::span<std::byte> header;
-    const FieldValues& values;
-    std::uint64_t frame;  ///< Counted from 0.
+  /// Where a packet that `send` is making belongs in the stream.
+  struct Place {
+    std::uint64_t frame;   ///< Counted from 0.
+    std::uint64_t number;  ///< How many packets come before it.
     std::uint32_t position;
     std::uint32_t size;
+  };
+  /// A packet that `send` is making.
+  struct Outgoing : Place {
+    std::span<std::byte> header;
+    const FieldValues& values;
     std::uint32_t usual_size;  ///< The payload size of all packets but a frame's last.
   };
 
@@ -94,10 +98,10 @@ class Format {
   [[nodiscard]] virtual std::uint32_t header_bytes(std::uint32_t payload) const = 0;
   /// Completes a header in which the declared fields are written and all else is zero.
   virtual void write(const Outgoing& packet) const = 0;
-  /// Writes again those parts of a header that depend on both the frame and the position in it,
-  /// such as a count of all packets. That lets a sender reuse the headers of an earlier frame.
-  virtual void write_counters(std::span<std::byte> /*header*/, std::uint64_t /*frame*/,
-                              std::uint32_t /*position*/, std::uint32_t /*size*/) const {}
+  /// Writes those parts of a header that depend on both the frame and the position in it, such as a
+  /// count of all packets. It is called after `write`, and again to reuse an earlier frame's
+  /// header.
+  virtual void write_counters(std::span<std::byte> /*header*/, const Place& /*packet*/) const {}
 };
 
 /// The largest multiple of `unit` up to `limit` that divides `bytes`; `unit` if there is none.

@@ -136,8 +136,10 @@ void HeaderWriter::write(std::span<std::byte> packet, std::uint64_t frame, std::
     spec.fields[field].write(packet, std::max(values[field], spec.fields[field].lowest()));
   }
   if (!format_) return;
-  format_->write({packet.first(header_bytes_), values, frame, pieces_[piece].position,
-                  pieces_[piece].size, payload_bytes_});
+  const Format::Outgoing outgoing{place_of(frame, piece), packet.first(header_bytes_), values,
+                                  payload_bytes_};
+  format_->write(outgoing);
+  format_->write_counters(outgoing.header, outgoing);
   // The pipeline file may accept only some value of a field that the format has just written.
   for (const LayoutSpec::Accept& rule : spec.accept) {
     if (!spec.fields[rule.field].is_coded())

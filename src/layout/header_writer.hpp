@@ -50,9 +50,10 @@ class HeaderWriter {
   /// Writes a packet's header. The bytes outside the fields must already be zero, or payload.
   void write(std::span<std::byte> packet, std::uint64_t frame, std::size_t piece,
              std::uint64_t epoch) const;
-  /// Does only what `Format::write_counters` does, to a header whose declared fields are right.
-  void write_counters(std::span<std::byte> header, std::uint64_t frame, const Piece& piece) const {
-    if (format_) format_->write_counters(header, frame, piece.position, piece.size);
+  /// The layout's code, or null.
+  [[nodiscard]] const Format* format() const { return format_.get(); }
+  [[nodiscard]] Format::Place place_of(std::uint64_t frame, std::size_t piece) const {
+    return {frame, frame * pieces_.size() + piece, pieces_[piece].position, pieces_[piece].size};
   }
 
  private:

@@ -74,7 +74,7 @@ class Layout {
   [[nodiscard]] const LayoutSpec& spec() const { return spec_; }
   [[nodiscard]] const Numbering& numbering() const { return numbering_; }
   /// The id of a packet with these fields, within the numbering's period.
-  [[nodiscard]] std::uint64_t id_of(const FieldValues& values) const {
+  [[nodiscard, gnu::always_inline]] std::uint64_t id_of(const FieldValues& values) const {
     const auto id = static_cast<std::uint64_t>(spec_.id.evaluate(values));
     const bool beyond = id - numbering_.lowest - numbering_.period < overshoot_;
     return beyond && spec_.id.is_about_to_wrap(values) ? id - numbering_.period : id;

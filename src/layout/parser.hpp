@@ -27,11 +27,17 @@ class Parser {
     return coalescer_.join(coalesced, next);
   }
   /// `datagrams[0]` must have just been parsed into one fragment, which is the last packet of
-  /// `coalesced`. Adds the datagrams after it that are sure to continue it, at a fraction of the
+  /// `coalesced`. Adds datagrams after it that are sure to continue it, at a fraction of the
   /// cost of parsing them, and returns their number. It changes `values`. See `Coalescer::extend`.
   std::size_t extend(std::span<const Datagram> datagrams, Fragment& coalesced,
                      std::vector<std::uint64_t>& carried) {
-    return coalescer_.extend(datagrams, coalesced, carried, parsed_, format_.get());
+    // A stream that has no runs, such as interleaved senders make, is tried only now and then.
+    constexpr std::uint64_t kPatience = 16;
+    if (++vain_calls_ > kPatience && vain_calls_ % kPatience != 0) return 0;
+    const std::size_t taken =
+        coalescer_.extend(datagrams, coalesced, carried, parsed_, format_.get());
+    if (taken > 0) vain_calls_ = 0;
+    return taken;
   }
 
   /// The fields of the datagram that was parsed last.
@@ -53,6 +59,7 @@ class Parser {
   const LayoutSpec& spec_;
   std::unique_ptr<Format> format_;
   Coalescer coalescer_{layout_};
+  std::uint64_t vain_calls_ = 0;  // The calls of `extend` since one added a packet.
   ParsedHeader parsed_;
   const LayoutSpec::Accept* refused_by_ = nullptr;
   Wide position_ = 0;

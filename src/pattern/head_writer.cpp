@@ -11,8 +11,32 @@ namespace {
 constexpr std::uint32_t kWordBytes = Pattern::kWordBytes;
 constexpr std::uint32_t kStampBytes = Pattern::kStampWords * kWordBytes;
 constexpr std::size_t kMaxHeaderWords = 32;
+constexpr std::size_t kPacketsAhead = 16;
 
 void store(std::byte* at, std::uint64_t word) { std::memcpy(at, &word, sizeof word); }
+
+void prefetch_to_write(const std::byte* at) {
+#ifdef __x86_64__
+  // The built-in only reads here. If another core shares the line, the write would still wait.
+  asm("prefetchw (%0)" : : "r"(at));
+#else
+  __builtin_prefetch(at, 1);
+#endif
+}
+
+/// A stamp begins at the first whole word of the frame, and a short last payload cuts it off.
+void stamp(std::span<std::byte> payload, std::uint32_t position, std::uint64_t base) {
+  static_assert(Pattern::kStampWords == 2);
+  const std::uint32_t start = -position % kWordBytes;
+  const std::uint64_t first = base + (position + start) / kWordBytes;
+  if (start + kStampBytes <= payload.size()) [[likely]] {
+    store(&payload[start], Pattern::mix(first));
+    store(&payload[start + kWordBytes], Pattern::mix(first + 1));
+  } else if (start < payload.size()) {
+    const std::array words{Pattern::mix(first), Pattern::mix(first + 1)};
+    std::memcpy(&payload[start], words.data(), payload.size() - start);
+  }
+}
 
 }  // namespace
 
@@ -36,19 +60,32 @@ HeadWriter::HeadWriter(const PatternPackets& packets, std::uint64_t epoch)
   for (std::size_t piece = 0; piece < pieces; ++piece)
     make_header(std::span(first_frame_).subspan(piece * words_, words_), 0, piece);
 
+  make_header(made_, 1, 0);
   const LayoutSpec& spec = writer_.layout().spec();
   for (const std::size_t index : writer_.layout().fields_in_use()) {
     const Field& field = spec.fields[index];
-    if (spec.id.fields()[index] && pieces > 1 &&
-        field.read(first_header(0)) != field.read(first_header(1))) {
-      counters_.push_back({&field});
-    }
+    if (!spec.id.fields()[index]) continue;
+    counters_.push_back(
+        {&field, field.read(std::as_bytes(std::span(made_))) - field.read(first_header(0))});
   }
-  for (const std::uint64_t frame : {1U, 2U, 3U, 1000U}) {
+  // A carry into another field, or a wrap short of a field's width, shows in a very late frame.
+  if (predicts_frames({1, 1000, 0x15a3'c96e'71b5})) return;
+
+  only_counters_change_ = false;
+  std::erase_if(counters_, [&](const Counter& counter) {
+    return pieces == 1 ||
+           counter.field->read(first_header(0)) == counter.field->read(first_header(1));
+  });
+  if (!predicts_frames({1, 2, 3, 1000})) first_frame_.clear();
+}
+
+bool HeadWriter::predicts_frames(std::initializer_list<std::uint64_t> frames) {
+  return std::ranges::all_of(frames, [&](std::uint64_t frame) {
     bool right = begin(frame);
-    for (std::size_t piece = 0; right && piece < pieces; ++piece) right = predicts(piece);
-    if (!right) first_frame_.clear();
-  }
+    for (std::size_t piece = 0; right && piece < writer_.pieces().size(); ++piece)
+      right = predicts(piece);
+    return right;
+  });
 }
 
 void HeadWriter::make_header(std::span<std::uint64_t> header, std::uint64_t frame,
@@ -57,16 +94,20 @@ void HeadWriter::make_header(std::span<std::uint64_t> header, std::uint64_t fram
   writer_.write(std::as_writable_bytes(header), frame, piece, epoch_);
 }
 
-void HeadWriter::predict_header(std::byte* packet, std::size_t piece) const {
+[[gnu::always_inline]] inline void HeadWriter::predict_header(std::byte* packet,
+                                                              std::size_t piece) const {
   const std::uint64_t* const first = &first_frame_[piece * words_];
   const std::uint64_t* const change = change_.data();
   const std::size_t last = words_ - 1;
   for (std::size_t i = 0; i < last; ++i) store(packet + i * kWordBytes, first[i] ^ change[i]);
   const std::uint64_t payload = load<std::uint64_t>(packet + last * kWordBytes) & payload_bits_;
   store(packet + last * kWordBytes, (first[last] ^ change[last]) | payload);
-  for (const auto& [field, by] : counters_)
-    field->write({packet, words_ * kWordBytes}, field->read(first_header(piece)) + by);
-  writer_.write_counters({packet, writer_.header_bytes()}, frame_, writer_.pieces()[piece]);
+  for (const Counter& counter : counters_) {
+    counter.field->write({packet, words_ * kWordBytes},
+                         counter.field->read(first_header(piece)) + counter.change);
+  }
+  if (const Format* format = writer_.format())
+    format->write_counters({packet, writer_.header_bytes()}, writer_.place_of(frame_, piece));
 }
 
 bool HeadWriter::predicts(std::size_t piece) {
@@ -78,33 +119,35 @@ bool HeadWriter::predicts(std::size_t piece) {
 bool HeadWriter::begin(std::uint64_t frame) {
   if (first_frame_.empty()) return false;
   frame_ = frame;
+  stamp_base_ = Pattern::mix(packets_.pattern().frame(writer_.frame_id(frame)).id);
+  if (only_counters_change_) {
+    for (Counter& counter : counters_) counter.change = frame * counter.per_frame;
+    return true;
+  }
   make_header(made_, frame, 0);
   for (std::size_t i = 0; i < words_; ++i) change_[i] = made_[i] ^ first_frame_[i];
-  for (auto& [field, by] : counters_)
-    by = field->read(std::as_bytes(std::span(made_))) - field->read(first_header(0));
-  stamp_base_ = Pattern::mix(packets_.pattern().frame(writer_.frame_id(frame)).id);
+  for (Counter& counter : counters_) {
+    counter.change =
+        counter.field->read(std::as_bytes(std::span(made_))) - counter.field->read(first_header(0));
+  }
   const std::size_t last = writer_.pieces().size() - 1;
   return last == 0 || predicts(last);
 }
 
-void HeadWriter::write(std::byte* packet, std::size_t piece) const {
-  predict_header(packet, piece);
-  const HeaderWriter::Piece part = writer_.pieces()[piece];
+void HeadWriter::write(std::byte* packet, std::size_t stride, std::size_t piece,
+                       std::size_t count) const {
+  const std::uint32_t header_bytes = writer_.header_bytes();
   const std::uint32_t run_bytes = writer_.run_bytes();
-  for (std::uint32_t run = 0; run < part.size; run += run_bytes) {
-    // A stamp begins at the first whole word of the frame, and a short last payload cuts it off.
-    const std::uint32_t position = writer_.position_of(part.position + run);
-    const std::uint32_t start = run + -position % kWordBytes;
-    const std::uint64_t first = stamp_base_ + divide_up(position, kWordBytes);
-    std::byte* const to = packet + writer_.header_bytes() + start;
-    static_assert(Pattern::kStampWords == 2);
-    const std::array stamp{Pattern::mix(first), Pattern::mix(first + 1)};
-    if (start + kStampBytes <= part.size) {
-      store(to, stamp[0]);
-      store(to + kWordBytes, stamp[1]);
-    } else if (start < part.size) {
-      std::memcpy(to, stamp.data(), part.size - start);
+  const std::uint64_t stamp_base = stamp_base_;
+  for (const HeaderWriter::Piece part : writer_.pieces().subspan(piece, count)) {
+    prefetch_to_write(packet + kPacketsAhead * stride);
+    prefetch_to_write(packet + kPacketsAhead * stride + header_bytes + kStampBytes - 1);
+    predict_header(packet, piece++);
+    for (std::uint32_t run = 0; run < part.size; run += run_bytes) {
+      stamp({packet + header_bytes + run, part.size - run},
+            writer_.position_of(part.position + run), stamp_base);
     }
+    packet += stride;
   }
 }
 

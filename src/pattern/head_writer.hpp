@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <span>
 #include <vector>
 
@@ -13,24 +14,27 @@ namespace headrace {
 /// Most of a header differs from the same header of the first frame by bits that depend only on the
 /// frame. The rest are counters that run on from frame to frame, which differ by a number that
 /// depends only on the frame. The writer finds both from a frame's first packet, and checks them on
-/// its last.
+/// its last. Where a frame's id is just such a counter, it needs neither packet.
 class HeadWriter {
  public:
   HeadWriter(const PatternPackets& packets, std::uint64_t epoch);
 
   /// Prepares for a frame. It returns false if the frame's packets have to be made one by one.
   bool begin(std::uint64_t frame);
-  /// `packet` must already hold the packet with this index from a frame with the same `phase`, and
-  /// its buffer must be a whole number of words.
-  void write(std::byte* packet, std::size_t piece) const;
+  /// Rewrites the packets with `count` indices from `piece` on, which lie `stride` apart. They must
+  /// already hold those of a frame with the same `phase`, in buffers of whole words.
+  void write(std::byte* packet, std::size_t stride, std::size_t piece, std::size_t count) const;
 
  private:
-  /// A declared field that counts the packets of all frames.
+  /// A declared field that rises evenly from frame to frame.
   struct Counter {
     const Field* field;
+    std::uint64_t per_frame;
     std::uint64_t change = 0;
   };
 
+  /// Whether the prediction is right for every packet of each of these frames.
+  bool predicts_frames(std::initializer_list<std::uint64_t> frames);
   [[nodiscard]] Bytes first_header(std::size_t piece) const {
     return std::as_bytes(std::span(first_frame_).subspan(piece * words_, words_));
   }
@@ -45,6 +49,7 @@ class HeadWriter {
   std::uint64_t payload_bits_;              // The bits of the last of those that are payload.
   std::vector<std::uint64_t> first_frame_;  // Empty if the layout does not allow this shortcut.
   std::vector<Counter> counters_;
+  bool only_counters_change_ = true;
   std::uint64_t frame_ = 0;
   std::uint64_t stamp_base_ = 0;
   std::vector<std::uint64_t> change_;

@@ -35,7 +35,8 @@ class PatternPackets {
 
   /// Frames of one phase have the same bodies.
   [[nodiscard]] std::size_t phase(std::uint64_t frame) const {
-    return (plays_signal() ? frame : pattern_.frame(writer_.frame_id(frame)).id) % period();
+    return plays_signal() ? frame % period()
+                          : pattern_.frame(writer_.frame_id(frame)).id % Pattern::kPhases;
   }
   [[nodiscard]] bool plays_signal() const { return !signal_.empty(); }
 

@@ -17,6 +17,7 @@ add_sources(headrace_relay_objects
   spead/heap_grid.cpp
   spead/spead.cpp
   spead/spead_heaps.cpp
+  spead/spead_outline.cpp
   spead/spead_preset.cpp
   vita49/vita49.cpp
   vita49/vita49_preset.cpp

@@ -37,7 +37,13 @@ def test_transport_stands_beside_perftest(lab):
 
 @pytest.mark.parametrize(
     ("name", "only"),
-    [("pairings", "by copy"), ("assemble", "256 B"), ("process", ""), ("pipeline", "from memory")],
+    [
+        ("pairings", "by copy"),
+        ("assemble", "256 B"),
+        ("assemble", "vita49"),
+        ("process", ""),
+        ("pipeline", "from memory"),
+    ],
 )
 def test_rows_from_memory(lab, name, only):
     row = rows_of(bench(lab, name, "--json", "--only", only))[0]

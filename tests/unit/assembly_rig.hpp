@@ -27,6 +27,7 @@ class Rig final : public FrameSink {
     std::uint16_t size = kPayload;
     std::uint64_t agreed = 0;
     Fragment::Kind kind = Fragment::Kind::payload;
+    Residence residence = Residence::ring;
   };
   struct Frame {
     FrameInfo info;
@@ -128,6 +129,7 @@ class Rig final : public FrameSink {
     Fragment fragment{payload,     packet.id,  packet.epoch, clock_, packet.index * kPayload,
                       packet.size, packet.port};
     fragment.kind = packet.kind;
+    fragment.residence = packet.residence;
     fragment.kept = &packet.agreed;
     const std::array host{std::byte{10}, std::byte{0}, std::byte(packet.host >> 8U),
                           std::byte(packet.host)};

@@ -3,6 +3,7 @@
 
 #include "config/config.hpp"
 #include "engine/lane.hpp"
+#include "presets/vita49/vita_counter.hpp"
 #include "support.hpp"
 #include "wire_streams.hpp"
 
@@ -202,6 +203,8 @@ const std::vector<WireCase> kWireCases{
      [] { return spead2_wire(true); }},
     {"preset: spead, fields: {time: {spead_item: 0x1600}, feed: {spead_item: 0x4101}},"
      "frame_id: time, position: feed * 512 + offset"},
+    {"preset: spead, fields: {time: {spead_item: 0x1600}, feed: {spead_item: 0x4101}},"
+     "frame_id: time / 4, position: time % 4 * 1024 + feed * 64 + offset, keep: [heap]"},
     {"preset: vita49, keep: [seconds, fraction, count]"},
     {"preset: vita49, streams: [4, 5]"},
     {"preset: vita49, keep: [fraction]", [] { return radio_wire(Radio::counts_samples); }},
@@ -222,6 +225,40 @@ const std::vector<WireCase> kWireCases{
     {"fields: {tag: {at: 0, type: u8}}, sequence: arrival, keep: [tag], payload: {at: 4}"},
 };
 INSTANTIATE_TEST_SUITE_P(Formats, Coalescing, testing::ValuesIn(kWireCases));
+
+TEST(VitaCounter, ItsSteadyPartNumbersPacketsAsTheWholeDoes) {
+  int steady_steps = 0;
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    Random random(seed);
+    const auto kind = static_cast<vita::Fraction>(seed % 4);
+    const std::uint64_t thirds = random.between<std::uint64_t>(1, 3000) * (seed % 3 == 0 ? 3 : 1);
+    const std::uint64_t per_second = seed % 5 == 0 ? 1000 * thirds : 1'000'000'000'000;
+    vita::Counter whole;
+    vita::Counter shortened;
+    std::uint64_t jitter = 0;
+    for (std::uint64_t packet = 0; packet < 6000; ++packet) {
+      if (random.chance(0.003))
+        packet += random.between<std::uint64_t>(0, 60) - 10 * std::min(packet / 10, 1UL);
+      if (random.chance(jitter == 0 ? 0.002 : 0.05)) jitter = jitter == 0 ? thirds / 9 + 1 : 0;
+      const std::uint64_t ticks = packet * thirds / 3 + random.between<std::uint64_t>(0, jitter);
+      const vita::Header header{.count = static_cast<unsigned>(packet % 16),
+                                .seconds = static_cast<std::uint32_t>(ticks / per_second),
+                                .fraction_kind = kind,
+                                .fraction = kind == vita::Fraction::none ? 0 : ticks % per_second};
+      const std::int64_t expected = whole.number(header);
+      auto steady = shortened.steady(header);
+      if (!steady || !steady->is_followed_by(header)) {
+        ASSERT_EQ(shortened.number(header), expected) << "seed " << seed;
+        continue;
+      }
+      steady->step(header);
+      shortened.resume(*steady);
+      ASSERT_EQ(steady->number, expected) << "seed " << seed;
+      ++steady_steps;
+    }
+  }
+  EXPECT_GT(steady_steps, 100'000);
+}
 
 }  // namespace
 }  // namespace headrace::test

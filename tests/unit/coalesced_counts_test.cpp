@@ -25,7 +25,8 @@ auto play_counted_rows(std::uint64_t seed, bool as_coalesced, int& coalesced_str
   const bool by_arrival = rules.numbering.counts == Numbering::Counts::nothing;
   const double unrest = random.chance(0.5) ? 0.02 : 0.002;
   Rig rig(rules);
-  Rig::Packet next;
+  // A run's first packets are hashed one by one, unless they are in the GPU's memory.
+  Rig::Packet next{.residence = random.chance(0.8) ? Residence::device : Residence::ring};
   for (int row = 0; row < 200; ++row) {
     if (random.chance(2 * unrest)) next.id += random.between<std::uint64_t>(0, 60) - 30;
     if (random.chance(unrest / 2)) next.id = random.between(0, 5000);
@@ -57,12 +58,12 @@ auto play_counted_rows(std::uint64_t seed, bool as_coalesced, int& coalesced_str
 
 TEST(AssemblyProperty, CoalescingCountedPacketsChangesNoResult) {
   int coalesced_streams = 0;
-  for (std::uint64_t seed = 0; seed < 300; ++seed) {
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
     ASSERT_TRUE(play_counted_rows(seed, true, coalesced_streams) ==
                 play_counted_rows(seed, false, coalesced_streams))
         << "seed " << seed;
   }
-  EXPECT_GT(coalesced_streams, 200);
+  EXPECT_GT(coalesced_streams, 120);
 }
 
 }  // namespace

@@ -53,8 +53,8 @@ TEST(HeadWriter, RewritesPacketsToWhatMakingThemGives) {
       const std::uint64_t later = frame + 5 * packets.period();
       if (packets.phase(frame) != packets.phase(later) || !heads.begin(later)) continue;
       std::vector<std::byte> old = packets_of_frame(packets, frame);
-      for (std::size_t piece = 0; piece < packets.writer().pieces().size(); ++piece)
-        heads.write(&old[piece * kPacketStride], piece);
+      heads.write(old.data(), kPacketStride, 0, 1);
+      heads.write(&old[kPacketStride], kPacketStride, 1, packets.writer().pieces().size() - 1);
       ASSERT_TRUE(old == packets_of_frame(packets, later)) << "frame " << later;
       ++rewritten;
     }

@@ -94,10 +94,10 @@ class Reader final : public Format {
   [[nodiscard]] std::uint32_t header_bytes(std::uint32_t /*payload*/) const override {
     return kHeaderBytes;
   }
-  void write(const Outgoing& packet) const override { seal(packet.header, packet.size); }
-  void write_counters(std::span<std::byte> header, std::uint64_t /*frame*/,
-                      std::uint32_t /*position*/, std::uint32_t size) const override {
-    seal(header, size);
+  /// The checksum covers the sequence number, so the whole header counts as a counter.
+  void write(const Outgoing& /*packet*/) const override {}
+  void write_counters(std::span<std::byte> header, const Place& packet) const override {
+    seal(header, packet.size);
   }
 };
 

@@ -23,16 +23,6 @@ enum FieldIndex : std::uint8_t {
   kFieldId,
 };
 
-void set_fields(const Header& header, FieldValues& values) {
-  values[kTimestamp] = header.timestamp;
-  values[kSsrc] = header.ssrc;
-  values[kPayloadType] = header.payload_type;
-  values[kSequence] = header.sequence;
-  values[kMarker] = header.marker ? 1 : 0;
-  values[kField] = header[0].second_field ? 1 : 0;
-  values[kFieldId] = header.field_id();
-}
-
 class Reader final : public Format {
  public:
   Reader(std::uint32_t line_bytes, std::uint32_t lines, PixelGroup group)
@@ -48,7 +38,13 @@ class Reader final : public Format {
     const auto header = Header::of(datagram.head);
     if (!header) return ParseResult::too_short;
     header_ = *header;
-    set_fields(header_, parsed.values);
+    parsed.values[kTimestamp] = header_.timestamp;
+    parsed.values[kSsrc] = header_.ssrc;
+    parsed.values[kPayloadType] = header_.payload_type;
+    parsed.values[kSequence] = header_.sequence;
+    parsed.values[kMarker] = header_.marker ? 1 : 0;
+    parsed.values[kField] = header_[0].second_field ? 1 : 0;
+    parsed.values[kFieldId] = header_.field_id();
     parsed.payload_at = header_.bytes;
     return ParseResult::fragment;
   }
@@ -90,32 +86,26 @@ class Reader final : public Format {
                           ParsedHeader::kMaxSegments);
   }
 
-  /// Takes packets of the same field whose segments are one range of the frame.
+  /// Takes packets with segments like the first one's, if those are one range of the frame.
   void coalesce(Coalescer& coalescer, ParsedHeader& parsed) override {
-    const bool second_field = parsed.values[kField] != 0;
+    if (!numbering_.known() || header_.marker) return;
     const bool settled = is_settled();
-    if (!numbering_.known()) return;
+    const Bytes first = coalescer.first().head;
+    Header header = header_;
     while (const Datagram* next = coalescer.next()) {
-      const auto header = Header::of(next->head);
-      if (!header || header->bytes != header_.bytes || header->ssrc != header_.ssrc ||
-          (header->marker && second_field)) {
+      if (!header.move_to(first, next->head)) return;
+      const std::uint32_t start = position_of(header[0]);
+      if (start == kOutside) return;
+      for (std::uint32_t i = 1, end = start; i < header.count(); ++i) {
+        end += header[i - 1].size;
+        if (position_of(header[i]) != end) return;
+      }
+      parsed.values[kSequence] = header.sequence;
+      LineNumbering after = numbering_;
+      if (!settled && (!after.follow(Header(header)) || after.known() != numbering_.known()))
         return;
-      }
-      const std::uint32_t start = position_of((*header)[0]);
-      std::uint32_t end = start;
-      for (std::size_t i = 0; i < header->count(); ++i) {
-        const Segment segment = (*header)[i];
-        if (segment.second_field != second_field || end == kOutside ||
-            (i > 0 && position_of(segment) != end)) {
-          return;
-        }
-        end += segment.size;
-      }
-      set_fields(*header, parsed.values);
-      if (end - start != parsed.payload_size ||
-          !(settled ? coalescer.take(start) : take_interlaced(coalescer, *header, start))) {
-        return;
-      }
+      if (!coalescer.take(start)) return;
+      if (!settled) numbering_ = after;
     }
   }
 
@@ -163,13 +153,10 @@ class Reader final : public Format {
       put((done + size < packet.size ? 0x8000U : 0) |
           at % line_bytes_ / group_.bytes * group_.pixels);
     }
-    write_counters(packet.header, packet.frame, packet.position, packet.size);
   }
-  void write_counters(std::span<std::byte> header, std::uint64_t frame, std::uint32_t position,
-                      std::uint32_t size) const override {
-    const std::uint64_t sequence = (frame * line_bytes_ * lines_ + position) / size;
-    store_big(&header[2], static_cast<std::uint16_t>(sequence));
-    store_big(&header[kFixedBytes - 2], static_cast<std::uint16_t>(sequence >> 16U));
+  void write_counters(std::span<std::byte> header, const Place& packet) const override {
+    store_big(&header[2], static_cast<std::uint16_t>(packet.number));
+    store_big(&header[kFixedBytes - 2], static_cast<std::uint16_t>(packet.number >> 16U));
   }
 
  private:
@@ -188,15 +175,6 @@ class Reader final : public Format {
   /// Whether the latest packet can say nothing new of how lines are numbered.
   [[nodiscard]] bool is_settled() const {
     return numbering_.is_progressive() && !header_[0].second_field && header_.ssrc == ssrc_;
-  }
-
-  /// Takes a packet unless it changes how lines are numbered.
-  bool take_interlaced(Coalescer& coalescer, const Header& header, std::uint32_t position) {
-    LineNumbering after = numbering_;
-    if (!after.follow(header) || after.known() != numbering_.known() || !coalescer.take(position))
-      return false;
-    numbering_ = after;
-    return true;
   }
 
   /// The readers of all threads share the latest sender's numbering, since a redundant path may

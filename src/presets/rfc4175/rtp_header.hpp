@@ -59,6 +59,27 @@ struct Header {
                   static_cast<std::uint32_t>(end)};
   }
 
+  /// `own` is the head that this header was read from, and `next` has the same size. If that
+  /// differs only in its sequence number, in where its segments lie and in what is never read, this
+  /// becomes its header and returns true.
+  bool move_to(Bytes own, Bytes next) {
+    const auto changes = [&]<typename T>(std::size_t at, T mask) -> std::uint64_t {
+      return (load<T>(&own[at]) ^ load<T>(&next[at])) & mask;
+    };
+    const std::size_t first_segment = bytes - segments.size();
+    std::uint64_t changed = changes(0, std::uint16_t{0xffff}) | changes(4, ~std::uint64_t{0});
+    if (const unsigned flags = load<std::uint8_t>(own.data()); (flags & 0x10U) != 0)
+      changed |= changes(14 + std::size_t{4} * (flags & 0xfU), std::uint16_t{0xffff});
+    // A segment keeps its size, its field and whether another follows.
+    for (std::size_t at = first_segment; at < bytes; at += kSegmentBytes)
+      changed |= changes(at, std::uint32_t{0x80ffff}) | changes(at + 4, std::uint8_t{0x80});
+    if (changed != 0) return false;
+    sequence = std::uint32_t{load_big<std::uint16_t>(&next[first_segment - 2])} << 16U |
+               load_big<std::uint16_t>(&next[2]);
+    segments = next.subspan(first_segment, segments.size());
+    return true;
+  }
+
   /// Tells frames and fields apart, even where both fields of a picture have the same timestamp.
   [[nodiscard]] std::uint32_t field_id() const {
     return timestamp + ((*this)[0].second_field ? 1 : 0);

@@ -10,6 +10,7 @@
 #include "presets/spead/spead.hpp"
 #include "presets/spead/spead_header.hpp"
 #include "presets/spead/spead_heaps.hpp"
+#include "presets/spead/spead_outline.hpp"
 
 namespace headrace {
 namespace spead {
@@ -44,10 +45,12 @@ class Reader final : public Format {
         needed_(spec.id.fields() | spec.position.fields()),
         usual_bytes_(heap_bytes_) {
     for (const LayoutSpec::Accept& rule : spec.accept) needed_.set(rule.field);
+    std::vector<std::uint64_t> ids;
     for (std::size_t field = 0; field < spec.fields.size(); ++field) {
       if (const std::uint64_t id = spec.fields[field].spead_item; id != 0)
-        wanted_.push_back({field, id});
+        wanted_.push_back({field, ids.emplace_back(id)});
     }
+    outline_ = Outline(ids);
     items_.resize(wanted_.size());
   }
 
@@ -56,45 +59,39 @@ class Reader final : public Format {
   }
 
   ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
-    const auto header = Header::of(datagram.head);
-    if (!header || header->count() > kMaxItems) {
-      return parsed.because(ParseResult::failed_check,
-                            "it has no SPEAD header of up to {} items; is layout.preset right?",
-                            kMaxItems);
-    }
-    FieldValues& values = parsed.values;
-    std::array<std::uint64_t, kControl + 1> standard{};
-    standard.fill(kAbsent);
-    std::ranges::fill(items_, kAbsent);
-    bool lists_items = false;
-    for (std::size_t i = 0; i < header->count(); ++i) {
-      const Item item = (*header)[i];
-      lists_items |= !item.immediate && item.id != 0;
-      if (!item.immediate) continue;
-      if (item.id <= kControl) standard[item.id] = item.value;
-      if (item.id == kHeapOffset) latest_.offset_item = i;
-      for (std::size_t j = 0; j < wanted_.size(); ++j) {
-        if (wanted_[j].id == item.id) items_[j] = item.value;
+    const Bytes head = datagram.head;
+    if (!outline_.fits(head)) {
+      const auto header = Header::of(head);
+      if (!header || header->count() > kMaxItems) {
+        return parsed.because(ParseResult::failed_check,
+                              "it has no SPEAD header of up to {} items; is layout.preset right?",
+                              kMaxItems);
       }
+      outline_.learn(*header, head);
     }
-    const std::uint64_t offset = standard[kHeapOffset];
-    const std::uint64_t size = standard[kPayloadLength];
-    if (standard[kCounter] == kAbsent || offset == kAbsent || size == kAbsent) {
+    const std::uint64_t counter = outline_.standard(head, kCounter);
+    const std::uint64_t offset = outline_.standard(head, kHeapOffset);
+    const std::uint64_t size = outline_.standard(head, kPayloadLength);
+    if (counter == kAbsent || offset == kAbsent || size == kAbsent) {
       return parsed.because(ParseResult::failed_check,
                             "it lacks its heap's counter, its offset or its length");
     }
-    values[kHeap] = standard[kCounter];
-    values[kLength] = standard[kHeapLength] == kAbsent ? 0 : standard[kHeapLength];
-    parsed.payload_at = header->bytes();
+    const std::uint64_t stated_length = outline_.standard(head, kHeapLength);
+    const std::uint64_t length = stated_length == kAbsent ? 0 : stated_length;
+    FieldValues& values = parsed.values;
+    values[kHeap] = counter;
+    values[kLength] = length;
+    parsed.payload_at = outline_.bytes();
     parsed.payload_size = size;
-    if (header->bytes() + size > datagram.size) return ParseResult::too_short;
+    if (outline_.bytes() + size > datagram.size) return ParseResult::too_short;
 
-    const std::uint64_t length = values[kLength];
-    std::optional<Extent> listed;
-    if (lists_items || (offset == 0 && standard[kControl] != kAbsent))
-      listed = header->data(item_, length != 0 ? length : kAbsent, usual_bytes_);
+    for (std::size_t i = 0; i < items_.size(); ++i) items_[i] = outline_.wanted(head, i);
+    std::optional<Extent>& listed = latest_.listed;
+    listed.reset();
+    if (outline_.lists_items() || (offset == 0 && outline_.standard(head, kControl) != kAbsent))
+      listed = outline_.data(head, item_, length != 0 ? length : kAbsent, usual_bytes_);
     const Heaps::Heap& heap =
-        heaps_of(datagram.flow).recall(values[kHeap], length, listed, usual_bytes_, items_);
+        heaps_of(datagram.flow).recall(counter, length, listed, usual_bytes_, items_);
     Extent data = heap.data;
     const bool open_ended = data.size > kAbsent / 2;
     if (open_ended) data.size = usual_bytes_;
@@ -139,20 +136,31 @@ class Reader final : public Format {
                           latest_.data_bytes, heap_bytes_);
   }
 
-  /// Takes packets that have the same items as the first, apart from their offset.
+  /// Takes packets with the first one's outline and lengths that hold nothing but data.
   void coalesce(Coalescer& coalescer, ParsedHeader& parsed) override {
-    const auto header = Header::of(coalescer.first().head);
-    if (!header || !latest_.is_all_data || latest_.usual_bytes != usual_bytes_ ||
-        std::ranges::count(wanted_, kHeapOffset, &Wanted::id) > 0) {
-      return;
-    }
+    if (!latest_.is_all_data || latest_.usual_bytes != usual_bytes_) return;
+    FieldValues& values = parsed.values;
+    const Bytes first = coalescer.first().head;
+    const std::uint64_t length = outline_.standard(first, kHeapLength);
     const auto size = static_cast<std::uint64_t>(parsed.payload_size);
-    const std::uint64_t first = parsed.values[kOffset];
-    for (std::uint64_t step = size; first + step + size <= latest_.data_bytes; step += size) {
-      const Datagram* next = coalescer.next();
-      if (next == nullptr || !header->is_repeated_by(next->head, latest_.offset_item, step)) return;
-      parsed.values[kOffset] = first + step;
-      if (!coalescer.take()) return;
+    const std::uint64_t data_start = outline_.standard(first, kHeapOffset) - values[kOffset];
+    Heaps& heaps = heaps_of(coalescer.first().flow);
+    while (const Datagram* next = coalescer.next()) {
+      const Bytes head = next->head;
+      if (!outline_.fits(head) || outline_.standard(head, kHeapLength) != length ||
+          outline_.standard(head, kPayloadLength) != size) {
+        return;
+      }
+      const std::uint64_t counter = outline_.standard(head, kCounter);
+      const std::uint64_t offset = outline_.standard(head, kHeapOffset) - data_start;
+      const bool new_heap = counter != values[kHeap];
+      const bool placeable = new_heap
+                                 ? offset == 0 && begins_like_heap(head, heaps, values)
+                                 : offset == values[kOffset] + size && repeats_items(head, values);
+      values[kHeap] = counter;
+      values[kOffset] = offset;
+      if (!placeable || offset + size > latest_.data_bytes || !coalescer.take()) return;
+      if (new_heap) heaps.recall(counter, values[kLength], latest_.listed, usual_bytes_, items_);
     }
   }
 
@@ -179,13 +187,12 @@ class Reader final : public Format {
     put(kImmediate | kPayloadLength, packet.size);
     for (const Wanted& wanted : wanted_) put(kImmediate | wanted.id, packet.values[wanted.field]);
     put(item_.value_or(kDefaultDataItem), 0);
-    write_counters(packet.header, packet.frame, packet.position, packet.size);
   }
-  void write_counters(std::span<std::byte> header, std::uint64_t frame, std::uint32_t position,
-                      std::uint32_t /*size*/) const override {
+  void write_counters(std::span<std::byte> header, const Place& packet) const override {
     if (counts_heaps_) return;
-    const std::uint64_t heaps = divide_up<std::uint64_t>(frame_bytes_, heap_bytes_);
-    store_item(&header[kItemBytes], kImmediate | kCounter, frame * heaps + position / heap_bytes_);
+    const auto heap_bytes = static_cast<std::uint32_t>(heap_bytes_);
+    store_item(&header[kItemBytes], kImmediate | kCounter,
+               packet.frame * divide_up(frame_bytes_, heap_bytes) + packet.position / heap_bytes);
   }
 
  private:
@@ -196,9 +203,9 @@ class Reader final : public Format {
   /// What `read` found in the latest packet.
   struct Latest {
     std::uint64_t data_bytes = 0;  ///< The size of its heap's data item.
-    std::size_t offset_item = 0;   ///< The index of the item that gives its offset.
     bool is_all_data = false;      ///< Whether its whole payload belongs to the data item.
     std::uint64_t usual_bytes = 0;
+    std::optional<Extent> listed;
   };
   using Basis = Heaps::Basis;
 
@@ -237,6 +244,28 @@ class Reader final : public Format {
         latest_.data_bytes, heap_bytes_);
   }
 
+  [[nodiscard]] bool repeats_items(Bytes head, const FieldValues& values) const {
+    for (std::size_t i = 0; i < wanted_.size(); ++i) {
+      const std::uint64_t item = outline_.wanted(head, i);
+      if (item != kAbsent && item != values[wanted_[i].field]) return false;
+    }
+    return true;
+  }
+
+  /// Whether a header with the latest outline says all that is needed of a heap that is not yet
+  /// known. This reads its items.
+  bool begins_like_heap(Bytes head, const Heaps& heaps, FieldValues& values) {
+    if (!outline_.lists_items() || latest_.data_bytes > heap_bytes_ ||
+        heaps.knows(outline_.standard(head, kCounter))) {
+      return false;
+    }
+    for (std::size_t i = 0; i < wanted_.size(); ++i) {
+      values[wanted_[i].field] = items_[i] = outline_.wanted(head, i);
+      if (items_[i] == kAbsent) return false;
+    }
+    return true;
+  }
+
   ParseResult require_items(ParsedHeader& parsed) const {
     for (std::size_t i = 0; i < wanted_.size(); ++i) {
       const auto [field, id] = wanted_[i];
@@ -260,6 +289,7 @@ class Reader final : public Format {
   std::vector<Wanted> wanted_;
   std::uint64_t usual_bytes_;         // The size of the data in a heap that does not state it.
   std::vector<std::uint64_t> items_;  // The packet's value for each of `wanted_`.
+  Outline outline_;
   FlowTable<Heaps> flows_;
   bool warned_of_flows_ = false;
   // The readers of all threads share this, since the heaps that show it may come on another port.

@@ -53,23 +53,10 @@ class Header {
 
   [[nodiscard]] std::size_t bytes() const { return kItemBytes + items_.size(); }
   [[nodiscard]] std::size_t count() const { return items_.size() / kItemBytes; }
+  [[nodiscard]] std::uint64_t value_mask() const { return (std::uint64_t{1} << value_bits_) - 1; }
   Item operator[](std::size_t index) const {
     const auto word = load_big<std::uint64_t>(&items_[index * kItemBytes]);
-    return {word >> 63U != 0, word << 1U >> (value_bits_ + 1),
-            word & ((std::uint64_t{1} << value_bits_) - 1)};
-  }
-
-  /// Whether `head` begins with this header, except that the value of the item at `index` is higher
-  /// by `step`. It must have at least `bytes()`.
-  [[nodiscard]] bool is_repeated_by(Bytes head, std::size_t index, std::uint64_t step) const {
-    const std::byte* const own = items_.data() - kItemBytes;
-    const std::size_t stepping = (index + 1) * kItemBytes;
-    std::uint64_t differences = ((*this)[index].value + step) >> value_bits_;
-    for (std::size_t at = 0; at < bytes(); at += kItemBytes) {
-      differences |= load_big<std::uint64_t>(&head[at]) ^
-                     (load_big<std::uint64_t>(own + at) + (at == stepping ? step : 0));
-    }
-    return differences == 0;
+    return {word >> 63U != 0, word << 1U >> (value_bits_ + 1), word & value_mask()};
   }
 
   /// Returns the extent of the item `wanted`, or else of the largest item. An item ends where the

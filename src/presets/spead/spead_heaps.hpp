@@ -34,6 +34,9 @@ class Heaps {
   const Heap& recall(std::uint64_t counter, std::uint64_t length,
                      const std::optional<Extent>& listed, std::uint64_t usual_bytes,
                      std::span<std::uint64_t> items);
+  [[nodiscard]] bool knows(std::uint64_t counter) const {
+    return heaps_[counter % kHeapsRemembered].counter == counter;
+  }
 
  private:
   // It is a prime, since heap counters go in steps.

@@ -105,20 +105,27 @@ class Reader final : public Format {
   /// Takes packets whose headers differ from the first only by the usual step in count and time.
   void coalesce(Coalescer& coalescer, ParsedHeader& parsed) override {
     const std::scoped_lock lock(latest_->mutex);
-    Stream& stream = latest_->stream;
     FieldValues& values = parsed.values;
+    // Another thread may have moved the stream on since the first packet.
+    std::optional<Counter::Steady> steady = latest_->stream.steady(header_, flow_);
+    if (!steady || steady->number != static_cast<std::int64_t>(values[kSequence])) return;
     const auto size = static_cast<std::uint64_t>(parsed.payload_size);
-    while (const Datagram* next = coalescer.next()) {
-      if (!header_.read_counts(coalescer.first().head, next->head)) return;
-      // Another thread may have moved the stream on since the first packet.
-      const auto number = stream.number_if_next(header_, flow_);
-      if (number != static_cast<std::int64_t>(++values[kSequence])) return;
-      values[kCount] = header_.count;
-      values[kFraction] = header_.fraction;
-      const bool ends_part = !streams_.empty() && (values[kOffset] += size) % part_bytes_ == 0;
-      if (ends_part || !coalescer.take()) return;
-      stream.step(header_, next->time);
+    std::uint64_t room = UINT64_MAX;
+    if (!streams_.empty()) room = (part_bytes_ - values[kOffset] % part_bytes_) / size - 1;
+    const Bytes first = coalescer.first().head;
+    Header header = header_;
+    Time arrival = arrival_;
+    for (const Datagram* next = nullptr; room > 0 && (next = coalescer.next()) != nullptr; --room) {
+      if (!header.read_counts(first, next->head) || !steady->is_followed_by(header)) break;
+      ++values[kSequence];
+      values[kCount] = header.count;
+      values[kFraction] = header.fraction;
+      if (!streams_.empty()) values[kOffset] += size;
+      if (!coalescer.take()) break;
+      steady->step(header);
+      arrival = next->time;
     }
+    latest_->stream.resume(*steady, arrival);
   }
 
   [[nodiscard]] std::uint32_t choose_payload(std::uint32_t wanted) const override {
@@ -137,15 +144,16 @@ class Reader final : public Format {
                                      ? static_cast<std::uint32_t>(packet.values[kStreamId])
                                      : streams_[packet.position / part_bytes_]);
     store_big(&packet.header[8], kDifiClass);
-    write_counters(packet.header, packet.frame, packet.position, packet.size);
   }
-  void write_counters(std::span<std::byte> header, std::uint64_t frame, std::uint32_t position,
-                      std::uint32_t size) const override {
+  void write_counters(std::span<std::byte> header, const Place& packet) const override {
     constexpr std::uint32_t kDataWithClassAndTimes = 0x18e00000;
     constexpr std::uint64_t kNanoseconds = 1'000'000'000;
-    const std::uint64_t byte =
-        frame * part_bytes_ + (position < part_bytes_ ? position : position % part_bytes_);
-    const auto count = static_cast<std::uint32_t>(byte / size % 16);
+    const std::uint32_t size = packet.size;
+    const std::uint64_t number =
+        streams_.empty() ? packet.number
+                         : (packet.frame * part_bytes_ + packet.position % part_bytes_) / size;
+    const std::uint64_t byte = number * size;
+    const auto count = static_cast<std::uint32_t>(number % 16);
     store_big(header.data(), kDataWithClassAndTimes | count << 16U | (kLongestHeader + size) / 4);
     store_big(&header[16], static_cast<std::uint32_t>(byte / kNanoseconds));
     store_big(&header[20], byte % kNanoseconds * 1000);

@@ -7,15 +7,26 @@
 namespace headrace::vita {
 namespace {
 
+constexpr std::int64_t kCounts = Counter::kCounts;
+constexpr double kTolerance = 0.05;  // This is a fraction of the time between packets.
+constexpr int kJitterThreshold = 4;
 constexpr double kMaxPackets = 1e15;
 
-}  // namespace
+std::int64_t counts_between(const Header& from, const Header& to) {
+  return (to.count - from.count) % kCounts;
+}
 
-std::int64_t Counter::nearest_with_count(double packets, std::int64_t counted) {
+std::int64_t nearest_with_count(double packets, std::int64_t counted) {
   return counted + kCounts * std::llround((std::clamp(packets, -kMaxPackets, kMaxPackets) -
                                            static_cast<double>(counted)) /
                                           kCounts);
 }
+
+double difference(std::uint64_t from, std::uint64_t to) {
+  return static_cast<double>(static_cast<std::int64_t>(to - from));
+}
+
+}  // namespace
 
 bool Counter::runs_on(const Header& from, const Header& to) const {
   const double fraction = difference(from.fraction, to.fraction);
@@ -96,7 +107,15 @@ bool Counter::learn(const Header& to, std::int64_t packets) {
   if (packets == 1 && to.seconds != from.seconds) never_resets_ = runs_on(from, to);
   if (ticks_per_packet_ == 0 && packets != 0)
     ticks_per_packet_ = std::max(*ticks / static_cast<double>(packets), 0.0);
-  return counts_between(from, to) == 1 && *ticks > 0 && learn_step(*ticks, packets);
+  if (counts_between(from, to) != 1 || *ticks <= 0) return false;
+  // Two equal steps in a row set the rate, whatever it was before.
+  const bool steady = std::abs(*ticks - latest_ticks_) <= 1;
+  if (steady) ticks_per_packet_ = *ticks;
+  jitter_ = std::clamp(jitter_ + (steady ? -1 : 1), 0, 2 * kJitterThreshold);
+  if (packets == 1) mean_ticks_ += (*ticks - mean_ticks_) / std::min(++steps_seen_, kStepsInMean);
+  if (mean_ticks_ == 0) jitter_ = 0;
+  latest_ticks_ = *ticks;
+  return steady;
 }
 
 std::int64_t Counter::number(const Header& header) {
@@ -121,6 +140,32 @@ std::int64_t Counter::number(const Header& header) {
   untimed_ = timed || no_rate || untimed_ == 2 ? 0 : untimed_ + 1;
   if (untimed_ == 0) trusted_ = previous_;
   return number;
+}
+
+std::optional<Counter::Steady> Counter::steady(const Header& header) const {
+  // From half a second on, a step in picoseconds could also be one backwards.
+  constexpr double kLongestStep = 4e11;
+  const Header& latest = previous_.header;
+  const bool settled = header.fraction_kind == Fraction::none
+                           ? ticks_per_packet_ == 0 && latest_ticks_ == 0 && mean_ticks_ == 0
+                           : rate_confirmed_ && jitter_ == 0 && steps_seen_ >= kStepsInMean &&
+                                 ticks_per_packet_ == latest_ticks_ &&
+                                 latest_ticks_ < kLongestStep &&
+                                 latest_ticks_ == std::floor(latest_ticks_);
+  if (!begun_ || !settled || untimed_ != 0 || header.fraction_kind != latest.fraction_kind ||
+      header.seconds != latest.seconds) {
+    return std::nullopt;
+  }
+  return Steady{previous_.number, latest.count, latest.fraction,
+                static_cast<std::uint64_t>(static_cast<std::int64_t>(latest_ticks_)), mean_ticks_};
+}
+
+void Counter::resume(const Steady& steady) {
+  trusted_.number = previous_.number = steady.number;
+  trusted_.header.count = previous_.header.count = steady.count;
+  trusted_.header.fraction = previous_.header.fraction = steady.fraction;
+  ticks_per_packet_ = latest_ticks_ = static_cast<double>(static_cast<std::int64_t>(steady.ticks));
+  mean_ticks_ = steady.mean_ticks;
 }
 
 bool Counter::is_adjacent(const Header& header) const {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <optional>
 
@@ -20,34 +18,43 @@ namespace headrace::vita {
 /// a loss of up to 7 packets in a row is numbered correctly.
 class Counter {
  public:
+  /// The little that changes in a counter while each packet's count rises by one and its timestamp
+  /// by the usual step. It numbers such packets as the counter would, in far less time.
+  struct Steady {
+    [[nodiscard]] bool is_followed_by(const Header& next) const {
+      // Picoseconds are rounded, so a step may differ by one, if that is a small part of it.
+      const std::uint64_t slack = ticks > 100 ? 1 : 0;
+      return (next.count - count) % kCounts == 1 &&
+             next.fraction - fraction - ticks + slack <= 2 * slack;
+    }
+    void step(const Header& next) {
+      ticks = next.fraction - fraction;
+      mean_ticks +=
+          (static_cast<double>(static_cast<std::int64_t>(ticks)) - mean_ticks) / kStepsInMean;
+      fraction = next.fraction;
+      count = next.count;
+      ++number;
+    }
+
+    std::int64_t number;
+    unsigned count;
+    std::uint64_t fraction;
+    std::uint64_t ticks;
+    double mean_ticks;
+  };
+
+  static constexpr std::int64_t kCounts = 16;
+  static constexpr double kStepsInMean = 1024;
+
   /// The first packet gets the number `first`.
   explicit Counter(std::int64_t first = 0) : first_(first) {}
 
   std::int64_t number(const Header& header);
-  /// Whether the packet is plainly the next: its count has risen by one and its timestamp by the
-  /// usual step, within the same second. `step` then does what `number` would, in far less time.
-  [[nodiscard]] bool is_next(const Header& header) const {
-    const Header& from = previous_.header;
-    if (!begun_ || untimed_ != 0 || counts_between(from, header) != 1 ||
-        header.fraction_kind != from.fraction_kind || header.seconds != from.seconds) {
-      return false;
-    }
-    if (header.fraction_kind == Fraction::none) return ticks_per_packet_ == 0;
-    const double ticks = difference(from.fraction, header.fraction);
-    return rate_confirmed_ && ticks > 0 && ticks < kLongestPlainStep &&
-           std::abs(ticks - latest_ticks_) <= 1 &&
-           std::abs(ticks - ticks_per_packet_) <= kTolerance / 2 * ticks_per_packet_;
-  }
-  std::int64_t step(const Header& header) {
-    Header& latest = previous_.header;
-    if (header.fraction_kind != Fraction::none)
-      learn_step(difference(latest.fraction, header.fraction), 1);
-    trusted_.header.count = latest.count = header.count;
-    trusted_.header.fraction = latest.fraction = header.fraction;
-    return trusted_.number = ++previous_.number;
-  }
-  /// The number of the latest packet.
-  [[nodiscard]] std::int64_t latest() const { return previous_.number; }
+  /// Gives nothing unless the rate is settled, and the latest packet had the seconds and the kind
+  /// of timestamp of `header`. Only such packets may be given to the result.
+  [[nodiscard]] std::optional<Steady> steady(const Header& header) const;
+  /// Goes on from the packets that `steady` has numbered.
+  void resume(const Steady& steady);
   /// Returns the number that this stream has at the time of a packet of another stream, which must
   /// have the same clock and rate. Returns nothing if the rate is needed and not yet known.
   [[nodiscard]] std::optional<std::int64_t> number_for_other_stream(const Header& header) const;
@@ -60,24 +67,10 @@ class Counter {
   [[nodiscard]] bool is_adjacent(const Header& header) const;
 
  private:
-  static constexpr std::int64_t kCounts = 16;
-  static constexpr double kTolerance = 0.05;  // This is a fraction of the time between packets.
-  static constexpr int kJitterThreshold = 4;
-  // From half a second on, a step in picoseconds could also be one backwards.
-  static constexpr double kLongestPlainStep = 4e11;
-
   struct Point {
     Header header;
     std::int64_t number = 0;
   };
-
-  static double difference(std::uint64_t from, std::uint64_t to) {
-    return static_cast<double>(static_cast<std::int64_t>(to - from));
-  }
-  static std::int64_t counts_between(const Header& from, const Header& to) {
-    return (to.count - from.count) % kCounts;
-  }
-  static std::int64_t nearest_with_count(double packets, std::int64_t counted);
 
   [[nodiscard]] std::optional<double> ticks_between(const Header& from, const Header& to) const;
   /// Whether the fraction ran on through a change of second, though its kind says that it resets.
@@ -88,17 +81,6 @@ class Counter {
   [[nodiscard]] std::int64_t by_count(const Header& to) const;
   /// Updates the rate from a step of that many packets. Returns whether the step confirms it.
   bool learn(const Header& to, std::int64_t packets);
-  /// Does that for a step in which the count rose by one.
-  bool learn_step(double ticks, std::int64_t packets) {
-    // Two equal steps in a row set the rate, whatever it was before.
-    const bool steady = std::abs(ticks - latest_ticks_) <= 1;
-    if (steady) ticks_per_packet_ = ticks;
-    jitter_ = std::clamp(jitter_ + (steady ? -1 : 1), 0, 2 * kJitterThreshold);
-    if (packets == 1) mean_ticks_ += (ticks - mean_ticks_) * (1 / std::min(++steps_seen_, 1024.0));
-    if (mean_ticks_ == 0) jitter_ = 0;
-    latest_ticks_ = ticks;
-    return steady;
-  }
 
   std::int64_t first_;
   bool begun_ = false;

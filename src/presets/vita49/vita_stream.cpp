@@ -40,7 +40,11 @@ std::optional<std::int64_t> Stream::number(const Header& header, const Flow& flo
   if (flow_ && *flow_ != flow && !change_flow(header, *flow_, flow, arrival)) return std::nullopt;
   flow_ = flow;
   latest_ = arrival;
-  return counter_.is_next(header) ? counter_.step(header) : counter_.number(header);
+  std::optional<Counter::Steady> steady = counter_.steady(header);
+  if (!steady || !steady->is_followed_by(header)) return counter_.number(header);
+  steady->step(header);
+  counter_.resume(*steady);
+  return steady->number;
 }
 
 }  // namespace headrace::vita

@@ -21,15 +21,14 @@ class Stream {
 
   /// Returns nothing for a second flow's packet that comes before the rate is known.
   std::optional<std::int64_t> number(const Header& header, const Flow& flow, Time arrival);
-  /// The number of a packet that is plainly the next in the latest flow. `step` takes that packet.
-  [[nodiscard]] std::optional<std::int64_t> number_if_next(const Header& header,
-                                                           const Flow& flow) const {
-    if (flow_ != flow || !counter_.is_next(header)) return std::nullopt;
-    return counter_.latest() + 1;
+  /// These are like the counter's, for packets of the latest flow.
+  [[nodiscard]] std::optional<Counter::Steady> steady(const Header& header,
+                                                      const Flow& flow) const {
+    return flow_ == flow ? counter_.steady(header) : std::nullopt;
   }
-  void step(const Header& header, Time arrival) {
+  void resume(const Counter::Steady& steady, Time arrival) {
     latest_ = arrival;
-    counter_.step(header);
+    counter_.resume(steady);
   }
   [[nodiscard]] std::optional<std::int64_t> number_for_other_stream(const Header& header) const {
     return counter_.number_for_other_stream(header);

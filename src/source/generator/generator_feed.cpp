@@ -7,12 +7,6 @@
 namespace headrace {
 namespace {
 
-std::size_t tuned(const char* name, std::size_t usual) {
-  const char* t = getenv(name);
-  return t ? atoi(t) : usual;
-}
-const std::size_t kPacketsAhead = tuned("HRX_AHEAD", 16);
-
 std::size_t stride_of(const HeaderWriter& writer) {
   return round_up<std::size_t>(writer.packet_bytes(writer.pieces().front()), 64);
 }
@@ -47,39 +41,34 @@ GeneratorFeed::GeneratorFeed(std::shared_ptr<const PatternPackets> packets,
       index_(index),
       epoch_(epoch),
       stride_(stride_of(packets_->writer())),
-      burst_packets_(std::clamp<std::size_t>(tuned("HRX_BURST", 512) * 2048 / stride_, 1,
-                                             tuned("HRX_BURST", 512))),
+      burst_packets_(std::clamp<std::size_t>(kMiB / stride_, 1, 1024)),
       packets_in_ring_(ring().capacity() / stride_),
       phases_(packets_in_ring_ / packets_->writer().pieces().size(), kNoPhase),
       frame_(index) {
   do {
-    write_next_packet();
+    write_packets(packets_->writer().pieces().size());
   } while (ring_index_ != 0);
   frame_ = index;
 }
 
-Bytes GeneratorFeed::write_next_packet() {
-  const HeaderWriter& writer = packets_->writer();
+void GeneratorFeed::write_packets(std::size_t count) {
+  const std::size_t pieces = packets_->writer().pieces().size();
   if (piece_ == 0) {
     const std::size_t phase = packets_->phase(frame_);
-    has_bodies_ = std::exchange(phases_[ring_index_ / writer.pieces().size()], phase) == phase;
+    has_bodies_ = std::exchange(phases_[ring_frame_++], phase) == phase;
     rewrites_ = has_bodies_ && heads_.begin(frame_);
   }
-  std::byte* const start = ring().data() + ring_index_ * stride_;
-  __builtin_prefetch(start + kPacketsAhead * stride_, 1);
-  if (rewrites_) {
-    heads_.write(start, piece_);
-  } else {
-    const auto packet = packets_->make(start, frame_, piece_, epoch_);
+  std::byte* start = ring().data() + ring_index_ * stride_;
+  if (rewrites_) heads_.write(start, stride_, piece_, count);
+  for (std::size_t i = 0; !rewrites_ && i < count; ++i, start += stride_) {
+    const auto packet = packets_->make(start, frame_, piece_ + i, epoch_);
     if (!has_bodies_) std::ranges::copy(packet.body, start + packet.head_bytes);
   }
-  const Bytes written{start, writer.packet_bytes(writer.pieces()[piece_])};
-  if (++ring_index_ == packets_in_ring_) ring_index_ = 0;
-  if (++piece_ == writer.pieces().size()) {
+  if ((ring_index_ += count) == packets_in_ring_) ring_index_ = ring_frame_ = 0;
+  if ((piece_ += count) == pieces) {
     piece_ = 0;
     frame_ += options_.threads;
   }
-  return written;
 }
 
 Time GeneratorFeed::due(std::uint64_t frame) const {
@@ -105,9 +94,17 @@ bool GeneratorFeed::read(Burst& burst) {
   const std::uint64_t wanted = end_of_burst(time);
   const std::uint64_t end = end_->claim(wanted, stopping());
   const std::uint64_t allowed = std::min(wanted, end);
-  for (std::size_t left = burst_size(); left > 0 && (piece_ != 0 || frame_ < allowed); --left) {
-    const std::uint16_t port = writer.pieces()[piece_].port.value_or(0);
-    burst.datagrams.emplace_back(write_next_packet(), time, Flow{{}, 0, port});
+  const std::byte* start = ring().data() + ring_index_ * stride_;
+  for (std::size_t left = burst_size(); left > 0 && (piece_ != 0 || frame_ < allowed);) {
+    const auto pieces =
+        writer.pieces().subspan(piece_, std::min(left, writer.pieces().size() - piece_));
+    write_packets(pieces.size());
+    for (const HeaderWriter::Piece& piece : pieces) {
+      burst.datagrams.emplace_back(Bytes{start, writer.packet_bytes(piece)}, time,
+                                   Flow{{}, 0, piece.port.value_or(0)});
+      start += stride_;
+    }
+    left -= pieces.size();
   }
   ring().commit(burst.datagrams.size() * stride_);
   // A feed that is merely behind makes no promise, or its frames would be late for the others'.

@@ -51,8 +51,8 @@ class GeneratorFeed final : public Feed {
  private:
   static constexpr std::size_t kNoPhase = ~std::size_t{0};
 
-  /// Writes the next packet into the ring, and returns its bytes.
-  Bytes write_next_packet();
+  /// Writes the next packets into the ring. They must all belong to one frame.
+  void write_packets(std::size_t count);
   /// The most packets that the next burst may have. A burst never wraps around the ring.
   [[nodiscard]] std::size_t burst_size() const;
   [[nodiscard]] Time due(std::uint64_t frame) const;
@@ -73,6 +73,7 @@ class GeneratorFeed final : public Feed {
   std::uint64_t frame_;
   std::size_t piece_ = 0;
   std::size_t ring_index_ = 0;
+  std::size_t ring_frame_ = 0;  // Where in `phases_` the next frame to begin is.
   bool has_bodies_ = false;
   bool rewrites_ = false;
   Time opened_;
