@@ -23,7 +23,7 @@ nb::dict to_dict(const RelayReport& report) {
       "bytes"_a = report.bytes, "reconnects"_a = report.reconnects, "restarts"_a = report.restarts,
       "capacity"_a = report.capacity, "in_place"_a = report.in_place,
       "path"_a = dict("transport"_a = path.transport, "zero_copy"_a = path.zero_copy(),
-                      "why_slow"_a = path.why_slow)));
+                      "protocol"_a = path.protocol, "why_slow"_a = path.why_slow)));
 }
 
 nb::dict stream_report(const SubscriberHandle& self) {

@@ -59,7 +59,7 @@ Measurement measure_plain_sockets(unsigned count, const Options& options) {
 
 void measure_tcp(const Options& options) {
   const unsigned connections = std::max(allowed_data_connections(), 1U);
-  const auto rows = [&](const std::string& what, TcpStream stream, bool essential) {
+  const auto rows = [&](const std::string& what, const TcpStream& stream, bool essential) {
     const std::string name = "transport, TCP, " + what;
     const std::string second_name = name + ", against UCX";
     const bool first = options.wants(name, essential);
@@ -67,7 +67,6 @@ void measure_tcp(const Options& options) {
     const bool second = options.wants(second_name, essential) &&
                         stream.memory == MemoryKind::host && secure_getenv("HR_ALONE") == nullptr;
     if (!first && !second) return;
-    if (const char* text = secure_getenv("HR_BATCH")) stream.batch_bytes = parse_size(text);
     Result result = stream_over_tcp(name, stream, options);
     if (first) {
       if (secure_getenv("HR_ALONE") == nullptr)

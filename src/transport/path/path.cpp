@@ -135,8 +135,9 @@ std::string describe(const std::vector<Rail>& rails) {
 
 std::string describe(const protocol::Path& path) {
   if (path.why_copy.empty()) return fmt::format("over {}, in place", path.transport);
+  // Over TCP, `protocol` counts the connections, except from a doctor's probe or an older relay.
   const std::string rails =
-      describe(path.rails) + (path.transport == "tcp" ? ", " + path.protocol : "");
+      describe(path.rails) + (has(path.protocol, " connection") ? ", " + path.protocol : "");
   if (path.protocol == kFromPool) {
     return fmt::format("over {}, by the {}; frames are copied because {}", path.transport,
                        path.movement == Movement::copied ? "CPU" : "GPU", path.why_copy);

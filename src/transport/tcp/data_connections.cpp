@@ -20,19 +20,16 @@ namespace headrace {
 namespace {
 
 constexpr const char* kConnectionsVariable = "HEADRACE_TCP_CONNECTIONS";
-constexpr std::uint32_t kMostByDefault = 4;
+constexpr std::uint32_t kMostByDefault = 6;
 constexpr std::uint32_t kMostInProcess = 64;
 // Data connections only add speed, so they leave this much to connections that need it.
 constexpr Headroom kLeftForOthers{64, 256 * kMiB};
 constexpr Duration kGreetingDeadline = 2s;
 // Smaller transfers arrive sooner through UCX, which wakes no further threads.
 constexpr std::uint64_t kSmallestTransfer = 64 * kKiB;
-constexpr std::uint64_t kLargestPiece = 512 * kKiB;
-
-std::uint64_t tuned(const char* name, std::uint64_t otherwise) {
-  const char* text = secure_getenv(name);
-  return text == nullptr ? otherwise : parse_size(text);
-}
+// Larger pieces leave connections idle when few batches are in flight.
+constexpr std::uint64_t kPieceBytes = 512 * kKiB;
+static_assert(kPieceBytes <= protocol::kLargestPiece);
 
 /// One of the process's kMostInProcess places for a data connection.
 class ConnectionPlace {
@@ -95,8 +92,9 @@ std::uint32_t allowed_data_connections() {
   const std::string_view text = variable == nullptr ? "" : variable;
   if (text.empty()) return std::clamp(usable_cores() / 2, 1U, kMostByDefault);
   std::uint32_t count = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  if (error != std::errc() || end != text.end() || count > protocol::kMaxDataConnections) {
+  const char* const end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, count);
+  if (error != std::errc() || stop != end || count > protocol::kMaxDataConnections) {
     reject("{} is '{}'; give it a number from 0 to {}, or unset it", kConnectionsVariable, text,
            protocol::kMaxDataConnections);
   }
@@ -139,7 +137,7 @@ std::optional<protocol::DataPorts> DataConnections::listen(const std::vector<Rai
     if (most_ < rails.size()) fail("one end allows fewer data connections than there are rails");
     secret_ = fresh_secret();
     answer_ = fresh_secret();
-    smallest_ = tuned("HR_SMALLEST", kSmallestTransfer);
+    smallest_ = kSmallestTransfer;
     const std::vector<Address> hosts = hosts_of(rails, v6);
     while (ports.size() < most_) {
       const Address local = add_connection(hosts.at(ports.size() % hosts.size()), true);
@@ -187,7 +185,8 @@ void DataConnections::serve(DataSocket& socket, bool sends) {
   ++settled_;
   doorbell_->notify();
   try {
-    if (made) sends ? send_pieces(socket) : receive_pieces(socket);
+    if (made && sends) send_pieces(socket);
+    if (made) receive_pieces(socket);
   } catch (const std::exception& error) {
     failure_.set("a data connection failed: " + message_of(error));
     failed_ = true;
@@ -213,9 +212,8 @@ bool DataConnections::greet(DataSocket& socket, bool sends) try {
 }
 
 void DataConnections::send_pieces(DataSocket& socket) {
-  const std::uint64_t largest = tuned("HR_PIECE", kLargestPiece);
   for (Staging staging;;) {
-    const Piece piece = transfers_.take_next(largest, protocol::kHeartbeat);
+    const Piece piece = transfers_.take_next(kPieceBytes, protocol::kHeartbeat);
     const std::uint64_t size = piece.header.size;
     std::byte* const from = staging.host_memory_for(piece);
     if (piece.gpu) gpu::copy(from, piece.data, size);

@@ -28,10 +28,6 @@ void prepare_for_data(const FileDescriptor& socket) {
   set_option(socket, SOL_SOCKET, SO_RCVTIMEO, timeval{protocol::kDataSilence / 1s, 0});
   // The protocol has its own ending, so the kernel need not keep what is unsent after a close.
   set_option(socket, SOL_SOCKET, SO_LINGER, linger{1, 0});
-  if (const char* text = secure_getenv("HR_LOWAT"))
-    set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, std::stoi(text));
-  if (const char* text = secure_getenv("HR_RCVBUF"))
-    set_option(socket, SOL_SOCKET, SO_RCVBUFFORCE, std::stoi(text));
 }
 
 void wait_until_readable(const FileDescriptor& socket, Duration timeout) {
