@@ -15,11 +15,10 @@ ByteRange Extents::find(std::uint64_t wanted) const {
   return longest;
 }
 
-ByteRange Extents::find_within(ByteRange area, std::uint64_t wanted) const {
+ByteRange Extents::find_within(std::uint64_t from, std::uint64_t to, std::uint64_t wanted) const {
   for (const ByteRange& extent : free_) {
-    const std::uint64_t begin = std::max(extent.offset, area.offset);
-    if (begin + wanted <= std::min(extent.offset + extent.size, area.offset + area.size))
-      return {begin, wanted};
+    const std::uint64_t begin = std::max(extent.offset, from);
+    if (begin + wanted <= std::min(extent.offset + extent.size, to)) return {begin, wanted};
   }
   return {};
 }

@@ -15,8 +15,9 @@ class Extents {
 
   /// The first free range of `wanted` bytes, or else the longest free range, which may be empty.
   [[nodiscard]] ByteRange find(std::uint64_t wanted) const;
-  /// The first free range of `wanted` bytes that lies within `area`. It is empty if there is none.
-  [[nodiscard]] ByteRange find_within(ByteRange area, std::uint64_t wanted) const;
+  /// The first free range of `wanted` bytes that lies between two offsets, or else an empty one.
+  [[nodiscard]] ByteRange find_within(std::uint64_t from, std::uint64_t to,
+                                      std::uint64_t wanted) const;
   /// Marks the range as used. Returns false and changes nothing unless all of it is free.
   bool take(ByteRange range);
   void give_back(ByteRange range);

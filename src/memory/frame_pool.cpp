@@ -23,15 +23,12 @@ FramePool::Lease FramePool::Lease::share(ByteRange part) const {
 }
 
 std::optional<FramePool::Lease> FramePool::borrow(std::uint64_t frames, std::uint64_t frame_bytes,
-                                                  Duration timeout) {
+                                                  Duration timeout, Reuse reuse) {
   if (frame_bytes == 0) return Lease(*this, {});
   std::unique_lock lock(mutex_);
   ByteRange range;
   const auto found = [&] {
-    static const std::uint64_t lap =
-        getenv("HR_LAP") ? atol(getenv("HR_LAP")) << 20 : 0;  // Temporary.
-    const std::uint64_t end = std::min(lap, buffer_.size());
-    range = free_.find_within({next_, end - std::min(end, next_)}, frames * frame_bytes);
+    range = reuse == Reuse::in_turn ? find_in_turn(frames * frame_bytes) : ByteRange{};
     if (range.size == 0) range = free_.find(frames * frame_bytes);
     range.size -= range.size % frame_bytes;
     return range.size > 0;
@@ -40,9 +37,16 @@ std::optional<FramePool::Lease> FramePool::borrow(std::uint64_t frames, std::uin
     return std::nullopt;
   }
   free_.take(range);
-  next_ = range.offset + range.size;
   add_leases(range, 1);
   return Lease(*this, range);
+}
+
+ByteRange FramePool::find_in_turn(std::uint64_t bytes) {
+  const std::uint64_t end = buffer_.size() / 4 * 3;
+  ByteRange range = free_.find_within(next_in_turn_, end, bytes);
+  if (range.size == 0) range = free_.find_within(0, end, bytes);
+  if (range.size > 0) next_in_turn_ = range.offset + range.size;
+  return range;
 }
 
 void FramePool::add_leases(ByteRange range, int change) {

@@ -14,6 +14,16 @@
 
 namespace headrace {
 
+/// Which free range of a pool is leased next.
+enum class Reuse : std::uint8_t {
+  /// A lightly used pool then stays in the caches.
+  lowest,
+  /// The one after the last such lease, so that a range has left the caches before it is used
+  /// again.
+  /// This spares the top quarter of the pool, which thus stays in one piece for large leases.
+  in_turn,
+};
+
 /// The memory for finished frames, which is leased in contiguous ranges. Any thread may borrow or
 /// return a range. docs/design/buffer-lifetime.md describes who holds the leases.
 class FramePool {
@@ -46,7 +56,7 @@ class FramePool {
   /// Leases contiguous room for up to `frames` frames. Returns nothing if there is no room for even
   /// one within `timeout`. The pool must outlive the lease.
   std::optional<Lease> borrow(std::uint64_t frames, std::uint64_t frame_bytes,
-                              Duration timeout = {});
+                              Duration timeout = {}, Reuse reuse = Reuse::lowest);
 
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
   [[nodiscard]] std::uint64_t free_bytes() const;
@@ -59,13 +69,15 @@ class FramePool {
   [[nodiscard]] std::uint64_t copying_limit() const { return buffer_.size() / 12; }
 
  private:
+  ByteRange find_in_turn(std::uint64_t bytes);
   void add_leases(ByteRange range, int change);
 
   Buffer buffer_;
   mutable std::mutex mutex_;
   std::condition_variable returned_;
   Extents free_;
-  std::uint64_t next_ = 0;
+  /// Where `Reuse::in_turn` goes on.
+  std::uint64_t next_in_turn_ = 0;
   /// Maps an offset to the number of leases that cover the bytes from there to the next offset.
   std::map<std::uint64_t, int> leases_{{0, 0}};
 };

@@ -15,6 +15,7 @@
 #include "core/polling.hpp"
 #include "core/units.hpp"
 #include "transport/publish/outgoing_batch.hpp"
+#include "transport/publish/reuse_chooser.hpp"
 #include "transport/publish/slot.hpp"
 #include "transport/publish/user_buffers.hpp"
 #include "transport/wire/protocol.hpp"
@@ -122,6 +123,11 @@ class Publisher::Producer {
                         std::shared_ptr<const UserBuffers> user_buffers = nullptr) {
     Slot::State& state = slot.held();
     if (state.hub != hub_) reject("this slot was borrowed from another publisher");
+    if (state.reuse) {
+      chooser_.with([&](ReuseChooser& chooser) {
+        chooser.record(*state.reuse, state.memory.range().size, now() - state.borrowed);
+      });
+    }
     struct Queued {
       FrameBatch batch;
       std::shared_ptr<const void> counted;
@@ -232,19 +238,30 @@ class Publisher::Producer {
       reject("{} x {} does not fit the pool of {}; raise pool_bytes, or `send` from a buffer",
              frames, format_size(frame_bytes), format_size(options_.pool_bytes));
     }
+    const std::optional<Reuse> reuse = choose_reuse(frames * stride);
     const Time began = now();
     for (Duration timeout{};; timeout = std::min(kPollPeriod, deadline - now())) {
       check_open();
       if (queue_.use_count() > kMaxQueued) {
         std::this_thread::sleep_for(std::min<Duration>(timeout, 1ms));
-      } else if (auto lease = hub_->pool().borrow(1, frames * stride, timeout)) {
-        return Slot(std::make_unique<Slot::State>(
-            Slot::State{hub_, std::move(*lease), frames, frame_bytes, std::move(parts)}));
+      } else if (auto lease = hub_->pool().borrow(1, frames * stride, timeout,
+                                                  reuse.value_or(Reuse::lowest))) {
+        return Slot(std::make_unique<Slot::State>(Slot::State{hub_, std::move(*lease), frames,
+                                                              frame_bytes, std::move(parts), reuse,
+                                                              reuse ? now() : Time()}));
       }
       hub_->make_room();
       if (now() - began > 2s) warn_if_fragmented(frames * stride);
       if (now() >= deadline) return std::nullopt;
     }
+  }
+
+  std::optional<Reuse> choose_reuse(std::uint64_t bytes) {
+    if (bytes < ReuseChooser::kSmallestSlot || hub_->pool().buffer().kind() == MemoryKind::device)
+      return std::nullopt;
+    if (static const char* forced = getenv("HR_REUSE"); forced)
+      return Reuse(atoi(forced));  // Temporary.
+    return chooser_.with([](const ReuseChooser& chooser) { return chooser.next(); });
   }
 
   void warn_if_fragmented(std::uint64_t wanted) {
@@ -285,6 +302,7 @@ class Publisher::Producer {
   /// Each batch in the hub holds a copy of this pointer, so its use count says how many are queued.
   std::shared_ptr<const void> queue_ = std::make_shared<char>();
   Guarded<Regions> regions_;
+  Guarded<ReuseChooser> chooser_;
   std::atomic<std::uint64_t> published_{0};
   std::atomic<bool> closed_{false};
   std::mutex joining_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "headrace/publisher.hpp"
@@ -14,6 +15,9 @@ struct Slot::State {
   std::size_t frames;
   std::uint64_t frame_bytes;
   std::vector<Part> parts;
+  /// It is set if the time that the slot takes to fill is of interest to a ReuseChooser.
+  std::optional<Reuse> reuse;
+  Time borrowed;
 };
 
 /// Lays out a message's parts in one frame. Throws InputError if the message exceeds a limit.
