@@ -2,6 +2,7 @@ add_sources(headrace_client_objects
   buffer.cpp
   frame_pool.cpp
   gpu.cpp
+  huge_pages.cpp
   trace.cpp
   CUDA
     gpu_cuda.cpp

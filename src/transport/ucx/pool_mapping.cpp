@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/units.hpp"
 #include "memory/gpu.hpp"
+#include "memory/huge_pages.hpp"
 
 namespace headrace {
 namespace {
@@ -39,10 +40,10 @@ std::shared_ptr<std::byte> map_device_memory(Channel& channel, const protocol::P
 
 std::shared_ptr<std::byte> map_host_memory(Channel& channel, const protocol::PoolKey& key,
                                            bool pinned) {
-  auto memory = map_with_ucx(channel, key);
   const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
   // A Buffer is padded to whole pages too.
   const std::uint64_t bytes = round_up(key.size + 1, page);
+  auto memory = aligned_for_huge_pages(map_with_ucx(channel, key), bytes);
   if (pinned) return gpu::pin(memory, bytes);
   // The mapping is read-only because a stray write would change other groups' frames. Each page is
   // touched now, so that no page fault delays a frame later.

@@ -4,6 +4,7 @@
 
 #include "core/liveness_socket.hpp"
 #include "memory/gpu.hpp"
+#include "memory/huge_pages.hpp"
 
 namespace headrace {
 namespace {
@@ -13,7 +14,7 @@ Buffer make_buffer(const ucx::Context& context, MemoryKind memory, std::size_t b
   context.require_support_for(memory);
   return {memory, bytes, [&](std::size_t padded) {
             const auto& made = allocation.emplace(ucx::Registration::allocate(context, padded));
-            return std::shared_ptr<std::byte>(made.data(), [made](std::byte*) {});
+            return with_huge_pages({made.data(), [made](std::byte*) {}}, padded);
           }};
 }
 
@@ -22,8 +23,8 @@ Buffer make_buffer(const ucx::Context& context, MemoryKind memory, std::size_t b
 SharedPool::SharedPool(const ucx::Context& context, MemoryKind memory, std::size_t bytes)
     : frames_(make_buffer(context, memory, bytes, allocation_)),
       registration_(context, frames_.buffer().bytes(), memory),
-      key_{memory, reinterpret_cast<std::uintptr_t>(frames_.buffer().data()), bytes,
-           allocation_.value_or(registration_).remote_key(context)} {
+      key_{memory, reinterpret_cast<std::uintptr_t>(allocation_.value_or(registration_).data()),
+           bytes, allocation_.value_or(registration_).remote_key(context)} {
   if (memory != MemoryKind::device) return;
   key_.gpu = gpu::identity();
   key_.gpu_handle = gpu::export_handle(frames_.buffer().data());
