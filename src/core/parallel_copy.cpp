@@ -13,9 +13,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kSmallestStreamed = 64 * kKiB;
-constexpr std::size_t kSmallestSpread = kMiB;
-constexpr std::size_t kCopyPiece = 256 * kKiB;
+constexpr std::size_t kLargeCopy = kMiB;
 constexpr unsigned kMostCopyThreads = 4;
 
 #ifdef __SSE2__
@@ -42,27 +40,27 @@ void copy_streaming(std::byte* to, Bytes from) { std::memcpy(to, from.data(), fr
 }  // namespace
 
 void ParallelCopy::copy(std::byte* to, Bytes from, Stores stores) {
-  static const bool nt = !getenv("HR_NONT");
-  static const unsigned forced = getenv("HR_THREADS") ? atoi(getenv("HR_THREADS")) : 0;
-  const bool streams = nt && stores == Stores::streaming && from.size() >= kSmallestStreamed;
-  const auto copy_part = [&](std::size_t offset, std::size_t size) {
-    if (streams) return copy_streaming(to + offset, from.subspan(offset, size));
-    std::memcpy(to + offset, from.data() + offset, size);
-  };
-  if (from.size() < kSmallestSpread) return copy_part(0, from.size());
-  std::call_once(started_, [&] {
-    try {
-      if (const unsigned threads = forced ? forced : std::min(usable_cores() / 4, kMostCopyThreads);
-          threads > 1)
-        threads_.emplace("hr-copy", threads);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller then copies alone.
-    }
-  });
-  if (!threads_) return copy_part(0, from.size());
-  threads_->parallel_for(
-      (from.size() + kCopyPiece - 1) / kCopyPiece, [&](std::size_t piece, unsigned) {
-        copy_part(piece * kCopyPiece, std::min(kCopyPiece, from.size() - piece * kCopyPiece));
-      });
+  if (from.size() >= kLargeCopy) std::call_once(started_, [&] { start_threads(); });
+  if (from.size() >= kLargeCopy && threads_) {
+    threads_->parallel_ranges(from.size(), from.size(), [&](std::size_t first, std::size_t end) {
+      if (stores == Stores::streaming && getenv("HR_NT"))
+        return copy_streaming(to + first, from.subspan(first, end - first));
+      std::memcpy(to + first, from.data() + first, end - first);
+    });
+  } else if (from.size() >= kLargeCopy && stores == Stores::streaming && !getenv("HR_NONT")) {
+    copy_streaming(to, from);
+  } else {
+    std::memcpy(to, from.data(), from.size());
+  }
+}
+
+void ParallelCopy::start_threads() {
+  const unsigned threads = getenv("HR_THREADS") ? atoi(getenv("HR_THREADS"))
+                                                : std::min(usable_cores() / 4, kMostCopyThreads);
+  try {
+    if (threads > 1) threads_.emplace("hr-copy", threads);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller then copies alone.
+  }
 }
 
 }  // namespace headrace

@@ -16,14 +16,18 @@ class ParallelCopy {
  public:
   enum class Stores : std::uint8_t {
     cached,
-    /// A large copy goes straight to main memory. That suits memory which other cores read, as this
-    /// core then need not fetch each cache line, or take it from their caches, before it writes it.
+    /// For memory that other cores have read. A thread that makes a large copy alone writes
+    /// straight to main memory, and so need not wait to take each cache line from those cores.
+    /// Several threads overlap those waits, and leave the bytes in the caches, where they are
+    /// faster to read.
     streaming,
   };
 
   void copy(std::byte* to, Bytes from, Stores stores);
 
  private:
+  void start_threads();
+
   std::once_flag started_;
   std::optional<ThreadPool> threads_;
 };
