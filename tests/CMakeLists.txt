@@ -18,6 +18,7 @@ add_sources(headrace_tests
   unit/daqiri_buffers_test.cpp
   unit/diagnosis_test.cpp
   unit/head_writer_test.cpp
+  unit/host_memory_test.cpp
   unit/layout_test.cpp
   unit/main.cpp
   unit/memory_test.cpp

@@ -8,6 +8,12 @@
 
 namespace headrace {
 
+/// Whether the transport's threads are likely to have cores of their own. If not, each time that
+/// one of them wakes, it interrupts a thread that is working on frames.
+inline bool has_spare_cores() { return usable_cores() >= 8; }
+/// Without spare cores, a thread lets the messages of a fast stream gather for this long.
+inline constexpr Duration kLongestGathering = 1ms;
+
 /// Spins briefly before a thread sleeps, because waking it takes tens of microseconds. It spins
 /// only on a machine with cores to spare, and only rarely once recent spins have mostly failed. A
 /// thread that polls spins until the deadline instead.
@@ -29,12 +35,11 @@ class Spinner {
 
  private:
   static constexpr Duration kMaxSpin = 50us;
-  static constexpr unsigned kMinCores = 8;
   static constexpr unsigned kProbeEvery = 32;
   static constexpr unsigned kMaxScore = 64;
   static constexpr unsigned kFailurePenalty = 8;
 
-  bool may_spin_ = usable_cores() >= kMinCores;
+  bool may_spin_ = has_spare_cores();
   unsigned score_ = 0;
   unsigned waits_ = 0;
 };

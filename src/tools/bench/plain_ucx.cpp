@@ -176,7 +176,8 @@ std::vector<double> send_with_plain_ucx(StampedFrames frames, PlainSetup setup, 
   const std::size_t bytes = PlainEnd::bytes_of(frames);
   std::byte* const buffer = end.make_buffer(setup.window * bytes, setup.shared);
   Child receiver(own_program(),
-                 {"bench", "--plain-ucx", end.address(), options.quick ? "--quick" : "--json"});
+                 {"bench", "--plain-ucx", end.address(), options.quick ? "--quick" : "--json"},
+                 {"UCX_MODULES=^cuda"});  // Starting CUDA would take a second.
   std::string last_line;
   const auto note = [&](const std::string& line) { last_line = line; };
   const auto has_ended = [&] {

@@ -12,6 +12,7 @@
 #include "transport/publish/outgoing_batch.hpp"
 #include "transport/publish/pending_copies.hpp"
 #include "transport/publish/pool_usage.hpp"
+#include "transport/publish/read_ahead.hpp"
 #include "transport/ucx/channel.hpp"
 #include "transport/ucx/shared_pool.hpp"
 
@@ -26,6 +27,7 @@ struct HubState {
   StreamInfo stream;
   std::uint64_t batch_bytes;
   bool whole_slots;
+  WhenFull when_full;
   Require require;
   SharedPool& pool;
   /// The step that new consumers are told of. The producer's thread may change it.
@@ -108,7 +110,7 @@ class ConsumerLink {
   void handle(const protocol::CopyAnswer& answer);
   void handle(const protocol::Copied& copied) { copies_.end_up_to(copied.sequence); }
   void handle(const protocol::Release& release);
-  void handle(const protocol::Ask& ask) { asked_after_ = ask.sequence; }
+  void handle(const protocol::Ask& ask);
   void handle(const protocol::Leave&) { wants_to_leave_ = true; }
   void handle(const protocol::Goodbye&);
   void handle(const auto&) {}
@@ -149,6 +151,7 @@ class ConsumerLink {
   PoolUsage in_place_{shared_.whole_slots};
   PoolUsage in_flight_{shared_.whole_slots};
   PendingCopies copies_;
+  std::optional<ReadAhead> read_ahead_;
   GroupCounts released_;
   std::uint64_t sequence_ = 0;
   std::uint64_t transfers_ = protocol::kProbe;

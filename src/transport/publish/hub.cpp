@@ -4,13 +4,16 @@
 #include <atomic>
 #include <deque>
 #include <random>
+#include <thread>
 
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
 #include "core/headroom.hpp"
 #include "core/polling.hpp"
+#include "core/units.hpp"
 #include "transport/publish/acceptor.hpp"
 #include "transport/publish/consumer_registry.hpp"
+#include "transport/publish/gathering.hpp"
 #include "transport/ucx/capabilities.hpp"
 
 namespace headrace {
@@ -19,6 +22,7 @@ namespace {
 // With WhenFull::drop, frames wait this long for credit. That covers a consumer's brief pause, and
 // is too short to build up lag.
 constexpr Duration kMaxCreditWait = 100ms;
+constexpr std::uint64_t kLeastRoomToGather = 64 * kMiB;
 constexpr std::uint64_t kMaxBatchesWaiting = 8192;
 // After the closing deadline, consumers get this long to receive the End. Latest-only consumers
 // never get longer than this.
@@ -44,8 +48,14 @@ class UcxHub final : public Hub {
       : options_(std::move(options)),
         context_(context_for(options_)),
         pool_(context_, options_.memory, options_.pool_bytes),
-        state_{random_id(),      options_.stream, options_.batch_bytes, options_.whole_slots,
-               options_.require, pool_,           options_.id_step},
+        state_{random_id(),
+               options_.stream,
+               options_.batch_bytes,
+               options_.whole_slots,
+               options_.when_full,
+               options_.require,
+               pool_,
+               options_.id_step},
         acceptor_(context_, pool_,
                   {options_.listen,
                    options_.token,
@@ -208,6 +218,7 @@ class UcxHub final : public Hub {
     outgoing.position = position_;
     for (auto& [name, group] : registry_.groups()) group.offer(outgoing, pool(), time);
     last_progress_ = time;
+    gathering_.count_batch(outgoing.batch->memory.range().size);
   }
 
   [[nodiscard]] Time deadline() const {
@@ -268,6 +279,10 @@ class UcxHub final : public Hub {
     }
     const Duration longest = timers ? 1ms : 100ms;
     const Polling polling(state_.low_latency && !workers.empty(), &options_.log);
+    // Nothing may be waiting for this thread: no frames for credit, and no producer for room.
+    if (gathering_.pays(time) && !timers && !state_.low_latency && !end_ && unfilled_.empty() &&
+        pool().free_bytes() > kLeastRoomToGather)
+      return std::this_thread::sleep_for(kLongestGathering);
     // The GPU cannot wake this thread, so the events of unfilled batches are polled.
     ucx::sleep_on(doorbell_, workers, unfilled_.empty() ? longest : poll_period(50us));
   }
@@ -310,6 +325,7 @@ class UcxHub final : public Hub {
   std::string failure_at_end_;
   Time ended_at_;
   Time last_progress_;
+  Gathering gathering_{options_.memory == MemoryKind::host && !has_spare_cores()};
   Time last_needed_;  // When the hub last had frames to come, or a member that is not latest-only.
   std::optional<Time> overdue_at_;
   NamedThread thread_;

@@ -7,6 +7,7 @@
 #include "core/frame_span.hpp"
 #include "core/polling.hpp"
 #include "core/spinner.hpp"
+#include "core/units.hpp"
 
 namespace headrace {
 namespace {
@@ -72,6 +73,9 @@ std::unique_ptr<Batch::State> ReadyQueue::next(Time deadline) {
   batch->connection->handed_out = batch->sequence;
   from.status.report.frames += batch->frames.size();
   from.status.report.bytes += FrameSpan(batch->frames).bytes();
+  const bool drained = from.low_mark > 0 && from.ready == from.low_mark;
+  lock.unlock();
+  if (drained) drained_.notify_all();
   return batch;
 }
 
@@ -95,6 +99,19 @@ void ReadyQueue::end_with(std::size_t relay, const std::exception_ptr& error) {
 std::size_t ReadyQueue::ready(std::size_t relay) const {
   const std::scoped_lock lock(mutex_);
   return relays_[relay].ready;
+}
+
+bool ReadyQueue::await_draining(std::size_t relay, Duration timeout) {
+  constexpr std::size_t kSeveral = 4;
+  // Smaller batches would be used up before the reader is awake again.
+  constexpr std::uint64_t kLargeBatch = 512 * kKiB;
+  std::unique_lock lock(mutex_);
+  Relay& from = relays_[relay];
+  if (from.ready < kSeveral || FrameSpan(ready_.back()->frames).bytes() < kLargeBatch) return false;
+  from.low_mark = from.ready / 2;
+  drained_.wait_for(lock, timeout, [&] { return from.ready <= from.low_mark; });
+  from.low_mark = 0;
+  return true;
 }
 
 std::vector<std::unique_ptr<Batch::State>> ReadyQueue::take_back(std::size_t relay) {

@@ -69,6 +69,9 @@ class ReadyQueue {
   [[nodiscard]] bool failed() const { return failed_; }
   /// Returns how many of a relay's batches are waiting to be handed out.
   [[nodiscard]] std::size_t ready(std::size_t relay) const;
+  /// If several large batches of a relay are waiting, sleeps until half of them have been handed
+  /// out or `timeout` has passed, and returns true.
+  bool await_draining(std::size_t relay, Duration timeout);
   /// Removes and returns a relay's waiting batches.
   std::vector<std::unique_ptr<Batch::State>> take_back(std::size_t relay);
   /// Whether the last call to `next` had a very short timeout, which suggests that the user polls.
@@ -83,6 +86,7 @@ class ReadyQueue {
   struct Relay {
     Status status;
     std::size_t ready = 0;
+    std::size_t low_mark = 0;  // The value of `ready` that `await_draining` waits for, or 0.
     std::atomic<bool> wanted{false};
     std::atomic<bool> advises_low_latency{false};
     std::shared_ptr<Doorbell> doorbell = std::make_shared<Doorbell>();
@@ -93,6 +97,7 @@ class ReadyQueue {
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
+  std::condition_variable drained_;
   std::atomic<std::uint64_t> changes_{0};  // Threads that spin watch this without the mutex.
   std::vector<Relay> relays_;
   std::exception_ptr error_;

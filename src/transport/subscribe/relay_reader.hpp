@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "core/log.hpp"
+#include "core/spinner.hpp"
 #include "core/thread.hpp"
 #include "transport/subscribe/gap_counter.hpp"
 #include "transport/subscribe/ready_queue.hpp"
@@ -77,6 +78,8 @@ class RelayReader {
   std::size_t batches_queued_ = 0;  // On the current connection.
   Time last_arrival_;
   Time connect_deadline_ = Time::max();
+  bool gathers_ = !has_spare_cores();
+  bool working_ = false;  // The last step found something to do.
   bool warned_of_token_ = false;
   bool told_of_polling_ = false;
   bool wasted_pass_ = false;  // The last attempt got a pass, but then failed to join.
