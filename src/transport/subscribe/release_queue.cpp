@@ -44,13 +44,10 @@ void ReleaseQueue::release_after_all(std::uint64_t sequence,
 }
 
 void ReleaseQueue::fence_all_streams() {
-  const bool one = getenv("HR_ONE_FENCE");
-  if (one && returns_.with([](Returns& returns) { return !returns.fenced.empty(); })) return;
   const auto batches =
       returns_.with([](Returns& returns) { return std::exchange(returns.unfenced, {}); });
   if (batches.empty()) return;
   gpu::Event event;
-  if (getenv("HR_STREAM_FENCE")) event.record(nullptr); else
   event.record_all_work();
   returns_.with([&](Returns& returns) {
     for (const auto& [sequence, memory] : batches)
