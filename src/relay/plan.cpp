@@ -14,8 +14,9 @@ namespace {
 
 constexpr std::size_t kDefaultWindow = 32;
 constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
-// Each stage launches a kernel or gathers threads for each batch, so stages get larger batches.
-constexpr std::size_t kBatchBytesWithStages = 8 * kMiB;
+// Each stage launches a kernel or gathers threads for each batch, so stages get larger batches. So
+// does a GPU, as it fills 2 MiB in less time than a Python consumer needs for a batch.
+constexpr std::size_t kLargeBatchBytes = 8 * kMiB;
 // Each frame of a batch also has metadata, which travels in one message.
 constexpr std::size_t kMaxDefaultBatch = 4096;
 constexpr std::size_t kMaxStageBytes = 4 * kGiB;
@@ -120,9 +121,8 @@ void Plan::divide_memory(const Config& config) {
   // Defaults shrink to fit large frames or a small pool. Values from the file never do.
   rules.window = window_of(config);
   const std::size_t widest = config.chain.widest_bytes();
-  const std::size_t default_batch = (gpu || compute_threads > 0) && config.runs_chain
-                                        ? kBatchBytesWithStages
-                                        : kDefaultBatchBytes;
+  const std::size_t default_batch =
+      gpu || (compute_threads > 0 && config.runs_chain) ? kLargeBatchBytes : kDefaultBatchBytes;
   batch = config.batch.value_or(std::clamp<std::size_t>(
       std::min(default_batch / rules.frame_bytes, bound / 16 / widest), 1, kMaxDefaultBatch));
   if (config.runs_chain && batch * widest > kMaxStageBytes) {
