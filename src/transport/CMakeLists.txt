@@ -29,6 +29,7 @@ add_sources(headrace_client_objects
   publish/consumer_registry.cpp
   publish/credit.cpp
   publish/group.cpp
+  publish/host_staging.cpp
   publish/hub.cpp
   publish/outgoing_batch.cpp
   publish/pool_usage.cpp

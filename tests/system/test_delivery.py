@@ -69,13 +69,15 @@ def test_any_pairing_of_memory_kinds(lab, gpu, ours, theirs):
     assert relay.finish()["groups"]["default"]["delivered"] == 1000
 
 
-def test_a_consumer_that_sees_no_gpu_gets_device_memory_over_loopback(lab, gpu):
+@pytest.mark.parametrize(("connections", "transport"), [("2", "tcp"), ("0", "shm")])
+def test_a_consumer_that_sees_no_gpu_gets_device_memory(lab, gpu, connections, transport):
     output = {**SERVED, "memory": "device"}
     relay = lab.relay(DQRI, source=generator(1000), output=output, compute={"device": "cuda:0"})
-    report = lab.recv(relay.address, "--verify", env={"CUDA_VISIBLE_DEVICES": ""}).finish()
+    env = {"CUDA_VISIBLE_DEVICES": "", "HEADRACE_TCP_CONNECTIONS": connections}
+    report = lab.recv(relay.address, "--verify", env=env).finish()
     assert report["frames"] == clean(1000)
-    assert report["path"] == {"transport": "tcp", "zero_copy": False}
-    assert "GPU is not visible" in report["path_detail"]["why_slow"]
+    assert report["path"] == {"transport": transport, "zero_copy": False}
+    assert report["path_detail"]["movement"] == "staged"
 
 
 @pytest.mark.parametrize("theirs", ["pinned", "device"])

@@ -140,6 +140,11 @@ PathDiagnosis staging_by_choice(const PathDiagnosis& symptom, const PathEnds& en
 
 PathDiagnosis staging(const protocol::Path& path, const PathEnds& ends) {
   const PathDiagnosis symptom{"staged", "Device memory is staged through the host"};
+  if (ends.relay.cuda && !ends.consumer.cuda) {
+    if (auto found = attribute(symptom, both(ends).back(), {"UCX_TLS"})) return *found;
+    return because(symptom, "the consumer sees no GPU, or its UCX has no CUDA",
+                   "headrace run --set output.memory=pinned ...");
+  }
   if (path.transport == "rdma") {
     const bool at_relay = ends.relay_memory == MemoryKind::device && !ends.relay.gpu_direct;
     const End end = both(ends).at(at_relay || ends.consumer_memory != MemoryKind::device ? 0 : 1);

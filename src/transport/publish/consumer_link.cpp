@@ -85,6 +85,7 @@ bool ConsumerLink::progress(Time time) {
   if (const auto& violation = channel_->violation()) refuse_violation(*violation);
   for (const std::string& probe : channel_->take_probes()) {
     protocol::Path path = path_from_probe(probe);
+    if (staging_) path.movement = Movement::staged;
     path.why_copy = why_copy_;
     diagnose_path(path, {channel_->pool().capabilities, join_.capabilities, liveness_.has_value(),
                          shared_.pool.key().memory, join_.memory, why_unmapped_});
@@ -117,8 +118,8 @@ void ConsumerLink::learn_path(protocol::Path path) {
   } else {
     state_ = State::ready;
     if (path_.transport == "tcp") offer_data_connections(path_.rails);
-    // UCX stages device memory through its shared-memory queue in pieces of 8 KiB, which is several
-    // times slower than data connections over loopback.
+    // One thread's copies through UCX's shared-memory queue are several times slower than data
+    // connections over loopback.
     if (path_.transport == "shm" && path_.movement == Movement::staged)
       offer_data_connections(loopback_rails());
   }
@@ -221,8 +222,8 @@ void ConsumerLink::handle(const protocol::CopyAnswer& answer) {
 }
 
 void ConsumerLink::send_probe() {
-  channel_->send_bulk(protocol::kProbe, shared_.pool.frames().buffer().bytes().first(probe_bytes_),
-                      channel_->pool().registration, nullptr, true);
+  send_transfer(protocol::kProbe, shared_.pool.frames().buffer().bytes().first(probe_bytes_),
+                channel_->pool().registration, nullptr, true);
   probed_ = true;
 }
 
@@ -275,8 +276,11 @@ Credit::Room ConsumerLink::room_for(const OutgoingBatch& outgoing, FrameSpan wan
   }
   const Credit::Room room = credit_.room_for(wanted, in_place, starved());
   // A frozen consumer must not tie up the pool with transfers that never complete.
+  const std::uint64_t most_in_flight =
+      staging_ ? std::min(shared_.max_in_flight, HostStaging::kMostInFlight)
+               : shared_.max_in_flight;
   const bool congested = room.where != protocol::Where::pool &&
-                         (channel_->bytes_in_flight() + copies_.bytes() > shared_.max_in_flight ||
+                         (channel_->bytes_in_flight() + copies_.bytes() > most_in_flight ||
                           in_flight_.exceeds(outgoing, shared_.max_in_flight));
   // Sending into every small gap as it opens would reduce a busy stream to one frame per batch.
   const bool too_small = 2 * room.frames < std::min(wanted.size(), credit_.frames());
@@ -333,8 +337,8 @@ void ConsumerLink::send_transfers(const OutgoingBatch& outgoing, ByteRange part,
     for (std::uint64_t done = 0; done < bytes.size(); done += kLargestTransfer) {
       const std::uint64_t size = std::min(kLargestTransfer, bytes.size() - done);
       notice.transfers.push_back({offset + done, size});
-      channel_->send_bulk(++transfers_, bytes.subspan(done, size), memory, owner,
-                          should_probe(memory, outgoing.user_buffers != nullptr, size));
+      send_transfer(++transfers_, bytes.subspan(done, size), memory, owner,
+                    should_probe(memory, outgoing.user_buffers != nullptr, size));
     }
   };
   if (outgoing.user_buffers) {
@@ -344,6 +348,23 @@ void ConsumerLink::send_transfers(const OutgoingBatch& outgoing, ByteRange part,
   } else {
     transfer(0, {outgoing.batch->memory.data() + part.offset, part.size},
              channel_->pool().registration, in_flight_.keep(outgoing, part));
+  }
+}
+
+void ConsumerLink::send_transfer(std::uint64_t number, Bytes bytes, const ucx::Registration& memory,
+                                 std::shared_ptr<const void> owner, bool probe) {
+  const bool needs_host =
+      !join_.capabilities.cuda || (liveness_ && join_.memory != MemoryKind::device);
+  // Data connections stage on threads of their own.
+  if (memory.is_host() || !needs_host || channel_->data_connections().carry(bytes.size()))
+    return channel_->send_bulk(number, bytes, memory, std::move(owner), probe);
+  if (!staging_) staging_.emplace();
+  try {
+    const auto staged = staging_->stage(channel_->pool().context, bytes);
+    channel_->send_bulk(number, staged->buffer.bytes().first(bytes.size()), staged->registration,
+                        staged, probe);
+  } catch (const Error& error) {  // The other consumers can go on.
+    channel_->fail(error.what());
   }
 }
 

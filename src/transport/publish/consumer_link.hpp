@@ -9,6 +9,7 @@
 #include "core/histogram.hpp"
 #include "core/liveness_socket.hpp"
 #include "transport/publish/credit.hpp"
+#include "transport/publish/host_staging.hpp"
 #include "transport/publish/outgoing_batch.hpp"
 #include "transport/publish/pending_copies.hpp"
 #include "transport/publish/pool_usage.hpp"
@@ -118,6 +119,9 @@ class ConsumerLink {
   void send_probe();
   /// Starts the transfers of `part` of the batch, and lists them in the notice.
   void send_transfers(const OutgoingBatch& outgoing, ByteRange part, protocol::NoticeView& notice);
+  /// Like Channel::send_bulk, but it stages device memory where UCX would do that badly or fail.
+  void send_transfer(std::uint64_t number, Bytes bytes, const ucx::Registration& memory,
+                     std::shared_ptr<const void> owner, bool probe);
   /// Returns whether to ask UCX which path this transfer takes. The producer's own buffers may take
   /// another path than the pool does, so host and device buffers are each probed once.
   bool should_probe(const ucx::Registration& memory, bool from_user, std::uint64_t bytes);
@@ -151,6 +155,7 @@ class ConsumerLink {
   PoolUsage in_place_{shared_.whole_slots};
   PoolUsage in_flight_{shared_.whole_slots};
   PendingCopies copies_;
+  std::optional<HostStaging> staging_;  // Set once a transfer has been staged.
   std::optional<ReadAhead> read_ahead_;
   GroupCounts released_;
   std::uint64_t sequence_ = 0;
