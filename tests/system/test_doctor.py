@@ -62,6 +62,13 @@ def test_it_tries_each_kind_of_memory(lab, gpu, ours):
     assert lab.recv(relay.address, "--memory", "device").finish()["path"] == visit.json["path"]
 
 
+def test_a_doctor_that_sees_no_gpu_can_try_a_device_pool(lab, gpu):
+    output = {**SERVED, "memory": "device"}
+    relay = lab.relay(DQRI, source=generator(50), output=output, compute={"device": "cuda:0"})
+    visit = Visit(lab, relay.address, "--memory=host", env={"CUDA_VISIBLE_DEVICES": ""})
+    assert "sees no GPU" in visit.finding("staged", "warning")
+
+
 @pytest.mark.parametrize("end", ["relay", "consumer"])
 @pytest.mark.parametrize("variable", ["UCX_TLS=tcp", "UCX_MM_ERROR_HANDLING=no"])
 def test_a_fall_back_to_tcp_names_the_variable_and_its_end(lab, shared_memory, end, variable):

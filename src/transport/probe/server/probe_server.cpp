@@ -52,12 +52,14 @@ void ProbeServer::serve() {
 
 void ProbeServer::answer(Channel& channel, std::optional<SharedPool>& pool) {
   if (options_.gpu) gpu::use(*options_.gpu);
-  pool.emplace(context_, options_.memory, protocol::kLargestTrial);
+  // A UCX without CUDA cannot receive from device memory, so its consumer's frames are staged.
+  const bool staged = options_.memory == MemoryKind::device && !join_.capabilities.cuda;
+  pool.emplace(context_, staged ? MemoryKind::pinned : options_.memory, protocol::kLargestTrial);
   protocol::Welcome welcome{.stream = options_.stream,
                             .pool = {options_.memory},
                             .capabilities = capabilities_of(context_),
                             .require = options_.require};
-  if (LivenessSocket::is_alive(join_.liveness)) welcome.pool = pool->key();
+  if (!staged && LivenessSocket::is_alive(join_.liveness)) welcome.pool = pool->key();
   channel.send(welcome);
   while (should_continue(channel)) {
     const bool worked = channel.progress(now(), protocol::kJoiningDeadline);
@@ -98,6 +100,7 @@ protocol::Outcome ProbeServer::run(const protocol::Trial& trial, SharedPool& poo
   settle();
   protocol::Outcome outcome;
   for (const std::string& probe : channel.take_probes()) outcome.path = path_from_probe(probe);
+  if (pool.key().memory != options_.memory) outcome.path.movement = Movement::staged;
   const std::uint64_t window = std::min(kMaxInFlight * trial.bytes, protocol::kLargestTrial);
   const Time began = now();
   do {
