@@ -20,6 +20,9 @@ constexpr Duration kMaxSubmitDelay = 60us;
 constexpr Duration kPoolPollTime = 2ms;
 // A GPU does not notify the engine when its work is done, so the engine polls that too.
 constexpr Duration kPollTime = 50us;
+// A batch that is not full is usually done in less time than a sleep takes, so the engine stays
+// awake for this long after sealing one.
+constexpr Duration kAwakeTime = 60us;
 
 }  // namespace
 
@@ -144,7 +147,10 @@ bool WorkScheduler::poll(Time time, bool input_idle) {
   const bool moved = collect();
   const bool seals =
       !filling_.frames.empty() && time >= batch_timer_.due(input_idle && !builder_->computing());
-  if (seals) seal_batch();
+  if (seals) {
+    seal_batch();
+    awake_until_ = now() + kAwakeTime;
+  }
   if (!work_.empty()) {
     if (!work_begun_) work_begun_ = time;
     const std::uint64_t busy = submitted_ - completed_;
@@ -157,7 +163,7 @@ bool WorkScheduler::poll(Time time, bool input_idle) {
 
 Duration WorkScheduler::time_to_next_poll(Time time) const {
   if (submitted_ != completed_ || !work_.empty() || builder_->computing())
-    return poll_period(kPollTime);
+    return time < awake_until_ ? Duration::zero() : poll_period(kPollTime);
   if (!filling_.frames.empty()) return batch_timer_.due(true) - time;
   return builder_->starved() ? kPoolPollTime : Duration(1s);
 }

@@ -101,6 +101,7 @@ class WorkScheduler final : public FrameSink {
   std::span<std::byte> room_;  // What is left of the batch that is being filled.
   BatchBuilder::Closed filling_;
   BatchTimer batch_timer_{options_.timing};
+  Time awake_until_;
   std::atomic<Time> last_stalled_{};
   std::atomic<bool> abandoned_{false};
 };
