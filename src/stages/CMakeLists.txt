@@ -41,6 +41,7 @@ add_sources(headrace_relay_objects
 add_vectorised_sources(headrace_relay_objects
   bin/bin_loops.cpp
   normalize/normalize_loops.cpp
+  pixel/calibration_loops.cpp
   pixel/pixel_loops.cpp
   select/select_loops.cpp
   spectrum/fft.cpp

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 #include <span>
 
 #include "core/units.hpp"
 #include "stages/frame_loops.hpp"
+#include "stages/pixel/calibration_loops.hpp"
 #include "stages/pixel/pixel_map.hpp"
 
 // Highway compiles this file once for each instruction set, and the compiler vectorises the loops.
@@ -28,9 +30,31 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::CappedTag<float, 8>;
 using Words = hn::RebindToSigned<Floats>;
 
+/// How eight packed samples get into their lanes. Each lane takes the two bytes that hold its
+/// sample, and shifts the sample to its top. The first of a `gige` pair then needs its low nibble
+/// moved up to the rest.
+struct Shuffle {
+  explicit Shuffle(Packing packing) {
+    const auto bits = static_cast<std::int32_t>(packing.bits);
+    for (std::int32_t lane = 0; lane < 8; ++lane) {
+      const std::int32_t byte = lane * bits / 8;
+      const std::int32_t bit = lane * bits % 8;
+      const bool is_split = packing.order == Packing::Order::gige && lane % 2 == 0;
+      const bool big = is_split || packing.order == Packing::Order::big;
+      pairs.at(lane) = big ? byte * 256 + byte + 1 : (byte + 1) * 256 + byte;
+      shifts.at(lane) = big ? 16 + bit : 32 - bits - bit;
+      nibbles.at(lane) = is_split ? 0xf00000 : 0;
+    }
+  }
+
+  std::array<std::int32_t, 8> pairs{};
+  std::array<std::int32_t, 8> shifts{};
+  std::array<std::int32_t, 8> nibbles{};
+};
+
 /// It reads up to 16 bytes past the frame, and writes up to 7 numbers past the span.
-void unpack(Packing packing, const std::byte* frame, std::uint32_t first,
-            std::span<float> numbers) {
+void unpack(Packing packing, [[maybe_unused]] const Shuffle& shuffle, const std::byte* frame,
+            std::uint32_t first, std::span<float> numbers) {
   frame += packing.first_byte(first);
 #if HWY_TARGET == HWY_SCALAR
   for (std::uint32_t i = 0; i < numbers.size(); ++i) {
@@ -39,26 +63,12 @@ void unpack(Packing packing, const std::byte* frame, std::uint32_t first,
     numbers[i] = packing.sample(window, i);
   }
 #else
-  // Each lane gets the two bytes that hold its sample, and shifts the sample to its top. The first
-  // of a `gige` pair then needs its low nibble moved up to the rest.
-  std::array<std::int32_t, 8> pairs{};
-  std::array<std::int32_t, 8> shifts{};
-  std::array<std::int32_t, 8> split{};
   const auto bits = static_cast<std::int32_t>(packing.bits);
-  for (std::int32_t lane = 0; lane < 8; ++lane) {
-    const std::int32_t byte = lane * bits / 8;
-    const std::int32_t bit = lane * bits % 8;
-    const bool is_split = packing.order == Packing::Order::gige && lane % 2 == 0;
-    const bool big = is_split || packing.order == Packing::Order::big;
-    pairs.at(lane) = big ? byte * 256 + byte + 1 : (byte + 1) * 256 + byte;
-    shifts.at(lane) = big ? 16 + bit : 32 - bits - bit;
-    split.at(lane) = is_split ? 0xf00000 : 0;
-  }
   const Words words;
   const hn::Repartition<std::uint8_t, Words> bytes;
-  const auto pair = hn::LoadU(words, pairs.data());
-  const auto shift = hn::LoadU(words, shifts.data());
-  const auto nibble = hn::LoadU(words, split.data());
+  const auto pair = hn::LoadU(words, shuffle.pairs.data());
+  const auto shift = hn::LoadU(words, shuffle.shifts.data());
+  const auto nibble = hn::LoadU(words, shuffle.nibbles.data());
   const auto mask = hn::Set(words, packing.is_signed ? -1 : (1 << bits) - 1);
   for (std::size_t i = 0; i < numbers.size(); i += hn::Lanes(words)) {
     const auto raw =
@@ -77,51 +87,6 @@ HWY_NOINLINE HWY_FLATTEN void operate(std::span<const Operation> operations,
     operation.apply([&](auto function) HWY_ATTR {
       for (float& number : numbers) number = function(number);
     });
-  }
-}
-
-/// The vector form of Calibration::switched, which also takes words of the first gain. It loads
-/// the constants of all gains, since that is faster than gathering each lane's own.
-hn::Vec<Floats> calibrate_any_gain(hn::Vec<Floats> number, const float* subtract,
-                                   const float* divide, std::size_t pixels) {
-  const Floats floats;
-  const auto from = [&](float start) HWY_ATTR { return hn::Ge(number, hn::Set(floats, start)); };
-  const auto is = [&](float word) HWY_ATTR { return hn::Eq(number, hn::Set(floats, word)); };
-  const auto switched = from(0x4000);
-  const auto third = from(0xc000);
-  const auto choose = [&](const float* planes) HWY_ATTR {
-    const auto later = hn::IfThenElse(third, hn::LoadU(floats, planes + 2 * pixels),
-                                      hn::LoadU(floats, planes + pixels));
-    return hn::IfThenElse(switched, later, hn::LoadU(floats, planes));
-  };
-  const auto gain_bits = hn::IfThenElse(third, hn::Set(floats, 0xc000),
-                                        hn::IfThenElseZero(switched, hn::Set(floats, 0x4000)));
-  const auto invalid = hn::Or(hn::AndNot(third, from(0x8000)), hn::Or(is(0xffff), is(0x4000)));
-  const auto value = hn::Div(hn::Sub(hn::Sub(number, gain_bits), choose(subtract)), choose(divide));
-  return hn::IfThenElse(invalid, hn::Set(floats, kNan), value);
-}
-
-void calibrate(const PixelMap& map, std::size_t first, std::span<float> numbers) {
-  const Calibration calibration = map.calibration;
-  const std::size_t pixels = map.elements;
-  const float* const subtract = calibration.subtract + first;
-  const float* const divide = calibration.divide + first;
-  const bool has_gains = calibration.kind == Calibration::Kind::jungfrau;
-  const Floats floats;
-  const auto first_gain_end = hn::Set(floats, Calibration::kFirstGainEnd);
-  std::size_t i = 0;
-  for (; i + hn::Lanes(floats) <= numbers.size(); i += hn::Lanes(floats)) {
-    const auto number = hn::LoadU(floats, &numbers[i]);
-    const bool switched = has_gains && !hn::AllFalse(floats, hn::Ge(number, first_gain_end));
-    hn::StoreU(switched ? calibrate_any_gain(number, subtract + i, divide + i, pixels)
-                        : hn::Div(hn::Sub(number, hn::LoadU(floats, subtract + i)),
-                                  hn::LoadU(floats, divide + i)),
-               floats, &numbers[i]);
-  }
-  for (; i < numbers.size(); ++i) {
-    numbers[i] = has_gains && numbers[i] >= Calibration::kFirstGainEnd
-                     ? calibration.switched(numbers[i], first + i, pixels)
-                     : (numbers[i] - subtract[i]) / divide[i];
   }
 }
 
@@ -144,22 +109,15 @@ void map_elements(const PixelMap& map, const std::byte* from, std::byte* to, std
   if (map.integers_only && size_of(map.to.dtype) > 2)
     return map_integers(map, from, to, first, end);
   const std::span operations(map.operations.data(), map.count);
-  static const std::uint32_t step = getenv("HR_BLOCK") ? atoi(getenv("HR_BLOCK")) : 256;
-  static const std::uint32_t ahead = getenv("HR_PF") ? atoi(getenv("HR_PF")) : 512;
-  const std::size_t from_bits =
-      map.packing.bits != 0 ? map.packing.bits : 8 * size_of(map.from.dtype);
-  const std::size_t to_width = size_of(map.to.dtype);
-  alignas(64) std::array<float, kBlock> block;
-  for (; first < end; first += step) {
-    const std::span numbers(block.data(), std::min(step, end - first));
-    if (ahead && first + ahead < end) {
-      for (std::size_t at = 0; at < step * from_bits / 8; at += 64)
-        __builtin_prefetch(from + (first + ahead) * from_bits / 8 + at);
-      for (std::size_t at = 0; at < step * to_width; at += 64)
-        __builtin_prefetch(to + (first + ahead) * to_width + at, 1);
-    }
-    if (map.packing.bits != 0) {
-      unpack(map.packing, from, first, numbers);
+  const std::optional<Shuffle> shuffle =
+      map.packing.bits != 0 ? std::optional(Shuffle(map.packing)) : std::nullopt;
+  // Short blocks let the CPU prefetch the next one's input and output while it computes.
+  constexpr std::uint32_t kShortBlock = kBlock / 4;
+  alignas(64) std::array<float, kShortBlock> block;
+  for (; first < end; first += kShortBlock) {
+    const std::span numbers(block.data(), std::min(kShortBlock, end - first));
+    if (shuffle) {
+      unpack(map.packing, *shuffle, from, first, numbers);
     } else {
       load_numbers(map.from, from, first, numbers);
     }

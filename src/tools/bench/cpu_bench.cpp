@@ -98,6 +98,7 @@ void measure_cpu(const Options& options) {
   }
   const std::string name = "cpu, one core, jungfrau";
   if (!options.wants(name, true)) return;
+  // The consumer inherits the relay's core.
   const std::vector<std::string> one_core{
       fmt::format("placement.cores={}", *allowed_cores().rbegin()), "source.threads=1"};
   Result result = run_cpu_case(find_cpu_case("jungfrau"), name, options, one_core).result;
