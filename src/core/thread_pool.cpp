@@ -4,7 +4,7 @@
 #include <exception>
 #include <thread>
 
-#include "core/clock.hpp"
+#include "core/polling.hpp"
 #include "core/units.hpp"
 
 namespace headrace {
@@ -14,6 +14,7 @@ namespace {
 // other thread when there are too few cores.
 constexpr Duration kHelperSpinTime = 50us;
 constexpr Duration kCallerSpinTime = 500us;
+constexpr Duration kHelperPollTime = 1s;
 constexpr std::size_t kRangeBytes = 128 * kKiB;
 
 }  // namespace
@@ -89,6 +90,7 @@ void ThreadPool::parallel_for(std::size_t count, const Body& body) {
     return;
   }
   Loop loop(count, body);
+  caller_polls_ = thread_polls();
   offer->loop = &loop;
   wake(count - 1);
   loop.work();
@@ -128,16 +130,20 @@ bool ThreadPool::help() {
 
 void ThreadPool::serve() {
   const auto is_open = [](const Offer& offer) { return offer.loop != nullptr; };
-  for (Time limit; !stopping_;) {
+  const auto has_work = [&] { return stopping_ || std::ranges::any_of(offers_, is_open); };
+  for (Time needed; !stopping_;) {
+    const Polling polling(caller_polls_);
     if (help()) {
-      limit = now() + kHelperSpinTime;
-    } else if (now() < limit) {
-      std::this_thread::yield();
+      needed = now();
+    } else if (now() < needed + (thread_polls() ? kHelperPollTime : kHelperSpinTime)) {
+      yield_core();
     } else {
       std::unique_lock lock(mutex_);
       ++sleepers_;
-      offered_.wait(lock, [&] { return stopping_ || std::ranges::any_of(offers_, is_open); });
+      if (!has_work()) offered_.wait(lock);
       --sleepers_;
+      // The loop that woke this helper may be over already, but the next one should find it awake.
+      if (caller_polls_) needed = now();
     }
   }
 }

@@ -16,7 +16,8 @@ namespace headrace {
 /// Runs parallel loops. The calling thread works on its own loop, and idle helper threads join in,
 /// so a loop never waits for a helper to wake. Several threads may run loops at once.
 ///
-/// A helper spins for 50 µs after its last piece of work, and then sleeps.
+/// A helper spins for 50 µs after its last piece of work, and then sleeps. If the caller polls, so
+/// does each helper that its loops have needed, for a second.
 class ThreadPool {
  public:
   /// The arguments are the index and the worker. No two calls that overlap in time have the same
@@ -63,6 +64,7 @@ class ThreadPool {
   std::condition_variable offered_;
   std::atomic<unsigned> sleepers_{0};
   std::atomic<bool> stopping_{false};
+  std::atomic<bool> caller_polls_{false};
   std::deque<NamedThread> helpers_;
 };
 
