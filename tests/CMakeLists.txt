@@ -34,6 +34,7 @@ add_sources(headrace_tests
   unit/udp_feed_test.cpp
   unit/units_test.cpp
   unit/usable_memory_test.cpp
+  unit/whole_frames_test.cpp
 )
 add_sources(headrace_tests
   unit/admission_test.cpp

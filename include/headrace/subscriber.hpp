@@ -37,7 +37,7 @@ struct SubscriberOptions {
   /// How many frames, and how many bytes, may be in flight from each relay or held at once. A slow
   /// consumer lags by this much.
   ///
-  /// If both are 0, the limits are 4,096 frames (4 with `Sharing::latest_only`), and 512 MiB of
+  /// If both are 0, the limits are 65,536 frames (4 with `Sharing::latest_only`), and 512 MiB of
   /// device memory or 128 MiB of host memory. A consumer that reads in place may get less,
   /// depending on the room in the relay's pool.
   ///

@@ -1,5 +1,6 @@
 add_sources(headrace_relay_objects
   assembler.cpp
+  coalesced.cpp
   counted.cpp
   digests.cpp
   first_frame.cpp

@@ -58,40 +58,6 @@ void Assembler::take_notice(const Fragment& notice) {
   close_ready();
 }
 
-bool Assembler::add_coalesced(Fragment& coalesced, bool may_wait) {
-  if (coalesced.count == 1) return add(coalesced, may_wait);
-  if (rules_.numbering.counts != Numbering::Counts::frames) return add_counted(coalesced, may_wait);
-  for (; coalesced.count > 0 && !try_place_coalesced(coalesced); coalesced.drop_front(1)) {
-    Fragment first = coalesced;
-    first.count = 1;
-    if (!add(first, may_wait)) return false;
-  }
-  return true;
-}
-
-bool Assembler::try_place_coalesced(const Fragment& coalesced) {
-  if (coalesced.port >= ports_.size() || runs_.empty()) return false;
-  Port& port = ports_[coalesced.port];
-  SenderRun& run = runs_.back();
-  // The short cut applies once the port's progress is at this frame, because more packets of the
-  // same frame then change nothing but its coverage.
-  if (!port.live || holding_ || port.run != run.number() || run.epoch() != coalesced.epoch ||
-      !port.progress || port.progress->id != coalesced.id ||
-      port.previous.index != port.progress->index) {
-    return false;
-  }
-  const RunPosition where{&run, port.progress->index};
-  if (!table_.is_open(where.frame()) || is_silent(port) ||
-      run_still_sent(port, coalesced) != nullptr || fit(port, where, coalesced) != Fit::free) {
-    return false;
-  }
-  Fragment own = coalesced;
-  port.last_heard = own.time = std::max(own.time, port.clock);
-  note_sender(port, own);
-  place(port, where, own, Lifetime::burst);
-  return true;
-}
-
 // Does exactly one of these things with a fragment:
 // - It places the fragment, if its id is in range, its bytes are free, and it is unlikely to be a
 //   restarted sender's packet for a hole in the old run. That counts against the port's candidates.

@@ -57,9 +57,8 @@ class Assembler {
   /// the fragment, and the packets of a port that lags may then be late.
   bool add(const Fragment& fragment, bool may_wait = false);
 
-  /// Like `add`, for each packet of a coalesced fragment. If it returns false, `coalesced` has been
-  /// shortened to the packets that were not taken. Where packets are counted, their ids rise by
-  /// one, and `kept` has the fields of each in turn.
+  /// Like `add`, for each packet of a coalesced fragment. It shortens `coalesced` to the packets
+  /// that were not taken, and returns false if any are left.
   bool add_coalesced(Fragment& coalesced, bool may_wait = false);
   /// Moves the clock of one port, or of all. The caller must have added every packet that arrived
   /// there before `time`, or frames would time out while their packets wait in a queue.
@@ -134,8 +133,6 @@ class Assembler {
     SenderIndex sender = 0;
   };
 
-  /// Places all its packets at once, if that is sure to give the same result as one by one.
-  bool try_place_coalesced(const Fragment& coalesced);
   void take_notice(const Fragment& notice);
   bool admit(Port& port, const Fragment& fragment, bool may_wait);
   /// Counts or holds a packet that cannot be placed now.
@@ -164,6 +161,18 @@ class Assembler {
   [[nodiscard]] const Port* slowest() const;
   /// How many ids `where` is behind the port's progress, or behind the front if the port has none.
   [[nodiscard]] static std::int64_t age_of(const Port& port, RunPosition where);
+
+  // The short cuts for coalesced fragments are in coalesced.cpp.
+  std::uint16_t place_rest_of_frame(const Fragment& coalesced);
+  /// Takes the first packets of a stream that counts them, as far as they lie in one open frame.
+  std::uint16_t place_counted_packets(const Fragment& coalesced);
+  /// Takes the first packets as far as they make whole frames, which then need not be opened.
+  std::uint16_t deliver_whole_frames(const Fragment& coalesced);
+  /// Locates a fragment whose id is the next from its sender, while nothing is in doubt. It also
+  /// gives the fragment the time and the id that `add` would.
+  std::optional<RunPosition> next_in_steady_stream(Fragment& fragment);
+  /// Moves the port and the sender to the last of such a fragment's packets.
+  void move_past(Port& port, RunPosition first, Fragment packets);
 
   // The functions for clocks, silences and liveness are in timing.cpp.
   void set_clock(Time time);
@@ -234,10 +243,6 @@ class Assembler {
                     bool regardless);
 
   // The functions for streams that count packets are in counted.cpp.
-  bool add_counted(Fragment& coalesced, bool may_wait);
-  /// Places the first packets of a coalesced fragment at once, as far as they lie in one open frame
-  /// and that is sure to give the same result as one by one. Returns how many it placed.
-  std::uint16_t place_in_step(const Fragment& coalesced);
   bool add_by_arrival(Port& port, Fragment fragment);
   void warn_of_pause_in_frame();
   /// Counts a packet as malformed if its size is not the expected one, and says whether it did.

@@ -102,6 +102,7 @@ bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment,
   OpenFrame* found = find(key);
   OpenFrame& frame = found != nullptr ? *found : open(key, id, fragment);
   if (rules_.kept_fields > 0 && (found == nullptr || fragment.position < frame.kept_from)) {
+    if (frame.kept.capacity() == 0) frame.kept = spare_fields();
     frame.kept.assign(fragment.kept, fragment.kept + rules_.kept_fields);
     frame.kept_from = fragment.position;
   }
@@ -116,6 +117,16 @@ bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment,
   const bool may_close = found == nullptr || is_full(frame);
   if (unused_.empty()) close_oldest();
   return may_close;
+}
+
+void FrameTable::deliver_whole(const Fragment& payloads) {
+  WholeFrames frames(rules_, payloads, last_id_ + rules_.numbering.step, last_closed_->run);
+  const std::int64_t span = frames.count() * step_;
+  counts_.complete += frames.count();
+  last_closed_->number += span;
+  last_id_ += static_cast<std::uint64_t>(span);
+  last_closed_packet_ = payloads.time;
+  sink_.deliver_whole(frames, counts_.lost());
 }
 
 void FrameTable::limit(FrameKey key, std::uint32_t valid_bytes) {

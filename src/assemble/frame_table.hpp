@@ -57,6 +57,13 @@ class FrameTable {
   bool place(FrameKey key, std::uint64_t id, const Fragment& fragment, SenderIndex sender,
              Lifetime lifetime);
 
+  /// Whether `key` closed last, and no frame is open or announced.
+  [[nodiscard]] bool is_idle_after(FrameKey key) const {
+    return order_.empty() && notices_.empty() && last_closed_ == key;
+  }
+  /// Delivers the next frames, which the fragment fills exactly. The table must be idle.
+  void deliver_whole(const Fragment& payloads);
+
   // These do nothing to a frame that is not open.
   /// Makes the frame's bytes from `valid_bytes` on count as missing, whether or not they arrive.
   void limit(FrameKey key, std::uint32_t valid_bytes);

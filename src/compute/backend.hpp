@@ -18,7 +18,10 @@ struct BackendSpec {
   Transform transform;
 
   /// Slots start on a boundary that suits vector loads.
-  [[nodiscard]] std::size_t slot_bytes() const { return round_up<std::size_t>(frame_bytes, 256); }
+  static std::size_t slot_bytes_for(std::size_t frame_bytes) {
+    return round_up<std::size_t>(frame_bytes, 256);
+  }
+  [[nodiscard]] std::size_t slot_bytes() const { return slot_bytes_for(frame_bytes); }
 };
 
 /// Owns the memory of the open frames, and carries out each Work in the order of submission. One

@@ -46,10 +46,12 @@ struct Work {
     Residence residence = Residence::ring;
     std::uint16_t port = 0;
   };
-  /// Copies a closed frame into its batch, applying the Transform.
+  /// Copies a closed frame into its batch, applying the Transform. Several small frames may lie
+  /// back to back from the start of one slot, and run on into the next slots.
   struct Finish {
     std::uint32_t slot;
     std::byte* to;
+    std::uint32_t frames = 1;
   };
   /// Bytes of a finished frame to set to zero.
   struct Hole {

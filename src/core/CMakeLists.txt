@@ -8,6 +8,7 @@ add_sources(headrace_client_objects
   names.cpp
   polling.cpp
   sender_id.cpp
+  spare_fields.cpp
   stderr_queue.cpp
   task_queue.cpp
   thread_pool.cpp

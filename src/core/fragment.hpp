@@ -14,6 +14,9 @@ namespace headrace {
 inline constexpr std::size_t kMaxPorts = 64;
 inline constexpr std::size_t kMaxDatagramBytes = 65507;
 
+/// Up to this size, a frame costs more in book-keeping than in bytes.
+inline constexpr std::size_t kSmallFrameBytes = 8192;
+
 inline constexpr std::size_t kMaxKeptFields = 16;
 
 /// Where a packet's bytes lie.
@@ -47,7 +50,8 @@ struct Fragment {
   /// The header says that a stage must treat these bytes differently, as for Jungfrau's high gain.
   bool flagged = false;
   /// A coalesced fragment stands for `count` payloads of `size` bytes, which are `stride` apart in
-  /// memory and back to back in the frame. Only functions that say so accept a count above 1.
+  /// memory and back to back in the stream. See `Numbering::has_own_id` for their ids. Only
+  /// functions that say so accept a count above 1.
   std::uint16_t count = 1;
   std::uint16_t stride = 0;
   const std::uint64_t* kept = nullptr;  ///< The kept fields, valid only during the call.
@@ -83,6 +87,14 @@ struct Numbering {
   std::uint64_t period = 0;             ///< How many ids there are; 0 for 2^64.
   std::uint64_t step = 1;               ///< From one frame's id to the next; 0 for uneven steps.
   std::optional<std::uint64_t> origin;  ///< The packet counter's value at the start of a frame.
+
+  /// Whether each payload of this size has an id and kept fields of its own, because packets are
+  /// counted or it is a whole frame. In a coalesced fragment, such payloads all have its
+  /// `position`, their ids rise by `packet_step`, and `kept` has the fields of each in turn.
+  [[nodiscard]] bool has_own_id(std::uint32_t payload_bytes, std::uint32_t frame_bytes) const {
+    return counts != Counts::frames || (payload_bytes == frame_bytes && step != 0);
+  }
+  [[nodiscard]] std::uint64_t packet_step() const { return counts == Counts::nothing ? 0 : step; }
 
   /// The signed distance from one id to another, by the shorter way round the wrap.
   [[nodiscard]] std::int64_t distance(std::uint64_t from, std::uint64_t to) const {

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "core/frame_span.hpp"
+#include "core/spare_fields.hpp"
 #include "engine/queued_stages.hpp"
 #include "memory/trace.hpp"
 
@@ -25,7 +26,10 @@ class DirectBatchBuilder final : public BatchBuilder {
     auto lease = options().pool.borrow(options().batch, to_bytes_, timeout);
     starved_ = !lease;
     if (!lease) return {};
-    filling_ = std::make_shared<FrameBatch>(FrameBatch{std::move(*lease), {}, {}});
+    filling_.reset(new FrameBatch{std::move(*lease), {}, {}}, [](FrameBatch* batch) {
+      recycle_fields(batch->frames);
+      delete batch;
+    });
     std::byte* const to = filling_->memory.data();
     return {stages_ ? stages_->input_for(to) : to,
             filling_->memory.range().size / to_bytes_ * from_bytes_};

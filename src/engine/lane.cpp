@@ -16,7 +16,6 @@ constexpr std::size_t kFragmentsQueued = 1U << 17U;
 Lane::Lane(std::unique_ptr<Feed> feed, Parser parser, std::uint16_t index, Doorbell& engine)
     : feed_(std::move(feed)),
       parser_(std::move(parser)),
-      counts_frames_(parser_.layout().numbering().counts == Numbering::Counts::frames),
       index_(index),
       engine_(engine),
       max_per_burst_(Burst::kMaxDatagrams * parser_.layout().max_fragments()),
@@ -97,7 +96,7 @@ void Lane::parse(const Burst& burst) {
     if (std::exchange(last_was_whole, whole) && whole && agrees_with_last() &&
         parser_.join(parsed_[first - 1], parsed_[first])) {
       parsed_.pop_back();
-      if (!counts_frames_) carry_fields();
+      if (parser_.layout().has_own_id(parsed_.back())) carry_fields();
     } else {
       const bool counts = mixed && result == ParseResult::fragment;
       const std::uint16_t port = counts ? count_for_port(datagrams[i].flow.port) : index_;

@@ -65,10 +65,9 @@ class Lane {
   SpscQueue<Fragment>& fragments() { return fragments_; }
   /// The kept fields of those fragments, one after the other.
   SpscQueue<std::uint64_t>& kept() { return kept_; }
-  /// How many sets of kept fields a fragment owns. Where packets are counted, any packet of a
-  /// coalesced fragment may begin a frame, so each has its own.
+  /// How many sets of kept fields a fragment owns.
   [[nodiscard]] std::size_t kept_sets(const Fragment& fragment) const {
-    return counts_frames_ ? 1 : fragment.count;
+    return parser_.layout().has_own_id(fragment) ? fragment.count : 1;
   }
   /// Whether packets will soon be lost unless the engine takes some.
   [[nodiscard]] bool under_pressure() const;
@@ -88,7 +87,6 @@ class Lane {
 
   std::unique_ptr<Feed> feed_;
   Parser parser_;
-  bool counts_frames_;
   std::uint16_t index_;
   Doorbell& engine_;
   SpscQueue<ParsedBurst> bursts_{1U << 15U};

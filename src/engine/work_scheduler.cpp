@@ -79,6 +79,29 @@ void WorkScheduler::deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_
   if (room_.empty()) seal_batch();
 }
 
+// The frames move together, so the back end's lists have no entry for each.
+void WorkScheduler::deliver_whole(const WholeFrames& frames, std::uint64_t lost_before) {
+  const auto slots_for = [&](std::size_t count) {
+    return divide_up(count * frame_bytes_, BackendSpec::slot_bytes_for(frame_bytes_));
+  };
+  if (frames.count() == 1 || slots_for(frames.count()) > options_.joined_slots)
+    return FrameSink::deliver_whole(frames, lost_before);
+  for (std::size_t first = 0, count = 0; first < frames.count(); first += count) {
+    if (filling_.frames.empty()) begin_batch();
+    count = std::min(frames.count() - first, room_.size() / frame_bytes_);
+    if (work_.full() || joined_slots_used_ + slots_for(count) > options_.joined_slots) submit();
+    const auto slot = static_cast<SlotIndex>(options_.slots + joined_slots_used_);
+    joined_slots_used_ += slots_for(count);
+    work_.place(slot, frames.payloads(first, count), false);
+    work_.finishes.push_back({slot, room_.data(), static_cast<std::uint32_t>(count)});
+    room_ = room_.subspan(count * frame_bytes_);
+    for (std::size_t frame = first; frame < first + count; ++frame)
+      filling_.frames.push_back(frames.info(frame));
+    filling_.lost_before.resize(filling_.frames.size(), lost_before);
+    if (room_.empty()) seal_batch();
+  }
+}
+
 void WorkScheduler::note_stall() {
   if (!builder_->starved()) return;
   if (abandoned_) fail("the outputs stopped taking frames");
@@ -128,6 +151,7 @@ void WorkScheduler::submit() {
   work_begun_.reset();
   free_slots_.insert(free_slots_.end(), closed_slots_.begin(), closed_slots_.end());
   closed_slots_.clear();
+  joined_slots_used_ = 0;
   if (!after_work_.offsets.empty()) {
     after_work_.work = submitted_;
     in_flight_.push_back(std::exchange(after_work_, {}));

@@ -33,6 +33,9 @@ class WorkScheduler final : public FrameSink {
     std::uint32_t slots;
     BatchTimer::Options timing;
     BatchBuilder::Options builder;
+    /// The back end has this many more slots, after `slots`, in which whole frames lie back to
+    /// back.
+    std::uint32_t joined_slots = 0;
   };
 
   WorkScheduler(const Options& options, std::unique_ptr<Backend> backend);
@@ -43,6 +46,7 @@ class WorkScheduler final : public FrameSink {
   SlotIndex open() override;
   void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) override;
   void deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_before) override;
+  void deliver_whole(const WholeFrames& frames, std::uint64_t lost_before) override;
   void warn(const std::string& message) override;
   void discard(SlotIndex slot) override;
   void fetch(const Fragment& fragment, std::byte* to) override;
@@ -91,6 +95,7 @@ class WorkScheduler final : public FrameSink {
   // These are free only after the next submit, because a Work runs its placements before its
   // finishes.
   std::vector<SlotIndex> closed_slots_;
+  std::size_t joined_slots_used_ = 0;
   Work work_;
   std::size_t work_bytes_;
   std::optional<Time> work_begun_;

@@ -7,8 +7,8 @@ namespace {
 
 // A coalesced fragment has one time of arrival, so it must not hide a silence.
 constexpr Duration kMaxCoalescedTime = 1ms;
-// Where packets are counted, a frame may begin within a fragment, and takes its time from it.
-constexpr Duration kMaxCountedTime = 50us;
+// If its packets have ids of their own, a frame may begin within it, and takes its time from it.
+constexpr Duration kMaxTimeAcrossFrames = 10us;
 
 /// The stride that `coalesced` would have with one more payload, which is `distance` after its last
 /// one. It is 0 if the payloads would not be evenly spaced.
@@ -24,12 +24,7 @@ std::uintptr_t distance_between(const std::byte* from, const std::byte* to) {
 
 }  // namespace
 
-Coalescer::Coalescer(const Layout& layout)
-    : layout_(layout),
-      counts_frames_(layout.numbering().counts == Numbering::Counts::frames),
-      id_step_(layout.numbering().counts == Numbering::Counts::packets ? 1 : 0),
-      longest_(counts_frames_ ? kMaxCoalescedTime : kMaxCountedTime) {
-  if (!counts_frames_) carried_ = layout.carried_fields();
+Coalescer::Coalescer(const Layout& layout) : layout_(layout) {
   const LayoutSpec& spec = layout.spec();
   FieldSet fixed = spec.payload_at.fields();
   if (spec.payload_size) fixed |= spec.payload_size->fields();
@@ -37,8 +32,10 @@ Coalescer::Coalescer(const Layout& layout)
   for (const LayoutSpec::Accept& rule : spec.accept) fixed.set(rule.field);
   for (const std::size_t field : spec.agree) fixed.set(field);
   FieldSet varying = spec.id.fields() | spec.position.fields();
+  const bool may_have_own_ids = layout.numbering().counts != Numbering::Counts::frames ||
+                                layout.frame_bytes() <= kMaxDatagramBytes;
   for (const std::size_t field : spec.keep) {
-    if (!counts_frames_ || spec.fields[field].skips_zero) varying.set(field);
+    if (may_have_own_ids || spec.fields[field].skips_zero) varying.set(field);
   }
   for (std::size_t index = LayoutSpec::kBuiltIn; index < spec.fields.size(); ++index) {
     const Field& field = spec.fields[index];
@@ -50,18 +47,26 @@ Coalescer::Coalescer(const Layout& layout)
   }
 }
 
+Time Coalescer::deadline_of(const Fragment& coalesced) const {
+  return coalesced.time +
+         (layout_.has_own_id(coalesced) ? kMaxTimeAcrossFrames : kMaxCoalescedTime);
+}
+
 std::uint32_t Coalescer::room_in(const Fragment& coalesced) const {
-  const std::uint32_t bytes = counts_frames_ ? std::min(Fragment::kMaxCoalescedBytes,
-                                                        layout_.frame_bytes() - coalesced.position)
-                                             : Fragment::kMaxCoalescedBytes;
+  const std::uint32_t bytes =
+      !layout_.has_own_id(coalesced)
+          ? std::min(Fragment::kMaxCoalescedBytes, layout_.frame_bytes() - coalesced.position)
+          : Fragment::kMaxCoalescedBytes;
   return std::min<std::uint32_t>(bytes / coalesced.size, UINT16_MAX) - coalesced.count;
 }
 
 bool Coalescer::join(Fragment& coalesced, const Fragment& next) const {
-  if (next.position != coalesced.position + (counts_frames_ ? coalesced.total_bytes() : 0) ||
-      next.id != coalesced.id + id_step_ * coalesced.count || next.epoch != coalesced.epoch ||
+  const bool own_ids = layout_.has_own_id(coalesced);
+  const std::uint64_t id_step = own_ids ? layout_.numbering().packet_step() : 0;
+  if (next.position != coalesced.position + (own_ids ? 0 : coalesced.total_bytes()) ||
+      next.id != coalesced.id + id_step * coalesced.count || next.epoch != coalesced.epoch ||
       next.size != coalesced.size || next.size == 0 || next.sender != coalesced.sender ||
-      next.kind != coalesced.kind || next.time - coalesced.time > longest_ ||
+      next.kind != coalesced.kind || next.time > deadline_of(coalesced) ||
       next.packets != coalesced.packets || next.flagged != coalesced.flagged ||
       next.residence != coalesced.residence || room_in(coalesced) == 0) {
     return false;
@@ -83,14 +88,18 @@ std::size_t Coalescer::extend(std::span<const Datagram> datagrams, Fragment& coa
   stride_ = stride_with(coalesced, distance_between(datagrams[0].body, datagrams[1].body));
   if (room == 0 || stride_ == 0) return 0;
 
+  const bool own_ids = layout_.has_own_id(coalesced);
+  carried_ =
+      std::span(layout_.carried_fields()).first(own_ids ? layout_.carried_fields().size() : 0);
   values_ = &parsed.values;
   carried_values_ = &carried;
   first_ = datagrams.data();
   next_ = first_ + 1;
   last_ = next_ + room;
   end_ = first_ + datagrams.size();
-  deadline_ = coalesced.time + longest_;
-  position_step_ = counts_frames_ ? coalesced.size : 0;
+  deadline_ = deadline_of(coalesced);
+  id_step_ = own_ids ? layout_.numbering().packet_step() : 0;
+  position_step_ = own_ids ? 0 : coalesced.size;
   position_ = coalesced.position + position_step_ * coalesced.count;
   id_ = coalesced.id + id_step_ * coalesced.count;
   for (Watched& watched : watched_) {

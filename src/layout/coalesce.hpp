@@ -29,8 +29,8 @@ class Coalescer {
   bool join(Fragment& coalesced, const Fragment& next) const;
 
   /// `datagrams[0]` must be the last packet of `coalesced`, and `parsed` what `format` and the
-  /// parser have just made of it. Returns how many of the other datagrams were added. Where
-  /// packets are counted, any of them may begin a frame, so it appends their fields to `carried`.
+  /// parser have just made of it. Returns how many of the other datagrams were added. If they have
+  /// ids of their own, it appends their fields to `carried`.
   std::size_t extend(std::span<const Datagram> datagrams, Fragment& coalesced,
                      std::vector<std::uint64_t>& carried, ParsedHeader& parsed, Format* format);
 
@@ -80,17 +80,16 @@ class Coalescer {
     return one.size == other.size && one.flow == other.flow && one.body_at == other.body_at &&
            one.residence == other.residence && one.head.size() == other.head.size();
   }
+  /// The latest time of arrival for the fragment's packets.
+  [[nodiscard]] Time deadline_of(const Fragment& coalesced) const;
   /// How many more packets the fragment can take.
   [[nodiscard]] std::uint32_t room_in(const Fragment& coalesced) const;
 
   const Layout& layout_;
-  bool counts_frames_;
-  std::uint64_t id_step_;
-  Duration longest_;  // The most time that may pass between a fragment's first and last packets.
   std::vector<Watched> watched_;
-  std::vector<std::size_t> carried_;  // The fields that are carried for every packet.
 
   // These hold for one call of `extend`.
+  std::span<const std::size_t> carried_;  // The fields that are carried for every packet.
   FieldValues* values_ = nullptr;
   std::vector<std::uint64_t>* carried_values_ = nullptr;
   const Datagram* first_ = nullptr;
@@ -99,6 +98,7 @@ class Coalescer {
   const Datagram* end_ = nullptr;
   Time deadline_;
   std::uint64_t id_ = 0;
+  std::uint64_t id_step_ = 0;
   std::uint32_t position_ = 0;
   std::uint32_t position_step_ = 0;
   std::uint16_t stride_ = 0;

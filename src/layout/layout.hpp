@@ -73,6 +73,9 @@ class Layout {
 
   [[nodiscard]] const LayoutSpec& spec() const { return spec_; }
   [[nodiscard]] const Numbering& numbering() const { return numbering_; }
+  [[nodiscard]] bool has_own_id(const Fragment& fragment) const {
+    return numbering_.has_own_id(fragment.size, frame_bytes_);
+  }
   /// The id of a packet with these fields, within the numbering's period.
   [[nodiscard, gnu::always_inline]] std::uint64_t id_of(const FieldValues& values) const {
     const auto id = static_cast<std::uint64_t>(spec_.id.evaluate(values));

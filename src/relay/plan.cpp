@@ -116,7 +116,7 @@ void Plan::choose_device(const Config& config) {
 
 void Plan::divide_memory(const Config& config) {
   const std::size_t frame = config.chain.output_bytes();
-  const std::size_t slot = BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes();
+  const std::size_t slot = BackendSpec::slot_bytes_for(rules.frame_bytes);
   const std::size_t bound = memory_bound(config);
   // Defaults shrink to fit large frames or a small pool. Values from the file never do.
   rules.window = window_of(config);
@@ -139,23 +139,31 @@ void Plan::divide_memory(const Config& config) {
         format_size(min_bytes));
   }
 
-  // Spare slots let the other ports run ahead while one port's thread is delayed.
-  std::size_t spare = rules.ports > 1 ? (gpu ? 256 : 32) * kMiB : 0;
-  if (config.pool_bytes) spare = std::min(spare, (bound - min_bytes) / 4);
-  rules.slots =
-      rules.min_slots() + static_cast<std::uint32_t>(std::min<std::size_t>(spare / slot, 4096));
-  // A closed frame keeps its slot until its work is submitted. With too few slots, small frames
-  // would be submitted a few at a time.
-  const std::size_t closed =
-      std::min(kDefaultBatchBytes, (std::max(bound, min_bytes) - min_bytes) / 4);
-  slots = rules.slots + static_cast<std::uint32_t>(std::min(closed / slot, Work::kMaxFinishes));
+  allot_slots(config.pool_bytes ? (bound - min_bytes) / 4 : SIZE_MAX);
 
   constexpr std::size_t kMaxFramesByDefault = 1U << 18U;  // Each frame also needs metadata.
   const std::size_t gpu_pool = pool_memory == MemoryKind::device ? 2 * kGiB : kGiB;
   const std::size_t default_pool =
       std::min(gpu ? gpu_pool : 256 * kMiB, kMaxFramesByDefault * frame);
-  pool_bytes = config.pool_bytes ? bound - slots * slot : std::max(default_pool, 2 * min_pool);
+  pool_bytes = config.pool_bytes ? bound - (slots + joined_slots) * slot
+                                 : std::max(default_pool, 2 * min_pool);
   pool_bytes -= pool_bytes % frame;
+}
+
+void Plan::allot_slots(std::size_t most_bytes) {
+  const std::size_t slot = BackendSpec::slot_bytes_for(rules.frame_bytes);
+  const auto slots_in = [&](std::size_t bytes) {
+    return static_cast<std::uint32_t>(
+        std::min(std::min(bytes, most_bytes) / slot, Work::kMaxFinishes));
+  };
+  // Spare slots let the other ports run ahead while one port's thread is delayed. Thousands of
+  // small open frames would slow assembly down, and would hold far less than the packet rings do.
+  const bool spare = rules.ports > 1 && slot > kSmallFrameBytes;
+  rules.slots = rules.min_slots() + (spare ? slots_in((gpu ? 256 : 32) * kMiB) : 0);
+  // A closed frame keeps its slot until its work is submitted. With too few slots, small frames
+  // would be submitted a few at a time.
+  slots = rules.slots + slots_in(kDefaultBatchBytes);
+  joined_slots = 2 * slot <= Fragment::kMaxCoalescedBytes ? slots_in(4 * kMiB) : 0;
 }
 
 void Plan::check_that_it_fits(const Config& config) const {
@@ -167,7 +175,7 @@ void Plan::check_that_it_fits(const Config& config) const {
   constexpr std::size_t kMetadataBytes = 128;
   const std::array<Need, 4> needs{
       {{config.source->ring_count() * ring_bytes, false, "packets (source.ring)"},
-       {slots * BackendSpec{rules.frame_bytes, 0, {}}.slot_bytes(), gpu.has_value(),
+       {(slots + joined_slots) * BackendSpec::slot_bytes_for(rules.frame_bytes), gpu.has_value(),
         "open frames (assemble.window)"},
        {pool_bytes, pool_memory == MemoryKind::device, "the pool (output.pool, compute.batch)"},
        {pool_bytes / config.chain.output_bytes() * kMetadataBytes, false, "its frames' metadata"}}};

@@ -38,6 +38,8 @@ struct Plan {
   BatchTimer::Options batch_timing;
   /// The back end's slots: `rules.slots` for open frames, and more for those that have closed.
   std::uint32_t slots = 0;
+  /// Further slots, for small frames that arrive together. See `WorkScheduler::Options`.
+  std::uint32_t joined_slots = 0;
   /// The size of the pool of finished frames.
   std::size_t pool_bytes = 0;
   CpuAffinity affinity;
@@ -48,6 +50,8 @@ struct Plan {
   void choose_device(const Config& config);
   void divide_memory(const Config& config);
   void choose_timing(const Config& config);
+  /// Each kind of slot beyond the minimum takes `most_bytes` at most.
+  void allot_slots(std::size_t most_bytes);
   void check_that_it_fits(const Config& config) const;
 };
 

@@ -58,7 +58,8 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
     lanes_.emplace_back(std::move(feed), parser.clone_for_thread(),
                         static_cast<std::uint16_t>(lanes_.size()), doorbell_);
   }
-  const BackendSpec spec{plan_.rules.frame_bytes, plan_.slots, config_.transform};
+  const BackendSpec spec{plan_.rules.frame_bytes, plan_.slots + plan_.joined_slots,
+                         config_.transform};
   const CpuOptions on_cpu{plan_.compute_threads, [this] { doorbell_.notify(); }};
   auto backend = plan_.gpu ? make_cuda_backend(spec, *plan_.gpu) : make_cpu_backend(spec, on_cpu);
   if (config_.listen) {
@@ -92,7 +93,8 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                                          if (dashboard_) dashboard_->observe(*batch);
                                        }};
   scheduler_ = std::make_unique<WorkScheduler>(
-      WorkScheduler::Options{spec.slots, plan_.batch_timing, building}, std::move(backend));
+      WorkScheduler::Options{plan_.slots, plan_.batch_timing, building, plan_.joined_slots},
+      std::move(backend));
   engine_ = std::make_unique<Engine>(plan_.rules, lanes_, *scheduler_, doorbell_);
   if (config_.metrics && !config_.quiet) {
     dashboard_ = std::make_unique<Dashboard>(

@@ -67,8 +67,11 @@ class Rig final : public FrameSink {
       std::fill_n(&memory[kept.size() * stride], first.size, std::byte{packet.fill});
       kept.push_back(packet.agreed = packet.fill);
       if (!as_coalesced) add(packet);
-      packet.index += rules_.numbering.counts == Numbering::Counts::frames ? 1 : 0;
-      packet.id += rules_.numbering.counts == Numbering::Counts::packets ? 1 : 0;
+      if (rules_.numbering.has_own_id(first.size, rules_.frame_bytes)) {
+        packet.id += rules_.numbering.packet_step();
+      } else {
+        ++packet.index;
+      }
     }
     if (!as_coalesced) return;
     Fragment coalesced = fragment_of(first, memory.data());
@@ -114,6 +117,7 @@ class Rig final : public FrameSink {
   }
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
   [[nodiscard]] std::uint16_t longest_coalesced() const { return longest_coalesced_; }
+  [[nodiscard]] std::uint64_t delivered_whole() const { return delivered_whole_; }
   [[nodiscard]] const std::vector<Frame>& delivered() const { return delivered_; }
   [[nodiscard]] std::vector<std::uint64_t> ids() const {
     std::vector<std::uint64_t> ids(delivered_.size());
@@ -156,6 +160,10 @@ class Rig final : public FrameSink {
     delivered_.push_back({std::move(frame), open_.at(slot)});
     open_.erase(slot);
   }
+  void deliver_whole(const WholeFrames& frames, std::uint64_t lost_before) override {
+    delivered_whole_ += frames.count();
+    FrameSink::deliver_whole(frames, lost_before);
+  }
   void discard(SlotIndex slot) override { EXPECT_EQ(open_.erase(slot), 1); }
 
   AssemblyRules rules_;
@@ -166,6 +174,7 @@ class Rig final : public FrameSink {
   std::vector<Frame> delivered_;
   std::vector<std::string> warnings_;
   std::uint64_t offered_ = 0;
+  std::uint64_t delivered_whole_ = 0;
   std::uint16_t longest_coalesced_ = 0;
 };
 

@@ -38,6 +38,7 @@ struct LaneOutput {
   std::vector<std::vector<std::uint64_t>> payloads;
   std::vector<Time> times;
   std::vector<bool> begins_fragment;
+  std::vector<bool> has_own_id;
   std::uint64_t filtered = 0;
   std::uint64_t malformed = 0;
 };
@@ -49,15 +50,14 @@ LaneOutput run_lane(const Layout& layout, std::span<const Datagram> datagrams, F
   }
   LaneOutput output{.filtered = lane.counters().packets.filtered,
                     .malformed = lane.counters().packets.malformed};
-  const Numbering::Counts counts = layout.numbering().counts;
   const std::size_t fields = layout.carried_fields().size();
   for (; lane.fragments().size() > 0; lane.fragments().pop(1)) {
     const Fragment& run = lane.fragments()[0];
     for (std::size_t i = 0; i < run.count; ++i) {
       std::vector<std::uint64_t>& payload = output.payloads.emplace_back();
       payload = {reinterpret_cast<std::uintptr_t>(run.data) + i * run.stride,
-                 run.id + (counts == Numbering::Counts::packets ? i : 0),
-                 run.position + (counts == Numbering::Counts::frames ? i * run.size : 0),
+                 run.id + (layout.has_own_id(run) ? i * layout.numbering().packet_step() : 0),
+                 run.position + (layout.has_own_id(run) ? 0 : i * run.size),
                  run.epoch,
                  run.size,
                  run.packets,
@@ -71,6 +71,7 @@ LaneOutput run_lane(const Layout& layout, std::span<const Datagram> datagrams, F
         payload.push_back(lane.kept()[set * fields + field]);
       output.times.push_back(run.time);
       output.begins_fragment.push_back(i == 0);
+      output.has_own_id.push_back(layout.has_own_id(run));
     }
     lane.kept().pop(lane.kept_sets(run) * fields);
   }
@@ -153,18 +154,17 @@ void expect_same_output(const Layout& layout, std::span<const Datagram> datagram
   ASSERT_EQ(fast.filtered, slow.filtered);
   ASSERT_EQ(fast.malformed, slow.malformed);
   ASSERT_EQ(fast.payloads.size(), slow.payloads.size());
-  const bool counts_frames = layout.numbering().counts == Numbering::Counts::frames;
   for (std::size_t i = 0; i < slow.payloads.size(); ++i) {
     std::vector<std::uint64_t> expected = slow.payloads[i];
     // A frame takes its kept fields from its first bytes, so a fragment has only the first
     // packet's.
-    if (counts_frames && !fast.begins_fragment[i]) {
+    if (!fast.has_own_id[i] && !fast.begins_fragment[i]) {
       const auto first = std::ssize(expected) - std::ssize(layout.carried_fields());
       std::copy_n(fast.payloads[i].begin() + first, layout.spec().keep.size(),
                   expected.begin() + first);
     }
     ASSERT_EQ(fast.payloads[i], expected) << "payload " << i;
-    ASSERT_LE(slow.times[i] - fast.times[i], counts_frames ? Duration(1ms) : 50us);
+    ASSERT_LE(slow.times[i] - fast.times[i], fast.has_own_id[i] ? 10us : Duration(1ms));
   }
   if (unharmed) {
     EXPECT_LT(3 * std::ranges::count(fast.begins_fragment, true), std::ssize(slow.payloads));
@@ -223,6 +223,13 @@ const std::vector<WireCase> kWireCases{
     {"fields: {count: {at: 0, type: u8}, tag: {at: 1, type: u16le}, run: {at: 3, type: u8}},"
      "sequence: count, keep: [tag], agree: [run], payload: {at: 4}"},
     {"fields: {tag: {at: 0, type: u8}}, sequence: arrival, keep: [tag], payload: {at: 4}"},
+    {"fields: {frame: {at: 0, type: u16le}, tag: {at: 2, type: u8}}, frame_id: frame, frame_step: "
+     "4,"
+     "position: 0, keep: [tag], payload: {at: 4}",
+     nullptr, 64, "[64]"},
+    {"preset: spead", nullptr, 64, "[64]"},
+    {"preset: spead, fields: {time: {spead_item: 0x1600}}, keep: [time, heap]", nullptr, 64,
+     "[64]"},
 };
 INSTANTIATE_TEST_SUITE_P(Formats, Coalescing, testing::ValuesIn(kWireCases));
 

@@ -20,6 +20,7 @@ constexpr std::size_t kLightBytes = 512 * kKiB;
 constexpr Duration kLightPeriod = 500us;
 // Threads share a large frame in pieces of this size.
 constexpr std::size_t kFinishPieceBytes = 128 * kKiB;
+static_assert(Fragment::kMaxCoalescedBytes <= kFinishPieceBytes, "joined frames are one piece");
 
 /// One thread carries out the submissions in order, and divides each among the processor's threads.
 class CpuBackend final : public Backend {
@@ -70,10 +71,12 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  /// Where a frame that is being finished goes, and how many of its bytes could go there directly.
+  /// Where a frame that is being finished goes, and how many of its bytes cannot go there directly.
   struct Route {
     std::byte* to = nullptr;
-    std::uint32_t bytes = 0;
+    std::uint32_t bytes_in_slot = 0;
+
+    [[nodiscard]] bool is_direct() const { return to != nullptr && bytes_in_slot == 0; }
   };
 
   [[nodiscard]] std::byte* slot(std::uint32_t index) const {
@@ -89,11 +92,13 @@ class CpuBackend final : public Backend {
   /// A frame that arrives whole within one Work skips its slot, and goes from the packets to the
   /// batch in one pass.
   void carry_out(const Work& work) {
-    for (const Work::Finish& finish : work.finishes) routes_[finish.slot] = {finish.to, 0};
+    for (const Work::Finish& finish : work.finishes)
+      routes_[finish.slot] = {finish.to, finish.frames * spec_.frame_bytes};
     for (const Work::PayloadCopy& payload : work.payloads) {
       const bool whole_elements = ((payload.position | payload.size) & (element_bytes_ - 1)) == 0;
       Route& route = routes_[payload.slot];
-      if (route.to != nullptr && whole_elements) route.bytes += payload.size * payload.count;
+      if (route.to != nullptr && whole_elements)
+        route.bytes_in_slot -= payload.size * payload.count;
     }
     threads_.parallel_ranges(work.payloads.size(), work.placed_bytes,
                              [&](std::size_t first, std::size_t end) {
@@ -101,7 +106,7 @@ class CpuBackend final : public Backend {
                              });
     in_slots_.clear();
     for (const Work::Finish& finish : work.finishes) {
-      if (routes_[finish.slot].bytes != spec_.frame_bytes) in_slots_.push_back(finish);
+      if (!routes_[finish.slot].is_direct()) in_slots_.push_back(finish);
       routes_[finish.slot] = {};
     }
     finish_from_slots();
@@ -113,7 +118,7 @@ class CpuBackend final : public Backend {
     for (std::size_t i = 0; i < payload.count; ++i) {
       const std::byte* const from = payload.from + i * payload.stride;
       const std::size_t position = payload.position + i * payload.size;
-      if (route.bytes == spec_.frame_bytes) {
+      if (route.is_direct()) {
         apply(spec_.transform, from, route.to + position, payload.size);
       } else {
         std::memcpy(slot(payload.slot) + position, from, payload.size);
@@ -130,7 +135,7 @@ class CpuBackend final : public Backend {
                                  const Work::Finish& frame = in_slots_[piece / pieces];
                                  const std::size_t at = piece % pieces * kFinishPieceBytes;
                                  apply(spec_.transform, slot(frame.slot) + at, frame.to + at,
-                                       std::min(kFinishPieceBytes, bytes - at));
+                                       std::min(kFinishPieceBytes, frame.frames * bytes - at));
                                }
                              });
   }

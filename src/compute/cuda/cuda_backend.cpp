@@ -70,11 +70,15 @@ class CudaBackend final : public Backend {
       check(cuda::place(placed, work.placed_bytes / placed.size(), kernels_.get()), "placing");
     }
     Move* const finishes = next;
+    std::size_t frames = 0;
     for (const Work::Finish& finish : work.finishes) {
-      *next++ = {slot(finish.slot), finish.to, spec_.frame_bytes};
+      *next++ = {slot(finish.slot), finish.to, finish.frames * spec_.frame_bytes};
+      frames += finish.frames;
     }
     if (next != finishes) {
-      check(cuda::finish({finishes, next}, spec_.frame_bytes, spec_.transform, kernels_.get()),
+      const auto mean_size =
+          static_cast<std::uint32_t>(frames * spec_.frame_bytes / work.finishes.size());
+      check(cuda::finish({finishes, next}, mean_size, spec_.transform, kernels_.get()),
             "running the stages");
     }
     Move* const holes = next;

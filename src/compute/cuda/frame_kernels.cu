@@ -61,11 +61,11 @@ cudaError_t place(std::span<const Move> moves, std::size_t mean_size, cudaStream
   return cudaGetLastError();
 }
 
-cudaError_t finish(std::span<const Move> moves, std::uint32_t frame_bytes,
-                   const Transform& transform, cudaStream_t stream) {
+cudaError_t finish(std::span<const Move> moves, std::uint32_t mean_size, const Transform& transform,
+                   cudaStream_t stream) {
   constexpr std::uint32_t kBytesPerBlock = 4 * kThreads * kVector;
   const dim3 blocks(static_cast<unsigned>(moves.size()),
-                    std::clamp(frame_bytes / kBytesPerBlock, 1U, 1024U));
+                    std::clamp(mean_size / kBytesPerBlock, 1U, 1024U));
   transform.visit([&](auto type) {
     finish_kernel<decltype(type)><<<blocks, kThreads, 0, stream>>>(moves.data(), transform);
   });

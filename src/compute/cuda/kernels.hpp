@@ -20,8 +20,8 @@ using Move = Copy;
 /// each end of a source.
 cudaError_t place(std::span<const Move> moves, std::size_t mean_size, cudaStream_t stream);
 /// Sources are aligned to 16 bytes, destinations to an element, and all sizes are `frame_bytes`.
-cudaError_t finish(std::span<const Move> moves, std::uint32_t frame_bytes,
-                   const Transform& transform, cudaStream_t stream);
+cudaError_t finish(std::span<const Move> moves, std::uint32_t mean_size, const Transform& transform,
+                   cudaStream_t stream);
 cudaError_t zero(std::span<const Move> moves, cudaStream_t stream);
 
 /// `copy` and `fill` pass their lists as kernel arguments, so the lists need not outlive the call.

@@ -40,7 +40,9 @@ std::unique_ptr<Source> read_generator(const SourceRequest& request) {
   GeneratorOptions generator;
   if (const Setting* frames = source.find("frames")) generator.frames = frames->as(parse_count);
   if (const Setting* rate = source.find("rate")) generator.rate = rate->as(parse_rate);
-  generator.threads = one_stream ? 1 : std::clamp(usable_cores() / 4, 1U, 4U);
+  // Small frames are assembled fastest if they come in order.
+  const bool small = request.layout.frame_bytes() <= kSmallFrameBytes;
+  generator.threads = one_stream || small ? 1 : std::clamp(usable_cores() / 4, 1U, 4U);
   if (const Setting* threads = source.find("threads")) {
     generator.threads = static_cast<std::uint32_t>(threads->count(1, one_stream ? 1 : kMaxPorts));
   }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/spare_fields.hpp"
 #include "headrace/subscriber.hpp"
 #include "transport/subscribe/release_queue.hpp"
 
@@ -23,6 +24,8 @@ struct ConnectionState {
 };
 
 struct Batch::State {
+  ~State() { recycle_fields(frames); }
+
   std::shared_ptr<ConnectionState> connection;
   std::uint64_t sequence = 0;
   /// Keeps alive the pool's mapping, the receive buffer or the user's allocation.

@@ -34,14 +34,14 @@ bool is_sparse_row(const FrameInfo& frame, const StreamInfo& stream) {
          indices.shape.size() == 1 && indices.shape == values.shape;
 }
 
-bool fits(const FrameInfo& frame, const StreamInfo& stream) {
+bool fits(const FrameInfo& frame, const StreamInfo& stream, std::uint64_t frame_bytes) {
   const bool sparse = stream.sparse;
   if (sparse && !is_sparse_row(frame, stream)) return false;
   if (!in_order_within(frame.missing,
                        sparse ? ArrayType{stream.dtype, stream.shape}.size_bytes() : frame.size) ||
       frame.fields.size() != stream.fields.size())
     return false;
-  if (!stream.varies) return frame.size == stream.frame_bytes() && frame.parts.empty();
+  if (!stream.varies) return frame.size == frame_bytes && frame.parts.empty();
   return frame.size <= kLargestFrame + protocol::kMaxParts * protocol::kAlignment &&
          std::ranges::all_of(frame.parts, [&](const Part& part) {
            const auto bytes = protocol::checked_bytes(part.type.dtype, part.type.shape);
@@ -77,7 +77,10 @@ void BatchReceiver::expect(protocol::Notice notice) {
       notice.where != Where::pool && notice.transfers.empty() && bytes_of(notice) > 0;
   const bool valid =
       !notice.frames.empty() && (!stream.varies || stream.sparse || notice.frames.size() == 1) &&
-      std::ranges::all_of(notice.frames, [&](const auto& frame) { return fits(frame, stream); }) &&
+      std::ranges::all_of(notice.frames,
+                          [&, bytes = stream.frame_bytes()](const auto& frame) {
+                            return fits(frame, stream, bytes);
+                          }) &&
       in_order_within(notice.transfers, notice.where == Where::pool ? 0 : bytes_of(notice)) &&
       (notice.where != Where::pool || Wide{notice.offset} + bytes_of(notice) <= pool_bytes_) &&
       (!from_pool || (copier_ && Wide{notice.source} + bytes_of(notice) <= copier_->pool_bytes()));
@@ -181,7 +184,7 @@ std::vector<BatchReceiver::Arrival> BatchReceiver::take_arrivals() {
       declined.push_back(arrived_);
     } else {
       arrivals.back().batch = std::make_unique<Batch::State>(
-          Batch::State{connection_, arrived_, std::move(incoming.data), std::move(notice.frames)});
+          connection_, arrived_, std::move(incoming.data), std::move(notice.frames));
     }
   }
   release(declined, protocol::Fate::declined);

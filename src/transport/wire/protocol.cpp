@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/ledger.hpp"
 #include "core/names.hpp"
+#include "core/spare_fields.hpp"
 
 namespace headrace::protocol {
 namespace {
@@ -203,6 +204,7 @@ class Reader {
     } else if constexpr (std::ranges::range<T>) {
       auto count = next<std::uint32_t>();
       if (count == 0) return;
+      if constexpr (std::is_same_v<T, decltype(FrameInfo::fields)>) value = spare_fields();
       // The message's size bounds this, so that a false count cannot cause a large allocation.
       value.reserve(std::min<std::size_t>(count, 4 * rest_.size() / sizeof value.front()));
       for (; count > 0; --count) {
