@@ -3,9 +3,13 @@
 #include "compute/backend.hpp"
 
 #include <algorithm>
+#include <latch>
+#include <optional>
+#include <thread>
 
 #include "core/clock.hpp"
 #include "memory/buffer.hpp"
+#include "stream_gate.hpp"
 #include "support.hpp"
 
 namespace headrace {
@@ -107,6 +111,46 @@ TEST_P(BackendTest, DenseAndSparsePacketBuffers) {
   run(random, transform, 256 * 256, 9000, 38, 3);
   run(random, transform, 256 * 256, 300, 20, 2);
   run(random, transform, 256 * 256, 9000, 70000, 2);
+}
+
+TEST_P(BackendTest, PlacingGoesOnWhileAStageIsStuckAndLaterStagesSeeIt) {
+  constexpr std::uint32_t kPayload = 32 * kKiB;
+  const BackendSpec spec{kMiB, 1, {}};
+  const Buffer packets(on_cpu() ? MemoryKind::host : MemoryKind::pinned, kMiB);
+  const Buffer batch(GetParam(), kMiB);
+  const Buffer result(packets.kind(), kMiB);
+  std::fill_n(packets.data(), kMiB, std::byte{7});
+  Work work;
+  for (std::uint32_t at = 0; at < kMiB; at += kPayload)
+    work.place(0, {.data = packets.data() + at, .position = at, .size = kPayload}, false);
+  work.finishes.push_back({0, batch.data()});
+
+  std::latch cpu_gate(1);
+  const auto backend =
+      on_cpu() ? make_cpu_backend(spec, {.threads = 2}) : make_cuda_backend(spec, gpu::open(0));
+  Processor& processor = backend->processor();
+  // CUDA may wait for the whole GPU when it loads a kernel.
+  const Copy copy{batch.data(), result.data(), kMiB};
+  processor.copy({&copy, 1});
+  processor.wait();
+  std::optional<test::StreamGate> gpu_gate;
+  if (on_cpu()) {
+    processor.enqueue([&] { cpu_gate.wait(); });
+  } else {
+    gpu_gate.emplace(std::shared_ptr<CUstream_st>(processor.stream(), [](auto*) {}));
+  }
+  backend->submit(work);
+  backend->hand_over();
+  processor.copy({&copy, 1});
+  const std::uint64_t fence = processor.record_fence();
+  for (const Time deadline = now() + 30s; backend->completed() == 0 && now() < deadline;)
+    std::this_thread::yield();
+  EXPECT_EQ(backend->completed(), 1);
+  EXPECT_LT(processor.completed_fence(), fence);
+  cpu_gate.count_down();
+  if (gpu_gate) gpu_gate->open();
+  backend->wait();
+  EXPECT_EQ(std::count(result.data(), result.data() + kMiB, std::byte{7}), kMiB);
 }
 
 INSTANTIATE_TEST_SUITE_P(Into, BackendTest,
