@@ -8,11 +8,12 @@
 namespace headrace {
 namespace {
 
-// Helpers go on reading for this long after a backlog, since waking them is slow.
-constexpr Duration kHelpTime = 5ms;
+// Helpers go on reading for this long after a backlog. Waking them is slow, and they can cover for
+// the lane's thread if it loses its core.
+constexpr Duration kHelpTime = 20ms;
 // Waking the engine takes microseconds, so a backlog is passed on in bursts of several reads. A
 // burst is still small enough for its headers to be parsed from the cache.
-constexpr std::size_t kBurstBytes = 896 * kKiB;
+const std::size_t kBurstBytes = (getenv("X_BURST") ? atoi(getenv("X_BURST")) : 896) * kKiB;
 // After a stop, the feed reads for at most this long, as the socket may never be empty.
 constexpr Duration kMaxDrainTime = 500ms;
 

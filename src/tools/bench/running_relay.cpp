@@ -113,8 +113,8 @@ std::uint64_t RunningRelay::progress() {
   if (thread_->done()) thread_->join();
   if (consumer_) consumer_->check();
   const Report report = relay_->report();
-  losses_ = report.packets.lost_before_receive + report.packets.no_buffer + report.frames.lost() +
-            report.frames.incomplete;
+  // Frames would not do, since those lost at the end of one trial are noticed in the next.
+  losses_ = report.packets.lost_before_receive + report.packets.no_buffer + report.packets.late;
   const std::uint64_t delivered = report.groups.at(kDefaultGroup).delivered;
   const std::uint64_t with_holes =
       report.frames.incomplete - std::min(report.frames.incomplete, report.frames.discarded);
