@@ -1,10 +1,11 @@
-# add_sources(TARGET FILE... [SEPARATE FILE...] [CUDA FILE...] [WITHOUT_CUDA FILE...])
+# add_sources(TARGET [FOR_SIZE] FILE... [SEPARATE FILE...] [CUDA FILE...] [WITHOUT_CUDA FILE...])
 #
 # With CMAKE_UNITY_BUILD, the C++ files of one call are compiled as one unit, since most of a file's
 # time goes on templates that its neighbours use too. SEPARATE files and .cu files are always
 # compiled alone. CUDA files are built only with HEADRACE_CUDA, and WITHOUT_CUDA files only without.
+# FOR_SIZE is for code that no packet or frame passes through. The bundle holds it several times.
 function(add_sources target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SEPARATE;CUDA;WITHOUT_CUDA")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "FOR_SIZE" "" "SEPARATE;CUDA;WITHOUT_CUDA")
   set(files ${arg_UNPARSED_ARGUMENTS})
   if(HEADRACE_CUDA)
     list(APPEND files ${arg_CUDA})
@@ -23,6 +24,13 @@ function(add_sources target)
     cmake_path(RELATIVE_PATH first BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
     string(MAKE_C_IDENTIFIER ${first} unit)
     set_source_files_properties(${files} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${unit})
+  endif()
+
+  if(arg_FOR_SIZE AND CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT HEADRACE_SANITIZE)
+    # A file with options of its own would be left out of its unit, so the unit gets them.
+    get_target_property(folder ${target} BINARY_DIR)
+    set_source_files_properties(${folder}/CMakeFiles/${target}.dir/Unity/unity_${unit}_cxx.cxx ${arg_SEPARATE}
+      TARGET_DIRECTORY ${target} PROPERTIES COMPILE_OPTIONS -Os)
   endif()
 endfunction()
 

@@ -3,7 +3,7 @@ if(HEADRACE_HDF5)
 else()
   set(hdf5 hdf5_absent.cpp)
 endif()
-add_sources(headrace_relay_objects
+add_sources(headrace_relay_objects FOR_SIZE
   npy_reader.cpp
   raw_reader.cpp
   stored_array.cpp

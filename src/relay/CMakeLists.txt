@@ -1,4 +1,4 @@
-add_sources(headrace_relay_objects
+add_sources(headrace_relay_objects FOR_SIZE
   cpu_affinity.cpp
   pipeline.cpp
   plan.cpp

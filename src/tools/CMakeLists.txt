@@ -23,7 +23,7 @@ add_sources(headrace_tool_objects
   inspect/survey.cpp
   inspect/trial.cpp
 )
-add_sources(headrace_tool_objects
+add_sources(headrace_tool_objects FOR_SIZE
   doctor/hardware_checks.cpp
   doctor/library_checks.cpp
   doctor/pipeline_checks.cpp
@@ -59,7 +59,7 @@ add_sources(headrace_tool_objects
 embed(${PROJECT_SOURCE_DIR}/bench/spead2_receiver.py tools/bench/spead2_receiver.hpp kSpead2Receiver)
 
 add_executable(headrace_cli)
-add_sources(headrace_cli
+add_sources(headrace_cli FOR_SIZE
   cli/bench.cpp
   cli/demo.cpp
   cli/doctor.cpp

@@ -1,11 +1,9 @@
-add_sources(headrace_client_objects
+add_sources(headrace_client_objects FOR_SIZE
   wire/control_socket.cpp
   wire/invitation.cpp
-  wire/protocol.cpp
   wire/token.cpp
   ucx/async_thread.cpp
   ucx/capabilities.cpp
-  ucx/channel.cpp
   ucx/environment.cpp
   ucx/hangup.cpp
   ucx/links.cpp
@@ -14,11 +12,13 @@ add_sources(headrace_client_objects
   ucx/pool_mapping.cpp
   ucx/queue_sizes.cpp
   ucx/shared_pool.cpp
-  ucx/ucx.cpp
   path/path.cpp
   path/path_diagnosis.cpp
 )
 add_sources(headrace_client_objects
+  wire/protocol.cpp
+  ucx/channel.cpp
+  ucx/ucx.cpp
   tcp/data_connections.cpp
   tcp/data_socket.cpp
   tcp/transfer_table.cpp
