@@ -1,4 +1,4 @@
-"""The rows of `headrace bench python` in which PyTorch consumes frames on the GPU."""
+"""The rows of `headrace bench python` that consume a GPU relay's frames, and need PyTorch."""
 
 import importlib.util
 import json
@@ -6,7 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._batch import Batch
 from ._bench_rows import HERE, Bench, Measurement
 from ._stream import subscribe
 
 # The relay plays this many different frames in a loop. It is a prime, so that no buffer's size is a
 # multiple of it, and a frame left over from the buffer's last use differs from the right one.
 PLAYED = 251
+SCALING = {
+    "layout": {"preset": "dqri"},
+    "stages": [{"type": "scale_offset", "scale": 1.25, "offset": -32}],
+}
+
+
+def _word_sums(frames: NDArray[Any]) -> NDArray[np.int64]:
+    sums: NDArray[np.int64] = frames.reshape(len(frames), -1).view(np.int64).sum(1)
+    return sums
+
+
+def _scaled_frames() -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Returns frames to play, and the sum of each after SCALING."""
+    # Multiples of 4 in this range come out of the stage without rounding or clamping.
+    played = 4 * np.random.default_rng(1).integers(8, 13000, (PLAYED, 256, 256), np.uint16)
+    return played, _word_sums(played // 4 * 5 - 32)
+
+
+def _check(ids: Sequence[NDArray[Any]], sums: NDArray[Any], expected: NDArray[np.int64]) -> None:
+    """Exits unless the frames were those of `expected`, over and over and in order."""
+    if (np.diff(np.concatenate(ids)) != 1).any():
+        sys.exit("frames were lost, repeated or out of order")
+    if (sums != np.resize(expected, len(sums))).any():
+        sys.exit("frames arrived with wrong bytes")
 
 
 class FrameSums:
@@ -40,18 +66,14 @@ class FrameSums:
         self.ids.append(ids)
 
     def check(self, expected: NDArray[np.int64]) -> None:
-        """Exits unless the frames were those of `expected`, over and over and in order."""
-        sums = self.sums[: self.count].cpu().numpy()
-        if (np.diff(np.concatenate(self.ids)) != 1).any():
-            sys.exit("frames were lost, repeated or out of order")
-        if (sums != np.resize(expected, self.count)).any():
-            sys.exit("frames arrived with wrong bytes")
+        _check(self.ids, self.sums[: self.count].cpu().numpy(), expected)
 
 
 class TorchBench(Bench):
     def run(self) -> None:
         self.reducing(in_place=False)
         self.reducing(in_place=True)
+        self.reducing_on_host()
         self.classifying(at_once=False)
         self.classifying(at_once=True)
 
@@ -77,16 +99,10 @@ class TorchBench(Bench):
         pinned = torch.empty(256 << 20, dtype=torch.uint8, pin_memory=True)
         device = torch.empty_like(pinned, device="cuda")
         baseline = self.on_gpu("pinned-to-device copy", lambda: device.copy_(pinned).nbytes)
-        # Multiples of 4 in this range come out of the stage without rounding or clamping.
-        played = 4 * np.random.default_rng(1).integers(8, 13000, (PLAYED, 256, 256), np.uint16)
-        expected = (played // 4 * 5 - 32).reshape(PLAYED, -1).view(np.int64).sum(1)
-        pipeline = {
-            "layout": {"preset": "dqri"},
-            "stages": [{"type": "scale_offset", "scale": 1.25, "offset": -32}],
-        }
+        played, expected = _scaled_frames()
         sums = FrameSums(self.repeats, self.seconds)
         with (
-            _relay(pipeline, played) as address,
+            _relay(SCALING, played) as address,
             subscribe(address, in_place=in_place, timeout=20) as stream,
         ):
 
@@ -100,6 +116,38 @@ class TorchBench(Bench):
         report = stream.report()
         sums.check(expected)
         self.report(ours, baseline, 128 << 10, report["path"]["transport"])
+
+    def reducing_on_host(self) -> None:
+        name = "python, NumPy sums a GPU relay's frames"
+        if self.only not in name:
+            return
+        import torch
+
+        pinned = torch.empty(256 << 20, dtype=torch.uint8, pin_memory=True)
+        device = torch.empty_like(pinned, device="cuda")
+        baseline = self.on_gpu("device-to-pinned copy", lambda: pinned.copy_(device).nbytes)
+        played, expected = _scaled_frames()
+        pending = []
+
+        def summed(batch: Batch) -> tuple[NDArray[Any], NDArray[np.int64]]:
+            return batch.ids, _word_sums(batch.numpy())
+
+        with (
+            _relay(SCALING, played) as address,
+            subscribe(address, memory="host", timeout=20) as stream,
+            ThreadPoolExecutor(6) as threads,  # One core sums far less than PCIe carries.
+        ):
+
+            def step() -> int:
+                batch = next(stream)
+                pending.append(threads.submit(summed, batch))
+                return batch.nbytes
+
+            step()
+            ours = self.on_gpu(name, step)
+        ids, sums = zip(*(future.result() for future in pending), strict=True)
+        _check(ids, np.concatenate(sums), expected)
+        self.report(ours, baseline, 128 << 10, stream.report()["path"]["transport"])
 
     def classifying(self, at_once: bool) -> None:
         """Measures ResNet-50. Unless `at_once`, each result is read after the next fetch."""
@@ -155,7 +203,7 @@ class TorchBench(Bench):
         normalized = (played.transpose(0, 3, 1, 2) / np.float32(255) - 0.45) / 0.225
         if np.abs(images - normalized).max() > 0.004:
             sys.exit("images arrived with wrong values")
-        sums.check(images.reshape(PLAYED, -1).view(np.int64).sum(1))
+        sums.check(_word_sums(images))
         ours["note"] = f"{sorted(ours['runs'])[self.repeats // 2] / 8e-9 / size:,.0f} images/s"
         self.report(ours, baseline, size, dataset.report["path"]["transport"])
 
