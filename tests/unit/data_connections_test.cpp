@@ -91,7 +91,9 @@ TEST_P(OverTcp, AConsumerThatChoosesItsMessagesKeepsOneConnection) {
 struct DataEnd {
   explicit DataEnd(std::uint32_t most) { connections.allow(most, doorbell); }
 
-  std::optional<protocol::DataPorts> listen() { return connections.listen({{"tcp", "lo"}}, false); }
+  std::optional<protocol::DataPorts> listen(bool low_latency = false) {
+    return connections.listen({{"tcp", "lo"}}, false, low_latency);
+  }
   bool settles() {
     return eventually([&] { return !connections.connecting(); });
   }
@@ -148,6 +150,14 @@ TEST(DataConnections, TheRelayDoesWithoutThoseThatNeverCome) {
   EXPECT_EQ(reached.connections.describe(), "2 data connections");
   EXPECT_THAT(unreached.connections.describe(), HasSubstr("firewall"));
   EXPECT_FALSE(unreached.connections.carry(kMiB) || unreached.connections.failure());
+}
+
+TEST(DataConnections, LowLatencyLeavesSinglePiecesToUcx) {
+  const auto smallest = [](bool low_latency) {
+    return DataEnd(1).listen(low_latency).value_or(protocol::DataPorts{}).smallest_transfer;
+  };
+  EXPECT_EQ(smallest(false), 64 * kKiB);
+  EXPECT_EQ(smallest(true), 512 * kKiB + 1);
 }
 
 TEST(DataConnections, AProcessHasALimitedNumber) {

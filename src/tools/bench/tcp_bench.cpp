@@ -64,13 +64,11 @@ void measure_tcp(const Options& options) {
     const std::string second_name = name + ", against UCX";
     const bool first = options.wants(name, essential);
     // ucx_perftest takes seconds to start CUDA, and would stage each message through the host.
-    const bool second = options.wants(second_name, essential) &&
-                        stream.memory == MemoryKind::host && secure_getenv("HR_ALONE") == nullptr;
+    const bool second = options.wants(second_name, essential) && stream.memory == MemoryKind::host;
     if (!first && !second) return;
     Result result = stream_over_tcp(name, stream, options);
     if (first) {
-      if (secure_getenv("HR_ALONE") == nullptr)
-        result.baseline = measure_plain_sockets(connections, options);
+      result.baseline = measure_plain_sockets(connections, options);
       options.report(result);
     }
     if (!second) return;

@@ -133,7 +133,8 @@ void ConsumerLink::offer_data_connections(const std::vector<Rail>& rails) {
       shared_.whole_slots && has_cuda_ipc(pool.capabilities) && has_cuda_ipc(join_.capabilities)) {
     return channel_->data_connections().forgo("buffers in device memory can take CUDA IPC");
   }
-  if (const auto ports = channel_->data_connections().listen(rails, pool.context.network().v6))
+  if (const auto ports = channel_->data_connections().listen(rails, pool.context.network().v6,
+                                                             shared_.low_latency))
     channel_->send(*ports);
 }
 

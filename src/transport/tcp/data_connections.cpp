@@ -129,15 +129,16 @@ Address DataConnections::add_connection(const Address& address, bool sends) {
   return local;
 }
 
-std::optional<protocol::DataPorts> DataConnections::listen(const std::vector<Rail>& rails,
-                                                           bool v6) {
+std::optional<protocol::DataPorts> DataConnections::listen(const std::vector<Rail>& rails, bool v6,
+                                                           bool low_latency) {
   std::vector<protocol::DataPort> ports;
   try {
     if (most_ == 0) fail("one end allows no data connections");
     if (most_ < rails.size()) fail("one end allows fewer data connections than there are rails");
     secret_ = fresh_secret();
     answer_ = fresh_secret();
-    smallest_ = kSmallestTransfer;
+    // With low latency, the threads that drive UCX poll, so it delivers a single piece sooner.
+    smallest_ = low_latency ? kPieceBytes + 1 : kSmallestTransfer;
     const std::vector<Address> hosts = hosts_of(rails, v6);
     while (ports.size() < most_) {
       const Address local = add_connection(hosts.at(ports.size() % hosts.size()), true);

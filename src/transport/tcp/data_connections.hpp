@@ -38,7 +38,8 @@ class DataConnections {
   void allow(std::uint32_t most, Doorbell& doorbell);
   /// For the relay: listens on the devices of `rails`. Returns the message for the consumer, unless
   /// no connection can be made.
-  std::optional<protocol::DataPorts> listen(const std::vector<Rail>& rails, bool v6);
+  std::optional<protocol::DataPorts> listen(const std::vector<Rail>& rails, bool v6,
+                                            bool low_latency);
   /// For the relay: notes why it does not `listen`.
   void forgo(const std::string& why) { why_none_.set(why); }
   /// For the consumer: makes as many of the connections as it can. Throws Error if the relay has
