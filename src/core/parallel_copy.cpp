@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/doorbell.hpp"
+#include "core/polling.hpp"
 #include "core/units.hpp"
 
 #ifdef __SSE2__
@@ -32,7 +33,15 @@ void copy_streaming(std::byte* to, Bytes from) {
   std::memcpy(to + at, from.data() + at, from.size() - at);
   _mm_sfence();  // Nothing else orders streaming stores before the stores that announce them.
 }
+
+/// Moves the bytes from this core's own caches to the one that all cores share. On a processor that
+/// does not know the instruction, it does nothing.
+void demote(Bytes bytes) {
+  for (std::size_t at = 0; at < bytes.size(); at += 64)
+    asm volatile("cldemote %0" : : "m"(bytes[at]));
+}
 #else
+void demote(Bytes) {}
 // Arm cores notice by themselves that whole lines are being written, and do not fetch them.
 void copy_streaming(std::byte* to, Bytes from) { std::memcpy(to, from.data(), from.size()); }
 #endif
@@ -41,13 +50,21 @@ void copy_streaming(std::byte* to, Bytes from) { std::memcpy(to, from.data(), fr
 
 void ParallelCopy::copy(std::byte* to, Bytes from, Stores stores) {
   if (from.size() >= kLargeCopy) std::call_once(started_, [&] { start_threads(); });
-  if (from.size() >= kLargeCopy && threads_) {
+  static const int sending = getenv("HR_MODE") ? atoi(getenv("HR_MODE")) : 1;  // Temporary.
+  static const int pulling = getenv("HR_PULL") ? atoi(getenv("HR_PULL")) : 0;
+  const int mode = stores == Stores::streaming ? sending : pulling;
+  if (from.size() >= kLargeCopy && threads_ && (mode & 16) == 0) {
+    const Polling polling((mode & 8) != 0 || thread_polls());
     threads_->parallel_ranges(from.size(), from.size(), [&](std::size_t first, std::size_t end) {
-      if (stores == Stores::streaming && getenv("HR_NT"))
-        return copy_streaming(to + first, from.subspan(first, end - first));
-      std::memcpy(to + first, from.data() + first, end - first);
+      if (mode & 1) {
+        copy_streaming(to + first, from.subspan(first, end - first));
+      } else {
+        std::memcpy(to + first, from.data() + first, end - first);
+      }
+      if (mode & 2) demote(from.subspan(first, end - first));
+      if (mode & 4) demote({to + first, end - first});
     });
-  } else if (from.size() >= kLargeCopy && stores == Stores::streaming && !getenv("HR_NONT")) {
+  } else if (from.size() >= kLargeCopy && stores == Stores::streaming && (mode & 32) == 0) {
     copy_streaming(to, from);
   } else {
     std::memcpy(to, from.data(), from.size());
@@ -55,8 +72,7 @@ void ParallelCopy::copy(std::byte* to, Bytes from, Stores stores) {
 }
 
 void ParallelCopy::start_threads() {
-  const unsigned threads = getenv("HR_THREADS") ? atoi(getenv("HR_THREADS"))
-                                                : std::min(usable_cores() / 4, kMostCopyThreads);
+  const unsigned threads = std::min(usable_cores() / 4, kMostCopyThreads);
   try {
     if (threads > 1) threads_.emplace("hr-copy", threads);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller then copies alone.

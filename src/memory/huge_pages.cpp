@@ -45,7 +45,6 @@ std::shared_ptr<std::byte> aligned_for_huge_pages(const std::shared_ptr<std::byt
 
 std::shared_ptr<std::byte> with_huge_pages(const std::shared_ptr<std::byte>& mapping,
                                            std::size_t bytes) {
-  if (getenv("HR_NOHUGE")) return mapping;  // Temporary.
   const std::shared_ptr<std::byte> aligned = aligned_for_huge_pages(mapping, bytes);
   std::size_t done = 0;
   // The first refusal ends this, as each attempt may have made the kernel compact memory in vain.

@@ -233,9 +233,7 @@ Measurement PlainUcx::run(const Options& options) const {
   double fastest = 0;
   for (const PlainSetup setup :
        {best, {window, false}, {kSmallWindow, true}, {kSmallWindow, false}}) {
-    const Measurement trial = measure_setup(*this, setup, kTrialSpan, options);
-    fmt::print(stderr, "TEMP {} {::.0f}\n", trial.name, trial.runs);
-    const double rate = trial.median();
+    const double rate = measure_setup(*this, setup, kTrialSpan, options).median();
     if (rate > fastest) best = setup;
     fastest = std::max(fastest, rate);
   }

@@ -215,7 +215,7 @@ void ConsumerLink::handle(const protocol::CopyAnswer& answer) {
   copies_itself_ = true;
   // Where frames that wait may be dropped, they are safer with the consumer.
   if (shared_.when_full == WhenFull::wait && shared_.pool.key().memory == MemoryKind::host &&
-      join_.memory == MemoryKind::host && !getenv("HR_NOAHEAD"))
+      join_.memory == MemoryKind::host)
     read_ahead_.emplace();
   protocol::Path path = path_from_pool(shared_.pool.key().memory, join_.memory);
   path.why_copy = why_copy_;

@@ -259,8 +259,6 @@ class Publisher::Producer {
   std::optional<Reuse> choose_reuse(std::uint64_t bytes) {
     if (bytes < ReuseChooser::kSmallestSlot || hub_->pool().buffer().kind() == MemoryKind::device)
       return std::nullopt;
-    if (static const char* forced = getenv("HR_REUSE"); forced)
-      return Reuse(atoi(forced));  // Temporary.
     return chooser_.with([](const ReuseChooser& chooser) { return chooser.next(); });
   }
 
