@@ -318,9 +318,9 @@ bool RelayReader::polls() {
 }
 
 void RelayReader::step(RelayLink& link) {
+  const Polling polling(link.joined() && polls(), &logger_);
   const bool was_working = std::exchange(working_, link.progress(now()));
   if (working_ || link.channel().failure()) return;
-  const Polling polling(link.joined() && polls(), &logger_);
   const bool busy = link.awaits_gpu() || link.channel().bytes_in_flight() > 0;
   // While the user has batches to go on with, notices and releases are left to gather.
   if (gathers_ && was_working && !busy && !thread_polls() &&
