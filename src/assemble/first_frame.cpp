@@ -8,8 +8,8 @@
 namespace headrace {
 namespace {
 
-// Packets that would show a frame to be wrong come from a sender that is already sending, so they
-// follow within this time. Low latency does not shorten it.
+// A sender on another port that is no module but a rival shows that within this time, as it is
+// already sending. Low latency does not shorten it.
 constexpr Duration kRefutationTime = 5ms;
 // A counter with fewer values than this wraps so often that its lowest id need not be a first one.
 constexpr std::uint64_t kNarrowPeriod = std::uint64_t{1} << 24U;
@@ -29,19 +29,20 @@ bool Assembler::first_frame_is_due(std::optional<FrameKey> passed) const {
   if (!frame || !rules_.grace || frame->key.run != runs_.back().number()) return false;
   if (passed && passed->run != frame->key.run) return false;
   bool unheard_port = false;
-  bool refutable = frame->refutable;
   for (const Port& port : ports_) {
     if (!port.candidates.empty() || (port.live && port.progress && port.run != frame->key.run))
       return false;
-    unheard_port |= port.live && !port.progress;
     // A step back into a hole may have been a restarted sender's first packet.
-    refutable |= port.revisited.has_value();
+    if (port.revisited) return false;
+    unheard_port |= port.live && !port.progress;
   }
   const bool shared_port = senders_.any_share_a_port(frame->key.run);
+  // New senders on one port may be rivals that have yet to send the same bytes.
+  if (shared_port && frame->shared_anew) return false;
   const bool may_lag =
       (unheard_port || shared_port || frame->gaps_follow) && !nothing_precedes(*frame);
   Duration wait = may_lag ? rules_.grace->lagging : rules_.grace->reordered;
-  if (refutable) wait = std::max(wait, kRefutationTime);
+  if (frame->shared_anew) wait = std::max(wait, kRefutationTime);
   return wait == Duration::zero() || clock_ >= frame->latest_packet + wait;
 }
 

@@ -218,13 +218,14 @@ std::optional<FrameTable::FirstFrame> FrameTable::first_frame() const {
   const bool knows_step = step_ != 0 || min_step_ != 0;
   if (continues && knows_step && frame.first.time < last_closed_packet_ + rules_.timeout)
     return std::nullopt;
+  // A single packet beyond a gap may have a corrupt id, which would make the next frames late.
+  if (continues && knows_step && frame.packets == 1) return std::nullopt;
   FrameSenders senders = frame.senders;
   const bool shared_anew =
       std::exchange(senders.has_new_sender, false) && senders.placed.count() > 1;
   if (!oldest_settled(senders)) return std::nullopt;
   const std::int64_t span = order_.back()->key.number - frame.key.number;
-  return FirstFrame{frame.key, frame.id, frame.latest_packet,
-                    shared_anew || (continues && frame.packets == 1),
+  return FirstFrame{frame.key, frame.id, frame.latest_packet, shared_anew,
                     step_ != 0 && span / step_ >= std::ssize(order_)};
 }
 

@@ -40,8 +40,7 @@ class FrameTable {
     FrameKey key;
     std::uint64_t id;
     Time latest_packet;
-    /// New senders share it, or it is a single packet beyond a gap in the ids.
-    bool refutable;
+    bool shared_anew;  ///< Several senders share it, and one of them is new.
     bool gaps_follow;  ///< Ids are missing between it and the newest open frame.
   };
 

@@ -57,7 +57,7 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, Config& con
 }
 
 void read_assemble(const Setting& assemble, Config& config) {
-  assemble.allow({"incomplete", "window", "timeout"});
+  assemble.allow({"incomplete", "window", "timeout", "grace"});
   if (const Setting* incomplete = assemble.find("incomplete")) {
     config.incomplete = static_cast<Incomplete>(incomplete->choice({"discard", "deliver"}));
   }
@@ -66,6 +66,7 @@ void read_assemble(const Setting& assemble, Config& config) {
   }
   if (const Setting* timeout = assemble.find("timeout"))
     config.timeout = positive_duration(*timeout);
+  if (const Setting* grace = assemble.find("grace")) config.grace = grace->as(parse_duration);
 }
 
 void read_compute(const Setting& compute, Config& config) {

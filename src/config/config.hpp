@@ -51,6 +51,7 @@ struct Config {
   Incomplete incomplete = Incomplete::discard;
   std::optional<std::uint32_t> window;
   Duration timeout = 200ms;
+  std::optional<Duration> grace;
 
   /// A GPU's index or kCpu; unset for `auto`.
   std::optional<Located<int>> device;

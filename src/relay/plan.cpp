@@ -80,8 +80,11 @@ Plan::Plan(const Config& config) {
 
 void Plan::choose_timing(const Config& config) {
   // Nobody waits for a capture, and its first frames may be as far out of order as any others.
-  if (config.source->pace() != Feed::Pace::recorded)
-    rules.grace = config.low_latency ? kLowLatencyGrace : kUsualGrace;
+  if (config.source->pace() != Feed::Pace::recorded) {
+    const Grace usual = config.low_latency ? kLowLatencyGrace : kUsualGrace;
+    rules.grace =
+        config.grace ? Grace{*config.grace, std::max(*config.grace, usual.lagging)} : usual;
+  }
   batch_timing.timeout = config.batch_timeout.value_or(kDefaultBatchTimeout);
   if (config.low_latency) {
     batch_timing.spacing = kLowLatencyBatchSpacing;

@@ -57,7 +57,10 @@ def quick_start():
     and of the tutorial keep it everywhere.
     """
     registers_memory = any(map(os.path.exists, ("/dev/nvidiactl", "/dev/infiniband")))
-    return {} if registers_memory or has_oldest_ucx() else {"UCX_MEM_MMAP_HOOK_MODE": "reloc"}
+    if registers_memory or has_oldest_ucx():
+        return {}
+    # In this mode UCX would also replace operator new, with one that returns null when it fails.
+    return {"UCX_MEM_MMAP_HOOK_MODE": "reloc", "UCX_MEM_MALLOC_RELOC": "no"}
 
 
 def needs_rig(present, why):

@@ -55,7 +55,7 @@ def test_a_queue_that_is_not_chosen_is_drained_and_no_frame_is_lost(lab, start, 
 
 def test_the_queues_are_drained_while_the_relay_waits_for_a_consumer_to_finish(lab, start):
     relay = start("run", output={**SERVED, "close_timeout": "4s"})
-    lab.recv(relay.address, "--delay=1h")
+    lab.recv(relay.address, "--delay=1h", "--capacity=64")
     relay.line("ready")
     until(lambda: "no_credit" in relay.err, "the consumer to fall behind")
     assert relay.stop()["groups"]["default"]["unconfirmed"] > 0

@@ -27,7 +27,8 @@ TEST_P(FirstFrame, ClosesAfterTheGraceAtTheStartAfterARestartAndAfterAPause) {
     Numbers expected;
     for (const std::uint64_t id : {700, 700, 705, 706, 0}) {
       rig.frames(id, id + 1);
-      rig.wait(kUsualGrace.reordered);
+      const bool lone_beyond_gap = id == 705 && GetParam() == 1;
+      rig.wait(lone_beyond_gap ? 1min : kUsualGrace.reordered);
       expected.push_back(id);
       EXPECT_EQ(rig.ids(), expected);
       rig.wait(2min);
@@ -43,7 +44,7 @@ TEST_P(FirstFrame, WaitsForAnEarlierOneThatWasOvertaken) {
   rig.frames(701, 702);
   rig.wait(kUsualGrace.reordered - 1ms);
   rig.frames(700, 701);
-  rig.wait(kUsualGrace.reordered);
+  rig.finish();
   EXPECT_EQ(rig.ids(), (Numbers{700, 701}));
 }
 
@@ -144,12 +145,25 @@ TEST(TriggeredFrame, ThatTheNextRunOrARivalFillsIsNotComplete) {
   for (const std::uint16_t host : {1, 2}) {
     Rig rig(triggered_rules(8, 1, kLowLatencyGrace));
     for (std::uint32_t index = 1; index < 8; ++index) rig.add({.index = index, .host = 1});
-    for (std::uint32_t index = 0; index < 8; ++index)
+    for (std::uint32_t index = 0; index < 8; ++index) {
       rig.add({.index = index, .fill = 2, .host = host});
+      rig.wait(250ms);
+    }
     rig.finish();
     for (const Rig::Frame& frame : rig.delivered()) EXPECT_THAT(frame.bytes, testing::Each(2));
     EXPECT_EQ(rig.counters().frames.incomplete, 1);
   }
+}
+
+TEST(TriggeredFrame, OfOnePacketWithACorruptIdCostsNoOtherFrame) {
+  Rig rig(triggered_rules(1));
+  rig.frames(0, 10);
+  rig.wait(2min);
+  rig.frames(25, 26);
+  rig.wait(1s);
+  rig.frames(11, 25);
+  rig.finish();
+  EXPECT_EQ(rig.ids(), runs({{0, 10}, {11, 26}}));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/names.hpp"
 #include "machine/network.hpp"
 #include "source/network_checks.hpp"
 #include "source/packet/filter_keys.hpp"
@@ -91,7 +92,8 @@ class UdpSource final : public Source {
 
 std::uint32_t read_udp_threads(const SourceRequest& request, std::size_t addresses) {
   const Setting* const setting = request.setting.find("threads");
-  if (setting == nullptr) return static_cast<std::uint32_t>(addresses);
+  if (setting == nullptr || lower_case(setting->text()) == "auto")
+    return static_cast<std::uint32_t>(addresses);
   const auto threads = static_cast<std::uint32_t>(setting->count(1, kMaxPorts));
   if (threads > 1 && request.counts_by_arrival()) {
     setting->refuse(

@@ -111,7 +111,8 @@ protocol::Path path_from_pool(MemoryKind pool, MemoryKind consumer) {
   const bool by_gpu = pool == MemoryKind::device || consumer == MemoryKind::device;
   return {.transport = path_in_place(pool).transport,
           .movement = by_gpu ? Movement::zero_copy : Movement::copied,
-          .protocol = std::string(kFromPool)};
+          .protocol = std::string(kFromPool),
+          .rails = {pool == MemoryKind::device ? Rail{"cuda_ipc", "cuda"} : Rail{"shm", "memory"}}};
 }
 
 bool may_share(MemoryKind pool, const protocol::Capabilities& end) {
