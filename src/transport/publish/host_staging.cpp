@@ -12,6 +12,8 @@ namespace {
 // Pinning makes the copy several times faster, but takes too long to pay for a small one.
 constexpr std::size_t kSmallestPinned = 256 * kKiB;
 constexpr std::size_t kMostBuffersKept = 256;
+// Rounding can double the size of what is in flight.
+constexpr std::size_t kMostBytesKept = 2 * HostStaging::kMostInFlight;
 
 }  // namespace
 
@@ -28,7 +30,10 @@ std::shared_ptr<const HostStaging::Staged> HostStaging::stage(const ucx::Context
     Buffer buffer(size >= kSmallestPinned ? MemoryKind::pinned : MemoryKind::host, size);
     ucx::Registration registration(context, buffer.bytes(), buffer.kind());
     staged = std::make_shared<const Staged>(Staged{std::move(buffer), std::move(registration)});
-    if (buffers_.size() < kMostBuffersKept) buffers_.push_back(staged);
+    std::size_t bytes_kept = size;
+    for (const auto& kept : buffers_) bytes_kept += kept->buffer.size();
+    if (buffers_.size() < kMostBuffersKept && bytes_kept <= kMostBytesKept)
+      buffers_.push_back(staged);
   }
   gpu::copy(staged->buffer.data(), bytes.data(), bytes.size());
   return staged;
