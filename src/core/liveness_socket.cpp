@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #include <random>
+#include <utility>
 
 #include "core/fail.hpp"
 
@@ -37,5 +38,17 @@ bool LivenessSocket::is_alive(const std::string& name) {
   const FileDescriptor probe = local_socket();
   return !probe || with_name(connect, probe.get(), name) == 0 || errno != ECONNREFUSED;
 }
+
+void LivenessSocket::revoke() {
+  // A datagram socket that is connected lets no socket but its peer connect to it.
+  with_name(connect, socket_.get(), name_);
+}
+
+LivenessProbe::LivenessProbe(std::string name) : name_(std::move(name)), socket_(local_socket()) {
+  if (!socket_) fail("cannot open a Unix socket: {}; raise `ulimit -n`", errno_text());
+  if (!confirms()) fail("cannot reach the other end's Unix socket: {}", errno_text());
+}
+
+bool LivenessProbe::confirms() const { return with_name(connect, socket_.get(), name_) == 0; }
 
 }  // namespace headrace

@@ -17,6 +17,24 @@ class LivenessSocket {
   /// true if the check itself fails.
   static bool is_alive(const std::string& name);
 
+  /// Makes every LivenessProbe fail from now on. Closing the socket does not, if a forked child has
+  /// it too.
+  void revoke();
+
+ private:
+  std::string name_;
+  FileDescriptor socket_;
+};
+
+/// Checks one LivenessSocket again and again, with a single system call each time.
+class LivenessProbe {
+ public:
+  /// Throws Error if the socket cannot be confirmed even now.
+  explicit LivenessProbe(std::string name);
+
+  /// Returns true only if the socket is certainly still open, and has not been revoked.
+  [[nodiscard]] bool confirms() const;
+
  private:
   std::string name_;
   FileDescriptor socket_;

@@ -57,6 +57,19 @@ def test_a_relay_at_a_limit_serves_its_consumer_and_admits_the_next_later(lab, w
     assert_serves(relay, steady, late)
 
 
+def test_a_consumer_with_no_room_to_map_the_pool_is_sent_its_copies(lab):
+    relay = lab.relay(SMALL, source=SOURCE, output={**OUTPUT, "pool": "256MiB", "max_consumers": 1})
+    first = lab.recv(relay.address, *COPIES)
+    first.line("connected")
+    late = lab.recv(relay.address, "--copy")
+    late.line("waiting")
+    # This is enough for the pool or for the receive buffer, but not for both.
+    leave_room(late, "memory", 350)
+    first.stop()
+    assert "by the CPU" not in late.line("connected")
+    assert_serves(relay, late)
+
+
 def room_for_one(lab):
     """Returns how many free descriptors a pass needs, which depends on UCX's transports."""
     relay = lab.relay(SMALL, source=SOURCE, output={**OUTPUT, "wait_for": 0})

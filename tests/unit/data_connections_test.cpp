@@ -152,6 +152,19 @@ TEST(DataConnections, TheRelayDoesWithoutThoseThatNeverCome) {
   EXPECT_FALSE(unreached.connections.carry(kMiB) || unreached.connections.failure());
 }
 
+TEST(DataConnections, TheRelayLearnsWhyAConsumerMakesNone) {
+  DataEnd relay(1);
+  const protocol::DataPorts offered = relay.listen().value_or(protocol::DataPorts{});
+  std::list<DataEnd> others;
+  for (const std::uint32_t count : {16U, 16U, 16U, 15U})
+    EXPECT_TRUE(others.emplace_back(count).listen());
+  const auto unused = DataEnd(1).connections.connect(offered).value_or(protocol::UnusedPorts{});
+  EXPECT_THAT(unused.indices, testing::ElementsAre(0));
+  relay.connections.give_up(unused);
+  ASSERT_TRUE(relay.settles());
+  EXPECT_THAT(relay.connections.describe(), HasSubstr("consumer cannot make more: other"));
+}
+
 TEST(DataConnections, LowLatencyLeavesSinglePiecesToUcx) {
   const auto smallest = [](bool low_latency) {
     return DataEnd(1).listen(low_latency).value_or(protocol::DataPorts{}).smallest_transfer;

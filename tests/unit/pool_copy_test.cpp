@@ -1,5 +1,8 @@
 // Tests consumers that copy batches out of the pool themselves.
+#include <array>
+
 #include "delivery_rig.hpp"
+#include "transport/subscribe/pool_copier.hpp"
 
 namespace headrace::test {
 namespace {
@@ -45,16 +48,43 @@ TEST_P(PoolCopies, ThePoolIsKeptUntilTheCopyIsMadeAndNoLonger) {
   EXPECT_EQ(counts().delivered, 2);
 }
 
-TEST_P(PoolCopies, WhatALostConsumerWasToCopyIsNotReused) {
+TEST_P(PoolCopies, WhatALostConsumerWasToCopyIsFreedAndNeverHandedOut) {
   open();
   Pause pause;
   Subscriber subscriber = subscribe({.accept = pause.accept()});
   publish(2);
   EXPECT_TRUE(pause.await());
   publisher().close(1ms);
-  EXPECT_EQ(publisher().report().pool_quarantined, 2 * kFrameBytes);
+  EXPECT_EQ(publisher().report().pool_in_use, 0);
   EXPECT_EQ(counts().unconfirmed, 2);
   pause.end();
+  EXPECT_FALSE(subscriber.next(kDeadline));
+  EXPECT_TRUE(subscriber.ended());
+}
+
+TEST(PoolCopier, ACopyCountsOnlyIfTheRelayStillKeptThePoolAfterIt) {
+  const auto memory = std::make_shared<std::array<std::byte, 2>>();
+  LivenessSocket relay;
+  PoolCopier copier({memory, memory->data()}, {.size = 1}, MemoryKind::host, relay.name());
+  const auto copy = [&](std::uint64_t sequence) {
+    copier.start({sequence, {0, 1}, {memory, &memory->back()}, true});
+    EXPECT_TRUE(copier.progress());
+    return copier.take_completed();
+  };
+  EXPECT_THAT(copy(1), testing::ElementsAre(1));
+  relay.revoke();  // The socket stays open, as it would in a forked child.
+  EXPECT_THAT(copy(2), testing::IsEmpty());
+}
+
+TEST_P(PoolCopies, ADefaultCapacityDoesNotMakeBatchesLargerThanInTheFirstRelease) {
+  open({.frame = ArrayType{DType::uint8, {1}}});
+  Subscriber plain = subscribe();
+  Subscriber keeping = subscribe({.group = "keeping", .keeps_batches = true});
+  publisher().publish(publisher().borrow_frames(5000));
+  for (const auto& [subscriber, frames] : {std::pair{&plain, 4096U}, {&keeping, 2048U}}) {
+    const auto batch = subscriber->next(kDeadline);
+    EXPECT_EQ(batch ? batch->size() : 0, frames);
+  }
 }
 
 TEST_P(PoolCopies, ADeclinedBatchFreesThePoolToo) {

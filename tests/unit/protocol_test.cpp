@@ -81,7 +81,7 @@ TEST(Protocol, VersionOneKeepsItsBytes) {
 }
 
 TEST(Protocol, CopyingFromThePoolOnlyAddsToVersionOne) {
-  EXPECT_EQ(hex(Grant{.copies_itself = true}), hex(Grant{}) + "0001");
+  EXPECT_EQ(hex(Grant{.copies_itself = true}), hex(Grant{}) + "0001" + u64(0));
   Notice notice = a_notice();
   notice.source = 9;
   EXPECT_EQ(hex(notice), hex(a_notice()) + u64(9));
@@ -89,6 +89,10 @@ TEST(Protocol, CopyingFromThePoolOnlyAddsToVersionOne) {
             "1703" + u64(4) + u64(5) + text('a') + text('b') + text('c'));
   EXPECT_EQ(hex(CopyAnswer{"a"}), "18" + text('a'));
   EXPECT_EQ(hex(Copied{1}), "19" + u64(1));
+}
+
+TEST(Protocol, UnusedPortsIsANewType) {
+  EXPECT_EQ(hex(UnusedPorts{{2}, "a"}), "1a" + u32(1) + u32(2) + text('a'));
 }
 
 TEST(Protocol, LaterVersionsMayAddTypesAndFields) {

@@ -35,8 +35,9 @@ ConsumerLink::ConsumerLink(Admitted admitted, HubState& state, Acceptor& accepto
       name_(std::move(admitted.name)) {}
 
 ConsumerLink::~ConsumerLink() {
-  shared_.pool.retire(reserved_, copies_itself_ ? copies_.leases() : credit_.pinned(),
-                      join_.liveness);
+  // This comes before `copies_` frees its leases, so the consumer drops what it copies after that.
+  if (liveness_) liveness_->revoke();
+  shared_.pool.retire(reserved_, credit_.pinned(), join_.liveness);
   acceptor_.close_channel(std::move(channel_), refusal_.has_value());
 }
 
@@ -44,6 +45,7 @@ void ConsumerLink::welcome() {
   protocol::Welcome welcome{shared_.relay, shared_.restarts, shared_.stream};
   welcome.shard_rule = ShardRule::of(shared_.id_step, join_.place);
   welcome.low_latency = shared_.low_latency;
+  welcome.limits_batches = true;
   if (LivenessSocket::is_alive(join_.liveness)) {
     try {
       welcome.liveness = liveness_.emplace().name();
@@ -182,6 +184,8 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
   credit_ = Credit(grant, terms, shared_.stream.varies);
   flexible_ = grant.flexible;
   keeps_batches_ = grant.keeps_batches;
+  largest_batch_ = keeps_batches_ ? std::max<std::uint64_t>(terms.frames / 2, 1) : UINT64_MAX;
+  if (grant.largest_batch > 0) largest_batch_ = std::min(largest_batch_, grant.largest_batch);
   require_ = grant.require;
   why_copy_ = terms.why_copy;
   state_ = State::probing;
@@ -198,9 +202,8 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
   // map the memory before the first frame needs it.
   probe_bytes_ = std::min({terms.bytes, shared_.batch_bytes, kLargestTransfer});
   const PoolContext& served = channel_->pool();
-  // UCX's transfers leave nothing in quarantine, so they take over once that has grown too large.
-  if (!grant.copies_itself || !liveness_ || shared_.pool.overcommitted() ||
-      !may_share(pool.kind(), served.capabilities) || !may_share(pool.kind(), join_.capabilities)) {
+  if (!grant.copies_itself || !liveness_ || !may_share(pool.kind(), served.capabilities) ||
+      !may_share(pool.kind(), join_.capabilities)) {
     return send_probe();
   }
   state_ = State::offered;
@@ -262,7 +265,7 @@ void ConsumerLink::collect_released(GroupCounts& counts) {
 Credit::Room ConsumerLink::room_for(const OutgoingBatch& outgoing, FrameSpan wanted,
                                     Time time) const {
   if (!streaming()) return {};
-  if (keeps_batches_) wanted = wanted.first(std::max<std::uint64_t>(credit_.frames() / 2, 1));
+  wanted = wanted.first(largest_batch_);
   if (read_ahead_ && !outgoing.user_buffers &&
       read_ahead_->is_far_enough(credit_.held_bytes(), outgoing.batch->memory.range().size, time))
     return {};

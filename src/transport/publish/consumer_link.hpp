@@ -110,6 +110,7 @@ class ConsumerLink {
   void handle(const protocol::Grant& grant);
   void handle(const protocol::CopyAnswer& answer);
   void handle(const protocol::Copied& copied) { copies_.end_up_to(copied.sequence); }
+  void handle(const protocol::UnusedPorts& unused) { channel_->data_connections().give_up(unused); }
   void handle(const protocol::Release& release);
   void handle(const protocol::Ask& ask);
   void handle(const protocol::Leave&) { wants_to_leave_ = true; }
@@ -148,7 +149,8 @@ class ConsumerLink {
   std::uint64_t reserved_ = 0;  // Bytes of the pool. It is above 0 if the consumer reads in place.
   bool flexible_ = false;
   bool keeps_batches_ = false;
-  bool copies_itself_ = false;  // The consumer has accepted a CopyOffer.
+  bool copies_itself_ = false;       // The consumer has accepted a CopyOffer.
+  std::uint64_t largest_batch_ = 0;  // In frames.
   std::uint64_t probe_bytes_ = 0;
   protocol::Full last_full_sent_;
   Credit credit_;

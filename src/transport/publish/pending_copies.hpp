@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <deque>
 #include <utility>
-#include <vector>
 
 #include "memory/frame_pool.hpp"
 
@@ -23,14 +22,6 @@ class PendingCopies {
   }
 
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
-  /// Returns the leases without duplicates.
-  [[nodiscard]] std::vector<SharedLease> leases() const {
-    std::vector<SharedLease> leases;
-    for (const Pending& copy : pending_) {
-      if (leases.empty() || leases.back() != copy.lease) leases.push_back(copy.lease);
-    }
-    return leases;
-  }
 
  private:
   struct Pending {

@@ -5,11 +5,17 @@
 
 #include "core/fail.hpp"
 #include "core/frame_span.hpp"
+#include "core/headroom.hpp"
+#include "core/units.hpp"
+#include "transport/ucx/pool_mapping.hpp"
 
 namespace headrace {
 namespace {
 
 using protocol::Where;
+
+// Mapping the pool only adds speed, so it leaves this much address space to the program.
+constexpr std::uint64_t kLeftAfterMapping = 256 * kMiB;
 
 [[noreturn]] void fail_on_violation(std::string_view where) {
   fail("the relay broke the protocol in {}", where);
@@ -64,10 +70,22 @@ BatchReceiver::BatchReceiver(Channel& channel, const ucx::Context& context,
       pool_bytes_(pool_ ? pool_bytes : 0),
       receive_buffer_(context, options, terms.bytes) {}
 
-void BatchReceiver::copy_from(std::shared_ptr<std::byte> pool, const protocol::PoolKey& key) {
+std::string BatchReceiver::copy_from(const protocol::PoolKey& key, const std::string& liveness) {
   if (copier_ || begun_ > 0) fail_on_violation("its offer of a pool");
-  receive_buffer_.prepare(key.memory == MemoryKind::device);
-  copier_.emplace(std::move(pool), key, options_.memory);
+  try {
+    // The consumer can do without the mapping, but not without its buffer, so that comes first.
+    // Only a buffer that the GPU writes has to wait, since mapping chooses the GPU.
+    const bool on_gpu = key.memory == MemoryKind::device;
+    if (!on_gpu) receive_buffer_.prepare(false);
+    if (const std::string lack = lack_of({0, key.size + kLeftAfterMapping}); !lack.empty())
+      return lack;
+    std::shared_ptr<std::byte> pool = map_pool_to_copy(channel_, key, options_.memory);
+    if (on_gpu) receive_buffer_.prepare(true);
+    copier_.emplace(std::move(pool), key, options_.memory, liveness);
+    return {};
+  } catch (const std::exception& error) {
+    return message_of(error);
+  }
 }
 
 void BatchReceiver::expect(protocol::Notice notice) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "transport/subscribe/batch.hpp"
@@ -29,8 +30,9 @@ class BatchReceiver {
                 std::shared_ptr<ConnectionState> connection, const protocol::Terms& terms,
                 std::shared_ptr<std::byte> pool, std::uint64_t pool_bytes);
 
-  /// Gets ready to copy batches out of `pool`, which is the mapping of what `key` describes.
-  void copy_from(std::shared_ptr<std::byte> pool, const protocol::PoolKey& key);
+  /// Maps the pool that `key` describes, and gets ready to copy batches out of it. `liveness` names
+  /// the relay's socket. Returns the reason if that fails, and the relay must then send the copies.
+  std::string copy_from(const protocol::PoolKey& key, const std::string& liveness);
   void expect(protocol::Notice notice);
   /// Starts receiving the batches that have been announced. Returns true if it left some for the
   /// next call, so that heartbeats get their turn.

@@ -16,8 +16,8 @@ constexpr std::uint64_t kBytesPerTurn = 256 * kKiB;
 }  // namespace
 
 PoolCopier::PoolCopier(std::shared_ptr<std::byte> pool, const protocol::PoolKey& key,
-                       MemoryKind memory)
-    : pool_(std::move(pool)), pool_bytes_(key.size) {
+                       MemoryKind memory, std::string liveness)
+    : pool_(std::move(pool)), pool_bytes_(key.size), relay_(std::move(liveness)) {
   if (key.memory == MemoryKind::device || memory == MemoryKind::device)
     stream_ = gpu::make_stream();
 }
@@ -31,6 +31,11 @@ void PoolCopier::start(Job job) {
 }
 
 bool PoolCopier::progress() { return stream_ ? poll_gpu() : copy_on_cpu(); }
+
+std::vector<std::uint64_t> PoolCopier::take_completed() {
+  if (completed_.empty() || !relay_.confirms()) return {};
+  return std::exchange(completed_, {});
+}
 
 bool PoolCopier::copy_on_cpu() {
   std::uint64_t bytes = 0;

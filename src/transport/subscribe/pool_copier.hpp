@@ -4,9 +4,10 @@
 #include <deque>
 #include <memory>
 #include <optional>
-#include <utility>
+#include <string>
 #include <vector>
 
+#include "core/liveness_socket.hpp"
 #include "core/parallel_copy.hpp"
 #include "memory/gpu.hpp"
 #include "transport/wire/protocol.hpp"
@@ -25,14 +26,18 @@ class PoolCopier {
   };
 
   /// `pool` is the mapping of the pool that `key` describes, and `memory` is the consumer's kind.
-  PoolCopier(std::shared_ptr<std::byte> pool, const protocol::PoolKey& key, MemoryKind memory);
+  /// `liveness` names the relay's socket for this connection. Throws Error.
+  PoolCopier(std::shared_ptr<std::byte> pool, const protocol::PoolKey& key, MemoryKind memory,
+             std::string liveness);
 
   [[nodiscard]] std::uint64_t pool_bytes() const { return pool_bytes_; }
   void start(Job job);
   /// Advances the copies for a few milliseconds at most. Returns whether anything happened.
   bool progress();
-  /// Returns the sequence numbers of the copies that have ended since the last call.
-  std::vector<std::uint64_t> take_completed() { return std::exchange(completed_, {}); }
+  /// Returns the sequence numbers of the copies that have ended since the last call. It returns
+  /// none once the relay has ended the connection, as they may then have read memory that was
+  /// reused.
+  std::vector<std::uint64_t> take_completed();
   /// The GPU cannot wake a thread, so `progress` must be polled while this is true.
   [[nodiscard]] bool awaits_gpu() const { return stream_ && !pending_.empty(); }
 
@@ -49,6 +54,7 @@ class PoolCopier {
 
   std::shared_ptr<std::byte> pool_;
   std::uint64_t pool_bytes_;
+  LivenessProbe relay_;
   std::deque<Pending> pending_;
   std::vector<std::uint64_t> completed_;
   ParallelCopy cpu_;

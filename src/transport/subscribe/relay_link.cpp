@@ -14,6 +14,8 @@ namespace headrace {
 namespace {
 
 constexpr std::uint64_t kMaxFramesByDefault = 65536;
+// Programs rely on this bound, which was the whole default capacity in release 0.1.
+constexpr std::uint64_t kLargestBatchByDefault = 4096;
 constexpr std::uint64_t kLatestOnlyFrames = 4;
 
 }  // namespace
@@ -100,7 +102,10 @@ protocol::Grant RelayLink::capacity() const {
   if (grant.bytes > protocol::kMaxCapacityBytes) {
     reject("a capacity of {} is too large; lower it", format_size(grant.bytes));
   }
-  if (grant.frames == 0) grant.frames = latest_only ? kLatestOnlyFrames : kMaxFramesByDefault;
+  if (grant.frames > 0) return grant;
+  grant.frames = welcome_.limits_batches ? kMaxFramesByDefault : kLargestBatchByDefault;
+  if (latest_only) grant.frames = kLatestOnlyFrames;
+  grant.largest_batch = kLargestBatchByDefault / (options_.keeps_batches ? 2 : 1);
   return grant;
 }
 
@@ -160,16 +165,14 @@ void RelayLink::handle(protocol::Terms& terms) {
 
 void RelayLink::handle(protocol::CopyOffer& offer) {
   if (!receiver_) fail("the relay broke the protocol: it offered a pool before its terms");
-  std::shared_ptr<std::byte> pool;
-  try {
-    pool = map_pool_to_copy(channel_, offer.pool, options_.memory, liveness_);
-  } catch (const Error& error) {
-    log::debug("cannot copy from the relay's {} pool: {}", name_of(offer.pool.memory),
-               error.what());
-    return channel_.send(protocol::CopyAnswer{error.what()});
-  }
-  receiver_->copy_from(std::move(pool), offer.pool);
-  channel_.send(protocol::CopyAnswer{});
+  const std::string why_not = receiver_->copy_from(offer.pool, welcome_.liveness);
+  if (!why_not.empty())
+    log::debug("cannot copy from the relay's {} pool: {}", name_of(offer.pool.memory), why_not);
+  channel_.send(protocol::CopyAnswer{why_not});
+}
+
+void RelayLink::handle(protocol::DataPorts& ports) {
+  if (const auto unused = channel_.data_connections().connect(ports)) channel_.send(*unused);
 }
 
 void RelayLink::handle(protocol::Notice& notice) {

@@ -67,7 +67,7 @@ class RelayLink {
   void handle(protocol::Standby& standby) { standby_ = std::move(standby); }
   void handle(protocol::End& end);
   void handle(protocol::Full& full) { full_ = full; }
-  void handle(protocol::DataPorts& ports) { channel_.data_connections().connect(ports); }
+  void handle(protocol::DataPorts& ports);
   void handle(protocol::Goodbye&) { channel_.fail("it said goodbye"); }
   void handle(auto&) {}
   [[nodiscard]] protocol::Grant capacity() const;

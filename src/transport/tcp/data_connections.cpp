@@ -153,7 +153,7 @@ std::optional<protocol::DataPorts> DataConnections::listen(const std::vector<Rai
   return protocol::DataPorts{std::move(ports), secret_, answer_, smallest_};
 }
 
-void DataConnections::connect(const protocol::DataPorts& offered) {
+std::optional<protocol::UnusedPorts> DataConnections::connect(const protocol::DataPorts& offered) {
   const auto is_address = [](const protocol::DataPort& port) {
     return port.host.size() == sizeof(in_addr) || port.host.size() == sizeof(in6_addr);
   };
@@ -165,18 +165,32 @@ void DataConnections::connect(const protocol::DataPorts& offered) {
   secret_ = offered.secret;
   answer_ = offered.answer;
   smallest_ = offered.smallest_transfer;
-  for (const protocol::DataPort& port : offered.ports) {
+  protocol::UnusedPorts unused;
+  for (std::uint32_t index = 0; index < offered.ports.size(); ++index) {
+    const protocol::DataPort& port = offered.ports[index];
     try {
       add_connection(Address::from_bytes(bytes_in(port.host), port.port), false);
-    } catch (const std::exception& error) {  // The relay does without those that never come.
-      log::debug("cannot make a data connection: {}", message_of(error));
+    } catch (const std::exception& error) {
+      unused.indices.push_back(index);
+      unused.why = message_of(error);
+      log::debug("cannot make a data connection: {}", unused.why);
     }
+  }
+  return unused.indices.empty() ? std::nullopt : std::optional(std::move(unused));
+}
+
+void DataConnections::give_up(const protocol::UnusedPorts& unused) {
+  why_unused_ = "the consumer cannot make more: " + protocol::printable(unused.why.substr(0, 256));
+  std::uint32_t index = 0;
+  for (Connection& connection : connections_) {
+    if (std::ranges::count(unused.indices, index++) > 0) connection.socket.shut();
   }
 }
 
 std::string DataConnections::describe() const {
   const std::uint32_t made = made_;
-  if (made == 0) return "1 connection through UCX, as " + why_none_.get();
+  if (made == 0)
+    return "1 connection through UCX, as " + (why_unused_.empty() ? why_none_.get() : why_unused_);
   return fmt::format("{} data connection{}", made, made > 1 ? "s" : "");
 }
 

@@ -42,9 +42,11 @@ class DataConnections {
                                             bool low_latency);
   /// For the relay: notes why it does not `listen`.
   void forgo(const std::string& why) { why_none_.set(why); }
-  /// For the consumer: makes as many of the connections as it can. Throws Error if the relay has
-  /// broken the protocol.
-  void connect(const protocol::DataPorts& offered);
+  /// For the consumer: makes as many of the connections as it can. Returns a message for the relay
+  /// if it has to leave some out. Throws Error if the relay has broken the protocol.
+  std::optional<protocol::UnusedPorts> connect(const protocol::DataPorts& offered);
+  /// For the relay: stops waiting for the connections that the consumer has left out.
+  void give_up(const protocol::UnusedPorts& unused);
   /// The relay may start no transfer while this is true.
   [[nodiscard]] bool connecting() const { return settled_ < awaited_; }
   /// Returns text such as "4 connections", or the reason why UCX's one carries everything.
@@ -89,6 +91,7 @@ class DataConnections {
   std::uint64_t smallest_ = 0;
 
   std::size_t awaited_ = 0;
+  std::string why_unused_;
   std::map<std::uint64_t, Started> started_;
   std::uint64_t bytes_in_flight_ = 0;
 

@@ -82,20 +82,18 @@ std::shared_ptr<std::byte> map_pool(Channel& channel, const protocol::PoolKey& k
 }
 
 std::shared_ptr<std::byte> map_pool_to_copy(Channel& channel, const protocol::PoolKey& key,
-                                            MemoryKind wanted,
-                                            std::shared_ptr<const LivenessSocket> liveness) {
+                                            MemoryKind wanted) {
   if (key.remote_key.empty()) fail("{}", kRelayIsRemote);
   if (key.memory != MemoryKind::device) {
     // The GPU's copy engine reads host memory at full speed only if it is pinned.
-    return keeping_open(std::move(liveness),
-                        map_host_memory(channel, key, wanted == MemoryKind::device));
+    return map_host_memory(channel, key, wanted == MemoryKind::device);
   }
   if (wanted == MemoryKind::host) {
     const std::optional<int> index = gpu::find(key.gpu);
     if (!index) fail("the relay's GPU is not visible");
     gpu::open(*index);
   }
-  return keeping_open(std::move(liveness), map_with_cuda(key));
+  return map_with_cuda(key);
 }
 
 }  // namespace headrace

@@ -20,8 +20,8 @@ std::shared_ptr<std::byte> map_pool(Channel& channel, const protocol::PoolKey& k
                                     std::shared_ptr<const LivenessSocket> liveness);
 /// Like `map_pool`, but only for copying from the pool into `wanted` memory, which may be of any
 /// kind. To copy device memory into host memory, it makes the pool's GPU current on this thread.
+/// The relay keeps nothing in quarantine for such a mapping.
 std::shared_ptr<std::byte> map_pool_to_copy(Channel& channel, const protocol::PoolKey& key,
-                                            MemoryKind wanted,
-                                            std::shared_ptr<const LivenessSocket> liveness);
+                                            MemoryKind wanted);
 
 }  // namespace headrace

@@ -25,8 +25,6 @@ class SharedPool {
   [[nodiscard]] std::uint64_t unreserved() const {
     return frames_.in_place_limit() - std::min(reserved_, frames_.in_place_limit());
   }
-  /// Whether quarantined copies have taken the reservations beyond their limit.
-  [[nodiscard]] bool overcommitted() const { return reserved_ > frames_.in_place_limit(); }
   void reserve(std::uint64_t bytes) { reserved_ += bytes; }
   /// Ends a consumer's reservation, and puts the batches that it `held` in quarantine. The consumer
   /// may still read them, so they are not reused until its LivenessSocket has closed. Its mapping

@@ -59,11 +59,12 @@ void fields(Archive& wire, T& value) {
     wire(value.relay, value.restarts, value.stream, value.liveness, value.pool, value.capabilities,
          value.require);
     wire.appended(value.stream.sparse, value.stream.marks_invalid, value.capabilities.ports,
-                  value.shard_rule.divisor, value.shard_rule.rotates, value.low_latency);
+                  value.shard_rule.divisor, value.shard_rule.rotates, value.low_latency,
+                  value.limits_batches);
   } else if constexpr (std::is_same_v<Type, Grant>) {
     wire(value.frames, value.bytes, value.flexible, value.of_any_size, value.own_buffers,
          value.require, value.why_copy);
-    wire.appended(value.keeps_batches, value.copies_itself);
+    wire.appended(value.keeps_batches, value.copies_itself, value.largest_batch);
   } else if constexpr (std::is_same_v<Type, Goodbye>) {
     wire.appended(value.handed_out);
   } else if constexpr (std::is_same_v<Type, Full>) {
@@ -72,6 +73,8 @@ void fields(Archive& wire, T& value) {
     wire(value.host, value.port);
   } else if constexpr (std::is_same_v<Type, DataPorts>) {
     wire(value.ports, value.secret, value.answer, value.smallest_transfer);
+  } else if constexpr (std::is_same_v<Type, UnusedPorts>) {
+    wire(value.indices, value.why);
   } else if constexpr (std::is_same_v<Type, Terms>) {
     wire(value.frames, value.bytes, value.why_copy);
   } else if constexpr (std::is_same_v<Type, Path>) {

@@ -172,8 +172,9 @@ struct Welcome {
   /// Only `headrace doctor` uses `capabilities` and `require`.
   Capabilities capabilities;
   Require require = Require::nothing;
-  ShardRule shard_rule;      ///< For the place in the consumer's Join.
-  bool low_latency = false;  ///< The consumer should poll, unless its user has chosen otherwise.
+  ShardRule shard_rule;         ///< For the place in the consumer's Join.
+  bool low_latency = false;     ///< The consumer should poll, unless its user has chosen otherwise.
+  bool limits_batches = false;  ///< The relay knows `Grant::largest_batch`.
 };
 
 /// The capacity that the consumer asks for.
@@ -188,8 +189,9 @@ struct Grant {
   Require require = Require::nothing;
   /// Why the consumer needs copies. It is empty if the consumer has mapped the pool.
   std::string why_copy;
-  bool keeps_batches = false;  ///< As in SubscriberOptions.
-  bool copies_itself = false;  ///< The consumer answers a CopyOffer.
+  bool keeps_batches = false;       ///< As in SubscriberOptions.
+  bool copies_itself = false;       ///< The consumer answers a CopyOffer.
+  std::uint64_t largest_batch = 0;  ///< In frames, or 0 if only the capacity limits a batch.
 };
 
 /// The capacity that the relay allows.
@@ -335,6 +337,12 @@ struct Copied {
   std::uint64_t sequence = 0;
 };
 
+/// The consumer cannot connect to some of the DataPorts, so the relay need not wait for them.
+struct UnusedPorts {
+  std::vector<std::uint32_t> indices;
+  std::string why;
+};
+
 /// Stands for a message type of a later version, which is ignored.
 struct Unknown {};
 
@@ -342,7 +350,7 @@ struct Unknown {};
 using Message =
     std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome, Grant,
                  Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye, Standby, Trial,
-                 Outcome, Full, DataPorts, CopyOffer, CopyAnswer, Copied, Unknown>;
+                 Outcome, Full, DataPorts, CopyOffer, CopyAnswer, Copied, UnusedPorts, Unknown>;
 
 std::vector<std::byte> encode(const Message& message);
 std::vector<std::byte> encode(const NoticeView& notice);

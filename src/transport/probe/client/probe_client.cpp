@@ -113,7 +113,7 @@ class ProbeClient {
   bool can_copy_from_pool(Channel& channel, const protocol::Welcome& welcome, MemoryKind kind) try {
     return may_share(welcome.pool.memory, welcome.capabilities) &&
            may_share(welcome.pool.memory, result_.own) &&
-           map_pool_to_copy(channel, welcome.pool, kind, liveness_);
+           map_pool_to_copy(channel, welcome.pool, kind);
   } catch (const Error&) {
     return false;
   }
