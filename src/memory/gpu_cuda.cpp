@@ -1,6 +1,5 @@
 #include <thread>
 
-#include "core/polling.hpp"
 #include "core/units.hpp"
 #include "memory/cuda_check.hpp"
 #include "memory/gpu.hpp"
@@ -102,21 +101,6 @@ std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size
 }
 
 void copy_on(CUstream_st* stream, std::byte* to, const std::byte* from, std::size_t bytes) {
-#if CUDART_VERSION >= 13000
-  // A plain copy within a GPU waits for this process's turn on it, as a kernel does. For low
-  // latency, the driver is asked for a copy that can run beside kernels.
-  if (thread_polls()) {
-    cudaMemcpyAttributes attributes{.srcAccessOrder = cudaMemcpySrcAccessOrderStream,
-                                    .flags = cudaMemcpyFlagPreferOverlapWithCompute};
-    void* const target = to;
-    const void* const source = from;
-    std::size_t first = 0;
-    if (cudaMemcpyBatchAsync(&target, &source, &bytes, 1, &attributes, &first, 1, stream) ==
-        cudaSuccess)
-      return;
-    cudaGetLastError();
-  }
-#endif
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying");
 }
 
