@@ -6,7 +6,6 @@ and of losses whenever they change.
 
 import ctypes
 import logging
-import os
 import socket
 import struct
 import subprocess
@@ -61,10 +60,7 @@ def make_stream(heap_bytes: int) -> spead2.recv.ChunkRingStream:
     chunks = open_chunks + SPARE_CHUNKS
     stream = spead2.recv.ChunkRingStream(
         spead2.ThreadPool(1),
-        spead2.recv.StreamConfig(
-            max_heaps=OPEN_HEAPS,
-            memcpy=spead2.MEMCPY_STD if os.getenv("X_STD") else spead2.MEMCPY_NONTEMPORAL,
-        ),
+        spead2.recv.StreamConfig(max_heaps=OPEN_HEAPS, memcpy=spead2.MEMCPY_NONTEMPORAL),
         spead2.recv.ChunkStreamConfig(
             items=[spead2.HEAP_CNT_ID, spead2.HEAP_LENGTH_ID],
             max_chunks=open_chunks,

@@ -58,17 +58,21 @@ def test_cpu_rows_check_their_frames(lab):
     assert wrong.popen.wait(60) == 1 and "is wrong" in wrong.err
 
 
-def test_a_lossless_search_finds_a_rate_for_both_sides(lab):
-    options = "assemble", "--json", "--ports=1", "--only=8 KiB, 1 port(s), no"
+@pytest.mark.parametrize(
+    ("only", "baseline"), [("8 KiB, 1 port(s)$", "bare sockets"), ("one port", "one thread")]
+)
+def test_a_lossless_search_finds_a_rate_for_both_sides(lab, only, baseline):
+    options = "assemble", "--json", "--ports=1", "--only", only, "--hold=500ms"
     for _ in range(3):  # A search gives up if the machine grows much busier while it runs.
         (row,) = rows_of(bench(lab, *options))
-        assert row["baseline"]["name"] == "bare sockets"
+        assert row["baseline"]["name"] == baseline
         failures = [side["note"] for side in (row, row["baseline"]) if not side["runs"]]
         if not failures:
             break
         assert all("still lost" in note for note in failures)
     for side in row, row["baseline"]:
         assert len(side["runs"]) == 2 and min(side["runs"]) > 0 and side["gbit_per_s"] > 0, side
+        assert side["held"]["frames"] >= 64 and side["held"]["seconds"] > 0
 
 
 @pytest.mark.parametrize("name", ["transport", "pipeline"])
@@ -88,6 +92,7 @@ def test_the_ends_can_be_started_apart(lab, name):
         (["process", "--only=nothing"], "no row has 'nothing'"),
         (["stages", "--connect=127.0.0.1:1"], "name `transport` or `pipeline`"),
         (["transport", "--set=a.b=1"], "no pipeline"),
+        (["assemble", "--hold=1ms"], "100ms to 24 hours"),
         (["process", "--set=compute.bacth=4"], "batch"),
     ],
 )

@@ -26,7 +26,9 @@ SHARED = {**UDP, "threads": 3}
 
 
 def thread_names(relay):
-    return [comm.read_text().strip() for comm in Path(f"/proc/{relay.popen.pid}").glob("task/*/comm")]
+    return [
+        comm.read_text().strip() for comm in Path(f"/proc/{relay.popen.pid}").glob("task/*/comm")
+    ]
 
 
 def skip_without_large_buffers(relay):
@@ -42,7 +44,9 @@ def test_a_backlog_of_one_flow_keeps_its_order_and_its_restarts(lab, name, offlo
     assemble = {"window": 2}
     source = {**SHARED, "offload": False}
     output = {**SERVED, "when_full": "wait"}
-    relay = lab.relay(SPOKEN[name], source=source, assemble=assemble, output=output, options=["--save=out.npy"])
+    relay = lab.relay(
+        SPOKEN[name], source=source, assemble=assemble, output=output, options=["--save=out.npy"]
+    )
     consumer = lab.recv(relay.address, "--verify")
     skip_without_large_buffers(relay)
     relay.freeze()
@@ -62,7 +66,10 @@ def test_several_senders_stay_within_the_default_window(lab, compute):
     relay = lab.relay(DQRI, source=source, output=SERVED, compute=compute)
     consumer = lab.recv(relay.address, "--verify")
     skip_without_large_buffers(relay)
-    until(lambda: thread_names(relay).count("hr-read") == 3, "a helper for each thread beyond the addresses")
+    until(
+        lambda: thread_names(relay).count("hr-read") == 3,
+        "a helper for each thread beyond the addresses",
+    )
     lab.send(relay, "--frames=400", "--rate=max", "--threads=6").finish()
     report = relay.stop()
     assert [port["packets"]["placed"] for port in report["ports"]] == [3200, 3200]

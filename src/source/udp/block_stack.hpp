@@ -1,9 +1,6 @@
 #pragma once
 
-#include <array>
-#include <bit>
 #include <cstdint>
-#include <cstdlib>
 #include <deque>
 #include <limits>
 #include <span>
@@ -20,8 +17,7 @@ namespace headrace {
 /// Bytes are in use until a mark, which is a number that never falls. One thread uses the stack.
 class BlockStack {
  public:
-  static inline const std::size_t kBlockBytes =
-      (getenv("X_BLOCK") ? atoi(getenv("X_BLOCK")) : 1024) * kKiB;
+  static constexpr std::size_t kBlockBytes = kMiB;
 
   explicit BlockStack(std::span<std::byte> memory) {
     for (std::size_t block = memory.size() / kBlockBytes; block-- > 0;)
@@ -52,10 +48,8 @@ class BlockStack {
   std::size_t free_until(std::uint64_t mark) {
     for (; used_.size() > 1 && used_.front().mark <= mark; used_.pop_front())
       free_.push_back(used_.front().data);
-    ++x_depths[std::min<std::size_t>(std::bit_width(used_.size()), 8)];
     return free_.size();
   }
-  std::array<std::uint64_t, 9> x_depths{};
 
   [[nodiscard]] bool nearly_full() const { return used_.size() > free_.size(); }
 

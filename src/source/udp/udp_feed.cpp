@@ -13,7 +13,8 @@ namespace {
 constexpr Duration kHelpTime = 20ms;
 // Waking the engine takes microseconds, so a backlog is passed on in bursts of several reads. A
 // burst is still small enough for its headers to be parsed from the cache.
-const std::size_t kBurstBytes = (getenv("X_BURST") ? atoi(getenv("X_BURST")) : 896) * kKiB;
+constexpr std::size_t kReadsPerBurst = 4;
+constexpr std::size_t kBurstBytes = 896 * kKiB;
 // After a stop, the feed reads for at most this long, as the socket may never be empty.
 constexpr Duration kMaxDrainTime = 500ms;
 
@@ -74,7 +75,6 @@ bool UdpFeed::read_socket(std::size_t thread) {
 }
 
 bool UdpFeed::read_burst() {
-  static const std::size_t kReadsPerBurst = getenv("X_READS") ? atoi(getenv("X_READS")) : 4;
   const UdpReader::Found& found = readers_[0].found();
   std::size_t reads = 0;
   for (std::size_t bytes = 0; reads < kReadsPerBurst && bytes < kBurstBytes && read_socket(0);) {
@@ -158,11 +158,6 @@ bool UdpFeed::goes_on(Burst& burst) {
                      (readers_[0].found().drained >= stopped_ || time > *stopped_ + kMaxDrainTime);
   if (!ended && !drop_check_.due(time)) return true;
   burst.dropped.lost_before_receive += socket_->new_drops();
-  if (ended && getenv("X_STATS")) {
-    timespec own{};
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &own);
-    fmt::print(stderr, "lane cpu {:.3f} s\n", own.tv_sec + own.tv_nsec / 1e9);
-  }
   if (ended) return false;
   for (NamedThread& helper : helpers_) {
     if (helper.failed()) helper.join();

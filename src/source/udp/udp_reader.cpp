@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/ranges.h>
 #include "core/fail.hpp"
 
 namespace headrace {
@@ -34,12 +33,6 @@ UdpReader::UdpReader(const UdpSocket& socket, HostFilter& filter, std::span<std:
           {}, group_id(UdpMessage::host_on_wire(socket.address().data())), socket.address().port()},
       spill_(kMessages * kLongestMessage) {}
 
-UdpReader::~UdpReader() {
-  if (getenv("X_STATS"))
-    fmt::print(stderr, "depths {} messages {} calls {} ns/message {}\n", blocks_.x_depths,
-               x_messages, x_calls, x_inside.count() / (x_messages + 1));
-}
-
 bool UdpReader::has_room(std::uint64_t finished_read) {
   // One block takes the slots, and the others a copy of every message.
   return blocks_.free_until(finished_read) >
@@ -66,17 +59,6 @@ std::size_t UdpReader::receive(std::byte* slots, std::size_t stride, std::size_t
     fail("cannot receive on {}: {}", socket_.address().text(), errno_text());
   }
   const auto messages = static_cast<std::size_t>(std::max(result, 0));
-  static const bool x_stats = getenv("X_STATS") != nullptr;
-  if (x_stats) {
-    const Time after = now();
-    if (messages > 0) x_inside += after - before, ++x_calls, x_messages += messages;
-    if (after - before > 8ms ||
-        (x_last != Time() && found_.messages > 0 && before - x_last > 8ms && messages == count))
-      fmt::print(stderr, "stall at {:.3f}: outside {} us, inside {} us\n",
-                 in_seconds(before.time_since_epoch() % 1000s), (before - x_last) / 1us,
-                 (after - before) / 1us);
-    x_last = after;
-  }
   found_ = {messages + (found_.drained ? 0 : found_.messages), messages * stride};
   if (messages < count) found_.drained = before;
   return messages;

@@ -52,7 +52,6 @@ class UdpReader {
 
   UdpReader(const UdpSocket& socket, HostFilter& filter, std::span<std::byte> memory);
   UdpReader(UdpReader&&) = delete;
-  ~UdpReader();
 
   /// Frees the memory of the reads up to this one, and returns whether there is room for another.
   bool has_room(std::uint64_t finished_read);
@@ -93,9 +92,6 @@ class UdpReader {
   std::size_t recent_longest_ = 0;
   std::size_t recent_messages_ = 0;
   Found found_;
-  Duration x_inside{};
-  Time x_last;
-  std::uint64_t x_calls = 0, x_messages = 0;
 };
 
 }  // namespace headrace

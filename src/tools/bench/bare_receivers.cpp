@@ -200,7 +200,9 @@ class BareRings final : public CountingThreads {
                                      config.ring_bytes.value_or(256 * kMiB), false)) {
     for (const auto& queue : queues_) queue->open();
     for (const auto& queue : queues_) {
-      start([&ring = *queue, packets = std::vector<QueuedPacket>()]() mutable {
+      start([this, &ring = *queue, packets = std::vector<QueuedPacket>(),
+             drop_check = Ticker(10ms)]() mutable {
+        if (drop_check.due()) losses_ += ring.new_drops().full;
         packets.clear();
         if (ring.take(packets).buffers == 0) ring.wait(20ms);
         return packets.size();
@@ -211,9 +213,11 @@ class BareRings final : public CountingThreads {
 
   [[nodiscard]] std::vector<Address> ports() const override { return {}; }
   [[nodiscard]] std::uint64_t progress_per_frame() const override { return per_frame_; }
+  std::uint64_t losses() override { return losses_; }
 
  private:
   std::uint64_t per_frame_;
+  std::atomic<std::uint64_t> losses_{0};
   std::vector<std::unique_ptr<PacketQueue>> queues_;
 };
 

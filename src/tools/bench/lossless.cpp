@@ -108,10 +108,6 @@ LoadGenerator::Outcome LoadGenerator::trial(double gbit, std::uint64_t frames,
   log::debug("offered {:.1f} Gbit/s, sent {:.1f} and received {:.1f} for {:.2f} s, {}", gbit,
              outcome.sent_gbit, outcome.received_gbit, in_seconds(outcome.elapsed),
              outcome.lossless ? "without loss" : "with loss");
-  if (getenv("X_TRIALS"))
-    fmt::print(stderr, "trial {:.1f} sent {:.1f} got {:.1f} {:.2f} s cores {:.1f} {}\n", gbit,
-               outcome.sent_gbit, outcome.received_gbit, in_seconds(outcome.elapsed), outcome.cores,
-               outcome.lossless ? "ok" : "LOSS");
   return outcome;
 }
 
@@ -139,11 +135,11 @@ Measurement LoadGenerator::search(const Options& options) {
   const bool full = !options.quick && !options.hold;
   const Duration hold =
       options.hold.value_or(full ? kHoldTime : options.repeats() * options.span());
-  double rate = getenv("X_RATE") ? atof(getenv("X_RATE")) : bisect(options);
+  double rate = bisect(options);
   if (ever_lost_) rate *= kMargin;
   for (int misses = 1;; ++misses) {
     const std::uint64_t frames = std::max(frames_for(rate, hold), full ? load_.min_held_frames : 0);
-    if (const Outcome held = trial(rate, frames); held.lossless || getenv("X_RATE")) {
+    if (const Outcome held = trial(rate, frames); held.lossless) {
       return {.runs = held.parts,
               .cores = held.cores,
               .note = ever_lost_ ? "" : "the sender is the limit",

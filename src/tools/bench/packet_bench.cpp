@@ -75,7 +75,6 @@ Result result_of(const std::string& name, const Config& config, Measurement meas
 /// One sending thread cannot saturate a receiver, so several send to a lone port.
 LoadGenerator::Load load_for(const Config& config, unsigned senders_to_one_port = 4) {
   const bool several = target_of(config).addresses.size() == 1 && usable_cores() >= 8;
-  if (getenv("X_SENDERS")) senders_to_one_port = atoi(getenv("X_SENDERS"));
   return {.senders = several ? senders_to_one_port : 1, .interface = kSenderInterface};
 }
 
@@ -88,13 +87,11 @@ Result find_lossless(const std::string& name, const Config& config, const Option
                      const Baseline& baseline, const LoadGenerator::Load& load) {
   Measurement bare;
   try {
-    if (!getenv("X_NO_BASELINE"))
-      bare = LoadGenerator(config, *baseline.make(config), load).search(options);
+    bare = LoadGenerator(config, *baseline.make(config), load).search(options);
   } catch (const Error& error) {
     bare.note = error.what();
   }
   bare.name = baseline.name;
-  if (getenv("X_ONLY_BASELINE")) return {bare, {}, 1};
   RunningRelay relay(config, options);
   const Measurement measured = LoadGenerator(config, relay, load).search(options);
   Result result = result_of(name, config, measured, relay.finish());

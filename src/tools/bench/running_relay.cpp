@@ -124,10 +124,6 @@ std::uint64_t RunningRelay::progress() {
 Consumption RunningRelay::finish() {
   stop_ = true;
   thread_->join();
-  if (const Report r = relay_->report(); getenv("X_TRIALS"))
-    fmt::print(stderr, "kernel {} no_buffer {} late {} stray {} incomplete {} restarts {}\n",
-               r.packets.lost_before_receive, r.packets.no_buffer, r.packets.late, r.packets.stray,
-               r.frames.incomplete, r.restarts);
   if (!relay_->report().balanced()) fail("the ledger does not balance, which is a bug in Headrace");
   return consumer_ ? consumer_->finish() : Consumption{outlet_->measurement()};
 }
