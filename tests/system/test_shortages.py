@@ -153,7 +153,8 @@ def outcome(process, success):
 def test_a_relay_starts_or_names_the_limit_whatever_its_address_space(lab):
     errors = []
     for mib in range(240, 0, -8):
-        lab.launcher = ["prlimit", f"--as={mib << 20}"]
+        # In the mode that `quick_start` gives UCX, a failed allocation crashes instead of throwing.
+        lab.launcher = ["env", "-u", "UCX_MEM_MMAP_HOOK_MODE", "prlimit", f"--as={mib << 20}"]
         relay = lab.relay(SMALL, source=SOURCE, output={**OUTPUT, "wait_for": 0})
         if error := outcome(relay, "ready"):
             errors.append(error)
