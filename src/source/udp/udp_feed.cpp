@@ -11,10 +11,10 @@ namespace {
 // Helpers go on reading for this long after a backlog. Waking them is slow, and they can cover for
 // the lane's thread if it loses its core.
 constexpr Duration kHelpTime = 20ms;
-// Waking the engine takes microseconds, so a backlog is passed on in bursts of several reads. A
-// burst is still small enough for its headers to be parsed from the cache.
-constexpr std::size_t kReadsPerBurst = 4;
-constexpr std::size_t kBurstBytes = 896 * kKiB;
+// A backlog is passed on in large bursts. That wakes the engine less often, and most of a burst has
+// left this core's cache when the GPU fetches it, which was measured to make reading faster.
+constexpr std::size_t kReadsPerBurst = 32;
+constexpr std::size_t kBurstBytes = 8 * kMiB;
 // After a stop, the feed reads for at most this long, as the socket may never be empty.
 constexpr Duration kMaxDrainTime = 500ms;
 
@@ -76,8 +76,10 @@ bool UdpFeed::read_socket(std::size_t thread) {
 
 bool UdpFeed::read_burst() {
   const UdpReader::Found& found = readers_[0].found();
+  // One burst must not make a small ring seem nearly full.
+  const std::size_t max_bytes = std::min(kBurstBytes, options_.ring_bytes / 8);
   std::size_t reads = 0;
-  for (std::size_t bytes = 0; reads < kReadsPerBurst && bytes < kBurstBytes && read_socket(0);) {
+  for (std::size_t bytes = 0; reads < kReadsPerBurst && bytes < max_bytes && read_socket(0);) {
     ++reads;
     if (found.drained) break;
     if (found.messages >= UdpReader::kMessages) call_helpers();
