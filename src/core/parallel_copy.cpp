@@ -15,6 +15,8 @@ namespace headrace {
 namespace {
 
 constexpr std::size_t kLargeCopy = kMiB;
+// The helpers poll between copies that follow each other this closely, or they would wake too late.
+constexpr Duration kShortPause = 1ms;
 constexpr unsigned kMostCopyThreads = 4;
 
 #ifdef __SSE2__
@@ -33,42 +35,25 @@ void copy_streaming(std::byte* to, Bytes from) {
   std::memcpy(to + at, from.data() + at, from.size() - at);
   _mm_sfence();  // Nothing else orders streaming stores before the stores that announce them.
 }
-
-/// Moves the bytes from this core's own caches to the one that all cores share. On a processor that
-/// does not know the instruction, it does nothing.
-void demote(Bytes bytes) {
-  for (std::size_t at = 0; at < bytes.size(); at += 64)
-    asm volatile("cldemote %0" : : "m"(bytes[at]));
-}
 #else
-void demote(Bytes) {}
 // Arm cores notice by themselves that whole lines are being written, and do not fetch them.
 void copy_streaming(std::byte* to, Bytes from) { std::memcpy(to, from.data(), from.size()); }
 #endif
 
 }  // namespace
 
-void ParallelCopy::copy(std::byte* to, Bytes from, Stores stores) {
-  if (from.size() >= kLargeCopy) std::call_once(started_, [&] { start_threads(); });
-  static const int sending = getenv("HR_MODE") ? atoi(getenv("HR_MODE")) : 1;  // Temporary.
-  static const int pulling = getenv("HR_PULL") ? atoi(getenv("HR_PULL")) : 0;
-  const int mode = stores == Stores::streaming ? sending : pulling;
-  if (from.size() >= kLargeCopy && threads_ && (mode & 16) == 0) {
-    const Polling polling((mode & 8) != 0 || thread_polls());
-    threads_->parallel_ranges(from.size(), from.size(), [&](std::size_t first, std::size_t end) {
-      if (mode & 1) {
-        copy_streaming(to + first, from.subspan(first, end - first));
-      } else {
-        std::memcpy(to + first, from.data() + first, end - first);
-      }
-      if (mode & 2) demote(from.subspan(first, end - first));
-      if (mode & 4) demote({to + first, end - first});
-    });
-  } else if (from.size() >= kLargeCopy && stores == Stores::streaming && (mode & 32) == 0) {
-    copy_streaming(to, from);
-  } else {
+void ParallelCopy::copy(std::byte* to, Bytes from) {
+  if (from.size() < kLargeCopy) {
     std::memcpy(to, from.data(), from.size());
+    return;
   }
+  std::call_once(started_, [&] { start_threads(); });
+  if (!threads_) return copy_streaming(to, from);
+  const Polling polling(thread_polls() || now() < last_end_.load() + kShortPause);
+  threads_->parallel_ranges(from.size(), from.size(), [&](std::size_t first, std::size_t end) {
+    std::memcpy(to + first, from.data() + first, end - first);
+  });
+  last_end_ = now();
 }
 
 void ParallelCopy::start_threads() {

@@ -1,33 +1,27 @@
 #pragma once
 
-#include <cstdint>
+#include <atomic>
 #include <mutex>
 #include <optional>
 
 #include "core/bytes.hpp"
+#include "core/clock.hpp"
 #include "core/thread_pool.hpp"
 
 namespace headrace {
 
-/// Copies host memory, and spreads a large copy over up to four threads, because one core moves
-/// only about 10 GB/s that are not in its own cache. The threads start with the first such copy.
-/// Any thread may call it.
+/// Copies host memory that other cores use too. One core is slow at that, as it waits to take each
+/// cache line from them. A large copy is therefore spread over up to four threads, which start with
+/// the first. With too few cores for that, it is written straight to main memory. Any thread may
+/// call it.
 class ParallelCopy {
  public:
-  enum class Stores : std::uint8_t {
-    cached,
-    /// For memory that other cores have read. A thread that makes a large copy alone writes
-    /// straight to main memory, and so need not wait to take each cache line from those cores.
-    /// Several threads overlap those waits, and leave the bytes in the caches, where they are
-    /// faster to read.
-    streaming,
-  };
-
-  void copy(std::byte* to, Bytes from, Stores stores);
+  void copy(std::byte* to, Bytes from);
 
  private:
   void start_threads();
 
+  std::atomic<Time> last_end_{Time()};
   std::once_flag started_;
   std::optional<ThreadPool> threads_;
 };

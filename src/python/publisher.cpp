@@ -89,7 +89,7 @@ std::optional<std::uint64_t> copy_and_publish(CopyingPublisher& publisher,
     if (options.memory == MemoryKind::device || arrays[i].memory == MemoryKind::device) {
       gpu::copy(to, from, bytes);
     } else {
-      publisher.copier.copy(to, {from, bytes}, ParallelCopy::Stores::streaming);
+      publisher.copier.copy(to, {from, bytes});
     }
   }
   return publisher.publish(std::move(*slot));

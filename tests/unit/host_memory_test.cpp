@@ -111,16 +111,14 @@ TEST(ParallelCopy, CopiesExactlyItsBytesAtAnyAlignment) {
   std::vector<std::byte> from(3 * kMiB);
   for (std::size_t i = 0; i < from.size(); ++i) from[i] = static_cast<std::byte>(1 + i % 251);
   ParallelCopy copier;
-  for (const auto stores : {ParallelCopy::Stores::cached, ParallelCopy::Stores::streaming}) {
-    for (const std::size_t size : {std::size_t{1}, kMiB, kMiB + 63, 2 * kMiB + 5}) {
-      for (const std::size_t offset : {0, 1, 48, 63}) {
-        const Bytes bytes = Bytes(from).subspan(7, size);
-        std::vector<std::byte> expected(size + 128);
-        std::ranges::copy(bytes, expected.data() + offset);
-        std::vector<std::byte> to(expected.size());
-        copier.copy(to.data() + offset, bytes, stores);
-        EXPECT_TRUE(to == expected) << size << " bytes at " << offset;
-      }
+  for (const std::size_t size : {std::size_t{1}, kMiB, kMiB + 63, 2 * kMiB + 5}) {
+    for (const std::size_t offset : {0, 1, 48, 63}) {
+      const Bytes bytes = Bytes(from).subspan(7, size);
+      std::vector<std::byte> expected(size + 128);
+      std::ranges::copy(bytes, expected.data() + offset);
+      std::vector<std::byte> to(expected.size());
+      copier.copy(to.data() + offset, bytes);
+      EXPECT_TRUE(to == expected) << size << " bytes at " << offset;
     }
   }
 }

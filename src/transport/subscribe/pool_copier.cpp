@@ -44,7 +44,7 @@ bool PoolCopier::copy_on_cpu() {
     const std::uint64_t size = std::min(job.from.size - copied, kLargestPiece);
     const std::byte* const from = pool_.get() + job.from.offset + copied;
     if (job.to_host) {
-      cpu_.copy(job.to.get() + copied, {from, size}, ParallelCopy::Stores::cached);
+      cpu_.copy(job.to.get() + copied, {from, size});
     } else {  // The user's `allocate` has passed off device memory as host memory.
       gpu::copy(job.to.get() + copied, from, size);
     }
