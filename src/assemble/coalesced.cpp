@@ -79,12 +79,11 @@ std::uint16_t Assembler::deliver_whole_frames(const Fragment& coalesced) {
   Fragment own = coalesced;
   const std::optional<RunPosition> first = next_in_steady_stream(own);
   Port& port = ports_.front();
-  if (!first || first->run->position_of(first->index, own) != 0 ||
-      !table_.is_idle_after(first->run->frame_at(port.previous.index))) {
-    return 0;
-  }
+  if (!first || first->run->position_of(first->index, own) != 0) return 0;
+  const FrameKey previous = first->run->frame_at(port.previous.index);
+  if (!table_.is_idle_after(previous)) return 0;
   own.count -= static_cast<std::uint16_t>(own.count % (rules_.frame_bytes / own.size));
-  table_.deliver_whole(own);
+  table_.deliver_whole(previous, own);
   port.counters.packets.placed += std::uint64_t{own.packets} * own.count;
   move_past(port, *first, own);
   return own.count;

@@ -119,11 +119,11 @@ bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment,
   return may_close;
 }
 
-void FrameTable::deliver_whole(const Fragment& payloads) {
-  WholeFrames frames(rules_, payloads, last_id_ + rules_.numbering.step, last_closed_->run);
+void FrameTable::deliver_whole(FrameKey after, const Fragment& payloads) {
+  WholeFrames frames(rules_, payloads, last_id_ + rules_.numbering.step, after.run);
   const std::int64_t span = frames.count() * step_;
   counts_.complete += frames.count();
-  last_closed_->number += span;
+  last_closed_ = FrameKey{after.run, after.number + span};
   last_id_ += static_cast<std::uint64_t>(span);
   last_closed_packet_ = payloads.time;
   sink_.deliver_whole(frames, counts_.lost());

@@ -60,8 +60,8 @@ class FrameTable {
   [[nodiscard]] bool is_idle_after(FrameKey key) const {
     return order_.empty() && notices_.empty() && last_closed_ == key;
   }
-  /// Delivers the next frames, which the fragment fills exactly. The table must be idle.
-  void deliver_whole(const Fragment& payloads);
+  /// Delivers the next frames, which the fragment fills exactly. `is_idle_after` must be true.
+  void deliver_whole(FrameKey after, const Fragment& payloads);
 
   // These do nothing to a frame that is not open.
   /// Makes the frame's bytes from `valid_bytes` on count as missing, whether or not they arrive.

@@ -32,7 +32,7 @@ struct ThreadState {
   Time rests_until;
   Duration rest = kFirstRest;
 };
-thread_local ThreadState this_thread_state;
+constinit thread_local ThreadState this_thread_state;
 
 void note_delay(ThreadState& state, Duration delay, Time time) {
   const Duration forgiven = (time - std::exchange(state.last_delayed, time)) / kToleratedShare;

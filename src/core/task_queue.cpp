@@ -65,7 +65,10 @@ void TaskQueue::wait_for(std::uint64_t tasks) {
   if (!reach(tasks)) std::rethrow_exception(error_);
 }
 
-void TaskQueue::wait() noexcept { reach(posted_); }
+void TaskQueue::wait() noexcept {
+  std::unique_lock lock(mutex_);
+  progressed_.wait(lock, [&] { return completed_ >= posted_ || failed_; });
+}
 
 void TaskQueue::serve() {
   while (!failed_) {

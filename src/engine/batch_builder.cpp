@@ -10,6 +10,14 @@
 namespace headrace {
 namespace {
 
+struct RecycledBatch {
+  explicit RecycledBatch(FramePool::Lease memory) : batch{std::move(memory), {}, {}} {}
+  RecycledBatch(RecycledBatch&&) = delete;
+  ~RecycledBatch() { recycle_fields(batch.frames); }
+
+  FrameBatch batch;
+};
+
 class DirectBatchBuilder final : public BatchBuilder {
  public:
   DirectBatchBuilder(const Options& options, Processor& processor)
@@ -26,10 +34,8 @@ class DirectBatchBuilder final : public BatchBuilder {
     auto lease = options().pool.borrow(options().batch, to_bytes_, timeout);
     starved_ = !lease;
     if (!lease) return {};
-    filling_.reset(new FrameBatch{std::move(*lease), {}, {}}, [](FrameBatch* batch) {
-      recycle_fields(batch->frames);
-      delete batch;
-    });
+    const auto owner = std::make_shared<RecycledBatch>(std::move(*lease));
+    filling_ = {owner, &owner->batch};
     std::byte* const to = filling_->memory.data();
     return {stages_ ? stages_->input_for(to) : to,
             filling_->memory.range().size / to_bytes_ * from_bytes_};

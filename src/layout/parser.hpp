@@ -33,7 +33,8 @@ class Parser {
                      std::vector<std::uint64_t>& carried) {
     // A stream that has no runs, such as interleaved senders make, is tried only now and then.
     constexpr std::uint64_t kPatience = 16;
-    if (++vain_calls_ > kPatience && vain_calls_ % kPatience != 0) return 0;
+    ++vain_calls_;
+    if (vain_calls_ > kPatience && vain_calls_ % kPatience != 0) return 0;
     const std::size_t taken =
         coalescer_.extend(datagrams, coalesced, carried, parsed_, format_.get());
     if (taken > 0) vain_calls_ = 0;

@@ -190,7 +190,7 @@ TEST_P(Coalescing, GivesWhatParsingEachPacketGives) {
   }
 }
 
-const std::vector<WireCase> kWireCases{
+constexpr auto kWireCases = std::to_array<WireCase>({
     {"preset: dqri, keep: [slot]", nullptr, 8192, "[12, 8192]"},
     {"preset: sls, agree: [bunch_id], keep: [packet]"},
     {"preset: sls, parts: [2, 2], accept: {version: 2}"},
@@ -230,7 +230,7 @@ const std::vector<WireCase> kWireCases{
     {"preset: spead", nullptr, 64, "[64]"},
     {"preset: spead, fields: {time: {spead_item: 0x1600}}, keep: [time, heap]", nullptr, 64,
      "[64]"},
-};
+});
 INSTANTIATE_TEST_SUITE_P(Formats, Coalescing, testing::ValuesIn(kWireCases));
 
 TEST(VitaCounter, ItsSteadyPartNumbersPacketsAsTheWholeDoes) {

@@ -48,9 +48,10 @@ TEST(ReuseChooser, PrefersTheLowestRangeIfNeitherIsFaster) {
 TEST(ReuseInTurn, GoesRoundHeldRangesAndSparesTheTopQuarter) {
   FramePool pool(Buffer(MemoryKind::host, 800));
   const auto held = pool.borrow(1, 150);
-  std::vector<std::uint64_t> offsets;
-  for (int i = 0; i < 6; ++i)
-    offsets.push_back(pool.borrow(1, 100, {}, Reuse::in_turn).value().range().offset);
+  std::vector<std::uint64_t> offsets(6);
+  for (std::uint64_t& offset : offsets) {
+    if (const auto lease = pool.borrow(1, 100, {}, Reuse::in_turn)) offset = lease->range().offset;
+  }
   EXPECT_EQ(offsets, (std::vector<std::uint64_t>{150, 250, 350, 450, 150, 250}));
   EXPECT_TRUE(pool.borrow(1, 650, {}, Reuse::in_turn)) << "the whole pool is still of use";
 }

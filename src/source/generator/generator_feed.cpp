@@ -64,8 +64,10 @@ void GeneratorFeed::write_packets(std::size_t count) {
     const auto packet = packets_->make(start, frame_, piece_ + i, epoch_);
     if (!has_bodies_) std::ranges::copy(packet.body, start + packet.head_bytes);
   }
-  if ((ring_index_ += count) == packets_in_ring_) ring_index_ = ring_frame_ = 0;
-  if ((piece_ += count) == pieces) {
+  ring_index_ += count;
+  piece_ += count;
+  if (ring_index_ == packets_in_ring_) ring_index_ = ring_frame_ = 0;
+  if (piece_ == pieces) {
     piece_ = 0;
     frame_ += options_.threads;
   }

@@ -138,7 +138,9 @@ class Trial {
   }
 
  private:
-  [[nodiscard]] std::byte* input() const { return (runner_->writes() ? input_ : output_).data(); }
+  [[nodiscard]] std::byte* input() const {
+    return (runner_ && runner_->writes() ? input_ : output_).data();
+  }
 
   void submit(const Work& work) {
     while (submitted_ - backend_->completed() == backend_->depth()) wait();

@@ -92,9 +92,9 @@ std::uint32_t allowed_data_connections() {
   const std::string_view text = variable == nullptr ? "" : variable;
   if (text.empty()) return std::clamp(usable_cores() / 2, 1U, kMostByDefault);
   std::uint32_t count = 0;
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, count);
-  if (error != std::errc() || stop != end || count > protocol::kMaxDataConnections) {
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || stop != text.data() + text.size() ||
+      count > protocol::kMaxDataConnections) {
     reject("{} is '{}'; give it a number from 0 to {}, or unset it", kConnectionsVariable, text,
            protocol::kMaxDataConnections);
   }

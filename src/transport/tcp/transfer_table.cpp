@@ -60,7 +60,9 @@ Piece TransferTable::take(const PieceHeader& header, Duration timeout) {
 
 bool TransferTable::finish(const PieceHeader& header) {
   const std::scoped_lock lock(mutex_);
-  if ((transfers_.at(header.transfer).unfinished -= header.size) > 0) return false;
+  auto& unfinished = transfers_.at(header.transfer).unfinished;
+  unfinished -= header.size;
+  if (unfinished > 0) return false;
   transfers_.erase(header.transfer);
   finished_.push_back(header.transfer);
   return true;
