@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <optional>
 #include <span>
 
 #include "core/units.hpp"
@@ -100,23 +99,16 @@ void map_integers(const PixelMap& map, const std::byte* from, std::byte* to, std
   }
 }
 
-}  // namespace
-
-/// Maps a frame's elements from `first`, which begins a block, to before `end`.
-void map_elements(const PixelMap& map, const std::byte* from, std::byte* to, std::uint32_t first,
-                  std::uint32_t end) {
-  // A float32 rounds only integers that a type of 16 bits clamps anyway.
-  if (map.integers_only && size_of(map.to.dtype) > 2)
-    return map_integers(map, from, to, first, end);
+/// `shuffle` is null unless the input is packed.
+void map_floats(const PixelMap& map, const Shuffle* shuffle, const std::byte* from, std::byte* to,
+                std::uint32_t first, std::uint32_t end) {
   const std::span operations(map.operations.data(), map.count);
-  const std::optional<Shuffle> shuffle =
-      map.packing.bits != 0 ? std::optional(Shuffle(map.packing)) : std::nullopt;
   // Short blocks let the CPU prefetch the next one's input and output while it computes.
   constexpr std::uint32_t kShortBlock = kBlock / 4;
   alignas(64) std::array<float, kShortBlock> block;
   for (; first < end; first += kShortBlock) {
     const std::span numbers(block.data(), std::min(kShortBlock, end - first));
-    if (shuffle) {
+    if (shuffle != nullptr) {
       unpack(map.packing, *shuffle, from, first, numbers);
     } else {
       load_numbers(map.from, from, first, numbers);
@@ -126,6 +118,19 @@ void map_elements(const PixelMap& map, const std::byte* from, std::byte* to, std
     operate(operations.subspan(map.leading), numbers);
     store_numbers(numbers, map.to, to, first);
   }
+}
+
+}  // namespace
+
+/// Maps a frame's elements from `first`, which begins a block, to before `end`.
+void map_elements(const PixelMap& map, const std::byte* from, std::byte* to, std::uint32_t first,
+                  std::uint32_t end) {
+  // A float32 rounds only integers that a type of 16 bits clamps anyway.
+  if (map.integers_only && size_of(map.to.dtype) > 2)
+    return map_integers(map, from, to, first, end);
+  if (map.packing.bits == 0) return map_floats(map, nullptr, from, to, first, end);
+  const Shuffle shuffle(map.packing);
+  map_floats(map, &shuffle, from, to, first, end);
 }
 
 }  // namespace headrace::cpu::HWY_NAMESPACE
