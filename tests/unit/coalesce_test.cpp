@@ -83,7 +83,8 @@ LaneOutput run_lane(const Layout& layout, std::span<const Datagram> datagrams, F
 /// reorders, damages and delays them, each with the probability `harm`.
 class Reception {
  public:
-  Reception(const Wire& sent, std::uint64_t seed, double harm) : random_(seed), harm_(harm) {
+  Reception(const Wire& sent, std::uint64_t seed, double harm, std::uint32_t shortest_head)
+      : random_(seed), harm_(harm), shortest_head_(shortest_head) {
     const std::size_t slot = std::ranges::max(sent, {}, &WirePacket::size).size() + seed % 3;
     memory_.resize(5 * sent.size() * slot);
     const std::size_t senders = seed % 4 == 3 ? 2 : 1;
@@ -118,12 +119,13 @@ class Reception {
     const Flow flow{{host, 5000}, 0, static_cast<std::uint16_t>(harms() ? 3956 : 4000)};
     Datagram& datagram =
         datagrams_.emplace_back(Bytes{to, packet.size() - (harms() ? 1 : 0)}, time_, flow);
-    if (harms()) datagram.head = datagram.head.first(std::min<std::size_t>(datagram.size, 6));
+    if (harms()) datagram.head = datagram.head.first(std::min(datagram.size, shortest_head_));
     if (harms()) datagram.residence = Residence::external;
   }
 
   Random random_;
   double harm_;
+  std::uint32_t shortest_head_;
   std::vector<std::byte> memory_;
   std::vector<Datagram> datagrams_;
   Time time_{1h};
@@ -185,7 +187,11 @@ TEST_P(Coalescing, GivesWhatParsingEachPacketGives) {
       wire.real_sender != nullptr ? wire.real_sender() : pattern_wire(config.pattern->writer());
   for (std::uint64_t seed = 0; seed < 8 && !HasFailure(); ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
-    const Reception reception(sent, seed, seed == 0 ? 0 : seed < 4 ? 0.003 : 0.02);
+    const Reception reception(sent, seed,
+                              seed == 0  ? 0
+                              : seed < 4 ? 0.003
+                                         : 0.02,
+                              config.layout->max_bytes_read());
     expect_same_output(*config.layout, reception.datagrams(), seed == 0);
   }
 }

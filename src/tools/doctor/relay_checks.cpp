@@ -88,7 +88,7 @@ std::optional<ProbeResult> check_relay(const Machine& machine, const Address& re
     const bool matters = !row.put || row.path.movement == Movement::emulated;
     if (row.memory != kinds.front() || !matters) continue;
     protocol::PathDiagnosis diagnosis = row.path.diagnosis;
-    if (probe.path.rails.empty() && !row.put)
+    if (maps_pool(probe.path) && !row.put)
       diagnosis.cause += ". That concerns only consumers that cannot map the pool";
     add_once(diagnosis, Level::warning, findings);
   }

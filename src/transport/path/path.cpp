@@ -115,6 +115,10 @@ protocol::Path path_from_pool(MemoryKind pool, MemoryKind consumer) {
           .rails = {pool == MemoryKind::device ? Rail{"cuda_ipc", "cuda"} : Rail{"shm", "memory"}}};
 }
 
+bool maps_pool(const protocol::Path& path) {
+  return path.rails.empty() || path.protocol == kFromPool;
+}
+
 bool may_share(MemoryKind pool, const protocol::Capabilities& end) {
   return pool != MemoryKind::device || !devices_of(end, "cuda_ipc").empty();
 }

@@ -15,6 +15,8 @@ protocol::Path path_from_probe(std::string_view probe);
 protocol::Path path_in_place(MemoryKind pool);
 /// The path to a consumer that copies from its mapping of the pool.
 protocol::Path path_from_pool(MemoryKind pool, MemoryKind consumer);
+/// Whether the consumer reads the pool in place or copies from it, so that UCX moves no frame.
+bool maps_pool(const protocol::Path& path);
 /// Whether an end's UCX settings allow it to share a pool of this kind. UCX itself enforces that
 /// for host memory, but device memory is mapped without it.
 bool may_share(MemoryKind pool, const protocol::Capabilities& end);
