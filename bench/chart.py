@@ -17,7 +17,7 @@ SENDER_LIMITED = "the sender is the limit"
 FOOTNOTES = (
     "* Limited by the sender. A grey bar divides two such rates, and ranks neither receiver.",
     "UDP ran over loopback, with UDP_SEGMENT and UDP_GRO unless it says no offloads.",
-    "In the transport row Headrace is zero-copy, whereas ucp_am_bw copies each message.",
+    "In the transport rows Headrace is zero-copy, whereas plain UCX copies each message.",
 )
 
 
@@ -26,8 +26,8 @@ def is_comparable(row: dict[str, Any]) -> bool:
     name = row["name"]
     if not row["gbit_per_s"] or not row["baseline"]["gbit_per_s"] or name.startswith("stage"):
         return False
-    # The other transport rows set batches of 1 MiB or more against messages of 128 KiB.
-    return not name.startswith("transport") or name.endswith("against 2 MiB")
+    # The other baselines of the transport neither write nor read their data.
+    return not name.startswith("transport") or name.endswith("against plain UCX")
 
 
 def is_sender_limited(measurement: dict[str, Any]) -> bool:
