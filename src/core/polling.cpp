@@ -24,6 +24,8 @@ constexpr Duration kFirstRest = 1s;
 constexpr Duration kLongestRest = 64s;
 
 struct ThreadState {
+  ThreadState() noexcept = default;
+
   bool wanted = false;
   const log::Logger* logger = nullptr;
   bool warned = false;
@@ -32,7 +34,7 @@ struct ThreadState {
   Time rests_until;
   Duration rest = kFirstRest;
 };
-constinit thread_local ThreadState this_thread_state;
+thread_local ThreadState this_thread_state;
 
 void note_delay(ThreadState& state, Duration delay, Time time) {
   const Duration forgiven = (time - std::exchange(state.last_delayed, time)) / kToleratedShare;
