@@ -3,7 +3,7 @@
 # With CMAKE_UNITY_BUILD, the C++ files of one call are compiled as one unit, since most of a file's
 # time goes on templates that its neighbours use too. SEPARATE files and .cu files are always
 # compiled alone. CUDA files are built only with HEADRACE_CUDA, and WITHOUT_CUDA files only without.
-# FOR_SIZE is for code that no packet or frame passes through. The bundle holds it several times.
+# FOR_SIZE is for code that is not on a relay's data path, since the bundle has a size limit.
 function(add_sources target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "FOR_SIZE" "" "SEPARATE;CUDA;WITHOUT_CUDA")
   set(files ${arg_UNPARSED_ARGUMENTS})

@@ -19,6 +19,8 @@ cp "$root"/python/headrace/*.* "$build"/python/headrace/_native*.so "$folder/pyt
 ln -s ../../../bin/headrace "$folder/python/headrace/bin"
 ln -s ../../lib "$folder/python/headrace/lib"
 cp -r "$root"/{examples,include,docs,README.md,LICENSE} "$folder"
+# The manual is read as text on such hosts, and the bundle has no room for these.
+rm "$folder"/docs/{*.png,bench/*.json}
 cp "$root"/bench/*.py "$folder/bench"
 find "$folder" -name __pycache__ -prune -exec rm -r {} +
 

@@ -5,7 +5,7 @@ add_sources(headrace_tool_objects
   send/pattern_player.cpp
   send/udp_sender.cpp
 )
-add_sources(headrace_tool_objects
+add_sources(headrace_tool_objects FOR_SIZE
   inspect/counters.cpp
   inspect/digits.cpp
   inspect/infer_layout.cpp
@@ -14,7 +14,7 @@ add_sources(headrace_tool_objects
   inspect/records.cpp
   inspect/write_guess.cpp
 )
-add_sources(headrace_tool_objects
+add_sources(headrace_tool_objects FOR_SIZE
   inspect/choice.cpp
   inspect/describe.cpp
   inspect/doubts.cpp
