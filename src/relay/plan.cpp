@@ -48,7 +48,7 @@ std::size_t memory_bound(const Config& config) {
 }  // namespace
 
 std::uint32_t window_of(const Config& config) {
-  const std::size_t slot = BackendSpec{config.layout->frame_bytes(), 0, {}}.slot_bytes();
+  const std::size_t slot = BackendSpec::slot_bytes_for(config.layout->frame_bytes());
   return config.window.value_or(
       std::clamp<std::size_t>(memory_bound(config) / 4 / slot, 1, kDefaultWindow));
 }
