@@ -149,8 +149,10 @@ class ProbeClient {
     const protocol::Pass pass = admission.pass.value_or(protocol::Pass{});
     connection.channel().connect(relay_.with_port(pass.port));
     const auto welcome = connection.ask<protocol::Welcome>(
-        protocol::Join{
-            .version = pass.version, .secret = pass.secret, .liveness = liveness_->name()},
+        protocol::Join{.version = pass.version,
+                       .secret = pass.secret,
+                       .liveness = liveness_->name(),
+                       .capabilities = result_.own},
         nullptr);
     if (welcome) return *welcome;
     if (connection.refusal()) {

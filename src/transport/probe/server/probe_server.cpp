@@ -53,7 +53,10 @@ void ProbeServer::serve() {
 void ProbeServer::answer(Channel& channel, std::optional<SharedPool>& pool) {
   if (options_.gpu) gpu::use(*options_.gpu);
   // A UCX without CUDA cannot receive from device memory, so its consumer's frames are staged.
-  const bool staged = options_.memory == MemoryKind::device && !join_.capabilities.cuda;
+  // The doctor of release 0.1 does not tell its capabilities.
+  const protocol::Capabilities& theirs = join_.capabilities;
+  const bool staged =
+      options_.memory == MemoryKind::device && !theirs.ucx_version.empty() && !theirs.cuda;
   pool.emplace(context_, staged ? MemoryKind::pinned : options_.memory, protocol::kLargestTrial);
   protocol::Welcome welcome{.stream = options_.stream,
                             .pool = {options_.memory},
