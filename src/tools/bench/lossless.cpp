@@ -78,8 +78,12 @@ LoadGenerator::Outcome LoadGenerator::trial(double gbit, std::uint64_t frames,
   std::vector<Point> part_ends;
   Point reached{start, 0};
   Point timed = reached;
+  // This thread does little, so a long pause here is the machine's and not the receiver's.
+  Duration longest_pause{};
   while (reached.progress < wanted && (!sender.done() || now() - reached.time < kSettleTime)) {
+    const Time asleep = now();
     std::this_thread::sleep_for(1ms);
+    longest_pause = std::max(longest_pause, now() - asleep);
     const std::uint64_t latest = std::max(receiver_.progress(), before) - before;
     if (receiver_.losses() != losses) stop = true;
     if (latest == reached.progress) continue;
@@ -105,9 +109,12 @@ LoadGenerator::Outcome LoadGenerator::trial(double gbit, std::uint64_t frames,
   // The end of a part is missed if the trial was brief, or its last frames waited.
   outcome.parts.resize(parts_, outcome.received_gbit);
   ever_lost_ |= !outcome.lossless;
-  log::debug("offered {:.1f} Gbit/s, sent {:.1f} and received {:.1f} for {:.2f} s, {}", gbit,
-             outcome.sent_gbit, outcome.received_gbit, in_seconds(outcome.elapsed),
-             outcome.lossless ? "without loss" : "with loss");
+  log::debug(
+      "offered {:.1f} Gbit/s, sent {:.1f} and received {:.1f} for {:.2f} s, {}; the machine's "
+      "longest pause was {:.0f} ms",
+      gbit, outcome.sent_gbit, outcome.received_gbit, in_seconds(outcome.elapsed),
+      outcome.lossless ? "without loss" : "with loss" + receiver_.describe_losses(),
+      1e3 * in_seconds(longest_pause));
   return outcome;
 }
 

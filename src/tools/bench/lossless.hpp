@@ -29,6 +29,8 @@ class Receiver {
   /// A count that rises soon after a packet is lost, so that a trial which has failed ends early.
   /// It may be as old as the last call of `progress`.
   virtual std::uint64_t losses() { return 0; }
+  /// Says where packets have been lost so far, if the receiver can tell.
+  [[nodiscard]] virtual std::string describe_losses() const { return {}; }
   [[nodiscard]] virtual const Child* child() const { return nullptr; }
 };
 

@@ -121,6 +121,13 @@ std::uint64_t RunningRelay::progress() {
   return delivered - std::min(delivered, with_holes);
 }
 
+std::string RunningRelay::describe_losses() const {
+  const Report report = relay_->report();
+  return fmt::format(" (so far {} lost_before_receive, {} no_buffer, {} late, {} incomplete)",
+                     report.packets.lost_before_receive, report.packets.no_buffer,
+                     report.packets.late, report.frames.incomplete);
+}
+
 Consumption RunningRelay::finish() {
   stop_ = true;
   thread_->join();

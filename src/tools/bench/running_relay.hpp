@@ -22,6 +22,7 @@ class RunningRelay final : public Receiver {
   [[nodiscard]] std::vector<Address> ports() const override { return ports_; }
   std::uint64_t progress() override;
   std::uint64_t losses() override { return losses_; }
+  [[nodiscard]] std::string describe_losses() const override;
   [[nodiscard]] const Child* child() const override {
     return consumer_ ? &consumer_->child() : nullptr;
   }
