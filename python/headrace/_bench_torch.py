@@ -90,15 +90,22 @@ class TorchBench(Bench):
             runs.append(8e-9 * done / (time.perf_counter() - began))
         return {"name": name, "runs": runs[1:], "note": ""}
 
+    def copy_baseline(self, to_device: bool) -> Measurement:
+        import torch
+
+        pinned = torch.empty(256 << 20, dtype=torch.uint8, pin_memory=True)
+        device = torch.empty_like(pinned, device="cuda")
+        if to_device:
+            return self.on_gpu("pinned-to-device copy", lambda: device.copy_(pinned).nbytes)
+        return self.on_gpu("device-to-pinned copy", lambda: pinned.copy_(device).nbytes)
+
     def reducing(self, in_place: bool) -> None:
         name = "python, PyTorch sums each batch" + " in place" * in_place
         if self.only not in name:
             return
         import torch
 
-        pinned = torch.empty(256 << 20, dtype=torch.uint8, pin_memory=True)
-        device = torch.empty_like(pinned, device="cuda")
-        baseline = self.on_gpu("pinned-to-device copy", lambda: device.copy_(pinned).nbytes)
+        baseline = self.copy_baseline(to_device=True)
         played, expected = _scaled_frames()
         sums = FrameSums(self.repeats, self.seconds)
         with (
@@ -121,11 +128,7 @@ class TorchBench(Bench):
         name = "python, NumPy sums a GPU relay's frames"
         if self.only not in name:
             return
-        import torch
-
-        pinned = torch.empty(256 << 20, dtype=torch.uint8, pin_memory=True)
-        device = torch.empty_like(pinned, device="cuda")
-        baseline = self.on_gpu("device-to-pinned copy", lambda: pinned.copy_(device).nbytes)
+        baseline = self.copy_baseline(to_device=False)
         played, expected = _scaled_frames()
         pending = []
 

@@ -11,8 +11,6 @@ namespace headrace {
 /// Whether the transport's threads are likely to have cores of their own. If not, each time that
 /// one of them wakes, it interrupts a thread that is working on frames.
 inline bool has_spare_cores() { return usable_cores() >= 8; }
-/// Without spare cores, a thread lets the messages of a fast stream gather for this long.
-inline constexpr Duration kLongestGathering = 1ms;
 
 /// Spins briefly before a thread sleeps, because waking it takes tens of microseconds. It spins
 /// only on a machine with cores to spare, and only rarely once recent spins have mostly failed. A

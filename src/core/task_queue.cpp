@@ -51,18 +51,14 @@ std::uint64_t TaskQueue::completed() {
   return reported_;
 }
 
-bool TaskQueue::reach(std::uint64_t tasks) {
+void TaskQueue::wait_for(std::uint64_t tasks) {
   const auto settled = [&] { return completed_ >= tasks || failed_; };
   yield_briefly_until(settled);
   if (!settled()) {
     std::unique_lock lock(mutex_);
     progressed_.wait(lock, settled);
   }
-  return completed_ >= tasks;
-}
-
-void TaskQueue::wait_for(std::uint64_t tasks) {
-  if (!reach(tasks)) std::rethrow_exception(error_);
+  if (completed_ < tasks) std::rethrow_exception(error_);
 }
 
 void TaskQueue::wait() noexcept {

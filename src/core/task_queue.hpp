@@ -42,8 +42,6 @@ class TaskQueue {
   void wait() noexcept;
 
  private:
-  /// Returns false if a task has failed instead.
-  bool reach(std::uint64_t tasks);
   void serve();
 
   Task on_progress_;

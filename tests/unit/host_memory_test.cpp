@@ -8,7 +8,6 @@
 #include "core/parallel_copy.hpp"
 #include "memory/huge_pages.hpp"
 #include "transport/publish/gathering.hpp"
-#include "transport/publish/read_ahead.hpp"
 #include "transport/publish/reuse_chooser.hpp"
 
 namespace headrace {
@@ -56,35 +55,13 @@ TEST(ReuseInTurn, GoesRoundHeldRangesAndSparesTheTopQuarter) {
   EXPECT_TRUE(pool.borrow(1, 650, {}, Reuse::in_turn)) << "the whole pool is still of use";
 }
 
-TEST(ReadAhead, HoldsBatchesBackOnlyWhileTheProgramKeepsReleasing) {
-  ReadAhead ahead;
-  const Time time = now();
-  EXPECT_FALSE(ahead.is_far_enough(64 * kMiB, kMiB, time));
-  ahead.released(8 * kMiB, time);
-  EXPECT_TRUE(ahead.is_far_enough(8 * kMiB, kMiB, time));
-  EXPECT_FALSE(ahead.is_far_enough(7 * kMiB, kMiB, time));
-  EXPECT_FALSE(ahead.is_far_enough(16 * kMiB, 16 * kMiB, time)) << "two batches always may go";
-  EXPECT_FALSE(ahead.is_far_enough(8 * kMiB, kMiB, time + 10ms));
-}
-
-TEST(ReadAhead, DoesNotCountWhatTheProgramKeeps) {
-  ReadAhead ahead;
-  const Time time = now();
-  ahead.starved(40 * kMiB);
-  ahead.released(44 * kMiB, time);
-  EXPECT_FALSE(ahead.is_far_enough(44 * kMiB, kMiB, time));
-  EXPECT_TRUE(ahead.is_far_enough(48 * kMiB, kMiB, time));
-  ahead.released(0, time);
-  EXPECT_TRUE(ahead.is_far_enough(8 * kMiB, kMiB, time));
-}
-
 TEST(Gathering, PaysOnlyForManyBatchesAtAHighRate) {
   Gathering gathering(true);
   Time time = now();
   EXPECT_FALSE(gathering.pays(time));
   const auto after = [&](int batches, std::uint64_t bytes) {
     for (int batch = 0; batch < batches; ++batch) gathering.count_batch(bytes);
-    return gathering.pays(time += kLongestGathering);
+    return gathering.pays(time += Gathering::kMeasuredOver);
   };
   EXPECT_TRUE(after(6, 2 * kMiB));
   EXPECT_FALSE(after(1, 16 * kMiB));

@@ -11,10 +11,10 @@ namespace {
 // Helpers go on reading for this long after a backlog. Waking them is slow, and they can cover for
 // the lane's thread if it loses its core.
 constexpr Duration kHelpTime = 20ms;
-// A backlog is passed on in large bursts. That wakes the engine less often, and most of a burst has
-// left this core's cache when the GPU fetches it, which was measured to make reading faster.
+// A backlog is passed on in bursts, which wakes the engine less often. Larger bursts would keep more
+// blocks in use, and the kernel copies more slowly into those that have left the cache.
 constexpr std::size_t kReadsPerBurst = 32;
-constexpr std::size_t kBurstBytes = 8 * kMiB;
+constexpr std::size_t kBurstBytes = 2 * BlockStack::kBlockBytes;
 // After a stop, the feed reads for at most this long, as the socket may never be empty.
 constexpr Duration kMaxDrainTime = 500ms;
 

@@ -18,6 +18,9 @@ struct WireFormat {
 constexpr std::array kFormats{
     WireFormat{"dqri", "frame: {shape: [256, 256], dtype: uint16}, layout: {preset: dqri}", 8192},
     WireFormat{"sls", "frame: {shape: [256, 512], dtype: uint16}, layout: {preset: sls}", 1024},
+    WireFormat{"sls, a tiled Eiger",
+               "frame: {shape: [512, 1024], dtype: uint16}, layout: {preset: sls, parts: [2, 2]}",
+               1024},
     WireFormat{"gvsp", "frame: {shape: [480, 640], dtype: uint8}, layout: {preset: gvsp}", 1400},
     WireFormat{"spead", "frame: {shape: [256, 256], dtype: uint16}, layout: {preset: spead}", 1400},
     WireFormat{"vita49", "frame: {shape: [32768, 2], dtype: int16}, layout: {preset: vita49}",
@@ -36,7 +39,7 @@ constexpr std::array kFormats{
                "layout: {fields: {count: {at: 0, type: u32be}}, sequence: count, payload: {at: 8}}",
                1024},
 };
-constexpr const WireFormat& kFormatOnSeveralThreads = kFormats[3];
+constexpr const WireFormat& kFormatOnSeveralThreads = kFormats[4];
 
 void measure_format(const WireFormat& format, unsigned threads, const Options& options) {
   const std::string name =

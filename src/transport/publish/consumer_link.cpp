@@ -216,10 +216,6 @@ void ConsumerLink::handle(const protocol::CopyAnswer& answer) {
   why_unmapped_ = protocol::printable(answer.why_not.substr(0, 256));
   if (!why_unmapped_.empty()) return send_probe();
   copies_itself_ = true;
-  // Where frames that wait may be dropped, they are safer with the consumer.
-  if (shared_.when_full == WhenFull::wait && shared_.pool.key().memory == MemoryKind::host &&
-      join_.memory == MemoryKind::host)
-    read_ahead_.emplace();
   protocol::Path path = path_from_pool(shared_.pool.key().memory, join_.memory);
   path.why_copy = why_copy_;
   learn_path(std::move(path));
@@ -241,13 +237,9 @@ void ConsumerLink::handle(const protocol::Release& release) {
                                 &GroupCounts::skipped};
     released_.*kFates.at(static_cast<std::size_t>(release.fate)) += released->frames;
   }
-  if (read_ahead_) read_ahead_->released(credit_.held_bytes(), time);
 }
 
-void ConsumerLink::handle(const protocol::Ask& ask) {
-  asked_after_ = ask.sequence;
-  if (read_ahead_ && starved()) read_ahead_->starved(credit_.held_bytes());
-}
+void ConsumerLink::handle(const protocol::Ask& ask) { asked_after_ = ask.sequence; }
 
 void ConsumerLink::handle(const protocol::Goodbye& goodbye) {
   said_goodbye_ = true;
@@ -266,9 +258,6 @@ Credit::Room ConsumerLink::room_for(const OutgoingBatch& outgoing, FrameSpan wan
                                     Time time) const {
   if (!streaming()) return {};
   wanted = wanted.first(largest_batch_);
-  if (read_ahead_ && !outgoing.user_buffers &&
-      read_ahead_->is_far_enough(credit_.held_bytes(), outgoing.batch->memory.range().size, time))
-    return {};
   bool in_place = reserved_ > 0 && !outgoing.user_buffers;
   // A run of frames may begin in the middle of a slot, so one extra slot is allowed.
   if (in_place &&

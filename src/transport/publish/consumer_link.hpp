@@ -13,7 +13,6 @@
 #include "transport/publish/outgoing_batch.hpp"
 #include "transport/publish/pending_copies.hpp"
 #include "transport/publish/pool_usage.hpp"
-#include "transport/publish/read_ahead.hpp"
 #include "transport/ucx/channel.hpp"
 #include "transport/ucx/shared_pool.hpp"
 
@@ -158,7 +157,6 @@ class ConsumerLink {
   PoolUsage in_flight_{shared_.whole_slots};
   PendingCopies copies_;
   std::optional<HostStaging> staging_;  // Set once a transfer has been staged.
-  std::optional<ReadAhead> read_ahead_;
   GroupCounts released_;
   std::uint64_t sequence_ = 0;
   std::uint64_t transfers_ = protocol::kProbe;

@@ -55,7 +55,6 @@ class Credit {
 
   [[nodiscard]] std::uint64_t frames() const { return frames_; }
   [[nodiscard]] std::uint64_t held_frames() const { return held_frames_; }
-  [[nodiscard]] std::uint64_t held_bytes() const { return held_bytes_; }
   [[nodiscard]] std::uint64_t held_batches() const { return held_.size(); }
   /// The fraction of the capacity that is in use, in frames or in bytes, whichever is higher.
   [[nodiscard]] double load() const;

@@ -3,7 +3,6 @@
 #include <cstdint>
 
 #include "core/clock.hpp"
-#include "core/spinner.hpp"
 
 namespace headrace {
 
@@ -12,6 +11,11 @@ namespace headrace {
 /// cores busy. Waking for each batch would then take a tenth of their time.
 class Gathering {
  public:
+  /// The hub sleeps this long. What a producer writes meanwhile must fit in the level-3 cache, or
+  /// both it and its consumer slow to the speed of main memory.
+  static constexpr Duration kSleep = 200us;
+  static constexpr Duration kMeasuredOver = 1ms;
+
   /// `may` is whether the frames are in host memory on a machine without spare cores.
   explicit Gathering(bool may) : may_(may) {}
 
@@ -21,8 +25,8 @@ class Gathering {
   }
 
   bool pays(Time time) {
-    if (const Duration span = time - since_; may_ && span >= kLongestGathering) {
-      const double periods = in_seconds(span) / in_seconds(kLongestGathering);
+    if (const Duration span = time - since_; may_ && span >= kMeasuredOver) {
+      const double periods = in_seconds(span) / in_seconds(kMeasuredOver);
       fast_ = static_cast<double>(batches_) >= kFewestBatches * periods &&
               static_cast<double>(bytes_) >= kLowestBytesPerSecond * in_seconds(span);
       batches_ = bytes_ = 0;

@@ -10,6 +10,7 @@
 #include "core/fail.hpp"
 #include "core/headroom.hpp"
 #include "core/polling.hpp"
+#include "core/spinner.hpp"
 #include "core/units.hpp"
 #include "transport/publish/acceptor.hpp"
 #include "transport/publish/consumer_registry.hpp"
@@ -282,7 +283,7 @@ class UcxHub final : public Hub {
     // Nothing may be waiting for this thread: no frames for credit, and no producer for room.
     if (gathering_.pays(time) && !timers && !state_.low_latency && !end_ && unfilled_.empty() &&
         pool().free_bytes() > kLeastRoomToGather)
-      return std::this_thread::sleep_for(kLongestGathering);
+      return std::this_thread::sleep_for(Gathering::kSleep);
     // The GPU cannot wake this thread, so the events of unfilled batches are polled.
     ucx::sleep_on(doorbell_, workers, unfilled_.empty() ? longest : poll_period(50us));
   }

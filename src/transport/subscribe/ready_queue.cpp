@@ -101,7 +101,7 @@ std::size_t ReadyQueue::ready(std::size_t relay) const {
   return relays_[relay].ready;
 }
 
-bool ReadyQueue::await_draining(std::size_t relay, Duration timeout) {
+bool ReadyQueue::await_draining(std::size_t relay) {
   constexpr std::size_t kSeveral = 4;
   // Smaller batches would be used up before the reader is awake again.
   constexpr std::uint64_t kLargeBatch = 512 * kKiB;
@@ -109,7 +109,7 @@ bool ReadyQueue::await_draining(std::size_t relay, Duration timeout) {
   Relay& from = relays_[relay];
   if (from.ready < kSeveral || FrameSpan(ready_.back()->frames).bytes() < kLargeBatch) return false;
   from.low_mark = from.ready / 2;
-  drained_.wait_for(lock, timeout, [&] { return from.ready <= from.low_mark; });
+  drained_.wait_for(lock, 1ms, [&] { return from.ready <= from.low_mark; });
   from.low_mark = 0;
   return true;
 }

@@ -70,8 +70,8 @@ class ReadyQueue {
   /// Returns how many of a relay's batches are waiting to be handed out.
   [[nodiscard]] std::size_t ready(std::size_t relay) const;
   /// If several large batches of a relay are waiting, sleeps until half of them have been handed
-  /// out or `timeout` has passed, and returns true.
-  bool await_draining(std::size_t relay, Duration timeout);
+  /// out or a millisecond has passed, and returns true.
+  bool await_draining(std::size_t relay);
   /// Removes and returns a relay's waiting batches.
   std::vector<std::unique_ptr<Batch::State>> take_back(std::size_t relay);
   /// Whether the last call to `next` had a very short timeout, which suggests that the user polls.

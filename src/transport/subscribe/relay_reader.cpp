@@ -323,8 +323,7 @@ void RelayReader::step(RelayLink& link) {
   if (working_ || link.channel().failure()) return;
   const bool busy = link.awaits_gpu() || link.channel().bytes_in_flight() > 0;
   // While the user has batches to go on with, notices and releases are left to gather.
-  if (gathers_ && was_working && !busy && !thread_polls() &&
-      ready_queue_.await_draining(index_, kLongestGathering))
+  if (gathers_ && was_working && !busy && !thread_polls() && ready_queue_.await_draining(index_))
     return;
   const Duration longest = now() - last_arrival_ < kLatestOnlyRefresh ? kLatestOnlyRefresh : 100ms;
   ucx::sleep_on(doorbell_, {&link.channel().worker()}, busy ? poll_period(100us) : longest);
