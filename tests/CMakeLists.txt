@@ -5,7 +5,9 @@ add_executable(headrace_tests)
 target_compile_options(headrace_tests PRIVATE ${HEADRACE_TEST_OPTIONS})
 add_sources(headrace_tests
   unit/arrival_test.cpp
+  unit/assembler_counted_test.cpp
   unit/assembler_first_frame_test.cpp
+  unit/assembler_ports_test.cpp
   unit/assembler_property_test.cpp
   unit/assembler_runs_test.cpp
   unit/assembler_senders_test.cpp

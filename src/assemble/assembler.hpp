@@ -163,6 +163,9 @@ class Assembler {
   [[nodiscard]] static std::int64_t age_of(const Port& port, RunPosition where);
 
   // The short cuts for coalesced fragments are in coalesced.cpp.
+  bool add_first_packet(Fragment coalesced, bool may_wait);
+  /// Returns the fragment's port if that is flowing in the newest run, and no packet is held.
+  Port* steady_port(const Fragment& fragment);
   std::uint16_t place_rest_of_frame(const Fragment& coalesced);
   /// Takes the first packets of a stream that counts them, as far as they lie in one open frame.
   std::uint16_t place_counted_packets(const Fragment& coalesced);

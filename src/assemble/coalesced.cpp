@@ -2,6 +2,7 @@
 // answer for every packet, so they are applied once for many. Each short cut returns how many
 // packets it took, and takes none unless the result is sure to be that of `add` for each.
 #include <algorithm>
+#include <utility>
 
 #include "assemble/assembler.hpp"
 
@@ -14,9 +15,8 @@ bool Assembler::add_coalesced(Fragment& coalesced, bool may_wait) {
     if (taken == 0)
       taken = own_ids ? place_counted_packets(coalesced) : place_rest_of_frame(coalesced);
     if (taken == 0) {
-      Fragment first = coalesced;
-      first.count = taken = 1;
-      if (!add(first, may_wait)) return false;
+      if (!add_first_packet(coalesced, may_wait)) return false;
+      taken = 1;
     }
     const std::uint32_t position = coalesced.position;
     coalesced.drop_front(taken);
@@ -28,20 +28,37 @@ bool Assembler::add_coalesced(Fragment& coalesced, bool may_wait) {
   return true;
 }
 
+bool Assembler::add_first_packet(Fragment coalesced, bool may_wait) {
+  coalesced.count = 1;
+  bool taken = true;
+  // Only a packet's first line may wait, so that the packet is taken whole or not at all.
+  coalesced.for_each_range(
+      [&](const Fragment& range) { taken = taken && add(range, std::exchange(may_wait, false)); });
+  return taken;
+}
+
+Assembler::Port* Assembler::steady_port(const Fragment& fragment) {
+  if (holding_ || runs_.empty() || fragment.port >= ports_.size()) return nullptr;
+  Port& port = ports_[fragment.port];
+  const SenderRun& run = runs_.back();
+  const bool steady =
+      port.live && !is_silent(port) && port.run == run.number() && run.epoch() == fragment.epoch;
+  return steady ? &port : nullptr;
+}
+
 std::uint16_t Assembler::place_rest_of_frame(const Fragment& coalesced) {
-  if (coalesced.count < 2 || coalesced.port >= ports_.size() || runs_.empty()) return 0;
-  Port& port = ports_[coalesced.port];
-  SenderRun& run = runs_.back();
+  Port* const steady =
+      coalesced.count > 1 || coalesced.is_tile() ? steady_port(coalesced) : nullptr;
+  if (steady == nullptr) return 0;
+  Port& port = *steady;
   // The short cut applies once the port's progress is at this frame, because more packets of the
   // same frame then change nothing but its coverage.
-  if (!port.live || holding_ || port.run != run.number() || run.epoch() != coalesced.epoch ||
-      !port.progress || port.progress->id != coalesced.id ||
+  if (!port.progress || port.progress->id != coalesced.id ||
       port.previous.index != port.progress->index) {
     return 0;
   }
-  const RunPosition where{&run, port.progress->index};
-  if (!table_.is_open(where.frame()) || is_silent(port) ||
-      run_still_sent(port, coalesced) != nullptr ||
+  const RunPosition where{&runs_.back(), port.previous.index};
+  if (!table_.is_open(where.frame()) || run_still_sent(port, coalesced) != nullptr ||
       fit(port, where, coalesced) != FrameTable::Fit::free) {
     return 0;
   }
@@ -73,7 +90,8 @@ std::uint16_t Assembler::place_counted_packets(const Fragment& coalesced) {
 std::uint16_t Assembler::deliver_whole_frames(const Fragment& coalesced) {
   // With several ports, one that lags may hold the others back.
   if (coalesced.total_bytes() < rules_.frame_bytes || rules_.frame_bytes % coalesced.size != 0 ||
-      coalesced.kind != Fragment::Kind::payload || coalesced.flagged || ports_.size() != 1) {
+      coalesced.kind != Fragment::Kind::payload || coalesced.flagged || coalesced.is_tile() ||
+      ports_.size() != 1) {
     return 0;
   }
   Fragment own = coalesced;
@@ -90,16 +108,14 @@ std::uint16_t Assembler::deliver_whole_frames(const Fragment& coalesced) {
 }
 
 std::optional<Assembler::RunPosition> Assembler::next_in_steady_stream(Fragment& fragment) {
-  if (holding_ || last_packet_ || runs_.empty() || fragment.port >= ports_.size() ||
-      rules_.numbering.step == 0 || digests_.wants(fragment)) {
+  const Port* const steady = steady_port(fragment);
+  if (steady == nullptr || last_packet_ || rules_.numbering.step == 0 || digests_.wants(fragment))
     return std::nullopt;
-  }
-  const Port& port = ports_[fragment.port];
+  const Port& port = *steady;
   SenderRun& run = runs_.back();
   const auto step = static_cast<std::int64_t>(rules_.numbering.step);
-  if (!port.live || is_silent(port) || !port.progress || port.run != run.number() ||
-      port.previous.index > port.progress->index + step || run.epoch() != fragment.epoch ||
-      run.has_ended() || (run.packet_bytes() != 0 && run.packet_bytes() != fragment.size)) {
+  if (!port.progress || port.previous.index > port.progress->index + step || run.has_ended() ||
+      (run.packet_bytes() != 0 && run.packet_bytes() != fragment.size)) {
     return std::nullopt;
   }
   // The same sender must have sent the packet before, so that nothing is new about it.

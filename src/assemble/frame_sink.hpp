@@ -110,7 +110,7 @@ class FrameSink {
   virtual ~FrameSink() = default;
 
   virtual SlotIndex open() = 0;
-  /// The fragment may be coalesced, if it came through `Assembler::add_coalesced`.
+  /// The fragment may be coalesced, if it came through `Assembler::add_coalesced`, but is no tile.
   virtual void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) = 0;
   /// Takes a closed frame. `lost_before` counts all frames missing or discarded so far.
   ///

@@ -12,6 +12,14 @@ namespace {
 constexpr std::size_t kMaxRemembered = 256;
 constexpr std::size_t kMaxOutliers = 3;
 
+bool overlaps(const Coverage& coverage, const Fragment& fragment) {
+  bool found = false;
+  fragment.for_each_range([&](const Fragment& range) {
+    found = found || coverage.overlaps(range.position, range.position + range.total_bytes());
+  });
+  return found;
+}
+
 }  // namespace
 
 FrameTable::FrameTable(const AssemblyRules& rules, FrameSink& sink, SenderTable& senders)
@@ -32,18 +40,17 @@ FrameTable::OpenFrame* FrameTable::find(FrameKey key) {
 }
 
 FrameTable::Fit FrameTable::fit(FrameKey key, const Fragment& fragment, const Silence& silence) {
-  const std::uint32_t end = fragment.position + fragment.total_bytes();
   if (!last_closed_ || key > *last_closed_) {
     const OpenFrame* frame = find(key);
     if (frame == nullptr) return Fit::free;
-    if (frame->coverage.overlaps(fragment.position, end)) return Fit::taken;
+    if (overlaps(frame->coverage, fragment)) return Fit::taken;
     const bool stale =
         frame->first.time <= silence.from || frame->latest_packet + rules_.timeout <= silence.until;
     return stale ? Fit::closed_without_it : Fit::free;
   }
   const auto closed = std::ranges::lower_bound(closed_with_holes_, key, {}, &ClosedWithHoles::last);
   if (closed != closed_with_holes_.end() && closed->first <= key &&
-      !closed->arrived.overlaps(fragment.position, end)) {
+      !overlaps(closed->arrived, fragment)) {
     return Fit::closed_without_it;
   }
   const bool recent =
@@ -97,23 +104,27 @@ FrameTable::OpenFrame& FrameTable::open(FrameKey key, std::uint64_t id, const Fr
   return frame;
 }
 
+void FrameTable::fill(OpenFrame& frame, const Fragment& range, Lifetime lifetime) {
+  if (rules_.kept_fields > 0 && (frame.packets == 0 || range.position < frame.kept_from)) {
+    if (frame.kept.capacity() == 0) frame.kept = spare_fields();
+    frame.kept.assign(range.kept, range.kept + rules_.kept_fields);
+    frame.kept_from = range.position;
+  }
+  frame.packets += range.count;
+  const std::uint32_t end = range.position + range.total_bytes();
+  frame.coverage.add(range.position, end);
+  if (range.flagged && rules_.lists_flagged) frame.flagged.add(range.position, end);
+  sink_.place(frame.slot, range, lifetime);
+}
+
 bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment, SenderIndex sender,
                        Lifetime lifetime) {
   OpenFrame* found = find(key);
   OpenFrame& frame = found != nullptr ? *found : open(key, id, fragment);
-  if (rules_.kept_fields > 0 && (found == nullptr || fragment.position < frame.kept_from)) {
-    if (frame.kept.capacity() == 0) frame.kept = spare_fields();
-    frame.kept.assign(fragment.kept, fragment.kept + rules_.kept_fields);
-    frame.kept_from = fragment.position;
-  }
-  frame.packets += fragment.count;
   frame.latest_packet = std::max(frame.latest_packet, fragment.time);
-  frame.coverage.add(fragment.position, fragment.position + fragment.total_bytes());
-  if (fragment.flagged && rules_.lists_flagged)
-    frame.flagged.add(fragment.position, fragment.position + fragment.total_bytes());
   frame.senders.placed[sender] = true;
   if (fragment.kind == Fragment::Kind::provisional) frame.first.kind = fragment.kind;
-  sink_.place(frame.slot, fragment, lifetime);
+  fragment.for_each_range([&](const Fragment& range) { fill(frame, range, lifetime); });
   const bool may_close = found == nullptr || is_full(frame);
   if (unused_.empty()) close_oldest();
   return may_close;

@@ -124,6 +124,7 @@ class FrameTable {
   };
 
   OpenFrame* find(FrameKey key);
+  void fill(OpenFrame& frame, const Fragment& range, Lifetime lifetime);
   OpenFrame& open(FrameKey key, std::uint64_t id, const Fragment& fragment);
   [[nodiscard]] bool is_full(const OpenFrame& frame) const {
     return frame.coverage.bytes() == rules_.frame_bytes;

@@ -26,7 +26,8 @@ void Assembler::move_sender(SenderIndex index, RunPosition where, const Fragment
   sender.active = true;
   sender.furthest = where.key();
   sender.furthest_id = fragment.id;
-  sender.latest_position = fragment.sent_position() + (fragment.count - 1U) * fragment.size;
+  sender.latest_position = fragment.sent_position() + fragment.total_bytes() -
+                           (fragment.is_tile() ? fragment.line_bytes : fragment.size);
 }
 
 // Senders reach a restart at different moments, and one of several may restart alone. A sender
@@ -162,9 +163,10 @@ void Assembler::count_unplaced(Port& port, RunPosition where, const Fragment& fr
 
 void Assembler::take_digests(RunPosition where, const Fragment& fragment, SenderIndex sender,
                              bool regardless) {
-  Fragment one = fragment;
-  for (; one.count > 0 && (regardless || digests_.wants(one)); one.drop_front(1))
-    digests_.add(where.key(), one, sender);
+  fragment.for_each_range([&](Fragment one) {
+    for (; one.count > 0 && (regardless || digests_.wants(one)); one.drop_front(1))
+      digests_.add(where.key(), one, sender);
+  });
 }
 
 }  // namespace headrace

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "core/clock.hpp"
 #include "core/sender_id.hpp"
@@ -59,18 +60,49 @@ struct Fragment {
   /// How far the payload lies from where it would if a frame's payloads were laid end to end in the
   /// order of their sending, modulo 2^32. It is 0 unless the format rearranges them.
   std::uint32_t displacement = 0;
+  /// If `line_step` is not 0, the payloads are lines of a tile, and are not back to back in the
+  /// frame. Each line lies that many lines on from the one before, or back if the tile is flipped.
+  /// Such a fragment counts as coalesced even if it has one payload.
+  std::int16_t line_step = 0;
+  std::uint16_t line_bytes = 0;
 
   static constexpr std::uint32_t kMaxCoalescedBytes = 128 * 1024;
 
   /// Rises as a sender goes through a frame, even where `position` falls, as in a flipped tile.
   [[nodiscard]] std::uint32_t sent_position() const { return position - displacement; }
   [[nodiscard]] std::uint32_t total_bytes() const { return std::uint32_t{count} * size; }
+  [[nodiscard]] bool is_tile() const { return line_step != 0; }
+  /// How far each payload lies from the one before in the frame, modulo 2^32.
+  [[nodiscard]] std::uint32_t position_step() const {
+    return is_tile() ? static_cast<std::uint32_t>(line_step * size) : size;
+  }
   /// Removes the first payloads from a coalesced fragment.
   void drop_front(std::uint16_t how_many) {
     count -= how_many;
     if (count == 0) return;
     data += std::size_t{how_many} * stride;
-    position += std::uint32_t{how_many} * size;
+    position += how_many * position_step();
+    displacement += how_many * (position_step() - size);
+  }
+
+  /// Calls `visit` with each line of a tile as a fragment of its own, or else with this fragment.
+  template <typename Visit>
+  void for_each_range(Visit visit) const {
+    if (!is_tile()) return visit(*this);
+    const auto pitch = static_cast<std::uint32_t>(line_step * line_bytes);
+    Fragment line = *this;
+    line.size = line_bytes;
+    line.count = 1;
+    line.line_step = 0;
+    for (std::size_t payload = 0; payload < count; ++payload) {
+      for (std::size_t at = 0; at < size; at += line_bytes) {
+        line.data = data + payload * stride + at;
+        line.packets = at == 0 ? packets : 0;
+        visit(std::as_const(line));
+        line.position += pitch;
+        line.displacement += pitch - line_bytes;
+      }
+    }
   }
 };
 

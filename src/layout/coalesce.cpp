@@ -31,6 +31,8 @@ Coalescer::Coalescer(const Layout& layout) : layout_(layout) {
   if (spec.epoch_field) fixed.set(*spec.epoch_field);
   for (const LayoutSpec::Accept& rule : spec.accept) fixed.set(rule.field);
   for (const std::size_t field : spec.agree) fixed.set(field);
+  // A frame takes its kept fields from its first bytes, which a flipped tile's last packet has.
+  for (const std::size_t field : spec.keep) fixed[field] = fixed[field] || spec.code.flips_tiles;
   FieldSet varying = spec.id.fields() | spec.position.fields();
   const bool may_have_own_ids = layout.numbering().counts != Numbering::Counts::frames ||
                                 layout.frame_bytes() <= kMaxDatagramBytes;
@@ -54,9 +56,9 @@ Time Coalescer::deadline_of(const Fragment& coalesced) const {
 
 std::uint32_t Coalescer::room_in(const Fragment& coalesced) const {
   const std::uint32_t bytes =
-      !layout_.has_own_id(coalesced)
-          ? std::min(Fragment::kMaxCoalescedBytes, layout_.frame_bytes() - coalesced.position)
-          : Fragment::kMaxCoalescedBytes;
+      layout_.has_own_id(coalesced) || coalesced.is_tile()
+          ? Fragment::kMaxCoalescedBytes
+          : std::min(Fragment::kMaxCoalescedBytes, layout_.frame_bytes() - coalesced.position);
   return std::min<std::uint32_t>(bytes / coalesced.size, UINT16_MAX) - coalesced.count;
 }
 
@@ -68,7 +70,8 @@ bool Coalescer::join(Fragment& coalesced, const Fragment& next) const {
       next.size != coalesced.size || next.size == 0 || next.sender != coalesced.sender ||
       next.kind != coalesced.kind || next.time > deadline_of(coalesced) ||
       next.packets != coalesced.packets || next.flagged != coalesced.flagged ||
-      next.residence != coalesced.residence || room_in(coalesced) == 0) {
+      next.residence != coalesced.residence || next.is_tile() || coalesced.is_tile() ||
+      room_in(coalesced) == 0) {
     return false;
   }
   const std::byte* const last =
@@ -99,7 +102,7 @@ std::size_t Coalescer::extend(std::span<const Datagram> datagrams, Fragment& coa
   end_ = first_ + datagrams.size();
   deadline_ = deadline_of(coalesced);
   id_step_ = own_ids ? layout_.numbering().packet_step() : 0;
-  position_step_ = own_ids ? 0 : coalesced.size;
+  position_step_ = own_ids ? 0 : coalesced.position_step();
   position_ = coalesced.position + position_step_ * coalesced.count;
   id_ = coalesced.id + id_step_ * coalesced.count;
   for (Watched& watched : watched_) {

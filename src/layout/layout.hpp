@@ -39,6 +39,7 @@ struct LayoutSpec {
     bool counts_from_first = false;  ///< Frames start at the first packet seen.
     bool flags_high_gain = false;    ///< Payloads in Jungfrau's high gain are flagged.
     bool has_spead_items = false;    ///< A field may name a `spead_item`.
+    bool flips_tiles = false;        ///< A sender may fill its lines from the last to the first.
   };
 
   /// Adds a field and returns its index.

@@ -257,7 +257,7 @@ TEST(AssemblyProperty, AnyPacketsAtAllKeepTheLedgerAndTheOrderAndAStreamAfterThe
 }
 
 /// Plays a mostly steady stream with every kind of fault, and returns all its observable results.
-auto play_rows(std::uint64_t seed, bool as_coalesced) {
+auto play_rows(std::uint64_t seed, bool tiled, bool as_coalesced) {
   constexpr std::uint32_t kPackets = 12;
   Random random(seed);
   AssemblyRules rules = Rig::rules(kPackets, random.between(1, 8), random.between(1, 3));
@@ -273,15 +273,17 @@ auto play_rows(std::uint64_t seed, bool as_coalesced) {
     if (random.chance(0.2))
       next.port = static_cast<std::uint16_t>(random.between(0, rules.ports - 1));
     if (random.chance(0.02)) rig.wait(random.between(0, 300) * 1ms);
-    const auto count = static_cast<std::uint16_t>(random.between(1, kPackets - next.index));
-    rig.add_row({rules.numbering.wrap(next.id), next.index, next.port, next.epoch,
-                 static_cast<std::uint8_t>(random.between(1, 200))},
-                count, as_coalesced);
+    const std::uint32_t part = tiled ? kPackets / 2 : kPackets;
+    const Rig::Packet first{rules.numbering.wrap(next.id), next.index % part, next.port, next.epoch,
+                            static_cast<std::uint8_t>(random.between(1, 200))};
+    const auto count = static_cast<std::uint16_t>(random.between(1, part - first.index));
+    tiled ? rig.add_to_tile(first, next.index / part, count, as_coalesced)
+          : rig.add_row(first, count, as_coalesced);
     next.index = (next.index + count) % kPackets;
     next.id += next.index == 0 ? 1 : 0;
   }
   rig.finish();
-  EXPECT_EQ(rig.longest_coalesced() > 1, as_coalesced);
+  EXPECT_EQ(rig.longest_coalesced() > 1, as_coalesced && !tiled);
   std::vector<std::vector<std::uint8_t>> bytes;
   for (const Rig::Frame& frame : rig.delivered()) bytes.push_back(frame.bytes);
   const PacketCounts packets = rig.packets();
@@ -290,8 +292,10 @@ auto play_rows(std::uint64_t seed, bool as_coalesced) {
 }
 
 TEST(AssemblyProperty, CoalescingChangesNoResult) {
-  for (std::uint64_t seed = 0; seed < 300; ++seed)
-    ASSERT_EQ(play_rows(seed, true), play_rows(seed, false)) << "seed " << seed;
+  for (std::uint64_t seed = 0; seed < 500; ++seed) {
+    const bool tiled = seed >= 300;
+    ASSERT_EQ(play_rows(seed, tiled, true), play_rows(seed, tiled, false)) << "seed " << seed;
+  }
 }
 
 }  // namespace

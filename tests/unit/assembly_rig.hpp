@@ -82,6 +82,38 @@ class Rig final : public FrameSink {
     offered_ += count;
   }
 
+  /// Adds packets of two lines each to a frame that is two tiles side by side, either coalesced or
+  /// line by line. `first.index` is the packet's number in its tile, and the left tile is flipped.
+  void add_to_tile(const Packet& first, std::uint32_t column, std::uint16_t count,
+                   bool as_coalesced) {
+    constexpr std::uint16_t kLine = kPayload / 2;
+    constexpr std::uint16_t kStride = kPayload + 3;
+    const std::uint32_t lines = rules_.frame_bytes / (2 * kLine);
+    std::vector<std::byte> memory(std::size_t{count} * kStride);
+    for (std::size_t i = 0; i < memory.size(); ++i)
+      memory[i] = std::byte(1 + (first.fill + i) % 255);
+    const auto line = [&](std::uint32_t number) {
+      Fragment made = fragment_of(first, &memory[number / 2 * kStride + number % 2 * kLine]);
+      const std::uint32_t sent = 2 * first.index + number;
+      made.position = ((column == 0 ? lines - 1 - sent : sent) * 2 + column) * kLine;
+      made.displacement = made.position - (column * lines + sent) * kLine;
+      made.size = kLine;
+      made.packets = number % 2 == 0 ? 1 : 0;
+      return made;
+    };
+    offered_ += count;
+    for (std::uint32_t number = 0; !as_coalesced && number < 2U * count; ++number)
+      assembler_.add(line(number));
+    if (!as_coalesced) return;
+    Fragment tile = line(0);
+    tile.size = kPayload;
+    tile.count = count;
+    tile.stride = kStride;
+    tile.line_step = column == 0 ? -2 : 2;
+    tile.line_bytes = kLine;
+    assembler_.add_coalesced(tile);
+  }
+
   /// Adds the whole frames from `first` up to, but not including, `end`.
   void frames(std::uint64_t first, std::uint64_t end, std::uint64_t epoch = 0,
               std::uint8_t fill = 1) {

@@ -43,6 +43,20 @@ struct LaneOutput {
   std::uint64_t malformed = 0;
 };
 
+std::vector<std::uint64_t> words_of(const Layout& layout, const Fragment& run, std::size_t index) {
+  return {reinterpret_cast<std::uintptr_t>(run.data) + index * run.stride,
+          run.id + (layout.has_own_id(run) ? index * layout.numbering().packet_step() : 0),
+          run.position + (layout.has_own_id(run) ? 0 : index * run.size),
+          run.epoch,
+          run.size,
+          run.packets,
+          run.sender.key(),
+          run.displacement,
+          static_cast<std::uint64_t>(run.kind),
+          static_cast<std::uint64_t>(run.residence),
+          run.flagged ? 1U : 0U};
+}
+
 LaneOutput run_lane(const Layout& layout, std::span<const Datagram> datagrams, Feed::Pace pace) {
   Doorbell engine;
   Lane lane(std::make_unique<ListFeed>(datagrams, pace), Parser(layout), 0, engine);
@@ -52,28 +66,21 @@ LaneOutput run_lane(const Layout& layout, std::span<const Datagram> datagrams, F
                     .malformed = lane.counters().packets.malformed};
   const std::size_t fields = layout.carried_fields().size();
   for (; lane.fragments().size() > 0; lane.fragments().pop(1)) {
-    const Fragment& run = lane.fragments()[0];
-    for (std::size_t i = 0; i < run.count; ++i) {
-      std::vector<std::uint64_t>& payload = output.payloads.emplace_back();
-      payload = {reinterpret_cast<std::uintptr_t>(run.data) + i * run.stride,
-                 run.id + (layout.has_own_id(run) ? i * layout.numbering().packet_step() : 0),
-                 run.position + (layout.has_own_id(run) ? 0 : i * run.size),
-                 run.epoch,
-                 run.size,
-                 run.packets,
-                 run.sender.key(),
-                 run.displacement,
-                 static_cast<std::uint64_t>(run.kind),
-                 static_cast<std::uint64_t>(run.residence),
-                 run.flagged ? 1U : 0U};
-      const std::size_t set = std::min(i, lane.kept_sets(run) - 1);
-      for (std::size_t field = 0; field < fields; ++field)
-        payload.push_back(lane.kept()[set * fields + field]);
-      output.times.push_back(run.time);
-      output.begins_fragment.push_back(i == 0);
-      output.has_own_id.push_back(layout.has_own_id(run));
-    }
-    lane.kept().pop(lane.kept_sets(run) * fields);
+    const Fragment& whole = lane.fragments()[0];
+    const std::size_t first = output.payloads.size();
+    whole.for_each_range([&](const Fragment& run) {
+      for (std::size_t i = 0; i < run.count; ++i) {
+        output.begins_fragment.push_back(output.payloads.size() == first);
+        std::vector<std::uint64_t>& payload =
+            output.payloads.emplace_back(words_of(layout, run, i));
+        const std::size_t set = std::min(i, lane.kept_sets(whole) - 1);
+        for (std::size_t field = 0; field < fields; ++field)
+          payload.push_back(lane.kept()[set * fields + field]);
+        output.times.push_back(run.time);
+        output.has_own_id.push_back(layout.has_own_id(run));
+      }
+    });
+    lane.kept().pop(lane.kept_sets(whole) * fields);
   }
   EXPECT_EQ(lane.kept().size(), 0);
   return output;
@@ -160,7 +167,7 @@ void expect_same_output(const Layout& layout, std::span<const Datagram> datagram
     std::vector<std::uint64_t> expected = slow.payloads[i];
     // A frame takes its kept fields from its first bytes, so a fragment has only the first
     // packet's.
-    if (!fast.has_own_id[i] && !fast.begins_fragment[i]) {
+    if (!fast.has_own_id[i] && !fast.begins_fragment[i] && !layout.spec().code.flips_tiles) {
       const auto first = std::ssize(expected) - std::ssize(layout.carried_fields());
       std::copy_n(fast.payloads[i].begin() + first, layout.spec().keep.size(),
                   expected.begin() + first);
@@ -200,6 +207,9 @@ constexpr auto kWireCases = std::to_array<WireCase>({
     {"preset: dqri, keep: [slot]", nullptr, 8192, "[12, 8192]"},
     {"preset: sls, agree: [bunch_id], keep: [packet]"},
     {"preset: sls, parts: [2, 2], accept: {version: 2}"},
+    {"preset: sls, parts: [2, 2], keep: [timestamp]", nullptr, 512, "[32, 1024]"},
+    {"preset: sls, parts: [2, 2], agree: [bunch_id]", nullptr, 1024, "[64, 512]"},
+    {"preset: sls, parts: [2, 1], keep: [packet]", nullptr, 1024, "[64, 256]"},
     {"preset: gvsp", nullptr, 60},
     {"preset: gvsp, keep: [timestamp, packet]", [] { return camera_wire(false); }},
     {"preset: gvsp, agree: [timestamp], accept: {status: 0}", [] { return camera_wire(true); }},

@@ -69,15 +69,19 @@ class Reader final : public Format {
   }
 
   void coalesce(Coalescer& coalescer, ParsedHeader& parsed) override {
-    if (placement_.tiled() != nullptr) return;  // The lines of a tile are not back to back.
+    const bool tiled = placement_.tiled() != nullptr;
+    if (tiled && parsed.line_step == 0) return;
     while (const Datagram* next = coalescer.next()) {
       parsed.values[kOffset] = offset_of(*next);
       if (load<std::uint16_t>(&next->head[kRowAt]) != row_ ||
           load<std::uint16_t>(&next->head[kColumnAt]) != column_ ||
           load<std::uint8_t>(&next->head[kTypeAt]) != type_ ||
-          has_high_gain(*next) != parsed.flagged || is_beyond_part(parsed) || !coalescer.take()) {
+          has_high_gain(*next) != parsed.flagged || is_beyond_part(parsed)) {
         return;
       }
+      const auto offset = static_cast<std::uint32_t>(parsed.values[kOffset]);
+      const std::uint32_t column = column_ - options_.first_column;
+      if (!coalescer.take(tiled ? placement_.in_band(row_, column, offset) : 0)) return;
     }
   }
 
@@ -155,12 +159,16 @@ class Reader final : public Format {
     const std::uint32_t column = column_ - options_.first_column;
     parsed.provisional = overflowed_;
     parsed.segments.clear();
+    parsed.line_step = 0;
     parsed.sent_at = column * part_bytes_ + offset;
     if (type_ != placement_.tiled()->type) {
       parsed.segments.push_back({size, *parsed.sent_at});
       return ParseResult::fragment;
     }
     placement_.tile(row_, column, offset, size, parsed.segments);
+    // A payload that is a whole part could be taken for a whole frame, which needs no turning over.
+    if (size % placement_.line_bytes() == 0 && size < part_bytes_)
+      parsed.line_step = placement_.line_step(row_);
     if (parsed.segments.size() <= ParsedHeader::kMaxSegments) return ParseResult::fragment;
     return parsed.because(ParseResult::failed_check,
                           "it fills {} lines of a tile, but the limit is {}",
@@ -213,6 +221,7 @@ LayoutSpec sls_layout(std::uint32_t frame_bytes, const SlsOptions& options) {
                },
                sls::kHeaderBytes, sls::kHeaderBytes, tiles};
   spec.code.flags_high_gain = true;
+  spec.code.flips_tiles = tiles && placement.tiled()->flips_even_rows;
   return spec;
 }
 
