@@ -71,10 +71,8 @@ void read_assemble(const Setting& assemble, Config& config) {
 
 void read_compute(const Setting& compute, Config& config) {
   compute.allow({"device", "batch", "batch_timeout", "threads"});
-  if (const Setting* threads = compute.find("threads");
-      threads != nullptr && lower_case(threads->text()) != "auto") {
-    config.compute_threads = static_cast<unsigned>(threads->count(0, kMaxComputeThreads));
-  }
+  if (const Setting* threads = compute.find("threads"))
+    config.compute_threads = threads->count_or_auto(0, kMaxComputeThreads);
   if (const Setting* device = compute.find("device")) {
     const std::string name = lower_case(device->text());
     if (name == "cpu" || name == "cuda") {

@@ -135,6 +135,16 @@ std::uint64_t Setting::count(std::uint64_t min, std::uint64_t max) const {
   return value;
 }
 
+std::optional<std::uint32_t> Setting::count_or_auto(std::uint32_t min, std::uint32_t max) const {
+  const std::string& value = text();
+  if (lower_case(value) == "auto") return std::nullopt;
+  try {
+    return static_cast<std::uint32_t>(count(min, max));
+  } catch (const InputError&) {
+    refuse(fmt::format("'{}' is neither `auto` nor a number from {} to {}", value, min, max));
+  }
+}
+
 std::uint64_t Setting::size(std::uint64_t min, std::uint64_t max) const {
   const std::uint64_t value = as(parse_size);
   if (value < min || value > max) {

@@ -41,6 +41,9 @@ class Setting {
   /// This setting's value, or all the values at any depth below it.
   [[nodiscard]] std::vector<std::string> all_values() const;
   [[nodiscard]] std::uint64_t count(std::uint64_t min, std::uint64_t max) const;
+  /// Returns nothing for the value `auto`.
+  [[nodiscard]] std::optional<std::uint32_t> count_or_auto(std::uint32_t min,
+                                                           std::uint32_t max) const;
   [[nodiscard]] std::uint64_t size(std::uint64_t min, std::uint64_t max) const;
   [[nodiscard]] bool flag() const;
   /// The index of the value among `names`.

@@ -53,6 +53,18 @@ def test_a_triggered_frame_does_not_wait_for_the_timeout(lab, name):
 
 
 @pytest.mark.parametrize("latency", ["normal", "low"])
+def test_a_longer_grace_waits_for_a_sender_that_starts_late(lab, latency):
+    assemble = {"timeout": "600s", "grace": "600s"}
+    options = ["--save=out.npy"]
+    relay = lab.relay(SMALL, assemble=assemble, source=UDP, latency=latency, options=options)
+    send_to(relay.ports[0], small_packets([701]))
+    time.sleep(0.5)
+    send_to(relay.ports[0], small_packets([700]))
+    report = relay.stop()
+    assert (report["frames"]["complete"], report["packets"]["late"]) == (2, 0)
+
+
+@pytest.mark.parametrize("latency", ["normal", "low"])
 @pytest.mark.parametrize("ports_used", [1, 2])
 def test_nor_does_it_on_several_ports(lab, latency, ports_used):
     source = {"type": "udp", "listen": ["127.0.0.1:0"] * 2}

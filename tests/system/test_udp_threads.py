@@ -126,3 +126,10 @@ def test_what_cannot_be_spread_is_refused(lab, sections, words):
     relay = lab.relay(SMALL, **sections)
     relay.finish(2)
     assert "source.threads" in relay.err and words in relay.err
+
+
+@pytest.mark.parametrize("key", ["source.threads", "compute.threads"])
+def test_a_wrong_number_of_threads_names_the_choices(lab, key):
+    relay = lab.relay(SMALL, source=UDP, options=[f"--set={key}=two"])
+    relay.finish(2)
+    assert key in relay.err and "'two' is neither `auto` nor a number from" in relay.err

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <set>
 
-#include "core/names.hpp"
 #include "machine/network.hpp"
 #include "source/network_checks.hpp"
 #include "source/packet/filter_keys.hpp"
@@ -92,15 +91,14 @@ class UdpSource final : public Source {
 
 std::uint32_t read_udp_threads(const SourceRequest& request, std::size_t addresses) {
   const Setting* const setting = request.setting.find("threads");
-  if (setting == nullptr || lower_case(setting->text()) == "auto")
-    return static_cast<std::uint32_t>(addresses);
-  const auto threads = static_cast<std::uint32_t>(setting->count(1, kMaxPorts));
-  if (threads > 1 && request.counts_by_arrival()) {
+  const auto threads = setting != nullptr ? setting->count_or_auto(1, kMaxPorts) : std::nullopt;
+  if (!threads) return static_cast<std::uint32_t>(addresses);
+  if (*threads > 1 && request.counts_by_arrival()) {
     setting->refuse(
         "`sequence: arrival` needs one thread, since packets that arrive within one tick of the "
         "clock could change places unnoticed");
   }
-  return threads;
+  return *threads;
 }
 
 std::unique_ptr<Source> read_udp(const SourceRequest& request) {
