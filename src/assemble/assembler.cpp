@@ -96,7 +96,7 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
       place(port, where, fragment, Lifetime::burst);
     } else {
       // This may place held packets, so the fit is checked again.
-      contradict_candidates(port, fragment.sender, false);
+      if (fragment.packets > 0) contradict_candidates(port, fragment.sender, false);
       place_or_count(port, where, fragment, Lifetime::burst);
     }
     return true;
@@ -114,6 +114,7 @@ void Assembler::set_aside(Port& port, RunPosition where, const Fragment& fragmen
   const bool behind = fits != Fit::free && is_behind_another(where, fragment, fits, overlap);
   if (!late && !behind) return hold(port, fragment, where, fits, overlap);
   count_unplaced(port, where, fragment, fits, overlap);
+  if (fragment.packets == 0) return;
   if (behind) contradict_candidates(port, fragment.sender, true);
   if (port.run != where.run->number() || (!late && senders_.shares_port(overlap.sender, port.run)))
     return;
@@ -244,7 +245,9 @@ void Assembler::place(Port& port, RunPosition where, const Fragment& fragment, L
   PacketCounts& counts = port.counters.packets;
   (agrees ? counts.placed : counts.malformed) += std::uint64_t{fragment.packets} * fragment.count;
   bool may_close = agrees && store(port, where, fragment, lifetime);
-  if (where.run->number() >= port.run) may_close |= note_progress(port, where, fragment.id);
+  // The fragments of one packet share its id, so they do not confirm each other.
+  if (where.run->number() >= port.run && fragment.packets > 0)
+    may_close |= note_progress(port, where, fragment.id);
   // Nothing closes while held packets are replayed. Their times are old, so their frames would time
   // out before the rest had been placed.
   if (may_close && lifetime == Lifetime::burst) close_ready();
@@ -256,14 +259,16 @@ bool Assembler::store(Port& port, RunPosition where, const Fragment& fragment, L
   const SenderIndex index = senders_.index_of(fragment);
   SenderTable::Sender& sender = senders_[index];
   // A wrong id is not followed by more like it.
-  if (const auto leap = std::exchange(sender.leap, std::nullopt); leap && where.frame() >= *leap)
-    table_.set_doubted(*leap, false);
+  const std::optional<FrameKey> leap = std::exchange(sender.leap, std::nullopt);
+  const bool same_leap = fragment.packets == 0 && leap == where.frame();
+  if (leap && where.frame() >= *leap) table_.set_doubted(*leap, false);
   const bool new_sender = !sender.furthest && senders_.size() > 1;
   // Half a step more allows for jitter in uneven steps.
   const std::int64_t usual = where.run->span_of(std::ssize(ports_)) + where.run->span_of(1) / 2;
-  const bool leaps = port.progress && port.run == where.run->number() &&
-                     where.index > std::max(port.previous.index, port.progress->index) + usual &&
-                     where.index > where.run->front().index;
+  const bool leaps =
+      same_leap || (port.progress && port.run == where.run->number() &&
+                    where.index > std::max(port.previous.index, port.progress->index) + usual &&
+                    where.index > where.run->front().index);
   const bool steps_back =
       sender.furthest && std::pair(where.key(), fragment.sent_position()) <
                              std::pair(*sender.furthest, sender.latest_position);

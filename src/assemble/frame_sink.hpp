@@ -47,6 +47,9 @@ struct AssemblyRules {
   std::vector<std::string> agreed_fields;
   /// Without it, such a frame waits for the window or the timeout.
   std::optional<Grace> grace;
+  /// A sender that was set up anew may show that only by going on past the end of a frame. The
+  /// first frame after a silence is then treated as a run's first, even if its id is the next.
+  bool may_overrun = false;
 
   [[nodiscard]] std::uint32_t carried_fields() const {
     return kept_fields + static_cast<std::uint32_t>(agreed_fields.size());

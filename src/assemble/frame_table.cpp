@@ -70,7 +70,8 @@ bool FrameTable::agrees(FrameKey key, const Fragment& fragment) {
   warned_of_field_[field] = true;
   sink_.warn(fmt::format(
       "the packets of frame {} disagree in `{}`: it is {} from {}, and {} from {}. Such frames are "
-      "not complete, and the later packets count as malformed; bring the senders' counters in step",
+      "not complete, and the later packets count as malformed; check that the senders are set up "
+      "alike, and that their counters are in step",
       frame->id, rules_.agreed_fields[field], *theirs, frame->first.sender.text(), *own,
       fragment.sender.text()));
   return false;
@@ -105,12 +106,12 @@ FrameTable::OpenFrame& FrameTable::open(FrameKey key, std::uint64_t id, const Fr
 }
 
 void FrameTable::fill(OpenFrame& frame, const Fragment& range, Lifetime lifetime) {
-  if (rules_.kept_fields > 0 && (frame.packets == 0 || range.position < frame.kept_from)) {
+  if (rules_.kept_fields > 0 && (frame.coverage.bytes() == 0 || range.position < frame.kept_from)) {
     if (frame.kept.capacity() == 0) frame.kept = spare_fields();
     frame.kept.assign(range.kept, range.kept + rules_.kept_fields);
     frame.kept_from = range.position;
   }
-  frame.packets += range.count;
+  frame.packets += std::uint32_t{range.packets} * range.count;
   const std::uint32_t end = range.position + range.total_bytes();
   frame.coverage.add(range.position, end);
   if (range.flagged && rules_.lists_flagged) frame.flagged.add(range.position, end);
@@ -215,7 +216,9 @@ bool FrameTable::oldest_settled(const FrameSenders& senders) const {
 bool FrameTable::oldest_ready(std::optional<FrameKey> slowest, Time clock) const {
   const OpenFrame& frame = *order_.front();
   const bool settled = oldest_settled(frame.senders);
-  if (settled && follows_last(frame.key)) return true;
+  const bool may_overrun = rules_.may_overrun && order_.size() == 1 &&
+                           frame.first.time >= last_closed_packet_ + rules_.timeout;
+  if (settled && follows_last(frame.key) && !may_overrun) return true;
   // A settled frame waits only for the unseen one before it.
   if (slowest && oldest_passed_by(*slowest, rules_.window - (settled ? 1 : 0))) return true;
   return clock >= frame.latest_packet + rules_.timeout && !oldest_may_be_outlier();
@@ -245,8 +248,12 @@ std::optional<FrameTable::FirstFrame> FrameTable::first_frame() const {
 // other packets support it, or `evict_outlier` drops it.
 bool FrameTable::oldest_may_be_outlier() const {
   const OpenFrame& oldest = *order_.front();
-  if (!last_closed_ || last_closed_->run != order_.back()->key.run || follows_last(oldest.key))
-    return false;
+  if (!last_closed_ || last_closed_->run != order_.back()->key.run) return false;
+  // The stream may have come up to an outlier from before a silence, and will send that frame next.
+  if (follows_last(oldest.key)) {
+    return order_.size() == 1 && oldest.packets == 1 && !is_full(oldest) &&
+           last_closed_packet_ >= oldest.latest_packet + rules_.timeout;
+  }
   // A frame of one packet is always alone, so a gap of one or two before it is taken for a loss,
   // and so is any gap that came with a silence.
   const bool small_gap = step_ == 0 || (oldest.key.number - last_closed_->number) / step_ <= 3;

@@ -26,8 +26,7 @@ void Assembler::move_sender(SenderIndex index, RunPosition where, const Fragment
   sender.active = true;
   sender.furthest = where.key();
   sender.furthest_id = fragment.id;
-  sender.latest_position = fragment.sent_position() + fragment.total_bytes() -
-                           (fragment.is_tile() ? fragment.line_bytes : fragment.size);
+  sender.latest_position = fragment.last_sent_position();
 }
 
 // Senders reach a restart at different moments, and one of several may restart alone. A sender

@@ -66,7 +66,11 @@ void read_assemble(const Setting& assemble, Config& config) {
   }
   if (const Setting* timeout = assemble.find("timeout"))
     config.timeout = positive_duration(*timeout);
-  if (const Setting* grace = assemble.find("grace")) config.grace = grace->as(parse_duration);
+  if (const Setting* grace = assemble.find("grace")) {
+    config.grace = grace->as(parse_duration);
+    if (config.grace > config.timeout)
+      grace->refuse("no frame waits longer than assemble.timeout, so raise that too");
+  }
 }
 
 void read_compute(const Setting& compute, Config& config) {

@@ -168,7 +168,8 @@ std::shared_ptr<const Layout> read_layout(const Setting& layout, const StreamInf
     for (const Setting& field : fields->entries()) read_field(field, spec);
   }
   if (const Setting* keep = layout.find("keep")) spec.keep = read_field_list(*keep, spec);
-  if (const Setting* agree = layout.find("agree")) spec.agree = read_field_list(*agree, spec);
+  if (const Setting* agree = layout.find("agree"))
+    std::ranges::copy(read_field_list(*agree, spec), std::back_inserter(spec.agree));
   if (const Setting* accept = layout.find("accept")) read_accept(*accept, spec);
   const Setting* sequence = layout.find("sequence");
   if (sequence != nullptr) {

@@ -60,10 +60,10 @@ struct Fragment {
   /// How far the payload lies from where it would if a frame's payloads were laid end to end in the
   /// order of their sending, modulo 2^32. It is 0 unless the format rearranges them.
   std::uint32_t displacement = 0;
-  /// If `line_step` is not 0, the payloads are lines of a tile, and are not back to back in the
-  /// frame. Each line lies that many lines on from the one before, or back if the tile is flipped.
+  /// If `tiles_across` is not 0, the payloads fill a tile whose lines have `line_bytes`, in a frame
+  /// that is so many tiles wide. It is negative if they go from the tile's last line to its first.
   /// Such a fragment counts as coalesced even if it has one payload.
-  std::int16_t line_step = 0;
+  std::int16_t tiles_across = 0;
   std::uint16_t line_bytes = 0;
 
   static constexpr std::uint32_t kMaxCoalescedBytes = 128 * 1024;
@@ -71,38 +71,51 @@ struct Fragment {
   /// Rises as a sender goes through a frame, even where `position` falls, as in a flipped tile.
   [[nodiscard]] std::uint32_t sent_position() const { return position - displacement; }
   [[nodiscard]] std::uint32_t total_bytes() const { return std::uint32_t{count} * size; }
-  [[nodiscard]] bool is_tile() const { return line_step != 0; }
-  /// How far each payload lies from the one before in the frame, modulo 2^32.
-  [[nodiscard]] std::uint32_t position_step() const {
-    return is_tile() ? static_cast<std::uint32_t>(line_step * size) : size;
+  [[nodiscard]] bool is_tile() const { return tiles_across != 0; }
+  /// The `sent_position` of the last payload, or of a tile's last range.
+  [[nodiscard]] std::uint32_t last_sent_position() const {
+    const std::uint32_t last =
+        is_tile() ? (position % line_bytes + total_bytes() - 1) % line_bytes + 1 : size;
+    return sent_position() + total_bytes() - std::min<std::uint32_t>(last, size);
   }
   /// Removes the first payloads from a coalesced fragment.
   void drop_front(std::uint16_t how_many) {
     count -= how_many;
     if (count == 0) return;
+    const std::uint32_t bytes = std::uint32_t{how_many} * size;
+    const std::uint32_t lines = is_tile() ? (position % line_bytes + bytes) / line_bytes : 0;
     data += std::size_t{how_many} * stride;
-    position += how_many * position_step();
-    displacement += how_many * (position_step() - size);
+    position += bytes + lines * between_lines();
+    displacement += lines * between_lines();
   }
 
-  /// Calls `visit` with each line of a tile as a fragment of its own, or else with this fragment.
+  /// Calls `visit` with this fragment. For a tile, it instead gives each part of a payload that
+  /// lies in one line, as a fragment of its own.
   template <typename Visit>
   void for_each_range(Visit visit) const {
     if (!is_tile()) return visit(*this);
-    const auto pitch = static_cast<std::uint32_t>(line_step * line_bytes);
-    Fragment line = *this;
-    line.size = line_bytes;
-    line.count = 1;
-    line.line_step = 0;
+    Fragment range = *this;
+    range.count = 1;
+    range.tiles_across = 0;
+    std::uint32_t left_in_line = line_bytes - position % line_bytes;
     for (std::size_t payload = 0; payload < count; ++payload) {
-      for (std::size_t at = 0; at < size; at += line_bytes) {
-        line.data = data + payload * stride + at;
-        line.packets = at == 0 ? packets : 0;
-        visit(std::as_const(line));
-        line.position += pitch;
-        line.displacement += pitch - line_bytes;
+      for (std::uint32_t at = 0; at < size; at += range.size) {
+        range.data = data + payload * stride + at;
+        range.size = static_cast<std::uint16_t>(std::min(size - at, left_in_line));
+        range.packets = at == 0 ? packets : 0;
+        visit(std::as_const(range));
+        range.position += range.size;
+        left_in_line -= range.size;
+        if (left_in_line > 0) continue;
+        left_in_line = line_bytes;
+        range.position += between_lines();
+        range.displacement += between_lines();
       }
     }
+  }
+  /// The distance from the end of a tile's line to the start of the next, modulo 2^32.
+  [[nodiscard]] std::uint32_t between_lines() const {
+    return static_cast<std::uint32_t>((tiles_across - 1) * line_bytes);
   }
 };
 

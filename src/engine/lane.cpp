@@ -89,12 +89,10 @@ void Lane::parse(const Burst& burst) {
   for (std::size_t i = 0; i < datagrams.size(); ++i) {
     prefetch_header_after(&datagrams[i], datagrams.data() + datagrams.size());
     const std::size_t first = parsed_.size();
-    const ParseResult result = parser_.parse(datagrams[i], parsed_);
-    if (result != ParseResult::fragment) count_rejected(result);
     // A capture's packets are not coalesced, because each one's timestamp moves the clock.
-    const bool may_coalesce = !mixed && result == ParseResult::fragment;
-    if (may_coalesce) parser_.coalesce_lines(parsed_, first);
-    const bool whole = may_coalesce && parsed_.size() == first + 1;
+    const ParseResult result = parser_.parse(datagrams[i], parsed_, !mixed);
+    if (result != ParseResult::fragment) count_rejected(result);
+    const bool whole = !mixed && result == ParseResult::fragment && parsed_.size() == first + 1;
     if (std::exchange(last_was_whole, whole) && whole && agrees_with_last() &&
         parser_.join(parsed_[first - 1], parsed_[first])) {
       parsed_.pop_back();

@@ -102,8 +102,8 @@ std::size_t Coalescer::extend(std::span<const Datagram> datagrams, Fragment& coa
   end_ = first_ + datagrams.size();
   deadline_ = deadline_of(coalesced);
   id_step_ = own_ids ? layout_.numbering().packet_step() : 0;
-  position_step_ = own_ids ? 0 : coalesced.position_step();
-  position_ = coalesced.position + position_step_ * coalesced.count;
+  position_step_ = own_ids ? 0 : coalesced.size;
+  position_ = coalesced.sent_position() + position_step_ * coalesced.count;
   id_ = coalesced.id + id_step_ * coalesced.count;
   for (Watched& watched : watched_) {
     if (watched.span == 0) watched.lowest = parsed.values[watched.index];

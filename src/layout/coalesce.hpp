@@ -47,8 +47,8 @@ class Coalescer {
   }
 
   /// Adds the datagram that `next` gave, if its fields make it continue the fragment. The coded
-  /// fields must be set. `segment` is the position of the payload's first segment, if it has any.
-  /// The format must have made sure that the lines of a tile lie within the frame.
+  /// fields must be set. `segment` is the position of the payload's one segment, or its `sent_at`.
+  /// For a tile, the format must have made sure that the payload lies within it.
   [[gnu::always_inline]] bool take(std::uint32_t segment = 0) {
     prefetch_header_after(next_, end_);
     FieldValues& values = *values_;

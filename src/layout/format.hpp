@@ -50,8 +50,9 @@ struct ParsedHeader {
   /// Set if the segments are not sent in the frame's order. It is where the payload would start,
   /// relative to `position`, if they were.
   std::optional<std::uint32_t> sent_at;
-  /// Set if the segments are whole lines of a tile. See Fragment::line_step.
-  std::int16_t line_step = 0;
+  /// These are set if the segments lie in a tile that may be coalesced. Fragment explains them.
+  std::int16_t tiles_across = 0;
+  std::uint16_t line_bytes = 0;
   /// Whether a later datagram may still set `valid_bytes` for this payload's frame.
   bool provisional = false;
   bool flagged = false;  ///< See Fragment::flagged.

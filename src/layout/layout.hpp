@@ -40,6 +40,7 @@ struct LayoutSpec {
     bool flags_high_gain = false;    ///< Payloads in Jungfrau's high gain are flagged.
     bool has_spead_items = false;    ///< A field may name a `spead_item`.
     bool flips_tiles = false;        ///< A sender may fill its lines from the last to the first.
+    bool may_overrun = false;        ///< See AssemblyRules::may_overrun.
   };
 
   /// Adds a field and returns its index.

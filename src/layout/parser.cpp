@@ -73,7 +73,8 @@ ParseResult Parser::read(const Datagram& datagram) {
                                                                        : ParseResult::outside_frame;
 }
 
-ParseResult Parser::parse(const Datagram& datagram, std::vector<Fragment>& fragments) {
+ParseResult Parser::parse(const Datagram& datagram, std::vector<Fragment>& fragments,
+                          bool may_coalesce) {
   const ParseResult result = read(datagram);
   const bool notice = result == ParseResult::no_frame || parsed_.valid_bytes;
   if (result != ParseResult::fragment && !notice) return result;
@@ -102,6 +103,14 @@ ParseResult Parser::parse(const Datagram& datagram, std::vector<Fragment>& fragm
   whole.flagged = parsed_.flagged;
   if (parsed_.segments.empty()) return result;
 
+  if (may_coalesce && parsed_.tiles_across != 0) {
+    const std::uint32_t first = parsed_.segments.front().position;
+    whole.position += first;
+    whole.displacement = first - parsed_.sent_at.value_or(first);
+    whole.tiles_across = parsed_.tiles_across;
+    whole.line_bytes = parsed_.line_bytes;
+    return result;
+  }
   Fragment part = whole;
   fragments.pop_back();
   const std::byte* const start = part.data;

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "layout/coalesce.hpp"
@@ -20,18 +19,11 @@ class Parser {
   }
 
   /// Appends the datagram's fragments, with every member set except `port` and `kept`. For
-  /// `no_frame`, and for a datagram that sets `valid_bytes`, it appends one notice.
-  ParseResult parse(const Datagram& datagram, std::vector<Fragment>& fragments);
+  /// `no_frame`, and for a datagram that sets `valid_bytes`, it appends one notice. With
+  /// `may_coalesce`, a payload in a tile gives one coalesced fragment instead of one for each line.
+  ParseResult parse(const Datagram& datagram, std::vector<Fragment>& fragments,
+                    bool may_coalesce = false);
 
-  /// If `parse` has just appended whole lines of a tile, from `first` on, this makes one coalesced
-  /// fragment of them.
-  void coalesce_lines(std::vector<Fragment>& fragments, std::size_t first) const {
-    if (parsed_.line_step == 0) return;
-    fragments.resize(first + 1);
-    Fragment& tile = fragments.back();
-    tile.line_step = parsed_.line_step;
-    tile.line_bytes = std::exchange(tile.size, static_cast<std::uint16_t>(parsed_.payload_size));
-  }
   /// Extends `coalesced` by a fragment that `parse` made, if that continues it.
   bool join(Fragment& coalesced, const Fragment& next) const {
     return coalescer_.join(coalesced, next);

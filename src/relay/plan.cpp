@@ -63,6 +63,7 @@ Plan::Plan(const Config& config) {
   rules.timeout = config.timeout;
   rules.ports = config.source->feed_count();
   rules.kept_fields = static_cast<std::uint32_t>(config.stream.fields.size());
+  rules.may_overrun = config.layout->spec().code.may_overrun;
   rules.lists_flagged = config.chain.flag_reader() != nullptr;
   for (const std::size_t field : config.layout->spec().agree)
     rules.agreed_fields.push_back(config.layout->spec().fields[field].name);

@@ -64,6 +64,12 @@ def test_a_longer_grace_waits_for_a_sender_that_starts_late(lab, latency):
     assert (report["frames"]["complete"], report["packets"]["late"]) == (2, 0)
 
 
+def test_a_grace_beyond_the_timeout_is_refused(lab):
+    relay = lab.relay(SMALL, assemble={"grace": "500ms"}, source=UDP)
+    relay.finish(2)
+    assert "assemble.grace" in relay.err and "assemble.timeout" in relay.err
+
+
 @pytest.mark.parametrize("latency", ["normal", "low"])
 @pytest.mark.parametrize("ports_used", [1, 2])
 def test_nor_does_it_on_several_ports(lab, latency, ports_used):

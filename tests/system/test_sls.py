@@ -1,5 +1,7 @@
 """Where the parts of SLS detectors go: tiled, flipped or stacked."""
 
+import time
+
 import numpy as np
 import pytest
 from harness import SERVED, UDP, clean, generator, send_to
@@ -100,6 +102,28 @@ def test_an_eiger_with_more_bits_than_the_frame_gives_no_frame(lab):
     capture = capture_of(datagrams(deep, [2, 2], EIGER, 4096))
     relay, report, _ = lab.replay(capture, pipeline_for(deep.astype("uint16"), [2, 2]))
     assert report["frames"]["complete"] == 0 and "dynamic range" in relay.err
+
+
+def test_nor_does_one_that_changes_to_more_bits_in_a_pause(lab):
+    images, deep = images_of((8, 1024), count=3), images_of((8, 1024), "uint32")
+    assemble = {"timeout": "500ms", "grace": "500ms"}
+    relay = lab.relay(pipeline_for(images, [1, 2]), source=UDP, assemble=assemble)
+    send_to(relay.ports[0], [packet for _, packet in datagrams(images, [1, 2], EIGER, 4096)])
+    time.sleep(1)
+    send_to(relay.ports[0], [packet for _, packet in datagrams(deep, [1, 2], EIGER, 4096, start=4)])
+    assert relay.stop()["frames"]["complete"] == 3
+
+
+def test_parts_from_different_kinds_of_detector_make_no_frame(lab):
+    images = images_of((16, 1024))
+    sent = [
+        (port, packet if port < 2 else packet[:46] + bytes([JUNGFRAU]) + packet[47:])
+        for port, packet in datagrams(images, [2, 2], EIGER, 4096)
+    ]
+    relay, report, _ = lab.replay(
+        capture_of(sent), pipeline_for(images, [2, 2], agree=["exposure"])
+    )
+    assert report["frames"]["complete"] == 0 and "`detector_type`" in relay.err
 
 
 @pytest.mark.parametrize("parts", [[1, 2], [2, 2]], ids=["all flipped", "half flipped"])

@@ -88,6 +88,19 @@ TEST(TriggeredFrame, ClosesWithItsLastPacketForLowLatency) {
   EXPECT_EQ(rig.ids(), Numbers{700});
 }
 
+TEST(TriggeredFrame, ThatMayOverrunWaitsForTheGraceEvenIfItsIdIsTheNext) {
+  AssemblyRules rules = triggered_rules(4);
+  rules.may_overrun = true;
+  Rig rig(rules);
+  rig.frames(0, 20);
+  rig.wait(1min);
+  rig.frames(20, 21);
+  EXPECT_EQ(rig.ids(), runs({{0, 20}}));
+  rig.wait(kUsualGrace.reordered);
+  rig.frames(21, 22);
+  EXPECT_EQ(rig.ids(), runs({{0, 22}}));
+}
+
 TEST(TriggeredFrame, WithAFarOffIdClosesAfterTheGrace) {
   Rig rig(triggered_rules(4));
   rig.frames(700, 701);

@@ -222,6 +222,32 @@ TEST(FourPackets, AnOutlierJustAheadClosesNothing) {
   EXPECT_EQ(rig.ids(), runs({{0, 15}}));
 }
 
+/// Sends frames 1 to 4, one packet with the id `early`, a pause, and the frames up to 30.
+auto with_an_early_packet(std::uint64_t early, Duration pause, std::uint16_t lines) {
+  Rig rig(Rig::rules(4));
+  rig.split_packets(lines);
+  rig.frames(1, 5);
+  rig.add({.id = early, .fill = 9});
+  rig.wait(pause);
+  rig.frames(5, 30);
+  rig.finish();
+  const PacketCounts packets = rig.packets();
+  return std::tuple(rig.ids(), rig.counters().restarts, packets.stray, packets.late);
+}
+
+TEST(FourPackets, ALoneEarlyPacketBeforeAPauseCostsNoFrame) {
+  for (const std::uint64_t early : {6, 8, 15, 25})
+    EXPECT_EQ(with_an_early_packet(early, 300ms, 1), std::tuple(runs({{1, 30}}), 0, 1, 0)) << early;
+}
+
+TEST(FourPackets, ALoneEarlyPacketCountsOnceHoweverManyLinesItHas) {
+  for (const Duration pause : {0ms, 300ms}) {
+    for (std::uint64_t early = 6; early < 28; ++early)
+      EXPECT_EQ(with_an_early_packet(early, pause, 4), with_an_early_packet(early, pause, 1))
+          << early;
+  }
+}
+
 TEST(FourPackets, ARestartNeverFillsTheOldRunsHoles) {
   AssemblyRules rules = Rig::rules(4, 32);
   rules.incomplete = Incomplete::deliver;

@@ -44,9 +44,19 @@ class Rig final : public FrameSink {
 
   explicit Rig(const AssemblyRules& rules) : rules_(rules), assembler_(rules, *this) {}
 
+  /// Has `add` give each packet as this many fragments.
+  void split_packets(std::uint16_t lines) { lines_ = lines; }
+
   bool add(const Packet& packet, bool may_wait = false) {
     const std::vector<std::byte> payload(packet.size, std::byte{packet.fill});
-    const bool taken = assembler_.add(fragment_of(packet, payload.data()), may_wait);
+    Fragment fragment = fragment_of(packet, payload.data());
+    fragment.size /= lines_;
+    const bool taken = assembler_.add(fragment, may_wait);
+    fragment.packets = 0;
+    for (std::uint16_t line = 1; taken && line < lines_; ++line) {
+      fragment.position += fragment.size;
+      assembler_.add(fragment);
+    }
     offered_ += taken ? 1 : 0;
     return taken;
   }
@@ -109,7 +119,7 @@ class Rig final : public FrameSink {
     tile.size = kPayload;
     tile.count = count;
     tile.stride = kStride;
-    tile.line_step = column == 0 ? -2 : 2;
+    tile.tiles_across = column == 0 ? -2 : 2;
     tile.line_bytes = kLine;
     assembler_.add_coalesced(tile);
   }
@@ -208,6 +218,7 @@ class Rig final : public FrameSink {
   std::uint64_t offered_ = 0;
   std::uint64_t delivered_whole_ = 0;
   std::uint16_t longest_coalesced_ = 0;
+  std::uint16_t lines_ = 1;
 };
 
 /// The numbers from `first` up to but without `end`, for each pair in turn.

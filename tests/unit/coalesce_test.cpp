@@ -57,6 +57,20 @@ std::vector<std::uint64_t> words_of(const Layout& layout, const Fragment& run, s
           run.flagged ? 1U : 0U};
 }
 
+/// Checks that the short cuts through a tile arrive where its ranges are.
+void expect_consistent(Fragment tile) {
+  std::uint32_t last = 0;
+  const std::uint32_t expected_last = tile.last_sent_position();
+  Fragment(tile).for_each_range([&](const Fragment& range) {
+    last = range.sent_position();
+    if (range.packets == 0) return;
+    EXPECT_EQ(std::tie(tile.data, tile.position, tile.displacement),
+              std::tie(range.data, range.position, range.displacement));
+    tile.drop_front(1);
+  });
+  EXPECT_EQ(last, expected_last);
+}
+
 LaneOutput run_lane(const Layout& layout, std::span<const Datagram> datagrams, Feed::Pace pace) {
   Doorbell engine;
   Lane lane(std::make_unique<ListFeed>(datagrams, pace), Parser(layout), 0, engine);
@@ -68,6 +82,7 @@ LaneOutput run_lane(const Layout& layout, std::span<const Datagram> datagrams, F
   for (; lane.fragments().size() > 0; lane.fragments().pop(1)) {
     const Fragment& whole = lane.fragments()[0];
     const std::size_t first = output.payloads.size();
+    if (whole.is_tile()) expect_consistent(whole);
     whole.for_each_range([&](const Fragment& run) {
       for (std::size_t i = 0; i < run.count; ++i) {
         output.begins_fragment.push_back(output.payloads.size() == first);
@@ -209,6 +224,8 @@ constexpr auto kWireCases = std::to_array<WireCase>({
     {"preset: sls, parts: [2, 2], accept: {version: 2}"},
     {"preset: sls, parts: [2, 2], keep: [timestamp]", nullptr, 512, "[32, 1024]"},
     {"preset: sls, parts: [2, 2], agree: [bunch_id]", nullptr, 1024, "[64, 512]"},
+    {"preset: sls, parts: [2, 2]", nullptr, 1024, "[32, 1536]"},
+    {"preset: sls, parts: [2, 2]", nullptr, 128, "[16, 1536]"},
     {"preset: sls, parts: [2, 1], keep: [packet]", nullptr, 1024, "[64, 256]"},
     {"preset: gvsp", nullptr, 60},
     {"preset: gvsp, keep: [timestamp, packet]", [] { return camera_wire(false); }},

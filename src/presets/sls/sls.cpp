@@ -70,7 +70,9 @@ class Reader final : public Format {
 
   void coalesce(Coalescer& coalescer, ParsedHeader& parsed) override {
     const bool tiled = placement_.tiled() != nullptr;
-    if (tiled && parsed.line_step == 0) return;
+    // A later packet may reach into one line more than the first, and must not pass the limit.
+    if (tiled && (parsed.tiles_across == 0 || parsed.segments.size() == ParsedHeader::kMaxSegments))
+      return;
     while (const Datagram* next = coalescer.next()) {
       parsed.values[kOffset] = offset_of(*next);
       if (load<std::uint16_t>(&next->head[kRowAt]) != row_ ||
@@ -79,9 +81,7 @@ class Reader final : public Format {
           has_high_gain(*next) != parsed.flagged || is_beyond_part(parsed)) {
         return;
       }
-      const auto offset = static_cast<std::uint32_t>(parsed.values[kOffset]);
-      const std::uint32_t column = column_ - options_.first_column;
-      if (!coalescer.take(tiled ? placement_.in_band(row_, column, offset) : 0)) return;
+      if (!coalescer.take(tiled ? sent_at(parsed) : 0)) return;
     }
   }
 
@@ -123,6 +123,10 @@ class Reader final : public Format {
     const auto packet = load<std::uint32_t>(&datagram.head[kPacketAt]);
     return std::uint64_t{packet - placement_.first_packet(row_)} * (datagram.size - kHeaderBytes);
   }
+  [[nodiscard]] std::uint32_t sent_at(const ParsedHeader& parsed) const {
+    return (column_ - options_.first_column) * part_bytes_ +
+           static_cast<std::uint32_t>(parsed.values[kOffset]);
+  }
   [[nodiscard]] bool is_beyond_part(const ParsedHeader& parsed) const {
     return part_bytes_ != 0 && parsed.values[kOffset] + parsed.payload_size > part_bytes_;
   }
@@ -159,16 +163,19 @@ class Reader final : public Format {
     const std::uint32_t column = column_ - options_.first_column;
     parsed.provisional = overflowed_;
     parsed.segments.clear();
-    parsed.line_step = 0;
-    parsed.sent_at = column * part_bytes_ + offset;
+    parsed.tiles_across = 0;
+    parsed.sent_at = sent_at(parsed);
     if (type_ != placement_.tiled()->type) {
       parsed.segments.push_back({size, *parsed.sent_at});
       return ParseResult::fragment;
     }
     placement_.tile(row_, column, offset, size, parsed.segments);
     // A payload that is a whole part could be taken for a whole frame, which needs no turning over.
-    if (size % placement_.line_bytes() == 0 && size < part_bytes_)
-      parsed.line_step = placement_.line_step(row_);
+    if (size < part_bytes_) {
+      parsed.tiles_across = static_cast<std::int16_t>(static_cast<int>(options_.columns) *
+                                                      (placement_.is_flipped(row_) ? -1 : 1));
+      parsed.line_bytes = static_cast<std::uint16_t>(placement_.line_bytes());
+    }
     if (parsed.segments.size() <= ParsedHeader::kMaxSegments) return ParseResult::fragment;
     return parsed.because(ParseResult::failed_check,
                           "it fills {} lines of a tile, but the limit is {}",
@@ -204,7 +211,7 @@ LayoutSpec sls_layout(std::uint32_t frame_bytes, const SlsOptions& options) {
   spec.add(Field::of_type("row", sls::kRowAt, "u16le"));
   spec.add(Field::of_type("column", sls::kColumnAt, "u16le"));
   spec.add(Field::of_type("daq_info", sls::kDaqInfoAt, "u32le"));
-  spec.add(Field::of_type("detector_type", sls::kTypeAt, "u8"));
+  const std::size_t type = spec.add(Field::of_type("detector_type", sls::kTypeAt, "u8"));
   spec.add(Field::of_type("version", sls::kTypeAt + 1, "u8"));
   spec.id = Expression::parse("frame", spec.fields);
   // A tile's segments say where in its band they go.
@@ -221,6 +228,9 @@ LayoutSpec sls_layout(std::uint32_t frame_bytes, const SlsOptions& options) {
                },
                sls::kHeaderBytes, sls::kHeaderBytes, tiles};
   spec.code.flags_high_gain = true;
+  // Packets of another detector are stacked, and would scramble a frame that has tiles too.
+  if (tiles) spec.agree = {type};
+  spec.code.may_overrun = placement.tiled() == &sls::kEiger;
   spec.code.flips_tiles = tiles && placement.tiled()->flips_even_rows;
   return spec;
 }

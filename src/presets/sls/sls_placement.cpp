@@ -47,9 +47,13 @@ Placement::Placement(std::uint32_t frame_bytes, const SlsOptions& options)
 
 void Placement::tile(std::uint32_t row, std::uint32_t column, std::uint32_t offset,
                      std::uint32_t size, std::vector<ParsedHeader::Segment>& segments) const {
-  for (const std::uint32_t end = offset + size; offset < end; offset += segments.back().size) {
-    segments.push_back(
-        {std::min(end - offset, line_bytes_ - offset % line_bytes_), in_band(row, column, offset)});
+  const bool flipped = is_flipped(row);
+  std::uint32_t line = offset / line_bytes_;
+  for (std::uint32_t start = offset % line_bytes_; size > 0; start = 0, ++line) {
+    const std::uint32_t taken = std::min(size, line_bytes_ - start);
+    const std::uint32_t target = flipped ? lines_ - 1 - line : line;
+    segments.push_back({taken, (target * columns_ + column) * line_bytes_ + start});
+    size -= taken;
   }
 }
 

@@ -28,17 +28,9 @@ class Placement {
   [[nodiscard]] std::uint32_t first_packet(std::uint32_t row) const {
     return halved_ != nullptr && row % 2 == 1 ? 0 : first_packet_;
   }
-  /// How many lines of a part lie from each line of a tile in the detector's row `row` to the next.
-  [[nodiscard]] std::int16_t line_step(std::uint32_t row) const {
-    const auto step = static_cast<std::int16_t>(columns_);
-    return is_flipped(row) ? static_cast<std::int16_t>(-step) : step;
-  }
-  /// Where in its band the byte at `offset` of a tile goes.
-  [[nodiscard]] std::uint32_t in_band(std::uint32_t row, std::uint32_t column,
-                                      std::uint32_t offset) const {
-    const std::uint32_t line = offset / line_bytes_;
-    const std::uint32_t target = is_flipped(row) ? lines_ - 1 - line : line;
-    return (target * columns_ + column) * line_bytes_ + offset % line_bytes_;
+  /// Whether a tile in the detector's row `row` sends its last line first.
+  [[nodiscard]] bool is_flipped(std::uint32_t row) const {
+    return tiled_->flips_even_rows && row % 2 == 0;
   }
   /// Appends where in its band each line of a payload goes. `row` is the detector's, and `column`
   /// is the frame's. The payload must lie within its part.
@@ -46,10 +38,6 @@ class Placement {
             std::vector<ParsedHeader::Segment>& segments) const;
 
  private:
-  [[nodiscard]] bool is_flipped(std::uint32_t row) const {
-    return tiled_->flips_even_rows && row % 2 == 0;
-  }
-
   std::uint32_t columns_;
   std::uint32_t first_packet_;
   std::uint32_t part_bytes_ = 0;

@@ -71,7 +71,7 @@ std::unique_ptr<Source> read_ethernet(const SourceRequest& request) {
     ethernet.threads = static_cast<std::uint32_t>(ethernet.filter.ports.size());
   if (const Setting* threads = source.find("threads")) {
     const std::uint32_t by_port = ethernet.threads;
-    ethernet.threads = static_cast<std::uint32_t>(threads->count(1, kMaxPorts));
+    ethernet.threads = threads->count_or_auto(1, kMaxPorts).value_or(by_port);
     if (ethernet.threads > by_port && (!layout.can_be_spread() || layout.spec().code.needs_order)) {
       threads->refuse(fmt::format(
           "this layout needs each port's packets in order, on one thread; give {} at most",

@@ -44,7 +44,8 @@ std::unique_ptr<Source> read_generator(const SourceRequest& request) {
   const bool small = request.layout.frame_bytes() <= kSmallFrameBytes;
   generator.threads = one_stream || small ? 1 : std::clamp(usable_cores() / 4, 1U, 4U);
   if (const Setting* threads = source.find("threads")) {
-    generator.threads = static_cast<std::uint32_t>(threads->count(1, one_stream ? 1 : kMaxPorts));
+    generator.threads =
+        threads->count_or_auto(1, one_stream ? 1 : kMaxPorts).value_or(generator.threads);
   }
   return std::make_unique<GeneratorSource>(generator);
 }

@@ -10,7 +10,7 @@ namespace {
 
 /// A wire format, with payloads that fit a standard Ethernet frame if it allows those.
 struct WireFormat {
-  const char* name;
+  std::string_view name;
   const char* keys;
   std::uint32_t payload;
 };
@@ -39,7 +39,6 @@ constexpr std::array kFormats{
                "layout: {fields: {count: {at: 0, type: u32be}}, sequence: count, payload: {at: 8}}",
                1024},
 };
-constexpr const WireFormat& kFormatOnSeveralThreads = kFormats[4];
 
 void measure_format(const WireFormat& format, unsigned threads, const Options& options) {
   const std::string name =
@@ -56,9 +55,11 @@ void measure_format(const WireFormat& format, unsigned threads, const Options& o
 }  // namespace
 
 void measure_formats(const Options& options) {
-  for (const WireFormat& format : kFormats) measure_format(format, 1, options);
-  if (const unsigned threads = std::min(usable_cores() / 4, 4U); threads > 1)
-    measure_format(kFormatOnSeveralThreads, threads, options);
+  const unsigned threads = std::min(usable_cores() / 4, 4U);
+  for (const WireFormat& format : kFormats) {
+    measure_format(format, 1, options);
+    if (format.name == "spead" && threads > 1) measure_format(format, threads, options);
+  }
 }
 
 }  // namespace headrace::bench
