@@ -68,7 +68,7 @@ def bar(row: dict[str, Any], y: int) -> list[str]:
 def chart(document: dict[str, Any]) -> str:
     rows = [row for row in document["results"] if is_comparable(row)]
     machine, bottom = document["machine"], TOP + ROW * len(rows)
-    title = f"Gbit/s within one machine: {machine['cores']} cores, {machine['gpu'] or 'no GPU'}"
+    title = f"Gbit/s within a machine: {machine['cores']} cores, {machine['gpu'] or 'no GPU'}"
     height = bottom + ROW * (len(FOOTNOTES) + 1)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}"'
