@@ -11,7 +11,7 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-WIDTH, LABELS, BARS, ROW, TOP = 1060, 350, 300, 20, 52
+WIDTH, LABELS, BARS, ROW, TOP = 1130, 360, 300, 20, 52
 TICKS = (0.25, 0.5, 1, 2, 4)
 SENDER_LIMITED = "the sender is the limit"
 FOOTNOTES = (
