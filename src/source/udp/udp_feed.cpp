@@ -11,8 +11,8 @@ namespace {
 // Helpers go on reading for this long after a backlog. Waking them is slow, and they can cover for
 // the lane's thread if it loses its core.
 constexpr Duration kHelpTime = 20ms;
-// A backlog is passed on in bursts, which wakes the engine less often. Larger bursts would keep more
-// blocks in use, and the kernel copies more slowly into those that have left the cache.
+// A backlog is passed on in bursts, which wakes the engine less often. Larger bursts would keep
+// more blocks in use, and the kernel copies more slowly into those that have left the cache.
 constexpr std::size_t kReadsPerBurst = 32;
 constexpr std::size_t kBurstBytes = 2 * BlockStack::kBlockBytes;
 // After a stop, the feed reads for at most this long, as the socket may never be empty.

@@ -148,12 +148,12 @@ class ProbeClient {
   protocol::Welcome join(ProbeConnection& connection, const HandshakeResult& admission) {
     const protocol::Pass pass = admission.pass.value_or(protocol::Pass{});
     connection.channel().connect(relay_.with_port(pass.port));
-    const auto welcome = connection.ask<protocol::Welcome>(
-        protocol::Join{.version = pass.version,
-                       .secret = pass.secret,
-                       .liveness = liveness_->name(),
-                       .capabilities = result_.own},
-        nullptr);
+    const auto welcome =
+        connection.ask<protocol::Welcome>(protocol::Join{.version = pass.version,
+                                                         .secret = pass.secret,
+                                                         .liveness = liveness_->name(),
+                                                         .capabilities = result_.own},
+                                          nullptr);
     if (welcome) return *welcome;
     if (connection.refusal()) {
       fix_ = try_again();
