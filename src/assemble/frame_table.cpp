@@ -216,8 +216,7 @@ bool FrameTable::oldest_settled(const FrameSenders& senders) const {
 bool FrameTable::oldest_ready(std::optional<FrameKey> slowest, Time clock) const {
   const OpenFrame& frame = *order_.front();
   const bool settled = oldest_settled(frame.senders);
-  const bool may_overrun = rules_.may_overrun && order_.size() == 1 &&
-                           frame.first.time >= last_closed_packet_ + rules_.timeout;
+  const bool may_overrun = rules_.may_overrun && order_.size() == 1 && ends_silence(frame);
   if (settled && follows_last(frame.key) && !may_overrun) return true;
   // A settled frame waits only for the unseen one before it.
   if (slowest && oldest_passed_by(*slowest, rules_.window - (settled ? 1 : 0))) return true;
@@ -230,8 +229,7 @@ std::optional<FrameTable::FirstFrame> FrameTable::first_frame() const {
   const bool continues = last_closed_ && last_closed_->run == frame.key.run;
   // Where steps are uneven, the second frame cannot be known to follow the first either.
   const bool knows_step = step_ != 0 || min_step_ != 0;
-  if (continues && knows_step && frame.first.time < last_closed_packet_ + rules_.timeout)
-    return std::nullopt;
+  if (continues && knows_step && !ends_silence(frame)) return std::nullopt;
   // A single packet beyond a gap may have a corrupt id, which would make the next frames late.
   if (continues && knows_step && frame.packets == 1) return std::nullopt;
   FrameSenders senders = frame.senders;

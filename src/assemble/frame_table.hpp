@@ -124,8 +124,12 @@ class FrameTable {
   };
 
   OpenFrame* find(FrameKey key);
+  /// Notes and copies bytes that lie back to back in the frame.
   void fill(OpenFrame& frame, const Fragment& range, Lifetime lifetime);
   OpenFrame& open(FrameKey key, std::uint64_t id, const Fragment& fragment);
+  [[nodiscard]] bool ends_silence(const OpenFrame& frame) const {
+    return frame.first.time >= last_closed_packet_ + rules_.timeout;
+  }
   [[nodiscard]] bool is_full(const OpenFrame& frame) const {
     return frame.coverage.bytes() == rules_.frame_bytes;
   }

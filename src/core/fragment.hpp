@@ -60,9 +60,9 @@ struct Fragment {
   /// How far the payload lies from where it would if a frame's payloads were laid end to end in the
   /// order of their sending, modulo 2^32. It is 0 unless the format rearranges them.
   std::uint32_t displacement = 0;
-  /// If `tiles_across` is not 0, the payloads fill a tile whose lines have `line_bytes`, in a frame
-  /// that is so many tiles wide. It is negative if they go from the tile's last line to its first.
-  /// Such a fragment counts as coalesced even if it has one payload.
+  /// If the payloads fill a tile, these are the frame's width in tiles and the size of a tile's
+  /// line. The width is negative for a flipped tile, which is filled from its last line to its
+  /// first. Such a fragment counts as coalesced even if it has one payload.
   std::int16_t tiles_across = 0;
   std::uint16_t line_bytes = 0;
 
