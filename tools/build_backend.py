@@ -65,7 +65,7 @@ def build_wheel(
         return _build(wheel_directory, config_settings, metadata_directory, own)
 
     options = _install_environment(why)
-    os.environ.setdefault("CUDAARCHS", "80-real;90;100-real;120-real;121-real")
+    os.environ.setdefault("CUDAARCHS", "80-real;90;100-real;120f-real")
     with tempfile.TemporaryDirectory() as folder:
         bare = Path(folder, _build(folder, config_settings, metadata_directory, options + users))
         command = [sys.executable, "-m", "auditwheel", "repair", "-w", f"{folder}/whole", str(bare)]

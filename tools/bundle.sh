@@ -24,6 +24,18 @@ rm "$folder"/docs/{*.png,bench/*.json}
 cp "$root"/bench/*.py "$folder/bench"
 find "$folder" -name __pycache__ -prune -exec rm -r {} +
 
+# refuse_calls LIBRARY USER PREFIX: takes LIBRARY's place with one in which every function that USER
+# calls fails with ENOSYS. That keeps LIBRARY, and all that only it needs, out of the bundle.
+refuse_calls() {
+  nm --dynamic --undefined-only --format=just-symbols "$prefix/lib/$2" | grep "^_*$3" |
+    sed 's/.*/void* &(void) { errno = ENOSYS; return 0; }/' |
+    gcc -x c - -include errno.h -shared -fPIC "-Wl,-soname,$1" -o "$folder/lib/$1"
+}
+# HDF5 needs curl only for its S3 driver, which Headrace never selects.
+refuse_calls libcurl.so.4 libhdf5.so curl_
+# hwloc answers ENOSYS by reading XML with its own parser.
+refuse_calls libxml2.so.16 libhwloc.so xml
+
 # Copies what the files need from the environment, and what that needs in turn.
 gather() {
   local file library
@@ -55,8 +67,7 @@ relocate "" "${libraries[@]}"
 relocate "/..:\$ORIGIN" "$folder"/lib/ucx/*
 # Python may have loaded the host's own of these already, in versions that ours cannot work with.
 renamings=()
-for file in "$folder"/lib/lib{crypto,ssl,curl,ssh2,nghttp2,krb5,krb5support,gssapi_krb5,k5crypto,hdf5,xml2}.so.*; do
-  if [[ ! -e $file ]]; then continue; fi
+for file in "$folder"/lib/lib{crypto,curl,hdf5,xml2}.so.*; do
   name=${file##*/}
   patchelf --set-soname "headrace-$name" "$file"
   mv "$file" "$folder/lib/headrace-$name"
