@@ -62,6 +62,12 @@ std::vector<RdmaPort> rdma_ports() {
   return ports;
 }
 
+bool is_efa(const std::string& port) {
+  const fs::path device = fs::path("/sys/class/infiniband") / port.substr(0, port.rfind(':'));
+  std::error_code ignored;
+  return fs::read_symlink(device / "device/driver", ignored).filename() == "efa";
+}
+
 std::string interface_with(const Address& address) {
   if (address.is_loopback()) return "lo";
   ifaddrs* all = nullptr;

@@ -21,6 +21,8 @@ struct RdmaPort {
 };
 
 std::vector<RdmaPort> rdma_ports();
+/// Whether a port, named as UCX writes it, belongs to an AWS Elastic Fabric Adapter.
+bool is_efa(const std::string& port);
 
 /// The interface that has this address; empty if none has.
 std::string interface_with(const Address& address);

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 #include <ucs/sys/string.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <set>
@@ -14,6 +15,7 @@
 #include "core/headroom.hpp"
 #include "core/spinner.hpp"
 #include "core/units.hpp"
+#include "machine/network.hpp"
 #include "transport/ucx/async_thread.hpp"
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/environment.hpp"
@@ -28,6 +30,8 @@ constexpr bool kRecent = UCP_API_VERSION >= UCP_VERSION(1, 18);
 constexpr std::size_t kSafeSegment = 64 * kKiB;
 constexpr std::size_t kFastSegment = 256 * kKiB;
 constexpr std::size_t kLongestSegment = 16 * kMiB;
+// The longest sleep on a worker that cannot end it.
+constexpr Duration kPollPeriod = 50us;
 
 std::optional<std::size_t> users_segment_bytes() {
   const auto variable = find_variable(own_variables(), {"UCX_TCP_TX_SEG_SIZE"});
@@ -88,6 +92,15 @@ std::vector<std::string> listed_as(ucp_context_h context, std::string_view label
       names.push_back(line.substr(line.rfind(' ') + 1));
   }
   return names;
+}
+
+/// Whether a resource such as srd/rdmap0s6:1 carries messages without raising events. UCP arms a
+/// worker without such transports, and has no call that tells of them. See docs/design/efa.md.
+bool lacks_events(const std::string& resource) {
+  const std::size_t slash = resource.find('/');
+  const std::string transport = resource.substr(0, slash);
+  return transport == "srd" || transport.starts_with("ugni_") ||
+         (transport == "ud_verbs" && is_efa(resource.substr(slash + 1)));
 }
 
 std::string registration_hint(const ucp_mem_map_params_t& parameters) {
@@ -183,6 +196,7 @@ Context::Context(const Network& network) : network_(network), links_(working_lin
         "starting (check UCX_TLS and UCX_NET_DEVICES)");
   context_.reset(context, [thread](ucp_context_h unused) { ucp_cleanup(unused); });
   if (links_ != working_links()) links_.clear();
+  raises_events_ = std::ranges::none_of(resources(), lacks_events);
 }
 
 std::vector<std::string> Context::resources() const { return listed_as(get(), "resource "); }
@@ -257,7 +271,8 @@ std::string Registration::remote_key(const Context& context) const {
   return {static_cast<const char*>(packed), size};
 }
 
-Worker::Worker(const Context& context) : context_(context.get()) {
+Worker::Worker(const Context& context)
+    : context_(context.get()), raises_events_(context.raises_events()) {
   ucp_worker_params_t parameters{};
   parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   parameters.thread_mode = UCS_THREAD_MODE_SERIALIZED;
@@ -295,13 +310,16 @@ void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration 
     return;
   }
   for (Worker* worker : workers) {
-    if (worker->arm()) {
+    if (!worker->raises_events()) {
+      // Arming it would only make its peers pay for wake-ups that are not needed.
+      timeout = std::min(timeout, kPollPeriod);
+    } else if (worker->arm()) {
       readable.push_back(worker->fd());
     } else if (worker->progress_while_waiting()) {
       return;
     } else {
       // Arming fails for as long as a peer's queue is full, so poll gently rather than spin.
-      timeout = std::min<Duration>(timeout, 50us);
+      timeout = std::min(timeout, kPollPeriod);
     }
   }
   doorbell.wait(timeout, readable);

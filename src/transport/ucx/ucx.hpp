@@ -60,6 +60,8 @@ class Context {
   /// The `working_links` from when the context was made, or nothing if they changed meanwhile. A
   /// context never learns of later changes.
   [[nodiscard]] const std::vector<std::string>& links() const { return links_; }
+  /// Whether every transport can wake a thread that sleeps on a worker's descriptor.
+  [[nodiscard]] bool raises_events() const { return raises_events_; }
   [[nodiscard]] bool supports(MemoryKind kind) const;
   /// Throws InputError if UCX would mistake this kind of memory for host memory.
   void require_support_for(MemoryKind kind) const;
@@ -68,6 +70,7 @@ class Context {
   Network network_;
   std::vector<std::string> links_;
   std::shared_ptr<ucp_context> context_;
+  bool raises_events_ = true;
 };
 
 /// Memory that is registered with UCX. Copies share the registration, which must not outlive the
@@ -114,17 +117,20 @@ class Worker {
   bool progress_while_waiting() { return unreported_progress_ = progress(); }
   /// Returns whether it is safe to sleep until `fd()` is readable.
   bool arm() { return ucp_worker_arm(get()) == UCS_OK; }
+  /// If not, a message can arrive while `fd()` stays silent, although arming has succeeded.
+  [[nodiscard]] bool raises_events() const { return raises_events_; }
   [[nodiscard]] int fd() const { return fd_; }
 
  private:
   ucp_context_h context_;
   std::shared_ptr<ucp_worker> worker_;
   int fd_ = -1;
+  bool raises_events_;
   bool unreported_progress_ = false;
 };
 
 /// Sleeps until the doorbell is notified, a worker has work, one of the `readable` descriptors is
-/// ready, or `timeout` has passed.
+/// ready, or `timeout` has passed. It returns within about 50 µs if a worker cannot wake it.
 void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration timeout,
               std::vector<int> readable = {});
 
