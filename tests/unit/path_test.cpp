@@ -95,6 +95,35 @@ TEST(Path, MessagesOverRdmaAreCopiesWhateverUcxCallsThem) {
   }
 }
 
+protocol::Capabilities with_efa(std::vector<protocol::Variable> variables = {}) {
+  return {"1.22.0", std::move(variables), {"tcp/eth0", "ud_verbs/a:1", "srd/a:1"}, {"a:1"}, true};
+}
+
+TEST(Path, OverEfaNeitherGpuDirectNorASchemeIsOfferedAsACure) {
+  protocol::Capabilities end = with_efa({{"UCX_RNDV_SCHEME", "am"}});
+  EXPECT_THAT(diagnosed("zero-copy srd/a:1", end, end).diagnosis.cause, HasSubstr("over EFA"));
+  for (const bool gpu_direct : {false, true}) {
+    end.gpu_direct = gpu_direct;
+    for (const auto& [into, fix] : {std::pair{MemoryKind::device, "--memory pinned"},
+                                    {MemoryKind::host, "output.memory=pinned"}}) {
+      protocol::Path path = probed("cuda/GPU0", "rendezvous zero-copy srd/a:1");
+      diagnose_path(path, {end, end, false, MemoryKind::device, into});
+      EXPECT_EQ(path.movement, Movement::staged);
+      EXPECT_THAT(path.diagnosis.cause, HasSubstr("over EFA"));
+      EXPECT_THAT(path.diagnosis.fix, HasSubstr(fix));
+    }
+  }
+}
+
+TEST(Path, TcpBetweenTwoEfasIsNotBlamedOnRoutes) {
+  const std::string words = "zero-copy fenced write to remote tcp/eth0";
+  const protocol::PathDiagnosis diagnosis = diagnosed(words, with_efa(), with_efa()).diagnosis;
+  EXPECT_THAT(diagnosis.cause, HasSubstr("may prefer TCP"));
+  EXPECT_THAT(diagnosis.fix, HasSubstr("export UCX_RNDV_SCHEME=am"));
+  const protocol::Capabilities told = with_efa({{"UCX_RNDV_SCHEME", "am"}});
+  EXPECT_THAT(diagnosed(words, told, told).diagnosis.cause, HasSubstr("does not connect them"));
+}
+
 TEST(Path, APutThatTheNicCarriesIsZeroCopy) {
   EXPECT_EQ(path_from_probe("{cpml|proto_send} put from host memory length 9 zero-copy rc_mlx5/a:1")
                 .movement,

@@ -12,6 +12,7 @@
 #include "machine/topology.hpp"
 #include "source/udp/udp_socket.hpp"
 #include "tools/doctor/findings.hpp"
+#include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/environment.hpp"
 
 namespace headrace::doctor {
@@ -33,7 +34,7 @@ Finding gpu_and_driver(const Machine& machine) {
   return {"gpu", needed ? Level::error : Level::warning, machine.why_no_gpu, "nvidia-smi"};
 }
 
-Finding gpu_direct(const Gpu& gpu, bool has_rdma, bool ucx_agrees) {
+Finding gpu_direct(const Gpu& gpu, const std::vector<RdmaPort>& active, bool ucx_agrees) {
   if (gpu.integrated)
     return {"gpudirect", Level::ok,
             "An integrated GPU needs no GPUDirect: NICs write pinned memory, which it reads"};
@@ -42,7 +43,9 @@ Finding gpu_direct(const Gpu& gpu, bool has_rdma, bool ucx_agrees) {
   const std::string facts =
       fmt::format("The driver {} dma-buf, and nvidia-peermem is {}loaded",
                   gpu::exports_dma_buf() ? "offers" : "lacks", peermem ? "" : "not ");
-  if (!has_rdma) return {"gpudirect", Level::ok, facts + "; no RDMA port needs either"};
+  if (active.empty()) return {"gpudirect", Level::ok, facts + "; no RDMA port needs either"};
+  if (std::ranges::all_of(active, is_efa, &RdmaPort::name))
+    return {"gpudirect", Level::ok, facts + "; neither keeps frames off the host over EFA"};
   if (ucx_agrees)
     return {"gpudirect", Level::ok,
             facts +
@@ -61,9 +64,11 @@ Finding rdma_port(const RdmaPort& port) {
                 ? "rdma link show  # check the cable and the subnet manager"
                 : fmt::format("sudo ip link set {} up  # and check the cable", port.interface)};
   }
-  if (!port.ethernet)
+  if (!port.ethernet) {
     return {"rdma-port", Level::ok,
-            fmt::format("{} is active, InfiniBand, {}", port.name, port.rate)};
+            fmt::format("{} is active, {}, {}", port.name, is_efa(port.name) ? "EFA" : "InfiniBand",
+                        port.rate)};
+  }
   if (port.gids.empty()) {
     return {"rdma-port", Level::warning,
             port.name + " has no routable RoCEv2 GID, since its interface has no address",
@@ -77,6 +82,17 @@ Finding rdma_port(const RdmaPort& port) {
   return {"rdma-port", Level::warning, facts + "; that MTU keeps RoCE's packets small",
           fmt::format("sudo ip link set {} mtu 9000  # at both ends and on the switch",
                       port.interface)};
+}
+
+Finding efa(const protocol::Capabilities& ucx) {
+  if (!std::ranges::any_of(devices_of(ucx, "rdma"), is_efa))
+    return {"efa", Level::ok, "UCX uses no EFA here, so frames do not travel by it"};
+  return {"efa", Level::ok,
+          "Over EFA, frames travel as messages that the receiver's CPU copies, unless UCX prefers "
+          "TCP. They are "
+          "never zero-copy, and device memory is staged. EFA cannot wake a thread, so each end "
+          "looks for "
+          "messages every 50 µs while it has a connection"};
 }
 
 /// Nothing on this machine shows what the switches expect, so this only states what UCX sends.
@@ -165,19 +181,22 @@ void check_socket_buffer(std::size_t wanted, Findings& findings) {
 
 void check_hardware(const Machine& machine, Findings& findings) {
   const std::vector<RdmaPort> ports = rdma_ports();
-  const bool has_rdma = std::ranges::any_of(ports, &RdmaPort::active);
+  std::vector<RdmaPort> active = ports;
+  std::erase_if(active, [](const RdmaPort& port) { return !port.active; });
   findings.push_back(gpu_and_driver(machine));
   if (machine.gpu)
-    findings.push_back(gpu_direct(*machine.gpu, has_rdma, machine.ucx && machine.ucx->gpu_direct));
+    findings.push_back(gpu_direct(*machine.gpu, active, machine.ucx && machine.ucx->gpu_direct));
   check_bar1(machine, "bar1", "the default pool", 2 * kGiB, findings);
   for (const RdmaPort& port : ports) findings.push_back(rdma_port(port));
-  for (const RdmaPort& port : ports) {
-    if (port.active && !port.gids.empty()) findings.push_back(traffic_class(machine, port));
+  for (const RdmaPort& port : active) {
+    if (!port.gids.empty()) findings.push_back(traffic_class(machine, port));
   }
+  if (machine.ucx && std::ranges::any_of(active, is_efa, &RdmaPort::name))
+    findings.push_back(efa(*machine.ucx));
   if (ports.empty())
     findings.push_back({"rdma-port", Level::ok,
                         "There is no RDMA device, so other machines are reached over TCP"});
-  findings.push_back(locked_memory(has_rdma));
+  findings.push_back(locked_memory(!active.empty()));
   findings.push_back(neighbours(machine));
 }
 

@@ -36,6 +36,12 @@ void check_output(const Machine& machine, const Config& config, const Address& l
                      listen.text()),
          "headrace run --set output.require=null ...  # or see rdma-port and ucx-verbs"});
   }
+  if (config.require == Require::zero_copy && ports > 0 && has_only_efa(ucx)) {
+    findings.push_back({"pipeline-require", Level::warning,
+                        "output.require is zero-copy, which EFA cannot meet, so consumers on other "
+                        "machines would be refused",
+                        "headrace run --set output.require=null ..."});
+  }
   if (config.rails > std::max<std::size_t>(ports, 1)) {
     findings.push_back(
         {"pipeline-rails", Level::warning,

@@ -1,6 +1,9 @@
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "headrace/error.hpp"
+#include "machine/network.hpp"
 #include "tools/doctor/findings.hpp"
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/environment.hpp"
@@ -51,6 +54,13 @@ Finding verbs(const protocol::Capabilities& ucx) {
           find_variable(ucx.variables, {"UCX_NET_DEVICES", "UCX_TLS", "UCX_MODULES"})) {
     return {"ucx-verbs", Level::warning, symptom + "it has " + describe(*variable),
             removal_of({*variable})};
+  }
+  if (std::ranges::any_of(ucx.rdma_ports, is_efa)) {
+    return {
+        "ucx-verbs", Level::warning,
+        symptom +
+            "EFA needs UCX 1.19 or later, built with its EFA module, and access to /dev/infiniband",
+        "ls -l /dev/infiniband && ucx_info -v && ucx_info -d | grep 'Transport: srd'"};
   }
   return {"ucx-verbs", Level::warning,
           symptom + "it was built without verbs, as wheels are, or cannot open /dev/infiniband",

@@ -17,10 +17,7 @@ std::string transports_lost(const protocol::Capabilities& ucx, bool has_gpu) {
   const auto lacks = [&](const char* family) { return devices_of(ucx, family).empty(); };
   if (lacks("shm")) lost.emplace_back("shared memory");
   if (lacks("rdma") && !ucx.rdma_ports.empty()) lost.emplace_back("RDMA");
-  const auto has = [&](const char* prefix) {
-    return std::ranges::any_of(ucx.resources,
-                               [&](const auto& name) { return name.starts_with(prefix); });
-  };
+  const auto has = [&](const char* prefix) { return has_transport(ucx, prefix); };
   if (has("ud_") && !has("rc_") && !has("dc_") && !has("srd/")) lost.emplace_back("zero-copy RDMA");
   if (lacks("cuda_ipc") && has_gpu) lost.emplace_back("CUDA IPC");
   return lost.empty() ? "" : fmt::format("rules out {}", fmt::join(lost, " and "));
@@ -47,7 +44,9 @@ std::string harm_of(const protocol::Variable& variable, const protocol::Capabili
       Rule{"MAX_RNDV_RAILS", value == "1", "keeps frames to one rail"},
       Rule{"ZCOPY_THRESH", value == "inf", "rules out zero-copy"},
       Rule{"RNDV_THRESH", value == "inf", "rules out rendezvous, by which copied frames travel"},
-      Rule{"RNDV_SCHEME", value == "am", "copies every frame through UCX's own buffers"},
+      // Over EFA there is no other way.
+      Rule{"RNDV_SCHEME", value == "am" && !has_only_efa(ucx),
+           "copies every frame through UCX's own buffers"},
       Rule{"IB_GPU_DIRECT_RDMA", off, "stages device memory through the host"},
       Rule{"MEM_EVENTS", off && !ucx.rdma_ports.empty(), "turns off UCX's cache of registrations"},
       Rule{"CUDA_IPC_CACHE", off, "maps device memory anew for each transfer"}};

@@ -19,6 +19,7 @@ using protocol::Capabilities;
 using protocol::PathDiagnosis;
 
 constexpr std::size_t kRailsByDefault = 2;
+constexpr const char* kEfaCopies = "UCX cannot read or write over EFA while it handles failures";
 
 struct End {
   const char* name;
@@ -27,6 +28,10 @@ struct End {
 
 std::array<End, 2> both(const PathEnds& ends) {
   return {{{"the relay", ends.relay}, {"the consumer", ends.consumer}}};
+}
+
+bool crosses_efa(const PathEnds& ends) {
+  return has_only_efa(ends.relay) || has_only_efa(ends.consumer);
 }
 
 /// Attributes the symptom to the first of these variables that this end has set.
@@ -111,6 +116,15 @@ PathDiagnosis tcp_between_machines(const PathEnds& ends) {
                                fmt::join(end.capabilities.rdma_ports, ", ")),
                    fmt::format("headrace doctor  # on {}'s machine", end.name));
   }
+  if (has_only_efa(ends.relay) && has_only_efa(ends.consumer)) {
+    if (is_set_to(ends.relay, "UCX_RNDV_SCHEME", {"am"})) {
+      return because(symptom, "both ends have EFA, but UCX does not connect them by it",
+                     "ucx_info -d | grep -A1 'Transport: srd'  # at both ends");
+    }
+    return because(symptom, fmt::format("{}, so it may prefer TCP", kEfaCopies),
+                   "export UCX_RNDV_SCHEME=am  # at both ends, to send messages over EFA; keep "
+                   "whichever is faster");
+  }
   return because(symptom, "both ends have RDMA, but UCX finds no route between their ports",
                  "rdma link show && ip route  # at both ends; two ports must be on one fabric or "
                  "have a route");
@@ -145,6 +159,12 @@ PathDiagnosis staging(const protocol::Path& path, const PathEnds& ends) {
     return because(symptom, "the consumer sees no GPU, or its UCX has no CUDA",
                    "headrace run --set output.memory=pinned ...");
   }
+  if (path.transport == "rdma" && crosses_efa(ends)) {
+    return because(symptom, fmt::format("{}, even with GPUDirect", kEfaCopies),
+                   ends.consumer_memory == MemoryKind::device
+                       ? "headrace recv --memory pinned ..."
+                       : "headrace run --set output.memory=pinned ...");
+  }
   if (path.transport == "rdma") {
     const bool at_relay = ends.relay_memory == MemoryKind::device && !ends.relay.gpu_direct;
     const End end = both(ends).at(at_relay || ends.consumer_memory != MemoryKind::device ? 0 : 1);
@@ -170,23 +190,17 @@ PathDiagnosis staging(const protocol::Path& path, const PathEnds& ends) {
                  fmt::format("headrace recv --memory {} ...", name_of(ends.relay_memory)));
 }
 
-bool has_transport(const Capabilities& capabilities, std::string_view prefix) {
-  return std::ranges::any_of(capabilities.resources, [&](const std::string& resource) {
-    return resource.starts_with(prefix);
-  });
-}
-
 PathDiagnosis copies_over_rdma(const PathEnds& ends) {
   const PathDiagnosis symptom{"rdma-copies",
                               "Frames cross the RDMA network as messages, which a CPU copies"};
+  if (crosses_efa(ends)) {
+    return because(symptom, kEfaCopies,
+                   "headrace run --set output.require=rdma ...  # the most that EFA can meet");
+  }
   for (const End& end : both(ends)) {
     if (is_set_to(end.capabilities, "UCX_RNDV_SCHEME", {"am"}))
       return attribute(symptom, end, {"UCX_RNDV_SCHEME"}).value_or(symptom);
     if (has_transport(end.capabilities, "rc_") || has_transport(end.capabilities, "dc_")) continue;
-    if (has_transport(end.capabilities, "srd/")) {
-      return because(symptom, "UCX cannot read or write over EFA while it handles failures",
-                     "headrace run --set output.require=rdma ...  # the most that EFA can meet");
-    }
     if (auto found = attribute(symptom, end, {"UCX_TLS"})) return *found;
     return because(
         symptom, fmt::format("{}'s UCX has no transport that reads or writes remotely", end.name),

@@ -109,6 +109,17 @@ std::vector<std::string> devices_of(const protocol::Capabilities& capabilities,
   return devices;
 }
 
+bool has_transport(const protocol::Capabilities& capabilities, std::string_view prefix) {
+  return std::ranges::any_of(capabilities.resources, [&](const std::string& resource) {
+    return resource.starts_with(prefix);
+  });
+}
+
+bool has_only_efa(const protocol::Capabilities& capabilities) {
+  return has_transport(capabilities, "srd") && !has_transport(capabilities, "rc_") &&
+         !has_transport(capabilities, "dc_");
+}
+
 std::optional<Obstacle> why_unreachable(const protocol::Capabilities& capabilities) {
   if (!devices_of(capabilities, "tcp").empty() || !devices_of(capabilities, "rdma").empty())
     return std::nullopt;

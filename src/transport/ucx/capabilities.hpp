@@ -22,6 +22,11 @@ std::string_view family_of(std::string_view ucx_transport);
 /// Lists the devices that UCX has for one family of transports, without duplicates.
 std::vector<std::string> devices_of(const protocol::Capabilities& capabilities,
                                     std::string_view family);
+/// Whether UCX has a transport whose name starts with `prefix`, such as "rc_" or "srd".
+bool has_transport(const protocol::Capabilities& capabilities, std::string_view prefix);
+/// Whether UCX's only RDMA devices are EFAs, over which it cannot read or write remote memory while
+/// it handles failures.
+bool has_only_efa(const protocol::Capabilities& capabilities);
 bool is_at_least(const protocol::Capabilities& capabilities, unsigned minor_version);
 
 struct Obstacle {
