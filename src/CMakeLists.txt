@@ -35,7 +35,7 @@ if(HEADRACE_HDF5)
   target_link_libraries(headrace_relay_objects PRIVATE hdf5)
 endif()
 
-foreach(folder core machine memory transport
+foreach(folder core machine memory discovery transport c
     yaml layout presets assemble compute arrays stages pattern source record engine report monitor config relay
     tools)
   add_subdirectory(${folder})

@@ -48,6 +48,7 @@ add_sources(headrace_tests
   unit/messages_test.cpp
   unit/peer.cpp
   unit/pool_copy_test.cpp
+  unit/replies_test.cpp
 )
 target_link_libraries(headrace_tests PRIVATE
   headrace_client_objects headrace_relay_objects ucx GTest::gtest GTest::gmock)

@@ -13,7 +13,9 @@
 
 #include "headrace/delivery.hpp"
 #include "headrace/error.hpp"
+#include "headrace/subscriber.hpp"
 #include "headrace/types.hpp"
+#include "headrace/wakeup.hpp"
 
 struct CUstream_st;  // cudaStream_t points to this; declared here so that CUDA stays optional.
 
@@ -77,6 +79,16 @@ class HEADRACE_API Slot {
   [[nodiscard]] std::byte* frame(std::size_t index) const;
   /// Returns the start of a part, in a slot from `borrow`.
   [[nodiscard]] std::byte* part(std::size_t index) const;
+
+  /// Attaches a JSON object of up to 64 KiB to every frame, which consumers get from `Batch::meta`.
+  /// Empty text stands for none. Throws InputError for any other text.
+  void set_meta(std::string_view json);
+  /// Attaches one to each frame in turn. Together they may have 1 MiB.
+  void set_each_meta(std::vector<std::string> json);
+  /// Makes the slot a request. The result gets the first reply to any of its frames, and later ones
+  /// are dropped. It throws Error as soon as no reply can come: if no consumer took the slot, or if
+  /// each that did has released it, declined it or been lost.
+  [[nodiscard]] std::future<Batch> expect_reply();
 
  private:
   friend class Publisher;
@@ -170,8 +182,23 @@ class HEADRACE_API Publisher {
   Sending send(const std::vector<Array>& parts);
   /// Like `send`, but the buffers are read only when the work now queued on `stream` has finished.
   Sending send_after(const std::vector<Array>& parts, CUstream_st* stream);
+  /// Like `send`, for a slot from `empty_slot`. With a `stream`, it is like `send_after`.
+  Sending send_with(Slot slot, const std::vector<Array>& parts,
+                    std::optional<CUstream_st*> stream = std::nullopt);
+  /// Returns a slot without memory, to give meta to a message in your own buffers, or to make it a
+  /// request. It waits while too many messages are queued.
+  [[nodiscard]] Slot empty_slot();
   /// Registers memory in advance, so that `send` need not register each buffer that lies within it.
   [[nodiscard]] Region register_memory(const void* data, std::size_t bytes, MemoryKind memory);
+
+  /// Returns the next reply to a frame that was not a request, or nothing if `timeout` passes or
+  /// the publisher is closed and has none left. A reply is a batch of one message, with the id of
+  /// the frame that it answers, in the pool's kind of memory. Replies that you hold or have not
+  /// taken may together have `pool_bytes`. Beyond that, consumers wait.
+  [[nodiscard]] std::optional<Batch> next_reply(std::chrono::nanoseconds timeout);
+  /// Makes the descriptor readable whenever a consumer, room, a reply or the end of a `Sending` may
+  /// have come, for as long as `wakeup` lives.
+  void wake(const Wakeup& wakeup);
 
   /// Sets the id of the next frame. Ids count from 0 by default. An id that is not above the last
   /// one published counts as a restart, which consumers are told about.

@@ -15,6 +15,7 @@
 #include "headrace/delivery.hpp"
 #include "headrace/error.hpp"
 #include "headrace/types.hpp"
+#include "headrace/wakeup.hpp"
 
 struct CUstream_st;  // cudaStream_t points to this; declared here so that CUDA stays optional.
 
@@ -25,6 +26,20 @@ struct Offer {
   std::span<const FrameInfo> frames;
   std::size_t size_bytes = 0;
   std::size_t relay = 0;  ///< The index of the relay among the subscriber's addresses.
+  const StreamInfo* stream = nullptr;
+  std::span<const std::string> meta_texts;  ///< Use `meta` to read these.
+
+  /// As `Batch::meta`.
+  [[nodiscard]] HEADRACE_API std::string_view meta(std::size_t index = 0) const;
+};
+
+/// Makes `next` call `accept` and `allocate`, on the caller's thread. They may then take any time,
+/// and if one throws, `next` throws that and the next call makes the same offer again. No batch
+/// begins to move while you are not in `next`.
+struct DecideInNext {
+  /// How many batches `allocate` may be asked about beyond the one that `next` is waiting for.
+  /// With 0, it may supply the same memory each time.
+  std::size_t ahead = 0;
 };
 
 struct SubscriberOptions {
@@ -60,7 +75,7 @@ struct SubscriberOptions {
 
   /// Decides whether to receive a batch; false declines it. `accept` and `allocate` are called
   /// before the batch's bytes move, on the thread that serves its relay. They must return within
-  /// two seconds.
+  /// two seconds. `DecideInNext` changes both of these rules.
   std::function<bool(const Offer&)> accept;
   /// Supplies `size_bytes` of memory for a batch, of the kind `memory`, or returns null to decline
   /// the batch. The pointer is dropped when the batch is released. If this is set, frames are never
@@ -132,6 +147,8 @@ class HEADRACE_API Batch {
   /// one.
   [[nodiscard]] std::vector<Array> arrays(std::size_t index = 0) const;
   [[nodiscard]] std::span<const FrameInfo> frames() const;
+  /// Returns the JSON object that the publisher attached to a frame, or empty text if it has none.
+  [[nodiscard]] std::string_view meta(std::size_t index = 0) const;
   [[nodiscard]] const StreamInfo& stream() const;
   [[nodiscard]] MemoryKind memory() const;
   /// The index of the batch's relay among the subscriber's addresses.
@@ -140,13 +157,23 @@ class HEADRACE_API Batch {
   /// only between batches with the same `relay_id`.
   [[nodiscard]] std::uint64_t relay_id() const;
 
+  /// Sends a message back to the publisher, in answer to the frame at `index`. It copies the parts,
+  /// so GPU work that writes them must have finished, and waits while too many replies are on their
+  /// way. Throws Error if the batch is from a relay, or if its connection has ended.
+  void reply(const std::vector<Array>& parts, std::string_view meta = {},
+             std::size_t index = 0) const;
+  /// Waits for at most `timeout`, and returns false if nothing was sent.
+  [[nodiscard]] bool try_reply(const std::vector<Array>& parts, std::string_view meta,
+                               std::size_t index, std::chrono::nanoseconds timeout) const;
+
   /// Releases the batch now, so that its memory can be reused and the relay can send more.
   void release() noexcept;
   /// Releases the batch once the work now queued on `stream` has finished. It returns at once. The
   /// stream must belong to the subscriber's GPU, which must be current on the calling thread.
   void release_after(CUstream_st* stream);
   /// Like `release_after`, for the work on all of this process's streams on that GPU. It makes no
-  /// CUDA call on the calling thread.
+  /// CUDA call on the calling thread, but it spoils any capture of a CUDA graph in the next
+  /// moments.
   void release_after_all();
 
  private:
@@ -167,6 +194,8 @@ class HEADRACE_API Subscriber {
   explicit Subscriber(std::string_view address, SubscriberOptions options = {});
   explicit Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options = {});
   explicit Subscriber(std::initializer_list<std::string> addresses, SubscriberOptions options = {});
+  Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options,
+             DecideInNext limits);
   Subscriber(Subscriber&& other) noexcept;
   Subscriber& operator=(Subscriber&& other) noexcept;
   Subscriber(const Subscriber&) = delete;
@@ -187,6 +216,9 @@ class HEADRACE_API Subscriber {
   /// Like `next`, but it also returns nothing when `timeout` passes. Use `ended` to tell the two
   /// apart.
   std::optional<Batch> next(std::chrono::nanoseconds timeout);
+  /// Makes the descriptor readable whenever `next` or `Batch::try_reply` may have become able to go
+  /// on, for as long as `wakeup` lives.
+  void wake(const Wakeup& wakeup);
   /// Whether all streams have ended and `next` has returned all their batches.
   [[nodiscard]] bool ended() const;
   /// Whether one relay's stream is over, normally or not. `next` may still have batches from it.

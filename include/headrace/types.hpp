@@ -27,6 +27,8 @@ enum class DType : std::uint8_t {
   complex64,
   complex128,
   bfloat16,  ///< The high half of a float32.
+  /// One byte, 0 or 1. Only publishers have it. A consumer of release 0.1 gets it as `uint8`.
+  boolean,
 };
 
 enum class MemoryKind : std::uint8_t {

@@ -9,7 +9,8 @@ serves them to consumers. This module can play either part:
 - `read` runs a relay in this process and yields its frames.
 
 `headrace.torch.FrameDataset` presents a stream as a PyTorch dataset. All times are in seconds.
-Calls that wait release the GIL, and Ctrl-C interrupts them.
+Calls that wait release the GIL, and Ctrl-C interrupts them. Streams and publishers have a form of
+each for asyncio, whose name ends in `_async`.
 """
 
 from . import _ucx
@@ -17,10 +18,15 @@ from . import _ucx
 with _ucx.loading():
     from . import _native
 
-from ._batch import Array, Batch
+from ._array import Array
+from ._batch import Batch
+from ._captures import capturing
+from ._compound import MaskedArray, SparseArray
 from ._errors import CapacityError, Error, InputError
+from ._offer import Offer
 from ._publisher import Publisher, publish
 from ._relay import Relay, read, run, start
+from ._slot import Slot
 from ._stream import Stream, subscribe
 
 __version__: str = _native.version
@@ -30,9 +36,14 @@ __all__ = [
     "CapacityError",
     "Error",
     "InputError",
+    "MaskedArray",
+    "Offer",
     "Publisher",
     "Relay",
+    "Slot",
+    "SparseArray",
     "Stream",
+    "capturing",
     "publish",
     "read",
     "run",

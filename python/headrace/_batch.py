@@ -1,101 +1,37 @@
 from __future__ import annotations
 
 import math
+import weakref
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _native
+from . import _meta, _native
+from ._arguments import PinnedAs, count, item_size
+from ._array import Array, locate
+from ._captures import watch_torch
+from ._compound import MaskedArray, SparseArray, join
 from ._errors import Error
+from ._message import Outgoing
+from ._waiting import Attempt, wait, wait_async, written
 
-CPU, CUDA = 1, 2  # DLPack's device types.
+if TYPE_CHECKING:
+    from ._stream import Stream
 
-
-class Array:
-    """One of the arrays in `Batch.parts`. Pass it to any framework's `from_dlpack` for a view.
-
-    Only a batch creates these. Each view keeps the whole batch's memory in use.
-
-    Attributes:
-        dtype: The name of the element type, such as "uint16".
-        shape: The length of each axis.
-    """
-
-    def __init__(
-        self,
-        held: _native.Held,
-        place: tuple[int, str, tuple[int, ...]],
-        device: tuple[int, int],
-        writable: bool,
-    ) -> None:
-        self._held = held
-        self._offset, self.dtype, self.shape = place
-        self._device = device
-        self._writable = writable
-
-    def _view(self) -> Any:
-        return self._held.view(self._offset, self.dtype, self.shape, self._writable)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._device
-
-    def __dlpack__(
-        self,
-        *,
-        stream: int | None = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> Any:
-        # A batch is handed out only after its data has arrived, so `stream` need not wait.
-        wanted = self._device if dl_device is None else tuple(dl_device)
-        if wanted == self._device and not copy:
-            return self._view().__dlpack__(max_version=max_version)
-        if copy is False or wanted not in (self._device, (CPU, 0)):
-            raise BufferError(
-                "a batch can be viewed only on its own device, and copied only there or to the CPU"
-            )
-        versioned = max_version is not None and max_version[0] >= 1
-        try:
-            return self._held.copy(
-                self._offset, self.dtype, self.shape, wanted[0] == CPU, versioned
-            )
-        except Error as error:
-            raise BufferError(f"cannot copy the batch: {error}") from error
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if self.dtype == "bfloat16":
-            raise Error("NumPy has no bfloat16; use PyTorch or JAX, or convert in the pipeline")
-        if self._device[0] == CPU:
-            view = np.from_dlpack(self._view())
-            return np.array(view, dtype) if copy else np.asarray(view, dtype)
-        if copy is False:
-            raise ValueError(
-                "NumPy cannot view frames on the GPU; allow a copy, or subscribe with memory='host'"
-            )
-        fetched = np.empty(self.shape, self.dtype)
-        self._held.fetch(self._offset, fetched)
-        return np.asarray(fetched, dtype)
-
-    def numpy(self) -> NDArray[Any]:
-        """Returns a NumPy view of host or pinned memory, or a copy of device memory."""
-        return self.__array__()
-
-    def __repr__(self) -> str:
-        return f"<headrace.Array {self.dtype}{list(self.shape)}>"
+ROOM_FOR_A_REPLY = "the publisher to take earlier replies"
 
 
 class Batch:
-    """Frames that arrived together, as one array `[n, *shape]`. Only a stream creates these.
+    """Frames that arrived together, as one array `[n, *shape]`. A reply is a batch too.
 
     Pass a batch to the `from_dlpack` of NumPy, PyTorch, CuPy or JAX for a zero-copy view.
     `len(batch)` is the number of frames.
 
     The batch counts against the stream's capacity until the batch and every view of it are gone,
     and the GPU work that the process had queued by then has finished. Copy any frames that you
-    want to keep. `ids`, `complete`, `times` and `fields` are copies already.
+    want to keep. `ids`, `complete`, `times`, `fields` and `meta` are copies already.
 
     Attributes:
         epoch: How many times the sender had restarted before these frames. C++ and the reports
@@ -105,6 +41,7 @@ class Batch:
             changes, the producer has been replaced, and `ids` and `epoch` may have begun again.
         nbytes: The size of the frames in bytes.
         memory: Where the frames are: "host", "pinned" or "device".
+        allocated: The array that the stream's `allocate` returned for this batch, or None.
     """
 
     epoch: int
@@ -112,16 +49,26 @@ class Batch:
     relay_id: int
     nbytes: int
     memory: str
+    allocated: Any = None
 
-    def __init__(self, held: _native.Held, writable: bool) -> None:
+    def __init__(
+        self,
+        held: _native.Held,
+        writable: bool,
+        pinned_as: PinnedAs,
+        stream: weakref.ref[Stream] | None = None,
+    ) -> None:
         facts = held.facts()
         self._count, self.nbytes, self.epoch, self.relay, self.memory = facts[:5]
         gpu, self._kind, self._dtype, shape = facts[5:]
         self.relay_id = held.relay_id()
         self._frame_shape = tuple(shape)
-        self._device = (CUDA, gpu) if self.memory == "device" else (CPU, 0)
+        self._location = locate(self.memory, gpu, pinned_as)
+        self._stream = stream
         self._writable = writable
         self._kept: _native.Held | None = held
+        if self.memory != "host":
+            watch_torch()
 
     @property
     def _held(self) -> _native.Held:
@@ -158,46 +105,73 @@ class Batch:
         return {name: np.frombuffer(bytearray(values), np.uint64) for name, values in fields}
 
     @cached_property
+    def meta(self) -> list[dict[str, Any] | None]:
+        """For each frame, the dict that its publisher attached, or None."""
+        return _meta.decode(self._held.meta(), self._count)
+
+    @cached_property
     def missing(self) -> list[list[tuple[int, int]]]:
         """For each frame, the byte ranges that were lost, as `(offset, size)`."""
         return self._held.missing()
 
+    def _array(self, offset: int, dtype: str, shape: tuple[int, ...]) -> Array:
+        return Array(self._held, (offset, dtype, shape), self._location, self._writable)
+
+    @property
+    def parts(self) -> list[Any]:
+        """The arrays of a message as they were sent, or each sparse frame's indices and values.
+
+        Each is an `Array`, unless it was sent as a `SparseArray` or a `MaskedArray`.
+        """
+        parts = [self._array(at, dtype, tuple(shape)) for at, dtype, shape in self._held.parts()]
+        descriptions = _meta.described_arrays(self._held.meta())
+        return parts if descriptions is None else join(parts, descriptions)
+
+    def _compound(self) -> SparseArray | MaskedArray | None:
+        """Returns the only array of a message, if that is sparse or masked."""
+        if self._kind != "message" or _meta.described_arrays(self._held.meta()) is None:
+            return None
+        parts = self.parts
+        return parts[0] if len(parts) == 1 and not isinstance(parts[0], Array) else None
+
     @property
     def sparse(self) -> bool:
-        """Whether the frames come from a `sparsify` stage. See `scipy_csr` and `torch_csr`."""
+        """Whether the frames come from a `sparsify` stage, or the message is one sparse array.
+
+        See `scipy_csr` and `torch_csr`.
+        """
+        if self._kind == "message" and self._kept is not None:
+            return isinstance(self._compound(), SparseArray)
         return self._kind == "sparse"
-
-    def _array(self, offset: int, dtype: str, shape: tuple[int, ...]) -> Array:
-        return Array(self._held, (offset, dtype, shape), self._device, self._writable)
-
-    @property
-    def parts(self) -> list[Array]:
-        """The arrays of a message as they were sent, or each sparse frame's indices and values."""
-        return [self._array(at, dtype, tuple(shape)) for at, dtype, shape in self._held.parts()]
 
     def _dense(self) -> Array:
         if self._kind == "frames":
             return self._array(0, self._dtype, (self._count, *self._frame_shape))
+        parts = self._held.parts()
+        if self._kind == "message" and len(parts) == 1:
+            offset, dtype, shape = parts[0]
+            return self._array(offset, dtype, (1, *shape))
         if self.sparse:
             raise Error("this batch is sparse; use scipy_csr() or torch_csr()")
-        parts = self._held.parts()
-        if len(parts) != 1:
-            raise Error(f"this message has {len(parts)} arrays; use batch.parts")
-        offset, dtype, shape = parts[0]
-        return self._array(offset, dtype, (1, *shape))
+        if self._compound() is not None:
+            raise Error("this batch has a mask, which a view would lose; use batch.numpy()")
+        raise Error(f"this message has {len(self.parts)} arrays; use batch.parts")
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of frames, followed by the shape of one (dense) frame."""
-        return (self._count, *self._frame_shape) if self.sparse else self._dense().shape
+        if self._kind == "sparse":
+            return self._count, *self._frame_shape
+        compound = self._compound()
+        return self._dense().shape if compound is None else (1, *compound.shape)
 
     @property
     def dtype(self) -> str:
         """The name of the element type, such as "uint16"."""
-        return self._dtype if self.sparse else self._dense().dtype
+        return self._dtype if self._kind == "sparse" else (self._compound() or self._dense()).dtype
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._device
+        return self._location.device
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._dense().__dlpack__(**options)
@@ -206,15 +180,69 @@ class Batch:
         return self._dense().__array__(dtype, copy)
 
     def numpy(self) -> NDArray[Any]:
-        """Returns a NumPy view of host or pinned memory, or a copy of device memory."""
+        """Returns a NumPy view of host or pinned memory, or a copy of device memory.
+
+        The result is a masked array if the message is one.
+        """
+        if isinstance(masked := self._compound(), MaskedArray):
+            return masked.numpy().reshape(self.shape)
         return self._dense().numpy()
+
+    def _reply(self, message: Outgoing, meta: _meta.OneMeta, frame: int) -> Attempt[bool]:
+        text = _meta.encode_one(meta, message.descriptions)
+        held, index = self._held, count("frame", frame)
+        return lambda seconds: held.reply(message.native, text, index, seconds) or None
+
+    def _owner(self) -> Stream | None:
+        return None if self._stream is None else self._stream()
+
+    def _patience(self, timeout: float | None) -> float | None:
+        stream = self._owner()
+        return stream._timeout if timeout is None and stream is not None else timeout
+
+    def reply(
+        self, *arrays: Any, meta: _meta.OneMeta = None, frame: int = 0, timeout: float | None = None
+    ) -> None:
+        """Sends a message back to the publisher of this batch, over the same connection.
+
+        You may change the arrays as soon as the call returns.
+
+        Args:
+            *arrays: The arrays of the reply, if it has any, as in `Publisher.send`.
+            meta: A dict to attach, as in `Publisher.send`.
+            frame: The index in the batch of the frame that this answers, whose id the reply gets.
+            timeout: How many seconds to wait while earlier replies take up the room. None uses the
+                stream's `timeout`.
+
+        Raises:
+            TimeoutError: The time ran out, and nothing was sent.
+            Error: The batch has been released or is from a relay, or its connection has ended.
+        """
+        wait(self._reply(Outgoing(arrays), meta, frame), self._patience(timeout), ROOM_FOR_A_REPLY)
+
+    async def reply_async(
+        self, *arrays: Any, meta: _meta.OneMeta = None, frame: int = 0, timeout: float | None = None
+    ) -> None:
+        """Like `reply`, for asyncio. If it is cancelled, nothing is sent.
+
+        Args:
+            *arrays: As in `reply`.
+            meta: As in `reply`.
+            frame: As in `reply`.
+            timeout: As in `reply`.
+        """
+        message, stream = Outgoing(arrays), self._owner()
+        attempt = self._reply(message, meta, frame)
+        await written(message.native)
+        wake = None if stream is None else stream._subscriber.wake
+        await wait_async(attempt, self._patience(timeout), ROOM_FOR_A_REPLY, wake)
 
     def _rows(self) -> tuple[list[slice], list[slice], NDArray[np.int64], tuple[int, int]]:
         """Returns each row's bytes of indices and of values, the row pointer, and the shape."""
-        if not self.sparse:
+        if self._kind != "sparse":
             raise Error("this batch is dense; add a `sparsify` stage, or use from_dlpack")
         parts = self._held.parts()
-        size = 2 if self._dtype == "bfloat16" else np.dtype(self._dtype).itemsize
+        size = item_size(self._dtype)
         return (
             [slice(at, at + 4 * count) for at, _, (count,) in parts[::2]],
             [slice(at, at + size * count) for at, _, (count,) in parts[1::2]],
@@ -223,9 +251,14 @@ class Batch:
         )
 
     def scipy_csr(self) -> Any:
-        """Copies a sparse batch into a SciPy `csr_array`, with one flattened frame in each row."""
+        """Copies a sparse batch into a SciPy `csr_array`, with one flattened frame in each row.
+
+        A message that is one sparse matrix keeps its shape.
+        """
         from scipy.sparse import csr_array
 
+        if isinstance(sent := self._compound(), SparseArray):
+            return csr_array(sent.scipy())
         indices, values, starts, shape = self._rows()
         if self._dtype in ("float16", "bfloat16"):
             raise Error(f"SciPy has no sparse {self._dtype}; use torch_csr()")
@@ -235,9 +268,14 @@ class Batch:
         return csr_array((data, columns, starts), shape)
 
     def torch_csr(self) -> Any:
-        """Copies a sparse batch into a CSR tensor on its device, one flattened frame per row."""
+        """Copies a sparse batch into a CSR tensor on its device, one flattened frame per row.
+
+        A message that is one sparse matrix keeps its shape.
+        """
         import torch
 
+        if isinstance(sent := self._compound(), SparseArray):
+            return sent.torch().to_sparse_csr()
         indices, values, starts, shape = self._rows()
         raw = torch.from_dlpack(self._array(0, "uint8", (self.nbytes,)))
 

@@ -10,6 +10,10 @@ class InputError(Error, ValueError):
     __module__ = "headrace"
 
 
+class WrongTypeError(InputError, TypeError):
+    """An InputError for an argument of the wrong type, which `except TypeError` catches too."""
+
+
 class CapacityError(Error):
     """The program asked for another batch while it held the stream's whole capacity.
 

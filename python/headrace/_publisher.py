@@ -1,54 +1,38 @@
 from __future__ import annotations
 
 import atexit
+import math
 import sys
 import threading
+import time
 import traceback
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _native
-from ._arguments import (
-    Latency,
-    Memory,
-    Path,
-    Require,
-    check_latency,
-    count,
-    glances,
-    gpu_of,
-    token_of,
-)
-from ._batch import CUDA
-from ._errors import Error, InputError
+from . import _arguments as check
+from . import _meta, _native
+from ._arguments import Latency, Memory, Path, PinnedAs, Require
+from ._array import locate
+from ._batch import Batch
+from ._captures import watch_torch
+from ._errors import CapacityError, Error, InputError
+from ._message import Outgoing
+from ._meta import Meta, OneMeta
+from ._slot import Shape, Slot, slot_types
+from ._waiting import Attempt, T, wait, wait_async, written
 
-LEGACY_STREAM = 1  # DLPack's name for CUDA's default stream.
+if TYPE_CHECKING:
+    import asyncio
 
-
-def _dense(array: Any) -> tuple[object, int, bool]:
-    """Returns a contiguous array for `_native`, its size in bytes, and whether it is on a GPU."""
-    if not isinstance(array, np.ndarray):
-        if hasattr(array, "detach"):  # PyTorch
-            array = array.detach().resolve_conj().resolve_neg().contiguous()
-        elif hasattr(array, "flags") and not getattr(array.flags, "c_contiguous", True):  # CuPy
-            array = array.copy(order="C")
-        if hasattr(array, "__dlpack__") and hasattr(array, "nbytes"):
-            on_gpu = array.__dlpack_device__()[0] == CUDA
-            return array.__dlpack__(stream=LEGACY_STREAM if on_gpu else None), array.nbytes, on_gpu
-        array = np.frombuffer(array, np.uint8) if isinstance(array, bytes) else np.asarray(array)
-    if array.dtype.kind not in "iufc" or array.dtype.char in "gG":
-        raise InputError(
-            f"arrays must hold integers, floats or complex numbers, not {array.dtype}; convert"
-            " it, or view it as uint8"
-        )
-    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-    return array, array.nbytes, False
+ROOM = "consumers to make room"
+# Borrowing gives up when views of earlier slots have kept the room for this many seconds.
+VIEW_TIMEOUT = 5
 
 
 def _describe(failure: object) -> str:
@@ -69,7 +53,8 @@ class Publisher:
     Leaving the `with` block calls `close`, or `abandon` if an exception was raised.
 
     Args:
-        address: The "host:port" to listen on. Port 0 takes a free port.
+        address: The "host:port" to listen on. Port 0 takes a free port. With None there is no
+            listener, and each consumer needs an invitation from `invite`.
         wait_for: How many consumers the first `send` waits for. Messages that are sent while no
             consumer is connected are dropped, and counted as `no_consumer`.
         shape: The shape of every frame, given together with `dtype`. `send` then takes one frame
@@ -79,37 +64,48 @@ class Publisher:
         memory: Where the pool is: "host", "pinned", "device", or "auto" to choose as `subscribe`
             does. Use "device" for arrays on a GPU, which otherwise pass through the host.
         gpu: The CUDA device for pinned and device memory. The default is the current device.
+        pinned_as: How frameworks see slots and replies in pinned memory, as in `subscribe`.
         pool: The size of the memory in which messages wait for consumers, in bytes or as text
-            such as "1GiB".
+            such as "1GiB". Replies get as much again, once there are any.
         when_full: What happens when a group of consumers falls behind. With "wait", `send`
             blocks. With "drop", that group loses its oldest waiting messages as `no_credit`.
         require: "rdma" or "zero-copy", to refuse consumers on any other kind of path.
+        devices: The network devices for UCX to use, such as "mlx5_0:1". By default UCX chooses.
+        rails: How many of the devices carry each message. With 0, UCX chooses.
+        max_consumers: How many consumers the listener admits, and how many invitations may be
+            unused.
         token: A shared secret that consumers must know. By default anyone may connect.
         token_file: A file that holds the token, as an alternative to `token`.
-        timeout: The default for the `timeout` of `send`, in seconds. None waits without limit.
+        timeout: How many seconds sending, borrowing and waiting for a reply may take, unless the
+            call says otherwise. None waits without limit.
         close_timeout: How many seconds `close` waits while no consumer releases anything.
         latency: With "low", the publisher's thread and its consumers poll instead of sleeping.
             That keeps one core busy here, and two in each consumer.
         quiet: Whether to write only warnings to stderr.
 
     Attributes:
-        address: The "host:port" that the publisher listens on, with the actual port.
+        address: The "host:port" that the publisher listens on, with the actual port. It is
+            empty if there is no listener.
     """
 
     address: str
 
     def __init__(
         self,
-        address: str,
+        address: str | None = None,
         *,
         wait_for: int = 0,
-        shape: Sequence[int] | None = None,
+        shape: Shape | None = None,
         dtype: DTypeLike | None = None,
         memory: Memory = "host",
         gpu: int | None = None,
+        pinned_as: PinnedAs = "auto",
         pool: int | str = "256MiB",
         when_full: Literal["wait", "drop"] = "wait",
         require: Require | None = None,
+        devices: str | Sequence[str] = (),
+        rails: int = 0,
+        max_consumers: int = 256,
         token: str = "",
         token_file: Path | None = None,
         timeout: float | None = None,
@@ -119,34 +115,43 @@ class Publisher:
     ) -> None:
         if (shape is None) != (dtype is None):
             raise InputError("give both shape and dtype, or neither if messages vary in shape")
-        check_latency(latency)
-        frame = None
-        if shape is not None:
-            name = "bfloat16" if dtype == "bfloat16" else np.dtype(dtype).name
-            frame = name, [count("shape", length) for length in shape]
-        self._awaited = count("wait_for", wait_for)
-        self._timeout = timeout
-        self._pool = _native.parse_size(str(pool))
-        self._varies = frame is None
+        check.choice("latency", latency, "normal", "low")
+        check.choice("pinned_as", pinned_as, "auto", "cpu", "cuda")
+        if address is not None:
+            check.text("address", address, 'text such as "127.0.0.1:13341", or None')
+        self._frame = None if shape is None else check.array_type(shape, dtype)
+        self._awaited = check.count("wait_for", wait_for)
+        self._timeout = check.limit("timeout", timeout)
+        self._pool = check.size("pool", pool)
+        self._pinned_as = pinned_as
+        # These keep memory alive that UCX is reading: the user's arrays, and a copy of them.
         self._loans: list[_native.Loan] = []
+        self._copy: _native.Loan | None = None
+        self._slots: weakref.WeakKeyDictionary[_native.Slot, int] = weakref.WeakKeyDictionary()
+        self._turns: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
+        self._last_replies: deque[_native.Held] = deque()
         self._last_report: dict[str, Any] | None = None
+        gpu = check.gpu_of(gpu, memory)
         self._publisher = _native.Publisher(
             address,
-            frame,
-            memory,
+            self._frame,
+            check.text("memory", memory),
             self._pool,
-            gpu_of(gpu, memory),
-            when_full,
-            close_timeout,
-            token_of(token, token_file),
-            require or "",
-            quiet,
+            gpu,
+            check.text("when_full", when_full),
+            check.seconds("close_timeout", close_timeout),
+            check.token_of(token, token_file),
+            check.require_of(require),
+            check.flag("quiet", quiet),
+            check.texts("devices", devices, 'a name such as "mlx5_0:1"'),
+            check.count("rails", rails),
+            check.count("max_consumers", max_consumers, 1),
         )
         if latency == "low":
             self._publisher.set_latency(latency)
-        self.address = self._publisher.address()
+        self.address = "" if address is None else self._publisher.address()
         _open.add(self)
-        self._pool_on_gpu = self._publisher.memory() == "device"
+        self._location = locate(self._publisher.memory(), gpu, pinned_as)
 
     def __enter__(self) -> Self:
         return self
@@ -157,6 +162,38 @@ class Publisher:
         else:
             self.abandon(_describe(failure))
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, failure: object = None, *_: object) -> None:
+        if kind is None:
+            await self.close_async()
+        else:
+            self.abandon(_describe(failure))
+
+    def _wait(self, attempt: Attempt[T], timeout: float | None, what: str) -> T:
+        return wait(attempt, self._timeout if timeout is None else timeout, what)
+
+    async def _wait_async(self, attempt: Attempt[T], timeout: float | None, what: str) -> T:
+        limit = self._timeout if timeout is None else timeout
+        return await wait_async(attempt, limit, what, self._wake)
+
+    def _wake(self, wakeup: _native.Wakeup) -> None:
+        if self._last_report is None:
+            self._publisher.wake(wakeup)
+
+    def invite(self) -> str:
+        """Returns a line of text that one consumer can use, once, as its address.
+
+        It admits whoever has it, without a token, so keep it secret.
+        """
+        return self._publisher.invite()
+
+    def _joining(self, consumers: int) -> tuple[Attempt[bool], str]:
+        number = check.count("consumers", consumers)
+        what = f"{number} consumer(s) at {self.address or 'this publisher'}"
+        return lambda seconds: self._publisher.wait_for(number, seconds) or None, what
+
     def wait_for(self, consumers: int, timeout: float | None = None) -> None:
         """Waits until enough consumers are connected.
 
@@ -164,16 +201,144 @@ class Publisher:
             consumers: How many consumers to wait for.
             timeout: How many seconds to wait before raising TimeoutError. None sets no limit.
         """
-        for glance in glances(timeout, f"{consumers} consumer(s) at {self.address}"):
-            if self._publisher.wait_for(count("consumers", consumers), glance):
-                return
+        attempt, what = self._joining(consumers)
+        wait(attempt, timeout, what)
+
+    async def wait_for_async(self, consumers: int, timeout: float | None = None) -> None:
+        """Like `wait_for`, for asyncio.
+
+        Args:
+            consumers: As in `wait_for`.
+            timeout: As in `wait_for`.
+        """
+        attempt, what = self._joining(consumers)
+        await wait_async(attempt, timeout, what, self._wake)
 
     def _await_first_consumers(self, timeout: float | None) -> None:
         if self._awaited:
-            self.wait_for(self._awaited, timeout)
+            self.wait_for(self._awaited, self._timeout if timeout is None else timeout)
             self._awaited = 0
 
-    def send(self, *arrays: Any, timeout: float | None = None) -> int:
+    async def _await_first_consumers_async(self, timeout: float | None) -> None:
+        if self._awaited:
+            await self.wait_for_async(self._awaited, self._timeout if timeout is None else timeout)
+            self._awaited = 0
+
+    def set_next_id(self, id: int) -> None:
+        """Sets the id of the next frame. One that is not above the last counts as a restart.
+
+        Args:
+            id: The id. Without this call, ids count from 0.
+        """
+        self._publisher.set_next_id(check.count("id", id, bits=64))
+
+    def set_id_step(self, step: int) -> None:
+        """Makes ids rise by a step, and tells consumers that share by id. Call it before they join.
+
+        Args:
+            step: The step, or 0 to declare that you set ids which rise unevenly.
+        """
+        self._publisher.set_id_step(check.count("step", step, bits=64))
+
+    def _prepare(self, arrays: Sequence[Any], meta: Meta) -> tuple[Outgoing, str | list[str]]:
+        if not arrays and (meta is None or self._frame is not None):
+            raise InputError("send takes at least one array")
+        message = Outgoing(arrays)
+        if self._frame is not None and message.descriptions:
+            raise InputError("sparse and masked arrays need a publisher without `shape`")
+        if self._frame is not None and message.nbytes > self._pool:
+            raise InputError(
+                f"{message.nbytes} bytes do not fit the pool; send fewer frames, or raise `pool`"
+            )
+        if message.on_gpu and self._location.memory != "device" and not self._is_large(message):
+            warnings.warn(
+                "arrays on the GPU are copied through the host; publish with memory='device'",
+                stacklevel=4,
+            )
+        return message, _meta.encode(meta, message.descriptions)
+
+    def _is_large(self, message: Outgoing) -> bool:
+        return self._frame is None and message.nbytes > self._pool // 4
+
+    def _send(
+        self,
+        arrays: Sequence[Any],
+        meta: Meta,
+        answer: _native.Answer | None,
+        timeout: float | None,
+    ) -> int:
+        message, text = self._prepare(arrays, meta)
+        self._await_first_consumers(timeout)
+        if self._is_large(message):
+            return self._await_loan(
+                self._publisher.lend(message.native, text, answer, False), timeout
+            )
+        send = self._publisher.send
+        return self._wait(
+            lambda seconds: send(message.native, text, answer, seconds), timeout, ROOM
+        )
+
+    def _await_loan(self, loan: _native.Loan, timeout: float | None) -> int:
+        # UCX goes on reading the arrays after a Ctrl-C.
+        self._loans = [*(other for other in self._loans if not other.wait(0)), loan]
+        try:
+            self._wait(
+                lambda seconds: loan.wait(seconds) or None, timeout, "consumers to take a message"
+            )
+        except TimeoutError as error:
+            self.abandon(str(error))
+            raise Error(
+                f"{error} that is too large for the pool, so the stream was abandoned; raise"
+                " `pool` or `timeout`"
+            ) from None
+        self._loans = [other for other in self._loans if other is not loan]
+        return loan.id
+
+    async def _send_async(
+        self,
+        arrays: Sequence[Any],
+        meta: Meta,
+        answer: _native.Answer | None,
+        timeout: float | None,
+    ) -> int:
+        import asyncio
+
+        message, text = self._prepare(arrays, meta)
+
+        def attempt(seconds: float) -> int | None:
+            if not self._is_large(message):
+                return self._publisher.send(message.native, text, answer, seconds)
+            # A send from the user's own arrays could not be cancelled, so this one is from a copy.
+            if self._copy is not None and not self._copy.wait(seconds):
+                return None
+            self._copy = None
+            self._copy = self._publisher.lend(message.native, text, answer, True)
+            return self._copy.id
+
+        loop = asyncio.get_running_loop()
+        if loop not in self._turns:
+            self._turns = {old: turn for old, turn in self._turns.items() if not old.is_closed()}
+            self._turns[loop] = asyncio.Lock()
+        limit = check.limit("timeout", self._timeout if timeout is None else timeout)
+        began = time.monotonic()
+
+        def left() -> float | None:
+            return None if limit is None else max(began + limit - time.monotonic(), 0)
+
+        # The lock is fair, so tasks send in the order in which they called.
+        try:
+            async with asyncio.timeout(limit):
+                await self._turns[loop].acquire()
+        except TimeoutError:
+            raise TimeoutError(f"waited {limit:g} s for {ROOM}") from None
+        try:
+            await self._await_first_consumers_async(left())
+            await written(message.native)
+            return await self._wait_async(attempt, left(), ROOM)
+        finally:
+            self._turns[loop].release()
+
+    def send(self, *arrays: Any, meta: Meta = None, timeout: float | None = None) -> int:
         """Publishes one message, or one or more frames if the publisher has a `shape`.
 
         The call waits for the GPU kernels that write the arrays, and for room in the pool. You may
@@ -182,7 +347,10 @@ class Publisher:
 
         Args:
             *arrays: NumPy, PyTorch, CuPy or JAX arrays in any memory layout, which form one
-                message. With `shape`, pass one array: a frame, or `[n, *shape]`.
+                message. They may be sparse or masked. With `shape`, pass one dense array: a frame,
+                or `[n, *shape]`.
+            meta: A dict of up to 64 KiB as JSON, which consumers find in `Batch.meta`. For several
+                frames, it may also be a list with a dict or None for each.
             timeout: How many seconds to wait. None uses the publisher's `timeout`.
 
         Returns:
@@ -193,44 +361,163 @@ class Publisher:
             Error: The time ran out on a message that was being sent straight from your arrays.
                 The publisher has abandoned the stream.
         """
-        if not arrays:
-            raise InputError("send takes at least one array")
-        timeout = self._timeout if timeout is None else timeout
-        parts, sizes, on_gpu = zip(*map(_dense, arrays), strict=True)
-        self._await_first_consumers(timeout)
-        if self._varies and sum(sizes) > self._pool // 4:
-            return self._lend(parts, timeout)
-        if sum(sizes) > self._pool:
-            raise InputError(
-                f"{sum(sizes)} bytes do not fit the pool; send fewer frames, or raise `pool`"
-            )
-        if any(on_gpu) and not self._pool_on_gpu:
-            warnings.warn(
-                "arrays on the GPU are copied through the host; publish with memory='device'",
-                stacklevel=2,
-            )
-        waits = glances(timeout, "consumers to make room")
-        while (sent := self._publisher.send(parts, next(waits))) is None:
-            pass
-        return sent
+        return self._send(arrays, meta, None, timeout)
 
-    def _lend(self, parts: Sequence[object], timeout: float | None) -> int:
-        # `_loans` keeps the arrays alive, because UCX goes on reading them after a Ctrl-C.
-        self._loans = [loan for loan in self._loans if not loan.wait(0)]
-        loan = self._publisher.lend(parts)
-        self._loans.append(loan)
-        try:
-            for glance in glances(timeout, "consumers to take a message"):
-                if loan.wait(glance):
-                    break
-        except TimeoutError as error:
-            self.abandon(str(error))
-            raise Error(
-                f"{error} that is too large for the pool, so the stream was abandoned; raise"
-                " `pool` or `timeout`"
-            ) from None
-        self._loans = [other for other in self._loans if other is not loan]
-        return loan.id
+    async def send_async(
+        self, *arrays: Any, meta: Meta = None, timeout: float | None = None
+    ) -> int:
+        """Like `send`, for asyncio. If it is cancelled or times out, nothing is sent.
+
+        Args:
+            *arrays: As in `send`. They are always copied.
+            meta: As in `send`.
+            timeout: As in `send`.
+        """
+        return await self._send_async(arrays, meta, None, timeout)
+
+    def _reply_in(self, held: _native.Held) -> Batch:
+        return Batch(held, True, self._pinned_as)
+
+    def request(self, *arrays: Any, meta: OneMeta = None, timeout: float | None = None) -> Batch:
+        """Sends one message or frame, and returns the first reply to it. See `Batch.reply`.
+
+        Args:
+            *arrays: As in `send`.
+            meta: As in `send`.
+            timeout: How many seconds to wait for room, and then for the reply. None uses the
+                publisher's `timeout`.
+
+        Raises:
+            TimeoutError: The time ran out. A reply that comes later is dropped.
+            Error: No reply can come, because no consumer took the request, or because its consumer
+                released it, declined it or was lost.
+        """
+        answer = self._publisher.answer()
+        sent = self._send(arrays, meta, answer, timeout)
+        return self._reply_in(self._wait(answer.wait, timeout, f"the reply to request {sent}"))
+
+    async def request_async(
+        self, *arrays: Any, meta: OneMeta = None, timeout: float | None = None
+    ) -> Batch:
+        """Like `request`, for asyncio. Any number of tasks may be waiting for their replies.
+
+        Args:
+            *arrays: As in `request`.
+            meta: As in `request`.
+            timeout: As in `request`.
+        """
+        answer = self._publisher.answer()
+        sent = await self._send_async(arrays, meta, answer, timeout)
+        what = f"the reply to request {sent}"
+        return self._reply_in(await self._wait_async(answer.wait, timeout, what))
+
+    def _take_reply(self, seconds: float) -> _native.Held | Literal[False] | None:
+        if self._last_report is None:
+            return self._publisher.next_reply(seconds)
+        return self._last_replies.popleft() if self._last_replies else False
+
+    def next_reply(self, timeout: float | None = None) -> Batch | None:
+        """Returns the next reply to anything but a `request`, or None once closed with none left.
+
+        A reply is a batch of one message. Its `ids[0]` is the id of the frame that it answers.
+
+        Args:
+            timeout: How many seconds to wait before raising TimeoutError. None uses the publisher's
+                `timeout`.
+        """
+        held: _native.Held | Literal[False] = self._wait(self._take_reply, timeout, "a reply")
+        return None if held is False else self._reply_in(held)
+
+    async def next_reply_async(self, timeout: float | None = None) -> Batch | None:
+        """Like `next_reply`, for asyncio. If it is cancelled, the reply stays for the next call.
+
+        Args:
+            timeout: As in `next_reply`.
+        """
+        held: _native.Held | Literal[False] = await self._wait_async(
+            self._take_reply, timeout, "a reply"
+        )
+        return None if held is False else self._reply_in(held)
+
+    def _borrowing(
+        self,
+        shape: Shape | None,
+        dtype: DTypeLike | None,
+        frames: int | None,
+        parts: Iterable[tuple[Shape, DTypeLike]] | None,
+    ) -> Attempt[Slot]:
+        types = slot_types(self._frame, shape, dtype, frames, parts)
+        began = time.monotonic()
+        if self._location.memory != "host":
+            watch_torch()
+
+        def attempt(seconds: float) -> Slot | None:
+            held = self._publisher.borrow(1 if frames is None else frames, types, seconds)
+            wanted = sum(check.item_size(name) * math.prod(lengths) for name, lengths in types)
+            if held is not None:
+                self._slots[held] = wanted
+                return Slot(held, types, self._location, self._publish_slot)
+            viewed = sum(self._slots.values())
+            if viewed + wanted > self._pool and time.monotonic() - began > VIEW_TIMEOUT:
+                raise CapacityError(
+                    f"this program's earlier slots, or views of them, keep {viewed} of the pool's"
+                    f" {self._pool} bytes; delete each view when it is filled, or raise `pool`"
+                )
+            return None
+
+        return attempt
+
+    def _publish_slot(self, held: _native.Slot) -> int | None:
+        return self._publisher.publish(held)
+
+    def borrow(
+        self,
+        shape: Shape | None = None,
+        dtype: DTypeLike | None = None,
+        *,
+        frames: int | None = None,
+        parts: Iterable[tuple[Shape, DTypeLike]] | None = None,
+        timeout: float | None = None,
+    ) -> Slot:
+        """Borrows memory from the pool, to fill in place and so save the copy that `send` makes.
+
+            with out.borrow((512, 512), "uint16") as slot:
+                camera.read_into(slot.numpy())
+
+        Args:
+            shape: The shape of a message that is one array, given together with `dtype`.
+            dtype: Its element type.
+            frames: For a publisher that has a `shape`: makes the slot `[frames, *shape]` instead of
+                one frame.
+            parts: For a message of several arrays: the `(shape, dtype)` of each.
+            timeout: How many seconds to wait for room before raising TimeoutError. None uses the
+                publisher's `timeout`.
+        """
+        attempt = self._borrowing(shape, dtype, frames, parts)
+        self._await_first_consumers(timeout)
+        return self._wait(attempt, timeout, ROOM)
+
+    async def borrow_async(
+        self,
+        shape: Shape | None = None,
+        dtype: DTypeLike | None = None,
+        *,
+        frames: int | None = None,
+        parts: Iterable[tuple[Shape, DTypeLike]] | None = None,
+        timeout: float | None = None,
+    ) -> Slot:
+        """Like `borrow`, for asyncio.
+
+        Args:
+            shape: As in `borrow`.
+            dtype: As in `borrow`.
+            frames: As in `borrow`.
+            parts: As in `borrow`.
+            timeout: As in `borrow`.
+        """
+        attempt = self._borrowing(shape, dtype, frames, parts)
+        await self._await_first_consumers_async(timeout)
+        return await self._wait_async(attempt, timeout, ROOM)
 
     def report(self) -> dict[str, Any]:
         """Returns how many frames were published, and each group's counts, also after `close`."""
@@ -249,7 +536,7 @@ class Publisher:
                 failures.append(error)
 
         try:
-            self._await_first_consumers(self._timeout)
+            self._await_first_consumers(None)
             # `finish` blocks in native code. Another thread runs it, so that Ctrl-C works here.
             closer = threading.Thread(target=finish)
             try:
@@ -263,22 +550,39 @@ class Publisher:
         if failures:
             raise failures[0]
 
+    async def close_async(self) -> None:
+        """Like `close`, for asyncio. If it is cancelled, the publisher abandons the stream."""
+        import asyncio
+
+        try:
+            if self._last_report is None:
+                await self._await_first_consumers_async(None)
+                await asyncio.to_thread(self._publisher.finish)
+        finally:
+            self.abandon()
+
     def abandon(self, reason: str = "") -> None:
         """Disconnects. Consumers are told of a failure, and wait for another publisher.
 
         Args:
             reason: The cause, of which consumers are told the first 1,024 bytes.
         """
+        if not isinstance(reason, str):
+            check.wrong_type("reason", "a str", reason)
         if self._last_report is None:
             with suppress(Error):
                 self._publisher.abandon(reason.encode(errors="replace"))
+            self._last_replies.extend(iter(lambda: self._publisher.next_reply(0), None))
             self._last_report = self._publisher.report()
             self._publisher.close()
             self._loans.clear()
+            self._copy = None
 
     def __del__(self) -> None:
         if any(not loan.wait(0) for loan in getattr(self, "_loans", ())):
             self.abandon()
+        elif getattr(self, "_copy", None) is not None:
+            self._publisher.close()  # This delivers the copy, which must not be freed before.
 
 
 publish = Publisher

@@ -9,10 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._arguments import Memory, Path, glances
+from . import _arguments as check
+from ._arguments import Memory, Path
 from ._batch import Batch
 from ._errors import Error, InputError
 from ._stream import Stream
+from ._waiting import wait
 
 Pipeline = Path | Mapping[str, Any]
 Changes = Mapping[str, Any] | None
@@ -33,6 +35,12 @@ def _plain(value: Any) -> Any:
 
 def _yaml(value: Any) -> str:
     return json.dumps(value, default=_plain, ensure_ascii=False)
+
+
+def _items(changes: Changes) -> Mapping[str, Any]:
+    if not isinstance(changes, Mapping | None):
+        check.wrong_type("changes", 'a dict such as {"source.frames": 100}', changes)
+    return changes or {}
 
 
 class Relay:
@@ -65,12 +73,15 @@ class Relay:
         from . import _native_relay
 
         self._relay = _native_relay.Relay(
-            "pipeline" if isinstance(pipeline, Mapping) else os.fspath(pipeline),
-            _yaml(pipeline) if isinstance(pipeline, Mapping) else None,
-            [f"{key}={_yaml(value)}" for key, value in (changes or {}).items()],
-            os.fspath(save),
-            force,
-            duration,
+            "pipeline" if isinstance(pipeline, Mapping) else check.path("pipeline", pipeline),
+            check.text("pipeline", _yaml(pipeline)) if isinstance(pipeline, Mapping) else None,
+            [
+                check.text("changes", f"{key}={_yaml(value)}")
+                for key, value in _items(changes).items()
+            ],
+            check.path("save", save),
+            check.flag("force", force),
+            check.limit("duration", duration),
             _private_token,
         )
         while self._relay.address() is None:
@@ -95,10 +106,7 @@ class Relay:
         Args:
             timeout: How many seconds to wait before raising TimeoutError. None sets no limit.
         """
-        waits = glances(timeout, "the relay to end")
-        while (text := self._relay.wait(next(waits))) is None:
-            pass
-        report: dict[str, Any] = json.loads(text)
+        report: dict[str, Any] = json.loads(wait(self._relay.wait, timeout, "the relay to end"))
         return report
 
     def stop(self) -> dict[str, Any]:
@@ -147,7 +155,7 @@ class _OwnStream(Stream):
             "close_timeout": "86400s",
             "memory": "host" if options["memory"] == "host" else "auto",
         }
-        changes = {key: value for key, value in (changes or {}).items() if key != "output"}
+        changes = {key: value for key, value in _items(changes).items() if key != "output"}
         self._own = Relay(pipeline, changes={"output": output, **changes}, _private_token=token)
         self._ledger: dict[str, Any] = {}
         self._left = False
@@ -157,9 +165,9 @@ class _OwnStream(Stream):
         self._left = True
         super().leave()
 
-    def next(self, timeout: float | None = None) -> Batch | None:
+    def _take(self, seconds: float) -> Batch | None:
         try:
-            return super().next(timeout)
+            return super()._take(seconds)
         except Error:
             if self.report()["relays"][0]["failure"]:
                 self._own.wait()  # This raises the relay's own error, which keeps its type.
@@ -213,7 +221,7 @@ def read(
     """
     if capture is not None:
         changes = {
-            "source": {"type": "capture", "path": os.path.abspath(capture)},
-            **(changes or {}),
+            "source": {"type": "capture", "path": os.path.abspath(check.path("capture", capture))},
+            **_items(changes),
         }
     return _OwnStream(pipeline, changes, memory=memory, capacity=capacity, timeout=timeout)

@@ -2,46 +2,56 @@ from __future__ import annotations
 
 import gc
 import time
+import weakref
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+from . import _arguments as check
 from . import _native
-from ._arguments import (
-    Latency,
-    Memory,
-    Path,
-    Require,
-    check_latency,
-    count,
-    glances,
-    gpu_of,
-    token_of,
-)
+from ._arguments import Latency, Memory, Path, PinnedAs, Require
 from ._batch import Batch
 from ._errors import CapacityError, InputError
+from ._offer import Accept, Allocate, decider
+from ._waiting import GLANCE, Attempt, wait, wait_async
+
+
+def _place(by_id: tuple[int, int] | None, run: int, latest: bool) -> list[int]:
+    if by_id is None:
+        return []
+    if not hasattr(by_id, "__len__"):
+        check.wrong_type("by_id", "(index, count)", by_id)
+    if latest or len(by_id) != 2:
+        raise InputError("by_id must be (index, count), and cannot be combined with latest")
+    return [*(check.count("by_id", number) for number in by_id), check.count("run", run, 1)]
 
 
 class Stream:
     """A consumer of one or more relays or publishers. `subscribe` is another name for it.
 
-    Iterating over a stream yields each `Batch`, and ends when every relay has ended. The stream
-    waits for a relay that is not up yet, and reconnects to one that has died.
+    Iterating over a stream, with `for` or `async for`, yields each `Batch`, and ends when every
+    relay has ended. The stream waits for a relay that is not up yet, and reconnects to one that has
+    died.
 
         with headrace.subscribe("127.0.0.1:13341") as stream:
             for batch in stream:
                 frames = torch.from_dlpack(batch)
 
     Args:
-        address: The "host:port" of a relay or publisher, or a list of them.
+        address: The "host:port" of a relay or publisher, a publisher's invitation, or
+            "etcd://host:port/name" for the relays that announce that name. Or a list of these.
         group: The group to join. Every group gets every frame, and each frame goes to one member
             of the group. The default is the group "default", or "preview" with `latest`.
         capacity: How many frames from each relay may be in flight or held by the program. It is
             raised to 2 if it is 1, and one batch takes at most half of it. The default is as many
             as fit in 128 MiB of host memory or 512 MiB of device memory (with `in_place`, in a
-            share of the relay's pool), up to 4,096.
+            share of the relay's pool), up to 65,536.
+        capacity_bytes: The same limit in bytes, or as text such as "1GiB". A message that is larger
+            is declined.
         memory: Where the frames arrive: "host", "pinned" or "device". "auto" means "device" on a
             discrete GPU, "pinned" on an integrated GPU, and "host" without a GPU.
         gpu: The CUDA device for pinned and device memory. The default is the current device.
+        pinned_as: Whether frameworks see pinned memory as "cpu" or "cuda" arrays. "auto" means
+            "cuda" on an integrated GPU. NumPy can view it either way.
         in_place: Whether to read the pool of a relay on this machine directly, where that is
             possible, instead of receiving copies. Never write to such frames: a write changes
             them for other groups or, in host memory, kills the process.
@@ -51,6 +61,13 @@ class Stream:
         run: With `by_id`, how many consecutive ids go to the same shard.
         latest: Whether to get only the newest frame each time that the program asks, as a
             viewer would. The relay never waits for such a consumer.
+        accept: A function that takes an `Offer`, and returns whether to receive that batch. It runs
+            within `next`, as does `allocate`. If either raises, the offer is made again next time.
+        allocate: A function that takes an `Offer`, and returns the array to receive that batch
+            into, or None to decline it. The array must be contiguous and large enough, and of the
+            batch's type or uint8. It must be on the CPU unless `memory` is "device".
+        ahead: How many batches `allocate` may be asked about beyond the one that `next` waits for,
+            so that they arrive while you compute. It then needs `ahead` + 1 arrays.
         require: "rdma" or "zero-copy", to raise Error instead of using any other kind of path.
         token: The shared secret, if the relay asks for one.
         token_file: A file that holds the token, as an alternative to `token`.
@@ -71,12 +88,17 @@ class Stream:
         *,
         group: str = "",
         capacity: int | None = None,
+        capacity_bytes: int | str | None = None,
         memory: Memory = "auto",
         gpu: int | None = None,
+        pinned_as: PinnedAs = "auto",
         in_place: bool = False,
         by_id: tuple[int, int] | None = None,
         run: int = 1,
         latest: bool = False,
+        accept: Accept | None = None,
+        allocate: Allocate | None = None,
+        ahead: int = 0,
         require: Require | None = None,
         token: str = "",
         token_file: Path | None = None,
@@ -86,29 +108,43 @@ class Stream:
         latency: Latency | None = None,
         quiet: bool = False,
     ) -> None:
-        if by_id is not None and (latest or len(by_id) != 2):
-            raise InputError("by_id must be (index, count), and cannot be combined with latest")
-        next(glances(timeout, ""))
-        check_latency(latency)
-        self._addresses = [address] if isinstance(address, str) else list(address)
-        self._timeout = timeout
-        self._hold_timeout = hold_timeout
-        self._writable = not in_place
+        if latency is not None:
+            check.choice("latency", latency, "normal", "low")
+        check.choice("pinned_as", pinned_as, "auto", "cpu", "cuda")
+        memory = check.text("memory", memory).lower()  # type: ignore[assignment]
+        if memory == "auto" and allocate is not None:
+            memory = "host"
+        gpu = check.gpu_of(gpu, memory)
+        addresses = check.texts("address", address, 'text such as "127.0.0.1:13341"')
+        # An invitation is long, and a secret.
+        names = ("a publisher" if one.startswith("invitation-") else one for one in addresses)
+        self._awaited = f"a batch from {', '.join(names)}"
+        self._timeout = check.limit("timeout", timeout)
+        self._hold_timeout = check.seconds("hold_timeout", hold_timeout)
+        self._writable = not check.flag("in_place", in_place) or allocate is not None
+        self._pinned_as = pinned_as
+        self._decide = None
+        if accept is not None or allocate is not None:
+            self._decide = decider(accept, allocate, gpu if memory == "device" else None)
         self._last_report: dict[str, Any] | None = None
         self._subscriber = _native.Subscriber(
-            self._addresses,
-            group,
-            latest,
-            [] if by_id is None else [*(count("by_id", n) for n in by_id), count("run", run, 1)],
+            addresses,
+            check.text("group", group),
+            check.flag("latest", latest),
+            _place(by_id, run, latest),
             # The minimum is 2, because a `for` loop holds one batch while it waits for the next.
-            0 if capacity is None else max(count("capacity", capacity, 1), 2),
+            0 if capacity is None else max(check.count("capacity", capacity, 1), 2),
+            0 if capacity_bytes is None else check.size("capacity_bytes", capacity_bytes),
             memory,
-            gpu_of(gpu, memory),
-            in_place,
-            require or "",
-            token_of(token, token_file),
-            connect_timeout,
-            quiet,
+            gpu,
+            bool(in_place),
+            check.require_of(require),
+            check.token_of(token, token_file),
+            check.limit("connect_timeout", connect_timeout),
+            check.flag("quiet", quiet),
+            self._decide is not None,
+            allocate is not None,
+            check.count("ahead", ahead),
         )
         if latency is not None:
             self._subscriber.set_latency(latency)
@@ -118,6 +154,21 @@ class Stream:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close_async()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Batch:
+        batch = await self.next_async()
+        if batch is None:
+            raise StopAsyncIteration
+        return batch
 
     def __iter__(self) -> Self:
         return self
@@ -140,18 +191,54 @@ class Stream:
             Error: A relay refused this consumer, or was unreachable for `connect_timeout`. Or
                 every relay has ended, and one did so on an error.
         """
-        held_up_since = None
         limit = self._timeout if timeout is None else timeout
-        for glance in glances(limit, f"a batch from {', '.join(self._addresses)}"):
-            if held := self._subscriber.next(glance):
-                return Batch(held, self._writable)
+        batch: Batch | Literal[False] = wait(self._next_attempt(), limit, self._awaited)
+        return None if batch is False else batch
+
+    async def next_async(self, timeout: float | None = None) -> Batch | None:
+        """Like `next`, for asyncio. If it is cancelled, the batch stays for the next call.
+
+        Args:
+            timeout: As in `next`.
+        """
+        limit = self._timeout if timeout is None else timeout
+        batch: Batch | Literal[False] = await wait_async(
+            self._next_attempt(), limit, self._awaited, self._subscriber.wake
+        )
+        return None if batch is False else batch
+
+    def _take(self, seconds: float) -> Batch | None:
+        held, allocated = None, None
+        if self._decide is None:
+            held = self._subscriber.next(seconds)
+        elif taken := self._subscriber.next_deciding(seconds, self._decide):
+            held, allocated = taken
+        if held is None:
+            return None
+        batch = Batch(held, self._writable, self._pinned_as, weakref.ref(self))
+        batch.allocated = allocated
+        return batch
+
+    def _next_attempt(self) -> Attempt[Batch | Literal[False]]:
+        """The attempt returns False at the end of the stream."""
+        held_up_since: float | None = None
+        collected = False
+
+        def attempt(seconds: float) -> Batch | Literal[False] | None:
+            nonlocal held_up_since, collected
+            if (batch := self._take(seconds)) is not None:
+                return batch
             if self._has_ended():
-                break
+                return False
             if not self._subscriber.held_up():
                 held_up_since = None
             elif held_up_since is None:
-                gc.collect()  # An unreachable reference cycle may still hold a batch.
                 held_up_since = time.monotonic()
+            elif not collected and time.monotonic() - held_up_since > min(
+                GLANCE, self._hold_timeout
+            ):
+                gc.collect()  # An unreachable reference cycle may still hold a batch.
+                collected = True
             elif time.monotonic() - held_up_since > self._hold_timeout:
                 raise CapacityError(
                     f"frames have waited {self._hold_timeout:g} s while this program holds all of"
@@ -159,7 +246,9 @@ class Stream:
                     " holds its whole batch, so copy the frames that you keep, or raise `capacity`."
                     " If other threads or the GPU need that long for a batch, raise `hold_timeout`"
                 )
-        return None
+            return None
+
+        return attempt
 
     def _has_ended(self) -> bool:
         return self._subscriber.ended()
@@ -173,7 +262,7 @@ class Stream:
         Args:
             relay: The index of the relay among the stream's addresses.
         """
-        known = self._subscriber.frame(relay)
+        known = self._subscriber.frame(check.count("relay", relay))
         return (known[0], tuple(known[1])) if known else None
 
     def leave(self) -> None:
@@ -192,6 +281,12 @@ class Stream:
         """
         self._last_report = self.report()
         self._subscriber.close()
+
+    async def close_async(self) -> None:
+        """Like `close`, for asyncio. Other tasks run while the stream says goodbye."""
+        import asyncio
+
+        await asyncio.to_thread(self.close)
 
 
 subscribe = Stream

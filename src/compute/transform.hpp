@@ -56,6 +56,7 @@ struct Transform {
   template <typename Function>
   void visit(Function function) const {
     switch (dtype) {
+      case DType::boolean:
       case DType::uint8:
         return function(std::uint8_t{});
       case DType::int8:

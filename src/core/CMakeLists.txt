@@ -15,6 +15,7 @@ add_sources(headrace_client_objects
   types.cpp
   units.cpp
   usable_memory.cpp
+  wakeups.cpp
 )
 add_sources(headrace_client_objects
   parallel_copy.cpp

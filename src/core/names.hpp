@@ -30,7 +30,9 @@ std::vector<std::string_view> all_keys(std::vector<std::string_view> keys, const
   return keys;
 }
 
+/// Reads one of the types that a pipeline can compute with.
 DType parse_dtype(std::string_view text);
+DType parse_dtype_or_bool(std::string_view text);
 MemoryKind parse_memory_kind(std::string_view text);
 /// Reads `normal` or `low`, and returns whether it is `low`.
 bool parse_low_latency(std::string_view text);

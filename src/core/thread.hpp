@@ -24,6 +24,7 @@ class NamedThread {
   NamedThread(std::string name, std::function<void()> work) try
       : thread_([this, name = std::move(name), work = std::move(work)] {
           pthread_setname_np(pthread_self(), name.c_str());
+          is_current_ = true;
           try {
             work();
           } catch (...) {
@@ -35,6 +36,8 @@ class NamedThread {
     throw Error(message_of(error));
   }
 
+  /// Whether the calling thread is one of these, and so is Headrace's own and not the user's.
+  static bool is_current() { return is_current_; }
   [[nodiscard]] bool done() const { return done_; }
   [[nodiscard]] bool failed() const { return done_ && error_; }
 
@@ -48,6 +51,7 @@ class NamedThread {
   }
 
  private:
+  static inline thread_local bool is_current_ = false;
   std::exception_ptr error_;
   std::atomic<bool> done_{false};
   std::jthread thread_;

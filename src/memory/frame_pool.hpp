@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/clock.hpp"
@@ -90,6 +91,8 @@ struct FrameBatch {
   std::vector<FrameInfo> frames;
   /// For each frame, how many the stream had lost before it.
   std::vector<std::uint64_t> lost_before;
+  /// The frames' meta: no text at all, one that they share, or one for each.
+  std::vector<std::string> meta{};
 };
 
 using SharedBatch = std::shared_ptr<const FrameBatch>;

@@ -20,6 +20,19 @@ std::optional<Gpu> open_if_usable(int index) {
   }
 }
 
+Using::Using(std::optional<int> index) {
+  if (!index) return;
+  if (const int before = current(); before != *index) before_ = before;
+  use(*index);
+}
+
+Using::~Using() {
+  try {
+    if (before_) use(*before_);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the user's next CUDA call reports it.
+  }
+}
+
 MemoryKind best_memory(const std::optional<Gpu>& gpu) {
   if (!gpu) return MemoryKind::host;
   return gpu->integrated ? MemoryKind::pinned : MemoryKind::device;

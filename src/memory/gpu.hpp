@@ -1,4 +1,5 @@
 // The few CUDA calls that code outside the CUDA back end needs, declared without CUDA's headers.
+// Only those that cover all streams spoil the capture of a CUDA graph that is under way.
 #pragma once
 
 #include <cstddef>
@@ -33,9 +34,23 @@ std::optional<Gpu> open_if_usable(int index);
 /// Returns the kind of memory that `automatic` stands for.
 MemoryKind best_memory(const std::optional<Gpu>& gpu);
 
+/// Makes the GPU current. On Headrace's own threads it also exempts UCX's calls, and all others,
+/// from the rules that CUDA applies while any thread of the process captures a graph.
 void use(int index);
 /// Returns this thread's current GPU, or 0 if there is none.
 int current() noexcept;
+
+/// Makes a GPU current for a scope, if one is given, and then restores the user's.
+class Using {
+ public:
+  explicit Using(std::optional<int> index);
+  Using(Using&&) = delete;
+  ~Using();
+
+ private:
+  std::optional<int> before_;
+};
+
 /// Waits for this process's work on all streams of a GPU. This thread's current GPU does not
 /// change.
 void wait_for_all_work(int index) noexcept;
@@ -76,6 +91,10 @@ class Event {
  private:
   std::shared_ptr<CUevent_st> event_;
 };
+
+/// Records this process's work on all streams of a GPU that it has opened. It needs no current GPU,
+/// and does not change it. Returns nothing with a driver before CUDA 12.5, or in a forked child.
+std::optional<Event> try_record_all_work(int index) noexcept;
 
 /// Makes a stream that does not synchronise with the default one. Destroying it waits for its work.
 std::shared_ptr<CUstream_st> make_stream();

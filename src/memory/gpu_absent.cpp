@@ -30,6 +30,7 @@ void Event::record(CUstream_st*) { absent(); }
 void Event::record_all_work() { absent(); }
 bool Event::done() const { absent(); }
 void Event::wait() const noexcept {}
+std::optional<Event> try_record_all_work(int) noexcept { return std::nullopt; }
 std::shared_ptr<CUstream_st> make_stream() { absent(); }
 
 }  // namespace headrace::gpu

@@ -1,5 +1,7 @@
 #include <thread>
 
+#include "core/at_exit.hpp"
+#include "core/thread.hpp"
 #include "core/units.hpp"
 #include "memory/cuda_check.hpp"
 #include "memory/gpu.hpp"
@@ -17,6 +19,24 @@ Function* driver_function([[maybe_unused]] const char* name) {
     cudaGetLastError();
 #endif
   return reinterpret_cast<Function*>(found);
+}
+
+/// While any thread captures a graph, CUDA refuses the calls of all threads that allocate or wait,
+/// and cancels the capture. That guards against leaving work out of the graph, and Headrace's work
+/// belongs in none, so this lifts the rule for one thread and one scope.
+class BesideCaptures {
+ public:
+  BesideCaptures() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  BesideCaptures(BesideCaptures&&) = delete;
+  ~BesideCaptures() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+void exempt_own_thread_from_captures() {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  if (NamedThread::is_current()) cudaThreadExchangeStreamCaptureMode(&mode);
 }
 
 std::string identity_of(int index) {
@@ -72,23 +92,32 @@ Gpu open(int index) {
                       properties.pciDeviceID),
           properties.totalGlobalMem};
   cudaDriverGetVersion(&gpu.driver_version);
+  exempt_own_thread_from_captures();
   return gpu;
 }
 
-void use(int index) { check(cudaSetDevice(index), "choosing the GPU"); }
+void use(int index) {
+  check(cudaSetDevice(index), "choosing the GPU");
+  exempt_own_thread_from_captures();
+}
 
 std::shared_ptr<std::byte> allocate(std::size_t bytes) {
+  const BesideCaptures beside_captures;
   void* memory = nullptr;
   check(cudaMalloc(&memory, bytes),
         fmt::format("allocating {} on the GPU (lower output.pool or --capacity)",
                     format_size(bytes)));
-  std::shared_ptr<std::byte> owner(static_cast<std::byte*>(memory), cudaFree);
+  std::shared_ptr<std::byte> owner(static_cast<std::byte*>(memory), [](std::byte* unused) {
+    const BesideCaptures beside_later_captures;
+    cudaFree(unused);
+  });
   check(cudaMemsetAsync(memory, 0, bytes, cudaStreamPerThread), "clearing GPU memory");
   check(cudaStreamSynchronize(cudaStreamPerThread), "clearing GPU memory");
   return owner;
 }
 
 std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size_t bytes) {
+  const BesideCaptures beside_captures;
   std::byte* const memory = host.get();
   const cudaError_t status =
       cudaHostRegister(memory, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable);
@@ -97,7 +126,10 @@ std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size
     return host;
   }
   check(status, fmt::format("pinning {} of host memory", format_size(bytes)));
-  return {memory, [host](std::byte* pinned) { cudaHostUnregister(pinned); }};
+  return {memory, [host](std::byte* pinned) {
+            const BesideCaptures beside_later_captures;
+            cudaHostUnregister(pinned);
+          }};
 }
 
 void copy_on(CUstream_st* stream, std::byte* to, const std::byte* from, std::size_t bytes) {
@@ -105,6 +137,7 @@ void copy_on(CUstream_st* stream, std::byte* to, const std::byte* from, std::siz
 }
 
 void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
+  const BesideCaptures beside_captures;
   thread_local const std::shared_ptr<CUstream_st> stream = make_stream();
   copy_on(stream.get(), to, from, bytes);
   check(cudaStreamSynchronize(stream.get()), "copying");
@@ -151,6 +184,7 @@ std::shared_ptr<std::byte> import_handle(const std::string& handle) {
   // Any thread may drop the last reference, so the deleter selects the right GPU and then restores
   // the thread's own.
   return {static_cast<std::byte*>(memory), [owner = current()](std::byte* mapped) {
+            const BesideCaptures beside_captures;
             int before = owner;
             cudaGetDevice(&before);
             cudaSetDevice(owner);
@@ -180,18 +214,42 @@ void Event::record_all_work() {
 }
 
 bool Event::done() const {
+  const BesideCaptures beside_captures;
   const cudaError_t status = cudaEventQuery(event_.get());
   if (status == cudaErrorNotReady) return false;
   check(status, "running a kernel");
   return true;
 }
 
-void Event::wait() const noexcept { cudaEventSynchronize(event_.get()); }
+void Event::wait() const noexcept {
+  const BesideCaptures beside_captures;
+  cudaEventSynchronize(event_.get());
+}
+
+std::optional<Event> try_record_all_work(int index) noexcept try {
+  static const auto retain = driver_function<int(void**, int)>("cuDevicePrimaryCtxRetain");
+  static const auto release = driver_function<int(int)>("cuDevicePrimaryCtxRelease");
+  static const auto push = driver_function<int(void*)>("cuCtxPushCurrent");
+  static const auto pop = driver_function<int(void**)>("cuCtxPopCurrent");
+  static const auto record = driver_function<int(void*, cudaEvent_t)>("cuCtxRecordEvent");
+  void* context = nullptr;
+  if (record == nullptr || retain(&context, index) != 0) return std::nullopt;
+  const AtExit released([&] { release(index); });
+  // Unlike cudaSetDevice, this can be undone on a thread that has used no GPU yet.
+  if (push(context) != 0) return std::nullopt;
+  const AtExit popped([&] { pop(&context); });
+  Event event;
+  if (record(context, event.get()) != 0) return std::nullopt;
+  return event;
+} catch (const std::exception&) {
+  return std::nullopt;
+}
 
 std::shared_ptr<CUstream_st> make_stream() {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
   return {stream, [](cudaStream_t finished) {
+            const BesideCaptures beside_captures;
             cudaStreamSynchronize(finished);
             cudaStreamDestroy(finished);
           }};

@@ -18,7 +18,8 @@ function(add_native_module name)
   endif()
 endfunction()
 
-add_native_module(_native module.cpp batch.cpp copied_tensor.cpp subscriber.cpp publisher.cpp)
+add_native_module(_native module.cpp batch.cpp captures.cpp copied_tensor.cpp message.cpp offers.cpp
+  publisher.cpp slot.cpp subscriber.cpp)
 target_compile_definitions(_native PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 add_native_module(_native_relay relay.cpp)
 target_link_libraries(_native_relay PRIVATE headrace_relay_objects)

@@ -7,6 +7,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
@@ -58,6 +59,7 @@ class SavedGpu {
 
 void bind_batch(nb::module_& module);
 void bind_subscriber(nb::module_& module);
+void bind_slot(nb::module_& module);
 void bind_publisher(nb::module_& module);
 
 nb::dlpack::dtype to_dlpack(DType dtype);

@@ -42,11 +42,9 @@ std::shared_ptr<std::byte> copy_of(Bytes bytes, std::optional<int> from_gpu, boo
     if (!bytes.empty()) std::memcpy(memory.get(), bytes.data(), bytes.size());
     return memory;
   }
-  const int before = gpu::current();
-  gpu::use(*from_gpu);
+  const gpu::Using using_gpu(from_gpu);
   auto memory = to_cpu ? allocate_on_host(room) : gpu::allocate(room);
   if (!bytes.empty()) gpu::copy(memory.get(), bytes.data(), bytes.size());
-  if (before != *from_gpu) gpu::use(before);
   return memory;
 }
 

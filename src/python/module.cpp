@@ -4,8 +4,11 @@
 #include "core/headroom.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
+#include "headrace/wakeup.hpp"
 #include "memory/gpu.hpp"
 #include "python/bindings.hpp"
+#include "python/captures.hpp"
+#include "python/message.hpp"
 #include "transport/path/path.hpp"
 #include "transport/ucx/log.hpp"
 
@@ -18,15 +21,16 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
                     : name.starts_with("int")    ? Int
                     : name.starts_with("float")  ? Float
                     : name.starts_with("bfloat") ? Bfloat
+                    : name == "bool"             ? Bool
                                                  : Complex;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
 DType from_dlpack(nb::dlpack::dtype dtype) {
-  for (int type = 0; type <= static_cast<int>(DType::bfloat16); ++type) {
+  for (int type = 0; type <= static_cast<int>(DType::boolean); ++type) {
     if (to_dlpack(static_cast<DType>(type)) == dtype) return static_cast<DType>(type);
   }
-  reject("arrays must hold integers, floats or complex numbers; view booleans and others as uint8");
+  reject("arrays must hold booleans, integers, floats or complex numbers; view others as uint8");
 }
 
 Require parse_require(std::string_view text) {
@@ -57,7 +61,21 @@ NB_MODULE(_native, module) {
   module.def("ucx_library", [] { return ucx::library().string(); });
   module.def("current_gpu", gpu::current);
   module.def("parse_size", [](std::string_view text) { return parse_size(text); });
+  module.def("is_integrated", [](int index) {
+    const gpu::Using using_gpu(index);
+    return gpu::open(index).integrated;
+  });
+  module.def("begin_capture", begin_capture);
+  module.def("end_capture", end_capture);
+  nb::class_<Wakeup>(module, "Wakeup")
+      .def(nb::init<>())
+      .def("fd", &Wakeup::fd)
+      .def("clear", &Wakeup::clear);
+  nb::class_<Message>(module, "Message")
+      .def(nb::init<const nb::list&, bool>())
+      .def("is_ready", &Message::is_ready);
   bind_batch(module);
+  bind_slot(module);
   bind_subscriber(module);
   bind_publisher(module);
 }

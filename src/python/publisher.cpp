@@ -7,13 +7,17 @@
 #include "core/log.hpp"
 #include "core/names.hpp"
 #include "core/parallel_copy.hpp"
-#include "memory/gpu.hpp"
-#include "python/bindings.hpp"
+#include "memory/buffer.hpp"
+#include "python/captures.hpp"
+#include "python/held.hpp"
+#include "python/message.hpp"
+#include "python/slot.hpp"
+#include "transport/wire/message_layout.hpp"
 
 namespace headrace::python {
 namespace {
 
-using Arrays = std::vector<nb::ndarray<nb::ro, nb::c_contig>>;
+using NamedType = std::pair<std::string, std::vector<std::uint64_t>>;
 
 struct CopyingPublisher : Publisher {
   using Publisher::Publisher;
@@ -22,42 +26,38 @@ struct CopyingPublisher : Publisher {
 };
 
 struct PublisherHandle : Threaded<CopyingPublisher> {
-  PublisherHandle(const std::string& address, const PublisherOptions& given)
-      : Threaded("publisher", address, given), options(given) {}
+  template <typename... Address>
+  explicit PublisherHandle(const PublisherOptions& given, const Address&... address)
+      : Threaded("publisher", address..., given), options(given) {}
+
+  [[nodiscard]] std::optional<int> gpu() const {
+    return options.memory == MemoryKind::host ? std::nullopt : std::optional(options.gpu);
+  }
 
   PublisherOptions options;
 };
 
-/// A message that is sent straight from the user's arrays, which this keeps alive.
+/// A message that is sent from outside the pool, whose memory this keeps alive.
 struct ZeroCopySend {
-  Arrays arrays;
+  std::optional<Message> message;
+  std::vector<Buffer> copies;
   Sending sending;
 };
 
-std::vector<Array> describe(const Arrays& arrays) {
-  std::vector<Array> described;
-  for (const auto& array : arrays) {
-    const bool device = array.device_type() == nb::device::cuda::value;
-    described.push_back(
-        {array.data(),
-         {from_dlpack(array.dtype()), {array.shape_ptr(), array.shape_ptr() + array.ndim()}},
-         device ? MemoryKind::device : MemoryKind::host});
-  }
-  return described;
+/// Where the reply to a request arrives.
+struct Answer {
+  std::future<Batch> reply;
+  int gpu = 0;
+};
+
+ArrayType type_named(const NamedType& named) {
+  return {parse_dtype_or_bool(named.first), named.second};
 }
 
-/// Waits until the GPU has finished writing the arrays. Their framework has made CUDA's default
-/// stream wait for that work, so an event on that stream is enough.
-void await_writers(const Arrays& arrays) {
-  for (const auto& array : arrays) {
-    if (array.device_type() != nb::device::cuda::value) continue;
-    const SavedGpu saved_gpu(MemoryKind::device);
-    gpu::use(array.device_id());
-    gpu::Event written;
-    written.record(nullptr);
-    written.wait();
-    saved_gpu.restore();
-  }
+/// Gives a slot its meta, and makes it a request if there is an `answer`.
+void label(Slot& slot, const Meta& meta, Answer* answer) {
+  set_meta(slot, meta);
+  if (answer != nullptr) answer->reply = slot.expect_reply();
 }
 
 std::size_t count_frames(const std::vector<Array>& arrays, const ArrayType& frame) {
@@ -72,34 +72,93 @@ std::size_t count_frames(const std::vector<Array>& arrays, const ArrayType& fram
   return given.shape[0];
 }
 
-std::optional<std::uint64_t> copy_and_publish(CopyingPublisher& publisher,
-                                              const PublisherOptions& options,
-                                              const std::vector<Array>& arrays, Duration timeout) {
-  std::vector<ArrayType> types(arrays.size());
-  std::ranges::transform(arrays, types.begin(), &Array::type);
-  auto slot = options.frame
-                  ? publisher.try_borrow_frames(count_frames(arrays, *options.frame), timeout)
-                  : publisher.try_borrow(types, timeout);
-  if (!slot) return std::nullopt;
-  for (std::size_t i = 0; i < arrays.size(); ++i) {
-    const std::size_t bytes = types[i].size_bytes();
-    if (bytes == 0) continue;
-    std::byte* const to = options.frame ? slot->data() : slot->part(i);
-    const auto* const from = static_cast<const std::byte*>(arrays[i].data);
-    if (options.memory == MemoryKind::device || arrays[i].memory == MemoryKind::device) {
-      gpu::copy(to, from, bytes);
-    } else {
-      publisher.copier.copy(to, {from, bytes});
-    }
+void copy_part(CopyingPublisher& publisher, std::byte* to, MemoryKind memory, const Array& part) {
+  const Bytes from{static_cast<const std::byte*>(part.data), part.type.size_bytes()};
+  if (from.empty()) return;
+  if (memory == MemoryKind::device || part.memory == MemoryKind::device) {
+    gpu::copy(to, from.data(), from.size());
+  } else {
+    publisher.copier.copy(to, from);
   }
-  return publisher.publish(std::move(*slot));
 }
 
-void construct_publisher(PublisherHandle* self, const std::string& address,
-                         std::optional<std::pair<std::string, std::vector<std::uint64_t>>> frame,
-                         std::string_view memory, std::size_t pool, int gpu,
-                         std::string_view when_full, double close_timeout, std::string token,
-                         std::string_view require, bool quiet) {
+std::optional<std::uint64_t> copy_and_publish(const PublisherHandle& self, const Message& message,
+                                              const Meta& meta, Answer* answer, double seconds) {
+  return self.with([&](CopyingPublisher& it) -> std::optional<std::uint64_t> {
+    const std::vector<Array>& parts = message.parts();
+    const std::optional<ArrayType>& frame = self.options.frame;
+    const std::size_t frames = frame ? count_frames(parts, *frame) : 1;
+    if (answer != nullptr && frames > 1) reject("a request is one frame, not {}", frames);
+    message.await_ready();
+    auto slot = frame ? it.try_borrow_frames(frames, from_seconds(seconds))
+                      : it.try_borrow(types_of(parts), from_seconds(seconds));
+    if (!slot) return std::nullopt;
+    label(*slot, meta, answer);
+    for (std::size_t i = 0; i < parts.size(); ++i)
+      copy_part(it, slot->part(i), self.options.memory, parts[i]);
+    return it.publish(std::move(*slot));
+  });
+}
+
+/// With `copy`, the message is sent from a copy, so the user's arrays are free at once.
+ZeroCopySend lend(const PublisherHandle& self, const Message& message, const Meta& meta,
+                  Answer* answer, bool copy) {
+  std::vector<Buffer> copies;
+  Sending sending = self.with([&](CopyingPublisher& it) {
+    std::vector<Array> parts = message.parts();
+    Slot slot = it.empty_slot();
+    label(slot, meta, answer);
+    message.await_ready();
+    if (copy) {
+      const MessageLayout within_limits(types_of(parts));
+      const gpu::Using using_gpu(self.gpu());
+      const MemoryKind memory =
+          self.options.memory == MemoryKind::device ? MemoryKind::device : MemoryKind::host;
+      for (Array& part : parts) {
+        std::byte* const to =
+            copies.emplace_back(Buffer::untouched(memory, part.type.size_bytes())).data();
+        copy_part(it, to, memory, part);
+        part = {to, part.type, memory};
+      }
+    }
+    return it.send_with(std::move(slot), parts);
+  });
+  return {copy ? std::nullopt : std::optional(message), std::move(copies), std::move(sending)};
+}
+
+std::optional<HeldSlot> borrow(const PublisherHandle& self, std::size_t frames,
+                               const std::vector<NamedType>& parts, double seconds) {
+  std::vector<ArrayType> types(parts.size());
+  std::ranges::transform(parts, types.begin(), type_named);
+  auto slot = self.with([&](Publisher& it) {
+    return self.options.frame ? it.try_borrow_frames(frames, from_seconds(seconds))
+                              : it.try_borrow(types, from_seconds(seconds));
+  });
+  if (!slot) return std::nullopt;
+  return HeldSlot(std::move(*slot), self.options.memory, self.options.gpu);
+}
+
+/// Returns nothing if the slot has to wait for the end of a capture.
+std::optional<std::uint64_t> publish_slot(const PublisherHandle& self, HeldSlot& held) {
+  if (is_capturing() && self.gpu()) return std::nullopt;
+  Slot slot = held.take();
+  return self.with([&](Publisher& it) { return it.publish(std::move(slot)); });
+}
+
+std::optional<HeldBatch> await_answer(Answer& answer, double seconds) {
+  if (const GilRelease gil_release;
+      answer.reply.wait_for(from_seconds(seconds)) != std::future_status::ready) {
+    return std::nullopt;
+  }
+  return HeldBatch(answer.reply.get(), answer.gpu);
+}
+
+void construct_publisher(PublisherHandle* self, const std::optional<std::string>& address,
+                         const std::optional<NamedType>& frame, std::string_view memory,
+                         std::size_t pool, int gpu, std::string_view when_full,
+                         double close_timeout, std::string token, std::string_view require,
+                         bool quiet, std::vector<std::string> devices, std::uint32_t rails,
+                         std::size_t max_consumers) {
   constexpr std::array<std::string_view, 2> kWhenFull{"drop", "wait"};
   PublisherOptions options{.memory = parse_memory_kind(memory),
                            .pool_bytes = pool,
@@ -107,13 +166,20 @@ void construct_publisher(PublisherHandle* self, const std::string& address,
                            .when_full = static_cast<WhenFull>(choose(when_full, kWhenFull)),
                            .close_timeout = from_seconds(close_timeout),
                            .token = std::move(token),
+                           .devices = std::move(devices),
+                           .rails = rails,
                            .require = parse_require(require),
+                           .max_consumers = max_consumers,
                            .log = quiet ? log::only_warnings : Log()};
-  if (frame) options.frame = {parse_dtype(frame->first), frame->second};
+  if (frame) options.frame = type_named(*frame);
   const SavedGpu saved_gpu(options.memory);
   if (options.memory == MemoryKind::automatic)
     options.memory = gpu::best_memory(gpu::open_if_usable(gpu));
-  new (self) PublisherHandle(address, options);
+  if (address) {
+    new (self) PublisherHandle(options, *address);
+  } else {
+    new (self) PublisherHandle(options);
+  }
   saved_gpu.restore();
 }
 
@@ -149,9 +215,11 @@ void bind_publisher(nb::module_& module) {
             return self.sending.wait(from_seconds(seconds));
           },
           nb::call_guard<GilRelease>());
+  nb::class_<Answer>(module, "Answer").def("wait", await_answer);
   nb::class_<PublisherHandle>(module, "Publisher")
-      .def("__init__", construct_publisher, "address"_a, "frame"_a.none(), "memory"_a, "pool"_a,
-           "gpu"_a, "when_full"_a, "close_timeout"_a, "token"_a, "require"_a, "quiet"_a)
+      .def("__init__", construct_publisher, "address"_a.none(), "frame"_a.none(), "memory"_a,
+           "pool"_a, "gpu"_a, "when_full"_a, "close_timeout"_a, "token"_a, "require"_a, "quiet"_a,
+           "devices"_a, "rails"_a, "max_consumers"_a)
       .def("address",
            [](const PublisherHandle& self) { return self.with(std::mem_fn(&Publisher::address)); })
       .def("set_latency",
@@ -165,19 +233,29 @@ void bind_publisher(nb::module_& module) {
                return it.wait_for_consumers(count, from_seconds(seconds));
              });
            })
-      .def("send",
-           [](const PublisherHandle& self, const Arrays& arrays, double seconds) {
-             return self.with([&](CopyingPublisher& it) {
-               await_writers(arrays);
-               return copy_and_publish(it, self.options, describe(arrays), from_seconds(seconds));
-             });
+      .def("send", copy_and_publish, "message"_a, "meta"_a, "answer"_a.none(), "seconds"_a)
+      .def("lend", lend, "message"_a, "meta"_a, "answer"_a.none(), "copy"_a)
+      .def("borrow", borrow)
+      .def("publish", publish_slot)
+      .def("answer", [](const PublisherHandle& self) { return Answer{.gpu = self.options.gpu}; })
+      .def("next_reply",
+           [](const PublisherHandle& self, double seconds) -> std::optional<HeldBatch> {
+             auto reply =
+                 self.with([&](Publisher& it) { return it.next_reply(from_seconds(seconds)); });
+             if (!reply) return std::nullopt;
+             return HeldBatch(std::move(*reply), self.options.gpu);
            })
-      .def("lend",
-           [](const PublisherHandle& self, const Arrays& arrays) {
-             return ZeroCopySend{arrays, self.with([&](Publisher& it) {
-                                   await_writers(arrays);
-                                   return it.send(describe(arrays));
-                                 })};
+      .def("invite",
+           [](const PublisherHandle& self) { return self.with(std::mem_fn(&Publisher::invite)); })
+      .def("wake", [](const PublisherHandle& self,
+                      const Wakeup& wakeup) { self.with([&](Publisher& it) { it.wake(wakeup); }); })
+      .def("set_next_id",
+           [](const PublisherHandle& self, std::uint64_t id) {
+             self.with([&](Publisher& it) { it.set_next_id(id); });
+           })
+      .def("set_id_step",
+           [](const PublisherHandle& self, std::uint64_t step) {
+             self.with([&](Publisher& it) { it.set_id_step(step); });
            })
       .def("finish",
            [](const PublisherHandle& self) { self.with([](Publisher& it) { it.close(); }); })

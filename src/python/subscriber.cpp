@@ -2,15 +2,18 @@
 #include "core/names.hpp"
 #include "python/bindings.hpp"
 #include "python/held.hpp"
+#include "python/offers.hpp"
 
 namespace headrace::python {
 namespace {
 
 struct SubscriberHandle : Threaded<Subscriber> {
-  SubscriberHandle(const std::vector<std::string>& addresses, const SubscriberOptions& options)
-      : Threaded("stream", addresses, options), gpu(options.gpu) {}
+  SubscriberHandle(const std::vector<std::string>& addresses, const SubscriberOptions& options,
+                   DecideInNext limits)
+      : Threaded("stream", addresses, options, limits), gpu(options.gpu) {}
 
   int gpu;
+  SuppliedArrays supplied;
 };
 
 /// The keys are the same as those of `headrace recv --report`.
@@ -18,12 +21,13 @@ nb::dict to_dict(const RelayReport& report) {
   using namespace nb::literals;
   const nb::object dict = nb::module_::import_("builtins").attr("dict");
   const PathInfo& path = report.path;
-  return nb::cast<nb::dict>(dict(
-      "frames"_a = dict("received"_a = report.frames, "gaps"_a = report.gaps),
-      "bytes"_a = report.bytes, "reconnects"_a = report.reconnects, "restarts"_a = report.restarts,
-      "capacity"_a = report.capacity, "in_place"_a = report.in_place,
-      "path"_a = dict("transport"_a = path.transport, "zero_copy"_a = path.zero_copy(),
-                      "protocol"_a = path.protocol, "why_slow"_a = path.why_slow)));
+  return nb::cast<nb::dict>(
+      dict("frames"_a = dict("received"_a = report.frames, "gaps"_a = report.gaps),
+           "bytes"_a = report.bytes, "reconnects"_a = report.reconnects,
+           "restarts"_a = report.restarts, "capacity"_a = report.capacity,
+           "declined"_a = report.declined, "in_place"_a = report.in_place,
+           "path"_a = dict("transport"_a = path.transport, "zero_copy"_a = path.zero_copy(),
+                           "protocol"_a = path.protocol, "why_slow"_a = path.why_slow)));
 }
 
 nb::dict stream_report(const SubscriberHandle& self) {
@@ -45,12 +49,14 @@ nb::dict stream_report(const SubscriberHandle& self) {
 
 void construct_subscriber(SubscriberHandle* self, const std::vector<std::string>& addresses,
                           std::string group, bool latest, const std::vector<std::uint32_t>& place,
-                          std::size_t capacity, std::string_view memory, int gpu, bool in_place,
-                          std::string_view require, std::string token,
-                          std::optional<double> connect_timeout, bool quiet) {
+                          std::size_t capacity, std::size_t capacity_bytes, std::string_view memory,
+                          int gpu, bool in_place, std::string_view require, std::string token,
+                          std::optional<double> connect_timeout, bool quiet, bool decides,
+                          bool allocates, std::size_t ahead) {
   SubscriberOptions options{.group = std::move(group),
                             .sharing = latest ? Sharing::latest_only : Sharing::by_credit,
                             .capacity = capacity,
+                            .capacity_bytes = capacity_bytes,
                             .memory = parse_memory_kind(memory),
                             .gpu = gpu,
                             .in_place = in_place,
@@ -63,8 +69,9 @@ void construct_subscriber(SubscriberHandle* self, const std::vector<std::string>
     options.place = {place.at(0), place.at(1), place.at(2)};
   }
   if (connect_timeout) options.connect_timeout = from_seconds(*connect_timeout);
+  if (decides) Deciding::set_callbacks(options, allocates);
   const SavedGpu saved_gpu(options.memory);
-  new (self) SubscriberHandle(addresses, options);
+  new (self) SubscriberHandle(addresses, options, {ahead});
   saved_gpu.restore();
 }
 
@@ -75,13 +82,25 @@ void bind_subscriber(nb::module_& module) {
   module.def("read_token", [](const std::string& file) { return read_token(file); });
   nb::class_<SubscriberHandle>(module, "Subscriber")
       .def("__init__", construct_subscriber, "addresses"_a, "group"_a, "latest"_a, "place"_a,
-           "capacity"_a, "memory"_a, "gpu"_a, "in_place"_a, "require"_a, "token"_a,
-           "connect_timeout"_a.none(), "quiet"_a)
+           "capacity"_a, "capacity_bytes"_a, "memory"_a, "gpu"_a, "in_place"_a, "require"_a,
+           "token"_a, "connect_timeout"_a.none(), "quiet"_a, "decides"_a, "allocates"_a, "ahead"_a)
       .def("next",
            [](const SubscriberHandle& self, double seconds) -> std::optional<HeldBatch> {
              auto batch = self.with([&](Subscriber& it) { return it.next(from_seconds(seconds)); });
              if (!batch) return std::nullopt;
              return HeldBatch(std::move(*batch), self.gpu);
+           })
+      .def("next_deciding",
+           [](SubscriberHandle& self, double seconds, nb::handle decide) -> nb::object {
+             const Deciding deciding(decide, self.supplied);
+             auto batch = self.with([&](Subscriber& it) { return it.next(from_seconds(seconds)); });
+             if (!batch) return nb::none();
+             const nb::object array = self.supplied.hand_out(*batch);
+             return nb::make_tuple(HeldBatch(std::move(*batch), self.gpu), array);
+           })
+      .def("wake",
+           [](const SubscriberHandle& self, const Wakeup& wakeup) {
+             self.with([&](Subscriber& it) { it.wake(wakeup); });
            })
       .def("ended",
            [](const SubscriberHandle& self) { return self.with(std::mem_fn(&Subscriber::ended)); })
@@ -102,7 +121,10 @@ void bind_subscriber(nb::module_& module) {
              return nb::make_tuple(name_of(stream->dtype), stream->shape);
            })
       .def("report", stream_report)
-      .def("close", [](SubscriberHandle& self) { self.close(); });
+      .def("close", [](SubscriberHandle& self) {
+        self.close();
+        SuppliedArrays::collect();
+      });
 }
 
 }  // namespace headrace::python

@@ -2,6 +2,7 @@ add_sources(headrace_client_objects FOR_SIZE
   wire/control_socket.cpp
   wire/invitation.cpp
   wire/token.cpp
+  wire/meta.cpp
   ucx/async_thread.cpp
   ucx/capabilities.cpp
   ucx/environment.cpp
@@ -16,6 +17,7 @@ add_sources(headrace_client_objects FOR_SIZE
   path/path_diagnosis.cpp
 )
 add_sources(headrace_client_objects
+  wire/message_layout.cpp
   wire/protocol.cpp
   ucx/channel.cpp
   ucx/ucx.cpp
@@ -34,16 +36,24 @@ add_sources(headrace_client_objects
   publish/outgoing_batch.cpp
   publish/pool_usage.cpp
   publish/publisher.cpp
+  publish/reply_inbox.cpp
+  publish/reply_receiver.cpp
   publish/slot.cpp
-  subscribe/batch.cpp
+)
+add_sources(headrace_client_objects
+  batch/batch.cpp
+  batch/release_queue.cpp
+  batch/reply_outbox.cpp
+  batch/reply_pool.cpp
   subscribe/batch_receiver.cpp
   subscribe/connector.cpp
+  subscribe/offer_queue.cpp
   subscribe/pool_copier.cpp
   subscribe/ready_queue.cpp
   subscribe/receive_buffer.cpp
   subscribe/relay_link.cpp
   subscribe/relay_reader.cpp
-  subscribe/release_queue.cpp
+  subscribe/reply_sender.cpp
   subscribe/subscriber.cpp
   probe/client/probe_client.cpp
   probe/server/probe_server.cpp

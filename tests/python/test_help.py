@@ -12,7 +12,10 @@ import headrace
 import pytest
 
 # Only the module constructs these, so their constructors' parameters are not options.
-NOT_CONSTRUCTED_BY_USERS = (headrace.Array, headrace.Batch)
+NOT_CONSTRUCTED_BY_USERS = (
+    *(headrace.Array, headrace.Batch, headrace.MaskedArray),
+    *(headrace.Offer, headrace.Slot, headrace.SparseArray),
+)
 
 
 def torch_classes():

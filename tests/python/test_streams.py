@@ -176,7 +176,7 @@ def test_one_loop_reads_two_relays(lab):
         (lambda: headrace.subscribe("127.0.0.1:1", by_id=(2, 2)), "2"),
         (lambda: headrace.subscribe("127.0.0.1:1", timeout=-1), "seconds"),
         (lambda: headrace.publish("127.0.0.1:0", shape=[2]), "both shape and dtype"),
-        (lambda: headrace.publish("127.0.0.1:0").send(np.array([True])), "bool"),
+        (lambda: headrace.publish("127.0.0.1:0").send(np.array([None])), "object"),
         (lambda: headrace.publish("127.0.0.1:0").send("text"), "integers"),
         (lambda: headrace.publish("127.0.0.1:0", shape=[2], dtype="u1").send([1, 2]), "uint8"),
     ],

@@ -29,14 +29,14 @@ class Rogue {
   }
   Channel& channel() { return channel_; }
 
-  template <typename Reply>
-  std::optional<Reply> ask(const Message& message) {
+  template <typename Answer>
+  std::optional<Answer> ask(const Message& message) {
     channel_.send(message);
-    std::optional<Reply> reply;
+    std::optional<Answer> reply;
     eventually([&] {
       channel_.progress(now(), kDeadline);
       for (const Message& heard : channel_.take_messages()) {
-        if (const auto* wanted = std::get_if<Reply>(&heard)) reply = *wanted;
+        if (const auto* wanted = std::get_if<Answer>(&heard)) reply = *wanted;
       }
       return reply || channel_.failure();
     });
@@ -107,6 +107,23 @@ TEST_P(Admission, WhatArrivesWhileAChannelWaitsCountsAsProgress) {
     }
   }
   EXPECT_TRUE(heard);
+}
+
+TEST_P(Admission, FalseRepliesAreRefused) {
+  open();
+  const FrameInfo outside{.size = 4, .parts = {{2, {DType::uint8, {4}}}}};
+  for (const Reply& reply : {Reply{1, 2}, Reply{0, 1}, Reply{kMaxRepliesInFlight + 1, 1},
+                             Reply{1, 1, outside, "", "four"}, Reply{1, 1, {.size = 5}, "", "four"},
+                             Reply{1, 1, {.size = 2 * kLargestFrame}}}) {
+    const LivenessSocket liveness;
+    Rogue rogue(publisher().address());
+    ASSERT_TRUE(rogue.ask<Welcome>(rogue.join(liveness.name())));
+    ASSERT_TRUE(rogue.ask<Path>(Grant{1, kFrameBytes}));
+    publish(1);
+    ASSERT_TRUE(rogue.ask<Notice>(Heartbeat{}));
+    EXPECT_THAT(rogue.refusal_of(reply), testing::HasSubstr("a reply is malformed"));
+  }
+  EXPECT_FALSE(publisher().next_reply(0s));
 }
 
 TEST_P(Admission, AFrameGivenBackTwiceCountsOnce) {

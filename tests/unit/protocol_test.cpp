@@ -95,6 +95,19 @@ TEST(Protocol, UnusedPortsIsANewType) {
   EXPECT_EQ(hex(UnusedPorts{{2}, "a"}), "1a" + u32(1) + u32(2) + text('a'));
 }
 
+TEST(Protocol, VersionTwoAddsMetaRepliesAndBool) {
+  Notice notice = a_notice();
+  notice.meta = {"a"};
+  EXPECT_EQ(hex(notice), hex(a_notice()) + u64(0) + u32(1) + text('a'));
+  EXPECT_EQ(hex(Reply{1, 2, {3, 4, Time(Duration(5)), 6}, "a", "b"}),
+            "1b" + u64(1) + u64(2) + u64(3) + u32(4) + u64(5) + u64(6) + u32(0) + u32(0) + u32(0) +
+                text('a') + text('b'));
+  EXPECT_EQ(hex(ReplyTaken{1}), "1c" + u64(1));
+  const Welcome welcome{.stream = {DType::boolean}};
+  EXPECT_EQ(std::get<Welcome>(decode(encode(welcome, 2))).stream.dtype, DType::boolean);
+  EXPECT_EQ(std::get<Welcome>(decode(encode(welcome, 1))).stream.dtype, DType::uint8);
+}
+
 TEST(Protocol, LaterVersionsMayAddTypesAndFields) {
   std::vector<std::byte> bytes = encode(a_notice());
   bytes.resize(bytes.size() + 50);

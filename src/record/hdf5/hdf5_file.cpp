@@ -30,6 +30,13 @@ Result succeeded(Result result) {
 
 /// Returns the HDF5 type that h5py uses for that NumPy type.
 Hdf5Handle hdf5_type(DType dtype) {
+  if (dtype == DType::boolean) {  // h5py reads this enumeration as NumPy's bool.
+    Hdf5Handle truth(H5Tenum_create(H5T_STD_I8LE));
+    constexpr std::array<std::int8_t, 2> kValues{0, 1};
+    for (const std::int8_t value : kValues)
+      H5Tenum_insert(truth, value != 0 ? "TRUE" : "FALSE", &value);
+    return truth;
+  }
   if (dtype == DType::complex64 || dtype == DType::complex128) {
     const hid_t half = dtype == DType::complex64 ? H5T_IEEE_F32LE : H5T_IEEE_F64LE;
     Hdf5Handle pair(H5Tcreate(H5T_COMPOUND, size_of(dtype)));

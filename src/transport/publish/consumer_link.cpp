@@ -13,13 +13,13 @@
 #include "transport/publish/user_buffers.hpp"
 #include "transport/ucx/capabilities.hpp"
 #include "transport/ucx/pool_contexts.hpp"
+#include "transport/wire/meta.hpp"
 
 namespace headrace {
 namespace {
 
-// Large batches are split, because each completed transfer shows that the peer is alive, however
-// slow the network is.
-constexpr std::uint64_t kLargestTransfer = 8 * kMiB;
+using protocol::kLargestTransfer;
+
 // UCX prefers to copy smaller transfers, so they say nothing about the path.
 constexpr std::uint64_t kSmallestProbe = kMiB;
 
@@ -46,6 +46,13 @@ void ConsumerLink::welcome() {
   welcome.shard_rule = ShardRule::of(shared_.id_step, join_.place);
   welcome.low_latency = shared_.low_latency;
   welcome.limits_batches = true;
+  channel_->speak(join_.version);
+  if (shared_.replies != nullptr && join_.version >= protocol::kVersionWithReplies) {
+    replies_.emplace(*channel_, *shared_.replies);
+    const Buffer& pool = shared_.pool.frames().buffer();
+    welcome.reply_room = pool.size();
+    welcome.replies_to_device = pool.kind() == MemoryKind::device;
+  }
   if (LivenessSocket::is_alive(join_.liveness)) {
     try {
       welcome.liveness = liveness_.emplace().name();
@@ -98,7 +105,25 @@ bool ConsumerLink::progress(Time time) {
   if (!joined() && time - arrived_ > protocol::kJoiningDeadline) {
     refuse({fmt::format("it was not ready within {} s", protocol::kJoiningDeadline / 1s), true});
   }
+  return receive_replies(time) || worked;
+}
+
+void ConsumerLink::handle(const protocol::Reply& reply) {
+  if (!replies_ || !credit_.holds(reply.sequence) || !replies_->expect(reply))
+    refuse_violation("a reply is malformed or unexpected");
+}
+
+bool ConsumerLink::receive_replies(Time time) try {
+  if (!replies_ || refusal_) return false;
+  const bool worked = replies_->progress(time);
+  if (replies_->stalled_for(time) > 2s && stall_warning_.due(time)) {
+    warning_ =
+        "has replies that wait for room; take and release earlier replies, or enlarge the pool";
+  }
   return worked;
+} catch (const std::exception& error) {  // The other consumers can go on.
+  refuse({"its reply cannot be received: " + message_of(error), true});
+  return true;
 }
 
 bool ConsumerLink::should_probe(const ucx::Registration& memory, bool from_user,
@@ -232,6 +257,7 @@ void ConsumerLink::handle(const protocol::Release& release) {
   for (const std::uint64_t sequence : release.sequences) {
     const auto released = credit_.release(sequence);
     if (!released) return refuse_violation("it gave back a batch that it does not hold");
+    if (replies_) replies_->forget(sequence, release.fate);
     shared_.turnaround.add(time - released->spent, released->frames);
     constexpr std::array kFates{&GroupCounts::delivered, &GroupCounts::declined,
                                 &GroupCounts::skipped};
@@ -303,9 +329,10 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
       batch.lost_before[first + room.frames - 1] + lost_to_group,
       frames,
       transfers_ + 1};
+  attach(outgoing, first, notice);
   last_sent_ = time;
-  credit_.spend(sequence_, room, part.size, in_place ? in_place_.keep(outgoing, part) : nullptr,
-                time);
+  credit_.spend(sequence_, room, part.size, meta_bytes(notice.meta),
+                in_place ? in_place_.keep(outgoing, part) : nullptr, time);
   if (in_place || part.size == 0) return channel_->send(notice);
 
   if (copies_itself_ && !outgoing.user_buffers) {
@@ -321,6 +348,19 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
             ? "the publisher sends from buffers outside its pool"
             : "they do not fit the consumer's share of the pool (raise the publisher's pool_bytes)";
   }
+}
+
+void ConsumerLink::attach(const OutgoingBatch& outgoing, std::size_t first,
+                          protocol::NoticeView& notice) {
+  if (join_.version >= protocol::kVersionWithReplies) {
+    notice.meta = meta_of_frames(outgoing.batch->meta, first, notice.frames.size());
+    if (outgoing.request && replies_) replies_->await(notice.sequence, outgoing.request);
+    return;
+  }
+  if (outgoing.request)
+    outgoing.request->explain("its consumer speaks protocol version 1; upgrade it");
+  if (!outgoing.batch->meta.empty() && !std::exchange(warned_of_version_, true))
+    warning_ = "speaks protocol version 1, so it gets the arrays without their meta; upgrade it";
 }
 
 void ConsumerLink::send_transfers(const OutgoingBatch& outgoing, ByteRange part,

@@ -13,6 +13,7 @@
 #include "transport/publish/outgoing_batch.hpp"
 #include "transport/publish/pending_copies.hpp"
 #include "transport/publish/pool_usage.hpp"
+#include "transport/publish/reply_receiver.hpp"
 #include "transport/ucx/channel.hpp"
 #include "transport/ucx/shared_pool.hpp"
 
@@ -30,6 +31,7 @@ struct HubState {
   WhenFull when_full;
   Require require;
   SharedPool& pool;
+  ReplyInbox* replies;  ///< Null if the hub takes none.
   /// The step that new consumers are told of. The producer's thread may change it.
   std::atomic<std::uint64_t> id_step;
   /// As in Hub::end_in_failure, whose thread sets it.
@@ -67,6 +69,8 @@ class ConsumerLink {
   [[nodiscard]] const protocol::Join& join_request() const { return join_; }
   [[nodiscard]] const protocol::Path& path() const { return path_; }
   bool take_path_changed() { return std::exchange(path_changed_, false); }
+  /// Returns something about this consumer that the user should know, once, or else empty text.
+  std::string take_warning() { return std::exchange(warning_, {}); }
   /// Whether `start` has been called.
   [[nodiscard]] bool joined() const { return state_ >= State::streaming; }
   [[nodiscard]] bool streaming() const { return state_ == State::streaming && !gone(); }
@@ -114,7 +118,11 @@ class ConsumerLink {
   void handle(const protocol::Ask& ask);
   void handle(const protocol::Leave&) { wants_to_leave_ = true; }
   void handle(const protocol::Goodbye&);
+  void handle(const protocol::Reply& reply);
   void handle(const auto&) {}
+  bool receive_replies(Time time);
+  /// Adds to a notice what only version 2 has, or tells the user that this consumer misses it.
+  void attach(const OutgoingBatch& outgoing, std::size_t first, protocol::NoticeView& notice);
   [[nodiscard]] protocol::Terms terms_for(const protocol::Grant& grant) const;
   void send_probe();
   /// Starts the transfers of `part` of the batch, and lists them in the notice.
@@ -157,6 +165,10 @@ class ConsumerLink {
   PoolUsage in_flight_{shared_.whole_slots};
   PendingCopies copies_;
   std::optional<HostStaging> staging_;  // Set once a transfer has been staged.
+  std::optional<ReplyReceiver> replies_;
+  std::string warning_;
+  bool warned_of_version_ = false;
+  Ticker stall_warning_{1min};
   GroupCounts released_;
   std::uint64_t sequence_ = 0;
   std::uint64_t transfers_ = protocol::kProbe;

@@ -38,6 +38,8 @@ bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
       }
     }
     if (link->joined() && link->take_path_changed()) record_path(*link);
+    if (const std::string warning = link->take_warning(); !warning.empty())
+      warning_log_.warn("consumer {} {}", link->name(), warning);
     if (link->streaming() && link->wants_to_leave()) {
       link->end(0, {});
       groups_.at(group).retire(*link);

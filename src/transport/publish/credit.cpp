@@ -9,6 +9,9 @@ namespace headrace {
 
 using protocol::Where;
 
+// Meta lies outside a consumer's capacity in bytes, so it needs a limit of its own.
+constexpr std::uint64_t kMostMetaHeld = 64 * kMiB;
+
 Credit::Credit(const protocol::Grant& grant, const protocol::Terms& terms, bool sizes_vary)
     : frames_(terms.frames),
       bytes_(terms.bytes),
@@ -23,7 +26,7 @@ std::uint64_t Credit::padded(std::uint64_t bytes) const {
 
 Credit::Room Credit::room_for(FrameSpan wanted, bool in_place, bool starved) const {
   wanted = wanted.first(frames_ - held_frames_);
-  if (wanted.size() == 0) return {.full = true};
+  if (wanted.size() == 0 || held_meta_bytes_ >= kMostMetaHeld) return {.full = true};
   const FrameSpan fitting = wanted.within(bytes_ - std::min(held_bytes_, bytes_));
   if (fitting.size() > 0) {
     if (fitting.bytes() == 0) return {fitting.size(), Where::anywhere};
@@ -42,12 +45,14 @@ Credit::Room Credit::room_for(FrameSpan wanted, bool in_place, bool starved) con
 }
 
 void Credit::spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes,
-                   SharedLease pinned, Time time) {
+                   std::uint64_t meta_bytes, SharedLease pinned, Time time) {
   if (room.buffer_range.size > 0) receive_buffer_.take(room.buffer_range);
   bytes = padded(bytes);
   held_frames_ += room.frames;
   held_bytes_ += bytes;
-  held_.emplace(sequence, Held{room.frames, bytes, room.buffer_range, std::move(pinned), time});
+  held_meta_bytes_ += meta_bytes;
+  held_.emplace(sequence,
+                Held{room.frames, bytes, meta_bytes, room.buffer_range, std::move(pinned), time});
 }
 
 std::optional<Credit::Released> Credit::release(std::uint64_t sequence) {
@@ -57,6 +62,7 @@ std::optional<Credit::Released> Credit::release(std::uint64_t sequence) {
   receive_buffer_.give_back(held.buffer_range);
   held_frames_ -= held.frames;
   held_bytes_ -= held.bytes;
+  held_meta_bytes_ -= held.meta_bytes;
   return Released{held.frames, held.spent};
 }
 

@@ -43,8 +43,8 @@ class Credit {
   }
   /// Records a batch that is being sent. `pinned` keeps a batch that is read in place from being
   /// reused.
-  void spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes, SharedLease pinned,
-             Time time);
+  void spend(std::uint64_t sequence, const Room& room, std::uint64_t bytes,
+             std::uint64_t meta_bytes, SharedLease pinned, Time time);
   /// Returns a batch's credit. The result is empty if the consumer does not hold that batch.
   std::optional<Released> release(std::uint64_t sequence);
   /// Stops counting the frames of the batches up to `sequence` as held, and returns their number.
@@ -53,6 +53,7 @@ class Credit {
   /// Returns the leases on what the consumer holds in place, without duplicates.
   [[nodiscard]] std::vector<SharedLease> pinned() const;
 
+  [[nodiscard]] bool holds(std::uint64_t sequence) const { return held_.contains(sequence); }
   [[nodiscard]] std::uint64_t frames() const { return frames_; }
   [[nodiscard]] std::uint64_t held_frames() const { return held_frames_; }
   [[nodiscard]] std::uint64_t held_batches() const { return held_.size(); }
@@ -63,6 +64,7 @@ class Credit {
   struct Held {
     std::uint64_t frames;
     std::uint64_t bytes;
+    std::uint64_t meta_bytes;
     ByteRange buffer_range;
     SharedLease pinned;
     Time spent;
@@ -79,6 +81,7 @@ class Credit {
   std::map<std::uint64_t, Held> held_;
   std::uint64_t held_frames_ = 0;
   std::uint64_t held_bytes_ = 0;
+  std::uint64_t held_meta_bytes_ = 0;
 };
 
 }  // namespace headrace

@@ -82,6 +82,8 @@ void Group::offer_latest(const OutgoingBatch& outgoing, FramePool& pool, Time ti
     const bool asked = std::ranges::any_of(shard.active, &ConsumerLink::starved);
     kept = small && asked ? outgoing.copied_into(pool) : std::nullopt;
   }
+  // A frame may be kept for ever, which must not keep a request from failing.
+  if (kept) kept->request.reset();
   counts_.skipped += outgoing.frames() - (kept ? 1 : 0);
   if (kept) enqueue(shard, {std::move(*kept), outgoing.frames() - 1, outgoing.frames(), time});
 }

@@ -12,6 +12,7 @@
 #include "core/polling.hpp"
 #include "core/spinner.hpp"
 #include "core/units.hpp"
+#include "core/wakeups.hpp"
 #include "transport/publish/acceptor.hpp"
 #include "transport/publish/consumer_registry.hpp"
 #include "transport/publish/gathering.hpp"
@@ -49,6 +50,7 @@ class UcxHub final : public Hub {
       : options_(std::move(options)),
         context_(context_for(options_)),
         pool_(context_, options_.memory, options_.pool_bytes),
+        replies_(options_.memory, options_.pool_bytes, options_.gpu.value_or(0), shared_doorbell_),
         state_{random_id(),
                options_.stream,
                options_.batch_bytes,
@@ -56,6 +58,7 @@ class UcxHub final : public Hub {
                options_.when_full,
                options_.require,
                pool_,
+               options_.takes_replies ? &replies_ : nullptr,
                options_.id_step},
         acceptor_(context_, pool_,
                   {options_.listen,
@@ -104,6 +107,8 @@ class UcxHub final : public Hub {
 
   [[nodiscard]] bool done() const override { return thread_.done(); }
   void join() override { thread_.join(); }
+  ReplyInbox& replies() override { return replies_; }
+  void wake(const Wakeup& wakeup) override { wakeups_.add(wakeup); }
   FramePool& pool() override { return pool_.frames(); }
   [[nodiscard]] const ucx::Context& context() const override { return context_; }
   [[nodiscard]] Address address() const override {
@@ -155,14 +160,23 @@ class UcxHub final : public Hub {
     Ticker sharing(20ms);
     Ticker sweeping(100ms);
     for (Time time = now(); !abandoned_ && !finished(time); time = now()) {
+      replies_await_gpu_ = replies_.poll();
       bool worked = registry_.poll(time, published_, end_.has_value());
       consumers_ = registry_.members();
       worked |= take_inbox(time);
       worked |= serve_groups(time);
       if (sweeping.due(time)) pool_.sweep();
       if (!worked || sharing.due(time)) share_status();
+      if (wakeups_.any()) notify_wakeups(worked);
       if (!worked) sleep(time);
     }
+  }
+
+  /// A producer that finds no room wakes this thread. Waking the producer in turn without a reason
+  /// would keep both busy.
+  void notify_wakeups(bool worked) {
+    const std::uint64_t free = pool().free_bytes();
+    if (std::exchange(last_free_, free) != free || worked) wakeups_.notify();
   }
 
   /// Runs however the thread ends, so that every frame is counted and every user buffer is
@@ -179,6 +193,8 @@ class UcxHub final : public Hub {
     acceptor_.shut();
     pool_.sweep();
     share_status();
+    replies_.shut();
+    wakeups_.notify();
   }
 
   void drop_unfilled() {
@@ -280,12 +296,14 @@ class UcxHub final : public Hub {
     }
     const Duration longest = timers ? 1ms : 100ms;
     const Polling polling(state_.low_latency && !workers.empty(), &options_.log);
-    // Nothing may be waiting for this thread: no frames for credit, and no producer for room.
+    // Nothing may be waiting for this thread: no frames for credit, and no producer for room or for
+    // a reply.
     if (gathering_.pays(time) && !timers && !state_.low_latency && !end_ && unfilled_.empty() &&
-        pool().free_bytes() > kLeastRoomToGather)
+        pool().free_bytes() > kLeastRoomToGather && !replies_.used())
       return std::this_thread::sleep_for(Gathering::kSleep);
     // The GPU cannot wake this thread, so the events of unfilled batches are polled.
-    ucx::sleep_on(doorbell_, workers, unfilled_.empty() ? longest : poll_period(50us));
+    ucx::sleep_on(doorbell_, workers,
+                  unfilled_.empty() && !replies_await_gpu_ ? longest : poll_period(50us));
   }
 
   void share_status() {
@@ -304,9 +322,13 @@ class UcxHub final : public Hub {
   HubOptions options_;
   ucx::Context context_;
   SharedPool pool_;
+  // Replies that the user holds share the doorbell, and may outlive the hub.
+  std::shared_ptr<Doorbell> shared_doorbell_ = std::make_shared<Doorbell>();
+  ReplyInbox replies_;
   HubState state_;
 
-  Doorbell doorbell_;
+  Doorbell& doorbell_ = *shared_doorbell_;
+  Wakeups wakeups_;
   Guarded<Inbox> inbox_;
   Guarded<Status> status_;
   Guarded<std::string> failure_;
@@ -319,6 +341,8 @@ class UcxHub final : public Hub {
   ConsumerRegistry registry_;
   std::deque<Posted> unfilled_;
   bool room_wanted_ = false;
+  bool replies_await_gpu_ = false;
+  std::uint64_t last_free_ = 0;
   std::uint64_t published_ = 0;
   std::uint64_t position_ = 0;
   std::uint64_t answered_ = 0;

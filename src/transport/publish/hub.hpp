@@ -8,12 +8,14 @@
 #include "core/address.hpp"
 #include "core/histogram.hpp"
 #include "core/log.hpp"
+#include "headrace/wakeup.hpp"
 #include "memory/gpu.hpp"
 #include "memory/outlet.hpp"
 
 namespace headrace {
 
 struct OutgoingBatch;
+class ReplyInbox;
 namespace ucx {
 class Context;
 }
@@ -28,6 +30,7 @@ struct HubOptions {
   /// The producer needs contiguous room for each whole batch, and cannot make do with a smaller
   /// one.
   bool whole_slots = false;
+  bool takes_replies = false;
   WhenFull when_full = WhenFull::drop;
   /// At the end of the stream, how long to wait for consumers that release nothing.
   Duration close_timeout = 5s;
@@ -77,6 +80,11 @@ class Hub : public Outlet {
   virtual void end_in_failure(std::uint64_t lost, std::string reason, bool cut_short) = 0;
   /// Stops without ending the stream. Consumers are told the reason, and try to reconnect.
   virtual void abandon(std::string reason) = 0;
+
+  /// It stays empty unless the hub `takes_replies`.
+  virtual ReplyInbox& replies() = 0;
+  /// As Publisher::wake.
+  virtual void wake(const Wakeup& wakeup) = 0;
 
   /// Throws Error if the hub has no listener.
   [[nodiscard]] virtual Address address() const = 0;

@@ -22,8 +22,8 @@ std::optional<OutgoingBatch> OutgoingBatch::copied_into(FramePool& pool) const {
       std::memcpy(to, segment.bytes.data(), segment.bytes.size());
     }
   }
-  return OutgoingBatch{std::make_shared<const FrameBatch>(
-                           FrameBatch{std::move(*lease), batch->frames, batch->lost_before}),
+  return OutgoingBatch{std::make_shared<const FrameBatch>(FrameBatch{
+                           std::move(*lease), batch->frames, batch->lost_before, batch->meta}),
                        nullptr, position};
 }
 

@@ -8,6 +8,7 @@
 
 namespace headrace {
 
+class Request;
 struct UserBuffers;
 
 /// The frames of one call to publish, on their way through the hub.
@@ -19,6 +20,8 @@ struct OutgoingBatch {
   std::uint64_t position = 0;
   /// The difference between consecutive frames' ids, or kUnevenStep, if the producer has said.
   std::optional<std::uint64_t> id_step;
+  /// It is set if the producer awaits a reply to these frames.
+  std::shared_ptr<Request> request;
 
   [[nodiscard]] std::size_t frames() const { return batch->frames.size(); }
   /// The size of the first frame.

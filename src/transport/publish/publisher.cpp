@@ -15,9 +15,12 @@
 #include "core/polling.hpp"
 #include "core/units.hpp"
 #include "transport/publish/outgoing_batch.hpp"
+#include "transport/publish/reply_inbox.hpp"
 #include "transport/publish/reuse_chooser.hpp"
 #include "transport/publish/slot.hpp"
 #include "transport/publish/user_buffers.hpp"
+#include "transport/wire/message_layout.hpp"
+#include "transport/wire/meta.hpp"
 #include "transport/wire/protocol.hpp"
 
 namespace headrace {
@@ -29,8 +32,8 @@ struct Region::State {
 namespace {
 
 // Small messages take little of the pool, and messages in user buffers take none, so the number of
-// queued batches needs a limit of its own.
-constexpr long kMaxQueued = 65536;
+// queued batches needs a limit of its own. Each KiB of meta counts as one more batch.
+constexpr std::uint64_t kMaxQueued = 65536;
 constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
 constexpr Duration kPollPeriod = 20ms;
 
@@ -39,6 +42,7 @@ HubOptions hub_options(const std::optional<Address>& listen, const PublisherOpti
   HubOptions hub{.listen = listen,
                  .stream = {.varies = true},
                  .whole_slots = true,
+                 .takes_replies = true,
                  .when_full = options.when_full,
                  .close_timeout = options.close_timeout,
                  .memory = options.memory,
@@ -72,6 +76,21 @@ gpu::Event event_on(CUstream_st* stream) {
   event.record(stream);
   return event;
 }
+
+/// A batch that counts towards kMaxQueued for as long as the hub has it.
+struct QueuedBatch {
+  using Counter = std::shared_ptr<std::atomic<std::uint64_t>>;
+
+  QueuedBatch(FrameBatch queued, Counter all) : batch(std::move(queued)), counter(std::move(all)) {
+    *counter += weight;
+  }
+  QueuedBatch(QueuedBatch&&) = delete;
+  ~QueuedBatch() { *counter -= weight; }
+
+  FrameBatch batch;
+  Counter counter;
+  std::uint64_t weight = 1 + meta_bytes(batch.meta) / kKiB;
+};
 
 }  // namespace
 
@@ -123,17 +142,19 @@ class Publisher::Producer {
                         std::shared_ptr<const UserBuffers> user_buffers = nullptr) {
     Slot::State& state = slot.held();
     if (state.hub != hub_) reject("this slot was borrowed from another publisher");
+    if (options_.frame && state.frame_bytes == 0)
+      reject("a slot from `empty_slot` has no memory; give it to `send_with`");
     if (state.reuse) {
       chooser_.with([&](ReuseChooser& chooser) {
         chooser.record(*state.reuse, state.memory.range().size, now() - state.borrowed);
       });
     }
-    struct Queued {
-      FrameBatch batch;
-      std::shared_ptr<const void> counted;
-    };
-    const auto queued = std::make_shared<Queued>(
-        Queued{{std::move(state.memory), {}, std::vector<std::uint64_t>(state.frames)}, queue_});
+    const auto queued =
+        std::make_shared<QueuedBatch>(FrameBatch{std::move(state.memory),
+                                                 {},
+                                                 std::vector<std::uint64_t>(state.frames),
+                                                 std::move(state.meta)},
+                                      queued_);
     queued->batch.frames.reserve(state.frames);
 
     const std::scoped_lock lock(order_);
@@ -151,14 +172,19 @@ class Publisher::Producer {
     last_id_ = next_id_ - stride;
     hub_->post({.batch = {queued, &queued->batch},
                 .user_buffers = std::move(user_buffers),
-                .id_step = declared_step_},
-               std::move(filled));
+                .id_step = declared_step_,
+                .request = std::move(state.request)},
+               filled ? std::move(filled) : std::move(state.filled));
     return first;
   }
 
-  Sending send(const std::vector<Array>& arrays, std::optional<gpu::Event> filled) {
-    std::vector<ArrayType> types(arrays.size());
-    std::ranges::transform(arrays, types.begin(), &Array::type);
+  Slot empty_slot() { return unwrap(borrow(1, 0, {}, Time::max())); }
+
+  Sending send(Slot slot, const std::vector<Array>& arrays, std::optional<gpu::Event> filled) {
+    Slot::State& state = slot.held();
+    if (state.frame_bytes > 0)
+      reject("`send_with` takes a slot from `empty_slot`, not a borrowed one");
+    const std::vector<ArrayType> types = types_of(arrays);
     MessageLayout layout = lay_out(types);
     auto user_buffers = std::make_shared<UserBuffers>();
     for (std::size_t i = 0; i < arrays.size(); ++i) {
@@ -168,8 +194,8 @@ class Publisher::Producer {
                                         registration_of(bytes, arrays[i].memory)});
     }
     std::future<void> returned = user_buffers->returned.get_future();
-    Slot slot = unwrap(borrow(1, 0, std::move(layout.parts), Time::max()));
-    slot.held().frame_bytes = layout.bytes;
+    state.parts = std::move(layout.parts);
+    state.frame_bytes = layout.bytes;
     return {publish(std::move(slot), std::move(filled), std::move(user_buffers)),
             std::move(returned)};
   }
@@ -242,7 +268,7 @@ class Publisher::Producer {
     const Time began = now();
     for (Duration timeout{};; timeout = std::min(kPollPeriod, deadline - now())) {
       check_open();
-      if (queue_.use_count() > kMaxQueued) {
+      if (*queued_ >= kMaxQueued) {
         std::this_thread::sleep_for(std::min<Duration>(timeout, 1ms));
       } else if (auto lease = hub_->pool().borrow(1, frames * stride, timeout,
                                                   reuse.value_or(Reuse::lowest))) {
@@ -297,8 +323,7 @@ class Publisher::Producer {
   log::Logger log_{options_.log};
   std::shared_ptr<Hub> hub_;
   int exceptions_at_start_ = std::uncaught_exceptions();
-  /// Each batch in the hub holds a copy of this pointer, so its use count says how many are queued.
-  std::shared_ptr<const void> queue_ = std::make_shared<char>();
+  QueuedBatch::Counter queued_ = std::make_shared<std::atomic<std::uint64_t>>(0);
   Guarded<Regions> regions_;
   Guarded<ReuseChooser> chooser_;
   std::atomic<std::uint64_t> published_{0};
@@ -367,15 +392,24 @@ std::uint64_t Publisher::publish(Slot slot) {
 std::uint64_t Publisher::publish_after(Slot slot, CUstream_st* stream) {
   return producer().publish(std::move(slot), event_on(stream));
 }
-Sending Publisher::send(const std::vector<Array>& parts) {
-  return producer().send(parts, std::nullopt);
-}
+Sending Publisher::send(const std::vector<Array>& parts) { return send_with(empty_slot(), parts); }
 Sending Publisher::send_after(const std::vector<Array>& parts, CUstream_st* stream) {
-  return producer().send(parts, event_on(stream));
+  return send_with(empty_slot(), parts, stream);
 }
+Sending Publisher::send_with(Slot slot, const std::vector<Array>& parts,
+                             std::optional<CUstream_st*> stream) {
+  return producer().send(std::move(slot), parts,
+                         stream ? std::optional(event_on(*stream)) : std::nullopt);
+}
+Slot Publisher::empty_slot() { return producer().empty_slot(); }
 Region Publisher::register_memory(const void* data, std::size_t bytes, MemoryKind memory) {
   return Region(producer().register_memory({static_cast<const std::byte*>(data), bytes}, memory));
 }
+
+std::optional<Batch> Publisher::next_reply(std::chrono::nanoseconds timeout) {
+  return producer().hub().replies().next(deadline_after(timeout));
+}
+void Publisher::wake(const Wakeup& wakeup) { producer().hub().wake(wakeup); }
 
 void Publisher::set_next_id(std::uint64_t id) { producer().set_next_id(id); }
 void Publisher::set_id_step(std::uint64_t step) { producer().set_id_step(step); }

@@ -4,26 +4,10 @@
 
 #include "core/fail.hpp"
 #include "core/units.hpp"
-#include "transport/wire/protocol.hpp"
+#include "transport/publish/request.hpp"
+#include "transport/wire/meta.hpp"
 
 namespace headrace {
-
-MessageLayout::MessageLayout(const std::vector<ArrayType>& types) {
-  if (types.size() > protocol::kMaxParts) {
-    reject("a message may have {} parts, not {}; send several", protocol::kMaxParts, types.size());
-  }
-  std::uint64_t content = 0;
-  for (const ArrayType& type : types) {
-    const auto size = protocol::checked_bytes(type.dtype, type.shape);
-    content += size.value_or(0);
-    if (!size || content > kLargestFrame) {
-      reject("a message may have {} in all, and each part {} axes; send it in pieces",
-             format_size(kLargestFrame), kMaxAxes);
-    }
-    parts.push_back({round_up(bytes, protocol::kAlignment), type});
-    bytes = parts.back().offset + *size;
-  }
-}
 
 Sending& Sending::operator=(Sending&& other) noexcept {
   wait();
@@ -64,6 +48,28 @@ std::byte* Slot::part(std::size_t index) const {
   if (index == 0 && parts.empty()) return data();
   if (index >= parts.size()) fail("there is no part {} in a message of {}", index, parts.size());
   return data() + parts[index].offset;
+}
+
+void Slot::set_meta(std::string_view json) {
+  check_meta(json);
+  held().meta.assign(json.empty() ? 0 : 1, std::string(json));
+}
+
+void Slot::set_each_meta(std::vector<std::string> json) {
+  if (json.size() != held().frames)
+    reject("meta is given for {} frames, but there are {}", json.size(), held().frames);
+  if (meta_bytes(json) > kMostMetaInABatch) {
+    reject("the meta of frames that are sent together may have {} in all; send fewer at once",
+           format_size(kMostMetaInABatch));
+  }
+  for (const std::string& text : json) check_meta(text);
+  held().meta = std::move(json);
+}
+
+std::future<Batch> Slot::expect_reply() {
+  if (held().request) reject("this slot is a request already");
+  held().request = std::make_shared<Request>();
+  return held().request->future();
 }
 
 }  // namespace headrace

@@ -9,7 +9,11 @@
 
 namespace headrace {
 
+class Request;
+
 struct Slot::State {
+  static State& of(const Slot& slot) { return slot.held(); }
+
   std::shared_ptr<Hub> hub;  // Keeps the pool alive.
   FramePool::Lease memory;
   std::size_t frames;
@@ -18,14 +22,10 @@ struct Slot::State {
   /// It is set if the time that the slot takes to fill is of interest to a ReuseChooser.
   std::optional<Reuse> reuse;
   Time borrowed;
-};
-
-/// Lays out a message's parts in one frame. Throws InputError if the message exceeds a limit.
-struct MessageLayout {
-  explicit MessageLayout(const std::vector<ArrayType>& types);
-
-  std::vector<Part> parts;
-  std::uint64_t bytes = 0;
+  std::vector<std::string> meta;
+  std::shared_ptr<Request> request;
+  /// The slot is sent only when this is done.
+  std::optional<gpu::Event> filled;
 };
 
 }  // namespace headrace

@@ -8,6 +8,8 @@
 #include "core/headroom.hpp"
 #include "core/units.hpp"
 #include "transport/ucx/pool_mapping.hpp"
+#include "transport/wire/message_layout.hpp"
+#include "transport/wire/meta.hpp"
 
 namespace headrace {
 namespace {
@@ -48,11 +50,7 @@ bool fits(const FrameInfo& frame, const StreamInfo& stream, std::uint64_t frame_
       frame.fields.size() != stream.fields.size())
     return false;
   if (!stream.varies) return frame.size == frame_bytes && frame.parts.empty();
-  return frame.size <= kLargestFrame + protocol::kMaxParts * protocol::kAlignment &&
-         std::ranges::all_of(frame.parts, [&](const Part& part) {
-           const auto bytes = protocol::checked_bytes(part.type.dtype, part.type.shape);
-           return bytes && Wide{part.offset} + *bytes <= frame.size;
-         });
+  return is_valid_message(frame);
 }
 
 }  // namespace
@@ -88,6 +86,11 @@ std::string BatchReceiver::copy_from(const protocol::PoolKey& key, const std::st
   }
 }
 
+void BatchReceiver::leave_offers_to(OfferQueue& offers, std::shared_ptr<Doorbell> doorbell) {
+  offers_ = &offers;
+  doorbell_ = std::move(doorbell);
+}
+
 void BatchReceiver::expect(protocol::Notice notice) {
   const StreamInfo& stream = connection_->stream;
   const std::uint64_t sequence = notice.sequence;
@@ -99,12 +102,22 @@ void BatchReceiver::expect(protocol::Notice notice) {
                           [&, bytes = stream.frame_bytes()](const auto& frame) {
                             return fits(frame, stream, bytes);
                           }) &&
+      is_meta_for(notice.meta, notice.frames.size()) &&
       in_order_within(notice.transfers, notice.where == Where::pool ? 0 : bytes_of(notice)) &&
       (notice.where != Where::pool || Wide{notice.offset} + bytes_of(notice) <= pool_bytes_) &&
       (!from_pool || (copier_ && Wide{notice.source} + bytes_of(notice) <= copier_->pool_bytes()));
   if (!valid || sequence <= arrived_ ||
       !incoming_.emplace(sequence, Incoming{std::move(notice), from_pool}).second) {
     fail_on_violation("a batch's notice");
+  }
+  if (offers_ == nullptr) return;
+  for (auto next = incoming_.find(offered_ + 1);
+       next != incoming_.end() && next->first == offered_ + 1; ++next) {
+    Incoming& incoming = next->second;
+    incoming.offer = std::make_shared<OfferQueue::Entry>(
+        connection_, doorbell_, incoming.notice.frames, incoming.notice.meta);
+    offers_->push(incoming.offer);
+    ++offered_;
   }
 }
 
@@ -126,30 +139,38 @@ bool BatchReceiver::start_transfers() {
   return false;
 }
 
-void BatchReceiver::prepare(Incoming& incoming) {
+std::optional<Decision> BatchReceiver::decide(Incoming& incoming) {
+  if (!incoming.offer)
+    return Decision::on(connection_->offer(incoming.notice.frames, incoming.notice.meta), options_);
+  if (!incoming.offer->decided) return std::nullopt;
+  return std::move(incoming.offer->decision);
+}
+
+void BatchReceiver::prepare(Incoming& incoming, Decision decision) {
   const protocol::Notice& notice = incoming.notice;
-  const Offer offer{notice.frames, bytes_of(notice), connection_->relay};
+  const std::uint64_t bytes = bytes_of(notice);
   ByteRange& taken = held_[notice.sequence];
-  incoming.declined = options_.accept && !options_.accept(offer);
-  if (incoming.declined || offer.size_bytes == 0) return;
+  incoming.prepared = true;
+  incoming.declined = decision.declined;
+  if (incoming.declined || bytes == 0) return;
   if (notice.where == Where::pool) {
     incoming.data = {pool_, pool_.get() + notice.offset};
     return;
   }
-  if (notice.where == Where::receive_buffer) taken = {notice.offset, offer.size_bytes};
-  if (auto allocation =
-          taken.size > 0 ? receive_buffer_.take(taken) : receive_buffer_.find(offer)) {
-    incoming.data = std::move(allocation->data);
-    incoming.registration = std::move(allocation->registration);
-  } else if (taken.size > 0) {
-    fail_on_violation("a batch's offset");
-  } else {
-    incoming.declined = true;
-  }
+  if (notice.where == Where::receive_buffer) taken = {notice.offset, bytes};
+  auto allocation = taken.size > 0 ? receive_buffer_.take(taken)
+                                   : receive_buffer_.own(std::move(decision.memory), bytes);
+  if (!allocation) fail_on_violation("a batch's offset");
+  incoming.data = std::move(allocation->data);
+  incoming.registration = std::move(allocation->registration);
 }
 
 bool BatchReceiver::start(Incoming& incoming) {
-  if (!std::exchange(incoming.prepared, true)) prepare(incoming);
+  if (!incoming.prepared) {
+    std::optional<Decision> decision = decide(incoming);
+    if (!decision) return false;
+    prepare(incoming, std::move(*decision));
+  }
   const protocol::Notice& notice = incoming.notice;
   if (incoming.from_pool && incoming.registration && copier_) {
     incoming.copying = true;
@@ -202,18 +223,17 @@ std::vector<BatchReceiver::Arrival> BatchReceiver::take_arrivals() {
       declined.push_back(arrived_);
     } else {
       arrivals.back().batch = std::make_unique<Batch::State>(
-          connection_, arrived_, std::move(incoming.data), std::move(notice.frames));
+          connection_, arrived_, std::move(incoming.data), std::move(notice.frames),
+          std::move(notice.meta), incoming.offer ? std::move(incoming.offer->ahead) : nullptr);
     }
   }
   release(declined, protocol::Fate::declined);
   return arrivals;
 }
 
-bool BatchReceiver::return_credit() {
+void BatchReceiver::return_credit(const std::vector<std::uint64_t>& released) {
   if (const auto copied = std::exchange(unreported_, std::nullopt)) channel_.send(*copied);
-  const std::vector<std::uint64_t> returned = connection_->release_queue.take_returned();
-  release(returned, protocol::Fate::delivered);
-  return !returned.empty();
+  release(released, protocol::Fate::delivered);
 }
 
 void BatchReceiver::release(const std::vector<std::uint64_t>& sequences, protocol::Fate fate) {

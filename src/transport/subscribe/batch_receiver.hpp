@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "transport/subscribe/batch.hpp"
+#include "transport/batch/batch.hpp"
+#include "transport/subscribe/offer_queue.hpp"
 #include "transport/subscribe/pool_copier.hpp"
 #include "transport/subscribe/receive_buffer.hpp"
 #include "transport/ucx/channel.hpp"
@@ -33,6 +34,8 @@ class BatchReceiver {
   /// Maps the pool that `key` describes, and gets ready to copy batches out of it. `liveness` names
   /// the relay's socket. Returns the reason if that fails, and the relay must then send the copies.
   std::string copy_from(const protocol::PoolKey& key, const std::string& liveness);
+  /// Makes `offers` run the user's callbacks, and notify `doorbell` of each decision.
+  void leave_offers_to(OfferQueue& offers, std::shared_ptr<Doorbell> doorbell);
   void expect(protocol::Notice notice);
   /// Starts receiving the batches that have been announced. Returns true if it left some for the
   /// next call, so that heartbeats get their turn.
@@ -45,9 +48,10 @@ class BatchReceiver {
   std::vector<Arrival> take_arrivals();
   /// Releases a batch that a newer one has replaced before the user took it.
   void skip(std::uint64_t sequence) { release({sequence}, protocol::Fate::skipped); }
-  /// Tells the relay which batches have been copied, and which the user is done with. Returns
-  /// whether the user has released any.
-  bool return_credit();
+  /// Returns the batches that the user, and the GPU, have finished with since the last call.
+  std::vector<std::uint64_t> take_released() { return connection_->release_queue.take_returned(); }
+  /// Tells the relay which batches have been copied, and that the user is done with `released`.
+  void return_credit(const std::vector<std::uint64_t>& released);
 
   /// The sequence number of the last arrival.
   [[nodiscard]] std::uint64_t arrived() const { return arrived_; }
@@ -71,9 +75,12 @@ class BatchReceiver {
     std::optional<ucx::Registration> registration;
     std::size_t started = 0;
     std::size_t completed = 0;
+    std::shared_ptr<OfferQueue::Entry> offer;
   };
 
-  void prepare(Incoming& incoming);
+  /// Returns nothing while the user has yet to decide.
+  std::optional<Decision> decide(Incoming& incoming);
+  void prepare(Incoming& incoming, Decision decision);
   /// Returns whether all of the batch's transfers have begun.
   bool start(Incoming& incoming);
   void release(const std::vector<std::uint64_t>& sequences, protocol::Fate fate);
@@ -91,6 +98,9 @@ class BatchReceiver {
   std::map<std::uint64_t, ByteRange> held_;
   std::uint64_t begun_ = 0;
   std::uint64_t arrived_ = 0;
+  OfferQueue* offers_ = nullptr;
+  std::shared_ptr<Doorbell> doorbell_;
+  std::uint64_t offered_ = 0;
   std::optional<PoolCopier> copier_;
   std::optional<protocol::Copied> unreported_;
 };

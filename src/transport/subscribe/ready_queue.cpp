@@ -53,7 +53,8 @@ bool ReadyQueue::low_latency(std::size_t relay) const {
   return choice == Choice::none ? relays_[relay].advises_low_latency.load() : choice == Choice::low;
 }
 
-std::unique_ptr<Batch::State> ReadyQueue::next(Time deadline) {
+std::unique_ptr<Batch::State> ReadyQueue::next(Time deadline,
+                                               const std::function<bool()>& interrupted) {
   polled_ = deadline - now() < 10ms;
   std::unique_lock lock(mutex_);
   for (;; await_change(lock, deadline)) {
@@ -64,7 +65,7 @@ std::unique_ptr<Batch::State> ReadyQueue::next(Time deadline) {
     }
     if (!ready_.empty()) break;
     if (error_ && all_over()) std::rethrow_exception(error_);
-    if (all_over() || now() >= deadline) return nullptr;
+    if (all_over() || now() >= deadline || (interrupted && interrupted())) return nullptr;
   }
   std::unique_ptr<Batch::State> batch = std::move(ready_.front());
   ready_.pop_front();
@@ -77,6 +78,15 @@ std::unique_ptr<Batch::State> ReadyQueue::next(Time deadline) {
   lock.unlock();
   if (drained) drained_.notify_all();
   return batch;
+}
+
+void ReadyQueue::notify() {
+  {
+    const std::scoped_lock lock(mutex_);
+    changes_.fetch_add(1, std::memory_order_relaxed);
+  }
+  changed_.notify_all();
+  wakeups_.notify();
 }
 
 bool ReadyQueue::ended() const {

@@ -4,13 +4,15 @@
 #include <condition_variable>
 #include <deque>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "transport/subscribe/batch.hpp"
+#include "core/wakeups.hpp"
+#include "transport/batch/batch.hpp"
 #include "transport/wire/shard_rule.hpp"
 
 namespace headrace {
@@ -34,8 +36,10 @@ class ReadyQueue {
 
   // The user's threads call these.
   /// Returns null at the end or at the deadline. If a reader failed, it throws that error instead
-  /// of reporting the end.
-  std::unique_ptr<Batch::State> next(Time deadline);
+  /// of reporting the end. It also returns null if there is no batch and `interrupted` returns
+  /// true.
+  std::unique_ptr<Batch::State> next(Time deadline, const std::function<bool()>& interrupted = {});
+  void wake(const Wakeup& wakeup) { wakeups_.add(wakeup); }
   [[nodiscard]] bool ended() const;
   [[nodiscard]] Status status(std::size_t relay) const;
   [[nodiscard]] SubscriberReport report() const;
@@ -60,7 +64,10 @@ class ReadyQueue {
       changes_.fetch_add(1, std::memory_order_relaxed);
     }
     changed_.notify_all();
+    wakeups_.notify();
   }
+  /// Wakes the user's threads and event loops, for a change outside this queue.
+  void notify();
   /// Ends one relay's stream with an error, which makes the other readers leave their relays.
   void end_with(std::size_t relay, const std::exception_ptr& error);
   /// Makes `next` throw this error when all streams have ended, and lets the others go on.
@@ -98,6 +105,7 @@ class ReadyQueue {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::condition_variable drained_;
+  Wakeups wakeups_;
   std::atomic<std::uint64_t> changes_{0};  // Threads that spin watch this without the mutex.
   std::vector<Relay> relays_;
   std::exception_ptr error_;

@@ -48,12 +48,11 @@ std::optional<ReceiveBuffer::Allocation> ReceiveBuffer::take(ByteRange range) {
   return Allocation{{whole.data, whole.data.get() + range.offset}, whole.registration};
 }
 
-std::optional<ReceiveBuffer::Allocation> ReceiveBuffer::find(const Offer& offer) const {
-  if (!options_.allocate) return adopt(Buffer::untouched(options_.memory, offer.size_bytes));
-  std::shared_ptr<void> memory = options_.allocate(offer);
-  if (!memory) return std::nullopt;
-  const Bytes bytes{static_cast<const std::byte*>(memory.get()), offer.size_bytes};
-  return adopt(std::move(memory), bytes);
+ReceiveBuffer::Allocation ReceiveBuffer::own(std::shared_ptr<void> supplied,
+                                             std::uint64_t bytes) const {
+  if (!supplied) return adopt(Buffer::untouched(options_.memory, bytes));
+  const auto* const start = static_cast<const std::byte*>(supplied.get());
+  return adopt(std::move(supplied), {start, bytes});
 }
 
 ReceiveBuffer::Allocation ReceiveBuffer::scratch(std::uint64_t bytes) {

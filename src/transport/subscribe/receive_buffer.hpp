@@ -28,9 +28,9 @@ class ReceiveBuffer {
   /// range is free.
   std::optional<Allocation> take(ByteRange range);
   void give_back(ByteRange range) { free_.give_back(range); }
-  /// Returns memory for just one batch: from the user's `allocate` if there is one, or else a new
-  /// buffer. Returns nothing if the user declines the batch.
-  [[nodiscard]] std::optional<Allocation> find(const Offer& offer) const;
+  /// Returns memory for just one batch: what the user's `allocate` has `supplied`, or a new buffer
+  /// if that is null.
+  [[nodiscard]] Allocation own(std::shared_ptr<void> supplied, std::uint64_t bytes) const;
   /// Returns memory for the probe, which comes before any batch.
   Allocation scratch(std::uint64_t bytes);
 

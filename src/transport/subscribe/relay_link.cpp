@@ -17,15 +17,17 @@ constexpr std::uint64_t kMaxFramesByDefault = 65536;
 // Programs rely on this bound, which was the whole default capacity in release 0.1.
 constexpr std::uint64_t kLargestBatchByDefault = 4096;
 constexpr std::uint64_t kLatestOnlyFrames = 4;
+constexpr std::uint64_t kMostRoomForReplies = 128 * kMiB;
 
 }  // namespace
 
 RelayLink::RelayLink(const ucx::Context& context, const SubscriberOptions& options,
-                     std::size_t relay, std::shared_ptr<Doorbell> doorbell)
+                     std::size_t relay, std::shared_ptr<Doorbell> doorbell, OfferQueue* offers)
     : context_(context),
       options_(options),
       relay_(relay),
       doorbell_(std::move(doorbell)),
+      offers_(offers),
       channel_(context, Channel::Side::consumer) {}
 
 void RelayLink::join(const Address& relay, const protocol::Pass& pass) {
@@ -41,8 +43,11 @@ void RelayLink::join(const protocol::Invitation& invitation) {
 }
 
 void RelayLink::send_join(std::uint32_t version, const std::string& secret, std::string worker) {
-  // Data connections carry a batch's bytes unasked, and `accept` is there to save that.
-  const std::uint32_t data_connections = options_.accept ? 0 : allowed_data_connections();
+  version_ = version;
+  // Data connections carry a batch's bytes unasked, and `accept` is there to save that. They also
+  // fail if those bytes are not read within seconds, which a decision in `next` may take.
+  const std::uint32_t data_connections =
+      options_.accept || offers_ != nullptr ? 0 : allowed_data_connections();
   channel_.data_connections().allow(data_connections, *doorbell_);
   channel_.send(protocol::Join{version, secret, std::move(worker), liveness_->name(),
                                options_.group, options_.sharing, options_.place,
@@ -69,7 +74,20 @@ bool RelayLink::progress(Time time) {
   }
   joined_ |= path_.has_value();
   if (!channel_.failure()) receiver_->accept_completed();
-  return receiver_->return_credit() || worked;
+  return return_credit() || worked;
+}
+
+bool RelayLink::return_credit() {
+  if (!receiver_) return false;
+  std::vector<std::uint64_t> released = receiver_->take_released();
+  if (replies_) released = replies_->advance(std::move(released));
+  receiver_->return_credit(released);
+  return !released.empty();
+}
+
+void RelayLink::handle(protocol::ReplyTaken& taken) {
+  if (replies_) replies_->handle(taken);
+  replies_taken_ = true;
 }
 
 void RelayLink::handle(protocol::Refusal& refusal) {
@@ -159,8 +177,24 @@ void RelayLink::handle(protocol::Terms& terms) {
   std::shared_ptr<ConnectionState> connection(
       new ConnectionState{welcome_.stream, options_.memory, relay_, welcome_.relay,
                           ReleaseQueue(doorbell_, options_.gpu)});
+  prepare_replies(*connection);
   receiver_.emplace(channel_, context_, options_, std::move(connection), terms_, pool_,
                     welcome_.pool.size);
+  if (offers_ != nullptr) receiver_->leave_offers_to(*offers_, doorbell_);
+}
+
+void RelayLink::prepare_replies(ConnectionState& connection) {
+  if (version_ < protocol::kVersionWithReplies) {
+    connection.why_no_replies = "the sender speaks protocol version 1; upgrade it";
+  } else if (welcome_.reply_room == 0) {
+    connection.why_no_replies = "this batch is from a relay, and only a publisher takes replies";
+  } else {
+    const bool device = welcome_.replies_to_device && options_.memory == MemoryKind::device;
+    connection.replies = std::make_shared<ReplyOutbox>(
+        doorbell_, device ? MemoryKind::device : MemoryKind::host,
+        std::min(welcome_.reply_room, kMostRoomForReplies), options_.gpu);
+    replies_.emplace(channel_, context_, connection.replies);
+  }
 }
 
 void RelayLink::handle(protocol::CopyOffer& offer) {
@@ -207,7 +241,7 @@ void RelayLink::leave() {
 
 void RelayLink::say_goodbye() {
   if (std::exchange(said_goodbye_, true)) return;
-  if (receiver_) receiver_->return_credit();
+  return_credit();
   channel_.send(
       protocol::Goodbye{receiver_ && options_.keeps_batches ? receiver_->handed_out() : 0});
 }

@@ -7,6 +7,7 @@
 
 #include "core/liveness_socket.hpp"
 #include "transport/subscribe/batch_receiver.hpp"
+#include "transport/subscribe/reply_sender.hpp"
 
 namespace headrace {
 
@@ -14,9 +15,9 @@ namespace headrace {
 class RelayLink {
  public:
   /// The group and the memory kind in `options` must already be resolved. `relay` is the index of
-  /// the relay's address.
+  /// the relay's address. With `offers`, the user's callbacks are left to that queue.
   RelayLink(const ucx::Context& context, const SubscriberOptions& options, std::size_t relay,
-            std::shared_ptr<Doorbell> doorbell);
+            std::shared_ptr<Doorbell> doorbell, OfferQueue* offers = nullptr);
 
   void join(const Address& relay, const protocol::Pass& pass);
   void join(const protocol::Invitation& invitation);
@@ -51,9 +52,13 @@ class RelayLink {
   [[nodiscard]] const std::string& relay_failure() const { return relay_failure_; }
   [[nodiscard]] bool all_released() const { return !receiver_ || receiver_->all_released(); }
   [[nodiscard]] bool held_up() const {
-    return receiver_ && full_ == protocol::Full{receiver_->arrived(), receiver_->held_batches()};
+    return receiver_ && pending_replies() == 0 &&
+           full_ == protocol::Full{receiver_->arrived(), receiver_->held_batches()};
   }
   [[nodiscard]] bool awaits_gpu() const { return receiver_ && receiver_->awaits_gpu(); }
+  [[nodiscard]] std::size_t pending_replies() const { return replies_ ? replies_->pending() : 0; }
+  /// Returns whether the publisher has taken any reply since the last call.
+  bool take_replies_taken() { return std::exchange(replies_taken_, false); }
 
  private:
   void send_join(std::uint32_t version, const std::string& secret, std::string worker);
@@ -68,16 +73,22 @@ class RelayLink {
   void handle(protocol::End& end);
   void handle(protocol::Full& full) { full_ = full; }
   void handle(protocol::DataPorts& ports);
+  void handle(protocol::ReplyTaken& taken);
   void handle(protocol::Goodbye&) { channel_.fail("it said goodbye"); }
   void handle(auto&) {}
   [[nodiscard]] protocol::Grant capacity() const;
   /// Returns why frames have to be copied, or an empty string if the pool is now mapped.
   std::string map_pool_if_possible();
+  void prepare_replies(ConnectionState& connection);
+  /// Sends the user's replies and releases. Returns whether there were any releases.
+  bool return_credit();
 
   const ucx::Context& context_;
   const SubscriberOptions& options_;
   std::size_t relay_;
   std::shared_ptr<Doorbell> doorbell_;
+  OfferQueue* offers_;
+  std::uint32_t version_ = 0;
   std::shared_ptr<const LivenessSocket> liveness_ = std::make_shared<const LivenessSocket>();
   bool invited_ = false;
   bool welcomed_ = false;
@@ -93,6 +104,8 @@ class RelayLink {
   std::optional<protocol::Full> full_;
   std::shared_ptr<std::byte> pool_;
   std::optional<BatchReceiver> receiver_;
+  std::optional<ReplySender> replies_;
+  bool replies_taken_ = false;
   std::optional<std::uint64_t> asked_after_;
   Time last_progress_;
   bool leaving_ = false;

@@ -44,12 +44,13 @@ std::string text_of(const ShardRule& rule) {
 
 RelayReader::RelayReader(Destination destination, std::size_t index,
                          const SubscriberOptions& options, ReadyQueue& ready_queue,
-                         const log::Logger& logger)
+                         OfferQueue* offers, const log::Logger& logger)
     : destination_(std::move(destination)),
       name_(name_of(destination_)),
       index_(index),
       options_(options),
       ready_queue_(ready_queue),
+      offers_(offers),
       doorbell_(*ready_queue.doorbell(index)),
       context_(network_of(destination_)),
       logger_(logger),
@@ -158,8 +159,8 @@ bool RelayReader::prepare_link(const ucx::Network& network, std::string& why_not
   if (unused_link_ && !outdated) return true;
   unused_link_.reset();
   if (std::exchange(context_used_, true) || outdated) context_ = ucx::Context(network);
-  unused_link_ =
-      std::make_unique<RelayLink>(context_, options_, index_, ready_queue_.doorbell(index_));
+  unused_link_ = std::make_unique<RelayLink>(context_, options_, index_,
+                                             ready_queue_.doorbell(index_), offers_);
   return true;
 } catch (const Error& error) {
   why_not = error.what();
@@ -227,12 +228,31 @@ bool RelayReader::receive(RelayLink& link) {
         (keeps_fresh() && now() - last_arrival_ >= kLatestOnlyRefresh))
       link.ask();
   }
+  say_goodbye(link);
+  return true;
+}
+
+void RelayReader::say_goodbye(RelayLink& link) {
+  link.progress(now());
+  // Replies get time for as long as they keep moving.
+  const auto left = [&] {
+    return std::pair(link.pending_replies(), link.channel().bytes_in_flight());
+  };
+  for (Time deadline = now() + kGoodbyeDeadline;
+       link.pending_replies() > 0 && !link.channel().failure() && now() < deadline;) {
+    const auto before = left();
+    step(link);
+    if (left() != before) deadline = now() + kGoodbyeDeadline;
+  }
+  if (link.pending_replies() > 0) {
+    return log_.warn("the publisher at {} did not take the last {} replies", name_,
+                     link.pending_replies());
+  }
   // The relay answers when it has read the goodbye.
   for (const Time deadline = now() + kGoodbyeDeadline;
        !link.channel().failure() && now() < deadline; step(link)) {
     if (options_.keeps_batches || !link.awaits_gpu()) link.say_goodbye();
   }
-  return true;
 }
 
 void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bool first) {
@@ -320,6 +340,7 @@ bool RelayReader::polls() {
 void RelayReader::step(RelayLink& link) {
   const Polling polling(link.joined() && polls(), &logger_);
   const bool was_working = std::exchange(working_, link.progress(now()));
+  if (link.take_replies_taken()) ready_queue_.notify();
   if (working_ || link.channel().failure()) return;
   const bool busy = link.awaits_gpu() || link.channel().bytes_in_flight() > 0;
   // While the user has batches to go on with, notices and releases are left to gather.

@@ -20,8 +20,9 @@ using Destination = std::variant<Address, protocol::Invitation>;
 /// A thread that fills the ReadyQueue from one relay, and reconnects when the connection is lost.
 class RelayReader {
  public:
+  /// `offers` is null unless the subscriber has DecideInNext.
   RelayReader(Destination destination, std::size_t index, const SubscriberOptions& options,
-              ReadyQueue& ready_queue, const log::Logger& logger);
+              ReadyQueue& ready_queue, OfferQueue* offers, const log::Logger& logger);
   RelayReader(RelayReader&&) = delete;
   ~RelayReader() { close(); }
 
@@ -41,6 +42,8 @@ class RelayReader {
   /// Receives until the connection ends. Returns true if the stream is over, and false to
   /// reconnect.
   bool receive(RelayLink& link);
+  /// Sends the last replies, and then tells the relay that the consumer is closing.
+  void say_goodbye(RelayLink& link);
   void announce(const RelayLink& link, const protocol::Path& path, bool first);
   void compare_shard_rules(const ShardRule& rule);
   void end_stream(const RelayLink& link, std::uint64_t lost);
@@ -61,6 +64,7 @@ class RelayReader {
   std::size_t index_;
   const SubscriberOptions& options_;
   ReadyQueue& ready_queue_;
+  OfferQueue* offers_;
   Doorbell& doorbell_;
   ucx::Context context_;
   std::atomic<bool> leaving_{false};

@@ -59,11 +59,15 @@ std::vector<Destination> destinations_of(const std::vector<std::string>& address
 
 class Subscriber::Client {
  public:
-  Client(const std::vector<std::string>& addresses, SubscriberOptions options)
+  Client(const std::vector<std::string>& addresses, SubscriberOptions options,
+         std::optional<DecideInNext> limits = std::nullopt)
       : options_(resolved(std::move(options))), ready_queue_(addresses.size()) {
+    if (limits && (options_.accept || options_.allocate))
+      offers_ = std::make_unique<OfferQueue>(options_, *limits, [this] { ready_queue_.notify(); });
     const log::Logger log(options_.log);
     for (Destination& destination : destinations_of(addresses)) {
-      readers_.emplace_back(std::move(destination), readers_.size(), options_, ready_queue_, log);
+      readers_.emplace_back(std::move(destination), readers_.size(), options_, ready_queue_,
+                            offers_.get(), log);
     }
   }
   /// Closes all readers before any is joined, so that they disconnect in parallel.
@@ -72,6 +76,19 @@ class Subscriber::Client {
   }
 
   ReadyQueue& ready_queue() { return ready_queue_; }
+  std::unique_ptr<Batch::State> next(Time deadline) {
+    if (!offers_) return ready_queue_.next(deadline);
+    for (;;) {
+      offers_->decide();
+      if (auto batch = ready_queue_.next(deadline, [&] { return offers_->is_due(); })) {
+        // Another thread may be waiting for its turn to allocate.
+        batch->ahead.reset();
+        if (offers_->is_due()) ready_queue_.notify();
+        return batch;
+      }
+      if (now() >= deadline || ready_queue_.ended()) return nullptr;
+    }
+  }
   void leave() {
     for (RelayReader& reader : readers_) reader.leave();
   }
@@ -79,6 +96,7 @@ class Subscriber::Client {
  private:
   SubscriberOptions options_;
   ReadyQueue ready_queue_;
+  std::unique_ptr<OfferQueue> offers_;
   std::list<RelayReader> readers_;
 };
 
@@ -88,6 +106,9 @@ Subscriber::Subscriber(std::initializer_list<std::string> addresses, SubscriberO
     : Subscriber(std::vector(addresses), std::move(options)) {}
 Subscriber::Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options)
     : client_(std::make_unique<Client>(addresses, std::move(options))) {}
+Subscriber::Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options,
+                       DecideInNext limits)
+    : client_(std::make_unique<Client>(addresses, std::move(options), limits)) {}
 Subscriber::Subscriber(Subscriber&& other) noexcept = default;
 Subscriber& Subscriber::operator=(Subscriber&& other) noexcept = default;
 Subscriber::~Subscriber() = default;
@@ -100,11 +121,12 @@ Subscriber::Client& Subscriber::client() const {
 std::optional<Batch> Subscriber::next() { return next(Duration::max()); }
 
 std::optional<Batch> Subscriber::next(std::chrono::nanoseconds timeout) {
-  std::unique_ptr<Batch::State> state = client().ready_queue().next(deadline_after(timeout));
+  std::unique_ptr<Batch::State> state = client().next(deadline_after(timeout));
   if (!state) return std::nullopt;
   return Batch(std::move(state));
 }
 
+void Subscriber::wake(const Wakeup& wakeup) { client().ready_queue().wake(wakeup); }
 bool Subscriber::ended() const { return client().ready_queue().ended(); }
 bool Subscriber::relay_ended(std::size_t relay) const {
   return client().ready_queue().status(relay).over;

@@ -156,10 +156,11 @@ ucs_status_t Channel::on_message(std::size_t header_bytes, Bytes bytes, bool ren
   try {
     if (rendezvous) headrace::fail("a message came as a bulk transfer");
     if (header_bytes > 0) headrace::fail("a message came with a header of {} bytes", header_bytes);
-    if (side_ == Side::relay && bytes.size() > protocol::kLargestConsumerMessage) {
-      headrace::fail("a message has {} bytes, and {} is the most", bytes.size(),
-                     protocol::kLargestConsumerMessage);
-    }
+    const std::size_t most = accepts_replies_ && protocol::is_reply(bytes)
+                                 ? protocol::kLargestReplyMessage
+                                 : protocol::kLargestConsumerMessage;
+    if (side_ == Side::relay && bytes.size() > most)
+      headrace::fail("a message has {} bytes, and {} is the most", bytes.size(), most);
     if (!violation_) messages_.push_back(protocol::decode(bytes));
   } catch (const std::exception& error) {  // An exception must not unwind through UCX.
     violation_ = error.what();
@@ -169,8 +170,10 @@ ucs_status_t Channel::on_message(std::size_t header_bytes, Bytes bytes, bool ren
 
 ucs_status_t Channel::on_offer(Bytes header, void* descriptor, std::size_t bytes, bool rendezvous) {
   heard_ = true;
-  if (side_ == Side::consumer && endpoint_ != nullptr && rendezvous &&
-      header.size() == sizeof(std::uint64_t) &&
+  const bool welcome = side_ == Side::consumer ||
+                       (accepts_replies_ && offers_.size() < protocol::kMaxRepliesInFlight *
+                                                                 protocol::kMaxTransfersInAReply);
+  if (welcome && endpoint_ != nullptr && rendezvous && header.size() == sizeof(std::uint64_t) &&
       offers_.emplace(load<std::uint64_t>(header.data()), Offer{descriptor, bytes}).second) {
     return UCS_INPROGRESS;
   }
@@ -273,7 +276,7 @@ std::vector<protocol::Message> Channel::take_messages() { return std::exchange(m
 void Channel::send_bulk(std::uint64_t number, Bytes bytes, const ucx::Registration& memory,
                         std::shared_ptr<const void> owner, bool probe) {
   if (failure_) return;
-  if (data_connections_.carry(bytes.size()))
+  if (side_ == Side::relay && data_connections_.carry(bytes.size()))
     return data_connections_.start(whole_transfer(number, bytes, memory), std::move(owner));
   // UCX may read the header until the request completes.
   const auto held = std::make_shared<const std::pair<std::uint64_t, std::shared_ptr<const void>>>(

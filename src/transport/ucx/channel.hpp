@@ -30,7 +30,7 @@ struct PoolContext;
 /// guarantee that messages and transfers arrive in order.
 class Channel {
  public:
-  /// The relay's side refuses bulk transfers and long messages.
+  /// The relay's side refuses bulk transfers and long messages, until `accept_replies`.
   enum class Side : std::uint8_t { relay, consumer };
 
   /// What UCX may take while it connects, beyond what a channel has from the start.
@@ -61,8 +61,13 @@ class Channel {
   [[nodiscard]] ucp_ep_h endpoint() const { return endpoint_; }
   DataConnections& data_connections() { return data_connections_; }
 
-  void send(const protocol::Message& message) { send_encoded(protocol::encode(message)); }
-  void send(const protocol::NoticeView& notice) { send_encoded(protocol::encode(notice)); }
+  /// Sets the protocol version that the two ends have agreed on.
+  void speak(std::uint32_t version) { version_ = version; }
+  void accept_replies() { accepts_replies_ = true; }
+  void send(const protocol::Message& message) { send_encoded(protocol::encode(message, version_)); }
+  void send(const protocol::NoticeView& notice) {
+    send_encoded(protocol::encode(notice, version_));
+  }
   std::vector<protocol::Message> take_messages();
 
   /// `owner` keeps the bytes and their registration alive until they have been sent.
@@ -123,6 +128,8 @@ class Channel {
   ucs_status_t on_offer(Bytes header, void* descriptor, std::size_t bytes, bool rendezvous);
 
   Side side_;
+  std::uint32_t version_ = protocol::kNewestVersion;
+  bool accepts_replies_ = false;
   std::shared_ptr<const PoolContext> pool_;
   Claim claim_;
   ucx::Worker worker_;

@@ -60,7 +60,7 @@ void fields(Archive& wire, T& value) {
          value.require);
     wire.appended(value.stream.sparse, value.stream.marks_invalid, value.capabilities.ports,
                   value.shard_rule.divisor, value.shard_rule.rotates, value.low_latency,
-                  value.limits_batches);
+                  value.limits_batches, value.reply_room, value.replies_to_device);
   } else if constexpr (std::is_same_v<Type, Grant>) {
     wire(value.frames, value.bytes, value.flexible, value.of_any_size, value.own_buffers,
          value.require, value.why_copy);
@@ -83,7 +83,13 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Notice> || std::is_same_v<Type, NoticeView>) {
     wire(value.sequence, value.where, value.offset, value.lost_before_first, value.lost_before_last,
          value.frames, value.first_transfer, value.transfers);
-    wire.appended(value.source);
+    // A notice without meta is written as version 1 has it.
+    if (std::is_const_v<T> && value.meta.empty()) return wire.appended(value.source);
+    wire.appended(value.source, value.meta);
+  } else if constexpr (std::is_same_v<Type, Reply>) {
+    wire(value.number, value.sequence, value.frame, value.meta, value.bytes);
+  } else if constexpr (std::is_same_v<Type, ReplyTaken>) {
+    wire(value.number);
   } else if constexpr (std::is_same_v<Type, CopyOffer>) {
     wire(value.pool);
   } else if constexpr (std::is_same_v<Type, CopyAnswer>) {
@@ -128,13 +134,15 @@ constexpr Where last_of(Where) { return Where::anywhere; }
 
 class Writer {
  public:
+  explicit Writer(std::uint32_t version) : version_(version) {}
+
   template <typename... T>
   void operator()(const T&... values) {
     (put(values), ...);
   }
   template <typename... T>
   void appended(const T&... values) {
-    if (((values != T{}) || ...)) (put(values), ...);
+    if ((is_set(values) || ...)) (put(values), ...);
   }
   std::vector<std::byte> take() {
     bytes_.resize(size_);
@@ -143,14 +151,31 @@ class Writer {
 
  private:
   template <typename T>
+  static bool is_set(const T& value) {
+    if constexpr (std::ranges::range<T>) {
+      return !value.empty();
+    } else {
+      return value != T{};
+    }
+  }
+
+  void put_bytes(const void* data, std::size_t size) {
+    if (size_ + size > bytes_.size()) bytes_.resize(2 * bytes_.size() + size);
+    std::memcpy(bytes_.data() + std::exchange(size_, size_ + size), data, size);
+  }
+
+  template <typename T>
   void put(const T& value) {
     if constexpr (std::is_arithmetic_v<T>) {
-      if (size_ + sizeof value > bytes_.size()) bytes_.resize(2 * bytes_.size());
-      std::memcpy(&bytes_[std::exchange(size_, size_ + sizeof value)], &value, sizeof value);
+      put_bytes(&value, sizeof value);
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      put(static_cast<std::uint32_t>(value.size()));
+      put_bytes(value.data(), value.size());
     } else if constexpr (std::is_same_v<T, Time>) {
       put(value.time_since_epoch().count());
     } else if constexpr (std::is_same_v<T, DType>) {
-      put(name_of(value));
+      put(name_of(value == DType::boolean && version_ < kVersionWithReplies ? DType::uint8
+                                                                            : value));
     } else if constexpr (std::is_enum_v<T>) {
       put(static_cast<std::uint8_t>(value));
     } else if constexpr (std::ranges::range<T>) {
@@ -161,6 +186,7 @@ class Writer {
     }
   }
 
+  std::uint32_t version_;
   std::vector<std::byte> bytes_ = std::vector<std::byte>(256);
   std::size_t size_ = 0;
 };
@@ -189,18 +215,24 @@ class Reader {
   }
 
  private:
+  const std::byte* take(std::size_t size) {
+    if (rest_.size() < size) fail("a message ends too soon");
+    return std::exchange(rest_, rest_.subspan(size)).data();
+  }
+
   template <typename T>
   void get(T& value) {
     if constexpr (std::is_same_v<T, bool>) {
       value = next<std::uint8_t>() != 0;
     } else if constexpr (std::is_arithmetic_v<T>) {
-      if (rest_.size() < sizeof value) fail("a message ends too soon");
-      std::memcpy(&value, rest_.data(), sizeof value);
-      rest_ = rest_.subspan(sizeof value);
+      std::memcpy(&value, take(sizeof value), sizeof value);
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      const auto size = next<std::uint32_t>();
+      value.assign(reinterpret_cast<const char*>(take(size)), size);
     } else if constexpr (std::is_same_v<T, Time>) {
       value = Time(Duration(next<std::int64_t>()));
     } else if constexpr (std::is_same_v<T, DType>) {
-      value = parse_dtype(next<std::string>());
+      value = parse_dtype_or_bool(next<std::string>());
     } else if constexpr (std::is_enum_v<T>) {
       value = static_cast<T>(next<std::uint8_t>());
       if (value > last_of(value)) fail("a message has an unknown value in an enumerated field");
@@ -234,15 +266,15 @@ Message read_message(std::size_t type, Reader& reader) {
 
 }  // namespace
 
-std::vector<std::byte> encode(const Message& message) {
-  Writer writer;
+std::vector<std::byte> encode(const Message& message, std::uint32_t version) {
+  Writer writer(version);
   writer(static_cast<std::uint8_t>(message.index()));
   std::visit([&](const auto& content) { writer(content); }, message);
   return writer.take();
 }
 
-std::vector<std::byte> encode(const NoticeView& notice) {
-  Writer writer;
+std::vector<std::byte> encode(const NoticeView& notice, std::uint32_t version) {
+  Writer writer(version);
   writer(static_cast<std::uint8_t>(Message(Notice{}).index()), notice);
   return writer.take();
 }
@@ -251,6 +283,19 @@ Message decode(Bytes bytes) {
   Reader reader(bytes);
   const auto type = reader.next<std::uint8_t>();
   return read_message(type, reader);
+}
+
+bool is_reply(Bytes bytes) {
+  return !bytes.empty() && std::to_integer<std::size_t>(bytes.front()) == Message(Reply{}).index();
+}
+
+std::vector<Transfer> transfers_of(const Reply& reply) {
+  std::vector<Transfer> transfers;
+  for (std::uint64_t at = reply.bytes.size(); at < reply.frame.size; at += kLargestTransfer) {
+    transfers.push_back({reply.number * kMaxTransfersInAReply + transfers.size(),
+                         {at, std::min(kLargestTransfer, reply.frame.size - at)}});
+  }
+  return transfers;
 }
 
 std::string printable(const std::string& failure) {

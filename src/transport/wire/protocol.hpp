@@ -17,7 +17,9 @@
 namespace headrace::protocol {
 
 inline constexpr std::uint32_t kOldestVersion = 1;
-inline constexpr std::uint32_t kNewestVersion = 1;
+inline constexpr std::uint32_t kNewestVersion = 2;
+/// The version that added meta, replies and the type bool.
+inline constexpr std::uint32_t kVersionWithReplies = 2;
 
 inline constexpr Duration kHeartbeat = 500ms;
 /// A peer that has been silent for this long is disconnected.
@@ -38,6 +40,15 @@ inline constexpr std::uint64_t kProbe = 0;
 inline constexpr std::size_t kMaxParts = 64;
 /// In a stream that varies, each part of a message begins at a multiple of this.
 inline constexpr std::uint64_t kAlignment = 256;
+inline constexpr std::uint64_t kLargestMessage = kLargestFrame + kMaxParts * kAlignment;
+/// Large batches are split, because each completed transfer shows that the peer is alive, however
+/// slow the network is.
+inline constexpr std::uint64_t kLargestTransfer = std::uint64_t{8} << 20U;
+inline constexpr std::size_t kMaxRepliesInFlight = 32;
+inline constexpr std::uint64_t kMaxTransfersInAReply = 256;
+inline constexpr std::size_t kLargestInlineReply = 16384;
+/// The limit that replaces kLargestConsumerMessage for a Reply.
+inline constexpr std::size_t kLargestReplyMessage = 131072;
 inline constexpr std::uint64_t kMaxCapacity = std::uint64_t{1} << 24U;
 inline constexpr std::uint64_t kMaxCapacityBytes = std::uint64_t{1} << 40U;
 inline constexpr std::size_t kMaxConsumers = 1024;
@@ -175,6 +186,8 @@ struct Welcome {
   ShardRule shard_rule;         ///< For the place in the consumer's Join.
   bool low_latency = false;     ///< The consumer should poll, unless its user has chosen otherwise.
   bool limits_batches = false;  ///< The relay knows `Grant::largest_batch`.
+  std::uint64_t reply_room = 0;  ///< In bytes. It is 0 if the relay takes no replies.
+  bool replies_to_device = false;
 };
 
 /// The capacity that the consumer asks for.
@@ -228,7 +241,7 @@ enum class Where : std::uint8_t {
 };
 
 /// Announces one batch, and says where its bytes are or will go.
-template <typename Frames>
+template <typename Frames, typename Meta>
 struct BasicNotice {
   std::uint64_t sequence = 0;
   Where where = Where::pool;
@@ -244,10 +257,11 @@ struct BasicNotice {
   /// Where the batch is in the pool of the CopyOffer, if the consumer is to copy it from there.
   /// Such a batch has no transfers.
   std::uint64_t source = 0;
+  Meta meta;  ///< As meta.hpp describes.
 };
-using Notice = BasicNotice<std::vector<FrameInfo>>;
+using Notice = BasicNotice<std::vector<FrameInfo>, std::vector<std::string>>;
 /// A relay sends this, so that it need not copy the frames' metadata for each consumer.
-using NoticeView = BasicNotice<std::span<const FrameInfo>>;
+using NoticeView = BasicNotice<std::span<const FrameInfo>, std::span<const std::string>>;
 
 enum class Fate : std::uint8_t { delivered, declined, skipped };
 
@@ -343,19 +357,45 @@ struct UnusedPorts {
   std::string why;
 };
 
+/// A message from a consumer, in answer to a frame of a batch that it holds.
+struct Reply {
+  std::uint64_t number = 0;  ///< A connection's replies count from 1.
+  std::uint64_t sequence = 0;
+  /// The id and the restarts are those of the frame that is answered. The rest describes the reply.
+  FrameInfo frame;
+  std::string meta;
+  std::string bytes;  ///< All of the reply's bytes, or none if they come as transfers.
+};
+
+/// The publisher has all replies up to this one.
+struct ReplyTaken {
+  std::uint64_t number = 0;
+};
+
 /// Stands for a message type of a later version, which is ignored.
 struct Unknown {};
 
 /// The index is the type's number on the wire: add new types only before Unknown.
-using Message =
-    std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome, Grant,
-                 Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye, Standby, Trial,
-                 Outcome, Full, DataPorts, CopyOffer, CopyAnswer, Copied, UnusedPorts, Unknown>;
+using Message = std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome,
+                             Grant, Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye,
+                             Standby, Trial, Outcome, Full, DataPorts, CopyOffer, CopyAnswer,
+                             Copied, UnusedPorts, Reply, ReplyTaken, Unknown>;
 
-std::vector<std::byte> encode(const Message& message);
-std::vector<std::byte> encode(const NoticeView& notice);
+/// These write what a peer that speaks `version` can read.
+std::vector<std::byte> encode(const Message& message, std::uint32_t version = kNewestVersion);
+std::vector<std::byte> encode(const NoticeView& notice, std::uint32_t version = kNewestVersion);
 /// Throws Error if the bytes are not a valid message.
 Message decode(Bytes bytes);
+/// Looks only at the message's type.
+bool is_reply(Bytes bytes);
+
+struct Transfer {
+  std::uint64_t number;
+  ByteRange range;
+};
+std::vector<Transfer> transfers_of(const Reply& reply);
+/// Returns the number of the reply that a transfer belongs to.
+inline std::uint64_t reply_of(std::uint64_t transfer) { return transfer / kMaxTransfersInAReply; }
 
 /// Returns a failure's text as one line of at most kLongestFailure bytes.
 std::string printable(const std::string& failure);

@@ -26,12 +26,14 @@ class ReleaseQueue {
   ReleaseQueue(ReleaseQueue&&) = delete;
   ~ReleaseQueue();
 
-  /// Any thread may call these three. The last two keep `memory` until the work queued on `stream`,
-  /// or on all streams, has finished.
+  /// Any thread may call these four. The last three keep `memory` until the work queued on
+  /// `stream`, or on all streams, has finished. `release_after_all` leaves it to the reader to
+  /// record that work.
   void release(std::uint64_t sequence);
   void release_after(std::uint64_t sequence, CUstream_st* stream,
                      std::shared_ptr<const std::byte> memory);
   void release_after_all(std::uint64_t sequence, std::shared_ptr<const std::byte> memory);
+  void release_after_queued_work(std::uint64_t sequence, std::shared_ptr<const std::byte> memory);
 
   /// Returns the batches that have become free. The subscriber's GPU must be current on this
   /// thread.

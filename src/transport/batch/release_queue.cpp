@@ -1,4 +1,4 @@
-#include "transport/subscribe/release_queue.hpp"
+#include "transport/batch/release_queue.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -40,6 +40,16 @@ void ReleaseQueue::release_after_all(std::uint64_t sequence,
                                      std::shared_ptr<const std::byte> memory) {
   returns_.with(
       [&](Returns& returns) { returns.unfenced.emplace_back(sequence, std::move(memory)); });
+  doorbell_->notify();
+}
+
+void ReleaseQueue::release_after_queued_work(std::uint64_t sequence,
+                                             std::shared_ptr<const std::byte> memory) {
+  std::optional<gpu::Event> event = gpu::try_record_all_work(gpu_);
+  if (!event) return release_after_all(sequence, std::move(memory));
+  returns_.with([&](Returns& returns) {
+    returns.fenced.push_back({sequence, this, std::move(*event), std::move(memory)});
+  });
   doorbell_->notify();
 }
 

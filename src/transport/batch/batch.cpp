@@ -1,9 +1,9 @@
-#include "transport/subscribe/batch.hpp"
+#include "transport/batch/batch.hpp"
 
 #include <utility>
 
 #include "core/fail.hpp"
-#include "core/frame_span.hpp"
+#include "transport/wire/meta.hpp"
 
 namespace headrace {
 
@@ -48,6 +48,27 @@ std::vector<Array> Batch::arrays(std::size_t index) const {
   return arrays;
 }
 
+std::string_view Offer::meta(std::size_t index) const {
+  return meta_of_frame(meta_texts, index, frames.size());
+}
+
+std::string_view Batch::meta(std::size_t index) const {
+  return meta_of_frame(held().meta, index, size());
+}
+
+void Batch::reply(const std::vector<Array>& parts, std::string_view meta, std::size_t index) const {
+  static_cast<void>(try_reply(parts, meta, index, Duration::max()));
+}
+
+bool Batch::try_reply(const std::vector<Array>& parts, std::string_view meta, std::size_t index,
+                      std::chrono::nanoseconds timeout) const {
+  const ConnectionState& connection = *held().connection;
+  if (!connection.replies) fail("cannot reply, as {}", connection.why_no_replies);
+  if (index >= size()) reject("there is no frame {} in a batch of {}", index, size());
+  return connection.replies->post(held().sequence, frames()[index], parts, meta,
+                                  deadline_after(timeout));
+}
+
 void Batch::release() noexcept {
   if (!state_) return;
   // The user's allocator gets the memory back before the next batch is offered.
@@ -65,6 +86,13 @@ void Batch::release_after_all() {
   if (memory() == MemoryKind::host) return release();
   state_->connection->release_queue.release_after_all(state_->sequence, std::move(state_->data));
   state_.reset();
+}
+
+void Batch::State::release_after_queued_work(Batch& batch) {
+  if (batch.memory() == MemoryKind::host) return batch.release();
+  const std::unique_ptr<State> state = std::move(batch.state_);
+  state->connection->release_queue.release_after_queued_work(state->sequence,
+                                                             std::move(state->data));
 }
 
 }  // namespace headrace

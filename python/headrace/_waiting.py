@@ -1,0 +1,85 @@
+"""The two ways to wait for an attempt to succeed: by blocking, and in an asyncio task.
+
+An attempt takes the most seconds that it may block, and returns None if it has had no effect.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from . import _native
+from ._arguments import limit
+
+T = TypeVar("T")
+Attempt = Callable[[float], T | None]
+Wake = Callable[[_native.Wakeup], None]
+
+GLANCE = 0.05
+# A task also looks this often for what no descriptor announces, such as the passing of a limit.
+LONGEST_SLEEP = 0.25
+
+
+def glances(timeout: float | None, what: str, longest: float = GLANCE) -> Iterator[float]:
+    """Splits `timeout` into short waits, so that Python can handle signals between them.
+
+    Yields the length of each wait. After the last, it raises a TimeoutError that names `what`.
+    """
+    timeout = limit("timeout", timeout)
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    while True:
+        yield max(min(longest, deadline - time.monotonic()), 0)
+        if time.monotonic() >= deadline:
+            raise TimeoutError(f"waited {timeout:g} s for {what}")
+
+
+def wait(attempt: Attempt[T], timeout: float | None, what: str) -> T:
+    waits = glances(timeout, what)
+    while (result := attempt(next(waits))) is None:
+        pass
+    return result
+
+
+async def wait_async(
+    attempt: Attempt[T],
+    timeout: float | None,
+    what: str,
+    wake: Wake | None,
+    longest: float = LONGEST_SLEEP,
+) -> T:
+    """Nothing is awaited after the attempt that succeeds, so a cancelled task has had no effect."""
+    import asyncio  # Programs that do not use it are spared its import.
+
+    waits = glances(timeout, what, longest)
+    sleep = next(waits)
+    # A stream that is always ready must still let other tasks, and cancellation, have their turn.
+    await asyncio.sleep(0)
+    if (result := attempt(0)) is not None:
+        return result
+    loop = asyncio.get_running_loop()
+    woken = asyncio.Event()
+    wakeup = _native.Wakeup()
+    if wake is not None:
+        wake(wakeup)
+    loop.add_reader(wakeup.fd(), woken.set)
+    try:
+        result = attempt(0)
+        while result is None:
+            timer = loop.call_later(sleep, woken.set)
+            try:
+                await woken.wait()
+            finally:
+                timer.cancel()
+            woken.clear()
+            wakeup.clear()
+            if (result := attempt(0)) is None:
+                sleep = next(waits)
+        return result
+    finally:
+        loop.remove_reader(wakeup.fd())
+
+
+async def written(message: _native.Message) -> None:
+    """Waits for the kernels that write a message's arrays. The GPU cannot wake a descriptor."""
+    if not message.is_ready():
+        await wait_async(lambda _: message.is_ready() or None, None, "", None, 0.001)

@@ -1,0 +1,54 @@
+// The private state behind a public Batch.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "core/frame_span.hpp"
+#include "core/spare_fields.hpp"
+#include "headrace/subscriber.hpp"
+#include "transport/batch/release_queue.hpp"
+#include "transport/batch/reply_outbox.hpp"
+
+namespace headrace {
+
+/// What the batches of one connection have in common.
+struct ConnectionState {
+  [[nodiscard]] Offer offer(std::span<const FrameInfo> frames,
+                            std::span<const std::string> meta) const {
+    return {frames, FrameSpan(frames).bytes(), relay, &stream, meta};
+  }
+
+  StreamInfo stream;
+  MemoryKind memory;
+  std::size_t relay = 0;
+  std::uint64_t relay_id = 0;
+  ReleaseQueue release_queue;
+  /// The sequence number of the last batch that the user took.
+  std::atomic<std::uint64_t> handed_out{0};
+  /// It is null if the batches cannot be replied to, for the reason below.
+  std::shared_ptr<ReplyOutbox> replies;
+  std::string why_no_replies;
+};
+
+struct Batch::State {
+  ~State() { recycle_fields(frames); }
+
+  static const State& of(const Batch& batch) { return batch.held(); }
+  static Batch adopt(std::unique_ptr<State> state) { return Batch(std::move(state)); }
+  /// Like `release_after_all`, but the GPU's work is recorded now and on this thread, so that it
+  /// cannot spoil the capture of a CUDA graph which this thread begins later.
+  static void release_after_queued_work(Batch& batch);
+
+  std::shared_ptr<ConnectionState> connection;
+  std::uint64_t sequence = 0;
+  /// Keeps alive the pool's mapping, the receive buffer or the user's allocation.
+  std::shared_ptr<const std::byte> data;
+  std::vector<FrameInfo> frames;
+  std::vector<std::string> meta;
+  std::shared_ptr<const void> ahead;  ///< As in OfferQueue.
+};
+
+}  // namespace headrace
