@@ -12,12 +12,7 @@ import time
 from functools import partial
 
 import headrace
-from distributed import (  # type: ignore[import-not-found, unused-ignore]
-    Client,
-    Future,
-    LocalCluster,
-    Queue,
-)
+from distributed import Client, Future, LocalCluster, Queue
 
 
 def consume(address: str, results: Queue) -> None:

@@ -14,8 +14,8 @@ os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 
 import headrace
-import ray  # type: ignore[import-not-found, unused-ignore]
-from ray.util.queue import Empty, Queue  # type: ignore[import-not-found, unused-ignore]
+import ray
+from ray.util.queue import Empty, Queue
 
 
 def consume(address: str, results: Queue) -> None:
