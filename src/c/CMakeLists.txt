@@ -1,0 +1,9 @@
+add_sources(headrace_client_objects FOR_SIZE
+  arguments.cpp
+  batch.cpp
+  messages.cpp
+  publisher.cpp
+  status.cpp
+  subscriber.cpp
+  wakeup.cpp
+)

@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from harness import BIN
+from harness import BIN, ROOT
 
 LIB = BIN.parent / "lib"
 CLIENT, RELAY = LIB / "libheadrace_client.so", LIB / "libheadrace.so"
@@ -13,6 +13,8 @@ PUBLIC_CLASSES = {
     *("Publisher", "Sending", "Slot", "Offer", "Wakeup"),
 }
 PUBLIC_FUNCTIONS = {"name_of", "size_of", "read_token"}
+C_HEADER = (ROOT / "include/headrace/headrace.h").read_text()
+C_FUNCTIONS = set(re.findall(r"HEADRACE_API [^(]*\b(headrace_\w+)\(", C_HEADER))
 
 pytestmark = pytest.mark.skipif(not RELAY.exists(), reason="this build's libraries are static")
 
@@ -30,7 +32,8 @@ def exported(library):
 
 @pytest.mark.parametrize(("library", "more"), [(CLIENT, set()), (RELAY, {"Pipeline"})])
 def test_only_the_public_api_is_exported(library, more):
-    names = [name.split("::") for name in exported(library)]
+    assert exported(library) >= C_FUNCTIONS
+    names = [name.split("::") for name in exported(library) - C_FUNCTIONS]
     assert {name[0] for name in names} == {"headrace"}
     assert {name[1] for name in names} == PUBLIC_CLASSES | PUBLIC_FUNCTIONS | more
     assert [name for name in names if len(name) > 3] == [], "members of private nested classes"
@@ -38,6 +41,10 @@ def test_only_the_public_api_is_exported(library, more):
 
 def test_the_main_library_exports_all_that_the_client_does():
     assert exported(CLIENT) < exported(RELAY)
+
+
+def test_the_command_does_not_carry_the_c_api():
+    assert "headrace_subscriber_open" not in output_of("nm", BIN / "headrace")
 
 
 def test_a_client_loads_nothing_that_only_a_relay_needs():
