@@ -8,8 +8,10 @@ enable_language(C)
 function(add_c_program name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE headrace::client ${CMAKE_DL_LIBS})
-  target_compile_options(${name} PRIVATE -Wall -Wextra -Wshadow -Wstrict-prototypes -pedantic-errors
-    $<$<BOOL:${HEADRACE_SANITIZE}>:-fsanitize=${HEADRACE_SANITIZE}>)
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Wshadow -Wstrict-prototypes -pedantic-errors)
+  if(HEADRACE_SANITIZE)
+    target_compile_options(${name} PRIVATE -fsanitize=${HEADRACE_SANITIZE} -fno-sanitize-recover=all)
+  endif()
   set_target_properties(${name} PROPERTIES
     C_STANDARD 99 C_EXTENSIONS OFF COMPILE_WARNING_AS_ERROR ON UNITY_BUILD OFF)
 endfunction()
