@@ -6,6 +6,7 @@
 #include "config/layout_config.hpp"
 #include "config/signal_config.hpp"
 #include "core/names.hpp"
+#include "discovery/advertised_address.hpp"
 #include "source/source_table.hpp"
 #include "transport/path/path.hpp"
 
@@ -97,13 +98,39 @@ void read_compute(const Setting& compute, Config& config) {
     config.batch_timeout = timeout->as(parse_duration);
 }
 
+/// Finds a key that means nothing without a listener.
+const Setting* find_listener_key(const Setting& output, std::string_view key) {
+  const Setting* setting = output.find(key);
+  if (setting != nullptr && output.find("listen") == nullptr)
+    setting->refuse("it needs output.listen");
+  return setting;
+}
+
+/// Reads the keys that say how consumers learn the relay's address.
+void read_discovery(const Setting& output, const std::filesystem::path& folder, Config& config) {
+  if (const Setting* file = find_listener_key(output, "address_file")) {
+    if (file->text().empty()) file->refuse("it needs the name of a file");
+    // The path is absolute, since a program may change its directory while its relay runs.
+    const std::filesystem::path path = std::filesystem::absolute(folder / file->text());
+    const Setting* token = output.find("token_file");
+    if (std::error_code ignored;
+        token != nullptr && std::filesystem::equivalent(path, folder / token->text(), ignored)) {
+      file->refuse("that is output.token_file; name another file");
+    }
+    config.address_file = {path, file->location()};
+  }
+  if (const Setting* url = find_listener_key(output, "announce"))
+    config.announce = url->as(EtcdUrl::parse);
+  if (const Setting* host = output.find("advertise")) {
+    if (!config.address_file && !config.announce)
+      host->refuse("it needs output.address_file or output.announce");
+    config.advertise = host->as(parse_advertised);
+  }
+}
+
 /// Reads the keys that say who may connect, and how.
 void read_admission(const Setting& output, const std::filesystem::path& folder, Config& config) {
-  const auto find = [&](std::string_view key) {
-    const Setting* setting = output.find(key);
-    if (setting != nullptr && !config.listen) setting->refuse("it needs output.listen");
-    return setting;
-  };
+  const auto find = [&](std::string_view key) { return find_listener_key(output, key); };
   if (const Setting* file = find("token_file")) {
     config.token = file->with_location([&] { return read_token(folder / file->text()); });
   }
@@ -120,13 +147,15 @@ void read_admission(const Setting& output, const std::filesystem::path& folder, 
 
 void read_output(const Setting& output, const std::filesystem::path& folder, Config& config) {
   output.allow({"listen", "memory", "when_full", "wait_for", "pool", "close_timeout", "token_file",
-                "require", "max_consumers", "devices", "rails", "metrics"});
+                "require", "max_consumers", "devices", "rails", "metrics", "address_file",
+                "announce", "advertise"});
   if (const Setting* listen = output.find("listen")) {
     config.listen = listen->as(Address::parse);
     config.wait_for = config.source->pace() == Feed::Pace::recorded ? 1 : 0;
   }
   if (const Setting* metrics = output.find("metrics")) config.metrics = metrics->as(Address::parse);
   read_admission(output, folder, config);
+  read_discovery(output, folder, config);
   if (const Setting* memory = output.find("memory")) {
     config.memory = {memory->as(parse_memory_kind), memory->location()};
   }

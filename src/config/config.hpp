@@ -10,6 +10,7 @@
 
 #include "assemble/frame_sink.hpp"
 #include "compute/transform.hpp"
+#include "discovery/etcd_url.hpp"
 #include "layout/layout.hpp"
 #include "machine/cores.hpp"
 #include "memory/frame_pool.hpp"
@@ -60,6 +61,10 @@ struct Config {
   std::optional<Duration> batch_timeout;
 
   std::optional<Address> listen;
+  std::optional<Located<std::filesystem::path>> address_file;
+  std::optional<EtcdUrl> announce;
+  /// What the address file and etcd are given instead of the listener's address.
+  std::optional<HostPort> advertise;
   std::optional<Address> metrics;
   Located<MemoryKind> memory{MemoryKind::automatic, {}};
   WhenFull when_full = WhenFull::drop;

@@ -1,0 +1,13 @@
+add_sources(headrace_client_objects FOR_SIZE
+  advertised_address.cpp
+  announcer.cpp
+  etcd_client.cpp
+  etcd_url.cpp
+  host_port.cpp
+  http_post.cpp
+  name_watcher.cpp
+  resolver.cpp
+)
+add_sources(headrace_relay_objects FOR_SIZE
+  address_file.cpp
+)

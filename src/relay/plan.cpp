@@ -8,6 +8,7 @@
 #include "compute/backend.hpp"
 #include "core/fail.hpp"
 #include "core/usable_memory.hpp"
+#include "discovery/address_file.hpp"
 
 namespace headrace {
 namespace {
@@ -33,6 +34,14 @@ unsigned default_threads(std::size_t cores) {
   return cores <= 2 ? 0 : static_cast<unsigned>(std::min(cores * 3 / 4, kMostByDefault));
 }
 
+void check_address_file(const Located<std::filesystem::path>& file) {
+  try {
+    AddressFile::check(file.value);
+  } catch (const InputError& error) {
+    reject("{}: {}", file.location, error.what());
+  }
+}
+
 Gpu open_gpu(int index, const std::string& location) {
   try {
     return gpu::open(index);
@@ -54,6 +63,7 @@ std::uint32_t window_of(const Config& config) {
 }
 
 Plan::Plan(const Config& config) {
+  if (config.address_file) check_address_file(*config.address_file);
   choose_device(config);
   config.chain.check_device(gpu.has_value());
   rules.numbering = config.layout->numbering();

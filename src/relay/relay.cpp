@@ -8,6 +8,7 @@
 #include "core/headroom.hpp"
 #include "core/log.hpp"
 #include "core/polling.hpp"
+#include "discovery/advertised_address.hpp"
 #include "record/file_outlet.hpp"
 #include "report/diagnosis.hpp"
 
@@ -108,7 +109,19 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
     dashboard_->show(report());
     log::info("live page and /metrics on http://{}", dashboard_->address().as_destination().text());
   }
-  if (hub_ && !config_.quiet) log::info("listening on {}", hub_->address().text());
+  if (!hub_ || config_.quiet) return;
+  advertise();
+  log::info("listening on {}", hub_->address().text());
+}
+
+void Relay::advertise() {
+  if (!config_.address_file && !config_.announce) return;
+  const HostPort address = advertised_address(hub_->address(), hub_->context(), config_.advertise);
+  if (config_.address_file) {
+    address_file_.emplace(config_.address_file->value, address);
+    log::info("wrote {} to {}", address.text(), config_.address_file->value.string());
+  }
+  if (config_.announce) announcer_.emplace(*config_.announce, address, log::Logger());
 }
 
 Relay::~Relay() {
@@ -187,6 +200,8 @@ void Relay::start(const std::atomic<bool>& stop) {
 std::exception_ptr Relay::end_outlets(std::exception_ptr error,
                                       const std::function<void()>& supervise) {
   const std::uint64_t lost = engine_->counters().assembly.frames.lost();
+  address_file_.reset();
+  if (announcer_) announcer_->withdraw();
   // The hub ends last, so that its consumers also hear of a file whose last write fails.
   for (Outlet* outlet : outlets_) {
     if (outlet == hub_.get()) continue;

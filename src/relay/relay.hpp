@@ -8,6 +8,8 @@
 #include <optional>
 #include <vector>
 
+#include "discovery/address_file.hpp"
+#include "discovery/announcer.hpp"
 #include "engine/engine.hpp"
 #include "engine/receive_thread.hpp"
 #include "monitor/dashboard.hpp"
@@ -50,6 +52,8 @@ class Relay {
  private:
   [[nodiscard]] FramePool& pool() const { return hub_ ? hub_->pool() : *own_pool_; }
   [[nodiscard]] bool await_consumers(const std::atomic<bool>& stop) const;
+  /// Gives the listener's address to the address file and to etcd, if the pipeline names them.
+  void advertise();
   void open_source();
   void start_recording();
   void begin_stopping();
@@ -66,6 +70,8 @@ class Relay {
   ScopedAffinity scoped_affinity_{plan_.affinity.cores};
   std::optional<SaveOptions> save_;
   std::unique_ptr<Hub> hub_;
+  std::optional<AddressFile> address_file_;
+  std::optional<Announcer> announcer_;
   std::unique_ptr<FramePool> own_pool_;  // It is null if the hub owns the pool.
   std::unique_ptr<Outlet> file_;
   std::unique_ptr<Dashboard> dashboard_;

@@ -34,6 +34,10 @@ Exit run(const RunArguments& arguments) {
   add_files_named(root, config.file.parent_path(), files);
   check_distinct("--save", arguments.save.file, files);
   files.emplace_back(arguments.save.file);
+  if (config.address_file) {
+    const auto& [path, location] = *config.address_file;
+    check_distinct(location, path, {arguments.save.file, arguments.report});
+  }
   const ReportFile report_file(arguments.report, files);
   if (arguments.check) {
     if (config.listen) Hub::check({.listen = config.listen, .devices = config.devices});
