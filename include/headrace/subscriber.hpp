@@ -25,7 +25,7 @@ namespace headrace {
 struct Offer {
   std::span<const FrameInfo> frames;
   std::size_t size_bytes = 0;
-  std::size_t relay = 0;  ///< The index of the relay among the subscriber's addresses.
+  std::size_t relay = 0;  ///< The index of the relay, as in `Batch::relay`.
   const StreamInfo* stream = nullptr;
   std::span<const std::string> meta_texts;  ///< Use `meta` to read these.
 
@@ -70,7 +70,8 @@ struct SubscriberOptions {
   Require require = Require::nothing;
   std::string token;
   /// If a relay cannot be reached for this long, at first or after a lost connection, `next`
-  /// throws. By default the subscriber keeps trying for ever.
+  /// throws. So it does if no relay of an `etcd://` address is connected for this long. By default
+  /// the subscriber keeps trying for ever.
   std::optional<std::chrono::nanoseconds> connect_timeout;
 
   /// Decides whether to receive a batch; false declines it. `accept` and `allocate` are called
@@ -151,7 +152,8 @@ class HEADRACE_API Batch {
   [[nodiscard]] std::string_view meta(std::size_t index = 0) const;
   [[nodiscard]] const StreamInfo& stream() const;
   [[nodiscard]] MemoryKind memory() const;
-  /// The index of the batch's relay among the subscriber's addresses.
+  /// The index of the batch's relay among the subscriber's addresses. `etcd://` addresses are not
+  /// counted: their relays come after the others, in the order in which they are found.
   [[nodiscard]] std::size_t relay() const;
   /// A random id that differs each time a relay starts. Frame ids and restart counts are comparable
   /// only between batches with the same `relay_id`.
@@ -189,8 +191,13 @@ class HEADRACE_API Batch {
 /// compute for any length of time between calls. Any number of threads may call it.
 class HEADRACE_API Subscriber {
  public:
-  /// Each address is `host:port` or a publisher's invitation. The constructor does not wait for a
-  /// connection. It throws InputError if an address or an option is invalid.
+  /// Each address is `host:port`, a publisher's invitation, or `etcd://host:port/name`. The
+  /// constructor does not wait for a connection, or for a host name to resolve. It throws
+  /// InputError if an address or an option is invalid.
+  ///
+  /// An `etcd://` address stands for the relays that announce that name, as they come and go. Its
+  /// stream ends only after `leave` or an error. If one of those relays fails or refuses this
+  /// consumer, that is logged and shown by `relay_failure`, but never thrown.
   explicit Subscriber(std::string_view address, SubscriberOptions options = {});
   explicit Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options = {});
   explicit Subscriber(std::initializer_list<std::string> addresses, SubscriberOptions options = {});
@@ -226,6 +233,9 @@ class HEADRACE_API Subscriber {
   /// Returns the latest failure that a relay has reported: the error on which it ended, or why a
   /// publisher abandoned its stream. It is empty if there has been none.
   [[nodiscard]] std::string relay_failure(std::size_t relay = 0) const;
+  /// Returns a relay's `host:port`, or "invitation". With an `etcd://` address, it is empty for an
+  /// index that no relay has yet, and the index of a relay that has gone may pass to a new one.
+  [[nodiscard]] std::string relay_address(std::size_t relay = 0) const;
   /// Asks the relays to send no more frames. `next` returns those in flight, and then reports the
   /// end.
   void leave();

@@ -15,6 +15,7 @@ add_sources(headrace_client_objects FOR_SIZE
   ucx/shared_pool.cpp
   path/path.cpp
   path/path_diagnosis.cpp
+  subscribe/follower.cpp
 )
 add_sources(headrace_client_objects
   wire/message_layout.cpp

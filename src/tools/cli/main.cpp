@@ -152,7 +152,8 @@ CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
       "recv", "Run a consumer, which receives a relay's frames and counts, verifies or saves them");
   command
       .add_option("ADDRESS", recv.addresses,
-                  "The address of each relay (its output.listen), or an invitation from it")
+                  "The address of each relay (its output.listen), an invitation from it, or "
+                  "etcd://HOST:PORT/NAME for the relays with that output.announce")
       ->required()
       ->type_name("");
   add_save(command, recv.save);

@@ -84,6 +84,7 @@ class Consumer {
 
   /// Prepares for a relay's stream, which may change when the relay restarts.
   void expect(std::size_t relay, const StreamInfo& stream) {
+    if (relay >= relays_.size()) relays_.resize(relay + 1);
     auto& [known, verifier] = relays_[relay];
     if (known == stream) return;
     known = stream;
@@ -233,8 +234,10 @@ Exit recv(const RecvArguments& arguments) {
     json["memory"] = name_of(options.memory);
     json["seconds"] = in_seconds(consumer.elapsed());
     json["gbit_per_s"] = gbit;
+    json["relays"] = Json::array();
     for (std::size_t relay = 0; relay < report.relays.size(); ++relay) {
       Json one = to_json(report.relays[relay]);
+      one["address"] = subscriber.relay_address(relay);
       one["failure"] = subscriber.relay_failure(relay);
       json["relays"].push_back(std::move(one));
     }

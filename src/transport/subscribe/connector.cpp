@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/fail.hpp"
+#include "discovery/host_port.hpp"
 #include "transport/ucx/environment.hpp"
 #include "transport/ucx/links.hpp"
 #include "transport/ucx/log.hpp"
@@ -13,19 +14,12 @@
 
 namespace headrace {
 
-Address parse_relay_address(std::string_view text) {
-  const Address address = Address::parse(text);
-  // An address such as ::ffff:127.0.0.1 leads to an IPv4 relay, and UCX must use IPv4 too.
-  const bool mapped = address.is_v6() && address.host().starts_with("::ffff:") &&
-                      address.host().find('.') != std::string::npos;
-  return (mapped ? Address::from_bytes(address.host_bytes().last(4), address.port()) : address)
-      .as_destination();
-}
+Address parse_relay_address(std::string_view text) { return connectable(Address::parse(text)); }
 
 HandshakeResult handshake(const Address& relay, const HandshakeOptions& options, Doorbell& doorbell,
                           const std::function<bool()>& stopping) {
-  HandshakeResult result;
-  auto& [challenge, pass, why_not] = result;
+  HandshakeResult result{.peer = relay};
+  auto& [challenge, pass, why_not, peer] = result;
   ControlSocket socket = ControlSocket::to(relay);
   const auto step_deadline = [&] {
     return std::clamp(options.deadline, now() + 250ms, now() + protocol::kConnectDeadline);
@@ -59,6 +53,18 @@ HandshakeResult handshake(const Address& relay, const HandshakeOptions& options,
     }
   }
   return result;
+}
+
+HandshakeResult handshake_with_any(std::span<const Address> addresses,
+                                   const HandshakeOptions& options, Doorbell& doorbell,
+                                   const std::function<bool()>& stopping) {
+  HandshakeResult first;
+  for (const Address& address : addresses) {
+    HandshakeResult result = handshake(address, options, doorbell, stopping);
+    if (result.pass || !result.challenge.ucx_version.empty() || stopping()) return result;
+    if (first.why_not.empty()) first = std::move(result);
+  }
+  return first;
 }
 
 ucx::Network HandshakeResult::adapt(ucx::Network network) const {

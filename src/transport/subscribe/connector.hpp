@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "core/address.hpp"
@@ -11,7 +12,7 @@
 
 namespace headrace {
 
-/// Reads the address of a relay to connect to. Throws InputError.
+/// Reads the address of a relay to connect to once, and resolves it now. Throws InputError.
 Address parse_relay_address(std::string_view text);
 
 struct HandshakeOptions {
@@ -25,6 +26,7 @@ struct HandshakeResult {
   protocol::Challenge challenge;
   std::optional<protocol::Pass> pass;
   std::string why_not;  ///< Why there is no pass.
+  Address peer;
 
   /// Returns `network` with the settings that a context for this relay needs.
   [[nodiscard]] ucx::Network adapt(ucx::Network network) const;
@@ -37,5 +39,10 @@ struct HandshakeResult {
 /// consumer permanently, or breaks the protocol.
 HandshakeResult handshake(const Address& relay, const HandshakeOptions& options, Doorbell& doorbell,
                           const std::function<bool()>& stopping);
+/// Does that with each of a host's addresses in turn, until a relay answers. If none does, the
+/// result is the first address's.
+HandshakeResult handshake_with_any(std::span<const Address> addresses,
+                                   const HandshakeOptions& options, Doorbell& doorbell,
+                                   const std::function<bool()>& stopping);
 
 }  // namespace headrace

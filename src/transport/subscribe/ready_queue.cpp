@@ -18,17 +18,51 @@ auto rank(const RelayReport& report) {
                     report.path.zero_copy(), report.in_place);
 }
 
+void add_counts(RelayReport& sum, const RelayReport& more) {
+  for (const auto count :
+       {&RelayReport::frames, &RelayReport::bytes, &RelayReport::gaps, &RelayReport::declined,
+        &RelayReport::reconnects, &RelayReport::restarts}) {
+    sum.*count += more.*count;
+  }
+}
+
 }  // namespace
 
+ReadyQueue::ReadyQueue(const std::vector<std::string>& addresses, std::size_t spare)
+    : relays_(addresses.size() + spare), grows_(spare > 0), expects_more_(grows_) {
+  for (const std::string& address : addresses) relays_[add(address)].status.over = false;
+}
+
+std::size_t ReadyQueue::add(const std::string& address) {
+  const std::scoped_lock lock(mutex_);
+  Relay& relay = relays_.at(used_);
+  relay.doorbell = std::make_shared<Doorbell>();
+  relay.status = {.address = address, .over = true};
+  return used_++;
+}
+
+void ReadyQueue::reassign(std::size_t relay, const std::string& address) {
+  update(relay, [&](Status& status) {
+    add_counts(reassigned_, status.report);
+    status = {.address = address, .over = true};
+  });
+}
+
+void ReadyQueue::expect_no_more_relays() {
+  expects_more_ = false;
+  notify();
+}
+
 bool ReadyQueue::all_over() const {
-  return std::ranges::all_of(relays_, [](const Relay& relay) { return relay.status.over; });
+  return !expects_more_ &&
+         std::ranges::all_of(used(), [](const Relay& relay) { return relay.status.over; });
 }
 
 void ReadyQueue::await_change(std::unique_lock<std::mutex>& lock, Time deadline) {
   thread_local Spinner spinner;
   const auto changed = [this, before = changes_.load()] { return changes_ != before; };
   bool low = false;
-  for (std::size_t relay = 0; relay < relays_.size(); ++relay) low |= low_latency(relay);
+  for (std::size_t relay = 0; relay < used_; ++relay) low |= low_latency(relay);
   const Polling polling(low);
   lock.unlock();
   // The reader still holds the mutex as it counts a change, and waiting for that would be a sleep.
@@ -42,7 +76,7 @@ void ReadyQueue::await_change(std::unique_lock<std::mutex>& lock, Time deadline)
 
 void ReadyQueue::choose_low_latency(bool on) {
   latency_ = on ? Choice::low : Choice::normal;
-  for (std::size_t relay = 0; relay < relays_.size(); ++relay) {
+  for (std::size_t relay = 0; relay < used_; ++relay) {
     relays_[relay].doorbell->notify();
     update(relay, [](Status&) {});
   }
@@ -58,7 +92,7 @@ std::unique_ptr<Batch::State> ReadyQueue::next(Time deadline,
   polled_ = deadline - now() < 10ms;
   std::unique_lock lock(mutex_);
   for (;; await_change(lock, deadline)) {
-    for (Relay& relay : relays_) {
+    for (Relay& relay : used()) {
       if (ready_.empty() && !relay.wanted.exchange(true) && relay.status.wake_when_wanted) {
         relay.doorbell->notify();
       }
@@ -100,10 +134,25 @@ void ReadyQueue::throw_at_end(const std::exception_ptr& error) {
 }
 
 void ReadyQueue::end_with(std::size_t relay, const std::exception_ptr& error) {
-  throw_at_end(error);
+  end_all_with(error);
   update(relay, [](Status& status) { status.over = true; });
+}
+
+void ReadyQueue::end_all_with(const std::exception_ptr& error) {
+  throw_at_end(error);
   failed_ = true;
-  for (const Relay& other : relays_) other.doorbell->notify();
+  for (const Relay& relay : used()) relay.doorbell->notify();
+}
+
+bool ReadyQueue::end_alone(std::size_t relay, const std::string& failure) {
+  bool is_new = false;
+  advise_low_latency(relay, false);
+  update(relay, [&](Status& status) {
+    is_new = status.failure != failure;
+    status.failure = failure;
+    status.over = true;
+  });
+  return is_new;
 }
 
 std::size_t ReadyQueue::ready(std::size_t relay) const {
@@ -136,7 +185,10 @@ std::vector<std::unique_ptr<Batch::State>> ReadyQueue::take_back(std::size_t rel
 }
 
 ReadyQueue::Status ReadyQueue::status(std::size_t relay) const {
-  if (relay >= relays_.size()) fail("there is no relay {} among {}", relay, relays_.size());
+  if (relay >= used_) {
+    if (grows_) return {};
+    fail("there is no relay {} among {}", relay, relays_.size());
+  }
   const std::scoped_lock lock(mutex_);
   return relays_[relay].status;
 }
@@ -144,16 +196,15 @@ ReadyQueue::Status ReadyQueue::status(std::size_t relay) const {
 SubscriberReport ReadyQueue::report() const {
   const std::scoped_lock lock(mutex_);
   SubscriberReport all;
-  for (const Relay& relay : relays_) {
+  add_counts(all, reassigned_);
+  for (const Relay& relay : used()) {
     const RelayReport& one = all.relays.emplace_back(relay.status.report);
-    for (const auto count :
-         {&RelayReport::frames, &RelayReport::bytes, &RelayReport::gaps, &RelayReport::declined,
-          &RelayReport::reconnects, &RelayReport::restarts, &RelayReport::capacity,
-          &RelayReport::capacity_bytes}) {
-      all.*count += one.*count;
-    }
+    add_counts(all, one);
+    all.capacity += one.capacity;
+    all.capacity_bytes += one.capacity_bytes;
     all.held_up |= one.held_up && !relay.status.over;
   }
+  if (all.relays.empty()) return all;
   const RelayReport& slowest = *std::ranges::min_element(all.relays, {}, rank);
   all.path = slowest.path;
   all.in_place = slowest.in_place;

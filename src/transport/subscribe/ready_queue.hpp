@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,7 @@ class ReadyQueue {
  public:
   /// What is known of one relay.
   struct Status {
+    std::string address;
     RelayReport report;
     std::optional<StreamInfo> stream;
     std::optional<ShardRule> shard_rule;
@@ -32,7 +34,9 @@ class ReadyQueue {
     bool wake_when_wanted = false;
   };
 
-  explicit ReadyQueue(std::size_t relays) : relays_(relays) {}
+  /// Has an entry for each address. If `spare` is not 0, that many more may be added, and there is
+  /// no end until `expect_no_more_relays`.
+  ReadyQueue(const std::vector<std::string>& addresses, std::size_t spare);
 
   // The user's threads call these.
   /// Returns null at the end or at the deadline. If a reader failed, it throws that error instead
@@ -45,6 +49,13 @@ class ReadyQueue {
   [[nodiscard]] SubscriberReport report() const;
   /// Overrides what the relays advise.
   void choose_low_latency(bool on);
+
+  // A Follower calls these.
+  /// Adds an entry whose stream is over until an update says otherwise, and returns its index.
+  std::size_t add(const std::string& address);
+  /// Gives an entry with no reader and no batches to another address. Its counts stay in the sums.
+  void reassign(std::size_t relay, const std::string& address);
+  void expect_no_more_relays();
 
   // The reader threads call these.
   [[nodiscard]] const std::shared_ptr<Doorbell>& doorbell(std::size_t relay) const {
@@ -70,9 +81,15 @@ class ReadyQueue {
   void notify();
   /// Ends one relay's stream with an error, which makes the other readers leave their relays.
   void end_with(std::size_t relay, const std::exception_ptr& error);
+  /// Makes every reader leave its relay, and `next` then throw this error.
+  void end_all_with(const std::exception_ptr& error);
+  /// Ends one relay's stream, and only records why. Returns whether the reason is a new one.
+  bool end_alone(std::size_t relay, const std::string& failure);
   /// Makes `next` throw this error when all streams have ended, and lets the others go on.
   void throw_at_end(const std::exception_ptr& error);
-  [[nodiscard]] std::size_t relays() const { return relays_.size(); }
+  [[nodiscard]] std::size_t relays() const { return used_; }
+  /// Whether there is more than one relay, or may come to be.
+  [[nodiscard]] bool has_several() const { return relays_.size() > 1; }
   [[nodiscard]] bool failed() const { return failed_; }
   /// Returns how many of a relay's batches are waiting to be handed out.
   [[nodiscard]] std::size_t ready(std::size_t relay) const;
@@ -96,9 +113,11 @@ class ReadyQueue {
     std::size_t low_mark = 0;  // The value of `ready` that `await_draining` waits for, or 0.
     std::atomic<bool> wanted{false};
     std::atomic<bool> advises_low_latency{false};
-    std::shared_ptr<Doorbell> doorbell = std::make_shared<Doorbell>();
+    std::shared_ptr<Doorbell> doorbell;
   };
 
+  [[nodiscard]] std::span<Relay> used() { return std::span(relays_).first(used_); }
+  [[nodiscard]] std::span<const Relay> used() const { return std::span(relays_).first(used_); }
   [[nodiscard]] bool all_over() const;
   void await_change(std::unique_lock<std::mutex>& lock, Time deadline);
 
@@ -107,7 +126,12 @@ class ReadyQueue {
   std::condition_variable drained_;
   Wakeups wakeups_;
   std::atomic<std::uint64_t> changes_{0};  // Threads that spin watch this without the mutex.
+  // It has room for every entry from the start, since threads reach theirs without the mutex.
   std::vector<Relay> relays_;
+  std::atomic<std::size_t> used_{0};
+  const bool grows_;
+  std::atomic<bool> expects_more_;
+  RelayReport reassigned_;  // The counts that entries had when they went to other addresses.
   std::exception_ptr error_;
   std::atomic<bool> failed_{false};
   std::atomic<bool> polled_{false};

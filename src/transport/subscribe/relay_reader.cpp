@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/at_exit.hpp"
 #include "core/fail.hpp"
 #include "core/polling.hpp"
 #include "transport/path/path.hpp"
@@ -22,7 +23,8 @@ constexpr Duration kLatestOnlyRefresh = 30ms;
 constexpr Duration kGoodbyeDeadline = 2s;
 
 ucx::Network network_of(const Destination& destination) {
-  if (const auto* address = std::get_if<Address>(&destination)) return ucx::Network::of(*address);
+  if (const auto* relay = std::get_if<HostPort>(&destination))
+    return relay->numeric ? ucx::Network::of(connectable(*relay->numeric)) : ucx::Network();
   const auto& invitation = std::get<protocol::Invitation>(destination);
   return {.v6 = invitation.v6,
           .loopback = invitation.loopback,
@@ -30,8 +32,17 @@ ucx::Network network_of(const Destination& destination) {
           .queue_sizes = ucx::queue_sizes_to_adopt(invitation.queues)};
 }
 
+/// Keeps the present settings if they suit any of the addresses, since a new context takes time.
+ucx::Network network_for(const std::vector<Address>& addresses, const ucx::Network& present) {
+  const auto suits = [&](const Address& address) {
+    return address.is_v6() == present.v6 && address.is_loopback() == present.loopback;
+  };
+  if (addresses.empty() || std::ranges::any_of(addresses, suits)) return present;
+  return ucx::Network::of(addresses.front());
+}
+
 std::string name_of(const Destination& destination) {
-  const auto* address = std::get_if<Address>(&destination);
+  const auto* address = std::get_if<HostPort>(&destination);
   return address != nullptr ? address->text() : "the inviting publisher";
 }
 
@@ -44,7 +55,8 @@ std::string text_of(const ShardRule& rule) {
 
 RelayReader::RelayReader(Destination destination, std::size_t index,
                          const SubscriberOptions& options, ReadyQueue& ready_queue,
-                         OfferQueue* offers, const log::Logger& logger)
+                         OfferQueue* offers, const log::Logger& logger,
+                         const std::optional<History>& followed)
     : destination_(std::move(destination)),
       name_(name_of(destination_)),
       index_(index),
@@ -53,10 +65,18 @@ RelayReader::RelayReader(Destination destination, std::size_t index,
       offers_(offers),
       doorbell_(*ready_queue.doorbell(index)),
       context_(network_of(destination_)),
+      followed_(followed.has_value()),
       logger_(logger),
       log_(logger, 50, 10s) {
+  if (followed) {
+    gaps_ = followed->gaps;
+    connections_ = followed->connections;
+    relay_id_ = followed->relay_id;
+    connected_until_ = followed->last_connected;
+  }
+  if (const auto* relay = std::get_if<HostPort>(&destination_)) resolver_.emplace(*relay);
   context_.require_support_for(options.memory);
-  if (std::holds_alternative<Address>(destination_) && !own_variables().empty())
+  if (resolver_ && !own_variables().empty())
     // If no UCX_ variable is the cause, an interface may still come up, so the reader keeps trying.
     require_reachable(context_);
   thread_.emplace("hr-subscribe", [this] { run(); });
@@ -88,6 +108,10 @@ void RelayReader::run() try {
     batches_queued_ = 0;
   }
   ready_queue_.update(index_, [](ReadyQueue::Status& status) { status.over = true; });
+} catch (const Error& error) {
+  if (!followed_) return ready_queue_.end_with(index_, std::current_exception());
+  if (ready_queue_.end_alone(index_, error.what()))
+    log_.warn("going on without {}: {}", name_, error.what());
 } catch (...) {
   ready_queue_.end_with(index_, std::current_exception());
 }
@@ -113,9 +137,9 @@ void RelayReader::end_stream(const RelayLink& link, std::uint64_t lost) {
   if (!failure.empty()) {
     const std::string message = fmt::format("{} failed: {}", who, failure);
     // The error itself may come much later, when the other relays have ended too.
-    if (ready_queue_.relays() > 1) log_.warn("{}", message);
-    ready_queue_.throw_at_end(std::make_exception_ptr(Error(message)));
-  } else if (ready_queue_.relays() > 1 && !stopping()) {
+    if (ready_queue_.has_several()) log_.warn("{}", message);
+    if (!followed_) ready_queue_.throw_at_end(std::make_exception_ptr(Error(message)));
+  } else if (ready_queue_.has_several() && !stopping()) {
     log_.info("{} has ended its stream", who);
   }
   gaps_.ended(lost);
@@ -128,9 +152,14 @@ void RelayReader::end_stream(const RelayLink& link, std::uint64_t lost) {
 
 std::unique_ptr<RelayLink> RelayReader::connect() {
   const Time began = now();
-  connect_deadline_ = deadline_after(options_.connect_timeout.value_or(Duration::max()));
+  if (!followed_)
+    connect_deadline_ = deadline_after(options_.connect_timeout.value_or(Duration::max()));
   std::string logged;
   for (Duration retry = kFirstRetry; !stopping(); retry *= 2) {
+    if (!listed_) {
+      log_.info("the relay at {} is no longer announced", name_);
+      break;
+    }
     std::string why_not;
     wasted_pass_ = false;
     if (auto link = try_to_join(why_not); link || stopping()) return link;
@@ -167,29 +196,39 @@ bool RelayReader::prepare_link(const ucx::Network& network, std::string& why_not
   return false;
 }
 
+std::vector<Address> RelayReader::resolve(std::string& why_not) try {
+  // A slower answer is taken up by a later attempt, so the wait is logged and can time out.
+  return resolver_->resolve(give_up_after(1s, [this] { return stopping(); }));
+} catch (const Error& error) {
+  why_not = error.what();
+  return {};
+}
+
 std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
+  const std::vector<Address> addresses = resolver_ ? resolve(why_not) : std::vector<Address>();
+  if (resolver_ && addresses.empty()) return nullptr;
   // The link is made before the handshake, because creating a worker can take seconds and a pass
   // expires.
-  if (!prepare_link(context_.network(), why_not)) return nullptr;
+  if (!prepare_link(network_for(addresses, context_.network()), why_not)) return nullptr;
   std::unique_ptr<RelayLink> link;
   std::string hint;
-  if (const auto* address = std::get_if<Address>(&destination_)) {
+  if (resolver_) {
     const HandshakeResult admission =
-        handshake(*address, {options_.token, false, connect_deadline_}, doorbell_,
-                  [&] { return stopping(); });
+        handshake_with_any(addresses, {options_.token, false, connect_deadline_}, doorbell_,
+                           [&] { return stopping(); });
     why_not = admission.why_not;
     if (!admission.pass) return nullptr;
     if (!options_.token.empty() && admission.challenge.nonce.empty() &&
         !std::exchange(warned_of_token_, true)) {
       log_.warn("the relay at {} asks for no token; set its output.token_file", name_);
     }
-    if (!prepare_link(admission.adapt(context_.network()), why_not)) return nullptr;
-    hint = "; " + admission.hint(*address);
+    if (!prepare_link(admission.adapt(ucx::Network::of(admission.peer)), why_not)) return nullptr;
+    hint = "; " + admission.hint(admission.peer);
     link = std::move(unused_link_);
     log::debug(
         "the relay at {} has UCX {} and admits this consumer; connecting with UCX to its port {}",
         name_, admission.challenge.ucx_version, admission.pass->port);
-    link->join(*address, *admission.pass);
+    link->join(admission.peer, *admission.pass);
   } else {
     link = std::move(unused_link_);
     link->join(std::get<protocol::Invitation>(destination_));
@@ -203,6 +242,8 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
 }
 
 bool RelayReader::receive(RelayLink& link) {
+  connected_until_ = Time::max();
+  const AtExit disconnect([this] { connected_until_ = now(); });
   bool ended = false;
   bool held_up = false;
   std::uint32_t restarts = link.welcome().restarts;

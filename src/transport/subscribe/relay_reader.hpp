@@ -9,20 +9,33 @@
 #include "core/log.hpp"
 #include "core/spinner.hpp"
 #include "core/thread.hpp"
+#include "discovery/resolver.hpp"
 #include "transport/subscribe/gap_counter.hpp"
 #include "transport/subscribe/ready_queue.hpp"
 #include "transport/subscribe/relay_link.hpp"
 
 namespace headrace {
 
-using Destination = std::variant<Address, protocol::Invitation>;
+using Destination = std::variant<HostPort, protocol::Invitation>;
 
 /// A thread that fills the ReadyQueue from one relay, and reconnects when the connection is lost.
 class RelayReader {
  public:
+  /// What a reader leaves to the next one of the same address.
+  struct History {
+    GapCounter gaps;
+    std::uint64_t connections = 0;
+    std::uint64_t relay_id = 0;
+    Time last_connected;
+  };
+
   /// `offers` is null unless the subscriber has DecideInNext.
+  ///
+  /// `followed` is set for a relay that was found in etcd. Its failure then ends no other stream,
+  /// and the reader tries to connect while the relay is listed, instead of for `connect_timeout`.
   RelayReader(Destination destination, std::size_t index, const SubscriberOptions& options,
-              ReadyQueue& ready_queue, OfferQueue* offers, const log::Logger& logger);
+              ReadyQueue& ready_queue, OfferQueue* offers, const log::Logger& logger,
+              const std::optional<History>& followed = std::nullopt);
   RelayReader(RelayReader&&) = delete;
   ~RelayReader() { close(); }
 
@@ -31,12 +44,23 @@ class RelayReader {
   /// Disconnects without waiting for the end of the stream.
   void close();
 
+  void set_listed(bool listed) { listed_ = listed; }
+  /// When the last connection ended, or the present if there is one.
+  [[nodiscard]] Time last_connected() const { return std::min(now(), connected_until_.load()); }
+  [[nodiscard]] bool done() const { return thread_ && thread_->done(); }
+  /// Call this only once the reader is done.
+  [[nodiscard]] History history() const {
+    return {gaps_, connections_, relay_id_, last_connected()};
+  }
+
  private:
   void run();
-  /// Tries to join until it succeeds. Returns null if the reader is stopped first.
+  /// Tries to join until it succeeds. Returns null if the reader is stopped or unlisted first.
   std::unique_ptr<RelayLink> connect();
   /// Makes one attempt. If that fails, it returns null and sets `why_not`.
   std::unique_ptr<RelayLink> try_to_join(std::string& why_not);
+  /// Looks the relay up. If that fails, it returns nothing and sets `why_not`.
+  std::vector<Address> resolve(std::string& why_not);
   /// Makes sure of an unused link with these settings. Returns false if UCX cannot make one now.
   bool prepare_link(const ucx::Network& network, std::string& why_not);
   /// Receives until the connection ends. Returns true if the stream is over, and false to
@@ -67,12 +91,16 @@ class RelayReader {
   OfferQueue* offers_;
   Doorbell& doorbell_;
   ucx::Context context_;
+  bool followed_;
+  std::atomic<bool> listed_{true};
+  std::atomic<Time> connected_until_{};
   std::atomic<bool> leaving_{false};
   std::atomic<bool> closing_{false};
 
   // Only the reader's thread uses the members below.
   log::Logger logger_;
   log::Throttle log_;
+  std::optional<Resolver> resolver_;  // An invitation needs none.
   std::unique_ptr<RelayLink> unused_link_;
   bool context_used_ = false;
   GapCounter gaps_;

@@ -7,7 +7,7 @@
 #include "core/fail.hpp"
 #include "core/ledger.hpp"
 #include "core/units.hpp"
-#include "transport/subscribe/connector.hpp"
+#include "transport/subscribe/follower.hpp"
 #include "transport/subscribe/relay_reader.hpp"
 #include "transport/wire/invitation.hpp"
 
@@ -35,44 +35,64 @@ SubscriberOptions resolved(SubscriberOptions options) {
   return options;
 }
 
-std::vector<Destination> destinations_of(const std::vector<std::string>& addresses) {
-  if (addresses.empty()) reject("a subscriber needs the address of at least one relay");
-  std::vector<Destination> destinations;
-  std::set<std::string> seen;
-  for (const std::string& text : addresses) {
-    std::string name = text;
+/// A subscriber's addresses, read and checked.
+struct Addresses {
+  explicit Addresses(const std::vector<std::string>& texts) {
+    if (texts.empty()) reject("a subscriber needs the address of at least one relay");
+    std::set<std::string> seen;
+    for (const std::string& text : texts) {
+      if (!seen.insert(add(text)).second)
+        reject("'{:.40}' is given twice; name each relay once", text);
+    }
+    if (followed.size() > Follower::kMaxNames)
+      reject("a subscriber may have {} etcd:// addresses at most", Follower::kMaxNames);
+  }
+
+  /// Returns the address in a standard spelling.
+  std::string add(const std::string& text) {
+    if (EtcdUrl::has_scheme(text)) return followed.emplace_back(EtcdUrl::parse(text)).text();
     if (auto invitation = parse_invitation(text)) {
       destinations.emplace_back(std::move(*invitation));
-    } else {
-      const Address address = parse_relay_address(text);
-      if (address.port() == 0)
-        reject("'{}' needs the port that the relay printed after `listening`", text);
-      destinations.emplace_back(address);
-      name = address.text();
+      // An invitation is a secret, so reports leave it out.
+      labels.emplace_back("invitation");
+      return text;
     }
-    if (!seen.insert(name).second) reject("'{:.40}' is given twice; name each relay once", text);
+    const HostPort relay = HostPort::parse(text);
+    if (relay.port == 0)
+      reject("'{}' needs the port that the relay printed after `listening`", text);
+    destinations.emplace_back(relay);
+    return labels.emplace_back(relay.text());
   }
-  return destinations;
-}
+
+  std::vector<Destination> destinations;
+  std::vector<std::string> labels;  ///< One for each destination.
+  std::vector<EtcdUrl> followed;
+};
 
 }  // namespace
 
 class Subscriber::Client {
  public:
-  Client(const std::vector<std::string>& addresses, SubscriberOptions options,
+  Client(Addresses addresses, SubscriberOptions options,
          std::optional<DecideInNext> limits = std::nullopt)
-      : options_(resolved(std::move(options))), ready_queue_(addresses.size()) {
+      : options_(resolved(std::move(options))),
+        ready_queue_(addresses.labels, addresses.followed.empty() ? 0 : Follower::kMaxRelays) {
     if (limits && (options_.accept || options_.allocate))
       offers_ = std::make_unique<OfferQueue>(options_, *limits, [this] { ready_queue_.notify(); });
     const log::Logger log(options_.log);
-    for (Destination& destination : destinations_of(addresses)) {
+    for (Destination& destination : addresses.destinations) {
       readers_.emplace_back(std::move(destination), readers_.size(), options_, ready_queue_,
                             offers_.get(), log);
     }
+    if (addresses.followed.empty()) return;
+    follower_.emplace(addresses.followed,
+                      std::set(addresses.labels.begin(), addresses.labels.end()), options_,
+                      ready_queue_, offers_.get(), log);
   }
   /// Closes all readers before any is joined, so that they disconnect in parallel.
   ~Client() {
     for (RelayReader& reader : readers_) reader.close();
+    if (follower_) follower_->close();
   }
 
   ReadyQueue& ready_queue() { return ready_queue_; }
@@ -91,6 +111,7 @@ class Subscriber::Client {
   }
   void leave() {
     for (RelayReader& reader : readers_) reader.leave();
+    if (follower_) follower_->leave();
   }
 
  private:
@@ -98,6 +119,7 @@ class Subscriber::Client {
   ReadyQueue ready_queue_;
   std::unique_ptr<OfferQueue> offers_;
   std::list<RelayReader> readers_;
+  std::optional<Follower> follower_;
 };
 
 Subscriber::Subscriber(std::string_view address, SubscriberOptions options)
@@ -105,10 +127,10 @@ Subscriber::Subscriber(std::string_view address, SubscriberOptions options)
 Subscriber::Subscriber(std::initializer_list<std::string> addresses, SubscriberOptions options)
     : Subscriber(std::vector(addresses), std::move(options)) {}
 Subscriber::Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options)
-    : client_(std::make_unique<Client>(addresses, std::move(options))) {}
+    : client_(std::make_unique<Client>(Addresses(addresses), std::move(options))) {}
 Subscriber::Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options,
                        DecideInNext limits)
-    : client_(std::make_unique<Client>(addresses, std::move(options), limits)) {}
+    : client_(std::make_unique<Client>(Addresses(addresses), std::move(options), limits)) {}
 Subscriber::Subscriber(Subscriber&& other) noexcept = default;
 Subscriber& Subscriber::operator=(Subscriber&& other) noexcept = default;
 Subscriber::~Subscriber() = default;
@@ -133,6 +155,9 @@ bool Subscriber::relay_ended(std::size_t relay) const {
 }
 std::string Subscriber::relay_failure(std::size_t relay) const {
   return client().ready_queue().status(relay).failure;
+}
+std::string Subscriber::relay_address(std::size_t relay) const {
+  return client().ready_queue().status(relay).address;
 }
 void Subscriber::set_low_latency(bool on) { client().ready_queue().choose_low_latency(on); }
 void Subscriber::leave() { client().leave(); }
