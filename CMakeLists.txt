@@ -9,6 +9,7 @@ if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_SHARED_LIBS "Only a shared library can be installed" ON)
 endif()
 option(HEADRACE_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(HEADRACE_STATIC_LIBSTDCXX "Link libstdc++ privately into the command and the Python module, for a wheel" OFF)
 option(HEADRACE_WERROR "Treat warnings as errors" OFF)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 

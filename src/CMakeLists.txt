@@ -14,7 +14,14 @@ set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 add_library(headrace_private INTERFACE)
 target_include_directories(headrace_private INTERFACE . ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(headrace_private INTERFACE
-  Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  Threads::Threads nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+if(HEADRACE_STATIC_LIBSTDCXX)
+  # A shared fmt would bring the system's libstdc++, and hand its locales and exceptions to ours.
+  target_link_libraries(headrace_private INTERFACE fmt::fmt-header-only)
+  target_link_options(headrace_private INTERFACE -static-libstdc++ LINKER:--exclude-libs,ALL)
+else()
+  target_link_libraries(headrace_private INTERFACE fmt::fmt)
+endif()
 # Each binary keeps only the functions that it uses.
 target_compile_options(headrace_private INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections>)
 target_link_options(headrace_private INTERFACE LINKER:--gc-sections)

@@ -16,6 +16,7 @@ get_requires_for_build_wheel = build.get_requires_for_build_wheel
 prepare_metadata_for_build_wheel = build.prepare_metadata_for_build_wheel
 
 ENVIRONMENT = Path(".env").absolute()
+PACKAGING = Path("build/packaging").absolute()
 # The module chooses these as it is imported.
 NOT_CARRIED = ("libuc[mpst].so*", "libcuda*", "libdaqiri*")
 NOT_FOR_WHEELS = ("-DPython_EXECUTABLE", "-DCMAKE_INSTALL_RPATH")
@@ -37,6 +38,7 @@ def _install_environment(why: str) -> list[str]:
     """Returns CMake's options for it."""
     script = """root=$PWD; source tools/environment.sh; client=$(conda_client)
         [[ -n $client || -f $prefix/.installed ]] && use_conda "$client" &&
+        install_packaging_tools &&
         printf '%s\\n' "${cmake_options[@]}" """
     made = subprocess.run(["bash", "-ec", script], stdout=subprocess.PIPE, text=True, check=False)
     if made.returncode:
@@ -48,6 +50,29 @@ def _install_environment(why: str) -> list[str]:
     options = [line for line in made.stdout.splitlines() if not line.startswith(NOT_FOR_WHEELS)]
     # Debian's Python has one header outside its own folder.
     return [*options, "-DCMAKE_CXX_FLAGS=-idirafter/usr/include", "-DHEADRACE_WERROR=OFF"]
+
+
+def _options_for_old_systems() -> list[str]:
+    """Returns CMake's options for a wheel that needs no more than GCC 8's runtime libraries.
+
+    Nothing in the environment needs a glibc past 2.28, but our code, yaml-cpp and Highway need a
+    newer libstdc++ or libgcc_s, and auditwheel always leaves those two to the system.
+    """
+    # Highway takes one conversion from GCC 12's libgcc_s, so it gets a copy under another name.
+    # That routine's version is renamed too, or auditwheel would take it for a need of the system.
+    libraries = PACKAGING / "lib"
+    highway, libgcc = libraries / "libhwy-wheel.so.1", libraries / "libgcc_s-wheel.so.1"
+    for copy in highway, libgcc:
+        original = ENVIRONMENT / "lib" / copy.name.replace("-wheel", "")
+        copy.write_bytes(original.read_bytes().replace(b"GCC_12.0.0", b"OWN_12.0.0"))
+        subprocess.run(["patchelf", "--set-soname", copy.name, copy], check=True)
+    rename = ["patchelf", "--replace-needed", "libgcc_s.so.1", libgcc.name, str(highway)]
+    subprocess.run(rename, check=True)
+    return [
+        "-DHEADRACE_STATIC_LIBSTDCXX=ON",
+        f"-Dyaml-cpp_LIBRARY={libraries}/libyaml-cpp.a",
+        f"-Dhwy_LIBRARY={highway}",
+    ]
 
 
 def _build(folder: str, settings: Any, metadata: str | None, options: list[str]) -> str:
@@ -64,13 +89,16 @@ def build_wheel(
     if not why:
         return _build(wheel_directory, config_settings, metadata_directory, own)
 
-    options = _install_environment(why)
+    options = _install_environment(why) + _options_for_old_systems()
     os.environ.setdefault("CUDAARCHS", "80-real;90;100-real;120f-real")
     with tempfile.TemporaryDirectory() as folder:
         bare = Path(folder, _build(folder, config_settings, metadata_directory, options + users))
         command = [sys.executable, "-m", "auditwheel", "repair", "-w", f"{folder}/whole", str(bare)]
         command += [f"--exclude={pattern}" for pattern in NOT_CARRIED]
-        variables = {**os.environ, "AUDITWHEEL_LD_LIBRARY_PATH": f"{ENVIRONMENT}/lib"}
+        variables = {
+            **os.environ,
+            "AUDITWHEEL_LD_LIBRARY_PATH": f"{ENVIRONMENT}/lib:{PACKAGING}/lib",
+        }
         subprocess.run(command, env=variables, check=True)
         (whole,) = Path(folder, "whole").iterdir()
         shutil.copy(whole, wheel_directory)

@@ -2,6 +2,7 @@
 # Sourced by ./dev, which sets `root`: installs the tools and libraries, and configures builds.
 
 prefix="${root:?}/.env"
+packaging=$root/build/packaging
 original_path=${PATH//"$prefix/bin:"/}
 python=python3
 cmake_options=()
@@ -18,6 +19,11 @@ conda_client() {
   done
 }
 
+# create_environment CLIENT FOLDER FILE
+create_environment() {
+  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$1" env create --quiet --prefix "$2" --file "$3" >&2
+}
+
 use_conda() {
   local client=$1 wanted
   # An environment holds its own path, so a moved checkout needs a new one.
@@ -30,7 +36,7 @@ use_conda() {
       spec=$(mktemp --suffix .yml)
       sed 's/linux-64/linux-aarch64/; /libxml2/d' "$root/environment.yml" >"$spec"
     fi
-    CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$client" env create --quiet --prefix "$prefix" --file "$spec" >&2
+    create_environment "$client" "$prefix" "$spec"
     echo "$wanted" >"$prefix/.installed"
   fi
   export PATH="$prefix/bin:$PATH"
@@ -47,6 +53,20 @@ use_conda() {
     -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
     -DHEADRACE_WERROR=ON
   )
+}
+
+install_packaging_tools() {
+  local wanted client
+  wanted=$(cat "$root/packaging/environment.yml"; echo "$packaging")
+  if [[ $wanted == "$(cat "$packaging/.installed" 2>/dev/null)" ]]; then return; fi
+  client=$(conda_client)
+  if [[ -z $client ]]; then
+    say "making a package needs micromamba, mamba or conda on the PATH"
+    exit 1
+  fi
+  rm -rf "$packaging"
+  create_environment "$client" "$packaging" "$root/packaging/environment.yml"
+  echo "$wanted" >"$packaging/.installed"
 }
 
 use_system_packages() {

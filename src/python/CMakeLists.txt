@@ -9,12 +9,14 @@ add_library(headrace_older_libstdcxx OBJECT older_libstdcxx.cpp)
 
 function(add_native_module name)
   nanobind_add_module(${name} STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN headrace ${ARGN})
-  target_link_libraries(${name} PRIVATE headrace_client_objects headrace_older_libstdcxx)
+  target_link_libraries(${name} PRIVATE headrace_client_objects)
   # With any other symbol visible, a framework's CUDA runtime or libstdc++ and ours would meet.
   target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD "${unity_build}")
   if(SKBUILD)
     install(TARGETS ${name} DESTINATION headrace)
+  else()
+    target_link_libraries(${name} PRIVATE headrace_older_libstdcxx)
   endif()
 endfunction()
 
@@ -35,7 +37,6 @@ file(CREATE_LINK ../../../bin/headrace ${package}/bin/headrace SYMBOLIC)
 file(CREATE_LINK ../../lib ${package}/lib SYMBOLIC)  # For the DAQIRI module.
 
 if(SKBUILD)
-  target_link_libraries(headrace_cli PRIVATE headrace_older_libstdcxx)
   install(TARGETS headrace_cli DESTINATION headrace/bin)
   if(TARGET headrace_daqiri)
     install(TARGETS headrace_daqiri DESTINATION headrace/lib)

@@ -1,7 +1,7 @@
-// The Python modules use the host's libstdc++, which may be an older one that PyTorch has already
-// loaded. This file defines the few functions that code from newer compilers needs and GCC 12's
-// library lacks. It is linked privately into the modules and the wheel's command, and never into
-// the libraries.
+// Outside a wheel, the Python modules share the process's libstdc++, which may be an older one that
+// PyTorch has already loaded. This file defines the few functions that code from newer compilers
+// needs and GCC 12's library lacks. It is linked privately into the modules, and never into the
+// libraries.
 #include <cxxabi.h>
 
 #include <exception>

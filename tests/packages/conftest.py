@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -52,3 +53,14 @@ def apt(run):
         )
 
     return install
+
+
+@pytest.fixture(scope="session")
+def conda(run):
+    def create(prefix, *words):
+        if not shutil.which("micromamba"):
+            pytest.skip("it needs micromamba")
+        channel = ["--override-channels", "--channel=conda-forge"]
+        run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *words)
+
+    return create
