@@ -8,18 +8,26 @@ files() { find include src tests examples -name "$1" -not -path 'tests/compat/*/
 mapfile -t sources < <(files '*.cpp')
 mapfile -t kernels < <(files '*.cu')
 mapfile -t headers < <(files '*.hpp'; files '*.cuh'; files '*.h'; files '*.c')
+mapfile -t c_programs < <(files '*.c' | grep -v '^tests/compat/')
+has_rust() { [[ -f rust/Cargo.toml ]] && command -v cargo >/dev/null; }
 
 if [[ ${1:-} == --fix ]]; then
   clang-format -i "${sources[@]}" "${kernels[@]}" "${headers[@]}"
   ruff format --quiet
   ruff check --quiet --fix
+  if has_rust; then cargo fmt --manifest-path rust/Cargo.toml; fi
 fi
 clang-format --dry-run --Werror "${sources[@]}" "${kernels[@]}" "${headers[@]}"
 ruff format --quiet --check
 ruff check --quiet
 mypy
 python tools/check_layers.py
-shellcheck --external-sources dev .ci/run tools/*.sh tests/system/*.sh
+shellcheck --external-sources dev .ci/run tools/*.sh tests/system/*.sh packaging/conda/*.sh
+if has_rust; then
+  cargo fmt --manifest-path rust/Cargo.toml --check
+  CARGO_TARGET_DIR=$PWD/build/rust HEADRACE_LIB_DIR=$PWD/build/lib \
+    cargo clippy --quiet --manifest-path rust/Cargo.toml --all-targets -- -D warnings
+fi
 
 # clang has to read the environment's standard library, not the system's.
 target=$(g++ -dumpmachine)
@@ -35,6 +43,9 @@ done
 printf '%s\n' "${units[@]}" |
   xargs -P "$(nproc)" -n 1 clang-tidy --quiet --config-file .clang-tidy -p build "${toolchain[@]/#/--extra-arg=}"
 clang-tidy --quiet tests/fuzz/*.cpp -- "${toolchain[@]}" -std=c++20 -Iinclude -Isrc -isystem .env/include
+for program in "${c_programs[@]}"; do
+  clang-tidy --quiet "$program" -- "${toolchain[@]}" -std=gnu11 -Wall -Wextra -Iinclude
+done
 # nvcc's command lines mean nothing to clang, so kernels get their own.
 cuda=$(echo "$PWD"/.env/targets/*-linux)
 # clang's CUDA prelude includes one header of cuRAND, which the kernels do not use.
