@@ -9,6 +9,8 @@ from . import _native
 
 def main() -> None:
     program = Path(__file__).with_name("bin") / "headrace"
+    if not program.parent.is_dir():  # With conda, the command is a package of its own.
+        program = Path(sys.base_prefix, "bin", "headrace")
     folders = [str(Path(_native.ucx_library()).parent), os.environ.get("LD_LIBRARY_PATH")]
     variables = {
         "HEADRACE_PYTHON": sys.executable,
