@@ -15,7 +15,7 @@ COPY . .
 # The bundle leaves CUDA's runtime and cuFFT to its host, which is this image.
 RUN ./dev bundle \
     && cp -L .env/lib/libcudart.so.13 .env/lib/libcufft.so.12 build/bundle/lib \
-    && rm -r build/bundle/tests build/bundle/bin/headrace_tests build/bundle/*/*compat_*
+    && rm -r build/bundle/tests build/bundle/bin/headrace_*tests build/bundle/*/*compat_*
 
 FROM ${BASE}
 COPY --from=build /src/build/bundle /opt/headrace

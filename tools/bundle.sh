@@ -9,7 +9,7 @@ max_mib=58
 
 rm -rf "$folder"
 mkdir -p "$folder"/{bin,lib/ucx,etc/ucx,tests,bench,python/headrace/bin}
-cp "$build"/bin/{headrace,headrace_tests,example_consumer,example_producer,compat_v0_1} "$prefix"/bin/{ucx_perftest,ucx_info} "$folder/bin"
+cp "$build"/bin/{headrace,headrace_{,c_}tests,example_{,c_}consumer,example_producer,compat_v0_1} "$prefix"/bin/{ucx_perftest,ucx_info} "$folder/bin"
 cp -L "$prefix"/lib/ucx/*.so.0 "$folder/lib/ucx"
 # The benchmark starts ucx_perftest over TCP, and has no use for this module or its libraries.
 rm -f "$folder/lib/ucx/libucx_perftest_mad.so.0"

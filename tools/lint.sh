@@ -43,9 +43,9 @@ done
 printf '%s\n' "${units[@]}" |
   xargs -P "$(nproc)" -n 1 clang-tidy --quiet --config-file .clang-tidy -p build "${toolchain[@]/#/--extra-arg=}"
 clang-tidy --quiet tests/fuzz/*.cpp -- "${toolchain[@]}" -std=c++20 -Iinclude -Isrc -isystem .env/include
-for program in "${c_programs[@]}"; do
-  clang-tidy --quiet "$program" -- "${toolchain[@]}" -std=gnu11 -Wall -Wextra -Iinclude
-done
+# In C, feature macros have reserved names, and any pointer converts to void* without a cast.
+clang-tidy --quiet --checks=-bugprone-reserved-identifier,-bugprone-multi-level-implicit-pointer-conversion \
+  "${c_programs[@]}" -- "${toolchain[@]}" -std=c99 -Wall -Wextra -Iinclude -isystem .env/include
 # nvcc's command lines mean nothing to clang, so kernels get their own.
 cuda=$(echo "$PWD"/.env/targets/*-linux)
 # clang's CUDA prelude includes one header of cuRAND, which the kernels do not use.
