@@ -73,20 +73,21 @@ struct Addresses {
 
 class Subscriber::Client {
  public:
-  Client(Addresses addresses, SubscriberOptions options,
+  Client(const std::vector<std::string>& addresses, SubscriberOptions options,
          std::optional<DecideInNext> limits = std::nullopt)
       : options_(resolved(std::move(options))),
-        ready_queue_(addresses.labels, addresses.followed.empty() ? 0 : Follower::kMaxRelays) {
+        addresses_(addresses),
+        ready_queue_(addresses_.labels, addresses_.followed.empty() ? 0 : Follower::kMaxRelays) {
     if (limits && (options_.accept || options_.allocate))
       offers_ = std::make_unique<OfferQueue>(options_, *limits, [this] { ready_queue_.notify(); });
     const log::Logger log(options_.log);
-    for (Destination& destination : addresses.destinations) {
-      readers_.emplace_back(std::move(destination), readers_.size(), options_, ready_queue_,
-                            offers_.get(), log);
+    for (const Destination& destination : addresses_.destinations) {
+      readers_.emplace_back(destination, readers_.size(), options_, ready_queue_, offers_.get(),
+                            log);
     }
-    if (addresses.followed.empty()) return;
-    follower_.emplace(addresses.followed,
-                      std::set(addresses.labels.begin(), addresses.labels.end()), options_,
+    if (addresses_.followed.empty()) return;
+    follower_.emplace(addresses_.followed,
+                      std::set(addresses_.labels.begin(), addresses_.labels.end()), options_,
                       ready_queue_, offers_.get(), log);
   }
   /// Closes all readers before any is joined, so that they disconnect in parallel.
@@ -116,6 +117,7 @@ class Subscriber::Client {
 
  private:
   SubscriberOptions options_;
+  Addresses addresses_;
   ReadyQueue ready_queue_;
   std::unique_ptr<OfferQueue> offers_;
   std::list<RelayReader> readers_;
@@ -127,10 +129,10 @@ Subscriber::Subscriber(std::string_view address, SubscriberOptions options)
 Subscriber::Subscriber(std::initializer_list<std::string> addresses, SubscriberOptions options)
     : Subscriber(std::vector(addresses), std::move(options)) {}
 Subscriber::Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options)
-    : client_(std::make_unique<Client>(Addresses(addresses), std::move(options))) {}
+    : client_(std::make_unique<Client>(addresses, std::move(options))) {}
 Subscriber::Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options,
                        DecideInNext limits)
-    : client_(std::make_unique<Client>(Addresses(addresses), std::move(options), limits)) {}
+    : client_(std::make_unique<Client>(addresses, std::move(options), limits)) {}
 Subscriber::Subscriber(Subscriber&& other) noexcept = default;
 Subscriber& Subscriber::operator=(Subscriber&& other) noexcept = default;
 Subscriber::~Subscriber() = default;
