@@ -197,6 +197,7 @@ bool RelayReader::prepare_link(const ucx::Network& network, std::string& why_not
 }
 
 std::vector<Address> RelayReader::resolve(std::string& why_not) try {
+  if (!resolver_) return {};
   // A slower answer is taken up by a later attempt, so the wait is logged and can time out.
   return resolver_->resolve(give_up_after(1s, [this] { return stopping(); }));
 } catch (const Error& error) {
@@ -205,7 +206,7 @@ std::vector<Address> RelayReader::resolve(std::string& why_not) try {
 }
 
 std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
-  const std::vector<Address> addresses = resolver_ ? resolve(why_not) : std::vector<Address>();
+  const std::vector<Address> addresses = resolve(why_not);
   if (resolver_ && addresses.empty()) return nullptr;
   // The link is made before the handshake, because creating a worker can take seconds and a pass
   // expires.

@@ -59,7 +59,8 @@ class RelayReader {
   std::unique_ptr<RelayLink> connect();
   /// Makes one attempt. If that fails, it returns null and sets `why_not`.
   std::unique_ptr<RelayLink> try_to_join(std::string& why_not);
-  /// Looks the relay up. If that fails, it returns nothing and sets `why_not`.
+  /// Looks the relay up. If that fails, it returns nothing and sets `why_not`. An invitation has
+  /// no address either.
   std::vector<Address> resolve(std::string& why_not);
   /// Makes sure of an unused link with these settings. Returns false if UCX cannot make one now.
   bool prepare_link(const ucx::Network& network, std::string& why_not);
