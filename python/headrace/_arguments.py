@@ -103,7 +103,7 @@ def array_type(shape: Iterable[int] | int, dtype: Any) -> tuple[str, list[int]]:
             name = np.dtype(dtype).name
         except (TypeError, ValueError):
             wrong_type("dtype", 'an element type, such as "uint16"', dtype)
-    lengths = shape if isinstance(shape, Iterable) else [shape]
+    lengths = shape if isinstance(shape, Iterable) and not isinstance(shape, bytes) else [shape]
     return name, [count("each length in shape", length) for length in lengths]
 
 

@@ -240,7 +240,9 @@ class Publisher:
         """
         self._publisher.set_id_step(check.count("step", step, bits=64))
 
-    def _prepare(self, arrays: Sequence[Any], meta: Meta) -> tuple[Outgoing, str | list[str]]:
+    def _prepare(
+        self, arrays: Sequence[Any], meta: Meta, copy: bool = True
+    ) -> tuple[Outgoing, str | list[str]]:
         if not arrays and (meta is None or self._frame is not None):
             raise InputError("send takes at least one array")
         message = Outgoing(arrays)
@@ -250,7 +252,8 @@ class Publisher:
             raise InputError(
                 f"{message.nbytes} bytes do not fit the pool; send fewer frames, or raise `pool`"
             )
-        if message.on_gpu and self._location.memory != "device" and not self._is_large(message):
+        through_pool = copy and not self._is_large(message)
+        if message.on_gpu and through_pool and self._location.memory != "device":
             warnings.warn(
                 "arrays on the GPU are copied through the host; publish with memory='device'",
                 stacklevel=4,
@@ -266,10 +269,12 @@ class Publisher:
         meta: Meta,
         answer: _native.Answer | None,
         timeout: float | None,
+        copy: bool = True,
     ) -> int:
-        message, text = self._prepare(arrays, meta)
+        message, text = self._prepare(arrays, meta, copy)
+        check.limit("timeout", timeout)
         self._await_first_consumers(timeout)
-        if self._is_large(message):
+        if not copy or self._is_large(message):
             return self._await_loan(
                 self._publisher.lend(message.native, text, answer, False), timeout
             )
@@ -288,8 +293,8 @@ class Publisher:
         except TimeoutError as error:
             self.abandon(str(error))
             raise Error(
-                f"{error} that is too large for the pool, so the stream was abandoned; raise"
-                " `pool` or `timeout`"
+                f"{error} that is too large for the pool or has copy=False, so the stream was"
+                " abandoned; raise `pool` or `timeout`"
             ) from None
         self._loans = [other for other in self._loans if other is not loan]
         return loan.id
@@ -338,7 +343,9 @@ class Publisher:
         finally:
             self._turns[loop].release()
 
-    def send(self, *arrays: Any, meta: Meta = None, timeout: float | None = None) -> int:
+    def send(
+        self, *arrays: Any, meta: Meta = None, copy: bool = True, timeout: float | None = None
+    ) -> int:
         """Publishes one message, or one or more frames if the publisher has a `shape`.
 
         The call waits for the GPU kernels that write the arrays, and for room in the pool. You may
@@ -351,6 +358,7 @@ class Publisher:
                 or `[n, *shape]`.
             meta: A dict of up to 64 KiB as JSON, which consumers find in `Batch.meta`. For several
                 frames, it may also be a list with a dict or None for each.
+            copy: With False, one message or frame of any size is sent straight from your arrays.
             timeout: How many seconds to wait. None uses the publisher's `timeout`.
 
         Returns:
@@ -361,7 +369,7 @@ class Publisher:
             Error: The time ran out on a message that was being sent straight from your arrays.
                 The publisher has abandoned the stream.
         """
-        return self._send(arrays, meta, None, timeout)
+        return self._send(arrays, meta, None, timeout, check.flag("copy", copy))
 
     async def send_async(
         self, *arrays: Any, meta: Meta = None, timeout: float | None = None

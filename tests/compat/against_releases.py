@@ -235,6 +235,53 @@ def test_python_messages_cross(lab, ends, path):
     assert publisher.out == "4\n"
 
 
+NEW_ABILITIES = """
+import sys, headrace, numpy as np
+with headrace.publish("127.0.0.1:0", wait_for=1, timeout=60) as out:
+    print("listening on", out.address, file=sys.stderr, flush=True)
+    out.send(np.array([True, False]), meta={"step": 1})
+    try:
+        out.request(np.ma.MaskedArray([1, 2], [0, 1], fill_value=9))
+    except headrace.Error as error:
+        print(error)
+"""
+PRINT_AND_REPLY = """
+import sys, headrace
+with headrace.subscribe(sys.argv[1], memory="host", timeout=60, token=sys.argv[2]) as stream:
+    for batch in stream:
+        print([(part.dtype, part.numpy().tolist()) for part in batch.parts if part.shape < (3,)])
+        if hasattr(batch, "reply"):
+            assert batch.meta == [None]
+            try:
+                batch.reply([1])
+            except headrace.Error as error:
+                print(error, file=sys.stderr)
+"""
+
+
+def test_a_released_consumer_goes_on_without_the_new_abilities(lab, released):
+    publisher = lab.python("-c", NEW_ABILITIES, env={"PYTHONPATH": TODAY / "python"})
+    old = {"PYTHONPATH": released / "python"}
+    consumer = lab.python("-c", PRINT_AND_REPLY, publisher.address, "", env=old)
+    consumer.finish()
+    publisher.finish()
+    assert consumer.out.splitlines() == [
+        "[('uint8', [1, 0])]",
+        "[('int64', [1, 2]), ('uint8', [0, 1]), ('int64', 9)]",
+    ]
+    assert "protocol version 1" in publisher.out and "without their meta" in publisher.err
+
+
+def test_a_reply_to_a_released_publisher_is_an_error(lab, released):
+    old = released / "python"
+    publisher = lab.python("-c", PUBLISH, old, env={"PYTHONPATH": old})
+    words = "-c", PRINT_AND_REPLY, publisher.address, "sesame"
+    consumer = lab.python(*words, env={"PYTHONPATH": TODAY / "python"})
+    consumer.finish()
+    publisher.finish()
+    assert consumer.err.count("protocol version 1") == 4 and publisher.out == "4\n"
+
+
 def test_the_examples_cross(lab, ends):
     producer = start(lab, ends[0], "127.0.0.1:0", program="example_producer", report=False)
     consumer = start(lab, ends[1], producer.address, program="example_consumer", report=False)

@@ -33,3 +33,9 @@ def await_delivered(out, count):
 def assert_stays_delivered(out, count):
     time.sleep(0.3)
     assert delivered(out) == count
+
+
+def peer(lab, script, *arguments, env=None):
+    """Runs a script in another process. It has the usual imports, and `address` from its argv."""
+    prelude = "import asyncio, os, sys, time, headrace, numpy as np\naddress = sys.argv[1]\n"
+    return lab.python("-c", prelude + script, *map(str, arguments), env=env)
