@@ -154,6 +154,9 @@ class HEADRACE_API Publisher {
   /// Returns a line of text that one subscriber can use, once, as its address. It admits whoever
   /// has it, without a token, so keep it secret.
   [[nodiscard]] std::string invite();
+  /// Keeps the listener's address under the name in `etcd://host:port/name` until the publisher
+  /// closes, as a relay's `output.announce` does. `advertise` is as `output.advertise`.
+  void announce(std::string_view url, std::string_view advertise = {});
   /// Waits until `count` consumers have joined, including latest-only consumers and standbys.
   /// Frames that are published before a group has a member count as `no_consumer`.
   void wait_for_consumers(std::size_t count);
@@ -182,7 +185,8 @@ class HEADRACE_API Publisher {
   Sending send(const std::vector<Array>& parts);
   /// Like `send`, but the buffers are read only when the work now queued on `stream` has finished.
   Sending send_after(const std::vector<Array>& parts, CUstream_st* stream);
-  /// Like `send`, for a slot from `empty_slot`. With a `stream`, it is like `send_after`.
+  /// Like `send`, with the meta and the request of a slot from `empty_slot`. With a `stream`, it is
+  /// like `send_after`.
   Sending send_with(Slot slot, const std::vector<Array>& parts,
                     std::optional<CUstream_st*> stream = std::nullopt);
   /// Returns a slot without memory, to give meta to a message in your own buffers, or to make it a

@@ -55,6 +55,8 @@ class Publisher:
     Args:
         address: The "host:port" to listen on. Port 0 takes a free port. With None there is no
             listener, and each consumer needs an invitation from `invite`.
+        announce: "etcd://host:port/name", to keep the address under that name for consumers.
+        advertise: The "host" or "host:port" to announce, if consumers know this machine by another.
         wait_for: How many consumers the first `send` waits for. Messages that are sent while no
             consumer is connected are dropped, and counted as `no_consumer`.
         shape: The shape of every frame, given together with `dtype`. `send` then takes one frame
@@ -94,6 +96,8 @@ class Publisher:
         self,
         address: str | None = None,
         *,
+        announce: str | None = None,
+        advertise: str | None = None,
         wait_for: int = 0,
         shape: Shape | None = None,
         dtype: DTypeLike | None = None,
@@ -119,6 +123,10 @@ class Publisher:
         check.choice("pinned_as", pinned_as, "auto", "cpu", "cuda")
         if address is not None:
             check.text("address", address, 'text such as "127.0.0.1:13341", or None')
+        if advertise is not None:
+            check.text("advertise", advertise)
+        if (announce is None and advertise) or (announce is not None and address is None):
+            raise InputError("advertise needs announce, and announce needs an address to listen on")
         self._frame = None if shape is None else check.array_type(shape, dtype)
         self._awaited = check.count("wait_for", wait_for)
         self._timeout = check.limit("timeout", timeout)
@@ -149,6 +157,8 @@ class Publisher:
         )
         if latency == "low":
             self._publisher.set_latency(latency)
+        if announce is not None:
+            self._publisher.announce(check.text("announce", announce), advertise or "")
         self.address = "" if address is None else self._publisher.address()
         _open.add(self)
         self._location = locate(self._publisher.memory(), gpu, pinned_as)

@@ -247,6 +247,10 @@ void bind_publisher(nb::module_& module) {
            })
       .def("invite",
            [](const PublisherHandle& self) { return self.with(std::mem_fn(&Publisher::invite)); })
+      .def("announce",
+           [](const PublisherHandle& self, std::string_view url, std::string_view advertise) {
+             self.with([&](Publisher& it) { it.announce(url, advertise); });
+           })
       .def("wake", [](const PublisherHandle& self,
                       const Wakeup& wakeup) { self.with([&](Publisher& it) { it.wake(wakeup); }); })
       .def("set_next_id",

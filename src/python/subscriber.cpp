@@ -34,9 +34,11 @@ nb::dict stream_report(const SubscriberHandle& self) {
   const SubscriberReport report = self.with(std::mem_fn(&Subscriber::report));
   nb::list relays;
   for (std::size_t relay = 0; relay < report.relays.size(); ++relay) {
-    const auto [ended, failure] = self.with(
-        [&](Subscriber& it) { return std::pair{it.relay_ended(relay), it.relay_failure(relay)}; });
+    const auto [ended, failure, address] = self.with([&](Subscriber& it) {
+      return std::tuple{it.relay_ended(relay), it.relay_failure(relay), it.relay_address(relay)};
+    });
     nb::dict one = to_dict(report.relays[relay]);
+    one["address"] = address;
     one["ended"] = ended;
     // An error may quote a file's name, which need not be UTF-8.
     one["failure"] = nb::bytes(failure.data(), failure.size()).attr("decode")("utf-8", "replace");

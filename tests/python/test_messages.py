@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from ends import pair, peer, subscribe
+from etcd_server import Etcd
 from harness import DEADLINE, until
 
 LOOPBACK = {"UCX_NET_DEVICES": "lo"}
@@ -184,6 +185,21 @@ def test_a_mask_is_never_dropped(memory):
         pytest.raises(headrace.InputError, match="masked"),
     ):
         out.send(masked)
+
+
+def test_a_stream_follows_the_publishers_of_a_name(lab):
+    etcd = Etcd(lab).start()
+    with subscribe(etcd.url()) as stream:
+        for step in range(2):
+            with headrace.publish(
+                "127.0.0.1:0", announce=etcd.url(), wait_for=1, timeout=DEADLINE
+            ) as out:
+                out.send([step])
+                batch = next(stream)
+                assert stream.report()["relays"][batch.relay]["address"] == out.address
+                assert batch.numpy().tolist() == [[step]] and etcd.relays() == {out.address}
+                del batch
+            assert etcd.relays() == set()
 
 
 def test_ids_can_be_chosen():

@@ -14,6 +14,8 @@
 #include "core/log.hpp"
 #include "core/polling.hpp"
 #include "core/units.hpp"
+#include "discovery/advertised_address.hpp"
+#include "discovery/announcer.hpp"
 #include "transport/publish/outgoing_batch.hpp"
 #include "transport/publish/reply_inbox.hpp"
 #include "transport/publish/reuse_chooser.hpp"
@@ -122,6 +124,16 @@ class Publisher::Producer {
     hub_->set_low_latency(on);
   }
 
+  void announce(std::string_view url, std::string_view advertise) {
+    const auto chosen =
+        advertise.empty() ? std::nullopt : std::optional(parse_advertised(advertise));
+    const HostPort address = advertised_address(hub_->address(), hub_->context(), chosen);
+    const std::scoped_lock lock(order_);
+    check_open();
+    if (announcer_) reject("this publisher is announced already");
+    announcer_ = std::make_unique<Announcer>(EtcdUrl::parse(url), address, log_);
+  }
+
   void check_open() {
     if (closed_) fail("this publisher is closed");
     if (hub_->done()) join();
@@ -224,14 +236,17 @@ class Publisher::Producer {
     if (timeout) hub_->hurry(deadline_after(*timeout));
     {
       const std::scoped_lock lock(order_);
-      closed_ = true;
+      stop_taking_frames();
       hub_->end(0);
     }
     join();
   }
 
   void abandon(std::string_view reason) {
-    closed_ = true;
+    {
+      const std::scoped_lock lock(order_);
+      stop_taking_frames();
+    }
     hub_->abandon(std::string(reason));
     join();
   }
@@ -314,6 +329,11 @@ class Publisher::Producer {
     return region ? region->registration : registered(bytes, memory);
   }
 
+  void stop_taking_frames() {
+    closed_ = true;
+    if (announcer_) announcer_->withdraw();
+  }
+
   void join() {
     const std::scoped_lock lock(joining_);
     hub_->join();
@@ -331,6 +351,7 @@ class Publisher::Producer {
   std::mutex joining_;
 
   std::mutex order_;
+  std::unique_ptr<Announcer> announcer_;
   Ticker warning_{1min};
   std::uint64_t next_id_ = 0;
   std::optional<std::uint64_t> last_id_;
@@ -356,6 +377,10 @@ std::string Publisher::address() const { return producer().hub().address().text(
 std::string Publisher::invite() {
   producer().check_open();
   return producer().hub().invite();
+}
+
+void Publisher::announce(std::string_view url, std::string_view advertise) {
+  producer().announce(url, advertise);
 }
 
 void Publisher::wait_for_consumers(std::size_t count) {
