@@ -38,7 +38,7 @@ def count(name: str, value: int, least: int = 0, bits: int = 31) -> int:
 
 
 def seconds(name: str, value: float) -> float:
-    if not isinstance(value, float | int | numbers.Real):
+    if type(value) not in (float, int) and not isinstance(value, numbers.Real):
         wrong_type(name, "a number of seconds", value)
     if not value >= 0:
         raise InputError(f"{name} must be 0 or more seconds, not {value}")

@@ -78,6 +78,8 @@ class Array:
         memory, gpu, own = self._location
         if memory != "host":
             watch_torch()
+        if memory != "pinned" and dl_device is None and not copy:
+            return self._view(memory == "device").__dlpack__(max_version=max_version)
         viewable = (HOST, (CUDA, gpu)) if memory == "pinned" else (own,)
         if dl_device is not None:
             wanted = tuple(dl_device)

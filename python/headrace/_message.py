@@ -48,7 +48,8 @@ def _dense(array: Any) -> tuple[object, int, bool]:
             f"arrays must hold booleans, integers, floats or complex numbers, not {array.dtype};"
             " convert it, or view it as uint8"
         )
-    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    dtype = array.dtype
+    array = np.asarray(array, dtype if dtype.isnative else dtype.newbyteorder("="), order="C")
     return array, array.nbytes, False
 
 
@@ -61,12 +62,17 @@ class Outgoing:
 
     def __init__(self, arrays: Sequence[Any]) -> None:
         self.descriptions: list[Description] | None = None
-        if not all(type(array) is np.ndarray for array in arrays):
-            splits = [split(array) or ([array], {"kind": "dense"}) for array in arrays]
-            arrays = [part for parts, _ in splits for part in parts]
-            if len(arrays) > len(splits):
-                self.descriptions = [description for _, description in splits]
-        parts = [_dense(array) for array in arrays]
-        self.nbytes = sum(size for _, size, _ in parts)
-        self.on_gpu = any(on_gpu for _, _, on_gpu in parts)
-        self.native = _native.Message([part for part, _, _ in parts], False)
+        self.nbytes = 0
+        self.on_gpu = False
+        parts: list[object] = []
+        for index, array in enumerate(arrays):
+            compound = None if type(array) is np.ndarray else split(array)
+            if compound is not None:
+                self.descriptions = self.descriptions or [{"kind": "dense"}] * len(arrays)
+                self.descriptions[index] = compound[1]
+            for dense in (array,) if compound is None else compound[0]:
+                part, size, on_gpu = _dense(dense)
+                parts.append(part)
+                self.nbytes += size
+                self.on_gpu |= on_gpu
+        self.native = _native.Message(parts, False)

@@ -54,6 +54,8 @@ def encode_one(meta: OneMeta, arrays: list[dict[str, Any]] | None = None) -> str
 
 def encode(meta: Meta, arrays: list[dict[str, Any]] | None = None) -> str | list[str]:
     """Returns one text for all frames, or a list with one for each."""
+    if meta is None and not arrays:
+        return ""
     if isinstance(meta, list | tuple):
         return [encode_one(one, arrays) for one in meta]
     return encode_one(meta, arrays)  # type: ignore[arg-type]

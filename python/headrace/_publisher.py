@@ -262,8 +262,12 @@ class Publisher:
             raise InputError(
                 f"{message.nbytes} bytes do not fit the pool; send fewer frames, or raise `pool`"
             )
-        through_pool = copy and not self._is_large(message)
-        if message.on_gpu and through_pool and self._location.memory != "device":
+        if (
+            message.on_gpu
+            and self._location.memory != "device"
+            and copy
+            and not self._is_large(message)
+        ):
             warnings.warn(
                 "arrays on the GPU are copied through the host; publish with memory='device'",
                 stacklevel=4,
@@ -282,9 +286,9 @@ class Publisher:
         copy: bool = True,
     ) -> int:
         message, text = self._prepare(arrays, meta, copy)
-        check.limit("timeout", timeout)
         self._await_first_consumers(timeout)
         if not copy or self._is_large(message):
+            check.limit("timeout", timeout)
             return self._await_loan(
                 self._publisher.lend(message.native, text, answer, False), timeout
             )
@@ -379,7 +383,7 @@ class Publisher:
             Error: The time ran out on a message that was being sent straight from your arrays.
                 The publisher has abandoned the stream.
         """
-        return self._send(arrays, meta, None, timeout, check.flag("copy", copy))
+        return self._send(arrays, meta, None, timeout, copy is True or check.flag("copy", copy))
 
     async def send_async(
         self, *arrays: Any, meta: Meta = None, timeout: float | None = None

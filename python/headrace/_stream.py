@@ -123,6 +123,8 @@ class Stream:
         self._hold_timeout = check.seconds("hold_timeout", hold_timeout)
         self._writable = not check.flag("in_place", in_place) or allocate is not None
         self._pinned_as = pinned_as
+        # A batch must not keep the stream open.
+        self._self = weakref.ref(self)
         self._decide = None
         if accept is not None or allocate is not None:
             self._decide = decider(accept, allocate, gpu if memory == "device" else None)
@@ -215,7 +217,7 @@ class Stream:
             held, allocated = taken
         if held is None:
             return None
-        batch = Batch(held, self._writable, self._pinned_as, weakref.ref(self))
+        batch = Batch(held, self._writable, self._pinned_as, self._self)
         batch.allocated = allocated
         return batch
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from . import _native
-from ._arguments import limit
+from ._arguments import limit, seconds
 
 T = TypeVar("T")
 Attempt = Callable[[float], T | None]
@@ -20,13 +20,15 @@ GLANCE = 0.05
 LONGEST_SLEEP = 0.25
 
 
-def glances(timeout: float | None, what: str, longest: float = GLANCE) -> Iterator[float]:
+def glances(
+    timeout: float | None, what: str, longest: float = GLANCE, spent: float = 0
+) -> Iterator[float]:
     """Splits `timeout` into short waits, so that Python can handle signals between them.
 
     Yields the length of each wait. After the last, it raises a TimeoutError that names `what`.
     """
     timeout = limit("timeout", timeout)
-    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    deadline = math.inf if timeout is None else time.monotonic() + timeout - spent
     while True:
         yield max(min(longest, deadline - time.monotonic()), 0)
         if time.monotonic() >= deadline:
@@ -34,9 +36,12 @@ def glances(timeout: float | None, what: str, longest: float = GLANCE) -> Iterat
 
 
 def wait(attempt: Attempt[T], timeout: float | None, what: str) -> T:
-    waits = glances(timeout, what)
-    while (result := attempt(next(waits))) is None:
-        pass
+    # Most calls succeed at once, and are spared the cost of a deadline.
+    first = GLANCE if timeout is None else min(seconds("timeout", timeout), GLANCE)
+    if (result := attempt(first)) is None:
+        waits = glances(timeout, what, spent=first)
+        while (result := attempt(next(waits))) is None:
+            pass
     return result
 
 
