@@ -170,6 +170,10 @@ HEADRACE_API headrace_status headrace_subscriber_report(const headrace_subscribe
  * the text to `free`. */
 HEADRACE_API headrace_status headrace_subscriber_failure(const headrace_subscriber* subscriber,
                                                          size_t relay, char** text);
+/* Returns a relay's `host:port`, which tells apart those of an `etcd://` address. Give the text to
+ * `free`. */
+HEADRACE_API headrace_status headrace_subscriber_address(const headrace_subscriber* subscriber,
+                                                         size_t relay, char** text);
 /* Returns why the path is slower than it could be, and a fix, or "". Give the text to `free`. */
 HEADRACE_API headrace_status headrace_subscriber_why_slow(const headrace_subscriber* subscriber,
                                                           size_t relay, char** text);
@@ -256,6 +260,9 @@ HEADRACE_API headrace_status headrace_publisher_address(const headrace_publisher
                                                         char** text);
 /* Returns a secret that one subscriber can use, once, as its address. Give the text to `free`. */
 HEADRACE_API headrace_status headrace_publisher_invite(headrace_publisher* publisher, char** text);
+/* Keeps its address under `etcd://host:port/name` until it closes. `advertise` may be NULL. */
+HEADRACE_API headrace_status headrace_publisher_announce(headrace_publisher* publisher,
+                                                         const char* url, const char* advertise);
 HEADRACE_API headrace_status headrace_publisher_wait_for_consumers(headrace_publisher* publisher,
                                                                    size_t count,
                                                                    int64_t timeout_ns);

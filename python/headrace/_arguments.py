@@ -21,6 +21,10 @@ PinnedAs = Literal["auto", "cpu", "cuda"]
 Latency = Literal["normal", "low"]
 Require = Literal["rdma", "zero-copy"]
 Path = str | os.PathLike[str]
+DTYPES = (
+    *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "bool"),
+)
 
 
 def wrong_type(name: str, wanted: str, value: object) -> NoReturn:
@@ -103,6 +107,8 @@ def array_type(shape: Iterable[int] | int, dtype: Any) -> tuple[str, list[int]]:
             name = np.dtype(dtype).name
         except (TypeError, ValueError):
             wrong_type("dtype", 'an element type, such as "uint16"', dtype)
+    if name not in DTYPES:
+        raise InputError(f"dtype must be one of {', '.join(DTYPES)}, not {name}")
     lengths = shape if isinstance(shape, Iterable) and not isinstance(shape, bytes) else [shape]
     return name, [count("each length in shape", length) for length in lengths]
 

@@ -3,7 +3,8 @@
 The arguments are LIBRARY ROLE FOLDER BYTES COUNT BUFFERS. The benchmark runs this file by its path,
 without importing the package, so that each library loads its own UCX. The producer fills its
 buffers in turn, with the number of each message. The consumer reads every byte, and prints the time
-at which it finished each message.
+at which it finished each message. With requests, the consumer fills a buffer, and the producer
+sends it back.
 """
 
 import asyncio
@@ -45,20 +46,66 @@ class End:
         return (self.folder / name).read_bytes()
 
 
-def through_headrace(end: End, produces: bool, in_place: bool = False) -> None:
+def through_headrace(
+    end: End, produces: bool, in_place: bool = False, borrows: bool = False
+) -> None:
     import headrace
 
     if produces:
         with headrace.publish("127.0.0.1:0", wait_for=1, quiet=True) as out:
             end.tell("address", out.address.encode())
             for number in range(end.count):
-                out.send(end.filled(number))
+                if not borrows:
+                    out.send(end.filled(number))
+                    continue
+                with out.borrow(end.buffers.shape[1], np.uint64) as slot:
+                    slot.numpy().fill(number + 1)
         return
     address = end.hear("address").decode()
     options: dict[str, Any] = {"memory": "host", "in_place": in_place}
     with headrace.subscribe(address, quiet=True, **options) as stream:
         for batch in stream:
             end.check(np.from_dlpack(batch))
+
+
+def requests_through_headrace(end: End, answers: bool, in_tasks: bool = False) -> None:
+    import headrace
+
+    async def answer(stream: headrace.Stream) -> None:
+        async for batch in stream:
+            await batch.reply_async(batch.numpy())
+
+    async def ask(out: headrace.Publisher) -> None:
+        for number in range(end.count):
+            end.check((await out.request_async(end.filled(number))).numpy())
+
+    if answers:
+        with headrace.subscribe(end.hear("address").decode(), memory="host", quiet=True) as stream:
+            if in_tasks:
+                return asyncio.run(answer(stream))
+            for batch in stream:
+                batch.reply(batch.numpy())
+        return None
+    with headrace.publish("127.0.0.1:0", wait_for=1, quiet=True) as out:
+        end.tell("address", out.address.encode())
+        if in_tasks:
+            return asyncio.run(ask(out))
+        for number in range(end.count):
+            end.check(out.request(end.filled(number)).numpy())
+    return None
+
+
+def requests_through_pyzmq(end: End, answers: bool) -> None:
+    import zmq
+
+    with zmq.Context() as context, context.socket(zmq.REP if answers else zmq.REQ) as socket:
+        (socket.bind if answers else socket.connect)(f"ipc://{end.folder}/socket")
+        for number in range(end.count):
+            if answers:
+                socket.send(socket.recv(copy=False), copy=False)
+            else:
+                socket.send(end.filled(number), copy=False)
+                end.check(np.frombuffer(socket.recv(copy=False).buffer, np.uint64))
 
 
 def through_pyzmq(end: End, produces: bool) -> None:
@@ -77,8 +124,19 @@ def through_pyzmq(end: End, produces: bool) -> None:
             sent.append(socket.send(end.filled(number), copy=False, track=True))
 
 
-def through_ucxx(end: End, produces: bool) -> None:
+def through_ucxx(end: End, produces: bool, requests: bool = False) -> None:
     import ucxx
+
+    async def exchange(endpoint: Any) -> None:
+        received = np.empty_like(end.buffers[0])
+        for number in range(end.count):
+            if not produces:
+                await endpoint.send(end.filled(number), tag=0, force_tag=True)
+            await endpoint.recv(received, tag=0, force_tag=True)
+            if produces:
+                await endpoint.send(received, tag=0, force_tag=True)
+            else:
+                end.check(received)
 
     async def stream(endpoint: Any) -> None:
         pending: deque[Any] = deque()
@@ -102,7 +160,7 @@ def through_ucxx(end: End, produces: bool) -> None:
         end.tell(own, bytes(memoryview(ucxx.get_worker_address())))
         address = ucxx.get_ucx_address_from_buffer(end.hear(other))
         endpoint = await ucxx.create_endpoint_from_worker_address(address, False)
-        await stream(endpoint)
+        await (exchange if requests else stream)(endpoint)
 
     asyncio.run(main())
 
@@ -154,6 +212,11 @@ def through_nixl(end: End, produces: bool) -> None:
 LIBRARIES = {
     "headrace": through_headrace,
     "in place": lambda end, produces: through_headrace(end, produces, in_place=True),
+    "slot": lambda end, produces: through_headrace(end, produces, in_place=True, borrows=True),
+    "requests": requests_through_headrace,
+    "asyncio requests": lambda end, answers: requests_through_headrace(end, answers, in_tasks=True),
+    "pyzmq requests": requests_through_pyzmq,
+    "UCXX requests": lambda end, answers: through_ucxx(end, answers, requests=True),
     "pyzmq": through_pyzmq,
     "UCXX": through_ucxx,
     "NIXL": through_nixl,

@@ -16,14 +16,19 @@ PEERS = {"UCXX": "ucxx", "NIXL": "nixl", "pyzmq": "zmq"}
 # The default pool of a publisher and the default capacity of a consumer, together.
 BYTES_IN_FLIGHT = (256 + 128) << 20
 FEW_ARRAYS = 8
+REQUESTS_PER_SECOND = 10_000
+
+
+def is_peer(library: str) -> bool:
+    return library.split()[0] in PEERS
 
 
 class HostBench(Bench):
     def host_arrays(self, library: str, size: int) -> Measurement:
-        if library not in PEERS:
-            return self.stream(library, size, 1)  # The array is free as soon as `send` returns.
-        if importlib.util.find_spec(PEERS[library]) is None:
+        if is_peer(library) and importlib.util.find_spec(PEERS[library.split()[0]]) is None:
             return {"name": library, "runs": [], "note": "it is not installed"}
+        if library not in PEERS:
+            return self.stream(library, size, 1)  # The array is free as soon as the call returns.
         # A few arrays stay in the caches, which may be faster than having many in flight.
         tried = [
             {**self.stream(library, size, depth), "name": f"{library}, {depth} arrays in flight"}
@@ -34,9 +39,11 @@ class HostBench(Bench):
     def stream(self, library: str, size: int, buffers: int) -> Measurement:
         result: Measurement = {"name": library, "runs": [], "note": ""}
         each = max(int(self.seconds * 2.5e9 / size), 8)
+        if library.endswith("requests"):
+            each = min(each, max(int(self.seconds * REQUESTS_PER_SECOND), 8))
         numbers = size, each * (self.repeats + 1), buffers
         variables = {**os.environ, "UCX_NET_DEVICES": "lo"}
-        if library in PEERS:
+        if is_peer(library):
             variables.pop("LD_LIBRARY_PATH", None)  # It could make a peer load Headrace's UCX.
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
             for role in "producer", "consumer":
@@ -52,7 +59,7 @@ class HostBench(Bench):
                 stack.callback(end.kill)
             said = end.communicate(timeout=120)[0].splitlines() or [""]
         if end.returncode != 0:
-            if library not in PEERS:
+            if not is_peer(library):
                 sys.exit(said[-1])
             return {**result, "note": f"it failed: {said[-1]}"}
         marks = json.loads(next(line for line in said if line[1:2].isdigit() and line[-1] == "]"))
@@ -60,14 +67,22 @@ class HostBench(Bench):
         result["runs"] = [8e-9 * each * size / (b - a) for a, b in pairwise(marks)]
         return result
 
+    def compare(self, what: str, size: int, ways: dict[str, str], peers: list[str]) -> None:
+        """Reports each of Headrace's `ways`, with the words for it, against each of the `peers`."""
+        measured: dict[str, Measurement] = {}
+        for ours, how in ways.items():
+            for peer in peers:
+                name = f"python, {what}{how}, against {peer.split()[0]}"
+                if self.only not in name:
+                    continue
+                for library in {ours, peer} - measured.keys():
+                    measured[library] = self.host_arrays(library, size)
+                self.report({**measured[ours], "name": name}, measured[peer], size, "shm")
+
     def run(self) -> None:
+        ways = {"headrace": "", "in place": " in place", "slot": " from a slot"}
         for size, label in (128 << 10, "128 KiB"), (4 << 20, "4 MiB"):
-            measured: dict[str, Measurement] = {}
-            for ours, how in ("headrace", ""), ("in place", " in place"):
-                for peer in PEERS:
-                    name = f"python, host arrays of {label}{how}, against {peer}"
-                    if self.only not in name:
-                        continue
-                    for library in {ours, peer} - measured.keys():
-                        measured[library] = self.host_arrays(library, size)
-                    self.report({**measured[ours], "name": name}, measured[peer], size, "shm")
+            self.compare(f"host arrays of {label}", size, ways, list(PEERS))
+        ways = {"requests": "", "asyncio requests": " with asyncio"}
+        for size, label in (1 << 10, "1 KiB"), (4 << 20, "4 MiB"):
+            self.compare(f"{label} requests", size, ways, ["UCXX requests", "pyzmq requests"])

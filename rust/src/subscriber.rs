@@ -75,6 +75,12 @@ impl Subscriber {
         }
     }
 
+    /// Returns a relay's `host:port`, which tells apart those of an `etcd://` address.
+    pub fn address(&self, relay: usize) -> Result<String> {
+        // SAFETY: The handle is a subscriber.
+        unsafe { owned_text(|text| sys::headrace_subscriber_address(self.0.raw(), relay, text)) }
+    }
+
     /// Asks for no more frames. `recv` returns those in flight, and then the end.
     pub fn leave(&self) -> Result<()> {
         // SAFETY: The handle is a subscriber.

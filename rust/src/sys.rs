@@ -177,6 +177,11 @@ extern "C" {
         relay: usize,
         text: *mut *mut c_char,
     ) -> Status;
+    pub fn headrace_subscriber_address(
+        subscriber: Raw,
+        relay: usize,
+        text: *mut *mut c_char,
+    ) -> Status;
     pub fn headrace_subscriber_why_slow(
         subscriber: Raw,
         relay: usize,

@@ -62,6 +62,14 @@ headrace_status headrace_publisher_invite(headrace_publisher* publisher, char** 
   });
 }
 
+headrace_status headrace_publisher_announce(headrace_publisher* publisher, const char* url,
+                                            const char* advertise) {
+  return c::guard([&] {
+    c::required(publisher, "publisher")
+        .publisher.announce(&c::required(url, "url"), advertise != nullptr ? advertise : "");
+  });
+}
+
 headrace_status headrace_publisher_wait_for_consumers(headrace_publisher* publisher, size_t count,
                                                       int64_t timeout_ns) {
   return c::guard([&] {

@@ -148,6 +148,15 @@ headrace_status headrace_subscriber_failure(const headrace_subscriber* subscribe
   });
 }
 
+headrace_status headrace_subscriber_address(const headrace_subscriber* subscriber, size_t relay,
+                                            char** text) {
+  return c::guard([&] {
+    char*& address = c::result(text, "text");
+    report_of(subscriber, relay);  // It checks both arguments.
+    address = c::allocated_text(subscriber->subscriber.relay_address(relay));
+  });
+}
+
 headrace_status headrace_subscriber_why_slow(const headrace_subscriber* subscriber, size_t relay,
                                              char** text) {
   return c::guard([&] {

@@ -80,6 +80,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                       .max_consumers = config_.max_consumers,
                       .log = log::Logger(config_.quiet ? log::only_warnings : Log())});
     hub_->set_low_latency(config_.low_latency);
+    if (config_.announce) hub_->set_announced(config_.announce->name);
     outlets_.push_back(hub_.get());
   } else {
     own_pool_ = std::make_unique<FramePool>(Buffer(plan_.pool_memory, plan_.pool_bytes));

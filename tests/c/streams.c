@@ -340,6 +340,9 @@ void abandoning(char** arguments) {
     OK(headrace_subscriber_failure(subscriber, 0, &failure));
     CHECK(strstr(failure, reasons[i]) != NULL);
     free(failure);
+    OK(headrace_subscriber_address(subscriber, 0, &failure));
+    CHECK(strstr(failure, "127.0.0.1:") == failure);
+    free(failure);
     headrace_subscriber_free(subscriber);
     CHECK(logged);
   }

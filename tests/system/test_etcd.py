@@ -74,6 +74,15 @@ def test_a_relay_that_ends_is_replaced_at_its_address_or_at_another(lab, etcd):
     assert received(report) == [(one, 40), (other, 20)] and report["frames"] == clean(60)
 
 
+def test_a_relay_of_another_name_at_a_stale_address_is_not_joined(lab, etcd):
+    stranger = announced(lab, etcd.url("jungfrau"), generator(5))
+    etcd.put(f"/headrace/eiger/{stranger.address}")
+    consumer = lab.recv(etcd.url())
+    until(lambda: 'announced as "jungfrau"' in consumer.err, "the reason")
+    assert consumer.stop()["frames"]["received"] == 0
+    assert lab.recv(stranger.address).finish()["frames"]["received"] == 5
+
+
 def test_a_killed_relay_is_dropped_unless_another_takes_its_address(lab, etcd):
     consumer = lab.recv(etcd.url(), "--save=out.npy")
     replaced, gone = announced(lab, etcd.url(), listen=free_address()), announced(lab, etcd.url())

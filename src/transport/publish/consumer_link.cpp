@@ -46,6 +46,7 @@ void ConsumerLink::welcome() {
   welcome.shard_rule = ShardRule::of(shared_.id_step, join_.place);
   welcome.low_latency = shared_.low_latency;
   welcome.limits_batches = true;
+  welcome.announced = shared_.announced.get();
   channel_->speak(join_.version);
   if (shared_.replies != nullptr && join_.version >= protocol::kVersionWithReplies) {
     replies_.emplace(*channel_, *shared_.replies);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/guarded.hpp"
 #include "core/histogram.hpp"
 #include "core/liveness_socket.hpp"
 #include "transport/publish/credit.hpp"
@@ -38,6 +39,8 @@ struct HubState {
   std::atomic<bool> cut_short{false};
   /// As in Hub::set_low_latency, whose thread sets it.
   std::atomic<bool> low_latency{false};
+  /// As in Hub::set_announced, whose thread sets it.
+  Guarded<std::string> announced{};
   std::uint32_t restarts = 0;
   /// How many bytes may be in flight to one consumer: its part of the pool's `copying_limit`.
   std::uint64_t max_in_flight = 0;

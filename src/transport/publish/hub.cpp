@@ -96,6 +96,7 @@ class UcxHub final : public Hub {
   void hurry(Time deadline) override { signal(deadline_, deadline); }
   void announce_id_step(std::uint64_t step) override { state_.id_step = step; }
   void set_low_latency(bool on) override { signal(state_.low_latency, on); }
+  void set_announced(const std::string& name) override { state_.announced.set(name); }
   void make_room() override {
     inbox_.with([](Inbox& inbox) { inbox.room_wanted = true; });
     doorbell_.notify();

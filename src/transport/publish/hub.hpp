@@ -72,6 +72,8 @@ class Hub : public Outlet {
   virtual void announce_id_step(std::uint64_t step) = 0;
   /// Sets whether the hub's thread polls while it has a consumer, and asks those that join to poll.
   virtual void set_low_latency(bool on) = 0;
+  /// Sets the name in etcd that consumers are told of, so that those of other names can stay away.
+  virtual void set_announced(const std::string& name) = 0;
   /// Frees the frames that are being kept for latest-only consumers.
   virtual void make_room() = 0;
   /// Like `end`, but consumers are told that the stream has ended because of this error.

@@ -131,7 +131,9 @@ class Publisher::Producer {
     const std::scoped_lock lock(order_);
     check_open();
     if (announcer_) reject("this publisher is announced already");
-    announcer_ = std::make_unique<Announcer>(EtcdUrl::parse(url), address, log_);
+    const EtcdUrl where = EtcdUrl::parse(url);
+    hub_->set_announced(where.name);
+    announcer_ = std::make_unique<Announcer>(where, address, log_);
   }
 
   void check_open() {
@@ -188,6 +190,12 @@ class Publisher::Producer {
                 .request = std::move(state.request)},
                filled ? std::move(filled) : std::move(state.filled));
     return first;
+  }
+
+  std::optional<Batch> next_reply(Time deadline) {
+    std::optional<Batch> reply = hub_->replies().next(deadline);
+    if (!reply && hub_->done() && !closed_) join();  // This throws what ended the hub.
+    return reply;
   }
 
   Slot empty_slot() { return unwrap(borrow(1, 0, {}, Time::max())); }
@@ -432,7 +440,7 @@ Region Publisher::register_memory(const void* data, std::size_t bytes, MemoryKin
 }
 
 std::optional<Batch> Publisher::next_reply(std::chrono::nanoseconds timeout) {
-  return producer().hub().replies().next(deadline_after(timeout));
+  return producer().next_reply(deadline_after(timeout));
 }
 void Publisher::wake(const Wakeup& wakeup) { producer().hub().wake(wakeup); }
 

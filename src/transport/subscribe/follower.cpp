@@ -140,9 +140,11 @@ void Follower::start_if_due(const Name& name, const std::string& address,
   entry->name = &name;
   entry->revision = revision;
   ready_queue_.update(entry->index, [](ReadyQueue::Status& status) { status.over = false; });
+  RelayReader::Followed followed{entry->history};
+  for (const Name& one : names_) followed.names.push_back(one.watcher.url().name);
   try {
     entry->reader = std::make_unique<RelayReader>(HostPort::parse(address), entry->index, options_,
-                                                  ready_queue_, offers_, logger_, entry->history);
+                                                  ready_queue_, offers_, logger_, followed);
   } catch (const Error& error) {
     entry->ended = now();
     if (ready_queue_.end_alone(entry->index, error.what()))

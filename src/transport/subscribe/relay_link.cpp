@@ -153,6 +153,11 @@ void RelayLink::handle(protocol::Welcome& welcome) {
        protocol::checked_bytes(stream.dtype, stream.shape).value_or(0) == 0)) {
     fail("the relay broke the protocol in its welcome");
   }
+  if (!names_.empty() && !welcome.announced.empty() &&
+      std::ranges::find(names_, welcome.announced) == names_.end()) {
+    return channel_.fail(
+        fmt::format("the relay there is announced as {:?}", welcome.announced.substr(0, 128)));
+  }
   welcome_ = std::move(welcome);
   restarts_ = std::max(restarts_, welcome_.restarts);
   if (invited_) channel_.watch(welcome_.liveness);

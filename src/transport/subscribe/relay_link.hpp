@@ -19,6 +19,8 @@ class RelayLink {
   RelayLink(const ucx::Context& context, const SubscriberOptions& options, std::size_t relay,
             std::shared_ptr<Doorbell> doorbell, OfferQueue* offers = nullptr);
 
+  /// Makes joining fail if the relay is announced in etcd under any other name.
+  void expect_names(std::vector<std::string> names) { names_ = std::move(names); }
   void join(const Address& relay, const protocol::Pass& pass);
   void join(const protocol::Invitation& invitation);
   /// Returns whether anything happened. Throws Error if the relay refuses this consumer
@@ -89,6 +91,7 @@ class RelayLink {
   std::shared_ptr<Doorbell> doorbell_;
   OfferQueue* offers_;
   std::uint32_t version_ = 0;
+  std::vector<std::string> names_;
   std::shared_ptr<const LivenessSocket> liveness_ = std::make_shared<const LivenessSocket>();
   bool invited_ = false;
   bool welcomed_ = false;

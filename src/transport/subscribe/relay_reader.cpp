@@ -56,7 +56,7 @@ std::string text_of(const ShardRule& rule) {
 RelayReader::RelayReader(Destination destination, std::size_t index,
                          const SubscriberOptions& options, ReadyQueue& ready_queue,
                          OfferQueue* offers, const log::Logger& logger,
-                         const std::optional<History>& followed)
+                         const std::optional<Followed>& followed)
     : destination_(std::move(destination)),
       name_(name_of(destination_)),
       index_(index),
@@ -69,10 +69,11 @@ RelayReader::RelayReader(Destination destination, std::size_t index,
       logger_(logger),
       log_(logger, 50, 10s) {
   if (followed) {
-    gaps_ = followed->gaps;
-    connections_ = followed->connections;
-    relay_id_ = followed->relay_id;
-    connected_until_ = followed->last_connected;
+    gaps_ = followed->history.gaps;
+    connections_ = followed->history.connections;
+    relay_id_ = followed->history.relay_id;
+    connected_until_ = followed->history.last_connected;
+    names_ = followed->names;
   }
   if (const auto* relay = std::get_if<HostPort>(&destination_)) resolver_.emplace(*relay);
   context_.require_support_for(options.memory);
@@ -229,6 +230,7 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
     log::debug(
         "the relay at {} has UCX {} and admits this consumer; connecting with UCX to its port {}",
         name_, admission.challenge.ucx_version, admission.pass->port);
+    link->expect_names(names_);
     link->join(admission.peer, *admission.pass);
   } else {
     link = std::move(unused_link_);

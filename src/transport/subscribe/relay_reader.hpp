@@ -29,13 +29,18 @@ class RelayReader {
     Time last_connected;
   };
 
+  struct Followed {
+    History history;
+    std::vector<std::string> names;  ///< Those that the subscriber follows.
+  };
+
   /// `offers` is null unless the subscriber has DecideInNext.
   ///
   /// `followed` is set for a relay that was found in etcd. Its failure then ends no other stream,
   /// and the reader tries to connect while the relay is listed, instead of for `connect_timeout`.
   RelayReader(Destination destination, std::size_t index, const SubscriberOptions& options,
               ReadyQueue& ready_queue, OfferQueue* offers, const log::Logger& logger,
-              const std::optional<History>& followed = std::nullopt);
+              const std::optional<Followed>& followed = std::nullopt);
   RelayReader(RelayReader&&) = delete;
   ~RelayReader() { close(); }
 
@@ -93,6 +98,7 @@ class RelayReader {
   Doorbell& doorbell_;
   ucx::Context context_;
   bool followed_;
+  std::vector<std::string> names_;
   std::atomic<bool> listed_{true};
   std::atomic<Time> connected_until_{};
   std::atomic<bool> leaving_{false};

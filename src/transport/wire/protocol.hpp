@@ -188,6 +188,7 @@ struct Welcome {
   bool limits_batches = false;  ///< The relay knows `Grant::largest_batch`.
   std::uint64_t reply_room = 0;  ///< In bytes. It is 0 if the relay takes no replies.
   bool replies_to_device = false;
+  std::string announced;  ///< The name under which the relay is in etcd, if it is.
 };
 
 /// The capacity that the consumer asks for.
