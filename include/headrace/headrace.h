@@ -329,7 +329,9 @@ HEADRACE_API void headrace_region_free(headrace_region* region);
 HEADRACE_API headrace_status headrace_request_wait(headrace_request* request, int64_t timeout_ns,
                                                    headrace_batch_handle** reply);
 HEADRACE_API void headrace_request_free(headrace_request* request);
-/* Waits for a reply to a frame that was not a request. Returns HEADRACE_END if the publisher is
+/* Lets consumers reply to every frame from now on, and not only to requests. */
+HEADRACE_API headrace_status headrace_publisher_expect_replies(headrace_publisher* publisher);
+/* Waits for such a reply. Returns HEADRACE_END if the publisher is
  * closed and has none left. */
 HEADRACE_API headrace_status headrace_publisher_next_reply(headrace_publisher* publisher,
                                                            int64_t timeout_ns,

@@ -195,10 +195,16 @@ class HEADRACE_API Publisher {
   /// Registers memory in advance, so that `send` need not register each buffer that lies within it.
   [[nodiscard]] Region register_memory(const void* data, std::size_t bytes, MemoryKind memory);
 
-  /// Returns the next reply to a frame that was not a request, or nothing if `timeout` passes or
-  /// the publisher is closed and has none left. A reply is a batch of one message, with the id of
-  /// the frame that it answers, in the pool's kind of memory. Replies that you hold or have not
-  /// taken may together have `pool_bytes`. Beyond that, consumers wait.
+  /// Lets consumers reply to every frame that they are sent from now on, and not only to requests.
+  /// A consumer stays connected for as long as it holds a batch that it may reply to.
+  void expect_replies();
+  /// Whether a reply is waiting for room, which only releasing earlier replies can make.
+  [[nodiscard]] bool replies_held_up() const;
+  /// It needs `expect_replies`. Returns the next reply to a frame that was not a request, or
+  /// nothing if `timeout` passes or the publisher is closed and has none left. A reply is a batch
+  /// of one message, with the id of the frame that it answers, in the pool's kind of memory.
+  /// Replies that you hold or have not taken may together have `pool_bytes`. Beyond that, consumers
+  /// wait.
   [[nodiscard]] std::optional<Batch> next_reply(std::chrono::nanoseconds timeout);
   /// Makes the descriptor readable whenever a consumer, room, a reply or the end of a `Sending` may
   /// have come, for as long as `wakeup` lives.

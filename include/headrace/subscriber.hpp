@@ -38,7 +38,8 @@ struct Offer {
 /// begins to move while you are not in `next`.
 struct DecideInNext {
   /// How many batches `allocate` may be asked about beyond the one that `next` is waiting for.
-  /// With 0, it may supply the same memory each time.
+  /// With 0, it may supply the same memory each time. If `next` times out, a batch may still be
+  /// arriving there.
   std::size_t ahead = 0;
 };
 
@@ -161,7 +162,7 @@ class HEADRACE_API Batch {
 
   /// Sends a message back to the publisher, in answer to the frame at `index`. It copies the parts,
   /// so GPU work that writes them must have finished, and waits while too many replies are on their
-  /// way. Throws Error if the batch is from a relay, or if its connection has ended.
+  /// way. Throws Error if the publisher expects no reply, or if the connection has ended.
   void reply(const std::vector<Array>& parts, std::string_view meta = {},
              std::size_t index = 0) const;
   /// Waits for at most `timeout`, and returns false if nothing was sent.

@@ -109,7 +109,9 @@ def array_type(shape: Iterable[int] | int, dtype: Any) -> tuple[str, list[int]]:
             wrong_type("dtype", 'an element type, such as "uint16"', dtype)
     if name not in DTYPES:
         raise InputError(f"dtype must be one of {', '.join(DTYPES)}, not {name}")
-    lengths = shape if isinstance(shape, Iterable) and not isinstance(shape, bytes) else [shape]
+    lengths: Iterable[Any] = (
+        shape if isinstance(shape, Iterable) and not isinstance(shape, bytes) else [shape]
+    )
     return name, [count("each length in shape", length) for length in lengths]
 
 

@@ -191,6 +191,8 @@ class Batch:
     def _reply(self, message: Outgoing, meta: _meta.OneMeta, frame: int) -> Attempt[bool]:
         text = _meta.encode_one(meta, message.descriptions)
         held, index = self._held, count("frame", frame)
+        if (stream := self._owner()) is not None:
+            stream._has_replied = True
         return lambda seconds: held.reply(message.native, text, index, seconds) or None
 
     def _owner(self) -> Stream | None:
@@ -216,7 +218,8 @@ class Batch:
 
         Raises:
             TimeoutError: The time ran out, and nothing was sent.
-            Error: The batch has been released or is from a relay, or its connection has ended.
+            Error: The batch has been released, its sender expects no reply, or its connection has
+                ended.
         """
         wait(self._reply(Outgoing(arrays), meta, frame), self._patience(timeout), ROOM_FOR_A_REPLY)
 

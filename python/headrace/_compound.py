@@ -6,6 +6,7 @@ docs/messages.md specifies the descriptions.
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -51,7 +52,7 @@ def _is_masked(array: Any) -> bool:
 
 
 def _holds_masked(items: Any) -> bool:
-    if not isinstance(items, list | tuple):
+    if not isinstance(items, Sequence) or isinstance(items, str | bytes | bytearray | memoryview):
         return _is_masked(items)
     return any(_holds_masked(item) for item in items if not isinstance(item, int | float))
 

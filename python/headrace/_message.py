@@ -66,6 +66,8 @@ class Outgoing:
         self.on_gpu = False
         parts: list[object] = []
         for index, array in enumerate(arrays):
+            if not hasattr(array, "__dlpack__") and hasattr(array, "__array__"):
+                array = np.asanyarray(array)  # This may have a mask, as netCDF's variables do.
             compound = None if type(array) is np.ndarray else split(array)
             if compound is not None:
                 self.descriptions = self.descriptions or [{"kind": "dense"}] * len(arrays)

@@ -48,7 +48,9 @@ def encode_one(meta: OneMeta, arrays: list[dict[str, Any]] | None = None) -> str
     except RecursionError:
         raise InputError("meta is nested too deeply, or contains itself") from None
     except ValueError as error:
-        raise InputError(f"meta must be JSON, which has no NaN or infinity ({error})") from None
+        raise InputError(
+            f"meta must be JSON, without NaN, infinity or surrogates: {error}"
+        ) from None
     return text
 
 

@@ -113,7 +113,12 @@ def decider(accept: Accept | None, allocate: Allocate | None, gpu: int | None) -
             wrong_type(name, "a function that takes an Offer", callback)
 
     def decide(*facts: Any) -> bool | tuple[Any, _native.Message]:
-        offer = Offer(*facts)
+        try:
+            return decide_on(Offer(*facts))
+        except (StopIteration, StopAsyncIteration) as error:  # It would pass for the stream's end.
+            raise Error(f"`accept` or `allocate` raised {type(error).__name__}") from error
+
+    def decide_on(offer: Offer) -> bool | tuple[Any, _native.Message]:
         if accept is not None:
             accepted = accept(offer)
             if accepted is None or hasattr(accepted, "__await__"):

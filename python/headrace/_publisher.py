@@ -8,10 +8,9 @@ import time
 import traceback
 import warnings
 import weakref
-from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from numpy.typing import DTypeLike
 
@@ -24,11 +23,9 @@ from ._captures import watch_torch
 from ._errors import CapacityError, Error, InputError
 from ._message import Outgoing
 from ._meta import Meta, OneMeta
+from ._replies import Replies
 from ._slot import Shape, Slot, slot_types
-from ._waiting import Attempt, T, wait, wait_async, written
-
-if TYPE_CHECKING:
-    import asyncio
+from ._waiting import Attempt, T, Turns, interruptibly, wait, wait_async, written
 
 ROOM = "consumers to make room"
 # Borrowing gives up when views of earlier slots have kept the room for this many seconds.
@@ -71,6 +68,7 @@ class Publisher:
             such as "1GiB". Replies get as much again, once there are any.
         when_full: What happens when a group of consumers falls behind. With "wait", `send`
             blocks. With "drop", that group loses its oldest waiting messages as `no_credit`.
+        replies: Whether consumers may reply to every message, and not only to a `request`.
         require: "rdma" or "zero-copy", to refuse consumers on any other kind of path.
         devices: The network devices for UCX to use, such as "mlx5_0:1". By default UCX chooses.
         rails: How many of the devices carry each message. With 0, UCX chooses.
@@ -106,6 +104,7 @@ class Publisher:
         pinned_as: PinnedAs = "auto",
         pool: int | str = "256MiB",
         when_full: Literal["wait", "drop"] = "wait",
+        replies: bool = False,
         require: Require | None = None,
         devices: str | Sequence[str] = (),
         rails: int = 0,
@@ -136,9 +135,11 @@ class Publisher:
         self._loans: list[_native.Loan] = []
         self._copy: _native.Loan | None = None
         self._slots: weakref.WeakKeyDictionary[_native.Slot, int] = weakref.WeakKeyDictionary()
-        self._turns: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
-        self._last_replies: deque[_native.Held] = deque()
+        self._turns = Turns()
+        self._ending = threading.RLock()
+        self._abandoned = False
         self._last_report: dict[str, Any] | None = None
+        check.flag("replies", replies)
         gpu = check.gpu_of(gpu, memory)
         self._publisher = _native.Publisher(
             address,
@@ -155,6 +156,7 @@ class Publisher:
             check.count("rails", rails),
             check.count("max_consumers", max_consumers, 1),
         )
+        self._replies = Replies(self._publisher, bool(replies))
         if latency == "low":
             self._publisher.set_latency(latency)
         if announce is not None:
@@ -311,6 +313,8 @@ class Publisher:
                 " abandoned; raise `pool` or `timeout`"
             ) from None
         self._loans = [other for other in self._loans if other is not loan]
+        if self._abandoned:
+            raise Error("the stream was abandoned while this message was being sent")
         return loan.id
 
     async def _send_async(
@@ -320,8 +324,6 @@ class Publisher:
         answer: _native.Answer | None,
         timeout: float | None,
     ) -> int:
-        import asyncio
-
         message, text = self._prepare(arrays, meta)
 
         def attempt(seconds: float) -> int | None:
@@ -334,28 +336,16 @@ class Publisher:
             self._copy = self._publisher.lend(message.native, text, answer, True)
             return self._copy.id
 
-        loop = asyncio.get_running_loop()
-        if loop not in self._turns:
-            self._turns = {old: turn for old, turn in self._turns.items() if not old.is_closed()}
-            self._turns[loop] = asyncio.Lock()
         limit = check.limit("timeout", self._timeout if timeout is None else timeout)
         began = time.monotonic()
 
         def left() -> float | None:
             return None if limit is None else max(began + limit - time.monotonic(), 0)
 
-        # The lock is fair, so tasks send in the order in which they called.
-        try:
-            async with asyncio.timeout(limit):
-                await self._turns[loop].acquire()
-        except TimeoutError:
-            raise TimeoutError(f"waited {limit:g} s for {ROOM}") from None
-        try:
+        async with self._turns.take(limit, ROOM):
             await self._await_first_consumers_async(left())
             await written(message.native)
             return await self._wait_async(attempt, left(), ROOM)
-        finally:
-            self._turns[loop].release()
 
     def send(
         self, *arrays: Any, meta: Meta = None, copy: bool = True, timeout: float | None = None
@@ -413,10 +403,15 @@ class Publisher:
             TimeoutError: The time ran out. A reply that comes later is dropped.
             Error: No reply can come, because no consumer took the request, or because its consumer
                 released it, declined it or was lost.
+            CapacityError: The program holds so many earlier replies that this one has no room.
         """
         answer = self._publisher.answer()
         sent = self._send(arrays, meta, answer, timeout)
-        return self._reply_in(self._wait(answer.wait, timeout, f"the reply to request {sent}"))
+        return self._reply_in(
+            self._wait(
+                self._replies.unless_held_up(answer.wait), timeout, f"the reply to request {sent}"
+            )
+        )
 
     async def request_async(
         self, *arrays: Any, meta: OneMeta = None, timeout: float | None = None
@@ -431,23 +426,23 @@ class Publisher:
         answer = self._publisher.answer()
         sent = await self._send_async(arrays, meta, answer, timeout)
         what = f"the reply to request {sent}"
-        return self._reply_in(await self._wait_async(answer.wait, timeout, what))
-
-    def _take_reply(self, seconds: float) -> _native.Held | Literal[False] | None:
-        if self._last_report is None:
-            return self._publisher.next_reply(seconds)
-        return self._last_replies.popleft() if self._last_replies else False
+        return self._reply_in(
+            await self._wait_async(self._replies.unless_held_up(answer.wait), timeout, what)
+        )
 
     def next_reply(self, timeout: float | None = None) -> Batch | None:
         """Returns the next reply to anything but a `request`, or None once closed with none left.
 
-        A reply is a batch of one message. Its `ids[0]` is the id of the frame that it answers.
+        It needs `replies=True`. A reply is a batch of one message, whose `ids[0]` is the id of the
+        frame that it answers.
 
         Args:
             timeout: How many seconds to wait before raising TimeoutError. None uses the publisher's
                 `timeout`.
         """
-        held: _native.Held | Literal[False] = self._wait(self._take_reply, timeout, "a reply")
+        held: _native.Held | Literal[False] = self._wait(
+            self._replies.unless_held_up(self._replies.take), timeout, "a reply"
+        )
         return None if held is False else self._reply_in(held)
 
     async def next_reply_async(self, timeout: float | None = None) -> Batch | None:
@@ -457,7 +452,7 @@ class Publisher:
             timeout: As in `next_reply`.
         """
         held: _native.Held | Literal[False] = await self._wait_async(
-            self._take_reply, timeout, "a reply"
+            self._replies.unless_held_up(self._replies.take), timeout, "a reply"
         )
         return None if held is False else self._reply_in(held)
 
@@ -549,28 +544,18 @@ class Publisher:
         """Delivers everything that was sent, and then tells consumers that the stream has ended."""
         if self._last_report is not None:
             return
-        failures: list[Error] = []
-
-        def finish() -> None:
-            try:
-                self._publisher.finish()
-            except Error as error:
-                failures.append(error)
-
         try:
             self._await_first_consumers(None)
-            # `finish` blocks in native code. Another thread runs it, so that Ctrl-C works here.
-            closer = threading.Thread(target=finish)
-            try:
-                closer.start()
-            except RuntimeError:  # No thread can start, which must not cost the last frames.
-                finish()
-            else:
-                closer.join()
+            interruptibly(self._finish)
         finally:
-            self.abandon()
-        if failures:
-            raise failures[0]
+            self._let_go("")
+
+    def _finish(self) -> None:
+        try:
+            self._publisher.finish()
+        except Error:
+            if self._last_report is None:  # Otherwise another thread has just closed it.
+                raise
 
     async def close_async(self) -> None:
         """Like `close`, for asyncio. If it is cancelled, the publisher abandons the stream."""
@@ -579,9 +564,9 @@ class Publisher:
         try:
             if self._last_report is None:
                 await self._await_first_consumers_async(None)
-                await asyncio.to_thread(self._publisher.finish)
+                await asyncio.to_thread(self._finish)
         finally:
-            self.abandon()
+            self._let_go("")
 
     def abandon(self, reason: str = "") -> None:
         """Disconnects. Consumers are told of a failure, and wait for another publisher.
@@ -591,10 +576,17 @@ class Publisher:
         """
         if not isinstance(reason, str):
             check.wrong_type("reason", "a str", reason)
-        if self._last_report is None:
+        self._abandoned = True
+        self._let_go(reason)
+
+    def _let_go(self, reason: str) -> None:
+        """Abandons the stream unless it has ended, and frees the native half."""
+        with self._ending:
+            if self._last_report is not None:
+                return
             with suppress(Error):
                 self._publisher.abandon(reason.encode(errors="replace"))
-            self._last_replies.extend(iter(lambda: self._publisher.next_reply(0), None))
+            self._replies.keep_the_last()
             self._last_report = self._publisher.report()
             self._publisher.close()
             self._loans.clear()

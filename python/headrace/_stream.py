@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-import gc
-import time
 import weakref
 from collections.abc import Sequence
 from typing import Any, Literal, Self
@@ -12,7 +10,7 @@ from ._arguments import Latency, Memory, Path, PinnedAs, Require
 from ._batch import Batch
 from ._errors import CapacityError, InputError
 from ._offer import Accept, Allocate, decider
-from ._waiting import GLANCE, Attempt, wait, wait_async
+from ._waiting import GLANCE, Attempt, HeldUp, interruptibly, wait, wait_async
 
 
 def _place(by_id: tuple[int, int] | None, run: int, latest: bool) -> list[int]:
@@ -125,6 +123,9 @@ class Stream:
         self._pinned_as = pinned_as
         # A batch must not keep the stream open.
         self._self = weakref.ref(self)
+        self._has_one_array = allocate is not None and ahead == 0
+        self._arrived: Batch | None = None
+        self._has_replied = False
         self._decide = None
         if accept is not None or allocate is not None:
             self._decide = decider(accept, allocate, gpu if memory == "device" else None)
@@ -194,7 +195,12 @@ class Stream:
                 every relay has ended, and one did so on an error.
         """
         limit = self._timeout if timeout is None else timeout
-        batch: Batch | Literal[False] = wait(self._next_attempt(), limit, self._awaited)
+        try:
+            batch: Batch | Literal[False] = wait(self._next_attempt(), limit, self._awaited)
+        except TimeoutError:
+            if not self._finish_receiving():
+                raise
+            return self._take(0)
         return None if batch is False else batch
 
     async def next_async(self, timeout: float | None = None) -> Batch | None:
@@ -204,12 +210,30 @@ class Stream:
             timeout: As in `next`.
         """
         limit = self._timeout if timeout is None else timeout
-        batch: Batch | Literal[False] = await wait_async(
-            self._next_attempt(), limit, self._awaited, self._subscriber.wake
-        )
+        try:
+            batch: Batch | Literal[False] = await wait_async(
+                self._next_attempt(), limit, self._awaited, self._subscriber.wake
+            )
+        except BaseException as interruption:
+            if not (self._finish_receiving() and isinstance(interruption, TimeoutError)):
+                raise
+            return self._take(0)
         return None if batch is False else batch
 
+    def _finish_receiving(self) -> bool:
+        """Waits for a batch that is on its way into the program's only array, and keeps it.
+
+        The program must not get control back while that array is half written. Returns whether a
+        batch is kept.
+        """
+        while self._has_one_array and self._arrived is None and self._subscriber.is_receiving():
+            self._arrived = self._take(GLANCE)
+        return self._arrived is not None
+
     def _take(self, seconds: float) -> Batch | None:
+        if self._arrived is not None:
+            arrived, self._arrived = self._arrived, None
+            return arrived
         held, allocated = None, None
         if self._decide is None:
             held = self._subscriber.next(seconds)
@@ -223,25 +247,16 @@ class Stream:
 
     def _next_attempt(self) -> Attempt[Batch | Literal[False]]:
         """The attempt returns False at the end of the stream."""
-        held_up_since: float | None = None
-        collected = False
+        held_up: HeldUp | None = None
 
         def attempt(seconds: float) -> Batch | Literal[False] | None:
-            nonlocal held_up_since, collected
+            nonlocal held_up
             if (batch := self._take(seconds)) is not None:
                 return batch
             if self._has_ended():
                 return False
-            if not self._subscriber.held_up():
-                held_up_since = None
-            elif held_up_since is None:
-                held_up_since = time.monotonic()
-            elif not collected and time.monotonic() - held_up_since > min(
-                GLANCE, self._hold_timeout
-            ):
-                gc.collect()  # An unreachable reference cycle may still hold a batch.
-                collected = True
-            elif time.monotonic() - held_up_since > self._hold_timeout:
+            held_up = held_up or HeldUp(self._hold_timeout)
+            if held_up.for_too_long(self._subscriber.held_up()):
                 raise CapacityError(
                     f"frames have waited {self._hold_timeout:g} s while this program holds all of"
                     f" the stream's capacity (at most {self.report()['capacity']} frames). A view"
@@ -282,6 +297,8 @@ class Stream:
         iterate to the end first.
         """
         self._last_report = self.report()
+        if self._has_replied:  # The last replies may have to wait for the publisher.
+            interruptibly(self._subscriber.close)
         self._subscriber.close()
 
     async def close_async(self) -> None:

@@ -3,10 +3,13 @@
 An attempt takes the most seconds that it may block, and returns None if it has had no effect.
 """
 
+import gc
 import math
+import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 from . import _native
 from ._arguments import limit, seconds
@@ -43,6 +46,47 @@ def wait(attempt: Attempt[T], timeout: float | None, what: str) -> T:
         while (result := attempt(next(waits))) is None:
             pass
     return result
+
+
+def interruptibly(call: Callable[[], None]) -> None:
+    """Makes a call that blocks in native code on another thread, so that Ctrl-C works on this."""
+    failures: list[Exception] = []
+
+    def run() -> None:
+        try:
+            call()
+        except Exception as error:
+            failures.append(error)
+
+    thread = threading.Thread(target=run)
+    try:
+        thread.start()
+    except RuntimeError:  # No thread can start, which must not cost the last frames.
+        run()
+    else:
+        thread.join()
+    if failures:
+        raise failures[0]
+
+
+class HeldUp:
+    """Times how long one call has waited for room that the program itself holds."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._since: float | None = None
+        self._collected = False
+
+    def for_too_long(self, is_held_up: bool) -> bool:
+        if not is_held_up or self._since is None:
+            self._since = time.monotonic() if is_held_up else None
+            return False
+        waited = time.monotonic() - self._since
+        if not self._collected and waited > min(GLANCE, self._patience):
+            gc.collect()  # An unreachable reference cycle may still hold a batch.
+            self._collected = True
+            return False
+        return waited > self._patience
 
 
 async def wait_async(
@@ -82,6 +126,32 @@ async def wait_async(
         return result
     finally:
         loop.remove_reader(wakeup.fd())
+
+
+class Turns:
+    """Lets the tasks of each event loop go ahead one at a time, in the order in which they came."""
+
+    def __init__(self) -> None:
+        self._locks: dict[Any, Any] = {}
+
+    @asynccontextmanager
+    async def take(self, timeout: float | None, what: str) -> AsyncIterator[None]:
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        if loop not in self._locks:
+            self._locks = {old: lock for old, lock in self._locks.items() if not old.is_closed()}
+            self._locks[loop] = asyncio.Lock()
+        lock = self._locks[loop]
+        try:
+            async with asyncio.timeout(limit("timeout", timeout)):
+                await lock.acquire()
+        except TimeoutError:
+            raise TimeoutError(f"waited {timeout:g} s for {what}") from None
+        try:
+            yield
+        finally:
+            lock.release()
 
 
 async def written(message: _native.Message) -> None:

@@ -184,7 +184,13 @@ impl Publisher {
         handle.map(Request)
     }
 
-    /// Waits for a reply to a frame that was not a request. It has the id of that frame. Returns
+    /// Lets consumers reply to every frame from now on, and not only to requests.
+    pub fn expect_replies(&self) -> Result<()> {
+        // SAFETY: The handle is a publisher.
+        check(unsafe { sys::headrace_publisher_expect_replies(self.handle.raw()) })
+    }
+
+    /// Waits for a reply that `expect_replies` has allowed. It has the id of that frame. Returns
     /// `None` if the publisher is closed and has none left.
     pub fn recv_reply(&self, timeout: Option<Duration>) -> Result<Option<Batch>> {
         // SAFETY: The handle is a publisher.

@@ -253,6 +253,7 @@ extern "C" {
         sending: *mut Raw,
         request: *mut Raw,
     ) -> Status;
+    pub fn headrace_publisher_expect_replies(publisher: Raw) -> Status;
     pub fn headrace_publisher_next_reply(publisher: Raw, timeout: i64, reply: *mut Raw) -> Status;
     pub fn headrace_publisher_close(publisher: Raw, timeout: i64) -> Status;
     pub fn headrace_publisher_abandon(publisher: Raw, reason: Text) -> Status;

@@ -140,6 +140,8 @@ fn threads_take_their_shards_from_a_listener_with_a_token() -> Result<()> {
 #[test]
 fn requests_get_their_replies() -> Result<()> {
     let (publisher, subscriber) = pair()?;
+    publisher.expect_replies()?;
+    assert_eq!(subscriber.address(0)?, "invitation");
     let mut first = publisher.request(&[Array::new(&[7u8], &[])?], "")?;
     let mut slot = publisher.borrow(&[], NOW)?;
     slot.set_meta(&["{}"])?;

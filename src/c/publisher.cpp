@@ -70,6 +70,10 @@ headrace_status headrace_publisher_announce(headrace_publisher* publisher, const
   });
 }
 
+headrace_status headrace_publisher_expect_replies(headrace_publisher* publisher) {
+  return c::guard([&] { c::required(publisher, "publisher").publisher.expect_replies(); });
+}
+
 headrace_status headrace_publisher_wait_for_consumers(headrace_publisher* publisher, size_t count,
                                                       int64_t timeout_ns) {
   return c::guard([&] {

@@ -24,19 +24,25 @@ namespace headrace::python {
 
 namespace nb = nanobind;
 
-/// Releases the GIL for its lifetime. While the interpreter exits, it ends any daemon thread that
-/// asks for the GIL by unwinding that thread's stack. Unwinding out of a destructor would abort the
-/// process, so such a thread sleeps forever instead.
+/// Makes a call of Python's C API that may ask for the GIL. While the interpreter exits, it ends
+/// any daemon thread that does so by unwinding that thread's stack. Our destructors would then
+/// abort the process, so such a thread sleeps forever instead.
+template <typename Call>
+auto unless_exiting(Call call) noexcept {
+  try {
+    return call();
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
+/// Releases the GIL for its lifetime.
 class GilRelease {
  public:
   GilRelease() = default;
   GilRelease(GilRelease&&) = delete;
   ~GilRelease() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      for (;;) pause();
-    }
+    unless_exiting([this] { PyEval_RestoreThread(state_); });
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/at_exit.hpp"
 #include "core/guarded.hpp"
 #include "python/held.hpp"
 
@@ -55,10 +56,20 @@ nb::object SuppliedArrays::hand_out(const Batch& batch) {
   return nb::none();
 }
 
+bool SuppliedArrays::any_awaited() const {
+  return !std::ranges::all_of(awaited_, [](const auto& awaited) { return awaited.expired(); });
+}
+
 void SuppliedArrays::collect() { Supplied::dropped().take(); }
 
 Deciding::Deciding(nb::handle decide, SuppliedArrays& supplied)
-    : outer_(std::exchange(current_, this)), decide_(decide), supplied_(supplied) {}
+    : outer_(current_), decide_(decide), supplied_(supplied) {
+  for (const Deciding* outer = outer_; outer != nullptr; outer = outer->outer_) {
+    if (&outer->supplied_ == &supplied)
+      fail("`accept` and `allocate` cannot read their own stream");
+  }
+  current_ = this;
+}
 
 Deciding::~Deciding() {
   current_ = outer_;
@@ -66,12 +77,16 @@ Deciding::~Deciding() {
 }
 
 bool Deciding::accept(const Offer& offer) {
-  const nb::gil_scoped_acquire gil;
+  const PyGILState_STATE before = unless_exiting(PyGILState_Ensure);
+  const AtExit restore([before] { PyGILState_Release(before); });
   SuppliedArrays::collect();
   const StreamInfo& stream = *offer.stream;
-  const nb::object answer = decide_(ids_of(offer.frames), offer.size_bytes, offer.relay,
-                                    kind_of(stream), name_of(stream.dtype), stream.shape,
-                                    parts_of(offer.frames), meta_of(offer.meta_texts));
+  const nb::tuple facts = nb::make_tuple(ids_of(offer.frames), offer.size_bytes, offer.relay,
+                                         kind_of(stream), name_of(stream.dtype), stream.shape,
+                                         parts_of(offer.frames), meta_of(offer.meta_texts));
+  const nb::object answer =
+      nb::steal(unless_exiting([&] { return PyObject_CallObject(decide_.ptr(), facts.ptr()); }));
+  if (!answer.is_valid()) throw nb::python_error();
   if (nb::isinstance<nb::bool_>(answer)) return nb::cast<bool>(answer);
   const auto taken = nb::cast<Message>(answer[1]);
   if (taken.parts().at(0).type.size_bytes() < offer.size_bytes) fail("the array is too small");

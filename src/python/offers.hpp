@@ -18,6 +18,7 @@ class SuppliedArrays {
   std::shared_ptr<void> supply(nb::object array, Message taken);
   /// Returns the array that this batch was received into, or None.
   nb::object hand_out(const Batch& batch);
+  [[nodiscard]] bool any_awaited() const;
   /// Lets go of the arrays, of all streams, that other threads have dropped.
   static void collect();
 

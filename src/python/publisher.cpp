@@ -251,6 +251,12 @@ void bind_publisher(nb::module_& module) {
            [](const PublisherHandle& self, std::string_view url, std::string_view advertise) {
              self.with([&](Publisher& it) { it.announce(url, advertise); });
            })
+      .def("expect_replies",
+           [](const PublisherHandle& self) { self.with(std::mem_fn(&Publisher::expect_replies)); })
+      .def("replies_held_up",
+           [](const PublisherHandle& self) {
+             return self.with(std::mem_fn(&Publisher::replies_held_up));
+           })
       .def("wake", [](const PublisherHandle& self,
                       const Wakeup& wakeup) { self.with([&](Publisher& it) { it.wake(wakeup); }); })
       .def("set_next_id",

@@ -100,6 +100,7 @@ void bind_subscriber(nb::module_& module) {
              const nb::object array = self.supplied.hand_out(*batch);
              return nb::make_tuple(HeldBatch(std::move(*batch), self.gpu), array);
            })
+      .def("is_receiving", [](const SubscriberHandle& self) { return self.supplied.any_awaited(); })
       .def("wake",
            [](const SubscriberHandle& self, const Wakeup& wakeup) {
              self.with([&](Subscriber& it) { it.wake(wakeup); });

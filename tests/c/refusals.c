@@ -45,7 +45,7 @@ void null_arguments(char** arguments) {
   REFUSED(headrace_publisher_invite(NULL, &text), "`publisher`");
   REFUSED(headrace_publisher_invite(publisher, NULL), "`text`");
   REFUSED(headrace_publisher_announce(publisher, NULL, NULL), "`url`");
-  REFUSED(headrace_publisher_announce(publisher, "etcd://127.0.0.1:1/no name", NULL), "name");
+  FAILS(headrace_publisher_announce(publisher, "etcd://127.0.0.1:1/a", NULL), "no listener");
   REFUSED(headrace_publisher_wait_for_consumers(NULL, 0, 0), "`publisher`");
   REFUSED(headrace_publisher_set_next_id(NULL, 0), "`publisher`");
   REFUSED(headrace_publisher_set_id_step(NULL, 0), "`publisher`");

@@ -248,6 +248,7 @@ void replies(char** arguments) {
   headrace_frame_info frame;
   (void)arguments;
 
+  OK(headrace_publisher_expect_replies(publisher));
   publish_number(publisher, 5, &answered);
   publish_number(publisher, 6, NULL);
   OK(headrace_publisher_send(publisher, NULL, 0, NULL, NULL, NULL, &ignored));
@@ -280,6 +281,7 @@ void event_loop(char** arguments) {
   uint32_t answers = 0;
   (void)arguments;
 
+  OK(headrace_publisher_expect_replies(publisher));
   OK(headrace_wakeup_open(&wakeup, &readable.fd));
   OK(headrace_subscriber_wake(subscriber, wakeup));
   OK(headrace_publisher_wake(publisher, wakeup));
@@ -341,7 +343,7 @@ void abandoning(char** arguments) {
     CHECK(strstr(failure, reasons[i]) != NULL);
     free(failure);
     OK(headrace_subscriber_address(subscriber, 0, &failure));
-    CHECK(strstr(failure, "127.0.0.1:") == failure);
+    CHECK(strcmp(failure, "invitation") == 0);
     free(failure);
     headrace_subscriber_free(subscriber);
     CHECK(logged);

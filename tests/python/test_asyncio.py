@@ -100,7 +100,7 @@ def test_cancellation_loses_and_repeats_nothing(size, allocate):
 
 def test_many_requests_wait_at_once_and_each_gets_its_own_reply(lab, only_descriptors):
     async def main():
-        async with headrace.publish("127.0.0.1:0") as out:
+        async with headrace.publish("127.0.0.1:0", replies=True) as out:
             worker = peer(lab, ECHO, out.address)
             await out.wait_for_async(1)
             asked = (out.request_async([n], meta={"delay": (n % 7) / 100}) for n in range(100))

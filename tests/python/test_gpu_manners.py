@@ -88,7 +88,7 @@ def test_a_capture_survives_a_relay_a_publisher_and_replies_in_the_process(gpu):
     pipeline = {**DQRI, "source": generator(10**9), "stages": SCALE}
     with (
         headrace.read(pipeline, memory="device", timeout=DEADLINE) as frames,
-        pair({"memory": "device"}, memory="device") as (out, stream),
+        pair({"memory": "device", "replies": True}, memory="device") as (out, stream),
     ):
         tensor = torch.ones(100_000, device="cuda")
 

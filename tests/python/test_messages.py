@@ -1,6 +1,7 @@
 """Invitations, meta, and arrays that are not plain numbers."""
 
 import signal
+from collections import deque
 
 import h5py
 import headrace
@@ -179,7 +180,9 @@ def test_a_mask_is_never_dropped(memory):
         assert sparse.scipy().toarray().tolist() == [[1, 0], [0, 1]]
         assert forwarded.numpy().tolist() == masked.T.tolist() and mixed.meta == [{"a": 1}]
         with pytest.raises(headrace.InputError, match="lose a mask"):
-            out.send([[masked], [masked]])
+            out.send([deque([masked]), [masked.data]])
+        out.send(type("Variable", (), {"__array__": lambda *_, **__: masked})())
+        assert next(stream).numpy().tolist() == [masked.tolist()]
     with (
         headrace.publish("127.0.0.1:0", shape=[2, 3], dtype="i1") as out,
         pytest.raises(headrace.InputError, match="masked"),

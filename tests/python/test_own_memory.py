@@ -1,5 +1,7 @@
 """Filling a borrowed slot, receiving into the program's own arrays, and declining."""
 
+import asyncio
+import contextlib
 import gc
 import threading
 import time
@@ -153,6 +155,59 @@ def test_one_array_for_two_batches_in_flight_is_refused():
         time.sleep(0.3)
         with pytest.raises(headrace.InputError, match="ahead"):
             next(stream)
+
+
+@pytest.mark.parametrize("how", ["timeout", "cancellation"])
+def test_an_interrupted_wait_never_leaves_the_array_half_written(how):
+    mine = np.zeros(2_000_000)
+
+    async def cancel(stream):
+        task = asyncio.ensure_future(stream.next_async())
+        await asyncio.wait([task], timeout=0.0001)
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            return await task
+
+    def poll(stream):
+        with contextlib.suppress(TimeoutError):
+            return stream.next(0) if how == "timeout" else asyncio.run(cancel(stream))
+
+    with pair({"pool": "128MiB"}, allocate=lambda _: mine) as (out, stream):
+        for step in range(1, 6):
+            out.send(np.full(mine.shape, float(step)))
+            while (batch := poll(stream)) is None:
+                assert mine[-1] == mine[0] == mine[-1]
+            assert batch.ids == [step - 1] and mine[-1] == step
+
+
+def test_callbacks_that_would_hang_or_mislead_raise():
+    with pair(allocate=lambda _: next(iter([]))) as (out, stream):
+        out.send([1])
+        with pytest.raises(headrace.Error, match="StopIteration"):
+            list(stream)
+    with pair(accept=lambda _: next(stream)) as (out, stream):
+        out.send([1])
+        with pytest.raises(headrace.Error, match="their own stream"):
+            next(stream)
+    with pytest.raises(headrace.InputError, match="stale"):
+        subscribe("127.0.0.1:1", latest=True, accept=bool)
+
+
+def test_the_interpreter_may_exit_while_a_daemon_thread_decides(lab):
+    script = """
+import threading
+def accept(offer):
+    deciding.set()
+    while True:
+        time.sleep(0.001)
+deciding = threading.Event()
+out = headrace.publish(address, wait_for=1, close_timeout=0.1)
+stream = headrace.subscribe(out.address, memory="host", accept=accept)
+threading.Thread(target=stream.next, daemon=True).start()
+out.send([1])
+deciding.wait()
+"""
+    peer(lab, script, "127.0.0.1:0").finish()
 
 
 def test_a_decision_may_take_longer_than_a_peer_may_be_silent():

@@ -1,6 +1,7 @@
 """Requests and replies between processes."""
 
 import signal
+import time
 
 import headrace
 import numpy as np
@@ -47,7 +48,7 @@ def test_a_request_of_any_size_gets_its_answer(lab, memory, theirs, env):
 
 
 def test_replies_of_several_workers_can_be_read_after_closing(lab):
-    with publish(wait_for=2) as out:
+    with publish(wait_for=2, replies=True) as out:
         for _ in range(2):
             peer(lab, WORKER, out.address, "host")
         sent = {out.send(np.full(10, step)): step for step in range(500)}
@@ -70,7 +71,7 @@ def test_a_request_fails_as_soon_as_no_reply_can_come(lab):
 
 
 def test_a_late_reply_is_not_taken_for_that_of_the_next_request(lab):
-    with publish() as out:
+    with publish(replies=True) as out:
         worker = peer(lab, WORKER, out.address, "host")
         out.request([0])
         worker.freeze()
@@ -81,8 +82,59 @@ def test_a_late_reply_is_not_taken_for_that_of_the_next_request(lab):
     assert out.next_reply() is None
 
 
+@pytest.mark.parametrize("leaves", [False, True])
+def test_workers_may_reply_after_their_loop_has_ended(lab, leaves):
+    script = """
+with headrace.subscribe(address, memory="host") as stream:
+    batches = [next(stream) for _ in range(8)]
+    if sys.argv[2] == "True":
+        stream.leave()
+    assert list(stream) == []
+    time.sleep(0.3)
+    for batch in batches:
+        batch.reply(batch.numpy()[0])
+"""
+    with publish(replies=True) as out:
+        worker = peer(lab, script, out.address, leaves)
+        for step in range(8):
+            out.send([step])
+        if leaves:
+            worker.finish()
+    assert [reply.numpy().item() for reply in iter(out.next_reply, None)] == list(range(8))
+    assert out.report()["groups"]["default"]["delivered"] == 8
+
+
+def test_a_worker_that_closes_waits_for_a_slow_reader_of_its_replies(lab):
+    script = """
+with headrace.subscribe(address, memory="host") as stream:
+    batch = next(stream)
+    for step in range(6):
+        batch.reply(np.full(1_000_000, step, "u1"))
+    print("closing", file=sys.stderr, flush=True)
+"""
+    with publish(replies=True, pool="4MiB") as out:
+        worker = peer(lab, script, out.address)
+        out.send([1])
+        worker.line("closing")
+        time.sleep(2.5)
+        assert [out.next_reply().numpy().max() for _ in range(6)] == list(range(6))
+    worker.finish()
+
+
+def test_holding_all_the_room_for_replies_is_an_error(lab, monkeypatch):
+    monkeypatch.setattr(headrace._replies, "HOLD_TIMEOUT", 0.3)
+    with publish(pool="1MiB") as out:
+        peer(lab, WORKER, out.address, "host")
+        kept = []
+        with pytest.raises(headrace.CapacityError, match="copy the ones that you keep"):
+            while len(kept) < 10:
+                kept.append(out.request(np.ones(25_000)))
+        kept.clear()
+        assert out.request([2]).numpy().item() == 4
+
+
 def test_a_reply_names_its_frame():
-    with pair({"shape": [], "dtype": "i8"}) as (out, stream):
+    with pair({"shape": [], "dtype": "i8", "replies": True}) as (out, stream):
         out.send(np.arange(3))
         next(stream).reply(meta={"ok": True}, frame=2)
         reply = out.next_reply()
@@ -98,6 +150,12 @@ def test_a_reply_that_cannot_arrive_is_an_error(lab):
     with subscribe(relay.address) as stream, pytest.raises(headrace.Error, match="from a relay"):
         next(stream).reply([1])
     with pair() as (out, stream):
+        out.send([1])
+        with pytest.raises(headrace.Error, match="not a request"):
+            next(stream).reply([1])
+        with pytest.raises(headrace.InputError, match="replies=True"):
+            out.next_reply()
+    with pair({"replies": True}) as (out, stream):
         out.send([1])
         batch = next(stream)
         out.abandon()

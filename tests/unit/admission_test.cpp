@@ -110,7 +110,7 @@ TEST_P(Admission, WhatArrivesWhileAChannelWaitsCountsAsProgress) {
 }
 
 TEST_P(Admission, FalseRepliesAreRefused) {
-  open();
+  open().expect_replies();
   const FrameInfo outside{.size = 4, .parts = {{2, {DType::uint8, {4}}}}};
   for (const Reply& reply : {Reply{1, 2}, Reply{0, 1}, Reply{kMaxRepliesInFlight + 1, 1},
                              Reply{1, 1, outside, "", "four"}, Reply{1, 1, {.size = 5}, "", "four"},

@@ -98,7 +98,7 @@ TEST(Protocol, UnusedPortsIsANewType) {
 TEST(Protocol, VersionTwoAddsMetaRepliesAndBool) {
   Notice notice = a_notice();
   notice.meta = {"a"};
-  EXPECT_EQ(hex(notice), hex(a_notice()) + u64(0) + u32(1) + text('a'));
+  EXPECT_EQ(hex(notice), hex(a_notice()) + u64(0) + u32(1) + text('a') + "00");
   EXPECT_EQ(hex(Reply{1, 2, {3, 4, Time(Duration(5)), 6}, "a", "b"}),
             "1b" + u64(1) + u64(2) + u64(3) + u32(4) + u64(5) + u64(6) + u32(0) + u32(0) + u32(0) +
                 text('a') + text('b'));

@@ -39,7 +39,7 @@ class Replies : public Delivery {
 INSTANTIATE_TEST_SUITE_P(Routes, Replies, every_route(), testing::PrintToStringParamName());
 
 TEST_P(Replies, OfEverySizeArriveIntactAndInOrder) {
-  open({.pool_bytes = 4 * kMiB});
+  open({.pool_bytes = 4 * kMiB}).expect_replies();
   Subscriber subscriber = subscribe();
   std::optional<Batch> kept;
   for (std::uint64_t id = 0; const std::uint64_t bytes :
@@ -60,7 +60,7 @@ TEST_P(Replies, OfEverySizeArriveIntactAndInOrder) {
 }
 
 TEST_P(Replies, ThatAreNotTakenStopTheConsumerAndNoneIsLost) {
-  open({.pool_bytes = kMiB});
+  open({.pool_bytes = kMiB}).expect_replies();
   Subscriber subscriber = subscribe();
   publish_bytes(10);
   std::optional<Batch> batch = next(subscriber);
@@ -68,6 +68,7 @@ TEST_P(Replies, ThatAreNotTakenStopTheConsumerAndNoneIsLost) {
   while (answer(*batch, 100'000, 300ms)) ASSERT_LT(++sent, 25);
   batch.reset();
   EXPECT_TRUE(is_logged("replies that wait for room"));
+  EXPECT_TRUE(eventually([&] { return publisher().replies_held_up(); }));
   EXPECT_EQ(counts().delivered, 0);
   for (; sent > 0; --sent) {
     const auto reply = publisher().next_reply(kDeadline);
@@ -100,7 +101,7 @@ TEST_P(Replies, ARequestGetsItsOwnReplyOrTheReasonForNone) {
   subscriber.reset();
   expect_error([&] { return outcome(std::move(last)); }, "left or was lost");
   expect_error([&] { return answer(held, 1); }, "has ended");
-  EXPECT_FALSE(publisher().next_reply(0s));
+  expect_error([&] { return publisher().next_reply(0s); }, "expect_replies");
 }
 
 TEST_P(Replies, AreSentBeforeTheSubscriberCloses) {
@@ -137,7 +138,7 @@ TEST_P(Replies, MetaStaysWithItsFramesWhenASlotIsSplit) {
 }
 
 TEST_P(Replies, AWakeupTellsOfBatchesAndReplies) {
-  open({});
+  open({}).expect_replies();
   Subscriber subscriber = subscribe();
   const Wakeup wakeup;
   subscriber.wake(wakeup);

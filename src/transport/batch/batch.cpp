@@ -63,8 +63,10 @@ void Batch::reply(const std::vector<Array>& parts, std::string_view meta, std::s
 bool Batch::try_reply(const std::vector<Array>& parts, std::string_view meta, std::size_t index,
                       std::chrono::nanoseconds timeout) const {
   const ConnectionState& connection = *held().connection;
-  if (!connection.replies) fail("cannot reply, as {}", connection.why_no_replies);
   if (index >= size()) reject("there is no frame {} in a batch of {}", index, size());
+  if (!connection.replies) fail("cannot reply, as {}", connection.why_no_replies);
+  if (!held().awaits_reply)
+    fail("cannot reply, as this message is not a request; send it as one, {}", kHowToExpectReplies);
   return connection.replies->post(held().sequence, frames()[index], parts, meta,
                                   deadline_after(timeout));
 }

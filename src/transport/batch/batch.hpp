@@ -14,6 +14,9 @@
 
 namespace headrace {
 
+inline constexpr std::string_view kHowToExpectReplies =
+    "give the publisher `replies=True`, or call its `expect_replies`";
+
 /// What the batches of one connection have in common.
 struct ConnectionState {
   [[nodiscard]] Offer offer(std::span<const FrameInfo> frames,
@@ -48,6 +51,7 @@ struct Batch::State {
   std::shared_ptr<const std::byte> data;
   std::vector<FrameInfo> frames;
   std::vector<std::string> meta;
+  bool awaits_reply = false;
   std::shared_ptr<const void> ahead;  ///< As in OfferQueue.
 };
 

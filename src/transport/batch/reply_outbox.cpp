@@ -17,6 +17,7 @@ void ReplyOutbox::require_open(const Queue& queue) {
 
 bool ReplyOutbox::post(std::uint64_t sequence, const FrameInfo& frame,
                        const std::vector<Array>& parts, std::string_view meta, Time deadline) {
+  if (getpid() != owner_) fail("cannot reply to a batch that came before a fork");
   check_meta(meta);
   MessageLayout layout(types_of(parts));
   const gpu::Using using_gpu(memory() == MemoryKind::device ? std::optional(gpu_) : std::nullopt);

@@ -46,6 +46,7 @@ class ReplyOutbox {
   std::shared_ptr<Doorbell> doorbell_;
   ReplyPool pool_;
   int gpu_;
+  pid_t owner_ = getpid();
   Guarded<Queue> queue_;
   std::atomic<bool> used_{false};
 };

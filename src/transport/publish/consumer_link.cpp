@@ -355,6 +355,7 @@ void ConsumerLink::attach(const OutgoingBatch& outgoing, std::size_t first,
                           protocol::NoticeView& notice) {
   if (join_.version >= protocol::kVersionWithReplies) {
     notice.meta = meta_of_frames(outgoing.batch->meta, first, notice.frames.size());
+    notice.awaits_reply = replies_ && (outgoing.request || shared_.replies->expects_all());
     if (outgoing.request && replies_) replies_->await(notice.sequence, outgoing.request);
     return;
   }

@@ -193,6 +193,8 @@ class Publisher::Producer {
   }
 
   std::optional<Batch> next_reply(Time deadline) {
+    if (!hub_->replies().expects_all())
+      reject("only requests get replies; {}", kHowToExpectReplies);
     std::optional<Batch> reply = hub_->replies().next(deadline);
     if (!reply && hub_->done() && !closed_) join();  // This throws what ended the hub.
     return reply;
@@ -442,6 +444,8 @@ Region Publisher::register_memory(const void* data, std::size_t bytes, MemoryKin
 std::optional<Batch> Publisher::next_reply(std::chrono::nanoseconds timeout) {
   return producer().next_reply(deadline_after(timeout));
 }
+void Publisher::expect_replies() { producer().hub().replies().expect_all(); }
+bool Publisher::replies_held_up() const { return producer().hub().replies().held_up(); }
 void Publisher::wake(const Wakeup& wakeup) { producer().hub().wake(wakeup); }
 
 void Publisher::set_next_id(std::uint64_t id) { producer().set_next_id(id); }

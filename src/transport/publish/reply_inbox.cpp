@@ -28,6 +28,7 @@ std::optional<Batch> ReplyInbox::next(Time deadline) {
 void ReplyInbox::deliver(protocol::Reply reply, std::shared_ptr<const std::byte> data,
                          Request* request) {
   used_ = true;
+  last_stall_ = Time();
   auto state = std::make_unique<Batch::State>(shared_, reply.number, std::move(data));
   state->frames.push_back(std::move(reply.frame));
   state->meta.push_back(std::move(reply.meta));

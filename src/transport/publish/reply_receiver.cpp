@@ -81,6 +81,7 @@ bool ReplyReceiver::progress(Time time) {
     if (stalled) break;
     start_transfers(incoming);
   }
+  if (stalled) inbox_.note_stall(time);
   stalled_since_ = stalled ? std::optional(stalled_since_.value_or(time)) : std::nullopt;
   for (const std::uint64_t number : channel_.take_completed())
     ++incoming_.at(protocol::reply_of(number)).completed;

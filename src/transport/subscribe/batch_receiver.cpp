@@ -222,9 +222,11 @@ std::vector<BatchReceiver::Arrival> BatchReceiver::take_arrivals() {
     if (incoming.declined) {
       declined.push_back(arrived_);
     } else {
+      if (notice.awaits_reply) awaiting_replies_.insert(arrived_);
       arrivals.back().batch = std::make_unique<Batch::State>(
           connection_, arrived_, std::move(incoming.data), std::move(notice.frames),
-          std::move(notice.meta), incoming.offer ? std::move(incoming.offer->ahead) : nullptr);
+          std::move(notice.meta), notice.awaits_reply,
+          incoming.offer ? std::move(incoming.offer->ahead) : nullptr);
     }
   }
   release(declined, protocol::Fate::declined);
@@ -240,6 +242,7 @@ void BatchReceiver::release(const std::vector<std::uint64_t>& sequences, protoco
   protocol::Release release{{}, fate};
   for (const std::uint64_t sequence : sequences) {
     receive_buffer_.give_back(held_.extract(sequence).mapped());
+    awaiting_replies_.erase(sequence);
     release.sequences.push_back(sequence);
     if (release.sequences.size() == protocol::kMaxReleasesInAMessage ||
         sequence == sequences.back()) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -57,6 +58,8 @@ class BatchReceiver {
   [[nodiscard]] std::uint64_t arrived() const { return arrived_; }
   [[nodiscard]] std::uint64_t frames_in_flight() const;
   [[nodiscard]] bool all_released() const { return held_.empty(); }
+  /// Whether the user holds a batch to which the publisher awaits replies.
+  [[nodiscard]] bool may_reply() const { return !awaiting_replies_.empty(); }
   [[nodiscard]] std::uint64_t held_batches() const { return held_.size(); }
   [[nodiscard]] std::uint64_t handed_out() const { return connection_->handed_out; }
   [[nodiscard]] bool awaits_gpu() const {
@@ -96,6 +99,7 @@ class BatchReceiver {
   std::map<std::uint64_t, std::uint64_t> batch_of_transfer_;
   /// The batches not yet released, each with the range of the receive buffer that it occupies.
   std::map<std::uint64_t, ByteRange> held_;
+  std::set<std::uint64_t> awaiting_replies_;
   std::uint64_t begun_ = 0;
   std::uint64_t arrived_ = 0;
   OfferQueue* offers_ = nullptr;

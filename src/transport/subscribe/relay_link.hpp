@@ -53,6 +53,7 @@ class RelayLink {
   /// The failure that the relay has reported, with its End or as it disconnected, if any.
   [[nodiscard]] const std::string& relay_failure() const { return relay_failure_; }
   [[nodiscard]] bool all_released() const { return !receiver_ || receiver_->all_released(); }
+  [[nodiscard]] bool may_reply() const { return receiver_ && receiver_->may_reply(); }
   [[nodiscard]] bool held_up() const {
     return receiver_ && pending_replies() == 0 &&
            full_ == protocol::Full{receiver_->arrived(), receiver_->held_batches()};

@@ -21,6 +21,7 @@ constexpr Duration kLongestRetry = 250ms;
 constexpr Duration kLongestRetryAfterPass = 2s;
 constexpr Duration kLatestOnlyRefresh = 30ms;
 constexpr Duration kGoodbyeDeadline = 2s;
+constexpr Duration kLastRepliesDeadline = 30s;
 
 ucx::Network network_of(const Destination& destination) {
   if (const auto* relay = std::get_if<HostPort>(&destination))
@@ -41,9 +42,9 @@ ucx::Network network_for(const std::vector<Address>& addresses, const ucx::Netwo
   return ucx::Network::of(addresses.front());
 }
 
-std::string name_of(const Destination& destination) {
-  const auto* address = std::get_if<HostPort>(&destination);
-  return address != nullptr ? address->text() : "the inviting publisher";
+std::string name_of(const Destination& destination, std::optional<std::size_t> index) {
+  if (const auto* address = std::get_if<HostPort>(&destination)) return address->text();
+  return "the inviting publisher" + (index ? fmt::format(" of address {}", *index) : "");
 }
 
 std::string text_of(const ShardRule& rule) {
@@ -58,7 +59,7 @@ RelayReader::RelayReader(Destination destination, std::size_t index,
                          OfferQueue* offers, const log::Logger& logger,
                          const std::optional<Followed>& followed)
     : destination_(std::move(destination)),
-      name_(name_of(destination_)),
+      name_(name_of(destination_, ready_queue.has_several() ? std::optional(index) : std::nullopt)),
       index_(index),
       options_(options),
       ready_queue_(ready_queue),
@@ -264,7 +265,7 @@ bool RelayReader::receive(RelayLink& link) {
       end_stream(link, *lost);
     if (link.channel().failure()) return ended || stopping();
     const bool read_to_end = options_.keeps_batches && ready_queue_.wanted(index_);
-    if (ended && (link.all_released() || read_to_end)) break;
+    if (ended && (link.all_released() || (read_to_end && !link.may_reply()))) break;
     if (const bool is = link.held_up(); std::exchange(held_up, is) != is)
       ready_queue_.update(index_, [is](ReadyQueue::Status& status) { status.report.held_up = is; });
     if (stopping()) link.leave();
@@ -282,11 +283,11 @@ void RelayReader::say_goodbye(RelayLink& link) {
   const auto left = [&] {
     return std::pair(link.pending_replies(), link.channel().bytes_in_flight());
   };
-  for (Time deadline = now() + kGoodbyeDeadline;
+  for (Time deadline = now() + kLastRepliesDeadline;
        link.pending_replies() > 0 && !link.channel().failure() && now() < deadline;) {
     const auto before = left();
     step(link);
-    if (left() != before) deadline = now() + kGoodbyeDeadline;
+    if (left() != before) deadline = now() + kLastRepliesDeadline;
   }
   if (link.pending_replies() > 0) {
     return log_.warn("the publisher at {} did not take the last {} replies", name_,

@@ -78,8 +78,14 @@ class Subscriber::Client {
       : options_(resolved(std::move(options))),
         addresses_(addresses),
         ready_queue_(addresses_.labels, addresses_.followed.empty() ? 0 : Follower::kMaxRelays) {
-    if (limits && (options_.accept || options_.allocate))
+    if (limits && (options_.accept || options_.allocate)) {
+      if (options_.sharing == Sharing::latest_only) {
+        reject(
+            "a latest-only consumer cannot have `accept` or `allocate` run in `next`, as its "
+            "offers would go stale; copy or drop the batch instead");
+      }
       offers_ = std::make_unique<OfferQueue>(options_, *limits, [this] { ready_queue_.notify(); });
+    }
     const log::Logger log(options_.log);
     for (const Destination& destination : addresses_.destinations) {
       readers_.emplace_back(destination, readers_.size(), options_, ready_queue_, offers_.get(),

@@ -83,9 +83,10 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Notice> || std::is_same_v<Type, NoticeView>) {
     wire(value.sequence, value.where, value.offset, value.lost_before_first, value.lost_before_last,
          value.frames, value.first_transfer, value.transfers);
-    // A notice without meta is written as version 1 has it.
-    if (std::is_const_v<T> && value.meta.empty()) return wire.appended(value.source);
-    wire.appended(value.source, value.meta);
+    // A notice that needs nothing of version 2 is written as version 1 has it.
+    if (std::is_const_v<T> && value.meta.empty() && !value.awaits_reply)
+      return wire.appended(value.source);
+    wire.appended(value.source, value.meta, value.awaits_reply);
   } else if constexpr (std::is_same_v<Type, Reply>) {
     wire(value.number, value.sequence, value.frame, value.meta, value.bytes);
   } else if constexpr (std::is_same_v<Type, ReplyTaken>) {

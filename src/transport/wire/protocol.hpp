@@ -259,6 +259,7 @@ struct BasicNotice {
   /// Such a batch has no transfers.
   std::uint64_t source = 0;
   Meta meta;  ///< As meta.hpp describes.
+  bool awaits_reply = false;
 };
 using Notice = BasicNotice<std::vector<FrameInfo>, std::vector<std::string>>;
 /// A relay sends this, so that it need not copy the frames' metadata for each consumer.
