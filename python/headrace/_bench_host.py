@@ -65,6 +65,8 @@ class HostBench(Bench):
         marks = json.loads(next(line for line in said if line[1:2].isdigit() and line[-1] == "]"))
         marks = marks[each - 1 :: each]
         result["runs"] = [8e-9 * each * size / (b - a) for a, b in pairwise(marks)]
+        if library.endswith("requests"):
+            result["note"] = f"a round trip takes {8e-3 * size / median(result['runs']):.0f} us"
         return result
 
     def compare(self, what: str, size: int, ways: dict[str, str], peers: list[str]) -> None:
