@@ -8,7 +8,7 @@
 static headrace_status check(headrace_status status) {
   if (status < 0) {
     fprintf(stderr, "%s\n", headrace_error_message());
-    exit(1);
+    exit(1);  // NOLINT(concurrency-mt-unsafe): only one thread of this program can call it.
   }
   return status;
 }

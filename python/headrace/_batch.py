@@ -15,7 +15,8 @@ from ._captures import watch_torch
 from ._compound import MaskedArray, SparseArray, join
 from ._errors import Error
 from ._message import Outgoing
-from ._waiting import Attempt, wait, wait_async, written
+from ._tasks import Tasks, written
+from ._waiting import Attempt, wait
 
 if TYPE_CHECKING:
     from ._stream import Stream
@@ -237,8 +238,8 @@ class Batch:
         message, stream = Outgoing(arrays), self._owner()
         attempt = self._reply(message, meta, frame)
         await written(message.native)
-        wake = None if stream is None else stream._subscriber.wake
-        await wait_async(attempt, self._patience(timeout), ROOM_FOR_A_REPLY, wake)
+        tasks = Tasks(lambda _: None) if stream is None else stream._tasks()
+        await tasks.wait(attempt, self._patience(timeout), ROOM_FOR_A_REPLY)
 
     def _rows(self) -> tuple[list[slice], list[slice], NDArray[np.int64], tuple[int, int]]:
         """Returns each row's bytes of indices and of values, the row pointer, and the shape."""

@@ -25,7 +25,8 @@ from ._message import Outgoing
 from ._meta import Meta, OneMeta
 from ._replies import Replies
 from ._slot import Shape, Slot, slot_types
-from ._waiting import Attempt, T, Turns, interruptibly, wait, wait_async, written
+from ._tasks import TasksByLoop, acquire, written
+from ._waiting import Attempt, T, interruptibly, wait
 
 ROOM = "consumers to make room"
 # Borrowing gives up when views of earlier slots have kept the room for this many seconds.
@@ -135,7 +136,6 @@ class Publisher:
         self._loans: list[_native.Loan] = []
         self._copy: _native.Loan | None = None
         self._slots: weakref.WeakKeyDictionary[_native.Slot, int] = weakref.WeakKeyDictionary()
-        self._turns = Turns()
         self._ending = threading.RLock()
         self._abandoned = False
         self._last_report: dict[str, Any] | None = None
@@ -156,6 +156,7 @@ class Publisher:
             check.count("rails", rails),
             check.count("max_consumers", max_consumers, 1),
         )
+        self._tasks = TasksByLoop(self._publisher.wake)
         self._replies = Replies(self._publisher, bool(replies))
         if latency == "low":
             self._publisher.set_latency(latency)
@@ -188,11 +189,7 @@ class Publisher:
 
     async def _wait_async(self, attempt: Attempt[T], timeout: float | None, what: str) -> T:
         limit = self._timeout if timeout is None else timeout
-        return await wait_async(attempt, limit, what, self._wake)
-
-    def _wake(self, wakeup: _native.Wakeup) -> None:
-        if self._last_report is None:
-            self._publisher.wake(wakeup)
+        return await self._tasks().wait(attempt, limit, what)
 
     def invite(self) -> str:
         """Returns a line of text that one consumer can use, once, as its address.
@@ -224,7 +221,7 @@ class Publisher:
             timeout: As in `wait_for`.
         """
         attempt, what = self._joining(consumers)
-        await wait_async(attempt, timeout, what, self._wake)
+        await self._tasks().wait(attempt, timeout, what)
 
     def _await_first_consumers(self, timeout: float | None) -> None:
         if self._awaited:
@@ -342,10 +339,14 @@ class Publisher:
         def left() -> float | None:
             return None if limit is None else max(began + limit - time.monotonic(), 0)
 
-        async with self._turns.take(limit, ROOM):
+        turn = self._tasks().sending
+        await acquire(turn, limit, ROOM)
+        try:
             await self._await_first_consumers_async(left())
             await written(message.native)
             return await self._wait_async(attempt, left(), ROOM)
+        finally:
+            turn.release()
 
     def send(
         self, *arrays: Any, meta: Meta = None, copy: bool = True, timeout: float | None = None
@@ -589,6 +590,7 @@ class Publisher:
             self._replies.keep_the_last()
             self._last_report = self._publisher.report()
             self._publisher.close()
+            self._tasks.clear()
             self._loans.clear()
             self._copy = None
 

@@ -10,7 +10,8 @@ from ._arguments import Latency, Memory, Path, PinnedAs, Require
 from ._batch import Batch
 from ._errors import CapacityError, InputError
 from ._offer import Accept, Allocate, decider
-from ._waiting import GLANCE, Attempt, HeldUp, interruptibly, wait, wait_async
+from ._tasks import TasksByLoop
+from ._waiting import GLANCE, Attempt, HeldUp, interruptibly, wait
 
 
 def _place(by_id: tuple[int, int] | None, run: int, latest: bool) -> list[int]:
@@ -149,6 +150,7 @@ class Stream:
             allocate is not None,
             check.count("ahead", ahead),
         )
+        self._tasks = TasksByLoop(self._subscriber.wake)
         if latency is not None:
             self._subscriber.set_latency(latency)
 
@@ -211,8 +213,8 @@ class Stream:
         """
         limit = self._timeout if timeout is None else timeout
         try:
-            batch: Batch | Literal[False] = await wait_async(
-                self._next_attempt(), limit, self._awaited, self._subscriber.wake
+            batch: Batch | Literal[False] = await self._tasks().wait(
+                self._next_attempt(), limit, self._awaited
             )
         except BaseException as interruption:
             if not (self._finish_receiving() and isinstance(interruption, TimeoutError)):
@@ -300,6 +302,7 @@ class Stream:
         if self._has_replied:  # The last replies may have to wait for the publisher.
             interruptibly(self._subscriber.close)
         self._subscriber.close()
+        self._tasks.clear()
 
     async def close_async(self) -> None:
         """Like `close`, for asyncio. Other tasks run while the stream says goodbye."""

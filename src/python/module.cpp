@@ -55,6 +55,10 @@ NB_MODULE(_native, module) {
       PyErr_Format(type.ptr(), "%s", error.what());
     } catch (const std::bad_alloc& error) {
       PyErr_SetString(PyExc_MemoryError, message_of(error).c_str());
+    } catch (const std::exception& error) {
+      // In a wheel each module has its own libstdc++, and an exception that went on to the other's
+      // translator would stay counted as uncaught here.
+      PyErr_Format(PyExc_RuntimeError, "%s", error.what());
     }
   });
   module.attr("version") = HEADRACE_VERSION;

@@ -7,6 +7,7 @@
 #include "core/log.hpp"
 #include "core/names.hpp"
 #include "core/parallel_copy.hpp"
+#include "core/spinner.hpp"
 #include "memory/buffer.hpp"
 #include "python/captures.hpp"
 #include "python/held.hpp"
@@ -146,9 +147,17 @@ std::optional<std::uint64_t> publish_slot(const PublisherHandle& self, HeldSlot&
 }
 
 std::optional<HeldBatch> await_answer(Answer& answer, double seconds) {
-  if (const GilRelease gil_release;
-      answer.reply.wait_for(from_seconds(seconds)) != std::future_status::ready) {
-    return std::nullopt;
+  const auto comes_within = [&](Duration timeout) {
+    return answer.reply.wait_for(timeout) == std::future_status::ready;
+  };
+  if (!comes_within({})) {
+    const Duration timeout = from_seconds(seconds);
+    if (timeout == Duration::zero()) return std::nullopt;
+    const GilRelease gil_release;
+    thread_local Spinner spinner;
+    if (!spinner.until([&] { return comes_within({}); }, deadline_after(timeout)) &&
+        !comes_within(timeout))
+      return std::nullopt;
   }
   return HeldBatch(answer.reply.get(), answer.gpu);
 }

@@ -55,7 +55,7 @@ static void delay(void* nanoseconds) {
 /* Message n is filled with n + 1. The even ones come from slots, and the odd from a buffer. */
 void cuda_publish(char** arguments) {
   const headrace_publisher_options options = {.memory = HEADRACE_MEMORY_DEVICE,
-                                              .pool_bytes = 16 * kBytes};
+                                              .pool_bytes = (size_t)16 * kBytes};
   headrace_array array = {.memory = HEADRACE_MEMORY_DEVICE, .axes = 1, .shape = {kBytes}};
   static long pause = 2000000;
   headrace_publisher* publisher;
@@ -66,7 +66,7 @@ void cuda_publish(char** arguments) {
   OK(headrace_publisher_open("127.0.0.1:0", &options, sizeof options, &publisher));
   const stream_handle stream = create_stream();
   CUDA(cuMemAlloc_v2(&own, kBytes));
-  array.data = (const void*)own;
+  array.data = (const void*)own;  // NOLINT(performance-no-int-to-ptr)
   OK(headrace_publisher_address(publisher, &address));
   fprintf(stderr, "listening on %s\n", address);
   free(address);
@@ -91,7 +91,7 @@ void cuda_publish(char** arguments) {
 /* ADDRESS */
 void cuda_subscribe(char** arguments) {
   const headrace_subscriber_options options = {.memory = HEADRACE_MEMORY_DEVICE,
-                                               .capacity_bytes = 4 * kBytes};
+                                               .capacity_bytes = (size_t)4 * kBytes};
   static long pause = 20000000;
   unsigned char* const all = malloc((size_t)kMessages * kBytes);
   headrace_subscriber* subscriber;

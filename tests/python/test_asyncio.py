@@ -47,7 +47,7 @@ async def cancelled_soon(coroutine, chance):
 @pytest.fixture
 def only_descriptors(monkeypatch):
     """Without its periodic look, a task that no descriptor wakes would miss the deadline."""
-    monkeypatch.setattr(headrace._waiting.wait_async, "__defaults__", (10 * DEADLINE,))
+    monkeypatch.setattr(headrace._tasks, "LONGEST_SLEEP", 10 * DEADLINE)
 
 
 def test_both_ends_share_one_thread_and_a_small_pool(only_descriptors):
@@ -137,6 +137,7 @@ def test_a_stream_that_is_always_ready_lets_other_tasks_run():
         turns = []
         other = asyncio.create_task(asyncio.sleep(0))
         async for _ in stream:
+            time.sleep(0.001)
             turns.append(other.done())
         return turns
 
