@@ -1,7 +1,6 @@
 #include "transport/batch/reply_outbox.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -36,7 +35,7 @@ bool ReplyOutbox::post(std::uint64_t sequence, const FrameInfo& frame,
     if (memory() == MemoryKind::device || parts[i].memory == MemoryKind::device) {
       gpu::copy(to, from.data(), from.size());
     } else {
-      std::memcpy(to, from.data(), from.size());
+      copier_.copy(to, from);
     }
   }
   protocol::Reply reply{

@@ -8,6 +8,7 @@
 
 #include "core/doorbell.hpp"
 #include "core/guarded.hpp"
+#include "core/parallel_copy.hpp"
 #include "transport/batch/reply_pool.hpp"
 #include "transport/wire/protocol.hpp"
 
@@ -45,6 +46,7 @@ class ReplyOutbox {
 
   std::shared_ptr<Doorbell> doorbell_;
   ReplyPool pool_;
+  ParallelCopy copier_;
   int gpu_;
   pid_t owner_ = getpid();
   Guarded<Queue> queue_;
