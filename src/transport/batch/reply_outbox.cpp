@@ -1,6 +1,7 @@
 #include "transport/batch/reply_outbox.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -35,7 +36,7 @@ bool ReplyOutbox::post(std::uint64_t sequence, const FrameInfo& frame,
     if (memory() == MemoryKind::device || parts[i].memory == MemoryKind::device) {
       gpu::copy(to, from.data(), from.size());
     } else {
-      copier_.copy(to, from);
+      std::memcpy(to, from.data(), from.size());
     }
   }
   protocol::Reply reply{

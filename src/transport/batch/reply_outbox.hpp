@@ -8,7 +8,6 @@
 
 #include "core/doorbell.hpp"
 #include "core/guarded.hpp"
-#include "core/parallel_copy.hpp"
 #include "transport/batch/reply_pool.hpp"
 #include "transport/wire/protocol.hpp"
 
@@ -46,7 +45,6 @@ class ReplyOutbox {
 
   std::shared_ptr<Doorbell> doorbell_;
   ReplyPool pool_;
-  ParallelCopy copier_;
   int gpu_;
   pid_t owner_ = getpid();
   Guarded<Queue> queue_;
