@@ -310,15 +310,13 @@ void sleep_on(Doorbell& doorbell, const std::vector<Worker*>& workers, Duration 
     return;
   }
   for (Worker* worker : workers) {
-    if (!worker->raises_events()) {
-      // Arming it would only make its peers pay for wake-ups that are not needed.
-      timeout = std::min(timeout, kPollPeriod);
-    } else if (worker->arm()) {
+    if (worker->raises_events() && worker->arm()) {
       readable.push_back(worker->fd());
     } else if (worker->progress_while_waiting()) {
       return;
     } else {
-      // Arming fails for as long as a peer's queue is full, so poll gently rather than spin.
+      // The worker has no events, or arming fails for as long as a peer's queue is full. Either way
+      // it is polled gently, rather than spun on.
       timeout = std::min(timeout, kPollPeriod);
     }
   }
