@@ -4,7 +4,6 @@ Every argument is checked here before it reaches `_native`, whose own complaint 
 signatures.
 """
 
-import numbers
 import operator
 import os
 import reprlib
@@ -42,7 +41,7 @@ def count(name: str, value: int, least: int = 0, bits: int = 31) -> int:
 
 
 def seconds(name: str, value: float) -> float:
-    if type(value) not in (float, int) and not isinstance(value, numbers.Real):
+    if not hasattr(value, "__float__"):
         wrong_type(name, "a number of seconds", value)
     if not value >= 0:
         raise InputError(f"{name} must be 0 or more seconds, not {value}")
@@ -89,6 +88,11 @@ def choice(name: str, value: object, *known: str) -> None:
         raise InputError(f"{name} must be {names}, not {value!r}")
 
 
+def latency(value: Latency | None) -> None:
+    if value is not None:
+        choice("latency", value, "normal", "low")
+
+
 def size(name: str, value: int | str) -> int:
     if isinstance(value, str):
         return _native.parse_size(text(name, value))
@@ -120,7 +124,7 @@ def item_size(dtype: str) -> int:
 
 
 def require_of(require: Require | None) -> str:
-    return "" if require is None else text("require", require, '"rdma", "zero-copy" or None')
+    return "" if not require else text("require", require, '"rdma", "zero-copy" or None')
 
 
 def token_of(token: str, token_file: Path | None) -> str:

@@ -119,7 +119,7 @@ class Publisher:
     ) -> None:
         if (shape is None) != (dtype is None):
             raise InputError("give both shape and dtype, or neither if messages vary in shape")
-        check.choice("latency", latency, "normal", "low")
+        check.latency(latency)
         check.choice("pinned_as", pinned_as, "auto", "cpu", "cuda")
         if address is not None:
             check.text("address", address, 'text such as "127.0.0.1:13341", or None')

@@ -38,7 +38,7 @@ def _yaml(value: Any) -> str:
 
 
 def _items(changes: Changes) -> Mapping[str, Any]:
-    if not isinstance(changes, Mapping | None):
+    if changes and not isinstance(changes, Mapping):
         check.wrong_type("changes", 'a dict such as {"source.frames": 100}', changes)
     return changes or {}
 

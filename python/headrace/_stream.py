@@ -107,8 +107,7 @@ class Stream:
         latency: Latency | None = None,
         quiet: bool = False,
     ) -> None:
-        if latency is not None:
-            check.choice("latency", latency, "normal", "low")
+        check.latency(latency)
         check.choice("pinned_as", pinned_as, "auto", "cpu", "cuda")
         memory = check.text("memory", memory).lower()  # type: ignore[assignment]
         if memory == "auto" and allocate is not None:

@@ -3,6 +3,7 @@
 import inspect
 
 import headrace
+import numpy as np
 import pytest
 from ends import pair
 from harness import SMALL, generator
@@ -54,6 +55,13 @@ def test_every_option_of_a_method():
                 assert_named(call, name, arguments)
         assert out.report()["published"] == 1
         del batch
+
+
+def test_what_earlier_programs_passed_is_still_taken():
+    headrace.publish(
+        "127.0.0.1:0", latency=None, require=False, close_timeout=np.array(1.0)
+    ).close()
+    assert headrace.run(PIPELINE, changes=())["frames"]["complete"] == 1
 
 
 def test_a_wrong_type_is_still_a_type_error():
