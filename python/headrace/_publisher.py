@@ -184,12 +184,14 @@ class Publisher:
         else:
             self.abandon(_describe(failure))
 
+    def _limit(self, timeout: float | None) -> float | None:
+        return self._timeout if timeout is None else timeout
+
     def _wait(self, attempt: Attempt[T], timeout: float | None, what: str) -> T:
-        return wait(attempt, self._timeout if timeout is None else timeout, what)
+        return wait(attempt, self._limit(timeout), what)
 
     async def _wait_async(self, attempt: Attempt[T], timeout: float | None, what: str) -> T:
-        limit = self._timeout if timeout is None else timeout
-        return await self._tasks().wait(attempt, limit, what)
+        return await self._tasks().wait(attempt, self._limit(timeout), what)
 
     def invite(self) -> str:
         """Returns a line of text that one consumer can use, once, as its address.
@@ -225,12 +227,12 @@ class Publisher:
 
     def _await_first_consumers(self, timeout: float | None) -> None:
         if self._awaited:
-            self.wait_for(self._awaited, self._timeout if timeout is None else timeout)
+            self.wait_for(self._awaited, self._limit(timeout))
             self._awaited = 0
 
     async def _await_first_consumers_async(self, timeout: float | None) -> None:
         if self._awaited:
-            await self.wait_for_async(self._awaited, self._timeout if timeout is None else timeout)
+            await self.wait_for_async(self._awaited, self._limit(timeout))
             self._awaited = 0
 
     def set_next_id(self, id: int) -> None:
@@ -333,7 +335,7 @@ class Publisher:
             self._copy = self._publisher.lend(message.native, text, answer, True)
             return self._copy.id
 
-        limit = check.limit("timeout", self._timeout if timeout is None else timeout)
+        limit = check.limit("timeout", self._limit(timeout))
         began = time.monotonic()
 
         def left() -> float | None:
@@ -465,13 +467,13 @@ class Publisher:
         parts: Iterable[tuple[Shape, DTypeLike]] | None,
     ) -> Attempt[Slot]:
         types = slot_types(self._frame, shape, dtype, frames, parts)
+        wanted = sum(check.item_size(name) * math.prod(lengths) for name, lengths in types)
         began = time.monotonic()
         if self._location.memory != "host":
             watch_torch()
 
         def attempt(seconds: float) -> Slot | None:
             held = self._publisher.borrow(1 if frames is None else frames, types, seconds)
-            wanted = sum(check.item_size(name) * math.prod(lengths) for name, lengths in types)
             if held is not None:
                 self._slots[held] = wanted
                 return Slot(held, types, self._location, self._publish_slot)
@@ -486,6 +488,7 @@ class Publisher:
         return attempt
 
     def _publish_slot(self, held: _native.Slot) -> int | None:
+        """A slot holds this method, which keeps the publisher open for as long as the slot."""
         return self._publisher.publish(held)
 
     def borrow(
