@@ -76,6 +76,16 @@ RelayReport report_of(const headrace_subscriber* subscriber, std::size_t relay) 
   return std::move(all.relays[relay]);
 }
 
+/// Checks the arguments, and then gives the caller a copy of what `read` says of a relay.
+template <typename Read>
+headrace_status give_text(const headrace_subscriber* subscriber, std::size_t relay, char** text,
+                          Read read) {
+  return c::guard([&] {
+    char*& given = c::result(text, "text");
+    given = c::allocated_text(read(report_of(subscriber, relay)));
+  });
+}
+
 }  // namespace
 
 headrace_status headrace_subscriber_open(const char* const* addresses, size_t count,
@@ -141,26 +151,18 @@ headrace_status headrace_subscriber_report(const headrace_subscriber* subscriber
 
 headrace_status headrace_subscriber_failure(const headrace_subscriber* subscriber, size_t relay,
                                             char** text) {
-  return c::guard([&] {
-    char*& failure = c::result(text, "text");
-    report_of(subscriber, relay);  // It checks both arguments.
-    failure = c::allocated_text(subscriber->subscriber.relay_failure(relay));
-  });
+  return give_text(subscriber, relay, text,
+                   [&](const RelayReport&) { return subscriber->subscriber.relay_failure(relay); });
 }
 
 headrace_status headrace_subscriber_address(const headrace_subscriber* subscriber, size_t relay,
                                             char** text) {
-  return c::guard([&] {
-    char*& address = c::result(text, "text");
-    report_of(subscriber, relay);  // It checks both arguments.
-    address = c::allocated_text(subscriber->subscriber.relay_address(relay));
-  });
+  return give_text(subscriber, relay, text,
+                   [&](const RelayReport&) { return subscriber->subscriber.relay_address(relay); });
 }
 
 headrace_status headrace_subscriber_why_slow(const headrace_subscriber* subscriber, size_t relay,
                                              char** text) {
-  return c::guard([&] {
-    char*& why = c::result(text, "text");
-    why = c::allocated_text(report_of(subscriber, relay).path.why_slow);
-  });
+  return give_text(subscriber, relay, text,
+                   [](const RelayReport& report) { return report.path.why_slow; });
 }
