@@ -6,6 +6,7 @@
 #include "core/frame_span.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
+#include "memory/copy.hpp"
 #include "memory/gpu.hpp"
 #include "monitor/picture.hpp"
 
@@ -51,11 +52,7 @@ std::string LatestFrame::json() {
 void LatestFrame::draw(std::unique_ptr<Taken> taken) {
   const FrameInfo frame = taken->frame;
   copy_.resize(frame.size);
-  if (memory_ == MemoryKind::device && frame.size > 0) {
-    gpu::copy(copy_.data(), taken->memory.data(), frame.size);
-  } else {
-    std::copy_n(taken->memory.data(), frame.size, copy_.begin());
-  }
+  copy_bytes(copy_.data(), {taken->memory.data(), frame.size}, memory_ == MemoryKind::device);
   taken.reset();
   const Picture picture = picture_of(copy_, frame, stream_);
   json_.set(nlohmann::json{{"id", std::to_string(frame.id)},  // JavaScript's numbers have 53 bits.

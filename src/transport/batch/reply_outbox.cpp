@@ -1,10 +1,10 @@
 #include "transport/batch/reply_outbox.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "core/fail.hpp"
+#include "memory/copy.hpp"
 #include "memory/gpu.hpp"
 #include "transport/wire/message_layout.hpp"
 #include "transport/wire/meta.hpp"
@@ -32,12 +32,8 @@ bool ReplyOutbox::post(std::uint64_t sequence, const FrameInfo& frame,
     const Bytes from{static_cast<const std::byte*>(parts[i].data), parts[i].type.size_bytes()};
     if (from.empty()) continue;
     if (from.data() == nullptr) reject("part {} of the reply has a null buffer", i);
-    std::byte* const to = data.get() + layout.parts[i].offset;
-    if (memory() == MemoryKind::device || parts[i].memory == MemoryKind::device) {
-      gpu::copy(to, from.data(), from.size());
-    } else {
-      std::memcpy(to, from.data(), from.size());
-    }
+    copy_bytes(data.get() + layout.parts[i].offset, from,
+               memory() == MemoryKind::device || parts[i].memory == MemoryKind::device);
   }
   protocol::Reply reply{
       .sequence = sequence,

@@ -1,10 +1,9 @@
 #include "transport/publish/outgoing_batch.hpp"
 
-#include <cstring>
 #include <utility>
 
 #include "core/units.hpp"
-#include "memory/gpu.hpp"
+#include "memory/copy.hpp"
 #include "transport/publish/user_buffers.hpp"
 #include "transport/wire/protocol.hpp"
 
@@ -15,12 +14,8 @@ std::optional<OutgoingBatch> OutgoingBatch::copied_into(FramePool& pool) const {
   auto lease = pool.borrow(1, round_up(frame_bytes(), is_message ? protocol::kAlignment : 1));
   if (!lease) return std::nullopt;
   for (const UserBuffers::Segment& segment : user_buffers->segments) {
-    std::byte* const to = lease->data() + segment.offset;
-    if (pool.buffer().kind() == MemoryKind::device || !segment.registration.is_host()) {
-      gpu::copy(to, segment.bytes.data(), segment.bytes.size());
-    } else {
-      std::memcpy(to, segment.bytes.data(), segment.bytes.size());
-    }
+    copy_bytes(lease->data() + segment.offset, segment.bytes,
+               pool.buffer().kind() == MemoryKind::device || !segment.registration.is_host());
   }
   return OutgoingBatch{std::make_shared<const FrameBatch>(FrameBatch{
                            std::move(*lease), batch->frames, batch->lost_before, batch->meta}),

@@ -1,9 +1,8 @@
 #include "transport/publish/reply_receiver.hpp"
 
-#include <cstring>
 #include <utility>
 
-#include "memory/gpu.hpp"
+#include "memory/copy.hpp"
 #include "transport/ucx/pool_contexts.hpp"
 #include "transport/wire/message_layout.hpp"
 #include "transport/wire/meta.hpp"
@@ -48,10 +47,8 @@ bool ReplyReceiver::place(Incoming& incoming) {
   if (!incoming.transfers.empty()) {
     incoming.registration.emplace(channel_.pool().context,
                                   Bytes{incoming.data.get(), reply.frame.size}, memory);
-  } else if (memory == MemoryKind::device && !bytes.empty()) {
-    gpu::copy(incoming.data.get(), bytes.data(), bytes.size());
   } else {
-    std::memcpy(incoming.data.get(), bytes.data(), bytes.size());
+    copy_bytes(incoming.data.get(), bytes, memory == MemoryKind::device);
   }
   return true;
 }
