@@ -49,3 +49,8 @@ if(HEADRACE_TESTS)
   add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
+
+file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)
+foreach(part ${parts})
+  include(${part})
+endforeach()

@@ -19,6 +19,8 @@
 #define HEADRACE_PRESET_TYPES(TYPE) \
   TYPE(dqri)                        \
   TYPE(spead)                       \
+  TYPE(sensor_bridge)               \
+  TYPE(vdif)                        \
   TYPE(gvsp)                        \
   TYPE(rfc4175)                     \
   TYPE(vita49)                      \

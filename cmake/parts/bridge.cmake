@@ -1,0 +1,1 @@
+add_sources(headrace_relay_objects src/presets/sensor_bridge/sensor_bridge_preset.cpp)
