@@ -30,14 +30,15 @@ void Guess::set_step(std::uint64_t step) {
 }
 
 std::string Guess::yaml() const {
-  const std::string assemble =
-      window == 0
-          ? ""
-          : yaml_section("assemble", {{fmt::format("window: {}", window),
+  std::vector<YamlLine> frame{{fmt::format("shape: [{}]", fmt::join(shape, ", ")), shape_comment},
+                              {fmt::format("dtype: {}", name_of(dtype)), dtype_comment}};
+  if (big_endian) frame.push_back({"byte_order: big", ""});
+  std::string text = yaml_section("frame", frame) + yaml_section("layout", layout);
+  if (window != 0) {
+    text += yaml_section("assemble", {{fmt::format("window: {}", window),
                                        "Guess: enough for the reordering in the capture."}});
-  return yaml_section("frame", {{fmt::format("shape: [{}]", fmt::join(shape, ", ")), shape_comment},
-                                {fmt::format("dtype: {}", name_of(dtype)), dtype_comment}}) +
-         yaml_section("layout", layout) + assemble;
+  }
+  return stages.empty() ? text : text + yaml_section("stages", stages);
 }
 
 }  // namespace headrace

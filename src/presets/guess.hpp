@@ -13,7 +13,7 @@ struct YamlLine {
   std::string comment;  ///< It starts with "Guess" unless the capture shows the value.
 };
 
-/// The `frame` and `layout` that a stream seems to have.
+/// The `frame`, `layout` and `stages` that a stream seems to have.
 struct Guess {
   std::string preset;  ///< Empty for a layout that was inferred.
   std::string summary;
@@ -21,7 +21,10 @@ struct Guess {
   DType dtype = DType::uint8;
   std::string shape_comment;
   std::string dtype_comment = "Guess: headers do not say what the bytes mean.";
+  bool big_endian = false;  ///< `frame.byte_order`
   std::vector<YamlLine> layout;
+  /// The items of `stages`, each written as in `- {type: convert, dtype: float32}`.
+  std::vector<YamlLine> stages;
   bool has_counter = true;
   std::uint32_t window = 0;  ///< `assemble.window`, or 0 for the default.
   /// Reasons not to trust the guess that running it cannot reveal, each as a clause.

@@ -11,15 +11,14 @@
 
 namespace headrace {
 
-/// What `headrace inspect` keeps of a datagram: its two ends, or all of it.
+/// A datagram that `headrace inspect` has kept.
 struct Sample {
+  /// A search for an unknown header and trailer looks at this much of each end.
   static constexpr std::size_t kHeadBytes = 512;
   static constexpr std::size_t kTailBytes = 32;
 
-  Sample(const Datagram& datagram, bool whole)
-      : head(datagram.head.begin(), whole || datagram.size <= kHeadBytes
-                                        ? datagram.head.end()
-                                        : datagram.head.begin() + kHeadBytes),
+  explicit Sample(const Datagram& datagram)
+      : head(datagram.head.begin(), datagram.head.end()),
         size(datagram.size),
         flow(datagram.flow),
         port(datagram.flow.port),
@@ -33,7 +32,7 @@ struct Sample {
     digest = hash(Bytes(head).first(std::min(head.size(), kHeadBytes))) + 31 * hash(tail) + size;
   }
 
-  std::vector<std::byte> head;
+  std::vector<std::byte> head;               ///< All of the datagram.
   std::array<std::byte, kTailBytes> tail{};  ///< In reverse order: the last byte comes first.
   std::uint32_t size;
   Flow flow;

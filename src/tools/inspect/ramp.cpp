@@ -49,12 +49,7 @@ class Words {
   }
 
   [[nodiscard]] std::uint64_t read(const Sample& sample, std::uint32_t at) const {
-    std::array<std::byte, 4> word{};
-    for (std::uint32_t i = 0; i < word_.bytes; ++i) {
-      word[i] =
-          at + i < sample.head.size() ? sample.head[at + i] : sample.tail[sample.size - 1 - at - i];
-    }
-    return word_.read(word);
+    return word_.read(Bytes(sample.head).subspan(at));
   }
   [[nodiscard]] std::uint64_t read(std::size_t index, std::uint32_t at) const {
     return read(*samples_[index], at);

@@ -20,7 +20,6 @@ std::optional<Records> find_records(const Sample& sample) {
   constexpr std::uint32_t kMaxNumberOffset = 126;
   constexpr std::uint32_t kMinRecordBytes = 16;
   constexpr std::uint32_t kMinRecords = 8;
-  if (sample.head.size() < sample.size) return std::nullopt;
   for (std::uint32_t stride = kMinRecordBytes; stride * kMinRecords <= sample.size; ++stride) {
     for (std::uint32_t at = 0; at <= kMaxNumberOffset; at += 2) {
       const std::uint32_t count = sample.size / stride;

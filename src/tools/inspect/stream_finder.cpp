@@ -11,7 +11,7 @@ namespace headrace::inspect {
 namespace {
 
 constexpr std::size_t kMaxKept = 100'000;
-constexpr std::size_t kMaxKeptWhole = 1000;
+constexpr std::size_t kMaxKeptBytes = std::size_t{512} << 20U;
 constexpr std::size_t kMaxStreams = 8;
 constexpr std::size_t kMinForUnknown = 4;
 
@@ -82,13 +82,13 @@ void StreamFinder::add(std::size_t channel, const Datagram& datagram) {
   ChannelState& known = channels_[channel];
   known.bytes += datagram.size;
   if (decided_) {
-    if (known.stream) found_[*known.stream].trial->add({datagram, false});
+    if (known.stream) found_[*known.stream].trial->add(Sample(datagram));
     return;
   }
-  const bool first_of_its_size = known.bytes_by_size.weight(datagram.size) == 0;
   known.bytes_by_size.add(datagram.size, datagram.size);
-  kept_.emplace_back(channel, Sample(datagram, first_of_its_size && kept_whole_++ < kMaxKeptWhole));
-  if (kept_.size() < kMaxKept) return;
+  kept_.emplace_back(channel, Sample(datagram));
+  kept_bytes_ += datagram.size;
+  if (kept_.size() < kMaxKept && kept_bytes_ < kMaxKeptBytes) return;
   decide();
   for (Found& found : found_) {
     found.trial = std::make_unique<Trial>(found.choice.guess);

@@ -58,7 +58,7 @@ class StreamFinder {
   std::vector<ChannelState> channels_;
   std::map<std::string, std::size_t> by_name_;
   std::vector<std::pair<std::size_t, Sample>> kept_;
-  std::size_t kept_whole_ = 0;
+  std::size_t kept_bytes_ = 0;
   bool decided_ = false;
   std::vector<Found> found_;
 };

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "config/layout_config.hpp"
+#include "stages/chain.hpp"
 #include "transport/wire/protocol.hpp"
 
 namespace headrace::inspect {
@@ -15,7 +16,11 @@ std::shared_ptr<const Layout> layout_of(const Guess& guess) {
   const auto bytes = protocol::checked_bytes(guess.dtype, guess.shape);
   if (!bytes || *bytes == 0 || *bytes > kLargestFrame) reject("no frame has that size");
   const Setting file = Setting::parse(guess.yaml(), "the guess");
-  return read_layout(file.require("layout", ""), {guess.dtype, guess.shape});
+  auto layout = read_layout(file.require("layout", ""), {guess.dtype, guess.shape});
+  // A suggestion whose stages the relay would refuse is no better than one with a wrong layout.
+  if (const Setting* stages = file.find("stages"))
+    Chain::read(*stages, {guess.dtype, guess.shape}, {});
+  return layout;
 }
 
 AssemblyRules rules_of(const Layout& layout, const Guess& guess) {
@@ -57,17 +62,10 @@ void Trial::place(SlotIndex /*slot*/, const Fragment& fragment, Lifetime /*lifet
   placed_bytes_ += fragment.size;
 }
 
-/// Payloads that differ still do, although the middle of each is missing.
+/// The assembler may look at a payload later, when the sample is gone.
 Datagram Trial::restore(const Sample& sample) {
-  const std::size_t tail = std::min<std::size_t>(sample.size, Sample::kTailBytes);
-  const std::size_t head = std::min(sample.head.size(), Sample::kHeadBytes);
-  std::fill_n(buffer_.begin(), sample.size, std::byte{});
-  std::copy_n(sample.head.begin(), head, buffer_.begin());
-  std::reverse_copy(sample.tail.begin(), sample.tail.begin() + tail,
-                    buffer_.data() + sample.size - tail);
-  Datagram datagram(Bytes(buffer_).first(sample.size), sample.time, sample.flow);
-  datagram.head = sample.head;
-  return datagram;
+  std::ranges::copy(sample.head, buffer_.begin());
+  return {Bytes(buffer_).first(sample.size), sample.time, sample.flow};
 }
 
 bool Trial::is_copy(const Sample& sample) {
