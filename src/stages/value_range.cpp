@@ -85,7 +85,12 @@ std::optional<ValueRange> follow_values(const Stage& stage, std::optional<ValueR
   }
   const PixelMap& map = stage.pixels->map;
   if (map.calibration.kind == Calibration::Kind::jungfrau) return std::nullopt;
-  if (map.packing.bits != 0) input = range_of(map.packing);
+  if (!stage.pixels->levels.empty()) {
+    const auto [lowest, highest] = std::ranges::minmax(stage.pixels->levels);
+    input = ValueRange{lowest, highest};
+  } else if (map.packing.bits != 0) {
+    input = range_of(map.packing);
+  }
   ValueRange made = *input;
   if (map.calibration.kind == Calibration::Kind::flat_field)
     made = flat_fielded(made, *stage.pixels);

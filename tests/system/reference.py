@@ -71,6 +71,18 @@ def sample(random, dtype, shape):
     return values.astype(dtype)
 
 
+def pack(samples, bits, packing):
+    """The bytes of samples that are packed along the last axis."""
+    if packing == "gige":
+        first, second, low = samples[..., 0::2], samples[..., 1::2], bits - 8
+        between = first % 2**low | second % 2**low << 4
+        triples = np.stack([first >> low, between, second >> low], -1)
+        return triples.astype(np.uint8).reshape(*samples.shape[:-1], -1)
+    places = np.arange(bits) if packing == "little" else np.arange(bits)[::-1]
+    stream = (samples[..., None] >> places & 1).reshape(*samples.shape[:-1], -1)
+    return np.packbits(stream.astype(np.uint8), axis=-1, bitorder=packing)
+
+
 def to_bfloat16(values):
     """As float32: 8 significant bits, rounded to even."""
     fraction, exponent = np.frexp(values.astype(np.float32).astype(np.float64))

@@ -12,6 +12,7 @@ FRAMES = np.random.default_rng(4).integers(0, 0x10000, (2, 6, 10), np.uint16)
 DARK = np.arange(60).reshape(6, 10)
 PLUGIN = {"type": "plugin", "path": str(BIN.parent / "lib/libcommon_mode.so")}
 FLOAT = {"type": "convert", "dtype": "float32"}
+BYTES = {"type": "convert", "dtype": "uint8"}
 
 
 def assert_dark_is_read(lab, dark, values=DARK):
@@ -121,6 +122,14 @@ def test_damaged_files_are_refused_in_one_line(lab):
         ([{"type": "convert"}], "`dtype` is missing"),
         ([FLOAT | {"from": "uint12"}], "`packing` is missing"),
         ([FLOAT | {"from": "uint12", "packing": "big"}], "gets [6, 10] uint16, but takes uint8"),
+        ([FLOAT | {"from": "uint33", "packing": "big"}], "with N from 1 to 32"),
+        ([FLOAT | {"from": "int0", "packing": "big"}], "with N from 1 to 32"),
+        ([FLOAT | {"from": "uint14", "packing": "gige"}], "is for 10 or 12 bits"),
+        ([FLOAT | {"levels": [0, 1]}], "it needs `from`"),
+        ([BYTES, FLOAT | {"from": "uint3", "packing": "big"}], "whole number of 3-bit samples"),
+        ([BYTES, FLOAT | {"from": "uint10", "packing": "gige"}], "3 bytes for every 2 samples"),
+        ([BYTES, FLOAT | {"from": "uint2", "packing": "big", "levels": [0, 1]}], "the 4 codes"),
+        ([BYTES, FLOAT | {"from": "uint10", "packing": "big", "levels": [0]}], "up to 8 bits"),
         ([FLOAT, {"type": "jungfrau"}], "stages.1: jungfrau gets [6, 10] float32"),
         ([{"type": "flat_field", "flat": 0}], "no pixel would be valid"),
         ([{"type": "jungfrau", "pedestal": 1, "gain": 1}], "give 3 number(s)"),

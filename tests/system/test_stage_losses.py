@@ -36,6 +36,16 @@ def unpacked(values):
     return np.stack([first, triples[..., 1] % 16 * 256 + triples[..., 2]], -1).reshape(5, -1)
 
 
+def unpacked_little(values, bits):
+    stream = values[..., None] // 2 ** np.arange(8) % 2
+    return (stream.reshape(5, -1, bits) * 2.0 ** np.arange(bits)).sum(-1)
+
+
+def unpacked_gige10(values):
+    first, between, second = np.moveaxis(values.reshape(5, -1, 3), -1, 0)
+    return np.stack([first * 4 + between % 4, second * 4 + between // 16 % 4], -1).reshape(5, -1)
+
+
 CASES = {
     "convert": ((40, 64), [FLOAT], lambda x: x, np.nan),
     "to integers": ((40, 64), [{"type": "convert", "dtype": "int32"}], lambda x: x, 0),
@@ -85,6 +95,24 @@ CASES = {
         unpacked,
         np.nan,
     ),
+    "unpack to levels": (
+        (4800,),
+        [FLOAT | {"from": "uint2", "packing": "little", "levels": [-3, -1, 1, 3]}],
+        lambda x: 2 * unpacked_little(x, 2) - 3,
+        np.nan,
+    ),
+    "unpack across packets": (
+        (4807,),
+        [FLOAT | {"from": "uint19", "packing": "little"}],
+        lambda x: unpacked_little(x, 19),
+        np.nan,
+    ),
+    "unpack with spare bits": (
+        (4800,),
+        [FLOAT | {"from": "uint10", "packing": "gige"}],
+        unpacked_gige10,
+        np.nan,
+    ),
     "plugin": (
         (40, 64),
         [FLOAT, COMMON_MODE | {"options": {"below": 100}}],
@@ -110,7 +138,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_what_a_loss_touches_is_marked_and_blank_and_the_rest_is_right(lab, compute, name):
     shape, stages, formula, blank = CASES[name]
-    frames, with_losses = frames_and_losses(shape, "uint8" if name == "unpack" else "uint16")
+    frames, with_losses = frames_and_losses(shape, "uint8" if "unpack" in name else "uint16")
     result, metadata, report = delivered(lab, compute, frames, *stages, lose=LOST)
     expected = formula(with_losses)
     assert [line["complete"] for line in metadata] == [True, False, True, True, False]

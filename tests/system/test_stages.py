@@ -1,9 +1,12 @@
 """Each stage on random data, against NumPy. Results are equal unless a tolerance is given."""
 
+import math
+from itertools import product
+
 import numpy as np
 import pytest
 import reference
-from reference import INTEGERS, assert_same, delivered, sample, save, through
+from reference import INTEGERS, assert_same, delivered, pack, sample, save, through
 
 REALS = [*INTEGERS, "float16", "float32", "float64"]
 TARGETS = [*INTEGERS, "float16", "bfloat16", "float32"]
@@ -78,28 +81,88 @@ def test_convert_can_mark_invalid_values_and_later_stages_know_them(lab, compute
     assert_same(narrow, reference.convert(back, "int8", mark=True))
 
 
-def pack(samples, bits, packing):
-    if packing == "gige":
-        first, second = samples[..., 0::2], samples[..., 1::2]
-        triples = [first >> 4, (first & 15) | (second & 15) << 4, second >> 4]
-        return np.stack(triples, -1).astype(np.uint8).reshape(*samples.shape[:-1], -1)
-    places = np.arange(bits) if packing == "little" else np.arange(bits)[::-1]
-    stream = (samples[..., None] >> places & 1).reshape(*samples.shape[:-1], -1)
-    return np.packbits(stream.astype(np.uint8), axis=-1, bitorder=packing)
+def unpacking(bits, packing, dtype, signed=False):
+    source = f"{'' if signed else 'u'}int{bits}"
+    return {"type": "convert", "from": source, "packing": packing, "dtype": dtype}
+
+
+def codes_of(random, bits, signed, shape):
+    least = -(2 ** (bits - 1)) if signed else 0
+    codes = random.integers(least, least + 2**bits, shape)
+    codes.flat[:2] = least, least + 2**bits - 1
+    return codes
 
 
 @pytest.mark.parametrize("signed", [False, True])
 @pytest.mark.parametrize(
     ("bits", "packing"),
-    [*((bits, order) for bits in (4, 10, 12) for order in ("big", "little")), (12, "gige")],
+    [*product((4, 10, 12), ("big", "little")), (10, "gige"), (12, "gige")],
 )
 def test_convert_unpacks(lab, compute, random, bits, packing, signed):
-    least = -(2 ** (bits - 1)) if signed else 0
-    width = 1002 if bits != 10 and signed else 1004
-    samples = random.integers(least, least + 2**bits, (3, 5, width), np.int16)
-    source = f"{'' if signed else 'u'}int{bits}"
-    stage = {"type": "convert", "from": source, "packing": packing, "dtype": "int16"}
+    width = 1002 if signed and (bits != 10 or packing == "gige") else 1004
+    samples = codes_of(random, bits, signed, (3, 5, width)).astype(np.int16)
+    stage = unpacking(bits, packing, "int16", signed)
     assert_same(through(lab, compute, pack(samples, bits, packing), stage), samples)
+
+
+@pytest.mark.parametrize(("bits", "packing"), list(product(range(1, 33), ("big", "little"))))
+def test_convert_unpacks_every_depth(lab, compute, random, bits, packing):
+    # An odd number of the shortest runs that end on a byte leaves frames and their ends unaligned.
+    signed = (bits + (packing == "big")) % 2 == 1
+    samples = codes_of(random, bits, signed, (5, 8 // math.gcd(bits, 8) * 1031))
+    dtype = f"{'' if signed else 'u'}int{8 if bits <= 8 else 16 if bits <= 16 else 32}"
+    stage = unpacking(bits, packing, dtype, signed)
+    assert_same(through(lab, compute, pack(samples, bits, packing), stage), samples.astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("bits", "signed", "dtype"),
+    [
+        (32, False, "float32"),
+        (32, False, "int32"),
+        (31, True, "float32"),
+        (29, True, "int64"),
+        (27, True, "uint32"),
+        (25, False, "int16"),
+    ],
+)
+def test_wide_samples_are_rounded_and_clamped_like_others(
+    lab, compute, random, bits, signed, dtype
+):
+    samples = codes_of(random, bits, signed, (3, 1048)) >> random.integers(0, bits, (3, 1048))
+    stage = unpacking(bits, "little", dtype, signed)
+    result = through(lab, compute, pack(samples, bits, "little"), stage)
+    assert_same(result, reference.convert(samples, dtype))
+
+
+@pytest.mark.parametrize(
+    ("bits", "signed", "dtype", "width"),
+    [
+        (1, False, "int8", 1032),
+        (2, False, "float32", 1028),
+        (3, True, "float16", 1032),
+        (4, False, "float32", 1028),
+        (8, False, "float32", 1031),
+    ],
+)
+def test_levels_give_each_code_its_value(lab, compute, random, bits, signed, dtype, width):
+    levels = random.normal(0, 30, 2**bits).astype(np.float32)
+    codes = codes_of(random, bits, signed, (3, width))
+    stage = unpacking(bits, "little", dtype, signed) | {"levels": levels.tolist()}
+    result = through(lab, compute, pack(codes, bits, "little"), stage)
+    assert_same(result, reference.convert(levels[codes], dtype))
+
+
+@pytest.mark.parametrize(("bits", "levels"), [(2, [-3, -1, 1, 3]), (12, None), (14, None)])
+def test_unpacking_is_fused_with_a_calibration(lab, compute, random, bits, levels):
+    codes = codes_of(random, bits, False, (7, 1028))
+    dark = random.normal(0, 5, 1028).astype(np.float32)
+    stages = [
+        unpacking(bits, "big", "int16") | ({"levels": levels} if levels else {}),
+        {"type": "flat_field", "flat": 2, **save(lab, dark=dark)},
+    ]
+    values = (np.array(levels)[codes] if levels else codes).astype(np.float32)
+    assert_same(through(lab, compute, pack(codes, bits, "big"), *stages), (values - dark) / 2)
 
 
 @pytest.mark.parametrize(("dtype", "shape"), [("uint16", SHAPES[0]), ("int32", SHAPES[1])])

@@ -27,15 +27,20 @@ __device__ void operate(const PixelMap& map, std::uint32_t first, std::uint32_t 
   }
 }
 
-template <typename ThreadTile>
+/// A kernel has only one way to unpack, so that the others cost it no registers.
+enum class Unpacking : std::uint8_t { none, groups, any };
+
+template <Unpacking Way, typename ThreadTile>
 __device__ void fetch(const PixelMap& map, const std::byte* batch, std::size_t start,
                       typename ThreadTile::Indices indices, ThreadTile& tile) {
-  if (map.packing.bits != 0)
-    return tile.unpack(map.packing, batch + start * map.packing.bits / 8, indices);
-  tile.load(map.from, batch, start, indices);
+  if (Way == Unpacking::none || map.packing.bits == 0)
+    return tile.load(map.from, batch, start, indices);
+  const std::byte* const frame = batch + start * map.packing.stride() / 8;
+  if constexpr (Way == Unpacking::groups) tile.unpack_groups(map.packing, frame, indices);
+  if constexpr (Way == Unpacking::any) tile.unpack(map.packing, frame, indices);
 }
 
-template <typename Number, std::uint32_t Width>
+template <typename Number, std::uint32_t Width, Unpacking Way>
 __global__ void __launch_bounds__(kThreads, sizeof(Number) == 4 ? kBlocksPerSm : 3)
     map_kernel(const __grid_constant__ PixelMap map, const Frames frames) {
   using Numbers = ThreadTile<Number, kGroups, Width>;
@@ -44,12 +49,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(Number) == 4 ? kBlocksPerSm :
   const std::size_t frame = std::size_t{blockIdx.z} * gridDim.y + blockIdx.y;
   if (frame >= frames.count) return;
   Numbers tile;
-  if constexpr (std::is_same_v<Number, ExactInteger>) {
-    tile.load(map.from, frames.from, frame * map.elements, indices);
-  } else {
-    fetch(map, frames.from, frame * map.elements, indices, tile);
-    operate(map, 0, map.count, tile);
-  }
+  fetch<Way>(map, frames.from, frame * map.elements, indices, tile);
+  if constexpr (std::is_same_v<Number, float>) operate(map, 0, map.count, tile);
   tile.store(map.to, frames.to, frame * map.elements, indices);
 }
 
@@ -67,7 +68,7 @@ __device__ __noinline__ float switched(const Calibration calibration, float numb
 
 /// A thread keeps its pixels' constants in registers, and applies them to many frames. Each group
 /// of its tile comes from a different frame.
-template <std::uint32_t Width>
+template <std::uint32_t Width, Unpacking Way>
 __global__ void __launch_bounds__(kThreads, kCalibratingBlocksPerSm)
     calibrate_kernel(const __grid_constant__ PixelMap map, const Frames frames) {
   using Numbers = ThreadTile<float, kGroups, Width>;
@@ -90,7 +91,7 @@ __global__ void __launch_bounds__(kThreads, kCalibratingBlocksPerSm)
         pixel, map.elements, std::min(frames.count - frame, +kGroups) * map.elements};
     const std::size_t start = std::size_t{frame} * map.elements;
     Numbers tile;
-    fetch(map, frames.from, start, indices, tile);
+    fetch<Way>(map, frames.from, start, indices, tile);
     operate(map, 0, map.leading, tile);
 #pragma unroll
     for (auto& numbers : tile.numbers) {
@@ -115,33 +116,40 @@ __global__ void __launch_bounds__(kThreads, kCalibratingBlocksPerSm)
   }
 }
 
-template <std::uint32_t Width>
+template <std::uint32_t Width, Unpacking Way>
+void launch_calibration(const PixelMap& map, const Frames& frames, cudaStream_t stream) {
+  const unsigned tiles = blocks_for(map.elements, std::size_t{kThreads} * Width);
+  const dim3 blocks(tiles,
+                    std::min(blocks_for(frames.count, kGroups), blocks_for(kTargetBlocks, tiles)));
+  calibrate_kernel<Width, Way><<<blocks, kThreads, 0, stream>>>(map, frames);
+}
+
+template <typename Number, std::uint32_t Width, Unpacking Way>
 void launch_map(const PixelMap& map, const Frames& frames, cudaStream_t stream) {
-  if (map.calibration.kind != Kind::none) {
-    const unsigned tiles = blocks_for(map.elements, std::size_t{kThreads} * Width);
-    const dim3 blocks(
-        tiles, std::min(blocks_for(frames.count, kGroups), blocks_for(kTargetBlocks, tiles)));
-    calibrate_kernel<Width><<<blocks, kThreads, 0, stream>>>(map, frames);
-    return;
-  }
   const unsigned rows = std::min(frames.count, 0xffffU);
   const dim3 blocks(blocks_for(map.elements, std::size_t{kGroups} * kThreads * Width), rows,
                     blocks_for(frames.count, rows));
-  if (map.integers_only) {
-    map_kernel<ExactInteger, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
-  } else {
-    map_kernel<float, Width><<<blocks, kThreads, 0, stream>>>(map, frames);
-  }
+  map_kernel<Number, Width, Way><<<blocks, kThreads, 0, stream>>>(map, frames);
 }
 
 }  // namespace
 
 void map(const PixelMap& map, const Frames& frames, cudaStream_t stream) {
-  if (map.elements % 4 == 0) {
-    launch_map<4>(map, frames, stream);
-  } else {
-    launch_map<1>(map, frames, stream);
+  using enum Unpacking;
+  const bool has_fours = map.elements % 4 == 0;
+  const bool is_usual = has_fours && (map.packing.bits == 0 || map.packing.has_groups());
+  if (map.calibration.kind != Kind::none) {
+    if (is_usual) return launch_calibration<4, groups>(map, frames, stream);
+    return launch_calibration<1, any>(map, frames, stream);
   }
+  if (map.integers_only) {
+    if (has_fours && map.packing.bits == 0)
+      return launch_map<ExactInteger, 4, none>(map, frames, stream);
+    return launch_map<ExactInteger, 1, any>(map, frames, stream);
+  }
+  if (is_usual) return launch_map<float, 4, groups>(map, frames, stream);
+  if (has_fours) return launch_map<float, 4, any>(map, frames, stream);
+  launch_map<float, 1, any>(map, frames, stream);
 }
 
 }  // namespace headrace::cuda

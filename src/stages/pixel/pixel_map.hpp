@@ -7,38 +7,9 @@
 
 #include "compute/element.hpp"
 #include "stages/frames.hpp"
+#include "stages/pixel/packing.hpp"
 
 namespace headrace {
-
-/// Samples that do not fill whole bytes.
-struct Packing {
-  enum class Order : std::uint8_t {
-    big,     ///< A stream of bits, with the highest bit first.
-    little,  ///< A stream of bits, with the lowest bit first.
-    gige,    ///< Pairs of 12 bits: the high bytes, with both low nibbles between them.
-  };
-
-  std::uint32_t bits = 0;  ///< 0 for elements that are not packed.
-  bool is_signed = false;
-  Order order = Order::big;
-
-  /// The first byte of the group of four samples that `index` belongs to.
-  [[nodiscard]] HEADRACE_PORTABLE std::uint32_t first_byte(std::uint32_t index) const {
-    return index / 4 * (bits / 2);
-  }
-  /// Extracts one sample. `window` is a little-endian load from `first_byte(index)`.
-  [[nodiscard]] HEADRACE_PORTABLE float sample(std::uint64_t window, std::uint32_t index) const {
-    const std::uint32_t at = index % 4 * bits;
-    std::uint64_t low = window >> at;  // The sample is now in the lowest bits.
-    if (order == Order::big) low = swap_bytes(window) >> (64 - at - bits);
-    if (order == Order::gige && index % 2 == 0) low = low << 4U | (low >> 8U & 0xfU);
-    // At 2^23, a float32's last bit is worth 1, so the sample can be put straight into the
-    // mantissa. This is faster than a conversion.
-    const std::uint32_t zero = 0x4b000000U | (is_signed ? 1U << (bits - 1) : 0);
-    const std::uint32_t biased = (static_cast<std::uint32_t>(low) & ((1U << bits) - 1)) ^ zero;
-    return std::bit_cast<float>(biased) - std::bit_cast<float>(zero);
-  }
-};
 
 struct Operation {
   enum class Kind : std::uint8_t {
@@ -123,7 +94,7 @@ struct PixelMap {
 
   /// The sizes of a frame before and after the pass.
   [[nodiscard]] std::size_t from_bytes() const {
-    return elements * (packing.bits != 0 ? packing.bits : 8 * size_of(from.dtype)) / 8;
+    return elements * (packing.bits != 0 ? packing.stride() : 8 * size_of(from.dtype)) / 8;
   }
   [[nodiscard]] std::size_t to_bytes() const { return elements * size_of(to.dtype); }
 

@@ -28,7 +28,12 @@ Step PixelWork::open(const StageContext& context) const {
     loaded.calibration.subtract = constants->front().as<float>();
     loaded.calibration.divide = constants->back().as<float>();
   }
-  const auto run = [&processor, loaded, constants](const Frames& frames) {
+  const auto table = std::make_shared<Buffer>();
+  if (!levels.empty()) {
+    *table = processor.load(std::as_bytes(std::span(levels)));
+    loaded.packing.levels = table->as<float>();
+  }
+  const auto run = [&processor, loaded, constants, table](const Frames& frames) {
     run_on(processor, cpu::map, HEADRACE_CUDA_ONLY(cuda::map), loaded, frames);
   };
   if (!high_gain) return [run](const Frames& frames, auto) { run(frames); };

@@ -15,6 +15,8 @@ struct Stage;
 /// stage of this kind needs no loop or kernel of its own, and is fused with its neighbours.
 struct PixelWork {
   PixelMap map;
+  /// The value of each code of packed samples. Empty if a code is its own value.
+  std::vector<float> levels;
   std::shared_ptr<const std::vector<float>> subtract;
   std::shared_ptr<const std::vector<float>> divide;
   /// Set if flagged ranges have their own constants for Jungfrau's first gain.

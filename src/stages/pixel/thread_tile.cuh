@@ -55,29 +55,44 @@ struct ThreadTile {
     });
   }
 
-  /// It reads up to 12 bytes past a frame.
+  /// Unpacks samples of any kind, each from the two aligned words that it begins in. It reads up to
+  /// 7 bytes past a frame.
   __device__ void unpack(Packing packing, const std::byte* frame, Indices indices) {
+    const auto skew = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(frame) % 4);
+    const auto* const words = reinterpret_cast<const std::uint32_t*>(frame - skew);
+    const std::uint32_t stride = packing.stride();
+    for_each_number([&](std::uint32_t group, std::uint32_t lane) {
+      // Counting by 32 samples, which fill `stride` words, keeps the products within 32 bits.
+      const std::uint32_t index = indices.readable(group);
+      const std::uint32_t bit = (index % 32 + lane) * stride + 8 * skew;
+      const std::uint32_t* const at = words + (index / 32 * stride + bit / 32);
+      packing.value_of(packing.code(std::uint64_t{at[1]} << 32U | at[0], bit % 32),
+                       numbers[group][lane]);
+    });
+  }
+
+  /// Needs Packing::has_groups. It reads up to 6 bytes past a frame.
+  __device__ void unpack_groups(Packing packing, const std::byte* frame, Indices indices) {
+    static_assert(Width == 4);
     std::uint64_t windows[Groups];  // NOLINT(modernize-avoid-c-arrays)
 #pragma unroll
     for (std::uint32_t group = 0; group < Groups; ++group) {
-      const std::byte* const at = frame + packing.first_byte(indices.readable(group));
+      const std::byte* const at = frame + indices.readable(group) / 4 * (packing.bits / 2);
+      // Groups of 12 bits start at even bytes, so two words hold any group.
       const auto skew = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(at) % 4);
       const auto* const words = reinterpret_cast<const std::uint32_t*>(at - skew);
-      const std::uint32_t middle = words[1];
-      // Whole groups of 12 bits start at even bytes.
-      const std::uint32_t last = Width == 1 ? words[2] : 0;
-      windows[group] = std::uint64_t{__funnelshift_r(middle, last, 8 * skew)} << 32U |
-                       __funnelshift_r(words[0], middle, 8 * skew);
+      const std::uint32_t high = words[1];
+      windows[group] =
+          std::uint64_t{high >> 8 * skew} << 32U | __funnelshift_r(words[0], high, 8 * skew);
     }
     const auto unpack_as = [&](std::uint32_t bits, Packing::Order order) {
       const Packing known{bits, packing.is_signed, order};
       for_each_number([&](std::uint32_t group, std::uint32_t lane) {
-        numbers[group][lane] = known.sample(windows[group], Width == 1 ? indices[group] : lane);
+        numbers[group][lane] = known.sample_of_group(windows[group], lane);
       });
     };
     // Each call is compiled with its shifts as constants.
     using enum Packing::Order;
-    if (Width == 1) return unpack_as(packing.bits, packing.order);
     if (packing.order == gige) return unpack_as(12, gige);
     const bool high_first = packing.order == big;
     if (packing.bits == 4) return high_first ? unpack_as(4, big) : unpack_as(4, little);
