@@ -12,6 +12,53 @@
 #include "core/fail.hpp"
 
 namespace headrace {
+namespace {
+
+/// Reads `text` with `parse`, after taking out the `+N` that it may have.
+std::vector<Address> expand(std::string_view text, Address (*parse)(std::string_view)) {
+  const std::size_t plus = text.find('+');
+  if (plus == std::string_view::npos) return {parse(text)};
+  std::size_t more = 0;
+  const auto [rest, error] =
+      std::from_chars(text.data() + plus + 1, text.data() + text.size(), more);
+  const std::string_view after = text.substr(static_cast<std::size_t>(rest - text.data()));
+  const bool ends_host = after.empty() || after.starts_with(']') ||
+                         (after.starts_with(':') && parse == Address::parse);
+  if (error != std::errc() || more >= kMaxListedAddresses || !ends_host) {
+    reject(
+        "'{}' is not a range; after the first host, write + and how many more there are, up to {}, "
+        "as 239.10.0.1+15 for 16 groups",
+        text, kMaxListedAddresses - 1);
+  }
+  std::vector<Address> range{parse(std::string(text.substr(0, plus)).append(after))};
+  while (range.size() <= more) range.push_back(range.back().next());
+  if (range.front().is_multicast() != range.back().is_multicast() ||
+      std::ranges::lexicographical_compare(range.back().host_bytes(), range.front().host_bytes())) {
+    reject("the range '{}' runs on to {}, which is another kind of address; shorten it", text,
+           range.back().host());
+  }
+  return range;
+}
+
+std::vector<std::string> texts_of_runs(std::span<const Address> addresses, bool with_ports) {
+  std::vector<std::string> texts;
+  while (!addresses.empty()) {
+    const Address& first = addresses.front();
+    std::size_t count = 1;
+    while (count < addresses.size() && addresses[count].same_host(addresses[count - 1].next()) &&
+           (!with_ports || addresses[count].port() == first.port())) {
+      ++count;
+    }
+    std::string text = with_ports ? first.text() : first.host();
+    if (count > 1)
+      text.insert(with_ports ? text.rfind(':') : text.size(), fmt::format("+{}", count - 1));
+    texts.push_back(std::move(text));
+    addresses = addresses.subspan(count);
+  }
+  return texts;
+}
+
+}  // namespace
 
 static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
 
@@ -52,6 +99,12 @@ Address Address::parse_host(std::string_view host) {
   Address address;
   std::memcpy(&address.storage_, chosen->ai_addr, chosen->ai_addrlen);
   return address;
+}
+
+std::vector<Address> Address::parse_range(std::string_view text) { return expand(text, parse); }
+
+std::vector<Address> Address::parse_host_range(std::string_view hosts) {
+  return expand(hosts, parse_host);
 }
 
 Address Address::from_bytes(std::span<const std::byte> host, std::uint16_t port) {
@@ -108,6 +161,16 @@ Address Address::as_destination() const {
   return parse_host(is_v6() ? "::1" : "127.0.0.1").with_port(port());
 }
 
+Address Address::next() const {
+  Address next = *this;
+  auto* const host = const_cast<std::byte*>(next.host_bytes().data());
+  for (std::size_t at = host_bytes().size(); at-- > 0;) {
+    host[at] = static_cast<std::byte>(std::to_integer<unsigned>(host[at]) + 1);
+    if (host[at] != std::byte{}) break;
+  }
+  return next;
+}
+
 std::string Address::host() const {
   std::array<char, INET6_ADDRSTRLEN> text{};
   inet_ntop(family(), host_bytes().data(), text.data(), text.size());
@@ -116,6 +179,14 @@ std::string Address::host() const {
 
 std::string Address::text() const {
   return is_v6() ? fmt::format("[{}]:{}", host(), port()) : fmt::format("{}:{}", host(), port());
+}
+
+std::vector<std::string> range_texts(std::span<const Address> addresses) {
+  return texts_of_runs(addresses, true);
+}
+
+std::vector<std::string> host_range_texts(std::span<const Address> hosts) {
+  return texts_of_runs(hosts, false);
 }
 
 }  // namespace headrace

@@ -70,7 +70,7 @@ std::vector<Datagram> read_datagrams(Feed& feed, std::size_t count) {
 
 TEST(UdpArrival, IsNotTheTimeOfTheRead) {
   UdpFeed feed(Address::parse("127.0.0.1:0"),
-               {{}, {}, std::make_shared<SocketWait>(1ms), MemoryKind::host, Feed::kMinRingBytes});
+               {{}, std::make_shared<SocketWait>(1ms), MemoryKind::host, Feed::kMinRingBytes});
   if (!feed.knows_arrival_times()) GTEST_SKIP() << "this kernel does not stamp datagrams";
   feed.open();
   const Address to = Address::parse(feed.name());
@@ -96,7 +96,8 @@ TEST_P(UdpFlow, IsWhatTheHeadersSaid) {
   if (!FileDescriptor(socket(listen.family(), SOCK_DGRAM, 0))) GTEST_SKIP() << "there is no IPv6";
   const Address from = Address::parse("127.0.0.5:0");
   UdpFeed feed(
-      listen, {{}, from, std::make_shared<SocketWait>(1ms), MemoryKind::host, Feed::kMinRingBytes});
+      listen,
+      {{.from = {from}}, std::make_shared<SocketWait>(1ms), MemoryKind::host, Feed::kMinRingBytes});
   feed.open();
   const std::uint16_t port = Address::parse(feed.name()).port();
   const Flow first = send_one(from, Address::parse_host("127.0.0.2").with_port(port));

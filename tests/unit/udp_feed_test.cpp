@@ -128,7 +128,6 @@ class SharedSocket : public testing::Test {
     if (!SocketStamping().works()) GTEST_SKIP() << "this kernel gives no times of arrival";
     feed_ = std::make_unique<UdpFeed>(Address::parse("127.0.0.1:0"),
                                       UdpFeed::Options{{.socket_buffer = 200 * kKiB},
-                                                       {},
                                                        std::make_shared<SocketWait>(1ms),
                                                        MemoryKind::host,
                                                        16 * kMiB,

@@ -12,6 +12,7 @@
 #include "source/ethernet/packet_socket.hpp"
 #include "source/ethernet/ring_socket.hpp"
 #include "source/interface_watch.hpp"
+#include "source/multicast.hpp"
 #include "source/udp/udp_socket.hpp"
 
 namespace headrace {
@@ -98,11 +99,7 @@ class SocketGroup {
       fail("cannot make {} promiscuous: {}; set source.promiscuous: false", link_.name,
            errno_text());
     }
-    if (const auto& group = source_.filter.group) {
-      multicast_socket_ = {};
-      multicast_socket_ = make_udp_socket(group->family());
-      join_group(multicast_socket_, *group, link_.name);
-    }
+    memberships_ = Memberships(source_.filter.groups, source_.filter.from, link_.name);
   }
 
   void fan_out(const RingSockets& sockets) const {
@@ -127,7 +124,7 @@ class SocketGroup {
   std::optional<int> pinned_for_;
   std::string why_not_pinned_;
   Guarded<RingSockets> sockets_;
-  FileDescriptor multicast_socket_;
+  Memberships memberships_;
 };
 
 class EthernetQueue final : public PacketQueue {

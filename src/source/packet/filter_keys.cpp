@@ -1,6 +1,7 @@
 #include "source/packet/filter_keys.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "core/fragment.hpp"
 
@@ -21,25 +22,55 @@ std::vector<std::uint16_t> read_numbers(const Setting* list, std::uint16_t min, 
 
 }  // namespace
 
-std::optional<Address> read_sender(const Setting& source) {
+std::vector<Address> read_addresses(const Setting& list,
+                                    std::vector<Address> (*parse)(std::string_view),
+                                    std::size_t max_addresses) {
+  std::vector<Address> addresses;
+  std::set<std::string> seen;
+  for (const Setting& item : list.items()) {
+    for (const Address& address : item.as(parse)) {
+      // Port 0 stands for a free port, which is another one each time.
+      const bool any_port = parse == Address::parse_range && address.port() == 0;
+      if (!any_port && !seen.insert(address.text()).second)
+        item.refuse(fmt::format("{} is listed twice",
+                                address.port() != 0 ? address.text() : address.host()));
+      addresses.push_back(address);
+    }
+    if (addresses.size() > max_addresses) break;
+  }
+  if (addresses.empty() || addresses.size() > max_addresses)
+    list.refuse(fmt::format("it needs 1 to {} addresses", max_addresses));
+  return addresses;
+}
+
+std::vector<Address> read_senders(const Setting& source, std::span<const Address> destinations) {
   const Setting* from = source.find("from");
-  return from != nullptr ? std::optional(from->as(Address::parse_host)) : std::nullopt;
+  if (from == nullptr) return {};
+  std::vector<Address> senders =
+      read_addresses(*from, Address::parse_host_range, kMaxListedSenders);
+  if (std::ranges::any_of(senders, &Address::is_multicast))
+    from->refuse("it must be the sender's own address, not a multicast group");
+  for (const Address& group : destinations) {
+    if (group.is_multicast() && std::ranges::count(senders, group.family(), &Address::family) == 0)
+      from->refuse(
+          fmt::format("it and the group {} must both be IPv4, or both IPv6", group.host()));
+  }
+  return senders;
 }
 
 PacketFilter read_filter(const Setting& source) {
-  PacketFilter filter{read_numbers(source.find("port"), 1, 65535, kMaxPorts), read_sender(source)};
+  PacketFilter filter{read_numbers(source.find("port"), 1, 65535, kMaxPorts)};
   for (const std::uint16_t port : filter.ports) {
     if (std::ranges::count(filter.ports, port) > 1)
       source.find("port")->refuse(fmt::format("{} is listed twice", port));
   }
   filter.vlans = read_numbers(source.find("vlan"), 0, 4095, 2);
   if (const Setting* group = source.find("group")) {
-    const Address address = group->as(Address::parse_host);
-    if (!address.is_multicast()) group->refuse("it must be a multicast address, such as 239.1.2.3");
-    if (filter.from && filter.from->family() != address.family())
-      group->refuse("it and `from` must both be IPv4, or both IPv6");
-    filter.group = address;
+    filter.groups = read_addresses(*group, Address::parse_host_range, kMaxListedAddresses);
+    if (!std::ranges::all_of(filter.groups, &Address::is_multicast))
+      group->refuse("it must be a multicast address, such as 239.1.2.3");
   }
+  filter.from = read_senders(source, filter.groups);
   if (const Setting* type = source.find("ethertype")) {
     source.forbid({"port", "from", "group"},
                   "it needs UDP headers, which are not read with `ethertype`; remove it");

@@ -1,15 +1,22 @@
 // Reads the keys that several sources share for selecting packets. The functions throw InputError.
 #pragma once
 
-#include <optional>
+#include <span>
+#include <vector>
 
 #include "source/packet/packet_selector.hpp"
 #include "yaml/setting.hpp"
 
 namespace headrace {
 
-/// Reads `from`.
-std::optional<Address> read_sender(const Setting& source);
+inline constexpr std::size_t kMaxListedSenders = 64;
+
+/// Reads an address, a range or a list of those, with `Address::parse_range` or `parse_host_range`.
+std::vector<Address> read_addresses(const Setting& list,
+                                    std::vector<Address> (*parse)(std::string_view),
+                                    std::size_t max_addresses);
+/// Reads `from`, which must have a sender for each multicast group among the destinations.
+std::vector<Address> read_senders(const Setting& source, std::span<const Address> destinations);
 /// Reads `port`, `from`, `group`, `vlan` and `ethertype`.
 PacketFilter read_filter(const Setting& source);
 

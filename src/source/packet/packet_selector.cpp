@@ -11,6 +11,8 @@ namespace headrace {
 PacketSelector::PacketSelector(PacketFilter filter, std::string origin,
                                std::string truncation_advice)
     : filter_(std::move(filter)),
+      senders_(filter_.from),
+      groups_(filter_.groups),
       origin_(std::move(origin)),
       truncation_advice_(std::move(truncation_advice)),
       defragmenter_([this](std::uint16_t port) { count_unreassembled(port); }) {}
@@ -76,16 +78,18 @@ bool PacketSelector::wants_hosts(const Dissected& found) {
                          fmt::join(tags, ", "), fmt::join(filter_.vlans, ", "));
     });
   }
-  if (filter_.from && !Address::from_bytes(found.source, 0).same_host(*filter_.from)) {
-    return refuse([&, wanted = *filter_.from] {
+  if (!senders_.admits(found.source)) {
+    return refuse([&] {
       return fmt::format("the datagrams came from {}, but source.from is {}",
-                         Address::from_bytes(found.source, 0).host(), wanted.host());
+                         Address::from_bytes(found.source, 0).host(),
+                         fmt::join(host_range_texts(filter_.from), ", "));
     });
   }
-  if (filter_.group && !Address::from_bytes(found.destination, 0).same_host(*filter_.group)) {
-    return refuse([&, wanted = *filter_.group] {
+  if (!groups_.admits(found.destination)) {
+    return refuse([&] {
       return fmt::format("the datagrams went to {}, but source.group is {}",
-                         Address::from_bytes(found.destination, 0).host(), wanted.host());
+                         Address::from_bytes(found.destination, 0).host(),
+                         fmt::join(host_range_texts(filter_.groups), ", "));
     });
   }
   return true;

@@ -10,13 +10,14 @@
 #include "core/ledger.hpp"
 #include "source/packet/defragmenter.hpp"
 #include "source/packet/dissect.hpp"
+#include "source/packet/host_set.hpp"
 
 namespace headrace {
 
 struct PacketFilter {
   std::vector<std::uint16_t> ports;  ///< An empty list accepts every port.
-  std::optional<Address> from;
-  std::optional<Address> group;
+  std::vector<Address> from;         ///< The senders' hosts. An empty list accepts every sender.
+  std::vector<Address> groups;       ///< An empty list accepts every destination, unicast too.
   std::vector<std::uint16_t> vlans;  ///< The tags that a frame must have, the outer one first.
   /// If set, the payload is everything after the Ethernet header.
   std::optional<std::uint16_t> ether_type;
@@ -66,6 +67,8 @@ class PacketSelector {
   void count_unreassembled(std::uint16_t port);
 
   PacketFilter filter_;
+  HostSet senders_;
+  HostSet groups_;
   std::string origin_;
   std::string truncation_advice_;
   Defragmenter defragmenter_;

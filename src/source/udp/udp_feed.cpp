@@ -31,7 +31,7 @@ UdpFeed::UdpFeed(const Address& address, Options options)
     : Feed(options.memory, options.threads * options.ring_bytes),
       address_(address),
       options_(std::move(options)),
-      filter_(options_.from),
+      filter_(options_.udp.from),
       order_(options_.threads),
       doorbells_(options_.threads - 1) {
   if (options_.threads == 1) return;

@@ -29,7 +29,6 @@ class UdpFeed final : public Feed {
  public:
   struct Options {
     UdpOptions udp;
-    std::optional<Address> from;
     /// The feeds that one thread reads share this. They must be opened in the order of their turns.
     std::shared_ptr<SocketWait> wait;
     MemoryKind memory;

@@ -1,5 +1,7 @@
 #include "source/udp/udp_reader.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -13,16 +15,16 @@ constexpr std::size_t kSlotAlignment = 64;
 }  // namespace
 
 bool HostFilter::excludes(Bytes host) {
-  if (!from_ || std::ranges::equal(host, UdpMessage::host_on_wire(from_->data()))) return false;
+  if (senders_.admits(host)) return false;
   excluded_.set(Address::from_bytes(host, 0));
   return true;
 }
 
 std::string HostFilter::hint(const std::string& feed) const {
   const std::optional<Address> excluded = excluded_.get();
-  if (!excluded || !from_) return {};
+  if (!excluded) return {};
   return fmt::format("datagrams came to {} from {}, but source.from is {}", feed, excluded->host(),
-                     from_->host());
+                     fmt::join(host_range_texts(from_), ", "));
 }
 
 UdpReader::UdpReader(const UdpSocket& socket, HostFilter& filter, std::span<std::byte> memory)

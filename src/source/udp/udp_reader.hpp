@@ -7,6 +7,7 @@
 
 #include "core/guarded.hpp"
 #include "core/ledger.hpp"
+#include "source/packet/host_set.hpp"
 #include "source/udp/arrival_order.hpp"
 #include "source/udp/block_stack.hpp"
 #include "source/udp/udp_message.hpp"
@@ -17,14 +18,15 @@ namespace headrace {
 /// Applies `source.from`. Several threads may share it.
 class HostFilter {
  public:
-  explicit HostFilter(std::optional<Address> from) : from_(from) {}
+  explicit HostFilter(std::vector<Address> from) : from_(std::move(from)), senders_(from_) {}
 
   bool excludes(Bytes host);
   /// Names the last host that was excluded. It is empty if there was none.
   [[nodiscard]] std::string hint(const std::string& feed) const;
 
  private:
-  std::optional<Address> from_;
+  std::vector<Address> from_;
+  HostSet senders_;
   Guarded<std::optional<Address>> excluded_;
 };
 

@@ -13,6 +13,7 @@
 #include "core/fail.hpp"
 #include "core/log.hpp"
 #include "machine/network.hpp"
+#include "source/multicast.hpp"
 
 namespace headrace {
 
@@ -67,7 +68,7 @@ std::string receiving_interface(const Address& address, const UdpOptions& option
 }
 
 UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
-    : socket_(make_udp_socket(address.family())), address_(address) {
+    : socket_(make_udp_socket(address.family())), address_(address), senders_(options.from) {
   enlarge_receive_buffer(socket_, options.socket_buffer);
   if (options.offload && !set_option(socket_, IPPROTO_UDP, UDP_GRO, 1)) {
     log::warn(
@@ -95,7 +96,7 @@ UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
   socklen_t size = sizeof bound;
   getsockname(fd(), reinterpret_cast<sockaddr*>(&bound), &size);
   address_ = Address(bound);
-  if (address.is_multicast()) join_group(socket_, address_, options.interface);
+  if (address.is_multicast()) join_groups(socket_, {&address_, 1}, senders_, options.interface);
 }
 
 void UdpSocket::note_interface(const std::string& interface) {
@@ -105,26 +106,9 @@ void UdpSocket::note_interface(const std::string& interface) {
 void UdpSocket::join_again(const std::string& interface) {
   if (!address_.is_multicast()) return;
   // The socket still lists the old membership, and may have only a few.
-  group_req old{.gr_interface = joined_on_};
-  std::memcpy(&old.gr_group, address_.data(), address_.size());
-  set_option(socket_, address_.is_v6() ? IPPROTO_IPV6 : IPPROTO_IP, MCAST_LEAVE_GROUP, old);
-  join_group(socket_, address_, interface);
+  leave_groups(socket_, {&address_, 1}, joined_on_);
+  join_groups(socket_, {&address_, 1}, senders_, interface);
   note_interface(interface);
-}
-
-void join_group(const FileDescriptor& socket, const Address& group, const std::string& interface) {
-  constexpr int kIpv6MulticastAll = 29;  // Some distributions' headers lack it.
-  const int level = group.is_v6() ? IPPROTO_IPV6 : IPPROTO_IP;
-  // Without this, the group would also arrive from interfaces on which another program has joined
-  // it.
-  set_option(socket, level, group.is_v6() ? kIpv6MulticastAll : IP_MULTICAST_ALL, 0);
-  group_req request{};
-  request.gr_interface = interface_index(interface);
-  std::memcpy(&request.gr_group, group.data(), group.size());
-  if (!set_option(socket, level, MCAST_JOIN_GROUP, request)) {
-    reject("cannot join {}: {}; name the interface with source.interface", group.host(),
-           errno_text());
-  }
 }
 
 std::uint32_t drops_of(const FileDescriptor& socket) {

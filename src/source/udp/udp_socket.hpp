@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "core/address.hpp"
 #include "core/file_descriptor.hpp"
@@ -14,6 +15,8 @@ struct UdpOptions {
   std::string interface;
   std::size_t socket_buffer = 64 * kMiB;
   bool offload = true;
+  /// The hosts whose datagrams are taken, and for which groups are joined. If empty, all are.
+  std::vector<Address> from;
 };
 
 template <typename T>
@@ -28,7 +31,6 @@ std::size_t request_receive_buffer(const FileDescriptor& socket, std::size_t byt
 void enlarge_receive_buffer(const FileDescriptor& socket, std::size_t bytes);
 /// The total of datagrams that the kernel has dropped at this socket. The count wraps.
 std::uint32_t drops_of(const FileDescriptor& socket);
-void join_group(const FileDescriptor& socket, const Address& group, const std::string& interface);
 /// Returns 0 for an empty name. Throws InputError if there is no such interface.
 unsigned interface_index(const std::string& name);
 /// The interface on which datagrams for this address arrive. It is empty if that may be any.
@@ -54,6 +56,7 @@ class UdpSocket {
  private:
   FileDescriptor socket_;
   Address address_;
+  std::vector<Address> senders_;
   unsigned joined_on_ = 0;
   std::uint32_t drops_ = 0;
 };

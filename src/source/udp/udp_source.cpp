@@ -13,9 +13,8 @@ namespace {
 
 class UdpSource final : public Source {
  public:
-  UdpSource(std::vector<Address> listen, std::optional<Address> from, UdpOptions options,
-            std::uint32_t threads)
-      : listen_(std::move(listen)), from_(from), options_(std::move(options)), threads_(threads) {}
+  UdpSource(std::vector<Address> listen, UdpOptions options, std::uint32_t threads)
+      : listen_(std::move(listen)), options_(std::move(options)), threads_(threads) {}
 
   [[nodiscard]] Feed::Pace pace() const override { return Feed::Pace::live; }
   [[nodiscard]] std::uint32_t feed_count() const override {
@@ -39,7 +38,7 @@ class UdpSource final : public Source {
       // If the threads do not divide evenly, the first addresses get one more.
       const std::size_t threads = divide_up(ring_count() - feeds.size(), listen_.size());
       auto feed = std::make_unique<UdpFeed>(
-          address, UdpFeed::Options{options_, from_, waits[feeds.size() % threads_], context.memory,
+          address, UdpFeed::Options{options_, waits[feeds.size() % threads_], context.memory,
                                     context.ring_bytes, threads});
       const std::string interface = NearDevice::nic(receiving_interface(address, options_)).id;
       const bool first = watched.insert(interface).second;
@@ -84,7 +83,6 @@ class UdpSource final : public Source {
 
  private:
   std::vector<Address> listen_;
-  std::optional<Address> from_;
   UdpOptions options_;
   std::uint32_t threads_;
 };
@@ -103,23 +101,12 @@ std::uint32_t read_udp_threads(const SourceRequest& request, std::size_t address
 
 std::unique_ptr<Source> read_udp(const SourceRequest& request) {
   const Setting& source = request.setting;
-  const std::optional<Address> from = read_sender(source);
-  std::vector<Address> addresses;
   const Setting& listen = source.require("listen", "127.0.0.1:4096");
-  for (const Setting& item : listen.items()) {
-    const Address address = item.as(Address::parse);
-    const auto same = [&](const Address& other) { return other.text() == address.text(); };
-    if (address.port() != 0 && std::ranges::any_of(addresses, same))
-      item.refuse("it is listed twice");
-    addresses.push_back(address);
-  }
-  if (addresses.empty() || addresses.size() > kMaxPorts) {
-    listen.refuse(fmt::format("it needs 1 to {} addresses", kMaxPorts));
-  }
+  std::vector<Address> addresses = read_addresses(listen, Address::parse_range, kMaxPorts);
   if (request.counts_by_arrival() && addresses.size() > 1) {
     listen.refuse("`sequence: arrival` needs one address, since several have no common order");
   }
-  UdpOptions options;
+  UdpOptions options{.from = read_senders(source, addresses)};
   if (const Setting* interface = source.find("interface")) {
     if (std::ranges::none_of(addresses, &Address::is_multicast)) {
       interface->refuse(
@@ -133,7 +120,7 @@ std::unique_ptr<Source> read_udp(const SourceRequest& request) {
   }
   if (const Setting* offload = source.find("offload")) options.offload = offload->flag();
   const std::uint32_t threads = read_udp_threads(request, addresses.size());
-  return std::make_unique<UdpSource>(std::move(addresses), from, std::move(options), threads);
+  return std::make_unique<UdpSource>(std::move(addresses), std::move(options), threads);
 }
 
 }  // namespace

@@ -119,10 +119,11 @@ std::vector<YamlLine> source_lines(const Stream& stream, const std::filesystem::
   if (filter.ports.size() == 1)
     lines.push_back({fmt::format("port: {}", filter.ports.front()), ""});
   if (filter.ports.size() > 1) lines.push_back({fmt::format("port: {}", filter.ports), ""});
-  if (filter.from)
-    lines.push_back(
-        {fmt::format("from: \"{}\"", filter.from->host()), "Other hosts send to this port too."});
-  if (filter.group) lines.push_back({fmt::format("group: \"{}\"", filter.group->host()), ""});
+  if (!filter.from.empty())
+    lines.push_back({fmt::format("from: \"{}\"", filter.from.front().host()),
+                     "Other hosts send to this port too."});
+  if (!filter.groups.empty())
+    lines.push_back({fmt::format("group: \"{}\"", filter.groups.front().host()), ""});
   if (!filter.vlans.empty()) lines.push_back({fmt::format("vlan: {}", filter.vlans), ""});
   return lines;
 }
@@ -154,8 +155,9 @@ std::string live_source(const Stream& stream) {
                        *filter.ether_type,
                        filter.vlans.empty() ? "" : fmt::format(", vlan: {}", filter.vlans));
   }
-  return fmt::format("{{type: udp, listen: {}{}}}", texts_of(stream.destinations),
-                     filter.from ? fmt::format(", from: \"{}\"", filter.from->host()) : "");
+  return fmt::format(
+      "{{type: udp, listen: {}{}}}", texts_of(stream.destinations),
+      filter.from.empty() ? "" : fmt::format(", from: \"{}\"", filter.from.front().host()));
 }
 
 [[noreturn]] void decline(const Survey& survey, const std::filesystem::path& capture) {

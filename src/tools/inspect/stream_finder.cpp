@@ -19,8 +19,8 @@ bool passes(const Channel& channel, const PacketFilter& filter) {
   if (channel.ether_type != filter.ether_type) return false;
   if (!filter.vlans.empty() && channel.vlans != filter.vlans) return false;
   return channel.ether_type || (std::ranges::count(filter.ports, channel.to.port()) > 0 &&
-                                (!filter.from || channel.from.same_host(*filter.from)) &&
-                                (!filter.group || channel.to.same_host(*filter.group)));
+                                HostSet(filter.from).admits(channel.from.host_bytes()) &&
+                                HostSet(filter.groups).admits(channel.to.host_bytes()));
 }
 
 /// Whether several channels make better sense together than the busiest does alone. Separate
@@ -211,8 +211,8 @@ PacketFilter StreamFinder::filter_for(const Members& members) const {
   for (std::size_t index = 0; index < channels_.size(); ++index) {
     const Channel& other = channels_[index].channel;
     if (!passes(other, by_port) || std::ranges::count(members, index) > 0) continue;
-    if (one_sender && !other.from.same_host(first.from)) filter.from = first.from;
-    if (one_group && !other.to.same_host(first.to)) filter.group = first.to;
+    if (one_sender && !other.from.same_host(first.from)) filter.from = {first.from};
+    if (one_group && !other.to.same_host(first.to)) filter.groups = {first.to};
     if (one_vlan && other.vlans != first.vlans) filter.vlans = first.vlans;
   }
   return filter;

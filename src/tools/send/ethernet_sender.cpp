@@ -43,8 +43,9 @@ Mac mac_of_group(const Address& group) {
 
 Address EthernetSender::Route::destination() const {
   // These addresses are reserved for documentation, so no real host answers.
-  const bool v6 = filter.from && filter.from->is_v6();
-  return filter.group.value_or(Address::parse_host(v6 ? "2001:db8::2" : "192.0.2.2"));
+  const bool v6 = !filter.from.empty() && filter.from.front().is_v6();
+  return filter.groups.empty() ? Address::parse_host(v6 ? "2001:db8::2" : "192.0.2.2")
+                               : filter.groups.front();
 }
 
 EthernetSender::EthernetSender(const Route& route, std::uint16_t port)
@@ -54,7 +55,8 @@ EthernetSender::EthernetSender(const Route& route, std::uint16_t port)
   // The loopback interface's MAC address is all zeros. Packets sent to it would also enter this
   // machine's IP stack, so another address is used.
   const Mac default_mac = link_.mac == Mac{} ? Mac{2} : link_.mac;
-  const Mac to = route.mac.value_or(filter.group ? mac_of_group(*filter.group) : default_mac);
+  const Mac to =
+      route.mac.value_or(filter.groups.empty() ? default_mac : mac_of_group(route.destination()));
   append(headers_, std::as_bytes(std::span(to)));
   append(headers_, std::as_bytes(std::span(link_.mac)));
   for (std::size_t i = 0; i < filter.vlans.size(); ++i)
@@ -73,8 +75,10 @@ void EthernetSender::add_ip_and_udp(const Route& route, std::uint16_t port) {
   } else {
     append_words(headers_, {0x4500, 0, 0, 0x4000, kHopLimit << 8U | kUdpProtocol, 0});
   }
-  const Address from =
-      route.filter.from.value_or(Address::parse_host(is_v6_ ? "2001:db8::1" : "192.0.2.1"));
+  const auto listed = std::ranges::find(route.filter.from, is_v6_, &Address::is_v6);
+  const Address from = listed != route.filter.from.end()
+                           ? *listed
+                           : Address::parse_host(is_v6_ ? "2001:db8::1" : "192.0.2.1");
   append(headers_, from.host_bytes());
   append(headers_, route.destination().host_bytes());
   append_words(headers_, {port, port, 0, 0});

@@ -1,0 +1,1 @@
+add_sources(headrace_relay_objects src/source/multicast.cpp)
