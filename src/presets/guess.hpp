@@ -26,6 +26,8 @@ struct Guess {
   /// The items of `stages`, each written as in `- {type: convert, dtype: float32}`.
   std::vector<YamlLine> stages;
   bool has_counter = true;
+  /// The fraction of the stream's bytes that are known to be data other than the frames'.
+  double other_data = 0;
   std::uint32_t window = 0;  ///< `assemble.window`, or 0 for the default.
   /// Reasons not to trust the guess that running it cannot reveal, each as a clause.
   std::vector<std::string> doubts;

@@ -224,7 +224,7 @@ def test_two_cameras_keep_their_own_packet_size_and_pixel_format(lab):
 
 @pytest.mark.parametrize(
     ("kind", "name"),
-    [(4, "all-in"), (5, "H.264"), (6, "multi-zone"), (7, "multi-part"), (8, "GenDC")],
+    [(4, "all-in"), (5, "H.264"), (6, "multi-zone"), (8, "GenDC")],
 )
 def test_packet_formats_that_are_not_read_are_named(lab, kind, name):
     packet = struct.pack(">HHB3xQI", 0, 0, 0x80 | kind, 1, 1) + bytes(100)

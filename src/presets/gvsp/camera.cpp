@@ -36,11 +36,13 @@ Camera::Consequence Camera::on_leader(std::uint64_t id, const Leader& leader, bo
   // Another leader for the same id begins another run.
   if (block.leader) block = {id, {}, time};
   block.leader = leader;
-  block.fits = fits;
-  Consequence consequence{block.ended, {}};
+  const bool misplaced = block.has_data && block.origin != leader.origin;
+  block.fits = fits && !misplaced;
+  Consequence consequence{block.ended, misplaced ? std::optional(id) : std::nullopt};
   // A leader may be so late that another block has begun.
   if (block.has_data && leaderless_ != id && latest_) return consequence;
-  if (!fits && !block.has_data) consequence.suspect = leaderless_;
+  const bool moved = latest_ && latest_->origin != leader.origin;
+  if ((!fits || moved) && !block.has_data) consequence.suspect = leaderless_;
   leaderless_.reset();
   latest_ = leader;
   latest_fits_ = fits;
@@ -63,6 +65,7 @@ Camera::Known Camera::on_data(const Header& header, bool continues, Time time) {
       latest_ = block.leader;
       latest_fits_ = block.fits;
     }
+    if (latest_) block.origin = latest_->origin;
   }
   return known_of(block);
 }
@@ -76,12 +79,12 @@ Camera::Known Camera::on_trailer(std::uint64_t id, bool continues, Time time) {
 }
 
 std::uint32_t Camera::full_size(std::uint64_t packets_before, std::uint32_t size,
-                                std::uint32_t image_bytes) {
+                                std::uint64_t image_end) {
   const std::uint32_t known = full_.load(std::memory_order_relaxed);
   if (size == known) return known;
   if (packets_before > 0 && known == 0) {
     constexpr std::uint64_t kLargestJumbo = 16384;
-    const std::uint64_t rest = image_bytes - std::min(size, image_bytes);
+    const std::uint64_t rest = image_end - std::min<std::uint64_t>(size, image_end);
     const std::uint64_t others = rest / packets_before;
     const bool may_be_last = rest % packets_before == 0 && others > size && others <= kLargestJumbo;
     if (may_be_last) return 0;
@@ -93,12 +96,12 @@ std::uint32_t Camera::full_size(std::uint64_t packets_before, std::uint32_t size
 }
 
 bool Camera::overruns(const Known& known, std::uint64_t start, std::uint64_t end,
-                      std::uint32_t image_bytes) {
+                      std::uint64_t image_end) {
   const Leader& leader = known.leader;
   const std::uint64_t longest = longest_.load(std::memory_order_relaxed);
   // A camera may pad an image's last packet, so only a further packet is sure to be too much.
   bool overrun = !leader.has_chunks &&
-                 start >= image_bytes + std::uint64_t{leader.image.value_or(Image()).y_padding};
+                 start >= image_end + std::uint64_t{leader.image.value_or(Image()).y_padding};
   if (known.standing == Standing::announced) {
     if (!overrun && end > longest) longest_ = end;
   } else if (longest != 0) {

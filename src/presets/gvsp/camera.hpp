@@ -32,7 +32,8 @@ class Camera {
   /// What a leader means for blocks whose data has come already.
   struct Consequence {
     bool block_has_ended = false;
-    /// The block before, if it had no leader, and so may have been the first of the new kind.
+    /// A block to refuse. It is the one before, if that had no leader and so may have been the
+    /// first of a new kind, or this one, if its data was looked for in the wrong place.
     std::optional<std::uint64_t> suspect;
   };
 
@@ -43,15 +44,23 @@ class Camera {
   [[nodiscard]] std::uint32_t version() const { return version_.load(std::memory_order_relaxed); }
 
   /// Returns the payload size of a full packet, which no header gives. It is 0 if that is still
-  /// unknown, and this packet may be the shorter last one of an image of `image_bytes`.
+  /// unknown, and this packet may be the shorter last one of an image that ends at `image_end`.
   std::uint32_t full_size(std::uint64_t packets_before, std::uint32_t size,
-                          std::uint32_t image_bytes);
+                          std::uint64_t image_end);
 
   /// Takes the bytes from `start` to `end` of a block, which reach the end of its image or lie
-  /// beyond. Returns whether they show the block to be larger than an image of `image_bytes`.
+  /// beyond. Returns whether they show the block to be too large for an image that ends at
+  /// `image_end`.
   bool overruns(const Known& known, std::uint64_t start, std::uint64_t end,
-                std::uint32_t image_bytes);
+                std::uint64_t image_end);
   [[nodiscard]] bool has_overrun() const { return has_overrun_.load(std::memory_order_relaxed); }
+
+  /// Takes what a packet shows of whether the image's chunk has the right length, and returns the
+  /// latest answer. A block whose own packet does not show it is presumed to be like the last.
+  bool chunk_fits(std::optional<bool> seen) {
+    if (seen) chunk_fits_.store(*seen, std::memory_order_relaxed);
+    return seen.value_or(chunk_fits_.load(std::memory_order_relaxed));
+  }
 
  private:
   struct Block {
@@ -62,6 +71,7 @@ class Camera {
     bool has_data = false;
     bool has_first_packet = false;
     bool ended = false;
+    Origin origin;  // As it was known or presumed when the first data came.
   };
   static constexpr std::size_t kBlocksRemembered = 16;
 
@@ -78,6 +88,7 @@ class Camera {
   std::atomic<std::uint32_t> full_{0};
   std::atomic<std::uint64_t> longest_{0};  // Of announced blocks, with padding and chunks.
   std::atomic<bool> has_overrun_{false};
+  std::atomic<bool> chunk_fits_{true};
 };
 
 }  // namespace headrace::gvsp

@@ -1,11 +1,10 @@
 #include "presets/gvsp/image_check.hpp"
 
 #include <algorithm>
-#include <array>
-#include <string_view>
 #include <utility>
 
 #include "core/log.hpp"
+#include "presets/gvsp/pixel_format.hpp"
 
 namespace headrace::gvsp {
 namespace {
@@ -13,27 +12,13 @@ namespace {
 constexpr std::size_t kMaxWarnings = 16;
 
 std::string pixel_format_name(std::uint32_t code) {
-  constexpr std::array<std::pair<std::uint32_t, std::string_view>, 12> kCommon{{
-      {0x01080001, "Mono8"},
-      {0x01100003, "Mono10"},
-      {0x01100005, "Mono12"},
-      {0x010c0006, "Mono12Packed"},
-      {0x01100025, "Mono14"},
-      {0x01100007, "Mono16"},
-      {0x01080008, "BayerGR8"},
-      {0x01080009, "BayerRG8"},
-      {0x0108000a, "BayerGB8"},
-      {0x0108000b, "BayerBG8"},
-      {0x02180014, "RGB8"},
-      {0x02180015, "BGR8"},
-  }};
-  for (const auto& [known, name] : kCommon) {
-    if (known == code) return fmt::format("{:#010x}, {}", code, name);
-  }
-  return fmt::format("{:#010x}", code);
+  const auto format = PixelFormat::of(code);
+  return fmt::format("{:#010x}{}", code, format ? ", " + format->name : "");
 }
 
 std::string describe(const Image& image) {
+  if (image.pixel_format == 0 && image.height == 1)
+    return fmt::format("a part of {} bytes that is no image", image.bytes);
   return fmt::format("{} lines of {} pixels in {} bytes (pixel format {})", image.height,
                      image.width, image.bytes, pixel_format_name(image.pixel_format));
 }
@@ -81,6 +66,12 @@ void ImageCheck::warn_once(const std::string& message) {
 bool ImageCheck::admits(const Leader& leader, std::uint16_t tile) {
   const std::scoped_lock lock(mutex_);
   auto admitted = admitted_.find(tile);
+  if (leader.lacks_part) {
+    warn_once(
+        "the camera sends blocks without the part that layout.part names, or by default without "
+        "an image. They are left out; `headrace inspect` lists the parts in a capture");
+    return false;
+  }
   if (!leader.image) {
     if (admitted == admitted_.end() || leader.payload_type == kChunkPayload) return true;
     warn_once(fmt::format(
@@ -94,10 +85,15 @@ bool ImageCheck::admits(const Leader& leader, std::uint16_t tile) {
     admitted = admitted_.emplace(tile, image).first;
   if (fits == Fit::none || (!same_kind(image, admitted->second) && fits <= fit(admitted->second))) {
     if (std::exchange(refused_, image) == image) return false;
+    const std::string other_parts =
+        leader.origin.part
+            ? fmt::format(". That is part {} of the block; layout.part chooses another",
+                          *leader.origin.part)
+            : "";
     warn_once(fits == Fit::none
                   ? fmt::format("the camera announces {}, which frame.shape and frame.dtype must "
-                                "match. Such images are left out",
-                                describe(image))
+                                "match. Such images are left out{}",
+                                describe(image), other_parts)
                   : fmt::format("the camera announces {}, but began with {}. Such images are left "
                                 "out; to receive them, start the relay again",
                                 describe(image), describe(admitted->second)));

@@ -41,7 +41,7 @@ void check_packets(const Guess& guess, const Trial::Outcome& outcome, Doubts& do
   }
   // A preset knows which of its format's packets are not data.
   const double filtered = fraction(outcome.filtered_bytes, outcome.bytes);
-  if (filtered > (known ? 0.45 : 0.05)) {
+  if (filtered - guess.other_data > (known ? 0.45 : 0.05)) {
     doubts.push_back(
         fmt::format("it leaves out datagrams with {:.0f}% of the stream's bytes", 100 * filtered));
   }
