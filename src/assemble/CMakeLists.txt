@@ -2,8 +2,11 @@ add_sources(headrace_relay_objects
   assembler.cpp
   coalesced.cpp
   counted.cpp
+  delimited_assembler.cpp
   digests.cpp
   first_frame.cpp
+  frame_assembler.cpp
+  frame_fields.cpp
   frame_table.cpp
   overlap.cpp
   restart.cpp
@@ -11,5 +14,6 @@ add_sources(headrace_relay_objects
   resync_candidate.cpp
   sender_run.cpp
   sender_table.cpp
+  sequencer.cpp
   timing.cpp
 )

@@ -54,7 +54,7 @@ void Assembler::take_notice(const Fragment& notice) {
   // The notice's frame may be yet to come, or be among the held packets.
   if (!open || !port->candidates.empty()) table_.keep_notice(notice);
   if (!open) return;
-  table_.limit(frame, notice.position);
+  table_.apply_notice(frame, notice);
   close_ready();
 }
 
@@ -198,6 +198,7 @@ bool Assembler::fills_old_frame(const Port& port, RunPosition where, SenderId se
 Fit Assembler::fit(const Port& port, RunPosition where, Fragment fragment) {
   if (where.run->packet_bytes() != 0) {
     fragment.position = where.run->position_of(where.index, fragment);
+    if (overlaps_beyond(where.frame(), fragment)) return Fit::taken;
     fragment.size = static_cast<std::uint16_t>(
         std::min<std::uint32_t>(fragment.size, rules_.frame_bytes - fragment.position));
   }

@@ -7,39 +7,18 @@
 #include <vector>
 
 #include "assemble/digests.hpp"
-#include "assemble/frame_sink.hpp"
+#include "assemble/frame_assembler.hpp"
 #include "assemble/frame_table.hpp"
 #include "assemble/held_packets.hpp"
 #include "assemble/resync_candidate.hpp"
 #include "assemble/sender_run.hpp"
 #include "assemble/sender_table.hpp"
-#include "core/ledger.hpp"
 
 namespace headrace {
 
-struct PortCounters {
-  PacketCounts packets;
-  std::uint64_t behind = 0;  ///< How many frames its latest packet is behind the leading port.
-};
-
-struct AssemblyCounters {
-  std::vector<PortCounters> ports;
-  FrameCounts frames;
-  std::uint64_t restarts = 0;
-  /// In a stream that counts packets: the payload size, and the first other one seen.
-  std::uint32_t packet_bytes = 0;
-  std::uint32_t odd_packet_bytes = 0;
-  /// The largest number of bytes that any incomplete frame received.
-  std::uint32_t fullest_incomplete = 0;
-};
-
-/// Follows the ids on each port, and decides which frame each fragment belongs to, if any. It has
-/// no I/O, threads or clock of its own: time comes from the fragments and from `advance`, so the
-/// same input always gives the same frames. One thread uses it.
+/// Assembles frames of one size, by following the ids on each port.
 ///
 /// It guarantees the following for any input:
-/// - By the end of `finish`, each packet that it took is counted exactly once, as placed,
-///   duplicate, late, stray or malformed.
 /// - No byte of a frame is written twice, and a frame is complete only if all its bytes arrived.
 /// - No frame holds packets from both sides of a silence of `rules.timeout`.
 /// - Frames close in the order of their run and then their unwrapped id.
@@ -47,8 +26,7 @@ struct AssemblyCounters {
 ///
 /// Without an epoch in the header, restarts are inferred from the ids, and that can go wrong.
 /// docs/assembly.md gives the rules, and docs/design/restart-detection.md their reasons and limits.
-/// Any call that can close a frame may block in `FrameSink::deliver`.
-class Assembler {
+class Assembler final : public FrameAssembler {
  public:
   Assembler(const AssemblyRules& rules, FrameSink& sink);
 
@@ -57,19 +35,12 @@ class Assembler {
   /// the fragment, and the packets of a port that lags may then be late.
   bool add(const Fragment& fragment, bool may_wait = false);
 
-  /// Like `add`, for each packet of a coalesced fragment. It shortens `coalesced` to the packets
-  /// that were not taken, and returns false if any are left.
-  bool add_coalesced(Fragment& coalesced, bool may_wait = false);
-  /// Moves the clock of one port, or of all. The caller must have added every packet that arrived
-  /// there before `time`, or frames would time out while their packets wait in a queue.
-  void advance(std::uint16_t port, Time time);
-  void advance(Time time);
-  /// Says that no more packets will come on this port, so that nothing waits for it.
-  void end(std::uint16_t port);
-  /// Resolves the held packets and closes every open frame, at the end of the stream.
-  void finish();
-
-  [[nodiscard]] AssemblyCounters counters() const;
+  bool add_coalesced(Fragment& coalesced, bool may_wait) override;
+  void advance(std::uint16_t port, Time time) override;
+  void advance(Time time) override;
+  void end(std::uint16_t port) override;
+  void finish() override;
+  [[nodiscard]] AssemblyCounters counters() const override;
 
  private:
   struct Port {
@@ -254,6 +225,8 @@ class Assembler {
   bool divert_odd_size(Port& port, RunPosition where, const Fragment& fragment);
   void refuse_last_packet();
   void place_last_packet();
+  /// Whether a packet of a byte stream meets bytes that a frame after its first already has.
+  bool overlaps_beyond(FrameKey first, Fragment rest);
   bool place_counted(RunPosition where, const Fragment& fragment, SenderIndex sender,
                      Lifetime lifetime);
 

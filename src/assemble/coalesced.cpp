@@ -9,6 +9,7 @@
 namespace headrace {
 
 bool Assembler::add_coalesced(Fragment& coalesced, bool may_wait) {
+  if (coalesced.size == 0) return add(coalesced);
   const bool own_ids = rules_.numbering.has_own_id(coalesced.size, rules_.frame_bytes);
   while (coalesced.count > 0) {
     std::uint16_t taken = deliver_whole_frames(coalesced);
@@ -20,10 +21,11 @@ bool Assembler::add_coalesced(Fragment& coalesced, bool may_wait) {
     }
     const std::uint32_t position = coalesced.position;
     coalesced.drop_front(taken);
+    if (own_ids || rules_.fields_of_every_packet)
+      coalesced.kept += std::size_t{taken} * rules_.carried_fields();
     if (!own_ids) continue;
     coalesced.position = position;
-    coalesced.id += taken * rules_.numbering.packet_step();
-    coalesced.kept += std::size_t{taken} * rules_.carried_fields();
+    coalesced.id += taken * rules_.numbering.packet_step(coalesced.size);
   }
   return true;
 }
@@ -91,7 +93,7 @@ std::uint16_t Assembler::deliver_whole_frames(const Fragment& coalesced) {
   // With several ports, one that lags may hold the others back.
   if (coalesced.total_bytes() < rules_.frame_bytes || rules_.frame_bytes % coalesced.size != 0 ||
       coalesced.kind != Fragment::Kind::payload || coalesced.flagged || coalesced.is_tile() ||
-      ports_.size() != 1) {
+      ports_.size() != 1 || rules_.awaits_end) {
     return 0;
   }
   Fragment own = coalesced;
@@ -113,9 +115,11 @@ std::optional<Assembler::RunPosition> Assembler::next_in_steady_stream(Fragment&
     return std::nullopt;
   const Port& port = *steady;
   SenderRun& run = runs_.back();
-  const auto step = static_cast<std::int64_t>(rules_.numbering.step);
+  const auto step = static_cast<std::int64_t>(rules_.numbering.index_step(fragment.size));
+  const bool one_size =
+      run.packet_bytes() != 0 && rules_.numbering.counts != Numbering::Counts::bytes;
   if (!port.progress || port.previous.index > port.progress->index + step || run.has_ended() ||
-      (run.packet_bytes() != 0 && run.packet_bytes() != fragment.size)) {
+      (one_size && run.packet_bytes() != fragment.size)) {
     return std::nullopt;
   }
   // The same sender must have sent the packet before, so that nothing is new about it.
@@ -142,7 +146,7 @@ std::optional<Assembler::RunPosition> Assembler::next_in_steady_stream(Fragment&
 // What the assembler remembers of a port and a sender depends only on their last two packets.
 void Assembler::move_past(Port& port, RunPosition first, Fragment packets) {
   const bool own_ids = rules_.numbering.has_own_id(packets.size, rules_.frame_bytes);
-  const std::uint64_t step = own_ids ? rules_.numbering.step : 0;
+  const std::uint64_t step = own_ids ? rules_.numbering.index_step(packets.size) : 0;
   const std::uint64_t span = (packets.count - 1U) * step;
   const RunPosition last{first.run, first.index + static_cast<std::int64_t>(span)};
   packets.id += span;

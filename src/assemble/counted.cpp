@@ -1,4 +1,4 @@
-// The assembler's rules for streams that count packets, whose payloads have one size.
+// The assembler's rules for streams that count packets, whose payloads have one size, or bytes.
 #include <algorithm>
 #include <utility>
 
@@ -49,7 +49,10 @@ bool Assembler::has_odd_size(Port& port, std::uint32_t expected, const Fragment&
 // after it belong, so it is held until one of the two is known.
 bool Assembler::divert_odd_size(Port& port, RunPosition where, const Fragment& fragment) {
   const std::uint32_t expected = where.run->packet_bytes();
-  if (expected == 0 || fragment.size == expected) return false;
+  if (expected == 0 || fragment.size == expected ||
+      rules_.numbering.counts == Numbering::Counts::bytes) {
+    return false;
+  }
   const bool may_be_last = fragment.size < expected && within_range(port, where) &&
                            where.index >= where.run->front().index &&
                            (!last_packet_ || last_packet_->where.key() != where.key());
@@ -81,6 +84,19 @@ void Assembler::place_last_packet() {
   }
 }
 
+// Packets of one size overlap wholly or not at all, but a byte stream may be cut anew.
+bool Assembler::overlaps_beyond(FrameKey first, Fragment rest) {
+  if (rules_.numbering.counts != Numbering::Counts::bytes) return false;
+  std::int64_t left = std::int64_t{rest.position} + rest.total_bytes() - rules_.frame_bytes;
+  rest.position = 0;
+  for (FrameKey key = first; left > 0; left -= rules_.frame_bytes) {
+    ++key.number;
+    rest.size = static_cast<std::uint16_t>(std::min<std::int64_t>(left, rules_.frame_bytes));
+    if (table_.is_open(key) && table_.fit(key, rest, {}) == FrameTable::Fit::taken) return true;
+  }
+  return false;
+}
+
 // A counted packet may straddle the end of a frame, but coalesced ones never do.
 bool Assembler::place_counted(RunPosition where, const Fragment& fragment, SenderIndex sender,
                               Lifetime lifetime) {
@@ -93,7 +109,8 @@ bool Assembler::place_counted(RunPosition where, const Fragment& fragment, Sende
   bool may_close = false;
   for (std::uint32_t left = fragment.size; left > 0; left -= part.size, ++key.number) {
     part.size = static_cast<std::uint16_t>(std::min(left, rules_.frame_bytes - part.position));
-    may_close |= table_.place(key, static_cast<std::uint64_t>(key.number), part, sender, lifetime);
+    may_close |= table_.place(key, static_cast<std::uint64_t>(key.number), part, sender, lifetime,
+                              fragment.size - left);
     part.data += part.size;
     part.position = 0;
   }

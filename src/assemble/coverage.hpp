@@ -18,6 +18,11 @@ class Coverage {
 
   [[nodiscard]] std::uint32_t bytes() const { return bytes_; }
 
+  /// How many of the frame's first bytes have arrived without a gap.
+  [[nodiscard]] std::uint32_t prefix() const {
+    return ranges_.empty() || ranges_.front().begin != 0 ? 0 : ranges_.front().end;
+  }
+
   [[nodiscard]] bool overlaps(std::uint32_t begin, std::uint32_t end) const {
     if (ranges_.empty() || ranges_.back().end <= begin) return false;
     return std::ranges::upper_bound(ranges_, begin, {}, &Range::end)->begin < end;

@@ -17,7 +17,7 @@ constexpr std::int64_t kMinCharge = 1024;
 
 Digests::Digests(const AssemblyRules& rules, FrameSink& sink)
     : sink_(sink),
-      step_(std::max<std::uint64_t>(rules.numbering.step, 1)),
+      numbering_(rules.numbering),
       bytes_for_each_id_(rules.numbering.counts == Numbering::Counts::frames ? rules.frame_bytes
                                                                              : 0),
       entries_(kMaxDigests) {}
@@ -30,7 +30,8 @@ void Digests::sample(bool in_any_memory) {
 // Consecutive packets get consecutive entries, so that they replace only the oldest.
 Digests::Entry& Digests::entry_for(FrameKey packet, const Fragment& fragment) {
   const std::uint64_t for_each_id = (bytes_for_each_id_ / fragment.size + 1) | 1U;
-  const std::uint64_t ordinal = static_cast<std::uint64_t>(packet.number) / step_ * for_each_id +
+  const std::uint64_t step = std::max<std::uint64_t>(numbering_.index_step(fragment.size), 1);
+  const std::uint64_t ordinal = static_cast<std::uint64_t>(packet.number) / step * for_each_id +
                                 fragment.position / fragment.size;
   return entries_[(ordinal + packet.run % 2 * (kMaxDigests / 2)) % kMaxDigests];
 }

@@ -50,7 +50,7 @@ class Digests {
   std::uint64_t hash_of(const Fragment& fragment);
 
   FrameSink& sink_;
-  std::uint64_t step_;
+  Numbering numbering_;
   std::uint32_t bytes_for_each_id_;
   std::vector<Entry> entries_;
   std::vector<std::byte> fetched_;

@@ -1,62 +1,18 @@
-// The assembler's settings, and the interface through which its decisions are carried out.
+// The interface through which the assembler's decisions are carried out.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "core/fragment.hpp"
-#include "core/spare_fields.hpp"
+#include "assemble/frame_fields.hpp"
 #include "headrace/types.hpp"
 
 namespace headrace {
 
 /// Identifies the memory in which one open frame is assembled.
 using SlotIndex = std::uint32_t;
-
-enum class Incomplete : std::uint8_t { discard, deliver };
-
-/// How long a complete frame with no closed frame to follow waits for earlier ones.
-struct Grace {
-  Duration reordered;
-  /// This applies instead if a port or a sender may be lagging behind the others.
-  Duration lagging;
-};
-inline constexpr Grace kUsualGrace{15ms, 200ms};
-inline constexpr Grace kLowLatencyGrace{0ms, 20ms};
-
-struct AssemblyRules {
-  Numbering numbering;
-  std::uint32_t frame_bytes = 0;
-  std::uint32_t element_bytes = 1;
-  Incomplete incomplete = Incomplete::discard;
-  std::uint32_t window = 32;
-  Duration timeout = 200ms;
-  /// How many ports are waited for from the start. Any others count from their first packet.
-  std::uint32_t ports = 1;
-  /// The most frames open at once; at least `min_slots`.
-  std::uint32_t slots = 0;
-  /// How many of the values in each fragment's `kept` go on with its frame.
-  std::uint32_t kept_fields = 0;
-  /// Whether a frame's `fields` go on with the offset and size of each range that flagged fragments
-  /// filled. The ChainRunner takes those off again.
-  bool lists_flagged = false;
-  /// The names of the values that follow those. All packets of a frame must agree in them.
-  std::vector<std::string> agreed_fields;
-  /// Without it, such a frame waits for the window or the timeout.
-  std::optional<Grace> grace;
-  /// A sender that was set up anew may show that only by going on past the end of a frame. The
-  /// first frame after a silence is then treated as a run's first, even if its id is the next.
-  bool may_overrun = false;
-
-  [[nodiscard]] std::uint32_t carried_fields() const {
-    return kept_fields + static_cast<std::uint32_t>(agreed_fields.size());
-  }
-  /// Frames are open from a window behind the slowest port to a window ahead of it.
-  [[nodiscard]] std::uint32_t min_slots() const { return 2 * window + ports + 2; }
-};
 
 /// How long a fragment's bytes stay where they are.
 enum class Lifetime : std::uint8_t {
@@ -82,10 +38,12 @@ class WholeFrames {
     FrameInfo made{id_ + frame * rules_.numbering.step, restarts_, payloads_.time,
                    rules_.frame_bytes};
     if (rules_.kept_fields == 0) return made;
-    const std::uint64_t* const kept =
-        payloads_.kept + frame * packets_each_ * rules_.carried_fields();
-    made.fields = spare_fields();
-    made.fields.assign(kept, kept + rules_.kept_fields);
+    Fragment packets;
+    packets.kept = payloads_.kept + frame * packets_each_ * rules_.carried_fields();
+    packets.count = static_cast<std::uint16_t>(packets_each_);
+    FrameFields fields;
+    fields.add(rules_, packets, 0);
+    made.fields = fields.take(rules_, rules_.frame_bytes);
     return made;
   }
 
@@ -115,7 +73,8 @@ class FrameSink {
   virtual SlotIndex open() = 0;
   /// The fragment may be coalesced, if it came through `Assembler::add_coalesced`, but is no tile.
   virtual void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) = 0;
-  /// Takes a closed frame. `lost_before` counts all frames missing or discarded so far.
+  /// Takes a closed frame. `lost_before` counts all frames missing or discarded so far. If
+  /// `frame.size` is less than a whole frame's, the sink pads the frame with zeros.
   ///
   /// This is where back-pressure reaches the assembler: the call may block until the outputs have
   /// returned enough memory, and may throw if that wait is abandoned.

@@ -91,26 +91,27 @@ FrameTable::OpenFrame& FrameTable::open(FrameKey key, std::uint64_t id, const Fr
   frame.valid_bytes.reset();
   frame.senders = {};
   frame.doubted = false;
+  frame.length = rules_.awaits_end ? kUnknownLength : rules_.frame_bytes;
+  frame.fields.clear();
   if (!rules_.agreed_fields.empty())
     frame.agreed.assign(fragment.kept + rules_.kept_fields,
                         fragment.kept + rules_.carried_fields());
   order_.insert(std::ranges::upper_bound(order_, key, {}, &OpenFrame::key), &frame);
   recent_ = &frame;
-  if (notices_.empty()) return frame;
-  std::erase_if(notices_, [&](const Fragment& notice) {
-    const bool expired = notice.time + rules_.timeout <= fragment.time;
-    if (!expired && notice.id == id) limit(key, notice.position);
-    return expired || notice.id == id;
-  });
   return frame;
 }
 
+void FrameTable::apply_kept_notices(const OpenFrame& frame) {
+  std::erase_if(notices_, [&](const KeptNotice& kept) {
+    Fragment notice = kept.notice;
+    notice.kept = kept.fields.data();
+    const bool expired = notice.time + rules_.timeout <= frame.first.time;
+    if (!expired && notice.id == frame.id) apply_notice(frame.key, notice);
+    return expired || notice.id == frame.id;
+  });
+}
+
 void FrameTable::fill(OpenFrame& frame, const Fragment& range, Lifetime lifetime) {
-  if (rules_.kept_fields > 0 && (frame.coverage.bytes() == 0 || range.position < frame.kept_from)) {
-    if (frame.kept.capacity() == 0) frame.kept = spare_fields();
-    frame.kept.assign(range.kept, range.kept + rules_.kept_fields);
-    frame.kept_from = range.position;
-  }
   frame.packets += std::uint32_t{range.packets} * range.count;
   const std::uint32_t end = range.position + range.total_bytes();
   frame.coverage.add(range.position, end);
@@ -119,13 +120,19 @@ void FrameTable::fill(OpenFrame& frame, const Fragment& range, Lifetime lifetime
 }
 
 bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment, SenderIndex sender,
-                       Lifetime lifetime) {
+                       Lifetime lifetime, std::uint32_t straddled) {
   OpenFrame* found = find(key);
   OpenFrame& frame = found != nullptr ? *found : open(key, id, fragment);
   frame.latest_packet = std::max(frame.latest_packet, fragment.time);
   frame.senders.placed[sender] = true;
   if (fragment.kind == Fragment::Kind::provisional) frame.first.kind = fragment.kind;
-  fragment.for_each_range([&](const Fragment& range) { fill(frame, range, lifetime); });
+  std::uint32_t lowest = fragment.position;
+  fragment.for_each_range([&](const Fragment& range) {
+    lowest = std::min(lowest, range.position);
+    fill(frame, range, lifetime);
+  });
+  frame.fields.add(rules_, fragment, std::int64_t{lowest} - straddled);
+  if (found == nullptr && !notices_.empty()) apply_kept_notices(frame);
   const bool may_close = found == nullptr || is_full(frame);
   if (unused_.empty()) close_oldest();
   return may_close;
@@ -144,6 +151,16 @@ void FrameTable::deliver_whole(FrameKey after, const Fragment& payloads) {
 void FrameTable::limit(FrameKey key, std::uint32_t valid_bytes) {
   if (OpenFrame* frame = find(key))
     frame->valid_bytes = std::min(valid_bytes, frame->valid_bytes.value_or(valid_bytes));
+}
+
+void FrameTable::apply_notice(FrameKey key, const Fragment& notice) {
+  if (notice.kind != Fragment::Kind::end) return limit(key, notice.position);
+  OpenFrame* frame = find(key);
+  if (frame == nullptr) return;
+  // Two lengths for one frame cannot both be right.
+  if (frame->length != kUnknownLength && frame->length != notice.position) limit(key, 0);
+  frame->length = notice.position;
+  frame->fields.add_end(rules_, notice.kept);
 }
 
 void FrameTable::refuse(FrameKey first, FrameKey last) {
@@ -190,7 +207,8 @@ void FrameTable::move_frames(Time since, FrameKey from, FrameKey to) {
 
 void FrameTable::keep_notice(const Fragment& notice) {
   if (notices_.size() == kMaxRemembered) notices_.pop_front();
-  notices_.push_back(notice);
+  const std::size_t fields = notice.kind == Fragment::Kind::end ? rules_.kept_fields : 0;
+  notices_.push_back({notice, {notice.kept, notice.kept + fields}});
 }
 
 bool FrameTable::follows_last(FrameKey key) const {
@@ -296,8 +314,10 @@ void FrameTable::close_oldest() {
   last_closed_ = frame.key;
   last_closed_packet_ = frame.latest_packet;
 
-  FrameInfo info{last_id_, frame.key.run,        frame.first.time, rules_.frame_bytes, {},
-                 {},       std::move(frame.kept)};
+  if (frame.length == kUnknownLength) frame.fields.add_end(rules_, nullptr);
+  const std::uint32_t length = std::min(frame.length, rules_.frame_bytes);
+  FrameInfo info{
+      last_id_, frame.key.run, frame.first.time, length, {}, {}, frame.fields.take(rules_, length)};
   if (!is_full(frame)) remember({frame.key, frame.key, frame.coverage});
   drop_invalid_bytes(frame);
   if (is_full(frame)) {
@@ -310,7 +330,10 @@ void FrameTable::close_oldest() {
       sink_.discard(frame.slot);
       return;
     }
-    info.missing = frame.coverage.holes(rules_.frame_bytes, rules_.element_bytes);
+    frame.coverage.truncate(length);
+    info.missing = frame.coverage.holes(length, rules_.element_bytes);
+    // Only the end notice may be lacking.
+    if (info.missing.empty()) info.missing.push_back({length, 0});
   }
   frame.flagged.append_to(info.fields);
   sink_.deliver(frame.slot, std::move(info), counts_.lost());

@@ -53,8 +53,9 @@ class FrameTable {
   [[nodiscard]] bool agrees(FrameKey key, const Fragment& fragment);
   /// `fit` must have returned `free`. `id` becomes the frame's id if it is the first of its run to
   /// close; later ids are counted on from there. Returns whether a frame was opened or filled.
+  /// `straddled` is how many bytes of the fragment's packet lie in earlier frames.
   bool place(FrameKey key, std::uint64_t id, const Fragment& fragment, SenderIndex sender,
-             Lifetime lifetime);
+             Lifetime lifetime, std::uint32_t straddled = 0);
 
   /// Whether `key` closed last, and no frame is open or announced.
   [[nodiscard]] bool is_idle_after(FrameKey key) const {
@@ -66,6 +67,7 @@ class FrameTable {
   // These do nothing to a frame that is not open.
   /// Makes the frame's bytes from `valid_bytes` on count as missing, whether or not they arrive.
   void limit(FrameKey key, std::uint32_t valid_bytes);
+  void apply_notice(FrameKey key, const Fragment& notice);
   /// Limits all the frames from `first` to `last` to no bytes.
   void refuse(FrameKey first, FrameKey last);
   /// A doubted frame waits for the window even when it is full, since later packets may refute it.
@@ -80,7 +82,7 @@ class FrameTable {
   /// Gives the open frames that began at `since` or later to a new run, in which `from` is `to`.
   void move_frames(Time since, FrameKey from, FrameKey to);
 
-  /// Applies a `valid_bytes` notice to the frame with its id, when that frame opens.
+  /// Applies a notice to the frame with its id, when that frame opens.
   void keep_notice(const Fragment& notice);
 
   /// Closes the frames that are complete and next in order, that `slowest` (the live port that is
@@ -112,10 +114,15 @@ class FrameTable {
     std::optional<std::uint32_t> valid_bytes;
     FrameSenders senders;
     bool doubted = false;
-    std::vector<std::uint64_t> kept;  // The kept fields of the packet with the lowest position.
-    std::uint32_t kept_from = 0;
+    std::uint32_t length = 0;  // It is kUnknownLength while the frame awaits its end.
+    FrameFields fields;
     std::vector<std::uint64_t> agreed;
   };
+  struct KeptNotice {
+    Fragment notice;
+    std::vector<std::uint64_t> fields;
+  };
+  static constexpr std::uint32_t kUnknownLength = UINT32_MAX;
   /// A range of frames that closed recently with bytes missing, or were never seen.
   struct ClosedWithHoles {
     FrameKey first;
@@ -130,8 +137,9 @@ class FrameTable {
   [[nodiscard]] bool ends_silence(const OpenFrame& frame) const {
     return frame.first.time >= last_closed_packet_ + rules_.timeout;
   }
-  [[nodiscard]] bool is_full(const OpenFrame& frame) const {
-    return frame.coverage.bytes() == rules_.frame_bytes;
+  void apply_kept_notices(const OpenFrame& frame);
+  [[nodiscard]] static bool is_full(const OpenFrame& frame) {
+    return frame.coverage.prefix() >= frame.length;
   }
   /// Whether nothing that is still to come could change the oldest frame.
   [[nodiscard]] bool oldest_settled(const FrameSenders& senders) const;
@@ -158,7 +166,7 @@ class FrameTable {
   std::int64_t first_number_ = 0;  // The number of the first frame that closed in this run.
   std::deque<ClosedWithHoles> closed_with_holes_;
   std::deque<std::uint64_t> skipped_ids_;
-  std::deque<Fragment> notices_;
+  std::deque<KeptNotice> notices_;
   std::vector<bool> warned_of_field_;
   FrameCounts counts_;
   std::uint32_t fullest_incomplete_ = 0;

@@ -22,6 +22,9 @@ class HeldPackets {
 
   [[nodiscard]] std::size_t size() const { return fragments_.size(); }
   [[nodiscard]] std::size_t bytes() const { return payloads_.size(); }
+  [[nodiscard]] bool has_payloads_of(const HeldPackets& other) const {
+    return payloads_ == other.payloads_;
+  }
   /// The latest packet's header. Its pointers are no longer valid.
   [[nodiscard]] const Fragment& latest() const { return fragments_.back(); }
 

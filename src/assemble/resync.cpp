@@ -98,9 +98,9 @@ void Assembler::hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind
 
 bool Assembler::same_candidate(const Fragment& first, const Fragment& second) const {
   const Numbering& numbering = rules_.numbering;
-  const std::int64_t near = numbering.step == 0
-                                ? SenderRun::widest_step(numbering)
-                                : max_lead() * static_cast<std::int64_t>(numbering.step);
+  const auto step =
+      static_cast<std::int64_t>(numbering.index_step(std::max(first.size, second.size)));
+  const std::int64_t near = step == 0 ? SenderRun::widest_step(numbering) : max_lead() * step;
   const std::int64_t distance = numbering.distance(first.id, second.id);
   return first.epoch == second.epoch && distance >= -near && distance <= near;
 }

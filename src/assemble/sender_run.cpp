@@ -51,6 +51,11 @@ SenderRun::SenderRun(const AssemblyRules& rules, std::uint32_t number,
     };
     packet_bytes_ = std::ranges::max_element(first, {}, votes)->size;
     step_ = divide_up(frame_bytes_, packet_bytes_);
+    if (numbering.counts == Numbering::Counts::bytes) {
+      // A packet may hold many frames, and the next must still be within range.
+      step_ = std::max<std::int64_t>(frame_bytes_, kMaxDatagramBytes / 8);
+      packet_bytes_ = 1;
+    }
     if (numbering.origin) start_.index = past_origin(numbering, *numbering.origin, start_.id);
   }
   front_ = furthest_ = start_;

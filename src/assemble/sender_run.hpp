@@ -48,7 +48,7 @@ class SenderRun {
   [[nodiscard]] bool is_past_end(std::int64_t index) const { return end_ && index >= *end_; }
   /// Whether a silence lies between this run and the one before.
   [[nodiscard]] bool after_silence() const { return after_silence_; }
-  /// The one payload size of a stream that counts packets; 0 for others.
+  /// The bytes for each id: a payload where ids count packets, 1 where they count bytes, or else 0.
   [[nodiscard]] std::uint32_t packet_bytes() const { return packet_bytes_; }
 
   /// How many ids `frames` frames cover.

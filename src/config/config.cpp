@@ -48,7 +48,9 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, Config& con
       {config.file.parent_path(), stream.fields, config.incomplete == Incomplete::deliver,
        own_stages, config.layout->spec().parts, config.layout->spec().code.flags_high_gain});
   stream.stages = config.chain.infos();
-  const std::optional<Transform> transform = config.chain.as_transform(config.transform.swap);
+  std::optional<Transform> transform = config.chain.as_transform(config.transform.swap);
+  // A short frame is padded after the Transform, but its stages have to see the zeros.
+  if (config.layout->spec().varies_in_length() && !stream.stages.empty()) transform.reset();
   config.runs_chain = !transform;
   if (transform) config.transform = *transform;
   stream.dtype = config.chain.output().dtype;
@@ -234,6 +236,11 @@ Config read_all_but_stages(const Setting& root, const std::filesystem::path& fil
   for (const std::size_t field : config.layout->spec().keep)
     config.stream.fields.push_back(config.layout->spec().fields[field].name);
   config.source = read_source({source, file.parent_path(), *config.layout});
+  if (config.layout->spec().is_delimited() && config.source->feed_count() > 1) {
+    source.refuse(
+        "frames that vary in length need their packets in one order; use one address or port, and "
+        "one thread");
+  }
   if (const Setting* ring = source.find("ring"))
     config.ring_bytes = ring->size(Feed::kMinRingBytes, config.source->max_ring_bytes());
   config.when_full = config.source->is_live() ? WhenFull::drop : WhenFull::wait;

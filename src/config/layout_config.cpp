@@ -1,102 +1,14 @@
 #include "config/layout_config.hpp"
 
 #include <algorithm>
-#include <cctype>
 
-#include "core/names.hpp"
+#include "config/clock_config.hpp"
+#include "config/field_config.hpp"
+#include "config/framing_config.hpp"
 #include "presets/preset_table.hpp"
 
 namespace headrace {
 namespace {
-
-constexpr std::uint64_t kLongestStep = std::uint64_t{1} << 40U;
-
-bool is_name(const std::string& text) {
-  return !text.empty() && std::isdigit(static_cast<unsigned char>(text.front())) == 0 &&
-         std::ranges::all_of(text,
-                             [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
-}
-
-void read_field(const Setting& setting, LayoutSpec& spec) {
-  const std::string& name = setting.key();
-  if (!is_name(name))
-    setting.refuse("a field's name has letters, digits and '_', and no digit first");
-  if (const auto same = std::ranges::find(spec.fields, name, &Field::name);
-      same < spec.fields.begin() + LayoutSpec::kBuiltIn) {
-    setting.refuse("this field is built in; choose another name");
-  } else if (same != spec.fields.end()) {
-    // The file's field hides the preset's, so that a preset can gain fields without breaking any
-    // file.
-    same->name = "preset_" + name;
-  }
-  if (spec.fields.size() == kMaxFields) {
-    setting.refuse(fmt::format("a layout may have {} fields, its preset's included",
-                               kMaxFields - LayoutSpec::kBuiltIn));
-  }
-  setting.allow({"at", "type", "shift", "bits", "skips_zero", "spead_item"});
-  if (const Setting* item = setting.find("spead_item")) {
-    if (!spec.code.has_spead_items) item->refuse("it needs `preset: spead`");
-    setting.forbid({"at", "type", "shift", "bits", "skips_zero"},
-                   "an item is found by its id; take its bits apart with `/` and `%`");
-    spec.fields[spec.add(Field::coded(name, 48))].spead_item = item->count(1, 0x7fffff);
-    return;
-  }
-  const auto at =
-      static_cast<std::uint32_t>(setting.require("at", "0").count(0, kMaxDatagramBytes - 8));
-  Field field = setting.require("type", "u16be").as([&](std::string_view type) {
-    return Field::of_type(name, at, type);
-  });
-  if (const Setting* shift = setting.find("shift")) {
-    field.shift = static_cast<std::uint32_t>(shift->count(0, field.bits - 1));
-    field.bits -= field.shift;
-  }
-  if (const Setting* bits = setting.find("bits")) {
-    field.bits = static_cast<std::uint32_t>(bits->count(1, field.bits));
-  }
-  if (const Setting* skips_zero = setting.find("skips_zero")) field.skips_zero = skips_zero->flag();
-  spec.fields.push_back(field);
-}
-
-Expression read_expression(const Setting& setting, const LayoutSpec& spec) {
-  return setting.as([&](std::string_view text) { return Expression::parse(text, spec.fields); });
-}
-
-std::vector<std::string_view> field_names(const LayoutSpec& spec) {
-  std::vector<std::string_view> names;
-  names.reserve(spec.fields.size());
-  for (const Field& field : spec.fields) names.emplace_back(field.name);
-  return names;
-}
-
-std::vector<std::size_t> read_field_list(const Setting& list, const LayoutSpec& spec) {
-  const std::vector<std::string_view> names = field_names(spec);
-  std::vector<std::size_t> fields;
-  for (const Setting& item : list.items()) {
-    const auto exact = std::ranges::find(names, item.text());
-    const std::size_t field =
-        exact != names.end() ? static_cast<std::size_t>(exact - names.begin())
-                             : item.as([&](std::string_view name) { return choose(name, names); });
-    if (std::ranges::count(fields, field) > 0) item.refuse("it is listed twice");
-    fields.push_back(field);
-  }
-  if (fields.size() > kMaxKeptFields)
-    list.refuse(fmt::format("it may list {} fields", kMaxKeptFields));
-  return fields;
-}
-
-void read_accept(const Setting& accept, LayoutSpec& spec) {
-  const std::vector<std::string_view> names = field_names(spec);
-  accept.allow(names);
-  for (const Setting& rule : accept.entries()) {
-    const auto field =
-        static_cast<std::size_t>(std::ranges::find(names, rule.key()) - names.begin());
-    std::vector<std::uint64_t> values;
-    for (const Setting& value : rule.items())
-      values.push_back(value.count(0, spec.fields[field].highest()));
-    if (values.empty()) rule.refuse("it has no value; give one, or remove the key");
-    spec.accept.push_back({field, values});
-  }
-}
 
 void read_payload(const Setting& payload, LayoutSpec& spec) {
   payload.allow({"at", "size", "trailer"});
@@ -105,83 +17,80 @@ void read_payload(const Setting& payload, LayoutSpec& spec) {
     payload.find("at")->refuse("it is outside any datagram");
   }
   if (const Setting* size = payload.find("size")) {
-    payload.forbid({"trailer"}, "give `size` or `trailer`, not both");
+    if (!spec.records) payload.forbid({"trailer"}, "give `size` or `trailer`, not both");
     spec.payload_size = read_expression(*size, spec);
     if (spec.payload_size->range().highest <= 0) size->refuse("it must be above zero");
   }
+  if (spec.records && !spec.payload_size)
+    payload.refuse("with `records` it needs `size`, which says where the next record begins");
   if (const Setting* trailer = payload.find("trailer")) {
     spec.trailer = static_cast<std::uint32_t>(trailer->count(0, kMaxDatagramBytes));
   }
 }
 
-void read_sequence(const Setting& layout, const Setting& sequence, LayoutSpec& spec) {
-  layout.forbid({"frame_id", "position", "frame_step"},
-                "`sequence` takes its place; keep one of the two");
-  spec.position = Expression();
-  if (sequence.text() == "arrival") {
-    layout.forbid({"sequence_origin"}, "it needs a counter: `sequence: FIELD`");
-    spec.counts = Numbering::Counts::nothing;
-    spec.id = Expression();
-    return;
+void read_records(const Setting& records, LayoutSpec& spec) {
+  records.allow({"at", "fields"});
+  Expression at = read_expression(records.require("at", "12"), spec);
+  const std::size_t first = spec.fields.size();
+  if (const Setting* fields = records.find("fields")) {
+    for (const Setting& field : fields->entries()) {
+      if (std::ranges::count(spec.fields, field.key(), &Field::name) > 0)
+        field.refuse("the header has a field of this name; choose another");
+    }
+    read_fields(*fields, true, spec);
   }
-  spec.counts = Numbering::Counts::packets;
-  spec.id = read_expression(sequence, spec);
-  if (const Setting* origin = layout.find("sequence_origin")) {
-    const Expression::Range& range = spec.id.range();
-    const auto bounded = [](Wide end) {
-      return static_cast<std::uint64_t>(std::clamp<Wide>(end, 0, ~std::uint64_t{0}));
-    };
-    spec.origin = origin->count(bounded(range.lowest), bounded(range.highest));
+  const bool hidden = std::ranges::count(spec.fields, "record", &Field::name) > 0;
+  spec.records = {std::move(at), spec.add(Field::coded(hidden ? "preset_record" : "record", 10))};
+  for (Field& field : std::span(spec.fields).subspan(first)) field.in_record = true;
+}
+
+void check_that_records_differ(const Setting& records, const LayoutSpec& spec) {
+  const FieldSet used = spec.id.fields() | spec.position.fields();
+  bool differ = spec.counts == Numbering::Counts::nothing;
+  for (std::size_t field = 0; field < spec.fields.size(); ++field)
+    differ |= used[field] && spec.fields[field].in_record;
+  if (!differ) {
+    records.refuse(
+        "all records of a datagram would go to one place; use one of their fields, or their index "
+        "`record`, in `position`, `frame_id`, `sequence` or `byte_offset`");
   }
 }
 
-void read_framing(const Setting& layout, bool preset, LayoutSpec& spec) {
-  if (spec.counts == Numbering::Counts::packets) {  // The preset has no frames of its own.
-    layout.forbid({"sequence_origin"}, "this preset counts from the first packet that it sees");
-    if (layout.find("frame_id") == nullptr && layout.find("position") == nullptr)
-      return layout.forbid({"frame_step"}, "it needs `frame_id` and `position`");
-    spec.counts = Numbering::Counts::frames;
-    preset = false;
-  }
-  layout.forbid({"sequence_origin"}, "it needs a counter: `sequence: FIELD`");
-  if (!preset || layout.find("frame_id") != nullptr) {
-    spec.id = read_expression(layout.require("frame_id", "FIELD` or `sequence: arrival"), spec);
-  }
-  if (!preset || layout.find("position") != nullptr) {
-    spec.position = read_expression(layout.require("position", "packet * 8192"), spec);
-  }
-  if (const Setting* step = layout.find("frame_step")) {
-    spec.step = lower_case(step->text()) == "any" ? 0 : step->count(1, kLongestStep);
-  }
+/// The fields that Headrace works out for a frame are kept whether or not `keep` lists them.
+void keep_derived_fields(const Setting& layout, LayoutSpec& spec) {
+  layout.with_location([&] {
+    if (spec.varies_in_length()) spec.keep_length();
+    if (layout.find("clock") != nullptr) spec.keep_time();
+  });
 }
 
 }  // namespace
 
 std::shared_ptr<const Layout> read_layout(const Setting& layout, const StreamInfo& frame) {
-  const auto frame_bytes = static_cast<std::uint32_t>(frame.frame_bytes());
-  const Setting* preset = layout.find("preset");
+  const bool preset = layout.find("preset") != nullptr;
   LayoutSpec spec = read_preset(layout,
                                 {"preset", "fields", "accept", "frame_id", "frame_step", "position",
-                                 "payload", "sequence", "sequence_origin", "keep", "agree"},
+                                 "payload", "records", "sequence", "byte_offset", "sequence_origin",
+                                 "starts_frame", "ends_frame", "keep", "agree", "clock"},
                                 frame);
-  if (const Setting* fields = layout.find("fields")) {
-    for (const Setting& field : fields->entries()) read_field(field, spec);
+  if (const Setting* fields = layout.find("fields")) read_fields(*fields, false, spec);
+  if (preset) layout.forbid({"records"}, "the preset says where the payload is; remove this key");
+  const Setting* records = layout.find("records");
+  if (records != nullptr) read_records(*records, spec);
+  if (const Setting* accept = layout.find("accept"))
+    std::ranges::copy(read_field_values(*accept, spec), std::back_inserter(spec.accept));
+  const Setting& id = read_framing(layout, spec);
+  if (!preset) read_payload(layout.require("payload", "{at: 8}"), spec);
+  if (records != nullptr) check_that_records_differ(*records, spec);
+  read_clock(layout.find("clock"), frame, spec);
+  keep_derived_fields(layout, spec);
+  if (const Setting* keep = layout.find("keep")) {
+    read_keep(*keep, spec);
+    keep_derived_fields(layout, spec);
   }
-  if (const Setting* keep = layout.find("keep")) spec.keep = read_field_list(*keep, spec);
-  if (const Setting* agree = layout.find("agree"))
-    std::ranges::copy(read_field_list(*agree, spec), std::back_inserter(spec.agree));
-  if (const Setting* accept = layout.find("accept")) read_accept(*accept, spec);
-  const Setting* sequence = layout.find("sequence");
-  if (sequence != nullptr) {
-    if (spec.code.scatters) sequence->refuse("this preset places each payload itself");
-    read_sequence(layout, *sequence, spec);
-  } else {
-    read_framing(layout, preset != nullptr, spec);
-  }
-  if (preset == nullptr) read_payload(layout.require("payload", "{at: 8}"), spec);
-  const Setting* id = sequence != nullptr ? sequence : layout.find("frame_id");
-  return (id != nullptr ? *id : layout).with_location([&] {
-    return std::make_shared<const Layout>(spec, frame_bytes);
+  if (const Setting* agree = layout.find("agree")) read_agree(*agree, spec);
+  return id.with_location([&] {
+    return std::make_shared<const Layout>(spec, static_cast<std::uint32_t>(frame.frame_bytes()));
   });
 }
 

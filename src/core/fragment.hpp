@@ -22,9 +22,10 @@ inline constexpr std::size_t kMaxKeptFields = 16;
 
 /// Where a packet's bytes lie.
 enum class Residence : std::uint8_t {
-  ring,      ///< In a feed's own ring.
-  external,  ///< In host memory that belongs to the kernel or a driver.
-  device,    ///< In the GPU's memory, which the CPU cannot read.
+  ring,       ///< In a feed's own ring.
+  external,   ///< In host memory that belongs to the kernel or a driver.
+  device,     ///< In the GPU's memory, which the CPU cannot read.
+  scattered,  ///< In several pieces. The address only stands for them, and cannot be read.
 };
 
 /// A payload and its position in a frame. An empty fragment is a notice about its id.
@@ -36,6 +37,7 @@ struct Fragment {
     provisional,
     no_frame,     ///< A notice that the sender used this id for something other than a frame.
     valid_bytes,  ///< A notice that no byte of the frame from `position` on is valid.
+    end,          ///< A notice that the frame's length is `position`. It has the `last` fields.
   };
 
   const std::byte* data = nullptr;
@@ -125,6 +127,7 @@ struct Numbering {
     frames,   ///< Fragments carry their frame's id and their position in it.
     packets,  ///< They carry a running counter.
     nothing,  ///< They are counted as they arrive.
+    bytes,    ///< They carry a running count of bytes, and may differ in size.
   };
 
   Counts counts = Counts::frames;
@@ -139,7 +142,13 @@ struct Numbering {
   [[nodiscard]] bool has_own_id(std::uint32_t payload_bytes, std::uint32_t frame_bytes) const {
     return counts != Counts::frames || (payload_bytes == frame_bytes && step != 0);
   }
-  [[nodiscard]] std::uint64_t packet_step() const { return counts == Counts::nothing ? 0 : step; }
+  [[nodiscard]] std::uint64_t packet_step(std::uint32_t payload_bytes) const {
+    return counts == Counts::nothing ? 0 : index_step(payload_bytes);
+  }
+  /// The same for the ids that the assembler uses, which it gives itself to packets that have none.
+  [[nodiscard]] std::uint64_t index_step(std::uint32_t payload_bytes) const {
+    return counts == Counts::bytes ? payload_bytes : step;
+  }
 
   /// The signed distance from one id to another, by the shorter way round the wrap.
   [[nodiscard]] std::int64_t distance(std::uint64_t from, std::uint64_t to) const {

@@ -23,8 +23,11 @@ Guarded<std::map<std::uint64_t, Address>>& ipv6_hosts() {
   return hosts;
 }
 
+// The last 16 bits stay as they are, so that a layout can place payloads by them.
 std::uint64_t hash_of_host(Bytes host) {
-  return std::hash<std::string_view>{}({reinterpret_cast<const char*>(host.data()), host.size()});
+  const std::string_view prefix(reinterpret_cast<const char*>(host.data()), host.size() - 2);
+  return std::hash<std::string_view>{}(prefix) << 16U |
+         load_big<std::uint16_t>(&host[prefix.size()]);
 }
 
 }  // namespace
@@ -40,7 +43,7 @@ std::uint64_t SenderId::key_of_other(Bytes host, std::uint16_t port) {
   const std::uint64_t key = kIpv6 | hash << 16U;
   // The lock is taken only for a host that this thread has not seen lately.
   thread_local std::array<std::uint64_t, 256> seen{};
-  if (std::exchange(seen[hash % seen.size()], key) != key) {
+  if (std::exchange(seen[(hash ^ hash >> 16U) % seen.size()], key) != key) {
     ipv6_hosts().with([&](auto& hosts) {
       if (hosts.size() < kMaxNamedHosts) hosts.emplace(key, Address::from_bytes(host, 0));
     });
@@ -69,8 +72,9 @@ std::string SenderId::text() const {
 }
 
 std::uint32_t group_id(Bytes destination) {
-  return destination.size() == 4 ? load_big<std::uint32_t>(destination.data())
-                                 : static_cast<std::uint32_t>(hash_of_host(destination));
+  return static_cast<std::uint32_t>(destination.size() == sizeof(in6_addr)
+                                        ? hash_of_host(destination)
+                                        : host_number(destination));
 }
 
 }  // namespace headrace

@@ -21,6 +21,10 @@ class SenderId {
                  : key_of_other(host, port)) {}
 
   [[nodiscard]] std::uint64_t key() const { return key_; }
+  /// The `host_number` of its address.
+  [[nodiscard]] std::uint64_t host() const {
+    return (key_ & ~kIpv6) >> ((key_ & kIpv6) == kMac ? 0U : 16U);
+  }
   [[nodiscard]] bool same_host(SenderId other) const {
     return (key_ ^ other.key_) >> ((key_ & kIpv6) == kMac ? 0U : 16U) == 0;
   }
@@ -40,7 +44,9 @@ class SenderId {
   std::uint64_t key_ = 0;
 };
 
-/// A number that tells the destination addresses of datagrams apart, such as multicast groups.
+/// An IPv4 or MAC address as a number. For IPv6, it is the last 16 bits, below a hash of the rest.
+inline std::uint64_t host_number(Bytes host) { return SenderId(host, 0).host(); }
+/// The low 32 bits of the `host_number` of a datagram's destination, such as a multicast group.
 std::uint32_t group_id(Bytes destination);
 
 }  // namespace headrace

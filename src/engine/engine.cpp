@@ -19,15 +19,15 @@ Engine::Engine(const AssemblyRules& rules, std::deque<Lane>& lanes, WorkSchedule
       clock_steps_(lanes.size(), Ticker(kClockStep)),
       scheduler_(scheduler),
       doorbell_(doorbell),
-      assembler_(rules, scheduler),
+      assembler_(make_assembler(rules, scheduler)),
       carried_fields_(rules.carried_fields()) {}
 
 bool Engine::add_with_fields(Lane& lane, Fragment& fragment, bool may_wait) {
-  if (carried_fields_ == 0) return assembler_.add_coalesced(fragment, may_wait);
+  if (carried_fields_ == 0) return assembler_->add_coalesced(fragment, may_wait);
   kept_.resize(lane.kept_sets(fragment) * carried_fields_);
   for (std::size_t i = 0; i < kept_.size(); ++i) kept_[i] = lane.kept()[i];
   fragment.kept = kept_.data();
-  const bool taken = assembler_.add_coalesced(fragment, may_wait);
+  const bool taken = assembler_->add_coalesced(fragment, may_wait);
   lane.kept().pop(kept_.size() - (taken ? 0 : lane.kept_sets(fragment) * carried_fields_));
   return taken;
 }
@@ -49,10 +49,10 @@ bool Engine::take_from(std::size_t index, bool may_wait) {
     std::size_t added = 0;
     for (; added < burst.fragments; ++added) {
       Fragment& fragment = lane.fragments()[added];
-      if (recorded) assembler_.advance(fragment.time);
+      if (recorded) assembler_->advance(fragment.time);
       // This shows a silence even if the packets on both sides of it waited in one queue.
       if (knows_arrivals && clock_steps_[index].due(fragment.time))
-        assembler_.advance(port, fragment.time);
+        assembler_->advance(port, fragment.time);
       // A capture's ports share one queue, so none can wait for another.
       if (!add_with_fields(lane, fragment, may_wait && !recorded)) break;
     }
@@ -64,12 +64,12 @@ bool Engine::take_from(std::size_t index, bool may_wait) {
       break;
     }
     scheduler_.give_back_later(lane.feed().ring(), burst.ring_offset);
-    if (burst.drained) assembler_.advance(port, *burst.drained);
+    if (burst.drained) assembler_->advance(port, *burst.drained);
     lane.bursts().pop(1);
   }
   if (finished && lane.bursts().size() == 0) {
     states_[index] = State::ended;
-    if (!recorded) assembler_.end(port);
+    if (!recorded) assembler_->end(port);
     return true;
   }
   return taken > 0;
@@ -104,13 +104,13 @@ void Engine::run() {
           std::min<Duration>(scheduler_.time_to_next_poll(time), held_back ? 1ms : 100ms));
     }
   }
-  assembler_.finish();
+  assembler_->finish();
   scheduler_.drain();
   share_counters();
 }
 
 void Engine::share_counters() {
-  Counters counters{assembler_.counters()};
+  Counters counters{assembler_->counters()};
   const BatchBuilder::Counters& built = scheduler_.counters();
   counters.assembly.frames.published = built.published;
   counters.assembly.frames.vetoed = built.vetoed;

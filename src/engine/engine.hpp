@@ -1,10 +1,11 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <optional>
 #include <vector>
 
-#include "assemble/assembler.hpp"
+#include "assemble/frame_assembler.hpp"
 #include "core/guarded.hpp"
 #include "engine/lane.hpp"
 #include "engine/work_scheduler.hpp"
@@ -51,7 +52,7 @@ class Engine {
   std::vector<Ticker> clock_steps_;
   WorkScheduler& scheduler_;
   Doorbell& doorbell_;
-  Assembler assembler_;
+  std::unique_ptr<FrameAssembler> assembler_;
   std::size_t carried_fields_;
   std::vector<std::uint64_t> kept_;
   std::size_t next_forced_ = 0;  // The first lane to consider when one must go on without waiting.

@@ -10,6 +10,7 @@ namespace headrace {
 namespace {
 
 constexpr std::size_t kFragmentsQueued = 1U << 17U;
+constexpr std::size_t kFragmentsPerParse = 2 * Burst::kMaxDatagrams;
 
 }  // namespace
 
@@ -18,8 +19,9 @@ Lane::Lane(std::unique_ptr<Feed> feed, Parser parser, std::uint16_t index, Doorb
       parser_(std::move(parser)),
       index_(index),
       engine_(engine),
-      max_per_burst_(Burst::kMaxDatagrams * parser_.layout().max_fragments()),
-      fragments_(std::max(kFragmentsQueued, 2 * max_per_burst_)),
+      // A coalesced fragment may have a set of fields for each of its datagrams.
+      max_per_burst_(kFragmentsPerParse + Burst::kMaxDatagrams + parser_.layout().max_fragments()),
+      fragments_(kFragmentsQueued),
       kept_(fragments_.capacity() * parser_.layout().carried_fields().size()) {}
 
 void Lane::finish() {
@@ -31,7 +33,7 @@ void Lane::finish() {
 bool Lane::has_room() {
   return bursts_.room() > 0 && fragments_.room() >= max_per_burst_ &&
          kept_.room() >= max_per_burst_ * parser_.layout().carried_fields().size() &&
-         feed_->has_room();
+         (has_unparsed() || feed_->has_room());
 }
 
 bool Lane::under_pressure() const {
@@ -45,73 +47,85 @@ bool Lane::under_pressure() const {
 }
 
 bool Lane::take_turn() {
-  burst_.datagrams.clear();
-  burst_.drained.reset();
-  bool more = true;
   if (has_room()) {
-    more = read();
-  } else if (feed_->pace() == Feed::Pace::live && now() - had_room_ > kShedAfter) {
-    more = feed_->shed(burst_);
+    read();
+  } else if (feed_has_more_ && feed_->pace() == Feed::Pace::live &&
+             now() - had_room_ > kShedAfter) {
+    shed();
   } else {
     if (sharing_.due()) share_counters();
     return false;
   }
   counters_.packets += std::exchange(burst_.dropped, {});
   if (sharing_.due()) share_counters();
-  if (!more) finish();
+  if (!feed_has_more_ && !has_unparsed()) finish();
   return true;
 }
 
-bool Lane::read() {
-  const std::uint64_t before = feed_->ring().head();
-  const bool more = feed_->read(burst_);
+void Lane::begin_burst() {
+  burst_.datagrams.clear();
+  burst_.drained.reset();
+  unparsed_ = 0;
+}
+
+void Lane::read() {
+  if (!has_unparsed()) {
+    begin_burst();
+    feed_has_more_ = feed_->read(burst_);
+    counters_.packets.received += burst_.datagrams.size();
+    burst_mark_ = feed_->ring().head();
+  }
   had_room_ = now();
-  parse(burst_);
-  const bool brought_packets = !parsed_.empty() || feed_->ring().head() != before;
-  if (brought_packets || (burst_.drained && idle_updates_.due(had_room_))) {
-    const ParsedBurst parsed{parsed_.size(), feed_->ring().head(), burst_.drained};
+  parse();
+  const bool whole = !has_unparsed();
+  const ParsedBurst parsed{parsed_.size(), whole ? burst_mark_ : queued_mark_,
+                           whole ? burst_.drained : std::nullopt};
+  const bool brought_packets = !parsed_.empty() || parsed.ring_offset != queued_mark_;
+  if (brought_packets || (parsed.drained && idle_updates_.due(had_room_))) {
+    queued_mark_ = parsed.ring_offset;
     kept_.push(parsed_kept_);
     fragments_.push(parsed_);
     bursts_.push({&parsed, 1});
     engine_.notify();
   }
-  return more;
 }
 
-void Lane::parse(const Burst& burst) {
+// What is left of a burst stays, because its part of the ring has to be freed in order.
+void Lane::shed() {
+  Burst shed;
+  feed_has_more_ = feed_->shed(shed);
+  counters_.packets += shed.dropped;
+}
+
+void Lane::parse() {
   const TraceRange range("parse");
   const bool mixed = feed_->pace() == Feed::Pace::recorded;
   parsed_.clear();
   parsed_kept_.clear();
-  counters_.packets.received += burst.datagrams.size();
-  const std::span datagrams(burst.datagrams);
+  const std::span datagrams(burst_.datagrams);
   bool last_was_whole = false;
-  for (std::size_t i = 0; i < datagrams.size(); ++i) {
+  std::size_t i = unparsed_;
+  for (; i < datagrams.size() && parsed_.size() < kFragmentsPerParse; ++i) {
     prefetch_header_after(&datagrams[i], datagrams.data() + datagrams.size());
     const std::size_t first = parsed_.size();
     // A capture's packets are not coalesced, because each one's timestamp moves the clock.
     const ParseResult result = parser_.parse(datagrams[i], parsed_, !mixed);
     if (result != ParseResult::fragment) count_rejected(result);
-    const bool whole = !mixed && result == ParseResult::fragment && parsed_.size() == first + 1;
+    const bool whole = !mixed && result == ParseResult::fragment && parsed_.size() == first + 1 &&
+                       !parser_.has_records();
     if (std::exchange(last_was_whole, whole) && whole && agrees_with_last() &&
         parser_.join(parsed_[first - 1], parsed_[first])) {
       parsed_.pop_back();
-      if (parser_.layout().has_own_id(parsed_.back())) carry_fields();
+      if (parser_.layout().carries_every_packet_of(parsed_.back())) parser_.carry(1, parsed_kept_);
     } else {
       const bool counts = mixed && result == ParseResult::fragment;
       const std::uint16_t port = counts ? count_for_port(datagrams[i].flow.port) : index_;
-      for (Fragment& fragment : std::span(parsed_).subspan(first)) {
-        fragment.port = port;
-        carry_fields();
-      }
+      for (Fragment& fragment : std::span(parsed_).subspan(first)) fragment.port = port;
+      parser_.carry(parsed_.size() - first, parsed_kept_);
     }
     if (whole) i += parser_.extend(datagrams.subspan(i), parsed_.back(), parsed_kept_);
   }
-}
-
-void Lane::carry_fields() {
-  for (const std::size_t field : parser_.layout().carried_fields())
-    parsed_kept_.push_back(parser_.values()[field]);
+  unparsed_ = i;
 }
 
 bool Lane::agrees_with_last() const {

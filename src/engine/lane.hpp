@@ -23,7 +23,8 @@ namespace headrace {
 /// shortens the burst (and perhaps a coalesced fragment) in the queue.
 ///
 /// The lane reads only when the queues have room for a whole burst. Without room, a live feed soon
-/// drops packets and counts them, and any other feed waits.
+/// drops packets and counts them, and any other feed waits. A burst whose datagrams have very many
+/// fragments takes several turns, and only the last of them frees its part of the ring.
 class Lane {
  public:
   /// When there is no room, a live feed leaves packets in the kernel's buffer for this long. Then
@@ -67,17 +68,18 @@ class Lane {
   SpscQueue<std::uint64_t>& kept() { return kept_; }
   /// How many sets of kept fields a fragment owns.
   [[nodiscard]] std::size_t kept_sets(const Fragment& fragment) const {
-    return parser_.layout().has_own_id(fragment) ? fragment.count : 1;
+    return parser_.layout().carries_every_packet_of(fragment) ? fragment.count : 1;
   }
   /// Whether packets will soon be lost unless the engine takes some.
   [[nodiscard]] bool under_pressure() const;
 
  private:
-  /// Returns false at the end of the feed.
-  bool read();
+  void read();
+  void shed();
   [[nodiscard]] bool has_room();
-  void parse(const Burst& burst);
-  void carry_fields();
+  [[nodiscard]] bool has_unparsed() const { return unparsed_ < burst_.datagrams.size(); }
+  void begin_burst();
+  void parse();
   /// Whether the datagram just parsed has the agreed fields of the fragment before it.
   [[nodiscard]] bool agrees_with_last() const;
   void count_rejected(ParseResult result);
@@ -94,6 +96,10 @@ class Lane {
   SpscQueue<Fragment> fragments_;
   SpscQueue<std::uint64_t> kept_;
   Burst burst_;
+  std::size_t unparsed_ = 0;       // The first datagram of `burst_` that has yet to be parsed.
+  std::uint64_t burst_mark_ = 0;   // The ring's head after `burst_` was read.
+  std::uint64_t queued_mark_ = 0;  // The mark of the burst that was queued last.
+  bool feed_has_more_ = true;
   Time had_room_ = now();
   Ticker sharing_{20ms};
   Ticker idle_updates_{1ms};

@@ -74,6 +74,11 @@ void WorkScheduler::deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_
     make_room();
     work_.holes.push_back({to + hole.offset, static_cast<std::uint32_t>(hole.size)});
   }
+  if (frame.size < frame_bytes_) {
+    make_room();
+    work_.holes.push_back({to + frame.size, static_cast<std::uint32_t>(frame_bytes_ - frame.size)});
+    frame.size = frame_bytes_;
+  }
   filling_.frames.push_back(std::move(frame));
   filling_.lost_before.push_back(lost_before);
   if (room_.empty()) seal_batch();

@@ -3,6 +3,7 @@ add_sources(headrace_relay_objects
   expression.cpp
   field.cpp
   header_writer.cpp
+  instrument_clock.cpp
   layout.cpp
   parser.cpp
 )

@@ -32,12 +32,14 @@ Coalescer::Coalescer(const Layout& layout) : layout_(layout) {
   for (const LayoutSpec::Accept& rule : spec.accept) fixed.set(rule.field);
   for (const std::size_t field : spec.agree) fixed.set(field);
   // A frame takes its kept fields from its first bytes, which a flipped tile's last packet has.
-  for (const std::size_t field : spec.keep) fixed[field] = fixed[field] || spec.code.flips_tiles;
+  for (const std::size_t field : layout.carried_fields())
+    fixed[field] = fixed[field] || spec.code.flips_tiles;
   FieldSet varying = spec.id.fields() | spec.position.fields();
-  const bool may_have_own_ids = layout.numbering().counts != Numbering::Counts::frames ||
-                                layout.frame_bytes() <= kMaxDatagramBytes;
-  for (const std::size_t field : spec.keep) {
-    if (may_have_own_ids || spec.fields[field].skips_zero) varying.set(field);
+  const bool may_carry_each = layout.numbering().counts != Numbering::Counts::frames ||
+                              layout.frame_bytes() <= kMaxDatagramBytes ||
+                              layout.carries_every_packet();
+  for (const std::size_t field : layout.carried_fields()) {
+    if (may_carry_each || spec.fields[field].skips_zero) varying.set(field);
   }
   for (std::size_t index = LayoutSpec::kBuiltIn; index < spec.fields.size(); ++index) {
     const Field& field = spec.fields[index];
@@ -64,7 +66,7 @@ std::uint32_t Coalescer::room_in(const Fragment& coalesced) const {
 
 bool Coalescer::join(Fragment& coalesced, const Fragment& next) const {
   const bool own_ids = layout_.has_own_id(coalesced);
-  const std::uint64_t id_step = own_ids ? layout_.numbering().packet_step() : 0;
+  const std::uint64_t id_step = own_ids ? layout_.numbering().packet_step(coalesced.size) : 0;
   if (next.position != coalesced.position + (own_ids ? 0 : coalesced.total_bytes()) ||
       next.id != coalesced.id + id_step * coalesced.count || next.epoch != coalesced.epoch ||
       next.size != coalesced.size || next.size == 0 || next.sender != coalesced.sender ||
@@ -92,8 +94,8 @@ std::size_t Coalescer::extend(std::span<const Datagram> datagrams, Fragment& coa
   if (room == 0 || stride_ == 0) return 0;
 
   const bool own_ids = layout_.has_own_id(coalesced);
-  carried_ =
-      std::span(layout_.carried_fields()).first(own_ids ? layout_.carried_fields().size() : 0);
+  carried_ = layout_.carried_fields();
+  if (!layout_.carries_every_packet_of(coalesced)) carried_ = {};
   values_ = &parsed.values;
   carried_values_ = &carried;
   first_ = datagrams.data();
@@ -101,7 +103,7 @@ std::size_t Coalescer::extend(std::span<const Datagram> datagrams, Fragment& coa
   last_ = next_ + room;
   end_ = first_ + datagrams.size();
   deadline_ = deadline_of(coalesced);
-  id_step_ = own_ids ? layout_.numbering().packet_step() : 0;
+  id_step_ = own_ids ? layout_.numbering().packet_step(coalesced.size) : 0;
   position_step_ = own_ids ? 0 : coalesced.size;
   position_ = coalesced.sent_position() + position_step_ * coalesced.count;
   id_ = coalesced.id + id_step_ * coalesced.count;

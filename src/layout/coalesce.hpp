@@ -29,8 +29,8 @@ class Coalescer {
   bool join(Fragment& coalesced, const Fragment& next) const;
 
   /// `datagrams[0]` must be the last packet of `coalesced`, and `parsed` what `format` and the
-  /// parser have just made of it. Returns how many of the other datagrams were added. If they have
-  /// ids of their own, it appends their fields to `carried`.
+  /// parser have just made of it. Returns how many of the other datagrams were added. If the layout
+  /// carries the fields of each, it appends those to `carried`.
   std::size_t extend(std::span<const Datagram> datagrams, Fragment& coalesced,
                      std::vector<std::uint64_t>& carried, ParsedHeader& parsed, Format* format);
 

@@ -8,8 +8,10 @@
 #include <functional>
 #include <utility>
 
+#include "core/address.hpp"
 #include "core/fail.hpp"
 #include "core/names.hpp"
+#include "core/sender_id.hpp"
 #include "core/units.hpp"
 
 namespace headrace {
@@ -81,8 +83,11 @@ class Expression::Parser {
     while (const char symbol = take("*/%")) {
       Expression next = operand(depth);
       if (symbol == '*' && result.is_constant()) std::swap(result, next);
-      if (!next.is_constant()) reject("in '{}': `{}` needs a constant, not a field", text_, symbol);
-      if (symbol == '*') {
+      if (symbol == '*' && !next.is_constant()) {
+        result = result.times(next);
+      } else if (!next.is_constant()) {
+        reject("in '{}': `{}` needs a constant, not a field", text_, symbol);
+      } else if (symbol == '*') {
         result.multiply(next.constant_);
       } else if (next.constant_ > 0) {
         result = result.divide(next.constant_, symbol == '%');
@@ -105,12 +110,17 @@ class Expression::Parser {
       if (take(")") == 0) expected("')'");
       return inner;
     }
-    const auto* const end = std::ranges::find_if(
-        rest_, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '_'; });
+    const auto* const end = std::ranges::find_if(rest_, [](unsigned char letter) {
+      return std::isalnum(letter) == 0 && letter != '_' && letter != '.';
+    });
     const std::string_view word(rest_.begin(), end);
     if (word.empty()) expected("a field or a number");
     rest_.remove_prefix(word.size());
     const bool is_number = std::isdigit(static_cast<unsigned char>(word.front())) != 0;
+    if (is_number && std::ranges::count(word, '.') == 3)
+      return Expression(host_number(Address::parse_host(word).host_bytes()));
+    if (is_number && word.find('.') != std::string_view::npos)
+      reject("in '{}': an expression takes only whole numbers and IPv4 addresses", text_);
     return is_number ? Expression(parse_count(word)) : field(word);
   }
 
@@ -122,6 +132,8 @@ class Expression::Parser {
       reject("there is no field '{}'{} The fields are: {}", name, did_you_mean(name, names),
              fmt::join(names, ", "));
     }
+    if (is_derived(found->rule))
+      reject("`{}` is known only for a whole frame, so it can only be kept", name);
     Term term;
     term.field = static_cast<std::size_t>(found - fields_.begin());
     term.range = {found->lowest(), found->highest(), 1};
@@ -139,8 +151,9 @@ Expression Expression::parse(std::string_view text, std::span<const Field> field
 
 Expression::Expression(Term term) : terms_{std::move(term)} { measure(); }
 
-Wide Expression::Term::divided(const FieldValues& values) const {
+Wide Expression::Term::computed(const FieldValues& values) const {
   const Wide value = inner.front().evaluate(values);
+  if (is_product()) return value * inner.back().evaluate(values);
   const Wide quotient = floor_divide(value, divisor);
   return remainder ? value - quotient * divisor : quotient;
 }
@@ -158,12 +171,25 @@ void Expression::multiply(Wide factor) {
   measure();
 }
 
+Expression Expression::times(const Expression& other) const {
+  Term term;
+  term.inner = {*this, other};
+  term.mask = 0;
+  const auto [lowest, highest] =
+      std::minmax({checked_product(range_.lowest, other.range_.lowest),
+                   checked_product(range_.lowest, other.range_.highest),
+                   checked_product(range_.highest, other.range_.lowest),
+                   checked_product(range_.highest, other.range_.highest)});
+  term.range = {lowest, highest, 1};
+  return Expression(std::move(term));
+}
+
 Expression Expression::divide(Wide divisor, bool remainder) const {
   Term term;
   term.inner = {*this};
   term.divisor = divisor;
   term.remainder = remainder;
-  if (is_constant()) return Expression(term.divided({}));
+  if (is_constant()) return Expression(term.computed({}));
   const Term& only = terms_.front();
   const auto power = static_cast<std::uint64_t>(divisor);
   const auto bits = static_cast<unsigned>(std::countr_zero(power));
@@ -196,6 +222,7 @@ void Expression::measure() {
 void Expression::solve(Wide wanted, FieldValues& values) const {
   Wide rest = wanted - constant_;
   for (const Term& term : terms_) {
+    if (term.is_product()) continue;
     const Wide digit = std::clamp(
         term.factor > 0 ? floor_divide(rest, term.factor) : -floor_divide(rest, -term.factor),
         term.range.lowest, term.range.highest);
@@ -213,7 +240,7 @@ void Expression::solve(Wide wanted, FieldValues& values) const {
 }
 
 Expression::Cycle Expression::Term::cycle() const {
-  if (inner.empty() || remainder) return {range.lowest, range.highest - range.lowest + 1, 0};
+  if (!is_quotient()) return {range.lowest, range.highest - range.lowest + 1, 0};
   const Cycle whole = inner.front().cycle();
   const Wide lowest = floor_divide(whole.lowest, divisor);
   const Wide last = whole.lowest + whole.period - inner.front().range_.stride;
@@ -238,11 +265,11 @@ Expression::Cycle Expression::cycle() const {
 
 bool Expression::is_about_to_wrap(const FieldValues& values) const {
   const Term& leading = terms_.front();
-  if (!leading.inner.empty() && !leading.remainder) {
-    return leading.divided(values) >= leading.range.highest ||
+  if (leading.is_quotient()) {
+    return leading.computed(values) >= leading.range.highest ||
            leading.inner.front().is_about_to_wrap(values);
   }
-  const Wide digit = leading.inner.empty() ? values[leading.field] : leading.divided(values);
+  const Wide digit = leading.inner.empty() ? values[leading.field] : leading.computed(values);
   return digit == (leading.factor > 0 ? leading.range.highest : leading.range.lowest);
 }
 
@@ -259,7 +286,8 @@ std::uint64_t Expression::room_of(std::size_t field, std::uint64_t limit,
 FieldSet Expression::fields() const {
   FieldSet used;
   for (const Term& term : terms_) {
-    used |= term.inner.empty() ? FieldSet().set(term.field) : term.inner.front().fields();
+    if (term.inner.empty()) used.set(term.field);
+    for (const Expression& inner : term.inner) used |= inner.fields();
   }
   return used;
 }

@@ -13,7 +13,8 @@
 
 namespace headrace {
 
-inline constexpr std::size_t kMaxFields = 48;
+/// The most fields of a layout: 46 of the file and its preset, and those that Headrace adds.
+inline constexpr std::size_t kMaxFields = 54;
 
 /// One packet's fields, in the order of the layout's list.
 using FieldValues = std::array<std::uint64_t, kMaxFields>;
@@ -48,7 +49,7 @@ class Expression {
     Wide sum = constant_;
     for (const Term& term : terms_) {
       sum += term.mask != 0 ? term.factor * (values[term.field] >> term.shift & term.mask)
-                            : term.factor * term.divided(values);
+                            : term.factor * term.computed(values);
     }
     return sum;
   }
@@ -74,7 +75,8 @@ class Expression {
  private:
   class Parser;
 
-  /// `factor` times a field, or times the quotient or remainder of `inner` by `divisor`.
+  /// `factor` times a field, times the quotient or remainder of one `inner` by `divisor`, or times
+  /// the product of two.
   struct Term {
     Wide factor = 1;
     std::size_t field = 0;
@@ -86,7 +88,9 @@ class Expression {
     bool remainder = false;
     Range range{};  // The range before `factor` is applied.
 
-    [[nodiscard, gnu::noinline]] Wide divided(const FieldValues& values) const;
+    [[nodiscard, gnu::noinline]] Wide computed(const FieldValues& values) const;
+    [[nodiscard]] bool is_product() const { return inner.size() == 2; }
+    [[nodiscard]] bool is_quotient() const { return inner.size() == 1 && !remainder; }
     /// The cycle before `factor` is applied.
     [[nodiscard]] Cycle cycle() const;
   };
@@ -94,6 +98,7 @@ class Expression {
   explicit Expression(Term term);
   void add(const Expression& other);
   void multiply(Wide factor);
+  [[nodiscard]] Expression times(const Expression& other) const;
   [[nodiscard]] Expression divide(Wide divisor, bool remainder) const;
   void measure();
 

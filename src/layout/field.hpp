@@ -7,11 +7,14 @@
 #include <utility>
 
 #include "core/bytes.hpp"
+#include "core/field_rules.hpp"
 
 namespace headrace {
 
 /// An unsigned number in a packet's header.
 struct Field {
+  using Rule = KeepRule;
+
   std::string name;
   std::uint32_t at = 0;
   std::uint32_t bytes = 1;
@@ -20,6 +23,8 @@ struct Field {
   std::uint32_t bits = 8;
   bool skips_zero = false;
   std::uint64_t spead_item = 0;
+  Rule rule = Rule::first;  ///< It applies if the field is kept.
+  bool in_record = false;   ///< `at` counts from the start of each record.
 
   /// Makes a field from a type such as `u16be`. Throws InputError.
   static Field of_type(std::string name, std::uint32_t at, std::string_view type);

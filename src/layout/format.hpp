@@ -59,6 +59,15 @@ struct ParsedHeader {
   /// Set by a datagram that gives no fragment, but says how many of its frame's first bytes can be
   /// valid: all to confirm the frame, and 0 to refuse it. `values` must then give the frame's id.
   std::optional<std::uint32_t> valid_bytes;
+  /// With `Code::ends_frames`, this is set by a datagram that ends its frame, whether or not it
+  /// gives a fragment. `values` must give the frame's id and its `last` fields.
+  std::optional<std::uint32_t> frame_length;
+  /// Where in the datagram the record begins that the format is to read. `payload_at` still counts
+  /// from the datagram's start.
+  std::uint32_t record_at = 0;
+  /// With `Code::max_records`, the format sets this to where the next record begins, if one
+  /// follows. It may do so for a filtered record too. A malformed one spoils the whole datagram.
+  std::uint32_t next_record = 0;
   const char* why = nullptr;
   std::array<std::uint64_t, 3> numbers{};
 };

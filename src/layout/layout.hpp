@@ -12,19 +12,29 @@
 #include "layout/expression.hpp"
 #include "layout/field.hpp"
 #include "layout/format.hpp"
+#include "layout/instrument_clock.hpp"
 
 namespace headrace {
 
 /// Where a datagram's bytes belong, as a pipeline file or a preset declares it.
 struct LayoutSpec {
-  /// Every layout's first two fields. They are not read from the header.
+  /// Every layout's first fields. They are not read from the header.
   static constexpr std::size_t kLength = 0;
   static constexpr std::size_t kPort = 1;
-  static constexpr std::size_t kBuiltIn = 2;
+  static constexpr std::size_t kSender = 2;
+  static constexpr std::size_t kGroup = 3;
+  static constexpr std::size_t kBuiltIn = 4;
+  static constexpr std::uint32_t kMaxRecords = 1024;
 
   struct Accept {
     std::size_t field;
     std::vector<std::uint64_t> values;
+  };
+
+  /// A datagram that is a run of records, each with fields and a payload of its own.
+  struct Records {
+    Expression at;
+    std::size_t index_field;  ///< The field that counts the records of a datagram.
   };
 
   /// The code that a preset adds where declared fields are not enough. Its format finds the
@@ -41,6 +51,8 @@ struct LayoutSpec {
     bool has_spead_items = false;    ///< A field may name a `spead_item`.
     bool flips_tiles = false;        ///< A sender may fill its lines from the last to the first.
     bool may_overrun = false;        ///< See AssemblyRules::may_overrun.
+    bool ends_frames = false;        ///< See ParsedHeader::frame_length. `keep_length` sets it up.
+    std::uint32_t max_records = 1;   ///< See ParsedHeader::next_record. Up to kMaxRecords.
   };
 
   /// Adds a field and returns its index.
@@ -49,7 +61,15 @@ struct LayoutSpec {
     return fields.size() - 1;
   }
 
-  std::vector<Field> fields{Field::coded("length", 16), Field::coded("port", 16)};
+  /// Adds the field `bytes`, a frame's length, unless it is there already, and keeps it.
+  void keep_length();
+  /// Does the same for `time_seconds` and `time_picoseconds`, which `clock` gives.
+  void keep_time();
+  [[nodiscard]] bool is_delimited() const { return starts_frame || ends_frame; }
+  [[nodiscard]] bool varies_in_length() const { return is_delimited() || code.ends_frames; }
+
+  std::vector<Field> fields{Field::coded("length", 16), Field::coded("port", 16),
+                            Field::coded("sender", 48), Field::coded("group", 32)};
   std::vector<Accept> accept;
   std::vector<std::size_t> keep;
   std::vector<std::size_t> agree;  ///< All packets of a frame have the same values in these.
@@ -63,6 +83,10 @@ struct LayoutSpec {
   Expression payload_at;
   std::optional<Expression> payload_size;
   std::uint32_t trailer = 0;
+  std::optional<Records> records;
+  std::optional<Boundary> starts_frame;
+  std::optional<Boundary> ends_frame;
+  InstrumentClock clock;          ///< It is read only if a time is kept.
   std::optional<PartGrid> parts;  ///< Set if the layout knows the detector's geometry.
   Code code;
 };
@@ -85,11 +109,25 @@ class Layout {
     return beyond && spec_.id.is_about_to_wrap(values) ? id - numbering_.period : id;
   }
   [[nodiscard]] std::uint32_t frame_bytes() const { return frame_bytes_; }
-  /// The declared fields that locate a payload or are kept, and the header length that covers them.
-  [[nodiscard]] const std::vector<std::size_t>& fields_in_use() const { return fields_in_use_; }
-  [[nodiscard]] std::uint32_t header_bytes() const { return header_bytes_; }
-  /// The fields that go to the assembler with a fragment: the kept ones, and then the agreed ones.
+  /// The declared fields that locate a payload or are carried, in the header or in each record.
+  struct FieldsInUse {
+    std::vector<std::size_t> fields;
+    std::uint32_t bytes = 0;  ///< The length that covers them.
+  };
+  [[nodiscard]] const FieldsInUse& in_header() const { return in_header_; }
+  [[nodiscard]] const FieldsInUse& in_record() const { return in_record_; }
+  /// The fields that go to the assembler with a fragment: the kept ones, those that the clock and
+  /// the frames' boundaries need, and then the agreed ones.
   [[nodiscard]] const std::vector<std::size_t>& carried_fields() const { return carried_fields_; }
+  /// Whether a kept field depends on all the packets of a frame.
+  [[nodiscard]] bool carries_every_packet() const { return carries_every_packet_; }
+  /// Whether each packet of this coalesced fragment has its own set of carried fields.
+  [[nodiscard]] bool carries_every_packet_of(const Fragment& fragment) const {
+    return carries_every_packet_ || has_own_id(fragment);
+  }
+  /// See `AssemblyRules::derive_fields`.
+  void derive_fields(std::vector<std::uint64_t>& values, std::int64_t position,
+                     std::uint32_t length) const;
   /// A parser reads no further into a datagram than the first, and no payload starts before the
   /// second.
   [[nodiscard]] std::uint32_t max_bytes_read() const;
@@ -103,20 +141,26 @@ class Layout {
     return numbering_.can_be_spread() && !counts_from_first();
   }
   [[nodiscard]] std::size_t max_fragments() const {
-    return spec_.code.scatters ? ParsedHeader::kMaxSegments : 1;
+    const std::size_t records = spec_.records ? LayoutSpec::kMaxRecords : spec_.code.max_records;
+    return records * ((spec_.code.scatters ? ParsedHeader::kMaxSegments : 1) +
+                      (spec_.code.ends_frames ? 1 : 0));
   }
   [[nodiscard]] std::unique_ptr<Format> make_format() const {
     return spec_.code.make ? spec_.code.make(spec_) : nullptr;
   }
 
  private:
+  void choose_carried_fields();
+
   LayoutSpec spec_;
   std::uint32_t frame_bytes_;
   Numbering numbering_;
   std::uint64_t overshoot_ = 0;
-  std::vector<std::size_t> fields_in_use_;
+  FieldsInUse in_header_;
+  FieldsInUse in_record_;
   std::vector<std::size_t> carried_fields_;
-  std::uint32_t header_bytes_ = 0;
+  bool carries_every_packet_ = false;
+  bool keeps_time_ = false;
 };
 
 }  // namespace headrace

@@ -19,10 +19,21 @@ class Parser {
   }
 
   /// Appends the datagram's fragments, with every member set except `port` and `kept`. For
-  /// `no_frame`, and for a datagram that sets `valid_bytes`, it appends one notice. With
+  /// `no_frame`, `valid_bytes` and `frame_length`, it appends a notice. With
   /// `may_coalesce`, a payload in a tile gives one coalesced fragment instead of one for each line.
   ParseResult parse(const Datagram& datagram, std::vector<Fragment>& fragments,
                     bool may_coalesce = false);
+
+  /// Appends the carried fields for each of the fragments that `parse` has just appended.
+  void carry(std::size_t fragments, std::vector<std::uint64_t>& carried) const {
+    if (has_records_) {
+      carried.insert(carried.end(), record_fields_.begin(), record_fields_.end());
+    } else {
+      for (; fragments > 0; --fragments) append_carried(carried);
+    }
+  }
+  /// Whether the datagram was a run of records. Such a one is neither joined nor extended.
+  [[nodiscard]] bool has_records() const { return has_records_; }
 
   /// Extends `coalesced` by a fragment that `parse` made, if that continues it.
   bool join(Fragment& coalesced, const Fragment& next) const {
@@ -55,8 +66,24 @@ class Parser {
       : layout_(layout), spec_(layout.spec()), format_(std::move(format)) {}
 
   ParseResult read(const Datagram& datagram);
+  bool accepts(const LayoutSpec::Accept& rule);
   ParseResult filter(const Datagram& datagram, bool coded);
+  ParseResult read_fields(const Layout::FieldsInUse& in_use, Bytes bytes);
   ParseResult find_payload(const Datagram& datagram);
+  void append(ParseResult result, const Datagram& datagram, std::vector<Fragment>& fragments,
+              bool may_coalesce);
+  Fragment& append_header(const Datagram& datagram, std::vector<Fragment>& fragments) const;
+  void append_payload(const Datagram& datagram, std::vector<Fragment>& fragments,
+                      bool may_coalesce) const;
+  void append_carried(std::vector<std::uint64_t>& carried) const {
+    for (const std::size_t field : layout_.carried_fields())
+      carried.push_back(parsed_.values[field]);
+  }
+
+  ParseResult read_declared_record(const Datagram& datagram);
+  /// Goes on from the first record, which gave `result`.
+  ParseResult parse_records(ParseResult result, const Datagram& datagram,
+                            std::vector<Fragment>& fragments);
 
   const Layout& layout_;
   const LayoutSpec& spec_;
@@ -66,6 +93,8 @@ class Parser {
   ParsedHeader parsed_;
   const LayoutSpec::Accept* refused_by_ = nullptr;
   Wide position_ = 0;
+  bool has_records_ = false;
+  std::vector<std::uint64_t> record_fields_;
 };
 
 }  // namespace headrace

@@ -62,7 +62,7 @@ HeadWriter::HeadWriter(const PatternPackets& packets, std::uint64_t epoch)
 
   make_header(made_, 1, 0);
   const LayoutSpec& spec = writer_.layout().spec();
-  for (const std::size_t index : writer_.layout().fields_in_use()) {
+  for (const std::size_t index : writer_.layout().in_header().fields) {
     const Field& field = spec.fields[index];
     if (!spec.id.fields()[index]) continue;
     counters_.push_back(

@@ -1,4 +1,5 @@
 #include "relay/plan.hpp"
+#include "config/assembly_rules.hpp"
 
 #include <fmt/ranges.h>
 
@@ -66,17 +67,12 @@ Plan::Plan(const Config& config) {
   if (config.address_file) check_address_file(*config.address_file);
   choose_device(config);
   config.chain.check_device(gpu.has_value());
-  rules.numbering = config.layout->numbering();
-  rules.frame_bytes = config.layout->frame_bytes();
+  rules = assembly_rules_of(*config.layout);
   rules.element_bytes = static_cast<std::uint32_t>(size_of(config.chain.input.dtype));
   rules.incomplete = config.incomplete;
   rules.timeout = config.timeout;
   rules.ports = config.source->feed_count();
-  rules.kept_fields = static_cast<std::uint32_t>(config.stream.fields.size());
-  rules.may_overrun = config.layout->spec().code.may_overrun;
   rules.lists_flagged = config.chain.flag_reader() != nullptr;
-  for (const std::size_t field : config.layout->spec().agree)
-    rules.agreed_fields.push_back(config.layout->spec().fields[field].name);
   config.source->check_memory(gpu_index());
   ring_bytes =
       config.ring_bytes.value_or((config.source->is_live() ? 64 : 16) * kMiB * (gpu ? 4 : 1));

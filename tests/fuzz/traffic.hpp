@@ -5,7 +5,8 @@
 
 #include <set>
 
-#include "assemble/assembler.hpp"
+#include "assemble/frame_assembler.hpp"
+#include "config/assembly_rules.hpp"
 #include "layout/header_writer.hpp"
 #include "layout/parser.hpp"
 #include "target.hpp"
@@ -61,15 +62,13 @@ inline std::vector<std::byte> spoilt_packet(const HeaderWriter& writer, std::uin
 }
 
 inline void play(const HeaderWriter& writer, FuzzedDataProvider& choose) {
-  AssemblyRules rules{
-      .numbering = writer.layout().numbering(),
-      .frame_bytes = writer.layout().frame_bytes(),
-      .incomplete = choose.ConsumeBool() ? Incomplete::deliver : Incomplete::discard,
-      .window = choose.ConsumeIntegralInRange(1U, 4U),
-      .ports = choose.ConsumeIntegralInRange(1U, 2U)};
+  AssemblyRules rules = assembly_rules_of(writer.layout());
+  rules.incomplete = choose.ConsumeBool() ? Incomplete::deliver : Incomplete::discard;
+  rules.window = choose.ConsumeIntegralInRange(1U, 4U);
+  rules.ports = choose.ConsumeIntegralInRange(1U, 2U);
   rules.slots = rules.min_slots();
   Slots slots(rules);
-  Assembler assembler(rules, slots);
+  const std::unique_ptr<FrameAssembler> assembler = make_assembler(rules, slots);
   Parser parser(writer.layout());
   Time time;
   std::uint64_t number = 0;
@@ -78,21 +77,25 @@ inline void play(const HeaderWriter& writer, FuzzedDataProvider& choose) {
     const auto event = choose.ConsumeIntegral<std::uint8_t>();
     if (event % 8 == 0) number = choose.ConsumeIntegral<std::uint64_t>();
     if (event % 8 == 1) number += choose.ConsumeIntegralInRange(-64, 64);
-    if (event % 8 == 2) assembler.advance(time += 150ms);
+    if (event % 8 == 2) assembler->advance(time += 150ms);
     const std::vector<std::byte> packet = spoilt_packet(writer, number++, choose);
     std::vector<Fragment> fragments;
     if (const ParseResult result = parser.parse({packet, time, {}}, fragments);
         result != ParseResult::fragment)
       expect(!parser.explain(result).empty());
+    std::vector<std::uint64_t> carried;
+    parser.carry(fragments.size(), carried);
+    const std::uint64_t* fields = carried.data();
     for (Fragment& fragment : fragments) {
+      fragment.kept = std::exchange(fields, fields + rules.carried_fields());
       fragment.port = static_cast<std::uint16_t>(event / 128 % rules.ports);
       offered += fragment.size > 0 ? fragment.packets : 0;  // The lane counts an empty one.
-      expect(assembler.add(fragment));
+      expect(assembler->add_coalesced(fragment, false));
     }
   }
-  assembler.finish();
+  assembler->finish();
   PacketCounts packets{.received = offered};
-  for (const PortCounters& port : assembler.counters().ports) packets += port.packets;
+  for (const PortCounters& port : assembler->counters().ports) packets += port.packets;
   expect(packets.balanced() && slots.all_closed());
 }
 

@@ -78,7 +78,7 @@ class Rig final : public FrameSink {
       kept.push_back(packet.agreed = packet.fill);
       if (!as_coalesced) add(packet);
       if (rules_.numbering.has_own_id(first.size, rules_.frame_bytes)) {
-        packet.id += rules_.numbering.packet_step();
+        packet.id += rules_.numbering.packet_step(kPayload);
       } else {
         ++packet.index;
       }
@@ -88,7 +88,7 @@ class Rig final : public FrameSink {
     coalesced.count = count;
     coalesced.stride = stride;
     coalesced.kept = kept.data();
-    assembler_.add_coalesced(coalesced);
+    assembler_.add_coalesced(coalesced, false);
     offered_ += count;
   }
 
@@ -121,7 +121,7 @@ class Rig final : public FrameSink {
     tile.stride = kStride;
     tile.tiles_across = column == 0 ? -2 : 2;
     tile.line_bytes = kLine;
-    assembler_.add_coalesced(tile);
+    assembler_.add_coalesced(tile, false);
   }
 
   /// Adds the whole frames from `first` up to, but not including, `end`.

@@ -45,7 +45,7 @@ struct LaneOutput {
 
 std::vector<std::uint64_t> words_of(const Layout& layout, const Fragment& run, std::size_t index) {
   return {reinterpret_cast<std::uintptr_t>(run.data) + index * run.stride,
-          run.id + (layout.has_own_id(run) ? index * layout.numbering().packet_step() : 0),
+          run.id + (layout.has_own_id(run) ? index * layout.numbering().packet_step(run.size) : 0),
           run.position + (layout.has_own_id(run) ? 0 : index * run.size),
           run.epoch,
           run.size,

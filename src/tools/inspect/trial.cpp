@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "config/assembly_rules.hpp"
 #include "config/layout_config.hpp"
 #include "stages/chain.hpp"
 #include "transport/wire/protocol.hpp"
@@ -24,7 +25,7 @@ std::shared_ptr<const Layout> layout_of(const Guess& guess) {
 }
 
 AssemblyRules rules_of(const Layout& layout, const Guess& guess) {
-  AssemblyRules rules{layout.numbering(), layout.frame_bytes()};
+  AssemblyRules rules = assembly_rules_of(layout);
   rules.incomplete = Incomplete::deliver;
   if (guess.window != 0) rules.window = guess.window;
   rules.slots = rules.min_slots();
@@ -54,7 +55,7 @@ Trial::Trial(Guess guess)
     : guess_(std::move(guess)),
       layout_(layout_of(guess_)),
       parser_(*layout_),
-      assembler_(rules_of(*layout_, guess_), *this),
+      assembler_(make_assembler(rules_of(*layout_, guess_), *this)),
       log_(log_step(layout_->numbering())),
       buffer_(0x10000) {}
 
@@ -93,16 +94,20 @@ void Trial::add(const Sample& sample) {
     ports_.push_back(sample.port);
   const auto port =
       std::min(std::ranges::find(ports_, sample.port), ports_.end() - 1) - ports_.begin();
+  carried_.clear();
+  parser_.carry(fragments_.size(), carried_);
+  const std::uint64_t* carried = carried_.data();
   for (Fragment& fragment : fragments_) {
+    fragment.kept = std::exchange(carried, carried + layout_->carried_fields().size());
     fragment.port = static_cast<std::uint16_t>(port);
-    assembler_.advance(sample.time);
-    assembler_.add(fragment);
+    assembler_->advance(sample.time);
+    assembler_->add_coalesced(fragment, false);
   }
 }
 
 Trial::Outcome Trial::finish() {
-  assembler_.finish();
-  const AssemblyCounters counters = assembler_.counters();
+  assembler_->finish();
+  const AssemblyCounters counters = assembler_->counters();
   Outcome outcome = outcome_;
   outcome.frames = counters.frames;
   outcome.restarts = counters.restarts;

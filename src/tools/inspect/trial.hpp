@@ -5,7 +5,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "assemble/assembler.hpp"
+#include "assemble/frame_assembler.hpp"
 #include "layout/parser.hpp"
 #include "presets/guess.hpp"
 #include "presets/sample.hpp"
@@ -65,7 +65,8 @@ class Trial final : private FrameSink {
   Guess guess_;
   std::shared_ptr<const Layout> layout_;
   Parser parser_;
-  Assembler assembler_;
+  std::unique_ptr<FrameAssembler> assembler_;
+  std::vector<std::uint64_t> carried_;
   std::vector<Fragment> fragments_;
   std::vector<std::uint16_t> ports_;
   FrameLog log_;

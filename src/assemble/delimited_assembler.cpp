@@ -1,0 +1,191 @@
+#include "assemble/delimited_assembler.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+namespace headrace {
+
+DelimitedAssembler::DelimitedAssembler(AssemblyRules rules, FrameSink& sink)
+    : rules_(std::move(rules)),
+      sink_(sink),
+      counters_{std::vector<PortCounters>(1), {}},
+      sequencer_(rules_, sink, *this, counters_.ports.front().packets) {}
+
+bool DelimitedAssembler::add_coalesced(Fragment& coalesced, bool /*may_wait*/) {
+  if (coalesced.size > 0) sequencer_.add(coalesced);
+  return true;
+}
+
+bool DelimitedAssembler::meets(const std::optional<Boundary>& boundary,
+                               const std::uint64_t* fields) const {
+  if (!boundary) return false;
+  const std::uint64_t value = fields[boundary->field];
+  if (boundary->test == Boundary::Test::equals)
+    return std::ranges::find(boundary->values, value) != boundary->values.end();
+  return previous_ &&
+         (boundary->test == Boundary::Test::falls ? value < *previous_ : value != *previous_);
+}
+
+// The packets between two boundaries stay coalesced.
+void DelimitedAssembler::take(Fragment packets, Lifetime lifetime) {
+  while (packets.count > 0) {
+    prepare_for(packets);
+    const std::uint64_t* fields = packets.kept;
+    const bool agreed = agrees(fields);
+    const std::uint32_t room = (rules_.frame_bytes - frame_.position) / packets.size;
+    Fragment run = packets;
+    run.count = 0;
+    do {  // NOLINT(cppcoreguidelines-avoid-do-while)
+      after_end_ = follow(fields);
+      fields += rules_.carried_fields();
+    } while (++run.count < packets.count && !after_end_ && agreed && run.count < room &&
+             !meets(rules_.starts_frame, fields) && agrees(fields));
+
+    const bool too_long = room == 0 && frame_.places && !frame_.has_loss;
+    if (too_long) {
+      spoil(warned_.too_long,
+            fmt::format("has more than the {} bytes of frame.shape; make the shape as large as the "
+                        "longest frame, and check layout.starts_frame and layout.ends_frame",
+                        rules_.frame_bytes));
+    } else if (!agreed) {
+      spoil(warned_.disagreement, fmt::format("has packets that disagree in `{}`",
+                                              fmt::join(rules_.agreed_fields, "` or `")));
+    }
+    frame_.places &= room > 0;
+    PacketCounts& counts = counters_.ports.front().packets;
+    (too_long || !agreed ? counts.malformed : counts.placed) +=
+        std::uint64_t{run.packets} * run.count;
+    place(run, lifetime);
+    if (after_end_) close(true);
+    packets.drop_front(run.count);
+    packets.kept = fields;
+  }
+}
+
+void DelimitedAssembler::prepare_for(const Fragment& packets) {
+  const std::uint64_t lost = std::exchange(lost_, 0);
+  const bool starts = meets(rules_.starts_frame, packets.kept);
+  if (is_open_ && !starts) return bridge_loss(lost);
+  if (is_open_ && rules_.numbering.counts == Numbering::Counts::nothing &&
+      tests(Boundary::Test::falls) &&
+      turn_.is_small_fall(packets.kept[rules_.starts_frame->field])) {
+    return spoil(warned_.small_fall,
+                 "has packets out of order, since the field of layout.starts_frame falls a little "
+                 "within it; give a packet counter as layout.sequence to have them sorted");
+  }
+  if (is_open_) close(lost == 0);
+  const Numbering& numbering = rules_.numbering;
+  const bool at_origin = !std::exchange(run_has_begun_, true) &&
+                         numbering.counts != Numbering::Counts::nothing &&
+                         packets.id == numbering.origin.value_or(numbering.lowest);
+  open(packets,
+       tests(Boundary::Test::equals) ? starts : lost == 0 && (starts || after_end_ || at_origin));
+}
+
+void DelimitedAssembler::open(const Fragment& packets, bool start_is_known) {
+  is_open_ = true;
+  frame_.slot = sink_.open();
+  frame_.received = packets.time;
+  frame_.start_is_known = start_is_known;
+  frame_.has_loss = false;
+  frame_.places = true;
+  frame_.position = 0;
+  frame_.packet_bytes = packets.size;
+  frame_.coverage.clear();
+  frame_.agreed.assign(packets.kept + rules_.kept_fields, packets.kept + rules_.carried_fields());
+  fields_.clear();
+}
+
+// The packets after a loss have a known position only if the lost ones had the usual size, and
+// cannot have held a marker.
+void DelimitedAssembler::bridge_loss(std::uint64_t packets) {
+  if (packets == 0) return;
+  frame_.has_loss = true;
+  const std::uint64_t end = frame_.position + packets * frame_.packet_bytes;
+  frame_.places &= rules_.starts_frame && !tests(Boundary::Test::equals) &&
+                   frame_.packet_bytes != 0 && end <= rules_.frame_bytes;
+  if (frame_.places) frame_.position = static_cast<std::uint32_t>(end);
+}
+
+bool DelimitedAssembler::follow(const std::uint64_t* fields) {
+  if (rules_.starts_frame) turn_.add(previous_.emplace(fields[rules_.starts_frame->field]));
+  return meets(rules_.ends_frame, fields);
+}
+
+bool DelimitedAssembler::agrees(const std::uint64_t* fields) const {
+  return std::ranges::equal(frame_.agreed,
+                            std::span(fields + rules_.kept_fields, frame_.agreed.size()));
+}
+
+void DelimitedAssembler::place(Fragment packets, Lifetime lifetime) {
+  fields_.add(rules_, packets, frame_.position);
+  if (!frame_.places) return;
+  if (packets.size != frame_.packet_bytes) frame_.packet_bytes = 0;
+  packets.position = frame_.position;
+  frame_.position += packets.total_bytes();
+  frame_.coverage.add(packets.position, frame_.position);
+  sink_.place(frame_.slot, packets, lifetime);
+}
+
+void DelimitedAssembler::spoil(bool& warned, const std::string& why) {
+  frame_.places = false;
+  if (!std::exchange(warned, true))
+    sink_.warn(fmt::format("frame {} is not complete, because it {}", next_id_, why));
+}
+
+void DelimitedAssembler::note_doubt() {
+  frame_.places = false;
+  after_end_ = false;
+}
+
+void DelimitedAssembler::note_silence() {
+  if (is_open_) close(tests(Boundary::Test::falls) && turn_.ends_turn());
+}
+
+void DelimitedAssembler::note_restart() {
+  note_silence();
+  ++counters_.restarts;
+  next_id_ = lost_ = 0;
+  after_end_ = run_has_begun_ = false;
+  previous_.reset();
+  turn_ = {};
+}
+
+void DelimitedAssembler::close(bool end_is_known) {
+  is_open_ = false;
+  const bool full = frame_.places && frame_.coverage.bytes() == rules_.frame_bytes;
+  const bool turns = tests(Boundary::Test::falls);
+  const bool has_start = full || frame_.start_is_known || (turns && turn_.begins_turn());
+  const bool has_end = full || (end_is_known && frame_.places);
+  const bool complete = has_start && has_end && !frame_.has_loss;
+  turn_.end_frame(complete);
+
+  const std::uint32_t length = has_end ? frame_.position : rules_.frame_bytes;
+  FrameInfo info{next_id_++,
+                 static_cast<std::uint32_t>(counters_.restarts),
+                 frame_.received,
+                 length,
+                 {},
+                 {},
+                 fields_.take(rules_, length)};
+  FrameCounts& counts = counters_.frames;
+  ++(complete ? counts.complete : counts.incomplete);
+  if (!complete) {
+    counters_.fullest_incomplete = std::max(counters_.fullest_incomplete, frame_.coverage.bytes());
+    if (rules_.incomplete == Incomplete::discard) {
+      ++counts.discarded;
+      return sink_.discard(frame_.slot);
+    }
+    // Without its start, a frame's bytes are not where they belong. Those of a turn are still of
+    // use, since each packet has its own angle.
+    if (!has_start && !turns) frame_.coverage.clear();
+    info.missing = frame_.coverage.holes(length, rules_.element_bytes);
+    if (info.missing.empty()) info.missing.push_back({has_start ? length : 0, 0});
+  }
+  sink_.deliver(frame_.slot, std::move(info), counts.lost());
+}
+
+}  // namespace headrace
