@@ -114,6 +114,16 @@ class Format {
   /// count of all packets. It is called after `write`, and again to reuse an earlier frame's
   /// header.
   virtual void write_counters(std::span<std::byte> /*header*/, const Place& /*packet*/) const {}
+  /// If it is not 0, each frame ends with a packet of this size that has no payload.
+  [[nodiscard]] virtual std::uint32_t end_packet_bytes() const { return 0; }
+  /// Writes that packet over zeros.
+  virtual void write_end(std::span<std::byte> /*packet*/, const Place& /*place*/) const {}
+  /// Returns datagrams that describe the stream. `send` repeats them between frames, for receivers
+  /// that join late, and `round` is different each time.
+  [[nodiscard]] virtual std::vector<std::vector<std::byte>> describe(
+      std::uint32_t /*payload*/, std::uint64_t /*round*/) const {
+    return {};
+  }
 };
 
 /// The largest multiple of `unit` up to `limit` that divides `bytes`; `unit` if there is none.

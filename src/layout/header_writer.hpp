@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <optional>
 #include <span>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "layout/layout.hpp"
@@ -18,9 +20,8 @@ class HeaderWriter {
   struct Piece {
     /// Where it begins if the payloads are laid end to end. See `position_of`.
     std::uint32_t position;
+    /// It is 0 for a packet that only ends its frame. See `Format::end_packet_bytes`.
     std::uint32_t size;
-    /// The UDP port that it must go to, in layouts that place bytes by port.
-    std::optional<std::uint16_t> port;
   };
 
   /// A `payload_bytes` of 0 takes the size from the layout. Throws InputError if the parser would
@@ -40,14 +41,29 @@ class HeaderWriter {
   }
   [[nodiscard]] std::uint32_t trailer_bytes() const { return trailer_bytes_; }
   [[nodiscard]] std::uint32_t packet_bytes(const Piece& piece) const {
-    return header_bytes_ + piece.size + trailer_bytes_;
+    return piece.size == 0 ? end_packet_bytes_ : header_bytes_ + piece.size + trailer_bytes_;
   }
+  [[nodiscard]] std::uint32_t longest_packet() const {
+    return std::max(packet_bytes(pieces_.front()), end_packet_bytes_);
+  }
+  [[nodiscard]] std::uint32_t end_packet_bytes() const { return end_packet_bytes_; }
+  /// The declared fields that `write` sets, with their indices. A packet has one record, so the
+  /// offsets of a record's fields count from the packet's start here.
+  [[nodiscard]] const auto& written_fields() const { return written_fields_; }
   /// The bytes from a packet's start that `write` touches. Fields may lie inside the payload.
   [[nodiscard]] std::uint32_t written_bytes() const { return written_bytes_; }
+
+  /// A sender and a destination with which the layout gives a piece its position.
+  [[nodiscard]] Flow flow_of(std::size_t piece) const {
+    return flows_[flows_.size() > 1 ? piece : 0];
+  }
+  /// Whether it does so too for a packet to this port and `group_id`.
+  [[nodiscard]] bool may_go_to(std::size_t piece, std::uint16_t port, std::uint32_t group) const;
 
   /// The id that a relay gives the sender's `frame`th frame.
   [[nodiscard]] std::uint64_t frame_id(std::uint64_t frame) const;
   /// Writes a packet's header. The bytes outside the fields must already be zero, or payload.
+  /// A packet that only ends its frame is written whole.
   void write(std::span<std::byte> packet, std::uint64_t frame, std::size_t piece,
              std::uint64_t epoch) const;
   /// The layout's code, or null.
@@ -57,14 +73,19 @@ class HeaderWriter {
   }
 
  private:
+  void choose_fields();
   void choose_sizes(std::uint32_t payload_bytes);
+  void choose_flows();
+  void mark_boundaries(FieldValues& values, std::uint64_t frame, std::size_t piece) const;
   [[nodiscard]] std::uint64_t packet_id(std::uint64_t frame, std::size_t piece) const;
   [[nodiscard]] FieldValues solve(std::uint64_t frame, std::size_t piece) const;
+  void write_accepted(std::span<std::byte> packet, const FieldValues& values) const;
   /// Writes a packet into `buffer`, and has the parser read it back.
   ParseResult read_back(Parser& parser, std::uint64_t frame, std::size_t piece,
                         std::vector<std::byte>& buffer, std::vector<Fragment>& fragments) const;
   void find_runs();
   void check_round_trip() const;
+  [[nodiscard]] std::string advice() const;
 
   Layout layout_;
   std::shared_ptr<const Format> format_;
@@ -73,8 +94,11 @@ class HeaderWriter {
   std::uint32_t run_bytes_ = 0;
   std::uint32_t trailer_bytes_ = 0;
   std::uint32_t written_bytes_ = 0;
-  std::vector<std::size_t> written_fields_;
+  std::uint32_t end_packet_bytes_ = 0;
+  std::uint32_t record_at_ = 0;
+  std::vector<std::pair<std::size_t, Field>> written_fields_;
   std::vector<Piece> pieces_;
+  std::vector<Flow> flows_;  // One for each piece, or a single one for all.
   std::vector<std::uint32_t>
       run_positions_;  // Empty if the payloads are sent in the frame's order.
 };

@@ -44,6 +44,7 @@ HeadWriter::HeadWriter(const PatternPackets& packets, std::uint64_t epoch)
     : packets_(packets),
       writer_(packets.writer()),
       epoch_(epoch),
+      pieces_(writer_.pieces().size() - (writer_.end_packet_bytes() != 0 ? 1 : 0)),
       words_(std::max(divide_up(writer_.header_bytes(), kWordBytes), 1U)),
       payload_bits_(writer_.header_bytes() == words_ * kWordBytes
                         ? 0
@@ -55,15 +56,13 @@ HeadWriter::HeadWriter(const PatternPackets& packets, std::uint64_t epoch)
       writer_.run_bytes() < kStampBytes + kWordBytes) {
     return;
   }
-  const std::size_t pieces = writer_.pieces().size();
-  first_frame_.resize(pieces * words_);
-  for (std::size_t piece = 0; piece < pieces; ++piece)
+  first_frame_.resize(pieces_ * words_);
+  for (std::size_t piece = 0; piece < pieces_; ++piece)
     make_header(std::span(first_frame_).subspan(piece * words_, words_), 0, piece);
 
   make_header(made_, 1, 0);
   const LayoutSpec& spec = writer_.layout().spec();
-  for (const std::size_t index : writer_.layout().in_header().fields) {
-    const Field& field = spec.fields[index];
+  for (const auto& [index, field] : writer_.written_fields()) {
     if (!spec.id.fields()[index]) continue;
     counters_.push_back(
         {&field, field.read(std::as_bytes(std::span(made_))) - field.read(first_header(0))});
@@ -73,7 +72,7 @@ HeadWriter::HeadWriter(const PatternPackets& packets, std::uint64_t epoch)
 
   only_counters_change_ = false;
   std::erase_if(counters_, [&](const Counter& counter) {
-    return pieces == 1 ||
+    return pieces_ == 1 ||
            counter.field->read(first_header(0)) == counter.field->read(first_header(1));
   });
   if (!predicts_frames({1, 2, 3, 1000})) first_frame_.clear();
@@ -82,8 +81,7 @@ HeadWriter::HeadWriter(const PatternPackets& packets, std::uint64_t epoch)
 bool HeadWriter::predicts_frames(std::initializer_list<std::uint64_t> frames) {
   return std::ranges::all_of(frames, [&](std::uint64_t frame) {
     bool right = begin(frame);
-    for (std::size_t piece = 0; right && piece < writer_.pieces().size(); ++piece)
-      right = predicts(piece);
+    for (std::size_t piece = 0; right && piece < pieces_; ++piece) right = predicts(piece);
     return right;
   });
 }
@@ -130,7 +128,7 @@ bool HeadWriter::begin(std::uint64_t frame) {
     counter.change =
         counter.field->read(std::as_bytes(std::span(made_))) - counter.field->read(first_header(0));
   }
-  const std::size_t last = writer_.pieces().size() - 1;
+  const std::size_t last = pieces_ - 1;
   return last == 0 || predicts(last);
 }
 
@@ -140,6 +138,8 @@ void HeadWriter::write(std::byte* packet, std::size_t stride, std::size_t piece,
   const std::uint32_t run_bytes = writer_.run_bytes();
   const std::uint64_t stamp_base = stamp_base_;
   for (const HeaderWriter::Piece part : writer_.pieces().subspan(piece, count)) {
+    if (part.size == 0) [[unlikely]]
+      return writer_.write({packet, writer_.end_packet_bytes()}, frame_, piece, epoch_);
     prefetch_to_write(packet + kPacketsAhead * stride);
     prefetch_to_write(packet + kPacketsAhead * stride + header_bytes + kStampBytes - 1);
     predict_header(packet, piece++);

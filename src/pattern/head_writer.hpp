@@ -45,7 +45,8 @@ class HeadWriter {
   const PatternPackets& packets_;
   const HeaderWriter& writer_;
   std::uint64_t epoch_;
-  std::size_t words_;                       // How many words a header touches.
+  std::size_t pieces_;  // Those with a payload. A packet that only ends a frame is written anew.
+  std::size_t words_;   // How many words a header touches.
   std::uint64_t payload_bits_;              // The bits of the last of those that are payload.
   std::vector<std::uint64_t> first_frame_;  // Empty if the layout does not allow this shortcut.
   std::vector<Counter> counters_;

@@ -24,6 +24,7 @@ PatternPackets::PatternPackets(HeaderWriter writer, bool big_endian, Signal sign
   const std::uint32_t before_last_run = writer_.payload_bytes() - writer_.run_bytes();
   longest_head_ = std::min(writer_.header_bytes() + before_last_run + stamped_bytes_,
                            writer_.packet_bytes(writer_.pieces().front()));
+  longest_head_ = std::max(longest_head_, writer_.end_packet_bytes());
 }
 
 const std::byte* PatternPackets::body_at(std::uint64_t frame, Pattern::Frame content,
@@ -46,6 +47,10 @@ void PatternPackets::stamp(std::byte* to, Pattern::Frame content, std::uint32_t 
 PatternPackets::Packet PatternPackets::make(std::byte* head, std::uint64_t frame, std::size_t piece,
                                             std::uint64_t epoch) const {
   const HeaderWriter::Piece& part = writer_.pieces()[piece];
+  if (part.size == 0) {
+    writer_.write({head, writer_.end_packet_bytes()}, frame, piece, epoch);
+    return {writer_.end_packet_bytes(), {}, 0};
+  }
   const Pattern::Frame content = pattern_.frame(writer_.frame_id(frame));
   const std::uint32_t head_bytes = std::min(longest_head_, writer_.packet_bytes(part));
   const std::uint32_t computed = std::min(head_bytes - writer_.header_bytes(), part.size);

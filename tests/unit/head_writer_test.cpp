@@ -33,6 +33,7 @@ TEST(HeadWriter, RewritesPacketsToWhatMakingThemGives) {
            {"preset: spead, fields: {time: {spead_item: 0x1600}, feed: {spead_item: 0x4101}},"
             "frame_id: time, position: feed * 8192 + offset",
             1024},
+           {"fields: {count: {at: 0, type: u32be}}, byte_offset: count, payload: {at: 4}", 1000},
            {"preset: vita49", 1100, 2200},
            {"preset: vita49, streams: [4, 5, 6]", 1024},
            {"preset: rfc4175, pgroup: [5, 2]", 1150, 4600},

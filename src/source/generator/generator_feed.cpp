@@ -8,7 +8,7 @@ namespace headrace {
 namespace {
 
 std::size_t stride_of(const HeaderWriter& writer) {
-  return round_up<std::size_t>(writer.packet_bytes(writer.pieces().front()), 64);
+  return round_up<std::size_t>(writer.longest_packet(), 64);
 }
 
 /// Rounds the ring up to whole periods of the pattern, so that no payload ever has to be rewritten.
@@ -98,12 +98,13 @@ bool GeneratorFeed::read(Burst& burst) {
   const std::uint64_t allowed = std::min(wanted, end);
   const std::byte* start = ring().data() + ring_index_ * stride_;
   for (std::size_t left = burst_size(); left > 0 && (piece_ != 0 || frame_ < allowed);) {
+    std::size_t index = piece_;
     const auto pieces =
         writer.pieces().subspan(piece_, std::min(left, writer.pieces().size() - piece_));
     write_packets(pieces.size());
     for (const HeaderWriter::Piece& piece : pieces) {
       burst.datagrams.emplace_back(Bytes{start, writer.packet_bytes(piece)}, time,
-                                   Flow{{}, 0, piece.port.value_or(0)});
+                                   writer.flow_of(index++));
       start += stride_;
     }
     left -= pieces.size();

@@ -9,16 +9,20 @@
 namespace headrace::cli {
 namespace {
 
-PlayOptions options_to_reach(const Source& source, const SendArguments& arguments) {
-  const std::optional<SendTarget> target = source.send_target();
+PlayOptions options_to_reach(const Config& config, const SendArguments& arguments) {
+  const std::optional<SendTarget> target = config.source->send_target();
   if (target && target->raw) {
     constexpr std::uint16_t kAnyPort = 4096;
     PlayOptions options;
     EthernetSender::Route& route = options.raw.emplace(target->raw->interface, target->raw->filter);
     if (!arguments.mac.empty()) route.mac = parse_option("--mac", arguments.mac, parse_mac);
-    for (const std::uint16_t port : route.filter.ports)
-      options.ports.push_back(route.destination().with_port(port));
-    if (options.ports.empty()) options.ports.push_back(route.destination().with_port(kAnyPort));
+    const bool by_group = config.layout->spec().position.fields()[LayoutSpec::kGroup] &&
+                          !route.filter.groups.empty() && arguments.capture.empty();
+    for (const Address& host : by_group ? route.filter.groups : std::vector{route.destination()}) {
+      for (const std::uint16_t port : route.filter.ports)
+        options.ports.push_back(host.with_port(port));
+      if (route.filter.ports.empty()) options.ports.push_back(host.with_port(kAnyPort));
+    }
     return options;
   }
   if (!arguments.mac.empty()) reject("--mac works only with an ethernet source");
@@ -30,7 +34,7 @@ PlayOptions options_to_reach(const Source& source, const SendArguments& argument
 }
 
 PlayOptions play_options(const SendArguments& arguments, const Config& config) {
-  PlayOptions options = options_to_reach(*config.source, arguments);
+  PlayOptions options = options_to_reach(config, arguments);
   if (!arguments.rate.empty()) options.rate = parse_option("--rate", arguments.rate, parse_rate);
   options.faults = {parse_option("--drop", arguments.drop, parse_probability),
                     parse_option("--reorder", arguments.reorder, parse_probability),

@@ -48,7 +48,7 @@ Address EthernetSender::Route::destination() const {
                                : filter.groups.front();
 }
 
-EthernetSender::EthernetSender(const Route& route, std::uint16_t port)
+EthernetSender::EthernetSender(const Route& route, const Address& destination)
     : link_(route.interface), socket_(make_packet_socket()), is_udp_(!route.filter.ether_type) {
   bind_to_link(socket_, link_, 0);
   const PacketFilter& filter = route.filter;
@@ -56,19 +56,19 @@ EthernetSender::EthernetSender(const Route& route, std::uint16_t port)
   // machine's IP stack, so another address is used.
   const Mac default_mac = link_.mac == Mac{} ? Mac{2} : link_.mac;
   const Mac to =
-      route.mac.value_or(filter.groups.empty() ? default_mac : mac_of_group(route.destination()));
+      route.mac.value_or(filter.groups.empty() ? default_mac : mac_of_group(destination));
   append(headers_, std::as_bytes(std::span(to)));
   append(headers_, std::as_bytes(std::span(link_.mac)));
   for (std::size_t i = 0; i < filter.vlans.size(); ++i)
     append_words(headers_, {kTagTypes[i + 1 < filter.vlans.size() ? 1 : 0], filter.vlans[i]});
-  is_v6_ = route.destination().is_v6();
+  is_v6_ = destination.is_v6();
   append_words(headers_, {filter.ether_type.value_or(is_v6_ ? kIpv6Type : kIpv4Type)});
   network_offset_ = headers_.size();
-  if (is_udp_) add_ip_and_udp(route, port);
+  if (is_udp_) add_ip_and_udp(route, destination);
   frames_.reserve(kFramesPerCall * 65 * kKiB);
 }
 
-void EthernetSender::add_ip_and_udp(const Route& route, std::uint16_t port) {
+void EthernetSender::add_ip_and_udp(const Route& route, const Address& destination) {
   constexpr unsigned kHopLimit = 1;  // Routers do not forward these packets.
   if (is_v6_) {
     append_words(headers_, {0x6000, 0, 0, kUdpProtocol << 8U | kHopLimit});
@@ -80,8 +80,8 @@ void EthernetSender::add_ip_and_udp(const Route& route, std::uint16_t port) {
                            ? *listed
                            : Address::parse_host(is_v6_ ? "2001:db8::1" : "192.0.2.1");
   append(headers_, from.host_bytes());
-  append(headers_, route.destination().host_bytes());
-  append_words(headers_, {port, port, 0, 0});
+  append(headers_, destination.host_bytes());
+  append_words(headers_, {destination.port(), destination.port(), 0, 0});
 }
 
 void EthernetSender::fill_lengths_and_checksum(std::span<std::byte> frame) const {

@@ -21,17 +21,17 @@ class EthernetSender final : public Sender {
     /// which a switch does not forward.
     std::optional<Mac> mac;
 
-    /// The destination IP address, with port 0.
+    /// The usual destination IP address, with port 0.
     [[nodiscard]] Address destination() const;
   };
 
-  EthernetSender(const Route& route, std::uint16_t port);
+  EthernetSender(const Route& route, const Address& destination);
 
   void send(const Outgoing& datagram) override;
   void flush() override;
 
  private:
-  void add_ip_and_udp(const Route& route, std::uint16_t port);
+  void add_ip_and_udp(const Route& route, const Address& destination);
   void fill_lengths_and_checksum(std::span<std::byte> frame) const;
 
   Link link_;

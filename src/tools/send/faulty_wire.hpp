@@ -54,6 +54,11 @@ class FaultyWire {
       : sender_(std::move(sender)), faults_(faults) {}
 
   void send(const Outgoing& datagram, std::uint64_t number, SendCounts& counts);
+  /// Sends a copy of a datagram that is no part of a frame, and so suffers no fault.
+  void send_intact(Bytes datagram, SendCounts& counts) {
+    ++counts.sent;
+    sender_->send({datagram, {}, 0});
+  }
   void flush() { sender_->flush(); }
   /// Sends the packet that is held back, if any, and flushes.
   void finish();

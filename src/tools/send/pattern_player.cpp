@@ -13,6 +13,7 @@ namespace headrace {
 namespace {
 
 constexpr Rate kDefaultRate{1e9};
+constexpr Duration kDescriptionPeriod = 1s;
 constexpr std::uint64_t kFinished = std::numeric_limits<std::uint64_t>::max();
 
 /// Sends the test pattern from several threads, each of which owns some of the ports. A thread that
@@ -29,8 +30,15 @@ class PatternPlayer {
         first_frame_(pattern.first_frame),
         epoch_(pattern.epoch) {
     const HeaderWriter& writer = packets.writer();
-    for (const HeaderWriter::Piece& piece : writer.pieces()) {
-      if (piece.port) fixed_ports_.push_back(index_of(*piece.port));
+    const FieldSet placing = writer.layout().spec().position.fields();
+    if (placing[LayoutSpec::kSender]) {
+      reject(
+          "layout.position takes the parts of a frame from several senders, but `send` has only "
+          "one address; test with `source: {{type: generator}}`, or run a capture");
+    }
+    if (placing[LayoutSpec::kPort] || placing[LayoutSpec::kGroup]) {
+      for (std::size_t piece = 0; piece < writer.pieces().size(); ++piece)
+        fixed_ports_.push_back(destination_of(piece));
     }
     const bool spread = writer.layout().can_be_spread() || !fixed_ports_.empty();
     // Threads that share a port take whole frames in turn, each through a socket of its own.
@@ -77,18 +85,29 @@ class PatternPlayer {
     std::atomic<std::uint64_t> frame{0};  // The worker has sent its part of all earlier frames.
     std::uint64_t may_send_until = 0;
     std::vector<FaultyWire> wires;
+    Time describes_at;  // When the stream's description is due, or the latest time if it has none.
     alignas(128) SendCounts counts;
   };
 
-  [[nodiscard]] std::size_t index_of(std::uint16_t port) const {
-    const auto found = std::ranges::find(options_.ports, port, &Address::port);
-    if (found == options_.ports.end()) {
-      reject(
-          "layout.position takes part of a frame from port {}, but the source does not listen on "
-          "that port",
-          port);
+  [[nodiscard]] std::size_t destination_of(std::size_t piece) const {
+    const HeaderWriter& writer = packets_.writer();
+    // A piece mostly goes where the one before it did, or to the next address.
+    const std::size_t start = fixed_ports_.empty() ? 0 : fixed_ports_.back();
+    for (std::size_t tried = 0; tried < options_.ports.size(); ++tried) {
+      const std::size_t index = (start + tried) % options_.ports.size();
+      const Address& address = options_.ports[index];
+      if (writer.may_go_to(piece, address.port(), group_id(address.host_bytes()))) return index;
     }
-    return static_cast<std::size_t>(found - options_.ports.begin());
+    if (writer.layout().spec().position.fields()[LayoutSpec::kGroup]) {
+      reject(
+          "layout.position takes byte {} of a frame from a group that the source does not "
+          "list; add that group, or make frame.shape smaller",
+          writer.pieces()[piece].position);
+    }
+    reject(
+        "layout.position takes part of a frame from port {}, but the source does not listen on "
+        "that port",
+        writer.flow_of(piece).port);
   }
 
   [[nodiscard]] std::size_t port_of(std::uint64_t frame, std::size_t piece) const {
@@ -132,6 +151,19 @@ class PatternPlayer {
     while (now() < due && !stop_) std::this_thread::yield();
   }
 
+  void describe_if_due(Worker& worker) {
+    const Format* format = packets_.writer().format();
+    if (format == nullptr || worker.describes_at == Time::max() || now() < worker.describes_at)
+      return;
+    worker.describes_at = Time::max();
+    for (FaultyWire& wire : worker.wires) {
+      for (const auto& datagram : format->describe(packets_.writer().payload_bytes(), rounds_++)) {
+        wire.send_intact(datagram, worker.counts);
+        worker.describes_at = now() + kDescriptionPeriod;
+      }
+    }
+  }
+
   void send_frames(std::size_t thread, Time start) {
     Worker& worker = workers_[thread];
     const auto pieces = packets_.writer().pieces();
@@ -141,6 +173,7 @@ class PatternPlayer {
       const bool counts_frame = port_of(frame, 0) % workers_.size() == thread;
       if (!counts_frame && fixed_ports_.empty()) continue;
       if (options_.pace_each_frame) spin_until_due(worker, frame, start);
+      describe_if_due(worker);
       bool hit = false;
       for (std::size_t piece = 0; piece < pieces.size(); ++piece) {
         const std::uint64_t number = frame * pieces.size() + piece;
@@ -165,6 +198,7 @@ class PatternPlayer {
   const std::atomic<bool>& stop_;
   std::atomic<bool> stopping_{false};
   std::atomic<std::uint64_t> last_frame_;
+  std::atomic<std::uint64_t> rounds_{0};  // How often the stream has been described.
   std::uint64_t first_frame_;
   std::uint64_t epoch_;
   std::size_t ports_;

@@ -31,7 +31,7 @@ struct PlayOptions {
   bool pace_each_frame = false;
 
   [[nodiscard]] FaultyWire wire_to(std::size_t port) const {
-    if (raw) return {std::make_unique<EthernetSender>(*raw, ports[port].port()), faults};
+    if (raw) return {std::make_unique<EthernetSender>(*raw, ports[port]), faults};
     return {std::make_unique<UdpSender>(ports[port], interface, offload), faults};
   }
 };
@@ -48,9 +48,9 @@ struct PatternOptions {
   std::optional<std::uint64_t> window;
 };
 
-/// Spreads whole frames over the ports round-robin. If the layout's position depends on the port,
-/// each packet goes to the port that it needs. A layout that cannot be spread uses only the first
-/// port.
+/// Spreads whole frames over the ports round-robin. If the layout's position depends on the port or
+/// the group, each packet goes to the address that it needs. A layout that cannot be spread uses
+/// only the first port.
 SendCounts play_pattern(const PatternPackets& packets, const PatternOptions& pattern,
                         const PlayOptions& options, const std::atomic<bool>& stop);
 
