@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "core/frame_limits.hpp"
 #include "presets/spead/spead_header.hpp"
 
 namespace headrace::spead {
@@ -61,8 +62,9 @@ std::optional<Axis> axis_of(std::uint64_t id, const std::vector<Immediates>& hea
 
 }  // namespace
 
-std::optional<Guess> guess_heap_grid(const Samples& packets, std::size_t data_bytes) {
-  constexpr std::size_t kMaxAxes = 4;
+std::optional<Guess> guess_heap_grid(const Samples& packets, const Guess& one_heap,
+                                     std::size_t data_bytes) {
+  const std::size_t most_axes = std::min<std::size_t>(4, kMaxAxes - one_heap.shape.size());
   const std::vector<Immediates> heaps = data_heaps(packets);
   if (heaps.empty()) return std::nullopt;
   std::optional<Axis> time;
@@ -76,7 +78,7 @@ std::optional<Guess> guess_heap_grid(const Samples& packets, std::size_t data_by
       time = axis;
     }
   }
-  if (!time || axes.empty() || axes.size() > kMaxAxes) return std::nullopt;
+  if (!time || axes.empty() || axes.size() > most_axes) return std::nullopt;
   std::size_t cells = 1;
   for (const Axis& axis : axes) {
     cells *= axis.seen;
@@ -102,7 +104,10 @@ std::optional<Guess> guess_heap_grid(const Samples& packets, std::size_t data_by
     terms.push_back(axis.step == 1 ? fmt::format("{} * {}", value, stride)
                                    : fmt::format("{} / {} * {}", value, axis.step, stride));
   }
-  guess.shape.push_back(data_bytes);
+  guess.shape.insert(guess.shape.end(), one_heap.shape.begin(), one_heap.shape.end());
+  guess.dtype = one_heap.dtype;
+  guess.dtype_comment = one_heap.dtype_comment;
+  guess.big_endian = one_heap.big_endian;
   guess.layout.push_back({"frame_id: " + time->name(), "Guess: this item rises as time does."});
   guess.set_step(time->count > 2 * time->seen ? 0 : time->step);
   guess.layout.push_back({fmt::format("position: {} + offset", fmt::join(terms, " + ")),

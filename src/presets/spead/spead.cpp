@@ -7,6 +7,7 @@
 #include "core/units.hpp"
 #include "layout/coalesce.hpp"
 #include "layout/flow_table.hpp"
+#include "presets/spead/descriptor_check.hpp"
 #include "presets/spead/spead.hpp"
 #include "presets/spead/spead_header.hpp"
 #include "presets/spead/spead_heaps.hpp"
@@ -19,13 +20,6 @@ namespace {
 enum FieldIndex : std::uint8_t { kHeap = LayoutSpec::kBuiltIn, kLength, kOffset };
 
 constexpr std::uint64_t kDefaultDataItem = 0x4300;
-constexpr std::size_t kMaxItems = 256;
-constexpr std::uint64_t kImmediate = 0x8000;
-
-/// Writes an item of SPEAD-64-48.
-void store_item(std::byte* at, std::uint64_t id, std::uint64_t value) {
-  store_big(at, id << 48U | (value << 16U >> 16U));
-}
 
 /// Reads SPEAD packets, and finds the bytes in each that belong to its heap's data item.
 ///
@@ -35,8 +29,10 @@ void store_item(std::byte* at, std::uint64_t id, std::uint64_t value) {
 /// items then contradicts the guess, the rest of the heap is rejected too.
 class Reader final : public Format {
  public:
-  Reader(const LayoutSpec& spec, std::uint32_t frame_bytes, std::optional<std::uint64_t> item)
+  Reader(const LayoutSpec& spec, std::uint32_t frame_bytes, std::optional<std::uint64_t> item,
+         std::optional<ArrayType> frame)
       : item_(item),
+        frame_(std::move(frame)),
         position_(spec.position),
         heap_bytes_(spec.position.room_of(kOffset, frame_bytes)),
         frame_bytes_(frame_bytes),
@@ -48,10 +44,11 @@ class Reader final : public Format {
     std::vector<std::uint64_t> ids;
     for (std::size_t field = 0; field < spec.fields.size(); ++field) {
       if (const std::uint64_t id = spec.fields[field].spead_item; id != 0)
-        wanted_.push_back({field, ids.emplace_back(id)});
+        wanted_.push_back({field, ids.emplace_back(id), spec.fields[field].name});
     }
     outline_ = Outline(ids);
     items_.resize(wanted_.size());
+    if (frame_) descriptor_check_.emplace(*frame_, item_, whole_frames_);
   }
 
   [[nodiscard]] std::unique_ptr<Format> clone_for_thread() const override {
@@ -84,6 +81,8 @@ class Reader final : public Format {
     parsed.payload_at = outline_.bytes();
     parsed.payload_size = size;
     if (outline_.bytes() + size > datagram.size) return ParseResult::too_short;
+    if (descriptor_check_ && descriptor_check_->wants(outline_.lists_descriptors(), datagram.time))
+      descriptor_check_->add(datagram);
 
     for (std::size_t i = 0; i < items_.size(); ++i) items_[i] = outline_.wanted(head, i);
     std::optional<Extent>& listed = latest_.listed;
@@ -174,7 +173,6 @@ class Reader final : public Format {
     return static_cast<std::uint32_t>(kItemBytes * (6 + wanted_.size()));
   }
   void write(const Outgoing& packet) const override {
-    constexpr std::uint64_t kFlavour = 0x0206;
     std::byte* next = packet.header.data();
     const auto put = [&](std::uint64_t id, std::uint64_t value) {
       store_item(next, id, value);
@@ -194,11 +192,29 @@ class Reader final : public Format {
     store_item(&header[kItemBytes], kImmediate | kCounter,
                packet.frame * divide_up(frame_bytes_, heap_bytes) + packet.position / heap_bytes);
   }
+  /// Each descriptor has a heap of its own. Their counters fall from the highest one, so that they
+  /// take no frame's id.
+  [[nodiscard]] std::vector<std::vector<std::byte>> describe(std::uint32_t payload,
+                                                             std::uint64_t round) const override {
+    if (!frame_) return {};
+    std::vector<std::vector<std::byte>> heaps;
+    const auto add = [&](const std::vector<std::byte>& descriptor) {
+      heaps.push_back(descriptor_heap(~(round * (wanted_.size() + 1) + heaps.size()), descriptor));
+    };
+    const bool name_is_taken = std::ranges::count(wanted_, "data", &Wanted::name) > 0;
+    add(describe_array(item_.value_or(kDefaultDataItem), name_is_taken ? "frame data" : "data",
+                       frame_->part(std::max<std::uint64_t>(heap_bytes_, payload))));
+    for (const Wanted& wanted : wanted_) {
+      if (wanted.id > kControl) add(describe_immediate(wanted.id, wanted.name));
+    }
+    return heaps;
+  }
 
  private:
   struct Wanted {
     std::size_t field;
     std::uint64_t id;
+    std::string name;
   };
   /// What `read` found in the latest packet.
   struct Latest {
@@ -268,7 +284,7 @@ class Reader final : public Format {
 
   ParseResult require_items(ParsedHeader& parsed) const {
     for (std::size_t i = 0; i < wanted_.size(); ++i) {
-      const auto [field, id] = wanted_[i];
+      const auto& [field, id, name] = wanted_[i];
       if (items_[i] == kAbsent && needed_[field]) {
         return parsed.because(ParseResult::failed_check,
                               "neither it nor an earlier packet of its heap has the item {:#x}",
@@ -280,6 +296,7 @@ class Reader final : public Format {
   }
 
   std::optional<std::uint64_t> item_;
+  std::optional<ArrayType> frame_;
   Expression position_;
   std::uint64_t heap_bytes_;  // The bytes of the frame that one heap fills, if fields step by 1.
   std::uint32_t frame_bytes_;
@@ -295,12 +312,14 @@ class Reader final : public Format {
   // The readers of all threads share this, since the heaps that show it may come on another port.
   std::shared_ptr<std::atomic<bool>> heaps_overlap_ = std::make_shared<std::atomic<bool>>(false);
   Latest latest_;
+  std::optional<DescriptorCheck> descriptor_check_;
 };
 
 }  // namespace
 }  // namespace spead
 
-LayoutSpec spead_layout(std::uint32_t frame_bytes, std::optional<std::uint64_t> item) {
+LayoutSpec spead_layout(std::uint32_t frame_bytes, std::optional<std::uint64_t> item,
+                        std::optional<spead::ArrayType> frame) {
   LayoutSpec spec;
   spec.add(Field::coded("heap", 48));
   spec.add(Field::coded("heap_length", 48));
@@ -308,7 +327,7 @@ LayoutSpec spead_layout(std::uint32_t frame_bytes, std::optional<std::uint64_t> 
   spec.id = Expression::parse("heap", spec.fields);
   spec.position = Expression::parse("offset", spec.fields);
   spec.code = {[=](const LayoutSpec& final_spec) {
-                 return std::make_unique<spead::Reader>(final_spec, frame_bytes, item);
+                 return std::make_unique<spead::Reader>(final_spec, frame_bytes, item, frame);
                },
                4 * spead::kItemBytes, 32 * spead::kItemBytes};
   spec.code.needs_order = true;

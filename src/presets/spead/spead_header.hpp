@@ -11,6 +11,7 @@ namespace headrace::spead {
 
 inline constexpr std::uint16_t kMagic = 0x5304;
 inline constexpr std::uint32_t kItemBytes = 8;
+inline constexpr std::size_t kMaxItems = 256;
 inline constexpr std::uint64_t kAbsent = ~std::uint64_t{0};
 
 enum Id : std::uint8_t {
@@ -21,6 +22,13 @@ enum Id : std::uint8_t {
   kDescriptor,
   kControl
 };
+
+/// These are for writing SPEAD-64-48, whose ids have 15 bits after the flag for an immediate.
+inline constexpr std::uint64_t kFlavour = 0x0206;
+inline constexpr std::uint64_t kImmediate = 0x8000;
+inline void store_item(std::byte* at, std::uint64_t id, std::uint64_t value) {
+  store_big(at, id << 48U | (value << 16U >> 16U));
+}
 
 struct Item {
   bool immediate;
@@ -54,9 +62,27 @@ class Header {
   [[nodiscard]] std::size_t bytes() const { return kItemBytes + items_.size(); }
   [[nodiscard]] std::size_t count() const { return items_.size() / kItemBytes; }
   [[nodiscard]] std::uint64_t value_mask() const { return (std::uint64_t{1} << value_bits_) - 1; }
+  [[nodiscard]] std::size_t address_bytes() const { return value_bits_ / 8; }
   Item operator[](std::size_t index) const {
     const auto word = load_big<std::uint64_t>(&items_[index * kItemBytes]);
     return {word >> 63U != 0, word << 1U >> (value_bits_ + 1), word & value_mask()};
+  }
+
+  [[nodiscard]] std::optional<std::uint64_t> immediate(std::uint64_t id) const {
+    for (std::size_t i = 0; i < count(); ++i) {
+      if (const Item item = (*this)[i]; item.immediate && item.id == id) return item.value;
+    }
+    return std::nullopt;
+  }
+  /// The id of the item for which `data` gave this extent.
+  [[nodiscard]] std::uint64_t id_of(Extent data) const {
+    std::uint64_t id = 0;
+    for (std::size_t i = 0; i < count(); ++i) {
+      // Of the items that start at one address, all but the last are empty.
+      const Item item = (*this)[i];
+      if (!item.immediate && item.id != 0 && item.value == data.start) id = item.id;
+    }
+    return id;
   }
 
   /// Returns the extent of the item `wanted`, or else of the largest item. An item ends where the

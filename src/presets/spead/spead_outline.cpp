@@ -10,7 +10,7 @@ Outline::Outline(std::span<const std::uint64_t> wanted) {
 void Outline::learn(const Header& header, Bytes head) {
   constexpr std::uint64_t kAllBits = ~std::uint64_t{0};
   value_mask_ = header.value_mask();
-  lists_items_ = false;
+  lists_items_ = lists_descriptors_ = false;
   found_.reset();
   for (Sought& sought : sought_) sought.at = 0;
   words_.resize(header.count() + 1);
@@ -21,6 +21,7 @@ void Outline::learn(const Header& header, Bytes head) {
     words_[i + 1] = {load<std::uint64_t>(&head[at]),
                      item.immediate ? __builtin_bswap64(~value_mask_) : kAllBits};
     lists_items_ |= !item.immediate && item.id != 0;
+    lists_descriptors_ |= !item.immediate && item.id == kDescriptor;
     for (Sought& sought : sought_) {
       if (item.immediate && sought.id == item.id) sought.at = at;
     }

@@ -33,6 +33,7 @@ class Outline {
   [[nodiscard]] std::size_t bytes() const { return words_.size() * kItemBytes; }
   /// Whether it says where in the heap any item lies.
   [[nodiscard]] bool lists_items() const { return lists_items_; }
+  [[nodiscard]] bool lists_descriptors() const { return lists_descriptors_; }
   /// These give the value of an immediate item, or `kAbsent`.
   [[nodiscard]] std::uint64_t standard(Bytes head, Id id) const { return value(head, id - 1U); }
   [[nodiscard]] std::uint64_t wanted(Bytes head, std::size_t index) const {
@@ -67,6 +68,7 @@ class Outline {
   std::vector<Sought> sought_;  // The standard items, and then the wanted ones.
   std::uint64_t value_mask_ = 0;
   bool lists_items_ = false;
+  bool lists_descriptors_ = false;
   std::optional<Found> found_;
 };
 

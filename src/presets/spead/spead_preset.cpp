@@ -1,8 +1,11 @@
 // The keys of `preset: spead`, and how `headrace inspect` recognises the format.
+#include <fmt/ranges.h>
+
 #include <numeric>
 #include <set>
 
 #include "presets/preset_table.hpp"
+#include "presets/spead/descriptor_collector.hpp"
 #include "presets/spead/heap_grid.hpp"
 #include "presets/spead/spead.hpp"
 #include "presets/spead/spead_header.hpp"
@@ -14,6 +17,34 @@ LayoutSpec read_spead(const PresetRequest& request) {
   const Setting* item = request.layout.find("item");
   return spead_layout(request.frame_bytes,
                       item != nullptr ? std::optional(item->count(7, 0x7fffff)) : std::nullopt);
+}
+
+/// Takes the frame's type and shape from the descriptor of the heaps' data, if the capture has one.
+void apply_spead_descriptor(const Samples& packets, std::uint64_t data_bytes, Guess& guess) {
+  spead::DescriptorCollector collector;
+  ValueCounts<std::uint64_t> items;
+  for (const Sample* packet : packets) {
+    const auto header = spead::Header::of(packet->head);
+    if (!header) continue;
+    collector.add(packet->flow, *header, packet->head);
+    const std::uint64_t length = header->immediate(spead::kHeapLength).value_or(0);
+    const spead::Extent data = header->data({}, length != 0 ? length : spead::kAbsent, data_bytes);
+    if (data.size == data_bytes || (length == 0 && data.size > 0)) items.add(header->id_of(data));
+  }
+  const spead::Descriptor* descriptor = collector.find(items.mode());
+  if (descriptor == nullptr) return;
+  if (const auto array = descriptor->array(data_bytes)) {
+    guess.shape = array->shape;
+    guess.dtype = array->dtype;
+    guess.big_endian = array->big_endian;
+    guess.shape_comment =
+        fmt::format("From the descriptor of item {:#x}, the largest.", items.mode());
+    guess.dtype_comment = "From the descriptor.";
+  } else {
+    guess.dtype_comment =
+        fmt::format("Guess: raw bytes, as no frame fits the descriptor's [{}] elements of {} bits.",
+                    fmt::join(descriptor->shape, ", "), descriptor->bits);
+  }
 }
 
 std::optional<Guess> recognise_spead(const Samples& samples) {
@@ -54,6 +85,7 @@ std::optional<Guess> recognise_spead(const Samples& samples) {
   if (packets.empty() || sizes.mode() == 0) return std::nullopt;
   Guess guess = Guess::of_preset("spead", "SPEAD", {sizes.mode()});
   guess.shape_comment = "Guess: a frame for each heap's largest item.";
+  apply_spead_descriptor(packets, sizes.mode(), guess);
   std::uint64_t step = 0;
   ValueCounts<std::uint64_t> steps;
   for (auto next = std::next(counters.begin()); next != counters.end(); ++next) {
@@ -68,7 +100,7 @@ std::optional<Guess> recognise_spead(const Samples& samples) {
   if (std::ranges::all_of(packets,
                           [&](const Sample* one) { return one->flow == packets[0]->flow; }))
     return guess;
-  auto grid = spead::guess_heap_grid(packets, sizes.mode());
+  auto grid = spead::guess_heap_grid(packets, guess, sizes.mode());
   if (!grid) return guess;
   grid->fallbacks = {guess};
   return grid;
