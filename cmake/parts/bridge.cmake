@@ -3,4 +3,9 @@ add_sources(headrace_relay_objects
   src/presets/spead/descriptor_check.cpp
   src/presets/spead/descriptor_collector.cpp
 )
-add_sources(headrace_relay_objects src/presets/sensor_bridge/sensor_bridge_preset.cpp)
+add_sources(headrace_relay_objects
+  src/presets/sensor_bridge/frame_tracker.cpp
+  src/presets/sensor_bridge/run_table.cpp
+  src/presets/sensor_bridge/sensor_bridge.cpp
+  src/presets/sensor_bridge/sensor_bridge_preset.cpp
+)

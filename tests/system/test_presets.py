@@ -32,6 +32,7 @@ SPOKEN = {
         frame_step=4096,
         position="antenna * 16384 + offset",
     ),
+    "sensor_bridge": stream([30000], preset="sensor_bridge"),
     "vita49": stream([8, 4096], preset="vita49"),
     "vita49-streams": stream([2, 16384], preset="vita49", streams=[5, 6]),
     "rfc4175": stream([24, 1600], preset="rfc4175", pgroup=[5, 2]),
