@@ -1,4 +1,4 @@
-"""The source that makes packets in memory, and the layouts for which it and `send` can make them."""
+"""The source that makes packets in memory, and the layouts that it and `send` can serve."""
 
 import socket
 
