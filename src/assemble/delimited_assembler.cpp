@@ -163,7 +163,10 @@ void DelimitedAssembler::close(bool end_is_known) {
   const bool complete = has_start && has_end && !frame_.has_loss;
   turn_.end_frame(complete);
 
-  const std::uint32_t length = has_end ? frame_.position : rules_.frame_bytes;
+  // Without its start, a frame's bytes are not where they belong. Those of a turn are still of use,
+  // since each packet has its own angle.
+  const bool in_place = has_start || turns;
+  const std::uint32_t length = has_end && in_place ? frame_.position : rules_.frame_bytes;
   FrameInfo info{next_id_++,
                  static_cast<std::uint32_t>(counters_.restarts),
                  frame_.received,
@@ -179,9 +182,7 @@ void DelimitedAssembler::close(bool end_is_known) {
       ++counts.discarded;
       return sink_.discard(frame_.slot);
     }
-    // Without its start, a frame's bytes are not where they belong. Those of a turn are still of
-    // use, since each packet has its own angle.
-    if (!has_start && !turns) frame_.coverage.clear();
+    if (!in_place) frame_.coverage.clear();
     info.missing = frame_.coverage.holes(length, rules_.element_bytes);
     if (info.missing.empty()) info.missing.push_back({has_start ? length : 0, 0});
   }

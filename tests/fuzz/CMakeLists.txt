@@ -23,6 +23,10 @@ foreach(folder core yaml layout presets assemble arrays)
 endforeach()
 set(files
   compute/transform.cpp
+  config/assembly_rules.cpp
+  config/clock_config.cpp
+  config/field_config.cpp
+  config/framing_config.cpp
   config/layout_config.cpp
   source/capture/byte_stream.cpp
   source/capture/capture_datagrams.cpp
@@ -35,7 +39,7 @@ set(files
 list(TRANSFORM files PREPEND ${root}/src/)
 add_sources(headrace_relay_objects ${files} SEPARATE ${root}/src/compute/cpu/apply.cpp)
 
-foreach(target capture layout npy packets protocol)
+foreach(target capture framing layout npy packets protocol)
   add_executable(${target} ${target}.cpp)
   target_link_libraries(${target} PRIVATE headrace_client_objects headrace_relay_objects)
 endforeach()

@@ -79,6 +79,7 @@ def messages():
         ("capture", captures, 10000),
         ("packets", lambda: (bytes(range(3, 250)) + bytes([n]) for n in range(9)), 5000),
         ("layout", layouts, 5000),
+        ("framing", lambda: (bytes(range(3, 250)) * 4 + bytes([n]) for n in range(7)), 10000),
         ("protocol", messages, 30000),
         ("npy", arrays, 20000),
     ],

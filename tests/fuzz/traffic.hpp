@@ -61,15 +61,17 @@ inline std::vector<std::byte> spoilt_packet(const HeaderWriter& writer, std::uin
   return packet;
 }
 
-inline void play(const HeaderWriter& writer, FuzzedDataProvider& choose) {
-  AssemblyRules rules = assembly_rules_of(writer.layout());
+/// `make_packet` takes the number of a packet in the stream, and returns its bytes.
+template <typename MakePacket>
+void play(const Layout& layout, FuzzedDataProvider& choose, MakePacket make_packet) {
+  AssemblyRules rules = assembly_rules_of(layout);
   rules.incomplete = choose.ConsumeBool() ? Incomplete::deliver : Incomplete::discard;
   rules.window = choose.ConsumeIntegralInRange(1U, 4U);
   rules.ports = choose.ConsumeIntegralInRange(1U, 2U);
   rules.slots = rules.min_slots();
   Slots slots(rules);
   const std::unique_ptr<FrameAssembler> assembler = make_assembler(rules, slots);
-  Parser parser(writer.layout());
+  Parser parser(layout);
   Time time;
   std::uint64_t number = 0;
   std::uint64_t offered = 0;
@@ -78,7 +80,7 @@ inline void play(const HeaderWriter& writer, FuzzedDataProvider& choose) {
     if (event % 8 == 0) number = choose.ConsumeIntegral<std::uint64_t>();
     if (event % 8 == 1) number += choose.ConsumeIntegralInRange(-64, 64);
     if (event % 8 == 2) assembler->advance(time += 150ms);
-    const std::vector<std::byte> packet = spoilt_packet(writer, number++, choose);
+    const std::vector<std::byte> packet = make_packet(number++);
     std::vector<Fragment> fragments;
     if (const ParseResult result = parser.parse({packet, time, {}}, fragments);
         result != ParseResult::fragment)
@@ -97,6 +99,11 @@ inline void play(const HeaderWriter& writer, FuzzedDataProvider& choose) {
   PacketCounts packets{.received = offered};
   for (const PortCounters& port : assembler->counters().ports) packets += port.packets;
   expect(packets.balanced() && slots.all_closed());
+}
+
+inline void play(const HeaderWriter& writer, FuzzedDataProvider& choose) {
+  play(writer.layout(), choose,
+       [&](std::uint64_t number) { return spoilt_packet(writer, number, choose); });
 }
 
 }  // namespace headrace::fuzz

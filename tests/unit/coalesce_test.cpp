@@ -255,6 +255,9 @@ constexpr auto kWireCases = std::to_array<WireCase>({
      "payload: {at: 2}"},
     {"fields: {count: {at: 0, type: u8}, tag: {at: 1, type: u16le}, run: {at: 3, type: u8}},"
      "sequence: count, keep: [tag], agree: [run], payload: {at: 4}"},
+    {"preset: sls, parts: [2, 1], keep: [{max: packet}]", nullptr, 1024, "[64, 256]"},
+    {"fields: {count: {at: 0, type: u16le}, flags: {at: 2, type: u8}}, frame_id: count / 64,"
+     "position: count % 64 * 64, keep: [{or: flags}], payload: {at: 4}"},
     {"fields: {tag: {at: 0, type: u8}}, sequence: arrival, keep: [tag], payload: {at: 4}"},
     {"fields: {frame: {at: 0, type: u16le}, tag: {at: 2, type: u8}}, frame_id: frame, frame_step: "
      "4,"

@@ -20,7 +20,7 @@ LayoutSpec with_fields() {
 
 std::int64_t value_of(std::string_view text, std::uint64_t a, std::uint64_t b = 0) {
   return static_cast<std::int64_t>(
-      Expression::parse(text, with_fields().fields).evaluate({0, 0, a, b}));
+      Expression::parse(text, with_fields().fields).evaluate({0, 0, 0, 0, a, b}));
 }
 
 Layout layout_of(std::string_view id, std::string_view position, std::uint32_t frame_bytes) {
@@ -56,11 +56,13 @@ TEST(Expression, FollowsArithmetic) {
   EXPECT_EQ(value_of("100 / 8 % 5", 0), 2);
   EXPECT_EQ(value_of("(a - 5) / 2", 2), -2);
   EXPECT_EQ(value_of("(a - 5) % 4", 2), 1);
+  EXPECT_EQ(value_of("3 * (a - 5) * (b + 1) * b / 2 + a", 2, 4), -88);
+  EXPECT_EQ(value_of("a - 0.0.1.2", 300), 42);
 }
 
 TEST(Expression, RefusesWhatItCannotMean) {
-  for (const char* text : {"", "a +", "a b", "a * b", "4 / a", "a % -1", "c", "a << 2", "1.5",
-                           "wide * 0xffffffffffffffff * 0xffffffffffffffff"}) {
+  for (const char* text : {"", "a +", "a b", "a / b", "4 / a", "a % -1", "c", "a << 2", "1.5",
+                           "wide * wide", "wide * 0xffffffffffffffff * 0xffffffffffffffff"}) {
     EXPECT_THROW(value_of(text, 0), InputError) << text;
   }
   EXPECT_THROW(value_of(std::string(400, '(') + "a" + std::string(400, ')'), 0), InputError);
@@ -90,10 +92,10 @@ TEST(Layout, TheLeadingDigitDecidesWhereAnIdWraps) {
 TEST(Layout, ADigitThatCountsFromOneStillStepsByOneAcrossTheWrap) {
   for (const char* id : {"b * 200 + a", "b * 200 + a - 1", "(b * 200 + a + 1) * 2 / 2"}) {
     const Layout layout = layout_of(id, "0", 8);
-    std::uint64_t last = layout.id_of({0, 0, 200, 253});
+    std::uint64_t last = layout.id_of({0, 0, 0, 0, 200, 253});
     for (const std::uint64_t second : {254, 255, 0}) {
       for (std::uint64_t number = 1; number <= 200; ++number) {
-        const std::uint64_t next = layout.id_of({0, 0, number, second});
+        const std::uint64_t next = layout.id_of({0, 0, 0, 0, number, second});
         ASSERT_EQ(layout.numbering().distance(last, next), 1)
             << id << " " << second << " " << number;
         last = next;
@@ -104,7 +106,7 @@ TEST(Layout, ADigitThatCountsFromOneStillStepsByOneAcrossTheWrap) {
 
 TEST(Layout, ASumThatIsNotOfDigitsKeepsItsValue) {
   const Layout layout = layout_of("a + b * 16", "0", 8);
-  for (std::uint64_t a = 4000; a < 4200; ++a) EXPECT_EQ(layout.id_of({0, 0, a, 1}), a + 16);
+  for (std::uint64_t a = 4000; a < 4200; ++a) EXPECT_EQ(layout.id_of({0, 0, 0, 0, a, 1}), a + 16);
 }
 
 TEST(Layout, AHugeFieldDoesNotOverflowIntoTheFrame) {
