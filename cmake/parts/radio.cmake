@@ -1,1 +1,5 @@
-add_sources(headrace_relay_objects src/presets/vdif/vdif_preset.cpp)
+add_sources(headrace_relay_objects
+  src/presets/vdif/vdif.cpp
+  src/presets/vdif/vdif_header.cpp
+  src/presets/vdif/vdif_preset.cpp
+)

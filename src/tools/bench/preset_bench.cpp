@@ -25,6 +25,10 @@ constexpr std::array kFormats{
     WireFormat{"spead", "frame: {shape: [256, 256], dtype: uint16}, layout: {preset: spead}", 1400},
     WireFormat{"vita49", "frame: {shape: [32768, 2], dtype: int16}, layout: {preset: vita49}",
                1024},
+    WireFormat{"vdif",
+               "frame: {shape: [2, 65536], dtype: uint8},"
+               "layout: {preset: vdif, threads: [0, 1], frames_per_second: 125000}",
+               1024},
     WireFormat{"rfc4175",
                "frame: {shape: [1080, 4800], dtype: uint8},"
                "layout: {preset: rfc4175, pgroup: [5, 2]}",
