@@ -6,6 +6,7 @@
 #include "core/log.hpp"
 #include "layout/coalesce.hpp"
 #include "presets/vita49/vita49.hpp"
+#include "presets/vita49/vita_signal.hpp"
 #include "presets/vita49/vita_stream.hpp"
 
 namespace headrace {
@@ -24,12 +25,16 @@ enum FieldIndex : std::uint8_t {
   kOffset,
 };
 
-constexpr std::size_t kMaxStreams = 4096;
+constexpr std::uint32_t kMaxPacketsInLinkFrame = 256;
+// An Ethernet frame may be padded.
+constexpr std::uint32_t kMaxPadding = 64;
 
 class Reader final : public Format {
  public:
-  Reader(const LayoutSpec& spec, std::uint32_t frame_bytes, std::vector<std::uint32_t> streams)
+  Reader(const LayoutSpec& spec, std::uint32_t frame_bytes, std::vector<std::uint32_t> streams,
+         const SignalFields& signal)
       : streams_(std::move(streams)),
+        signal_(signal.for_stream(spec)),
         part_bytes_(frame_bytes / std::max<std::size_t>(streams_.size(), 1)),
         tells_streams_apart_(spec.counts == Numbering::Counts::frames),
         chooses_type_(std::ranges::count(spec.accept, kType, &LayoutSpec::Accept::field) > 0) {}
@@ -39,21 +44,39 @@ class Reader final : public Format {
   }
 
   ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
-    const auto header = Header::of(datagram.head);
-    if (!header) return ParseResult::too_short;
-    if (header->link_bytes != 0 && header->link_bytes != header->packet_bytes) {
+    const std::optional<std::uint32_t> link_bytes = link_frame_bytes(datagram.head);
+    start_ = link_bytes ? std::max(parsed.record_at, kLinkHeaderBytes) : 0;
+    const Bytes head = datagram.head.subspan(std::min<std::size_t>(start_, datagram.head.size()));
+    const auto header = Header::of(head);
+    if (!header && parsed.record_at != 0 && datagram.head.size() < datagram.size) {
       return parsed.because(ParseResult::failed_check,
-                            "it is a VITA 49.1 link frame (VRL) of {} bytes, of which its first "
-                            "packet fills {}; set the radio to send one packet in each, or no VRL",
-                            header->link_bytes, header->packet_bytes);
+                            "its link frame (VRL) has several packets, but the CPU can read only "
+                            "its first {} bytes; stop splitting headers from data",
+                            datagram.head.size());
+    }
+    if (!header) return ParseResult::too_short;
+    const std::uint32_t stated = link_bytes.value_or(header->packet_bytes);
+    const bool fits = stated <= datagram.size && stated + kMaxPadding >= datagram.size;
+    if (link_bytes) {
+      const std::uint32_t end = start_ + header->packet_bytes;
+      if (!fits || header->packet_bytes < header->bytes || end + kLinkTrailerBytes > stated) {
+        return parsed.because(ParseResult::failed_check,
+                              "its link frame (VRL) says {} bytes, and has a packet of {} bytes at "
+                              "byte {}",
+                              stated, header->packet_bytes, start_);
+      }
+      if (end + kLinkTrailerBytes < stated) parsed.next_record = end;
+    }
+    if (header->is_signal_context() && fits) {
+      signal_.add_context(*header,
+                          head.first(std::min<std::size_t>(header->packet_bytes, head.size())));
     }
     // Extension data has a count of its own.
     if (!header->is_data() || (header->type >= 2 && !chooses_type_))
       return parsed.because(
           ParseResult::filtered,
           "it is not VITA signal data; for extension data, set layout.accept: {{type: 3}}");
-    // An Ethernet frame may be padded.
-    if (header->packet_bytes > datagram.size || header->packet_bytes + 64 < datagram.size) {
+    if (!fits) {
       return parsed.because(ParseResult::failed_check,
                             "its VITA header says {} bytes; is layout.preset right?",
                             header->packet_bytes);
@@ -68,7 +91,7 @@ class Reader final : public Format {
     values[kClassId] = header_.class_id;
     values[kSeconds] = header_.seconds.value_or(0);
     values[kFraction] = header_.fraction;
-    parsed.payload_at = header_.bytes;
+    parsed.payload_at = start_ + header_.bytes;
     parsed.payload_size = Wide{header_.packet_bytes} - header_.bytes - header_.trailer_bytes;
     return parsed.payload_size > 0 ? ParseResult::fragment : ParseResult::too_short;
   }
@@ -86,6 +109,7 @@ class Reader final : public Format {
                             "to send a number of samples in each packet that fills whole bytes",
                             header_.pad_bits);
     }
+    signal_.set(header_, parsed.values);
     if (streams_.empty()) return ParseResult::fragment;
     const auto size = static_cast<std::uint64_t>(parsed.payload_size);
     if (part_bytes_ % size != 0) {
@@ -116,7 +140,10 @@ class Reader final : public Format {
     Header header = header_;
     Time arrival = arrival_;
     for (const Datagram* next = nullptr; room > 0 && (next = coalescer.next()) != nullptr; --room) {
-      if (!header.read_counts(first, next->head) || !steady->is_followed_by(header)) break;
+      if (!header.read_counts(first, next->head, start_) || !steady->is_followed_by(header) ||
+          !signal_.step(header.fraction, values)) {
+        break;
+      }
       ++values[kSequence];
       values[kCount] = header.count;
       values[kFraction] = header.fraction;
@@ -227,10 +254,12 @@ class Reader final : public Format {
   }
 
   std::vector<std::uint32_t> streams_;
+  SignalFields signal_;
   std::uint64_t part_bytes_;
   bool tells_streams_apart_;  // The pipeline file has its own frame_id and position.
   bool chooses_type_;
   Header header_;
+  std::uint32_t start_ = 0;  // Where the packet begins in its datagram.
   Flow flow_;
   Time arrival_;
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
@@ -241,7 +270,8 @@ class Reader final : public Format {
 }  // namespace
 }  // namespace vita
 
-LayoutSpec vita49_layout(std::uint32_t frame_bytes, const std::vector<std::uint32_t>& streams) {
+LayoutSpec vita49_layout(std::uint32_t frame_bytes, const std::vector<std::uint32_t>& streams,
+                         std::uint64_t sample_bits) {
   if (!streams.empty() && frame_bytes % streams.size() != 0)
     reject("a frame of {} bytes has no {} equal parts", frame_bytes, streams.size());
   LayoutSpec spec;
@@ -260,11 +290,14 @@ LayoutSpec vita49_layout(std::uint32_t frame_bytes, const std::vector<std::uint3
     spec.add(Field::coded("offset", 32));
     spec.id = Expression::parse("frame", spec.fields);
     spec.position = Expression::parse("offset", spec.fields);
+    spec.clock.row_bytes = static_cast<std::uint32_t>(frame_bytes / streams.size());
   }
+  const vita::SignalFields signal(spec, streams, sample_bits);
   spec.code = {[=](const LayoutSpec& final_spec) {
-                 return std::make_unique<vita::Reader>(final_spec, frame_bytes, streams);
+                 return std::make_unique<vita::Reader>(final_spec, frame_bytes, streams, signal);
                },
                4, vita::kLinkHeaderBytes + vita::kLongestHeader};
+  spec.code.max_records = vita::kMaxPacketsInLinkFrame;
   spec.code.needs_order = true;
   spec.code.counts_from_first = true;
   return spec;

@@ -9,6 +9,7 @@
 namespace headrace::vita {
 
 inline constexpr std::uint32_t kLongestHeader = 28;
+inline constexpr std::size_t kMaxStreams = 4096;
 
 // A link frame (VRL, of VITA 49.1) wraps packets in the word "VRLP", a count and a size before
 // them, and one word after them.
@@ -18,7 +19,13 @@ inline constexpr std::uint32_t kLinkTrailerBytes = 4;
 
 enum class Fraction : std::uint8_t { none, samples, picoseconds, free_running };
 
-/// The sizes include those of a link frame around the packet.
+/// The size that a datagram's link frame states. There is none if it is a bare packet.
+inline std::optional<std::uint32_t> link_frame_bytes(Bytes head) {
+  if (head.size() < kLinkHeaderBytes || load_big<std::uint32_t>(head.data()) != kLinkMagic)
+    return std::nullopt;
+  return 4 * (load_big<std::uint32_t>(&head[4]) & 0xfffffU);
+}
+
 struct Header {
   unsigned type = 0;
   unsigned count = 0;
@@ -31,18 +38,17 @@ struct Header {
   std::uint32_t packet_bytes = 0;
   std::uint32_t trailer_bytes = 0;  ///< All that follows the samples, with whole bytes of padding.
   unsigned pad_bits = 0;
-  bool in_link_frame = false;
-  /// The size that a link frame states, which may hold more packets.
-  std::uint32_t link_bytes = 0;
 
   /// Whether it is signal or extension data, rather than a context, command or version packet.
   [[nodiscard]] bool is_data() const { return type < 4; }
+  [[nodiscard]] bool is_signal_context() const { return type == 4; }
+  [[nodiscard]] bool has_stream_id() const { return type != 0 && type != 2; }
 
-  /// `own` is the head that this header was read from. If `next` differs from it only in the counts
-  /// and the fraction, this reads those and returns true. Both must have the same size.
-  bool read_counts(Bytes own, Bytes next) {
-    const std::uint32_t start = in_link_frame ? kLinkHeaderBytes : 0;
-    const std::uint32_t end = fraction_kind != Fraction::none ? bytes - 8 : bytes;
+  /// This header was read from `start` in `own`, after any link frame's header. If `next` differs
+  /// from `own` only in the counts and the fraction, this reads those and returns true. Both must
+  /// have the same size.
+  bool read_counts(Bytes own, Bytes next, std::uint32_t start) {
+    const std::uint32_t end = start + (fraction_kind != Fraction::none ? bytes - 8 : bytes);
     const auto changes = [&](std::uint32_t at) {
       return load_big<std::uint32_t>(&own[at]) ^ load_big<std::uint32_t>(&next[at]);
     };
@@ -51,24 +57,12 @@ struct Header {
     for (std::uint32_t at = start + 4; at < end; at += 4) changed |= changes(at);
     if (changed != 0) return false;
     count = load_big<std::uint32_t>(&next[start]) >> 16U & 0xfU;
-    if (end != bytes) fraction = load_big<std::uint64_t>(&next[end]);
+    if (fraction_kind != Fraction::none) fraction = load_big<std::uint64_t>(&next[end]);
     return true;
   }
 
+  /// `head` begins with the packet.
   static std::optional<Header> of(Bytes head) {
-    if (head.size() < kLinkHeaderBytes || load_big<std::uint32_t>(head.data()) != kLinkMagic)
-      return of_bare_packet(head);
-    auto header = of_bare_packet(head.subspan(kLinkHeaderBytes));
-    if (!header) return std::nullopt;
-    header->link_bytes = 4 * (load_big<std::uint32_t>(&head[4]) & 0xfffffU);
-    header->in_link_frame = true;
-    header->bytes += kLinkHeaderBytes;
-    header->trailer_bytes += kLinkTrailerBytes;
-    header->packet_bytes += kLinkHeaderBytes + kLinkTrailerBytes;
-    return header;
-  }
-
-  static std::optional<Header> of_bare_packet(Bytes head) {
     if (head.size() < 4) return std::nullopt;
     const auto word = load_big<std::uint32_t>(head.data());
     Header header{word >> 28U, word >> 16U & 0xfU};
@@ -81,8 +75,7 @@ struct Header {
       const std::byte* at = &head[header.bytes - bytes];
       return bytes == 4 ? load_big<std::uint32_t>(at) : load_big<std::uint64_t>(at);
     };
-    if (header.type != 0 && header.type != 2)
-      header.stream_id = static_cast<std::uint32_t>(take(4));
+    if (header.has_stream_id()) header.stream_id = static_cast<std::uint32_t>(take(4));
     if ((word >> 27U & 1U) != 0) header.class_id = take(8);
     header.pad_bits = static_cast<unsigned>(header.class_id >> 59U);
     header.trailer_bytes += header.pad_bits / 8;
