@@ -38,7 +38,7 @@ Digests::Entry& Digests::entry_for(FrameKey packet, const Fragment& fragment) {
 
 std::uint64_t Digests::hash_of(const Fragment& fragment) {
   const std::byte* payload = fragment.data;
-  if (fragment.residence == Residence::device) {
+  if (fragment.residence == Residence::device || fragment.residence == Residence::scattered) {
     fetched_.resize(fragment.size);
     sink_.fetch(fragment, fetched_.data());
     payload = fetched_.data();

@@ -29,7 +29,8 @@ struct Datagram {
 
   /// The part that the CPU can read: the whole datagram, or at least its header.
   Bytes head;
-  /// The bytes from offset `body_at` on, at the address where the back end reads them.
+  /// The bytes from offset `body_at` on, at the address where the back end reads them. For
+  /// `Residence::scattered`, it is the handle of a ScatteredBytes.
   const std::byte* body = nullptr;
   Time time;
   Flow flow;

@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/log.hpp"
 #include "core/polling.hpp"
+#include "core/scattered_bytes.hpp"
 #include "memory/trace.hpp"
 
 namespace headrace {
@@ -50,13 +51,31 @@ void WorkScheduler::make_room() {
 }
 
 void WorkScheduler::place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) {
+  if (fragment.residence == Residence::scattered) return place_pieces(slot, fragment, lifetime);
   if (work_.full() || work_.placed_bytes >= work_bytes_) submit();
   work_.place(slot, fragment, lifetime == Lifetime::call);
 }
 
+void WorkScheduler::place_pieces(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) {
+  Fragment piece = fragment;
+  piece.residence = Residence::external;
+  piece.count = 1;
+  for (std::size_t i = 0; i < fragment.count; ++i) {
+    ScatteredBytes::for_each_piece(fragment.data + i * fragment.stride, fragment.size,
+                                   [&](Bytes bytes) {
+                                     piece.data = bytes.data();
+                                     piece.size = static_cast<std::uint16_t>(bytes.size());
+                                     place(slot, piece, lifetime);
+                                     piece.position += piece.size;
+                                   });
+  }
+}
+
 void WorkScheduler::fetch(const Fragment& fragment, std::byte* to) {
   if (fragment.residence == Residence::device) return gpu::copy(to, fragment.data, fragment.size);
-  FrameSink::fetch(fragment, to);
+  if (fragment.residence != Residence::scattered) return FrameSink::fetch(fragment, to);
+  ScatteredBytes::for_each_piece(fragment.data, fragment.size,
+                                 [&](Bytes piece) { to = std::ranges::copy(piece, to).out; });
 }
 
 void WorkScheduler::warn(const std::string& message) { log::warn("{}", message); }
@@ -89,7 +108,9 @@ void WorkScheduler::deliver_whole(const WholeFrames& frames, std::uint64_t lost_
   const auto slots_for = [&](std::size_t count) {
     return divide_up(count * frame_bytes_, BackendSpec::slot_bytes_for(frame_bytes_));
   };
-  if (frames.count() == 1 || slots_for(frames.count()) > options_.joined_slots)
+  // Scattered payloads may need several submissions, which joined slots do not outlast.
+  if (frames.count() == 1 || slots_for(frames.count()) > options_.joined_slots ||
+      frames.payloads(0, 1).residence == Residence::scattered)
     return FrameSink::deliver_whole(frames, lost_before);
   for (std::size_t first = 0, count = 0; first < frames.count(); first += count) {
     if (filling_.frames.empty()) begin_batch();

@@ -80,6 +80,8 @@ class WorkScheduler final : public FrameSink {
     std::vector<RingOffset> offsets;
   };
 
+  /// Gives the back end a copy for each piece of a scattered fragment.
+  void place_pieces(SlotIndex slot, const Fragment& fragment, Lifetime lifetime);
   void make_room();
   void submit();
   bool collect();

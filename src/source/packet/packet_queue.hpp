@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,10 +23,18 @@ struct QueuedPacket {
   /// If it is not 0, the kernel has merged several datagrams of this size into the payload.
   std::uint16_t merged_size = 0;
   std::optional<std::uint16_t> stripped_vlan;
-  /// The time of day at which it arrived, since 1970, if the queue `has_stamps`.
+  /// When it arrived, if the queue `has_stamps`.
   Duration stamp{};
+  /// The rest of a packet that did not fit one buffer. These pieces continue the first segment, in
+  /// the same kind of host memory, and the second segment is then empty. The list is valid until
+  /// the next `take`.
+  std::span<const Bytes> later_pieces;
 
-  [[nodiscard]] std::size_t size() const { return segments[0].size() + segments[1].size(); }
+  [[nodiscard]] std::size_t size() const {
+    std::size_t bytes = segments[0].size() + segments[1].size();
+    for (const Bytes piece : later_pieces) bytes += piece.size();
+    return bytes;
+  }
 };
 
 /// A receive queue that lends its buffers, so that packets can be read without a copy. QueueFeed
@@ -46,6 +55,8 @@ class PacketQueue {
     /// The longest that a packet waits before it can be taken.
     Duration linger{};
     bool has_stamps = false;
+    /// Whether the stamps are readings of the steady clock, and not times of day since 1970.
+    bool stamps_are_steady = false;
     /// Advice for the user if payloads have to be copied. It is empty if nothing can be done.
     std::string fix_for_copies;
     /// Advice for the user if no packet arrives.
@@ -75,6 +86,8 @@ class PacketQueue {
   };
   /// Returns the drops since the last call.
   virtual Drops new_drops() = 0;
+  /// Replaces the last call of `new_drops`, for a queue that reads some counts only now and then.
+  virtual Drops last_drops() { return new_drops(); }
 };
 
 }  // namespace headrace

@@ -1,11 +1,13 @@
 #include "source/packet/queue_feed.hpp"
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
 #include "compute/backend.hpp"
 #include "core/log.hpp"
 #include "core/polling.hpp"
+#include "core/scattered_bytes.hpp"
 #include "source/source.hpp"
 
 namespace headrace {
@@ -17,6 +19,22 @@ constexpr std::size_t kLongestPacket = 65 * kKiB;
 constexpr std::size_t kLongestHeaders = 128;
 constexpr std::size_t kMaxMerged = 1024;
 
+/// Calls `visit` with each contiguous part of a range of a packet, and the index of its memory in
+/// the queue's traits.
+template <typename Visit>
+void for_each_part(const QueuedPacket& packet, std::size_t from, std::size_t to, Visit visit) {
+  std::size_t start = 0;
+  const auto clip = [&](Bytes piece, std::size_t memory) {
+    const std::size_t begin = std::max(from, start);
+    const std::size_t end = std::min(to, start + piece.size());
+    if (begin < end) visit(piece.subspan(begin - start, end - begin), memory);
+    start += piece.size();
+  };
+  clip(packet.segments[0], 0);
+  clip(packet.segments[1], 1);
+  for (const Bytes piece : packet.later_pieces) clip(piece, 0);
+}
+
 }  // namespace
 
 QueueFeed::QueueFeed(std::unique_ptr<PacketQueue> queue, Options options)
@@ -25,7 +43,13 @@ QueueFeed::QueueFeed(std::unique_ptr<PacketQueue> queue, Options options)
       traits_(queue_->traits()),
       options_(std::move(options)),
       selector_(options_.filter, traits_.name, ", so it counts as malformed"),
+      clock_(read_clocks()),
       head_bytes_(kLongestHeaders + options_.max_bytes_read) {}
+
+ArrivalClock::Reading QueueFeed::read_clocks() const {
+  if (!traits_.stamps_are_steady) return ArrivalClock::read_clocks();
+  return {now(), std::chrono::steady_clock::now().time_since_epoch(), now()};
+}
 
 bool QueueFeed::has_room() {
   for (; !held_.empty() && held_.front().ring_mark <= ring().tail(); held_.pop_front())
@@ -47,21 +71,21 @@ bool QueueFeed::take(Burst& burst, bool shedding) {
     for (const QueuedPacket& packet : packets_) bytes += packet.size();
     copies_loan_ = bytes < traits_.min_worth_holding;
   }
-  clock_.look();
+  clock_.look(read_clocks());
   if (loan_.buffers == 0 && !shedding) {
     burst.drained = before - traits_.linger;
     clock_.drained(*burst.drained);
   }
   was_backed_up_ |= shedding || nearly_full();
   if (drop_check_.due(before)) {
-    count_drops(burst.dropped);
+    count_drops(queue_->new_drops(), burst.dropped);
     selector_.give_up_before(before - Defragmenter::kTimeout);
   }
   return loan_.buffers > 0;
 }
 
-void QueueFeed::count_drops(PacketCounts& counts) {
-  const auto [full, earlier, unreadable] = queue_->new_drops();
+void QueueFeed::count_drops(const PacketQueue::Drops& drops, PacketCounts& counts) {
+  const auto [full, earlier, unreadable] = drops;
   // If the queue filled up because the relay held its buffers, the loss is the relay's own.
   const std::uint64_t own = std::exchange(was_backed_up_, false) ? full : 0;
   counts.lost_before_receive += earlier + full - own;
@@ -145,7 +169,7 @@ Dissected QueueFeed::headers_of(const QueuedPacket& packet, Bytes head) const {
 Bytes QueueFeed::head_of(const QueuedPacket& packet) {
   const Bytes first = packet.segments[0];
   if (traits_.memory[0] != MemoryKind::device) {
-    if (packet.segments[1].empty()) return first;
+    if (packet.segments[1].empty() && packet.later_pieces.empty()) return first;
     const Dissected found = headers_of(packet, first);
     const std::size_t at = options_.filter.ether_type ? found.network_at : found.at;
     if (at > 0 && at + options_.max_bytes_read <= first.size()) return first;
@@ -173,24 +197,10 @@ void QueueFeed::add_datagrams(const QueuedPacket& packet, Bytes head, Time time,
     return;
   }
 
-  const std::size_t split = packet.segments[0].size();
-  const std::size_t last = at + size > split ? 1 : 0;
-  const std::size_t body_at = last == 1 && split > at ? split - at : 0;
-  const MemoryKind memory = traits_.memory[last];
-  const bool reachable = memory == MemoryKind::pinned ||
-                         (memory == MemoryKind::host) == (options_.memory == MemoryKind::host);
-  Datagram datagram;
-  if (!copies_loan_ && reachable && body_at <= options_.earliest_payload) {
-    datagram = {head.subspan(std::min(at, head.size())), time, flow,
-                memory == MemoryKind::device ? Residence::device : Residence::external};
-    datagram.head = datagram.head.first(std::min(datagram.head.size(), size));
-    datagram.body = packet.segments[last].data() + (at + body_at - last * split);
-    datagram.body_at = static_cast<std::uint16_t>(body_at);
-    datagram.size = static_cast<std::uint32_t>(size);
-  } else {
-    if (!copies_loan_) warn_of_copies(reachable);
-    datagram = {copy_to_ring(packet, at, at + size), time, flow};
-  }
+  const auto lent = copies_loan_ ? std::nullopt : in_place(packet, head, at, size);
+  Datagram datagram = lent ? *lent : Datagram(copy_to_ring(packet, at, at + size), {}, {});
+  datagram.time = time;
+  datagram.flow = flow;
   const std::size_t each = packet.merged_size;
   if (each == 0 || size <= each || size > each * kMaxMerged) {
     burst.datagrams.push_back(datagram);
@@ -202,6 +212,47 @@ void QueueFeed::add_datagrams(const QueuedPacket& packet, Bytes head, Time time,
   }
 }
 
+std::optional<Datagram> QueueFeed::in_place(const QueuedPacket& packet, Bytes head, std::size_t at,
+                                            std::size_t size) {
+  const std::size_t split = packet.segments[0].size();
+  const bool scattered = at + size > split && !packet.later_pieces.empty();
+  const std::size_t last = at + size > split && !scattered ? 1 : 0;
+  const std::size_t body_at = last == 1 && split > at ? split - at : 0;
+  const MemoryKind memory = traits_.memory[last];
+  const bool reachable = memory == MemoryKind::pinned ||
+                         (memory == MemoryKind::host) == (options_.memory == MemoryKind::host);
+  if (!reachable || body_at > options_.earliest_payload) {
+    warn_of_copies(reachable ? Obstacle::split_in_payload : Obstacle::unreachable);
+    return std::nullopt;
+  }
+  Datagram datagram(head.subspan(std::min(at, head.size())), {}, {},
+                    memory == MemoryKind::device ? Residence::device : Residence::external);
+  datagram.head = datagram.head.first(std::min(datagram.head.size(), size));
+  datagram.body_at = static_cast<std::uint16_t>(body_at);
+  datagram.size = static_cast<std::uint32_t>(size);
+  if (!scattered) {
+    datagram.body = packet.segments[last].data() + (at + body_at - last * split);
+  } else if (datagram.head.size() == size) {
+    // The layout reads so far that all of the datagram has been copied with its headers.
+    datagram.residence = Residence::ring;
+  } else {
+    datagram.residence = Residence::scattered;
+    datagram.body = scatter(packet, at, at + size);
+    if (datagram.body == nullptr) return std::nullopt;
+  }
+  return datagram;
+}
+
+const std::byte* QueueFeed::scatter(const QueuedPacket& packet, std::size_t from, std::size_t to) {
+  auto* const table = new (allocate(sizeof(ScatteredBytes))) ScatteredBytes;
+  bool fits = true;
+  for_each_part(packet, from, to,
+                [&](Bytes part, std::size_t) { fits = fits && table->add(part); });
+  if (fits) return table->handle();
+  warn_of_copies(Obstacle::too_long);
+  return nullptr;
+}
+
 std::byte* QueueFeed::allocate(std::size_t bytes) {
   return copy_area_ +
          std::exchange(copied_bytes_, copied_bytes_ + round_up<std::size_t>(bytes, 64));
@@ -209,19 +260,15 @@ std::byte* QueueFeed::allocate(std::size_t bytes) {
 
 Bytes QueueFeed::copy_to_ring(const QueuedPacket& packet, std::size_t from, std::size_t to) {
   std::byte* const copy = allocate(to - from);
-  for (std::size_t i = 0, start = 0; i < packet.segments.size();
-       start += packet.segments[i++].size()) {
-    const std::size_t begin = std::max(from, start);
-    const std::size_t end = std::min(to, start + packet.segments[i].size());
-    if (begin >= end) continue;
-    const Copy part{packet.segments[i].data() + (begin - start), copy + (begin - from),
-                    static_cast<std::uint32_t>(end - begin)};
-    if (traits_.memory[i] == MemoryKind::device) {
-      from_device_.push_back(part);
+  std::byte* next = copy;
+  for_each_part(packet, from, to, [&](Bytes part, std::size_t memory) {
+    if (traits_.memory[memory] == MemoryKind::device) {
+      from_device_.push_back({part.data(), next, static_cast<std::uint32_t>(part.size())});
     } else {
-      std::memcpy(part.to, part.from, part.size);
+      std::memcpy(next, part.data(), part.size());
     }
-  }
+    next += part.size();
+  });
   return {copy, to - from};
 }
 
@@ -230,9 +277,14 @@ void QueueFeed::gather() {
   from_device_.clear();
 }
 
-void QueueFeed::warn_of_copies(bool split_in_payload) {
+void QueueFeed::warn_of_copies(Obstacle obstacle) {
   if (std::exchange(warned_of_copies_, true)) return;
-  if (split_in_payload) {
+  if (obstacle == Obstacle::too_long) {
+    log::warn(
+        "on {}, datagrams have {} bytes or more, or over {} pieces, so the CPU copies each; send "
+        "shorter ones",
+        name(), ScatteredBytes::kMaxBytes, ScatteredBytes::kMaxPieces);
+  } else if (obstacle == Obstacle::split_in_payload) {
     log::warn(
         "on {}, headers and data are split inside the payload, so each is copied once more; make "
         "the first buffer end at most {} bytes into the datagram (42 bytes into a plain frame is "
@@ -250,7 +302,7 @@ bool QueueFeed::wait_if_idle(bool took, Burst& burst) {
     // The deadline is needed because the queue may never be empty under constant traffic.
     const bool over = now() - *stopped_ > (took ? 500ms : 0ms) + traits_.linger;
     if (over && next_ == packets_.size()) {
-      count_drops(burst.dropped);
+      count_drops(queue_->last_drops(), burst.dropped);
       selector_.give_up_before(Time::max());
       burst.dropped += selector_.take_counts();
       return false;

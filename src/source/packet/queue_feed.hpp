@@ -23,7 +23,8 @@ struct FeedContext;
 ///
 /// The ring holds only what cannot be used in place: headers that are split or in device memory,
 /// reassembled datagrams, payloads that the back end cannot read or that are split between two
-/// segments, and the few packets of a nearly empty buffer.
+/// segments, and the few packets of a nearly empty buffer. A datagram in several of the queue's
+/// buffers stays there, and the ring holds only the table of its pieces.
 class QueueFeed final : public Feed {
  public:
   struct Options {
@@ -61,7 +62,8 @@ class QueueFeed final : public Feed {
 
   /// Takes a new loan if the current one has been read. Returns whether there is a loan.
   bool take(Burst& burst, bool shedding);
-  void count_drops(PacketCounts& counts);
+  void count_drops(const PacketQueue::Drops& drops, PacketCounts& counts);
+  [[nodiscard]] ArrivalClock::Reading read_clocks() const;
   /// Returns the current loan to the queue. If datagrams point into it (`in_use`), it is held until
   /// the ring has been freed up to the present head.
   void end_loan(bool in_use);
@@ -70,13 +72,20 @@ class QueueFeed final : public Feed {
   /// Returns as much of the packet's start as the CPU must read, copied into the ring if necessary.
   Bytes head_of(const QueuedPacket& packet);
   void add_datagrams(const QueuedPacket& packet, Bytes head, Time time, Burst& burst);
+  /// Makes a datagram that points into the packet's buffers, unless the back end could not read it
+  /// there. `at` and `size` are its range of the packet.
+  std::optional<Datagram> in_place(const QueuedPacket& packet, Bytes head, std::size_t at,
+                                   std::size_t size);
+  /// Returns the handle of a new table for a range of a packet, or null if no table can hold it.
+  const std::byte* scatter(const QueuedPacket& packet, std::size_t from, std::size_t to);
   /// Copies a range of a packet into the ring. Bytes from device memory arrive only with the next
   /// `gather`.
   Bytes copy_to_ring(const QueuedPacket& packet, std::size_t from, std::size_t to);
   /// Takes space from the part of the ring that this burst has reserved.
   std::byte* allocate(std::size_t bytes);
   void gather();
-  void warn_of_copies(bool split_in_payload);
+  enum class Obstacle : std::uint8_t { unreachable, split_in_payload, too_long };
+  void warn_of_copies(Obstacle obstacle);
   /// Returns false when the feed has ended.
   bool wait_if_idle(bool took, Burst& burst);
 
