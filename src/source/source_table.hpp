@@ -16,6 +16,7 @@
   TYPE(udp)                         \
   TYPE(capture)                     \
   TYPE(ethernet)                    \
+  TYPE(xdp)                         \
   TYPE(daqiri)                      \
   TYPE(generator)
 

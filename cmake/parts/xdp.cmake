@@ -1,0 +1,11 @@
+add_sources(headrace_relay_objects
+  src/source/xdp/bpf.cpp
+  src/source/xdp/nic_facts.cpp
+  src/source/xdp/privileges.cpp
+  src/source/xdp/xdp_attachment.cpp
+  src/source/xdp/xdp_checks.cpp
+  src/source/xdp/xdp_program.cpp
+  src/source/xdp/xdp_queue.cpp
+  src/source/xdp/xdp_socket.cpp
+  src/source/xdp/xdp_source.cpp
+)
