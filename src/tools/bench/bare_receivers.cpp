@@ -7,6 +7,7 @@
 #include "core/thread.hpp"
 #include "memory/buffer.hpp"
 #include "source/ethernet/ethernet_queue.hpp"
+#include "source/xdp/xdp_queue.hpp"
 #include "tools/bench/lossless.hpp"
 #include "tools/bench/spead2_receiver.hpp"
 
@@ -187,29 +188,38 @@ class BareSockets final : public CountingThreads {
   std::deque<Socket> sockets_;
 };
 
-EthernetOptions ethernet_options(const Config& config) {
+template <typename SourceOptions>
+SourceOptions raw_options(const Config& config) {
   const SendTarget::Raw raw = target_of(config).raw.value_or(SendTarget::Raw());
   return {raw.interface, raw.filter, config.source->feed_count()};
 }
 
-class BareRings final : public CountingThreads {
+std::size_t bare_ring_bytes(const Config& config) { return config.ring_bytes.value_or(256 * kMiB); }
+
+/// Takes the packets of each queue, and gives their buffers straight back.
+class BareQueues final : public CountingThreads {
  public:
-  explicit BareRings(const Config& config)
-      : per_frame_(config.pattern->writer().pieces().size()),
-        queues_(make_ethernet_queues(ethernet_options(config),
-                                     config.ring_bytes.value_or(256 * kMiB), false)) {
+  BareQueues(const Config& config, std::vector<std::unique_ptr<PacketQueue>> queues)
+      : per_frame_(config.pattern->writer().pieces().size()), queues_(std::move(queues)) {
     for (const auto& queue : queues_) queue->open();
     for (const auto& queue : queues_) {
-      start([this, &ring = *queue, packets = std::vector<QueuedPacket>(),
-             drop_check = Ticker(10ms)]() mutable {
+      start([this, &ring = *queue, packets = std::vector<QueuedPacket>(), drop_check = Ticker(10ms),
+             flowing = false]() mutable {
         if (drop_check.due()) losses_ += ring.new_drops().full;
         packets.clear();
-        if (ring.take(packets).buffers == 0) ring.wait(20ms);
+        const bool took = ring.take(packets).buffers > 0;
+        // Waking a reader for every packet would cost the sender more than the relay's pauses do.
+        if (!took && std::exchange(flowing, false)) {
+          std::this_thread::sleep_for(100us);
+        } else if (!took) {
+          ring.wait(20ms);
+        }
+        flowing |= took;
         return packets.size();
       });
     }
   }
-  ~BareRings() override { stop(); }
+  ~BareQueues() override { stop(); }
 
   [[nodiscard]] std::vector<Address> ports() const override { return {}; }
   [[nodiscard]] std::uint64_t progress_per_frame() const override { return per_frame_; }
@@ -268,7 +278,14 @@ std::unique_ptr<Receiver> make_sockets_to_gpu(const Config& config) {
   return std::make_unique<BareSockets<SocketToGpu>>(config);
 }
 std::unique_ptr<Receiver> make_bare_rings(const Config& config) {
-  return std::make_unique<BareRings>(config);
+  return std::make_unique<BareQueues>(
+      config, make_ethernet_queues(raw_options<EthernetOptions>(config), bare_ring_bytes(config),
+                                   std::nullopt));
+}
+std::unique_ptr<Receiver> make_bare_xdp_sockets(const Config& config) {
+  return std::make_unique<BareQueues>(
+      config,
+      make_xdp_queues(raw_options<XdpOptions>(config), MemoryKind::host, bare_ring_bytes(config)));
 }
 std::unique_ptr<Receiver> make_spead2_receiver(const Config& config) {
   return std::make_unique<Spead2Receiver>(config);

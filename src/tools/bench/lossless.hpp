@@ -84,6 +84,7 @@ class LoadGenerator {
 /// count what arrives.
 std::unique_ptr<Receiver> make_bare_sockets(const Config& config);
 std::unique_ptr<Receiver> make_bare_rings(const Config& config);
+std::unique_ptr<Receiver> make_bare_xdp_sockets(const Config& config);
 /// These sockets keep their bytes until the current GPU has fetched them, as the relay must.
 std::unique_ptr<Receiver> make_sockets_to_gpu(const Config& config);
 /// Throws Error if spead2 cannot be started.

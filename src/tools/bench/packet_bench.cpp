@@ -117,17 +117,25 @@ void measure_latency(const std::string& name, const Config& config, double gbit,
                            consumed));
 }
 
-void measure_over_veth(const Options& options) {
+/// `type` is the source's, which `label` names in the row.
+void measure_over_veth(const char* label, const std::string& type, const Baseline& baseline,
+                       const Options& options) {
   const unsigned threads = many_ports(options);
-  const std::string name = fmt::format("pipeline, raw Ethernet over veth, {} port(s)", threads);
+  const std::string name = fmt::format("pipeline, {} over veth, {} port(s)", label, threads);
   if (!options.wants(name)) return;
-  Document source{{"type", "ethernet"}, {"interface", kReceiverInterface}};
+  Document source{{"type", type}, {"interface", kReceiverInterface}};
   for (unsigned port = 0; port < threads; ++port) source["port"].push_back(4096 + port);
-  const std::string why_not = with_private_veth([&] {
+  const auto measure = [&] {
     const Config config = config_of(default_frames("dqri"), source, Scope::pipeline, options);
-    options.report(find_lossless(name, config, options, {"bare AF_PACKET rings", make_bare_rings},
-                                 load_for(config)));
-  });
+    try {
+      options.report(find_lossless(name, config, options, baseline, load_for(config)));
+    } catch (const InputError& refusal) {
+      // The kernel may lack AF_XDP, or the process the privileges.
+      options.report({{.name = name, .note = refusal.what()}, {}, 128 * kKiB});
+    }
+  };
+  // An xdp source has a thread for each queue, and an ethernet source one for each port.
+  const std::string why_not = with_private_veth(measure, type == "xdp" ? threads : 1);
   if (!why_not.empty()) options.report({{.name = name, .note = why_not}, {}, 128 * kKiB});
 }
 
@@ -245,7 +253,8 @@ void measure_pipeline(const Options& options) {
     if (offload && options.wants(half, true) && !result.measured.runs.empty())
       measure_latency(half, config, result.measured.median() / 2, options);
   }
-  measure_over_veth(options);
+  measure_over_veth("raw Ethernet", "ethernet", {"bare AF_PACKET rings", make_bare_rings}, options);
+  measure_over_veth("AF_XDP", "xdp", {"bare AF_XDP sockets", make_bare_xdp_sockets}, options);
 }
 
 void measure_remote_pipeline(const Options& options, const Remote& remote) {

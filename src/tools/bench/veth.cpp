@@ -52,11 +52,13 @@ int change_link(const std::string& link, std::uint16_t flags) {
   return -error;
 }
 
-int create_veth_pair() {
+int create_veth_pair(std::uint32_t queues) {
   if (unshare(CLONE_NEWNET) != 0) return errno;
-  const std::string mtu = attribute(IFLA_MTU, bytes_of(kJumboMtu));
-  const std::string peer = attribute(VETH_INFO_PEER, link_named(kSenderInterface, 0) + mtu);
-  int error = change_link(link_named(kReceiverInterface, 0) + mtu +
+  const std::string sizes = attribute(IFLA_MTU, bytes_of(kJumboMtu)) +
+                            attribute(IFLA_NUM_TX_QUEUES, bytes_of(queues)) +
+                            attribute(IFLA_NUM_RX_QUEUES, bytes_of(queues));
+  const std::string peer = attribute(VETH_INFO_PEER, link_named(kSenderInterface, 0) + sizes);
+  int error = change_link(link_named(kReceiverInterface, 0) + sizes +
                               attribute(IFLA_LINKINFO, attribute(IFLA_INFO_KIND, "veth") +
                                                            attribute(IFLA_INFO_DATA, peer)),
                           NLM_F_CREATE);
@@ -68,11 +70,11 @@ int create_veth_pair() {
 
 }  // namespace
 
-std::string with_private_veth(const std::function<void()>& work) {
+std::string with_private_veth(const std::function<void()>& work, std::uint32_t queues) {
   int error = 0;
   // A namespace belongs to a thread, so the rest of the program stays outside.
   NamedThread("hr-cable", [&] {
-    error = create_veth_pair();
+    error = create_veth_pair(queues);
     if (error == 0) work();
   }).join();
   return error == 0
