@@ -178,7 +178,7 @@ def test_each_stream_has_its_frequency_whichever_packets_arrive(lab):
     lost = {(8, 1), (9, 1), (8, 2)}
     pairs = [(n, each) for n in range(12) for each in (1, 2) if (n, each) not in lost]
     packets += [packet(n, bytes(64), stream_id=each) for n, each in pairs]
-    layout = stream([2, 128], preset="vita49", streams=[1, 2])
+    layout = stream([2, 128], preset="vita49", streams=[1, 2], clock={})
     fields = recorded(lab, packets, layout, assemble={"incomplete": "deliver"})[3]
     assert fields["frequency"] == fields["frequency_1"] == [10**9] * 6
     assert fields["frequency_2"] == [2 * 10**9] * 4 + [3 * 10**9] * 2
@@ -189,8 +189,8 @@ def test_each_stream_has_its_frequency_whichever_packets_arrive(lab):
 @pytest.mark.parametrize(
     ("given", "shape", "keys"),
     [
-        ({RATE: 1600, FORMAT: difi_format(8)}, [160], {}),
-        ({RATE: 1600}, [80, 2], {}),
+        ({RATE: 1600, FORMAT: difi_format(8)}, [160], {"clock": {}}),
+        ({RATE: 1600}, [80, 2], {"keep": ["time_seconds", "time_picoseconds"]}),
         ({}, [80, 2], {"clock": {"sample_rate": 1600}}),
         ({RATE: 5}, [160], {"clock": {"sample_rate": 1600, "sample_bits": 16}}),
     ],
@@ -221,7 +221,8 @@ def test_frames_have_the_time_of_their_first_sample(lab, kind, given, shape, key
 def test_a_time_that_cannot_be_known_is_not_made_up(lab, kind, first, given, known):
     step = 32 * 10**9 if kind == PICOSECONDS else 32
     packets = [packet(n, bytes(64), 70, first + n * step, kind) for n in range(10)]
-    fields = recorded(lab, [context(given, 70), *packets], stream([160], preset="vita49"))[3]
+    layout = stream([160], preset="vita49", clock={})
+    fields = recorded(lab, [context(given, 70), *packets], layout)[3]
     assert [time is not None for time in times_in(fields)] == known
 
 

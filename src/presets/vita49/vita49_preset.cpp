@@ -37,7 +37,10 @@ std::uint64_t declared_sample_bits(const PresetRequest& request, std::size_t str
   }
   const std::uint64_t bytes = request.frame_bytes / std::max<std::size_t>(streams, 1) / shape[0];
   const bool is_evident = shape.size() == 1 ? bytes > 1 : shape.size() == 2 && shape[1] == 2;
-  return is_evident || request.layout.find("clock") != nullptr ? 8 * bytes : 0;
+  // Whoever gives a rate means steps along the first axis, as for any layout.
+  const Setting* clock = request.layout.find("clock");
+  const bool has_rate = clock != nullptr && clock->find("sample_rate") != nullptr;
+  return is_evident || has_rate ? 8 * bytes : 0;
 }
 
 LayoutSpec read_vita49(const PresetRequest& request) {
@@ -46,8 +49,10 @@ LayoutSpec read_vita49(const PresetRequest& request) {
     return vita49_layout(request.frame_bytes, streams,
                          declared_sample_bits(request, streams.size()));
   });
-  // A position of the file's own need not be one in time.
-  if (request.layout.find("position") == nullptr) spec.keep_time();
+  // The time's fields exist, but are kept only on request, since every packet has to carry them.
+  const std::vector<std::size_t> by_default = spec.keep;
+  spec.keep_time();
+  spec.keep = by_default;
   return spec;
 }
 

@@ -29,6 +29,8 @@ constexpr std::array kFormats{
                "frame: {shape: [2, 65536], dtype: uint8},"
                "layout: {preset: vdif, threads: [0, 1], frames_per_second: 125000}",
                1024},
+    WireFormat{"sensor_bridge",
+               "frame: {shape: [1080, 2400], dtype: uint8}, layout: {preset: sensor_bridge}", 1024},
     WireFormat{"rfc4175",
                "frame: {shape: [1080, 4800], dtype: uint8},"
                "layout: {preset: rfc4175, pgroup: [5, 2]}",
