@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 namespace headrace {
 
 std::string yaml_section(std::string_view name, const std::vector<YamlLine>& lines) {
@@ -27,6 +29,11 @@ void Guess::set_step(std::uint64_t step) {
   } else if (step > 1) {
     layout.push_back({fmt::format("frame_step: {}", step), "Guess: the step in the capture."});
   }
+}
+
+bool Guess::has_frame_id() const {
+  return std::ranges::any_of(
+      layout, [](const YamlLine& line) { return line.text.starts_with("frame_id:"); });
 }
 
 std::string Guess::yaml() const {

@@ -26,6 +26,9 @@ struct Guess {
   /// The items of `stages`, each written as in `- {type: convert, dtype: float32}`.
   std::vector<YamlLine> stages;
   bool has_counter = true;
+  bool has_part_for_each_sender = false;
+  /// Whether the format was recognised, although no preset reads it.
+  bool is_known_format = false;
   /// The fraction of the stream's bytes that are known to be data other than the frames'.
   double other_data = 0;
   std::uint32_t window = 0;  ///< `assemble.window`, or 0 for the default.
@@ -39,6 +42,7 @@ struct Guess {
                          std::vector<std::size_t> shape);
   /// Sets `frame_step`, in place of any earlier value. A step of 0 stands for `any`.
   void set_step(std::uint64_t step);
+  [[nodiscard]] bool has_frame_id() const;
   [[nodiscard]] std::string yaml() const;
 };
 

@@ -79,8 +79,9 @@ def test_an_id_of_several_bit_fields_invents_no_loss_and_shows_a_real_one(lab):
         word = (
             0x90 << 24 | (37 + slots // 20) << 16 | slots // 2 % 10 << 12 | slots % 2 << 6 | symbol
         )
+        # This is O-RAN's header with another first byte, so that it is not recognised.
         packets.append(
-            struct.pack(">IHHII", 0x100000CC, n % 2, 0x80, word, 0x100004) + row.tobytes()
+            struct.pack(">IHHII", 0x550000CC, n % 2, 0x80, word, 0x100004) + row.tobytes()
         )
     report, frames = run_suggestion(lab, pcap_of(packets))
     assert_faultless(report)

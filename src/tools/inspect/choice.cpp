@@ -123,6 +123,8 @@ std::optional<Choice> choose_preset(const Samples& samples) {
 std::optional<Choice> choose_inferred(const Samples& samples) {
   const LayoutSearch search(samples);
   Contest contest(samples, search.loss());
+  if (const auto guess = search.recognised()) contest.enter(*guess, 1);
+  if (contest.best()) return contest.best();
   for (const auto& [guess, preference] : search.simple()) contest.enter(guess, preference);
   if (!contest.has_winner(0.985)) {
     for (const auto& [guess, preference] : search.sparse())
@@ -134,9 +136,13 @@ std::optional<Choice> choose_inferred(const Samples& samples) {
   }
   // Joining packets as they arrive fits any capture, so it must not hide counters that were found.
   // A search of short stretches finds some in any bytes, but those explain little of the rest.
-  if (contest.has_winner() || has_counters || (contest.best() && contest.best()->merit > 0.55))
-    return contest.best();
+  const std::optional<Choice>& best = contest.best();
+  const bool counts = contest.has_winner() || has_counters || (best && best->merit > 0.55);
+  if (counts && best && best->guess.has_frame_id()) return best;
   Contest last_resort(samples, {});
+  if (const auto guess = search.by_angle()) last_resort.enter(*guess, 1);
+  if (last_resort.has_winner()) return last_resort.best();
+  if (counts) return best;
   if (const auto guess = search.without_counter()) last_resort.enter(*guess, 1);
   return last_resort.best();
 }
@@ -149,7 +155,8 @@ std::optional<Choice> choose_layout(const Samples& samples) {
   if (preset && (preset->holds() || fraction(preset->outcome.packets.placed, samples.size()) > 0.1))
     return preset;
   auto inferred = choose_inferred(samples);
-  const bool explains = inferred && inferred->holds() && inferred->guess.has_counter;
+  const bool explains = inferred && inferred->holds() &&
+                        (inferred->guess.has_counter || inferred->guess.is_known_format);
   return preset && !explains ? preset : inferred;
 }
 

@@ -306,8 +306,10 @@ std::vector<Counter> find_parts(const Samples& samples) {
   return parts;
 }
 
-std::optional<Framing> find_framing(const Samples& samples, bool sparse) {
-  const std::vector<Field> fields = possible_fields(samples);
+std::optional<Framing> find_framing(const Samples& samples, const std::optional<Counter>& part,
+                                    bool sparse) {
+  std::vector<Field> fields = possible_fields(samples);
+  std::erase_if(fields, [&](const Field& field) { return part && overlap(field, part->field); });
   const std::vector<Candidate> frames = candidates(fields, samples, as_frame_counter);
   if (frames.empty()) return std::nullopt;
   const std::vector<Candidate> positions = candidates(fields, samples, as_position);

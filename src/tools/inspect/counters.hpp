@@ -9,7 +9,7 @@
 
 namespace headrace::inspect {
 
-/// A field whose values rise in steps. A coded field stands for the destination port.
+/// A field whose values rise in steps. A coded field is the built-in `port`, `group` or `sender`.
 struct Counter {
   Field field;
   std::uint64_t lowest = 0;
@@ -21,7 +21,13 @@ struct Counter {
   std::vector<std::uint16_t> uneven_ports;
 
   [[nodiscard]] std::uint64_t read(const Sample& sample) const {
-    return field.is_coded() ? sample.port : field.read(sample.head);
+    if (!field.is_coded()) return field.read(sample.head);
+    if (field.name == "port") return sample.port;
+    return field.name == "group" ? sample.flow.group : sample.flow.sender.host();
+  }
+  /// How many steps the sample's value is above the lowest.
+  [[nodiscard]] std::size_t index_of(const Sample& sample) const {
+    return (read(sample) - lowest) / step;
   }
   /// Whether its values go all the way round, as the low bits of any wider counter do.
   [[nodiscard]] bool fills_field() const { return count * step - 1 == field.highest(); }
@@ -44,8 +50,10 @@ std::vector<Field> possible_fields(const Samples& samples);
 double plausibility_of(const Field& field, std::uint64_t highest);
 
 /// Finds the frame counter and the position field that best give each packet a position of its own,
-/// and leave the fewest positions empty. With `sparse`, nearly all of them may be empty.
-std::optional<Framing> find_framing(const Samples& samples, bool sparse = false);
+/// and leave the fewest positions empty. With `sparse`, nearly all of them may be empty. The
+/// samples may be those of one `part`, whose bytes are then in neither field.
+std::optional<Framing> find_framing(const Samples& samples, const std::optional<Counter>& part = {},
+                                    bool sparse = false);
 /// Finds fields with a few evenly spaced values, which may number the parts of a frame. The
 /// likeliest comes first.
 std::vector<Counter> find_parts(const Samples& samples);

@@ -53,6 +53,7 @@ std::string describe_outcome(const Trial::Outcome& outcome) {
 }
 
 std::string describe_format(const Guess& guess) {
+  if (guess.is_known_format) return guess.summary;
   return guess.preset.empty() ? "unknown format; guess: " + guess.summary
                               : fmt::format("{}; preset {}", guess.summary, guess.preset);
 }
@@ -62,6 +63,23 @@ std::vector<std::string> texts_of(const auto& addresses) {
   texts.reserve(addresses.size());
   for (const auto& address : addresses) texts.push_back(address.text());
   return texts;
+}
+
+/// The value of `from` or `group`.
+std::string hosts_text(std::vector<Address> hosts) {
+  std::ranges::sort(hosts, [](const Address& one, const Address& other) {
+    return std::ranges::lexicographical_compare(one.host_bytes(), other.host_bytes());
+  });
+  const std::vector<std::string> texts = host_range_texts(hosts);
+  return texts.size() == 1 ? fmt::format("{:?}", texts.front()) : fmt::format("{}", texts);
+}
+
+/// A few addresses are easier to read one by one.
+std::vector<std::string> listen_texts(const std::vector<Address>& addresses) {
+  constexpr std::size_t kMaxSpeltOut = 3;
+  const bool ranges =
+      addresses.size() > kMaxSpeltOut && std::ranges::all_of(addresses, &Address::is_multicast);
+  return ranges ? range_texts(addresses) : texts_of(addresses);
 }
 
 /// Remarks on how the stream's flows were put together, as whole sentences.
@@ -75,7 +93,8 @@ std::vector<std::string> notes_on(const Stream& stream) {
     notes.push_back(
         fmt::format("{} packets are copies, so the flows from {} are merged as redundant paths.",
                     format_count(copies), senders));
-  } else if (outcome.senders.size() > std::max<std::size_t>(stream.destinations.size(), 1)) {
+  } else if (!stream.guess.has_part_for_each_sender &&
+             outcome.senders.size() > std::max<std::size_t>(stream.destinations.size(), 1)) {
     notes.push_back(fmt::format(
         "Several senders share a destination ({}). If they are separate instruments, choose one "
         "with `source.from`, or give each a port of its own.",
@@ -120,10 +139,8 @@ std::vector<YamlLine> source_lines(const Stream& stream, const std::filesystem::
     lines.push_back({fmt::format("port: {}", filter.ports.front()), ""});
   if (filter.ports.size() > 1) lines.push_back({fmt::format("port: {}", filter.ports), ""});
   if (!filter.from.empty())
-    lines.push_back({fmt::format("from: \"{}\"", filter.from.front().host()),
-                     "Other hosts send to this port too."});
-  if (!filter.groups.empty())
-    lines.push_back({fmt::format("group: \"{}\"", filter.groups.front().host()), ""});
+    lines.push_back({"from: " + hosts_text(filter.from), "Other hosts send to this port too."});
+  if (!filter.groups.empty()) lines.push_back({"group: " + hosts_text(filter.groups), ""});
   if (!filter.vlans.empty()) lines.push_back({fmt::format("vlan: {}", filter.vlans), ""});
   return lines;
 }
@@ -144,8 +161,9 @@ std::string other_streams(const Survey& survey) {
   }
   if (text.empty()) return text;
   return text +
-         "# If those streams are parts of the same frames, list their ports, enlarge the shape,\n"
-         "# and add (port - FIRST_PORT) * PART_BYTES to the position.\n";
+         "# If those streams are parts of the same frames, take them in too, enlarge the shape,\n"
+         "# and add (port - FIRST_PORT) * PART_BYTES to the position, or the like with `sender` or "
+         "`group`.\n";
 }
 
 std::string live_source(const Stream& stream) {
@@ -155,9 +173,8 @@ std::string live_source(const Stream& stream) {
                        *filter.ether_type,
                        filter.vlans.empty() ? "" : fmt::format(", vlan: {}", filter.vlans));
   }
-  return fmt::format(
-      "{{type: udp, listen: {}{}}}", texts_of(stream.destinations),
-      filter.from.empty() ? "" : fmt::format(", from: \"{}\"", filter.from.front().host()));
+  return fmt::format("{{type: udp, listen: {}{}}}", listen_texts(stream.destinations),
+                     filter.from.empty() ? "" : ", from: " + hosts_text(filter.from));
 }
 
 [[noreturn]] void decline(const Survey& survey, const std::filesystem::path& capture) {

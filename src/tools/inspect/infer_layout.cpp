@@ -4,8 +4,10 @@
 #include <set>
 #include <unordered_map>
 
-#include "presets/rfc4175/rtp_header.hpp"
+#include "tools/inspect/byte_count.hpp"
 #include "tools/inspect/digits.hpp"
+#include "tools/inspect/oran.hpp"
+#include "tools/inspect/turns.hpp"
 #include "tools/inspect/write_guess.hpp"
 
 namespace headrace::inspect {
@@ -16,10 +18,12 @@ constexpr std::size_t kMinStretch = 8;
 constexpr std::size_t kMaxPartsTried = 4;
 /// Frames say more about a stream than a packet counter does, which nearly any header has.
 constexpr double kSequencePreference = 0.8;
+/// Payloads that are joined in order suffer more from a loss than those that say where they belong.
+constexpr double kJoinedPreference = 0.9;
 constexpr double kRtpPreference = 2;
 
-Samples analysed(Samples samples) {
-  samples.resize(std::min(samples.size(), kMaxAnalysed));
+Samples analysed(Samples samples, std::size_t most = kMaxAnalysed) {
+  samples.resize(std::min(samples.size(), most));
   return samples;
 }
 
@@ -83,34 +87,6 @@ std::optional<Counter> position_in_one_frame(const Selection& selection,
   return is_offset ? running : std::nullopt;
 }
 
-/// Returns the length of the header if the packets are RTP, with a timestamp of its own in each.
-/// Audio is such a stream, and its bytes alone mislead: silence looks like a header, and the
-/// timestamp like a byte offset.
-std::optional<std::uint32_t> rtp_header_bytes(const Samples& packets) {
-  constexpr std::uint32_t kFixed = 12;
-  const Bytes first = packets.front()->head;
-  std::size_t in_step = 0;
-  for (std::size_t i = 1; i < packets.size(); ++i) {
-    const Bytes before = packets[i - 1]->head;
-    const Bytes head = packets[i]->head;
-    if (!rtp::Header::is_media(head) || head[0] != first[0]) return std::nullopt;
-    const auto rise = [&]<typename T>(T /*type*/, std::size_t at) {
-      return static_cast<T>(load_big<T>(&head[at]) - load_big<T>(&before[at]));
-    };
-    in_step += rise(std::uint16_t{}, 2) == 1 && rise(std::uint32_t{}, 4) - 1 < 0xffff &&
-                       rise(std::uint32_t{}, 8) == 0
-                   ? 1
-                   : 0;
-  }
-  if (packets.size() < kMinStretch || fraction(in_step, packets.size()) < 0.6) return std::nullopt;
-  const auto flags = load<std::uint8_t>(first.data());
-  std::uint32_t bytes = kFixed + 4 * (flags & 0xfU);
-  if ((flags & 0x10U) != 0 && bytes + 4 <= first.size())
-    bytes += 4 + 4 * load_big<std::uint16_t>(&first[bytes + 2]);
-  // With the padding bit, each packet says for itself where its payload ends.
-  return (flags & 0x20U) == 0 ? std::optional(bytes) : std::nullopt;
-}
-
 /// Lowers the preference for counters that may be a misreading of another field: those that rise
 /// unevenly, those whose low bytes never change, and those so narrow that a restart looks like a
 /// gap.
@@ -142,7 +118,7 @@ class Proposals {
 
   /// Proposes what `packets` show. If they are those of one part, `part` is its field.
   void search(const Samples& packets, const std::optional<Counter>& part, double preference) {
-    if (auto framing = find_framing(packets)) {
+    if (auto framing = find_framing(packets, part)) {
       const Counter position = framing->axes.front();
       const std::size_t whole = std::min(selection_.packets.size(), kMaxAnalysed);
       // The low byte of any counter looks like a position, so that takes more to believe.
@@ -198,17 +174,30 @@ class Proposals {
   std::vector<Proposal>& list_;
 };
 
-/// The destination port as a field, if the packets go to several.
-std::optional<Counter> port_as_part(const Samples& packets) {
-  std::set<std::uint16_t> ports;
-  for (const Sample* packet : packets) ports.insert(packet->port);
-  std::uint64_t step = 0;
-  for (const std::uint16_t port : ports) step = std::gcd(step, port - *ports.begin());
-  if (step == 0) return std::nullopt;
-  Counter part{Field::coded("port", 16), *ports.begin(), step, ports.size()};
-  if ((*ports.rbegin() - *ports.begin()) / step + 1 != ports.size())
-    part.uneven_ports.assign(ports.begin(), ports.end());
-  return part;
+/// The built-in fields that may number the parts of a frame, since the packets differ in them.
+std::vector<Counter> addresses_as_parts(const Samples& packets) {
+  std::vector<Counter> parts;
+  for (const std::string name : {"port", "group", "sender"}) {
+    Counter part{Field::coded(name, 32)};
+    std::set<std::uint64_t> seen;
+    for (const Sample* packet : packets) seen.insert(part.read(*packet));
+    if (seen.size() < 2) continue;
+    part.lowest = *seen.begin();
+    part.count = seen.size();
+    part.step = 0;
+    for (const std::uint64_t value : seen) part.step = std::gcd(part.step, value - part.lowest);
+    const bool even = part.lowest + (part.count - 1) * part.step == *seen.rbegin();
+    if (name == "port") {
+      if (!even) part.uneven_ports.assign(seen.begin(), seen.end());
+    } else {
+      // Two hosts that are not neighbours are more likely two instruments.
+      const bool related = name == "group" || part.count > 2 || part.step == 1;
+      const bool is_ipv4 = packets.front()->flow.sender.host() <= UINT32_MAX;
+      if (!even || !related || !is_ipv4) continue;
+    }
+    parts.push_back(part);
+  }
+  return parts;
 }
 
 /// Searches the start and the end of the packets, of which one is likely to be free of restarts.
@@ -224,7 +213,8 @@ void search_stretches(Proposals& proposals, const Samples& packets,
 
 }  // namespace
 
-LayoutSearch::LayoutSearch(const Samples& samples) : originals_(without_copies(samples)) {
+LayoutSearch::LayoutSearch(const Samples& samples)
+    : originals_(without_copies(samples)), rtp_(RtpStream::of(originals_)) {
   ValueCounts<std::uint32_t> bytes;
   for (const Sample* sample : originals_) bytes.add(sample->size, sample->size);
   full_ = bytes.mode();
@@ -238,15 +228,35 @@ LayoutSearch::LayoutSearch(const Samples& samples) : originals_(without_copies(s
   last_sizes_.insert(last_sizes_.begin(), 0);
 }
 
+std::optional<Guess> LayoutSearch::recognised() const {
+  if (full_ == 0) return std::nullopt;
+  if (rtp_) return guess_audio(*rtp_);
+  if (auto guess = guess_oran(originals_)) return guess;
+  return guess_velodyne({originals_, full_, 0});
+}
+
+std::optional<Guess> LayoutSearch::by_angle() const {
+  return full_ == 0 ? std::nullopt : guess_turns({originals_, full_, 0});
+}
+
 std::vector<Proposal> LayoutSearch::simple() const {
+  constexpr std::size_t kMaxCounted = 2000;
   std::vector<Proposal> list;
+  if (full_ == 0) return list;
+  if (auto guess =
+          rtp_ ? guess_marked_frames(*rtp_) : guess_byte_stream(analysed(originals_, kMaxCounted)))
+    list.push_back({*guess, kJoinedPreference});
   for (const std::uint32_t last : last_sizes_) {
     const Selection selection(originals_, full_, last);
     const Samples packets = analysed(selection.packets);
     Proposals proposals(selection, list);
-    if (const auto header = last == 0 ? rtp_header_bytes(packets) : std::nullopt) {
+    // The bytes alone would mislead: silence looks like a header, and the timestamp like an offset.
+    if (rtp_ && rtp_->is_continuous() &&
+        fraction(selection.packets.size(), rtp_->packets.size()) > 0.6) {
       const Counter sequence{{"", 2, 2, std::endian::big, 0, 16}, 0, 1, packets.size(), true};
-      proposals.add({sequence, {}}, kRtpPreference / kSequencePreference, PayloadBounds{*header});
+      list.clear();
+      proposals.add({sequence, {}}, kRtpPreference / kSequencePreference,
+                    PayloadBounds{rtp_->header_bytes});
       if (!list.empty()) list.back().guess.summary = "RTP, " + list.back().guess.summary;
       return list;
     }
@@ -270,7 +280,7 @@ std::vector<Proposal> LayoutSearch::thorough() const {
     // A part that spans a whole byte is more likely the low byte of the frame counter.
     std::erase_if(parts, [](const Counter& part) { return part.count * part.step == 256; });
     parts.resize(std::min(parts.size(), kMaxPartsTried));
-    if (const auto port = port_as_part(packets)) parts.push_back(*port);
+    std::ranges::copy(addresses_as_parts(packets), std::back_inserter(parts));
     for (const Counter& part : parts) {
       Samples own = packets;
       std::erase_if(own, [&](const Sample* packet) { return part.read(*packet) != part.lowest; });
@@ -279,7 +289,7 @@ std::vector<Proposal> LayoutSearch::thorough() const {
       if (own.size() < kMinStretch / 2 ||
           std::find(half, packets.end(), own.back()) == packets.end())
         continue;
-      // A field of the header says more than the port does.
+      // A field of the header says more than an address does.
       const double preference = part.field.is_coded() ? 0.97 : 0.985;
       proposals.search(own, part, preference);
       search_stretches(proposals, own, part, 0.99 * preference);
@@ -292,7 +302,7 @@ std::vector<Proposal> LayoutSearch::sparse() const {
   std::vector<Proposal> list;
   if (full_ == 0) return list;
   const Selection selection(originals_, full_, 0);
-  const auto framing = find_framing(analysed(selection.packets), true);
+  const auto framing = find_framing(analysed(selection.packets), {}, true);
   // The low bits of any counter look like a position, and a few frames may fit by chance.
   if (framing && !framing->axes.front().fills_field() && framing->frame.count >= kMinStretch)
     Proposals(selection, list).add(*framing, 1);

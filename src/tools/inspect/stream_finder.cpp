@@ -11,7 +11,7 @@ namespace headrace::inspect {
 namespace {
 
 constexpr std::size_t kMaxKept = 100'000;
-constexpr std::size_t kMaxKeptBytes = std::size_t{512} << 20U;
+constexpr std::size_t kMaxKeptBytes = std::size_t{256} << 20U;
 constexpr std::size_t kMaxStreams = 8;
 constexpr std::size_t kMinForUnknown = 4;
 
@@ -29,6 +29,7 @@ bool belong_together(const Choice& joint, const Choice& alone) {
   // Without a counter, any packets at all would seem to belong together.
   if (!joint.holds() || !joint.guess.has_counter) return false;
   if (!alone.guess.preset.empty() && joint.guess.preset != alone.guess.preset) return false;
+  if (alone.guess.is_known_format && !joint.guess.is_known_format) return false;
   return !alone.holds() || !alone.guess.has_counter ||
          (joint.merit > 0.85 * alone.merit && joint.outcome.filled > 0.75 * alone.outcome.filled);
 }
@@ -37,7 +38,7 @@ bool belong_together(const Choice& joint, const Choice& alone) {
 /// frame do.
 bool may_share_frames(const Stream& one, const Stream& other) {
   const auto unknown = [](const Stream& stream) {
-    return stream.guess.preset.empty() && stream.guess.has_counter;
+    return stream.guess.preset.empty() && !stream.guess.is_known_format && stream.guess.has_counter;
   };
   if (!unknown(one) || !unknown(other) ||
       std::ranges::includes(one.filter.ports, other.filter.ports)) {
@@ -141,7 +142,10 @@ std::vector<StreamFinder::Members> StreamFinder::possible_streams(const Members&
   }
   std::vector<Members> possible;
   for (const Members& set : sets) {
-    if (set.size() > 1 && destinations_of(set).size() <= kMaxPorts &&
+    const std::vector<Address> destinations = destinations_of(set);
+    // Groups can share a receive thread, and other destinations cannot.
+    const bool groups = std::ranges::all_of(destinations, &Address::is_multicast);
+    if (set.size() > 1 && destinations.size() <= (groups ? kMaxListedAddresses : kMaxPorts) &&
         std::ranges::count(possible, set) == 0) {
       possible.push_back(set);
     }
@@ -195,24 +199,28 @@ void StreamFinder::decide() {
 PacketFilter StreamFinder::filter_for(const Members& members) const {
   const Channel& first = channels_[members.front()].channel;
   PacketFilter filter{.ether_type = first.ether_type};
-  bool one_sender = !first.ether_type;
   bool one_vlan = first.vlans.size() <= 2;
-  bool one_group = !first.ether_type && first.to.is_multicast();
+  std::vector<Address> senders;
+  std::vector<Address> groups;
+  const auto has = [](const std::vector<Address>& hosts, const Address& host) {
+    return std::ranges::any_of(hosts, [&](const Address& known) { return known.same_host(host); });
+  };
   for (const std::size_t index : members) {
     const Channel& own = channels_[index].channel;
-    if (!own.ether_type && std::ranges::count(filter.ports, own.to.port()) == 0)
-      filter.ports.push_back(own.to.port());
-    one_sender &= own.from.same_host(first.from);
     one_vlan &= own.vlans == first.vlans;
-    one_group &= own.to.same_host(first.to);
+    if (own.ether_type) continue;
+    if (std::ranges::count(filter.ports, own.to.port()) == 0) filter.ports.push_back(own.to.port());
+    if (!has(senders, own.from)) senders.push_back(own.from);
+    if (!has(groups, own.to)) groups.push_back(own.to.with_port(0));
   }
+  if (!std::ranges::all_of(groups, &Address::is_multicast)) groups.clear();
   std::ranges::sort(filter.ports);
   const PacketFilter by_port = filter;
   for (std::size_t index = 0; index < channels_.size(); ++index) {
     const Channel& other = channels_[index].channel;
     if (!passes(other, by_port) || std::ranges::count(members, index) > 0) continue;
-    if (one_sender && !other.from.same_host(first.from)) filter.from = {first.from};
-    if (one_group && !other.to.same_host(first.to)) filter.groups = {first.to};
+    if (!has(senders, other.from)) filter.from = senders;
+    if (!has(groups, other.to)) filter.groups = groups;
     if (one_vlan && other.vlans != first.vlans) filter.vlans = first.vlans;
   }
   return filter;

@@ -121,15 +121,13 @@ Trial::Outcome Trial::finish() {
   for (const PortCounters& port : counters.ports) outcome.packets += port.packets;
   if (placed_bytes_ == 0) return outcome;
   const auto placed = static_cast<double>(placed_bytes_);
-  const auto bytes_of = [&](std::uint64_t frames) {
-    return static_cast<double>(frames) * layout_->frame_bytes();
-  };
-  const double frame_bytes = bytes_of(counters.frames.complete + counters.frames.incomplete);
+  const auto frame_bytes = static_cast<double>(closed_bytes_);
+  const double missing_bytes =
+      static_cast<double>(counters.frames.missing) * layout_->frame_bytes();
   outcome.filled = placed / frame_bytes;
-  outcome.lost_packets = static_cast<std::uint64_t>(
-      std::llround(std::clamp((frame_bytes + bytes_of(counters.frames.missing) - placed) / placed *
-                                  static_cast<double>(outcome.packets.placed),
-                              0.0, 1e18)));
+  outcome.lost_packets = static_cast<std::uint64_t>(std::llround(std::clamp(
+      (frame_bytes + missing_bytes - placed) / placed * static_cast<double>(outcome.packets.placed),
+      0.0, 1e18)));
   return outcome;
 }
 

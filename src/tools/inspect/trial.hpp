@@ -55,6 +55,7 @@ class Trial final : private FrameSink {
   SlotIndex open() override { return 0; }
   void place(SlotIndex slot, const Fragment& fragment, Lifetime lifetime) override;
   void deliver(SlotIndex /*slot*/, FrameInfo frame, std::uint64_t /*lost_before*/) override {
+    closed_bytes_ += frame.size;
     log_.add(frame);
   }
   void discard(SlotIndex /*slot*/) override {}
@@ -77,6 +78,7 @@ class Trial final : private FrameSink {
   std::unordered_set<std::uint64_t> older_digests_;
   Outcome outcome_;
   std::uint64_t placed_bytes_ = 0;
+  std::uint64_t closed_bytes_ = 0;  // The lengths of the frames, which may vary.
 };
 
 }  // namespace headrace::inspect

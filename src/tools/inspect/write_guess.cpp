@@ -17,21 +17,6 @@ std::string type_of(const Field& field) {
   return fmt::format("u{}{}", 8 * field.bytes, field.order == std::endian::big ? "be" : "le");
 }
 
-YamlLine declare(std::string_view name, const Field& field, bool carries) {
-  return {
-      fmt::format(
-          "  {}: {{at: {}, type: {}{}{}{}}}", name, field.at, type_of(field),
-          field.shift != 0 ? fmt::format(", shift: {}", field.shift) : "",
-          field.shift + field.bits != 8 * field.bytes ? fmt::format(", bits: {}", field.bits) : "",
-          field.skips_zero ? ", skips_zero: true" : ""),
-      carries ? "Guess: the field's width."
-              : "Guess: the field's width and byte order, since only one byte changes."};
-}
-
-std::string describe_field(const Field& field) {
-  return field.is_coded() ? "by port" : fmt::format("{} at {}", type_of(field), field.at);
-}
-
 std::string from_lowest(std::string_view name, std::uint64_t lowest) {
   return lowest == 0 ? std::string(name) : fmt::format("({} - {})", name, lowest);
 }
@@ -69,8 +54,7 @@ std::pair<std::size_t, std::size_t> find_window(const Selection& selection,
                                                 const Framing& framing) {
   const Counter& axis = framing.axes.front();
   std::set<std::size_t> seen;
-  for (const Sample* packet : selection.packets)
-    seen.insert((axis.read(*packet) - axis.lowest) / axis.step);
+  for (const Sample* packet : selection.packets) seen.insert(axis.index_of(*packet));
   if (*seen.begin() != 0 || *seen.rbegin() + 1 != axis.count) return {};
   std::pair<std::size_t, std::size_t> widest;
   for (auto next = std::next(seen.begin()); next != seen.end(); ++next) {
@@ -83,7 +67,7 @@ std::pair<std::size_t, std::size_t> find_window(const Selection& selection,
   for (std::size_t i = 1; i < selection.packets.size(); ++i) {
     const Sample& packet = *selection.packets[i];
     if (framing.frame.read(packet) == framing.frame.read(*selection.packets[i - 1])) continue;
-    starts_above += (axis.read(packet) - axis.lowest) / axis.step >= widest.first ? 1 : -1;
+    starts_above += axis.index_of(packet) >= widest.first ? 1 : -1;
   }
   if (starts_above <= 0 && !selection.records) return {};
   // In one or two frames, only a lidar's large gap is more likely a window than a loss.
@@ -109,13 +93,36 @@ std::string rank_among(const std::vector<std::uint16_t>& ports) {
   return fmt::format("({})", fmt::join(terms, " + "));
 }
 
-void add_accept(const Selection& selection, Guess& guess) {
-  if (selection.packets.size() == selection.all.size()) return;
-  guess.layout.push_back(
-      {selection.last == 0
-           ? fmt::format("accept: {{length: {}}}", selection.full)
-           : fmt::format("accept: {{length: [{}, {}]}}", selection.full, selection.last),
-       "Guess: datagrams of other sizes carry no frame data."});
+/// An axis's value less its lowest. A sender or a group is written as an address.
+std::string from_lowest(const std::string& name, const Counter& axis) {
+  if (!axis.field.is_coded() || axis.field.name == "port") return from_lowest(name, axis.lowest);
+  const std::uint64_t host = axis.lowest;
+  return fmt::format("({} - {}.{}.{}.{})", name, host >> 24U, host >> 16U & 0xffU,
+                     host >> 8U & 0xffU, host & 0xffU);
+}
+
+/// A correlator sends each pair of its inputs once, so two axes fill only a triangle. If they fill
+/// exactly that, this returns the pair's number, in terms of each axis's `values`.
+std::optional<std::string> number_in_triangle(const Selection& selection, const Framing& framing,
+                                              const std::vector<std::string>& values) {
+  const std::vector<Counter>& axes = framing.axes;
+  const std::size_t count = axes.front().count;
+  if (axes.size() != 2 || axes.back().count != count || count < 3 || selection.last != 0)
+    return std::nullopt;
+  std::set<std::pair<std::size_t, std::size_t>> pairs;
+  for (const Sample* packet : selection.packets)
+    pairs.emplace(axes[0].index_of(*packet), axes[1].index_of(*packet));
+  // Chance losses could leave a triangle of one frame, but not of several.
+  if (pairs.size() != count * (count + 1) / 2 || selection.packets.size() < 2 * pairs.size())
+    return std::nullopt;
+  const auto index = [&](std::size_t i) {
+    return axes[i].step == 1 ? values[i] : fmt::format("({} / {})", values[i], axes[i].step);
+  };
+  if (std::ranges::all_of(pairs, [](auto pair) { return pair.first >= pair.second; }))
+    return fmt::format("({0} * ({0} + 1) / 2 + {1})", index(0), index(1));
+  if (std::ranges::all_of(pairs, [](auto pair) { return pair.first <= pair.second; }))
+    return fmt::format("({0} * ({2} - {0}) / 2 + {1})", index(0), index(1), 2 * count - 1);
+  return std::nullopt;
 }
 
 void add_payload(const PayloadBounds& bounds, Guess& guess) {
@@ -185,6 +192,7 @@ void add_frames(const Selection& selection, const Framing& framing,
   guess.summary = "frame counter " + describe_field(frame.field);
 
   const auto [after, unused] = find_window(selection, framing);
+  std::vector<std::string> values(axes.size());
   std::vector<std::string> terms(axes.size());
   std::size_t stride = payload;
   guess.shape = {payload};
@@ -195,11 +203,12 @@ void add_frames(const Selection& selection, const Framing& framing,
     guess.summary +=
         fmt::format(", {} {}", axis.field.is_coded() ? "part" : name, describe_field(axis.field));
     if (axis.field.is_coded()) {
-      name = "port";
+      name = axis.field.name;
+      guess.has_part_for_each_sender = name == "sender";
     } else {
       guess.layout.push_back(declare(name, axis.field, axis.carries));
     }
-    std::string value = from_lowest(name, axis.lowest);
+    std::string value = values[i] = from_lowest(name, axis);
     const std::size_t count = axis.count - (i == 0 ? unused : 0);
     if (count != axis.count) {
       value = fmt::format("({} + {}) % {}", value, (axis.count - after) * axis.step,
@@ -216,13 +225,23 @@ void add_frames(const Selection& selection, const Framing& framing,
       guess.shape = {count * selection.records->count, selection.records->bytes};
     }
   }
+  const auto pair = number_in_triangle(selection, framing, values);
+  if (pair) {
+    terms = {scaled(*pair, 1, payload)};
+    guess.shape = {axes[0].count * (axes[0].count + 1) / 2, payload};
+    stride = guess.shape[0] * payload;
+  }
   guess.summary += fmt::format(", header of {} bytes", bounds.header);
   guess.shape_comment = fmt::format("Guess: any shape works if it has {} bytes.", stride);
   guess.layout.push_back({"frame_id: " + id.text, id.comment});
   guess.set_step(frame.step);
-  const char* why = "Guess: a frame spans the values in the capture.";
-  if (axes.front().field.is_coded())
-    why = "Guess: the ports carry the same ids, so each has a part. --port chooses one.";
+  std::string why = "Guess: a frame spans the values in the capture.";
+  if (const Field& outer = axes.front().field; outer.is_coded()) {
+    why = fmt::format("Guess: the {}s carry the same ids, so each has a part.{}", outer.name,
+                      outer.name == "port" ? " --port chooses one." : "");
+  }
+  if (pair)
+    why = "Guess: each pair of the two fields occurs in one order only, as in a correlator.";
   if (unused > 0) why = "Guess: the values that never occur are outside a window, and not lost.";
   guess.layout.push_back({fmt::format("position: {}", fmt::join(terms, " + ")), why});
   add_accept(selection, guess);
@@ -243,6 +262,30 @@ PayloadBounds bounds_of(const Selection& selection, const Framing& framing,
 }
 
 }  // namespace
+
+YamlLine declare(std::string_view name, const Field& field, bool carries) {
+  return {
+      fmt::format(
+          "  {}: {{at: {}, type: {}{}{}{}}}", name, field.at, type_of(field),
+          field.shift != 0 ? fmt::format(", shift: {}", field.shift) : "",
+          field.shift + field.bits != 8 * field.bytes ? fmt::format(", bits: {}", field.bits) : "",
+          field.skips_zero ? ", skips_zero: true" : ""),
+      carries ? "Guess: the field's width."
+              : "Guess: the field's width and byte order, since only one byte changes."};
+}
+
+std::string describe_field(const Field& field) {
+  return field.is_coded() ? "by " + field.name : fmt::format("{} at {}", type_of(field), field.at);
+}
+
+void add_accept(const Selection& selection, Guess& guess) {
+  if (selection.packets.size() == selection.all.size()) return;
+  guess.layout.push_back(
+      {selection.last == 0
+           ? fmt::format("accept: {{length: {}}}", selection.full)
+           : fmt::format("accept: {{length: [{}, {}]}}", selection.full, selection.last),
+       "Guess: datagrams of other sizes carry no frame data."});
+}
 
 Selection::Selection(const Samples& samples, std::uint32_t full_size, std::uint32_t last_size)
     : full(full_size), last(last_size), all(samples) {

@@ -21,6 +21,12 @@ struct Selection {
   std::optional<Records> records;
 };
 
+/// The line for a field. `carries` says that more than one of its bytes was seen to change.
+YamlLine declare(std::string_view name, const Field& field, bool carries);
+std::string describe_field(const Field& field);
+/// Leaves out the datagrams that are not selected, if there are any.
+void add_accept(const Selection& selection, Guess& guess);
+
 /// Returns nothing if the packets have no room for a payload. `known` gives the payload's bounds if
 /// the format does.
 std::optional<Guess> write_guess(const Selection& selection, const Framing& framing,
