@@ -188,6 +188,14 @@ def test_a_shape_that_is_too_small_is_explained(lab, size):
     )
 
 
+def test_metadata_that_never_agrees_is_explained(lab):
+    packets = board(noise(12, SIZE))
+    for frame in packets:
+        frame[-1] = frame[-1][:56] + struct.pack(">Q", 1000) + frame[-1][64:]
+    relay, _, saved = replay(lab, flat(packets))
+    assert len(saved) == 0 and "its metadata counts 1000 bytes" in relay.err
+
+
 def test_a_shape_that_is_too_large_is_explained(lab):
     frames = noise(6, SIZE)
     relay, _, saved = replay(lab, flat(board(frames)), 9000)

@@ -172,12 +172,22 @@ class Reader final : public Format {
  private:
   using Fate = FrameTracker::Fate;
 
-  ParseResult refuse(Fate fate, ParsedHeader& parsed) const {
+  ParseResult refuse(Fate fate, ParsedHeader& parsed) {
     if (fate == Fate::unplaced) {
       return parsed.because(ParseResult::filtered,
                             "its frame began before the relay did, or it came too late");
     }
     parsed.valid_bytes = 0;
+    // Joining a stream or losing packets explains a few such frames, but not one after another.
+    constexpr std::uint64_t kMostRefutedByChance = 8;
+    if (fate == Fate::refuted && ++refuted_in_a_row_ > kMostRefutedByChance) {
+      return parsed.because(
+          ParseResult::failed_check,
+          "its metadata counts {} bytes, which the addresses and sequence numbers "
+          "of its frame contradict, as in the frames before; is it from a Sensor "
+          "Bridge?",
+          length_);
+    }
     if (fate == Fate::refuted) {
       return parsed.because(ParseResult::filtered,
                             "its metadata shows that the start of its frame was missed");
@@ -193,7 +203,8 @@ class Reader final : public Format {
                           frame_bytes_);
   }
 
-  ParseResult end_frame(std::uint32_t offset, ParsedHeader& parsed) const {
+  ParseResult end_frame(std::uint32_t offset, ParsedHeader& parsed) {
+    refuted_in_a_row_ = 0;
     if (length_ < frame_bytes_ && (parsed.values[kFlags] & kEndedEarly) == 0 &&
         !warned_->too_short.exchange(true)) {
       log::warn(
@@ -227,6 +238,7 @@ class Reader final : public Format {
 
   std::uint32_t frame_bytes_;
   RunTable runs_;
+  std::uint64_t refuted_in_a_row_ = 0;
   std::shared_ptr<Warned> warned_ = std::make_shared<Warned>();
   // What `read` found in the latest packet.
   Write write_{};
