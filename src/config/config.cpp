@@ -232,7 +232,7 @@ Config read_all_but_stages(const Setting& root, const std::filesystem::path& fil
   const Setting& source = root.require("source", "{type: udp, listen: 127.0.0.1:4096}");
   const bool big_endian =
       read_frame(root.require("frame", "{shape: [256, 256], dtype: uint16}"), config.stream);
-  config.layout = read_layout(root.require("layout", "{preset: dqri}"), config.stream);
+  config.layout = read_layout(root.require("layout", "{preset: dqri}"), config.stream, big_endian);
   for (const std::size_t field : config.layout->spec().keep)
     config.stream.fields.push_back(config.layout->spec().fields[field].name);
   config.source = read_source({source, file.parent_path(), *config.layout});

@@ -66,13 +66,14 @@ void keep_derived_fields(const Setting& layout, LayoutSpec& spec) {
 
 }  // namespace
 
-std::shared_ptr<const Layout> read_layout(const Setting& layout, const StreamInfo& frame) {
+std::shared_ptr<const Layout> read_layout(const Setting& layout, const StreamInfo& frame,
+                                          std::optional<bool> big_endian) {
   const bool preset = layout.find("preset") != nullptr;
   LayoutSpec spec = read_preset(layout,
                                 {"preset", "fields", "accept", "frame_id", "frame_step", "position",
                                  "payload", "records", "sequence", "byte_offset", "sequence_origin",
                                  "starts_frame", "ends_frame", "keep", "agree", "clock"},
-                                frame);
+                                frame, big_endian);
   if (const Setting* fields = layout.find("fields")) read_fields(*fields, false, spec);
   if (preset) layout.forbid({"records"}, "the preset says where the payload is; remove this key");
   const Setting* records = layout.find("records");

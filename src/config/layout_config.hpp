@@ -9,6 +9,7 @@
 namespace headrace {
 
 /// Reads a pipeline file's `layout` section.
-std::shared_ptr<const Layout> read_layout(const Setting& layout, const StreamInfo& frame);
+std::shared_ptr<const Layout> read_layout(const Setting& layout, const StreamInfo& frame,
+                                          std::optional<bool> big_endian = {});
 
 }  // namespace headrace

@@ -17,7 +17,7 @@ auto all_presets() { return std::array{HEADRACE_PRESET_TYPES(HEADRACE_TYPE)}; }
 }  // namespace
 
 LayoutSpec read_preset(const Setting& layout, std::vector<std::string_view> general_keys,
-                       const StreamInfo& frame) {
+                       const StreamInfo& frame, std::optional<bool> big_endian) {
   const auto types = all_presets();
   layout.allow(all_keys(std::move(general_keys), types));
   const Setting* preset = layout.find("preset");
@@ -33,8 +33,8 @@ LayoutSpec read_preset(const Setting& layout, std::vector<std::string_view> gene
   }
   if (chosen == nullptr) return LayoutSpec();
   layout.forbid({"payload"}, "the preset says where the payload is; remove this key");
-  return chosen->read(
-      {layout, *preset, frame.shape, static_cast<std::uint32_t>(frame.frame_bytes())});
+  return chosen->read({layout, *preset, frame.shape,
+                       static_cast<std::uint32_t>(frame.frame_bytes()), frame.dtype, big_endian});
 }
 
 std::optional<Guess> recognise_preset(const Samples& samples) {

@@ -35,6 +35,9 @@ struct PresetRequest {
   const Setting& preset;
   const std::vector<std::uint64_t>& shape;
   std::uint32_t frame_bytes;
+  DType dtype;
+  /// `frame.byte_order`. It is unset if the frame is only a guess, which needs no warnings.
+  std::optional<bool> big_endian;
 };
 
 struct PresetType {
@@ -61,7 +64,7 @@ HEADRACE_PRESET_TYPES(HEADRACE_DECLARE)
 /// Refuses any key of `layout` that is neither among `general_keys` nor a key of the chosen preset.
 /// Returns the preset's layout, or an empty one if the section names no preset. Throws InputError.
 LayoutSpec read_preset(const Setting& layout, std::vector<std::string_view> general_keys,
-                       const StreamInfo& frame);
+                       const StreamInfo& frame, std::optional<bool> big_endian);
 std::optional<Guess> recognise_preset(const Samples& samples);
 
 /// Reads a list of two numbers from 1 to 4,096. `meaning` says in an error what they are.

@@ -1,5 +1,9 @@
 """SPEAD's descriptors: what `inspect` takes from them, what the relay checks, and `send`'s own."""
 
+import importlib.util
+import socket
+import struct
+
 import numpy as np
 import pytest
 from flows import pcap_of_flows
@@ -85,3 +89,106 @@ def antennas(cube):
 def test_inspect_puts_the_described_axes_after_those_of_the_heaps(lab):
     cube = noise(20, 3, 256)
     assert np.array_equal(suggested(lab, antennas(cube)), cube.view(">i2").reshape(20, 3, 64, 2))
+
+
+def frame(shape, dtype, order="big"):
+    return {"frame": {"shape": shape, "dtype": dtype, "byte_order": order}}
+
+
+def warnings_of(relay):
+    return [line for line in relay.err.splitlines() if "SPEAD descriptor" in line]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "declared", "advice"),
+    [
+        (">i2", frame([16, 32, 2], "int16"), None),
+        (">i2", frame([512, 2], "int16"), None),
+        (">i2", frame([4, 512], "uint8"), None),
+        (">f4", frame([16, 32], "complex64"), None),
+        ("|i1", frame([1024], "uint8"), None),
+        ("|i1", frame([16, 32, 2], "uint8"), "set frame.dtype to int8"),
+        (">i2", frame([16, 32, 2], "int16", "little"), "set frame.byte_order to big"),
+        (">i2", frame([16, 32, 2], "uint16"), "set frame.dtype to int16"),
+        (">i2", frame([32, 16, 2], "int16"), "set frame.shape to [16, 32, 2]"),
+        (">i2", frame([100], "uint8"), "set frame.shape to [16, 32, 2] and frame.dtype to int16"),
+    ],
+)
+def test_the_relay_warns_once_of_a_declaration_that_is_wrong(lab, dtype, declared, advice):
+    packets = described(descriptor(DATA, (16, 32, 2), dtype), noise(8, 1024 * int(dtype[2])))
+    capture = pcap_of(packets, times=[n * 10**5 for n in range(len(packets))])
+    relay, _, _ = lab.replay(capture, declared, layout={"preset": "spead"})
+    assert [line.split("; ")[-1] for line in warnings_of(relay)] == ([advice] if advice else [])
+
+
+ANTENNAS = {
+    "preset": "spead",
+    "fields": {"time": {"spead_item": 0x1600}, "antenna": {"spead_item": 0x4101}},
+    "frame_id": "time",
+    "position": "antenna * 256 + offset",
+}
+
+
+@pytest.mark.parametrize(("shape", "wrong"), [([3, 64, 2], 0), ([192, 2], 0), ([3, 2, 64], 1)])
+def test_only_a_heaps_part_of_the_frame_is_compared(lab, shape, wrong):
+    relay, report, _ = lab.replay(
+        antennas(noise(5, 3, 256)), frame(shape, "int16"), layout=ANTENNAS
+    )
+    assert (len(warnings_of(relay)), report["frames"]["complete"]) == (wrong, 5)
+
+
+def sent(lab, declared, layout, *options):
+    """Gives the datagrams of `send` as they come."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as receiver:
+        receiver.bind(("127.0.0.1", 0))
+        receiver.settimeout(30)
+        source = {"type": "udp", "listen": f"127.0.0.1:{receiver.getsockname()[1]}"}
+        lab.start("send", lab.pipeline(declared, layout=layout, source=source), *options)
+        while True:
+            yield receiver.recv(9000)
+
+
+def until_described_again(datagrams):
+    """What a receiver gets that has missed the first descriptors."""
+    late = []
+    for datagram in datagrams:
+        if struct.unpack_from(">H", datagram, 40)[0] != 5 or late:
+            late.append(datagram)
+        if len(late) > 12 and b"'descr'" in late[-12]:
+            return late
+        assert len(late) < 5000
+
+
+def test_send_repeats_descriptors_from_which_inspect_finds_the_frame(lab):
+    datagrams = sent(lab, frame([4, 8, 2], "uint16"), {"preset": "spead"}, "--rate=100kbit")
+    frames = suggested(lab, pcap_of(until_described_again(datagrams)))
+    assert (frames.shape[1:], frames.dtype) == ((4, 8, 2), np.uint16)
+    assert "byte_order: big" in (lab.folder / "suggested.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("declared", "layout", "shape", "dtype"),
+    [
+        (frame([4, 8], "float32", "little"), {"preset": "spead"}, (4, 8), "<f4"),
+        (frame([3, 64, 2], "int16"), ANTENNAS, (64, 2), ">i2"),
+    ],
+    ids=["whole frames", "antennas"],
+)
+def test_spead2_decodes_what_send_sends_even_if_it_joins_late(lab, declared, layout, shape, dtype):
+    if not importlib.util.find_spec("spead2"):
+        pytest.skip("spead2 is not installed")
+    import spead2.recv
+
+    datagrams = until_described_again(sent(lab, declared, layout, "--rate=200kbit"))
+    heaps = spead2.recv.Stream(spead2.ThreadPool())
+    heaps.add_buffer_reader(b"".join(datagrams))
+    items = spead2.ItemGroup()
+    for heap in heaps:
+        items.update(heap)
+    last = datagrams[-1]
+    expected = np.frombuffer(last[8 + 8 * last[7] :], dtype).reshape(shape)
+    assert items["data"].value.shape == shape
+    assert np.array_equal(items["data"].value, expected, equal_nan=True)
+    if "fields" in layout:
+        time, antenna = (int.from_bytes(last[at : at + 6], "big") for at in (42, 50))
+        assert (items["time"].value, items["antenna"].value) == (time, antenna) and time > 0

@@ -15,8 +15,11 @@ namespace {
 
 LayoutSpec read_spead(const PresetRequest& request) {
   const Setting* item = request.layout.find("item");
+  std::optional<spead::ArrayType> frame;
+  if (request.big_endian) frame = {request.dtype, *request.big_endian, request.shape};
   return spead_layout(request.frame_bytes,
-                      item != nullptr ? std::optional(item->count(7, 0x7fffff)) : std::nullopt);
+                      item != nullptr ? std::optional(item->count(7, 0x7fffff)) : std::nullopt,
+                      frame);
 }
 
 /// Takes the frame's type and shape from the descriptor of the heaps' data, if the capture has one.
