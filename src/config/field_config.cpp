@@ -10,9 +10,6 @@
 namespace headrace {
 namespace {
 
-// These are `record`, `bytes` and the two of the clock.
-constexpr std::size_t kFieldsAddedLater = 4;
-
 bool is_name(const std::string& text) {
   return !text.empty() && std::isdigit(static_cast<unsigned char>(text.front())) == 0 &&
          std::ranges::all_of(text,
@@ -29,10 +26,6 @@ void read_field(const Setting& setting, LayoutSpec& spec) {
   } else if (same != spec.fields.end()) {
     // The file's field hides Headrace's, which can therefore gain fields without breaking any file.
     same->name = "preset_" + name;
-  }
-  if (spec.fields.size() >= kMaxFields - kFieldsAddedLater) {
-    setting.refuse(fmt::format("a layout may have {} fields, its preset's included",
-                               kMaxFields - kFieldsAddedLater - LayoutSpec::kBuiltIn));
   }
   setting.allow({"at", "type", "shift", "bits", "skips_zero", "spead_item"});
   if (const Setting* item = setting.find("spead_item")) {
@@ -97,6 +90,8 @@ void add_to_list(const Setting& item, std::size_t field, std::vector<std::size_t
 
 void read_fields(const Setting& fields, bool in_record, LayoutSpec& spec) {
   for (const Setting& field : fields.entries()) {
+    if (++spec.declared_fields > kMaxDeclaredFields)
+      field.refuse(fmt::format("a layout may have {} fields of its own", kMaxDeclaredFields));
     read_field(field, spec);
     spec.fields.back().in_record = in_record;
   }

@@ -13,8 +13,9 @@
 
 namespace headrace {
 
-/// The most fields of a layout: 46 of the file and its preset, and those that Headrace adds.
-inline constexpr std::size_t kMaxFields = 54;
+inline constexpr std::size_t kMaxDeclaredFields = 46;
+/// This leaves room for the built-in fields and those of any preset.
+inline constexpr std::size_t kMaxFields = kMaxDeclaredFields + 34;
 
 /// One packet's fields, in the order of the layout's list.
 using FieldValues = std::array<std::uint64_t, kMaxFields>;

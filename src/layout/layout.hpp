@@ -70,6 +70,7 @@ struct LayoutSpec {
 
   std::vector<Field> fields{Field::coded("length", 16), Field::coded("port", 16),
                             Field::coded("sender", 48), Field::coded("group", 32)};
+  std::size_t declared_fields = 0;  ///< How many of them the pipeline file has added.
   std::vector<Accept> accept;
   std::vector<std::size_t> keep;
   std::vector<std::size_t> agree;  ///< All packets of a frame have the same values in these.

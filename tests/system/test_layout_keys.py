@@ -46,7 +46,7 @@ def test_each_record_of_a_packet_has_its_own_place(lab, compute, live):
         packets.append(frame_of(number, other, record(data, 9, 7, 2), record(data, 0, 0)))
         packets.append(frame_of(number, record(data, 4, 5), record(data, 0, 4), bytes(number)))
     layout = {**RECORDS, "accept": {"kind": [1, 2]}, "keep": ["rows", {"max": "kind"}]}
-    got = play(lab, packets + [frame_of(0, other)], [64], layout, live, compute=compute)
+    got = play(lab, [*packets, frame_of(0, other)], [64], layout, live, compute=compute)
     assert as_bytes(got) == sent
     assert got.counts("placed", "filtered", "malformed") == (40, 1, 0)
     assert (got.field("rows"), got.field("kind")) == ([4] * 20, [2] * 20)
@@ -72,7 +72,7 @@ def test_a_packet_may_have_1024_records(lab, live):
     }
     sent = [noise(2048, number) for number in range(40)]
     packets = [frame_of(number, data, b"!") for number, data in enumerate(sent)]
-    got = play(lab, packets + [frame_of(40, noise(2050), b"!")], [1024], layout, live)
+    got = play(lab, [*packets, frame_of(40, noise(2050), b"!")], [1024], layout, live)
     assert as_bytes(got) == [data[1::2] for data in sent]
     assert got.counts("placed", "malformed") == (40, 1) and "more than 1024 records" in got.err
 
