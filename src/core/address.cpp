@@ -22,8 +22,8 @@ std::vector<Address> expand(std::string_view text, Address (*parse)(std::string_
   const auto [rest, error] =
       std::from_chars(text.data() + plus + 1, text.data() + text.size(), more);
   const std::string_view after = text.substr(static_cast<std::size_t>(rest - text.data()));
-  const bool ends_host = after.empty() || after.starts_with(']') ||
-                         (after.starts_with(':') && parse == Address::parse);
+  const bool ends_host = parse == Address::parse ? after.starts_with(':') || after.starts_with("]:")
+                                                 : after.empty() || after == "]";
   if (error != std::errc() || more >= kMaxListedAddresses || !ends_host) {
     reject(
         "'{}' is not a range; after the first host, write + and how many more there are, up to {}, "

@@ -35,6 +35,15 @@ unsigned default_threads(std::size_t cores) {
   return cores <= 2 ? 0 : static_cast<unsigned>(std::min(cores * 3 / 4, kMostByDefault));
 }
 
+std::size_t default_ring_bytes(const Source& source, bool has_gpu) {
+  // A thread that reads many feeds receives no more than one that reads a few.
+  constexpr std::size_t kWholeRingsPerThread = 4;
+  const std::size_t mebibytes = std::size_t{source.is_live() ? 64U : 16U} * (has_gpu ? 4 : 1);
+  const std::size_t share =
+      mebibytes * kWholeRingsPerThread * source.thread_count() / std::max(source.ring_count(), 1U);
+  return std::max(Feed::kMinRingBytes, std::min(mebibytes, share) * kMiB);
+}
+
 void check_address_file(const Located<std::filesystem::path>& file) {
   try {
     AddressFile::check(file.value);
@@ -59,8 +68,10 @@ std::size_t memory_bound(const Config& config) {
 
 std::uint32_t window_of(const Config& config) {
   const std::size_t slot = BackendSpec::slot_bytes_for(config.layout->frame_bytes());
+  // If frames of one packet go round the ports, each port's progress is a whole round behind.
+  const std::size_t wanted = std::max<std::size_t>(kDefaultWindow, config.source->feed_count());
   return config.window.value_or(
-      std::clamp<std::size_t>(memory_bound(config) / 4 / slot, 1, kDefaultWindow));
+      std::clamp<std::size_t>(memory_bound(config) / 4 / slot, 1, wanted));
 }
 
 Plan::Plan(const Config& config) {
@@ -74,8 +85,7 @@ Plan::Plan(const Config& config) {
   rules.ports = config.source->feed_count();
   rules.lists_flagged = config.chain.flag_reader() != nullptr;
   config.source->check_memory(gpu_index());
-  ring_bytes =
-      config.ring_bytes.value_or((config.source->is_live() ? 64 : 16) * kMiB * (gpu ? 4 : 1));
+  ring_bytes = config.ring_bytes.value_or(default_ring_bytes(*config.source, gpu.has_value()));
   // The engine and the hub each have a thread too.
   affinity = CpuAffinity(config, gpu, config.source->thread_count() + 2);
   if (!gpu)
@@ -212,8 +222,10 @@ std::string Plan::describe_polling() const {
 }
 
 std::string Plan::describe(const Config& config) const {
-  std::string text = fmt::format("source    {}; {} of packet buffers a thread\n",
-                                 config.source->describe(), format_size(ring_bytes));
+  std::string text = fmt::format(
+      "source    {}; {} of packet buffers a {}\n", config.source->describe(),
+      format_size(ring_bytes),
+      config.source->thread_count() < config.source->feed_count() ? "socket" : "thread");
   text += fmt::format("assemble  {} ({}); window {}, timeout {:g} ms; incomplete frames are {}\n",
                       config.chain.input.text(), format_size(rules.frame_bytes), rules.window,
                       1e3 * in_seconds(rules.timeout),

@@ -11,6 +11,7 @@
 #include "discovery/advertised_address.hpp"
 #include "record/file_outlet.hpp"
 #include "report/diagnosis.hpp"
+#include "source/arrival_clock.hpp"
 
 namespace headrace {
 namespace {
@@ -28,6 +29,17 @@ void tell_of_polling(const Plan& plan, bool quiet) {
   const std::string shortage =
       shortage_of_cores("the relay", plan.polling_threads, plan.affinity.cores.size());
   if (!shortage.empty()) log::warn("{}", shortage);
+}
+
+/// Frames' times never step, so they are off by any step of the time of day since the start.
+void warn_of_clock_step(Duration& known_offset) {
+  const Duration offset = ArrivalClock().offset();
+  if (std::chrono::abs(offset - known_offset) < 1ms) return;
+  known_offset = offset;
+  log::warn(
+      "the system's time has been set, and frames' times, which never step, are now {:.3f} s {} "
+      "it; restart the relay to follow it, and let the clock settle before starting",
+      in_seconds(std::chrono::abs(offset)), offset > 0s ? "behind" : "ahead of");
 }
 
 /// Runs `step`, and puts what it throws into `error` unless an earlier error is there.
@@ -234,6 +246,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
   Ticker reporting(1s);
   reporting.due(opened);
   bool explained = false;
+  Duration clock_offset{};
   std::deque<Report> recent;
   const auto report_with_health = [&]() -> const Report& {
     if (recent.size() > kHealthWindowSeconds) recent.pop_front();
@@ -250,6 +263,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     if (!reporting.due(time)) return;
     const Report& current = report_with_health();
     if (!stopping_) watch.look(current, time);
+    if (current.live) warn_of_clock_step(clock_offset);
     if (current.packets.received > 0 && current.packets.placed == 0 &&
         !std::exchange(explained, true)) {
       for (const std::string& why : current.notes) log::warn("{}", why);

@@ -11,7 +11,10 @@ Duration error_of(const ArrivalClock::Reading& reading) {
 }
 
 Duration offset_of(const ArrivalClock::Reading& reading) {
-  return reading.day - (reading.before + (reading.after - reading.before) / 2).time_since_epoch();
+  const Duration offset =
+      reading.day - (reading.before + (reading.after - reading.before) / 2).time_since_epoch();
+  // Until the time of day is set, a packet's time is its stamp to the nanosecond.
+  return std::chrono::abs(offset) <= error_of(reading) ? Duration::zero() : offset;
 }
 
 }  // namespace

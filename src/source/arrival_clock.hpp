@@ -29,6 +29,9 @@ class ArrivalClock {
   /// Notes the promise of `Burst::drained`. Call it after converting that burst's stamps.
   void drained(Time time) { floor_ = std::max(floor_, time); }
 
+  /// How far the time of day has been set since `now()` first read it, as of the last `look`.
+  [[nodiscard]] Duration offset() const { return offset_; }
+
   /// The time that a stamp stands for. Unlike `convert`, it keeps the order of any two stamps.
   [[nodiscard]] Time time_of(Duration stamp) const {
     return floor_ > step_.latest ? Time(stamp - offset_) : around_step(stamp);

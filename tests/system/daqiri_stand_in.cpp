@@ -2,7 +2,10 @@
 // every millisecond, and the process ends if the stock of bursts runs out.
 //
 // Its file holds the engine's name, the number of regions of a queue, and their number of buffers.
-// A burst is one frame of four packets: a 32-bit id, a 16-bit row, and 256 times the id's low byte.
+// With a fourth word, it stamps its packets by a clock that is so many seconds ahead of the
+// system's, and the first queue's bursts keep coming while the process is paused. A fifth word is
+// the interface's address. A burst is one frame of four packets: a 32-bit id, a 16-bit row, and 256
+// times the id's low byte.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -10,6 +13,7 @@
 #include <fstream>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "source/daqiri/daqiri_driver.hpp"
 
@@ -22,15 +26,28 @@ class StandIn final : public DaqiriDriver {
     std::string engine;
     std::size_t regions = 0;
     std::size_t buffers = 0;
-    std::ifstream(file) >> engine >> regions >> buffers;
+    std::int64_t ahead = 0;
+    std::string address = "0000:ff:00.0";
+    std::ifstream words(file);
+    if (words >> engine >> regions >> buffers >> ahead) clock_ahead_ = ahead * 1s;
+    words >> address;
     const std::vector<Region> segments(regions, {MemoryKind::host, 0, buffers, 2048, false});
     return Setup{Stream::frames,
                  engine == "dpdk" ? Engine::dpdk : Engine::ibverbs,
-                 {{"nic", "0000:ff:00.0", {{0, segments, 4, 1ms, 0}, {1, segments, 4, 1ms, 0}}}},
+                 {{"nic",
+                   address,
+                   {{0, segments, 4, 1ms, 0}, {1, segments, 4, 1ms, 0}},
+                   false,
+                   clock_ahead_.has_value()}},
                  kStock};
   }
 
   bool start(const std::string& /*file*/) override {
+    if (clock_ahead_) {
+      began_ = last_take_ = time_of_day();
+      say(("began at " + std::to_string(began_.count())).c_str());
+      return true;
+    }
     receive(0);  // This burst is there before anyone can read it.
     thread_ = std::jthread([this](const std::stop_token& stop) {
       for (std::uint32_t frame = 1; !stop.stop_requested(); ++frame) {
@@ -52,9 +69,10 @@ class StandIn final : public DaqiriDriver {
   void print_statistics() override { say("statistics"); }
   int port_of(const std::string& /*interface*/) override { return 0; }
 
-  void* take(int /*port*/, int queue, std::size_t segments, std::vector<QueuedPacket>& packets,
-             int& status) override {
+  void* take(int /*port*/, int queue, std::size_t segments, bool stamps,
+             std::vector<QueuedPacket>& packets, int& status) override {
     status = 0;
+    if (clock_ahead_ && !catch_up()) return nullptr;
     const std::scoped_lock lock(mutex_);
     auto& waiting = queues_.at(static_cast<std::size_t>(queue));
     if (waiting.empty()) return nullptr;
@@ -63,6 +81,9 @@ class StandIn final : public DaqiriDriver {
     for (const Bytes packet : *burst) {
       const std::size_t split = segments == 2 ? kHeaders : packet.size();
       packets.push_back({{packet.first(split), packet.subspan(split)}});
+      if (stamps)
+        packets.back().stamp =
+            began_ + clock_ahead_.value() + load_big<std::uint32_t>(&packet[kHeaders]) * 1ms;
     }
     return burst;
   }
@@ -105,9 +126,21 @@ class StandIn final : public DaqiriDriver {
     return burst;
   }
 
+  static Duration time_of_day() { return std::chrono::system_clock::now().time_since_epoch(); }
+
+  /// Receives the bursts that are due. After a pause, DAQIRI's queues are empty until its thread
+  /// has run, so the first call then returns false.
+  bool catch_up() {
+    const std::scoped_lock lock(clock_mutex_);
+    const Duration time = time_of_day();
+    if (time - std::exchange(last_take_, time) > 100ms) return false;
+    for (; began_ + next_frame_ * 1ms <= time; ++next_frame_) receive(next_frame_);
+    return true;
+  }
+
   void receive(std::uint32_t frame) {
     const std::scoped_lock lock(mutex_);
-    for (auto& queue : queues_) {
+    for (auto& queue : std::span(queues_).first(clock_ahead_ ? 1 : 2)) {
       if (++lent_ > kStock) die("no burst is left");
       queue.push_back(make_burst(frame));
     }
@@ -116,6 +149,11 @@ class StandIn final : public DaqiriDriver {
   std::mutex mutex_;
   std::array<std::deque<std::unique_ptr<Burst>>, 2> queues_;
   std::size_t lent_ = 0;
+  std::optional<Duration> clock_ahead_;
+  std::mutex clock_mutex_;
+  Duration began_{};
+  Duration last_take_{};
+  std::uint32_t next_frame_ = 0;
   std::jthread thread_;
 };
 
@@ -123,7 +161,7 @@ class StandIn final : public DaqiriDriver {
 }  // namespace headrace
 
 extern "C" __attribute__((visibility("default"))) headrace::DaqiriDriver*
-headrace_daqiri_driver_2() {
+headrace_daqiri_driver_3() {
   static headrace::StandIn driver;
   return &driver;
 }

@@ -3,10 +3,13 @@
 import json
 import os
 import shutil
+import signal
+import time
 
 import numpy as np
 import pytest
 from harness import BIN, SERVED, SMALL, frames_in, until
+from namespaces import Network, ip
 
 LIB = BIN.parent / "lib"
 STAND_IN = LIB / "libdaqiri_stand_in.so"
@@ -27,9 +30,9 @@ def start(lab):
     (lab.folder / "lib/libheadrace_daqiri.so").symlink_to(STAND_IN)
     program = shutil.copy(BIN / "headrace", lab.folder / "bin")
 
-    def run(*words, file="dpdk 1 65536", **sections):
+    def run(*words, file="dpdk 1 65536", source=None, **sections):
         (lab.folder / "daqiri.yaml").write_text(file)
-        source = {"type": "daqiri", "config": "daqiri.yaml", "queues": [0]}
+        source = {"type": "daqiri", "config": "daqiri.yaml", "queues": [0], **(source or {})}
         pipeline = lab.pipeline(SMALL, source=source, **sections)
         # The launcher puts the copy in place of the command.
         lab.launcher = ["sh", "-c", 'shift; exec "$0" "$@"', program]
@@ -87,3 +90,49 @@ def test_the_doctor_looks_for_huge_pages(start, file, needed):
     doctor.popen.wait(60)
     findings = {finding["id"] for finding in json.loads(doctor.out)["findings"]}
     assert ("pipeline-huge-pages" in findings) == needed
+
+
+TAI = round(time.clock_gettime(time.CLOCK_TAI) - time.time()) or 37
+
+
+@pytest.mark.parametrize(
+    ("ahead", "clock"), [(TAI, "nic"), (-(10**9), "system"), (-(10**9), "nic")], ids=str
+)
+def test_a_frame_s_time_is_daqiri_s_stamp_however_late_it_is_read(lab, start, ahead, clock):
+    h5py = pytest.importorskip("h5py")
+    file = f"ibverbs 1 65536 {ahead}"
+    relay = start("run", "--save=out.h5", file=file, source={"timestamps": clock})
+    began = int(relay.line("stand-in: began").split()[-1])
+    relay.line("ready")
+    time.sleep(0.2)
+    relay.freeze()
+    stopped = time.time_ns()
+    time.sleep(0.3)
+    relay.kill(signal.SIGCONT)
+    relay.stop()
+    with h5py.File(lab.folder / "out.h5") as saved:
+        arrived = began + saved["entry/frames/id"][:].astype(np.int64) * 10**6
+        late = saved["entry/frames/time"][:].astype(np.int64) - arrived
+    waited = late[(arrived > stopped) & (arrived < stopped + 10**8)]
+    # A clock that runs free is placed by the promptest read, which is within a burst's spacing.
+    assert len(waited) == 100 and waited.min() >= 0
+    assert waited.max() <= (0 if ahead == TAI else 2 * 10**6)
+    assert ("the NIC's clock" in relay.err) == (clock == "nic" and ahead != TAI)
+
+
+def test_the_nic_s_clock_needs_daqiri_s_stamps(start):
+    relay = start("run", source={"timestamps": "nic"})
+    relay.finish(2)
+    assert "hardware_timestamps: true" in relay.err
+
+
+def test_groups_are_joined_through_the_kernel_s_interface(lab, start):
+    with Network() as network:
+        lab.namespace = network.add("host")
+        relay = start("run", file="ibverbs 1 65536 0 lo", source={"group": "239.10.0.1+29"})
+        relay.line("ready")
+        assert ip(f"-n {lab.namespace} maddress show dev lo").count(b" 239.10.0.") == 30
+        relay.stop()
+        relay = start("run", "--duration=10ms", source={"group": "239.10.0.1"})
+        relay.finish()
+        assert "source.group is not joined on 0000:ff:00.0" in relay.err

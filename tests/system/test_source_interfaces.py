@@ -1,9 +1,7 @@
 """Live sources under an interface that goes down, is removed, comes back, or drops packets."""
 
-import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -116,21 +114,3 @@ def test_what_the_nic_drops_is_counted_once(lab, link, name):
         file.write("107\n")
     until(lambda: "the NIC has dropped" in relay.err, "the warning")
     assert relay.stop()["packets"]["lost_before_receive"] == 7
-
-
-@pytest.mark.parametrize("name", ["udp", "ethernet"])
-def test_a_frame_s_time_is_its_arrival_however_late_it_is_read(lab, link, name):
-    h5py = pytest.importorskip("h5py")
-    source, to, _ = SOURCES[name]
-    relay = lab.relay(SMALL, source=source, options=["--save=out.h5"])
-    relay.line("ready")
-    relay.freeze()
-    times = [time.time_ns()]
-    for frame in range(3):
-        link.send([frame], to)
-        time.sleep(0.05)
-        times.append(time.time_ns())
-    relay.kill(signal.SIGCONT)
-    relay.stop()
-    with h5py.File(lab.folder / "out.h5") as file:
-        assert list(np.searchsorted(times, file["entry/frames/time"])) == [1, 2, 3]

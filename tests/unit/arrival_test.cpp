@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "source/arrival_clock.hpp"
+#include "source/nic_clock.hpp"
 #include "source/packet/dissect.hpp"
 #include "source/udp/udp_feed.hpp"
 #include "support.hpp"
@@ -54,6 +55,27 @@ TEST(ArrivalClock, StaysBetweenTheLastDrainAndTheRead) {
   EXPECT_EQ(clock.convert(clocks_at(1h, 0s).day), kClockStart + 2s);
 }
 
+class DriftingNic : public testing::TestWithParam<int> {};
+
+TEST_P(DriftingNic, IsFollowedThroughBacklogsAndSteps) {
+  FreeRunningClock clock;
+  // A packet arrives every millisecond. Most are read 20 us later, but for one second in ten, all
+  // wait for its end. The NIC's clock is set forward once, and back once.
+  for (Duration at = 1ms; at < 60s; at += 1ms) {
+    const Duration step = at > 23s && at < 43s ? 1h : 0h;
+    const Duration stamp = at + at * GetParam() / 1'000'000 + step;
+    const bool waits = at % 10s >= 9s;
+    const Duration read = 1000h + (waits ? (at / 1s + 1) * 1s : at) + 20us;
+    const ArrivalBounds bounds{read - (waits ? 1s : 0s) - 5ms, read};
+    clock.observe(stamp, bounds);
+    const Duration late = clock.time_of_day(stamp, bounds) - (1000h + at);
+    ASSERT_GE(late, 0us) << at.count();
+    ASSERT_LE(late, waits ? 400us : 20us) << at.count();
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(PartsPerMillion, DriftingNic, testing::Values(0, 150, -150));
+
 /// Sends one datagram, and returns the flow that it should have.
 Flow send_one(const Address& from, const Address& to) {
   const UdpSocket sender(from, {.socket_buffer = 4 * kKiB});
@@ -69,7 +91,7 @@ std::vector<Datagram> read_datagrams(Feed& feed, std::size_t count) {
 }
 
 TEST(UdpArrival, IsNotTheTimeOfTheRead) {
-  UdpFeed feed(Address::parse("127.0.0.1:0"),
+  UdpFeed feed({Address::parse("127.0.0.1:0")},
                {{}, std::make_shared<SocketWait>(1ms), MemoryKind::host, Feed::kMinRingBytes});
   if (!feed.knows_arrival_times()) GTEST_SKIP() << "this kernel does not stamp datagrams";
   feed.open();
@@ -96,7 +118,7 @@ TEST_P(UdpFlow, IsWhatTheHeadersSaid) {
   if (!FileDescriptor(socket(listen.family(), SOCK_DGRAM, 0))) GTEST_SKIP() << "there is no IPv6";
   const Address from = Address::parse("127.0.0.5:0");
   UdpFeed feed(
-      listen,
+      {listen},
       {{.from = {from}}, std::make_shared<SocketWait>(1ms), MemoryKind::host, Feed::kMinRingBytes});
   feed.open();
   const std::uint16_t port = Address::parse(feed.name()).port();

@@ -59,6 +59,23 @@ TEST_F(RingBlock, AnUnfilledEntryIsNotReplayed) {
   EXPECT_EQ(bad_.out_of_bounds, 0);
 }
 
+TEST_F(RingBlock, ANicsStampMustFitTheBlocksOpening) {
+  contents().ts_first_pkt.ts_sec = 1000;
+  entry(0).tp_sec = 1038;  // This one is in TAI.
+  entry(1).tp_sec = 999;
+  entry(2).tp_sec = 1002;  // This one is the kernel's.
+  entry(0).tp_status = entry(1).tp_status = TP_STATUS_USER | TP_STATUS_TS_RAW_HARDWARE;
+  NicClock clock("eth0", 37s);
+  RingStamps stamps{clock, {900s, 1003s}};
+  std::vector<QueuedPacket> packets;
+  read_ring_block(block_, true, packets, &stamps);
+  ASSERT_EQ(packets.size(), 3);
+  EXPECT_EQ(packets[0].stamp, 1001s);
+  EXPECT_EQ(packets[1].stamp, 1000s);
+  EXPECT_EQ(packets[2].stamp, 1002s);
+  EXPECT_TRUE(stamps.any_wrong);
+}
+
 TEST_F(RingBlock, APacketMustLieWithinItsEntry) {
   entry(0).tp_mac = 4;
   entry(2).tp_snaplen = 101;

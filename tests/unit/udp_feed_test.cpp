@@ -126,7 +126,7 @@ class SharedSocket : public testing::Test {
  protected:
   void SetUp() override {
     if (!SocketStamping().works()) GTEST_SKIP() << "this kernel gives no times of arrival";
-    feed_ = std::make_unique<UdpFeed>(Address::parse("127.0.0.1:0"),
+    feed_ = std::make_unique<UdpFeed>(Address::parse_range("127.0.0.1:0"),
                                       UdpFeed::Options{{.socket_buffer = 200 * kKiB},
                                                        std::make_shared<SocketWait>(1ms),
                                                        MemoryKind::host,

@@ -16,7 +16,7 @@ class DaqiriDriver {
  public:
   /// The module's only symbol, a function that returns the driver. Raise its number whenever this
   /// interface changes.
-  static constexpr const char* kEntry = "headrace_daqiri_driver_2";
+  static constexpr const char* kEntry = "headrace_daqiri_driver_3";
 
   struct Region {
     MemoryKind memory;
@@ -39,6 +39,8 @@ class DaqiriDriver {
     std::string address;
     std::vector<Queue> queues;
     bool reorders;
+    /// Whether the file asks for the NIC's stamps, which only the raw engines have.
+    bool stamps;
     /// Only the socket engine uses the remaining members.
     std::string host;
     std::uint16_t port;
@@ -68,9 +70,10 @@ class DaqiriDriver {
   virtual int port_of(const std::string& interface) = 0;
 
   /// Appends the packets of a burst and returns the burst, or null if there is none. `status` is
-  /// set to 0 unless DAQIRI has failed. With no `segments`, the packets are only counted.
-  virtual void* take(int port, int queue, std::size_t segments, std::vector<QueuedPacket>& packets,
-                     int& status) = 0;
+  /// set to 0 unless DAQIRI has failed. With no `segments`, the packets are only counted. With
+  /// `stamps`, a packet's `stamp` is by the NIC's clock, or 0 if it has none.
+  virtual void* take(int port, int queue, std::size_t segments, bool stamps,
+                     std::vector<QueuedPacket>& packets, int& status) = 0;
   virtual void free(void* burst) = 0;
 };
 

@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <thread>
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
 #include "machine/network.hpp"
 #include "source/daqiri/daqiri_session.hpp"
+#include "source/multicast.hpp"
+#include "source/nic_clock.hpp"
 #include "source/udp/udp_socket.hpp"
 
 namespace headrace {
@@ -19,6 +22,8 @@ namespace {
 constexpr std::size_t kSocketBytesHeld = 256 * kMiB;
 constexpr std::size_t kSocketBatch = 32;
 constexpr Duration kSocketTimeout = 1ms;
+// An idle feed looks once a millisecond, so a longer gap than this is a pause of the process.
+constexpr Duration kPause = 50ms;
 
 /// Returns a duplicate of this process's UDP socket on that address, if there is one.
 FileDescriptor own_socket_on(const Address& address) {
@@ -34,6 +39,18 @@ FileDescriptor own_socket_on(const Address& address) {
       return copy;
     }
   }
+  return {};
+}
+
+/// DAQIRI joins no groups, but a ConnectX keeps its interface in the kernel, which can.
+Memberships join_through_kernel(const std::string& address, const PacketFilter& filter) try {
+  const auto interfaces = entries_of("/sys/bus/pci/devices/" + address + "/net");
+  if (address.empty()) reject("it has no address");
+  return {filter.groups, filter.from,
+          interfaces.empty() ? address : interfaces.front().filename().string()};
+} catch (const InputError& error) {
+  log::warn("source.group is not joined on {}, so the switch has to be set to send it there: {}",
+            address, error.what());
   return {};
 }
 
@@ -56,7 +73,8 @@ class DaqiriQueue final : public PacketQueue {
     traits_ = {
         .name = fmt::format("{}#{}", interface.name, queue.id),
         .buffers = source.buffers_to_hold(queue),
-        .linger = queue.linger.value_or(0ms) + 1ms,
+        .linger = queue.linger.value_or(0ms) + 1ms + (interface.stamps ? NicClock::kMaxDelay : 0ms),
+        .has_stamps = interface.stamps,
         .fix_for_copies = "give its last memory region the kind host_pinned or device",
         .fix_for_silence = "check the flows and the queue's timeout_us in " + source.file.string()};
     for (std::size_t i = 0; i < queue.segments.size(); ++i)
@@ -64,7 +82,12 @@ class DaqiriQueue final : public PacketQueue {
     // The feed may hold half of its share of the bursts, and a quarter may wait for it.
     const std::size_t share = source.setup.max_bursts / source.queue_count();
     min_per_burst_ = divide_up(traits_.buffers, std::max<std::size_t>(share / 2, 1));
-    inbox_.choose(queue.segments.size(), std::max<std::size_t>(share / 4, 1));
+    inbox_.choose(queue.segments.size(), std::max<std::size_t>(share / 4, 1), interface.stamps);
+    if (source.trusts_nic_clock) nic_clock_.emplace(traits_.name);
+    if (!source.filter.groups.empty() && queue.id == interface.queues.front().id)
+      join_ = [address = interface.address, filter = source.filter] {
+        return join_through_kernel(address, filter);
+      };
     if (queue.linger) return;
     log::warn(
         "DAQIRI holds the packets of {} until it has {}, so a stream's last frames may never "
@@ -77,6 +100,8 @@ class DaqiriQueue final : public PacketQueue {
   void open() override {
     session_->start();
     if (address_) tune_socket(*address_);
+    if (join_) memberships_ = join_();
+    last_call_ = now();
   }
 
   Loan take(std::vector<QueuedPacket>& packets) override {
@@ -84,16 +109,28 @@ class DaqiriQueue final : public PacketQueue {
     std::shared_ptr<Bursts> taken;
     int status = 0;
     std::size_t buffers = 0;
+    const std::size_t earlier = packets.size();
+    const Time called = now();
+    if (traits_.has_stamps && called - std::exchange(last_call_, called) > kPause)
+      caught_up_ = called + kPause / 2;
     while (buffers < kEnough) {
       const std::size_t before = packets.size();
       void* const burst = inbox_.take(packets, status);
+      if (burst == nullptr && !taken && status == 0 && called < caught_up_ && now() < caught_up_) {
+        std::this_thread::sleep_for(50us);
+        continue;
+      }
       if (burst == nullptr) break;
       if (!taken) taken = std::make_shared<Bursts>(session_);
       taken->bursts.push_back(burst);
       buffers += std::max(packets.size() - before, min_per_burst_);
     }
     if (status != 0) fail("DAQIRI cannot read {}: its status is {}", traits_.name, status);
-    if (!taken) return {};
+    if (!taken) {
+      found_empty_ = called;
+      return {};
+    }
+    if (traits_.has_stamps) convert_stamps(std::span(packets).subspan(earlier));
     last_taken_ = now();
     if (truncation_size_ != 0 &&
         std::ranges::count(packets, truncation_size_, &QueuedPacket::size) > 0) {
@@ -128,6 +165,16 @@ class DaqiriQueue final : public PacketQueue {
     std::vector<void*> bursts;
   };
 
+  void convert_stamps(std::span<QueuedPacket> packets) {
+    if (packets.empty()) return;
+    const ArrivalBounds bounds = ArrivalBounds::since(found_empty_ - traits_.linger);
+    free_clock_.observe(packets.back().stamp, bounds);
+    for (QueuedPacket& packet : packets) {
+      const auto exact = nic_clock_ ? nic_clock_->time_of_day(packet.stamp, bounds) : std::nullopt;
+      packet.stamp = exact ? *exact : free_clock_.time_of_day(packet.stamp, bounds);
+    }
+  }
+
   /// The socket engine waits for 32 datagrams at a time, and leaves the socket's buffer at the
   /// kernel's small default. A receive timeout lets a stream's last datagrams through. DAQIRI would
   /// warn of every timeout, so its warnings are turned off.
@@ -155,6 +202,15 @@ class DaqiriQueue final : public PacketQueue {
   FileDescriptor socket_;
   std::uint32_t drops_ = 0;
   Time last_taken_;
+  std::function<Memberships()> join_;
+  Memberships memberships_;
+  std::optional<NicClock> nic_clock_;
+  FreeRunningClock free_clock_;
+  Time found_empty_ = now();
+  Time last_call_;
+  // After the process has been paused, DAQIRI's own thread has yet to fetch what the NIC has kept.
+  // Until this time, an empty queue is therefore not taken to mean that nothing has arrived.
+  Time caught_up_;
 };
 
 }  // namespace

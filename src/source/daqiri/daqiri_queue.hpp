@@ -19,6 +19,8 @@ struct DaqiriOptions {
   PacketFilter filter;
   /// All of DAQIRI's file, with the queues that are not to be read.
   DaqiriDriver::Setup setup{};
+  /// Whether the NIC's clock is said to show the time of day.
+  bool trusts_nic_clock = false;
 
   [[nodiscard]] std::uint32_t queue_count() const;
   /// How many of a raw queue's buffers the relay may hold, so that the NIC still has enough.

@@ -9,7 +9,8 @@
 
 namespace headrace {
 
-void DaqiriInbox::choose(std::size_t segments, std::size_t max_waiting) {
+void DaqiriInbox::choose(std::size_t segments, std::size_t max_waiting, bool stamps) {
+  stamps_ = stamps;
   segments_ = segments;
   max_waiting_ = max_waiting;
 }
@@ -17,7 +18,7 @@ void DaqiriInbox::choose(std::size_t segments, std::size_t max_waiting) {
 void* DaqiriInbox::take(std::vector<QueuedPacket>& packets, int& status) {
   last_read_.store(now(), std::memory_order_relaxed);
   const std::scoped_lock lock(mutex_);
-  if (waiting_.empty()) return driver_.take(port_, id_, segments_, packets, status);
+  if (waiting_.empty()) return driver_.take(port_, id_, segments_, stamps_, packets, status);
   const Waiting oldest = std::move(waiting_.front());
   waiting_.pop_front();
   packets.insert(packets.end(), oldest.packets.begin(), oldest.packets.end());
@@ -35,7 +36,7 @@ bool DaqiriInbox::drain() {
   // DAQIRI logs each failure, so a queue that has failed is left to its feed, which ends the run.
   for (; taken < kBurstsInTurn && drain_status_ == 0; ++taken) {
     std::vector<QueuedPacket> packets;
-    void* const burst = driver_.take(port_, id_, segments_, packets, drain_status_);
+    void* const burst = driver_.take(port_, id_, segments_, stamps_, packets, drain_status_);
     if (burst == nullptr) break;
     waiting_.push_back({burst, std::move(packets)});
     if (waiting_.size() > max_waiting_) drop_oldest();

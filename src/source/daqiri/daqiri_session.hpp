@@ -24,7 +24,7 @@ class DaqiriInbox {
     return interface == interface_ && id == id_;
   }
   /// Says that a feed will read this queue. Up to `max_waiting` bursts are then kept for it.
-  void choose(std::size_t segments, std::size_t max_waiting);
+  void choose(std::size_t segments, std::size_t max_waiting, bool stamps = false);
   void open() { port_ = driver_.port_of(interface_); }
 
   /// For the feed. It behaves as DaqiriDriver::take does.
@@ -51,6 +51,7 @@ class DaqiriInbox {
   int port_ = 0;
   std::size_t segments_ = 0;
   std::size_t max_waiting_ = 0;
+  bool stamps_ = false;
   std::atomic<Time> last_read_;
   std::atomic<std::uint64_t> dropped_{0};
   std::mutex mutex_;  // It guards DAQIRI's queue, and the members below.

@@ -191,14 +191,23 @@ std::unique_ptr<Source> read_daqiri(const SourceRequest& request) {
   if (request.counts_by_arrival() && daqiri.queue_count() > 1)
     source.refuse("`sequence: arrival` needs one queue, since several have no common order");
   daqiri.filter = read_filter(source);
+  daqiri.trusts_nic_clock = reads_nic_clock(source);
+  if (daqiri.trusts_nic_clock &&
+      (daqiri.sockets || !std::ranges::all_of(daqiri.interfaces, &Interface::stamps))) {
+    source.find("timestamps")
+        ->refuse(daqiri.sockets ? "DAQIRI's socket engine gives no stamps; use a udp source"
+                                : "DAQIRI gives no stamps unless its file has "
+                                  "`hardware_timestamps: true` under `rx`");
+  }
   return std::make_unique<DaqiriSource>(std::move(daqiri));
 }
 
 }  // namespace
 
 SourceType source_types::daqiri() {
-  return {{"config", "interface", "queues", "port", "from", "group", "vlan", "ethertype"},
-          read_daqiri};
+  return {
+      {"config", "interface", "queues", "port", "from", "group", "vlan", "ethertype", "timestamps"},
+      read_daqiri};
 }
 
 }  // namespace headrace

@@ -30,6 +30,7 @@ class Driver final : public DaqiriDriver {
                                   interface.address_,
                                   {},
                                   !interface.rx_.reorder_configs_.empty(),
+                                  interface.rx_.hardware_timestamps_,
                                   socket.local_ip_,
                                   socket.local_port_,
                                   socket.max_payload_size_});
@@ -53,8 +54,8 @@ class Driver final : public DaqiriDriver {
   }
   int port_of(const std::string& interface) override { return daqiri::get_port_id(interface); }
 
-  void* take(int port, int queue, std::size_t segments, std::vector<QueuedPacket>& packets,
-             int& status) override {
+  void* take(int port, int queue, std::size_t segments, bool stamps,
+             std::vector<QueuedPacket>& packets, int& status) override {
     daqiri::BurstParams* burst = nullptr;
     const Status result = daqiri::get_rx_burst(&burst, port, queue);
     // An empty queue is NULL_PTR to the socket engine, and NOT_READY to the others.
@@ -63,6 +64,9 @@ class Driver final : public DaqiriDriver {
     if (result != Status::SUCCESS || burst == nullptr) return nullptr;
     for (int i = 0; i < daqiri::get_num_packets(burst); ++i) {
       QueuedPacket& packet = packets.emplace_back();
+      if (std::uint64_t nanoseconds = 0;
+          stamps && daqiri::get_packet_rx_timestamp(burst, i, &nanoseconds) == Status::SUCCESS)
+        packet.stamp = Duration(static_cast<Duration::rep>(nanoseconds));
       for (int segment = 0; segment < static_cast<int>(segments); ++segment) {
         // A short packet may have no second segment, and DAQIRI would follow a null pointer.
         if (segment > 0 && (burst->pkts[segment] == nullptr || burst->pkts[segment][i] == nullptr))
@@ -106,7 +110,7 @@ class Driver final : public DaqiriDriver {
 }  // namespace headrace
 
 extern "C" __attribute__((visibility("default"))) headrace::DaqiriDriver*
-headrace_daqiri_driver_2() {
+headrace_daqiri_driver_3() {
   static headrace::Driver driver;
   return &driver;
 }

@@ -8,7 +8,6 @@
 #include "core/fail.hpp"
 #include "core/guarded.hpp"
 #include "memory/gpu.hpp"
-#include "source/ethernet/kernel_filter.hpp"
 #include "source/ethernet/packet_socket.hpp"
 #include "source/ethernet/ring_socket.hpp"
 #include "source/interface_watch.hpp"
@@ -72,9 +71,10 @@ class SocketGroup {
 
  private:
   [[nodiscard]] RingSockets make_sockets() const {
+    if (source_.nic_stamps) require_nic_stamps(link_.name);
     RingSockets sockets;
     for (std::uint32_t i = 0; i < source_.threads; ++i)
-      sockets.push_back(std::make_shared<RingSocket>(link_.name, blocks_));
+      sockets.push_back(std::make_shared<RingSocket>(link_.name, blocks_, source_.nic_stamps));
     return sockets;
   }
 
@@ -114,7 +114,7 @@ class SocketGroup {
       group = kMode | (group & 0xffffU);
     }
     attach(sockets.front()->socket(), SOL_PACKET, PACKET_FANOUT_DATA,
-           fanout_program(source_.filter, source_.fans_out_by_port()));
+           fanout_program(source_.filter, source_.fan_out()));
   }
 
   EthernetOptions source_;
@@ -176,7 +176,7 @@ std::vector<std::unique_ptr<PacketQueue>> make_ethernet_queues(const EthernetOpt
             source.threads == 1 ? source.interface : fmt::format("{}#{}", source.interface, index),
         .buffers = blocks,
         .min_worth_holding = RingSocket::kBlockBytes / 4,
-        .linger = 25ms,  // The kernel's timer may tick only 100 times a second.
+        .linger = RingSocket::kLinger + (source.nic_stamps ? NicClock::kMaxDelay : 0ms),
         .has_stamps = true,
         .fix_for_silence = fmt::format("check source.port, source.ethertype and the MTU against: "
                                        "sudo tcpdump -i {} -c 1000 -w - | "

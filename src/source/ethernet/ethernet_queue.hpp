@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "source/ethernet/kernel_filter.hpp"
 #include "source/packet/packet_queue.hpp"
 #include "source/packet/packet_selector.hpp"
 
@@ -15,9 +16,12 @@ struct EthernetOptions {
   PacketFilter filter;
   std::uint32_t threads = 1;
   bool promiscuous = true;
+  bool nic_stamps = false;
 
-  /// If this is false, packets are spread over the threads at random.
-  [[nodiscard]] bool fans_out_by_port() const { return filter.ports.size() >= threads; }
+  [[nodiscard]] FanOut fan_out() const {
+    if (filter.ports.size() >= threads) return FanOut::by_port;
+    return filter.groups.size() >= threads ? FanOut::by_group : FanOut::at_random;
+  }
 };
 
 /// Makes an AF_PACKET ring for each thread. With a GPU, it tries to pin the rings, so that the

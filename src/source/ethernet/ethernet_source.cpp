@@ -4,6 +4,7 @@
 #include "source/ethernet/ethernet_queue.hpp"
 #include "source/ethernet/packet_socket.hpp"
 #include "source/network_checks.hpp"
+#include "source/nic_clock.hpp"
 #include "source/packet/filter_keys.hpp"
 #include "source/packet/queue_feed.hpp"
 #include "source/source_table.hpp"
@@ -41,10 +42,13 @@ class EthernetSource final : public Source {
   [[nodiscard]] std::optional<SendTarget> send_target() const override {
     return SendTarget{.raw = {{options_.interface, options_.filter}}};
   }
-  [[nodiscard]] bool spreads_at_random() const override { return !options_.fans_out_by_port(); }
+  [[nodiscard]] bool spreads_at_random() const override {
+    return options_.fan_out() == FanOut::at_random;
+  }
 
   void diagnose(const PatternPackets* pattern, doctor::Findings& findings) const override {
     const Link link(options_.interface);
+    if (options_.nic_stamps) require_nic_stamps(link.name);
     doctor::check_mtu(pattern, link.name, link.mtu, options_.filter.ether_type ? 0 : 28, findings);
     try {
       make_packet_socket();
@@ -72,21 +76,27 @@ std::unique_ptr<Source> read_ethernet(const SourceRequest& request) {
   if (const Setting* threads = source.find("threads")) {
     const std::uint32_t by_port = ethernet.threads;
     ethernet.threads = threads->count_or_auto(1, kMaxPorts).value_or(by_port);
-    if (ethernet.threads > by_port && (!layout.can_be_spread() || layout.spec().code.needs_order)) {
+    const std::size_t in_order =
+        request.counts_by_arrival() ? 1
+                                    : std::max<std::size_t>(by_port, ethernet.filter.groups.size());
+    if (ethernet.threads > in_order &&
+        (!layout.can_be_spread() || layout.spec().code.needs_order)) {
       threads->refuse(fmt::format(
           "this layout needs each port's packets in order, on one thread; give {} at most",
-          by_port));
+          in_order));
     }
   }
   if (const Setting* promiscuous = source.find("promiscuous"))
     ethernet.promiscuous = promiscuous->flag();
+  ethernet.nic_stamps = reads_nic_clock(source);
   return std::make_unique<EthernetSource>(std::move(ethernet));
 }
 
 }  // namespace
 
 SourceType source_types::ethernet() {
-  return {{"interface", "port", "from", "group", "vlan", "ethertype", "threads", "promiscuous"},
+  return {{"interface", "port", "from", "group", "vlan", "ethertype", "threads", "promiscuous",
+           "timestamps"},
           read_ethernet};
 }
 

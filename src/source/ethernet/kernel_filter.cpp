@@ -4,6 +4,8 @@
 
 #include <functional>
 
+#include "core/bytes.hpp"
+
 namespace headrace {
 namespace {
 
@@ -65,6 +67,26 @@ KernelProgram by_udp(const KernelProgram& by_port, const KernelProgram& unknown_
          other;
 }
 
+/// Takes the last four bytes of a group in A, and returns its index in the list. The program's size
+/// is limited, so after many separate ranges, those bytes themselves choose the thread.
+KernelProgram index_of_group(const std::vector<Address>& groups) {
+  constexpr std::size_t kMaxRanges = 64;
+  const auto end_of = [&](std::size_t index) {
+    return load_big<std::uint32_t>(groups[index].host_bytes().last(4).data());
+  };
+  KernelProgram program;
+  for (std::uint32_t first = 0, ranges = 0; first < groups.size() && ranges < kMaxRanges;
+       ++ranges) {
+    std::uint32_t last = first;
+    while (last + 1 < groups.size() && end_of(last + 1) == end_of(last) + 1) ++last;
+    program.push_back({BPF_JMP | BPF_JGE | BPF_K, 0, 3, end_of(first)});
+    program.push_back({BPF_JMP | BPF_JGT | BPF_K, 2, 0, end_of(last)});
+    program = program + op(BPF_ALU | BPF_SUB | BPF_K, end_of(first) - first) + op(BPF_RET | BPF_A);
+    first = last + 1;
+  }
+  return program + op(BPF_RET | BPF_A);
+}
+
 }  // namespace
 
 KernelProgram filter_program(const PacketFilter& filter) {
@@ -79,9 +101,14 @@ KernelProgram filter_program(const PacketFilter& filter) {
   return incoming + by_udp(by_port + (filter.ports.empty() ? keep : drop), keep, drop);
 }
 
-KernelProgram fanout_program(const PacketFilter& filter, bool by_port) {
+KernelProgram fanout_program(const PacketFilter& filter, FanOut fan_out) {
+  if (fan_out == FanOut::by_group) {
+    return past_tags() +
+           when(BPF_JEQ, kIpv6Type, fetch(BPF_W, kNetwork + 36) + op(BPF_JMP | BPF_JA, 1)) +
+           fetch(BPF_W, kNetwork + 16) + index_of_group(filter.groups);
+  }
   KernelProgram choose;
-  for (std::uint32_t index = 0; by_port && index < filter.ports.size(); ++index)
+  for (std::uint32_t index = 0; fan_out == FanOut::by_port && index < filter.ports.size(); ++index)
     choose = choose + when(BPF_JEQ, filter.ports[index], return_value(index));
   choose = choose + op(BPF_LD | BPF_W | BPF_ABS, kAncillary + SKF_AD_RANDOM) + op(BPF_RET | BPF_A);
   return filter.ether_type ? choose : by_udp(choose, return_value(0), return_value(0));

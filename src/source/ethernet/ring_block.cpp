@@ -40,14 +40,30 @@ QueuedPacket describe_entry(const tpacket3_hdr& header, Bytes frame, bool has_of
   return packet;
 }
 
+void convert_stamp(const tpacket3_hdr& header, RingStamps& stamps, Duration& stamp) {
+  if ((header.tp_status & TP_STATUS_TS_RAW_HARDWARE) != 0) {
+    const auto time = stamps.clock.time_of_day(stamp, stamps.bounds);
+    stamps.any_wrong |= !time;
+    stamp = time.value_or(stamps.bounds.earliest);
+  } else if (stamps.expected) {
+    stamps.clock.warn_of_no_stamp();
+  }
+}
+
 }  // namespace
 
-BadEntries read_ring_block(Bytes block, bool has_offload_header,
-                           std::vector<QueuedPacket>& packets) {
+BadEntries read_ring_block(Bytes block, bool has_offload_header, std::vector<QueuedPacket>& packets,
+                           RingStamps* stamps) {
   const tpacket_hdr_v1 contents = header_at<tpacket_block_desc>(block.data()).hdr.bh1;
   const std::size_t end = std::min<std::size_t>(contents.blk_len, block.size());
   const std::size_t headers =
       sizeof(tpacket3_hdr) + (has_offload_header ? sizeof(OffloadHeader) : 0);
+  if (stamps != nullptr) {
+    // The kernel notes by its own clock when it began to fill the block.
+    const Duration opened = std::chrono::seconds(contents.ts_first_pkt.ts_sec) +
+                            Duration(contents.ts_first_pkt.ts_nsec);
+    stamps->bounds.earliest = std::max(stamps->bounds.earliest, opened);
+  }
   BadEntries bad;
   std::size_t at = contents.offset_to_first_pkt;
   std::size_t left = std::min<std::size_t>(contents.num_pkts, block.size() / headers);
@@ -63,6 +79,7 @@ BadEntries read_ring_block(Bytes block, bool has_offload_header,
     } else {
       packets.push_back(describe_entry(header, block.subspan(at + header.tp_mac, header.tp_snaplen),
                                        has_offload_header));
+      if (stamps != nullptr) convert_stamp(header, *stamps, packets.back().stamp);
     }
     at += size;
   }

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/bytes.hpp"
+#include "source/nic_clock.hpp"
 #include "source/packet/packet_queue.hpp"
 
 namespace headrace {
@@ -17,8 +18,18 @@ struct BadEntries {
   std::size_t out_of_bounds = 0;
 };
 
+/// What is needed to read the NIC's stamps in a block.
+struct RingStamps {
+  NicClock& clock;
+  ArrivalBounds bounds;
+  /// Whether every entry should have one.
+  bool expected = true;
+  /// Set if a stamp was not believed. Its packet gets the earliest time that is possible.
+  bool any_wrong = false;
+};
+
 /// Appends the packets of a block of a TPACKET_V3 ring. It reads nothing outside the block.
-BadEntries read_ring_block(Bytes block, bool has_offload_header,
-                           std::vector<QueuedPacket>& packets);
+BadEntries read_ring_block(Bytes block, bool has_offload_header, std::vector<QueuedPacket>& packets,
+                           RingStamps* stamps = nullptr);
 
 }  // namespace headrace

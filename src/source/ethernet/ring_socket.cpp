@@ -1,6 +1,7 @@
 #include "source/ethernet/ring_socket.hpp"
 
 #include <linux/if_packet.h>
+#include <linux/net_tstamp.h>
 #include <poll.h>
 #include <sys/mman.h>
 
@@ -16,7 +17,7 @@
 
 namespace headrace {
 
-RingSocket::RingSocket(std::string interface, std::size_t blocks)
+RingSocket::RingSocket(std::string interface, std::size_t blocks, bool nic_stamps)
     : interface_(std::move(interface)),
       socket_(make_packet_socket()),
       // The offload header gives the size of the datagrams in a packet that the kernel has merged.
@@ -38,6 +39,10 @@ RingSocket::RingSocket(std::string interface, std::size_t blocks)
     reject("the kernel cannot allocate a ring of {}: {}; lower source.ring", format_size(bytes),
            errno_text());
   ring_.reset(static_cast<std::byte*>(mapped), [bytes](std::byte* ring) { munmap(ring, bytes); });
+  if (!nic_stamps) return;
+  nic_clock_.emplace(interface_);
+  asks_for_nic_stamps_ =
+      set_option(socket_, SOL_PACKET, PACKET_TIMESTAMP, int{SOF_TIMESTAMPING_RAW_HARDWARE});
 }
 
 void RingSocket::pin() { ring_ = gpu::pin(ring_, lent_.size() * kBlockBytes); }
@@ -45,7 +50,11 @@ void RingSocket::pin() { ring_ = gpu::pin(ring_, lent_.size() * kBlockBytes); }
 PacketQueue::Loan RingSocket::take(std::vector<QueuedPacket>& packets) {
   std::byte* const block = ring_.get() + next_ * kBlockBytes;
   const std::atomic_ref status(reinterpret_cast<tpacket_block_desc*>(block)->hdr.bh1.block_status);
-  if (lent_[next_] || (status.load(std::memory_order_acquire) & TP_STATUS_USER) == 0) return {};
+  const Time before = nic_clock_ ? now() : Time();
+  if (lent_[next_] || (status.load(std::memory_order_acquire) & TP_STATUS_USER) == 0) {
+    found_empty_ = before;
+    return {};
+  }
   read({block, kBlockBytes}, packets);
   const std::size_t index = std::exchange(next_, (next_ + 1) % lent_.size());
   lent_[index] = true;
@@ -58,7 +67,15 @@ PacketQueue::Loan RingSocket::take(std::vector<QueuedPacket>& packets) {
 }
 
 void RingSocket::read(Bytes block, std::vector<QueuedPacket>& packets) {
-  const auto [unfilled, out_of_bounds] = read_ring_block(block, has_offload_header_, packets);
+  std::optional<RingStamps> stamps;
+  if (nic_clock_)
+    stamps.emplace(RingStamps{*nic_clock_, ArrivalBounds::since(found_empty_ - kLinger),
+                              asks_for_nic_stamps_});
+  const auto [unfilled, out_of_bounds] =
+      read_ring_block(block, has_offload_header_, packets, stamps ? &*stamps : nullptr);
+  // An entry has room for only one stamp, so the kernel's has to take the place of the NIC's.
+  if (stamps && stamps->any_wrong && std::exchange(asks_for_nic_stamps_, false))
+    set_option(socket_, SOL_PACKET, PACKET_TIMESTAMP, 0);
   unreadable_ += unfilled + out_of_bounds;
   drops_ -= static_cast<std::int64_t>(unfilled);
   if (unfilled + out_of_bounds == 0 || std::exchange(warned_, true)) return;

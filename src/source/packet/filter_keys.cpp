@@ -58,6 +58,11 @@ std::vector<Address> read_senders(const Setting& source, std::span<const Address
   return senders;
 }
 
+bool reads_nic_clock(const Setting& source) {
+  const Setting* clock = source.find("timestamps");
+  return clock != nullptr && clock->choice({"system", "nic"}) == 1;
+}
+
 PacketFilter read_filter(const Setting& source) {
   PacketFilter filter{read_numbers(source.find("port"), 1, 65535, kMaxPorts)};
   for (const std::uint16_t port : filter.ports) {

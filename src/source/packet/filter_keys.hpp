@@ -1,4 +1,5 @@
-// Reads the keys that several sources share for selecting packets. The functions throw InputError.
+// Reads the keys that several sources share for selecting and stamping packets. The functions throw
+// InputError.
 #pragma once
 
 #include <span>
@@ -17,6 +18,8 @@ std::vector<Address> read_addresses(const Setting& list,
                                     std::size_t max_addresses);
 /// Reads `from`, which must have a sender for each multicast group among the destinations.
 std::vector<Address> read_senders(const Setting& source, std::span<const Address> destinations);
+/// Reads `timestamps`, and returns whether it asks for the NIC's clock.
+bool reads_nic_clock(const Setting& source);
 /// Reads `port`, `from`, `group`, `vlan` and `ethertype`.
 PacketFilter read_filter(const Setting& source);
 

@@ -28,6 +28,8 @@ struct ReceivedMessage {
   Flow flow;
   /// The number of the read that took it, which ArrivalOrder sets.
   std::uint64_t read = 0;
+  /// When it arrived by the NIC's clock, or 0.
+  Duration nic_stamp{};
 };
 
 /// Puts the messages that several threads read from one socket back in the order of their arrival.

@@ -1,5 +1,7 @@
 #include "source/udp/udp_feed.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -27,9 +29,9 @@ Traffic traffic_of(const UdpReader::Found& found) {
 
 }  // namespace
 
-UdpFeed::UdpFeed(const Address& address, Options options)
+UdpFeed::UdpFeed(std::vector<Address> addresses, Options options)
     : Feed(options.memory, options.threads * options.ring_bytes),
-      address_(address),
+      addresses_(std::move(addresses)),
       options_(std::move(options)),
       filter_(options_.udp.from),
       order_(options_.threads),
@@ -46,8 +48,9 @@ UdpFeed::UdpFeed(const Address& address, Options options)
 
 void UdpFeed::open() {
   if (!interface_.empty()) watch_.emplace(interface_, reports_interface_);
-  socket_ = std::make_unique<UdpSocket>(address_, options_.udp);
-  address_ = socket_->address();
+  socket_ = std::make_unique<UdpSocket>(addresses_, options_.udp);
+  for (Address& address : addresses_) address = address.with_port(socket_->address().port());
+  if (options_.udp.nic_stamps) nic_clock_.emplace(name());
   stamping_.release();
   socket_->note_interface(interface_);
   place_ = options_.wait->add(socket_->fd());
@@ -58,6 +61,10 @@ void UdpFeed::open() {
   }
   for (std::size_t thread = 1; thread < options_.threads; ++thread)
     helpers_.emplace_back("hr-read", [this, thread] { help(thread); });
+}
+
+std::string UdpFeed::name() const {
+  return fmt::to_string(fmt::join(range_texts(addresses_), ","));
 }
 
 bool UdpFeed::has_room() {
@@ -88,6 +95,13 @@ bool UdpFeed::read_burst() {
   return reads > 0;
 }
 
+Time UdpFeed::time_of(const ReceivedMessage& message) {
+  if (!message.stamp) return clock_.unstamped();
+  const Duration stamp = *message.stamp;
+  if (!nic_clock_) return clock_.convert(stamp);
+  return clock_.convert(nic_clock_->time_of_day(message.nic_stamp, {stamp, stamp}).value_or(stamp));
+}
+
 void UdpFeed::pass_on(Burst& burst) {
   std::size_t taken = 0;
   for (const ReceivedMessage& message : order_.released(clock_)) {
@@ -99,7 +113,7 @@ void UdpFeed::pass_on(Burst& burst) {
       burst.dropped.filtered += datagrams;
       continue;
     }
-    const Time time = message.stamp ? clock_.convert(*message.stamp) : clock_.unstamped();
+    const Time time = time_of(message);
     for (std::uint32_t at = 0; at < message.size || at == 0; at += message.segment) {
       burst.datagrams.emplace_back(
           Bytes(message.data + at, std::min(message.segment, message.size - at)), time,
@@ -122,6 +136,8 @@ bool UdpFeed::read(Burst& burst) {
   if (order_.has_released() || (!has_read && !burst.datagrams.empty()))
     options_.wait->after_read(Traffic::heavy);
   if (has_read && order_.empty()) burst.drained = found.drained;
+  // A packet that the NIC has stamped may not have reached the socket yet.
+  if (burst.drained && nic_clock_) *burst.drained -= NicClock::kMaxDelay;
   if (burst.drained) clock_.drained(*burst.drained);
   return goes_on(burst);
 }

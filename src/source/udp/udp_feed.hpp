@@ -9,6 +9,7 @@
 #include "source/arrival_clock.hpp"
 #include "source/feed.hpp"
 #include "source/interface_watch.hpp"
+#include "source/nic_clock.hpp"
 #include "source/udp/arrival_order.hpp"
 #include "source/udp/socket_stamping.hpp"
 #include "source/udp/socket_wait.hpp"
@@ -37,7 +38,8 @@ class UdpFeed final : public Feed {
   };
 
   /// Throws InputError if this kernel cannot tell several threads the order of arrival.
-  UdpFeed(const Address& address, Options options);
+  /// The addresses are those of one UdpSocket.
+  UdpFeed(std::vector<Address> addresses, Options options);
   UdpFeed(UdpFeed&&) = delete;
   ~UdpFeed() override { end_helpers(); }
 
@@ -54,7 +56,7 @@ class UdpFeed final : public Feed {
   [[nodiscard]] bool nearly_full() const override { return nearly_full_; }
   [[nodiscard]] Pace pace() const override { return Pace::live; }
   [[nodiscard]] bool knows_arrival_times() const override { return stamping_.works(); }
-  [[nodiscard]] std::string name() const override { return address_.text(); }
+  [[nodiscard]] std::string name() const override;
   [[nodiscard]] std::string silence_hint() const override { return filter_.hint(name()); }
 
  private:
@@ -62,6 +64,7 @@ class UdpFeed final : public Feed {
   bool read_socket(std::size_t thread);
   /// Reads on the lane's thread, and returns false if it could not.
   bool read_burst();
+  Time time_of(const ReceivedMessage& message);
   void pass_on(Burst& burst);
   void wait_unless_stopping();
   /// Counts the kernel's drops, and returns false when the feed has ended.
@@ -71,11 +74,12 @@ class UdpFeed final : public Feed {
   void call_helpers();
   void end_helpers();
 
-  Address address_;
+  std::vector<Address> addresses_;
   Options options_;
   HostFilter filter_;
   SocketStamping stamping_;
   ArrivalClock clock_;
+  std::optional<NicClock> nic_clock_;
   std::string interface_;
   bool reports_interface_ = false;
   std::optional<InterfaceWatch> watch_;

@@ -19,7 +19,7 @@ struct UdpMessage {
   /// Room for the control messages that are read here.
   struct alignas(cmsghdr) Control {
     std::array<std::byte, CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(timespec)) +
-                              CMSG_SPACE(sizeof(sockaddr_in6))>
+                              CMSG_SPACE(3 * sizeof(timespec)) + CMSG_SPACE(sizeof(sockaddr_in6))>
         bytes;
   };
 
@@ -31,9 +31,9 @@ struct UdpMessage {
         return part->cmsg_level == level && part->cmsg_type == type;
       };
       if (is(SOL_SOCKET, SO_TIMESTAMPNS)) {
-        timespec time{};
-        std::memcpy(&time, data, sizeof time);
-        stamp = std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
+        stamp = time_at(data);
+      } else if (is(SOL_SOCKET, SO_TIMESTAMPING)) {
+        nic_stamp = time_at(data + 2 * sizeof(timespec));  // The last of three is the NIC's.
       } else if (is(IPPROTO_UDP, UDP_GRO)) {
         merged_size = load<std::uint32_t>(data);
       } else if (is(IPPROTO_IP, IP_ORIGDSTADDR) || is(IPPROTO_IPV6, IPV6_ORIGDSTADDR)) {
@@ -55,10 +55,19 @@ struct UdpMessage {
 
   /// The time of day at which it arrived, since 1970.
   std::optional<Duration> stamp;
+  /// When it arrived by the NIC's clock, or 0.
+  Duration nic_stamp{};
   /// If it is not 0, the kernel has merged several datagrams of this size into the message.
   std::uint32_t merged_size = 0;
   /// The host that it was sent to. It is empty unless the socket is bound to all addresses.
   Bytes destination;
+
+ private:
+  static Duration time_at(const std::byte* data) {
+    timespec time{};
+    std::memcpy(&time, data, sizeof time);
+    return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
+  }
 };
 
 }  // namespace headrace

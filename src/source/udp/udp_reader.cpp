@@ -30,6 +30,7 @@ std::string HostFilter::hint(const std::string& feed) const {
 UdpReader::UdpReader(const UdpSocket& socket, HostFilter& filter, std::span<std::byte> memory)
     : socket_(socket),
       filter_(filter),
+      groups_(socket.groups()),
       blocks_(memory),
       destination_{
           {}, group_id(UdpMessage::host_on_wire(socket.address().data())), socket.address().port()},
@@ -74,12 +75,16 @@ ReceivedMessage UdpReader::describe(std::size_t message) {
   // The port has the same place in the addresses of both families.
   flow.sender = {UdpMessage::host_on_wire(&sender), ntohs(sender.sin6_port)};
   if (!told.destination.empty()) flow.group = group_id(told.destination);
-  return {nullptr, size, told.merged_size != 0 ? told.merged_size : std::max(size, 1U), told.stamp,
-          flow};
+  buffers_[message].is_for_other_address =
+      !told.destination.empty() && !groups_.admits(told.destination);
+  return {nullptr,       size, told.merged_size != 0 ? told.merged_size : std::max(size, 1U),
+          told.stamp,    flow, 0,
+          told.nic_stamp};
 }
 
 bool UdpReader::excludes(std::size_t message) {
-  return filter_.excludes(UdpMessage::host_on_wire(&buffers_[message].sender));
+  return buffers_[message].is_for_other_address ||
+         filter_.excludes(UdpMessage::host_on_wire(&buffers_[message].sender));
 }
 
 const std::byte* UdpReader::join_spilled(std::size_t message, const std::byte* slot) {
@@ -118,7 +123,6 @@ void UdpReader::discard(PacketCounts& counts) {
 }
 
 void UdpReader::fit_stride(std::size_t longest, std::size_t messages) {
-  constexpr std::size_t kMessagesRemembered = 256;
   recent_longest_ = std::max({recent_longest_, round_up(longest, kSlotAlignment), kSlotAlignment});
   stride_ = std::max(stride_, recent_longest_);
   recent_messages_ += messages;

@@ -37,7 +37,8 @@ class HostFilter {
 /// leave the memory mostly empty. The buffers are therefore `stride_` bytes apart, which is the
 /// length of the longest recent message. The excess of a longer message goes to a spill area, and
 /// the reader then copies that message whole. So no message is ever truncated, and a steady stream
-/// is never copied. The stride grows at once, and shrinks only after at least 256 shorter messages.
+/// is never copied. The stride grows at once, and after the first read it shrinks only after at
+/// least 256 shorter messages.
 class UdpReader {
  public:
   static constexpr std::size_t kMessages = 32;
@@ -68,22 +69,27 @@ class UdpReader {
 
  private:
   static constexpr std::size_t kLongestMessage = 64 * kKiB;
+  static constexpr std::size_t kMessagesRemembered = 256;
 
   struct MessageBuffers {
     std::array<iovec, 2> parts;
     sockaddr_in6 sender;
     UdpMessage::Control control;
+    /// A socket of several groups also gets what is sent to its port in other ways.
+    bool is_for_other_address;
   };
 
   std::size_t receive(std::byte* slots, std::size_t stride, std::size_t count);
   /// Sets all but the message's `data`.
   ReceivedMessage describe(std::size_t message);
+  /// Call it after `describe`.
   bool excludes(std::size_t message);
   const std::byte* join_spilled(std::size_t message, const std::byte* slot);
   void fit_stride(std::size_t longest, std::size_t messages);
 
   const UdpSocket& socket_;
   HostFilter& filter_;
+  HostSet groups_;
   BlockStack blocks_;
   Flow destination_;
   std::array<mmsghdr, kMessages> headers_{};
@@ -92,7 +98,8 @@ class UdpReader {
   std::vector<std::byte> spill_;
   std::size_t stride_ = kLongestMessage;
   std::size_t recent_longest_ = 0;
-  std::size_t recent_messages_ = 0;
+  // The first read sets the stride, or a backlog at the start would fill a small ring.
+  std::size_t recent_messages_ = kMessagesRemembered - 1;
   Found found_;
 };
 

@@ -1,5 +1,6 @@
 #include "source/udp/udp_socket.hpp"
 
+#include <linux/net_tstamp.h>
 #include <linux/sock_diag.h>
 #include <linux/udp.h>
 #include <net/if.h>
@@ -16,6 +17,16 @@
 #include "source/multicast.hpp"
 
 namespace headrace {
+
+Address address_to_bind(std::span<const Address> addresses, const std::string& interface) {
+  const Address& first = addresses.front();
+  if (addresses.size() > 1)
+    return Address::parse_host(first.is_v6() ? "::" : "0.0.0.0").with_port(first.port());
+  if (!first.is_v6() || interface.empty() || !first.is_multicast()) return first;
+  // A link-local group cannot be bound without its interface. For others, the kernel ignores it.
+  return Address::parse_host(fmt::format("{}%{}", first.host(), interface_index(interface)))
+      .with_port(first.port());
+}
 
 FileDescriptor make_udp_socket(int family) {
   FileDescriptor made(socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
@@ -67,8 +78,10 @@ std::string receiving_interface(const Address& address, const UdpOptions& option
   return interface_with(Address(own));
 }
 
-UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
-    : socket_(make_udp_socket(address.family())), address_(address), senders_(options.from) {
+UdpSocket::UdpSocket(std::span<const Address> addresses, const UdpOptions& options)
+    : socket_(make_udp_socket(addresses.front().family())), senders_(options.from) {
+  if (addresses.front().is_multicast()) groups_.assign(addresses.begin(), addresses.end());
+  const Address address = address_to_bind(addresses, options.interface);
   enlarge_receive_buffer(socket_, options.socket_buffer);
   if (options.offload && !set_option(socket_, IPPROTO_UDP, UDP_GRO, 1)) {
     log::warn(
@@ -77,15 +90,23 @@ UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
         errno_text());
   }
   set_option(socket_, SOL_SOCKET, SO_TIMESTAMPNS, 1);
+  if (options.nic_stamps) {
+    set_option(socket_, SOL_SOCKET, SO_TIMESTAMPING,
+               int{SOF_TIMESTAMPING_RX_HARDWARE | SOF_TIMESTAMPING_RAW_HARDWARE});
+  }
   if (std::ranges::all_of(address.host_bytes(),
                           [](std::byte part) { return part == std::byte{}; })) {
     // Such a socket gets datagrams for many addresses, and an IPv6 one for those of IPv4 too.
     set_option(socket_, IPPROTO_IP, IP_RECVORIGDSTADDR, 1);
     if (address.is_v6()) set_option(socket_, IPPROTO_IPV6, IPV6_RECVORIGDSTADDR, 1);
   }
-  // Several programs may listen to one group. Binding to the group's address keeps other groups
-  // out.
-  if (address.is_multicast()) set_option(socket_, SOL_SOCKET, SO_REUSEADDR, 1);
+  // Several programs may listen to one group, and several sockets to the groups of one port.
+  if (!groups_.empty()) {
+    set_option(socket_, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (address.is_v6()) set_option(socket_, IPPROTO_IPV6, IPV6_V6ONLY, 1);
+    // Joining before binding leaves no moment in which another program's groups could get in.
+    join_groups(socket_, groups_, senders_, options.interface);
+  }
   if (bind(fd(), address.data(), address.size()) != 0) {
     const int cause = errno;
     reject("cannot receive on {}: {}; {}", address.text(), errno_text(cause),
@@ -96,18 +117,16 @@ UdpSocket::UdpSocket(const Address& address, const UdpOptions& options)
   socklen_t size = sizeof bound;
   getsockname(fd(), reinterpret_cast<sockaddr*>(&bound), &size);
   address_ = Address(bound);
-  if (address.is_multicast()) join_groups(socket_, {&address_, 1}, senders_, options.interface);
 }
 
 void UdpSocket::note_interface(const std::string& interface) {
-  if (address_.is_multicast()) joined_on_ = if_nametoindex(interface.c_str());
+  joined_on_ = if_nametoindex(interface.c_str());
 }
 
 void UdpSocket::join_again(const std::string& interface) {
-  if (!address_.is_multicast()) return;
-  // The socket still lists the old membership, and may have only a few.
-  leave_groups(socket_, {&address_, 1}, joined_on_);
-  join_groups(socket_, {&address_, 1}, senders_, interface);
+  // The socket still lists the old memberships, and may have only a few.
+  leave_groups(socket_, groups_, joined_on_);
+  join_groups(socket_, groups_, senders_, interface);
   note_interface(interface);
 }
 
