@@ -35,7 +35,7 @@ class Unpacker {
   explicit Unpacker(const Packing& packing) : packing_(packing) {
     for (std::uint32_t lane = 0; lane < kGroup; ++lane) plan(lane);
     if (packing.levels != nullptr)
-      std::copy_n(packing.levels, std::min(kGroup, 1U << packing.bits), first_levels_.begin());
+      std::copy_n(packing.levels, std::min(2 * kGroup, 1U << packing.bits), first_levels_.begin());
   }
 
   /// Signed samples are extended to 32 bits.
@@ -56,11 +56,18 @@ class Unpacker {
     const float* const levels = packing_.levels;
     if (levels == nullptr)
       return store([](auto code) HWY_ATTR { return hn::ConvertTo(Floats(), code); });
-    if (1U << packing_.bits > hn::Lanes(Floats()))
+    if (1U << packing_.bits > 2 * hn::Lanes(Floats()))
       return store([levels](auto code)
                        HWY_ATTR { return hn::GatherIndex(Floats(), levels, code); });
-    store([table = hn::LoadU(Floats(), first_levels_.data())](auto code)
-              HWY_ATTR { return hn::TableLookupLanes(table, hn::IndicesFromVec(Floats(), code)); });
+    const auto lanes = static_cast<std::int32_t>(hn::Lanes(Floats()));
+    const auto low = hn::LoadU(Floats(), first_levels_.data());
+    const auto high = hn::LoadU(Floats(), first_levels_.data() + lanes);
+    const auto last = hn::Set(Integers(), lanes - 1);
+    store([low, high, last](auto code) HWY_ATTR {
+      const auto lane = hn::IndicesFromVec(Floats(), hn::And(code, last));
+      return hn::IfThenElse(hn::RebindMask(Floats(), hn::Gt(code, last)),
+                            hn::TableLookupLanes(high, lane), hn::TableLookupLanes(low, lane));
+    });
   }
 
  private:
@@ -166,8 +173,8 @@ class Unpacker {
   Plan low_shifts_{};
   Plan low_masks_{};
   bool is_split_ = false;
-  /// A table this short fits in a register, which is faster than a gather.
-  std::array<float, kGroup> first_levels_{};
+  /// A table this short fits in two registers, which is faster than a gather.
+  std::array<float, std::size_t{2} * kGroup> first_levels_{};
 };
 
 }  // namespace headrace::cpu::HWY_NAMESPACE
