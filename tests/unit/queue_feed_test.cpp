@@ -1,5 +1,5 @@
-// Runs packets that are split or in device memory, as DAQIRI's raw engines deliver them, through a
-// QueueFeed and the engine.
+// Runs packets that are split or in device memory, as DAQIRI's raw engines deliver them, or in
+// several pieces, as AF_XDP does, through a QueueFeed and the engine.
 #include "source/packet/queue_feed.hpp"
 
 #include <thread>
@@ -23,10 +23,11 @@ struct Nic {
   MemoryKind second;
   std::size_t split;  ///< The bytes in the first segment, or 0 for no split.
   Residence expected;
+  std::size_t piece = 0;  ///< If it is not 0, packets come in pieces of this size.
 
   friend std::ostream& operator<<(std::ostream& out, const Nic& nic) {
     return out << (nic.on_gpu ? "gpu " : "cpu ") << name_of(nic.first) << " " << nic.split << " "
-               << name_of(nic.second);
+               << name_of(nic.second) << " " << nic.piece;
   }
 };
 
@@ -61,6 +62,10 @@ class TestQueue final : public PacketQueue {
     const std::size_t start = next_ % kBuffers * kStride;
     for (std::size_t at = start; packets.size() < count; at += kStride) {
       const Bytes frame = frames_[next_++];
+      if (nic_.piece != 0) {
+        packets.push_back(in_pieces(frame, at));
+        continue;
+      }
       const std::size_t cut = nic_.split == 0 ? frame.size() : std::min(nic_.split, frame.size());
       put(nic_.first, regions_[0].data() + at, frame.first(cut));
       put(nic_.second, regions_[1].data() + at, frame.subspan(cut));
@@ -78,10 +83,25 @@ class TestQueue final : public PacketQueue {
   }
 
  private:
+  /// The pieces lie in the buffer from its end backwards, with gaps between them.
+  QueuedPacket in_pieces(Bytes frame, std::size_t buffer_at) {
+    std::vector<Bytes>& pieces = pieces_.at(buffer_at / kStride);
+    pieces.clear();
+    std::byte* to = regions_[0].data() + buffer_at + kStride;
+    for (std::size_t done = 0; done < frame.size(); done += nic_.piece) {
+      const Bytes piece = frame.subspan(done, std::min(nic_.piece, frame.size() - done));
+      to -= piece.size() + 7;
+      std::ranges::copy(piece, to);
+      pieces.emplace_back(to, piece.size());
+    }
+    return {.segments = {pieces.front()}, .later_pieces = std::span(pieces).subspan(1)};
+  }
+
   Nic nic_;
   std::vector<std::vector<std::byte>> frames_;
   Traits traits_;
   std::array<Buffer, 2> regions_;
+  std::array<std::vector<Bytes>, kBuffers> pieces_;
   std::size_t next_ = 0;
   std::atomic<std::size_t> returned_{0};
 };
@@ -217,6 +237,16 @@ INSTANTIATE_TEST_SUITE_P(
                     Nic{true, MemoryKind::host, MemoryKind::device, 48, Residence::device},
                     Nic{true, MemoryKind::host, MemoryKind::device, 64, Residence::ring},
                     Nic{true, MemoryKind::device, MemoryKind::device, 45, Residence::device}));
+
+INSTANTIATE_TEST_SUITE_P(
+    Pieces, QueuedPackets,
+    testing::Values(Nic{false, MemoryKind::host, MemoryKind::host, 0, Residence::scattered, 1001},
+                    Nic{false, MemoryKind::host, MemoryKind::host, 0, Residence::scattered, 512},
+                    Nic{false, MemoryKind::host, MemoryKind::host, 0, Residence::external, 3500},
+                    Nic{false, MemoryKind::host, MemoryKind::host, 0, Residence::ring, 45},
+                    Nic{true, MemoryKind::pinned, MemoryKind::host, 0, Residence::scattered, 1001},
+                    Nic{true, MemoryKind::pinned, MemoryKind::host, 0, Residence::scattered, 512},
+                    Nic{true, MemoryKind::host, MemoryKind::host, 0, Residence::ring, 1001}));
 
 }  // namespace
 }  // namespace headrace
