@@ -14,6 +14,8 @@
 #
 # Settings: ROCE_TIMEOUT (seconds, 300)  ROCE_RAILS (1)  ROCE_MTU (4200)  ROCE_MEM (MiB, 1024)
 #           ROCE_PCAP=1 (writes $SHARED/railN.pcap)  ROCE_KERNEL (Debian meta-package)
+#           ROCE_SUITE (a Debian suite to take the kernel from, such as trixie-backports)
+#           ROCE_NIC (more options for each virtio-net-pci device)
 set -Eeuo pipefail
 trap 'echo "soft_roce: failed at line $LINENO" >&2; exit 125' ERR
 [ $# = 3 ] || { echo "usage: $0 WORKDIR COMMAND_A COMMAND_B" >&2; exit 125; }
@@ -21,22 +23,44 @@ PATH=$PATH:/usr/sbin:/sbin
 limit=${ROCE_TIMEOUT:-300} rails=${ROCE_RAILS:-1} kernel=${ROCE_KERNEL:-linux-image-amd64}
 mkdir -p "$1"
 work=$(realpath "$1") caller=$PWD
-cache=$work/$kernel run=$work/roce-run
+cache=$work/$kernel${ROCE_SUITE:+-$ROCE_SUITE} run=$work/roce-run
+
+# Points apt's options at ROCE_SUITE on this machine's mirror, with lists of its own in the current
+# folder, so that the machine's own settings stay as they are.
+choose_suite() {
+    local mirror
+    # shellcheck disable=SC2016  # apt expands it.
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sort -u | tail -n 1)
+    mkdir -p lists/partial
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $ROCE_SUITE main" > suite.list
+    apt+=(-o "Dir::Etc::SourceList=$PWD/suite.list" -o Dir::Etc::SourceParts=-
+          -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD")
+    apt-get "${apt[@]}" -qq update
+}
 
 # Once per WORKDIR: keep the kernel image, a static busybox and the modules in load order.
 if [ ! -e "$cache/ready" ]; then
     rm -rf "$cache"; mkdir -p "$cache"/{unpack,root/{bin,mod}}; cd "$cache/unpack"
-    image=$(apt-cache depends "$kernel" | awk '/Depends: linux-image/ {print $2}')
-    apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$image" busybox-static
+    apt=(-o "APT::Sandbox::User=$(id -un)")
+    apt-get "${apt[@]}" -qq download busybox-static
+    if [ -n "${ROCE_SUITE:-}" ]; then choose_suite; fi
+    image=$(apt-cache "${apt[@]}" depends "$kernel" | awk '/Depends: linux-image/ {print $2}')
+    # A newer kernel's package only depends on those that hold its files.
+    mapfile -t parts < <(apt-cache "${apt[@]}" depends "$image" | awk '/Depends: linux-(base|binary|modules)-/ {print $2}')
+    apt-get "${apt[@]}" -qq download "$image" "${parts[@]}"
     for deb in *.deb; do dpkg -x "$deb" .; done
+    [ -e lib ] || ln -s usr/lib lib
     version=$(ls lib/modules)
     depmod -b . "$version"
     # crc32_generic is asked for by name at run time, so it is no listed dependency of rdma_rxe.
+    # Newer kernels have no such module.
+    crc=$(find "lib/modules/$version" -name 'crc32_generic.ko*' -printf crc32_generic)
     modprobe -C /dev/null -d . -S "$version" --show-depends -a \
-        virtio_pci virtio_net 9pnet_virtio 9p crc32_generic rdma_rxe rdma_ucm |
+        virtio_pci virtio_net 9pnet_virtio 9p ${crc:+"$crc"} rdma_rxe rdma_ucm |
         awk '$1 == "insmod" && !seen[$2]++ {printf "%02d %s\n", n++, $2}' |
         while read -r n file; do xz -dcf "$file" > "../root/mod/$n-$(basename "$file" .xz)"; done
-    cp bin/busybox ../root/bin/; cp "boot/vmlinuz-$version" ../vmlinuz
+    cp "$(find . -name busybox -type f -path '*/bin/*')" ../root/bin/
+    cp "$(find . -name 'vmlinuz*' -type f -size +1M -print -quit)" ../vmlinuz
     cd ..; rm -rf unpack; touch ready
 fi
 
@@ -91,7 +115,7 @@ start_guest() { # me other id other_id
     local net=() n
     for ((n = 0; n < rails; n++)); do
         net+=(-netdev "dgram,id=n$n,local.type=unix,local.path=$1$n.sock,remote.type=unix,remote.path=$2$n.sock"
-              -device "virtio-net-pci,netdev=n$n,mac=52:54:00:77:0$n:0$3,romfile=")
+              -device "virtio-net-pci,netdev=n$n,mac=52:54:00:77:0$n:0$3,romfile=${ROCE_NIC:+,$ROCE_NIC}")
         if [ "$1${ROCE_PCAP:-}" = a1 ]; then
             net+=(-object "filter-dump,id=d$n,netdev=n$n,file=rail$n.pcap,maxlen=128")
         fi
