@@ -75,6 +75,15 @@ def test_a_lossless_search_finds_a_rate_for_both_sides(lab, only, baseline):
         assert side["held"]["frames"] >= 64 and side["held"]["seconds"] > 0
 
 
+@pytest.mark.slow
+def test_xdp_stands_beside_bare_sockets(lab):
+    (row,) = rows_of(bench(lab, "pipeline", "--json", "--ports=2", "--only=AF_XDP"))
+    needs_rig(row["baseline"]["name"], row.get("note"))
+    assert row["baseline"]["name"] == "bare AF_XDP sockets"
+    for side in row, row["baseline"]:
+        assert side["runs"] or "still lost" in side["note"], side
+
+
 @pytest.mark.parametrize("name", ["transport", "pipeline"])
 def test_the_ends_can_be_started_apart(lab, name):
     address = free_address(ports=2)  # ucx_perftest takes the port after ours.

@@ -65,7 +65,7 @@ std::optional<NicFacts::XdpFeatures> xdp_features_of(const std::string& interfac
   // These are from linux/netdev.h, which older headers lack.
   constexpr std::uint8_t kGetDevice = 1;
   enum Attribute : std::uint8_t { index = 1, features = 3, zero_copy_buffers = 4 };
-  enum Feature : std::uint8_t { redirect = 2, zero_copy = 8, multi_buffer = 32 };
+  enum Feature : std::uint8_t { redirect = 2, zero_copy = 8 };
 
   const std::uint64_t family = ask_netlink(GENL_ID_CTRL, CTRL_CMD_GETFAMILY, CTRL_ATTR_FAMILY_NAME,
                                            std::array<char, 8>{"netdev"})[CTRL_ATTR_FAMILY_ID];
@@ -73,7 +73,7 @@ std::optional<NicFacts::XdpFeatures> xdp_features_of(const std::string& interfac
   auto device = ask_netlink(family, kGetDevice, index, if_nametoindex(interface.c_str()));
   if (!device.contains(features)) return std::nullopt;
   const auto has = [&](Feature feature) { return (device[features] & feature) != 0; };
-  return {{has(redirect), has(zero_copy), has(multi_buffer),
+  return {{has(redirect), has(zero_copy),
            std::max(static_cast<std::uint32_t>(device[zero_copy_buffers]), 1U)}};
 }
 

@@ -13,7 +13,6 @@ struct NicFacts {
     /// It runs XDP programs itself, before the kernel has spent any work on a packet.
     bool native = false;
     bool zero_copy = false;
-    bool multi_buffer = false;
     /// The buffers that one frame may have in zero-copy mode.
     std::uint32_t zero_copy_buffers = 1;
   };

@@ -135,8 +135,9 @@ void diagnose_xdp(const XdpOptions& options, doctor::Findings& findings) {
   } else {
     findings.push_back(
         {"xdp-mtu", Level::ok,
-         fmt::format("At the MTU of {} on {}, a packet arrives in {}", link.mtu, link.name,
-                     chunking.multi_buffer ? "several pieces" : "one piece")});
+         fmt::format(
+             "At the MTU of {} on {}, a packet arrives in {}", link.mtu, link.name,
+             chunking.multi_buffer ? "several pieces, which needs Linux 6.6" : "one piece")});
   }
 }
 
