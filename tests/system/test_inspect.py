@@ -46,6 +46,9 @@ def test_the_suggestion_for_a_public_capture_gives_its_frames(lab, folder):
     if folder.name == "velodyne":
         assert report["packets"]["placed"] == 84
         return
+    if folder.name == "spead-descriptors":
+        # Its descriptor says that the samples are big-endian, and the hash is of the wire's bytes.
+        frames = frames.astype(">u4")
     assert report["frames"]["complete"] == expected["complete"]
     assert report["frames"]["incomplete"] == expected["incomplete"]
     if report["frames"]["complete"] > 0:

@@ -61,8 +61,9 @@ def test_a_number_within_the_second_invents_no_restart(lab, vtp, threads, length
     packets, times = [], []
     for n, row in enumerate(samples):
         second, number = divmod(150 + n // threads, 200)
+        # This is VDIF's header with a wrong length, so that it is not recognised.
         header = struct.pack(
-            "<4I", 1000 + second, 40 << 24 | number, 20, n % threads << 16 | 0x4142
+            "<4I", 1000 + second, 40 << 24 | number, 77, n % threads << 16 | 0x4142
         )
         packets.append(struct.pack("<Q", 77 + n) * vtp + header + bytes(16) + row.tobytes())
         times.append(5000 * (n // threads))

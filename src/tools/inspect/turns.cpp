@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 namespace headrace::inspect {
 namespace {
 
@@ -24,12 +26,16 @@ std::optional<std::size_t> longest_turn(const Field& angle, const Samples& packe
   std::size_t jumps = 0;
   std::size_t length = 1;
   std::size_t longest = 0;
+  std::uint64_t latest_step = 0;
   for (std::size_t i = 1; i < packets.size(); ++i) {
     const std::uint64_t before = angle.read(packets[i - 1]->head);
     const std::uint64_t now = angle.read(packets[i]->head);
     if (now >= kFullTurn) return std::nullopt;
     const std::uint64_t step = (now + kFullTurn - before) % kFullTurn;
-    const bool smooth = step > 0 && step <= kLargestStep;
+    // A motor keeps its speed, also where the angle passes 0.
+    const std::uint64_t earlier = std::exchange(latest_step, step);
+    const bool smooth = step > 0 && step <= kLargestStep &&
+                        4 * std::max(step, earlier) <= 5 * std::min(step, earlier);
     jumps += smooth ? 0 : 1;
     if (now + kLargestStep < before) {
       ++falls;
@@ -40,7 +46,7 @@ std::optional<std::size_t> longest_turn(const Field& angle, const Samples& packe
   }
   const bool turns =
       falls >= 2 &&
-      (window || (fraction(smooth_falls, falls) > 0.8 && fraction(jumps, packets.size()) < 0.05));
+      (window || (fraction(smooth_falls, falls) > 0.8 && fraction(jumps, packets.size()) < 0.1));
   return turns ? std::optional(longest) : std::nullopt;
 }
 
