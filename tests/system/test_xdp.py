@@ -186,8 +186,9 @@ def test_the_whole_chain(lab, compute, private, mtu, queues, stream, keys):
         ([256, 256], "uint16", {"preset": "vita49"}),
         ([100, 301], "uint8", {"preset": "gvsp"}),
         ([25, 1600], "uint8", {"preset": "rfc4175", "pgroup": [5, 2]}),
+        ([256, 256], "uint16", {"preset": "sensor_bridge"}),
     ],
-    ids=["one-packet-frames", "spead", "vita49", "gvsp", "rfc4175"],
+    ids=["one-packet-frames", "spead", "vita49", "gvsp", "rfc4175", "sensor_bridge"],
 )
 def test_jumbo_frames_in_other_layouts(lab, compute, private, shape, dtype, layout):
     add_veth_pair(9000)
@@ -397,6 +398,7 @@ def test_nothing_stays_attached_after_a_kill(lab, private):
         ({"mode": "zero-copy"}, "(veth) has no zero-copy mode; set source.mode: auto"),
         ({"mode": "zero-copy", "interface": "lo"}, "does not run XDP"),
         ({"mode": "fast"}, "zero-copy"),
+        ({"timestamps": "nic"}, "cannot read the NIC's clock"),
         ({"threads": 2}, f"ethtool -L {NEAR} combined 2"),
         ({"ethertype": 0x0806}, "cut this machine off"),
     ],

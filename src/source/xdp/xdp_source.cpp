@@ -78,6 +78,12 @@ std::unique_ptr<Source> read_xdp(const SourceRequest& request) {
   }
   if (const Setting* promiscuous = source.find("promiscuous"))
     xdp.promiscuous = promiscuous->flag();
+  if (reads_nic_clock(source)) {
+    source.find("timestamps")
+        ->refuse(
+            "an xdp source stamps packets in the driver, and cannot read the NIC's clock; remove "
+            "the key, or use an ethernet source");
+  }
   if (const Setting* mode = source.find("mode"))
     xdp.mode = static_cast<XdpOptions::Mode>(mode->choice({"auto", "zero-copy", "copy"}));
   return std::make_unique<XdpSource>(std::move(xdp));
@@ -86,9 +92,9 @@ std::unique_ptr<Source> read_xdp(const SourceRequest& request) {
 }  // namespace
 
 SourceType source_types::xdp() {
-  return {
-      {"interface", "port", "from", "group", "vlan", "ethertype", "threads", "promiscuous", "mode"},
-      read_xdp};
+  return {{"interface", "port", "from", "group", "vlan", "ethertype", "threads", "promiscuous",
+           "timestamps", "mode"},
+          read_xdp};
 }
 
 }  // namespace headrace
