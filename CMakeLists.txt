@@ -49,8 +49,3 @@ if(HEADRACE_TESTS)
   add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
-
-file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)
-foreach(part ${parts})
-  include(${part})
-endforeach()

@@ -7,6 +7,8 @@ add_sources(headrace_relay_objects
   gvsp/gvsp.cpp
   gvsp/gvsp_preset.cpp
   gvsp/image_check.cpp
+  gvsp/pixel_format.cpp
+  gvsp/recognise.cpp
   rfc4175/line_numbering.cpp
   rfc4175/rfc4175.cpp
   rfc4175/rfc4175_preset.cpp
@@ -14,13 +16,27 @@ add_sources(headrace_relay_objects
   sls/sls_detector.cpp
   sls/sls_placement.cpp
   sls/sls_preset.cpp
+  spead/descriptor.cpp
+  spead/descriptor_check.cpp
+  spead/descriptor_collector.cpp
   spead/heap_grid.cpp
   spead/spead.cpp
   spead/spead_heaps.cpp
   spead/spead_outline.cpp
   spead/spead_preset.cpp
+)
+add_sources(headrace_relay_objects
+  sensor_bridge/frame_tracker.cpp
+  sensor_bridge/run_table.cpp
+  sensor_bridge/sensor_bridge.cpp
+  sensor_bridge/sensor_bridge_preset.cpp
+  vdif/vdif.cpp
+  vdif/vdif_header.cpp
+  vdif/vdif_preset.cpp
   vita49/vita49.cpp
   vita49/vita49_preset.cpp
+  vita49/vita_context.cpp
   vita49/vita_counter.cpp
+  vita49/vita_signal.cpp
   vita49/vita_stream.cpp
 )

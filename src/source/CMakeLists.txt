@@ -1,7 +1,9 @@
 add_sources(headrace_relay_objects
   arrival_clock.cpp
   interface_watch.cpp
+  multicast.cpp
   network_checks.cpp
+  nic_clock.cpp
   source_table.cpp
   capture/byte_stream.cpp
   capture/capture_datagrams.cpp
@@ -30,6 +32,17 @@ add_sources(headrace_relay_objects
   udp/udp_reader.cpp
   udp/udp_socket.cpp
   udp/udp_source.cpp
+)
+add_sources(headrace_relay_objects
+  xdp/bpf.cpp
+  xdp/nic_facts.cpp
+  xdp/privileges.cpp
+  xdp/xdp_attachment.cpp
+  xdp/xdp_checks.cpp
+  xdp/xdp_program.cpp
+  xdp/xdp_queue.cpp
+  xdp/xdp_socket.cpp
+  xdp/xdp_source.cpp
 )
 
 # DAQIRI links libcuda and exports libraries of its own, so it is loaded only for a pipeline that

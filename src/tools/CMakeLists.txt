@@ -6,12 +6,17 @@ add_sources(headrace_tool_objects
   send/udp_sender.cpp
 )
 add_sources(headrace_tool_objects FOR_SIZE
+  inspect/byte_count.cpp
   inspect/counters.cpp
   inspect/digits.cpp
   inspect/infer_layout.cpp
+  inspect/oran.cpp
   inspect/payload_bounds.cpp
   inspect/ramp.cpp
   inspect/records.cpp
+  inspect/rtp.cpp
+  inspect/rtp_audio.cpp
+  inspect/turns.cpp
   inspect/write_guess.cpp
 )
 add_sources(headrace_tool_objects FOR_SIZE

@@ -39,7 +39,7 @@ set(files
 list(TRANSFORM files PREPEND ${root}/src/)
 add_sources(headrace_relay_objects ${files} SEPARATE ${root}/src/compute/cpu/apply.cpp)
 
-foreach(target capture framing layout npy packets protocol)
+foreach(target capture framing gvsp_blocks layout npy packets protocol radio sensor_bridge spead_descriptors)
   add_executable(${target} ${target}.cpp)
   target_link_libraries(${target} PRIVATE headrace_client_objects headrace_relay_objects)
 endforeach()

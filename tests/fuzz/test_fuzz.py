@@ -61,6 +61,11 @@ def layouts():
     yield b"a: &a [1]\nb: |\n  text\nc: *a\nlayout:\n  preset: 'dqri'\n---\n"
 
 
+def choices(count):
+    """Seeds for a target that makes its own packets, of a kind that the last byte chooses."""
+    return lambda: (bytes(range(3, 250)) + bytes([kind]) for kind in range(count))
+
+
 def arrays():
     for array in np.zeros((2, 3), ">f8", "F"), np.zeros(4, "<u2"), np.zeros((), bool):
         np.save(file := io.BytesIO(), array)
@@ -77,9 +82,13 @@ def messages():
     ("target", "seeds", "runs"),
     [
         ("capture", captures, 10000),
-        ("packets", lambda: (bytes(range(3, 250)) + bytes([n]) for n in range(9)), 5000),
+        ("packets", choices(9), 5000),
+        ("gvsp_blocks", choices(3), 3000),
+        ("radio", choices(4), 3000),
+        ("sensor_bridge", choices(2), 3000),
+        ("spead_descriptors", choices(2), 5000),
         ("layout", layouts, 5000),
-        ("framing", lambda: (bytes(range(3, 250)) * 4 + bytes([n]) for n in range(7)), 10000),
+        ("framing", choices(7), 10000),
         ("protocol", messages, 30000),
         ("npy", arrays, 20000),
     ],

@@ -1,6 +1,7 @@
 // Shows that a lane which coalesces gives the fragments of one which parses every packet in full.
 #include <fmt/format.h>
 
+#include "camera_streams.hpp"
 #include "config/config.hpp"
 #include "engine/lane.hpp"
 #include "presets/vita49/vita_counter.hpp"
@@ -184,7 +185,8 @@ void expect_same_output(const Layout& layout, std::span<const Datagram> datagram
     // packet's.
     if (!fast.has_own_id[i] && !fast.begins_fragment[i] && !layout.spec().code.flips_tiles) {
       const auto first = std::ssize(expected) - std::ssize(layout.carried_fields());
-      std::copy_n(fast.payloads[i].begin() + first, layout.spec().keep.size(),
+      std::copy_n(fast.payloads[i].begin() + first,
+                  layout.carried_fields().size() - layout.spec().agree.size(),
                   expected.begin() + first);
     }
     ASSERT_EQ(fast.payloads[i], expected) << "payload " << i;
@@ -230,6 +232,8 @@ constexpr auto kWireCases = std::to_array<WireCase>({
     {"preset: gvsp", nullptr, 60},
     {"preset: gvsp, keep: [timestamp, packet]", [] { return camera_wire(false); }},
     {"preset: gvsp, agree: [timestamp], accept: {status: 0}", [] { return camera_wire(true); }},
+    {"preset: gvsp, keep: [offset]", multi_part_wire},
+    {"preset: gvsp, part: 0", multi_part_wire},
     {"preset: spead", nullptr, 60},
     {"preset: spead", [] { return spead2_wire(false); }},
     {"preset: spead, fields: {time: {spead_item: 0x1600}}, agree: [time]",
@@ -240,6 +244,11 @@ constexpr auto kWireCases = std::to_array<WireCase>({
      "frame_id: time / 4, position: time % 4 * 1024 + feed * 64 + offset, keep: [heap]"},
     {"preset: vita49, keep: [seconds, fraction, count]"},
     {"preset: vita49, streams: [4, 5]"},
+    {"preset: vita49, clock: {sample_rate: 9000}", [] { return radio_wire(Radio::counts_samples); }},
+    {"preset: vdif, frames_per_second: 100"},
+    {"preset: vdif, frames_per_second: 7, threads: [3, 1], vtp: true, keep: [sequence]", nullptr, 64,
+     "[2, 2048]"},
+    {"preset: vdif, frames_per_second: 7", nullptr, 64, "[64]"},
     {"preset: vita49, keep: [fraction]", [] { return radio_wire(Radio::counts_samples); }},
     {"preset: vita49", [] { return radio_wire(Radio::rounds_picoseconds); }},
     {"preset: vita49", [] { return radio_wire(Radio::has_no_clock); }},

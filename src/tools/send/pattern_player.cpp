@@ -56,6 +56,7 @@ class PatternPlayer {
       workers_[port % threads].wires.push_back(options.wire_to(port % options.ports.size()));
     max_lead_ =
         std::clamp<std::uint64_t>(32 * kMiB / writer.layout().frame_bytes(), 1, 1024) + ports_;
+    max_lead_ = std::min(max_lead_, pattern.max_lead.value_or(max_lead_));
     // The relay waits for a port that lags, but not for one sender on a port.
     if (shares_ports)
       max_lead_ = std::min(max_lead_, std::max<std::uint64_t>(*pattern.window, 2) - 1);

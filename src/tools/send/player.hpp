@@ -46,6 +46,8 @@ struct PatternOptions {
   /// If set, there may be several threads for each port. They then stay within this many frames of
   /// each other, which must not exceed the receiver's window.
   std::optional<std::uint64_t> window;
+  /// If set, no packet leaves more than this many frames ahead of another.
+  std::optional<std::uint64_t> max_lead;
 };
 
 /// Spreads whole frames over the ports round-robin. If the layout's position depends on the port or
