@@ -4,6 +4,7 @@ add_sources(headrace_relay_objects
   multicast.cpp
   network_checks.cpp
   nic_clock.cpp
+  privileges.cpp
   source_table.cpp
   capture/byte_stream.cpp
   capture/capture_datagrams.cpp
@@ -36,7 +37,6 @@ add_sources(headrace_relay_objects
 add_sources(headrace_relay_objects
   xdp/bpf.cpp
   xdp/nic_facts.cpp
-  xdp/privileges.cpp
   xdp/xdp_attachment.cpp
   xdp/xdp_checks.cpp
   xdp/xdp_program.cpp

@@ -7,6 +7,7 @@
 #include "source/nic_clock.hpp"
 #include "source/packet/filter_keys.hpp"
 #include "source/packet/queue_feed.hpp"
+#include "source/privileges.hpp"
 #include "source/source_table.hpp"
 
 namespace headrace {
@@ -56,7 +57,7 @@ class EthernetSource final : public Source {
           {"pipeline-raw", doctor::Level::ok, "It may read raw frames from " + link.name});
     } catch (const InputError&) {
       findings.push_back({"pipeline-raw", doctor::Level::error,
-                          "An ethernet source needs CAP_NET_RAW", how_to_grant_raw_access()});
+                          "An ethernet source needs CAP_NET_RAW", how_to_grant({"net_raw"})});
     }
   }
 

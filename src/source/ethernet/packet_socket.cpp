@@ -7,9 +7,9 @@
 
 #include <charconv>
 #include <cstring>
-#include <filesystem>
 
 #include "core/fail.hpp"
+#include "source/privileges.hpp"
 #include "source/udp/udp_socket.hpp"
 
 namespace headrace {
@@ -44,23 +44,11 @@ Link::Link(std::string interface) : name(std::move(interface)), index(interface_
   mtu = static_cast<unsigned>(ask(SIOCGIFMTU).ifr_mtu);
 }
 
-std::string how_to_grant_raw_access() {
-  std::error_code ignored;
-  const auto program = std::filesystem::read_symlink("/proc/self/exe", ignored);
-  // The loader ignores $ORIGIN in a program that has capabilities of its own.
-  if (std::filesystem::exists(program.parent_path() / "../lib/ucx", ignored)) {
-    return "sudo setpriv --reuid $UID --regid $(id -g) --init-groups --inh-caps +net_raw "
-           "--ambient-caps +net_raw " +
-           program.string() + " ...";
-  }
-  return "sudo setcap cap_net_raw+ep " + program.string();
-}
-
 FileDescriptor make_packet_socket() {
   FileDescriptor made(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0));
   if (!made && (errno == EPERM || errno == EACCES)) {
     reject("raw Ethernet needs CAP_NET_RAW (in Docker: --cap-add NET_RAW); run: {}",
-           how_to_grant_raw_access());
+           how_to_grant({"net_raw"}));
   }
   if (!made) fail("cannot open a packet socket: {}; use a udp source", errno_text());
   return made;

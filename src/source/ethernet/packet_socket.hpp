@@ -29,7 +29,5 @@ struct Link {
 FileDescriptor make_packet_socket();
 /// The protocol is an EtherType, ETH_P_ALL, or 0 to receive nothing.
 void bind_to_link(const FileDescriptor& socket, const Link& link, std::uint16_t protocol);
-/// A command that gives this program CAP_NET_RAW.
-std::string how_to_grant_raw_access();
 
 }  // namespace headrace

@@ -8,7 +8,7 @@
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
-#include "source/xdp/privileges.hpp"
+#include "source/privileges.hpp"
 
 namespace headrace::bpf {
 namespace {
@@ -37,7 +37,7 @@ Map::Map(bpf_map_type type, std::size_t key_bytes, std::size_t value_bytes, std:
   attributes.value_size = static_cast<std::uint32_t>(value_bytes);
   attributes.max_entries = static_cast<std::uint32_t>(entries);
   map_ = FileDescriptor(call_kernel(BPF_MAP_CREATE, attributes));
-  if (!map_ && errno == EPERM) reject_for_privileges("create a BPF map");
+  if (!map_ && errno == EPERM) reject_for_xdp_privileges("create a BPF map");
   if (!map_)
     reject("this kernel cannot create a BPF map: {}; use an ethernet source", errno_text());
 }
@@ -135,7 +135,7 @@ FileDescriptor Assembler::load_as_xdp(bool multi_buffer) const {
   FileDescriptor program(call_kernel(BPF_PROG_LOAD, attributes));
   if (program) return program;
   const int error = errno;
-  if (error == EPERM) reject_for_privileges("load an XDP program");
+  if (error == EPERM) reject_for_xdp_privileges("load an XDP program");
 
   std::string reasons(1U << 22U, '\0');
   attributes.log_level = 1;
@@ -145,7 +145,7 @@ FileDescriptor Assembler::load_as_xdp(bool multi_buffer) const {
   log::debug("the kernel's verifier says:\n{}", reasons.c_str());
   // Some kernels let only a process with CAP_PERFMON compare two pointers into a packet.
   if (reasons.find("prohibited") != std::string::npos)
-    reject_for_privileges("load an XDP program", "perfmon");
+    reject_for_xdp_privileges("load an XDP program", "perfmon");
   reject(
       "this kernel refuses the XDP program: {}. An xdp source needs Linux 5.9, and 6.6 for jumbo "
       "frames; an ethernet source works on any",

@@ -10,8 +10,8 @@
 
 #include "core/fail.hpp"
 #include "core/units.hpp"
+#include "source/privileges.hpp"
 #include "source/udp/udp_socket.hpp"
-#include "source/xdp/privileges.hpp"
 
 namespace headrace {
 namespace {
@@ -44,7 +44,7 @@ struct XdpSocket::LentChunks {
 XdpSocket::XdpSocket(MemoryKind memory, std::size_t bytes, Chunking chunking)
     : chunking_(chunking), socket_(socket(AF_XDP, SOCK_RAW | SOCK_CLOEXEC, 0)) {
   if (!socket_ && (errno == EPERM || errno == EACCES))
-    reject_for_privileges("open an AF_XDP socket");
+    reject_for_xdp_privileges("open an AF_XDP socket");
   if (!socket_) reject("this kernel has no AF_XDP: {}; use an ethernet source", errno_text());
   // The kernel wants whole pages, which may be as large as this.
   memory_ = Buffer(memory, bytes - bytes % (64 * kKiB));
@@ -68,7 +68,7 @@ void XdpSocket::register_memory() {
   region.chunk_size = chunking_.chunk_bytes;
   if (set_option(socket_, SOL_XDP, XDP_UMEM_REG, region)) return;
   if (errno == ENOBUFS)
-    reject_for_privileges(fmt::format("lock {} of packet memory", format_size(memory_.size())));
+    reject_for_xdp_privileges(fmt::format("lock {} of packet memory", format_size(memory_.size())));
   reject("the kernel refuses {} of packet memory: {}; lower source.ring",
          format_size(memory_.size()), errno_text());
 }

@@ -25,10 +25,10 @@ PlayOptions options_to_reach(const Config& config, const SendArguments& argument
     }
     return options;
   }
-  if (!arguments.mac.empty()) reject("--mac works only with an ethernet source");
+  if (!arguments.mac.empty()) reject("--mac works only with an ethernet or xdp source");
   if (target) return {target->addresses, target->udp.interface, target->udp.offload};
   reject(
-      "{}: `send` needs a udp or ethernet source to send to; try --set 'source={{type: udp, "
+      "{}: `send` needs a udp, ethernet or xdp source to send to; try --set 'source={{type: udp, "
       "listen: 127.0.0.1:4096}}'",
       arguments.pipeline.file);
 }
