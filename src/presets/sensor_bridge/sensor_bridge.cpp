@@ -210,8 +210,7 @@ class Reader final : public Format {
       log::warn(
           "the Sensor Bridge sent a frame of {} bytes that it did not mark as ended early, but "
           "frame.shape and frame.dtype make {}. Shorter frames are padded with zeros; if all "
-          "should "
-          "be full, correct those keys",
+          "should be full, correct those keys",
           length_, frame_bytes_);
     }
     parsed.frame_length = static_cast<std::uint32_t>(length_);

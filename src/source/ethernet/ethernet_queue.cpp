@@ -93,12 +93,7 @@ class SocketGroup {
     if (sockets.size() > 1) fan_out(sockets);
     for (const auto& ring : sockets)
       attach(ring->socket(), SOL_SOCKET, SO_ATTACH_FILTER, filter_program(source_.filter));
-    if (source_.promiscuous &&
-        !set_option(sockets.front()->socket(), SOL_PACKET, PACKET_ADD_MEMBERSHIP,
-                    packet_mreq{static_cast<int>(link_.index), PACKET_MR_PROMISC})) {
-      fail("cannot make {} promiscuous: {}; set source.promiscuous: false", link_.name,
-           errno_text());
-    }
+    if (source_.promiscuous) make_promiscuous(sockets.front()->socket(), link_);
     memberships_ = Memberships(source_.filter.groups, source_.filter.from, link_.name);
   }
 

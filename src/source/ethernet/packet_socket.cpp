@@ -60,4 +60,10 @@ void bind_to_link(const FileDescriptor& socket, const Link& link, std::uint16_t 
     fail("cannot bind to {}: {}", link.name, errno_text());
 }
 
+void make_promiscuous(const FileDescriptor& socket, const Link& link) {
+  if (!set_option(socket, SOL_PACKET, PACKET_ADD_MEMBERSHIP,
+                  packet_mreq{static_cast<int>(link.index), PACKET_MR_PROMISC}))
+    fail("cannot make {} promiscuous: {}; set source.promiscuous: false", link.name, errno_text());
+}
+
 }  // namespace headrace

@@ -29,5 +29,7 @@ struct Link {
 FileDescriptor make_packet_socket();
 /// The protocol is an EtherType, ETH_P_ALL, or 0 to receive nothing.
 void bind_to_link(const FileDescriptor& socket, const Link& link, std::uint16_t protocol);
+/// It lasts for as long as this packet socket is open.
+void make_promiscuous(const FileDescriptor& socket, const Link& link);
 
 }  // namespace headrace

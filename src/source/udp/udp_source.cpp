@@ -139,8 +139,7 @@ class UdpSource final : public Source {
       if (interface.empty()) {
         reject(
             "source.timestamps: {} belongs to no one NIC; listen on the NIC's own address, or for "
-            "a "
-            "group, set source.interface",
+            "a group, set source.interface",
             addresses.front().text());
       }
       require_nic_stamps(interface);

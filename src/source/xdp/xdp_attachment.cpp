@@ -1,14 +1,11 @@
 #include "source/xdp/xdp_attachment.hpp"
 
-#include <linux/if_packet.h>
-
 #include <algorithm>
 #include <thread>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
-#include "source/udp/udp_socket.hpp"
 #include "source/xdp/xdp_checks.hpp"
 
 namespace headrace {
@@ -60,11 +57,7 @@ void XdpAttachment::attach() {
   drops_at_start_ = InterfaceDrops::of(link_.name);
   if (options_.promiscuous) {
     promiscuous_ = make_packet_socket();
-    if (!set_option(promiscuous_, SOL_PACKET, PACKET_ADD_MEMBERSHIP,
-                    packet_mreq{static_cast<int>(link_.index), PACKET_MR_PROMISC})) {
-      fail("cannot make {} promiscuous: {}; set source.promiscuous: false", link_.name,
-           errno_text());
-    }
+    make_promiscuous(promiscuous_, link_);
   }
   memberships_ = Memberships(options_.filter.groups, options_.filter.from, link_.name);
 
