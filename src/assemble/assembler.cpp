@@ -67,6 +67,11 @@ void Assembler::take_notice(const Fragment& notice) {
 //
 // While a run flows, no single packet can therefore start another or move the run's front.
 bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
+  if (std::exchange(port.joins_at, std::nullopt)) --joining_ports_;
+  if (may_wait && runs_.empty() && others_may_have_origin(port, fragment.time)) {
+    port.clock = fragment.time;
+    return false;
+  }
   SenderRun* run = run_of(port, fragment.epoch);
   // Holding waits until every live port has had a packet. If this were a restart, nothing would
   // show which run a silent port's queued packets belong to.
@@ -85,6 +90,7 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
     return true;
   }
   if (!port.progress) follow_late_start(port, *run, fragment);
+  if (may_wait && ports_.size() > 1 && waits_for_joining(port, fragment.time)) return false;
   const RunPosition where = locate(port, *run, fragment.id);
   if (divert_odd_size(port, where, fragment)) return true;
   const Fit fits = within_range(port, where) ? fit(port, where, fragment) : Fit::too_late;
@@ -319,7 +325,7 @@ const Assembler::Port* Assembler::slowest() const {
   const Port* slowest = nullptr;
   FrameKey lowest;
   for (const Port& port : ports_) {
-    if (!port.live) continue;
+    if (!port.live || port.joins_at) continue;
     if (!port.progress) return &port;
     const FrameKey at{port.run, port.progress->index};
     if (slowest == nullptr || at < lowest) {

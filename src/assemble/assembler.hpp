@@ -58,6 +58,8 @@ class Assembler final : public FrameAssembler {
     Time last_heard = Time::min();
     Time last_progressed;
     Time clock;
+    /// The time of its first packet, while that waits for the other ports to come as far.
+    std::optional<Time> joins_at;
     Silence silence;
     /// The frames in which it has stepped back to fill holes, since it last went forwards.
     std::optional<std::pair<FrameKey, FrameKey>> revisited;
@@ -161,6 +163,8 @@ class Assembler final : public FrameAssembler {
   }
   [[nodiscard]] bool others_lag_behind_silence(const Port& port) const;
   [[nodiscard]] bool goes_back_over_pause(const Port& port, RunPosition where, Time time) const;
+  [[nodiscard]] bool others_may_have_origin(const Port& port, Time time) const;
+  bool waits_for_joining(Port& port, Time time);
   void follow_late_start(Port& port, SenderRun& run, const Fragment& fragment);
   void warn_of_short_run(const SenderRun& old, const SenderRun& next);
   void forget_progress_after_outage(Port& port, const Fragment& fragment);
@@ -238,6 +242,7 @@ class Assembler final : public FrameAssembler {
   std::int64_t late_horizon_;  // Up to this many frames behind, a packet is late and not a stray.
   std::deque<SenderRun> runs_;
   std::vector<Port> ports_;
+  std::size_t joining_ports_ = 0;
   Time clock_;
   Time last_placed_;
   Arrivals arrival_;

@@ -17,8 +17,8 @@ namespace headrace {
 /// them in order first, and only one frame is open at a time.
 ///
 /// A frame is complete if no packet is lost within it, and both its start and its end are known. A
-/// frame that fills its shape needs neither, since no frame is longer. docs/framing.md has the
-/// rules as users see them.
+/// frame that fills its shape needs neither, as long as no frame has been longer. docs/framing.md
+/// has the rules as users see them.
 class DelimitedAssembler final : public FrameAssembler, private Sequencer::Receiver {
  public:
   DelimitedAssembler(AssemblyRules rules, FrameSink& sink);
@@ -45,6 +45,11 @@ class DelimitedAssembler final : public FrameAssembler, private Sequencer::Recei
     std::vector<std::uint64_t> agreed;
   };
 
+  struct ClosedFrame {
+    SlotIndex slot;
+    FrameInfo info;  ///< Its `missing` is empty if it is complete.
+  };
+
   void take(Fragment packets, Lifetime lifetime) override;
   void note_loss(std::uint64_t packets) override { lost_ += packets; }
   void note_doubt() override;
@@ -54,8 +59,16 @@ class DelimitedAssembler final : public FrameAssembler, private Sequencer::Recei
   [[nodiscard]] bool tests(Boundary::Test test) const {
     return rules_.starts_frame && rules_.starts_frame->test == test;
   }
+  [[nodiscard]] bool only_angle_shows_order() const {
+    return tests(Boundary::Test::falls) && rules_.numbering.counts == Numbering::Counts::nothing;
+  }
+  [[nodiscard]] bool is_first_of_run(const Fragment& packets) const;
   [[nodiscard]] bool meets(const std::optional<Boundary>& boundary,
                            const std::uint64_t* fields) const;
+  /// Takes as many of the packets as lie in one frame, and returns their number.
+  std::uint16_t take_run(const Fragment& packets, Lifetime lifetime);
+  /// Counts the first of the packets as late if it belongs to the frame that has just closed.
+  bool take_late(const Fragment& packets);
   /// Opens, closes or marks the frame as the first of these packets calls for.
   void prepare_for(const Fragment& packets);
   void open(const Fragment& packets, bool start_is_known);
@@ -65,7 +78,9 @@ class DelimitedAssembler final : public FrameAssembler, private Sequencer::Recei
   [[nodiscard]] bool agrees(const std::uint64_t* fields) const;
   void place(Fragment packets, Lifetime lifetime);
   void spoil(bool& warned, const std::string& why);
+  void explain(std::uint64_t id, bool& warned, const std::string& why);
   void close(bool end_is_known);
+  void hand_over_closed();
 
   AssemblyRules rules_;
   FrameSink& sink_;
@@ -73,6 +88,8 @@ class DelimitedAssembler final : public FrameAssembler, private Sequencer::Recei
   Sequencer sequencer_;
   bool is_open_ = false;
   OpenFrame frame_;
+  // A turn whose packets have no counter waits here for a few more, in case one of its own is late.
+  std::optional<ClosedFrame> closed_;
   FrameFields fields_;
   TurnTracker turn_;
   std::uint64_t next_id_ = 0;
@@ -83,7 +100,7 @@ class DelimitedAssembler final : public FrameAssembler, private Sequencer::Recei
   struct {
     bool too_long = false;
     bool disagreement = false;
-    bool small_fall = false;
+    bool disorder = false;
   } warned_;
 };
 

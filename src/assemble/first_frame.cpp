@@ -11,8 +11,6 @@ namespace {
 // A sender on another port that is no module but a rival shows that within this time, as it is
 // already sending. Low latency does not shorten it.
 constexpr Duration kRefutationTime = 5ms;
-// A counter with fewer values than this wraps so often that its lowest id need not be a first one.
-constexpr std::uint64_t kNarrowPeriod = std::uint64_t{1} << 24U;
 
 }  // namespace
 
@@ -20,8 +18,7 @@ bool Assembler::nothing_precedes(const FrameTable::FirstFrame& frame) const {
   const Numbering& numbering = rules_.numbering;
   const SenderRun& run = runs_.back();
   return numbering.counts == Numbering::Counts::frames && frame.id == numbering.lowest &&
-         (numbering.period == 0 || numbering.period >= kNarrowPeriod) &&
-         (run.number() == 0 || run.after_silence());
+         !numbering.wraps_often() && (run.number() == 0 || run.after_silence());
 }
 
 bool Assembler::first_frame_is_due(std::optional<FrameKey> passed) const {

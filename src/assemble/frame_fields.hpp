@@ -23,6 +23,8 @@ class FrameFields {
   /// Takes the `last` fields from the notice that ends the frame, or zeros if `fields` is null. A
   /// packet must have been added.
   void add_end(const AssemblyRules& rules, const std::uint64_t* fields);
+  /// Says that the packets' positions in the frame turned out not to be known.
+  void forget_position() { first_at_ = kUnknownPosition; }
 
   /// Returns the values for `FrameInfo::fields`, for a frame with `length` bytes of data.
   std::vector<std::uint64_t> take(const AssemblyRules& rules, std::uint32_t length) {

@@ -16,7 +16,7 @@ class HeldPackets {
   void add(const Fragment& fragment, FrameSink& sink) {
     fragments_.push_back(fragment);
     payloads_.resize(payloads_.size() + fragment.size);
-    sink.fetch(fragment, &payloads_[payloads_.size() - fragment.size]);
+    if (fragment.size > 0) sink.fetch(fragment, &payloads_[payloads_.size() - fragment.size]);
     kept_.insert(kept_.end(), fragment.kept, fragment.kept + fields_);
   }
 

@@ -98,7 +98,18 @@ void Assembler::begin_run(Port& port, const ResyncCandidate& candidate,
   if (!runs_.empty() &&
       runs_.back().is_past_end(locate(port, runs_.back(), fragments.front().id).index))
     rules.numbering.origin.reset();
-  runs_.emplace_back(rules, runs_.empty() ? 0 : runs_.back().number() + 1, fragments,
+  // Another port may hold the packet with which a counted stream begins.
+  std::vector<Fragment> first_packets;
+  for (const Port& other : ports_) {
+    for (const ResyncCandidate& held : other.candidates) {
+      if (runs_.empty() && rules.numbering.counts != Numbering::Counts::frames &&
+          same_candidate(held.latest(), candidate.latest())) {
+        std::ranges::copy(held.fragments(), std::back_inserter(first_packets));
+      }
+    }
+  }
+  first_packets.insert(first_packets.end(), fragments.begin(), fragments.end());
+  runs_.emplace_back(rules, runs_.empty() ? 0 : runs_.back().number() + 1, first_packets,
                      candidate.after_silence());
   digests_.sample(false);
   if (runs_.size() == 1) return;

@@ -13,7 +13,7 @@ constexpr std::int64_t kPacketsPerWindow = 8;
 constexpr std::int64_t kMaxLead = 4096;
 // This many misfits in a row are the stream, and no longer duplicates.
 constexpr std::size_t kMisfitsOfNewRun = 16;
-// Fewer packets than this that come again in order are taken for duplicates without any doubt.
+// Fewer packets than this that come again are taken for duplicates, unless their payloads differ.
 constexpr std::size_t kMisfitsOfDoubt = 3;
 constexpr std::size_t kMaxGaps = 256;
 // A counter that leaps further than this has restarted, rather than lost so many packets.
@@ -28,7 +28,8 @@ Sequencer::Sequencer(const AssemblyRules& rules, FrameSink& sink, Receiver& rece
       receiver_(receiver),
       counts_(counts),
       max_lead_(std::min(kPacketsPerWindow * rules.window, kMaxLead)),
-      misfits_(rules.carried_fields()) {
+      misfits_(rules.carried_fields()),
+      digests_(rules, sink) {
   // A gap has to be given up before a narrow counter comes round to it.
   if (const std::uint64_t period = rules.numbering.period; period != 0 && period < 4 * kMaxLead)
     max_lead_ = std::clamp<std::int64_t>(static_cast<std::int64_t>(period / 4), 1, max_lead_);
@@ -61,11 +62,28 @@ void Sequencer::add_one(const Fragment& packet, Lifetime lifetime) {
 }
 
 void Sequencer::pass(const Fragment& packets, Lifetime lifetime) {
+  remember(packets);
   next_id_ = rules_.numbering.wrap(packets.id + packets.count);
   next_index_ += packets.count;
   last_passed_ = std::max(last_passed_, packets.time);
   silent_ = false;
   receiver_.take(packets, lifetime);
+}
+
+void Sequencer::remember(Fragment packets) {
+  for (std::int64_t index = next_index_;
+       packets.count > 0 && packets.size > 0 && digests_.wants(packets); packets.drop_front(1)) {
+    Fragment packet = packets;
+    packet.count = 1;
+    digests_.add({run_, index++}, packet, 0);
+  }
+}
+
+std::optional<bool> Sequencer::is_copy(const Fragment& packet) {
+  const std::int64_t lead = lead_of(packet).value_or(0);
+  if (lead >= 0 || packet.size == 0) return std::nullopt;
+  const auto original = digests_.compare({run_, next_index_ + lead}, packet);
+  return original ? std::optional(original->same) : std::nullopt;
 }
 
 void Sequencer::pass_waiting() {
@@ -112,10 +130,12 @@ void Sequencer::hold_misfit(const Fragment& packet) {
                            step >= -max_lead_ && step <= max_lead_;
     if (!continues) reject_misfits();
   }
+  if (misfits_.size() == 0) differing_misfits_ = 0;
   misfits_.add(packet, sink_);
+  if (is_copy(packet) == false) ++differing_misfits_;
   // After a silence there is no stream to disturb, but a single packet may only be late.
   const std::size_t needed = !silent_ ? kMisfitsOfNewRun : lead_of(packet) ? kMisfitsOfDoubt : 1;
-  if (misfits_.size() >= needed) accept_misfits();
+  if (misfits_.size() >= needed || differing_misfits_ > 1) accept_misfits();
 }
 
 void Sequencer::accept_misfits() {
@@ -136,6 +156,8 @@ void Sequencer::accept_misfits() {
     next_id_ = earliest.id;
     next_index_ = 0;
     gaps_.clear();
+    ++run_;
+    if (is_counted()) digests_.sample(false);
   }
   silent_ = false;
   for (const Fragment& packet : packets) add_one(packet, Lifetime::call);
@@ -144,11 +166,7 @@ void Sequencer::accept_misfits() {
 void Sequencer::reject_misfits() {
   if (misfits_.size() == 0) return;
   const HeldPackets held = std::exchange(misfits_, HeldPackets(rules_.carried_fields()));
-  // A sender that restarts after a very short run comes up to where that run stopped.
-  if (held.size() >= kMisfitsOfDoubt && lead_of(held.latest()) == -1 &&
-      std::cmp_greater_equal(held.size(), next_index_)) {
-    receiver_.note_doubt();
-  }
+  std::size_t presumed_duplicates = 0;
   for (const Fragment& packet : held.fragments()) {
     const std::optional<std::int64_t> lead = lead_of(packet);
     const bool recent = lead && *lead < 0 && *lead >= -kMaxLead;
@@ -157,7 +175,11 @@ void Sequencer::reject_misfits() {
         index < 0 ||
         std::ranges::any_of(
             gaps_, [&](const Gap& gap) { return gap.begin <= index && index < gap.end; });
-    (!recent ? counts_.stray : lost ? counts_.late : counts_.duplicate) += packet.packets;
+    const std::optional<bool> copy = is_copy(packet);
+    (!recent || copy == false ? counts_.stray
+     : lost                   ? counts_.late
+                              : counts_.duplicate) += packet.packets;
+    if (recent && !lost && !copy) ++presumed_duplicates;
     if (packet.sender == sender_ || std::exchange(warned_of_senders_, true)) continue;
     sink_.warn(fmt::format(
         "packets come from both {} and {}, but frames that vary in length take one sender at a "
@@ -165,6 +187,10 @@ void Sequencer::reject_misfits() {
         "ADDRESS}}, or give each its own port and relay",
         sender_.text(), packet.sender.text()));
   }
+  // A sender that has gone back a little comes up to where it stopped, and then seems to go on.
+  if (differing_misfits_ > 0 || presumed_duplicates >= kMisfitsOfDoubt) receiver_.note_doubt();
+  // A network that repeats packets will do so again, and then they can be compared.
+  if (presumed_duplicates > 0) digests_.sample(false);
 }
 
 void Sequencer::advance(Time time) {

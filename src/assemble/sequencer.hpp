@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "assemble/digests.hpp"
 #include "assemble/held_packets.hpp"
 #include "core/ledger.hpp"
 
@@ -15,7 +16,8 @@ namespace headrace {
 ///
 /// A packet that is next passes at once. One that is a little ahead is copied, and waits for those
 /// before it. Any other is a misfit: a duplicate, a late packet, another sender's, or the first of
-/// a new run. Misfits are copied too, and they become the stream if enough of them come in a row.
+/// a new run. Misfits are copied too, and they become the stream if enough of them come in a row,
+/// or if two differ from the packets that passed with the same counters.
 class Sequencer {
  public:
   class Receiver {
@@ -55,6 +57,9 @@ class Sequencer {
   void skip(std::int64_t packets);
   void give_up_gap();
   void wait(const Fragment& packet, std::int64_t lead);
+  void remember(Fragment packets);
+  /// Whether the packet repeats the payload that passed with its counter, if that is known.
+  std::optional<bool> is_copy(const Fragment& packet);
   void hold_misfit(const Fragment& packet);
   void accept_misfits();
   void reject_misfits();
@@ -74,6 +79,9 @@ class Sequencer {
   std::map<std::int64_t, HeldPackets> waiting_;
   std::deque<Gap> gaps_;
   HeldPackets misfits_;
+  std::size_t differing_misfits_ = 0;
+  Digests digests_;
+  std::uint32_t run_ = 0;
   bool warned_of_senders_ = false;
 };
 

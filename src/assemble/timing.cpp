@@ -81,6 +81,40 @@ bool Assembler::goes_back_over_pause(const Port& port, RunPosition where, Time t
          where.index <= run.resumed_at().index;
 }
 
+// The first packets of a stream that counts them decide where its frames begin, so they are taken
+// in their order of arrival, whichever thread is read first.
+bool Assembler::others_may_have_origin(const Port& port, Time time) const {
+  if (rules_.numbering.counts == Numbering::Counts::frames || rules_.numbering.origin) return false;
+  return std::ranges::any_of(ports_, [&](const Port& other) {
+    return &other != &port && !other.ended && std::max(other.clock, other.last_heard) < time;
+  });
+}
+
+// While ports are held back, the front stays behind the stream, and a narrow id that is unwrapped
+// from there may land a turn too early. A port's first packet therefore waits for the others to
+// come up to its time, and they go no further until it has joined them.
+bool Assembler::waits_for_joining(Port& port, Time time) {
+  if (!port.progress && rules_.numbering.wraps_often()) {
+    bool stalled = joining_ports_ > 0;
+    bool behind = false;
+    bool arrived = false;
+    for (const Port& other : ports_) {
+      if (!other.live || !other.progress) continue;
+      stalled |= other.held_back;
+      behind |= std::max(other.clock, other.last_heard) < time;
+      arrived |= other.last_heard >= time || (other.held_back && other.clock >= time);
+    }
+    if (stalled && behind && !arrived) {
+      port.joins_at = port.clock = time;
+      ++joining_ports_;
+      return true;
+    }
+  }
+  return joining_ports_ > 0 && std::ranges::any_of(ports_, [&](const Port& other) {
+           return other.joins_at && time > other.joins_at;
+         });
+}
+
 // A port that begins late with the stream's first ids lags. Unwrapping from the front would take
 // it for a port that is in step, once a narrow counter has gone round.
 void Assembler::follow_late_start(Port& port, SenderRun& run, const Fragment& fragment) {
@@ -103,8 +137,8 @@ void Assembler::warn_of_short_run(const SenderRun& old, const SenderRun& next) {
   }
   sink_.warn(
       "the sender restarted with no pause after a run shorter than assemble.timeout, so a port "
-      "that "
-      "lags by a whole run could be joined with the wrong one. Leave a pause of assemble.timeout "
+      "that lags by a whole run could be joined with the wrong one. Leave a pause of "
+      "assemble.timeout "
       "between runs, or list a field that differs between them in layout.agree");
 }
 

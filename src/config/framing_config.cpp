@@ -69,6 +69,8 @@ std::optional<Boundary> read_boundary(const Setting& layout, std::string_view ke
   }
   const Setting& test = setting->entries().front();
   if (test.key() != "falls" && test.key() != "changes") {
+    if (starts && std::ranges::count(spec.fields, test.key(), &Field::name) == 0)
+      test.refuse("it is neither a field of the layout, nor `falls` or `changes`");
     const LayoutSpec::Accept rule = read_field_values(*setting, spec).front();
     return Boundary{Boundary::Test::equals, rule.field, rule.values};
   }

@@ -83,6 +83,9 @@ Address Address::parse(std::string_view text) {
 
 Address Address::parse_host(std::string_view host) {
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  if (host.find('/') != std::string_view::npos)
+    reject("'{}' is a subnet, not a host; list the hosts, or write a range as 10.0.0.1+15", host);
+  if (std::ranges::count(host, ':') == 1) reject("'{}' has a port; give only the host here", host);
   addrinfo hints{};
   hints.ai_socktype = SOCK_DGRAM;
   addrinfo* found = nullptr;

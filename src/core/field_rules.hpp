@@ -22,6 +22,9 @@ enum class KeepRule : std::uint8_t {
 
 inline bool is_derived(KeepRule rule) { return rule >= KeepRule::length; }
 
+/// Stands for the position of a packet in a frame whose start was not seen.
+inline constexpr std::int64_t kUnknownPosition = INT64_MIN;
+
 /// How a packet's header shows that it starts or ends a frame.
 struct Boundary {
   enum class Test : std::uint8_t {

@@ -150,6 +150,9 @@ struct Numbering {
     return counts == Counts::bytes ? payload_bytes : step;
   }
 
+  /// Whether the lowest id need not be a stream's first.
+  [[nodiscard]] bool wraps_often() const { return period != 0 && period < 1U << 24U; }
+
   /// The signed distance from one id to another, by the shorter way round the wrap.
   [[nodiscard]] std::int64_t distance(std::uint64_t from, std::uint64_t to) const {
     // Some formats have a longer header too, whose ids go past the period.

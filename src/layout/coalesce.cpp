@@ -88,7 +88,8 @@ bool Coalescer::join(Fragment& coalesced, const Fragment& next) const {
 std::size_t Coalescer::extend(std::span<const Datagram> datagrams, Fragment& coalesced,
                               std::vector<std::uint64_t>& carried, ParsedHeader& parsed,
                               Format* format) {
-  if (datagrams.size() < 2 || !resembles(datagrams[1], datagrams[0])) return 0;
+  if (datagrams.size() < 2 || coalesced.size == 0 || !resembles(datagrams[1], datagrams[0]))
+    return 0;
   const std::size_t room = std::min<std::size_t>(room_in(coalesced), datagrams.size() - 1);
   stride_ = stride_with(coalesced, distance_between(datagrams[0].body, datagrams[1].body));
   if (room == 0 || stride_ == 0) return 0;

@@ -30,6 +30,7 @@ std::optional<InstrumentClock::Reading> InstrumentClock::first_sample(const Fiel
   const std::optional<Wide> packet = duration_of(counted * tick_rate.seconds, ticks_a_second);
   std::optional<Wide> into_frame = 0;
   if (sample_rate) {
+    if (position == kUnknownPosition) return std::nullopt;
     const Wide bytes = row_bytes != 0 && position > 0 ? position % row_bytes : position;
     const Wide rate = sample_rate->count.evaluate(values);
     const Wide bits = sample_bits.evaluate(values);
@@ -39,7 +40,7 @@ std::optional<InstrumentClock::Reading> InstrumentClock::first_sample(const Fiel
   if (!packet || !into_frame) return std::nullopt;
   Wide time = whole * kFemtoseconds + *packet - *into_frame;
   // The frame began before the tick counter wrapped.
-  if (time < 0 && seconds.is_constant() && !ticks.is_constant() &&
+  if (*packet < *into_frame && seconds.is_constant() && !ticks.is_constant() &&
       fits_64_bits(ticks.cycle().period - 1)) {
     time += duration_of(ticks.cycle().period * tick_rate.seconds, ticks_a_second).value_or(0);
   }

@@ -21,7 +21,7 @@ struct InstrumentClock {
 
   /// Returns the time of a frame's first sample, to the nearest picosecond, from the fields of a
   /// packet whose payload begins at `position`. That is negative if the packet began in an earlier
-  /// frame. Returns nothing if a rate that is needed is not known.
+  /// frame. Returns nothing if it needs a rate or a position that is not known.
   [[nodiscard]] std::optional<Reading> first_sample(const FieldValues& values,
                                                     std::int64_t position) const;
   [[nodiscard]] FieldSet fields() const;

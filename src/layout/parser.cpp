@@ -107,7 +107,9 @@ ParseResult Parser::read(const Datagram& datagram) {
   if (result == ParseResult::fragment) result = read_fields(layout_.in_header(), datagram.head);
   if (result == ParseResult::fragment) result = find_payload(datagram);
   if (result != ParseResult::fragment) return result;
-  if (parsed_.payload_at < datagram.body_at || parsed_.payload_size <= 0 ||
+  // A packet may have nothing but a marker.
+  const Wide shortest = spec_.is_delimited() ? 0 : 1;
+  if (parsed_.payload_at < datagram.body_at || parsed_.payload_size < shortest ||
       parsed_.payload_at + parsed_.payload_size + spec_.trailer > datagram.size) {
     return ParseResult::too_short;
   }

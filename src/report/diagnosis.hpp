@@ -21,9 +21,9 @@ std::vector<std::string> assembly_notes(const AssemblyCounters& counters,
 
 /// Each of these says what is full, and how to fix it.
 inline constexpr const char* kFullSocketFix =
-    "a buffer is full. Spread the stream over more ports, or raise source.threads, or "
-    "source.socket_buffer and the sysctl net.core.rmem_max (for ethernet: source.ring, and "
-    "`ethtool -G`)";
+    "unless a warning names another cause, a buffer is full. Spread the stream over more ports, or "
+    "raise source.threads, or source.socket_buffer and the sysctl net.core.rmem_max (for ethernet "
+    "and xdp: source.ring, and `ethtool -G`)";
 std::string stalled_output_fix(const Report& report);
 std::string no_buffer_fix(const Report& report);
 std::string no_credit_fix(const Report& report, const std::string& group);

@@ -32,7 +32,7 @@ std::unique_ptr<Source> read_source(const SourceRequest& request) {
     entry.refuse(fmt::format("a source of type {} has no such key; remove it ({})", names.at(index),
                              hint != type.hints.end()
                                  ? std::string(hint->second)
-                                 : fmt::format("it has: {}", fmt::join(type.keys, ", "))));
+                                 : fmt::format("it has: {}, ring", fmt::join(type.keys, ", "))));
   }
   return type.read(request);
 }

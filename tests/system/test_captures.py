@@ -156,8 +156,11 @@ def test_a_pipe_gives_its_frames_at_once_and_a_signal_ends_the_wait(lab):
         assert relay.stop()["frames"]["complete"] == 3
 
 
-def pieces(payload, ident, version):
+def pieces(payload, ident, version, checksum=False):
     udp = ipv4_udp(payload)[20:]
+    if checksum:  # The addresses are 0, and add nothing.
+        total = int(np.frombuffer(udp, ">u2").sum()) + 17 + len(udp)
+        udp = udp[:6] + struct.pack(">H", 65535 - total % 65535) + udp[8:]
     for at in range(0, len(udp), 96):
         part, more = udp[at : at + 96], at + 96 < len(udp)
         if version == 4:
@@ -192,6 +195,25 @@ def test_an_old_piece_is_not_spliced_into_a_datagram_with_its_id(lab, version):
     relay, report, saved = lab.replay(pcap(old + new, link=101, times=times), SMALL)
     assert np.array_equal(saved, THREE) and report["packets"]["malformed"] == 1
     assert "lacks IP fragments" in relay.err
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_loss_does_not_splice_two_datagrams_with_one_id(lab, version):
+    each = [[*pieces(packet, 7, version, checksum=True)] for packet in small_packets(range(3))]
+    each[7:9] = [each[7][:1], each[8][1:]]
+    frames = [piece for datagram in each for piece in datagram]
+    relay, report, saved = lab.replay(pcap(frames, link=101), SMALL)
+    assert np.array_equal(saved, THREE[:1]) and report["packets"]["malformed"] == 1
+    assert "UDP checksum" in relay.err
+
+
+@pytest.mark.parametrize("length", [4, 2000])
+def test_a_wrong_udp_length_is_counted(lab, length):
+    frames = [ipv4_udp(packet) for packet in small_packets(range(3))]
+    frames[-1] = frames[-1][:24] + struct.pack(">H", length) + frames[-1][26:]
+    relay, report, _ = lab.replay(pcap(frames, link=101), SMALL)
+    assert (report["packets"]["received"], report["packets"]["malformed"]) == (12, 1)
+    assert "UDP length" in relay.err
 
 
 def test_a_lost_piece_costs_one_datagram_where_all_have_one_id(lab):

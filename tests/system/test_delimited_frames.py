@@ -14,7 +14,8 @@ FIELDS = {
     "first": {"at": 2, "type": "u8", "shift": 1, "bits": 1},
     "picture": {"at": 3, "type": "u8"},
 }
-BARE = {"fields": FIELDS, "sequence": "count", "payload": {"at": 4}}
+UNKNOWN_ORIGIN = {"fields": FIELDS, "sequence": "count", "payload": {"at": 4}}
+BARE = {**UNKNOWN_ORIGIN, "sequence_origin": 0}
 MARKED = {**BARE, "ends_frame": {"marker": 1}}
 LENGTHS = [250, 100, 1, 400, 333, 200, 400, 7]
 DELIVER = {"incomplete": "deliver"}
@@ -69,9 +70,32 @@ def test_stages_see_the_padding_as_zeros(lab, compute):
 )
 def test_a_frame_is_complete_only_if_its_start_and_end_are_known(lab, keys, kept):
     sent = pictures()
-    got = play(lab, marked(sent, first=65530), [400], {**BARE, **keys})
+    got = play(lab, marked(sent, first=65530), [400], {**UNKNOWN_ORIGIN, **keys})
     assert contents(got) == sent[kept]
     assert got.report["frames"]["incomplete"] == len(sent) - len(sent[kept])
+
+
+def test_a_narrow_counter_at_0_may_only_have_wrapped(lab):
+    sent = pictures([300, 50])
+    packets = marked(sent, first=65535)[1:]
+    layout = {**UNKNOWN_ORIGIN, "ends_frame": {"marker": 1}}
+    assert contents(play(lab, packets, [400], layout)) == sent[1:]
+
+
+def test_a_frame_whose_start_is_unknown_has_no_time(lab):
+    layout = {**MARKED, "clock": {"ticks": "count * 100", "rate": 1, "sample_rate": 1}}
+    got = play(lab, marked(pictures([300, 50]))[1:], [400], layout, assemble=DELIVER)
+    assert got.field("time_seconds") == [2**64 - 1, 300]
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_marker_needs_no_payload(lab, compute, live):
+    sent = [noise(100), b"", b"", noise(50, 1)]
+    parts = [(marker, part) for frame in sent for marker, part in enumerate([frame, b""])]
+    packets = [struct.pack(">HBB", at, marker, 0) + part for at, (marker, part) in enumerate(parts)]
+    packets[1:3] = packets[2], packets[1]
+    got = play(lab, packets, [400], MARKED, live, compute=compute)
+    assert contents(got) == sent and got.counts("placed") == (8,)
 
 
 def test_a_frame_that_fills_its_shape_needs_no_known_start(lab):
@@ -127,16 +151,24 @@ def test_a_frame_that_is_too_long_is_incomplete_and_explained(lab):
     assert got.counts("incomplete", "malformed") == (1, 1) and "frame.shape" in got.err
 
 
+def test_after_a_frame_that_is_too_long_a_full_one_needs_its_end(lab):
+    sent = pictures([500, 500, 100])
+    packets = marked(sent)
+    del packets[9]
+    layout = {**BARE, "starts_frame": {"first": 1}, "ends_frame": {"marker": 1}}
+    assert contents(play(lab, packets, [400], layout)) == sent[2:]
+
+
 @pytest.mark.parametrize("pause", [0, 500_000])
-@pytest.mark.parametrize("sent_before", [5, 40])
+@pytest.mark.parametrize("sent_before", [0, 1, 5, 40])
 def test_a_restart_never_joins_two_runs(lab, pause, sent_before):
     old, new = pictures([350] * 20), pictures([350] * 20, seed=100)
     packets = marked(old)[: sent_before + 1] + marked(new)
     times = [at + pause * (at > sent_before) for at in range(len(packets))]
     got = contents(play(lab, pcap_of(packets, times=times), [400], MARKED))
     whole = old[: (sent_before + 1) // 4]
-    # Without a pause, the first packets after a very short run pass for duplicates.
-    assert got == whole + new[2 if (pause, sent_before) == (0, 5) else 0 :]
+    # One packet that comes again with other data may only have a wrong counter.
+    assert got == whole + new[1 if sent_before == 0 else 0 :]
 
 
 def test_a_second_sender_is_never_mixed_in(lab):
@@ -197,11 +229,20 @@ def test_a_lost_packet_leaves_a_hole_in_its_turn(lab, compute):
     assert contents(got)[1] == turns[1][:40] + bytes(20) + turns[1][60:]
 
 
-def test_swapped_packets_without_a_counter_do_not_split_a_turn(lab):
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("at", [14, 20], ids=["within a turn", "between turns"])
+def test_swapped_packets_without_a_counter_do_not_split_a_turn(lab, at, live):
     packets, turns = scan(0, 52)
-    packets[14:16] = packets[15], packets[14]
-    got = play(lab, packets, [220], {**LIDAR, "sequence": "arrival"})
+    packets[at : at + 2] = packets[at + 1], packets[at]
+    got = play(lab, packets, [220], {**LIDAR, "sequence": "arrival"}, live)
     assert contents(got) == turns[:1] + turns[2:] and "out of order" in got.err
+
+
+def test_a_sector_that_the_lidar_leaves_out_is_no_disorder(lab):
+    angles = [*range(0, 3000, 1000), *range(27000, 36000, 1000)] * 4
+    packets = [struct.pack(">HH", 0, angle) + bytes(18) for angle in angles]
+    got = play(lab, packets, [260], {**LIDAR, "sequence": "arrival"})
+    assert got.field("bytes") == [240] * 4
 
 
 @pytest.mark.parametrize(
@@ -211,6 +252,7 @@ def test_swapped_packets_without_a_counter_do_not_split_a_turn(lab):
         ({"ends_frame": "marker"}, "as in {marker: 1}"),
         ({"ends_frame": {"marker": 2}}, "0 to 1"),
         ({"starts_frame": {"falls": "cuont"}}, "count"),
+        ({"starts_frame": {"rises": "count"}}, "nor `falls` or `changes`"),
         ({"byte_offset": "count"}, "keep one of the two"),
         ({"fields": {**FIELDS, "bytes": FIELDS["count"]}}, "give your field of that name another"),
         ({"agree": ["bytes"]}, "only for a whole frame"),

@@ -74,12 +74,14 @@ def test_time_may_run_along_a_later_axis_with_packed_samples(lab):
     assert times(got) == [2 * frame * step * 10**6 for frame in range(6)]
 
 
-def test_a_frame_that_began_before_the_ticks_wrapped_has_its_time(lab):
+@pytest.mark.parametrize("zero", [0, 1_700_000_000])
+def test_a_frame_that_began_before_the_ticks_wrapped_has_its_time(lab, zero):
     fields = {**FIELDS, "ticks": {"at": 10, "type": "u16be"}}
-    layout = {**FRAMED, "fields": fields, "clock": {"ticks": "ticks", "rate": 1, "sample_rate": 1}}
+    clock = {"seconds": zero, "ticks": "ticks", "rate": 1, "sample_rate": 1}
+    layout = {**FRAMED, "fields": fields, "clock": clock}
     packets = [packet(count, (65500 + 60 * count) % 65536) for count in range(1, 8)]
     got = play(lab, packets, [240], layout, assemble=DELIVER)
-    assert got.field("time_seconds") == [65500, 204]
+    assert got.field("time_seconds") == [zero + 65500, zero + 204]
 
 
 def test_without_a_sample_rate_every_packet_has_the_frames_time(lab):

@@ -230,6 +230,20 @@ def test_inspect_finds_threads_rate_and_levels(lab, wrap):
     assert report["frames"]["missing"] == 0
 
 
+@pytest.mark.parametrize("declared", [RATE, 2 * RATE])
+def test_a_rate_that_is_too_high_is_warned_of(lab, declared):
+    packets = packets_of(noise(5 * RATE, 2, PAYLOAD))
+    del packets[4 * RATE - 2 : 4 * RATE]
+    packets += packets_of(noise(2 * RATE, 2, PAYLOAD), first=5 * RATE)
+    relay, _, _ = lab.replay(pcap_of(packets), vdif(frames_per_second=declared))
+    assert (f"has {RATE} frames in each second" in relay.err) == (declared != RATE)
+
+
+def test_a_rate_that_one_packet_shows_is_a_guess(lab):
+    packets = packets_of(noise(RATE + 5, 1, PAYLOAD), threads=[0])
+    assert "Guess: the highest frame number" in inspect(lab, pcap_of(packets), "--suggest")
+
+
 def test_inspect_needs_a_change_of_second_or_a_stated_rate(lab):
     samples = noise(8, 2, 1000)
     assert "no change of second" in inspect(lab, pcap_of(packets_of(samples)))

@@ -153,6 +153,24 @@ def test_a_lagging_copy_of_old_context_does_not_undo_a_retune(lab):
     assert fields["frequency"] == [10**9] + [2 * 10**9] * 3
 
 
+def test_an_early_retune_does_not_undo_a_change_that_is_announced_later(lab):
+    contexts = [
+        context({FREQUENCY: 1e9, RATE: 1000}),
+        context({FREQUENCY: 2e9}, fraction=32 * 8),
+        context({RATE: 2000}, fraction=32 * 4),
+    ]
+    fields = recorded(lab, contexts + [packet(n, bytes(64)) for n in range(12)], FOUR_PACKETS)[3]
+    assert fields["frequency"] == [10**9, 10**9, 2 * 10**9]
+    assert fields["sample_rate"] == [1000, 2000, 2000]
+
+
+def test_the_context_of_an_earlier_run_does_not_come_back(lab):
+    run = [packet(n, bytes(64)) for n in range(64)]
+    first = [context({FREQUENCY: 1e9}), context({FREQUENCY: 3e9}, fraction=32 * 8), *run]
+    fields = recorded(lab, [*first, context({FREQUENCY: 1e9}), *run], FOUR_PACKETS)[3]
+    assert fields["frequency"] == [10**9] * 2 + [3 * 10**9] * 14 + [10**9] * 16
+
+
 def test_a_retune_shows_within_a_run_of_live_packets(lab):
     # The short cut for runs begins once the rate has held for 1,024 packets.
     packets = [packet(n, bytes(4)) for n in range(1200)]

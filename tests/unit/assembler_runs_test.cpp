@@ -288,6 +288,58 @@ TEST(NarrowIds, APortIsInStepAgainAfterAnOutageOfMoreThanATurn) {
   EXPECT_EQ(rig.ids(), runs({{0, 1000}, {1300, 2000}}));
 }
 
+/// Reads each port's backlog for as long as the assembler takes it, as the engine does.
+void drain(Rig& rig, std::vector<std::deque<TimedPacket>> ports) {
+  for (int round = 0; round < 10000; ++round) {
+    for (auto port = static_cast<std::uint16_t>(ports.size()); port-- > 0;) {
+      std::deque<TimedPacket>& queue = ports[port];
+      for (; !queue.empty(); queue.pop_front()) {
+        rig.set_clock(port, queue.front().time);
+        if (!rig.add(queue.front().packet, true)) break;
+      }
+      if (queue.empty()) rig.set_clock(port, 100ms + round * 1ms);
+    }
+  }
+  for (const auto& queue : ports) EXPECT_TRUE(queue.empty());
+  rig.finish();
+}
+
+TEST(NarrowIds, AFlowThatMovesToAnIdlePortStaysInItsTurn) {
+  for (const std::uint64_t moves_at : {100, 300, 560}) {
+    AssemblyRules rules = Rig::rules(2, 8, 4);
+    rules.numbering.period = 256;
+    Rig rig(rules);
+    std::vector<std::deque<TimedPacket>> ports(4);
+    for (std::uint64_t frame = 0; frame < 900; ++frame) {
+      const auto fill = static_cast<std::uint8_t>(1 + frame / 256);
+      const std::uint16_t port = frame < moves_at ? 1 : 2;
+      const Duration time = static_cast<int>(frame) * 100us;
+      ports[0].push_back({time, {frame % 256, 0, 0, 0, fill}});
+      ports[port].push_back({time + 10us, {frame % 256, 1, port, 0, fill}});
+    }
+    drain(rig, ports);
+    EXPECT_EQ(rig.delivered().size(), 900) << moves_at;
+    for (const Rig::Frame& frame : rig.delivered())
+      ASSERT_EQ(frame.bytes.front(), frame.bytes.back()) << moves_at;
+  }
+}
+
+TEST(CountedPackets, TheOriginIsTheFirstToArriveOnAnyPort) {
+  AssemblyRules rules = Rig::rules(4, 32, 3);
+  rules.numbering = {.counts = Numbering::Counts::packets, .period = 65536};
+  Rig rig(rules);
+  std::vector<std::deque<TimedPacket>> ports(3);
+  for (std::uint16_t count = 0; count < 80; ++count) {
+    const std::uint16_t port = count % 8 == 0 ? 0 : 2;
+    const auto fill = static_cast<std::uint8_t>(1 + count / 4);
+    ports[port].push_back({count * 10us, {count, 0, port, 0, fill}});
+  }
+  drain(rig, ports);
+  EXPECT_EQ(rig.delivered().size(), 20);
+  for (const Rig::Frame& frame : rig.delivered())
+    ASSERT_EQ(frame.bytes.front(), frame.bytes.back());
+}
+
 TEST(NarrowIds, APortThatBeginsLateIsNotJoinedWithFramesOneTurnAhead) {
   for (const std::uint64_t lag : {200, 256, 270}) {
     AssemblyRules rules = Rig::rules(2, 32, 2);

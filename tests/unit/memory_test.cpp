@@ -109,7 +109,7 @@ TEST(WorkScheduler, EveryBufferIsReturnedUnderLoss) {
     if (random.chance(0.3)) {
       scheduler.discard(slot);
     } else {
-      scheduler.deliver(slot, {.id = id}, 0);
+      scheduler.deliver(slot, {.id = id, .size = kFrameBytes}, 0);
       ++delivered;
     }
     if (random.chance(0.1)) scheduler.poll(now() + (random.chance(0.5) ? 2h : 0h), true);

@@ -144,6 +144,8 @@ class Reader final : public Format {
     std::optional<std::uint32_t> only_thread;
     std::optional<Header> latest;
     log::Throttle changes{{}, 3, 1min};
+    std::uint32_t numbers_used = 0;
+    bool warned_of_rate = false;
   };
 
   static void store(std::span<std::byte> header, std::size_t at, std::uint64_t words) {
@@ -208,8 +210,31 @@ class Reader final : public Format {
     return ParseResult::fragment;
   }
 
+  /// A declared rate that is too high gives wrong times, and no packet contradicts it. Loss would
+  /// not end several seconds at the same number.
+  void begin_second(std::uint32_t second) {
+    constexpr std::uint32_t kSecondsOfProof = 3;
+    const bool is_next = std::exchange(second_, second) + 1 == second;
+    const std::uint32_t used = std::exchange(numbers_used_, 0);
+    const bool as_before = std::exchange(numbers_used_before_, used) == used;
+    seconds_alike_ = is_next && as_before ? seconds_alike_ + 1 : 1;
+    // Threads that share a stream may each get only some of the numbers.
+    const std::scoped_lock lock(shared_->mutex);
+    shared_->numbers_used = std::max(shared_->numbers_used, used);
+    if (seconds_alike_ < kSecondsOfProof || shared_->numbers_used == stream_.frames_per_second ||
+        std::exchange(shared_->warned_of_rate, true)) {
+      return;
+    }
+    log::warn(
+        "the VDIF stream has {} frames in each second, but layout.frames_per_second is {}, so "
+        "frames seem to be missing and their times are wrong; correct that key",
+        shared_->numbers_used, stream_.frames_per_second);
+  }
+
   /// Sets the fields that locate a packet. It divides only when the frame changes.
   void place(const Header& header, FieldValues& values) {
+    if (header.seconds() > second_) begin_second(header.seconds());
+    numbers_used_ = std::max(numbers_used_, header.number() + 1);
     const std::uint32_t rate = stream_.frames_per_second;
     const std::uint64_t count = std::uint64_t{header.seconds()} * rate + header.number();
     if (count - first_packet_ >= packets_in_part_) {
@@ -235,6 +260,11 @@ class Reader final : public Format {
   std::array<std::uint16_t, kThreadIds> parts_{};  // The part of the frame for each thread id.
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
   Header header_{kBlank.data()};
+
+  std::uint32_t second_ = 0;
+  std::uint32_t numbers_used_ = 0;  // One more than the highest number in that second.
+  std::uint32_t numbers_used_before_ = 0;
+  std::uint32_t seconds_alike_ = 0;
 
   // These belong to the latest accepted packet. No such packet has the setup 0.
   std::uint64_t setup_ = 0;

@@ -104,7 +104,12 @@ void guess_rate(const Packets& packets, Guess& guess) {
     rate = std::max<std::uint64_t>(rate, packets.header(sample).number() + 1);
   }
   const std::uint64_t stated = stated_frames_per_second(packets);
-  std::string comment = "The highest frame number before a change of second, plus 1.";
+  // If only one packet shows the highest number, those with a higher one may have been lost.
+  const bool is_confirmed = std::ranges::count_if(packets.samples, [&](const Sample* sample) {
+                              return packets.header(sample).number() + 1 == rate;
+                            }) > 1;
+  std::string comment = fmt::format("{} highest frame number before a change of second, plus 1.",
+                                    is_confirmed ? "The" : "Guess: the");
   if (seconds.size() > 1 ? stated == rate : stated >= rate) {
     rate = stated;
     comment = "From the bandwidth in the extended header.";

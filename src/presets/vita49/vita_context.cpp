@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <tuple>
 
 namespace headrace::vita {
 namespace {
@@ -50,7 +51,10 @@ bool Context::update(const Header& header, Bytes packet) {
   // With CIF7, each field has several attributes, such as its mean, after its current value.
   const std::uint32_t attributes =
       (present & kHasAttributes) != 0 ? load_big<std::uint32_t>(&packet[at - 4]) : kCurrentValue;
-  if ((attributes & kCurrentValue) == 0) return true;
+  if ((attributes & kCurrentValue) == 0) {
+    stated = 0;
+    return true;
+  }
   const std::size_t extra_words = std::popcount(attributes & kOneWordAttributes);
   const std::size_t copies = 1 + std::popcount(attributes & kOtherAttributes) - extra_words;
 
@@ -68,7 +72,24 @@ bool Context::update(const Header& header, Bytes packet) {
     at += 4 * (words * copies + extra_words);
   }
   *this = updated;
+  stated = present;
   return true;
+}
+
+void Context::inherit(const Context& earlier) {
+  const auto lacks = [&](unsigned bit) { return (stated >> bit & 1U) == 0; };
+  if (lacks(kBandwidth)) bandwidth = earlier.bandwidth;
+  if (lacks(kRfReference)) rf_reference = earlier.rf_reference;
+  if (lacks(kRfOffset)) rf_offset = earlier.rf_offset;
+  if (lacks(kSampleRate)) sample_rate = earlier.sample_rate;
+  if (lacks(kPayloadFormat)) format = earlier.format;
+}
+
+bool Context::has_values_of(const Context& other) const {
+  const auto values = [](const Context& one) {
+    return std::tie(one.bandwidth, one.rf_reference, one.rf_offset, one.sample_rate, one.format);
+  };
+  return values(*this) == values(other);
 }
 
 bool ContextHistory::Changes::can_time(const Header& header) const {
@@ -76,43 +97,60 @@ bool ContextHistory::Changes::can_time(const Header& header) const {
          in_order.back().stamp.first <= *header.seconds + kMaxSecondsAhead;
 }
 
+bool ContextHistory::Changes::insert(const Header& header, Bytes packet, bool& changed) {
+  const Stamp stamp{header.seconds.value_or(0), header.fraction};
+  auto later = std::ranges::upper_bound(in_order, stamp, {}, &Change::stamp);
+  const Context before = (later == in_order.begin() ? *later : later[-1]).context;
+  Context context = before;
+  if (!context.update(header, packet)) return false;
+  if (stamp < in_effect) {
+    if (!after_restart) after_restart = {stamp, before};
+    after_restart->context.update(header, packet);
+  }
+  changed = after_restart || !context.has_values_of(before);
+  if (context.has_values_of(before)) return true;
+  for (later = in_order.insert(later, {stamp, context}) + 1; later != in_order.end(); ++later)
+    later->context.inherit(later[-1].context);
+  if (in_order.size() > kMaxChanges) in_order.erase(in_order.begin());
+  return true;
+}
+
 bool ContextHistory::add(const Header& header, Bytes packet) {
   const std::scoped_lock lock(mutex_);
   const Stamp stamp{header.seconds.value_or(0), header.fraction};
   const auto known = streams_.find(header.stream_id);
+  bool changed = true;
   if (known == streams_.end() || !known->second.can_time(header)) {
     Context context = known != streams_.end() ? known->second.in_order.back().context : Context();
     if (!context.update(header, packet)) return false;
     if (known == streams_.end() && streams_.size() == kMaxStreams) return true;
     streams_[header.stream_id] = {
         header.seconds ? std::optional(header.fraction_kind) : std::nullopt, {{stamp, context}}};
-  } else {
-    std::vector<Change>& changes = known->second.in_order;
-    const auto later = std::ranges::upper_bound(changes, stamp, {}, &Change::stamp);
-    const Context before = (later == changes.begin() ? *later : later[-1]).context;
-    Context context = before;
-    if (!context.update(header, packet)) return false;
-    if (context == before) return true;
-    changes.insert(later, {stamp, context});
-    if (changes.size() > kMaxChanges) changes.erase(changes.begin());
+  } else if (!known->second.insert(header, packet, changed)) {
+    return false;
   }
-  ++version_;
+  if (changed) ++version_;
   return true;
 }
 
-Context ContextHistory::at(std::uint32_t stream_id, const Header& data, Span& span) const {
+Context ContextHistory::at(std::uint32_t stream_id, const Header& data, Span& span) {
   const std::scoped_lock lock(mutex_);
   // Data without a stream id is the only stream of its radio.
   const auto known =
       !data.has_stream_id() && streams_.size() == 1 ? streams_.begin() : streams_.find(stream_id);
   if (known == streams_.end()) return {};
-  const std::vector<Change>& changes = known->second.in_order;
+  auto& [clock, changes, in_effect, after_restart] = known->second;
   if (!known->second.can_time(data)) return changes.back().context;
-  // The oldest context also stands for all that came before it.
   const Stamp stamp{data.seconds.value_or(0), data.fraction};
+  if (const auto first = std::exchange(after_restart, std::nullopt); first && stamp < in_effect) {
+    changes = {*first};
+    in_effect = first->stamp;
+  }
+  // The oldest context also stands for all that came before it.
   const auto later =
       std::ranges::upper_bound(changes.begin() + 1, changes.end(), stamp, {}, &Change::stamp);
   const Change& current = later[-1];
+  in_effect = std::max(in_effect, current.stamp);
   if (later != changes.end() && later->stamp.first == stamp.first)
     span.end = std::min(span.end, later->stamp.second);
   if (later - 1 != changes.begin() && current.stamp.first == stamp.first)

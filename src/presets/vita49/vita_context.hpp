@@ -46,14 +46,17 @@ struct Context {
   /// Takes the values that a context packet has, and leaves the others. `packet` begins with the
   /// packet's header. Returns false, having changed nothing, if it ends before those values do.
   bool update(const Header& header, Bytes packet);
+  /// Takes from `earlier` the values that the packet of the last `update` did not have.
+  void inherit(const Context& earlier);
   [[nodiscard]] Wide frequency() const { return Wide{rf_reference} + rf_offset; }
-  bool operator==(const Context&) const = default;
+  [[nodiscard]] bool has_values_of(const Context& other) const;
 
   std::int64_t bandwidth = 0;
   std::int64_t rf_reference = 0;
   std::int64_t rf_offset = 0;
   std::int64_t sample_rate = 0;
   PayloadFormat format;
+  std::uint32_t stated = 0;  ///< The bits of CIF0 for the values that its own packet had.
 };
 
 /// The recent contexts of each stream. All receive threads share it.
@@ -74,7 +77,7 @@ class ContextHistory {
   bool add(const Header& header, Bytes packet);
   /// Returns a stream's context at the time of a data packet. It narrows `span` to the fractions
   /// that have the same one.
-  Context at(std::uint32_t stream_id, const Header& data, Span& span) const;
+  Context at(std::uint32_t stream_id, const Header& data, Span& span);
   /// It changes whenever `at` may give a new answer, and is 0 until there is any context.
   [[nodiscard]] std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
 
@@ -87,12 +90,17 @@ class ContextHistory {
   struct Changes {
     /// Whether the packet's timestamp is on the clock of these changes.
     [[nodiscard]] bool can_time(const Header& header) const;
+    /// Returns what Context::update does, and sets `changed` if `at` may give a new answer.
+    bool insert(const Header& header, Bytes packet, bool& changed);
 
     std::optional<Fraction> clock;  // It is unset if the timestamps have no seconds.
     std::vector<Change> in_order;   // It is never empty.
+    Stamp in_effect{};              // Of the latest change that any data has had.
+    // A context from before that change, which is a late copy unless the data goes back too.
+    std::optional<Change> after_restart;
   };
 
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::map<std::uint32_t, Changes> streams_;
   std::atomic<std::uint64_t> version_ = 0;
 };

@@ -51,11 +51,14 @@ class Dissector {
       found_.kind = Kind::other_ip;
       return;
     }
-    if (!has(at, kUdpHeaderBytes) || u16(at + 4) < kUdpHeaderBytes || at + u16(at + 4) > end)
-      return;
-    found_.kind = Kind::datagram;
+    if (!has(at, kUdpHeaderBytes)) return;
     found_.source_port = u16(at);
     found_.port = u16(at + 2);
+    if (u16(at + 4) < kUdpHeaderBytes || at + u16(at + 4) > end) {
+      found_.kind = Kind::wrong_length;
+      return;
+    }
+    found_.kind = Kind::datagram;
     found_.at = at + kUdpHeaderBytes;
     found_.size = u16(at + 4) - kUdpHeaderBytes;
   }

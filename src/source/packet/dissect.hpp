@@ -34,7 +34,8 @@ struct Dissected {
     ip_fragment,
     other_ip,
     not_ip,
-    unreadable,  ///< The headers are truncated or invalid.
+    unreadable,    ///< The headers are truncated or invalid.
+    wrong_length,  ///< It is UDP, with a length that does not fit its IP packet.
     unknown_link,
   };
 

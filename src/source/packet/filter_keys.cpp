@@ -22,15 +22,15 @@ std::vector<std::uint16_t> read_numbers(const Setting* list, std::uint16_t min, 
 
 }  // namespace
 
-std::vector<Address> read_addresses(const Setting& list,
-                                    std::vector<Address> (*parse)(std::string_view),
+std::vector<Address> read_addresses(const Setting& list, WithPorts ports,
                                     std::size_t max_addresses) {
+  const auto parse = ports == WithPorts::yes ? Address::parse_range : Address::parse_host_range;
   std::vector<Address> addresses;
   std::set<std::string> seen;
   for (const Setting& item : list.items()) {
     for (const Address& address : item.as(parse)) {
       // Port 0 stands for a free port, which is another one each time.
-      const bool any_port = parse == Address::parse_range && address.port() == 0;
+      const bool any_port = ports == WithPorts::yes && address.port() == 0;
       if (!any_port && !seen.insert(address.text()).second)
         item.refuse(fmt::format("{} is listed twice",
                                 address.port() != 0 ? address.text() : address.host()));
@@ -46,8 +46,7 @@ std::vector<Address> read_addresses(const Setting& list,
 std::vector<Address> read_senders(const Setting& source, std::span<const Address> destinations) {
   const Setting* from = source.find("from");
   if (from == nullptr) return {};
-  std::vector<Address> senders =
-      read_addresses(*from, Address::parse_host_range, kMaxListedSenders);
+  std::vector<Address> senders = read_addresses(*from, WithPorts::no, kMaxListedSenders);
   if (std::ranges::any_of(senders, &Address::is_multicast))
     from->refuse("it must be the sender's own address, not a multicast group");
   for (const Address& group : destinations) {
@@ -71,7 +70,7 @@ PacketFilter read_filter(const Setting& source) {
   }
   filter.vlans = read_numbers(source.find("vlan"), 0, 4095, 2);
   if (const Setting* group = source.find("group")) {
-    filter.groups = read_addresses(*group, Address::parse_host_range, kMaxListedAddresses);
+    filter.groups = read_addresses(*group, WithPorts::no, kMaxListedAddresses);
     if (!std::ranges::all_of(filter.groups, &Address::is_multicast))
       group->refuse("it must be a multicast address, such as 239.1.2.3");
   }

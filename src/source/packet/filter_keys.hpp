@@ -12,9 +12,10 @@ namespace headrace {
 
 inline constexpr std::size_t kMaxListedSenders = 64;
 
-/// Reads an address, a range or a list of those, with `Address::parse_range` or `parse_host_range`.
-std::vector<Address> read_addresses(const Setting& list,
-                                    std::vector<Address> (*parse)(std::string_view),
+enum class WithPorts : bool { no, yes };
+
+/// Reads an address, a range or a list of those.
+std::vector<Address> read_addresses(const Setting& list, WithPorts ports,
                                     std::size_t max_addresses);
 /// Reads `from`, which must have a sender for each multicast group among the destinations.
 std::vector<Address> read_senders(const Setting& source, std::span<const Address> destinations);

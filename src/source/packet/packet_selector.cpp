@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/internet_checksum.hpp"
 #include "core/log.hpp"
 
 namespace headrace {
@@ -29,6 +30,8 @@ std::optional<PacketSelector::Payload> PacketSelector::select(const Frame& frame
     return pass(frame, {found, {}});
   }
   if (found.kind == Kind::datagram) return pass(frame, {found, {}});
+  if (found.kind == Kind::wrong_length)
+    count_damaged(found, "a datagram whose UDP length does not fit its IP packet");
   if (found.kind == Kind::ip_fragment) return reassemble(frame, found);
   if (found.kind == Kind::unreadable && frame.size < frame.wire_bytes) warn_of_truncation(frame);
   return std::nullopt;
@@ -44,8 +47,32 @@ std::optional<PacketSelector::Payload> PacketSelector::reassemble(const Frame& f
       ip_fragment, frame.head.subspan(ip_fragment.at, ip_fragment.size), frame.time);
   if (!whole) return std::nullopt;
   const Dissected found = dissect_reassembled(ip_fragment, *whole);
-  if (found.kind == Dissected::Kind::unreadable) count_unreassembled(0);
-  return found.kind == Dissected::Kind::datagram ? pass(frame, {found, *whole}) : std::nullopt;
+  using Kind = Dissected::Kind;
+  if (found.kind == Kind::unreadable || found.kind == Kind::wrong_length) count_unreassembled(0);
+  if (found.kind != Kind::datagram) return std::nullopt;
+  if (!is_spliced(found, *whole)) return pass(frame, {found, *whole});
+  count_damaged(found, "IP fragments that do not match their UDP checksum, as after a loss");
+  return std::nullopt;
+}
+
+// If a sender repeats its IP ids, a loss can join the fragments of two datagrams. Checksums count
+// only once one has been right, because a capture's addresses may have been rewritten.
+bool PacketSelector::is_spliced(const Dissected& found, Bytes reassembled) {
+  const Bytes udp = reassembled.subspan(found.at - kUdpHeaderBytes, found.size + kUdpHeaderBytes);
+  if (load<std::uint16_t>(&udp[6]) == 0 || !wants_port(found.port)) return false;
+  const std::uint16_t pseudo_header =
+      internet_sum(found.source, internet_sum(found.destination, udp.size() + kUdpProtocol));
+  const bool right = internet_sum(udp, pseudo_header) == 0xffff;
+  has_checksums_ |= right;
+  return has_checksums_ && !right;
+}
+
+void PacketSelector::count_damaged(const Dissected& found, std::string_view what) {
+  const bool wanted = wants_port(found.port) && wants_hosts(found);
+  ++dropped_.received;
+  ++(wanted ? dropped_.malformed : dropped_.filtered);
+  if (wanted && !std::exchange(warned_of_damage_, true))
+    log::warn("{} has {}; such datagrams count as malformed", origin_, what);
 }
 
 std::optional<PacketSelector::Payload> PacketSelector::pass(const Frame& frame,

@@ -64,6 +64,8 @@ class PacketSelector {
   std::optional<Payload> reassemble(const Frame& frame, const Dissected& ip_fragment);
   std::optional<Payload> pass(const Frame& frame, const Payload& payload);
   void warn_of_truncation(const Frame& frame);
+  bool is_spliced(const Dissected& found, Bytes reassembled);
+  void count_damaged(const Dissected& found, std::string_view what);
   void count_unreassembled(std::uint16_t port);
 
   PacketFilter filter_;
@@ -79,6 +81,8 @@ class PacketSelector {
   std::uint64_t frames_ = 0;
   bool any_passed_ = false;
   bool warned_of_truncation_ = false;
+  bool has_checksums_ = false;
+  bool warned_of_damage_ = false;
   bool warned_of_fragments_ = false;
 };
 

@@ -322,7 +322,8 @@ bool QueueFeed::wait_if_idle(bool took, Burst& burst) {
 
 std::string QueueFeed::silence_hint() const {
   if (!selector_.ports().empty()) return selector_.silence_hint();
-  return fmt::format("no packet of the stream arrived on {}; {}", name(), traits_.fix_for_silence);
+  return fmt::format("no whole datagram of the stream arrived on {}; {}", name(),
+                     traits_.fix_for_silence);
 }
 
 std::unique_ptr<Feed> make_queue_feed(std::unique_ptr<PacketQueue> queue,

@@ -186,8 +186,7 @@ void check_sockets(const Setting& listen, const SocketAddresses& sockets) {
 std::unique_ptr<Source> read_udp(const SourceRequest& request) {
   const Setting& source = request.setting;
   const Setting& listen = source.require("listen", "127.0.0.1:4096");
-  std::vector<Address> addresses =
-      read_addresses(listen, Address::parse_range, kMaxListedAddresses);
+  std::vector<Address> addresses = read_addresses(listen, WithPorts::yes, kMaxListedAddresses);
   if (request.counts_by_arrival() && addresses.size() > 1) {
     listen.refuse("`sequence: arrival` needs one address, since several have no common order");
   }

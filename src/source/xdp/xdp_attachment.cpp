@@ -34,8 +34,8 @@ XdpAttachment::XdpAttachment(XdpOptions options, MemoryKind memory, std::size_t 
       program_(options_.filter, program_options(options_.threads, link_.mtu)) {
   if (options_.threads > nic_.queues) {
     reject(
-        "source.threads is {0}, but {1} has {2} receive queue(s), and each thread reads one; "
-        "remove the key, or run: sudo ethtool -L {1} combined {0}",
+        "the source has {0} threads, but {1} has {2} receive queue(s), and each thread reads one; "
+        "set source.threads to {2}, or run: sudo ethtool -L {1} combined {0}",
         options_.threads, link_.name, nic_.queues);
   }
   for (std::uint32_t queue = 0; queue < options_.threads; ++queue)
@@ -90,9 +90,9 @@ std::string XdpAttachment::attach_program() {
   const int error = errno;
   refuse_if_taken(error);
   std::string why =
-      link_.mtu > Chunking::kSingleBufferMtu && nic_.xdp && nic_.xdp->native
-          ? fmt::format("its driver ({}) refuses XDP at an MTU of {} ({})", nic_.driver, link_.mtu,
-                        errno_text(error))
+      nic_.xdp && nic_.xdp->native
+          ? fmt::format("its driver ({}) refuses XDP here, where the MTU is {} ({})", nic_.driver,
+                        link_.mtu, errno_text(error))
           : fmt::format("its driver ({}) does not run XDP ({})", nic_.driver, errno_text(error));
   refuse_if_zero_copy_is_required(why);
   attached_ = bpf::attach_xdp(program_.descriptor(), link_.index, false);
@@ -147,7 +147,8 @@ std::uint64_t XdpAttachment::new_losses(bool ask_interface) {
   if (before.too_long == 0 && counts_.too_long > 0) {
     log::warn(
         "packets on {} are longer than the {} bytes that its MTU of {} called for when the relay "
-        "started, and are lost; raise the MTU, and start the relay again",
+        "started, and are lost; raise the MTU and start the relay again, or if the sender is on "
+        "this machine, have it send without UDP_SEGMENT",
         link_.name, chunking_.room(), link_.mtu);
   }
   if (before.no_headroom == 0 && counts_.no_headroom > 0) {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/fail.hpp"
+#include "core/internet_checksum.hpp"
 #include "core/units.hpp"
 
 namespace headrace {
@@ -23,12 +24,8 @@ void append_words(std::vector<std::byte>& to, std::initializer_list<unsigned> wo
   }
 }
 
-/// The Internet checksum (RFC 1071).
-std::uint16_t checksum(Bytes bytes, std::uint64_t sum = 0) {
-  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2)
-    sum += load_big<std::uint16_t>(&bytes[at]);
-  if (bytes.size() % 2 != 0) sum += std::to_integer<unsigned>(bytes.back()) << 8U;
-  while (sum > 0xffff) sum = (sum & 0xffffU) + (sum >> 16U);
+std::uint16_t checksum(Bytes bytes, std::uint64_t start = 0) {
+  const std::uint16_t sum = internet_sum(bytes, start);
   return sum == 0xffff ? 0xffff : static_cast<std::uint16_t>(~sum);
 }
 
