@@ -90,21 +90,20 @@ bool Assembler::others_may_have_origin(const Port& port, Time time) const {
   });
 }
 
-// While ports are held back, the front stays behind the stream, and a narrow id that is unwrapped
+// While ports have a backlog, the front is behind the stream, and a narrow id that is unwrapped
 // from there may land a turn too early. A port's first packet therefore waits for the others to
 // come up to its time, and they go no further until it has joined them.
 bool Assembler::waits_for_joining(Port& port, Time time) {
+  constexpr Duration kUsualSkew = 1ms;  // Waiting for less would delay every triggered frame.
   if (!port.progress && rules_.numbering.wraps_often()) {
-    bool stalled = joining_ports_ > 0;
     bool behind = false;
     bool arrived = false;
     for (const Port& other : ports_) {
       if (!other.live || !other.progress) continue;
-      stalled |= other.held_back;
-      behind |= std::max(other.clock, other.last_heard) < time;
+      behind |= std::max(other.clock, other.last_heard) + kUsualSkew < time;
       arrived |= other.last_heard >= time || (other.held_back && other.clock >= time);
     }
-    if (stalled && behind && !arrived) {
+    if (behind && !arrived) {
       port.joins_at = port.clock = time;
       ++joining_ports_;
       return true;

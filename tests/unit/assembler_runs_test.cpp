@@ -288,19 +288,20 @@ TEST(NarrowIds, APortIsInStepAgainAfterAnOutageOfMoreThanATurn) {
   EXPECT_EQ(rig.ids(), runs({{0, 1000}, {1300, 2000}}));
 }
 
-/// Reads each port's backlog for as long as the assembler takes it, as the engine does.
+/// Reads each port's backlog in turns, as the engine does.
 void drain(Rig& rig, std::vector<std::deque<TimedPacket>> ports) {
-  for (int round = 0; round < 10000; ++round) {
+  const auto is_empty = [](const auto& queue) { return queue.empty(); };
+  for (int round = 0; !std::ranges::all_of(ports, is_empty); ++round) {
+    ASSERT_LT(round, 10000) << "the ports wait for each other";
     for (auto port = static_cast<std::uint16_t>(ports.size()); port-- > 0;) {
       std::deque<TimedPacket>& queue = ports[port];
-      for (; !queue.empty(); queue.pop_front()) {
+      for (int turn = 0; turn < 16 && !queue.empty(); ++turn, queue.pop_front()) {
         rig.set_clock(port, queue.front().time);
         if (!rig.add(queue.front().packet, true)) break;
       }
       if (queue.empty()) rig.set_clock(port, 100ms + round * 1ms);
     }
   }
-  for (const auto& queue : ports) EXPECT_TRUE(queue.empty());
   rig.finish();
 }
 
@@ -321,6 +322,31 @@ TEST(NarrowIds, AFlowThatMovesToAnIdlePortStaysInItsTurn) {
     EXPECT_EQ(rig.delivered().size(), 900) << moves_at;
     for (const Rig::Frame& frame : rig.delivered())
       ASSERT_EQ(frame.bytes.front(), frame.bytes.back()) << moves_at;
+  }
+}
+
+TEST(NarrowIds, PortsThatWaitForEachOtherNeverAllWait) {
+  for (std::uint32_t seed = 0; seed < 150; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    AssemblyRules rules = Rig::rules(3, 8, 5);
+    rules.numbering.period = 256;
+    if (seed % 3 == 0) rules.numbering.counts = Numbering::Counts::packets;
+    Rig rig(rules);
+    std::vector<std::deque<TimedPacket>> ports(rules.ports);
+    for (std::uint32_t flow = 0; flow < 3; ++flow) {
+      Duration time = random.chance(0.5) ? 0ms : random.between(0, 300) * 1ms;
+      std::uint16_t port = 0;
+      for (std::uint64_t frame = 0; frame < 200; ++frame, time += 200us) {
+        if (frame == 0 || random.chance(0.01)) port = random.between<std::uint16_t>(0, 4);
+        if (random.chance(0.005)) time += random.between(0, 500) * 1ms;
+        ports[port].push_back(
+            {time,
+             {(seed % 3 == 0 ? 3 * frame + flow : frame) % 256, seed % 3 == 0 ? 0 : flow, port}});
+      }
+    }
+    for (auto& queue : ports) std::ranges::stable_sort(queue, {}, &TimedPacket::time);
+    drain(rig, ports);
   }
 }
 
