@@ -67,7 +67,8 @@ void Assembler::mark_live(Port& port, Time time) {
 bool Assembler::others_lag_behind_silence(const Port& port) const {
   const Time needed = std::max(port.last_heard + rules_.timeout, port.clock - rules_.timeout / 2);
   return std::ranges::any_of(ports_, [&](const Port& other) {
-    const bool may_wait_for_this = other.held_back && other.clock + rules_.timeout > port.clock;
+    const bool may_wait_for_this =
+        other.held_back && (port.live || other.clock + rules_.timeout > port.clock);
     return !other.ended && !may_wait_for_this && other.clock < needed;
   });
 }
