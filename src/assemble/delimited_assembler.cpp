@@ -47,7 +47,7 @@ void DelimitedAssembler::take(Fragment packets, Lifetime lifetime) {
 }
 
 bool DelimitedAssembler::take_late(const Fragment& packets) {
-  if (!closed_ || !turn_.is_of_turn_before(packets.kept[rules_.starts_frame->field])) return false;
+  if (!closed_ || !turn_.is_of_turn_before(angle_of(packets))) return false;
   counters_.ports.front().packets.late += packets.packets;
   FrameInfo& info = closed_->info;
   if (info.missing.empty()) info.missing.push_back({info.size, 0});
@@ -67,7 +67,8 @@ std::uint16_t DelimitedAssembler::take_run(const Fragment& packets, Lifetime lif
   do {  // NOLINT(cppcoreguidelines-avoid-do-while)
     after_end_ = follow(fields);
     fields += rules_.carried_fields();
-  } while (++run.count < packets.count && !after_end_ && !closed_ && agreed && run.count < room &&
+    ++run.count;
+  } while (run.count < packets.count && !after_end_ && !closed_ && agreed && run.count < room &&
            !meets(rules_.starts_frame, fields) && agrees(fields));
 
   const bool too_long = room == 0 && frame_.places && !frame_.has_loss;
@@ -93,8 +94,7 @@ void DelimitedAssembler::prepare_for(const Fragment& packets) {
   const std::uint64_t lost = std::exchange(lost_, 0);
   const bool starts = meets(rules_.starts_frame, packets.kept);
   if (is_open_ && !starts) return bridge_loss(lost);
-  if (is_open_ && only_angle_shows_order() &&
-      turn_.is_small_fall(packets.kept[rules_.starts_frame->field])) {
+  if (is_open_ && only_angle_shows_order() && turn_.is_small_fall(angle_of(packets))) {
     return spoil(warned_.disorder, kOutOfOrder);
   }
   if (is_open_) close(lost == 0);
@@ -224,7 +224,8 @@ void DelimitedAssembler::close(bool end_is_known) {
 
 void DelimitedAssembler::hand_over_closed() {
   if (!closed_) return;
-  auto [slot, info] = *std::exchange(closed_, std::nullopt);
+  auto [slot, info] = std::move(*closed_);
+  closed_.reset();
   if (info.missing.empty()) turn_.confirm_turn();
   FrameCounts& counts = counters_.frames;
   ++(info.missing.empty() ? counts.complete : counts.incomplete);

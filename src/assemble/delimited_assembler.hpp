@@ -62,6 +62,9 @@ class DelimitedAssembler final : public FrameAssembler, private Sequencer::Recei
   [[nodiscard]] bool only_angle_shows_order() const {
     return tests(Boundary::Test::falls) && rules_.numbering.counts == Numbering::Counts::nothing;
   }
+  [[nodiscard]] std::uint64_t angle_of(const Fragment& packets) const {
+    return rules_.starts_frame ? packets.kept[rules_.starts_frame->field] : 0;
+  }
   [[nodiscard]] bool is_first_of_run(const Fragment& packets) const;
   [[nodiscard]] bool meets(const std::optional<Boundary>& boundary,
                            const std::uint64_t* fields) const;

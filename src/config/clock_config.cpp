@@ -18,11 +18,11 @@ InstrumentClock::Rate parse_rate(std::string_view text) {
   const std::size_t slash = text.find('/');
   const double count = parse_number(text.substr(0, slash));
   std::uint64_t seconds = slash == std::string_view::npos ? 1 : parse_count(text.substr(slash + 1));
-  for (double scale = 1;
-       count > 0 && count * scale <= kHighestRate && seconds >= 1 && seconds <= kMaxDivisor;
-       scale *= 10, seconds *= 10) {
+  for (std::uint64_t power = 1; seconds >= 1 && seconds <= kMaxDivisor;
+       power *= 10, seconds *= 10) {
+    const auto scale = static_cast<double>(power);
     const double scaled = std::round(count * scale);
-    if (scaled / scale != count) continue;
+    if (scaled <= 0 || scaled > kHighestRate || scaled / scale != count) continue;
     return {Expression(static_cast<std::uint64_t>(scaled)), static_cast<std::uint32_t>(seconds)};
   }
   reject(

@@ -82,7 +82,7 @@ std::optional<Boundary> read_boundary(const Setting& layout, std::string_view ke
 
 }  // namespace
 
-const Setting& read_framing(const Setting& layout, LayoutSpec& spec) {
+const Setting* read_framing(const Setting& layout, LayoutSpec& spec) {
   const Setting* counter = layout.find("sequence");
   if (counter == nullptr) counter = layout.find("byte_offset");
   if (counter != nullptr) {
@@ -92,8 +92,7 @@ const Setting& read_framing(const Setting& layout, LayoutSpec& spec) {
   }
   spec.starts_frame = read_boundary(layout, "starts_frame", spec);
   spec.ends_frame = read_boundary(layout, "ends_frame", spec);
-  const Setting* id = counter != nullptr ? counter : layout.find("frame_id");
-  return id != nullptr ? *id : layout;
+  return counter != nullptr ? counter : layout.find("frame_id");
 }
 
 }  // namespace headrace

@@ -6,7 +6,8 @@
 
 namespace headrace {
 
-/// Returns the setting that gives the ids, at which to report a fault in them.
-const Setting& read_framing(const Setting& layout, LayoutSpec& spec);
+/// Returns the setting that gives the ids, at which to report a fault in them. It is null if the
+/// preset gives them.
+const Setting* read_framing(const Setting& layout, LayoutSpec& spec);
 
 }  // namespace headrace

@@ -80,7 +80,7 @@ std::shared_ptr<const Layout> read_layout(const Setting& layout, const StreamInf
   if (records != nullptr) read_records(*records, spec);
   if (const Setting* accept = layout.find("accept"))
     std::ranges::copy(read_field_values(*accept, spec), std::back_inserter(spec.accept));
-  const Setting& id = read_framing(layout, spec);
+  const Setting* id = read_framing(layout, spec);
   if (!preset) read_payload(layout.require("payload", "{at: 8}"), spec);
   if (records != nullptr) check_that_records_differ(*records, spec);
   read_clock(layout.find("clock"), frame, spec);
@@ -90,7 +90,7 @@ std::shared_ptr<const Layout> read_layout(const Setting& layout, const StreamInf
     keep_derived_fields(layout, spec);
   }
   if (const Setting* agree = layout.find("agree")) read_agree(*agree, spec);
-  return id.with_location([&] {
+  return (id != nullptr ? *id : layout).with_location([&] {
     return std::make_shared<const Layout>(spec, static_cast<std::uint32_t>(frame.frame_bytes()));
   });
 }

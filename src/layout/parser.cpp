@@ -42,20 +42,22 @@ inline ParseResult Parser::read_fields(const Layout::FieldsInUse& in_use, Bytes 
   return ParseResult::fragment;
 }
 
-ParseResult Parser::read_declared_record(const Datagram& datagram) {
+ParseResult Parser::read_declared_record(const Datagram& datagram,
+                                         const LayoutSpec::Records& records,
+                                         const Expression& payload_size) {
   FieldValues& values = parsed_.values;
   const bool is_first = parsed_.record_at == 0;
-  const Wide at = is_first ? spec_.records->at.evaluate(values) : parsed_.record_at;
+  const Wide at = is_first ? records.at.evaluate(values) : parsed_.record_at;
   const Wide end = Wide{datagram.size} - spec_.trailer;
   if (at < 0 || at >= end || end > datagram.head.size()) return ParseResult::too_short;
   const Bytes record =
       datagram.head.subspan(static_cast<std::size_t>(at), static_cast<std::size_t>(end - at));
-  std::uint64_t& index = values[spec_.records->index_field];
+  std::uint64_t& index = values[records.index_field];
   index = is_first ? 0 : index + 1;
   const ParseResult result = read_fields(layout_.in_record(), record);
   if (result == ParseResult::fragment) {
     parsed_.payload_at = at + spec_.payload_at.evaluate(values);
-    parsed_.payload_size = spec_.payload_size->evaluate(values);
+    parsed_.payload_size = payload_size.evaluate(values);
   }
   const Wide next = parsed_.payload_at + parsed_.payload_size;
   if (result != ParseResult::fragment || parsed_.payload_at < at || parsed_.payload_size < 0 ||
@@ -78,7 +80,8 @@ ParseResult Parser::read_declared_record(const Datagram& datagram) {
 
 inline ParseResult Parser::find_payload(const Datagram& datagram) {
   if (format_) return format_->follow(parsed_);
-  if (spec_.records) return read_declared_record(datagram);
+  if (spec_.records && spec_.payload_size)
+    return read_declared_record(datagram, *spec_.records, *spec_.payload_size);
   parsed_.payload_at = spec_.payload_at.evaluate(parsed_.values);
   const Wide available = Wide{datagram.size} - spec_.trailer - parsed_.payload_at;
   parsed_.payload_size =
@@ -188,7 +191,7 @@ void Parser::append(ParseResult result, const Datagram& datagram, std::vector<Fr
   notice.kind = ends                  ? Fragment::Kind::end
                 : parsed_.valid_bytes ? Fragment::Kind::valid_bytes
                                       : Fragment::Kind::no_frame;
-  notice.position = ends ? *parsed_.frame_length : parsed_.valid_bytes.value_or(0);
+  notice.position = (ends ? parsed_.frame_length : parsed_.valid_bytes).value_or(0);
 }
 
 inline void Parser::append_payload(const Datagram& datagram, std::vector<Fragment>& fragments,

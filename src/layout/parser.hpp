@@ -80,7 +80,8 @@ class Parser {
       carried.push_back(parsed_.values[field]);
   }
 
-  ParseResult read_declared_record(const Datagram& datagram);
+  ParseResult read_declared_record(const Datagram& datagram, const LayoutSpec::Records& records,
+                                   const Expression& payload_size);
   /// Goes on from the first record, which gave `result`.
   ParseResult parse_records(ParseResult result, const Datagram& datagram,
                             std::vector<Fragment>& fragments);

@@ -81,9 +81,9 @@ class StandIn final : public DaqiriDriver {
     for (const Bytes packet : *burst) {
       const std::size_t split = segments == 2 ? kHeaders : packet.size();
       packets.push_back({{packet.first(split), packet.subspan(split)}});
-      if (stamps)
+      if (stamps && clock_ahead_)
         packets.back().stamp =
-            began_ + clock_ahead_.value() + load_big<std::uint32_t>(&packet[kHeaders]) * 1ms;
+            began_ + *clock_ahead_ + load_big<std::uint32_t>(&packet[kHeaders]) * 1ms;
     }
     return burst;
   }

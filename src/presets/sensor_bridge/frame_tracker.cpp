@@ -143,8 +143,9 @@ FrameTracker::Frame* FrameTracker::insert(const Frame* previous, Frame frame) {
     // Ids cannot be taken back, so this counts as few lost frames as the gap allows. The next frame
     // number adds the rest.
     const std::int64_t gap = frame.first - (previous->end ? *previous->end + 1 : previous->first);
-    const bool usual = usual_packets_ > 0 && gap % *usual_packets_ == 0;
-    const std::int64_t frames = divide_up(gap, usual ? *usual_packets_ : most_packets());
+    const std::int64_t usual = usual_packets_.value_or(0);
+    const std::int64_t frames =
+        divide_up(gap, usual > 0 && gap % usual == 0 ? usual : most_packets());
     frame.id = previous->next_id + frames - (previous->end ? 0 : 1);
   }
   frame.next_id = frame.id + 1;
@@ -200,8 +201,8 @@ FrameTracker::Result FrameTracker::add_end(const Write& write, Time time, std::u
   if (frame->id < 0) return {Fate::unplaced};
   if (length > frame_bytes_) return {Fate::too_long, id};
   if (!frame->confirmed) return {Fate::refuted, id};
-  return {Fate::placed, id,
-          write.size > 0 ? static_cast<std::uint32_t>(write.address - *frame->address) : 0};
+  const std::uint64_t offset = write.address - frame->address.value_or(write.address);
+  return {Fate::placed, id, write.size > 0 ? static_cast<std::uint32_t>(offset) : 0};
 }
 
 bool FrameTracker::agrees(const Frame& frame, std::int64_t sequence, const Write& write,

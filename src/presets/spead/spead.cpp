@@ -319,7 +319,7 @@ class Reader final : public Format {
 }  // namespace spead
 
 LayoutSpec spead_layout(std::uint32_t frame_bytes, std::optional<std::uint64_t> item,
-                        std::optional<spead::ArrayType> frame) {
+                        const std::optional<spead::ArrayType>& frame) {
   LayoutSpec spec;
   spec.add(Field::coded("heap", 48));
   spec.add(Field::coded("heap_length", 48));

@@ -127,7 +127,7 @@ bool guess_samples(const vita::PayloadFormat& format, Guess& guess) {
   const bool is_float = format.items() == Items::float32 && bits == 32;
   if (sample_bits != std::uint64_t{bits} * (format.is_complex() ? 2 : 1) || bits > 32 ||
       guess.shape.back() * 8 % sample_bits != 0 ||
-      !(is_signed || is_float || format.items() == Items::unsigned_integers)) {
+      (!is_signed && !is_float && format.items() != Items::unsigned_integers)) {
     return false;
   }
   const std::string kind = is_float ? "float" : is_signed ? "int" : "uint";
