@@ -346,6 +346,15 @@ def test_packets_on_a_queue_that_no_thread_reads_are_counted_and_named(lab, priv
     assert f"ethtool -X {NEAR} equal 1" in relay.err
 
 
+@pytest.mark.parametrize("queues", [1, 4])
+def test_send_keeps_ports_that_share_a_queue_within_the_window(lab, private, queues):
+    add_veth_pair(1500, queues)
+    relay = started(lab.relay(KILOBYTES, source=xdp(port=[5000, 5001, 5002, 5003], ring="32MiB")))
+    # The packet memory holds the whole run, so only the senders' skew could lose a frame.
+    send(lab, relay, "--frames=800", "--rate=max", "--threads=4")
+    assert relay.stop()["frames"]["complete"] == 800
+
+
 def test_packets_that_outgrow_the_chunks_are_counted_and_named(lab, private):
     add_veth_pair(1500)
     relay = started(lab.relay(SMALL, source=xdp(port=5000)))

@@ -53,10 +53,10 @@ Config config_of(Document pipeline, const Document& source, Scope scope, const O
                  const std::string& listen = "127.0.0.1:0") {
   pipeline["source"] = source;
   pipeline["compute"] = {{"device", options.gpu ? "cuda:0" : "cpu"}};
-  // Several senders to one port drift apart, which needs a wide window. spead2 gets the same number
-  // of open heaps.
-  if (source.value("listen", Document()).size() == 1 && usable_cores() >= 8)
-    pipeline["assemble"] = {{"window", 512}};
+  // Senders that share a port, or a NIC's queue, drift apart, which needs a wide window. spead2
+  // gets the same number of open heaps.
+  const bool one_port = source.value("listen", Document()).size() == 1 && usable_cores() >= 8;
+  if (one_port || source["type"] == "xdp") pipeline["assemble"] = {{"window", 512}};
   if (scope != Scope::assemble)
     pipeline["stages"] = {{{"type", "scale_offset"}, {"scale", 1.25}, {"offset", -32}}};
   if (scope == Scope::pipeline) pipeline["output"] = {{"listen", listen}, {"wait_for", 1}};

@@ -55,8 +55,8 @@ Exit send(const SendArguments& arguments) {
   // One sending thread cannot keep a port busy that has several receiving ones.
   if (config.source->thread_count() > config.source->feed_count())
     pattern.window = window_of(config);
-  // The relay waits for a port that lags, but not for one of the groups that share a port.
-  if (options.ports.size() > config.source->feed_count() && options.ports.back().is_multicast())
+  // The relay waits for a feed that lags, but not for one of the addresses that share a feed.
+  if (options.ports.size() > (config.source->spreads_at_random() ? 1 : config.source->feed_count()))
     pattern.max_lead = std::max(window_of(config), 2U) - 1;
   if (!arguments.frames.empty())
     pattern.frames = parse_option("--frames", arguments.frames, parse_count);
