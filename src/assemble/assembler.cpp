@@ -89,8 +89,9 @@ bool Assembler::admit(Port& port, const Fragment& fragment, bool may_wait) {
     place_in_earlier_run(port, *earlier, fragment);
     return true;
   }
-  if (!port.progress) follow_late_start(port, *run, fragment);
-  if (may_wait && ports_.size() > 1 && waits_for_joining(port, fragment.time)) return false;
+  const bool from_start = !port.progress && follow_late_start(port, *run, fragment);
+  if (may_wait && ports_.size() > 1 && !from_start && waits_for_joining(port, fragment.time))
+    return false;
   const RunPosition where = locate(port, *run, fragment.id);
   if (divert_odd_size(port, where, fragment)) return true;
   const Fit fits = within_range(port, where) ? fit(port, where, fragment) : Fit::too_late;

@@ -165,7 +165,8 @@ class Assembler final : public FrameAssembler {
   [[nodiscard]] bool goes_back_over_pause(const Port& port, RunPosition where, Time time) const;
   [[nodiscard]] bool others_may_have_origin(const Port& port, Time time) const;
   bool waits_for_joining(Port& port, Time time);
-  void follow_late_start(Port& port, SenderRun& run, const Fragment& fragment);
+  /// Returns whether the port begins with the stream's first ids.
+  bool follow_late_start(Port& port, SenderRun& run, const Fragment& fragment);
   void warn_of_short_run(const SenderRun& old, const SenderRun& next);
   void forget_progress_after_outage(Port& port, const Fragment& fragment);
   void watch_narrow_ids();

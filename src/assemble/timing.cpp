@@ -117,15 +117,17 @@ bool Assembler::waits_for_joining(Port& port, Time time) {
 
 // A port that begins late with the stream's first ids lags. Unwrapping from the front would take
 // it for a port that is in step, once a narrow counter has gone round.
-void Assembler::follow_late_start(Port& port, SenderRun& run, const Fragment& fragment) {
-  if (port.run != run.number() || fragment.time >= run.resumed() + rules_.timeout) return;
+bool Assembler::follow_late_start(Port& port, SenderRun& run, const Fragment& fragment) {
+  if (port.run != run.number() || fragment.time >= run.resumed() + rules_.timeout) return false;
   const std::int64_t distance = rules_.numbering.distance(run.resumed_at().id, fragment.id);
   const std::int64_t near = run.span_of(std::ssize(ports_) + 2);
-  if (rules_.numbering.period == 0 || distance < -near || distance > near) return;
+  if (rules_.numbering.period == 0 || distance < -near || distance > near) return false;
   const UnwrappedId lagging{fragment.id, run.resumed_at().index + distance};
-  if (lagging.index >= locate(port, run, fragment.id).index) return;
-  port.become_live(fragment.time);
-  port.progress = port.previous = lagging;
+  if (lagging.index < locate(port, run, fragment.id).index) {
+    port.become_live(fragment.time);
+    port.progress = port.previous = lagging;
+  }
+  return true;
 }
 
 // Without a pause or an epoch, nothing says which run a lagging port's packets are from.

@@ -350,6 +350,21 @@ TEST(NarrowIds, PortsThatWaitForEachOtherNeverAllWait) {
   }
 }
 
+TEST(NarrowIds, TheOthersWaitForAPortThatBeginsLateWithTheFirstIds) {
+  AssemblyRules rules = Rig::rules(2, 8, 2);
+  rules.numbering.period = 65536;
+  Rig rig(rules);
+  rig.set_clocks(0us);
+  std::vector<std::deque<TimedPacket>> ports(2);
+  for (std::uint64_t frame = 0; frame < 2000; ++frame) {
+    const Duration time = static_cast<int>(frame) * 10us;
+    ports[1].push_back({time, {frame, 0, 1}});
+    ports[0].push_back({time + 50ms, {frame, 1, 0}});
+  }
+  drain(rig, ports);
+  EXPECT_EQ(rig.delivered().size(), 2000);
+}
+
 TEST(CountedPackets, TheOriginIsTheFirstToArriveOnAnyPort) {
   AssemblyRules rules = Rig::rules(4, 32, 3);
   rules.numbering = {.counts = Numbering::Counts::packets, .period = 65536};
