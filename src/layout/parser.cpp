@@ -45,6 +45,8 @@ inline ParseResult Parser::read_fields(const Layout::FieldsInUse& in_use, Bytes 
 ParseResult Parser::read_declared_record(const Datagram& datagram,
                                          const LayoutSpec::Records& records,
                                          const Expression& payload_size) {
+  // The reason is shown only if no earlier record was taken either.
+  constexpr const char* kNoUsableRecord = "its records are empty, or layout.accept refuses them";
   FieldValues& values = parsed_.values;
   const bool is_first = parsed_.record_at == 0;
   const Wide at = is_first ? records.at.evaluate(values) : parsed_.record_at;
@@ -64,7 +66,8 @@ ParseResult Parser::read_declared_record(const Datagram& datagram,
       next <= at || next > end) {
     // Ethernet pads a short frame with zeros.
     const auto is_zero = [](std::byte byte) { return byte == std::byte{}; };
-    if (!is_first && std::ranges::all_of(record, is_zero)) return ParseResult::filtered;
+    if (!is_first && std::ranges::all_of(record, is_zero))
+      return parsed_.because(ParseResult::filtered, kNoUsableRecord);
     return parsed_.because(ParseResult::failed_check,
                            "its record {}, at byte {}, does not fit in the {} bytes that are left; "
                            "check layout.records and layout.payload",
@@ -75,7 +78,7 @@ ParseResult Parser::read_declared_record(const Datagram& datagram,
     if (spec_.fields[rule.field].in_record && !accepts(rule)) return ParseResult::filtered;
   }
   return parsed_.payload_size > 0 ? ParseResult::fragment
-                                  : parsed_.because(ParseResult::filtered, "its records are empty");
+                                  : parsed_.because(ParseResult::filtered, kNoUsableRecord);
 }
 
 inline ParseResult Parser::find_payload(const Datagram& datagram) {

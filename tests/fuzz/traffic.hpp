@@ -82,16 +82,19 @@ void play(const Layout& layout, FuzzedDataProvider& choose, MakePacket make_pack
     if (event % 8 == 2) assembler->advance(time += 150ms);
     const std::vector<std::byte> packet = make_packet(number++);
     std::vector<Fragment> fragments;
-    if (const ParseResult result = parser.parse({packet, time, {}}, fragments);
-        result != ParseResult::fragment)
+    const ParseResult result = parser.parse({packet, time, {}}, fragments);
+    // The lane counts the packets that the parser rejects, and the assembler all others.
+    if (result == ParseResult::fragment) {
+      ++offered;
+    } else {
       expect(!parser.explain(result).empty());
+    }
     std::vector<std::uint64_t> carried;
     parser.carry(fragments.size(), carried);
     const std::uint64_t* fields = carried.data();
     for (Fragment& fragment : fragments) {
       fragment.kept = std::exchange(fields, fields + rules.carried_fields());
       fragment.port = static_cast<std::uint16_t>(event / 128 % rules.ports);
-      offered += fragment.size > 0 ? fragment.packets : 0;  // The lane counts an empty one.
       expect(assembler->add_coalesced(fragment, false));
     }
   }
