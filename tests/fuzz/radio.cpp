@@ -14,7 +14,7 @@ void add_vita_packet(std::vector<std::byte>& datagram, FuzzedDataProvider& choos
   const std::uint32_t type = choose.ConsumeBool() ? 4 : 1;
   const std::uint32_t words = choose.ConsumeIntegralInRange(2U, 40U);
   const std::size_t at = datagram.size();
-  datagram.resize(at + 4 * words);
+  datagram.resize(at + std::size_t{4} * words);
   store_big(&datagram[at], type << 28U | choose.ConsumeIntegralInRange(0U, 0xfffU) << 16U | words);
   store_big(&datagram[at + 4], choose.ConsumeIntegralInRange(7U, 9U));
   for (std::size_t word = 2; word < words; ++word) {
