@@ -31,15 +31,14 @@ int ioctl(int descriptor, unsigned long what, void* argument) {
   return (int)syscall(SYS_ioctl, descriptor, what, argument);
 }
 
-int recvmmsg(int socket, struct mmsghdr* messages, unsigned count, int flags,
-             struct timespec* timeout) {
+int recvmmsg(int fd, struct mmsghdr* messages, unsigned vlen, int flags, struct timespec* tmo) {
   const size_t room = messages[0].msg_hdr.msg_controllen;
-  const int result = (int)syscall(SYS_recvmmsg, socket, messages, count, flags, timeout);
+  const int result = (int)syscall(SYS_recvmmsg, fd, messages, vlen, flags, tmo);
   const char* const ahead = getenv("NIC_AHEAD");
   int asked = 0;
   socklen_t size = sizeof asked;
   if (result <= 0 || ahead == NULL ||
-      getsockopt(socket, SOL_SOCKET, SO_TIMESTAMPING, &asked, &size) != 0 ||
+      getsockopt(fd, SOL_SOCKET, SO_TIMESTAMPING, &asked, &size) != 0 ||
       (asked & SOF_TIMESTAMPING_RAW_HARDWARE) == 0) {
     return result;
   }
@@ -64,10 +63,10 @@ int recvmmsg(int socket, struct mmsghdr* messages, unsigned count, int flags,
   return result;
 }
 
-int clock_gettime(clockid_t clock, struct timespec* time) {
-  const int result = (int)syscall(SYS_clock_gettime, clock, time);
+int clock_gettime(clockid_t clock_id, struct timespec* tp) {
+  const int result = (int)syscall(SYS_clock_gettime, clock_id, tp);
   const char* const file = getenv("STEP_FILE");
-  if (clock == CLOCK_REALTIME && file != NULL && access(file, F_OK) == 0) time->tv_sec += 3600;
+  if (clock_id == CLOCK_REALTIME && file != NULL && access(file, F_OK) == 0) tp->tv_sec += 3600;
   return result;
 }
 
