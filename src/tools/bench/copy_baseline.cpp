@@ -1,5 +1,7 @@
 #include "tools/bench/copy_baseline.hpp"
 
+#include <fmt/format.h>
+
 #include <cstring>
 
 #include "core/names.hpp"
