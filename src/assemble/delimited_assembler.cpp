@@ -29,12 +29,7 @@ bool DelimitedAssembler::add_coalesced(Fragment& coalesced, bool /*may_wait*/) {
 
 bool DelimitedAssembler::meets(const std::optional<Boundary>& boundary,
                                const std::uint64_t* fields) const {
-  if (!boundary) return false;
-  const std::uint64_t value = fields[boundary->field];
-  if (boundary->test == Boundary::Test::equals)
-    return std::ranges::find(boundary->values, value) != boundary->values.end();
-  return previous_ &&
-         (boundary->test == Boundary::Test::falls ? value < *previous_ : value != *previous_);
+  return boundary && boundary->is_met(fields[boundary->field], previous_);
 }
 
 void DelimitedAssembler::take(Fragment packets, Lifetime lifetime) {

@@ -1,8 +1,10 @@
 // What a layout tells the assembler about the header fields that come with each fragment.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace headrace {
@@ -32,6 +34,12 @@ struct Boundary {
     falls,    ///< The field is lower than in the packet before.
     changes,  ///< The field differs from that of the packet before.
   };
+
+  /// `previous` is the field's value in the packet before, if there was one.
+  [[nodiscard]] bool is_met(std::uint64_t value, std::optional<std::uint64_t> previous) const {
+    if (test == Test::equals) return std::ranges::find(values, value) != values.end();
+    return previous && (test == Test::falls ? value < *previous : value != *previous);
+  }
 
   Test test = Test::equals;
   std::size_t field = 0;

@@ -90,14 +90,6 @@ SenderId sender_numbered(std::uint64_t number) {
   return {Bytes(host).last(number > UINT32_MAX ? 6 : 4), 0};
 }
 
-bool is_met(const Boundary& boundary, const FieldValues& values, const FieldValues& previous) {
-  const std::uint64_t value = values[boundary.field];
-  if (boundary.test == Boundary::Test::equals)
-    return std::ranges::count(boundary.values, value) > 0;
-  return boundary.test == Boundary::Test::falls ? value < previous[boundary.field]
-                                                : value != previous[boundary.field];
-}
-
 }  // namespace
 
 HeaderWriter::HeaderWriter(Layout layout, std::uint32_t payload_bytes)
@@ -356,11 +348,13 @@ void HeaderWriter::check_round_trip() const {
             result == ParseResult::fragment ? "" : " (" + parser.explain(result) + ")", advice());
       }
       const auto check = [&](const std::optional<Boundary>& boundary, bool wanted) {
-        if (!boundary || is_met(*boundary, parser.values(), previous) == wanted) return;
+        if (!boundary) return;
+        const std::size_t field = boundary->field;
+        if (boundary->is_met(parser.values()[field], previous[field]) == wanted) return;
         reject(
             "cannot make packets for this layout: no values of `{}` mark frames of {} packet(s); "
             "change test_pattern.payload, or replay a capture",
-            spec.fields[boundary->field].name, pieces_.size());
+            spec.fields[field].name, pieces_.size());
       };
       if (frame == 1) check(spec.starts_frame, index == 0);
       check(spec.ends_frame, index + 1 == pieces_.size());
