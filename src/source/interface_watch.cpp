@@ -3,7 +3,6 @@
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 
 #include "core/fail.hpp"
 #include "machine/network.hpp"
+#include "source/interface_request.hpp"
 
 namespace headrace {
 
@@ -47,13 +47,12 @@ bool InterfaceWatch::read_events() {
 }
 
 InterfaceWatch::Found InterfaceWatch::query() const {
-  ifreq request{};
-  name_.copy(request.ifr_name, sizeof request.ifr_name - 1);
-  if (ioctl(events_.get(), SIOCGIFINDEX, &request) != 0) return {State::gone, last_.index};
-  const int index = request.ifr_ifindex;
-  if (ioctl(events_.get(), SIOCGIFFLAGS, &request) != 0) return {State::gone, last_.index};
-  if ((request.ifr_flags & IFF_UP) == 0) return {State::down, index};
-  return {(request.ifr_flags & IFF_RUNNING) == 0 ? State::no_carrier : State::up, index};
+  const auto identity = ask_interface(events_, name_, SIOCGIFINDEX);
+  const auto status = ask_interface(events_, name_, SIOCGIFFLAGS);
+  if (!identity || !status) return {State::gone, last_.index};
+  const int index = identity->ifr_ifindex;
+  if ((status->ifr_flags & IFF_UP) == 0) return {State::down, index};
+  return {(status->ifr_flags & IFF_RUNNING) == 0 ? State::no_carrier : State::up, index};
 }
 
 void InterfaceWatch::check(const std::function<void()>& attach) {

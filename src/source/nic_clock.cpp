@@ -3,14 +3,13 @@
 #include <linux/ethtool.h>
 #include <linux/net_tstamp.h>
 #include <linux/sockios.h>
-#include <net/if.h>
-#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <ctime>
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
+#include "source/interface_request.hpp"
 #include "source/udp/udp_socket.hpp"
 
 namespace headrace {
@@ -63,14 +62,9 @@ Duration FreeRunningClock::time_of_day(Duration stamp, const ArrivalBounds& boun
 
 void require_nic_stamps(const std::string& interface) {
   const FileDescriptor probe = make_udp_socket(AF_INET);
-  const auto ask = [&](unsigned long what, void* answer) {
-    ifreq request{};
-    interface.copy(request.ifr_name, sizeof request.ifr_name - 1);
-    request.ifr_data = static_cast<char*>(answer);
-    return ioctl(probe.get(), what, &request) == 0;
-  };
   ethtool_ts_info abilities{.cmd = ETHTOOL_GET_TS_INFO};
-  if (!ask(SIOCETHTOOL, &abilities) || (abilities.rx_filters & 1U << HWTSTAMP_FILTER_ALL) == 0) {
+  if (!ask_interface(probe, interface, SIOCETHTOOL, &abilities) ||
+      (abilities.rx_filters & 1U << HWTSTAMP_FILTER_ALL) == 0) {
     reject(
         "source.timestamps: the NIC of {0} cannot stamp every packet (`ethtool -T {0}` lists no "
         "receive filter `all`); remove the key, to use the kernel's stamps",
@@ -79,7 +73,8 @@ void require_nic_stamps(const std::string& interface) {
   // The setting is the whole machine's, and ptp4l depends on it, so it is left to the user. If a
   // driver does not tell it, the first packet without a stamp does.
   hwtstamp_config setting{};
-  if (ask(SIOCGHWTSTAMP, &setting) && setting.rx_filter != HWTSTAMP_FILTER_ALL) {
+  if (ask_interface(probe, interface, SIOCGHWTSTAMP, &setting) &&
+      setting.rx_filter != HWTSTAMP_FILTER_ALL) {
     reject(
         "source.timestamps: the NIC of {0} is not set to stamp every packet; run: sudo hwstamp_ctl "
         "-i {0} -t {1} -r 1, and give ptp4l `hwts_filter full`",

@@ -3,12 +3,12 @@
 #include <linux/if_packet.h>
 #include <net/if.h>
 #include <net/if_arp.h>
-#include <sys/ioctl.h>
 
 #include <charconv>
 #include <cstring>
 
 #include "core/fail.hpp"
+#include "source/interface_request.hpp"
 #include "source/privileges.hpp"
 #include "source/udp/udp_socket.hpp"
 
@@ -29,11 +29,9 @@ Mac parse_mac(std::string_view text) {
 Link::Link(std::string interface) : name(std::move(interface)), index(interface_index(name)) {
   const FileDescriptor probe = make_udp_socket(AF_INET);
   const auto ask = [&](unsigned long what) {
-    ifreq request{};
-    name.copy(request.ifr_name, sizeof request.ifr_name - 1);
-    if (ioctl(probe.get(), what, &request) != 0)
-      reject("cannot query the interface '{}': {}", name, errno_text());
-    return request;
+    const auto answer = ask_interface(probe, name, what);
+    if (!answer) reject("cannot query the interface '{}': {}", name, errno_text());
+    return *answer;
   };
   const sockaddr address = ask(SIOCGIFHWADDR).ifr_hwaddr;
   if (address.sa_family != ARPHRD_ETHER && address.sa_family != ARPHRD_LOOPBACK)

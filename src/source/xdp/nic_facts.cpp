@@ -4,7 +4,6 @@
 #include <linux/genetlink.h>
 #include <linux/sockios.h>
 #include <net/if.h>
-#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +12,7 @@
 
 #include "core/bytes.hpp"
 #include "machine/network.hpp"
+#include "source/interface_request.hpp"
 #include "source/udp/udp_socket.hpp"
 
 namespace headrace {
@@ -22,10 +22,7 @@ namespace {
 template <typename Reply>
 Reply ask_ethtool(const std::string& interface, std::uint32_t command) {
   Reply reply{.cmd = command};
-  ifreq request{};
-  interface.copy(request.ifr_name, sizeof request.ifr_name - 1);
-  request.ifr_data = reinterpret_cast<char*>(&reply);
-  ioctl(make_udp_socket(AF_INET).get(), SIOCETHTOOL, &request);
+  ask_interface(make_udp_socket(AF_INET), interface, SIOCETHTOOL, &reply);
   return reply;
 }
 
