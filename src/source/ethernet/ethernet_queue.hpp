@@ -2,20 +2,15 @@
 
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "source/ethernet/kernel_filter.hpp"
 #include "source/packet/packet_queue.hpp"
-#include "source/packet/packet_selector.hpp"
+#include "source/packet/raw_options.hpp"
 
 namespace headrace {
 
-struct EthernetOptions {
-  std::string interface;
-  PacketFilter filter;
-  std::uint32_t threads = 1;
-  bool promiscuous = true;
+struct EthernetOptions : RawOptions {
   bool nic_stamps = false;
 
   [[nodiscard]] FanOut fan_out() const {

@@ -3,54 +3,44 @@
 
 #include "source/ethernet/ethernet_queue.hpp"
 #include "source/ethernet/packet_socket.hpp"
-#include "source/network_checks.hpp"
 #include "source/nic_clock.hpp"
 #include "source/packet/filter_keys.hpp"
 #include "source/packet/queue_feed.hpp"
+#include "source/packet/raw_source.hpp"
 #include "source/privileges.hpp"
 #include "source/source_table.hpp"
 
 namespace headrace {
 namespace {
 
-class EthernetSource final : public Source {
+class EthernetSource final : public RawSource<EthernetOptions> {
  public:
-  explicit EthernetSource(EthernetOptions options) : options_(std::move(options)) {}
+  using RawSource::RawSource;
 
-  [[nodiscard]] Feed::Pace pace() const override { return Feed::Pace::live; }
-  [[nodiscard]] std::uint32_t feed_count() const override { return options_.threads; }
   [[nodiscard]] std::string describe() const override {
-    return fmt::format("ethernet {} on {} thread(s)", options_.interface, options_.threads);
+    return fmt::format("ethernet {} on {} thread(s)", options().interface, options().threads);
   }
 
   [[nodiscard]] Feeds make_feeds(const FeedContext& context) const override {
     Feeds feeds;
-    for (auto& queue : make_ethernet_queues(options_, context.ring_bytes, context.gpu)) {
+    for (auto& queue : make_ethernet_queues(options(), context.ring_bytes, context.gpu)) {
       // Where payloads are read in the kernel's ring, the feed's own ring holds few of them.
       const bool in_place = !context.gpu || queue->traits().memory[0] == MemoryKind::pinned;
       FeedContext own = context;
       if (in_place) own.ring_bytes = std::max(Feed::kMinRingBytes, context.ring_bytes / 2);
-      feeds.push_back(make_queue_feed(std::move(queue), options_.filter, own));
+      feeds.push_back(make_queue_feed(std::move(queue), options().filter, own));
     }
     return feeds;
   }
 
-  /// The kernel counts a packet ring's bytes in 32 bits.
-  [[nodiscard]] std::size_t max_ring_bytes() const override { return 2 * kGiB; }
-  [[nodiscard]] std::vector<NearDevice> devices() const override {
-    return {NearDevice::nic(options_.interface)};
-  }
-  [[nodiscard]] std::optional<SendTarget> send_target() const override {
-    return SendTarget{.raw = {{options_.interface, options_.filter}}};
-  }
   [[nodiscard]] bool spreads_at_random() const override {
-    return options_.fan_out() == FanOut::at_random;
+    return options().fan_out() == FanOut::at_random;
   }
 
   void diagnose(const PatternPackets* pattern, doctor::Findings& findings) const override {
-    const Link link(options_.interface);
-    if (options_.nic_stamps) require_nic_stamps(link.name);
-    doctor::check_mtu(pattern, link.name, link.mtu, options_.filter.ether_type ? 0 : 28, findings);
+    const Link link(options().interface);
+    if (options().nic_stamps) require_nic_stamps(link.name);
+    check_mtu(pattern, link.mtu, findings);
     try {
       make_packet_socket();
       findings.push_back(
@@ -60,18 +50,12 @@ class EthernetSource final : public Source {
                           "An ethernet source needs CAP_NET_RAW", how_to_grant({"net_raw"})});
     }
   }
-
- private:
-  EthernetOptions options_;
 };
 
 std::unique_ptr<Source> read_ethernet(const SourceRequest& request) {
   const Setting& source = request.setting;
   const Layout& layout = request.layout;
-  const Setting& interface = source.require("interface", "eth1");
-  if (interface.text().empty()) interface.refuse("it has no value; `ip link` lists the interfaces");
-  interface.as(interface_index);
-  EthernetOptions ethernet{interface.text(), read_filter(source)};
+  EthernetOptions ethernet{read_raw_options(source)};
   if (!request.counts_by_arrival() && !ethernet.filter.ports.empty())
     ethernet.threads = static_cast<std::uint32_t>(ethernet.filter.ports.size());
   if (const Setting* threads = source.find("threads")) {
@@ -87,8 +71,6 @@ std::unique_ptr<Source> read_ethernet(const SourceRequest& request) {
           in_order));
     }
   }
-  if (const Setting* promiscuous = source.find("promiscuous"))
-    ethernet.promiscuous = promiscuous->flag();
   ethernet.nic_stamps = reads_nic_clock(source);
   return std::make_unique<EthernetSource>(std::move(ethernet));
 }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/fragment.hpp"
+#include "source/udp/udp_socket.hpp"
 
 namespace headrace {
 namespace {
@@ -84,6 +85,16 @@ PacketFilter read_filter(const Setting& source) {
     filter.ether_type = number;
   }
   return filter;
+}
+
+RawOptions read_raw_options(const Setting& source) {
+  const Setting& interface = source.require("interface", "eth1");
+  if (interface.text().empty()) interface.refuse("it has no value; `ip link` lists the interfaces");
+  interface.as(interface_index);
+  RawOptions options{interface.text(), read_filter(source)};
+  if (const Setting* promiscuous = source.find("promiscuous"))
+    options.promiscuous = promiscuous->flag();
+  return options;
 }
 
 }  // namespace headrace

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "source/packet/packet_selector.hpp"
+#include "source/packet/raw_options.hpp"
 #include "yaml/setting.hpp"
 
 namespace headrace {
@@ -23,5 +23,7 @@ std::vector<Address> read_senders(const Setting& source, std::span<const Address
 bool reads_nic_clock(const Setting& source);
 /// Reads `port`, `from`, `group`, `vlan` and `ethertype`.
 PacketFilter read_filter(const Setting& source);
+/// Reads those keys, `interface` and `promiscuous`. Each source has its own rules for `threads`.
+RawOptions read_raw_options(const Setting& source);
 
 }  // namespace headrace

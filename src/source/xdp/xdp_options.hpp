@@ -1,20 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
-#include "source/packet/packet_selector.hpp"
+#include "source/packet/raw_options.hpp"
 
 namespace headrace {
 
-struct XdpOptions {
+/// Each thread reads the receive queue of its number.
+struct XdpOptions : RawOptions {
   enum class Mode : std::uint8_t { automatic, zero_copy, copy };
 
-  std::string interface;
-  PacketFilter filter;
-  /// Each reads the receive queue of its number.
-  std::uint32_t threads = 1;
-  bool promiscuous = true;
   Mode mode = Mode::automatic;
 };
 

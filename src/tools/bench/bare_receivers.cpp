@@ -188,8 +188,7 @@ class BareSockets final : public CountingThreads {
   std::deque<Socket> sockets_;
 };
 
-template <typename SourceOptions>
-SourceOptions raw_options(const Config& config) {
+RawOptions raw_options(const Config& config) {
   const SendTarget::Raw raw = target_of(config).raw.value_or(SendTarget::Raw());
   return {raw.interface, raw.filter, config.source->feed_count()};
 }
@@ -279,13 +278,11 @@ std::unique_ptr<Receiver> make_sockets_to_gpu(const Config& config) {
 }
 std::unique_ptr<Receiver> make_bare_rings(const Config& config) {
   return std::make_unique<BareQueues>(
-      config, make_ethernet_queues(raw_options<EthernetOptions>(config), bare_ring_bytes(config),
-                                   std::nullopt));
+      config, make_ethernet_queues({raw_options(config)}, bare_ring_bytes(config), std::nullopt));
 }
 std::unique_ptr<Receiver> make_bare_xdp_sockets(const Config& config) {
   return std::make_unique<BareQueues>(
-      config,
-      make_xdp_queues(raw_options<XdpOptions>(config), MemoryKind::host, bare_ring_bytes(config)));
+      config, make_xdp_queues({raw_options(config)}, MemoryKind::host, bare_ring_bytes(config)));
 }
 std::unique_ptr<Receiver> make_spead2_receiver(const Config& config) {
   return std::make_unique<Spead2Receiver>(config);
