@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-#define HEADRACE_STAGE_ABI 1
+#define HEADRACE_STAGE_ABI 2
 #define HEADRACE_MOST_AXES 16
 
 struct CUstream_st; /* cudaStream_t points to this. */
@@ -24,6 +24,9 @@ typedef struct headrace_type {
   /* Nonzero if some values may be marked invalid. The mark is NaN, a signed type's lowest value
    * or an unsigned type's highest. */
   uint32_t marks_invalid;
+  /* Version 2, and only in the output of a stage with HEADRACE_STAGE_GIVES_RESULTS: the names of
+   * the fields that the stage adds to each frame, followed by NULL. */
+  const char* const* added_fields;
 } headrace_type;
 
 /* This structure, and all that it points to, stay valid until the stage is closed. */
@@ -35,8 +38,9 @@ typedef struct headrace_setup {
   const char* const* values;
   const char* folder; /* The pipeline file's folder. Resolve relative paths against it. */
   uint32_t field_count;
-  const char* const* fields; /* The names in layout.keep. */
-  /* `gpu` and `most_frames`, the size of the largest batch, are valid from `open` on. */
+  const char* const* fields; /* The names of the fields of each input frame. */
+  /* `gpu` and `most_frames`, the size of the largest batch, are valid from `open` on. For a stage
+   * with HEADRACE_STAGE_GIVES_RESULTS, `gpu` is valid in `plan` too. */
   int32_t gpu; /* The CUDA device, which is current; or -1 for the CPU. */
   uint32_t most_frames;
 } headrace_setup;
@@ -54,7 +58,24 @@ typedef struct headrace_frame {
   const headrace_range* missing; /* The input bytes that lost packets affected. */
   /* The values of the kept fields, in the order of headrace_setup's `fields`. */
   const uint64_t* fields;
+  /* Version 2: how many frames the stream had lost before this one. */
+  uint64_t lost_before;
 } headrace_frame;
+
+/* Version 2: one output frame of a stage with HEADRACE_STAGE_GIVES_RESULTS. It starts with the id,
+ * time and fields of its first input frame, and the stage may change each member.
+ *
+ * A result is incomplete if any of its input frames was, if frames were lost between them, or if
+ * the stage calls `mark_missing`. */
+typedef struct headrace_result {
+  uint64_t id; /* Ids must rise from result to result, except at a restart. */
+  int64_t received_ns;
+  /* The input's fields, and then `added_fields`, which start as 0. */
+  uint64_t* fields;
+  /* Set this to nonzero if the stage has allowed for what its input lacked. The relay then blanks
+   * only what `mark_missing` names. Otherwise the stage's flags say what a loss spoils. */
+  uint32_t handles_loss;
+} headrace_result;
 
 /* The frames of a batch lie back to back. On a GPU, `input`, `output`, `kept` and `reject` are
  * device memory. */
@@ -71,6 +92,19 @@ typedef struct headrace_batch {
   const headrace_frame* const* frames; /* Host memory, valid only during the call. */
   /* Queue all work on this stream, and do not wait for it. It is NULL on the CPU. */
   struct CUstream_st* stream;
+
+  /* The rest is version 2, for a stage with HEADRACE_STAGE_GIVES_RESULTS. Such a stage sees no
+   * vetoed frame, and the frames of one batch have the same `restarts`. `output` and `reject` have
+   * an entry for each result, in the order of the calls of `add_result`. */
+  uint32_t most_results; /* It is above `count`, so that a sum from an earlier batch fits too. */
+  /* Declares the next output frame, which is made from the oldest `frames` input frames that no
+   * result has taken yet. Those may be from earlier batches. The result is valid until the stage's
+   * function returns. If there are not that many frames, or no room, this returns NULL and the run
+   * ends with an error. */
+  headrace_result* (*add_result)(const struct headrace_batch* batch, uint32_t frames);
+  /* Says that these bytes of a result have no valid values. The relay blanks them, and consumers
+   * find them in `missing`. A size of 0 blanks nothing, but makes the result incomplete. */
+  void (*mark_missing)(headrace_result* result, uint64_t offset, uint64_t size);
 } headrace_batch;
 
 enum {
@@ -82,7 +116,11 @@ enum {
   HEADRACE_STAGE_KEEPS_PLACES = 8,
   /* The stage only reads its input. Frames pass on unchanged, without a copy, and `output` is
    * NULL. */
-  HEADRACE_STAGE_READS_ONLY = 16
+  HEADRACE_STAGE_READS_ONLY = 16,
+  /* Version 2: the stage declares each output frame with `add_result`. It may thus handle loss
+   * itself, set fields, and give fewer frames than it takes. It runs on a thread of its own, so it
+   * may take its time, even on a GPU. */
+  HEADRACE_STAGE_GIVES_RESULTS = 32
 };
 
 /* Each function but `close` returns NULL on success, or an error message that ends the run. The
@@ -104,6 +142,10 @@ typedef struct headrace_stage {
    * finished. */
   void (*close)(void* state);
   void* context;
+  /* Version 2, with HEADRACE_STAGE_GIVES_RESULTS: gives the results that the stage still holds. It
+   * gets a batch of no frames, at the end of the stream and before the first frame after a restart.
+   * Input frames that no result has taken by then count as vetoed. */
+  const char* (*flush)(void* state, const headrace_batch* batch);
 } headrace_stage;
 
 /* A plugin's shared library defines this function, which returns its stage. */

@@ -50,6 +50,7 @@ void Work::clear() {
   spans.clear();
   finishes.clear();
   holes.clear();
+  frame_copies.clear();
   copies.clear();
   placed_bytes = 0;
 }

@@ -59,13 +59,22 @@ struct Work {
     std::uint32_t size;
   };
 
+  /// Copies frames that were assembled elsewhere into their batch, as they are.
+  struct FrameCopy {
+    const std::byte* from;
+    std::byte* to;
+    std::size_t size;
+  };
+
   Work() { copies.reserve(kMaxCopiedBytes); }
 
   /// With `copy`, the fragment must be a single payload, which need not outlive the call. Without
   /// it, the fragment may be coalesced, and must stay until the work has completed.
   void place(std::uint32_t slot, const Fragment& fragment, bool copy);
   void clear();
-  [[nodiscard]] bool empty() const { return payloads.empty() && finishes.empty() && holes.empty(); }
+  [[nodiscard]] bool empty() const {
+    return payloads.empty() && finishes.empty() && holes.empty() && frame_copies.empty();
+  }
   /// Whether one more fragment, finish or hole might not fit.
   [[nodiscard]] bool full() const {
     return payloads.size() + kMaxCopiesPerFragment > kMaxPayloadCopies ||
@@ -77,6 +86,7 @@ struct Work {
   std::vector<Span> spans;
   std::vector<Finish> finishes;
   std::vector<Hole> holes;
+  std::vector<FrameCopy> frame_copies;
   std::vector<std::byte> copies;
   std::size_t placed_bytes = 0;
 

@@ -5,5 +5,6 @@ add_sources(headrace_relay_objects FOR_SIZE
   field_config.cpp
   framing_config.cpp
   layout_config.cpp
+  origin_config.cpp
   signal_config.cpp
 )

@@ -4,6 +4,7 @@
 
 #include "compute/cpu/apply.hpp"
 #include "config/layout_config.hpp"
+#include "config/origin_config.hpp"
 #include "config/signal_config.hpp"
 #include "core/names.hpp"
 #include "discovery/advertised_address.hpp"
@@ -46,7 +47,11 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, Config& con
   config.chain = Chain::read(
       stages, config.chain.input,
       {config.file.parent_path(), stream.fields, config.incomplete == Incomplete::deliver,
-       own_stages, config.layout->spec().parts, config.layout->spec().code.flags_high_gain});
+       own_stages, config.origin.parts, config.origin.lists_high_gain, [&config] {
+         const std::optional<Gpu> gpu = config.open_compute_gpu();
+         return gpu ? std::optional(gpu->index) : std::nullopt;
+       }});
+  stream.fields = config.chain.fields;
   stream.stages = config.chain.infos();
   std::optional<Transform> transform = config.chain.as_transform(config.transform.swap);
   // A short frame is padded after the Transform, but its stages have to see the zeros.
@@ -235,6 +240,7 @@ Config read_all_but_stages(const Setting& root, const std::filesystem::path& fil
   config.layout = read_layout(root.require("layout", "{preset: dqri}"), config.stream, big_endian);
   for (const std::size_t field : config.layout->spec().keep)
     config.stream.fields.push_back(config.layout->spec().fields[field].name);
+  config.origin = origin_of(*config.layout);
   config.source = read_source({source, file.parent_path(), *config.layout});
   if (config.layout->spec().is_delimited() && config.source->feed_count() > 1) {
     source.refuse(
@@ -258,13 +264,30 @@ Config read_all_but_stages(const Setting& root, const std::filesystem::path& fil
 
 }  // namespace
 
+std::optional<Gpu> Config::open_compute_gpu() const {
+  if (device) {
+    if (device->value == kCpu) return std::nullopt;
+    return open_gpu(device->value, device->location);
+  }
+  const bool needs_cuda = memory.value == MemoryKind::pinned || memory.value == MemoryKind::device;
+  return needs_cuda ? open_gpu(0, memory.location) : gpu::open_if_usable(0);
+}
+
+Gpu open_gpu(int index, const std::string& location) {
+  try {
+    return gpu::open(index);
+  } catch (const InputError& error) {
+    reject("{}: {}; write `auto` to use what this machine has", location, error.what());
+  }
+}
+
 Config Config::load(const std::filesystem::path& file, std::span<const std::string> changes,
-                    const OwnStages& own_stages) {
-  return of(Setting::load(file, changes), file, own_stages);
+                    const OwnStages& own_stages, const GiveUp& stopped) {
+  return of(Setting::load(file, changes), file, own_stages, stopped);
 }
 
 Config Config::of(const Setting& root, const std::filesystem::path& file,
-                  const OwnStages& own_stages) {
+                  const OwnStages& own_stages, const GiveUp& /*stopped*/) {
   Config config = read_all_but_stages(root, file, false);
   if (const Setting* stages = root.find("stages")) read_stages(*stages, own_stages, config);
   return config;

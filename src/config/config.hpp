@@ -10,10 +10,13 @@
 
 #include "assemble/frame_sink.hpp"
 #include "compute/transform.hpp"
+#include "core/stream_origin.hpp"
 #include "discovery/etcd_url.hpp"
+#include "discovery/give_up.hpp"
 #include "layout/layout.hpp"
 #include "machine/cores.hpp"
 #include "memory/frame_pool.hpp"
+#include "memory/gpu.hpp"
 #include "pattern/pattern_packets.hpp"
 #include "source/source.hpp"
 #include "stages/chain.hpp"
@@ -43,6 +46,7 @@ struct Config {
   Transform transform;
   /// The frames that the last stage puts out.
   StreamInfo stream;
+  StreamOrigin origin;
   std::shared_ptr<const Layout> layout;
   /// Null if the layout cannot carry the test pattern, and then `why_no_pattern` says why. It is
   /// also null for a capture, and for a signal that this process does not play.
@@ -84,15 +88,24 @@ struct Config {
   /// The list is empty for `any`, and unset for `auto`.
   std::optional<Located<Cores>> cores;
 
+  /// Opens the GPU that computes, if any. Throws InputError if one is needed and cannot be used.
+  [[nodiscard]] std::optional<Gpu> open_compute_gpu() const;
+
   /// `changes` are as `--set` takes them. Throws InputError naming the file, line and cause.
+  ///
+  /// A `relay` source has to ask its relay for the type of the frames. With `stopped`, it waits for
+  /// that relay until `stopped` returns true, and otherwise only briefly.
   static Config load(const std::filesystem::path& file, std::span<const std::string> changes = {},
-                     const OwnStages& own_stages = {});
+                     const OwnStages& own_stages = {}, const GiveUp& stopped = {});
   /// Does the same for settings that are already parsed. Their paths are relative to `file`.
   static Config of(const Setting& root, const std::filesystem::path& file,
-                   const OwnStages& own_stages = {});
+                   const OwnStages& own_stages = {}, const GiveUp& stopped = {});
   /// Loads all but the stages, whose files and libraries need not be on the sender's host.
   static Config load_for_sender(const std::filesystem::path& file,
                                 std::span<const std::string> changes);
 };
+
+/// Throws InputError, with the location of the key that asks for this GPU, if it cannot be used.
+Gpu open_gpu(int index, const std::string& location);
 
 }  // namespace headrace

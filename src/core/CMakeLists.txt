@@ -20,3 +20,6 @@ add_sources(headrace_client_objects
 add_sources(headrace_client_objects
   parallel_copy.cpp
 )
+add_sources(headrace_client_objects FOR_SIZE
+  stream_origin.cpp
+)

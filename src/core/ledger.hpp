@@ -1,6 +1,7 @@
 // The counters that account for every packet and frame. docs/reports.md defines each.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -46,12 +47,19 @@ struct FrameCounts {
   std::uint64_t missing = 0;
   std::uint64_t discarded = 0;
   std::uint64_t vetoed = 0;
+  std::uint64_t merged = 0;
   std::uint64_t published = 0;
 
   [[nodiscard]] std::uint64_t lost() const { return missing + discarded; }
   [[nodiscard]] bool balanced() const {
-    return complete + incomplete == discarded + vetoed + published;
+    return complete + incomplete == discarded + vetoed + merged + published;
   }
+};
+
+/// How long one stage has kept the pipeline busy.
+struct StageLoad {
+  std::string name;
+  std::chrono::nanoseconds busy{};
 };
 
 struct Connection {

@@ -23,7 +23,7 @@ class DirectBatchBuilder final : public BatchBuilder {
   DirectBatchBuilder(const Options& options, Processor& processor)
       : BatchBuilder(options),
         processor_(processor),
-        from_bytes_(options.chain.input.bytes()),
+        from_bytes_(options.chain.input_bytes()),
         to_bytes_(options.chain.output_bytes()) {
     if (runs_stages())
       stages_.emplace(options.chain, processor, ChainRunner::Options{options.batch, options.gpu});
@@ -42,7 +42,10 @@ class DirectBatchBuilder final : public BatchBuilder {
   }
 
   void seal(Closed closed, std::uint64_t work) override {
-    filling_->memory.shrink(closed.frames.size() * to_bytes_);
+    filling_->memory.shrink(options().chain.sparse_input
+                                ? round_up<std::uint64_t>(FrameSpan(closed.frames).bytes() + 1, 16)
+                                : closed.frames.size() * to_bytes_);
+    filling_->meta = std::move(closed.meta);
     filling_->frames = std::move(closed.frames);
     filling_->lost_before = std::move(closed.lost_before);
     const std::uint64_t fence =
@@ -97,6 +100,12 @@ void BatchBuilder::count_vetoed(std::uint64_t frames) {
 std::unique_ptr<BatchBuilder> make_direct_batch_builder(const BatchBuilder::Options& options,
                                                         Processor& processor) {
   return std::make_unique<DirectBatchBuilder>(options, processor);
+}
+
+std::unique_ptr<BatchBuilder> make_batch_builder(const BatchBuilder::Options& options,
+                                                 Processor& processor) {
+  return options.chain.has_variable_output() ? make_compacting_batch_builder(options, processor)
+                                             : make_direct_batch_builder(options, processor);
 }
 
 }  // namespace headrace

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/ledger.hpp"
 #include "memory/frame_pool.hpp"
 #include "stages/chain_runner.hpp"
 
@@ -31,12 +32,16 @@ class BatchBuilder {
   struct Closed {
     std::vector<FrameInfo> frames;
     std::vector<std::uint64_t> lost_before;
+    /// No text at all, or one for each frame.
+    std::vector<std::string> meta{};
   };
   struct Counters {
     std::uint64_t published = 0;
     std::uint64_t vetoed = 0;
+    std::uint64_t merged = 0;
     std::uint64_t published_bytes = 0;
     Time latest;
+    std::vector<StageLoad> stages;
   };
 
   virtual ~BatchBuilder() = default;
@@ -50,6 +55,9 @@ class BatchBuilder {
   virtual void seal(Closed closed, std::uint64_t work) = 0;
   /// Publishes the batches that are done, without waiting. Returns whether any batch advanced.
   virtual bool collect(std::uint64_t completed_work) = 0;
+
+  /// Says that no more batches come. The caller goes on collecting until none is left.
+  virtual void finish() {}
 
   /// Whether any batch is waiting for the processor.
   [[nodiscard]] virtual bool computing() const = 0;
@@ -70,6 +78,9 @@ class BatchBuilder {
   Counters counters_;
 };
 
+/// Makes the kind of builder that the chain calls for.
+std::unique_ptr<BatchBuilder> make_batch_builder(const BatchBuilder::Options& options,
+                                                 Processor& processor);
 /// For chains that keep every frame, at a fixed size. The output goes straight into the pool.
 std::unique_ptr<BatchBuilder> make_direct_batch_builder(const BatchBuilder::Options& options,
                                                         Processor& processor);

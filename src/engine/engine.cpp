@@ -114,6 +114,8 @@ void Engine::share_counters() {
   const BatchBuilder::Counters& built = scheduler_.counters();
   counters.assembly.frames.published = built.published;
   counters.assembly.frames.vetoed = built.vetoed;
+  counters.assembly.frames.merged = built.merged;
+  counters.stages = built.stages;
   counters.published_bytes = built.published_bytes;
   if (first_packet_) counters.elapsed = std::max(built.latest - *first_packet_, Duration::zero());
   counters_.set(counters);

@@ -20,6 +20,7 @@ class Engine {
     /// From the first packet to the latest frame.
     Duration elapsed{};
     std::uint64_t published_bytes = 0;
+    std::vector<StageLoad> stages;
   };
 
   /// The lanes notify `doorbell` when they have queued a burst.

@@ -31,9 +31,7 @@ WorkScheduler::WorkScheduler(const Options& options, std::unique_ptr<Backend> ba
     : options_(options),
       frame_bytes_(options.builder.chain.input.bytes()),
       backend_(std::move(backend)),
-      builder_(options.builder.chain.has_variable_output()
-                   ? make_compacting_batch_builder(options.builder, backend_->processor())
-                   : make_direct_batch_builder(options.builder, backend_->processor())),
+      builder_(make_batch_builder(options.builder, backend_->processor())),
       free_slots_(options.slots),
       work_bytes_(backend_->work_bytes()) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
@@ -221,6 +219,7 @@ Duration WorkScheduler::time_to_next_poll(Time time) const {
 void WorkScheduler::drain() {
   if (!filling_.frames.empty()) seal_batch();
   submit();
+  builder_->finish();
   while (submitted_ != completed_ || builder_->computing() || builder_->starved()) {
     note_stall();
     if (!collect()) std::this_thread::sleep_for(std::min(time_to_next_poll(now()), kPoolPollTime));

@@ -44,10 +44,11 @@ class BackgroundRelay {
 
  private:
   std::string run(const RelayRequest& request) {
+    const GiveUp stopped = [this] { return stop_.load(); };
     Config config = request.text
                         ? Config::of(Setting::parse(*request.text, "the pipeline", request.changes),
-                                     request.file)
-                        : Config::load(request.file, request.changes);
+                                     request.file, {}, stopped)
+                        : Config::load(request.file, request.changes, {}, stopped);
     if (!request.private_token.empty()) {
       config.token = request.private_token;
       config.quiet = true;

@@ -52,14 +52,6 @@ void check_address_file(const Located<std::filesystem::path>& file) {
   }
 }
 
-Gpu open_gpu(int index, const std::string& location) {
-  try {
-    return gpu::open(index);
-  } catch (const InputError& error) {
-    reject("{}: {}; write `auto` to use what this machine has", location, error.what());
-  }
-}
-
 std::size_t memory_bound(const Config& config) {
   return config.pool_bytes ? config.pool_bytes->value : 4 * kGiB;
 }
@@ -114,18 +106,13 @@ void Plan::choose_timing(const Config& config) {
 
 void Plan::choose_device(const Config& config) {
   const auto& [wanted, location] = config.memory;
-  const bool needs_cuda = wanted == MemoryKind::pinned || wanted == MemoryKind::device;
-  if (!config.device) {
-    gpu = needs_cuda ? open_gpu(0, location) : gpu::open_if_usable(0);
-  } else if (config.device->value != Config::kCpu) {
-    gpu = open_gpu(config.device->value, config.device->location);
-  } else if (wanted == MemoryKind::device) {
+  gpu = config.open_compute_gpu();
+  if (!gpu && wanted == MemoryKind::device) {
     reject(
         "{}: the CPU cannot write device memory; choose pinned or host, or change compute.device",
         location);
-  } else if (needs_cuda) {
-    cuda_device = open_gpu(0, location).index;
   }
+  if (!gpu && wanted == MemoryKind::pinned) cuda_device = open_gpu(0, location).index;
   pool_memory = wanted == MemoryKind::automatic ? gpu::best_memory(gpu) : wanted;
   if (!gpu) return;
   cuda_device = gpu->index;

@@ -19,11 +19,6 @@ namespace {
 constexpr Duration kPollInterval = 20ms;
 constexpr std::size_t kHealthWindowSeconds = 5;
 
-/// Frames that are cut from a run of packets are numbered consecutively.
-std::uint64_t id_step_of(const Numbering& numbering) {
-  return numbering.counts == Numbering::Counts::frames ? numbering.step : 1;
-}
-
 void tell_of_polling(const Plan& plan, bool quiet) {
   if (!quiet) log::info("low latency: {}", plan.describe_polling());
   const std::string shortage =
@@ -78,7 +73,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   if (config_.listen) {
     hub_ = Hub::open({.listen = config_.listen,
                       .stream = config_.stream,
-                      .id_step = id_step_of(plan_.rules.numbering),
+                      .origin = config_.origin,
                       .batch_bytes = std::uint64_t{plan_.batch} * config_.chain.output_bytes(),
                       .when_full = config_.when_full,
                       .close_timeout = config_.close_timeout.value_or(30s),
@@ -317,6 +312,7 @@ Report Relay::report() const {
   report.memory = name_of(plan_.pool_memory);
   report.frame_bytes = plan_.rules.frame_bytes;
   report.published_bytes = engine.published_bytes;
+  report.stages = engine.stages;
   report.elapsed = engine.elapsed;
   report.live = config_.source->is_live();
   report.outputs_stalled = now() - scheduler_->last_stalled() < 2s;

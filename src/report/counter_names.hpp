@@ -27,12 +27,13 @@ inline constexpr std::array<CounterName<PacketCounts>, 9> kPacketCounters{{
     {"lost_before_receive", &PacketCounts::lost_before_receive, "were dropped by the kernel"},
 }};
 
-inline constexpr std::array<CounterName<FrameCounts>, 6> kFrameCounters{{
+inline constexpr std::array<CounterName<FrameCounts>, 7> kFrameCounters{{
     {"complete", &FrameCounts::complete, "had all their packets", true},
     {"incomplete", &FrameCounts::incomplete, "lacked some packets"},
     {"missing", &FrameCounts::missing, "were never seen"},
     {"discarded", &FrameCounts::discarded, "were thrown away for being incomplete"},
     {"vetoed", &FrameCounts::vetoed, "were vetoed by a stage"},
+    {"merged", &FrameCounts::merged, "were folded into another frame by a stage"},
     {"published", &FrameCounts::published, "were processed and offered to consumers", true},
 }};
 

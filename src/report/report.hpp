@@ -28,6 +28,7 @@ struct Report {
   /// not listed has been there from the start.
   std::map<std::string, std::uint64_t> before_joining;
   PoolCounts pool;
+  std::vector<StageLoad> stages;
   std::vector<PortReport> ports;
   std::string device;
   std::string memory;
@@ -47,7 +48,9 @@ struct Report {
   /// This is set only in the reports that a running relay makes each second.
   Health health;
 
-  [[nodiscard]] std::uint64_t frames_processed() const { return frames.published + frames.vetoed; }
+  [[nodiscard]] std::uint64_t frames_processed() const {
+    return frames.published + frames.vetoed + frames.merged;
+  }
   /// The frames that a group lost. Those from before it joined were never meant for it, and a
   /// latest-only group loses none.
   [[nodiscard]] std::uint64_t lost_by(const std::string& group) const;

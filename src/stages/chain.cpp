@@ -11,7 +11,7 @@ namespace headrace {
 Chain Chain::read(const Setting& list, const FrameType& input, ChainContext context) {
   if (list.items().size() > kMaxStages)
     list.refuse(fmt::format("a pipeline may have {} stages at most", kMaxStages));
-  Chain chain{input, {}, context.fields.size()};
+  Chain chain{input, {}, context.fields.size(), context.fields};
   std::optional<ValueRange> values = ValueRange::of(input.element());
   for (const Setting& setting : list.items()) {
     const auto& [name, describe] = find_stage_type(setting);
@@ -37,6 +37,7 @@ Chain Chain::read(const Setting& list, const FrameType& input, ChainContext cont
     chain.stages.push_back(std::move(stage));
     if (chain.flag_reader() != nullptr) context.flags_high_gain = false;
   }
+  chain.parts = context.parts;
   return chain;
 }
 
@@ -61,7 +62,7 @@ std::optional<Transform> Chain::as_transform(bool big_endian) const {
 }
 
 std::size_t Chain::widest_bytes() const {
-  std::size_t widest = input.bytes();
+  std::size_t widest = input_bytes();
   for (const Stage& stage : stages)
     widest = std::max({widest, stage.output_bytes(), stage.work_bytes});
   return widest;

@@ -25,6 +25,9 @@ struct ChainContext {
   std::optional<PartGrid> parts;
   /// Whether the layout flags payloads that a Jungfrau sent in high gain.
   bool flags_high_gain = false;
+  /// Returns the GPU on which the stages will run, if any. Finding that out starts CUDA. If it is
+  /// not set, they run on the CPU.
+  std::function<std::optional<int>()> gpu;
 };
 
 /// A pipeline's stages, each checked against the one before.
@@ -37,9 +40,13 @@ struct Chain {
   [[nodiscard]] const FrameType& output() const {
     return stages.empty() ? input : stages.back().output;
   }
+  /// The largest size that an input frame can have.
+  [[nodiscard]] std::size_t input_bytes() const {
+    return sparse_input ? SparseLayout::of(input.elements(), input.dtype).bytes : input.bytes();
+  }
   /// The largest size that an output frame can have.
   [[nodiscard]] std::size_t output_bytes() const {
-    return stages.empty() ? input.bytes() : stages.back().output_bytes();
+    return stages.empty() ? input_bytes() : stages.back().output_bytes();
   }
   [[nodiscard]] bool sparse() const {
     return !stages.empty() && stages.back().writes == Stage::Writes::sparse;
@@ -61,6 +68,12 @@ struct Chain {
   FrameType input;
   std::vector<Stage> stages;
   std::size_t kept_fields = 0;
+  /// The names of the output's fields: those of the input, and then those that stages add.
+  std::vector<std::string> fields;
+  /// What is still known of the output's parts.
+  std::optional<PartGrid> parts;
+  /// Only a chain without stages can pass sparse frames on.
+  bool sparse_input = false;
 };
 
 }  // namespace headrace

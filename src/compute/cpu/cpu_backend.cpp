@@ -111,6 +111,11 @@ class CpuBackend final : public Backend {
     }
     finish_from_slots();
     for (const Work::Hole& hole : work.holes) std::memset(hole.at, 0, hole.size);
+    for (const Work::FrameCopy& copy : work.frame_copies) {
+      threads_.parallel_ranges(copy.size, copy.size, [&](std::size_t first, std::size_t end) {
+        std::memcpy(copy.to + first, copy.from + first, end - first);
+      });
+    }
   }
 
   void place(const Work::PayloadCopy& payload) const {

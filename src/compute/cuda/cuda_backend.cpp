@@ -42,8 +42,10 @@ class CudaBackend final : public Backend {
   CudaBackend(const BackendSpec& spec, const Gpu& gpu)
       : spec_(spec),
         frames_(MemoryKind::device, spec.slots * spec.slot_bytes()),
-        // An integrated GPU reads host memory as fast as its own.
-        staging_(MemoryKind::device, gpu.integrated ? 0 : kDepth * kStagingBytes),
+        // An integrated GPU reads host memory as fast as its own, and without slots no packets
+        // come.
+        staging_(MemoryKind::device,
+                 gpu.integrated || spec.slots == 0 ? 0 : kDepth * kStagingBytes),
         lists_(MemoryKind::pinned, kDepth * kListBytes),
         flights_(kDepth) {
     load_kernels(gpu);
@@ -84,6 +86,8 @@ class CudaBackend final : public Backend {
     Move* const holes = next;
     for (const Work::Hole& hole : work.holes) *next++ = {nullptr, hole.at, hole.size};
     if (next != holes) check(cuda::zero({holes, next}, kernels_.get()), "zeroing missing bytes");
+    for (const Work::FrameCopy& copy : work.frame_copies)
+      gpu::copy_on(kernels_.get(), copy.to, copy.from, copy.size);
     flights_[flight].done.record(kernels_.get());
     ++submitted_;
   }

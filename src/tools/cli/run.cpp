@@ -28,7 +28,9 @@ Exit run(const RunArguments& arguments) {
     duration = parse_option("--duration", arguments.duration, parse_duration);
   if (duration == Duration::zero()) reject("--duration: the time must be above zero");
   const Setting root = Setting::load(arguments.pipeline.file, arguments.pipeline.changes);
-  Config config = Config::of(root, arguments.pipeline.file);
+  const GiveUp stopped = [&] { return stop.load(); };
+  Config config =
+      Config::of(root, arguments.pipeline.file, {}, arguments.check ? GiveUp() : stopped);
   const auto save = checked(arguments.save);
   std::vector<std::filesystem::path> files{config.file};
   add_files_named(root, config.file.parent_path(), files);

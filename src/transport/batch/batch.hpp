@@ -8,6 +8,7 @@
 
 #include "core/frame_span.hpp"
 #include "core/spare_fields.hpp"
+#include "core/stream_origin.hpp"
 #include "headrace/subscriber.hpp"
 #include "transport/batch/release_queue.hpp"
 #include "transport/batch/reply_outbox.hpp"
@@ -28,6 +29,7 @@ struct ConnectionState {
   MemoryKind memory;
   std::size_t relay = 0;
   std::uint64_t relay_id = 0;
+  std::optional<StreamOrigin> origin;  ///< A relay of release 0.1 gives none.
   ReleaseQueue release_queue;
   /// The sequence number of the last batch that the user took.
   std::atomic<std::uint64_t> handed_out{0};
@@ -53,6 +55,9 @@ struct Batch::State {
   std::vector<std::string> meta;
   bool awaits_reply = false;
   std::shared_ptr<const void> ahead;  ///< As in OfferQueue.
+  /// The relay's `RelayReport::gaps` before the first frame, and before the last.
+  std::uint64_t gaps_before_first = 0;
+  std::uint64_t gaps_before_last = 0;
 };
 
 }  // namespace headrace

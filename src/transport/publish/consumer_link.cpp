@@ -47,6 +47,9 @@ void ConsumerLink::welcome() {
   welcome.low_latency = shared_.low_latency;
   welcome.limits_batches = true;
   welcome.announced = shared_.announced.get();
+  StreamOrigin origin = shared_.origin;
+  origin.id_step = shared_.id_step;
+  welcome.origin = origin.json();
   channel_->speak(join_.version);
   if (shared_.replies != nullptr && join_.version >= protocol::kVersionWithReplies) {
     replies_.emplace(*channel_, *shared_.replies);

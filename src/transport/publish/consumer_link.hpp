@@ -9,6 +9,7 @@
 #include "core/guarded.hpp"
 #include "core/histogram.hpp"
 #include "core/liveness_socket.hpp"
+#include "core/stream_origin.hpp"
 #include "transport/publish/credit.hpp"
 #include "transport/publish/host_staging.hpp"
 #include "transport/publish/outgoing_batch.hpp"
@@ -33,6 +34,7 @@ struct HubState {
   Require require;
   SharedPool& pool;
   ReplyInbox* replies;  ///< Null if the hub takes none.
+  StreamOrigin origin;  ///< `id_step` below replaces its step.
   /// The step that new consumers are told of. The producer's thread may change it.
   std::atomic<std::uint64_t> id_step;
   /// As in Hub::end_in_failure, whose thread sets it.

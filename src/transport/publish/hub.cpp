@@ -59,14 +59,16 @@ class UcxHub final : public Hub {
                options_.require,
                pool_,
                options_.takes_replies ? &replies_ : nullptr,
-               options_.id_step},
+               options_.origin,
+               options_.origin.id_step},
         acceptor_(context_, pool_,
                   {options_.listen,
                    options_.token,
                    options_.max_consumers,
                    options_.gpu,
                    options_.log,
-                   {options_.stream, options_.memory, options_.gpu, options_.require}},
+                   {options_.stream, options_.memory, options_.gpu, options_.require,
+                    options_.origin.json()}},
                   doorbell_),
         registry_(state_, acceptor_, options_.log),
         thread_("hr-publish", [this] { serve(); }) {}
@@ -74,7 +76,7 @@ class UcxHub final : public Hub {
   ~UcxHub() override { UcxHub::abandon({}); }
 
   void publish(SharedBatch batch) override {
-    post({.batch = std::move(batch), .id_step = options_.id_step}, std::nullopt);
+    post({.batch = std::move(batch), .id_step = options_.origin.id_step}, std::nullopt);
   }
   void post(OutgoingBatch outgoing, std::optional<gpu::Event> filled) override {
     inbox_.with([&](Inbox& inbox) {

@@ -8,6 +8,7 @@
 #include "core/address.hpp"
 #include "core/histogram.hpp"
 #include "core/log.hpp"
+#include "core/stream_origin.hpp"
 #include "headrace/wakeup.hpp"
 #include "memory/gpu.hpp"
 #include "memory/outlet.hpp"
@@ -23,8 +24,8 @@ class Context;
 struct HubOptions {
   std::optional<Address> listen;
   StreamInfo stream;
-  /// The step of the ids that are given to `publish`, as in OutgoingBatch.
-  std::uint64_t id_step = 1;
+  /// Its `id_step` is that of the batches that are given to `publish`.
+  StreamOrigin origin;
   /// The size of a usual batch. It is at most a quarter of the pool.
   std::uint64_t batch_bytes = 1;
   /// The producer needs contiguous room for each whole batch, and cannot make do with a smaller

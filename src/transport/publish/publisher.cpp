@@ -43,6 +43,7 @@ HubOptions hub_options(const std::optional<Address>& listen, const PublisherOpti
                        const log::Logger& log) {
   HubOptions hub{.listen = listen,
                  .stream = {.varies = true},
+                 .origin = {.waits = options.when_full == WhenFull::wait},
                  .whole_slots = true,
                  .takes_replies = true,
                  .when_full = options.when_full,

@@ -179,9 +179,9 @@ void RelayLink::handle(protocol::Terms& terms) {
              grant_.frames, format_size(grant_.bytes), terms_.frames, format_size(terms_.bytes));
   if (!terms_.why_copy.empty()) pool_.reset();
   // NOLINTNEXTLINE(modernize-make-shared): this aggregate cannot be moved.
-  std::shared_ptr<ConnectionState> connection(
-      new ConnectionState{welcome_.stream, options_.memory, relay_, welcome_.relay,
-                          ReleaseQueue(doorbell_, options_.gpu)});
+  std::shared_ptr<ConnectionState> connection(new ConnectionState{
+      welcome_.stream, options_.memory, relay_, welcome_.relay,
+      StreamOrigin::parse(welcome_.origin), ReleaseQueue(doorbell_, options_.gpu)});
   prepare_replies(*connection);
   receiver_.emplace(channel_, context_, options_, std::move(connection), terms_, pool_,
                     welcome_.pool.size);

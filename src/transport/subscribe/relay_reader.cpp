@@ -347,6 +347,9 @@ void RelayReader::queue_arrivals(RelayLink& link, std::uint32_t& restarts) {
   for (BatchReceiver::Arrival& arrival : arrivals) {
     gaps_.saw(arrival.lost_before_first, arrival.lost_before_last);
     if (arrival.batch) {
+      arrival.batch->gaps_before_last = gaps_.gaps();
+      arrival.batch->gaps_before_first =
+          gaps_.gaps() - (arrival.lost_before_last - arrival.lost_before_first);
       batches.push_back(std::move(arrival.batch));
     } else {
       declined += arrival.frames;

@@ -60,7 +60,8 @@ void fields(Archive& wire, T& value) {
          value.require);
     wire.appended(value.stream.sparse, value.stream.marks_invalid, value.capabilities.ports,
                   value.shard_rule.divisor, value.shard_rule.rotates, value.low_latency,
-                  value.limits_batches, value.reply_room, value.replies_to_device, value.announced);
+                  value.limits_batches, value.reply_room, value.replies_to_device, value.announced,
+                  value.origin);
   } else if constexpr (std::is_same_v<Type, Grant>) {
     wire(value.frames, value.bytes, value.flexible, value.of_any_size, value.own_buffers,
          value.require, value.why_copy);

@@ -189,6 +189,7 @@ struct Welcome {
   std::uint64_t reply_room = 0;  ///< In bytes. It is 0 if the relay takes no replies.
   bool replies_to_device = false;
   std::string announced;  ///< The name under which the relay is in etcd, if it is.
+  std::string origin;     ///< `StreamOrigin::json`.
 };
 
 /// The capacity that the consumer asks for.

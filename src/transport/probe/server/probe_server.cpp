@@ -61,7 +61,8 @@ void ProbeServer::answer(Channel& channel, std::optional<SharedPool>& pool) {
   protocol::Welcome welcome{.stream = options_.stream,
                             .pool = {options_.memory},
                             .capabilities = capabilities_of(context_),
-                            .require = options_.require};
+                            .require = options_.require,
+                            .origin = options_.origin};
   if (!staged && LivenessSocket::is_alive(join_.liveness)) welcome.pool = pool->key();
   channel.send(welcome);
   while (should_continue(channel)) {

@@ -20,6 +20,7 @@ class ProbeServer {
     MemoryKind memory = MemoryKind::host;
     std::optional<int> gpu;
     Require require = Require::nothing;
+    std::string origin;  ///< As in the Welcome.
   };
 
   ProbeServer(ucx::Context context, std::unique_ptr<Channel> channel, protocol::Join join,
