@@ -1,5 +1,6 @@
 #include "transport/batch/batch.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -95,6 +96,24 @@ void Batch::State::release_after_queued_work(Batch& batch) {
   const std::unique_ptr<State> state = std::move(batch.state_);
   state->connection->release_queue.release_after_queued_work(state->sequence,
                                                              std::move(state->data));
+}
+
+std::vector<std::uint64_t> gaps_before_each(const Batch& batch) {
+  const Batch::State& state = Batch::State::of(batch);
+  const std::vector<FrameInfo>& frames = state.frames;
+  std::vector<std::uint64_t> gaps(frames.size(), state.gaps_before_first);
+  if (frames.size() < 2 || state.gaps_before_last <= state.gaps_before_first) return gaps;
+  const std::uint64_t step = state.connection->origin.value_or(StreamOrigin()).id_step;
+  const auto rise = [&](std::size_t i) { return frames[i].id - frames[i - 1].id; };
+  std::size_t widest = 1;
+  for (std::size_t i = 1; i < frames.size(); ++i) {
+    const std::uint64_t absent = step == 0 ? 0 : std::max<std::uint64_t>(rise(i) / step, 1) - 1;
+    gaps[i] = gaps[i - 1] + std::min(absent, state.gaps_before_last - gaps[i - 1]);
+    if (rise(i) > rise(widest)) widest = i;
+  }
+  const std::uint64_t unplaced = state.gaps_before_last - gaps.back();
+  for (std::size_t i = widest; i < frames.size(); ++i) gaps[i] += unplaced;
+  return gaps;
 }
 
 }  // namespace headrace

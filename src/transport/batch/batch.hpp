@@ -60,4 +60,9 @@ struct Batch::State {
   std::uint64_t gaps_before_last = 0;
 };
 
+/// Returns the relay's `RelayReport::gaps` before each frame. A notice gives only the first and the
+/// last count, so the losses between them are placed where the ids leave room, earliest first. If
+/// the ids have no even step, they are placed at the widest step.
+std::vector<std::uint64_t> gaps_before_each(const Batch& batch);
+
 }  // namespace headrace
