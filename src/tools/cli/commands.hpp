@@ -51,6 +51,9 @@ struct RecvArguments {
   bool verify = false;
   std::optional<std::string> group;
   bool latest = false;
+  bool follow = false;
+  bool join = false;
+  std::string join_timeout;
   std::string by_id;
   std::string run = "1";
   bool copy = false;

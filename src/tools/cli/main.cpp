@@ -181,6 +181,14 @@ CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
       .add_flag("--latest", recv.latest,
                 "Receive only the newest frame, and never slow the stream down")
       ->excludes(by_id);
+  command.add_flag("--follow", recv.follow, "Outlast a relay's orderly restart");
+  auto* join = command.add_flag("--join", recv.join, "Join the relays' frames by id");
+  command
+      .add_option(
+          "--join-timeout", recv.join_timeout,
+          "With --join, wait this long for a frame's other parts, and then mark them missing")
+      ->type_name("TIME")
+      ->needs(join);
   command
       .add_option("--capacity", recv.capacity,
                   "Allow this many frames from each relay to be in flight or held at once")
