@@ -35,7 +35,7 @@ LAYERS: dict[str, list[str]] = {
     "arrays": ["compute", "yaml"],
     "stages": ["arrays"],
     "pattern": ["compute", "layout"],
-    "record": ["arrays"],
+    "record": ["arrays", "transport/wire"],
     "source": ["pattern", "machine", "yaml", "record", "transport/probe/client"],
     "engine": ["source", "assemble", "stages"],
     "report": ["assemble"],

@@ -32,13 +32,15 @@ class NpyHeader {
 
   [[nodiscard]] bool fortran_order() const { return value("fortran_order").starts_with("True"); }
 
+  [[nodiscard]] bool boolean() const { return value("descr").find("b1'") == 2; }
+
   [[nodiscard]] RawLayout layout() const {
     const std::string_view rest = value("descr");
     const std::string_view code = rest.substr(0, rest.find('\'', 1) + 1);
     const auto is = [&](std::string_view kind) {
       return code.size() > 3 && code.substr(2, code.size() - 3) == kind;
     };
-    if (is("b1")) return {DType::uint8, false, end_};
+    if (boolean()) return {DType::uint8, false, end_};
     for (int index = 0; index <= static_cast<int>(DType::complex128); ++index) {
       const auto dtype = static_cast<DType>(index);
       if (is(fmt::format("{}{}", name_of(dtype).front(), size_of(dtype))))
@@ -98,10 +100,15 @@ std::vector<std::byte> to_row_major(const std::vector<std::byte>& stored, const 
 
 }  // namespace
 
-StoredArray open_npy(const std::filesystem::path& path) {
+NpyLayout read_npy_header(const std::filesystem::path& path) {
   const NpyHeader header(path);
-  StoredArray array = with_shape(open_raw(path, header.layout()), header.shape());
-  if (header.fortran_order())
+  return {header.layout(), header.shape(), header.fortran_order(), header.boolean()};
+}
+
+StoredArray open_npy(const std::filesystem::path& path) {
+  const NpyLayout layout = read_npy_header(path);
+  StoredArray array = with_shape(open_raw(path, layout.elements), layout.shape);
+  if (layout.fortran_order)
     array.read = [read = array.read, type = array.type] { return to_row_major(read(), type); };
   return array;
 }

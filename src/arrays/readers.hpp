@@ -12,6 +12,15 @@ struct RawLayout {
   std::uint64_t offset = 0;
 };
 
+/// What the header of a .npy file says.
+struct NpyLayout {
+  RawLayout elements;  ///< A bool counts as uint8.
+  std::vector<std::uint64_t> shape;
+  bool fortran_order = false;
+  bool boolean = false;
+};
+
+NpyLayout read_npy_header(const std::filesystem::path& path);
 StoredArray open_raw(const std::filesystem::path& path, RawLayout layout);
 StoredArray with_shape(const StoredArray& raw, const std::vector<std::uint64_t>& shape);
 StoredArray open_npy(const std::filesystem::path& path);

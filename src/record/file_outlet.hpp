@@ -29,15 +29,24 @@ class FileOutlet final : public Outlet {
   [[nodiscard]] GroupLedger ledger() const override { return {{kFileGroup, counts_.get()}}; }
 
  private:
+  struct Queued {
+    SharedBatch batch;
+    /// How many frames this outlet had dropped before the batch.
+    std::uint64_t dropped_before = 0;
+  };
   struct Backlog {
-    std::deque<SharedBatch> batches;
+    std::deque<Queued> batches;
     std::uint64_t bytes = 0;
-    bool ended = false;
+    std::uint64_t dropped = 0;
+    /// It is set at the end of the stream.
+    std::optional<std::uint64_t> lost_upstream;
     bool broken = false;
   };
 
   void write_all();
-  void write(const FrameBatch& batch);
+  void write(const FrameBatch& batch, std::uint64_t dropped_before);
+  /// Returns the gap that takes the losses in the file up to `lost`.
+  std::uint64_t gap_up_to(std::uint64_t lost);
   void count(std::uint64_t GroupCounts::* counter, const FrameBatch& batch);
 
   std::unique_ptr<Recording> file_;
@@ -48,6 +57,9 @@ class FileOutlet final : public Outlet {
   Guarded<Backlog> backlog_;
   Guarded<GroupCounts> counts_;
   std::atomic<Time> deadline_{Time::max()};
+  // Only the thread uses these two.
+  std::uint64_t lost_in_file_ = 0;
+  std::vector<std::uint64_t> gaps_;
   NamedThread thread_;
 };
 

@@ -1,4 +1,5 @@
-// The table of the formats that `--save` writes. docs/recording.md describes each.
+// The table of the formats that `--save` writes and the `recording` source replays.
+// docs/recording.md describes each.
 #pragma once
 
 #include <filesystem>
@@ -6,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "record/frame_store.hpp"
 #include "record/recording.hpp"
 
 // Each line is a format, whose own file defines the function `recording_formats::NAME`. A function
@@ -17,7 +19,8 @@
 namespace headrace {
 
 struct RecordingFormat {
-  using Create = std::unique_ptr<Recording>(const SaveOptions&, const StreamInfo&);
+  using Create = std::unique_ptr<Recording>(const SaveOptions&, const RecordedStream&);
+  using Open = std::unique_ptr<FrameStore>(const ReplayOptions&);
 
   /// Extensions are in lower case, with their dots. Messages suggest the first.
   RecordingFormat(std::vector<std::string_view> own_extensions, Create& creator)
@@ -25,9 +28,11 @@ struct RecordingFormat {
 
   std::vector<std::string_view> extensions;
   Create* create;
-  /// If set, it throws InputError where this build cannot write such a file. It runs before the
-  /// source opens.
-  void (*check)(const std::filesystem::path&) = nullptr;
+  /// If set, it throws InputError where such a file cannot be written. It runs before the source
+  /// opens.
+  void (*check)(const SaveOptions&) = nullptr;
+  /// If it is not set, such files cannot be replayed.
+  Open* open = nullptr;
 };
 
 namespace recording_formats {

@@ -1,51 +1,97 @@
 #include "record/metadata_file.hpp"
 
+#include <fmt/compile.h>
+
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "core/json_text.hpp"
 #include "record/invalid_value.hpp"
+#include "record/locked_file.hpp"
+#include "transport/wire/meta.hpp"
 
 namespace headrace {
 namespace {
 
-/// JSON has no NaN, so that is given as the text which most languages can read as a number.
-nlohmann::ordered_json invalid_value_json(DType dtype) {
-  nlohmann::ordered_json value = "NaN";
-  if (is_integer(dtype)) with_integer_type(dtype, [&]<typename T>(T) { value = +kInvalid<T>; });
-  return value;
-}
+std::string json_string(std::string_view text) { return json_text(nlohmann::ordered_json(text)); }
+
+class LineWriter {
+ public:
+  void add(std::string_view text) { text_.append(text); }
+  template <typename Number>
+  void add(std::string_view label, Number number) {
+    add(label);
+    fmt::format_to(fmt::appender(text_), FMT_COMPILE("{}"), number);
+  }
+  void add_missing(const std::vector<ByteRange>& ranges) {
+    for (const ByteRange& range : ranges) {
+      add(&range == ranges.data() ? R"(,"missing":[[)" : "],[", range.offset);
+      add(",", range.size);
+    }
+    if (!ranges.empty()) add("]]");
+  }
+  [[nodiscard]] std::string text() const { return fmt::to_string(text_); }
+
+ private:
+  fmt::memory_buffer text_;
+};
 
 }  // namespace
 
+MetadataLabels::MetadataLabels(const StreamInfo& stream) {
+  for (const std::string& name : stream.fields)
+    fields.push_back((fields.empty() ? "" : ",") + json_string(name) + ":");
+  if (!has_invalid_value(stream)) return;
+  // JSON has no NaN, so that is given as the text which most languages can read as a number.
+  std::string value = R"("NaN")";
+  if (is_integer(stream.dtype))
+    with_integer_type(stream.dtype, [&]<typename T>(T) { value = std::to_string(+kInvalid<T>); });
+  invalid_value = R"(,"invalid_value":)" + value;
+}
+
+std::string metadata_lines(const RecordedBatch& batch, const RecordedStream* described,
+                           std::span<const std::uint32_t> checksums) {
+  const MetadataLabels labels(batch.stream);
+  LineWriter line;
+  for (std::size_t i = 0; i < batch.frames.size(); ++i) {
+    const FrameInfo& frame = batch.frames[i];
+    line.add(R"({"id":)", frame.id);
+    line.add(R"(,"relay":)", batch.relay);
+    line.add(R"(,"restarts":)", frame.restarts);
+    line.add(frame.complete() ? R"(,"complete":true,"fields":{)"
+                              : R"(,"complete":false,"fields":{)");
+    for (std::size_t k = 0; k < labels.fields.size(); ++k)
+      line.add(labels.fields[k], frame.fields.at(k));
+    line.add("}");
+    line.add_missing(frame.missing);
+    if (batch.stream.sparse) line.add(R"(,"values":)", frame.parts.front().type.shape.front());
+    line.add(labels.invalid_value);
+    line.add(R"(,"time":)", frame.received.time_since_epoch().count());
+    if (batch.gaps[i] > 0) line.add(R"(,"gap":)", batch.gaps[i]);
+    if (!checksums.empty()) line.add(R"(,"crc32":)", checksums[i]);
+    if (const auto meta = meta_of_frame(batch.meta, i, batch.frames.size()); !meta.empty())
+      line.add(R"(,"meta":)" + json_string(meta));
+    if (i == 0 && described != nullptr) line.add(R"(,"stream":)" + described->json());
+    line.add("}\n");
+  }
+  return line.text();
+}
+
 MetadataFile::MetadataFile(std::filesystem::path path, bool force) : path_(std::move(path)) {
-  std::error_code ignored;
-  if (!force && std::filesystem::is_regular_file(path_, ignored) &&
-      !std::filesystem::is_empty(path_, ignored))
-    reject("{} exists; choose another name, or add --force", path_.string());
+  if (std::error_code ignored; std::filesystem::is_regular_file(path_, ignored)) {
+    if (!force && !std::filesystem::is_empty(path_, ignored))
+      reject("{} exists; choose another name, or add --force", path_.string());
+    OutputFile::check_unused(path_);
+  }
   file_.open(path_);
   if (!file_) reject("cannot write {}: {}", path_.string(), errno_text());
 }
 
-void MetadataFile::append(std::span<const FrameInfo> frames, const StreamInfo& stream,
-                          std::size_t relay) {
-  using Json = nlohmann::ordered_json;
-  const Json invalid = has_invalid_value(stream) ? invalid_value_json(stream.dtype) : Json();
-  for (const FrameInfo& frame : frames) {
-    Json fields = Json::object();
-    for (std::size_t i = 0; i < frame.fields.size(); ++i)
-      fields[stream.fields[i]] = frame.fields[i];
-    Json line{{"id", frame.id},
-              {"relay", relay},
-              {"restarts", frame.restarts},
-              {"complete", frame.complete()},
-              {"fields", fields}};
-    for (const ByteRange& range : frame.missing)
-      line["missing"].push_back({range.offset, range.size});
-    if (stream.sparse) line["values"] = frame.parts.front().type.shape.front();
-    if (!invalid.is_null()) line["invalid_value"] = invalid;
-    file_ << json_text(line) << '\n';
-  }
+void MetadataFile::append(const RecordedBatch& batch, const std::optional<StreamOrigin>& origin) {
+  std::optional<RecordedStream> described;
+  if (!std::exchange(begun_, true)) described = {batch.stream, origin};
+  file_ << metadata_lines(batch, described ? &*described : nullptr);
   if (!file_.flush()) fail("cannot write {}: {}", path_.string(), errno_text());
 }
 

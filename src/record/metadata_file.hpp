@@ -3,22 +3,42 @@
 #include <filesystem>
 #include <fstream>
 #include <span>
+#include <string>
 
-#include "headrace/types.hpp"
+#include "record/recorded_batch.hpp"
+#include "record/recorded_stream.hpp"
 
 namespace headrace {
 
-/// Writes a line of JSON for each frame, with its id, its losses and its kept header fields.
+/// The fixed text of a stream's metadata lines. Lines are put together from it, and can be matched
+/// against it, many times faster than a JSON library would do either.
+struct MetadataLabels {
+  MetadataLabels() = default;
+  explicit MetadataLabels(const StreamInfo& stream);
+
+  /// What comes before each field's value.
+  std::vector<std::string> fields;
+  /// The whole entry, or nothing.
+  std::string invalid_value;
+};
+
+/// Returns a line of JSON for each frame. `described` goes into the first line, unless it is null.
+/// `checksums` is empty, or has one for each frame.
+std::string metadata_lines(const RecordedBatch& batch, const RecordedStream* described,
+                           std::span<const std::uint32_t> checksums = {});
+
+/// The file of `recv --metadata`, which may be a pipe.
 class MetadataFile {
  public:
   /// Throws InputError if the file cannot be made, or exists and `force` is off.
   MetadataFile(std::filesystem::path path, bool force);
 
-  void append(std::span<const FrameInfo> frames, const StreamInfo& stream, std::size_t relay);
+  void append(const RecordedBatch& batch, const std::optional<StreamOrigin>& origin);
 
  private:
   std::filesystem::path path_;
   std::ofstream file_;
+  bool begun_ = false;
 };
 
 }  // namespace headrace

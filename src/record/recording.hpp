@@ -8,8 +8,9 @@
 #include <vector>
 
 #include "core/bytes.hpp"
-#include "core/file_descriptor.hpp"
-#include "headrace/types.hpp"
+#include "record/locked_file.hpp"
+#include "record/recorded_batch.hpp"
+#include "record/recorded_stream.hpp"
 
 namespace headrace {
 
@@ -35,41 +36,49 @@ int write_all_at(int file, std::uint64_t offset, Bytes bytes);
 class Recording {
  public:
   /// Creates a recording in the format that the path's extension names.
-  static std::unique_ptr<Recording> create(const SaveOptions& options, const StreamInfo& stream);
+  static std::unique_ptr<Recording> create(const SaveOptions& options, const StreamInfo& stream,
+                                           const std::optional<StreamOrigin>& origin = {});
+  /// Replaces a recording that has no frames yet by one of another stream.
+  static std::unique_ptr<Recording> recreate(std::unique_ptr<Recording> empty,
+                                             const RecordedStream& stream);
   virtual ~Recording() = default;
 
-  /// Appends frames from any kind of memory. `relay` is the index of the relay that sent them.
-  void append(const std::byte* data, std::span<const FrameInfo> frames, MemoryKind memory,
-              std::size_t relay = 0);
+  /// Appends frames from any kind of memory.
+  void append(const std::byte* data, const RecordedBatch& batch, MemoryKind memory);
+  /// Notes how many frames each relay lost after its last one in the file. Nothing may follow. It
+  /// does nothing if an `append` has failed.
+  void end(std::span<const std::uint64_t> gaps);
+
+  [[nodiscard]] const std::filesystem::path& path() const { return file_.path(); }
+  [[nodiscard]] const RecordedStream& described() const { return described_; }
+  /// The number of frames that a reader of the file would find.
+  [[nodiscard]] std::uint64_t stored_frames() const { return stored_frames_; }
   /// Whether frames of another stream can be appended to this file.
   [[nodiscard]] virtual bool can_hold(const StreamInfo& other) const = 0;
 
  protected:
-  Recording(const SaveOptions& options, StreamInfo described);
+  Recording(const SaveOptions& options, RecordedStream described);
 
-  [[nodiscard]] const StreamInfo& stream() const { return stream_; }
+  [[nodiscard]] const StreamInfo& stream() const { return described_.info; }
   [[nodiscard]] int file() const { return file_.get(); }
   [[nodiscard]] bool has_frames_of(const StreamInfo& other) const {
-    return other.dtype == stream_.dtype && other.shape == stream_.shape;
+    return other.dtype == stream().dtype && other.shape == stream().shape;
   }
-  /// bfloat16, which NumPy lacks, is stored as float32.
-  [[nodiscard]] DType stored_type() const;
+  [[nodiscard]] DType stored_type() const { return stored_type_of(stream().dtype); }
   /// Converts values to `stored_type`. The result is valid until the next call.
   Bytes as_stored(Bytes values);
-  /// The number of frames that a reader of the file would find.
-  [[nodiscard]] std::uint64_t stored_frames() const { return stored_frames_; }
   void count_stored(std::uint64_t frames) { stored_frames_ += frames; }
   [[noreturn]] void fail_to_write(const std::string& cause) const;
 
  private:
   /// Appends frames that are in host memory.
-  virtual void write(const std::byte* data, std::span<const FrameInfo> frames,
-                     std::size_t relay) = 0;
+  virtual void write(const std::byte* data, const RecordedBatch& batch) = 0;
+  /// Is called only if some gap is not 0.
+  virtual void write_end(std::span<const std::uint64_t> /*gaps*/) {}
 
-  std::filesystem::path path_;
-  StreamInfo stream_;
-  FileDescriptor file_;
-  bool has_link_count_ = false;  // Not every file system counts links.
+  RecordedStream described_;
+  OutputFile file_;
+  bool failed_ = false;
   std::uint64_t stored_frames_ = 0;
   std::vector<std::byte> fetched_;
   std::vector<float> widened_;

@@ -28,18 +28,23 @@ set(files
   config/field_config.cpp
   config/framing_config.cpp
   config/layout_config.cpp
+  record/locked_file.cpp
+  record/metadata_file.cpp
+  record/metadata_reader.cpp
+  record/recorded_stream.cpp
   source/capture/byte_stream.cpp
   source/capture/capture_datagrams.cpp
   source/capture/capture_file.cpp
   source/packet/defragmenter.cpp
   source/packet/dissect.cpp
   source/packet/packet_selector.cpp
+  transport/wire/meta.cpp
   transport/wire/protocol.cpp
 )
 list(TRANSFORM files PREPEND ${root}/src/)
 add_sources(headrace_relay_objects ${files} SEPARATE ${root}/src/compute/cpu/apply.cpp)
 
-foreach(target capture framing gvsp_blocks layout npy packets protocol radio sensor_bridge spead_descriptors)
+foreach(target capture framing gvsp_blocks layout metadata_lines npy packets protocol radio sensor_bridge spead_descriptors)
   add_executable(${target} ${target}.cpp)
   target_link_libraries(${target} PRIVATE headrace_client_objects headrace_relay_objects)
 endforeach()

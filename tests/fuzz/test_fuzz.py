@@ -72,6 +72,16 @@ def arrays():
         yield file.getvalue()
 
 
+def metadata_lines():
+    yield (ROOT / "tests/compat/v0_1/recordings/sparse.jsonl").read_bytes()
+    stream = {"dtype": "uint16", "shape": [4, 8], "fields": ["a"], "marks_invalid": False}
+    stream |= {"stages": [{"type": "bin", "parameters": {}}], "test_pattern": ""}
+    line = {"id": 1, "relay": 0, "restarts": 0, "complete": True, "fields": {"a": 1}}
+    line |= {"time": 5, "gap": 1, "crc32": 7}
+    lines = {**line, "stream": stream}, line, {**line, "meta": "{}", "gaps_at_end": [1]}
+    yield "".join(json.dumps(one, separators=(",", ":")) + "\n" for one in lines).encode()
+
+
 def messages():
     yield from (bytes([kind]) + bytes(160) for kind in range(24) if kind not in (6, 7))
     yield b"\x06" + bytes(16) + b"\1\0\0\0g" + struct.pack("<xIII", 0, 1, 1) + bytes(160)
@@ -91,6 +101,7 @@ def messages():
         ("framing", choices(7), 10000),
         ("protocol", messages, 30000),
         ("npy", arrays, 20000),
+        ("metadata_lines", metadata_lines, 10000),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -1,17 +1,21 @@
-// Stands in for the writer in a build without HDF5.
+// Stands in for the writer and the reader in a build without HDF5.
 #include "core/fail.hpp"
 #include "record/hdf5/hdf5_file.hpp"
 
 namespace headrace {
 
-void require_hdf5(const std::filesystem::path& path) {
+void require_hdf5(const SaveOptions& options) {
   reject("this build has no HDF5 to write {} with; save to .npy, or build with -DHEADRACE_HDF5=ON",
-         path.string());
+         options.path.string());
 }
 
-std::unique_ptr<Recording> create_hdf5_file(const SaveOptions& options, const StreamInfo&) {
-  require_hdf5(options.path);
+std::unique_ptr<Recording> create_hdf5_file(const SaveOptions& options, const RecordedStream&) {
+  require_hdf5(options);
   return nullptr;
+}
+
+std::unique_ptr<FrameStore> open_hdf5_store(const ReplayOptions&) {
+  reject("this build has no HDF5; build with -DHEADRACE_HDF5=ON");
 }
 
 }  // namespace headrace

@@ -10,6 +10,7 @@
 #include "core/json_text.hpp"
 #include "core/units.hpp"
 #include "record/hdf5/hdf5_driver.hpp"
+#include "record/hdf5/hdf5_type.hpp"
 #include "record/invalid_value.hpp"
 
 namespace headrace {
@@ -26,42 +27,6 @@ template <typename Result>
 Result succeeded(Result result) {
   if (result < 0) throw Hdf5Failure(hdf5_cause());
   return result;
-}
-
-/// Returns the HDF5 type that h5py uses for that NumPy type.
-Hdf5Handle hdf5_type(DType dtype) {
-  if (dtype == DType::boolean) {  // h5py reads this enumeration as NumPy's bool.
-    Hdf5Handle truth(H5Tenum_create(H5T_STD_I8LE));
-    constexpr std::array<std::int8_t, 2> kValues{0, 1};
-    for (const std::int8_t value : kValues)
-      H5Tenum_insert(truth, value != 0 ? "TRUE" : "FALSE", &value);
-    return truth;
-  }
-  if (dtype == DType::complex64 || dtype == DType::complex128) {
-    const hid_t half = dtype == DType::complex64 ? H5T_IEEE_F32LE : H5T_IEEE_F64LE;
-    Hdf5Handle pair(H5Tcreate(H5T_COMPOUND, size_of(dtype)));
-    H5Tinsert(pair, "r", 0, half);
-    H5Tinsert(pair, "i", size_of(dtype) / 2, half);
-    return pair;
-  }
-  const std::array types{H5T_STD_U8LE,   H5T_STD_I8LE,   H5T_STD_U16LE, H5T_STD_I16LE,
-                         H5T_STD_U32LE,  H5T_STD_I32LE,  H5T_STD_U64LE, H5T_STD_I64LE,
-                         H5T_IEEE_F32LE, H5T_IEEE_F32LE, H5T_IEEE_F64LE};  // In DType's order.
-  Hdf5Handle type(H5Tcopy(types.at(static_cast<std::size_t>(dtype))));
-  if (dtype == DType::float16) {
-    H5Tset_fields(type, 15, 10, 5, 0, 10);
-    H5Tset_size(type, 2);
-    H5Tset_ebias(type, 15);
-  }
-  return type;
-}
-
-Hdf5Handle bool_type() {
-  Hdf5Handle type(H5Tenum_create(H5T_STD_I8LE));
-  const std::array<std::int8_t, 2> values{0, 1};
-  H5Tenum_insert(type, "FALSE", &values.front());
-  H5Tenum_insert(type, "TRUE", &values.back());
-  return type;
 }
 
 void set_attribute(hid_t object, const char* name, hid_t type, hid_t space, const void* value) {
@@ -162,6 +127,7 @@ struct NexusTree {
         signal(nexus_group(entry, "data", stream.sparse ? "NXcollection" : "NXdata")),
         metadata(nexus_group(entry, "frames", "NXcollection")),
         field_group(nexus_group(entry, "fields", "NXcollection")),
+        stream_group(nexus_group(entry, "stream", "NXcollection")),
         indptr(sparse_column(stream, "indptr", DType::int64, kMetadataChunkBytes)),
         indices(sparse_column(stream, "indices", DType::uint32, kValuesChunkBytes)),
         data(signal, "data", hdf5_type(stored), kValuesChunkBytes,
@@ -180,14 +146,9 @@ struct NexusTree {
   }
 
   void describe(const StreamInfo& stream) const {
-    using Json = nlohmann::ordered_json;
-    Json stages = Json::array();
-    for (const StageInfo& stage : stream.stages)
-      stages.push_back(
-          {{"type", stage.type}, {"parameters", Json::parse(stage.parameters, nullptr, false)}});
     set_attribute(file, "creator", "Headrace");
     set_attribute(file, "default", "entry");
-    set_attribute(entry, "stages", json_text(stages).c_str());
+    set_attribute(entry, "stages", json_text(stages_json(stream.stages)).c_str());
     set_attribute(time.id(), "units", "ns");
     set_attribute(time.id(), "start", "1970-01-01T00:00:00Z");
     const hsize_t axes = stream.shape.size();
@@ -202,23 +163,30 @@ struct NexusTree {
       set_attribute(data.id(), "interpretation", axes == 1 ? "spectrum" : "image");
   }
 
-  Hdf5Handle file, entry, signal, metadata, field_group;
+  Hdf5Handle file, entry, signal, metadata, field_group, stream_group;
   std::unique_ptr<Column> indptr, indices;
   Column data;
   Column id{metadata, "id", hdf5_type(DType::uint64)};
   Column time{metadata, "time", hdf5_type(DType::int64)};
   Column restarts{metadata, "restarts", hdf5_type(DType::uint32)};
   Column relay{metadata, "relay", hdf5_type(DType::uint32)};
-  Column complete{metadata, "complete", bool_type()};
+  Column complete{metadata, "complete", hdf5_type(DType::boolean)};
   Column missing{metadata, "missing", hdf5_type(DType::uint64), kMetadataChunkBytes, {3}};
+  // These three have rows only for frames that need them, so they cost other streams nothing.
+  Column gaps{stream_group, "gaps", hdf5_type(DType::uint64), kMetadataChunkBytes, {3}};
+  Column meta{stream_group, "meta", hdf5_type(DType::uint64), kMetadataChunkBytes, {3}};
+  Column meta_text{stream_group, "meta_text", hdf5_type(DType::uint8)};
   std::vector<Column> fields;
 };
 
 class Hdf5File final : public Recording {
  public:
-  Hdf5File(const SaveOptions& options, const StreamInfo& described)
+  Hdf5File(const SaveOptions& options, const RecordedStream& described)
       : Recording(options, described) {
-    commit([&] { tree_ = std::make_unique<NexusTree>(driver_, stream(), stored_type()); });
+    commit([&] {
+      tree_ = std::make_unique<NexusTree>(driver_, stream(), stored_type());
+      set_attribute(tree_->stream_group, "description", described.json().c_str());
+    });
   }
   ~Hdf5File() override {
     const Hdf5Lock lock;
@@ -251,16 +219,51 @@ class Hdf5File final : public Recording {
     fail_to_write(cause);
   }
 
-  void write(const std::byte* data, std::span<const FrameInfo> frames, std::size_t relay) override {
+  void write(const std::byte* data, const RecordedBatch& batch) override {
+    const std::span<const FrameInfo> frames = batch.frames;
     commit([&] {
       if (stream().sparse) {
         write_sparse(data, frames);
       } else {
         tree_->data.append(as_stored({data, FrameSpan(frames).bytes()}));
       }
-      write_metadata(frames, static_cast<std::uint32_t>(relay));
+      write_metadata(frames, static_cast<std::uint32_t>(batch.relay));
+      write_gaps(batch);
+      write_meta(batch);
     });
     count_stored(frames.size());
+  }
+
+  void write_end(std::span<const std::uint64_t> gaps) override {
+    std::vector<std::uint64_t> rows;
+    for (std::size_t relay = 0; relay < gaps.size(); ++relay) {
+      if (gaps[relay] > 0) rows.insert(rows.end(), {stored_frames(), relay, gaps[relay]});
+    }
+    commit([&] { tree_->gaps.append(rows); });
+  }
+
+  void write_gaps(const RecordedBatch& batch) {
+    std::vector<std::uint64_t> rows;
+    for (std::size_t i = 0; i < batch.gaps.size(); ++i) {
+      if (batch.gaps[i] > 0)
+        rows.insert(rows.end(), {stored_frames() + i, batch.relay, batch.gaps[i]});
+    }
+    tree_->gaps.append(rows);
+  }
+
+  void write_meta(const RecordedBatch& batch) {
+    if (batch.meta.empty()) return;
+    std::vector<std::uint64_t> rows;
+    std::string texts;
+    for (std::size_t i = 0; i < batch.frames.size(); ++i) {
+      // A text that the frames share is stored once.
+      if (i < batch.meta.size()) texts += batch.meta[i];
+      const std::size_t size = batch.meta[std::min(i, batch.meta.size() - 1)].size();
+      const std::uint64_t start = tree_->meta_text.rows() + texts.size() - size;
+      if (size > 0) rows.insert(rows.end(), {stored_frames() + i, start, size});
+    }
+    tree_->meta_text.append(std::as_bytes(std::span(texts)));
+    tree_->meta.append(rows);
   }
 
   void write_sparse(const std::byte* data, std::span<const FrameInfo> frames) {
@@ -315,9 +318,10 @@ class Hdf5File final : public Recording {
 
 }  // namespace
 
-void require_hdf5(const std::filesystem::path&) {}
+void require_hdf5(const SaveOptions&) {}
 
-std::unique_ptr<Recording> create_hdf5_file(const SaveOptions& options, const StreamInfo& stream) {
+std::unique_ptr<Recording> create_hdf5_file(const SaveOptions& options,
+                                            const RecordedStream& stream) {
   return std::make_unique<Hdf5File>(options, stream);
 }
 

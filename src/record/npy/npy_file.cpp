@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "compute/element.hpp"
@@ -5,6 +6,9 @@
 #include "core/frame_span.hpp"
 #include "core/units.hpp"
 #include "record/format_table.hpp"
+#include "record/metadata_file.hpp"
+#include "record/npy/npy_store.hpp"
+#include "record/npy/sidecar.hpp"
 
 namespace headrace {
 namespace {
@@ -30,27 +34,31 @@ void densify(const std::byte* data, const FrameInfo& frame, const StreamInfo& st
   }
 }
 
-/// One array `[frames, *shape]` in NumPy's format. Sparse frames are saved as dense ones.
+/// One array `[frames, *shape]` in NumPy's format, and its sidecar. Sparse frames are saved as
+/// dense ones.
 class NpyFile final : public Recording {
  public:
-  NpyFile(const SaveOptions& options, StreamInfo described);
+  NpyFile(const SaveOptions& options, RecordedStream described);
 
   [[nodiscard]] bool can_hold(const StreamInfo& other) const override {
     return has_frames_of(other);
   }
 
  private:
-  void write(const std::byte* data, std::span<const FrameInfo> frames, std::size_t relay) override;
+  void write(const std::byte* data, const RecordedBatch& batch) override;
+  void write_end(std::span<const std::uint64_t> gaps) override;
   [[nodiscard]] std::string header(std::uint64_t frames) const;
   void write_dense(Bytes values, std::size_t frames);
   void write_at(std::uint64_t offset, Bytes bytes);
 
   std::uint64_t size_ = 0;
   std::vector<std::byte> dense_;
+  std::optional<Sidecar> sidecar_;
+  std::vector<std::uint32_t> checksums_;
 };
 
-NpyFile::NpyFile(const SaveOptions& options, StreamInfo described)
-    : Recording(options, std::move(described)) {
+NpyFile::NpyFile(const SaveOptions& options, RecordedStream described)
+    : Recording(options, std::move(described)), sidecar_(Sidecar::create(options.path)) {
   const std::string empty = header(0);
   write_at(0, std::as_bytes(std::span(empty)));
   size_ = empty.size();
@@ -75,32 +83,55 @@ void NpyFile::write_at(std::uint64_t offset, Bytes bytes) {
   if (const int error = write_all_at(file(), offset, bytes)) fail_to_write(errno_text(error));
 }
 
-void NpyFile::write(const std::byte* data, std::span<const FrameInfo> frames,
-                    std::size_t /*relay*/) {
-  if (frames.front().parts.empty())
-    return write_dense({data, FrameSpan(frames).bytes()}, frames.size());
-  for (const FrameInfo& frame : frames) {
-    densify(data, frame, stream(), dense_);
-    write_dense(dense_, 1);
-    data += frame.size;
+void NpyFile::write(const std::byte* data, const RecordedBatch& batch) {
+  checksums_.clear();
+  if (batch.frames.front().parts.empty()) {
+    write_dense({data, FrameSpan(batch.frames).bytes()}, batch.frames.size());
+  } else {
+    for (const FrameInfo& frame : batch.frames) {
+      densify(data, frame, batch.stream, dense_);
+      write_dense(dense_, 1);
+      data += frame.size;
+    }
   }
+  if (sidecar_) {
+    sidecar_->file().check_linked();
+    const RecordedStream* const first = stored_frames() == 0 ? &described() : nullptr;
+    if (const int error = sidecar_->append(metadata_lines(batch, first, checksums_)))
+      fail_to_write(errno_text(error));
+  }
+  // The header grows last, so that every frame that a reader finds has its bytes and its line.
+  const std::string grown = header(stored_frames() + batch.frames.size());
+  write_at(0, std::as_bytes(std::span(grown)));
+  count_stored(batch.frames.size());
+}
+
+void NpyFile::write_end(std::span<const std::uint64_t> gaps) {
+  if (const int error = sidecar_ ? sidecar_->add_gaps_at_end(gaps) : 0)
+    fail_to_write(errno_text(error));
 }
 
 void NpyFile::write_dense(Bytes values, std::size_t frames) {
   const Bytes bytes = as_stored(values);
+  const std::size_t each = bytes.size() / frames;
+  for (std::size_t i = 0; sidecar_ && i < frames; ++i)
+    checksums_.push_back(frame_checksum(bytes.subspan(i * each, each)));
   write_at(size_, bytes);
-  const std::string grown = header(stored_frames() + frames);
-  write_at(0, std::as_bytes(std::span(grown)));
   size_ += bytes.size();
-  count_stored(frames);
 }
 
-std::unique_ptr<Recording> create_npy_file(const SaveOptions& options, const StreamInfo& stream) {
+std::unique_ptr<Recording> create_npy_file(const SaveOptions& options,
+                                           const RecordedStream& stream) {
   return std::make_unique<NpyFile>(options, stream);
 }
 
 }  // namespace
 
-RecordingFormat recording_formats::npy() { return {{".npy"}, create_npy_file}; }
+RecordingFormat recording_formats::npy() {
+  RecordingFormat format({".npy"}, create_npy_file);
+  format.check = [](const SaveOptions& save) { Sidecar::check(save.path, save.overwrite); };
+  format.open = open_npy_store;
+  return format;
+}
 
 }  // namespace headrace

@@ -8,9 +8,11 @@
 #include "headrace/subscriber.hpp"
 #include "memory/gpu.hpp"
 #include "record/metadata_file.hpp"
+#include "record/npy/sidecar.hpp"
 #include "report/path_json.hpp"
 #include "tools/cli/support.hpp"
 #include "tools/make_verifier.hpp"
+#include "transport/batch/batch.hpp"
 #include "transport/path/path.hpp"
 
 namespace headrace::cli {
@@ -69,6 +71,17 @@ SubscriberOptions subscriber_options(const RecvArguments& arguments) {
   return options;
 }
 
+/// Whether --metadata names the very file that --save writes beside its array, with the same lines.
+bool metadata_is_sidecar(const RecvArguments& arguments) {
+  namespace fs = std::filesystem;
+  const auto resolved = [](const fs::path& path) {
+    std::error_code ignored;
+    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  };
+  return lower_case(arguments.save.file).ends_with(".npy") &&
+         resolved(arguments.metadata) == resolved(Sidecar::path_for(arguments.save.file));
+}
+
 /// Saves, verifies or delays each batch, as the options ask.
 class Consumer {
  public:
@@ -79,13 +92,15 @@ class Consumer {
         memory_(memory),
         stop_(stop),
         relays_(arguments.addresses.size()) {
-    if (!arguments.metadata.empty()) metadata_.emplace(arguments.metadata, arguments.save.force);
+    if (!arguments.metadata.empty() && !metadata_is_sidecar(arguments))
+      metadata_.emplace(arguments.metadata, arguments.save.force);
   }
 
   /// Prepares for a relay's stream, which may change when the relay restarts.
   void expect(std::size_t relay, const StreamInfo& stream) {
     if (relay >= relays_.size()) relays_.resize(relay + 1);
-    auto& [known, verifier] = relays_[relay];
+    std::optional<StreamInfo>& known = relays_[relay].stream;
+    std::unique_ptr<Verifier>& verifier = relays_[relay].verifier;
     if (known == stream) return;
     known = stream;
     if (stream.varies && !stream.sparse && (verify_ || save_)) {
@@ -101,12 +116,6 @@ class Consumer {
       }
     }
     if (save_ && !file_) file_ = Recording::create(*save_, stream);
-    if (file_ && !file_->can_hold(stream)) {
-      fail(
-          "frames of another shape, type or invalid value, or with other fields, have come, which "
-          "one file cannot "
-          "hold");
-    }
   }
 
   void consume(Batch arrived) {
@@ -116,8 +125,7 @@ class Consumer {
     expect(batch.relay(), batch.stream());
     Verifier* const verifier = relays_[batch.relay()].verifier.get();
     if (!first_batch_) first_batch_ = now();
-    if (file_) file_->append(batch.data(), batch.frames(), memory_, batch.relay());
-    if (metadata_) metadata_->append(batch.frames(), batch.stream(), batch.relay());
+    if (file_ || metadata_) record(batch);
     if (verifier != nullptr) verifier->check(batch.data(), batch.frames());
     const Time due = now() + delay_ * batch.size();
     while (now() < due && !stop_)
@@ -126,6 +134,16 @@ class Consumer {
       batch.release_after(verifier->stream());
     batch.release();
     last_batch_ = now();
+  }
+
+  /// Tells the file of the frames that were lost after the last batch.
+  void end(const SubscriberReport& report) {
+    if (!file_) return;
+    relays_.resize(std::max(relays_.size(), report.relays.size()));
+    std::vector<std::uint64_t> gaps;
+    for (const RelayReport& relay : report.relays)
+      gaps.push_back(relay.gaps - std::min(relay.gaps, relays_[gaps.size()].gaps));
+    file_->end(gaps);
   }
 
   Invalid invalid() {
@@ -157,7 +175,50 @@ class Consumer {
   struct Relay {
     std::optional<StreamInfo> stream;
     std::unique_ptr<Verifier> verifier;
+    /// The gaps before its last recorded frame.
+    std::uint64_t gaps = 0;
+    /// The connection whose stream the file was last found to hold.
+    std::weak_ptr<ConnectionState> fitting;
   };
+
+  /// Only a batch gives the stream's origin, and a publisher may name its fields as late as that.
+  /// So the first batch decides what the file holds.
+  void fit_file_to(const ConnectionState& connection) {
+    const RecordedStream stream{connection.stream, connection.origin};
+    const RecordedStream& held = file_->described();
+    if (stream.info == held.info && stream.json() == held.json()) return;
+    if (file_->stored_frames() == 0) {
+      file_ = Recording::recreate(std::move(file_), stream);
+    } else if (file_->can_hold(stream.info)) {
+      log::warn(
+          "relay {} describes its stream differently, and {} keeps only the first description",
+          connection.relay, file_->path().string());
+    }
+  }
+
+  void record(const Batch& taken) {
+    const Batch::State& batch = Batch::State::of(taken);
+    const ConnectionState& connection = *batch.connection;
+    Relay& relay = relays_[connection.relay];
+    std::vector<std::uint64_t> gaps = gaps_before_each(taken);
+    for (std::uint64_t& gap : gaps) {
+      const std::uint64_t before = std::exchange(relay.gaps, gap);
+      gap -= std::min(gap, before);
+    }
+    const RecordedBatch recorded{connection.stream, batch.frames, gaps, batch.meta,
+                                 connection.relay};
+    if (file_) {
+      if (relay.fitting.lock() != batch.connection) fit_file_to(connection);
+      relay.fitting = batch.connection;
+      if (!file_->can_hold(connection.stream)) {
+        fail(
+            "frames of another shape, type or invalid value, or with other fields, have come, "
+            "which one file cannot hold");
+      }
+      file_->append(batch.data.get(), recorded, memory_);
+    }
+    if (metadata_) metadata_->append(recorded, connection.origin);
+  }
 
   static void add(Invalid& sum, const Invalid& more) {
     if (more.frames > 0) sum = {sum.frames + more.frames, more.example_id};
@@ -259,12 +320,15 @@ Exit recv(const RecvArguments& arguments) {
     consume_all(subscriber, consumer, stop);
   } catch (const Error&) {
     conclude();
+    consumer.end(subscriber.report());
     throw;
   }
   if (consumer.lacks_its_file()) {
     log::warn("{} was not written, since no relay was reached", arguments.save.file);
   }
-  if (const Invalid invalid = conclude(); invalid.frames > 0) {
+  const Invalid invalid = conclude();
+  consumer.end(subscriber.report());
+  if (invalid.frames > 0) {
     fail(
         "{} frames differ from the test pattern, such as frame {}. Is the sender `headrace send`, "
         "with the relay's pipeline file?",

@@ -1,0 +1,79 @@
+#include "record/npy/sidecar.hpp"
+
+#include <fmt/ranges.h>
+#include <isa-l/crc.h>
+
+#include <fstream>
+
+#include "core/fail.hpp"
+#include "core/log.hpp"
+#include "record/recording.hpp"
+
+namespace headrace {
+namespace {
+
+bool is_sidecar(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  if (std::filesystem::is_empty(path, ignored)) return true;
+  std::string start(std::size_t{1} << 20U, '\0');
+  std::ifstream(path).read(start.data(), std::ssize(start));
+  return start.starts_with(R"({"id":)") && start.find(R"(,"crc32":)") != std::string::npos;
+}
+
+bool is_device_or_pipe(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_other(path, ignored);
+}
+
+}  // namespace
+
+std::filesystem::path Sidecar::path_for(const std::filesystem::path& array) {
+  return array.string() + ".jsonl";
+}
+
+void Sidecar::check(const std::filesystem::path& array, bool overwrite) {
+  const std::filesystem::path path = path_for(array);
+  if (std::error_code ignored; is_device_or_pipe(array) || !std::filesystem::exists(path, ignored))
+    return;
+  // A script that deletes its .npy file between runs knows nothing of the sidecar that it leaves.
+  if (!overwrite && !is_sidecar(path)) {
+    reject("{} exists, where the metadata of {} goes; choose another name, or add --force",
+           path.string(), array.string());
+  }
+  OutputFile::check_unused(path);
+}
+
+std::optional<Sidecar> Sidecar::create(const std::filesystem::path& array) try {
+  if (is_device_or_pipe(array) || is_device_or_pipe(path_for(array))) return std::nullopt;
+  return Sidecar(path_for(array));
+} catch (const InputError& error) {
+  log::warn("{}, so {} will not keep ids, times or losses", error.what(), array.string());
+  return std::nullopt;
+}
+
+int Sidecar::append(std::string_view lines) {
+  const int error = write_all_at(file_.get(), size_, std::as_bytes(std::span(lines)));
+  if (error == 0) {
+    size_ += lines.size();
+  } else if (ftruncate(file_.get(), static_cast<off_t>(size_)) != 0) {
+    log::debug("{} may end in a part of a line", file_.path().string());
+  }
+  return error;
+}
+
+int Sidecar::add_gaps_at_end(std::span<const std::uint64_t> gaps) {
+  if (size_ == 0) return 0;
+  // The entry is appended first, and then joined to the last line, which thus stays valid.
+  constexpr std::string_view kJoint = ", ";
+  const std::uint64_t closing_brace = size_ - kJoint.size();
+  if (const int error = append(fmt::format("\"gaps_at_end\":[{}]}}\n", fmt::join(gaps, ","))))
+    return error;
+  return write_all_at(file_.get(), closing_brace, std::as_bytes(std::span(kJoint)));
+}
+
+std::uint32_t frame_checksum(Bytes frame) {
+  return crc32_gzip_refl(0, reinterpret_cast<const unsigned char*>(frame.data()), frame.size());
+}
+
+}  // namespace headrace
