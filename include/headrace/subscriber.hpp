@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "headrace/delivery.hpp"
@@ -94,6 +95,31 @@ struct SubscriberOptions {
   /// no batch takes more than half of the capacity, `held_up` is reported, and batches that are
   /// still held at the end count as delivered.
   bool keeps_batches = false;
+};
+
+/// Makes one frame `[relays, *shape]` of the frames that the relays give for one exposure, which
+/// are called its parts. docs/join.md gives the rules.
+struct Joining {
+  /// How long a frame waits for a part, before that part is marked missing.
+  std::chrono::nanoseconds timeout = std::chrono::seconds(1);
+};
+
+/// The ways of subscribing that were added after SubscriberOptions.
+struct SubscriberModes {
+  /// Whether to connect again after a relay has ended its stream, normally or on an error. The
+  /// stream then ends only by `leave` or `connect_timeout`. This implies `keeps_batches`, and
+  /// cannot be combined with an invitation.
+  bool follow = false;
+  std::optional<Joining> join;
+  std::optional<DecideInNext> decide_in_next;
+};
+
+/// What a join has lacked of one relay's parts.
+struct PartCounts {
+  std::uint64_t absent = 0;  ///< Joined frames in which this relay's part is marked missing.
+  std::uint64_t late = 0;    ///< Parts that were dropped, as they came after their frame had gone.
+  /// Parts that were dropped, as their ids and times fitted no frame beyond doubt.
+  std::uint64_t unmatched = 0;
 };
 
 /// The counts and the path for one relay.
@@ -204,6 +230,11 @@ class HEADRACE_API Subscriber {
   explicit Subscriber(std::initializer_list<std::string> addresses, SubscriberOptions options = {});
   Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options,
              DecideInNext limits);
+  /// This is a template so that `{}` and `{2}`, as the last argument, still mean a DecideInNext.
+  template <typename = void>
+  Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options,
+             const SubscriberModes& modes)
+      : Subscriber(&modes, addresses, std::move(options)) {}
   Subscriber(Subscriber&& other) noexcept;
   Subscriber& operator=(Subscriber&& other) noexcept;
   Subscriber(const Subscriber&) = delete;
@@ -246,12 +277,17 @@ class HEADRACE_API Subscriber {
   void set_low_latency(bool on);
 
   /// Returns the stream that a relay announced, or nothing before the first connection to that
-  /// relay.
+  /// relay. With `Joining`, it returns the joined stream, once any relay has been connected.
   [[nodiscard]] std::optional<StreamInfo> stream(std::size_t relay = 0) const;
+  /// With `Joining`, the totals count joined frames, and `relays` counts each relay's parts.
   [[nodiscard]] SubscriberReport report() const;
+  /// Has an entry for each relay with `Joining`, and is empty otherwise.
+  [[nodiscard]] std::vector<PartCounts> part_counts() const;
 
  private:
   class HEADRACE_HIDDEN Client;
+  Subscriber(const SubscriberModes* modes, const std::vector<std::string>& addresses,
+             SubscriberOptions options);
   [[nodiscard]] Client& client() const;
 
   std::unique_ptr<Client> client_;

@@ -60,6 +60,11 @@ class Stream:
         run: With `by_id`, how many consecutive ids go to the same shard.
         latest: Whether to get only the newest frame each time that the program asks, as a
             viewer would. The relay never waits for such a consumer.
+        follow: Whether to connect again after a relay has ended, normally or on an error. The
+            stream then ends only by `leave`, `close` or `connect_timeout`.
+        join: Whether to make one frame of the relays' frames for each exposure, so that a batch is
+            `[n, relays, *shape]`. A part that does not come is marked missing.
+        join_timeout: With `join`, how many seconds a frame waits for a part. The default is 1.
         accept: A function that takes an `Offer`, and returns whether to receive that batch. It runs
             within `next`, as does `allocate`. If either raises, the offer is made again next time.
         allocate: A function that takes an `Offer`, and returns the array to receive that batch
@@ -95,6 +100,9 @@ class Stream:
         by_id: tuple[int, int] | None = None,
         run: int = 1,
         latest: bool = False,
+        follow: bool = False,
+        join: bool = False,
+        join_timeout: float | None = None,
         accept: Accept | None = None,
         allocate: Allocate | None = None,
         ahead: int = 0,
@@ -119,7 +127,9 @@ class Stream:
         self._awaited = f"a batch from {', '.join(names)}"
         self._timeout = check.limit("timeout", timeout)
         self._hold_timeout = check.seconds("hold_timeout", hold_timeout)
-        self._writable = not check.flag("in_place", in_place) or allocate is not None
+        if not check.flag("join", join) and join_timeout is not None:
+            raise InputError("join_timeout needs join=True")
+        self._writable = not check.flag("in_place", in_place) or allocate is not None or join
         self._pinned_as = pinned_as
         # A batch must not keep the stream open.
         self._self = weakref.ref(self)
@@ -148,6 +158,9 @@ class Stream:
             self._decide is not None,
             allocate is not None,
             check.count("ahead", ahead),
+            check.flag("follow", follow),
+            bool(join),
+            None if join_timeout is None else check.seconds("join_timeout", join_timeout),
         )
         self._tasks = TasksByLoop(self._subscriber.wake)
         if latency is not None:
@@ -275,7 +288,7 @@ class Stream:
         """Returns the dtype and shape of one frame.
 
         The result is None before the stream has connected, and for a publisher whose messages
-        vary in shape.
+        vary in shape. With `join`, it describes a joined frame.
 
         Args:
             relay: The index of the relay among the stream's addresses.

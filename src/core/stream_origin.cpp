@@ -11,7 +11,10 @@ std::string StreamOrigin::json() const {
                      {"id_period", id_period},
                      {"lists_high_gain", lists_high_gain},
                      {"waits", waits},
-                     {"recorded", recorded}};
+                     {"recorded", recorded},
+                     {"timed", timed},
+                     {"ids_comparable", ids_comparable},
+                     {"period_known", period_known}};
   if (parts) {
     all["parts"] = {{"rows", parts->rows},
                     {"columns", parts->columns},
@@ -30,7 +33,10 @@ std::optional<StreamOrigin> StreamOrigin::parse(std::string_view json) try {
                       .id_period = all.at("id_period"),
                       .lists_high_gain = all.at("lists_high_gain"),
                       .waits = all.at("waits"),
-                      .recorded = all.at("recorded")};
+                      .recorded = all.at("recorded"),
+                      .timed = all.value("timed", false),
+                      .ids_comparable = all.value("ids_comparable", true),
+                      .period_known = all.value("period_known", true)};
   if (const auto found = all.find("parts"); found != all.end()) {
     const PartGrid grid{found->at("rows"), found->at("columns"), found->at("parts_across"),
                         found->at("tiled")};

@@ -25,6 +25,16 @@ struct StreamOrigin {
   bool waits = false;
   /// Whether the frames come from a file, so that their times lie in the past.
   bool recorded = false;
+  /// Whether a frame's time is when an instrument's packets arrived, now or in the past. The parts
+  /// of one exposure then have nearly the same time, which a join checks. It must be false for made
+  /// frames, such as a generator's or a publisher's, which are joined by id and restart count
+  /// alone.
+  bool timed = false;
+  /// It is false if the relay numbers frames from the first packet that it sees. Its ids then say
+  /// nothing about another relay's.
+  bool ids_comparable = true;
+  /// It is false if the sender's counter wraps, but not after a known whole number of frames.
+  bool period_known = true;
 
   [[nodiscard]] std::string json() const;
   /// Returns nothing for empty text, which is what release 0.1 gives. Unknown keys are ignored.

@@ -62,6 +62,10 @@ std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>& host, std::size
 void copy(std::byte* to, const std::byte* from, std::size_t bytes);
 /// Queues such a copy on a stream.
 void copy_on(CUstream_st* stream, std::byte* to, const std::byte* from, std::size_t bytes);
+/// Queues a copy of `rows` rows of `bytes` each. They lie back to back at `from`, and `stride`
+/// apart at `to`.
+void scatter_on(CUstream_st* stream, std::byte* to, std::size_t stride, const std::byte* from,
+                std::size_t bytes, std::size_t rows);
 
 /// Whether the current GPU can hand its memory to a NIC as a dma-buf.
 bool exports_dma_buf();

@@ -20,6 +20,9 @@ std::shared_ptr<std::byte> allocate(std::size_t) { absent(); }
 std::shared_ptr<std::byte> pin(const std::shared_ptr<std::byte>&, std::size_t) { absent(); }
 void copy(std::byte*, const std::byte*, std::size_t) { absent(); }
 void copy_on(CUstream_st*, std::byte*, const std::byte*, std::size_t) { absent(); }
+void scatter_on(CUstream_st*, std::byte*, std::size_t, const std::byte*, std::size_t, std::size_t) {
+  absent();
+}
 bool exports_dma_buf() { return false; }
 std::string identity() { absent(); }
 std::optional<int> find(const std::string&) { return std::nullopt; }

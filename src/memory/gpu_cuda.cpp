@@ -136,6 +136,13 @@ void copy_on(CUstream_st* stream, std::byte* to, const std::byte* from, std::siz
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying");
 }
 
+void scatter_on(CUstream_st* stream, std::byte* to, std::size_t stride, const std::byte* from,
+                std::size_t bytes, std::size_t rows) {
+  if (rows == 1 || stride == bytes) return copy_on(stream, to, from, rows * bytes);
+  check(cudaMemcpy2DAsync(to, stride, from, bytes, bytes, rows, cudaMemcpyDefault, stream),
+        "copying");
+}
+
 void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   const BesideCaptures beside_captures;
   thread_local const std::shared_ptr<CUstream_st> stream = make_stream();

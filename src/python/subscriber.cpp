@@ -9,8 +9,8 @@ namespace {
 
 struct SubscriberHandle : Threaded<Subscriber> {
   SubscriberHandle(const std::vector<std::string>& addresses, const SubscriberOptions& options,
-                   DecideInNext limits)
-      : Threaded("stream", addresses, options, limits), gpu(options.gpu) {}
+                   const SubscriberModes& modes)
+      : Threaded("stream", addresses, options, modes), gpu(options.gpu) {}
 
   int gpu;
   SuppliedArrays supplied;
@@ -30,8 +30,17 @@ nb::dict to_dict(const RelayReport& report) {
                            "protocol"_a = path.protocol, "why_slow"_a = path.why_slow)));
 }
 
+nb::dict to_dict(const PartCounts& parts) {
+  nb::dict counts;
+  counts["absent"] = parts.absent;
+  counts["late"] = parts.late;
+  counts["unmatched"] = parts.unmatched;
+  return counts;
+}
+
 nb::dict stream_report(const SubscriberHandle& self) {
   const SubscriberReport report = self.with(std::mem_fn(&Subscriber::report));
+  const std::vector<PartCounts> parts = self.with(std::mem_fn(&Subscriber::part_counts));
   nb::list relays;
   for (std::size_t relay = 0; relay < report.relays.size(); ++relay) {
     const auto [ended, failure, address] = self.with([&](Subscriber& it) {
@@ -42,6 +51,7 @@ nb::dict stream_report(const SubscriberHandle& self) {
     one["ended"] = ended;
     // An error may quote a file's name, which need not be UTF-8.
     one["failure"] = nb::bytes(failure.data(), failure.size()).attr("decode")("utf-8", "replace");
+    if (!parts.empty()) one["parts"] = to_dict(parts[relay]);
     relays.append(one);
   }
   nb::dict all = to_dict(report);
@@ -54,7 +64,8 @@ void construct_subscriber(SubscriberHandle* self, const std::vector<std::string>
                           std::size_t capacity, std::size_t capacity_bytes, std::string_view memory,
                           int gpu, bool in_place, std::string_view require, std::string token,
                           std::optional<double> connect_timeout, bool quiet, bool decides,
-                          bool allocates, std::size_t ahead) {
+                          bool allocates, std::size_t ahead, bool follow, bool join,
+                          std::optional<double> join_timeout) {
   SubscriberOptions options{.group = std::move(group),
                             .sharing = latest ? Sharing::latest_only : Sharing::by_credit,
                             .capacity = capacity,
@@ -72,8 +83,10 @@ void construct_subscriber(SubscriberHandle* self, const std::vector<std::string>
   }
   if (connect_timeout) options.connect_timeout = from_seconds(*connect_timeout);
   if (decides) Deciding::set_callbacks(options, allocates);
+  SubscriberModes modes{.follow = follow, .decide_in_next = DecideInNext{ahead}};
+  if (join) modes.join = join_timeout ? Joining{from_seconds(*join_timeout)} : Joining{};
   const SavedGpu saved_gpu(options.memory);
-  new (self) SubscriberHandle(addresses, options, {ahead});
+  new (self) SubscriberHandle(addresses, options, modes);
   saved_gpu.restore();
 }
 
@@ -85,7 +98,8 @@ void bind_subscriber(nb::module_& module) {
   nb::class_<SubscriberHandle>(module, "Subscriber")
       .def("__init__", construct_subscriber, "addresses"_a, "group"_a, "latest"_a, "place"_a,
            "capacity"_a, "capacity_bytes"_a, "memory"_a, "gpu"_a, "in_place"_a, "require"_a,
-           "token"_a, "connect_timeout"_a.none(), "quiet"_a, "decides"_a, "allocates"_a, "ahead"_a)
+           "token"_a, "connect_timeout"_a.none(), "quiet"_a, "decides"_a, "allocates"_a, "ahead"_a,
+           "follow"_a, "join"_a, "join_timeout"_a.none())
       .def("next",
            [](const SubscriberHandle& self, double seconds) -> std::optional<HeldBatch> {
              auto batch = self.with([&](Subscriber& it) { return it.next(from_seconds(seconds)); });

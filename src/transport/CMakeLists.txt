@@ -15,6 +15,7 @@ add_sources(headrace_client_objects FOR_SIZE
   ucx/shared_pool.cpp
   path/path.cpp
   path/path_diagnosis.cpp
+  join/joined_stream.cpp
   subscribe/follower.cpp
 )
 add_sources(headrace_client_objects

@@ -144,7 +144,7 @@ void Follower::start_if_due(const Name& name, const std::string& address,
   for (const Name& one : names_) followed.names.push_back(one.watcher.url().name);
   try {
     entry->reader = std::make_unique<RelayReader>(HostPort::parse(address), entry->index, options_,
-                                                  ready_queue_, offers_, logger_, followed);
+                                                  ready_queue_, offers_, logger_, false, followed);
   } catch (const Error& error) {
     entry->ended = now();
     if (ready_queue_.end_alone(entry->index, error.what()))

@@ -27,7 +27,9 @@ class ReadyQueue {
     std::string address;
     RelayReport report;
     std::optional<StreamInfo> stream;
+    std::optional<StreamOrigin> origin;
     std::optional<ShardRule> shard_rule;
+    bool connected = false;  ///< Whether frames may come without a new connection.
     bool over = false;
     std::string failure;  ///< The latest that the relay has reported.
     /// Whether to wake the relay's reader thread when the user begins to wait for a batch.

@@ -19,6 +19,7 @@ constexpr Duration kFirstRetry = 20ms;
 constexpr Duration kLongestRetry = 250ms;
 // Each pass costs the relay a UCX worker, so a consumer that cannot use them asks less often.
 constexpr Duration kLongestRetryAfterPass = 2s;
+constexpr Duration kPauseAfterEnd = 50ms;
 constexpr Duration kLatestOnlyRefresh = 30ms;
 constexpr Duration kGoodbyeDeadline = 2s;
 constexpr Duration kLastRepliesDeadline = 30s;
@@ -56,7 +57,7 @@ std::string text_of(const ShardRule& rule) {
 
 RelayReader::RelayReader(Destination destination, std::size_t index,
                          const SubscriberOptions& options, ReadyQueue& ready_queue,
-                         OfferQueue* offers, const log::Logger& logger,
+                         OfferQueue* offers, const log::Logger& logger, bool outlasts_end,
                          const std::optional<Followed>& followed)
     : destination_(std::move(destination)),
       name_(name_of(destination_, ready_queue.has_several() ? std::optional(index) : std::nullopt)),
@@ -66,6 +67,7 @@ RelayReader::RelayReader(Destination destination, std::size_t index,
       offers_(offers),
       doorbell_(*ready_queue.doorbell(index)),
       context_(network_of(destination_)),
+      outlasts_end_(outlasts_end),
       followed_(followed.has_value()),
       logger_(logger),
       log_(logger, 50, 10s) {
@@ -101,9 +103,15 @@ void RelayReader::run() try {
     const bool over = receive(*link);
     ready_queue_.advise_low_latency(index_, false);
     if (over) break;
-    report_loss(*link);
+    const bool ended = ended_relay_ == link->welcome().relay;
+    if (!ended) report_loss(*link);
     link.reset();
-    ready_queue_.update(index_, [](ReadyQueue::Status& status) { status.report.held_up = false; });
+    ready_queue_.update(index_, [](ReadyQueue::Status& status) {
+      status.connected = status.report.held_up = false;
+    });
+    // The relay exits as soon as it has no consumer, so it gets a moment without this one.
+    for (const Time until = now() + kPauseAfterEnd; ended && !stopping() && now() < until;)
+      doorbell_.wait(until - now());
     // Each connection has memory of its own. To bound the total, the user must first take the
     // batches of all connections before the one that was just lost.
     while (!stopping() && ready_queue_.ready(index_) > batches_queued_) doorbell_.wait(kFirstRetry);
@@ -136,7 +144,13 @@ void RelayReader::end_stream(const RelayLink& link, std::uint64_t lost) {
   const std::string& failure = link.relay_failure();
   const bool invited = std::holds_alternative<protocol::Invitation>(destination_);
   const std::string who = invited ? name_ : "the relay at " + name_;
-  if (!failure.empty()) {
+  const bool goes_on = this->goes_on();
+  if (goes_on) {
+    ended_relay_ = link.welcome().relay;
+    failure_ = failure;
+    if (failure.empty()) log_.info("{} has ended its stream; waiting for the next", who);
+    if (!failure.empty()) log_.warn("{} failed: {}; waiting for the next", who, failure);
+  } else if (!failure.empty()) {
     const std::string message = fmt::format("{} failed: {}", who, failure);
     // The error itself may come much later, when the other relays have ended too.
     if (ready_queue_.has_several()) log_.warn("{}", message);
@@ -147,7 +161,8 @@ void RelayReader::end_stream(const RelayLink& link, std::uint64_t lost) {
   gaps_.ended(lost);
   ready_queue_.update(index_, [&](ReadyQueue::Status& status) {
     status.report.gaps = gaps_.gaps();
-    status.over = true;
+    status.connected = false;
+    status.over = !goes_on;
     if (!failure.empty()) status.failure = failure;
   });
 }
@@ -239,8 +254,13 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
   }
   // Once the relay has admitted the consumer, frames may be in flight, so only `close` ends this.
   while (!closing_ && !link->joined() && !link->channel().failure()) step(*link);
-  if (link->joined()) return link;
+  if (link->joined() && link->welcome().relay != ended_relay_) return link;
   wasted_pass_ = true;
+  if (link->joined()) {
+    say_goodbye(*link);
+    why_not = "it has ended its stream";
+    return nullptr;
+  }
   why_not = link->channel().failure().value_or("") + (link->channel().ever_heard() ? "" : hint);
   return nullptr;
 }
@@ -263,9 +283,8 @@ bool RelayReader::receive(RelayLink& link) {
     queue_arrivals(link, restarts);
     if (const auto lost = link.lost_at_end(); lost && !std::exchange(ended, true))
       end_stream(link, *lost);
-    if (link.channel().failure()) return ended || stopping();
-    const bool read_to_end = options_.keeps_batches && ready_queue_.wanted(index_);
-    if (ended && (link.all_released() || (read_to_end && !link.may_reply()))) break;
+    if (link.channel().failure()) return (ended && !outlasts_end_) || stopping();
+    if (ended && is_finished_with(link)) break;
     if (const bool is = link.held_up(); std::exchange(held_up, is) != is)
       ready_queue_.update(index_, [is](ReadyQueue::Status& status) { status.report.held_up = is; });
     if (stopping()) link.leave();
@@ -274,7 +293,15 @@ bool RelayReader::receive(RelayLink& link) {
       link.ask();
   }
   say_goodbye(link);
-  return true;
+  return !goes_on();
+}
+
+bool RelayReader::is_finished_with(const RelayLink& link) const {
+  if (link.all_released()) return true;
+  // A user who has taken every batch may keep some for long, while the next relay is waiting.
+  const bool read_to_end =
+      goes_on() ? ready_queue_.ready(index_) == 0 : ready_queue_.wanted(index_);
+  return options_.keeps_batches && read_to_end && !link.may_reply();
 }
 
 void RelayReader::say_goodbye(RelayLink& link) {
@@ -305,6 +332,8 @@ void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bo
   connections_ += first ? 1 : 0;
   ready_queue_.update(index_, [&](ReadyQueue::Status& status) {
     status.stream = link.welcome().stream;
+    status.origin = StreamOrigin::parse(link.welcome().origin);
+    status.connected |= first;
     status.shard_rule = link.welcome().shard_rule;
     status.wake_when_wanted = link.asking_matters();
     status.report.reconnects = connections_ - 1;

@@ -36,11 +36,13 @@ class RelayReader {
 
   /// `offers` is null unless the subscriber has DecideInNext.
   ///
+  /// With `outlasts_end`, the reader connects again after the relay has ended its stream.
+  ///
   /// `followed` is set for a relay that was found in etcd. Its failure then ends no other stream,
   /// and the reader tries to connect while the relay is listed, instead of for `connect_timeout`.
   RelayReader(Destination destination, std::size_t index, const SubscriberOptions& options,
               ReadyQueue& ready_queue, OfferQueue* offers, const log::Logger& logger,
-              const std::optional<Followed>& followed = std::nullopt);
+              bool outlasts_end, const std::optional<Followed>& followed = std::nullopt);
   RelayReader(RelayReader&&) = delete;
   ~RelayReader() { close(); }
 
@@ -72,6 +74,8 @@ class RelayReader {
   /// Receives until the connection ends. Returns true if the stream is over, and false to
   /// reconnect.
   bool receive(RelayLink& link);
+  /// Whether the link can close, now that the relay has ended its stream.
+  [[nodiscard]] bool is_finished_with(const RelayLink& link) const;
   /// Sends the last replies, and then tells the relay that the consumer is closing.
   void say_goodbye(RelayLink& link);
   void announce(const RelayLink& link, const protocol::Path& path, bool first);
@@ -84,6 +88,7 @@ class RelayReader {
   /// Whether this thread should poll. The first time that low latency is wanted, it logs the cost.
   bool polls();
   [[nodiscard]] bool stopping() const { return leaving_ || closing_ || ready_queue_.failed(); }
+  [[nodiscard]] bool goes_on() const { return outlasts_end_ && !stopping(); }
   [[nodiscard]] bool is_latest_only() const { return options_.sharing == Sharing::latest_only; }
   /// Whether a latest-only consumer should fetch frames even while the user is not waiting, so that
   /// a fresh one is always ready.
@@ -97,6 +102,7 @@ class RelayReader {
   OfferQueue* offers_;
   Doorbell& doorbell_;
   ucx::Context context_;
+  bool outlasts_end_;
   bool followed_;
   std::vector<std::string> names_;
   std::atomic<bool> listed_{true};
@@ -113,6 +119,7 @@ class RelayReader {
   GapCounter gaps_;
   std::uint64_t connections_ = 0;
   std::uint64_t relay_id_ = 0;
+  std::optional<std::uint64_t> ended_relay_;  // The id of the last relay that ended its stream.
   std::string failure_;             // What the relay reported as the last connection broke off.
   std::size_t batches_queued_ = 0;  // On the current connection.
   Time last_arrival_;

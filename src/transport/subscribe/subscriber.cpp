@@ -14,7 +14,8 @@
 namespace headrace {
 namespace {
 
-SubscriberOptions resolved(SubscriberOptions options) {
+SubscriberOptions resolved(SubscriberOptions options, const SubscriberModes& modes) {
+  options.keeps_batches |= modes.follow;
   if (options.group.empty()) {
     options.group = options.sharing == Sharing::latest_only ? kPreviewGroup : kDefaultGroup;
   }
@@ -64,6 +65,12 @@ struct Addresses {
     return labels.emplace_back(relay.text());
   }
 
+  [[nodiscard]] bool has_invitation() const {
+    return std::ranges::any_of(destinations, [](const Destination& destination) {
+      return std::holds_alternative<protocol::Invitation>(destination);
+    });
+  }
+
   std::vector<Destination> destinations;
   std::vector<std::string> labels;  ///< One for each destination.
   std::vector<EtcdUrl> followed;
@@ -74,11 +81,15 @@ struct Addresses {
 class Subscriber::Client {
  public:
   Client(const std::vector<std::string>& addresses, SubscriberOptions options,
-         std::optional<DecideInNext> limits = std::nullopt)
-      : options_(resolved(std::move(options))),
+         const SubscriberModes& modes)
+      : options_(resolved(std::move(options), modes)),
         addresses_(addresses),
         ready_queue_(addresses_.labels, addresses_.followed.empty() ? 0 : Follower::kMaxRelays) {
-    if (limits && (options_.accept || options_.allocate)) {
+    if (modes.follow && addresses_.has_invitation())
+      reject("an invitation works only once, so it cannot be followed; let the publisher listen");
+    if (modes.join) reject("this build cannot join relays");
+    if (const auto& limits = modes.decide_in_next;
+        limits && (options_.accept || options_.allocate)) {
       if (options_.sharing == Sharing::latest_only) {
         reject(
             "a latest-only consumer cannot have `accept` or `allocate` run in `next`, as its "
@@ -89,7 +100,7 @@ class Subscriber::Client {
     const log::Logger log(options_.log);
     for (const Destination& destination : addresses_.destinations) {
       readers_.emplace_back(destination, readers_.size(), options_, ready_queue_, offers_.get(),
-                            log);
+                            log, modes.follow);
     }
     if (addresses_.followed.empty()) return;
     follower_.emplace(addresses_.followed,
@@ -135,10 +146,13 @@ Subscriber::Subscriber(std::string_view address, SubscriberOptions options)
 Subscriber::Subscriber(std::initializer_list<std::string> addresses, SubscriberOptions options)
     : Subscriber(std::vector(addresses), std::move(options)) {}
 Subscriber::Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options)
-    : client_(std::make_unique<Client>(addresses, std::move(options))) {}
+    : Subscriber(addresses, std::move(options), SubscriberModes{}) {}
 Subscriber::Subscriber(const std::vector<std::string>& addresses, SubscriberOptions options,
                        DecideInNext limits)
-    : client_(std::make_unique<Client>(addresses, std::move(options), limits)) {}
+    : Subscriber(addresses, std::move(options), SubscriberModes{.decide_in_next = limits}) {}
+Subscriber::Subscriber(const SubscriberModes* modes, const std::vector<std::string>& addresses,
+                       SubscriberOptions options)
+    : client_(std::make_unique<Client>(addresses, std::move(options), *modes)) {}
 Subscriber::Subscriber(Subscriber&& other) noexcept = default;
 Subscriber& Subscriber::operator=(Subscriber&& other) noexcept = default;
 Subscriber::~Subscriber() = default;
@@ -173,5 +187,6 @@ std::optional<StreamInfo> Subscriber::stream(std::size_t relay) const {
   return client().ready_queue().status(relay).stream;
 }
 SubscriberReport Subscriber::report() const { return client().ready_queue().report(); }
+std::vector<PartCounts> Subscriber::part_counts() const { return {}; }
 
 }  // namespace headrace
