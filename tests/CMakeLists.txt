@@ -13,18 +13,14 @@ add_sources(headrace_tests
   unit/assembler_senders_test.cpp
   unit/assembler_test.cpp
   unit/backend_test.cpp
-  unit/batch_builder_test.cpp
-  unit/chain_runner_test.cpp
   unit/coalesce_test.cpp
   unit/coalesced_counts_test.cpp
   unit/daqiri_buffers_test.cpp
-  unit/diagnosis_test.cpp
   unit/head_writer_test.cpp
   unit/host_memory_test.cpp
   unit/layout_test.cpp
   unit/main.cpp
   unit/memory_test.cpp
-  unit/own_stage_test.cpp
   unit/path_test.cpp
   unit/polling_test.cpp
   unit/presets_test.cpp
@@ -50,6 +46,14 @@ add_sources(headrace_tests
   unit/pool_copy_test.cpp
   unit/replies_test.cpp
 )
+add_sources(headrace_tests
+  unit/batch_builder_test.cpp
+  unit/chain_runner_test.cpp
+  unit/diagnosis_test.cpp
+  unit/own_stage_test.cpp
+  unit/result_stage_test.cpp
+  unit/results_property_test.cpp
+)
 target_link_libraries(headrace_tests PRIVATE
   headrace_client_objects headrace_relay_objects ucx GTest::gtest GTest::gmock)
 add_test(NAME unit COMMAND headrace_tests)
@@ -59,6 +63,10 @@ add_subdirectory(compat)
 add_library(daqiri_stand_in MODULE system/daqiri_stand_in.cpp)
 set_target_properties(daqiri_stand_in PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib UNITY_BUILD OFF)
 target_include_directories(daqiri_stand_in PRIVATE ../src ../include)
+
+add_library(slow_sum MODULE system/slow_sum.cpp)
+set_target_properties(slow_sum PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib UNITY_BUILD OFF)
+target_include_directories(slow_sum PRIVATE ../include)
 
 if(HEADRACE_CUDA)
   add_library(nvtx_log MODULE system/nvtx_log.cpp)

@@ -66,14 +66,15 @@ typedef struct headrace_frame {
  * time and fields of its first input frame, and the stage may change each member.
  *
  * A result is incomplete if any of its input frames was, if frames were lost between them, or if
- * the stage calls `mark_missing`. */
+ * the stage calls `mark_missing`. A frame that was lost between them lacks all its elements. */
 typedef struct headrace_result {
   uint64_t id; /* Ids must rise from result to result, except at a restart. */
   int64_t received_ns;
   /* The input's fields, and then `added_fields`, which start as 0. */
   uint64_t* fields;
   /* Set this to nonzero if the stage has allowed for what its input lacked. The relay then blanks
-   * only what `mark_missing` names. Otherwise the stage's flags say what a loss spoils. */
+   * only what `mark_missing` names. Otherwise the stage's flags say what a loss spoils. It has
+   * no effect with HEADRACE_STAGE_READS_ONLY, since such a stage cannot fill in what is lacking. */
   uint32_t handles_loss;
 } headrace_result;
 
@@ -100,7 +101,8 @@ typedef struct headrace_batch {
   /* Declares the next output frame, which is made from the oldest `frames` input frames that no
    * result has taken yet. Those may be from earlier batches. The result is valid until the stage's
    * function returns. If there are not that many frames, or no room, this returns NULL and the run
-   * ends with an error. */
+   * ends with an error. `batch` must be the pointer that the stage's function got. With
+   * HEADRACE_STAGE_READS_ONLY, each result takes one frame of this batch. */
   headrace_result* (*add_result)(const struct headrace_batch* batch, uint32_t frames);
   /* Says that these bytes of a result have no valid values. The relay blanks them, and consumers
    * find them in `missing`. A size of 0 blanks nothing, but makes the result incomplete. */
@@ -144,6 +146,7 @@ typedef struct headrace_stage {
   void* context;
   /* Version 2, with HEADRACE_STAGE_GIVES_RESULTS: gives the results that the stage still holds. It
    * gets a batch of no frames, at the end of the stream and before the first frame after a restart.
+   * It is called again if it fills `most_results` and leaves frames untaken.
    * Input frames that no result has taken by then count as vetoed. */
   const char* (*flush)(void* state, const headrace_batch* batch);
 } headrace_stage;

@@ -14,6 +14,7 @@ struct CUstream_st;
 
 namespace headrace {
 
+class Stopwatch;
 class ThreadPool;
 
 /// The device that stages run on: its memory, its queue of work, and the operations that all need.
@@ -52,6 +53,10 @@ class Processor {
   /// Fills each range with copies of the lowest `width` bytes of `bits`.
   virtual void fill(std::span<const std::span<std::byte>> ranges, std::uint64_t bits,
                     std::size_t width) = 0;
+
+  /// Makes a stopwatch for the calls that queue work. On a GPU it times that work too, and gives
+  /// the longer total.
+  virtual std::unique_ptr<Stopwatch> make_stopwatch() = 0;
 };
 
 struct CpuOptions {
@@ -62,6 +67,8 @@ struct CpuOptions {
 };
 
 std::unique_ptr<Processor> make_cpu_processor(const CpuOptions& options = {});
+/// Makes a synchronous processor that shares another's threads for its loops.
+std::unique_ptr<Processor> make_cpu_processor(ThreadPool& threads);
 /// The stream's GPU must be current.
 std::unique_ptr<Processor> make_cuda_processor(const std::shared_ptr<CUstream_st>& stream);
 

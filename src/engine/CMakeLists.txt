@@ -1,9 +1,12 @@
 add_sources(headrace_relay_objects
   batch_buffers.cpp
   batch_builder.cpp
+  chain_thread.cpp
   compacting_batch_builder.cpp
+  compactor.cpp
   engine.cpp
   lane.cpp
   receive_thread.cpp
+  threaded_batch_builder.cpp
   work_scheduler.cpp
 )

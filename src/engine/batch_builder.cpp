@@ -11,7 +11,9 @@ namespace headrace {
 namespace {
 
 struct RecycledBatch {
-  explicit RecycledBatch(FramePool::Lease memory) : batch{std::move(memory), {}, {}} {}
+  RecycledBatch(FramePool::Lease memory, ClosedFrames closed)
+      : batch{std::move(memory), std::move(closed.frames), std::move(closed.lost_before),
+              std::move(closed.meta)} {}
   RecycledBatch(RecycledBatch&&) = delete;
   ~RecycledBatch() { recycle_fields(batch.frames); }
 
@@ -34,8 +36,7 @@ class DirectBatchBuilder final : public BatchBuilder {
     auto lease = options().pool.borrow(options().batch, to_bytes_, timeout);
     starved_ = !lease;
     if (!lease) return {};
-    const auto owner = std::make_shared<RecycledBatch>(std::move(*lease));
-    filling_ = {owner, &owner->batch};
+    filling_ = make_frame_batch(std::move(*lease));
     std::byte* const to = filling_->memory.data();
     return {stages_ ? stages_->input_for(to) : to,
             filling_->memory.range().size / to_bytes_ * from_bytes_};
@@ -49,7 +50,8 @@ class DirectBatchBuilder final : public BatchBuilder {
     filling_->frames = std::move(closed.frames);
     filling_->lost_before = std::move(closed.lost_before);
     const std::uint64_t fence =
-        stages_ ? stages_->run(filling_->frames, filling_->memory.data()) : 0;
+        stages_ ? stages_->run(filling_->frames, filling_->lost_before, filling_->memory.data())
+                : 0;
     sealed_.push_back({std::move(filling_), work, fence});
   }
 
@@ -92,9 +94,20 @@ void BatchBuilder::publish(const SharedBatch& batch) {
   options_.publish(batch);
 }
 
-void BatchBuilder::count_vetoed(std::uint64_t frames) {
-  counters_.vetoed += frames;
-  counters_.latest = now();
+void BatchBuilder::count_dropped(std::uint64_t vetoed, std::uint64_t merged) {
+  counters_.vetoed += vetoed;
+  counters_.merged += merged;
+  if (vetoed + merged > 0) counters_.latest = now();
+}
+
+void BatchBuilder::set_loads(std::vector<StageLoad> loads) {
+  loads_.set(loads);
+  counters_.stages = std::move(loads);
+}
+
+std::shared_ptr<FrameBatch> make_frame_batch(FramePool::Lease memory, ClosedFrames closed) {
+  const auto owner = std::make_shared<RecycledBatch>(std::move(memory), std::move(closed));
+  return {owner, &owner->batch};
 }
 
 std::unique_ptr<BatchBuilder> make_direct_batch_builder(const BatchBuilder::Options& options,
@@ -104,6 +117,7 @@ std::unique_ptr<BatchBuilder> make_direct_batch_builder(const BatchBuilder::Opti
 
 std::unique_ptr<BatchBuilder> make_batch_builder(const BatchBuilder::Options& options,
                                                  Processor& processor) {
+  if (options.chain.gives_results()) return make_threaded_batch_builder(options, processor);
   return options.chain.has_variable_output() ? make_compacting_batch_builder(options, processor)
                                              : make_direct_batch_builder(options, processor);
 }

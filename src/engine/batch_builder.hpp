@@ -5,9 +5,11 @@
 #include <span>
 #include <vector>
 
+#include "core/guarded.hpp"
 #include "core/ledger.hpp"
 #include "memory/frame_pool.hpp"
 #include "stages/chain_runner.hpp"
+#include "stages/closed_frames.hpp"
 
 namespace headrace {
 
@@ -15,8 +17,8 @@ namespace headrace {
 /// thread calls `begin` and `seal` for each batch, and `collect` whenever it polls.
 ///
 /// Frames are published in the order in which they were sealed, and only after the work that writes
-/// them has completed. Each sealed frame is counted once, as published or as vetoed. Only `begin`
-/// waits, and only for memory. `seal` just queues the stages.
+/// them has completed. Each sealed frame is counted once, as published, vetoed or merged. Only
+/// `begin` waits, and only for memory. `seal` just queues the stages.
 class BatchBuilder {
  public:
   struct Options {
@@ -28,13 +30,7 @@ class BatchBuilder {
     FramePool& pool;
     std::function<void(const SharedBatch&)> publish;
   };
-  /// The closed frames of one batch, and for each the number of frames lost before it.
-  struct Closed {
-    std::vector<FrameInfo> frames;
-    std::vector<std::uint64_t> lost_before;
-    /// No text at all, or one for each frame.
-    std::vector<std::string> meta{};
-  };
+  using Closed = ClosedFrames;
   struct Counters {
     std::uint64_t published = 0;
     std::uint64_t vetoed = 0;
@@ -65,18 +61,26 @@ class BatchBuilder {
   [[nodiscard]] virtual bool starved() const = 0;
   [[nodiscard]] bool runs_stages() const { return options_.runs_stages; }
   [[nodiscard]] const Counters& counters() const { return counters_; }
+  /// The same as `counters().stages`, but any thread may call it. It stays fresh while the engine
+  /// waits for a slow stage.
+  [[nodiscard]] std::vector<StageLoad> stage_loads() const { return loads_.get(); }
 
  protected:
   explicit BatchBuilder(Options options) : options_(std::move(options)) {}
 
   [[nodiscard]] const Options& options() const { return options_; }
   void publish(const SharedBatch& batch);
-  void count_vetoed(std::uint64_t frames);
+  void count_dropped(std::uint64_t vetoed, std::uint64_t merged);
+  void set_loads(std::vector<StageLoad> loads);
 
  private:
   Options options_;
   Counters counters_;
+  Guarded<std::vector<StageLoad>> loads_;
 };
+
+/// Makes a batch whose frames' fields are recycled when it ends.
+std::shared_ptr<FrameBatch> make_frame_batch(FramePool::Lease memory, ClosedFrames closed = {});
 
 /// Makes the kind of builder that the chain calls for.
 std::unique_ptr<BatchBuilder> make_batch_builder(const BatchBuilder::Options& options,
@@ -87,5 +91,8 @@ std::unique_ptr<BatchBuilder> make_direct_batch_builder(const BatchBuilder::Opti
 /// For chains that veto or sparsify. The output waits in a scratch buffer until its size is known.
 std::unique_ptr<BatchBuilder> make_compacting_batch_builder(const BatchBuilder::Options& options,
                                                             Processor& processor);
+/// For chains with a stage that gives results. They run on a thread of their own.
+std::unique_ptr<BatchBuilder> make_threaded_batch_builder(const BatchBuilder::Options& options,
+                                                          Processor& processor);
 
 }  // namespace headrace

@@ -27,8 +27,9 @@ class QueuedStages {
   /// After `reserve`, returns where the batch must be put for its output to end up at `to`.
   [[nodiscard]] std::byte* input_for(std::byte* to) const { return inputs_ ? input_ : to; }
   /// Queues the stages on that batch, and returns the fence that follows them.
-  std::uint64_t run(std::span<FrameInfo> frames, std::byte* to) {
-    runner_.run(frames, input_for(to), to);
+  std::uint64_t run(std::span<FrameInfo> frames, std::span<const std::uint64_t> lost_before,
+                    std::byte* to) {
+    runner_.run(frames, input_for(to), to, lost_before);
     const std::uint64_t fence = processor_.record_fence();
     if (inputs_) inputs_->give_back(std::exchange(input_, nullptr), fence);
     return fence;

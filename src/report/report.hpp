@@ -43,6 +43,11 @@ struct Report {
   /// The note, if any, that says the pipeline file does not match the packets.
   std::string layout_trouble;
   bool live = false;
+  /// Whether the source gives frames instead of packets. There are then no packets and no ports,
+  /// and frames that are missing or incomplete came so from upstream.
+  bool from_frames = false;
+  /// A source of frames has lately had to wait for the engine.
+  bool source_held_back = false;
   /// The engine has lately had to wait for the pool.
   bool outputs_stalled = false;
   /// This is set only in the reports that a running relay makes each second.

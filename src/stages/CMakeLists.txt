@@ -2,6 +2,8 @@ add_sources(headrace_relay_objects
   chain.cpp
   chain_runner.cpp
   frame_loops.cpp
+  results.cpp
+  segmented_runner.cpp
   sparse_layout.cpp
   stage.cpp
   stage_table.cpp
@@ -19,7 +21,7 @@ add_sources(headrace_relay_objects
   pixel/pixel_constants.cpp
   pixel/pixel_map.cpp
   pixel/pixel_work.cpp
-  plugin/plugin.cpp
+  plugin/plugin_steps.cpp
   reshape/reshape.cpp
   scale_offset/scale_offset.cpp
   select/select_stage.cpp
@@ -37,6 +39,9 @@ add_sources(headrace_relay_objects
     spectrum/cuda_spectrometer.cpp
     spectrum/cufft_plan.cpp
     spectrum/spectrum_kernels.cu
+)
+add_sources(headrace_relay_objects FOR_SIZE
+  plugin/plugin.cpp
 )
 add_vectorised_sources(headrace_relay_objects
   bin/bin_loops.cpp

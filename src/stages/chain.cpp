@@ -7,11 +7,25 @@
 #include "stages/value_range.hpp"
 
 namespace headrace {
+namespace {
+
+void add_stage_fields(const Stage& stage, const Setting& setting,
+                      std::vector<std::string>& fields) {
+  for (const std::string& name : stage.added_fields) {
+    if (std::ranges::find(fields, name) != fields.end())
+      setting.refuse(fmt::format("frames already have the field '{}'; add another name", name));
+    if (fields.size() >= Chain::kMaxFields)
+      setting.refuse(fmt::format("a frame may have {} fields; add fewer", Chain::kMaxFields));
+    fields.push_back(name);
+  }
+}
+
+}  // namespace
 
 Chain Chain::read(const Setting& list, const FrameType& input, ChainContext context) {
   if (list.items().size() > kMaxStages)
     list.refuse(fmt::format("a pipeline may have {} stages at most", kMaxStages));
-  Chain chain{input, {}, context.fields.size(), context.fields};
+  Chain chain{input, {}, context.fields.size()};
   std::optional<ValueRange> values = ValueRange::of(input.element());
   for (const Setting& setting : list.items()) {
     const auto& [name, describe] = find_stage_type(setting);
@@ -20,8 +34,8 @@ Chain Chain::read(const Setting& list, const FrameType& input, ChainContext cont
     type.keys.insert(type.keys.begin(), "type");
     setting.allow(type.keys);
     Stage stage = type.make({name, setting, chain.output(), context, input.dtype});
-    if (stage.pixels.has_value() == static_cast<bool>(stage.open))
-      fail("the code of the stage {} must set exactly one of Stage::pixels and Stage::open", name);
+    if ((stage.pixels ? 1 : 0) + (stage.open ? 1 : 0) + (stage.open_results ? 1 : 0) != 1)
+      fail("the code of the stage {} must set exactly one of pixels, open and open_results", name);
     if (const std::size_t bytes = std::max(stage.output_bytes(), stage.work_bytes); bytes > kGiB) {
       setting.refuse(fmt::format(
           "a frame would need {} in this stage, but the limit is 1 GiB; make frames smaller",
@@ -34,15 +48,38 @@ Chain Chain::read(const Setting& list, const FrameType& input, ChainContext cont
     }
     values = follow_values(stage, values, setting.location());
     if (!stage.pixels && stage.output.shape != stage.input.shape) context.parts.reset();
+    add_stage_fields(stage, setting, context.fields);
+    // Even a result of complete frames may lack something.
+    if (stage.gives_results()) context.delivers_incomplete = true;
     chain.stages.push_back(std::move(stage));
     if (chain.flag_reader() != nullptr) context.flags_high_gain = false;
   }
   chain.parts = context.parts;
+  chain.fields = std::move(context.fields);
   return chain;
 }
 
 bool Chain::has_variable_output() const {
   return sparse() || std::ranges::any_of(stages, &Stage::vetoes);
+}
+
+bool Chain::gives_results() const { return std::ranges::any_of(stages, &Stage::gives_results); }
+
+bool Chain::writes() const {
+  return std::ranges::any_of(
+      stages, [](const Stage& stage) { return stage.writes != Stage::Writes::nothing; });
+}
+
+std::size_t Chain::fields_before(std::size_t index) const {
+  std::size_t count = kept_fields;
+  for (const Stage& stage : std::span(stages).first(index)) count += stage.added_fields.size();
+  return count;
+}
+
+std::string Chain::name_of_stage(std::size_t index) const {
+  const Stage& stage = stages[index];
+  return fmt::format("stages.{} ({}{}{})", index, stage.info.type, stage.code.empty() ? "" : " ",
+                     stage.code);
 }
 
 const Stage* Chain::flag_reader() const {
@@ -52,6 +89,8 @@ const Stage* Chain::flag_reader() const {
 }
 
 std::optional<Transform> Chain::as_transform(bool big_endian) const {
+  // A Transform would scale an invalid value like any other.
+  if (input.marks) return std::nullopt;
   std::vector<ScaleOffset> steps;
   for (const Stage& stage : stages) {
     if (!stage.scale_offset) return std::nullopt;

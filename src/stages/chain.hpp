@@ -1,19 +1,16 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "core/part_grid.hpp"
-#include "headrace/stage.h"
+#include "stages/own_stages.hpp"
 #include "stages/stage.hpp"
 #include "yaml/setting.hpp"
 
 namespace headrace {
-
-using OwnStages = std::map<std::string, headrace_stage>;
 
 /// What stages need to know of the rest of the pipeline.
 struct ChainContext {
@@ -33,6 +30,8 @@ struct ChainContext {
 /// A pipeline's stages, each checked against the one before.
 struct Chain {
   static constexpr std::size_t kMaxStages = 32;
+  /// The most fields that a frame may have once a stage has added any.
+  static constexpr std::size_t kMaxFields = 32;
 
   /// Also reads the files that the stages name. Throws InputError.
   static Chain read(const Setting& list, const FrameType& input, ChainContext context);
@@ -53,11 +52,19 @@ struct Chain {
   }
   /// Whether the frames' values decide how many bytes come out.
   [[nodiscard]] bool has_variable_output() const;
+  /// Whether any stage gives results, so that the chain needs a thread of its own.
+  [[nodiscard]] bool gives_results() const;
+  /// Whether any stage writes frames.
+  [[nodiscard]] bool writes() const;
+  /// The number of fields in the input of a stage.
+  [[nodiscard]] std::size_t fields_before(std::size_t index) const;
+  /// Names a stage for a message, as in `stages.1 (plugin libsum.so)`.
+  [[nodiscard]] std::string name_of_stage(std::size_t index) const;
   /// The stage that needs to know which ranges of each frame were flagged, or null.
   [[nodiscard]] const Stage* flag_reader() const;
   /// Returns the Transform that does all that these stages do, if there is one. The back end
   /// applies it as frames enter their batch, so no ChainRunner is needed. Lost elements are then 0,
-  /// whereas a ChainRunner makes lost floats NaN.
+  /// even floats, and a ChainRunner gives the same bits for such a chain.
   [[nodiscard]] std::optional<Transform> as_transform(bool big_endian) const;
   /// The most memory that one frame needs in any stage.
   [[nodiscard]] std::size_t widest_bytes() const;

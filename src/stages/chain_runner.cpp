@@ -6,44 +6,16 @@
 #include "memory/trace.hpp"
 
 namespace headrace {
-namespace {
-
-/// Turns the missing ranges of a stage's input into those of its output, sorted and merged.
-void propagate_losses(const Stage& stage, std::vector<ByteRange>& missing) {
-  const std::size_t from_width = size_of(stage.input.dtype);
-  ElementRanges gaps;
-  for (const ByteRange& range : missing) {
-    if (range.size > 0) gaps.push_back({range.offset / from_width, range.size / from_width});
-  }
-  const std::uint64_t elements = stage.output.elements();
-  if (!gaps.empty() && stage.spread) {
-    gaps = stage.spread(gaps);
-  } else if (!gaps.empty() && elements != stage.input.elements()) {
-    gaps = {{0, elements}};
-  }
-  std::ranges::sort(gaps, {}, &ByteRange::offset);
-
-  const std::size_t width = size_of(stage.output.dtype);
-  missing.clear();
-  for (const ByteRange& gap : gaps) {
-    // The ranges are blanked later, so one that left its frame would damage the next.
-    if (gap.size == 0 || gap.offset >= elements) continue;
-    const ByteRange range{gap.offset * width, std::min(gap.size, elements - gap.offset) * width};
-    if (missing.empty() || missing.back().offset + missing.back().size < range.offset) {
-      missing.push_back(range);
-    } else {
-      ByteRange& last = missing.back();
-      last.size = std::max(last.size, range.offset + range.size - last.offset);
-    }
-  }
-  if (missing.empty()) missing.emplace_back();  // An empty range keeps the frame incomplete.
-}
-
-}  // namespace
 
 ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options& options)
     : chain_(chain),
       processor_(processor),
+      stages_(std::span(chain.stages)
+                  .first(std::min(options.end, chain.stages.size()))
+                  .subspan(options.first)),
+      output_(options.end < chain.stages.size() ? chain.stages[options.end].input : chain.output()),
+      input_fields_(chain.fields_before(options.first)),
+      zeroes_losses_(chain.as_transform(false).has_value()),
       keep_flags_(processor.memory(), 2 * sizeof(std::uint32_t) * options.max_frames),
       flagged_(options.max_frames) {
   plan_passes(options);
@@ -61,9 +33,11 @@ ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options
 }
 
 void ChainRunner::plan_passes(const Options& options) {
-  const StageContext context{processor_, options.gpu, options.max_frames,
-                             keep_flags_.as<std::uint32_t>() + options.max_frames, flagged_};
-  for (std::span rest(chain_.stages); !rest.empty();) {
+  const StageContext context{
+      processor_,         options.gpu,
+      options.max_frames, keep_flags_.as<std::uint32_t>() + options.max_frames,
+      flagged_,           &lost_before_};
+  for (std::span rest = stages_; !rest.empty();) {
     std::size_t taken = 1;
     std::optional<PixelWork> pixels = rest.front().pixels;
     for (; options.fuse && pixels && taken < rest.size(); ++taken) {
@@ -72,6 +46,14 @@ void ChainRunner::plan_passes(const Options& options) {
     }
     passes_.push_back(
         {rest.first(taken), pixels ? pixels->open(context) : rest.front().open(context)});
+    if (options.timed) {
+      Pass& pass = passes_.back();
+      pass.stopwatch = processor_.make_stopwatch();
+      for (const Stage& stage : pass.stages) {
+        const auto index = static_cast<std::size_t>(&stage - chain_.stages.data());
+        pass.name += (pass.name.empty() ? "" : " + ") + chain_.name_of_stage(index);
+      }
+    }
     rest = rest.subspan(taken);
   }
 }
@@ -104,7 +86,8 @@ void ChainRunner::blank(std::span<const FrameInfo> frames, const FrameType& type
   }
   if (ranges_.empty()) return;
   with_type(component_of(type.dtype), [&]<typename T>(T element) {
-    encode(kNan, type.marks || (use_lowest && std::is_signed_v<T>), element);
+    encode(zeroes_losses_ ? 0.0F : kNan, type.marks || (use_lowest && std::is_signed_v<T>),
+           element);
     std::uint64_t bits = 0;
     std::memcpy(&bits, &element, sizeof element);
     processor_.fill(ranges_, bits, sizeof element);
@@ -115,43 +98,65 @@ void ChainRunner::take_flagged(std::span<FrameInfo> frames, const Stage& reader)
   for (std::size_t i = 0; i < frames.size(); ++i) {
     std::vector<std::uint64_t>& words = frames[i].fields;
     flagged_[i].clear();
-    if (words.size() <= chain_.kept_fields) continue;
-    for (std::size_t at = chain_.kept_fields; at + 1 < words.size(); at += 2)
+    if (words.size() <= input_fields_) continue;
+    for (std::size_t at = input_fields_; at + 1 < words.size(); at += 2)
       flagged_[i].push_back({words[at], words[at + 1]});
-    words.resize(chain_.kept_fields);
+    words.resize(input_fields_);
     // They move through earlier stages, such as a crop, just as lost ranges do.
     for (const Stage* stage = chain_.stages.data(); stage != &reader; ++stage)
-      propagate_losses(*stage, flagged_[i]);
+      stage->propagate_losses(flagged_[i]);
   }
 }
 
-void ChainRunner::run(std::span<FrameInfo> frames, std::byte* from, std::byte* to) {
-  if (const Stage* reader = chain_.flag_reader()) take_flagged(frames, *reader);
-  keep_all(frames.size());
+void ChainRunner::run(std::span<FrameInfo> frames, std::byte* from, std::byte* to,
+                      std::span<const std::uint64_t> lost_before) {
+  if (!passes_.empty()) keep_all(frames.size());
+  run_on_kept(frames, from, to, lost_before);
+}
+
+void ChainRunner::run_pass(const Pass& pass, std::span<FrameInfo> frames, std::byte* from,
+                           std::byte* to) {
+  const Stage& first = pass.stages.front();
+  const TraceRange range(first.info.type.c_str());
+  if (pass.stopwatch) pass.stopwatch->start();
+  if (first.lost_input != Stage::LostInput::anything)
+    blank(frames, first.input, from, first.lost_input == Stage::LostInput::lowest);
+  pass.step({from, to, static_cast<std::uint32_t>(frames.size()), keep_flags_.as<std::uint32_t>(),
+             processor_.threads()},
+            frames);
+  if (pass.stopwatch) pass.stopwatch->stop();
+  for (FrameInfo& frame : frames) {
+    if (frame.complete()) continue;
+    for (const Stage& stage : pass.stages) stage.propagate_losses(frame.missing);
+  }
+}
+
+void ChainRunner::run_on_kept(std::span<FrameInfo> frames, std::byte* from, std::byte* to,
+                              std::span<const std::uint64_t> lost_before) {
+  const Stage* const reader = chain_.flag_reader();
+  if (reader != nullptr && reader >= stages_.data() && reader < stages_.data() + stages_.size())
+    take_flagged(frames, *reader);
+  lost_before_ = lost_before;
   std::byte* data = from;
   std::size_t side = 0;
   for (const Pass& pass : passes_) {
-    const Stage& first = pass.stages.front();
-    const TraceRange range(first.info.type.c_str());
-    if (first.lost_input != Stage::LostInput::anything)
-      blank(frames, first.input, data, first.lost_input == Stage::LostInput::lowest);
     std::byte* next = data;
-    if (first.writes != Stage::Writes::nothing) {
+    if (pass.stages.front().writes != Stage::Writes::nothing) {
       next = &pass == last_writer_ ? to : buffers_.at(side).data();
       side = 1 - side;
     }
-    pass.step({data, next, static_cast<std::uint32_t>(frames.size()),
-               keep_flags_.as<std::uint32_t>(), processor_.threads()},
-              frames);
-    data = next;
-    for (FrameInfo& frame : frames) {
-      if (frame.complete()) continue;
-      for (const Stage& stage : pass.stages) propagate_losses(stage, frame.missing);
-    }
+    run_pass(pass, frames, std::exchange(data, next), next);
   }
-  if (!chain_.sparse()) blank(frames, chain_.output(), to, false);
-  const std::size_t bytes = chain_.output().bytes();
+  if (stages_.empty() || stages_.back().writes != Stage::Writes::sparse)
+    blank(frames, output_, to, false);
+  const std::size_t bytes = output_.bytes();
   for (FrameInfo& frame : frames) frame.size = bytes;
+}
+
+void ChainRunner::add_loads(std::vector<StageLoad>& loads) const {
+  for (const Pass& pass : passes_) {
+    if (pass.stopwatch) loads.push_back({pass.name, pass.stopwatch->total()});
+  }
 }
 
 }  // namespace headrace

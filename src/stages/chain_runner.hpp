@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "compute/stopwatch.hpp"
+#include "core/ledger.hpp"
 #include "stages/chain.hpp"
 
 namespace headrace {
@@ -20,6 +22,11 @@ class ChainRunner {
     std::optional<int> gpu;
     /// Whether neighbouring per-element stages share one pass.
     bool fuse = true;
+    /// It runs the stages from `first` to before `end`, none of which may give results.
+    std::size_t first = 0;
+    std::size_t end = Chain::kMaxStages;
+    /// Whether it times each pass. The processor must then be a GPU, or synchronous.
+    bool timed = false;
   };
 
   /// The chain and the processor must outlive the runner.
@@ -31,7 +38,14 @@ class ChainRunner {
   [[nodiscard]] bool writes() const { return last_writer_ != nullptr; }
   /// Also updates each frame's `missing` and `size` to describe the dense output. It may overwrite
   /// the missing ranges at `from`.
-  void run(std::span<FrameInfo> frames, std::byte* from, std::byte* to);
+  void run(std::span<FrameInfo> frames, std::byte* from, std::byte* to,
+           std::span<const std::uint64_t> lost_before = {});
+  /// These are the two halves of `run`. Work that is queued between them may veto frames.
+  void keep_all(std::size_t frames);
+  void run_on_kept(std::span<FrameInfo> frames, std::byte* from, std::byte* to,
+                   std::span<const std::uint64_t> lost_before);
+  /// Appends the time of each pass, if they are timed. Any thread may call it.
+  void add_loads(std::vector<StageLoad>& loads) const;
   /// The result of `run`, in the processor's memory. It holds `max_frames` words that are 0 for a
   /// vetoed frame, and then as many that count the values of each sparse frame.
   [[nodiscard]] const Buffer& keep_flags() const { return keep_flags_; }
@@ -41,13 +55,15 @@ class ChainRunner {
   struct Pass {
     std::span<const Stage> stages;
     Step step;
+    std::string name;
+    std::unique_ptr<Stopwatch> stopwatch;
   };
 
   void plan_passes(const Options& options);
   void warm_up();
   /// Moves the ranges that the assembler has listed behind the kept fields into `flagged_`.
   void take_flagged(std::span<FrameInfo> frames, const Stage& reader);
-  void keep_all(std::size_t frames);
+  void run_pass(const Pass& pass, std::span<FrameInfo> frames, std::byte* from, std::byte* to);
   /// Overwrites the frames' missing ranges with the invalid value, or with 0 if the type has none.
   /// With `use_lowest`, a signed integer gets its lowest value in either case.
   void blank(std::span<const FrameInfo> frames, const FrameType& type, std::byte* data,
@@ -55,6 +71,12 @@ class ChainRunner {
 
   const Chain& chain_;
   Processor& processor_;
+  std::span<const Stage> stages_;
+  const FrameType& output_;
+  std::size_t input_fields_;
+  /// Whether lost floats become 0 instead of NaN, as they do in a Transform.
+  bool zeroes_losses_;
+  std::span<const std::uint64_t> lost_before_;
   Buffer keep_flags_;
   std::vector<std::vector<ByteRange>> flagged_;
   std::vector<Pass> passes_;

@@ -31,6 +31,10 @@ struct FrameType {
 /// Ranges of a frame's elements that lost packets have touched.
 using ElementRanges = std::vector<ByteRange>;
 
+/// Sorts and merges an incomplete frame's missing ranges. If all are empty it leaves one of them,
+/// which keeps the frame incomplete.
+void merge_missing(std::vector<ByteRange>& missing);
+
 /// One entry of `stages`, checked against its input.
 ///
 /// A Stage only describes the work and holds no device resources, so a pipeline can be checked
@@ -74,12 +78,21 @@ struct Stage {
   /// runs anywhere.
   std::function<void(bool on_gpu)> check_device;
 
-  /// Exactly one of `pixels` and `open` is set.
+  /// Exactly one of `pixels`, `open` and `open_results` is set.
   std::optional<PixelWork> pixels;
   Opener open;
+  ResultOpener open_results;
+  /// The names of the fields that a stage which gives results adds to each frame.
+  std::vector<std::string> added_fields;
+  /// For a user's stage, the function or file that reports name it by.
+  std::string code;
   /// Set, beside `pixels`, if the stage only scales and offsets. See Chain::as_transform.
   std::optional<ScaleOffset> scale_offset;
 
+  [[nodiscard]] bool gives_results() const { return static_cast<bool>(open_results); }
+  /// Turns the missing ranges of the input into those of the output, as `merge_missing` leaves
+  /// them.
+  void propagate_losses(std::vector<ByteRange>& missing) const;
   [[nodiscard]] std::size_t output_bytes() const {
     return writes == Writes::sparse ? SparseLayout::of(output.elements(), output.dtype).bytes
                                     : output.bytes();

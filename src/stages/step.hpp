@@ -11,6 +11,8 @@
 
 namespace headrace {
 
+class Results;
+
 /// What a stage may use once it runs.
 struct StageContext {
   Processor& processor;
@@ -21,6 +23,9 @@ struct StageContext {
   std::uint32_t* totals;
   /// For each frame of the batch, the bytes of Chain::flag_reader's input that came flagged.
   std::span<const std::vector<ByteRange>> flagged;
+  /// During a step, this has for each frame how many the stream had lost before it. It is empty if
+  /// that is not known.
+  const std::span<const std::uint64_t>* lost_before;
 };
 
 /// Runs a stage on one batch. It queues the work on the processor and does not wait. The frames'
@@ -29,5 +34,14 @@ using Step = std::function<void(const Frames&, std::span<const FrameInfo>)>;
 
 /// Allocates what a stage needs on the context's device, and returns its step.
 using Opener = std::function<Step(const StageContext&)>;
+
+/// The step of a stage that gives results, which means that it declares each output frame. It may
+/// thus keep frames between batches, merge them, set their fields and say what they lack.
+///
+/// It gets no vetoed frame, and the frames of one call have the same `restarts`. A call with no
+/// frames is a flush. `Frames::to` and `Frames::keep` have an entry for each result. The processor
+/// is a GPU or synchronous, and the step may take its time. headrace/stage.h has the rules in full.
+using ResultStep = std::function<void(const Frames&, std::span<const FrameInfo>, Results&)>;
+using ResultOpener = std::function<ResultStep(const StageContext&)>;
 
 }  // namespace headrace

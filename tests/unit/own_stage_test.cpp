@@ -139,7 +139,7 @@ TEST_F(OwnStage, OneThatCannotRunIsRefused) {
                 ThrowsMessage<InputError>(HasSubstr(cause)));
   };
   refuses([](auto& stage) { stage.flags |= 1024U; }, "does not know");
-  refuses([](auto& stage) { ++stage.abi; }, "`abi` is 2");
+  refuses([](auto& stage) { ++stage.abi; }, "`abi` is 3");
   refuses([](auto& stage) { stage.flags = HEADRACE_STAGE_CUDA; }, "runs only on a GPU");
   refuses([](auto& stage) { stage.flags |= HEADRACE_STAGE_KEEPS_PLACES; }, "number of elements");
   refuses([](auto& stage) { stage.open = [](auto, auto) { return "no memory"; }; }, "no memory");

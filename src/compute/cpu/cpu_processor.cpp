@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "compute/processor.hpp"
+#include "compute/stopwatch.hpp"
 #include "core/task_queue.hpp"
 #include "core/thread_pool.hpp"
 #include "core/units.hpp"
@@ -18,8 +19,10 @@ class CpuProcessor final : public Processor {
  public:
   explicit CpuProcessor(const CpuOptions& options)
       : synchronous_(options.threads == 0),
-        threads_("hr-compute", options.threads),
+        own_threads_(std::make_unique<ThreadPool>("hr-compute", options.threads)),
+        threads_(*own_threads_),
         queue_(synchronous_ ? TaskQueue() : TaskQueue("hr-stages", options.on_progress)) {}
+  explicit CpuProcessor(ThreadPool& threads) : synchronous_(true), threads_(threads) {}
 
   [[nodiscard]] MemoryKind memory() const override { return MemoryKind::host; }
   [[nodiscard]] CUstream_st* stream() const override { return nullptr; }
@@ -67,9 +70,12 @@ class CpuProcessor final : public Processor {
     });
   }
 
+  std::unique_ptr<Stopwatch> make_stopwatch() override { return std::make_unique<Stopwatch>(); }
+
  private:
   bool synchronous_;
-  ThreadPool threads_;
+  std::unique_ptr<ThreadPool> own_threads_;
+  ThreadPool& threads_;
   TaskQueue queue_;
 };
 
@@ -77,6 +83,10 @@ class CpuProcessor final : public Processor {
 
 std::unique_ptr<Processor> make_cpu_processor(const CpuOptions& options) {
   return std::make_unique<CpuProcessor>(options);
+}
+
+std::unique_ptr<Processor> make_cpu_processor(ThreadPool& threads) {
+  return std::make_unique<CpuProcessor>(threads);
 }
 
 }  // namespace headrace

@@ -1,0 +1,121 @@
+#include "engine/compactor.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/units.hpp"
+
+namespace headrace {
+namespace {
+
+// Each frame takes this share of the pool at least, so that tiny ones cannot queue without end.
+constexpr std::size_t kMaxFramesInPool = 1U << 18U;
+constexpr std::size_t kIndexBytes = sizeof(std::uint32_t);
+// Each batch has a cost for every consumer, so frames with more gaps between them are copied.
+constexpr std::size_t kMaxGapsLeft = 2;
+
+/// Gives a frame its two parts, and a size that leaves the next one aligned.
+void make_sparse(FrameInfo& frame, DType dtype, std::uint64_t values) {
+  const std::size_t width = size_of(dtype);
+  const std::uint64_t values_at = round_up(values * kIndexBytes, width);
+  frame.parts = {{0, {DType::uint32, {values}}}, {values_at, {dtype, {values}}}};
+  frame.size = round_up(values_at + values * width, kIndexBytes);
+}
+
+}  // namespace
+
+Compactor::Compactor(const BatchBuilder::Options& options, Processor& processor)
+    : chain_(options.chain),
+      pool_(options.pool),
+      max_frames_(options.batch),
+      processor_(processor),
+      frame_bytes_(chain_.output_bytes()),
+      zeros_(processor.memory(), sizeof(std::uint64_t)) {}
+
+Compactor::Kept Compactor::select(ClosedFrames closed, const std::byte* data,
+                                  std::span<const std::uint32_t> flags) const {
+  const std::size_t count = closed.frames.size();
+  std::vector<std::uint32_t> indices = closed.keep(flags.empty() ? nullptr : flags.data());
+  const std::span values = flags.subspan(flags.size() / 2);
+  for (std::size_t i = 0; chain_.sparse() && i < indices.size(); ++i)
+    make_sparse(closed.frames[i], chain_.output().dtype, values[indices[i]]);
+  const std::size_t vetoed = count - indices.size();
+  return {std::move(closed), data, std::move(indices), vetoed};
+}
+
+std::optional<FramePool::Lease> Compactor::borrow(FrameSpan frames, Duration timeout,
+                                                  std::size_t& count) {
+  for (count = std::min(frames.size(), max_frames_);; count /= 2) {
+    std::uint64_t bytes = frames.first(count).bytes();
+    if (chain_.sparse()) {
+      const std::uint64_t min_bytes = count * (pool_.buffer().size() / kMaxFramesInPool + 1);
+      bytes = round_up<std::uint64_t>(std::max(bytes, min_bytes), 16);
+    }
+    auto lease = pool_.borrow(1, bytes, count == 1 ? timeout : Duration{});
+    if (lease || count == 1) return lease;
+  }
+}
+
+void Compactor::plan_copies(const FrameInfo& frame, const std::byte* from, std::byte* to) {
+  const auto add = [&](const std::byte* source, std::uint64_t offset, std::uint64_t bytes) {
+    if (bytes > 0) copies_.push_back({source, to + offset, static_cast<std::uint32_t>(bytes)});
+  };
+  if (frame.parts.empty()) return add(from, 0, frame.size);
+  const FrameType& dense = chain_.output();
+  const Part& values = frame.parts.back();
+  const std::uint64_t indices_end = frame.parts.front().type.size_bytes();
+  const std::uint64_t values_end = values.offset + values.type.size_bytes();
+  add(from, 0, indices_end);
+  add(zeros_.data(), indices_end, values.offset - indices_end);
+  add(from + SparseLayout::of(dense.elements(), dense.dtype).values_at, values.offset,
+      values_end - values.offset);
+  add(zeros_.data(), values_end, frame.size - values_end);
+}
+
+void Compactor::push(Kept& kept, std::size_t count, FramePool::Lease memory) {
+  batches_.push_back({make_frame_batch(std::move(memory), kept.closed.extract(kept.placed, count)),
+                      last_fence_, kept.owner});
+  kept.placed += count;
+}
+
+bool Compactor::copy(Kept& kept, Duration timeout) {
+  while (kept.placed < kept.indices.size()) {
+    const std::span frames = std::span(kept.closed.frames).subspan(kept.placed);
+    std::size_t count = 0;
+    auto lease = borrow(FrameSpan(frames), timeout, count);
+    if (!lease) return false;
+    copies_.clear();
+    std::byte* to = lease->data();
+    for (std::size_t i = 0; i < count; to += frames[i++].size)
+      plan_copies(frames[i], kept.data + kept.indices[kept.placed + i] * frame_bytes_, to);
+    processor_.copy(copies_);
+    last_fence_ = processor_.record_fence();
+    push(kept, count, std::move(*lease));
+  }
+  return true;
+}
+
+void Compactor::adopt(Kept& kept, const FramePool::Lease& lease) {
+  const std::vector<std::uint32_t>& indices = kept.indices;
+  const auto follows = [&](std::size_t i) { return indices[i] == indices[i - 1] + 1; };
+  std::size_t gaps = 0;
+  for (std::size_t i = 1; i < indices.size(); ++i) gaps += follows(i) ? 0 : 1;
+  if (gaps > kMaxGapsLeft) copy(kept, {});
+  const auto start = static_cast<std::size_t>(kept.data - lease.data());
+  while (kept.placed < indices.size()) {
+    const std::size_t most = std::min(indices.size() - kept.placed, max_frames_);
+    std::size_t count = 1;
+    while (count < most && follows(kept.placed + count)) ++count;
+    push(kept, count,
+         lease.share({start + indices[kept.placed] * frame_bytes_, count * frame_bytes_}));
+  }
+}
+
+SharedBatch Compactor::pop(std::uint64_t completed_fence) {
+  if (batches_.empty() || batches_.front().fence > completed_fence) return nullptr;
+  SharedBatch batch = std::move(batches_.front().batch);
+  batches_.pop_front();
+  return batch;
+}
+
+}  // namespace headrace
