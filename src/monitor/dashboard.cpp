@@ -42,11 +42,15 @@ std::uint64_t delivered_since(const Report& report, const Report& earlier) {
 /// Returns the running totals of each step as JSON. The page computes rates from them.
 std::string history_entry(const Report& report, const Report& earlier, std::uint64_t delivered) {
   const PacketCounts& packets = report.packets;
+  std::vector<double> busy;
+  busy.reserve(report.stages.size());
+  for (const StageLoad& stage : report.stages) busy.push_back(in_seconds(stage.busy));
   return json_text(nlohmann::json{
       {"time", in_seconds(now().time_since_epoch())},
       {"bytes", report.processed_bytes()},
       {"pool", static_cast<double>(report.pool.in_use) / static_cast<double>(report.pool.bytes)},
       {"newly_lost", lost_since(report, earlier)},
+      {"busy", busy},
       {"receive", {packets.received, packets.lost_before_receive}},
       {"assemble", {report.frames.complete + report.frames.incomplete, report.frames.lost()}},
       {"process", {report.frames.published, packets.no_buffer}},
@@ -107,6 +111,7 @@ void Dashboard::show(const Report& report) {
 
   const nlohmann::json health_json{{"state", health.state_name()},
                                    {"bottleneck", health.bottleneck_name()},
+                                   {"stage", health.stage},
                                    {"text", health.text}};
   nlohmann::json stream{{"name", name_},
                         {"dtype", name_of(stream_.dtype)},

@@ -72,7 +72,7 @@ std::string metrics_of(const Report& report, const Histogram& assembly) {
     for (const PortReport& port : report.ports)
       page.sample(port.packets.*entry.count, metric_label("port", port.name));
   }
-  for (const auto& entry : kFrameCounters)
+  for (const auto& entry : report.from_frames ? kUpstreamFrameCounters : kFrameCounters)
     page.counter("frames", "Frames", entry).sample(report.frames.*entry.count);
   for (const auto& entry : kGroupCounters) {
     page.counter("group_frames", "Each group's frames", entry);
@@ -85,6 +85,13 @@ std::string metrics_of(const Report& report, const Histogram& assembly) {
   page.family("bottleneck", "gauge", "1 for the step that is the bottleneck, if any.");
   for (const std::string step : std::span(Health::kSteps).subspan(1))
     page.sample(step == report.health.bottleneck_name() ? 1 : 0, metric_label("step", step));
+  page.family("stage_busy_seconds_total", "counter",
+              "The time for which each timed stage was busy.");
+  for (const StageLoad& stage : report.stages)
+    page.sample(in_seconds(stage.busy), metric_label("stage", stage.name));
+  page.family("stage_bottleneck", "gauge", "1 for the stage that is the bottleneck, if any.");
+  for (const StageLoad& stage : report.stages)
+    page.sample(stage.name == report.health.stage ? 1 : 0, metric_label("stage", stage.name));
   page.family("port_frames_behind", "gauge",
               "How many frames each port is behind the leading port.");
   for (const PortReport& port : report.ports)

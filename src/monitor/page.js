@@ -60,21 +60,33 @@ function showCharts(history) {
 function showFlow({ history, health, stream, report }) {
   const now = history.at(-1);
   const before = history.at(-3) ?? history[0];
+  const { incomplete, vetoed, merged } = report.frames;
+  const damage = `${count(incomplete)} incomplete, ${report.restarts} restart(s)`;
+  const work = `${stream.stages.join(", ") || "no stages"} on ${report.device}`;
+  const dropped = vetoed + merged > 0 ? `; ${count(vetoed)} vetoed, ${count(merged)} merged` : "";
   const steps = {
     receive: ["packets", "dropped by the kernel", `${report.ports.length} port(s)`],
-    assemble: ["frames", "frames lost", `${count(report.frames.incomplete)} incomplete, ${report.restarts} restart(s)`],
-    process: ["frames", "packets found no buffer", `${stream.stages.join(", ") || "no stages"} on ${report.device}`],
+    assemble: ["frames", "frames lost", damage],
+    process: ["frames", "packets found no buffer", work + dropped],
     deliver: ["frames", "frames lost", `${stream.dtype} ${stream.shape.join(" x ")}`],
   };
-  for (const [name, [unit, loss, detail]] of Object.entries(steps)) {
+  // Frames that come finished are not assembled, so they count as received.
+  if (report.from_frames) steps.receive = ["frames", "frames lost", damage, "assemble"];
+  byId("assemble").hidden = byId("packets").hidden = report.from_frames;
+  byId("process").querySelector(".loss").hidden = report.from_frames;
+  for (const [name, [unit, loss, detail, totals = name]] of Object.entries(steps)) {
     const part = (kind) => byId(name).querySelector(kind);
-    const [passed, lost] = now[name];
-    part(".rate").textContent = `${count((passed - before[name][0]) / (now.time - before.time || 1))} ${unit}/s`;
+    const [passed, lost] = now[totals];
+    part(".rate").textContent = `${count((passed - before[totals][0]) / (now.time - before.time || 1))} ${unit}/s`;
     part(".loss").textContent = `${count(lost)} ${loss}`;
     part(".loss").classList.toggle("lossy", lost > 0);
     part(".detail").textContent = detail;
     byId(name).classList.toggle("bottleneck", health.bottleneck === name);
   }
+  const share = (i) => Math.min((now.busy[i] - (before.busy[i] ?? 0)) / (now.time - before.time || 1), 1);
+  byId("timed").hidden = report.stages.length === 0;
+  fillTable("stages", ["Stage", "Busy, %", ""],
+    report.stages.map(({ name }, i) => [name, 100 * share(i), name === health.stage ? "the bottleneck" : ""]));
 }
 
 function showTables({ connections, groups, ports }) {

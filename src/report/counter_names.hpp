@@ -37,6 +37,15 @@ inline constexpr std::array<CounterName<FrameCounts>, 7> kFrameCounters{{
     {"published", &FrameCounts::published, "were processed and offered to consumers", true},
 }};
 
+/// The same for a relay whose source gives frames.
+inline constexpr auto kUpstreamFrameCounters = [] {
+  auto names = kFrameCounters;
+  names[0].meaning = "came whole";
+  names[1].meaning = "came incomplete from upstream";
+  names[2].meaning = "were lost upstream";
+  return names;
+}();
+
 inline constexpr std::array<CounterName<GroupCounts>, 6> kGroupCounters{{
     {"delivered", &GroupCounts::delivered, "were received and released by a consumer", true},
     {"no_consumer", &GroupCounts::no_consumer, "came while nobody was connected"},

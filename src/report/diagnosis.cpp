@@ -20,13 +20,18 @@ std::string stalled_output_fix(const Report& report) {
                            slowest->first);
 }
 
-std::string no_buffer_fix(const Report& report) {
+std::string overload_fix(const Report& report, const std::optional<SlowStage>& slow) {
   if (report.outputs_stalled)
     return stalled_output_fix(report) +
            ", or set output.when_full: drop, so that only it loses frames";
-  return fmt::format(
-      "compute on {} is too slow for the stream. Lower the rate, or for bursts raise source.ring",
-      report.device);
+  if (slow) return slow->fix();
+  return fmt::format("compute on {} is too slow for the stream. Lower the rate{}", report.device,
+                     report.from_frames ? "" : ", or for bursts raise source.ring");
+}
+
+bool holds_upstream_back(const Report& report, const std::optional<SlowStage>& slow) {
+  return report.from_frames && !report.source_recorded &&
+         (report.outputs_stalled || report.source_held_back || slow);
 }
 
 std::string no_credit_fix(const Report& report, const std::string& group) {
@@ -103,15 +108,36 @@ bool OverloadWatch::due(const std::string& condition, std::uint64_t count, Time 
   return true;
 }
 
-void OverloadWatch::look(const Report& report, Time time) {
-  if (due("no_buffer", report.packets.no_buffer, time)) {
-    log::warn("{} packets dropped so far (no_buffer): {}", format_count(report.packets.no_buffer),
-              no_buffer_fix(report));
+void OverloadWatch::look_at_input(const Report& report, Time time) {
+  const std::optional<SlowStage> slow = find_slow_stage(report, previous_);
+  const PacketCounts& packets = report.packets;
+  // An overload that began just before this look shows in the stages' times only at the next.
+  const bool sheds = packets.no_buffer + packets.lost_before_receive >
+                     previous_.packets.no_buffer + previous_.packets.lost_before_receive;
+  deferred_ = sheds && !deferred_ && !slow && !report.outputs_stalled && !report.stages.empty();
+  if (deferred_) return;
+  if (due("no_buffer", packets.no_buffer, time)) {
+    log::warn("{} packets dropped so far (no_buffer): {}", format_count(packets.no_buffer),
+              overload_fix(report, slow));
   }
-  if (due("socket", report.packets.lost_before_receive, time) && !report.outputs_stalled) {
+  if (due("socket", packets.lost_before_receive, time) && !report.outputs_stalled) {
     log::warn("the kernel or the NIC has dropped {} messages so far (lost_before_receive): {}",
-              format_count(report.packets.lost_before_receive), kFullSocketFix);
+              format_count(packets.lost_before_receive), slow ? slow->fix() : kFullSocketFix);
   }
+  if (holds_upstream_back(report, slow) && report.frames.missing > previous_.frames.missing) {
+    if (due("upstream", report.frames.missing, time)) {
+      log::warn("{} frames lost upstream so far (missing), as this relay takes them too slowly: {}",
+                format_count(report.frames.missing), overload_fix(report, slow));
+    }
+  } else if (slow && !report.live && !report.outputs_stalled &&
+             due("held back", ++looks_held_back_, time)) {
+    log::warn("the source waits: {}", slow->fix());
+  }
+}
+
+void OverloadWatch::look(const Report& report, Time time) {
+  look_at_input(report, time);
+  previous_ = report;
   for (const auto& [name, counts] : report.groups) {
     if (!due("group " + name, counts.no_credit, time)) continue;
     log::warn("{} frames dropped so far for group {} (no_credit): {}",

@@ -7,6 +7,7 @@
 
 #include "assemble/assembler.hpp"
 #include "report/report.hpp"
+#include "report/slow_stage.hpp"
 
 namespace headrace {
 
@@ -25,8 +26,11 @@ inline constexpr const char* kFullSocketFix =
     "raise source.threads, or source.socket_buffer and the sysctl net.core.rmem_max (for ethernet "
     "and xdp: source.ring, and `ethtool -G`)";
 std::string stalled_output_fix(const Report& report);
-std::string no_buffer_fix(const Report& report);
+std::string overload_fix(const Report& report, const std::optional<SlowStage>& slow);
 std::string no_credit_fix(const Report& report, const std::string& group);
+
+/// Whether a relay whose source gives frames is to blame for those that go missing upstream.
+bool holds_upstream_back(const Report& report, const std::optional<SlowStage>& slow);
 
 /// Warns of overload while the relay runs. Each warning names the one step that is full. The pause
 /// between repeats doubles each time, up to an hour.
@@ -44,7 +48,12 @@ class OverloadWatch {
   /// Whether `count` has risen and the pause since the last warning is over.
   bool due(const std::string& condition, std::uint64_t count, Time time);
 
+  void look_at_input(const Report& report, Time time);
+
   std::map<std::string, Condition> conditions_;
+  Report previous_;
+  bool deferred_ = false;
+  std::uint64_t looks_held_back_ = 0;
 };
 
 }  // namespace headrace

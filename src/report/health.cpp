@@ -13,16 +13,23 @@ namespace {
 
 class HealthCheck {
  public:
-  HealthCheck(const Report& report, const Report& earlier) : report_(report), earlier_(earlier) {}
+  HealthCheck(const Report& report, const Report& earlier)
+      : report_(report), earlier_(earlier), slow_(find_slow_stage(report, earlier)) {}
 
   Health evaluate() {
-    check_input();
+    if (report_.from_frames) {
+      check_upstream();
+    } else {
+      check_input();
+    }
     for (const auto& [name, counts] : report_.groups) {
       const auto known = earlier_.groups.find(name);
       if (known != earlier_.groups.end() && !counts.latest_only)
         check_group(name, counts, known->second);
     }
-    return losses_.empty() ? without_loss() : worst_loss();
+    Health health = losses_.empty() ? without_loss() : worst_loss();
+    if (slow_ && health.bottleneck == Step::process) health.stage = slow_->name;
+    return health;
   }
 
  private:
@@ -45,6 +52,26 @@ class HealthCheck {
     return rise(report_.frames.*count, earlier_.frames.*count);
   }
 
+  [[nodiscard]] Step overloaded_step() const {
+    return report_.outputs_stalled ? Step::deliver : Step::process;
+  }
+
+  void check_upstream() {
+    const std::uint64_t missing = rise(&FrameCounts::missing);
+    const std::uint64_t damaged = missing + rise(&FrameCounts::incomplete);
+    if (missing > 0 && holds_upstream_back(report_, slow_)) {
+      losses_.push_back({damaged, overloaded_step(),
+                         "Frames are lost upstream, as this relay takes them too slowly: " +
+                             overload_fix(report_, slow_)});
+    } else if (damaged > 0) {
+      losses_.push_back({damaged, Step::receive,
+                         report_.source_recorded
+                             ? "Frames were lost or incomplete when they were recorded"
+                             : "Frames are lost or incomplete upstream. Check the health of the "
+                               "relay that they come from"});
+    }
+  }
+
   void check_input() {
     const std::uint64_t damaged = rise(&FrameCounts::missing) + rise(&FrameCounts::incomplete);
     const std::uint64_t shed = rise(&PacketCounts::no_buffer);
@@ -57,16 +84,16 @@ class HealthCheck {
         std::max(damaged, (shed + dropped) / std::max<std::uint64_t>(per_frame, 1));
     // Causes are tested before their effects: a full output fills the rings, and full rings leave
     // gaps.
-    if (shed > 0 || (report_.outputs_stalled && dropped > 0)) {
-      losses_.push_back({frames, report_.outputs_stalled ? Step::deliver : Step::process,
-                         "Packets are dropped: " + no_buffer_fix(report_)});
+    if (shed > 0 || ((report_.outputs_stalled || slow_) && dropped > 0)) {
+      losses_.push_back(
+          {frames, overloaded_step(), "Packets are dropped: " + overload_fix(report_, slow_)});
     } else if (dropped > 0) {
       losses_.push_back({frames, Step::receive,
                          fmt::format("The kernel or the NIC drops packets: {}", kFullSocketFix)});
     } else if (damaged > 0) {
       losses_.push_back({damaged, Step::assemble, why_damaged(damaged)});
     } else if (rise(&PacketCounts::received) > 0 && rise(&PacketCounts::placed) == 0 &&
-               !report_.outputs_stalled) {
+               !report_.outputs_stalled && !slow_) {
       losses_.push_back(
           {0, Step::assemble,
            "Packets arrive, but none goes into a frame: " +
@@ -129,11 +156,21 @@ class HealthCheck {
     return health;
   }
 
+  [[nodiscard]] bool receives() const {
+    return report_.from_frames ? rise(&FrameCounts::complete) + rise(&FrameCounts::incomplete) > 0
+                               : rise(&PacketCounts::received) > 0;
+  }
+
   [[nodiscard]] Health without_loss() const {
     if (report_.outputs_stalled)
       return {State::held_back, Step::deliver, "The stream waits: " + stalled_output_fix(report_)};
-    if (rise(&PacketCounts::received) == 0)
-      return {State::idle, Step::none, "No packets are arriving"};
+    if (slow_ && !report_.live)
+      return {State::held_back, Step::process, "The stream waits: " + slow_->fix()};
+    // A slow stage works on what has arrived earlier.
+    if (!slow_ && !receives()) {
+      return {State::idle, Step::none,
+              report_.from_frames ? "No frames are arriving" : "No packets are arriving"};
+    }
     if (group_without_consumers_)
       return {State::unclaimed, Step::deliver,
               fmt::format("Group {} misses every frame, as its consumers are gone",
@@ -152,6 +189,7 @@ class HealthCheck {
 
   const Report& report_;
   const Report& earlier_;
+  std::optional<SlowStage> slow_;
   std::vector<Loss> losses_;
   std::optional<std::string> group_without_consumers_;
 };

@@ -26,6 +26,8 @@ struct Health {
   State state = State::waiting;
   Step bottleneck = Step::none;
   std::string text = "The source opens once output.wait_for consumers have connected";
+  /// The name of the stage that is the bottleneck, if one is known to be.
+  std::string stage{};
 };
 
 /// Judges what has happened since `earlier`. If there are several losses, the largest comes first.

@@ -9,6 +9,7 @@
 #include "core/units.hpp"
 #include "report/counter_names.hpp"
 #include "report/path_json.hpp"
+#include "report/slow_stage.hpp"
 
 namespace headrace {
 namespace {
@@ -79,7 +80,12 @@ std::string Report::json() const {
       {"seconds", in_seconds(elapsed)},
       {"gbit_per_s", gbit_per_second(processed_bytes(), elapsed)},
       {"bytes", {{"processed", processed_bytes()}, {"published", published_bytes}}},
-      {"notes", notes}};
+      {"notes", notes},
+      {"stages", Json::array()},
+      {"from_frames", from_frames}};
+  if (const auto slow = find_slow_stage(*this)) json["notes"].push_back(slow->fix());
+  for (const StageLoad& stage : stages)
+    json["stages"].push_back({{"name", stage.name}, {"busy_seconds", in_seconds(stage.busy)}});
   for (const auto& [name, counts] : groups) json["groups"][name] = to_json(counts, kGroupCounters);
   for (const Connection& connection : connections) {
     Json entry{{"consumer", connection.consumer}, {"group", connection.group}};
@@ -95,13 +101,16 @@ std::string Report::json() const {
 }
 
 std::string Report::ledger() const {
-  std::string text =
-      to_text("Packets", packets, kPacketCounters) + to_text("Frames", frames, kFrameCounters);
+  std::string text = from_frames ? to_text("Frames", frames, kUpstreamFrameCounters)
+                                 : to_text("Packets", packets, kPacketCounters) +
+                                       to_text("Frames", frames, kFrameCounters);
   for (const auto& group : groups) {
     if (in_use(group))
       text += to_text("Frames for group " + group.first, group.second, kGroupCounters);
   }
   if (restarts > 0) text += fmt::format("The sender restarted {} time(s).\n", restarts);
+  if (const auto slow = find_slow_stage(*this))
+    text += fmt::format("Bottleneck: {}.\n", slow->fix());
   if (frames_processed() == 0) return text + "No frame was published.\n";
   const std::uint64_t lost = frames_lost();
   std::string summary = "No frame was lost.";
@@ -129,12 +138,13 @@ std::string Report::ledger() const {
 }
 
 std::string Report::progress(const Report& earlier, Duration since) const {
-  return fmt::format(
-      "{:>11} frames  {:7.2f} Gbit/s  {} lost{}  {}{}{}", format_count(frames_processed()),
-      gbit_per_second(processed_bytes() - earlier.processed_bytes(), since),
-      format_count(frames_lost()),
-      frames.vetoed > 0 ? "  " + format_count(frames.published) + " kept" : "", health.state_name(),
-      health.bottleneck == Health::Step::none ? "" : " at ", health.bottleneck_name());
+  return fmt::format("{:>11} frames  {:7.2f} Gbit/s  {} lost{}  {}{}{}{}",
+                     format_count(frames_processed()),
+                     gbit_per_second(processed_bytes() - earlier.processed_bytes(), since),
+                     format_count(frames_lost()),
+                     frames.vetoed > 0 ? "  " + format_count(frames.published) + " kept" : "",
+                     health.state_name(), health.bottleneck == Health::Step::none ? "" : " at ",
+                     health.bottleneck_name(), health.stage.empty() ? "" : ": " + health.stage);
 }
 
 }  // namespace headrace

@@ -20,6 +20,7 @@ struct PortReport {
 
 /// A relay's account of a run. docs/reports.md describes it.
 struct Report {
+  Time made = now();
   PacketCounts packets;
   FrameCounts frames;
   std::uint64_t restarts = 0;
@@ -28,6 +29,7 @@ struct Report {
   /// not listed has been there from the start.
   std::map<std::string, std::uint64_t> before_joining;
   PoolCounts pool;
+  /// Stages are timed only in a chain that has a thread of its own.
   std::vector<StageLoad> stages;
   std::vector<PortReport> ports;
   std::string device;
@@ -48,6 +50,8 @@ struct Report {
   bool from_frames = false;
   /// A source of frames has lately had to wait for the engine.
   bool source_held_back = false;
+  /// The frames come from a file, so nothing that this relay does can have lost any.
+  bool source_recorded = false;
   /// The engine has lately had to wait for the pool.
   bool outputs_stalled = false;
   /// This is set only in the reports that a running relay makes each second.

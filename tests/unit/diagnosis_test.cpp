@@ -90,5 +90,65 @@ TEST_F(HealthOf, SlowStagesAndVetoesAreToldApart) {
   expect("losing process", "too slow for the stream");
 }
 
+TEST_F(HealthOf, TheBusiestStageIsNamedOnlyIfTheStagesLimitTheStream) {
+  report.made = earlier.made + 5s;
+  report.stages = {{"stages.0 (convert)", 200ms}, {"stages.1 (python m:f)", 1s}};
+  report.packets.no_buffer = 50;
+  expect("losing process", "compute on");
+  report.stages[1].busy = 4500ms;
+  expect("losing process", R"(dropped: the stage stages.1 \(python m:f\) is too slow.* 90%)");
+  report.packets.no_buffer = 0;
+  expect("flowing ", "Nothing is being lost");
+  report.packets.lost_before_receive = 50;
+  expect("losing process", "python m:f");
+  report.packets = {};
+  report.live = false;
+  expect("held_back process", "The stream waits: .*python m:f");
+  report.health = health_of(report, earlier);
+  EXPECT_THAT(report.progress(earlier, 1s), testing::EndsWith("at process: stages.1 (python m:f)"));
+  report.outputs_stalled = true;
+  expect("held_back deliver", "the output is full");
+  EXPECT_EQ(health_of(report, earlier).stage, "");
+}
+
+TEST_F(HealthOf, ASourceOfFramesHasNoPacketsToBlame) {
+  report.from_frames = true;
+  report.packets = {};
+  expect("flowing ", "Nothing is being lost");
+  EXPECT_THAT(report.ledger(), testing::Not(testing::HasSubstr("ackets")));
+  report.frames.missing = 3;
+  expect("losing receive", "lost or incomplete upstream");
+  report.source_held_back = true;
+  expect("losing process", "takes them too slowly: compute on");
+  report.made = earlier.made + 5s;
+  report.stages = {{"stages.0 (python m:f)", 5s}};
+  expect("losing process", "takes them too slowly: .*python m:f");
+  report.outputs_stalled = true;
+  expect("losing deliver", "takes them too slowly: the output is full");
+  report.source_recorded = true;
+  expect("losing receive", "when they were recorded");
+  report = earlier;
+  report.from_frames = true;
+  expect("idle ", "No frames are arriving");
+}
+
+TEST(OverloadWatch, NamesAStageWhoseOverloadBeganJustBeforeALook) {
+  OverloadWatch watch;
+  Report report;
+  report.live = true;
+  report.elapsed = 1h;
+  report.stages = {{"stages.0 (python m:f)"}};
+  testing::internal::CaptureStderr();
+  for (const Duration busy : {0ms, 100ms, 1000ms}) {
+    report.made += 1s;
+    report.stages[0].busy += busy;
+    report.packets.no_buffer += busy > 0s ? 100 : 0;
+    watch.look(report, report.made);
+  }
+  log::flush();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::MatchesRegex("warning: 200 packets dropped[^\n]*python m:f[^\n]*\n"));
+}
+
 }  // namespace
 }  // namespace headrace
