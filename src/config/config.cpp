@@ -44,6 +44,8 @@ bool read_frame(const Setting& frame, StreamInfo& stream) {
 
 void read_stages(const Setting& stages, const OwnStages& own_stages, Config& config) {
   StreamInfo& stream = config.stream;
+  if (stages.items().empty()) return;
+  if (stream.sparse) stages.refuse("no stage takes sparse frames, which this source gives");
   config.chain = Chain::read(
       stages, config.chain.input,
       {config.file.parent_path(), stream.fields, config.incomplete == Incomplete::deliver,
@@ -52,10 +54,13 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, Config& con
          return gpu ? std::optional(gpu->index) : std::nullopt;
        }});
   stream.fields = config.chain.fields;
-  stream.stages = config.chain.infos();
+  std::ranges::move(config.chain.infos(), std::back_inserter(stream.stages));
+  config.origin.parts = config.chain.parts;
+  config.origin.lists_high_gain = false;
   std::optional<Transform> transform = config.chain.as_transform(config.transform.swap);
-  // A short frame is padded after the Transform, but its stages have to see the zeros.
-  if (config.layout->spec().varies_in_length() && !stream.stages.empty()) transform.reset();
+  // Whole frames are copied as they are. A short frame is padded after the Transform, but its
+  // stages have to see the zeros.
+  if (!config.layout || config.layout->spec().varies_in_length()) transform.reset();
   config.runs_chain = !transform;
   if (transform) config.transform = *transform;
   stream.dtype = config.chain.output().dtype;
@@ -158,7 +163,7 @@ void read_output(const Setting& output, const std::filesystem::path& folder, Con
                 "announce", "advertise"});
   if (const Setting* listen = output.find("listen")) {
     config.listen = listen->as(Address::parse);
-    config.wait_for = config.source->pace() == Feed::Pace::recorded ? 1 : 0;
+    config.wait_for = config.origin.recorded ? 1 : 0;
   }
   if (const Setting* metrics = output.find("metrics")) config.metrics = metrics->as(Address::parse);
   read_admission(output, folder, config);
@@ -223,7 +228,58 @@ void read_pattern(const Setting& root, bool big_endian, bool plays, Config& conf
   }
 }
 
-Config read_all_but_stages(const Setting& root, const std::filesystem::path& file, bool sends) {
+/// Returns whether elements arrive big-endian.
+bool read_packet_input(const Setting& root, const SourceType& type, Config& config) {
+  const Setting& source = *root.find("source");
+  const bool big_endian =
+      read_frame(root.require("frame", "{shape: [256, 256], dtype: uint16}"), config.stream);
+  config.layout = read_layout(root.require("layout", "{preset: dqri}"), config.stream, big_endian);
+  for (const std::size_t field : config.layout->spec().keep)
+    config.stream.fields.push_back(config.layout->spec().fields[field].name);
+  config.source = type.read({source, config.file.parent_path(), *config.layout});
+  if (config.layout->spec().is_delimited() && config.source->feed_count() > 1) {
+    source.refuse(
+        "frames that vary in length need their packets in one order; use one address or port, and "
+        "one thread");
+  }
+  if (const Setting* ring = source.find("ring"))
+    config.ring_bytes = ring->size(Feed::kMinRingBytes, config.source->max_ring_bytes());
+  config.origin = origin_of(*config.layout);
+  config.origin.waits = !config.source->is_live();
+  config.origin.recorded = config.source->pace() == Feed::Pace::recorded;
+  return big_endian;
+}
+
+void read_frame_input(const Setting& root, const SourceType& type, const GiveUp& stopped,
+                      Config& config) {
+  const Setting& source = *root.find("source");
+  constexpr std::string_view kWhy = "this source gives whole frames, not packets; remove it";
+  root.forbid({"layout", "test_pattern"}, kWhy);
+  FrameSourceRequest request{source, config.file.parent_path(), {}, {}, 0, stopped};
+  if (const Setting* frame = root.find("frame")) {
+    frame->forbid({"byte_order"}, kWhy);
+    read_frame(*frame, config.stream);
+    request.frame = {config.stream.dtype, config.stream.shape};
+  }
+  if (const Setting* assemble = root.find("assemble")) {
+    assemble->forbid({"window", "grace"}, kWhy);
+    if (const Setting* timeout = assemble->find("timeout"))
+      request.timeout = positive_duration(*timeout);
+  }
+  if (const Setting* output = root.find("output"); output && output->find("listen"))
+    request.listening_port = output->find("listen")->as(Address::parse).port();
+  if (const Setting* ring = source.find("ring"))
+    config.ring_bytes = ring->size(Feed::kMinRingBytes, 64 * kGiB);
+  config.frame_source = type.read_frames(request);
+  config.stream = config.frame_source->stream();
+  config.origin = config.frame_source->origin();
+  config.chain.sparse_input = config.stream.sparse;
+  // The step that assembled these frames has already chosen whether to keep incomplete ones.
+  config.incomplete = Incomplete::deliver;
+}
+
+Config read_all_but_stages(const Setting& root, const std::filesystem::path& file, bool sends,
+                           const GiveUp& stopped) {
   if (const Setting* version = root.find("version");
       version != nullptr && version->as(parse_count) != kFileVersion) {
     version->refuse(
@@ -235,30 +291,30 @@ Config read_all_but_stages(const Setting& root, const std::filesystem::path& fil
   Config config;
   config.file = file;
   const Setting& source = root.require("source", "{type: udp, listen: 127.0.0.1:4096}");
-  const bool big_endian =
-      read_frame(root.require("frame", "{shape: [256, 256], dtype: uint16}"), config.stream);
-  config.layout = read_layout(root.require("layout", "{preset: dqri}"), config.stream, big_endian);
-  for (const std::size_t field : config.layout->spec().keep)
-    config.stream.fields.push_back(config.layout->spec().fields[field].name);
-  config.origin = origin_of(*config.layout);
-  config.source = read_source({source, file.parent_path(), *config.layout});
-  if (config.layout->spec().is_delimited() && config.source->feed_count() > 1) {
+  const SourceType type = find_source_type(source);
+  bool big_endian = false;
+  if (type.read != nullptr) {
+    big_endian = read_packet_input(root, type, config);
+  } else if (sends) {
     source.refuse(
-        "frames that vary in length need their packets in one order; use one address or port, and "
-        "one thread");
+        "`send` makes packets, which this source does not take; give it the pipeline file of the "
+        "first relay");
+  } else {
+    read_frame_input(root, type, stopped, config);
   }
-  if (const Setting* ring = source.find("ring"))
-    config.ring_bytes = ring->size(Feed::kMinRingBytes, config.source->max_ring_bytes());
-  config.when_full = config.source->is_live() ? WhenFull::drop : WhenFull::wait;
-  config.chain.input = {config.stream.dtype, config.stream.shape};
+  config.when_full = config.origin.waits ? WhenFull::wait : WhenFull::drop;
+  config.chain.input = {config.stream.dtype, config.stream.shape, config.stream.marks_invalid};
+  config.chain.kept_fields = config.stream.fields.size();
   config.transform = Transform::of(config.stream.dtype, big_endian, {});
   if (const Setting* assemble = root.find("assemble")) read_assemble(*assemble, config);
   if (const Setting* compute = root.find("compute")) read_compute(*compute, config);
   if (const Setting* output = root.find("output")) read_output(*output, file.parent_path(), config);
+  config.origin.waits = config.when_full == WhenFull::wait;
   if (const Setting* placement = root.find("placement")) read_placement(*placement, config);
   if (const Setting* latency = root.find("latency"))
     config.low_latency = latency->as(parse_low_latency);
-  read_pattern(root, big_endian, sends || config.source->plays_pattern(), config);
+  if (config.source)
+    read_pattern(root, big_endian, sends || config.source->plays_pattern(), config);
   return config;
 }
 
@@ -287,15 +343,15 @@ Config Config::load(const std::filesystem::path& file, std::span<const std::stri
 }
 
 Config Config::of(const Setting& root, const std::filesystem::path& file,
-                  const OwnStages& own_stages, const GiveUp& /*stopped*/) {
-  Config config = read_all_but_stages(root, file, false);
+                  const OwnStages& own_stages, const GiveUp& stopped) {
+  Config config = read_all_but_stages(root, file, false, stopped);
   if (const Setting* stages = root.find("stages")) read_stages(*stages, own_stages, config);
   return config;
 }
 
 Config Config::load_for_sender(const std::filesystem::path& file,
                                std::span<const std::string> changes) {
-  return read_all_but_stages(Setting::load(file, changes), file, true);
+  return read_all_but_stages(Setting::load(file, changes), file, true, {});
 }
 
 }  // namespace headrace

@@ -18,6 +18,7 @@
 #include "memory/frame_pool.hpp"
 #include "memory/gpu.hpp"
 #include "pattern/pattern_packets.hpp"
+#include "source/frame_source.hpp"
 #include "source/source.hpp"
 #include "stages/chain.hpp"
 
@@ -36,7 +37,9 @@ struct Config {
   static constexpr int kCpu = -1;
 
   std::filesystem::path file;
+  /// Exactly one of these two is set. `layout` and `pattern` go with the first.
   std::shared_ptr<const Source> source;
+  std::shared_ptr<const FrameSource> frame_source;
   std::optional<std::size_t> ring_bytes;
   bool low_latency = false;
 
@@ -88,6 +91,10 @@ struct Config {
   /// The list is empty for `any`, and unset for `auto`.
   std::optional<Located<Cores>> cores;
 
+  /// Whether the source goes on, and so loses data, while the relay is busy.
+  [[nodiscard]] bool is_live() const {
+    return source ? source->is_live() : !frame_source->origin().waits;
+  }
   /// Opens the GPU that computes, if any. Throws InputError if one is needed and cannot be used.
   [[nodiscard]] std::optional<Gpu> open_compute_gpu() const;
 

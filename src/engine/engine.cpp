@@ -110,15 +110,7 @@ void Engine::run() {
 }
 
 void Engine::share_counters() {
-  Counters counters{assembler_->counters()};
-  const BatchBuilder::Counters& built = scheduler_.counters();
-  counters.assembly.frames.published = built.published;
-  counters.assembly.frames.vetoed = built.vetoed;
-  counters.assembly.frames.merged = built.merged;
-  counters.stages = built.stages;
-  counters.published_bytes = built.published_bytes;
-  if (first_packet_) counters.elapsed = std::max(built.latest - *first_packet_, Duration::zero());
-  counters_.set(counters);
+  counters_.set(EngineCounters::of(assembler_->counters(), scheduler_.counters(), first_packet_));
 }
 
 }  // namespace headrace

@@ -7,6 +7,7 @@
 
 #include "assemble/frame_assembler.hpp"
 #include "core/guarded.hpp"
+#include "engine/engine_counters.hpp"
 #include "engine/lane.hpp"
 #include "engine/work_scheduler.hpp"
 
@@ -15,14 +16,6 @@ namespace headrace {
 /// The loop that passes every lane's fragments through the one assembler to the work scheduler.
 class Engine {
  public:
-  struct Counters {
-    AssemblyCounters assembly;
-    /// From the first packet to the latest frame.
-    Duration elapsed{};
-    std::uint64_t published_bytes = 0;
-    std::vector<StageLoad> stages;
-  };
-
   /// The lanes notify `doorbell` when they have queued a burst.
   Engine(const AssemblyRules& rules, std::deque<Lane>& lanes, WorkScheduler& scheduler,
          Doorbell& doorbell);
@@ -36,7 +29,7 @@ class Engine {
   /// memory, or with an exception after `WorkScheduler::abandon`.
   void run();
   /// Any thread may call this. The engine updates the snapshot at most every 20 ms, and at its end.
-  [[nodiscard]] Counters counters() const { return counters_.get(); }
+  [[nodiscard]] EngineCounters counters() const { return counters_.get(); }
 
  private:
   enum class State : std::uint8_t { flowing, held_back, ended };
@@ -58,7 +51,7 @@ class Engine {
   std::vector<std::uint64_t> kept_;
   std::size_t next_forced_ = 0;  // The first lane to consider when one must go on without waiting.
   std::optional<Time> first_packet_;
-  Guarded<Counters> counters_;
+  Guarded<EngineCounters> counters_;
 };
 
 }  // namespace headrace

@@ -24,12 +24,15 @@ constexpr Duration kPollTime = 50us;
 // A batch that is not full is usually done in less time than a sleep takes, so the engine stays
 // awake for this long after sealing one.
 constexpr Duration kAwakeTime = 60us;
+// With one more frame's meta, this is still within what the protocol allows a batch.
+constexpr std::size_t kMetaBytesInABatch = 512 * kKiB;
+constexpr std::size_t kSparseFramesInABatch = 1024;
 
 }  // namespace
 
 WorkScheduler::WorkScheduler(const Options& options, std::unique_ptr<Backend> backend)
     : options_(options),
-      frame_bytes_(options.builder.chain.input.bytes()),
+      frame_bytes_(options.builder.chain.input_bytes()),
       backend_(std::move(backend)),
       builder_(make_batch_builder(options.builder, backend_->processor())),
       free_slots_(options.slots),
@@ -96,9 +99,46 @@ void WorkScheduler::deliver(SlotIndex slot, FrameInfo frame, std::uint64_t lost_
     work_.holes.push_back({to + frame.size, static_cast<std::uint32_t>(frame_bytes_ - frame.size)});
     frame.size = frame_bytes_;
   }
+  const std::size_t kept_fields = options_.builder.chain.kept_fields;
+  const bool full = options_.flags_go_on && frame.fields.size() > kept_fields &&
+                    !add_meta(high_gain_.extract(frame, kept_fields));
   filling_.frames.push_back(std::move(frame));
   filling_.lost_before.push_back(lost_before);
-  if (room_.empty()) seal_batch();
+  if (room_.empty() || full) seal_batch();
+}
+
+bool WorkScheduler::add_meta(std::string meta) {
+  meta_bytes_ += meta.size();
+  filling_.meta.resize(filling_.frames.size());
+  filling_.meta.push_back(std::move(meta));
+  return meta_bytes_ < kMetaBytesInABatch;
+}
+
+void WorkScheduler::deliver_finished(FrameBurst burst) {
+  const std::byte* from = burst.data.get();
+  for (std::size_t next = 0; next < burst.frames.size();) {
+    if (filling_.frames.empty()) begin_batch();
+    std::size_t bytes = 0;
+    bool full = false;
+    for (; next < burst.frames.size() && !full; ++next) {
+      bytes += burst.frames[next].size;
+      full = !burst.meta.empty() && !add_meta(std::move(burst.meta[next]));
+      filling_.frames.push_back(std::move(burst.frames[next]));
+      filling_.lost_before.push_back(burst.lost_before[next]);
+      // Sparse frames are mostly far smaller than the room that the largest needs.
+      full |= room_.size() - bytes < frame_bytes_ ||
+              filling_.frames.size() ==
+                  std::max<std::size_t>(options_.builder.batch, kSparseFramesInABatch);
+    }
+    if (bytes > 0) work_.frame_copies.push_back({from, room_.data(), bytes});
+    work_.placed_bytes += bytes;
+    from += bytes;
+    room_ = room_.subspan(bytes);
+    if (full) seal_batch();
+    if (work_.placed_bytes >= work_bytes_ && next < burst.frames.size()) submit();
+  }
+  after_work_.bursts.push_back(std::move(burst.data));
+  if (work_.placed_bytes >= work_bytes_) submit();
 }
 
 // The frames move together, so the back end's lists have no entry for each.
@@ -149,6 +189,11 @@ void WorkScheduler::seal_batch() {
     submit();
     backend_->hand_over();
   }
+  if (std::exchange(meta_bytes_, 0) > 0) {
+    filling_.meta.resize(filling_.frames.size());
+  } else {
+    filling_.meta.clear();
+  }
   builder_->seal(std::exchange(filling_, {}), submitted_ + (work_.empty() ? 0 : 1));
 }
 
@@ -176,7 +221,7 @@ void WorkScheduler::submit() {
   free_slots_.insert(free_slots_.end(), closed_slots_.begin(), closed_slots_.end());
   closed_slots_.clear();
   joined_slots_used_ = 0;
-  if (!after_work_.offsets.empty()) {
+  if (!after_work_.offsets.empty() || !after_work_.bursts.empty()) {
     after_work_.work = submitted_;
     in_flight_.push_back(std::exchange(after_work_, {}));
   }

@@ -8,8 +8,10 @@
 
 #include "assemble/frame_sink.hpp"
 #include "compute/backend.hpp"
+#include "core/frame_burst.hpp"
 #include "engine/batch_builder.hpp"
 #include "engine/batch_timer.hpp"
+#include "engine/high_gain_meta.hpp"
 #include "source/packet_ring.hpp"
 
 namespace headrace {
@@ -36,6 +38,8 @@ class WorkScheduler final : public FrameSink {
     /// The back end has this many more slots, after `slots`, in which whole frames lie back to
     /// back.
     std::uint32_t joined_slots = 0;
+    /// Whether the assembler lists flagged ranges which no stage reads, for a later relay.
+    bool flags_go_on = false;
   };
 
   WorkScheduler(const Options& options, std::unique_ptr<Backend> backend);
@@ -50,6 +54,10 @@ class WorkScheduler final : public FrameSink {
   void warn(const std::string& message) override;
   void discard(SlotIndex slot) override;
   void fetch(const Fragment& fragment, std::byte* to) override;
+
+  /// Takes frames that were assembled elsewhere, and keeps their bytes until they are copied. It
+  /// blocks as `deliver` does.
+  void deliver_finished(FrameBurst burst);
 
   /// Returns everything before `offset` to the ring, once all placements so far have completed.
   void give_back_later(PacketRing& ring, std::uint64_t offset);
@@ -74,14 +82,17 @@ class WorkScheduler final : public FrameSink {
     PacketRing* ring;
     std::uint64_t offset;
   };
-  /// The ring space that becomes free when the back end has completed `work` submissions.
+  /// The source's memory that becomes free when the back end has completed `work` submissions.
   struct PendingRelease {
     std::uint64_t work;
     std::vector<RingOffset> offsets;
+    std::vector<std::shared_ptr<const std::byte>> bursts;
   };
 
   /// Gives the back end a copy for each piece of a scattered fragment.
   void place_pieces(SlotIndex slot, const Fragment& fragment, Lifetime lifetime);
+  /// Gives meta to the next frame of the batch. Returns false if the batch has room for no more.
+  bool add_meta(std::string meta);
   void make_room();
   void submit();
   bool collect();
@@ -107,6 +118,8 @@ class WorkScheduler final : public FrameSink {
   std::uint64_t completed_ = 0;
   std::span<std::byte> room_;  // What is left of the batch that is being filled.
   BatchBuilder::Closed filling_;
+  std::size_t meta_bytes_ = 0;
+  HighGainMeta high_gain_;
   BatchTimer batch_timer_{options_.timing};
   Time awake_until_;
   std::atomic<Time> last_stalled_{};

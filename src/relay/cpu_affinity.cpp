@@ -19,7 +19,7 @@ std::vector<NearDevice> devices_of(const Config& config, const std::optional<Gpu
     if (!device.name.empty() && std::ranges::count(devices, device.name, &NearDevice::name) == 0)
       devices.push_back(device);
   };
-  for (const NearDevice& device : config.source->devices()) add(device);
+  if (config.source) std::ranges::for_each(config.source->devices(), add);
   if (gpu) add({fmt::format("cuda:{}", gpu->index), gpu->bus_address});
   for (const std::string& device : config.devices) add(NearDevice::nic(device));
   if (config.listen && config.devices.empty()) add(NearDevice::nic(interface_with(*config.listen)));
@@ -30,7 +30,7 @@ std::vector<NearDevice> devices_of(const Config& config, const std::optional<Gpu
 
 CpuAffinity::CpuAffinity(const Config& config, const std::optional<Gpu>& gpu, std::size_t threads)
     : cores(allowed_cores()), reason("all that it may use") {
-  const Cores busy = common(config.source->busy_cores(), cores);
+  const Cores busy = config.source ? common(config.source->busy_cores(), cores) : Cores();
   if (config.cores) {
     const auto& [wanted, location] = *config.cores;
     if (common(wanted, cores) != wanted && !wanted.empty()) {

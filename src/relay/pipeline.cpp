@@ -17,7 +17,7 @@ struct Pipeline::State {
 
 Pipeline::Pipeline(const std::filesystem::path& file, const PipelineOptions& options)
     : state_(std::make_unique<State>(
-          Config::load(file, options.changes, options.stages),
+          Config::load(file, options.changes, options.stages, [] { return false; }),
           options.save.empty() ? std::nullopt
                                : std::optional(SaveOptions{options.save, options.overwrite}))) {}
 

@@ -70,16 +70,11 @@ Plan::Plan(const Config& config) {
   if (config.address_file) check_address_file(*config.address_file);
   choose_device(config);
   config.chain.check_device(gpu.has_value());
-  rules = assembly_rules_of(*config.layout);
-  rules.element_bytes = static_cast<std::uint32_t>(size_of(config.chain.input.dtype));
-  rules.incomplete = config.incomplete;
-  rules.timeout = config.timeout;
-  rules.ports = config.source->feed_count();
-  rules.lists_flagged = config.chain.flag_reader() != nullptr;
-  config.source->check_memory(gpu_index());
-  ring_bytes = config.ring_bytes.value_or(default_ring_bytes(*config.source, gpu.has_value()));
+  frame_bytes = static_cast<std::uint32_t>(config.chain.input_bytes());
+  receive_threads = config.source ? config.source->thread_count() : 1;
+  if (config.source) plan_assembly(config);
   // The engine and the hub each have a thread too.
-  affinity = CpuAffinity(config, gpu, config.source->thread_count() + 2);
+  affinity = CpuAffinity(config, gpu, receive_threads + 2);
   if (!gpu)
     compute_threads = config.compute_threads.value_or(default_threads(affinity.cores.size()));
   divide_memory(config);
@@ -87,9 +82,23 @@ Plan::Plan(const Config& config) {
   choose_timing(config);
 }
 
+void Plan::plan_assembly(const Config& config) {
+  rules = assembly_rules_of(*config.layout);
+  rules.element_bytes = static_cast<std::uint32_t>(size_of(config.chain.input.dtype));
+  rules.incomplete = config.incomplete;
+  rules.timeout = config.timeout;
+  rules.ports = config.source->feed_count();
+  rules.lists_flagged = config.chain.flag_reader() != nullptr || config.origin.lists_high_gain;
+  // Defaults shrink to fit large frames or a small pool. Values from the file never do.
+  rules.window = window_of(config);
+  config.source->check_memory(gpu_index());
+  ring_bytes = config.ring_bytes.value_or(default_ring_bytes(*config.source, gpu.has_value()));
+  all_ring_bytes = config.source->ring_count() * ring_bytes;
+}
+
 void Plan::choose_timing(const Config& config) {
   // Nobody waits for a capture, and its first frames may be as far out of order as any others.
-  if (config.source->pace() != Feed::Pace::recorded) {
+  if (!config.origin.recorded) {
     const Grace usual = config.low_latency ? kLowLatencyGrace : kUsualGrace;
     rules.grace =
         config.grace ? Grace{*config.grace, std::max(*config.grace, usual.lagging)} : usual;
@@ -97,9 +106,8 @@ void Plan::choose_timing(const Config& config) {
   batch_timing.timeout = config.batch_timeout.value_or(kDefaultBatchTimeout);
   if (config.low_latency) {
     batch_timing.spacing = kLowLatencyBatchSpacing;
-    polling_threads =
-        std::min(rules.ports, config.source->thread_count()) + (config.listen ? 2 : 1);
-  } else if (!config.batch_timeout && config.source->is_live()) {
+    polling_threads = std::min(rules.ports, receive_threads) + (config.listen ? 2 : 1);
+  } else if (!config.batch_timeout && (config.is_live() || config.frame_source)) {
     batch_timing.spacing = kBatchSpacing;
   }
 }
@@ -123,21 +131,23 @@ void Plan::choose_device(const Config& config) {
 
 void Plan::divide_memory(const Config& config) {
   const std::size_t frame = config.chain.output_bytes();
-  const std::size_t slot = BackendSpec::slot_bytes_for(rules.frame_bytes);
+  const std::size_t slot = BackendSpec::slot_bytes_for(frame_bytes);
   const std::size_t bound = memory_bound(config);
-  // Defaults shrink to fit large frames or a small pool. Values from the file never do.
-  rules.window = window_of(config);
   const std::size_t widest = config.chain.widest_bytes();
   const std::size_t default_batch =
       gpu || (compute_threads > 0 && config.runs_chain) ? kLargeBatchBytes : kDefaultBatchBytes;
   batch = config.batch.value_or(std::clamp<std::size_t>(
-      std::min(default_batch / rules.frame_bytes, bound / 16 / widest), 1, kMaxDefaultBatch));
+      std::min(default_batch / frame_bytes, bound / 16 / widest), 1, kMaxDefaultBatch));
   if (config.runs_chain && batch * widest > kMaxStageBytes) {
     reject("a batch of {} would take {} in the stages, and may take {}; lower compute.batch", batch,
            format_size(batch * widest), format_size(kMaxStageBytes));
   }
   const std::size_t min_pool = kMinBatches * batch * frame;
-  const std::size_t min_bytes = rules.min_slots() * slot + min_pool;
+  const std::size_t min_bytes = (config.source ? rules.min_slots() * slot : 0) + min_pool;
+  if (config.pool_bytes && min_bytes > bound && !config.source) {
+    reject("{}: {} is too small: batches of {} need {}. Raise it, or lower compute.batch",
+           config.pool_bytes->location, format_size(bound), batch, format_size(min_bytes));
+  }
   if (config.pool_bytes && min_bytes > bound) {
     reject(
         "{}: {} is too small: a window of {} frames and batches of {} need {}. Raise it, or lower "
@@ -146,7 +156,7 @@ void Plan::divide_memory(const Config& config) {
         format_size(min_bytes));
   }
 
-  allot_slots(config.pool_bytes ? (bound - min_bytes) / 4 : SIZE_MAX);
+  if (config.source) allot_slots(config.pool_bytes ? (bound - min_bytes) / 4 : SIZE_MAX);
 
   constexpr std::size_t kMaxFramesByDefault = 1U << 18U;  // Each frame also needs metadata.
   const std::size_t gpu_pool = pool_memory == MemoryKind::device ? 2 * kGiB : kGiB;
@@ -181,7 +191,7 @@ void Plan::check_that_it_fits(const Config& config) const {
   };
   constexpr std::size_t kMetadataBytes = 128;
   const std::array<Need, 4> needs{
-      {{config.source->ring_count() * ring_bytes, false, "packets (source.ring)"},
+      {{all_ring_bytes, false, "packets (source.ring)"},
        {(slots + joined_slots) * BackendSpec::slot_bytes_for(rules.frame_bytes), gpu.has_value(),
         "open frames (assemble.window)"},
        {pool_bytes, pool_memory == MemoryKind::device, "the pool (output.pool, compute.batch)"},
@@ -190,7 +200,7 @@ void Plan::check_that_it_fits(const Config& config) const {
     std::size_t total = 0;
     std::vector<std::string> parts;
     for (const Need& need : needs) {
-      if (need.on_device != on_device) continue;
+      if (need.on_device != on_device || need.bytes == 0) continue;
       total += need.bytes;
       parts.push_back(fmt::format("{} for {}", format_size(need.bytes), need.key));
     }
@@ -208,15 +218,27 @@ std::string Plan::describe_polling() const {
   return fmt::format("{} threads poll, which keeps as many cores busy", polling_threads);
 }
 
-std::string Plan::describe(const Config& config) const {
-  std::string text = fmt::format(
+std::string Plan::describe_input(const Config& config) const {
+  const char* const incomplete =
+      config.incomplete == Incomplete::deliver ? "delivered" : "discarded";
+  if (config.frame_source) {
+    return fmt::format("source    {}\nframes    {}{} ({}); incomplete frames are {}\n",
+                       config.frame_source->describe(), config.chain.sparse_input ? "sparse " : "",
+                       config.chain.input.text(), format_size(config.chain.input.bytes()),
+                       incomplete);
+  }
+  const std::string text = fmt::format(
       "source    {}; {} of packet buffers a {}\n", config.source->describe(),
       format_size(ring_bytes),
       config.source->thread_count() < config.source->feed_count() ? "socket" : "thread");
-  text += fmt::format("assemble  {} ({}); window {}, timeout {:g} ms; incomplete frames are {}\n",
-                      config.chain.input.text(), format_size(rules.frame_bytes), rules.window,
-                      1e3 * in_seconds(rules.timeout),
-                      rules.incomplete == Incomplete::deliver ? "delivered" : "discarded");
+  return text +
+         fmt::format("assemble  {} ({}); window {}, timeout {:g} ms; incomplete frames are {}\n",
+                     config.chain.input.text(), format_size(rules.frame_bytes), rules.window,
+                     1e3 * in_seconds(rules.timeout), incomplete);
+}
+
+std::string Plan::describe(const Config& config) const {
+  std::string text = describe_input(config);
   const std::string workers =
       compute_threads > 0 ? fmt::format("{} thread(s)", compute_threads) : "on the engine's thread";
   text += fmt::format("compute   {} ({}), in batches of {}\n", device(), gpu ? gpu->name : workers,

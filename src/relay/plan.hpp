@@ -30,8 +30,13 @@ struct Plan {
   std::optional<int> cuda_device;
   MemoryKind packet_memory = MemoryKind::host;
   MemoryKind pool_memory = MemoryKind::host;
+  /// The largest size of a frame before the stages.
+  std::uint32_t frame_bytes = 0;
+  std::uint32_t receive_threads = 1;
+  /// These three, and the slots below, are only for a source of packets.
   AssemblyRules rules;
   std::size_t ring_bytes = 0;
+  std::size_t all_ring_bytes = 0;
   std::uint32_t batch = 1;
   /// See CpuOptions::threads.
   unsigned compute_threads = 0;
@@ -48,6 +53,8 @@ struct Plan {
 
  private:
   void choose_device(const Config& config);
+  void plan_assembly(const Config& config);
+  [[nodiscard]] std::string describe_input(const Config& config) const;
   void divide_memory(const Config& config);
   void choose_timing(const Config& config);
   /// Each kind of slot beyond the minimum takes `most_bytes` at most.

@@ -1,6 +1,7 @@
 #include "relay/relay.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <ranges>
 #include <thread>
 #include <utility>
@@ -57,17 +58,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   for (const auto line : std::views::split(plan_.describe(config_), '\n')) {
     if (!line.empty()) log::debug("{}", std::string_view(line.begin(), line.end()));
   }
-  const Parser parser(*config_.layout);
-  const Duration tick =
-      std::clamp<Duration>(config_.timeout / 8, 1ms, config_.low_latency ? 1ms : 50ms);
-  const FeedContext feed_context{*config_.layout,     config_.pattern,  plan_.gpu_index(),
-                                 plan_.packet_memory, plan_.ring_bytes, tick};
-  for (auto& feed : config_.source->make_feeds(feed_context)) {
-    lanes_.emplace_back(std::move(feed), parser.clone_for_thread(),
-                        static_cast<std::uint16_t>(lanes_.size()), doorbell_);
-  }
-  const BackendSpec spec{plan_.rules.frame_bytes, plan_.slots + plan_.joined_slots,
-                         config_.transform};
+  const BackendSpec spec{plan_.frame_bytes, plan_.slots + plan_.joined_slots, config_.transform};
   const CpuOptions on_cpu{plan_.compute_threads, [this] { doorbell_.notify(); }};
   auto backend = plan_.gpu ? make_cuda_backend(spec, *plan_.gpu) : make_cpu_backend(spec, on_cpu);
   if (config_.listen) {
@@ -102,18 +93,20 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                                          if (dashboard_) dashboard_->observe(*batch);
                                        }};
   scheduler_ = std::make_unique<WorkScheduler>(
-      WorkScheduler::Options{plan_.slots, plan_.batch_timing, building, plan_.joined_slots},
+      WorkScheduler::Options{plan_.slots, plan_.batch_timing, building, plan_.joined_slots,
+                             config_.origin.lists_high_gain},
       std::move(backend));
-  engine_ = std::make_unique<Engine>(plan_.rules, lanes_, *scheduler_, doorbell_);
+  input_ = (config_.source ? make_packet_input : make_frame_input)(config_, plan_, *scheduler_,
+                                                                   doorbell_);
   if (config_.metrics && !config_.quiet) {
-    dashboard_ = std::make_unique<Dashboard>(
-        Dashboard::Options{.address = *config_.metrics,
-                           .name = config_.file.filename(),
-                           .stream = config_.stream,
-                           .token = config_.token,
-                           .recorded_times = config_.source->pace() == Feed::Pace::recorded,
-                           .memory = plan_.pool_memory,
-                           .gpu = plan_.cuda_device});
+    dashboard_ =
+        std::make_unique<Dashboard>(Dashboard::Options{.address = *config_.metrics,
+                                                       .name = config_.file.filename(),
+                                                       .stream = config_.stream,
+                                                       .token = config_.token,
+                                                       .recorded_times = config_.origin.recorded,
+                                                       .memory = plan_.pool_memory,
+                                                       .gpu = plan_.cuda_device});
     dashboard_->show(report());
     log::info("live page and /metrics on http://{}", dashboard_->address().as_destination().text());
   }
@@ -133,7 +126,7 @@ void Relay::advertise() {
 }
 
 Relay::~Relay() {
-  for (ReceiveThread& thread : receive_threads_) thread.abandon();
+  input_->abandon();
   scheduler_->abandon();
 }
 
@@ -164,34 +157,26 @@ void Relay::start_recording() {
 }
 
 void Relay::open_source() {
-  std::string names;
-  for (Lane& lane : lanes_) {
-    lane.feed().open();
-    names += " " + lane.feed().name();
-  }
+  const std::string names = input_->open();
   // The recording starts only now, so that a source which cannot open leaves no file behind.
   start_recording();
   // The engine starts last, since it would wait for ever for a lane whose thread could not start.
-  std::vector<std::vector<Lane*>> shares(
-      std::min<std::size_t>(config_.source->thread_count(), lanes_.size()));
-  for (std::size_t i = 0; i < lanes_.size(); ++i) shares[i % shares.size()].push_back(&lanes_[i]);
-  for (const auto& share : shares)
-    receive_threads_.emplace_back(share, receive_threads_.size(), config_.low_latency);
+  input_->start_threads();
   engine_thread_ = std::make_unique<NamedThread>("hr-engine", [this] {
     if (plan_.cuda_device) gpu::use(*plan_.cuda_device);
     const log::Logger logger;
     const Polling polling(config_.low_latency, &logger);
-    engine_->run();
+    input_->run_engine();
   });
   ready_ = true;
   if (config_.quiet) return;
-  log::info("ready on {} ({} memory), reading{}", plan_.device(), name_of(plan_.pool_memory),
+  log::info("ready on {} ({} memory), reading {}", plan_.device(), name_of(plan_.pool_memory),
             names);
 }
 
 void Relay::begin_stopping() {
   if (std::exchange(stopping_, true)) return;
-  for (Lane& lane : lanes_) lane.feed().stop();
+  input_->stop();
   for (Outlet* outlet : outlets_) outlet->hurry(now() + config_.close_timeout.value_or(5s));
 }
 
@@ -207,7 +192,7 @@ void Relay::start(const std::atomic<bool>& stop) {
 
 std::exception_ptr Relay::end_outlets(std::exception_ptr error,
                                       const std::function<void()>& supervise) {
-  const std::uint64_t lost = engine_->counters().assembly.frames.lost();
+  const std::uint64_t lost = input_->counters().assembly.frames.lost();
   address_file_.reset();
   if (announcer_) announcer_->withdraw();
   // The hub ends last, so that its consumers also hear of a file whose last write fails.
@@ -258,7 +243,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     if (!reporting.due(time)) return;
     const Report& current = report_with_health();
     if (!stopping_) watch.look(current, time);
-    if (current.live) warn_of_clock_step(clock_offset);
+    if (current.live && config_.source) warn_of_clock_step(clock_offset);
     if (current.packets.received > 0 && current.packets.placed == 0 &&
         !std::exchange(explained, true)) {
       for (const std::string& why : current.notes) log::warn("{}", why);
@@ -268,8 +253,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
 
   while (engine_thread_ && !engine_thread_->done()) {
     // An outlet that is done this early has failed.
-    const bool failed = std::ranges::any_of(outlets_, &Outlet::done) ||
-                        std::ranges::any_of(receive_threads_, &ReceiveThread::failed);
+    const bool failed = std::ranges::any_of(outlets_, &Outlet::done) || input_->failed();
     if (failed || (duration && now() - opened >= *duration)) begin_stopping();
     if (hub_ && hub_->done()) scheduler_->abandon();
     supervise();
@@ -277,44 +261,26 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
   // A hub that has failed makes the engine fail too, so its error comes first.
   if (hub_ && hub_->done()) keep_first_error(error, [&] { hub_->join(); });
   if (engine_thread_) keep_first_error(error, [&] { engine_thread_->join(); });
-  for (ReceiveThread& thread : receive_threads_) {
-    if (error) thread.abandon();
-    keep_first_error(error, [&] { thread.join(); });
-  }
+  if (error) input_->abandon();
+  keep_first_error(error, [&] { input_->join(); });
   if (error) begin_stopping();
   error = end_outlets(error, supervise);
   if (error) std::rethrow_exception(error);
 }
 
-std::vector<std::string> Relay::silence_hint(const Report& report) const {
-  std::vector<std::string> reasons;
-  const auto add = [&](const std::string& reason) {
-    if (!reason.empty() && reasons.size() < 4) reasons.push_back("nothing matched: " + reason);
-  };
-  for (const Lane& lane : lanes_) {
-    const Lane::Counters counters = lane.counters();
-    add(counters.first_malformed);
-    add(counters.first_filtered);
-    add(counters.feed_silence_hint);
-  }
-  if (reasons.empty() && report.packets.received == 0 && engine_thread_ && !report.ports.empty())
-    add(config_.source->silence_hint(report.ports.front().name));
-  return reasons;
-}
-
 Report Relay::report() const {
-  const Engine::Counters engine = engine_->counters();
+  const EngineCounters engine = input_->counters();
   const AssemblyCounters& assembly = engine.assembly;
   Report report;
   report.frames = assembly.frames;
   report.restarts = assembly.restarts;
   report.device = plan_.device();
   report.memory = name_of(plan_.pool_memory);
-  report.frame_bytes = plan_.rules.frame_bytes;
+  report.frame_bytes = config_.chain.input.bytes();
   report.published_bytes = engine.published_bytes;
   report.stages = engine.stages;
   report.elapsed = engine.elapsed;
-  report.live = config_.source->is_live();
+  report.live = config_.is_live();
   report.outputs_stalled = now() - scheduler_->last_stalled() < 2s;
   Hub::Status status = hub_ ? hub_->status() : Hub::Status();
   report.pool = {plan_.pool_bytes, plan_.pool_bytes - pool().free_bytes(), status.quarantined};
@@ -328,32 +294,7 @@ Report Relay::report() const {
     if (outlet == hub_.get()) continue;
     for (const auto& [name, counts] : outlet->ledger()) report.groups[name] = counts;
   }
-
-  for (const Lane& lane : lanes_) {
-    const Lane::Counters counters = lane.counters();
-    report.packets += counters.packets;
-    if (lane.feed().pace() != Feed::Pace::recorded)
-      report.ports.push_back({lane.feed().name(), counters.packets});
-    for (const auto& [number, parsed] : counters.ports)
-      report.ports.push_back({fmt::format("port {}", number), {.received = parsed}});
-  }
-  for (std::size_t i = 0; i < assembly.ports.size(); ++i) {
-    report.packets += assembly.ports[i].packets;
-    if (i >= report.ports.size()) continue;
-    report.ports[i].packets += assembly.ports[i].packets;
-    report.ports[i].frames_behind = assembly.ports[i].behind;
-  }
-
-  report.notes = report.packets.placed == 0
-                     ? silence_hint(report)
-                     : port_notes(report, plan_.rules.window, config_.source->spreads_at_random());
-  if (report.packets.placed == 0 && !report.notes.empty())
-    report.layout_trouble = report.notes.front();
-  const bool overloaded = report.packets.no_buffer + report.packets.lost_before_receive > 0;
-  for (std::string& note : assembly_notes(assembly, plan_.rules, overloaded)) {
-    if (report.layout_trouble.empty()) report.layout_trouble = note;
-    report.notes.push_back(std::move(note));
-  }
+  input_->complete(report, engine);
   return report;
 }
 

@@ -1,19 +1,18 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "core/thread.hpp"
 #include "discovery/address_file.hpp"
 #include "discovery/announcer.hpp"
-#include "engine/engine.hpp"
-#include "engine/receive_thread.hpp"
 #include "monitor/dashboard.hpp"
 #include "record/recording.hpp"
+#include "relay/input.hpp"
 #include "relay/plan.hpp"
 #include "report/report.hpp"
 #include "transport/publish/hub.hpp"
@@ -62,7 +61,6 @@ class Relay {
   /// Lets the outlets finish, calling `supervise` meanwhile. Returns the run's first error, which
   /// is `error` if that is set.
   std::exception_ptr end_outlets(std::exception_ptr error, const std::function<void()>& supervise);
-  [[nodiscard]] std::vector<std::string> silence_hint(const Report& report) const;
 
   Config config_;
   Plan plan_;
@@ -77,10 +75,8 @@ class Relay {
   std::unique_ptr<Dashboard> dashboard_;
   std::vector<Outlet*> outlets_;
   Doorbell doorbell_;
-  std::deque<Lane> lanes_;
-  std::deque<ReceiveThread> receive_threads_;
+  std::unique_ptr<Input> input_;
   std::unique_ptr<WorkScheduler> scheduler_;
-  std::unique_ptr<Engine> engine_;
   std::atomic<bool> ready_{false};
   bool stopping_ = false;
   std::unique_ptr<NamedThread> engine_thread_;

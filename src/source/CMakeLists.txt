@@ -45,6 +45,13 @@ add_sources(headrace_relay_objects
   xdp/xdp_source.cpp
 )
 
+add_sources(headrace_relay_objects FOR_SIZE
+  relay/relay_feed.cpp
+  relay/relay_source.cpp
+  relay/upstream.cpp
+)
+add_subdirectory(recording)
+
 # DAQIRI links libcuda and exports libraries of its own, so it is loaded only for a pipeline that
 # needs it.
 if(daqiri_FOUND)

@@ -9,7 +9,7 @@
 
 namespace headrace {
 
-std::unique_ptr<Source> read_source(const SourceRequest& request) {
+SourceType find_source_type(const Setting& source) {
 #define HEADRACE_NAME(name) std::string_view(#name),
 #define HEADRACE_TYPE(name) source_types::name(),
   const std::array names{HEADRACE_SOURCE_TYPES(HEADRACE_NAME)};
@@ -18,7 +18,6 @@ std::unique_ptr<Source> read_source(const SourceRequest& request) {
 #undef HEADRACE_TYPE
 
   // A misspelt key is refused first, so that its message can suggest the right one.
-  const Setting& source = request.setting;
   std::vector<std::string_view> keys = all_keys({"type"}, types);
   keys.emplace_back("ring");
   source.allow(keys);
@@ -34,7 +33,7 @@ std::unique_ptr<Source> read_source(const SourceRequest& request) {
                                  ? std::string(hint->second)
                                  : fmt::format("it has: {}, ring", fmt::join(type.keys, ", "))));
   }
-  return type.read(request);
+  return type;
 }
 
 }  // namespace headrace

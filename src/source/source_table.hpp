@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "discovery/give_up.hpp"
+#include "source/frame_source.hpp"
 #include "source/source.hpp"
 #include "yaml/setting.hpp"
 
@@ -18,7 +20,9 @@
   TYPE(ethernet)                    \
   TYPE(xdp)                         \
   TYPE(daqiri)                      \
-  TYPE(generator)
+  TYPE(generator)                   \
+  TYPE(relay)                       \
+  TYPE(recording)
 
 namespace headrace {
 
@@ -35,16 +39,35 @@ struct SourceRequest {
   }
 };
 
+struct FrameSourceRequest {
+  /// These two are as in SourceRequest.
+  const Setting& setting;
+  std::filesystem::path folder;
+  /// What the pipeline's `frame` says. A source that knows its frames itself refuses it.
+  std::optional<ArrayType> frame;
+  /// The pipeline's `assemble.timeout`, if it has one.
+  std::optional<Duration> timeout;
+  /// The port of `output.listen`, or 0.
+  std::uint16_t listening_port;
+  /// As in `Config::load`.
+  GiveUp stopped;
+};
+
 struct SourceType {
   /// Throws InputError for a wrong key, usually through `Setting::refuse`.
   using Read = std::unique_ptr<Source>(const SourceRequest&);
+  using ReadFrames = std::unique_ptr<FrameSource>(const FrameSourceRequest&);
 
   /// Every source also has the keys `type` and `ring`.
   SourceType(std::vector<std::string_view> own_keys, Read& reader)
       : keys(std::move(own_keys)), read(&reader) {}
+  SourceType(std::vector<std::string_view> own_keys, ReadFrames& reader)
+      : keys(std::move(own_keys)), read_frames(&reader) {}
 
   std::vector<std::string_view> keys;
-  Read* read;
+  /// The first is set for a source of packets, and the second for one of frames.
+  Read* read = nullptr;
+  ReadFrames* read_frames = nullptr;
   /// Advice on what to write instead, for keys of other types that users tend to give this one.
   std::map<std::string_view, std::string_view> hints;
 };
@@ -55,7 +78,7 @@ HEADRACE_SOURCE_TYPES(HEADRACE_DECLARE)
 #undef HEADRACE_DECLARE
 }  // namespace source_types
 
-/// Reads all of the `source` section but `ring`. Throws InputError.
-std::unique_ptr<Source> read_source(const SourceRequest& request);
+/// Looks up the type of a `source` section, and checks the names of its keys. Throws InputError.
+SourceType find_source_type(const Setting& source);
 
 }  // namespace headrace

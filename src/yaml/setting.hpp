@@ -35,6 +35,7 @@ class Setting {
 
   [[nodiscard]] const std::string& key() const { return key_; }
   [[nodiscard]] bool has_keys() const { return kind_ == Kind::map; }
+  [[nodiscard]] bool is_list() const { return kind_ == Kind::list; }
   [[nodiscard]] std::span<const Setting> entries() const;
   /// A list's items. A single value is a list of one.
   [[nodiscard]] std::span<const Setting> items() const;

@@ -83,7 +83,7 @@ Exit run_doctor(const DoctorArguments& arguments) {
   check_ucx(machine, findings);
   check_libraries(findings);
   check_hardware(machine, findings);
-  const auto target = config ? config->source->send_target() : std::nullopt;
+  const auto target = config && config->source ? config->source->send_target() : std::nullopt;
   check_socket_buffer(target.value_or(SendTarget()).udp.socket_buffer, findings);
   if (config) check_pipeline(machine, *config, findings);
   std::optional<ProbeResult> probe;

@@ -53,13 +53,13 @@ void check_output(const Machine& machine, const Config& config, const Address& l
 }  // namespace
 
 void check_pipeline(const Machine& machine, const Config& config, Findings& findings) try {
-  config.source->diagnose(config.pattern.get(), findings);
+  if (config.source) config.source->diagnose(config.pattern.get(), findings);
   const Plan plan(config);
   findings.push_back(
       {"pipeline-memory", Level::ok,
        fmt::format("There is room for a pool of {} in {} memory, and for {} of packet rings",
                    format_size(plan.pool_bytes), name_of(plan.pool_memory),
-                   format_size(config.source->ring_count() * plan.ring_bytes))});
+                   format_size(plan.all_ring_bytes))});
   const CpuAffinity& affinity = plan.affinity;
   if (affinity.warning.empty()) {
     findings.push_back({"pipeline-placement", Level::ok,

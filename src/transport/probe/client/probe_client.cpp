@@ -199,6 +199,30 @@ protocol::Capabilities own_capabilities(const std::vector<std::string>& devices)
   return capabilities_of(context);
 }
 
+std::optional<protocol::Welcome> fetch_welcome(std::span<const Address> addresses,
+                                               const std::string& token, Time deadline,
+                                               std::string& why_not) {
+  Doorbell doorbell;
+  const HandshakeResult admission =
+      handshake_with_any(addresses, {token, true, deadline}, doorbell, [] { return false; });
+  why_not = admission.why_not;
+  if (!admission.pass) return std::nullopt;
+  ucx::Network network = admission.adapt(ucx::Network::of(admission.peer));
+  network.put = true;
+  const ucx::Context context(network);
+  ProbeConnection connection(context);
+  connection.channel().connect(admission.peer.with_port(admission.pass->port));
+  auto welcome = connection.ask<protocol::Welcome>(
+      protocol::Join{.version = admission.pass->version, .secret = admission.pass->secret},
+      nullptr);
+  if (welcome) {
+    connection.ask<protocol::Goodbye>(protocol::Goodbye{}, nullptr);
+  } else {
+    why_not = connection.refusal() ? connection.why_no_reply() : admission.hint(admission.peer);
+  }
+  return welcome;
+}
+
 ProbeResult probe_relay(const Address& relay, const std::string& token,
                         const std::vector<MemoryKind>& kinds) {
   ProbeResult result;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,12 @@ struct ProbeResult {
 /// be `automatic`. A failure is reported in the result's `obstacle`.
 ProbeResult probe_relay(const Address& relay, const std::string& token,
                         const std::vector<MemoryKind>& kinds);
+
+/// Makes one attempt to get a relay's Welcome through its ProbeServer, and times nothing. Returns
+/// nothing, and sets `why_not`, if a later attempt may succeed. Otherwise it throws Error.
+std::optional<protocol::Welcome> fetch_welcome(std::span<const Address> addresses,
+                                               const std::string& token, Time deadline,
+                                               std::string& why_not);
 
 /// Returns the capabilities that a consumer in this process would have. Throws Error if UCX does
 /// not start.
