@@ -130,10 +130,18 @@ class Trial:
         self.folder = folder
         self.stack = stack
 
-    def start(self, command: str, *arguments: object) -> subprocess.Popen[bytes]:
+    def start(
+        self, command: str, *arguments: object, launcher: list[str] | None = None
+    ) -> subprocess.Popen[bytes]:
         with (self.folder / f"{command}.log").open("w") as log:
             report = self.folder / f"{command}.json"
-            line = [self.program, command, *map(str, arguments), "--report", str(report)]
+            line = [
+                *(launcher or [self.program]),
+                command,
+                *map(str, arguments),
+                "--report",
+                str(report),
+            ]
             process = subprocess.Popen(line, stdout=log, stderr=log)
         self.stack.enter_context(process)
         self.stack.callback(process.kill)
