@@ -151,8 +151,8 @@ bool Relay::await_consumers(const std::atomic<bool>& stop) const {
 
 void Relay::start_recording() {
   if (!save_) return;
-  file_ = std::make_unique<FileOutlet>(Recording::create(*save_, config_.stream), pool(),
-                                       config_.when_full, plan_.cuda_device);
+  file_ = std::make_unique<FileOutlet>(Recording::create(*save_, config_.stream, config_.origin),
+                                       pool(), config_.when_full, plan_.cuda_device);
   outlets_.push_back(file_.get());
 }
 

@@ -221,7 +221,7 @@ def test_the_token_is_needed(lab):
         ({"assemble": {"window": 4}}, "whole frames"),
         ({"source": behind("etcd://127.0.0.1:1/name")}, "HOST:PORT"),
         ({"source": behind(["127.0.0.1:1", "127.0.0.1:1"])}, "each relay once"),
-        ({"source": behind([])}, "1 to 256"),
+        ({"source": behind([])}, "1 to 64"),
         ({"source": behind("127.0.0.1:1", group="a b")}, "letters, digits"),
     ],
 )

@@ -17,7 +17,6 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kMaxJoinedRelays = 256;
 // A check or a doctor does not wait for a relay to come up.
 constexpr Duration kBriefWait = 1s;
 
@@ -125,20 +124,18 @@ std::unique_ptr<FrameSource> read_relay(const FrameSourceRequest& request) {
     const auto answers = ask_upstream(
         relays, options.subscriber.token, wait,
         request.stopped ? request.stopped : [] { return false; });
-    // A relay that is not up yet is taken to be like the others, and is checked when it connects.
-    const auto known =
-        std::ranges::find_if(answers, [](const auto& one) { return one.has_value(); });
+    // A relay that is not up yet is checked when it connects.
     std::vector<RelayStream> streams;
     for (std::size_t i = 0; i < answers.size(); ++i) {
-      Upstream one = answers[i].value_or(known->value_or(Upstream{}));
-      apply_frame_type(request, one.stream);
-      streams.push_back({options.addresses[i], std::move(one.stream), one.origin});
+      if (const auto& one = answers[i])
+        streams.push_back({options.addresses[i], one->stream, one->origin});
     }
+    for (RelayStream& one : streams) apply_frame_type(request, one.stream);
     options.stream = streams.front().stream;
     StreamOrigin origin = streams.front().origin.value_or(StreamOrigin{});
     if (connect.is_list()) {
       options.modes.join = request.timeout ? Joining{*request.timeout} : Joining{};
-      JoinedStream joined = joined_stream(streams);
+      JoinedStream joined = joined_stream(streams, relays.size());
       options.stream = std::move(joined.stream);
       origin = joined.origin;
     }
