@@ -60,3 +60,10 @@ add_sources(headrace_client_objects
   probe/client/probe_client.cpp
   probe/server/probe_server.cpp
 )
+add_sources(headrace_client_objects
+  join/matcher.cpp
+  join/matcher_times.cpp
+  join/part_copier.cpp
+  join/part_history.cpp
+  subscribe/joiner.cpp
+)

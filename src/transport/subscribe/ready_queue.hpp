@@ -48,6 +48,12 @@ class ReadyQueue {
   void wake(const Wakeup& wakeup) { wakeups_.add(wakeup); }
   [[nodiscard]] bool ended() const;
   [[nodiscard]] Status status(std::size_t relay) const;
+  /// Shows `look` a relay's status without copying it. It must not call this queue.
+  template <typename Look>
+  void inspect(std::size_t relay, Look look) const {
+    const std::scoped_lock lock(mutex_);
+    look(relays_[relay].status);
+  }
   [[nodiscard]] SubscriberReport report() const;
   /// Overrides what the relays advise.
   void choose_low_latency(bool on);

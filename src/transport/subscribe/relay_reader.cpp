@@ -252,9 +252,12 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
     link = std::move(unused_link_);
     link->join(std::get<protocol::Invitation>(destination_));
   }
+  // A join must await this relay's parts from before the relay counts this consumer as present.
+  set_connected(true);
   // Once the relay has admitted the consumer, frames may be in flight, so only `close` ends this.
   while (!closing_ && !link->joined() && !link->channel().failure()) step(*link);
   if (link->joined() && link->welcome().relay != ended_relay_) return link;
+  set_connected(false);
   wasted_pass_ = true;
   if (link->joined()) {
     say_goodbye(*link);
@@ -263,6 +266,10 @@ std::unique_ptr<RelayLink> RelayReader::try_to_join(std::string& why_not) {
   }
   why_not = link->channel().failure().value_or("") + (link->channel().ever_heard() ? "" : hint);
   return nullptr;
+}
+
+void RelayReader::set_connected(bool connected) {
+  ready_queue_.update(index_, [&](ReadyQueue::Status& status) { status.connected = connected; });
 }
 
 bool RelayReader::receive(RelayLink& link) {
@@ -333,7 +340,6 @@ void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bo
   ready_queue_.update(index_, [&](ReadyQueue::Status& status) {
     status.stream = link.welcome().stream;
     status.origin = StreamOrigin::parse(link.welcome().origin);
-    status.connected |= first;
     status.shard_rule = link.welcome().shard_rule;
     status.wake_when_wanted = link.asking_matters();
     status.report.reconnects = connections_ - 1;

@@ -71,6 +71,7 @@ class RelayReader {
   std::vector<Address> resolve(std::string& why_not);
   /// Makes sure of an unused link with these settings. Returns false if UCX cannot make one now.
   bool prepare_link(const ucx::Network& network, std::string& why_not);
+  void set_connected(bool connected);
   /// Receives until the connection ends. Returns true if the stream is over, and false to
   /// reconnect.
   bool receive(RelayLink& link);

@@ -8,6 +8,7 @@
 #include "core/ledger.hpp"
 #include "core/units.hpp"
 #include "transport/subscribe/follower.hpp"
+#include "transport/subscribe/joiner.hpp"
 #include "transport/subscribe/relay_reader.hpp"
 #include "transport/wire/invitation.hpp"
 
@@ -33,6 +34,12 @@ SubscriberOptions resolved(SubscriberOptions options, const SubscriberModes& mod
   } else if (options.memory != MemoryKind::host) {
     gpu::open(options.gpu);
   }
+  return options;
+}
+
+/// A joiner holds some batches while it waits for others, and copies them all.
+SubscriberOptions for_readers(SubscriberOptions options, const SubscriberModes& modes) {
+  if (modes.join) options.keeps_batches = options.in_place = true;
   return options;
 }
 
@@ -83,11 +90,15 @@ class Subscriber::Client {
   Client(const std::vector<std::string>& addresses, SubscriberOptions options,
          const SubscriberModes& modes)
       : options_(resolved(std::move(options), modes)),
+        reader_options_(for_readers(options_, modes)),
         addresses_(addresses),
         ready_queue_(addresses_.labels, addresses_.followed.empty() ? 0 : Follower::kMaxRelays) {
     if (modes.follow && addresses_.has_invitation())
       reject("an invitation works only once, so it cannot be followed; let the publisher listen");
-    if (modes.join) reject("this build cannot join relays");
+    if (modes.join && !addresses_.followed.empty())
+      reject(
+          "the relays of an etcd:// address have no order to be joined in; list their addresses");
+    if (modes.join) Joiner::check(options_, *modes.join, addresses_.destinations.size());
     if (const auto& limits = modes.decide_in_next;
         limits && (options_.accept || options_.allocate)) {
       if (options_.sharing == Sharing::latest_only) {
@@ -99,23 +110,24 @@ class Subscriber::Client {
     }
     const log::Logger log(options_.log);
     for (const Destination& destination : addresses_.destinations) {
-      readers_.emplace_back(destination, readers_.size(), options_, ready_queue_, offers_.get(),
-                            log, modes.follow);
+      readers_.emplace_back(destination, readers_.size(), reader_options_, ready_queue_,
+                            offers_.get(), log, modes.follow);
     }
+    if (modes.join) joiner_.emplace(ready_queue_, options_, *modes.join, log, [this] { close(); });
     if (addresses_.followed.empty()) return;
     follower_.emplace(addresses_.followed,
                       std::set(addresses_.labels.begin(), addresses_.labels.end()), options_,
                       ready_queue_, offers_.get(), log);
   }
   /// Closes all readers before any is joined, so that they disconnect in parallel.
-  ~Client() {
-    for (RelayReader& reader : readers_) reader.close();
-    if (follower_) follower_->close();
-  }
+  ~Client() { close(); }
 
+  /// The queue that the readers fill, and the one from which the user takes. Only a join has two.
   ReadyQueue& ready_queue() { return ready_queue_; }
+  ReadyQueue& output() { return joiner_ ? joiner_->joined() : ready_queue_; }
+  [[nodiscard]] const std::optional<Joiner>& joiner() const { return joiner_; }
   std::unique_ptr<Batch::State> next(Time deadline) {
-    if (!offers_) return ready_queue_.next(deadline);
+    if (!offers_) return output().next(deadline);
     for (;;) {
       offers_->decide();
       if (auto batch = ready_queue_.next(deadline, [&] { return offers_->is_due(); })) {
@@ -133,12 +145,19 @@ class Subscriber::Client {
   }
 
  private:
+  void close() {
+    for (RelayReader& reader : readers_) reader.close();
+    if (follower_) follower_->close();
+  }
+
   SubscriberOptions options_;
+  SubscriberOptions reader_options_;
   Addresses addresses_;
   ReadyQueue ready_queue_;
   std::unique_ptr<OfferQueue> offers_;
   std::list<RelayReader> readers_;
   std::optional<Follower> follower_;
+  std::optional<Joiner> joiner_;
 };
 
 Subscriber::Subscriber(std::string_view address, SubscriberOptions options)
@@ -170,8 +189,8 @@ std::optional<Batch> Subscriber::next(std::chrono::nanoseconds timeout) {
   return Batch(std::move(state));
 }
 
-void Subscriber::wake(const Wakeup& wakeup) { client().ready_queue().wake(wakeup); }
-bool Subscriber::ended() const { return client().ready_queue().ended(); }
+void Subscriber::wake(const Wakeup& wakeup) { client().output().wake(wakeup); }
+bool Subscriber::ended() const { return client().output().ended(); }
 bool Subscriber::relay_ended(std::size_t relay) const {
   return client().ready_queue().status(relay).over;
 }
@@ -181,12 +200,23 @@ std::string Subscriber::relay_failure(std::size_t relay) const {
 std::string Subscriber::relay_address(std::size_t relay) const {
   return client().ready_queue().status(relay).address;
 }
-void Subscriber::set_low_latency(bool on) { client().ready_queue().choose_low_latency(on); }
+void Subscriber::set_low_latency(bool on) {
+  client().ready_queue().choose_low_latency(on);
+  if (client().joiner()) client().output().choose_low_latency(on);
+}
 void Subscriber::leave() { client().leave(); }
 std::optional<StreamInfo> Subscriber::stream(std::size_t relay) const {
-  return client().ready_queue().status(relay).stream;
+  std::optional<StreamInfo> own = client().ready_queue().status(relay).stream;
+  if (client().joiner()) return client().output().status(0).stream;
+  return own;
 }
-SubscriberReport Subscriber::report() const { return client().ready_queue().report(); }
-std::vector<PartCounts> Subscriber::part_counts() const { return {}; }
+SubscriberReport Subscriber::report() const {
+  const std::optional<Joiner>& joiner = client().joiner();
+  return joiner ? joiner->report() : client().ready_queue().report();
+}
+std::vector<PartCounts> Subscriber::part_counts() const {
+  const std::optional<Joiner>& joiner = client().joiner();
+  return joiner ? joiner->part_counts() : std::vector<PartCounts>();
+}
 
 }  // namespace headrace

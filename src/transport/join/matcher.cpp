@@ -1,0 +1,384 @@
+// The merge: which head goes next, and how long a frame waits.
+#include "transport/join/matcher.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/clock.hpp"
+
+namespace headrace {
+namespace {
+
+// A relay may hold its first frame back for 200 ms, which makes its lag seem so much longer.
+constexpr Seconds kLeastReach = 0.25;
+// A stream that waits loses nothing by it, so a relay gets this long for its first part. That is
+// half of the time for which the others wait for this consumer once they have ended.
+constexpr Seconds kTimeToStart = 15;
+// The clocks of two hosts may drift apart by this fraction.
+constexpr double kLagDrift = 1e-4;
+// A few parts beyond a leap of so many steps are wild, if the ids then go on from before it.
+constexpr std::uint64_t kWildLeap = 8;
+constexpr std::size_t kMostWildParts = 8;
+
+std::uint64_t bit_of(std::size_t relay) { return std::uint64_t{1} << relay; }
+
+}  // namespace
+
+JoinedPosition Matcher::Lane::position() const {
+  const JoinedPosition zero = parts.run().anchor.value_or(JoinedPosition());
+  return {zero.run, zero.id + parts.head().id};
+}
+
+Matcher::Matcher(std::size_t relays, Seconds timeout,
+                 std::function<void(std::size_t, Cause)> explain)
+    : timeout_(timeout),
+      reach_(std::max(timeout, kLeastReach)),
+      explain_(std::move(explain)),
+      lanes_(relays),
+      links_(relays * relays) {
+  for (std::size_t index = 0; index < relays; ++index) lanes_[index].index = index;
+}
+
+void Matcher::describe(const StreamOrigin& origin) {
+  // Anchors that rest on times cannot go back to restart counts.
+  const bool timed = origin.timed || (origin_.timed && newest_run_);
+  origin_ = origin;
+  origin_.timed = timed;
+}
+
+void Matcher::add(std::size_t relay, std::uint64_t relay_id, std::span<const FrameInfo> frames,
+                  std::span<const std::uint64_t> gaps, Seconds now) {
+  Lane& lane = lanes_[relay];
+  const std::deque<RelayRun>& runs = lane.parts.runs();
+  if (runs.empty() || runs.back().relay_id != relay_id) {
+    lane.lag = kNever;
+    lane.first_arrival = lane.last_arrival = now;
+    lane.batches = 0;
+  }
+  lane.lag += kLagDrift * (now - lane.last_arrival);
+  for (std::size_t i = 0; i < frames.size(); ++i) {
+    const FrameInfo& frame = frames[i];
+    const Seconds time = in_seconds(frame.received.time_since_epoch());
+    if (runs.empty() || runs.back().relay_id != relay_id ||
+        runs.back().restarts != frame.restarts || frame.id <= runs.back().marks.back().id)
+      begin_run(lane, relay_id, frame, time);
+    lane.parts.push({frame.id, time, now, gaps[i]});
+    lane.lag = origin_.recorded ? 0 : std::min(lane.lag, now - time);
+  }
+  lane.parts.measure_turn({origin_.id_period, origin_.period_known});
+  lane.last_arrival = now;
+  lane.stalled = false;
+  lane.started = true;
+  ++lane.batches;
+  if (origin_.waits) lane.active = now;
+  first_arrival_ = std::min(first_arrival_, now);
+}
+
+void Matcher::begin_run(Lane& lane, std::uint64_t relay_id, const FrameInfo& first, Seconds time) {
+  RelayRun run{.relay_id = relay_id, .restarts = first.restarts, .ordinal = first.restarts};
+  run.began = time;
+  if (!lane.parts.runs().empty()) {
+    const RelayRun& before = lane.parts.runs().back();
+    run.restarted = before.relay_id == relay_id || first.restarts > 0;
+    run.ordinal = ordinal_after(before, run, first.id);
+  }
+  lane.parts.begin_run(std::move(run));
+}
+
+std::uint64_t Matcher::ordinal_after(const RelayRun& before, const RelayRun& run,
+                                     std::uint64_t id) const {
+  if (run.relay_id == before.relay_id)
+    return before.ordinal + std::max<std::uint32_t>(run.restarts - before.restarts, 1);
+  const std::uint64_t last_id = before.marks.back().id;
+  std::uint64_t ordinal = before.ordinal + (id <= last_id ? 1 : 0);
+  // A new relay that does not go on where the old one stopped may have missed a restart.
+  if (id > last_id && id - last_id != origin_.id_step) {
+    for (const Lane& lane : lanes_) {
+      if (!lane.parts.runs().empty()) ordinal = std::max(ordinal, lane.parts.runs().back().ordinal);
+    }
+  }
+  return ordinal + run.restarts;
+}
+
+void Matcher::set_presence(std::size_t relay, Presence presence, Seconds now) {
+  Lane& lane = lanes_[relay];
+  if (std::exchange(lane.presence, presence) == presence || presence != Presence::down) return;
+  lane.down_since = now;
+  lane.started = false;
+}
+
+void Matcher::set_full(std::size_t relay, bool full) {
+  if (std::exchange(lanes_[relay].full, full) != full) full_ = full ? full_ + 1 : full_ - 1;
+}
+
+void Matcher::resume(const Step& step, Seconds now) {
+  for (Lane& lane : lanes_) {
+    if ((step.relays & bit_of(lane.index)) != 0) lane.active = now;
+  }
+}
+
+bool Matcher::empty() const {
+  return std::ranges::none_of(lanes_, [](const Lane& lane) { return lane.parts.has_head(); });
+}
+
+std::optional<Matcher::Step> Matcher::next(Seconds now) {
+  now_ = now;
+  for (;;) {
+    deadline_ = kNever;
+    again_ = false;
+    if (const std::optional<Step> step = try_next(); step || !again_) return step;
+  }
+}
+
+std::optional<Matcher::Step> Matcher::try_next() {
+  bool placed = true;
+  Lane* lowest = nullptr;
+  Lane* loose = nullptr;
+  for (Lane& lane : lanes_) {
+    if (!lane.parts.has_head()) continue;
+    look_for_wild_ids(lane);
+    if (lane.wild > 0) return drop(lane, Cause::wild);
+    if (lane.is_loose()) placed &= place(lane);
+    if (lane.is_loose()) {
+      if (loose == nullptr || lane.time() < loose->time()) loose = &lane;
+      continue;
+    }
+    if (const std::optional<Step> step = drop_if_late(lane); step || again_) return step;
+    if (lowest == nullptr || lane.position() < lowest->position()) lowest = &lane;
+  }
+  if (!placed || again_) return std::nullopt;
+  if (loose != nullptr && (lowest == nullptr || loose->time() < lowest->time()))
+    return settle(*loose, lowest != nullptr);
+  if (lowest == nullptr || awaits_any(lowest->parts.head().arrived, *lowest)) return std::nullopt;
+  return join_at(lowest->position());
+}
+
+std::optional<Matcher::Step> Matcher::drop_if_late(Lane& lane) {
+  if (!last_) return std::nullopt;
+  const bool late = !(*last_ < lane.position());
+  // If a head's time and position lie on opposite sides of the last frame, its anchor is in doubt.
+  // So it is if the others have gone on in a new run.
+  const bool contradicts = origin_.timed && (late ? lane.position().run < last_->run ||
+                                                        lane.time() > last_time() + tolerance(lane)
+                                                  : lane.time() < last_time() - reach_);
+  if (contradicts && lane.strikes == 0 && lanes_.size() > 1) {
+    ++lane.strikes;
+    lane.parts.run().anchored = false;
+    again_ = true;
+    return std::nullopt;
+  }
+  return late ? std::optional(drop(lane, Cause::late)) : std::nullopt;
+}
+
+bool Matcher::has_leapt(const Lane& lane) const {
+  const RelayRun& run = lane.parts.run();
+  return origin_.id_step != 0 && run.taken > 0 && run.marks.size() - run.taken <= kMostWildParts &&
+         (lane.parts.head().id - run.marks[run.taken - 1].id) / origin_.id_step > kWildLeap;
+}
+
+// A wild id looks like a leap and a restart, in either order. They are undone if the relay then
+// goes on from where it was, and so does another relay.
+void Matcher::look_for_wild_ids(Lane& lane) {
+  std::deque<RelayRun>& runs = lane.parts.runs();
+  const std::size_t current = lane.parts.current();
+  const bool back = runs[current].taken == 0;
+  const std::size_t after = back ? current : current + 1;
+  if (lane.wild > 0 || after == 0 || after == runs.size() || !runs[after].restarted) return;
+  const RelayRun& before = runs[after - 1];
+  const std::uint64_t step = origin_.id_step;
+  const std::deque<PartMark>& marks = runs[after].marks;
+  const bool leaps =
+      back ? marks.size() > 1 && step != 0 && (marks[1].id - marks[0].id) / step > kWildLeap
+           : has_leapt(lane);
+  if (!leaps || !before.anchor || before.taken == 0 || before.relay_id != runs[after].relay_id)
+    return;
+  const std::uint64_t resumed = marks[back ? 1 : 0].id;
+  const std::uint64_t rise = resumed - before.marks[before.taken - 1].id;
+  const JoinedPosition there{before.anchor->run, before.anchor->id + resumed};
+  const auto goes_on = [&](const Lane& other) {
+    return &other != &lane && other.is_anchored() && other.position().run == there.run &&
+           other.position().id >= there.id && (back || other.position() < lane.position());
+  };
+  if (rise == 0 || rise / step > kWildLeap || std::ranges::none_of(lanes_, goes_on)) return;
+  lane.wild = back ? 1 : before.marks.size() - before.taken;
+  const std::uint64_t undone = runs[after].ordinal - before.ordinal;
+  for (std::size_t later = after; later < runs.size(); ++later) runs[later].ordinal -= undone;
+  runs[after].anchor = before.anchor;
+  runs[after].anchored = true;
+  runs[after].restarted = false;
+}
+
+// The loose head is the earliest of all, and no other relay's parts show where it belongs.
+std::optional<Matcher::Step> Matcher::settle(Lane& loose, bool others_anchored) {
+  const RelayRun& run = loose.parts.run();
+  const Cause cause = loose.doubted ? Cause::ambiguous : Cause::unrelated;
+  const bool stale = last_ && !run.restarted && lanes_.size() > 1 &&
+                     loose.time() < last_time() + (loose.strikes > 0 ? tolerance(loose) : -reach_);
+  if (loose.strikes > 1 || stale) return drop(loose, cause);
+  if (!others_anchored && awaits_any(loose.parts.head().arrived, loose)) return std::nullopt;
+  const std::optional<JoinedPosition> continued = continuation_of(loose);
+  for (Lane& other : lanes_) {
+    if (continued || !other.is_anchored()) continue;
+    // The other relay has missed this one's restart if its head belongs to the new run.
+    if (!run.restarted || locate(other, loose).where.run != &run) return drop(loose, cause);
+    other.parts.run().anchored = false;
+  }
+  anchor(loose, continued.value_or(JoinedPosition{newest_run_ ? *newest_run_ + 1 : 0, 0}));
+  again_ = true;
+  return std::nullopt;
+}
+
+// Returns an anchor in the newest run, if the loose head fits there between the last frame and the
+// other heads.
+std::optional<JoinedPosition> Matcher::continuation_of(const Lane& loose) const {
+  const RelayRun& run = loose.parts.run();
+  if (!newest_run_ || (run.restarted && loose.joined_run == newest_run_)) return std::nullopt;
+  const JoinedPosition zero =
+      run.anchor && run.anchor->run == newest_run_ ? *run.anchor : JoinedPosition{*newest_run_, 0};
+  const JoinedPosition position{zero.run, zero.id + loose.parts.head().id};
+  const auto is_overtaken = [&](const Lane& other) {
+    return other.is_anchored() && other.position() < position;
+  };
+  if ((last_ && !(*last_ < position)) || std::ranges::any_of(lanes_, is_overtaken))
+    return std::nullopt;
+  return zero;
+}
+
+void Matcher::anchor(Lane& lane, JoinedPosition zero) {
+  RelayRun& run = lane.parts.run();
+  run.anchor = zero;
+  run.anchored = true;
+  run.restarted &= !origin_.timed;
+  lane.joined_run = zero.run;
+  newest_run_ = std::max(newest_run_.value_or(0), zero.run);
+}
+
+bool Matcher::awaits_any(Seconds arrived, const Lane& first) {
+  Seconds until = -kNever;
+  for (Lane& lane : lanes_) {
+    // A head that has leapt may be wild, so it does not show that the relay has passed this frame.
+    const bool may_return =
+        lane.is_anchored() && lane.parts.current() + 1 == lane.parts.runs().size() &&
+        has_leapt(lane) && first.is_anchored() && first.position() < lane.position();
+    if (lane.parts.has_head() && !may_return) continue;
+    const Seconds patience =
+        patience_for(lane, may_return ? lane.parts.head().arrived : arrived, first);
+    lane.stalled |= patience <= now_;
+    until = std::max(until, patience);
+  }
+  if (until > now_) deadline_ = std::min(deadline_, until);
+  return until > now_;
+}
+
+Seconds Matcher::patience_for(const Lane& lane, Seconds arrived, const Lane& first) const {
+  if (lane.presence == Presence::over) return -kNever;
+  const bool connected = lane.presence == Presence::connected;
+  // A file's frames come at any speed, but its relay will give the next one or end.
+  if (origin_.waits && origin_.recorded && connected && !lane.full) return kNever;
+  if (origin_.waits && !lane.started && lane.last_arrival < first.first_arrival)
+    return first.first_arrival + std::max(timeout_, kTimeToStart);
+  if (lane.stalled && full_ > 0) return -kNever;
+  Seconds from = std::max(arrived, lane.active);
+  if (!connected) from = std::min(from, std::max(lane.down_since, first_arrival_));
+  return from + (under_pressure() ? std::min(timeout_, kGrace) : timeout_);
+}
+
+std::optional<Matcher::Step> Matcher::join_at(JoinedPosition position) {
+  Lane* first = nullptr;
+  std::uint64_t relays = 0;
+  for (Lane& lane : lanes_) {
+    if (!lane.is_anchored() || lane.position() != position) continue;
+    relays |= bit_of(lane.index);
+    const Check result = first != nullptr && origin_.timed ? check(*first, lane) : Check::passed;
+    if (result == Check::pending) return std::nullopt;
+    if (result == Check::failed) {
+      Lane& later = lane.time() >= first->time() ? lane : *first;
+      if (++later.strikes > 1) return drop(later, Cause::ambiguous);
+      later.parts.run().anchored = false;
+      again_ = true;
+      return std::nullopt;
+    }
+    if (first == nullptr) first = &lane;
+  }
+  if (first == nullptr) return std::nullopt;
+  if (last_) count_gaps(position);
+  if (!last_ || last_->run != position.run) begin_joined_run(position, *first);
+  last_ = position;
+  last_time_ = first->parts.head().time;
+  last_lane_ = first->index;
+  for (Lane& lane : lanes_) {
+    if ((relays & bit_of(lane.index)) != 0) {
+      lane.active = now_;
+      take(lane);
+    } else if (!origin_.timed && lane.is_anchored() && lane.position().run != position.run &&
+               now_ > lane.parts.head().arrived + timeout_) {
+      explain(lane, Cause::other_run);
+    }
+  }
+  return Step{Fate::joined, relays, static_cast<std::uint64_t>(position.id + shift_), restarts_,
+              gaps_};
+}
+
+// The run takes the ids of the relay that has seen the most turns of the counter.
+void Matcher::begin_joined_run(JoinedPosition position, const Lane& first) {
+  restarts_ = last_ ? restarts_ + static_cast<std::uint32_t>(position.run - last_->run)
+                    : first.parts.run().restarts;
+  shift_ = first.parts.head().id - position.id;
+  for (const Lane& lane : lanes_) {
+    if (lane.is_anchored() && lane.position().run == position.run)
+      shift_ = std::max(shift_, lane.parts.head().id - lane.position().id);
+  }
+}
+
+// Skipped ids are gaps, unless a relay that has seen both sides of them reports fewer losses. The
+// rest were then vetoed, never sent, or meant for another consumer.
+void Matcher::count_gaps(JoinedPosition position) {
+  const auto is_witness = [&](const Lane& lane) {
+    return lane.is_anchored() && lane.taken_from == lane.parts.run().relay_id;
+  };
+  std::optional<std::uint64_t> lost;
+  if (last_ && last_->run == position.run && origin_.id_step != 0) {
+    const auto rise = static_cast<std::uint64_t>(position.id - last_->id);
+    if (rise <= origin_.id_step) return;
+    lost = rise / origin_.id_step - 1;
+  }
+  for (const Lane& lane : lanes_) {
+    if (!is_witness(lane)) continue;
+    const std::uint64_t own = std::max(lane.parts.head().gaps, lane.gaps_counted);
+    lost = std::min(lost.value_or(UINT64_MAX), own - lane.gaps_counted);
+  }
+  gaps_ += lost.value_or(0);
+  for (Lane& lane : lanes_) lane.gaps_counted += is_witness(lane) ? lost.value_or(0) : 0;
+}
+
+std::uint64_t Matcher::gaps_at_end(std::span<const std::uint64_t> gaps) const {
+  std::optional<std::uint64_t> lost;
+  for (const Lane& lane : lanes_) {
+    if (!lane.taken_from) continue;
+    const std::uint64_t own = std::max(gaps[lane.index], lane.gaps_counted);
+    lost = std::min(lost.value_or(UINT64_MAX), own - lane.gaps_counted);
+  }
+  return gaps_ + lost.value_or(0);
+}
+
+void Matcher::take(Lane& lane, bool forget) {
+  lane.gaps_counted = lane.parts.head().gaps;
+  lane.taken_from = lane.parts.run().relay_id;
+  lane.strikes = 0;
+  lane.doubted = false;
+  lane.parts.pop(forget);
+}
+
+Matcher::Step Matcher::drop(Lane& lane, Cause cause) {
+  explain(lane, cause);
+  if (cause == Cause::wild) --lane.wild;
+  take(lane, cause == Cause::wild);
+  return {cause == Cause::late ? Fate::late : Fate::unmatched, bit_of(lane.index)};
+}
+
+void Matcher::explain(Lane& lane, Cause cause) {
+  const unsigned bit = 1U << static_cast<unsigned>(cause);
+  if ((std::exchange(lane.explained, lane.explained | bit) & bit) == 0) explain_(lane.index, cause);
+}
+
+}  // namespace headrace
