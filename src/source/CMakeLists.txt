@@ -50,7 +50,10 @@ add_sources(headrace_relay_objects FOR_SIZE
   relay/relay_source.cpp
   relay/upstream.cpp
 )
-add_subdirectory(recording)
+add_sources(headrace_relay_objects
+  recording/recording_feed.cpp
+  recording/recording_source.cpp
+)
 
 # DAQIRI links libcuda and exports libraries of its own, so it is loaded only for a pipeline that
 # needs it.

@@ -14,6 +14,7 @@ from harness import (
     SMALL,
     UDP,
     frames_in,
+    free_address,
     generator,
     pcap_of,
     send_to,
@@ -67,6 +68,17 @@ def test_a_consumer_records_the_gaps_and_the_origin(lab, name):
         assert [line.get("gaps_at_end") for line in lines] == [None, None, None, [1]]
         described = lines[0]["stream"]
     assert described["origin"]["id_period"] == 2**32
+
+
+def test_the_first_batch_decides_what_the_file_holds(lab):
+    silent = lab.relay(SMALL, source=UDP, output=SERVED)
+    address = free_address()
+    consumer = lab.recv(silent.address, address, "--save=out.h5")
+    until((lab.folder / "out.h5").exists, "the file")
+    lab.relay(SCAN, source=generator(3), output={**SERVED, "listen": address}).finish()
+    silent.stop()
+    consumer.finish()
+    assert contents(lab.folder / "out.h5")["fields/frame"].tolist() == [0, 1, 2]
 
 
 def test_frames_that_the_file_itself_drops_are_gaps(lab):

@@ -89,6 +89,7 @@ class Consumer {
       : save_(checked(arguments.save)),
         delay_(parse_option("--delay", arguments.delay, parse_duration)),
         verify_(arguments.verify),
+        joins_(arguments.join),
         memory_(memory),
         stop_(stop),
         relays_(arguments.addresses.size()) {
@@ -141,7 +142,8 @@ class Consumer {
     if (!file_) return;
     relays_.resize(std::max(relays_.size(), report.relays.size()));
     std::vector<std::uint64_t> gaps;
-    for (const RelayReport& relay : report.relays)
+    // Joined frames are one stream, whose gaps are the totals.
+    for (const RelayReport& relay : joins_ ? std::vector<RelayReport>{report} : report.relays)
       gaps.push_back(relay.gaps - std::min(relay.gaps, relays_[gaps.size()].gaps));
     file_->end(gaps);
   }
@@ -227,6 +229,7 @@ class Consumer {
   std::optional<SaveOptions> save_;
   Duration delay_;
   bool verify_;
+  bool joins_;
   MemoryKind memory_;
   const std::atomic<bool>& stop_;
   std::vector<Relay> relays_;

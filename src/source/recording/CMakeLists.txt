@@ -1,3 +1,0 @@
-add_sources(headrace_relay_objects
-  recording_source.cpp
-)
