@@ -54,6 +54,9 @@ class BatchBuilder {
 
   /// Says that no more batches come. The caller goes on collecting until none is left.
   virtual void finish() {}
+  /// Says that the run has failed elsewhere, so that a slow stage must not delay its end. Batches
+  /// that wait for such a stage, and later ones, then count as vetoed. Any thread may call it.
+  virtual void cancel() {}
 
   /// Whether any batch is waiting for the processor.
   [[nodiscard]] virtual bool computing() const = 0;

@@ -58,6 +58,7 @@ void ChainThread::run(std::function<void()> work) {
 void ChainThread::post(ClosedFrames frames, Room input) {
   run([this, frames = std::move(frames), input = std::move(input)]() mutable {
     input_ = std::move(input);
+    if (cancelled_) return hand_over({.vetoed = frames.frames.size(), .input = input_});
     runner_->run(std::move(frames), input_.data());
     hand_over({.room = room_, .input = input_});
   });
@@ -65,7 +66,7 @@ void ChainThread::post(ClosedFrames frames, Room input) {
 
 void ChainThread::finish() {
   run([this] {
-    runner_->finish();
+    if (!cancelled_) runner_->finish();
     hand_over({.room = room_, .input = Room{}});
   });
 }
@@ -101,7 +102,7 @@ void ChainThread::take(ClosedFrames frames, std::byte* data, const Buffer* keep_
 }
 
 void ChainThread::hand_over(Output output) {
-  output.vetoed = runner_->vetoed() - std::exchange(vetoed_, runner_->vetoed());
+  output.vetoed += runner_->vetoed() - std::exchange(vetoed_, runner_->vetoed());
   output.merged = runner_->merged() - std::exchange(merged_, runner_->merged());
   if (options_.gpu) output.queued.emplace().record(processor_->stream());
   // An output without frames takes the memory along.

@@ -63,6 +63,9 @@ class ChainThread final : SegmentedRunner::Sink {
   void post(ClosedFrames frames, Room input);
   /// Flushes the stages after the last batch.
   void finish();
+  /// From now on, `post` only counts its frames as vetoed, and `finish` does not flush. Any thread
+  /// may call it.
+  void cancel() { cancelled_ = true; }
 
   /// Returns the outputs since the last call, in order. It never waits.
   std::vector<Output> take_outputs() { return outputs_.take(); }
@@ -87,6 +90,7 @@ class ChainThread final : SegmentedRunner::Sink {
   SharedBuffers scratch_;
   SharedBuffers flags_;
   Guarded<std::vector<Output>> outputs_;
+  std::atomic<bool> cancelled_{false};
   std::atomic<bool> stopping_{false};
   std::exception_ptr error_;  // It is written once, before `failed_` is set.
   std::atomic<bool> failed_{false};

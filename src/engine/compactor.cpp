@@ -13,6 +13,8 @@ constexpr std::size_t kMaxFramesInPool = 1U << 18U;
 constexpr std::size_t kIndexBytes = sizeof(std::uint32_t);
 // Each batch has a cost for every consumer, so frames with more gaps between them are copied.
 constexpr std::size_t kMaxGapsLeft = 2;
+// The protocol allows a batch this much. Results that were held back may bring more together.
+constexpr std::size_t kMaxBatchMetaBytes = kMiB;
 
 /// Gives a frame its two parts, and a size that leaves the next one aligned.
 void make_sparse(FrameInfo& frame, DType dtype, std::uint64_t values) {
@@ -43,9 +45,20 @@ Compactor::Kept Compactor::select(ClosedFrames closed, const std::byte* data,
   return {std::move(closed), data, std::move(indices), vetoed};
 }
 
+std::size_t Compactor::batch_limit(const Kept& kept) const {
+  const std::size_t most = std::min(kept.indices.size() - kept.placed, max_frames_);
+  if (kept.closed.meta.empty()) return most;
+  std::size_t bytes = kept.closed.meta[kept.placed].size();
+  for (std::size_t count = 1; count < most; ++count) {
+    bytes += kept.closed.meta[kept.placed + count].size();
+    if (bytes > kMaxBatchMetaBytes) return count;
+  }
+  return most;
+}
+
 std::optional<FramePool::Lease> Compactor::borrow(FrameSpan frames, Duration timeout,
                                                   std::size_t& count) {
-  for (count = std::min(frames.size(), max_frames_);; count /= 2) {
+  for (count = frames.size();; count /= 2) {
     std::uint64_t bytes = frames.first(count).bytes();
     if (chain_.sparse()) {
       const std::uint64_t min_bytes = count * (pool_.buffer().size() / kMaxFramesInPool + 1);
@@ -80,7 +93,7 @@ void Compactor::push(Kept& kept, std::size_t count, FramePool::Lease memory) {
 
 bool Compactor::copy(Kept& kept, Duration timeout) {
   while (kept.placed < kept.indices.size()) {
-    const std::span frames = std::span(kept.closed.frames).subspan(kept.placed);
+    const std::span frames = std::span(kept.closed.frames).subspan(kept.placed, batch_limit(kept));
     std::size_t count = 0;
     auto lease = borrow(FrameSpan(frames), timeout, count);
     if (!lease) return false;
@@ -103,7 +116,7 @@ void Compactor::adopt(Kept& kept, const FramePool::Lease& lease) {
   if (gaps > kMaxGapsLeft) copy(kept, {});
   const auto start = static_cast<std::size_t>(kept.data - lease.data());
   while (kept.placed < indices.size()) {
-    const std::size_t most = std::min(indices.size() - kept.placed, max_frames_);
+    const std::size_t most = batch_limit(kept);
     std::size_t count = 1;
     while (count < most && follows(kept.placed + count)) ++count;
     push(kept, count,

@@ -51,6 +51,8 @@ class Compactor {
     std::shared_ptr<const void> source;
   };
 
+  /// The most frames that the next batch can have.
+  [[nodiscard]] std::size_t batch_limit(const Kept& kept) const;
   /// Borrows memory for the first `count` frames, halving `count` until the pool has room.
   std::optional<FramePool::Lease> borrow(FrameSpan frames, Duration timeout, std::size_t& count);
   void plan_copies(const FrameInfo& frame, const std::byte* from, std::byte* to);

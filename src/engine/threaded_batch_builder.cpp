@@ -68,6 +68,8 @@ class ThreadedBatchBuilder final : public BatchBuilder {
     ++in_flight_;
   }
 
+  void cancel() override { thread_.cancel(); }
+
   bool collect(std::uint64_t completed_work) override {
     bool moved = post(completed_work);
     // This is read first, so that the outputs from before an error are still published.

@@ -49,6 +49,9 @@ std::optional<SlowStage> find_slow_stage(const Report& report, const Report& ear
 }
 
 std::optional<SlowStage> find_slow_stage(const Report& report) {
+  // A live source does not wait, so stages that lost nothing have kept up.
+  const bool lost = shed_by(report) > 0 || (report.from_frames && report.frames.missing > 0);
+  if (report.live && !lost) return std::nullopt;
   return busiest_stage(report, {}, report.elapsed);
 }
 

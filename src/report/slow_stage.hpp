@@ -18,7 +18,7 @@ struct SlowStage {
 };
 
 /// Returns the busiest stage since `earlier`, if the stages together were busy nearly all the time.
-/// If the relay has shed packets or frames meanwhile, half the time is enough.
+/// If the relay has dropped packets meanwhile, half the time is enough.
 std::optional<SlowStage> find_slow_stage(const Report& report, const Report& earlier);
 /// The same over the whole run, if that was long enough to tell.
 std::optional<SlowStage> find_slow_stage(const Report& report);

@@ -132,6 +132,55 @@ def test_health_blames_a_wrong_shape_on_the_file(lab):
     assert "frame.shape" in await_health(relay, "losing", "assemble")
 
 
+SLOW_SUM = {"type": "plugin", "path": str(BIN.parent / "lib/libslow_sum.so")}
+SLOW_NAME = f"stages.1 (plugin {SLOW_SUM['path']})"
+
+
+def slow_relay(lab, source, frames):
+    """Each batch of four frames takes 50 ms in its second stage."""
+    slow = {**SLOW_SUM, "options": {"frames": frames, "delay": 50}}
+    return lab.relay(
+        DQRI,
+        frame={"shape": [256, 256], "dtype": "uint8"},
+        source=source,
+        compute={"device": "cpu", "batch": 4, "threads": 0},
+        stages=[{"type": "scale_offset"}, slow],
+        output=WATCHED,
+    )
+
+
+def test_a_slow_stage_is_named_when_packets_are_dropped(lab):
+    relay = slow_relay(lab, {**UDP, "ring": "16MiB"}, frames=1)
+    sender = lab.send(relay, "--rate=0.2Gbit", "--frames=50000")
+    until(lambda: json.loads(ask(relay, "/health")[1])["stage"] == SLOW_NAME, "the stage's name")
+    assert SLOW_NAME in await_health(relay, "losing", "process")
+    assert metrics(relay)[f'headrace_stage_bottleneck{{stage="{SLOW_NAME}"}}'] == 1
+    until(lambda: re.search(f"dropped .*{re.escape(SLOW_NAME)}", relay.err), "a warning")
+    until(lambda: f"losing at process: {SLOW_NAME}" in relay.err, "a status line")
+    sender.stop()
+    report = relay.stop()
+    assert report["packets"]["no_buffer"] > 0
+    quick, slow = report["stages"]
+    assert (quick["name"], slow["name"]) == ("stages.0 (scale_offset)", SLOW_NAME)
+    assert slow["busy_seconds"] >= 0.05 * report["frames"]["published"] / 4
+    assert SLOW_NAME in report["notes"][-1] and SLOW_NAME in relay.out + relay.err
+
+
+def test_a_slow_stage_is_named_when_the_source_waits(lab):
+    relay = slow_relay(lab, generator(10**6), frames=3)
+    assert SLOW_NAME in await_health(relay, "held_back", "process")
+    until(lambda: f"the source waits: the stage {SLOW_NAME}" in relay.err, "a warning")
+    seen = metrics(relay)
+    assert seen["headrace_frames_merged_total"] > seen["headrace_frames_published_total"] > 0
+    assert seen[f'headrace_stage_busy_seconds_total{{stage="{SLOW_NAME}"}}'] > 0.5
+    assert seen['headrace_stage_bottleneck{stage="stages.0 (scale_offset)"}'] == 0
+
+    page = rendered(lab, f"http://{site(relay)}/")
+    assert '<section id="process" class="bottleneck">' in page
+    assert re.search(rf"<td>{re.escape(SLOW_NAME)}</td><td>\d+</td><td>the bottleneck<", page)
+    assert re.search(r"0 vetoed, [1-9][,\d]* merged", page)
+
+
 def test_a_stopped_terminal_stops_no_stream(lab):
     keyboard, terminal = os.openpty()
     address, port = free_address(), free_address(socket.SOCK_DGRAM)

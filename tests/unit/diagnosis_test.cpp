@@ -99,7 +99,10 @@ TEST_F(HealthOf, TheBusiestStageIsNamedOnlyIfTheStagesLimitTheStream) {
   expect("losing process", R"(dropped: the stage stages.1 \(python m:f\) is too slow.* 90%)");
   report.packets.no_buffer = 0;
   expect("flowing ", "Nothing is being lost");
+  report.elapsed = 5s;
+  EXPECT_THAT(report.json() + report.ledger(), testing::Not(testing::HasSubstr("too slow")));
   report.packets.lost_before_receive = 50;
+  EXPECT_THAT(report.ledger(), testing::HasSubstr("Bottleneck: the stage stages.1"));
   expect("losing process", "python m:f");
   report.packets = {};
   report.live = false;

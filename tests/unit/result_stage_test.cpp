@@ -113,6 +113,24 @@ TEST_P(ResultStage, ThatIsStuckBlocksNeitherTheEngineNorTheEndForMoreThanItsCall
   EXPECT_TRUE(closed);
 }
 
+TEST_P(ResultStage, IsNotCalledAgainOnceTheRunIsCancelled) {
+  std::atomic<int> calls{0};
+  BatchBuilder* builder = nullptr;
+  ScriptedStage stage;
+  stage.on_batch = [&](const headrace_batch& batch) {
+    ScriptedStage::give_each(batch);
+    ++calls;
+    builder->cancel();
+  };
+  BuilderRig rig(stage.options(GetParam()));
+  builder = rig.builder.get();
+  rig.send(0, 400);
+  rig.drain();
+  EXPECT_EQ(calls, 1);
+  EXPECT_EQ(rig.published.size(), 4);
+  EXPECT_EQ(builder->counters().vetoed, 396);
+}
+
 TEST_P(ResultStage, WritesOrReadsFramesWhereTheyArePublished) {
   for (const std::uint32_t reads : {0, +HEADRACE_STAGE_READS_ONLY}) {
     std::vector<const void*> addresses;
@@ -247,6 +265,19 @@ TEST(ResultRules, FramesThatNoResultTakesAreVetoedWithOneWarning) {
   EXPECT_EQ(rig.builder->counters().vetoed, 9);
   ASSERT_EQ(rig.published.size(), 3);
   EXPECT_EQ(rig.published[2].info.id, 8);
+}
+
+TEST(ResultRules, ResultsThatWereHeldBackBringNoMoreMetaTogetherThanABatchMayHave) {
+  ScriptedStage stage{.on_batch = [](const headrace_batch& batch) {
+    for (int i = 0; batch.count == 0 && i < 20; ++i) batch.add_result(&batch, 1);
+  }};
+  BuilderRig::Options options = stage.options();
+  options.batch = 32;
+  BuilderRig rig(options);
+  for (std::uint64_t id = 0; id < 20; ++id)
+    rig.send({{{.id = id}}, {0}, {std::string(64 * kKiB, ' ')}}, std::array<char, 16>{}.data());
+  rig.drain();
+  EXPECT_THAT(rig.sizes, ElementsAre(16, 4));
 }
 
 TEST(ResultRules, APlanIsChecked) {
