@@ -39,7 +39,7 @@ void SegmentedRunner::add_segment(const Chain& chain, ChainRunner::Options optio
   Segment& segment = segments_.emplace_back();
   const auto rest = std::span(chain.stages).first(options.end).subspan(options.first);
   segment.vetoes = std::ranges::any_of(rest, &Stage::vetoes);
-  segment.rest.emplace(chain, processor_, options);
+  segment.rest = std::make_unique<ChainRunner>(chain, processor_, options);
   if (options.first > 0) {
     const std::size_t index = options.first - 1;
     const Stage& head = chain.stages[index];
@@ -47,7 +47,8 @@ void SegmentedRunner::add_segment(const Chain& chain, ChainRunner::Options optio
     segment.head = &head;
     segment.name = chain.name_of_stage(index);
     segment.vetoes |= head.vetoes;
-    segment.results.emplace(head, segment.name, chain.fields_before(index), capacity);
+    segment.results =
+        std::make_unique<Results>(head, segment.name, chain.fields_before(index), capacity);
     segment.stopwatch = processor_.make_stopwatch();
     if (after_vetoes)
       segment.gathered = Buffer(processor_.memory(), (capacity - 1) * head.input.bytes());

@@ -58,7 +58,7 @@ class SegmentedRunner {
     std::string name;
     bool vetoes = false;
     std::optional<std::uint32_t> restarts;
-    std::optional<Results> results;
+    std::unique_ptr<Results> results;
     std::span<const std::uint64_t> lost_before;
     std::unique_ptr<Stopwatch> stopwatch;
     /// The kept frames of the head's input, the head's output, and the segment's output. Each is
@@ -67,7 +67,7 @@ class SegmentedRunner {
     Buffer given;
     Buffer output;
     ResultStep step;
-    std::optional<ChainRunner> rest;  // Its destructor waits for the work that uses the above.
+    std::unique_ptr<ChainRunner> rest;  // Its destructor waits for the work that uses the above.
 
     [[nodiscard]] bool head_writes() const {
       return head != nullptr && head->writes != Stage::Writes::nothing;
