@@ -54,7 +54,10 @@ add_sources(headrace_tests
   unit/result_stage_test.cpp
   unit/results_property_test.cpp
 )
-add_sources(headrace_tests unit/matcher_test.cpp)
+add_sources(headrace_tests
+  unit/joined_stream_test.cpp
+  unit/matcher_test.cpp
+)
 target_link_libraries(headrace_tests PRIVATE
   headrace_client_objects headrace_relay_objects ucx GTest::gtest GTest::gmock)
 add_test(NAME unit COMMAND headrace_tests)

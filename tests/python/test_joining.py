@@ -13,7 +13,7 @@ import headrace
 import numpy as np
 import pytest
 from ends import subscribe
-from harness import DEADLINE, Process, free_address, send_to, until
+from harness import DEADLINE, Process, free_address, pcap_of, send_to, until
 from namespaces import Network
 
 WORDS = 64
@@ -269,6 +269,30 @@ def test_shards_spread_a_joined_detector_over_consumers(lab):
         for shard, stream in enumerate(streams):
             assert read(stream, 16) == [(0, n, n, (0, 1)) for n in range(32) if n // 4 % 2 == shard]
             assert stream.report()["frames"]["gaps"] == 0
+
+
+def test_captures_join_across_a_wrap_and_a_restart_whenever_they_start(lab):
+    """The second capture lacks the first run, and the next run's first turn of the counter."""
+    exposures = [(n, n * 1000) for n in range(100)] + [(n, 600_000 + n * 1000) for n in range(700)]
+    addresses = [free_address(), free_address()]
+    with joined(addresses, capacity=16, join_timeout=1) as stream:
+        for relay, first in enumerate([0, 400]):
+            packets, times = [], []
+            for exposure, (number, micros) in list(enumerate(exposures))[first:]:
+                for packet, half in enumerate(part(relay, exposure).reshape(2, -1)):
+                    packets.append(struct.pack(">BxxxBB", number % 256, packet, 0) + half.tobytes())
+                    times.append(micros + 20 * relay + packet)
+            (lab.folder / f"{relay}.pcap").write_bytes(pcap_of(packets, times=times))
+            time.sleep(2 * relay)
+            source = {"type": "capture", "path": f"{relay}.pcap"}
+            lab.relay(
+                module("u8"), source=source, output={"listen": addresses[relay], "wait_for": 1}
+            )
+        assert read(stream) == (
+            expect(range(100), 0, (0,))
+            + expect(range(300), 100, (0,), epoch=1)
+            + expect(range(300, 700), 400, epoch=1)
+        )
 
 
 @contextlib.contextmanager
