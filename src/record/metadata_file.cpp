@@ -1,7 +1,5 @@
 #include "record/metadata_file.hpp"
 
-#include <fmt/compile.h>
-
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -18,11 +16,14 @@ std::string json_string(std::string_view text) { return json_text(nlohmann::orde
 
 class LineWriter {
  public:
+  explicit LineWriter(std::size_t lines) { text_.reserve(128 * lines); }
+
   void add(std::string_view text) { text_.append(text); }
   template <typename Number>
   void add(std::string_view label, Number number) {
     add(label);
-    fmt::format_to(fmt::appender(text_), FMT_COMPILE("{}"), number);
+    const fmt::format_int digits(number);
+    add({digits.data(), digits.size()});
   }
   void add_missing(const std::vector<ByteRange>& ranges) {
     for (const ByteRange& range : ranges) {
@@ -31,10 +32,10 @@ class LineWriter {
     }
     if (!ranges.empty()) add("]]");
   }
-  [[nodiscard]] std::string text() const { return fmt::to_string(text_); }
+  [[nodiscard]] std::string take() { return std::move(text_); }
 
  private:
-  fmt::memory_buffer text_;
+  std::string text_;
 };
 
 }  // namespace
@@ -53,7 +54,7 @@ MetadataLabels::MetadataLabels(const StreamInfo& stream) {
 std::string metadata_lines(const RecordedBatch& batch, const RecordedStream* described,
                            std::span<const std::uint32_t> checksums) {
   const MetadataLabels labels(batch.stream);
-  LineWriter line;
+  LineWriter line(batch.frames.size());
   for (std::size_t i = 0; i < batch.frames.size(); ++i) {
     const FrameInfo& frame = batch.frames[i];
     line.add(R"({"id":)", frame.id);
@@ -75,7 +76,7 @@ std::string metadata_lines(const RecordedBatch& batch, const RecordedStream* des
     if (i == 0 && described != nullptr) line.add(R"(,"stream":)" + described->json());
     line.add("}\n");
   }
-  return line.text();
+  return line.take();
 }
 
 MetadataFile::MetadataFile(std::filesystem::path path, bool force) : path_(std::move(path)) {

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 import sls_packets
-from harness import ROOT, SERVED, SMALL, UDP, generator, pcap_of, small_packet, until
+from harness import ROOT, SERVED, SMALL, UDP, free_address, generator, pcap_of, small_packet, until
 from recordings import (
     SCAN,
     SCAN_IDS,
@@ -223,6 +223,29 @@ def test_one_of_several_relays_is_chosen(lab, name):
         _, replayed, _ = replay(lab, name, {"relay": relay})
         assert replayed["frames/id"].tolist() == [*range(count)]
         assert np.array_equal(replayed["data/data"], np.load(lab.folder / "all.npy")[:count])
+
+
+@FORMATS
+def test_a_consumer_that_follows_records_two_runs(lab, name):
+    output = {**SERVED, "listen": free_address()}
+    consumer = lab.recv(output["listen"], "--follow", f"--save={name}")
+    for count in 3, 2:
+        lab.relay(SMALL, source=generator(count), output=output).finish()
+    consumer.stop()
+    _, replayed, _ = replay(lab, name)
+    assert replayed["frames/id"].tolist() == [0, 1, 2, 0, 1]
+    assert replayed["frames/restarts"].tolist() == [0, 0, 0, 1, 1]
+
+
+def test_a_consumer_records_joined_replays(lab):
+    record(lab, "scan.h5")
+    relays = [start_replay(lab, "scan.h5", None, output=SERVED) for _ in range(2)]
+    options = "--join", "--join-timeout=30s", "--save=joined.h5"
+    lab.recv(relays[0].address, relays[1].address, *options).finish()
+    report, replayed, _ = replay(lab, "joined.h5")
+    part = contents(lab.folder / "scan.h5")["data/data"]
+    assert np.array_equal(replayed["data/data"], np.stack([part, part], axis=1))
+    assert replayed["frames/id"].tolist() == SCAN_IDS and counts(report) == [4, 1, 3]
 
 
 def test_a_relay_that_was_replaced_is_a_restart(lab):

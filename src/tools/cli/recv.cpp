@@ -71,6 +71,15 @@ SubscriberOptions subscriber_options(const RecvArguments& arguments) {
   return options;
 }
 
+SubscriberModes subscriber_modes(const RecvArguments& arguments) {
+  SubscriberModes modes{.follow = arguments.follow};
+  if (!arguments.join) return modes;
+  Joining& joining = modes.join.emplace();
+  if (!arguments.join_timeout.empty())
+    joining.timeout = parse_option("--join-timeout", arguments.join_timeout, parse_duration);
+  return modes;
+}
+
 /// Whether --metadata names the very file that --save writes beside its array, with the same lines.
 bool metadata_is_sidecar(const RecvArguments& arguments) {
   namespace fs = std::filesystem;
@@ -92,7 +101,7 @@ class Consumer {
         joins_(arguments.join),
         memory_(memory),
         stop_(stop),
-        relays_(arguments.addresses.size()) {
+        relays_(joins_ ? 1 : arguments.addresses.size()) {
     if (!arguments.metadata.empty() && !metadata_is_sidecar(arguments))
       metadata_.emplace(arguments.metadata, arguments.save.force);
   }
@@ -280,13 +289,14 @@ void consume_all(Subscriber& subscriber, Consumer& consumer, const std::atomic<b
 Exit recv(const RecvArguments& arguments) {
   const std::atomic<bool>& stop = stop_on_signals();
   const SubscriberOptions options = subscriber_options(arguments);
+  const SubscriberModes modes = subscriber_modes(arguments);
   const std::optional<bool> low_latency = low_latency_of(arguments);
   const ReportFile report_file(arguments.report, {arguments.save.file, arguments.metadata,
                                                   arguments.token_file.value_or("")});
   check_distinct("--metadata", arguments.metadata,
                  {arguments.save.file, arguments.token_file.value_or("")});
   Consumer consumer(arguments, options.memory, stop);
-  Subscriber subscriber(arguments.addresses, options);
+  Subscriber subscriber(arguments.addresses, options, modes);
   if (low_latency) subscriber.set_low_latency(*low_latency);
 
   const auto conclude = [&] {
