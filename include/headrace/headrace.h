@@ -125,6 +125,13 @@ typedef struct headrace_subscriber_options {
    * any time. `allocate` is asked about `decide_ahead` batches beyond the one being waited for. */
   uint32_t decide_in_next;
   uint32_t decide_ahead;
+
+  /* Nonzero to connect again after a relay has ended its stream. */
+  uint32_t follow;
+  /* Nonzero to make one frame `[relays, *shape]` of the relays' frames for each exposure. A part
+   * that has not come after `join_timeout_ns`, or 1 s with 0, is marked missing. */
+  uint32_t join;
+  int64_t join_timeout_ns;
 } headrace_subscriber_options;
 
 /* Starts to connect to 1 to 1,024 addresses, each `host:port` or an invitation. It does not wait.
@@ -160,6 +167,10 @@ typedef struct headrace_relay_report {
   uint32_t announced;   /* Nonzero once the relay has told `varies` and `frame`. */
   uint32_t varies;      /* As in headrace_batch_info. */
   headrace_array frame; /* The type and shape of each frame. */
+  /* With `join`: this relay's parts that were marked missing, came too late, or fitted no frame. */
+  uint64_t absent_parts;
+  uint64_t late_parts;
+  uint64_t unmatched_parts;
 } headrace_relay_report;
 
 /* `relay` is an index into the subscriber's addresses. */
@@ -248,7 +259,41 @@ typedef struct headrace_publisher_options {
   /* It must stay valid until the publisher and every handle that came from it have been freed. */
   void* context;
   void (*log)(void* context, const char* line); /* NULL writes to stderr. */
+  /* These declare the stream before its first frame, which otherwise decides. `like` is any batch
+   * of the stream that will be passed on. Unless `field_names` is NULL, it names all the fields. */
+  const headrace_batch_handle* like;
+  const char* const* field_names;
+  size_t field_count;
 } headrace_publisher_options;
+
+/* What is missing of the result of an incomplete frame. AUTO is SAME_PLACES for a result of exactly
+ * the frame's shape, and otherwise WHOLE_FRAME. With HANDLED, it is just an empty range. */
+enum {
+  HEADRACE_MISSING_AUTO,
+  HEADRACE_MISSING_SAME_PLACES,
+  HEADRACE_MISSING_WHOLE_FRAME,
+  HEADRACE_MISSING_HANDLED
+};
+
+/* What published frames are, apart from their bytes. Each pointer may be NULL, and each array has a
+ * value for each frame that is published. All of it is copied. */
+typedef struct headrace_identity {
+  /* Passes on the ids, times, fields, restarts, losses and meta of a batch. The members below add
+   * to that, or replace it. */
+  const headrace_batch_handle* like;
+  const size_t* selected; /* The rising indices of the frames in `like`, if not all go on. */
+  const uint64_t* ids;
+  const int64_t* received_ns;
+  const uint64_t* gaps; /* How many more frames were lost just before each one. */
+  const char* const* field_names;
+  const uint64_t*
+      fields; /* The first frame's `field_count` values, then the second's, and so on. */
+  uint32_t field_count;
+  uint32_t missing_rule;
+  /* In place of the rule: how many ranges each frame has, and all of those, frame after frame. */
+  const size_t* missing_counts;
+  const headrace_range* missing;
+} headrace_identity;
 
 /* Listens on `host:port`, or with NULL admits only subscribers that it invites. `options` may be
  * NULL. */
@@ -284,6 +329,10 @@ HEADRACE_API headrace_status headrace_slot_data(headrace_slot* slot, size_t inde
 /* Attaches JSON objects of up to 64 KiB: one for all the frames, or one for each. */
 HEADRACE_API headrace_status headrace_slot_set_meta(headrace_slot* slot, const char* const* meta,
                                                     size_t count);
+/* The missing ranges of the slot's frames are blanked as it is sent. */
+HEADRACE_API headrace_status headrace_slot_set_identity(headrace_slot* slot,
+                                                        const headrace_identity* identity,
+                                                        size_t size);
 /* Makes the slot a request, which gets the first reply to any of its frames. */
 HEADRACE_API headrace_status headrace_slot_expect_reply(headrace_slot* slot,
                                                         headrace_request** request);
@@ -314,6 +363,17 @@ HEADRACE_API headrace_status headrace_publisher_send_after(headrace_publisher* p
                                                            const char* meta, uint64_t* id,
                                                            headrace_sending** sending,
                                                            headrace_request** request);
+/* Returns a slot without memory, to give a message in your buffers meta, an identity or a request.
+ * It waits while 65,536 messages are queued. */
+HEADRACE_API headrace_status headrace_publisher_empty_slot(headrace_publisher* publisher,
+                                                           headrace_slot** slot);
+/* Like `headrace_publisher_send`, with what such a slot was given. It frees the slot even if it
+ * fails. Unless `after` is NULL, it points to the stream of `headrace_publisher_send_after`. */
+HEADRACE_API headrace_status headrace_publisher_send_with(headrace_publisher* publisher,
+                                                          headrace_slot* slot,
+                                                          const headrace_array* parts, size_t count,
+                                                          struct CUstream_st* const* after,
+                                                          uint64_t* id, headrace_sending** sending);
 /* Waits until every group has received its copy or has dropped the message. */
 HEADRACE_API headrace_status headrace_sending_wait(const headrace_sending* sending,
                                                    int64_t timeout_ns);

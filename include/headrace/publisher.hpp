@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -61,6 +62,71 @@ struct PublisherReport {
   std::uint64_t pool_quarantined = 0;
 };
 
+/// What is missing of the result of an incomplete frame. That result is incomplete in every case.
+enum class Missing : std::uint8_t {
+  /// `same_places` if the result has exactly the frame's shape, and otherwise `whole_frame`.
+  automatic,
+  /// The elements at the same indices. The result must have as many elements as the frame.
+  same_places,
+  whole_frame,
+  /// Nothing, because you have dealt with the loss. The result gets one empty range.
+  handled,
+};
+
+/// What frames are, apart from their bytes: their ids, times, fields, restart count, losses and
+/// meta. Give one to `Slot::set_identity`. docs/publisher.md has the rules.
+///
+/// The setters add to what a batch gave, or replace it. Each list has a value for each frame, and
+/// they throw InputError if the lengths disagree.
+class HEADRACE_API Identity {
+ public:
+  struct HEADRACE_HIDDEN State;  // Opaque.
+  using ReceiveTime = std::chrono::sys_time<std::chrono::nanoseconds>;
+
+  /// Says nothing, so frames get the publisher's next ids and the time of publishing.
+  Identity();
+  /// That of a batch's frames. It is a copy, so the batch may be released.
+  explicit Identity(const Batch& batch);
+  Identity(const Identity& other);
+  Identity(Identity&& other) noexcept;
+  Identity& operator=(Identity other) noexcept;
+  ~Identity();
+
+  /// The number of frames, or 0 if nothing has said so yet.
+  [[nodiscard]] std::size_t size() const;
+  /// Returns that of the frames at `indices`, which must rise. The others do not count as gaps.
+  [[nodiscard]] Identity select(std::span<const std::size_t> indices) const;
+
+  /// An id that is not above the one before it counts as a restart.
+  Identity& set_ids(std::vector<std::uint64_t> ids);
+  Identity& set_times(std::vector<ReceiveTime> times);
+  /// A frame may have 16 fields. A name has up to 64 letters, digits and '_', and no digit first.
+  Identity& set_field(std::string_view name, std::vector<std::uint64_t> values);
+  /// Says how many more frames were lost just before each one. Consumers count them as gaps.
+  Identity& set_gaps(std::vector<std::uint64_t> gaps);
+  Identity& set_missing(Missing rule);
+  /// Gives the missing bytes of each result, in order, in place of a rule. There may be 65,536
+  /// ranges in all. A frame of the batch that was incomplete stays so, even with no range.
+  Identity& set_missing_ranges(std::vector<std::vector<ByteRange>> ranges);
+
+ private:
+  friend class Slot;
+  [[nodiscard]] State& held() const;
+
+  std::unique_ptr<State> state_;
+};
+
+/// What a publisher tells of its stream before it has published anything. A relay that reads the
+/// stream needs that, and so does a consumer of release 0.1 that is to get the fields.
+struct Declaration {
+  /// The names of each frame's fields. Other fields of a batch that is passed on are left out.
+  /// Without this or `like`, the first frames that are published decide.
+  std::optional<std::vector<std::string>> fields;
+  /// The identity of any batch of the stream that will be passed on. It gives the fields, unless
+  /// they are named above, and the step and the period of the ids.
+  std::optional<Identity> like;
+};
+
 /// A part of a publisher's pool, for you to fill and then publish. Destroying a slot without
 /// publishing it returns the memory to the pool. The accessors throw Error once the slot has been
 /// published or moved from.
@@ -85,6 +151,10 @@ class HEADRACE_API Slot {
   void set_meta(std::string_view json);
   /// Attaches one to each frame in turn. Together they may have 1 MiB.
   void set_each_meta(std::vector<std::string> json);
+  /// Gives the frames an identity, such as `Identity(batch)` to pass on the results of a batch. The
+  /// batch's meta goes on unless you set your own. The missing ranges are blanked as the slot is
+  /// sent. Throws InputError unless the identity is for as many frames as the slot has.
+  void set_identity(Identity identity);
   /// Makes the slot a request. The result gets the first reply to any of its frames, and later ones
   /// are dropped. It throws Error as soon as no reply can come: if no consumer took the slot, or if
   /// each that did has released it, declined it or been lost.
@@ -143,6 +213,9 @@ class HEADRACE_API Publisher {
   explicit Publisher(std::string_view listen, PublisherOptions options = {});
   /// Opens no listener. Subscribers connect with an invitation from `invite`.
   explicit Publisher(PublisherOptions options = {});
+  Publisher(std::string_view listen, PublisherOptions options, const Declaration& declaration);
+  /// Opens no listener.
+  Publisher(std::nullopt_t no_listener, PublisherOptions options, const Declaration& declaration);
   Publisher(Publisher&& other) noexcept;
   Publisher& operator=(Publisher&& other) noexcept;
   /// Calls `close`. During stack unwinding it calls `abandon` instead, so that consumers do not
@@ -185,12 +258,13 @@ class HEADRACE_API Publisher {
   Sending send(const std::vector<Array>& parts);
   /// Like `send`, but the buffers are read only when the work now queued on `stream` has finished.
   Sending send_after(const std::vector<Array>& parts, CUstream_st* stream);
-  /// Like `send`, with the meta and the request of a slot from `empty_slot`. With a `stream`, it is
-  /// like `send_after`.
+  /// Like `send`, with the meta, the identity and the request of a slot from `empty_slot`. With a
+  /// `stream`, it is like `send_after`. Missing ranges are sent blank, and your buffers stay as
+  /// they are.
   Sending send_with(Slot slot, const std::vector<Array>& parts,
                     std::optional<CUstream_st*> stream = std::nullopt);
-  /// Returns a slot without memory, to give meta to a message in your own buffers, or to make it a
-  /// request. It waits while too many messages are queued.
+  /// Returns a slot without memory, to give meta or an identity to a message in your own buffers,
+  /// or to make it a request. It waits while too many messages are queued.
   [[nodiscard]] Slot empty_slot();
   /// Registers memory in advance, so that `send` need not register each buffer that lies within it.
   [[nodiscard]] Region register_memory(const void* data, std::size_t bytes, MemoryKind memory);
@@ -210,11 +284,15 @@ class HEADRACE_API Publisher {
   /// have come, for as long as `wakeup` lives.
   void wake(const Wakeup& wakeup);
 
+  /// Declares the stream now, as a constructor can. Returns false, and does nothing, if the stream
+  /// has been declared or has had frames.
+  bool declare(const Declaration& declaration);
   /// Sets the id of the next frame. Ids count from 0 by default. An id that is not above the last
   /// one published counts as a restart, which consumers are told about.
   void set_next_id(std::uint64_t id);
   /// Makes ids rise by `step` from frame to frame, and tells `Sharing::by_id` so. 0 declares that
-  /// you set ids which rise unevenly. Without this call, shards are as for a step of 1.
+  /// you set ids which rise unevenly. Without this call, the step is that of the stream that
+  /// is passed on, or else 1.
   void set_id_step(std::uint64_t step);
   /// Trades cores for latency, as `latency: low` does in a relay. The publisher's thread then polls
   /// instead of sleeping while it has a consumer, and so do the consumers that join from now on.

@@ -23,6 +23,7 @@ from ._batch import Batch
 from ._captures import capturing
 from ._compound import MaskedArray, SparseArray
 from ._errors import CapacityError, Error, InputError
+from ._identity import Selection
 from ._offer import Offer
 from ._publisher import Publisher, publish
 from ._relay import Relay, read, run, start
@@ -40,6 +41,7 @@ __all__ = [
     "Offer",
     "Publisher",
     "Relay",
+    "Selection",
     "Slot",
     "SparseArray",
     "Stream",

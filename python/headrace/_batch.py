@@ -14,6 +14,7 @@ from ._array import Array, locate
 from ._captures import watch_torch
 from ._compound import MaskedArray, SparseArray, join
 from ._errors import Error
+from ._identity import Selection
 from ._message import Outgoing
 from ._tasks import Tasks, written
 from ._waiting import Attempt, wait
@@ -51,6 +52,7 @@ class Batch:
     nbytes: int
     memory: str
     allocated: Any = None
+    _has_axis = True  # As in Selection.
 
     def __init__(
         self,
@@ -78,8 +80,26 @@ class Batch:
         return self._kept
 
     def release(self) -> None:
-        """Releases the batch, as `del` would. Existing views stay valid and keep its memory."""
+        """Releases the batch, as `del` would. Existing views stay valid and keep its memory.
+
+        The batch can still be given as `like`.
+        """
+        if self._kept is not None:
+            _ = self._identity
         self._kept = None
+
+    @cached_property
+    def _identity(self) -> _native.Identity:
+        return self._held.identity()
+
+    def select(self, index: Any) -> Selection:
+        """Returns the identity of some frames, for `send(result[index], like=batch.select(index))`.
+
+        Args:
+            index: A slice, rising indices, or a mask with a bool for each frame, of any framework.
+                With a single index, the result is one frame, without a first axis.
+        """
+        return Selection(self._identity, index)
 
     def __len__(self) -> int:
         return self._count
@@ -101,7 +121,7 @@ class Batch:
 
     @cached_property
     def fields(self) -> dict[str, NDArray[np.uint64]]:
-        """For each header field named in the pipeline's `layout.keep`, its value in each frame."""
+        """For each field that the pipeline keeps or a publisher gives, its value in each frame."""
         fields = self._held.fields().items()
         return {name: np.frombuffer(bytearray(values), np.uint64) for name, values in fields}
 

@@ -10,9 +10,10 @@ import warnings
 import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, Self
 
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from . import _arguments as check
 from . import _meta, _native
@@ -21,8 +22,10 @@ from ._array import locate
 from ._batch import Batch
 from ._captures import watch_torch
 from ._errors import CapacityError, Error, InputError
+from ._identity import Fields, Given, Missing, Selection, given, identity_of
 from ._message import Outgoing
 from ._meta import Meta, OneMeta
+from ._pieces import Piece, pieces_of
 from ._replies import Replies
 from ._slot import Shape, Slot, slot_types
 from ._tasks import TasksByLoop, acquire, written
@@ -31,6 +34,7 @@ from ._waiting import Attempt, T, interruptibly, wait
 ROOM = "consumers to make room"
 # Borrowing gives up when views of earlier slots have kept the room for this many seconds.
 VIEW_TIMEOUT = 5
+NO_FRAME = -1
 
 
 def _describe(failure: object) -> str:
@@ -61,6 +65,11 @@ class Publisher:
             or an array `[n, *shape]`, which is much faster for small frames. Without `shape`,
             each message can have its own arrays of any type and shape.
         dtype: The element type of every frame, given together with `shape`.
+        fields: The names of the fields that every frame has. Other fields of a batch that is passed
+            on are left out. Without this or `like`, the first frames decide, which is too late for
+            a relay that has connected by then.
+        like: Any batch of the stream that will be passed on. It declares the fields, unless
+            `fields` does, and how the ids step and wrap.
         memory: Where the pool is: "host", "pinned", "device", or "auto" to choose as `subscribe`
             does. Use "device" for arrays on a GPU, which otherwise pass through the host.
         gpu: The CUDA device for pinned and device memory. The default is the current device.
@@ -100,6 +109,8 @@ class Publisher:
         wait_for: int = 0,
         shape: Shape | None = None,
         dtype: DTypeLike | None = None,
+        fields: str | Sequence[str] | None = None,
+        like: Batch | Selection | None = None,
         memory: Memory = "host",
         gpu: int | None = None,
         pinned_as: PinnedAs = "auto",
@@ -155,6 +166,8 @@ class Publisher:
             check.texts("devices", devices, 'a name such as "mlx5_0:1"'),
             check.count("rails", rails),
             check.count("max_consumers", max_consumers, 1),
+            None if fields is None else check.texts("fields", fields, "a name"),
+            None if like is None else identity_of(like),
         )
         self._tasks = TasksByLoop(self._publisher.wake)
         self._replies = Replies(self._publisher, bool(replies))
@@ -252,8 +265,8 @@ class Publisher:
         self._publisher.set_id_step(check.count("step", step, bits=64))
 
     def _prepare(
-        self, arrays: Sequence[Any], meta: Meta, copy: bool = True
-    ) -> tuple[Outgoing, str | list[str]]:
+        self, arrays: Sequence[Any], meta: Meta, what: Given | None, copy: bool = True
+    ) -> list[Piece]:
         if not arrays and (meta is None or self._frame is not None):
             raise InputError("send takes at least one array")
         message = Outgoing(arrays)
@@ -263,20 +276,21 @@ class Publisher:
             raise InputError(
                 f"{message.nbytes} bytes do not fit the pool; send fewer frames, or raise `pool`"
             )
-        if (
-            message.on_gpu
-            and self._location.memory != "device"
-            and copy
-            and not self._is_large(message)
-        ):
+        largest = self._pool // 4
+        if what is None:
+            lent = not copy or (self._frame is None and message.nbytes > largest)
+            pieces = [Piece(message.native, _meta.encode(meta, message.descriptions), None, lent)]
+        else:
+            pieces = pieces_of(message, meta, what, self._frame, copy, largest)
+            # Those that join while the first frames wait for them then know the stream at once.
+            if self._awaited and pieces and pieces[0].identity is not None:
+                self._publisher.declare(pieces[0].identity)
+        if message.on_gpu and self._location.memory != "device" and pieces and not pieces[0].lent:
             warnings.warn(
                 "arrays on the GPU are copied through the host; publish with memory='device'",
                 stacklevel=4,
             )
-        return message, _meta.encode(meta, message.descriptions)
-
-    def _is_large(self, message: Outgoing) -> bool:
-        return self._frame is None and message.nbytes > self._pool // 4
+        return pieces
 
     def _send(
         self,
@@ -285,18 +299,22 @@ class Publisher:
         answer: _native.Answer | None,
         timeout: float | None,
         copy: bool = True,
+        what: Given | None = None,
     ) -> int:
-        message, text = self._prepare(arrays, meta, copy)
+        pieces = self._prepare(arrays, meta, what, copy)
         self._await_first_consumers(timeout)
-        if not copy or self._is_large(message):
-            check.limit("timeout", timeout)
-            return self._await_loan(
-                self._publisher.lend(message.native, text, answer, False), timeout
-            )
-        send = self._publisher.send
-        return self._wait(
-            lambda seconds: send(message.native, text, answer, seconds), timeout, ROOM
-        )
+        first = NO_FRAME
+        for piece in pieces:
+            if piece.lent:
+                check.limit("timeout", timeout)
+                loan = self._publisher.lend(
+                    piece.message, piece.text, piece.identity, answer, False
+                )
+                sent = self._await_loan(loan, timeout)
+            else:
+                sent = self._wait(partial(piece.copy_into, self._publisher, answer), timeout, ROOM)
+            first = sent if first == NO_FRAME else first
+        return first
 
     def _await_loan(self, loan: _native.Loan, timeout: float | None) -> int:
         # UCX goes on reading the arrays after a Ctrl-C.
@@ -322,17 +340,20 @@ class Publisher:
         meta: Meta,
         answer: _native.Answer | None,
         timeout: float | None,
+        what: Given | None = None,
     ) -> int:
-        message, text = self._prepare(arrays, meta)
+        pieces = self._prepare(arrays, meta, what)
 
-        def attempt(seconds: float) -> int | None:
-            if not self._is_large(message):
-                return self._publisher.send(message.native, text, answer, seconds)
+        def attempt(piece: Piece, seconds: float) -> int | None:
+            if not piece.lent:
+                return piece.copy_into(self._publisher, answer, seconds)
             # A send from the user's own arrays could not be cancelled, so this one is from a copy.
             if self._copy is not None and not self._copy.wait(seconds):
                 return None
             self._copy = None
-            self._copy = self._publisher.lend(message.native, text, answer, True)
+            self._copy = self._publisher.lend(
+                piece.message, piece.text, piece.identity, answer, True
+            )
             return self._copy.id
 
         limit = check.limit("timeout", self._limit(timeout))
@@ -345,13 +366,27 @@ class Publisher:
         await acquire(turn, limit, ROOM)
         try:
             await self._await_first_consumers_async(left())
-            await written(message.native)
-            return await self._wait_async(attempt, left(), ROOM)
+            first = NO_FRAME
+            for piece in pieces:
+                await written(piece.message)
+                sent = await self._wait_async(partial(attempt, piece), left(), ROOM)
+                first = sent if first == NO_FRAME else first
+            return first
         finally:
             turn.release()
 
     def send(
-        self, *arrays: Any, meta: Meta = None, copy: bool = True, timeout: float | None = None
+        self,
+        *arrays: Any,
+        meta: Meta = None,
+        like: Batch | Selection | None = None,
+        ids: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+        fields: Fields | None = None,
+        missing: Missing | None = None,
+        gaps: ArrayLike | None = None,
+        copy: bool = True,
+        timeout: float | None = None,
     ) -> int:
         """Publishes one message, or one or more frames if the publisher has a `shape`.
 
@@ -359,36 +394,72 @@ class Publisher:
         change the arrays as soon as it returns. Without `shape`, a message larger than a quarter
         of the pool is sent straight from your arrays, so the call also waits for that transfer.
 
+        With `like`, or with lists of `ids` and the like, each array is `[n, ...]`. Without `shape`,
+        that makes n messages. If they together exceed a quarter of the pool, or with `copy=False`,
+        they are sent one by one, so a timeout may come when some have been sent.
+
         Args:
             *arrays: NumPy, PyTorch, CuPy or JAX arrays in any memory layout, which form one
                 message. They may be sparse or masked. With `shape`, pass one dense array: a frame,
                 or `[n, *shape]`.
             meta: A dict of up to 64 KiB as JSON, which consumers find in `Batch.meta`. For several
                 frames, it may also be a list with a dict or None for each.
+            like: The batch, or `batch.select(...)`, that these are the results of. Its ids, times,
+                fields, epoch and losses go on, and its meta too unless you give `meta`. The next
+                five arguments add to that or replace it, and also work without it.
+            ids: The id of each frame. One that is not above the last counts as a restart.
+            times: A datetime64, or nanoseconds since 1970, for all frames or for each.
+            fields: For each name, a whole number for all frames or for each.
+            missing: What is missing of an incomplete frame's result, which stays incomplete: the
+                "same" elements, "all" of it, or nothing as you have "handled" the loss. The default
+                is "same" if it has exactly the frame's shape, and otherwise "all". Or a list of
+                byte ranges for each frame, as in `Batch.missing`. Consumers get those ranges blank.
+            gaps: For each frame, how many more were lost just before it.
             copy: With False, one message or frame of any size is sent straight from your arrays.
             timeout: How many seconds to wait. None uses the publisher's `timeout`.
 
         Returns:
-            The id of the message, or of the first frame.
+            The id of the message, or of the first frame. It is -1 if no frame was selected.
 
         Raises:
             TimeoutError: The time ran out, and nothing was sent.
             Error: The time ran out on a message that was being sent straight from your arrays.
                 The publisher has abandoned the stream.
         """
-        return self._send(arrays, meta, None, timeout, copy is True or check.flag("copy", copy))
+        what = given(like, ids, times, fields, missing, gaps)
+        return self._send(
+            arrays, meta, None, timeout, copy is True or check.flag("copy", copy), what
+        )
 
     async def send_async(
-        self, *arrays: Any, meta: Meta = None, timeout: float | None = None
+        self,
+        *arrays: Any,
+        meta: Meta = None,
+        like: Batch | Selection | None = None,
+        ids: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+        fields: Fields | None = None,
+        missing: Missing | None = None,
+        gaps: ArrayLike | None = None,
+        timeout: float | None = None,
     ) -> int:
         """Like `send`, for asyncio. If it is cancelled or times out, nothing is sent.
+
+        The exception is messages that `send` would send one by one.
 
         Args:
             *arrays: As in `send`. They are always copied.
             meta: As in `send`.
+            like: As in `send`.
+            ids: As in `send`.
+            times: As in `send`.
+            fields: As in `send`.
+            missing: As in `send`.
+            gaps: As in `send`.
             timeout: As in `send`.
         """
-        return await self._send_async(arrays, meta, None, timeout)
+        what = given(like, ids, times, fields, missing, gaps)
+        return await self._send_async(arrays, meta, None, timeout, what)
 
     def _reply_in(self, held: _native.Held) -> Batch:
         return Batch(held, True, self._pinned_as)
@@ -465,7 +536,17 @@ class Publisher:
         dtype: DTypeLike | None,
         frames: int | None,
         parts: Iterable[tuple[Shape, DTypeLike]] | None,
+        like: Batch | Selection | None,
     ) -> Attempt[Slot]:
+        # The slot must not keep the batch's memory.
+        selection = None if like is None else Selection(identity_of(like), slice(None))
+        if selection is not None and self._frame is None and len(selection) != 1:
+            raise InputError(
+                f"this slot is one message, but `like` has {len(selection)} frames; give"
+                " like=batch.select(i), or give the publisher a `shape`"
+            )
+        if like is not None and like._has_axis and self._frame is not None and frames is None:
+            frames = len(like)
         types = slot_types(self._frame, shape, dtype, frames, parts)
         wanted = sum(check.item_size(name) * math.prod(lengths) for name, lengths in types)
         began = time.monotonic()
@@ -476,7 +557,7 @@ class Publisher:
             held = self._publisher.borrow(1 if frames is None else frames, types, seconds)
             if held is not None:
                 self._slots[held] = wanted
-                return Slot(held, types, self._location, self._publish_slot)
+                return Slot(held, types, self._location, self._publish_slot, selection)
             viewed = sum(self._slots.values())
             if viewed + wanted > self._pool and time.monotonic() - began > VIEW_TIMEOUT:
                 raise CapacityError(
@@ -498,6 +579,7 @@ class Publisher:
         *,
         frames: int | None = None,
         parts: Iterable[tuple[Shape, DTypeLike]] | None = None,
+        like: Batch | Selection | None = None,
         timeout: float | None = None,
     ) -> Slot:
         """Borrows memory from the pool, to fill in place and so save the copy that `send` makes.
@@ -511,10 +593,12 @@ class Publisher:
             frames: For a publisher that has a `shape`: makes the slot `[frames, *shape]` instead of
                 one frame.
             parts: For a message of several arrays: the `(shape, dtype)` of each.
+            like: As in `send`. With a `shape`, it makes the slot `[len(like), *shape]`. Without
+                one, the slot is one message, so it must be of one frame. See also `Slot.publish`.
             timeout: How many seconds to wait for room before raising TimeoutError. None uses the
                 publisher's `timeout`.
         """
-        attempt = self._borrowing(shape, dtype, frames, parts)
+        attempt = self._borrowing(shape, dtype, frames, parts, like)
         self._await_first_consumers(timeout)
         return self._wait(attempt, timeout, ROOM)
 
@@ -525,6 +609,7 @@ class Publisher:
         *,
         frames: int | None = None,
         parts: Iterable[tuple[Shape, DTypeLike]] | None = None,
+        like: Batch | Selection | None = None,
         timeout: float | None = None,
     ) -> Slot:
         """Like `borrow`, for asyncio.
@@ -534,9 +619,10 @@ class Publisher:
             dtype: As in `borrow`.
             frames: As in `borrow`.
             parts: As in `borrow`.
+            like: As in `borrow`.
             timeout: As in `borrow`.
         """
-        attempt = self._borrowing(shape, dtype, frames, parts)
+        attempt = self._borrowing(shape, dtype, frames, parts, like)
         await self._await_first_consumers_async(timeout)
         return await self._wait_async(attempt, timeout, ROOM)
 

@@ -2,15 +2,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _arguments as check
 from . import _meta, _native
 from ._array import Array, Location
 from ._captures import this_thread_captures
 from ._errors import Error, InputError
+from ._identity import Fields, Missing, Selection, given
+
+if TYPE_CHECKING:
+    from ._batch import Batch
 
 Shape = Sequence[int] | int
 ArrayType = tuple[str, list[int]]
@@ -62,6 +66,7 @@ class Slot:
         types: list[ArrayType],
         location: Location,
         publish: Callable[[_native.Slot], int | None],
+        like: Selection | None = None,
     ) -> None:
         self.meta: _meta.Meta = None
         self.id: int | None = None
@@ -71,6 +76,7 @@ class Slot:
             for index, (dtype, shape) in enumerate(types)
         ]
         self._publish = publish
+        self._like = like
 
     def _require_held(self) -> _native.Slot:
         if self._held is None:
@@ -101,13 +107,32 @@ class Slot:
         """Returns a writable NumPy view of a slot in host or pinned memory."""
         return self._dense().numpy()
 
-    def publish(self) -> int:
+    def publish(
+        self,
+        *,
+        like: Batch | Selection | None = None,
+        ids: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+        fields: Fields | None = None,
+        missing: Missing | None = None,
+        gaps: ArrayLike | None = None,
+    ) -> int:
         """Publishes the slot, and returns its id.
 
         The call does not wait for the GPU. The slot is sent when all the work that the process has
         queued on that GPU so far has finished.
+
+        Args:
+            like: As in `Publisher.send`. The default is what `borrow` was given.
+            ids: As in `Publisher.send`.
+            times: As in `Publisher.send`.
+            fields: As in `Publisher.send`.
+            missing: As in `Publisher.send`.
+            gaps: As in `Publisher.send`.
         """
         held = self._require_held()
+        if what := given(self._like if like is None else like, ids, times, fields, missing, gaps):
+            held.set_identity(what.resolve(held.frames())[0])
         held.set_meta(_meta.encode(self.meta))
         while (published := self._publish(held)) is None:
             if this_thread_captures():

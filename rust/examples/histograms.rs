@@ -1,8 +1,10 @@
-//! Subscribes to frames of bytes, and publishes the histogram of each under the same id.
+//! Subscribes to frames of bytes, and publishes the histogram of each with the same identity.
 //!
 //! Usage: histograms RELAY_ADDRESS LISTEN_ADDRESS
 
-use headrace::{ArrayType, Publisher, PublisherOptions, Subscriber, SubscriberOptions};
+use headrace::{
+    ArrayType, Identity, Missing, Publisher, PublisherOptions, Subscriber, SubscriberOptions,
+};
 use std::{env, error::Error};
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -19,15 +21,12 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let subscriber = Subscriber::new(&[relay], &SubscriberOptions::default())?;
     while let Some(batch) = subscriber.recv(None)? {
-        for frame in batch.frames() {
-            let mut slot = publisher.borrow_frames(1, None)?;
-            let counts = slot.part_mut::<u32>(0)?;
+        let mut slot = publisher.borrow_frames(batch.frame_count(), None)?;
+        for (frame, counts) in batch.frames().zip(slot.part_mut::<u32>(0)?.chunks_mut(256)) {
             counts.fill(0);
             for &value in frame.part(0)?.as_slice::<u8>()? {
                 counts[usize::from(value)] += 1;
             }
-            publisher.set_next_id(frame.id())?;
-            publisher.publish(slot)?;
             for lost in frame.missing() {
                 println!(
                     "frame {} lacks {} bytes at {}",
@@ -37,6 +36,12 @@ fn main() -> Result<(), Box<dyn Error>> {
                 );
             }
         }
+        // Lost bytes read as 0, so the other counts of an incomplete frame are still of use.
+        slot.set_identity(&Identity {
+            missing: Missing::Handled,
+            ..Identity::of(&batch)
+        })?;
+        publisher.publish(slot)?;
     }
     Ok(publisher.close(None)?)
 }

@@ -53,6 +53,10 @@ impl Batch {
         Ok(Some(Self { handle, info }))
     }
 
+    pub(crate) fn raw(&self) -> sys::Raw {
+        self.handle.raw()
+    }
+
     /// The number of frames, which is at least 1.
     pub fn frame_count(&self) -> usize {
         self.info.frame_count
@@ -170,7 +174,7 @@ impl<'a> Frame<'a> {
         unsafe { slice_at(self.info.missing, self.info.missing_count) }
     }
 
-    /// The value of a header field, if the pipeline's `layout.keep` names it.
+    /// The value of a field that the pipeline keeps or the publisher gives.
     pub fn field(&self, name: &str) -> Option<u64> {
         let count = self.batch.info.field_count as usize;
         // SAFETY: The batch owns the names, and each frame has a value for each.

@@ -1,7 +1,7 @@
 use crate::array::{ArrayType, Memory};
 use crate::error::{Error, Result};
 use crate::handle::{c_string, nanoseconds, text_or_null, Texts};
-use crate::sys;
+use crate::{sys, Batch};
 use std::ffi::{c_void, CStr, CString};
 use std::os::unix::ffi::OsStrExt;
 use std::{mem, path::PathBuf, ptr, time::Duration};
@@ -65,6 +65,12 @@ pub struct SubscriberOptions {
     pub low_latency: Option<bool>,
     /// How long a relay may be unreachable. By default the subscriber keeps trying.
     pub connect_timeout: Option<Duration>,
+    /// Whether to connect again after a relay has ended its stream.
+    pub follow: bool,
+    /// Whether to make one frame `[relays, *shape]` of the relays' frames for each exposure.
+    pub join: bool,
+    /// How long a joined frame waits for a part. The default is 1 s.
+    pub join_timeout: Option<Duration>,
     /// The relay's token.
     pub token: Option<String>,
     /// A file that holds it.
@@ -78,6 +84,8 @@ pub struct SubscriberOptions {
 pub struct PublisherOptions {
     /// The type of every frame. By default each frame is a message of any parts.
     pub frame: Option<ArrayType>,
+    /// The names of the fields that every frame has. By default the first frames decide.
+    pub fields: Option<Vec<String>>,
     /// The kind of memory for the pool, from which slots are borrowed.
     pub memory: Memory,
     /// The CUDA device for pinned and device memory.
@@ -172,6 +180,9 @@ impl SubscriberOptions {
             own_memory: [0; 5],
             decide_in_next: 0,
             decide_ahead: 0,
+            follow: self.follow.into(),
+            join: self.join.into(),
+            join_timeout_ns: time_option(self.join_timeout),
         })
     }
 }
@@ -180,6 +191,7 @@ impl PublisherOptions {
     /// Lends the options to `open` in the form that C takes.
     pub(crate) fn with_raw<T>(
         &self,
+        like: Option<&Batch>,
         open: impl FnOnce(&sys::PublisherOptions) -> Result<T>,
     ) -> Result<T> {
         let frame = self
@@ -187,6 +199,7 @@ impl PublisherOptions {
             .as_ref()
             .map(|frame| frame.to_raw(self.memory))
             .transpose()?;
+        let fields = self.fields.as_deref().map(Texts::new).transpose()?;
         let devices = Texts::new(&self.devices)?;
         let [token, token_file] = tokens(&self.token, &self.token_file)?;
         let (context, log) = log_callback(self.log);
@@ -207,6 +220,11 @@ impl PublisherOptions {
             close_timeout_ns: time_option(self.close_timeout),
             context,
             log,
+            like: like.map_or(ptr::null_mut(), Batch::raw),
+            field_names: fields
+                .as_ref()
+                .map_or(ptr::null(), |names| names.pointers.as_ptr()),
+            field_count: fields.as_ref().map_or(0, |names| names.pointers.len()),
         })
     }
 }

@@ -1,7 +1,7 @@
 use crate::array::{Array, ArrayType, Memory};
 use crate::error::{check, Error, Result};
 use crate::handle::{c_string, filled, nanoseconds, owned_text, text_or_null, Handle};
-use crate::{sys, Batch, PublisherOptions, PublisherReport, Slot, Wakeup};
+use crate::{sys, Batch, Identity, PublisherOptions, PublisherReport, Slot, Wakeup};
 use std::{ffi::c_void, ptr, time::Duration};
 
 /// Sends frames to subscribers.
@@ -18,6 +18,19 @@ pub struct Publisher {
 impl Publisher {
     /// Listens on `host:port`, or with `None` admits only subscribers that it invites.
     pub fn new(listen: Option<&str>, options: &PublisherOptions) -> Result<Self> {
+        Self::open(listen, options, None)
+    }
+
+    /// Like `new`, and declares the fields and the ids of the stream that `batch` is from.
+    pub fn like(listen: Option<&str>, options: &PublisherOptions, batch: &Batch) -> Result<Self> {
+        Self::open(listen, options, Some(batch))
+    }
+
+    fn open(
+        listen: Option<&str>,
+        options: &PublisherOptions,
+        like: Option<&Batch>,
+    ) -> Result<Self> {
         let listen = listen.map(c_string).transpose()?;
         // SAFETY: The call copies the text and the options.
         let open = |options: &_| unsafe {
@@ -31,7 +44,7 @@ impl Publisher {
             })
         };
         Ok(Self {
-            handle: options.with_raw(open)?,
+            handle: options.with_raw(like, open)?,
             frame: options.frame.clone(),
             memory: options.memory,
         })
@@ -159,6 +172,37 @@ impl Publisher {
                     id,
                     none,
                     none,
+                )
+            })
+        }
+    }
+
+    /// Like `send`, with an identity. Unless `meta` is given, that of the identity's batch goes on.
+    pub fn send_as(
+        &self,
+        parts: &[Array<'_>],
+        identity: &Identity<'_>,
+        meta: Option<&str>,
+    ) -> Result<u64> {
+        let publisher = self.handle.raw();
+        // SAFETY: The slot has no parts.
+        let mut slot = unsafe {
+            let open = |slot| sys::headrace_publisher_empty_slot(publisher, slot);
+            Slot::new(Handle::open(sys::headrace_slot_free, open)?, Vec::new(), 1)
+        }?;
+        slot.set_identity(identity)?;
+        meta.map_or(Ok(()), |meta| slot.set_meta(&[meta]))?;
+        // SAFETY: As in `send`. The call frees the slot.
+        unsafe {
+            filled(|id, _| {
+                sys::headrace_publisher_send_with(
+                    publisher,
+                    slot.into_raw(),
+                    parts.as_ptr().cast(),
+                    parts.len(),
+                    ptr::null(),
+                    id,
+                    ptr::null_mut(),
                 )
             })
         }

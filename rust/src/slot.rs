@@ -1,7 +1,7 @@
 use crate::array::{DType, Element, Memory};
 use crate::error::{check, Error, Result};
 use crate::handle::{filled, Handle, Texts};
-use crate::{sys, Request};
+use crate::{sys, Identity, Request};
 use std::{ffi::c_void, slice};
 
 /// A part of a publisher's pool, for you to fill and then publish. Dropping it returns the memory.
@@ -96,6 +96,17 @@ impl Slot {
                 meta.pointers.as_ptr(),
                 meta.pointers.len(),
             )
+        })
+    }
+
+    /// Gives the frames an identity, such as `Identity::of(&batch)` for the results of a batch.
+    pub fn set_identity(&mut self, identity: &Identity<'_>) -> Result<()> {
+        identity.with_raw(self.frames, |raw| {
+            // SAFETY: The handle is a slot, which no other thread is using. Each array has a value
+            // for each of its frames, and the call copies them.
+            check(unsafe {
+                sys::headrace_slot_set_identity(self.handle.raw(), raw, size_of::<sys::Identity>())
+            })
         })
     }
 

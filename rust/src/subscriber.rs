@@ -43,6 +43,12 @@ pub struct RelayReport {
     pub ended: bool,
     /// The error on which the relay ended, or why a publisher abandoned its stream, or empty text.
     pub failure: String,
+    /// With `join`: the joined frames in which this relay's part is marked missing.
+    pub absent_parts: u64,
+    /// With `join`: its parts that came after their frame had gone.
+    pub late_parts: u64,
+    /// With `join`: its parts that fitted no frame.
+    pub unmatched_parts: u64,
 }
 
 impl Subscriber {
@@ -129,6 +135,9 @@ impl Subscriber {
             frame: has_frame.then_some(frame),
             ended: raw.ended != 0,
             failure,
+            absent_parts: raw.absent_parts,
+            late_parts: raw.late_parts,
+            unmatched_parts: raw.unmatched_parts,
         })
     }
 }

@@ -43,6 +43,9 @@ pub struct SubscriberOptions {
     pub own_memory: [usize; 5],
     pub decide_in_next: u32,
     pub decide_ahead: u32,
+    pub follow: u32,
+    pub join: u32,
+    pub join_timeout_ns: i64,
 }
 
 #[repr(C)]
@@ -63,6 +66,24 @@ pub struct PublisherOptions {
     pub close_timeout_ns: i64,
     pub context: *mut c_void,
     pub log: Log,
+    pub like: Raw,
+    pub field_names: *const Text,
+    pub field_count: usize,
+}
+
+#[repr(C)]
+pub struct Identity {
+    pub like: Raw,
+    pub selected: *const usize,
+    pub ids: *const u64,
+    pub received_ns: *const i64,
+    pub gaps: *const u64,
+    pub field_names: *const Text,
+    pub fields: *const u64,
+    pub field_count: u32,
+    pub missing_rule: u32,
+    pub missing_counts: *const usize,
+    pub missing: *const ByteRange,
 }
 
 #[repr(C)]
@@ -83,6 +104,9 @@ pub struct RelayReport {
     pub announced: u32,
     pub varies: u32,
     pub frame: Array,
+    pub absent_parts: u64,
+    pub late_parts: u64,
+    pub unmatched_parts: u64,
 }
 
 #[repr(C)]
@@ -253,6 +277,16 @@ extern "C" {
         sending: *mut Raw,
         request: *mut Raw,
     ) -> Status;
+    pub fn headrace_publisher_empty_slot(publisher: Raw, slot: *mut Raw) -> Status;
+    pub fn headrace_publisher_send_with(
+        publisher: Raw,
+        slot: Raw,
+        parts: *const Array,
+        count: usize,
+        after: *const *mut c_void,
+        id: *mut u64,
+        sending: *mut Raw,
+    ) -> Status;
     pub fn headrace_publisher_expect_replies(publisher: Raw) -> Status;
     pub fn headrace_publisher_next_reply(publisher: Raw, timeout: i64, reply: *mut Raw) -> Status;
     pub fn headrace_publisher_close(publisher: Raw, timeout: i64) -> Status;
@@ -268,6 +302,7 @@ extern "C" {
 
     pub fn headrace_slot_data(slot: Raw, index: usize, data: *mut *mut c_void) -> Status;
     pub fn headrace_slot_set_meta(slot: Raw, meta: *const Text, count: usize) -> Status;
+    pub fn headrace_slot_set_identity(slot: Raw, identity: *const Identity, size: usize) -> Status;
     pub fn headrace_slot_expect_reply(slot: Raw, request: *mut Raw) -> Status;
     pub fn headrace_slot_free(slot: Raw);
 

@@ -356,3 +356,125 @@ const _: fn() = || {
         Error,
     )>();
 };
+
+#[test]
+fn an_identity_is_given_outright_and_passed_on() -> Result<()> {
+    let options = PublisherOptions {
+        frame: Some(ArrayType::of::<u16>(&[4])),
+        ..small()
+    };
+    let source = Publisher::new(None, &options)?;
+    let middle = join(&source, &SubscriberOptions::default())?;
+    let times = [
+        SystemTime::UNIX_EPOCH - Duration::from_nanos(5),
+        SystemTime::now(),
+    ];
+    let given = Identity {
+        ids: Some(&[7, 10]),
+        times: Some(&times),
+        fields: &[("scan", &[1, 2]), ("bunch", &[3, 4])],
+        gaps: Some(&[0, 2]),
+        missing: Missing::Ranges(&[&[], &[ByteRange { offset: 2, size: 2 }]]),
+        ..Default::default()
+    };
+    let mut slot = source.borrow_frames(2, DEADLINE)?;
+    assert_says(
+        slot.set_identity(&Identity {
+            ids: Some(&[7]),
+            ..given
+        }),
+        "each of the 2 frames",
+    );
+    assert_says(
+        slot.set_identity(&Identity {
+            fields: &[("scan", &[])],
+            ..given
+        }),
+        "`scan`",
+    );
+    slot.set_identity(&given)?;
+    slot.set_meta(&[r#"{"n":1}"#])?;
+    source.publish(slot)?;
+
+    let batch = take(&middle);
+    let options = PublisherOptions {
+        fields: Some(vec!["bunch".into()]),
+        ..small()
+    };
+    let publisher = Publisher::like(None, &options, &batch)?;
+    let last = join(&publisher, &SubscriberOptions::default())?;
+    for (index, expected) in [[1u32, 2, 3, 4], [1, 0, 3, 4]].into_iter().enumerate() {
+        let identity = Identity {
+            selected: Some(&[index]),
+            ..Identity::of(&batch)
+        };
+        let id = publisher.send_as(&[Array::new(&[1u32, 2, 3, 4], &[4])?], &identity, None)?;
+        let passed = take(&last);
+        let frame = passed.frame(0)?;
+        assert_eq!((id, frame.id()), ([7, 10][index], id));
+        assert_eq!(
+            (frame.received(), frame.meta()?),
+            (times[index], r#"{"n":1}"#)
+        );
+        assert_eq!(
+            (frame.field("scan"), frame.field("bunch")),
+            (None, Some(3 + index as u64))
+        );
+        assert_eq!(
+            frame.missing(),
+            &[ByteRange { offset: 4, size: 4 }][..index]
+        );
+        assert_eq!(frame.part(0)?.as_slice::<u32>()?, expected);
+    }
+    assert_eq!(last.report(0)?.gaps, 2);
+    Ok(())
+}
+
+#[test]
+fn a_follower_outlasts_its_publisher() -> Result<()> {
+    let publisher = Publisher::new(Some("127.0.0.1:0"), &small())?;
+    let options = SubscriberOptions {
+        follow: true,
+        ..Default::default()
+    };
+    let subscriber = Subscriber::new(&[publisher.address()?], &options)?;
+    publisher.wait_for_consumers(1, DEADLINE)?;
+    publisher.close(None)?;
+    assert!(matches!(
+        subscriber.recv(Some(Duration::from_millis(100))),
+        Err(Error::Timeout)
+    ));
+    subscriber.leave()?;
+    assert!(subscriber.recv(DEADLINE)?.is_none());
+    Ok(())
+}
+
+#[test]
+fn two_publishers_are_joined() -> Result<()> {
+    let options = PublisherOptions {
+        frame: Some(ArrayType::of::<u8>(&[1])),
+        ..small()
+    };
+    let publishers = [
+        Publisher::new(None, &options)?,
+        Publisher::new(None, &options)?,
+    ];
+    let options = SubscriberOptions {
+        join: true,
+        join_timeout: DEADLINE,
+        ..Default::default()
+    };
+    let subscriber = Subscriber::new(
+        &[publishers[0].invite()?, publishers[1].invite()?],
+        &options,
+    )?;
+    for (value, publisher) in (5..).zip(&publishers) {
+        publisher.wait_for_consumers(1, DEADLINE)?;
+        let mut slot = publisher.borrow_frames(1, DEADLINE)?;
+        slot.part_mut::<u8>(0)?[0] = value;
+        publisher.publish(slot)?;
+    }
+    assert_eq!(take(&subscriber).as_slice::<u8>()?, [5, 6]);
+    assert_eq!(subscriber.report(1)?.absent_parts, 0);
+    Ok(())
+}

@@ -1,9 +1,11 @@
 add_sources(headrace_client_objects FOR_SIZE
   arguments.cpp
   batch.cpp
+  identity.cpp
   messages.cpp
   publisher.cpp
   status.cpp
   subscriber.cpp
   wakeup.cpp
 )
+add_subdirectory(../transport/publish/identity identity)

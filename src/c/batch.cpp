@@ -49,6 +49,8 @@ auto& received_batch(Handle* batch) {
 
 }  // namespace
 
+Identity headrace_batch_handle::identity() const { return Identity(received_batch(this)); }
+
 headrace_status headrace_batch_describe(const headrace_batch_handle* batch,
                                         headrace_batch_info* info, size_t size) {
   return c::guard([&] {

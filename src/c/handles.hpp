@@ -21,6 +21,9 @@ struct headrace_batch_handle {
   /// Returns null for an offer.
   [[nodiscard]] const std::byte* address(std::size_t frame, std::uint64_t offset = 0) const;
 
+  /// Throws InputError for an offer.
+  [[nodiscard]] headrace::Identity identity() const;
+
   std::optional<headrace::Batch> batch;
   /// For a batch, this describes it, and has no meta.
   headrace::Offer offer;

@@ -130,6 +130,31 @@ headrace_status headrace_publisher_send_after(headrace_publisher* publisher,
   return send_buffers(publisher, parts, count, stream, meta, id, sending, request);
 }
 
+headrace_status headrace_publisher_empty_slot(headrace_publisher* publisher, headrace_slot** slot) {
+  return c::guard([&] {
+    headrace_slot*& empty = c::result(slot, "slot");
+    empty = new headrace_slot{c::required(publisher, "publisher").publisher.empty_slot(), 1, 0};
+  });
+}
+
+headrace_status headrace_publisher_send_with(headrace_publisher* publisher, headrace_slot* slot,
+                                             const headrace_array* parts, size_t count,
+                                             CUstream_st* const* after, uint64_t* id,
+                                             headrace_sending** sending) {
+  const std::unique_ptr<headrace_slot> owned(slot);
+  if (sending != nullptr) *sending = nullptr;
+  return c::guard([&] {
+    Publisher& to = c::required(publisher, "publisher").publisher;
+    Slot& empty = c::required(slot, "slot").slot;
+    auto sent = std::make_unique<headrace_sending>();
+    const Sending& message = sent->sending.emplace(
+        to.send_with(std::move(empty), c::arrays_of(parts, count),
+                     after != nullptr ? std::optional(*after) : std::nullopt));
+    if (id != nullptr) *id = message.id();
+    if (sending != nullptr) *sending = sent.release();
+  });
+}
+
 headrace_status headrace_sending_wait(const headrace_sending* sending, int64_t timeout_ns) {
   return c::guard([&] {
     const std::optional<Sending>& message = c::required(sending, "sending").sending;

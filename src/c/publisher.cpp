@@ -7,6 +7,7 @@
 #include "c/arguments.hpp"
 #include "c/handles.hpp"
 #include "c/status.hpp"
+#include "core/fragment.hpp"
 #include "core/ledger.hpp"
 
 using namespace headrace;
@@ -32,6 +33,16 @@ PublisherOptions publisher_options(const headrace_publisher_options& given) {
   return options;
 }
 
+Declaration declaration_of(const headrace_publisher_options& given) {
+  Declaration declaration;
+  if (given.like != nullptr) declaration.like = given.like->identity();
+  if (given.field_names != nullptr || given.field_count > 0) {
+    declaration.fields =
+        c::texts_of(given.field_names, given.field_count, kMaxKeptFields, "field_names");
+  }
+  return declaration;
+}
+
 }  // namespace
 
 headrace_status headrace_publisher_open(const char* listen,
@@ -39,10 +50,12 @@ headrace_status headrace_publisher_open(const char* listen,
                                         headrace_publisher** publisher) {
   return c::guard([&] {
     headrace_publisher*& opened = c::result(publisher, "publisher");
-    const headrace_publisher_options given = c::read_options(options, size);
+    const headrace_publisher_options given =
+        c::read_options(options, size, offsetof(headrace_publisher_options, like));
     const auto latency = c::constant(given.latency, HEADRACE_LATENCY_NORMAL, "latency");
-    Publisher made = listen != nullptr ? Publisher(listen, publisher_options(given))
-                                       : Publisher(publisher_options(given));
+    Publisher made = listen != nullptr
+                         ? Publisher(listen, publisher_options(given), declaration_of(given))
+                         : Publisher(std::nullopt, publisher_options(given), declaration_of(given));
     if (latency == HEADRACE_LATENCY_LOW) made.set_low_latency(true);
     opened = new headrace_publisher{std::move(made)};
   });

@@ -70,6 +70,18 @@ SubscriberOptions subscriber_options(const headrace_subscriber_options& given) {
   return options;
 }
 
+SubscriberModes subscriber_modes(const headrace_subscriber_options& given) {
+  SubscriberModes modes{.follow = given.follow != 0};
+  if (given.decide_in_next != 0) modes.decide_in_next = DecideInNext{given.decide_ahead};
+  if (given.join_timeout_ns != 0) {
+    if (given.join == 0) reject("`join_timeout_ns` needs `join`");
+    modes.join = Joining{c::timeout_of(given.join_timeout_ns)};
+  } else if (given.join != 0) {
+    modes.join = Joining{};
+  }
+  return modes;
+}
+
 RelayReport report_of(const headrace_subscriber* subscriber, std::size_t relay) {
   SubscriberReport all = c::required(subscriber, "subscriber").subscriber.report();
   c::check_index(relay, all.relays.size(), "relay");
@@ -93,13 +105,12 @@ headrace_status headrace_subscriber_open(const char* const* addresses, size_t co
                                          headrace_subscriber** subscriber) {
   return c::guard([&] {
     headrace_subscriber*& opened = c::result(subscriber, "subscriber");
-    const headrace_subscriber_options given = c::read_options(options, size);
+    const headrace_subscriber_options given =
+        c::read_options(options, size, offsetof(headrace_subscriber_options, follow));
     const auto latency = c::constant(given.latency, HEADRACE_LATENCY_NORMAL, "latency");
     const auto texts = c::texts_of(addresses, count, kMostAddresses, "addresses");
     const SubscriberOptions converted = subscriber_options(given);
-    Subscriber made = given.decide_in_next != 0
-                          ? Subscriber(texts, converted, DecideInNext{given.decide_ahead})
-                          : Subscriber(texts, converted);
+    Subscriber made(texts, converted, subscriber_modes(given));
     if (latency != HEADRACE_LATENCY_DEFAULT) made.set_low_latency(latency == HEADRACE_LATENCY_LOW);
     opened = new headrace_subscriber{std::move(made), converted.memory};
   });
@@ -145,7 +156,12 @@ headrace_status headrace_subscriber_report(const headrace_subscriber* subscriber
       ours.varies = stream->varies;
       ours.frame = c::view_of(nullptr, stream->dtype, stream->shape, subscriber->memory);
     }
-    c::write_info(ours, report, size);
+    if (const auto parts = subscriber->subscriber.part_counts(); relay < parts.size()) {
+      ours.absent_parts = parts[relay].absent;
+      ours.late_parts = parts[relay].late;
+      ours.unmatched_parts = parts[relay].unmatched;
+    }
+    c::write_info(ours, report, size, offsetof(headrace_relay_report, absent_parts));
   });
 }
 

@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <cstring>
 
 #include "python/captures.hpp"
 #include "python/held.hpp"
 #include "python/message.hpp"
 #include "python/offers.hpp"
 #include "transport/batch/batch.hpp"
+#include "transport/publish/identity/identity.hpp"
 
 namespace headrace::python {
 namespace {
@@ -52,6 +54,49 @@ void bind_frames(nb::class_<HeldBatch>& held) {
       });
 }
 
+/// Reads the bytes of a NumPy array.
+template <typename T>
+std::vector<T> values_in(const nb::bytes& bytes) {
+  std::vector<T> values(bytes.size() / sizeof(T));
+  if (!values.empty())
+    std::memcpy(static_cast<void*>(values.data()), bytes.data(), values.size() * sizeof(T));
+  return values;
+}
+
+void set_missing_ranges(Identity& identity, const std::vector<nb::bytes>& frames) {
+  std::vector<std::vector<ByteRange>> ranges(frames.size());
+  std::ranges::transform(frames, ranges.begin(), values_in<ByteRange>);
+  identity.set_missing_ranges(std::move(ranges));
+}
+
+void bind_identity(nb::module_& module) {
+  using Number = std::uint64_t;
+  nb::class_<Identity>(module, "Identity")
+      .def(nb::init<>())
+      .def("copy", [](const Identity& self) { return self; })
+      .def("size", &Identity::size)
+      .def("meta", [](const Identity& self) { return meta_of(Identity::State::of(self).meta); })
+      .def("select",
+           [](const Identity& self, const nb::bytes& indices) {
+             return self.select(values_in<std::size_t>(indices));
+           })
+      .def("set_ids",
+           [](Identity& self, const nb::bytes& ids) { self.set_ids(values_in<Number>(ids)); })
+      .def("set_times",
+           [](Identity& self, const nb::bytes& times) {
+             self.set_times(values_in<Identity::ReceiveTime>(times));
+           })
+      .def("set_field",
+           [](Identity& self, std::string_view name, const nb::bytes& values) {
+             self.set_field(name, values_in<Number>(values));
+           })
+      .def("set_gaps",
+           [](Identity& self, const nb::bytes& gaps) { self.set_gaps(values_in<Number>(gaps)); })
+      .def("set_missing",
+           [](Identity& self, std::uint8_t rule) { self.set_missing(static_cast<Missing>(rule)); })
+      .def("set_missing_ranges", set_missing_ranges);
+}
+
 }  // namespace
 
 HeldBatch::~HeldBatch() {
@@ -87,6 +132,7 @@ const char* kind_of(const StreamInfo& stream) {
 }
 
 void bind_batch(nb::module_& module) {
+  bind_identity(module);
   nb::class_<HeldBatch> held(module, "Held");
   bind_frames(held);
   bind_views(held);
@@ -99,6 +145,7 @@ void bind_batch(nb::module_& module) {
                                    name_of(batch.memory()), self.gpu, kind_of(stream),
                                    name_of(stream.dtype), stream.shape);
            })
+      .def("identity", [](const HeldBatch& self) { return Identity(self.batch); })
       .def("relay_id", [](const HeldBatch& self) { return self.batch.relay_id(); })
       .def(
           "reply",

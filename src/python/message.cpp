@@ -42,6 +42,23 @@ Message::Message(const nb::list& arrays, bool writable) {
   }
 }
 
+Message Message::row(std::size_t index) const {
+  Message one = *this;
+  one.parts_ = parts_of_row(index);
+  return one;
+}
+
+std::vector<Array> Message::parts_of_row(std::size_t index) const {
+  std::vector<Array> row = parts_;
+  for (Array& part : row) {
+    std::vector<std::uint64_t>& shape = part.type.shape;
+    if (shape.empty() || index >= shape.front()) fail("an array has no row {}", index);
+    shape.erase(shape.begin());
+    part.data = static_cast<const std::byte*>(part.data) + index * part.type.size_bytes();
+  }
+  return row;
+}
+
 bool Message::is_ready() const { return std::ranges::all_of(queued_, &gpu::Event::done); }
 
 void Message::await_ready() const {

@@ -14,6 +14,10 @@ class Message {
   Message(const nb::list& arrays, bool writable);
 
   [[nodiscard]] const std::vector<Array>& parts() const { return parts_; }
+  /// Returns the message that has entry `index` of the first axis of each array.
+  [[nodiscard]] Message row(std::size_t index) const;
+  /// The parts of that message. This needs no GIL.
+  [[nodiscard]] std::vector<Array> parts_of_row(std::size_t index) const;
   /// Whether the GPU has finished the work on the arrays that was queued when they were taken.
   [[nodiscard]] bool is_ready() const;
   void await_ready() const;

@@ -27,9 +27,10 @@ struct CopyingPublisher : Publisher {
 };
 
 struct PublisherHandle : Threaded<CopyingPublisher> {
-  template <typename... Address>
-  explicit PublisherHandle(const PublisherOptions& given, const Address&... address)
-      : Threaded("publisher", address..., given), options(given) {}
+  template <typename Address>
+  PublisherHandle(const Address& address, const PublisherOptions& given,
+                  const Declaration& declaration)
+      : Threaded("publisher", address, given, declaration), options(given) {}
 
   [[nodiscard]] std::optional<int> gpu() const {
     return options.memory == MemoryKind::host ? std::nullopt : std::optional(options.gpu);
@@ -55,8 +56,9 @@ ArrayType type_named(const NamedType& named) {
   return {parse_dtype_or_bool(named.first), named.second};
 }
 
-/// Gives a slot its meta, and makes it a request if there is an `answer`.
-void label(Slot& slot, const Meta& meta, Answer* answer) {
+/// Gives a slot its meta and identity, and makes it a request if there is an `answer`.
+void label(Slot& slot, const Meta& meta, const Identity* identity, Answer* answer) {
+  if (identity != nullptr) slot.set_identity(*identity);
   set_meta(slot, meta);
   if (answer != nullptr) answer->reply = slot.expect_reply();
 }
@@ -84,7 +86,8 @@ void copy_part(CopyingPublisher& publisher, std::byte* to, MemoryKind memory, co
 }
 
 std::optional<std::uint64_t> copy_and_publish(const PublisherHandle& self, const Message& message,
-                                              const Meta& meta, Answer* answer, double seconds) {
+                                              const Meta& meta, const Identity* identity,
+                                              Answer* answer, double seconds) {
   return self.with([&](CopyingPublisher& it) -> std::optional<std::uint64_t> {
     const std::vector<Array>& parts = message.parts();
     const std::optional<ArrayType>& frame = self.options.frame;
@@ -94,21 +97,58 @@ std::optional<std::uint64_t> copy_and_publish(const PublisherHandle& self, const
     auto slot = frame ? it.try_borrow_frames(frames, from_seconds(seconds))
                       : it.try_borrow(types_of(parts), from_seconds(seconds));
     if (!slot) return std::nullopt;
-    label(*slot, meta, answer);
+    label(*slot, meta, identity, answer);
     for (std::size_t i = 0; i < parts.size(); ++i)
       copy_part(it, slot->part(i), self.options.memory, parts[i]);
     return it.publish(std::move(*slot));
   });
 }
 
+/// Publishes a message for each row of the arrays, or none if there is no room for all in time.
+std::optional<std::uint64_t> publish_rows(const PublisherHandle& self, const Message& message,
+                                          const Meta& meta, const Identity& identity,
+                                          double seconds) {
+  const Time deadline = deadline_after(from_seconds(seconds));
+  const auto* each_meta = std::get_if<std::vector<std::string>>(&meta);
+  return self.with([&](CopyingPublisher& it) -> std::optional<std::uint64_t> {
+    const std::vector<ArrayType> types = types_of(message.parts_of_row(0));
+    std::vector<Slot> slots;
+    for (std::size_t row = 0; row < identity.size(); ++row) {
+      auto slot = it.try_borrow(types, std::max(deadline - now(), Duration()));
+      if (!slot) return std::nullopt;
+      slot->set_identity(identity.select({&row, 1}));
+      if (each_meta != nullptr) {
+        slot->set_meta(each_meta->at(row));
+      } else {
+        set_meta(*slot, meta);
+      }
+      slots.push_back(std::move(*slot));
+    }
+    message.await_ready();
+    std::optional<std::uint64_t> first;
+    for (std::size_t row = 0; row < slots.size(); ++row) {
+      for (std::size_t i = 0; const Array& part : message.parts_of_row(row))
+        copy_part(it, slots[row].part(i++), self.options.memory, part);
+      first = first.value_or(it.publish(std::move(slots[row])));
+    }
+    return first;
+  });
+}
+
+std::vector<std::vector<std::uint64_t>> shapes_of(const Message& message) {
+  std::vector<std::vector<std::uint64_t>> shapes;
+  for (const Array& part : message.parts()) shapes.push_back(part.type.shape);
+  return shapes;
+}
+
 /// With `copy`, the message is sent from a copy, so the user's arrays are free at once.
 ZeroCopySend lend(const PublisherHandle& self, const Message& message, const Meta& meta,
-                  Answer* answer, bool copy) {
+                  const Identity* identity, Answer* answer, bool copy) {
   std::vector<Buffer> copies;
   Sending sending = self.with([&](CopyingPublisher& it) {
     std::vector<Array> parts = message.parts();
     Slot slot = it.empty_slot();
-    label(slot, meta, answer);
+    label(slot, meta, identity, answer);
     message.await_ready();
     if (copy) {
       const MessageLayout within_limits(types_of(parts));
@@ -167,7 +207,8 @@ void construct_publisher(PublisherHandle* self, const std::optional<std::string>
                          std::size_t pool, int gpu, std::string_view when_full,
                          double close_timeout, std::string token, std::string_view require,
                          bool quiet, std::vector<std::string> devices, std::uint32_t rails,
-                         std::size_t max_consumers) {
+                         std::size_t max_consumers, std::optional<std::vector<std::string>> fields,
+                         const Identity* like) {
   constexpr std::array<std::string_view, 2> kWhenFull{"drop", "wait"};
   PublisherOptions options{.memory = parse_memory_kind(memory),
                            .pool_bytes = pool,
@@ -181,13 +222,15 @@ void construct_publisher(PublisherHandle* self, const std::optional<std::string>
                            .max_consumers = max_consumers,
                            .log = quiet ? log::only_warnings : Log()};
   if (frame) options.frame = type_named(*frame);
+  Declaration declaration{std::move(fields)};
+  if (like != nullptr) declaration.like = *like;
   const SavedGpu saved_gpu(options.memory);
   if (options.memory == MemoryKind::automatic)
     options.memory = gpu::best_memory(gpu::open_if_usable(gpu));
   if (address) {
-    new (self) PublisherHandle(options, *address);
+    new (self) PublisherHandle(*address, options, declaration);
   } else {
-    new (self) PublisherHandle(options);
+    new (self) PublisherHandle(std::nullopt, options, declaration);
   }
   saved_gpu.restore();
 }
@@ -216,6 +259,8 @@ nb::dict report_of(const PublisherHandle& self) {
 
 void bind_publisher(nb::module_& module) {
   using namespace nb::literals;
+  module.def("shapes_of", shapes_of);
+  module.def("row_of", &Message::row);
   nb::class_<ZeroCopySend>(module, "Loan")
       .def_prop_ro("id", [](const ZeroCopySend& self) { return self.sending.id(); })
       .def(
@@ -228,7 +273,7 @@ void bind_publisher(nb::module_& module) {
   nb::class_<PublisherHandle>(module, "Publisher")
       .def("__init__", construct_publisher, "address"_a.none(), "frame"_a.none(), "memory"_a,
            "pool"_a, "gpu"_a, "when_full"_a, "close_timeout"_a, "token"_a, "require"_a, "quiet"_a,
-           "devices"_a, "rails"_a, "max_consumers"_a)
+           "devices"_a, "rails"_a, "max_consumers"_a, "fields"_a.none(), "like"_a.none())
       .def("address",
            [](const PublisherHandle& self) { return self.with(std::mem_fn(&Publisher::address)); })
       .def("set_latency",
@@ -242,8 +287,10 @@ void bind_publisher(nb::module_& module) {
                return it.wait_for_consumers(count, from_seconds(seconds));
              });
            })
-      .def("send", copy_and_publish, "message"_a, "meta"_a, "answer"_a.none(), "seconds"_a)
-      .def("lend", lend, "message"_a, "meta"_a, "answer"_a.none(), "copy"_a)
+      .def("send", copy_and_publish, "message"_a, "meta"_a, "identity"_a.none(), "answer"_a.none(),
+           "seconds"_a)
+      .def("send_rows", publish_rows)
+      .def("lend", lend, "message"_a, "meta"_a, "identity"_a.none(), "answer"_a.none(), "copy"_a)
       .def("borrow", borrow)
       .def("publish", publish_slot)
       .def("answer", [](const PublisherHandle& self) { return Answer{.gpu = self.options.gpu}; })
@@ -268,6 +315,10 @@ void bind_publisher(nb::module_& module) {
            })
       .def("wake", [](const PublisherHandle& self,
                       const Wakeup& wakeup) { self.with([&](Publisher& it) { it.wake(wakeup); }); })
+      .def("declare",
+           [](const PublisherHandle& self, const Identity& like) {
+             self.with([&](Publisher& it) { it.declare({.like = like}); });
+           })
       .def("set_next_id",
            [](const PublisherHandle& self, std::uint64_t id) {
              self.with([&](Publisher& it) { it.set_next_id(id); });

@@ -48,11 +48,18 @@ void bind_slot(nb::module_& module) {
   held.def("offset", [](HeldSlot& self,
                         std::size_t part) { return self.slot().part(part) - self.slot().data(); })
       .def("set_meta", [](HeldSlot& self, const Meta& meta) { set_meta(self.slot(), meta); })
+      .def("set_identity",
+           [](HeldSlot& self, const Identity& identity) { self.slot().set_identity(identity); })
+      .def("frames", [](HeldSlot& self) { return Slot::State::of(self.slot()).frames; })
       .def("discard", &HeldSlot::discard);
 }
 
 void set_meta(Slot& slot, const Meta& meta) {
-  if (const auto* shared = std::get_if<std::string>(&meta)) return slot.set_meta(*shared);
+  if (const auto* shared = std::get_if<std::string>(&meta)) {
+    // Without any, that of a batch which is passed on stays.
+    if (!shared->empty()) slot.set_meta(*shared);
+    return;
+  }
   slot.set_each_meta(std::get<std::vector<std::string>>(meta));
 }
 

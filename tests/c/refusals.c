@@ -178,14 +178,19 @@ void other_releases(char** arguments) {
   (void)arguments;
 
   /* These sizes are the least that the library accepts. See src/c/arguments.hpp if one grows. */
-  CHECK(sizeof(headrace_subscriber_options) == 152 && sizeof(headrace_publisher_options) == 96);
+  CHECK(offsetof(headrace_subscriber_options, follow) == 152 &&
+        offsetof(headrace_publisher_options, like) == 96);
+  CHECK(sizeof(headrace_identity) == 80);
   CHECK(sizeof(headrace_batch_info) == 208 && sizeof(headrace_frame_info) == 72);
-  CHECK(sizeof(headrace_relay_report) == 256 && sizeof(headrace_publisher_counts) == 80);
+  CHECK(offsetof(headrace_relay_report, absent_parts) == 256 &&
+        sizeof(headrace_publisher_counts) == 80);
   CHECK(sizeof(headrace_array) == 152);
 
   REFUSED(headrace_publisher_open(NULL, &options.known, sizeof options, &publisher), "too old");
   REFUSED(headrace_publisher_open(NULL, &options.known, sizeof(void*), &publisher), "`sizeof`");
   options.added = 0;
+  OK(headrace_publisher_open(NULL, &options.known, 96, &publisher));
+  headrace_publisher_free(publisher);
   OK(headrace_publisher_open(NULL, &options.known, sizeof options, &publisher));
   OK(headrace_publisher_report(publisher, NULL, &counts.known, sizeof counts.known));
   CHECK(counts.known.published == 0 && counts.added == 7);

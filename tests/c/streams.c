@@ -349,3 +349,66 @@ void abandoning(char** arguments) {
     CHECK(logged);
   }
 }
+
+/* ADDRESS: one subscriber outlasts two publishers there. */
+void following(char** arguments) {
+  const headrace_subscriber_options options = {.follow = 1};
+  const headrace_publisher_options small = {.pool_bytes = 1 << 20};
+  headrace_subscriber* subscriber;
+  OK(headrace_subscriber_open((const char* const*)arguments, 1, &options, sizeof options,
+                              &subscriber));
+  for (uint32_t n = 0; n < 2; ++n) {
+    headrace_publisher* publisher;
+    headrace_frame_info frame;
+    OK(headrace_publisher_open(arguments[0], &small, sizeof small, &publisher));
+    OK(headrace_publisher_wait_for_consumers(publisher, 1, DEADLINE));
+    publish_number(publisher, n, NULL);
+    headrace_batch_handle* const batch = take(subscriber, &frame);
+    CHECK(*(const uint32_t*)frame.data == n);
+    headrace_batch_release(batch);
+    OK(headrace_publisher_close(publisher, HEADRACE_FOREVER));
+    headrace_publisher_free(publisher);
+  }
+  OK(headrace_subscriber_leave(subscriber));
+  expect_end(subscriber);
+  headrace_subscriber_free(subscriber);
+}
+
+/* Two publishers are joined, and the second ends without its part of the second frame. */
+void joining(char** arguments) {
+  const headrace_array type = {.dtype = HEADRACE_UINT32};
+  headrace_subscriber_options options = {.join_timeout_ns = DEADLINE};
+  headrace_publisher* publishers[2];
+  char* addresses[2];
+  headrace_subscriber* subscriber;
+  headrace_frame_info frame;
+  headrace_relay_report report;
+  (void)arguments;
+
+  for (size_t i = 0; i < 2; ++i) {
+    publishers[i] = open_publisher((headrace_publisher_options){.frame = &type});
+    OK(headrace_publisher_invite(publishers[i], &addresses[i]));
+  }
+  const char* const* const both = (const char* const*)addresses;
+  REFUSED(headrace_subscriber_open(both, 2, &options, sizeof options, &subscriber), "needs `join`");
+  options.join = 1;
+  OK(headrace_subscriber_open(both, 2, &options, sizeof options, &subscriber));
+  for (uint32_t i = 0; i < 2; ++i) {
+    OK(headrace_publisher_wait_for_consumers(publishers[i], 1, DEADLINE));
+    publish_number(publishers[i], 10 + i, NULL);
+    free(addresses[i]);
+  }
+  headrace_batch_handle* batch = take(subscriber, &frame);
+  CHECK(frame.missing_count == 0 && memcmp(frame.data, (uint32_t[]){10, 11}, 8) == 0);
+  headrace_batch_release(batch);
+
+  OK(headrace_publisher_close(publishers[1], HEADRACE_FOREVER));
+  publish_number(publishers[0], 12, NULL);
+  batch = take(subscriber, &frame);
+  CHECK(frame.id == 1 && frame.missing_count == 1 && frame.missing[0].offset == 4);
+  headrace_batch_release(batch);
+  OK(headrace_subscriber_report(subscriber, 1, &report, sizeof report));
+  CHECK(report.absent_parts == 1 && report.late_parts == 0 && report.unmatched_parts == 0);
+  headrace_publisher_free(publishers[1]);
+  finish(publishers[0], subscriber);
+}

@@ -30,7 +30,8 @@ headrace_publisher_counts counts_of(const headrace_publisher* publisher, const c
 typedef void scenario(char** arguments);
 scenario null_arguments, bad_options, bad_messages, other_releases;
 scenario messages, shards, full_pool, own_memory, replies, event_loop, leaving, abandoning;
-scenario print_frames, echo;
+scenario identities, following, joining;
+scenario print_frames, echo, double_frames;
 scenario cuda_publish, cuda_subscribe;
 
 #endif

@@ -14,7 +14,7 @@ import pytest
 # Only the module constructs these, so their constructors' parameters are not options.
 NOT_CONSTRUCTED_BY_USERS = (
     *(headrace.Array, headrace.Batch, headrace.MaskedArray),
-    *(headrace.Offer, headrace.Slot, headrace.SparseArray),
+    *(headrace.Offer, headrace.Selection, headrace.Slot, headrace.SparseArray),
 )
 
 

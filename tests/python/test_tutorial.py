@@ -1,8 +1,8 @@
 """Follows each step of docs/tutorial.md as a reader would, on free ports.
 
 - A `python` or `yaml` block whose first line is a comment with a file name is saved as that file.
-- An `sh` block runs to its end. If the paragraph before it names the second or third terminal, it
-  keeps running there instead, and must succeed by the end of the step.
+- An `sh` block runs to its end. If the paragraph before it names the second, third or fourth
+  terminal, it keeps running there instead, and must succeed by the end of the step.
 - "Press Ctrl-C in the second terminal" interrupts that terminal, and waits for all to finish.
 - Each line of a `text` block must be on stdout, and each line of a `log` block must begin a line
   on stderr. They are from the terminal that the paragraph before names, or else the last one used.
@@ -77,10 +77,11 @@ class Command:
 def on_free_ports(step, folder):
     """Copies the examples into `folder`, and changes the ports in them and in the step alike."""
     output, port = free_address(), free_address(socket.SOCK_DGRAM).split(":")[1]
+    results = free_address()
 
     def changed(text):
         text = re.sub(r"(?:(?<=127\.0\.0\.1:)|(?<=port: ))4096\b", port, text)
-        return text.replace("127.0.0.1:13341", output)
+        return text.replace("127.0.0.1:13341", output).replace("127.0.0.1:13342", results)
 
     for file in Path(shutil.copytree(ROOT / "examples", folder / "examples")).glob("*.yaml"):
         file.write_text(changed(file.read_text()))
@@ -93,7 +94,9 @@ def follow(step, folder, cleanup):
     terminals, named, last_used, found = {}, None, None, 0
     for number, (language, block, paragraph) in enumerate(BLOCK_OR_PARAGRAPH.findall(step)):
         if paragraph:
-            mention = re.search(r"(Press Ctrl-C in the\s)?(second|third)\sterminal", paragraph)
+            mention = re.search(
+                r"(Press Ctrl-C in the\s)?(second|third|fourth)\sterminal", paragraph
+            )
             named = mention and mention[2]
             if mention and mention[1]:
                 terminals[named].press_ctrl_c()

@@ -1,5 +1,8 @@
 // Tests sharing by id from a publisher whose ids do not rise by 1.
 #include "delivery_rig.hpp"
+#include "transport/batch/batch.hpp"
+#include "transport/probe/client/probe_client.hpp"
+#include "transport/publish/hub.hpp"
 
 namespace headrace::test {
 namespace {
@@ -88,6 +91,68 @@ TEST_P(SteppingIds, ADeclaredStepNumbersTheFramesAndHoldsFromTheFirst) {
     }
   };
   EXPECT_EQ(share(produce), (Shards{{{32}, {40}, {48}, {24}}}));
+}
+
+/// A stream as a relay serves it, with an origin that no publisher could declare.
+class Origins : public SteppingIds {
+ protected:
+  Batch batch_of(const std::vector<std::uint64_t>& ids, std::vector<std::uint64_t> lost_before,
+                 std::uint64_t step) {
+    HubOptions options{
+        .listen = Address::parse("127.0.0.1:0"),
+        .stream = {.dtype = DType::uint16, .shape = frame_type().shape, .fields = {"bunch"}},
+        .origin = {step, 4096, PartGrid{2, 1}, true, false, true},
+        .batch_bytes = kFrameBytes,
+        .close_timeout = {},
+        .pool_bytes = kMiB};
+    const std::unique_ptr<Hub> hub = Hub::open(std::move(options));
+    Subscriber subscriber(hub->address().text(), on_route({}));
+    EXPECT_TRUE(eventually([&] { return hub->consumers() == 1; }));
+    FrameBatch frames{
+        hub->pool().borrow(1, ids.size() * kFrameBytes).value(), {}, std::move(lost_before)};
+    for (const std::uint64_t id : ids)
+      frames.frames.push_back({.id = id, .size = kFrameBytes, .fields = {id}});
+    hub->publish(std::make_shared<const FrameBatch>(std::move(frames)));
+    return subscriber.next(kDeadline).value();
+  }
+
+  static protocol::Welcome probe(const Publisher& publisher) {
+    return probe_relay(Address::parse(publisher.address()), "", {MemoryKind::host}).welcome.value();
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Routes, Origins, testing::Values(Route{"rendezvous"}),
+                         testing::PrintToStringParamName());
+
+TEST_P(Origins, GapsLieWhereTheIdsLeaveRoom) {
+  using testing::ElementsAre;
+  EXPECT_THAT(gaps_before_each(batch_of({0, 8, 32, 48}, {5, 5, 7, 8}, 8)), ElementsAre(0, 0, 2, 3));
+  EXPECT_THAT(gaps_before_each(batch_of({0, 8, 32, 48}, {5, 5, 6, 6}, 8)), ElementsAre(0, 0, 1, 1));
+  EXPECT_THAT(gaps_before_each(batch_of({0, 9, 40, 48}, {5, 5, 7, 7}, 0)), ElementsAre(0, 0, 2, 2));
+}
+
+TEST_P(Origins, AConnectedConsumerLearnsWhatStillHoldsFromTheFirstFrames) {
+  const Identity identity(batch_of({8}, {0}, 8));
+  open({.frame = ArrayType{DType::float32, frame_type().shape}});
+  Subscriber subscriber = subscribe();
+  Slot slot = publisher().borrow_frames(1);
+  slot.set_identity(identity);
+  publisher().publish(std::move(slot));
+  const Batch batch = subscriber.next(kDeadline).value();
+  const StreamOrigin expected{8, 4096, PartGrid{2, 1}, false, true, true};
+  EXPECT_EQ(Batch::State::of(batch).connection->origin.value().json(), expected.json());
+  const protocol::Welcome welcome = probe(publisher());
+  EXPECT_EQ(welcome.origin, expected.json());
+  EXPECT_THAT(welcome.stream.fields, testing::ElementsAre("bunch"));
+}
+
+TEST_P(Origins, ADeclarationIsInTheWelcomeFromTheStart) {
+  Publisher publisher("127.0.0.1:0", {.frame = ArrayType{DType::float32, {3}}, .pool_bytes = kMiB},
+                      {.like = Identity(batch_of({8}, {0}, 8))});
+  publisher.set_id_step(16);
+  EXPECT_FALSE(publisher.declare({.fields = {{"other"}}}));
+  const protocol::Welcome welcome = probe(publisher);
+  EXPECT_EQ(welcome.origin, (StreamOrigin{16, 4096, std::nullopt, false, true, true}).json());
+  EXPECT_THAT(welcome.stream.fields, testing::ElementsAre("bunch"));
 }
 
 }  // namespace

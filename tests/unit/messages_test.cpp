@@ -139,6 +139,90 @@ TEST_P(Messages, UserBuffersLeaveOnlyAfterTheirStreamsWork) {
   sent.wait();
 }
 
+/// Returns a frame's bytes from any kind of memory.
+std::vector<std::byte> bytes_at(const std::byte* data, std::size_t size, MemoryKind memory) {
+  std::vector<std::byte> bytes(size);
+  copy(bytes.data(), data, size, memory);
+  return bytes;
+}
+
+std::vector<std::byte> marks_without(ByteRange missing, std::uint64_t id, std::size_t size) {
+  std::vector<std::byte> bytes = marks_of(id, size);
+  std::ranges::fill(std::span(bytes).subspan(missing.offset, missing.size), std::byte{});
+  return bytes;
+}
+
+TEST_P(Messages, ResultsKeepTheIdentityOfTheirFrames) {
+  Publisher source = std::move(open());
+  Subscriber upstream(source.address(), on_route({}));
+  ASSERT_TRUE(source.wait_for_consumers(1, kDeadline));
+  Slot raw = source.borrow_frames(3);
+  for (std::size_t i = 0; i < 3; ++i) mark(raw.frame(i), kFrameBytes, i, memory());
+  raw.set_meta(R"({"step":3})");
+  raw.set_identity(Identity()
+                       .set_ids({7, 8, 11})
+                       .set_times({Time(1s), Time(2s), Time(3s)})
+                       .set_field("bunch", {4, 5, 6})
+                       .set_gaps({0, 0, 2})
+                       .set_missing_ranges({{}, {{101, 398}}, {}}));
+  EXPECT_EQ(source.publish(std::move(raw)), 7);
+  Batch batch = upstream.next(kDeadline).value();
+  EXPECT_EQ(bytes_at(batch.frame(1), kFrameBytes, memory()),
+            marks_without({100, 400}, 1, kFrameBytes));
+  const Identity identity(batch);
+  batch.release();
+
+  const ArrayType type{DType::uint32, frame_type().shape};
+  const std::size_t bytes = type.size_bytes();
+  open({.frame = type});
+  Subscriber downstream = subscribe();
+  Slot slot = publisher().borrow_frames(3);
+  for (std::size_t i = 0; i < 3; ++i) mark(slot.frame(i), bytes, i, memory());
+  expect_error<InputError>([&] { slot.set_identity(identity.select({{1}})); }, "3 frames");
+  slot.set_identity(identity);
+  EXPECT_EQ(publisher().publish(std::move(slot)), 7);
+  batch = downstream.next(kDeadline).value();
+  EXPECT_THAT(batch.frames(),
+              testing::ElementsAre(FrameInfo{7, 0, Time(1s), bytes, {}, {}, {4}},
+                                   FrameInfo{8, 0, Time(2s), bytes, {}, {{200, 800}}, {5}},
+                                   FrameInfo{11, 0, Time(3s), bytes, {}, {}, {6}}));
+  EXPECT_THAT(batch.stream().fields, testing::ElementsAre("bunch"));
+  EXPECT_EQ(batch.meta(2), R"({"step":3})");
+  EXPECT_EQ(bytes_at(batch.frame(1), bytes, memory()), marks_without({200, 800}, 1, bytes));
+  EXPECT_EQ(bytes_at(batch.frame(2), bytes, memory()), marks_of(2, bytes));
+
+  const Buffer own = marked(bytes, 9);
+  Slot empty = publisher().empty_slot();
+  empty.set_identity(identity.select({{1}}));
+  empty.set_meta("");
+  const Sending sent = publisher().send_with(std::move(empty), {{own.data(), type, memory()}});
+  batch = downstream.next(kDeadline).value();
+  EXPECT_THAT(batch.frames(),
+              testing::ElementsAre(FrameInfo{8, 1, Time(2s), bytes, {}, {{200, 800}}, {5}}));
+  EXPECT_EQ(batch.meta(), "");
+  EXPECT_EQ(bytes_at(batch.data(), bytes, memory()), marks_without({200, 800}, 9, bytes));
+  EXPECT_TRUE(is_marked(view(own), 9));
+  EXPECT_EQ(downstream.report().gaps, 2);
+}
+
+TEST_P(Messages, MissingRangesAreBlankedOnlyOnceTheKernelsAreDone) {
+  if (memory() == MemoryKind::host) GTEST_SKIP() << "host memory has no streams";
+  open({});
+  Subscriber subscriber = subscribe();
+  constexpr std::size_t kBytes = 900'000;
+  constexpr ByteRange kLost{10, 800'000};
+  Slot slot = publisher().borrow({{DType::uint8, {kBytes}}});
+  std::byte* const data = slot.data();
+  slot.set_identity(Identity().set_missing_ranges({{kLost}}));
+  StreamGate gate;
+  publisher().publish_after(std::move(slot), gate.stream());
+  EXPECT_FALSE(subscriber.next(100ms));
+  mark(data, kBytes, 0, memory());
+  gate.open();
+  const Batch batch = subscriber.next(kDeadline).value();
+  EXPECT_EQ(bytes_at(batch.data(), kBytes, memory()), marks_without(kLost, 0, kBytes));
+}
+
 TEST_P(Messages, TheReceiverSuppliesTheBufferOrDeclines) {
   open({});
   const Buffer arena(memory(), 64 * kKiB);

@@ -108,6 +108,16 @@ TEST(Protocol, VersionTwoAddsMetaRepliesAndBool) {
   EXPECT_EQ(std::get<Welcome>(decode(encode(welcome, 1))).stream.dtype, DType::uint8);
 }
 
+TEST(Protocol, AnUpdateOnlyAddsToANotice) {
+  Notice notice = a_notice();
+  notice.update = {{{"a"}, true, "b"}};
+  EXPECT_EQ(hex(notice), hex(a_notice()) + u64(0) + u32(0) + "00" + u32(1) + u32(1) + text('a') +
+                             "01" + text('b'));
+  EXPECT_EQ(std::get<Notice>(decode(encode(notice))).update, notice.update);
+  EXPECT_FALSE(std::get<Join>(decode(encode(Join{}))).reads_updates);
+  EXPECT_TRUE(std::get<Join>(decode(encode(Join{.reads_updates = true}))).reads_updates);
+}
+
 TEST(Protocol, LaterVersionsMayAddTypesAndFields) {
   std::vector<std::byte> bytes = encode(a_notice());
   bytes.resize(bytes.size() + 50);

@@ -18,6 +18,14 @@ namespace headrace {
 inline constexpr std::string_view kHowToExpectReplies =
     "give the publisher `replies=True`, or call its `expect_replies`";
 
+/// What a publisher that passes a connection's batches on keeps of that connection.
+struct ConnectionRecord {
+  std::string address;  ///< It is empty for a publisher that was reached by invitation.
+  std::string group;
+  /// All that the relay lost to the group. It is 0 until the stream has ended.
+  std::atomic<std::uint64_t> lost_at_end{0};
+};
+
 /// What the batches of one connection have in common.
 struct ConnectionState {
   [[nodiscard]] Offer offer(std::span<const FrameInfo> frames,
@@ -36,6 +44,7 @@ struct ConnectionState {
   /// It is null if the batches cannot be replied to, for the reason below.
   std::shared_ptr<ReplyOutbox> replies;
   std::string why_no_replies;
+  std::shared_ptr<const ConnectionRecord> upstream = std::make_shared<ConnectionRecord>();
 };
 
 struct Batch::State {
@@ -58,6 +67,8 @@ struct Batch::State {
   /// The relay's `RelayReport::gaps` before the first frame, and before the last.
   std::uint64_t gaps_before_first = 0;
   std::uint64_t gaps_before_last = 0;
+  /// The notice's count, which begins with the relay and not with this consumer's first frame.
+  std::optional<std::uint64_t> lost_before_last;
 };
 
 /// Returns the relay's `RelayReport::gaps` before each frame. A notice gives only the first and the

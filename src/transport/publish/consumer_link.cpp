@@ -25,6 +25,14 @@ constexpr std::uint64_t kSmallestProbe = kMiB;
 
 std::vector<Rail> loopback_rails() { return {{"tcp", "lo"}}; }
 
+std::vector<FrameInfo> without_fields(std::span<const FrameInfo> frames) {
+  std::vector<FrameInfo> bare;
+  bare.reserve(frames.size());
+  for (const FrameInfo& one : frames)
+    bare.push_back({one.id, one.restarts, one.received, one.size, one.parts, one.missing});
+  return bare;
+}
+
 }  // namespace
 
 ConsumerLink::ConsumerLink(Admitted admitted, HubState& state, Acceptor& acceptor)
@@ -42,14 +50,12 @@ ConsumerLink::~ConsumerLink() {
 }
 
 void ConsumerLink::welcome() {
-  protocol::Welcome welcome{shared_.relay, shared_.restarts, shared_.stream};
-  welcome.shard_rule = ShardRule::of(shared_.id_step, join_.place);
+  protocol::Welcome welcome{shared_.relay, shared_.restarts};
+  shared_.description.fill(welcome, join_.place);
+  welcomed_with_ = {welcome.stream.fields, welcome.stream.marks_invalid, welcome.origin};
   welcome.low_latency = shared_.low_latency;
   welcome.limits_batches = true;
   welcome.announced = shared_.announced.get();
-  StreamOrigin origin = shared_.origin;
-  origin.id_step = shared_.id_step;
-  welcome.origin = origin.json();
   channel_->speak(join_.version);
   if (shared_.replies != nullptr && join_.version >= protocol::kVersionWithReplies) {
     replies_.emplace(*channel_, *shared_.replies);
@@ -334,6 +340,9 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
       frames,
       transfers_ + 1};
   attach(outgoing, first, notice);
+  if (sequence_ == 1) attach_update(notice);
+  std::vector<FrameInfo> bare;
+  if (strips_fields_) notice.frames = bare = without_fields(frames);
   last_sent_ = time;
   credit_.spend(sequence_, room, part.size, meta_bytes(notice.meta),
                 in_place ? in_place_.keep(outgoing, part) : nullptr, time);
@@ -366,6 +375,19 @@ void ConsumerLink::attach(const OutgoingBatch& outgoing, std::size_t first,
     outgoing.request->explain("its consumer speaks protocol version 1; upgrade it");
   if (!outgoing.batch->meta.empty() && !std::exchange(warned_of_version_, true))
     warning_ = "speaks protocol version 1, so it gets the arrays without their meta; upgrade it";
+}
+
+void ConsumerLink::attach_update(protocol::NoticeView& notice) {
+  protocol::StreamUpdate update = shared_.description.update();
+  if (update == welcomed_with_) return;
+  if (join_.reads_updates) return notice.update.push_back(std::move(update));
+  // Declared fields never change, so this consumer was told of none.
+  strips_fields_ = update.fields != welcomed_with_.fields;
+  if (strips_fields_) {
+    warning_ =
+        "is too old to learn of fields after it has joined, so it gets the frames without them; "
+        "upgrade it, or declare the publisher's `fields`";
+  }
 }
 
 void ConsumerLink::send_transfers(const OutgoingBatch& outgoing, ByteRange part,

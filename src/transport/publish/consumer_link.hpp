@@ -9,13 +9,13 @@
 #include "core/guarded.hpp"
 #include "core/histogram.hpp"
 #include "core/liveness_socket.hpp"
-#include "core/stream_origin.hpp"
 #include "transport/publish/credit.hpp"
 #include "transport/publish/host_staging.hpp"
 #include "transport/publish/outgoing_batch.hpp"
 #include "transport/publish/pending_copies.hpp"
 #include "transport/publish/pool_usage.hpp"
 #include "transport/publish/reply_receiver.hpp"
+#include "transport/publish/stream_description.hpp"
 #include "transport/ucx/channel.hpp"
 #include "transport/ucx/shared_pool.hpp"
 
@@ -34,9 +34,8 @@ struct HubState {
   Require require;
   SharedPool& pool;
   ReplyInbox* replies;  ///< Null if the hub takes none.
-  StreamOrigin origin;  ///< `id_step` below replaces its step.
-  /// The step that new consumers are told of. The producer's thread may change it.
-  std::atomic<std::uint64_t> id_step;
+  /// What new consumers are told. The producer's thread may change it.
+  SharedDescription description;
   /// As in Hub::end_in_failure, whose thread sets it.
   std::atomic<bool> cut_short{false};
   /// As in Hub::set_low_latency, whose thread sets it.
@@ -109,6 +108,11 @@ class ConsumerLink {
   /// Ends the consumer's stream, with an error unless `failure` is empty. Call it again for as long
   /// as the link is `streaming`.
   void end(std::uint64_t lost, const std::string& failure);
+  /// Makes `announce_restart` leave out restarts that were over before the stream began.
+  void overlook_restarts(std::uint32_t restarts) { overlooked_restarts_ = restarts; }
+  void announce_restart(std::uint32_t restarts) {
+    channel_->send(protocol::Restart{restarts - overlooked_restarts_});
+  }
   /// Adds to `counts` the frames that the consumer has released since the last call.
   void collect_released(GroupCounts& counts);
 
@@ -128,6 +132,8 @@ class ConsumerLink {
   bool receive_replies(Time time);
   /// Adds to a notice what only version 2 has, or tells the user that this consumer misses it.
   void attach(const OutgoingBatch& outgoing, std::size_t first, protocol::NoticeView& notice);
+  /// Adds to the first notice what has changed since the Welcome, if the consumer can take that.
+  void attach_update(protocol::NoticeView& notice);
   [[nodiscard]] protocol::Terms terms_for(const protocol::Grant& grant) const;
   void send_probe();
   /// Starts the transfers of `part` of the batch, and lists them in the notice.
@@ -173,6 +179,9 @@ class ConsumerLink {
   std::optional<ReplyReceiver> replies_;
   std::string warning_;
   bool warned_of_version_ = false;
+  protocol::StreamUpdate welcomed_with_;
+  bool strips_fields_ = false;
+  std::uint32_t overlooked_restarts_ = 0;
   Ticker stall_warning_{1min};
   GroupCounts released_;
   std::uint64_t sequence_ = 0;

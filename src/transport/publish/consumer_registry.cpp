@@ -126,9 +126,14 @@ void ConsumerRegistry::clear() {
   while (!links_.empty()) remove(links_.begin(), true);
 }
 
+void ConsumerRegistry::begin_at(std::uint32_t restarts) {
+  shared_.restarts = restarts;
+  for (ConsumerLink& link : links_) link.overlook_restarts(restarts);
+}
+
 void ConsumerRegistry::announce_restart(std::uint32_t restarts) {
   shared_.restarts = restarts;
-  for (ConsumerLink& link : links_) link.channel().send(protocol::Restart{restarts});
+  for (ConsumerLink& link : links_) link.announce_restart(restarts);
 }
 
 void ConsumerRegistry::warn_of_idle_shard(const std::string& name, const Group& group) {

@@ -24,6 +24,8 @@ class ConsumerRegistry {
   void cut_off(const std::string& reason);
   /// Removes every consumer.
   void clear();
+  /// Sets the restart count of the stream's first frames, which is no restart to any consumer.
+  void begin_at(std::uint32_t restarts);
   void announce_restart(std::uint32_t restarts);
   /// Warns, at most once a minute, if a message was too large for a group.
   void warn_of_oversized(const std::string& name, Group& group);

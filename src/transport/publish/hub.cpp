@@ -16,6 +16,7 @@
 #include "transport/publish/acceptor.hpp"
 #include "transport/publish/consumer_registry.hpp"
 #include "transport/publish/gathering.hpp"
+#include "transport/publish/identity/blanker.hpp"
 #include "transport/ucx/capabilities.hpp"
 
 namespace headrace {
@@ -59,16 +60,15 @@ class UcxHub final : public Hub {
                options_.require,
                pool_,
                options_.takes_replies ? &replies_ : nullptr,
-               options_.origin,
-               options_.origin.id_step},
+               SharedDescription(options_.stream, options_.origin)},
         acceptor_(context_, pool_,
                   {options_.listen,
                    options_.token,
                    options_.max_consumers,
                    options_.gpu,
                    options_.log,
-                   {options_.stream, options_.memory, options_.gpu, options_.require,
-                    options_.origin.json()}},
+                   {[this](protocol::Welcome& welcome) { state_.description.fill(welcome); },
+                    options_.memory, options_.gpu, options_.require}},
                   doorbell_),
         registry_(state_, acceptor_, options_.log),
         thread_("hr-publish", [this] { serve(); }) {}
@@ -96,7 +96,9 @@ class UcxHub final : public Hub {
     end(lost);
   }
   void hurry(Time deadline) override { signal(deadline_, deadline); }
-  void announce_id_step(std::uint64_t step) override { state_.id_step = step; }
+  void describe(const StreamDescription& description) override {
+    state_.description.set(description);
+  }
   void set_low_latency(bool on) override { signal(state_.low_latency, on); }
   void set_announced(const std::string& name) override { state_.announced.set(name); }
   void make_room() override {
@@ -222,12 +224,17 @@ class UcxHub final : public Hub {
     for (; !unfilled_.empty(); unfilled_.pop_front()) {
       auto& [outgoing, filled] = unfilled_.front();
       if (filled && !filled->done()) break;
+      if (const auto blank = std::exchange(outgoing.blank, std::nullopt)) {
+        filled = blanker_.blank(*outgoing.batch, *blank, options_.memory);
+        if (filled) break;
+      }
       offer(outgoing, time);
     }
     return published_ != before;
   }
 
   void offer(OutgoingBatch& outgoing, Time time) {
+    if (outgoing.restarts_before_stream > 0) registry_.begin_at(outgoing.restarts_before_stream);
     if (const std::uint32_t restarts = outgoing.batch->frames.back().restarts;
         restarts != state_.restarts) {
       registry_.announce_restart(restarts);
@@ -343,6 +350,7 @@ class UcxHub final : public Hub {
   // Only the hub's thread uses the members below.
   ConsumerRegistry registry_;
   std::deque<Posted> unfilled_;
+  Blanker blanker_;
   bool room_wanted_ = false;
   bool replies_await_gpu_ = false;
   std::uint64_t last_free_ = 0;

@@ -17,6 +17,7 @@ namespace headrace {
 
 struct OutgoingBatch;
 class ReplyInbox;
+struct StreamDescription;
 namespace ucx {
 class Context;
 }
@@ -69,8 +70,8 @@ class Hub : public Outlet {
   /// Publishes a batch once the event `filled` is done, and after every batch that was posted
   /// earlier.
   virtual void post(OutgoingBatch outgoing, std::optional<gpu::Event> filled) = 0;
-  /// Sets the step behind the ShardRule that consumers are told of as they join.
-  virtual void announce_id_step(std::uint64_t step) = 0;
+  /// Sets what consumers are told as they join, or else with their first batch.
+  virtual void describe(const StreamDescription& description) = 0;
   /// Sets whether the hub's thread polls while it has a consumer, and asks those that join to poll.
   virtual void set_low_latency(bool on) = 0;
   /// Sets the name in etcd that consumers are told of, so that those of other names can stay away.

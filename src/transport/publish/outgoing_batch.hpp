@@ -11,6 +11,9 @@ namespace headrace {
 class Request;
 struct UserBuffers;
 
+/// What the missing ranges of frames are to read as.
+enum class Blank : std::uint8_t { zero, nan };
+
 /// The frames of one call to publish, on their way through the hub.
 struct OutgoingBatch {
   SharedBatch batch;
@@ -22,6 +25,10 @@ struct OutgoingBatch {
   std::optional<std::uint64_t> id_step;
   /// It is set if the producer awaits a reply to these frames.
   std::shared_ptr<Request> request;
+  /// It is set until the missing ranges have been overwritten.
+  std::optional<Blank> blank;
+  /// The restart count that a stream's first frames bring along, which no consumer has witnessed.
+  std::uint32_t restarts_before_stream = 0;
 
   [[nodiscard]] std::size_t frames() const { return batch->frames.size(); }
   /// The size of the first frame.

@@ -13,9 +13,12 @@
 #include "core/headroom.hpp"
 #include "core/log.hpp"
 #include "core/polling.hpp"
+#include "core/spare_fields.hpp"
 #include "core/units.hpp"
 #include "discovery/advertised_address.hpp"
 #include "discovery/announcer.hpp"
+#include "transport/publish/identity/blanker.hpp"
+#include "transport/publish/identity/labeller.hpp"
 #include "transport/publish/outgoing_batch.hpp"
 #include "transport/publish/reply_inbox.hpp"
 #include "transport/publish/reuse_chooser.hpp"
@@ -40,10 +43,10 @@ constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
 constexpr Duration kPollPeriod = 20ms;
 
 HubOptions hub_options(const std::optional<Address>& listen, const PublisherOptions& options,
-                       const log::Logger& log) {
+                       const StreamDescription& description, const log::Logger& log) {
   HubOptions hub{.listen = listen,
                  .stream = {.varies = true},
-                 .origin = {.waits = options.when_full == WhenFull::wait},
+                 .origin = description.origin,
                  .whole_slots = true,
                  .takes_replies = true,
                  .when_full = options.when_full,
@@ -62,6 +65,8 @@ HubOptions hub_options(const std::optional<Address>& listen, const PublisherOpti
     if (unit == 0) reject("`frame` has no elements; leave it unset for messages that may be empty");
     hub.stream = {frame->dtype, frame->shape};
   }
+  hub.stream.fields = description.fields;
+  hub.stream.marks_invalid = description.marks_invalid;
   if (options.pool_bytes < unit) reject("pool_bytes must be at least {}", format_size(unit));
   if (options.max_consumers == 0 || options.max_consumers > protocol::kMaxConsumers) {
     reject("max_consumers must be from 1 to {}", protocol::kMaxConsumers);
@@ -88,7 +93,10 @@ struct QueuedBatch {
     *counter += weight;
   }
   QueuedBatch(QueuedBatch&&) = delete;
-  ~QueuedBatch() { *counter -= weight; }
+  ~QueuedBatch() {
+    *counter -= weight;
+    recycle_fields(batch.frames);
+  }
 
   FrameBatch batch;
   Counter counter;
@@ -99,8 +107,13 @@ struct QueuedBatch {
 
 class Publisher::Producer {
  public:
-  Producer(const std::optional<Address>& listen, PublisherOptions options)
-      : options_(std::move(options)), hub_(Hub::open(hub_options(listen, options_, log_))) {}
+  Producer(const std::optional<Address>& listen, PublisherOptions options,
+           const Declaration& declaration)
+      : options_(std::move(options)),
+        labeller_(options_, declaration, log_),
+        hub_(Hub::open(hub_options(listen, options_, labeller_.description(), log_))) {
+    if (options_.frame) frame_arrays_ = {{0, *options_.frame}};
+  }
 
   ~Producer() {
     if (closed_) return;
@@ -154,7 +167,7 @@ class Publisher::Producer {
   }
 
   std::uint64_t publish(Slot slot, std::optional<gpu::Event> filled,
-                        std::shared_ptr<const UserBuffers> user_buffers = nullptr) {
+                        const std::shared_ptr<UserBuffers>& user_buffers = nullptr) {
     Slot::State& state = slot.held();
     if (state.hub != hub_) reject("this slot was borrowed from another publisher");
     if (options_.frame && state.frame_bytes == 0)
@@ -164,32 +177,33 @@ class Publisher::Producer {
         chooser.record(*state.reuse, state.memory.range().size, now() - state.borrowed);
       });
     }
-    const auto queued =
-        std::make_shared<QueuedBatch>(FrameBatch{std::move(state.memory),
-                                                 {},
-                                                 std::vector<std::uint64_t>(state.frames),
-                                                 std::move(state.meta)},
-                                      queued_);
-    queued->batch.frames.reserve(state.frames);
+    if (state.identity) {
+      state.identity->meta_given = state.meta_given;
+      if (!state.meta_given) state.meta = std::move(state.identity->meta);
+    }
+    const auto queued = std::make_shared<QueuedBatch>(
+        FrameBatch{
+            std::move(state.memory),
+            std::vector<FrameInfo>(state.frames, {.size = state.frame_bytes, .parts = state.parts}),
+            std::vector<std::uint64_t>(state.frames), std::move(state.meta)},
+        queued_);
+    OutgoingBatch outgoing{.batch = {queued, &queued->batch},
+                           .user_buffers = user_buffers,
+                           .request = std::move(state.request)};
 
     const std::scoped_lock lock(order_);
     check_open();
-    const std::uint64_t first = next_id_;
-    const std::uint64_t stride = std::max<std::uint64_t>(declared_step_.value_or(1), 1);
-    if (last_id_ && first <= *last_id_) ++restarts_;
-    const Time time = now();
-    for (std::size_t i = 0; i < state.frames; ++i) {
-      queued->batch.frames.push_back(
-          {first + i * stride, restarts_, time, state.frame_bytes, state.parts});
+    labeller_.label(state.identity ? *state.identity : no_identity_,
+                    options_.frame ? frame_arrays_ : state.parts, queued->batch, outgoing);
+    share_description();
+    const FrameInfo& front = queued->batch.frames.front();
+    if (const auto blank = outgoing.blank; blank && user_buffers) {
+      send_blanks_for(*user_buffers, front.missing, *blank, hub_->context());
+      outgoing.blank.reset();
     }
-    next_id_ += state.frames * stride;
+    const std::uint64_t first = front.id;
     published_ += state.frames;
-    last_id_ = next_id_ - stride;
-    hub_->post({.batch = {queued, &queued->batch},
-                .user_buffers = std::move(user_buffers),
-                .id_step = declared_step_,
-                .request = std::move(state.request)},
-               filled ? std::move(filled) : std::move(state.filled));
+    hub_->post(std::move(outgoing), filled ? std::move(filled) : std::move(state.filled));
     return first;
   }
 
@@ -219,8 +233,7 @@ class Publisher::Producer {
     std::future<void> returned = user_buffers->returned.get_future();
     state.parts = std::move(layout.parts);
     state.frame_bytes = layout.bytes;
-    return {publish(std::move(slot), std::move(filled), std::move(user_buffers)),
-            std::move(returned)};
+    return {publish(std::move(slot), std::move(filled), user_buffers), std::move(returned)};
   }
 
   std::shared_ptr<const Region::State> register_memory(Bytes bytes, MemoryKind memory) {
@@ -232,15 +245,22 @@ class Publisher::Producer {
     return region;
   }
 
+  bool declare(const Declaration& declaration) {
+    const std::scoped_lock lock(order_);
+    const bool declared = labeller_.declare(declaration, options_.frame);
+    share_description();
+    return declared;
+  }
+
   void set_next_id(std::uint64_t id) {
     const std::scoped_lock lock(order_);
-    next_id_ = id;
+    labeller_.set_next_id(id);
   }
 
   void set_id_step(std::uint64_t step) {
     const std::scoped_lock lock(order_);
-    declared_step_ = step;
-    hub_->announce_id_step(step);
+    labeller_.set_id_step(step);
+    share_description();
   }
 
   void close(std::optional<Duration> timeout) {
@@ -248,7 +268,7 @@ class Publisher::Producer {
     {
       const std::scoped_lock lock(order_);
       stop_taking_frames();
-      hub_->end(0);
+      hub_->end(labeller_.lost_at_end());
     }
     join();
   }
@@ -340,6 +360,10 @@ class Publisher::Producer {
     return region ? region->registration : registered(bytes, memory);
   }
 
+  void share_description() {
+    if (labeller_.take_changed()) hub_->describe(labeller_.description());
+  }
+
   void stop_taking_frames() {
     closed_ = true;
     if (announcer_) announcer_->withdraw();
@@ -352,7 +376,10 @@ class Publisher::Producer {
 
   PublisherOptions options_;
   log::Logger log_{options_.log};
+  Labeller labeller_;  // `order_` guards it.
   std::shared_ptr<Hub> hub_;
+  std::vector<Part> frame_arrays_;
+  const Identity::State no_identity_{};
   int exceptions_at_start_ = std::uncaught_exceptions();
   QueuedBatch::Counter queued_ = std::make_shared<std::atomic<std::uint64_t>>(0);
   Guarded<Regions> regions_;
@@ -364,16 +391,18 @@ class Publisher::Producer {
   std::mutex order_;
   std::unique_ptr<Announcer> announcer_;
   Ticker warning_{1min};
-  std::uint64_t next_id_ = 0;
-  std::optional<std::uint64_t> last_id_;
-  std::uint32_t restarts_ = 0;
-  std::optional<std::uint64_t> declared_step_;
 };
 
 Publisher::Publisher(std::string_view listen, PublisherOptions options)
-    : producer_(std::make_unique<Producer>(Address::parse(listen), std::move(options))) {}
-Publisher::Publisher(PublisherOptions options)
-    : producer_(std::make_unique<Producer>(std::nullopt, std::move(options))) {}
+    : Publisher(listen, std::move(options), {}) {}
+Publisher::Publisher(PublisherOptions options) : Publisher(std::nullopt, std::move(options), {}) {}
+Publisher::Publisher(std::string_view listen, PublisherOptions options,
+                     const Declaration& declaration)
+    : producer_(
+          std::make_unique<Producer>(Address::parse(listen), std::move(options), declaration)) {}
+Publisher::Publisher(std::nullopt_t no_listener, PublisherOptions options,
+                     const Declaration& declaration)
+    : producer_(std::make_unique<Producer>(no_listener, std::move(options), declaration)) {}
 Publisher::Publisher(Publisher&& other) noexcept = default;
 Publisher& Publisher::operator=(Publisher&& other) noexcept = default;
 Publisher::~Publisher() = default;
@@ -449,6 +478,7 @@ void Publisher::expect_replies() { producer().hub().replies().expect_all(); }
 bool Publisher::replies_held_up() const { return producer().hub().replies().held_up(); }
 void Publisher::wake(const Wakeup& wakeup) { producer().hub().wake(wakeup); }
 
+bool Publisher::declare(const Declaration& declaration) { return producer().declare(declaration); }
 void Publisher::set_next_id(std::uint64_t id) { producer().set_next_id(id); }
 void Publisher::set_id_step(std::uint64_t step) { producer().set_id_step(step); }
 void Publisher::set_low_latency(bool on) { producer().set_low_latency(on); }

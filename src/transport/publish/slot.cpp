@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/units.hpp"
+#include "transport/publish/identity/missing_ranges.hpp"
 #include "transport/publish/request.hpp"
 #include "transport/wire/meta.hpp"
 
@@ -53,6 +54,7 @@ std::byte* Slot::part(std::size_t index) const {
 void Slot::set_meta(std::string_view json) {
   check_meta(json);
   held().meta.assign(json.empty() ? 0 : 1, std::string(json));
+  held().meta_given = true;
 }
 
 void Slot::set_each_meta(std::vector<std::string> json) {
@@ -64,6 +66,15 @@ void Slot::set_each_meta(std::vector<std::string> json) {
   }
   for (const std::string& text : json) check_meta(text);
   held().meta = std::move(json);
+  held().meta_given = true;
+}
+
+void Slot::set_identity(Identity identity) {
+  State& state = held();
+  identity.held().check_size(state.frames);
+  // The size of a message in the user's own buffers is not known yet.
+  if (state.frame_bytes > 0) check_ranges_within(identity.held(), state.frame_bytes);
+  state.identity = std::move(identity.state_);
 }
 
 std::future<Batch> Slot::expect_reply() {

@@ -6,6 +6,7 @@
 
 #include "headrace/publisher.hpp"
 #include "transport/publish/hub.hpp"
+#include "transport/publish/identity/identity.hpp"
 
 namespace headrace {
 
@@ -26,6 +27,8 @@ struct Slot::State {
   std::shared_ptr<Request> request;
   /// The slot is sent only when this is done.
   std::optional<gpu::Event> filled;
+  std::unique_ptr<Identity::State> identity;
+  bool meta_given = false;
 };
 
 }  // namespace headrace

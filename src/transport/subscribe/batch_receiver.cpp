@@ -46,8 +46,7 @@ bool fits(const FrameInfo& frame, const StreamInfo& stream, std::uint64_t frame_
   const bool sparse = stream.sparse;
   if (sparse && !is_sparse_row(frame, stream)) return false;
   if (!in_order_within(frame.missing,
-                       sparse ? ArrayType{stream.dtype, stream.shape}.size_bytes() : frame.size) ||
-      frame.fields.size() != stream.fields.size())
+                       sparse ? ArrayType{stream.dtype, stream.shape}.size_bytes() : frame.size))
     return false;
   if (!stream.varies) return frame.size == frame_bytes && frame.parts.empty();
   return is_valid_message(frame);
@@ -106,19 +105,34 @@ void BatchReceiver::expect(protocol::Notice notice) {
       in_order_within(notice.transfers, notice.where == Where::pool ? 0 : bytes_of(notice)) &&
       (notice.where != Where::pool || Wide{notice.offset} + bytes_of(notice) <= pool_bytes_) &&
       (!from_pool || (copier_ && Wide{notice.source} + bytes_of(notice) <= copier_->pool_bytes()));
-  if (!valid || sequence <= arrived_ ||
+  if (!valid || sequence <= arrived_ || notice.update.size() > (sequence == 1 ? 1 : 0) ||
       !incoming_.emplace(sequence, Incoming{std::move(notice), from_pool}).second) {
     fail_on_violation("a batch's notice");
   }
-  if (offers_ == nullptr) return;
-  for (auto next = incoming_.find(offered_ + 1);
-       next != incoming_.end() && next->first == offered_ + 1; ++next) {
-    Incoming& incoming = next->second;
-    incoming.offer = std::make_shared<OfferQueue::Entry>(
-        connection_, doorbell_, incoming.notice.frames, incoming.notice.meta);
-    offers_->push(incoming.offer);
-    ++offered_;
+  for (auto next = incoming_.find(admitted_ + 1);
+       next != incoming_.end() && next->first == admitted_ + 1; ++next) {
+    admit(next->second);
+    ++admitted_;
   }
+}
+
+void BatchReceiver::admit(Incoming& incoming) {
+  const protocol::Notice& notice = incoming.notice;
+  StreamInfo& stream = connection_->stream;
+  // No batch or offer shares the connection's state before the first notice, so it may change.
+  for (const protocol::StreamUpdate& update : notice.update) {
+    if (update.fields.size() > protocol::kMaxFieldsInAnUpdate) fail_on_violation("its fields");
+    stream.fields = update.fields;
+    stream.marks_invalid = update.marks_invalid;
+    connection_->origin = StreamOrigin::parse(update.origin);
+  }
+  for (const FrameInfo& frame : notice.frames) {
+    if (frame.fields.size() != stream.fields.size()) fail_on_violation("a batch's notice");
+  }
+  if (offers_ == nullptr) return;
+  incoming.offer =
+      std::make_shared<OfferQueue::Entry>(connection_, doorbell_, notice.frames, notice.meta);
+  offers_->push(incoming.offer);
 }
 
 bool BatchReceiver::start_transfers() {
@@ -227,6 +241,7 @@ std::vector<BatchReceiver::Arrival> BatchReceiver::take_arrivals() {
           connection_, arrived_, std::move(incoming.data), std::move(notice.frames),
           std::move(notice.meta), notice.awaits_reply,
           incoming.offer ? std::move(incoming.offer->ahead) : nullptr);
+      arrivals.back().batch->lost_before_last = notice.lost_before_last;
     }
   }
   release(declined, protocol::Fate::declined);

@@ -81,6 +81,8 @@ class BatchReceiver {
     std::shared_ptr<OfferQueue::Entry> offer;
   };
 
+  /// Does for a notice what needs all earlier ones to have come.
+  void admit(Incoming& incoming);
   /// Returns nothing while the user has yet to decide.
   std::optional<Decision> decide(Incoming& incoming);
   void prepare(Incoming& incoming, Decision decision);
@@ -104,7 +106,7 @@ class BatchReceiver {
   std::uint64_t arrived_ = 0;
   OfferQueue* offers_ = nullptr;
   std::shared_ptr<Doorbell> doorbell_;
-  std::uint64_t offered_ = 0;
+  std::uint64_t admitted_ = 0;
   std::optional<PoolCopier> copier_;
   std::optional<protocol::Copied> unreported_;
 };

@@ -31,6 +31,7 @@ RelayLink::RelayLink(const ucx::Context& context, const SubscriberOptions& optio
       channel_(context, Channel::Side::consumer) {}
 
 void RelayLink::join(const Address& relay, const protocol::Pass& pass) {
+  upstream_->address = relay.text();
   channel_.connect(relay.with_port(pass.port));
   send_join(pass.version, pass.secret, {});
 }
@@ -44,14 +45,15 @@ void RelayLink::join(const protocol::Invitation& invitation) {
 
 void RelayLink::send_join(std::uint32_t version, const std::string& secret, std::string worker) {
   version_ = version;
+  upstream_->group = options_.group;
   // Data connections carry a batch's bytes unasked, and `accept` is there to save that. They also
   // fail if those bytes are not read within seconds, which a decision in `next` may take.
   const std::uint32_t data_connections =
       options_.accept || offers_ != nullptr ? 0 : allowed_data_connections();
   channel_.data_connections().allow(data_connections, *doorbell_);
-  channel_.send(protocol::Join{version, secret, std::move(worker), liveness_->name(),
-                               options_.group, options_.sharing, options_.place,
-                               capabilities_of(context_), options_.memory, true, data_connections});
+  channel_.send(protocol::Join{
+      version, secret, std::move(worker), liveness_->name(), options_.group, options_.sharing,
+      options_.place, capabilities_of(context_), options_.memory, true, data_connections, true});
 }
 
 bool RelayLink::progress(Time time) {
@@ -98,6 +100,7 @@ void RelayLink::handle(protocol::Refusal& refusal) {
 
 void RelayLink::handle(protocol::End& end) {
   relay_failure_ = protocol::printable(end.failure);
+  upstream_->lost_at_end = end.lost;
   end_ = std::move(end);
 }
 
@@ -182,6 +185,7 @@ void RelayLink::handle(protocol::Terms& terms) {
   std::shared_ptr<ConnectionState> connection(new ConnectionState{
       welcome_.stream, options_.memory, relay_, welcome_.relay,
       StreamOrigin::parse(welcome_.origin), ReleaseQueue(doorbell_, options_.gpu)});
+  connection->upstream = upstream_;
   prepare_replies(*connection);
   receiver_.emplace(channel_, context_, options_, std::move(connection), terms_, pool_,
                     welcome_.pool.size);
@@ -216,6 +220,11 @@ void RelayLink::handle(protocol::DataPorts& ports) {
 
 void RelayLink::handle(protocol::Notice& notice) {
   if (!receiver_) fail("the relay broke the protocol: a batch came before its terms");
+  for (const protocol::StreamUpdate& update : notice.update) {
+    welcome_.stream.fields = update.fields;
+    welcome_.stream.marks_invalid = update.marks_invalid;
+    welcome_.origin = update.origin;
+  }
   receiver_->expect(std::move(notice));
 }
 

@@ -93,6 +93,7 @@ class RelayLink {
   OfferQueue* offers_;
   std::uint32_t version_ = 0;
   std::vector<std::string> names_;
+  std::shared_ptr<ConnectionRecord> upstream_ = std::make_shared<ConnectionRecord>();
   std::shared_ptr<const LivenessSocket> liveness_ = std::make_shared<const LivenessSocket>();
   bool invited_ = false;
   bool welcomed_ = false;

@@ -54,7 +54,8 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Join>) {
     wire(value.version, value.secret, value.worker, value.liveness, value.group, value.sharing,
          value.place, value.capabilities, value.memory);
-    wire.appended(value.capabilities.ports, value.reads_failures, value.data_connections);
+    wire.appended(value.capabilities.ports, value.reads_failures, value.data_connections,
+                  value.reads_updates);
   } else if constexpr (std::is_same_v<Type, Welcome>) {
     wire(value.relay, value.restarts, value.stream, value.liveness, value.pool, value.capabilities,
          value.require);
@@ -84,10 +85,14 @@ void fields(Archive& wire, T& value) {
   } else if constexpr (std::is_same_v<Type, Notice> || std::is_same_v<Type, NoticeView>) {
     wire(value.sequence, value.where, value.offset, value.lost_before_first, value.lost_before_last,
          value.frames, value.first_transfer, value.transfers);
-    // A notice that needs nothing of version 2 is written as version 1 has it.
-    if (std::is_const_v<T> && value.meta.empty() && !value.awaits_reply)
-      return wire.appended(value.source);
-    wire.appended(value.source, value.meta, value.awaits_reply);
+    // A notice ends after the last addition that it needs, so a plain one is as version 1 has it.
+    if (std::is_const_v<T> && value.update.empty()) {
+      if (value.meta.empty() && !value.awaits_reply) return wire.appended(value.source);
+      return wire.appended(value.source, value.meta, value.awaits_reply);
+    }
+    wire.appended(value.source, value.meta, value.awaits_reply, value.update);
+  } else if constexpr (std::is_same_v<Type, StreamUpdate>) {
+    wire(value.fields, value.marks_invalid, value.origin);
   } else if constexpr (std::is_same_v<Type, Reply>) {
     wire(value.number, value.sequence, value.frame, value.meta, value.bytes);
   } else if constexpr (std::is_same_v<Type, ReplyTaken>) {

@@ -38,6 +38,7 @@ inline constexpr Duration kJoiningDeadline = 30s;
 /// transfers count from 1.
 inline constexpr std::uint64_t kProbe = 0;
 inline constexpr std::size_t kMaxParts = 64;
+inline constexpr std::size_t kMaxFieldsInAnUpdate = 256;
 /// In a stream that varies, each part of a message begins at a multiple of this.
 inline constexpr std::uint64_t kAlignment = 256;
 inline constexpr std::uint64_t kLargestMessage = kLargestFrame + kMaxParts * kAlignment;
@@ -162,6 +163,7 @@ struct Join {
   MemoryKind memory = MemoryKind::host;
   bool reads_failures = false;         ///< The consumer knows `End::failure`.
   std::uint32_t data_connections = 0;  ///< The most ports that DataPorts may name.
+  bool reads_updates = false;          ///< The consumer knows `Notice::update`.
 };
 
 /// What a consumer needs to map the relay's pool.
@@ -242,6 +244,15 @@ enum class Where : std::uint8_t {
   anywhere,        ///< In memory that the consumer finds for this batch.
 };
 
+/// Replaces these parts of the Welcome, for a publisher whose first frames have decided them.
+struct StreamUpdate {
+  std::vector<std::string> fields;
+  bool marks_invalid = false;
+  std::string origin;
+
+  bool operator==(const StreamUpdate&) const = default;
+};
+
 /// Announces one batch, and says where its bytes are or will go.
 template <typename Frames, typename Meta>
 struct BasicNotice {
@@ -261,6 +272,8 @@ struct BasicNotice {
   std::uint64_t source = 0;
   Meta meta;  ///< As meta.hpp describes.
   bool awaits_reply = false;
+  /// Only a connection's first notice may have one, so all its batches are of the same stream.
+  std::vector<StreamUpdate> update;
 };
 using Notice = BasicNotice<std::vector<FrameInfo>, std::vector<std::string>>;
 /// A relay sends this, so that it need not copy the frames' metadata for each consumer.

@@ -58,11 +58,10 @@ void ProbeServer::answer(Channel& channel, std::optional<SharedPool>& pool) {
   const bool staged =
       options_.memory == MemoryKind::device && !theirs.ucx_version.empty() && !theirs.cuda;
   pool.emplace(context_, staged ? MemoryKind::pinned : options_.memory, protocol::kLargestTrial);
-  protocol::Welcome welcome{.stream = options_.stream,
-                            .pool = {options_.memory},
+  protocol::Welcome welcome{.pool = {options_.memory},
                             .capabilities = capabilities_of(context_),
-                            .require = options_.require,
-                            .origin = options_.origin};
+                            .require = options_.require};
+  options_.describe(welcome);
   if (!staged && LivenessSocket::is_alive(join_.liveness)) welcome.pool = pool->key();
   channel.send(welcome);
   while (should_continue(channel)) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -16,11 +17,11 @@ namespace headrace {
 class ProbeServer {
  public:
   struct Options {
-    StreamInfo stream;
+    /// Sets the stream and its origin as they are now. It is called on the server's thread.
+    std::function<void(protocol::Welcome&)> describe;
     MemoryKind memory = MemoryKind::host;
     std::optional<int> gpu;
     Require require = Require::nothing;
-    std::string origin;  ///< As in the Welcome.
   };
 
   ProbeServer(ucx::Context context, std::unique_ptr<Channel> channel, protocol::Join join,
