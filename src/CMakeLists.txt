@@ -43,8 +43,8 @@ if(HEADRACE_HDF5)
 endif()
 
 foreach(folder core machine memory discovery transport c
-    yaml layout presets assemble compute arrays stages pattern source record engine report monitor config relay
-    tools)
+    yaml layout presets assemble compute arrays stages stages/python pattern source record engine report monitor
+    config relay tools)
   add_subdirectory(${folder})
 endforeach()
 

@@ -43,7 +43,7 @@ LAYERS: dict[str, list[str]] = {
     "config": ["source", "presets", "stages", "assemble", "transport/path", "discovery"],
     "relay": ["config", "engine", "monitor", "record", "transport/publish"],
     "tools": ["relay", "transport/probe/client"],
-    "python": ["relay", "transport/subscribe"],
+    "python": ["tools"],
 }
 # The only layers that may include each library's headers, by how their paths begin.
 LIBRARIES: dict[tuple[str, ...], list[str]] = {
@@ -86,11 +86,16 @@ def wrong_includes(root: Path, file: Path) -> Iterator[str]:
             yield f"src/{file}:{number}: {layer}/ may not include {include[1]}"
 
 
+def listing_of(root: Path, file: Path) -> Path:
+    """Returns the nearest CMakeLists.txt above a file, within its top folder."""
+    listings = [folder / "CMakeLists.txt" for folder in file.parents[:-1]]
+    return next((one for one in listings if (root / one).exists()), listings[-1])
+
+
 def is_listed(root: Path, file: Path) -> bool:
-    folder = file.parts[0]
-    listing = root / folder / "CMakeLists.txt"
-    text = re.sub(r"#.*", "", listing.read_text()) if listing.exists() else ""
-    return str(file.relative_to(folder)) in re.split(r"[\s()]+", text)
+    listing = listing_of(root, file)
+    text = re.sub(r"#.*", "", (root / listing).read_text()) if (root / listing).exists() else ""
+    return str(file.relative_to(listing.parent)) in re.split(r"[\s()]+", text)
 
 
 def faults(root: Path) -> Iterator[str]:
@@ -98,7 +103,7 @@ def faults(root: Path) -> Iterator[str]:
         if file.suffix in (".cpp", ".cu", ".hpp", ".cuh"):
             yield from wrong_includes(root, file)
         if file.suffix in (".cpp", ".cu") and not is_listed(root, file):
-            yield f"src/{file}: it is not built; list it in src/{file.parts[0]}/CMakeLists.txt"
+            yield f"src/{file}: it is not built; list it in src/{listing_of(root, file)}"
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ serves them to consumers. This module can play either part:
 - `run` and `start` run a relay in this process.
 - `read` runs a relay in this process and yields its frames.
 
+A relay in this process may have Python stages, which get a `BatchInfo` and may return `Results`.
+
 `headrace.torch.FrameDataset` presents a stream as a PyTorch dataset. All times are in seconds.
 Calls that wait release the GIL, and Ctrl-C interrupts them. Streams and publishers have a form of
 each for asyncio, whose name ends in `_async`.
@@ -28,12 +30,14 @@ from ._offer import Offer
 from ._publisher import Publisher, publish
 from ._relay import Relay, read, run, start
 from ._slot import Slot
+from ._stage_api import BatchInfo, Results
 from ._stream import Stream, subscribe
 
 __version__: str = _native.version
 __all__ = [
     "Array",
     "Batch",
+    "BatchInfo",
     "CapacityError",
     "Error",
     "InputError",
@@ -41,6 +45,7 @@ __all__ = [
     "Offer",
     "Publisher",
     "Relay",
+    "Results",
     "Selection",
     "Slot",
     "SparseArray",

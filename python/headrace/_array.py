@@ -36,7 +36,8 @@ def locate(memory: str, gpu: int, pinned_as: PinnedAs) -> Location:
 class Array:
     """One of the arrays of a batch or a slot. Pass it to any framework's `from_dlpack` for a view.
 
-    Only a batch or a slot creates these. Each view keeps the whole of that one's memory in use.
+    Only a batch, a slot or a Python stage creates these. Each view keeps the whole of that one's
+    memory in use.
 
     Attributes:
         dtype: The name of the element type, such as "uint16".

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
+from weakref import WeakMethod
 
 import numpy as np
 
@@ -49,6 +50,9 @@ class Relay:
     It is the same relay as `headrace run`. The constructor returns once consumers can connect, and
     leaving a `with` block calls `stop`.
 
+    The pipeline may have Python stages, such as `{"type": "python", "call": function}`. If one
+    raises an exception, the run ends, and `wait` raises an Error with that exception as its cause.
+
     Args:
         pipeline: The path of a pipeline file, or a dict with the same content.
         changes: Settings to override, such as `{"source.frames": 100}`. They work like `--set`
@@ -71,21 +75,43 @@ class Relay:
     ) -> None:
         # Only a process that hosts a relay loads HDF5 and the other libraries that it needs.
         from . import _native_relay
+        from ._stage_host import Host
 
+        self._host = Host()
+        if isinstance(pipeline, Mapping):
+            pipeline = self._host.with_names(pipeline)
         self._relay = _native_relay.Relay(
             "pipeline" if isinstance(pipeline, Mapping) else check.path("pipeline", pipeline),
             check.text("pipeline", _yaml(pipeline)) if isinstance(pipeline, Mapping) else None,
             [
                 check.text("changes", f"{key}={_yaml(value)}")
-                for key, value in _items(changes).items()
+                for key, value in self._host.with_names(_items(changes)).items()
             ],
             check.path("save", save),
             check.flag("force", force),
             check.limit("duration", duration),
             _private_token,
+            self._host,
         )
-        while self._relay.address() is None:
-            self._relay.wait(0.005)
+        self._host.stop_relay = WeakMethod(self._ask_to_stop)
+        try:
+            while self._relay.address() is None:
+                self._wait(0.005)
+        except KeyboardInterrupt:  # Its traceback would keep the relay, and its stages, running.
+            with suppress(Error):
+                self.stop()
+            raise
+
+    def _ask_to_stop(self) -> None:
+        self._relay.stop()
+
+    def _wait(self, seconds: float) -> str | None:
+        try:
+            return self._relay.wait(seconds)
+        except Error as error:
+            if self._host.failure is None:
+                raise
+            raise error from self._host.failure
 
     @property
     def address(self) -> str:
@@ -106,7 +132,9 @@ class Relay:
         Args:
             timeout: How many seconds to wait before raising TimeoutError. None sets no limit.
         """
-        report: dict[str, Any] = json.loads(wait(self._relay.wait, timeout, "the relay to end"))
+        if timeout is None and self._host.is_calling():
+            raise Error("a stage cannot wait for its own relay to end; use another thread")
+        report: dict[str, Any] = json.loads(wait(self._wait, timeout, "the relay to end"))
         return report
 
     def stop(self) -> dict[str, Any]:
@@ -160,6 +188,11 @@ class _OwnStream(Stream):
         self._ledger: dict[str, Any] = {}
         self._left = False
         super().__init__(self._own.address, token=token, quiet=True, **options)
+        self._own._host.stop_relay = WeakMethod(self._ask_to_stop)
+
+    def _ask_to_stop(self) -> None:
+        self._subscriber.close()
+        self._own._ask_to_stop()
 
     def leave(self) -> None:
         self._left = True

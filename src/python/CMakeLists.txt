@@ -23,8 +23,9 @@ endfunction()
 add_native_module(_native module.cpp batch.cpp captures.cpp copied_tensor.cpp message.cpp offers.cpp
   publisher.cpp slot.cpp subscriber.cpp)
 target_compile_definitions(_native PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
-add_native_module(_native_relay relay.cpp)
-target_link_libraries(_native_relay PRIVATE headrace_relay_objects)
+add_native_module(_native_relay copied_tensor.cpp dlpack_types.cpp interpreter_host.cpp relay.cpp
+  stage_call.cpp stage_memory.cpp)
+target_link_libraries(_native_relay PRIVATE headrace_relay_objects headrace_run_objects)
 add_dependencies(_native _native_relay)
 
 file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/headrace/*.py* ${PROJECT_SOURCE_DIR}/python/headrace/py.typed)

@@ -20,7 +20,8 @@
   TYPE(veto)                       \
   TYPE(sparsify)                   \
   TYPE(spectrum)                   \
-  TYPE(plugin)
+  TYPE(plugin)                     \
+  TYPE(python)
 
 namespace headrace::stage_types {
 #define HEADRACE_DECLARE(name) StageType name();

@@ -63,6 +63,16 @@ add_sources(headrace_tool_objects
 )
 embed(${PROJECT_SOURCE_DIR}/bench/spead2_receiver.py tools/bench/spead2_receiver.hpp kSpead2Receiver)
 
+# The Python module has `run` too, for pipelines with a Python stage.
+add_library(headrace_run_objects OBJECT)
+add_sources(headrace_run_objects FOR_SIZE
+  cli/hosted_run.cpp
+  cli/run.cpp
+  cli/support.cpp
+)
+target_compile_definitions(headrace_run_objects PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(headrace_run_objects PUBLIC headrace_private PRIVATE ucx)
+
 add_executable(headrace_cli)
 add_sources(headrace_cli FOR_SIZE
   cli/bench.cpp
@@ -70,13 +80,11 @@ add_sources(headrace_cli FOR_SIZE
   cli/doctor.cpp
   cli/inspect.cpp
   cli/recv.cpp
-  cli/run.cpp
   cli/send.cpp
-  cli/support.cpp
   SEPARATE
     cli/main.cpp
 )
 set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace)
 target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_cli PRIVATE
-  headrace_client_objects headrace_relay_objects headrace_tool_objects CLI11::CLI11)
+  headrace_client_objects headrace_relay_objects headrace_tool_objects headrace_run_objects CLI11::CLI11)

@@ -10,6 +10,12 @@ namespace headrace::cli {
 
 enum class Exit : std::uint8_t { done = 0, failed = 1, bad_input = 2 };
 
+struct LogArguments {
+  bool verbose = false;
+  bool quiet = false;
+  bool timestamps = false;
+};
+
 struct PipelineArguments {
   std::string file;
   std::vector<std::string> changes;

@@ -1,32 +1,15 @@
-#include <sys/resource.h>
-
 #include <CLI/CLI.hpp>
-#include <exception>
+#include <cstdlib>
 
-#include "core/fail.hpp"
-#include "core/headroom.hpp"
 #include "core/log.hpp"
-#include "headrace/error.hpp"
 #include "record/recording.hpp"
-#include "tools/cli/commands.hpp"
+#include "stages/python/python.hpp"
+#include "tools/cli/hosted_run.hpp"
+#include "tools/cli/support.hpp"
 #include "transport/ucx/log.hpp"
 
 namespace headrace::cli {
 namespace {
-
-struct LogArguments {
-  bool verbose = false;
-  bool quiet = false;
-  bool timestamps = false;
-
-  [[nodiscard]] log::Options options() const {
-    if (verbose && quiet) reject("--verbose and --quiet exclude each other; give one of them");
-    return {verbose ? log::Level::debug
-            : quiet ? log::Level::warning
-                    : log::Level::info,
-            timestamps};
-  }
-};
 
 void add_logging(CLI::App& command, LogArguments& log) {
   const std::string group = "Messages";
@@ -323,12 +306,22 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
   return command;
 }
 
-/// Each connection uses about ten file descriptors, and the usual soft limit is only 1,024.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 65536));
-  setrlimit(RLIMIT_NOFILE, &limit);
+/// Only Python can find out what a Python stage puts out, so `doctor` checks the stages before it.
+void leave_out_python(PipelineArguments& pipeline) {
+  if (!std::filesystem::is_regular_file(pipeline.file)) return;
+  const Setting root = Setting::load(pipeline.file, pipeline.changes);
+  const std::optional<std::size_t> first = first_python_stage(root);
+  if (!first) return;
+  const std::span rest = root.find("stages")->items().subspan(*first);
+  log::info(
+      "{}: the stages from here on are left out; check them with `python -m headrace run "
+      "--check`",
+      rest.front().location());
+  if (*first == 0) {  // A single stage need not be in a list, and then it has no index.
+    pipeline.changes.emplace_back("stages=null");
+    return;
+  }
+  for (const Setting& stage : rest) pipeline.changes.push_back("stages." + stage.key() + "=null");
 }
 
 Exit dispatch(int argc, char** argv) {
@@ -363,17 +356,20 @@ Exit dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? Exit::done : Exit::bad_input;
   }
-  log::configure(log_arguments.options());
-  ucx::log_to_stderr();
-  log::debug("headrace {} with UCX {} from {}", HEADRACE_VERSION, ucx::version(),
-             ucx::library().string());
-  raise_descriptor_limit();
+  if (secure_getenv(kPythonAsks) != nullptr) {
+    if (run_command.parsed()) print(answer_python(run_arguments, log_arguments));
+    return Exit::done;
+  }
+  prepare_process(log_arguments);
   if (demo_command.parsed()) return demo(demo_arguments);
   if (run_command.parsed()) return run(run_arguments);
   if (send_command.parsed()) return send(send_arguments);
   if (recv_command.parsed()) return recv(recv_arguments);
   if (inspect_command.parsed()) return inspect_capture(inspect_arguments);
-  if (doctor_command.parsed()) return run_doctor(doctor_arguments);
+  if (doctor_command.parsed()) {
+    leave_out_python(doctor_arguments.pipeline);
+    return run_doctor(doctor_arguments);
+  }
   if (bench_command.parsed()) return benchmark(bench_arguments);
   log::write(log::Level::error, app.help());
   return Exit::bad_input;
@@ -383,12 +379,5 @@ Exit dispatch(int argc, char** argv) {
 }  // namespace headrace::cli
 
 int main(int argc, char** argv) {
-  using headrace::cli::Exit;
-  try {
-    return static_cast<int>(headrace::cli::dispatch(argc, argv));
-  } catch (const std::exception& error) {
-    headrace::log::Logger()(headrace::log::Level::error, "{}", headrace::message_of(error));
-    const bool bad_input = dynamic_cast<const headrace::InputError*>(&error) != nullptr;
-    return static_cast<int>(bad_input ? Exit::bad_input : Exit::failed);
-  }
+  return headrace::cli::exit_status_of([&] { return headrace::cli::dispatch(argc, argv); });
 }

@@ -1,15 +1,19 @@
 #include "tools/cli/support.hpp"
 
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <ctime>
 #include <fstream>
 #include <utility>
 
+#include "core/headroom.hpp"
 #include "core/log.hpp"
+#include "transport/ucx/log.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -29,7 +33,38 @@ void request_stop(int number) {
   if (time.tv_sec - first >= kGraceSeconds) _exit(128 + number);
 }
 
+/// Each connection uses about ten file descriptors, and the usual soft limit is only 1,024.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 65536));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 }  // namespace
+
+void prepare_process(const LogArguments& arguments) {
+  if (arguments.verbose && arguments.quiet)
+    reject("--verbose and --quiet exclude each other; give one of them");
+  log::configure({arguments.verbose ? log::Level::debug
+                  : arguments.quiet ? log::Level::warning
+                                    : log::Level::info,
+                  arguments.timestamps});
+  ucx::log_to_stderr();
+  log::debug("headrace {} with UCX {} from {}", HEADRACE_VERSION, ucx::version(),
+             ucx::library().string());
+  raise_descriptor_limit();
+}
+
+int exit_status_of(const std::function<Exit()>& command) {
+  try {
+    return static_cast<int>(command());
+  } catch (const std::exception& error) {
+    log::Logger()(log::Level::error, "{}", message_of(error));
+    const bool bad_input = dynamic_cast<const InputError*>(&error) != nullptr;
+    return static_cast<int>(bad_input ? Exit::bad_input : Exit::failed);
+  }
+}
 
 const std::atomic<bool>& stop_on_signals() {
   struct sigaction action{};

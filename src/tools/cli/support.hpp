@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,6 +13,12 @@
 #include "tools/cli/commands.hpp"
 
 namespace headrace::cli {
+
+/// Sets up the messages and the limits of the process, before any command.
+void prepare_process(const LogArguments& arguments);
+
+/// Runs a command. If it throws, this writes the error, and returns the status for its kind.
+int exit_status_of(const std::function<Exit()>& command);
 
 /// Returns a flag that is set by SIGINT, SIGTERM or, unless it is ignored, SIGHUP. Another signal,
 /// at least ten seconds after the first, ends the process at once.

@@ -1,0 +1,67 @@
+#include "stages/python/options.hpp"
+
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "core/names.hpp"
+
+namespace headrace {
+namespace {
+
+using OrderedJson = nlohmann::ordered_json;
+
+template <typename Number, typename... Base>
+std::optional<OrderedJson> parse_whole(std::string_view text, Base... base) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base...);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return std::make_optional<OrderedJson>(number);
+}
+
+std::optional<OrderedJson> number_in(std::string_view text) {
+  if (text.starts_with("0x")) return parse_whole<std::uint64_t>(text.substr(2), 16);
+  if (text.starts_with("0o")) return parse_whole<std::uint64_t>(text.substr(2), 8);
+  if (text.starts_with('+')) text.remove_prefix(1);
+  const std::string lower = lower_case(text);
+  if (lower == ".inf" || lower == ".nan") return OrderedJson::object({{"", lower.substr(1)}});
+  if (lower == "-.inf") return OrderedJson::object({{"", "-inf"}});
+  if (lower.find_first_not_of("0123456789.e+-") != std::string::npos) return std::nullopt;
+  if (auto whole = parse_whole<std::int64_t>(text)) return whole;
+  if (auto whole = parse_whole<std::uint64_t>(text)) return whole;
+  return parse_whole<double>(text);
+}
+
+OrderedJson typed_scalar(const Setting& setting) {
+  const std::string& text = setting.text();
+  const std::string lower = lower_case(text);
+  if (lower == "true" || lower == "false") return lower == "true";
+  return number_in(text).value_or(text);
+}
+
+/// Tells an empty list from a setting with no value, since only a list refuses to have keys.
+bool is_list(const Setting& setting) try {
+  return !setting.entries().empty();
+} catch (const InputError&) {
+  return true;
+}
+
+}  // namespace
+
+OrderedJson typed_value(const Setting& setting) {
+  if (setting.has_keys()) {
+    OrderedJson map = OrderedJson::object();
+    for (const Setting& entry : setting.entries()) {
+      if (entry.key().empty()) entry.refuse("a key may not be empty");
+      map[entry.key()] = typed_value(entry);
+    }
+    return map;
+  }
+  if (setting.items().data() == &setting) return typed_scalar(setting);
+  if (!is_list(setting)) return nullptr;
+  OrderedJson list = OrderedJson::array();
+  for (const Setting& item : setting.items()) list.push_back(typed_value(item));
+  return list;
+}
+
+}  // namespace headrace
