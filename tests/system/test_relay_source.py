@@ -80,7 +80,7 @@ CHAINS = {
     "after floats": ([FLOATS], [*SCALE, {"type": "crop", "shape": [3, 100]}]),
     "sparse": ([], [{"type": "sparsify", "threshold": 200}]),
     "sparse passes on": ([{"type": "sparsify", "threshold": 250}], []),
-    "veto": ([], [{"type": "veto", "threshold": 255, "min_pixels": 4}]),
+    "veto": ([], [{"type": "veto", "threshold": 254, "min_pixels": 4}]),
 }
 
 
