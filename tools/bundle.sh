@@ -47,7 +47,7 @@ gather() {
     done
   done
 }
-cp -P "$build"/lib/libheadrace{,_client}.so* "$build"/lib/{libcommon_mode,libnvtx_log,libcompat_v0_1_plugin}.so "$folder/lib"
+cp -P "$build"/lib/libheadrace{,_client}.so* "$build"/lib/{libcommon_mode,libnvtx_log,libslow_sum,libcompat_v0_1_plugin}.so "$folder/lib"
 # DAQIRI itself stays the host's.
 if [[ -e $build/lib/libheadrace_daqiri.so ]]; then cp "$build/lib/libheadrace_daqiri.so" "$folder/lib"; fi
 gather "$folder"/bin/* "$folder/lib/libheadrace.so" "$folder"/lib/ucx/*

@@ -5,6 +5,8 @@ add_sources(headrace_relay_objects
   compacting_batch_builder.cpp
   compactor.cpp
   engine.cpp
+  frame_engine.cpp
+  high_gain_meta.cpp
   lane.cpp
   receive_thread.cpp
   threaded_batch_builder.cpp

@@ -1,7 +1,7 @@
 #include "core/at_exit.hpp"
 #include "core/polling.hpp"
 #include "core/thread.hpp"
-#include "relay/frame_engine.hpp"
+#include "engine/frame_engine.hpp"
 #include "relay/input.hpp"
 
 namespace headrace {
@@ -33,7 +33,11 @@ class FrameInput final : public Input {
   }
 
   [[nodiscard]] EngineCounters counters() const override { return engine_.counters(); }
-  void complete(Report& /*report*/, const EngineCounters& /*counters*/) const override {}
+  void complete(Report& report, const EngineCounters& /*counters*/) const override {
+    report.from_frames = true;
+    report.source_recorded = config_.origin.recorded;
+    report.source_held_back = now() - engine_.last_idle() > 1s;
+  }
 
  private:
   void read_all() {

@@ -255,6 +255,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     // An outlet that is done this early has failed.
     const bool failed = std::ranges::any_of(outlets_, &Outlet::done) || input_->failed();
     if (failed || (duration && now() - opened >= *duration)) begin_stopping();
+    if (failed) scheduler_->cancel();
     if (hub_ && hub_->done()) scheduler_->abandon();
     supervise();
   }
@@ -278,7 +279,7 @@ Report Relay::report() const {
   report.memory = name_of(plan_.pool_memory);
   report.frame_bytes = config_.chain.input.bytes();
   report.published_bytes = engine.published_bytes;
-  report.stages = engine.stages;
+  report.stages = scheduler_->stage_loads();
   report.elapsed = engine.elapsed;
   report.live = config_.is_live();
   report.outputs_stalled = now() - scheduler_->last_stalled() < 2s;

@@ -181,6 +181,29 @@ def test_a_slow_stage_is_named_when_the_source_waits(lab):
     assert re.search(r"0 vetoed, [1-9][,\d]* merged", page)
 
 
+def test_a_relay_behind_another_blames_its_own_stage_and_shows_no_packets(lab):
+    first = lab.relay(
+        DQRI,
+        frame={"shape": [256, 256], "dtype": "uint8"},
+        source=generator(10**6, rate="0.2Gbit"),
+        output={**SERVED, "when_full": "drop", "pool": "16MiB"},
+    )
+    relay = lab.relay(
+        source={"type": "relay", "connect": first.address},
+        compute={"device": "cpu", "batch": 4},
+        stages=[{"type": "scale_offset"}, {**SLOW_SUM, "options": {"delay": 50}}],
+        output=WATCHED,
+    )
+    until(lambda: json.loads(ask(relay, "/health")[1])["stage"] == SLOW_NAME, "the stage's name")
+    assert "lost upstream" in await_health(relay, "losing", "process")
+    until(lambda: re.search(f"upstream .*{re.escape(SLOW_NAME)}", relay.err), "a warning")
+    page = rendered(lab, f"http://{site(relay)}/")
+    assert re.search('<section id="assemble"[^>]* hidden', page) and "packets/s" not in page
+    report = relay.stop()
+    assert report["from_frames"] and report["frames"]["missing"] > 0
+    assert "ackets" not in relay.out + relay.err
+
+
 def test_a_stopped_terminal_stops_no_stream(lab):
     keyboard, terminal = os.openpty()
     address, port = free_address(), free_address(socket.SOCK_DGRAM)

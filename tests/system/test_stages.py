@@ -6,7 +6,8 @@ from itertools import product
 import numpy as np
 import pytest
 import reference
-from reference import INTEGERS, assert_same, delivered, pack, sample, save, through
+from harness import BIN
+from reference import INTEGERS, PAYLOAD, assert_same, delivered, pack, sample, save, through
 
 REALS = [*INTEGERS, "float16", "float32", "float64"]
 TARGETS = [*INTEGERS, "float16", "bfloat16", "float32"]
@@ -366,3 +367,20 @@ def test_fused_stages_round_as_they_would_one_by_one(lab, compute, seed):
             stages.append({"type": "flat_field", "dark": 7.5, "flat": 3})
             expected = (expected.astype("f4") - np.float32(7.5)) / np.float32(3)
     assert_same(through(lab, compute, frames, *stages), expected)
+
+
+def test_a_plugin_sums_frames_across_batches_and_knows_their_losses(lab, random):
+    frames = sample(random, "uint8", (11, 64, 256))
+    path = str(BIN.parent / "lib/libslow_sum.so")
+    plugin = {"type": "plugin", "path": path, "options": {"frames": 4}}
+    to_float = {"type": "convert", "dtype": "float32"}
+    got, metadata, report = delivered(
+        lab, {"device": "cpu"}, frames, plugin, to_float, lose=[(5, 1)]
+    )
+    expected = np.add.reduceat(frames, [0, 4, 8], dtype="uint32").astype("float32")
+    assert metadata[1]["missing"] == [[4 * PAYLOAD, 4 * PAYLOAD]]
+    expected[1].reshape(-1)[PAYLOAD : 2 * PAYLOAD] = np.nan
+    np.testing.assert_array_equal(got, expected)
+    assert [(line["id"], line["fields"]["count"]) for line in metadata] == [(0, 4), (4, 4), (8, 3)]
+    assert [line["complete"] for line in metadata] == [True, False, True]
+    assert (report["frames"]["merged"], report["frames"]["published"]) == (8, 3)

@@ -1,4 +1,4 @@
-#include "relay/frame_engine.hpp"
+#include "engine/frame_engine.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -74,6 +74,7 @@ void FrameEngine::run() {
     }
     if (burst) take(std::move(*burst));
     const Time time = now();
+    if (!burst) last_idle_ = time;
     const bool moved = scheduler_.poll(time, !burst);
     if (sharing.due(time)) share_counters();
     if (!burst && !moved)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <optional>
 
@@ -32,6 +33,8 @@ class FrameEngine {
   void run();
   /// Any thread may call this.
   [[nodiscard]] EngineCounters counters() const { return shared_.get(); }
+  /// When the engine last found no frames waiting. Any thread may call this.
+  [[nodiscard]] Time last_idle() const { return last_idle_; }
 
  private:
   struct Inbox {
@@ -53,6 +56,7 @@ class FrameEngine {
   std::uint32_t first_restarts_ = 0;
   std::optional<Time> first_frame_;
   Guarded<EngineCounters> shared_;
+  std::atomic<Time> last_idle_{};
 };
 
 }  // namespace headrace
