@@ -247,6 +247,7 @@ bool read_packet_input(const Setting& root, const SourceType& type, Config& conf
   config.origin = origin_of(*config.layout);
   config.origin.waits = !config.source->is_live();
   config.origin.recorded = config.source->pace() == Feed::Pace::recorded;
+  config.origin.timed = config.source->pace() != Feed::Pace::blocking;
   return big_endian;
 }
 

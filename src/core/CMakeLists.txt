@@ -21,5 +21,6 @@ add_sources(headrace_client_objects
   parallel_copy.cpp
 )
 add_sources(headrace_client_objects FOR_SIZE
+  high_gain_meta.cpp
   stream_origin.cpp
 )

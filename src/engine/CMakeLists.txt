@@ -6,7 +6,6 @@ add_sources(headrace_relay_objects
   compactor.cpp
   engine.cpp
   frame_engine.cpp
-  high_gain_meta.cpp
   lane.cpp
   receive_thread.cpp
   threaded_batch_builder.cpp

@@ -7,8 +7,8 @@
 #include "core/doorbell.hpp"
 #include "core/frame_burst.hpp"
 #include "core/guarded.hpp"
+#include "core/high_gain_meta.hpp"
 #include "engine/engine_counters.hpp"
-#include "engine/high_gain_meta.hpp"
 #include "engine/work_scheduler.hpp"
 
 namespace headrace {

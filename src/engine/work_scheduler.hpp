@@ -9,9 +9,9 @@
 #include "assemble/frame_sink.hpp"
 #include "compute/backend.hpp"
 #include "core/frame_burst.hpp"
+#include "core/high_gain_meta.hpp"
 #include "engine/batch_builder.hpp"
 #include "engine/batch_timer.hpp"
-#include "engine/high_gain_meta.hpp"
 #include "source/packet_ring.hpp"
 
 namespace headrace {

@@ -35,6 +35,7 @@ class FrameInput final : public Input {
   [[nodiscard]] EngineCounters counters() const override { return engine_.counters(); }
   void complete(Report& report, const EngineCounters& /*counters*/) const override {
     report.from_frames = true;
+    report.notes = feed_->notes();
     report.source_recorded = config_.origin.recorded;
     report.source_held_back = now() - engine_.last_idle() > 1s;
   }

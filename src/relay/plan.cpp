@@ -239,8 +239,9 @@ std::string Plan::describe_input(const Config& config) const {
 
 std::string Plan::describe(const Config& config) const {
   std::string text = describe_input(config);
-  const std::string workers =
-      compute_threads > 0 ? fmt::format("{} thread(s)", compute_threads) : "on the engine's thread";
+  const std::string workers = compute_threads > 0 ? fmt::format("{} thread(s)", compute_threads)
+                              : config.chain.gives_results() ? "on a thread of its own"
+                                                             : "on the engine's thread";
   text += fmt::format("compute   {} ({}), in batches of {}\n", device(), gpu ? gpu->name : workers,
                       batch);
   for (const Stage& stage : config.chain.stages) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/clock.hpp"
 #include "core/frame_burst.hpp"
@@ -51,6 +52,8 @@ class FrameFeed {
   [[nodiscard]] virtual bool ended() const = 0;
   /// How many frames the stream has lost so far. At the end, this includes any after the last.
   [[nodiscard]] virtual std::uint64_t lost() const = 0;
+  /// Remarks for the report, in sentences. The thread that called `open` may call this at any time.
+  [[nodiscard]] virtual std::vector<std::string> notes() const { return {}; }
   /// Asks the feed to end. Any thread may call it.
   void stop() { stopping_ = true; }
 

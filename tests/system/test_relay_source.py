@@ -2,11 +2,15 @@
 
 import json
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import test_jungfrau_modules as jungfrau
 from harness import (
+    DEADLINE,
     DQRI,
     SCALE,
     SERVED,
@@ -23,6 +27,7 @@ from harness import (
     small_packets,
     until,
 )
+from namespaces import Network
 from sls_packets import JUNGFRAU, capture_of, datagrams, pipeline_for
 
 KEPT = {**SMALL, "layout": {**SMALL["layout"], "keep": ["frame"]}}
@@ -37,8 +42,8 @@ def behind(relay, **keys):
 
 
 def serve_capture(lab, capture, *parts, **sections):
-    (lab.folder / "in.pcap").write_bytes(capture)
-    source = {"type": "capture", "path": "in.pcap"}
+    source = {"type": "capture", "path": f"{len(lab.processes)}.pcap"}
+    (lab.folder / source["path"]).write_bytes(capture)
     return lab.relay(*parts, source=source, **{"output": SERVED, **sections})
 
 
@@ -230,3 +235,89 @@ def test_what_cannot_work_is_refused(lab, sections, message):
     refused = lab.relay({"source": behind(first)}, sections)
     refused.finish(2)
     assert message in refused.err
+
+
+def test_joined_modules_are_calibrated_each_in_its_own_gain_mode(lab, compute):
+    relays = []
+    for row in range(2):
+        raw, high = jungfrau.RAW[:, 8 * row : 8 * row + 8], jungfrau.HIGH[:, row : row + 1]
+        capture = capture_of(datagrams(raw, (1, 2), JUNGFRAU, 8192, daq_info=high))
+        relays.append(serve_capture(lab, capture, pipeline_for(raw, (1, 2))).address)
+    halves = [array.reshape(4, 2, 8, 2048) for array in (jungfrau.PEDESTAL, jungfrau.GAIN)]
+    stages = [jungfrau.whole_files(lab, *halves)]
+    options = ["--save=out.npy"]
+    lab.relay(source=behind(relays), stages=stages, compute=compute, options=options).finish()
+    frames = np.load(lab.folder / "out.npy").reshape(jungfrau.RAW.shape)
+    assert np.array_equal(frames, jungfrau.energies(jungfrau.HIGH))
+
+
+def test_recv_joins_and_follows(lab):
+    addresses = [free_address(), free_address()]
+    consumer = lab.recv(*addresses, "--join", "--join-timeout=60s", "--follow", "--save=out.npy")
+    for run in (1, 2):
+        outputs = [{**SERVED, "listen": address} for address in addresses]
+        for relay in [lab.relay(SMALL, source=generator(20), output=one) for one in outputs]:
+            relay.finish()
+        until(lambda count=20 * run: frames_in(lab.folder / "out.npy") == count, "the frames")
+    report = consumer.stop()
+    assert [relay["parts"]["absent"] for relay in report["relays"]] == [0, 0]
+    frames = np.load(lab.folder / "out.npy")
+    assert frames.shape == (40, 2, 4, 256) and np.array_equal(frames[:, 0], frames[:, 1])
+
+
+HOSTS = ["192.0.2.2", "198.51.100.2"]
+
+
+@pytest.fixture
+def hosts():
+    with Network() as network:
+        *modules, joiner = map(network.add, ("module0", "module1", "joiner"))
+        for index, module in enumerate(modules):
+            near = HOSTS[index][:-1] + "1"
+            network.join((module, "out0", HOSTS[index]), (joiner, f"in{index}", near))
+        yield network.hosts
+
+
+def test_a_relay_joins_two_other_hosts_across_a_wrap_and_a_restart(lab, hosts):
+    """The second module's relay is replaced after the 16-bit counter has wrapped."""
+    env = {"UCX_TLS": "tcp", "UCX_CM_USE_ALL_DEVICES": "n"}  # The namespaces do share memory.
+    fields = {**SMALL["layout"]["fields"], "frame": {"at": 2, "type": "u16be"}}
+    narrow = {**SMALL, "layout": {**SMALL["layout"], "fields": fields}}
+    addresses = [f"{host}:13341" for host in HOSTS]
+
+    def start_module(index):
+        lab.namespace = hosts[index]
+        source = {"type": "udp", "listen": f"{HOSTS[index]}:4096"}
+        output = {"listen": addresses[index], "wait_for": 1}
+        return lab.relay(narrow, source=source, output=output, env=env)
+
+    def expose(ids, modules):
+        lines = [f"send_to('{HOSTS[index]}:4096', small_packets({ids}))" for index in modules]
+        script = ";".join(["from harness import *", *lines])
+        command = ["ip", "netns", "exec", hosts[2], sys.executable, "-c", script]
+        subprocess.run(command, cwd=Path(__file__).parent, check=True, timeout=DEADLINE)
+
+    modules = [start_module(0), start_module(1)]
+    lab.namespace = hosts[2]
+    saved = lab.folder / "out.npy"
+    source, options = behind(addresses), ["--save=out.npy"]
+    joiner = lab.relay(source=source, assemble={"timeout": "5s"}, options=options, env=env)
+    for module in modules:
+        module.line("ready")
+    expose(range(65530, 65540), [0, 1])
+    until(lambda: frames_in(saved) == 10, "the whole frames")
+    modules[1].kill(signal.SIGKILL)
+    modules[1].popen.wait()
+    expose(range(65540, 65545), [0])
+    until(lambda: frames_in(saved) == 15, "the frames that lack a part")
+    start_module(1).line("ready")
+    expose(range(65545, 65555), [0, 1])
+    until(lambda: frames_in(saved) == 25, "whole frames again")
+
+    report = joiner.stop()
+    assert (report["frames"]["complete"], report["frames"]["incomplete"]) == (20, 5)
+    assert report["restarts"] == report["frames"]["missing"] == 0
+    assert "5 frames lack the part from 198.51.100.2" in report["notes"][0]
+    expected = np.array([[small_frame(frame)] * 2 for frame in range(65530, 65555)])
+    expected[10:15, 1] = 0
+    assert np.array_equal(np.load(saved), expected)

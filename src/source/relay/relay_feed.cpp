@@ -111,4 +111,17 @@ bool RelayFeed::ended() const {
 
 std::uint64_t RelayFeed::lost() const { return subscriber_ ? subscriber_->report().gaps : 0; }
 
+std::vector<std::string> RelayFeed::notes() const {
+  std::vector<std::string> notes;
+  const auto counts = subscriber_ ? subscriber_->part_counts() : std::vector<PartCounts>();
+  for (std::size_t relay = 0; relay < counts.size(); ++relay) {
+    const PartCounts& parts = counts[relay];
+    if (parts.absent + parts.late + parts.unmatched == 0) continue;
+    notes.push_back(fmt::format(
+        "{} frames lack the part from {}; of its parts, {} came late and {} fitted no frame",
+        parts.absent, options_.addresses[relay], parts.late, parts.unmatched));
+  }
+  return notes;
+}
+
 }  // namespace headrace

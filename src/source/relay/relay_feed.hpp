@@ -26,6 +26,7 @@ class RelayFeed final : public FrameFeed {
   std::optional<FrameBurst> read(Duration timeout) override;
   [[nodiscard]] bool ended() const override;
   [[nodiscard]] std::uint64_t lost() const override;
+  [[nodiscard]] std::vector<std::string> notes() const override;
 
  private:
   /// Throws Error unless the batch's frames are those that the pipeline was planned for.

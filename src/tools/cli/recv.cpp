@@ -38,6 +38,15 @@ std::optional<bool> low_latency_of(const RecvArguments& arguments) {
   return parse_option("--latency", arguments.latency, parse_low_latency);
 }
 
+SubscriberModes modes_of(const RecvArguments& arguments) {
+  SubscriberModes modes{.follow = arguments.follow};
+  if (arguments.join) modes.join.emplace();
+  if (arguments.join_timeout.empty()) return modes;
+  if (!arguments.join) reject("--join-timeout needs --join");
+  modes.join = {parse_option("--join-timeout", arguments.join_timeout, parse_duration)};
+  return modes;
+}
+
 SubscriberOptions subscriber_options(const RecvArguments& arguments) {
   SubscriberOptions options;
   if (arguments.group == "") reject("--group: it needs a name");
@@ -291,6 +300,7 @@ Exit recv(const RecvArguments& arguments) {
   const SubscriberOptions options = subscriber_options(arguments);
   const SubscriberModes modes = subscriber_modes(arguments);
   const std::optional<bool> low_latency = low_latency_of(arguments);
+  const SubscriberModes modes = modes_of(arguments);
   const ReportFile report_file(arguments.report, {arguments.save.file, arguments.metadata,
                                                   arguments.token_file.value_or("")});
   check_distinct("--metadata", arguments.metadata,
@@ -309,10 +319,16 @@ Exit recv(const RecvArguments& arguments) {
     json["seconds"] = in_seconds(consumer.elapsed());
     json["gbit_per_s"] = gbit;
     json["relays"] = Json::array();
+    const std::vector<PartCounts> parts = subscriber.part_counts();
     for (std::size_t relay = 0; relay < report.relays.size(); ++relay) {
       Json one = to_json(report.relays[relay]);
       one["address"] = subscriber.relay_address(relay);
       one["failure"] = subscriber.relay_failure(relay);
+      if (relay < parts.size()) {
+        one["parts"] = {{"absent", parts[relay].absent},
+                        {"late", parts[relay].late},
+                        {"unmatched", parts[relay].unmatched}};
+      }
       json["relays"].push_back(std::move(one));
     }
     report_file.write(json_text(json, 2) + "\n");

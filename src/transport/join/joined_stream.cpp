@@ -93,8 +93,7 @@ StreamOrigin joined_origin(std::span<const RelayStream> relays, std::size_t coun
     joined.timed |= origin.timed;
     joined.ids_comparable &= origin.ids_comparable;
     joined.period_known &= origin.period_known;
-    // A joined frame has the meta of one part, which cannot speak for the others.
-    joined.lists_high_gain = count == 1 && origin.lists_high_gain;
+    joined.lists_high_gain |= origin.lists_high_gain;
   }
   joined.period_known |= joined.id_period != 0;
   return joined;

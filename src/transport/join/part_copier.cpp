@@ -23,6 +23,13 @@ void add_missing(std::vector<ByteRange>& missing, ByteRange range) {
   }
 }
 
+void take_identity(const FrameInfo& part, FrameInfo& frame) {
+  frame.received = part.received;
+  if (part.fields.empty()) return;
+  frame.fields = spare_fields();
+  frame.fields.assign(part.fields.begin(), part.fields.end());
+}
+
 }  // namespace
 
 PartCopier::PartCopier(std::size_t relays, const SubscriberOptions& options,
@@ -117,7 +124,8 @@ bool PartCopier::open(const Matcher::Step& step) {
 
 void PartCopier::append(const Matcher::Step& step) {
   FrameInfo frame{.id = step.id, .restarts = step.restarts, .size = frame_bytes_};
-  bool first = true;
+  std::optional<std::size_t> first;
+  metas_.assign(inputs_.size(), {});
   for (std::size_t relay = 0; relay < inputs_.size(); ++relay) {
     Input& input = inputs_[relay];
     const std::uint64_t start = relay * part_bytes_;
@@ -127,24 +135,21 @@ void PartCopier::append(const Matcher::Step& step) {
       continue;
     }
     const Batch::State& batch = Batch::State::of(input.batches.front());
-    if (std::exchange(first, false)) take_identity(input, frame);
+    if (!first) take_identity(batch.frames[input.next], frame);
+    first = first.value_or(relay);
+    metas_[relay] = input.batches.front().meta(input.next);
     for (const ByteRange& range : batch.frames[input.next].missing)
       add_missing(frame.missing, {start + range.offset, range.size});
     extend(relay, batch.data.get() + input.next * part_bytes_);
   }
+  const std::optional<StreamOrigin>& origin = open_->connection->origin;
+  add_meta(origin && origin->lists_high_gain ? high_gain_.join(metas_, part_bytes_)
+                                             : metas_[first.value_or(0)]);
   open_->frames.push_back(std::move(frame));
   open_->gaps_before_last = step.gaps;
 }
 
-void PartCopier::take_identity(const Input& input, FrameInfo& frame) {
-  const Batch& batch = input.batches.front();
-  const FrameInfo& part = batch.frames()[input.next];
-  frame.received = part.received;
-  if (!part.fields.empty()) {
-    frame.fields = spare_fields();
-    frame.fields.assign(part.fields.begin(), part.fields.end());
-  }
-  const std::string_view meta = batch.meta(input.next);
+void PartCopier::add_meta(std::string_view meta) {
   if (meta.empty()) return;
   open_->meta.resize(open_->frames.size());
   open_->meta.emplace_back(meta);

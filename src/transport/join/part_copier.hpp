@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/extents.hpp"
+#include "core/high_gain_meta.hpp"
 #include "core/parallel_copy.hpp"
 #include "memory/buffer.hpp"
 #include "transport/batch/batch.hpp"
@@ -64,7 +65,7 @@ class PartCopier {
   void fill_blanks(const StreamInfo& stream);
   bool open(const Matcher::Step& step);
   void append(const Matcher::Step& step);
-  void take_identity(const Input& input, FrameInfo& frame);
+  void add_meta(std::string_view meta);
   void extend(std::size_t relay, const std::byte* part);
   void copy_stretch(std::size_t relay);
   void advance(std::size_t relay);
@@ -86,6 +87,8 @@ class PartCopier {
   std::unique_ptr<Batch::State> open_;
   ByteRange room_;  // What the open batch may fill.
   std::size_t meta_bytes_ = 0;
+  std::vector<std::string_view> metas_;  // Those of one frame's parts.
+  HighGainMeta high_gain_;
   std::uint64_t sequence_ = 0;
   ParallelCopy cpu_;
   std::optional<gpu::Event> copied_;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "headrace/types.hpp"
@@ -20,8 +21,11 @@ class HighGainMeta {
   /// Does the reverse. If the meta could not hold the ranges, all of the frame becomes missing.
   /// Throws Error if they are not valid.
   void restore(const std::string& meta, FrameInfo& frame);
+  /// Returns the meta of a frame that is joined from parts with these texts.
+  const std::string& join(const std::vector<std::string_view>& parts, std::size_t part_bytes);
 
  private:
+  std::vector<std::string> parts_;
   std::vector<std::uint64_t> words_;
   std::string text_;
   bool unknown_ = false;

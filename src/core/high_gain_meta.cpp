@@ -1,8 +1,9 @@
-#include "engine/high_gain_meta.hpp"
+#include "core/high_gain_meta.hpp"
 
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <span>
 
 #include "core/fail.hpp"
@@ -18,6 +19,23 @@ constexpr std::size_t kMaxRangeRuns = 1024;
 constexpr std::size_t kMaxRestoredRanges = 1U << 20U;
 constexpr const char* kHighGainKey = "high_gain";
 
+/// It is unset if there are too many for a frame's meta.
+using RangeRuns = std::optional<std::vector<RangeRun>>;
+
+std::string text_of_runs(const RangeRuns& runs) {
+  nlohmann::json meta{{kHighGainKey, nullptr}};
+  if (runs && runs->size() <= kMaxRangeRuns) meta[kHighGainKey] = *runs;
+  return meta.dump();
+}
+
+RangeRuns runs_in(std::string_view meta) try {
+  const nlohmann::json runs =
+      nlohmann::json::parse(meta).value(kHighGainKey, nlohmann::json::array());
+  return runs.is_null() ? RangeRuns() : runs.get<std::vector<RangeRun>>();
+} catch (const nlohmann::json::exception& error) {
+  fail("the `high_gain` ranges in a frame's meta are not valid: {}", error.what());
+}
+
 std::string high_gain_text(std::span<const std::uint64_t> words) {
   std::vector<RangeRun> runs;
   for (std::size_t i = 0; i + 1 < words.size(); i += 2) {
@@ -30,9 +48,7 @@ std::string high_gain_text(std::span<const std::uint64_t> words) {
     }
     runs.push_back({words[i], words[i + 1], 1, 0});
   }
-  return nlohmann::json{
-      {kHighGainKey, runs.size() <= kMaxRangeRuns ? nlohmann::json(runs) : nullptr}}
-      .dump();
+  return text_of_runs(runs);
 }
 
 std::vector<std::uint64_t> high_gain_words(const std::vector<RangeRun>& runs,
@@ -63,20 +79,31 @@ const std::string& HighGainMeta::extract(FrameInfo& frame, std::size_t kept_fiel
   return text_;
 }
 
-void HighGainMeta::restore(const std::string& meta, FrameInfo& frame) try {
+void HighGainMeta::restore(const std::string& meta, FrameInfo& frame) {
   if (meta.empty()) return;
   if (meta != text_) {
-    const nlohmann::json runs =
-        nlohmann::json::parse(meta).value(kHighGainKey, nlohmann::json::array());
-    unknown_ = runs.is_null();
-    words_ = high_gain_words(unknown_ ? std::vector<RangeRun>() : runs.get<std::vector<RangeRun>>(),
-                             frame);
+    const RangeRuns runs = runs_in(meta);
+    unknown_ = !runs;
+    words_ = high_gain_words(runs.value_or(std::vector<RangeRun>()), frame);
     text_ = meta;
   }
   if (unknown_) frame.missing = {{0, frame.size}};
   frame.fields.insert(frame.fields.end(), words_.begin(), words_.end());
-} catch (const nlohmann::json::exception& error) {
-  fail("the `high_gain` ranges in the meta of frame {} are not valid: {}", frame.id, error.what());
+}
+
+const std::string& HighGainMeta::join(const std::vector<std::string_view>& parts,
+                                      std::size_t part_bytes) {
+  if (std::ranges::equal(parts, parts_)) return text_;
+  parts_.assign(parts.begin(), parts.end());
+  std::vector<RangeRun> all;
+  for (std::size_t part = 0; part < parts.size(); ++part) {
+    if (parts[part].empty()) continue;
+    const RangeRuns runs = runs_in(parts[part]);
+    if (!runs) return text_ = text_of_runs(runs);
+    for (const auto& [offset, size, count, stride] : *runs)
+      all.push_back({offset + part * part_bytes, size, count, stride});
+  }
+  return text_ = all.empty() ? std::string() : text_of_runs(all);
 }
 
 }  // namespace headrace
