@@ -8,4 +8,3 @@ add_sources(headrace_client_objects FOR_SIZE
   subscriber.cpp
   wakeup.cpp
 )
-add_subdirectory(../transport/publish/identity identity)

@@ -49,9 +49,11 @@ void FrameEngine::deliver_complete_frames(FrameBurst& burst) {
 }
 
 void FrameEngine::take(FrameBurst burst) {
-  if (options_.chain.flag_reader() != nullptr) {
-    for (std::size_t i = 0; i < burst.meta.size(); ++i)
-      high_gain_.restore(burst.meta[i], burst.frames[i]);
+  if (options_.lists_high_gain && !options_.chain.stages.empty()) {
+    // The ranges describe raw frames, so they do not go on with the stages' output.
+    const std::vector<std::string> meta = std::exchange(burst.meta, {});
+    const std::size_t read = options_.chain.flag_reader() != nullptr ? meta.size() : 0;
+    for (std::size_t i = 0; i < read; ++i) high_gain_.restore(meta[i], burst.frames[i]);
   }
   count(burst);
   if (options_.incomplete == Incomplete::discard) return deliver_complete_frames(burst);

@@ -20,6 +20,8 @@ class FrameEngine {
   struct Options {
     const Chain& chain;
     Incomplete incomplete;
+    /// As in the source's StreamOrigin.
+    bool lists_high_gain;
   };
 
   FrameEngine(const Options& options, WorkScheduler& scheduler, Doorbell& doorbell)

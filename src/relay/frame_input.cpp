@@ -15,7 +15,8 @@ class FrameInput final : public Input {
         feed_(config.frame_source->make_feed(
             {gpu_, gpu::best_memory(plan.gpu), config.ring_bytes, plan.batch, config.low_latency,
              log::Logger(config.quiet ? log::only_warnings : Log())})),
-        engine_({config.chain, config.incomplete}, scheduler, doorbell) {}
+        engine_({config.chain, config.incomplete, config.frame_source->origin().lists_high_gain},
+                scheduler, doorbell) {}
 
   std::string open() override {
     feed_->open();

@@ -43,6 +43,13 @@ add_sources(headrace_client_objects
   publish/slot.cpp
 )
 add_sources(headrace_client_objects
+  publish/identity/blanker.cpp
+  publish/identity/identity.cpp
+  publish/identity/labeller.cpp
+  publish/identity/missing_ranges.cpp
+  publish/identity/source_ledger.cpp
+)
+add_sources(headrace_client_objects
   batch/batch.cpp
   batch/release_queue.cpp
   batch/reply_outbox.cpp

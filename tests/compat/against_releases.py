@@ -339,3 +339,29 @@ def test_both_builds_put_an_id_in_the_same_shard(lab, ends, step):
         lines = (lab.folder / f"{k}.jsonl").read_text().splitlines()
         assert {json.loads(line)["id"] % 3 for line in lines} == {k}
         assert "warning" not in worker.err
+
+
+PASS_ON_WITH_FIELDS = """
+import sys, headrace, numpy as np
+options = {"shape": 2, "dtype": "uint8", "wait_for": 1, "timeout": 60, "fields": sys.argv[1:] or None}
+with headrace.publish("127.0.0.1:0", **options) as out:
+    print("listening on", out.address, file=sys.stderr, flush=True)
+    given = {"ids": [7, 9], "gaps": [0, 1], "fields": {"scan": [3, 4]}, "missing": [[], [(1, 1)]]}
+    out.send(np.ones((2, 2), "uint8"), **given)
+"""
+
+
+@pytest.mark.parametrize("declared", [[], ["scan"]], ids=["late", "declared"])
+def test_a_released_consumer_gets_identities_and_only_declared_fields(lab, released, declared):
+    today = {"PYTHONPATH": TODAY / "python"}
+    publisher = lab.python("-c", PASS_ON_WITH_FIELDS, *declared, env=today)
+    files = "--save=out.npy", "--metadata=out.jsonl"
+    report = start(lab, released, "recv", publisher.address, HOST, *files).finish()
+    publisher.finish()
+    lines = [json.loads(line) for line in (lab.folder / "out.jsonl").read_text().splitlines()]
+    assert [line["id"] for line in lines] == [7, 9] and report["frames"]["gaps"] == 1
+    assert [line.get("fields", {}).get("scan") for line in lines] == (
+        [3, 4] if declared else [None, None]
+    )
+    assert np.load(lab.folder / "out.npy").tolist() == [[1, 1], [1, 0]]
+    assert ("without them" in publisher.err) == (not declared)

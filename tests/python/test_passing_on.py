@@ -483,6 +483,30 @@ def test_joined_frames_go_on():
     assert (got["id"], got["fields"], got.gaps) == ([3, 5], [{"a": 7}] * 2, 1)
 
 
+def test_publishers_that_name_their_fields_late_are_joined():
+    with (
+        headrace.publish(pool="1MiB", **FOUR) as one,
+        headrace.publish(pool="1MiB", **FOUR) as two,
+        subscribe([one.invite(), two.invite()], join=True, join_timeout=DEADLINE) as stream,
+    ):
+        for source in one, two:
+            source.wait_for(1, DEADLINE)
+        for source in one, two:
+            source.send(np.ones(4, "uint16"), ids=3, fields={"a": 7})
+        assert stream.next().fields == {"a": [7]}
+
+
+def test_a_relay_goes_on_when_a_publisher_announces_nan_late(lab):
+    first = lossy_relay(lab, stages=[{"type": "convert", "dtype": "float32"}])
+    with headrace.publish("127.0.0.1:0", pool="1MiB", timeout=DEADLINE, **FRAME) as out:
+        relay = lab.relay(source={"type": "relay", "connect": out.address})
+        out.wait_for(1, DEADLINE)
+        with subscribe(first.address) as stream:
+            for batch in stream:
+                out.send(batch, like=batch)
+    assert relay.finish()["frames"]["complete"] == 4
+
+
 def test_messages_that_find_no_room_together_are_not_sent_at_all():
     (batch,) = batches_of({"ids": [1, 2, 3]})
     with hop({"pool": "64KiB"}) as (out, finish):

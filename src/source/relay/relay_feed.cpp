@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compute/element.hpp"
 #include "core/fail.hpp"
 #include "transport/batch/batch.hpp"
 
@@ -59,8 +60,11 @@ void RelayFeed::check(const Batch& batch) {
   const bool same_frames =
       messages || (given.dtype == planned.dtype && given.shape == planned.shape &&
                    given.sparse == planned.sparse);
-  if (!same_frames || given.marks_invalid != planned.marks_invalid ||
-      given.stages != planned.stages || (given.fields != planned.fields && !late_fields)) {
+  // NaN is invalid in any stream, and a publisher may announce it only with its first frames.
+  const bool same_marks =
+      given.marks_invalid == planned.marks_invalid || !is_integer(planned.dtype);
+  if (!same_frames || !same_marks || given.stages != planned.stages ||
+      (given.fields != planned.fields && !late_fields)) {
     fail("the source's stream has changed from {} to {}; restart this relay to plan for it",
          stream_text(planned), stream_text(given));
   }

@@ -80,15 +80,6 @@ SubscriberOptions subscriber_options(const RecvArguments& arguments) {
   return options;
 }
 
-SubscriberModes subscriber_modes(const RecvArguments& arguments) {
-  SubscriberModes modes{.follow = arguments.follow};
-  if (!arguments.join) return modes;
-  Joining& joining = modes.join.emplace();
-  if (!arguments.join_timeout.empty())
-    joining.timeout = parse_option("--join-timeout", arguments.join_timeout, parse_duration);
-  return modes;
-}
-
 /// Whether --metadata names the very file that --save writes beside its array, with the same lines.
 bool metadata_is_sidecar(const RecvArguments& arguments) {
   namespace fs = std::filesystem;
@@ -298,7 +289,6 @@ void consume_all(Subscriber& subscriber, Consumer& consumer, const std::atomic<b
 Exit recv(const RecvArguments& arguments) {
   const std::atomic<bool>& stop = stop_on_signals();
   const SubscriberOptions options = subscriber_options(arguments);
-  const SubscriberModes modes = subscriber_modes(arguments);
   const std::optional<bool> low_latency = low_latency_of(arguments);
   const SubscriberModes modes = modes_of(arguments);
   const ReportFile report_file(arguments.report, {arguments.save.file, arguments.metadata,

@@ -161,7 +161,7 @@ void Acceptor::accept_connections(ControlListener& listener, Time time) try {
       // Connections that wait for their Hello must not use up what the channels have claimed.
       const Claim check({});
     } catch (const Error& error) {
-      refusal_log_.warn("refused the consumer at {}: {}", socket->peer().text(), error.what());
+      warn_of_refusal(socket->peer().text(), error.what());
       socket->send(protocol::Refusal{error.what(), true});
       continue;
     }
@@ -183,6 +183,11 @@ void Acceptor::accept_connections(ControlListener& listener, Time time) try {
   accept_paused_until_ = time + 100ms;
 }
 
+void Acceptor::warn_of_refusal(const std::string& peer, const std::string& reason) {
+  // Later relays that start together all ask for the stream's type, and simply take turns.
+  if (reason != kProbeBusy) refusal_log_.warn("refused the consumer at {}: {}", peer, reason);
+}
+
 void Acceptor::close_handshake(PendingHandshake& pending, const std::string& why) {
   unknown_peer_log_.warn("closed a connection from {}: {}", pending.socket.peer().text(), why);
   pending.socket.send(protocol::Refusal{why, true});
@@ -192,10 +197,8 @@ bool Acceptor::poll(PendingHandshake& pending, Time time) {
   const std::optional<protocol::Message> message = pending.socket.receive();
   if (const auto* hello = message ? std::get_if<protocol::Hello>(&*message) : nullptr) {
     const protocol::Message reply = answer(pending, *hello);
-    if (const auto* refusal = std::get_if<protocol::Refusal>(&reply)) {
-      refusal_log_.warn("refused the consumer at {}: {}", pending.socket.peer().text(),
-                        refusal->reason);
-    }
+    if (const auto* refusal = std::get_if<protocol::Refusal>(&reply))
+      warn_of_refusal(pending.socket.peer().text(), refusal->reason);
     pending.socket.send(reply);
   } else if (message || pending.socket.failure()) {
     close_handshake(pending, pending.socket.failure().value_or("it did not begin with a hello"));
@@ -282,7 +285,6 @@ protocol::Pass Acceptor::issue_pass(const PendingHandshake& pending, const proto
 void Acceptor::admit(PendingJoin& pending, protocol::Join join) {
   if (const auto& context = pending.probe_context) {
     if (probe_server_) fail("{}", kProbeBusy);
-    refusal_log_.info("a doctor at {} is measuring the paths", pending.name);
     probe_server_.emplace(*context, std::move(pending.channel), std::move(join), options_.probe,
                           options_.log);
     return;
@@ -311,7 +313,7 @@ bool Acceptor::poll(PendingJoin& pending, Time time) {
     try {
       admit(pending, std::move(*join));
     } catch (const std::exception& error) {
-      refusal_log_.warn("refused the consumer at {}: {}", pending.name, message_of(error));
+      warn_of_refusal(pending.name, message_of(error));
       if (!pending.channel) return true;
       channel.send(protocol::Refusal{message_of(error), true});
       closing_.push_back({std::move(pending.channel), time + kLinger});

@@ -106,6 +106,7 @@ class Acceptor {
   /// Returns the context for `headrace doctor`, or nothing for an ordinary consumer. Throws Error
   /// if another probe is running.
   [[nodiscard]] std::optional<ucx::Context> context_for_probe(const protocol::Hello& hello) const;
+  void warn_of_refusal(const std::string& peer, const std::string& reason);
   void close_handshake(PendingHandshake& pending, const std::string& why);
   void sleep(Time time);
 

@@ -109,7 +109,7 @@ void Joiner::read_statuses() {
         fresh = {{}, *status.stream, status.origin};
       relay.reconnects = status.report.reconnects;
     });
-    if (fresh) announce(index, fresh->stream, fresh->origin);
+    if (fresh) announce(index, fresh->stream, fresh->origin, false);
   }
 }
 
@@ -132,24 +132,36 @@ void Joiner::take_parts() {
 void Joiner::add(Batch batch) {
   const std::shared_ptr<ConnectionState>& from = Batch::State::of(batch).connection;
   if (std::exchange(relays_[from->relay].connection, from).lock() != from)
-    announce(from->relay, from->stream, from->origin);
+    announce(from->relay, from->stream, from->origin, true);
   matcher_.add(from->relay, from->relay_id, batch.frames(), gaps_before_each(batch), seconds_now());
   copier_.add(std::move(batch));
 }
 
+RelayStream Joiner::expected_of(const Relay& relay, RelayStream announced) const {
+  const bool may_change = announced.stream.fields.empty() && announced.origin &&
+                          !announced.origin->timed && announced.stream.stages.empty();
+  if (relay.settled || !may_change || !first_settled_) return announced;
+  announced.stream.fields = first_settled_->stream.fields;
+  announced.origin = first_settled_->origin;
+  return announced;
+}
+
 void Joiner::announce(std::size_t relay, const StreamInfo& stream,
-                      std::optional<StreamOrigin> origin) {
+                      std::optional<StreamOrigin> origin, bool settled) {
   relays_[relay].announced = {relays_[relay].name, stream, origin};
+  relays_[relay].settled = settled;
+  const bool is_first = settled && !first_settled_;
+  if (is_first) first_settled_ = relays_[relay].announced;
   std::vector<RelayStream> known;
   for (const Relay& one : relays_) {
-    if (one.announced) known.push_back(*one.announced);
+    if (one.announced) known.push_back(expected_of(one, *one.announced));
   }
   JoinedStream joined = joined_stream(known, relays_.size());
   if (stream_) {
     const StreamInfo& before = stream_->stream;
     if (before == joined.stream && stream_->origin.json() == joined.origin.json()) return;
     if (before.dtype != joined.stream.dtype || before.shape != joined.stream.shape ||
-        before.fields != joined.stream.fields) {
+        (before.fields != joined.stream.fields && !is_first)) {
       reject("cannot go on joining, as {} now has another type, shape or fields; subscribe again",
              relays_[relay].name);
     }

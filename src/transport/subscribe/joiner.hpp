@@ -34,6 +34,8 @@ class Joiner {
   struct Relay {
     std::string name;
     std::optional<RelayStream> announced;
+    /// Whether `announced` is from a batch. A publisher's first frames may change its Welcome.
+    bool settled = false;
     std::uint64_t reconnects = 0;
     std::weak_ptr<ConnectionState> connection;  // That of the last batch.
     Matcher::Presence presence = Matcher::Presence::down;
@@ -48,7 +50,10 @@ class Joiner {
   void read_statuses();
   void take_parts();
   void add(Batch batch);
-  void announce(std::size_t relay, const StreamInfo& stream, std::optional<StreamOrigin> origin);
+  void announce(std::size_t relay, const StreamInfo& stream, std::optional<StreamOrigin> origin,
+                bool settled);
+  /// A publisher that has yet to name its fields is expected to be like the first relay that sent.
+  [[nodiscard]] RelayStream expected_of(const Relay& relay, RelayStream announced) const;
   void warn_of_origin(const StreamOrigin& origin);
   /// Returns whether it has made a batch, after which there may be more to do.
   bool make_batch();
@@ -70,6 +75,7 @@ class Joiner {
   std::vector<Relay> relays_;
   std::vector<PartCounts> counts_;
   std::optional<JoinedStream> stream_;
+  std::optional<RelayStream> first_settled_;
   Matcher matcher_;
   PartCopier copier_;
   std::optional<Matcher::Step> step_;  // It is decided, but has yet to find room.

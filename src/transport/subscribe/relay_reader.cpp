@@ -398,7 +398,10 @@ void RelayReader::queue_arrivals(RelayLink& link, std::uint32_t& restarts) {
     last_arrival_ = now();
   }
   batches_queued_ += batches.size();
+  // A publisher's first batch may name the stream's fields.
+  const bool first = !batches.empty() && batches_queued_ == batches.size();
   const auto count = [&](ReadyQueue::Status& status) {
+    if (first) status.stream = link.welcome().stream;
     status.report.gaps = gaps_.gaps();
     status.report.declined += declined;
     status.report.restarts += new_restarts;

@@ -69,6 +69,7 @@ void ProbeServer::answer(Channel& channel, std::optional<SharedPool>& pool) {
     for (const protocol::Message& message : channel.take_messages()) {
       if (std::holds_alternative<protocol::Goodbye>(message)) return;
       if (const auto* trial = std::get_if<protocol::Trial>(&message)) {
+        if (transfers_ == 0) log_(log::Level::info, "a doctor is measuring the paths");
         channel.send(run(*trial, *pool, channel));
       }
     }
