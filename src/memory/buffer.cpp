@@ -9,6 +9,7 @@
 #include "core/headroom.hpp"
 #include "core/units.hpp"
 #include "core/usable_memory.hpp"
+#include "memory/buffer_registry.hpp"
 #include "memory/gpu.hpp"
 
 namespace headrace {
@@ -31,6 +32,7 @@ Buffer::Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocato
   const std::size_t padded = round_up(bytes + 16, page);
   if (kind == MemoryKind::device) {
     memory_ = gpu::allocate(padded);
+    BufferRegistry::instance().add(memory_, padded);
     return;
   }
   static const std::size_t usable = usable_memory();
@@ -44,6 +46,7 @@ Buffer::Buffer(MemoryKind kind, std::size_t bytes, const HostAllocator& allocato
   memory_ = allocator ? allocator(padded) : map_pages(padded);
   if (touch) std::memset(memory_.get(), 0, padded);
   if (kind == MemoryKind::pinned) memory_ = gpu::pin(memory_, padded);
+  BufferRegistry::instance().add(memory_, padded);
 }
 
 }  // namespace headrace

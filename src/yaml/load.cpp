@@ -148,6 +148,7 @@ class Setting::Converter {
     if (node.IsScalar()) {
       setting.kind_ = Kind::value;
       setting.text_ = node.Scalar();
+      setting.quoted_ = node.Tag() == "!" || node.Tag() == "tag:yaml.org,2002:str";
     }
     text_bytes_ += path.size() + setting.text_.size();
     if (text_bytes_ > kMaxText) {

@@ -36,6 +36,8 @@ class Setting {
   [[nodiscard]] const std::string& key() const { return key_; }
   [[nodiscard]] bool has_keys() const { return kind_ == Kind::map; }
   [[nodiscard]] bool is_list() const { return kind_ == Kind::list; }
+  /// Whether the value is marked as text, even if it looks like a number.
+  [[nodiscard]] bool is_quoted() const { return quoted_; }
   [[nodiscard]] std::span<const Setting> entries() const;
   /// A list's items. A single value is a list of one.
   [[nodiscard]] std::span<const Setting> items() const;
@@ -82,6 +84,7 @@ class Setting {
   void change(const std::string& assignment);
 
   Kind kind_ = Kind::nothing;
+  bool quoted_ = false;
   std::string key_;
   std::string path_;
   std::string origin_;

@@ -332,3 +332,23 @@ def test_an_exception_is_the_cause_of_the_error(tmp_path, host, first_bad):
     # A debugger may read the views in the traceback, although the relay has gone.
     views = [frame.f_locals.get("frames") for frame, _ in traceback.walk_tb(raised.__traceback__)]
     assert views[-1].copy().shape[1:] == (4, 256)
+
+
+def test_a_quoted_option_is_text(tmp_path):
+    seen = []
+    options = {"serial": "007", "mode": "true", "gain": 1e-9}
+    stage = python(lambda frames, info, **given: seen.append(given), options=options)
+    headrace.run(pipeline(tmp_path, stage))
+    assert seen[-1] == options
+
+
+@pytest.mark.parametrize("output", [{}, {"listen": "127.0.0.1:0", "wait_for": 0}])
+def test_the_views_are_of_the_relays_own_memory(tmp_path, output):
+    copied = []
+
+    def call(frames, info):
+        info.out[...] = frames
+        copied.extend(info._stage._spares)
+
+    report = headrace.run(pipeline(tmp_path, python(call, fields=[]), output=output))
+    assert (report["frames"]["published"], copied) == (10, [])

@@ -34,16 +34,10 @@ std::optional<OrderedJson> number_in(std::string_view text) {
 
 OrderedJson typed_scalar(const Setting& setting) {
   const std::string& text = setting.text();
+  if (setting.is_quoted()) return text;
   const std::string lower = lower_case(text);
   if (lower == "true" || lower == "false") return lower == "true";
   return number_in(text).value_or(text);
-}
-
-/// Tells an empty list from a setting with no value, since only a list refuses to have keys.
-bool is_list(const Setting& setting) try {
-  return !setting.entries().empty();
-} catch (const InputError&) {
-  return true;
 }
 
 }  // namespace
@@ -58,7 +52,7 @@ OrderedJson typed_value(const Setting& setting) {
     return map;
   }
   if (setting.items().data() == &setting) return typed_scalar(setting);
-  if (!is_list(setting)) return nullptr;
+  if (!setting.is_list()) return nullptr;
   OrderedJson list = OrderedJson::array();
   for (const Setting& item : setting.items()) list.push_back(typed_value(item));
   return list;
