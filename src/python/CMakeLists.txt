@@ -20,8 +20,8 @@ function(add_native_module name)
   endif()
 endfunction()
 
-add_native_module(_native module.cpp batch.cpp captures.cpp copied_tensor.cpp message.cpp offers.cpp
-  publisher.cpp slot.cpp subscriber.cpp)
+add_native_module(_native module.cpp batch.cpp captures.cpp copied_tensor.cpp dlpack_types.cpp
+  message.cpp offers.cpp publisher.cpp slot.cpp subscriber.cpp)
 target_compile_definitions(_native PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 add_native_module(_native_relay copied_tensor.cpp dlpack_types.cpp interpreter_host.cpp relay.cpp
   stage_call.cpp stage_memory.cpp)

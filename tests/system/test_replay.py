@@ -114,7 +114,7 @@ def test_a_jungfrau_s_high_gain_survives(lab, compute, name):
     _, replayed, _ = replay(lab, name, stages=[JUNGFRAU], compute=compute)
     live = contents(lab.folder / "live.h5")
     assert np.array_equal(live["data/data"][3, 0, 0], (raw[3, 0, 0] - np.float32(4)) / 8)
-    assert_same_bits(replayed, {k: v for k, v in live.items() if not k.startswith("stream/meta")})
+    assert_same_bits(replayed, live)
 
 
 @pytest.mark.parametrize("dtype", [*INTEGERS[::3], "float16", "float64", "complex64"])

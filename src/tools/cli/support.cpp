@@ -13,6 +13,7 @@
 
 #include "core/headroom.hpp"
 #include "core/log.hpp"
+#include "discovery/give_up.hpp"
 #include "transport/ucx/log.hpp"
 
 namespace headrace::cli {
@@ -59,6 +60,9 @@ void prepare_process(const LogArguments& arguments) {
 int exit_status_of(const std::function<Exit()>& command) {
   try {
     return static_cast<int>(command());
+  } catch (const Stopped& stopped) {
+    log::info("{}", stopped.what());
+    return static_cast<int>(Exit::done);
   } catch (const std::exception& error) {
     log::Logger()(log::Level::error, "{}", message_of(error));
     const bool bad_input = dynamic_cast<const InputError*>(&error) != nullptr;
