@@ -348,6 +348,39 @@ def test_a_part_times_out_and_is_then_late(capfd):
     assert capfd.readouterr().err.count("came after its frame had gone") == 1
 
 
+def test_publishers_whose_times_lie_far_apart_are_warned_of(capfd):
+    with publishers() as outs, joined([out.address for out in outs]) as stream:
+        start = time.time_ns()
+        for number, seconds_apart in enumerate([1, 60, 60]):
+            for relay, out in enumerate(outs):
+                out.send(part(relay, number), times=start + relay * seconds_apart * 10**9)
+            assert read(stream, 1) == expect([number], number)
+            assert capfd.readouterr().err.count("it has missed a run") == (number == 1)
+
+
+def test_a_replaced_worker_goes_on_in_its_sources_run():
+    with contextlib.ExitStack() as stack:
+        source, *workers = stack.enter_context(publishers(3))
+        addresses = [worker.address for worker in workers]
+        feed = stack.enter_context(subscribe(source.address))
+        stream = stack.enter_context(joined(addresses, follow=True))
+
+        def pass_on(ids, first_exposure, epoch):
+            for exposure, number in enumerate(ids, first_exposure):
+                publish(source, 0, [number])
+                batch = feed.next()
+                for relay, worker in enumerate(workers):
+                    worker.send(part(relay, exposure)[None], like=batch)
+            assert read(stream, len(ids)) == expect(ids, first_exposure, epoch=epoch)
+
+        pass_on(range(5), 0, 0)
+        pass_on(range(5), 5, 1)
+        workers[1].close()
+        options = {"shape": (WORDS,), "dtype": "uint32", "wait_for": 1, "timeout": DEADLINE}
+        workers[1] = stack.enter_context(headrace.publish(addresses[1], pool="8MiB", **options))
+        pass_on(range(5, 20), 10, 1)
+
+
 def test_a_wild_id_is_dropped():
     with publishers() as (a, b), joined([a.address, b.address]) as stream:
         publish(b, 1, range(5))

@@ -35,6 +35,10 @@ struct RelayStory {
   std::size_t wild_at = SIZE_MAX;
   Seconds delay = 0;  // From an exposure to its part's arrival, if the stream waits.
   double slowness = 1;
+  std::set<std::size_t> misses;  // The exposures of which it gets no packet.
+  std::size_t trails = 0;        // Each part comes at the time of the exposure so much later.
+  std::uint64_t counts_from = 0;
+  bool inherits = false;  // Its replacement takes over the sender's restart count.
 };
 
 struct JoinScene {
@@ -67,7 +71,7 @@ class ModelRelay {
  public:
   ModelRelay(const JoinScene& scene, const RelayStory& story, std::mt19937_64& random)
       : scene_(scene), story_(story), random_(random), relay_id_(random()) {
-    for (std::size_t index = 0; index < scene.exposures.size(); ++index) see(index);
+    for (std::size_t index = 0; index + story.trails < scene.exposures.size(); ++index) see(index);
   }
 
   std::deque<ModelPart> parts;
@@ -84,9 +88,10 @@ class ModelRelay {
       id_.reset();
       restarts_ = 0;
     }
-    if (deaf || (id_ && uniform() < story_.loses)) return;
+    if (deaf || story_.misses.contains(index) || (id_ && uniform() < story_.loses)) return;
     number(exposure);
-    if (uniform() >= story_.vetoes) give(index, *id_, exposure.time);
+    if (story_.inherits) restarts_ = exposure.run;
+    if (uniform() >= story_.vetoes) give(index, *id_, scene_.exposures[index + story_.trails].time);
     if (index != story_.wild_at) return;
     give(SIZE_MAX, *id_ + 1000000, exposure.time + 1e-5);
     ++restarts_;
@@ -94,7 +99,8 @@ class ModelRelay {
 
   void number(const Exposure& exposure) {
     const std::uint64_t period = scene_.origin.id_period;
-    const std::uint64_t counter = period == 0 ? exposure.count : exposure.count % period;
+    const std::uint64_t count = story_.counts_from + exposure.count;
+    const std::uint64_t counter = period == 0 ? count : count % period;
     const std::uint64_t ahead = period == 0
                                     ? counter - id_.value_or(0)
                                     : (counter + period - id_.value_or(0) % period) % period;
@@ -165,7 +171,9 @@ class JoinModel {
   std::size_t complete = 0;
   std::size_t mixed = 0;
   std::size_t dropped = 0;
-  Seconds longest_stall = 0;  // For how long a part has waited for credit.
+  std::size_t split = 0;        // Frames of an exposure that an earlier frame was of too.
+  std::set<std::size_t> given;  // The exposures that the frames were of.
+  Seconds longest_stall = 0;    // For how long a part has waited for credit.
   Matcher::Step last;
   std::set<std::pair<std::size_t, Matcher::Cause>> causes;
 
@@ -218,6 +226,7 @@ class JoinModel {
       note_credit(relay);
     }
     if (step.fate != Matcher::Fate::joined) return static_cast<void>(++dropped);
+    split += given.insert(*exposures.begin()).second ? 0 : 1;
     mixed += exposures.size() > 1 ? 1 : 0;
     complete += std::cmp_equal(std::popcount(step.relays), waiting_.size()) ? 1 : 0;
     if (frames++ > 0) {
@@ -270,6 +279,54 @@ class Matching : public testing::Test {
     return story;
   }
 
+  template <typename T>
+  T one_of(std::initializer_list<T> values) {
+    return values.begin()[random() % values.size()];
+  }
+
+  /// Short runs, of which modules miss any part. Their times keep to the limits of a join.
+  JoinScene joinable_scene(bool recorded) {
+    JoinScene scene{.origin = {.waits = recorded, .recorded = recorded, .timed = true},
+                    .timeout = 1};
+    scene.origin.id_period = one_of<std::uint64_t>({0, 256, 65536});
+    const Seconds interval = one_of({1e-3, 0.02, 0.1});
+    const Seconds pause = one_of({1.5, 3.0, 10.0});
+    const bool wraps_soon = scene.origin.id_period == 256 && interval < 0.01;
+    scene.relays.resize(2 + random() % 3);
+    for (RelayStory& story : scene.relays) {
+      story.skew = one_of({0.0, 1e-4, 0.03, 0.06, 0.2}) / (wraps_soon ? 4 : 1);
+      story.delay = story.skew;
+    }
+    for (std::uint64_t runs = 1 + random() % 6; runs > 0; --runs) {
+      const std::size_t first = scene.exposures.size();
+      scene.add_run(0, one_of<std::size_t>({1, 2, 5, 40, 100}), interval, pause);
+      for (RelayStory& story : scene.relays) miss_some(story, first, scene.exposures.size());
+    }
+    return scene;
+  }
+
+  void miss_some(RelayStory& story, std::size_t first, std::size_t end) {
+    const std::size_t cut = first + random() % (end - first);
+    const auto [from, to] = one_of<std::pair<std::size_t, std::size_t>>(
+        {{first, end}, {first, cut}, {cut + 1, end}, {}, {}, {}, {}});
+    for (std::size_t index = from; index < to; ++index) story.misses.insert(index);
+  }
+
+  /// Whether a relay's ids go straight on over a restart, or seem to after a few wild ones.
+  static bool hides_a_restart(const JoinScene& scene, const RelayStory& story) {
+    std::vector<Exposure> seen;
+    for (std::size_t index = 0; index < scene.exposures.size(); ++index) {
+      if (!story.misses.contains(index)) seen.push_back(scene.exposures[index]);
+    }
+    for (std::size_t i = 1; i < seen.size(); ++i) {
+      if (seen[i].run == seen[i - 1].run) continue;
+      if (seen[i].count == seen[i - 1].count + 1) return true;
+      const bool leaps = seen[i].count > seen[i - 1].count + 8;
+      if (leaps && (i + 8 >= seen.size() || seen[i + 8].run != seen[i].run)) return true;
+    }
+    return false;
+  }
+
   static JoinScene pair_with(std::size_t frames, Seconds interval, std::uint64_t period = 0) {
     JoinScene scene{.origin = {.id_period = period, .timed = true}, .timeout = 1};
     scene.add_run(0, frames, interval, 0);
@@ -296,7 +353,91 @@ TEST_F(Matching, NeverMixesExposuresAndJoinsMost) {
     complete += model.complete;
     possible += model.given_by(scene.relays.size());
   }
-  EXPECT_GT(complete, possible / 100 * 85);
+  EXPECT_GT(complete, possible / 100 * 90);
+}
+
+TEST_F(Matching, JoinsAllThatIsJoinable) {
+  std::size_t judged = 0;
+  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
+    random.seed(seed);
+    const JoinScene scene = joinable_scene(seed % 2 == 0);
+    const JoinModel model(scene, seed);
+    EXPECT_EQ(model.mixed, 0) << "seed " << seed;
+    const auto is_excused = [&](const RelayStory& story) { return hides_a_restart(scene, story); };
+    if (std::ranges::any_of(scene.relays, is_excused)) continue;
+    ++judged;
+    EXPECT_EQ(model.split + model.dropped, 0) << "seed " << seed;
+  }
+  EXPECT_GT(judged, 750);
+}
+
+TEST_F(Matching, OneModuleMayLeadSeveralOthers) {
+  for (const bool recorded : {false, true}) {
+    for (const auto& lags : std::vector<std::vector<Seconds>>{
+             {0, 0.06, 0.06}, {0.06, 0, 0.06}, {0, 0.2, 0.4}, {0, 0, 0.1, 0.1}}) {
+      JoinScene scene = pair_with(400, 1e-3);
+      scene.add_run(0, 400, 1e-3, 2);
+      scene.origin.waits = scene.origin.recorded = recorded;
+      scene.relays.clear();
+      for (const Seconds lag : lags) scene.relays.push_back({.skew = lag, .delay = lag});
+      const JoinModel model(scene, 7);
+      expect_all_joined(model, lags.size());
+      EXPECT_EQ(model.last.restarts, 1);
+    }
+  }
+}
+
+TEST_F(Matching, TheTailOfARunCostsTheNextRunNothing) {
+  for (std::uint64_t seed = 0; seed < 64; ++seed) {
+    const std::size_t frames = (seed & 1U) != 0 ? 53 : 200;
+    JoinScene scene = pair_with(frames, 5e-3, 4096);
+    scene.add_run(0, 300, 5e-3, (seed & 2U) != 0 ? 0.5 : 3);
+    scene.origin.waits = scene.origin.recorded = (seed & 4U) != 0;
+    scene.relays[0].ends = scene.exposures[frames + seed / 8].time;
+    scene.relays[1] = {.skew = 2e-5, .trails = 3};
+    const JoinModel model(scene, seed);
+    EXPECT_EQ(model.mixed, 0) << "seed " << seed;
+    EXPECT_EQ(model.given.size(), frames + 297) << "seed " << seed;
+    EXPECT_GE(model.complete, frames - 3 + seed / 8 + 1) << "seed " << seed;
+    EXPECT_EQ(std::pair(model.last.restarts, model.last.gaps), std::pair(1U, std::uint64_t{0}))
+        << "seed " << seed;
+  }
+}
+
+TEST_F(Matching, AnExposureWhoseOnlyPartIsDroppedIsAGap) {
+  JoinScene scene = pair_with(3000, 1e-3);
+  // The second module counts from elsewhere, and alone sees 100 of the exposures.
+  scene.relays[0] = {.deaf_from = 0.9995, .deaf_until = 1.0995};
+  scene.relays[1] = {.starts = 0.5, .counts_from = 1000000};
+  const JoinModel model(scene, 8);
+  EXPECT_EQ(model.given.size(), 2900);
+  EXPECT_EQ(model.last.gaps, 100);
+}
+
+TEST_F(Matching, AReplacedWorkerBringsItsSendersRestartCount) {
+  for (const auto& [from, until] :
+       {std::pair(0.3195, 0.3205), std::pair(0.3195, 0.3505), std::pair(0.3195, 0.5995),
+        std::pair(0.3195, 0.65), std::pair(0.05, 0.65)}) {
+    JoinScene scene = pair_with(100, 1e-3);
+    for (int run = 0; run < 2; ++run) scene.add_run(0, 100, 1e-3, 0.201);
+    scene.origin.timed = false;
+    scene.relays[1] = {
+        .deaf_from = from, .deaf_until = until, .replaced = true, .delay = 0.4, .inherits = true};
+    const JoinModel model(scene, 9);
+    expect_all_joined(model);
+    EXPECT_EQ(model.last.restarts, 2);
+  }
+}
+
+TEST_F(Matching, MadePartsThatLieFarApartAreJoinedWithAWarning) {
+  for (const Seconds later : {0.5, 3.0}) {
+    JoinScene scene = pair_with(10, 1e-3);
+    scene.origin = {.waits = true};
+    scene.relays[1] = {.skew = later, .delay = later};
+    const JoinModel model(scene, 10);
+    expect_all_joined(model);
+    EXPECT_EQ(model.causes.contains({1, Matcher::Cause::far_apart}), later > scene.timeout);
+  }
 }
 
 TEST_F(Matching, ExposuresThatNoRelayGaveAreGapsOnce) {

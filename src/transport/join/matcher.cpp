@@ -79,7 +79,7 @@ void Matcher::begin_run(Lane& lane, std::uint64_t relay_id, const FrameInfo& fir
   run.began = time;
   if (!lane.parts.runs().empty()) {
     const RelayRun& before = lane.parts.runs().back();
-    run.restarted = before.relay_id == relay_id || first.restarts > 0;
+    run.restarted = before.relay_id == relay_id || first.restarts > before.restarts;
     run.ordinal = ordinal_after(before, run, first.id);
   }
   lane.parts.begin_run(std::move(run));
@@ -89,15 +89,17 @@ std::uint64_t Matcher::ordinal_after(const RelayRun& before, const RelayRun& run
                                      std::uint64_t id) const {
   if (run.relay_id == before.relay_id)
     return before.ordinal + std::max<std::uint32_t>(run.restarts - before.restarts, 1);
+  // A worker inherits its sender's count, so only a rise over its predecessor's is news.
+  if (run.restarts > before.restarts) return before.ordinal + (run.restarts - before.restarts);
   const std::uint64_t last_id = before.marks.back().id;
   std::uint64_t ordinal = before.ordinal + (id <= last_id ? 1 : 0);
-  // A new relay that does not go on where the old one stopped may have missed a restart.
-  if (id > last_id && id - last_id != origin_.id_step) {
+  // A new relay with no count may have missed a restart, unless it goes on where the old stopped.
+  if (run.restarts == 0 && id > last_id && id - last_id != origin_.id_step) {
     for (const Lane& lane : lanes_) {
       if (!lane.parts.runs().empty()) ordinal = std::max(ordinal, lane.parts.runs().back().ordinal);
     }
   }
-  return ordinal + run.restarts;
+  return ordinal;
 }
 
 void Matcher::set_presence(std::size_t relay, Presence presence, Seconds now) {
@@ -134,21 +136,26 @@ std::optional<Matcher::Step> Matcher::try_next() {
   bool placed = true;
   Lane* lowest = nullptr;
   Lane* loose = nullptr;
+  // A head that has lost its anchor may be a run's tail, so it lets others begin the next run.
+  const auto turn_of = [&](const Lane& lane) {
+    return lane.exposed() + (lane.strikes > 0 ? reach_ : 0);
+  };
   for (Lane& lane : lanes_) {
     if (!lane.parts.has_head()) continue;
     look_for_wild_ids(lane);
     if (lane.wild > 0) return drop(lane, Cause::wild);
     if (lane.is_loose()) placed &= place(lane);
     if (lane.is_loose()) {
-      if (loose == nullptr || lane.time() < loose->time()) loose = &lane;
+      if (loose == nullptr || turn_of(lane) < turn_of(*loose)) loose = &lane;
       continue;
     }
     if (const std::optional<Step> step = drop_if_late(lane); step || again_) return step;
     if (lowest == nullptr || lane.position() < lowest->position()) lowest = &lane;
   }
-  if (!placed || again_) return std::nullopt;
-  if (loose != nullptr && (lowest == nullptr || loose->time() < lowest->time()))
-    return settle(*loose, lowest != nullptr);
+  if (!placed || again_ || (lowest != nullptr && is_out_of_order(*lowest) && loosen(*lowest)))
+    return std::nullopt;
+  if (loose != nullptr && (lowest == nullptr || goes_before(*loose, *lowest)))
+    return settle(*loose);
   if (lowest == nullptr || awaits_any(lowest->parts.head().arrived, *lowest)) return std::nullopt;
   return join_at(lowest->position());
 }
@@ -158,16 +165,37 @@ std::optional<Matcher::Step> Matcher::drop_if_late(Lane& lane) {
   const bool late = !(*last_ < lane.position());
   // If a head's time and position lie on opposite sides of the last frame, its anchor is in doubt.
   // So it is if the others have gone on in a new run.
-  const bool contradicts = origin_.timed && (late ? lane.position().run < last_->run ||
-                                                        lane.time() > last_time() + tolerance(lane)
-                                                  : lane.time() < last_time() - reach_);
-  if (contradicts && lane.strikes == 0 && lanes_.size() > 1) {
-    ++lane.strikes;
-    lane.parts.run().anchored = false;
-    again_ = true;
-    return std::nullopt;
-  }
+  const bool contradicts =
+      origin_.timed &&
+      (late ? lane.position().run < last_->run || lane.exposed() > last_exposed() + tolerance(lane)
+            : lane.exposed() < last_exposed() - reach_);
+  if (contradicts && loosen(lane)) return std::nullopt;
   return late ? std::optional(drop(lane, Cause::late)) : std::nullopt;
+}
+
+bool Matcher::loosen(Lane& lane) {
+  if (lane.strikes > 0 || lanes_.size() == 1) return false;
+  ++lane.strikes;
+  lane.parts.run().anchored = false;
+  again_ = true;
+  return true;
+}
+
+// The lowest head cannot be of a later exposure than another. Its relay has missed a restart if so.
+bool Matcher::is_out_of_order(const Lane& lowest) const {
+  return origin_.timed && std::ranges::any_of(lanes_, [&](const Lane& other) {
+           return other.is_anchored() &&
+                  lowest.exposed() >
+                      other.exposed() + (lowest.position().run < other.position().run ? 0 : reach_);
+         });
+}
+
+// A run does not go on after a pause until a restart at about that time has been settled.
+bool Matcher::goes_before(const Lane& loose, const Lane& lowest) const {
+  const bool resumes = last_ && last_->run == lowest.position().run && follows_pause(lowest);
+  const bool may_restart =
+      !loose.parts.run().anchor && loose.parts.head().id < lowest.parts.head().id;
+  return loose.exposed() < lowest.exposed() + (resumes && may_restart ? reach_ : 0);
 }
 
 bool Matcher::has_leapt(const Lane& lane) const {
@@ -209,23 +237,49 @@ void Matcher::look_for_wild_ids(Lane& lane) {
 }
 
 // The loose head is the earliest of all, and no other relay's parts show where it belongs.
-std::optional<Matcher::Step> Matcher::settle(Lane& loose, bool others_anchored) {
+std::optional<Matcher::Step> Matcher::settle(Lane& loose) {
   const RelayRun& run = loose.parts.run();
   const Cause cause = loose.doubted ? Cause::ambiguous : Cause::unrelated;
-  const bool stale = last_ && !run.restarted && lanes_.size() > 1 &&
-                     loose.time() < last_time() + (loose.strikes > 0 ? tolerance(loose) : -reach_);
-  if (loose.strikes > 1 || stale) return drop(loose, cause);
-  if (!others_anchored && awaits_any(loose.parts.head().arrived, loose)) return std::nullopt;
   const std::optional<JoinedPosition> continued = continuation_of(loose);
+  const Seconds margin = loose.strikes > 0 && !continued ? tolerance(loose) : -reach_;
+  const bool stale =
+      last_ && !run.restarted && lanes_.size() > 1 && loose.exposed() < last_exposed() + margin;
+  if (loose.strikes > 1 || stale) return drop(loose, cause);
+  const auto objects = [&](const Lane& other) {
+    return other.is_anchored() && !has_missed_restart(other, loose);
+  };
+  if (!continued && std::ranges::any_of(lanes_, objects))
+    return awaits_second_part(loose) ? std::nullopt : std::optional(drop(loose, cause));
+  if (awaits_any(loose.parts.head().arrived, loose)) return std::nullopt;
   for (Lane& other : lanes_) {
-    if (continued || !other.is_anchored()) continue;
-    // The other relay has missed this one's restart if its head belongs to the new run.
-    if (!run.restarted || locate(other, loose).where.run != &run) return drop(loose, cause);
-    other.parts.run().anchored = false;
+    if (!continued && other.is_anchored()) other.parts.run().anchored = false;
   }
   anchor(loose, continued.value_or(JoinedPosition{newest_run_ ? *newest_run_ + 1 : 0, 0}));
   again_ = true;
   return std::nullopt;
+}
+
+// One part gives no rate, by which the other relays' heads could be found in its run.
+bool Matcher::awaits_second_part(const Lane& loose) {
+  if (!follows_pause(loose) || loose.full || loose.parts.run().marks.size() > 1 ||
+      loose.parts.current() + 1 < loose.parts.runs().size())
+    return false;
+  const Seconds until = patience_for(loose, loose.parts.head().arrived, loose);
+  if (until > now_) deadline_ = std::min(deadline_, until);
+  return until > now_;
+}
+
+// An anchored relay has missed a restart if its head belongs to a loose one's new run. After a
+// pause it is taken to have, unless it goes straight on at about the same time.
+bool Matcher::has_missed_restart(const Lane& other, const Lane& loose) const {
+  const bool paused = follows_pause(loose);
+  if (paused &&
+      (other.position().id - last_->id > origin_.id_step || other.time() > loose.time() + reach_))
+    return true;
+  return std::ranges::any_of(lanes_, [&](const Lane& lane) {
+    return lane.is_loose() && (paused || lane.parts.run().restarted) &&
+           locate(other, lane).where.run == &lane.parts.run();
+  });
 }
 
 // Returns an anchor in the newest run, if the loose head fits there between the last frame and the
@@ -233,11 +287,20 @@ std::optional<Matcher::Step> Matcher::settle(Lane& loose, bool others_anchored) 
 std::optional<JoinedPosition> Matcher::continuation_of(const Lane& loose) const {
   const RelayRun& run = loose.parts.run();
   if (!newest_run_ || (run.restarted && loose.joined_run == newest_run_)) return std::nullopt;
+  // A relay that starts after a pause is in the run that the others begin then.
+  const auto begins_run = [&](const Lane& other) {
+    return other.is_loose() && other.parts.run().restarted && other.joined_run == newest_run_ &&
+           std::abs(other.exposed() - loose.exposed()) <= reach_;
+  };
+  if (!run.anchor && follows_pause(loose) && std::ranges::any_of(lanes_, begins_run))
+    return std::nullopt;
   const JoinedPosition zero =
       run.anchor && run.anchor->run == newest_run_ ? *run.anchor : JoinedPosition{*newest_run_, 0};
   const JoinedPosition position{zero.run, zero.id + loose.parts.head().id};
+  // A module that leads may give a higher id first, while a restart is still being placed.
+  const Seconds lead = run.restarted && last_ && last_->run < zero.run ? reach_ : -kNever;
   const auto is_overtaken = [&](const Lane& other) {
-    return other.is_anchored() && other.position() < position;
+    return other.is_anchored() && other.position() < position && other.time() > loose.time() + lead;
   };
   if ((last_ && !(*last_ < position)) || std::ranges::any_of(lanes_, is_overtaken))
     return std::nullopt;
@@ -301,22 +364,42 @@ std::optional<Matcher::Step> Matcher::join_at(JoinedPosition position) {
     if (first == nullptr) first = &lane;
   }
   if (first == nullptr) return std::nullopt;
-  if (last_) count_gaps(position);
+  count_gaps(position);
+  if (origin_.timed) {
+    measure_trails(position);
+  } else {
+    warn_of_made_parts(position);
+  }
   if (!last_ || last_->run != position.run) begin_joined_run(position, *first);
   last_ = position;
   last_time_ = first->parts.head().time;
   last_lane_ = first->index;
   for (Lane& lane : lanes_) {
-    if ((relays & bit_of(lane.index)) != 0) {
-      lane.active = now_;
-      take(lane);
-    } else if (!origin_.timed && lane.is_anchored() && lane.position().run != position.run &&
-               now_ > lane.parts.head().arrived + timeout_) {
-      explain(lane, Cause::other_run);
-    }
+    lane.dropped = 0;
+    if ((relays & bit_of(lane.index)) == 0) continue;
+    lane.active = now_;
+    lane.given = position;
+    take(lane);
   }
   return Step{Fate::joined, relays, static_cast<std::uint64_t>(position.id + shift_), restarts_,
               gaps_};
+}
+
+// Times cannot keep made parts apart, as a slow producer looks just like one that missed a run.
+void Matcher::warn_of_made_parts(JoinedPosition position) {
+  Seconds earliest = kNever;
+  for (const Lane& lane : lanes_) {
+    if (lane.is_anchored() && lane.position() == position)
+      earliest = std::min(earliest, lane.parts.head().time);
+  }
+  for (Lane& lane : lanes_) {
+    if (!lane.is_anchored()) continue;
+    const PartMark& head = lane.parts.head();
+    if (lane.position() == position && head.time > earliest + reach_)
+      explain(lane, Cause::far_apart);
+    if (lane.position().run != position.run && now_ > head.arrived + timeout_)
+      explain(lane, Cause::other_run);
+  }
 }
 
 // The run takes the ids of the relay that has seen the most turns of the counter.
@@ -331,24 +414,33 @@ void Matcher::begin_joined_run(JoinedPosition position, const Lane& first) {
 }
 
 // Skipped ids are gaps, unless a relay that has seen both sides of them reports fewer losses. The
-// rest were then vetoed, never sent, or meant for another consumer.
+// rest were then vetoed, never sent, or meant for another consumer. Dropped parts count as lost.
 void Matcher::count_gaps(JoinedPosition position) {
   const auto is_witness = [&](const Lane& lane) {
     return lane.is_anchored() && lane.taken_from == lane.parts.run().relay_id;
   };
-  std::optional<std::uint64_t> lost;
+  std::optional<std::uint64_t> skipped;
   if (last_ && last_->run == position.run && origin_.id_step != 0) {
     const auto rise = static_cast<std::uint64_t>(position.id - last_->id);
     if (rise <= origin_.id_step) return;
-    lost = rise / origin_.id_step - 1;
+    skipped = rise / origin_.id_step - 1;
   }
+  std::optional<std::uint64_t> lost = skipped;
   for (const Lane& lane : lanes_) {
     if (!is_witness(lane)) continue;
     const std::uint64_t own = std::max(lane.parts.head().gaps, lane.gaps_counted);
-    lost = std::min(lost.value_or(UINT64_MAX), own - lane.gaps_counted);
+    lost = std::min(lost.value_or(UINT64_MAX), own - lane.gaps_counted + lane.dropped);
   }
-  gaps_ += lost.value_or(0);
-  for (Lane& lane : lanes_) lane.gaps_counted += is_witness(lane) ? lost.value_or(0) : 0;
+  const std::uint64_t gaps =
+      std::min(std::max(lost.value_or(0), most_dropped()), skipped.value_or(UINT64_MAX));
+  gaps_ += gaps;
+  for (Lane& lane : lanes_) {
+    if (is_witness(lane)) lane.gaps_counted += gaps - std::min(gaps, lane.dropped);
+  }
+}
+
+std::uint64_t Matcher::most_dropped() const {
+  return std::ranges::max_element(lanes_, {}, &Lane::dropped)->dropped;
 }
 
 std::uint64_t Matcher::gaps_at_end(std::span<const std::uint64_t> gaps) const {
@@ -356,9 +448,9 @@ std::uint64_t Matcher::gaps_at_end(std::span<const std::uint64_t> gaps) const {
   for (const Lane& lane : lanes_) {
     if (!lane.taken_from) continue;
     const std::uint64_t own = std::max(gaps[lane.index], lane.gaps_counted);
-    lost = std::min(lost.value_or(UINT64_MAX), own - lane.gaps_counted);
+    lost = std::min(lost.value_or(UINT64_MAX), own - lane.gaps_counted + lane.dropped);
   }
-  return gaps_ + lost.value_or(0);
+  return gaps_ + std::max(lost.value_or(0), most_dropped());
 }
 
 void Matcher::take(Lane& lane, bool forget) {
@@ -371,7 +463,11 @@ void Matcher::take(Lane& lane, bool forget) {
 
 Matcher::Step Matcher::drop(Lane& lane, Cause cause) {
   explain(lane, cause);
-  if (cause == Cause::wild) --lane.wild;
+  if (cause == Cause::wild) {
+    --lane.wild;
+  } else if (!last_ || !lane.parts.run().anchor || *last_ < lane.position()) {
+    ++lane.dropped;
+  }
   take(lane, cause == Cause::wild);
   return {cause == Cause::late ? Fate::late : Fate::unmatched, bit_of(lane.index)};
 }

@@ -28,13 +28,14 @@ namespace headrace {
 ///
 /// Times are compared in two ways: as the relays' clocks give them, and less each relay's *lag*,
 /// which is the least by which its times have trailed their arrival here. The first way is exact if
-/// the clocks agree, and the second is roughly right if they do not.
+/// the clocks agree, and the second is roughly right if they do not. A module may also send later
+/// than the others. Its *trail* is measured whenever it is joined, and serves only to order heads.
 class Matcher {
  public:
   enum class Presence : std::uint8_t { down, connected, over };
   enum class Fate : std::uint8_t { joined, late, unmatched };
-  /// Why a part was not joined.
-  enum class Cause : std::uint8_t { late, ambiguous, unrelated, wild, other_run };
+  /// Why a part was not joined, or with `far_apart`, why it may have been joined wrongly.
+  enum class Cause : std::uint8_t { late, ambiguous, unrelated, wild, other_run, far_apart };
 
   /// What becomes of the heads of some relays.
   struct Step {
@@ -78,10 +79,13 @@ class Matcher {
     bool started = false;      // It has given a part since it was last lost.
     Seconds active = -kNever;  // A part is awaited from this time at the earliest.
     Seconds lag = 0;
-    Seconds first_arrival = 0;  // These three are of the present relay id.
+    std::optional<Seconds> trail;  // By how much its module sent later, when it was last joined.
+    Seconds first_arrival = 0;     // These three are of the present relay id.
     Seconds last_arrival = 0;
     std::uint64_t batches = 0;
     std::uint64_t gaps_counted = 0;
+    std::uint64_t dropped = 0;  // Parts dropped since the last frame, which may lie beyond it.
+    std::optional<JoinedPosition> given;      // Of its last part that was joined.
     std::optional<std::uint64_t> taken_from;  // The relay id of the last part that has gone.
     std::optional<std::uint64_t> joined_run;  // Where it was last anchored.
     int strikes = 0;                          // How often the head has lost its anchor.
@@ -93,6 +97,9 @@ class Matcher {
     [[nodiscard]] bool is_loose() const { return parts.has_head() && !parts.run().anchored; }
     [[nodiscard]] JoinedPosition position() const;
     [[nodiscard]] Seconds time() const { return parts.head().time + lag; }
+    /// Puts the heads of modules that trail one another in the order of their exposures.
+    [[nodiscard]] Seconds exposed() const { return exposed_at(parts.head().time); }
+    [[nodiscard]] Seconds exposed_at(Seconds own) const { return own + lag - trail.value_or(0); }
   };
   /// How two relays' parts were related when they were last joined.
   struct Link {
@@ -110,6 +117,7 @@ class Matcher {
     enum class Kind : std::uint8_t { nowhere, ambiguous, pending, found };
     Kind kind = Kind::nowhere;
     PartHistory::Nearest where;
+    const Lane* in = nullptr;
     Seconds until = kNever;  // When it stops being pending.
   };
   enum class Check : std::uint8_t { passed, failed, pending };
@@ -121,9 +129,15 @@ class Matcher {
   /// Returns nothing if it has to wait, or has changed an anchor and set `again_`.
   std::optional<Step> try_next();
   std::optional<Step> drop_if_late(Lane& lane);
+  /// Returns whether it has taken the head's anchor away, which it does once.
+  bool loosen(Lane& lane);
+  [[nodiscard]] bool is_out_of_order(const Lane& lowest) const;
+  [[nodiscard]] bool goes_before(const Lane& loose, const Lane& lowest) const;
   [[nodiscard]] bool has_leapt(const Lane& lane) const;
   void look_for_wild_ids(Lane& lane);
-  std::optional<Step> settle(Lane& loose, bool others_anchored);
+  std::optional<Step> settle(Lane& loose);
+  bool awaits_second_part(const Lane& loose);
+  [[nodiscard]] bool has_missed_restart(const Lane& other, const Lane& loose) const;
   [[nodiscard]] std::optional<JoinedPosition> continuation_of(const Lane& loose) const;
   void anchor(Lane& lane, JoinedPosition zero);
   /// Whether a frame whose first part arrived then must still wait for any relay.
@@ -132,18 +146,26 @@ class Matcher {
   std::optional<Step> join_at(JoinedPosition position);
   void begin_joined_run(JoinedPosition position, const Lane& first);
   void count_gaps(JoinedPosition position);
+  [[nodiscard]] std::uint64_t most_dropped() const;
+  void warn_of_made_parts(JoinedPosition position);
   void take(Lane& lane, bool forget = false);
   Step drop(Lane& lane, Cause cause);
   void explain(Lane& lane, Cause cause);
-  [[nodiscard]] Seconds last_time() const { return last_time_ + lanes_[last_lane_].lag; }
+  [[nodiscard]] Seconds last_exposed() const { return lanes_[last_lane_].exposed_at(last_time_); }
+  [[nodiscard]] bool follows_pause(const Lane& lane) const {
+    return last_ && lane.exposed() > last_exposed() + reach_;
+  }
 
   // These are in matcher_times.cpp.
   [[nodiscard]] PartHistory::Nearest nearest(const Lane& in, std::uint64_t id, Seconds time) const;
   [[nodiscard]] Verdict locate(const Lane& from, const Lane& in) const;
   [[nodiscard]] Verdict await_rivals(Verdict verdict, const Lane& from, const Lane& in) const;
+  [[nodiscard]] bool is_credible(const Verdict& offer, const Lane& lane) const;
   [[nodiscard]] Verdict best_place(const Lane& lane) const;
   /// Anchors a loose head if it can. Returns false if it has to wait to know.
   bool place(Lane& lane);
+  void place_by_guess(Lane& lane);
+  void measure_trails(JoinedPosition position);
   Check check(Lane& first, Lane& second);
   Check check_anew(Lane& first, Lane& second);
   [[nodiscard]] Seconds tolerance(const Lane& lane) const;

@@ -35,7 +35,7 @@ bool is_clear(const PartHistory::Nearest& nearest) {
 
 PartHistory::Nearest Matcher::nearest(const Lane& in, std::uint64_t id, Seconds time) const {
   return in.parts.nearest(id, time, {origin_.id_period, origin_.period_known},
-                          (1 + kClearRatio) * reach_);
+                          (1 + kClearRatio) * reach_, reach_);
 }
 
 Matcher::Verdict Matcher::locate(const Lane& from, const Lane& in) const {
@@ -44,7 +44,7 @@ Matcher::Verdict Matcher::locate(const Lane& from, const Lane& in) const {
   const auto by_lag = nearest(in, part.id, from.time() - in.lag);
   if (by_lag.error > reach_) return {};
   const bool agree = by_clock.is(by_lag.run, by_lag.id) && by_clock.error <= reach_;
-  Verdict verdict{Verdict::Kind::ambiguous, agree ? by_clock : by_lag};
+  Verdict verdict{Verdict::Kind::ambiguous, agree ? by_clock : by_lag, &in};
 
   const bool tight = !by_clock.extrapolated && by_clock.error <= reach_ &&
                      by_clock.error * kTightRatio < by_clock.rival;
@@ -52,7 +52,8 @@ Matcher::Verdict Matcher::locate(const Lane& from, const Lane& in) const {
       !origin_.recorded && !(tight && agree) && by_lag.rival - by_lag.error < kSettlingTime;
   const Seconds settled = std::max(from.first_arrival, in.first_arrival) + kSettlingTime;
   if (needs_lags && now_ < settled)
-    return under_pressure() ? verdict : Verdict{Verdict::Kind::pending, verdict.where, settled};
+    return under_pressure() ? verdict
+                            : Verdict{Verdict::Kind::pending, verdict.where, &in, settled};
 
   // The exposure there may have a nearer part at this relay, such as that of an earlier run.
   const auto back = nearest(from, part.id, verdict.where.time + (agree ? 0 : in.lag - from.lag));
@@ -84,26 +85,43 @@ Matcher::Verdict Matcher::await_rivals(Verdict verdict, const Lane& from, const 
   return verdict;
 }
 
-// A relay that lacks the head's run offers an exposure of another, so only the nearest offers
-// count. Among those, an anchor in the newest run is the most useful.
+bool Matcher::is_credible(const Verdict& offer, const Lane& lane) const {
+  // Another relay's run might have gone on to this id. That means nothing after a restart, or if a
+  // run that has lost its anchor would then trail by another time than before.
+  const RelayRun& own = lane.parts.run();
+  const bool trails_anew =
+      own.anchor && lane.trail && offer.in->trail &&
+      std::abs(offer.in->exposed_at(offer.where.time) - lane.exposed()) > kWidestTolerance;
+  if (offer.where.extrapolated && (own.restarted || trails_anew)) return false;
+  // A head cannot lie behind its relay's last part, or behind a frame from before a pause.
+  const std::optional<JoinedPosition>& floor = follows_pause(lane) ? last_ : lane.given;
+  const std::optional<JoinedPosition>& zero = offer.where.run->anchor;
+  return !floor || !zero || *floor < JoinedPosition{zero->run, zero->id + offer.where.id};
+}
+
+// A relay that lacks the head's run offers an exposure of another. The relay with the nearest offer
+// shows that, if it has both. Among the other offers, an anchor in the newest run is the most
+// useful.
 Matcher::Verdict Matcher::best_place(const Lane& lane) const {
   std::vector<Verdict> offers;
-  Seconds least = kNever;
   for (const Lane& other : lanes_) {
     const Verdict verdict = &other == &lane ? Verdict() : locate(lane, other);
-    // After a restart, it means nothing that another relay's run might have gone on to this id.
-    if (verdict.where.run == nullptr || (lane.parts.run().restarted && verdict.where.extrapolated))
-      continue;
-    offers.push_back(verdict);
-    least = std::min(least, verdict.where.error);
+    if (verdict.where.run != nullptr && is_credible(verdict, lane)) offers.push_back(verdict);
   }
+  if (offers.empty()) return {};
+  const Verdict& closest =
+      *std::ranges::min_element(offers, {}, [](const Verdict& offer) { return offer.where.error; });
   const auto worth = [&](const Verdict& verdict) {
     const RelayRun& run = *verdict.where.run;
-    return std::tuple(verdict.where.error <= kClearRatio * least + kWidestTolerance,
+    const auto is_closest_at = [&](Seconds time) {
+      return nearest(*closest.in, lane.parts.head().id, time)
+          .is(closest.where.run, closest.where.id);
+    };
+    return std::tuple(is_closest_at(verdict.where.time + verdict.in->lag - closest.in->lag),
                       run.anchored && verdict.kind != Verdict::Kind::ambiguous,
                       run.anchor.value_or(JoinedPosition()).run, -verdict.where.error);
   };
-  return offers.empty() ? Verdict() : *std::ranges::max_element(offers, {}, worth);
+  return *std::ranges::max_element(offers, {}, worth);
 }
 
 bool Matcher::place(Lane& lane) {
@@ -115,7 +133,10 @@ bool Matcher::place(Lane& lane) {
   const Verdict best = best_place(lane);
   lane.doubted = best.kind == Verdict::Kind::ambiguous;
   const RelayRun* const found = best.where.run;
-  if (lane.doubted || found == nullptr || !found->anchored || !found->anchor) return true;
+  if (lane.doubted || found == nullptr || !found->anchored || !found->anchor) {
+    place_by_guess(lane);
+    return true;
+  }
   if (best.kind == Verdict::Kind::pending) {
     deadline_ = std::min(deadline_, best.until);
     return false;
@@ -124,6 +145,39 @@ bool Matcher::place(Lane& lane) {
   // A relay that was looked at before may now find its place by this one.
   again_ = true;
   return true;
+}
+
+// As a run begins, a module that leads may lack the first ids and one that trails the later ones.
+// A head that comes at about the time of an anchored one is then guessed to be of its run, unless
+// that run would be going on after a pause.
+void Matcher::place_by_guess(Lane& lane) {
+  const auto is_near = [&](const Lane& other) {
+    return other.is_anchored() && other.position().run == newest_run_ &&
+           std::abs(other.time() - lane.time()) <= reach_;
+  };
+  const bool resumes = last_ && last_->run == newest_run_ && follows_pause(lane);
+  if (resumes || lane.doubted || lane.strikes > 0 || std::ranges::none_of(lanes_, is_near)) return;
+  if (const std::optional<JoinedPosition> zero = continuation_of(lane)) {
+    anchor(lane, *zero);
+    again_ = true;
+  }
+}
+
+void Matcher::measure_trails(JoinedPosition position) {
+  const auto is_there = [&](const Lane& lane) {
+    return lane.is_anchored() && lane.position() == position;
+  };
+  const auto rank = [&](const Lane& lane) {
+    return std::pair(is_there(lane), lane.trail.has_value());
+  };
+  const Lane& known = *std::ranges::max_element(lanes_, {}, rank);
+  const Seconds exposed = known.exposed();
+  for (Lane& lane : lanes_) {
+    if (&lane != &known && is_there(lane)) {
+      lane.trail = lane.time() - exposed;
+      lanes_[known.index].trail = known.trail.value_or(0);
+    }
+  }
 }
 
 // A counter value comes again after a turn, or in a later run. That takes at least as long as this

@@ -145,14 +145,25 @@ void PartHistory::forget_oldest() {
 }
 
 PartHistory::Nearest PartHistory::nearest(std::uint64_t id, Seconds time, Counter counter,
-                                          Seconds reach) const {
+                                          Seconds reach, Seconds pause) const {
   Nearest best;
   const std::size_t end = std::min(runs_.size(), current_ + kRunsRemembered);
   for (std::size_t index = 0; index < end; ++index) {
     const RelayRun& own = runs_[index];
     RunExtent extent{own, own.marks.front().time - reach, own.marks.back().time + reach};
-    if (index > 0) extent.earliest = std::max(extent.earliest, runs_[index - 1].marks.back().time);
-    if (index + 1 < runs_.size()) extent.latest = std::min(extent.latest, runs_[index + 1].began);
+    const auto pause_at = [&](const RelayRun& other) {
+      return other.relay_id == own.relay_id ? pause : 0;
+    };
+    if (index > 0) {
+      const RelayRun& before = runs_[index - 1];
+      const Seconds from = std::min(before.marks.back().time + pause_at(before), own.began);
+      extent.earliest = std::max(extent.earliest, from);
+    }
+    if (index + 1 < runs_.size()) {
+      const RelayRun& after = runs_[index + 1];
+      const Seconds until = std::max(after.began - pause_at(after), own.marks.back().time);
+      extent.latest = std::min(extent.latest, until);
+    }
     if (counter.period == 0) {
       extent.consider(id, time, best);
     } else {

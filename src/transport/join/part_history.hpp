@@ -91,9 +91,10 @@ class PartHistory {
   /// Takes the head away. With `forget`, it does not stay in the history either.
   void pop(bool forget = false);
 
-  /// Looks among the parts, between them, and for up to `reach` beyond each run's ends.
-  [[nodiscard]] Nearest nearest(std::uint64_t id, Seconds time, Counter counter,
-                                Seconds reach) const;
+  /// Looks among the parts, between them, and for up to `reach` beyond each run's ends, but not
+  /// within `pause` of the runs before and after a restart.
+  [[nodiscard]] Nearest nearest(std::uint64_t id, Seconds time, Counter counter, Seconds reach,
+                                Seconds pause) const;
   /// Updates `turn` from the latest parts.
   void measure_turn(Counter counter);
   /// The shortest time in which the counter has been seen to come round.

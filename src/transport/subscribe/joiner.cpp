@@ -276,7 +276,11 @@ void Joiner::explain(std::size_t relay, Matcher::Cause cause) const {
       "was dropped, as no other relay had its id at about that time; check that the relays number "
       "the same exposures alike, and that no module has restarted alone",
       "was dropped, as its id is far from those before and after it",
-      "waits for the others to restart, as its restart count is higher; restart them together"};
+      "waits for the others to restart, as its restart count is higher; restart them together",
+      "was joined by id and restart count with one that is older by more than the join's timeout; "
+      "unless its producer is only slow, it has missed a run and the joined frames mix two runs, "
+      "so "
+      "restart the producers together, or give them ids that never repeat"};
   logger_(log::Level::warning, "a part from {} {}", relays_[relay].name,
           kWhy.at(static_cast<std::size_t>(cause)));
 }
