@@ -96,6 +96,9 @@ class HEADRACE_API Identity {
   [[nodiscard]] std::size_t size() const;
   /// Returns that of the frames at `indices`, which must rise. The others do not count as gaps.
   [[nodiscard]] Identity select(std::span<const std::size_t> indices) const;
+  /// Returns that of one result made from all of a batch's frames, such as their sum. It is the
+  /// first frame's. If any is incomplete, or was lost between them, all of the result is missing.
+  [[nodiscard]] Identity merged() const;
 
   /// An id that is not above the one before it counts as a restart.
   Identity& set_ids(std::vector<std::uint64_t> ids);

@@ -92,6 +92,14 @@ class Batch:
     def _identity(self) -> _native.Identity:
         return self._held.identity()
 
+    def merged(self) -> Selection:
+        """Returns the identity of one result that is made from all the frames, such as their sum.
+
+        It is that of the first frame. If any frame is incomplete, or was lost between them, all of
+        the result is missing.
+        """
+        return self.select(slice(None)).merged()
+
     def select(self, index: Any) -> Selection:
         """Returns the identity of some frames, for `send(result[index], like=batch.select(index))`.
 

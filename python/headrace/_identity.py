@@ -45,7 +45,7 @@ def _numbers(name: str, values: Any) -> NDArray[np.uint64]:
     return np.array(check.count(name, values, bits=64), np.uint64)
 
 
-def _times(values: Any) -> NDArray[np.int64]:
+def checked_times(values: Any) -> NDArray[np.int64]:
     wanted = "a datetime64 or whole nanoseconds since 1970, or one for each frame"
     try:
         times = np.asarray(_on_host(values))
@@ -93,6 +93,10 @@ class Selection:
         self._identity = identity.select(chosen.tobytes())
         self._has_axis = chosen.ndim == 1
 
+    def merged(self) -> Selection:
+        """As `Batch.merged`, for the selected frames."""
+        return Selection(self._identity.merged(), 0)
+
     def __len__(self) -> int:
         return self._identity.size()
 
@@ -133,7 +137,7 @@ class Given(NamedTuple):
         self._set_missing(identity)
         ids = None if self.ids is None else _numbers("ids", self.ids)
         gaps = None if self.gaps is None else _numbers("gaps", self.gaps)
-        times = None if self.times is None else _times(self.times)
+        times = None if self.times is None else checked_times(self.times)
         fields = self._columns()
         lists = [
             one for one in (ids, gaps, times, *fields.values()) if one is not None and one.ndim

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,8 +13,10 @@ from numpy.typing import NDArray
 
 from ._arguments import item_size
 from ._errors import Error
+from ._identity import checked_times
 from ._native_relay import StageCall, StageMemory
 from ._stage_api import IDS, RESTARTS, TIMES, BatchInfo, Results
+from ._stage_copy import StageCopier
 from ._stage_device import Cpu, Shape, Taken, to_numpy
 
 PLAIN = Results()
@@ -96,6 +99,8 @@ class Stage:
     Attributes:
         output: The output's type, with only the fields that the stage adds.
         epoch: The epoch of the latest frames, for a flush, which has no frames.
+        invalid: The value that marks invalid elements of the input, if it has one.
+        may_lose_marks: Whether the user has yet to be warned of a stage that ignores that value.
     """
 
     def __init__(
@@ -105,12 +110,16 @@ class Stage:
         device: Cpu,
         input: FrameType,
         output: FrameType | None,
+        invalid: int | float | None,
     ) -> None:
         self._function, self._flush = function, flush
         self.device = device
         self.input = input
         self.output = output or input._replace(fields=())
         self.epoch = 0
+        self.invalid = invalid
+        # Arithmetic keeps a NaN, but turns the mark of an integer type into an ordinary number.
+        self.may_lose_marks = isinstance(invalid, int)
         self._held = 0  # The input frames that no result has taken yet.
         self._spares: dict[str, tuple[int, StageMemory]] = {}
 
@@ -171,16 +180,22 @@ class Stage:
     def find_output(self) -> bool:
         """Finds the output's type by trial calls, and returns whether one showed it."""
         try:
-            found = self._try(0)
+            found = self._copy()._try(0)
         except Exception:  # Many functions fail on an empty batch.
             found = None
         if found is None:
-            found = self._try(1)
-            flushed = self._try(0, flush=True)  # This rids the stage of the frame of zeros.
+            trial = self._copy()
+            found = trial._try(1)
+            flushed = trial._try(0, flush=True)  # This rids any shared state of the zeros.
             found = found or flushed
         self.output = found or self.output
-        self._spares.clear()
         return found is not None
+
+    def _copy(self) -> Stage:
+        copied = StageCopier(self._function)
+        with self.device:
+            function, flush = copied(self._function), copied(self._flush)
+        return Stage(function, flush, self.device, self.input, None, self.invalid)
 
     def process(self, call: StageCall, flush: bool) -> None:
         count, most, address, _, _, stream = call.facts()
@@ -197,6 +212,8 @@ class Stage:
                     taken = self.device.take(data)
                     self._give(call, results, taken, unchanged, flush)
                     given = taken.shape[0]
+                    if self.may_lose_marks and not unchanged:
+                        self._warn_of_marks()
         finally:
             self.device.precede(stream)
         if flush and given < most:  # After a full flush, the relay asks for the rest.
@@ -204,11 +221,21 @@ class Stage:
         elif data is None:
             self._held += count
 
+    def _warn_of_marks(self) -> None:
+        self.may_lose_marks = False
+        print(
+            f"warning: a Python stage gets frames in which {self.invalid} marks masked and lost"
+            " elements, and it computes with that as a number; leave out those that equal"
+            " info.invalid, or put a convert stage to float32 first, which makes them NaN",
+            file=sys.stderr,
+        )
+
     def _check_one_each(self, shape: Shape, count: int) -> None:
         if shape[:1] != (count,):
             raise Error(
                 f"it returned the shape {list(shape)} for {count} frame(s); return one result for"
-                " each, or a headrace.Results with keep= to veto frames, or counts= to combine them"
+                " each. To drop frames, return headrace.Results(frames, keep=mask). To sum several"
+                " into one, give it counts=, which never skips a frame"
             )
         if self._held:
             raise Error(
@@ -280,7 +307,7 @@ class Stage:
             call.set_column(IDS, _words("ids", results.ids, count).tobytes())
         if results.times is not None:
             times = _each("times", results.times, count, "Miu", "datetime64 or nanoseconds")
-            call.set_column(TIMES, times.astype("datetime64[ns]").tobytes())
+            call.set_column(TIMES, checked_times(times).tobytes())
         if results.valid is not None:
             call.mark_missing(_invalid_ranges(results.valid, count, self.output))
         if results.complete is not None:

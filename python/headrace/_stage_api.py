@@ -106,6 +106,12 @@ class BatchInfo:
         return self._stage.output_view(self._call)
 
     @property
+    def invalid(self) -> int | float | None:
+        """The value that marks masked and lost elements, or None if the frames have none."""
+        self._stage.may_lose_marks = False
+        return self._stage.invalid
+
+    @property
     def stream(self) -> int | None:
         """The stage's CUDA stream, as the address of a `cudaStream_t`, or None on the CPU."""
         return self._stage.device.stream

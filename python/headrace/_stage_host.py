@@ -6,6 +6,7 @@ import atexit
 import functools
 import inspect
 import json
+import math
 import os
 import threading
 import traceback
@@ -14,6 +15,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from weakref import WeakMethod
+
+import numpy as np
 
 from ._errors import Error
 from ._message import LEGACY_STREAM
@@ -59,6 +62,15 @@ def _frame_type(given: Mapping[str, Any]) -> FrameType:
     return FrameType(given["dtype"], tuple(given["shape"]), tuple(given["fields"]))
 
 
+def _invalid_value(given: Mapping[str, Any]) -> int | float | None:
+    if not given["marks"]:
+        return None
+    if "int" not in given["dtype"]:
+        return math.nan
+    limits = np.iinfo(given["dtype"])
+    return int(limits.min or limits.max)
+
+
 def _check_arguments(name: str, target: Any, options: Mapping[str, Any], *given: str) -> None:
     if not callable(target):
         raise NotFoundError(f"{name} cannot be called; name a function, or a class with __call__")
@@ -86,6 +98,7 @@ class Host:
         self.stop_relay: WeakMethod[Callable[[], None]] | None = None
         self.closed = threading.Event()
         self._given: dict[str, tuple[str, Any]] = {}
+        self._options: dict[str, Any] = {}
         self._stages: list[tuple[str, Stage]] = []
         self._cleanup = ExitStack()
         self._thread = threading.local()
@@ -94,9 +107,30 @@ class Host:
         """Whether this thread runs one of the stages."""
         return hasattr(self._thread, "runs_a_stage")
 
+    def _with_tokens(self, option: Any) -> Any:
+        """Replaces what a pipeline's text cannot hold exactly, such as an array or a NaN."""
+        if type(option) is dict and all(type(key) is str and key for key in option):
+            return {key: self._with_tokens(item) for key, item in option.items()}
+        if type(option) is list:
+            return [self._with_tokens(item) for item in option]
+        if type(option) in (bool, int, str) or (type(option) is float and math.isfinite(option)):
+            return option
+        token = f"<option {len(self._options)}>"
+        self._options[token] = option
+        return token
+
+    def _without_tokens(self, option: Any) -> Any:
+        if isinstance(option, dict):
+            return {key: self._without_tokens(item) for key, item in option.items()}
+        if isinstance(option, list):
+            return [self._without_tokens(item) for item in option]
+        return self._options.get(option, option)
+
     def with_names(self, value: Any, key: object = None) -> Any:
         """Returns a pipeline, or part of one, with a name in place of each callable `call`."""
         if isinstance(value, Mapping):
+            if value.get("type") == "python" and isinstance(value.get("options"), Mapping):
+                value = {**value, "options": self._with_tokens(dict(value["options"]))}
             return {inner: self.with_names(item, inner) for inner, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.with_names(item) for item in value]
@@ -109,7 +143,7 @@ class Host:
         return token
 
     def _load(self, request: Mapping[str, Any]) -> tuple[str, Stage]:
-        call, options = request["call"], request["options"]
+        call, options = request["call"], self._without_tokens(request["options"])
         name, target = self._given.get(call) or (
             call,
             find(call, Path(request["folder"]), self._cleanup),
@@ -122,19 +156,23 @@ class Host:
             with device:
                 target, options = target(**options), {}
         _check_arguments(name, target, options, "frames", "info")
+        flush = getattr(target.__self__ if inspect.ismethod(target) else target, "flush", None)
+        if flush is not None:
+            _check_arguments(f"the flush of {name}", flush, {}, "info")
         return name, Stage(
             functools.partial(target, **options) if options else target,
-            getattr(target, "flush", None),
+            flush,
             device,
             _frame_type(request["input"]),
             request["output"] and _frame_type(request["output"]),
+            _invalid_value(request["input"]),
         )
 
     def _plan(self, request: Mapping[str, Any]) -> dict[str, Any]:
         doing = "loading the stage failed"
         try:
             name, stage = self._load(request)
-            doing = f"{name} failed in its trial on zeros, which the keys dtype and shape avoid"
+            doing = f"{name} failed in its trial on zeros (the keys dtype and shape skip that)"
             if stage.device.gpu >= 0:
                 doing += " (it runs on a GPU; NumPy needs compute.device: cpu)"
             if request["output"] is None and not stage.find_output():
@@ -175,6 +213,7 @@ class Host:
         try:
             self._stages.clear()
             self._given.clear()
+            self._options.clear()
             self._cleanup.close()
         finally:
             _open_hosts.discard(self)

@@ -1,11 +1,12 @@
 #include "compute/transform.hpp"
 
+#include "core/invalid_value.hpp"
+
 namespace headrace {
 
-bool Transform::can_do(DType dtype, std::size_t steps) {
-  const bool scalable = is_integer(dtype) || dtype == DType::float32 || dtype == DType::float64;
-  return steps == 0 || (scalable && steps <= kMaxSteps);
-}
+static_assert(Transform::kMaxSteps == kMaxScalingsOnEntry);
+
+bool Transform::can_do(DType dtype, std::size_t steps) { return scales_on_entry(dtype, steps); }
 
 Transform Transform::of(DType dtype, bool big_endian, std::span<const ScaleOffset> steps) {
   Transform transform{dtype, big_endian && size_of(dtype) > 1};

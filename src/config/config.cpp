@@ -6,6 +6,7 @@
 #include "config/layout_config.hpp"
 #include "config/origin_config.hpp"
 #include "config/signal_config.hpp"
+#include "core/invalid_value.hpp"
 #include "core/names.hpp"
 #include "discovery/advertised_address.hpp"
 #include "source/source_table.hpp"
@@ -53,6 +54,7 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, Config& con
          const std::optional<Gpu> gpu = config.open_compute_gpu();
          return gpu ? std::optional(gpu->index) : std::nullopt;
        }});
+  config.chain.input_has_nan = has_invalid_value(stream) && has_nan(stream.dtype);
   stream.fields = config.chain.fields;
   std::ranges::move(config.chain.infos(), std::back_inserter(stream.stages));
   config.origin.parts = config.chain.parts;

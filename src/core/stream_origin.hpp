@@ -36,6 +36,11 @@ struct StreamOrigin {
   /// It is false if the sender's counter wraps, but not after a known whole number of frames.
   bool period_known = true;
 
+  /// What to assume of a relay or a recording of release 0.1. A join must not trust its ids alone.
+  static StreamOrigin unknown(bool has_times) {
+    return {.timed = has_times, .period_known = false};
+  }
+
   [[nodiscard]] std::string json() const;
   /// Returns nothing for empty text, which is what release 0.1 gives. Unknown keys are ignored.
   /// Throws Error for anything else that is not valid.

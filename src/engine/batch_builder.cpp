@@ -44,7 +44,7 @@ class DirectBatchBuilder final : public BatchBuilder {
 
   void seal(Closed closed, std::uint64_t work) override {
     filling_->memory.shrink(options().chain.sparse_input
-                                ? round_up<std::uint64_t>(FrameSpan(closed.frames).bytes() + 1, 16)
+                                ? sparse_lease_bytes(FrameSpan(closed.frames), options().pool)
                                 : closed.frames.size() * to_bytes_);
     filling_->meta = std::move(closed.meta);
     filling_->frames = std::move(closed.frames);
@@ -85,6 +85,12 @@ class DirectBatchBuilder final : public BatchBuilder {
 };
 
 }  // namespace
+
+std::uint64_t sparse_lease_bytes(FrameSpan frames, const FramePool& pool) {
+  constexpr std::size_t kMaxFramesInPool = 1U << 18U;
+  const std::uint64_t least = frames.size() * (pool.buffer().size() / kMaxFramesInPool + 1);
+  return round_up<std::uint64_t>(std::max(frames.bytes(), least), 16);
+}
 
 void BatchBuilder::publish(const SharedBatch& batch) {
   const TraceRange range("publish");

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/frame_span.hpp"
 #include "core/guarded.hpp"
 #include "core/ledger.hpp"
 #include "memory/frame_pool.hpp"
@@ -54,8 +55,8 @@ class BatchBuilder {
 
   /// Says that no more batches come. The caller goes on collecting until none is left.
   virtual void finish() {}
-  /// Says that the run has failed elsewhere, so that a slow stage must not delay its end. Batches
-  /// that wait for such a stage, and later ones, then count as vetoed. Any thread may call it.
+  /// Says that a slow stage must not delay the end of the run. Batches that wait for such a stage,
+  /// and later ones, are dropped, and the caller has to count them. Any thread may call it.
   virtual void cancel() {}
 
   /// Whether any batch is waiting for the processor.
@@ -84,6 +85,10 @@ class BatchBuilder {
 
 /// Makes a batch whose frames' fields are recycled when it ends.
 std::shared_ptr<FrameBatch> make_frame_batch(FramePool::Lease memory, ClosedFrames closed = {});
+
+/// How much of the pool a batch of sparse frames takes. Each takes a certain share at least, so
+/// that tiny ones cannot queue without end.
+std::uint64_t sparse_lease_bytes(FrameSpan frames, const FramePool& pool);
 
 /// Makes the kind of builder that the chain calls for.
 std::unique_ptr<BatchBuilder> make_batch_builder(const BatchBuilder::Options& options,

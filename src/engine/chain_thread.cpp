@@ -58,7 +58,7 @@ void ChainThread::run(std::function<void()> work) {
 void ChainThread::post(ClosedFrames frames, Room input) {
   run([this, frames = std::move(frames), input = std::move(input)]() mutable {
     input_ = std::move(input);
-    if (cancelled_) return hand_over({.vetoed = frames.frames.size(), .input = input_});
+    if (cancelled_) return hand_over({.input = input_});
     runner_->run(std::move(frames), input_.data());
     hand_over({.room = room_, .input = input_});
   });

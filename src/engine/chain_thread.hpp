@@ -63,8 +63,8 @@ class ChainThread final : SegmentedRunner::Sink {
   void post(ClosedFrames frames, Room input);
   /// Flushes the stages after the last batch.
   void finish();
-  /// From now on, `post` only counts its frames as vetoed, and `finish` does not flush. Any thread
-  /// may call it.
+  /// From now on, `post` drops its frames without counting them, and `finish` does not flush. Any
+  /// thread may call it.
   void cancel() { cancelled_ = true; }
 
   /// Returns the outputs since the last call, in order. It never waits.

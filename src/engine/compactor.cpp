@@ -3,26 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/sparse_frame.hpp"
 #include "core/units.hpp"
 
 namespace headrace {
 namespace {
 
-// Each frame takes this share of the pool at least, so that tiny ones cannot queue without end.
-constexpr std::size_t kMaxFramesInPool = 1U << 18U;
-constexpr std::size_t kIndexBytes = sizeof(std::uint32_t);
 // Each batch has a cost for every consumer, so frames with more gaps between them are copied.
 constexpr std::size_t kMaxGapsLeft = 2;
 // The protocol allows a batch this much. Results that were held back may bring more together.
 constexpr std::size_t kMaxBatchMetaBytes = kMiB;
-
-/// Gives a frame its two parts, and a size that leaves the next one aligned.
-void make_sparse(FrameInfo& frame, DType dtype, std::uint64_t values) {
-  const std::size_t width = size_of(dtype);
-  const std::uint64_t values_at = round_up(values * kIndexBytes, width);
-  frame.parts = {{0, {DType::uint32, {values}}}, {values_at, {dtype, {values}}}};
-  frame.size = round_up(values_at + values * width, kIndexBytes);
-}
 
 }  // namespace
 
@@ -40,7 +30,7 @@ Compactor::Kept Compactor::select(ClosedFrames closed, const std::byte* data,
   std::vector<std::uint32_t> indices = closed.keep(flags.empty() ? nullptr : flags.data());
   const std::span values = flags.subspan(flags.size() / 2);
   for (std::size_t i = 0; chain_.sparse() && i < indices.size(); ++i)
-    make_sparse(closed.frames[i], chain_.output().dtype, values[indices[i]]);
+    lay_out_sparse(closed.frames[i], chain_.output().dtype, values[indices[i]]);
   const std::size_t vetoed = count - indices.size();
   return {std::move(closed), data, std::move(indices), vetoed};
 }
@@ -59,11 +49,8 @@ std::size_t Compactor::batch_limit(const Kept& kept) const {
 std::optional<FramePool::Lease> Compactor::borrow(FrameSpan frames, Duration timeout,
                                                   std::size_t& count) {
   for (count = frames.size();; count /= 2) {
-    std::uint64_t bytes = frames.first(count).bytes();
-    if (chain_.sparse()) {
-      const std::uint64_t min_bytes = count * (pool_.buffer().size() / kMaxFramesInPool + 1);
-      bytes = round_up<std::uint64_t>(std::max(bytes, min_bytes), 16);
-    }
+    const FrameSpan some = frames.first(count);
+    const std::uint64_t bytes = chain_.sparse() ? sparse_lease_bytes(some, pool_) : some.bytes();
     auto lease = pool_.borrow(1, bytes, count == 1 ? timeout : Duration{});
     if (lease || count == 1) return lease;
   }

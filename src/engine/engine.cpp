@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/at_exit.hpp"
 #include "memory/trace.hpp"
 
 namespace headrace {
@@ -92,6 +93,7 @@ bool Engine::take_round() {
 }
 
 void Engine::run() {
+  const AtExit last_counts([this] { share_counters(); });
   Ticker sharing(20ms);
   while (std::ranges::any_of(states_, [](State state) { return state != State::ended; })) {
     const bool took = take_round();
@@ -106,7 +108,6 @@ void Engine::run() {
   }
   assembler_->finish();
   scheduler_.drain();
-  share_counters();
 }
 
 void Engine::share_counters() {

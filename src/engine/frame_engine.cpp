@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/at_exit.hpp"
 #include "core/fail.hpp"
 
 namespace headrace {
@@ -61,6 +62,7 @@ void FrameEngine::take(FrameBurst burst) {
 }
 
 void FrameEngine::run() {
+  const AtExit last_counts([this] { share_counters(); });
   Ticker sharing(20ms);
   for (;;) {
     std::optional<FrameBurst> burst;
@@ -83,7 +85,6 @@ void FrameEngine::run() {
       doorbell_.wait(std::min<Duration>(scheduler_.time_to_next_poll(time), 100ms));
   }
   scheduler_.drain();
-  share_counters();
 }
 
 void FrameEngine::share_counters() {

@@ -76,6 +76,7 @@ void bind_identity(nb::module_& module) {
       .def("copy", [](const Identity& self) { return self; })
       .def("size", &Identity::size)
       .def("meta", [](const Identity& self) { return meta_of(Identity::State::of(self).meta); })
+      .def("merged", &Identity::merged)
       .def("select",
            [](const Identity& self, const nb::bytes& indices) {
              return self.select(values_in<std::size_t>(indices));

@@ -3,9 +3,10 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "compute/element.hpp"
 #include "core/fail.hpp"
+#include "core/invalid_value.hpp"
 #include "core/json_text.hpp"
-#include "record/invalid_value.hpp"
 #include "record/locked_file.hpp"
 #include "transport/wire/meta.hpp"
 

@@ -8,6 +8,7 @@
 #include "core/frame_limits.hpp"
 #include "core/frame_span.hpp"
 #include "core/spare_fields.hpp"
+#include "core/sparse_frame.hpp"
 #include "core/units.hpp"
 #include "record/format_table.hpp"
 #include "transport/wire/meta.hpp"
@@ -27,14 +28,6 @@ std::unique_ptr<FrameStore> open_store(const ReplayOptions& options) {
   const RecordingFormat format = format_of(options.path);
   if (format.open == nullptr) fail("files of this format can only be written");
   return format.open(options);
-}
-
-/// Gives a sparse frame the parts and the size that it has in a relay's batch.
-void lay_out_sparse(FrameInfo& frame, DType dtype, std::uint64_t values) {
-  const std::size_t width = size_of(dtype);
-  const std::uint64_t values_at = round_up(values * sizeof(std::uint32_t), width);
-  frame.parts = {{0, {DType::uint32, {values}}}, {values_at, {dtype, {values}}}};
-  frame.size = round_up(values_at + values * width, sizeof(std::uint32_t));
 }
 
 bool is_within(Time first, Time time, Duration spread) {
@@ -101,7 +94,8 @@ void RecordingReader::survey() {
 /// The step is the smallest rise of the ids, if all others are multiples of it.
 void RecordingReader::take_id_step(std::uint64_t smallest, std::uint64_t divisor) {
   id_step_ = smallest == divisor ? smallest : 0;
-  contents_.stream.origin = StreamOrigin{.id_step = id_step_};
+  contents_.stream.origin = StreamOrigin::unknown(contents_.has_times);
+  contents_.stream.origin->id_step = id_step_;
   if (id_step_ == 1) return;
   contents_.warnings.push_back(
       id_step_ == 0
@@ -173,21 +167,10 @@ void RecordingReader::check_next() {
 }
 
 void RecordingReader::follow_run() {
-  FrameInfo& frame = next_.info;
   Position& last = position_;
-  std::uint64_t restarts = last.restarts;
-  last.id_rise = 0;
-  if (last.frames++ == 0 || frame.restarts > last.stored_restarts) {
-    restarts += frame.restarts - last.stored_restarts;
-  } else if (frame.restarts < last.stored_restarts || frame.id <= last.id) {
-    ++restarts;  // Another relay has taken the place of the first.
-  } else {
-    last.id_rise = frame.id - last.id;
-  }
-  if (restarts > UINT32_MAX) fail("it is damaged: it has too many restarts");
-  last.id = frame.id;
-  last.stored_restarts = frame.restarts;
-  last.restarts = frame.restarts = static_cast<std::uint32_t>(restarts);
+  ++last.frames;
+  last.id_rise = last.restarts.follow(next_.info);
+  if (last.restarts.overflowed()) fail("it is damaged: it has too many restarts");
   if (id_step_ > 0 && last.id_rise > id_step_) next_.gap = last.id_rise / id_step_ - 1;
   add_lost(next_.gap);
 }

@@ -5,6 +5,7 @@
 
 #include "core/clock.hpp"
 #include "core/frame_burst.hpp"
+#include "core/restart_counter.hpp"
 #include "record/frame_store.hpp"
 
 namespace headrace {
@@ -37,11 +38,8 @@ class RecordingReader {
     bool holds_frame = false;
     bool ended = false;
     std::uint64_t frames = 0;
-    /// The last frame's id and restart count in the file, and the count that it was given.
-    std::uint64_t id = 0;
-    std::uint32_t stored_restarts = 0;
-    std::uint32_t restarts = 0;
-    /// From the frame before it to that one, or 0 if that one begins a run.
+    RestartCounter restarts;
+    /// From the frame before the last to the last, or 0 if that begins a run.
     std::uint64_t id_rise = 0;
     std::uint64_t lost = 0;
   };

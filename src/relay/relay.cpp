@@ -175,9 +175,10 @@ void Relay::open_source() {
 }
 
 void Relay::begin_stopping() {
-  if (std::exchange(stopping_, true)) return;
+  if (closing_deadline_) return;
+  closing_deadline_ = now() + config_.close_timeout.value_or(5s);
   input_->stop();
-  for (Outlet* outlet : outlets_) outlet->hurry(now() + config_.close_timeout.value_or(5s));
+  for (Outlet* outlet : outlets_) outlet->hurry(*closing_deadline_);
 }
 
 void Relay::start(const std::atomic<bool>& stop) {
@@ -190,9 +191,43 @@ void Relay::start(const std::atomic<bool>& stop) {
   }
 }
 
+std::exception_ptr Relay::await_engine(std::optional<Time> end,
+                                       const std::function<void()>& supervise) {
+  bool cancelled = false;
+  for (; !engine_thread_->done(); supervise()) {
+    // An outlet that is done this early has failed.
+    const bool failed = std::ranges::any_of(outlets_, &Outlet::done) || input_->failed();
+    if (failed || now() >= end.value_or(Time::max())) begin_stopping();
+    if (hub_ && hub_->done()) scheduler_->abandon();
+    // Past the deadline, the outlets would drop whatever a slow stage still gave them.
+    const bool overdue = now() >= closing_deadline_.value_or(Time::max());
+    if (!config_.chain.gives_results() || !(failed || overdue) || std::exchange(cancelled, true))
+      continue;
+    scheduler_->cancel();
+    if (!failed)
+      log::warn(
+          "the stages did not finish within output.close_timeout, so the frames that wait for them "
+          "are discarded");
+  }
+  std::exception_ptr error;
+  // A hub that has failed makes the engine fail too, so its error comes first.
+  if (hub_ && hub_->done()) keep_first_error(error, [&] { hub_->join(); });
+  keep_first_error(error, [&] { engine_thread_->join(); });
+  cut_short_ = cancelled || engine_thread_->failed();
+  return error;
+}
+
+EngineCounters Relay::counters() const {
+  EngineCounters counters = input_->counters();
+  FrameCounts& frames = counters.assembly.frames;
+  const std::uint64_t processed = frames.vetoed + frames.merged + frames.published;
+  if (cut_short_) frames.discarded = frames.complete + frames.incomplete - processed;
+  return counters;
+}
+
 std::exception_ptr Relay::end_outlets(std::exception_ptr error,
                                       const std::function<void()>& supervise) {
-  const std::uint64_t lost = input_->counters().assembly.frames.lost();
+  const std::uint64_t lost = counters().assembly.frames.lost();
   address_file_.reset();
   if (announcer_) announcer_->withdraw();
   // The hub ends last, so that its consumers also hear of a file whose last write fails.
@@ -242,7 +277,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     if (stop) begin_stopping();
     if (!reporting.due(time)) return;
     const Report& current = report_with_health();
-    if (!stopping_) watch.look(current, time);
+    if (!closing_deadline_) watch.look(current, time);
     if (current.live && config_.source) warn_of_clock_step(clock_offset);
     if (current.packets.received > 0 && current.packets.placed == 0 &&
         !std::exchange(explained, true)) {
@@ -251,17 +286,9 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     progress(current);
   };
 
-  while (engine_thread_ && !engine_thread_->done()) {
-    // An outlet that is done this early has failed.
-    const bool failed = std::ranges::any_of(outlets_, &Outlet::done) || input_->failed();
-    if (failed || (duration && now() - opened >= *duration)) begin_stopping();
-    if (failed) scheduler_->cancel();
-    if (hub_ && hub_->done()) scheduler_->abandon();
-    supervise();
-  }
-  // A hub that has failed makes the engine fail too, so its error comes first.
-  if (hub_ && hub_->done()) keep_first_error(error, [&] { hub_->join(); });
-  if (engine_thread_) keep_first_error(error, [&] { engine_thread_->join(); });
+  if (engine_thread_)
+    error =
+        await_engine(duration ? std::optional(deadline_after(*duration)) : std::nullopt, supervise);
   if (error) input_->abandon();
   keep_first_error(error, [&] { input_->join(); });
   if (error) begin_stopping();
@@ -270,7 +297,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
 }
 
 Report Relay::report() const {
-  const EngineCounters engine = input_->counters();
+  const EngineCounters engine = counters();
   const AssemblyCounters& assembly = engine.assembly;
   Report report;
   report.frames = assembly.frames;

@@ -56,6 +56,9 @@ class Relay {
   void open_source();
   void start_recording();
   void begin_stopping();
+  /// Supervises the threads until the engine's has ended, and returns the first error.
+  std::exception_ptr await_engine(std::optional<Time> end, const std::function<void()>& supervise);
+  [[nodiscard]] EngineCounters counters() const;
   /// Opens the source unless `stop` is set first.
   void start(const std::atomic<bool>& stop);
   /// Lets the outlets finish, calling `supervise` meanwhile. Returns the run's first error, which
@@ -78,7 +81,10 @@ class Relay {
   std::unique_ptr<Input> input_;
   std::unique_ptr<WorkScheduler> scheduler_;
   std::atomic<bool> ready_{false};
-  bool stopping_ = false;
+  /// It is set once the relay stops, to the time from which frames are dropped.
+  std::optional<Time> closing_deadline_;
+  /// Whether the engine has ended without processing all its frames.
+  std::atomic<bool> cut_short_{false};
   std::unique_ptr<NamedThread> engine_thread_;
 };
 

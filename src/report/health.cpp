@@ -41,6 +41,8 @@ class HealthCheck {
     std::string text;
   };
   static constexpr std::size_t kMaxLossesListed = 3;
+  // The rings can hide a stage that is too slow for minutes.
+  static constexpr double kFallingBehindShare = 0.95;
 
   static std::uint64_t rise(std::uint64_t count, std::uint64_t before) {
     return count - std::min(before, count);
@@ -171,6 +173,8 @@ class HealthCheck {
       return {State::idle, Step::none,
               report_.from_frames ? "No frames are arriving" : "No packets are arriving"};
     }
+    if (slow_ && slow_->share > kFallingBehindShare)
+      return {State::flowing, Step::process, "Nothing is being lost yet, but " + slow_->fix()};
     if (group_without_consumers_)
       return {State::unclaimed, Step::deliver,
               fmt::format("Group {} misses every frame, as its consumers are gone",

@@ -90,7 +90,7 @@ const Stage* Chain::flag_reader() const {
 
 std::optional<Transform> Chain::as_transform(bool big_endian) const {
   // A Transform would scale an invalid value like any other.
-  if (input.marks) return std::nullopt;
+  if (input.marks || input_has_nan) return std::nullopt;
   std::vector<ScaleOffset> steps;
   for (const Stage& stage : stages) {
     if (!stage.scale_offset) return std::nullopt;

@@ -81,6 +81,8 @@ struct Chain {
   std::optional<PartGrid> parts;
   /// Only a chain without stages can pass sparse frames on.
   bool sparse_input = false;
+  /// Whether an earlier relay's stages have written NaN for the input's lost elements.
+  bool input_has_nan = false;
 };
 
 }  // namespace headrace

@@ -343,7 +343,8 @@ def test_both_builds_put_an_id_in_the_same_shard(lab, ends, step):
 
 PASS_ON_WITH_FIELDS = """
 import sys, headrace, numpy as np
-options = {"shape": 2, "dtype": "uint8", "wait_for": 1, "timeout": 60, "fields": sys.argv[1:] or None}
+options = {"shape": 2, "dtype": "uint8", "wait_for": 1, "timeout": 60}
+options["fields"] = sys.argv[1:] or None
 with headrace.publish("127.0.0.1:0", **options) as out:
     print("listening on", out.address, file=sys.stderr, flush=True)
     given = {"ids": [7, 9], "gaps": [0, 1], "fields": {"scan": [3, 4]}, "missing": [[], [(1, 1)]]}

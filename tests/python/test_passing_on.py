@@ -601,3 +601,19 @@ def test_c_passes_a_relays_frames_on_to_a_recording(lab):
     lines = [json.loads(line) for line in (lab.folder / "out.jsonl").read_text().splitlines()]
     assert [(line["id"], line["fields"]["frame"]) for line in lines] == [(i, i) for i in IDS]
     assert report["frames"]["gaps"] == 1
+
+
+@pytest.mark.parametrize(
+    ("ids", "whole"),
+    [([1, 2, 3], True), ([1, 2, 4], False), ([DAMAGED - 1, DAMAGED, DAMAGED + 1], False)],
+)
+def test_a_sum_is_complete_only_if_all_its_frames_were(lab, ids, whole):
+    relay = lossy_relay(lab, ids, compute={"device": "cpu", "batch": 3, "batch_timeout": "60s"})
+    with subscribe(relay.address) as source, hop() as (out, finish):
+        for batch in source:
+            out.send(batch.numpy().sum(axis=0, dtype="u4"), like=batch.merged())
+            batch.release()
+        got = finish()
+    assert (got["id"], got["complete"]) == ([ids[0]], [whole])
+    assert got.missing == [[] if whole else [(0, 4096)]]
+    assert np.array_equal(got.frames[0], sum(small_frame(i).astype("u4") for i in ids) * whole)

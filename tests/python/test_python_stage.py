@@ -203,15 +203,80 @@ def test_a_restart_flushes(tmp_path):
 )
 def test_the_trial_is_as_small_as_it_can_be(tmp_path, keys, takes_none, trials):
     calls = []
+    note = calls.append  # The trial's copy of the stage shares a built-in method.
 
     def call(frames, info):
-        calls.append((info.trial, len(frames), frames.any()))
+        note((info.trial, len(frames), frames.any()))
         assert takes_none or len(frames)
         return frames / 2
 
     assert_array_equal(Read(pipeline(tmp_path, python(call, **keys))).data, FRAMES / 2)
     assert calls[: len(trials)] == [(True, count, False) for count in trials]
     assert not any(trial for trial, *_ in calls[len(trials) :])
+
+
+BACKGROUND = np.zeros((4, 256))
+
+
+def follow_background(frames, info):
+    BACKGROUND[:] = 0.5 * BACKGROUND + 0.5 * frames.mean(axis=0)
+    return frames - BACKGROUND
+
+
+def stateful_stages():
+    BACKGROUND[:] = 0
+    dark = None
+
+    def first_is_dark(frames, info):
+        nonlocal dark
+        dark = frames[0].astype(int) if dark is None else dark
+        return frames - dark
+
+    class Lowest:
+        def __init__(self):
+            self.state = {"lowest": np.full((4, 256), 255, "u1")}
+
+        def step(self, frames, info):
+            np.minimum(self.state["lowest"], frames[0], out=self.state["lowest"])
+            return frames - self.state["lowest"]
+
+        __call__ = step
+
+    return [follow_background, first_is_dark, Lowest, Lowest().step]
+
+
+@pytest.mark.parametrize("kind", range(4))
+def test_the_trial_leaves_a_stage_s_state_alone(tmp_path, kind):
+    compute = {"device": "cpu", "batch": 1}
+    got = Read(pipeline(tmp_path, python(stateful_stages()[kind]), compute=compute))
+    fresh = stateful_stages()[kind]
+    fresh = fresh() if isinstance(fresh, type) else fresh
+    assert_array_equal(got.data, [fresh(frame[None], None)[0] for frame in FRAMES])
+
+
+@pytest.mark.parametrize("careful", [True, False])
+def test_a_stage_that_ignores_an_integer_mark_is_warned_of(tmp_path, capfd, careful):
+    mask = np.zeros((4, 256), "u1")
+    mask[1, 7] = 1
+    np.save(tmp_path / "mask.npy", mask)
+    masking = {"type": "flat_field", "dark": 0, "mask": str(tmp_path / "mask.npy")}
+
+    def call(frames, info):
+        return np.where(frames == info.invalid, np.nan, frames) if careful else frames * 1.0
+
+    got = Read(pipeline(tmp_path, masking, {"type": "convert", "dtype": "int16"}, python(call)))
+    assert np.isnan(got.data[:, 1, 7]).all() == careful
+    assert capfd.readouterr().err.count("-32768 marks masked") == (not careful)
+
+
+def test_a_dict_gives_any_object_as_an_option(tmp_path):
+    def call(frames, info, weights, limit, table):
+        assert (type(weights), limit, table) == (np.ndarray, np.inf, {1: 2})
+        return frames * weights
+
+    options = {"weights": np.arange(256), "limit": np.inf, "table": {1: 2}}
+    got = Read(pipeline(tmp_path, python(call, options=options)))
+    assert_array_equal(got.data, FRAMES * np.arange(256))
 
 
 def test_options_keep_their_types_and_call_may_be_changed(tmp_path):

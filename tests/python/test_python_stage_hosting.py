@@ -36,6 +36,16 @@ def faulty(frames, info):
     if not info.trial:
         raise ValueError("no calibration")
 
+def fails_later(frames, info):
+    assert not (info.ids > 20).any()
+
+def forks(frames, info):
+    import multiprocessing
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600], daemon=True)
+    child.start()
+    child.terminate()
+    child.join()
+
 def slow(frames, info):
     time.sleep(0.05 * len(frames))
 
@@ -284,3 +294,28 @@ def test_a_stage_that_stops_its_own_relay_gets_an_error_and_no_deadlock(lab):
         list(stream)
     with pytest.raises(headrace.Error, match="own relay"):
         relays[0].wait(DEADLINE)
+
+
+def test_the_ledger_of_a_failed_run_counts_what_the_stage_never_gave(lab):
+    report = lab.folder / "report.json"
+    file = write(lab, python("mine:fails_later"), ids=range(100))
+    run = command(lab, "run", file, "--save=out.npy", f"--report={report}")
+    run.finish(1)
+    frames = json.loads(report.read_text())["frames"]
+    assert frames["published"] == len(np.load(lab.folder / "out.npy")) > 0
+    assert frames["discarded"] == frames["complete"] - frames["published"] > 0
+    assert "No frame was lost" not in run.out
+
+
+def test_a_stop_does_not_wait_for_the_backlog_of_a_slow_stage(lab):
+    report = lab.folder / "report.json"
+    file = write(lab, python("mine:slow"), ids=range(5000), output={"close_timeout": "100ms"})
+    run = command(lab, "run", file, "--duration=500ms", f"--report={report}")
+    run.finish()
+    ledger = json.loads(report.read_text())
+    assert_balanced(ledger)
+    assert ledger["frames"]["discarded"] > 0 and "did not finish" in run.err
+
+
+def test_a_child_of_a_stage_can_be_terminated(lab):
+    command(lab, "run", write(lab, python("mine:forks", fields=[]), ids=[1])).finish()

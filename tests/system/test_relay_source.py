@@ -83,6 +83,7 @@ CHAINS = {
     "scale": ([], SCALE),
     "floats": ([], [FLOATS, {"type": "bin", "size": [2, 2]}]),
     "after floats": ([FLOATS], [*SCALE, {"type": "crop", "shape": [3, 100]}]),
+    "scale after floats": ([FLOATS], SCALE),
     "sparse": ([], [{"type": "sparsify", "threshold": 200}]),
     "sparse passes on": ([{"type": "sparsify", "threshold": 250}], []),
     "veto": ([], [{"type": "veto", "threshold": 254, "min_pixels": 4}]),
@@ -174,6 +175,39 @@ def test_a_replaced_source_is_a_restart(lab, ending):
         *((0, frame) for frame in range(5)),
         *((1, frame) for frame in range(3)),
     ]
+
+
+def test_a_replaced_source_whose_ids_go_on_leaves_a_gap(lab):
+    output = {"listen": free_address()}
+    first = lab.relay(SMALL, source=UDP, output=output)
+    second = lab.relay(source=behind(first), options=["--save=out.npy"])
+    # The first relay does not wait, so this also shows that `ready` means subscribed.
+    second.line("ready")
+    send_to(first.ports[0], small_packets(range(5)))
+    until(lambda: frames_in(lab.folder / "out.npy") == 5, "the first frames")
+    first.kill(signal.SIGKILL)
+    first.popen.wait()
+    first = lab.relay(SMALL, source=UDP, output={**SERVED, **output})
+    send_to(first.ports[0], small_packets(range(12, 15)))
+    first.stop()
+    report = second.finish()
+    assert (report["restarts"], report["frames"]["complete"]) == (0, 8)
+    assert report["frames"]["missing"] == 7
+
+
+def test_joined_modules_may_differ_in_their_calibration_and_start_late(lab):
+    addresses = [free_address(), free_address()]
+
+    def start_module(index):
+        stages = [{"type": "scale_offset", "offset": index}]
+        output = {**SERVED, "listen": addresses[index]}
+        serve_capture(lab, pcap_of(small_packets(range(9))), SMALL, stages=stages, output=output)
+
+    start_module(1)
+    joiner = lab.relay(source=behind(addresses), assemble={"timeout": "60s"})
+    joiner.line("ready")
+    start_module(0)
+    assert joiner.finish()["frames"]["complete"] == 9
 
 
 def test_a_source_that_comes_back_with_other_frames_ends_the_run(lab):

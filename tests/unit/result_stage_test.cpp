@@ -128,7 +128,7 @@ TEST_P(ResultStage, IsNotCalledAgainOnceTheRunIsCancelled) {
   rig.drain();
   EXPECT_EQ(calls, 1);
   EXPECT_EQ(rig.published.size(), 4);
-  EXPECT_EQ(builder->counters().vetoed, 396);
+  EXPECT_EQ(builder->counters().vetoed, 0);
 }
 
 TEST_P(ResultStage, WritesOrReadsFramesWhereTheyArePublished) {

@@ -5,13 +5,14 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "compute/element.hpp"
 #include "core/fail.hpp"
 #include "core/frame_span.hpp"
+#include "core/invalid_value.hpp"
 #include "core/json_text.hpp"
 #include "core/units.hpp"
 #include "record/hdf5/hdf5_driver.hpp"
 #include "record/hdf5/hdf5_type.hpp"
-#include "record/invalid_value.hpp"
 
 namespace headrace {
 namespace {

@@ -15,7 +15,8 @@ class RecordingSource final : public FrameSource {
   [[nodiscard]] const FrameStore::Contents& contents() const { return reader_->contents(); }
   [[nodiscard]] const StreamInfo& stream() const override { return contents().stream.info; }
   [[nodiscard]] StreamOrigin origin() const override {
-    StreamOrigin origin = contents().stream.origin.value_or(StreamOrigin());
+    StreamOrigin origin =
+        contents().stream.origin.value_or(StreamOrigin::unknown(contents().has_times));
     origin.waits = origin.recorded = true;
     return origin;
   }

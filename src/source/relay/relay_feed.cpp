@@ -3,10 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
-#include "compute/element.hpp"
 #include "core/fail.hpp"
+#include "core/invalid_value.hpp"
 #include "transport/batch/batch.hpp"
 
 namespace headrace {
@@ -14,16 +15,23 @@ namespace {
 
 // After a stop, the frames in flight are taken for at most this long.
 constexpr Duration kLeavingTime = 2s;
+constexpr Duration kJoiningTime = 5s;
 
 std::string type_text(const ArrayType& type) {
   return fmt::format("[{}] {}", fmt::join(type.shape, ", "), name_of(type.dtype));
 }
 
+/// NaN is invalid in any stream, and a publisher may announce it only with its first frames.
 std::string stream_text(const StreamInfo& stream) {
-  return fmt::format("{}{}{} with the fields [{}] after {} stage(s)",
-                     stream.sparse ? "sparse " : "", type_text({stream.dtype, stream.shape}),
-                     stream.marks_invalid ? ", some invalid," : "", fmt::join(stream.fields, ", "),
-                     stream.stages.size());
+  return fmt::format(
+      "{}{}{}", stream.sparse ? "sparse " : "", type_text({stream.dtype, stream.shape}),
+      stream.marks_invalid && !has_nan(stream.dtype) ? " with an invalid value" : "");
+}
+
+std::string stages_text(const std::vector<StageInfo>& stages) {
+  std::string text;
+  for (const StageInfo& stage : stages) text += fmt::format(" {} {}", stage.type, stage.parameters);
+  return "[" + text.substr(text.empty() ? 0 : 1) + "]";
 }
 
 }  // namespace
@@ -40,47 +48,82 @@ RelayFeed::RelayFeed(Options options, const FrameFeedContext& context)
 void RelayFeed::open() {
   subscriber_.emplace(options_.addresses, options_.subscriber, options_.modes);
   if (low_latency_) subscriber_->set_low_latency(true);
+  // `ready` promises that frames from now on are seen, so the relays must first admit this one.
+  const auto awaits = [&](std::size_t relay) {
+    return subscriber_->report().relays.at(relay).capacity == 0 && !subscriber_->relay_ended(relay);
+  };
+  for (const Time deadline = now() + kJoiningTime; std::ranges::any_of(options_.running, awaits);) {
+    if (now() >= deadline) {
+      return log_(log::Level::warning,
+                  "the source has not admitted this relay yet, so its first frames may be missed");
+    }
+    std::this_thread::sleep_for(2ms);
+  }
 }
 
 void RelayFeed::check(const Batch& batch) {
-  const StreamInfo& planned = options_.stream;
-  const StreamInfo& given = batch.stream();
-  const bool messages = given.varies && !given.sparse;
-  if (messages) {
+  if (const StreamInfo& given = batch.stream(); given.varies && !given.sparse) {
     const std::vector<Part>& parts = batch.frames().front().parts;
-    const ArrayType type{planned.dtype, planned.shape};
+    const ArrayType type{options_.stream.dtype, options_.stream.shape};
     if (parts.size() != 1 || parts.front() != Part{0, type}) {
       fail("message {} is not one array of {}, as `frame` says; correct that, or the publisher",
            batch.frames().front().id, type_text(type));
     }
   }
-  if (checked_ == given) return;
-  checked_ = given;
-  const bool late_fields = planned.fields.empty() && !given.fields.empty();
-  const bool same_frames =
-      messages || (given.dtype == planned.dtype && given.shape == planned.shape &&
-                   given.sparse == planned.sparse);
-  // NaN is invalid in any stream, and a publisher may announce it only with its first frames.
-  const bool same_marks =
-      given.marks_invalid == planned.marks_invalid || !is_integer(planned.dtype);
-  if (!same_frames || !same_marks || given.stages != planned.stages ||
-      (given.fields != planned.fields && !late_fields)) {
-    fail("the source's stream has changed from {} to {}; restart this relay to plan for it",
-         stream_text(planned), stream_text(given));
+  const std::shared_ptr<ConnectionState>& connection = Batch::State::of(batch).connection;
+  if (connection_.lock() != connection) check_stream(*connection);
+}
+
+void RelayFeed::check_stream(const ConnectionState& connection) {
+  const StreamInfo& planned = options_.stream;
+  const StreamInfo& given = connection.stream;
+  const auto need = [](bool same, std::string_view what, const auto& before, const auto& now) {
+    if (same) return;
+    fail("the source's {} changed from {} to {}; restart this relay to plan for that", what, before,
+         now);
+  };
+  if (!given.varies || given.sparse) {
+    const std::string before = stream_text(planned);
+    const std::string now = stream_text(given);
+    need(before == now, "frames have", before, now);
   }
-  if (late_fields) {
+  // Joined modules each have their own calibration, and any of them may describe the stream.
+  need(given.stages == planned.stages || options_.modes.join, "stages have",
+       stages_text(planned.stages), stages_text(given.stages));
+  need(given.fields == planned.fields || planned.fields.empty(), "fields have", planned.fields,
+       given.fields);
+  if (given.fields != planned.fields && !std::exchange(warned_of_fields_, true)) {
     log_(log::Level::warning,
          "the fields {} are left out, as the source named them after this relay had started; "
          "declare them with the publisher's `fields`",
          fmt::join(given.fields, ", "));
   }
+  const StreamOrigin& before = options_.origin;
+  const StreamOrigin now = connection.origin.value_or(before);
+  if (now.id_step != before.id_step || now.lists_high_gain != before.lists_high_gain) {
+    log_(log::Level::warning,
+         "the source's layout has changed, but shards, joins and gain modes still follow the old "
+         "one; restart this relay");
+  }
 }
 
-void RelayFeed::continue_restarts(std::uint64_t relay_id, std::vector<FrameInfo>& frames) {
-  if (std::exchange(relay_id_, relay_id).value_or(relay_id) != relay_id)
-    restarts_offset_ = last_restarts_ + 1 - frames.front().restarts;
-  for (FrameInfo& frame : frames) frame.restarts += restarts_offset_;
-  last_restarts_ = frames.back().restarts;
+void RelayFeed::continue_counts(const Batch& batch, FrameBurst& burst) {
+  const std::shared_ptr<ConnectionState>& connection = Batch::State::of(batch).connection;
+  bool reconnected = std::exchange(connection_, connection).lock() != connection;
+  const bool replaced = std::exchange(relay_id_, batch.relay_id()) != batch.relay_id();
+  const std::uint64_t step = options_.origin.id_step;
+  for (std::size_t i = 0; i < burst.frames.size(); ++i) {
+    const std::uint64_t gaps = std::max(burst.lost_before[i], gaps_);
+    std::uint64_t gap = gaps - std::exchange(gaps_, gaps);
+    const std::uint64_t rise = restarts_.follow(burst.frames[i]);
+    // The ids know better across a break. A new relay cannot count what it never saw, and the old
+    // one counts the frames that came here but were not confirmed in time.
+    if (std::exchange(reconnected, false) && rise > 0 && step > 0) {
+      const std::uint64_t skipped = std::max<std::uint64_t>(rise / step, 1) - 1;
+      gap = replaced ? skipped : std::min(gap, skipped);
+    }
+    burst.lost_before[i] = lost_ += gap;
+  }
 }
 
 std::optional<FrameBurst> RelayFeed::read(Duration timeout) {
@@ -100,12 +143,10 @@ std::optional<FrameBurst> RelayFeed::read(Duration timeout) {
     if (!options_.stream.sparse) frame.parts.clear();
     frame.fields.resize(options_.stream.fields.size());
   }
-  for (std::uint64_t& lost : burst.lost_before)
-    lost = lost_before_last_ = std::max(lost, lost_before_last_);
   if (!Batch::State::of(*batch).meta.empty()) {
     for (std::size_t i = 0; i < batch->size(); ++i) burst.meta.emplace_back(batch->meta(i));
   }
-  continue_restarts(batch->relay_id(), burst.frames);
+  continue_counts(*batch, burst);
   return burst;
 }
 
@@ -113,7 +154,10 @@ bool RelayFeed::ended() const {
   return !subscriber_ || subscriber_->ended() || (leaving_deadline_ && now() >= *leaving_deadline_);
 }
 
-std::uint64_t RelayFeed::lost() const { return subscriber_ ? subscriber_->report().gaps : 0; }
+std::uint64_t RelayFeed::lost() const {
+  const std::uint64_t gaps = subscriber_ ? subscriber_->report().gaps : 0;
+  return lost_ + gaps - std::min(gaps, gaps_);
+}
 
 std::vector<std::string> RelayFeed::notes() const {
   std::vector<std::string> notes;

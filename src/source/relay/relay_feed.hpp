@@ -4,10 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "core/restart_counter.hpp"
 #include "headrace/subscriber.hpp"
 #include "source/frame_source.hpp"
 
 namespace headrace {
+
+struct ConnectionState;
 
 /// Takes frames from another relay as one of its consumers. That relay's credit bounds the bursts.
 class RelayFeed final : public FrameFeed {
@@ -18,6 +21,9 @@ class RelayFeed final : public FrameFeed {
     SubscriberModes modes;
     /// The frames that the pipeline was planned for.
     StreamInfo stream;
+    StreamOrigin origin;
+    /// The indices of the addresses that have answered.
+    std::vector<std::size_t> running;
   };
 
   RelayFeed(Options options, const FrameFeedContext& context);
@@ -31,19 +37,22 @@ class RelayFeed final : public FrameFeed {
  private:
   /// Throws Error unless the batch's frames are those that the pipeline was planned for.
   void check(const Batch& batch);
-  /// A relay that has been replaced counts its restarts afresh, so they are counted on from here.
-  void continue_restarts(std::uint64_t relay_id, std::vector<FrameInfo>& frames);
+  void check_stream(const ConnectionState& connection);
+  /// Makes the counts of restarts and losses go on from those of earlier connections.
+  void continue_counts(const Batch& batch, FrameBurst& burst);
 
   Options options_;
   bool low_latency_;
   log::Logger log_;
   std::optional<Subscriber> subscriber_;
   std::optional<Time> leaving_deadline_;
-  std::optional<StreamInfo> checked_;
-  std::optional<std::uint64_t> relay_id_;
-  std::uint32_t restarts_offset_ = 0;
-  std::uint32_t last_restarts_ = 0;
-  std::uint64_t lost_before_last_ = 0;
+  std::weak_ptr<ConnectionState> connection_;
+  std::uint64_t relay_id_ = 0;
+  RestartCounter restarts_;
+  /// The subscriber's gaps before the last frame, and the losses that the engine was told of.
+  std::uint64_t gaps_ = 0;
+  std::uint64_t lost_ = 0;
+  bool warned_of_fields_ = false;
 };
 
 }  // namespace headrace

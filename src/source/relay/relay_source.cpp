@@ -22,11 +22,10 @@ constexpr Duration kBriefWait = 1s;
 
 class RelaySource final : public FrameSource {
  public:
-  RelaySource(RelayFeed::Options options, const StreamOrigin& origin)
-      : options_(std::move(options)), origin_(origin) {}
+  explicit RelaySource(RelayFeed::Options options) : options_(std::move(options)) {}
 
   [[nodiscard]] const StreamInfo& stream() const override { return options_.stream; }
-  [[nodiscard]] StreamOrigin origin() const override { return origin_; }
+  [[nodiscard]] StreamOrigin origin() const override { return options_.origin; }
   [[nodiscard]] std::string describe() const override {
     return fmt::format("relay {}{}, in the group {}", fmt::join(options_.addresses, " "),
                        options_.modes.join ? " joined" : "", options_.subscriber.group);
@@ -38,7 +37,6 @@ class RelaySource final : public FrameSource {
 
  private:
   RelayFeed::Options options_;
-  StreamOrigin origin_;
 };
 
 HostPort parse_upstream(const std::string& text) {
@@ -127,19 +125,22 @@ std::unique_ptr<FrameSource> read_relay(const FrameSourceRequest& request) {
     // A relay that is not up yet is checked when it connects.
     std::vector<RelayStream> streams;
     for (std::size_t i = 0; i < answers.size(); ++i) {
-      if (const auto& one = answers[i])
-        streams.push_back({options.addresses[i], one->stream, one->origin});
+      const std::optional<Upstream>& one = answers[i];
+      if (!one) continue;
+      streams.push_back({options.addresses[i], one->stream, one->origin});
+      options.running.push_back(i);
     }
     for (RelayStream& one : streams) apply_frame_type(request, one.stream);
     options.stream = streams.front().stream;
-    StreamOrigin origin = streams.front().origin.value_or(StreamOrigin{});
+    StreamOrigin origin = streams.front().origin.value_or(StreamOrigin::unknown(true));
     if (connect.is_list()) {
       options.modes.join = request.timeout ? Joining{*request.timeout} : Joining{};
       JoinedStream joined = joined_stream(streams, relays.size());
       options.stream = std::move(joined.stream);
       origin = joined.origin;
     }
-    return std::make_unique<RelaySource>(std::move(options), origin);
+    options.origin = origin;
+    return std::make_unique<RelaySource>(std::move(options));
   });
 }
 

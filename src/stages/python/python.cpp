@@ -112,6 +112,7 @@ nlohmann::json ask_host(const StageRequest& request, const std::string& call) {
       {"input",
        {{"dtype", name_of(request.input.dtype)},
         {"shape", request.input.shape},
+        {"marks", request.input.marks},
         {"fields", context.fields}}},
       {"output", declared_output(request)},
       {"gpu", (context.gpu ? context.gpu() : std::nullopt).value_or(-1)}};
@@ -134,6 +135,9 @@ Stage make_python(const StageRequest& request) {
   const bool keeps_places = places != nullptr && places->flag();
   BufferRegistry::instance().enable();
   const nlohmann::json answer = ask_host(request, call);
+  if (keeps_places &&
+      ArrayType{DType::uint8, answer.at("shape")}.size_bytes() != request.input.elements())
+    places->refuse("it is for a stage whose output has as many elements as its input");
   const auto stage = std::make_shared<HostedStage>(*current_host, answer);
   // The options stay private, since they are arguments of a program and may be secrets.
   return plugin_stage(request, stage->as_plugin(keeps_places ? HEADRACE_STAGE_KEEPS_PLACES : 0),

@@ -22,7 +22,11 @@ namespace {
 std::atomic<bool> stop_requested{false};
 static_assert(std::atomic<bool>::is_always_lock_free, "a signal handler sets it");
 
+std::atomic<pid_t> stopping_process{0};
+
 void request_stop(int number) {
+  // A Python stage may fork, and its children must still end when they are told to.
+  if (getpid() != stopping_process) _exit(128 + number);
   // A second signal forces an exit only after this long. A parent may forward the first signal
   // again, and consumers need time to finish.
   constexpr std::time_t kGraceSeconds = 10;
@@ -71,6 +75,7 @@ int exit_status_of(const std::function<Exit()>& command) {
 }
 
 const std::atomic<bool>& stop_on_signals() {
+  stopping_process = getpid();
   struct sigaction action{};
   action.sa_handler = request_stop;
   action.sa_flags = SA_RESTART;

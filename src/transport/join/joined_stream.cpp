@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/frame_limits.hpp"
+#include "core/invalid_value.hpp"
 #include "core/units.hpp"
 
 namespace headrace {
@@ -16,8 +17,6 @@ bool is_signed_integer(DType dtype) {
   return dtype == DType::int8 || dtype == DType::int16 || dtype == DType::int32 ||
          dtype == DType::int64;
 }
-
-bool has_nan(DType dtype) { return dtype >= DType::float16 && dtype <= DType::bfloat16; }
 
 /// A relay of release 0.1 is taken to be live. Its test pattern, if it has one, gives the period.
 StreamOrigin origin_or_guess(const RelayStream& relay) {
@@ -118,12 +117,7 @@ JoinedStream joined_stream(std::span<const RelayStream> relays, std::size_t coun
 
 std::vector<std::byte> blank_element(const StreamInfo& stream) {
   std::vector<std::byte> element(size_of(stream.dtype));
-  // Any stage but a scaling writes NaN for what is lost of floats, even if it marks nothing else.
-  const bool writes_nan =
-      has_nan(stream.dtype) && std::ranges::any_of(stream.stages, [](const StageInfo& stage) {
-        return stage.type != "scale_offset";
-      });
-  if (!stream.marks_invalid && !writes_nan) return element;
+  if (!has_invalid_value(stream)) return element;
   if (is_signed_integer(stream.dtype)) {
     element.back() = std::byte{0x80};
   } else {  // All ones are an unsigned type's highest value, and a NaN in every float type.

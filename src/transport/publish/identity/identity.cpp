@@ -6,6 +6,8 @@
 
 #include "core/fail.hpp"
 #include "core/fragment.hpp"
+#include "core/invalid_value.hpp"
+#include "transport/wire/protocol.hpp"
 
 namespace headrace {
 namespace {
@@ -47,12 +49,6 @@ void forget_arrays(std::string& text) {
   text = meta.empty() ? "" : meta.dump();
 }
 
-/// Any stage but a scaling writes NaN for what is lost of floats, even if it marks nothing else.
-bool blanks_with_nan(const StreamInfo& stream) {
-  const auto does = [](const StageInfo& stage) { return stage.type != "scale_offset"; };
-  return is_floating(stream.dtype) && std::ranges::any_of(stream.stages, does);
-}
-
 std::shared_ptr<const Provenance> provenance_of(const Batch& batch) {
   const Batch::State& state = Batch::State::of(batch);
   const StreamInfo& stream = batch.stream();
@@ -64,7 +60,7 @@ std::shared_ptr<const Provenance> provenance_of(const Batch& batch) {
                  // After a relay was replaced, the gaps include those of the earlier one.
                  .lost_at_start = lost - std::min(lost, state.gaps_before_last),
                  .origin = state.connection->origin,
-                 .marks_invalid = stream.marks_invalid || blanks_with_nan(stream),
+                 .marks_invalid = has_invalid_value(stream),
                  .arrays = stream.varies && !stream.sparse
                                ? state.frames.front().parts
                                : std::vector<Part>{{0, {stream.dtype, stream.shape}}}});
@@ -122,7 +118,7 @@ void Identity::State::check_size(std::size_t count) const {
   if (frames.value_or(count) == count) return;
   reject("there are {} frames to publish, but {} {}; send one result for each{}", count,
          from ? "the batch to pass on has" : "their ids, times, fields or losses are for", *frames,
-         from ? ", or `select` some of its frames" : "");
+         from ? ", `select` some of its frames, or pass on its `merged` identity" : "");
 }
 
 Identity::Identity() : state_(std::make_unique<State>()) {}
@@ -187,6 +183,16 @@ Identity Identity::select(std::span<const std::size_t> indices) const {
     state.fields.push_back({field.name, picked(field.values, indices), field.given});
   if (all.missing_given) state.missing_given = picked(*all.missing_given, indices);
   return some;
+}
+
+Identity Identity::merged() const {
+  const State& all = held();
+  if (!all.from) reject("only the frames of a batch can be merged");
+  const std::size_t first = 0;
+  Identity one = select({&first, 1});
+  if (!all.missing.empty() || all.lost_before.front() != all.lost_before.back())
+    one.held().missing[0] = {{0, protocol::kLargestMessage}};
+  return one;
 }
 
 Identity& Identity::set_ids(std::vector<std::uint64_t> ids) {

@@ -62,8 +62,6 @@ struct Identity::State {
   Missing rule = Missing::automatic;
 };
 
-inline bool is_floating(DType dtype) { return dtype >= DType::float16 && dtype <= DType::bfloat16; }
-
 /// Throws InputError unless these can be the names of a stream's fields.
 void check_field_names(const std::vector<std::string>& names);
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/invalid_value.hpp"
 #include "core/spare_fields.hpp"
 #include "transport/publish/identity/missing_ranges.hpp"
 
@@ -14,7 +15,7 @@ namespace {
 
 bool can_hold_nan(std::span<const Part> arrays) {
   return !arrays.empty() &&
-         std::ranges::all_of(arrays, [](const Part& part) { return is_floating(part.type.dtype); });
+         std::ranges::all_of(arrays, [](const Part& part) { return has_nan(part.type.dtype); });
 }
 
 void fill_fields(std::span<const Identity::State::Field* const> columns, std::size_t count,
