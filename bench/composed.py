@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure what a second relay or a Python stage costs, beside the same run without it.
+"""Measure what a second relay, a join or a Python stage costs, beside a run without it.
 
 Packets come from the generator, and each step is a process. docs/performance.md explains the cases.
 """
@@ -15,14 +15,15 @@ from typing import Any
 
 from rates import DEADLINE_S, Scenario, Trial, pipeline
 
-# Each case, with the one that it is compared with. `recv --verify` cannot know what a Python stage
-# does, so that case and its baseline only count their frames.
+# Each case, with the one that it is compared with. `recv --verify` cannot check a join or a Python
+# stage, so those cases and their baseline only count their frames.
 BASELINES = {
     "alone": "alone",
     "second relay": "alone",
     "second relay with stage": "alone",
     "alone, unverified": "alone, unverified",
     "Python stage": "alone, unverified",
+    "join of two": "alone, unverified",
 }
 DOUBLE = "def double(frames, info):\n    return frames * 2\n"
 
@@ -35,33 +36,40 @@ def pipelines(case: str, scenario: Scenario, folder: Path) -> list[dict[str, Any
         first["stages"].append({"type": "python", "call": "double:double"})
     elif case == "second relay with stage":
         second["stages"] = first.pop("stages")
+    elif case == "join of two":
+        return [first, first, second]
     return [first, second] if case.startswith("second relay") else [first]
 
 
 def measure(case: str, scenario: Scenario, program: str) -> float:
-    """Returns the rate in Gbit/s of the slowest step, since each clock misses a little time."""
+    """Returns the lower of the last relay's and the consumer's rates, in Gbit/s."""
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         folder = Path(name)
-        address, trials, processes = "", [], []
+        addresses: list[str] = []
+        trials, processes = [], []
         for index, content in enumerate(pipelines(case, scenario, folder)):
-            if address:
-                content["source"] = {"type": "relay", "connect": address}
+            if "source" not in content:
+                connect = addresses if len(addresses) > 1 else addresses[0]
+                content["source"] = {"type": "relay", "connect": connect}
             file = folder / f"{index}.yaml"
             file.write_text(json.dumps(content))
             (folder / str(index)).mkdir()
             trial = Trial(program, folder / str(index), stack)
             launcher = [sys.executable, "-m", "headrace"] if case == "Python stage" else None
             processes.append(trial.start("run", file, launcher=launcher))
-            address = trial.relay_says(processes[-1], "listening").split()[-1]
+            addresses.append(trial.relay_says(processes[-1], "listening").split()[-1])
             trials.append(trial)
         verify = ["--verify"] if BASELINES[case] == "alone" else []
-        processes.append(trials[-1].start("recv", address, *verify, "--memory", scenario.memory))
+        processes.append(
+            trials[-1].start("recv", addresses[-1], *verify, "--memory", scenario.memory)
+        )
         if any(process.wait(DEADLINE_S) != 0 for process in reversed(processes)):
             raise RuntimeError("".join(trial.logs() for trial in trials))
-        reports = [json.loads(path.read_text()) for path in sorted(folder.glob("*/*.json"))]
+        reports = [json.loads(path.read_text()) for path in trials[-1].folder.glob("*.json")]
         received = next(r["frames"]["received"] for r in reports if "received" in r["frames"])
-        if received != scenario.frames:
-            raise RuntimeError(f"{case}: only {received} of {scenario.frames} frames arrived")
+        complete = next(r["frames"]["complete"] for r in reports if "complete" in r["frames"])
+        if not received == complete == scenario.frames:
+            raise RuntimeError(f"{case}: {complete} complete and {received} received frames")
         return float(min(report["gbit_per_s"] for report in reports))
 
 

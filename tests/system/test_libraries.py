@@ -10,7 +10,7 @@ LIB = BIN.parent / "lib"
 CLIENT, RELAY = LIB / "libheadrace_client.so", LIB / "libheadrace.so"
 PUBLIC_CLASSES = {
     *("Error", "InputError", "ArrayType", "StreamInfo", "Batch", "Subscriber"),
-    *("Publisher", "Sending", "Slot", "Offer", "Wakeup"),
+    *("Publisher", "Sending", "Slot", "Offer", "Wakeup", "Identity"),
 }
 PUBLIC_FUNCTIONS = {"name_of", "size_of", "read_token"}
 C_HEADER = (ROOT / "include/headrace/headrace.h").read_text()

@@ -137,7 +137,7 @@ Stage make_python(const StageRequest& request) {
   const nlohmann::json answer = ask_host(request, call);
   if (keeps_places &&
       ArrayType{DType::uint8, answer.at("shape")}.size_bytes() != request.input.elements())
-    places->refuse("it is for a stage whose output has as many elements as its input");
+    places->refuse("it is for a stage that keeps the number of elements");
   const auto stage = std::make_shared<HostedStage>(*current_host, answer);
   // The options stay private, since they are arguments of a program and may be secrets.
   return plugin_stage(request, stage->as_plugin(keeps_places ? HEADRACE_STAGE_KEEPS_PLACES : 0),
