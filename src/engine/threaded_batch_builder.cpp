@@ -105,19 +105,23 @@ class ThreadedBatchBuilder final : public BatchBuilder {
     return sealed_.size() != before;
   }
 
+  Compactor::Kept select_kept(ChainThread::Output& output) {
+    Compactor::Kept kept =
+        compactor_.select(std::move(output.frames), output.data,
+                          {reinterpret_cast<const std::uint32_t*>(output.flags.get()),
+                           output.flags ? thread_.flag_words() : 0});
+    kept.owner = output.room.buffer;
+    if (output.room.lease) kept.owner = output.room.lease;
+    count_dropped(output.vetoed + kept.vetoed, output.merged);
+    return kept;
+  }
+
   /// Puts the oldest output's frames into batches. Returns false if the pool lacks room.
   bool place_oldest(Duration timeout) {
     ChainThread::Output& output = outputs_.front();
-    if (!kept_) {
-      kept_ = compactor_.select(std::move(output.frames), output.data,
-                                {reinterpret_cast<const std::uint32_t*>(output.flags.get()),
-                                 output.flags ? thread_.flag_words() : 0});
-      kept_->owner = output.room.buffer;
-      if (output.room.lease) kept_->owner = output.room.lease;
-      count_dropped(output.vetoed + kept_->vetoed, output.merged);
-    }
-    if (output.room.lease && output.data != nullptr) compactor_.adopt(*kept_, *output.room.lease);
-    starved_ = !compactor_.copy(*kept_, timeout);
+    Compactor::Kept& kept = kept_ ? *kept_ : kept_.emplace(select_kept(output));
+    if (output.room.lease && output.data != nullptr) compactor_.adopt(kept, *output.room.lease);
+    starved_ = !compactor_.copy(kept, timeout);
     if (starved_) return false;
     if (output.input) --in_flight_;
     kept_.reset();

@@ -89,6 +89,7 @@ class RelayHandle {
 
   /// The garbage collector may run this on the stage's own thread, or under a lock that the stage
   /// needs. Rather than deadlock, it leaves such a relay to end by itself.
+  // NOLINTNEXTLINE(bugprone-exception-escape): `with` throws only in a forked child.
   ~RelayHandle() {
     const Duration patience = on_relay_thread() || Py_IsInitialized() == 0 ? 0s : 10s;
     if (getpid() != owner_ || with([&](BackgroundRelay& it) { return it.frees_python(patience); }))

@@ -85,7 +85,7 @@ void RecordingReader::survey() {
   }
   check_checksum(last);
   if (position_.frames == 0 && options_.relay.value_or(0) > 0)
-    fail("it has no frames of relay {}", *options_.relay);
+    fail("it has no frames of relay {}", options_.relay.value_or(0));
   if (common_divisor > 0) take_id_step(smallest_rise, common_divisor);
   store_->rewind();
   position_ = {};

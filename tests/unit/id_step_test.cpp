@@ -109,15 +109,16 @@ class Origins : public SteppingIds {
     Subscriber subscriber(hub->address().text(), on_route({}));
     EXPECT_TRUE(eventually([&] { return hub->consumers() == 1; }));
     FrameBatch frames{
-        hub->pool().borrow(1, ids.size() * kFrameBytes).value(), {}, std::move(lost_before)};
+        test::present(hub->pool().borrow(1, ids.size() * kFrameBytes)), {}, std::move(lost_before)};
     for (const std::uint64_t id : ids)
       frames.frames.push_back({.id = id, .size = kFrameBytes, .fields = {id}});
     hub->publish(std::make_shared<const FrameBatch>(std::move(frames)));
-    return subscriber.next(kDeadline).value();
+    return test::present(subscriber.next(kDeadline));
   }
 
   static protocol::Welcome probe(const Publisher& publisher) {
-    return probe_relay(Address::parse(publisher.address()), "", {MemoryKind::host}).welcome.value();
+    return test::present(
+        probe_relay(Address::parse(publisher.address()), "", {MemoryKind::host}).welcome);
   }
 };
 INSTANTIATE_TEST_SUITE_P(Routes, Origins, testing::Values(Route{"rendezvous"}),
@@ -137,9 +138,9 @@ TEST_P(Origins, AConnectedConsumerLearnsWhatStillHoldsFromTheFirstFrames) {
   Slot slot = publisher().borrow_frames(1);
   slot.set_identity(identity);
   publisher().publish(std::move(slot));
-  const Batch batch = subscriber.next(kDeadline).value();
+  const Batch batch = test::present(subscriber.next(kDeadline));
   const StreamOrigin expected{8, 4096, PartGrid{2, 1}, false, true, true};
-  EXPECT_EQ(Batch::State::of(batch).connection->origin.value().json(), expected.json());
+  EXPECT_EQ(test::present(Batch::State::of(batch).connection->origin).json(), expected.json());
   const protocol::Welcome welcome = probe(publisher());
   EXPECT_EQ(welcome.origin, expected.json());
   EXPECT_THAT(welcome.stream.fields, testing::ElementsAre("bunch"));

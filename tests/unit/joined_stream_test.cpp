@@ -26,10 +26,10 @@ RelayStream relay_named(const std::string& name) {
 
 TEST(JoinedStream, StacksTheRelaysThatHaveYetToConnectToo) {
   RelayStream one = relay_named("one");
-  one.origin->parts = PartGrid{.rows = 2};
+  one.origin = StreamOrigin{.id_period = 256, .parts = PartGrid{.rows = 2}};
   const auto [stream, origin] = joined_stream({&one, 1}, 3);
   EXPECT_THAT(stream.shape, testing::ElementsAre(3, 4, 8));
-  EXPECT_EQ(origin.parts->rows, 6);
+  EXPECT_EQ(origin.parts.value_or(PartGrid()).rows, 6);
   EXPECT_EQ(origin.id_period, 256);
 }
 

@@ -91,9 +91,10 @@ class ModelRelay {
     if (deaf || story_.misses.contains(index) || (id_ && uniform() < story_.loses)) return;
     number(exposure);
     if (story_.inherits) restarts_ = exposure.run;
-    if (uniform() >= story_.vetoes) give(index, *id_, scene_.exposures[index + story_.trails].time);
+    if (uniform() >= story_.vetoes)
+      give(index, id_.value_or(0), scene_.exposures[index + story_.trails].time);
     if (index != story_.wild_at) return;
-    give(SIZE_MAX, *id_ + 1000000, exposure.time + 1e-5);
+    give(SIZE_MAX, id_.value_or(0) + 1000000, exposure.time + 1e-5);
     ++restarts_;
   }
 
@@ -339,7 +340,7 @@ class Matching : public testing::Test {
     EXPECT_EQ(model.complete, model.given_by(relays));
   }
 
-  std::mt19937_64 random;
+  std::mt19937_64 random{1};  // NOLINT(bugprone-random-generator-seed): tests must repeat.
 };
 
 TEST_F(Matching, NeverMixesExposuresAndJoinsMost) {

@@ -166,7 +166,7 @@ TEST_P(Messages, ResultsKeepTheIdentityOfTheirFrames) {
                        .set_gaps({0, 0, 2})
                        .set_missing_ranges({{}, {{101, 398}}, {}}));
   EXPECT_EQ(source.publish(std::move(raw)), 7);
-  Batch batch = upstream.next(kDeadline).value();
+  Batch batch = test::present(upstream.next(kDeadline));
   EXPECT_EQ(bytes_at(batch.frame(1), kFrameBytes, memory()),
             marks_without({100, 400}, 1, kFrameBytes));
   const Identity identity(batch);
@@ -181,7 +181,7 @@ TEST_P(Messages, ResultsKeepTheIdentityOfTheirFrames) {
   expect_error<InputError>([&] { slot.set_identity(identity.select({{1}})); }, "3 frames");
   slot.set_identity(identity);
   EXPECT_EQ(publisher().publish(std::move(slot)), 7);
-  batch = downstream.next(kDeadline).value();
+  batch = test::present(downstream.next(kDeadline));
   EXPECT_THAT(batch.frames(),
               testing::ElementsAre(FrameInfo{7, 0, Time(1s), bytes, {}, {}, {4}},
                                    FrameInfo{8, 0, Time(2s), bytes, {}, {{200, 800}}, {5}},
@@ -196,7 +196,7 @@ TEST_P(Messages, ResultsKeepTheIdentityOfTheirFrames) {
   empty.set_identity(identity.select({{1}}));
   empty.set_meta("");
   const Sending sent = publisher().send_with(std::move(empty), {{own.data(), type, memory()}});
-  batch = downstream.next(kDeadline).value();
+  batch = test::present(downstream.next(kDeadline));
   EXPECT_THAT(batch.frames(),
               testing::ElementsAre(FrameInfo{8, 1, Time(2s), bytes, {}, {{200, 800}}, {5}}));
   EXPECT_EQ(batch.meta(), "");
@@ -219,7 +219,7 @@ TEST_P(Messages, MissingRangesAreBlankedOnlyOnceTheKernelsAreDone) {
   EXPECT_FALSE(subscriber.next(100ms));
   mark(data, kBytes, 0, memory());
   gate.open();
-  const Batch batch = subscriber.next(kDeadline).value();
+  const Batch batch = test::present(subscriber.next(kDeadline));
   EXPECT_EQ(bytes_at(batch.data(), kBytes, memory()), marks_without(kLost, 0, kBytes));
 }
 

@@ -197,7 +197,7 @@ TEST(ResultStageOnGpu, NeverWaitsForAStreamThatIsStuckAndIsTimedThere) {
   rig.wait_until(
       [&] { return batches == 9 && rig.builder->stage_loads().at(0).busy > before + 500ms; });
   EXPECT_EQ(rig.published.size(), 4);
-  gate->open();
+  if (gate) gate->open();
   rig.drain();
   EXPECT_EQ(rig.published.size(), 12);
 }

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <optional>
 #include <random>
 #include <span>
 #include <string>
@@ -21,6 +22,13 @@ inline std::string why_no_gpu() {
     EXPECT_EQ(secure_getenv("HEADRACE_REQUIRE_GPU"), nullptr) << error.what();
     return error.what();
   }
+}
+
+/// Returns the value, or throws, which fails the test.
+template <typename T>
+T present(std::optional<T> value) {
+  if (!value) throw Error("a value is absent");
+  return std::move(*value);
 }
 
 class Random {

@@ -56,11 +56,11 @@ class ReplayClock {
   }
 
   Time due(const std::vector<FrameInfo>& frames) {
-    if (!start_) start_ = now();
+    const Time start = start_.emplace(start_.value_or(now()));
     for (const FrameInfo& frame : frames) advance(frame);
     constexpr double kCentury = 3e18;
     const double wait = std::min(static_cast<double>(elapsed_) / speed_, kCentury);
-    return *start_ + Duration(static_cast<std::int64_t>(wait));
+    return start + Duration(static_cast<std::int64_t>(wait));
   }
 
  private:
@@ -69,8 +69,9 @@ class ReplayClock {
     const bool restarted = std::exchange(restarts_, frame.restarts) != frame.restarts;
     // Frames may begin slightly out of order. A longer step back means that a clock was set.
     const Wide tolerance = restarted ? 0 : Duration(100ms).count();
-    if (!latest_ || time < *latest_ - tolerance) latest_ = time;
-    if (time > *latest_) elapsed_ += time - *std::exchange(latest_, time);
+    const Wide ahead = time - latest_.value_or(time);
+    if (ahead > 0) elapsed_ += ahead;
+    if (ahead >= 0 || ahead < -tolerance) latest_ = time;
   }
 
   double speed_;

@@ -63,7 +63,7 @@ void RelayFeed::open() {
 
 void RelayFeed::check(const Batch& batch) {
   if (const StreamInfo& given = batch.stream(); given.varies && !given.sparse) {
-    const std::vector<Part>& parts = batch.frames().front().parts;
+    const std::vector<Part>& parts = Batch::State::of(batch).frames.front().parts;
     const ArrayType type{options_.stream.dtype, options_.stream.shape};
     if (parts.size() != 1 || parts.front() != Part{0, type}) {
       fail("message {} is not one array of {}, as `frame` says; correct that, or the publisher",

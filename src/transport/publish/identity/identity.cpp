@@ -100,7 +100,8 @@ void check_order(const std::vector<ByteRange>& ranges, std::size_t frame) {
 
 void settle_size(Identity::State& state, std::size_t count, std::string_view what) {
   if (state.frames.value_or(count) != count)
-    reject("{} must have a value for each of the {} frames, not {}", what, *state.frames, count);
+    reject("{} must have a value for each of the {} frames, not {}", what, state.frames.value_or(0),
+           count);
   state.frames = count;
 }
 
@@ -117,7 +118,8 @@ void check_field_names(const std::vector<std::string>& names) {
 void Identity::State::check_size(std::size_t count) const {
   if (frames.value_or(count) == count) return;
   reject("there are {} frames to publish, but {} {}; send one result for each{}", count,
-         from ? "the batch to pass on has" : "their ids, times, fields or losses are for", *frames,
+         from ? "the batch to pass on has" : "their ids, times, fields or losses are for",
+         frames.value_or(0),
          from ? ", `select` some of its frames, or pass on its `merged` identity" : "");
 }
 
