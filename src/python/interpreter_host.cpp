@@ -5,23 +5,9 @@
 namespace headrace::python {
 namespace {
 
-/// Keeps Python's state for a relay's thread until that thread ends. Otherwise each batch would get
-/// a new state, and lose the thread-local handles and caches of the user's frameworks.
-struct ThreadState {
-  ThreadState() = default;
-  ThreadState(ThreadState&&) = delete;
-  ~ThreadState() {
-    if (state == nullptr || Py_IsInitialized() == 0) return;
-    unless_exiting([this] {
-      PyEval_RestoreThread(state);
-      PyGILState_Release(PyGILState_UNLOCKED);
-    });
-  }
-
-  PyThreadState* state = nullptr;
-};
-
-thread_local ThreadState thread_state;
+/// Python's state for a relay's thread, which is kept until `leave_thread`. Otherwise each batch
+/// would get a new state, and lose the thread-local handles and caches of the user's frameworks.
+thread_local PyThreadState* thread_state = nullptr;
 
 /// Holds the GIL for its lifetime. Throws Error once the interpreter has begun to exit.
 class GilHold {
@@ -31,7 +17,7 @@ class GilHold {
     unless_exiting([this] {
       if (PyGILState_GetThisThreadState() == nullptr) {
         PyGILState_Ensure();
-        thread_state.state = PyEval_SaveThread();
+        thread_state = PyEval_SaveThread();
       }
       before_ = PyGILState_Ensure();
     });
@@ -63,7 +49,19 @@ InterpreterHost::~InterpreterHost() {
     call(host_, "close", "()");
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the run has its outcome.
   }
+  InterpreterHost::leave_thread();
   in_use_ = false;
+}
+
+// A thread-local destructor would be too late for this. The frameworks' finalizers call libraries
+// such as cuFFT, whose own thread-local objects would be gone by then.
+void InterpreterHost::leave_thread() noexcept {
+  if (thread_state == nullptr || Py_IsInitialized() == 0) return;
+  unless_exiting([] {
+    PyEval_RestoreThread(thread_state);
+    PyGILState_Release(PyGILState_UNLOCKED);
+  });
+  thread_state = nullptr;
 }
 
 std::string InterpreterHost::plan(const std::string& request) {
@@ -79,6 +77,6 @@ std::string InterpreterHost::process(std::size_t index, const headrace_batch& ba
               static_cast<int>(flush));
 }
 
-bool on_relay_thread() { return thread_state.state != nullptr; }
+bool on_relay_thread() { return thread_state != nullptr; }
 
 }  // namespace headrace::python

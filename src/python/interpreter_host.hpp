@@ -17,6 +17,7 @@ class InterpreterHost final : public PythonHost {
 
   std::string plan(const std::string& request) override;
   std::string process(std::size_t index, const headrace_batch& batch, bool flush) override;
+  void leave_thread() noexcept override;
 
  private:
   nb::handle host_;

@@ -19,6 +19,8 @@ constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
 // Each stage launches a kernel or gathers threads for each batch, so stages get larger batches. So
 // does a GPU, as it fills 2 MiB in less time than a Python consumer needs for a batch.
 constexpr std::size_t kLargeBatchBytes = 8 * kMiB;
+// On a slow core, a call of a Python stage takes longer than a GPU needs to fill 8 MiB.
+constexpr std::size_t kHugeBatchBytes = 32 * kMiB;
 // Each frame of a batch also has metadata, which travels in one message.
 constexpr std::size_t kMaxDefaultBatch = 4096;
 constexpr std::size_t kMaxStageBytes = 4 * kGiB;
@@ -134,8 +136,9 @@ void Plan::divide_memory(const Config& config) {
   const std::size_t slot = BackendSpec::slot_bytes_for(frame_bytes);
   const std::size_t bound = memory_bound(config);
   const std::size_t widest = config.chain.widest_bytes();
-  const std::size_t default_batch =
+  std::size_t default_batch =
       gpu || (compute_threads > 0 && config.runs_chain) ? kLargeBatchBytes : kDefaultBatchBytes;
+  if (gpu && config.chain.gives_results()) default_batch = kHugeBatchBytes;
   batch = config.batch.value_or(std::clamp<std::size_t>(
       std::min(default_batch / frame_bytes, bound / 16 / widest), 1, kMaxDefaultBatch));
   if (config.runs_chain && batch * widest > kMaxStageBytes) {

@@ -48,6 +48,7 @@ class HostedStage {
     stage.flush = [](void* self, const headrace_batch* batch) {
       return static_cast<HostedStage*>(self)->process(*batch, true);
     };
+    stage.close = [](void* self) { static_cast<HostedStage*>(self)->host_.leave_thread(); };
     return stage;
   }
 

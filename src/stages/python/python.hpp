@@ -24,6 +24,8 @@ class PythonHost {
   virtual std::string plan(const std::string& request) = 0;
   /// Gives a batch to the stage that has this index in its answer. Returns an error, or nothing.
   virtual std::string process(std::size_t index, const headrace_batch& batch, bool flush) = 0;
+  /// Says that this thread will call no stage again.
+  virtual void leave_thread() noexcept = 0;
 };
 
 /// Returns the index among a pipeline's `stages` of the first Python stage.
