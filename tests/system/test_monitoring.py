@@ -170,6 +170,7 @@ def test_a_slow_stage_is_named_when_the_source_waits(lab):
     relay = slow_relay(lab, generator(10**6), frames=3)
     assert SLOW_NAME in await_health(relay, "held_back", "process")
     until(lambda: f"the source waits: the stage {SLOW_NAME}" in relay.err, "a warning")
+    until(lambda: metrics(relay)["headrace_frames_published_total"] > 0, "a result")
     seen = metrics(relay)
     assert seen["headrace_frames_merged_total"] > seen["headrace_frames_published_total"] > 0
     assert seen[f'headrace_stage_busy_seconds_total{{stage="{SLOW_NAME}"}}'] > 0.5

@@ -82,7 +82,7 @@ def test_the_first_batch_decides_what_the_file_holds(lab):
 
 
 def test_frames_that_the_file_itself_drops_are_gaps(lab):
-    output = {"when_full": "drop", "pool": "2MiB"}
+    output = {"when_full": "drop", "pool": "3MiB"}
     report = lab.relay(DQRI, source=generator(400), output=output, options=["--save=out.h5"])
     dropped = report.finish()["groups"]["file"]["no_credit"]
     saved = contents(lab.folder / "out.h5")
