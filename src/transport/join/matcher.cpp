@@ -273,7 +273,7 @@ bool Matcher::awaits_second_part(const Lane& loose) {
 // pause it is taken to have, unless it goes straight on at about the same time.
 bool Matcher::has_missed_restart(const Lane& other, const Lane& loose) const {
   const bool paused = follows_pause(loose);
-  if (paused &&
+  if (paused && last_ &&
       (other.position().id - last_->id > origin_.id_step || other.time() > loose.time() + reach_))
     return true;
   return std::ranges::any_of(lanes_, [&](const Lane& lane) {
