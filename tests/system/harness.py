@@ -173,7 +173,10 @@ def assert_balanced(report):
     fates = ("placed", "filtered", "malformed", "duplicate", "late", "stray", "no_buffer")
     assert packets["received"] == sum(packets[fate] for fate in fates)
     closed = frames["complete"] + frames["incomplete"]
-    assert closed == frames["discarded"] + frames["vetoed"] + frames["merged"] + frames["published"]
+    assert (
+        closed
+        == frames["discarded"] + frames["vetoed"] + frames.get("merged", 0) + frames["published"]
+    )
     assert "default" in report["groups"]
     for group in report["groups"].values():
         assert sum(group.values()) == frames["published"]
