@@ -347,6 +347,7 @@ options = {"shape": 2, "dtype": "uint8", "wait_for": 1, "timeout": 60}
 options["fields"] = sys.argv[1:] or None
 with headrace.publish("127.0.0.1:0", **options) as out:
     print("listening on", out.address, file=sys.stderr, flush=True)
+    out.wait_for(1)
     given = {"ids": [7, 9], "gaps": [0, 1], "fields": {"scan": [3, 4]}, "missing": [[], [(1, 1)]]}
     out.send(np.ones((2, 2), "uint8"), **given)
 """
