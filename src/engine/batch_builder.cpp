@@ -106,11 +106,6 @@ void BatchBuilder::count_dropped(std::uint64_t vetoed, std::uint64_t merged) {
   if (vetoed + merged > 0) counters_.latest = now();
 }
 
-void BatchBuilder::set_loads(std::vector<StageLoad> loads) {
-  loads_.set(loads);
-  counters_.stages = std::move(loads);
-}
-
 std::shared_ptr<FrameBatch> make_frame_batch(FramePool::Lease memory, ClosedFrames closed) {
   const auto owner = std::make_shared<RecycledBatch>(std::move(memory), std::move(closed));
   return {owner, &owner->batch};

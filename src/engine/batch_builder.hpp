@@ -38,7 +38,6 @@ class BatchBuilder {
     std::uint64_t merged = 0;
     std::uint64_t published_bytes = 0;
     Time latest;
-    std::vector<StageLoad> stages;
   };
 
   virtual ~BatchBuilder() = default;
@@ -65,7 +64,7 @@ class BatchBuilder {
   [[nodiscard]] virtual bool starved() const = 0;
   [[nodiscard]] bool runs_stages() const { return options_.runs_stages; }
   [[nodiscard]] const Counters& counters() const { return counters_; }
-  /// The same as `counters().stages`, but any thread may call it. It stays fresh while the engine
+  /// How long each stage has been busy. Any thread may call it, and it stays fresh while the engine
   /// waits for a slow stage.
   [[nodiscard]] std::vector<StageLoad> stage_loads() const { return loads_.get(); }
 
@@ -75,7 +74,7 @@ class BatchBuilder {
   [[nodiscard]] const Options& options() const { return options_; }
   void publish(const SharedBatch& batch);
   void count_dropped(std::uint64_t vetoed, std::uint64_t merged);
-  void set_loads(std::vector<StageLoad> loads);
+  void set_loads(const std::vector<StageLoad>& loads) { loads_.set(loads); }
 
  private:
   Options options_;

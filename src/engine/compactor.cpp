@@ -5,14 +5,13 @@
 
 #include "core/sparse_frame.hpp"
 #include "core/units.hpp"
+#include "transport/wire/meta.hpp"
 
 namespace headrace {
 namespace {
 
 // Each batch has a cost for every consumer, so frames with more gaps between them are copied.
 constexpr std::size_t kMaxGapsLeft = 2;
-// The protocol allows a batch this much. Results that were held back may bring more together.
-constexpr std::size_t kMaxBatchMetaBytes = kMiB;
 
 }  // namespace
 
@@ -41,7 +40,7 @@ std::size_t Compactor::batch_limit(const Kept& kept) const {
   std::size_t bytes = kept.closed.meta[kept.placed].size();
   for (std::size_t count = 1; count < most; ++count) {
     bytes += kept.closed.meta[kept.placed + count].size();
-    if (bytes > kMaxBatchMetaBytes) return count;
+    if (bytes > kMostMetaInABatch) return count;
   }
   return most;
 }

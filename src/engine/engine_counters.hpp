@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <vector>
 
 #include "assemble/frame_assembler.hpp"
 #include "engine/batch_builder.hpp"
@@ -18,14 +17,13 @@ struct EngineCounters {
     entered.frames.merged = built.merged;
     return {std::move(entered),
             first_input ? std::max(built.latest - *first_input, Duration::zero()) : Duration{},
-            built.published_bytes, built.stages};
+            built.published_bytes};
   }
 
   AssemblyCounters assembly;
   /// From the first input to the latest frame.
   Duration elapsed{};
   std::uint64_t published_bytes = 0;
-  std::vector<StageLoad> stages;
 };
 
 }  // namespace headrace

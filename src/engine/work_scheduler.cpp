@@ -10,6 +10,7 @@
 #include "core/polling.hpp"
 #include "core/scattered_bytes.hpp"
 #include "memory/trace.hpp"
+#include "transport/wire/meta.hpp"
 
 namespace headrace {
 namespace {
@@ -25,7 +26,7 @@ constexpr Duration kPollTime = 50us;
 // awake for this long after sealing one.
 constexpr Duration kAwakeTime = 60us;
 // With one more frame's meta, this is still within what the protocol allows a batch.
-constexpr std::size_t kMetaBytesInABatch = 512 * kKiB;
+constexpr std::size_t kMetaBytesInABatch = kMostMetaInABatch / 2;
 constexpr std::size_t kSparseFramesInABatch = 1024;
 
 }  // namespace

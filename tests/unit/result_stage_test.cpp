@@ -100,7 +100,7 @@ TEST_P(ResultStage, ThatIsStuckBlocksNeitherTheEngineNorTheEndForMoreThanItsCall
     rig.builder->seal({{{.id = id, .fields = {0}}}, {0}}, 0);
   EXPECT_EQ(id, GetParam() == Device::gpu ? 64 : 4);
   rig.wait_until([&] { return rig.builder->stage_loads().at(0).busy > 20ms; });
-  EXPECT_EQ(rig.builder->counters().stages.at(0).name, "stages.0 (plugin mine)");
+  EXPECT_EQ(rig.builder->stage_loads().at(0).name, "stages.0 (plugin mine)");
   EXPECT_TRUE(rig.builder->computing());
   EXPECT_FALSE(rig.builder->starved());
 

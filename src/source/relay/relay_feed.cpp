@@ -15,7 +15,8 @@ namespace {
 
 // After a stop, the frames in flight are taken for at most this long.
 constexpr Duration kLeavingTime = 2s;
-constexpr Duration kJoiningTime = 5s;
+// The relay waits this long to be admitted upstream before it says `ready` anyway.
+constexpr Duration kAdmissionTime = 5s;
 
 std::string type_text(const ArrayType& type) {
   return fmt::format("[{}] {}", fmt::join(type.shape, ", "), name_of(type.dtype));
@@ -52,7 +53,8 @@ void RelayFeed::open() {
   const auto awaits = [&](std::size_t relay) {
     return subscriber_->report().relays.at(relay).capacity == 0 && !subscriber_->relay_ended(relay);
   };
-  for (const Time deadline = now() + kJoiningTime; std::ranges::any_of(options_.running, awaits);) {
+  for (const Time deadline = now() + kAdmissionTime;
+       std::ranges::any_of(options_.running, awaits);) {
     if (now() >= deadline) {
       return log_(log::Level::warning,
                   "the source has not admitted this relay yet, so its first frames may be missed");
