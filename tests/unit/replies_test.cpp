@@ -142,12 +142,18 @@ TEST_P(Replies, AWakeupTellsOfBatchesAndReplies) {
   Subscriber subscriber = subscribe();
   const Wakeup wakeup;
   subscriber.wake(wakeup);
-  EXPECT_FALSE(is_readable(wakeup, 0ms));
+  // The news of the connection itself may come late, so one wake-up need not mean a batch.
+  EXPECT_TRUE(eventually([&] {
+    wakeup.clear();
+    return !is_readable(wakeup, 10ms);
+  }));
   publish_bytes(10);
-  ASSERT_TRUE(is_readable(wakeup, kDeadline));
-  wakeup.clear();
-  const auto batch = subscriber.next(0s);
-  if (!batch) FAIL() << "the descriptor was readable too early";
+  std::optional<Batch> batch;
+  while (!batch) {
+    ASSERT_TRUE(is_readable(wakeup, kDeadline));
+    wakeup.clear();
+    batch = subscriber.next(0s);
+  }
 
   const Wakeup other;
   publisher().wake(other);
