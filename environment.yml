@@ -21,6 +21,9 @@ dependencies:
   - nlohmann_json=3.12
   - libhwy=1.4
   - isa-l=2
+  - lz4-c=1
+  - zeromq=4.3
+  - libcbor
   - openssl=3
   - libhwloc=2
   - libxml2-16=*=hbdfff7e_*  # hwloc needs it. This build leaves 35 MB of ICU out of the bundle.
@@ -39,6 +42,9 @@ dependencies:
   - pytest-xdist
   - numpy=2
   - h5py
+  - hdf5plugin
+  - pyzmq
+  - cbor2
   - scipy
   - nanobind=2.12
   - pip

@@ -35,16 +35,19 @@ endif()
 add_library(headrace_client_objects OBJECT)
 add_library(headrace_relay_objects OBJECT)
 add_library(headrace_tool_objects OBJECT)
-target_link_libraries(headrace_client_objects PUBLIC headrace_private PRIVATE ucx isal openssl)
+target_link_libraries(headrace_client_objects PUBLIC headrace_private PRIVATE ucx isal lz4 openssl)
 target_link_libraries(headrace_relay_objects PUBLIC headrace_private PRIVATE highway isal yaml topology openssl)
 target_link_libraries(headrace_tool_objects PUBLIC headrace_private PRIVATE ucx)
 if(HEADRACE_HDF5)
   target_link_libraries(headrace_relay_objects PRIVATE hdf5)
 endif()
+if(HEADRACE_STREAM2)
+  target_link_libraries(headrace_relay_objects PRIVATE zeromq cbor)
+endif()
 
-foreach(folder core machine memory discovery transport c
-    yaml layout presets assemble compute arrays stages stages/python pattern source record engine report monitor
-    config relay tools)
+foreach(folder core codec machine memory discovery transport c
+    yaml layout presets assemble compute arrays stages stages/compress stages/python pattern source
+    record record/sigmf engine report monitor control history stream2 config relay tools)
   add_subdirectory(${folder})
 endforeach()
 

@@ -58,6 +58,10 @@ add_sources(headrace_tests
   unit/joined_stream_test.cpp
   unit/matcher_test.cpp
 )
+add_sources(headrace_tests unit/acquisition_test.cpp)
+add_sources(headrace_tests unit/bslz4_test.cpp)
+add_sources(headrace_tests unit/control_test.cpp)
+add_sources(headrace_tests unit/event_test.cpp)
 target_link_libraries(headrace_tests PRIVATE
   headrace_client_objects headrace_relay_objects ucx GTest::gtest GTest::gmock)
 add_test(NAME unit COMMAND headrace_tests)

@@ -31,6 +31,9 @@ outputs:
         - nlohmann_json 3.12.*
         - libhwy 1.4.*
         - isa-l 2.*
+        - lz4-c 1.*
+        - zeromq 4.3.*
+        - libcbor
         - openssl 3.*
         - libhwloc 2.*
         - hdf5 1.14.* nompi*

@@ -162,7 +162,7 @@ void read_admission(const Setting& output, const std::filesystem::path& folder, 
 void read_output(const Setting& output, const std::filesystem::path& folder, Config& config) {
   output.allow({"listen", "memory", "when_full", "wait_for", "pool", "close_timeout", "token_file",
                 "require", "max_consumers", "devices", "rails", "metrics", "address_file",
-                "announce", "advertise"});
+                "announce", "advertise", "stream2"});
   if (const Setting* listen = output.find("listen")) {
     config.listen = listen->as(Address::parse);
     config.wait_for = config.origin.recorded ? 1 : 0;
@@ -187,6 +187,22 @@ void read_output(const Setting& output, const std::filesystem::path& folder, Con
     config.pool_bytes = {pool->size(1, 1024 * kGiB), pool->location()};
   if (const Setting* timeout = output.find("close_timeout"))
     config.close_timeout = positive_duration(*timeout);
+}
+
+/// Reads the sections that a sender does without, since they name files of the relay's host.
+void read_shift(const Setting& root, Config& config) {
+  const std::filesystem::path folder = config.file.parent_path();
+  if (const Setting* output = root.find("output"); output && output->find("stream2"))
+    config.stream2 = Stream2OutputOptions::read(*output->find("stream2"), config.stream);
+  if (const Setting* control = root.find("control"))
+    config.control = ControlOptions::read(*control, folder);
+  const Setting* record = root.find("record");
+  if (record == nullptr) return;
+  config.record = RecordOptions::read(*record, folder);
+  if (const Setting* history = record->find("history")) {
+    if (!config.control) history->refuse("nothing can ask for a dump without a `control` section");
+    config.history = HistoryOptions::read(*history);
+  }
 }
 
 void read_placement(const Setting& placement, Config& config) {
@@ -289,7 +305,7 @@ Config read_all_but_stages(const Setting& root, const std::filesystem::path& fil
         fmt::format("this Headrace reads version {}; upgrade it for later ones", kFileVersion));
   }
   root.allow({"version", "source", "frame", "layout", "assemble", "compute", "stages", "output",
-              "placement", "latency", "test_pattern"});
+              "placement", "latency", "test_pattern", "control", "record"});
 
   Config config;
   config.file = file;
@@ -349,6 +365,7 @@ Config Config::of(const Setting& root, const std::filesystem::path& file,
                   const OwnStages& own_stages, const GiveUp& stopped) {
   Config config = read_all_but_stages(root, file, false, stopped);
   if (const Setting* stages = root.find("stages")) read_stages(*stages, own_stages, config);
+  read_shift(root, config);
   return config;
 }
 

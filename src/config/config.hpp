@@ -10,9 +10,11 @@
 
 #include "assemble/frame_sink.hpp"
 #include "compute/transform.hpp"
+#include "control/control_server.hpp"
 #include "core/stream_origin.hpp"
 #include "discovery/etcd_url.hpp"
 #include "discovery/give_up.hpp"
+#include "history/history.hpp"
 #include "layout/layout.hpp"
 #include "machine/cores.hpp"
 #include "memory/frame_pool.hpp"
@@ -21,6 +23,7 @@
 #include "source/frame_source.hpp"
 #include "source/source.hpp"
 #include "stages/chain.hpp"
+#include "stream2/stream2_outlet.hpp"
 
 namespace headrace {
 
@@ -83,6 +86,11 @@ struct Config {
   std::size_t max_consumers = 256;
   std::vector<std::string> devices;
   std::uint32_t rails = 0;
+
+  std::optional<Stream2OutputOptions> stream2;
+  std::optional<ControlOptions> control;
+  RecordOptions record;
+  std::optional<HistoryOptions> history;
 
   /// No key sets this. A relay that serves only its own process sets it, to log nothing but
   /// warnings.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/stream_event.hpp"
 #include "headrace/types.hpp"
 
 namespace headrace {
@@ -20,6 +21,8 @@ struct FrameBurst {
   std::vector<std::uint64_t> lost_before;
   /// No text at all, or one for each frame.
   std::vector<std::string> meta;
+  /// What happened before the first of the frames. A burst that has events may have no frames.
+  std::vector<StreamEvent> events{};
 };
 
 }  // namespace headrace

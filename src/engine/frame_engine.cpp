@@ -50,6 +50,11 @@ void FrameEngine::deliver_complete_frames(FrameBurst& burst) {
 }
 
 void FrameEngine::take(FrameBurst burst) {
+  for (StreamEvent& event : burst.events) {
+    event.lost_before += counts_.frames.discarded;
+    scheduler_.announce(std::move(event));
+  }
+  if (burst.frames.empty()) return;
   if (options_.lists_high_gain && !options_.chain.stages.empty()) {
     // The ranges describe raw frames, so they do not go on with the stages' output.
     const std::vector<std::string> meta = std::exchange(burst.meta, {});

@@ -262,10 +262,21 @@ Duration WorkScheduler::time_to_next_poll(Time time) const {
   return builder_->starved() ? kPoolPollTime : Duration(1s);
 }
 
+void WorkScheduler::announce(StreamEvent event) {
+  if (!filling_.frames.empty()) seal_batch();
+  submit();
+  await_published();
+  options_.announce(std::make_shared<const StreamEvent>(std::move(event)));
+}
+
 void WorkScheduler::drain() {
   if (!filling_.frames.empty()) seal_batch();
   submit();
   builder_->finish();
+  await_published();
+}
+
+void WorkScheduler::await_published() {
   while (submitted_ != completed_ || builder_->computing() || builder_->starved()) {
     note_stall();
     if (!collect()) std::this_thread::sleep_for(std::min(time_to_next_poll(now()), kPoolPollTime));

@@ -40,6 +40,8 @@ class WorkScheduler final : public FrameSink {
     std::uint32_t joined_slots = 0;
     /// Whether the assembler lists flagged ranges which no stage reads, for a later relay.
     bool flags_go_on = false;
+    /// Gives an event to the outlets.
+    std::function<void(const SharedEvent&)> announce{};
   };
 
   WorkScheduler(const Options& options, std::unique_ptr<Backend> backend);
@@ -66,6 +68,8 @@ class WorkScheduler final : public FrameSink {
   bool poll(Time time, bool input_idle);
   /// How long the caller may sleep before `poll` is due again.
   [[nodiscard]] Duration time_to_next_poll(Time time) const;
+  /// Publishes the frames that have been delivered so far, and then the event.
+  void announce(StreamEvent event);
   /// Publishes everything, waiting for the back end.
   void drain();
 
@@ -96,6 +100,8 @@ class WorkScheduler final : public FrameSink {
   void place_pieces(SlotIndex slot, const Fragment& fragment, Lifetime lifetime);
   /// Gives meta to the next frame of the batch. Returns false if the batch has room for no more.
   bool add_meta(std::string meta);
+  /// Waits until all that has been sealed is published.
+  void await_published();
   void make_room();
   void submit();
   bool collect();

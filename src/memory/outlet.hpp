@@ -4,6 +4,7 @@
 
 #include "core/clock.hpp"
 #include "core/ledger.hpp"
+#include "core/stream_event.hpp"
 #include "memory/frame_pool.hpp"
 
 namespace headrace {
@@ -15,6 +16,8 @@ class Outlet {
   virtual ~Outlet() = default;
 
   virtual void publish(SharedBatch batch) = 0;
+  /// Takes an event, in order with the batches.
+  virtual void announce(const SharedEvent& /*event*/) {}
   /// Ends the stream. `lost` counts the frames that were lost before they reached the outlets.
   virtual void end(std::uint64_t lost) = 0;
   /// From `deadline` on, frames that cannot be passed on are dropped.

@@ -19,6 +19,7 @@ add_sources(headrace_relay_objects FOR_SIZE
   hdf5/hdf5_format.cpp
   locked_file.cpp
   npy/sidecar.cpp
+  record_options.cpp
   recorded_stream.cpp
   ${hdf5_for_size}
 )

@@ -8,12 +8,24 @@
 namespace headrace {
 
 FileOutlet::FileOutlet(std::unique_ptr<Recording> file, const FramePool& pool, WhenFull when_full,
-                       std::optional<int> gpu)
+                       std::optional<int> gpu, std::uint64_t lost_before,
+                       std::function<void(std::exception_ptr)> on_closed)
     : file_(std::move(file)),
       pool_(pool),
       when_full_(when_full),
       gpu_(gpu),
-      thread_("hr-save", [this] { write_all(); }) {}
+      lost_in_file_(lost_before),
+      thread_("hr-save", [this, on_closed = std::move(on_closed)] {
+        std::exception_ptr error;
+        try {
+          write_all();
+        } catch (const std::exception&) {
+          error = std::current_exception();
+        }
+        file_.reset();
+        if (on_closed) on_closed(error);
+        if (error) std::rethrow_exception(error);
+      }) {}
 
 FileOutlet::~FileOutlet() { FileOutlet::end(0); }
 

@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <deque>
+#include <exception>
+#include <functional>
 #include <optional>
 
 #include "core/doorbell.hpp"
@@ -16,8 +18,11 @@ namespace headrace {
 /// the group `file`.
 class FileOutlet final : public Outlet {
  public:
+  /// `lost_before` counts the frames that the stream had lost before the file began. The outlet's
+  /// thread calls `on_closed` once the file is closed, with the error if writing has failed.
   FileOutlet(std::unique_ptr<Recording> file, const FramePool& pool, WhenFull when_full,
-             std::optional<int> gpu);
+             std::optional<int> gpu, std::uint64_t lost_before = 0,
+             std::function<void(std::exception_ptr)> on_closed = {});
   ~FileOutlet() override;
 
   void publish(SharedBatch batch) override;

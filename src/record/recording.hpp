@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "core/bytes.hpp"
+#include "core/stream_event.hpp"
 #include "record/locked_file.hpp"
+#include "record/record_options.hpp"
 #include "record/recorded_batch.hpp"
 #include "record/recorded_stream.hpp"
 
@@ -17,6 +19,9 @@ namespace headrace {
 struct SaveOptions {
   std::filesystem::path path;
   bool overwrite = false;
+  RecordOptions record{};
+  /// The acquisition or dump that the file is for. Its metadata is laid over that of `record`.
+  AcquisitionInfo acquisition{};
 
   /// Throws InputError unless a recording can be made there. It changes nothing.
   void check() const;
@@ -45,6 +50,8 @@ class Recording {
 
   /// Appends frames from any kind of memory.
   void append(const std::byte* data, const RecordedBatch& batch, MemoryKind memory);
+  /// Notes an event that lies between the frames so far and the next.
+  virtual void note(const StreamEvent& /*event*/, std::size_t /*relay*/) {}
   /// Notes how many frames each relay lost after its last one in the file. Nothing may follow. It
   /// does nothing if an `append` has failed.
   void end(std::span<const std::uint64_t> gaps);

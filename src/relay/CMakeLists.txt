@@ -6,3 +6,6 @@ add_sources(headrace_relay_objects FOR_SIZE
   plan.cpp
   relay.cpp
 )
+add_sources(headrace_relay_objects FOR_SIZE
+  stage_changes.cpp
+)

@@ -11,6 +11,7 @@
 #include "core/polling.hpp"
 #include "discovery/advertised_address.hpp"
 #include "record/file_outlet.hpp"
+#include "relay/stage_changes.hpp"
 #include "report/diagnosis.hpp"
 #include "source/arrival_clock.hpp"
 
@@ -52,7 +53,10 @@ void keep_first_error(std::exception_ptr& error, Step step) {
 
 Relay::Relay(Config config, const std::optional<SaveOptions>& save)
     : config_(std::move(config)), plan_(config_), save_(save) {
-  if (save_) save_->check();
+  if (save_) {
+    save_->record = config_.record;
+    save_->check();
+  }
   if (!plan_.affinity.warning.empty()) log::warn("{}", plan_.affinity.warning);
   if (config_.low_latency) tell_of_polling(plan_, config_.quiet);
   for (const auto line : std::views::split(plan_.describe(config_), '\n')) {
@@ -83,6 +87,17 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   } else {
     own_pool_ = std::make_unique<FramePool>(Buffer(plan_.pool_memory, plan_.pool_bytes));
   }
+  if (config_.stream2) {
+    stream2_ = open_stream2_outlet(*config_.stream2,
+                                   {config_.stream, config_.origin, pool(), config_.when_full,
+                                    config_.close_timeout, plan_.cuda_device});
+    outlets_.push_back(stream2_.get());
+  }
+  if (config_.history) {
+    history_ = History::open(*config_.history, config_.record, {config_.stream, config_.origin},
+                             pool(), plan_.cuda_device);
+    outlets_.push_back(history_.get());
+  }
   const BatchBuilder::Options building{config_.chain,
                                        config_.runs_chain,
                                        plan_.batch,
@@ -94,7 +109,10 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                                        }};
   scheduler_ = std::make_unique<WorkScheduler>(
       WorkScheduler::Options{plan_.slots, plan_.batch_timing, building, plan_.joined_slots,
-                             config_.origin.lists_high_gain},
+                             config_.origin.lists_high_gain,
+                             [this](const SharedEvent& event) {
+                               for (Outlet* outlet : outlets_) outlet->announce(event);
+                             }},
       std::move(backend));
   input_ = (config_.source ? make_packet_input : make_frame_input)(config_, plan_, *scheduler_,
                                                                    doorbell_);
@@ -109,6 +127,12 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                                                        .gpu = plan_.cuda_device});
     dashboard_->show(report());
     log::info("live page and /metrics on http://{}", dashboard_->address().as_destination().text());
+  }
+  if (config_.control) {
+    stage_control_ = make_stage_control(config_, plan_.cuda_device, *scheduler_);
+    control_ =
+        ControlServer::open(*config_.control, {acquisitions_, *stage_control_, history_.get()});
+    log::info("control on http://{}", control_->address().as_destination().text());
   }
   if (!hub_ || config_.quiet) return;
   advertise();
@@ -133,6 +157,11 @@ Relay::~Relay() {
 Address Relay::address() const {
   if (!hub_) fail("this pipeline has no listener; give it output.listen");
   return hub_->address();
+}
+
+Address Relay::control_address() const {
+  if (!control_) fail("this pipeline takes no commands; give it a `control` section");
+  return control_->address();
 }
 
 bool Relay::await_consumers(const std::atomic<bool>& stop) const {
@@ -182,8 +211,10 @@ void Relay::begin_stopping() {
 }
 
 void Relay::start(const std::atomic<bool>& stop) {
+  if (config_.wait_for > 0) started_();
   if (await_consumers(stop)) {
     open_source();
+    if (config_.wait_for == 0) started_();
   } else if (std::error_code ignored; save_ && std::filesystem::exists(save_->path, ignored)) {
     log::warn("the source never opened, so {} is still the old file", save_->path.string());
   } else {

@@ -12,6 +12,7 @@
 #include "discovery/announcer.hpp"
 #include "monitor/dashboard.hpp"
 #include "record/recording.hpp"
+#include "relay/acquisitions.hpp"
 #include "relay/input.hpp"
 #include "relay/plan.hpp"
 #include "report/report.hpp"
@@ -42,6 +43,11 @@ class Relay {
   /// Adds an outlet before `run`. The outlet must outlive the run, and release its batches before
   /// the relay is destroyed.
   void add_outlet(Outlet& outlet) { outlets_.push_back(&outlet); }
+  /// Sets what `run` calls once others may rely on the relay: when its source is open, or it begins
+  /// to wait for consumers.
+  void on_started(std::function<void()> started) { started_ = std::move(started); }
+  /// The address of the control server. Throws Error if there is no `control` section.
+  [[nodiscard]] Address control_address() const;
   [[nodiscard]] const Plan& plan() const { return plan_; }
   /// Whether the source is open. From then on, any thread may call `report`.
   [[nodiscard]] bool ready() const { return ready_; }
@@ -75,6 +81,8 @@ class Relay {
   std::optional<Announcer> announcer_;
   std::unique_ptr<FramePool> own_pool_;  // It is null if the hub owns the pool.
   std::unique_ptr<Outlet> file_;
+  std::unique_ptr<Outlet> stream2_;
+  std::unique_ptr<History> history_;
   std::unique_ptr<Dashboard> dashboard_;
   std::vector<Outlet*> outlets_;
   Doorbell doorbell_;
@@ -85,6 +93,10 @@ class Relay {
   std::optional<Time> closing_deadline_;
   /// Whether the engine has ended without processing all its frames.
   std::atomic<bool> cut_short_{false};
+  std::function<void()> started_ = [] {};
+  Acquisitions acquisitions_;
+  std::unique_ptr<StageControl> stage_control_;
+  std::unique_ptr<ControlServer> control_;
   std::unique_ptr<NamedThread> engine_thread_;
 };
 

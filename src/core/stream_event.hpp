@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/ledger.hpp"
+#include "headrace/types.hpp"
+
+namespace headrace {
+
+/// What was asked of an acquisition when it was armed.
+struct AcquisitionInfo {
+  /// The relay that began it numbers its acquisitions from 1.
+  std::uint64_t id = 0;
+  /// How many frames the sender is to send, or 0 if it lasts until it is ended.
+  std::uint64_t frames = 0;
+  /// The file's name within the control folder. It is empty if nothing is recorded.
+  std::string file;
+  /// A JSON object.
+  std::string metadata = "{}";
+};
+
+/// Something that happens between two frames. It travels down with the frames, so every later step
+/// sees it at the same place in the stream. No batch has frames from both sides of an event.
+struct StreamEvent {
+  enum class Kind : std::uint8_t {
+    start,   ///< An acquisition begins.
+    end,     ///< All its frames have gone before.
+    change,  ///< Later frames are processed with other values.
+  };
+
+  Kind kind = Kind::start;
+  /// For a start or an end.
+  AcquisitionInfo acquisition;
+  /// For an end, the counts of that acquisition alone.
+  FrameCounts frames;
+  /// For an end, why the acquisition failed. It is empty if it did not.
+  std::string error;
+  /// For a change, the whole of the new `StreamInfo::stages`.
+  std::vector<StageInfo> stages;
+  /// How many frames the stream had lost before the event.
+  std::uint64_t lost_before = 0;
+};
+
+using SharedEvent = std::shared_ptr<const StreamEvent>;
+
+}  // namespace headrace

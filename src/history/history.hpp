@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "control/commands.hpp"
+#include "memory/outlet.hpp"
+#include "record/recording.hpp"
+#include "yaml/setting.hpp"
+
+namespace headrace {
+
+/// The key `record.history` of a pipeline file.
+struct HistoryOptions {
+  /// Throws InputError.
+  static HistoryOptions read(const Setting& history);
+
+  Duration span{};
+};
+
+/// Keeps the stream's last seconds, and writes them to a recording on request.
+class History : public Outlet, public DumpControl {
+ public:
+  static std::unique_ptr<History> open(const HistoryOptions& options, const RecordOptions& record,
+                                       const RecordedStream& stream, const FramePool& pool,
+                                       std::optional<int> gpu);
+};
+
+}  // namespace headrace

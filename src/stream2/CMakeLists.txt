@@ -1,0 +1,3 @@
+add_sources(headrace_relay_objects FOR_SIZE
+  stream2_outlet.cpp
+)
