@@ -22,5 +22,6 @@ add_sources(headrace_client_objects
 )
 add_sources(headrace_client_objects FOR_SIZE
   high_gain_meta.cpp
+  stream_event.cpp
   stream_origin.cpp
 )

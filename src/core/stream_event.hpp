@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/ledger.hpp"
@@ -12,6 +13,14 @@ namespace headrace {
 
 /// What was asked of an acquisition when it was armed.
 struct AcquisitionInfo {
+  static constexpr std::size_t kMostMetadataBytes = 256 << 10;
+  static constexpr int kDeepestMetadata = 64;
+  static constexpr std::size_t kLongestFile = 4096;
+
+  /// Throws InputError unless `metadata` is a JSON object, and it and `file` are within the limits.
+  /// Whoever begins an acquisition calls this, since consumers and readers refuse what is not.
+  void check() const;
+
   /// The relay that began it numbers its acquisitions from 1.
   std::uint64_t id = 0;
   /// How many frames the sender is to send, or 0 if it lasts until it is ended.
@@ -31,6 +40,14 @@ struct StreamEvent {
     change,  ///< Later frames are processed with other values.
   };
 
+  static constexpr std::size_t kMostJsonBytes = 4 << 20;
+
+  /// One line of JSON, as docs/protocol.md describes it. It has only the members that the kind
+  /// uses.
+  [[nodiscard]] std::string json() const;
+  /// Throws Error unless the text is such an object. It ignores keys that it does not know.
+  static StreamEvent parse(std::string_view json);
+
   Kind kind = Kind::start;
   /// For a start or an end.
   AcquisitionInfo acquisition;
@@ -43,6 +60,8 @@ struct StreamEvent {
   /// How many frames the stream had lost before the event.
   std::uint64_t lost_before = 0;
 };
+
+std::string_view name_of(StreamEvent::Kind kind);
 
 using SharedEvent = std::shared_ptr<const StreamEvent>;
 
