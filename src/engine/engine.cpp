@@ -96,6 +96,7 @@ void Engine::run() {
   const AtExit last_counts([this] { share_counters(); });
   Ticker sharing(20ms);
   while (std::ranges::any_of(states_, [](State state) { return state != State::ended; })) {
+    scheduler_.run_posted();
     const bool took = take_round();
     const Time time = now();
     const bool moved = scheduler_.poll(time, !took);

@@ -70,6 +70,7 @@ void FrameEngine::run() {
   const AtExit last_counts([this] { share_counters(); });
   Ticker sharing(20ms);
   for (;;) {
+    scheduler_.run_posted();
     std::optional<FrameBurst> burst;
     const std::optional<std::uint64_t> lost_at_end = inbox_.with([&](Inbox& inbox) {
       if (inbox.bursts.empty()) return inbox.lost_at_end;

@@ -263,9 +263,7 @@ Duration WorkScheduler::time_to_next_poll(Time time) const {
 }
 
 void WorkScheduler::announce(StreamEvent event) {
-  if (!filling_.frames.empty()) seal_batch();
-  submit();
-  await_published();
+  drain();
   options_.announce(std::make_shared<const StreamEvent>(std::move(event)));
 }
 

@@ -12,6 +12,7 @@
 #include "core/high_gain_meta.hpp"
 #include "engine/batch_builder.hpp"
 #include "engine/batch_timer.hpp"
+#include "engine/posted_tasks.hpp"
 #include "source/packet_ring.hpp"
 
 namespace headrace {
@@ -42,6 +43,8 @@ class WorkScheduler final : public FrameSink {
     bool flags_go_on = false;
     /// Gives an event to the outlets.
     std::function<void(const SharedEvent&)> announce{};
+    /// Wakes the engine's thread.
+    std::function<void()> wake = [] {};
   };
 
   WorkScheduler(const Options& options, std::unique_ptr<Backend> backend);
@@ -68,10 +71,23 @@ class WorkScheduler final : public FrameSink {
   bool poll(Time time, bool input_idle);
   /// How long the caller may sleep before `poll` is due again.
   [[nodiscard]] Duration time_to_next_poll(Time time) const;
-  /// Publishes the frames that have been delivered so far, and then the event.
+  /// Publishes the frames that have been delivered so far, and then the event. The stages are idle
+  /// afterwards, and hold no frames.
   void announce(StreamEvent event);
   /// Publishes everything, waiting for the back end.
   void drain();
+
+  /// Has the engine's thread run `task` between two frames. Any thread may call this. PostedTasks
+  /// describes the result, which may take as long as the outputs hold the engine back.
+  std::future<bool> post(std::function<void()> task) {
+    std::future<bool> result = tasks_.post(std::move(task));
+    options_.wake();
+    return result;
+  }
+  /// The engine calls this between frames. Until it starts, the thread that will start it does.
+  void run_posted() { tasks_.run(); }
+  /// Says that no task will run any more.
+  void refuse_posted() { tasks_.close(); }
 
   [[nodiscard]] const BatchBuilder::Counters& counters() const { return builder_->counters(); }
   [[nodiscard]] std::size_t free_slots() const { return free_slots_.size() + closed_slots_.size(); }
@@ -133,6 +149,7 @@ class WorkScheduler final : public FrameSink {
   Time awake_until_;
   std::atomic<Time> last_stalled_{};
   std::atomic<bool> abandoned_{false};
+  PostedTasks tasks_;
 };
 
 }  // namespace headrace

@@ -112,7 +112,8 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                              config_.origin.lists_high_gain,
                              [this](const SharedEvent& event) {
                                for (Outlet* outlet : outlets_) outlet->announce(event);
-                             }},
+                             },
+                             [this] { doorbell_.notify(); }},
       std::move(backend));
   input_ = (config_.source ? make_packet_input : make_frame_input)(config_, plan_, *scheduler_,
                                                                    doorbell_);
@@ -152,6 +153,7 @@ void Relay::advertise() {
 Relay::~Relay() {
   input_->abandon();
   scheduler_->abandon();
+  scheduler_->refuse_posted();
 }
 
 Address Relay::address() const {
@@ -169,9 +171,11 @@ bool Relay::await_consumers(const std::atomic<bool>& stop) const {
     log::info("waiting for {} consumer(s), such as: headrace recv {}", config_.wait_for,
               hub_->address().as_destination().text());
   }
+  if (plan_.cuda_device) gpu::use(*plan_.cuda_device);
   Ticker refreshing(1s);
   while (config_.wait_for > 0 && hub_->consumers() < config_.wait_for && !stop) {
     if (hub_->done()) hub_->join();
+    scheduler_->run_posted();
     if (dashboard_ && refreshing.due()) dashboard_->show(report());
     std::this_thread::sleep_for(kPollInterval);
   }
@@ -320,6 +324,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
   if (engine_thread_)
     error =
         await_engine(duration ? std::optional(deadline_after(*duration)) : std::nullopt, supervise);
+  scheduler_->refuse_posted();
   if (error) input_->abandon();
   keep_first_error(error, [&] { input_->join(); });
   if (error) begin_stopping();
