@@ -40,6 +40,8 @@ struct Progress {
   /// The packets that arrived meanwhile.
   PacketCounts packets;
   std::string error;
+  /// What the user should know of one that has not failed.
+  std::string warning;
 
   [[nodiscard]] bool over() const { return state == State::done || state == State::failed; }
 };
@@ -61,7 +63,9 @@ class AcquisitionControl : public Jobs {
  public:
   /// Returns the id once the next packet would belong to the acquisition. `path` is where
   /// `info.file` lies, or is empty. Throws Conflict if another is not over, or the file exists.
-  virtual std::uint64_t arm(AcquisitionInfo info, const std::filesystem::path& path) = 0;
+  /// `timeout` is the silence after which it gives up its last frames, if not `assemble.timeout`.
+  virtual std::uint64_t arm(AcquisitionInfo info, const std::filesystem::path& path,
+                            std::optional<Duration> timeout) = 0;
   /// Ends it with what has come, unless it is over. It returns without waiting for the file.
   virtual void end(std::uint64_t id) = 0;
 };
