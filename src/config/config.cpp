@@ -263,6 +263,7 @@ bool read_packet_input(const Setting& root, const SourceType& type, Config& conf
   if (const Setting* ring = source.find("ring"))
     config.ring_bytes = ring->size(Feed::kMinRingBytes, config.source->max_ring_bytes());
   config.origin = origin_of(*config.layout);
+  config.origin.sampling = sampling_of(*config.layout, *root.find("layout"));
   config.origin.waits = !config.source->is_live();
   config.origin.recorded = config.source->pace() == Feed::Pace::recorded;
   config.origin.timed = config.source->pace() != Feed::Pace::blocking;

@@ -1,5 +1,7 @@
 #include "config/origin_config.hpp"
 
+#include "core/names.hpp"
+
 namespace headrace {
 namespace {
 
@@ -47,6 +49,31 @@ StreamOrigin origin_of(const Layout& layout) {
       origin.id_period = static_cast<std::uint64_t>(frames);
   }
   return origin;
+}
+
+Sampling sampling_of(const Layout& layout, const Setting& setting) {
+  const InstrumentClock& clock = layout.spec().clock;
+  const auto constant = [](const Expression& number) {
+    return number.is_constant() ? static_cast<std::uint64_t>(number.range().lowest) : 0;
+  };
+  const Setting* const named = setting.find("preset");
+  const std::string preset = named != nullptr ? lower_case(named->text()) : "";
+  Sampling sampling;
+  if (clock.row_bytes != 0) sampling.rows = layout.frame_bytes() / clock.row_bytes;
+  if (clock.sample_rate) {
+    sampling.rate =
+        static_cast<double>(constant(clock.sample_rate->count)) / clock.sample_rate->seconds;
+    if (const std::uint64_t bits = constant(clock.sample_bits); bits != 0 && sampling.rate > 0)
+      sampling.samples = std::uint64_t{8} * layout.frame_bytes() / sampling.rows / bits;
+  }
+  if (preset == "vita49") sampling.one_channel = sampling.rate == 0;
+  // A pipeline that cuts VDIF's frames in its own way has a clock of its own, or none.
+  if (preset == "vdif" && setting.find("clock") == nullptr &&
+      constant(clock.tick_rate.count) != 0) {
+    if (const Setting* threads = setting.find("threads")) sampling.rows = threads->items().size();
+    sampling.ticks_per_second = constant(clock.tick_rate.count);
+  }
+  return sampling;
 }
 
 }  // namespace headrace

@@ -2,10 +2,13 @@
 
 #include "core/stream_origin.hpp"
 #include "layout/layout.hpp"
+#include "yaml/setting.hpp"
 
 namespace headrace {
 
 /// What follows from a layout for its frames, before any stage.
 StreamOrigin origin_of(const Layout& layout);
+/// `setting` is the section that the layout was read from.
+Sampling sampling_of(const Layout& layout, const Setting& setting);
 
 }  // namespace headrace

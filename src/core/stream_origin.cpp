@@ -21,6 +21,13 @@ std::string StreamOrigin::json() const {
                     {"parts_across", parts->parts_across},
                     {"tiled", parts->tiled}};
   }
+  if (sampling != Sampling()) {
+    all["sampling"] = {{"rows", sampling.rows},
+                       {"samples", sampling.samples},
+                       {"one_channel", sampling.one_channel},
+                       {"rate", sampling.rate},
+                       {"ticks_per_second", sampling.ticks_per_second}};
+  }
   return all.dump();
 }
 
@@ -44,6 +51,12 @@ std::optional<StreamOrigin> StreamOrigin::parse(std::string_view json) try {
         grid.columns % grid.parts_across != 0)
       fail("a stream's origin has an impossible grid of parts");
     origin.parts = grid;
+  }
+  if (const auto found = all.find("sampling"); found != all.end()) {
+    origin.sampling = {found->at("rows"), found->at("samples"), found->at("one_channel"),
+                       found->at("rate"), found->at("ticks_per_second")};
+    if (origin.sampling.rows == 0 || origin.sampling.rate < 0)
+      fail("a stream's origin has an impossible sampling");
   }
   return origin;
 } catch (const nlohmann::json::exception& error) {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/part_grid.hpp"
+#include "core/sampling.hpp"
 
 namespace headrace {
 
@@ -35,6 +36,7 @@ struct StreamOrigin {
   bool ids_comparable = true;
   /// It is false if the sender's counter wraps, but not after a known whole number of frames.
   bool period_known = true;
+  Sampling sampling{};
 
   /// What to assume of a relay or a recording of release 0.1. A join must not trust its ids alone.
   static StreamOrigin unknown(bool has_times) {

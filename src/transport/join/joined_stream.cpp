@@ -95,6 +95,8 @@ StreamOrigin joined_origin(std::span<const RelayStream> relays, std::size_t coun
     joined.lists_high_gain |= origin.lists_high_gain;
   }
   joined.period_known |= joined.id_period != 0;
+  joined.sampling = origin_or_guess(relays.front()).sampling;
+  joined.sampling.rows *= count;
   return joined;
 }
 
