@@ -15,7 +15,10 @@ struct Stream2OutputOptions {
   /// `stream` describes the frames that the relay puts out. Throws InputError.
   static Stream2OutputOptions read(const Setting& stream2, const StreamInfo& stream);
 
+  /// A ZeroMQ endpoint.
   std::string bind;
+  /// A JSON object with fields for every start message.
+  std::string start = "{}";
 };
 
 struct Stream2OutletContext {
