@@ -1,0 +1,2 @@
+add_sources(headrace_client_objects bslz4.cpp)
+add_vectorised_sources(headrace_client_objects bit_planes.cpp)
