@@ -2,14 +2,18 @@
 
 #include <climits>
 
+#include "codec/bslz4.hpp"
 #include "compute/cpu/apply.hpp"
 #include "config/layout_config.hpp"
 #include "config/origin_config.hpp"
 #include "config/signal_config.hpp"
+#include "core/compressed_frame.hpp"
 #include "core/invalid_value.hpp"
 #include "core/names.hpp"
 #include "discovery/advertised_address.hpp"
+#include "source/decompressing_source.hpp"
 #include "source/source_table.hpp"
+#include "stages/sparse_layout.hpp"
 #include "transport/path/path.hpp"
 
 namespace headrace {
@@ -47,6 +51,10 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, Config& con
   StreamInfo& stream = config.stream;
   if (stages.items().empty()) return;
   if (stream.sparse) stages.refuse("no stage takes sparse frames, which this source gives");
+  if (is_compressed(stream)) {
+    config.frame_source = make_decompressing_source(config.frame_source);
+    describe_as_plain(stream);
+  }
   config.chain = Chain::read(
       stages, config.chain.input,
       {config.file.parent_path(), stream.fields, config.incomplete == Incomplete::deliver,
@@ -58,7 +66,7 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, Config& con
   stream.fields = config.chain.fields;
   std::ranges::move(config.chain.infos(), std::back_inserter(stream.stages));
   config.origin.parts = config.chain.parts;
-  config.origin.lists_high_gain = false;
+  if (config.chain.changes_frames()) config.origin.lists_high_gain = false;
   std::optional<Transform> transform = config.chain.as_transform(config.transform.swap);
   // Whole frames are copied as they are. A short frame is padded after the Transform, but its
   // stages have to see the zeros.
@@ -67,7 +75,8 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, Config& con
   if (transform) config.transform = *transform;
   stream.dtype = config.chain.output().dtype;
   stream.shape = config.chain.output().shape;
-  stream.varies = stream.sparse = config.chain.sparse();
+  stream.varies = config.chain.sized_output() != nullptr;
+  stream.sparse = stream.varies && !is_compressed(stream);
   stream.marks_invalid = config.chain.output().marks;
 }
 
@@ -293,7 +302,11 @@ void read_frame_input(const Setting& root, const SourceType& type, const GiveUp&
   config.frame_source = type.read_frames(request);
   config.stream = config.frame_source->stream();
   config.origin = config.frame_source->origin();
-  config.chain.sparse_input = config.stream.sparse;
+  const FrameType plain{config.stream.dtype, config.stream.shape};
+  if (config.stream.sparse)
+    config.chain.sized_input = SparseLayout::of(plain.elements(), plain.dtype).bytes;
+  if (is_compressed(config.stream))
+    config.chain.sized_input = bslz4::most_bytes(plain.bytes(), size_of(plain.dtype));
   // The step that assembled these frames has already chosen whether to keep incomplete ones.
   config.incomplete = Incomplete::deliver;
 }

@@ -22,9 +22,13 @@ constexpr bool scales_on_entry(DType dtype, std::size_t stages) {
 /// ones may be.
 inline bool has_invalid_value(const StreamInfo& stream) {
   // Frames that are only scaled as they are assembled have no later pass that could write NaN.
-  const auto only_scales = [](const StageInfo& stage) { return stage.type == "scale_offset"; };
-  const bool has_no_pass = std::ranges::all_of(stream.stages, only_scales) &&
-                           scales_on_entry(stream.dtype, stream.stages.size());
+  // Compression leaves the values as they would be without it.
+  const auto count = [&](const char* type) {
+    return static_cast<std::size_t>(std::ranges::count(stream.stages, type, &StageInfo::type));
+  };
+  const std::size_t scalings = count("scale_offset");
+  const bool has_no_pass = scalings + count("compress") == stream.stages.size() &&
+                           scales_on_entry(stream.dtype, scalings);
   return stream.marks_invalid || (has_nan(stream.dtype) && !has_no_pass);
 }
 

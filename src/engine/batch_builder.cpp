@@ -43,7 +43,7 @@ class DirectBatchBuilder final : public BatchBuilder {
   }
 
   void seal(Closed closed, std::uint64_t work) override {
-    filling_->memory.shrink(options().chain.sparse_input
+    filling_->memory.shrink(options().chain.sized_input
                                 ? sparse_lease_bytes(FrameSpan(closed.frames), options().pool)
                                 : closed.frames.size() * to_bytes_);
     filling_->meta = std::move(closed.meta);

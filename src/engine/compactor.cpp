@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/sparse_frame.hpp"
 #include "core/units.hpp"
 #include "transport/wire/meta.hpp"
 
@@ -12,24 +11,25 @@ namespace {
 
 // Each batch has a cost for every consumer, so frames with more gaps between them are copied.
 constexpr std::size_t kMaxGapsLeft = 2;
+constexpr std::size_t kMaxPadding = 16;
 
 }  // namespace
 
 Compactor::Compactor(const BatchBuilder::Options& options, Processor& processor)
-    : chain_(options.chain),
+    : sized_(options.chain.sized_output()),
       pool_(options.pool),
       max_frames_(options.batch),
       processor_(processor),
-      frame_bytes_(chain_.output_bytes()),
-      zeros_(processor.memory(), sizeof(std::uint64_t)) {}
+      frame_bytes_(options.chain.output_bytes()),
+      zeros_(processor.memory(), kMaxPadding) {}
 
 Compactor::Kept Compactor::select(ClosedFrames closed, const std::byte* data,
                                   std::span<const std::uint32_t> flags) const {
   const std::size_t count = closed.frames.size();
   std::vector<std::uint32_t> indices = closed.keep(flags.empty() ? nullptr : flags.data());
-  const std::span values = flags.subspan(flags.size() / 2);
-  for (std::size_t i = 0; chain_.sparse() && i < indices.size(); ++i)
-    lay_out_sparse(closed.frames[i], chain_.output().dtype, values[indices[i]]);
+  const std::span totals = flags.subspan(flags.size() / 2);
+  for (std::size_t i = 0; sized_ != nullptr && i < indices.size(); ++i)
+    sized_->lay_out(closed.frames[i], totals[indices[i]]);
   const std::size_t vetoed = count - indices.size();
   return {std::move(closed), data, std::move(indices), vetoed};
 }
@@ -49,7 +49,7 @@ std::optional<FramePool::Lease> Compactor::borrow(FrameSpan frames, Duration tim
                                                   std::size_t& count) {
   for (count = frames.size();; count /= 2) {
     const FrameSpan some = frames.first(count);
-    const std::uint64_t bytes = chain_.sparse() ? sparse_lease_bytes(some, pool_) : some.bytes();
+    const std::uint64_t bytes = sized_ != nullptr ? sparse_lease_bytes(some, pool_) : some.bytes();
     auto lease = pool_.borrow(1, bytes, count == 1 ? timeout : Duration{});
     if (lease || count == 1) return lease;
   }
@@ -59,16 +59,14 @@ void Compactor::plan_copies(const FrameInfo& frame, const std::byte* from, std::
   const auto add = [&](const std::byte* source, std::uint64_t offset, std::uint64_t bytes) {
     if (bytes > 0) copies_.push_back({source, to + offset, static_cast<std::uint32_t>(bytes)});
   };
-  if (frame.parts.empty()) return add(from, 0, frame.size);
-  const FrameType& dense = chain_.output();
-  const Part& values = frame.parts.back();
-  const std::uint64_t indices_end = frame.parts.front().type.size_bytes();
-  const std::uint64_t values_end = values.offset + values.type.size_bytes();
-  add(from, 0, indices_end);
-  add(zeros_.data(), indices_end, values.offset - indices_end);
-  add(from + SparseLayout::of(dense.elements(), dense.dtype).values_at, values.offset,
-      values_end - values.offset);
-  add(zeros_.data(), values_end, frame.size - values_end);
+  if (sized_ == nullptr) return add(from, 0, frame.size);
+  for (std::size_t i = 0; i < frame.parts.size(); ++i) {
+    const Part& part = frame.parts[i];
+    const std::uint64_t end = part.offset + part.type.size_bytes();
+    const std::uint64_t next = i + 1 < frame.parts.size() ? frame.parts[i + 1].offset : frame.size;
+    add(from + sized_->part_offsets[i], part.offset, end - part.offset);
+    add(zeros_.data(), end, next - end);
+  }
 }
 
 void Compactor::push(Kept& kept, std::size_t count, FramePool::Lease memory) {

@@ -59,7 +59,7 @@ class Compactor {
   /// Makes a batch of the next `count` frames.
   void push(Kept& kept, std::size_t count, FramePool::Lease memory);
 
-  const Chain& chain_;
+  const SizedOutput* sized_;
   FramePool& pool_;
   std::size_t max_frames_;
   Processor& processor_;

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/compressed_frame.hpp"
 #include "core/frame_span.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
+#include "headrace/error.hpp"
 #include "memory/copy.hpp"
 #include "memory/gpu.hpp"
 #include "monitor/picture.hpp"
@@ -34,7 +36,9 @@ void LatestFrame::offer(const FrameBatch& batch, Time time) {
   const Duration period = time - last_asked_.load() < 5s ? 500ms : 10s;
   if (batch.frames.empty() || time < last_taken_ + period || time < next_draw_.load()) return;
   const FrameInfo& frame = batch.frames.back();
-  if (frame.size > kMaxFrameShown) return;
+  const std::uint64_t plain_bytes =
+      is_compressed(stream_) ? ArrayType{stream_.dtype, stream_.shape}.size_bytes() : frame.size;
+  if (plain_bytes > kMaxFrameShown) return;
   last_taken_ = time;
   next_draw_ = Time::max();
   const ByteRange range{FrameSpan(batch.frames).bytes() - frame.size, frame.size};
@@ -54,7 +58,12 @@ void LatestFrame::draw(std::unique_ptr<Taken> taken) {
   copy_.resize(frame.size);
   copy_bytes(copy_.data(), {taken->memory.data(), frame.size}, memory_ == MemoryKind::device);
   taken.reset();
-  const Picture picture = picture_of(copy_, frame, stream_);
+  Picture picture;
+  try {
+    picture = picture_of(copy_, frame, stream_);
+  } catch (const Error& error) {
+    return log::warn("the live page cannot show frame {}, as {}", frame.id, error.what());
+  }
   json_.set(nlohmann::json{{"id", std::to_string(frame.id)},  // JavaScript's numbers have 53 bits.
                            {"complete", frame.complete()},
                            {"width", picture.width},

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "codec/bslz4.hpp"
 #include "compute/element.hpp"
+#include "core/compressed_frame.hpp"
 #include "core/units.hpp"
 
 namespace headrace {
@@ -82,6 +84,12 @@ Picture picture_of(Bytes bytes, const FrameInfo& frame, const StreamInfo& stream
                  canvas.put(load<std::uint32_t>(indices + 4 * i), value);
                });
   } else {
+    std::vector<std::byte> plain;
+    if (is_compressed(stream)) {
+      plain.resize(ArrayType{stream.dtype, stream.shape}.size_bytes());
+      bslz4::decompress(bytes.first(chunk_bytes_of(frame)), size_of(stream.dtype), plain);
+      bytes = plain;
+    }
     each_value(bytes, stream, [&](std::size_t i, float value) { canvas.put(i, value); });
   }
   return canvas.take();

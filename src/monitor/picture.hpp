@@ -17,6 +17,7 @@ struct Picture {
   std::vector<float> points;
 };
 
+/// Throws Error if a compressed frame is damaged.
 Picture picture_of(Bytes bytes, const FrameInfo& frame, const StreamInfo& stream);
 
 }  // namespace headrace

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "compute/backend.hpp"
+#include "core/compressed_frame.hpp"
 #include "core/fail.hpp"
 #include "core/usable_memory.hpp"
 #include "discovery/address_file.hpp"
@@ -129,6 +130,9 @@ void Plan::choose_device(const Config& config) {
   packet_memory = MemoryKind::pinned;
   // The GPU can write host memory only once it is pinned.
   if (pool_memory == MemoryKind::host) pool_memory = MemoryKind::pinned;
+  // Files, the network and decompression all need compressed frames on the host.
+  if (wanted == MemoryKind::automatic && is_compressed(config.stream))
+    pool_memory = MemoryKind::pinned;
 }
 
 void Plan::divide_memory(const Config& config) {
@@ -225,8 +229,10 @@ std::string Plan::describe_input(const Config& config) const {
   const char* const incomplete =
       config.incomplete == Incomplete::deliver ? "delivered" : "discarded";
   if (config.frame_source) {
+    const StreamInfo& given = config.frame_source->stream();
+    const char* const sized = given.sparse ? "sparse " : "compressed ";
     return fmt::format("source    {}\nframes    {}{} ({}); incomplete frames are {}\n",
-                       config.frame_source->describe(), config.chain.sparse_input ? "sparse " : "",
+                       config.frame_source->describe(), config.chain.sized_input ? sized : "",
                        config.chain.input.text(), format_size(config.chain.input.bytes()),
                        incomplete);
   }
@@ -248,9 +254,9 @@ std::string Plan::describe(const Config& config) const {
   text += fmt::format("compute   {} ({}), in batches of {}\n", device(), gpu ? gpu->name : workers,
                       batch);
   for (const Stage& stage : config.chain.stages) {
-    text +=
-        fmt::format("stage     {} {} -> {}{}\n", stage.info.type, stage.info.parameters,
-                    stage.writes == Stage::Writes::sparse ? "sparse " : "", stage.output.text());
+    text += fmt::format("stage     {} {} -> {}{}\n", stage.info.type, stage.info.parameters,
+                        stage.sized ? fmt::format("{} ", stage.sized->adjective) : "",
+                        stage.output.text());
   }
   text += fmt::format("cores     {} ({})\n", format_cores(affinity.cores), affinity.reason);
   if (config.low_latency) text += fmt::format("latency   low; {}\n", describe_polling());

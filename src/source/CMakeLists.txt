@@ -1,5 +1,6 @@
 add_sources(headrace_relay_objects
   arrival_clock.cpp
+  decompressing_source.cpp
   interface_watch.cpp
   multicast.cpp
   network_checks.cpp

@@ -29,7 +29,10 @@ Chain Chain::read(const Setting& list, const FrameType& input, ChainContext cont
   std::optional<ValueRange> values = ValueRange::of(input.element());
   for (const Setting& setting : list.items()) {
     const auto& [name, describe] = find_stage_type(setting);
-    if (chain.sparse()) setting.refuse("no stage takes sparse frames; put sparsify last");
+    if (const SizedOutput* const sized = chain.sized_output()) {
+      setting.refuse(fmt::format("no stage takes {} frames; put {} last", sized->adjective,
+                                 chain.stages.back().info.type));
+    }
     StageType type = describe();
     type.keys.insert(type.keys.begin(), "type");
     setting.allow(type.keys);
@@ -60,10 +63,14 @@ Chain Chain::read(const Setting& list, const FrameType& input, ChainContext cont
 }
 
 bool Chain::has_variable_output() const {
-  return sparse() || std::ranges::any_of(stages, &Stage::vetoes);
+  return sized_output() != nullptr || std::ranges::any_of(stages, &Stage::vetoes);
 }
 
 bool Chain::gives_results() const { return std::ranges::any_of(stages, &Stage::gives_results); }
+
+bool Chain::changes_frames() const {
+  return !stages.empty() && stages.front().info.type != "compress";
+}
 
 bool Chain::writes() const {
   return std::ranges::any_of(
@@ -89,15 +96,24 @@ const Stage* Chain::flag_reader() const {
 }
 
 std::optional<Transform> Chain::as_transform(bool big_endian) const {
-  // A Transform would scale an invalid value like any other.
-  if (input.marks || input_has_nan) return std::nullopt;
+  if (!zeroes_losses()) return std::nullopt;
   std::vector<ScaleOffset> steps;
   for (const Stage& stage : stages) {
     if (!stage.scale_offset) return std::nullopt;
     steps.push_back(*stage.scale_offset);
   }
-  if (!Transform::can_do(input.dtype, steps.size())) return std::nullopt;
   return Transform::of(input.dtype, big_endian, steps);
+}
+
+bool Chain::zeroes_losses() const {
+  // Compression leaves the values as they would be without it.
+  std::span<const Stage> before = stages;
+  if (!before.empty() && before.back().info.type == "compress")
+    before = before.first(before.size() - 1);
+  const auto scales = [](const Stage& stage) { return stage.scale_offset.has_value(); };
+  // A Transform would scale an invalid value like any other.
+  return !input.marks && !input_has_nan && std::ranges::all_of(before, scales) &&
+         Transform::can_do(input.dtype, before.size());
 }
 
 std::size_t Chain::widest_bytes() const {

@@ -40,20 +40,24 @@ struct Chain {
     return stages.empty() ? input : stages.back().output;
   }
   /// The largest size that an input frame can have.
-  [[nodiscard]] std::size_t input_bytes() const {
-    return sparse_input ? SparseLayout::of(input.elements(), input.dtype).bytes : input.bytes();
-  }
+  [[nodiscard]] std::size_t input_bytes() const { return sized_input.value_or(input.bytes()); }
   /// The largest size that an output frame can have.
   [[nodiscard]] std::size_t output_bytes() const {
     return stages.empty() ? input_bytes() : stages.back().output_bytes();
   }
-  [[nodiscard]] bool sparse() const {
-    return !stages.empty() && stages.back().writes == Stage::Writes::sparse;
+  /// Null unless the last stage decides the size of each frame.
+  [[nodiscard]] const SizedOutput* sized_output() const {
+    if (stages.empty()) return nullptr;
+    const std::optional<SizedOutput>& sized = stages.back().sized;
+    return sized ? &*sized : nullptr;
   }
+  [[nodiscard]] bool sparse() const { return sized_output() != nullptr; }
   /// Whether the frames' values decide how many bytes come out.
   [[nodiscard]] bool has_variable_output() const;
   /// Whether any stage gives results, so that the chain needs a thread of its own.
   [[nodiscard]] bool gives_results() const;
+  /// Whether any stage does more than compress, so that what describes the input no longer holds.
+  [[nodiscard]] bool changes_frames() const;
   /// Whether any stage writes frames.
   [[nodiscard]] bool writes() const;
   /// The number of fields in the input of a stage.
@@ -66,6 +70,8 @@ struct Chain {
   /// applies it as frames enter their batch, so no ChainRunner is needed. Lost elements are then 0,
   /// even floats, and a ChainRunner gives the same bits for such a chain.
   [[nodiscard]] std::optional<Transform> as_transform(bool big_endian) const;
+  /// Whether lost floats become 0 instead of NaN, as they do in a Transform.
+  [[nodiscard]] bool zeroes_losses() const;
   /// The most memory that one frame needs in any stage.
   [[nodiscard]] std::size_t widest_bytes() const;
   [[nodiscard]] std::vector<StageInfo> infos() const;
@@ -79,8 +85,9 @@ struct Chain {
   std::vector<std::string> fields;
   /// What is still known of the output's parts.
   std::optional<PartGrid> parts;
-  /// Only a chain without stages can pass sparse frames on.
-  bool sparse_input = false;
+  /// The most bytes of an input frame, if each has a size of its own. Only a chain without stages
+  /// can pass such frames on.
+  std::optional<std::size_t> sized_input;
   /// Whether an earlier relay's stages have written NaN for the input's lost elements.
   bool input_has_nan = false;
 };

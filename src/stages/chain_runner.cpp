@@ -15,7 +15,7 @@ ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options
                   .subspan(options.first)),
       output_(options.end < chain.stages.size() ? chain.stages[options.end].input : chain.output()),
       input_fields_(chain.fields_before(options.first)),
-      zeroes_losses_(chain.as_transform(false).has_value()),
+      zeroes_losses_(chain.zeroes_losses()),
       keep_flags_(processor.memory(), 2 * sizeof(std::uint32_t) * options.max_frames),
       flagged_(options.max_frames) {
   plan_passes(options);
@@ -147,8 +147,7 @@ void ChainRunner::run_on_kept(std::span<FrameInfo> frames, std::byte* from, std:
     }
     run_pass(pass, frames, std::exchange(data, next), next);
   }
-  if (stages_.empty() || stages_.back().writes != Stage::Writes::sparse)
-    blank(frames, output_, to, false);
+  if (stages_.empty() || !stages_.back().sized) blank(frames, output_, to, false);
   const std::size_t bytes = output_.bytes();
   for (FrameInfo& frame : frames) frame.size = bytes;
 }

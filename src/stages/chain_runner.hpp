@@ -13,7 +13,7 @@ namespace headrace {
 /// It fuses neighbouring per-element stages into one pass, and alternates between two buffers, so
 /// that the last pass which writes puts its output straight at the destination. On the host, it
 /// follows each frame's missing ranges through the stages, and blanks them in the output unless
-/// that is sparse. `run` only queues the work. The buffers can still be reused at once, because
+/// that is sized. `run` only queues the work. The buffers can still be reused at once, because
 /// the processor works in order.
 class ChainRunner {
  public:
@@ -47,7 +47,7 @@ class ChainRunner {
   /// Appends the time of each pass, if they are timed. Any thread may call it.
   void add_loads(std::vector<StageLoad>& loads) const;
   /// The result of `run`, in the processor's memory. It holds `max_frames` words that are 0 for a
-  /// vetoed frame, and then as many that count the values of each sparse frame.
+  /// vetoed frame, and then as many with the totals of a SizedOutput.
   [[nodiscard]] const Buffer& keep_flags() const { return keep_flags_; }
 
  private:

@@ -3,11 +3,11 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "compute/transform.hpp"
 #include "stages/pixel/pixel_work.hpp"
-#include "stages/sparse_layout.hpp"
 #include "stages/step.hpp"
 
 namespace headrace {
@@ -35,6 +35,21 @@ using ElementRanges = std::vector<ByteRange>;
 /// which keeps the frame incomplete.
 void merge_missing(std::vector<ByteRange>& missing);
 
+/// The output of a stage that decides the size of each frame, and must therefore come last.
+///
+/// The stage writes its frames `most_bytes` apart, and a number for each into
+/// StageContext::totals. The host makes the frame's parts from that number, and has just those
+/// copied into the pool.
+struct SizedOutput {
+  /// What messages call such frames, as in "sparse".
+  std::string_view adjective;
+  std::size_t most_bytes = 0;
+  /// Where the stage writes each part, within the frame's `most_bytes`.
+  std::vector<std::size_t> part_offsets;
+  /// Sets the frame's parts and size. It may leave gaps of fewer than 16 bytes, which become zeros.
+  std::function<void(FrameInfo&, std::uint32_t total)> lay_out;
+};
+
 /// One entry of `stages`, checked against its input.
 ///
 /// A Stage only describes the work and holds no device resources, so a pipeline can be checked
@@ -44,7 +59,6 @@ struct Stage {
   enum class Writes : std::uint8_t {
     dense,
     nothing,  ///< The output is the input, which stays where it is.
-    sparse,   ///< The output has a SparseLayout.
   };
   /// What lost elements must hold when the stage reads them.
   enum class LostInput : std::uint8_t {
@@ -63,6 +77,8 @@ struct Stage {
   FrameType input;
   FrameType output;
   Writes writes = Writes::dense;
+  /// If it is set, `output` is the type of the frames that the parts stand for.
+  std::optional<SizedOutput> sized;
   LostInput lost_input = LostInput::anything;
   Values values = Values::unknown;
   /// A plugin may keep state between frames, so the warm-up skips it.
@@ -94,8 +110,7 @@ struct Stage {
   /// them.
   void propagate_losses(std::vector<ByteRange>& missing) const;
   [[nodiscard]] std::size_t output_bytes() const {
-    return writes == Writes::sparse ? SparseLayout::of(output.elements(), output.dtype).bytes
-                                    : output.bytes();
+    return sized ? sized->most_bytes : output.bytes();
   }
 };
 

@@ -19,6 +19,7 @@
   TYPE(normalize)                  \
   TYPE(veto)                       \
   TYPE(sparsify)                   \
+  TYPE(compress)                   \
   TYPE(spectrum)                   \
   TYPE(plugin)                     \
   TYPE(python)

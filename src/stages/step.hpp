@@ -19,7 +19,7 @@ struct StageContext {
   std::optional<int> gpu;
   /// The size of the largest batch.
   std::uint32_t max_frames;
-  /// For each frame, the number of values that the latest selection found.
+  /// For each frame, the number from which a SizedOutput lays it out.
   std::uint32_t* totals;
   /// For each frame of the batch, the bytes of Chain::flag_reader's input that came flagged.
   std::span<const std::vector<ByteRange>> flagged;
