@@ -4,7 +4,7 @@ add_sources(headrace_client_objects FOR_SIZE
   etcd_client.cpp
   etcd_url.cpp
   host_port.cpp
-  http_post.cpp
+  http_call.cpp
   name_watcher.cpp
   resolver.cpp
 )

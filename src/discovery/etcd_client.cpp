@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
-#include "discovery/http_post.hpp"
+#include "discovery/http_call.hpp"
 
 namespace headrace {
 namespace {
@@ -77,7 +77,11 @@ Json EtcdClient::call(std::string_view path, const std::string& request) {
   if (addresses_.empty()) addresses_ = resolver_.resolve(give_up);
   for (;;) {
     try {
-      return read_answer(send_post(addresses_[0], {host_, path, "{" + request + "}"}, give_up));
+      const HttpReply reply =
+          send_request(addresses_[0], {"POST", host_, path, "{" + request + "}"}, give_up);
+      if (reply.status == 0)
+        fail("it does not answer in HTTP; use a client port of etcd that has no TLS");
+      return read_answer(reply.body);
     } catch (const Error&) {
       // An address is not to blame for a call that its owner has ended.
       if (!stopping_()) addresses_.erase(addresses_.begin());
@@ -133,7 +137,8 @@ void EtcdClient::await_change(const std::string& prefix, const std::string& revi
                   std::strtoull(revision.c_str(), nullptr, 10) + 1);
   try {
     // The first line confirms the watch, and the second is an event or the watch's end.
-    send_post(addresses_[0], {host_, "/v3/watch", request, 2}, give_up_after(longest, stopping_));
+    send_request(addresses_[0], {"POST", host_, "/v3/watch", request, 2},
+                 give_up_after(longest, stopping_));
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next listing reports any fault.
   }
 }

@@ -1,9 +1,10 @@
-#include "discovery/http_post.hpp"
+#include "discovery/http_call.hpp"
 
 #include <poll.h>
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 
 #include "core/fail.hpp"
 #include "core/file_descriptor.hpp"
@@ -34,31 +35,33 @@ std::string_view body_of(std::string_view answer) {
 
 }  // namespace
 
-std::string send_post(const Address& server, const HttpPost& post, const GiveUp& give_up) {
+HttpReply send_request(const Address& server, const HttpCall& call, const GiveUp& give_up) {
   const FileDescriptor socket(
       ::socket(server.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!socket || (connect(socket.get(), server.data(), server.size()) != 0 && errno != EINPROGRESS))
     throw Error(errno_text());
   const std::string request = fmt::format(
-      "POST {} HTTP/1.0\r\nHost: {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n"
-      "\r\n{}",
-      post.path, post.host, post.body.size(), post.body);
+      "{} {} HTTP/1.0\r\nHost: {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n"
+      "{}\r\n{}",
+      call.method, call.path, call.host, call.body.size(), call.headers, call.body);
   for (std::string_view rest = request; !rest.empty();) {
     await_socket(socket, POLLOUT, give_up);
     rest.remove_prefix(bytes_moved(send(socket.get(), rest.data(), rest.size(), MSG_NOSIGNAL)));
   }
   std::string answer;
   std::array<char, 16 * kKiB> piece{};
-  while (post.lines == 0 || std::ranges::count(body_of(answer), '\n') < post.lines) {
+  while (call.lines == 0 || std::ranges::count(body_of(answer), '\n') < call.lines) {
     await_socket(socket, POLLIN, give_up);
     const ssize_t received = recv(socket.get(), piece.data(), piece.size(), 0);
     if (received == 0) break;
     answer.append(piece.data(), bytes_moved(received));
     if (answer.size() > kLargestAnswer) fail("its answer has over {}", format_size(kLargestAnswer));
   }
-  if (!answer.starts_with("HTTP/1."))
-    fail("it does not answer in HTTP; use a client port of etcd that has no TLS");
-  return std::string(body_of(answer));
+  HttpReply reply{0, std::string(body_of(answer))};
+  if (const std::size_t blank = answer.find(' ');
+      answer.starts_with("HTTP/1.") && blank < answer.size())
+    std::from_chars(answer.data() + blank + 1, answer.data() + answer.size(), reply.status);
+  return reply;
 }
 
 }  // namespace headrace
