@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 #include <openssl/evp.h>
-#include <strings.h>
 
 #include <algorithm>
+#include <array>
 #include <vector>
+
+#include "core/names.hpp"
 
 namespace headrace {
 namespace {
@@ -24,29 +26,34 @@ std::string_view without_blanks(std::string_view text) {
 }
 
 std::string_view reason_for(int status) {
-  switch (status) {
-    case 200:
-      return "OK";
-    case 403:
-      return "Forbidden";
-    case 404:
-      return "Not Found";
-    case 405:
-      return "Method Not Allowed";
-    case 431:
-      return "Request Header Fields Too Large";
-    case 503:
-      return "Service Unavailable";
-    default:
-      return "Bad Request";
+  constexpr std::array<std::pair<int, std::string_view>, 14> kReasons{{
+      {200, "OK"},
+      {201, "Created"},
+      {401, "Unauthorized"},
+      {403, "Forbidden"},
+      {404, "Not Found"},
+      {405, "Method Not Allowed"},
+      {409, "Conflict"},
+      {411, "Length Required"},
+      {413, "Content Too Large"},
+      {415, "Unsupported Media Type"},
+      {429, "Too Many Requests"},
+      {431, "Request Header Fields Too Large"},
+      {500, "Internal Server Error"},
+      {503, "Service Unavailable"},
+  }};
+  for (const auto& [known, reason] : kReasons) {
+    if (known == status) return reason;
   }
+  return "Bad Request";
 }
 
 }  // namespace
 
-bool HttpRequest::is_whole(std::string_view text) {
-  return text.find("\n\r\n") != std::string_view::npos ||
-         text.find("\n\n") != std::string_view::npos;
+std::optional<std::size_t> HttpRequest::head_size(std::string_view text) {
+  const std::size_t last_line_end = std::min(text.find("\n\r\n"), text.find("\n\n"));
+  if (last_line_end == std::string_view::npos) return std::nullopt;
+  return text.find('\n', last_line_end + 1) + 1;
 }
 
 std::optional<HttpRequest> HttpRequest::parse(std::string_view text) {
@@ -58,11 +65,18 @@ std::optional<HttpRequest> HttpRequest::parse(std::string_view text) {
   if (constexpr std::string_view kScheme = "http://"; target.starts_with(kScheme))
     target.remove_prefix(std::min(target.find('/', kScheme.size()), target.size()));
   request.path = target.empty() ? "/" : cut_at(target, '?');
+  request.query = target;
   while (!(line = without_blanks(cut_at(text, '\n'))).empty()) {
-    if (strcasecmp(std::string(cut_at(line, ':')).c_str(), "Authorization") == 0)
-      request.authorization = without_blanks(line);
+    const auto [header, is_new] =
+        request.headers.try_emplace(lower_case(without_blanks(cut_at(line, ':'))));
+    header->second.append(is_new ? "" : ", ").append(without_blanks(line));
   }
   return request;
+}
+
+std::string HttpRequest::header(std::string_view name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
 }
 
 std::string HttpAnswer::head() const {
@@ -70,13 +84,13 @@ std::string HttpAnswer::head() const {
       "HTTP/1.1 {} {}\r\n"
       "Content-Type: {}\r\n"
       "Content-Length: {}\r\n"
-      "Allow: GET, HEAD\r\n"
+      "{}"
       "Connection: close\r\n"
       "Cache-Control: no-store\r\n"
       "X-Content-Type-Options: nosniff\r\n"
       "Content-Security-Policy: default-src 'self'; style-src 'unsafe-inline'; img-src data:\r\n"
       "\r\n",
-      status, reason_for(status), content_type, body.size());
+      status, reason_for(status), content_type, body.size(), headers);
 }
 
 std::string basic_authorization(const std::string& password) {

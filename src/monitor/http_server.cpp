@@ -6,17 +6,19 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <utility>
 #include <vector>
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
+#include "core/names.hpp"
+#include "core/units.hpp"
 
 namespace headrace {
 namespace {
 
-constexpr std::size_t kMaxHttpClients = 64;
-constexpr std::size_t kMaxRequestBytes = std::size_t{32} * 1024;
+constexpr std::size_t kMaxHeadBytes = 32 * kKiB;
 constexpr Duration kTimeToAsk = 10s;
 constexpr Duration kTimeToReceive = 60s;
 
@@ -26,14 +28,35 @@ void set_number(const FileDescriptor& socket, int level, int option, int value) 
 
 bool would_block() { return errno == EAGAIN || errno == EINTR; }
 
+HttpAnswer refuse_in_plain_text(int status, const std::string& why) {
+  return {"text/plain", why + ".\n", status};
+}
+
+HttpService read_only_service(std::map<std::string, HttpServer::Route> routes) {
+  const auto handle = [routes = std::move(routes)](const HttpRequest& request) -> HttpOutcome {
+    if (request.method != "GET" && request.method != "HEAD") {
+      return HttpAnswer{"text/plain", "Everything here is read-only; use GET.\n", 405,
+                        "Allow: GET, HEAD\r\n"};
+    }
+    const auto route = routes.find(request.path);
+    if (route == routes.end()) return refuse_in_plain_text(404, "Try /, /metrics or /health");
+    return route->second(request.header("authorization"));
+  };
+  return {"output.metrics", "hr-http", 64, 0, handle, refuse_in_plain_text};
+}
+
 }  // namespace
 
 HttpServer::HttpServer(const Address& address, std::map<std::string, Route> routes)
-    : routes_(std::move(routes)),
+    : HttpServer(address, read_only_service(std::move(routes))) {}
+
+HttpServer::HttpServer(const Address& address, HttpService service)
+    : service_(std::move(service)),
       listener_(socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)),
-      wake_(eventfd(0, EFD_CLOEXEC)) {
-  if (!listener_ || !wake_)
-    fail("cannot serve output.metrics on {}: {}", address.text(), errno_text());
+      wake_(std::make_shared<FileDescriptor>(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {
+  if (!listener_ || !*wake_)
+    fail("cannot serve {} on {}: {}", service_.key, address.text(), errno_text());
+  set_number(listener_, IPPROTO_TCP, TCP_NODELAY, 1);
   set_number(listener_, SOL_SOCKET, SO_REUSEADDR, 1);
   if (address.is_v6()) set_number(listener_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   // The kernel keeps a connection until its first bytes come. Idle clients then take no room, and
@@ -45,47 +68,72 @@ HttpServer::HttpServer(const Address& address, std::map<std::string, Route> rout
       listen(listener_.get(), SOMAXCONN) != 0 ||
       getsockname(listener_.get(), reinterpret_cast<sockaddr*>(&bound), &size) != 0) {
     const std::string cause = errno_text();
-    fail("cannot serve output.metrics on {}: {}; choose another address, or port 0 for a free one",
-         address.text(), cause);
+    fail("cannot serve {} on {}: {}; choose another address, or port 0 for a free one",
+         service_.key, address.text(), cause);
   }
   address_ = Address(bound);
-  thread_.emplace("hr-http", [this] { serve(); });
+  thread_.emplace(service_.thread_name, [this] { serve(); });
 }
 
 HttpServer::~HttpServer() {
   stopping_ = true;
-  eventfd_write(wake_.get(), 1);
+  eventfd_write(wake_->get(), 1);
+}
+
+std::function<void()> HttpServer::waker() const {
+  return [wake = wake_] { eventfd_write(wake->get(), 1); };
 }
 
 void HttpServer::serve() {
-  log::Throttle failures(log::Logger(), 1, 60s);
   while (!stopping_) {
     try {
       serve_once();
     } catch (const std::exception& error) {
-      failures.warn("output.metrics cannot answer for now: {}", error.what());
+      failures_.warn("{} cannot answer for now: {}", service_.key, error.what());
       clients_.clear();
       accept_after_ = now() + 100ms;
     }
   }
+  for (Client& client : clients_) {
+    if (client.phase == Client::Phase::waiting) try_deferred(client, true);
+  }
 }
 
 void HttpServer::serve_once() {
+  using Phase = Client::Phase;
   const bool accepts = now() >= accept_after_;
-  std::vector<pollfd> watched{{wake_.get(), POLLIN, 0},
+  Time until = now() + (accepts ? 1s : 100ms);
+  std::vector<pollfd> watched{{wake_->get(), POLLIN, 0},
                               {accepts ? listener_.get() : -1, POLLIN, 0}};
   for (const Client& client : clients_) {
-    const bool receiving = client.phase == Client::Phase::receiving;
-    watched.push_back({client.socket.get(), static_cast<short>(receiving ? POLLOUT : POLLIN), 0});
+    const bool ignored = client.phase == Phase::waiting && client.has_hung_up;
+    watched.push_back({ignored ? -1 : client.socket.get(),
+                       static_cast<short>(client.phase == Phase::receiving ? POLLOUT : POLLIN), 0});
+    until = std::min(until, client.deadline);
   }
-  if (poll(watched.data(), watched.size(), accepts ? 1000 : 100) < 0 && errno != EINTR)
+  const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(until - now());
+  if (poll(watched.data(), watched.size(), static_cast<int>(std::max(timeout, 0ms).count())) < 0 &&
+      errno != EINTR)
     std::this_thread::sleep_for(100ms);
+  eventfd_t wakes = 0;
+  if (watched[0].revents != 0) eventfd_read(wake_->get(), &wakes);
+  const Time time = now();
   auto events = watched.begin() + 2;
   for (Client& client : clients_) {
     if ((events++)->revents != 0) advance(client);
+    if (client.phase != Phase::waiting) continue;
+    if (time >= client.deadline) {
+      // If the answer is still not there, only a wake can bring it.
+      client.deadline = Time::max();
+      client.is_due = true;
+    } else if (wakes == 0) {
+      continue;
+    }
+    try_deferred(client, client.is_due);
   }
-  clients_.remove_if([time = now()](const Client& client) {
-    return client.phase == Client::Phase::gone || time > client.deadline;
+  clients_.remove_if([time](const Client& client) {
+    return client.phase == Phase::gone ||
+           (client.phase != Phase::waiting && time > client.deadline);
   });
   if (watched[1].revents != 0) accept_clients();
 }
@@ -98,20 +146,28 @@ void HttpServer::accept_clients() {
       if (errno != EMFILE && errno != ENFILE && errno != ENOMEM && errno != ENOBUFS) return;
       // The kernel reports this even if nobody waits, so only the first try is believed.
       if (left != 8) return;
-      if (clients_.empty())
-        fail("{}; if that is the limit on open files, raise `ulimit -n`", errno_text());
-      return evict_one();
+      if (evictable() > 0) return evict_one();
+      accept_after_ = now() + 100ms;
+      return failures_.warn(
+          "{} cannot answer for now: {}; if that is the limit on open files, raise `ulimit -n`",
+          service_.key, errno_text());
     }
     advance(clients_.emplace_back(Client{std::move(socket), now() + kTimeToAsk}));
-    if (clients_.size() > kMaxHttpClients) evict_one();
+    if (evictable() > service_.max_clients) evict_one();
   }
+}
+
+std::size_t HttpServer::evictable() const {
+  return clients_.size() - static_cast<std::size_t>(std::ranges::count(
+                               clients_, Client::Phase::waiting, &Client::phase));
 }
 
 void HttpServer::evict_one() {
   // The oldest client of the most crowded phase goes, so that those who are slow to ask do not push
   // out one who is receiving, nor the reverse.
-  std::array<std::size_t, 4> counts{};
+  std::array<std::size_t, 5> counts{};
   for (const Client& client : clients_) ++counts.at(static_cast<std::size_t>(client.phase));
+  counts[static_cast<std::size_t>(Client::Phase::waiting)] = 0;
   const auto crowded =
       static_cast<Client::Phase>(std::ranges::max_element(counts) - counts.begin());
   clients_.erase(std::ranges::find(clients_, crowded, &Client::phase));
@@ -119,41 +175,92 @@ void HttpServer::evict_one() {
 
 void HttpServer::advance(Client& client) const {
   using Phase = Client::Phase;
-  if (client.phase != Phase::receiving) {
-    std::array<char, kMaxRequestBytes> bytes{};
-    const ssize_t size = recv(client.socket.get(), bytes.data(), bytes.size(), 0);
-    if (size == 0 || (size < 0 && !would_block())) client.phase = Phase::gone;
-    if (size <= 0 || client.phase != Phase::asking) return;
+  if (client.phase == Phase::receiving) return send_more(client);
+  std::array<char, kMaxHeadBytes> bytes{};
+  const ssize_t size = recv(client.socket.get(), bytes.data(), bytes.size(), 0);
+  if (size > 0 && client.phase == Phase::asking) {
     client.text.append(bytes.data(), static_cast<std::size_t>(size));
-    if (client.text.size() < kMaxRequestBytes && !HttpRequest::is_whole(client.text)) return;
-    client.text = answer(client.text);
-    client.phase = Phase::receiving;
-    client.deadline = now() + kTimeToReceive;
+    take_request(client);
+  } else if (size == 0 || (size < 0 && !would_block())) {
+    // A client that has closed only its own direction still wants an answer, so it gets one as soon
+    // as there is any.
+    client.has_hung_up = true;
+    client.deadline = now();
+    if (client.phase != Phase::waiting) client.phase = Phase::gone;
   }
+}
+
+void HttpServer::take_request(Client& client) const {
+  if (!client.request) {
+    const auto size =
+        HttpRequest::head_size(std::string_view(client.text).substr(0, kMaxHeadBytes));
+    if (!size && client.text.size() < kMaxHeadBytes) return;
+    client.request = HttpRequest::parse(client.text);
+    if (!size) return refuse(client, 431, "A request's headers may have 32 KiB at most");
+    if (!client.request) return refuse(client, 400, "That is not an HTTP/1 request");
+    client.text.erase(0, *size);
+    if (service_.max_body > 0 && !expect_body(client, *client.request)) return;
+  }
+  if (!client.request || client.text.size() < client.body_size) return;
+  client.request->body = client.text.substr(0, client.body_size);
+  HttpOutcome outcome = service_.handle(*client.request);
+  if (const auto* answer = std::get_if<HttpAnswer>(&outcome)) return begin_answer(client, *answer);
+  auto& [due, answer] = std::get<DeferredAnswer>(outcome);
+  client.phase = Client::Phase::waiting;
+  client.deadline = due;
+  client.deferred = std::move(answer);
+  try_deferred(client, false);
+}
+
+bool HttpServer::expect_body(Client& client, const HttpRequest& request) const {
+  const std::string length =
+      request.headers.contains("content-length") ? request.header("content-length") : "0";
+  const char* const end = length.data() + length.size();
+  const auto [rest, error] = std::from_chars(length.data(), end, client.body_size);
+  if (request.headers.contains("transfer-encoding")) {
+    refuse(client, 411, "A body cannot come in chunks; send it whole, with Content-Length");
+  } else if (error == std::errc::invalid_argument || rest != end) {
+    refuse(client, 400, "Content-Length must be one whole number");
+  } else if (error != std::errc() || client.body_size > service_.max_body) {
+    refuse(client, 413,
+           fmt::format("A request's body may have {} at most", format_size(service_.max_body)));
+  } else if (client.text.size() < client.body_size &&
+             lower_case(request.header("expect")) == "100-continue") {
+    // The socket's buffer is empty, so it takes all of this.
+    constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
+    send(client.socket.get(), kContinue.data(), kContinue.size(), MSG_NOSIGNAL);
+  }
+  return client.phase == Client::Phase::asking;
+}
+
+void HttpServer::refuse(Client& client, int status, const std::string& why) const {
+  begin_answer(client, service_.refusal(status, why));
+}
+
+void HttpServer::try_deferred(Client& client, bool due) {
+  if (const auto answer = client.deferred(due)) begin_answer(client, *answer);
+}
+
+void HttpServer::begin_answer(Client& client, const HttpAnswer& answer) {
+  client.text = answer.head();
+  if (!client.request || client.request->method != "HEAD") client.text += answer.body;
+  client.request.reset();
+  client.deferred = nullptr;
+  client.phase = Client::Phase::receiving;
+  client.deadline = now() + kTimeToReceive;
+  send_more(client);
+}
+
+void HttpServer::send_more(Client& client) {
   const ssize_t size = send(client.socket.get(), &client.text[client.sent],
                             client.text.size() - client.sent, MSG_NOSIGNAL);
-  if (size < 0 && !would_block()) client.phase = Phase::gone;
+  if (size < 0 && !would_block()) client.phase = Client::Phase::gone;
   if (size < 0) return;
   client.sent += static_cast<std::size_t>(size);
   if (client.sent < client.text.size()) return;
   shutdown(client.socket.get(), SHUT_WR);
   std::string().swap(client.text);
-  client.phase = Phase::answered;
-}
-
-std::string HttpServer::answer(const std::string& text) const {
-  const auto request = HttpRequest::parse(text);
-  const HttpAnswer answer = [&]() -> HttpAnswer {
-    if (!HttpRequest::is_whole(std::string_view(text).substr(0, kMaxRequestBytes)))
-      return {"text/plain", "A request may have 32 KiB at most.\n", 431};
-    if (!request) return {"text/plain", "That is not an HTTP/1 request.\n", 400};
-    if (request->method != "GET" && request->method != "HEAD")
-      return {"text/plain", "Everything here is read-only; use GET.\n", 405};
-    const auto route = routes_.find(request->path);
-    if (route == routes_.end()) return {"text/plain", "Try /, /metrics or /health.\n", 404};
-    return route->second(request->authorization);
-  }();
-  return request && request->method == "HEAD" ? answer.head() : answer.head() + answer.body;
+  client.phase = Client::Phase::answered;
 }
 
 }  // namespace headrace
