@@ -7,6 +7,7 @@ serves them to consumers. This module can play either part:
 - `publish` serves arrays of your own to consumers.
 - `run` and `start` run a relay in this process.
 - `read` runs a relay in this process and yields its frames.
+- `control` takes acquisitions with a running relay, and changes its stages.
 
 A relay in this process may have Python stages, which get a `BatchInfo` and may return `Results`.
 
@@ -24,6 +25,7 @@ from ._array import Array
 from ._batch import Batch
 from ._captures import capturing
 from ._compound import MaskedArray, SparseArray
+from ._control import Control, control
 from ._errors import CapacityError, Error, InputError
 from ._identity import Selection
 from ._offer import Offer
@@ -39,6 +41,7 @@ __all__ = [
     "Batch",
     "BatchInfo",
     "CapacityError",
+    "Control",
     "Error",
     "InputError",
     "MaskedArray",
@@ -51,6 +54,7 @@ __all__ = [
     "SparseArray",
     "Stream",
     "capturing",
+    "control",
     "publish",
     "read",
     "run",

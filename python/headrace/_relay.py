@@ -120,6 +120,13 @@ class Relay:
             return address
         raise Error("this pipeline has no listener; give it output.listen")
 
+    @property
+    def control_address(self) -> str:
+        """The "host:port" for `headrace.control`. Raises Error without a `control` section."""
+        if address := self._relay.control_address():
+            return address
+        raise Error("this pipeline takes no commands; give it a `control` section")
+
     def __enter__(self) -> Self:
         return self
 

@@ -40,6 +40,8 @@ class BackgroundRelay {
   void stop() { stop_ = true; }
   /// Returns nothing until the relay exists, and an empty string if it has no listener.
   [[nodiscard]] std::optional<std::string> address() const { return address_.get(); }
+  /// It is empty if the relay takes no commands, and is set before `address` is.
+  [[nodiscard]] std::string control_address() const { return control_address_.get(); }
   /// Returns the report as JSON, or nothing if the relay is still running after `timeout`. If the
   /// relay failed, this throws its exception.
   [[nodiscard]] std::optional<std::string> wait(Duration timeout) const {
@@ -67,7 +69,9 @@ class BackgroundRelay {
       config.quiet = true;
     }
     const bool listens = config.listen.has_value();
+    const bool takes_commands = config.control.has_value();
     Relay relay(std::move(config), request.save);
+    if (takes_commands) control_address_.set(relay.control_address().as_destination().text());
     address_.with([&](auto& address) { address = listens ? relay.address().text() : ""; });
     relay.run(stop_, request.duration, [](const Report&) {});
     return relay.report().json();
@@ -76,6 +80,7 @@ class BackgroundRelay {
   std::atomic<bool> stop_{false};
   std::atomic<bool> uses_python_{false};
   Guarded<std::optional<std::string>> address_;
+  Guarded<std::string> control_address_;
   std::shared_future<std::string> report_;
 };
 
@@ -135,6 +140,10 @@ void bind_relay(nb::module_& module) {
       .def(
           "address",
           [](const RelayHandle& self) { return self.with(std::mem_fn(&BackgroundRelay::address)); })
+      .def("control_address",
+           [](const RelayHandle& self) {
+             return self.with(std::mem_fn(&BackgroundRelay::control_address));
+           })
       .def("stop", [](const RelayHandle& self) { self.with(std::mem_fn(&BackgroundRelay::stop)); })
       .def("wait", [](const RelayHandle& self, double seconds) {
         return self.with([&](BackgroundRelay& it) { return it.wait(from_seconds(seconds)); });

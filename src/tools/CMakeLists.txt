@@ -68,6 +68,7 @@ add_library(headrace_run_objects OBJECT)
 add_sources(headrace_run_objects FOR_SIZE
   cli/hosted_run.cpp
   cli/run.cpp
+  cli/service_manager.cpp
   cli/support.cpp
 )
 target_compile_definitions(headrace_run_objects PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
@@ -76,6 +77,7 @@ target_link_libraries(headrace_run_objects PUBLIC headrace_private PRIVATE ucx)
 add_executable(headrace_cli)
 add_sources(headrace_cli FOR_SIZE
   cli/bench.cpp
+  cli/ctl.cpp
   cli/demo.cpp
   cli/doctor.cpp
   cli/inspect.cpp

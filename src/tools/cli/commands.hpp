@@ -8,7 +8,7 @@
 
 namespace headrace::cli {
 
-enum class Exit : std::uint8_t { done = 0, failed = 1, bad_input = 2 };
+enum class Exit : std::uint8_t { done = 0, failed = 1, bad_input = 2, timed_out = 3 };
 
 struct LogArguments {
   bool verbose = false;
@@ -73,6 +73,27 @@ struct RecvArguments {
   std::string delay = "0";
 };
 
+struct CtlArguments {
+  enum class Action : std::uint8_t { arm, wait, end, status, list, stages, set, dump };
+
+  std::string address;
+  std::optional<std::string> token_file;
+  Action action = Action::status;
+  /// An acquisition's or a dump's id, or a stage's index.
+  std::string number;
+  std::optional<std::string> file;
+  std::optional<std::string> frames;
+  /// The metadata, or a stage's new values.
+  std::vector<std::string> values;
+  std::optional<std::string> before;
+  std::optional<std::string> after;
+  bool of_dumps = false;
+  bool wait = false;
+  /// How long a silence ends the acquisition.
+  std::optional<std::string> timeout;
+  std::optional<std::string> longest_wait;
+};
+
 struct DoctorArguments {
   std::string address;
   PipelineArguments pipeline;
@@ -118,6 +139,7 @@ struct BenchArguments {
 Exit run(const RunArguments& arguments);
 Exit send(const SendArguments& arguments);
 Exit recv(const RecvArguments& arguments);
+Exit ctl(const CtlArguments& arguments);
 Exit run_doctor(const DoctorArguments& arguments);
 Exit inspect_capture(const InspectArguments& arguments);
 Exit benchmark(const BenchArguments& arguments);

@@ -208,6 +208,74 @@ CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
   return command;
 }
 
+CLI::App& add_ctl(CLI::App& app, CtlArguments& ctl) {
+  using Action = CtlArguments::Action;
+  CLI::App& command = *app.add_subcommand(
+      "ctl", "Control a running relay: take acquisitions, change its stages, and dump its history");
+  command.add_option("ADDRESS", ctl.address, "The relay's control.listen")
+      ->required()
+      ->type_name("");
+  command
+      .add_option("--token-file", ctl.token_file,
+                  "Authenticate with this copy of the relay's control.token_file")
+      ->type_name("FILE");
+  command.require_subcommand(1);
+  const auto add_action = [&](Action action, const char* name, const char* meaning) -> CLI::App& {
+    return *command.add_subcommand(name, meaning)->fallthrough()->callback([&ctl, action] {
+      ctl.action = action;
+    });
+  };
+  CLI::App& arm = add_action(Action::arm, "arm", "Arm an acquisition, and print its id");
+  CLI::App& wait =
+      add_action(Action::wait, "wait", "Wait until an acquisition is over, and print its status");
+  CLI::App& end =
+      add_action(Action::end, "end", "End an acquisition with what has come, and print its status");
+  CLI::App& status = add_action(Action::status, "status", "Print an acquisition's status");
+  CLI::App& list =
+      add_action(Action::list, "list", "Print the statuses of the latest acquisitions");
+  add_action(Action::stages, "stages", "Print the stages and their values");
+  CLI::App& set = add_action(Action::set, "set", "Change a stage's values between two frames");
+  CLI::App& dump =
+      add_action(Action::dump, "dump", "Record the frames around this moment, from record.history");
+  arm.add_option("FILE,--file", ctl.file,
+                 "Record to this file in control.folder (default: record nothing)")
+      ->type_name("FILE");
+  arm.add_option("--frames", ctl.frames, "Expect this many frames (default: go on until `end`)")
+      ->type_name("N");
+  dump.add_option("FILE,--file", ctl.file, "Record to this file in control.folder")
+      ->required()
+      ->type_name("FILE");
+  dump.add_option("--before", ctl.before, "Begin this long ago, such as 5s")->type_name("TIME");
+  dump.add_option("--after", ctl.after, "End this long from now, such as 1s")->type_name("TIME");
+  set.add_option("STAGE", ctl.number, "The stage's index, from 0")->required()->type_name("");
+  set.add_option("KEY=VALUE", ctl.values, "The new values, each as JSON or as plain text")
+      ->required()
+      ->type_name("");
+  arm.add_option("--timeout", ctl.timeout,
+                 "Once it has begun, let a silence this long end it (default: assemble.timeout)")
+      ->type_name("TIME");
+  for (CLI::App* action : {&arm, &dump}) {
+    action
+        ->add_option("--metadata", ctl.values,
+                     "Add this key, or the keys of this JSON object, to the metadata")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+    action->add_flag("--wait", ctl.wait, "Wait until it is over, and print its status");
+  }
+  for (CLI::App* action : {&wait, &end}) {
+    action
+        ->add_option("--timeout", ctl.longest_wait,
+                     "Exit with status 3 if it is not over after this long")
+        ->type_name("TIME");
+  }
+  for (CLI::App* action : {&wait, &end, &status})
+    action->add_option("ID", ctl.number, "Its id (default: the latest)")->type_name("");
+  for (CLI::App* action : {&wait, &status, &list})
+    action->add_flag("--dump", ctl.of_dumps, "Ask about dumps instead of acquisitions");
+  command.footer("Example: headrace ctl 127.0.0.1:9465 arm scan12.h5 --frames 1000 --wait");
+  return command;
+}
+
 CLI::App& add_inspect(CLI::App& app, InspectArguments& inspect) {
   CLI::App& command = *app.add_subcommand(
       "inspect", "Describe the streams in a packet capture, and infer their packet layouts");
@@ -264,7 +332,7 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& bench) {
       .add_option(
           "NAME", bench.name,
           "The benchmark to run: transport, assemble, process, pipeline, pairings, latency, cpu, "
-          "stages or python (default: all but python)")
+          "stages, compress or python (default: all but python)")
       ->type_name("");
   command.add_flag("--json", bench.json, "Print the results as JSON");
   command.add_flag("--quick", bench.quick, "Run only the main rows, with shorter repeats");
@@ -338,6 +406,7 @@ Exit dispatch(int argc, char** argv) {
   RunArguments run_arguments;
   SendArguments send_arguments;
   RecvArguments recv_arguments;
+  CtlArguments ctl_arguments;
   InspectArguments inspect_arguments;
   DoctorArguments doctor_arguments;
   BenchArguments bench_arguments;
@@ -345,6 +414,7 @@ Exit dispatch(int argc, char** argv) {
   const CLI::App& run_command = add_run(app, run_arguments);
   const CLI::App& send_command = add_send(app, send_arguments);
   const CLI::App& recv_command = add_recv(app, recv_arguments);
+  const CLI::App& ctl_command = add_ctl(app, ctl_arguments);
   const CLI::App& inspect_command = add_inspect(app, inspect_arguments);
   const CLI::App& doctor_command = add_doctor(app, doctor_arguments);
   const CLI::App& bench_command = add_bench(app, bench_arguments);
@@ -365,6 +435,7 @@ Exit dispatch(int argc, char** argv) {
   if (run_command.parsed()) return run(run_arguments);
   if (send_command.parsed()) return send(send_arguments);
   if (recv_command.parsed()) return recv(recv_arguments);
+  if (ctl_command.parsed()) return ctl(ctl_arguments);
   if (inspect_command.parsed()) return inspect_capture(inspect_arguments);
   if (doctor_command.parsed()) {
     leave_out_python(doctor_arguments.pipeline);

@@ -1,5 +1,6 @@
 #include "core/log.hpp"
 #include "relay/relay.hpp"
+#include "tools/cli/service_manager.hpp"
 #include "tools/cli/support.hpp"
 #include "transport/publish/hub.hpp"
 
@@ -48,6 +49,7 @@ Exit run(const RunArguments& arguments) {
   }
 
   Relay relay(std::move(config), save);
+  relay.on_started([] { notify_service_manager("READY=1"); });
   const auto print_report = [&] {
     const Report report = relay.report();
     for (const std::string& note : report.notes) log::warn("{}", note);
