@@ -8,6 +8,7 @@ add_sources(headrace_relay_objects
   frame_assembler.cpp
   frame_fields.cpp
   frame_table.cpp
+  late_copy_filter.cpp
   overlap.cpp
   restart.cpp
   resync.cpp

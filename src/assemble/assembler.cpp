@@ -8,12 +8,13 @@ namespace headrace {
 
 using Fit = FrameTable::Fit;
 
-Assembler::Assembler(const AssemblyRules& rules, FrameSink& sink)
+Assembler::Assembler(const AssemblyRules& rules, FrameSink& sink, const NextRun& run)
     : rules_(rules),
       sink_(sink),
       senders_(rules.timeout, sink),
       digests_(rules, sink),
-      table_(rules, sink, senders_),
+      table_(rules, sink, senders_, run.restarts),
+      expected_frames_(run.frames),
       late_horizon_(std::max(8 * std::int64_t{rules.window}, std::int64_t{256})),
       ports_(rules.ports) {}
 

@@ -26,9 +26,9 @@ namespace headrace {
 ///
 /// Without an epoch in the header, restarts are inferred from the ids, and that can go wrong.
 /// docs/assembly.md gives the rules, and docs/design/restart-detection.md their reasons and limits.
-class Assembler final : public FrameAssembler {
+class Assembler final : public RunAssembler {
  public:
-  Assembler(const AssemblyRules& rules, FrameSink& sink);
+  Assembler(const AssemblyRules& rules, FrameSink& sink, const NextRun& run = {});
 
   /// With `may_wait`, this returns false and takes nothing if the fragment's port has to wait for
   /// another port; the caller offers the fragment again later. Without `may_wait`, it always takes
@@ -41,8 +41,15 @@ class Assembler final : public FrameAssembler {
   void end(std::uint16_t port) override;
   void finish() override;
   [[nodiscard]] AssemblyCounters counters() const override;
+  void stop_opening_frames() override { last_frame_ = table_.newest().value_or(kBeforeAll); }
+  [[nodiscard]] bool has_open_frames() const override { return table_.open_frames() > 0; }
+  [[nodiscard]] std::unique_ptr<RunAssembler> next_run(const NextRun& run) const override {
+    return std::make_unique<Assembler>(rules_, sink_, run);
+  }
 
  private:
+  static constexpr FrameKey kBeforeAll{0, INT64_MIN};
+
   struct Port {
     std::uint32_t run = 0;
     /// The furthest id that two consecutive packets have both reached, so that one corrupt id
@@ -136,6 +143,7 @@ class Assembler final : public FrameAssembler {
   [[nodiscard]] static std::int64_t age_of(const Port& port, RunPosition where);
 
   // The short cuts for coalesced fragments are in coalesced.cpp.
+  [[nodiscard]] bool is_past_last_frame(const Fragment& fragment);
   bool add_first_packet(Fragment coalesced, bool may_wait);
   /// Returns the fragment's port if that is flowing in the newest run, and no packet is held.
   Port* steady_port(const Fragment& fragment);
@@ -175,6 +183,12 @@ class Assembler final : public FrameAssembler {
   /// `passed` is as for `FrameTable::close_ready`.
   [[nodiscard]] bool first_frame_is_due(std::optional<FrameKey> passed) const;
   [[nodiscard]] bool nothing_precedes(const FrameTable::FirstFrame& frame) const;
+  /// Whether an acquisition has every frame that it expects, so that no earlier one can exist.
+  [[nodiscard]] bool has_expected_frames() const;
+  /// The same, for the packets that are held before the first run.
+  [[nodiscard]] bool holds_expected_frames(const ResyncCandidate& candidate) const;
+  /// What all ports hold for the same position as the candidate.
+  [[nodiscard]] std::uint64_t bytes_held_with(const ResyncCandidate& candidate) const;
   /// Whether the candidate consists of whole frames that end a silence, with nothing after them.
   [[nodiscard]] bool is_triggered(const ResyncCandidate& candidate, Time clock) const;
 
@@ -240,6 +254,8 @@ class Assembler final : public FrameAssembler {
   SenderTable senders_;
   Digests digests_;
   FrameTable table_;
+  std::uint64_t expected_frames_;
+  std::optional<FrameKey> last_frame_;  // No later frame may open.
   std::int64_t late_horizon_;  // Up to this many frames behind, a packet is late and not a stray.
   std::deque<SenderRun> runs_;
   std::vector<Port> ports_;

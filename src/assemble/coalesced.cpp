@@ -12,6 +12,7 @@ bool Assembler::add_coalesced(Fragment& coalesced, bool may_wait) {
   if (coalesced.size == 0) return add(coalesced);
   const bool own_ids = rules_.numbering.has_own_id(coalesced.size, rules_.frame_bytes);
   while (coalesced.count > 0) {
+    if (last_frame_ && is_past_last_frame(coalesced)) return false;
     std::uint16_t taken = deliver_whole_frames(coalesced);
     if (taken == 0)
       taken = own_ids ? place_counted_packets(coalesced) : place_rest_of_frame(coalesced);
@@ -19,15 +20,17 @@ bool Assembler::add_coalesced(Fragment& coalesced, bool may_wait) {
       if (!add_first_packet(coalesced, may_wait)) return false;
       taken = 1;
     }
-    const std::uint32_t position = coalesced.position;
-    coalesced.drop_front(taken);
-    if (own_ids || rules_.fields_of_every_packet)
-      coalesced.kept += std::size_t{taken} * rules_.carried_fields();
-    if (!own_ids) continue;
-    coalesced.position = position;
-    coalesced.id += taken * rules_.numbering.packet_step(coalesced.size);
+    drop_packets(coalesced, taken, rules_);
   }
   return true;
+}
+
+bool Assembler::is_past_last_frame(const Fragment& fragment) {
+  if (runs_.empty() || fragment.port >= ports_.size() || fragment.epoch != runs_.back().epoch())
+    return true;
+  const bool by_arrival = rules_.numbering.counts == Numbering::Counts::nothing;
+  const std::uint64_t id = by_arrival ? arrival_.count : fragment.id;
+  return locate(ports_[fragment.port], runs_.back(), id).frame() > last_frame_;
 }
 
 bool Assembler::add_first_packet(Fragment coalesced, bool may_wait) {
@@ -103,8 +106,8 @@ std::uint16_t Assembler::deliver_whole_frames(const Fragment& coalesced) {
   const FrameKey previous = first->run->frame_at(port.previous.index);
   if (!table_.is_idle_after(previous)) return 0;
   own.count -= static_cast<std::uint16_t>(own.count % (rules_.frame_bytes / own.size));
-  table_.deliver_whole(previous, own);
   port.counters.packets.placed += std::uint64_t{own.packets} * own.count;
+  table_.deliver_whole(previous, own);
   move_past(port, *first, own);
   return own.count;
 }

@@ -23,8 +23,31 @@ DelimitedAssembler::DelimitedAssembler(AssemblyRules rules, FrameSink& sink)
 
 bool DelimitedAssembler::add_coalesced(Fragment& coalesced, bool /*may_wait*/) {
   // An empty payload may still have a marker, unlike a preset's notice.
-  if (coalesced.size > 0 || coalesced.kind == Fragment::Kind::payload) sequencer_.add(coalesced);
+  if (coalesced.size == 0 && coalesced.kind != Fragment::Kind::payload) return true;
+  if (opens_frames_) {
+    sequencer_.add(coalesced);
+    return true;
+  }
+  for (; coalesced.count > 0; drop_packets(coalesced, 1, rules_)) {
+    if (!is_open_) return false;
+    if (meets(rules_.starts_frame, coalesced.kept)) {
+      if (coalesced.id == sequencer_.next_id() && !only_angle_shows_order()) close(lost_ == 0);
+      return false;
+    }
+    Fragment packet = coalesced;
+    packet.count = 1;
+    sequencer_.add(packet);
+  }
   return true;
+}
+
+std::unique_ptr<RunAssembler> DelimitedAssembler::next_run(const NextRun& run) const {
+  auto next = std::make_unique<DelimitedAssembler>(rules_, sink_);
+  next->first_restarts_ = run.restarts;
+  next->previous_ = previous_;
+  if (!run_has_begun_) next->known_start_ = known_start_;
+  if (after_end_ && lost_ == 0) next->known_start_ = sequencer_.next_id();
+  return next;
 }
 
 bool DelimitedAssembler::meets(const std::optional<Boundary>& boundary,
@@ -101,6 +124,10 @@ void DelimitedAssembler::prepare_for(const Fragment& packets) {
 // A lidar may begin to send anywhere in a turn.
 bool DelimitedAssembler::is_first_of_run(const Fragment& packets) const {
   const Numbering& numbering = rules_.numbering;
+  if (!run_has_begun_ && known_start_ &&
+      (numbering.counts == Numbering::Counts::nothing || packets.id == known_start_)) {
+    return true;
+  }
   if (run_has_begun_ || numbering.counts == Numbering::Counts::nothing ||
       tests(Boundary::Test::falls)) {
     return false;
@@ -201,7 +228,7 @@ void DelimitedAssembler::close(bool end_is_known) {
   const std::uint32_t length = has_end && in_place ? frame_.position : rules_.frame_bytes;
   if (!in_place) fields_.forget_position();
   FrameInfo info{next_id_++,
-                 static_cast<std::uint32_t>(counters_.restarts),
+                 first_restarts_ + static_cast<std::uint32_t>(counters_.restarts),
                  frame_.received,
                  length,
                  {},

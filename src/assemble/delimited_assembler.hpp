@@ -19,7 +19,7 @@ namespace headrace {
 /// A frame is complete if no packet is lost within it, and both its start and its end are known. A
 /// frame that fills its shape needs neither, as long as no frame has been longer. docs/framing.md
 /// has the rules as users see them.
-class DelimitedAssembler final : public FrameAssembler, private Sequencer::Receiver {
+class DelimitedAssembler final : public RunAssembler, private Sequencer::Receiver {
  public:
   DelimitedAssembler(AssemblyRules rules, FrameSink& sink);
   DelimitedAssembler(DelimitedAssembler&&) = delete;
@@ -30,6 +30,9 @@ class DelimitedAssembler final : public FrameAssembler, private Sequencer::Recei
   void end(std::uint16_t /*port*/) override {}
   void finish() override { advance(Time::max()); }
   [[nodiscard]] AssemblyCounters counters() const override { return counters_; }
+  void stop_opening_frames() override { opens_frames_ = false; }
+  [[nodiscard]] bool has_open_frames() const override { return is_open_; }
+  [[nodiscard]] std::unique_ptr<RunAssembler> next_run(const NextRun& run) const override;
 
  private:
   struct OpenFrame {
@@ -89,6 +92,10 @@ class DelimitedAssembler final : public FrameAssembler, private Sequencer::Recei
   FrameSink& sink_;
   AssemblyCounters counters_;
   Sequencer sequencer_;
+  std::uint32_t first_restarts_ = 0;
+  /// The counter of the packet after an earlier assembler's last, if that one ended a frame.
+  std::optional<std::uint64_t> known_start_;
+  bool opens_frames_ = true;
   bool is_open_ = false;
   OpenFrame frame_;
   // A turn whose packets have no counter waits here for a few more, in case one of its own is late.

@@ -21,12 +21,37 @@ bool Assembler::nothing_precedes(const FrameTable::FirstFrame& frame) const {
          !numbering.wraps_often() && (run.number() == 0 || run.after_silence());
 }
 
+bool Assembler::has_expected_frames() const {
+  const FrameCounts& closed = table_.counts();
+  return expected_frames_ != 0 &&
+         closed.complete + closed.incomplete + closed.missing + table_.open_frames() ==
+             expected_frames_;
+}
+
+bool Assembler::holds_expected_frames(const ResyncCandidate& candidate) const {
+  return expected_frames_ != 0 && runs_.empty() && rules_.grace &&
+         bytes_held_with(candidate) / rules_.frame_bytes >= expected_frames_;
+}
+
+std::uint64_t Assembler::bytes_held_with(const ResyncCandidate& candidate) const {
+  std::uint64_t bytes = 0;
+  for (const Port& port : ports_) {
+    for (const ResyncCandidate& held : port.candidates) {
+      if (same_candidate(held.latest(), candidate.latest())) bytes += held.distinct_bytes();
+    }
+  }
+  return bytes;
+}
+
 bool Assembler::first_frame_is_due(std::optional<FrameKey> passed) const {
   const std::optional<FrameTable::FirstFrame> frame = table_.first_frame();
   if (!frame || !rules_.grace || frame->key.run != runs_.back().number()) return false;
   if (passed && passed->run != frame->key.run) return false;
   bool unheard_port = false;
+  // The sender of an acquisition has no reason to restart, so only new data shows that it has.
+  const bool has_all = has_expected_frames();
   for (const Port& port : ports_) {
+    if (has_all && std::ranges::none_of(port.candidates, &ResyncCandidate::has_new_data)) continue;
     if (!port.candidates.empty() || (port.live && port.progress && port.run != frame->key.run))
       return false;
     // A step back into a hole may have been a restarted sender's first packet.
@@ -35,10 +60,11 @@ bool Assembler::first_frame_is_due(std::optional<FrameKey> passed) const {
   }
   const bool shared_port = senders_.any_share_a_port(frame->key.run);
   // New senders on one port may be rivals that have yet to send the same bytes.
-  if (shared_port && frame->shared_anew) return false;
+  if (shared_port && frame->shared_anew && !has_all) return false;
   const bool may_lag =
-      (unheard_port || shared_port || frame->gaps_follow) && !nothing_precedes(*frame);
+      !has_all && (unheard_port || shared_port || frame->gaps_follow) && !nothing_precedes(*frame);
   Duration wait = may_lag ? rules_.grace->lagging : rules_.grace->reordered;
+  if (has_all && !shared_port && !rules_.may_overrun) wait = Duration::zero();
   if (frame->shared_anew) wait = std::max(wait, kRefutationTime);
   return wait == Duration::zero() || clock_ >= frame->latest_packet + wait;
 }
@@ -52,13 +78,7 @@ bool Assembler::is_triggered(const ResyncCandidate& candidate, Time clock) const
       clock < latest + std::max(rules_.grace->reordered, kRefutationTime)) {
     return false;
   }
-  std::uint64_t bytes = 0;
-  for (const Port& port : ports_) {
-    for (const ResyncCandidate& held : port.candidates) {
-      if (same_candidate(held.latest(), candidate.latest())) bytes += held.distinct_bytes();
-    }
-  }
-  return bytes % rules_.frame_bytes == 0;
+  return bytes_held_with(candidate) % rules_.frame_bytes == 0;
 }
 
 }  // namespace headrace

@@ -15,6 +15,9 @@ struct PortCounters {
 };
 
 struct AssemblyCounters {
+  /// Adds the counts of a later run.
+  AssemblyCounters& operator+=(const AssemblyCounters& later);
+
   std::vector<PortCounters> ports;
   FrameCounts frames;
   std::uint64_t restarts = 0;
@@ -51,7 +54,34 @@ class FrameAssembler {
   [[nodiscard]] virtual AssemblyCounters counters() const = 0;
 };
 
+/// An assembler whose stream can be cut between two frames, for another to go on from there.
+class RunAssembler : public FrameAssembler {
+ public:
+  struct NextRun {
+    std::uint32_t restarts = 0;  ///< That of its first frames.
+    std::uint64_t frames = 0;    ///< How many the sender is to send, or 0 if that is not known.
+  };
+
+  /// From now on, `add_coalesced` refuses the packets of frames that have not begun.
+  virtual void stop_opening_frames() = 0;
+  [[nodiscard]] virtual bool has_open_frames() const = 0;
+  /// After `finish`, makes an assembler for the same sink, which knows nothing of these packets.
+  [[nodiscard]] virtual std::unique_ptr<RunAssembler> next_run(const NextRun& run) const = 0;
+};
+
 /// Makes the kind of assembler that the rules call for.
-std::unique_ptr<FrameAssembler> make_assembler(const AssemblyRules& rules, FrameSink& sink);
+std::unique_ptr<RunAssembler> make_assembler(const AssemblyRules& rules, FrameSink& sink);
+
+/// Removes the first packets of a coalesced fragment, with their ids and their kept fields.
+inline void drop_packets(Fragment& coalesced, std::uint16_t count, const AssemblyRules& rules) {
+  const bool own_ids = rules.numbering.has_own_id(coalesced.size, rules.frame_bytes);
+  const std::uint32_t position = coalesced.position;
+  coalesced.drop_front(count);
+  if (own_ids || rules.fields_of_every_packet)
+    coalesced.kept += std::size_t{count} * rules.carried_fields();
+  if (!own_ids) return;
+  coalesced.position = position;
+  coalesced.id += count * rules.numbering.packet_step(coalesced.size);
+}
 
 }  // namespace headrace

@@ -22,10 +22,12 @@ bool overlaps(const Coverage& coverage, const Fragment& fragment) {
 
 }  // namespace
 
-FrameTable::FrameTable(const AssemblyRules& rules, FrameSink& sink, SenderTable& senders)
+FrameTable::FrameTable(const AssemblyRules& rules, FrameSink& sink, SenderTable& senders,
+                       std::uint32_t first_restarts)
     : rules_(rules),
       sink_(sink),
       senders_(senders),
+      first_restarts_(first_restarts),
       step_(static_cast<std::int64_t>(rules.numbering.step)),
       frames_(rules.slots),
       warned_of_field_(rules.agreed_fields.size()) {
@@ -139,7 +141,8 @@ bool FrameTable::place(FrameKey key, std::uint64_t id, const Fragment& fragment,
 }
 
 void FrameTable::deliver_whole(FrameKey after, const Fragment& payloads) {
-  WholeFrames frames(rules_, payloads, last_id_ + rules_.numbering.step, after.run);
+  WholeFrames frames(rules_, payloads, last_id_ + rules_.numbering.step,
+                     first_restarts_ + after.run);
   const std::int64_t span = frames.count() * step_;
   counts_.complete += frames.count();
   last_closed_ = FrameKey{after.run, after.number + span};
@@ -316,8 +319,8 @@ void FrameTable::close_oldest() {
 
   if (frame.length == kUnknownLength) frame.fields.add_end(rules_, nullptr);
   const std::uint32_t length = std::min(frame.length, rules_.frame_bytes);
-  FrameInfo info{
-      last_id_, frame.key.run, frame.first.time, length, {}, {}, frame.fields.take(rules_, length)};
+  FrameInfo info{last_id_, first_restarts_ + frame.key.run,  frame.first.time, length, {},
+                 {},       frame.fields.take(rules_, length)};
   if (!is_full(frame)) remember({frame.key, frame.key, frame.coverage});
   drop_invalid_bytes(frame);
   if (is_full(frame)) {

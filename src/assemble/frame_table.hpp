@@ -44,7 +44,9 @@ class FrameTable {
     bool gaps_follow;  ///< Ids are missing between it and the newest open frame.
   };
 
-  FrameTable(const AssemblyRules& rules, FrameSink& sink, SenderTable& senders);
+  /// The frames of run 0 get `first_restarts`.
+  FrameTable(const AssemblyRules& rules, FrameSink& sink, SenderTable& senders,
+             std::uint32_t first_restarts);
 
   /// `silence` is the latest on the fragment's port. Frames from before it are closed to that port,
   /// even while they are open to others.
@@ -98,6 +100,9 @@ class FrameTable {
   [[nodiscard]] bool is_open(FrameKey key) { return find(key) != nullptr; }
   [[nodiscard]] std::size_t open_frames() const { return order_.size(); }
   [[nodiscard]] const std::optional<FrameKey>& last_closed() const { return last_closed_; }
+  [[nodiscard]] std::optional<FrameKey> newest() const {
+    return order_.empty() ? last_closed_ : order_.back()->key;
+  }
   [[nodiscard]] const FrameCounts& counts() const { return counts_; }
   [[nodiscard]] std::uint32_t fullest_incomplete() const { return fullest_incomplete_; }
 
@@ -154,6 +159,7 @@ class FrameTable {
   AssemblyRules rules_;
   FrameSink& sink_;
   SenderTable& senders_;
+  std::uint32_t first_restarts_;
   std::int64_t step_;          // 0 for uneven steps.
   std::int64_t min_step_ = 0;  // The shortest step seen, where steps are uneven.
   std::vector<OpenFrame> frames_;

@@ -88,7 +88,8 @@ void Assembler::hold(Port& port, const Fragment& fragment, ResyncCandidate::Kind
   }
   holding_ = true;
   candidate->add(fragment, kind, weight, sink_);
-  if (candidate->confirmed(rules_.frame_bytes, share_of_frame()) || is_seconded(port, *candidate)) {
+  if (candidate->confirmed(rules_.frame_bytes, share_of_frame()) || is_seconded(port, *candidate) ||
+      holds_expected_frames(*candidate)) {
     accept_candidate(port, static_cast<std::size_t>(candidate - port.candidates.begin()));
   } else {
     reject_candidates_if(port, [](const ResyncCandidate& held) { return held.rejected(); });

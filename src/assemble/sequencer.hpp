@@ -38,6 +38,8 @@ class Sequencer {
 
   void add(Fragment coalesced);
   void advance(Time time);
+  /// The counter of the packet that would pass at once.
+  [[nodiscard]] std::uint64_t next_id() const { return next_id_; }
 
  private:
   /// The indices of packets that were given up for lost.

@@ -1,4 +1,5 @@
 add_sources(headrace_relay_objects
+  acquisition_counter.cpp
   batch_buffers.cpp
   batch_builder.cpp
   chain_thread.cpp
@@ -8,6 +9,7 @@ add_sources(headrace_relay_objects
   frame_engine.cpp
   lane.cpp
   receive_thread.cpp
+  run_separator.cpp
   threaded_batch_builder.cpp
   work_scheduler.cpp
 )

@@ -2,12 +2,15 @@
 
 #include <atomic>
 #include <deque>
+#include <functional>
 #include <optional>
+#include <variant>
 
 #include "core/doorbell.hpp"
 #include "core/frame_burst.hpp"
 #include "core/guarded.hpp"
 #include "core/high_gain_meta.hpp"
+#include "engine/acquisition_counter.hpp"
 #include "engine/engine_counters.hpp"
 #include "engine/work_scheduler.hpp"
 
@@ -15,6 +18,9 @@ namespace headrace {
 
 /// The engine's loop for a source that gives whole frames. It counts them as an assembler would,
 /// and passes them to the same work scheduler.
+///
+/// Such a source may have acquisitions of its own, here called *series*. An armed acquisition
+/// starts with the next series or the next frame, and a series that finds none armed is one itself.
 class FrameEngine {
  public:
   struct Options {
@@ -22,14 +28,25 @@ class FrameEngine {
     Incomplete incomplete;
     /// As in the source's StreamOrigin.
     bool lists_high_gain;
+    /// Outside a series, an acquisition gives its last frames up for lost after this silence. A
+    /// source that loses nothing by waiting has none.
+    std::optional<Duration> timeout;
+    AcquisitionObserver& observer;
+    std::function<PacketCounts()> messages;
   };
 
   FrameEngine(const Options& options, WorkScheduler& scheduler, Doorbell& doorbell)
-      : options_(options), scheduler_(scheduler), doorbell_(doorbell) {}
+      : options_(options),
+        scheduler_(scheduler),
+        doorbell_(doorbell),
+        acquisition_(scheduler, options.observer, options.messages) {}
 
-  /// The source's thread calls these two. `lost` is the stream's total.
+  /// The source's thread calls these three. `lost` is the stream's total.
   void post(FrameBurst burst);
+  void post(RunBoundary boundary);
   void end(std::uint64_t lost);
+  /// Acts on a boundary at once. Only the engine's thread may, or any before that has started.
+  void cross(const RunBoundary& boundary);
 
   /// Returns after `end`, when every frame is accounted for. It blocks as `Engine::run` does.
   void run();
@@ -39,14 +56,19 @@ class FrameEngine {
   [[nodiscard]] Time last_idle() const { return last_idle_; }
 
  private:
+  using Item = std::variant<FrameBurst, RunBoundary>;
   struct Inbox {
-    std::deque<FrameBurst> bursts;
+    std::deque<Item> items;
     std::optional<std::uint64_t> lost_at_end;
   };
 
   void take(FrameBurst burst);
-  void count(const FrameBurst& burst);
-  void deliver_complete_frames(FrameBurst& burst);
+  void take(StreamEvent event);
+  void deliver(FrameBurst& burst);
+  /// Takes the source's total of lost frames.
+  void note_lost_upstream(std::uint64_t lost);
+  void start_armed(const AcquisitionInfo* series);
+  void check_timeout(Time time);
   void share_counters();
 
   Options options_;
@@ -55,6 +77,12 @@ class FrameEngine {
   Guarded<Inbox> inbox_;
   HighGainMeta high_gain_;
   AssemblyCounters counts_;
+  AcquisitionCounter acquisition_;
+  std::optional<RunBoundary> armed_;
+  std::optional<Duration> timeout_;
+  std::uint64_t lost_upstream_ = 0;
+  /// Frames that an acquisition has just given up, and that the source may yet report as lost.
+  std::uint64_t given_up_ = 0;
   std::uint32_t first_restarts_ = 0;
   std::optional<Time> first_frame_;
   Guarded<EngineCounters> shared_;

@@ -56,7 +56,6 @@ bool Lane::take_turn() {
     if (sharing_.due()) share_counters();
     return false;
   }
-  counters_.packets += std::exchange(burst_.dropped, {});
   if (sharing_.due()) share_counters();
   if (!feed_has_more_ && !has_unparsed()) finish();
   return true;
@@ -76,7 +75,10 @@ void Lane::read() {
     burst_mark_ = feed_->ring().head();
   }
   had_room_ = now();
+  for (; runs_begun_ < runs_wanted_; ++runs_begun_) parser_.begin_run();
   parse();
+  counters_.packets += std::exchange(burst_.dropped, {});
+  shared_packets_.set(counters_.packets);
   const bool whole = !has_unparsed();
   const ParsedBurst parsed{parsed_.size(), whole ? burst_mark_ : queued_mark_,
                            whole ? burst_.drained : std::nullopt};

@@ -61,6 +61,11 @@ class Lane {
   [[nodiscard]] Feed& feed() const { return *feed_; }
   [[nodiscard]] Counters counters() const { return shared_counters_.get(); }
 
+  /// Unlike `counters`, these include every burst that is queued.
+  [[nodiscard]] PacketCounts packets() const { return shared_packets_.get(); }
+  /// Has the parser begin a run before the next burst that is read. Any thread may call it.
+  void begin_run() { ++runs_wanted_; }
+
   // Only the engine thread may use these queues.
   SpscQueue<ParsedBurst>& bursts() { return bursts_; }
   SpscQueue<Fragment>& fragments() { return fragments_; }
@@ -108,6 +113,9 @@ class Lane {
   std::vector<ParseResult> warned_;
   Counters counters_;
   Guarded<Counters> shared_counters_;
+  Guarded<PacketCounts> shared_packets_;
+  std::atomic<std::uint64_t> runs_wanted_{0};
+  std::uint64_t runs_begun_ = 0;
   std::atomic<bool> finished_{false};
 };
 

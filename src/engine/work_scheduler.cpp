@@ -186,6 +186,7 @@ void WorkScheduler::begin_batch() {
 
 void WorkScheduler::seal_batch() {
   batch_timer_.note_sealed(now());
+  lost_ = filling_.lost_before.back();
   if (builder_->runs_stages()) {
     submit();
     backend_->hand_over();
@@ -264,6 +265,7 @@ Duration WorkScheduler::time_to_next_poll(Time time) const {
 
 void WorkScheduler::announce(StreamEvent event) {
   drain();
+  event.lost_before = lost_ = std::max(lost_, event.lost_before);
   options_.announce(std::make_shared<const StreamEvent>(std::move(event)));
 }
 

@@ -72,7 +72,7 @@ class WorkScheduler final : public FrameSink {
   /// How long the caller may sleep before `poll` is due again.
   [[nodiscard]] Duration time_to_next_poll(Time time) const;
   /// Publishes the frames that have been delivered so far, and then the event. The stages are idle
-  /// afterwards, and hold no frames.
+  /// afterwards, and hold no frames. The event's `lost_before` is raised to that of those frames.
   void announce(StreamEvent event);
   /// Publishes everything, waiting for the back end.
   void drain();
@@ -143,6 +143,7 @@ class WorkScheduler final : public FrameSink {
   std::uint64_t completed_ = 0;
   std::span<std::byte> room_;  // What is left of the batch that is being filled.
   BatchBuilder::Closed filling_;
+  std::uint64_t lost_ = 0;  // Before the latest sealed frame or event.
   std::size_t meta_bytes_ = 0;
   HighGainMeta high_gain_;
   BatchTimer batch_timer_{options_.timing};

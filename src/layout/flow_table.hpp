@@ -27,6 +27,11 @@ class FlowTable {
     return states_[latest_];
   }
 
+  template <typename Visit>
+  void for_each(Visit visit) {
+    for (State& state : states_) visit(state);
+  }
+
   /// Whether a flow has had to make way for another.
   [[nodiscard]] bool has_overflowed() const { return overflowed_; }
 

@@ -93,6 +93,11 @@ class Format {
   /// Makes an instance for another thread that reads the same stream.
   [[nodiscard]] virtual std::unique_ptr<Format> clone_for_thread() const = 0;
 
+  /// Says that the stream has paused, and that the next packet may begin it anew. The format
+  /// forgets how it has numbered the packets, but not what it knows of the instrument. Every
+  /// thread's instance gets this call.
+  virtual void begin_run() {}
+
   /// Finds the payload, and sets the coded fields that depend on this datagram alone.
   virtual ParseResult read(const Datagram& datagram, ParsedHeader& parsed) = 0;
   /// Sets the fields that depend on earlier datagrams. Only accepted datagrams get this call.

@@ -24,6 +24,11 @@ class Parser {
   ParseResult parse(const Datagram& datagram, std::vector<Fragment>& fragments,
                     bool may_coalesce = false);
 
+  /// See `Format::begin_run`.
+  void begin_run() {
+    if (format_) format_->begin_run();
+  }
+
   /// Appends the carried fields for each of the fragments that `parse` has just appended.
   void carry(std::size_t fragments, std::vector<std::uint64_t>& carried) const {
     if (has_records_) {

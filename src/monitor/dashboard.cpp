@@ -20,7 +20,8 @@ constexpr const char* kJsonType = "application/json";
 
 /// The frames lost between two reports.
 std::uint64_t lost_since(const Report& report, const Report& earlier) {
-  std::uint64_t at_output = 0;
+  std::uint64_t at_output = report.acquisitions.dropped -
+                            std::min(earlier.acquisitions.dropped, report.acquisitions.dropped);
   for (const auto& [name, counts] : report.groups) {
     const std::uint64_t lost = report.lost_by(name);
     at_output = std::max(at_output, lost - std::min(earlier.lost_by(name), lost));
@@ -29,7 +30,7 @@ std::uint64_t lost_since(const Report& report, const Report& earlier) {
 }
 
 std::uint64_t delivered_since(const Report& report, const Report& earlier) {
-  std::uint64_t max_delivered = 0;
+  std::uint64_t max_delivered = report.acquisitions.written - earlier.acquisitions.written;
   for (const auto& [name, counts] : report.groups) {
     const auto before = earlier.groups.find(name);
     max_delivered = std::max(

@@ -62,6 +62,29 @@ class Exposition {
   std::string text_;
 };
 
+void add_acquisitions(Exposition& page, const AcquisitionsReport& all) {
+  page.family("acquisitions_total", "counter", "Acquisitions that are over, by their state.");
+  page.sample(all.done, metric_label("state", "done"));
+  page.sample(all.failed, metric_label("state", "failed"));
+  page.family("acquisitions_frames_written_total", "counter", "Frames in acquisitions' files.")
+      .sample(all.written);
+  page.family("acquisitions_frames_dropped_total", "counter",
+              "Frames that an acquisition's file did not get.")
+      .sample(all.dropped);
+  const AcquisitionsReport::Latest latest = all.latest.value_or(AcquisitionsReport::Latest());
+  page.family("acquisition_id", "gauge", "The latest acquisition's id, or 0.")
+      .sample(latest.info.id);
+  page.family("acquisition_state", "gauge", "1 for the state that the latest acquisition is in.");
+  for (const std::string state : {"armed", "running", "done", "failed"})
+    page.sample(state == latest.state ? 1 : 0, metric_label("state", state));
+  page.family("acquisition_frames", "gauge", "The latest acquisition's frames, by count.");
+  page.sample(latest.info.frames, metric_label("count", "expected"));
+  page.sample(latest.written, metric_label("count", "written"));
+  page.sample(latest.dropped, metric_label("count", "dropped"));
+  for (const auto& entry : kFrameCounters)
+    page.sample(latest.frames.*entry.count, metric_label("count", entry.key));
+}
+
 }  // namespace
 
 std::string metrics_of(const Report& report, const Histogram& assembly) {
@@ -79,6 +102,7 @@ std::string metrics_of(const Report& report, const Histogram& assembly) {
     for (const auto& [name, counts] : report.groups)
       page.sample(counts.*entry.count, metric_label("group", name));
   }
+  add_acquisitions(page, report.acquisitions);
   page.family("health", "gauge", "1 for the state that the stream is in.");
   for (const std::string state : Health::kStates)
     page.sample(state == report.health.state_name() ? 1 : 0, metric_label("state", state));

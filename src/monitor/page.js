@@ -89,6 +89,24 @@ function showFlow({ history, health, stream, report }) {
     report.stages.map(({ name }, i) => [name, 100 * share(i), name === health.stage ? "the bottleneck" : ""]));
 }
 
+function showAcquisition({ latest, done, failed }) {
+  byId("acquisition").hidden = !latest;
+  if (!latest) return;
+  const part = (kind) => byId("acquisition").querySelector(kind);
+  const { expected, complete, incomplete, missing, discarded, written, dropped } = latest.frames;
+  const counted = complete + incomplete + missing;
+  const lost = missing + discarded + dropped;
+  const metadata = JSON.stringify(latest.metadata);
+  part("h2").textContent = `Acquisition ${latest.id} is ${latest.state} (${count(done)} done and ${count(failed)} failed so far)`;
+  part(".rate").textContent = `${count(counted)}${expected > 0 ? ` of ${count(expected)}` : ""} frames` +
+    (latest.file ? `, ${count(written)} written to ${latest.file}` : "");
+  part("progress").hidden = expected === 0;
+  part("progress").value = counted / (expected || 1);
+  part(".loss").textContent = `${count(lost)} frames lost, ${count(incomplete)} incomplete${latest.error ? `; ${latest.error}` : ""}`;
+  part(".loss").classList.toggle("lossy", lost > 0 || latest.error !== "");
+  part(".detail").textContent = metadata === "{}" ? "" : metadata.slice(0, 500);
+}
+
 function showTables({ connections, groups, ports }) {
   const path = (c) => `${c.path.transport}, ${c.path_detail.movement}. ${c.path_detail.why_slow}`;
   fillTable("consumers", ["Consumer", "Group", "Path"], connections.map((c) => [c.consumer, c.group, path(c)]));
@@ -146,6 +164,7 @@ async function refresh() {
     byId("name").textContent = status.stream.name;
     byId("notes").textContent = status.report.notes.join("; ");
     showVerdict(status.health.state, status.health.text);
+    showAcquisition(status.report.acquisitions);
     showFlow(status);
     showCharts(status.history);
     showTables(status.report);

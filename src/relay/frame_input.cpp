@@ -9,13 +9,16 @@ namespace {
 
 class FrameInput final : public Input {
  public:
-  FrameInput(const Config& config, const Plan& plan, WorkScheduler& scheduler, Doorbell& doorbell)
+  FrameInput(const Config& config, const Plan& plan, WorkScheduler& scheduler, Doorbell& doorbell,
+             AcquisitionObserver& observer)
       : config_(config),
         gpu_(plan.gpu_index()),
         feed_(config.frame_source->make_feed(
             {gpu_, gpu::best_memory(plan.gpu), config.ring_bytes, plan.batch, config.low_latency,
              log::Logger(config.quiet ? log::only_warnings : Log())})),
-        engine_({config.chain, config.incomplete, config.frame_source->origin().lists_high_gain},
+        engine_({config.chain, config.incomplete, config.frame_source->origin().lists_high_gain,
+                 config.origin.recorded ? std::nullopt : std::optional(config.timeout), observer,
+                 [this] { return feed_->messages(); }},
                 scheduler, doorbell) {}
 
   std::string open() override {
@@ -26,6 +29,10 @@ class FrameInput final : public Input {
     thread_.emplace("hr-receive-0", [this] { read_all(); });
   }
   void run_engine() override { engine_.run(); }
+  void request(RunBoundary boundary) override {
+    if (!thread_) return engine_.cross(boundary);
+    boundaries_.with([&](auto& boundaries) { boundaries.push_back(std::move(boundary)); });
+  }
   void stop() override { feed_->stop(); }
   void abandon() override { abandoned_ = true; }
   [[nodiscard]] bool failed() const override { return thread_ && thread_->failed(); }
@@ -36,6 +43,7 @@ class FrameInput final : public Input {
   [[nodiscard]] EngineCounters counters() const override { return engine_.counters(); }
   void complete(Report& report, const EngineCounters& /*counters*/) const override {
     report.from_frames = true;
+    report.packets = feed_->messages();
     report.notes = feed_->notes();
     report.source_recorded = config_.origin.recorded;
     report.source_held_back = now() - engine_.last_idle() > 1s;
@@ -47,14 +55,31 @@ class FrameInput final : public Input {
     if (gpu_) gpu::use(*gpu_);
     const Polling polling(config_.low_latency);
     while (!feed_->ended() && !abandoned_) {
-      if (auto burst = feed_->read(50ms)) engine_.post(std::move(*burst));
+      // Arming waits for this call to return.
+      pass_on(config_.control ? 2ms : 50ms);
+      std::vector<RunBoundary> boundaries = boundaries_.take();
+      if (boundaries.empty()) continue;
+      // What waits in the feed belongs to before. A file's frames do not arrive until they are
+      // read.
+      const Time limit = now() + (config_.origin.recorded ? 0ms : kLongestCatchingUp);
+      while (now() < limit && !feed_->ended() && pass_on({})) continue;
+      for (RunBoundary& boundary : boundaries) engine_.post(std::move(boundary));
     }
   }
+
+  bool pass_on(Duration timeout) {
+    std::optional<FrameBurst> burst = feed_->read(timeout);
+    if (burst) engine_.post(std::move(*burst));
+    return burst.has_value();
+  }
+
+  static constexpr Duration kLongestCatchingUp = 100ms;
 
   const Config& config_;
   std::optional<int> gpu_;
   std::unique_ptr<FrameFeed> feed_;
   FrameEngine engine_;
+  Guarded<std::vector<RunBoundary>> boundaries_;
   std::atomic<bool> abandoned_{false};
   std::optional<NamedThread> thread_;
 };
@@ -62,8 +87,9 @@ class FrameInput final : public Input {
 }  // namespace
 
 std::unique_ptr<Input> make_frame_input(const Config& config, const Plan& plan,
-                                        WorkScheduler& scheduler, Doorbell& doorbell) {
-  return std::make_unique<FrameInput>(config, plan, scheduler, doorbell);
+                                        WorkScheduler& scheduler, Doorbell& doorbell,
+                                        AcquisitionObserver& observer) {
+  return std::make_unique<FrameInput>(config, plan, scheduler, doorbell, observer);
 }
 
 }  // namespace headrace

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "engine/acquisition_counter.hpp"
 #include "engine/engine_counters.hpp"
 #include "engine/work_scheduler.hpp"
 #include "relay/plan.hpp"
@@ -22,6 +23,8 @@ class Input {
   /// The engine's thread calls this. It returns when the source has ended, and all its frames are
   /// accounted for.
   virtual void run_engine() = 0;
+  /// Puts a boundary after all that has arrived by now. Call it in a task of the scheduler.
+  virtual void request(RunBoundary boundary) = 0;
   /// Asks the source to end, after what has already arrived.
   virtual void stop() = 0;
   /// Makes the threads end even if the engine takes nothing more.
@@ -39,8 +42,10 @@ class Input {
 /// These allocate the feeds' buffers, but do not open the source. The input must outlive the
 /// scheduler, which holds those buffers, and the other arguments must outlive the input.
 std::unique_ptr<Input> make_packet_input(const Config& config, const Plan& plan,
-                                         WorkScheduler& scheduler, Doorbell& doorbell);
+                                         WorkScheduler& scheduler, Doorbell& doorbell,
+                                         AcquisitionObserver& observer);
 std::unique_ptr<Input> make_frame_input(const Config& config, const Plan& plan,
-                                        WorkScheduler& scheduler, Doorbell& doorbell);
+                                        WorkScheduler& scheduler, Doorbell& doorbell,
+                                        AcquisitionObserver& observer);
 
 }  // namespace headrace

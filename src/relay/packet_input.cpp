@@ -11,8 +11,9 @@ namespace {
 
 std::deque<Lane> make_lanes(const Config& config, const Plan& plan, Doorbell& doorbell) {
   const Parser parser(*config.layout);
-  const Duration tick =
-      std::clamp<Duration>(config.timeout / 8, 1ms, config.low_latency ? 1ms : 50ms);
+  // Arming waits until every feed has looked for packets once more.
+  const Duration longest_tick = config.low_latency ? 1ms : config.control ? 2ms : 50ms;
+  const Duration tick = std::clamp<Duration>(config.timeout / 8, 1ms, longest_tick);
   const FeedContext context{*config.layout,     config.pattern,  plan.gpu_index(),
                             plan.packet_memory, plan.ring_bytes, tick};
   std::deque<Lane> lanes;
@@ -25,11 +26,12 @@ std::deque<Lane> make_lanes(const Config& config, const Plan& plan, Doorbell& do
 
 class PacketInput final : public Input {
  public:
-  PacketInput(const Config& config, const Plan& plan, WorkScheduler& scheduler, Doorbell& doorbell)
+  PacketInput(const Config& config, const Plan& plan, WorkScheduler& scheduler, Doorbell& doorbell,
+              AcquisitionObserver& observer)
       : config_(config),
         plan_(plan),
         lanes_(make_lanes(config, plan, doorbell)),
-        engine_(plan.rules, lanes_, scheduler, doorbell) {}
+        engine_(plan.rules, lanes_, scheduler, doorbell, config.control ? &observer : nullptr) {}
 
   std::string open() override {
     std::string names;
@@ -50,6 +52,7 @@ class PacketInput final : public Input {
   }
 
   void run_engine() override { engine_.run(); }
+  void request(RunBoundary boundary) override { engine_.request(std::move(boundary)); }
   void stop() override {
     for (Lane& lane : lanes_) lane.feed().stop();
   }
@@ -124,8 +127,9 @@ class PacketInput final : public Input {
 }  // namespace
 
 std::unique_ptr<Input> make_packet_input(const Config& config, const Plan& plan,
-                                         WorkScheduler& scheduler, Doorbell& doorbell) {
-  return std::make_unique<PacketInput>(config, plan, scheduler, doorbell);
+                                         WorkScheduler& scheduler, Doorbell& doorbell,
+                                         AcquisitionObserver& observer) {
+  return std::make_unique<PacketInput>(config, plan, scheduler, doorbell, observer);
 }
 
 }  // namespace headrace

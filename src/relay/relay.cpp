@@ -98,6 +98,17 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                              pool(), plan_.cuda_device);
     outlets_.push_back(history_.get());
   }
+  acquisitions_ = std::make_unique<Acquisitions>(
+      Acquisitions::Options{{config_.stream, config_.origin},
+                            config_.record,
+                            pool(),
+                            config_.when_full,
+                            plan_.cuda_device,
+                            config_.quiet,
+                            [this](const RunBoundary& boundary) {
+                              scheduler_->post([this, boundary] { input_->request(boundary); });
+                            }});
+  outlets_.push_back(&acquisitions_->outlet());
   const BatchBuilder::Options building{config_.chain,
                                        config_.runs_chain,
                                        plan_.batch,
@@ -116,7 +127,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
                              [this] { doorbell_.notify(); }},
       std::move(backend));
   input_ = (config_.source ? make_packet_input : make_frame_input)(config_, plan_, *scheduler_,
-                                                                   doorbell_);
+                                                                   doorbell_, *acquisitions_);
   if (config_.metrics && !config_.quiet) {
     dashboard_ =
         std::make_unique<Dashboard>(Dashboard::Options{.address = *config_.metrics,
@@ -132,7 +143,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   if (config_.control) {
     stage_control_ = make_stage_control(config_, plan_.cuda_device, *scheduler_);
     control_ =
-        ControlServer::open(*config_.control, {acquisitions_, *stage_control_, history_.get()});
+        ControlServer::open(*config_.control, {*acquisitions_, *stage_control_, history_.get()});
     log::info("control on http://{}", control_->address().as_destination().text());
   }
   if (!hub_ || config_.quiet) return;
@@ -210,6 +221,7 @@ void Relay::open_source() {
 void Relay::begin_stopping() {
   if (closing_deadline_) return;
   closing_deadline_ = now() + config_.close_timeout.value_or(5s);
+  tell_of_stopping();
   input_->stop();
   for (Outlet* outlet : outlets_) outlet->hurry(*closing_deadline_);
 }
@@ -263,6 +275,7 @@ EngineCounters Relay::counters() const {
 std::exception_ptr Relay::end_outlets(std::exception_ptr error,
                                       const std::function<void()>& supervise) {
   const std::uint64_t lost = counters().assembly.frames.lost();
+  if (error) acquisitions_->note_failure(message_of(error));
   address_file_.reset();
   if (announcer_) announcer_->withdraw();
   // The hub ends last, so that its consumers also hear of a file whose last write fails.
@@ -325,6 +338,7 @@ void Relay::run(const std::atomic<bool>& stop, std::optional<Duration> duration,
     error =
         await_engine(duration ? std::optional(deadline_after(*duration)) : std::nullopt, supervise);
   scheduler_->refuse_posted();
+  tell_of_stopping();
   if (error) input_->abandon();
   keep_first_error(error, [&] { input_->join(); });
   if (error) begin_stopping();
@@ -358,6 +372,8 @@ Report Relay::report() const {
     if (outlet == hub_.get()) continue;
     for (const auto& [name, counts] : outlet->ledger()) report.groups[name] = counts;
   }
+  report.acquisitions = acquisitions_->report();
+  report.acquisitions.can_be_armed = config_.control.has_value();
   input_->complete(report, engine);
   return report;
 }

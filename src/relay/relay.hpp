@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "core/thread.hpp"
@@ -46,6 +47,8 @@ class Relay {
   /// Sets what `run` calls once others may rely on the relay: when its source is open, or it begins
   /// to wait for consumers.
   void on_started(std::function<void()> started) { started_ = std::move(started); }
+  /// Sets what `run` calls, once, when the relay begins to stop or its source has ended.
+  void on_stopping(std::function<void()> stopping) { stopping_ = std::move(stopping); }
   /// The address of the control server. Throws Error if there is no `control` section.
   [[nodiscard]] Address control_address() const;
   [[nodiscard]] const Plan& plan() const { return plan_; }
@@ -62,6 +65,9 @@ class Relay {
   void open_source();
   void start_recording();
   void begin_stopping();
+  void tell_of_stopping() {
+    std::exchange(stopping_, [] {})();
+  }
   /// Supervises the threads until the engine's has ended, and returns the first error.
   std::exception_ptr await_engine(std::optional<Time> end, const std::function<void()>& supervise);
   [[nodiscard]] EngineCounters counters() const;
@@ -94,7 +100,8 @@ class Relay {
   /// Whether the engine has ended without processing all its frames.
   std::atomic<bool> cut_short_{false};
   std::function<void()> started_ = [] {};
-  Acquisitions acquisitions_;
+  std::function<void()> stopping_ = [] {};
+  std::unique_ptr<Acquisitions> acquisitions_;
   std::unique_ptr<StageControl> stage_control_;
   std::unique_ptr<ControlServer> control_;
   std::unique_ptr<NamedThread> engine_thread_;

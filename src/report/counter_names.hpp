@@ -27,6 +27,14 @@ inline constexpr std::array<CounterName<PacketCounts>, 9> kPacketCounters{{
     {"lost_before_receive", &PacketCounts::lost_before_receive, "were dropped by the kernel"},
 }};
 
+/// The same for the messages that bring a source's frames.
+inline constexpr auto kMessageCounters = [] {
+  auto names = kPacketCounters;
+  names[1].meaning = "were used";
+  names[3].meaning = "were not valid";
+  return names;
+}();
+
 inline constexpr std::array<CounterName<FrameCounts>, 7> kFrameCounters{{
     {"complete", &FrameCounts::complete, "had all their packets", true},
     {"incomplete", &FrameCounts::incomplete, "lacked some packets"},

@@ -27,6 +27,7 @@ class HealthCheck {
       if (known != earlier_.groups.end() && !counts.latest_only)
         check_group(name, counts, known->second);
     }
+    check_acquisitions();
     Health health = losses_.empty() ? without_loss() : worst_loss();
     if (slow_ && health.bottleneck == Step::process) health.stage = slow_->name;
     return health;
@@ -119,6 +120,20 @@ class HealthCheck {
         report_.notes.empty() ? "" : " (" + report_.notes.back() + ")");
   }
 
+  void check_acquisitions() {
+    const AcquisitionsReport& all = report_.acquisitions;
+    const std::uint64_t dropped = rise(all.dropped, earlier_.acquisitions.dropped);
+    if (all.failed > earlier_.acquisitions.failed) {
+      const std::string why = all.latest ? all.latest->error : "";
+      losses_.push_back(
+          {dropped, Step::deliver, "An acquisition has failed" + (why.empty() ? "" : ": " + why)});
+    } else if (dropped > 0) {
+      losses_.push_back(
+          {dropped, Step::deliver,
+           "The acquisition's file loses frames: " + no_credit_fix(report_, kFileGroup)});
+    }
+  }
+
   void check_group(const std::string& name, const GroupCounts& counts, const GroupCounts& before) {
     const auto lose = [&](std::uint64_t GroupCounts::* count, const std::string& why) {
       if (const std::uint64_t frames = rise(counts.*count, before.*count))
@@ -179,7 +194,11 @@ class HealthCheck {
       return {State::unclaimed, Step::deliver,
               fmt::format("Group {} misses every frame, as its consumers are gone",
                           *group_without_consumers_)};
-    if (!has_consumers())
+    const AcquisitionsReport& acquisitions = report_.acquisitions;
+    if (!has_consumers() && acquisitions.can_be_armed && !acquisitions.under_way)
+      return {State::flowing, Step::none, "Nothing is being lost, and no acquisition is armed"};
+    const bool saves = acquisitions.latest && !acquisitions.latest->info.file.empty();
+    if (!has_consumers() && !saves)
       return {State::unclaimed, Step::deliver,
               "Frames are made, but nothing receives them. Start a consumer, or add --save"};
     if (rise(&FrameCounts::vetoed) > 0 && rise(&FrameCounts::published) == 0)

@@ -35,6 +35,23 @@ std::string to_text(const std::string& title, const Counts& counts,
   return text;
 }
 
+Json to_json(const AcquisitionsReport& all) {
+  Json json{{"done", all.done},
+            {"failed", all.failed},
+            {"written", all.written},
+            {"dropped", all.dropped},
+            {"latest", nullptr}};
+  if (!all.latest) return json;
+  const AcquisitionsReport::Latest& latest = *all.latest;
+  Json frames{
+      {"expected", latest.info.frames}, {"written", latest.written}, {"dropped", latest.dropped}};
+  frames.update(to_json(latest.frames, kFrameCounters));
+  json["latest"] = {{"id", latest.info.id},     {"state", latest.state},
+                    {"file", latest.info.file}, {"metadata", Json::parse(latest.info.metadata)},
+                    {"frames", frames},         {"error", latest.error}};
+  return json;
+}
+
 /// The default group is reported even if nobody uses it, and then its frames are no loss.
 bool in_use(const GroupLedger::value_type& group) {
   return group.first != kDefaultGroup || has_had_consumers(group.second);
@@ -52,7 +69,7 @@ std::uint64_t Report::lost_by(const std::string& group) const {
 }
 
 std::uint64_t Report::lost_at_output() const {
-  std::uint64_t largest = 0;
+  std::uint64_t largest = acquisitions.dropped;
   for (const auto& group : groups) largest = std::max(largest, lost_by(group.first));
   return largest;
 }
@@ -82,7 +99,8 @@ std::string Report::json() const {
       {"bytes", {{"processed", processed_bytes()}, {"published", published_bytes}}},
       {"notes", notes},
       {"stages", Json::array()},
-      {"from_frames", from_frames}};
+      {"from_frames", from_frames},
+      {"acquisitions", to_json(acquisitions)}};
   if (const auto slow = find_slow_stage(*this)) json["notes"].push_back(slow->fix());
   for (const StageLoad& stage : stages)
     json["stages"].push_back({{"name", stage.name}, {"busy_seconds", in_seconds(stage.busy)}});
@@ -104,9 +122,16 @@ std::string Report::ledger() const {
   std::string text = from_frames ? to_text("Frames", frames, kUpstreamFrameCounters)
                                  : to_text("Packets", packets, kPacketCounters) +
                                        to_text("Frames", frames, kFrameCounters);
+  if (from_frames && packets.received > 0)
+    text = to_text("Messages", packets, kMessageCounters) + text;
   for (const auto& group : groups) {
     if (in_use(group))
       text += to_text("Frames for group " + group.first, group.second, kGroupCounters);
+  }
+  if (acquisitions.latest) {
+    text += fmt::format("Acquisitions: {} done and {} failed, with {} frame(s) written.\n",
+                        format_count(acquisitions.done), format_count(acquisitions.failed),
+                        format_count(acquisitions.written));
   }
   if (restarts > 0) text += fmt::format("The sender restarted {} time(s).\n", restarts);
   if (const auto slow = find_slow_stage(*this))
@@ -121,13 +146,13 @@ std::string Report::ledger() const {
   const std::uint64_t unplaced = packets.malformed + packets.late + packets.stray +
                                  packets.no_buffer + packets.lost_before_receive;
   if (lost == 0 && unplaced > 0) {
-    summary = fmt::format("The ids have no gap, but {} packets went into no frame.",
-                          format_count(unplaced));
+    summary = fmt::format("The ids have no gap, but {} {} went into no frame.",
+                          format_count(unplaced), from_frames ? "messages" : "packets");
   }
   if (frames.incomplete > frames.discarded) summary += " Some frames are incomplete.";
   if (frames.published == 0) {
     summary += " All that were processed were vetoed.";
-  } else if (std::ranges::none_of(groups, in_use)) {
+  } else if (std::ranges::none_of(groups, in_use) && acquisitions.written == 0) {
     summary += " No consumer or --save received any frame.";
   }
   if (published_bytes != processed_bytes())

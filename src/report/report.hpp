@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/clock.hpp"
 #include "core/histogram.hpp"
 #include "core/ledger.hpp"
+#include "core/stream_event.hpp"
 #include "report/health.hpp"
 
 namespace headrace {
@@ -16,6 +18,27 @@ struct PortReport {
   std::string name;
   PacketCounts packets;
   std::uint64_t frames_behind = 0;
+};
+
+struct AcquisitionsReport {
+  struct Latest {
+    AcquisitionInfo info;
+    std::string state;
+    FrameCounts frames;
+    std::uint64_t written = 0;
+    std::uint64_t dropped = 0;
+    std::string error;
+  };
+
+  bool can_be_armed = false;
+  /// Whether the latest is armed or running.
+  bool under_way = false;
+  std::uint64_t done = 0;
+  std::uint64_t failed = 0;
+  /// The frames that all their files have got, and those that they have not.
+  std::uint64_t written = 0;
+  std::uint64_t dropped = 0;
+  std::optional<Latest> latest;
 };
 
 /// A relay's account of a run. docs/reports.md describes it.
@@ -28,6 +51,7 @@ struct Report {
   /// How much of a group's `no_consumer` is from before its first member joined. A group that is
   /// not listed has been there from the start.
   std::map<std::string, std::uint64_t> before_joining;
+  AcquisitionsReport acquisitions;
   PoolCounts pool;
   /// Stages are timed only in a chain that has a thread of its own.
   std::vector<StageLoad> stages;
@@ -63,7 +87,7 @@ struct Report {
   /// The frames that a group lost. Those from before it joined were never meant for it, and a
   /// latest-only group loses none.
   [[nodiscard]] std::uint64_t lost_by(const std::string& group) const;
-  /// The frames lost by the group that lost the most.
+  /// The frames lost by the group that lost the most. Acquisitions' files count as one.
   [[nodiscard]] std::uint64_t lost_at_output() const;
   [[nodiscard]] std::uint64_t frames_lost() const { return frames.lost() + lost_at_output(); }
   /// The bytes that went into the stages. Rates are computed from these.

@@ -10,6 +10,7 @@
 
 #include "core/clock.hpp"
 #include "core/frame_burst.hpp"
+#include "core/ledger.hpp"
 #include "core/log.hpp"
 #include "core/stream_origin.hpp"
 
@@ -54,6 +55,9 @@ class FrameFeed {
   [[nodiscard]] virtual std::uint64_t lost() const = 0;
   /// Remarks for the report, in sentences. The thread that called `open` may call this at any time.
   [[nodiscard]] virtual std::vector<std::string> notes() const { return {}; }
+  /// The fates of the messages that brought the frames, if the source has any. Any thread may call
+  /// this.
+  [[nodiscard]] virtual PacketCounts messages() const { return {}; }
   /// Asks the feed to end. Any thread may call it.
   void stop() { stopping_ = true; }
 

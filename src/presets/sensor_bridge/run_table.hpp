@@ -46,6 +46,7 @@ class RunTable {
       return result;
     }
   }
+  void clear() { runs_.clear(); }
   Run& current() { return runs_.front(); }
   /// Notes that the current run has taken more packets.
   void count(std::uint64_t packets);

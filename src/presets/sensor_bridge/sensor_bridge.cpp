@@ -48,6 +48,8 @@ class Reader final : public Format {
     return std::make_unique<Reader>(*this);
   }
 
+  void begin_run() override { runs_.clear(); }
+
   ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
     const Bytes head = datagram.head;
     const std::optional<Write> write = Write::of(head, datagram.size);

@@ -55,6 +55,10 @@ class Reader final : public Format {
     return std::make_unique<Reader>(*this);
   }
 
+  void begin_run() override {
+    flows_.for_each([](Heaps& heaps) { heaps.forget_heaps(); });
+  }
+
   ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
     const Bytes head = datagram.head;
     if (!outline_.fits(head)) {

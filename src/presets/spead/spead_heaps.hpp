@@ -34,6 +34,8 @@ class Heaps {
   const Heap& recall(std::uint64_t counter, std::uint64_t length,
                      const std::optional<Extent>& listed, std::uint64_t usual_bytes,
                      std::span<std::uint64_t> items);
+  /// Later heaps may have the same counters, with other items.
+  void forget_heaps() { heaps_.assign(kHeapsRemembered, {}); }
   [[nodiscard]] bool knows(std::uint64_t counter) const {
     return heaps_[counter % kHeapsRemembered].counter == counter;
   }

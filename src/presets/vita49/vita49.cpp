@@ -43,6 +43,15 @@ class Reader final : public Format {
     return std::make_unique<Reader>(*this);
   }
 
+  void begin_run() override {
+    const std::shared_ptr<Shared> ended = shared_;
+    const std::scoped_lock lock(ended->mutex);
+    if (!ended->next) ended->next = std::make_shared<Shared>();
+    shared_ = ended->next;
+    known_.clear();
+    latest_ = nullptr;
+  }
+
   ParseResult read(const Datagram& datagram, ParsedHeader& parsed) override {
     const std::optional<std::uint32_t> link_bytes = link_frame_bytes(datagram.head);
     start_ = link_bytes ? std::max(parsed.record_at, kLinkHeaderBytes) : 0;
@@ -199,6 +208,7 @@ class Reader final : public Format {
     std::mutex mutex;
     std::map<std::uint32_t, LockedStream> streams;
     std::uint32_t first_stream = 0;
+    std::shared_ptr<Shared> next;  ///< The first reader to begin the next run makes it.
   };
 
   ParseResult count(ParsedHeader& parsed) {
