@@ -6,5 +6,6 @@ add_sources(headrace_relay_objects FOR_SIZE
   framing_config.cpp
   layout_config.cpp
   origin_config.cpp
+  record_config.cpp
   signal_config.cpp
 )

@@ -6,6 +6,7 @@
 #include "compute/cpu/apply.hpp"
 #include "config/layout_config.hpp"
 #include "config/origin_config.hpp"
+#include "config/record_config.hpp"
 #include "config/signal_config.hpp"
 #include "core/compressed_frame.hpp"
 #include "core/invalid_value.hpp"
@@ -207,7 +208,7 @@ void read_shift(const Setting& root, Config& config) {
     config.control = ControlOptions::read(*control, folder);
   const Setting* record = root.find("record");
   if (record == nullptr) return;
-  config.record = RecordOptions::read(*record, folder);
+  config.record = read_record(*record, folder, config.chain, config.stream);
   if (const Setting* history = record->find("history")) {
     if (!config.control) history->refuse("nothing can ask for a dump without a `control` section");
     config.history = HistoryOptions::read(*history);

@@ -5,6 +5,8 @@
 #include <exception>
 #include <functional>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "core/doorbell.hpp"
 #include "core/guarded.hpp"
@@ -26,6 +28,7 @@ class FileOutlet final : public Outlet {
   ~FileOutlet() override;
 
   void publish(SharedBatch batch) override;
+  void announce(const SharedEvent& event) override;
   void end(std::uint64_t lost) override;
   void hurry(Time deadline) override { deadline_ = deadline; }
 
@@ -34,13 +37,15 @@ class FileOutlet final : public Outlet {
   [[nodiscard]] GroupLedger ledger() const override { return {{kFileGroup, counts_.get()}}; }
 
  private:
+  /// A batch or an event.
   struct Queued {
     SharedBatch batch;
-    /// How many frames this outlet had dropped before the batch.
+    SharedEvent event;
+    /// How many frames this outlet had dropped before it.
     std::uint64_t dropped_before = 0;
   };
   struct Backlog {
-    std::deque<Queued> batches;
+    std::deque<Queued> queue;
     std::uint64_t bytes = 0;
     std::uint64_t dropped = 0;
     /// It is set at the end of the stream.
@@ -49,10 +54,15 @@ class FileOutlet final : public Outlet {
   };
 
   void write_all();
-  void write(const FrameBatch& batch, std::uint64_t dropped_before);
+  /// Takes the next event, or the batches that are to be written together.
+  std::vector<Queued> take_from(Backlog& backlog) const;
+  void write(std::span<const Queued> batches);
+  void note(const Queued& queued);
+  /// Takes no more frames, after a failure.
+  void give_up();
   /// Returns the gap that takes the losses in the file up to `lost`.
   std::uint64_t gap_up_to(std::uint64_t lost);
-  void count(std::uint64_t GroupCounts::* counter, const FrameBatch& batch);
+  void count(std::uint64_t GroupCounts::* counter, std::uint64_t frames);
 
   std::unique_ptr<Recording> file_;
   const FramePool& pool_;
@@ -62,9 +72,9 @@ class FileOutlet final : public Outlet {
   Guarded<Backlog> backlog_;
   Guarded<GroupCounts> counts_;
   std::atomic<Time> deadline_{Time::max()};
-  // Only the thread uses these two.
-  std::uint64_t lost_in_file_ = 0;
-  std::vector<std::uint64_t> gaps_;
+  std::uint64_t lost_before_file_;
+  /// Only the thread uses this.
+  std::uint64_t lost_in_file_;
   NamedThread thread_;
 };
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "record/recorded_stream.hpp"
+#include "record/stored_event.hpp"
 
 namespace headrace {
 
@@ -41,6 +42,8 @@ struct StoredFrame {
   /// How many frames its relay lost just before it.
   std::uint64_t gap = 0;
   std::string meta;
+  /// What happened just before it, to any relay.
+  std::vector<StoredEvent> events;
 };
 
 /// An open file of frames. Its methods throw Error with a cause, to which RecordingReader adds the
@@ -65,6 +68,12 @@ class FrameStore {
   virtual void rewind() = 0;
   /// The frames that a relay lost after its last one. Call it once `next` has returned false.
   virtual std::uint64_t gap_at_end(std::uint64_t relay) = 0;
+  /// The events after the last frame. Call it once `next` has returned false.
+  virtual std::vector<StoredEvent> events_at_end() { return {}; }
+  /// The size of a compressed frame. A format that has none needs no override.
+  virtual std::uint64_t chunk_bytes(const StoredPlace& /*place*/) { return 0; }
+  /// Reads a compressed frame into exactly `chunk_bytes`.
+  virtual void read_chunk(const StoredPlace& /*place*/, std::span<std::byte> /*to*/) {}
   /// Reads the values of consecutive frames, as `stored_type_of` their type and back to back.
   virtual void read_values(std::span<const StoredPlace> places, std::span<std::byte> to) = 0;
   /// Reads the indices of consecutive sparse frames. A format that has none needs no override.

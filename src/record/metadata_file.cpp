@@ -53,7 +53,7 @@ MetadataLabels::MetadataLabels(const StreamInfo& stream) {
 }
 
 std::string metadata_lines(const RecordedBatch& batch, const RecordedStream* described,
-                           std::span<const std::uint32_t> checksums) {
+                           std::span<const std::uint32_t> checksums, std::string_view events) {
   const MetadataLabels labels(batch.stream);
   LineWriter line(batch.frames.size());
   for (std::size_t i = 0; i < batch.frames.size(); ++i) {
@@ -75,6 +75,7 @@ std::string metadata_lines(const RecordedBatch& batch, const RecordedStream* des
     if (const auto meta = meta_of_frame(batch.meta, i, batch.frames.size()); !meta.empty())
       line.add(R"(,"meta":)" + json_string(meta));
     if (i == 0 && described != nullptr) line.add(R"(,"stream":)" + described->json());
+    if (i == 0 && !events.empty()) line.add(fmt::format(R"(,"events":[{}])", events));
     line.add("}\n");
   }
   return line.take();

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "record/recorded_batch.hpp"
 #include "record/recorded_stream.hpp"
@@ -23,9 +24,11 @@ struct MetadataLabels {
 };
 
 /// Returns a line of JSON for each frame. `described` goes into the first line, unless it is null.
-/// `checksums` is empty, or has one for each frame.
+/// `checksums` is empty, or has one for each frame. `events` are the JSON objects of those before
+/// the first frame, with commas between them.
 std::string metadata_lines(const RecordedBatch& batch, const RecordedStream* described,
-                           std::span<const std::uint32_t> checksums = {});
+                           std::span<const std::uint32_t> checksums = {},
+                           std::string_view events = {});
 
 /// The file of `recv --metadata`, which may be a pipe.
 class MetadataFile {

@@ -38,6 +38,12 @@ std::uint32_t small_count_of(const nlohmann::ordered_json& number) {
   return static_cast<std::uint32_t>(count);
 }
 
+std::vector<StoredEvent> stored_events_of(const nlohmann::ordered_json& list) {
+  std::vector<StoredEvent> events;
+  for (const auto& object : list) events.push_back(StoredEvent::of(object));
+  return events;
+}
+
 }  // namespace
 
 template <typename Work>
@@ -76,7 +82,9 @@ void MetadataReader::describe(const nlohmann::ordered_json& line) {
   }
   const StreamInfo array = contents_.stream.info;
   contents_.stream = RecordedStream::of(line.at("stream"));
-  const StreamInfo& stream = contents_.stream.info;
+  StreamInfo& stream = contents_.stream.info;
+  // `recv --metadata` describes the stream, whose frames the array holds decompressed.
+  if (!stream.stages.empty() && stream.stages.back().type == "compress") stream.stages.pop_back();
   if (stored_type_of(stream.dtype) != array.dtype || stream.shape != array.shape)
     fail("it is for another type or shape; delete that file, or set `metadata: none`");
 }
@@ -95,6 +103,7 @@ void MetadataReader::take_relay_of(const nlohmann::ordered_json& line) {
 void MetadataReader::rewind() {
   text_.clear();
   gaps_at_end_.clear();
+  events_at_end_.clear();
   used_ = read_ = lines_ = 0;
 }
 
@@ -155,6 +164,8 @@ void MetadataReader::parse(const nlohmann::ordered_json& line, StoredFrame& fram
     gaps_at_end_.clear();
     for (const auto& gap : line.at("gaps_at_end")) gaps_at_end_.push_back(count_of(gap));
   }
+  if (line.contains("events")) frame.events = stored_events_of(line.at("events"));
+  if (line.contains("events_at_end")) events_at_end_ = stored_events_of(line.at("events_at_end"));
   frame.relay = count_of(line.at("relay"));
   if (frame.relay != relay_) return;
   FrameInfo& info = frame.info;

@@ -28,6 +28,7 @@ class MetadataReader {
   [[nodiscard]] std::uint64_t gap_at_end(std::uint64_t relay) const {
     return relay < gaps_at_end_.size() ? gaps_at_end_[relay] : 0;
   }
+  [[nodiscard]] const std::vector<StoredEvent>& events_at_end() const { return events_at_end_; }
 
  private:
   template <typename Work>
@@ -44,6 +45,7 @@ class MetadataReader {
   std::uint64_t relay_ = 0;
   MetadataLabels labels_;
   std::vector<std::uint64_t> gaps_at_end_;
+  std::vector<StoredEvent> events_at_end_;
   /// The text from the file that ends at `read_`, and of which `used_` bytes have been given out.
   std::string text_;
   std::size_t used_ = 0;

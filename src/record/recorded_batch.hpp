@@ -18,6 +18,17 @@ struct RecordedBatch {
   std::span<const std::string> meta;
   /// The index of the relay that sent them.
   std::size_t relay = 0;
+
+  [[nodiscard]] RecordedBatch part(std::size_t first, std::size_t count) const {
+    return {stream, frames.subspan(first, count), gaps.subspan(first, count),
+            meta.size() > 1 ? meta.subspan(first, count) : meta, relay};
+  }
+};
+
+/// A batch, and where its frames lie.
+struct BatchToRecord {
+  const std::byte* data;
+  RecordedBatch batch;
 };
 
 }  // namespace headrace

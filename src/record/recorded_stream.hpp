@@ -16,6 +16,8 @@ struct RecordedStream {
   StreamInfo info;
   /// Release 0.1 gives none.
   std::optional<StreamOrigin> origin;
+  /// A JSON object: `record.metadata`, with the acquisition's laid over it.
+  std::string metadata = "{}";
 
   [[nodiscard]] std::string json() const;
   /// Throws Error, or an exception of the JSON library, unless the description is valid.
@@ -27,6 +29,8 @@ constexpr DType stored_type_of(DType dtype) {
   return dtype == DType::bfloat16 ? DType::float32 : dtype;
 }
 
+/// Returns the JSON object `under`, in which the keys of `over` have replaced their namesakes.
+std::string overlaid(std::string_view under, std::string_view over);
 nlohmann::ordered_json stages_json(const std::vector<StageInfo>& stages);
 std::vector<StageInfo> stages_of(const nlohmann::ordered_json& list);
 /// Parses JSON from a file. It refuses deep nesting, since copying a value is recursive.

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "codec/bslz4.hpp"
 #include "compute/element.hpp"
+#include "core/compressed_frame.hpp"
 #include "core/fail.hpp"
 #include "core/frame_span.hpp"
 #include "core/units.hpp"
@@ -16,7 +18,7 @@ namespace {
 
 OutputFile checked_output(const SaveOptions& options) {
   options.check();
-  return {options.path, options.overwrite};
+  return OutputFile::unnamed(options.path, options.overwrite);
 }
 
 }  // namespace
@@ -44,8 +46,10 @@ int write_all_at(int file, std::uint64_t offset, Bytes bytes) {
 
 void SaveOptions::check() const {
   const RecordingFormat format = format_of(path);
-  if (std::error_code ignored; !overwrite && std::filesystem::exists(path, ignored)) {
-    reject("{} exists; choose another name, or add --force to overwrite it", path.string());
+  if (!overwrite && is_taken(path)) {
+    throw FileExists(
+        fmt::format("{} exists; choose another name{}", path.string(),
+                    acquisition.file.empty() ? ", or add --force to overwrite it" : ""));
   }
   check_writable(path);
   OutputFile::check_unused(path);
@@ -54,7 +58,9 @@ void SaveOptions::check() const {
 
 std::unique_ptr<Recording> Recording::create(const SaveOptions& options, const StreamInfo& stream,
                                              const std::optional<StreamOrigin>& origin) {
-  return format_of(options.path).create(options, {stream, origin});
+  std::unique_ptr<Recording> recording = format_of(options.path).create(options, {stream, origin});
+  recording->name_file();
+  return recording;
 }
 
 std::unique_ptr<Recording> Recording::recreate(std::unique_ptr<Recording> empty,
@@ -65,25 +71,73 @@ std::unique_ptr<Recording> Recording::recreate(std::unique_ptr<Recording> empty,
   return create(options, stream.info, stream.origin);
 }
 
-Recording::Recording(const SaveOptions& options, RecordedStream described)
-    : described_(std::move(described)), file_(checked_output(options)) {}
+Recording::Recording(const SaveOptions& options, RecordedStream described, bool keeps_chunks)
+    : described_(std::move(described)), file_(checked_output(options)) {
+  described_.metadata = overlaid(options.record.metadata, options.acquisition.metadata);
+  stored_ = described_;
+  // bfloat16 is widened, which cannot be done inside a chunk.
+  if (is_compressed(stream()) && (!keeps_chunks || stream().dtype == DType::bfloat16))
+    describe_as_plain(stored_.info);
+}
 
 void Recording::append(const std::byte* data, const RecordedBatch& batch, MemoryKind memory) {
+  const BatchToRecord one{data, batch};
+  append({&one, 1}, memory);
+}
+
+void Recording::append(std::span<const BatchToRecord> batches, MemoryKind memory) {
   const TraceRange range("save");
   failed_ = true;
   file_.check_linked();
-  const std::size_t bytes = FrameSpan(batch.frames).bytes();
-  if (memory == MemoryKind::device && bytes > 0) {
-    fetched_.resize(std::max(fetched_.size(), bytes));
-    gpu::copy(fetched_.data(), data, bytes);
-    data = fetched_.data();
+  write_batches(batches, memory);
+  failed_ = false;
+}
+
+void Recording::write_batches(std::span<const BatchToRecord> batches, MemoryKind memory) {
+  for (const auto& [given, batch] : batches) {
+    const std::byte* data = given;
+    const std::size_t bytes = FrameSpan(batch.frames).bytes();
+    if (memory == MemoryKind::device && bytes > 0) {
+      fetched_.resize(std::max(fetched_.size(), bytes));
+      gpu::copy(fetched_.data(), data, bytes);
+      data = fetched_.data();
+    }
+    is_compressed(batch.stream) ? write_decompressed(data, batch) : write(data, batch);
   }
-  write(data, batch);
+}
+
+void Recording::write_decompressed(const std::byte* data, const RecordedBatch& batch) {
+  StreamInfo plain = batch.stream;
+  describe_as_plain(plain);
+  const std::size_t each = plain.frame_bytes();
+  const std::size_t at_once = std::max<std::size_t>(4 * kMiB / each, 1);
+  for (std::size_t first = 0; first < batch.frames.size(); first += at_once) {
+    const RecordedBatch part = batch.part(first, std::min(at_once, batch.frames.size() - first));
+    std::vector<FrameInfo> frames(part.frames.begin(), part.frames.end());
+    decompressed_.resize(frames.size() * each);
+    for (std::size_t i = 0; i < frames.size(); ++i) {
+      bslz4::decompress({data, chunk_bytes_of(frames[i])}, size_of(plain.dtype),
+                        std::span(decompressed_).subspan(i * each, each));
+      data += std::exchange(frames[i].size, each);
+      frames[i].parts.clear();
+    }
+    write(decompressed_.data(), {plain, frames, part.gaps, part.meta, part.relay});
+  }
+}
+
+void Recording::note(const StreamEvent& event, std::size_t relay) {
+  if (std::exchange(failed_, true)) return;
+  StreamEvent kept = event;
+  if (!is_compressed(stream()) && !kept.stages.empty() && kept.stages.back().type == "compress")
+    kept.stages.pop_back();
+  write_event(kept, relay);
   failed_ = false;
 }
 
 void Recording::end(std::span<const std::uint64_t> gaps) {
-  if (!failed_ && std::ranges::any_of(gaps, std::identity())) write_end(gaps);
+  if (failed_) return;
+  if (std::ranges::any_of(gaps, std::identity())) write_end(gaps);
+  finish();
 }
 
 Bytes Recording::as_stored(Bytes values) {

@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "codec/bslz4.hpp"
+#include "core/compressed_frame.hpp"
 #include "core/fail.hpp"
 #include "core/frame_limits.hpp"
 #include "core/frame_span.hpp"
@@ -78,6 +80,7 @@ void RecordingReader::survey() {
   StoredPlace last;
   for (; position_.frames < kSurveyedFrames && peek(); position_.holds_frame = false) {
     last = next_.place;
+    position_.events.clear();
     if (position_.frames == 1) check_checksum(last);
     if (position_.id_rise == 0 || contents_.gaps != FrameStore::Gaps::where_ids_skip) continue;
     smallest_rise = std::min(smallest_rise, position_.id_rise);
@@ -115,6 +118,7 @@ bool RecordingReader::peek() {
   if (position_.holds_frame || position_.ended) return position_.holds_frame;
   if (!next_of_relay()) {
     position_.ended = true;
+    take_events(store_->events_at_end());
     add_lost(store_->gap_at_end(relay_.value_or(0)));
     return false;
   }
@@ -133,6 +137,7 @@ bool RecordingReader::next_of_relay() {
     next_.info.fields = std::move(fields);
     if (!store_->next(next_)) return false;
     if (!relay_) relay_ = next_.relay;
+    if (!next_.events.empty()) take_events(std::move(next_.events));
     if (next_.relay == *relay_) return true;
     if (!options_.relay) {
       fail("it has the frames of several relays, such as {} and {}; choose one, as in `relay: {}`",
@@ -166,6 +171,26 @@ void RecordingReader::check_next() {
   valid_meta_ = next_.meta;
 }
 
+/// The survey does not call this, which would open every data file.
+void RecordingReader::size_chunk() {
+  const StreamInfo& stream = contents_.stream.info;
+  if (!is_compressed(stream) || !next_.info.parts.empty()) return;
+  const std::uint64_t bytes = store_->chunk_bytes(next_.place);
+  if (bytes > bslz4::most_bytes(dense_bytes_, size_of(stream.dtype)))
+    fail("it is damaged: the frame at index {} is too large", next_.place.index);
+  lay_out_compressed(next_.info, bytes);
+}
+
+void RecordingReader::take_events(std::vector<StoredEvent> events) {
+  for (StoredEvent& stored : events) {
+    if (stored.relay != relay_.value_or(0)) continue;
+    const std::vector<StreamEvent>& earlier = position_.events;
+    stored.event.lost_before = std::max(
+        stored.event.lost_before, earlier.empty() ? position_.lost : earlier.back().lost_before);
+    position_.events.push_back(std::move(stored.event));
+  }
+}
+
 void RecordingReader::follow_run() {
   Position& last = position_;
   ++last.frames;
@@ -177,10 +202,13 @@ void RecordingReader::follow_run() {
 
 void RecordingReader::add_lost(std::uint64_t frames) {
   position_.lost += std::min(frames, kMostLost - position_.lost);
+  for (StreamEvent& event : position_.events)
+    event.lost_before = std::min(event.lost_before, position_.lost);
 }
 
 std::optional<std::uint64_t> RecordingReader::next_size() {
   if (!naming_the_file([&] { return peek(); })) return std::nullopt;
+  naming_the_file([&] { size_chunk(); });
   return next_.info.size;
 }
 
@@ -195,6 +223,8 @@ FrameBurst RecordingReader::read(std::span<std::byte> memory, const Limits& limi
     std::size_t meta_bytes = 0;
     for (; burst.frames.size() < limits.frames && ranges < kMostRangesInABurst && peek();
          position_.holds_frame = false) {
+      if (!burst.frames.empty() && !position_.events.empty()) break;
+      size_chunk();
       bytes += next_.info.size;
       ranges += next_.info.missing.size();
       meta_bytes += next_.meta.size();
@@ -206,6 +236,7 @@ FrameBurst RecordingReader::read(std::span<std::byte> memory, const Limits& limi
         burst.meta.resize(burst.frames.size());
         burst.meta.push_back(std::move(next_.meta));
       }
+      if (burst.frames.empty()) burst.events = std::exchange(position_.events, {});
       burst.frames.push_back(std::move(next_.info));
       burst.lost_before.push_back(position_.lost);
       places_.push_back(next_.place);
@@ -223,12 +254,26 @@ void RecordingReader::load(std::span<const FrameInfo> frames, std::byte* to) {
     const std::uint64_t bytes = FrameSpan(frames.first(count)).bytes();
     if (contents_.stream.info.sparse) {
       load_sparse(rest.first(count), frames.first(count), to);
+    } else if (is_compressed(contents_.stream.info)) {
+      std::byte* at = to;
+      for (std::size_t i = 0; i < count; at += frames[i++].size) load_chunk(rest[i], frames[i], at);
     } else {
       load_values(rest.first(count), {to, bytes});
     }
     to += bytes;
     rest = rest.subspan(count);
     frames = frames.subspan(count);
+  }
+}
+
+void RecordingReader::load_chunk(const StoredPlace& place, const FrameInfo& frame, std::byte* to) {
+  const std::span chunk(to, chunk_bytes_of(frame));
+  store_->read_chunk(place, chunk);
+  std::fill(to + chunk.size(), to + frame.size, std::byte{});
+  try {
+    bslz4::check_framing(chunk, size_of(contents_.stream.info.dtype), dense_bytes_);
+  } catch (const Error& error) {
+    fail("it is damaged: the frame at index {} is not valid: {}", place.index, error.what());
   }
 }
 

@@ -2,6 +2,8 @@
 
 #include <memory>
 #include <span>
+#include <utility>
+#include <vector>
 
 #include "core/clock.hpp"
 #include "core/frame_burst.hpp"
@@ -29,6 +31,8 @@ class RecordingReader {
   std::optional<std::uint64_t> next_size();
   /// Reads as many frames as fit into `memory` and the limits. It leaves `data` to the caller.
   FrameBurst read(std::span<std::byte> memory, const Limits& limits);
+  /// The events after the last frame. Call it once `next_size` has returned nothing.
+  std::vector<StreamEvent> take_last_events() { return std::exchange(position_.events, {}); }
   /// The frames lost so far. At the end, that includes those after the last frame.
   [[nodiscard]] std::uint64_t lost() const { return position_.lost; }
 
@@ -42,6 +46,8 @@ class RecordingReader {
     /// From the frame before the last to the last, or 0 if that begins a run.
     std::uint64_t id_rise = 0;
     std::uint64_t lost = 0;
+    /// The events before `next_`, which have not been given out.
+    std::vector<StreamEvent> events;
   };
 
   template <typename Work>
@@ -53,9 +59,12 @@ class RecordingReader {
   bool peek();
   bool next_of_relay();
   void check_next();
+  void size_chunk();
+  void take_events(std::vector<StoredEvent> events);
   void follow_run();
   void add_lost(std::uint64_t frames);
   void load(std::span<const FrameInfo> frames, std::byte* to);
+  void load_chunk(const StoredPlace& place, const FrameInfo& frame, std::byte* to);
   void load_values(std::span<const StoredPlace> places, std::span<std::byte> to);
   void load_sparse(std::span<const StoredPlace> places, std::span<const FrameInfo> frames,
                    std::byte* to);

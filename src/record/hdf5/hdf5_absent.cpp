@@ -4,13 +4,13 @@
 
 namespace headrace {
 
-void require_hdf5(const SaveOptions& options) {
+void check_hdf5_file(const SaveOptions& options) {
   reject("this build has no HDF5 to write {} with; save to .npy, or build with -DHEADRACE_HDF5=ON",
          options.path.string());
 }
 
 std::unique_ptr<Recording> create_hdf5_file(const SaveOptions& options, const RecordedStream&) {
-  require_hdf5(options);
+  check_hdf5_file(options);
   return nullptr;
 }
 

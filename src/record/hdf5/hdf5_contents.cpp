@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compute/element.hpp"
+#include "core/compressed_frame.hpp"
 #include "core/fail.hpp"
 #include "core/frame_limits.hpp"
 #include "core/units.hpp"
@@ -16,17 +17,7 @@ namespace headrace {
 namespace {
 
 nlohmann::ordered_json json_attribute(hid_t file, const char* object, const char* name) {
-  constexpr std::size_t kLongest = 1 * kMiB;
-  const Hdf5Handle attribute(H5Aopen_by_name(file, object, name, H5P_DEFAULT, H5P_DEFAULT));
-  const Hdf5Handle type(H5Aget_type(attribute));
-  char* text = nullptr;
-  if (H5Tis_variable_str(type) <= 0 ||
-      H5Sget_simple_extent_npoints(Hdf5Handle(H5Aget_space(attribute))) != 1 ||
-      H5Aread(attribute, type, static_cast<void*>(&text)) < 0 || text == nullptr)
-    fail("{} has no text in `{}`, so it is damaged or not a recording", object, name);
-  const std::unique_ptr<char, decltype(&H5free_memory)> owner(text, H5free_memory);
-  if (std::strlen(text) > kLongest) fail("`{}` is longer than {}", name, format_size(kLongest));
-  return parse_stored_json(text);
+  return parse_stored_json(text_attribute(file, object, name));
 }
 
 std::vector<std::uint64_t> sparse_frame_shape(hid_t file) {
@@ -84,6 +75,20 @@ void derive_from_stages(const nlohmann::ordered_json& stages, FrameStore::Conten
 
 }  // namespace
 
+std::string text_attribute(hid_t file, const char* object, const char* name) {
+  constexpr std::size_t kLongest = 4 * kMiB;
+  const Hdf5Handle attribute(H5Aopen_by_name(file, object, name, H5P_DEFAULT, H5P_DEFAULT));
+  const Hdf5Handle type(H5Aget_type(attribute));
+  char* text = nullptr;
+  if (H5Tis_variable_str(type) <= 0 ||
+      H5Sget_simple_extent_npoints(Hdf5Handle(H5Aget_space(attribute))) != 1 ||
+      H5Aread(attribute, type, static_cast<void*>(&text)) < 0 || text == nullptr)
+    fail("{} has no text in `{}`, so it is damaged or not a recording", object, name);
+  const std::unique_ptr<char, decltype(&H5free_memory)> owner(text, H5free_memory);
+  if (std::strlen(text) > kLongest) fail("`{}` is longer than {}", name, format_size(kLongest));
+  return text;
+}
+
 bool has_link(hid_t file, const char* name) {
   const htri_t exists = H5Lexists(file, name, H5P_DEFAULT);
   if (exists < 0) fail("it is damaged; HDF5 says: {}", hdf5_cause());
@@ -109,7 +114,9 @@ FrameStore::Contents read_hdf5_contents(hid_t file, const Hdf5Rows& data) {
     derive_from_stages(stages, contents);
     if (is_integer(stream.dtype)) stream.marks_invalid |= H5Aexists(data.id(), "invalid_value") > 0;
   }
-  stream.varies = stream.sparse = sparse;
+  stream.sparse = sparse;
+  stream.varies = sparse || (!stream.stages.empty() && stream.stages.back().type == "compress");
+  if (sparse && is_compressed(stream)) fail("it is damaged: its frames are sparse and compressed");
   if (stream.fields.size() > kMostStoredFields)
     fail("a frame may have {} fields at most", kMostStoredFields);
   return contents;

@@ -4,6 +4,9 @@
 #include <cstring>
 #include <limits>
 
+#include "core/fail.hpp"
+#include "core/units.hpp"
+#include "record/hdf5/hdf5_objects.hpp"
 #include "record/recording.hpp"
 
 #if H5_VERSION_GE(1, 13, 0)
@@ -11,6 +14,12 @@
 #endif
 
 namespace headrace {
+namespace {
+
+/// A kill can interrupt a write only between pages, so every block starts on a page.
+constexpr std::uint64_t kBlockAlignment = 4096;
+
+}  // namespace
 
 /// The file handle and the callbacks through which the library calls an Hdf5Driver.
 struct Hdf5Driver::Callbacks {
@@ -39,7 +48,12 @@ struct Hdf5Driver::Callbacks {
       delete reinterpret_cast<Callbacks*>(file);
       return 0;
     };
-    driver.get_eoa = [](const H5FD_t* file, H5FD_mem_t) -> haddr_t { return of(file).end_; };
+    driver.get_eoa = [](const H5FD_t* file, H5FD_mem_t) -> haddr_t {
+      return round_up(of(file).end_, kBlockAlignment);
+    };
+    driver.alloc = [](H5FD_t* file, H5FD_mem_t kind, hid_t, hsize_t size) -> haddr_t {
+      return of(file).allocate(kind, size);
+    };
     driver.get_eof = [](const H5FD_t* file, H5FD_mem_t) -> haddr_t {
       return of(file).committed_end_;
     };
@@ -71,11 +85,50 @@ Hdf5Handle Hdf5Driver::create_file() {
   const Hdf5Handle access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_driver(access, driver, &own);
   H5Pset_libver_bounds(access, H5F_LIBVER_EARLIEST, H5F_LIBVER_LATEST);
-  // A kill can interrupt a write only between pages, so every block starts on a page.
-  H5Pset_alignment(access, 1, 4096);
+  // The library must also keep to this where it reuses a block that it has freed.
+  H5Pset_alignment(access, 1, kBlockAlignment);
   // Without a chunk cache, frames go straight to the file.
   H5Pset_cache(access, 0, 0, 0, 1);
   return Hdf5Handle(H5Fcreate("recording", H5F_ACC_TRUNC, H5P_DEFAULT, access));
+}
+
+void Hdf5Driver::commit_file(hid_t file) const {
+  const herr_t flushed = H5Fflush(file, H5F_SCOPE_LOCAL);
+  if (error_ != 0) throw Hdf5Failure(errno_text(error_));
+  succeeded(flushed);
+}
+
+std::uint64_t Hdf5Driver::allocate(H5FD_mem_t kind, std::uint64_t bytes) {
+  if (adopted_ && kind == H5FD_MEM_DRAW && bytes == adopted_->size) return adopted_->offset;
+  const std::uint64_t offset = round_up(end_, kBlockAlignment);
+  // The library would grow a heap that ends the file, and one write could then no longer change it.
+  end_ = offset + bytes + 1;
+  return offset;
+}
+
+std::uint64_t Hdf5Driver::set_aside(std::uint64_t bytes) {
+  const std::uint64_t offset = end_ == aside_end_ ? end_ : round_up(end_, kBlockAlignment);
+  end_ = aside_end_ = offset + bytes;
+  return offset;
+}
+
+void Hdf5Driver::grow_file() {
+  const std::uint64_t size = round_up(end_, kBlockAlignment);
+  if (error_ != 0 || size <= file_size_) return;
+  if (ftruncate(file_, static_cast<off_t>(size)) != 0) error_ = errno;
+  file_size_ = size;
+}
+
+void Hdf5Driver::extend() {
+  grow_file();
+  if (error_ != 0) throw Hdf5Failure(errno_text(error_));
+}
+
+void Hdf5Driver::adopt_chunk(hid_t dataset, std::span<const hsize_t> corner, ByteRange place) {
+  adopted_ = place;
+  // The library allocates the chunk, and passes the pointer straight on to `write`.
+  succeeded(H5Dwrite_chunk(dataset, H5P_DEFAULT, 0, corner.data(), place.size, &place));
+  if (adopted_) throw Hdf5Failure("this version of HDF5 has put a chunk in an unexpected place");
 }
 
 bool Hdf5Driver::read(std::uint64_t offset, std::span<std::byte> bytes) const {
@@ -94,6 +147,10 @@ void Hdf5Driver::put(std::uint64_t offset, Bytes bytes) {
 }
 
 void Hdf5Driver::write(H5FD_mem_t kind, std::uint64_t offset, Bytes bytes) {
+  if (adopted_ && kind == H5FD_MEM_DRAW) {
+    if (*adopted_ == ByteRange{offset, bytes.size()}) adopted_.reset();
+    return;
+  }
   // Values are only appended, so no reader looks at them before their dataset has grown.
   if (kind == H5FD_MEM_DRAW) return put(offset, bytes);
   if (offset >= committed_end_) put(offset, bytes);
@@ -102,10 +159,9 @@ void Hdf5Driver::write(H5FD_mem_t kind, std::uint64_t offset, Bytes bytes) {
 }
 
 void Hdf5Driver::commit() {
-  if (error_ == 0 && end_ > committed_end_ && ftruncate(file_, static_cast<off_t>(end_)) != 0)
-    error_ = errno;
+  grow_file();
   if (error_ != 0) return;
-  committed_end_ = std::max(committed_end_, end_);
+  committed_end_ = file_size_;
   // The superblock goes first, since it holds the file's size. Then come the B-tree nodes, from the
   // roots down, so that a node which splits loses its entries only once its new sibling is
   // reachable. The object headers, which hold the datasets' lengths, go last, and the oldest of

@@ -3,10 +3,13 @@
 #include <cerrno>
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "arrays/hdf5.hpp"
 #include "core/bytes.hpp"
+#include "headrace/types.hpp"
 
 namespace headrace {
 
@@ -28,11 +31,20 @@ class Hdf5Driver {
   /// Creates the HDF5 file, which the driver must outlive. The caller must hold the lock on the
   /// library.
   Hdf5Handle create_file();
-  /// The errno of the first write that failed, or 0. After a failure, nothing more is written. The
-  /// driver hides it from HDF5, which cannot close a file whose flush has failed.
-  [[nodiscard]] int error() const { return error_; }
+  /// Flushes the file. Throws Hdf5Failure if any write has failed. Nothing more is written then,
+  /// which the driver hides from HDF5, since that cannot close a file whose flush has failed.
+  void commit_file(hid_t file) const;
   /// Stops all further writes, so that closing the file cannot commit half of a change.
   void abandon() { error_ = ECANCELED; }
+
+  [[nodiscard]] int file() const { return file_; }
+  /// Returns the offset of so many bytes that the library will not use, for the caller to fill.
+  std::uint64_t set_aside(std::uint64_t bytes);
+  /// Makes the file long enough for all that has been set aside. Throws Hdf5Failure.
+  void extend();
+  /// Makes such bytes the dataset's chunk at `corner`, without reading or writing them. Throws
+  /// Hdf5Failure.
+  void adopt_chunk(hid_t dataset, std::span<const hsize_t> corner, ByteRange place);
 
  private:
   struct Callbacks;
@@ -41,16 +53,24 @@ class Hdf5Driver {
     std::vector<std::byte> bytes;
   };
 
+  std::uint64_t allocate(H5FD_mem_t kind, std::uint64_t bytes);
+  void grow_file();
   bool read(std::uint64_t offset, std::span<std::byte> bytes) const;
   void write(H5FD_mem_t kind, std::uint64_t offset, Bytes bytes);
   void put(std::uint64_t offset, Bytes bytes);
   void commit();
 
   int file_;
+  /// The errno of the first write that failed, or 0.
   int error_ = 0;
   /// The end of the space that HDF5 has allocated, now and at the last commit.
   std::uint64_t end_ = 0;
   std::uint64_t committed_end_ = 0;
+  std::uint64_t file_size_ = 0;
+  /// The end of the latest space that was set aside.
+  std::uint64_t aside_end_ = 0;
+  /// The chunk that `adopt_chunk` is at, until the library has written it.
+  std::optional<ByteRange> adopted_;
   /// The uncommitted changes to blocks that a reader can reach, by offset.
   std::map<std::uint64_t, Change> changes_;
 };

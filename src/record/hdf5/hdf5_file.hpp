@@ -6,8 +6,8 @@
 
 namespace headrace {
 
-/// Throws InputError in a build without HDF5.
-void require_hdf5(const SaveOptions& options);
+/// Throws InputError if a data file is in the way, or in a build without HDF5.
+void check_hdf5_file(const SaveOptions& options);
 std::unique_ptr<Recording> create_hdf5_file(const SaveOptions& options,
                                             const RecordedStream& stream);
 std::unique_ptr<FrameStore> open_hdf5_store(const ReplayOptions& options);

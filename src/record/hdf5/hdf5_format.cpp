@@ -6,7 +6,7 @@ namespace headrace {
 
 RecordingFormat recording_formats::hdf5() {
   RecordingFormat format({".h5", ".hdf5", ".nxs"}, create_hdf5_file);
-  format.check = require_hdf5;
+  format.check = check_hdf5_file;
   format.open = open_hdf5_store;
   return format;
 }

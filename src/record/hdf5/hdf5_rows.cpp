@@ -4,6 +4,8 @@
 
 #include "core/fail.hpp"
 #include "core/frame_limits.hpp"
+#include "record/hdf5/frame_chunks.hpp"
+#include "record/hdf5/hdf5_objects.hpp"
 #include "record/hdf5/hdf5_type.hpp"
 
 namespace headrace {
@@ -19,7 +21,7 @@ DType dtype_stored_as(hid_t type, const std::string& name) {
 
 }  // namespace
 
-Hdf5Rows::Hdf5Rows(hid_t file, const std::string& name)
+Hdf5Rows::Hdf5Rows(hid_t file, const std::string& name, bool reads_sources)
     : name_(name),
       dataset_(H5Dopen2(file, name.c_str(), H5P_DEFAULT)),
       type_(H5Dget_type(dataset_)) {
@@ -30,7 +32,7 @@ Hdf5Rows::Hdf5Rows(hid_t file, const std::string& name)
   if (axes < 1) fail("{} has no axes", name_);
   lengths_.resize(static_cast<std::size_t>(axes));
   H5Sget_simple_extent_dims(space, lengths_.data(), nullptr);
-  read_layout();
+  if (!reads_sources) read_layout();
 }
 
 void Hdf5Rows::read_layout() {
@@ -46,6 +48,9 @@ void Hdf5Rows::read_layout() {
   const int axes = static_cast<int>(chunk_.size());
   if (H5Pget_chunk(storage, axes, chunk_.data()) != axes || std::ranges::count(chunk_, 0U) > 0)
     fail("it is damaged: {} has impossible chunks", name_);
+  rows_are_bslz4_ = chunk_ == with_rows(1, row_shape()) && H5Pget_nfilters(storage) == 1 &&
+                    H5Pget_filter2(storage, 0, nullptr, nullptr, nullptr, 0, nullptr, nullptr) ==
+                        kBitshuffleFilter;
 }
 
 void Hdf5Rows::require(const ArrayType& row) const {
@@ -66,6 +71,28 @@ void Hdf5Rows::require_chunks(std::vector<hsize_t>& corner, std::size_t axis, hs
       fail("it is damaged: {} lacks its values from row {} on", name_, corner.front());
     }
   }
+}
+
+std::uint64_t Hdf5Rows::chunk_bytes(std::uint64_t row) const {
+  if (!rows_are_bslz4_) fail("{} is not compressed in the way that the file describes", name_);
+  const Hdf5Lock lock;
+  std::vector<hsize_t> corner(lengths_.size());
+  corner.front() = row;
+  hsize_t bytes = 0;
+  if (H5Dget_chunk_storage_size(dataset_, corner.data(), &bytes) < 0 || bytes == 0)
+    fail("it is damaged: {} lacks its values from row {} on", name_, row);
+  return bytes;
+}
+
+void Hdf5Rows::read_chunk(std::uint64_t row, std::span<std::byte> to) const {
+  if (chunk_bytes(row) != to.size()) fail("it has changed during the replay");
+  const Hdf5Lock lock;
+  std::vector<hsize_t> corner(lengths_.size());
+  corner.front() = row;
+  std::uint32_t skipped_filters = 0;
+  if (H5Dread_chunk(dataset_, H5P_DEFAULT, corner.data(), &skipped_filters, to.data()) < 0)
+    fail("{} cannot be read; HDF5 says: {}", name_, hdf5_cause());
+  if (skipped_filters != 0) fail("row {} of {} is not compressed", row, name_);
 }
 
 void Hdf5Rows::read(std::uint64_t first, std::uint64_t count, void* to) const {

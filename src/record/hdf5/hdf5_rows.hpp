@@ -14,8 +14,9 @@ namespace headrace {
 
 class Hdf5Rows {
  public:
-  /// Its elements are read as they are stored.
-  Hdf5Rows(hid_t file, const std::string& name);
+  /// Its elements are read as they are stored. A virtual dataset is refused, unless the caller
+  /// `reads_sources` itself.
+  Hdf5Rows(hid_t file, const std::string& name, bool reads_sources = false);
 
   [[nodiscard]] hid_t id() const { return dataset_; }
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -28,6 +29,9 @@ class Hdf5Rows {
   void require(const ArrayType& row) const;
   /// `to` must have room for the rows.
   void read(std::uint64_t first, std::uint64_t count, void* to) const;
+  /// These two are for rows that are each one chunk of bitshuffle and LZ4. They do not decompress.
+  [[nodiscard]] std::uint64_t chunk_bytes(std::uint64_t row) const;
+  void read_chunk(std::uint64_t row, std::span<std::byte> to) const;
 
  private:
   void read_layout();
@@ -40,6 +44,7 @@ class Hdf5Rows {
   std::vector<hsize_t> lengths_;
   /// It is empty unless the dataset is chunked.
   std::vector<hsize_t> chunk_;
+  bool rows_are_bslz4_ = false;
 };
 
 /// A dataset of small rows, which are read some thousands at a time.

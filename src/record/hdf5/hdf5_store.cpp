@@ -1,21 +1,49 @@
+#include <nlohmann/json.hpp>
+
 #include "core/clock.hpp"
 #include "core/fail.hpp"
 #include "core/frame_limits.hpp"
 #include "record/hdf5/hdf5_contents.hpp"
 #include "record/hdf5/hdf5_file.hpp"
+#include "record/hdf5/hdf5_frames.hpp"
 #include "transport/wire/meta.hpp"
 
 namespace headrace {
 namespace {
 
-Hdf5Handle open_recording(const std::filesystem::path& path) {
-  const Hdf5Handle access(H5Pcreate(H5P_FILE_ACCESS));
-  // Without a chunk cache, frames go straight into the caller's memory.
-  H5Pset_cache(access, 0, 0, 0, 1);
-  const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, access);
-  if (file < 0) fail("it is damaged, or not an HDF5 file; HDF5 says: {}", hdf5_cause());
-  return Hdf5Handle(file);
-}
+/// The lines of `stream/events`.
+class EventLines {
+ public:
+  explicit EventLines(hid_t file) : text_(file, "/entry/stream/events", {DType::uint8, {}}) {}
+
+  /// Returns the events that lie just before that frame. Frames must be asked for in order.
+  std::vector<StoredEvent> before(std::uint64_t frame) {
+    std::vector<StoredEvent> events;
+    while ((ahead_ || read_line()) && ahead_->index <= frame)
+      events.push_back(std::move(*std::exchange(ahead_, nullptr)));
+    return events;
+  }
+  void rewind() {
+    ahead_.reset();
+    next_ = 0;
+  }
+
+ private:
+  bool read_line() {
+    if (next_ == text_.rows()) return false;
+    std::string line;
+    for (char letter = 0; (letter = *text_.at(next_++)) != '\n';) {
+      line += letter;
+      if (line.size() > StreamEvent::kMostJsonBytes) fail("it is damaged: an event is too long");
+    }
+    ahead_ = std::make_unique<StoredEvent>(StoredEvent::of(parse_stored_json(line)));
+    return true;
+  }
+
+  Hdf5Window<char> text_;
+  std::uint64_t next_ = 0;
+  std::unique_ptr<StoredEvent> ahead_;
+};
 
 /// Rows of three numbers that only some frames have. The first number is the frame's index.
 class FrameNotes {
@@ -40,10 +68,11 @@ class FrameNotes {
 };
 
 struct OpenDatasets {
-  explicit OpenDatasets(const std::filesystem::path& path) : file(open_recording(path)) {}
+  explicit OpenDatasets(const InputFile& input)
+      : file(open_recording(input.path())), data(input, file) {}
 
   Hdf5Handle file;
-  Hdf5Rows data{file, "/entry/data/data"};
+  Hdf5Frames data;
   Hdf5Window<std::uint64_t> id{file, "/entry/frames/id", {DType::uint64, {}}};
   Hdf5Window<std::int64_t> time{file, "/entry/frames/time", {DType::int64, {}}};
   Hdf5Window<std::uint32_t> restarts{file, "/entry/frames/restarts", {DType::uint32, {}}};
@@ -57,19 +86,20 @@ struct OpenDatasets {
   // Release 0.1 lacks these.
   std::optional<FrameNotes> gaps, meta;
   std::optional<Hdf5Window<char>> meta_text;
+  std::optional<EventLines> events;
 };
 
 class Hdf5Store final : public FrameStore {
  public:
   explicit Hdf5Store(const std::filesystem::path& path) : file_(path) {
     const Hdf5Lock lock;
-    auto open = std::make_unique<OpenDatasets>(path);
+    auto open = std::make_unique<OpenDatasets>(file_);
     const hid_t file = open->file;
-    contents_ = read_hdf5_contents(file, open->data);
+    contents_ = read_hdf5_contents(file, open->data.dataset());
     for (const std::string& name : contents_.stream.info.fields)
       open->fields.emplace_back(file, "/entry/fields/" + name, ArrayType{DType::uint64, {}});
     // After a kill, the other datasets may be longer than the one that counts the frames.
-    frames_ = open->data.rows();
+    frames_ = open->data.dataset().rows();
     if (contents_.stream.info.sparse) {
       const std::uint64_t bounds =
           open->indptr.emplace(file, "/entry/data/indptr", ArrayType{DType::int64, {}}).rows();
@@ -81,6 +111,7 @@ class Hdf5Store final : public FrameStore {
       open->gaps.emplace(file, "/entry/stream/gaps");
       open->meta.emplace(file, "/entry/stream/meta");
       open->meta_text.emplace(file, "/entry/stream/meta_text", ArrayType{DType::uint8, {}});
+      if (has_link(file, "/entry/stream/events")) open->events.emplace(file);
     }
     if (open->id.rows() < frames_) fail("it is damaged: it has fewer ids than frames");
     open_ = std::move(open);
@@ -110,6 +141,7 @@ class Hdf5Store final : public FrameStore {
     }
     frame.gap = gap_of(frame.relay);
     read_meta(frame.meta);
+    if (open.events) frame.events = open.events->before(index_);
     ++index_;
     return true;
   }
@@ -119,19 +151,30 @@ class Hdf5Store final : public FrameStore {
     open_->missing.rewind();
     if (open_->gaps) open_->gaps->rewind();
     if (open_->meta) open_->meta->rewind();
+    if (open_->events) open_->events->rewind();
   }
 
   std::uint64_t gap_at_end(std::uint64_t relay) override { return gap_of(relay); }
 
+  std::vector<StoredEvent> events_at_end() override {
+    return open_->events ? open_->events->before(index_) : std::vector<StoredEvent>();
+  }
+
+  std::uint64_t chunk_bytes(const StoredPlace& place) override {
+    return open_->data.chunk_bytes(place.index);
+  }
+
+  void read_chunk(const StoredPlace& place, std::span<std::byte> to) override {
+    open_->data.read_chunk(place.index, to);
+  }
+
   void read_values(std::span<const StoredPlace> places, std::span<std::byte> to) override {
-    const Hdf5Rows& data = open_->data;
+    Hdf5Frames& data = open_->data;
     if (open_->indptr) {
-      data.read(places.front().first_value, to.size() / size_of(data.dtype()), to.data());
+      data.read(places.front().first_value, to.size() / size_of(data.dataset().dtype()), to);
     } else {
-      data.read(places.front().index, places.size(), to.data());
+      data.read(places.front().index, places.size(), to);
     }
-    // HDF5 gives zeros for what lies past the end of the file.
-    file_.check_size();
   }
 
   void read_indices(std::span<const StoredPlace> places, std::span<std::uint32_t> to) override {

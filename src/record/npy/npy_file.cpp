@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -9,6 +11,7 @@
 #include "record/metadata_file.hpp"
 #include "record/npy/npy_store.hpp"
 #include "record/npy/sidecar.hpp"
+#include "record/stored_event.hpp"
 
 namespace headrace {
 namespace {
@@ -47,6 +50,9 @@ class NpyFile final : public Recording {
  private:
   void write(const std::byte* data, const RecordedBatch& batch) override;
   void write_end(std::span<const std::uint64_t> gaps) override;
+  void write_event(const StreamEvent& event, std::size_t relay) override;
+  void finish() override;
+  void add_to_last_line(std::string_view entry);
   [[nodiscard]] std::string header(std::uint64_t frames) const;
   void write_dense(Bytes values, std::size_t frames);
   void write_at(std::uint64_t offset, Bytes bytes);
@@ -55,13 +61,17 @@ class NpyFile final : public Recording {
   std::vector<std::byte> dense_;
   std::optional<Sidecar> sidecar_;
   std::vector<std::uint32_t> checksums_;
+  /// The events since the last frame, which go on the next one's line.
+  std::string events_;
 };
 
 NpyFile::NpyFile(const SaveOptions& options, RecordedStream described)
-    : Recording(options, std::move(described)), sidecar_(Sidecar::create(options.path)) {
+    : Recording(options, std::move(described)) {
   const std::string empty = header(0);
   write_at(0, std::as_bytes(std::span(empty)));
   size_ = empty.size();
+  name_file();
+  sidecar_ = Sidecar::create(options);
 }
 
 std::string NpyFile::header(std::uint64_t frames) const {
@@ -96,9 +106,10 @@ void NpyFile::write(const std::byte* data, const RecordedBatch& batch) {
   }
   if (sidecar_) {
     sidecar_->file().check_linked();
-    const RecordedStream* const first = stored_frames() == 0 ? &described() : nullptr;
-    if (const int error = sidecar_->append(metadata_lines(batch, first, checksums_)))
+    const RecordedStream* const first = stored_frames() == 0 ? &stored() : nullptr;
+    if (const int error = sidecar_->append(metadata_lines(batch, first, checksums_, events_)))
       fail_to_write(errno_text(error));
+    events_.clear();
   }
   // The header grows last, so that every frame that a reader finds has its bytes and its line.
   const std::string grown = header(stored_frames() + batch.frames.size());
@@ -107,7 +118,20 @@ void NpyFile::write(const std::byte* data, const RecordedBatch& batch) {
 }
 
 void NpyFile::write_end(std::span<const std::uint64_t> gaps) {
-  if (const int error = sidecar_ ? sidecar_->add_gaps_at_end(gaps) : 0)
+  add_to_last_line(fmt::format(R"("gaps_at_end":[{}])", fmt::join(gaps, ",")));
+}
+
+void NpyFile::write_event(const StreamEvent& event, std::size_t relay) {
+  if (sidecar_)
+    events_ += (events_.empty() ? "" : ",") + StoredEvent{stored_frames(), relay, event}.json();
+}
+
+void NpyFile::finish() {
+  if (!events_.empty()) add_to_last_line(fmt::format(R"("events_at_end":[{}])", events_));
+}
+
+void NpyFile::add_to_last_line(std::string_view entry) {
+  if (const int error = sidecar_ ? sidecar_->add_to_last_line(entry) : 0)
     fail_to_write(errno_text(error));
 }
 
@@ -129,7 +153,7 @@ std::unique_ptr<Recording> create_npy_file(const SaveOptions& options,
 
 RecordingFormat recording_formats::npy() {
   RecordingFormat format({".npy"}, create_npy_file);
-  format.check = [](const SaveOptions& save) { Sidecar::check(save.path, save.overwrite); };
+  format.check = Sidecar::check;
   format.open = open_npy_store;
   return format;
 }

@@ -64,6 +64,10 @@ class NpyStore final : public FrameStore {
     return lines_ ? lines_->gap_at_end(relay) : 0;
   }
 
+  std::vector<StoredEvent> events_at_end() override {
+    return lines_ ? lines_->events_at_end() : std::vector<StoredEvent>();
+  }
+
   void read_values(std::span<const StoredPlace> places, std::span<std::byte> to) override {
     // Each piece is checked while it is still in the cache.
     const std::size_t at_once = std::max<std::size_t>(256 * kKiB / frame_bytes_, 1);

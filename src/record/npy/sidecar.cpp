@@ -1,6 +1,5 @@
 #include "record/npy/sidecar.hpp"
 
-#include <fmt/ranges.h>
 #include <isa-l/crc.h>
 
 #include <fstream>
@@ -26,29 +25,38 @@ bool is_device_or_pipe(const std::filesystem::path& path) {
   return std::filesystem::is_other(path, ignored);
 }
 
+/// A script that deletes its .npy file between runs knows nothing of the sidecar that it leaves.
+/// A request to the control server, however, may overwrite nothing.
+bool may_replace_sidecar(const SaveOptions& array) {
+  const std::filesystem::path path = Sidecar::path_for(array.path);
+  std::error_code ignored;
+  return array.overwrite || (array.acquisition.file.empty() &&
+                             !std::filesystem::is_symlink(path, ignored) && is_sidecar(path));
+}
+
 }  // namespace
 
 std::filesystem::path Sidecar::path_for(const std::filesystem::path& array) {
   return array.string() + ".jsonl";
 }
 
-void Sidecar::check(const std::filesystem::path& array, bool overwrite) {
-  const std::filesystem::path path = path_for(array);
-  if (std::error_code ignored; is_device_or_pipe(array) || !std::filesystem::exists(path, ignored))
-    return;
-  // A script that deletes its .npy file between runs knows nothing of the sidecar that it leaves.
-  if (!overwrite && !is_sidecar(path)) {
-    reject("{} exists, where the metadata of {} goes; choose another name, or add --force",
-           path.string(), array.string());
+void Sidecar::check(const SaveOptions& array) {
+  const std::filesystem::path path = path_for(array.path);
+  if (is_device_or_pipe(array.path) || !is_taken(path)) return;
+  if (!may_replace_sidecar(array)) {
+    throw FileExists(fmt::format("{} exists, where the metadata of {} goes; choose another name{}",
+                                 path.string(), array.path.string(),
+                                 array.acquisition.file.empty() ? ", or add --force" : ""));
   }
   OutputFile::check_unused(path);
 }
 
-std::optional<Sidecar> Sidecar::create(const std::filesystem::path& array) try {
-  if (is_device_or_pipe(array) || is_device_or_pipe(path_for(array))) return std::nullopt;
-  return Sidecar(path_for(array));
+std::optional<Sidecar> Sidecar::create(const SaveOptions& array) try {
+  const std::filesystem::path path = path_for(array.path);
+  if (is_device_or_pipe(array.path) || is_device_or_pipe(path)) return std::nullopt;
+  return Sidecar(path, may_replace_sidecar(array));
 } catch (const InputError& error) {
-  log::warn("{}, so {} will not keep ids, times or losses", error.what(), array.string());
+  log::warn("{}, so {} will not keep ids, times or losses", error.what(), array.path.string());
   return std::nullopt;
 }
 
@@ -62,13 +70,12 @@ int Sidecar::append(std::string_view lines) {
   return error;
 }
 
-int Sidecar::add_gaps_at_end(std::span<const std::uint64_t> gaps) {
+int Sidecar::add_to_last_line(std::string_view entry) {
   if (size_ == 0) return 0;
   // The entry is appended first, and then joined to the last line, which thus stays valid.
   constexpr std::string_view kJoint = ", ";
   const std::uint64_t closing_brace = size_ - kJoint.size();
-  if (const int error = append(fmt::format("\"gaps_at_end\":[{}]}}\n", fmt::join(gaps, ","))))
-    return error;
+  if (const int error = append(fmt::format("{}}}\n", entry))) return error;
   return write_all_at(file_.get(), closing_brace, std::as_bytes(std::span(kJoint)));
 }
 

@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <string_view>
 
 #include "record/locked_file.hpp"
+#include "record/recording.hpp"
 
 namespace headrace {
 
@@ -16,17 +16,18 @@ class Sidecar {
  public:
   static std::filesystem::path path_for(const std::filesystem::path& array);
   /// Throws InputError if writing that array would destroy something in the sidecar's place.
-  static void check(const std::filesystem::path& array, bool overwrite);
+  static void check(const SaveOptions& array);
   /// Returns nothing if the array is not a regular file, or if no file can be made beside it.
-  static std::optional<Sidecar> create(const std::filesystem::path& array);
+  static std::optional<Sidecar> create(const SaveOptions& array);
 
   [[nodiscard]] const OutputFile& file() const { return file_; }
   /// These two return 0, or errno. They then leave the file as it was.
   int append(std::string_view lines);
-  int add_gaps_at_end(std::span<const std::uint64_t> gaps);
+  /// `entry` is a key and its value.
+  int add_to_last_line(std::string_view entry);
 
  private:
-  explicit Sidecar(const std::filesystem::path& path) : file_(path, true) {}
+  Sidecar(const std::filesystem::path& path, bool overwrite) : file_(path, overwrite) {}
 
   OutputFile file_;
   std::uint64_t size_ = 0;

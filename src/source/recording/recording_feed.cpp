@@ -97,7 +97,7 @@ class RecordingFeed final : public FrameFeed {
       std::this_thread::sleep_for(std::min(early, timeout));
       if (early > timeout) return std::nullopt;
     }
-    lost_ = ahead_->lost_before.back();
+    if (!ahead_->frames.empty()) lost_ = ahead_->lost_before.back();
     return std::exchange(ahead_, std::nullopt);
   }
 
@@ -109,10 +109,12 @@ class RecordingFeed final : public FrameFeed {
     const std::optional<std::uint64_t> size = reader_.next_size();
     if (!size) {
       lost_ = reader_.lost();
-      ended_ = true;
+      FrameBurst last{.events = reader_.take_last_events()};
+      ended_ = last.events.empty();
+      if (!ended_) ahead_ = std::move(last);
       return;
     }
-    // Only a sparse frame can be larger than a buffer, which then grows.
+    // Only a sparse or compressed frame can be larger than a buffer, which then grows.
     const std::size_t bytes = round_up(std::max(*size, buffer_bytes_), buffer_bytes_);
     const std::shared_ptr<Buffer> buffer = buffers_.take(bytes, timeout);
     if (!buffer) return;
