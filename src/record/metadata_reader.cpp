@@ -62,6 +62,8 @@ MetadataReader::MetadataReader(const std::filesystem::path& path, const StreamIn
     naming_the_line([&] {
       const nlohmann::ordered_json line = parse_stored_json(*text);
       if (lines_ == 1) describe(line);
+      has_frames_ = lines_ > 1 || line.contains("id") || !line.contains("stream");
+      if (!has_frames_) return take_end_of(line);
       found = !relay || count_of(line.at("relay")) == *relay;
       if (found) take_relay_of(line);
     });
@@ -71,7 +73,7 @@ MetadataReader::MetadataReader(const std::filesystem::path& path, const StreamIn
 
 void MetadataReader::describe(const nlohmann::ordered_json& line) {
   has_checksums_ = line.contains("crc32");
-  contents_.has_times = line.contains("time");
+  contents_.has_times = line.contains("time") || line.contains("stream");
   if (!line.contains("stream")) {
     // Without the stages, a frame that was vetoed cannot be told from one that was lost.
     contents_.gaps = FrameStore::Gaps::unknown;
@@ -102,9 +104,10 @@ void MetadataReader::take_relay_of(const nlohmann::ordered_json& line) {
 
 void MetadataReader::rewind() {
   text_.clear();
+  used_ = read_ = lines_ = 0;
+  if (!has_frames_) return;
   gaps_at_end_.clear();
   events_at_end_.clear();
-  used_ = read_ = lines_ = 0;
 }
 
 std::optional<std::string_view> MetadataReader::next_line() {
@@ -158,14 +161,18 @@ bool MetadataReader::match(std::string_view line, StoredFrame& frame) const {
   return cursor.rest == "}";
 }
 
-void MetadataReader::parse(const nlohmann::ordered_json& line, StoredFrame& frame) {
-  const StreamInfo& stream = contents_.stream.info;
+void MetadataReader::take_end_of(const nlohmann::ordered_json& line) {
   if (line.contains("gaps_at_end")) {
     gaps_at_end_.clear();
     for (const auto& gap : line.at("gaps_at_end")) gaps_at_end_.push_back(count_of(gap));
   }
-  if (line.contains("events")) frame.events = stored_events_of(line.at("events"));
   if (line.contains("events_at_end")) events_at_end_ = stored_events_of(line.at("events_at_end"));
+}
+
+void MetadataReader::parse(const nlohmann::ordered_json& line, StoredFrame& frame) {
+  const StreamInfo& stream = contents_.stream.info;
+  take_end_of(line);
+  if (line.contains("events")) frame.events = stored_events_of(line.at("events"));
   frame.relay = count_of(line.at("relay"));
   if (frame.relay != relay_) return;
   FrameInfo& info = frame.info;

@@ -36,12 +36,15 @@ class MetadataReader {
   std::optional<std::string_view> next_line();
   void describe(const nlohmann::ordered_json& line);
   void take_relay_of(const nlohmann::ordered_json& line);
+  void take_end_of(const nlohmann::ordered_json& line);
   bool match(std::string_view line, StoredFrame& frame) const;
   void parse(const nlohmann::ordered_json& line, StoredFrame& frame);
 
   InputFile file_;
   FrameStore::Contents contents_;
   bool has_checksums_ = false;
+  /// It is false if the only line describes a recording without frames.
+  bool has_frames_ = true;
   std::uint64_t relay_ = 0;
   MetadataLabels labels_;
   std::vector<std::uint64_t> gaps_at_end_;

@@ -54,7 +54,7 @@ def contents(path):
     found = {}
     with h5py.File(path) as file:
         file["entry"].visititems(
-            lambda name, item: found.update({name: item[:]} if hasattr(item, "shape") else {})
+            lambda name, item: found.update({name: item[()]} if hasattr(item, "shape") else {})
         )
         if "stream" in file["entry"]:
             found["description"] = json.loads(file["entry/stream"].attrs["description"])

@@ -131,8 +131,11 @@ void NpyFile::finish() {
 }
 
 void NpyFile::add_to_last_line(std::string_view entry) {
-  if (const int error = sidecar_ ? sidecar_->add_to_last_line(entry) : 0)
-    fail_to_write(errno_text(error));
+  if (!sidecar_) return;
+  // Without frames, a line that has only the stream keeps what was lost.
+  int error = sidecar_->empty() ? sidecar_->append(R"({"stream":)" + stored().json() + "}\n") : 0;
+  if (error == 0) error = sidecar_->add_to_last_line(entry);
+  if (error != 0) fail_to_write(errno_text(error));
 }
 
 void NpyFile::write_dense(Bytes values, std::size_t frames) {

@@ -17,6 +17,7 @@ bool is_sidecar(const std::filesystem::path& path) {
   if (std::filesystem::is_empty(path, ignored)) return true;
   std::string start(std::size_t{1} << 20U, '\0');
   std::ifstream(path).read(start.data(), std::ssize(start));
+  if (start.starts_with(R"({"stream":{"dtype":)")) return true;
   return start.starts_with(R"({"id":)") && start.find(R"(,"crc32":)") != std::string::npos;
 }
 

@@ -21,6 +21,7 @@ class Sidecar {
   static std::optional<Sidecar> create(const SaveOptions& array);
 
   [[nodiscard]] const OutputFile& file() const { return file_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
   /// These two return 0, or errno. They then leave the file as it was.
   int append(std::string_view lines);
   /// `entry` is a key and its value.
