@@ -4,7 +4,7 @@
 namespace headrace {
 
 StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std::string>&,
-                      const std::string&) {
+                      const std::string&, bool) {
   reject(
       "this build has no HDF5 to read {} with; save the array as .npy, or build with "
       "-DHEADRACE_HDF5=ON",

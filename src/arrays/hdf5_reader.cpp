@@ -13,10 +13,11 @@ namespace {
 
 constexpr std::size_t kMaxDatasetsNamed = 12;
 
-Hdf5Handle open_file(const std::filesystem::path& path) {
-  const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT);
-  if (file < 0) reject("cannot read {} as HDF5: {}", path.string(), hdf5_cause());
-  return Hdf5Handle(file);
+Hdf5Handle open_file(const std::filesystem::path& path, bool self_contained) {
+  Hdf5Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT));
+  if (!file.valid()) reject("cannot read {} as HDF5: {}", path.string(), hdf5_cause());
+  if (self_contained) require_self_contained(file);
+  return file;
 }
 
 bool has_dataset(hid_t group, const char* name) {
@@ -89,9 +90,9 @@ Hdf5Type readable_type(hid_t stored, const std::string& name) {
 }  // namespace
 
 StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std::string>& dataset,
-                      const std::string& default_dataset) {
+                      const std::string& default_dataset, bool self_contained) {
   const Hdf5Lock lock;
-  const Hdf5Handle file = open_file(path);
+  const Hdf5Handle file = open_file(path, self_contained);
   const std::string chosen = choose_dataset(file, path.string(), dataset, default_dataset);
   const std::string name = path.string() + ":" + chosen;
   const Hdf5Handle data(H5Dopen2(file, chosen.c_str(), H5P_DEFAULT));
@@ -105,7 +106,7 @@ StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std
 
   const auto read = [=] {
     const Hdf5Lock reading;
-    const Hdf5Handle again = open_file(path);
+    const Hdf5Handle again = open_file(path, self_contained);
     const Hdf5Handle values(H5Dopen2(again, chosen.c_str(), H5P_DEFAULT));
     // The buffer's size is stated, so that a file which has grown meanwhile cannot overrun it.
     const Hdf5Handle memory_space(H5Screate_simple(axes, lengths.data(), nullptr));

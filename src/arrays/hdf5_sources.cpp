@@ -244,7 +244,33 @@ void follow_links(hid_t file, const fs::path& path, int depth) {
   }
 }
 
+bool refers_elsewhere(hid_t group, const char* name, H5L_type_t link) {
+  // What a soft link leads to is visited in its own turn.
+  if (link != H5L_TYPE_HARD) return link != H5L_TYPE_SOFT;
+  const Hdf5Handle dataset(H5Dopen2(group, name, H5P_DEFAULT));
+  if (!dataset.valid()) return false;
+  const Hdf5Handle properties(H5Dget_create_plist(dataset));
+  return H5Pget_layout(properties) == H5D_VIRTUAL || H5Pget_external_count(properties) != 0;
+}
+
 }  // namespace
+
+void require_self_contained(hid_t file) {
+  std::string found;
+  const auto visit = [](hid_t group, const char* name, const H5L_info_t* link, void* to) -> herr_t {
+    if (!refers_elsewhere(group, name, link->type)) return 0;
+    *static_cast<std::string*>(to) = name;
+    return 1;
+  };
+  const herr_t result = H5Lvisit(file, H5_INDEX_NAME, H5_ITER_NATIVE, visit, &found);
+  if (result < 0) reject("cannot read {} as HDF5: {}", file_of(file).string(), hdf5_cause());
+  if (result > 0) {
+    reject(
+        "{}:/{} is a link to another file, a virtual dataset or externally stored, so it could "
+        "lead out of the control folder; copy the values into a plain file",
+        file_of(file).string(), found);
+  }
+}
 
 void require_link_targets(hid_t file, const std::string& path) { follow_links(file, path, 0); }
 

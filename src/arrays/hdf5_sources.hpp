@@ -15,4 +15,8 @@ void require_link_targets(hid_t file, const std::string& path);
 /// dataset's sources, and theirs in turn, and raw files of external storage.
 void require_sources(hid_t dataset, const std::string& name);
 
+/// Throws InputError if the file has an external link, a virtual dataset or external storage. It
+/// opens no other file.
+void require_self_contained(hid_t file);
+
 }  // namespace headrace

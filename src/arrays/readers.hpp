@@ -25,8 +25,9 @@ StoredArray open_raw(const std::filesystem::path& path, RawLayout layout);
 StoredArray with_shape(const StoredArray& raw, const std::vector<std::uint64_t>& shape);
 StoredArray open_npy(const std::filesystem::path& path);
 /// Without `dataset`, it opens `default_dataset`. If the file lacks that, it opens the file's only
-/// dataset, unless that is named for another purpose.
+/// dataset, unless that is named for another purpose. A file that has to be `self_contained` is
+/// refused if it refers to any other.
 StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std::string>& dataset,
-                      const std::string& default_dataset);
+                      const std::string& default_dataset, bool self_contained);
 
 }  // namespace headrace

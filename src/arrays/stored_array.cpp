@@ -1,13 +1,17 @@
 #include "arrays/stored_array.hpp"
 
 #include <fmt/ranges.h>
+#include <openssl/evp.h>
+#include <openssl/sha.h>
 
+#include <array>
 #include <fstream>
 
 #include "arrays/readers.hpp"
 #include "compute/element.hpp"
 #include "core/bytes.hpp"
 #include "core/names.hpp"
+#include "core/units.hpp"
 
 namespace headrace {
 namespace {
@@ -39,7 +43,48 @@ ArrayFormat format_of(const std::filesystem::path& path) {
   return ArrayFormat::raw;
 }
 
+struct ArrayPlace {
+  std::filesystem::path path;
+  std::optional<std::string> dataset;
+};
+
+ArrayPlace place_of(const Setting& setting, const std::filesystem::path& folder) {
+  if (setting.has_keys()) {
+    const Setting* dataset = setting.find("dataset");
+    return {setting.file(folder, setting.require("path", "dark.npy").text()),
+            dataset != nullptr ? std::optional(dataset->text()) : std::nullopt};
+  }
+  std::string name = setting.text();
+  const std::size_t colon = name.rfind(':');
+  if (std::error_code ignored;
+      colon == std::string::npos ||
+      (!setting.is_confined() && std::filesystem::exists(folder / name, ignored)))
+    return {setting.file(folder, name), std::nullopt};
+  std::string dataset = name.substr(colon + 1);
+  name.resize(colon);
+  if (name.ends_with(':')) name.pop_back();  // silx writes two colons.
+  return {setting.file(folder, name), std::move(dataset)};
+}
+
 }  // namespace
+
+std::string hash_of_file(const Setting& setting, const std::filesystem::path& folder) {
+  const std::filesystem::path path = place_of(setting, folder).path;
+  setting.with_location([&] { return format_of(path); });
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> hash(EVP_MD_CTX_new(),
+                                                                     EVP_MD_CTX_free);
+  if (!hash || EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr) != 1)
+    fail("OpenSSL has no SHA-256");
+  std::ifstream file(path, std::ios::binary);
+  for (std::vector<char> piece(kMiB); file;) {
+    file.read(piece.data(), std::ssize(piece));
+    EVP_DigestUpdate(hash.get(), piece.data(), static_cast<std::size_t>(file.gcount()));
+  }
+  if (!file.eof()) setting.refuse(fmt::format("cannot read {}: {}", path.string(), errno_text()));
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  EVP_DigestFinal_ex(hash.get(), digest.data(), nullptr);
+  return fmt::format("{:02x}", fmt::join(digest, ""));
+}
 
 std::string shape_text(const std::vector<std::uint64_t>& shape) {
   return fmt::format("[{}]", fmt::join(shape, ", "));
@@ -73,17 +118,9 @@ StoredArray open_array(const Setting& setting, const std::filesystem::path& fold
   const bool has_keys = setting.has_keys();
   if (has_keys) setting.allow({"path", "dataset", "dtype", "byte_order", "offset", "shape"});
   const auto find = [&](std::string_view key) { return has_keys ? setting.find(key) : nullptr; };
-  std::string name = (has_keys ? setting.require("path", "dark.npy") : setting).text();
-  std::optional<std::string> dataset;
-  std::error_code ignored;
-  if (const std::size_t colon = name.rfind(':');
-      !has_keys && colon != std::string::npos && !std::filesystem::exists(folder / name, ignored)) {
-    dataset = name.substr(colon + 1);
-    name.resize(colon);
-    if (name.ends_with(':')) name.pop_back();  // silx writes two colons.
-  }
-  if (const Setting* named = find("dataset")) dataset = named->text();
-  const std::filesystem::path path = folder / name;
+  const ArrayPlace place = place_of(setting, folder);
+  const std::filesystem::path& path = place.path;
+  const std::optional<std::string>& dataset = place.dataset;
   const ArrayFormat format = setting.with_location([&] { return format_of(path); });
   if (dataset && format != ArrayFormat::hdf5)
     setting.refuse(fmt::format("{} is not an HDF5 file, so it has no datasets", path.string()));
@@ -92,8 +129,9 @@ StoredArray open_array(const Setting& setting, const std::filesystem::path& fold
       setting.forbid({"dtype", "byte_order", "offset", "shape"},
                      "only a raw file needs it; remove it");
     return setting.with_location([&] {
-      return format == ArrayFormat::npy ? open_npy(path)
-                                        : open_hdf5(path, dataset, defaults.dataset);
+      return format == ArrayFormat::npy
+                 ? open_npy(path)
+                 : open_hdf5(path, dataset, defaults.dataset, setting.is_confined());
     });
   }
   RawLayout layout{defaults.raw_dtype};

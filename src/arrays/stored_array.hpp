@@ -34,6 +34,9 @@ struct ArrayDefaults {
 StoredArray open_array(const Setting& setting, const std::filesystem::path& folder,
                        const ArrayDefaults& defaults);
 
+/// The SHA-256 of the file that such a setting names, in hexadecimal. Throws InputError.
+std::string hash_of_file(const Setting& setting, const std::filesystem::path& folder);
+
 /// Formats a shape, as in `[3, 512, 1024]`.
 std::string shape_text(const std::vector<std::uint64_t>& shape);
 

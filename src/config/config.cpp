@@ -48,7 +48,8 @@ bool read_frame(const Setting& frame, StreamInfo& stream) {
   return order != nullptr && order->choice({"little", "big"}) == 1;
 }
 
-void read_stages(const Setting& stages, const OwnStages& own_stages, Config& config) {
+void read_stages(const Setting& stages, const OwnStages& own_stages, bool changeable,
+                 Config& config) {
   StreamInfo& stream = config.stream;
   if (stages.items().empty()) return;
   if (stream.sparse) stages.refuse("no stage takes sparse frames, which this source gives");
@@ -59,10 +60,12 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, Config& con
   config.chain = Chain::read(
       stages, config.chain.input,
       {config.file.parent_path(), stream.fields, config.incomplete == Incomplete::deliver,
-       own_stages, config.origin.parts, config.origin.lists_high_gain, [&config] {
+       own_stages, config.origin.parts, config.origin.lists_high_gain,
+       [&config] {
          const std::optional<Gpu> gpu = config.open_compute_gpu();
          return gpu ? std::optional(gpu->index) : std::nullopt;
-       }});
+       },
+       changeable});
   config.chain.input_has_nan = has_invalid_value(stream) && has_nan(stream.dtype);
   stream.fields = config.chain.fields;
   std::ranges::move(config.chain.infos(), std::back_inserter(stream.stages));
@@ -70,8 +73,8 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, Config& con
   if (config.chain.changes_frames()) config.origin.lists_high_gain = false;
   std::optional<Transform> transform = config.chain.as_transform(config.transform.swap);
   // Whole frames are copied as they are. A short frame is padded after the Transform, but its
-  // stages have to see the zeros.
-  if (!config.layout || config.layout->spec().varies_in_length()) transform.reset();
+  // stages have to see the zeros. The back end's Transform cannot change while it runs.
+  if (changeable || !config.layout || config.layout->spec().varies_in_length()) transform.reset();
   config.runs_chain = !transform;
   if (transform) config.transform = *transform;
   stream.dtype = config.chain.output().dtype;
@@ -379,7 +382,8 @@ Config Config::load(const std::filesystem::path& file, std::span<const std::stri
 Config Config::of(const Setting& root, const std::filesystem::path& file,
                   const OwnStages& own_stages, const GiveUp& stopped) {
   Config config = read_all_but_stages(root, file, false, stopped);
-  if (const Setting* stages = root.find("stages")) read_stages(*stages, own_stages, config);
+  if (const Setting* stages = root.find("stages"))
+    read_stages(*stages, own_stages, root.find("control") != nullptr, config);
   read_shift(root, config);
   return config;
 }

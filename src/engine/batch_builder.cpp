@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "core/fail.hpp"
 #include "core/frame_span.hpp"
 #include "core/spare_fields.hpp"
 #include "engine/queued_stages.hpp"
@@ -65,6 +66,10 @@ class DirectBatchBuilder final : public BatchBuilder {
     return sealed_.size() != before;
   }
 
+  [[nodiscard]] ChainRunner& runner_of(std::size_t /*stage*/) override {
+    if (!stages_) fail("the back end runs these stages, so they cannot change");
+    return stages_->runner();
+  }
   [[nodiscard]] bool computing() const override { return !sealed_.empty(); }
   [[nodiscard]] bool starved() const override { return starved_; }
 

@@ -58,6 +58,9 @@ class BatchBuilder {
   /// and later ones, are dropped, and the caller has to count them. Any thread may call it.
   virtual void cancel() {}
 
+  /// The runner of a stage that gives no results, if `runs_stages()`. Any thread may call it.
+  [[nodiscard]] virtual ChainRunner& runner_of(std::size_t stage) = 0;
+
   /// Whether any batch is waiting for the processor.
   [[nodiscard]] virtual bool computing() const = 0;
   /// Whether the last request to the pool failed, because the outputs hold its memory.

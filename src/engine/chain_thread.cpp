@@ -10,7 +10,7 @@ namespace {
 
 std::size_t scratch_count(const BatchBuilder::Options& options, std::size_t bytes,
                           std::size_t depth) {
-  if (!options.chain.sparse()) return options.chain.writes() ? 1 : 0;
+  if (options.chain.sized_output() == nullptr) return options.chain.writes() ? 1 : 0;
   return std::clamp<std::size_t>(options.pool.buffer().size() / 2 / bytes, 2, depth);
 }
 
@@ -84,7 +84,7 @@ SharedBuffers::Handle ChainThread::wait_for(SharedBuffers& buffers) {
 std::byte* ChainThread::make_room() {
   if (room_.data() != nullptr) hand_over({.room = room_});
   room_.buffer = wait_for(scratch_);
-  if (options_.chain.sparse()) return room_.data();
+  if (options_.chain.sized_output() != nullptr) return room_.data();
   if (auto lease = options_.pool.borrow(1, max_frames_ * options_.chain.output_bytes()))
     room_ = {std::make_shared<const FramePool::Lease>(std::move(*lease)), nullptr};
   return room_.data();

@@ -74,6 +74,7 @@ class ChainThread final : SegmentedRunner::Sink {
   /// The number of words in an output's flags.
   [[nodiscard]] std::size_t flag_words() const { return 2 * max_frames_; }
   [[nodiscard]] std::vector<StageLoad> loads() const { return runner_->loads(); }
+  [[nodiscard]] ChainRunner& runner_of(std::size_t stage) { return runner_->runner_of(stage); }
 
  private:
   std::byte* make_room() override;

@@ -51,6 +51,7 @@ class CompactingBatchBuilder final : public BatchBuilder {
     return moved;
   }
 
+  [[nodiscard]] ChainRunner& runner_of(std::size_t /*stage*/) override { return stages_.runner(); }
   [[nodiscard]] bool computing() const override {
     return !compactor_.empty() || (!pending_.empty() && !starved_);
   }

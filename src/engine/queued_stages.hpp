@@ -35,6 +35,7 @@ class QueuedStages {
     return fence;
   }
   [[nodiscard]] const Buffer& keep_flags() const { return runner_.keep_flags(); }
+  [[nodiscard]] ChainRunner& runner() { return runner_; }
 
  private:
   static constexpr std::size_t kInputBudget = 256 * kMiB;

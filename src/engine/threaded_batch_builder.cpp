@@ -85,6 +85,9 @@ class ThreadedBatchBuilder final : public BatchBuilder {
     return moved;
   }
 
+  [[nodiscard]] ChainRunner& runner_of(std::size_t stage) override {
+    return thread_.runner_of(stage);
+  }
   [[nodiscard]] bool computing() const override {
     return !compactor_.empty() || (in_flight_ > 0 && !starved_);
   }

@@ -96,9 +96,10 @@ class WorkScheduler final : public FrameSink {
   [[nodiscard]] Time last_stalled() const { return last_stalled_; }
   /// Makes any wait for the pool throw, now or later.
   void abandon() { abandoned_ = true; }
-  /// Any thread may call these two. BatchBuilder describes them.
+  /// Any thread may call these three. BatchBuilder describes them.
   void cancel() { builder_->cancel(); }
   [[nodiscard]] std::vector<StageLoad> stage_loads() const { return builder_->stage_loads(); }
+  [[nodiscard]] ChainRunner& runner_of(std::size_t stage) { return builder_->runner_of(stage); }
 
  private:
   struct RingOffset {

@@ -11,7 +11,6 @@
 #include "core/polling.hpp"
 #include "discovery/advertised_address.hpp"
 #include "record/file_outlet.hpp"
-#include "relay/stage_changes.hpp"
 #include "report/diagnosis.hpp"
 #include "source/arrival_clock.hpp"
 
@@ -122,10 +121,12 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
       WorkScheduler::Options{plan_.slots, plan_.batch_timing, building, plan_.joined_slots,
                              config_.origin.lists_high_gain,
                              [this](const SharedEvent& event) {
-                               for (Outlet* outlet : outlets_) outlet->announce(event);
+                               const SharedEvent whole = stage_changes_->with_own_stages(event);
+                               for (Outlet* outlet : outlets_) outlet->announce(whole);
                              },
                              [this] { doorbell_.notify(); }},
       std::move(backend));
+  stage_changes_ = std::make_unique<StageChanges>(config_, plan_.cuda_device, *scheduler_);
   input_ = (config_.source ? make_packet_input : make_frame_input)(config_, plan_, *scheduler_,
                                                                    doorbell_, *acquisitions_);
   if (config_.metrics && !config_.quiet) {
@@ -141,9 +142,8 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
     log::info("live page and /metrics on http://{}", dashboard_->address().as_destination().text());
   }
   if (config_.control) {
-    stage_control_ = make_stage_control(config_, plan_.cuda_device, *scheduler_);
     control_ =
-        ControlServer::open(*config_.control, {*acquisitions_, *stage_control_, history_.get()});
+        ControlServer::open(*config_.control, {*acquisitions_, *stage_changes_, history_.get()});
     log::info("control on http://{}", control_->address().as_destination().text());
   }
   if (!hub_ || config_.quiet) return;

@@ -16,6 +16,7 @@
 #include "relay/acquisitions.hpp"
 #include "relay/input.hpp"
 #include "relay/plan.hpp"
+#include "relay/stage_changes.hpp"
 #include "report/report.hpp"
 #include "transport/publish/hub.hpp"
 
@@ -102,7 +103,7 @@ class Relay {
   std::function<void()> started_ = [] {};
   std::function<void()> stopping_ = [] {};
   std::unique_ptr<Acquisitions> acquisitions_;
-  std::unique_ptr<StageControl> stage_control_;
+  std::unique_ptr<StageChanges> stage_changes_;
   std::unique_ptr<ControlServer> control_;
   std::unique_ptr<NamedThread> engine_thread_;
 };

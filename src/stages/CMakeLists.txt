@@ -6,6 +6,7 @@ add_sources(headrace_relay_objects
   segmented_runner.cpp
   sparse_layout.cpp
   stage.cpp
+  stage_change.cpp
   stage_table.cpp
   stage_type.cpp
   value_range.cpp

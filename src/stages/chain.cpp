@@ -37,6 +37,9 @@ Chain Chain::read(const Setting& list, const FrameType& input, ChainContext cont
     type.keys.insert(type.keys.begin(), "type");
     setting.allow(type.keys);
     Stage stage = type.make({name, setting, chain.output(), context, input.dtype});
+    chain.recipes.push_back({setting, context});
+    // What that function refers to lasts only while the file is read.
+    chain.recipes.back().context.gpu = nullptr;
     if ((stage.pixels ? 1 : 0) + (stage.open ? 1 : 0) + (stage.open_results ? 1 : 0) != 1)
       fail("the code of the stage {} must set exactly one of pixels, open and open_results", name);
     if (const std::size_t bytes = std::max(stage.output_bytes(), stage.work_bytes); bytes > kGiB) {

@@ -25,6 +25,14 @@ struct ChainContext {
   /// Returns the GPU on which the stages will run, if any. Finding that out starts CUDA. If it is
   /// not set, they run on the CPU.
   std::function<std::optional<int>()> gpu;
+  /// Whether the stages' values may change while the relay runs.
+  bool changeable = false;
+};
+
+/// What a stage was made from, so that it can be made again with other values.
+struct StageRecipe {
+  Setting setting;
+  ChainContext context;
 };
 
 /// A pipeline's stages, each checked against the one before.
@@ -51,7 +59,6 @@ struct Chain {
     const std::optional<SizedOutput>& sized = stages.back().sized;
     return sized ? &*sized : nullptr;
   }
-  [[nodiscard]] bool sparse() const { return sized_output() != nullptr; }
   /// Whether the frames' values decide how many bytes come out.
   [[nodiscard]] bool has_variable_output() const;
   /// Whether any stage gives results, so that the chain needs a thread of its own.
@@ -90,6 +97,8 @@ struct Chain {
   std::optional<std::size_t> sized_input;
   /// Whether an earlier relay's stages have written NaN for the input's lost elements.
   bool input_has_nan = false;
+  /// There is one for each stage that was read from a file.
+  std::vector<StageRecipe> recipes{};
 };
 
 }  // namespace headrace

@@ -3,9 +3,31 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/fail.hpp"
 #include "memory/trace.hpp"
 
 namespace headrace {
+namespace {
+
+/// The first of some stages, as one piece of work.
+struct Fused {
+  Fused(std::span<const Stage> stages, bool fuse) : first(stages.front()), pixels(first.pixels) {
+    for (; fuse && pixels && count < stages.size(); ++count) {
+      const std::optional<PixelWork>& next = stages[count].pixels;
+      if (!next || !pixels->absorb(*next)) break;
+    }
+  }
+
+  [[nodiscard]] Step open(const StageContext& context) const {
+    return pixels ? pixels->open(context) : first.open(context);
+  }
+
+  const Stage& first;
+  std::optional<PixelWork> pixels;
+  std::size_t count = 1;
+};
+
+}  // namespace
 
 ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options& options)
     : chain_(chain),
@@ -17,7 +39,10 @@ ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options
       input_fields_(chain.fields_before(options.first)),
       zeroes_losses_(chain.zeroes_losses()),
       keep_flags_(processor.memory(), 2 * sizeof(std::uint32_t) * options.max_frames),
-      flagged_(options.max_frames) {
+      flagged_(options.max_frames),
+      context_{processor_,         options.gpu,
+               options.max_frames, keep_flags_.as<std::uint32_t>() + options.max_frames,
+               flagged_,           &lost_before_} {
   plan_passes(options);
   std::array<std::size_t, 2> bytes{};
   std::size_t side = 0;
@@ -33,19 +58,9 @@ ChainRunner::ChainRunner(const Chain& chain, Processor& processor, const Options
 }
 
 void ChainRunner::plan_passes(const Options& options) {
-  const StageContext context{
-      processor_,         options.gpu,
-      options.max_frames, keep_flags_.as<std::uint32_t>() + options.max_frames,
-      flagged_,           &lost_before_};
   for (std::span rest = stages_; !rest.empty();) {
-    std::size_t taken = 1;
-    std::optional<PixelWork> pixels = rest.front().pixels;
-    for (; options.fuse && pixels && taken < rest.size(); ++taken) {
-      const std::optional<PixelWork>& next = rest[taken].pixels;
-      if (!next || !pixels->absorb(*next)) break;
-    }
-    passes_.push_back(
-        {rest.first(taken), pixels ? pixels->open(context) : rest.front().open(context)});
+    const Fused fused(rest, options.fuse);
+    passes_.push_back({rest.first(fused.count), fused.open(context_)});
     if (options.timed) {
       Pass& pass = passes_.back();
       pass.stopwatch = processor_.make_stopwatch();
@@ -54,8 +69,28 @@ void ChainRunner::plan_passes(const Options& options) {
         pass.name += (pass.name.empty() ? "" : " + ") + chain_.name_of_stage(index);
       }
     }
-    rest = rest.subspan(taken);
+    rest = rest.subspan(fused.count);
   }
+}
+
+std::size_t ChainRunner::pass_of(std::size_t stage) const {
+  const auto has_it = [wanted = &chain_.stages[stage]](const Pass& pass) {
+    return wanted >= &pass.stages.front() && wanted <= &pass.stages.back();
+  };
+  return static_cast<std::size_t>(std::ranges::find_if(passes_, has_it) - passes_.begin());
+}
+
+bool ChainRunner::runs(std::size_t stage) const { return pass_of(stage) < passes_.size(); }
+
+Step ChainRunner::open_changed(const Chain& changed, std::size_t stage) const {
+  const std::span<const Stage> old = passes_.at(pass_of(stage)).stages;
+  const auto first = static_cast<std::size_t>(old.data() - chain_.stages.data());
+  const Fused fused(std::span(changed.stages).subspan(first, old.size()), true);
+  if (fused.count != old.size()) {
+    reject("with these values {} cannot share a pass with its neighbours; that needs a restart",
+           chain_.name_of_stage(stage));
+  }
+  return fused.open(context_);
 }
 
 /// CUDA loads a kernel at its first launch, which would stall the first packets.

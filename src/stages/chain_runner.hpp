@@ -44,6 +44,12 @@ class ChainRunner {
   void keep_all(std::size_t frames);
   void run_on_kept(std::span<FrameInfo> frames, std::byte* from, std::byte* to,
                    std::span<const std::uint64_t> lost_before);
+  [[nodiscard]] bool runs(std::size_t stage) const;
+  /// Opens the pass that has this stage anew, with the values of `changed`, and without using the
+  /// processor's queue. Any thread on which the GPU is current may call it. Throws InputError.
+  [[nodiscard]] Step open_changed(const Chain& changed, std::size_t stage) const;
+  /// Puts such a step in its pass, and leaves the old one in `step`. No work may be under way.
+  void swap_step(std::size_t stage, Step& step) { passes_[pass_of(stage)].step.swap(step); }
   /// Appends the time of each pass, if they are timed. Any thread may call it.
   void add_loads(std::vector<StageLoad>& loads) const;
   /// The result of `run`, in the processor's memory. It holds `max_frames` words that are 0 for a
@@ -59,6 +65,7 @@ class ChainRunner {
     std::unique_ptr<Stopwatch> stopwatch;
   };
 
+  [[nodiscard]] std::size_t pass_of(std::size_t stage) const;
   void plan_passes(const Options& options);
   void warm_up();
   /// Moves the ranges that the assembler has listed behind the kept fields into `flagged_`.
@@ -79,6 +86,7 @@ class ChainRunner {
   std::span<const std::uint64_t> lost_before_;
   Buffer keep_flags_;
   std::vector<std::vector<ByteRange>> flagged_;
+  StageContext context_;
   std::vector<Pass> passes_;
   const Pass* last_writer_ = nullptr;
   /// The passes that write, but for the last, write to these in turn.

@@ -15,7 +15,7 @@ SegmentedRunner::SegmentedRunner(const Chain& chain, Processor& processor,
                                  const ChainRunner::Options& options, Sink& sink)
     : processor_(processor),
       sink_(sink),
-      sparse_(chain.sparse()),
+      sized_(chain.sized_output() != nullptr),
       host_flags_(options.gpu ? MemoryKind::pinned : MemoryKind::host,
                   max_output_frames(chain, options.max_frames) * sizeof(std::uint32_t)) {
   ChainRunner::Options part = options;
@@ -117,7 +117,7 @@ void SegmentedRunner::pass_on(std::size_t index, ClosedFrames frames, std::byte*
   const Segment& done = segments_[index];
   if (index + 1 == segments_.size()) {
     return sink_.take(std::move(frames), data,
-                      done.vetoes || sparse_ ? &done.rest->keep_flags() : nullptr);
+                      done.vetoes || sized_ ? &done.rest->keep_flags() : nullptr);
   }
   if (done.vetoes) data = drop_vetoed(index, frames, data);
   Segment& next = segments_[index + 1];
@@ -155,6 +155,11 @@ std::byte* SegmentedRunner::drop_vetoed(std::size_t index, ClosedFrames& frames,
     copies[i] = {gathered + i * bytes, data + i * bytes, bytes};
   processor_.copy(copies);
   return data;
+}
+
+ChainRunner& SegmentedRunner::runner_of(std::size_t stage) const {
+  const auto runs = [&](const Segment& segment) { return segment.rest->runs(stage); };
+  return *std::ranges::find_if(segments_, runs)->rest;
 }
 
 std::uint64_t SegmentedRunner::merged() const {

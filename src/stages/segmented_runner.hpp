@@ -45,6 +45,9 @@ class SegmentedRunner {
   /// Flushes the stages in order, at the end of the stream.
   void finish();
 
+  /// The runner of a stage that gives no results. Any thread may call this.
+  [[nodiscard]] ChainRunner& runner_of(std::size_t stage) const;
+
   /// These count the frames that never reached the sink.
   [[nodiscard]] std::uint64_t merged() const;
   [[nodiscard]] std::uint64_t vetoed() const;
@@ -89,7 +92,7 @@ class SegmentedRunner {
 
   Processor& processor_;
   Sink& sink_;
-  bool sparse_;
+  bool sized_;
   Buffer host_flags_;
   std::uint64_t vetoed_ = 0;
   std::optional<std::size_t> last_writer_;

@@ -33,12 +33,16 @@ struct StageType {
   /// Reads the stage's keys and checks them against its input. Throws InputError.
   using Make = Stage(const StageRequest&);
 
-  StageType(std::initializer_list<std::string_view> own_keys, Make& maker)
-      : keys(own_keys), make(&maker) {}
+  StageType(std::initializer_list<std::string_view> own_keys, Make& maker,
+            std::initializer_list<std::string_view> changeable_keys = {})
+      : keys(own_keys), make(&maker), changeable(changeable_keys) {}
 
   /// The keys beside `type`. Any other key is refused before `make` is called.
   std::vector<std::string_view> keys;
   Make* make;
+  /// The keys that may change while the relay runs. Only the stage's step is then replaced, so they
+  /// must not affect how losses spread, or how much memory the stage needs.
+  std::vector<std::string_view> changeable;
 };
 
 /// Throws InputError if the number does not fit a float32.

@@ -67,6 +67,28 @@ void Setting::change(const std::string& assignment) {
   }
 }
 
+void Setting::confine(const std::shared_ptr<const Locate>& locate) {
+  locate_ = locate;
+  for (Setting& child : children_) child.confine(locate);
+}
+
+Setting Setting::overlaid(const std::string& text, const std::string& origin, Locate locate) const {
+  Setting keys = from_yaml(text, {origin, false}, path_);
+  keys.confine(std::make_shared<const Locate>(std::move(locate)));
+  Setting result = *this;
+  result.origin_ = origin;
+  for (const Setting& entry : keys.entries()) {
+    std::erase_if(result.children_, [&](const Setting& old) { return old.key_ == entry.key_; });
+    if (entry.kind_ != Kind::nothing) result.children_.push_back(entry);
+  }
+  return result;
+}
+
+std::filesystem::path Setting::file(const std::filesystem::path& folder,
+                                    const std::string& name) const {
+  return locate_ ? with_location([&] { return (*locate_)(name); }) : folder / name;
+}
+
 std::string Setting::location() const {
   return path_.empty() ? origin_ : origin_ + ": " + abridged(path_);
 }

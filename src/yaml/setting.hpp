@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <initializer_list>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -23,6 +25,18 @@ class Setting {
   /// `origin` is what errors call the text.
   static Setting parse(const std::string& text, const std::string& origin,
                        std::span<const std::string> changes = {});
+
+  /// Returns the file that a name stands for. Throws InputError if that file may not be read.
+  using Locate = std::function<std::filesystem::path(const std::string&)>;
+  /// Returns this setting with the keys of `text` in place of its own, where `null` removes a key.
+  /// The text comes from outside, so only `locate` may find the files that it names.
+  [[nodiscard]] Setting overlaid(const std::string& text, const std::string& origin,
+                                 Locate locate) const;
+  /// Whether the setting comes from such a text. Its files must then not refer to other files.
+  [[nodiscard]] bool is_confined() const { return locate_ != nullptr; }
+  /// Returns the file that a name in this setting stands for. `folder` is the pipeline file's.
+  [[nodiscard]] std::filesystem::path file(const std::filesystem::path& folder,
+                                           const std::string& name) const;
 
   /// Null if the key is absent.
   [[nodiscard]] const Setting* find(std::string_view key) const;
@@ -82,6 +96,7 @@ class Setting {
 
   static Setting from_yaml(const std::string& text, const Origin& origin, const std::string& path);
   void change(const std::string& assignment);
+  void confine(const std::shared_ptr<const Locate>& locate);
 
   Kind kind_ = Kind::nothing;
   bool quoted_ = false;
@@ -90,6 +105,7 @@ class Setting {
   std::string origin_;
   std::string text_;
   std::vector<Setting> children_;
+  std::shared_ptr<const Locate> locate_;
 };
 
 }  // namespace headrace

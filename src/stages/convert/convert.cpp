@@ -109,7 +109,7 @@ Stage make_convert(const StageRequest& request) {
 }  // namespace
 
 StageType stage_types::convert() {
-  return {{"dtype", "from", "packing", "levels", "invalid"}, make_convert};
+  return {{"dtype", "from", "packing", "levels", "invalid"}, make_convert, {"levels"}};
 }
 
 }  // namespace headrace

@@ -19,7 +19,7 @@ Stage make_flat_field(const StageRequest& request) {
   };
   const std::vector<double> dark = constants("dark", 0);
   const std::vector<double> flat = constants("flat", 1);
-  Stage stage = request.begin(files_of(setting, {"dark", "flat", "mask"}));
+  Stage stage = request.begin(files_of(request, {"dark", "flat", "mask"}));
   stage.output.dtype = DType::float32;
   calibrate(request, stage, Calibration::Kind::flat_field, dark, flat);
   return stage;
@@ -27,6 +27,8 @@ Stage make_flat_field(const StageRequest& request) {
 
 }  // namespace
 
-StageType stage_types::flat_field() { return {{"dark", "flat", "mask"}, make_flat_field}; }
+StageType stage_types::flat_field() {
+  return {{"dark", "flat", "mask"}, make_flat_field, {"dark", "flat", "mask"}};
+}
 
 }  // namespace headrace

@@ -65,7 +65,9 @@ Stage make_jungfrau(const StageRequest& request) {
   const std::vector<double> pedestal = read_planes(request, pedestals, lacking);
   std::vector<double> gain = read_planes(request, gains, lacking);
 
-  nlohmann::json parameters = files_of(setting, {"pedestal", "gain", "mask"});
+  nlohmann::json parameters = files_of(request, {"pedestal", "gain", "mask"});
+  if (const Setting* high_gain = setting.find("high_gain"))
+    parameters["high_gain"] = high_gain->text();
   FrameType output{DType::float32, request.input.shape, true};
   if (const Setting* energy = setting.find("energy")) {
     const double kev = energy->as(parse_kev);
@@ -92,7 +94,9 @@ Stage make_jungfrau(const StageRequest& request) {
 }  // namespace
 
 StageType stage_types::jungfrau() {
-  return {{"pedestal", "gain", "mask", "energy", "dtype", "high_gain"}, make_jungfrau};
+  return {{"pedestal", "gain", "mask", "energy", "dtype", "high_gain"},
+          make_jungfrau,
+          {"pedestal", "gain", "mask", "energy", "high_gain"}};
 }
 
 }  // namespace headrace

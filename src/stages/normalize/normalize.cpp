@@ -92,6 +92,8 @@ Stage make_normalize(const StageRequest& request) {
 
 }  // namespace
 
-StageType stage_types::normalize() { return {{"mean", "std", "scale", "dtype"}, make_normalize}; }
+StageType stage_types::normalize() {
+  return {{"mean", "std", "scale", "dtype"}, make_normalize, {"mean", "std", "scale"}};
+}
 
 }  // namespace headrace

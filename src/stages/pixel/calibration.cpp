@@ -16,10 +16,15 @@ constexpr double kMaxConstant = 1e30;
 
 }  // namespace
 
-nlohmann::json files_of(const Setting& setting, std::initializer_list<const char*> keys) {
+nlohmann::json files_of(const StageRequest& request, std::initializer_list<const char*> keys) {
   nlohmann::json files = nlohmann::json::object();
   for (const char* key : keys) {
-    if (const Setting* found = setting.find(key)) files[key] = summary_of(*found);
+    const Setting* found = request.setting.find(key);
+    if (found == nullptr) continue;
+    files[key] = summary_of(*found);
+    const std::vector<std::string> hashes = hashes_of(request, *found);
+    if (hashes.size() == 1) files["sha256"][key] = hashes.front();
+    if (hashes.size() > 1) files["sha256"][key] = hashes;
   }
   return files;
 }
@@ -56,7 +61,8 @@ void calibrate(const StageRequest& request, Stage& stage, Calibration::Kind kind
     log::warn("{}: {} constant(s) are not finite or divide by 0, so those pixels are invalid",
               request.setting.location(), format_count(unusable));
   }
-  stage.output.marks |= usable < usual;
+  // A later mask must not change the type of the frames.
+  stage.output.marks |= usable < usual || request.context.changeable;
   PixelWork& work = start_pixel_work(stage);
   work.map.calibration.kind = kind;
   if (first.size() > usual) {

@@ -9,8 +9,9 @@
 
 namespace headrace {
 
-/// A JSON object of what the pipeline file gives for those of `keys` that it has.
-nlohmann::json files_of(const Setting& setting, std::initializer_list<const char*> keys);
+/// A JSON object of what the pipeline file gives for those of `keys` that it has. Its key
+/// `sha256` has the hash of each one's file, or a list if there are several.
+nlohmann::json files_of(const StageRequest& request, std::initializer_list<const char*> keys);
 
 /// Reads `mask`, and makes the stage compute (x - subtract) / divide. Pixels become invalid if they
 /// are masked, or if their constants could only give infinities. A fourth plane of Jungfrau

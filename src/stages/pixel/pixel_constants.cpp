@@ -185,11 +185,21 @@ std::vector<double> read_pixel_constants(const StageRequest& request, const Sett
   return all;
 }
 
+std::vector<std::string> hashes_of(const StageRequest& request, const Setting& setting) {
+  std::vector<std::string> hashes;
+  if (std::ranges::all_of(setting.items(), is_number)) return hashes;
+  for (const Setting* item : items_of(setting))
+    hashes.push_back(hash_of_file(*item, request.context.folder));
+  return hashes;
+}
+
 std::string summary_of(const Setting& setting) {
   std::string text;
   for (const Setting* item : items_of(setting)) {
     text += text.empty() ? "" : ", ";
     text += (item->has_keys() ? item->require("path", "dark.npy") : *item).text();
+    if (const Setting* dataset = item->has_keys() ? item->find("dataset") : nullptr)
+      text += ":" + dataset->text();
   }
   return text;
 }

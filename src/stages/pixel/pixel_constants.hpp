@@ -18,4 +18,7 @@ std::vector<double> read_pixel_constants(const StageRequest& request, const Sett
 /// Returns the setting's paths or numbers on one line.
 std::string summary_of(const Setting& setting);
 
+/// Returns the SHA-256 of each file that the setting names, which is none if it gives numbers.
+std::vector<std::string> hashes_of(const StageRequest& request, const Setting& setting);
+
 }  // namespace headrace

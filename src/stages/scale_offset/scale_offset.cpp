@@ -23,7 +23,9 @@ Stage make_scale_offset(const StageRequest& request) {
 
 }  // namespace
 
-StageType stage_types::scale_offset() { return {{"scale", "offset"}, make_scale_offset}; }
+StageType stage_types::scale_offset() {
+  return {{"scale", "offset"}, make_scale_offset, {"scale", "offset"}};
+}
 
 Transform announced_transform(const StreamInfo& stream, bool big_endian) {
   const auto is_scale_offset = [](const StageInfo& stage) { return stage.type == "scale_offset"; };

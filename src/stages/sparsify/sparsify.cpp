@@ -25,6 +25,6 @@ Stage make_sparsify(const StageRequest& request) {
 
 }  // namespace
 
-StageType stage_types::sparsify() { return {{"threshold"}, make_sparsify}; }
+StageType stage_types::sparsify() { return {{"threshold"}, make_sparsify, {"threshold"}}; }
 
 }  // namespace headrace

@@ -23,6 +23,8 @@ Stage make_veto(const StageRequest& request) {
 
 }  // namespace
 
-StageType stage_types::veto() { return {{"threshold", "min_pixels"}, make_veto}; }
+StageType stage_types::veto() {
+  return {{"threshold", "min_pixels"}, make_veto, {"threshold", "min_pixels"}};
+}
 
 }  // namespace headrace
