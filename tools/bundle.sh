@@ -24,17 +24,23 @@ rm "$folder"/docs/{*.png,bench/*.json}
 cp "$root"/bench/*.py "$folder/bench"
 find "$folder" -name __pycache__ -prune -exec rm -r {} +
 
-# refuse_calls LIBRARY USER PREFIX: takes LIBRARY's place with one in which every function that USER
+# refuse_calls LIBRARY USER PREFIXES: takes LIBRARY's place with one in which every function that USER
 # calls fails with ENOSYS. That keeps LIBRARY, and all that only it needs, out of the bundle.
 refuse_calls() {
-  nm --dynamic --undefined-only --format=just-symbols "$prefix/lib/$2" | grep "^_*$3" |
-    sed 's/.*/void* &(void) { errno = ENOSYS; return 0; }/' |
-    gcc -x c - -include errno.h -shared -fPIC "-Wl,-soname,$1" -o "$folder/lib/$1"
+  local symbols version
+  symbols=$(nm --dynamic --undefined-only --format=just-symbols "$prefix/lib/$2" | grep -E "^_*($3)")
+  version=$(sed -n '1s/.*@//p' <<<"$symbols")
+  cut -d @ -f 1 <<<"$symbols" | sed 's/.*/void* &(void) { errno = ENOSYS; return 0; }/' |
+    gcc -x c - -include errno.h -shared -fPIC "-Wl,-soname,$1" -o "$folder/lib/$1" \
+      -Xlinker --version-script -Xlinker <(echo "$version { global: *; };")
 }
 # HDF5 needs curl only for its S3 driver, which Headrace never selects.
 refuse_calls libcurl.so.4 libhdf5.so curl_
 # hwloc answers ENOSYS by reading XML with its own parser.
 refuse_calls libxml2.so.16 libhwloc.so xml
+# ZeroMQ needs these two only for GSSAPI and CURVE, which stream2 does not use.
+refuse_calls libgssapi_krb5.so.2 libzmq.so 'gss_|GSS_'
+refuse_calls libsodium.so.26 libzmq.so 'crypto_|randombytes|sodium_'
 
 # Copies what the files need from the environment, and what that needs in turn.
 gather() {
@@ -67,7 +73,7 @@ relocate "" "${libraries[@]}"
 relocate "/..:\$ORIGIN" "$folder"/lib/ucx/*
 # Python may have loaded the host's own of these already, in versions that ours cannot work with.
 renamings=()
-for file in "$folder"/lib/lib{crypto,curl,hdf5,xml2}.so.*; do
+for file in "$folder"/lib/lib{crypto,curl,gssapi_krb5,hdf5,sodium,xml2,zmq}.so.*; do
   name=${file##*/}
   patchelf --set-soname "headrace-$name" "$file"
   mv "$file" "$folder/lib/headrace-$name"
