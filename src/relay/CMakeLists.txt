@@ -6,7 +6,5 @@ add_sources(headrace_relay_objects FOR_SIZE
   pipeline.cpp
   plan.cpp
   relay.cpp
-)
-add_sources(headrace_relay_objects FOR_SIZE
   stage_changes.cpp
 )

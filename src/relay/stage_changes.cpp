@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "config/record_config.hpp"
 #include "control/control_folder.hpp"
 #include "core/fail.hpp"
 #include "core/log.hpp"
@@ -36,6 +37,7 @@ void StageChanges::change(std::size_t index, const std::string& keys) {
   ChainRunner& runner = scheduler_.runner_of(index);
   // After the swap this holds the old step, so that freeing its memory does not delay the engine.
   Step step = runner.open_changed(changed, index);
+  remember_mask(config_.record, changed);
   const auto swap = [&] {
     own_.set(changed.infos());
     scheduler_.announce({.kind = StreamEvent::Kind::change, .stages = upstream_});
