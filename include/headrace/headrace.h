@@ -144,6 +144,24 @@ HEADRACE_API headrace_status headrace_subscriber_open(const char* const* address
 HEADRACE_API headrace_status headrace_subscriber_next(headrace_subscriber* subscriber,
                                                       int64_t timeout_ns,
                                                       headrace_batch_handle** batch);
+
+enum { HEADRACE_EVENT_NONE, HEADRACE_EVENT_START, HEADRACE_EVENT_END, HEADRACE_EVENT_CHANGE };
+
+/* The start or end of an acquisition, or a change of the stages' values. See docs/events.md. */
+typedef struct headrace_event {
+  uint64_t kind; /* With HEADRACE_EVENT_NONE, all else is zero too. */
+  uint64_t acquisition_id;
+  uint64_t missed; /* How many events were left out just before this one. */
+  size_t relay;
+  char* json; /* All of the event, as a JSON object. Give it to `free`. */
+} headrace_event;
+
+/* Like `headrace_subscriber_next`, but it also returns the events between the batches. If it
+ * succeeds, either `*batch` is not NULL, or the event's kind is not HEADRACE_EVENT_NONE. */
+HEADRACE_API headrace_status headrace_subscriber_receive(headrace_subscriber* subscriber,
+                                                         int64_t timeout_ns,
+                                                         headrace_batch_handle** batch,
+                                                         headrace_event* event, size_t size);
 /* Asks for no more frames. Those in flight still come, and then HEADRACE_END. */
 HEADRACE_API headrace_status headrace_subscriber_leave(headrace_subscriber* subscriber);
 /* Disconnects. Frames that are in flight or still held count as `unconfirmed` at the relay. */
@@ -195,7 +213,8 @@ HEADRACE_API headrace_status headrace_subscriber_why_slow(const headrace_subscri
 
 typedef struct headrace_batch_info {
   /* `frames.data` is the first frame, and the others follow it without gaps. The type and shape
-   * are those of one frame. They have no meaning if the stream `varies` and is not `sparse`. */
+   * are those of one frame. They have no meaning if the stream `varies`, unless it is `sparse` or
+   * compressed. */
   headrace_array frames;
   size_t frame_count;
   size_t bytes;
@@ -227,6 +246,18 @@ HEADRACE_API headrace_status headrace_batch_frame(const headrace_batch_handle* b
                                                   headrace_frame_info* info, size_t size);
 HEADRACE_API headrace_status headrace_batch_part(const headrace_batch_handle* batch, size_t frame,
                                                  size_t part, headrace_array* array);
+/* Gives the start of the acquisition that the frames belong to, or HEADRACE_EVENT_NONE. */
+HEADRACE_API headrace_status headrace_batch_acquisition(const headrace_batch_handle* batch,
+                                                        headrace_event* start, size_t size);
+/* Returns the stages and the values that these frames had, as a JSON list. Give it to `free`. */
+HEADRACE_API headrace_status headrace_batch_stages(const headrace_batch_handle* batch, char** json);
+/* Tells whether each frame's one part is a chunk of HDF5's filter 32008. Such a stream `varies`,
+ * but its type, its shape and its missing ranges are those of the plain frames. */
+HEADRACE_API headrace_status headrace_batch_compressed(const headrace_batch_handle* batch,
+                                                       int* compressed);
+/* Fills `bytes` of host memory with a whole number of plain frames, from index `first` on. */
+HEADRACE_API headrace_status headrace_batch_decompress(const headrace_batch_handle* batch,
+                                                       size_t first, void* to, size_t bytes);
 /* Sends copies of up to 64 arrays to the publisher, in answer to a frame. `meta` may be NULL. */
 HEADRACE_API headrace_status headrace_batch_reply(const headrace_batch_handle* batch, size_t frame,
                                                   const headrace_array* parts, size_t count,

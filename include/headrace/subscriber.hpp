@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "headrace/delivery.hpp"
@@ -126,7 +127,7 @@ struct PartCounts {
 struct RelayReport {
   std::uint64_t frames = 0;  ///< The frames that `next` has returned.
   std::uint64_t bytes = 0;
-  /// Frames lost to this group anywhere on the way, since this consumer's first frame.
+  /// Frames lost to this group anywhere on the way, since this consumer joined.
   std::uint64_t gaps = 0;
   std::uint64_t declined = 0;
   std::uint64_t reconnects = 0;
@@ -148,8 +149,37 @@ struct SubscriberReport : RelayReport {
   std::vector<RelayReport> relays;
 };
 
-/// Frames that lie back to back in memory, in order of id and with the same restart count. They all
-/// have the same shape, or are all sparse. In any other stream that varies, a batch is one message.
+/// Something that happened at a relay between two frames. docs/events.md gives the rules. It is
+/// cheap to copy, and holds none of the subscriber's capacity.
+class HEADRACE_API RelayEvent {
+ public:
+  struct HEADRACE_HIDDEN State;  // Opaque.
+
+  enum class Kind : std::uint8_t {
+    start,   ///< An acquisition begins.
+    end,     ///< Its last frame has gone before.
+    change,  ///< The stages have other values for later frames.
+  };
+
+  [[nodiscard]] Kind kind() const;
+  /// The id of the acquisition that starts or ends, or 0 for a change.
+  [[nodiscard]] std::uint64_t acquisition_id() const;
+  /// A JSON object with all of the event, such as the metadata, the counts or the new values.
+  [[nodiscard]] const std::string& json() const;
+  /// As `Batch::relay`. With `Joining`, it is the relay that gave the event.
+  [[nodiscard]] std::size_t relay() const;
+  /// How many events were left out just before this one, as the consumer had fallen far behind.
+  [[nodiscard]] std::uint64_t missed() const;
+
+ private:
+  explicit RelayEvent(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const State> state_;
+};
+
+/// Frames that lie back to back in memory, in order of id, with the same restart count and no event
+/// between them. They all have the same shape, or are all sparse or all compressed. In any other
+/// stream that varies, a batch is one message.
 ///
 /// The bytes are read-only, because other groups may be reading the same memory. They stay valid
 /// until the batch is released or destroyed, whatever happens to the relay or the subscriber. Any
@@ -177,7 +207,10 @@ class HEADRACE_API Batch {
   [[nodiscard]] std::span<const FrameInfo> frames() const;
   /// Returns the JSON object that the publisher attached to a frame, or empty text if it has none.
   [[nodiscard]] std::string_view meta(std::size_t index = 0) const;
+  /// Its `stages` have the values with which these frames were processed.
   [[nodiscard]] const StreamInfo& stream() const;
+  /// The start of the acquisition that the frames belong to, if they belong to one.
+  [[nodiscard]] std::optional<RelayEvent> acquisition() const;
   [[nodiscard]] MemoryKind memory() const;
   /// The index of the batch's relay among the subscriber's addresses. `etcd://` addresses are not
   /// counted: their relays come after the others, in the order in which they are found.
@@ -185,6 +218,14 @@ class HEADRACE_API Batch {
   /// A random id that differs each time a relay starts. Frame ids and restart counts are comparable
   /// only between batches with the same `relay_id`.
   [[nodiscard]] std::uint64_t relay_id() const;
+
+  /// Whether the frames come from a `compress` stage. Each then has one part, which is a chunk of
+  /// HDF5's filter 32008. The stream's type and shape, and missing ranges, are the plain frames'.
+  [[nodiscard]] bool compressed() const;
+  /// Fills host memory with plain frames, from the one at index `first` on. `to` must be the size
+  /// of a whole number of them. Frames that are not compressed are just copied. Throws Error if a
+  /// chunk is damaged.
+  void decompress(std::span<std::byte> to, std::size_t first = 0) const;
 
   /// Sends a message back to the publisher, in answer to the frame at `index`. It copies the parts,
   /// so GPU work that writes them must have finished, and waits while too many replies are on their
@@ -255,6 +296,9 @@ class HEADRACE_API Subscriber {
   /// Like `next`, but it also returns nothing when `timeout` passes. Use `ended` to tell the two
   /// apart.
   std::optional<Batch> next(std::chrono::nanoseconds timeout);
+  /// Like `next`, but it also returns the events between the batches, which `next` passes over.
+  std::optional<std::variant<Batch, RelayEvent>> receive(
+      std::chrono::nanoseconds timeout = std::chrono::nanoseconds::max());
   /// Makes the descriptor readable whenever `next` or `Batch::try_reply` may have become able to go
   /// on, for as long as `wakeup` lives.
   void wake(const Wakeup& wakeup);

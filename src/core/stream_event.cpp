@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/json_text.hpp"
+#include "core/stages_json.hpp"
 
 namespace headrace {
 namespace {
@@ -88,6 +89,11 @@ std::string StreamEvent::json() const {
     all["error"] = error;
   }
   return json_text(all);
+}
+
+std::string stages_as_json(const std::vector<StageInfo>& stages) {
+  const StreamEvent change{.kind = StreamEvent::Kind::change, .stages = stages};
+  return json_text(nlohmann::json::parse(change.json()).at("stages"));
 }
 
 StreamEvent StreamEvent::parse(std::string_view json) try {

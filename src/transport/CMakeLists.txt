@@ -32,6 +32,7 @@ add_sources(headrace_client_objects
   publish/consumer_link.cpp
   publish/consumer_registry.cpp
   publish/credit.cpp
+  publish/event_log.cpp
   publish/group.cpp
   publish/host_staging.cpp
   publish/hub.cpp
@@ -51,7 +52,9 @@ add_sources(headrace_client_objects
 )
 add_sources(headrace_client_objects
   batch/batch.cpp
+  batch/decompress.cpp
   batch/release_queue.cpp
+  batch/relay_event.cpp
   batch/reply_outbox.cpp
   batch/reply_pool.cpp
   subscribe/batch_receiver.cpp
@@ -68,6 +71,7 @@ add_sources(headrace_client_objects
   probe/server/probe_server.cpp
 )
 add_sources(headrace_client_objects
+  join/event_merger.cpp
   join/matcher.cpp
   join/matcher_times.cpp
   join/part_copier.cpp

@@ -29,10 +29,15 @@ std::size_t Batch::size() const { return state_ ? state_->frames.size() : 0; }
 std::size_t Batch::size_bytes() const { return FrameSpan(frames()).bytes(); }
 const std::byte* Batch::data() const { return held().data.get(); }
 std::span<const FrameInfo> Batch::frames() const { return held().frames; }
-const StreamInfo& Batch::stream() const { return held().connection->stream; }
+const StreamInfo& Batch::stream() const { return held().connection->stream_in(held().context); }
 MemoryKind Batch::memory() const { return held().connection->memory; }
 std::size_t Batch::relay() const { return held().connection->relay; }
 std::uint64_t Batch::relay_id() const { return held().connection->relay_id; }
+
+std::optional<RelayEvent> Batch::acquisition() const {
+  const auto& start = held().context.start;
+  return start ? std::optional(RelayEvent::State::adopt(start)) : std::nullopt;
+}
 
 const std::byte* Batch::frame(std::size_t index) const {
   if (index >= frames().size()) fail("there is no frame {} in a batch of {}", index, size());

@@ -6,10 +6,12 @@
 #include <memory>
 #include <vector>
 
+#include "core/compressed_frame.hpp"
 #include "core/frame_span.hpp"
 #include "core/spare_fields.hpp"
 #include "core/stream_origin.hpp"
 #include "headrace/subscriber.hpp"
+#include "transport/batch/relay_event.hpp"
 #include "transport/batch/release_queue.hpp"
 #include "transport/batch/reply_outbox.hpp"
 
@@ -17,6 +19,11 @@ namespace headrace {
 
 inline constexpr std::string_view kHowToExpectReplies =
     "give the publisher `replies=True`, or call its `expect_replies`";
+
+/// Whether the frames are a publisher's messages, for which the stream has no type or shape.
+inline bool has_messages(const StreamInfo& stream) {
+  return stream.varies && !stream.sparse && !is_compressed(stream);
+}
 
 /// What a publisher that passes a connection's batches on keeps of that connection.
 struct ConnectionRecord {
@@ -28,12 +35,15 @@ struct ConnectionRecord {
 
 /// What the batches of one connection have in common.
 struct ConnectionState {
-  [[nodiscard]] Offer offer(std::span<const FrameInfo> frames,
-                            std::span<const std::string> meta) const {
-    return {frames, FrameSpan(frames).bytes(), relay, &stream, meta};
+  [[nodiscard]] const StreamInfo& stream_in(const EventContext& context) const {
+    return context.stream ? *context.stream : stream;
+  }
+  [[nodiscard]] Offer offer(std::span<const FrameInfo> frames, std::span<const std::string> meta,
+                            const EventContext& context) const {
+    return {frames, FrameSpan(frames).bytes(), relay, &stream_in(context), meta};
   }
 
-  StreamInfo stream;
+  StreamInfo stream;  ///< Its stages have the values that they had at first.
   MemoryKind memory;
   std::size_t relay = 0;
   std::uint64_t relay_id = 0;
@@ -69,6 +79,17 @@ struct Batch::State {
   std::uint64_t gaps_before_last = 0;
   /// The notice's count, which begins with the relay and not with this consumer's first frame.
   std::optional<std::uint64_t> lost_before_last;
+  EventContext context;
+};
+
+/// A batch or an event on its way to the user, or neither.
+struct StreamItem {
+  explicit operator bool() const { return batch || event; }
+
+  std::unique_ptr<Batch::State> batch{};
+  std::shared_ptr<const RelayEvent::State> event{};
+  /// The event holds its credit for as long as this lives.
+  std::shared_ptr<const void> credit{};
 };
 
 /// Returns the relay's `RelayReport::gaps` before each frame. A notice gives only the first and the

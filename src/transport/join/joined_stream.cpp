@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/compressed_frame.hpp"
 #include "core/fail.hpp"
 #include "core/frame_limits.hpp"
 #include "core/invalid_value.hpp"
@@ -32,6 +33,8 @@ StreamOrigin origin_or_guess(const RelayStream& relay) {
 }
 
 void check_joinable(const RelayStream& relay, std::size_t count) {
+  if (is_compressed(relay.stream))
+    reject("cannot join {}, as its frames are compressed; compress after the join", relay.name);
   if (relay.stream.varies) {
     reject("cannot join {}, as its {}; only dense frames of one shape can be joined", relay.name,
            relay.stream.sparse ? "frames are sparse" : "messages vary in shape");

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "core/compressed_frame.hpp"
 #include "core/fail.hpp"
 #include "core/units.hpp"
 #include "memory/trace.hpp"
@@ -22,6 +23,8 @@ using protocol::kLargestTransfer;
 
 // UCX prefers to copy smaller transfers, so they say nothing about the path.
 constexpr std::uint64_t kSmallestProbe = kMiB;
+// A consumer that has to connect again gets this long to take the batches that it has been sent.
+constexpr Duration kTimeToTakeBatches = 5s;
 
 std::vector<Rail> loopback_rails() { return {{"tcp", "lo"}}; }
 
@@ -31,6 +34,14 @@ std::vector<FrameInfo> without_fields(std::span<const FrameInfo> frames) {
   for (const FrameInfo& one : frames)
     bare.push_back({one.id, one.restarts, one.received, one.size, one.parts, one.missing});
   return bare;
+}
+
+/// A consumer that knows no compression would look for the missing ranges in the chunk. An empty
+/// range still marks the frame as incomplete.
+std::vector<FrameInfo> without_places_of_losses(std::span<const FrameInfo> frames) {
+  std::vector<FrameInfo> vague(frames.begin(), frames.end());
+  for (FrameInfo& frame : vague) frame.missing.assign(frame.complete() ? 0 : 1, {});
+  return vague;
 }
 
 }  // namespace
@@ -49,9 +60,11 @@ ConsumerLink::~ConsumerLink() {
   acceptor_.close_channel(std::move(channel_), refusal_.has_value());
 }
 
-void ConsumerLink::welcome() {
+void ConsumerLink::welcome(const EventPosition& position) {
   protocol::Welcome welcome{shared_.relay, shared_.restarts};
   shared_.description.fill(welcome, join_.place);
+  welcome.stream.stages = position.change ? position.change->stages : shared_.stream.stages;
+  events_ = EventCursor(position.change);
   welcomed_with_ = {welcome.stream.fields, welcome.stream.marks_invalid, welcome.origin};
   welcome.low_latency = shared_.low_latency;
   welcome.limits_batches = true;
@@ -221,6 +234,9 @@ void ConsumerLink::handle(const protocol::Grant& grant) {
   keeps_batches_ = grant.keeps_batches;
   largest_batch_ = keeps_batches_ ? std::max<std::uint64_t>(terms.frames / 2, 1) : UINT64_MAX;
   if (grant.largest_batch > 0) largest_batch_ = std::min(largest_batch_, grant.largest_batch);
+  // To an older consumer, compressed frames are messages, which come one at a time.
+  strips_missing_ = is_compressed(shared_.stream) && !join_.reads_events;
+  if (strips_missing_) largest_batch_ = 1;
   require_ = grant.require;
   why_copy_ = terms.why_copy;
   state_ = State::probing;
@@ -283,6 +299,49 @@ void ConsumerLink::handle(const protocol::Goodbye& goodbye) {
   channel_->send(protocol::Goodbye{});
 }
 
+void ConsumerLink::handle(const protocol::EventsTaken& taken) {
+  if (taken.weight > event_weight_sent_) return refuse_violation("it took events that never went");
+  event_weight_taken_ = std::max(event_weight_taken_, taken.weight);
+}
+
+bool ConsumerLink::catch_up(const EventPosition& goal, std::uint64_t lost_to_group, Time time,
+                            bool last) {
+  if (!streaming()) return false;
+  if (!join_.reads_events && goal.change != events_.told().change) {
+    if (!last) ask_to_return(time);
+    return false;
+  }
+  while (!events_.has_reached(goal)) {
+    if (event_weight_sent_ - event_weight_taken_ >= protocol::kMostEventWeight && !last)
+      return false;
+    for (const SharedLoggedEvent& event : events_.advance(shared_.events, goal)) {
+      if (join_.reads_events) send_event(*event, lost_to_group);
+    }
+  }
+  return true;
+}
+
+void ConsumerLink::send_event(const LoggedEvent& event, std::uint64_t lost_to_group) {
+  // A consumer that has asked for a batch still wants one.
+  if (starved()) asked_after_ = sequence_ + 1;
+  event_weight_sent_ += protocol::weight_of_event(event.json);
+  channel_->send(protocol::Event{++sequence_, event.lost_before + lost_to_group,
+                                 events_.take_missed(), event.json});
+}
+
+void ConsumerLink::ask_to_return(Time time) {
+  const Time since = outdated_since_.value_or(time);
+  outdated_since_ = since;
+  // A refusal makes the consumer drop what is in flight.
+  if (credit_.held_frames() > 0 && !starved() && time - since < kTimeToTakeBatches) return;
+  if (starved()) released_.delivered += credit_.confirm(sequence_);
+  will_return_ = true;
+  refuse(
+      {"the stages' values have changed, which a consumer of release 0.1 learns only by "
+       "connecting again",
+       true});
+}
+
 void ConsumerLink::collect_released(GroupCounts& counts) {
   counts.delivered += released_.delivered;
   counts.declined += released_.declined;
@@ -343,6 +402,7 @@ void ConsumerLink::send(const OutgoingBatch& outgoing, std::size_t first, const 
   if (sequence_ == 1) attach_update(notice);
   std::vector<FrameInfo> bare;
   if (strips_fields_) notice.frames = bare = without_fields(frames);
+  if (strips_missing_) notice.frames = bare = without_places_of_losses(notice.frames);
   last_sent_ = time;
   credit_.spend(sequence_, room, part.size, meta_bytes(notice.meta),
                 in_place ? in_place_.keep(outgoing, part) : nullptr, time);

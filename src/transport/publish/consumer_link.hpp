@@ -47,6 +47,9 @@ struct HubState {
   std::uint64_t max_in_flight = 0;
   /// The time from sending each frame until its consumer released it.
   Histogram turnaround{};
+  EventLog events{};
+  /// The frames that the stream had lost before the latest batch's last frame, or the latest event.
+  std::uint64_t lost_upstream = 0;
 };
 
 /// The relay's end of one consumer's connection: the handshake, and the batches that it is sent.
@@ -58,7 +61,8 @@ class ConsumerLink {
   ~ConsumerLink();
 
   // The steps of joining, in order. `refuse` may be called at any time.
-  void welcome();
+  /// `position` is where the consumer's first frame will lie at the earliest.
+  void welcome(const EventPosition& position);
   [[nodiscard]] bool ready() const {
     return state_ == State::ready && !gone() && !channel_->data_connections().connecting();
   }
@@ -83,6 +87,18 @@ class ConsumerLink {
   [[nodiscard]] bool said_goodbye() const { return said_goodbye_; }
   [[nodiscard]] const std::optional<protocol::Refusal>& refusal() const { return refusal_; }
   [[nodiscard]] bool gone() const { return said_goodbye_ || refusal_ || channel_->failure(); }
+
+  /// Whether the consumer has been disconnected so that it connects again.
+  [[nodiscard]] bool will_return() const { return will_return_; }
+
+  /// Sends the events before `goal` that the consumer has credit for, and returns whether it may be
+  /// sent the frames that lie there. With `last`, no frame will come, and credit is ignored.
+  ///
+  /// A consumer that knows no events is instead disconnected when the stages' values change, once
+  /// it has taken its batches. It then connects again, and its new Welcome has the right values.
+  bool catch_up(const EventPosition& goal, std::uint64_t lost_to_group, Time time,
+                bool last = false);
+  [[nodiscard]] std::uint64_t events_sent() const { return events_.told().events; }
 
   [[nodiscard]] const Credit& credit() const { return credit_; }
   /// Whether the consumer is waiting for a batch, with none in flight to it.
@@ -128,7 +144,10 @@ class ConsumerLink {
   void handle(const protocol::Leave&) { wants_to_leave_ = true; }
   void handle(const protocol::Goodbye&);
   void handle(const protocol::Reply& reply);
+  void handle(const protocol::EventsTaken& taken);
   void handle(const auto&) {}
+  void send_event(const LoggedEvent& event, std::uint64_t lost_to_group);
+  void ask_to_return(Time time);
   bool receive_replies(Time time);
   /// Adds to a notice what only version 2 has, or tells the user that this consumer misses it.
   void attach(const OutgoingBatch& outgoing, std::size_t first, protocol::NoticeView& notice);
@@ -181,6 +200,12 @@ class ConsumerLink {
   bool warned_of_version_ = false;
   protocol::StreamUpdate welcomed_with_;
   bool strips_fields_ = false;
+  bool strips_missing_ = false;
+  EventCursor events_;
+  std::uint64_t event_weight_sent_ = 0;
+  std::uint64_t event_weight_taken_ = 0;
+  std::optional<Time> outdated_since_;  // When the values in the Welcome stopped being true.
+  bool will_return_ = false;
   std::uint32_t overlooked_restarts_ = 0;
   Ticker stall_warning_{1min};
   GroupCounts released_;

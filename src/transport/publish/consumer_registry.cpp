@@ -29,7 +29,13 @@ bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
     const std::string& group = link->join_request().group;
     if (link->ready() && may_join(*link)) {
       link->start();
-      const ConsumerLink* holder = groups_.try_emplace(group, published).first->second.join(*link);
+      Group& joined = groups_.try_emplace(group, published).first->second;
+      const ConsumerLink* holder = joined.join(*link);
+      // From here on the consumer misses no loss and no event. A standby counts from its first
+      // frame.
+      if (holder == nullptr)
+        link->channel().send(protocol::Begin{shared_.lost_upstream + joined.counts().lost()});
+      joined.send_events(shared_.events.newest(), time, false);
       ++members_;
       log_.info("consumer {} joined group {} {}", link->name(), group, describe(link->path()));
       if (holder != nullptr) {
@@ -75,7 +81,10 @@ void ConsumerRegistry::receive(ConsumerLink& link) try {
   const protocol::Join& join = link.join_request();
   protocol::agree({}, {join.version, join.version});
   protocol::check_membership(join.group, join.sharing, join.place);
-  if (may_join(link)) link.welcome();
+  if (!may_join(link)) return;
+  const auto group = groups_.find(join.group);
+  const EventPosition& newest = shared_.events.newest();
+  link.welcome(group == groups_.end() ? newest : group->second.next_position(join.place, newest));
 } catch (const Error& error) {
   link.refuse({error.what()});
 }
@@ -95,7 +104,8 @@ std::list<ConsumerLink>::iterator ConsumerRegistry::remove(std::list<ConsumerLin
   const std::string unconfirmed =
       held > 0 ? fmt::format("; the {} frames it held count as unconfirmed", held) : "";
   if (const auto& refusal = link->refusal()) {
-    warning_log_.warn("{} the consumer at {}: {}{}", refusal->failed ? "disconnected" : "refused",
+    warning_log_.warn("{} the consumer at {}: {}{}",
+                      refusal->failed || link->will_return() ? "disconnected" : "refused",
                       link->name(), refusal->reason, unconfirmed);
   } else if (link->joined() && !link->said_goodbye()) {
     warning_log_.warn(
@@ -134,6 +144,19 @@ void ConsumerRegistry::begin_at(std::uint32_t restarts) {
 void ConsumerRegistry::announce_restart(std::uint32_t restarts) {
   shared_.restarts = restarts;
   for (ConsumerLink& link : links_) link.announce_restart(restarts);
+}
+
+void ConsumerRegistry::forget_sent_events() {
+  if (shared_.events.empty()) return;
+  std::uint64_t sent = shared_.events.newest().events;
+  for (const ConsumerLink& link : links_) {
+    if (link.streaming()) sent = std::min(sent, link.events_sent());
+  }
+  shared_.events.forget_before(sent);
+}
+
+bool ConsumerRegistry::awaits_return() const {
+  return std::ranges::any_of(groups_, [](const auto& one) { return one.second.awaits_return(); });
 }
 
 void ConsumerRegistry::warn_of_idle_shard(const std::string& name, const Group& group) {

@@ -27,6 +27,10 @@ class ConsumerRegistry {
   /// Sets the restart count of the stream's first frames, which is no restart to any consumer.
   void begin_at(std::uint32_t restarts);
   void announce_restart(std::uint32_t restarts);
+  /// Drops from the hub's log the events that every member has been sent.
+  void forget_sent_events();
+  /// Whether a consumer that was asked to connect again has yet to do so.
+  [[nodiscard]] bool awaits_return() const;
   /// Warns, at most once a minute, if a message was too large for a group.
   void warn_of_oversized(const std::string& name, Group& group);
   /// Warns only once in the life of the hub.

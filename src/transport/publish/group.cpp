@@ -10,6 +10,8 @@
 namespace headrace {
 namespace {
 
+constexpr Duration kTimeToReturn = 5s;
+
 std::string sharing_text(Sharing sharing, std::uint64_t shards, std::uint64_t run) {
   if (sharing == Sharing::by_id) return fmt::format("by id among {} in runs of {}", shards, run);
   return sharing == Sharing::by_credit ? "by credit" : "latest-only";
@@ -17,8 +19,10 @@ std::string sharing_text(Sharing sharing, std::uint64_t shards, std::uint64_t ru
 
 }  // namespace
 
-bool Group::has_active_members() const {
-  return std::ranges::any_of(shards_, [](const Shard& shard) { return !shard.active.empty(); });
+bool Group::has_active_members() const { return std::ranges::any_of(shards_, &Shard::is_taken); }
+
+bool Group::awaits_return() const {
+  return std::ranges::any_of(shards_, [](const Shard& shard) { return shard.returning > 0; });
 }
 
 std::optional<protocol::Refusal> Group::refusal_for(const protocol::Join& join) const {
@@ -44,7 +48,9 @@ const ConsumerLink* Group::join(ConsumerLink& member) {
   }
   before_joining_ = before_joining();
   members_.push_back(&member);
-  std::vector<ConsumerLink*>& active = shards_[join_request.place.index].active;
+  Shard& shard = shards_[join_request.place.index];
+  if (shard.returning > 0) --shard.returning;
+  std::vector<ConsumerLink*>& active = shard.active;
   active.push_back(&member);
   if (sharing_ != Sharing::by_id || active.size() == 1) return nullptr;
   member.channel().send(protocol::Standby{active.front()->name()});
@@ -56,11 +62,17 @@ void Group::retire(ConsumerLink& member) {
     if (sharing_ == Sharing::by_id && shard.active.size() > 1 && shard.active.front() == &member) {
       shard.active[1]->channel().send(protocol::Standby{});
     }
-    std::erase(shard.active, &member);
-    while (shard.active.empty() && !shard.backlog.empty()) {
-      (is_latest_only() ? counts_.skipped : counts_.no_consumer) += pop_oldest(shard);
+    if (std::erase(shard.active, &member) > 0 && member.will_return()) {
+      ++shard.returning;
+      shard.awaited_until = now() + kTimeToReturn;
     }
+    drop_if_vacant(shard);
   }
+}
+
+void Group::drop_if_vacant(Shard& shard) {
+  while (!shard.is_taken() && !shard.backlog.empty())
+    (is_latest_only() ? counts_.skipped : counts_.no_consumer) += pop_oldest(shard);
 }
 
 void Group::leave(ConsumerLink& member) {
@@ -115,7 +127,7 @@ void Group::watch_shards(std::uint64_t frames) {
 
 void Group::enqueue(Shard& shard, Waiting waiting) {
   shard.offered = true;
-  if (shard.active.empty()) {
+  if (!shard.is_taken()) {
     counts_.no_consumer += waiting.end - waiting.first;
     return;
   }
@@ -134,7 +146,12 @@ bool Group::dispatch(Time time, bool last) {
   bool moved = false;
   for (ConsumerLink* member : members_) member->collect_released(counts_);
   for (Shard& shard : shards_) {
-    while (!shard.backlog.empty() && send_oldest(shard, time, last)) moved = true;
+    if (shard.returning > 0 && time > shard.awaited_until) {
+      shard.returning = 0;
+      drop_if_vacant(shard);
+    }
+    while (!shard.active.empty() && !shard.backlog.empty() && send_oldest(shard, time, last))
+      moved = true;
   }
   if (is_latest_only() && last) drop_waiting(Time::max(), 0);
   return moved;
@@ -156,6 +173,7 @@ bool Group::send_oldest(Shard& shard, Time time, bool last) {
   for (std::size_t i = 0; i < candidates; ++i) {
     ConsumerLink* member = shard.active[(shard.turn + i) % candidates];
     fits_anyone |= member->credit().could_ever_take(first_bytes);
+    if (!member->catch_up(next.outgoing.among_events, counts_.lost(), time)) continue;
     if (is_latest_only() && !member->starved() && !last) continue;
     if (chosen != nullptr && member->credit().load() >= chosen->credit().load()) continue;
     if (const Credit::Room found = member->room_for(next.outgoing, unsent, time);
@@ -181,10 +199,26 @@ bool Group::send_oldest(Shard& shard, Time time, bool last) {
   return true;
 }
 
+const EventPosition& Group::next_position(const Place& place, const EventPosition& newest) const {
+  if (place.index >= shards_.size() || shards_[place.index].backlog.empty()) return newest;
+  return shards_[place.index].backlog.front().outgoing.among_events;
+}
+
+void Group::send_events(const EventPosition& newest, Time time, bool last) {
+  for (const Shard& shard : shards_) {
+    const bool drained = shard.backlog.empty();
+    const EventPosition& goal = drained ? newest : shard.backlog.front().outgoing.among_events;
+    for (ConsumerLink* member : shard.active)
+      member->catch_up(goal, counts_.lost(), time, last && drained);
+  }
+}
+
 void Group::drop_waiting(Time cutoff, std::uint64_t position) {
   if (!has_backlog()) return;
   for (Shard& shard : shards_) {
-    while (!shard.backlog.empty() && (shard.backlog.front().offered < cutoff ||
+    // Connecting again takes longer than frames may wait, so only the pool limits that backlog.
+    const bool is_kept = cutoff != Time::max() && shard.returning > 0;
+    while (!shard.backlog.empty() && ((shard.backlog.front().offered < cutoff && !is_kept) ||
                                       shard.backlog.front().outgoing.position < position)) {
       (is_latest_only() ? counts_.skipped : counts_.no_credit) += pop_oldest(shard);
     }

@@ -35,6 +35,14 @@ class Group {
   /// Sends what the members have credit for, and returns whether any frame left the backlog. With
   /// `last`, a latest-only member is sent the stream's final frame even if it has not asked.
   bool dispatch(Time time, bool last);
+  /// Sends each member the events that no waiting frame of its shard precedes. `newest` is the
+  /// position after all events. With `last`, no more will come.
+  void send_events(const EventPosition& newest, Time time, bool last);
+  /// Returns the position among the events of the next frame for a consumer of that place.
+  [[nodiscard]] const EventPosition& next_position(const Place& place,
+                                                   const EventPosition& newest) const;
+  /// Whether frames are being kept for a member that was asked to connect again.
+  [[nodiscard]] bool awaits_return() const;
   /// Drops the frames that were offered before `cutoff` or that end before `position`.
   void drop_waiting(Time cutoff, std::uint64_t position);
   /// Counts frames as lost that were published, but not filled in time to be offered.
@@ -72,10 +80,16 @@ class Group {
     std::deque<Waiting> backlog;
     std::size_t turn = 0;
     bool offered = false;  // One of the `watched_` frames fell in this shard.
+    // While members that were asked to connect again are awaited, the backlog is kept for them.
+    std::size_t returning = 0;
+    Time awaited_until{};
+
+    [[nodiscard]] bool is_taken() const { return !active.empty() || returning > 0; }
   };
 
   [[nodiscard]] bool has_active_members() const;
   void offer_latest(const OutgoingBatch& outgoing, FramePool& pool, Time time);
+  void drop_if_vacant(Shard& shard);
   void watch_shards(std::uint64_t frames);
   void enqueue(Shard& shard, Waiting waiting);
   /// Removes the oldest entry of the backlog, and returns how many of its frames had not been sent.

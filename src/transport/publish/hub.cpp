@@ -86,6 +86,12 @@ class UcxHub final : public Hub {
     });
     doorbell_.notify();
   }
+  void announce(const SharedEvent& event) override {
+    inbox_.with([&](Inbox& inbox) {
+      if (!inbox.shut) inbox.posted.push_back({.event = event});
+    });
+    doorbell_.notify();
+  }
   void end(std::uint64_t lost) override {
     inbox_.with([&](Inbox& inbox) { inbox.end = lost; });
     doorbell_.notify();
@@ -126,9 +132,11 @@ class UcxHub final : public Hub {
   [[nodiscard]] Status status() const override { return status_.get(); }
 
  private:
+  /// A batch, or else an event.
   struct Posted {
-    OutgoingBatch outgoing;
-    std::optional<gpu::Event> filled;
+    OutgoingBatch outgoing{};
+    std::optional<gpu::Event> filled{};
+    SharedEvent event{};
   };
   struct Inbox {
     std::vector<Posted> posted;
@@ -204,6 +212,10 @@ class UcxHub final : public Hub {
 
   void drop_unfilled() {
     for (const Posted& posted : std::exchange(unfilled_, {})) {
+      if (posted.event) {
+        log_event(*posted.event);
+        continue;
+      }
       published_ += posted.outgoing.frames();
       for (auto& [name, group] : registry_.groups()) group.count_unfilled(posted.outgoing.frames());
     }
@@ -222,7 +234,11 @@ class UcxHub final : public Hub {
     });
     const std::uint64_t before = published_;
     for (; !unfilled_.empty(); unfilled_.pop_front()) {
-      auto& [outgoing, filled] = unfilled_.front();
+      auto& [outgoing, filled, event] = unfilled_.front();
+      if (event) {
+        log_event(*event);
+        continue;
+      }
       if (filled && !filled->done()) break;
       if (const auto blank = std::exchange(outgoing.blank, std::nullopt)) {
         filled = blanker_.blank(*outgoing.batch, *blank, options_.memory);
@@ -233,7 +249,15 @@ class UcxHub final : public Hub {
     return published_ != before;
   }
 
+  void log_event(const StreamEvent& event) {
+    state_.events.append(event);
+    state_.lost_upstream = std::max(state_.lost_upstream, event.lost_before);
+    if (event.kind == StreamEvent::Kind::change) state_.description.set_stages(event.stages);
+  }
+
   void offer(OutgoingBatch& outgoing, Time time) {
+    outgoing.among_events = state_.events.newest();
+    state_.lost_upstream = outgoing.batch->lost_before.back();
     if (outgoing.restarts_before_stream > 0) registry_.begin_at(outgoing.restarts_before_stream);
     if (const std::uint32_t restarts = outgoing.batch->frames.back().restarts;
         restarts != state_.restarts) {
@@ -274,19 +298,23 @@ class UcxHub final : public Hub {
         group.drop_waiting(time - kMaxCreditWait,
                            position_ - std::min(position_, pool().backlog_limit()));
       }
+      group.send_events(state_.events.newest(), time, last);
       if (last) group.end_if_drained(end_.value_or(0), failure_at_end_);
       if (group.is_latest_only()) continue;
       answered += group.counts().delivered + group.counts().declined;
       if (group.has_members() || !last) last_needed_ = time;
     }
+    registry_.forget_sent_events();
     if (std::exchange(answered_, answered) != answered) last_progress_ = time;
     return moved;
   }
 
   bool finished(Time time) {
     if (!end_ || !unfilled_.empty()) return false;
-    const bool joining = registry_.links().size() > registry_.members();
-    return registry_.links().empty() || time - kEndGracePeriod > overdue_at_.value_or(time) ||
+    const bool joining =
+        registry_.links().size() > registry_.members() || registry_.awaits_return();
+    return (registry_.links().empty() && !joining) ||
+           time - kEndGracePeriod > overdue_at_.value_or(time) ||
            (!joining && time - kEndGracePeriod > std::max(last_needed_, ended_at_));
   }
 

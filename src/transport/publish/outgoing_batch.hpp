@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "memory/frame_pool.hpp"
+#include "transport/publish/event_log.hpp"
 
 namespace headrace {
 
@@ -29,6 +30,8 @@ struct OutgoingBatch {
   std::optional<Blank> blank;
   /// The restart count that a stream's first frames bring along, which no consumer has witnessed.
   std::uint32_t restarts_before_stream = 0;
+  /// Where the batch lies among the events. The hub sets it.
+  EventPosition among_events{};
 
   [[nodiscard]] std::size_t frames() const { return batch->frames.size(); }
   /// The size of the first frame.

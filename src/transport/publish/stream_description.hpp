@@ -23,13 +23,16 @@ class SharedDescription {
  public:
   SharedDescription(StreamInfo stream, const StreamOrigin& origin) : stream_(std::move(stream)) {
     set({stream_.fields, stream_.marks_invalid, origin});
+    set_stages(stream_.stages);
   }
 
   void set(const StreamDescription& description) { latest_.set(description); }
+  void set_stages(const std::vector<StageInfo>& stages) { stages_.set(stages); }
   /// Sets the stream, its origin, and the rule for the shards of `place`.
   void fill(protocol::Welcome& welcome, const Place& place = {}) const {
     const StreamDescription latest = latest_.get();
     welcome.stream = stream_;
+    welcome.stream.stages = stages_.get();
     welcome.stream.fields = latest.fields;
     welcome.stream.marks_invalid = latest.marks_invalid;
     welcome.origin = latest.origin.json();
@@ -43,6 +46,7 @@ class SharedDescription {
  private:
   StreamInfo stream_;
   Guarded<StreamDescription> latest_;
+  Guarded<std::vector<StageInfo>> stages_;
 };
 
 }  // namespace headrace

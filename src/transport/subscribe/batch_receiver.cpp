@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/compressed_frame.hpp"
 #include "core/fail.hpp"
 #include "core/frame_span.hpp"
 #include "core/headroom.hpp"
@@ -42,14 +43,25 @@ bool is_sparse_row(const FrameInfo& frame, const StreamInfo& stream) {
          indices.shape.size() == 1 && indices.shape == values.shape;
 }
 
-bool fits(const FrameInfo& frame, const StreamInfo& stream, std::uint64_t frame_bytes) {
-  const bool sparse = stream.sparse;
-  if (sparse && !is_sparse_row(frame, stream)) return false;
-  if (!in_order_within(frame.missing,
-                       sparse ? ArrayType{stream.dtype, stream.shape}.size_bytes() : frame.size))
-    return false;
-  if (!stream.varies) return frame.size == frame_bytes && frame.parts.empty();
-  return is_valid_message(frame);
+bool is_one_chunk(const FrameInfo& frame) {
+  if (frame.parts.size() != 1) return false;
+  const Part& part = frame.parts.front();
+  return part.offset == 0 && part.type.dtype == DType::uint8 && part.type.shape.size() == 1;
+}
+
+bool are_frames_of(const StreamInfo& stream, std::span<const FrameInfo> frames) {
+  const bool compressed = is_compressed(stream);
+  if (has_messages(stream)) {
+    return frames.size() == 1 && is_valid_message(frames.front()) &&
+           in_order_within(frames.front().missing, frames.front().size);
+  }
+  const std::uint64_t dense_bytes = ArrayType{stream.dtype, stream.shape}.size_bytes();
+  return !frames.empty() && std::ranges::all_of(frames, [&](const FrameInfo& frame) {
+    if (!in_order_within(frame.missing, dense_bytes)) return false;
+    if (!stream.varies) return frame.size == dense_bytes && frame.parts.empty();
+    return (compressed ? is_one_chunk(frame) : is_sparse_row(frame, stream)) &&
+           is_valid_message(frame);
+  });
 }
 
 }  // namespace
@@ -91,24 +103,33 @@ void BatchReceiver::leave_offers_to(OfferQueue& offers, std::shared_ptr<Doorbell
 }
 
 void BatchReceiver::expect(protocol::Notice notice) {
-  const StreamInfo& stream = connection_->stream;
-  const std::uint64_t sequence = notice.sequence;
   const bool from_pool =
       notice.where != Where::pool && notice.transfers.empty() && bytes_of(notice) > 0;
   const bool valid =
-      !notice.frames.empty() && (!stream.varies || stream.sparse || notice.frames.size() == 1) &&
-      std::ranges::all_of(notice.frames,
-                          [&, bytes = stream.frame_bytes()](const auto& frame) {
-                            return fits(frame, stream, bytes);
-                          }) &&
+      are_frames_of(connection_->stream, notice.frames) &&
       is_meta_for(notice.meta, notice.frames.size()) &&
       in_order_within(notice.transfers, notice.where == Where::pool ? 0 : bytes_of(notice)) &&
       (notice.where != Where::pool || Wide{notice.offset} + bytes_of(notice) <= pool_bytes_) &&
       (!from_pool || (copier_ && Wide{notice.source} + bytes_of(notice) <= copier_->pool_bytes()));
-  if (!valid || sequence <= arrived_ || notice.update.size() > (sequence == 1 ? 1 : 0) ||
-      !incoming_.emplace(sequence, Incoming{std::move(notice), from_pool}).second) {
+  if (!valid || notice.update.size() > (notice.sequence == 1 ? 1 : 0))
     fail_on_violation("a batch's notice");
-  }
+  enqueue({std::move(notice), from_pool});
+}
+
+void BatchReceiver::expect(const protocol::Event& event) {
+  Incoming incoming{{.sequence = event.sequence, .lost_before_last = event.lost_before}};
+  incoming.event = std::make_shared<RelayEvent::State>(StreamEvent::parse(event.json),
+                                                       connection_->relay, event.missed);
+  incoming.credit = {events_taken_.get(),
+                     [taken = events_taken_, weight = protocol::weight_of_event(event.json)](
+                         const void*) { *taken += weight; }};
+  enqueue(std::move(incoming));
+}
+
+void BatchReceiver::enqueue(Incoming incoming) {
+  const std::uint64_t sequence = incoming.notice.sequence;
+  if (sequence <= arrived_ || !incoming_.emplace(sequence, std::move(incoming)).second)
+    fail_on_violation("a batch's notice");
   for (auto next = incoming_.find(admitted_ + 1);
        next != incoming_.end() && next->first == admitted_ + 1; ++next) {
     admit(next->second);
@@ -116,7 +137,22 @@ void BatchReceiver::expect(protocol::Notice notice) {
   }
 }
 
+void BatchReceiver::admit_event(const std::shared_ptr<RelayEvent::State>& event) {
+  const StreamInfo& first = connection_->stream;
+  if (event->event.kind == StreamEvent::Kind::change) {
+    event->stream = with_stages(first, event->event.stages);
+    if (is_compressed(*event->stream) != is_compressed(first))
+      fail_on_violation("a change of values");
+  } else {
+    event->stream = context_.stream ? context_.stream : std::make_shared<const StreamInfo>(first);
+  }
+  event->origin = connection_->origin;
+  context_.pass(event);
+}
+
 void BatchReceiver::admit(Incoming& incoming) {
+  if (incoming.event) return admit_event(incoming.event);
+  incoming.context = context_;
   const protocol::Notice& notice = incoming.notice;
   StreamInfo& stream = connection_->stream;
   // No batch or offer shares the connection's state before the first notice, so it may change.
@@ -130,8 +166,8 @@ void BatchReceiver::admit(Incoming& incoming) {
     if (frame.fields.size() != stream.fields.size()) fail_on_violation("a batch's notice");
   }
   if (offers_ == nullptr) return;
-  incoming.offer =
-      std::make_shared<OfferQueue::Entry>(connection_, doorbell_, notice.frames, notice.meta);
+  incoming.offer = std::make_shared<OfferQueue::Entry>(connection_, doorbell_, notice.frames,
+                                                       notice.meta, context_);
   offers_->push(incoming.offer);
 }
 
@@ -154,8 +190,9 @@ bool BatchReceiver::start_transfers() {
 }
 
 std::optional<Decision> BatchReceiver::decide(Incoming& incoming) {
+  const protocol::Notice& notice = incoming.notice;
   if (!incoming.offer)
-    return Decision::on(connection_->offer(incoming.notice.frames, incoming.notice.meta), options_);
+    return Decision::on(connection_->offer(notice.frames, notice.meta, incoming.context), options_);
   if (!incoming.offer->decided) return std::nullopt;
   return std::move(incoming.offer->decision);
 }
@@ -180,6 +217,7 @@ void BatchReceiver::prepare(Incoming& incoming, Decision decision) {
 }
 
 bool BatchReceiver::start(Incoming& incoming) {
+  if (incoming.event) return true;
   if (!incoming.prepared) {
     std::optional<Decision> decision = decide(incoming);
     if (!decision) return false;
@@ -231,17 +269,18 @@ std::vector<BatchReceiver::Arrival> BatchReceiver::take_arrivals() {
     if (incoming.copying || incoming.completed < notice.transfers.size()) break;
     ++arrived_;
     if (incoming.from_pool) unreported_ = protocol::Copied{arrived_};
-    arrivals.push_back(
-        {nullptr, notice.frames.size(), notice.lost_before_first, notice.lost_before_last});
+    arrivals.push_back({nullptr, notice.frames.size(), notice.lost_before_first,
+                        notice.lost_before_last, incoming.event, std::move(incoming.credit)});
     if (incoming.declined) {
       declined.push_back(arrived_);
-    } else {
+    } else if (!incoming.event) {
       if (notice.awaits_reply) awaiting_replies_.insert(arrived_);
       arrivals.back().batch = std::make_unique<Batch::State>(
           connection_, arrived_, std::move(incoming.data), std::move(notice.frames),
           std::move(notice.meta), notice.awaits_reply,
           incoming.offer ? std::move(incoming.offer->ahead) : nullptr);
       arrivals.back().batch->lost_before_last = notice.lost_before_last;
+      arrivals.back().batch->context = std::move(incoming.context);
     }
   }
   release(declined, protocol::Fate::declined);
@@ -251,6 +290,11 @@ std::vector<BatchReceiver::Arrival> BatchReceiver::take_arrivals() {
 void BatchReceiver::return_credit(const std::vector<std::uint64_t>& released) {
   if (const auto copied = std::exchange(unreported_, std::nullopt)) channel_.send(*copied);
   release(released, protocol::Fate::delivered);
+  if (const std::uint64_t taken = *events_taken_;
+      taken - events_reported_ >= protocol::kMostEventWeight / 64) {
+    events_reported_ = taken;
+    channel_.send(protocol::EventsTaken{taken});
+  }
 }
 
 void BatchReceiver::release(const std::vector<std::uint64_t>& sequences, protocol::Fate fate) {

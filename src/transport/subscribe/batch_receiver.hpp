@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -16,15 +17,17 @@
 
 namespace headrace {
 
-/// Turns one connection's notices and transfers into batches, in the order they were sent.
+/// Turns one connection's notices and transfers into batches, in order with its events.
 /// Throws Error if the relay breaks the protocol.
 class BatchReceiver {
  public:
   struct Arrival {
-    std::unique_ptr<Batch::State> batch;  ///< Null if the batch was declined.
+    std::unique_ptr<Batch::State> batch;  ///< Null if the batch was declined, or for an event.
     std::uint64_t frames;
     std::uint64_t lost_before_first;
     std::uint64_t lost_before_last;
+    std::shared_ptr<RelayEvent::State> event{};
+    std::shared_ptr<const void> credit{};  ///< As in StreamItem.
   };
 
   /// `pool` is the mapping of the relay's pool, of `pool_bytes`. It is null if frames are copied.
@@ -38,6 +41,7 @@ class BatchReceiver {
   /// Makes `offers` run the user's callbacks, and notify `doorbell` of each decision.
   void leave_offers_to(OfferQueue& offers, std::shared_ptr<Doorbell> doorbell);
   void expect(protocol::Notice notice);
+  void expect(const protocol::Event& event);
   /// Starts receiving the batches that have been announced. Returns true if it left some for the
   /// next call, so that heartbeats get their turn.
   bool start_transfers();
@@ -67,6 +71,7 @@ class BatchReceiver {
   }
 
  private:
+  /// An event has a notice with no frames.
   struct Incoming {
     protocol::Notice notice;
     /// This end has to copy the batch out of the pool.
@@ -79,8 +84,13 @@ class BatchReceiver {
     std::size_t started = 0;
     std::size_t completed = 0;
     std::shared_ptr<OfferQueue::Entry> offer;
+    EventContext context;
+    std::shared_ptr<RelayEvent::State> event;
+    std::shared_ptr<const void> credit;
   };
 
+  void enqueue(Incoming incoming);
+  void admit_event(const std::shared_ptr<RelayEvent::State>& event);
   /// Does for a notice what needs all earlier ones to have come.
   void admit(Incoming& incoming);
   /// Returns nothing while the user has yet to decide.
@@ -109,6 +119,11 @@ class BatchReceiver {
   std::uint64_t admitted_ = 0;
   std::optional<PoolCopier> copier_;
   std::optional<protocol::Copied> unreported_;
+  EventContext context_;  // After all that has been admitted.
+  // The weight of the events that the user has taken, and how much of that the relay knows of.
+  std::shared_ptr<std::atomic<std::uint64_t>> events_taken_ =
+      std::make_shared<std::atomic<std::uint64_t>>(0);
+  std::uint64_t events_reported_ = 0;
 };
 
 }  // namespace headrace

@@ -132,7 +132,9 @@ void Follower::start_if_due(const Name& name, const std::string& address,
   const auto known = entries_.find(address);
   Entry* const entry = known != entries_.end() ? &known->second : add_entry(address);
   // Each connection has memory of its own, so the user must first take the last one's batches.
-  if (entry == nullptr || entry->reader || ready_queue_.ready(entry->index) > 0) return;
+  if (entry == nullptr || entry->reader || ready_queue_.ready(entry->index) > 0 ||
+      ready_queue_.is_full_of_events(entry->index))
+    return;
   // An address that is under two names is judged by one, since their revisions always differ.
   if (entry->name != nullptr && entry->name != &name && entry->name->view->relays.contains(address))
     return;

@@ -7,7 +7,7 @@
 
 namespace headrace {
 
-/// Counts the frames lost since the consumer's first frame, over any number of connections.
+/// Counts the frames lost since the consumer joined, over any number of connections.
 class GapCounter {
  public:
   void connected_to(std::uint64_t relay) {
@@ -18,8 +18,13 @@ class GapCounter {
     // Frames that a restarted relay lost before this consumer reconnected are gaps too.
     if (begun_) first_ = 0;
   }
+  /// Without this call, as with a relay of release 0.1, counting begins at the first frame.
+  void begin_at(std::uint64_t lost) {
+    if (!first_) first_ = latest_ = lost;
+  }
   void saw(std::uint64_t lost_before_first, std::uint64_t lost_before_last) {
-    if (!first_) first_ = lost_before_first;
+    // The first frame may have waited at the relay from before the consumer joined.
+    first_ = std::min(first_.value_or(lost_before_first), lost_before_first);
     begun_ = true;
     latest_ = lost_before_last;
   }

@@ -42,7 +42,8 @@ Joiner::Joiner(ReadyQueue& parts, const SubscriberOptions& options, const Joinin
       counts_(parts.relays()),
       matcher_(parts.relays(), timeout_,
                [this](std::size_t relay, Matcher::Cause cause) { explain(relay, cause); }),
-      copier_(parts.relays(), options, joined_.doorbell(0)) {
+      copier_(parts.relays(), options, joined_.doorbell(0)),
+      events_(parts.relays(), timeout_) {
   for (std::size_t relay = 0; relay < relays_.size(); ++relay)
     relays_[relay].name = fmt::format("relay {} ({})", relay, parts.status(relay).address);
   shared_counts_.set(counts_);
@@ -116,23 +117,28 @@ void Joiner::read_statuses() {
 void Joiner::take_parts() {
   const Time time = now();
   while (!parts_ended_) {
-    std::unique_ptr<Batch::State> batch;
+    StreamItem item;
     try {
-      batch = parts_.next(time);
-      parts_ended_ = !batch && parts_.ended();
+      item = parts_.next(time, true);
+      parts_ended_ = !item && parts_.ended();
     } catch (...) {  // Every stream has ended, and the parts that wait come before the error.
       joined_.throw_at_end(std::current_exception());
       parts_ended_ = true;
     }
-    if (!batch) break;
-    add(Batch::State::adopt(std::move(batch)));
+    if (!item) break;
+    if (item.event) {
+      events_.add_event(std::move(item));
+    } else {
+      add(Batch::State::adopt(std::move(item.batch)));
+    }
   }
 }
 
 void Joiner::add(Batch batch) {
   const std::shared_ptr<ConnectionState>& from = Batch::State::of(batch).connection;
   if (std::exchange(relays_[from->relay].connection, from).lock() != from)
-    announce(from->relay, from->stream, from->origin, true);
+    announce(from->relay, batch.stream(), from->origin, true);
+  events_.add_parts(from->relay, batch.size());
   matcher_.add(from->relay, from->relay_id, batch.frames(), gaps_before_each(batch), seconds_now());
   copier_.add(std::move(batch));
 }
@@ -171,6 +177,11 @@ void Joiner::announce(std::size_t relay, const StreamInfo& stream,
     warn_of_origin(joined.origin);
   matcher_.describe(joined.origin);
   copier_.describe(joined);
+  // The values of the latest change hold, unless the description itself has new ones.
+  if (context_.stream && stream_) {
+    const bool same = stream_->stream.stages == joined.stream.stages;
+    context_.stream = with_stages(joined.stream, (same ? *context_.stream : joined.stream).stages);
+  }
   joined_.update(0, [&](ReadyQueue::Status& status) {
     status.stream = joined.stream;
     status.report.capacity_bytes = copier_.capacity_bytes();
@@ -212,30 +223,57 @@ bool Joiner::make_batch() {
                                    (!stream_->origin.waits && 2 * held > relay.capacity));
     }
   };
-  for (std::size_t index = 0; index < relays_.size(); ++index)
-    matcher_.set_presence(index, parts_ended_ ? Matcher::Presence::over : relays_[index].presence,
-                          time);
+  for (std::size_t index = 0; index < relays_.size(); ++index) {
+    const auto presence = parts_ended_ ? Matcher::Presence::over : relays_[index].presence;
+    matcher_.set_presence(index, presence, time);
+    events_.set_presence(index, presence);
+  }
   note_credit();
   if (step_) matcher_.resume(*step_, time);
-  while ((step_ || (step_ = matcher_.next(time))) && copier_.take(*step_)) {
+  std::vector<StreamItem> events;
+  for (;; note_credit()) {
+    if (!step_) step_ = matcher_.next(time);
+    events = events_.take_due(step_, time);
+    if (!events.empty() || !step_ || !copier_.take(*step_)) break;
     count(*step_);
+    events_.pass(*step_);
     step_.reset();
-    note_credit();
   }
-  std::vector<std::unique_ptr<Batch::State>> batches;
-  if (auto batch = copier_.finish()) batches.push_back(std::move(batch));
+  std::vector<StreamItem> items;
+  std::optional<std::uint32_t> restarts;
+  if (auto batch = copier_.finish()) {
+    batch->context = context_;
+    gaps_ = batch->gaps_before_last;
+    first_restarts_ = first_restarts_.value_or(batch->frames.front().restarts);
+    restarts = batch->frames.front().restarts - *first_restarts_;
+    items.push_back({std::move(batch)});
+  }
   shared_counts_.set(counts_);
-  if (batches.empty()) return false;
-  const std::uint64_t gaps = batches.front()->gaps_before_last;
-  const std::uint32_t restarts = batches.front()->frames.front().restarts;
-  first_restarts_ = first_restarts_.value_or(restarts);
-  const auto change = [&, first = *first_restarts_](ReadyQueue::Status& status) {
-    status.report.gaps = gaps;
-    status.report.restarts = restarts - first;
+  for (StreamItem& event : events) adopt_event(items.emplace_back(std::move(event)), *stream_);
+  if (items.empty()) return false;
+  const auto change = [&](ReadyQueue::Status& status) {
+    status.report.gaps = gaps_;
+    if (!events.empty()) status.stream = *context_.stream;
+    if (!restarts) return;
+    status.report.restarts = *restarts;
     status.report.held_up = held_up_ = false;
   };
-  joined_.update(0, change, std::move(batches));
+  joined_.update(0, change, std::move(items));
   return true;
+}
+
+void Joiner::adopt_event(StreamItem& item, const JoinedStream& joined) {
+  auto event = std::make_shared<RelayEvent::State>(*item.event);
+  event->stream = context_.stream;
+  if (event->event.kind == StreamEvent::Kind::change) {
+    event->stream = with_stages(joined.stream, event->event.stages);
+  } else if (!event->stream) {
+    event->stream = std::make_shared<const StreamInfo>(joined.stream);
+  }
+  event->origin = joined.origin;
+  event->place_after(gaps_);
+  context_.pass(event);
+  item.event = std::move(event);
 }
 
 void Joiner::count(const Matcher::Step& step) {
@@ -260,7 +298,8 @@ void Joiner::sleep() {
   if (std::exchange(held_up_, held_up) != held_up)
     joined_.update(0, [&](ReadyQueue::Status& status) { status.report.held_up = held_up; });
   // The user's taking a batch does not wake this thread, and neither does the GPU.
-  const Seconds left = step_ ? kNever : matcher_.deadline() - seconds_now();
+  const Seconds left =
+      step_ ? kNever : std::min(matcher_.deadline(), events_.deadline()) - seconds_now();
   Duration longest = std::chrono::ceil<std::chrono::microseconds>(
       std::chrono::duration<double>(std::clamp(left, 0.0, step_ ? 0.1 : 1.0)));
   if (copier_.awaits_gpu()) longest = std::min<Duration>(longest, poll_period(100us));

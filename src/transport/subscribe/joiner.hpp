@@ -7,6 +7,7 @@
 
 #include "core/log.hpp"
 #include "core/thread.hpp"
+#include "transport/join/event_merger.hpp"
 #include "transport/join/matcher.hpp"
 #include "transport/join/part_copier.hpp"
 #include "transport/subscribe/ready_queue.hpp"
@@ -55,8 +56,10 @@ class Joiner {
   /// A publisher that has yet to name its fields is expected to be like the first relay that sent.
   [[nodiscard]] RelayStream expected_of(const Relay& relay, RelayStream announced) const;
   void warn_of_origin(const StreamOrigin& origin);
-  /// Returns whether it has made a batch, after which there may be more to do.
+  /// Returns whether it has made a batch or an event, after which there may be more to do.
   bool make_batch();
+  /// Turns a relay's event into one of the joined stream, which lies after the batches so far.
+  void adopt_event(StreamItem& item, const JoinedStream& joined);
   void count(const Matcher::Step& step);
   void sleep();
   void explain(std::size_t relay, Matcher::Cause cause) const;
@@ -78,6 +81,9 @@ class Joiner {
   std::optional<RelayStream> first_settled_;
   Matcher matcher_;
   PartCopier copier_;
+  EventMerger events_;
+  EventContext context_;
+  std::uint64_t gaps_ = 0;             // Before the last joined frame.
   std::optional<Matcher::Step> step_;  // It is decided, but has yet to find room.
   std::optional<std::uint32_t> first_restarts_;
   bool parts_ended_ = false;

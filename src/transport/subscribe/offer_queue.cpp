@@ -37,7 +37,8 @@ void OfferQueue::decide() {
   for (auto left = entries_.with([](auto& entries) { return entries.size(); }); left > 0; --left) {
     const std::shared_ptr<Entry> entry = first_due();
     if (!entry) return;
-    entry->decision = Decision::on(entry->connection->offer(entry->frames, entry->meta), options_);
+    entry->decision = Decision::on(
+        entry->connection->offer(entry->frames, entry->meta, entry->context), options_);
     if (entry->decision.memory) entry->ahead = ahead_;
     entry->decided = true;
     entry->doorbell->notify();

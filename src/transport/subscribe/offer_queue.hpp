@@ -31,6 +31,7 @@ class OfferQueue {
     std::shared_ptr<Doorbell> doorbell;
     std::vector<FrameInfo> frames;
     std::vector<std::string> meta;
+    EventContext context;
     /// The reader may use the members below once this is set.
     std::atomic<bool> decided{false};
     Decision decision;

@@ -8,6 +8,7 @@
 #include "core/polling.hpp"
 #include "core/spinner.hpp"
 #include "core/units.hpp"
+#include "transport/wire/protocol.hpp"
 
 namespace headrace {
 namespace {
@@ -87,11 +88,32 @@ bool ReadyQueue::low_latency(std::size_t relay) const {
   return choice == Choice::none ? relays_[relay].advises_low_latency.load() : choice == Choice::low;
 }
 
-std::unique_ptr<Batch::State> ReadyQueue::next(Time deadline,
-                                               const std::function<bool()>& interrupted) {
+void ReadyQueue::push(Relay& from, StreamItem item) {
+  if (item.event) {
+    from.event_weight += protocol::weight_of_event(item.event->json);
+  } else {
+    from.wanted = false;
+    ++from.ready;
+  }
+  ready_.push_back({std::move(item), &from});
+}
+
+StreamItem ReadyQueue::pop_event() {
+  auto [item, from] = std::move(ready_.front());
+  ready_.pop_front();
+  from->event_weight -= protocol::weight_of_event(item.event->json);
+  return std::move(item);
+}
+
+StreamItem ReadyQueue::next(Time deadline, bool with_events,
+                            const std::function<bool()>& interrupted) {
   polled_ = deadline - now() < 10ms;
   std::unique_lock lock(mutex_);
+  drops_events_ = !with_events;
   for (;; await_change(lock, deadline)) {
+    while (!ready_.empty() && ready_.front().item.event) {
+      if (StreamItem event = pop_event(); with_events) return event;
+    }
     for (Relay& relay : used()) {
       if (ready_.empty() && !relay.wanted.exchange(true) && relay.status.wake_when_wanted) {
         relay.doorbell->notify();
@@ -99,9 +121,9 @@ std::unique_ptr<Batch::State> ReadyQueue::next(Time deadline,
     }
     if (!ready_.empty()) break;
     if (error_ && all_over()) std::rethrow_exception(error_);
-    if (all_over() || now() >= deadline || (interrupted && interrupted())) return nullptr;
+    if (all_over() || now() >= deadline || (interrupted && interrupted())) return {};
   }
-  std::unique_ptr<Batch::State> batch = std::move(ready_.front());
+  std::unique_ptr<Batch::State> batch = std::move(ready_.front().item.batch);
   ready_.pop_front();
   Relay& from = relays_[batch->connection->relay];
   --from.ready;
@@ -111,7 +133,7 @@ std::unique_ptr<Batch::State> ReadyQueue::next(Time deadline,
   const bool drained = from.low_mark > 0 && from.ready == from.low_mark;
   lock.unlock();
   if (drained) drained_.notify_all();
-  return batch;
+  return {std::move(batch)};
 }
 
 void ReadyQueue::notify() {
@@ -125,7 +147,10 @@ void ReadyQueue::notify() {
 
 bool ReadyQueue::ended() const {
   const std::scoped_lock lock(mutex_);
-  return ready_.empty() && all_over() && !error_;
+  const auto is_drained = [&](const Relay& relay) {
+    return relay.ready == 0 && (drops_events_ || relay.event_weight == 0);
+  };
+  return all_over() && !error_ && std::ranges::all_of(used(), is_drained);
 }
 
 void ReadyQueue::throw_at_end(const std::exception_ptr& error) {
@@ -160,13 +185,20 @@ std::size_t ReadyQueue::ready(std::size_t relay) const {
   return relays_[relay].ready;
 }
 
+bool ReadyQueue::is_full_of_events(std::size_t relay) const {
+  const std::scoped_lock lock(mutex_);
+  return relays_[relay].event_weight >= protocol::kMostEventWeight;
+}
+
 bool ReadyQueue::await_draining(std::size_t relay) {
   constexpr std::size_t kSeveral = 4;
   // Smaller batches would be used up before the reader is awake again.
   constexpr std::uint64_t kLargeBatch = 512 * kKiB;
   std::unique_lock lock(mutex_);
   Relay& from = relays_[relay];
-  if (from.ready < kSeveral || FrameSpan(ready_.back()->frames).bytes() < kLargeBatch) return false;
+  if (from.ready < kSeveral) return false;
+  const std::unique_ptr<Batch::State>& last = ready_.back().item.batch;
+  if (!last || FrameSpan(last->frames).bytes() < kLargeBatch) return false;
   from.low_mark = from.ready / 2;
   drained_.wait_for(lock, 1ms, [&] { return from.ready <= from.low_mark; });
   from.low_mark = 0;
@@ -176,10 +208,11 @@ bool ReadyQueue::await_draining(std::size_t relay) {
 std::vector<std::unique_ptr<Batch::State>> ReadyQueue::take_back(std::size_t relay) {
   const std::scoped_lock lock(mutex_);
   std::vector<std::unique_ptr<Batch::State>> taken;
-  for (auto& batch : ready_) {
-    if (batch->connection->relay == relay) taken.push_back(std::move(batch));
+  if (relays_[relay].ready == 0) return taken;
+  for (auto& [item, from] : ready_) {
+    if (item.batch && from == &relays_[relay]) taken.push_back(std::move(item.batch));
   }
-  std::erase(ready_, nullptr);
+  std::erase_if(ready_, [](const Queued& queued) { return !queued.item; });
   relays_[relay].ready = 0;
   return taken;
 }

@@ -18,8 +18,8 @@
 
 namespace headrace {
 
-/// Passes batches and status from a subscriber's reader threads, one for each relay, to the user's
-/// threads.
+/// Passes batches, events and status from a subscriber's reader threads, one for each relay, to the
+/// user's threads.
 class ReadyQueue {
  public:
   /// What is known of one relay.
@@ -41,10 +41,10 @@ class ReadyQueue {
   ReadyQueue(const std::vector<std::string>& addresses, std::size_t spare);
 
   // The user's threads call these.
-  /// Returns null at the end or at the deadline. If a reader failed, it throws that error instead
-  /// of reporting the end. It also returns null if there is no batch and `interrupted` returns
-  /// true.
-  std::unique_ptr<Batch::State> next(Time deadline, const std::function<bool()>& interrupted = {});
+  /// Returns nothing at the end or at the deadline. If a reader failed, it throws that error
+  /// instead of reporting the end. It also returns nothing if it would wait and `interrupted`
+  /// returns true. Without `with_events`, it drops the events that it finds.
+  StreamItem next(Time deadline, bool with_events, const std::function<bool()>& interrupted = {});
   void wake(const Wakeup& wakeup) { wakeups_.add(wakeup); }
   [[nodiscard]] bool ended() const;
   [[nodiscard]] Status status(std::size_t relay) const;
@@ -69,17 +69,14 @@ class ReadyQueue {
   [[nodiscard]] const std::shared_ptr<Doorbell>& doorbell(std::size_t relay) const {
     return relays_[relay].doorbell;
   }
-  /// Queues the batches and changes the status in one step.
+  /// Queues the items and changes the status in one step.
   template <typename Change>
-  void update(std::size_t relay, Change change,
-              std::vector<std::unique_ptr<Batch::State>> batches = {}) {
+  void update(std::size_t relay, Change change, std::vector<StreamItem> items = {}) {
     {
       const std::scoped_lock lock(mutex_);
       Relay& from = relays_[relay];
       change(from.status);
-      if (!batches.empty()) from.wanted = false;
-      from.ready += batches.size();
-      std::ranges::move(batches, std::back_inserter(ready_));
+      for (StreamItem& item : items) push(from, std::move(item));
       changes_.fetch_add(1, std::memory_order_relaxed);
     }
     changed_.notify_all();
@@ -101,6 +98,8 @@ class ReadyQueue {
   [[nodiscard]] bool failed() const { return failed_; }
   /// Returns how many of a relay's batches are waiting to be handed out.
   [[nodiscard]] std::size_t ready(std::size_t relay) const;
+  /// Whether a relay's waiting events weigh as much as one connection may give.
+  [[nodiscard]] bool is_full_of_events(std::size_t relay) const;
   /// If several large batches of a relay are waiting, sleeps until half of them have been handed
   /// out or a millisecond has passed, and returns true.
   bool await_draining(std::size_t relay);
@@ -118,12 +117,20 @@ class ReadyQueue {
   struct Relay {
     Status status;
     std::size_t ready = 0;
-    std::size_t low_mark = 0;  // The value of `ready` that `await_draining` waits for, or 0.
+    std::uint64_t event_weight = 0;  // Of the events that are waiting.
+    std::size_t low_mark = 0;        // The value of `ready` that `await_draining` waits for, or 0.
     std::atomic<bool> wanted{false};
     std::atomic<bool> advises_low_latency{false};
     std::shared_ptr<Doorbell> doorbell;
   };
 
+  struct Queued {
+    StreamItem item;
+    Relay* from;
+  };
+
+  void push(Relay& from, StreamItem item);
+  StreamItem pop_event();
   [[nodiscard]] std::span<Relay> used() { return std::span(relays_).first(used_); }
   [[nodiscard]] std::span<const Relay> used() const { return std::span(relays_).first(used_); }
   [[nodiscard]] bool all_over() const;
@@ -146,7 +153,8 @@ class ReadyQueue {
   std::atomic<Choice> latency_{Choice::none};
   // These are not Batches yet, because a Batch confirms its delivery when it is destroyed. One that
   // is never handed out must not be confirmed.
-  std::deque<std::unique_ptr<Batch::State>> ready_;
+  std::deque<Queued> ready_;
+  bool drops_events_ = false;  // The last call to `next` did.
 };
 
 }  // namespace headrace

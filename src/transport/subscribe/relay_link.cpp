@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/compressed_frame.hpp"
 #include "core/fail.hpp"
 #include "core/log.hpp"
 #include "core/names.hpp"
@@ -51,9 +52,10 @@ void RelayLink::send_join(std::uint32_t version, const std::string& secret, std:
   const std::uint32_t data_connections =
       options_.accept || offers_ != nullptr ? 0 : allowed_data_connections();
   channel_.data_connections().allow(data_connections, *doorbell_);
-  channel_.send(protocol::Join{
-      version, secret, std::move(worker), liveness_->name(), options_.group, options_.sharing,
-      options_.place, capabilities_of(context_), options_.memory, true, data_connections, true});
+  channel_.send(protocol::Join{version, secret, std::move(worker), liveness_->name(),
+                               options_.group, options_.sharing, options_.place,
+                               capabilities_of(context_), options_.memory, true, data_connections,
+                               true, true});
 }
 
 bool RelayLink::progress(Time time) {
@@ -151,8 +153,9 @@ std::string RelayLink::map_pool_if_possible() {
 
 void RelayLink::handle(protocol::Welcome& welcome) {
   const StreamInfo& stream = welcome.stream;
-  if (std::exchange(welcomed_, true) || (stream.sparse && !stream.varies) ||
-      ((!stream.varies || stream.sparse) &&
+  if (std::exchange(welcomed_, true) ||
+      (stream.sparse && (!stream.varies || is_compressed(stream))) ||
+      (!has_messages(stream) &&
        protocol::checked_bytes(stream.dtype, stream.shape).value_or(0) == 0)) {
     fail("the relay broke the protocol in its welcome");
   }
@@ -226,6 +229,11 @@ void RelayLink::handle(protocol::Notice& notice) {
     welcome_.origin = update.origin;
   }
   receiver_->expect(std::move(notice));
+}
+
+void RelayLink::handle(protocol::Event& event) {
+  if (!receiver_) fail("the relay broke the protocol: an event came before its terms");
+  receiver_->expect(event);
 }
 
 std::vector<BatchReceiver::Arrival> RelayLink::take_arrivals() {

@@ -46,6 +46,10 @@ class RelayLink {
   std::optional<protocol::Path> take_path() { return std::exchange(path_, std::nullopt); }
   /// Returns the latest Standby once.
   std::optional<protocol::Standby> take_standby() { return std::exchange(standby_, std::nullopt); }
+  /// The frames that the group had lost before this consumer joined, once the relay has said.
+  [[nodiscard]] std::optional<std::uint64_t> lost_before_joining() const {
+    return lost_before_joining_;
+  }
   [[nodiscard]] std::uint32_t restarts() const { return restarts_; }
   /// The total of frames lost to the group. It is set once the End has come and no batch can
   /// follow.
@@ -70,6 +74,8 @@ class RelayLink {
   void handle(protocol::CopyOffer& offer);
   void handle(protocol::Path& path) { path_ = std::move(path); }
   void handle(protocol::Notice& notice);
+  void handle(protocol::Event& event);
+  void handle(protocol::Begin& begin) { lost_before_joining_ = begin.lost; }
   void handle(protocol::Refusal& refusal);
   void handle(protocol::Restart& restart) { restarts_ = std::max(restarts_, restart.restarts); }
   void handle(protocol::Standby& standby) { standby_ = std::move(standby); }
@@ -104,6 +110,7 @@ class RelayLink {
   std::optional<protocol::Path> path_;
   std::optional<protocol::Standby> standby_;
   std::uint32_t restarts_ = 0;
+  std::optional<std::uint64_t> lost_before_joining_;
   std::optional<protocol::End> end_;
   std::string relay_failure_;
   std::optional<protocol::Full> full_;

@@ -114,7 +114,9 @@ void RelayReader::run() try {
       doorbell_.wait(until - now());
     // Each connection has memory of its own. To bound the total, the user must first take the
     // batches of all connections before the one that was just lost.
-    while (!stopping() && ready_queue_.ready(index_) > batches_queued_) doorbell_.wait(kFirstRetry);
+    while (!stopping() &&
+           (ready_queue_.ready(index_) > batches_queued_ || ready_queue_.is_full_of_events(index_)))
+      doorbell_.wait(kFirstRetry);
     batches_queued_ = 0;
   }
   ready_queue_.update(index_, [](ReadyQueue::Status& status) { status.over = true; });
@@ -159,6 +161,9 @@ void RelayReader::end_stream(const RelayLink& link, std::uint64_t lost) {
     log_.info("{} has ended its stream", who);
   }
   gaps_.ended(lost);
+  cut_acquisition_short(!failure.empty() ? "the relay failed: " + failure
+                        : stopping()     ? "the consumer left before the end"
+                                         : "the stream ended before the acquisition did");
   ready_queue_.update(index_, [&](ReadyQueue::Status& status) {
     status.report.gaps = gaps_.gaps();
     status.connected = false;
@@ -274,7 +279,10 @@ void RelayReader::set_connected(bool connected) {
 
 bool RelayReader::receive(RelayLink& link) {
   connected_until_ = Time::max();
-  const AtExit disconnect([this] { connected_until_ = now(); });
+  const AtExit disconnect([this] {
+    connected_until_ = now();
+    cut_acquisition_short("the connection to the relay was lost");
+  });
   bool ended = false;
   bool held_up = false;
   std::uint32_t restarts = link.welcome().restarts;
@@ -287,6 +295,7 @@ bool RelayReader::receive(RelayLink& link) {
         log_.warn("standing by at {}, as {} has the same shard", name_, standby->holder);
       }
     }
+    if (const auto lost = link.lost_before_joining()) gaps_.begin_at(*lost);
     queue_arrivals(link, restarts);
     if (const auto lost = link.lost_at_end(); lost && !std::exchange(ended, true))
       end_stream(link, *lost);
@@ -337,8 +346,17 @@ void RelayReader::say_goodbye(RelayLink& link) {
 void RelayReader::announce(const RelayLink& link, const protocol::Path& path, bool first) {
   gaps_.connected_to(link.welcome().relay);
   connections_ += first ? 1 : 0;
+  const StreamInfo& stream = link.welcome().stream;
+  // The values may have changed while there was no connection.
+  if (first && connections_ > 1 && relay_id_ == link.welcome().relay &&
+      ready_queue_.status(index_).stream.value_or(stream).stages != stream.stages) {
+    queue_own_event({.event = {.kind = StreamEvent::Kind::change, .stages = stream.stages},
+                     .relay = index_,
+                     .stream = std::make_shared<const StreamInfo>(stream),
+                     .origin = StreamOrigin::parse(link.welcome().origin)});
+  }
   ready_queue_.update(index_, [&](ReadyQueue::Status& status) {
-    status.stream = link.welcome().stream;
+    if (first) status.stream = stream;
     status.origin = StreamOrigin::parse(link.welcome().origin);
     status.shard_rule = link.welcome().shard_rule;
     status.wake_when_wanted = link.asking_matters();
@@ -376,37 +394,68 @@ void RelayReader::queue_arrivals(RelayLink& link, std::uint32_t& restarts) {
   std::vector<BatchReceiver::Arrival> arrivals = link.take_arrivals();
   const std::uint32_t new_restarts = link.restarts() - std::exchange(restarts, link.restarts());
   if (arrivals.empty() && new_restarts == 0) return;
-  if (new_restarts > 0) log_.info("the sender behind {} has restarted", name_);
-  std::vector<std::unique_ptr<Batch::State>> batches;
+  // Each acquisition is a run of its own, which is no news.
+  if (new_restarts > 0 && !context_of_events_.stream)
+    log_.info("the sender behind {} has restarted", name_);
+  std::vector<StreamItem> items;
+  const Batch::State* newest = nullptr;
+  const StreamInfo* described = nullptr;
   std::uint64_t declined = 0;
   for (BatchReceiver::Arrival& arrival : arrivals) {
+    if (arrival.event) {
+      gaps_.ended(arrival.lost_before_last);
+      arrival.event->place_after(gaps_.gaps());
+      context_of_events_.pass(arrival.event);
+      if (arrival.event->event.kind == StreamEvent::Kind::change)
+        described = arrival.event->stream.get();
+      items.push_back({nullptr, std::move(arrival.event), std::move(arrival.credit)});
+      continue;
+    }
     gaps_.saw(arrival.lost_before_first, arrival.lost_before_last);
     if (arrival.batch) {
       arrival.batch->gaps_before_last = gaps_.gaps();
       arrival.batch->gaps_before_first =
           gaps_.gaps() - (arrival.lost_before_last - arrival.lost_before_first);
-      batches.push_back(std::move(arrival.batch));
+      newest = arrival.batch.get();
+      // A publisher's first batch may name the stream's fields.
+      if (batches_queued_++ == 0) described = &newest->connection->stream_in(newest->context);
+      items.push_back({std::move(arrival.batch)});
     } else {
       declined += arrival.frames;
     }
   }
-  if (is_latest_only() && !batches.empty()) {
+  if (is_latest_only() && newest != nullptr) {
     // A batch from an earlier connection cannot be released on this one, so it is just dropped.
     for (const auto& stale : ready_queue_.take_back(index_)) {
-      if (stale->connection == batches.front()->connection) link.skip(stale->sequence);
+      if (stale->connection == newest->connection) link.skip(stale->sequence);
     }
     last_arrival_ = now();
   }
-  batches_queued_ += batches.size();
-  // A publisher's first batch may name the stream's fields.
-  const bool first = !batches.empty() && batches_queued_ == batches.size();
   const auto count = [&](ReadyQueue::Status& status) {
-    if (first) status.stream = link.welcome().stream;
+    if (described != nullptr) status.stream = *described;
     status.report.gaps = gaps_.gaps();
     status.report.declined += declined;
     status.report.restarts += new_restarts;
   };
-  ready_queue_.update(index_, count, std::move(batches));
+  ready_queue_.update(index_, count, std::move(items));
+}
+
+void RelayReader::queue_own_event(RelayEvent::State event) {
+  event.place_after(gaps_.gaps());
+  std::vector<StreamItem> items(1);
+  items.front().event = std::make_shared<const RelayEvent::State>(std::move(event));
+  context_of_events_.pass(items.front().event);
+  ready_queue_.update(index_, [](ReadyQueue::Status&) {}, std::move(items));
+}
+
+void RelayReader::cut_acquisition_short(std::string why) {
+  if (!context_of_events_.start) return;
+  RelayEvent::State end = *context_of_events_.start;
+  end.event.kind = StreamEvent::Kind::end;
+  end.event.error = std::move(why);
+  end.missed = 0;
+  end.stream = context_of_events_.stream;
+  queue_own_event(std::move(end));
 }
 
 bool RelayReader::keeps_fresh() const {

@@ -85,6 +85,11 @@ class RelayReader {
   /// Reports a connection that broke off. Throws Error if it cannot be made again.
   void report_loss(RelayLink& link);
   void queue_arrivals(RelayLink& link, std::uint32_t& restarts);
+  /// Queues an event that the relay could not send.
+  void queue_own_event(RelayEvent::State event);
+  /// Ends the acquisition in progress, if there is one, so that the user hears an end for each
+  /// start.
+  void cut_acquisition_short(std::string why);
   void step(RelayLink& link);
   /// Whether this thread should poll. The first time that low latency is wanted, it logs the cost.
   bool polls();
@@ -118,6 +123,7 @@ class RelayReader {
   std::unique_ptr<RelayLink> unused_link_;
   bool context_used_ = false;
   GapCounter gaps_;
+  EventContext context_of_events_;  // After all that has been queued.
   std::uint64_t connections_ = 0;
   std::uint64_t relay_id_ = 0;
   std::optional<std::uint64_t> ended_relay_;  // The id of the last relay that ended its stream.

@@ -126,17 +126,17 @@ class Subscriber::Client {
   ReadyQueue& ready_queue() { return ready_queue_; }
   ReadyQueue& output() { return joiner_ ? joiner_->joined() : ready_queue_; }
   [[nodiscard]] const std::optional<Joiner>& joiner() const { return joiner_; }
-  std::unique_ptr<Batch::State> next(Time deadline) {
-    if (!offers_) return output().next(deadline);
+  StreamItem next(Time deadline, bool with_events) {
+    if (!offers_) return output().next(deadline, with_events);
     for (;;) {
       offers_->decide();
-      if (auto batch = ready_queue_.next(deadline, [&] { return offers_->is_due(); })) {
+      if (auto item = ready_queue_.next(deadline, with_events, [&] { return offers_->is_due(); })) {
         // Another thread may be waiting for its turn to allocate.
-        batch->ahead.reset();
+        if (item.batch) item.batch->ahead.reset();
         if (offers_->is_due()) ready_queue_.notify();
-        return batch;
+        return item;
       }
-      if (now() >= deadline || ready_queue_.ended()) return nullptr;
+      if (now() >= deadline || ready_queue_.ended()) return {};
     }
   }
   void leave() {
@@ -184,9 +184,17 @@ Subscriber::Client& Subscriber::client() const {
 std::optional<Batch> Subscriber::next() { return next(Duration::max()); }
 
 std::optional<Batch> Subscriber::next(std::chrono::nanoseconds timeout) {
-  std::unique_ptr<Batch::State> state = client().next(deadline_after(timeout));
+  std::unique_ptr<Batch::State> state = client().next(deadline_after(timeout), false).batch;
   if (!state) return std::nullopt;
   return Batch(std::move(state));
+}
+
+std::optional<std::variant<Batch, RelayEvent>> Subscriber::receive(
+    std::chrono::nanoseconds timeout) {
+  StreamItem item = client().next(deadline_after(timeout), true);
+  if (item.event) return RelayEvent::State::adopt(std::move(item.event));
+  if (!item.batch) return std::nullopt;
+  return Batch(std::move(item.batch));
 }
 
 void Subscriber::wake(const Wakeup& wakeup) { client().output().wake(wakeup); }

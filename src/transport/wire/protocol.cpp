@@ -55,7 +55,7 @@ void fields(Archive& wire, T& value) {
     wire(value.version, value.secret, value.worker, value.liveness, value.group, value.sharing,
          value.place, value.capabilities, value.memory);
     wire.appended(value.capabilities.ports, value.reads_failures, value.data_connections,
-                  value.reads_updates);
+                  value.reads_updates, value.reads_events);
   } else if constexpr (std::is_same_v<Type, Welcome>) {
     wire(value.relay, value.restarts, value.stream, value.liveness, value.pool, value.capabilities,
          value.require);
@@ -97,6 +97,12 @@ void fields(Archive& wire, T& value) {
     wire(value.number, value.sequence, value.frame, value.meta, value.bytes);
   } else if constexpr (std::is_same_v<Type, ReplyTaken>) {
     wire(value.number);
+  } else if constexpr (std::is_same_v<Type, Event>) {
+    wire(value.sequence, value.lost_before, value.missed, value.json);
+  } else if constexpr (std::is_same_v<Type, EventsTaken>) {
+    wire(value.weight);
+  } else if constexpr (std::is_same_v<Type, Begin>) {
+    wire(value.lost);
   } else if constexpr (std::is_same_v<Type, CopyOffer>) {
     wire(value.pool);
   } else if constexpr (std::is_same_v<Type, CopyAnswer>) {

@@ -60,6 +60,11 @@ inline constexpr std::uint32_t kMaxDataConnections = 16;
 /// A data connection carries a transfer in pieces of at most this many bytes.
 inline constexpr std::uint64_t kLargestPiece = std::uint64_t{1} << 20U;
 
+/// A consumer is sent no event while those that it has not taken weigh this much.
+inline constexpr std::uint64_t kMostEventWeight = std::uint64_t{16} << 20U;
+/// What an event counts against that limit: its bytes, and the cost of keeping it.
+inline std::uint64_t weight_of_event(const std::string& json) { return json.size() + 256; }
+
 inline constexpr std::uint64_t kLargestTrial = std::uint64_t{8} << 20U;
 
 struct Versions {
@@ -164,6 +169,7 @@ struct Join {
   bool reads_failures = false;         ///< The consumer knows `End::failure`.
   std::uint32_t data_connections = 0;  ///< The most ports that DataPorts may name.
   bool reads_updates = false;          ///< The consumer knows `Notice::update`.
+  bool reads_events = false;           ///< The consumer knows Event, and compressed batches.
 };
 
 /// What a consumer needs to map the relay's pool.
@@ -388,14 +394,35 @@ struct ReplyTaken {
   std::uint64_t number = 0;
 };
 
+/// Takes a sequence number as a Notice does, which places it among the batches.
+struct Event {
+  std::uint64_t sequence = 0;
+  /// How many frames the group had lost before it.
+  std::uint64_t lost_before = 0;
+  /// How many events the relay has left out just before it.
+  std::uint64_t missed = 0;
+  std::string json;  ///< `StreamEvent::json`.
+};
+
+/// Returns credit for events.
+struct EventsTaken {
+  std::uint64_t weight = 0;  ///< Of all that the consumer has taken on this connection.
+};
+
+/// Tells a new member how many frames its group had lost before it, which are none of its gaps.
+struct Begin {
+  std::uint64_t lost = 0;
+};
+
 /// Stands for a message type of a later version, which is ignored.
 struct Unknown {};
 
 /// The index is the type's number on the wire: add new types only before Unknown.
-using Message = std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome,
-                             Grant, Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye,
-                             Standby, Trial, Outcome, Full, DataPorts, CopyOffer, CopyAnswer,
-                             Copied, UnusedPorts, Reply, ReplyTaken, Unknown>;
+using Message =
+    std::variant<Heartbeat, Challenge, Hello, Pass, Refusal, Invitation, Join, Welcome, Grant,
+                 Terms, Path, Notice, Release, Ask, Restart, Leave, End, Goodbye, Standby, Trial,
+                 Outcome, Full, DataPorts, CopyOffer, CopyAnswer, Copied, UnusedPorts, Reply,
+                 ReplyTaken, Event, EventsTaken, Begin, Unknown>;
 
 /// These write what a peer that speaks `version` can read.
 std::vector<std::byte> encode(const Message& message, std::uint32_t version = kNewestVersion);

@@ -53,17 +53,16 @@ std::shared_ptr<const Provenance> provenance_of(const Batch& batch) {
   const Batch::State& state = Batch::State::of(batch);
   const StreamInfo& stream = batch.stream();
   const std::uint64_t lost = state.lost_before_last.value_or(state.gaps_before_last);
-  return std::make_shared<const Provenance>(
-      Provenance{.upstream = state.connection->upstream,
-                 .relay_id = batch.relay_id(),
-                 .restarts = state.frames.front().restarts,
-                 // After a relay was replaced, the gaps include those of the earlier one.
-                 .lost_at_start = lost - std::min(lost, state.gaps_before_last),
-                 .origin = state.connection->origin,
-                 .marks_invalid = has_invalid_value(stream),
-                 .arrays = stream.varies && !stream.sparse
-                               ? state.frames.front().parts
-                               : std::vector<Part>{{0, {stream.dtype, stream.shape}}}});
+  return std::make_shared<const Provenance>(Provenance{
+      .upstream = state.connection->upstream,
+      .relay_id = batch.relay_id(),
+      .restarts = state.frames.front().restarts,
+      // After a relay was replaced, the gaps include those of the earlier one.
+      .lost_at_start = lost - std::min(lost, state.gaps_before_last),
+      .origin = state.connection->origin,
+      .marks_invalid = has_invalid_value(stream),
+      .arrays = has_messages(stream) ? state.frames.front().parts
+                                     : std::vector<Part>{{0, {stream.dtype, stream.shape}}}});
 }
 
 template <typename Read>
