@@ -27,6 +27,7 @@ from ._captures import capturing
 from ._compound import MaskedArray, SparseArray
 from ._control import Control, control
 from ._errors import CapacityError, Error, InputError
+from ._event import Acquisition, Event
 from ._identity import Selection
 from ._offer import Offer
 from ._publisher import Publisher, publish
@@ -37,12 +38,14 @@ from ._stream import Stream, subscribe
 
 __version__: str = _native.version
 __all__ = [
+    "Acquisition",
     "Array",
     "Batch",
     "BatchInfo",
     "CapacityError",
     "Control",
     "Error",
+    "Event",
     "InputError",
     "MaskedArray",
     "Offer",

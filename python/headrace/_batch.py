@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import json
 import math
 import weakref
 from functools import cached_property
@@ -9,11 +10,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _meta, _native
-from ._arguments import PinnedAs, count, item_size
+from ._arguments import PinnedAs, count, item_size, wrong_type
 from ._array import Array, locate
 from ._captures import watch_torch
 from ._compound import MaskedArray, SparseArray, join
-from ._errors import Error
+from ._errors import Error, InputError
+from ._event import Acquisition, Event
 from ._identity import Selection
 from ._message import Outgoing
 from ._tasks import Tasks, written
@@ -143,6 +145,45 @@ class Batch:
         """For each frame, the byte ranges that were lost, as `(offset, size)`."""
         return self._held.missing()
 
+    @cached_property
+    def acquisition(self) -> Acquisition | None:
+        """The acquisition that the frames belong to, or None if they belong to none."""
+        start = self._held.acquisition()
+        return None if start is None else Event(start).acquisition
+
+    @cached_property
+    def stages(self) -> list[dict[str, Any]]:
+        """The `type` of each of the relay's stages, and the `parameters` that these frames had."""
+        stages: list[dict[str, Any]] = json.loads(self._held.stages())
+        return stages
+
+    @property
+    def compressed(self) -> bool:
+        """Whether the frames come from a `compress` stage. See `decompress` and `parts`."""
+        return self._kind == "compressed"
+
+    def decompress(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Returns the plain frames as a NumPy array `[n, *shape]`, which does not hold the batch.
+
+        The work is done on the CPU, without the GIL, wherever the batch is. Frames that are not
+        compressed are copied.
+
+        Args:
+            out: A contiguous array of the batch's shape and dtype to fill, instead of a new one.
+        """
+        if self.dtype == "bfloat16":
+            raise Error("NumPy has no bfloat16; convert in the pipeline")
+        if out is None:
+            out = np.empty(self.shape, self.dtype)
+        elif not isinstance(out, np.ndarray):
+            wrong_type("out", "a NumPy array", out)
+        elif out.shape != self.shape or out.dtype != np.dtype(self.dtype) or not out.flags.carray:
+            raise InputError(
+                f"out must be a writable, contiguous array of {self.dtype} {list(self.shape)}"
+            )
+        self._held.decompress(out)
+        return out
+
     def _array(self, offset: int, dtype: str, shape: tuple[int, ...]) -> Array:
         return Array(self._held, (offset, dtype, shape), self._location, self._writable)
 
@@ -150,6 +191,7 @@ class Batch:
     def parts(self) -> list[Any]:
         """The arrays of a message as they were sent, or each sparse frame's indices and values.
 
+        A compressed frame has one part, of uint8, which is a chunk of HDF5's filter 32008.
         Each is an `Array`, unless it was sent as a `SparseArray` or a `MaskedArray`.
         """
         parts = [self._array(at, dtype, tuple(shape)) for at, dtype, shape in self._held.parts()]
@@ -176,6 +218,8 @@ class Batch:
     def _dense(self) -> Array:
         if self._kind == "frames":
             return self._array(0, self._dtype, (self._count, *self._frame_shape))
+        if self.compressed:
+            raise Error("this batch is compressed, so it has no view; use batch.decompress()")
         parts = self._held.parts()
         if self._kind == "message" and len(parts) == 1:
             offset, dtype, shape = parts[0]
@@ -189,7 +233,7 @@ class Batch:
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of frames, followed by the shape of one (dense) frame."""
-        if self._kind == "sparse":
+        if self._kind != "message":
             return self._count, *self._frame_shape
         compound = self._compound()
         return self._dense().shape if compound is None else (1, *compound.shape)
@@ -197,7 +241,7 @@ class Batch:
     @property
     def dtype(self) -> str:
         """The name of the element type, such as "uint16"."""
-        return self._dtype if self._kind == "sparse" else (self._compound() or self._dense()).dtype
+        return self._dtype if self._kind != "message" else (self._compound() or self._dense()).dtype
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._location.device
@@ -206,13 +250,19 @@ class Batch:
         return self._dense().__dlpack__(**options)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return self._dense().__array__(dtype, copy)
+        if not self.compressed:
+            return self._dense().__array__(dtype, copy)
+        if copy is False:
+            raise ValueError("NumPy cannot view compressed frames; allow a copy")
+        return np.asarray(self.decompress(), dtype)
 
     def numpy(self) -> NDArray[Any]:
         """Returns a NumPy view of host or pinned memory, or a copy of device memory.
 
-        The result is a masked array if the message is one.
+        The result is a masked array if the message is one. Compressed frames are decompressed.
         """
+        if self.compressed:
+            return self.decompress()
         if isinstance(masked := self._compound(), MaskedArray):
             return masked.numpy().reshape(self.shape)
         return self._dense().numpy()

@@ -14,6 +14,7 @@ from . import _arguments as check
 from ._arguments import Memory, Path
 from ._batch import Batch
 from ._errors import Error, InputError
+from ._event import Event
 from ._stream import Stream
 from ._waiting import wait
 
@@ -205,7 +206,7 @@ class _OwnStream(Stream):
         self._left = True
         super().leave()
 
-    def _take(self, seconds: float) -> Batch | None:
+    def _take(self, seconds: float) -> Batch | Event | None:
         try:
             return super()._take(seconds)
         except Error:

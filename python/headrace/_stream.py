@@ -1,14 +1,16 @@
 from __future__ import annotations
 
 import weakref
+from collections import deque
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from . import _arguments as check
 from . import _native
 from ._arguments import Latency, Memory, Path, PinnedAs, Require
 from ._batch import Batch
 from ._errors import CapacityError, InputError
+from ._event import Event
 from ._offer import Accept, Allocate, decider
 from ._tasks import TasksByLoop
 from ._waiting import GLANCE, Attempt, HeldUp, interruptibly, wait
@@ -134,7 +136,7 @@ class Stream:
         # A batch must not keep the stream open.
         self._self = weakref.ref(self)
         self._has_one_array = allocate is not None and ahead == 0
-        self._arrived: Batch | None = None
+        self._kept: deque[Batch | Event] = deque()
         self._has_replied = False
         self._decide = None
         if accept is not None or allocate is not None:
@@ -208,14 +210,7 @@ class Stream:
             Error: A relay refused this consumer, or was unreachable for `connect_timeout`. Or
                 every relay has ended, and one did so on an error.
         """
-        limit = self._timeout if timeout is None else timeout
-        try:
-            batch: Batch | Literal[False] = wait(self._next_attempt(), limit, self._awaited)
-        except TimeoutError:
-            if not self._finish_receiving():
-                raise
-            return self._take(0)
-        return None if batch is False else batch
+        return cast("Batch | None", self._wait(timeout, with_events=False))
 
     async def next_async(self, timeout: float | None = None) -> Batch | None:
         """Like `next`, for asyncio. If it is cancelled, the batch stays for the next call.
@@ -223,50 +218,103 @@ class Stream:
         Args:
             timeout: As in `next`.
         """
+        return cast("Batch | None", await self._wait_async(timeout, with_events=False))
+
+    def receive(self, timeout: float | None = None) -> Batch | Event | None:
+        """Like `next`, but it also returns each `Event` between the batches, which `next` skips.
+
+        Args:
+            timeout: As in `next`.
+        """
+        return self._wait(timeout, with_events=True)
+
+    async def receive_async(self, timeout: float | None = None) -> Batch | Event | None:
+        """Like `receive`, for asyncio. If it is cancelled, nothing is lost.
+
+        Args:
+            timeout: As in `next`.
+        """
+        return await self._wait_async(timeout, with_events=True)
+
+    def with_events(self) -> WithEvents:
+        """Returns an iterator, for `for` or `async for`, of each `Batch` and `Event` in order."""
+        return WithEvents(self)
+
+    def _wait(self, timeout: float | None, with_events: bool) -> Batch | Event | None:
+        limit = self._timeout if timeout is None else timeout
+        attempt = self._next_attempt(with_events)
+        try:
+            item: Batch | Event | Literal[False] = wait(attempt, limit, self._awaited)
+        except TimeoutError:
+            self._finish_receiving()
+            if (kept := self._take_kept(with_events)) is None:
+                raise
+            return kept
+        return None if item is False else item
+
+    async def _wait_async(self, timeout: float | None, with_events: bool) -> Batch | Event | None:
         limit = self._timeout if timeout is None else timeout
         try:
-            batch: Batch | Literal[False] = await self._tasks().wait(
-                self._next_attempt(), limit, self._awaited
+            item: Batch | Event | Literal[False] = await self._tasks().wait(
+                self._next_attempt(with_events), limit, self._awaited
             )
         except BaseException as interruption:
-            if not (self._finish_receiving() and isinstance(interruption, TimeoutError)):
+            self._finish_receiving()
+            timed_out = isinstance(interruption, TimeoutError)
+            if not timed_out or (kept := self._take_kept(with_events)) is None:
                 raise
-            return self._take(0)
-        return None if batch is False else batch
+            return kept
+        return None if item is False else item
 
-    def _finish_receiving(self) -> bool:
+    def _finish_receiving(self) -> None:
         """Waits for a batch that is on its way into the program's only array, and keeps it.
 
-        The program must not get control back while that array is half written. Returns whether a
-        batch is kept.
+        The program must not get control back while that array is half written.
         """
-        while self._has_one_array and self._arrived is None and self._subscriber.is_receiving():
-            self._arrived = self._take(GLANCE)
-        return self._arrived is not None
+        while (
+            self._has_one_array
+            and not (self._kept and isinstance(self._kept[-1], Batch))
+            and self._subscriber.is_receiving()
+        ):
+            if (item := self._take(GLANCE)) is not None:
+                self._kept.append(item)
 
-    def _take(self, seconds: float) -> Batch | None:
-        if self._arrived is not None:
-            arrived, self._arrived = self._arrived, None
-            return arrived
-        held, allocated = None, None
+    def _take_kept(self, with_events: bool) -> Batch | Event | None:
+        while self._kept:
+            if isinstance(item := self._kept.popleft(), Batch) or with_events:
+                return item
+        return None
+
+    def _take(self, seconds: float) -> Batch | Event | None:
         if self._decide is None:
-            held = self._subscriber.next(seconds)
-        elif taken := self._subscriber.next_deciding(seconds, self._decide):
-            held, allocated = taken
+            held, allocated = self._subscriber.receive(seconds), None
+        else:
+            held, allocated = self._subscriber.receive_deciding(seconds, self._decide)
         if held is None:
             return None
+        if isinstance(held, _native.Event):
+            return Event(held)
         batch = Batch(held, self._writable, self._pinned_as, self._self)
         batch.allocated = allocated
         return batch
 
-    def _next_attempt(self) -> Attempt[Batch | Literal[False]]:
+    def _next_attempt(self, with_events: bool) -> Attempt[Batch | Event | Literal[False]]:
         """The attempt returns False at the end of the stream."""
         held_up: HeldUp | None = None
 
-        def attempt(seconds: float) -> Batch | Literal[False] | None:
+        def attempt(seconds: float) -> Batch | Event | Literal[False] | None:
             nonlocal held_up
-            if (batch := self._take(seconds)) is not None:
-                return batch
+            if self._kept and (kept := self._take_kept(with_events)) is not None:
+                return kept
+            item = self._take(seconds)
+            while isinstance(item, Event) and not with_events:
+                item = self._take(0)
+            if isinstance(item, Event):
+                self._kept.append(item)
+                self._finish_receiving()
+                return self._take_kept(with_events)
+            if item is not None:
+                return item
             if self._has_ended():
                 return False
             held_up = held_up or HeldUp(self._hold_timeout)
@@ -321,6 +369,29 @@ class Stream:
         import asyncio
 
         await asyncio.to_thread(self.close)
+
+
+class WithEvents:
+    """Iterates over a stream's batches and events."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch | Event:
+        if (item := self._stream.receive()) is None:
+            raise StopIteration
+        return item
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Batch | Event:
+        if (item := await self._stream.receive_async()) is None:
+            raise StopAsyncIteration
+        return item
 
 
 subscribe = Stream

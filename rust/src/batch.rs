@@ -1,6 +1,7 @@
 use crate::array::{Array, Element, Memory};
 use crate::error::{check, Error, Result, END};
-use crate::handle::{c_string, filled, nanoseconds, slice_at, Handle};
+use crate::event::Event;
+use crate::handle::{c_string, filled, nanoseconds, owned_text, slice_at, Handle};
 use crate::sys::{self, ByteRange};
 use std::ffi::{c_void, CStr};
 use std::time::{Duration, SystemTime};
@@ -85,7 +86,7 @@ impl Batch {
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         if self.info.varies != 0 {
             return Err(Error::Input(
-                "this stream's frames vary; read the parts of each".into(),
+                "this stream's frames vary; read the parts of each, or decompress them".into(),
             ));
         }
         let first = &self.info.frames;
@@ -111,6 +112,49 @@ impl Batch {
     /// Whether each frame has two parts: `u32` indices into a dense frame, and their values.
     pub fn is_sparse(&self) -> bool {
         self.info.sparse != 0
+    }
+
+    /// The start of the acquisition that the frames belong to, if they belong to one.
+    pub fn acquisition(&self) -> Result<Option<Event>> {
+        // SAFETY: The handle is a batch, and the library fills the event.
+        unsafe {
+            Event::from_raw(filled(|start, size| {
+                sys::headrace_batch_acquisition(self.raw(), start, size)
+            })?)
+        }
+    }
+
+    /// The relay's stages and the values that these frames had, as a JSON list.
+    pub fn stages(&self) -> Result<String> {
+        // SAFETY: The handle is a batch.
+        unsafe { owned_text(|json| sys::headrace_batch_stages(self.raw(), json)) }
+    }
+
+    /// Whether each frame has one part, which is a chunk of HDF5's filter 32008.
+    pub fn is_compressed(&self) -> bool {
+        // SAFETY: The handle is a batch.
+        let flag = unsafe { filled(|flag, _| sys::headrace_batch_compressed(self.raw(), flag)) };
+        flag.is_ok_and(|flag| flag != 0)
+    }
+
+    /// Returns the elements of all the plain frames, wherever the batch is. Frames that are not
+    /// compressed are just copied. It fails for another type than `T`, and for a damaged chunk.
+    pub fn decompress<T: Element>(&self) -> Result<Vec<T>> {
+        let bytes = self.info.frames.bytes()? * self.frame_count();
+        let mut values = Vec::<T>::with_capacity(bytes.div_ceil(size_of::<T>()));
+        let to = values.as_mut_ptr().cast::<c_void>();
+        let plain = sys::Array {
+            data: to,
+            memory: Memory::Host as u32,
+            ..self.info.frames
+        };
+        // SAFETY: The vector has room for `bytes`, which the library fills, and `slice_len` checks
+        // that they are values of `T`.
+        unsafe {
+            check(sys::headrace_batch_decompress(self.raw(), 0, to, bytes))?;
+            values.set_len(plain.slice_len::<T>(self.frame_count())?);
+        }
+        Ok(values)
     }
 
     /// The index of the address that the batch came from.

@@ -23,6 +23,7 @@
 mod array;
 mod batch;
 mod error;
+mod event;
 mod handle;
 mod identity;
 mod options;
@@ -35,6 +36,7 @@ mod wakeup;
 pub use array::{Array, ArrayType, BFloat16, DType, Element, Float16, Memory};
 pub use batch::{Batch, Frame};
 pub use error::{Error, Result};
+pub use event::{Event, EventKind, Received};
 pub use identity::{Identity, Missing};
 pub use options::{Log, PublisherOptions, Require, Sharing, SubscriberOptions};
 pub use publisher::{Publisher, Request};

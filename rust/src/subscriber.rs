@@ -1,9 +1,10 @@
 use crate::array::ArrayType;
 use crate::batch::Batch;
-use crate::error::{check, Result};
+use crate::error::{check, Result, END};
+use crate::event::{Event, Received};
 use crate::handle::{filled, nanoseconds, owned_text, Handle, Texts};
 use crate::{sys, SubscriberOptions, Wakeup};
-use std::{ffi::CStr, time::Duration};
+use std::{ffi::CStr, ptr, time::Duration};
 
 /// Receives frames from relays or publishers, and reconnects to one that it has lost.
 ///
@@ -78,6 +79,31 @@ impl Subscriber {
             Batch::receive(|batch| {
                 sys::headrace_subscriber_next(self.0.raw(), nanoseconds(timeout), batch)
             })
+        }
+    }
+
+    /// Like `recv`, but it also returns the events between the batches, which `recv` passes over.
+    pub fn recv_with_events(&self, timeout: Option<Duration>) -> Result<Option<Received>> {
+        let (subscriber, timeout) = (self.0.raw(), nanoseconds(timeout));
+        let (mut status, mut batch) = (0, ptr::null_mut());
+        // SAFETY: The handle is a subscriber. A call that succeeds gives an event or a new batch.
+        unsafe {
+            let raw = filled(|event, size| {
+                status =
+                    sys::headrace_subscriber_receive(subscriber, timeout, &mut batch, event, size);
+                status
+            });
+            if status == END {
+                return Ok(None);
+            }
+            if let Some(event) = Event::from_raw(raw?)? {
+                return Ok(Some(Received::Event(event)));
+            }
+            let adopted = Batch::receive(|place| {
+                *place = batch;
+                status
+            });
+            Ok(adopted?.map(Received::Batch))
         }
     }
 

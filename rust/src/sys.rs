@@ -139,6 +139,15 @@ pub struct FrameInfo {
     pub part_count: u32,
 }
 
+#[repr(C)]
+pub struct Event {
+    pub kind: u64,
+    pub acquisition_id: u64,
+    pub missed: u64,
+    pub relay: usize,
+    pub json: *mut c_char,
+}
+
 /// Bytes of a frame that lost packets affected.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -189,6 +198,13 @@ extern "C" {
         subscriber: *mut Raw,
     ) -> Status;
     pub fn headrace_subscriber_next(subscriber: Raw, timeout: i64, batch: *mut Raw) -> Status;
+    pub fn headrace_subscriber_receive(
+        subscriber: Raw,
+        timeout: i64,
+        batch: *mut Raw,
+        event: *mut Event,
+        size: usize,
+    ) -> Status;
     pub fn headrace_subscriber_leave(subscriber: Raw) -> Status;
     pub fn headrace_subscriber_report(
         subscriber: Raw,
@@ -222,6 +238,15 @@ extern "C" {
         size: usize,
     ) -> Status;
     pub fn headrace_batch_part(batch: Raw, frame: usize, part: usize, array: *mut Array) -> Status;
+    pub fn headrace_batch_acquisition(batch: Raw, start: *mut Event, size: usize) -> Status;
+    pub fn headrace_batch_stages(batch: Raw, json: *mut *mut c_char) -> Status;
+    pub fn headrace_batch_compressed(batch: Raw, compressed: *mut c_int) -> Status;
+    pub fn headrace_batch_decompress(
+        batch: Raw,
+        first: usize,
+        to: *mut c_void,
+        bytes: usize,
+    ) -> Status;
     pub fn headrace_batch_reply(
         batch: Raw,
         frame: usize,

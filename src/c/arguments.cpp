@@ -75,6 +75,16 @@ char* allocated_text(const std::string& text) {
   return copy;
 }
 
+void write_event(const RelayEvent& event, headrace_event* theirs, std::size_t size) {
+  write_info<headrace_event>(
+      {.kind = HEADRACE_EVENT_START + static_cast<std::uint64_t>(event.kind()),
+       .acquisition_id = event.acquisition_id(),
+       .missed = event.missed(),
+       .relay = event.relay(),
+       .json = allocated_text(event.json())},
+      theirs, size);
+}
+
 std::string token_of(const char* token, const char* file) {
   if (token != nullptr && file != nullptr) reject("give `token` or `token_file`, not both");
   return file != nullptr ? read_token(file) : text_of(token);

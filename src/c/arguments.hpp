@@ -11,6 +11,7 @@
 #include "core/fail.hpp"
 #include "headrace/delivery.hpp"
 #include "headrace/headrace.h"
+#include "headrace/subscriber.hpp"
 #include "headrace/types.hpp"
 
 namespace headrace::c {
@@ -66,6 +67,9 @@ std::vector<std::string> texts_of(const char* const* texts, std::size_t count, s
                                   std::string_view name);
 /// Returns a copy for the caller to `free`.
 char* allocated_text(const std::string& text);
+
+/// Check the structure first, by writing an empty one, or its text would leak.
+void write_event(const RelayEvent& event, headrace_event* theirs, std::size_t size);
 
 std::string token_of(const char* token, const char* file);
 Log log_of(void (*log)(void*, const char*), void* context);

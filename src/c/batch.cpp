@@ -3,6 +3,8 @@
 #include "c/arguments.hpp"
 #include "c/handles.hpp"
 #include "c/status.hpp"
+#include "core/compressed_frame.hpp"
+#include "core/stages_json.hpp"
 
 using namespace headrace;
 
@@ -15,7 +17,7 @@ headrace_batch_handle::headrace_batch_handle(Batch received)
     : headrace_batch_handle(
           {received.frames(), received.size_bytes(), received.relay(), &received.stream()},
           received.memory()) {
-  if (offer.stream->sparse) {
+  if (offer.stream->varies) {
     std::uint64_t start = 0;
     for (const FrameInfo& frame : offer.frames)
       starts.push_back(std::exchange(start, start + frame.size));
@@ -105,6 +107,36 @@ headrace_status headrace_batch_part(const headrace_batch_handle* batch, size_t f
             ? c::view_of(batch->address(frame, parts[part].offset), parts[part].type.dtype,
                          parts[part].type.shape, batch->memory)
             : c::view_of(batch->address(frame), stream.dtype, stream.shape, batch->memory);
+  });
+}
+
+headrace_status headrace_batch_acquisition(const headrace_batch_handle* batch,
+                                           headrace_event* start, size_t size) {
+  return c::guard([&] {
+    c::write_info<headrace_event>({}, start, size);
+    if (const auto event = received_batch(batch).acquisition()) c::write_event(*event, start, size);
+  });
+}
+
+headrace_status headrace_batch_stages(const headrace_batch_handle* batch, char** json) {
+  return c::guard([&] {
+    char*& text = c::result(json, "json");
+    text = c::allocated_text(stages_as_json(c::required(batch, "batch").offer.stream->stages));
+  });
+}
+
+headrace_status headrace_batch_compressed(const headrace_batch_handle* batch, int* compressed) {
+  return c::guard([&] {
+    c::required(compressed, "compressed") =
+        is_compressed(*c::required(batch, "batch").offer.stream);
+  });
+}
+
+headrace_status headrace_batch_decompress(const headrace_batch_handle* batch, size_t first,
+                                          void* to, size_t bytes) {
+  return c::guard([&] {
+    received_batch(batch).decompress({&c::required(static_cast<std::byte*>(to), "to"), bytes},
+                                     first);
   });
 }
 

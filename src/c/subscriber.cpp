@@ -128,6 +128,24 @@ headrace_status headrace_subscriber_next(headrace_subscriber* subscriber, int64_
   });
 }
 
+headrace_status headrace_subscriber_receive(headrace_subscriber* subscriber, int64_t timeout_ns,
+                                            headrace_batch_handle** batch, headrace_event* event,
+                                            size_t size) {
+  return c::guard([&] {
+    headrace_batch_handle*& next = c::result(batch, "batch");
+    c::write_info<headrace_event>({}, event, size);
+    Subscriber& from = c::required(subscriber, "subscriber").subscriber;
+    auto received = from.receive(c::timeout_of(timeout_ns));
+    if (!received) return from.ended() ? HEADRACE_END : HEADRACE_TIMEOUT;
+    if (Batch* const frames = std::get_if<Batch>(&*received)) {
+      next = new headrace_batch_handle(std::move(*frames));
+    } else {
+      c::write_event(std::get<RelayEvent>(*received), event, size);
+    }
+    return HEADRACE_OK;
+  });
+}
+
 headrace_status headrace_subscriber_leave(headrace_subscriber* subscriber) {
   return c::guard([&] { c::required(subscriber, "subscriber").subscriber.leave(); });
 }

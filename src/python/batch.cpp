@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/compressed_frame.hpp"
+#include "core/stages_json.hpp"
 #include "python/captures.hpp"
 #include "python/held.hpp"
 #include "python/message.hpp"
@@ -129,11 +131,16 @@ nb::list meta_of(std::span<const std::string> texts) {
 
 const char* kind_of(const StreamInfo& stream) {
   if (stream.sparse) return "sparse";
+  if (is_compressed(stream)) return "compressed";
   return stream.varies ? "message" : "frames";
 }
 
 void bind_batch(nb::module_& module) {
   bind_identity(module);
+  nb::class_<RelayEvent>(module, "Event")
+      .def("json", &RelayEvent::json)
+      .def("relay", &RelayEvent::relay)
+      .def("missed", &RelayEvent::missed);
   nb::class_<HeldBatch> held(module, "Held");
   bind_frames(held);
   bind_views(held);
@@ -145,6 +152,14 @@ void bind_batch(nb::module_& module) {
                                    batch.frames().front().restarts, batch.relay(),
                                    name_of(batch.memory()), self.gpu, kind_of(stream),
                                    name_of(stream.dtype), stream.shape);
+           })
+      .def("acquisition", [](const HeldBatch& self) { return self.batch.acquisition(); })
+      .def("stages",
+           [](const HeldBatch& self) { return stages_as_json(self.batch.stream().stages); })
+      .def("decompress",
+           [](const HeldBatch& self, const nb::ndarray<nb::c_contig, nb::device::cpu>& into) {
+             const GilRelease gil_release;
+             self.batch.decompress({static_cast<std::byte*>(into.data()), into.nbytes()});
            })
       .def("identity", [](const HeldBatch& self) { return Identity(self.batch); })
       .def("relay_id", [](const HeldBatch& self) { return self.batch.relay_id(); })

@@ -25,7 +25,7 @@ nb::list parts_of(std::span<const FrameInfo> frames);
 /// Returns each frame's id, as the bytes of an array of uint64.
 nb::bytes ids_of(std::span<const FrameInfo> frames);
 nb::list meta_of(std::span<const std::string> texts);
-/// Returns "frames", "message" or "sparse".
+/// Returns "frames", "message", "sparse" or "compressed".
 const char* kind_of(const StreamInfo& stream);
 
 }  // namespace headrace::python

@@ -3,6 +3,7 @@
 #include "python/bindings.hpp"
 #include "python/held.hpp"
 #include "python/offers.hpp"
+#include "transport/batch/batch.hpp"
 
 namespace headrace::python {
 namespace {
@@ -15,6 +16,19 @@ struct SubscriberHandle : Threaded<Subscriber> {
   int gpu;
   SuppliedArrays supplied;
 };
+
+using Received = std::optional<std::variant<Batch, RelayEvent>>;
+
+Received receive(const SubscriberHandle& self, double seconds) {
+  return self.with([&](Subscriber& it) { return it.receive(from_seconds(seconds)); });
+}
+
+nb::object to_object(Received received, int gpu) {
+  if (!received) return nb::none();
+  if (Batch* const batch = std::get_if<Batch>(&*received))
+    return nb::cast(HeldBatch(std::move(*batch), gpu));
+  return nb::cast(std::get<RelayEvent>(std::move(*received)));
+}
 
 /// The keys are the same as those of `headrace recv --report`.
 nb::dict to_dict(const RelayReport& report) {
@@ -100,19 +114,16 @@ void bind_subscriber(nb::module_& module) {
            "capacity"_a, "capacity_bytes"_a, "memory"_a, "gpu"_a, "in_place"_a, "require"_a,
            "token"_a, "connect_timeout"_a.none(), "quiet"_a, "decides"_a, "allocates"_a, "ahead"_a,
            "follow"_a, "join"_a, "join_timeout"_a.none())
-      .def("next",
-           [](const SubscriberHandle& self, double seconds) -> std::optional<HeldBatch> {
-             auto batch = self.with([&](Subscriber& it) { return it.next(from_seconds(seconds)); });
-             if (!batch) return std::nullopt;
-             return HeldBatch(std::move(*batch), self.gpu);
-           })
-      .def("next_deciding",
+      .def("receive", [](const SubscriberHandle& self,
+                         double seconds) { return to_object(receive(self, seconds), self.gpu); })
+      .def("receive_deciding",
            [](SubscriberHandle& self, double seconds, nb::handle decide) -> nb::object {
              const Deciding deciding(decide, self.supplied);
-             auto batch = self.with([&](Subscriber& it) { return it.next(from_seconds(seconds)); });
-             if (!batch) return nb::none();
-             const nb::object array = self.supplied.hand_out(*batch);
-             return nb::make_tuple(HeldBatch(std::move(*batch), self.gpu), array);
+             Received received = receive(self, seconds);
+             const Batch* const batch = received ? std::get_if<Batch>(&*received) : nullptr;
+             const nb::object array =
+                 batch != nullptr ? self.supplied.hand_out(*batch) : nb::none();
+             return nb::make_tuple(to_object(std::move(received), self.gpu), array);
            })
       .def("is_receiving", [](const SubscriberHandle& self) { return self.supplied.any_awaited(); })
       .def("wake",
@@ -134,7 +145,7 @@ void bind_subscriber(nb::module_& module) {
       .def("frame",
            [](const SubscriberHandle& self, std::size_t relay) -> nb::object {
              const auto stream = self.with([&](Subscriber& it) { return it.stream(relay); });
-             if (!stream || (stream->varies && !stream->sparse)) return nb::none();
+             if (!stream || has_messages(*stream)) return nb::none();
              return nb::make_tuple(name_of(stream->dtype), stream->shape);
            })
       .def("report", stream_report)

@@ -1,1 +1,1 @@
-add_c_program(headrace_c_tests cuda.c identity.c main.c peers.c refusals.c streams.c)
+add_c_program(headrace_c_tests cuda.c events.c identity.c main.c peers.c refusals.c streams.c)

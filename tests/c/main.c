@@ -52,7 +52,8 @@ int main(int argc, char** argv) {
              NAMED(messages),       NAMED(shards),      NAMED(full_pool),    NAMED(own_memory),
              NAMED(replies),        NAMED(event_loop),  NAMED(leaving),      NAMED(abandoning),
              NAMED(print_frames),   NAMED(echo),        NAMED(cuda_publish), NAMED(cuda_subscribe),
-             NAMED(identities),     NAMED(following),   NAMED(joining),      NAMED(double_frames)};
+             NAMED(identities),     NAMED(following),   NAMED(joining),      NAMED(double_frames),
+             NAMED(print_events)};
   for (size_t i = 0; argc > 1 && i < sizeof all / sizeof *all; ++i) {
     if (strcmp(argv[1], all[i].name) == 0) {
       all[i].run(argv + 2);

@@ -31,7 +31,7 @@ typedef void scenario(char** arguments);
 scenario null_arguments, bad_options, bad_messages, other_releases;
 scenario messages, shards, full_pool, own_memory, replies, event_loop, leaving, abandoning;
 scenario identities, following, joining;
-scenario print_frames, echo, double_frames;
+scenario print_frames, print_events, echo, double_frames;
 scenario cuda_publish, cuda_subscribe;
 
 #endif

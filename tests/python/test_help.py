@@ -13,7 +13,7 @@ import pytest
 
 # Only the module constructs these, so their constructors' parameters are not options.
 NOT_CONSTRUCTED_BY_USERS = (
-    *(headrace.Array, headrace.Batch, headrace.MaskedArray),
+    *(headrace.Array, headrace.Batch, headrace.Event, headrace.MaskedArray),
     *(headrace.Offer, headrace.Selection, headrace.Slot, headrace.SparseArray),
 )
 
