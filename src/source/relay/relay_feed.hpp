@@ -37,7 +37,11 @@ class RelayFeed final : public FrameFeed {
  private:
   /// Throws Error unless the batch's frames are those that the pipeline was planned for.
   void check(const Batch& batch);
-  void check_stream(const ConnectionState& connection);
+  void check_stream(const Batch& batch);
+  FrameBurst burst_of(Batch arrived);
+  std::optional<FrameBurst> burst_of(const RelayEvent& heard);
+  /// Adds a change to the burst, if these values are not the ones that the engine knows.
+  void pass_values_on(const std::vector<StageInfo>& stages, FrameBurst& burst);
   /// Makes the counts of restarts and losses go on from those of earlier connections.
   void continue_counts(const Batch& batch, FrameBurst& burst);
 
@@ -48,6 +52,9 @@ class RelayFeed final : public FrameFeed {
   std::optional<Time> leaving_deadline_;
   std::weak_ptr<ConnectionState> connection_;
   std::uint64_t relay_id_ = 0;
+  std::vector<StageInfo> stages_ = options_.stream.stages;  // With the latest values.
+  // Each burst of events shares this, since upstream's credit does not limit those.
+  std::shared_ptr<const std::byte> queued_events_ = std::make_shared<std::byte>();
   RestartCounter restarts_;
   /// The subscriber's gaps before the last frame, and the losses that the engine was told of.
   std::uint64_t gaps_ = 0;

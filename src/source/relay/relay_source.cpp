@@ -10,6 +10,7 @@
 #include "source/relay/relay_feed.hpp"
 #include "source/relay/upstream.hpp"
 #include "source/source_table.hpp"
+#include "transport/batch/batch.hpp"
 #include "transport/join/joined_stream.hpp"
 #include "transport/path/path.hpp"
 #include "transport/wire/invitation.hpp"
@@ -94,7 +95,7 @@ SubscriberOptions read_subscriber_keys(const FrameSourceRequest& request) {
 
 /// A publisher's messages have no type of their own, so the pipeline file has to give it.
 void apply_frame_type(const FrameSourceRequest& request, StreamInfo& stream) {
-  const bool messages = stream.varies && !stream.sparse;
+  const bool messages = has_messages(stream);
   if (!messages && request.frame) {
     reject("this stream says itself what its frames are, so remove `frame` from the pipeline");
   }

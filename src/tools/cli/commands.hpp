@@ -71,6 +71,7 @@ struct RecvArguments {
   std::string memory = "auto";
   int gpu = 0;
   std::string delay = "0";
+  std::string frames;
 };
 
 struct CtlArguments {

@@ -164,6 +164,7 @@ CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
       .add_flag("--latest", recv.latest,
                 "Receive only the newest frame, and never slow the stream down")
       ->excludes(by_id);
+  command.add_option("--frames", recv.frames, "Stop after this many frames")->type_name("N");
   command.add_flag("--follow", recv.follow, "Outlast a relay's orderly restart");
   auto* join = command.add_flag("--join", recv.join, "Join the relays' frames by id");
   command

@@ -1,6 +1,8 @@
 #include <nlohmann/json.hpp>
 #include <thread>
+#include <variant>
 
+#include "core/compressed_frame.hpp"
 #include "core/json_text.hpp"
 #include "core/log.hpp"
 #include "core/names.hpp"
@@ -14,6 +16,7 @@
 #include "tools/make_verifier.hpp"
 #include "transport/batch/batch.hpp"
 #include "transport/path/path.hpp"
+#include "transport/wire/meta.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -91,12 +94,37 @@ bool metadata_is_sidecar(const RecvArguments& arguments) {
          resolved(arguments.metadata) == resolved(Sidecar::path_for(arguments.save.file));
 }
 
+std::uint64_t wanted_frames(const RecvArguments& arguments) {
+  if (arguments.frames.empty()) return UINT64_MAX;
+  const std::uint64_t frames = parse_option("--frames", arguments.frames, parse_count);
+  if (frames == 0) reject("--frames: it must be at least 1");
+  return frames;
+}
+
+/// One short line. The peer's text is quoted, so that it cannot control a terminal.
+std::string summary_of(const StreamEvent& event) {
+  const AcquisitionInfo& asked = event.acquisition;
+  if (event.kind == StreamEvent::Kind::change) return "the stages' values have changed";
+  if (event.kind == StreamEvent::Kind::start) {
+    return fmt::format(
+        "acquisition {} starts{}{}", asked.id,
+        asked.frames > 0 ? fmt::format(", for {} frames", asked.frames) : "",
+        asked.file.empty() ? "" : fmt::format(", in {:?}", asked.file.substr(0, 200)));
+  }
+  if (!event.error.empty())
+    return fmt::format("acquisition {} has failed: {:?}", asked.id, event.error.substr(0, 200));
+  return fmt::format(
+      "acquisition {} has ended, with {} frames complete, {} incomplete and {} missing", asked.id,
+      event.frames.complete, event.frames.incomplete, event.frames.missing);
+}
+
 /// Saves, verifies or delays each batch, as the options ask.
 class Consumer {
  public:
   Consumer(const RecvArguments& arguments, MemoryKind memory, const std::atomic<bool>& stop)
       : save_(checked(arguments.save)),
         delay_(parse_option("--delay", arguments.delay, parse_duration)),
+        wanted_(wanted_frames(arguments)),
         verify_(arguments.verify),
         joins_(arguments.join),
         memory_(memory),
@@ -106,21 +134,24 @@ class Consumer {
       metadata_.emplace(arguments.metadata, arguments.save.force);
   }
 
-  /// Prepares for a relay's stream, which may change when the relay restarts.
+  /// Prepares for a relay's stream, which changes with the stages' values or a new relay.
   void expect(std::size_t relay, const StreamInfo& stream) {
     if (relay >= relays_.size()) relays_.resize(relay + 1);
     std::optional<StreamInfo>& known = relays_[relay].stream;
     std::unique_ptr<Verifier>& verifier = relays_[relay].verifier;
     if (known == stream) return;
     known = stream;
-    if (stream.varies && !stream.sparse && (verify_ || save_)) {
+    if (has_messages(stream) && (verify_ || save_)) {
       fail("this stream's messages vary in shape, so --save and --verify cannot take them");
     }
     if (verify_) {
       if (verifier) add(invalid_, verifier->invalid());
       verifier.reset();
       try {
-        verifier = std::make_unique<Verifier>(make_verifier(stream, memory_));
+        StreamInfo plain = stream;
+        if (is_compressed(stream)) describe_as_plain(plain);
+        verified_in_ = is_compressed(stream) ? MemoryKind::host : memory_;
+        verifier = std::make_unique<Verifier>(make_verifier(plain, verified_in_));
       } catch (const InputError& error) {
         fail("--verify cannot check this stream: {}", error.what());
       }
@@ -135,9 +166,12 @@ class Consumer {
     expect(batch.relay(), batch.stream());
     Verifier* const verifier = relays_[batch.relay()].verifier.get();
     if (!first_batch_) first_batch_ = now();
-    if (file_ || metadata_) record(batch);
-    if (verifier != nullptr) verifier->check(batch.data(), batch.frames());
-    const Time due = now() + delay_ * batch.size();
+    const std::size_t count = std::min<std::uint64_t>(batch.size(), wanted_);
+    wanted_ -= count;
+    surplus_ = {batch.relay(), batch.size() - count};
+    if (file_ || metadata_) record(batch, count);
+    if (verifier != nullptr) verify(*verifier, batch, count);
+    const Time due = now() + delay_ * count;
     while (now() < due && !stop_)
       std::this_thread::sleep_for(std::min<Duration>(due - now(), 50ms));
     if (verifier != nullptr && verifier->stream() != nullptr)
@@ -145,6 +179,32 @@ class Consumer {
     batch.release();
     last_batch_ = now();
   }
+
+  void consume(const RelayEvent& heard) {
+    const RelayEvent::State& state = RelayEvent::State::of(heard);
+    const std::size_t relay = joins_ ? 0 : state.relay;
+    if (relay >= relays_.size()) relays_.resize(relay + 1);
+    if (!relays_[relay].stream) expect(relay, *state.stream);
+    const std::string from = relays_.size() > 1 ? fmt::format("relay {}: ", relay) : "";
+    if (state.missed > 0)
+      log::warn("{}{} events are left out, as this consumer fell behind", from, state.missed);
+    event_log_.info("{}{}", from, summary_of(state.event));
+    if (!file_) return;
+    if (!has_events_) fit_file_to({*state.stream, state.origin}, relay);
+    has_events_ = true;
+    has_changes_ |= state.event.kind == StreamEvent::Kind::change;
+    file_->note(state.event, relay);
+  }
+
+  /// Whether all the frames that --frames asks for have come.
+  [[nodiscard]] bool has_enough() const { return wanted_ == 0; }
+  /// Takes out of a report the frames of the last batch that were beyond --frames.
+  [[nodiscard]] SubscriberReport without_surplus(SubscriberReport report) const {
+    report.frames -= surplus_.frames;
+    if (!joins_ && surplus_.frames > 0) report.relays.at(surplus_.relay).frames -= surplus_.frames;
+    return report;
+  }
+  [[nodiscard]] bool verifies_on_gpu() const { return verified_in_ != MemoryKind::host; }
 
   /// Tells the file of the frames that were lost after the last batch.
   void end(const SubscriberReport& report) {
@@ -192,36 +252,52 @@ class Consumer {
     std::weak_ptr<ConnectionState> fitting;
   };
 
-  /// Only a batch gives the stream's origin, and a publisher may name its fields as late as that.
-  /// So the first batch decides what the file holds.
-  void fit_file_to(const ConnectionState& connection) {
-    const RecordedStream stream{connection.stream, connection.origin};
+  struct Surplus {
+    std::size_t relay = 0;
+    std::uint64_t frames = 0;
+  };
+
+  /// Only a batch or an event gives the stream's origin, and a publisher may name its fields as
+  /// late as that. So the first of them decides what the file holds.
+  void fit_file_to(RecordedStream stream, std::size_t relay) {
     const RecordedStream& held = file_->described();
+    // The file has the later values as events.
+    if (has_changes_ && file_->can_hold(stream.info)) stream.info.stages = held.info.stages;
     if (stream.info == held.info && stream.json() == held.json()) return;
-    if (file_->stored_frames() == 0) {
+    if (file_->stored_frames() == 0 && !(has_events_ && file_->can_hold(stream.info))) {
       file_ = Recording::recreate(std::move(file_), stream);
     } else if (file_->can_hold(stream.info)) {
       log::warn(
           "relay {} describes its stream differently, and {} keeps only the first description",
-          connection.relay, file_->path().string());
+          relay, file_->path().string());
     }
   }
 
-  void record(const Batch& taken) {
+  void verify(Verifier& verifier, const Batch& batch, std::size_t count) {
+    const std::span frames = batch.frames().first(count);
+    if (!batch.compressed()) return verifier.check(batch.data(), frames);
+    plain_.resize(count * ArrayType{batch.stream().dtype, batch.stream().shape}.size_bytes());
+    batch.decompress(plain_);
+    verifier.check(plain_.data(), frames);
+  }
+
+  void record(const Batch& taken, std::size_t count) {
     const Batch::State& batch = Batch::State::of(taken);
     const ConnectionState& connection = *batch.connection;
     Relay& relay = relays_[connection.relay];
     std::vector<std::uint64_t> gaps = gaps_before_each(taken);
+    gaps.resize(count);
     for (std::uint64_t& gap : gaps) {
       const std::uint64_t before = std::exchange(relay.gaps, gap);
       gap -= std::min(gap, before);
     }
-    const RecordedBatch recorded{connection.stream, batch.frames, gaps, batch.meta,
-                                 connection.relay};
+    const RecordedBatch recorded{taken.stream(), taken.frames().first(count), gaps,
+                                 meta_of_frames(batch.meta, 0, count), connection.relay};
     if (file_) {
-      if (relay.fitting.lock() != batch.connection) fit_file_to(connection);
+      if (relay.fitting.lock() != batch.connection)
+        fit_file_to({taken.stream(), connection.origin}, connection.relay);
       relay.fitting = batch.connection;
-      if (!file_->can_hold(connection.stream)) {
+      if (!file_->can_hold(taken.stream())) {
         fail(
             "frames of another shape, type or invalid value, or with other fields, have come, "
             "which one file cannot hold");
@@ -237,6 +313,7 @@ class Consumer {
 
   std::optional<SaveOptions> save_;
   Duration delay_;
+  std::uint64_t wanted_;  // How many more frames to take.
   bool verify_;
   bool joins_;
   MemoryKind memory_;
@@ -244,6 +321,12 @@ class Consumer {
   std::vector<Relay> relays_;
   std::unique_ptr<Recording> file_;
   std::optional<MetadataFile> metadata_;
+  bool has_events_ = false;  // The file has some, and the next says whether any is a change.
+  bool has_changes_ = false;
+  log::Throttle event_log_{log::Logger(), 100, 1s};
+  MemoryKind verified_in_ = memory_;
+  std::vector<std::byte> plain_;
+  Surplus surplus_;
   std::optional<Batch> current_;
   Invalid invalid_;  // The counts of verifiers that have been replaced.
   std::optional<Time> first_batch_;
@@ -271,17 +354,26 @@ void consume_all(Subscriber& subscriber, Consumer& consumer, const std::atomic<b
       subscriber.leave();
       deadline = now() + kLeavingDeadline;
     }
-    over = subscriber.ended() || now() >= deadline;
+    over = subscriber.ended() || now() >= deadline || consumer.has_enough();
     const bool all_known = consumer.prepare_for_relays(subscriber);
-    auto batch = over ? std::nullopt : subscriber.next(all_known ? 100ms : 20ms);
-    if (!batch) continue;
-    consumer.consume(std::move(*batch));
+    auto item = over ? std::nullopt : subscriber.receive(all_known ? 100ms : 20ms);
+    if (!item) continue;
+    std::visit([&](auto& one) { consumer.consume(std::move(one)); }, *item);
     if (showing.due() && log::on_terminal()) {
       const SubscriberReport report = subscriber.report();
       log::progress(fmt::format("{:>11} frames  {} gaps", format_count(report.frames),
                                 format_count(report.gaps)));
     }
   }
+}
+
+/// Drops the frames that are still in flight, so that the relay does not count them as lost.
+void leave_in_order(Subscriber& subscriber) try {
+  subscriber.leave();
+  for (const Time deadline = now() + kLeavingDeadline; subscriber.next(deadline - now());) {
+  }
+} catch (const Error& error) {  // All the frames that were asked for have come.
+  log::warn("{}", error.what());
 }
 
 }  // namespace
@@ -301,7 +393,7 @@ Exit recv(const RecvArguments& arguments) {
 
   const auto conclude = [&] {
     const Invalid invalid = consumer.invalid();
-    const SubscriberReport report = subscriber.report();
+    const SubscriberReport report = consumer.without_surplus(subscriber.report());
     const double gbit = gbit_per_second(report.bytes, consumer.elapsed());
     Json json = to_json(report);
     json["frames"]["invalid"] = invalid.frames;
@@ -324,9 +416,9 @@ Exit recv(const RecvArguments& arguments) {
     report_file.write(json_text(json, 2) + "\n");
     std::string verdict;
     if (arguments.verify && report.frames > 0) {
-      verdict = fmt::format(" Verified on the {}: {} invalid.",
-                            options.memory == MemoryKind::host ? "CPU" : "GPU",
-                            format_count(invalid.frames));
+      verdict =
+          fmt::format(" Verified on the {}: {} invalid.",
+                      consumer.verifies_on_gpu() ? "GPU" : "CPU", format_count(invalid.frames));
     }
     log::end_progress();
     print(fmt::format("Received {} frames{} with {} gaps, at {:.2f} Gbit/s.{}\n",
@@ -346,7 +438,9 @@ Exit recv(const RecvArguments& arguments) {
     log::warn("{} was not written, since no relay was reached", arguments.save.file);
   }
   const Invalid invalid = conclude();
-  consumer.end(subscriber.report());
+  // What is lost after the last frame that was asked for is no gap in the file.
+  consumer.end(consumer.has_enough() ? SubscriberReport() : subscriber.report());
+  if (consumer.has_enough()) leave_in_order(subscriber);
   if (invalid.frames > 0) {
     fail(
         "{} frames differ from the test pattern, such as frame {}. Is the sender `headrace send`, "
