@@ -30,6 +30,7 @@ from harness import (
     until,
 )
 from releases import RELEASES, build_of
+from steered import COMPRESS, Steered
 
 HERE = Path(__file__).parent
 TODAY = BIN.parent.resolve()
@@ -367,3 +368,37 @@ def test_a_released_consumer_gets_identities_and_only_declared_fields(lab, relea
     )
     assert np.load(lab.folder / "out.npy").tolist() == [[1, 1], [1, 0]]
     assert ("without them" in publisher.err) == (not declared)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_released_consumer_connects_again_for_new_values_and_loses_nothing(lab, released, path):
+    env, flags, _, _ = PATHS[path]
+    relay = Steered(lab, DQRI, stages=SCALE, source=generator(10**9), env=env)
+    consumer = start(lab, released, "recv", relay.address, "--verify", *flags, env=env)
+    for count, offset in enumerate([5, -100, 9], 1):
+        relay.change(offset=offset)
+        until(lambda count=count: consumer.err.count("connected again") == count, "its return")
+    relay.change(offset=1)  # The relay waits for the consumer, although its stream ends.
+    ledger = relay.process.stop()
+    assert consumer.finish()["frames"] == clean(ledger["frames"]["published"])
+    assert "values have changed" in consumer.err
+
+
+PRINT_CHUNKS = """
+import sys, headrace
+for batch in headrace.subscribe(sys.argv[1], memory="host", timeout=60):
+    print(*batch.ids, *batch.complete, batch.dtype, int.from_bytes(batch.numpy()[0, :8].tobytes()))
+"""
+
+
+def test_a_released_consumer_gets_compressed_frames_as_messages(lab, released):
+    relay = Steered(lab, stages=[COMPRESS], assemble={"incomplete": "deliver"})
+    consumer = lab.python(
+        "-c", PRINT_CHUNKS, relay.address, env={"PYTHONPATH": released / "python"}
+    )
+    number = relay.arm(frames=3)
+    send_to(relay.process.ports[0], small_packets(range(3))[:-1])
+    relay.finish(number)
+    relay.process.stop()
+    consumer.finish()
+    assert consumer.out.splitlines() == [f"{n} {n < 2} uint8 1024" for n in range(3)]

@@ -18,6 +18,7 @@ from harness import (
     small_frame,
     small_packets,
 )
+from steered import COMPRESS, UNCHANGED, Steered, assert_prints_shift
 
 LIB = BIN.parent / "lib"
 TARGET = BIN.parent / "rust"
@@ -80,3 +81,16 @@ def test_rust_passes_a_relays_frames_on_to_recv(lab):
     assert [json.loads(line)["id"] for line in lines] == list(range(100, 150))
     assert example.out == "frame 149 lacks 256 bytes at 768\n"
     assert relay.finish()["groups"]["default"]["delivered"] == 50
+
+
+def test_rust_hears_events_and_decompresses(lab):
+    build = cargo("build", "--offline", "--locked", "--examples")
+    assert build.returncode == 0, build.stdout
+    relay = Steered(lab, stages=[UNCHANGED, COMPRESS])
+    command = [TARGET / "debug/examples/acquisitions", relay.address]
+    example = Process(lab.folder / "acquisitions", command, quick_start())
+    lab.processes.append(example)
+    relay.play_shift()
+    relay.process.stop()
+    example.finish()
+    assert_prints_shift(example.out, compressed=True)
