@@ -20,7 +20,8 @@ constexpr std::size_t kDefaultBatchBytes = 2 * kMiB;
 // Each stage launches a kernel or gathers threads for each batch, so stages get larger batches. So
 // does a GPU, as it fills 2 MiB in less time than a Python consumer needs for a batch.
 constexpr std::size_t kLargeBatchBytes = 8 * kMiB;
-// On a slow core, a call of a Python stage takes longer than a GPU needs to fill 8 MiB.
+// On a slow core, a call of a Python stage takes longer than a GPU needs to fill 8 MiB. Compression
+// has a warp for each 8 KiB, so a batch of 8 MiB would leave half of a large GPU idle.
 constexpr std::size_t kHugeBatchBytes = 32 * kMiB;
 // Each frame of a batch also has metadata, which travels in one message.
 constexpr std::size_t kMaxDefaultBatch = 4096;
@@ -142,7 +143,8 @@ void Plan::divide_memory(const Config& config) {
   const std::size_t widest = config.chain.widest_bytes();
   std::size_t default_batch =
       gpu || (compute_threads > 0 && config.runs_chain) ? kLargeBatchBytes : kDefaultBatchBytes;
-  if (gpu && config.chain.gives_results()) default_batch = kHugeBatchBytes;
+  const bool compresses = config.runs_chain && is_compressed(config.stream);
+  if (gpu && (config.chain.gives_results() || compresses)) default_batch = kHugeBatchBytes;
   batch = config.batch.value_or(std::clamp<std::size_t>(
       std::min(default_batch / frame_bytes, bound / 16 / widest), 1, kMaxDefaultBatch));
   if (config.runs_chain && batch * widest > kMaxStageBytes) {

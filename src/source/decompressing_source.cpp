@@ -52,6 +52,7 @@ class DecompressingFeed final : public FrameFeed {
 
   [[nodiscard]] bool ended() const override { return !has_waiting() && compressed_->ended(); }
   [[nodiscard]] std::uint64_t lost() const override { return compressed_->lost() + damaged_; }
+  [[nodiscard]] PacketCounts messages() const override { return compressed_->messages(); }
   [[nodiscard]] std::vector<std::string> notes() const override {
     std::vector<std::string> notes = compressed_->notes();
     if (const std::uint64_t damaged = damaged_; damaged > 0) {
