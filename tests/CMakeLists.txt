@@ -59,7 +59,7 @@ add_sources(headrace_tests
   unit/matcher_test.cpp
 )
 add_sources(headrace_tests unit/acquisition_test.cpp)
-add_sources(headrace_tests unit/bslz4_test.cpp)
+add_sources(headrace_tests unit/bslz4_test.cpp unit/compress_test.cpp)
 add_sources(headrace_tests unit/control_test.cpp)
 add_sources(headrace_tests unit/event_test.cpp)
 target_link_libraries(headrace_tests PRIVATE

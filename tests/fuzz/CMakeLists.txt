@@ -11,14 +11,14 @@ add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fsanitize=fuzz
 add_link_options(-fsanitize=fuzzer,address,undefined)
 include_directories(${root}/include ${root}/src)
 link_directories(${CMAKE_PREFIX_PATH}/lib)
-link_libraries(fmt::fmt hwy isal yaml-cpp)
+link_libraries(fmt::fmt hwy isal lz4 yaml-cpp)
 
 # The folders' own lists of sources add to targets of these names.
 foreach(target headrace_client_objects headrace_relay_objects)
   add_library(${target} OBJECT)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
 endforeach()
-foreach(folder core yaml layout presets assemble arrays)
+foreach(folder core codec yaml layout presets assemble arrays)
   add_subdirectory(${root}/src/${folder} src/${folder})
 endforeach()
 set(files
@@ -44,7 +44,7 @@ set(files
 list(TRANSFORM files PREPEND ${root}/src/)
 add_sources(headrace_relay_objects ${files} SEPARATE ${root}/src/compute/cpu/apply.cpp)
 
-foreach(target capture framing gvsp_blocks layout metadata_lines npy packets protocol radio sensor_bridge spead_descriptors)
+foreach(target bslz4 capture framing gvsp_blocks layout metadata_lines npy packets protocol radio sensor_bridge spead_descriptors)
   add_executable(${target} ${target}.cpp)
   target_link_libraries(${target} PRIVATE headrace_client_objects headrace_relay_objects)
 endforeach()

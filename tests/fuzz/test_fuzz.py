@@ -72,6 +72,17 @@ def arrays():
         yield file.getvalue()
 
 
+def chunks():
+    """Each has two blocks that are one run, a short block of literals, and a left-over element."""
+    for shift in range(5):
+        width = 1 << shift
+        run = b"\x1f\x07\x01\x00" + bytes([256 - 25]) + b"\x50" + bytes(5)
+        size = 8 * width
+        literals = (bytes([size << 4]) if size < 15 else bytes([0xF0, size - 15])) + bytes(size)
+        blocks = b"".join(struct.pack(">I", len(one)) + one for one in (run, run, literals))
+        yield struct.pack(">BQI", shift, 512 + 9 * width, 256) + blocks + bytes(width)
+
+
 def metadata_lines():
     yield (ROOT / "tests/compat/v0_1/recordings/sparse.jsonl").read_bytes()
     stream = {"dtype": "uint16", "shape": [4, 8], "fields": ["a"], "marks_invalid": False}
@@ -101,6 +112,7 @@ def messages():
         ("framing", choices(7), 10000),
         ("protocol", messages, 30000),
         ("npy", arrays, 20000),
+        ("bslz4", chunks, 10000),
         ("metadata_lines", metadata_lines, 10000),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
