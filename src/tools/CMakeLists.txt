@@ -61,6 +61,10 @@ add_sources(headrace_tool_objects
   bench/cpu_bench.cpp
   bench/cpu_cases.cpp
 )
+add_sources(headrace_tool_objects
+  bench/compress_bench.cpp
+  bench/known_frames.cpp
+)
 embed(${PROJECT_SOURCE_DIR}/bench/spead2_receiver.py tools/bench/spead2_receiver.hpp kSpead2Receiver)
 
 # The Python module has `run` too, for pipelines with a Python stage.

@@ -1,6 +1,7 @@
 #include "core/log.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
+#include "tools/bench/compress_bench.hpp"
 #include "tools/bench/consumer.hpp"
 #include "tools/bench/cpu_bench.hpp"
 #include "tools/bench/latency_bench.hpp"
@@ -10,13 +11,14 @@
 namespace headrace::cli {
 namespace {
 
-constexpr std::array<std::string_view, 9> kBenchNames{"transport", "assemble", "process",
-                                                      "pipeline",  "pairings", "latency",
-                                                      "cpu",       "stages",   "python"};
-constexpr std::array kBenches{
-    bench::measure_transport, bench::measure_assemble, bench::measure_process,
-    bench::measure_pipeline,  bench::measure_pairings, bench::measure_latencies,
-    bench::measure_cpu,       bench::measure_stages,   bench::measure_python};
+constexpr std::array<std::string_view, 10> kBenchNames{
+    "transport", "assemble", "process", "pipeline", "pairings",
+    "latency",   "cpu",      "stages",  "compress", "python"};
+constexpr std::array kBenches{bench::measure_transport, bench::measure_assemble,
+                              bench::measure_process,   bench::measure_pipeline,
+                              bench::measure_pairings,  bench::measure_latencies,
+                              bench::measure_cpu,       bench::measure_stages,
+                              bench::measure_compress,  bench::measure_python};
 
 void measure_one_end(const BenchArguments& arguments, const bench::Options& options,
                      MemoryKind memory) {

@@ -1,0 +1,280 @@
+// The rows of `headrace bench compress`: the stage alone, and a large detector written to tmpfs.
+#include "tools/bench/compress_bench.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "core/compressed_frame.hpp"
+#include "core/fail.hpp"
+#include "core/frame_span.hpp"
+#include "core/thread_pool.hpp"
+#include "core/usable_memory.hpp"
+#include "relay/relay.hpp"
+#include "tools/bench/copy_baseline.hpp"
+#include "tools/bench/known_frames.hpp"
+#include "tools/bench/meters.hpp"
+
+namespace headrace::bench {
+namespace {
+
+using Document = nlohmann::json;
+
+constexpr double kPhotonsPerPixel = 0.1;
+constexpr std::uint64_t kModuleRows = 512;
+constexpr std::uint64_t kModuleColumns = 1024;
+
+/// Puts Ctrl-C off until it is destroyed, as a recording that is left on tmpfs would keep its
+/// gigabytes of memory.
+class DeferredInterrupt {
+ public:
+  DeferredInterrupt() : before_(std::signal(SIGINT, [](int) { came = true; })) {}
+  DeferredInterrupt(DeferredInterrupt&&) = delete;
+  ~DeferredInterrupt() {
+    std::ignore = std::signal(SIGINT, before_);
+    if (came.exchange(false)) std::ignore = std::raise(SIGINT);
+  }
+
+  static inline std::atomic<bool> came{false};
+
+ private:
+  void (*before_)(int);
+};
+
+/// A new folder on tmpfs, which goes away with all that it holds.
+class MemoryFolder {
+ public:
+  MemoryFolder() {
+    std::string name = "/dev/shm/headrace-bench-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr) fail("the benchmark cannot make a folder in /dev/shm");
+    path_ = name;
+  }
+  MemoryFolder(MemoryFolder&&) = delete;
+  ~MemoryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] std::uint64_t room() const {
+    return std::min<std::uint64_t>(std::filesystem::space(path_).available, usable_memory());
+  }
+  /// Returns the file's path.
+  [[nodiscard]] std::string write(const char* name, Bytes bytes) const {
+    std::ofstream file(path_ / name, std::ios::binary);
+    if (!file.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes)).flush())
+      fail("the benchmark cannot write {} to /dev/shm; make room there", format_size(bytes.size()));
+    return path_ / name;
+  }
+
+ private:
+  DeferredInterrupt deferred_;
+  std::filesystem::path path_;
+};
+
+/// Stands in for a consumer, and checks every chunk.
+class ChunkOutlet final : public Outlet {
+ public:
+  explicit ChunkOutlet(ChunkChecker& checker)
+      : checker_(checker),
+        helpers_("hr-check", std::clamp(usable_cores() / 3, 1U, 6U)),
+        thread_("hr-check", [this] { check_all(); }) {}
+  ~ChunkOutlet() override { ChunkOutlet::end(0); }
+
+  void publish(SharedBatch batch) override {
+    inbox_.with([&](auto& batches) { batches.push_back(std::move(batch)); });
+    doorbell_.notify();
+  }
+  void end(std::uint64_t /*lost*/) override {
+    ended_ = true;
+    doorbell_.notify();
+  }
+  void hurry(Time /*deadline*/) override {}
+  [[nodiscard]] bool done() const override { return thread_.done(); }
+  void join() override { thread_.join(); }
+  [[nodiscard]] GroupLedger ledger() const override {
+    return {{kDefaultGroup, {checker_.checked()}}};
+  }
+
+ private:
+  void check_all() {
+    std::exception_ptr error;
+    for (bool last = false; !last;) {
+      last = ended_;
+      std::vector<SharedBatch> batches = inbox_.take();
+      if (batches.empty() && !last) doorbell_.wait(100ms);
+      // Batches are still released after an error, or the relay would wait for its pool.
+      try {
+        for (SharedBatch& batch : batches) check(*std::exchange(batch, nullptr));
+      } catch (const Error&) {
+        error = std::current_exception();
+      }
+    }
+    if (error) std::rethrow_exception(error);
+  }
+
+  void check(const FrameBatch& batch) {
+    const FrameSpan frames(batch.frames);
+    helpers_.parallel_for(frames.size(), [&](std::size_t i, unsigned /*worker*/) {
+      const FrameInfo& frame = batch.frames[i];
+      checker_.check(frame.id,
+                     {batch.memory.data() + frames.first(i).bytes(), chunk_bytes_of(frame)});
+    });
+  }
+
+  ChunkChecker& checker_;
+  Guarded<std::vector<SharedBatch>> inbox_;
+  Doorbell doorbell_;
+  std::atomic<bool> ended_{false};
+  ThreadPool helpers_;
+  NamedThread thread_;
+};
+
+Config compressing(Document pipeline, const std::string& signal, const Options& options) {
+  pipeline["source"]["type"] = "generator";
+  pipeline["test_pattern"]["signal"] = {{"type", "file"}, {"path", signal}};
+  pipeline["compute"]["device"] = options.gpu ? "cuda:0" : "cpu";
+  pipeline["stages"].push_back({{"type", "compress"}});
+  pipeline["output"]["when_full"] = "wait";
+  return Config::of(Setting::parse(pipeline.dump(), "the benchmark", options.changes), {});
+}
+
+/// Runs the relay, and measures how fast the frames reach a group, in bytes of the source's frames.
+Result time_delivery(const std::string& name, Relay& relay, const char* group,
+                     const Options& options) {
+  Result result{{name},
+                copy_baseline(relay.plan().packet_memory,
+                              options.gpu ? MemoryKind::device : MemoryKind::host, options),
+                relay.plan().frame_bytes};
+  NamedThread thread("hr-relay", [&] {
+    relay.run(DeferredInterrupt::came, RateMeter::length(options.repeats(), options.span()),
+              [](const Report&) {});
+  });
+  while (!relay.ready() && !thread.done()) std::this_thread::sleep_for(1ms);
+  const CpuMeter cpu;
+  RateMeter rate;
+  for (std::uint64_t seen = 0; !thread.done(); std::this_thread::sleep_for(5ms)) {
+    const std::uint64_t delivered = relay.report().groups[group].delivered;
+    if (delivered == seen) continue;
+    rate.add((delivered - std::exchange(seen, delivered)) * result.frame_bytes, now());
+    result.measured.cores = cpu.cores();
+  }
+  thread.join();
+  result.measured.runs = rate.runs(options.repeats());
+  return result;
+}
+
+/// Throws Error unless every frame that the source made has been checked.
+void finish_row(Result& result, const Report& report, const ChunkChecker& checker) {
+  const FrameCounts& frames = report.frames;
+  if (frames.incomplete + frames.missing > 0 || checker.checked() != frames.complete) {
+    fail("{} of {} frames came out, which is a fault in Headrace", checker.checked(),
+         frames.complete + frames.incomplete + frames.missing);
+  }
+  result.measured.note =
+      fmt::format("{:.0f} frames/s; {} checked; {:.2f} times smaller, and {:.2f} with the library",
+                  result.measured.median() * 1e9 / 8 / static_cast<double>(result.frame_bytes),
+                  checker.checked(), checker.ratio(), checker.ratio_of_library());
+}
+
+void measure_alone(const char* label, DType dtype, bool essential,
+                   const std::function<Signal()>& make, const Options& options) {
+  const std::string name = fmt::format("compress, {}, {}", label, name_of(dtype));
+  if (!options.wants(name, essential)) return;
+  const Signal frames = make();
+  const Document pipeline{
+      {"frame", {{"shape", {kModuleRows, kModuleColumns}}, {"dtype", name_of(dtype)}}},
+      {"layout", {{"preset", "dqri"}}}};
+  const Config config = compressing(pipeline, MemoryFolder().write("frames.raw", frames), options);
+  if (config.memory.value == MemoryKind::device)
+    reject("--set: the chunks are checked on the host, so output.memory cannot be device");
+  ChunkChecker checker(frames, size_of(dtype));
+  Relay relay(config, std::nullopt);
+  ChunkOutlet outlet(checker);
+  relay.add_outlet(outlet);
+  Result result = time_delivery(name, relay, kDefaultGroup, options);
+  finish_row(result, relay.report(), checker);
+  options.report(result);
+}
+
+/// Reads the recording as a `recording` source does.
+void check_recording(const std::filesystem::path& path, ChunkChecker& checker) {
+  const Document pipeline{{"source", {{"type", "recording"}, {"path", path}}}};
+  const Config config = Config::of(Setting::parse(pipeline.dump(), "the benchmark"), {});
+  const auto feed = config.frame_source->make_feed({.memory = MemoryKind::host, .batch = 16});
+  std::optional<std::uint64_t> previous;
+  for (feed->open(); !feed->ended();) {
+    const FrameBurst burst = feed->read(1s).value_or(FrameBurst{});
+    const std::byte* chunk = burst.data.get();
+    for (const FrameInfo& frame : burst.frames) {
+      if (previous && frame.id != *previous + 1)
+        fail("the file has frame {} after {}, which is a fault in Headrace", frame.id, *previous);
+      previous = frame.id;
+      checker.check(frame.id, {std::exchange(chunk, chunk + frame.size), chunk_bytes_of(frame)});
+    }
+  }
+}
+
+/// `most_frames` ends the run before it fills the memory.
+Config jungfrau_pipeline(const Signal& photons, std::uint64_t modules, std::uint64_t most_frames,
+                         const Options& options) {
+  const MemoryFolder inputs;
+  const JungfrauRun run(photons);
+  const Document pedestal{
+      {"path", inputs.write("pedestal.raw", std::as_bytes(std::span(run.pedestals)))},
+      {"dtype", "float32"}};
+  const Document calibrate{{"type", "jungfrau"},
+                           {"pedestal", pedestal},
+                           {"gain", JungfrauRun::kGains},
+                           {"energy", JungfrauRun::kKev},
+                           {"dtype", "int16"}};
+  const Document pipeline{
+      {"source", {{"frames", most_frames}}},
+      {"frame", {{"shape", {modules * kModuleRows, kModuleColumns}}, {"dtype", "uint16"}}},
+      {"layout", {{"preset", "sls"}, {"parts", {modules, 1}}}},
+      {"stages", Document::array({calibrate})},
+      {"record", {{"frames_per_file", 1000}}}};
+  return compressing(pipeline, inputs.write("frames.raw", run.raw), options);
+}
+
+void measure_jungfrau(const Options& options) {
+  const std::uint64_t modules = options.quick ? 2 : 18;
+  const std::string name = fmt::format("compress, Jungfrau of {} modules to tmpfs", modules);
+  if (!options.wants(name)) return;
+  const Signal photons =
+      make_photons<std::int16_t>(modules * kModuleRows * kModuleColumns, kPhotonsPerPixel);
+  ChunkChecker checker(photons, sizeof(std::int16_t));
+  const MemoryFolder folder;
+  const auto most_frames =
+      static_cast<std::uint64_t>(0.5 * static_cast<double>(folder.room() * kKnownFrames) *
+                                 checker.ratio_of_library() / static_cast<double>(photons.size()));
+  const Config config = jungfrau_pipeline(photons, modules, most_frames, options);
+  const SaveOptions save{.path = folder.path() / "scan.h5", .record = config.record};
+  auto relay = std::make_unique<Relay>(config, save);
+  Result result = time_delivery(name, *relay, kFileGroup, options);
+  const Report report = std::exchange(relay, nullptr)->report();
+  check_recording(save.path, checker);
+  finish_row(result, report, checker);
+  options.report(result);
+}
+
+}  // namespace
+
+void measure_compress(const Options& options) {
+  using enum DType;
+  constexpr std::size_t kPixels = kModuleRows * kModuleColumns;
+  const auto photons = [](auto make, double mean) { return [=] { return make(kPixels, mean); }; };
+  measure_alone("0.01 photons", int16, false, photons(make_photons<std::int16_t>, 0.01), options);
+  measure_alone("0.1 photons", int16, true, photons(make_photons<std::int16_t>, 0.1), options);
+  measure_alone("10 photons", int16, false, photons(make_photons<std::int16_t>, 10), options);
+  measure_alone("0.1 photons", uint8, false, photons(make_photons<std::uint8_t>, 0.1), options);
+  measure_alone("0.1 photons", uint32, false, photons(make_photons<std::uint32_t>, 0.1), options);
+  measure_alone("noise", uint16, false, [] { return make_noise(2 * kPixels); }, options);
+  measure_jungfrau(options);
+}
+
+}  // namespace headrace::bench
