@@ -249,7 +249,7 @@ CLI::App& add_ctl(CLI::App& app, CtlArguments& ctl) {
   dump.add_option("--before", ctl.before, "Begin this long ago, such as 5s")->type_name("TIME");
   dump.add_option("--after", ctl.after, "End this long from now, such as 1s")->type_name("TIME");
   set.add_option("STAGE", ctl.number, "The stage's index, from 0")->required()->type_name("");
-  set.add_option("KEY=VALUE", ctl.values, "The new values, each as JSON or as plain text")
+  set.add_option("VALUES", ctl.values, "Each as KEY=VALUE, with JSON or plain text as the value")
       ->required()
       ->type_name("");
   arm.add_option("--timeout", ctl.timeout,

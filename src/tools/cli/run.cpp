@@ -50,6 +50,7 @@ Exit run(const RunArguments& arguments) {
 
   Relay relay(std::move(config), save);
   relay.on_started([] { notify_service_manager("READY=1"); });
+  relay.on_stopping([] { notify_service_manager("STOPPING=1"); });
   const auto print_report = [&] {
     const Report report = relay.report();
     for (const std::string& note : report.notes) log::warn("{}", note);
