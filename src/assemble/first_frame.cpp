@@ -49,7 +49,7 @@ bool Assembler::first_frame_is_due(std::optional<FrameKey> passed) const {
   if (passed && passed->run != frame->key.run) return false;
   bool unheard_port = false;
   // The sender of an acquisition has no reason to restart, so only new data shows that it has.
-  const bool has_all = has_expected_frames();
+  const bool has_all = has_expected_frames() && !frame->gaps_follow;
   for (const Port& port : ports_) {
     if (has_all && std::ranges::none_of(port.candidates, &ResyncCandidate::has_new_data)) continue;
     if (!port.candidates.empty() || (port.live && port.progress && port.run != frame->key.run))

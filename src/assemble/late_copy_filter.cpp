@@ -102,6 +102,7 @@ bool LateCopyFilter::add_packet(const Fragment& packet, bool may_wait) {
   const bool in_turn = sender.latest || sender.opening == place_of(packet);
   if (sender.replays || (is_copy && in_turn && is_common(hash))) {
     if (!sender.latest && sender.suspects.size() > 0) accept_replay(sender);
+    decide(sender, place_of(packet));
     if (sender.replays) common_from_next_run_.insert(hash);
     return pass(sender, packet, hash, may_wait, Lifetime::burst);
   }
@@ -182,24 +183,29 @@ bool LateCopyFilter::holds_opening(const Sender& sender) const {
   });
 }
 
+bool LateCopyFilter::holds_only_common(const Sender& sender) const {
+  return std::ranges::all_of(sender.hashes, [&](std::uint64_t hash) { return is_common(hash); });
+}
+
 // A sender that has the same data again begins where it began before, and goes on in order.
 bool LateCopyFilter::begin_the_run(const Sender& sender, std::optional<Place> next) const {
   const HeldPackets& held = sender.suspects;
   const bool whole = held.bytes() * rules_.ports >= rules_.frame_bytes;
+  const bool common = holds_only_common(sender);
   if (next) {
-    return held.size() > 1 && holds_opening(sender) && (whole || next->id == held.latest().id) &&
-           std::ranges::all_of(held.fragments(), [&](const Fragment& packet) {
+    const bool same_id = next->id == held.latest().id;
+    const bool may_begin = (common && (same_id || (whole && held.size() > 2))) ||
+                           (held.size() > 1 && holds_opening(sender) && (whole || same_id));
+    return may_begin && std::ranges::all_of(held.fragments(), [&](const Fragment& packet) {
              return precedes(place_of(packet), *next);
            });
   }
-  const bool common =
-      std::ranges::all_of(sender.hashes, [&](std::uint64_t hash) { return is_common(hash); });
   return held.size() > 2 || (whole && common) ||
          (holds_opening(sender) && (whole || held.size() > 1));
 }
 
 void LateCopyFilter::accept_replay(Sender& sender) {
-  sender.replays = true;
+  sender.replays |= !holds_only_common(sender);
   const HeldPackets held = std::exchange(sender.suspects, HeldPackets(rules_.carried_fields()));
   const std::vector<std::uint64_t> hashes = std::exchange(sender.hashes, {});
   held_bytes_ -= held.bytes();

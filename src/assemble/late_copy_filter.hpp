@@ -91,6 +91,7 @@ class LateCopyFilter {
   [[nodiscard]] bool precedes(Place first, Place second) const;
   [[nodiscard]] bool may_end_earlier_run(const Fragment& packet) const;
   [[nodiscard]] bool holds_opening(const Sender& sender) const;
+  [[nodiscard]] bool holds_only_common(const Sender& sender) const;
   /// Gives 0 for a payload that is blank, or that the CPU cannot read cheaply.
   std::uint64_t hash_of(const Fragment& packet);
   [[nodiscard]] bool is_common(std::uint64_t hash) const {

@@ -98,12 +98,13 @@ std::unique_ptr<Recording> Acquisitions::create_file(const AcquisitionInfo& info
   if (path.empty()) return nullptr;
   StreamInfo stream = options_.stream.info;
   if (change) stream.stages = change->stages;
-  const auto taken = [&](const std::string& what) {
-    return Conflict(what + " exists, and is never overwritten; choose another name");
-  };
-  if (std::error_code ignored; exists(std::filesystem::symlink_status(path, ignored)))
-    throw taken(info.file);
-  return Recording::create({path, false, options_.record, info}, stream, options_.stream.origin);
+  try {
+    return Recording::create({path, false, options_.record, info}, stream, options_.stream.origin);
+  } catch (const FileExists&) {
+    throw Conflict(fmt::format(
+        "{} or a file that belongs to it exists, and is never overwritten; choose another name",
+        info.file));
+  }
 }
 
 std::uint64_t Acquisitions::arm(AcquisitionInfo info, const std::filesystem::path& path,
