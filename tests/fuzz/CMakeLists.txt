@@ -11,7 +11,7 @@ add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fsanitize=fuzz
 add_link_options(-fsanitize=fuzzer,address,undefined)
 include_directories(${root}/include ${root}/src)
 link_directories(${CMAKE_PREFIX_PATH}/lib)
-link_libraries(fmt::fmt hwy isal lz4 yaml-cpp)
+link_libraries(fmt::fmt crypto hwy isal lz4 yaml-cpp)
 
 # The folders' own lists of sources add to targets of these names.
 foreach(target headrace_client_objects headrace_relay_objects)
@@ -43,8 +43,15 @@ set(files
 )
 list(TRANSFORM files PREPEND ${root}/src/)
 add_sources(headrace_relay_objects ${files} SEPARATE ${root}/src/compute/cpu/apply.cpp)
+add_sources(headrace_relay_objects
+  ${root}/src/control/control_folder.cpp
+  ${root}/src/control/control_json.cpp
+  ${root}/src/control/request_guard.cpp
+  ${root}/src/monitor/http_message.cpp
+  ${root}/src/transport/wire/token.cpp
+)
 
-foreach(target bslz4 capture framing gvsp_blocks layout metadata_lines npy packets protocol radio sensor_bridge spead_descriptors)
+foreach(target bslz4 capture control framing gvsp_blocks layout metadata_lines npy packets protocol radio sensor_bridge spead_descriptors)
   add_executable(${target} ${target}.cpp)
   target_link_libraries(${target} PRIVATE headrace_client_objects headrace_relay_objects)
 endforeach()

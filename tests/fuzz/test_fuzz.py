@@ -99,6 +99,17 @@ def messages():
     yield b"\x07" + bytes(12) + b"\x05\0\0\0uint8" + bytes(160)
 
 
+def control_requests():
+    head = " HTTP/1.1\r\nHost: localhost:1\r\nContent-Type: application/json\r\n\r\n"
+    for line, body in (
+        ("GET /acquisitions/1?1.5s", {}),
+        ("POST /acquisitions", {"file": "a/b.h5", "frames": 1e3, "metadata": {"a": ["\\é"]}}),
+        ("POST /dumps", {"file": "./a.h5", "before": "5s", "after": "1ms"}),
+        ("PATCH /stages/0", {"threshold": 8}),
+    ):
+        yield (line + head + json.dumps(body)).encode()
+
+
 @pytest.mark.parametrize(
     ("target", "seeds", "runs"),
     [
@@ -111,6 +122,7 @@ def messages():
         ("layout", layouts, 5000),
         ("framing", choices(7), 10000),
         ("protocol", messages, 30000),
+        ("control", control_requests, 20000),
         ("npy", arrays, 20000),
         ("bslz4", chunks, 10000),
         ("metadata_lines", metadata_lines, 10000),
