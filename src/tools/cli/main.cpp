@@ -222,9 +222,13 @@ CLI::App& add_ctl(CLI::App& app, CtlArguments& ctl) {
       ->type_name("FILE");
   command.require_subcommand(1);
   const auto add_action = [&](Action action, const char* name, const char* meaning) -> CLI::App& {
-    return *command.add_subcommand(name, meaning)->fallthrough()->callback([&ctl, action] {
-      ctl.action = action;
-    });
+    // The generated usage line may show the address last.
+    const std::string order =
+        fmt::format("The address comes first: headrace ctl ADDRESS {} ...", name);
+    return *command.add_subcommand(name, meaning)
+                ->footer(order)
+                ->fallthrough()
+                ->callback([&ctl, action] { ctl.action = action; });
   };
   CLI::App& arm = add_action(Action::arm, "arm", "Arm an acquisition, and print its id");
   CLI::App& wait =
