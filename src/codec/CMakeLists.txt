@@ -1,2 +1,3 @@
 add_sources(headrace_client_objects bslz4.cpp)
+add_sources(headrace_client_objects lz4_chunk.cpp)
 add_vectorised_sources(headrace_client_objects bit_planes.cpp)

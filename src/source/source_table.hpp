@@ -22,7 +22,8 @@
   TYPE(daqiri)                      \
   TYPE(generator)                   \
   TYPE(relay)                       \
-  TYPE(recording)
+  TYPE(recording)                   \
+  TYPE(stream2)
 
 namespace headrace {
 
