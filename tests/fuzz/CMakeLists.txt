@@ -11,7 +11,7 @@ add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fsanitize=fuzz
 add_link_options(-fsanitize=fuzzer,address,undefined)
 include_directories(${root}/include ${root}/src)
 link_directories(${CMAKE_PREFIX_PATH}/lib)
-link_libraries(fmt::fmt crypto hwy isal lz4 yaml-cpp)
+link_libraries(fmt::fmt cbor crypto hwy isal lz4 yaml-cpp)
 
 # The folders' own lists of sources add to targets of these names.
 foreach(target headrace_client_objects headrace_relay_objects)
@@ -55,3 +55,10 @@ foreach(target bslz4 capture control framing gvsp_blocks layout metadata_lines n
   add_executable(${target} ${target}.cpp)
   target_link_libraries(${target} PRIVATE headrace_client_objects headrace_relay_objects)
 endforeach()
+
+set(files cbor_item cbor_writer format frame_format message series_encoder series_tracker start_fields)
+list(TRANSFORM files REPLACE ".+" ${root}/src/stream2/\\0.cpp)
+add_executable(stream2 stream2.cpp)
+add_sources(stream2 ${files} ${root}/src/memory/gpu_absent.cpp)
+set_target_properties(stream2 PROPERTIES UNITY_BUILD ON)
+target_link_libraries(stream2 PRIVATE headrace_client_objects headrace_relay_objects)

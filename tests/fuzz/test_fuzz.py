@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "system"))
+import stream2_peers
 from harness import ROOT, SMALL, ethernet, ipv4_udp, pcap
 
 TARGETS = ROOT / "build/fuzz"
@@ -110,6 +111,17 @@ def control_requests():
         yield (line + head + json.dumps(body)).encode()
 
 
+def series():
+    start = stream2_peers.start(
+        1, 2, shape=(5, 10), arm_date=stream2_peers.DATE, goniometer={"phi": {"start": -1}}
+    )
+    for codec in None, "lz4", "bslz4":
+        data = {"threshold_1": stream2_peers.channel(stream2_peers.pixels(1, shape=(5, 10)), codec)}
+        image = stream2_peers.image(1, 1, data=data, user_data=[b"\1", 0.5, None, True])
+        for parts in [image], [start, image, stream2_peers.end(1)]:
+            yield b"".join(struct.pack("<H", len(part)) + part for part in parts)
+
+
 @pytest.mark.parametrize(
     ("target", "seeds", "runs"),
     [
@@ -123,6 +135,7 @@ def control_requests():
         ("framing", choices(7), 10000),
         ("protocol", messages, 30000),
         ("control", control_requests, 20000),
+        ("stream2", series, 20000),
         ("npy", arrays, 20000),
         ("bslz4", chunks, 10000),
         ("metadata_lines", metadata_lines, 10000),
