@@ -14,7 +14,8 @@
 // without its line does not compile, and a line without its function does not link.
 #define HEADRACE_RECORDING_FORMATS(FORMAT) \
   FORMAT(npy)                              \
-  FORMAT(hdf5)
+  FORMAT(hdf5)                             \
+  FORMAT(sigmf)
 
 namespace headrace {
 

@@ -22,6 +22,8 @@ struct ReplayOptions {
   std::optional<std::filesystem::path> metadata;
   /// Whose frames to replay, of a file that has those of several relays.
   std::optional<std::uint64_t> relay;
+  /// The length of a frame, for a SigMF recording.
+  std::optional<std::uint64_t> samples;
 };
 
 /// Where a frame's values are.

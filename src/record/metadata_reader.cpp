@@ -54,8 +54,10 @@ void MetadataReader::naming_the_line(const Work& work) const try {
 }
 
 MetadataReader::MetadataReader(const std::filesystem::path& path, const StreamInfo& array,
-                               std::optional<std::uint64_t> relay)
-    : file_(path), contents_{.stream = {array, std::nullopt}} {
+                               std::optional<std::uint64_t> relay, std::optional<ByteRange> part)
+    : file_(path),
+      part_(part.value_or(ByteRange{0, file_.size()})),
+      contents_{.stream = {array, std::nullopt}} {
   for (bool found = false; !found;) {
     const auto text = next_line();
     if (!text) break;
@@ -112,13 +114,13 @@ void MetadataReader::rewind() {
 
 std::optional<std::string_view> MetadataReader::next_line() {
   std::size_t end = text_.find('\n', used_);
-  while (end == std::string::npos && read_ < file_.size()) {
+  while (end == std::string::npos && read_ < part_.size) {
     text_.erase(0, std::exchange(used_, 0));
     const std::size_t kept = text_.size();
     if (kept >= kLongestLine)
       fail("line {} of {} is longer than {}", lines_ + 1, name(), format_size(kLongestLine));
-    text_.resize(kept + std::min<std::uint64_t>(256 * kKiB, file_.size() - read_));
-    file_.read_at(read_, std::as_writable_bytes(std::span(text_).subspan(kept)));
+    text_.resize(kept + std::min<std::uint64_t>(256 * kKiB, part_.size - read_));
+    file_.read_at(part_.offset + read_, std::as_writable_bytes(std::span(text_).subspan(kept)));
     read_ += text_.size() - kept;
     end = text_.find('\n', kept);
   }

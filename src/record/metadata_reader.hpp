@@ -13,9 +13,10 @@ namespace headrace {
 /// Reads the lines of a sidecar, or of `recv --metadata` of any release. All methods throw Error.
 class MetadataReader {
  public:
-  /// `array` is what the .npy file itself says of its frames.
+  /// `array` is what the .npy file itself says of its frames. `part` is where the lines are, if the
+  /// file has more.
   MetadataReader(const std::filesystem::path& path, const StreamInfo& array,
-                 std::optional<std::uint64_t> relay);
+                 std::optional<std::uint64_t> relay, std::optional<ByteRange> part = {});
 
   [[nodiscard]] const FrameStore::Contents& contents() const { return contents_; }
   /// Whether the lines have their frames' checksums, as a sidecar's do.
@@ -41,6 +42,7 @@ class MetadataReader {
   void parse(const nlohmann::ordered_json& line, StoredFrame& frame);
 
   InputFile file_;
+  ByteRange part_;
   FrameStore::Contents contents_;
   bool has_checksums_ = false;
   /// It is false if the only line describes a recording without frames.

@@ -1,0 +1,15 @@
+add_sources(headrace_relay_objects
+  capture_tracker.cpp
+  container.cpp
+  datetime.cpp
+  metadata_text.cpp
+  sample_frames.cpp
+  sample_layout.cpp
+  sigmf_archive.cpp
+  sigmf_description.cpp
+  sigmf_file.cpp
+  sigmf_pair.cpp
+  sigmf_store.cpp
+  stated_signal.cpp
+  tar.cpp
+)

@@ -1,4 +1,5 @@
 // The `recording` source: a file that `--save` wrote.
+#include "core/frame_limits.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
 #include "source/recording/recording_feed.hpp"
@@ -58,6 +59,11 @@ std::unique_ptr<FrameSource> read_recording(const FrameSourceRequest& request) {
   }
   if (const Setting* relay = request.setting.find("relay"))
     options.relay = relay->count(0, UINT32_MAX);
+  if (const Setting* samples = request.setting.find("samples")) {
+    if (!lower_case(options.path.extension().string()).starts_with(".sigmf"))
+      samples->refuse("only a SigMF recording is cut into frames; remove this key");
+    options.samples = samples->count(1, kLargestFrame);
+  }
   const Setting* pace = request.setting.find("pace");
   const std::optional<double> speed = pace != nullptr ? pace->as(parse_replay_speed) : std::nullopt;
   auto source =
@@ -70,7 +76,7 @@ std::unique_ptr<FrameSource> read_recording(const FrameSourceRequest& request) {
 }  // namespace
 
 SourceType source_types::recording() {
-  return {{"path", "metadata", "relay", "pace"}, read_recording};
+  return {{"path", "metadata", "relay", "pace", "samples"}, read_recording};
 }
 
 }  // namespace headrace
