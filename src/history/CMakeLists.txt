@@ -1,3 +1,10 @@
-add_sources(headrace_relay_objects FOR_SIZE
+add_sources(headrace_relay_objects
+  dump.cpp
+  dump_list.cpp
   history.cpp
+  history_entry.cpp
+  history_inbox.cpp
+  history_memory.cpp
+  history_options.cpp
+  history_store.cpp
 )

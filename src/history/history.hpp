@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 
@@ -16,9 +17,12 @@ struct HistoryOptions {
   static HistoryOptions read(const Setting& history);
 
   Duration span{};
+  /// Without it, the history takes what it needs, up to a default limit.
+  std::optional<std::uint64_t> memory;
 };
 
-/// Keeps the stream's last seconds, and writes them to a recording on request.
+/// Keeps the stream's last seconds, and writes them to a recording on request. It is no group of
+/// the report, since a frame that it lacks is not lost to the stream.
 class History : public Outlet, public DumpControl {
  public:
   static std::unique_ptr<History> open(const HistoryOptions& options, const RecordOptions& record,
