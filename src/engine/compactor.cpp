@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/units.hpp"
+#include "memory/gpu.hpp"
 #include "transport/wire/meta.hpp"
 
 namespace headrace {
@@ -12,6 +13,8 @@ namespace {
 // Each batch has a cost for every consumer, so frames with more gaps between them are copied.
 constexpr std::size_t kMaxGapsLeft = 2;
 constexpr std::size_t kMaxPadding = 16;
+// Below this size, starting the copy engine costs more than letting a kernel write across PCIe.
+constexpr std::size_t kMinGatheredBytes = 256 * kKiB;
 
 }  // namespace
 
@@ -21,7 +24,10 @@ Compactor::Compactor(const BatchBuilder::Options& options, Processor& processor)
       max_frames_(options.batch),
       processor_(processor),
       frame_bytes_(options.chain.output_bytes()),
-      zeros_(processor.memory(), kMaxPadding) {}
+      zeros_(processor.memory(), kMaxPadding) {
+  if (options.gpu && pool_.buffer().kind() != MemoryKind::device)
+    gathered_ = Buffer(MemoryKind::device, max_frames_ * frame_bytes_);
+}
 
 Compactor::Kept Compactor::select(ClosedFrames closed, const std::byte* data,
                                   std::span<const std::uint32_t> flags) const {
@@ -82,10 +88,13 @@ bool Compactor::copy(Kept& kept, Duration timeout) {
     auto lease = borrow(FrameSpan(frames), timeout, count);
     if (!lease) return false;
     copies_.clear();
-    std::byte* to = lease->data();
+    const std::uint64_t bytes = FrameSpan(frames).first(count).bytes();
+    const bool gathers = gathered_.size() > 0 && bytes >= kMinGatheredBytes;
+    std::byte* to = gathers ? gathered_.data() : lease->data();
     for (std::size_t i = 0; i < count; to += frames[i++].size)
       plan_copies(frames[i], kept.data + kept.indices[kept.placed + i] * frame_bytes_, to);
     processor_.copy(copies_);
+    if (gathers) gpu::copy_on(processor_.stream(), lease->data(), gathered_.data(), bytes);
     last_fence_ = processor_.record_fence();
     push(kept, count, std::move(*lease));
   }

@@ -65,6 +65,9 @@ class Compactor {
   Processor& processor_;
   std::size_t frame_bytes_;
   Buffer zeros_;
+  /// Frames for a pool on the host are put together here, so that the copy engine can move them.
+  /// While a kernel writes across PCIe, hardly any packets come in.
+  Buffer gathered_;
   std::vector<Copy> copies_;
   std::uint64_t last_fence_ = 0;
   std::deque<Pending> batches_;
