@@ -64,7 +64,9 @@ def main() -> None:
             ours = relay_seconds(Path(folder), frames, [{"type": "compress"}])
             ours -= relay_seconds(Path(folder), frames, [])
             gigabytes = ROUNDS * frames.nbytes / 1e9
-            print(f"{name:<22}{gigabytes / ours:>10.2f}{gigabytes / library_seconds(frames):>10.2f}")
+            print(
+                f"{name:<22}{gigabytes / ours:>10.2f}{gigabytes / library_seconds(frames):>10.2f}"
+            )
 
 
 if __name__ == "__main__":

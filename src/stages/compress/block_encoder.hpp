@@ -190,6 +190,7 @@ class BlockEncoder {
     });
     Match match{found >> 16U, 0, found & 0xffffU};
     const std::uint32_t passed = found == 0 ? last : match.start;
+    // Lanes with the same hash race for one entry. Any may win, as a match is compared before use.
     Warp::each([&](std::uint32_t lane) {
       const std::uint32_t own = at + lane;
       if (own <= passed) latest_of(word_at(own)) = static_cast<std::uint16_t>(own);

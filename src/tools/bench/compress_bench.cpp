@@ -245,10 +245,14 @@ void measure_jungfrau(const Options& options) {
   const std::uint64_t modules = options.quick ? 2 : 18;
   const std::string name = fmt::format("compress, Jungfrau of {} modules to tmpfs", modules);
   if (!options.wants(name)) return;
+  const MemoryFolder folder;
+  if (const std::uint64_t least = modules * 64 * kMiB; folder.room() < least) {
+    const std::string why_not = fmt::format("it needs {} in /dev/shm", format_size(least));
+    return options.report({{.name = name, .note = why_not}, {}, modules * kMiB});
+  }
   const Signal photons =
       make_photons<std::int16_t>(modules * kModuleRows * kModuleColumns, kPhotonsPerPixel);
   ChunkChecker checker(photons, sizeof(std::int16_t));
-  const MemoryFolder folder;
   const auto most_frames =
       static_cast<std::uint64_t>(0.5 * static_cast<double>(folder.room() * kKnownFrames) *
                                  checker.ratio_of_library() / static_cast<double>(photons.size()));
