@@ -29,6 +29,7 @@ class PayloadWriters {
   /// The threads start with the first large write.
   explicit PayloadWriters(unsigned threads) : count_(threads) {}
 
+  [[nodiscard]] unsigned size() const { return count_; }
   /// Makes the copies, and calls `meanwhile` on one of the threads. The copies of one file must be
   /// neighbours in the list, in rising order. Returns 0, or the errno of a write that failed.
   int write(std::span<const PayloadCopy> copies, MemoryKind memory,

@@ -181,10 +181,16 @@ class Hdf5File final : public Recording {
     const bool unchanged = std::ranges::all_of(batches, [&](const BatchToRecord& one) {
       return is_compressed(one.batch.stream) == is_compressed(stream());
     });
-    if (unchanged && !stream().sparse && stream().dtype == stored_type()) {
-      write_dense(batches, memory);
-    } else {
-      Recording::write_batches(batches, memory);
+    if (!unchanged || stream().sparse || stream().dtype != stored_type())
+      return Recording::write_batches(batches, memory);
+    if (tree_->data_files || options_.writers->size() > 1) return write_dense(batches, memory);
+    // One writer gains little from larger commits, and a kill then loses less.
+    while (!batches.empty()) {
+      std::size_t count = 0;
+      for (std::uint64_t bytes = 0; count < batches.size() && bytes < kMiB; ++count)
+        bytes += FrameSpan(batches[count].batch.frames).bytes();
+      write_dense(batches.first(count), memory);
+      batches = batches.subspan(count);
     }
   }
 
