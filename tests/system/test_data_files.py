@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from control_client import CONTROL, Control
 from harness import (
     DEADLINE,
     ROOT,
@@ -196,6 +197,26 @@ def test_events_and_metadata_go_through_both_formats(lab):
     assert events_of(lab.folder / "replayed.h5") == EVENTS
     with h5py.File(lab.folder / "replayed.h5") as file:
         assert json.loads(file["entry"].attrs["metadata"]) == metadata
+
+
+def test_an_acquisitions_metadata_is_laid_over_the_relays(lab):
+    options = {"frames_per_file": 2, "nexus": "NXmx", "metadata": {"sample": "a", "dose": 1}}
+    relay = lab.relay(SMALL, source=UDP, control=CONTROL, record=options)
+    control = Control(relay)
+    number = control.arm(file="scan.h5", frames=3, metadata={"sample": "b", "distance": "2cm"})
+    send_to(relay.ports[0], small_packets(range(3)))
+    assert control.wait(number)["frames"]["written"] == 3
+    path = lab.folder / "data/scan.h5"
+    assert [(event["index"], event["kind"]) for event in events_of(path)] == [
+        (0, "start"),
+        (3, "end"),
+    ]
+    with h5py.File(path) as file:
+        entry = file["entry"]
+        assert json.loads(entry.attrs["metadata"]) == {"sample": "b", "dose": 1, "distance": "2cm"}
+        assert entry["sample/name"][()] == b"b"
+        assert entry["instrument/detector/distance"][()] == 0.02
+        assert np.array_equal(entry["data/data"], [small_frame(n) for n in range(3)])
 
 
 @pytest.mark.parametrize(
