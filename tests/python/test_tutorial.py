@@ -1,4 +1,4 @@
-"""Follows each step of docs/tutorial.md as a reader would, on free ports.
+"""Follows each step of docs/tutorial.md, and docs/shift.md, as a reader would, on free ports.
 
 - A `python` or `yaml` block whose first line is a comment with a file name is saved as that file.
 - An `sh` block runs to its end. If the paragraph before it names the second, third or fourth
@@ -24,6 +24,7 @@ import pytest
 from harness import BIN, ROOT, free_address, needs_rig
 
 STEPS = re.split(r"^## (?=\d)", (ROOT / "docs/tutorial.md").read_text(), flags=re.MULTILINE)[1:]
+STEPS.append((ROOT / "docs/shift.md").read_text().removeprefix("# "))
 BLOCK_OR_PARAGRAPH = re.compile(r"^```(\w+)\n(.*?)^```$|^(\S.*?)(?=\n\n|\Z)", re.M | re.S)
 STEP_SECONDS = 300
 
@@ -77,11 +78,13 @@ class Command:
 def on_free_ports(step, folder):
     """Copies the examples into `folder`, and changes the ports in them and in the step alike."""
     output, port = free_address(), free_address(socket.SOCK_DGRAM).split(":")[1]
-    results = free_address()
+    others = {f"127.0.0.1:{usual}": free_address() for usual in (13342, 9464, 9465)}
 
     def changed(text):
         text = re.sub(r"(?:(?<=127\.0\.0\.1:)|(?<=port: ))4096\b", port, text)
-        return text.replace("127.0.0.1:13341", output).replace("127.0.0.1:13342", results)
+        for usual, free in {"127.0.0.1:13341": output, **others}.items():
+            text = text.replace(usual, free)
+        return text
 
     for file in Path(shutil.copytree(ROOT / "examples", folder / "examples")).glob("*.yaml"):
         file.write_text(changed(file.read_text()))
@@ -126,6 +129,8 @@ def follow(step, folder, cleanup):
 def test_step(step, tmp_path):
     if "resnet.py" in step:
         pytest.importorskip("timm")
+    if "hdf5plugin" in step:
+        pytest.importorskip("hdf5plugin")
     if "type: ethernet" in step:
         needs_rig(os.geteuid() == 0, "raw Ethernet needs root")
     with ExitStack() as cleanup:
