@@ -40,4 +40,8 @@ RecordingFormat format_of(const std::filesystem::path& path) {
   reject("cannot save to {}: end its name in {}", path.string(), recording_extensions());
 }
 
+void check_format_holds(const SaveOptions& options, const RecordedStream& stream) {
+  if (const auto check = format_of(options.path).check_stream) check(options, stream);
+}
+
 }  // namespace headrace

@@ -32,6 +32,9 @@ struct RecordingFormat {
   /// If set, it throws InputError where such a file cannot be written. It runs before the source
   /// opens.
   void (*check)(const SaveOptions&) = nullptr;
+  /// If set, it throws InputError if such a file cannot hold the stream. A relay calls it before it
+  /// waits for consumers.
+  void (*check_stream)(const SaveOptions&, const RecordedStream&) = nullptr;
   /// If it is not set, such files cannot be replayed.
   Open* open = nullptr;
 };
@@ -44,5 +47,7 @@ HEADRACE_RECORDING_FORMATS(HEADRACE_DECLARE)
 
 /// The format that the path's extension names. Throws InputError if there is none.
 RecordingFormat format_of(const std::filesystem::path& path);
+/// Throws InputError if the format of that file cannot hold the stream.
+void check_format_holds(const SaveOptions& options, const RecordedStream& stream);
 
 }  // namespace headrace

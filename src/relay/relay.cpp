@@ -11,6 +11,7 @@
 #include "core/polling.hpp"
 #include "discovery/advertised_address.hpp"
 #include "record/file_outlet.hpp"
+#include "record/format_table.hpp"
 #include "report/diagnosis.hpp"
 #include "source/arrival_clock.hpp"
 
@@ -55,6 +56,7 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   if (save_) {
     save_->record = config_.record;
     save_->check();
+    check_format_holds(*save_, {config_.stream, config_.origin});
   }
   if (!plan_.affinity.warning.empty()) log::warn("{}", plan_.affinity.warning);
   if (config_.low_latency) tell_of_polling(plan_, config_.quiet);

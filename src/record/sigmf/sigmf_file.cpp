@@ -144,15 +144,18 @@ class SigmfFile final : public Recording {
   std::string events_;
 };
 
+void check_sigmf_stream(const SaveOptions& options, const RecordedStream& stream) {
+  SampleLayout::of(stream, stated_by(options), {});
+}
+
 std::unique_ptr<Recording> create_sigmf_file(const SaveOptions& options,
                                              const RecordedStream& stream) {
   // This refuses unfit frames before `--force` can destroy an old file.
-  SampleLayout::of(stream, stated_by(options), {});
+  check_sigmf_stream(options, stream);
   return std::make_unique<SigmfFile>(for_samples(options), stream);
 }
 
 void check_sigmf_file(const SaveOptions& options) {
-  stated_by(options);
   Sidecar::check(for_samples(options));
   if (names_archive(options.path)) return;
   for (const char* extension : {kMetaExtension, kDataExtension}) {
@@ -172,6 +175,7 @@ RecordingFormat recording_formats::sigmf() {
   using namespace headrace::sigmf;
   RecordingFormat format({kArchiveExtension, kMetaExtension, kDataExtension}, create_sigmf_file);
   format.check = check_sigmf_file;
+  format.check_stream = check_sigmf_stream;
   format.open = open_sigmf_store;
   return format;
 }

@@ -1,4 +1,5 @@
 #include "core/log.hpp"
+#include "record/format_table.hpp"
 #include "relay/relay.hpp"
 #include "tools/cli/service_manager.hpp"
 #include "tools/cli/support.hpp"
@@ -43,6 +44,8 @@ Exit run(const RunArguments& arguments) {
   }
   const ReportFile report_file(arguments.report, files);
   if (arguments.check) {
+    if (save)
+      check_format_holds({save->path, false, config.record}, {config.stream, config.origin});
     if (config.listen) Hub::check({.listen = config.listen, .devices = config.devices});
     print(Plan(config).describe(config));
     return Exit::done;
