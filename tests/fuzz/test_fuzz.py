@@ -7,6 +7,7 @@ import os
 import struct
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,21 @@ def chunks():
         yield struct.pack(">BQI", shift, 512 + 9 * width, 256) + blocks + bytes(width)
 
 
+def signals():
+    described = {"core:datatype": "ci16_be", "core:num_channels": 2, "core:sample_rate": 1e6}
+    first = {"core:sample_start": 0, "core:datetime": "2020-02-29T00:00:01.5Z"}
+    second = {"core:sample_start": 9, "core:global_index": 50, "core:header_bytes": 4}
+    lost = {"core:label": "incomplete", "core:sample_start": 3, "core:sample_count": 4}
+    for more in {"core:trailing_bytes": 1}, {"headrace:samples_per_frame": 4}:
+        meta = {"global": described | more, "captures": [first, second], "annotations": [lost]}
+        text = json.dumps(meta).encode()
+        yield text
+    for form in tarfile.PAX_FORMAT, tarfile.GNU_FORMAT:
+        member = tarfile.TarInfo("x" * 120 + ".sigmf-meta")
+        member.size = len(text)
+        yield member.tobuf(form) + text.ljust(1024, b"\0")
+
+
 def metadata_lines():
     yield (ROOT / "tests/compat/v0_1/recordings/sparse.jsonl").read_bytes()
     stream = {"dtype": "uint16", "shape": [4, 8], "fields": ["a"], "marks_invalid": False}
@@ -136,6 +152,7 @@ def series():
         ("protocol", messages, 30000),
         ("control", control_requests, 20000),
         ("stream2", series, 20000),
+        ("sigmf", signals, 10000),
         ("npy", arrays, 20000),
         ("bslz4", chunks, 10000),
         ("metadata_lines", metadata_lines, 10000),
