@@ -58,7 +58,7 @@ def relay_rate(options: argparse.Namespace, writers: int, memory: str) -> float:
             if len(recording["entry/data/data"]) != frames:
                 raise RuntimeError("the recording lacks frames")
             began = int(recording["entry/frames/time"][0])
-    return 8 * frames * 2 * MIB / (closed - began)
+    return float(8 * frames * 2 * MIB / (closed - began))
 
 
 def main() -> None:

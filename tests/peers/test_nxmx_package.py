@@ -5,7 +5,8 @@ import hashlib
 import numpy as np
 import nxmx
 import pytest
-from harness import SMALL, UDP
+from control_client import CONTROL, Control
+from harness import SMALL, UDP, send_to, small_packets
 from recordings import h5py, record, replay
 from test_data_files import COMPRESS, record_with_events, start_saving
 
@@ -115,3 +116,29 @@ def test_a_start_before_the_first_frame_gives_its_metadata(lab):
         (entry,) = nxmx.NXmx(file).entries
         assert in_unit(entry.instruments[0].beams[0].incident_wavelength, "angstrom") == 1.5
         assert entry.samples[0].name == "insulin"
+
+
+def test_each_file_has_the_mask_and_hash_of_its_first_frame(lab):
+    masks = np.random.default_rng(3).integers(0, 2, (3, 4, 256), dtype="uint8")
+    (lab.folder / "data").mkdir(exist_ok=True)
+    for index, mask in enumerate(masks):
+        np.save(lab.folder / f"data/{index}.npy", mask)
+    stages = [{"type": "flat_field", "mask": "data/0.npy"}, *COMPRESS]
+    options = {"nexus": "NXmx", "frames_per_file": 10}
+    relay = lab.relay(SMALL, source=UDP, control=CONTROL, stages=stages, record=options)
+    control = Control(relay)
+    for index, mask in enumerate(masks):
+        # The second mask comes before its file is begun, and the third only after.
+        if index == 1:
+            control.change(0, mask="1.npy")
+        number = control.arm(file=f"{index}.h5", frames=1)
+        if index == 2:
+            control.change(0, mask="2.npy")
+        send_to(relay.ports[0], small_packets([0]))
+        assert control.wait(number)["state"] == "done"
+        digest = hashlib.sha256((lab.folder / f"data/{index}.npy").read_bytes()).hexdigest()
+        with h5py.File(lab.folder / f"data/{index}.h5") as file:
+            detector = nxmx.NXmx(file).entries[0].instruments[0].detectors[0]
+            assert np.array_equal(detector.pixel_mask, mask)
+            assert np.array_equal(np.isnan(detector.data[0]), mask)
+            assert detector["calibration/stage0_mask_sha256"].asstr()[()] == digest

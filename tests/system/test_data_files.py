@@ -14,6 +14,7 @@ from control_client import CONTROL, Control
 from harness import (
     DEADLINE,
     ROOT,
+    SERVED,
     SMALL,
     UDP,
     generator,
@@ -328,3 +329,15 @@ def test_the_files_are_right_after_every_single_write(lab, stages, each):
         os.kill(relay.popen.pid, signal.SIGCONT)
     assert status == 0, relay.err
     assert lengths == sorted(lengths) and lengths[-1] == 8 and len(lengths) > 50
+
+
+def test_a_consumer_saves_compressed_frames(lab):
+    frames = counts(6, (9, 200))
+    relay = start_saving(lab, frames, "own.h5", stages=COMPRESS, output={**SERVED, "wait_for": 2})
+    names = "copy.h5", "copy.npy"
+    for consumer in [
+        lab.recv(relay.address, f"--save={name}", f"--group={name}") for name in names
+    ]:
+        consumer.finish()
+    assert np.array_equal(frames_of(lab.folder / "copy.h5"), frames)
+    assert np.array_equal(np.load(lab.folder / "copy.npy"), frames)
