@@ -40,7 +40,7 @@ class Steered:
 
     def acquire(self, frames, **metadata):
         """Runs an acquisition of frames with these ids."""
-        number = self.arm(frames=len(frames), metadata=metadata)
+        number = self.arm(frames=max(len(frames), 1), metadata=metadata)
         if frames:
             send_to(self.process.ports[0], small_packets(frames))
         else:
