@@ -127,7 +127,7 @@ struct PartCounts {
 struct RelayReport {
   std::uint64_t frames = 0;  ///< The frames that `next` has returned.
   std::uint64_t bytes = 0;
-  /// Frames lost to this group anywhere on the way, since this consumer joined.
+  /// Frames lost to this group anywhere on the way, since this consumer's first frame or event.
   std::uint64_t gaps = 0;
   std::uint64_t declined = 0;
   std::uint64_t reconnects = 0;

@@ -321,7 +321,13 @@ bool ConsumerLink::catch_up(const EventPosition& goal, std::uint64_t lost_to_gro
   return true;
 }
 
+void ConsumerLink::send_begin(std::uint64_t lost_to_group) {
+  if (const auto lost = std::exchange(lost_at_joining_, std::nullopt); lost && sequence_ == 0)
+    channel_->send(protocol::Begin{*lost + lost_to_group});
+}
+
 void ConsumerLink::send_event(const LoggedEvent& event, std::uint64_t lost_to_group) {
+  send_begin(lost_to_group);
   // A consumer that has asked for a batch still wants one.
   if (starved()) asked_after_ = sequence_ + 1;
   event_weight_sent_ += protocol::weight_of_event(event.json);

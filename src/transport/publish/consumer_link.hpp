@@ -121,6 +121,11 @@ class ConsumerLink {
   /// group has lost at this relay's output.
   void send(const OutgoingBatch& outgoing, std::size_t first, const Credit::Room& room,
             std::uint64_t lost_to_group, Time time);
+  /// A consumer counts gaps from its first frame. If an event or the end comes first, the losses
+  /// upstream of the hub since this call are its gaps too.
+  void count_gaps_from_now() { lost_at_joining_ = shared_.lost_upstream; }
+  /// Sends the Begin for that, if the consumer has been sent no batch and no event yet.
+  void send_begin(std::uint64_t lost_to_group);
   /// Ends the consumer's stream, with an error unless `failure` is empty. Call it again for as long
   /// as the link is `streaming`.
   void end(std::uint64_t lost, const std::string& failure);
@@ -201,6 +206,7 @@ class ConsumerLink {
   protocol::StreamUpdate welcomed_with_;
   bool strips_fields_ = false;
   bool strips_missing_ = false;
+  std::optional<std::uint64_t> lost_at_joining_;
   EventCursor events_;
   std::uint64_t event_weight_sent_ = 0;
   std::uint64_t event_weight_taken_ = 0;

@@ -31,10 +31,8 @@ bool ConsumerRegistry::poll(Time time, std::uint64_t published, bool ending) {
       link->start();
       Group& joined = groups_.try_emplace(group, published).first->second;
       const ConsumerLink* holder = joined.join(*link);
-      // From here on the consumer misses no loss and no event. A standby counts from its first
-      // frame.
-      if (holder == nullptr)
-        link->channel().send(protocol::Begin{shared_.lost_upstream + joined.counts().lost()});
+      if (holder == nullptr) link->count_gaps_from_now();
+      // From here on the consumer misses no event.
       joined.send_events(shared_.events.newest(), time, false);
       ++members_;
       log_.info("consumer {} joined group {} {}", link->name(), group, describe(link->path()));

@@ -228,7 +228,9 @@ void Group::drop_waiting(Time cutoff, std::uint64_t position) {
 void Group::end_if_drained(std::uint64_t lost_upstream, const std::string& failure) {
   if (has_backlog()) return;
   for (ConsumerLink* member : members_) {
-    if (member->streaming()) member->end(lost_upstream + counts_.lost(), failure);
+    if (!member->streaming()) continue;
+    member->send_begin(counts_.lost());
+    member->end(lost_upstream + counts_.lost(), failure);
   }
 }
 

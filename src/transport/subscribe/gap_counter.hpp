@@ -7,7 +7,7 @@
 
 namespace headrace {
 
-/// Counts the frames lost since the consumer joined, over any number of connections.
+/// Counts the frames lost since the consumer's stream began, over any number of connections.
 class GapCounter {
  public:
   void connected_to(std::uint64_t relay) {
@@ -18,7 +18,7 @@ class GapCounter {
     // Frames that a restarted relay lost before this consumer reconnected are gaps too.
     if (begun_) first_ = 0;
   }
-  /// Without this call, as with a relay of release 0.1, counting begins at the first frame.
+  /// Without this call, counting begins at the first frame.
   void begin_at(std::uint64_t lost) {
     if (!first_) first_ = latest_ = lost;
   }
