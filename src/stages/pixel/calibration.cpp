@@ -22,9 +22,12 @@ nlohmann::json files_of(const StageRequest& request, std::initializer_list<const
     const Setting* found = request.setting.find(key);
     if (found == nullptr) continue;
     files[key] = summary_of(*found);
-    const std::vector<std::string> hashes = hashes_of(request, *found);
-    if (hashes.size() == 1) files["sha256"][key] = hashes.front();
-    if (hashes.size() > 1) files["sha256"][key] = hashes;
+    const auto add = [&](const char* about, const std::vector<std::string>& texts) {
+      if (texts.size() == 1) files[about][key] = texts.front();
+      if (texts.size() > 1) files[about][key] = texts;
+    };
+    add("sha256", hashes_of(request, *found));
+    add("datasets", datasets_of(*found));
   }
   return files;
 }

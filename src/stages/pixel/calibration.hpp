@@ -9,8 +9,8 @@
 
 namespace headrace {
 
-/// A JSON object of what the pipeline file gives for those of `keys` that it has. Its key
-/// `sha256` has the hash of each one's file, or a list if there are several.
+/// A JSON object of what the pipeline file gives for those of `keys` that it has. Its keys
+/// `sha256` and `datasets` say more of each one's file, as a list if there are several.
 nlohmann::json files_of(const StageRequest& request, std::initializer_list<const char*> keys);
 
 /// Reads `mask`, and makes the stage compute (x - subtract) / divide. Pixels become invalid if they

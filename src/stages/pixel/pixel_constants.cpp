@@ -193,13 +193,20 @@ std::vector<std::string> hashes_of(const StageRequest& request, const Setting& s
   return hashes;
 }
 
+std::vector<std::string> datasets_of(const Setting& setting) {
+  std::vector<std::string> names;
+  for (const Setting* item : items_of(setting)) {
+    if (const Setting* dataset = item->has_keys() ? item->find("dataset") : nullptr)
+      names.push_back(dataset->text());
+  }
+  return names;
+}
+
 std::string summary_of(const Setting& setting) {
   std::string text;
   for (const Setting* item : items_of(setting)) {
     text += text.empty() ? "" : ", ";
     text += (item->has_keys() ? item->require("path", "dark.npy") : *item).text();
-    if (const Setting* dataset = item->has_keys() ? item->find("dataset") : nullptr)
-      text += ":" + dataset->text();
   }
   return text;
 }

@@ -18,6 +18,9 @@ std::vector<double> read_pixel_constants(const StageRequest& request, const Sett
 /// Returns the setting's paths or numbers on one line.
 std::string summary_of(const Setting& setting);
 
+/// Returns the values of the setting's `dataset` keys, which its summary leaves out.
+std::vector<std::string> datasets_of(const Setting& setting);
+
 /// Returns the SHA-256 of each file that the setting names, which is none if it gives numbers.
 std::vector<std::string> hashes_of(const StageRequest& request, const Setting& setting);
 
