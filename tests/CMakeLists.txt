@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 
 add_executable(headrace_tests)
+# The tests include private classes, whose members are hidden.
+set_target_properties(headrace_tests PROPERTIES CXX_VISIBILITY_PRESET hidden)
 # The bundle has a size limit, so its preset compiles the tests for size.
 target_compile_options(headrace_tests PRIVATE ${HEADRACE_TEST_OPTIONS})
 add_sources(headrace_tests
