@@ -11,7 +11,6 @@
 
 #include "core/compressed_frame.hpp"
 #include "core/fail.hpp"
-#include "core/frame_span.hpp"
 #include "core/thread_pool.hpp"
 #include "core/usable_memory.hpp"
 #include "relay/relay.hpp"
@@ -109,7 +108,7 @@ class ChunkOutlet final : public Outlet {
       if (batches.empty() && !last) doorbell_.wait(100ms);
       // Batches are still released after an error, or the relay would wait for its pool.
       try {
-        for (SharedBatch& batch : batches) check(*std::exchange(batch, nullptr));
+        for (std::span rest(batches); !rest.empty();) rest = rest.subspan(check_some(rest));
       } catch (const Error&) {
         error = std::current_exception();
       }
@@ -117,13 +116,24 @@ class ChunkOutlet final : public Outlet {
     if (error) std::rethrow_exception(error);
   }
 
-  void check(const FrameBatch& batch) {
-    const FrameSpan frames(batch.frames);
-    helpers_.parallel_for(frames.size(), [&](std::size_t i, unsigned /*worker*/) {
-      const FrameInfo& frame = batch.frames[i];
-      checker_.check(frame.id,
-                     {batch.memory.data() + frames.first(i).bytes(), chunk_bytes_of(frame)});
+  /// Checks and releases the first batches, and returns how many. It takes several if they are
+  /// small, as they are once the pool is full, or one thread would have to do all the work.
+  std::size_t check_some(std::span<SharedBatch> batches) {
+    constexpr std::size_t kEnoughFrames = 32;
+    std::vector<std::pair<std::uint64_t, Bytes>> chunks;
+    std::size_t taken = 0;
+    for (; taken < batches.size() && chunks.size() < kEnoughFrames; ++taken) {
+      const std::byte* at = batches[taken]->memory.data();
+      for (const FrameInfo& frame : batches[taken]->frames) {
+        chunks.emplace_back(frame.id, Bytes(at, chunk_bytes_of(frame)));
+        at += frame.size;
+      }
+    }
+    helpers_.parallel_for(chunks.size(), [&](std::size_t i, unsigned /*worker*/) {
+      checker_.check(chunks[i].first, chunks[i].second);
     });
+    std::ranges::fill(batches.first(taken), nullptr);
+    return taken;
   }
 
   ChunkChecker& checker_;
