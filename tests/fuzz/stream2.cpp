@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "stream2/cbor_item.hpp"
 #include "stream2/series_encoder.hpp"
 #include "stream2/series_tracker.hpp"
 #include "target.hpp"
@@ -16,7 +17,7 @@ using namespace headrace::stream2;  // NOLINT(google-build-using-namespace)
 void expect_valid(const CborWriter& message) {
   std::vector<std::byte> bytes(message.size());
   message.copy_to(bytes.data(), false);
-  parse_message(bytes);
+  CborItem::read(bytes);
 }
 
 /// Nothing that the parser has accepted may be refused later, as that would end a relay.
