@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import cbor2
 import h5py
-import hdf5plugin
+import hdf5plugin  # noqa: F401 (it registers the filter)
 import numpy as np
 import zmq
 from rates import DEADLINE_S, Trial
@@ -47,7 +47,7 @@ def image_message(case: Case) -> bytearray:
     if case.compression == "bslz4":
         with h5py.File(io.BytesIO(), "w") as file:
             stored = file.create_dataset(
-                "image", data=pixels, chunks=case.shape, **hdf5plugin.Bitshuffle(cname="lz4")
+                "image", data=pixels, chunks=case.shape, compression=32008, compression_opts=(0, 2)
             )
             content = cbor2.CBORTag(56500, ["bslz4", 2, stored.id.read_direct_chunk((0, 0))[1]])
     message = {"type": "image", "image_id": ID_MARK, "series_id": 1, "series_unique_id": "bench"}

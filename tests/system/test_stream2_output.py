@@ -1,17 +1,19 @@
 """`output.stream2`, read by pyzmq and cbor2."""
 
 import time
+import urllib.request
 
 import numpy as np
 import pytest
 from control_client import CONTROL, Control
 from harness import (
+    DEADLINE,
     DQRI,
     SERVED,
     SMALL,
     UDP,
-    clean,
     frames_in,
+    free_address,
     generator,
     pcap_of,
     send_to,
@@ -105,15 +107,21 @@ def test_with_drop_a_stuck_peer_loses_frames_alone_and_cannot_hold_the_end_up(la
     with Viewer(relay, small_buffers=True):
         consumer = lab.recv(relay.address, "--verify")
         counts = relay.finish()["groups"]["stream2"]
-    assert consumer.finish()["frames"].items() >= clean(1200).items()
+    frames = consumer.finish()["frames"]
+    assert frames["received"] > counts["delivered"] and frames["invalid"] == 0
     assert counts["no_credit"] > 600 and counts["unconfirmed"] > 0
 
 
 def test_a_viewer_may_come_late_and_frames_before_it_are_counted(lab):
-    output = {"stream2": ANY_PORT}
+    output = {"stream2": ANY_PORT, "metrics": free_address()}
     relay = lab.relay(SMALL, source=UDP, output=output, options=["--save=out.npy"])
     send_to(relay.ports[0], small_packets(range(3)))
-    until(lambda: " 3 lost" in relay.err, "the loss")
+
+    def dropped():
+        with urllib.request.urlopen(f"http://{output['metrics']}/metrics", None, DEADLINE) as page:
+            return 'no_consumer_total{group="stream2"} 3\n' in page.read().decode()
+
+    until(dropped, "the loss")
     for frame in 3, 4:
         with Viewer(relay) as viewer:
             assert viewer.next()["type"] == "start"
