@@ -24,11 +24,7 @@ StageChanges::StageChanges(const Config& config, std::optional<int> gpu, WorkSch
 
 void StageChanges::change(std::size_t index, const std::string& keys) {
   const std::lock_guard one_at_a_time(changing_);
-  if (index >= chain_.stages.size() || !config_.control) {
-    throw NotFound(
-        fmt::format("this pipeline has {} stage(s), numbered from 0; GET /stages lists them",
-                    chain_.stages.size()));
-  }
+  if (!config_.control) fail("a pipeline without `control` cannot change");
   Chain changed = change_stage(chain_, index, keys,
                                [folder = config_.control->folder](const std::string& name) {
                                  return file_to_read(folder, name);

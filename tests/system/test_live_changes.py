@@ -169,7 +169,7 @@ def test_a_bad_change_changes_nothing(lab, raw):
     ]:
         assert cause in shift.refusal(0, **keys), keys
     assert "levels" in shift.refusal(1, dtype="int8")
-    assert "2 stage(s)" in shift.refusal(2, 404, dark=1)
+    assert "the pipeline has 2" in shift.refusal(2, 404, dark=1)
     np.save(lab.folder / "flat.npy", np.full(SHAPE, 8.0))
     assert "`flat` has been modified" in shift.refusal(0, dark=3)
     shift.check(raw, (raw.astype("float32") - 1) / 2)
