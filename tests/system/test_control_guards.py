@@ -5,6 +5,7 @@ import json
 import os
 import socket
 
+import h5py
 import numpy as np
 import pytest
 from control_client import CONTROL, Control
@@ -37,6 +38,16 @@ def shared(tmp_path_factory):
     (data / "nowhere").symlink_to(outside / "absent")
     (data / "dangling.h5").symlink_to(outside / "new.h5")
     (data / "linked.npy").symlink_to(outside / "dark.npy")
+    with h5py.File(outside / "dark.h5", "w") as file:
+        file["dark"] = np.ones((4, 256), "f4")
+    with h5py.File(data / "link.h5", "w") as file:
+        file["dark"] = h5py.ExternalLink(outside / "dark.h5", "dark")
+    with h5py.File(data / "stored.h5", "w") as file:
+        file.create_dataset("dark", (4, 256), "f4", external=[(outside / "dark.npy", 128, 4096)])
+    with h5py.File(data / "virtual.h5", "w") as file:
+        layout = h5py.VirtualLayout((4, 256), "f4")
+        layout[:] = h5py.VirtualSource(outside / "dark.h5", "dark", (4, 256))
+        file.create_virtual_dataset("dark", layout)
     os.mkfifo(data / "pipe.npy")
     relay = lab.relay(SMALL, source=UDP, stages=STAGES, control=CONTROL, record={"history": "1s"})
     relay.line("ready")
@@ -137,6 +148,32 @@ def test_nothing_is_written_outside_the_folder_or_over_a_file(shared, control, f
 def test_nothing_is_read_outside_the_folder(shared, control, file):
     error = control.change(0, 400, dark=file.format(outside=shared.folders[1]))["error"]
     assert ("regular file" if file == "pipe.npy" else "control.folder") in error
+
+
+@pytest.mark.parametrize("file", ["link.h5", "stored.h5:/dark", "virtual.h5"])
+def test_an_hdf5_file_cannot_lead_outside_the_folder(control, file):
+    assert "out of the control folder" in control.change(0, 400, dark=file)["error"]
+
+
+def test_a_recordings_other_files_follow_no_link_and_overwrite_nothing(lab):
+    (outside := lab.folder / "outside").mkdir()
+    (outside / "old").write_text("precious")
+    record = {"frames_per_file": 1, "history": "1s"}
+    control = Control(lab.relay(SMALL, source=UDP, control=CONTROL, record=record))
+    neighbours = {
+        "a.npy": "a.npy.jsonl",
+        "b.sigmf-meta": "b.sigmf-data",
+        "c.sigmf": "c.sigmf.jsonl",
+        "d.h5": "d_data_000002.h5",
+    }
+    for target in "old", "absent":
+        (folder := lab.folder / "data" / target).mkdir()
+        for file, neighbour in neighbours.items():
+            (folder / neighbour).symlink_to(outside / target)
+            for path, body in ("/acquisitions", {}), ("/dumps", {"before": "1s"}):
+                control.expect(409, "POST", path, {"file": f"{target}/{file}", **body})
+        assert {path.name for path in folder.iterdir()} == set(neighbours.values())
+    assert tree(outside) == {outside / "old": b"precious"}
 
 
 @pytest.mark.parametrize(

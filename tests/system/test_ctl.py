@@ -1,6 +1,7 @@
 """`headrace ctl` against a real relay."""
 
 import json
+import resource
 
 import h5py
 import numpy as np
@@ -49,6 +50,19 @@ def test_a_shift_from_the_shell(lab):
     dumped = ctl("dump", "event.h5", "--before", "60s", "--wait")
     assert dumped["frames"]["written"] == 2
     assert ctl("status", "--dump") == dumped
+
+
+def test_lost_frames_are_no_failure_but_a_full_disk_is(lab):
+    relay = lab.relay(SMALL, source=UDP, control=CONTROL, assemble={"timeout": "100s"})
+    (port,) = relay.ports
+    ctl = command(lab, Control(relay).address)
+    ctl("arm", "--frames", "3", "--timeout", "50ms")
+    send_to(port, small_packets([0]))
+    assert ctl("wait")["frames"]["missing"] == 2
+    ctl("arm", "full.npy", "--frames", "16")
+    resource.prlimit(relay.popen.pid, resource.RLIMIT_FSIZE, (8192, 8192))
+    send_to(port, small_packets(range(16)))
+    assert "too large" in ctl("wait", status=1)["error"]
 
 
 def test_the_token_and_wrong_words(lab):
