@@ -26,6 +26,7 @@ class CaptureTracker {
 
   /// The first frame may still change it.
   [[nodiscard]] const SampleLayout& layout() const { return layout_; }
+  [[nodiscard]] bool knows_rate() const { return rate_ || stated_.sample_rate; }
   [[nodiscard]] MetadataText& text() { return text_; }
 
  private:

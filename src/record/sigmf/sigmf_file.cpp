@@ -114,6 +114,10 @@ class SigmfFile final : public Recording {
   void finish() override {
     if (!events_.empty()) add_to_last_line(fmt::format(R"("events_at_end":[{}])", events_));
     close();
+    if (stored_frames() == 0 || tracker_.knows_rate()) return;
+    log::warn(
+        "{} has no sample rate, as its frames told none; state it in record.metadata.sample_rate",
+        path().string());
   }
 
   void add_to_last_line(std::string_view entry) {
