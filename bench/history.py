@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 MEMORY_MIB = 512
-SHAPES = {"1 KiB": [16, 32], "128 KiB": [256, 256], "8 MiB": [2048, 2048]}
+SHAPES = {"8 KiB": [64, 64], "128 KiB": [256, 256], "8 MiB": [2048, 2048]}
 
 
 def rate(arguments: argparse.Namespace, folder: Path, shape: list[int], history: bool) -> float:

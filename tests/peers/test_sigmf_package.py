@@ -1,5 +1,6 @@
 """SigMF recordings against the `sigmf` package and GNU tar, in both directions."""
 
+import os
 import random
 import signal
 import subprocess
@@ -9,9 +10,9 @@ import numpy as np
 import pytest
 import sigmf
 import test_vdif
-from harness import DQRI, SMALL, generator, until
+from harness import DEADLINE, DQRI, ROOT, SMALL, generator, until
 from recordings import replay
-from sigmf_files import NAMES, RADIO, radio_packets, radio_samples, save
+from sigmf_files import NAMES, RADIO, radio_packets, radio_samples, save, write
 from test_presets import noise
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -92,3 +93,32 @@ def test_it_opens_after_a_kill_at_any_moment(lab, name):
         assert 50 <= report["frames"]["complete"] <= recording.sample_count // 4096
         for path in lab.folder.glob("x.*"):
             path.unlink()
+
+
+@pytest.mark.filterwarnings("ignore:Data source ends before")
+@pytest.mark.parametrize("name", NAMES)
+def test_it_opens_after_every_single_write(lab, name):
+    library, source = lab.folder / "stop.so", ROOT / "tests/system/stop_at_writes.c"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True, timeout=DEADLINE)
+    # Each frame is a segment, so the metadata outgrows its room several times.
+    samples = noise(60, 700, 3)
+    captures = [{"sample_start": 700 * n, "global_index": 1400 * n} for n in range(60)]
+    write(lab.folder / "in.sigmf", samples.tobytes(), captures, datatype="ru8", num_channels=3)
+    relay = lab.relay(
+        source={"type": "recording", "path": "in.sigmf"},
+        compute={"device": "cpu", "batch": 3},
+        options=[f"--save={name}"],
+        env={"LD_PRELOAD": str(library)},
+    )
+    stops = 0
+    while os.WIFSTOPPED(status := os.waitpid(relay.popen.pid, os.WUNTRACED)[1]):
+        confirmed = sum(lines.read_text().count("\n") for lines in lab.folder.glob("x.*.jsonl"))
+        if confirmed:
+            recording = opened(lab.folder / name)
+            assert np.array_equal(recording[: 700 * confirmed], samples[:confirmed].reshape(-1, 3))
+            indices = [one["core:global_index"] for one in recording.get_captures()]
+            assert indices[:confirmed] == [1400 * n for n in range(confirmed)]
+            stops += 1
+        os.kill(relay.popen.pid, signal.SIGCONT)
+    assert status == 0 and stops > 80
+    assert np.array_equal(opened(lab.folder / name)[:], samples.reshape(-1, 3))

@@ -1,6 +1,8 @@
 """`record.history`, and dumps from it."""
 
 import json
+import shutil
+import subprocess
 import time
 
 import h5py
@@ -8,10 +10,13 @@ import numpy as np
 import pytest
 from control_client import CONTROL, Control
 from harness import (
+    DEADLINE,
+    ROOT,
     SMALL,
     UDP,
     frames_in,
     generator,
+    needs_rig,
     send_to,
     small_frame,
     small_packet,
@@ -25,14 +30,14 @@ from sigmf_files import read
 class Shift:
     """A relay with a history. It also saves the whole stream, which shows what has arrived."""
 
-    def __init__(self, lab, history="10min", whole="all.npy", **sections):
+    def __init__(self, lab, history="10min", **sections):
         self.folder = lab.folder
         self.relay = lab.relay(
             SMALL,
             source=UDP,
             control=CONTROL,
             record={"history": history},
-            options=[f"--save={whole}"],
+            options=["--save=all.npy"],
             **sections,
         )
         self.control = Control(self.relay)
@@ -91,13 +96,17 @@ def test_a_dump_of_a_quiet_stream_ends_and_old_frames_are_forgotten(lab):
 
 
 def test_a_file_tells_the_values_that_its_frames_had(lab):
-    shift = Shift(lab, stages=[{"type": "scale_offset", "scale": 2}])
+    shift = Shift(
+        lab, stages=[{"type": "scale_offset", "scale": 2}, {"type": "convert", "dtype": "float32"}]
+    )
     shift.send([0, 1])
     shift.control.change(0, scale=3)
     shift.send([2])
     shift.dump("both.sigmf", before="5min")
     meta, data = read(lab.folder / "data/both.sigmf")
-    expected = [scale * small_frame(n).astype("<f4") for n, scale in enumerate([2, 2, 3])]
+    expected = [
+        (scale * small_frame(n).astype("<f4")).clip(max=255) for n, scale in enumerate([2, 2, 3])
+    ]
     assert data == np.array(expected).tobytes()
     assert meta["global"]["headrace:stages"][0]["parameters"]["scale"] == 2
     (change,) = meta["annotations"]
@@ -114,9 +123,8 @@ def test_frames_that_vary_in_size_are_kept(lab, compute, stage):
     shift.send(range(20))
     assert counts(shift.dump("x.npy", before="5min")) == [20, 0, 0, 0]
     frames = np.array([small_frame(n) for n in range(20)])
-    expected = np.where(frames > stage.get("threshold", 0), frames, 0)
     assert np.array_equal(np.load(lab.folder / "data/x.npy"), np.load(lab.folder / "all.npy"))
-    assert np.array_equal(np.load(lab.folder / "data/x.npy")[frames > 200], expected[frames > 200])
+    assert np.array_equal(np.load(lab.folder / "data/x.npy")[frames > 200], frames[frames > 200])
 
 
 def test_a_full_history_keeps_the_latest_frames_and_says_so(lab, compute):
@@ -138,6 +146,37 @@ def test_a_full_history_keeps_the_latest_frames_and_says_so(lab, compute):
     # This source waits, so nothing is dropped however slow the disk is.
     assert np.all(np.diff(ids) == 1)
     assert relay.stop()["frames"]["missing"] == 0
+
+
+def test_a_stuck_dump_keeps_its_frames_and_costs_the_stream_none(lab):
+    needs_rig(shutil.which("gcc"), "it takes gcc")
+    library = lab.folder / "stuck.so"
+    source = ROOT / "tests/system/stuck_dump.c"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True, timeout=DEADLINE)
+    preload = {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    shift = Shift(lab, {"span": "10min", "memory": "1MiB"}, env=preload)
+    shift.send(range(50))
+    (lab.folder / "stuck").touch()
+    number = shift.control.dump(file="x.npy", before="5min", after="10min")
+    for first in range(50, 1250, 100):
+        shift.send(range(first, first + 100))
+    assert "faster disk" in shift.relay.line("warning: the history drops")
+    (lab.folder / "stuck").unlink()
+
+    def accounted():
+        written, _, _, dropped = counts(shift.control.status(number, "dumps"))
+        return written + dropped
+
+    until(lambda: accounted() == 1250, "the dump to catch up")
+    shift.send([1250])
+    until(lambda: accounted() == 1251, "the last frame")
+    written, _, missing, dropped = counts(shift.control.status(number, "dumps"))
+    assert shift.relay.stop()["groups"]["file"]["delivered"] == 1251
+    report, found, _ = replay(lab, "data/x.npy")
+    ids = found["frames/id"].tolist()
+    assert ids[:100] == list(range(100)) and ids[-1] == 1250 and len(ids) == written
+    assert missing == 0 and report["frames"]["missing"] == dropped > 0
+    assert np.array_equal(found["data/data"], [small_frame(n) for n in ids])
 
 
 def test_a_failed_or_refused_dump_harms_nothing_else(lab):

@@ -82,9 +82,18 @@ def test_vdif_threads_become_channels_at_a_consumer_too(lab):
     assert np.array_equal(frames, test_vdif.framed(samples, 3))
 
 
+def test_a_kept_vdif_header_goes_before_the_shape(lab):
+    packets = test_vdif.packets_of(noise(4, 2, 64), bits=8, log_channels=2, complex=1)
+    keep = ["bits", "channels", "complex", "time_seconds", "time_picoseconds"]
+    save(lab, "x.sigmf", packets, test_vdif.vdif(keep=keep))
+    described = read(lab.folder / "x.sigmf")[0]["global"]
+    keys = "datatype", "num_channels", "sample_rate"
+    assert [described[f"core:{key}"] for key in keys] == ["cu8", 8, 80]
+
+
 def test_the_metadata_gives_what_stages_have_made_unknown(lab):
     halved = [{"type": "bin", "size": [2, 1]}]
-    save(lab, "a.sigmf", radio_packets(), RADIO, stages=halved)
+    assert "has no sample rate" in save(lab, "a.sigmf", radio_packets(), RADIO, stages=halved).err
     meta, _ = read(lab.folder / "a.sigmf")
     assert "core:sample_rate" not in meta["global"] and "core:frequency" not in meta["captures"][0]
     stated = {"core:sample_rate": 5e5, "frequency": -7, "num_channels": 2}
@@ -105,12 +114,15 @@ def test_the_metadata_gives_what_stages_have_made_unknown(lab):
     ],
 )
 def test_what_sigmf_cannot_hold_is_refused_and_leaves_no_file(lab, sections, fix):
-    assert fix in save(lab, "x.sigmf-meta", small_packets([0]), SMALL, status=2, **sections).err
-    assert not list(lab.folder.glob("x.*"))
+    relay = save(
+        lab, "x.sigmf-meta", small_packets([0]), SMALL, status=2, output=SERVED, **sections
+    )
+    assert fix in relay.err and not list(lab.folder.glob("x.*"))
+    lab.start("run", relay.pipeline, "--check", "--save=x.sigmf").finish(2)
 
 
 def test_an_acquisition_keeps_its_metadata_and_events(lab):
-    scale = [{"type": "scale_offset", "scale": 2}]
+    scale = [{"type": "convert", "dtype": "float32"}, {"type": "scale_offset", "scale": 2}]
     relay = lab.relay(SMALL, source=UDP, control=CONTROL, stages=scale)
     control = Control(relay)
     (lab.folder / "data/taken.sigmf-data").write_text("mine")
