@@ -84,11 +84,11 @@ class ScriptedRelay {
     hub_->publish(std::make_shared<const FrameBatch>(std::move(batch)));
   }
 
- private:
   void announce(StreamEvent event) {
     hub_->announce(std::make_shared<const StreamEvent>(std::move(event)));
   }
 
+ private:
   bool compressed_;
   std::unique_ptr<Hub> hub_;
 };
@@ -115,7 +115,7 @@ struct Transcript {
 
   void note(const RelayEvent& heard, Words& words) {
     last = StreamEvent::parse(heard.json());
-    missed += heard.missed();
+    EXPECT_EQ(heard.missed(), 0U);
     if (heard.kind() == RelayEvent::Kind::change) {
       stages = last.stages;
       const std::string& parameters = stages.at(0).parameters;
@@ -132,7 +132,6 @@ struct Transcript {
   Subscriber subscriber;
   std::vector<StageInfo> stages = values_of(0);
   std::uint64_t acquisition = 0;
-  std::uint64_t missed = 0;
   StreamEvent last{};
 };
 
@@ -267,24 +266,44 @@ TEST(Events, AreSkippedByNextWhichStillSeesTheEnd) {
   EXPECT_TRUE(eventually([&] { return subscriber.ended(); }));
 }
 
-TEST(Events, AStalledMemberHoldsUpNoOtherAndIsToldWhatItHasMissed) {
+TEST(Events, AStalledMemberHoldsUpNoOtherAndGetsNoFrameUntilItHasCaughtUp) {
   ScriptedRelay relay;
-  Transcript stalled{relay.subscribe()};
-  Transcript quick{relay.subscribe()};
-  const std::string metadata = fmt::format(R"({{"a":"{}"}})", std::string(250'000, 'a'));
-  const std::uint64_t count =
-      (protocol::kMostEventWeight + EventLog::kMostWeight) / metadata.size() / 2 + 10;
+  Subscriber stalled = relay.subscribe();
+  const std::string error(2 * kMiB, 'a');
+  const std::uint64_t count = protocol::kMostEventWeight / error.size() + 1;
   for (std::uint64_t id = 1; id <= count; ++id) {
-    const Words script{fmt::format("({}", id), fmt::format("={}", id), fmt::format("{})", id)};
-    relay.play(script, metadata);
-    ASSERT_EQ(quick.read(3), script);
+    relay.announce({Kind::start, {id}});
+    relay.announce({.kind = Kind::end, .acquisition = {id}, .error = error});
   }
-  relay.hub().end(0);
-  const Words words = stalled.read();
-  EXPECT_GT(stalled.missed, 0U);
-  EXPECT_EQ(words.size() + stalled.missed, 3 * count);
-  EXPECT_EQ(stalled.stages, values_of(count));
-  EXPECT_EQ(stalled.acquisition, 0U);
+  relay.play({"0", "=1"});
+  Transcript quick{relay.subscribe()};
+  EXPECT_EQ(quick.read(2), (Words{"0", "=1"}));
+  for (std::uint64_t heard = 0; heard < 2 * count + 1; ++heard) {
+    const auto event = std::get<RelayEvent>(stalled.receive(kDeadline).value());
+    EXPECT_EQ(event.acquisition_id(), heard < 2 * count ? heard / 2 + 1 : 0);
+  }
+}
+
+TEST(Events, AConsumerThatTheLogHasLeftBehindSkipsToWhatIsTrue) {
+  EventLog log;
+  EventCursor cursor;
+  EXPECT_TRUE(cursor.advance(log, log.newest()).empty());
+  log.append({Kind::start, {1}});
+  const SharedLoggedEvent first = cursor.advance(log, log.newest()).at(0);
+  log.append({Kind::end, {1}});
+  for (const std::uint64_t value : {1U, 2U})
+    log.append({.kind = Kind::change, .stages = values_of(value)});
+  for (const Kind kind : {Kind::start, Kind::end}) log.append({kind, {2}});
+  log.append({Kind::start, {3}});
+  const EventPosition frames_of_third = log.newest();
+  log.append({.kind = Kind::end, .error = std::string(EventLog::kMostWeight, 'a')});
+  EXPECT_TRUE(log.empty());
+
+  EXPECT_THAT(cursor.advance(log, frames_of_third),
+              testing::ElementsAre(first->end, frames_of_third.change, frames_of_third.start));
+  EXPECT_EQ(frames_of_third.change->stages, values_of(2));
+  EXPECT_EQ(cursor.take_missed(), 3U);
+  EXPECT_TRUE(cursor.has_reached(frames_of_third));
 }
 
 TEST(Events, AnAcquisitionThatIsCutShortStillHasAnEnd) {

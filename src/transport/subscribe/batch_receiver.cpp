@@ -116,13 +116,12 @@ void BatchReceiver::expect(protocol::Notice notice) {
   enqueue({std::move(notice), from_pool});
 }
 
-void BatchReceiver::expect(const protocol::Event& event) {
+void BatchReceiver::expect(protocol::Event event) {
   Incoming incoming{{.sequence = event.sequence, .lost_before_last = event.lost_before}};
-  incoming.event = std::make_shared<RelayEvent::State>(StreamEvent::parse(event.json),
-                                                       connection_->relay, event.missed);
   incoming.credit = {events_taken_.get(),
                      [taken = events_taken_, weight = protocol::weight_of_event(event.json)](
                          const void*) { *taken += weight; }};
+  incoming.unparsed = std::move(event);
   enqueue(std::move(incoming));
 }
 
@@ -130,14 +129,11 @@ void BatchReceiver::enqueue(Incoming incoming) {
   const std::uint64_t sequence = incoming.notice.sequence;
   if (sequence <= arrived_ || !incoming_.emplace(sequence, std::move(incoming)).second)
     fail_on_violation("a batch's notice");
-  for (auto next = incoming_.find(admitted_ + 1);
-       next != incoming_.end() && next->first == admitted_ + 1; ++next) {
-    admit(next->second);
-    ++admitted_;
-  }
 }
 
-void BatchReceiver::admit_event(const std::shared_ptr<RelayEvent::State>& event) {
+std::shared_ptr<RelayEvent::State> BatchReceiver::admit_event(const protocol::Event& sent) {
+  auto event = std::make_shared<RelayEvent::State>(StreamEvent::parse(sent.json),
+                                                   connection_->relay, sent.missed);
   const StreamInfo& first = connection_->stream;
   if (event->event.kind == StreamEvent::Kind::change) {
     event->stream = with_stages(first, event->event.stages);
@@ -148,10 +144,14 @@ void BatchReceiver::admit_event(const std::shared_ptr<RelayEvent::State>& event)
   }
   event->origin = connection_->origin;
   context_.pass(event);
+  return event;
 }
 
 void BatchReceiver::admit(Incoming& incoming) {
-  if (incoming.event) return admit_event(incoming.event);
+  if (const auto sent = std::exchange(incoming.unparsed, std::nullopt)) {
+    incoming.event = admit_event(*sent);
+    return;
+  }
   incoming.context = context_;
   const protocol::Notice& notice = incoming.notice;
   StreamInfo& stream = connection_->stream;
@@ -178,15 +178,21 @@ bool BatchReceiver::start_transfers() {
     channel_.receive_bulk(protocol::kProbe, allocation.data.get(), allocation.registration,
                           allocation.data);
   }
-  // The user's `accept` and `allocate` may be slow, and heartbeats must not stop.
+  // Large events and the user's `accept` and `allocate` may be slow, and heartbeats must not stop.
   const Time enough = now() + 50ms;
+  bool left_some = false;
+  for (auto next = incoming_.find(admitted_ + 1);
+       next != incoming_.end() && next->first == admitted_ + 1 && !left_some; ++next) {
+    admit(next->second);
+    ++admitted_;
+    left_some = next->second.event && now() > enough;
+  }
   // UCX may reorder notices and transfers, so batches are started by their sequence numbers.
-  for (auto next = incoming_.find(begun_ + 1);
-       next != incoming_.end() && next->first == begun_ + 1 && start(next->second); ++next) {
+  for (auto next = incoming_.find(begun_ + 1); begun_ < admitted_ && start(next->second); ++next) {
     ++begun_;
     if (now() > enough) return true;
   }
-  return false;
+  return left_some;
 }
 
 std::optional<Decision> BatchReceiver::decide(Incoming& incoming) {

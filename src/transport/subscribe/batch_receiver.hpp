@@ -41,7 +41,7 @@ class BatchReceiver {
   /// Makes `offers` run the user's callbacks, and notify `doorbell` of each decision.
   void leave_offers_to(OfferQueue& offers, std::shared_ptr<Doorbell> doorbell);
   void expect(protocol::Notice notice);
-  void expect(const protocol::Event& event);
+  void expect(protocol::Event event);
   /// Starts receiving the batches that have been announced. Returns true if it left some for the
   /// next call, so that heartbeats get their turn.
   bool start_transfers();
@@ -85,12 +85,13 @@ class BatchReceiver {
     std::size_t completed = 0;
     std::shared_ptr<OfferQueue::Entry> offer;
     EventContext context;
+    std::optional<protocol::Event> unparsed;
     std::shared_ptr<RelayEvent::State> event;
     std::shared_ptr<const void> credit;
   };
 
   void enqueue(Incoming incoming);
-  void admit_event(const std::shared_ptr<RelayEvent::State>& event);
+  std::shared_ptr<RelayEvent::State> admit_event(const protocol::Event& sent);
   /// Does for a notice what needs all earlier ones to have come.
   void admit(Incoming& incoming);
   /// Returns nothing while the user has yet to decide.

@@ -233,7 +233,7 @@ void RelayLink::handle(protocol::Notice& notice) {
 
 void RelayLink::handle(protocol::Event& event) {
   if (!receiver_) fail("the relay broke the protocol: an event came before its terms");
-  receiver_->expect(event);
+  receiver_->expect(std::move(event));
 }
 
 std::vector<BatchReceiver::Arrival> RelayLink::take_arrivals() {
