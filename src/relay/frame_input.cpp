@@ -1,4 +1,5 @@
 #include "core/at_exit.hpp"
+#include "core/compressed_frame.hpp"
 #include "core/polling.hpp"
 #include "core/thread.hpp"
 #include "engine/frame_engine.hpp"
@@ -7,6 +8,12 @@
 namespace headrace {
 namespace {
 
+MemoryKind memory_of_feed(const Config& config, const Plan& plan) {
+  // Chunks that only pass through need not visit the GPU on their way to the pool.
+  const bool passes_chunks = config.chain.stages.empty() && is_compressed(config.stream);
+  return passes_chunks ? plan.pool_memory : gpu::best_memory(plan.gpu);
+}
+
 class FrameInput final : public Input {
  public:
   FrameInput(const Config& config, const Plan& plan, WorkScheduler& scheduler, Doorbell& doorbell,
@@ -14,7 +21,7 @@ class FrameInput final : public Input {
       : config_(config),
         gpu_(plan.gpu_index()),
         feed_(config.frame_source->make_feed(
-            {gpu_, gpu::best_memory(plan.gpu), config.ring_bytes, plan.batch, config.low_latency,
+            {gpu_, memory_of_feed(config, plan), config.ring_bytes, plan.batch, config.low_latency,
              log::Logger(config.quiet ? log::only_warnings : Log())})),
         engine_({config.chain, config.incomplete, config.frame_source->origin().lists_high_gain,
                  config.origin.recorded ? std::nullopt : std::optional(config.timeout), observer,

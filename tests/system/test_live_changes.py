@@ -173,3 +173,36 @@ def test_a_bad_change_changes_nothing(lab, raw):
     np.save(lab.folder / "flat.npy", np.full(SHAPE, 8.0))
     assert "`flat` has been modified" in shift.refusal(0, dark=3)
     shift.check(raw, (raw.astype("float32") - 1) / 2)
+
+
+def test_a_file_tells_the_values_of_each_frame_of_a_flowing_stream(lab, compute):
+    np.save(lab.folder / "ones.npy", np.ones((1, 64, 64), "uint16"))
+    relay = lab.relay(
+        source={"type": "generator", "rate": "100Mbit"},
+        frame={"shape": [64, 64], "dtype": "uint16"},
+        layout={"preset": "dqri"},
+        test_pattern={"signal": {"type": "file", "path": "ones.npy"}},
+        stages=[TO_FLOAT, {"type": "scale_offset", "scale": 0}],
+        compute=compute,
+        control=CONTROL,
+    )
+    control = Control(relay)
+    number = control.arm(file="all.h5", timeout="1h")
+    for scale in range(1, 30):
+        before = control.status(number)["frames"]["published"]
+        until(lambda n=before: control.status(number)["frames"]["published"] > n, "a frame")
+        control.change(1, scale=scale)
+    counts = control.end(number)["frames"]
+    assert (counts["missing"], counts["incomplete"], counts["dropped"]) == (0, 0, 0)
+
+    with h5py.File(lab.folder / "data/all.h5") as file:
+        frames, ids = file["entry/data/data"][:], file["entry/frames/id"][:]
+        lines = file["entry/stream/events"][:].tobytes().splitlines()
+    changes = [event for event in map(json.loads, lines) if event["kind"] == "change"]
+    expected = np.zeros_like(frames)
+    for event in changes:
+        expected[event["index"] :] = event["stages"][1]["parameters"]["scale"]
+    assert len(changes) == 29
+    assert len(np.unique(frames)) > 10
+    assert_same(frames, expected)
+    assert set(np.diff(ids)) == {1}
