@@ -79,7 +79,7 @@ void check_experiment(const Setting& record, const Setting& nexus, const RecordO
                       const StreamInfo& stream) {
   const Setting* const metadata = record.find("metadata");
   const Experiment experiment = (metadata != nullptr ? *metadata : nexus).with_location([&] {
-    return Experiment::of(options.metadata, stream);
+    return Experiment::of({.of_relay = options.metadata}, stream);
   });
   if (stream.shape.size() != 2) {
     log::warn("{}: frames of {} are not images, so the files will have no detector geometry",

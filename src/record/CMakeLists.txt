@@ -21,6 +21,7 @@ add_sources(headrace_relay_objects
   ${hdf5}
 )
 add_sources(headrace_relay_objects FOR_SIZE
+  detector_start.cpp
   experiment.cpp
   format_table.cpp
   hdf5/hdf5_format.cpp

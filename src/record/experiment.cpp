@@ -10,6 +10,7 @@
 #include "compute/element.hpp"
 #include "core/fail.hpp"
 #include "core/json_text.hpp"
+#include "record/detector_start.hpp"
 
 namespace headrace {
 namespace {
@@ -39,64 +40,107 @@ double quantity_of(const nlohmann::json& value, std::string_view key, const Unit
          key, json_text(value), units.front().first, names);
 }
 
+/// Moves a detector's own settings out of its start message, under the keys of docs/nexus.md.
+nlohmann::json take_detector_settings(nlohmann::json& start, const StreamInfo& stream) {
+  nlohmann::json settings = nlohmann::json::object();
+  if (!is_detector_start(start)) return settings;
+  const auto number_at = [&](const char* path) {
+    const nlohmann::json::json_pointer place(path);
+    const bool found = start.contains(place) && start[place].is_number();
+    return found ? std::optional(start[place].get<double>()) : std::nullopt;
+  };
+  // Senders differ in the sign of the distance. It holds even where stages have moved the pixels.
+  if (const double z = number_at("/detector_translation/2").value_or(0); z != 0)
+    settings["distance"] = std::abs(z);
+  if (const auto angle = number_at("/goniometer/omega/start")) settings["omega_start"] = *angle;
+  if (const auto step = number_at("/goniometer/omega/increment"))
+    settings["omega_increment"] = *step;
+  drop_stale_fields(start, {stream.dtype, stream.shape}, stream.stages);
+  for (const std::string_view key :
+       {"beam_center_x", "beam_center_y", "count_time", "detector_description",
+        "detector_serial_number", "frame_time", "incident_energy", "incident_wavelength",
+        "pixel_size_x", "pixel_size_y", "saturation_value", "sensor_material",
+        "sensor_thickness"}) {
+    const auto found = start.find(key);
+    if (found == start.end()) continue;
+    // A setting that nobody has made is 0, which must not cost the file its other values.
+    if (key.starts_with("beam_center") || !found->is_number() || *found > 0) settings[key] = *found;
+    start.erase(found);
+  }
+  return settings;
+}
+
 class MetadataKeys {
  public:
-  explicit MetadataKeys(std::string_view metadata) : all_(nlohmann::json::parse(metadata)) {}
+  MetadataKeys(const Experiment::Metadata& metadata, const StreamInfo& stream) {
+    nlohmann::json event = nlohmann::json::parse(metadata.of_event);
+    nlohmann::json detector = take_detector_settings(event, stream);
+    layers_ = {nlohmann::json::parse(metadata.of_file), std::move(event),
+               nlohmann::json::parse(metadata.of_relay), std::move(detector)};
+  }
 
-  /// Of the keys that name one thing, the first that has a value counts.
+  /// Of the keys that name one thing, returns the one that counts, and its value or null.
+  [[nodiscard]] std::pair<std::string_view, const nlohmann::json*> find(Keys keys) const {
+    std::vector<std::string_view> unset;
+    for (const nlohmann::json& layer : layers_) {
+      for (const char* key : keys) {
+        const auto found = layer.find(key);
+        if (found == layer.end() || std::ranges::count(unset, key) > 0) continue;
+        if (!found->is_null()) return {key, &*found};
+        unset.emplace_back(key);
+      }
+    }
+    return {};
+  }
+
   [[nodiscard]] std::optional<double> number(Keys keys, const Units& units,
                                              std::size_t axis = 0) const {
-    for (const char* key : keys) {
-      const nlohmann::json* value = find(key);
-      if (value == nullptr) continue;
-      const bool may_be_pair =
-          key == std::string_view("beam_center") || key == std::string_view("pixel_size");
-      if (may_be_pair && value->is_array() && value->size() == 2) {
-        value = &value->at(axis);
-      } else if (key == std::string_view("beam_center")) {
-        reject("the metadata's `beam_center` must be [x, y], in pixels");
-      }
-      return quantity_of(*value, key, units);
-    }
-    return std::nullopt;
+    const auto [key, value] = find(keys);
+    if (value == nullptr) return std::nullopt;
+    if ((key == "beam_center" || key == "pixel_size") && value->is_array() && value->size() == 2)
+      return quantity_of(value->at(axis), key, units);
+    if (key == "beam_center") reject("the metadata's `beam_center` must be [x, y], in pixels");
+    return quantity_of(*value, key, units);
   }
 
   [[nodiscard]] std::optional<double> positive(Keys keys, const Units& units,
                                                std::size_t axis = 0) const {
     const std::optional<double> value = number(keys, units, axis);
-    if (value && *value <= 0) {
+    if (value && *value <= 0)
       reject("the metadata's `{}` must be more than 0; correct it or leave it out",
-             *std::ranges::find_if(keys, [&](const char* key) { return find(key) != nullptr; }));
-    }
+             find(keys).first);
     return value;
   }
 
   /// An object stands for its `name`.
   [[nodiscard]] std::string text(Keys keys) const {
-    for (const char* key : keys) {
-      const nlohmann::json* value = find(key);
-      if (value != nullptr && value->is_object() && value->contains("name"))
-        value = &value->at("name");
-      if (value != nullptr && value->is_string()) return *value;
-      if (value != nullptr && value->is_number()) return json_text(*value);
-    }
-    return {};
-  }
-
-  [[nodiscard]] const nlohmann::json* find(const char* key) const {
-    const auto found = all_.find(key);
-    return found == all_.end() || found->is_null() ? nullptr : &*found;
+    const nlohmann::json* value = find(keys).second;
+    if (value != nullptr && value->is_object() && value->contains("name"))
+      value = &value->at("name");
+    if (value != nullptr && value->is_string()) return *value;
+    return value != nullptr && value->is_number() ? json_text(*value) : "";
   }
 
  private:
-  nlohmann::json all_;
+  /// The first counts most.
+  std::array<nlohmann::json, 4> layers_;
 };
+
+std::optional<double> wavelength_in(const MetadataKeys& keys) {
+  const std::optional<double> energy =
+      keys.positive({"incident_energy"}, {{"eV", 1}, {"keV", 1e3}});
+  if (energy && keys.find({"wavelength", "incident_wavelength", "incident_energy"}).first ==
+                    "incident_energy")
+    return kEnergyTimesWavelength / *energy;
+  return keys.positive({"wavelength", "incident_wavelength"},
+                       {{"angstrom", 1}, {"A", 1}, {"Å", 1}, {"nm", 10}});
+}
 
 std::optional<Experiment::Rotation> rotation_in(const MetadataKeys& keys) {
   const Units angle{{"deg", 1}};
   const std::optional<double> start = keys.number({"omega_start"}, angle);
   const std::optional<double> increment = keys.number({"omega_increment"}, angle);
-  const nlohmann::json* const axis = keys.find("rotation_axis");
+  const nlohmann::json* const axis = keys.find({"rotation_axis"}).second;
   std::array<double, 3> unit{};
   if (axis != nullptr) {
     const auto is_number = [](const nlohmann::json& item) { return item.is_number(); };
@@ -139,8 +183,8 @@ void infer_from_stages(const StreamInfo& stream, Experiment& experiment) {
 
 }  // namespace
 
-Experiment Experiment::of(std::string_view metadata, const StreamInfo& stream) {
-  const MetadataKeys keys(metadata);
+Experiment Experiment::of(const Metadata& metadata, const StreamInfo& stream) {
+  const MetadataKeys keys(metadata, stream);
   const Units length{{"m", 1}, {"cm", 1e-2}, {"mm", 1e-3}, {"um", 1e-6}, {"µm", 1e-6}};
   const Units time{{"s", 1}, {"ms", 1e-3}, {"us", 1e-6}, {"µs", 1e-6}, {"ns", 1e-9}};
   const Units pixels{{"pixels", 1}};
@@ -153,8 +197,7 @@ Experiment Experiment::of(std::string_view metadata, const StreamInfo& stream) {
       .serial_number = keys.text({"detector_serial_number"}),
       .sensor_material = keys.text({"sensor_material"}),
       .units = keys.text({"units"}),
-      .wavelength = keys.positive({"wavelength", "incident_wavelength"},
-                                  {{"angstrom", 1}, {"A", 1}, {"Å", 1}, {"nm", 10}}),
+      .wavelength = wavelength_in(keys),
       .distance = keys.positive({"distance", "detector_distance"}, length),
       .sensor_thickness = keys.positive({"sensor_thickness"}, length),
       .x_pixel_size = keys.positive({"x_pixel_size", "pixel_size_x", "pixel_size"}, length, 0),
@@ -166,8 +209,6 @@ Experiment Experiment::of(std::string_view metadata, const StreamInfo& stream) {
       .temperature = keys.positive({"sample_temperature"}, {{"K", 1}}),
       .saturation_value = keys.positive({"saturation_value"}, {{"counts", 1}}),
       .rotation = rotation_in(keys)};
-  const auto energy = keys.positive({"incident_energy"}, {{"eV", 1}, {"keV", 1e3}});
-  if (energy && !known.wavelength) known.wavelength = kEnergyTimesWavelength / *energy;
   infer_from_stages(stream, known);
   return known;
 }

@@ -20,8 +20,20 @@ struct Experiment {
     double increment;
   };
 
-  /// `metadata` is a JSON object. Throws InputError if a known key has an impossible value.
-  static Experiment of(std::string_view metadata, const StreamInfo& stream);
+  /// JSON objects. A value in a later one counts before one in an earlier, whatever its key.
+  struct Metadata {
+    /// `record.metadata`.
+    std::string of_relay = "{}";
+    /// From the start of an acquisition. A detector's own settings in it count last of all.
+    std::string of_event = "{}";
+    /// From the request that made the file.
+    std::string of_file = "{}";
+
+    bool operator==(const Metadata&) const = default;
+  };
+
+  /// Throws InputError if a known key has an impossible value.
+  static Experiment of(const Metadata& metadata, const StreamInfo& stream);
   /// The keys without which DIALS cannot import the file, and that have no value.
   [[nodiscard]] std::vector<std::string_view> lacking() const;
 

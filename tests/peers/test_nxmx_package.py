@@ -8,6 +8,7 @@ import pytest
 from control_client import CONTROL, Control
 from harness import SMALL, UDP, send_to, small_packets
 from recordings import h5py, record, replay
+from stream2_peers import SHAPE, Detector, end, image, start
 from test_data_files import COMPRESS, record_with_events, start_saving
 
 GEOMETRY = {
@@ -142,3 +143,60 @@ def test_each_file_has_the_mask_and_hash_of_its_first_frame(lab):
             assert np.array_equal(detector.pixel_mask, mask)
             assert np.array_equal(np.isnan(detector.data[0]), mask)
             assert detector["calibration/stage0_mask_sha256"].asstr()[()] == digest
+
+
+def test_an_acquisition_replaces_a_value_under_any_of_its_names(lab):
+    metadata = {"wavelength": 1, "beam_center_x": 5, "distance": 0.1, "sample": "a"}
+    options = {"nexus": "NXmx", "metadata": metadata}
+    relay = lab.relay(SMALL, source=UDP, control=CONTROL, record=options)
+    control = Control(relay)
+    own = {"incident_energy": "6.2keV", "beam_center": [1, 2], "distance": None, "sample_name": "b"}
+    control.end(control.arm(file="scan.h5", metadata=own))
+    with h5py.File(lab.folder / "data/scan.h5") as file:
+        (entry,) = nxmx.NXmx(file).entries
+        (instrument,) = entry.instruments
+        wavelength = in_unit(instrument.beams[0].incident_wavelength, "angstrom")
+        assert wavelength == pytest.approx(2, abs=1e-3) and entry.samples[0].name == "b"
+        assert instrument.detectors[0].beam_center_x.magnitude == 1
+        assert instrument.detectors[0].distance is None
+
+
+SETTINGS = {
+    "beam_center_x": 30.0,
+    "beam_center_y": 40.0,
+    "detector_translation": [0.00225, 0.003, -0.2],
+    "frame_time": 0.0,
+    "goniometer": {"omega": {"start": 5.0, "increment": 0.5}},
+    "incident_wavelength": 0.9,
+    "saturation_value": 21517,
+}
+
+
+@pytest.mark.parametrize(
+    ("stages", "own", "centre", "saturation"),
+    [
+        ([], {}, 30, 21517),
+        ([], {"beam_center": [1, 2]}, 1, 21517),
+        ([{"type": "flip", "axis": 1}], {}, None, 21517),
+        ([{"type": "crop", "start": [5, 5], "shape": [9, 9]}], {}, None, 21517),
+        ([{"type": "scale_offset", "scale": 2}], {}, 30, None),
+    ],
+)
+def test_a_detectors_settings_count_where_they_still_hold(lab, stages, own, centre, saturation):
+    options = {"nexus": "NXmx", "metadata": {"rotation_axis": [-1, 0, 0], "wavelength": 1.1}}
+    with Detector() as sender:
+        source = sender.source(dtype="uint16", shape=SHAPE)
+        relay = lab.relay(source=source, control=CONTROL, stages=stages, record=options)
+        control = Control(relay)
+        number = control.arm(file="scan.h5", metadata=own)
+        sender.send(start(1, 2, **SETTINGS), image(1, 0), image(1, 1), end(1))
+        control.wait(number)
+    with h5py.File(lab.folder / "data/scan.h5") as file:
+        (entry,) = nxmx.NXmx(file).entries
+        (instrument,) = entry.instruments
+        (detector,) = instrument.detectors
+        assert getattr(detector.beam_center_x, "magnitude", None) == centre
+        assert (detector.saturation_value, detector.frame_time) == (saturation, None)
+        assert in_unit(detector.distance, "m") == 0.2
+        assert in_unit(instrument.beams[0].incident_wavelength, "angstrom") == 1.1
+        assert in_unit(entry.samples[0].depends_on[()], "deg").tolist() == [5, 5.5]

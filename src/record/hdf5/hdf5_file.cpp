@@ -67,8 +67,9 @@ class Hdf5File final : public Recording {
   Hdf5File(const SaveOptions& options, const RecordedStream& described)
       : Recording(options, described, true),
         options_(options.record),
-        latest_(stored()),
-        experiment_(options_.nxmx ? Experiment::of(latest_.metadata, stream()) : Experiment()) {
+        described_stream_(stream()),
+        metadata_{.of_relay = options_.metadata, .of_file = options.acquisition.metadata},
+        experiment_(options_.nxmx ? Experiment::of(metadata_, stream()) : Experiment()) {
     if (!options_.writers) options_.writers = std::make_shared<PayloadWriters>(1);
     if (options.overwrite && options_.frames_per_file > 0) {
       for (const std::filesystem::path& old : DataFiles::existing(path())) {
@@ -172,9 +173,9 @@ class Hdf5File final : public Recording {
   }
 
   void describe_experiment() {
-    const auto mask =
-        options_.masks ? options_.masks->of(latest_.info.stages) : std::make_shared<PixelMask>();
-    tree_->nxmx->describe(experiment_, latest_.info, *mask);
+    const auto mask = options_.masks ? options_.masks->of(described_stream_.stages)
+                                     : std::make_shared<PixelMask>();
+    tree_->nxmx->describe(experiment_, described_stream_, *mask);
   }
 
   void write_batches(std::span<const BatchToRecord> batches, MemoryKind memory) override {
@@ -292,13 +293,16 @@ class Hdf5File final : public Recording {
 
   /// NXmx describes the first frame, whose values may come after the file was begun.
   bool learn_from(const StreamEvent& event) try {
-    RecordedStream next = latest_;
-    if (event.kind == StreamEvent::Kind::change) next.info.stages = event.stages;
-    if (event.kind == StreamEvent::Kind::start)
-      next.metadata = overlaid(stored().metadata, event.acquisition.metadata);
-    if (next.info == latest_.info && next.metadata == latest_.metadata) return false;
-    experiment_ = Experiment::of(next.metadata, next.info);
-    latest_ = std::move(next);
+    StreamInfo next_stream = described_stream_;
+    Experiment::Metadata next_metadata = metadata_;
+    if (event.kind == StreamEvent::Kind::change) next_stream.stages = event.stages;
+    // A file's own acquisition starts with what the file was begun with, unless a series fills it.
+    if (event.kind == StreamEvent::Kind::start && event.acquisition.metadata != metadata_.of_file)
+      next_metadata.of_event = event.acquisition.metadata;
+    if (next_stream == described_stream_ && next_metadata == metadata_) return false;
+    experiment_ = Experiment::of(next_metadata, next_stream);
+    described_stream_ = std::move(next_stream);
+    metadata_ = std::move(next_metadata);
     return true;
   } catch (const InputError& error) {
     log::warn("{} does not describe acquisition {}: {}", path().string(), event.acquisition.id,
@@ -316,7 +320,8 @@ class Hdf5File final : public Recording {
 
   RecordOptions options_;
   /// The stages and the metadata that `experiment_` comes from.
-  RecordedStream latest_;
+  StreamInfo described_stream_;
+  Experiment::Metadata metadata_;
   Experiment experiment_;
   /// Whether the library holds half of a change, which must never be committed.
   bool changing_ = false;

@@ -1,0 +1,43 @@
+#include "record/detector_start.hpp"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+namespace headrace {
+namespace {
+
+/// These move pixels even if the image keeps its size.
+bool moves_pixels(const StageInfo& stage) {
+  constexpr std::array<std::string_view, 3> kTypes{"flip", "transpose", "remap"};
+  return std::ranges::count(kTypes, stage.type) > 0;
+}
+
+bool keeps_values(const StageInfo& stage) {
+  constexpr std::array<std::string_view, 4> kTypes{"crop", "reshape", "veto", "compress"};
+  return moves_pixels(stage) || std::ranges::count(kTypes, stage.type) > 0;
+}
+
+}  // namespace
+
+bool is_detector_start(const nlohmann::json& metadata) {
+  return metadata.contains("series_id") && metadata.contains("image_size_y") &&
+         metadata.contains("image_size_x");
+}
+
+void drop_stale_fields(nlohmann::json& start, const ArrayType& image,
+                       std::span<const StageInfo> stages) {
+  if (!is_detector_start(start)) return;
+  const std::size_t axes = image.shape.size();
+  if (axes < 2 || start["image_size_y"] != image.shape[axes - 2] ||
+      start["image_size_x"] != image.shape[axes - 1] || std::ranges::any_of(stages, moves_pixels)) {
+    for (const char* key : {"beam_center_x", "beam_center_y", "pixel_size_x", "pixel_size_y",
+                            "detector_translation"}) {
+      start.erase(key);
+    }
+  }
+  if (!std::ranges::all_of(stages, keeps_values)) start.erase("saturation_value");
+}
+
+}  // namespace headrace
