@@ -10,7 +10,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::string_view kStream2GroupName = "stream2";
+constexpr std::string_view kStream2GroupName = "output:stream2";
 
 }  // namespace
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/compressed_frame.hpp"
+#include "record/detector_start.hpp"
 #include "stream2/start_fields.hpp"
 
 namespace headrace::stream2 {
@@ -17,20 +18,6 @@ namespace {
 std::string random_unique_id() {
   std::random_device random;
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
-}
-
-/// Removes what stages have made untrue of a detector's start message.
-void drop_stale_fields(nlohmann::json& fields, const ArrayType& image) {
-  const auto differs = [&](const char* key, const nlohmann::json& value) {
-    return fields.contains(key) && fields[key] != value;
-  };
-  if (differs("image_size_y", image.shape[0]) || differs("image_size_x", image.shape[1])) {
-    for (const char* key : {"beam_center_x", "beam_center_y", "pixel_size_x", "pixel_size_y",
-                            "detector_translation"}) {
-      fields.erase(key);
-    }
-  }
-  if (differs("image_dtype", name_of(image.dtype))) fields.erase("saturation_value");
 }
 
 }  // namespace
@@ -78,7 +65,7 @@ void SeriesEncoder::begin(const AcquisitionInfo& acquisition) {
   const auto own = nlohmann::json::parse(own_fields_);
   if (own.contains("channels")) fields.emplace("channels", own["channels"]);
   divide_into_channels(fields);
-  drop_stale_fields(fields, channel_type_);
+  drop_stale_fields(fields, channel_type_, stream_.stages);
   for (const auto& [name, value] : own.items()) fields.emplace(name, value);
 
   series_ = {fields.value("series_id", series_.id + 1),
@@ -96,6 +83,13 @@ void SeriesEncoder::begin(const AcquisitionInfo& acquisition) {
   start_ = head("start", fields.size() + 1);
   start_.text("arm_date").tag(kDateTag).text(armed);
   for (const auto& [name, value] : fields.items()) start_.text(name).json(value);
+}
+
+void SeriesEncoder::begin_outside_acquisition(const FrameInfo& first) {
+  // The rest of a detector's series keeps its number, since the next number is the next series'.
+  AcquisitionInfo none;
+  if (from_stream2_) none.metadata = fmt::format(R"({{"series_id":{}}})", field(first, kSeriesId));
+  begin(none);
 }
 
 CborWriter SeriesEncoder::head(std::string_view type, std::size_t other_fields) const {

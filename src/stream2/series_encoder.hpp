@@ -21,8 +21,8 @@ class SeriesEncoder {
   /// `start` is a JSON object with fields for every start message.
   SeriesEncoder(StreamInfo stream, std::string start);
 
-  /// Frames outside an acquisition have an empty one.
   void begin(const AcquisitionInfo& acquisition);
+  void begin_outside_acquisition(const FrameInfo& first);
 
   [[nodiscard]] const CborWriter& start() const { return start_; }
   /// `position` counts the series' earlier frames, with those that were lost.

@@ -16,6 +16,26 @@ namespace {
 constexpr std::uint64_t kLongestJumpPastCount = 1024;
 constexpr std::uint64_t kLongestJump = std::uint64_t{1} << 32U;
 
+/// Makes the metadata's `channels` name those of the frames, in their order.
+void name_taken_channels(Start& start, const FrameFormat& format) {
+  if (start.channels.empty() || !format.misfit(start).empty()) return;
+  std::vector<std::string> taken = format.names.empty() ? start.channels : format.names;
+  taken.resize(format.channels);
+  if (taken == start.channels) return;
+  nlohmann::json metadata = nlohmann::json::parse(start.metadata);
+  metadata["channels"] = taken;
+  if (std::string text = json_text(metadata); text.size() <= AcquisitionInfo::kMostMetadataBytes)
+    start.metadata = std::move(text);
+}
+
+/// The keys of a CBOR map have no fixed order, so the start message gives the channels theirs.
+void sort_channels(Image& image, const std::vector<std::string>& order) {
+  if (image.channels.size() == 1) return;
+  std::ranges::stable_sort(image.channels, {}, [&](const Channel& channel) {
+    return std::ranges::find(order, channel.name);
+  });
+}
+
 }  // namespace
 
 SeriesTracker::SeriesTracker(FrameFormat format, std::optional<Duration> timeout,
@@ -42,6 +62,8 @@ void SeriesTracker::take(Message message, Time time) {
 
 void SeriesTracker::take_start(Start start) {
   if (unannounced_) begin_unannounced();
+  name_taken_channels(start, format_);
+  channel_order_ = start.channels;
   if (is_open(start.series) && !series_.last_image && start.metadata == series_.info.metadata)
     return count(&PacketCounts::duplicate);
   count(&PacketCounts::placed);
@@ -57,6 +79,7 @@ void SeriesTracker::take_start(Start start) {
 }
 
 void SeriesTracker::take_image(Image image) {
+  sort_channels(image, channel_order_);
   if (const std::string why = format_.misfit(image); !why.empty()) return refuse(image, why);
   if (unannounced_ && unannounced_->series == image.series) begin_unannounced();
   drop_unannounced();

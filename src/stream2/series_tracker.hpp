@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "core/ledger.hpp"
 #include "core/log.hpp"
@@ -95,6 +96,8 @@ class SeriesTracker {
   /// An image of another series than the open one. The next message shows whether it is a stray,
   /// or whether both an end and a start were lost.
   std::optional<Image> unannounced_;
+  /// The channels of the latest start message.
+  std::vector<std::string> channel_order_;
   bool warned_of_channels_ = false;
 
   std::deque<Result> results_;

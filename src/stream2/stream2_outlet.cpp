@@ -19,6 +19,8 @@ namespace headrace {
 namespace stream2 {
 namespace {
 
+// No consumer's group can have a colon, so the two cannot share a row of the report.
+constexpr const char* kGroupName = "output:stream2";
 // Frames that may be dropped wait this long for a peer, as ZeroMQ connects in the background.
 constexpr Duration kTimeForAPeer = 1s;
 constexpr Duration kRoomPollTime = 1ms;
@@ -89,7 +91,7 @@ class Stream2Outlet final : public Outlet {
 
   [[nodiscard]] bool done() const override { return thread_.done(); }
   void join() override { thread_.join(); }
-  [[nodiscard]] GroupLedger ledger() const override { return {{"stream2", counts_.get()}}; }
+  [[nodiscard]] GroupLedger ledger() const override { return {{kGroupName, counts_.get()}}; }
 
  private:
   using Fate = std::uint64_t GroupCounts::*;
@@ -194,9 +196,8 @@ class Stream2Outlet final : public Outlet {
     send(&message, false, queued);
   }
 
-  void begin_series(const AcquisitionInfo& acquisition, const Series& series, Time queued) {
-    end_series(queued);
-    encoder_.begin(acquisition);
+  /// Begins the series that the encoder has just been given.
+  void begin_series(const Series& series, Time queued) {
     series_ = series;
     in_series_ = true;
     start_sent_ = false;
@@ -209,8 +210,11 @@ class Stream2Outlet final : public Outlet {
     for (std::size_t i = 0; i < batch.frames.size(); data += batch.frames[i++].size) {
       const FrameInfo& frame = batch.frames[i];
       const std::uint64_t lost = batch.lost_before[i] + item.dropped_before;
-      if (!in_series_ || series_.run.value_or(frame.restarts) != frame.restarts)
-        begin_series({}, {frame.restarts, lost}, item.queued);
+      if (!in_series_ || series_.run.value_or(frame.restarts) != frame.restarts) {
+        end_series(item.queued);
+        encoder_.begin_outside_acquisition(frame);
+        begin_series({frame.restarts, lost}, item.queued);
+      }
       const std::uint64_t position = series_.frames++ + lost - std::min(lost, series_.lost_before);
       if (gives_up(item.queued)) {
         count(reason_for_drop(), 1);
@@ -258,8 +262,9 @@ class Stream2Outlet final : public Outlet {
       if (item.batch) {
         send_batch(item);
       } else if (item.event && item.event->kind == StreamEvent::Kind::start) {
-        begin_series(item.event->acquisition,
-                     {.lost_before = item.event->lost_before + item.dropped_before}, item.queued);
+        end_series(item.queued);
+        encoder_.begin(item.event->acquisition);
+        begin_series({.lost_before = item.event->lost_before + item.dropped_before}, item.queued);
       } else if (item.event) {
         end_series(item.queued);
       } else if (ended) {

@@ -30,7 +30,8 @@ struct Stream2OutletContext {
   std::optional<int> gpu;
 };
 
-/// Sends the relay's frames as DECTRIS stream2 messages. Reports count it as the group `stream2`.
+/// Sends the relay's frames as DECTRIS stream2 messages. Reports count it as the group
+/// `output:stream2`.
 std::unique_ptr<Outlet> open_stream2_outlet(const Stream2OutputOptions& options,
                                             const Stream2OutletContext& context);
 

@@ -54,7 +54,7 @@ def test_frames_outside_an_acquisition_form_a_series(lab, compute, stages):
     assert [one["user_data"]["missing"] for one in images] == [[], [], [[512, 256]], []]
     assert images[1]["series_date"].timestamp() == 1000
     assert [images[1][key][0] for key in ("start_time", "real_time")] == [4000, 2_000_000]
-    assert relay.finish()["groups"]["stream2"]["delivered"] == 4
+    assert relay.finish()["groups"]["output:stream2"]["delivered"] == 4
 
 
 def test_each_acquisition_is_a_series_with_its_metadata(lab):
@@ -98,7 +98,7 @@ def test_with_wait_a_slow_peer_gets_every_frame(lab):
     with Viewer(relay, small_buffers=True) as viewer:
         time.sleep(0.3)
         assert [one["image_id"] for one in viewer.series()[1]] == list(range(600))
-    assert relay.finish()["groups"]["stream2"]["delivered"] == 600
+    assert relay.finish()["groups"]["output:stream2"]["delivered"] == 600
 
 
 def test_with_drop_a_stuck_peer_loses_frames_alone_and_cannot_hold_the_end_up(lab):
@@ -106,7 +106,7 @@ def test_with_drop_a_stuck_peer_loses_frames_alone_and_cannot_hold_the_end_up(la
     relay = lab.relay(DQRI, source=generator(1200, rate="1Gbit"), output=output)
     with Viewer(relay, small_buffers=True):
         consumer = lab.recv(relay.address, "--verify")
-        counts = relay.finish()["groups"]["stream2"]
+        counts = relay.finish()["groups"]["output:stream2"]
     frames = consumer.finish()["frames"]
     assert frames["received"] > counts["delivered"] and frames["invalid"] == 0
     assert counts["no_credit"] > 600 and counts["unconfirmed"] > 0
@@ -119,7 +119,7 @@ def test_a_viewer_may_come_late_and_frames_before_it_are_counted(lab):
 
     def dropped():
         with urllib.request.urlopen(f"http://{output['metrics']}/metrics", None, DEADLINE) as page:
-            return 'no_consumer_total{group="stream2"} 3\n' in page.read().decode()
+            return 'no_consumer_total{group="output:stream2"} 3\n' in page.read().decode()
 
     until(dropped, "the loss")
     for frame in 3, 4:
@@ -129,7 +129,7 @@ def test_a_viewer_may_come_late_and_frames_before_it_are_counted(lab):
             assert np.array_equal(array_of(viewer.next()), small_frame(frame))
         until(lambda left=frame - 2: relay.err.count("has left") == left, "the viewer to leave")
     until(lambda: frames_in(lab.folder / "out.npy") == 5, "the file")
-    counts = relay.stop()["groups"]["stream2"]
+    counts = relay.stop()["groups"]["output:stream2"]
     assert (counts["no_consumer"], counts["delivered"]) == (3, 2)
 
 
@@ -137,7 +137,7 @@ def test_a_signal_ends_the_wait_for_a_peer(lab):
     relay = lab.relay(DQRI, source=generator(10**6), output={"stream2": ANY_PORT, "pool": "16MiB"})
     relay.line("waiting for a ZeroMQ peer")
     report = relay.stop()
-    assert report["groups"]["stream2"]["no_consumer"] == report["frames"]["published"] > 0
+    assert report["groups"]["output:stream2"]["no_consumer"] == report["frames"]["published"] > 0
 
 
 @pytest.mark.parametrize(
@@ -159,3 +159,44 @@ def test_a_port_that_is_taken_is_refused(lab):
         relay = lab.relay(DQRI, source=UDP, output={"stream2": other.endpoint})
         relay.finish(2)
     assert f"cannot listen on {other.endpoint}" in relay.err
+
+
+@pytest.mark.parametrize("names", [None, ["high"], ["high", "low"]])
+def test_a_channel_keeps_its_name_in_any_order(lab, names):
+    seeds = {"low": 1, "high": 2}
+    data = {name: channel(pixels(seed)) for name, seed in seeds.items()}
+    with Detector() as detector:
+        source = detector.source(compression="none", **({"channel": names} if names else {}))
+        relay = lab.relay(source=source, output={"stream2": ANY_PORT, "when_full": "wait"})
+        detector.send(start(1, 2, channels=list(data)), image(1, 0, data=data))
+        detector.send(image(1, 1, data=dict(reversed(data.items()))), end(1))
+        with Viewer(relay) as viewer:
+            first, images = viewer.series()
+    assert first["channels"] == (names or list(data)) and len(images) == 2
+    for one in images:
+        for name in first["channels"]:
+            assert np.array_equal(array_of(one, name), pixels(seeds[name]))
+
+
+def test_the_rest_of_a_series_keeps_its_number(lab):
+    with Detector() as detector:
+        source = detector.source(dtype="uint16", shape=SHAPE)
+        output = {"stream2": ANY_PORT, "when_full": "wait"}
+        relay = lab.relay(source=source, control=CONTROL, output=output)
+        Control(relay).arm(frames=1)
+        detector.send(start(7, 2), image(7, 0), image(7, 1), end(7), start(8, 0), end(8))
+        with Viewer(relay) as viewer:
+            assert [viewer.series()[0]["series_id"] for _ in range(3)] == [7, 7, 8]
+
+
+def test_no_consumers_group_shares_its_counts_with_the_relays_own_outputs(lab):
+    output = {**SERVED, "wait_for": 2, "stream2": ANY_PORT, "when_full": "drop"}
+    relay = lab.relay(SMALL, source=UDP, control=CONTROL, record={"history": "1s"}, output=output)
+    names = "stream2", "history"
+    consumers = [lab.recv(relay.address, f"--group={name}", "--frames=3") for name in names]
+    send_to(relay.ports[0], small_packets(range(3)))
+    for consumer in consumers:
+        consumer.finish()
+    groups = relay.stop()["groups"]
+    assert [groups[name]["delivered"] for name in names] == [3, 3]
+    assert groups["output:stream2"]["no_consumer"] == 3

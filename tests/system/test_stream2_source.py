@@ -94,7 +94,7 @@ def test_a_series_passes_through_a_relay_unchanged(lab, detector, compute):
             (ticks, base), (their_ticks, their_base) = found.pop(key), expected.pop(key)
             assert ticks * their_base == their_ticks * base
         assert found == expected
-    assert relay.stop()["groups"]["stream2"]["delivered"] == 2
+    assert relay.stop()["groups"]["output:stream2"]["delivered"] == 2
     with h5py.File(lab.folder / "out.h5") as file:
         frames = file["entry/data/data"]
         assert np.array_equal(frames, [pixels(700), pixels(702)])
