@@ -1,7 +1,10 @@
 #include "assemble/late_copy_filter.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <functional>
+#include <iterator>
+#include <ranges>
 #include <string_view>
 
 #include "assemble/frame_assembler.hpp"
@@ -18,6 +21,8 @@ constexpr std::size_t kMostSeen = 16384;
 constexpr Duration kLongestCopyDelay = 1s;
 // Nor does one repeat this many packets in a row.
 constexpr std::size_t kMostSuspects = 256;
+// A payload is sparse if at most one of this many bytes is neither all zeros nor all ones.
+constexpr std::size_t kSparseShare = 32;
 
 }  // namespace
 
@@ -43,6 +48,7 @@ void LateCopyFilter::begin_run(bool is_acquisition, std::uint64_t frames) {
     });
   }
   for (auto& [origin, sender] : senders_) {
+    if (sender.latest) sender.repeated = sender.new_packets == 0;
     sender.latest.reset();
     sender.new_packets = 0;
     sender.replays = false;
@@ -79,8 +85,7 @@ bool LateCopyFilter::add_coalesced(Fragment& coalesced, bool may_wait) {
 }
 
 bool LateCopyFilter::add_packet(const Fragment& packet, bool may_wait) {
-  Sender& sender =
-      senders_.try_emplace({packet.sender, packet.port}, rules_.carried_fields()).first->second;
+  Sender& sender = senders_[{packet.sender, packet.port}];
   sender.heard = packet.time;
   const std::uint64_t hash = hash_of(packet);
   if (!is_acquisition_) return pass(sender, packet, hash, may_wait, Lifetime::burst);
@@ -99,9 +104,15 @@ bool LateCopyFilter::add_packet(const Fragment& packet, bool may_wait) {
     ++sender.new_packets;
     return true;
   }
-  const bool in_turn = sender.latest || sender.opening == place_of(packet);
-  if (sender.replays || (is_copy && in_turn && is_common(hash))) {
-    if (!sender.latest && sender.suspects.size() > 0) accept_replay(sender);
+  const bool on_device = packet.residence == Residence::device;
+  if (!on_device && is_taken(packet)) {
+    drop(packet, &PacketCounts::late);
+    return true;
+  }
+  // A common payload is held too, since it would take the place of a new packet that follows it.
+  const bool repeats = on_device ? sender.latest || sender.opening == place_of(packet)
+                                 : sender.latest && sender.new_packets == 0 && is_common(hash);
+  if (sender.replays || (is_copy && repeats)) {
     decide(sender, place_of(packet));
     if (sender.replays) common_from_next_run_.insert(hash);
     return pass(sender, packet, hash, may_wait, Lifetime::burst);
@@ -111,7 +122,7 @@ bool LateCopyFilter::add_packet(const Fragment& packet, bool may_wait) {
 }
 
 std::uint64_t LateCopyFilter::hash_of(const Fragment& packet) {
-  if (packet.residence == Residence::device) return 0;
+  if (packet.residence == Residence::device) return kSparse;
   const std::byte* payload = packet.data;
   if (packet.residence == Residence::scattered) {
     fetched_.resize(packet.size);
@@ -119,15 +130,36 @@ std::uint64_t LateCopyFilter::hash_of(const Fragment& packet) {
     payload = fetched_.data();
   }
   const std::string_view text(reinterpret_cast<const char*>(payload), packet.size);
-  // Dark and masked regions are all zeros or all ones.
-  const bool blank = (text.front() == '\0' || text.front() == '\xff') &&
-                     text.substr(1) == text.substr(0, text.size() - 1);
-  return blank ? 0 : std::hash<std::string_view>{}(text);
+  // Dark and masked regions are zeros or ones, apart from a few hot pixels.
+  const auto others =
+      std::ranges::count_if(text, [](char byte) { return byte != '\0' && byte != '\xff'; });
+  const bool sparse = static_cast<std::size_t>(others) * kSparseShare <= text.size();
+  return (std::hash<std::string_view>{}(text) & ~kSparse) | (sparse ? kSparse : 0);
+}
+
+bool LateCopyFilter::is_taken(const Fragment& packet) const {
+  const std::ranges::subrange at_its_place(
+      seen_.lower_bound(identity_of(packet, 0)),
+      seen_.upper_bound(identity_of(packet, ~std::uint64_t{0})));
+  return std::ranges::any_of(at_its_place,
+                             [&](const auto& seen) { return seen.second.run == run_; });
 }
 
 bool LateCopyFilter::precedes(Place first, Place second) const {
   const std::int64_t distance = rules_.numbering.distance(first.id, second.id);
   return distance > 0 || (distance == 0 && first.position < second.position);
+}
+
+std::int64_t LateCopyFilter::ids_per_frame(std::uint16_t packet_bytes) const {
+  const Numbering& numbering = rules_.numbering;
+  const std::uint64_t packets =
+      numbering.counts == Numbering::Counts::frames ? 1 : rules_.frame_bytes / packet_bytes + 1;
+  return static_cast<std::int64_t>(packets * numbering.index_step(packet_bytes));
+}
+
+bool LateCopyFilter::within_a_frame(const Suspect& suspect, Place other) const {
+  return std::abs(rules_.numbering.distance(suspect.place().id, other.id)) <
+         ids_per_frame(suspect.copy.latest().size);
 }
 
 // The last packets of a long run have no hashes, so they are suspected by their ids alone.
@@ -137,9 +169,7 @@ bool LateCopyFilter::may_end_earlier_run(const Fragment& packet) const {
     return false;
   }
   const Numbering& numbering = rules_.numbering;
-  const std::uint64_t packets =
-      numbering.counts == Numbering::Counts::frames ? 1 : rules_.frame_bytes / packet.size + 1;
-  const auto frame = static_cast<std::int64_t>(packets * numbering.index_step(packet.size));
+  const std::int64_t frame = ids_per_frame(packet.size);
   const std::int64_t before_end = numbering.distance(packet.id, earlier_->last);
   const std::int64_t past_start = numbering.distance(earlier_->first, packet.id);
   const bool at_start = past_start >= 0 && past_start < frame * rules_.ports;
@@ -171,89 +201,119 @@ bool LateCopyFilter::pass_unseen(Fragment& coalesced, bool may_wait, Lifetime li
 }
 
 void LateCopyFilter::hold(Sender& sender, const Fragment& packet, std::uint64_t hash) {
-  sender.suspects.add(packet, sink_);
-  sender.hashes.push_back(hash);
+  Suspects& held = sender.suspects;
+  held.push_back({HeldPackets(rules_.carried_fields()), hash});
+  held.back().copy.add(packet, sink_);
   held_bytes_ += packet.size;
-  if (sender.suspects.size() > kMostSuspects) accept_replay(sender);
+  latest_held_ = std::max(latest_held_, packet.time);
+  // The frames of a dark port must not fall out of the window while the other ports go on.
+  const bool fill_window = held.size() > 2 && all_common(held) &&
+                           frames_in(held) > std::max<std::uint64_t>(rules_.window / 2, 1);
+  if (held.size() > kMostSuspects || fill_window) accept(sender, std::exchange(held, {}));
 }
 
-bool LateCopyFilter::holds_opening(const Sender& sender) const {
-  return std::ranges::any_of(sender.suspects.fragments(), [&](const Fragment& packet) {
-    return sender.opening == place_of(packet);
-  });
+std::uint64_t LateCopyFilter::frames_in(const Suspects& held) const {
+  std::uint64_t bytes = 0;
+  for (const Suspect& suspect : held) bytes += suspect.copy.bytes();
+  return bytes * rules_.ports / rules_.frame_bytes;
 }
 
-bool LateCopyFilter::holds_only_common(const Sender& sender) const {
-  return std::ranges::all_of(sender.hashes, [&](std::uint64_t hash) { return is_common(hash); });
+bool LateCopyFilter::all_common(const Suspects& held) const {
+  return std::ranges::all_of(held, [&](const Suspect& one) { return is_common(one.hash); });
 }
 
 // A sender that has the same data again begins where it began before, and goes on in order.
-bool LateCopyFilter::begin_the_run(const Sender& sender, std::optional<Place> next) const {
-  const HeldPackets& held = sender.suspects;
-  const bool whole = held.bytes() * rules_.ports >= rules_.frame_bytes;
-  const bool common = holds_only_common(sender);
-  if (next) {
-    const bool same_id = next->id == held.latest().id;
-    const bool may_begin = (common && (same_id || (whole && held.size() > 2))) ||
-                           (held.size() > 1 && holds_opening(sender) && (whole || same_id));
-    return may_begin && std::ranges::all_of(held.fragments(), [&](const Fragment& packet) {
-             return precedes(place_of(packet), *next);
-           });
-  }
-  return held.size() > 2 || (whole && common) ||
-         (holds_opening(sender) && (whole || held.size() > 1));
+bool LateCopyFilter::begin_the_run(const Sender& sender, const Suspects& held,
+                                   std::optional<Place> next) const {
+  if (held.empty()) return false;
+  const bool whole = frames_in(held) > 0;
+  const bool common = all_common(held);
+  const bool opens =
+      std::ranges::any_of(held, [&](const Suspect& one) { return sender.opening == one.place(); });
+  if (!next) return held.size() > 2 || (whole && common) || (opens && (whole || held.size() > 1));
+  const bool same_id = next->id == held.back().place().id;
+  const bool may_begin = (common && (same_id || opens || (whole && held.size() > 2))) ||
+                         (held.size() > 1 && opens && (whole || same_id));
+  return may_begin && std::ranges::all_of(
+                          held, [&](const Suspect& one) { return precedes(one.place(), *next); });
 }
 
-void LateCopyFilter::accept_replay(Sender& sender) {
-  sender.replays |= !holds_only_common(sender);
-  const HeldPackets held = std::exchange(sender.suspects, HeldPackets(rules_.carried_fields()));
-  const std::vector<std::uint64_t> hashes = std::exchange(sender.hashes, {});
-  held_bytes_ -= held.bytes();
-  const std::vector<Fragment> packets = held.fragments();
-  for (std::size_t i = 0; i < packets.size(); ++i) {
-    const auto seen = seen_.find(identity_of(packets[i], hashes[i]));
-    common_from_next_run_.insert(hashes[i]);
-    if (seen != seen_.end() && seen->second.run == run_) {
-      drop(packets[i], &PacketCounts::duplicate);
-    } else if (!pass(sender, packets[i], hashes[i], false, Lifetime::call)) {
-      drop(packets[i], &PacketCounts::late);
+void LateCopyFilter::accept(Sender& sender, const Suspects& held) {
+  sender.replays |= !all_common(held);
+  for (const Suspect& suspect : held) {
+    const Fragment packet = suspect.copy.fragments().front();
+    held_bytes_ -= packet.size;
+    common_from_next_run_.insert(suspect.hash);
+    if (is_taken(packet)) {
+      drop(packet, &PacketCounts::duplicate);
+    } else if (!pass(sender, packet, suspect.hash, false, Lifetime::call)) {
+      drop(packet, &PacketCounts::late);
     }
   }
 }
 
+template <typename Predicate>
+void LateCopyFilter::reject(Suspects& held, Predicate is_late) {
+  std::erase_if(held, [&](const Suspect& suspect) {
+    if (!is_late(suspect)) return false;
+    held_bytes_ -= suspect.copy.bytes();
+    drop(suspect.copy.latest(), &PacketCounts::late);
+    return true;
+  });
+}
+
 void LateCopyFilter::decide(Sender& sender, std::optional<Place> next) {
-  if (sender.suspects.size() == 0) return;
-  const std::vector<Fragment> packets = sender.suspects.fragments();
-  const auto in_turn = [&](const Fragment& packet) {
-    const Place place = place_of(packet);
+  if (sender.suspects.empty()) return;
+  Suspects held;
+  for (Suspect& suspect : std::exchange(sender.suspects, {})) {
+    // It may only have overtaken the new packet, so it waits to see whether another has its place.
+    const bool early = next && is_common(suspect.hash) && precedes(*next, suspect.place()) &&
+                       within_a_frame(suspect, *next);
+    (early ? sender.suspects : held).push_back(std::move(suspect));
+  }
+  const auto in_turn = [&](const Suspect& suspect) {
+    const Place place = suspect.place();
     return (sender.latest ? precedes(*sender.latest, place) : sender.opening == place) &&
            (!next || precedes(place, *next));
   };
   // A few copies among much new data are more likely to stand in for lost packets.
-  const bool own =
-      sender.latest ? packets.size() > sender.new_packets && std::ranges::all_of(packets, in_turn)
-                    : begin_the_run(sender, next);
-  if (own) return accept_replay(sender);
-  for (std::size_t i = 0; i < packets.size(); ++i) {
-    // If it was the sender's data after all, that costs a frame only once.
-    if (in_turn(packets[i])) common_from_next_run_.insert(sender.hashes[i]);
-    drop(packets[i], &PacketCounts::late);
+  if (sender.latest ? held.size() > sender.new_packets && std::ranges::all_of(held, in_turn)
+                    : begin_the_run(sender, held, next)) {
+    return accept(sender, held);
   }
-  held_bytes_ -= sender.suspects.bytes();
-  sender.suspects = HeldPackets(rules_.carried_fields());
-  sender.hashes.clear();
+  reject(held, [&](const Suspect& suspect) {
+    if (is_common(suspect.hash)) return next && !precedes(suspect.place(), *next);
+    // If it was the sender's data after all, that costs a frame only once.
+    if (in_turn(suspect)) common_from_next_run_.insert(suspect.hash);
+    return true;
+  });
+  const bool begin = !sender.latest && begin_the_run(sender, held, next);
+  reject(held, [&](const Suspect& suspect) {
+    if (!sender.latest) return !begin;
+    return !in_turn(suspect) && !within_a_frame(suspect, *sender.latest);
+  });
+  accept(sender, held);
+}
+
+Time LateCopyFilter::end_of_wait(const Sender& sender) const {
+  const Suspects& held = sender.suspects;
+  const bool are_all =
+      frames_ != 0 && (passed_bytes_ + held_bytes_) / rules_.frame_bytes >= frames_;
+  const Duration brief = std::min(rules_.timeout / 4, kUsualGrace.reordered);
+  if (all_common(held)) {
+    const Time first = held.front().copy.latest().time;
+    if (sender.latest) return first + (are_all ? brief : rules_.timeout / 4);
+    if (begin_the_run(sender, held, std::nullopt)) return sender.repeated ? first : first + brief;
+  }
+  // Open frames must get their packets before they time out.
+  const Duration wait = span_ ? rules_.timeout / 2 : rules_.timeout;
+  return held.back().copy.latest().time + (are_all && !data_varies_ ? brief : wait);
 }
 
 void LateCopyFilter::advance(Time time) {
   if (held_bytes_ == 0) return;
-  const bool are_all =
-      frames_ != 0 && (passed_bytes_ + held_bytes_) / rules_.frame_bytes >= frames_;
   for (auto& [origin, sender] : senders_) {
-    if (sender.suspects.size() == 0) continue;
-    // Open frames must get their packets before they time out.
-    Duration wait = span_ ? rules_.timeout / 2 : rules_.timeout;
-    if (are_all && !data_varies_) wait = std::min(wait, kUsualGrace.reordered);
-    if (time >= sender.suspects.latest().time + wait) decide(sender, std::nullopt);
+    if (!sender.suspects.empty() && time >= end_of_wait(sender)) decide(sender, std::nullopt);
   }
 }
 

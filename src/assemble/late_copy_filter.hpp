@@ -17,9 +17,9 @@ namespace headrace {
 ///
 /// It hashes the payloads at the start of each run. A packet that equals an earlier run's, in its
 /// sender, its place and its payload, is a *suspect*: it is a late copy, or else the sender has the
-/// same data again. Suspects are held until the packets around them show which. A payload that has
-/// come again in its turn is *common*, and is no longer suspected. docs/design/run-boundaries.md
-/// has the rules and their limits.
+/// same data again. Suspects are held until the packets around them show which. A payload that is
+/// sparse, or has come again in its turn, is *common*, and needs less evidence.
+/// docs/design/run-boundaries.md has the rules and their limits.
 class LateCopyFilter {
  public:
   class Receiver {
@@ -39,10 +39,14 @@ class LateCopyFilter {
   /// Nothing may be held. `frames` is the acquisition's count, or 0.
   void begin_run(bool is_acquisition, std::uint64_t frames);
 
+  /// When the latest suspect came, while any is held.
+  [[nodiscard]] Time latest_held() const { return held_bytes_ > 0 ? latest_held_ : Time(); }
   /// What it has dropped on each port.
   [[nodiscard]] const std::vector<PacketCounts>& dropped() const { return dropped_; }
 
  private:
+  static constexpr std::uint64_t kSparse = 1;
+
   struct Place {
     std::uint64_t id = 0;
     std::uint32_t position = 0;
@@ -62,18 +66,23 @@ class LateCopyFilter {
     std::uint64_t run;
     Time time;
   };
-  struct Sender {
-    explicit Sender(std::uint32_t fields) : suspects(fields) {}
+  struct Suspect {
+    [[nodiscard]] Place place() const { return place_of(copy.latest()); }
 
+    HeldPackets copy;  ///< It has one packet.
+    std::uint64_t hash;
+  };
+  using Suspects = std::vector<Suspect>;
+  struct Sender {
     /// Its first packet in the latest run in which it had one.
     std::optional<Place> opening;
     /// Its latest packet that passed in this run.
     std::optional<Place> latest;
     std::size_t new_packets = 0;
-    bool replays = false;  ///< It has been found to send the same data again in this run.
+    bool replays = false;   ///< It has been found to send the same data again in this run.
+    bool repeated = false;  ///< It had no new packet in the latest run in which it had any.
     Time heard;
-    HeldPackets suspects;
-    std::vector<std::uint64_t> hashes;
+    Suspects suspects;
   };
   /// The ids of a run, as far as they are known without hashing.
   struct Span {
@@ -90,13 +99,18 @@ class LateCopyFilter {
   }
   [[nodiscard]] bool precedes(Place first, Place second) const;
   [[nodiscard]] bool may_end_earlier_run(const Fragment& packet) const;
-  [[nodiscard]] bool holds_opening(const Sender& sender) const;
-  [[nodiscard]] bool holds_only_common(const Sender& sender) const;
-  /// Gives 0 for a payload that is blank, or that the CPU cannot read cheaply.
+  [[nodiscard]] std::int64_t ids_per_frame(std::uint16_t packet_bytes) const;
+  [[nodiscard]] bool within_a_frame(const Suspect& suspect, Place other) const;
+  /// Whether a packet of this run has passed with the same sender and place.
+  [[nodiscard]] bool is_taken(const Fragment& packet) const;
+  /// How many frames the suspects make, if each port has an equal share.
+  [[nodiscard]] std::uint64_t frames_in(const Suspects& held) const;
+  /// The hash has the bit `kSparse` if the payload is sparse, or if the CPU cannot read it cheaply.
   std::uint64_t hash_of(const Fragment& packet);
   [[nodiscard]] bool is_common(std::uint64_t hash) const {
-    return hash == 0 || common_.contains(hash);
+    return (hash & kSparse) != 0 || common_.contains(hash);
   }
+  [[nodiscard]] bool all_common(const Suspects& held) const;
 
   bool add_packet(const Fragment& packet, bool may_wait);
   bool pass(Sender& sender, const Fragment& packet, std::uint64_t hash, bool may_wait,
@@ -105,9 +119,14 @@ class LateCopyFilter {
   void hold(Sender& sender, const Fragment& packet, std::uint64_t hash);
   /// Decides on a sender's suspects, because a new packet follows them, or nothing does.
   void decide(Sender& sender, std::optional<Place> next);
-  [[nodiscard]] bool begin_the_run(const Sender& sender, std::optional<Place> next) const;
-  /// Passes all the suspects, since they are the sender's data.
-  void accept_replay(Sender& sender);
+  [[nodiscard]] bool begin_the_run(const Sender& sender, const Suspects& held,
+                                   std::optional<Place> next) const;
+  /// When a sender's suspects are decided if nothing follows them.
+  [[nodiscard]] Time end_of_wait(const Sender& sender) const;
+  /// Passes suspects that are the sender's data.
+  void accept(Sender& sender, const Suspects& held);
+  template <typename Predicate>
+  void reject(Suspects& held, Predicate is_late);
   void drop(const Fragment& packet, std::uint64_t PacketCounts::* count);
 
   const AssemblyRules& rules_;
@@ -119,6 +138,7 @@ class LateCopyFilter {
   std::int64_t budget_ = 0;
   std::uint64_t passed_bytes_ = 0;
   std::uint64_t held_bytes_ = 0;
+  Time latest_held_;
   /// Whether the latest run with an earlier one to compare had new data.
   bool data_varies_ = false;
   std::optional<Span> span_;

@@ -79,7 +79,9 @@ void RunSeparator::end(std::uint16_t port) {
 
 void RunSeparator::check_timeout(Time clock) {
   const std::optional<Time> latest = acquisition_.latest_input();
-  if (!acquisition_.room() || !latest || clock < *latest + timeout_) return;
+  if (!acquisition_.room() || !latest) return;
+  // A sender whose packets are being held is not silent.
+  if (clock < std::max(*latest, filter_.latest_held()) + timeout_) return;
   finish();
   const std::uint64_t missing = acquisition_.room().value_or(0);
   acquisition_.give_up(missing);

@@ -194,6 +194,35 @@ def test_dark_and_constant_packets_among_new_ones_are_no_late_copies(lab):
             assert station.frames(f"{tag}.npy").tobytes() == b"".join(p[6:] for p in packets)
 
 
+def with_payloads(packets, payloads):
+    return [packet[:6] + payload for packet, payload in zip(packets, payloads, strict=True)]
+
+
+@pytest.mark.parametrize("ports", [1, 2])
+def test_a_dark_detector_whose_hot_pixels_repeat_by_chance_loses_nothing(lab, ports):
+    listen = [f"127.0.0.{port + 1}:0" for port in range(ports)]
+    station = Station(lab, source={"type": "udp", "listen": listen}, assemble={"timeout": "10s"})
+    rng = random.Random(1)
+    for tag in range(20):
+        count = rng.randint(1, 3)
+        payloads = [bytes([rng.randrange(3), 255]) + bytes(254) for _ in range(4 * count)]
+        packets = with_payloads(packets_of(0, range(count)), payloads)
+        assert ledger(station.acquire(f"{tag}.npy", count, packets)) == ("done", count, 0, 0), tag
+        assert station.frames(f"{tag}.npy").tobytes() == b"".join(payloads)
+
+
+def test_a_late_copy_of_a_dark_packet_does_not_take_the_place_of_a_new_one(lab):
+    station = Station(lab, assemble={"timeout": "10s"})
+    dark = with_payloads(packets_of(0, range(2)), [bytes(256)] * 8)
+    for tag, (copy, at) in enumerate([(0, 0), (2, 1), (5, 1), (1, 3), (4, 4), (3, 0)], 1):
+        assert ledger(station.acquire(f"dark{tag}.npy", 2, dark)) == ("done", 2, 0, 0)
+        packets = packets_of(tag, range(2))
+        packets.insert(at, dark[copy])
+        status = station.acquire(f"{tag}.npy", 2, packets)
+        assert (*ledger(status), status["packets"]["late"]) == ("done", 2, 0, 0, 1), tag
+        station.assert_holds(f"{tag}.npy", tag, range(2))
+
+
 def test_an_armed_acquisition_waits_and_a_slow_one_has_a_timeout_of_its_own(lab):
     station = Station(lab, assemble={"timeout": "100ms"})
     station.acquire("a.npy", 1, packets_of(1, [0]))
