@@ -13,6 +13,7 @@ namespace {
 constexpr std::size_t kFragmentsPerTurn = 64;
 constexpr Duration kClockStep = 1ms;
 // A boundary waits for the rest of a frame while its packets come no further apart than this.
+// A sender that runs freely will go on, so its frame gets the whole timeout.
 constexpr Duration kPauseInFrame = 5ms;
 // A packet that has no time of arrival is assumed to have waited no longer than this to be read.
 constexpr Duration kLongestBacklog = 100ms;
@@ -148,12 +149,14 @@ bool Engine::approach_boundary(Time time) {
     return true;
   }
   // A stream that flows is cut between two frames, so that no side gets half of one.
+  const Duration longest_wait = std::min<Duration>(timeout_, 1s);
+  const Duration pause = runs_->runs_freely() ? longest_wait : kPauseInFrame;
   const auto brings_no_more = [&](std::size_t lane) {
     if (states_[lane] != State::flowing) return true;
     return lanes_[lane].feed().pace() == Feed::Pace::live &&
-           read_until_[lane] >= runs_->latest_packet() + kPauseInFrame;
+           read_until_[lane] >= runs_->latest_packet() + pause;
   };
-  if (runs_->has_open_frames() && time < *request.reached + std::min<Duration>(timeout_, 1s) &&
+  if (runs_->has_open_frames() && time < *request.reached + longest_wait &&
       !std::ranges::all_of(indices, brings_no_more)) {
     return false;
   }

@@ -80,10 +80,12 @@ void FrameEngine::take(StreamEvent event) {
   note_lost_upstream(event.lost_before);
   switch (event.kind) {
     case StreamEvent::Kind::start:
+      in_series_ = true;
       acquisition_.end();
       if (armed_) return start_armed(&event.acquisition);
       return acquisition_.start(event.acquisition, false, 0);
     case StreamEvent::Kind::end:
+      in_series_ = false;
       // The source reports what was lost. Other frames that never came were vetoed, merged or
       // unsent.
       return acquisition_.end(event.error);
@@ -113,7 +115,7 @@ void FrameEngine::deliver(FrameBurst& burst) {
       pass_run();
       note_lost_upstream(burst.lost_before[i]);
     }
-    if (armed_ && !acquisition_.active()) {
+    if (armed_ && !in_series_ && !acquisition_.active()) {
       pass_run();
       start_armed(nullptr);
     }

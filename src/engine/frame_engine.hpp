@@ -20,7 +20,8 @@ namespace headrace {
 /// and passes them to the same work scheduler.
 ///
 /// Such a source may have acquisitions of its own, here called *series*. An armed acquisition
-/// starts with the next series or the next frame, and a series that finds none armed is one itself.
+/// starts with the next series or the next frame outside one, and a series that finds none armed is
+/// one itself.
 class FrameEngine {
  public:
   struct Options {
@@ -79,6 +80,8 @@ class FrameEngine {
   AssemblyCounters counts_;
   AcquisitionCounter acquisition_;
   std::optional<RunBoundary> armed_;
+  /// A series may outlast its acquisition, and its further frames must stay out of the next.
+  bool in_series_ = false;
   std::optional<Duration> timeout_;
   std::uint64_t lost_upstream_ = 0;
   /// Frames that an acquisition has just given up, and that the source may yet report as lost.

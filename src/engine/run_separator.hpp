@@ -35,6 +35,10 @@ class RunSeparator final : public FrameAssembler,
   /// RunAssembler describes these two.
   void stop_opening_frames();
   [[nodiscard]] bool has_open_frames() const { return assembler_->has_open_frames(); }
+  /// Whether the sender gives whole frames that no acquisition's count limits.
+  [[nodiscard]] bool runs_freely() const {
+    return !acquisition_.room() && assembler_->counters().frames.complete > 0;
+  }
   /// When the latest packet came that the assembler took.
   [[nodiscard]] Time latest_packet() const { return latest_packet_; }
   /// Closes every frame, ends the acquisition if there is one, and begins the boundary's.

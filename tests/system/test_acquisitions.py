@@ -8,6 +8,7 @@ import resource
 import signal
 import socket
 import struct
+import threading
 import time
 import urllib.request
 
@@ -260,6 +261,20 @@ def test_a_flowing_stream_is_cut_between_frames(lab, compute):
     assert (report["frames"]["incomplete"], report["frames"]["missing"]) == (0, 0)
 
 
+def test_arming_waits_for_the_rest_of_a_slow_stream_s_frame(lab):
+    station = Station(lab, assemble={"timeout": "10min"})
+    station.acquire("a.npy", 1, packets_of(1, [0]))
+    packets = packets_of(1, [1])
+    station.send(packets[:2])
+    rest = threading.Timer(0.1, station.send, [packets[2:]])
+    rest.start()
+    number = station.control.arm(file="b.npy", frames=1)
+    rest.join()
+    station.send(packets_of(1, [2]))
+    assert ledger(station.control.wait(number)) == ("done", 1, 0, 0)
+    assert station.relay.stop()["frames"]["incomplete"] == 0
+
+
 def test_stages_are_in_its_ledger(lab):
     veto = {"type": "veto", "threshold": 254}
     station = Station(lab, stages=[veto])
@@ -359,6 +374,22 @@ def test_a_later_relay_shows_upstream_acquisitions_and_records_the_next_when_arm
     assert ledger(second.control.wait(number)) == ("done", 2, 0, 0)
     second.assert_holds("c.npy", 3, range(2))
     assert second.relay.stop()["frames"]["missing"] == 1
+
+
+def test_the_rest_of_a_series_stays_out_of_the_next_acquisition(lab):
+    first = Station(lab, output={"listen": "127.0.0.1:0", "wait_for": 1})
+    second = Station(lab, {}, source={"type": "relay", "connect": first.relay.address})
+    first.relay.line("ready")
+    number = second.control.arm(file="a.npy", frames=2)
+    series = first.control.arm(frames=4, timeout=PATIENT)
+    first.send(packets_of(1, range(3)))
+    assert ledger(second.control.wait(number)) == ("done", 2, 0, 0)
+    number = second.control.arm(file="b.npy")
+    first.send(packets_of(1, [3]))
+    first.control.wait(series)
+    first.acquire("c.npy", 2, packets_of(2, range(2)))
+    assert ledger(second.control.wait(number)) == ("done", 2, 0, 0)
+    second.assert_holds("b.npy", 2, range(2))
 
 
 def test_radio_packets_are_numbered_anew_for_each_acquisition(lab):
