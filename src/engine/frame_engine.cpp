@@ -21,8 +21,8 @@ std::string joined_metadata(const std::string& series, const std::string& armed)
 
 }  // namespace
 
-void FrameEngine::post(FrameBurst burst) {
-  inbox_.with([&](Inbox& inbox) { inbox.items.emplace_back(std::move(burst)); });
+void FrameEngine::post(FrameBurst burst, const PacketCounts& messages) {
+  inbox_.with([&](Inbox& inbox) { inbox.items.emplace_back(Arrival{std::move(burst), messages}); });
   doorbell_.notify();
 }
 
@@ -140,8 +140,15 @@ void FrameEngine::deliver(FrameBurst& burst) {
   pass_run();
 }
 
-void FrameEngine::take(FrameBurst burst) {
+void FrameEngine::take(Arrival arrival) {
+  FrameBurst& burst = arrival.burst;
+  const auto starts = [](const StreamEvent& event) {
+    return event.kind == StreamEvent::Kind::start;
+  };
+  // A burst's messages belong to the series that it starts, if there is one.
+  if (std::ranges::none_of(burst.events, starts)) messages_ = arrival.messages;
   for (StreamEvent& event : burst.events) take(std::move(event));
+  messages_ = arrival.messages;
   if (burst.frames.empty()) return;
   if (options_.lists_high_gain && !options_.chain.stages.empty()) {
     // The ranges describe raw frames, so they do not go on with the stages' output.
@@ -177,7 +184,7 @@ void FrameEngine::run() {
     if (item && std::holds_alternative<RunBoundary>(*item)) {
       cross(std::get<RunBoundary>(*item));
     } else if (item) {
-      take(std::get<FrameBurst>(std::move(*item)));
+      take(std::get<Arrival>(std::move(*item)));
     }
     const Time time = now();
     if (!item) {

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <deque>
-#include <functional>
 #include <optional>
 #include <variant>
 
@@ -33,17 +32,16 @@ class FrameEngine {
     /// source that loses nothing by waiting has none.
     std::optional<Duration> timeout;
     AcquisitionObserver& observer;
-    std::function<PacketCounts()> messages;
   };
 
   FrameEngine(const Options& options, WorkScheduler& scheduler, Doorbell& doorbell)
       : options_(options),
         scheduler_(scheduler),
         doorbell_(doorbell),
-        acquisition_(scheduler, options.observer, options.messages) {}
+        acquisition_(scheduler, options.observer, [this] { return messages_; }) {}
 
-  /// The source's thread calls these three. `lost` is the stream's total.
-  void post(FrameBurst burst);
+  /// The source's thread calls these three. `messages` and `lost` are the stream's totals.
+  void post(FrameBurst burst, const PacketCounts& messages);
   void post(RunBoundary boundary);
   void end(std::uint64_t lost);
   /// Acts on a boundary at once. Only the engine's thread may, or any before that has started.
@@ -57,13 +55,17 @@ class FrameEngine {
   [[nodiscard]] Time last_idle() const { return last_idle_; }
 
  private:
-  using Item = std::variant<FrameBurst, RunBoundary>;
+  struct Arrival {
+    FrameBurst burst;
+    PacketCounts messages;
+  };
+  using Item = std::variant<Arrival, RunBoundary>;
   struct Inbox {
     std::deque<Item> items;
     std::optional<std::uint64_t> lost_at_end;
   };
 
-  void take(FrameBurst burst);
+  void take(Arrival arrival);
   void take(StreamEvent event);
   void deliver(FrameBurst& burst);
   /// Takes the source's total of lost frames.
@@ -78,6 +80,8 @@ class FrameEngine {
   Guarded<Inbox> inbox_;
   HighGainMeta high_gain_;
   AssemblyCounters counts_;
+  /// The source reads ahead, so an acquisition needs the totals that came with its frames.
+  PacketCounts messages_;
   AcquisitionCounter acquisition_;
   std::optional<RunBoundary> armed_;
   /// A series may outlast its acquisition, and its further frames must stay out of the next.

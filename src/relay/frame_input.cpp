@@ -24,8 +24,7 @@ class FrameInput final : public Input {
             {gpu_, memory_of_feed(config, plan), config.ring_bytes, plan.batch, config.low_latency,
              log::Logger(config.quiet ? log::only_warnings : Log())})),
         engine_({config.chain, config.incomplete, config.frame_source->origin().lists_high_gain,
-                 config.origin.recorded ? std::nullopt : std::optional(config.timeout), observer,
-                 [this] { return feed_->messages(); }},
+                 config.origin.recorded ? std::nullopt : std::optional(config.timeout), observer},
                 scheduler, doorbell) {}
 
   std::string open() override {
@@ -76,7 +75,7 @@ class FrameInput final : public Input {
 
   bool pass_on(Duration timeout) {
     std::optional<FrameBurst> burst = feed_->read(timeout);
-    if (burst) engine_.post(std::move(*burst));
+    if (burst) engine_.post(std::move(*burst), feed_->messages());
     return burst.has_value();
   }
 

@@ -175,6 +175,7 @@ def test_series_are_acquisitions_that_control_can_record(lab, detector):
     status = control.wait(number)
     assert status["state"] == "done"
     assert status["frames"].items() >= {"expected": 3, "written": 2, "missing": 1}.items()
+    assert status["packets"]["placed"] >= 2
     assert status["metadata"].items() >= {"sample": "lysozyme", "count_time": 0.25}.items()
     with h5py.File(lab.folder / "data/scan.h5") as file:
         assert np.array_equal(file["entry/data/data"], [pixels(500), pixels(502)])
