@@ -190,7 +190,8 @@ bool BatchReceiver::start_transfers() {
   // UCX may reorder notices and transfers, so batches are started by their sequence numbers.
   for (auto next = incoming_.find(begun_ + 1); begun_ < admitted_ && start(next->second); ++next) {
     ++begun_;
-    if (now() > enough) return true;
+    // Admitted events go on at once, or the reader would later have to finish them all in one step.
+    if (!next->second.event && now() > enough) return true;
   }
   return left_some;
 }
