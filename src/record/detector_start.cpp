@@ -8,18 +8,18 @@
 namespace headrace {
 namespace {
 
-/// These move pixels even if the image keeps its size.
-bool moves_pixels(const StageInfo& stage) {
-  constexpr std::array<std::string_view, 3> kTypes{"flip", "transpose", "remap"};
+bool keeps_values(const StageInfo& stage) {
+  constexpr std::array<std::string_view, 4> kTypes{"crop", "reshape", "veto", "compress"};
   return std::ranges::count(kTypes, stage.type) > 0;
 }
 
-bool keeps_values(const StageInfo& stage) {
-  constexpr std::array<std::string_view, 4> kTypes{"crop", "reshape", "veto", "compress"};
-  return moves_pixels(stage) || std::ranges::count(kTypes, stage.type) > 0;
-}
-
 }  // namespace
+
+bool keeps_pixels(const StageInfo& stage) {
+  constexpr std::array<std::string_view, 7> kTypes{
+      "convert", "crop", "veto", "compress", "flat_field", "scale_offset", "normalize"};
+  return std::ranges::count(kTypes, stage.type) > 0;
+}
 
 bool is_detector_start(const nlohmann::json& metadata) {
   return metadata.contains("series_id") && metadata.contains("image_size_y") &&
@@ -31,7 +31,8 @@ void drop_stale_fields(nlohmann::json& start, const ArrayType& image,
   if (!is_detector_start(start)) return;
   const std::size_t axes = image.shape.size();
   if (axes < 2 || start["image_size_y"] != image.shape[axes - 2] ||
-      start["image_size_x"] != image.shape[axes - 1] || std::ranges::any_of(stages, moves_pixels)) {
+      start["image_size_x"] != image.shape[axes - 1] ||
+      !std::ranges::all_of(stages, keeps_pixels)) {
     for (const char* key : {"beam_center_x", "beam_center_y", "pixel_size_x", "pixel_size_y",
                             "detector_translation"}) {
       start.erase(key);

@@ -7,6 +7,9 @@
 
 namespace headrace {
 
+/// Whether the stage is known to keep the pixels' size and their order.
+[[nodiscard]] bool keeps_pixels(const StageInfo& stage);
+
 /// Whether an acquisition's metadata comes from the start message of a DECTRIS stream2 series.
 [[nodiscard]] bool is_detector_start(const nlohmann::json& metadata);
 

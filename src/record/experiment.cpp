@@ -157,15 +157,13 @@ std::optional<Experiment::Rotation> rotation_in(const MetadataKeys& keys) {
 
 /// Fills in what a `jungfrau` stage implies, and the unit of the values.
 void infer_from_stages(const StreamInfo& stream, Experiment& experiment) {
-  constexpr std::array<std::string_view, 7> kKeepingPixels{
-      "convert", "crop", "veto", "compress", "flat_field", "scale_offset", "normalize"};
   constexpr std::array<std::string_view, 7> kKeepingUnits{
       "convert", "crop", "veto", "compress", "flat_field", "reshape", "bin"};
   std::string units = is_integer(stream.dtype) || !stream.stages.empty() ? "counts" : "";
   std::optional<double> pixel;
   for (const StageInfo& stage : stream.stages) {
     if (stage.type != "jungfrau") {
-      if (std::ranges::count(kKeepingPixels, stage.type) == 0) pixel.reset();
+      if (!keeps_pixels(stage)) pixel.reset();
       if (std::ranges::count(kKeepingUnits, stage.type) == 0) units.clear();
       continue;
     }

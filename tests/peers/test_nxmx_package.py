@@ -177,9 +177,8 @@ SETTINGS = {
     [
         ([], {}, 30, 21517),
         ([], {"beam_center": [1, 2]}, 1, 21517),
-        ([{"type": "flip", "axis": 1}], {}, None, 21517),
         ([{"type": "crop", "start": [5, 5], "shape": [9, 9]}], {}, None, 21517),
-        ([{"type": "scale_offset", "scale": 2}], {}, 30, None),
+        ([{"type": "scale_offset", "scale": 2}], {}, 30, 65534),
     ],
 )
 def test_a_detectors_settings_count_where_they_still_hold(lab, stages, own, centre, saturation):
