@@ -12,9 +12,8 @@
 namespace headrace {
 
 void Dump::offer(const SharedEntry& entry) {
-  // A change before the span still decides the values that its frames have.
-  const bool changes = entry->event && entry->event->kind == StreamEvent::Kind::change;
-  if (entry->first > options_.until || (entry->last < options_.from && !changes)) return;
+  // An event before the span still decides the values and the acquisition that its frames have.
+  if (entry->first > options_.until || (entry->last < options_.from && !entry->event)) return;
   queue_.with([&](Queue& queue) {
     if (!queue.closed) queue.entries.push_back(entry);
   });
@@ -100,12 +99,25 @@ void Dump::add_gap(std::uint64_t missing, std::uint64_t dropped) {
 void Dump::write(const HistoryEntry& entry) {
   if (entry.memory) return write_frames(entry, entry.memory->data());
   const bool within = entry.last >= options_.from;
+  if (within) note_earlier_start();
   if (within) add_gap(counts_loss_after(entry.previous) ? entry.lost : 0, entry.dropped);
   if (!entry.event) return;
   has_seen_event_ |= within;
-  StreamEvent event = *entry.event;
-  event.lost_before = lost_;
-  file_->note(event, 0);
+  if (within || entry.event->kind == StreamEvent::Kind::change) {
+    note(*entry.event);
+  } else {
+    earlier_start_ = entry.event->kind == StreamEvent::Kind::start ? entry.event : nullptr;
+  }
+}
+
+void Dump::note(const StreamEvent& event) {
+  StreamEvent placed = event;
+  placed.lost_before = lost_;
+  file_->note(placed, 0);
+}
+
+void Dump::note_earlier_start() {
+  if (const SharedEvent start = std::exchange(earlier_start_, nullptr)) note(*start);
 }
 
 void Dump::write_frames(const HistoryEntry& entry, const std::byte* data) {
@@ -115,6 +127,7 @@ void Dump::write_frames(const HistoryEntry& entry, const std::byte* data) {
   const auto count =
       static_cast<std::size_t>(std::ranges::upper_bound(kept.times, options_.until) - begin);
   if (count == 0) return;
+  note_earlier_start();
   const auto frames = std::span(kept.frames).subspan(first, count);
   const auto gaps = std::span(kept.gaps).subspan(first, count);
   if (first > 0 || !counts_loss_after(entry.previous)) gaps.front() = 0;

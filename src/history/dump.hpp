@@ -53,6 +53,8 @@ class Dump {
   void run();
   void write_all();
   void write(const HistoryEntry& entry);
+  void note(const StreamEvent& event);
+  void note_earlier_start();
   void write_frames(const HistoryEntry& entry, const std::byte* data);
   /// Whether frames that were lost after the frame of that time belong to the dump.
   [[nodiscard]] bool counts_loss_after(std::optional<Time> previous) const;
@@ -68,6 +70,8 @@ class Dump {
   std::uint64_t lost_ = 0;
   std::uint64_t gap_ = 0;
   bool has_seen_event_ = false;
+  /// The start of the acquisition in which the span begins, until the file has it.
+  SharedEvent earlier_start_;
   std::unique_ptr<NamedThread> thread_;
 };
 

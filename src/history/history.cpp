@@ -96,6 +96,10 @@ class CopyingHistory final : public History {
       const auto first = std::ranges::partition_point(
           entries, [&](const SharedEntry& entry) { return entry->last < from; });
       stream.stages = *(first == entries.end() ? stages_ : (*first)->stages);
+      if (SharedEvent start = first == entries.end() ? start_ : (*first)->start) {
+        dump->offer(std::make_shared<const HistoryEntry>(HistoryEntry{
+            .first = {}, .last = {}, .previous = {}, .stages = {}, .event = std::move(start)}));
+      }
       std::for_each(first, entries.end(), [&](const SharedEntry& entry) { dump->offer(entry); });
       held = std::clamp(trigger - store_.forgotten().value_or(from), Duration(), held);
       open_.push_back(dump);
@@ -111,9 +115,11 @@ class CopyingHistory final : public History {
                   [this] {
                     if (const auto notify = on_over_.get()) notify();
                   });
-    } catch (const FileExists& error) {
+    } catch (const FileExists&) {
       withdraw(dump);
-      throw Conflict(error.what());
+      throw Conflict(fmt::format(
+          "{} or a file that belongs to it exists, and is never overwritten; choose another name",
+          info.file));
     } catch (...) {
       withdraw(dump);
       throw;
@@ -285,10 +291,14 @@ class CopyingHistory final : public History {
   }
 
   void add(HistoryEntry made) {
+    made.start = start_;
     const auto entry = std::make_shared<const HistoryEntry>(std::move(made));
     const std::scoped_lock lock(mutex_);
-    if (entry->event && entry->event->kind == StreamEvent::Kind::change)
-      stages_ = {entry->event, &entry->event->stages};
+    if (const SharedEvent& event = entry->event) {
+      if (event->kind == StreamEvent::Kind::change) stages_ = {event, &event->stages};
+      if (event->kind == StreamEvent::Kind::start) start_ = event;
+      if (event->kind == StreamEvent::Kind::end) start_ = nullptr;
+    }
     for (const std::shared_ptr<Dump>& dump : open_) dump->offer(entry);
     store_.add(entry);
     const Duration held = latest_ - store_.forgotten().value_or(latest_ - span_);
@@ -314,10 +324,11 @@ class CopyingHistory final : public History {
   std::atomic<Time> deadline_{Time::max()};
   Guarded<std::function<void()>> on_over_;
 
-  /// It guards these four. Only the history's thread changes `stages_`.
+  /// It guards these five. Only the history's thread changes `stages_` and `start_`.
   std::mutex mutex_;
   HistoryStore store_;
   std::shared_ptr<const std::vector<StageInfo>> stages_;
+  SharedEvent start_;
   /// The dumps that still take new entries.
   std::vector<std::shared_ptr<Dump>> open_;
   bool ended_ = false;

@@ -40,6 +40,8 @@ struct HistoryEntry {
   std::optional<Time> previous;
   /// The stages' values just before this entry.
   std::shared_ptr<const std::vector<StageInfo>> stages;
+  /// The start of the acquisition that was in progress just before this entry, if one was.
+  SharedEvent start{};
   SharedEvent event{};
   /// The frames' bytes, and then their packed descriptions.
   std::optional<FramePool::Lease> memory{};

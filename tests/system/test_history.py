@@ -117,6 +117,30 @@ def test_a_file_tells_the_values_that_its_frames_had(lab):
         assert json.loads(file["entry"].attrs["stages"])[0]["parameters"]["scale"] == 3
 
 
+def test_a_dump_within_an_acquisition_begins_with_its_start(lab):
+    def events_in(name):
+        marks = read(lab.folder / "data" / name)[0]["annotations"]
+        return [(mark["core:sample_start"], mark["headrace:event"]) for mark in marks]
+
+    shift = Shift(lab)
+    number = shift.control.arm(frames=3, timeout="5min", metadata={"sample": "a"})
+    shift.send([0])
+    time.sleep(0.1)
+    shift.control.dump(file="within.sigmf", after="10min")
+    shift.send([1, 2])
+    shift.control.wait(number)
+    time.sleep(0.1)
+    shift.control.dump(file="after.sigmf", after="10min")
+    shift.send([3])
+    shift.relay.stop()
+    (first, start), (last, end) = events_in("within.sigmf")
+    assert (first, start["kind"], last, end["kind"]) == (0, "start", 8, "end")
+    assert start["acquisition"]["metadata"] == {"sample": "a"}
+    assert events_in("after.sigmf") == []
+    replayed = lab.relay(source={"type": "recording", "path": "data/within.sigmf"}).finish()
+    assert (replayed["frames"]["published"], replayed["frames"]["missing"]) == (3, 0)
+
+
 @pytest.mark.parametrize("stage", [{"type": "sparsify", "threshold": 200}, {"type": "compress"}])
 def test_frames_that_vary_in_size_are_kept(lab, compute, stage):
     shift = Shift(lab, compute=compute, stages=[stage])
