@@ -9,7 +9,17 @@ import hdf5plugin
 import headrace
 import numpy as np
 import pytest
-from harness import DEADLINE, DQRI, SCALE, SERVED, clean, generator, small_frame, until
+from harness import (
+    DEADLINE,
+    DQRI,
+    SCALE,
+    SERVED,
+    clean,
+    free_address,
+    generator,
+    small_frame,
+    until,
+)
 from steered import COMPRESS, UNCHANGED, Steered, assert_prints_shift
 
 SHIFT = ["start", 0, 1, 2, "end", "start", "end", "change", "start", 0, 1, "end"]
@@ -154,3 +164,17 @@ def test_compressed_batches_decompress_and_are_chunks_that_hdf5_reads(lab, memor
                 data.id.write_direct_chunk((done, 0, 0), part.numpy().tobytes())
                 done += 1
         np.testing.assert_array_equal(data[:], expected)
+
+
+def test_a_saved_file_has_the_values_of_a_relay_that_replaces_another(lab):
+    output = {**SERVED, "listen": free_address()}
+    consumer = lab.recv(output["listen"], "--follow", "--frames=4", "--save=out.npy")
+    for offset in (0, 7):
+        relay = Steered(lab, stages=[{**UNCHANGED, "offset": offset}], output=output)
+        relay.acquire(range(2))
+        relay.process.stop()
+    consumer.finish()
+    replay = lab.relay(source={"type": "recording", "path": "out.npy"}, output=SERVED)
+    with subscribe(replay.address) as stream:
+        offsets = [b.stages[0]["parameters"]["offset"] for b in stream for _ in b.ids]
+    assert offsets == [0, 0, 7, 7]

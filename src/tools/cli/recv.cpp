@@ -190,10 +190,11 @@ class Consumer {
       log::warn("{}{} events are left out, as this consumer fell behind", from, state.missed);
     event_log_.info("{}{}", from, summary_of(state.event));
     if (!file_) return;
+    const bool changes = state.event.kind == StreamEvent::Kind::change;
+    if (!changes) follow_values(*state.stream, relay, state.event.lost_before);
     if (!has_events_) fit_file_to({*state.stream, state.origin}, relay);
     has_events_ = true;
-    has_changes_ |= state.event.kind == StreamEvent::Kind::change;
-    file_->note(state.event, relay);
+    note(state.event, relay);
   }
 
   /// Whether all the frames that --frames asks for have come.
@@ -250,6 +251,10 @@ class Consumer {
     std::uint64_t gaps = 0;
     /// The connection whose stream the file was last found to hold.
     std::weak_ptr<ConnectionState> fitting;
+    /// The stages' values that the file gives for its latest frames.
+    std::optional<std::vector<StageInfo>> values;
+    /// Whether the file has a change of them.
+    bool has_changed = false;
   };
 
   struct Surplus {
@@ -257,12 +262,30 @@ class Consumer {
     std::uint64_t frames = 0;
   };
 
+  void note(const StreamEvent& event, std::size_t relay) {
+    file_->note(event, relay);
+    if (event.kind != StreamEvent::Kind::change) return;
+    relays_[relay].values = event.stages;
+    relays_[relay].has_changed = true;
+  }
+
+  /// A relay that replaces another may have other values, and announces no change. The file needs
+  /// one, or it would give the old values for the new frames.
+  void follow_values(const StreamInfo& stream, std::size_t relay, std::uint64_t lost_before) {
+    const auto known = std::exchange(relays_[relay].values, stream.stages);
+    if (!known || *known == stream.stages || !file_->can_hold(stream)) return;
+    StreamEvent change{.kind = StreamEvent::Kind::change, .stages = stream.stages};
+    change.lost_before = lost_before;
+    note(change, relay);
+  }
+
   /// Only a batch or an event gives the stream's origin, and a publisher may name its fields as
   /// late as that. So the first of them decides what the file holds.
   void fit_file_to(RecordedStream stream, std::size_t relay) {
     const RecordedStream& held = file_->described();
     // The file has the later values as events.
-    if (has_changes_ && file_->can_hold(stream.info)) stream.info.stages = held.info.stages;
+    if (relays_[relay].has_changed && file_->can_hold(stream.info))
+      stream.info.stages = held.info.stages;
     if (stream.info == held.info && stream.json() == held.json()) return;
     if (file_->stored_frames() == 0 && !(has_events_ && file_->can_hold(stream.info))) {
       file_ = Recording::recreate(std::move(file_), stream);
@@ -287,6 +310,9 @@ class Consumer {
     Relay& relay = relays_[connection.relay];
     std::vector<std::uint64_t> gaps = gaps_before_each(taken);
     gaps.resize(count);
+    const bool is_new_connection = file_ && relay.fitting.lock() != batch.connection;
+    if (is_new_connection && count > 0)
+      follow_values(taken.stream(), connection.relay, gaps.front());
     for (std::uint64_t& gap : gaps) {
       const std::uint64_t before = std::exchange(relay.gaps, gap);
       gap -= std::min(gap, before);
@@ -294,8 +320,7 @@ class Consumer {
     const RecordedBatch recorded{taken.stream(), taken.frames().first(count), gaps,
                                  meta_of_frames(batch.meta, 0, count), connection.relay};
     if (file_) {
-      if (relay.fitting.lock() != batch.connection)
-        fit_file_to({taken.stream(), connection.origin}, connection.relay);
+      if (is_new_connection) fit_file_to({taken.stream(), connection.origin}, connection.relay);
       relay.fitting = batch.connection;
       if (!file_->can_hold(taken.stream())) {
         fail(
@@ -321,8 +346,7 @@ class Consumer {
   std::vector<Relay> relays_;
   std::unique_ptr<Recording> file_;
   std::optional<MetadataFile> metadata_;
-  bool has_events_ = false;  // The file has some, and the next says whether any is a change.
-  bool has_changes_ = false;
+  bool has_events_ = false;  // Whether the file has any.
   log::Throttle event_log_{log::Logger(), 100, 1s};
   MemoryKind verified_in_ = memory_;
   std::vector<std::byte> plain_;
