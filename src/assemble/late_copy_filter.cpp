@@ -303,16 +303,18 @@ Time LateCopyFilter::end_of_wait(const Sender& sender) const {
   if (all_common(held)) {
     const Time first = held.front().copy.latest().time;
     if (sender.latest) return first + (are_all ? brief : rules_.timeout / 4);
-    if (begin_the_run(sender, held, std::nullopt)) return sender.repeated ? first : first + brief;
+    if (begin_the_run(sender, held, std::nullopt))
+      return sender.repeated && held.size() > 1 ? first : first + brief;
   }
   // Open frames must get their packets before they time out.
   const Duration wait = span_ ? rules_.timeout / 2 : rules_.timeout;
   return held.back().copy.latest().time + (are_all && !data_varies_ ? brief : wait);
 }
 
-void LateCopyFilter::advance(Time time) {
+void LateCopyFilter::advance(Time time, std::optional<std::uint16_t> port) {
   if (held_bytes_ == 0) return;
   for (auto& [origin, sender] : senders_) {
+    if (port && origin.second != *port) continue;
     if (!sender.suspects.empty() && time >= end_of_wait(sender)) decide(sender, std::nullopt);
   }
 }

@@ -34,8 +34,9 @@ class LateCopyFilter {
 
   /// As `FrameAssembler::add_coalesced`.
   bool add_coalesced(Fragment& coalesced, bool may_wait);
-  /// Decides on the suspects that nothing has followed until `time`.
-  void advance(Time time);
+  /// Decides on the suspects that nothing has followed until `time`, on one port or on all. A port
+  /// must not wait for the others' clocks, since the assembler may hold them back for its packets.
+  void advance(Time time, std::optional<std::uint16_t> port = std::nullopt);
   /// Nothing may be held. `frames` is the acquisition's count, or 0.
   void begin_run(bool is_acquisition, std::uint64_t frames);
 

@@ -60,10 +60,9 @@ void RunSeparator::warn(const std::string& message) {
 
 void RunSeparator::advance(std::uint16_t port, Time time) {
   clocks_.at(port) = std::max(clocks_.at(port), time);
-  const Time slowest = std::ranges::min(clocks_);
-  filter_.advance(slowest);
+  filter_.advance(clocks_[port], port);
   assembler_->advance(port, time);
-  check_timeout(slowest);
+  check_timeout(std::ranges::min(clocks_));
 }
 
 void RunSeparator::advance(Time time) {
@@ -74,6 +73,7 @@ void RunSeparator::advance(Time time) {
 
 void RunSeparator::end(std::uint16_t port) {
   clocks_.at(port) = Time::max();
+  filter_.advance(Time::max(), port);
   assembler_->end(port);
 }
 

@@ -104,6 +104,10 @@ std::unique_ptr<Recording> Acquisitions::create_file(const AcquisitionInfo& info
     throw Conflict(fmt::format(
         "{} or a file that belongs to it exists, and is never overwritten; choose another name",
         info.file));
+  } catch (const InputError&) {
+    throw;
+  } catch (const Error& error) {
+    throw Conflict(fmt::format("nothing was armed: {}", error.what()));
   }
 }
 
@@ -245,6 +249,11 @@ void Acquisitions::settle(Job& job) {
       progress.frames.complete + progress.frames.incomplete + progress.frames.missing;
   if (!failed && counted < progress.info.frames)
     progress.warning = fmt::format("it ended after {} of {} frames", counted, progress.info.frames);
+  // Only a source's own series can pass its count.
+  if (progress.info.frames != 0 && counted > progress.info.frames) {
+    progress.warning = fmt::format("the source announced {} frames, but its ids cover {}",
+                                   std::exchange(progress.info.frames, counted), counted);
+  }
   progress.state = failed ? Progress::State::failed : Progress::State::done;
   ++(failed ? totals_.failed : totals_.done);
   totals_.written += progress.written;

@@ -328,6 +328,14 @@ def test_a_file_that_cannot_grow_fails_its_acquisition_and_the_relay_goes_on(lab
     assert (totals["done"], totals["failed"]) == (1, 1)
 
 
+def test_arming_is_refused_while_no_file_can_be_written(lab):
+    station = Station(lab)
+    station.relay.line("ready")
+    resource.prlimit(station.relay.popen.pid, resource.RLIMIT_FSIZE, (10, 10))
+    status, answer = station.control.ask("POST", "/acquisitions", {"file": "a.npy"})
+    assert status == 409 and "File too large" in answer["error"]
+
+
 def test_a_capture_is_armed_before_its_source_opens(lab):
     (lab.folder / "capture").write_bytes(pcap_of(packets_of(1, range(5))))
     served = {"listen": "127.0.0.1:0", "wait_for": 1}

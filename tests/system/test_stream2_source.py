@@ -179,6 +179,11 @@ def test_series_are_acquisitions_that_control_can_record(lab, detector):
     assert status["metadata"].items() >= {"sample": "lysozyme", "count_time": 0.25}.items()
     with h5py.File(lab.folder / "data/scan.h5") as file:
         assert np.array_equal(file["entry/data/data"], [pixels(500), pixels(502)])
+    number = control.arm()
+    detector.send(start(4, 2), image(4, 1), image(4, 2), end(4))
+    status = control.wait(number)
+    assert status["frames"].items() >= {"expected": 3, "complete": 2, "missing": 1}.items()
+    assert "announced 2 frames" in status["warning"]
     number = control.arm(file="other.h5")
     detector.send(start(6, 1, shape=(8, 8)), end(6))
     status = control.wait(number)
