@@ -221,3 +221,25 @@ def test_damaged_files_are_refused_with_the_cause(lab):
     ]:
         (lab.folder / name).write_bytes(content)
         assert cause in refusal(lab, name)
+
+
+def test_a_file_that_spans_acquisitions_has_the_tuning_of_each(lab):
+    record = {"metadata": {"frequency": 5}}
+    relay = lab.relay(SMALL, source=UDP, control=CONTROL, record=record, options=["--save=a.sigmf"])
+    control = Control(relay)
+    tunings = [
+        {"frequency": 1e8, "sample_rate": 1e6},
+        {"frequency": 2e8, "sample_rate": 2e6},
+        {},
+        {"frequency": "high"},
+    ]
+    for frame, metadata in enumerate(tunings):
+        number = control.arm(frames=1, metadata=metadata, timeout="1min")
+        send_to(relay.ports[0], small_packets([frame]))
+        control.wait(number)
+    relay.stop()
+    meta, _ = read(lab.folder / "a.sigmf")
+    assert meta["global"]["core:sample_rate"] == 1e6
+    assert column(meta["captures"], "core:frequency") == [1e8, 2e8, 5, 5]
+    assert column(meta["captures"], "headrace:sample_rate") == [None, 2e6, None, None]
+    assert "takes no rate or frequency from acquisition 4" in relay.err

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/fail.hpp"
 #include "core/json_text.hpp"
 #include "core/log.hpp"
 
@@ -70,12 +71,30 @@ void CaptureTracker::add(const RecordedBatch& batch) {
   const std::optional<double> rate = rate_;
   const bool is_first = frames_ == 0;
   if (is_first) layout_ = SampleLayout::of(stream_, stated_, batch.frames.front().fields);
+  const bool adopts_rate = !stated_.sample_rate && acquired_.sample_rate;
+  if (adopts_rate) stated_.sample_rate = acquired_.sample_rate;
   for (std::size_t i = 0; i < batch.frames.size(); ++i)
     add_frame(batch.frames[i], batch.gaps[i], batch.relay);
-  if (is_first || rate != rate_) describe();
+  if (is_first || adopts_rate || rate != rate_) describe();
+}
+
+void CaptureTracker::follow_acquisition(const StreamEvent& event) {
+  if (event.kind == StreamEvent::Kind::change || !keeps_samples(stream_.info.stages)) return;
+  StatedSignal next;
+  try {
+    if (event.kind == StreamEvent::Kind::start)
+      next = StatedSignal::of(Entry::parse(event.acquisition.metadata));
+  } catch (const InputError& error) {
+    // The metadata may be meant for another file, so it must not end this one.
+    log::warn("{} takes no rate or frequency from acquisition {}: {}", name_, event.acquisition.id,
+              error.what());
+  }
+  is_retuned_ |= next.sample_rate != acquired_.sample_rate || next.frequency != acquired_.frequency;
+  acquired_ = std::move(next);
 }
 
 void CaptureTracker::add(const StreamEvent& event) {
+  follow_acquisition(event);
   Entry entry = annotation(frames_ * layout_.samples, name_of(event.kind));
   entry["core:sample_count"] = 0;
   if (const std::string json = event.json(); json.size() <= kLongestAnnotatedEvent)
@@ -133,6 +152,7 @@ void CaptureTracker::add_frame(const FrameInfo& frame, std::uint64_t gap, std::s
 
   bool continues = same_run && apart == 1 && gap == 0 && relay == relay_ &&
                    time.has_value() == last.time.has_value();
+  continues &= !std::exchange(is_retuned_, false);
   if (elapsed && current_rate_) {
     // A radio may pause between bursts. A rate that is rounded to whole hertz adds some slack.
     const auto samples = static_cast<double>(layout_.samples);
@@ -162,8 +182,8 @@ void CaptureTracker::add_capture(const FrameInfo& frame, const Last& last, std::
   if (const Wide index = last.index * layout_.samples; index <= INT64_MAX)
     entry["core:global_index"] = static_cast<std::uint64_t>(index);
   const auto tuned = hertz(frame, frequency_field_);
-  if (const auto frequency = tuned ? tuned : stated_.frequency)
-    entry["core:frequency"] = *frequency;
+  const auto stated = acquired_.frequency ? acquired_.frequency : stated_.frequency;
+  if (const auto frequency = tuned ? tuned : stated) entry["core:frequency"] = *frequency;
 
   const auto state_time = [&](Picoseconds time, const char* clock) {
     if (const auto text = format_datetime(time)) {
@@ -183,6 +203,8 @@ void CaptureTracker::add_capture(const FrameInfo& frame, const Last& last, std::
   if (frame.restarts > 0) entry["headrace:restarts"] = frame.restarts;
   if (relay > 0) entry["headrace:relay"] = relay;
   if (current_rate_ && current_rate_ != rate_) entry["headrace:sample_rate"] = *current_rate_;
+  if (!rate_ && acquired_.sample_rate && acquired_.sample_rate != stated_.sample_rate)
+    entry["headrace:sample_rate"] = *acquired_.sample_rate;
   for (std::size_t i = 0; i < tuning_fields_.size(); ++i)
     entry["headrace:fields"][stream_.info.fields[tuning_fields_[i]]] = last.tuning[i];
   add_entry(MetadataText::List::captures, entry);

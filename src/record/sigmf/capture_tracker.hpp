@@ -41,6 +41,7 @@ class CaptureTracker {
   };
 
   void describe();
+  void follow_acquisition(const StreamEvent& event);
   void add_frame(const FrameInfo& frame, std::uint64_t gap, std::size_t relay);
   void add_capture(const FrameInfo& frame, const Last& last, std::uint64_t gap, std::size_t relay);
   void annotate_losses(const FrameInfo& frame);
@@ -56,6 +57,8 @@ class CaptureTracker {
   StreamOrigin origin_;
   nlohmann::ordered_json metadata_;
   StatedSignal stated_;
+  /// What the metadata of the acquisition in progress states.
+  StatedSignal acquired_;
   SampleLayout layout_;
   MetadataText text_;
 
@@ -72,6 +75,8 @@ class CaptureTracker {
   std::uint64_t frames_ = 0;
   std::size_t relay_ = 0;
   std::map<std::size_t, Last> last_;
+  /// Whether `acquired_` has another rate or frequency than it had at the last frame.
+  bool is_retuned_ = false;
   bool is_cut_short_ = false;
   bool warned_of_rate_ = false;
 };

@@ -116,7 +116,8 @@ class SigmfFile final : public Recording {
     close();
     if (stored_frames() == 0 || tracker_.knows_rate()) return;
     log::warn(
-        "{} has no sample rate, as its frames told none; state it in record.metadata.sample_rate",
+        "{} has no sample rate, as its frames told none; give sample_rate in an acquisition's "
+        "metadata, or in record.metadata if the relay writes the file",
         path().string());
   }
 
