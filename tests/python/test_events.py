@@ -5,7 +5,6 @@ import json
 import signal
 
 import h5py
-import hdf5plugin
 import headrace
 import numpy as np
 import pytest
@@ -147,7 +146,7 @@ def test_compressed_batches_decompress_and_are_chunks_that_hdf5_reads(lab, memor
         expected = np.concatenate([batch.decompress() for batch in stream])
     relay = lab.relay(DQRI, frame, stages=[COMPRESS], **common)
     with subscribe(relay.address, memory) as stream, h5py.File(lab.folder / "own.h5", "w") as file:
-        options = {"chunks": (1, 1024, 1024), **hdf5plugin.Bitshuffle()}
+        options = {"chunks": (1, 1024, 1024), **pytest.importorskip("hdf5plugin").Bitshuffle()}
         data = file.create_dataset("data", expected.shape, "uint16", **options)
         done = 0
         for batch in stream:

@@ -3,12 +3,12 @@
 import datetime
 import io
 
-import cbor2
 import h5py
-import hdf5plugin
 import numpy as np
-import zmq
+import pytest
 from harness import DEADLINE, free_address
+
+cbor2, hdf5plugin, zmq = map(pytest.importorskip, ("cbor2", "hdf5plugin", "zmq"))
 
 TAGS = {"uint8": 64, "uint16": 69, "uint32": 70, "int32": 78, "float32": 85}
 DATE = datetime.datetime(

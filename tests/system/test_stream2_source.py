@@ -5,7 +5,6 @@ import socket
 import struct
 import urllib.request
 
-import cbor2
 import h5py
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from stream2_peers import (
     Detector,
     Viewer,
     array_of,
+    cbor2,
     channel,
     chunk_of,
     compressed,
