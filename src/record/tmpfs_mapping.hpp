@@ -3,8 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/bytes.hpp"
-#include "core/file_descriptor.hpp"
+#include "core/units.hpp"
 
 namespace headrace {
 
@@ -13,25 +12,27 @@ namespace headrace {
 /// the ways.
 class TmpfsMapping {
  public:
-  /// Maps that range of the file, if it is on tmpfs.
+  /// A *block* is this many bytes of the file, from a multiple of it. It is one huge page.
+  static constexpr std::uint64_t kBlockBytes = 2 * kMiB;
+
+  /// Maps the blocks that lie wholly within that range of the file, if it is on tmpfs.
   TmpfsMapping(int file, std::uint64_t begin, std::uint64_t end);
   TmpfsMapping(TmpfsMapping&&) = delete;
   ~TmpfsMapping();
 
-  /// Any thread may call this, for bytes of its own. If it returns false, the caller must write the
-  /// bytes with pwrite, which also gives the reason for a real failure.
-  [[nodiscard]] bool write(std::uint64_t offset, Bytes bytes) const;
+  /// Gives the block at `offset` its pages, and returns its address. Any thread may call this, for
+  /// a block of its own. If it returns null, the caller must use pwrite, which also gives the
+  /// reason for a real failure.
+  [[nodiscard]] std::byte* allocate(std::uint64_t offset) const;
+  /// Unmaps a block's pages, which stay in the file. Threads thus share that work too.
+  static void release(std::byte* block);
 
  private:
-  [[nodiscard]] bool copy_by_kernel(std::uint64_t offset, Bytes pages) const;
-  [[nodiscard]] bool copy_by_faults(std::uint64_t offset, Bytes bytes) const;
-
   std::uint64_t begin_;
-  std::uint64_t size_;
-  /// The range is mapped twice, because a mapping that has a userfaultfd cannot take page faults.
-  std::byte* plain_ = nullptr;
-  std::byte* registered_ = nullptr;
-  FileDescriptor userfault_;
+  std::uint64_t end_;
+  /// Address space with a block to spare, within which the mapping is aligned.
+  void* reserved_ = nullptr;
+  std::byte* blocks_ = nullptr;
 };
 
 }  // namespace headrace

@@ -88,8 +88,8 @@ def test_a_series_passes_through_a_relay_unchanged(lab, detector, compute):
     detector.send(start(7, 3, None, pixel_mask=mask, **described), *sent, end(7))
     with Viewer(relay) as viewer:
         first, images = viewer.series()
-    assert first == cbor2.loads(start(7, 3, **described))
-    for found, expected in zip(images, map(cbor2.loads, sent), strict=True):
+    assert first == cbor2.loads(start(7, 3, **described)[3:])
+    for found, expected in zip(images, (cbor2.loads(raw[3:]) for raw in sent), strict=True):
         for key in "start_time", "stop_time", "real_time":
             (ticks, base), (their_ticks, their_base) = found.pop(key), expected.pop(key)
             assert ticks * their_base == their_ticks * base
