@@ -60,7 +60,6 @@ add_sources(headrace_tests
   unit/joined_stream_test.cpp
   unit/matcher_test.cpp
 )
-add_sources(headrace_tests unit/acquisition_test.cpp)
 add_sources(headrace_tests unit/bslz4_test.cpp unit/compress_test.cpp)
 add_sources(headrace_tests unit/control_test.cpp)
 add_sources(headrace_tests unit/event_test.cpp)
