@@ -10,7 +10,7 @@ LIB = BIN.parent / "lib"
 CLIENT, RELAY = LIB / "libheadrace_client.so", LIB / "libheadrace.so"
 PUBLIC_CLASSES = {
     *("Error", "InputError", "ArrayType", "StreamInfo", "Batch", "Subscriber"),
-    *("Publisher", "Sending", "Slot", "Offer", "Wakeup", "Identity"),
+    *("Publisher", "Sending", "Slot", "Offer", "Wakeup", "Identity", "RelayEvent"),
 }
 PUBLIC_FUNCTIONS = {"name_of", "size_of", "read_token"}
 C_HEADER = (ROOT / "include/headrace/headrace.h").read_text()
@@ -48,7 +48,7 @@ def test_the_command_does_not_carry_the_c_api():
 
 
 def test_a_client_loads_nothing_that_only_a_relay_needs():
-    relay_only = re.compile(r"hdf5|curl|hwloc|yaml|hwy|libssl")
+    relay_only = re.compile(r"hdf5|curl|hwloc|yaml|hwy|libssl|zmq|cbor")
     assert relay_only.search(output_of("ldd", RELAY))
     for file in CLIENT, BIN / "example_consumer", BIN / "example_producer":
         loaded = [line.split()[0] for line in output_of("ldd", file).splitlines()]
