@@ -89,6 +89,31 @@ for provider in "$prefix"/lib/libibverbs/lib{mlx5,efa}-rdmav*.so; do
   ln -s "${name%-*}.so.1" "$folder/lib/$name"
 done
 
+# unpack_on_first_use PROGRAM [FILE...]: compresses a program and files that only it loads, and puts a
+# script in its place. That is for large things which only tests and benchmarks use.
+unpack_on_first_use() {
+  local files=("libexec/$1" "${@:2}")
+  mkdir -p "$folder/libexec"
+  mv "$folder/bin/$1" "$folder/libexec"
+  (cd "$folder" && gzip -9 --no-name "${files[@]}")
+  cat >"$folder/bin/$1" <<END
+#!/bin/sh
+set -e
+folder=\$(dirname "\$(readlink -f "\$0")")/..
+for name in ${files[*]}; do
+  file=\$folder/\$name
+  if [ -e "\$file" ]; then continue; fi
+  gzip -dc "\$file.gz" >"\$file.\$\$"
+  chmod +x "\$file.\$\$"
+  mv "\$file.\$\$" "\$file"
+done
+exec "\$folder/libexec/$1" "\$@"
+END
+  chmod +x "$folder/bin/$1"
+}
+unpack_on_first_use headrace_tests
+unpack_on_first_use ucx_perftest lib/ucx/libucx_perftest_cuda.so.0
+
 mib=$(du -sm --apparent-size "$folder" | cut -f 1)
 echo "$folder: $mib MiB"
 if ((mib > max_mib)); then

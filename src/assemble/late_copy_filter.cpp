@@ -37,8 +37,8 @@ void LateCopyFilter::begin_run(bool is_acquisition, std::uint64_t frames) {
       data_varies_ = std::ranges::any_of(senders_, [](const auto& entry) {
         return entry.second.new_packets > 0 && !entry.second.replays;
       });
+    const Time forgotten = span_->heard - rules_.timeout - kLongestCopyDelay;
     earlier_ = std::exchange(span_, std::nullopt);
-    const Time forgotten = earlier_->heard - rules_.timeout - kLongestCopyDelay;
     const bool crowded = seen_.size() > kMostSeen || senders_.size() > kMostSeen;
     std::erase_if(seen_, [&](const auto& entry) {
       return entry.second.time < forgotten || (crowded && entry.second.run != run_);

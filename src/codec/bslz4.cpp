@@ -117,9 +117,9 @@ void check_framing(Bytes chunk, std::size_t element_bytes, std::size_t plain_byt
 }
 
 void decompress_part(const ChunkPart& part, std::size_t element_bytes, std::byte* plain) {
-  // NOLINTNEXTLINE(modernize-avoid-c-arrays)
-  const auto planes =
-      std::make_unique_for_overwrite<std::byte[]>(std::min(part.block_bytes, part.plain_bytes));
+  const std::size_t most = std::min(part.block_bytes, part.plain_bytes);
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would zero the bytes first.
+  const auto planes = std::make_unique_for_overwrite<std::byte[]>(most);
   Bytes rest = part.stored;
   std::span<std::byte> to(plain + part.plain_offset, part.plain_bytes);
   while (const std::size_t bytes = next_block(to.size(), part.block_bytes, element_bytes)) {

@@ -35,7 +35,8 @@ void AcquisitionCounter::start(const AcquisitionInfo& info, bool armed, std::uin
 
 void AcquisitionCounter::end(const std::string& error) {
   if (!info_) return;
-  AcquisitionInfo info = *std::exchange(info_, std::nullopt);
+  AcquisitionInfo info = std::move(*info_);
+  info_.reset();
   scheduler_.drain();
   observer_.count(frames(), packets_since(packets_(), packets_before_));
   scheduler_.announce({.kind = StreamEvent::Kind::end,

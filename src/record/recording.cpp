@@ -149,7 +149,6 @@ Bytes Recording::as_stored(Bytes values) {
 }
 
 void Recording::fail_to_write(const std::string& cause) const {
-  if (stored_frames_ == 0) fail("cannot write {}: {}; no frame was saved", path().string(), cause);
   fail("cannot write {}: {}; its first {} frames are good", path().string(), cause,
        format_count(stored_frames_));
 }

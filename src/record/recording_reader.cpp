@@ -136,12 +136,13 @@ bool RecordingReader::next_of_relay() {
     next_ = {};
     next_.info.fields = std::move(fields);
     if (!store_->next(next_)) return false;
-    if (!relay_) relay_ = next_.relay;
+    const auto relay = relay_.value_or(next_.relay);
+    relay_ = relay;
     if (!next_.events.empty()) take_events(std::move(next_.events));
-    if (next_.relay == *relay_) return true;
+    if (next_.relay == relay) return true;
     if (!options_.relay) {
       fail("it has the frames of several relays, such as {} and {}; choose one, as in `relay: {}`",
-           *relay_, next_.relay, *relay_);
+           relay, next_.relay, relay);
     }
   }
 }

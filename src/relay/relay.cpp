@@ -222,10 +222,11 @@ void Relay::open_source() {
 
 void Relay::begin_stopping() {
   if (closing_deadline_) return;
-  closing_deadline_ = now() + config_.close_timeout.value_or(5s);
+  const Time deadline = now() + config_.close_timeout.value_or(5s);
+  closing_deadline_ = deadline;
   tell_of_stopping();
   input_->stop();
-  for (Outlet* outlet : outlets_) outlet->hurry(*closing_deadline_);
+  for (Outlet* outlet : outlets_) outlet->hurry(deadline);
 }
 
 void Relay::start(const std::atomic<bool>& stop) {

@@ -61,6 +61,7 @@ std::string FrameFormat::misfit(const Image& one) const {
     const Channel* const found = channel(one, index);
     if (found == nullptr) {
       std::vector<std::string> given;
+      given.reserve(one.channels.size());
       for (const Channel& other : one.channels) given.push_back(other.name);
       return channel_misfit(given, *this);
     }

@@ -81,6 +81,7 @@ bool conform(nlohmann::json& value, FieldType type) {
 
 std::vector<std::string_view> start_field_names() {
   std::vector<std::string_view> names;
+  names.reserve(kStartFields.size());
   for (const auto& field : kStartFields) names.push_back(field.first);
   return names;
 }

@@ -10,16 +10,16 @@ static long stopping(long result) {
   return result;
 }
 
-ssize_t pwrite(int file, const void* bytes, size_t size, off_t offset) {
+ssize_t pwrite(int fd, const void* buf, size_t n, off_t offset) {
   const size_t rest_of_page = 4096 - offset % 4096;
-  const size_t part = size < rest_of_page ? size : rest_of_page;
-  return stopping(syscall(SYS_pwrite64, file, bytes, part, offset));
+  const size_t part = n < rest_of_page ? n : rest_of_page;
+  return stopping(syscall(SYS_pwrite64, fd, buf, part, offset));
 }
 
-ssize_t pwrite64(int file, const void* bytes, size_t size, off_t offset) {
-  return pwrite(file, bytes, size, offset);
+ssize_t pwrite64(int fd, const void* buf, size_t n, off_t offset) {
+  return pwrite(fd, buf, n, offset);
 }
 
-int linkat(int from_folder, const char* from, int to_folder, const char* to, int flags) {
-  return stopping(syscall(SYS_linkat, from_folder, from, to_folder, to, flags));
+int linkat(int fromfd, const char* from, int tofd, const char* to, int flags) {
+  return (int)stopping(syscall(SYS_linkat, fromfd, from, tofd, to, flags));
 }

@@ -71,7 +71,8 @@ def test_no_internals_of_libstdcxx_are_defined(library):
 def test_no_search_path_names_the_current_directory():
     files = [*BIN.iterdir(), *LIB.glob("*.so"), *BIN.parent.glob("python/headrace/*.so")]
     entries = {}
-    for file in files:
+    # In the bundle, some programs are scripts.
+    for file in (file for file in files if file.read_bytes().startswith(b"\x7fELF")):
         for path in re.findall(r"r(?:un)?path: \[(.*)\]", output_of("readelf", "--dynamic", file)):
             entries.update(dict.fromkeys(path.split(":"), file.name))
     assert entries

@@ -63,7 +63,7 @@ Data chunk_of_literals(Bytes plain, std::size_t width, std::size_t block_bytes) 
 }
 
 TEST(Bslz4, PlanesHoldEachBitOfEachElement) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): tests must repeat.
   for (const std::size_t width : {1, 2, 4, 8, 16}) {
     for (const std::size_t elements : {8, 120, 128, 136, 1000}) {
       const Data plain = random_bytes(elements * width, 1, random);
@@ -78,7 +78,7 @@ TEST(Bslz4, PlanesHoldEachBitOfEachElement) {
 }
 
 TEST(Bslz4, FramesOfAnySizeComeBack) {
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): tests must repeat.
   for (const std::size_t width : {1, 2, 4, 8, 16}) {
     for (const std::size_t elements : {0, 1, 7, 8, 9, 513, 8191, 8192, 8199, 40001}) {
       for (const unsigned one_in : {1, 100}) {
@@ -94,7 +94,7 @@ TEST(Bslz4, FramesOfAnySizeComeBack) {
 }
 
 TEST(Bslz4, ReadsTheBlockSizesOfOtherWriters) {
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): tests must repeat.
   const Data plain = random_bytes(std::size_t{4} * 70003, 1, random);
   for (const std::size_t block_bytes : {32, 96, 4096, 65536, 1 << 30}) {
     const Data chunk = chunk_of_literals(plain, 4, block_bytes);
@@ -110,7 +110,7 @@ TEST(Bslz4, ReadsTheBlockSizesOfOtherWriters) {
 }
 
 TEST(Bslz4, RefusesAChunkOfTheWrongLength) {
-  std::mt19937 random(4);
+  std::mt19937 random(4);  // NOLINT(bugprone-random-generator-seed): tests must repeat.
   Data plain = random_bytes(20006, 50, random);
   Data chunk = compressed(plain, 2);
   for (auto end = chunk.begin(); end != chunk.end(); ++end)
@@ -122,7 +122,7 @@ TEST(Bslz4, RefusesAChunkOfTheWrongLength) {
 
 // The format has no checksum, so some damage passes. The sanitizers watch the bounds.
 TEST(Bslz4, DamageIsRefusedOrStaysWithinTheFrame) {
-  std::mt19937 random(5);
+  std::mt19937 random(5);  // NOLINT(bugprone-random-generator-seed): tests must repeat.
   Data plain = random_bytes(20006, 50, random);
   const Data chunk = compressed(plain, 2);
   int refused = 0;

@@ -68,7 +68,7 @@ class ScriptedRelay {
 
   void publish(std::uint64_t first, std::size_t count, const std::vector<ByteRange>& missing = {}) {
     const std::size_t room = round_up<std::size_t>(bslz4::most_bytes(kPlainBytes, 2), 16);
-    FrameBatch batch{hub_->pool().borrow(1, count * room, kDeadline).value()};
+    FrameBatch batch{present(hub_->pool().borrow(1, count * room, kDeadline))};
     std::byte* at = batch.memory.data();
     for (std::uint64_t id = first; id < first + count; ++id) {
       FrameInfo frame{.id = id, .size = kPlainBytes, .missing = missing};
@@ -154,7 +154,7 @@ bool follows(const Words& words, const Words& script) {
 }
 
 Words random_script(std::uint64_t acquisitions) {
-  std::mt19937 random(21);
+  std::mt19937 random(21);  // NOLINT(bugprone-random-generator-seed): tests must repeat.
   Words script;
   std::uint64_t id = 0;
   const auto add_frames = [&] {
@@ -262,7 +262,7 @@ TEST(Events, AreSkippedByNextWhichStillSeesTheEnd) {
   Subscriber subscriber = relay.subscribe();
   relay.play({"(1", "=1", "0", "1)"});
   relay.hub().end(0);
-  EXPECT_EQ(subscriber.next(kDeadline).value().stream().stages, values_of(1));
+  EXPECT_EQ(present(subscriber.next(kDeadline)).stream().stages, values_of(1));
   EXPECT_TRUE(eventually([&] { return subscriber.ended(); }));
 }
 
@@ -279,7 +279,7 @@ TEST(Events, AStalledMemberHoldsUpNoOtherAndGetsNoFrameUntilItHasCaughtUp) {
   Transcript quick{relay.subscribe()};
   EXPECT_EQ(quick.read(2), (Words{"0", "=1"}));
   for (std::uint64_t heard = 0; heard < 2 * count + 1; ++heard) {
-    const auto event = std::get<RelayEvent>(stalled.receive(kDeadline).value());
+    const auto event = std::get<RelayEvent>(present(stalled.receive(kDeadline)));
     EXPECT_EQ(event.acquisition_id(), heard < 2 * count ? heard / 2 + 1 : 0);
   }
 }
@@ -343,7 +343,7 @@ TEST(CompressedFrames, TravelInBatchesAndDecompress) {
   const std::vector<ByteRange> missing{{kPlainBytes - 2, 2}};
   relay.publish(0, 8, missing);
   for (Subscriber& subscriber : subscribers) {
-    const Batch batch = subscriber.next(kDeadline).value();
+    const Batch batch = present(subscriber.next(kDeadline));
     ASSERT_EQ(batch.size(), 8U);
     EXPECT_TRUE(batch.compressed());
     EXPECT_EQ(batch.frames().back().missing, missing);

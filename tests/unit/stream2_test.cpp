@@ -15,18 +15,19 @@
 namespace headrace::stream2 {
 namespace {
 
-const ArrayType kImageType{DType::uint16, {2, 2}};
+ArrayType image_type() { return {DType::uint16, {2, 2}}; }
 
 Start start_of(std::uint64_t series, std::uint64_t images) {
-  return {.series = {series, "x"}, .images = images, .shape = kImageType.shape};
+  return {.series = {series, "x"}, .images = images, .shape = image_type().shape};
 }
 
 Image image_of(std::uint64_t series, std::uint64_t id, Time time = {}) {
-  return {.series = {series, "x"}, .id = id, .channels = {{.type = kImageType}}, .received = time};
+  return {
+      .series = {series, "x"}, .id = id, .channels = {{.type = image_type()}}, .received = time};
 }
 
 SeriesTracker quiet_tracker(std::optional<Duration> timeout = {}) {
-  return {{kImageType}, timeout, log::Logger([](std::string_view) {})};
+  return {{image_type()}, timeout, log::Logger([](std::string_view) {})};
 }
 
 /// Writes the results as in "[ 0 2 ]1", where the number after an end is that of its missing
@@ -103,7 +104,7 @@ TEST(Stream2Series, JoiningInTheMiddleIsNoLoss) {
 }
 
 TEST(Stream2Series, EveryImageLandsInItsOwnSeriesWhateverIsLostRepeatedOrSwapped) {
-  std::mt19937 random(2);  // NOLINT(cert-msc32-c, cert-msc51-cpp)
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): tests must repeat.
   const auto sometimes = [&] { return random() % 5 == 0; };
   SeriesTracker tracker = quiet_tracker();
   std::vector<std::pair<std::uint64_t, std::uint64_t>> expected;
@@ -168,7 +169,7 @@ TEST(Stream2Format, ReadsAndWritesDates) {
 }
 
 TEST(Stream2Format, ADamagedChunkThatPassesTheCheckDecompresses) {
-  std::mt19937 random(3);  // NOLINT(cert-msc32-c, cert-msc51-cpp)
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): tests must repeat.
   int refused = 0;
   for (int round = 0; round < 3000; ++round) {
     std::vector<std::byte> plain(2 * (1 + random() % 5000));

@@ -200,6 +200,7 @@ bool Group::send_oldest(Shard& shard, Time time, bool last) {
 }
 
 const EventPosition& Group::next_position(const Place& place, const EventPosition& newest) const {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): the hub's position outlasts the call.
   if (place.index >= shards_.size() || shards_[place.index].backlog.empty()) return newest;
   return shards_[place.index].backlog.front().outgoing.among_events;
 }

@@ -234,9 +234,11 @@ bool Joiner::make_batch() {
   for (;; note_credit()) {
     if (!step_) step_ = matcher_.next(time);
     events = events_.take_due(step_, time);
-    if (!events.empty() || !step_ || !copier_.take(*step_)) break;
-    count(*step_);
-    events_.pass(*step_);
+    if (!events.empty() || !step_) break;
+    auto& step = *step_;
+    if (!copier_.take(step)) break;
+    count(step);
+    events_.pass(step);
     step_.reset();
   }
   std::vector<StreamItem> items;
@@ -249,7 +251,9 @@ bool Joiner::make_batch() {
     items.push_back({std::move(batch)});
   }
   shared_counts_.set(counts_);
-  for (StreamItem& event : events) adopt_event(items.emplace_back(std::move(event)), *stream_);
+  for (StreamItem& event : events) {
+    if (stream_) adopt_event(items.emplace_back(std::move(event)), *stream_);
+  }
   if (items.empty()) return false;
   const auto change = [&](ReadyQueue::Status& status) {
     status.report.gaps = gaps_;
