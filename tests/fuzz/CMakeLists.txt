@@ -48,6 +48,7 @@ add_sources(headrace_relay_objects
   ${root}/src/control/control_json.cpp
   ${root}/src/control/request_guard.cpp
   ${root}/src/monitor/http_message.cpp
+  ${root}/src/record/stored_event.cpp
   ${root}/src/transport/wire/token.cpp
 )
 

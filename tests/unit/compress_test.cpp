@@ -82,8 +82,8 @@ void expect_any_block_to_come_back(test::Random& random) {
     const std::size_t rows = round < 40 ? round + 1 : random.between(1, 1500 / Width);
     const double mean = std::array{-1.0, 1e-6, 0.02, 2.0}.at(random.between(0, 3));
     const ByteList data = counts_of(8 * rows + 1, Width, mean, round % 2 == 0 ? 0 : 0.01, random);
-    const Bytes plain =
-        Bytes(data).subspan(random.between(0, 1) * Width, std::size_t{8} * rows * Width);
+    const Bytes plain = Bytes(data).subspan(std::size_t{Width} * random.between(0, 1),
+                                            std::size_t{8} * rows * Width);
     ASSERT_TRUE(
         std::ranges::equal(plain_of(emulated_chunk<Width>(plain), Width, plain.size()), plain))
         << Width << " x " << 8 * rows;
