@@ -60,7 +60,7 @@ endforeach()
 set(files cbor_item cbor_writer format frame_format message series_encoder series_tracker start_fields)
 list(TRANSFORM files REPLACE ".+" ${root}/src/stream2/\\0.cpp)
 add_executable(stream2 stream2.cpp)
-add_sources(stream2 ${files} ${root}/src/memory/gpu_absent.cpp)
+add_sources(stream2 ${files} ${root}/src/record/detector_start.cpp ${root}/src/memory/gpu_absent.cpp)
 set_target_properties(stream2 PROPERTIES UNITY_BUILD ON)
 target_link_libraries(stream2 PRIVATE headrace_client_objects headrace_relay_objects)
 
