@@ -74,7 +74,7 @@ use_system_packages() {
     nlohmann-json3-dev libhwy-dev libisal-dev libssl-dev libhwloc-dev libhdf5-dev
     liblz4-dev libzmq3-dev libcbor-dev
     libgtest-dev libgmock-dev python3-pytest python3-pytest-xdist python3-numpy
-    python3-h5py python3-hdf5plugin python3-zmq python3-cbor2)
+    python3-h5py python3-zmq python3-cbor2)
   export PATH=$original_path
   if ! command -v apt-get >/dev/null; then
     say "this needs micromamba, mamba or conda on the PATH, or Debian's or Ubuntu's apt-get"

@@ -150,6 +150,8 @@ Config compressing(Document pipeline, const std::string& signal, const Options& 
   pipeline["compute"]["device"] = options.gpu ? "cuda:0" : "cpu";
   pipeline["stages"].push_back({{"type", "compress"}});
   pipeline["output"]["when_full"] = "wait";
+  // Every frame is checked, so a slow machine must have time to finish those in its pool.
+  pipeline["output"]["close_timeout"] = "600s";
   return Config::of(Setting::parse(pipeline.dump(), "the benchmark", options.changes), {});
 }
 
