@@ -63,6 +63,9 @@ def assert_frames(lab, relay, count):
 )
 def test_frames_that_go_round_the_groups(lab, link, kind, first, count, threads, ports):
     source = source_of(kind, first, count, threads=threads)
+    if kind == "ethernet":
+        # The kernel closes a block every 2 ms, so a slow sender uses up a frozen relay's ring.
+        source["ring"] = "128MiB"
     relay = lab.relay(SMALL, source=source, options=["--save=out.npy"])
     relay.line("ready")
     *groups, beyond = hosts(first, count + 1)
