@@ -45,6 +45,15 @@ def ask(address: str, method: str, path: str, body: dict[str, Any] | None = None
     return content
 
 
+def wait_until_ready(relay: subprocess.Popen[bytes], log: Path) -> tuple[str, str]:
+    """Returns the addresses for control and for packets."""
+    while "reading " not in (text := log.read_text()):
+        if relay.poll() is not None:
+            raise SystemExit(text)
+        time.sleep(0.05)
+    return text.split("control on http://")[1].split()[0], text.split("reading ")[1].split()[0]
+
+
 def scan(control: str, port: int, points: int, extension: str) -> dict[str, list[float]]:
     def arm(point: int) -> int:
         keys = {"file": f"{point}.{extension}", "frames": point % 3 + 1}
@@ -85,12 +94,8 @@ def main() -> None:
         with log.open("w") as output:
             relay = subprocess.Popen([arguments.program, "run", file], stdout=output, stderr=output)
         try:
-            while "reading " not in (text := log.read_text()):
-                if relay.poll() is not None:
-                    raise SystemExit(text)
-                time.sleep(0.05)
-            control = text.split("control on http://")[1].split()[0]
-            port = int(text.split("reading ")[1].split()[0].split(":")[1])
+            control, source = wait_until_ready(relay, log)
+            port = int(source.split(":")[1])
             for extension in "h5", "npy":
                 for name, times in scan(control, port, arguments.points, extension).items():
                     ms = sorted(1000 * seconds for seconds in times)

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from acquisitions import ask
+from acquisitions import ask, wait_until_ready
 
 PAYLOAD = 8192
 
@@ -44,14 +44,13 @@ def measure(arguments: argparse.Namespace, file: Path, changes: bool) -> str:
         relay = subprocess.Popen(command, stdout=output, stderr=output)
     times: list[float] = []
     try:
-        while "reading " not in (text := log.read_text()):
-            if relay.poll() is not None:
-                raise SystemExit(text)
-            time.sleep(0.05)
-        control = text.split("control on http://")[1].split()[0]
-        listen = "source.listen=" + text.split("reading ")[1].split()[0]
+        control, source = wait_until_ready(relay, log)
         frames = int(arguments.seconds * arguments.gbit * 1e9 / 8 / (arguments.modules << 20))
-        options = [f"--set={listen}", f"--frames={frames}", f"--rate={arguments.gbit}Gbit"]
+        options = [
+            f"--set=source.listen={source}",
+            f"--frames={frames}",
+            f"--rate={arguments.gbit}Gbit",
+        ]
         command = [arguments.program, "send", file, *options]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as sender:
             while changes and sender.poll() is None:
