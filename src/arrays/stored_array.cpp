@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <fstream>
@@ -67,6 +68,12 @@ ArrayPlace place_of(const Setting& setting, const std::filesystem::path& folder)
 }
 
 }  // namespace
+
+FileVersion version_of_file(const Setting& setting, const std::filesystem::path& folder) {
+  struct stat status{};
+  if (stat(place_of(setting, folder).path.c_str(), &status) != 0) return {};
+  return {status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+}
 
 std::string hash_of_file(const Setting& setting, const std::filesystem::path& folder) {
   const std::filesystem::path path = place_of(setting, folder).path;

@@ -34,6 +34,18 @@ struct ArrayDefaults {
 StoredArray open_array(const Setting& setting, const std::filesystem::path& folder,
                        const ArrayDefaults& defaults);
 
+/// It differs once a file has been written or replaced.
+struct FileVersion {
+  std::uint64_t inode = 0;
+  std::int64_t size = 0;
+  std::int64_t changed_seconds = 0;
+  std::int64_t changed_nanoseconds = 0;
+
+  bool operator==(const FileVersion&) const = default;
+};
+
+/// The version of the file that such a setting names, or all zeros if there is none.
+FileVersion version_of_file(const Setting& setting, const std::filesystem::path& folder);
 /// The SHA-256 of the file that such a setting names, in hexadecimal. Throws InputError.
 std::string hash_of_file(const Setting& setting, const std::filesystem::path& folder);
 

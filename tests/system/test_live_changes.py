@@ -1,8 +1,11 @@
 """New values for the stages of a running relay, against NumPy."""
 
+import fcntl
 import hashlib
 import json
+import signal
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -206,3 +209,20 @@ def test_a_file_tells_the_values_of_each_frame_of_a_flowing_stream(lab, compute)
     assert len(np.unique(frames)) > 10
     assert_same(frames, expected)
     assert set(np.diff(ids)) == {1}
+
+
+def test_a_file_that_is_rewritten_while_it_is_read_is_refused(lab):
+    shift = Shift(lab, {"type": "flat_field", "dark": 1})
+    for name in "dark.npy", "flat.npy":
+        np.save(shift.data / name, np.ones(SHAPE))
+    with ThreadPoolExecutor() as pool, (shift.data / "flat.npy").open("r+b") as flat:
+        # The lease holds the relay up at `flat`, after it has read the values of `dark`.
+        try:
+            fcntl.fcntl(flat, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(flat, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        except OSError:
+            pytest.skip("this file system has no leases")
+        refusal = pool.submit(shift.refusal, 0, dark="dark.npy", flat="flat.npy")
+        until(lambda: fcntl.fcntl(flat, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "the relay's read")
+        np.save(shift.data / "dark.npy", np.zeros(SHAPE, "float32"))
+    assert "dark: the file changed while it was read" in refusal.result()

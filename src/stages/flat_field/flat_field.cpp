@@ -12,6 +12,7 @@ Stage make_flat_field(const StageRequest& request) {
   const Setting& setting = request.setting;
   request.need_real();
   if (setting.entries().size() == 1) setting.refuse("give `dark`, `flat` or `mask`");
+  const CalibrationFiles files(request, {"dark", "flat", "mask"});
   const auto constants = [&](const char* key, double otherwise) {
     const Setting* found = setting.find(key);
     return found != nullptr ? read_pixel_constants(request, *found, 1, {std::string("/") + key})
@@ -19,9 +20,10 @@ Stage make_flat_field(const StageRequest& request) {
   };
   const std::vector<double> dark = constants("dark", 0);
   const std::vector<double> flat = constants("flat", 1);
-  Stage stage = request.begin(files_of(request, {"dark", "flat", "mask"}));
+  Stage stage = request.begin(files.describe());
   stage.output.dtype = DType::float32;
   calibrate(request, stage, Calibration::Kind::flat_field, dark, flat);
+  files.check_unchanged();
   return stage;
 }
 

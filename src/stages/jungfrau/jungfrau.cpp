@@ -61,11 +61,12 @@ Stage make_jungfrau(const StageRequest& request) {
   if (request.input.dtype != DType::uint16) request.refuse_input("the detector's raw uint16");
   const Setting& pedestals = setting.require("pedestal", "pedestal.h5");
   const Setting& gains = setting.require("gain", "gains.h5");
+  const CalibrationFiles files(request, {"pedestal", "gain", "mask"});
   std::vector<std::string> lacking;
   const std::vector<double> pedestal = read_planes(request, pedestals, lacking);
   std::vector<double> gain = read_planes(request, gains, lacking);
 
-  nlohmann::json parameters = files_of(request, {"pedestal", "gain", "mask"});
+  nlohmann::json parameters = files.describe();
   if (const Setting* high_gain = setting.find("high_gain"))
     parameters["high_gain"] = high_gain->text();
   FrameType output{DType::float32, request.input.shape, true};
@@ -86,6 +87,7 @@ Stage make_jungfrau(const StageRequest& request) {
   stage.output = output;
   calibrate(request, stage, Calibration::Kind::jungfrau, pedestal, gain,
             warning_for(setting, lacking));
+  files.check_unchanged();
   if (stage.pixels && is_integer(output.dtype))
     stage.pixels->map.add({Operation::Kind::at_least, 0});
   return stage;

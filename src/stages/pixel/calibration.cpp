@@ -16,17 +16,38 @@ constexpr double kMaxConstant = 1e30;
 
 }  // namespace
 
-nlohmann::json files_of(const StageRequest& request, std::initializer_list<const char*> keys) {
-  nlohmann::json files = nlohmann::json::object();
-  for (const char* key : keys) {
+CalibrationFiles::CalibrationFiles(const StageRequest& request,
+                                   std::initializer_list<const char*> keys)
+    : request_(request), keys_(keys) {
+  for (const char* key : keys_) {
     const Setting* found = request.setting.find(key);
+    if (found == nullptr) continue;
+    for (const Setting* file : files_in(*found))
+      versions_.emplace_back(file, version_of_file(*file, request.context.folder));
+  }
+}
+
+void CalibrationFiles::check_unchanged() const {
+  for (const auto& [file, version] : versions_) {
+    if (version_of_file(*file, request_.context.folder) != version)
+      file->refuse("the file changed while it was read; try again once it is written");
+  }
+}
+
+nlohmann::json CalibrationFiles::describe() const {
+  nlohmann::json files = nlohmann::json::object();
+  for (const char* key : keys_) {
+    const Setting* found = request_.setting.find(key);
     if (found == nullptr) continue;
     files[key] = summary_of(*found);
     const auto add = [&](const char* about, const std::vector<std::string>& texts) {
       if (texts.size() == 1) files[about][key] = texts.front();
       if (texts.size() > 1) files[about][key] = texts;
     };
-    add("sha256", hashes_of(request, *found));
+    std::vector<std::string> hashes;
+    for (const Setting* file : files_in(*found))
+      hashes.push_back(hash_of_file(*file, request_.context.folder));
+    add("sha256", hashes);
     add("datasets", datasets_of(*found));
   }
   return files;

@@ -185,12 +185,9 @@ std::vector<double> read_pixel_constants(const StageRequest& request, const Sett
   return all;
 }
 
-std::vector<std::string> hashes_of(const StageRequest& request, const Setting& setting) {
-  std::vector<std::string> hashes;
-  if (std::ranges::all_of(setting.items(), is_number)) return hashes;
-  for (const Setting* item : items_of(setting))
-    hashes.push_back(hash_of_file(*item, request.context.folder));
-  return hashes;
+std::vector<const Setting*> files_in(const Setting& setting) {
+  if (std::ranges::all_of(setting.items(), is_number)) return {};
+  return items_of(setting);
 }
 
 std::vector<std::string> datasets_of(const Setting& setting) {

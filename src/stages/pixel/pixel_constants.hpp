@@ -21,7 +21,7 @@ std::string summary_of(const Setting& setting);
 /// Returns the values of the setting's `dataset` keys, which its summary leaves out.
 std::vector<std::string> datasets_of(const Setting& setting);
 
-/// Returns the SHA-256 of each file that the setting names, which is none if it gives numbers.
-std::vector<std::string> hashes_of(const StageRequest& request, const Setting& setting);
+/// Returns the items that each name a file, which are none if the setting gives numbers.
+std::vector<const Setting*> files_in(const Setting& setting);
 
 }  // namespace headrace
