@@ -4,7 +4,7 @@
 #include "c/handles.hpp"
 #include "c/status.hpp"
 #include "core/compressed_frame.hpp"
-#include "core/stages_json.hpp"
+#include "core/stream_event.hpp"
 
 using namespace headrace;
 

@@ -46,7 +46,7 @@ std::size_t read_header(Bytes chunk, std::size_t element_bytes, std::size_t plai
 
 }  // namespace
 
-std::size_t most_bytes(std::size_t plain_bytes, std::size_t /*element_bytes*/) {
+std::size_t most_bytes(std::size_t plain_bytes) {
   return round_up<std::size_t>(plain_bytes + plain_bytes / 8 + 64, 16);
 }
 
@@ -73,7 +73,7 @@ std::size_t compress_part(Bytes plain, std::size_t element_bytes, std::byte* to)
 
 std::size_t compress(Bytes plain, std::size_t element_bytes, std::span<std::byte> to) {
   check_elements(plain.size(), element_bytes);
-  if (const std::size_t most = most_bytes(plain.size(), element_bytes); to.size() < most)
+  if (const std::size_t most = most_bytes(plain.size()); to.size() < most)
     fail("compressing {} bytes needs room for {}, not {}", plain.size(), most, to.size());
   write_header(plain.size(), to.data());
   return kHeaderBytes + compress_part(plain, element_bytes, to.data() + kHeaderBytes);
@@ -110,7 +110,7 @@ std::vector<ChunkPart> split(Bytes chunk, std::size_t element_bytes, std::size_t
 
 void check_framing(Bytes chunk, std::size_t element_bytes, std::size_t plain_bytes) {
   split(chunk, element_bytes, plain_bytes);
-  if (const std::size_t most = most_bytes(plain_bytes, element_bytes); chunk.size() > most) {
+  if (const std::size_t most = most_bytes(plain_bytes); chunk.size() > most) {
     fail("the bslz4 chunk has {} bytes, but one of {} plain bytes may have {}; use larger blocks",
          chunk.size(), plain_bytes, most);
   }

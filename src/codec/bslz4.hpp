@@ -20,7 +20,7 @@ inline constexpr std::size_t kBlockBytes = 8192;
 
 /// The most bytes that a chunk of so many plain bytes may have, which is a multiple of 16. It
 /// leaves room for noise in the smaller blocks of other writers.
-std::size_t most_bytes(std::size_t plain_bytes, std::size_t element_bytes);
+std::size_t most_bytes(std::size_t plain_bytes);
 /// Returns the size of the chunk. `to` must have room for `most_bytes`.
 std::size_t compress(Bytes plain, std::size_t element_bytes, std::span<std::byte> to);
 /// Throws Error unless the chunk is valid, and fills `to` exactly.

@@ -309,8 +309,7 @@ void read_frame_input(const Setting& root, const SourceType& type, const GiveUp&
   const FrameType plain{config.stream.dtype, config.stream.shape};
   if (config.stream.sparse)
     config.chain.sized_input = SparseLayout::of(plain.elements(), plain.dtype).bytes;
-  if (is_compressed(config.stream))
-    config.chain.sized_input = bslz4::most_bytes(plain.bytes(), size_of(plain.dtype));
+  if (is_compressed(config.stream)) config.chain.sized_input = bslz4::most_bytes(plain.bytes());
   // The step that assembled these frames has already chosen whether to keep incomplete ones.
   config.incomplete = Incomplete::deliver;
 }

@@ -12,6 +12,7 @@
 #include "core/clock.hpp"
 #include "core/stream_event.hpp"
 #include "headrace/error.hpp"
+#include "report/report.hpp"
 
 namespace headrace {
 
@@ -43,6 +44,9 @@ struct Progress {
   /// What the user should know of one that has not failed.
   std::string warning;
 
+  [[nodiscard]] const char* state_name() const {
+    return AcquisitionsReport::kStates.at(static_cast<std::size_t>(state));
+  }
   [[nodiscard]] bool over() const { return state == State::done || state == State::failed; }
 };
 

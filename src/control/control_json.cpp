@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
+#include "core/json_extent.hpp"
 #include "core/json_text.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
@@ -19,26 +20,10 @@ using Body = nlohmann::ordered_json;
 constexpr int kMaxBodyDepth = 32;
 constexpr double kMaxAcquisitionFrames = 1e12;
 
-/// Copying and writing JSON are recursive, so the depth is checked before anything is built.
-void check_depth(const std::string& text) {
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (c == '\0') reject("the body is not JSON: it has a NUL");
-    if (c == '"') in_string = !in_string;
-    if (in_string) {
-      if (c == '\\') ++at;
-    } else if (c == ']' || c == '}') {
-      --depth;
-    } else if ((c == '[' || c == '{') && ++depth > kMaxBodyDepth) {
-      reject("the body is nested more than {} deep; flatten it", kMaxBodyDepth);
-    }
-  }
-}
-
 Body read_object(const std::string& text, std::string_view example) {
-  check_depth(text);
+  if (text.find('\0') != std::string::npos) reject("the body is not JSON: it has a NUL");
+  if (JsonExtent::of(text).depth > kMaxBodyDepth)
+    reject("the body is nested more than {} deep; flatten it", kMaxBodyDepth);
   Body body;
   try {
     body = Body::parse(text);
@@ -80,7 +65,6 @@ Duration read_time_at(const Body& body, const char* key) {
 }
 
 Body progress_without_metadata(const Progress& progress) {
-  constexpr std::array kStates{"armed", "running", "done", "failed"};
   Body frames{{"expected", progress.info.frames},
               {"written", progress.written},
               {"incomplete", progress.frames.incomplete},
@@ -90,7 +74,7 @@ Body progress_without_metadata(const Progress& progress) {
   Body packets;
   for (const auto& counter : kPacketCounters)
     packets[counter.key] = progress.packets.*counter.count;
-  Body status{{"state", kStates.at(static_cast<std::size_t>(progress.state))},
+  Body status{{"state", progress.state_name()},
               {"frames", std::move(frames)},
               {"id", progress.info.id},
               {"file", progress.info.file.empty() ? Body() : Body(progress.info.file)},

@@ -22,6 +22,8 @@ add_sources(headrace_client_objects
 )
 add_sources(headrace_client_objects FOR_SIZE
   high_gain_meta.cpp
+  json_extent.cpp
   stream_event.cpp
   stream_origin.cpp
 )
+add_sources(headrace_relay_objects FOR_SIZE datetime.cpp)

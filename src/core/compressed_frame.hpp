@@ -9,8 +9,12 @@
 
 namespace headrace {
 
+inline bool ends_in_compress(const std::vector<StageInfo>& stages) {
+  return !stages.empty() && stages.back().type == "compress";
+}
+
 inline bool is_compressed(const StreamInfo& stream) {
-  return stream.varies && !stream.stages.empty() && stream.stages.back().type == "compress";
+  return stream.varies && ends_in_compress(stream.stages);
 }
 
 /// Turns the description of plain frames into that of compressed ones.

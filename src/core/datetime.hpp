@@ -1,4 +1,4 @@
-// SigMF's times: RFC 3339 in UTC, such as 2026-03-01T12:00:00.25Z.
+// Dates with a time, as RFC 3339 writes them, such as 2026-03-01T12:00:00.25Z.
 #pragma once
 
 #include <cstdint>
@@ -7,16 +7,19 @@
 #include <string_view>
 
 #include "core/bytes.hpp"
+#include "core/clock.hpp"
 
-namespace headrace::sigmf {
+namespace headrace {
 
 /// A time is counted in picoseconds since 1970.
 using Picoseconds = Wide;
 inline constexpr std::int64_t kSecond = 1'000'000'000'000;
 
-/// Returns nothing for a time before 1970 or after 9999.
+/// Writes the time in UTC with 6, 9 or 12 decimals. Returns nothing before 1970 or after 9999.
 std::optional<std::string> format_datetime(Picoseconds time);
-/// Returns nothing unless the text is such a time, from 1970 on.
+/// The same for a time of the host's clock, which is taken to be in 1970 or later.
+std::string datetime_text(Time time);
+/// Returns nothing unless the text is such a time, from 1970 on. It may be in any zone.
 std::optional<Picoseconds> parse_datetime(std::string_view text);
 
-}  // namespace headrace::sigmf
+}  // namespace headrace

@@ -85,5 +85,7 @@ using GroupLedger = std::map<std::string, GroupCounts>;
 inline constexpr const char* kDefaultGroup = "default";
 inline constexpr const char* kPreviewGroup = "preview";
 inline constexpr const char* kFileGroup = "file";
+/// No consumer's group can have a colon, so none can share this row of the report.
+inline constexpr const char* kStream2Group = "output:stream2";
 
 }  // namespace headrace

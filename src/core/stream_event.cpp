@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
+#include "core/json_extent.hpp"
 #include "core/json_text.hpp"
-#include "core/stages_json.hpp"
 
 namespace headrace {
 namespace {
@@ -23,19 +23,13 @@ constexpr std::array<std::pair<const char*, std::uint64_t FrameCounts::*>, 7> kE
 /// An event's own objects and arrays lie around the metadata.
 constexpr int kDeepestEvent = AcquisitionInfo::kDeepestMetadata + 3;
 
-bool is_nested_within(const nlohmann::json& value, int levels) {
-  const auto fits = [&](const nlohmann::json& item) { return is_nested_within(item, levels - 1); };
-  return !value.is_structured() || (levels > 0 && std::all_of(value.begin(), value.end(), fits));
-}
-
-/// The depth is limited because writing JSON takes stack for each level, although parsing does not.
 nlohmann::json shallow_object(std::string_view text, int deepest, std::string_view what) {
+  if (JsonExtent::of(text).depth > deepest)
+    reject("{} may be nested {} levels deep at most", what, deepest);
   auto object = nlohmann::json::parse(text, nullptr, false);
   // The parser takes a null byte for the end of the text.
   if (!object.is_object() || text.find('\0') != std::string_view::npos)
     reject("{} must be a JSON object in UTF-8", what);
-  if (!is_nested_within(object, deepest))
-    reject("{} may be nested {} levels deep at most", what, deepest);
   return object;
 }
 
@@ -60,6 +54,13 @@ void AcquisitionInfo::check() const {
            kMostMetadataBytes);
   }
   shallow_object(metadata, kDeepestMetadata, "the metadata");
+}
+
+std::string overlaid(std::string_view under, std::string_view over) {
+  // The ordered kind of object would take quadratic time.
+  nlohmann::json all = nlohmann::json::parse(under);
+  all.update(nlohmann::json::parse(over));
+  return json_text(all);
 }
 
 std::string_view name_of(StreamEvent::Kind kind) {

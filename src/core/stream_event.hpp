@@ -31,6 +31,9 @@ struct AcquisitionInfo {
   std::string metadata = "{}";
 };
 
+/// Returns the JSON object `under`, in which the keys of `over` have replaced their namesakes.
+std::string overlaid(std::string_view under, std::string_view over);
+
 /// Something that happens between two frames. It travels down with the frames, so every later step
 /// sees it at the same place in the stream. No batch has frames from both sides of an event.
 struct StreamEvent {
@@ -62,6 +65,8 @@ struct StreamEvent {
 };
 
 std::string_view name_of(StreamEvent::Kind kind);
+/// Returns the list of stages as a change has it in its JSON.
+std::string stages_as_json(const std::vector<StageInfo>& stages);
 
 using SharedEvent = std::shared_ptr<const StreamEvent>;
 

@@ -1,21 +1,17 @@
 #include "engine/frame_engine.hpp"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "core/at_exit.hpp"
 #include "core/fail.hpp"
-#include "core/json_text.hpp"
 
 namespace headrace {
 namespace {
 
 /// Lays an armed acquisition's metadata over that of its series, if both together fit the limit.
 std::string joined_metadata(const std::string& series, const std::string& armed) {
-  auto both = nlohmann::json::parse(series);
-  both.update(nlohmann::json::parse(armed));
-  std::string text = json_text(both);
+  const std::string text = overlaid(series, armed);
   return text.size() <= AcquisitionInfo::kMostMetadataBytes ? text : armed;
 }
 

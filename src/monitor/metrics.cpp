@@ -75,7 +75,7 @@ void add_acquisitions(Exposition& page, const AcquisitionsReport& all) {
   page.family("acquisition_id", "gauge", "The latest acquisition's id, or 0.")
       .sample(latest.info.id);
   page.family("acquisition_state", "gauge", "1 for the state that the latest acquisition is in.");
-  for (const std::string state : {"armed", "running", "done", "failed"})
+  for (const std::string state : AcquisitionsReport::kStates)
     page.sample(state == latest.state ? 1 : 0, metric_label("state", state));
   page.family("acquisition_frames", "gauge", "The latest acquisition's frames, by count.");
   page.sample(latest.info.frames, metric_label("count", "expected"));

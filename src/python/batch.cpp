@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "core/compressed_frame.hpp"
-#include "core/stages_json.hpp"
+#include "core/stream_event.hpp"
 #include "python/captures.hpp"
 #include "python/held.hpp"
 #include "python/message.hpp"

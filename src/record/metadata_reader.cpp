@@ -5,6 +5,7 @@
 
 #include "compute/element.hpp"
 #include "core/clock.hpp"
+#include "core/compressed_frame.hpp"
 #include "core/fail.hpp"
 #include "core/units.hpp"
 
@@ -88,7 +89,7 @@ void MetadataReader::describe(const nlohmann::ordered_json& line) {
   contents_.stream = RecordedStream::of(line.at("stream"));
   StreamInfo& stream = contents_.stream.info;
   // `recv --metadata` describes the stream, whose frames the array holds decompressed.
-  if (!stream.stages.empty() && stream.stages.back().type == "compress") stream.stages.pop_back();
+  if (ends_in_compress(stream.stages)) stream.stages.pop_back();
   if (stored_type_of(stream.dtype) != array.dtype || stream.shape != array.shape)
     fail("it is for another type or shape; delete that file, or set `metadata: none`");
 }
@@ -134,7 +135,7 @@ std::optional<std::string_view> MetadataReader::next_line() {
 
 bool MetadataReader::next(StoredFrame& frame) {
   const auto line = next_line();
-  if (!line) return false;
+  if (!line || !has_frames_) return false;
   if (!match(*line, frame)) naming_the_line([&] { parse(parse_stored_json(*line), frame); });
   return true;
 }

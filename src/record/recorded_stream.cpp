@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
+#include "core/json_extent.hpp"
 #include "core/json_text.hpp"
 #include "core/names.hpp"
 #include "core/stream_event.hpp"
@@ -20,13 +21,6 @@ std::string RecordedStream::json() const {
                    {"test_pattern", info.test_pattern}};
   if (origin) all["origin"] = ordered_json::parse(origin->json());
   if (metadata != "{}") all["metadata"] = nlohmann::json::parse(metadata);
-  return json_text(all);
-}
-
-std::string overlaid(std::string_view under, std::string_view over) {
-  // The ordered kind of object would take quadratic time.
-  nlohmann::json all = nlohmann::json::parse(under);
-  all.update(nlohmann::json::parse(over));
   return json_text(all);
 }
 
@@ -63,11 +57,9 @@ std::vector<StageInfo> stages_of(const ordered_json& list) {
 
 ordered_json parse_stored_json(std::string_view text) {
   // The deepest metadata must fit inside an event, on a line of a sidecar.
-  static constexpr int kDeepest = AcquisitionInfo::kDeepestMetadata + 8;
-  return ordered_json::parse(text, [](int depth, ordered_json::parse_event_t, ordered_json&) {
-    if (depth > kDeepest) fail("its JSON is nested more than {} deep", kDeepest);
-    return true;
-  });
+  constexpr int kDeepest = AcquisitionInfo::kDeepestMetadata + 8;
+  if (JsonExtent::of(text).depth > kDeepest) fail("its JSON is nested more than {} deep", kDeepest);
+  return ordered_json::parse(text);
 }
 
 std::uint64_t count_of(const ordered_json& number) {

@@ -29,8 +29,6 @@ constexpr DType stored_type_of(DType dtype) {
   return dtype == DType::bfloat16 ? DType::float32 : dtype;
 }
 
-/// Returns the JSON object `under`, in which the keys of `over` have replaced their namesakes.
-std::string overlaid(std::string_view under, std::string_view over);
 nlohmann::ordered_json stages_json(const std::vector<StageInfo>& stages);
 std::vector<StageInfo> stages_of(const nlohmann::ordered_json& list);
 /// Parses JSON from a file. It refuses deep nesting, since copying a value is recursive.

@@ -128,8 +128,7 @@ void Recording::write_decompressed(const std::byte* data, const RecordedBatch& b
 void Recording::note(const StreamEvent& event, std::size_t relay) {
   if (std::exchange(failed_, true)) return;
   StreamEvent kept = event;
-  if (!is_compressed(stream()) && !kept.stages.empty() && kept.stages.back().type == "compress")
-    kept.stages.pop_back();
+  if (!is_compressed(stream()) && ends_in_compress(kept.stages)) kept.stages.pop_back();
   write_event(kept, relay);
   failed_ = false;
 }

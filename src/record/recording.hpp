@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/bytes.hpp"
+#include "core/fail.hpp"
 #include "core/stream_event.hpp"
 #include "record/locked_file.hpp"
 #include "record/record_options.hpp"
@@ -85,6 +86,10 @@ class Recording {
   Bytes as_stored(Bytes values);
   void count_stored(std::uint64_t frames) { stored_frames_ += frames; }
   [[noreturn]] void fail_to_write(const std::string& cause) const;
+  /// Takes 0, or the errno of a write.
+  void check_written(int error) const {
+    if (error != 0) fail_to_write(errno_text(error));
+  }
   /// Gives `write` each batch, as plain frames in host memory. A format may do better.
   virtual void write_batches(std::span<const BatchToRecord> batches, MemoryKind memory);
 

@@ -177,7 +177,7 @@ void RecordingReader::size_chunk() {
   const StreamInfo& stream = contents_.stream.info;
   if (!is_compressed(stream) || !next_.info.parts.empty()) return;
   const std::uint64_t bytes = store_->chunk_bytes(next_.place);
-  if (bytes > bslz4::most_bytes(dense_bytes_, size_of(stream.dtype)))
+  if (bytes > bslz4::most_bytes(dense_bytes_))
     fail("it is damaged: the frame at index {} is too large", next_.place.index);
   lay_out_compressed(next_.info, bytes);
 }

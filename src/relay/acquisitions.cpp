@@ -1,7 +1,6 @@
 #include "relay/acquisitions.hpp"
 
 #include <algorithm>
-#include <array>
 #include <ranges>
 #include <utility>
 
@@ -16,7 +15,6 @@ namespace {
 constexpr std::size_t kJobsRemembered = 4096;
 constexpr std::size_t kMetadataRemembered = 64 * kMiB;
 constexpr Duration kLongestArming = 5s;
-constexpr std::array kAcquisitionStates{"armed", "running", "done", "failed"};
 
 }  // namespace
 
@@ -79,9 +77,8 @@ AcquisitionsReport Acquisitions::report() const {
   AcquisitionsReport report = totals_;
   if (jobs_.empty()) return report;
   const Progress latest = progress_of(*jobs_.back());
-  report.latest = {latest.info,    kAcquisitionStates.at(static_cast<std::size_t>(latest.state)),
-                   latest.frames,  latest.written,
-                   latest.dropped, latest.error};
+  report.latest = {latest.info,    latest.state_name(), latest.frames,
+                   latest.written, latest.dropped,      latest.error};
   report.under_way = !latest.over();
   for (const auto& job : jobs_) {
     if (job->progress.over()) continue;
@@ -123,7 +120,6 @@ std::uint64_t Acquisitions::arm(AcquisitionInfo info, const std::filesystem::pat
     throw Conflict(
         fmt::format("acquisition {} is not over; wait for it, or end it", job->progress.info.id));
   }
-  info.id = jobs_.empty() ? 1 : jobs_.back()->progress.info.id + 1;
   const SharedEvent change = change_;
   auto retired = std::exchange(retired_, {});
   lock.unlock();

@@ -8,11 +8,6 @@
 #include "core/units.hpp"
 
 namespace headrace {
-namespace {
-
-constexpr std::string_view kStream2GroupName = "output:stream2";
-
-}  // namespace
 
 std::string stalled_output_fix(const Report& report) {
   // The group that has accounted for the fewest frames is the one that holds the pool.
@@ -20,7 +15,7 @@ std::string stalled_output_fix(const Report& report) {
     return std::pair(group.second.latest_only, group.second.total());
   });
   if (slowest == report.groups.end()) return "the output is full";
-  if (slowest->first == kStream2GroupName)
+  if (slowest->first == kStream2Group)
     return "the output is full, as its ZeroMQ peer is too slow or absent";
   // An acquisition's file has no group, so it is the one if no group lags.
   const bool no_group_lags = slowest->second.total() >= report.frames.published;
@@ -47,9 +42,9 @@ bool holds_upstream_back(const Report& report, const std::optional<SlowStage>& s
 std::string no_credit_fix(const Report& report, const std::string& group) {
   // A live source cannot wait, so `when_full: wait` would only spread the loss over all groups.
   return fmt::format("{}{}",
-                     group == kFileGroup          ? "the disk is too slow. Save to a faster one"
-                     : group == kStream2GroupName ? "its ZeroMQ peer is too slow or absent"
-                                                  : "it is too slow. Add consumers to it",
+                     group == kFileGroup      ? "the disk is too slow. Save to a faster one"
+                     : group == kStream2Group ? "its ZeroMQ peer is too slow or absent"
+                                              : "it is too slow. Add consumers to it",
                      report.live ? "" : ", or set output.when_full: wait");
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -21,6 +22,8 @@ struct PortReport {
 };
 
 struct AcquisitionsReport {
+  static constexpr std::array kStates{"armed", "running", "done", "failed"};
+
   struct Latest {
     AcquisitionInfo info;
     std::string state;

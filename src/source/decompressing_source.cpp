@@ -82,7 +82,7 @@ class DecompressingFeed final : public FrameFeed {
   /// The source's events describe compressed frames, and count those that are dropped here.
   void adapt(StreamEvent& event) {
     event.lost_before += damaged_;
-    if (!event.stages.empty() && event.stages.back().type == "compress") event.stages.pop_back();
+    if (ends_in_compress(event.stages)) event.stages.pop_back();
     if (event.kind == StreamEvent::Kind::start) damaged_since_start_ = {};
     if (event.kind != StreamEvent::Kind::end) return;
     const FrameCounts damaged = std::exchange(damaged_since_start_, {});

@@ -36,7 +36,5 @@ std::optional<DType> dtype_named(std::string_view name);
 
 /// Reads a date as RFC 3339 writes it. Returns nothing unless it is valid, and from 1970 to 2199.
 std::optional<Time> parse_date(std::string_view text);
-/// In UTC, to the microsecond, or to the nanosecond if that differs.
-std::string date_text(Time time);
 
 }  // namespace headrace::stream2

@@ -43,7 +43,7 @@ StreamInfo FrameFormat::stream() const {
 }
 
 std::size_t FrameFormat::most_bytes() const {
-  return compressed ? bslz4::most_bytes(plain_bytes(), size_of(image.dtype)) : plain_bytes();
+  return compressed ? bslz4::most_bytes(plain_bytes()) : plain_bytes();
 }
 
 std::size_t FrameFormat::most_bytes(const Image& one) const {

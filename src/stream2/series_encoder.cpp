@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/compressed_frame.hpp"
+#include "core/datetime.hpp"
 #include "record/detector_start.hpp"
 #include "stream2/start_fields.hpp"
 
@@ -73,7 +74,7 @@ void SeriesEncoder::begin(const AcquisitionInfo& acquisition) {
   const double count_time = std::clamp(fields.value("count_time", 0.0), 0.0, 1e9);
   count_time_ = static_cast<std::uint64_t>(std::llround(count_time * 1e9));
   date_.reset();
-  const std::string armed = fields.value("arm_date", date_text(now()));
+  const std::string armed = fields.value("arm_date", datetime_text(now()));
   for (const char* key : {"type", "series_id", "series_unique_id", "arm_date"}) fields.erase(key);
   fields["image_dtype"] = name_of(stream_.dtype);
   fields["image_size_y"] = channel_type_.shape[0];
@@ -118,7 +119,7 @@ SeriesEncoder::Exposure SeriesEncoder::time_exposure(const FrameInfo& frame) {
   const auto since_1970 = static_cast<std::uint64_t>(time.time_since_epoch().count());
   const bool has_own = from_stream2_ && field(frame, kStartTime) <= since_1970;
   const Time date = date_.value_or(time - Duration(has_own ? field(frame, kStartTime) : 0));
-  if (!std::exchange(date_, date)) date_text_ = date_text(date);
+  if (!std::exchange(date_, date)) date_text_ = datetime_text(date);
 
   const std::uint64_t start =
       has_own ? field(frame, kStartTime) : std::max(time - date, Duration::zero()).count();

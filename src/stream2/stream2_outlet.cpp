@@ -19,8 +19,6 @@ namespace headrace {
 namespace stream2 {
 namespace {
 
-// No consumer's group can have a colon, so the two cannot share a row of the report.
-constexpr const char* kGroupName = "output:stream2";
 // Frames that may be dropped wait this long for a peer, as ZeroMQ connects in the background.
 constexpr Duration kTimeForAPeer = 1s;
 constexpr Duration kRoomPollTime = 1ms;
@@ -29,7 +27,7 @@ constexpr std::size_t kMostQueuedEvents = 256;
 
 std::size_t most_image_bytes(const StreamInfo& stream) {
   const std::size_t plain = ArrayType{stream.dtype, stream.shape}.size_bytes();
-  return is_compressed(stream) ? bslz4::most_bytes(plain, size_of(stream.dtype)) : plain;
+  return is_compressed(stream) ? bslz4::most_bytes(plain) : plain;
 }
 
 class Stream2Outlet final : public Outlet {
@@ -91,7 +89,7 @@ class Stream2Outlet final : public Outlet {
 
   [[nodiscard]] bool done() const override { return thread_.done(); }
   void join() override { thread_.join(); }
-  [[nodiscard]] GroupLedger ledger() const override { return {{kGroupName, counts_.get()}}; }
+  [[nodiscard]] GroupLedger ledger() const override { return {{kStream2Group, counts_.get()}}; }
 
  private:
   using Fate = std::uint64_t GroupCounts::*;

@@ -85,6 +85,7 @@ add_sources(headrace_cli FOR_SIZE
   cli/demo.cpp
   cli/doctor.cpp
   cli/inspect.cpp
+  cli/received_files.cpp
   cli/recv.cpp
   cli/send.cpp
   SEPARATE

@@ -64,7 +64,7 @@ add_sources(stream2 ${files} ${root}/src/record/detector_start.cpp ${root}/src/m
 set_target_properties(stream2 PROPERTIES UNITY_BUILD ON)
 target_link_libraries(stream2 PRIVATE headrace_client_objects headrace_relay_objects)
 
-set(files datetime sample_frames sample_layout sigmf_description tar)
+set(files sample_frames sample_layout sigmf_description tar)
 list(TRANSFORM files REPLACE ".+" ${root}/src/record/sigmf/\\0.cpp)
 add_executable(sigmf sigmf.cpp)
 add_sources(sigmf ${files})

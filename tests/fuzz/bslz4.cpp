@@ -12,7 +12,7 @@ void headrace::fuzz::feed(Bytes input) {
   const Bytes rest = input.subspan(1);
 
   const Bytes frame = rest.first(rest.size() / width * width);
-  std::vector<std::byte> chunk(bslz4::most_bytes(frame.size(), width));
+  std::vector<std::byte> chunk(bslz4::most_bytes(frame.size()));
   chunk.resize(bslz4::compress(frame, width, chunk));
   std::vector<std::byte> plain(frame.size());
   bslz4::decompress(chunk, width, plain);

@@ -110,7 +110,7 @@ def test_an_empty_master_opens(lab):
     assert replay(lab, "out.h5")[0]["frames"]["published"] == 0
 
 
-@pytest.mark.parametrize("name", ["out.npy", "out.h5"])
+@pytest.mark.parametrize("name", ["out.npy", "out.h5", "out.sigmf", "out.sigmf-meta"])
 def test_a_recording_without_frames_keeps_its_losses(lab, name):
     record(lab, name, pcap_of(small_packets([0])[1:]), SMALL)
     assert replay(lab, name)[0]["frames"]["missing"] == 1
@@ -198,6 +198,12 @@ def test_events_and_metadata_go_through_both_formats(lab):
     assert events_of(lab.folder / "replayed.h5") == EVENTS
     with h5py.File(lab.folder / "replayed.h5") as file:
         assert json.loads(file["entry"].attrs["metadata"]) == metadata
+
+
+def test_metadata_that_json_cannot_hold_is_refused(lab):
+    relay = lab.relay(SMALL, source=UDP, options=["--check", "--set=record.metadata.dose=.inf"])
+    relay.finish(2)
+    assert "no infinity or NaN" in relay.err
 
 
 def test_an_acquisitions_metadata_is_laid_over_the_relays(lab):

@@ -36,7 +36,7 @@ Data planes_bit_by_bit(Bytes plain, std::size_t width) {
 }
 
 Data compressed(Bytes plain, std::size_t width) {
-  Data chunk(most_bytes(plain.size(), width));
+  Data chunk(most_bytes(plain.size()));
   chunk.resize(compress(plain, width, chunk));
   return chunk;
 }

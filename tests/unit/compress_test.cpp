@@ -31,7 +31,7 @@ ByteList counts_of(std::size_t elements, std::size_t width, double mean, double 
 }
 
 ByteList library_chunk(Bytes plain, std::size_t width) {
-  ByteList chunk(bslz4::most_bytes(plain.size(), width));
+  ByteList chunk(bslz4::most_bytes(plain.size()));
   chunk.resize(bslz4::compress(plain, width, chunk));
   return chunk;
 }

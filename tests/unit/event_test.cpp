@@ -67,7 +67,7 @@ class ScriptedRelay {
   }
 
   void publish(std::uint64_t first, std::size_t count, const std::vector<ByteRange>& missing = {}) {
-    const std::size_t room = round_up<std::size_t>(bslz4::most_bytes(kPlainBytes, 2), 16);
+    const std::size_t room = round_up<std::size_t>(bslz4::most_bytes(kPlainBytes), 16);
     FrameBatch batch{present(hub_->pool().borrow(1, count * room, kDeadline))};
     std::byte* at = batch.memory.data();
     for (std::uint64_t id = first; id < first + count; ++id) {

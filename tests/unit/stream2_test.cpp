@@ -8,6 +8,7 @@
 
 #include "codec/bslz4.hpp"
 #include "codec/lz4_chunk.hpp"
+#include "core/datetime.hpp"
 #include "headrace/error.hpp"
 #include "stream2/format.hpp"
 #include "stream2/series_tracker.hpp"
@@ -160,8 +161,8 @@ TEST(Stream2Format, ReadsAndWritesDates) {
   const Time time(1696348069s + 434ms);
   EXPECT_EQ(parse_date("2023-10-03T17:47:49.434+02:00"), time);
   EXPECT_EQ(parse_date("2023-10-03T10:17:49.434000000099-05:30"), time);
-  EXPECT_EQ(date_text(time), "2023-10-03T15:47:49.434000Z");
-  EXPECT_EQ(parse_date(date_text(time + 1ns)), time + 1ns);
+  EXPECT_EQ(datetime_text(time), "2023-10-03T15:47:49.434000Z");
+  EXPECT_EQ(parse_date(datetime_text(time + 1ns)), time + 1ns);
   for (const char* text :
        {"", "2023-10-03T17:47:49", "2023-02-30T00:00:00Z", "9999-01-01T00:00:00Z"}) {
     EXPECT_FALSE(parse_date(text)) << text;
@@ -175,7 +176,7 @@ TEST(Stream2Format, ADamagedChunkThatPassesTheCheckDecompresses) {
     std::vector<std::byte> plain(2 * (1 + random() % 5000));
     for (auto spots = random() % 200; spots > 0; --spots)
       plain[random() % plain.size()] = static_cast<std::byte>(random());
-    std::vector<std::byte> chunk(bslz4::most_bytes(plain.size(), 2));
+    std::vector<std::byte> chunk(bslz4::most_bytes(plain.size()));
     chunk.resize(bslz4::compress(plain, 2, chunk));
     ASSERT_NO_THROW(lz4::check_bslz4_chunk(chunk, 2, plain.size()));
     chunk[random() % chunk.size()] = static_cast<std::byte>(random());

@@ -115,7 +115,7 @@ FrameStore::Contents read_hdf5_contents(hid_t file, const Hdf5Rows& data) {
     if (is_integer(stream.dtype)) stream.marks_invalid |= H5Aexists(data.id(), "invalid_value") > 0;
   }
   stream.sparse = sparse;
-  stream.varies = sparse || (!stream.stages.empty() && stream.stages.back().type == "compress");
+  stream.varies = sparse || ends_in_compress(stream.stages);
   if (sparse && is_compressed(stream)) fail("it is damaged: its frames are sparse and compressed");
   if (stream.fields.size() > kMostStoredFields)
     fail("a frame may have {} fields at most", kMostStoredFields);

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compute/element.hpp"
+#include "core/datetime.hpp"
 #include "core/fail.hpp"
 #include "record/hdf5/hdf5_type.hpp"
 #include "record/recorded_stream.hpp"
@@ -69,13 +70,7 @@ Hdf5Handle time_text_type() {
 }
 
 std::string time_text(Time time) {
-  const auto seconds = std::chrono::floor<std::chrono::seconds>(time);
-  const std::time_t count = seconds.time_since_epoch().count();
-  std::tm utc{};
-  gmtime_r(&count, &utc);
-  return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:06}Z", utc.tm_year + 1900,
-                     utc.tm_mon + 1, utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec,
-                     (time - seconds) / 1us);
+  return datetime_text(std::chrono::floor<std::chrono::microseconds>(time));
 }
 
 Hdf5Handle put_time(hid_t group, const char* name, Time time) {

@@ -1,5 +1,3 @@
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -8,10 +6,8 @@
 #include "core/frame_span.hpp"
 #include "core/units.hpp"
 #include "record/format_table.hpp"
-#include "record/metadata_file.hpp"
 #include "record/npy/npy_store.hpp"
 #include "record/npy/sidecar.hpp"
-#include "record/stored_event.hpp"
 
 namespace headrace {
 namespace {
@@ -52,7 +48,6 @@ class NpyFile final : public Recording {
   void write_end(std::span<const std::uint64_t> gaps) override;
   void write_event(const StreamEvent& event, std::size_t relay) override;
   void finish() override;
-  void add_to_last_line(std::string_view entry);
   [[nodiscard]] std::string header(std::uint64_t frames) const;
   void write_dense(Bytes values, std::size_t frames);
   void write_at(std::uint64_t offset, Bytes bytes);
@@ -60,9 +55,6 @@ class NpyFile final : public Recording {
   std::uint64_t size_ = 0;
   std::vector<std::byte> dense_;
   std::optional<Sidecar> sidecar_;
-  std::vector<std::uint32_t> checksums_;
-  /// The events since the last frame, which go on the next one's line.
-  std::string events_;
 };
 
 NpyFile::NpyFile(const SaveOptions& options, RecordedStream described)
@@ -71,7 +63,7 @@ NpyFile::NpyFile(const SaveOptions& options, RecordedStream described)
   write_at(0, std::as_bytes(std::span(empty)));
   size_ = empty.size();
   name_file();
-  sidecar_ = Sidecar::create(options);
+  sidecar_ = Sidecar::create(options, stored());
 }
 
 std::string NpyFile::header(std::uint64_t frames) const {
@@ -90,11 +82,10 @@ std::string NpyFile::header(std::uint64_t frames) const {
 }
 
 void NpyFile::write_at(std::uint64_t offset, Bytes bytes) {
-  if (const int error = write_all_at(file(), offset, bytes)) fail_to_write(errno_text(error));
+  check_written(write_all_at(file(), offset, bytes));
 }
 
 void NpyFile::write(const std::byte* data, const RecordedBatch& batch) {
-  checksums_.clear();
   if (batch.frames.front().parts.empty()) {
     write_dense({data, FrameSpan(batch.frames).bytes()}, batch.frames.size());
   } else {
@@ -104,13 +95,7 @@ void NpyFile::write(const std::byte* data, const RecordedBatch& batch) {
       data += frame.size;
     }
   }
-  if (sidecar_) {
-    sidecar_->file().check_linked();
-    const RecordedStream* const first = stored_frames() == 0 ? &stored() : nullptr;
-    if (const int error = sidecar_->append(metadata_lines(batch, first, checksums_, events_)))
-      fail_to_write(errno_text(error));
-    events_.clear();
-  }
+  if (sidecar_) check_written(sidecar_->write_lines(batch));
   // The header grows last, so that every frame that a reader finds has its bytes and its line.
   const std::string grown = header(stored_frames() + batch.frames.size());
   write_at(0, std::as_bytes(std::span(grown)));
@@ -118,31 +103,20 @@ void NpyFile::write(const std::byte* data, const RecordedBatch& batch) {
 }
 
 void NpyFile::write_end(std::span<const std::uint64_t> gaps) {
-  add_to_last_line(fmt::format(R"("gaps_at_end":[{}])", fmt::join(gaps, ",")));
+  if (sidecar_) check_written(sidecar_->write_last_gaps(gaps));
 }
 
 void NpyFile::write_event(const StreamEvent& event, std::size_t relay) {
-  if (sidecar_)
-    events_ += (events_.empty() ? "" : ",") + StoredEvent{stored_frames(), relay, event}.json();
+  if (sidecar_) sidecar_->add_event({stored_frames(), relay, event});
 }
 
 void NpyFile::finish() {
-  if (!events_.empty()) add_to_last_line(fmt::format(R"("events_at_end":[{}])", events_));
-}
-
-void NpyFile::add_to_last_line(std::string_view entry) {
-  if (!sidecar_) return;
-  // Without frames, a line that has only the stream keeps what was lost.
-  int error = sidecar_->empty() ? sidecar_->append(R"({"stream":)" + stored().json() + "}\n") : 0;
-  if (error == 0) error = sidecar_->add_to_last_line(entry);
-  if (error != 0) fail_to_write(errno_text(error));
+  if (sidecar_) check_written(sidecar_->write_last_events());
 }
 
 void NpyFile::write_dense(Bytes values, std::size_t frames) {
   const Bytes bytes = as_stored(values);
-  const std::size_t each = bytes.size() / frames;
-  for (std::size_t i = 0; sidecar_ && i < frames; ++i)
-    checksums_.push_back(frame_checksum(bytes.subspan(i * each, each)));
+  if (sidecar_) sidecar_->add_frames(bytes, frames);
   write_at(size_, bytes);
   size_ += bytes.size();
 }

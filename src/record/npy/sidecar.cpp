@@ -1,12 +1,13 @@
 #include "record/npy/sidecar.hpp"
 
+#include <fmt/ranges.h>
 #include <isa-l/crc.h>
 
 #include <fstream>
 
 #include "core/fail.hpp"
 #include "core/log.hpp"
-#include "record/recording.hpp"
+#include "record/metadata_file.hpp"
 
 namespace headrace {
 namespace {
@@ -52,13 +53,40 @@ void Sidecar::check(const SaveOptions& array) {
   OutputFile::check_unused(path);
 }
 
-std::optional<Sidecar> Sidecar::create(const SaveOptions& array) try {
+std::optional<Sidecar> Sidecar::create(const SaveOptions& array, const RecordedStream& stream) try {
   const std::filesystem::path path = path_for(array.path);
   if (is_device_or_pipe(array.path) || is_device_or_pipe(path)) return std::nullopt;
-  return Sidecar(path, may_replace_sidecar(array));
+  return Sidecar(path, may_replace_sidecar(array), stream);
 } catch (const InputError& error) {
   log::warn("{}, so {} will not keep ids, times or losses", error.what(), array.path.string());
   return std::nullopt;
+}
+
+void Sidecar::add_frames(Bytes stored, std::size_t frames) {
+  const std::size_t each = stored.size() / frames;
+  for (std::size_t i = 0; i < frames; ++i)
+    checksums_.push_back(frame_checksum(stored.subspan(i * each, each)));
+}
+
+void Sidecar::add_event(const StoredEvent& event) {
+  events_ += (events_.empty() ? "" : ",") + event.json();
+}
+
+int Sidecar::write_lines(const RecordedBatch& batch) {
+  file_.check_linked();
+  const int error =
+      append(metadata_lines(batch, size_ == 0 ? stream_ : nullptr, checksums_, events_));
+  checksums_.clear();
+  events_.clear();
+  return error;
+}
+
+int Sidecar::write_last_gaps(std::span<const std::uint64_t> gaps) {
+  return add_to_last_line(fmt::format(R"("gaps_at_end":[{}])", fmt::join(gaps, ",")));
+}
+
+int Sidecar::write_last_events() {
+  return events_.empty() ? 0 : add_to_last_line(fmt::format(R"("events_at_end":[{}])", events_));
 }
 
 int Sidecar::append(std::string_view lines) {
@@ -72,7 +100,9 @@ int Sidecar::append(std::string_view lines) {
 }
 
 int Sidecar::add_to_last_line(std::string_view entry) {
-  if (size_ == 0) return 0;
+  // Without frames, a line that has only the stream keeps what was lost.
+  if (const int error = size_ == 0 ? append(R"({"stream":)" + stream_->json() + "}\n") : 0)
+    return error;
   // The entry is appended first, and then joined to the last line, which thus stays valid.
   constexpr std::string_view kJoint = ", ";
   const std::uint64_t closing_brace = size_ - kJoint.size();

@@ -1,7 +1,6 @@
 add_sources(headrace_relay_objects
   capture_tracker.cpp
   container.cpp
-  datetime.cpp
   metadata_text.cpp
   sample_frames.cpp
   sample_layout.cpp

@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/frame_limits.hpp"
+#include "core/json_extent.hpp"
 #include "core/json_text.hpp"
 #include "core/names.hpp"
 #include "record/sigmf/stated_signal.hpp"
@@ -17,27 +18,6 @@ using Stored = nlohmann::json;
 
 constexpr int kDeepestMeta = 80;
 constexpr std::size_t kMostMetaValues = 4'000'000;
-
-/// The parsed form takes many times the text's memory, so its extent is checked first.
-void check_extent(std::string_view text) {
-  int depth = 0;
-  std::size_t values = 0;
-  bool in_string = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char letter = text[at];
-    if (letter == '"') in_string = !in_string;
-    if (in_string) {
-      if (letter == '\\') ++at;
-      continue;
-    }
-    const bool opens = letter == '[' || letter == '{';
-    if (letter == ']' || letter == '}') --depth;
-    if (opens && ++depth > kDeepestMeta)
-      fail("its metadata is nested more than {} deep", kDeepestMeta);
-    if ((opens || letter == ',') && ++values > kMostMetaValues)
-      fail("its metadata may have {} values at most", format_count(kMostMetaValues));
-  }
-}
 
 const Stored* entry_at(const Stored& object, const char* key) {
   const auto found = object.find(key);
@@ -133,8 +113,7 @@ void read_captures(const Stored& list, std::uint64_t offset, Description& descri
     has_bad_time |= datetime && !captures.back().datetime;
   }
   if (has_bad_time)
-    description.warnings.emplace_back(
-        "a core:datetime is not a UTC time from 1970 on, and is ignored");
+    description.warnings.emplace_back("a core:datetime is not a time from 1970 on, and is ignored");
   // Indices should count from the offset, but some programs count them from 0 all the same.
   if (!captures.empty() && captures.front().sample_start >= offset) {
     for (Description::Capture& capture : captures) capture.sample_start -= offset;
@@ -145,7 +124,10 @@ void read_captures(const Stored& list, std::uint64_t offset, Description& descri
 }  // namespace
 
 Description Description::parse(std::string_view text) {
-  check_extent(text);
+  const JsonExtent extent = JsonExtent::of(text);
+  if (extent.depth > kDeepestMeta) fail("its metadata is nested more than {} deep", kDeepestMeta);
+  if (extent.values > kMostMetaValues)
+    fail("its metadata may have {} values at most", format_count(kMostMetaValues));
   const Stored all = Stored::parse(text, nullptr, false);
   const Stored* const global = entry_at(all, "global");
   if (global == nullptr) fail("its metadata is not a JSON object with the key `global`");

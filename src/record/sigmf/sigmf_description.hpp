@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/datetime.hpp"
 #include "core/units.hpp"
-#include "record/sigmf/datetime.hpp"
 #include "record/sigmf/sample_layout.hpp"
 
 namespace headrace::sigmf {

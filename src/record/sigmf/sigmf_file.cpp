@@ -1,4 +1,3 @@
-#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <utility>
@@ -7,13 +6,11 @@
 #include "core/frame_span.hpp"
 #include "core/log.hpp"
 #include "record/format_table.hpp"
-#include "record/metadata_file.hpp"
 #include "record/npy/sidecar.hpp"
 #include "record/sigmf/capture_tracker.hpp"
 #include "record/sigmf/container.hpp"
 #include "record/sigmf/file_names.hpp"
 #include "record/sigmf/sigmf_store.hpp"
-#include "record/stored_event.hpp"
 
 namespace headrace {
 namespace sigmf {
@@ -42,7 +39,7 @@ class SigmfFile final : public Recording {
                                          : make_pair(file(), path(), options.overwrite, text);
     });
     name_file();
-    sidecar_ = Sidecar::create(options);
+    sidecar_ = Sidecar::create(options, stored());
   }
   SigmfFile(SigmfFile&&) = delete;
   ~SigmfFile() override { close(); }
@@ -76,7 +73,10 @@ class SigmfFile final : public Recording {
       write_metadata();
       container_->append(samples, layout.step_bytes());
     });
-    if (sidecar_) write_lines(*sidecar_, batch, samples);
+    if (sidecar_) {
+      sidecar_->add_frames(samples, batch.frames.size());
+      check_written(sidecar_->write_lines(batch));
+    }
     tracker_.text().confirm();
     count_stored(batch.frames.size());
   }
@@ -87,43 +87,25 @@ class SigmfFile final : public Recording {
     for (const MetadataText::Patch& patch : *patches) container_->patch_metadata(patch);
   }
 
-  void write_lines(Sidecar& sidecar, const RecordedBatch& batch, Bytes samples) {
-    const std::uint64_t each = tracker_.layout().frame_bytes();
-    checksums_.clear();
-    for (std::size_t i = 0; i < batch.frames.size(); ++i)
-      checksums_.push_back(frame_checksum(samples.subspan(i * each, each)));
-    sidecar.file().check_linked();
-    const RecordedStream* const first = stored_frames() == 0 ? &stored() : nullptr;
-    if (const int error = sidecar.append(metadata_lines(batch, first, checksums_, events_)))
-      fail_to_write(errno_text(error));
-    events_.clear();
-  }
-
   void write_event(const StreamEvent& event, std::size_t relay) override {
-    if (sidecar_)
-      events_ += (events_.empty() ? "" : ",") + StoredEvent{stored_frames(), relay, event}.json();
+    if (sidecar_) sidecar_->add_event({stored_frames(), relay, event});
     tracker_.add(event);
     naming_the_file([&] { write_metadata(); });
     tracker_.text().confirm();
   }
 
   void write_end(std::span<const std::uint64_t> gaps) override {
-    add_to_last_line(fmt::format(R"("gaps_at_end":[{}])", fmt::join(gaps, ",")));
+    if (sidecar_) check_written(sidecar_->write_last_gaps(gaps));
   }
 
   void finish() override {
-    if (!events_.empty()) add_to_last_line(fmt::format(R"("events_at_end":[{}])", events_));
+    if (sidecar_) check_written(sidecar_->write_last_events());
     close();
     if (stored_frames() == 0 || tracker_.knows_rate()) return;
     log::warn(
         "{} has no sample rate, as its frames told none; give sample_rate in an acquisition's "
         "metadata, or in record.metadata if the relay writes the file",
         path().string());
-  }
-
-  void add_to_last_line(std::string_view entry) {
-    if (const int error = sidecar_ ? sidecar_->add_to_last_line(entry) : 0)
-      fail_to_write(errno_text(error));
   }
 
   /// The file is valid and has all its frames even if this fails.
@@ -144,9 +126,6 @@ class SigmfFile final : public Recording {
   std::unique_ptr<Container> container_;
   std::optional<Sidecar> sidecar_;
   std::vector<std::byte> interleaved_;
-  std::vector<std::uint32_t> checksums_;
-  /// The events since the last frame, which go on the next one's line.
-  std::string events_;
 };
 
 void check_sigmf_stream(const SaveOptions& options, const RecordedStream& stream) {

@@ -155,18 +155,23 @@ std::unique_ptr<FrameStore> open_sigmf_store(const ReplayOptions& options) {
   Parts parts =
       names_archive(options.path) ? parts_of_archive(options.path) : parts_of_pair(options.path);
   const std::optional<ArrayType> frame = parts.description.frame;
-  if (frame && !options.metadata && !options.samples && parts.dataset.size > 0) {
+  if (frame && !options.metadata && !options.samples) {
     const std::filesystem::path lines =
         parts.lines ? parts.file.path() : Sidecar::path_for(parts.file.path());
-    if (std::error_code ignored; std::filesystem::exists(lines, ignored)) {
+    std::error_code absent;
+    const std::uint64_t line_bytes = parts.lines ? parts.lines->size : file_size(lines, absent);
+    // Even a recording without samples may have a line, with its events and losses.
+    if (!absent && (line_bytes > 0 || parts.dataset.size > 0)) {
       StreamInfo array;
       array.dtype = frame->dtype;
       array.shape = frame->shape;
       return std::make_unique<LinedStore>(std::move(parts), array, lines, options);
     }
-    parts.description.warnings.push_back(fmt::format(
-        "{} is not there, so its frames get new ids and fields, from the SigMF metadata",
-        lines.filename().string()));
+    if (parts.dataset.size > 0) {
+      parts.description.warnings.push_back(fmt::format(
+          "{} is not there, so its frames get new ids and fields, from the SigMF metadata",
+          lines.filename().string()));
+    }
   }
   return cut_into_frames(std::move(parts.file), parts.dataset, std::move(parts.description),
                          options.samples);

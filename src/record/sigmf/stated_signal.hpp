@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "record/sigmf/datetime.hpp"
+#include "core/datetime.hpp"
 
 namespace headrace::sigmf {
 

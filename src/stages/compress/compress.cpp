@@ -27,7 +27,7 @@ Stage make_compress(const StageRequest& request) {
   if (const Setting* codec = request.setting.find("codec")) std::ignore = codec->choice({"bslz4"});
   const std::size_t plain_bytes = request.input.bytes();
   const std::size_t element_bytes = size_of(request.input.dtype);
-  const std::size_t most_bytes = bslz4::most_bytes(plain_bytes, element_bytes);
+  const std::size_t most_bytes = bslz4::most_bytes(plain_bytes);
   const Compression compression{static_cast<std::uint32_t>(plain_bytes),
                                 static_cast<std::uint32_t>(element_bytes),
                                 static_cast<std::uint32_t>(most_bytes)};

@@ -21,7 +21,7 @@ struct Slots {
   explicit Slots(const Compression& compression)
       : count(divide_up<std::size_t>(compression.plain_bytes, kPartBytes)),
         part_bytes(std::min<std::size_t>(compression.plain_bytes, kPartBytes)),
-        stride(sizeof(SlotHead) + bslz4::most_bytes(part_bytes, compression.element_bytes)) {}
+        stride(sizeof(SlotHead) + bslz4::most_bytes(part_bytes)) {}
 
   std::size_t count;
   std::size_t part_bytes;

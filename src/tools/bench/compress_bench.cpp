@@ -17,6 +17,7 @@
 #include "tools/bench/copy_baseline.hpp"
 #include "tools/bench/known_frames.hpp"
 #include "tools/bench/meters.hpp"
+#include "tools/bench/thread_outlet.hpp"
 
 namespace headrace::bench {
 namespace {
@@ -75,74 +76,46 @@ class MemoryFolder {
   std::filesystem::path path_;
 };
 
-/// Stands in for a consumer, and checks every chunk.
-class ChunkOutlet final : public Outlet {
- public:
-  explicit ChunkOutlet(ChunkChecker& checker)
-      : checker_(checker),
-        helpers_("hr-check", std::clamp(usable_cores() / 3, 1U, 6U)),
-        thread_("hr-check", [this] { check_all(); }) {}
-  ~ChunkOutlet() override { ChunkOutlet::end(0); }
-
-  void publish(SharedBatch batch) override {
-    inbox_.with([&](auto& batches) { batches.push_back(std::move(batch)); });
-    doorbell_.notify();
-  }
-  void end(std::uint64_t /*lost*/) override {
-    ended_ = true;
-    doorbell_.notify();
-  }
-  void hurry(Time /*deadline*/) override {}
-  [[nodiscard]] bool done() const override { return thread_.done(); }
-  void join() override { thread_.join(); }
-  [[nodiscard]] GroupLedger ledger() const override {
-    return {{kDefaultGroup, {checker_.checked()}}};
-  }
-
- private:
-  void check_all() {
-    std::exception_ptr error;
-    for (bool last = false; !last;) {
-      last = ended_;
-      std::vector<SharedBatch> batches = inbox_.take();
-      if (batches.empty() && !last) doorbell_.wait(100ms);
-      // Batches are still released after an error, or the relay would wait for its pool.
-      try {
-        for (std::span rest(batches); !rest.empty();) rest = rest.subspan(check_some(rest));
-      } catch (const Error&) {
-        error = std::current_exception();
-      }
+/// Checks and releases the first batches, and returns how many. It takes several if they are small,
+/// as they are once the pool is full, or one thread would have to do all the work.
+std::size_t check_some(std::span<SharedBatch> batches, ChunkChecker& checker, ThreadPool& helpers) {
+  constexpr std::size_t kEnoughFrames = 32;
+  std::vector<std::pair<std::uint64_t, Bytes>> chunks;
+  std::size_t taken = 0;
+  for (; taken < batches.size() && chunks.size() < kEnoughFrames; ++taken) {
+    const std::byte* at = batches[taken]->memory.data();
+    for (const FrameInfo& frame : batches[taken]->frames) {
+      chunks.emplace_back(frame.id, Bytes(at, chunk_bytes_of(frame)));
+      at += frame.size;
     }
-    if (error) std::rethrow_exception(error);
   }
+  helpers.parallel_for(chunks.size(), [&](std::size_t i, unsigned /*worker*/) {
+    checker.check(chunks[i].first, chunks[i].second);
+  });
+  std::ranges::fill(batches.first(taken), nullptr);
+  return taken;
+}
 
-  /// Checks and releases the first batches, and returns how many. It takes several if they are
-  /// small, as they are once the pool is full, or one thread would have to do all the work.
-  std::size_t check_some(std::span<SharedBatch> batches) {
-    constexpr std::size_t kEnoughFrames = 32;
-    std::vector<std::pair<std::uint64_t, Bytes>> chunks;
-    std::size_t taken = 0;
-    for (; taken < batches.size() && chunks.size() < kEnoughFrames; ++taken) {
-      const std::byte* at = batches[taken]->memory.data();
-      for (const FrameInfo& frame : batches[taken]->frames) {
-        chunks.emplace_back(frame.id, Bytes(at, chunk_bytes_of(frame)));
-        at += frame.size;
+void check_chunks(ThreadOutlet& outlet, ChunkChecker& checker) {
+  ThreadPool helpers("hr-check", std::clamp(usable_cores() / 3, 1U, 6U));
+  std::exception_ptr error;
+  for (bool last = false; !last;) {
+    last = outlet.ended();
+    std::vector<SharedBatch> batches = outlet.take();
+    if (batches.empty() && !last) outlet.wait(100ms);
+    // Batches are still released after an error, or the relay would wait for its pool.
+    try {
+      for (std::span rest(batches); !rest.empty();) {
+        const std::uint64_t before = checker.checked();
+        rest = rest.subspan(check_some(rest, checker, helpers));
+        outlet.count_delivered(checker.checked() - before);
       }
+    } catch (const Error&) {
+      error = std::current_exception();
     }
-    helpers_.parallel_for(chunks.size(), [&](std::size_t i, unsigned /*worker*/) {
-      checker_.check(chunks[i].first, chunks[i].second);
-    });
-    std::ranges::fill(batches.first(taken), nullptr);
-    return taken;
   }
-
-  ChunkChecker& checker_;
-  Guarded<std::vector<SharedBatch>> inbox_;
-  Doorbell doorbell_;
-  std::atomic<bool> ended_{false};
-  ThreadPool helpers_;
-  NamedThread thread_;
-};
+  if (error) std::rethrow_exception(error);
+}
 
 Config compressing(Document pipeline, const std::string& signal, const Options& options) {
   pipeline["source"]["type"] = "generator";
@@ -206,7 +179,7 @@ void measure_alone(const char* label, DType dtype, bool essential,
     reject("--set: the chunks are checked on the host, so output.memory cannot be device");
   ChunkChecker checker(frames, size_of(dtype));
   Relay relay(config, std::nullopt);
-  ChunkOutlet outlet(checker);
+  ThreadOutlet outlet([&](ThreadOutlet& own) { check_chunks(own, checker); });
   relay.add_outlet(outlet);
   Result result = time_delivery(name, relay, kDefaultGroup, options);
   finish_row(result, relay.report(), checker);

@@ -120,7 +120,7 @@ double ChunkChecker::ratio() const {
 }
 
 double ChunkChecker::ratio_of_library() const {
-  std::vector<std::byte> chunk(bslz4::most_bytes(frame(0).size(), element_bytes_));
+  std::vector<std::byte> chunk(bslz4::most_bytes(frame(0).size()));
   std::size_t bytes = 0;
   for (std::uint64_t id = 0; id < kKnownFrames; ++id)
     bytes += bslz4::compress(frame(id), element_bytes_, chunk);

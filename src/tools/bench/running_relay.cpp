@@ -5,33 +5,21 @@
 #include <utility>
 
 #include "tools/bench/meters.hpp"
+#include "tools/bench/thread_outlet.hpp"
 #include "tools/make_verifier.hpp"
 
 namespace headrace::bench {
 
-/// Stands in for the consumer for a pipeline without a listener. Its thread verifies each batch,
-/// and holds the batch until the GPU has finished reading it.
-class RunningRelay::CheckingOutlet final : public Outlet {
+/// Verifies each batch of its outlet, and holds the batch until the GPU has finished reading it.
+class RunningRelay::Checker {
  public:
-  CheckingOutlet(const StreamInfo& stream, const Plan& plan, int repeats)
+  Checker(const StreamInfo& stream, const Plan& plan, int repeats)
       : verifier_(make_verifier(stream, plan.pool_memory)),
         gpu_(plan.cuda_device),
         repeats_(repeats),
-        thread_("hr-check", [this] { check_all(); }) {}
-  ~CheckingOutlet() override { CheckingOutlet::end(0); }
+        outlet_([this](ThreadOutlet& outlet) { check_all(outlet); }) {}
 
-  void publish(SharedBatch batch) override {
-    inbox_.with([&](auto& batches) { batches.push_back(std::move(batch)); });
-    doorbell_.notify();
-  }
-  void end(std::uint64_t /*lost*/) override {
-    ended_ = true;
-    doorbell_.notify();
-  }
-  void hurry(Time /*deadline*/) override {}
-  [[nodiscard]] bool done() const override { return thread_.done(); }
-  void join() override { thread_.join(); }
-  [[nodiscard]] GroupLedger ledger() const override { return {{kDefaultGroup, {checked_}}}; }
+  Outlet& outlet() { return outlet_; }
 
   /// Call this only after the outlet is done. Throws Error if a byte was wrong.
   Measurement measurement() {
@@ -48,12 +36,12 @@ class RunningRelay::CheckingOutlet final : public Outlet {
     std::optional<gpu::Event> checked;
   };
 
-  void check_all() {
+  void check_all(ThreadOutlet& outlet) {
     if (gpu_) gpu::use(*gpu_);
     std::deque<Held> held;
     for (bool last = false; !last || !held.empty();) {
-      last = ended_;
-      if (Held more{inbox_.take()}; !more.batches.empty()) {
+      last = outlet.ended();
+      if (Held more{outlet.take()}; !more.batches.empty()) {
         const Time time = now();
         for (const SharedBatch& batch : more.batches) {
           for (const FrameInfo& frame : batch->frames) delays_.add(time - frame.received);
@@ -66,22 +54,18 @@ class RunningRelay::CheckingOutlet final : public Outlet {
       for (; !held.empty(); held.pop_front()) {
         const auto& [batches, checked] = held.front();
         if (checked && !checked->done()) break;
-        for (const SharedBatch& batch : batches) checked_ += batch->frames.size();
+        for (const SharedBatch& batch : batches) outlet.count_delivered(batch->frames.size());
       }
-      if (!last || !held.empty()) doorbell_.wait(held.empty() ? Duration(100ms) : 200us);
+      if (!last || !held.empty()) outlet.wait(held.empty() ? Duration(100ms) : 200us);
     }
   }
 
   Verifier verifier_;
   std::optional<int> gpu_;
   int repeats_;
-  Guarded<std::vector<SharedBatch>> inbox_;
-  Doorbell doorbell_;
-  std::atomic<bool> ended_{false};
-  std::atomic<std::uint64_t> checked_{0};
   RateMeter rate_;
   Histogram delays_;
-  NamedThread thread_;
+  ThreadOutlet outlet_;
 };
 
 RunningRelay::RunningRelay(const Config& config, const Options& options)
@@ -89,8 +73,8 @@ RunningRelay::RunningRelay(const Config& config, const Options& options)
   if (config.listen) {
     consumer_.emplace(relay_->address().text(), relay_->plan().pool_memory, options);
   } else {
-    outlet_ = std::make_unique<CheckingOutlet>(config.stream, relay_->plan(), options.repeats());
-    relay_->add_outlet(*outlet_);
+    checker_ = std::make_unique<Checker>(config.stream, relay_->plan(), options.repeats());
+    relay_->add_outlet(checker_->outlet());
   }
   thread_ = std::make_unique<NamedThread>("hr-relay",
                                           [this] { relay_->run(stop_, {}, [](const Report&) {}); });
@@ -132,7 +116,7 @@ Consumption RunningRelay::finish() {
   stop_ = true;
   thread_->join();
   if (!relay_->report().balanced()) fail("the ledger does not balance, which is a bug in Headrace");
-  return consumer_ ? consumer_->finish() : Consumption{outlet_->measurement()};
+  return consumer_ ? consumer_->finish() : Consumption{checker_->measurement()};
 }
 
 }  // namespace headrace::bench

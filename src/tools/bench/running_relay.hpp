@@ -31,10 +31,10 @@ class RunningRelay final : public Receiver {
   Consumption finish();
 
  private:
-  class CheckingOutlet;
+  class Checker;
 
   std::unique_ptr<Relay> relay_;
-  std::unique_ptr<CheckingOutlet> outlet_;
+  std::unique_ptr<Checker> checker_;
   std::optional<ConsumerProcess> consumer_;
   std::vector<Address> ports_;
   std::uint64_t losses_ = 0;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/json_extent.hpp"
 #include "core/json_text.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
@@ -25,14 +26,11 @@ Address control_address(std::string_view text) {
   return Address::parse(text).as_destination();
 }
 
-/// Writing JSON is recursive, so what is nested too deep is refused as it is read.
 Document parse_or_discard(const std::string& text) {
-  static constexpr int kDeepest = 100;
-  const auto check = [](int depth, Document::parse_event_t, const Document&) {
-    if (depth > kDeepest) reject("the JSON is nested more than {} deep; flatten it", kDeepest);
-    return true;
-  };
-  return Document::parse(text, check, false);
+  constexpr int kDeepest = 100;
+  if (JsonExtent::of(text).depth > kDeepest)
+    reject("the JSON is nested more than {} deep; flatten it", kDeepest);
+  return Document::parse(text, nullptr, false);
 }
 
 /// Each word is KEY=VALUE or a JSON object. A value that is not JSON is text.

@@ -5,18 +5,15 @@
 #include "core/compressed_frame.hpp"
 #include "core/json_text.hpp"
 #include "core/log.hpp"
-#include "core/names.hpp"
 #include "core/units.hpp"
 #include "headrace/subscriber.hpp"
 #include "memory/gpu.hpp"
-#include "record/metadata_file.hpp"
-#include "record/npy/sidecar.hpp"
 #include "report/path_json.hpp"
+#include "tools/cli/received_files.hpp"
 #include "tools/cli/support.hpp"
 #include "tools/make_verifier.hpp"
 #include "transport/batch/batch.hpp"
 #include "transport/path/path.hpp"
-#include "transport/wire/meta.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -83,17 +80,6 @@ SubscriberOptions subscriber_options(const RecvArguments& arguments) {
   return options;
 }
 
-/// Whether --metadata names the very file that --save writes beside its array, with the same lines.
-bool metadata_is_sidecar(const RecvArguments& arguments) {
-  namespace fs = std::filesystem;
-  const auto resolved = [](const fs::path& path) {
-    std::error_code ignored;
-    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
-  };
-  return lower_case(arguments.save.file).ends_with(".npy") &&
-         resolved(arguments.metadata) == resolved(Sidecar::path_for(arguments.save.file));
-}
-
 std::uint64_t wanted_frames(const RecvArguments& arguments) {
   if (arguments.frames.empty()) return UINT64_MAX;
   const std::uint64_t frames = parse_option("--frames", arguments.frames, parse_count);
@@ -122,17 +108,14 @@ std::string summary_of(const StreamEvent& event) {
 class Consumer {
  public:
   Consumer(const RecvArguments& arguments, MemoryKind memory, const std::atomic<bool>& stop)
-      : save_(checked(arguments.save)),
-        delay_(parse_option("--delay", arguments.delay, parse_duration)),
+      : delay_(parse_option("--delay", arguments.delay, parse_duration)),
         wanted_(wanted_frames(arguments)),
         verify_(arguments.verify),
         joins_(arguments.join),
         memory_(memory),
         stop_(stop),
-        relays_(joins_ ? 1 : arguments.addresses.size()) {
-    if (!arguments.metadata.empty() && !metadata_is_sidecar(arguments))
-      metadata_.emplace(arguments.metadata, arguments.save.force);
-  }
+        relays_(joins_ ? 1 : arguments.addresses.size()),
+        files_(arguments, memory) {}
 
   /// Prepares for a relay's stream, which changes with the stages' values or a new relay.
   void expect(std::size_t relay, const StreamInfo& stream) {
@@ -141,7 +124,7 @@ class Consumer {
     std::unique_ptr<Verifier>& verifier = relays_[relay].verifier;
     if (known == stream) return;
     known = stream;
-    if (has_messages(stream) && (verify_ || save_)) {
+    if (has_messages(stream) && (verify_ || files_.saves())) {
       fail("this stream's messages vary in shape, so --save and --verify cannot take them");
     }
     if (verify_) {
@@ -156,7 +139,7 @@ class Consumer {
         fail("--verify cannot check this stream: {}", error.what());
       }
     }
-    if (save_ && !file_) file_ = Recording::create(*save_, stream);
+    files_.expect(stream);
   }
 
   void consume(Batch arrived) {
@@ -169,7 +152,7 @@ class Consumer {
     const std::size_t count = std::min<std::uint64_t>(batch.size(), wanted_);
     wanted_ -= count;
     surplus_ = {batch.relay(), batch.size() - count};
-    if (file_ || metadata_) record(batch, count);
+    files_.append(batch, count);
     if (verifier != nullptr) verify(*verifier, batch, count);
     const Time due = now() + delay_ * count;
     while (now() < due && !stop_)
@@ -189,12 +172,7 @@ class Consumer {
     if (state.missed > 0)
       log::warn("{}{} events are left out, as this consumer fell behind", from, state.missed);
     event_log_.info("{}{}", from, summary_of(state.event));
-    if (!file_) return;
-    const bool changes = state.event.kind == StreamEvent::Kind::change;
-    if (!changes) follow_values(*state.stream, relay, state.event.lost_before);
-    if (!has_events_) fit_file_to({*state.stream, state.origin}, relay);
-    has_events_ = true;
-    note(state.event, relay);
+    files_.note(state, relay);
   }
 
   /// Whether all the frames that --frames asks for have come.
@@ -209,13 +187,8 @@ class Consumer {
 
   /// Tells the file of the frames that were lost after the last batch.
   void end(const SubscriberReport& report) {
-    if (!file_) return;
-    relays_.resize(std::max(relays_.size(), report.relays.size()));
-    std::vector<std::uint64_t> gaps;
     // Joined frames are one stream, whose gaps are the totals.
-    for (const RelayReport& relay : joins_ ? std::vector<RelayReport>{report} : report.relays)
-      gaps.push_back(relay.gaps - std::min(relay.gaps, relays_[gaps.size()].gaps));
-    file_->end(gaps);
+    files_.end(joins_ ? std::vector<RelayReport>{report} : report.relays);
   }
 
   Invalid invalid() {
@@ -238,7 +211,7 @@ class Consumer {
     }
     return all;
   }
-  [[nodiscard]] bool lacks_its_file() const { return save_ && !file_; }
+  [[nodiscard]] bool lacks_its_file() const { return files_.lacks_its_file(); }
   [[nodiscard]] Duration elapsed() const {
     return last_batch_ - first_batch_.value_or(last_batch_);
   }
@@ -247,54 +220,12 @@ class Consumer {
   struct Relay {
     std::optional<StreamInfo> stream;
     std::unique_ptr<Verifier> verifier;
-    /// The gaps before its last recorded frame.
-    std::uint64_t gaps = 0;
-    /// The connection whose stream the file was last found to hold.
-    std::weak_ptr<ConnectionState> fitting;
-    /// The stages' values that the file gives for its latest frames.
-    std::optional<std::vector<StageInfo>> values;
-    /// Whether the file has a change of them.
-    bool has_changed = false;
   };
 
   struct Surplus {
     std::size_t relay = 0;
     std::uint64_t frames = 0;
   };
-
-  void note(const StreamEvent& event, std::size_t relay) {
-    file_->note(event, relay);
-    if (event.kind != StreamEvent::Kind::change) return;
-    relays_[relay].values = event.stages;
-    relays_[relay].has_changed = true;
-  }
-
-  /// A relay that replaces another may have other values, and announces no change. The file needs
-  /// one, or it would give the old values for the new frames.
-  void follow_values(const StreamInfo& stream, std::size_t relay, std::uint64_t lost_before) {
-    const auto known = std::exchange(relays_[relay].values, stream.stages);
-    if (!known || *known == stream.stages || !file_->can_hold(stream)) return;
-    StreamEvent change{.kind = StreamEvent::Kind::change, .stages = stream.stages};
-    change.lost_before = lost_before;
-    note(change, relay);
-  }
-
-  /// Only a batch or an event gives the stream's origin, and a publisher may name its fields as
-  /// late as that. So the first of them decides what the file holds.
-  void fit_file_to(RecordedStream stream, std::size_t relay) {
-    const RecordedStream& held = file_->described();
-    // The file has the later values as events.
-    if (relays_[relay].has_changed && file_->can_hold(stream.info))
-      stream.info.stages = held.info.stages;
-    if (stream.info == held.info && stream.json() == held.json()) return;
-    if (file_->stored_frames() == 0 && !(has_events_ && file_->can_hold(stream.info))) {
-      file_ = Recording::recreate(std::move(file_), stream);
-    } else if (file_->can_hold(stream.info)) {
-      log::warn(
-          "relay {} describes its stream differently, and {} keeps only the first description",
-          relay, file_->path().string());
-    }
-  }
 
   void verify(Verifier& verifier, const Batch& batch, std::size_t count) {
     const std::span frames = batch.frames().first(count);
@@ -304,39 +235,10 @@ class Consumer {
     verifier.check(plain_.data(), frames);
   }
 
-  void record(const Batch& taken, std::size_t count) {
-    const Batch::State& batch = Batch::State::of(taken);
-    const ConnectionState& connection = *batch.connection;
-    Relay& relay = relays_[connection.relay];
-    std::vector<std::uint64_t> gaps = gaps_before_each(taken);
-    gaps.resize(count);
-    const bool is_new_connection = file_ && relay.fitting.lock() != batch.connection;
-    if (is_new_connection && count > 0)
-      follow_values(taken.stream(), connection.relay, gaps.front());
-    for (std::uint64_t& gap : gaps) {
-      const std::uint64_t before = std::exchange(relay.gaps, gap);
-      gap -= std::min(gap, before);
-    }
-    const RecordedBatch recorded{taken.stream(), taken.frames().first(count), gaps,
-                                 meta_of_frames(batch.meta, 0, count), connection.relay};
-    if (file_) {
-      if (is_new_connection) fit_file_to({taken.stream(), connection.origin}, connection.relay);
-      relay.fitting = batch.connection;
-      if (!file_->can_hold(taken.stream())) {
-        fail(
-            "frames of another shape, type or invalid value, or with other fields, have come, "
-            "which one file cannot hold");
-      }
-      file_->append(batch.data.get(), recorded, memory_);
-    }
-    if (metadata_) metadata_->append(recorded, connection.origin);
-  }
-
   static void add(Invalid& sum, const Invalid& more) {
     if (more.frames > 0) sum = {sum.frames + more.frames, more.example_id};
   }
 
-  std::optional<SaveOptions> save_;
   Duration delay_;
   std::uint64_t wanted_;  // How many more frames to take.
   bool verify_;
@@ -344,9 +246,7 @@ class Consumer {
   MemoryKind memory_;
   const std::atomic<bool>& stop_;
   std::vector<Relay> relays_;
-  std::unique_ptr<Recording> file_;
-  std::optional<MetadataFile> metadata_;
-  bool has_events_ = false;  // Whether the file has any.
+  ReceivedFiles files_;
   log::Throttle event_log_{log::Logger(), 100, 1s};
   MemoryKind verified_in_ = memory_;
   std::vector<std::byte> plain_;
