@@ -9,7 +9,7 @@ def test_the_modules_without_ucx_and_cuda_pass_on_arm64(run, root, tmp_path, apt
     ]
     run("apt-get", *arm64, "update", "-qq")
     packages = "libfmt-dev libhwy-dev libhwy1 libisal-dev libisal2 libgtest-dev libgmock-dev"
-    packages += " libyaml-cpp-dev libyaml-cpp0.7 nlohmann-json3-dev"
+    packages += " libyaml-cpp-dev libyaml-cpp0.7 nlohmann-json3-dev liblz4-dev liblz4-1 libssl-dev"
     run("apt-get", *arm64, "download", *packages.split(), cwd=tmp_path)
     for package in tmp_path.glob("*.deb"):
         run("dpkg", "-x", package, tmp_path)
