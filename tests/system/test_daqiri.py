@@ -7,6 +7,7 @@ import socket
 
 import numpy as np
 import pytest
+from control_client import CONTROL, Control
 from harness import (
     BIN,
     DQRI,
@@ -81,6 +82,17 @@ def test_fewer_than_32_datagrams_are_not_held_back(lab, daqiri):
     relay.stop()
     assert np.array_equal(np.load(lab.folder / "out.npy"), [small_frame(3), small_frame(4)])
     assert len(relay.err.splitlines()) < 6
+
+
+def test_each_acquisition_gets_its_own_frames(lab, daqiri):
+    relay = lab.relay(SMALL, source=daqiri("a"), control=CONTROL)
+    control = Control(relay)
+    for first in 3, 0, 7:
+        number = control.arm(file=f"{first}.npy", frames=2, timeout="50s")
+        send_to(relay.ports[0], small_packets([first, first + 1]))
+        assert control.wait(number)["state"] == "done"
+        frames = np.load(lab.folder / f"data/{first}.npy")
+        assert np.array_equal(frames, [small_frame(first), small_frame(first + 1)])
 
 
 def test_it_stops_cleanly_in_mid_stream_with_a_stalled_output(lab, daqiri):

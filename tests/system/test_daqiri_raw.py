@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+from control_client import CONTROL, Control
 from harness import BIN, SERVED, SMALL, frames_in, until
 from namespaces import Network, ip
 
@@ -54,6 +55,17 @@ def test_a_queue_that_is_not_chosen_is_drained_and_no_frame_is_lost(lab, start, 
     assert report["frames"]["complete"] == len(frames) and report["frames"]["missing"] == 0
     assert np.all(frames == np.arange(len(frames)).astype(np.uint8)[:, None, None])
     assert "stand-in: statistics\nstand-in: stopped" in relay.err
+
+
+def test_acquisitions_cut_whole_frames_out_of_the_stream(lab, start):
+    control = Control(start("run", control=CONTROL, output={"when_full": "wait"}))
+    for point in range(5):
+        status = control.wait(control.arm(file=f"{point}.npy", frames=20, timeout="50s"))
+        assert (status["state"], status["frames"]["written"]) == ("done", 20)
+        lines = (lab.folder / f"data/{point}.npy.jsonl").read_text().splitlines()
+        ids = np.array([json.loads(line)["id"] for line in lines])
+        assert np.all(np.diff(ids) == 1)
+        assert np.all(np.load(lab.folder / f"data/{point}.npy").T == ids.astype(np.uint8))
 
 
 def test_the_queues_are_drained_while_the_relay_waits_for_a_consumer_to_finish(lab, start):

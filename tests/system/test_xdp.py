@@ -12,6 +12,7 @@ import time
 
 import numpy as np
 import pytest
+from control_client import CONTROL, Control
 from harness import (
     DEADLINE,
     DQRI,
@@ -382,6 +383,27 @@ def test_a_frame_s_time_is_its_arrival(lab, private):
     with h5py.File(lab.folder / "out.h5") as recording:
         arrival = recording["entry/frames/time"][0] / 1e9
     assert before - 0.01 < arrival < after + 0.01
+
+
+@pytest.mark.parametrize("kind", ["xdp", "ethernet"])
+def test_a_packet_from_before_arming_stays_out_of_the_acquisition(lab, private, kind):
+    add_veth_pair(1500)
+    source = {"type": kind, "interface": NEAR, "port": 5000}
+    relay = started(lab.relay(SMALL, source=source, control=CONTROL))
+    control, rng = Control(relay), np.random.default_rng(1)
+
+    def send_frames(count):
+        frames = rng.integers(1, 255, (count, 4, 256), dtype=np.uint8)
+        places = np.ndindex(count, 4)
+        put_on_wire(ipv4(udp(struct.pack(">IH", *at) + frames[at].tobytes())) for at in places)
+        return frames
+
+    for point in range(12):
+        send_frames(point % 2)
+        number = control.arm(file=f"{point}.npy", frames=point % 3 + 1, timeout="50s")
+        frames = send_frames(point % 3 + 1)
+        assert control.wait(number)["packets"]["received"] == 4 * len(frames)
+        assert np.array_equal(np.load(lab.folder / f"data/{point}.npy"), frames)
 
 
 def test_nothing_stays_attached_after_a_kill(lab, private):
