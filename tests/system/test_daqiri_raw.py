@@ -65,7 +65,8 @@ def test_acquisitions_cut_whole_frames_out_of_the_stream(lab, start):
         lines = (lab.folder / f"data/{point}.npy.jsonl").read_text().splitlines()
         ids = np.array([json.loads(line)["id"] for line in lines])
         assert np.all(np.diff(ids) == 1)
-        assert np.all(np.load(lab.folder / f"data/{point}.npy").T == ids.astype(np.uint8))
+        frames = np.load(lab.folder / f"data/{point}.npy")
+        assert np.all(frames == ids.astype(np.uint8)[:, None, None])
 
 
 def test_the_queues_are_drained_while_the_relay_waits_for_a_consumer_to_finish(lab, start):
