@@ -1,5 +1,6 @@
 """Slow paths, provoked for real; and where the relay's threads go."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -241,7 +242,11 @@ def test_threads_go_near_the_nic_or_where_the_file_says(lab, cores):
     finally:
         os.sched_setaffinity(0, allowed)
     relay.line("ready")
-    tasks = list(Path(f"/proc/{relay.popen.pid}/task").iterdir())
-    ours = [int(task.name) for task in tasks if (task / "comm").read_text().startswith("hr-")]
+    ours = []
+    for task in Path(f"/proc/{relay.popen.pid}/task").iterdir():
+        # A thread that only served the start may be ending.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if (task / "comm").read_text().startswith("hr-"):
+                ours.append(os.sched_getaffinity(int(task.name)))
     expected = {"auto": {second}, "named": {first}, "any": {first, second}}[cores]
-    assert len(ours) >= 2 and all(os.sched_getaffinity(task) == expected for task in ours)
+    assert len(ours) >= 2 and all(affinity == expected for affinity in ours)
