@@ -5,6 +5,7 @@
 #include "core/compressed_frame.hpp"
 #include "core/json_text.hpp"
 #include "core/log.hpp"
+#include "core/names.hpp"
 #include "core/units.hpp"
 #include "headrace/subscriber.hpp"
 #include "memory/gpu.hpp"
