@@ -55,8 +55,8 @@ def _install_environment(why: str) -> list[str]:
 def _options_for_old_systems() -> list[str]:
     """Returns CMake's options for a wheel that needs no more than GCC 8's runtime libraries.
 
-    Nothing in the environment needs a glibc past 2.28, but our code, yaml-cpp and Highway need a
-    newer libstdc++ or libgcc_s, and auditwheel always leaves those two to the system.
+    Nothing in the environment needs a glibc past 2.28, but our code, yaml-cpp, ZeroMQ and Highway
+    need a newer libstdc++ or libgcc_s, and auditwheel always leaves those two to the system.
     """
     # Highway takes one conversion from GCC 12's libgcc_s, so it gets a copy under another name.
     # That routine's version is renamed too, or auditwheel would take it for a need of the system.
@@ -68,10 +68,15 @@ def _options_for_old_systems() -> list[str]:
         subprocess.run(["patchelf", "--set-soname", copy.name, copy], check=True)
     rename = ["patchelf", "--replace-needed", "libgcc_s.so.1", libgcc.name, str(highway)]
     subprocess.run(rename, check=True)
+    # The older ZeroMQ gets a name of its own, or auditwheel would carry the environment's.
+    zeromq = libraries / "libzmq-wheel.so.5"
+    shutil.copy(libraries / "libzmq.so.5", zeromq)
+    subprocess.run(["patchelf", "--set-soname", zeromq.name, zeromq], check=True)
     return [
         "-DHEADRACE_STATIC_LIBSTDCXX=ON",
         f"-Dyaml-cpp_LIBRARY={libraries}/libyaml-cpp.a",
         f"-Dhwy_LIBRARY={highway}",
+        f"-Dzmq_LIBRARY={zeromq}",
     ]
 
 
