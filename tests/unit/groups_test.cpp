@@ -205,6 +205,21 @@ TEST_P(Groups, ALatestOnlyConsumerGetsTheNewestFrameAndSlowsNobody) {
   EXPECT_EQ(viewer.report().gaps, 0);
 }
 
+TEST_P(Groups, ALatestOnlyConsumerGetsTheLastFrameWhileAnEarlierOneIsBeingCopied) {
+  // One frame is more than may be in flight, and its copy outlasts the closing of the stream.
+  open({.frame = ArrayType{DType::uint8, {24 * kMiB}}, .pool_bytes = 96 * kMiB});
+  Subscriber viewer = subscribe({.sharing = Sharing::latest_only, .capacity = 2});
+  EXPECT_FALSE(viewer.next(50ms));  // This asks for a frame.
+  publisher().publish(publisher().borrow_frames(1));
+  std::this_thread::sleep_for(1ms);
+  publisher().publish(publisher().borrow_frames(1));
+  auto closed = std::async(std::launch::async, [&] { finish(); });
+  std::vector<std::uint64_t> ids;
+  while (const auto batch = viewer.next(kDeadline)) ids.push_back(batch->frames().front().id);
+  closed.get();
+  EXPECT_THAT(ids, testing::Contains(1));
+}
+
 TEST_P(Groups, TheFrameKeptForALatestOnlyConsumerYieldsToTheProducer) {
   open({.frame = frame_type(), .pool_bytes = 10 * kFrameBytes});
   const Subscriber viewer = subscribe({.sharing = Sharing::latest_only, .capacity = 1});

@@ -11,6 +11,9 @@ namespace headrace {
 namespace {
 
 constexpr Duration kTimeToReturn = 5s;
+// How long the stream's last frame waits for a latest-only member's earlier copies. It is half of
+// the hub's grace period, so that a frozen member is still sent the End.
+constexpr Duration kTimeToFinishCopies = 500ms;
 
 std::string sharing_text(Sharing sharing, std::uint64_t shards, std::uint64_t run) {
   if (sharing == Sharing::by_id) return fmt::format("by id among {} in runs of {}", shards, run);
@@ -153,8 +156,20 @@ bool Group::dispatch(Time time, bool last) {
     while (!shard.active.empty() && !shard.backlog.empty() && send_oldest(shard, time, last))
       moved = true;
   }
-  if (is_latest_only() && last) drop_waiting(Time::max(), 0);
+  if (is_latest_only() && last && has_backlog()) {
+    if (!last_frame_due_) last_frame_due_ = time + kTimeToFinishCopies;
+    if (time > *last_frame_due_ || !awaits_copies(time)) drop_waiting(Time::max(), 0);
+  }
   return moved;
+}
+
+bool Group::awaits_copies(Time time) const {
+  const Shard& shard = shards_.front();
+  const OutgoingBatch& kept = shard.backlog.front().outgoing;
+  const FrameSpan frame(std::span(kept.batch->frames).last(1));
+  return std::ranges::any_of(shard.active, [&](const ConsumerLink* member) {
+    return member->streaming() && !member->room_for(kept, frame, time).full;
+  });
 }
 
 bool Group::send_oldest(Shard& shard, Time time, bool last) {

@@ -33,7 +33,8 @@ class Group {
 
   void offer(const OutgoingBatch& outgoing, FramePool& pool, Time time);
   /// Sends what the members have credit for, and returns whether any frame left the backlog. With
-  /// `last`, a latest-only member is sent the stream's final frame even if it has not asked.
+  /// `last`, a latest-only member is sent the stream's final frame even if it has not asked. If
+  /// earlier copies are still in flight, that frame briefly waits for them.
   bool dispatch(Time time, bool last);
   /// Sends each member the events that no waiting frame of its shard precedes. `newest` is the
   /// position after all events. With `last`, no more will come.
@@ -100,6 +101,9 @@ class Group {
   /// restart of the sender. A frame that no member could ever hold is counted as declined, so it
   /// cannot block those behind it. Returns false if the frames have to go on waiting.
   bool send_oldest(Shard& shard, Time time, bool last);
+  /// Whether a member has capacity for the frame that a latest-only group keeps, and so can be sent
+  /// it without releasing anything.
+  [[nodiscard]] bool awaits_copies(Time time) const;
 
   Sharing sharing_ = Sharing::by_credit;
   Place place_;  // The first member's. All members have the same count and run.
@@ -109,6 +113,7 @@ class Group {
   std::vector<ConsumerLink*> members_;
   std::size_t waiting_ = 0;
   std::optional<std::uint64_t> oversized_;
+  std::optional<Time> last_frame_due_;
   GroupCounts counts_;
   std::optional<std::uint64_t> before_joining_;
 };
