@@ -29,6 +29,7 @@ dependencies:
   - libxml2-16=*=hbdfff7e_*  # hwloc needs it. This build leaves 35 MB of ICU out of the bundle.
   - hdf5=1.14.*=nompi*
   - libcurl<8.22  # HDF5 needs it. Later ones bring ICU too.
+  - libtiff=4
   - cpp-httplib=0.43  # Only release 0.1 needs it, which the compatibility tests build.
   - gtest=1.17
   - gmock=1.17

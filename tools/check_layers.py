@@ -54,6 +54,7 @@ LIBRARIES: dict[tuple[str, ...], list[str]] = {
     ("ucp/", "uct/", "ucs/"): ["transport/ucx", "tools"],
     ("cuda", "cufft", "nvtx"): ["memory", "compute", "stages", "pattern"],
     ("hdf5", "H5"): ["arrays", "record"],
+    ("tiff",): ["arrays"],
     ("lz4",): ["codec"],
     ("zmq", "cbor"): ["stream2"],
     ("hwloc",): ["machine"],

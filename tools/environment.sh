@@ -72,7 +72,7 @@ install_packaging_tools() {
 use_system_packages() {
   local packages=(g++ cmake ninja-build libucx-dev libyaml-cpp-dev libcli11-dev libfmt-dev
     nlohmann-json3-dev libhwy-dev libisal-dev libssl-dev libhwloc-dev libhdf5-dev
-    liblz4-dev libzmq3-dev libcbor-dev
+    liblz4-dev libtiff-dev libzmq3-dev libcbor-dev
     libgtest-dev libgmock-dev python3-pytest python3-pytest-xdist python3-numpy
     python3-h5py python3-zmq python3-cbor2)
   export PATH=$original_path

@@ -37,6 +37,7 @@ outputs:
         - openssl 3.*
         - libhwloc 2.*
         - hdf5 1.14.* nompi*
+        - libtiff 4.*
         - python 3.12.*
         - nanobind 2.12.*
       ignore_run_exports:

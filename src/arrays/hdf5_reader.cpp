@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "arrays/hdf5.hpp"
+#include "arrays/hdf5_bitshuffle.hpp"
 #include "arrays/hdf5_sources.hpp"
 #include "arrays/readers.hpp"
 
@@ -87,6 +88,49 @@ Hdf5Type readable_type(hid_t stored, const std::string& name) {
   return {static_cast<DType>(index), integers.at(index)};
 }
 
+[[noreturn]] void refuse_to_read(const std::string& name, const std::string& cause) {
+  reject(
+      "cannot read {}: {}. If it needs a filter, set HDF5_PLUGIN_PATH, or save it with gzip, or "
+      "with bitshuffle and LZ4 alone",
+      name, cause);
+}
+
+/// Does what HDF5 does with a virtual dataset, for sources that have bitshuffle. Returns false if
+/// this dataset cannot be read in that way.
+bool read_mappings(hid_t dataset, const std::string& name, hid_t type, hid_t space, void* to) {
+  std::array<std::byte, sizeof(double)> fill{};
+  H5Pget_fill_value(Hdf5Handle(H5Dget_create_plist(dataset)), type, fill.data());
+  H5Dfill(fill.data(), type, to, type, space);
+  // Neighbouring mappings often share a source, which is then decompressed once.
+  std::optional<Hdf5Handle> copy;
+  std::string copied;
+  return for_each_limited_mapping(dataset, name, [&](const Hdf5Mapping& mapping) {
+    if (!copy || mapping.source_name != copied) {
+      copy.reset();
+      copy.emplace(without_bitshuffle(mapping.source, mapping.source_name));
+      copied = mapping.source_name;
+    }
+    // This keeps the selection within the buffer, even if the file has changed meanwhile.
+    if (H5Sget_simple_extent_ndims(mapping.to) != H5Sget_simple_extent_ndims(space) ||
+        H5Sextent_copy(mapping.to, space) < 0 || H5Sselect_valid(mapping.to) <= 0)
+      refuse_to_read(name, "a mapping lies outside it");
+    const hid_t source = copy->valid() ? static_cast<hid_t>(*copy) : mapping.source;
+    if (H5Dread(source, type, mapping.to, mapping.from, H5P_DEFAULT, to) < 0)
+      refuse_to_read(mapping.source_name, hdf5_cause());
+  });
+}
+
+/// `space` is that of the memory at `to`.
+void read_dataset(hid_t dataset, const std::string& name, hid_t type, hid_t space, void* to) {
+  // A virtual dataset over a series of files gets its length only when it is asked for it.
+  const Hdf5Handle file_space(H5Dget_space(dataset));
+  const Hdf5Handle copy = without_bitshuffle(dataset, name);
+  const hid_t source = copy.valid() ? static_cast<hid_t>(copy) : dataset;
+  if (H5Dread(source, type, space, file_space, H5P_DEFAULT, to) >= 0) return;
+  const std::string cause = hdf5_cause();
+  if (!read_mappings(dataset, name, type, space, to)) refuse_to_read(name, cause);
+}
+
 }  // namespace
 
 StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std::string>& dataset,
@@ -111,13 +155,7 @@ StoredArray open_hdf5(const std::filesystem::path& path, const std::optional<std
     // The buffer's size is stated, so that a file which has grown meanwhile cannot overrun it.
     const Hdf5Handle memory_space(H5Screate_simple(axes, lengths.data(), nullptr));
     std::vector<std::byte> bytes(type.size_bytes());
-    // A virtual dataset over a series of files gets its length only when it is asked for it.
-    const Hdf5Handle file_space(H5Dget_space(values));
-    if (H5Dread(values, element.in_memory, memory_space, file_space, H5P_DEFAULT, bytes.data()) <
-        0) {
-      reject("cannot read {}: {}. If it needs a filter, set HDF5_PLUGIN_PATH, or save it with gzip",
-             name, hdf5_cause());
-    }
+    read_dataset(values, name, element.in_memory, memory_space, bytes.data());
     return bytes;
   };
   return {name, type, false, read};

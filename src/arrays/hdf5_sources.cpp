@@ -184,6 +184,18 @@ void require_raw_files(hid_t dataset, hid_t properties, const std::string& name)
   }
 }
 
+/// `get` is H5Pget_virtual_filename or H5Pget_virtual_dsetname.
+template <typename Getter>
+std::string name_in_mapping(Getter get, hid_t properties, std::size_t mapping) {
+  return text_from([&](char* to, std::size_t size) { return get(properties, mapping, to, size); });
+}
+
+std::size_t count_mappings(hid_t properties) {
+  std::size_t mappings = 0;
+  if (H5Pget_layout(properties) == H5D_VIRTUAL) H5Pget_virtual_count(properties, &mappings);
+  return mappings;
+}
+
 /// `checked` keeps a source that many mappings share from being followed more than once.
 void follow_sources(hid_t dataset, const std::string& name, int depth,
                     std::set<std::string>& checked) {
@@ -193,15 +205,9 @@ void follow_sources(hid_t dataset, const std::string& name, int depth,
   }
   const Hdf5Handle properties(H5Dget_create_plist(dataset));
   require_raw_files(dataset, properties, name);
-  std::size_t mappings = 0;
-  if (H5Pget_layout(properties) == H5D_VIRTUAL) H5Pget_virtual_count(properties, &mappings);
-  for (std::size_t index = 0; index < mappings; ++index) {
-    const auto name_from = [&](auto get) {
-      return text_from(
-          [&](char* to, std::size_t size) { return get(properties, index, to, size); });
-    };
-    const std::string files = name_from(H5Pget_virtual_filename);
-    const std::string paths = name_from(H5Pget_virtual_dsetname);
+  for (std::size_t index = 0, count = count_mappings(properties); index < count; ++index) {
+    const std::string files = name_in_mapping(H5Pget_virtual_filename, properties, index);
+    const std::string paths = name_in_mapping(H5Pget_virtual_dsetname, properties, index);
     const std::optional<Reach> reach =
         reach_of(Hdf5Handle(H5Pget_virtual_vspace(properties, index)), dataset);
     // A series has a source for each block, and at least one.
@@ -254,6 +260,28 @@ bool refers_elsewhere(hid_t group, const char* name, H5L_type_t link) {
 }
 
 }  // namespace
+
+bool for_each_limited_mapping(hid_t dataset, const std::string& name,
+                              const std::function<void(const Hdf5Mapping&)>& visit) {
+  const Hdf5Handle properties(H5Dget_create_plist(dataset));
+  const std::size_t count = count_mappings(properties);
+  for (std::size_t index = 0; index < count; ++index) {
+    const Hdf5Handle to(H5Pget_virtual_vspace(properties, index));
+    if (reach_of(to, dataset)) return false;
+    const auto [source, source_name] = open_source(
+        dataset, name, numbered(name_in_mapping(H5Pget_virtual_filename, properties, index), 0),
+        numbered(name_in_mapping(H5Pget_virtual_dsetname, properties, index), 0));
+    const Hdf5Handle whole(H5Dget_space(source));
+    const Hdf5Handle part(H5Pget_virtual_srcspace(properties, index));
+    const bool takes_all = !part.valid() || H5Sget_select_type(part) == H5S_SEL_ALL;
+    if (!takes_all && H5Sget_simple_extent_ndims(part) != H5Sget_simple_extent_ndims(whole))
+      return false;
+    // The file keeps a selection without the extent of its source.
+    if (!takes_all) H5Sextent_copy(part, whole);
+    visit({source, source_name, takes_all ? whole : part, to});
+  }
+  return count > 0;
+}
 
 void require_self_contained(hid_t file) {
   std::string found;

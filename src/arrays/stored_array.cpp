@@ -17,10 +17,10 @@
 namespace headrace {
 namespace {
 
-enum class ArrayFormat : std::uint8_t { npy, hdf5, raw };
+enum class ArrayFormat : std::uint8_t { npy, hdf5, tiff, edf, raw };
 
 /// Goes by the content, and then by the extension, so that a damaged file is not taken for a raw
-/// one.
+/// one. TIFF and EDF go by the extension alone, since raw values may begin as those formats do.
 ArrayFormat format_of(const std::filesystem::path& path) {
   if (std::error_code error; !std::filesystem::is_regular_file(path, error))
     reject("cannot read {}: {}", path.string(), error ? error.message() : "it is not a file");
@@ -35,11 +35,15 @@ ArrayFormat format_of(const std::filesystem::path& path) {
   for (const char* known : {".h5", ".hdf5", ".hdf", ".nxs"}) {
     if (extension == known) return ArrayFormat::hdf5;
   }
-  for (const char* other : {".npz", ".tif", ".tiff", ".png", ".jpg", ".edf", ".cbf", ".fits",
-                            ".mat", ".csv", ".txt", ".gz", ".zip"}) {
+  if (extension == ".tif" || extension == ".tiff") return ArrayFormat::tiff;
+  if (extension == ".edf") return ArrayFormat::edf;
+  if (extension == ".gz" || extension == ".bz2" || extension == ".zip")
+    reject("{} is compressed as a whole; unpack it first", path.string());
+  for (const char* other : {".npz", ".png", ".jpg", ".cbf", ".fits", ".mat", ".csv", ".txt"}) {
     if (extension == other)
-      reject("{} is not a .npy, HDF5 or raw file; convert it, for example with numpy.save",
-             path.string());
+      reject(
+          "{} is not a .npy, HDF5, TIFF, EDF or raw file; convert it, for example with numpy.save",
+          path.string());
   }
   return ArrayFormat::raw;
 }
@@ -97,10 +101,23 @@ std::string shape_text(const std::vector<std::uint64_t>& shape) {
   return fmt::format("[{}]", fmt::join(shape, ", "));
 }
 
+std::uint64_t saturated_product(const std::vector<std::uint64_t>& factors) {
+  Wide product = 1;
+  for (const std::uint64_t factor : factors) product = std::min<Wide>(product * factor, INT64_MAX);
+  return static_cast<std::uint64_t>(product);
+}
+
+ArrayType stack_of(const std::string& name, std::uint64_t planes, ArrayType plane) {
+  if (planes > 1) plane.shape.insert(plane.shape.begin(), planes);
+  if (saturated_product(plane.shape) > kMaxImageBytes / size_of(plane.dtype)) {
+    reject("{} is {} {}, but such a file may hold {} at most; save a part of it", name,
+           shape_text(plane.shape), name_of(plane.dtype), format_size(kMaxImageBytes));
+  }
+  return plane;
+}
+
 StoredArray with_shape(const StoredArray& raw, const std::vector<std::uint64_t>& shape) {
-  Wide elements = 1;
-  for (const std::uint64_t length : shape) elements = std::min<Wide>(elements * length, INT64_MAX);
-  if (elements != raw.type.shape.front()) {
+  if (saturated_product(shape) != raw.type.shape.front()) {
     reject("{} should be {} {}, but holds {} values", raw.name, shape_text(shape),
            name_of(raw.type.dtype), raw.type.shape.front());
   }
@@ -136,9 +153,10 @@ StoredArray open_array(const Setting& setting, const std::filesystem::path& fold
       setting.forbid({"dtype", "byte_order", "offset", "shape"},
                      "only a raw file needs it; remove it");
     return setting.with_location([&] {
-      return format == ArrayFormat::npy
-                 ? open_npy(path)
-                 : open_hdf5(path, dataset, defaults.dataset, setting.is_confined());
+      if (format == ArrayFormat::npy) return open_npy(path);
+      if (format == ArrayFormat::tiff) return open_tiff(path);
+      if (format == ArrayFormat::edf) return open_edf(path);
+      return open_hdf5(path, dataset, defaults.dataset, setting.is_confined());
     });
   }
   RawLayout layout{defaults.raw_dtype};

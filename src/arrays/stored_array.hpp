@@ -1,4 +1,4 @@
-// Arrays in the files that users bring: .npy, HDF5 and raw.
+// Arrays in the files that users bring: .npy, HDF5, TIFF, EDF and raw.
 #pragma once
 
 #include <filesystem>
@@ -30,7 +30,8 @@ struct ArrayDefaults {
   DType raw_dtype = DType::float64;
 };
 
-/// `setting` is a path, `file.h5:/dataset`, or has the keys of docs/stages.md. Throws InputError.
+/// `setting` is a path, `file.h5:/dataset`, or has the keys of docs/calibration.md. Throws
+/// InputError.
 StoredArray open_array(const Setting& setting, const std::filesystem::path& folder,
                        const ArrayDefaults& defaults);
 

@@ -52,7 +52,7 @@ add_sources(headrace_relay_objects
   ${root}/src/transport/wire/token.cpp
 )
 
-foreach(target bslz4 capture control framing gvsp_blocks layout metadata_lines npy packets protocol radio sensor_bridge spead_descriptors)
+foreach(target bslz4 capture control edf framing gvsp_blocks layout metadata_lines npy packets protocol radio sensor_bridge spead_descriptors)
   add_executable(${target} ${target}.cpp)
   target_link_libraries(${target} PRIVATE headrace_client_objects headrace_relay_objects)
 endforeach()

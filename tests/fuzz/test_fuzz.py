@@ -16,6 +16,7 @@ import pytest
 sys.path.insert(0, str(Path(__file__).parents[1] / "system"))
 import stream2_peers
 from harness import ROOT, SMALL, ethernet, ipv4_udp, pcap
+from image_files import edf, edf_header
 
 TARGETS = ROOT / "build/fuzz"
 SECONDS = int(os.environ.get("HEADRACE_FUZZ_SECONDS", 0))
@@ -72,6 +73,14 @@ def arrays():
     for array in np.zeros((2, 3), ">f8", "F"), np.zeros(4, "<u2"), np.zeros((), bool):
         np.save(file := io.BytesIO(), array)
         yield file.getvalue()
+
+
+def edf_files():
+    frame = np.zeros((2, 3), "i2")
+    plain = {"Compression": "None", "DataValueOffset": 0, "DataRasterConfiguration": 1}
+    general = edf_header({"EDF_DataFormatVersion": "2.40", **plain})
+    for content in edf(frame) + edf(frame, ">", "\r\n"), general + edf(frame, EDF_BinarySize=12):
+        yield content.replace(b"  ", b"")
 
 
 def chunks():
@@ -154,6 +163,7 @@ def series():
         ("stream2", series, 20000),
         ("sigmf", signals, 10000),
         ("npy", arrays, 20000),
+        ("edf", edf_files, 20000),
         ("bslz4", chunks, 10000),
         ("metadata_lines", metadata_lines, 10000),
     ],

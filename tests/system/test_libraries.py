@@ -48,7 +48,7 @@ def test_the_command_does_not_carry_the_c_api():
 
 
 def test_a_client_loads_nothing_that_only_a_relay_needs():
-    relay_only = re.compile(r"hdf5|curl|hwloc|yaml|hwy|libssl|zmq|cbor")
+    relay_only = re.compile(r"hdf5|curl|hwloc|yaml|hwy|libssl|zmq|cbor|tiff")
     assert relay_only.search(output_of("ldd", RELAY))
     for file in CLIENT, BIN / "example_consumer", BIN / "example_producer":
         loaded = [line.split()[0] for line in output_of("ldd", file).splitlines()]
