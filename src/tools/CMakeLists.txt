@@ -65,6 +65,7 @@ add_sources(headrace_tool_objects
   bench/compress_bench.cpp
   bench/known_frames.cpp
 )
+add_subdirectory(pedestal)
 embed(${PROJECT_SOURCE_DIR}/bench/spead2_receiver.py tools/bench/spead2_receiver.hpp kSpead2Receiver)
 
 # The Python module has `run` too, for pipelines with a Python stage.
@@ -85,6 +86,7 @@ add_sources(headrace_cli FOR_SIZE
   cli/demo.cpp
   cli/doctor.cpp
   cli/inspect.cpp
+  cli/pedestal.cpp
   cli/received_files.cpp
   cli/recv.cpp
   cli/send.cpp

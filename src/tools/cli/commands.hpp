@@ -111,6 +111,17 @@ struct InspectArguments {
   bool suggest = false;
 };
 
+struct PedestalArguments {
+  std::vector<std::string> recordings;
+  SaveArguments save;
+  bool plain = false;
+  std::string skip = "0";
+  std::string relay;
+  std::string max_noise;
+  std::string max_bad;
+  std::string report;
+};
+
 struct DemoArguments {
   std::string live;
   std::string frames;
@@ -143,6 +154,7 @@ Exit recv(const RecvArguments& arguments);
 Exit ctl(const CtlArguments& arguments);
 Exit run_doctor(const DoctorArguments& arguments);
 Exit inspect_capture(const InspectArguments& arguments);
+Exit make_pedestal(const PedestalArguments& arguments);
 Exit benchmark(const BenchArguments& arguments);
 Exit demo(const DemoArguments& arguments);
 

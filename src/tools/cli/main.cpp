@@ -299,6 +299,44 @@ CLI::App& add_inspect(CLI::App& app, InspectArguments& inspect) {
   return command;
 }
 
+CLI::App& add_pedestal(CLI::App& app, PedestalArguments& pedestal) {
+  CLI::App& command = *app.add_subcommand(
+      "pedestal", "Make a detector's pedestals, noise and mask from recordings of dark frames");
+  command
+      .add_option(
+          "RECORDING", pedestal.recordings,
+          "Recordings of raw dark frames; a Jungfrau's gain stages may be in one or several")
+      ->required()
+      ->type_name("");
+  command
+      .add_option("--save", pedestal.save.file,
+                  "Write the result to this .h5 file, or to X.npy, X.noise.npy and X.mask.npy")
+      ->required()
+      ->type_name("FILE");
+  command.add_flag("--force", pedestal.save.force, "Let --save overwrite an existing file");
+  command.add_flag(
+      "--plain", pedestal.plain,
+      "Average plain values into a dark for flat_field, instead of a Jungfrau's words");
+  command.add_option("--skip", pedestal.skip, "Leave out the first N frames of each recording")
+      ->type_name("N");
+  command
+      .add_option("--max-noise", pedestal.max_noise,
+                  "Mask pixels whose noise is above this many times the median (default: 5)")
+      ->type_name("FACTOR");
+  command
+      .add_option("--max-bad", pedestal.max_bad,
+                  "Mask pixels that are invalid or in the wrong gain stage in more than this share "
+                  "of the frames (default: 1%)")
+      ->type_name("SHARE");
+  command
+      .add_option("--relay", pedestal.relay,
+                  "Take this relay's frames from recordings that have those of several")
+      ->type_name("N");
+  add_report(command, pedestal.report, "the pedestal's");
+  command.footer("Example: headrace pedestal g0.h5 g1.h5 g2.h5 --save pedestal.h5");
+  return command;
+}
+
 CLI::App& add_doctor(CLI::App& app, DoctorArguments& doctor) {
   CLI::App& command = *app.add_subcommand(
       "doctor", "Check this machine's set-up, and show which path frames will take");
@@ -413,6 +451,7 @@ Exit dispatch(int argc, char** argv) {
   RecvArguments recv_arguments;
   CtlArguments ctl_arguments;
   InspectArguments inspect_arguments;
+  PedestalArguments pedestal_arguments;
   DoctorArguments doctor_arguments;
   BenchArguments bench_arguments;
   const CLI::App& demo_command = add_demo(app, demo_arguments);
@@ -421,6 +460,7 @@ Exit dispatch(int argc, char** argv) {
   const CLI::App& recv_command = add_recv(app, recv_arguments);
   const CLI::App& ctl_command = add_ctl(app, ctl_arguments);
   const CLI::App& inspect_command = add_inspect(app, inspect_arguments);
+  const CLI::App& pedestal_command = add_pedestal(app, pedestal_arguments);
   const CLI::App& doctor_command = add_doctor(app, doctor_arguments);
   const CLI::App& bench_command = add_bench(app, bench_arguments);
   LogArguments log_arguments;
@@ -442,6 +482,7 @@ Exit dispatch(int argc, char** argv) {
   if (recv_command.parsed()) return recv(recv_arguments);
   if (ctl_command.parsed()) return ctl(ctl_arguments);
   if (inspect_command.parsed()) return inspect_capture(inspect_arguments);
+  if (pedestal_command.parsed()) return make_pedestal(pedestal_arguments);
   if (doctor_command.parsed()) {
     leave_out_python(doctor_arguments.pipeline);
     return run_doctor(doctor_arguments);
