@@ -55,8 +55,8 @@ def _install_environment(why: str) -> list[str]:
 def _options_for_old_systems() -> list[str]:
     """Returns CMake's options for a wheel that needs no more than GCC 8's runtime libraries.
 
-    Nothing in the environment needs a glibc past 2.28, but our code, yaml-cpp, ZeroMQ and Highway
-    need a newer libstdc++ or libgcc_s, and auditwheel always leaves those two to the system.
+    Nothing in the environment needs a glibc past 2.28, but our code, yaml-cpp, ZeroMQ, Highway and
+    LERC need a newer libstdc++ or libgcc_s, and auditwheel always leaves those two to the system.
     """
     # Highway takes one conversion from GCC 12's libgcc_s, so it gets a copy under another name.
     # That routine's version is renamed too, or auditwheel would take it for a need of the system.
@@ -72,11 +72,20 @@ def _options_for_old_systems() -> list[str]:
     zeromq = libraries / "libzmq-wheel.so.5"
     shutil.copy(libraries / "libzmq.so.5", zeromq)
     subprocess.run(["patchelf", "--set-soname", zeromq.name, zeromq], check=True)
+    # LERC is a codec for maps, so libtiff gets a stand-in for it.
+    tiff, lerc = libraries / "libtiff-wheel.so.6", libraries / "libLerc-wheel.so.4"
+    shutil.copy(ENVIRONMENT / "lib/libtiff.so.6", tiff)
+    subprocess.run(["bash", "tools/refuse_calls.sh", lerc, tiff, "lerc_", "1"], check=True)
+    subprocess.run(["patchelf", "--set-soname", tiff.name, tiff], check=True)
+    subprocess.run(["patchelf", "--replace-needed", "libLerc.so.4", lerc.name, tiff], check=True)
+    # The linker has to find the other codecs, which only the environment has.
+    subprocess.run(["patchelf", "--set-rpath", f"{ENVIRONMENT}/lib:$ORIGIN", tiff], check=True)
     return [
         "-DHEADRACE_STATIC_LIBSTDCXX=ON",
         f"-Dyaml-cpp_LIBRARY={libraries}/libyaml-cpp.a",
         f"-Dhwy_LIBRARY={highway}",
         f"-Dzmq_LIBRARY={zeromq}",
+        f"-Dtiff_LIBRARY={tiff}",
     ]
 
 

@@ -24,16 +24,8 @@ rm "$folder"/docs/{*.png,bench/*.json}
 cp "$root"/bench/*.py "$folder/bench"
 find "$folder" -name __pycache__ -prune -exec rm -r {} +
 
-# refuse_calls LIBRARY USER PREFIXES: takes LIBRARY's place with one in which every function that USER
-# calls fails with ENOSYS. That keeps LIBRARY, and all that only it needs, out of the bundle.
-refuse_calls() {
-  local symbols version
-  symbols=$(nm --dynamic --undefined-only --format=just-symbols "$prefix/lib/$2" | grep -E "^_*($3)")
-  version=$(sed -n '1s/.*@//p' <<<"$symbols")
-  cut -d @ -f 1 <<<"$symbols" | sed 's/.*/void* &(void) { errno = ENOSYS; return 0; }/' |
-    gcc -x c - -include errno.h -shared -fPIC "-Wl,-soname,$1" -o "$folder/lib/$1" \
-      -Xlinker --version-script -Xlinker <(echo "$version { global: *; };")
-}
+# refuse_calls LIBRARY USER PREFIXES [RESULT]: keeps LIBRARY, and all that only it needs, out of the bundle.
+refuse_calls() { "$root/tools/refuse_calls.sh" "$folder/lib/$1" "$prefix/lib/$2" "${@:3}"; }
 # HDF5 needs curl only for its S3 driver, which Headrace never selects.
 refuse_calls libcurl.so.4 libhdf5.so curl_
 # hwloc answers ENOSYS by reading XML with its own parser.
@@ -41,6 +33,12 @@ refuse_calls libxml2.so.16 libhwloc.so xml
 # ZeroMQ needs these two only for GSSAPI and CURVE, which stream2 does not use.
 refuse_calls libgssapi_krb5.so.2 libzmq.so 'gss_|GSS_'
 refuse_calls libsodium.so.26 libzmq.so 'crypto_|randombytes|sodium_'
+# libtiff has its common codecs built in, but for Deflate. These would add 3.6 MiB.
+refuse_calls libjpeg.so.8 libtiff.so jpeg
+refuse_calls libwebp.so.7 libtiff.so WebP
+refuse_calls libzstd.so.1 libtiff.so ZSTD_
+refuse_calls liblzma.so.5 libtiff.so lzma_ 1
+refuse_calls libLerc.so.4 libtiff.so lerc_ 1
 
 # Copies what the files need from the environment, and what that needs in turn.
 gather() {
@@ -71,9 +69,10 @@ relocate /../../lib "$folder"/python/headrace/_native*.so
 mapfile -t libraries < <(find "$folder/lib" -maxdepth 1 -type f)
 relocate "" "${libraries[@]}"
 relocate "/..:\$ORIGIN" "$folder"/lib/ucx/*
-# Python may have loaded the host's own of these already, in versions that ours cannot work with.
+# Python may have loaded the host's own of these already, in versions that ours cannot work with. It must
+# not get our stand-ins for its own use either.
 renamings=()
-for file in "$folder"/lib/lib{crypto,curl,gssapi_krb5,hdf5,sodium,xml2,zmq}.so.*; do
+for file in "$folder"/lib/lib{crypto,curl,deflate,gssapi_krb5,hdf5,jpeg,Lerc,lzma,sodium,tiff,webp,xml2,zmq,zstd}.so.*; do
   name=${file##*/}
   patchelf --set-soname "headrace-$name" "$file"
   mv "$file" "$folder/lib/headrace-$name"
@@ -111,8 +110,9 @@ exec "\$folder/libexec/$1" "\$@"
 END
   chmod +x "$folder/bin/$1"
 }
-unpack_on_first_use headrace_tests
-unpack_on_first_use ucx_perftest lib/ucx/libucx_perftest_cuda.so.0
+mapfile -t googletest < <(cd "$folder" && printf '%s\n' lib/libg{test,mock}.so.*)
+unpack_on_first_use headrace_tests "${googletest[@]}"
+unpack_on_first_use ucx_perftest lib/ucx/libucx_perftest_cuda.so.0 lib/libgomp.so.1
 
 mib=$(du -sm --apparent-size "$folder" | cut -f 1)
 echo "$folder: $mib MiB"
