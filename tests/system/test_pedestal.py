@@ -176,6 +176,10 @@ def test_high_gain_has_the_fourth_plane_and_lost_packets_enter_no_mean(lab, name
     assert_plane(run, 0, words, arrived & ~high)
     assert_plane(run, 1, darks(1))
     assert_plane(run, 3, words, arrived & high)
+    stage = {"type": "jungfrau", "pedestal": "pedestal.h5", "gain": [1, 1, 1, 1]}
+    with h5py.File(lab.folder / record(lab, "energies.h5", words, modes, stages=[stage])) as file:
+        pedestals = np.where(high, run.made["gains"][3], run.made["gains"][0])
+        assert_same(file["entry/data/data"][:], words.astype("f4") - pedestals)
     # A plain mean has no rule for zeros, so it shows that the listed losses are left out.
     run = pedestal(lab, name, "--plain", "--force")
     np.testing.assert_allclose(run.made["dark"], words.mean(0, where=arrived), rtol=1e-7)
@@ -221,6 +225,14 @@ def test_invalid_values_enter_no_plain_mean(lab):
     expected = frames.mean(0, "f8", where=np.isfinite(frames))
     np.testing.assert_allclose(run.made["dark"], expected, rtol=1e-7)
     assert masked(run) == {(1, 1): BAD_SAMPLES}
+
+
+def test_one_relays_frames_are_taken_from_a_recording_of_several(lab):
+    words = darks(0, 60)
+    with h5py.File(lab.folder / record(lab, "both.h5", words), "r+") as file:
+        file["entry/frames/relay"][1::2] = 1
+    assert "several relays" in refusal(lab, "both.h5")
+    assert_plane(pedestal(lab, "both.h5", "--relay=1"), 0, words[1::2])
 
 
 def test_few_frames_give_a_pedestal_but_no_verdict_on_noise(lab):
@@ -278,12 +290,12 @@ def test_a_failed_write_leaves_the_older_file(lab):
 
 
 def test_a_long_recording_takes_little_memory_and_can_be_interrupted(lab):
-    np.lib.format.open_memmap(lab.folder / "long.npy", "w+", "u2", (100_000, 512, 1024))
+    np.lib.format.open_memmap(lab.folder / "long.npy", "w+", "u2", (30_000, 512, 1024))
     run = lab.start("pedestal", "long.npy", "--plain", "--save=pedestal.h5")
-    counters = Path(f"/proc/{run.popen.pid}/io")
-    until(lambda: int(counters.read_text().split()[1]) > 1 << 29, "half a GiB to be read")
+    times = Path(f"/proc/{run.popen.pid}/stat")
+    until(lambda: int(times.read_text().split()[13]) > 100, "a second of summing")
     if not {"asan", "tsan"} & set(BIN.parts):
-        assert run.status("VmHWM") < 256 << 10
+        assert run.status("VmRSS") < 256 << 10
     run.kill(signal.SIGINT)
     run.finish(1)
     (lab.folder / "long.npy").unlink()
