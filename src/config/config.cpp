@@ -65,11 +65,14 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, bool change
          const std::optional<Gpu> gpu = config.open_compute_gpu();
          return gpu ? std::optional(gpu->index) : std::nullopt;
        },
-       changeable});
+       changeable, config.origin.id_step});
   config.chain.input_has_nan = has_invalid_value(stream) && has_nan(stream.dtype);
   stream.fields = config.chain.fields;
   std::ranges::move(config.chain.infos(), std::back_inserter(stream.stages));
   config.origin.parts = config.chain.parts;
+  for (const Stage& stage : config.chain.stages) {
+    if (stage.ids_merged != 0) merge_ids(config.origin, stage.ids_merged);
+  }
   if (config.chain.changes_frames()) config.origin.lists_high_gain = false;
   std::optional<Transform> transform = config.chain.as_transform(config.transform.swap);
   // Whole frames are copied as they are. A short frame is padded after the Transform, but its

@@ -51,6 +51,13 @@ StreamOrigin origin_of(const Layout& layout) {
   return origin;
 }
 
+void merge_ids(StreamOrigin& origin, std::uint64_t frames) {
+  const Wide ids = Wide{origin.id_step} * frames;
+  origin.id_step = 1;
+  origin.period_known &= origin.id_period % ids == 0;
+  origin.id_period = origin.period_known ? static_cast<std::uint64_t>(origin.id_period / ids) : 0;
+}
+
 Sampling sampling_of(const Layout& layout, const Setting& setting) {
   const InstrumentClock& clock = layout.spec().clock;
   const auto constant = [](const Expression& number) {

@@ -9,15 +9,17 @@ namespace headrace {
 namespace {
 
 bool keeps_values(const StageInfo& stage) {
-  constexpr std::array<std::string_view, 4> kTypes{"crop", "reshape", "veto", "compress"};
+  constexpr std::array<std::string_view, 7> kTypes{"crop",      "reshape", "veto", "compress",
+                                                   "transpose", "flip",    "remap"};
   return std::ranges::count(kTypes, stage.type) > 0;
 }
 
 }  // namespace
 
 bool keeps_pixels(const StageInfo& stage) {
-  constexpr std::array<std::string_view, 7> kTypes{
-      "convert", "crop", "veto", "compress", "flat_field", "scale_offset", "normalize"};
+  constexpr std::array<std::string_view, 8> kTypes{"convert",   "crop",       "veto",
+                                                   "compress",  "flat_field", "scale_offset",
+                                                   "normalize", "integrate"};
   return std::ranges::count(kTypes, stage.type) > 0;
 }
 

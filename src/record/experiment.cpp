@@ -157,13 +157,16 @@ std::optional<Experiment::Rotation> rotation_in(const MetadataKeys& keys) {
 
 /// Fills in what a `jungfrau` stage implies, and the unit of the values.
 void infer_from_stages(const StreamInfo& stream, Experiment& experiment) {
-  constexpr std::array<std::string_view, 7> kKeepingUnits{
-      "convert", "crop", "veto", "compress", "flat_field", "reshape", "bin"};
+  constexpr std::array<std::string_view, 12> kKeepingUnits{
+      "convert", "crop",      "veto", "compress", "flat_field", "reshape",
+      "bin",     "transpose", "flip", "remap",    "integrate",  "azimuthal"};
   std::string units = is_integer(stream.dtype) || !stream.stages.empty() ? "counts" : "";
   std::optional<double> pixel;
   for (const StageInfo& stage : stream.stages) {
     if (stage.type != "jungfrau") {
-      if (!keeps_pixels(stage)) pixel.reset();
+      // These move square pixels, and leave their size as it is.
+      const bool moves = stage.type == "remap" || stage.type == "transpose" || stage.type == "flip";
+      if (!keeps_pixels(stage) && !moves) pixel.reset();
       if (std::ranges::count(kKeepingUnits, stage.type) == 0) units.clear();
       continue;
     }

@@ -2,6 +2,8 @@ add_sources(headrace_relay_objects
   chain.cpp
   chain_runner.cpp
   frame_loops.cpp
+  loss_mask.cpp
+  missing_ranges.cpp
   results.cpp
   segmented_runner.cpp
   sparse_layout.cpp
@@ -27,6 +29,7 @@ add_sources(headrace_relay_objects
   scale_offset/scale_offset.cpp
   select/select_stage.cpp
   sparsify/sparsify.cpp
+  spectrum/samples.cpp
   spectrum/spectrometer.cpp
   spectrum/spectrum.cpp
   veto/veto.cpp
@@ -41,12 +44,40 @@ add_sources(headrace_relay_objects
     spectrum/cufft_plan.cpp
     spectrum/spectrum_kernels.cu
 )
+add_sources(headrace_relay_objects
+  azimuthal/radial_bins.cpp
+  azimuthal/scattering.cpp
+  integrate/integrator.cpp
+  pfb/pfb_step.cpp
+  pfb/spoilt_spectra.cpp
+  rearrange/rearrangement.cpp
+  rearrange/strips.cpp
+  rearrange/tile_tables.cpp
+  CUDA
+    azimuthal/azimuthal_kernels.cu
+    integrate/integrate_kernels.cu
+    pfb/pfb_kernels.cu
+    rearrange/rearrange_kernels.cu
+)
 add_sources(headrace_relay_objects FOR_SIZE
+  keyed_lines.cpp
+  azimuthal/azimuthal.cpp
+  azimuthal/detector_model.cpp
+  azimuthal/poni.cpp
+  integrate/integrate.cpp
+  pfb/pfb.cpp
+  rearrange/assembled_image.cpp
+  rearrange/crystfel.cpp
+  rearrange/remap.cpp
+  rearrange/transpose.cpp
   plugin/plugin.cpp
 )
 add_vectorised_sources(headrace_relay_objects
+  azimuthal/azimuthal_loops.cpp
   bin/bin_loops.cpp
+  integrate/integrate_loops.cpp
   normalize/normalize_loops.cpp
+  pfb/pfb_loops.cpp
   pixel/calibration_loops.cpp
   pixel/pixel_loops.cpp
   select/select_loops.cpp

@@ -53,7 +53,9 @@ Chain Chain::read(const Setting& list, const FrameType& input, ChainContext cont
       };
     }
     values = follow_values(stage, values, setting.location());
-    if (!stage.pixels && stage.output.shape != stage.input.shape) context.parts.reset();
+    const bool reshapes = stage.output.shape != stage.input.shape;
+    if (stage.moves_elements || (!stage.pixels && reshapes)) context.parts.reset();
+    if (stage.ids_merged != 0) context.id_step = 1;
     add_stage_fields(stage, setting, context.fields);
     // Even a result of complete frames may lack something.
     if (stage.gives_results()) context.delivers_incomplete = true;

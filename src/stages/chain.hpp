@@ -27,6 +27,8 @@ struct ChainContext {
   std::function<std::optional<int>()> gpu;
   /// Whether the stages' values may change while the relay runs.
   bool changeable = false;
+  /// From one frame's id to the next, or 0 if the steps are uneven.
+  std::uint64_t id_step = 1;
 };
 
 /// What a stage was made from, so that it can be made again with other values.

@@ -9,6 +9,13 @@
 
 namespace headrace {
 
+void Result::mark_missing(std::vector<ByteRange> ranges) {
+  marks_ = std::move(ranges);
+  if (marks_.empty()) return;
+  merge_missing(marks_);
+  limit_missing(marks_, kMaxMarks);
+}
+
 Results::Results(const Stage& stage, std::string name, std::size_t input_fields,
                  std::uint32_t capacity)
     : stage_(stage),
@@ -40,6 +47,14 @@ Result& Results::add(std::uint32_t frames) {
   result.count_ = frames;
   result.marks_.clear();
   return result;
+}
+
+void Results::skip(std::string_view why) {
+  if (vetoed_++ == 0) {
+    log::warn("{}: frame {} counts as vetoed, as will any more like it, because {}", name_,
+              held_.frames[taken_].id, why);
+  }
+  held_bytes_ -= held_bytes_of(taken_++);
 }
 
 std::size_t Results::held_bytes_of(std::size_t index) const {

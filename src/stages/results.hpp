@@ -22,6 +22,9 @@ class Result : public headrace_result {
   void mark_missing(std::uint64_t offset, std::uint64_t size) {
     if (marks_.size() <= kMaxMarks) marks_.push_back({offset, size});
   }
+  /// Says the same of these ranges, in any order, and of no others. If they are too many, the
+  /// closest are joined.
+  void mark_missing(std::vector<ByteRange> ranges);
 
  private:
   friend class Results;
@@ -44,11 +47,13 @@ class Results {
   /// The stage's input has `input_fields` fields, and `name` begins its messages.
   Results(const Stage& stage, std::string name, std::size_t input_fields, std::uint32_t capacity);
 
-  // A step calls these three.
+  // A step calls these four.
 
   /// Declares the next output frame, which is made from the oldest `frames` input frames that no
   /// result has taken. Throws Error if there are not that many, or there is no room.
   Result& add(std::uint32_t frames);
+  /// Counts the oldest input frame that no result has taken as vetoed. The first time, it warns.
+  void skip(std::string_view why);
   /// The number of results that this call of the step has declared.
   [[nodiscard]] std::uint32_t size() const { return size_; }
   /// The most results that one call can give.

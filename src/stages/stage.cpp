@@ -15,23 +15,8 @@ std::string FrameType::text() const {
   return words;
 }
 
-void merge_missing(std::vector<ByteRange>& missing) {
-  std::ranges::sort(missing, {}, &ByteRange::offset);
-  std::size_t count = 0;
-  for (const ByteRange range : missing) {
-    if (range.size == 0) continue;
-    if (count == 0 || missing[count - 1].offset + missing[count - 1].size < range.offset) {
-      missing[count++] = range;
-    } else {
-      ByteRange& last = missing[count - 1];
-      last.size = std::max(last.size, range.offset + range.size - last.offset);
-    }
-  }
-  missing.resize(count);
-  if (missing.empty()) missing.emplace_back();
-}
-
 void Stage::propagate_losses(std::vector<ByteRange>& missing) const {
+  const std::size_t most = std::max(missing.size(), kMaxMissingRanges);
   const std::size_t from_width = size_of(input.dtype);
   ElementRanges gaps;
   for (const ByteRange& range : missing) {
@@ -52,6 +37,7 @@ void Stage::propagate_losses(std::vector<ByteRange>& missing) const {
     missing.push_back({gap.offset * width, std::min(gap.size, elements - gap.offset) * width});
   }
   merge_missing(missing);
+  limit_missing(missing, most);
 }
 
 }  // namespace headrace

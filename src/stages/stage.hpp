@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compute/transform.hpp"
+#include "stages/missing_ranges.hpp"
 #include "stages/pixel/pixel_work.hpp"
 #include "stages/step.hpp"
 
@@ -27,13 +28,6 @@ struct FrameType {
   [[nodiscard]] std::string text() const;
   bool operator==(const FrameType&) const = default;
 };
-
-/// Ranges of a frame's elements that lost packets have touched.
-using ElementRanges = std::vector<ByteRange>;
-
-/// Sorts and merges an incomplete frame's missing ranges. If all are empty it leaves one of them,
-/// which keeps the frame incomplete.
-void merge_missing(std::vector<ByteRange>& missing);
 
 /// The output of a stage that decides the size of each frame, and must therefore come last.
 ///
@@ -56,6 +50,9 @@ struct SizedOutput {
 /// without a GPU. A ChainRunner opens it on a device. Every stage must say which output elements a
 /// loss affects, because the runner blanks them and reports them as missing.
 struct Stage {
+  /// A transposition can cut a loss into as many ranges as it has elements.
+  static constexpr std::size_t kMaxMissingRanges = 65536;
+
   enum class Writes : std::uint8_t {
     dense,
     nothing,  ///< The output is the input, which stays where it is.
@@ -84,6 +81,11 @@ struct Stage {
   /// A plugin may keep state between frames, so the warm-up skips it.
   bool is_plugin = false;
   bool vetoes = false;
+  /// Whether elements change places, even if the shape stays the same.
+  bool moves_elements = false;
+  /// If it is not 0, the stage makes one frame from so many consecutive ids, and numbers its frames
+  /// in steps of 1.
+  std::uint32_t ids_merged = 0;
   /// The scratch memory that the stage needs for each frame, beside its input and output.
   std::size_t work_bytes = 0;
   /// Maps lost input elements to the output elements that they affect, in any order. If it is

@@ -14,13 +14,19 @@
   TYPE(flat_field)                 \
   TYPE(jungfrau)                   \
   TYPE(reshape)                    \
+  TYPE(transpose)                  \
+  TYPE(flip)                       \
+  TYPE(remap)                      \
   TYPE(crop)                       \
   TYPE(bin)                        \
+  TYPE(integrate)                  \
+  TYPE(azimuthal)                  \
   TYPE(normalize)                  \
   TYPE(veto)                       \
   TYPE(sparsify)                   \
   TYPE(compress)                   \
   TYPE(spectrum)                   \
+  TYPE(pfb)                        \
   TYPE(plugin)                     \
   TYPE(python)
 

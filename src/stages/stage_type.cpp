@@ -1,5 +1,7 @@
 #include "stages/stage_type.hpp"
 
+#include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -21,6 +23,28 @@ void StageRequest::refuse_input(std::string_view needs) const {
 void StageRequest::need_real() const {
   if (is_complex(input.dtype))
     refuse_input("real numbers; declare complex samples as float32 with a last axis of 2");
+}
+
+std::uint64_t StageRequest::even_id_step() const {
+  if (context.id_step == 0) {
+    setting.refuse(fmt::format(
+        "{} must know which frames follow each other, but these ids have no fixed step; give "
+        "layout.frame_step a number, or count packets with layout.sequence",
+        type));
+  }
+  return context.id_step;
+}
+
+std::string parse_field_name(std::string_view text) {
+  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  if (text.empty() || text.size() > kLongestAddedField || !std::ranges::all_of(text, allowed) ||
+      std::isdigit(static_cast<unsigned char>(text.front())) != 0) {
+    reject(
+        "the stage adds the field '{}', but a field's name has up to {} letters, digits and "
+        "'_', and no digit first",
+        text.substr(0, kLongestAddedField + 1), kLongestAddedField);
+  }
+  return std::string(text);
 }
 
 float read_float(const Setting& setting) {

@@ -24,6 +24,8 @@ struct StageRequest {
   [[nodiscard]] Stage begin(const nlohmann::json& parameters) const;
   /// Throws InputError if the input is complex.
   void need_real() const;
+  /// Returns the step from one frame's id to the next. Throws InputError if there is no fixed one.
+  [[nodiscard]] std::uint64_t even_id_step() const;
   /// Throws InputError, saying that the stage takes `needs` rather than this input.
   [[noreturn]] void refuse_input(std::string_view needs) const;
 };
@@ -45,8 +47,12 @@ struct StageType {
   std::vector<std::string_view> changeable;
 };
 
+inline constexpr std::size_t kLongestAddedField = 64;
+
 /// Throws InputError if the number does not fit a float32.
 float read_float(const Setting& setting);
+/// Returns the text. Throws InputError unless a field that a stage adds may have it as its name.
+std::string parse_field_name(std::string_view text);
 /// Reads a number of at least `min` for each of the input's first axes. Throws InputError.
 std::vector<std::uint64_t> read_per_axis(const Setting& setting, const FrameType& input,
                                          std::uint64_t min);

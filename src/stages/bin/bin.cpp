@@ -18,15 +18,6 @@ std::uint32_t product(std::span<const std::uint64_t> lengths) {
       std::accumulate(lengths.begin(), lengths.end(), std::uint64_t{1}, std::multiplies<>()));
 }
 
-/// The DType that matches SumOf.
-DType sum_type(DType term) {
-  using enum DType;
-  if (term == uint8 || term == uint16) return uint32;
-  if (term == int8 || term == int16) return int32;
-  if (is_integer(term)) return term == uint32 ? uint64 : int64;
-  return term == float64 ? float64 : float32;
-}
-
 ElementRanges spread_over_bins(const Binning& binning, const ElementRanges& gaps) {
   const std::uint64_t depth = binning.depth;
   const std::uint64_t line = std::uint64_t{binning.columns} * binning.bin_width * depth;

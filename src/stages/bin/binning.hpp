@@ -28,6 +28,15 @@ using SumOf = std::conditional_t<
                        std::conditional_t<std::is_signed_v<T>, std::int32_t, std::uint32_t>,
                        std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>>;
 
+/// The DType that matches SumOf.
+inline DType sum_type(DType term) {
+  using enum DType;
+  if (term == uint8 || term == uint16) return uint32;
+  if (term == int8 || term == int16) return int32;
+  if (is_integer(term)) return term == uint32 ? uint64 : int64;
+  return term == float64 ? float64 : float32;
+}
+
 /// A sum that is invalid if any of its terms is.
 template <typename T>
 struct Sum {

@@ -54,14 +54,31 @@ std::vector<float> read_levels(const Setting& setting, std::uint32_t bits) {
   return levels;
 }
 
+/// Declares each two float32 of the stage's output to be one complex64.
+void join_pairs(const StageRequest& request, Stage& stage) {
+  std::vector<std::uint64_t>& shape = stage.output.shape;
+  if (shape.back() % 2 != 0)
+    request.refuse_input("I and Q in turn along the last axis, to make complex64");
+  shape.back() /= 2;
+  if (shape.back() == 1 && shape.size() > 1) shape.pop_back();
+  stage.output.dtype = DType::complex64;
+  stage.moves_elements = true;
+  stage.spread = [unpacked = std::move(stage.spread)](const ElementRanges& gaps) {
+    ElementRanges pairs = unpacked ? unpacked(gaps) : gaps;
+    for (ByteRange& gap : pairs)
+      gap = {gap.offset / 2, (gap.offset + gap.size + 1) / 2 - gap.offset / 2};
+    return pairs;
+  };
+}
+
 Stage make_convert(const StageRequest& request) {
   const Setting& setting = request.setting;
   request.need_real();
   const Setting& target = setting.require("dtype", "float32");
   FrameType output = request.input;
   output.dtype = target.as(parse_dtype);
-  if (is_complex(output.dtype) || output.dtype == DType::float64)
-    target.refuse("convert makes integers, float16, bfloat16 and float32");
+  if (component_of(output.dtype) == DType::float64)
+    target.refuse("convert makes integers, float16, bfloat16, float32 and complex64");
   nlohmann::json parameters{{"dtype", name_of(output.dtype)}};
   if (const Setting* invalid = setting.find("invalid")) {
     if (!is_integer(output.dtype)) invalid->refuse("it is for integer types; floats keep NaN");
@@ -85,6 +102,7 @@ Stage make_convert(const StageRequest& request) {
 
   Stage stage = request.begin(parameters);
   stage.output = output;
+  stage.output.dtype = component_of(output.dtype);
   PixelWork& work = start_pixel_work(stage);
   work.levels = std::move(levels);
   PixelMap& map = work.map;
@@ -103,6 +121,7 @@ Stage make_convert(const StageRequest& request) {
       return gaps;
     };
   }
+  if (is_complex(output.dtype)) join_pairs(request, stage);
   return stage;
 }
 

@@ -15,8 +15,6 @@
 namespace headrace {
 namespace {
 
-constexpr std::size_t kLongestFieldName = 64;
-
 /// The library is never unloaded: threads and CUDA's exit handlers may still use its code.
 headrace_stage load_plugin(const std::filesystem::path& path) {
   void* const library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -100,15 +98,7 @@ std::vector<std::string> read_added_fields(const headrace_type& type) {
   std::vector<std::string> names;
   for (const char* const* name = type.added_fields;
        name != nullptr && *name != nullptr && names.size() <= Chain::kMaxFields; ++name) {
-    const std::string& text = names.emplace_back(*name, strnlen(*name, kLongestFieldName + 1));
-    const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-    if (text.empty() || text.size() > kLongestFieldName || !std::ranges::all_of(text, allowed) ||
-        std::isdigit(static_cast<unsigned char>(text.front())) != 0) {
-      reject(
-          "the stage adds the field '{}', but a field's name has up to {} letters, digits and "
-          "'_', and no digit first",
-          text, kLongestFieldName);
-    }
+    names.push_back(parse_field_name({*name, strnlen(*name, kLongestAddedField + 1)}));
   }
   return names;
 }

@@ -8,7 +8,7 @@
 #include "core/units.hpp"
 #include "stages/launch.hpp"
 #include "stages/spectrum/cuda_spectrometer.hpp"
-#include "stages/spectrum/fft.hpp"
+#include "stages/spectrum/samples.hpp"
 #include "stages/spectrum/spectrometer.hpp"
 #include "stages/stage_table.hpp"
 
@@ -16,7 +16,6 @@ namespace headrace {
 namespace {
 
 constexpr std::uint64_t kMaxSegment = 1U << 26U;
-constexpr std::size_t kMaxFactor = 4096;
 constexpr std::array<std::string_view, 4> kWindows{"hann", "hamming", "blackman", "rectangular"};
 
 /// The window is periodic, so that a tone in the middle of a bin leaks only into its nearest
@@ -40,11 +39,11 @@ void read_segments(const Setting& setting, Segments& segments) {
     return found != nullptr ? static_cast<std::uint32_t>(found->count(min, max)) : otherwise;
   };
   segments.size = count("size", 2, segments.samples, segments.samples);
-  if (segments.size > kMaxSegment || cpu::Fft::factors_of(segments.size).back() > kMaxFactor) {
+  if (segments.size > kMaxSegment || !is_quick_transform(segments.size)) {
     setting.refuse(fmt::format(
         "transforms of {} samples would be slow; give a `size` up to {} with no prime factor above "
         "{}",
-        segments.size, kMaxSegment, kMaxFactor));
+        segments.size, kMaxSegment, kMaxPrimeFactor));
   }
   segments.hop = segments.size - count("overlap", 0, segments.size - 1, 0);
   segments.per_row = (segments.samples - segments.size) / segments.hop + 1;
@@ -97,14 +96,9 @@ Step open_spectrometer(const Segments& segments, std::span<const float> window,
 Stage make_spectrum(const StageRequest& request) {
   const Setting& setting = request.setting;
   const FrameType& input = request.input;
-  std::vector<std::uint64_t> shape = input.shape;
-  const bool pairs = !is_complex(input.dtype) && shape.size() > 1 && shape.back() == 2;
-  if (pairs) shape.pop_back();
-  if (shape.back() < 2) request.refuse_input("at least 2 samples along its last axis");
-  Segments segments{{component_of(input.dtype), input.marks}, pairs || is_complex(input.dtype)};
-  const std::uint32_t per_sample = pairs ? 2 : 1;
-  segments.samples = static_cast<std::uint32_t>(shape.back());
-  segments.rows = input.elements() / per_sample / segments.samples;
+  const Samples samples = Samples::of(request);
+  Segments segments{samples.numbers, samples.complex, samples.rows, samples.per_row};
+  const std::uint32_t per_sample = input.elements() / samples.rows / samples.per_row;
   read_segments(setting, segments);
   const Setting* named = setting.find("window");
   const std::size_t window =
@@ -116,7 +110,7 @@ Stage make_spectrum(const StageRequest& request) {
                                {"overlap", segments.size - segments.hop},
                                {"average", segments.averaged},
                                {"window", kWindows.at(window)}});
-  shape.pop_back();
+  std::vector<std::uint64_t> shape = samples.row_shape;
   if (setting.find("average") != nullptr) shape.push_back(segments.per_row / segments.averaged);
   shape.push_back(segments.bins());
   stage.output = {DType::float32, shape, input.marks};
@@ -124,11 +118,7 @@ Stage make_spectrum(const StageRequest& request) {
   stage.spread = [=](const ElementRanges& gaps) {
     return spread_over_spectra(segments, per_sample, gaps);
   };
-  stage.check_device = [](bool on_gpu) {
-    if constexpr (kWithCuda) {
-      if (on_gpu) cuda::require_cufft();
-    }
-  };
+  stage.check_device = check_fft_device;
   stage.open = [segments, window](const StageContext& context) {
     return open_spectrometer(segments, make_window(window, segments.size), context);
   };
