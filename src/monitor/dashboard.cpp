@@ -6,9 +6,13 @@
 
 #include "core/json_text.hpp"
 #include "core/units.hpp"
+#include "monitor/curve_js.hpp"
+#include "monitor/frame_js.hpp"
 #include "monitor/metrics.hpp"
 #include "monitor/page_html.hpp"
 #include "monitor/page_js.hpp"
+#include "monitor/plot_js.hpp"
+#include "monitor/waterfall_js.hpp"
 #include "transport/wire/token.hpp"
 
 namespace headrace {
@@ -17,6 +21,7 @@ namespace {
 constexpr std::size_t kSecondsCharted = 300;
 constexpr Duration kStaleAfter = 10s;
 constexpr const char* kJsonType = "application/json";
+constexpr const char* kScriptType = "text/javascript; charset=utf-8";
 
 /// The frames lost between two reports.
 std::uint64_t lost_since(const Report& report, const Report& earlier) {
@@ -65,7 +70,7 @@ Dashboard::Dashboard(const Options& options)
       name_(options.name),
       authorization_(options.token.empty() ? "" : basic_authorization(options.token)),
       recorded_times_(options.recorded_times),
-      latest_(options.stream, options.memory, options.gpu),
+      latest_(options.stream, options.sampling, options.stage_inputs, options.memory, options.gpu),
       server_(options.address, routes()) {}
 
 std::map<std::string, HttpServer::Route> Dashboard::routes() {
@@ -86,7 +91,11 @@ std::map<std::string, HttpServer::Route> Dashboard::routes() {
     return Answer{"text/plain", "Frames need the relay's token, as in `curl -u :TOKEN`.\n", 403};
   };
   return {{"/", fixed("text/html; charset=utf-8", kPageHtml)},
-          {"/page.js", fixed("text/javascript; charset=utf-8", kPageScript)},
+          {"/page.js", fixed(kScriptType, kPageScript)},
+          {"/curve.js", fixed(kScriptType, kCurveScript)},
+          {"/frame.js", fixed(kScriptType, kFrameScript)},
+          {"/plot.js", fixed(kScriptType, kPlotScript)},
+          {"/waterfall.js", fixed(kScriptType, kWaterfallScript)},
           {"/metrics", made("text/plain; version=0.0.4; charset=utf-8", &Pages::metrics)},
           {"/health", made(kJsonType, &Pages::health)},
           {"/page/status", made(kJsonType, &Pages::status)},

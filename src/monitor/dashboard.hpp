@@ -3,6 +3,7 @@
 #include <deque>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "monitor/http_server.hpp"
 #include "monitor/latest_frame.hpp"
@@ -19,6 +20,9 @@ class Dashboard {
     /// The pipeline file's name, for the page's title.
     std::string name;
     StreamInfo stream;
+    Sampling sampling;
+    /// What goes into each of this relay's own stages.
+    std::vector<ArrayType> stage_inputs;
     /// If it is not empty, only a request with this token is shown frames.
     std::string token;
     /// Whether frames carry a capture's timestamps, so that their age says nothing about the relay.

@@ -21,8 +21,12 @@ constexpr int kPeriodPerDrawTime = 50;
 
 }  // namespace
 
-LatestFrame::LatestFrame(StreamInfo stream, MemoryKind memory, std::optional<int> gpu)
+LatestFrame::LatestFrame(StreamInfo stream, const Sampling& sampling,
+                         std::span<const ArrayType> stage_inputs, MemoryKind memory,
+                         std::optional<int> gpu)
     : stream_(std::move(stream)),
+      axis_(curve_axis_of(stream_)),
+      sample_rate_(stream_, axis_.value_or(CurveAxis()), sampling, stage_inputs),
       memory_(memory),
       gpu_(gpu),
       thread_("hr-picture", [this] { draw_all(); }) {}
@@ -42,7 +46,7 @@ void LatestFrame::offer(const FrameBatch& batch, Time time) {
   last_taken_ = time;
   next_draw_ = Time::max();
   const ByteRange range{FrameSpan(batch.frames).bytes() - frame.size, frame.size};
-  auto taken = std::make_unique<Taken>(Taken{batch.memory.share(range), frame});
+  auto taken = std::make_unique<Taken>(Taken{batch.memory.share(range), frame, time});
   taken_.with([&](std::unique_ptr<Taken>& slot) { slot = std::move(taken); });
   doorbell_.notify();
 }
@@ -55,21 +59,23 @@ std::string LatestFrame::json() {
 
 void LatestFrame::draw(std::unique_ptr<Taken> taken) {
   const FrameInfo frame = taken->frame;
+  const Time time = taken->time;
   copy_.resize(frame.size);
   copy_bytes(copy_.data(), {taken->memory.data(), frame.size}, memory_ == MemoryKind::device);
   taken.reset();
   Picture picture;
   try {
-    picture = picture_of(copy_, frame, stream_);
+    picture = picture_of(copy_, frame, stream_, axis_);
   } catch (const Error& error) {
     return log::warn("the live page cannot show frame {}, as {}", frame.id, error.what());
   }
-  json_.set(nlohmann::json{{"id", std::to_string(frame.id)},  // JavaScript's numbers have 53 bits.
-                           {"complete", frame.complete()},
-                           {"width", picture.width},
-                           {"height", picture.height},
-                           {"points", picture.points}}
-                .dump());
+  nlohmann::json shown{
+      {"id", std::to_string(frame.id)},  // JavaScript's numbers have 53 bits.
+      {"complete", frame.complete()},   {"time", in_seconds(time.time_since_epoch())},
+      {"width", picture.width},         {"height", picture.height},
+      {"points", picture.points}};
+  if (picture.curve) shown["curve"] = picture.curve->describe(sample_rate_.of(frame));
+  json_.set(shown.dump());
 }
 
 void LatestFrame::draw_all() try {

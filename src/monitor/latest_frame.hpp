@@ -8,6 +8,7 @@
 #include "core/guarded.hpp"
 #include "core/thread.hpp"
 #include "memory/frame_pool.hpp"
+#include "monitor/sample_rate.hpp"
 
 namespace headrace {
 
@@ -15,7 +16,8 @@ namespace headrace {
 /// frame only until it has copied it.
 class LatestFrame {
  public:
-  LatestFrame(StreamInfo stream, MemoryKind memory, std::optional<int> gpu);
+  LatestFrame(StreamInfo stream, const Sampling& sampling, std::span<const ArrayType> stage_inputs,
+              MemoryKind memory, std::optional<int> gpu);
   ~LatestFrame();
 
   /// Only one thread may call this. It never waits for the drawing.
@@ -28,12 +30,15 @@ class LatestFrame {
   struct Taken {
     FramePool::Lease memory;
     FrameInfo frame;
+    Time time;
   };
 
   void draw_all();
   void draw(std::unique_ptr<Taken> taken);
 
   StreamInfo stream_;
+  std::optional<CurveAxis> axis_;
+  SampleRate sample_rate_;
   MemoryKind memory_;
   std::optional<int> gpu_;
   std::vector<std::byte> copy_;

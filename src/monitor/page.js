@@ -1,5 +1,5 @@
 // Names come from peers, so everything reaches the page through textContent.
-"use strict";
+import { showFrame } from "./frame.js";
 
 const byId = (id) => document.getElementById(id);
 const count = (number) => Math.round(number).toLocaleString("en");
@@ -19,7 +19,7 @@ function fillTable(id, headings, rows) {
 }
 
 // Each point is [x from 0 to 1, value].
-function drawCurve(canvas, points, { low, high, stroke, left, right }) {
+function drawChart(canvas, points, { high, stroke, left, right }) {
   const pen = canvas.getContext("2d");
   const [top, bottom] = [30, canvas.height - 30];
   pen.clearRect(0, 0, canvas.width, canvas.height);
@@ -37,7 +37,7 @@ function drawCurve(canvas, points, { low, high, stroke, left, right }) {
   pen.lineJoin = "round";
   pen.beginPath();
   for (const [x, value] of points) {
-    pen.lineTo(x * canvas.width, bottom - ((value - low) / (high - low || 1)) * (bottom - top));
+    pen.lineTo(x * canvas.width, bottom - (value / high) * (bottom - top));
   }
   pen.stroke();
 }
@@ -48,7 +48,7 @@ function showCharts(history) {
   const chart = (id, stroke, least, value) => {
     const points = history.slice(1).map((now, i) => [1 - (end - now.time) / span, value(now, history[i])]);
     const high = Math.max(least, ...points.map(([, y]) => y));
-    drawCurve(byId(id), points, { low: 0, high, stroke, left: `${count(span)} s ago`, right: "now" });
+    drawChart(byId(id), points, { high, stroke, left: `${count(span)} s ago`, right: "now" });
   };
   // Two moments can lie close together at the start.
   const seconds = (now, before) => Math.max(now.time - before.time, 0.5);
@@ -122,31 +122,6 @@ function showVerdict(state, text) {
   document.title = `${state.replace("_", " ")} - Headrace`;
 }
 
-function showFrame({ id, complete, width, height, points }, isSpectrum) {
-  const canvas = byId("picture");
-  const decibels = isSpectrum && height === 1 && points.every((value) => value === null || value > 0);
-  const values = points.map((value) => (decibels && value !== null ? 10 * Math.log10(value) : value));
-  const valid = values.filter((value) => value !== null);
-  const low = valid.reduce((a, b) => Math.min(a, b), valid[0] ?? 0);
-  const high = valid.reduce((a, b) => Math.max(a, b), low);
-  byId("caption").textContent =
-    `Frame ${id}${complete ? "" : " (incomplete)"}: ${brief(low)} to ${brief(high)}${decibels ? " dB" : ""}`;
-  if (height === 1) {
-    [canvas.width, canvas.height] = [1100, 560];
-    const curve = values.map((value, x) => [x / (width - 1 || 1), value]).filter(([, value]) => value !== null);
-    drawCurve(canvas, curve, { low, high, stroke: "--line", left: "first", right: "last" });
-    return;
-  }
-  const image = new ImageData(width, height);
-  values.forEach((value, i) => {
-    const level = (value - low) / (high - low || 1);
-    const shade = value === null ? [110, 110, 110] : [400 * level, 255 * level ** 2, 50 + 130 * level ** 3];
-    image.data.set([...shade, 255], 4 * i);
-  });
-  [canvas.width, canvas.height] = [width, height];
-  canvas.getContext("2d").putImageData(image, 0, 0);
-}
-
 const ask = (path, headers = {}) => fetch(path, { headers, signal: AbortSignal.timeout(5000) });
 
 async function refreshFrame(stream) {
@@ -155,7 +130,7 @@ async function refreshFrame(stream) {
   byId("locked").hidden = answer.ok;
   if (!answer.ok) byId("caption").textContent = "Frames are shown to those who have the relay's token";
   const frame = answer.ok && (await answer.json());
-  if (frame) showFrame(frame, stream.stages.includes("spectrum"));
+  if (frame) showFrame(frame, stream.stages);
 }
 
 async function refresh() {

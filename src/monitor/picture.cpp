@@ -18,7 +18,7 @@ constexpr std::uint64_t kMaxChannels = 4;
 /// Where each value of a frame goes in its picture.
 class Canvas {
  public:
-  explicit Canvas(const StreamInfo& stream) {
+  Canvas(const StreamInfo& stream, const std::optional<CurveAxis>& curve_axis) {
     std::vector<std::uint64_t> shape = stream.shape;
     std::erase(shape, 1);
     if (shape.size() > 2 && shape.back() <= kMaxChannels) {
@@ -33,13 +33,15 @@ class Canvas {
     across_ = curve ? divide_up(columns_, kMaxCurvePoints)
                     : divide_up(std::max(rows, columns_), kMaxSide);
     down_ = curve ? rows : std::min(across_, divide_up<std::uint64_t>(rows, 2));
-    picture_ = {divide_up(columns_, across_), divide_up(rows, down_), {}};
+    picture_ = {divide_up(columns_, across_), divide_up(rows, down_), {}, {}};
+    if (curve_axis) picture_.curve.emplace(stream, *curve_axis);
     picture_.points.assign(picture_.width * picture_.height, stream.sparse ? 0 : kNan);
     values_ = rows * columns_ * channels_;
   }
 
   void put(std::uint64_t index, float value) {
     if (index >= values_) return;
+    if (picture_.curve) picture_.curve->put(index, value);
     const std::uint64_t pixel = index / channels_;
     float& point =
         picture_.points[pixel / columns_ / down_ * picture_.width + pixel % columns_ / across_];
@@ -74,8 +76,9 @@ void each_value(Bytes bytes, const StreamInfo& stream, const Use& use) {
 
 }  // namespace
 
-Picture picture_of(Bytes bytes, const FrameInfo& frame, const StreamInfo& stream) {
-  Canvas canvas(stream);
+Picture picture_of(Bytes bytes, const FrameInfo& frame, const StreamInfo& stream,
+                   const std::optional<CurveAxis>& curve_axis) {
+  Canvas canvas(stream, curve_axis);
   if (stream.sparse) {
     const std::byte* const indices = bytes.data() + frame.parts.front().offset;
     const Part& values = frame.parts.back();

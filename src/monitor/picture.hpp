@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "core/bytes.hpp"
 #include "headrace/types.hpp"
+#include "monitor/curve.hpp"
 
 namespace headrace {
 
@@ -15,9 +17,12 @@ struct Picture {
   /// 1 for a curve.
   std::uint64_t height = 0;
   std::vector<float> points;
+  std::optional<Curve> curve;
 };
 
+/// With a `curve_axis`, the picture also has the curve along it.
 /// Throws Error if a compressed frame is damaged.
-Picture picture_of(Bytes bytes, const FrameInfo& frame, const StreamInfo& stream);
+Picture picture_of(Bytes bytes, const FrameInfo& frame, const StreamInfo& stream,
+                   const std::optional<CurveAxis>& curve_axis);
 
 }  // namespace headrace

@@ -132,10 +132,16 @@ Relay::Relay(Config config, const std::optional<SaveOptions>& save)
   input_ = (config_.source ? make_packet_input : make_frame_input)(config_, plan_, *scheduler_,
                                                                    doorbell_, *acquisitions_);
   if (config_.metrics && !config_.quiet) {
+    std::vector<ArrayType> inputs;
+    inputs.reserve(config_.chain.stages.size());
+    for (const Stage& stage : config_.chain.stages)
+      inputs.push_back({stage.input.dtype, stage.input.shape});
     dashboard_ =
         std::make_unique<Dashboard>(Dashboard::Options{.address = *config_.metrics,
                                                        .name = config_.file.filename(),
                                                        .stream = config_.stream,
+                                                       .sampling = config_.origin.sampling,
+                                                       .stage_inputs = std::move(inputs),
                                                        .token = config_.token,
                                                        .recorded_times = config_.origin.recorded,
                                                        .memory = plan_.pool_memory,

@@ -343,7 +343,8 @@ def test_the_demo_serves_the_page(lab):
     demo.finish()
 
 
-def rendered(lab, url):
+def rendered(lab, url, seconds=1.5):
+    """The page after that many seconds of the browser's own time, which skips every wait."""
     needs_rig(shutil.which("chromium"), "it needs chromium")
     options = [
         "--headless",
@@ -352,7 +353,7 @@ def rendered(lab, url):
         "--no-proxy-server",
         "--disable-background-networking",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        "--virtual-time-budget=1500",
+        f"--virtual-time-budget={1000 * seconds:.0f}",
         f"--user-data-dir={lab.folder}/browser",
     ]
     command = ["chromium", *options, "--dump-dom", url]
