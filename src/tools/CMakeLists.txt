@@ -50,6 +50,7 @@ add_sources(headrace_tool_objects
   bench/result.cpp
   bench/running_relay.cpp
   bench/stage_bench.cpp
+  bench/stage_cases.cpp
   bench/tcp_bench.cpp
   bench/transport_bench.cpp
   bench/veth.cpp

@@ -1,4 +1,4 @@
-"""Follows each step of docs/tutorial.md, and docs/shift.md, as a reader would, on free ports.
+"""Follows docs/tutorial.md, and the pages in HOW_TOS, as a reader would, on free ports.
 
 - A `python` or `yaml` block whose first line is a comment with a file name is saved as that file.
 - An `sh` block runs to its end. If the paragraph before it names the second, third or fourth
@@ -24,7 +24,8 @@ import pytest
 from harness import BIN, ROOT, free_address, needs_rig
 
 STEPS = re.split(r"^## (?=\d)", (ROOT / "docs/tutorial.md").read_text(), flags=re.MULTILINE)[1:]
-STEPS.append((ROOT / "docs/shift.md").read_text().removeprefix("# "))
+HOW_TOS = ["shift.md", "powder.md", "spectrometer.md"]
+STEPS += [(ROOT / "docs" / page).read_text().removeprefix("# ") for page in HOW_TOS]
 BLOCK_OR_PARAGRAPH = re.compile(r"^```(\w+)\n(.*?)^```$|^(\S.*?)(?=\n\n|\Z)", re.M | re.S)
 STEP_SECONDS = 300
 
@@ -81,7 +82,7 @@ def on_free_ports(step, folder):
     others = {f"127.0.0.1:{usual}": free_address() for usual in (13342, 9464, 9465)}
 
     def changed(text):
-        text = re.sub(r"(?:(?<=127\.0\.0\.1:)|(?<=port: ))4096\b", port, text)
+        text = re.sub(r"(?:(?<=127\.0\.0\.1:)|(?<=port: ))4096\b|\b7148\b", port, text)
         for usual, free in {"127.0.0.1:13341": output, **others}.items():
             text = text.replace(usual, free)
         return text
@@ -129,8 +130,9 @@ def follow(step, folder, cleanup):
 def test_step(step, tmp_path):
     if "resnet.py" in step:
         pytest.importorskip("timm")
-    if "hdf5plugin" in step:
-        pytest.importorskip("hdf5plugin")
+    for package in ("hdf5plugin", "matplotlib", "spead2"):
+        if package in step:
+            pytest.importorskip(package)
     if "type: ethernet" in step:
         needs_rig(os.geteuid() == 0, "raw Ethernet needs root")
     with ExitStack() as cleanup:

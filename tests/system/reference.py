@@ -146,3 +146,19 @@ def spectrum(samples, size, window="hann", overlap=0, average=None):
 def assert_same(result, expected):
     assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
     np.testing.assert_array_equal(result, expected)
+
+
+def filter_bank(samples, channels, taps, weights=None):
+    """`samples` is [..., time]. Spectra that reach back beyond its start are NaN."""
+    block = channels * (1 if np.iscomplexobj(samples) else 2)
+    if weights is None:
+        length = block * taps
+        weights = np.hanning(length) * np.sinc((np.arange(length) + 0.5) / block - taps / 2)
+    blocks = samples.reshape(*samples.shape[:-1], -1, block)
+    before = np.full((*blocks.shape[:-2], taps - 1, block), np.nan)
+    padded = np.concatenate([before, blocks], -2)
+    filtered = sum(
+        tap * padded[..., first : first + blocks.shape[-2], :]
+        for first, tap in enumerate(weights.reshape(taps, block))
+    )
+    return np.fft.fft(filtered)[..., :channels]

@@ -10,18 +10,19 @@ namespace headrace {
 DetectorModel DetectorModel::named(const std::string& name) {
   std::string key = lower_case(name);
   std::erase_if(key, [](char letter) { return letter == ' ' || letter == '-'; });
-  const auto modules = [](double pixel, Shape module, Shape gap, bool has_dummies = true) {
-    return DetectorModel{{pixel, pixel}, module, gap, 0, has_dummies};
+  const bool is_cdte = key.find("cdte") != std::string::npos;
+  const auto modules = [&](double pixel, Shape module, Shape gap, std::uint32_t seam = 0) {
+    return DetectorModel{{pixel, pixel}, module, gap, is_cdte ? seam : 0, 0, true};
   };
   // "Pilatus4M" and "Eiger2M" would be of the first generation.
   const auto is_generation = [&](std::string_view family) {
     return key.starts_with(family) && key.substr(family.size()) != "m";
   };
-  if (is_generation("eiger2")) return modules(75e-6, {512, 1028}, {38, 12});
+  if (is_generation("eiger2")) return modules(75e-6, {512, 1028}, {38, 12}, 2);
   if (key.starts_with("eiger")) return modules(75e-6, {514, 1030}, {37, 10});
-  if (is_generation("pilatus4")) return modules(150e-6, {255, 513}, {20, 7});
-  if (key.starts_with("pilatus")) return modules(172e-6, {195, 487}, {17, 7});
-  if (key.starts_with("maxipix")) return modules(55e-6, {256, 256}, {4, 4}, false);
+  if (is_generation("pilatus4")) return modules(150e-6, {255, 513}, {20, 7}, 1);
+  if (key.starts_with("pilatus")) return modules(172e-6, {195, 487}, {17, 7}, 3);
+  if (key.starts_with("maxipix")) return {{55e-6, 55e-6}, {256, 256}, {4, 4}};
   if (key == "jungfrau1m" || key == "jungfrau4m") return modules(75e-6, {514, 1030}, {36, 8});
   if (key == "jungfrau" || key == "jungfrau500k")
     return {.pixel = {75e-6, 75e-6}, .chip = 256, .shape = Shape{512, 1024}};
@@ -55,6 +56,14 @@ void DetectorModel::check_shape(Shape image) const {
         "[{}, {}]; put a `remap` before this stage",
         module[0], module[1], gap[0], gap[1], image[0], image[1]);
   }
+}
+
+bool DetectorModel::is_gap(std::size_t axis, std::uint32_t index) const {
+  if (gap.at(axis) == 0) return false;
+  const std::uint64_t length = module.at(axis);
+  const std::uint64_t within = index % (length + gap.at(axis));
+  const bool in_seam = 2 * within + seam >= length && 2 * within < length + seam;
+  return within >= length || (axis == 1 && in_seam);
 }
 
 std::vector<double> DetectorModel::edges(std::size_t axis, std::uint32_t pixels) const {

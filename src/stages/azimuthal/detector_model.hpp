@@ -20,15 +20,15 @@ struct DetectorModel {
   void check_shape(Shape image) const;
   /// Returns where each pixel along an axis begins, in metres, and where the last ends.
   [[nodiscard]] std::vector<double> edges(std::size_t axis, std::uint32_t pixels) const;
-  [[nodiscard]] bool is_gap(std::size_t axis, std::uint32_t index) const {
-    return gap.at(axis) != 0 &&
-           index % (std::uint64_t{module.at(axis)} + gap.at(axis)) >= module.at(axis);
-  }
+  /// Whether a row or a column has no sensor.
+  [[nodiscard]] bool is_gap(std::size_t axis, std::uint32_t index) const;
 
   std::array<double, 2> pixel{};
   /// The sizes of a module and of the gaps between modules, if the image has such gaps.
   Shape module{};
   Shape gap{};
+  /// A module of CdTe has two sensors, with this many columns between them.
+  std::uint32_t seam = 0;
   /// If it is not 0, chips of this size meet in pixels that are twice as wide.
   std::uint32_t chip = 0;
   /// Whether -1, -2 and -3 mark pixels that have no value.

@@ -34,8 +34,6 @@ class DetectorPlane {
     rotate(0, point.z, point.x);
     rotate(1, point.y, point.z);
     rotate(2, point.y, point.x);
-    if (poni_.detector.reversed[0]) point.y = -point.y;
-    if (poni_.detector.reversed[1]) point.x = -point.x;
     return point;
   }
 

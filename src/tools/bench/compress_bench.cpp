@@ -2,20 +2,17 @@
 #include "tools/bench/compress_bench.hpp"
 
 #include <algorithm>
-#include <csignal>
-#include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <thread>
 
 #include "core/compressed_frame.hpp"
 #include "core/fail.hpp"
 #include "core/thread_pool.hpp"
-#include "core/usable_memory.hpp"
 #include "relay/relay.hpp"
 #include "tools/bench/copy_baseline.hpp"
 #include "tools/bench/known_frames.hpp"
+#include "tools/bench/memory_folder.hpp"
 #include "tools/bench/meters.hpp"
 #include "tools/bench/thread_outlet.hpp"
 
@@ -27,54 +24,6 @@ using Document = nlohmann::json;
 constexpr double kPhotonsPerPixel = 0.1;
 constexpr std::uint64_t kModuleRows = 512;
 constexpr std::uint64_t kModuleColumns = 1024;
-
-/// Puts Ctrl-C off until it is destroyed, as a recording that is left on tmpfs would keep its
-/// gigabytes of memory.
-class DeferredInterrupt {
- public:
-  DeferredInterrupt() : before_(std::signal(SIGINT, [](int) { came = true; })) {}
-  DeferredInterrupt(DeferredInterrupt&&) = delete;
-  ~DeferredInterrupt() {
-    std::ignore = std::signal(SIGINT, before_);
-    if (came.exchange(false)) std::ignore = std::raise(SIGINT);
-  }
-
-  static inline std::atomic<bool> came{false};
-
- private:
-  void (*before_)(int);
-};
-
-/// A new folder on tmpfs, which goes away with all that it holds.
-class MemoryFolder {
- public:
-  MemoryFolder() {
-    std::string name = "/dev/shm/headrace-bench-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) fail("the benchmark cannot make a folder in /dev/shm");
-    path_ = name;
-  }
-  MemoryFolder(MemoryFolder&&) = delete;
-  ~MemoryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  [[nodiscard]] std::uint64_t room() const {
-    return std::min<std::uint64_t>(std::filesystem::space(path_).available, usable_memory());
-  }
-  /// Returns the file's path.
-  [[nodiscard]] std::string write(const char* name, Bytes bytes) const {
-    std::ofstream file(path_ / name, std::ios::binary);
-    if (!file.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes)).flush())
-      fail("the benchmark cannot write {} to /dev/shm; make room there", format_size(bytes.size()));
-    return path_ / name;
-  }
-
- private:
-  DeferredInterrupt deferred_;
-  std::filesystem::path path_;
-};
 
 /// Checks and releases the first batches, and returns how many. It takes several if they are small,
 /// as they are once the pool is full, or one thread would have to do all the work.

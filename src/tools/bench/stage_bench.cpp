@@ -5,71 +5,23 @@
 
 #include "compute/backend.hpp"
 #include "core/fail.hpp"
-#include "pattern/signal.hpp"
-#include "stages/chain_runner.hpp"
+#include "stages/segmented_runner.hpp"
+#include "tools/bench/memory_folder.hpp"
 #include "tools/bench/options.hpp"
+#include "tools/bench/stage_cases.hpp"
 
 namespace headrace::bench {
 namespace {
 
-struct Case {
-  const char* name;
-  FrameType input;
-  std::string stages;
-  Spots signal;
-};
-
-std::vector<Case> stage_cases() {
-  using enum DType;
-  const std::vector<std::uint64_t> image{2048, 1024};
-  const Spots bytes{128, 127, 2};
-  // One pixel in a thousand is hit, and for Jungfrau has switched its gain.
-  const Spots counts{3000, 50, 2, 2000, 0x4000};
-  const std::string jungfrau =
-      "{type: jungfrau, pedestal: [3000, 1000, 1000], gain: [41, -1.439, -0.1145]";
-  const std::string flat = "{type: flat_field, dark: 2999.5, flat: 0.9}";
-  const std::string half = "{type: convert, dtype: float16}";
-  const std::string unpack = "{type: convert, dtype: int16, packing: big, from: ";
-  const std::string normalize = "{type: normalize, mean: [0.485, 0.456, 0.406], std: 0.225";
-  const std::string scale = "{type: scale_offset, scale: 1.25, offset: -32}";
-  return {
-      {"scale_offset uint16", {uint16, image}, scale, counts},
-      {"scale_offset float32", {float32, image}, scale, counts},
-      {"convert uint8 to float16", {uint8, image}, half, bytes},
-      {"convert uint16 to uint8", {uint16, image}, "{type: convert, dtype: uint8}", bytes},
-      {"convert uint16 to float32", {uint16, image}, "{type: convert, dtype: float32}", counts},
-      {"convert int32 to int16", {int32, image}, "{type: convert, dtype: int16}", counts},
-      {"convert float32 to bfloat16", {float32, image}, "{type: convert, dtype: bfloat16}", counts},
-      {"convert int4 to int16", {uint8, {2048, 512}}, unpack + "int4}", bytes},
-      {"convert int10 to int16", {uint8, {2048, 1280}}, unpack + "int10}", bytes},
-      {"convert int12 to int16", {uint8, {2048, 1536}}, unpack + "int12}", bytes},
-      {"flat_field uint16", {uint16, image}, flat, counts},
-      {"jungfrau keV", {uint16, image}, jungfrau + "}", counts},
-      {"jungfrau photons", {uint16, image}, jungfrau + ", energy: 12.4keV}", counts},
-      {"crop uint16", {uint16, image}, "{type: crop, start: [8, 11], shape: [2000, 1000]}", counts},
-      {"bin 2 x 2 uint16", {uint16, image}, "{type: bin, size: [2, 2]}", counts},
-      {"bin 3 x 3 float32", {float32, {2046, 1023}}, "{type: bin, size: [3, 3]}", counts},
-      {"normalize to float32", {uint8, {1080, 1920, 3}}, normalize + "}", bytes},
-      {"normalize to float16", {uint8, {1080, 1920, 3}}, normalize + ", dtype: float16}", bytes},
-      {"veto float32", {float32, image}, "{type: veto, threshold: 4000}", counts},
-      {"sparsify float32", {float32, image}, "{type: sparsify, threshold: 4000}", counts},
-      {"spectrum 1024, complex int16",
-       {int16, {1U << 20U, 2}},
-       "{type: spectrum, size: 1024}",
-       counts},
-      {"flat_field, convert", {uint16, image}, flat + "," + half, counts},
-      {"jungfrau, scale_offset, convert",
-       {uint16, image},
-       jungfrau + "}," + scale + "," + half,
-       counts},
-  };
-}
-
-std::string name_of(const Case& one) { return std::string("stage, ") + one.name; }
+std::string name_of(const StageCase& one) { return std::string("stage, ") + one.name; }
 
 /// Builds the case's chain, with one pixel in a thousand masked.
-Chain chain_of(const Case& one) {
-  Chain chain = Chain::read(Setting::parse("[" + one.stages + "]", one.name), one.input, {});
+Chain chain_of(const StageCase& one) {
+  std::optional<MemoryFolder> folder;
+  if (!one.detector.empty())
+    std::ignore = folder.emplace().write("detector", std::as_bytes(std::span(one.detector)));
+  Chain chain = Chain::read(Setting::parse("[" + one.stages + "]", one.name), one.input,
+                            {folder ? folder->path() : ""});
   for (Stage& stage : chain.stages) {
     if (!stage.pixels) continue;
     auto& subtract = stage.pixels->subtract;
@@ -87,27 +39,31 @@ void transfer(const Processor& processor, std::byte* to, const std::byte* from, 
 }
 
 /// A batch that repeats a signal, and what is needed to run a chain on it as a relay would.
-class Trial {
+class StageTrial final : SegmentedRunner::Sink {
  public:
-  Trial(const Chain& chain, const Signal& signal, const std::optional<Gpu>& gpu,
-        std::uint32_t frames, bool fuse)
+  StageTrial(const Chain& chain, const Signal& signal, const std::optional<Gpu>& gpu,
+             std::uint32_t frames, bool fuse)
       : chain_(chain), frames_(frames) {
     const auto frame_bytes = static_cast<std::uint32_t>(chain.input.bytes());
     const std::optional<Transform> transform = fuse ? chain.as_transform(false) : std::nullopt;
     const BackendSpec spec{frame_bytes, transform ? frames : 0,
                            transform.value_or(Transform{chain.input.dtype})};
     backend_ = gpu ? make_cuda_backend(spec, *gpu) : make_cpu_backend(spec);
-    output_ = Buffer(processor().memory(), frames * chain.output_bytes());
-    if (!transform) {
-      runner_.emplace(
-          chain, processor(),
-          ChainRunner::Options{frames, gpu ? std::optional(gpu->index) : std::nullopt, fuse});
+    output_ = Buffer(processor().memory(), (frames + 1) * chain.output_bytes());
+    const ChainRunner::Options options{frames, gpu ? std::optional(gpu->index) : std::nullopt,
+                                       fuse};
+    if (chain.gives_results()) {
+      segmented_.emplace(chain, processor(), options, static_cast<Sink&>(*this));
+      input_ = Buffer(processor().memory(), frames * chain.input.bytes());
+    } else if (!transform) {
+      runner_.emplace(chain, processor(), options);
       if (runner_->writes()) input_ = Buffer(processor().memory(), frames * chain.input.bytes());
     }
     const Buffer source = processor().load(signal);
     for (std::uint32_t frame = 0; frame < frames; ++frame) {
       const std::byte* from = source.data() + std::size_t{frame} * frame_bytes % signal.size();
-      if (runner_) {
+      frames_[frame].id = frame;
+      if (!transform) {
         transfer(processor(), input() + std::size_t{frame} * frame_bytes, from, frame_bytes);
       } else {
         fill_slot(frame, from, frame_bytes);
@@ -121,6 +77,8 @@ class Trial {
   void wait() const { backend_->wait(); }
 
   void run() {
+    if (segmented_)
+      return segmented_->run({frames_, std::vector<std::uint64_t>(frames_.size())}, input());
     if (runner_) return runner_->run(frames_, input(), output_.data());
     submit(finishes_);
   }
@@ -138,9 +96,11 @@ class Trial {
   }
 
  private:
-  [[nodiscard]] std::byte* input() const {
-    return (runner_ && runner_->writes() ? input_ : output_).data();
-  }
+  std::byte* make_room() override { return output_.data(); }
+  void take(ClosedFrames /*frames*/, std::byte* /*data*/, const Buffer* /*keep_flags*/) override {}
+  void check_wanted() override {}
+
+  [[nodiscard]] std::byte* input() const { return (input_.size() > 0 ? input_ : output_).data(); }
 
   void submit(const Work& work) {
     while (submitted_ - backend_->completed() == backend_->depth()) wait();
@@ -168,37 +128,50 @@ class Trial {
   Buffer output_;
   std::unique_ptr<Backend> backend_;
   std::optional<ChainRunner> runner_;
+  std::optional<SegmentedRunner> segmented_;
   Work finishes_;
   std::uint64_t submitted_ = 0;
 };
 
-/// The results must be identical, except that the two FFTs differ in their last bits.
+/// The results must be identical, except that transforms and sums over rings differ in their last
+/// bits.
 bool agree(const Chain& chain, const std::vector<std::byte>& one,
            const std::vector<std::byte>& other) {
-  if (chain.stages.back().info.type != "spectrum") return one == other;
-  const std::span powers(reinterpret_cast<const float*>(one.data()), one.size() / sizeof(float));
-  const float floor = 1e-9F * std::ranges::max(powers);
-  return std::equal(powers.begin(), powers.end(), reinterpret_cast<const float*>(other.data()),
-                    [&](float a, float b) { return std::abs(a - b) <= 1e-3F * a + floor; });
+  const std::string& type = chain.stages.back().info.type;
+  if (type != "spectrum" && type != "pfb" && type != "azimuthal") return one == other;
+  const std::span values(reinterpret_cast<const float*>(one.data()), one.size() / sizeof(float));
+  float peak = 0;
+  for (const float value : values) peak = std::fmax(peak, value);
+  const float floor = (type == "pfb" ? 1e-5F : 1e-9F) * peak;
+  return std::equal(values.begin(), values.end(), reinterpret_cast<const float*>(other.data()),
+                    [&](float a, float b) {
+                      return std::isnan(a) ? std::isnan(b)
+                                           : std::abs(a - b) <= 1e-3F * std::abs(a) + floor;
+                    });
 }
+
+/// How many input frames make one output frame.
+std::uint32_t group_of(const Chain& chain) { return std::max(chain.stages.back().ids_merged, 1U); }
 
 /// The bytes that the chain must read and write for each frame. A selection writes almost nothing.
 std::size_t traffic_of(const Chain& chain) {
-  const std::size_t written = chain.has_variable_output() ? 0 : chain.output_bytes();
+  const std::size_t written =
+      chain.has_variable_output() ? 0 : chain.output_bytes() / group_of(chain);
   return written + (chain.stages.front().info.type == "crop" ? written : chain.input.bytes());
 }
 
-Result measure(const Case& one, const Options& options) {
+Result measure(const StageCase& one, const Options& options) {
   const Chain chain = chain_of(one);
   const Signal signal = make_spots({one.input.dtype, one.input.shape}, one.signal);
   // A batch is far larger than the caches.
   const std::size_t batch_bytes = options.gpu ? kGiB : (options.quick ? 32 : 256) * kMiB;
-  const auto frames = static_cast<std::uint32_t>(
-      std::max<std::size_t>(batch_bytes / traffic_of(chain), one.signal.every));
+  const auto checked = static_cast<std::uint32_t>(one.signal.every * group_of(chain));
+  const auto frames = std::max<std::uint32_t>(
+      batch_bytes / traffic_of(chain) / group_of(chain) * group_of(chain), checked);
   const std::size_t traffic = frames * traffic_of(chain);
-  Trial trial(chain, signal, options.gpu, frames, true);
+  StageTrial trial(chain, signal, options.gpu, frames, true);
   Processor& processor = trial.processor();
-  std::optional<Trial> unfused;
+  std::optional<StageTrial> unfused;
   Buffer copied;
   if (chain.stages.size() > 1) {
     unfused.emplace(chain, signal, options.gpu, frames, false);
@@ -208,7 +181,7 @@ Result measure(const Case& one, const Options& options) {
   const std::size_t half = traffic / 2 / 256 * 256;
 
   const int rounds = options.gpu ? 10 : 1;
-  const auto rate = [&](const Trial& on, auto step) {
+  const auto rate = [&](const StageTrial& on, auto step) {
     const Time start = now();
     for (int round = 0; round < rounds; ++round) step();
     on.wait();
@@ -226,7 +199,7 @@ Result measure(const Case& one, const Options& options) {
   for (Measurement* rates : {&result.measured, &result.baseline})
     rates->runs.erase(rates->runs.begin());  // The first run is a warm-up.
 
-  Trial reference(chain, signal, std::nullopt, static_cast<std::uint32_t>(one.signal.every), false);
+  StageTrial reference(chain, signal, std::nullopt, checked, false);
   reference.run();
   if (!agree(chain, reference.outcome(one.signal.every), trial.outcome(one.signal.every)))
     fail("{} differs from the CPU's unfused result, which is a fault in Headrace", one.name);
@@ -236,7 +209,7 @@ Result measure(const Case& one, const Options& options) {
 }  // namespace
 
 void measure_stages(const Options& options) {
-  for (const Case& one : stage_cases()) {
+  for (const StageCase& one : stage_cases()) {
     if (options.wants(name_of(one), true)) options.report(measure(one, options));
   }
 }
