@@ -85,8 +85,8 @@ class Relay:
         )
         return np.load(saved)
 
-    def rate(self, frames: int) -> float:
-        """Returns the Gbit/s of its input."""
+    def rate(self, frames: int) -> tuple[float, float]:
+        """Returns the Gbit/s of its input, over the run and over the time of its stages alone."""
         with ExitStack() as stack:
             trial = Trial(self.program, self.folder, stack)
             output = "--set=output={listen: '127.0.0.1:0', wait_for: 1}"
@@ -101,7 +101,8 @@ class Relay:
         )
         if not report["frames"]["complete"] == received["frames"]["received"] == frames:
             raise RuntimeError(f"frames were lost:\n{trial.logs()}")
-        return float(report["gbit_per_s"])
+        busy = sum(stage["busy_seconds"] for stage in report["stages"])
+        return report["gbit_per_s"], 8e-9 * report["bytes"]["processed"] / busy if busy else 0
 
 
 def rate_of(work: Callable[[], object], input_bytes: int) -> float:
@@ -189,8 +190,10 @@ def main() -> None:
             relay = Relay(name, Path(folder), options)
             frames, results = relay.first_frames("--set=stages=[]"), relay.first_frames()
             count = int(1e9 * options.gigabytes / frames[0].nbytes)
-            runs = [relay.rate(count) for _ in range(options.runs)]
+            runs, alone = zip(*(relay.rate(count) for _ in range(options.runs)), strict=True)
             rates = {f"Headrace ({min(runs):.1f} to {max(runs):.1f})": statistics.median(runs)}
+            if all(alone):
+                rates["Its stages, already on the GPU"] = statistics.median(alone)
             if options.device != "cpu":
                 rates["A bare copy to the GPU"] = copy_rate()
             beside = beside_pyfai if name == "azimuthal" else beside_cupy

@@ -40,11 +40,12 @@ std::optional<int> zone_offset(std::string_view zone) {
 
 std::optional<std::string> format_datetime(Picoseconds time) {
   constexpr std::int64_t kYear10000 = 253'402'300'800;
-  if (time < 0 || time / kSecond >= kYear10000) return std::nullopt;
-  std::string fraction = fmt::format("{:012}", static_cast<std::int64_t>(time % kSecond));
+  if (time < 0 || time / kPicosecondsInASecond >= kYear10000) return std::nullopt;
+  std::string fraction =
+      fmt::format("{:012}", static_cast<std::int64_t>(time % kPicosecondsInASecond));
   while (fraction.size() > 6 && fraction.ends_with("000")) fraction.resize(fraction.size() - 3);
-  return fmt::format("{:%FT%T}.{}Z", fmt::gmtime(static_cast<std::time_t>(time / kSecond)),
-                     fraction);
+  return fmt::format("{:%FT%T}.{}Z",
+                     fmt::gmtime(static_cast<std::time_t>(time / kPicosecondsInASecond)), fraction);
 }
 
 std::string datetime_text(Time time) {
@@ -63,13 +64,14 @@ std::optional<Picoseconds> parse_datetime(std::string_view text) {
   Picoseconds time = 0;
   if (text.starts_with('.')) {
     text.remove_prefix(1);
-    for (Wide worth = kSecond / 10; begins_like(text, "0"); worth /= 10, text.remove_prefix(1))
+    for (Wide worth = kPicosecondsInASecond / 10; begins_like(text, "0");
+         worth /= 10, text.remove_prefix(1))
       time += worth * digits_at(text, 0, 1);
   }
   const std::optional<int> ahead = zone_offset(text);
   if (!date.ok() || !clock || seconds > 60 || !ahead) return std::nullopt;
   const Wide days = std::chrono::sys_days(date).time_since_epoch().count();
-  time += (days * 86'400 + *clock + seconds - *ahead) * kSecond;
+  time += (days * 86'400 + *clock + seconds - *ahead) * kPicosecondsInASecond;
   return time >= 0 ? std::optional(time) : std::nullopt;
 }
 

@@ -13,7 +13,7 @@ namespace headrace {
 
 /// A time is counted in picoseconds since 1970.
 using Picoseconds = Wide;
-inline constexpr std::int64_t kSecond = 1'000'000'000'000;
+inline constexpr std::int64_t kPicosecondsInASecond = 1'000'000'000'000;
 
 /// Writes the time in UTC with 6, 9 or 12 decimals. Returns nothing before 1970 or after 9999.
 std::optional<std::string> format_datetime(Picoseconds time);

@@ -45,7 +45,7 @@ std::optional<DType> dtype_named(std::string_view name) {
 }
 
 std::optional<Time> parse_date(std::string_view text) {
-  constexpr Picoseconds kYear2200 = Picoseconds{7'258'118'400} * kSecond;
+  constexpr Picoseconds kYear2200 = Picoseconds{7'258'118'400} * kPicosecondsInASecond;
   const std::optional<Picoseconds> time = parse_datetime(text);
   if (!time || *time >= kYear2200) return std::nullopt;
   return Time(Duration(static_cast<std::int64_t>(*time / 1000)));

@@ -113,7 +113,8 @@ std::optional<Picoseconds> CaptureTracker::sample_time(const FrameInfo& frame) c
   if (!seconds_field_ || !picoseconds_field_ || frame.fields.size() != stream_.info.fields.size() ||
       frame.fields[*seconds_field_] == UINT64_MAX)
     return std::nullopt;
-  return Wide{frame.fields[*seconds_field_]} * kSecond + frame.fields[*picoseconds_field_];
+  return Wide{frame.fields[*seconds_field_]} * kPicosecondsInASecond +
+         frame.fields[*picoseconds_field_];
 }
 
 void CaptureTracker::learn_rate(const FrameInfo& frame, Wide frames_apart,
@@ -124,8 +125,8 @@ void CaptureTracker::learn_rate(const FrameInfo& frame, Wide frames_apart,
     current_rate_ = std::abs(*given - sampling.rate) < 1 ? sampling.rate : *given;
   } else if (!rate_ && sampling.ticks_per_second != 0 && elapsed && frames_apart > 0) {
     const auto per_second = static_cast<double>(sampling.ticks_per_second);
-    const double ticks = std::round(static_cast<double>(*elapsed) / kSecond * per_second /
-                                    static_cast<double>(frames_apart));
+    const double ticks = std::round(static_cast<double>(*elapsed) / kPicosecondsInASecond *
+                                    per_second / static_cast<double>(frames_apart));
     const double rate = static_cast<double>(layout_.samples) * per_second / std::max(ticks, 1.0);
     if (ticks >= 1 && rate <= kMostHertz) current_rate_ = rate;
   }
@@ -156,9 +157,9 @@ void CaptureTracker::add_frame(const FrameInfo& frame, std::uint64_t gap, std::s
   if (elapsed && current_rate_) {
     // A radio may pause between bursts. A rate that is rounded to whole hertz adds some slack.
     const auto samples = static_cast<double>(layout_.samples);
-    const double passed = static_cast<double>(*elapsed) / kSecond * *current_rate_;
-    continues &=
-        std::abs(passed - samples) < 0.75 + (samples / *current_rate_) + *current_rate_ / kSecond;
+    const double passed = static_cast<double>(*elapsed) / kPicosecondsInASecond * *current_rate_;
+    continues &= std::abs(passed - samples) <
+                 0.75 + (samples / *current_rate_) + *current_rate_ / kPicosecondsInASecond;
   }
   last.tuning.resize(tuning_fields_.size());
   for (std::size_t i = 0; i < tuning_fields_.size() && tuning_fields_[i] < frame.fields.size();

@@ -199,13 +199,14 @@ class SampleFrames final : public FrameStore {
     const std::uint64_t sample = at_.sample + (capture.datetime ? 0 : capture.sample_start);
     const long double seconds = rate > 0 ? static_cast<long double>(sample) / rate : 0;
     constexpr long double kLongest = 1e12L;
-    const Picoseconds time = capture.datetime.value_or(0) +
-                             static_cast<Wide>(std::round(std::min(seconds, kLongest) * kSecond));
+    const Picoseconds time =
+        capture.datetime.value_or(0) +
+        static_cast<Wide>(std::round(std::min(seconds, kLongest) * kPicosecondsInASecond));
     frame.received =
         Time(Duration(static_cast<std::int64_t>(std::min<Wide>(time / 1000, INT64_MAX))));
     if (!capture.datetime) return;
-    frame.fields[2] = static_cast<std::uint64_t>(time / kSecond);
-    frame.fields[3] = static_cast<std::uint64_t>(time % kSecond);
+    frame.fields[2] = static_cast<std::uint64_t>(time / kPicosecondsInASecond);
+    frame.fields[3] = static_cast<std::uint64_t>(time % kPicosecondsInASecond);
   }
 
   void mark_incomplete(std::uint64_t first, std::uint64_t count, FrameInfo& frame) {

@@ -28,12 +28,14 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   std::array<std::uint32_t, kWordsEach> sources;
   std::array<std::uint32_t, kWordsEach> targets;
   std::array<Offsets, kWordsEach> offsets;
+  std::uint64_t phases = 0;
 #pragma unroll
   for (std::uint32_t i = 0; i < kWordsEach; ++i) {
     const std::size_t entry =
         (std::size_t{blockIdx.x} * kWordsEach + i) * kTileThreads + threadIdx.x;
     sources[i] = tiles.sources[entry];
     targets[i] = tiles.targets[entry];
+    phases |= std::uint64_t{tiles.phases[entry]} << Tiles::kPhases * i;
     offsets[i] = reinterpret_cast<const Offsets*>(tiles.offsets)[entry];
   }
   const std::size_t first = std::size_t{blockIdx.y} * frames_each;
@@ -53,6 +55,8 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     for (std::uint32_t i = 0; i < kWordsEach; ++i)
       shared.words[Tiles::slot_of(i * kTileThreads + threadIdx.x)] = words[i];
     if (left > 1) load();
+    const std::uint64_t stored =
+        phases >> reinterpret_cast<std::uintptr_t>(to) / sizeof(Word) % Tiles::kPhases;
     __syncthreads();
 #pragma unroll
     for (std::uint32_t i = 0; i < kWordsEach; ++i) {
@@ -62,7 +66,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
         const std::byte* const at = reinterpret_cast<std::byte*>(&shared) + offsets[i].lanes[part];
         word |= Word{*reinterpret_cast<const Part*>(at)} << 8 * sizeof(Part) * part;
       }
-      if (targets[i] != Tiles::kNone) to[targets[i]] = word;
+      if ((stored >> Tiles::kPhases * i & 1U) != 0) to[targets[i]] = word;
     }
     to += tiles.output_words;
     __syncthreads();

@@ -5,11 +5,16 @@
 namespace headrace {
 
 std::vector<Strip> strips_of(const ElementMap& map, std::size_t element_bytes) {
-  const std::size_t length = std::max<std::size_t>(Strip::kUsualBytes / element_bytes, 64);
   // Short last axes, such as colours or I and Q, count as part of a row.
   std::size_t row = 1;
-  for (auto axis = map.shape.rbegin(); axis != map.shape.rend() && row < length / 2; ++axis)
+  for (auto axis = map.shape.rbegin();
+       axis != map.shape.rend() && row * element_bytes < 2 * Strip::kSectorBytes; ++axis)
     row *= *axis;
+  // Tiles are fastest if they are square. If rows are not whole sectors, a tile also takes the
+  // sector in which each strip ends, and needs room for that.
+  const std::size_t length = row * element_bytes % Strip::kSectorBytes == 0
+                                 ? std::max<std::size_t>(Strip::kUsualBytes / 2 / element_bytes, 64)
+                                 : (Strip::kUsualBytes - Strip::kSectorBytes) / element_bytes;
   std::vector<Strip> strips;
   for (std::size_t first = 0, count = 0; first < map.sources.size(); first += count) {
     count = std::min(length, row - first % row);

@@ -9,8 +9,9 @@ namespace headrace {
 
 /// Neighbouring elements in one row of the output, which fill a few cache lines.
 struct Strip {
-  /// Strips of wide elements have more, so that their tiles are square.
-  static constexpr std::size_t kUsualBytes = 128;
+  static constexpr std::size_t kUsualBytes = 256;
+  /// The unit in which a GPU reads and writes its memory.
+  static constexpr std::size_t kSectorBytes = 32;
 
   std::uint32_t first;
   std::uint32_t count;

@@ -18,6 +18,7 @@ class TileTables {
  private:
   Buffer sources_;
   Buffer targets_;
+  Buffer phases_;
   Buffer offsets_;
   Tiles view_{};
 };

@@ -11,17 +11,28 @@ constexpr const char* kPoni =
     "PixelSize1: 75e-6\nPixelSize2: 75e-6\nDistance: 0.1\nPoni1: 0.07\nPoni2: 0.04\n"
     "Rot1: 0.05\nRot2: -0.02\nRot3: 0\nWavelength: 1e-10\n";
 
-/// Four Jungfrau modules around a hole, each a quarter turn from the last.
-std::string pinwheel() {
+/// Where a Jungfrau module begins, and by how many quarters it is turned.
+struct ModulePlace {
+  int x;
+  int y;
+  std::size_t turns;
+};
+
+// The rows of both images are not whole cache lines, as in most real geometries.
+constexpr std::array<ModulePlace, 4> kQuadrants{
+    {{9, 17, 0}, {-1030, 21, 0}, {-5, -18, 2}, {1036, -15, 2}}};
+constexpr std::array<ModulePlace, 4> kPinwheel{
+    {{-251, 263, 0}, {-263, -251, 1}, {251, -263, 2}, {263, 251, 3}}};
+
+std::string geometry_of(const std::array<ModulePlace, 4>& modules) {
   constexpr std::array kAxes{"x", "y", "-x", "-y"};
-  constexpr std::array kCorners{-251, 263, 251, -263};
   std::string text = "min_fs = 0\nmax_fs = 1023\n";
-  for (std::size_t i = 0; i < 4; ++i) {
+  for (std::size_t i = 0; i < modules.size(); ++i) {
+    const auto [x, y, turns] = modules.at(i);
     text += fmt::format(
         "{0}/min_ss = {1}\n{0}/max_ss = {2}\n{0}/fs = {3}\n{0}/ss = {4}\n{0}/corner_x = {5}\n"
         "{0}/corner_y = {6}\n",
-        i, 512 * i, 512 * i + 511, kAxes.at(i), kAxes.at((i + 1) % 4), kCorners.at((4 - i) % 4),
-        kCorners.at((5 - i) % 4));
+        i, 512 * i, 512 * i + 511, kAxes.at(turns), kAxes.at((turns + 1) % 4), x, y);
   }
   return text;
 }
@@ -61,15 +72,18 @@ std::vector<StageCase> stage_cases() {
       {"crop uint16", {uint16, image}, "{type: crop, start: [8, 11], shape: [2000, 1000]}", counts},
       {"transpose uint8", {uint8, image}, transpose, bytes},
       {"transpose uint16", {uint16, image}, transpose, counts},
-      {"transpose float32", {float32, {2046, 1023}}, transpose, counts},
+      {"transpose, odd sizes, float32", {float32, {2046, 1023}}, transpose, counts},
+      {"transpose, odd sizes, uint8", {uint8, {2044, 1023}}, transpose, bytes},
       {"transpose of pairs, int8",
        {int8, {1024, 1024, 2}},
        "{type: transpose, axes: [1, 0, 2]}",
        {0, 100, 2}},
       {"flip rows, uint16", {uint16, image}, "{type: flip, axis: 0}", counts},
       {"flip pairs, int16", {int16, {1U << 20U, 2}}, "{type: flip, axis: 1}", counts},
-      {"remap uint16", {uint16, image}, remap, counts, pinwheel()},
-      {"remap float32", {float32, image}, remap, counts, pinwheel()},
+      {"remap, half turns, uint16", {uint16, image}, remap, counts, geometry_of(kQuadrants)},
+      {"remap, half turns, float32", {float32, image}, remap, counts, geometry_of(kQuadrants)},
+      {"remap, quarter turns, uint16", {uint16, image}, remap, counts, geometry_of(kPinwheel)},
+      {"remap, quarter turns, float32", {float32, image}, remap, counts, geometry_of(kPinwheel)},
       {"integrate uint8", {uint8, image}, integrate + "}", bytes},
       {"integrate uint16", {uint16, image}, integrate + "}", counts},
       {"integrate float32, mean", {float32, image}, integrate + ", mean: true}", counts},

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/fragment.hpp"
 #include "core/invalid_value.hpp"
+#include "core/json_extent.hpp"
 #include "transport/wire/protocol.hpp"
 
 namespace headrace {
@@ -39,13 +40,9 @@ void check_field_count(std::size_t count) {
 void forget_arrays(std::string& text) {
   if (text.find(kArraysKey) == std::string::npos) return;
   // Writing JSON is recursive.
-  bool too_deep = false;
-  const auto watch = [&](int depth, auto /*event*/, auto& /*value*/) {
-    too_deep |= depth > kDeepestMeta;
-    return !too_deep;
-  };
-  auto meta = nlohmann::json::parse(text, watch, false);
-  if (too_deep || !meta.is_object() || meta.erase(kArraysKey) == 0) return;
+  if (JsonExtent::of(text).depth > kDeepestMeta) return;
+  auto meta = nlohmann::json::parse(text, nullptr, false);
+  if (!meta.is_object() || meta.erase(kArraysKey) == 0) return;
   text = meta.empty() ? "" : meta.dump();
 }
 
