@@ -19,7 +19,7 @@ mean_photons = (0.2 + rings) * np.cos(two_theta) ** 3
 host, port = sys.argv[1].split(":")
 random = np.random.default_rng(0)
 with socket.socket(type=socket.SOCK_DGRAM) as sender:
-    for frame in range(10):
+    for frame in range(1, 11):
         for module in range(2):
             raw = random.normal(3000, 40, q.shape) + 41 * 12.4 * random.poisson(mean_photons)
             for packet, pixels in enumerate(raw.clip(0, 0x3FFF).astype("<u2").reshape(128, -1)):

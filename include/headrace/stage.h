@@ -145,8 +145,8 @@ typedef struct headrace_stage {
   void (*close)(void* state);
   void* context;
   /* Version 2, with HEADRACE_STAGE_GIVES_RESULTS: gives the results that the stage still holds. It
-   * gets a batch of no frames, at the end of the stream and before the first frame after a restart.
-   * It is called again if it fills `most_results` and leaves frames untaken.
+   * gets a batch of no frames, at the end of the stream, before the first frame after a restart,
+   * and before each event. It is called again if it fills `most_results` and leaves frames untaken.
    * Input frames that no result has taken by then count as vetoed. */
   const char* (*flush)(void* state, const headrace_batch* batch);
 } headrace_stage;

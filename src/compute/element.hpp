@@ -109,6 +109,7 @@ constexpr DType component_of(DType dtype) {
 template <typename Function>
 HEADRACE_PORTABLE void with_integer_type(DType dtype, Function function) {
   switch (dtype) {
+    case DType::boolean:
     case DType::uint8:
       return function(std::uint8_t{});
     case DType::int8:

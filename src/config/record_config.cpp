@@ -38,9 +38,13 @@ void add_uncalibrated(const Stage& stage, const std::vector<float>& constants,
 std::vector<std::uint32_t> always_invalid_pixels(const Chain& chain) {
   std::vector<ByteRange> ranges;
   for (const Stage& stage : chain.stages) {
-    if (!ranges.empty()) stage.propagate_losses(ranges);
+    if (!ranges.empty()) stage.propagate_losses(ranges, SIZE_MAX);
     // A stage that cannot say where a pixel goes spreads it over the whole frame.
     if (ranges.size() == 1 && ranges.front().size == stage.output.bytes()) ranges.clear();
+    for (const ByteRange& gap : stage.gaps) {
+      const std::size_t width = size_of(stage.output.dtype);
+      ranges.push_back({gap.offset * width, gap.size * width});
+    }
     if (stage.pixels && stage.pixels->subtract)
       add_uncalibrated(stage, *stage.pixels->subtract, ranges);
   }

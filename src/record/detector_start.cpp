@@ -6,7 +6,6 @@
 #include <string_view>
 
 namespace headrace {
-namespace {
 
 bool keeps_values(const StageInfo& stage) {
   constexpr std::array<std::string_view, 7> kTypes{"crop",      "reshape", "veto", "compress",
@@ -14,7 +13,18 @@ bool keeps_values(const StageInfo& stage) {
   return std::ranges::count(kTypes, stage.type) > 0;
 }
 
-}  // namespace
+MergedExposures MergedExposures::of(std::span<const StageInfo> stages) {
+  MergedExposures merged;
+  for (const StageInfo& stage : stages) {
+    if (stage.type != "integrate") continue;
+    const auto parameters = nlohmann::json::parse(stage.parameters, nullptr, false);
+    if (!parameters.contains("frames") || !parameters["frames"].is_number_unsigned()) continue;
+    const double frames = std::max(parameters["frames"].get<double>(), 1.0);
+    merged.spanned *= frames;
+    if (!parameters.contains("mean") || parameters["mean"] != true) merged.summed *= frames;
+  }
+  return merged;
+}
 
 bool keeps_pixels(const StageInfo& stage) {
   constexpr std::array<std::string_view, 8> kTypes{"convert",   "crop",       "veto",

@@ -7,6 +7,18 @@
 
 namespace headrace {
 
+/// How many of the detector's exposures lie behind one frame, after `integrate`.
+struct MergedExposures {
+  static MergedExposures of(std::span<const StageInfo> stages);
+
+  /// The factor for the time and the angle from one frame to the next.
+  double spanned = 1;
+  /// The factor for the time that a value was exposed for, which a mean leaves as it is.
+  double summed = 1;
+};
+
+/// Whether the stage is known to change no value.
+[[nodiscard]] bool keeps_values(const StageInfo& stage);
 /// Whether the stage is known to keep the pixels' size and their order.
 [[nodiscard]] bool keeps_pixels(const StageInfo& stage);
 

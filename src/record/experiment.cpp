@@ -211,6 +211,10 @@ Experiment Experiment::of(const Metadata& metadata, const StreamInfo& stream) {
       .saturation_value = keys.positive({"saturation_value"}, {{"counts", 1}}),
       .rotation = rotation_in(keys)};
   infer_from_stages(stream, known);
+  const MergedExposures merged = MergedExposures::of(stream.stages);
+  if (known.count_time) *known.count_time *= merged.summed;
+  if (known.frame_time) *known.frame_time *= merged.spanned;
+  if (known.rotation) known.rotation->increment *= merged.spanned;
   return known;
 }
 

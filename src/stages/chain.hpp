@@ -29,6 +29,8 @@ struct ChainContext {
   bool changeable = false;
   /// From one frame's id to the next, or 0 if the steps are uneven.
   std::uint64_t id_step = 1;
+  /// Whether no stage has changed the values that the instrument sent.
+  bool raw_values = true;
 };
 
 /// What a stage was made from, so that it can be made again with other values.

@@ -13,7 +13,7 @@ void Result::mark_missing(std::vector<ByteRange> ranges) {
   marks_ = std::move(ranges);
   if (marks_.empty()) return;
   merge_missing(marks_);
-  limit_missing(marks_, kMaxMarks);
+  limit_missing(marks_, Stage::kMaxMissingRanges);
 }
 
 Results::Results(const Stage& stage, std::string name, std::size_t input_fields,
@@ -46,6 +46,7 @@ Result& Results::add(std::uint32_t frames) {
   result.first_ = std::exchange(taken_, taken_ + frames);
   result.count_ = frames;
   result.marks_.clear();
+  result.too_many_marks_ = false;
   return result;
 }
 
@@ -70,6 +71,7 @@ void Results::hold(ClosedFrames& frames, std::size_t first, std::size_t count) {
         "metadata. Make results from fewer frames, and veto the results that are not wanted",
         name_, format_count(untaken()), format_count(kMaxHeldFrames), format_size(kMaxHeldBytes));
   }
+  newly_held_ = count;
   for (std::size_t index = first; index < first + count; ++index) {
     held_.take(frames, index);
     held_bytes_ += held_bytes_of(held_.frames.size() - 1);
@@ -77,7 +79,7 @@ void Results::hold(ClosedFrames& frames, std::size_t first, std::size_t count) {
 }
 
 void Results::add_marks(const Result& result, std::vector<ByteRange>& missing) const {
-  if (result.marks_.size() > Result::kMaxMarks) {
+  if (result.too_many_marks_) {
     fail("{}: a result may have {} ranges marked as missing; join neighbouring ranges", name_,
          Result::kMaxMarks);
   }
@@ -147,8 +149,24 @@ ClosedFrames Results::collect() {
     if (output_fields_ > 0) std::copy_n(result.fields, output_fields_, frame.fields.begin());
   }
   size_ = 0;
+  if (stage_.ids_merged != 0) forget_merged_details();
   forget_taken();
   return made;
+}
+
+/// Such a stage keeps its own account of losses, and a result has only its first frame's fields and
+/// meta. A million frames would otherwise not fit.
+void Results::forget_merged_details() {
+  const std::size_t end = held_.frames.size();
+  for (std::size_t index = std::max(end - std::exchange(newly_held_, 0), taken_ + 1); index < end;
+       ++index) {
+    FrameInfo& frame = held_.frames[index];
+    held_bytes_ -= held_bytes_of(index);
+    frame.missing = std::vector<ByteRange>(frame.complete() ? 0 : 1);
+    frame.fields = std::vector<std::uint64_t>();
+    if (!held_.meta.empty()) std::string().swap(held_.meta[index]);
+    held_bytes_ += held_bytes_of(index);
+  }
 }
 
 void Results::forget_taken() {

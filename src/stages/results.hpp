@@ -20,10 +20,11 @@ class Result : public headrace_result {
 
   /// Says that these bytes have no valid values. The range is checked when the step has returned.
   void mark_missing(std::uint64_t offset, std::uint64_t size) {
-    if (marks_.size() <= kMaxMarks) marks_.push_back({offset, size});
+    too_many_marks_ = marks_.size() >= kMaxMarks;
+    if (!too_many_marks_) marks_.push_back({offset, size});
   }
-  /// Says the same of these ranges, in any order, and of no others. If they are too many, the
-  /// closest are joined.
+  /// Says the same of these ranges, in any order, and of no others. They are limited as
+  /// those of a stage's `spread` are.
   void mark_missing(std::vector<ByteRange> ranges);
 
  private:
@@ -32,6 +33,7 @@ class Result : public headrace_result {
   std::size_t first_ = 0;
   std::size_t count_ = 0;
   std::vector<ByteRange> marks_;
+  bool too_many_marks_ = false;
 };
 
 /// Keeps the account of one stage that gives results.
@@ -93,6 +95,7 @@ class Results {
   void add_marks(const Result& result, std::vector<ByteRange>& missing) const;
   void check_id(const Result& result);
   void forget_taken();
+  void forget_merged_details();
 
   const Stage& stage_;
   std::string name_;
@@ -104,6 +107,7 @@ class Results {
   ClosedFrames held_;
   std::size_t taken_ = 0;  // Results have taken this many of `held_`.
   std::size_t held_bytes_ = 0;
+  std::size_t newly_held_ = 0;
   std::optional<Previous> previous_;
   std::uint64_t merged_ = 0;
   std::uint64_t vetoed_ = 0;

@@ -15,23 +15,23 @@ std::string FrameType::text() const {
   return words;
 }
 
-void Stage::propagate_losses(std::vector<ByteRange>& missing) const {
-  const std::size_t most = std::max(missing.size(), kMaxMissingRanges);
+void Stage::propagate_losses(std::vector<ByteRange>& missing, std::size_t most) const {
+  most = std::max(missing.size(), most);
   const std::size_t from_width = size_of(input.dtype);
-  ElementRanges gaps;
+  ElementRanges lost;
   for (const ByteRange& range : missing) {
-    if (range.size > 0) gaps.push_back({range.offset / from_width, range.size / from_width});
+    if (range.size > 0) lost.push_back({range.offset / from_width, range.size / from_width});
   }
   const std::uint64_t elements = output.elements();
-  if (!gaps.empty() && spread) {
-    gaps = spread(gaps);
-  } else if (!gaps.empty() && elements != input.elements()) {
-    gaps = {{0, elements}};
+  if (!lost.empty() && spread) {
+    lost = spread(lost);
+  } else if (!lost.empty() && elements != input.elements()) {
+    lost = {{0, elements}};
   }
 
   const std::size_t width = size_of(output.dtype);
   missing.clear();
-  for (const ByteRange& gap : gaps) {
+  for (const ByteRange& gap : lost) {
     // The ranges are blanked later, so one that left its frame would damage the next.
     if (gap.offset >= elements) continue;
     missing.push_back({gap.offset * width, std::min(gap.size, elements - gap.offset) * width});

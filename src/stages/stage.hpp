@@ -51,7 +51,7 @@ struct SizedOutput {
 /// loss affects, because the runner blanks them and reports them as missing.
 struct Stage {
   /// A transposition can cut a loss into as many ranges as it has elements.
-  static constexpr std::size_t kMaxMissingRanges = 65536;
+  static constexpr std::size_t kMaxMissingRanges = std::size_t{1} << 20U;
 
   enum class Writes : std::uint8_t {
     dense,
@@ -92,6 +92,8 @@ struct Stage {
   /// unset, they have the same indices; or, if the stage changes the number of elements, they are
   /// all of the output.
   std::function<ElementRanges(const ElementRanges&)> spread;
+  /// The output elements that are invalid in every frame, whatever the input.
+  ElementRanges gaps;
   /// Throws InputError if the stage cannot run on that kind of device. It is unset if the stage
   /// runs anywhere.
   std::function<void(bool on_gpu)> check_device;
@@ -109,8 +111,9 @@ struct Stage {
 
   [[nodiscard]] bool gives_results() const { return static_cast<bool>(open_results); }
   /// Turns the missing ranges of the input into those of the output, as `merge_missing` leaves
-  /// them.
-  void propagate_losses(std::vector<ByteRange>& missing) const;
+  /// them. It joins the closest if there would be more than `most`, and more than came in.
+  void propagate_losses(std::vector<ByteRange>& missing,
+                        std::size_t most = kMaxMissingRanges) const;
   [[nodiscard]] std::size_t output_bytes() const {
     return sized ? sized->most_bytes : output.bytes();
   }

@@ -55,6 +55,7 @@ Chain change_stage(Chain chain, std::size_t index, const std::string& keys,
 
   recipe.setting = recipe.setting.overlaid(keys, "the change", std::move(locate));
   Stage made = type.make({name, recipe.setting, old.input, recipe.context, chain.input.dtype});
+  if (old.output.dtype == DType::boolean) made.output.dtype = DType::boolean;
   if (made.output != old.output) {
     recipe.setting.refuse(fmt::format(
         "frames would become {}, but consumers and files expect {}; that needs a restart",

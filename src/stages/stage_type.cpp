@@ -22,7 +22,9 @@ void StageRequest::refuse_input(std::string_view needs) const {
 
 void StageRequest::need_real() const {
   if (is_complex(input.dtype))
-    refuse_input("real numbers; declare complex samples as float32 with a last axis of 2");
+    refuse_input(
+        "real numbers; keep I and Q apart until after this stage, as a last axis of 2, or give "
+        "`pfb` the key `power: true`");
 }
 
 std::uint64_t StageRequest::even_id_step() const {

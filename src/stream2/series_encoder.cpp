@@ -10,7 +10,6 @@
 
 #include "core/compressed_frame.hpp"
 #include "core/datetime.hpp"
-#include "record/detector_start.hpp"
 #include "stream2/start_fields.hpp"
 
 namespace headrace::stream2 {
@@ -21,10 +20,24 @@ std::string random_unique_id() {
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
 }
 
+/// Makes the fields that describe one exposure describe a sum of them.
+void merge_exposures(nlohmann::json& fields, const MergedExposures& merged) {
+  const auto scale = [](nlohmann::json& object, const char* key, double factor) {
+    if (object.contains(key) && object[key].is_number())
+      object[key] = object[key].get<double>() * factor;
+  };
+  scale(fields, "count_time", merged.summed);
+  scale(fields, "frame_time", merged.spanned);
+  if (!fields.contains("goniometer")) return;
+  for (nlohmann::json& axis : fields["goniometer"]) scale(axis, "increment", merged.spanned);
+}
+
 }  // namespace
 
 SeriesEncoder::SeriesEncoder(StreamInfo stream, std::string start)
-    : stream_(std::move(stream)), own_fields_(std::move(start)) {
+    : stream_(std::move(stream)),
+      merged_(MergedExposures::of(stream_.stages)),
+      own_fields_(std::move(start)) {
   for (std::size_t i = 0; i < kFieldNames.size(); ++i) {
     const auto found = std::ranges::find(stream_.fields, kFieldNames.at(i));
     if (found != stream_.fields.end()) field_indices_.at(i) = found - stream_.fields.begin();
@@ -68,6 +81,7 @@ void SeriesEncoder::begin(const AcquisitionInfo& acquisition) {
   divide_into_channels(fields);
   drop_stale_fields(fields, channel_type_, stream_.stages);
   for (const auto& [name, value] : own.items()) fields.emplace(name, value);
+  merge_exposures(fields, merged_);
 
   series_ = {fields.value("series_id", series_.id + 1),
              fields.value("series_unique_id", random_unique_id())};
@@ -79,7 +93,10 @@ void SeriesEncoder::begin(const AcquisitionInfo& acquisition) {
   fields["image_dtype"] = name_of(stream_.dtype);
   fields["image_size_y"] = channel_type_.shape[0];
   fields["image_size_x"] = channel_type_.shape[1];
-  fields["number_of_images"] = acquisition.frames;
+  fields["number_of_images"] =
+      merged_.spanned == 1 ? acquisition.frames
+                           : static_cast<std::uint64_t>(std::ceil(
+                                 static_cast<double>(acquisition.frames) / merged_.spanned));
 
   start_ = head("start", fields.size() + 1);
   start_.text("arm_date").tag(kDateTag).text(armed);
@@ -124,7 +141,9 @@ SeriesEncoder::Exposure SeriesEncoder::time_exposure(const FrameInfo& frame) {
   const std::uint64_t start =
       has_own ? field(frame, kStartTime) : std::max(time - date, Duration::zero()).count();
   const auto own_or = [&](Field which, std::uint64_t usual) {
-    return has_own && field(frame, which) != kUnknownTime ? field(frame, which) : usual;
+    // A sum has only its first exposure's fields.
+    const bool known = has_own && merged_.spanned == 1 && field(frame, which) != kUnknownTime;
+    return known ? field(frame, which) : usual;
   };
   return {start, own_or(kStopTime, start + count_time_), own_or(kRealTime, count_time_)};
 }

@@ -9,6 +9,7 @@
 
 #include "core/clock.hpp"
 #include "core/stream_event.hpp"
+#include "record/detector_start.hpp"
 #include "stream2/cbor_writer.hpp"
 #include "stream2/format.hpp"
 #include "stream2/message.hpp"
@@ -43,6 +44,7 @@ class SeriesEncoder {
   void write_channels(const FrameInfo& frame, const std::byte* data, CborWriter& message) const;
 
   StreamInfo stream_;
+  MergedExposures merged_;
   std::string own_fields_;
   /// Where each of `kFieldNames` is among the stream's fields.
   std::array<std::optional<std::size_t>, kFieldNames.size()> field_indices_;

@@ -508,3 +508,16 @@ def test_two_relays_and_their_joiner_on_three_hosts(lab):
     expected = [[n, n != 50, [part(0, n).tolist(), part(1, n).tolist()]] for n in range(100)]
     expected[50][2][1] = [0] * WORDS
     assert list(map(json.loads, joiner.out.splitlines())) == expected
+
+
+def test_a_sum_that_lacks_its_first_frames_does_not_keep_later_sums_apart(lab):
+    detector = Detector(lab, stages=[{"type": "integrate", "frames": 8}])
+    with joined(detector.addresses, join_timeout=0.25) as stream:
+        detector.attach(0, 1)
+        for number in range(48):
+            detector.send([number], to=(0,) if 16 <= number < 22 else (0, 1))
+            time.sleep(0.1)
+        whole = set()
+        while 5 not in (batch := stream.next()).ids:
+            whole.update(batch.ids[batch.complete].tolist())
+        assert 4 in whole and batch.complete[-1]

@@ -65,6 +65,17 @@ def test_masked_invalid_and_dummy_pixels_are_left_out(lab, compute):
     np.testing.assert_allclose(result, ring_means(usable, np.nan), rtol=1e-6)
 
 
+@pytest.mark.parametrize("dark", [None, 3])
+def test_a_detectors_dummy_applies_only_to_raw_values(lab, dark):
+    frames = np.random.default_rng(2).integers(-2, 9, (1, 40, 64), np.int32)
+    first = {"type": "flat_field", "dark": dark} if dark else {"type": "flip", "axis": 0}
+    stages = [first, azimuthal(lab, poni={"Detector": "Pilatus100k"}, **RINGS)]
+    relay, _, result = lab.replay(*capture_of(frames), stages=stages)
+    seen = frames - dark if dark else np.where(frames < 0, np.nan, frames)[:, ::-1]
+    np.testing.assert_allclose(result, ring_means(seen), atol=1e-5)
+    assert ("are not left out" in relay.err) == bool(dark)
+
+
 @pytest.mark.parametrize("factor", [0, 0.95, -1])
 def test_the_corrections_make_even_scattering_flat(lab, compute, factor):
     y, x = offsets((70, 100))

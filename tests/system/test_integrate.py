@@ -133,6 +133,21 @@ def test_ids_are_divided_by_their_step_and_sums_can_be_summed(lab, compute):
     assert sums == [(1, 3, True, sum(range(63, 123, 10))), (2, 3, True, sum(range(123, 183, 10)))]
 
 
+def test_intervals_may_begin_at_another_id(lab, compute):
+    sums, _ = summed(lab, compute, range(9), integrate(4, first_id=1))
+    assert sums == [(0, 1, False, 0), (1, 4, True, 10), (2, 4, True, 26)]
+
+
+def test_the_losses_of_many_frames_take_no_more_memory_than_those_of_one(lab):
+    frames = np.ones((300, 2, 66600), np.uint8)
+    lost = {(frame, packet) for frame in range(300) for packet in range(200)}
+    result, metadata, _ = delivered(
+        lab, {"device": "cpu"}, frames, {"type": "transpose"}, integrate(300), lose=lost
+    )
+    assert_same(result[0], np.tile(np.array([0, 300], np.uint32), (66600, 1)))
+    assert len(metadata[0]["missing"]) == 66600
+
+
 def test_vetoed_frames_are_not_counted(lab, compute):
     sums, _ = summed(lab, compute, range(8), {"type": "veto", "threshold": 1}, integrate(4))
     assert sums == [(0, 2, False, 5), (1, 4, True, 22)]

@@ -201,11 +201,12 @@ def test_a_loss_is_followed_to_exactly_its_new_places(lab, compute, name):
     assert_same(marked_in(metadata, result.shape, 4), np.isnan(result) & ~gaps)
 
 
-def test_ranges_beyond_the_limit_are_joined_and_still_cover_the_loss(lab, compute):
-    frames = noise("uint8", (2, 3, 70000)) + 1
-    lost = [(0, packet) for packet in range(70000 // PAYLOAD)]
+@pytest.mark.parametrize(("length", "ranges"), [(70000, 69930), (1100000, 2**20)])
+def test_scattered_ranges_are_joined_only_beyond_the_limit(lab, compute, length, ranges):
+    frames = noise("uint8", (2, 2, length)) + 1
+    lost = [(0, packet) for packet in range(length // PAYLOAD)]
     result, metadata, _ = delivered(lab, compute, frames, {"type": "transpose"}, lose=lost)
-    assert len(metadata[0]["missing"]) == 65536
+    assert len(metadata[0]["missing"]) == ranges
     marked = marked_in(metadata, result.shape, 1)
     assert marked[0, : len(lost) * PAYLOAD, 0].all()
     assert_same(result, np.where(marked, 0, frames.swapaxes(1, 2)).astype(np.uint8))

@@ -116,6 +116,14 @@ SampleLayout SampleLayout::of(const RecordedStream& stream, const StatedSignal& 
   SampleLayout layout{datatype_of(info)};
   Sampling sampling = stream.origin.value_or(StreamOrigin()).sampling;
   if (!keeps_samples(info.stages)) sampling = {.rows = sampling.rows};
+  const auto reorders = [](const StageInfo& stage) {
+    return stage.type == "transpose" || stage.type == "remap";
+  };
+  // The rows may then be channels of a later axis, as SigMF has them anyway.
+  const bool rows_moved =
+      std::ranges::any_of(info.stages, reorders) && info.shape.front() != sampling.rows;
+  const bool rows_are_last = rows_moved && info.shape.back() == sampling.rows;
+  if (rows_moved) sampling.rows = 1;
   const auto row = shape_of_row(info.shape, sampling.rows);
   const std::vector<std::uint64_t> shape = row.value_or(info.shape);
   layout.rows = row || keeps_samples(info.stages) ? sampling.rows : 1;
@@ -133,7 +141,8 @@ SampleLayout SampleLayout::of(const RecordedStream& stream, const StatedSignal& 
   if (!is_complex(info.dtype)) {
     const bool is_stated_complex = stated.datatype.value_or("").starts_with('c');
     const bool has_two_channels = shape.size() == 2 && stated.num_channels == 2 * layout.rows;
-    const bool has_pairs = shape.size() > 1 && shape.back() == 2 && !has_two_channels;
+    const bool has_pairs =
+        shape.size() > 1 && shape.back() == 2 && !has_two_channels && !rows_are_last;
     type.complex = field("complex").value_or(stated.datatype ? is_stated_complex : has_pairs) != 0;
   }
   if (stated.datatype && !field("complex") && *stated.datatype != type.name()) {

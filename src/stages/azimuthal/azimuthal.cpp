@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <numbers>
 
+#include "core/log.hpp"
 #include "core/names.hpp"
 #include "core/units.hpp"
 #include "stages/azimuthal/radial_bins.hpp"
@@ -56,14 +57,21 @@ bool is_word(const Setting& setting, std::string_view word) {
   return lower_case(setting.text()) == word;
 }
 
-void read_special_values(const Setting& setting, const DetectorModel& detector,
+void read_special_values(const StageRequest& request, const DetectorModel& detector,
                          RadialMatrix& sizes) {
+  const Setting& setting = request.setting;
   if (const Setting* empty = setting.find("empty"))
     sizes.empty = is_word(*empty, "nan") || is_word(*empty, ".nan") ? kNan : read_float(*empty);
   const Setting* const dummy = setting.find("dummy");
   if (dummy == nullptr || is_word(*dummy, "none"))
     setting.forbid({"delta_dummy"}, "it needs a number for `dummy`");
-  if (dummy == nullptr && detector.has_dummies) {
+  if (dummy == nullptr && detector.has_dummies && !request.context.raw_values) {
+    log::warn(
+        "{}: this detector flags bad pixels with special values, which an earlier stage has "
+        "changed, "
+        "so they are not left out. Give those pixels in a `mask`, and write `dummy: none`",
+        setting.location());
+  } else if (dummy == nullptr && detector.has_dummies) {
     sizes.dummy = -2;
     sizes.dummy_reach = 1.5;
     if (is_integer(sizes.from.dtype)) {
@@ -145,7 +153,7 @@ Stage make_azimuthal(const StageRequest& request) {
   });
   if (options.unit.quantity == RadialUnit::Quantity::q && !poni.wavelength)
     file.refuse("q needs a `Wavelength` in this file; add it, or write `unit: 2th_deg`");
-  read_special_values(setting, poni.detector, sizes);
+  read_special_values(request, poni.detector, sizes);
 
   std::vector<bool> used = read_unmasked(request, poni.detector, image[1]);
   const std::vector<PixelScattering> pixels = scattering_of(poni, image, options);

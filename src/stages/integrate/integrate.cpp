@@ -43,7 +43,11 @@ Stage make_integrate(const StageRequest& request) {
   const bool mean = averages != nullptr && averages->flag();
   const std::uint64_t id_step = request.even_id_step();
 
-  Stage stage = request.begin({{"frames", count}, {"mean", mean}});
+  const Setting* const first = request.setting.find("first_id");
+  const std::uint64_t first_id = first != nullptr ? first->count(0, UINT64_MAX) : 0;
+  const auto shift = static_cast<std::uint32_t>((count - first_id / id_step % count) % count);
+
+  Stage stage = request.begin({{"frames", count}, {"mean", mean}, {"first_id", first_id}});
   if (mean) {
     stage.output.dtype = is_complex(request.input.dtype) ? DType::complex64 : DType::float32;
     stage.output.marks = true;
@@ -54,7 +58,7 @@ Stage make_integrate(const StageRequest& request) {
   stage.ids_merged = count;
   stage.open_results = [options =
                             Integrator::Options{request.input, stage.output.bytes(), count, id_step,
-                                                mean, request.context.fields.size()}](
+                                                shift, mean, request.context.fields.size()}](
                            const StageContext& context) -> ResultStep {
     return [integrator = std::make_shared<Integrator>(options, context.processor)](
                const Frames& batch, std::span<const FrameInfo> infos, Results& results) {
@@ -66,6 +70,8 @@ Stage make_integrate(const StageRequest& request) {
 
 }  // namespace
 
-StageType stage_types::integrate() { return {{"frames", "mean", "count_field"}, make_integrate}; }
+StageType stage_types::integrate() {
+  return {{"frames", "mean", "first_id", "count_field"}, make_integrate};
+}
 
 }  // namespace headrace

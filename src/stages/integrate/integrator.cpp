@@ -28,13 +28,16 @@ void Integrator::operator()(const Frames& frames, std::span<const FrameInfo> inf
   std::size_t first = 0;  // Earlier frames of the batch have been added.
   for (std::size_t index = 0; index < infos.size(); ++index) {
     const std::uint64_t number = infos[index].id / options_.id_step;
-    const std::uint64_t id = number / options_.frames;
+    const std::uint64_t place = number % options_.frames + options_.shift;
+    const std::uint64_t id = number / options_.frames + place / options_.frames;
     // Only a publisher can repeat an id, which must not pass for another frame of the group.
     if (open_ && (id != open_->id || number <= open_->latest))
       finish(std::exchange(first, index), index, results);
     restarts_ = infos[index].restarts;
     if (!open_ && given_ == std::pair(restarts_, id)) {
-      results.skip("its sum had been given already, as at a live change");
+      results.skip(
+          "its sum had been given already, at a live change or because ids rise by less than their "
+          "step");
       first = index + 1;
       continue;
     }
@@ -42,7 +45,7 @@ void Integrator::operator()(const Frames& frames, std::span<const FrameInfo> inf
     note_losses(group, infos[index]);
     group.latest = number;
     ++group.count;
-    if (number % options_.frames == options_.frames - 1)
+    if (place % options_.frames == options_.frames - 1)
       finish(std::exchange(first, index + 1), index + 1, results);
   }
   if (infos.empty()) finish(0, 0, results);
@@ -56,9 +59,10 @@ void Integrator::note_losses(Group& group, const FrameInfo& frame) const {
   } else if (!frame.complete()) {
     group.missing.insert(group.missing.end(), frame.missing.begin(), frame.missing.end());
     // Merging now and then bounds the list, at a constant cost for each range.
-    if (group.missing.size() > 4 * Result::kMaxMarks) {
+    if (group.missing.size() > 2 * group.merged_ranges) {
       merge_missing(group.missing);
-      limit_missing(group.missing, Result::kMaxMarks);
+      limit_missing(group.missing, Stage::kMaxMissingRanges);
+      group.merged_ranges = group.missing.size();
     }
   }
 }

@@ -18,6 +18,8 @@ class Integrator {
     /// The size of a group, and the step from one of its ids to the next.
     std::uint32_t frames;
     std::uint64_t id_step;
+    /// The number of steps that is added to each id, so that groups begin at another one.
+    std::uint32_t shift;
     bool mean;
     /// The index of the field that says how many frames went into a sum.
     std::size_t count_field;
@@ -36,6 +38,8 @@ class Integrator {
     std::uint32_t count = 0;
     /// What the sum lacks: for a mean the ranges that every frame lacks, and otherwise any frame.
     std::vector<ByteRange> missing{};
+    /// The length of that list when it was last merged.
+    std::size_t merged_ranges = 0;
     /// Whether the totals have any of its frames.
     bool begun = false;
   };

@@ -126,7 +126,12 @@ void need_mappable_input(const StageRequest& request) {
 
 void rearrange(Stage& stage, ElementMap map) {
   stage.output.shape = map.shape;
-  stage.output.marks |= std::ranges::count(map.sources, ElementMap::kGap) > 0;
+  for (std::size_t at = 0; at < map.sources.size(); ++at) {
+    if (map.sources[at] != ElementMap::kGap) continue;
+    if (at == 0 || map.sources[at - 1] != ElementMap::kGap) stage.gaps.push_back({at, 0});
+    ++stage.gaps.back().size;
+  }
+  stage.output.marks |= !stage.gaps.empty();
   stage.values = Stage::Values::same;
   stage.moves_elements = true;
   stage.spread = [targets = std::make_shared<const ElementTargets>(map, stage.input.elements())](

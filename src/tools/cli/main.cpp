@@ -166,7 +166,7 @@ CLI::App& add_recv(CLI::App& app, RecvArguments& recv) {
       ->excludes(by_id);
   command.add_option("--frames", recv.frames, "Stop after this many frames")->type_name("N");
   command.add_flag("--follow", recv.follow, "Outlast a relay's orderly restart");
-  auto* join = command.add_flag("--join", recv.join, "Join the relays' frames by id");
+  auto* join = command.add_flag("--join", recv.join, "Join the relays' frames by id and time");
   command
       .add_option(
           "--join-timeout", recv.join_timeout,

@@ -52,9 +52,11 @@ void Matcher::add(std::size_t relay, std::uint64_t relay_id, std::span<const Fra
   const std::deque<RelayRun>& runs = lane.parts.runs();
   if (runs.empty() || runs.back().relay_id != relay_id) {
     lane.lag = kNever;
+    lane.lag_is_of_complete = false;
     lane.first_arrival = lane.last_arrival = now;
     lane.batches = 0;
   }
+  const Seconds known_lag = lane.lag;
   lane.lag += kLagDrift * (now - lane.last_arrival);
   for (std::size_t i = 0; i < frames.size(); ++i) {
     const FrameInfo& frame = frames[i];
@@ -63,7 +65,11 @@ void Matcher::add(std::size_t relay, std::uint64_t relay_id, std::span<const Fra
         runs.back().restarts != frame.restarts || frame.id <= runs.back().marks.back().id)
       begin_run(lane, relay_id, frame, time);
     lane.parts.push({frame.id, time, now, gaps[i]});
-    lane.lag = origin_.recorded ? 0 : std::min(lane.lag, now - time);
+    // A sum that lacks its first frames has a later time, and so seems to have come sooner.
+    if (frame.complete() && !std::exchange(lane.lag_is_of_complete, true)) lane.lag = kNever;
+    const bool doubtful = !frame.complete() && lane.lag_is_of_complete;
+    const Seconds lag = doubtful ? std::max(now - time, std::min(known_lag, lane.lag)) : now - time;
+    lane.lag = origin_.recorded ? 0 : std::min(lane.lag, lag);
   }
   lane.parts.measure_turn({origin_.id_period, origin_.period_known});
   lane.last_arrival = now;

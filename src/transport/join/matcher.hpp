@@ -79,6 +79,7 @@ class Matcher {
     bool started = false;      // It has given a part since it was last lost.
     Seconds active = -kNever;  // A part is awaited from this time at the earliest.
     Seconds lag = 0;
+    bool lag_is_of_complete = false;
     std::optional<Seconds> trail;  // By how much its module sent later, when it was last joined.
     Seconds first_arrival = 0;     // These three are of the present relay id.
     Seconds last_arrival = 0;
