@@ -34,6 +34,11 @@ void add_uncalibrated(const Stage& stage, const std::vector<float>& constants,
   merge_missing(ranges);
 }
 
+void add_gaps(const Stage& stage, std::vector<ByteRange>& ranges) {
+  const std::size_t width = size_of(stage.output.dtype);
+  for (const ByteRange& gap : stage.gaps) ranges.push_back({gap.offset * width, gap.size * width});
+}
+
 /// Masked pixels spread through later stages as lost ones do.
 std::vector<std::uint32_t> always_invalid_pixels(const Chain& chain) {
   std::vector<ByteRange> ranges;
@@ -41,10 +46,7 @@ std::vector<std::uint32_t> always_invalid_pixels(const Chain& chain) {
     if (!ranges.empty()) stage.propagate_losses(ranges, SIZE_MAX);
     // A stage that cannot say where a pixel goes spreads it over the whole frame.
     if (ranges.size() == 1 && ranges.front().size == stage.output.bytes()) ranges.clear();
-    for (const ByteRange& gap : stage.gaps) {
-      const std::size_t width = size_of(stage.output.dtype);
-      ranges.push_back({gap.offset * width, gap.size * width});
-    }
+    add_gaps(stage, ranges);
     if (stage.pixels && stage.pixels->subtract)
       add_uncalibrated(stage, *stage.pixels->subtract, ranges);
   }

@@ -43,7 +43,7 @@ struct Subtotal {
     Total value{};
     bool valid = true;
     if constexpr (std::is_integral_v<T>) {
-      value = static_cast<Total>(term);
+      value = static_cast<Total>(+term);
       valid = !marks || term != kInvalid<T>;
     } else {
       value = static_cast<std::conditional_t<std::is_class_v<T>, float, T>>(term);

@@ -16,6 +16,7 @@ template <typename Word, typename Part>
 __global__ void __launch_bounds__(kTileThreads, 2)
     rearrange_kernel(const __grid_constant__ Tiles tiles, const Frames frames,
                      std::uint32_t frames_each) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a word may have a single part.
   constexpr std::uint32_t kParts = sizeof(Word) / sizeof(Part);
   using Offsets = Pack<std::uint16_t, kParts>;
   struct Shared {

@@ -43,7 +43,7 @@ class TileBuilder {
           phases_of_[target] |= 1U << phase;
       }
     }
-    const std::uint32_t word_bytes = sizes_.word_bytes;
+    const std::size_t word_bytes = sizes_.word_bytes;
     for (const std::uint32_t target : stored) {
       phases.push_back(std::exchange(phases_of_[target], 0));
       for_each_part(target, [&](std::uint32_t byte, bool gap) {
