@@ -15,11 +15,6 @@ constexpr std::size_t kMaxEdfHeaderBytes = kMiB;
 // Some writers pad with zero bytes.
 constexpr std::string_view kEdfBlanks(" \t\r\n\0", 5);
 
-std::string_view without_blanks(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kEdfBlanks), text.size()));
-  return text.substr(0, text.find_last_not_of(kEdfBlanks) + 1);
-}
-
 }  // namespace
 
 std::optional<EdfHeader> EdfHeader::read(std::istream& file, const std::string& name) {
@@ -52,9 +47,9 @@ EdfHeader::EdfHeader(std::string name, std::string_view entries) : name_(std::mo
     const std::size_t equals = entry.find('=');
     if (equals == std::string_view::npos) continue;
     // A comment may follow the semicolon of the line before.
-    std::string_view key = without_blanks(entry.substr(0, equals));
-    key = without_blanks(key.substr(key.rfind('\n') + 1));
-    std::string value(without_blanks(entry.substr(equals + 1)));
+    std::string_view key = without_blanks(entry.substr(0, equals), kEdfBlanks);
+    key = without_blanks(key.substr(key.rfind('\n') + 1), kEdfBlanks);
+    std::string value(without_blanks(entry.substr(equals + 1), kEdfBlanks));
     // Values are quoted in messages, which must be valid text on one line.
     std::ranges::replace_if(value, [](unsigned char one) { return one < ' ' || one > '~'; }, '?');
     values_[lower_case(key)] = std::move(value);

@@ -12,7 +12,7 @@
 #include "core/invalid_value.hpp"
 #include "core/names.hpp"
 #include "discovery/advertised_address.hpp"
-#include "record/detector_start.hpp"
+#include "record/kept_by_stage.hpp"
 #include "source/decompressing_source.hpp"
 #include "source/source_table.hpp"
 #include "stages/sparse_layout.hpp"
@@ -66,7 +66,7 @@ void read_stages(const Setting& stages, const OwnStages& own_stages, bool change
          const std::optional<Gpu> gpu = config.open_compute_gpu();
          return gpu ? std::optional(gpu->index) : std::nullopt;
        },
-       changeable, config.origin.id_step, std::ranges::all_of(stream.stages, keeps_values)});
+       changeable, config.origin.id_step, all_keep(stream.stages, Kept::values)});
   config.chain.input_has_nan = has_invalid_value(stream) && has_nan(stream.dtype);
   stream.fields = config.chain.fields;
   std::ranges::move(config.chain.infos(), std::back_inserter(stream.stages));

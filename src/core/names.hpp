@@ -12,6 +12,7 @@
 namespace headrace {
 
 std::string lower_case(std::string_view text);
+std::string_view without_blanks(std::string_view text, std::string_view blanks = " \t\r");
 
 /// Returns the end of a sentence about an unknown name: a suggestion, if a known name is similar.
 std::string did_you_mean(std::string_view text, std::span<const std::string_view> known);

@@ -19,12 +19,6 @@ std::string_view cut_at(std::string_view& text, char separator) {
   return part;
 }
 
-std::string_view without_blanks(std::string_view text) {
-  constexpr std::string_view kBlanks = " \t\r";
-  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
-}
-
 std::string_view reason_for(int status) {
   constexpr std::array<std::pair<int, std::string_view>, 14> kReasons{{
       {200, "OK"},

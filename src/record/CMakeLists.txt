@@ -25,6 +25,7 @@ add_sources(headrace_relay_objects FOR_SIZE
   experiment.cpp
   format_table.cpp
   hdf5/hdf5_format.cpp
+  kept_by_stage.cpp
   locked_file.cpp
   npy/sidecar.cpp
   pixel_mask.cpp

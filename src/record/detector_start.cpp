@@ -1,17 +1,11 @@
 #include "record/detector_start.hpp"
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
-#include <string_view>
+
+#include "record/kept_by_stage.hpp"
 
 namespace headrace {
-
-bool keeps_values(const StageInfo& stage) {
-  constexpr std::array<std::string_view, 7> kTypes{"crop",      "reshape", "veto", "compress",
-                                                   "transpose", "flip",    "remap"};
-  return std::ranges::count(kTypes, stage.type) > 0;
-}
 
 MergedExposures MergedExposures::of(std::span<const StageInfo> stages) {
   MergedExposures merged;
@@ -26,13 +20,6 @@ MergedExposures MergedExposures::of(std::span<const StageInfo> stages) {
   return merged;
 }
 
-bool keeps_pixels(const StageInfo& stage) {
-  constexpr std::array<std::string_view, 8> kTypes{"convert",   "crop",       "veto",
-                                                   "compress",  "flat_field", "scale_offset",
-                                                   "normalize", "integrate"};
-  return std::ranges::count(kTypes, stage.type) > 0;
-}
-
 bool is_detector_start(const nlohmann::json& metadata) {
   return metadata.contains("series_id") && metadata.contains("image_size_y") &&
          metadata.contains("image_size_x");
@@ -43,14 +30,13 @@ void drop_stale_fields(nlohmann::json& start, const ArrayType& image,
   if (!is_detector_start(start)) return;
   const std::size_t axes = image.shape.size();
   if (axes < 2 || start["image_size_y"] != image.shape[axes - 2] ||
-      start["image_size_x"] != image.shape[axes - 1] ||
-      !std::ranges::all_of(stages, keeps_pixels)) {
+      start["image_size_x"] != image.shape[axes - 1] || !all_keep(stages, Kept::pixel_order)) {
     for (const char* key : {"beam_center_x", "beam_center_y", "pixel_size_x", "pixel_size_y",
                             "detector_translation"}) {
       start.erase(key);
     }
   }
-  if (!std::ranges::all_of(stages, keeps_values)) start.erase("saturation_value");
+  if (!all_keep(stages, Kept::values)) start.erase("saturation_value");
 }
 
 }  // namespace headrace

@@ -17,11 +17,6 @@ struct MergedExposures {
   double summed = 1;
 };
 
-/// Whether the stage is known to change no value.
-[[nodiscard]] bool keeps_values(const StageInfo& stage);
-/// Whether the stage is known to keep the pixels' size and their order.
-[[nodiscard]] bool keeps_pixels(const StageInfo& stage);
-
 /// Whether an acquisition's metadata comes from the start message of a DECTRIS stream2 series.
 [[nodiscard]] bool is_detector_start(const nlohmann::json& metadata);
 

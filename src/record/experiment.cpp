@@ -11,6 +11,7 @@
 #include "core/fail.hpp"
 #include "core/json_text.hpp"
 #include "record/detector_start.hpp"
+#include "record/kept_by_stage.hpp"
 
 namespace headrace {
 namespace {
@@ -157,17 +158,12 @@ std::optional<Experiment::Rotation> rotation_in(const MetadataKeys& keys) {
 
 /// Fills in what a `jungfrau` stage implies, and the unit of the values.
 void infer_from_stages(const StreamInfo& stream, Experiment& experiment) {
-  constexpr std::array<std::string_view, 12> kKeepingUnits{
-      "convert", "crop",      "veto", "compress", "flat_field", "reshape",
-      "bin",     "transpose", "flip", "remap",    "integrate",  "azimuthal"};
   std::string units = is_integer(stream.dtype) || !stream.stages.empty() ? "counts" : "";
   std::optional<double> pixel;
   for (const StageInfo& stage : stream.stages) {
     if (stage.type != "jungfrau") {
-      // These move square pixels, and leave their size as it is.
-      const bool moves = stage.type == "remap" || stage.type == "transpose" || stage.type == "flip";
-      if (!keeps_pixels(stage) && !moves) pixel.reset();
-      if (std::ranges::count(kKeepingUnits, stage.type) == 0) units.clear();
+      if (!keeps(stage, Kept::pixel_size)) pixel.reset();
+      if (!keeps(stage, Kept::units)) units.clear();
       continue;
     }
     const auto parameters = nlohmann::json::parse(stage.parameters, nullptr, false);

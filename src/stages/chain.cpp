@@ -36,11 +36,7 @@ Chain Chain::read(const Setting& list, const FrameType& input, ChainContext cont
     StageType type = describe();
     type.keys.insert(type.keys.begin(), "type");
     setting.allow(type.keys);
-    // Stages take a publisher's booleans as bytes. They stay booleans while no value changes.
-    FrameType taken = chain.output();
-    const bool booleans = taken.dtype == DType::boolean;
-    if (booleans) taken.dtype = DType::uint8;
-    Stage stage = type.make({name, setting, taken, context, input.dtype});
+    Stage stage = type.stage_for({name, setting, chain.output(), context, input.dtype});
     chain.recipes.push_back({setting, context});
     // What that function refers to lasts only while the file is read.
     chain.recipes.back().context.gpu = nullptr;
@@ -57,9 +53,7 @@ Chain Chain::read(const Setting& list, const FrameType& input, ChainContext cont
       };
     }
     values = follow_values(stage, values, setting.location());
-    const bool keeps_values = stage.values == Stage::Values::same;
-    if (booleans && keeps_values && !stage.output.marks) stage.output.dtype = DType::boolean;
-    context.raw_values &= keeps_values;
+    context.raw_values &= stage.values == Stage::Values::same;
     const bool reshapes = stage.output.shape != stage.input.shape;
     if (stage.moves_elements || (!stage.pixels && reshapes)) context.parts.reset();
     if (stage.ids_merged != 0) context.id_step = 1;

@@ -3,17 +3,13 @@
 #include <fstream>
 
 #include "core/fail.hpp"
+#include "core/names.hpp"
 #include "core/units.hpp"
 
 namespace headrace {
 namespace {
 
 constexpr std::size_t kMaxKeyedBytes = 4 * kMiB;
-
-std::string without_spaces(std::string text) {
-  text.erase(text.find_last_not_of(" \t\r") + 1);
-  return text.erase(0, text.find_first_not_of(" \t"));
-}
 
 }  // namespace
 
@@ -31,8 +27,10 @@ std::vector<KeyedLine> read_keyed_lines(const std::filesystem::path& path, char 
   std::vector<KeyedLine> lines;
   for (std::string line; std::getline(file, line);) {
     line.resize(std::min(line.size(), line.find(comment)));
-    if (const std::size_t at = line.find(separator); at != std::string::npos)
-      lines.push_back({without_spaces(line.substr(0, at)), without_spaces(line.substr(at + 1))});
+    const std::size_t at = line.find(separator);
+    if (at == std::string::npos) continue;
+    lines.push_back({std::string(without_blanks(line.substr(0, at))),
+                     std::string(without_blanks(line.substr(at + 1)))});
   }
   return lines;
 }

@@ -96,18 +96,19 @@ void Results::add_marks(const Result& result, std::vector<ByteRange>& missing) c
 }
 
 std::vector<ByteRange> Results::missing_of(const Result& result) const {
+  const auto frames = std::span(held_.frames).subspan(result.first_, result.count_);
+  const bool spans_a_gap =
+      held_.lost_before[result.first_] != held_.lost_before[result.first_ + result.count_ - 1];
+  const auto lacks_bytes = [](const FrameInfo& frame) { return !frame.missing.empty(); };
   std::vector<ByteRange> missing;
-  for (const FrameInfo& frame : std::span(held_.frames).subspan(result.first_, result.count_))
-    missing.insert(missing.end(), frame.missing.begin(), frame.missing.end());
-  if (held_.lost_before[result.first_] != held_.lost_before[result.first_ + result.count_ - 1])
-    missing = {{0, stage_.input.bytes()}};
-  if (!missing.empty()) {
-    // A stage that only reads passes its input's blanks on, whatever it says.
-    if (result.handles_loss != 0 && stage_.writes != Stage::Writes::nothing) {
-      missing.assign(1, {});
-    } else {
-      stage_.propagate_losses(missing);
-    }
+  // A stage that only reads passes its input's blanks on, whatever it says.
+  if (result.handles_loss != 0 && stage_.writes != Stage::Writes::nothing) {
+    if (spans_a_gap || std::ranges::any_of(frames, lacks_bytes)) missing.emplace_back();
+  } else {
+    for (const FrameInfo& frame : frames)
+      missing.insert(missing.end(), frame.missing.begin(), frame.missing.end());
+    if (spans_a_gap) missing = {{0, stage_.input.bytes()}};
+    if (!missing.empty()) stage_.propagate_losses(missing);
   }
   if (result.marks_.empty()) return missing;
   add_marks(result, missing);

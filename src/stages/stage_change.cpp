@@ -54,8 +54,8 @@ Chain change_stage(Chain chain, std::size_t index, const std::string& keys,
   check_keys(fmt::format("stages.{} ({})", index, name), type, parsed);
 
   recipe.setting = recipe.setting.overlaid(keys, "the change", std::move(locate));
-  Stage made = type.make({name, recipe.setting, old.input, recipe.context, chain.input.dtype});
-  if (old.output.dtype == DType::boolean) made.output.dtype = DType::boolean;
+  const FrameType& input = index == 0 ? chain.input : chain.stages[index - 1].output;
+  Stage made = type.stage_for({name, recipe.setting, input, recipe.context, chain.input.dtype});
   if (made.output != old.output) {
     recipe.setting.refuse(fmt::format(
         "frames would become {}, but consumers and files expect {}; that needs a restart",

@@ -12,6 +12,16 @@
 
 namespace headrace {
 
+Stage StageType::stage_for(const StageRequest& request) const {
+  FrameType input = request.input;
+  const bool booleans = input.dtype == DType::boolean;
+  if (booleans) input.dtype = DType::uint8;
+  Stage stage = make({request.type, request.setting, input, request.context, request.source});
+  if (booleans && stage.values == Stage::Values::same && !stage.output.marks)
+    stage.output.dtype = DType::boolean;
+  return stage;
+}
+
 Stage StageRequest::begin(const nlohmann::json& parameters) const {
   return {{std::string(type), json_text(parameters)}, input, input};
 }

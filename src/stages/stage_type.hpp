@@ -39,6 +39,10 @@ struct StageType {
             std::initializer_list<std::string_view> changeable_keys = {})
       : keys(own_keys), make(&maker), changeable(changeable_keys) {}
 
+  /// Calls `make`. Stages take a publisher's booleans as bytes, which stay booleans while no value
+  /// changes.
+  [[nodiscard]] Stage stage_for(const StageRequest& request) const;
+
   /// The keys beside `type`. Any other key is refused before `make` is called.
   std::vector<std::string_view> keys;
   Make* make;

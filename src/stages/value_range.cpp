@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/log.hpp"
+#include "core/median.hpp"
 
 namespace headrace {
 namespace {
@@ -25,20 +26,18 @@ ValueRange scaled(ValueRange range, double scale, double offset) {
 }
 
 /// The median of one of a calibration's constants over its valid pixels, of which it has some.
-double median_of(const std::vector<float>& constants, const PixelWork& work) {
+double typical_constant(const std::vector<float>& constants, const PixelWork& work) {
   std::vector<float> valid;
   for (std::size_t pixel = 0; pixel < constants.size(); ++pixel) {
     if (!std::isnan((*work.subtract)[pixel])) valid.push_back(constants[pixel]);
   }
-  const auto middle = valid.begin() + std::ssize(valid) / 2;
-  std::ranges::nth_element(valid, middle);
-  return *middle;
+  return median_of(std::move(valid));
 }
 
 /// Follows a typical pixel, because a few nearly dead ones would stretch the range without bound.
 ValueRange flat_fielded(ValueRange range, const PixelWork& work) {
-  const double flat = median_of(*work.divide, work);
-  return scaled(range, 1 / flat, -median_of(*work.subtract, work) / flat);
+  const double flat = typical_constant(*work.divide, work);
+  return scaled(range, 1 / flat, -typical_constant(*work.subtract, work) / flat);
 }
 
 void warn_if_clamped(const Stage& stage, ValueRange input, ValueRange made, ValueRange room,

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/json_text.hpp"
 #include "core/log.hpp"
+#include "record/kept_by_stage.hpp"
 
 namespace headrace::sigmf {
 namespace {
@@ -38,7 +39,7 @@ CaptureTracker::CaptureTracker(RecordedStream stream, std::string name)
         fields[i] == "bandwidth")
       tuning_fields_.push_back(i);
   }
-  if (keeps_samples(stream_.info.stages)) {
+  if (all_keep(stream_.info.stages, Kept::samples)) {
     rate_field_ = find_field(stream_.info, "sample_rate");
     frequency_field_ = find_field(stream_.info, "frequency");
     if (origin_.sampling.rate > 0 && origin_.sampling.rate <= kMostHertz)
@@ -79,7 +80,8 @@ void CaptureTracker::add(const RecordedBatch& batch) {
 }
 
 void CaptureTracker::follow_acquisition(const StreamEvent& event) {
-  if (event.kind == StreamEvent::Kind::change || !keeps_samples(stream_.info.stages)) return;
+  if (event.kind == StreamEvent::Kind::change || !all_keep(stream_.info.stages, Kept::samples))
+    return;
   StatedSignal next;
   try {
     if (event.kind == StreamEvent::Kind::start)

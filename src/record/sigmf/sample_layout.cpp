@@ -12,6 +12,7 @@
 #include "compute/element.hpp"
 #include "core/compressed_frame.hpp"
 #include "core/fail.hpp"
+#include "record/kept_by_stage.hpp"
 #include "record/recorded_stream.hpp"
 #include "record/sigmf/stated_signal.hpp"
 
@@ -97,13 +98,6 @@ std::optional<Datatype> Datatype::parse(std::string_view name) {
   return std::nullopt;
 }
 
-bool keeps_samples(const std::vector<StageInfo>& stages) {
-  constexpr std::array<std::string_view, 6> kKeeping{"scale_offset", "convert", "flat_field",
-                                                     "reshape",      "veto",    "compress"};
-  return std::ranges::all_of(
-      stages, [&](const StageInfo& stage) { return std::ranges::count(kKeeping, stage.type) > 0; });
-}
-
 std::optional<std::size_t> find_field(const StreamInfo& stream, std::string_view name) {
   const auto found = std::ranges::find(stream.fields, name);
   if (found == stream.fields.end()) return std::nullopt;
@@ -115,7 +109,7 @@ SampleLayout SampleLayout::of(const RecordedStream& stream, const StatedSignal& 
   const StreamInfo& info = stream.info;
   SampleLayout layout{datatype_of(info)};
   Sampling sampling = stream.origin.value_or(StreamOrigin()).sampling;
-  if (!keeps_samples(info.stages)) sampling = {.rows = sampling.rows};
+  if (!all_keep(info.stages, Kept::samples)) sampling = {.rows = sampling.rows};
   const auto reorders = [](const StageInfo& stage) {
     return stage.type == "transpose" || stage.type == "remap";
   };
@@ -126,10 +120,11 @@ SampleLayout SampleLayout::of(const RecordedStream& stream, const StatedSignal& 
   if (rows_moved) sampling.rows = 1;
   const auto row = shape_of_row(info.shape, sampling.rows);
   const std::vector<std::uint64_t> shape = row.value_or(info.shape);
-  layout.rows = row || keeps_samples(info.stages) ? sampling.rows : 1;
+  layout.rows = row || all_keep(info.stages, Kept::samples) ? sampling.rows : 1;
   const auto field = [&](std::string_view name) -> std::optional<std::uint64_t> {
     const std::optional<std::size_t> index = find_field(info, name);
-    if (!index || *index >= fields.size() || !keeps_samples(info.stages)) return std::nullopt;
+    if (!index || *index >= fields.size() || !all_keep(info.stages, Kept::samples))
+      return std::nullopt;
     return fields[*index];
   };
   // Another layout may mean something else by `channels` or `bits`. Only VDIF has ticks.

@@ -31,8 +31,6 @@ struct Datatype {
   bool big_endian = false;
 };
 
-/// Whether these stages leave each sample at its time and frequency.
-bool keeps_samples(const std::vector<StageInfo>& stages);
 /// The index of a kept field.
 std::optional<std::size_t> find_field(const StreamInfo& stream, std::string_view name);
 

@@ -63,13 +63,17 @@ struct Calibration {
   const float* subtract = nullptr;
   const float* divide = nullptr;
 
+  /// Whether a Jungfrau word holds no measurement.
+  [[nodiscard]] HEADRACE_PORTABLE static bool is_invalid(std::uint32_t word) {
+    return word >> 14U == 2 || word == 0xffff || word == 0x4000;
+  }
+
   /// Calibrates a Jungfrau word that is not of the first gain.
   [[nodiscard]] HEADRACE_PORTABLE float switched(float number, std::size_t pixel,
                                                  std::size_t pixels) const {
     const auto word = static_cast<std::uint32_t>(number);
-    const std::uint32_t bits = word >> 14U;
-    if (bits == 2 || word == 0xffff || word == 0x4000) return kNan;
-    const std::size_t at = (bits == 1 ? 1 : 2) * pixels + pixel;
+    if (is_invalid(word)) return kNan;
+    const std::size_t at = (word >> 14U == 1 ? 1 : 2) * pixels + pixel;
     return (static_cast<float>(word & 0x3fffU) - subtract[at]) / divide[at];
   }
 };

@@ -100,18 +100,20 @@ struct StripCopier {
 Step open_rearrangement(const FrameType& input, const std::shared_ptr<const ElementMap>& map,
                         Processor& processor) {
   const std::size_t width = size_of(input.dtype);
-  const auto copier = std::make_shared<const StripCopier>(
-      StripCopier{map, strips_of(*map, width), width, input.bytes(), invalid_bytes(input.dtype)});
+  std::vector<Strip> strips = strips_of(*map, width);
+  const InvalidBytes invalid = invalid_bytes(input.dtype);
   if constexpr (kWithCuda) {
     if (processor.stream() != nullptr) {
-      const auto tables = std::make_shared<const TileTables>(*map, copier->strips, input,
-                                                             copier->invalid, processor);
+      const auto tables =
+          std::make_shared<const TileTables>(*map, strips, input, invalid, processor);
       return [tables, &processor](const Frames& frames, auto) {
         cuda::rearrange(tables->view(), frames, processor.stream());
         check_launch();
       };
     }
   }
+  const auto copier = std::make_shared<const StripCopier>(
+      StripCopier{map, std::move(strips), width, input.bytes(), invalid});
   return [copier, &processor](const Frames& frames, auto) {
     processor.enqueue([copier, frames] { (*copier)(frames); });
   };

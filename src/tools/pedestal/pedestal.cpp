@@ -4,19 +4,10 @@
 #include <cmath>
 
 #include "compute/element.hpp"
+#include "core/median.hpp"
 
 namespace headrace::pedestal {
 namespace {
-
-/// It passes over NaN. Of two middle values, it takes the higher.
-float median_of(std::span<const float> values) {
-  std::vector<float> numbers(values.begin(), values.end());
-  std::erase_if(numbers, [](float value) { return std::isnan(value); });
-  if (numbers.empty()) return kNan;
-  const auto middle = numbers.begin() + std::ssize(numbers) / 2;
-  std::ranges::nth_element(numbers, middle);
-  return *middle;
-}
 
 PlaneFigures evaluate_plane(const PixelSums::Plane& plane, std::span<float> mean,
                             std::span<float> noise) {
@@ -30,7 +21,7 @@ PlaneFigures evaluate_plane(const PixelSums::Plane& plane, std::span<float> mean
     mean[pixel] = static_cast<float>(one.first + shift);
     noise[pixel] = static_cast<float>(std::sqrt(std::max(variance, 0.0)));
   }
-  return {plane.frames, median_of(mean), median_of(noise), bad};
+  return {plane.frames, median_of({mean.begin(), mean.end()}), median_of({noise.begin(), noise.end()}), bad};
 }
 
 /// `step` is the smallest change of a value: 1 for integers, and otherwise 0. Where the usual noise

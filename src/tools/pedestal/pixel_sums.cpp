@@ -6,6 +6,7 @@
 #include "compute/element.hpp"
 #include "core/bytes.hpp"
 #include "core/units.hpp"
+#include "stages/pixel/pixel_map.hpp"
 
 namespace headrace::pedestal {
 namespace {
@@ -20,9 +21,8 @@ constexpr std::array<unsigned, kGainStages> kGainBits{0b00, 0b01, 0b11};
 /// No dark pixel reads 0, but a lost packet does in a recording that does not list its losses.
 bool is_absent(std::uint16_t word) { return word == 0; }
 
-/// The words that the `jungfrau` stage takes for invalid are in no gain stage.
 bool is_in_stage(std::uint16_t word, unsigned gain_bits) {
-  return word >> kAdcBits == gain_bits && word != 0xFFFF && word != 0x4000;
+  return word >> kAdcBits == gain_bits && !Calibration::is_invalid(word);
 }
 
 std::uint16_t word_at(const std::byte* values, std::size_t pixel) {

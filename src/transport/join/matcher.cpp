@@ -46,13 +46,21 @@ void Matcher::describe(const StreamOrigin& origin) {
   origin_.timed = timed;
 }
 
+/// A sum that lacks its first frames has a later time, and so seems to have come sooner. Once a
+/// complete frame has given the lag, an incomplete one can therefore only undo its drift.
+void Matcher::Lane::measure_lag(Seconds seen, bool complete, Seconds before_drift) {
+  if (complete && !std::exchange(gave_complete_frame, true)) lag = kNever;
+  if (!complete && gave_complete_frame) seen = std::max(seen, before_drift);
+  lag = std::min(lag, seen);
+}
+
 void Matcher::add(std::size_t relay, std::uint64_t relay_id, std::span<const FrameInfo> frames,
                   std::span<const std::uint64_t> gaps, Seconds now) {
   Lane& lane = lanes_[relay];
   const std::deque<RelayRun>& runs = lane.parts.runs();
   if (runs.empty() || runs.back().relay_id != relay_id) {
     lane.lag = kNever;
-    lane.lag_is_of_complete = false;
+    lane.gave_complete_frame = false;
     lane.first_arrival = lane.last_arrival = now;
     lane.batches = 0;
   }
@@ -65,11 +73,8 @@ void Matcher::add(std::size_t relay, std::uint64_t relay_id, std::span<const Fra
         runs.back().restarts != frame.restarts || frame.id <= runs.back().marks.back().id)
       begin_run(lane, relay_id, frame, time);
     lane.parts.push({frame.id, time, now, gaps[i]});
-    // A sum that lacks its first frames has a later time, and so seems to have come sooner.
-    if (frame.complete() && !std::exchange(lane.lag_is_of_complete, true)) lane.lag = kNever;
-    const bool doubtful = !frame.complete() && lane.lag_is_of_complete;
-    const Seconds lag = doubtful ? std::max(now - time, std::min(known_lag, lane.lag)) : now - time;
-    lane.lag = origin_.recorded ? 0 : std::min(lane.lag, lag);
+    lane.measure_lag(now - time, frame.complete(), known_lag);
+    if (origin_.recorded) lane.lag = 0;
   }
   lane.parts.measure_turn({origin_.id_period, origin_.period_known});
   lane.last_arrival = now;

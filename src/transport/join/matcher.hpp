@@ -70,6 +70,8 @@ class Matcher {
 
  private:
   struct Lane {
+    void measure_lag(Seconds seen, bool complete, Seconds before_drift);
+
     PartHistory parts;
     std::size_t index = 0;
     Presence presence = Presence::down;
@@ -79,7 +81,7 @@ class Matcher {
     bool started = false;      // It has given a part since it was last lost.
     Seconds active = -kNever;  // A part is awaited from this time at the earliest.
     Seconds lag = 0;
-    bool lag_is_of_complete = false;
+    bool gave_complete_frame = false;
     std::optional<Seconds> trail;  // By how much its module sent later, when it was last joined.
     Seconds first_arrival = 0;     // These three are of the present relay id.
     Seconds last_arrival = 0;

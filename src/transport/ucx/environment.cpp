@@ -31,18 +31,12 @@ std::vector<fs::path> config_folders() {
   return folders;
 }
 
-std::string trimmed(const std::string& text) {
-  const std::size_t first = text.find_first_not_of(" \t\r");
-  if (first == std::string::npos) return {};
-  return text.substr(first, text.find_last_not_of(" \t\r") + 1 - first);
-}
-
 void set(std::vector<Variable>& variables, const std::string& line, const std::string& file) {
   const std::size_t equals = line.find('=');
   if (equals == std::string::npos) return;
-  const std::string name = trimmed(line.substr(0, equals));
+  const std::string name(without_blanks(line.substr(0, equals)));
   std::erase_if(variables, [&](const Variable& earlier) { return earlier.name == name; });
-  variables.push_back({name, trimmed(line.substr(equals + 1)), file});
+  variables.push_back({name, std::string(without_blanks(line.substr(equals + 1))), file});
 }
 
 void read_file(const fs::path& file, std::vector<Variable>& variables) {
@@ -50,7 +44,7 @@ void read_file(const fs::path& file, std::vector<Variable>& variables) {
   std::ifstream lines(file);
   bool conditional = false;
   for (std::string line; std::getline(lines, line);) {
-    line = trimmed(line.substr(0, line.find_first_of("#;")));
+    line = without_blanks(line.substr(0, line.find_first_of("#;")));
     if (line.starts_with("UCX_")) {
       if (!conditional) set(variables, line, fs::canonical(file, ignored));
     } else if (!line.empty()) {
