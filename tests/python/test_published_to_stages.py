@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from harness import DEADLINE
 from reference import assert_same
+from staged import python
 
 
 def through(lab, frames, *stages, meta=None):
@@ -32,6 +33,21 @@ def through(lab, frames, *stages, meta=None):
 def test_booleans_count_as_bytes(lab, stage, formula):
     hits = np.random.default_rng(1).random((4, 512, 512)) < 0.3
     assert_same(through(lab, hits, stage), formula(hits))
+
+
+def test_a_python_stage_gets_booleans_as_bytes():
+    hits = np.array([[True, False, True]])
+    with headrace.publish(
+        "127.0.0.1:0", wait_for=1, timeout=DEADLINE, shape=[3], dtype="bool"
+    ) as out:
+        described = {
+            "source": {"type": "relay", "connect": out.address},
+            "compute": {"device": "cpu"},
+            "stages": [python(lambda frames, _: frames + frames)],
+        }
+        with headrace.read(described, memory="host", timeout=DEADLINE) as stream:
+            out.send(hits[0])
+            assert_same(next(stream).numpy(), 2 * hits.astype("u1"))
 
 
 def test_a_sum_holds_only_its_first_frames_meta(lab):
