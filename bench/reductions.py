@@ -9,10 +9,12 @@ import argparse
 import json
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,40 +45,43 @@ PIPELINES: dict[str, dict[str, Any]] = {
     },
 }
 NOISE = {"type": "spots", "background": 128, "noise": 100, "every": 3, "pixels": 9, "height": 20}
-# This is how a CuPy user would write it for speed: a kernel to unpack, and one for all the taps.
-UNPACK = """
-    const long long bit = i * 10LL;
-    const int pair = packed[bit / 8] << 8 | packed[bit / 8 + 1];
-    sample = (short)(pair << bit % 8) >> 6;
-"""
-FILTER = f"""
-    float sum = 0;
-    const int block = {2 * CHANNELS};
-    for (int tap = 0; tap < {TAPS}; ++tap)
-        sum += weights[tap * block + i % block] * samples[i + tap * block];
-    filtered = sum;
-"""
 
 
+@dataclass
 class Relay:
-    """Runs one of the pipelines in `folder`."""
+    """Runs the pipeline file in `folder`."""
 
-    def __init__(self, name: str, folder: Path, options: argparse.Namespace) -> None:
-        self.program, self.device, self.folder = options.program, options.device, folder
-        self.file = folder / "pipeline.yaml"
+    options: argparse.Namespace
+    folder: Path
+    launcher: list[str]
+    changes: list[str]
+
+    @classmethod
+    def of(cls, name: str, folder: Path, options: argparse.Namespace) -> "Relay":
         content = PIPELINES[name] | {
             "source": {"type": "generator"},
             "layout": {"preset": "dqri"},
-            "compute": {"device": self.device},
+            "compute": {"device": options.device},
             "test_pattern": {"signal": NOISE},
         }
-        self.file.write_text(json.dumps(content))
-        self.changes = options.set
+        (folder / "pipeline.yaml").write_text(json.dumps(content))
         (folder / "detector.poni").write_text(PONI)
+        return cls(options, folder, [options.program], options.set)
+
+    @property
+    def file(self) -> Path:
+        return self.folder / "pipeline.yaml"
 
     def first_frames(self, *changes: str) -> Array:
         saved = self.folder / "first.npy"
-        command = [self.program, "run", self.file, "--set=source.frames=3", *changes]
+        command = [
+            *self.launcher,
+            "run",
+            self.file,
+            "--set=source.frames=3",
+            *self.changes,
+            *changes,
+        ]
         subprocess.run(
             [*command, "--save", saved, "--force"],
             check=True,
@@ -88,10 +93,15 @@ class Relay:
     def rate(self, frames: int) -> tuple[float, float]:
         """Returns the Gbit/s of its input, over the run and over the time of its stages alone."""
         with ExitStack() as stack:
-            trial = Trial(self.program, self.folder, stack)
+            trial = Trial(self.options.program, self.folder, stack)
             output = "--set=output={listen: '127.0.0.1:0', wait_for: 1}"
             relay = trial.start(
-                "run", self.file, output, f"--set=source.frames={frames}", *self.changes
+                "run",
+                self.file,
+                output,
+                f"--set=source.frames={frames}",
+                *self.changes,
+                launcher=self.launcher,
             )
             consumer = trial.start("recv", trial.relay_says(relay, "listening").split()[-1])
             if consumer.wait(DEADLINE_S) != 0 or relay.wait(DEADLINE_S) != 0:
@@ -103,6 +113,11 @@ class Relay:
             raise RuntimeError(f"frames were lost:\n{trial.logs()}")
         busy = sum(stage["busy_seconds"] for stage in report["stages"])
         return report["gbit_per_s"], 8e-9 * report["bytes"]["processed"] / busy if busy else 0
+
+    def rates(self, frame_bytes: int) -> list[tuple[float, ...]]:
+        """Returns each of those two rates for every run."""
+        frames = int(1e9 * self.options.gigabytes / frame_bytes)
+        return list(zip(*(self.rate(frames) for _ in range(self.options.runs)), strict=True))
 
 
 def rate_of(work: Callable[[], object], input_bytes: int) -> float:
@@ -123,10 +138,10 @@ def copy_rate() -> float:
     return rate_of(partial(device.data.copy_from_host, pinned.ptr, size), size)
 
 
-def beside_pyfai(folder: Path, frames: Array, results: Array) -> dict[str, float]:
+def beside_pyfai(relay: Relay, frames: Array, results: Array) -> dict[str, float]:
     import pyFAI
 
-    geometry = pyFAI.load(str(folder / "detector.poni"))
+    geometry = pyFAI.load(str(relay.folder / "detector.poni"))
 
     def profiles() -> list[Array]:
         return [geometry.integrate1d(one, BINS, polarization_factor=1).intensity for one in frames]
@@ -135,26 +150,16 @@ def beside_pyfai(folder: Path, frames: Array, results: Array) -> dict[str, float
     return {"pyFAI on the CPU, all cores": rate_of(profiles, frames.nbytes)}
 
 
-def beside_cupy(_: Path, frames: Array, results: Array) -> dict[str, float]:
+def beside_cupy(relay: Relay, frames: Array, results: Array) -> dict[str, float]:
     import cupy
     import cupyx
+    from cupy_pfb import FilterBank
 
-    block, length = 2 * CHANNELS, 2 * CHANNELS * TAPS
-    taper = np.hanning(length) * np.sinc((np.arange(length) + 0.5) / block - TAPS / 2)
-    weights = cupy.asarray(taper, "f4")
-    unpack = cupy.ElementwiseKernel("raw uint8 packed", "int16 sample", UNPACK)
-    weigh = cupy.ElementwiseKernel(
-        "raw int16 samples, raw float32 weights", "float32 filtered", FILTER
-    )
+    bank = FilterBank(CHANNELS, TAPS)
     batch = cupyx.empty_pinned((24, frames.shape[1]), "u1")
     batch[:] = np.tile(frames, (8, 1))
     streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
     packed = [cupy.asarray(batch) for _ in streams]
-
-    def channelise(samples: Array) -> Array:
-        count = len(batch) * SAMPLES
-        filtered = weigh(unpack(samples, size=count), weights, size=count - (TAPS - 1) * block)
-        return cupy.fft.rfft(filtered.reshape(-1, block))[:, :CHANNELS]
 
     def run(copies: bool) -> None:
         # One stream copies while another computes.
@@ -162,14 +167,27 @@ def beside_cupy(_: Path, frames: Array, results: Array) -> dict[str, float]:
             with stream:
                 if copies:
                     samples.set(batch, stream)
-                channelise(samples)
+                bank.spectra(samples)
         cupy.cuda.Device().synchronize()
 
-    ours = results.reshape(-1, CHANNELS)[TAPS - 1 :]
-    theirs = channelise(packed[0])[: len(ours)].get()
+    stage = {
+        "type": "python",
+        "call": f"{Path(__file__).resolve().with_name('cupy_pfb.py')}:FilterBank",
+        "options": {"channels": CHANNELS, "taps": TAPS},
+    }
+    hosted = replace(
+        relay,
+        launcher=[sys.executable, "-m", "headrace"],
+        changes=[*relay.changes, f"--set=stages=[{json.dumps(stage)}]"],
+    )
+    # The first spectra lack earlier samples.
+    ours, theirs = (
+        one.reshape(-1, CHANNELS)[TAPS - 1 :] for one in (results, hosted.first_frames())
+    )
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5 * abs(theirs).max())
     size = 8 * len(streams) * batch.nbytes
     return {
+        "CuPy, as the relay's stage": statistics.median(hosted.rates(frames[0].nbytes)[0]),
         "CuPy, from pinned memory": rate_of(partial(run, True), size),
         "CuPy, already on the GPU": rate_of(partial(run, False), size),
     }
@@ -187,17 +205,16 @@ def main() -> None:
 
     for name in options.stages:
         with tempfile.TemporaryDirectory() as folder:
-            relay = Relay(name, Path(folder), options)
+            relay = Relay.of(name, Path(folder), options)
             frames, results = relay.first_frames("--set=stages=[]"), relay.first_frames()
-            count = int(1e9 * options.gigabytes / frames[0].nbytes)
-            runs, alone = zip(*(relay.rate(count) for _ in range(options.runs)), strict=True)
+            runs, alone = relay.rates(frames[0].nbytes)
             rates = {f"Headrace ({min(runs):.1f} to {max(runs):.1f})": statistics.median(runs)}
             if all(alone):
                 rates["Its stages, already on the GPU"] = statistics.median(alone)
             if options.device != "cpu":
                 rates["A bare copy to the GPU"] = copy_rate()
             beside = beside_pyfai if name == "azimuthal" else beside_cupy
-            rates |= beside(Path(folder), frames, results)
+            rates |= beside(relay, frames, results)
         for what, rate in rates.items():
             print(f"{name:<11}{what:<34}{rate:>8.1f} Gbit/s", flush=True)
 

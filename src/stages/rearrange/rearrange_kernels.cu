@@ -10,6 +10,19 @@ namespace {
 constexpr std::uint32_t kTileThreads = 512;
 constexpr std::uint32_t kWordsEach = Tiles::kWords / kTileThreads;
 
+/// Also brings the rest of the word's cache line into L2, where the neighbouring tile finds it.
+template <typename Word>
+__device__ Word load_with_line(const Word* from) {
+#if __CUDA_ARCH__ >= 750
+  if constexpr (sizeof(Word) == 4) {
+    Word word = 0;
+    asm volatile("ld.global.nc.L2::128B.u32 %0, [%1];" : "=r"(word) : "l"(from));
+    return word;
+  }
+#endif
+  return *from;
+}
+
 /// A block takes the same tile of `frames_each` frames, so that it reads its lists only once. It
 /// loads the next frame's words while it stores those of this one.
 template <typename Word, typename Part>
@@ -46,7 +59,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   const auto load = [&] {
 #pragma unroll
     for (std::uint32_t i = 0; i < kWordsEach; ++i) {
-      if (sources[i] != Tiles::kNone) words[i] = from[sources[i]];
+      if (sources[i] != Tiles::kNone) words[i] = load_with_line(from + sources[i]);
     }
     from += tiles.input_words;
   };

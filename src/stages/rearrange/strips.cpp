@@ -12,9 +12,11 @@ std::vector<Strip> strips_of(const ElementMap& map, std::size_t element_bytes) {
     row *= *axis;
   // Tiles are fastest if they are square. If rows are not whole sectors, a tile also takes the
   // sector in which each strip ends, and needs room for that.
+  constexpr std::size_t kLongestSide = 128;
+  const std::size_t side = std::min(Strip::kUsualBytes, kLongestSide * element_bytes);
   const std::size_t length = row * element_bytes % Strip::kSectorBytes == 0
                                  ? std::max<std::size_t>(Strip::kUsualBytes / 2 / element_bytes, 64)
-                                 : (Strip::kUsualBytes - Strip::kSectorBytes) / element_bytes;
+                                 : (side - Strip::kSectorBytes) / element_bytes;
   std::vector<Strip> strips;
   for (std::size_t first = 0, count = 0; first < map.sources.size(); first += count) {
     count = std::min(length, row - first % row);
