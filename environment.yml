@@ -10,6 +10,7 @@ dependencies:
   - ninja
   - ccache
   - patchelf
+  - xz
   - cuda-version=13.0
   - cuda-nvcc=13.0
   - libcufft-dev

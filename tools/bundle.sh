@@ -88,31 +88,33 @@ for provider in "$prefix"/lib/libibverbs/lib{mlx5,efa}-rdmav*.so; do
   ln -s "${name%-*}.so.1" "$folder/lib/$name"
 done
 
-# unpack_on_first_use PROGRAM [FILE...]: compresses a program and files that only it loads, and puts a
-# script in its place. That is for large things which only tests and benchmarks use.
+# unpack_on_first_use COMPRESSOR SUFFIX PROGRAM [FILE...]: compresses a program and files that only it
+# loads, and puts a script in its place. That is for large things which only tests and benchmarks use.
 unpack_on_first_use() {
-  local files=("libexec/$1" "${@:2}")
+  local compressor=$1 suffix=$2 program=$3
+  local files=("libexec/$program" "${@:4}")
   mkdir -p "$folder/libexec"
-  mv "$folder/bin/$1" "$folder/libexec"
-  (cd "$folder" && gzip -9 --no-name "${files[@]}")
-  cat >"$folder/bin/$1" <<END
+  mv "$folder/bin/$program" "$folder/libexec"
+  (cd "$folder" && "$compressor" -9 "${files[@]}")
+  cat >"$folder/bin/$program" <<END
 #!/bin/sh
 set -e
 folder=\$(dirname "\$(readlink -f "\$0")")/..
 for name in ${files[*]}; do
   file=\$folder/\$name
   if [ -e "\$file" ]; then continue; fi
-  gzip -dc "\$file.gz" >"\$file.\$\$"
+  $compressor -dc "\$file$suffix" >"\$file.\$\$"
   chmod +x "\$file.\$\$"
   mv "\$file.\$\$" "\$file"
 done
-exec "\$folder/libexec/$1" "\$@"
+exec "\$folder/libexec/$program" "\$@"
 END
-  chmod +x "$folder/bin/$1"
+  chmod +x "$folder/bin/$program"
 }
 mapfile -t googletest < <(cd "$folder" && printf '%s\n' lib/libg{test,mock}.so.*)
-unpack_on_first_use headrace_tests "${googletest[@]}"
-unpack_on_first_use ucx_perftest lib/ucx/libucx_perftest_cuda.so.0 lib/libgomp.so.1
+unpack_on_first_use xz .xz headrace_tests "${googletest[@]}"
+# The benchmark also runs in containers, whose base images have no xz.
+unpack_on_first_use gzip .gz ucx_perftest lib/ucx/libucx_perftest_cuda.so.0 lib/libgomp.so.1
 
 mib=$(du -sm --apparent-size "$folder" | cut -f 1)
 echo "$folder: $mib MiB"
