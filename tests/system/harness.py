@@ -273,7 +273,9 @@ class Lab:
         report = ["--report", stem.with_suffix(".json")] if arguments and report else []
         inside = ["ip", "netns", "exec", self.namespace] if self.namespace else []
         line = [*inside, *self.launcher, BIN / program, command, *arguments, *report]
-        self.processes.append(Process(stem, line, {**quick_start(), **(env or {})}))
+        # UCX 1.13 needs this between hosts with several interfaces, as the manual says.
+        one_device = {"UCX_CM_USE_ALL_DEVICES": "n"} if inside and has_oldest_ucx() else {}
+        self.processes.append(Process(stem, line, {**quick_start(), **one_device, **(env or {})}))
         return self.processes[-1]
 
     def python(self, *arguments, env=None):

@@ -71,24 +71,34 @@ def hosts(lab, monkeypatch):
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_an_unrelated_interface_of_the_relay_costs_nothing(hosts, change):
+def test_an_unrelated_interface_of_the_relay_costs_nothing(hosts, change, oldest_ucx):
     go, come = CHANGES[change]
+    # What lets UCX 1.13 connect here also keeps it from sharing memory.
+    local = {"transport": "tcp" if oldest_ucx else "shm", "zero_copy": not oldest_ucx}
     relay = hosts.serve()
     early = hosts.start(hosts.consumer, "192.0.2.1", TCP)
     await_frames(early)
 
     ip(f"-n {hosts.relay} {go.format('spare0')}")
-    assert hosts.visit(hosts.relay, "127.0.0.1")["path"] == {"transport": "shm", "zero_copy": True}
+    assert hosts.visit(hosts.relay, "127.0.0.1")["path"] == local
     assert hosts.visit(hosts.consumer, "192.0.2.1", TCP)["path"]["transport"] == "tcp"
     if come:
         ip(f"-n {hosts.relay} {come.format('spare0', '198.51.100.1')}")
     else:
         hosts.link_other(hosts.relay)
-    assert hosts.visit(hosts.relay, "127.0.0.1")["path"]["zero_copy"]
+    assert hosts.visit(hosts.relay, "127.0.0.1")["path"] == local
 
     assert finish(early)["reconnects"] == 0
     assert relay.stop()["pool"]["in_use"] == 0
     assert "refused" not in relay.err and "UCX:" not in relay.err
+
+
+def test_a_consumer_is_told_what_the_oldest_ucx_needs(hosts, oldest_ucx):
+    if not oldest_ucx:
+        pytest.skip("this UCX connects as it is")
+    hosts.serve(TCP)
+    consumer = hosts.start(hosts.consumer, "192.0.2.1", {**TCP, "UCX_CM_USE_ALL_DEVICES": "y"})
+    assert "set UCX_CM_USE_ALL_DEVICES=n at both ends" in consumer.line("waiting")
 
 
 def test_an_interface_that_comes_up_later_is_served(hosts):

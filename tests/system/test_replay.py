@@ -282,7 +282,7 @@ def test_millions_of_frames_and_gigabytes_take_little_memory(lab):
         data__data=None,
     )
     with h5py.File(lab.folder / "scan.h5", "r+") as file:
-        file.create_dataset("entry/data/data", (count, 3600), "u1", fill_time="never")[-1] = 9
+        file.create_dataset("entry/data/data", (count, 3600), "u1")[-1] = 9
     assert (lab.folder / "scan.h5").stat().st_size > 2**32
     veto = [{"type": "veto", "threshold": 1}]
     relay = start_replay(lab, "scan.h5", stages=veto, output={"pool": "16MiB"})

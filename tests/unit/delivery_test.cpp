@@ -47,8 +47,7 @@ TEST_P(Frames, TheReportTellsWhetherTheyAreReadInPlace) {
   EXPECT_EQ(subscriber.report().in_place, GetParam().in_place);
   if (memory() == MemoryKind::device) return;
   EXPECT_EQ(subscriber.report().path.zero_copy(), GetParam().in_place);
-  EXPECT_EQ(subscriber.report().path.transport,
-            GetParam().transports == nullptr && kUcxSharesMemory ? "shm" : "tcp");
+  EXPECT_EQ(subscriber.report().path.transport, GetParam().transports == nullptr ? "shm" : "tcp");
 }
 
 TEST_P(Frames, HeldBatchesStayIntactWhileOthersFlowPastThem) {

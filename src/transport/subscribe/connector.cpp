@@ -84,10 +84,15 @@ std::string HandshakeResult::hint(const Address& relay) const {
     return fmt::format("it answers, but UCX uses only an interface's first address; connect to {}",
                        *first);
   }
+  // Headrace cannot set this itself, since UCX hangs if only one end has it.
+  const std::string_view several_interfaces =
+      ucx::version().starts_with("1.13.")
+          ? "; if a machine has several interfaces, set UCX_CM_USE_ALL_DEVICES=n at both ends"
+          : "";
   return fmt::format(
       "it answers, but UCX does not connect; this end has {}, so compare the relay's, and let a "
-      "firewall pass UCX's own ports{}",
-      describe(own_variables()), ucx::unknown_routes_hint());
+      "firewall pass UCX's own ports{}{}",
+      describe(own_variables()), several_interfaces, ucx::unknown_routes_hint());
 }
 
 }  // namespace headrace
