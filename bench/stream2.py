@@ -150,7 +150,7 @@ def out_of_relay(case: Case, seconds: float, program: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--headrace", default="build/bin/headrace")
+    parser.add_argument("--program", "--headrace", default="build/bin/headrace")
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
@@ -163,9 +163,9 @@ def main() -> None:
         rates: dict[tuple[str, str], list[float]] = {way: [] for way in ways}
         for sender, receiver in ways * options.repeats:
             rates[sender, receiver].append(
-                out_of_relay(case, options.seconds, options.headrace)
+                out_of_relay(case, options.seconds, options.program)
                 if sender == "relay"
-                else into(receiver, case, options.seconds, options.headrace)
+                else into(receiver, case, options.seconds, options.program)
             )
         bits = 8 * len(image_message(case))
         for (sender, receiver), found in rates.items():

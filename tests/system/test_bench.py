@@ -1,9 +1,10 @@
 """That the benchmarks run and say what they measured. No test here judges a speed."""
 
 import json
+import os
 
 import pytest
-from harness import free_address, needs_rig
+from harness import BIN, ROOT, free_address, needs_rig
 
 
 def bench(lab, *options, **more):
@@ -115,3 +116,20 @@ def test_the_last_port_leaves_none_for_perftest(lab):
     process = bench(lab, "transport", "--listen=127.0.0.1:65535")
     process.finish(2)
     assert "choose a lower port" in process.err
+
+
+def test_the_manuals_figures_are_gathered_and_a_failed_step_is_tried_again(lab):
+    results = lab.folder / "results"
+
+    def measure(*options):
+        env = {"PATH": f"{BIN}:{os.environ['PATH']}"}
+        return lab.python(ROOT / "bench/published.py", results, "small", *options, env=env)
+
+    measure("--hold=1ms").finish(1)
+    assert "100ms to 24 hours" in (results / "small.log").read_text()
+    measure().finish()
+    gathered = (results / "machine.json").read_text()
+    (row,) = json.loads(gathered)["results"]
+    assert row["name"] == "pipeline, frames of one 1 KiB packet" and row["gbit_per_s"] > 0
+    measure("--hold=1ms").finish()
+    assert (results / "machine.json").read_text() == gathered
