@@ -14,7 +14,7 @@
 #include "record/experiment.hpp"
 #include "record/payload_writers.hpp"
 #include "record/pixel_mask.hpp"
-#include "stages/python/options.hpp"
+#include "yaml/typed_value.hpp"
 
 namespace headrace {
 namespace {
@@ -76,10 +76,7 @@ std::vector<std::uint32_t> read_given_mask(const Setting& setting,
 
 std::string read_record_metadata(const Setting& metadata) {
   if (!metadata.has_keys()) metadata.refuse("write keys and values, as in {sample: lysozyme}");
-  const AcquisitionInfo limited{.metadata = json_text(typed_value(metadata))};
-  // That is how `typed_value` writes an infinity or NaN.
-  if (limited.metadata.find(R"({"":)") != std::string::npos)
-    metadata.refuse("JSON has no infinity or NaN; write it in quotes, as text");
+  const AcquisitionInfo limited{.metadata = json_text(typed_value(metadata, NonFinite::refused))};
   metadata.with_location([&] { limited.check(); });
   return limited.metadata;
 }

@@ -10,8 +10,8 @@
 #include "core/units.hpp"
 #include "memory/buffer_registry.hpp"
 #include "stages/plugin/plugin.hpp"
-#include "stages/python/options.hpp"
 #include "stages/stage_table.hpp"
+#include "yaml/typed_value.hpp"
 
 namespace headrace {
 namespace {
@@ -104,7 +104,7 @@ nlohmann::json ask_host(const StageRequest& request, const std::string& call) {
   nlohmann::ordered_json options = nlohmann::ordered_json::object();
   if (const Setting* given = request.setting.find("options");
       given != nullptr && !given->entries().empty()) {
-    options = typed_value(*given);
+    options = typed_value(*given, NonFinite::tagged);
   }
   const nlohmann::ordered_json question{
       {"call", call},

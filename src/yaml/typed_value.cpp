@@ -1,4 +1,4 @@
-#include "stages/python/options.hpp"
+#include "yaml/typed_value.hpp"
 
 #include <charconv>
 #include <nlohmann/json.hpp>
@@ -32,29 +32,32 @@ std::optional<OrderedJson> number_in(std::string_view text) {
   return parse_whole<double>(text);
 }
 
-OrderedJson typed_scalar(const Setting& setting) {
+OrderedJson typed_scalar(const Setting& setting, NonFinite non_finite) {
   const std::string& text = setting.text();
   if (setting.is_quoted()) return text;
   const std::string lower = lower_case(text);
   if (lower == "true" || lower == "false") return lower == "true";
-  return number_in(text).value_or(text);
+  OrderedJson value = number_in(text).value_or(text);
+  if (value.is_object() && non_finite == NonFinite::refused)
+    setting.refuse("JSON has no infinity or NaN; write it in quotes, as text");
+  return value;
 }
 
 }  // namespace
 
-OrderedJson typed_value(const Setting& setting) {
+OrderedJson typed_value(const Setting& setting, NonFinite non_finite) {
   if (setting.has_keys()) {
     OrderedJson map = OrderedJson::object();
     for (const Setting& entry : setting.entries()) {
       if (entry.key().empty()) entry.refuse("a key may not be empty");
-      map[entry.key()] = typed_value(entry);
+      map[entry.key()] = typed_value(entry, non_finite);
     }
     return map;
   }
-  if (setting.items().data() == &setting) return typed_scalar(setting);
+  if (setting.items().data() == &setting) return typed_scalar(setting, non_finite);
   if (!setting.is_list()) return nullptr;
   OrderedJson list = OrderedJson::array();
-  for (const Setting& item : setting.items()) list.push_back(typed_value(item));
+  for (const Setting& item : setting.items()) list.push_back(typed_value(item, non_finite));
   return list;
 }
 
