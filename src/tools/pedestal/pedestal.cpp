@@ -21,7 +21,8 @@ PlaneFigures evaluate_plane(const PixelSums::Plane& plane, std::span<float> mean
     mean[pixel] = static_cast<float>(one.first + shift);
     noise[pixel] = static_cast<float>(std::sqrt(std::max(variance, 0.0)));
   }
-  return {plane.frames, median_of({mean.begin(), mean.end()}), median_of({noise.begin(), noise.end()}), bad};
+  return {plane.frames, median_of({mean.begin(), mean.end()}),
+          median_of({noise.begin(), noise.end()}), bad};
 }
 
 /// `step` is the smallest change of a value: 1 for integers, and otherwise 0. Where the usual noise
