@@ -74,16 +74,9 @@ class Relay:
 
     def first_frames(self, *changes: str) -> Array:
         saved = self.folder / "first.npy"
-        command = [
-            *self.launcher,
-            "run",
-            self.file,
-            "--set=source.frames=3",
-            *self.changes,
-            *changes,
-        ]
+        command = [*self.launcher, "run", str(self.file), "--set=source.frames=3", *self.changes]
         subprocess.run(
-            [*command, "--save", saved, "--force"],
+            [*command, *changes, "--save", saved, "--force"],
             check=True,
             capture_output=True,
             timeout=DEADLINE_S,
