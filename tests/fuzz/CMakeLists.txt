@@ -28,6 +28,7 @@ set(files
   config/field_config.cpp
   config/framing_config.cpp
   config/layout_config.cpp
+  record/kept_by_stage.cpp
   record/locked_file.cpp
   record/metadata_file.cpp
   record/metadata_reader.cpp
