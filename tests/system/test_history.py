@@ -177,8 +177,7 @@ def test_a_stuck_dump_keeps_its_frames_and_costs_the_stream_none(lab):
     library = lab.folder / "stuck.so"
     source = ROOT / "tests/system/stuck_dump.c"
     subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True, timeout=DEADLINE)
-    preload = {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
-    shift = Shift(lab, {"span": "10min", "memory": "1MiB"}, env=preload)
+    shift = Shift(lab, {"span": "10min", "memory": "1MiB"}, env={"LD_PRELOAD": str(library)})
     shift.send(range(50))
     (lab.folder / "stuck").touch()
     number = shift.control.dump(file="x.npy", before="5min", after="10min")
