@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from harness import BIN, DEADLINE, ROOT, SMALL, needs_rig, small_packets, until
+from harness import DEADLINE, ROOT, SMALL, needs_rig, small_packets, until
 from multicast_link import HOST, PORT, SENDERS, MulticastLink, listen
 from namespaces import Network
 
@@ -30,8 +30,6 @@ def link(lab):
 
 @pytest.fixture(scope="module")
 def stand_in(tmp_path_factory):
-    if {"asan", "tsan"} & set(BIN.parts):
-        pytest.skip("a sanitizer must be the first library")
     needs_rig(shutil.which("gcc"), "it takes gcc")
     library = tmp_path_factory.mktemp("clocks") / "clocks.so"
     command = ["gcc", "-shared", "-fPIC", "-o", library, ROOT / "tests/system/clock_stand_in.c"]

@@ -159,7 +159,7 @@ def test_a_second_libucp_is_found_on_the_path_and_when_loaded(lab):
     copy = shutil.copy(next(m for m in maps if "/libucp.so" in m), wheel / "libucp-1a2b.so.0")
     visit = Visit(lab, env={"VIRTUAL_ENV": str(lab.folder / "venv")})
     assert str(copy) in visit.finding("libucp", "warning")
-    if any("san.so" in name for name in maps):  # A sanitizer has to be loaded first.
+    if any("libtsan.so" in name for name in maps):  # tsan.supp knows libucp only by its real name.
         return
     # Under a name of its own, as in a wheel, or the loader would take it for the first.
     copy.write_bytes(copy.read_bytes().replace(b"libucp.so.0\0", b"libucp-1a2b\0"))
