@@ -259,6 +259,10 @@ class Process:
         return self.finish()
 
 
+def has_a_link(namespace):
+    return bool(subprocess.check_output(["ip", "-n", namespace, "link", "show", "type", "veth"]))
+
+
 class Lab:
     """Starts processes in one folder, and ends those that a test leaves."""
 
@@ -273,8 +277,9 @@ class Lab:
         report = ["--report", stem.with_suffix(".json")] if arguments and report else []
         inside = ["ip", "netns", "exec", self.namespace] if self.namespace else []
         line = [*inside, *self.launcher, BIN / program, command, *arguments, *report]
-        # UCX 1.13 needs this between hosts with several interfaces, as the manual says.
-        one_device = {"UCX_CM_USE_ALL_DEVICES": "n"} if inside and has_oldest_ucx() else {}
+        # UCX 1.13 needs this between hosts, as the manual says. It also rules out shared memory.
+        between_hosts = inside and has_oldest_ucx() and has_a_link(self.namespace)
+        one_device = {"UCX_CM_USE_ALL_DEVICES": "n"} if between_hosts else {}
         self.processes.append(Process(stem, line, {**quick_start(), **one_device, **(env or {})}))
         return self.processes[-1]
 
