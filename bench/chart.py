@@ -90,5 +90,9 @@ def chart(document: dict[str, Any]) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("json", type=Path, nargs="+", help="from machines of one kind")
-    runs = [json.loads(path.read_text()) for path in parser.parse_args().json]
-    print(chart({**runs[0], "results": [row for run in runs for row in run["results"]]}))
+    parser.add_argument("--benchmarks", nargs="+", default=[""], help="draw only their rows")
+    options = parser.parse_args()
+    runs = [json.loads(path.read_text()) for path in options.json]
+    rows = (row for run in runs for row in run["results"])
+    chosen = [row for row in rows if row["name"].startswith(tuple(options.benchmarks))]
+    print(chart({**runs[0], "results": chosen}))
