@@ -144,7 +144,7 @@ def test_losses_and_other_shapes_are_counted_and_a_detector_may_restart(lab):
         relay = saving(lab, detector.source(**PLAIN))
         relay.line("ready")
         other = {"threshold_1": channel(pixels(0, "uint32"))}
-        detector.send(start(1, 5), image(1, 2), image(1, 0), image(1, 0))
+        detector.send(start(1, 5), image(1, 0), image(1, 0), image(1, 2))
         detector.send(start(2, 2, "uint32"), image(2, 0, data=other), image(2, 1, data=other))
         detector.send(end(2), image(3, 1), end(3), start(4, 3), image(4, 0))
         until(lambda: frames_in(lab.folder / "out.npy") == 4, "the frames")

@@ -106,11 +106,13 @@ void ChunkChecker::check_in_full(std::uint64_t id, Bytes chunk) const {
 
 void ChunkChecker::check(std::uint64_t id, Bytes chunk) {
   Known& known = known_.at(id % kKnownFrames);
+  // The check stays outside, because under ThreadSanitizer a call that throws blocks later ones.
+  bool first = false;
   std::call_once(known.once, [&] {
-    check_in_full(id, chunk);
     known.chunk.assign(chunk.begin(), chunk.end());
+    first = true;
   });
-  if (!same_bytes(chunk, known.chunk)) check_in_full(id, chunk);
+  if (first || !same_bytes(chunk, known.chunk)) check_in_full(id, chunk);
   chunk_bytes_ += chunk.size();
   ++checked_;
 }

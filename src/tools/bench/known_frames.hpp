@@ -43,8 +43,8 @@ class ChunkChecker {
   ChunkChecker(const Signal& frames, std::size_t element_bytes)
       : frames_(frames), element_bytes_(element_bytes) {}
 
-  /// Throws Error unless the chunk holds the frame with that id. A chunk that equals an earlier one
-  /// of the same frame is not decompressed again.
+  /// Throws Error unless the chunk holds the frame with that id. A chunk that equals the first
+  /// of the same frame is not checked again, so one error must fail the whole run.
   void check(std::uint64_t id, Bytes chunk);
   [[nodiscard]] std::uint64_t checked() const { return checked_; }
   /// How many times smaller than their frames the chunks were.
