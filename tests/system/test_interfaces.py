@@ -101,10 +101,12 @@ def test_a_consumer_is_told_what_the_oldest_ucx_needs(hosts, oldest_ucx):
     assert "set UCX_CM_USE_ALL_DEVICES=n at both ends" in consumer.line("waiting")
 
 
-def test_an_interface_that_comes_up_later_is_served(hosts):
+def test_an_interface_that_comes_up_later_is_served(hosts, oldest_ucx):
     ip(f"-n {hosts.relay} link delete out0")
     hosts.serve(TCP)
-    consumer = hosts.start(hosts.consumer, "192.0.2.1", TCP)
+    # The harness sets this only for a host that already has a link.
+    one_device = {"UCX_CM_USE_ALL_DEVICES": "n"} if oldest_ucx else {}
+    consumer = hosts.start(hosts.consumer, "192.0.2.1", TCP | one_device)
     consumer.line("waiting for a relay")
     hosts.link_consumer()
     finish(consumer)
