@@ -218,7 +218,7 @@ class Assembler final : public RunAssembler {
   SenderRun* run_continued(Port& port, const ResyncCandidate& candidate, std::uint64_t id);
   void begin_run(Port& port, const ResyncCandidate& candidate, std::span<const Fragment> fragments);
   void refuse_revisited(Port& port, std::uint64_t earliest);
-  void bring_along(Port& port, std::uint32_t run, const Fragment& accepted);
+  void bring_along(Port& port, std::uint32_t run, std::span<const Fragment> accepted);
 
   // The functions that tell senders apart are in overlap.cpp.
   void note_sender(const Port& port, const Fragment& fragment);

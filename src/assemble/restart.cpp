@@ -168,22 +168,25 @@ void Assembler::accept_candidate(Port& port, std::size_t which) {
                    Lifetime::call);
   }
 
-  for (Port& other : ports_) bring_along(other, port.run, candidate.latest());
+  for (Port& other : ports_) bring_along(other, port.run, fragments);
   close_ready();
 }
 
 // Another port's candidates for the same ids fit the run now, and rejecting them places their
-// packets. A port that is still in the run before has to accept its own.
-void Assembler::bring_along(Port& port, std::uint32_t run, const Fragment& accepted) {
+// packets. A port that is still in the run before has to accept its own. Any accepted id
+// counts, because those of one port lie far apart if frames go round-robin over many.
+void Assembler::bring_along(Port& port, std::uint32_t run, std::span<const Fragment> accepted) {
   const auto seconded = std::ranges::find_if(port.candidates, [&](const ResyncCandidate& held) {
     return port.run + 1 == run && is_seconded(port, held);
   });
   if (seconded != port.candidates.end())
     accept_candidate(port, static_cast<std::size_t>(seconded - port.candidates.begin()));
-  const SenderRun* own = port.candidates.empty() ? nullptr : run_of(port, accepted.epoch);
+  const SenderRun* own = port.candidates.empty() ? nullptr : run_of(port, accepted.back().epoch);
   if (own == nullptr || own->number() != run) return;
-  reject_candidates_if(
-      port, [&](const ResyncCandidate& held) { return same_candidate(held.latest(), accepted); });
+  reject_candidates_if(port, [&](const ResyncCandidate& held) {
+    return std::ranges::any_of(
+        accepted, [&](const Fragment& one) { return same_candidate(held.latest(), one); });
+  });
 }
 
 }  // namespace headrace

@@ -1,3 +1,5 @@
+#include <random>
+
 #include "assembly_rig.hpp"
 
 namespace headrace::test {
@@ -67,6 +69,25 @@ TEST(Ports, OneThatRunsAheadIsHeldBackUntilTheOtherCatchesUp) {
   rig.finish();
   EXPECT_GT(held_back, 400);
   EXPECT_EQ(rig.ids(), runs({{0, 500}}));
+}
+
+TEST(Ports, FramesThatGoRoundThemAllArriveInWhateverOrderTheyAreRead) {
+  constexpr std::uint64_t kFrames = 1500;
+  for (std::uint32_t seed = 0; seed < 120; ++seed) {
+    std::mt19937 random(seed);
+    const std::uint32_t ports = 16U << seed % 3;
+    Rig rig(Rig::rules(1, ports, ports));
+    std::vector<std::uint64_t> next = runs({{0, ports}});
+    for (int turn = 0; turn < 100'000 && std::ranges::min(next) < kFrames; ++turn) {
+      const auto port = static_cast<std::uint16_t>(random() % ports);
+      for (auto burst = 1 + random() % (1 + seed % 5); burst > 0 && next[port] < kFrames; --burst)
+        if (rig.add({next[port], 0, port}, true)) next[port] += ports;
+      if (next[port] >= kFrames) rig.end(port);
+    }
+    rig.finish();
+    ASSERT_EQ(rig.packets().stray, 0) << "seed " << seed;
+    ASSERT_EQ(rig.ids(), runs({{0, kFrames}})) << "seed " << seed;
+  }
 }
 
 TEST(Ports, OneThatLagsTooFarIsLateAndNoRestart) {
