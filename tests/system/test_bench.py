@@ -77,8 +77,14 @@ def test_a_lossless_search_finds_a_rate_for_both_sides(lab, only, baseline):
 
 
 @pytest.mark.slow
-def test_xdp_stands_beside_bare_sockets(lab):
-    (row,) = rows_of(bench(lab, "pipeline", "--json", "--ports=2", "--only=AF_XDP"))
+def test_xdp_stands_beside_bare_sockets(lab, oldest_ucx):
+    options = "pipeline", "--json", "--ports=2", "--only=AF_XDP"
+    env = {}
+    if oldest_ucx:
+        (row,) = rows_of(bench(lab, *options))
+        assert "needs UCX_CM_USE_ALL_DEVICES=n" in row["note"]
+        env = {"UCX_CM_USE_ALL_DEVICES": "n"}
+    (row,) = rows_of(bench(lab, *options, env=env))
     needs_rig(row["baseline"]["name"], row.get("note"))
     assert row["baseline"]["name"] == "bare AF_XDP sockets"
     for side in row, row["baseline"]:

@@ -9,6 +9,8 @@
 #include "tools/bench/meters.hpp"
 #include "tools/bench/running_relay.hpp"
 #include "tools/bench/veth.hpp"
+#include "transport/ucx/environment.hpp"
+#include "transport/ucx/log.hpp"
 
 namespace headrace::bench {
 namespace {
@@ -123,6 +125,12 @@ void measure_over_veth(const char* label, const std::string& type, const Baselin
   const unsigned threads = many_ports(options);
   const std::string name = fmt::format("pipeline, {} over veth, {} port(s)", label, threads);
   if (!options.wants(name)) return;
+  // The consumer would otherwise try for ever to connect in the pair's namespace.
+  if (ucx::version().starts_with("1.13.") &&
+      !find_variable(own_variables(), {"UCX_CM_USE_ALL_DEVICES"})) {
+    const std::string why_not = "with UCX 1.13, it needs UCX_CM_USE_ALL_DEVICES=n";
+    return options.report({{.name = name, .note = why_not}, {}, 128 * kKiB});
+  }
   Document source{{"type", type}, {"interface", kReceiverInterface}};
   for (unsigned port = 0; port < threads; ++port) source["port"].push_back(4096 + port);
   const auto measure = [&] {
